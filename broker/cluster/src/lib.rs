@@ -1,0 +1,1 @@
+//! Raft groups and placement.

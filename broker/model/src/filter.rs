@@ -1,0 +1,79 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+/// The filters of one link or subscription, as text. Different kinds must all match.
+///
+/// Sets make equality independent of the order in which a client listed them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct FilterSpec {
+    /// Exact subjects, of which one must match.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub subjects: BTreeSet<String>,
+    /// Dotted subject patterns, of which one must match.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub subject_patterns: BTreeSet<String>,
+    /// Bindings on application properties, of which one must match.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub headers: BTreeSet<HeadersBinding>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_local: bool,
+    /// JMS selectors, which must all match.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub selectors: BTreeSet<String>,
+    /// XPath expressions over the body, of which one must match.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub xpaths: BTreeSet<String>,
+}
+
+impl FilterSpec {
+    /// A filter of one selector. A blank selector is no filter.
+    pub fn from_selector(selector: Option<&str>) -> Self {
+        let selectors = selector.map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
+        Self { selectors: selectors.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct HeadersBinding {
+    /// One matching property is enough.
+    pub any: bool,
+    pub properties: BTreeMap<String, Scalar>,
+}
+
+/// A property value, without the differences of encoding that a comparison should not see.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Scalar {
+    /// Matches any value: the property only has to be there.
+    Present,
+    Bool(bool),
+    Integer(i64),
+    /// An integer above `i64::MAX`.
+    Large(u64),
+    /// The bits of an `f64`.
+    Float(u64),
+    /// A string or a symbol.
+    Text(String),
+    Binary(Vec<u8>),
+    /// Any other type, in its AMQP encoding.
+    Encoded(Vec<u8>),
+}
+
+/// One rule by which a queue attracts, or turns away, what is published to topics.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Subscription {
+    /// A topic pattern, without the `!` that marks an exclusion in a manifest.
+    pub topic: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exclude: bool,
+    #[serde(default, skip_serializing_if = "FilterSpec::is_empty")]
+    pub filter: FilterSpec,
+}

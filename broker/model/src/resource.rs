@@ -1,0 +1,126 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Policy, ProfileSpec, Subscription};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Kind {
+    Queue,
+    Topic,
+    TopicEndpoint,
+    ClientProfile,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ResourceKey {
+    pub kind: Kind,
+    pub namespace: String,
+    pub name: String,
+}
+
+impl fmt::Display for ResourceKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}/{}", self.kind, self.namespace, self.name)
+    }
+}
+
+/// Who declared a resource. Each removes only its own when they go missing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Manager {
+    #[default]
+    Api,
+    Files,
+    Operator,
+}
+
+/// A declared resource, with every default filled in.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Resource {
+    pub namespace: String,
+    pub name: String,
+    /// The Kubernetes UID, where there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// The UID of the CustomResourceDefinition, by which a deleted resource is told from a replaced CRD.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub definition_uid: Option<String>,
+    #[serde(default)]
+    pub manager: Manager,
+    pub spec: Spec,
+}
+
+impl Resource {
+    pub fn key(&self) -> ResourceKey {
+        ResourceKey { kind: self.spec.kind(), namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Spec {
+    Queue(QueueSpec),
+    Topic(TopicSpec),
+    TopicEndpoint(TopicEndpointSpec),
+    ClientProfile(ProfileSpec),
+}
+
+impl Spec {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::Queue(_) => Kind::Queue,
+            Self::Topic(_) => Kind::Topic,
+            Self::TopicEndpoint(_) => Kind::TopicEndpoint,
+            Self::ClientProfile(_) => Kind::ClientProfile,
+        }
+    }
+}
+
+/// What happens to the messages when their resource is deleted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeletionPolicy {
+    #[default]
+    Retain,
+    Delete,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct QueueSpec {
+    pub address: String,
+    #[serde(default)]
+    pub subscriptions: Vec<Subscription>,
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+    /// An unset access type means `NonExclusive`.
+    #[serde(default)]
+    pub policy: Policy,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TopicSpec {
+    pub address: String,
+    /// With wildcards it can only be consumed.
+    pub topic: String,
+    #[serde(default)]
+    pub subscription_policy: Policy,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TopicEndpointSpec {
+    pub link_name: String,
+    /// Unset, the client chooses.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub topic: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selector: Option<String>,
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+    /// An unset access type means `Exclusive`.
+    #[serde(default)]
+    pub policy: Policy,
+}

@@ -1,0 +1,1 @@
+//! Replicated queue state and the leader's dispatcher.

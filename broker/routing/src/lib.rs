@@ -1,0 +1,1 @@
+//! Addresses, topic matching, selectors and filters.

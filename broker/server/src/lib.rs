@@ -1,0 +1,1 @@
+//! Listeners, logins, links and the admin API.

@@ -1,0 +1,1 @@
+//! Writes what a broker pod sees onto its Kubernetes resources.

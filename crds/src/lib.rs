@@ -1,0 +1,1 @@
+//! Moorline's Kubernetes resources.
