@@ -1,1 +1,27 @@
-//! The server side of AMQP 1.0, without I/O.
+//! The server side of AMQP 1.0. It does no I/O and is told the time.
+//!
+//! ```text
+//! socket ─▶ input ─▶ frame ─▶ connection ─▶ session ─▶ link ─▶ poll_event ─▶ application
+//!                      │                                                         │
+//!                    value ◀── message                        answers, send, settle, credit
+//!                                                                                │
+//! socket ◀─ output ◀─────────────────────────────────────────────────────────────┘
+//! ```
+
+mod config;
+mod error;
+mod event;
+mod kind;
+pub mod limits;
+pub mod message;
+mod terminus;
+mod value;
+
+pub use config::{Config, Mechanism};
+pub use error::{Error, condition};
+pub use event::{Credentials, DetachCause, Event, LinkId, Outcome, RemoteOpen, SendError};
+pub use message::{Sections, Stamp};
+pub use terminus::{
+    Attach, AttachReply, Durability, ExpiryPolicy, ReceiverSettleMode, Role, SenderSettleMode, Terminus,
+};
+pub use value::{Data, Descriptor, Encoded, Entries, Items, Value};
