@@ -1,0 +1,156 @@
+use super::*;
+
+const FILTERED: Reading = Reading { browse: false, filtered: true };
+
+#[test]
+fn competing_consumers_take_turns_while_they_have_credit() {
+    let mut rig = Rig::competing();
+    rig.subscribe(1, PLAIN, 10);
+    rig.subscribe(2, PLAIN, 2);
+    rig.subscribe(3, PLAIN, 0);
+    rig.publish(&["a", "b", "c", "d", "e", "f"]);
+    assert_eq!(rig.bodies(1), ["a", "c", "e", "f"]);
+    assert_eq!(rig.bodies(2), ["b", "d"]);
+    assert!(rig.bodies(3).is_empty());
+}
+
+#[test]
+fn a_standby_takes_over_an_exclusive_queue_in_order() {
+    let mut rig = Rig::new(AccessType::Exclusive, Limits::default());
+    rig.subscribe(1, PLAIN, 2);
+    rig.subscribe(2, PLAIN, 10);
+    rig.publish(&["a", "b", "c"]);
+    assert_eq!(rig.bodies(1), ["a", "b"]);
+    rig.request(1, Request::Close);
+    assert!(rig.bodies(2).is_empty());
+    rig.commit();
+    let got: Vec<_> = rig.dealt(2).into_iter().map(|got| (got.seq, got.delivery_count, got.first_acquirer)).collect();
+    assert_eq!(got, [(0, 1, false), (1, 1, false), (2, 0, true)]);
+}
+
+#[test]
+fn only_a_failure_raises_the_delivery_count() {
+    let mut rig = Rig::competing();
+    rig.publish(&["a"]);
+    rig.subscribe(1, PLAIN, 10);
+    let mut seen = rig.dealt(1);
+    for how in [Requeue::Unsent, Requeue::RELEASED, Requeue::FAILED, Requeue::RELEASED, Requeue::FAILED] {
+        rig.settle(1, 0, Settlement::Requeued(how));
+        rig.commit();
+        seen.extend(rig.dealt(1));
+    }
+    let history: Vec<_> = seen.iter().map(|got| (got.delivery_count, got.first_acquirer)).collect();
+    assert_eq!(history, [(0, true), (0, true), (0, false), (1, false), (1, false), (2, false)]);
+}
+
+#[test]
+fn a_restart_fails_what_was_out_and_promises_no_first_acquirer() {
+    let mut rig = Rig::competing();
+    rig.publish(&["acknowledged", "held", "unrecorded"]);
+    rig.subscribe(1, PLAIN, 2);
+    rig.settle(1, 0, Settlement::Accepted);
+    rig.commit();
+    rig.credit(1, 3, None);
+    rig.restart();
+    rig.publish(&["new"]);
+    rig.subscribe(1, PLAIN, 10);
+    let got: Vec<_> = rig.dealt(1).into_iter().map(|got| (got.seq, got.delivery_count, got.first_acquirer)).collect();
+    assert_eq!(got, [(1, 1, false), (2, 0, false), (3, 0, true)]);
+}
+
+#[test]
+fn a_drain_is_answered_after_what_is_queued() {
+    let mut rig = Rig::competing();
+    rig.publish(&["a", "b"]);
+    rig.subscribe(1, PLAIN, 0);
+    rig.credit(1, 5, Some(9));
+    assert!(matches!(rig.take(1)[..], [Event::Dealt { .. }, Event::Drained { drain: 9, .. }]));
+    rig.publish(&["c"]);
+    assert_eq!(rig.take(1), []);
+}
+
+#[test]
+fn a_filter_leaves_the_rest_and_looks_at_each_message_once() {
+    let mut rig = Rig::competing();
+    rig.publish(&vec!["no"; 3000]);
+    rig.subscribe(1, FILTERED, 10);
+    assert_eq!(rig.answer_scans(1, |body| body == "yes"), 3000);
+    rig.publish(&["yes", "no"]);
+    assert_eq!(rig.answer_scans(1, |body| body == "yes"), 2);
+    assert_eq!(rig.bodies(1), ["yes"]);
+    rig.subscribe(2, PLAIN, 5000);
+    assert_eq!(rig.bodies(2).len(), 3001);
+}
+
+#[test]
+fn a_filter_gets_a_returned_message_before_those_behind_it() {
+    let mut rig = Rig::competing();
+    rig.publish(&["a", "b", "c"]);
+    rig.subscribe(1, FILTERED, 1);
+    rig.answer_scans(1, |_| true);
+    rig.settle(1, 0, Settlement::Requeued(Requeue::RELEASED));
+    rig.commit();
+    rig.credit(1, 9, Some(1));
+    rig.answer_scans(1, |_| true);
+    assert_eq!(rig.bodies(1), ["a", "a", "b", "c"]);
+    assert!(matches!(rig.take(1)[..], [Event::Drained { .. }]));
+}
+
+#[test]
+fn a_browser_sees_each_message_once_and_takes_none() {
+    let mut rig = Rig::new(AccessType::Exclusive, Limits::default());
+    rig.subscribe(1, Reading { browse: true, filtered: false }, 10);
+    rig.publish(&["a", "b"]);
+    rig.subscribe(2, PLAIN, 2);
+    assert_eq!(rig.bodies(2), ["a", "b"]);
+    rig.request(2, Request::Close);
+    rig.commit();
+    assert_eq!(rig.bodies(1), ["a", "b"]);
+    assert_eq!(rig.depth().messages, 2);
+}
+
+#[test]
+fn settlements_wait_for_a_sync_to_share_unless_someone_asks() {
+    let mut rig = Rig::competing();
+    rig.publish(&["a"]);
+    rig.subscribe(1, PLAIN, 1);
+    rig.settle(1, 0, Settlement::Accepted);
+    assert_eq!(rig.dispatcher.urgency(), Urgency::Lazy);
+    rig.request(1, Request::Sync { token: 4 });
+    assert_eq!(rig.dispatcher.urgency(), Urgency::Now);
+    let proposal = rig.dispatcher.take_proposal();
+    assert!(matches!(proposal.commands[..], [Command::Settle { .. }]));
+    assert_eq!(proposal.syncs, [(StreamId { boot: 1, number: 1 }, 4)]);
+}
+
+#[test]
+fn a_busy_stream_does_not_fill_an_entry_before_a_quiet_one() {
+    let mut rig = Rig::competing();
+    for _ in 0..8 {
+        rig.offer(&[vec![b'x'; crate::limits::ENTRY_BYTES / 2]]);
+    }
+    rig.request(2, Request::Enqueue { sequence: 0, bodies: ["q"].iter().collect(), routes: vec![Route(QUEUE, 0, 1)] });
+    let sizes: Vec<_> = rig.dispatcher.take_proposal().batches.iter().map(|batch| batch.data().len()).collect();
+    assert_eq!(sizes, [crate::limits::ENTRY_BYTES / 2, 1, crate::limits::ENTRY_BYTES / 2]);
+}
+
+#[test]
+fn a_repeated_or_skipped_batch_stores_nothing() {
+    let mut rig = Rig::competing();
+    rig.publish(&["a"]);
+    for sequence in [0, 2] {
+        rig.sequence = sequence;
+        rig.offer(&["again"]);
+        rig.commit();
+        assert_eq!(rig.take(PUBLISHER.number), [Event::OutOfSequence { sequence, expected: 1 }]);
+    }
+    assert_eq!(rig.depth().messages, 1);
+}
+
+#[test]
+fn a_late_copy_of_the_topology_does_not_undo_a_deletion() {
+    let mut rig = Rig::competing();
+    rig.configure(3, None);
+    rig.configure(2, Some(QueueSettings::default()));
+    assert_eq!(rig.publish(&["a"])[0].reason, Refusal::NoSuchQueue);
+}

@@ -1,0 +1,128 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use moorline_model::Overflow;
+use proptest::prelude::*;
+
+use super::*;
+
+#[derive(Clone, Debug)]
+enum Step {
+    Publish(usize),
+    Subscribe(u64, bool),
+    Credit(u64, u64),
+    Settle(u64, usize, Settlement),
+    Close(u64),
+    Purge,
+    /// Takes the next entry, so that the steps until `Apply` happen while it is being synced.
+    Propose,
+    Apply,
+}
+
+fn step(purges: bool) -> impl Strategy<Value = Step> {
+    let settlements = [Settlement::Accepted, Settlement::Rejected, Settlement::Requeued(Requeue::FAILED)];
+    prop_oneof![
+        4 => (1..6usize).prop_map(Step::Publish),
+        2 => (1..4u64, any::<bool>()).prop_map(|(stream, filtered)| Step::Subscribe(stream, filtered)),
+        4 => (1..4u64, 0..5u64).prop_map(|(stream, more)| Step::Credit(stream, more)),
+        6 => (1..4u64, 0..9usize, prop::sample::select(settlements.to_vec())).prop_map(|(s, i, how)| Step::Settle(s, i, how)),
+        1 => (1..4u64).prop_map(Step::Close),
+        1 => Just(if purges { Step::Purge } else { Step::Apply }),
+        4 => Just(Step::Propose),
+        4 => Just(Step::Apply),
+    ]
+}
+
+/// Plays the steps, checking that no message is held twice or dealt after it was settled. Returns the bodies that
+/// were published and not settled.
+fn play(rig: &mut Rig, steps: &[Step]) -> Vec<String> {
+    let (mut published, mut settled) = (Vec::new(), BTreeSet::new());
+    let mut consumers = BTreeMap::<u64, (u64, Vec<Got>)>::new();
+    let mut syncing = None;
+    for step in steps {
+        match step.clone() {
+            Step::Publish(count) => {
+                let bodies: Vec<_> = (published.len()..).take(count).map(|n| n.to_string()).collect();
+                rig.offer(&bodies);
+                published.extend(bodies);
+            }
+            Step::Subscribe(stream, filtered) => {
+                consumers.entry(stream).or_insert_with(|| {
+                    rig.subscribe(stream, Reading { browse: false, filtered }, 0);
+                    Default::default()
+                });
+            }
+            Step::Credit(stream, more) => {
+                let Some((limit, _)) = consumers.get_mut(&stream) else { continue };
+                *limit += more;
+                rig.credit(stream, *limit, None);
+            }
+            Step::Settle(stream, which, settlement) => {
+                let Some((_, held)) = consumers.get_mut(&stream).filter(|(_, held)| !held.is_empty()) else { continue };
+                let got = held.remove(which % held.len());
+                if !matches!(settlement, Settlement::Requeued(_)) {
+                    settled.insert(got.body);
+                }
+                rig.settle(stream, got.seq, settlement);
+            }
+            Step::Close(stream) => {
+                consumers.remove(&stream);
+                rig.request(stream, Request::Close);
+            }
+            Step::Purge => rig.request(0, Request::Execute(Command::Purge { queue: QUEUE })),
+            Step::Propose => drop(syncing.get_or_insert_with(|| rig.dispatcher.take_proposal())),
+            Step::Apply => syncing.take().into_iter().for_each(|proposal| rig.apply(proposal)),
+        }
+        for stream in 1..4 {
+            rig.answer_scans(stream, |body| !body.ends_with(['0', '1', '5']));
+        }
+        for (stream, got) in (1..4).flat_map(|stream| rig.dealt(stream).into_iter().map(move |got| (stream, got))) {
+            assert!(!settled.contains(&got.body), "{got:?} came back");
+            assert!(consumers.values().flat_map(|(_, held)| held).all(|other| other.seq != got.seq), "{got:?} twice");
+            consumers.get_mut(&stream).unwrap().1.push(got);
+        }
+    }
+    syncing.into_iter().for_each(|proposal| rig.apply(proposal));
+    rig.commit();
+    published.retain(|body| !settled.contains(body));
+    published
+}
+
+fn drain_after_restart(rig: &mut Rig) -> Vec<String> {
+    rig.restart();
+    rig.subscribe(9, PLAIN, u64::MAX);
+    rig.bodies(9)
+}
+
+proptest! {
+    #[test]
+    fn what_was_not_settled_remains_in_order(steps in prop::collection::vec(step(false), 0..120)) {
+        let mut rig = Rig::competing();
+        let expected = play(&mut rig, &steps);
+        prop_assert_eq!(rig.depth().bytes, expected.iter().map(|body| body.len() as u64).sum::<u64>());
+        let live: usize = rig.state.live_bodies().iter().map(|range| range.ordinals.len()).sum();
+        prop_assert_eq!(live, expected.len());
+        prop_assert_eq!(drain_after_restart(&mut rig), expected);
+    }
+
+    #[test]
+    fn a_snapshot_and_the_rest_of_the_log_equal_the_whole_log(
+        steps in prop::collection::vec(step(true), 0..120),
+        cut in any::<prop::sample::Index>(),
+    ) {
+        let overflow = Some(Overflow::DropOldest);
+        let limits = Limits { max_messages: Some(9), max_bytes: Some(14), overflow, ..Limits::default() };
+        let mut rig = Rig::new(AccessType::NonExclusive, limits);
+        play(&mut rig, &steps);
+        let mut follower = GroupState::default();
+        for (index, (head, batches)) in rig.log.iter().enumerate() {
+            if index == cut.index(rig.log.len()) {
+                follower = rmp_serde::from_slice(&rmp_serde::to_vec_named(&follower).unwrap()).unwrap();
+            }
+            follower.apply(EntryIndex(index as u64), head, batches, &mut Vec::new());
+        }
+        prop_assert_eq!(&follower, &rig.state);
+        let depth = rig.depth();
+        prop_assert!(depth.messages <= 9 && depth.bytes <= 14);
+        prop_assert_eq!(drain_after_restart(&mut rig).len() as u64, depth.messages);
+    }
+}
