@@ -1,1 +1,85 @@
-//! Writes what a broker pod sees onto its Kubernetes resources.
+//! Writes what a broker pod sees onto its Kubernetes resources, as `status.live`.
+//!
+//! ```text
+//! sample() ─▶ ledger: what changed, and whose turn it is ─▶ server-side apply ─▶ API server
+//!                ▲                                               │
+//!                └────────────────── outcome ────────────────────┘
+//! ```
+//!
+//! Nothing here can hold the broker up: while the API server is away, only the reports wait.
+
+mod bounds;
+mod ledger;
+
+use std::convert::Infallible;
+
+use futures_util::{StreamExt, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::{Api, Client, Config};
+use moorline_model::admin::LiveReport;
+use serde_json::json;
+use tokio::time::{MissedTickBehavior, interval, timeout};
+
+use crate::bounds::{CONCURRENT_WRITES, ROUND_INTERVAL, WRITE_TIMEOUT};
+use crate::ledger::Ledger;
+
+const FIELD_MANAGER: &str = "moorline-broker";
+
+/// Why reporting cannot start.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot report status without a pod's access to Kubernetes: {0}")]
+pub struct Error(Box<dyn std::error::Error + Send + Sync>);
+
+/// Calls `sample` about once a second, forever, and writes what changed. It fails only at the start, outside a pod.
+pub async fn report(sample: impl Fn() -> Vec<LiveReport> + Send + 'static) -> Result<Infallible, Error> {
+    let mut config = Config::incluster().map_err(|error| Error(error.into()))?;
+    // A later round retries, with newer figures.
+    config.default_retry = false;
+    let client = Client::try_from(config).map_err(|error| Error(error.into()))?;
+
+    let mut ledger = Ledger::default();
+    let mut rounds = interval(ROUND_INTERVAL);
+    rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut failing = false;
+    loop {
+        rounds.tick().await;
+        let due = ledger.next_round(sample());
+        let sampled_at = Time(Timestamp::now());
+        let writes = stream::iter(due).map(|report| async { (write(&client, &report, &sampled_at).await, report) });
+        let mut writes = writes.buffer_unordered(CONCURRENT_WRITES);
+        while let Some((outcome, report)) = writes.next().await {
+            match &outcome {
+                Err(error) if !failing => {
+                    tracing::warn!(resource = %report.key, error, "cannot write status; retrying")
+                }
+                Ok(()) if failing => tracing::info!("writing status again"),
+                _ => {}
+            }
+            failing = outcome.is_err();
+            ledger.record(report, outcome.is_ok());
+        }
+    }
+}
+
+async fn write(client: &Client, report: &LiveReport, sampled_at: &Time) -> Result<(), String> {
+    let LiveReport { key, uid, live } = report;
+    let resource = moorline_crds::api_resource(key.kind);
+    let mut live = json!(live);
+    live["sampledAt"] = json!(sampled_at);
+    // The API server refuses a patch that would change the UID, so a successor of the same name is left alone.
+    let patch = Patch::Apply(json!({
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "metadata": {"name": key.name, "uid": uid},
+        "status": {"live": live},
+    }));
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &resource);
+    let params = PatchParams::apply(FIELD_MANAGER).force();
+    match timeout(WRITE_TIMEOUT, api.patch_status(&key.name, &params, &patch)).await {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(error)) => Err(error.to_string()),
+        Err(_) => Err(format!("the API server gave no answer in {WRITE_TIMEOUT:?}")),
+    }
+}

@@ -1,0 +1,11 @@
+//! Every bound of this crate.
+
+use std::time::Duration;
+
+pub const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+/// The write budget. With more busy resources than this, each is written less often.
+pub const MAX_WRITES_PER_ROUND: usize = 20;
+pub const CONCURRENT_WRITES: usize = 10;
+pub const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A write that keeps failing waits twice as long each time, up to this.
+pub const MAX_BACKOFF_ROUNDS: u64 = 16;

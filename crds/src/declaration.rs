@@ -1,0 +1,66 @@
+//! One way from any topology spec to the model, for the operator and for manifest files.
+
+use moorline_model::{Kind, Manager, Resource, Spec};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::client_profile::ClientProfileSpec;
+use crate::queue::QueueSpec;
+use crate::topic::TopicSpec;
+use crate::topic_endpoint::TopicEndpointSpec;
+use crate::{BrokerRef, SecretKeyRef};
+
+/// Why a spec cannot work.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {message}")]
+pub struct Invalid {
+    /// A path such as `spec.subscriptions[0].topic`.
+    pub field: String,
+    pub message: String,
+}
+
+impl Invalid {
+    pub(crate) fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { field: field.into(), message: message.into() }
+    }
+}
+
+/// What the spec of a Queue, Topic, TopicEndpoint or ClientProfile asks for.
+#[derive(Clone, Debug)]
+pub struct Declaration {
+    pub broker_ref: Option<BrokerRef>,
+    pub password_secret_ref: Option<SecretKeyRef>,
+    /// It has no UIDs and no password yet.
+    pub resource: Result<Resource, Invalid>,
+}
+
+impl Declaration {
+    /// `spec` has passed its schema. The Broker is known even when the rest is invalid.
+    pub fn new(kind: Kind, namespace: &str, name: &str, manager: Manager, spec: &Value) -> Self {
+        let resource = translate(kind, name, spec).and_then(|spec| {
+            let (namespace, name) = (namespace.to_owned(), name.to_owned());
+            let resource = Resource { namespace, name, uid: None, definition_uid: None, manager, spec };
+            moorline_routing::validate(&resource).map_err(|invalid| Invalid::new(invalid.field, invalid.message))?;
+            Ok(resource)
+        });
+        Self {
+            broker_ref: BrokerRef::deserialize(&spec["brokerRef"]).ok(),
+            password_secret_ref: SecretKeyRef::deserialize(&spec["authentication"]["passwordSecretRef"]).ok(),
+            resource,
+        }
+    }
+}
+
+fn translate(kind: Kind, name: &str, spec: &Value) -> Result<Spec, Invalid> {
+    let unreadable = |error: serde_json::Error| Invalid::new("spec", error.to_string());
+    Ok(match kind {
+        Kind::Queue => Spec::Queue(QueueSpec::deserialize(spec).map_err(unreadable)?.to_model(name)?),
+        Kind::Topic => Spec::Topic(TopicSpec::deserialize(spec).map_err(unreadable)?.to_model(name)?),
+        Kind::TopicEndpoint => {
+            Spec::TopicEndpoint(TopicEndpointSpec::deserialize(spec).map_err(unreadable)?.to_model(name)?)
+        }
+        Kind::ClientProfile => {
+            Spec::ClientProfile(ClientProfileSpec::deserialize(spec).map_err(unreadable)?.to_model()?)
+        }
+    })
+}

@@ -1,0 +1,63 @@
+//! Finds resources that cannot both be in force.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use moorline_model::{ResourceKey, Spec};
+
+use super::document::Manifest;
+use crate::Invalid;
+
+const ANONYMOUS_FIELD: &str = "spec.authentication.anonymous";
+
+/// What only one resource can hold.
+#[derive(PartialEq, Eq, Hash)]
+enum Claim {
+    Name(ResourceKey),
+    Address { namespace: String, address: String },
+    LinkName { namespace: String, link_name: String },
+    AnonymousLogin,
+}
+
+pub(super) struct Claims<'a> {
+    broker_namespace: &'a str,
+    holders: HashMap<Claim, (ResourceKey, &'a Path, u64)>,
+}
+
+impl<'a> Claims<'a> {
+    pub fn new(broker_namespace: &'a str) -> Self {
+        Self { broker_namespace, holders: HashMap::new() }
+    }
+
+    pub fn add(&mut self, file: &'a Path, manifest: &Manifest) -> Result<(), Invalid> {
+        let (key, namespace) = (manifest.resource.key(), manifest.resource.namespace.clone());
+        let broker_namespace = self.broker_namespace;
+        let mut claim = |claim, field: &str, what: &str| match self.holders.get(&claim) {
+            Some((holder, file, line)) => {
+                Err(Invalid::new(field, format!("{what} is already taken by {holder} at {}:{line}", file.display())))
+            }
+            None => {
+                self.holders.insert(claim, (key.clone(), file, manifest.line));
+                Ok(())
+            }
+        };
+        claim(Claim::Name(key.clone()), "metadata.name", "the name")?;
+        match &manifest.resource.spec {
+            Spec::Queue(moorline_model::QueueSpec { address, .. })
+            | Spec::Topic(moorline_model::TopicSpec { address, .. }) => {
+                let what = format!("the address {address:?}");
+                claim(Claim::Address { namespace, address: address.clone() }, "spec.address", &what)
+            }
+            Spec::TopicEndpoint(endpoint) => {
+                let what = format!("the link name {:?}", endpoint.link_name);
+                claim(Claim::LinkName { namespace, link_name: endpoint.link_name.clone() }, "spec.linkName", &what)
+            }
+            Spec::ClientProfile(profile) if !profile.anonymous => Ok(()),
+            Spec::ClientProfile(_) if namespace != broker_namespace => Err(Invalid::new(
+                ANONYMOUS_FIELD,
+                format!("only a profile in the broker's own namespace, {broker_namespace}, can be anonymous"),
+            )),
+            Spec::ClientProfile(_) => claim(Claim::AnonymousLogin, ANONYMOUS_FIELD, "the anonymous login"),
+        }
+    }
+}

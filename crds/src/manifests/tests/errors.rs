@@ -1,0 +1,122 @@
+//! What bad manifests are told.
+
+use super::{manifest, profile_with_password, read, secret};
+
+#[track_caller]
+fn assert_error(content: impl AsRef<[u8]>, start: &str) {
+    let errors = read(content).unwrap_err();
+    assert!(errors.len() == 1 && errors[0].starts_with(start), "expected {start:?}, got {errors:?}");
+}
+
+#[test]
+fn a_bad_field_is_named_with_its_file_and_line() {
+    let cases = [
+        ("limits:\n  maxMesages: 5", "6: spec.limits.maxMesages: unknown field; did you mean maxMessages?"),
+        ("messageTTL: 1h", "5: spec.messageTTL: unknown field, or one that this version does not support"),
+        ("autoDelete: true", "5: spec.autoDelete: unknown field"),
+        ("accessType: exclusive", "5: spec.accessType: must be Exclusive or NonExclusive"),
+        ("address: 12", "5: spec.address: must be a string"),
+        ("address: ''", "5: spec.address: must not be empty"),
+        ("limits:\n  maxMessages: 0", "6: spec.limits.maxMessages: must be at least 1"),
+        ("limits:\n  maxMessages: '5'", "6: spec.limits.maxMessages: must be a whole number"),
+        ("limits:\n  maxBytes: 1GB", "6: spec.limits.maxBytes: must be a size"),
+        ("limits:\n  maxMessageBytes: 17Mi", "6: spec.limits.maxMessageBytes: must be at most 16Mi"),
+        ("subscriptions: a", "5: spec.subscriptions: must be a list"),
+        ("subscriptions:\n- topic: a\n- selector: b", "7: spec.subscriptions[1].topic: is required"),
+        ("subscriptions:\n- topic: a\n  selector: b =", "7: spec.subscriptions[0].selector: "),
+        ("subscriptions:\n- topic: '!a'\n  selector: b", "7: spec.subscriptions[0].selector: an exclusion"),
+        ("subscriptions:\n- topic: !a/b", "6: invalid YAML: a value that starts with ! needs quotes"),
+        ("address: a\naddress: b", "6: invalid YAML: this field is given twice"),
+    ];
+    for (spec, expected) in cases {
+        assert_error(manifest("Queue", "a", spec), &format!("m.yaml:{expected}"));
+    }
+}
+
+#[test]
+fn a_slip_in_the_heading_does_not_hide_a_resource() {
+    let cases = [
+        ("moorline.dev/v1", "moorline.dev/v2", "1: apiVersion: must be moorline.dev/v1"),
+        ("moorline.dev/v1", "morline.dev/v1", "1: apiVersion: must be moorline.dev/v1"),
+        ("moorline.dev/v1", "v1", "1: apiVersion: must be moorline.dev/v1"),
+        ("apiVersion", "apiversion", "1: apiVersion: must be moorline.dev/v1"),
+        ("Queue", "queue", "2: kind: must be Queue"),
+        ("spec", "sepc", "4: sepc: unknown field; did you mean spec?"),
+        ("name: a", "name: Orders", "3: metadata.name: must be up to 253 lower-case"),
+        ("name: a", "name: a, namespce: b", "3: metadata.namespce: unknown field; did you mean namespace?"),
+        ("name: a", "", "3: metadata.name: is required"),
+    ];
+    for (good, bad, expected) in cases {
+        assert_error(manifest("Queue", "a", "address: x").replace(good, bad), &format!("m.yaml:{expected}"));
+    }
+}
+
+#[test]
+fn every_bad_document_is_reported() {
+    let errors = read(manifest("Queue", "a", "x: 1") + &manifest("Topic", "b", "z: 1")).unwrap_err();
+    assert!(errors[0].starts_with("m.yaml:5: spec.x: ") && errors[1].starts_with("m.yaml:11: spec.z: "), "{errors:?}");
+}
+
+#[test]
+fn a_clash_names_the_holder() {
+    let queue = manifest("Queue", "a", "");
+    assert_error(queue.repeat(2), "m.yaml:8: metadata.name: the name is already taken by Queue default/a at m.yaml:1");
+    assert_error(
+        queue + &manifest("Topic", "b", "address: a"),
+        "m.yaml:10: spec.address: the address \"a\" is already",
+    );
+    let endpoints = manifest("TopicEndpoint", "a", "") + &manifest("TopicEndpoint", "b", "linkName: a");
+    assert_error(endpoints, "m.yaml:10: spec.linkName: the link name \"a\" is already taken");
+}
+
+#[test]
+fn only_one_profile_in_the_brokers_namespace_is_anonymous() {
+    let anonymous = |name| manifest("ClientProfile", name, "authentication: {anonymous: true}");
+    assert_error(anonymous("a") + &anonymous("b"), "m.yaml:11: spec.authentication.anonymous: the anonymous login");
+    assert_error(anonymous("a, namespace: other"), "m.yaml:5: spec.authentication.anonymous: only a profile in");
+}
+
+#[test]
+fn a_profile_needs_its_password() {
+    let field = "spec.authentication.passwordSecretRef";
+    let with = |secrets: String| profile_with_password() + &secrets;
+    assert_error(manifest("ClientProfile", "a", ""), &format!("m.yaml:1: {field}: is required"));
+    assert_error(profile_with_password(), &format!("m.yaml:6: {field}: no Secret default/login"));
+    assert_error(with(secret("stringData: {a: b}")), &format!("m.yaml:6: {field}: Secret default/login has no key"));
+    assert_error(with(secret("stringData: {password: ''}")), "m.yaml:11: stringData.password: a password cannot be");
+    assert_error(with(secret("stringData: {password: a}").repeat(2)), "m.yaml:15: metadata.name: Secret default/login");
+}
+
+#[test]
+fn no_error_shows_a_password() {
+    let values =
+        ["*31337", "!31337 x", "@31337", "\"31337", "31337", "[31337]", "a: 31337", "!!int 31337x", "\"\\q31337\""];
+    let bodies = values.map(|value| format!("stringData:\n  password: {value}"));
+    for body in bodies.into_iter().chain(["data: {password: '31337'}".into()]) {
+        let errors = read(profile_with_password() + &secret(&body)).unwrap_err();
+        assert!(errors.iter().all(|error| !error.contains("31337") && !error.contains('@')), "{errors:?}");
+    }
+}
+
+#[test]
+fn a_damaged_file_is_not_read_in_part() {
+    let good = manifest("Queue", "a", "");
+    assert_error(format!("{good}\0\0\0"), "m.yaml:6: holds a NUL");
+    assert_error([good.as_bytes(), b"# caf\xe9"].concat(), "m.yaml:6: is not valid UTF-8");
+    assert_error(format!("{good}apiVers"), "m.yaml:6: expected a resource");
+}
+
+#[test]
+fn aliases_and_nesting_are_bounded() {
+    let level = |n: usize| format!("l{}: &l{} [{}]\n", n + 1, n + 1, format!("*l{n}, ").repeat(9));
+    let laughs = format!("l0: &l0 {}\n{}", "a".repeat(100_000), (0..30).map(level).collect::<String>());
+    for text in [laughs, format!("{}{}", "[".repeat(100), "]".repeat(100))] {
+        let errors = read(text).unwrap_err();
+        assert!(errors[0].contains("with its aliases expanded, a file may hold"), "{errors:?}");
+    }
+}
+
+#[test]
+fn control_characters_in_an_error_are_escaped() {
+    assert_error(manifest("Queue", "a", r#""x\ny\e": 1"#), r"m.yaml:5: spec.x\ny\u{1b}: unknown field");
+}

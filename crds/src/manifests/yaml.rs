@@ -1,0 +1,190 @@
+//! Parses YAML, and so JSON, into trees that remember their lines.
+
+use std::{fmt, panic, thread};
+
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value;
+use serde_saphyr::{Budget, Error, NonFiniteFloatPolicy, Options, Spanned};
+
+use super::Fault;
+use crate::bounds::{
+    MAX_DOCUMENTS_PER_FILE, MAX_NESTING_LEVELS, MAX_NODES_PER_FILE, MAX_SCALAR_BYTES_PER_FILE, PARSER_STACK_BYTES,
+};
+
+pub(super) struct Node {
+    /// For a field, the line of its name.
+    pub line: u64,
+    pub content: Content,
+}
+
+pub(super) enum Content {
+    Scalar(Value),
+    List(Vec<Node>),
+    /// Without the fields that are null, which Kubernetes drops too.
+    Map(Vec<(String, Node)>),
+}
+
+impl Node {
+    pub fn fields(&self) -> &[(String, Node)] {
+        if let Content::Map(fields) = &self.content { fields } else { &[] }
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Node> {
+        self.fields().iter().find(|(key, _)| key == name).map(|(_, node)| node)
+    }
+
+    pub fn take(&mut self, name: &str) -> Option<Node> {
+        let Content::Map(fields) = &mut self.content else { return None };
+        Some(fields.remove(fields.iter().position(|(key, _)| key == name)?).1)
+    }
+
+    pub fn as_str(&self) -> Option<&str> {
+        if let Content::Scalar(value) = &self.content { value.as_str() } else { None }
+    }
+
+    /// The line of a path such as `spec.subscriptions[1].topic`, or of as much of it as is there.
+    pub fn line_of(&self, path: &str) -> u64 {
+        let mut node = self;
+        for step in path.split(['.', '[', ']']).filter(|step| !step.is_empty()) {
+            let next = match &node.content {
+                Content::List(items) => step.parse().ok().and_then(|index: usize| items.get(index)),
+                _ => node.get(step),
+            };
+            let Some(next) = next else { break };
+            node = next;
+        }
+        node.line
+    }
+
+    pub fn to_json(&self) -> Value {
+        match &self.content {
+            Content::Scalar(value) => value.clone(),
+            Content::List(items) => items.iter().map(Self::to_json).collect(),
+            Content::Map(fields) => fields.iter().map(|(key, node)| (key.clone(), node.to_json())).collect(),
+        }
+    }
+}
+
+/// Hands each document of `text` to `each`, up to the first syntax error.
+pub(super) fn parse(text: &str, mut each: impl FnMut(Node) + Send) -> Result<(), Fault> {
+    let parse = move || {
+        let mut bytes = text.as_bytes();
+        for document in serde_saphyr::read_with_options(&mut bytes, options()) {
+            each(document.map_err(|error| describe(&error))?);
+        }
+        Ok(())
+    };
+    // The parser's frames are large, and the caller's stack may not hold the deepest nesting allowed.
+    thread::scope(|scope| {
+        let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, parse);
+        let parser = parser.map_err(|error| Fault::whole_file(format!("cannot be read: {error}")))?;
+        parser.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+    })
+}
+
+fn options() -> Options {
+    let mut budget = Budget::default();
+    budget.max_documents = MAX_DOCUMENTS_PER_FILE;
+    budget.max_depth = MAX_NESTING_LEVELS;
+    budget.max_nodes = MAX_NODES_PER_FILE;
+    budget.max_total_scalar_bytes = MAX_SCALAR_BYTES_PER_FILE;
+    // These cannot outgrow the nodes, so that one bound speaks for them.
+    budget.max_events = usize::MAX;
+    budget.max_aliases = usize::MAX;
+    budget.max_merge_keys = usize::MAX;
+    budget.enforce_alias_anchor_ratio = false;
+
+    let mut options = Options::default();
+    options.budget = Some(budget);
+    options.with_snippet = false;
+    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
+    // `topic: !orders/test` is a tag on nothing, where an exclusion was meant.
+    options.reject_unsupported_tags = true;
+    options
+}
+
+/// The parser's own texts may quote the input, which may be a password.
+fn describe(error: &Error) -> Fault {
+    let message = match error.without_snippet() {
+        Error::ExternalMessage { msg, .. } if !msg.contains("character:") => msg.clone(),
+        Error::DuplicateMappingKey { .. } => {
+            "this field is given twice; is a --- missing between two resources?".into()
+        }
+        Error::UnsupportedTag { .. } => "a value that starts with ! needs quotes".into(),
+        Error::UnknownAnchor { .. } => "no such anchor; a value that starts with * needs quotes".into(),
+        Error::MergeValueNotMapOrSeqOfMaps { .. } => "<< takes a map or a list of maps".into(),
+        Error::Budget { .. }
+        | Error::AliasError { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => format!(
+            "with its aliases expanded, a file may hold {MAX_DOCUMENTS_PER_FILE} documents and {MAX_NODES_PER_FILE} \
+             values, nested {MAX_NESTING_LEVELS} deep"
+        ),
+        _ => "unexpected text; a value with special characters needs quotes".into(),
+    };
+    let line = error.location().map(|location| location.line());
+    Fault { line, field: None, message: format!("invalid YAML: {message}") }
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = Spanned::<Content>::deserialize(deserializer)?;
+        Ok(Self { line: spanned.referenced.line(), content: spanned.value })
+    }
+}
+
+impl<'de> Deserialize<'de> for Content {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(ContentVisitor)
+    }
+}
+
+struct ContentVisitor;
+
+impl<'de> Visitor<'de> for ContentVisitor {
+    type Value = Content;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a YAML value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Content, E> {
+        Ok(Content::Scalar(Value::Null))
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Content, E> {
+        Ok(Content::Scalar(value.into()))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Content, E> {
+        Ok(Content::Scalar(value.into()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Content, E> {
+        Ok(Content::Scalar(value.into()))
+    }
+
+    /// kubectl sends `1e6` and `5.0` as integers, and Helm writes large integers that way.
+    fn visit_f64<E>(self, value: f64) -> Result<Content, E> {
+        let whole = value.fract() == 0.0 && value.abs() < i64::MAX as f64;
+        Ok(Content::Scalar(if whole { (value as i64).into() } else { value.into() }))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Content, E> {
+        Ok(Content::Scalar(value.into()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Content, A::Error> {
+        std::iter::from_fn(|| list.next_element().transpose()).collect::<Result<_, _>>().map(Content::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Content, A::Error> {
+        let mut fields = Vec::new();
+        while let Some((key, content)) = map.next_entry::<Spanned<String>, Content>()? {
+            if !matches!(content, Content::Scalar(Value::Null)) {
+                fields.push((key.value, Node { line: key.referenced.line(), content }));
+            }
+        }
+        Ok(Content::Map(fields))
+    }
+}

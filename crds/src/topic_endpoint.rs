@@ -1,0 +1,50 @@
+use kube::CustomResource;
+use moorline_model::{self as model, DeletionPolicy};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::policy::Policy;
+use crate::status::{LiveStatus, QueueCounts};
+use crate::{BrokerRef, Invalid};
+
+type TopicEndpointStatus = LiveStatus<QueueCounts>;
+
+/// The subscription's settings.
+#[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "moorline.dev", version = "v1", kind = "TopicEndpoint", namespaced, status = "TopicEndpointStatus")]
+#[kube(shortname = "mte", doc = "A durable subscription. It collects messages whether or not anyone is attached.")]
+#[kube(printcolumn(name = "Topic", type_ = "string", json_path = ".spec.topic"))]
+#[kube(printcolumn(name = "Messages", type_ = "integer", json_path = ".status.live.messages"))]
+#[kube(printcolumn(name = "Unacked", type_ = "integer", json_path = ".status.live.unacknowledged"))]
+#[kube(printcolumn(name = "Consumers", type_ = "integer", json_path = ".status.live.consumers"))]
+#[serde(rename_all = "camelCase")]
+pub struct TopicEndpointSpec {
+    /// The Broker that holds the subscription. The default is the operator's default Broker. Immutable.
+    broker_ref: Option<BrokerRef>,
+    /// The link name by which a consumer attaches. The default is metadata.name. Immutable.
+    #[schemars(length(min = 1))]
+    link_name: Option<String>,
+    /// The topic pattern to collect. Without it the client chooses.
+    #[schemars(length(min = 1))]
+    topic: Option<String>,
+    /// A JMS selector that decides which messages are stored.
+    selector: Option<String>,
+    /// What deleting this resource does to the messages. Retain (the default) keeps them for a TopicEndpoint that
+    /// comes with the same link name. Delete destroys them.
+    #[schemars(with = "Option<String>", extend("enum" = ["Retain", "Delete"]))]
+    deletion_policy: Option<DeletionPolicy>,
+    #[serde(flatten)]
+    policy: Policy,
+}
+
+impl TopicEndpointSpec {
+    pub fn to_model(&self, name: &str) -> Result<model::TopicEndpointSpec, Invalid> {
+        Ok(model::TopicEndpointSpec {
+            link_name: self.link_name.as_deref().unwrap_or(name).to_owned(),
+            topic: self.topic.clone(),
+            selector: self.selector.clone().filter(|selector| !selector.trim().is_empty()),
+            deletion_policy: self.deletion_policy.unwrap_or_default(),
+            policy: self.policy.to_model("spec")?,
+        })
+    }
+}
