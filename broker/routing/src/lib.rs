@@ -1,1 +1,36 @@
-//! Addresses, topic matching, selectors and filters.
+//! Addresses, topic matching, selectors and filters. Nothing here does I/O or depends on the time.
+//!
+//! ```text
+//! address ─▶ Address ─▶ Rights
+//!               │ topic
+//!               ▼
+//!       SubscriptionIndex ─▶ Lookup ─┬─▶ Selection: the queues that match, and those that need a costly Filter
+//!               ▲                 Message
+//! filter set ─▶ FilterSpec ─▶ Filter: subject, headers, selector, XPath
+//! ```
+//!
+//! [`validate`] applies the same parsers to a declared resource.
+
+mod address;
+mod budget;
+mod filter;
+mod index;
+pub mod limits;
+mod message;
+mod pattern;
+mod rights;
+mod selector;
+mod subject;
+mod validate;
+mod xpath;
+
+pub use address::{
+    Address, AddressError, AddressKind, Form, NodeType, Side, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX,
+};
+pub use filter::{Filter, FilterError, read_filters};
+pub use index::{Lookup, Selection, SubscriptionError, SubscriptionIndex, Subscriptions};
+pub use message::{Exceeded, Message};
+pub use pattern::{Pattern, validate_topic};
+pub use rights::{Rights, RightsError};
+pub use validate::{Invalid, validate};
+pub use xpath::panic_is_contained;

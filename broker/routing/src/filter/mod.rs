@@ -1,0 +1,176 @@
+//! The filters of one link or subscription, compiled.
+
+mod error;
+mod headers;
+mod read;
+
+use std::collections::BTreeSet;
+
+use moorline_model::{FilterSpec, HeadersBinding};
+
+pub use self::error::FilterError;
+pub(crate) use self::error::SyntaxError;
+use self::error::within;
+pub use self::read::read_filters;
+use crate::budget::{Budget, Spent};
+use crate::limits::{
+    MAX_BINDING_BYTES, MAX_FILTER_SET_BYTES, MAX_FILTER_STEPS, MAX_FILTERS, MAX_SELECTOR_BYTES, MAX_XPATH_BYTES,
+    MAX_XPATH_STEPS, MAX_XPATHS, QUICK_FILTER_STEPS,
+};
+use crate::message::{Exceeded, Message};
+use crate::selector::Selector;
+use crate::subject;
+use crate::xpath::XPath;
+
+type Bindings = [Box<str>];
+
+/// Everything in a [`FilterSpec`] but no-local, which needs to know the sender.
+#[derive(Debug)]
+pub struct Filter {
+    /// Sorted.
+    subjects: Box<Bindings>,
+    subject_patterns: Box<Bindings>,
+    headers: Box<[HeadersBinding]>,
+    selectors: Box<[Selector]>,
+    xpaths: Box<[XPath]>,
+}
+
+impl Filter {
+    /// Takes milliseconds if the spec has XPath: call it off the I/O threads then.
+    pub fn compile(spec: &FilterSpec) -> Result<Self, FilterError> {
+        check_sizes(spec)?;
+        let bindings = |texts: &BTreeSet<String>| texts.iter().map(|text| text.as_str().into()).collect();
+        Ok(Self {
+            subjects: bindings(&spec.subjects),
+            subject_patterns: bindings(&spec.subject_patterns),
+            headers: spec.headers.iter().cloned().collect(),
+            selectors: parse_all(&spec.selectors, "selector", Selector::parse)?,
+            xpaths: parse_all(&spec.xpaths, "XPath expression", XPath::parse)?,
+        })
+    }
+
+    /// Whether it has XPath, and so can never accept a message quickly.
+    pub fn is_costly(&self) -> bool {
+        !self.xpaths.is_empty()
+    }
+
+    /// For I/O threads: the answer within microseconds, or `None` if [`matches`](Self::matches) must give it.
+    pub fn try_matches(&self, message: &Message) -> Option<bool> {
+        let budget = &mut Budget::new(QUICK_FILTER_STEPS);
+        Some(self.leading_bindings_match(message, budget).ok()? && self.try_beyond_bindings(message, budget).ok()?)
+    }
+
+    /// Always answers, which can take about a second. A message beyond a limit does not match, and
+    /// [`Message::exceeded`] then names the limit.
+    pub fn matches(&self, message: &Message) -> bool {
+        let budget = &mut Budget::new(MAX_FILTER_STEPS);
+        let mut metadata_matches =
+            || Ok(self.leading_bindings_match(message, budget)? && self.other_metadata_matches(message, budget)?);
+        let verdict = match metadata_matches() {
+            Ok(true) if self.is_costly() => self.body_matches(message),
+            verdict => verdict.map_err(|Spent| Exceeded::FilterSteps),
+        };
+        verdict.inspect_err(|limit| message.note(*limit)).unwrap_or(false)
+    }
+
+    pub(crate) fn matches_everything(&self) -> bool {
+        !self.has_bindings() && self.headers.is_empty() && self.selectors.is_empty() && self.xpaths.is_empty()
+    }
+
+    pub(crate) fn has_bindings(&self) -> bool {
+        !self.subjects.is_empty() || !self.subject_patterns.is_empty()
+    }
+
+    /// What an index files this filter by: its exact subjects, or else its subject patterns.
+    pub(crate) fn leading_bindings(&self) -> (&Bindings, &Bindings) {
+        (&self.subjects, if self.subjects.is_empty() { &self.subject_patterns } else { &[] })
+    }
+
+    /// The answer for a message that is known to match the leading bindings, if there are any.
+    #[inline]
+    pub(crate) fn try_beyond_bindings(&self, message: &Message, budget: &mut Budget) -> Result<bool, Spent> {
+        match self.other_metadata_matches(message, budget)? {
+            true if self.is_costly() => Err(Spent),
+            verdict => Ok(verdict),
+        }
+    }
+
+    fn leading_bindings_match(&self, message: &Message, budget: &mut Budget) -> Result<bool, Spent> {
+        if self.subjects.is_empty() {
+            return self.patterns_match(message, budget);
+        }
+        let subject = message.subject(budget)?;
+        Ok(subject.is_some_and(|subject| self.subjects.binary_search_by(|bound| (**bound).cmp(subject)).is_ok()))
+    }
+
+    fn patterns_match(&self, message: &Message, budget: &mut Budget) -> Result<bool, Spent> {
+        one_matches(&self.subject_patterns, |pattern| subject::matches(pattern, message.subject(budget)?, budget))
+    }
+
+    #[inline]
+    fn other_metadata_matches(&self, message: &Message, budget: &mut Budget) -> Result<bool, Spent> {
+        if !self.subjects.is_empty() && !self.patterns_match(message, budget)? {
+            return Ok(false);
+        }
+        for selector in &self.selectors {
+            if !selector.matches(message, budget)? {
+                return Ok(false);
+            }
+        }
+        one_matches(&self.headers, |binding| headers::matches(binding, message, budget))
+    }
+
+    fn body_matches(&self, message: &Message) -> Result<bool, Exceeded> {
+        let Some(document) = message.document()? else { return Ok(false) };
+        let mut steps_left = MAX_XPATH_STEPS;
+        let mut verdict = Ok(false);
+        for xpath in &self.xpaths {
+            match xpath.matches(document, &mut steps_left) {
+                Ok(true) => return Ok(true),
+                Ok(false) => {}
+                // A cheaper alternative may still match.
+                Err(limit) => verdict = Err(limit),
+            }
+        }
+        verdict
+    }
+}
+
+/// No alternatives at all means that the filter has none of this kind.
+#[inline]
+fn one_matches<T>(alternatives: &[T], mut matches: impl FnMut(&T) -> Result<bool, Spent>) -> Result<bool, Spent> {
+    for alternative in alternatives {
+        if matches(alternative)? {
+            return Ok(true);
+        }
+    }
+    Ok(alternatives.is_empty())
+}
+
+fn parse_all<T>(
+    texts: &BTreeSet<String>,
+    kind: &str,
+    parse: fn(&str) -> Result<T, SyntaxError>,
+) -> Result<Box<[T]>, FilterError> {
+    texts.iter().map(|text| parse(text).map_err(|error| error.locate(kind, text))).collect()
+}
+
+fn check_sizes(spec: &FilterSpec) -> Result<(), FilterError> {
+    let (mut count, mut bytes) = (spec.headers.len(), spec.headers.iter().map(headers::bytes).sum());
+    for (texts, what, limit) in [
+        (&spec.subjects, "a direct binding", MAX_BINDING_BYTES),
+        (&spec.subject_patterns, "a topic binding", MAX_BINDING_BYTES),
+        (&spec.selectors, "the selector", MAX_SELECTOR_BYTES),
+        (&spec.xpaths, "an XPath expression", MAX_XPATH_BYTES),
+    ] {
+        for text in texts {
+            within(text.len(), limit, what, "bytes")?;
+            count += 1;
+            bytes += text.len();
+        }
+    }
+    spec.headers.iter().try_for_each(headers::check)?;
+    within(spec.xpaths.len(), MAX_XPATHS, "the filter set", "XPath expressions")?;
+    within(count, MAX_FILTERS, "the filter set", "filters")?;
+    within(bytes, MAX_FILTER_SET_BYTES, "the filter set", "bytes")
+}

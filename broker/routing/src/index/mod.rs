@@ -1,0 +1,245 @@
+//! Finds the queues that subscribe to a message.
+//!
+//! ```text
+//! topic ─▶ trie of patterns ─▶ Lookup ─▶ for each pattern: unfiltered ─────────────┐
+//!                                                          subject ─▶ its bindings ├─▶ less the excluded ─▶ Selection
+//!                                                          other filters, in turn ─┘
+//! ```
+
+mod bindings;
+mod members;
+mod selection;
+mod trie;
+
+use std::sync::Arc;
+
+use moorline_model::{QueueId, Subscription};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use self::bindings::Bindings;
+use self::members::{MemberId, Members};
+pub use self::selection::Selection;
+use self::trie::{Edge, NodeId, ROOT, Trie};
+use crate::address::TEMPORARY_TOPIC_PREFIX;
+use crate::budget::{Budget, Spent};
+use crate::limits::{MAX_SUBSCRIPTIONS_PER_QUEUE, QUICK_SELECTION_STEPS};
+use crate::pattern::{Level, hides_from_wildcards};
+use crate::{AddressError, Filter, FilterError, Message, Pattern};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SubscriptionError {
+    #[error(transparent)]
+    Topic(#[from] AddressError),
+    #[error(transparent)]
+    Filter(#[from] FilterError),
+    #[error("an exclusion goes by topic alone, and cannot have a filter")]
+    FilteredExclusion,
+    #[error("there are more than the limit of {MAX_SUBSCRIPTIONS_PER_QUEUE} subscriptions")]
+    TooMany,
+}
+
+/// One queue's subscriptions, compiled. Compiling XPath is slow, so it can be done before the index is locked.
+#[derive(Clone, Debug)]
+pub struct Subscriptions(Box<[(Pattern, Rule)]>);
+
+#[derive(Clone, Debug)]
+enum Rule {
+    Include,
+    Exclude,
+    Bound(Arc<Filter>),
+    Filtered(Arc<Filter>),
+}
+
+impl Subscriptions {
+    pub fn compile(subscriptions: &[Subscription]) -> Result<Self, SubscriptionError> {
+        if subscriptions.len() > MAX_SUBSCRIPTIONS_PER_QUEUE {
+            return Err(SubscriptionError::TooMany);
+        }
+        let mut compiled = Vec::with_capacity(subscriptions.len());
+        for subscription in subscriptions {
+            let filter = Filter::compile(&subscription.filter)?;
+            let rule = match subscription.exclude {
+                true if subscription.filter.is_empty() => Rule::Exclude,
+                true => return Err(SubscriptionError::FilteredExclusion),
+                false if filter.matches_everything() => Rule::Include,
+                false if filter.has_bindings() => Rule::Bound(filter.into()),
+                false => Rule::Filtered(filter.into()),
+            };
+            compiled.push((Pattern::parse(&subscription.topic)?, rule));
+        }
+        Ok(Self(compiled.into()))
+    }
+}
+
+/// The subscriptions to one topic pattern.
+#[derive(Debug, Default)]
+struct Audience {
+    included: Members<()>,
+    excluded: Members<()>,
+    bound: Option<Box<Bindings>>,
+    filtered: Members,
+}
+
+impl Audience {
+    fn insert(&mut self, id: MemberId, rule: &Rule) {
+        match rule {
+            Rule::Include => self.included.insert(id, ()),
+            Rule::Exclude => self.excluded.insert(id, ()),
+            Rule::Bound(filter) => self.bound.get_or_insert_default().insert(id, filter),
+            Rule::Filtered(filter) => self.filtered.insert(id, filter.clone()),
+        }
+    }
+
+    /// Returns whether none is left.
+    fn remove(&mut self, id: MemberId, rule: &Rule) -> bool {
+        let place_is_empty = match rule {
+            Rule::Include => self.included.remove(id),
+            Rule::Exclude => self.excluded.remove(id),
+            Rule::Bound(filter) => self.bound.take_if(|bindings| bindings.remove(id, filter)).is_some(),
+            Rule::Filtered(_) => self.filtered.remove(id),
+        };
+        place_is_empty && self.included.is_empty() && self.excluded.is_empty() && !self.has_filters()
+    }
+
+    fn has_filters(&self) -> bool {
+        self.bound.is_some() || !self.filtered.is_empty()
+    }
+}
+
+/// The patterns that match one topic. It holds until the index changes.
+#[derive(Clone, Debug)]
+pub struct Lookup {
+    version: u64,
+    audiences: SmallVec<[NodeId; 4]>,
+    depends_on_message: bool,
+}
+
+impl Lookup {
+    /// If not, one selection serves for every message.
+    pub fn depends_on_message(&self) -> bool {
+        self.depends_on_message
+    }
+}
+
+/// The subscriptions of one namespace.
+#[derive(Debug, Default)]
+pub struct SubscriptionIndex {
+    topics: Trie<Box<Audience>>,
+    queues: FxHashMap<QueueId, Subscriptions>,
+    version: u64,
+}
+
+fn path(pattern: &Pattern) -> impl Iterator<Item = (Edge, &str)> {
+    pattern.levels().map(|level| match level {
+        Level::Exact(text) => (Edge::Exact, text),
+        Level::StartsWith(start) => (Edge::StartsWith, start),
+        Level::Rest => (Edge::Many, ""),
+    })
+}
+
+impl SubscriptionIndex {
+    /// Replaces the queue's subscriptions. After an error they are as they were.
+    pub fn insert(&mut self, queue: QueueId, subscriptions: &[Subscription]) -> Result<(), SubscriptionError> {
+        self.insert_compiled(queue, Subscriptions::compile(subscriptions)?);
+        Ok(())
+    }
+
+    pub fn insert_compiled(&mut self, queue: QueueId, subscriptions: Subscriptions) {
+        self.remove(queue);
+        if subscriptions.0.is_empty() {
+            return;
+        }
+        for (position, (pattern, rule)) in (0..).zip(&subscriptions.0) {
+            self.topics.entry(path(pattern)).insert((queue, position), rule);
+        }
+        self.queues.insert(queue, subscriptions);
+        self.version += 1;
+    }
+
+    pub fn remove(&mut self, queue: QueueId) {
+        let Some(subscriptions) = self.queues.remove(&queue) else { return };
+        for (position, (pattern, rule)) in (0..).zip(&subscriptions.0) {
+            self.topics.shrink(path(pattern), |audience| audience.remove((queue, position), rule));
+        }
+        self.version += 1;
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.topics.is_empty()
+    }
+
+    /// No wildcard matches a temporary topic, since only its own connection may consume it.
+    pub fn lookup(&self, topic: &str) -> Lookup {
+        let mut lookup = Lookup { version: self.version, audiences: SmallVec::new(), depends_on_message: false };
+        let exact_levels = match hides_from_wildcards(topic) {
+            true if topic.starts_with(TEMPORARY_TOPIC_PREFIX) => usize::MAX,
+            hides => usize::from(hides),
+        };
+        self.descend(Some(ROOT), Some(topic), exact_levels, &mut lookup);
+        lookup
+    }
+
+    /// Whether a lookup made in this index still holds.
+    pub fn is_current(&self, lookup: &Lookup) -> bool {
+        lookup.version == self.version
+    }
+
+    /// Recursion goes no deeper than a pattern has levels, and reaches no node twice.
+    fn descend(&self, node: Option<NodeId>, levels: Option<&str>, exact_levels: usize, lookup: &mut Lookup) {
+        let Some(node) = node else { return };
+        let Some(levels) = levels else {
+            if let Some(audience) = self.topics.value(node) {
+                lookup.audiences.push(node);
+                lookup.depends_on_message |= audience.has_filters();
+            }
+            return;
+        };
+        let (level, rest) = levels.split_once('/').map_or((levels, None), |(level, rest)| (level, Some(rest)));
+        self.descend(self.topics.child(node, Edge::Exact, level), rest, exact_levels.saturating_sub(1), lookup);
+        if exact_levels > 0 {
+            return;
+        }
+        self.descend(self.topics.child(node, Edge::Many, ""), None, 0, lookup);
+        if self.topics.has_edges(node, Edge::StartsWith) {
+            for start in (0..=level.len()).filter_map(|bytes| level.get(..bytes)) {
+                self.descend(self.topics.child(node, Edge::StartsWith, start), rest, 0, lookup);
+            }
+        }
+    }
+
+    /// Fills `selection`, within a budget that suits an I/O thread. No-local is left to the caller.
+    ///
+    /// # Panics
+    /// If the lookup is not current, as it could then send the message to the wrong queues.
+    pub fn select(&self, lookup: &Lookup, message: &Message, selection: &mut Selection) {
+        assert!(self.is_current(lookup), "the index changed after the lookup");
+        let Selection { found, walk } = selection;
+        found.clear();
+        let budget = &mut Budget::new(QUICK_SELECTION_STEPS);
+        let audiences = || lookup.audiences.iter().filter_map(|node| self.topics.value(*node));
+        for audience in audiences() {
+            audience.included.for_each(|queue, ()| found.matched.push(queue));
+            if let Some(bindings) = &audience.bound {
+                let searched = message.subject(budget).and_then(|subject| {
+                    bindings.find(subject, walk, budget, |members, budget| {
+                        members.for_each(|queue, filter| {
+                            found.add(queue, filter, filter.try_beyond_bindings(message, budget))
+                        });
+                    })
+                });
+                if searched.is_err() {
+                    bindings.all.for_each(|queue, filter| found.add(queue, filter, Err(Spent)));
+                }
+            }
+            audience
+                .filtered
+                .for_each(|queue, filter| found.add(queue, filter, filter.try_beyond_bindings(message, budget)));
+        }
+        found.remove_repeats();
+        for audience in audiences().filter(|audience| !audience.excluded.is_empty()) {
+            found.retain(|queue| !audience.excluded.contains(queue));
+        }
+    }
+}

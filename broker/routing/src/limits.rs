@@ -1,0 +1,55 @@
+//! Every bound of this crate. Stored subscriptions are compiled again at each start, so a bound on what is accepted
+//! may rise but never fall.
+
+/// A queue's name, a topic or a topic pattern.
+pub const MAX_NAME_BYTES: usize = 250;
+pub const MAX_TOPIC_LEVELS: usize = 128;
+/// The `KEY` of `/exchanges/X/KEY`, as in RabbitMQ.
+pub const MAX_KEY_BYTES: usize = 255;
+pub const MAX_SUBSCRIPTIONS_PER_QUEUE: usize = 1024;
+/// In a profile's `publish` list, and again in its `consume` list.
+pub const MAX_RIGHTS_PATTERNS: usize = 256;
+/// As in Kubernetes.
+pub const MAX_RESOURCE_NAME_BYTES: usize = 253;
+pub const MAX_NAMESPACE_BYTES: usize = 63;
+
+/// Of all kinds together, on one link or subscription.
+pub const MAX_FILTERS: usize = 64;
+/// The text and values of those filters together.
+pub const MAX_FILTER_SET_BYTES: usize = 64 << 10;
+/// A direct or topic binding.
+pub const MAX_BINDING_BYTES: usize = 1024;
+pub const MAX_HEADERS_PROPERTIES: usize = 64;
+pub const MAX_SELECTOR_BYTES: usize = 16 << 10;
+/// Parentheses, `NOT`s and signs inside one another.
+pub const MAX_SELECTOR_DEPTH: usize = 32;
+
+/// A step is a few nanoseconds of work. One filter may take this many on an I/O thread.
+pub const QUICK_FILTER_STEPS: u64 = 1 << 14;
+/// What all the subscriptions together may spend on one message on an I/O thread.
+pub const QUICK_SELECTION_STEPS: u64 = 1 << 18;
+/// What one filter may spend on one message, XPath apart. A filter that needs more does not match.
+pub const MAX_FILTER_STEPS: u64 = 1 << 27;
+/// In a message no larger than this, finding the body would cost more than charging for it like properties.
+pub(crate) const MAX_UNMEASURED_MESSAGE_BYTES: usize = 256;
+/// Body sections beyond these are charged for like properties.
+pub(crate) const MAX_MEASURED_SECTIONS: usize = 1024;
+
+pub const MAX_XPATHS: usize = 8;
+pub const MAX_XPATH_BYTES: usize = 4096;
+/// Bounds the depth of the syntax tree, which is walked by recursion.
+pub const MAX_XPATH_TOKENS: usize = 256;
+/// The parser reads what is inside a bracket twice, so a token counts double for each bracket around it.
+pub const MAX_XPATH_NESTED_TOKENS: usize = 4096;
+/// Integers have no fixed width in XPath, and long ones take more than linear time.
+pub const MAX_XPATH_DIGITS: usize = 4096;
+/// What one filter's expressions may cost on one document. Such a step is about a tenth of a microsecond.
+pub const MAX_XPATH_STEPS: u64 = 5_000_000;
+pub const MAX_XML_BYTES: usize = 1 << 20;
+/// Elements, attributes, runs of text, comments and processing instructions.
+pub const MAX_XML_NODES: usize = 100_000;
+pub const MAX_XML_DEPTH: usize = 64;
+/// On one element.
+pub const MAX_XML_ATTRIBUTES: usize = 256;
+/// Declared on one element and its ancestors together.
+pub const MAX_XML_NAMESPACES: usize = 256;

@@ -1,0 +1,22 @@
+//! The XPath library panics on some values, such as an integer too long for a decimal. That must fail one
+//! evaluation, and not the broker.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+thread_local! {
+    static CONTAINED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a panic on this thread would be caught by this crate. A panic hook that aborts must return instead.
+pub fn panic_is_contained() -> bool {
+    CONTAINED.get()
+}
+
+/// `None` if `work` panicked. It must leave nothing half changed.
+pub(super) fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
+    let before = CONTAINED.replace(true);
+    let result = catch_unwind(AssertUnwindSafe(work));
+    CONTAINED.set(before);
+    result.ok()
+}
