@@ -35,6 +35,20 @@ pub enum Event {
     Closed { error: Option<Error> },
 }
 
+impl Event {
+    pub(crate) fn link(&self) -> Option<LinkId> {
+        match self {
+            Self::Attach { link, .. }
+            | Self::Message { link, .. }
+            | Self::Malformed { link, .. }
+            | Self::Credit { link }
+            | Self::Settled { link, .. }
+            | Self::Detach { link, .. } => Some(*link),
+            Self::Login(_) | Self::Open(_) | Self::Closed { .. } => None,
+        }
+    }
+}
+
 /// Why a link has gone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DetachCause {

@@ -9,8 +9,10 @@
 //! ```
 
 mod config;
+mod connection;
 mod error;
 mod event;
+mod frame;
 mod kind;
 pub mod limits;
 pub mod message;
@@ -18,6 +20,7 @@ mod terminus;
 mod value;
 
 pub use config::{Config, Mechanism};
+pub use connection::Connection;
 pub use error::{Error, condition};
 pub use event::{Credentials, DetachCause, Event, LinkId, Outcome, RemoteOpen, SendError};
 pub use message::{Sections, Stamp};

@@ -1,5 +1,6 @@
 //! What a client asks for when it attaches a link, and what we answer.
 
+use crate::limits::MAX_MESSAGE_BYTES;
 use crate::{Encoded, Outcome};
 
 /// The client's attach.
@@ -25,8 +26,15 @@ pub struct AttachReply {
     pub terminus: Terminus,
     pub offered_capabilities: Vec<String>,
     pub properties: Vec<(String, Encoded)>,
-    /// Lowers the limit on the client's messages from [`MAX_MESSAGE_BYTES`](crate::limits::MAX_MESSAGE_BYTES).
+    /// Lowers the limit on the client's messages from [`MAX_MESSAGE_BYTES`].
     pub max_message_bytes: Option<u64>,
+}
+
+impl AttachReply {
+    pub(crate) fn message_limit_bytes(&self) -> u64 {
+        // On the wire, zero would mean no limit.
+        self.max_message_bytes.unwrap_or(u64::MAX).clamp(1, MAX_MESSAGE_BYTES as u64)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

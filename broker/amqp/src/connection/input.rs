@@ -1,0 +1,47 @@
+//! The buffer that the driver reads into.
+
+use bytes::BytesMut;
+
+use crate::limits::{MAX_READ_BYTES, MIN_READ_BYTES};
+
+pub(super) struct Input {
+    pub bytes: BytesMut,
+    /// How much room to offer. It grows while reads fill it.
+    read_bytes: usize,
+    len_before_read: usize,
+}
+
+impl Input {
+    pub fn new() -> Self {
+        Self { bytes: BytesMut::new(), read_bytes: MIN_READ_BYTES, len_before_read: 0 }
+    }
+
+    pub fn prepare(&mut self) -> &mut BytesMut {
+        // Settling for less than the full room lets many small reads share one allocation.
+        if self.bytes.capacity() - self.bytes.len() < self.read_bytes / 2 {
+            self.bytes.reserve(self.read_bytes);
+        }
+        self.len_before_read = self.bytes.len();
+        &mut self.bytes
+    }
+
+    /// Returns whether anything was read since `prepare`.
+    pub fn note_read(&mut self) -> bool {
+        let read = self.bytes.len().saturating_sub(self.len_before_read);
+        self.len_before_read = self.bytes.len();
+        if read >= self.read_bytes / 2 {
+            self.read_bytes = (self.read_bytes * 4).min(MAX_READ_BYTES);
+        }
+        read > 0
+    }
+
+    /// Gives the allocation back, unless much is still undecoded. Returns whether it did.
+    pub fn release(&mut self) -> bool {
+        let nearly_empty = self.bytes.len() <= MIN_READ_BYTES;
+        if nearly_empty {
+            self.bytes = BytesMut::from(&self.bytes[..]);
+            self.read_bytes = MIN_READ_BYTES;
+        }
+        nearly_empty
+    }
+}

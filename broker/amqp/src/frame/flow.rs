@@ -1,0 +1,60 @@
+use super::Fields;
+use crate::Error;
+use crate::kind::Kind;
+use crate::value::write::Write;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Flow {
+    pub next_incoming_id: Option<u32>,
+    pub incoming_window: u32,
+    pub next_outgoing_id: u32,
+    pub outgoing_window: u32,
+    pub link: Option<LinkFlow>,
+    pub echo: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LinkFlow {
+    pub handle: u32,
+    pub delivery_count: Option<u32>,
+    pub credit: Option<u32>,
+    pub drain: bool,
+}
+
+impl Flow {
+    pub fn read(mut fields: Fields<'_>) -> Result<Self, Error> {
+        let next_incoming_id = fields.number("next-incoming-id")?;
+        let incoming_window = fields.required_number("incoming-window")?;
+        let next_outgoing_id = fields.required_number("next-outgoing-id")?;
+        let outgoing_window = fields.required_number("outgoing-window")?;
+        let handle = fields.number("handle")?;
+        let delivery_count = fields.number("delivery-count")?;
+        let credit = fields.number("link-credit")?;
+        fields.skip(1);
+        let drain = fields.flag("drain")?;
+        let link = handle.map(|handle| LinkFlow { handle, delivery_count, credit, drain });
+        let echo = fields.flag("echo")?;
+        Ok(Self { next_incoming_id, incoming_window, next_outgoing_id, outgoing_window, link, echo })
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>) {
+        out.composite(Kind::Flow, 10, |out| {
+            out.optional(self.next_incoming_id, Write::uint);
+            out.uint(self.incoming_window);
+            out.uint(self.next_outgoing_id);
+            out.uint(self.outgoing_window);
+            out.optional(self.link.map(|link| link.handle), Write::uint);
+            out.optional(self.link.and_then(|link| link.delivery_count), Write::uint);
+            out.optional(self.link.and_then(|link| link.credit), Write::uint);
+            out.null();
+            out.optional(self.link.map(|link| link.drain), Write::bool);
+            out.bool(self.echo);
+        });
+    }
+}
+
+/// What is left of a grant of credit or window, which the peer made when it had seen `seen` of our `sent`.
+pub(crate) fn remaining(granted: u32, seen: u32, sent: u32) -> u32 {
+    let in_flight = sent.wrapping_sub(seen).cast_signed();
+    granted.saturating_sub_signed(in_flight)
+}

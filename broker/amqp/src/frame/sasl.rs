@@ -1,0 +1,34 @@
+//! The frames of the SASL exchange.
+
+use fe2o3_amqp_types::primitives::Symbol;
+use fe2o3_amqp_types::sasl::{SaslChallenge, SaslCode, SaslMechanisms, SaslOutcome};
+
+use super::encode;
+use crate::{Credentials, Error, Mechanism, condition};
+
+pub(crate) fn write_mechanisms(out: &mut Vec<u8>, mechanisms: &[Mechanism]) {
+    let names: Vec<_> = mechanisms.iter().map(|mechanism| Symbol::new(mechanism.name())).collect();
+    encode(out, &SaslMechanisms { sasl_server_mechanisms: names.into() });
+}
+
+pub(crate) fn write_empty_challenge(out: &mut Vec<u8>) {
+    encode(out, &SaslChallenge { challenge: Vec::new().into() });
+}
+
+pub(crate) fn write_outcome(out: &mut Vec<u8>, code: SaslCode) {
+    encode(out, &SaslOutcome { code, additional_data: None });
+}
+
+/// Reads a PLAIN response: whom to act as, the user and the password, with a zero byte between them (RFC 4616).
+pub(crate) fn read_plain(response: &[u8]) -> Result<Credentials, Error> {
+    let refuse = |why| Error::new(condition::UNAUTHORIZED_ACCESS, why);
+    let mut parts = str::from_utf8(response).map_err(|_| refuse("the PLAIN response is not UTF-8"))?.split('\0');
+    let (Some(act_as), Some(user), Some(password), None) = (parts.next(), parts.next(), parts.next(), parts.next())
+    else {
+        return Err(refuse("the PLAIN response does not have three parts"));
+    };
+    if !act_as.is_empty() && act_as != user {
+        return Err(refuse("a user cannot act as another: leave the authorization identity empty"));
+    }
+    Ok(Credentials::Plain { user: user.to_owned(), password: password.to_owned() })
+}

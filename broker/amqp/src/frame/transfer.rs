@@ -1,0 +1,73 @@
+use super::{Fields, HEAD_BYTES, Layer, head};
+use crate::kind::Kind;
+use crate::value::code;
+use crate::{Error, ReceiverSettleMode};
+
+/// A transfer from the client.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Transfer {
+    pub handle: u32,
+    pub delivery_id: Option<u32>,
+    pub message_format: u32,
+    pub settled: bool,
+    pub more: bool,
+    pub receiver_settle_mode: Option<ReceiverSettleMode>,
+    pub transactional: bool,
+    pub aborted: bool,
+}
+
+impl Transfer {
+    #[inline]
+    pub fn read(mut fields: Fields<'_>) -> Result<Self, Error> {
+        let handle = fields.required_number("handle")?;
+        let delivery_id = fields.number("delivery-id")?;
+        // The tag and the resume flag only serve to resume deliveries, and our attach offers none to resume.
+        fields.skip(1);
+        let message_format = fields.number("message-format")?.unwrap_or(0);
+        let settled = fields.flag("settled")?;
+        let more = fields.flag("more")?;
+        let receiver_settle_mode = fields.read("rcv-settle-mode", super::attach::receiver_settle_mode)?;
+        let transactional = fields.composite("state")?.is_some_and(|state| state.kind == Kind::TransactionalState);
+        fields.skip(1);
+        let aborted = fields.flag("aborted")?;
+        Ok(Self { handle, delivery_id, message_format, settled, more, receiver_settle_mode, transactional, aborted })
+    }
+}
+
+/// What every frame of one of our deliveries says.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OutgoingTransfer {
+    pub channel: u16,
+    pub handle: u32,
+    /// It is the delivery's tag too.
+    pub delivery_id: u32,
+    pub settled: bool,
+}
+
+impl OutgoingTransfer {
+    const FIELDS_BYTES: usize = 19;
+    /// The bytes of a frame before its payload. A fixed layout makes the room for the payload known beforehand.
+    pub const OVERHEAD_BYTES: usize = HEAD_BYTES + 6 + Self::FIELDS_BYTES;
+
+    /// Writes a frame up to its payload.
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>, payload_bytes: usize, more: bool) {
+        let flag = |set| if set { code::TRUE } else { code::FALSE };
+        let [h0, h1, h2, h3] = self.handle.to_be_bytes();
+        let [d0, d1, d2, d3] = self.delivery_id.to_be_bytes();
+        #[rustfmt::skip]
+        let performative: [u8; Self::OVERHEAD_BYTES - HEAD_BYTES] = [
+            code::DESCRIBED, code::SMALL_ULONG, Kind::Transfer as u8,
+            code::LIST8, Self::FIELDS_BYTES as u8 + 1, 6,
+            code::UINT, h0, h1, h2, h3,
+            code::UINT, d0, d1, d2, d3,
+            code::BINARY8, 4, d0, d1, d2, d3,
+            code::UINT0,
+            flag(self.settled),
+            flag(more),
+        ];
+        out.reserve(Self::OVERHEAD_BYTES + payload_bytes);
+        out.extend_from_slice(&head(Layer::Amqp, self.channel, Self::OVERHEAD_BYTES + payload_bytes));
+        out.extend_from_slice(&performative);
+    }
+}
