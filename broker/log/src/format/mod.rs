@@ -1,0 +1,45 @@
+//! The bytes on disk, as `docs/storage.md` lays them out. Decoders give `None` for malformed input and never panic.
+
+pub mod batch;
+mod codec;
+mod live_set;
+pub mod manifest;
+mod record;
+pub mod summary;
+
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+
+pub use live_set::LiveSet;
+pub use record::{Carried, Record, Run};
+
+pub const VERSION: u32 = 1;
+
+pub type SegmentId = u32;
+
+/// Where a record is, its header included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Place {
+    pub segment: SegmentId,
+    pub offset: u32,
+    pub length: u32,
+}
+
+impl Place {
+    pub fn end(&self) -> u64 {
+        u64::from(self.offset) + u64::from(self.length)
+    }
+}
+
+/// A record that holds bodies: an entry, or bodies carried forward from a range of entries.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holder {
+    pub entries: Range<u64>,
+    pub place: Place,
+    pub bodies: u32,
+}
+
+/// A number that no client can predict: the standard hasher is keyed by the operating system.
+pub fn random() -> u64 {
+    RandomState::new().hash_one(())
+}

@@ -1,0 +1,120 @@
+//! What is durable, and where. Only synced records change it, in the same way while running and in recovery.
+
+mod group;
+mod usage;
+
+use std::collections::BTreeMap;
+
+use moorline_model::{Bodies, GroupId};
+
+pub use self::group::GroupIndex;
+pub use self::usage::Usage;
+use crate::format::batch::SEGMENT_HEADER_BYTES;
+use crate::format::manifest::{Manifest, Sealed};
+use crate::format::{Holder, Place, Record, SegmentId, summary};
+
+/// A segment, as far as it is synced.
+#[derive(Clone, Copy, Debug)]
+pub struct Segment {
+    pub id: SegmentId,
+    pub salt: u64,
+    pub length: u32,
+}
+
+impl Segment {
+    pub fn empty(id: SegmentId, salt: u64) -> Self {
+        Self { id, salt, length: SEGMENT_HEADER_BYTES }
+    }
+}
+
+pub struct Index {
+    pub node_id: u64,
+    pub active: Segment,
+    pub sealed: BTreeMap<SegmentId, Sealed>,
+    pub groups: BTreeMap<GroupId, GroupIndex>,
+}
+
+impl Index {
+    /// An index without entries, bodies and live sets, which recovery adds.
+    pub fn new(manifest: Manifest) -> Self {
+        let Manifest { node_id, active, active_salt, sealed, groups } = manifest;
+        let groups = groups.into_iter().map(|(group, marks)| (group, GroupIndex::new(marks))).collect();
+        Self { node_id, active: Segment::empty(active, active_salt), sealed, groups }
+    }
+
+    pub fn segment(&self, id: SegmentId) -> Option<Segment> {
+        self.segments_from(id).next().filter(|segment| segment.id == id)
+    }
+
+    pub fn segments_from(&self, first: SegmentId) -> impl Iterator<Item = Segment> {
+        let sealed = self.sealed.range(first..);
+        let sealed = sealed.map(|(&id, sealed)| Segment { id, salt: sealed.salt, length: sealed.summary.end() as u32 });
+        sealed.chain((self.active.id >= first).then_some(self.active))
+    }
+
+    pub fn group_mut(&mut self, group: GroupId) -> &mut GroupIndex {
+        self.groups.entry(group).or_default()
+    }
+
+    pub fn apply(&mut self, record: &Record, place: Place) {
+        let holder = |entries| Holder { entries, place, bodies: record.batches().map(Bodies::len).sum() };
+        match record {
+            Record::Entry { group, entry } => {
+                self.group_mut(*group).append(&[holder(entry.index.0..entry.index.0 + 1)])
+            }
+            Record::Vote { group, vote } => self.group_mut(*group).marks.vote = Some(vote.clone()),
+            Record::Truncate { group, from } => {
+                for (segment, from) in self.group_mut(*group).truncate(*from) {
+                    if let Some(sealed) = self.sealed.get_mut(&segment) {
+                        sealed.truncated.insert(*group, from);
+                    }
+                }
+            }
+            Record::Purge { group, through, log_id } => self.group_mut(*group).purge(*through, log_id.clone()),
+            Record::Snapshot { group, lineage, live, .. } => {
+                self.group_mut(*group).set_snapshot(place, *lineage, live.clone());
+            }
+            Record::Carried { group, carried } => {
+                self.group_mut(*group).carry(carried.lineage, holder(carried.entries.clone()));
+            }
+            Record::Release { segment } => {
+                self.sealed.remove(segment);
+            }
+            // The manifest says which summary counts. Any other is left from a roll that did not finish.
+            Record::Summary { .. } => {}
+        }
+    }
+
+    /// What all groups need of each segment. One that nothing needs is absent.
+    pub fn usage(&self) -> BTreeMap<SegmentId, Usage> {
+        let mut total = BTreeMap::<_, Usage>::new();
+        for (segment, usage) in self.groups.values().flat_map(GroupIndex::usage) {
+            *total.entry(segment).or_default() += usage;
+        }
+        total
+    }
+
+    pub fn snapshot_bytes(&self) -> u64 {
+        self.groups.values().filter_map(|group| group.marks.snapshot).map(|place| u64::from(place.length)).sum()
+    }
+
+    pub fn summarize_active(&self) -> Record {
+        let mut out = Vec::new();
+        for (&id, group) in &self.groups {
+            let (entries, carried) = (group.entries_in(self.active.id), group.carried_in(self.active.id));
+            let carried: Vec<_> = carried.collect();
+            if entries.len() + carried.len() > 0 {
+                summary::encode_section(&mut out, id, entries, group.lineage().unwrap_or_default(), &carried);
+            }
+        }
+        Record::Summary { encoded: out.into() }
+    }
+
+    /// The manifest that seals the active segment and makes `next` the active one.
+    pub fn manifest_after_roll(&self, summary: Place, next: Segment) -> Manifest {
+        let mut sealed = self.sealed.clone();
+        sealed.insert(self.active.id, Sealed { salt: self.active.salt, summary, truncated: BTreeMap::new() });
+        let groups = self.groups.iter().map(|(&id, group)| (id, group.marks.clone())).collect();
+        Manifest { node_id: self.node_id, active: next.id, active_salt: next.salt, sealed, groups }
+    }
+}

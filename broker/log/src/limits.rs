@@ -1,0 +1,64 @@
+//! Every bound of the log.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+/// The bounds that a caller may choose. None of them is part of the stored format.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// A segment is sealed once it is this long, or a sixteenth of a small volume. At most 1 GiB.
+    pub segment_bytes: u64,
+    /// Memory for recently written and read entries, overhead included.
+    pub cache_bytes: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { segment_bytes: 64 << 20, cache_bytes: 16 << 20 }
+    }
+}
+
+/// With `MAX_CHANGE_BYTES`, this keeps every offset in a segment below 4 GiB.
+pub const MAX_SEGMENT_BYTES: u64 = 1 << 30;
+/// The most that one call may write.
+pub const MAX_CHANGE_BYTES: usize = 1 << 30;
+/// A batch takes no further change once it is this long.
+pub const BATCH_BYTES: usize = 8 << 20;
+/// Shorter data is copied into the batch's buffer, which is cheaper than a slice of its own in the write.
+pub const OWN_SLICE_BYTES: usize = 8 << 10;
+pub const MAX_MANIFEST_BYTES: u64 = 256 << 20;
+
+pub const MAX_OPEN_FILES: usize = 32;
+/// How much one read fetches, unless a single record is longer.
+pub const READ_BYTES: usize = 256 << 10;
+pub const READ_AHEAD_RECORDS: usize = 2048;
+/// What the cache charges for a record, and for each batch in it, beyond their contents.
+pub const CACHE_RECORD_OVERHEAD_BYTES: usize = 256;
+pub const CACHE_BATCH_OVERHEAD_BYTES: usize = 128;
+/// A lookup in a live set decodes at most this many ranges before the one that it wants.
+pub const LIVE_SET_STRIDE_RANGES: usize = 64;
+
+/// A segment is sparse when less than one part in this many is needed.
+pub const SPARSE_PARTS: u64 = 2;
+/// A segment is nearly dead when less than one part in this many is needed.
+pub const NEARLY_DEAD_PARTS: u64 = 8;
+/// A nearly dead active segment is sealed once it is this long, or half a segment.
+pub const EARLY_ROLL_BYTES: u64 = 1 << 20;
+/// One step of copying forward ends at either of these.
+pub const COPY_STEP_BYTES: usize = 1 << 20;
+pub const COPY_STEP_RECORDS: usize = 8192;
+/// A record of carried bodies takes no further entry once it is this long.
+pub const CARRIED_RECORD_BYTES: usize = 256 << 10;
+
+/// How often upkeep scrubs a little, looks at free space and vouches for the last batch.
+pub const TICK: Duration = Duration::from_secs(1);
+pub const SCRUB_TICK_BYTES: u32 = 2 << 20;
+/// The rest between two passes of the scrub.
+pub const SCRUB_REST_TICKS: u32 = 6 * 3600;
+
+/// A segment, and the reserve, are at most one part in this many of the volume.
+pub const VOLUME_PARTS: u64 = 16;
+/// The space kept for settlements, votes and copying forward. Room for snapshots comes on top.
+pub const RESERVE_BYTES: RangeInclusive<u64> = 4 << 20..=512 << 20;
+/// The writer looks at free space whenever it has written this much.
+pub const SPACE_CHECK_BYTES: u64 = 512 << 10;

@@ -1,0 +1,273 @@
+use std::cell::Cell;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+
+use bytes::Bytes;
+use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId};
+use parking_lot::Mutex;
+
+use crate::error::{LogError, Result};
+use crate::folder::Folder;
+use crate::format::{LiveSet, Record, random};
+use crate::limits::MAX_CHANGE_BYTES;
+use crate::query::{self, BatchWith, Query, SnapshotData, WholeEntry};
+use crate::recovery::recover;
+use crate::state::{Change, Phase, Shared, View};
+use crate::upkeep::Upkeep;
+use crate::writer::Writer;
+use crate::{Config, Disk, Status};
+
+thread_local! {
+    static ON_LOG_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub index: EntryIndex,
+    pub head: Bytes,
+    /// Body ordinals count on through the batches.
+    pub batches: Vec<Bodies>,
+}
+
+impl Entry {
+    /// The batch that holds `ordinal`, and its first ordinal.
+    pub(crate) fn find(&self, ordinal: u32) -> Option<(u32, &Bodies)> {
+        let mut first = 0;
+        for bodies in &self.batches {
+            if ordinal - first < bodies.len() {
+                return Some((first, bodies));
+            }
+            first += bodies.len();
+        }
+        None
+    }
+}
+
+/// Told once a change, and every change before it, is durable. Callbacks run in order on the writer's thread, with no
+/// lock held, so they should be quick. After `close`, they run at once on the caller's thread.
+pub type OnSynced = Box<dyn FnOnce(Result<()>) + Send>;
+
+/// A group's state, unsynced changes included.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GroupLog {
+    pub vote: Option<Bytes>,
+    /// The last purged index, and the log id that came with it.
+    pub purged: Option<(EntryIndex, Bytes)>,
+    /// The last unpurged entry, if there is one.
+    pub last: Option<EntryIndex>,
+}
+
+/// A handle to the log. Changes never wait for the disk, are readable at once, and become durable in the order of the
+/// calls, each whole or not at all. The caller bounds how much it leaves unsynced.
+///
+/// A body is kept while its entry is unpurged, or the group's latest durable snapshot lists it as live.
+#[derive(Clone)]
+pub struct Log(Arc<Owner>);
+
+/// Closes the log when the last handle goes.
+struct Owner {
+    shared: Arc<Shared>,
+    threads: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Log {
+    /// Recovers the log on `disk`, or begins one.
+    pub fn open(disk: impl Disk, config: Config) -> Result<Self> {
+        let path = disk.path().to_owned();
+        let (log, writer, upkeep) = Self::without_threads(disk, &config)?;
+        let spawn = |name: &str, run: Box<dyn FnOnce() + Send>| {
+            let thread = thread::Builder::new().name(name.into()).spawn(|| {
+                ON_LOG_THREAD.set(true);
+                run();
+            });
+            log.0.threads.lock().push(thread.map_err(|cause| LogError::io("start a thread for", &path, cause))?);
+            Ok(())
+        };
+        spawn("log-writer", Box::new(|| writer.run()))?;
+        spawn("log-upkeep", Box::new(|| upkeep.run()))?;
+        Ok(log)
+    }
+
+    pub(crate) fn without_threads(disk: impl Disk, config: &Config) -> Result<(Self, Writer, Upkeep)> {
+        let folder = Folder::new(disk);
+        let index = recover(&folder)?;
+        let shared = Arc::new(Shared::new(folder, index, config)?);
+        let (writer, upkeep) = (Writer::new(shared.clone())?, Upkeep::new(shared.clone()));
+        Ok((Self(Arc::new(Owner { shared, threads: Mutex::default() })), writer, upkeep))
+    }
+
+    /// A random number that was made with the folder and stays with it.
+    pub fn node_id(&self) -> u64 {
+        self.0.shared.state.lock().index.node_id
+    }
+
+    pub fn groups(&self) -> Vec<GroupId> {
+        let state = self.0.shared.state.lock();
+        let groups: BTreeSet<_> = state.index.groups.keys().chain(state.unsynced.keys()).copied().collect();
+        groups.into_iter().collect()
+    }
+
+    pub fn group(&self, group: GroupId) -> GroupLog {
+        let state = self.0.shared.state.lock();
+        let view = state.view(group);
+        GroupLog { vote: view.vote().cloned(), purged: view.purged().cloned(), last: view.last().map(EntryIndex) }
+    }
+
+    /// Indexes must rise, and lie above the last entry and the last purged one.
+    pub fn append(&self, group: GroupId, entries: Vec<Entry>, done: OnSynced) {
+        self.submit(group, done, |view| {
+            let mut lowest = view.last().map_or(view.first_unpurged(), |last| last + 1);
+            let record = |entry: Entry| {
+                let index = entry.index;
+                if !(lowest..u64::MAX).contains(&index.0) {
+                    return Err(LogError::Refused(format!("group {group} needs entry {lowest} or later, not {index}")));
+                }
+                lowest = index.0 + 1;
+                Ok(Record::Entry { group, entry })
+            };
+            entries.into_iter().map(record).collect()
+        });
+    }
+
+    pub fn save_vote(&self, group: GroupId, vote: Bytes, done: OnSynced) {
+        self.submit(group, done, |_| Ok(vec![Record::Vote { group, vote }]));
+    }
+
+    /// Removes the unpurged entries after `keep`, or all of them.
+    pub fn truncate_after(&self, group: GroupId, keep: Option<EntryIndex>, done: OnSynced) {
+        let from = keep.map_or(0, |keep| keep.0.saturating_add(1));
+        self.submit(group, done, |view| Ok(vec![Record::Truncate { group, from: from.max(view.first_unpurged()) }]));
+    }
+
+    /// Removes the entries up to `through`, which may lie beyond the last. A purge never goes backwards.
+    /// Save the snapshot that lists their live bodies first.
+    pub fn purge(&self, group: GroupId, through: EntryIndex, log_id: Bytes, done: OnSynced) {
+        self.submit(group, done, |view| match view.purged() {
+            Some((purged, _)) if *purged > through => Ok(Vec::new()),
+            _ => Ok(vec![Record::Purge { group, through, log_id }]),
+        });
+    }
+
+    /// Replaces the group's snapshot. `live` is sorted, and cannot bring back a body that is no longer kept.
+    pub fn save_snapshot(&self, group: GroupId, data: Bytes, live: Vec<BodyRange>, done: OnSynced) {
+        let live = LiveSet::new(live).map(Arc::new);
+        self.submit(group, done, |view| {
+            let live = live.ok_or_else(|| LogError::Refused(format!("group {group}'s live ranges are not sorted")))?;
+            Ok(vec![Record::Snapshot { group, lineage: view.lineage().unwrap_or_else(random), live, data }])
+        });
+    }
+
+    /// The latest snapshot's data. May block on the disk.
+    pub fn snapshot(&self, group: GroupId) -> Result<Option<Bytes>> {
+        self.read(&SnapshotData(group))
+    }
+
+    /// An unpurged entry, if it is in memory.
+    pub fn cached_entry(&self, group: GroupId, index: EntryIndex) -> Option<Entry> {
+        WholeEntry(group, index).look_up(&self.0.shared.state.lock()).known()
+    }
+
+    /// An unpurged entry. May block on the disk, and then reads ahead.
+    pub fn entry(&self, group: GroupId, index: EntryIndex) -> Result<Option<Entry>> {
+        self.read(&WholeEntry(group, index))
+    }
+
+    /// As [`Log::bodies`], if the batch is in memory.
+    pub fn cached_bodies(&self, group: GroupId, index: EntryIndex, ordinal: u32) -> Option<(u32, Bodies)> {
+        BatchWith(group, index, ordinal).look_up(&self.0.shared.state.lock()).known()
+    }
+
+    /// The batch that holds a body, and the batch's first ordinal. Copying forward leaves smaller batches than were
+    /// appended. A body that need not be kept may or may not be found. May block on the disk, and then reads ahead.
+    pub fn bodies(&self, group: GroupId, index: EntryIndex, ordinal: u32) -> Result<Option<(u32, Bodies)>> {
+        self.read(&BatchWith(group, index, ordinal))
+    }
+
+    /// The size of the sealed segments that hold unpurged entries of the group. None of them can be reclaimed until the
+    /// group purges, however little of them it wrote.
+    pub fn pinned_bytes(&self, group: GroupId) -> u64 {
+        let index = &self.0.shared.state.lock().index;
+        let usage = index.groups.get(&group).into_iter().flat_map(|group| group.usage());
+        let pinned = usage.filter(|(_, usage)| usage.unpurged_bytes > 0).filter_map(|(id, _)| index.sealed.get(&id));
+        pinned.map(|sealed| sealed.summary.end()).sum()
+    }
+
+    pub fn status(&self) -> Status {
+        *self.0.shared.status.lock()
+    }
+
+    /// Calls `handler` when a write or a sync fails, or a read or the scrub finds damage; at once if that has happened.
+    /// From then on every change fails.
+    pub fn on_failure(&self, handler: impl FnOnce(LogError) + Send + 'static) {
+        let mut state = self.0.shared.state.lock();
+        let Some(failure) = state.failure.clone() else { return state.on_failure.push(Box::new(handler)) };
+        drop(state);
+        handler(failure);
+    }
+
+    /// Syncs the changes made so far, ends the log's threads and gives up the folder.
+    pub fn close(&self) {
+        self.0.close();
+    }
+
+    fn submit(&self, group: GroupId, done: OnSynced, prepare: impl FnOnce(View) -> Result<Vec<Record>>) {
+        let shared = &self.0.shared;
+        let mut state = shared.state.lock();
+        let mut records = match state.phase {
+            Phase::Open => state.failure.clone().map_or_else(|| prepare(state.view(group)), Err),
+            Phase::Closing => Err(LogError::Closed),
+            Phase::Closed => {
+                drop(state);
+                return done(Err(LogError::Closed));
+            }
+        };
+        let weight_bytes = records.iter().flatten().map(Record::weight_bytes).sum();
+        if weight_bytes > MAX_CHANGE_BYTES {
+            records = Err(LogError::Refused(format!("{weight_bytes} bytes are more than {MAX_CHANGE_BYTES}")));
+        }
+        let ticket = state.next_ticket;
+        state.next_ticket += 1;
+        for record in records.iter().flatten() {
+            state.unsynced.entry(group).or_default().add(ticket, record);
+        }
+        state.queue.push_back(Change { ticket, records, weight_bytes, done });
+        drop(state);
+        shared.wake_writer.notify_one();
+    }
+
+    fn read<Q: Query>(&self, query: &Q) -> Result<Option<Q::Answer>> {
+        query::read(&self.0.shared, query).inspect_err(|error| self.0.shared.fail(error))
+    }
+}
+
+impl Owner {
+    fn close(&self) {
+        let mut state = self.shared.state.lock();
+        if state.phase == Phase::Open {
+            state.phase = Phase::Closing;
+        }
+        drop(state);
+        self.shared.wake_writer.notify_one();
+        self.shared.wake_upkeep.notify_one();
+
+        // A callback that closes the log cannot wait for its own thread. The folder then goes when the threads end.
+        if ON_LOG_THREAD.get() {
+            return;
+        }
+        // The lock stays held, so that a second caller also returns only once the log is closed.
+        let mut threads = self.threads.lock();
+        for thread in threads.drain(..) {
+            if thread.join().is_err() {
+                tracing::error!("a thread of the log panicked");
+            }
+        }
+        self.shared.folder.close();
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.close();
+    }
+}

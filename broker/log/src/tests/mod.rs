@@ -1,0 +1,9 @@
+mod behaviour;
+mod damage;
+mod model;
+mod power_cuts;
+mod real_disk;
+mod reclaiming;
+mod rig;
+mod stored_format;
+mod workload;

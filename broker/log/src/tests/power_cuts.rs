@@ -1,0 +1,158 @@
+//! Cuts the power at every operation on the disk. `MOORLINE_LOG_SEEDS` sets how many workloads are tried.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::model::Model;
+use super::rig::{Rig, read_file};
+use super::workload::{CONFIG, History, Workload};
+use crate::format::Record;
+use crate::format::batch::{BATCH_HEADER_BYTES, BatchHeader, SEGMENT_HEADER_BYTES, checked_record};
+use crate::{Disk, SimulatedDisk};
+
+const STEPS: usize = 260;
+const STEPS_AFTER_RECOVERY: usize = 25;
+
+fn seeds() -> Range<u64> {
+    0..std::env::var("MOORLINE_LOG_SEEDS").map_or(2, |seeds| seeds.parse().expect("a number of seeds"))
+}
+
+/// Opens an empty disk and works on it until it fails.
+fn run(disk: &SimulatedDisk, seed: u64) -> History {
+    let mut workload = Workload::new(seed, Model::default());
+    if let Ok(mut rig) = Rig::open(disk, &CONFIG) {
+        workload.run(&mut rig, STEPS);
+    }
+    workload.history
+}
+
+fn at_every_operation(
+    seed: u64,
+    new_disk: impl Fn() -> SimulatedDisk,
+    check: impl Fn(&SimulatedDisk, &History, u64) -> Result<(), String>,
+) -> Result<(), String> {
+    let uncut = new_disk();
+    run(&uncut, seed);
+    (0..=uncut.operations()).try_for_each(|cut| {
+        let disk = new_disk();
+        disk.cut_power_after(cut);
+        let history = run(&disk, seed);
+        assert_eq!(disk.operations(), cut, "the run is repeatable");
+        check(&disk, &history, seed << 32 | cut).map_err(|fault| format!("seed {seed}, cut {cut}: {fault}"))
+    })
+}
+
+fn recover(disk: &SimulatedDisk, history: &History) -> Result<(Rig, Model), String> {
+    let rig = Rig::open(disk, &CONFIG).map_err(|error| error.to_string())?;
+    let model = history.check_recovered(&rig.log)?;
+    Ok((rig, model))
+}
+
+fn survives_and_goes_on(disk: &SimulatedDisk, history: &History, luck: u64) -> Result<(), String> {
+    let (mut rig, model) = recover(&disk.reboot(luck), history)?;
+    let mut workload = Workload::new(luck, model);
+    workload.run(&mut rig, STEPS_AFTER_RECOVERY);
+    recover(&rig.disk.reboot(luck), &workload.history).map(drop)
+}
+
+#[test]
+fn a_power_cut_at_any_operation_loses_nothing_confirmed() {
+    for seed in seeds() {
+        at_every_operation(seed, SimulatedDisk::default, survives_and_goes_on).unwrap();
+    }
+}
+
+#[test]
+fn a_second_power_cut_at_any_operation_of_recovery_loses_nothing_confirmed() {
+    let cut_recovery = |disk: &SimulatedDisk, history: &History, luck| {
+        for cut in 0.. {
+            let disk = if luck % 3 == 0 { disk.restart_process() } else { disk.reboot(luck) };
+            disk.cut_power_after(cut);
+            let finished = Rig::open(&disk, &CONFIG).is_ok();
+            assert!(finished || disk.list().is_err(), "only the power cut stops recovery");
+            recover(&disk.reboot(luck + cut), history)?;
+            if finished {
+                break;
+            }
+        }
+        Ok(())
+    };
+    for seed in seeds().step_by(2) {
+        at_every_operation(seed, SimulatedDisk::default, cut_recovery).unwrap();
+    }
+}
+
+#[test]
+fn what_recovery_finds_after_a_kill_or_a_failed_sync_survives_a_power_cut() {
+    let kill_then_cut = |disk: &SimulatedDisk, history: &History, luck| {
+        let (rig, found) = recover(&disk.restart_process(), history)?;
+        recover(&rig.disk.reboot(luck), &History::new(found)).map(drop)
+    };
+    for seed in seeds() {
+        at_every_operation(seed, SimulatedDisk::default, kill_then_cut).unwrap();
+    }
+}
+
+#[test]
+fn the_checker_trips_when_syncs_store_nothing() {
+    let lying_disk = || {
+        let disk = SimulatedDisk::default();
+        disk.ignore_syncs();
+        disk
+    };
+    // A log that refuses to open does not count here: the comparison with the model must be what notices.
+    let compare = |disk: &SimulatedDisk, history: &History, luck| match Rig::open(&disk.reboot(luck), &CONFIG) {
+        Ok(rig) => history.check_recovered(&rig.log).map(drop),
+        Err(_) => Ok(()),
+    };
+    let fault = at_every_operation(0, lying_disk, compare).unwrap_err();
+    assert!(fault.contains("after call"), "{fault}");
+}
+
+#[test]
+fn reads_agree_with_the_model_while_changes_are_unsynced_and_bodies_move() {
+    for seed in seeds() {
+        let mut rig = Rig::open(&SimulatedDisk::default(), &CONFIG).unwrap();
+        let mut workload = Workload::new(seed, Model::default());
+        for round in 0..300 {
+            workload.run(&mut rig, 4);
+            workload.history.latest.check(&rig.log).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
+            if round % 50 == 49 {
+                rig.settle();
+                assert_eq!(rig.log.status().disk_bytes, rig.folder_bytes());
+                rig = rig.rebooted();
+            }
+        }
+    }
+}
+
+#[test]
+fn the_workload_writes_every_kind_of_record_and_deletes_from_the_middle() {
+    let (mut kinds, mut gap) = (std::collections::HashSet::new(), false);
+    let mut rig = Rig::open(&SimulatedDisk::default(), &CONFIG).unwrap();
+    let mut workload = Workload::new(0, Model::default());
+    for _ in 0..STEPS {
+        workload.run(&mut rig, 1);
+        let numbers: BTreeSet<u32> = rig.segments().iter().map(|name| name[..10].parse().unwrap()).collect();
+        gap |= numbers.last().unwrap() - numbers.first().unwrap() >= numbers.len() as u32;
+        for name in rig.segments() {
+            kinds.extend(records(&read_file(&rig.disk, &name)).iter().map(std::mem::discriminant));
+        }
+    }
+    assert_eq!((kinds.len(), gap), (8, true));
+}
+
+fn records(segment: &[u8]) -> Vec<Record> {
+    let salt = u64::from_le_bytes(segment[16..24].try_into().unwrap());
+    let (mut records, mut offset) = (Vec::new(), SEGMENT_HEADER_BYTES);
+    while let rest @ [_, ..] = &segment[offset as usize..] {
+        if BatchHeader::decode(rest, salt, offset).is_some() {
+            offset += BATCH_HEADER_BYTES;
+        } else {
+            let record = checked_record(rest, salt, offset).unwrap();
+            records.push(Record::decode(&record[8..].to_vec().into()).unwrap());
+            offset += record.len() as u32;
+        }
+    }
+    records
+}

@@ -1,0 +1,116 @@
+//! The production writer and upkeep on a simulated disk, stepped by the test so that every run is repeatable.
+
+use std::io::IoSlice;
+use std::ops::Range;
+
+use bytes::Bytes;
+use moorline_model::{BodyRange, EntryIndex, GroupId};
+
+use crate::error::Result;
+use crate::upkeep::Upkeep;
+use crate::writer::Writer;
+use crate::{Config, Disk, Entry, Log, OnSynced, SimulatedDisk};
+
+pub const GROUP: GroupId = GroupId(1);
+pub const OTHER: GroupId = GroupId(2);
+const MAX_SETTLING_STEPS: usize = 10_000;
+
+pub struct Rig {
+    pub disk: SimulatedDisk,
+    pub config: Config,
+    pub log: Log,
+    pub writer: Writer,
+    pub upkeep: Upkeep,
+}
+
+impl Rig {
+    pub fn new(segment_bytes: u64) -> Self {
+        Self::open(&SimulatedDisk::default(), &Config { segment_bytes, ..Config::default() }).unwrap()
+    }
+
+    pub fn open(disk: &SimulatedDisk, config: &Config) -> Result<Self> {
+        let (log, writer, upkeep) = Log::without_threads(disk.clone(), config)?;
+        Ok(Self { disk: disk.clone(), config: config.clone(), log, writer, upkeep })
+    }
+
+    pub fn rebooted(&self) -> Self {
+        Self::open(&self.disk.reboot(0), &self.config).unwrap()
+    }
+
+    /// Runs until nothing is left to write or reclaim.
+    pub fn settle(&mut self) {
+        let settled = (0..MAX_SETTLING_STEPS).any(|_| !(self.writer.step() | self.upkeep.step()));
+        assert!(settled, "upkeep never comes to rest");
+    }
+
+    /// Lets enough time pass for the last batch to be vouched for.
+    pub fn idle(&mut self) {
+        self.settle();
+        self.upkeep.tick();
+        self.upkeep.tick();
+        self.settle();
+    }
+
+    /// Appends each entry in a batch of its own.
+    pub fn fill(&mut self, group: GroupId, indexes: Range<u64>, sizes: &[usize]) {
+        for index in indexes {
+            self.log.append(group, vec![entry(index, sizes)], must_sync());
+            self.settle();
+        }
+    }
+
+    pub fn compact(&mut self, group: GroupId, through: u64, live: impl IntoIterator<Item = (u64, Range<u32>)>) {
+        self.log.save_snapshot(group, format!("snapshot {through}").into(), ranges(live), must_sync());
+        self.log.purge(group, EntryIndex(through), format!("id {through}").into(), must_sync());
+        self.settle();
+    }
+
+    pub fn body(&self, group: GroupId, index: u64, ordinal: u32) -> Option<Vec<u8>> {
+        let (first, bodies) = self.log.bodies(group, EntryIndex(index), ordinal).unwrap()?;
+        Some(bodies.get(ordinal - first).to_vec())
+    }
+
+    pub fn segments(&self) -> Vec<String> {
+        self.disk.list().unwrap().into_iter().filter(|name| name.ends_with(".segment")).collect()
+    }
+
+    pub fn folder_bytes(&self) -> u64 {
+        self.segments().iter().map(|name| self.disk.open(name).unwrap().size().unwrap()).sum()
+    }
+}
+
+pub fn must_sync() -> OnSynced {
+    Box::new(|outcome| outcome.unwrap())
+}
+
+pub fn body(index: u64, ordinal: u32, size: usize) -> Vec<u8> {
+    let mut body = format!("<{index}.{ordinal}>").into_bytes();
+    body.resize(size, index as u8);
+    body
+}
+
+/// An entry with one batch, of bodies with these sizes.
+pub fn entry(index: u64, sizes: &[usize]) -> Entry {
+    let bodies = sizes.iter().zip(0..).map(|(&size, ordinal)| body(index, ordinal, size)).collect();
+    Entry { index: EntryIndex(index), head: Bytes::from(format!("head {index}")), batches: vec![bodies] }
+}
+
+pub fn ranges(live: impl IntoIterator<Item = (u64, Range<u32>)>) -> Vec<BodyRange> {
+    live.into_iter().map(|(entry, ordinals)| BodyRange { entry: EntryIndex(entry), ordinals }).collect()
+}
+
+pub fn read_file(disk: &SimulatedDisk, name: &str) -> Vec<u8> {
+    let file = disk.open(name).unwrap();
+    let mut content = vec![0; file.size().unwrap() as usize];
+    file.read_at(0, &mut content).unwrap();
+    content
+}
+
+pub fn write_at(disk: &SimulatedDisk, name: &str, offset: usize, bytes: &[u8]) {
+    disk.open(name).unwrap().write_at(offset as u64, &mut [IoSlice::new(bytes)]).unwrap();
+}
+
+pub fn write_file(disk: &SimulatedDisk, name: &str, content: &[u8]) {
+    disk.create(name).unwrap();
+    write_at(disk, name, 0, content);
+}

@@ -1,0 +1,115 @@
+//! Reads the live bodies of a sparse segment, to weigh them or to carry them forward.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId};
+
+use super::Chore;
+use super::plan::Weight;
+use crate::error::Result;
+use crate::folder::Folder;
+use crate::format::{Carried, Holder, LiveSet, Place, Record, Run, SegmentId};
+use crate::index::{Index, Segment};
+use crate::limits::{CARRIED_RECORD_BYTES, COPY_STEP_BYTES};
+use crate::reader::Reader;
+
+/// What one group's snapshot needs of a segment.
+pub struct Holding {
+    group: GroupId,
+    snapshot: Place,
+    lineage: u64,
+    live: Arc<LiveSet>,
+    /// In the order of their entries.
+    holders: Vec<Holder>,
+}
+
+/// The segment must hold no unpurged entry.
+pub fn holdings(index: &Index, segment: SegmentId, most_records: usize) -> impl Iterator<Item = Holding> {
+    index.groups.iter().filter_map(move |(&id, group)| {
+        let (snapshot, lineage) = (group.marks.snapshot?, group.lineage()?);
+        let mut holders: Vec<_> =
+            group.entries_in(segment).chain(group.carried_in(segment)).take(most_records).collect();
+        holders.sort_by_key(|holder| holder.entries.start);
+        let holds = !holders.is_empty() || snapshot.segment == segment;
+        holds.then(|| Holding { group: id, snapshot, lineage, live: group.live().clone(), holders })
+    })
+}
+
+pub fn weigh(folder: &Folder, segment: Segment, holdings: &[Holding]) -> Result<Weight> {
+    let mut reader = Reader::new(folder, segment)?;
+    let mut weight = Weight::default();
+    for Holding { live, holders, .. } in holdings {
+        let mut live_in = live.counter(holders.first().map_or(0, |first| first.entries.start));
+        for holder in holders {
+            let (length, held) = (u64::from(holder.place.length), u64::from(holder.bodies));
+            let bodies = live_in(holder.entries.clone()).min(held);
+            weight.bodies += bodies;
+            if bodies == held {
+                weight.bytes += length;
+                weight.largest_bytes = weight.largest_bytes.max(length);
+                continue;
+            }
+            let record = reader.record(holder.place, segment.length.into())?;
+            for (_, _, batch, positions) in live_parts(&record, live, holder) {
+                for position in positions {
+                    // A body's size takes at least a byte too.
+                    let bytes = batch.get(position).len() as u64 + 1;
+                    weight.bytes += bytes;
+                    weight.largest_bytes = weight.largest_bytes.max(bytes);
+                }
+            }
+        }
+    }
+    Ok(weight)
+}
+
+/// The next records to write so that the group no longer needs the segment: its bodies, and last its snapshot.
+pub fn step(folder: &Folder, segment: Segment, holding: Holding) -> Result<Chore> {
+    let Holding { group, snapshot, lineage, live, holders } = holding;
+    let mut reader = Reader::new(folder, segment)?;
+    if holders.is_empty() {
+        return Ok(Chore::CopyForward { group, snapshot, records: vec![reader.record(snapshot, 0)?] });
+    }
+    let mut records: Vec<Carried> = Vec::new();
+    let (mut step_bytes, mut record_bytes) = (0, 0);
+    for holder in holders {
+        let source = reader.record(holder.place, segment.length.into())?;
+        let copy = |(entry, first, batch, positions): Part| Run { entry, first, bodies: batch.copy_of(positions) };
+        let runs: Vec<_> = live_parts(&source, &live, &holder).map(copy).collect();
+        let bytes: usize = runs.iter().map(|run| run.bodies.data().len() + run.bodies.len() as usize).sum();
+        // A record stands for its whole range of entries, so it must not reach across bodies that live elsewhere.
+        let adjoins = |last: &Carried| live.within(last.entries.end..holder.entries.start).next().is_none();
+        match records.last_mut().filter(|last| record_bytes < CARRIED_RECORD_BYTES && adjoins(last)) {
+            Some(last) => {
+                last.entries.end = holder.entries.end;
+                last.runs.extend(runs);
+                record_bytes += bytes;
+            }
+            None => {
+                records.push(Carried { lineage, entries: holder.entries, runs });
+                record_bytes = bytes;
+            }
+        }
+        step_bytes += bytes;
+        if step_bytes >= COPY_STEP_BYTES {
+            break;
+        }
+    }
+    let records = records.into_iter().map(|carried| Record::Carried { group, carried }).collect();
+    Ok(Chore::CopyForward { group, snapshot, records })
+}
+
+/// Live bodies in one batch: their entry, their first ordinal, the batch, and their positions in it.
+type Part<'a> = (EntryIndex, u32, &'a Bodies, Range<u32>);
+
+fn live_parts<'a>(record: &'a Record, live: &'a LiveSet, holder: &Holder) -> impl Iterator<Item = Part<'a>> + use<'a> {
+    live.within(holder.entries.clone()).flat_map(move |BodyRange { entry, mut ordinals }| {
+        std::iter::from_fn(move || {
+            let start = ordinals.clone().next()?;
+            let (first, batch) = record.find(entry, start)?;
+            ordinals.start = ordinals.end.min(first + batch.len());
+            Some((entry, start, batch, start - first..ordinals.start - first))
+        })
+    })
+}

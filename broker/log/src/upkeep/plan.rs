@@ -1,0 +1,107 @@
+//! Decides what to reclaim next, from the index alone.
+
+use std::collections::BTreeMap;
+
+use crate::Space;
+use crate::format::SegmentId;
+use crate::index::{Index, Segment, Usage};
+use crate::limits::{COPY_STEP_BYTES, EARLY_ROLL_BYTES, NEARLY_DEAD_PARTS, SPARSE_PARTS};
+
+pub enum Task {
+    Release(Vec<SegmentId>),
+    Roll(SegmentId),
+    CopyForward(Segment),
+    /// Read the sizes of the live bodies, since their number does not tell whether the segment is sparse.
+    Weigh(Segment),
+}
+
+/// A segment's live bodies when it was weighed.
+#[derive(Clone, Copy, Default)]
+pub struct Weight {
+    pub bodies: u64,
+    pub bytes: u64,
+    /// The most that the death of one body can take away.
+    pub largest_bytes: u64,
+}
+
+pub struct Planner {
+    early_roll_bytes: u64,
+    weights: BTreeMap<SegmentId, Weight>,
+}
+
+/// A sealed segment without unpurged entries, and bounds on what is needed of it.
+struct Candidate {
+    segment: Segment,
+    least_bytes: u64,
+    most_bytes: u64,
+    snapshot_bytes: u64,
+}
+
+fn under_one_in(parts: u64, bytes: u64, segment: Segment) -> bool {
+    bytes * parts < segment.length.into()
+}
+
+impl Candidate {
+    fn nearly_dead(&self) -> bool {
+        under_one_in(NEARLY_DEAD_PARTS, self.most_bytes, self.segment)
+    }
+
+    fn worth_copying(&self) -> bool {
+        // A snapshot moves in one piece, so a long one stays unless much is gained.
+        let light = self.snapshot_bytes <= COPY_STEP_BYTES as u64;
+        self.nearly_dead() || light && under_one_in(SPARSE_PARTS, self.most_bytes, self.segment)
+    }
+
+    fn in_doubt(&self) -> bool {
+        self.least_bytes < self.most_bytes && under_one_in(SPARSE_PARTS, self.least_bytes, self.segment)
+    }
+}
+
+impl Planner {
+    pub fn new(segment_bytes: u64) -> Self {
+        Self { early_roll_bytes: EARLY_ROLL_BYTES.min(segment_bytes / 2), weights: BTreeMap::new() }
+    }
+
+    pub fn weighed(&mut self, segment: SegmentId, weight: Weight) {
+        self.weights.insert(segment, weight);
+    }
+
+    pub fn next_task(&mut self, index: &Index, space: Space) -> Option<Task> {
+        let usage = index.usage();
+        self.weights.retain(|segment, _| usage.contains_key(segment));
+        let unneeded: Vec<_> = index.sealed.keys().copied().filter(|id| !usage.contains_key(id)).collect();
+        if !unneeded.is_empty() {
+            return Some(Task::Release(unneeded));
+        }
+
+        let active = usage.get(&index.active.id).copied().unwrap_or_default();
+        let needed = active.unpurged_bytes + active.snapshot_bytes + active.whole_bytes + active.mixed_estimate_bytes;
+        let dead = u64::from(index.active.length - Segment::empty(0, 0).length).saturating_sub(needed);
+        if dead > self.early_roll_bytes && under_one_in(NEARLY_DEAD_PARTS, needed, index.active) {
+            return Some(Task::Roll(index.active.id));
+        }
+
+        let sealed = index.segments_from(0).filter(|segment| segment.id != index.active.id);
+        let candidates: Vec<_> = sealed.filter_map(|segment| self.candidate(segment, usage[&segment.id])).collect();
+        let sparse = || candidates.iter().filter(|candidate| candidate.worth_copying());
+        // The head of a backlog that is draining is sparse too, and about to go by itself. So one is let be.
+        let pressing = sparse().count() > 1 || space != Space::Plenty;
+        let chosen = sparse().filter(|candidate| pressing || candidate.nearly_dead());
+        match chosen.min_by_key(|candidate| candidate.most_bytes) {
+            Some(candidate) => Some(Task::CopyForward(candidate.segment)),
+            None => candidates.iter().find(|candidate| candidate.in_doubt()).map(|found| Task::Weigh(found.segment)),
+        }
+    }
+
+    fn candidate(&self, segment: Segment, usage: Usage) -> Option<Candidate> {
+        let (mut least, mut most) = (usage.whole_bytes, usage.whole_bytes + usage.mixed_bytes);
+        if let Some(weight) = self.weights.get(&segment.id) {
+            let died = weight.bodies.saturating_sub(usage.bodies);
+            least = least.max(weight.bytes.saturating_sub(died.saturating_mul(weight.largest_bytes)));
+            most = most.min(weight.bytes);
+        }
+        let snapshot_bytes = usage.snapshot_bytes;
+        let (least_bytes, most_bytes) = (least + snapshot_bytes, most + snapshot_bytes);
+        (usage.unpurged_bytes == 0).then_some(Candidate { segment, least_bytes, most_bytes, snapshot_bytes })
+    }
+}

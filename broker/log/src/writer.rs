@@ -1,0 +1,183 @@
+//! The one thread that writes. Whatever arrived during the last sync is the next batch.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use crate::error::{LogError, Result};
+use crate::folder::File;
+use crate::format::batch::BatchBuilder;
+use crate::format::{Place, Record, random};
+use crate::index::Segment;
+use crate::limits::{BATCH_BYTES, SPACE_CHECK_BYTES};
+use crate::state::{Change, Phase, Shared, State};
+use crate::unsynced::Ticket;
+use crate::upkeep::Chore;
+
+pub struct Writer {
+    shared: Arc<Shared>,
+    active: Segment,
+    file: Arc<File>,
+    unmeasured_bytes: u64,
+}
+
+impl Writer {
+    pub fn new(shared: Arc<Shared>) -> Result<Self> {
+        let active = shared.state.lock().index.active;
+        Ok(Self { file: shared.folder.segment(active.id)?, shared, active, unmeasured_bytes: 0 })
+    }
+
+    pub fn run(mut self) {
+        while self.wait_for_work() {
+            self.step();
+        }
+    }
+
+    /// False once the log is closing and everything is written.
+    fn wait_for_work(&self) -> bool {
+        let mut state = self.shared.state.lock();
+        while state.queue.is_empty() && state.chore.is_none() {
+            if state.phase == Phase::Open {
+                self.shared.wake_writer.wait(&mut state);
+            } else if state.unvouched && state.failure.is_none() {
+                state.chore = Some(Chore::Vouch);
+            } else {
+                state.phase = Phase::Closed;
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Writes one batch and answers its callers. False if there was nothing to do.
+    pub fn step(&mut self) -> bool {
+        let mut state = self.shared.state.lock();
+        let (chore, changes) = (state.chore.take(), take_changes(&mut state));
+        let failure = state.failure.clone();
+        let has_chore = chore.is_some();
+        if !has_chore && changes.is_empty() {
+            return false;
+        }
+        let vouch = matches!(chore, Some(Chore::Vouch));
+        let roll = matches!(chore, Some(Chore::Roll(segment)) if segment == self.active.id);
+        // A chore goes first, since it was checked against the index as it is before this batch.
+        let mut records = chore.map_or_else(Vec::new, |chore| chore.into_records(&state.index));
+        drop(state);
+
+        let last_ticket = changes.last().map(|change| change.ticket);
+        let mut callers = Vec::with_capacity(changes.len());
+        for change in changes {
+            callers.push((change.done, change.records.map(|more| records.extend(more))));
+        }
+        let outcome = match failure {
+            Some(failure) => Err(failure),
+            None if records.is_empty() && !vouch => Ok(()),
+            None => self.commit(records, last_ticket).inspect_err(|error| self.shared.fail(error)),
+        };
+        for (done, accepted) in callers {
+            done(outcome.clone().and(accepted));
+        }
+
+        if outcome.is_ok()
+            && let Err(error) = self.prepare_for_next(roll)
+        {
+            self.shared.fail(&error);
+        }
+        if has_chore {
+            self.shared.state.lock().awaiting_chore = false;
+            self.shared.wake_upkeep.notify_one();
+        }
+        true
+    }
+
+    fn commit(&mut self, records: Vec<Record>, last_ticket: Option<Ticket>) -> Result<()> {
+        let places = self.write_batch(&records)?;
+        let mut state = self.shared.state.lock();
+        state.index.active = self.active;
+        state.unvouched = !records.is_empty();
+        if let Some(ticket) = last_ticket {
+            state.unsynced.values_mut().for_each(|unsynced| unsynced.retire(ticket));
+        }
+        for (record, place) in records.into_iter().zip(places) {
+            apply(&mut state, record, place);
+        }
+        if state.review_due {
+            self.shared.wake_upkeep.notify_one();
+        }
+        Ok(())
+    }
+
+    fn write_batch(&mut self, records: &[Record]) -> Result<Vec<Place>> {
+        let mut batch = BatchBuilder::new(self.active.id, self.active.salt, self.active.length);
+        let places = records.iter().map(|record| batch.push(record)).collect();
+        self.file.write(self.active.length, &mut batch.finish())?;
+        let started = Instant::now();
+        self.file.sync()?;
+        self.active.length += batch.length();
+        self.count_written(batch.length());
+        let mut status = self.shared.status.lock();
+        status.syncs += 1;
+        status.sync_time += started.elapsed();
+        Ok(places)
+    }
+
+    fn count_written(&mut self, bytes: u32) {
+        self.unmeasured_bytes += u64::from(bytes);
+        let mut status = self.shared.status.lock();
+        status.written_bytes += u64::from(bytes);
+        status.disk_bytes += u64::from(bytes);
+    }
+
+    fn prepare_for_next(&mut self, roll_early: bool) -> Result<()> {
+        if roll_early || u64::from(self.active.length) >= self.shared.segment_bytes {
+            self.roll()?;
+        }
+        if self.unmeasured_bytes >= SPACE_CHECK_BYTES {
+            self.unmeasured_bytes = 0;
+            self.shared.measure_space()?;
+        }
+        Ok(())
+    }
+
+    /// Seals the active segment and begins the next. Replacing the manifest is the step that makes it so.
+    fn roll(&mut self) -> Result<()> {
+        let summary = self.shared.state.lock().index.summarize_active();
+        let summary = self.write_batch(&[summary])?[0];
+        let id = self.active.id.checked_add(1).ok_or_else(|| LogError::Refused("no segment number is left".into()))?;
+        let next = Segment::empty(id, random());
+        self.file = Arc::new(self.shared.folder.create_segment(next)?);
+        self.active = next;
+        self.count_written(next.length);
+        let manifest = self.shared.state.lock().index.manifest_after_roll(summary, next);
+        self.shared.folder.replace_manifest(&manifest)?;
+
+        let mut state = self.shared.state.lock();
+        (state.index.sealed, state.index.active) = (manifest.sealed, next);
+        (state.unvouched, state.review_due) = (false, true);
+        self.shared.wake_upkeep.notify_one();
+        Ok(())
+    }
+}
+
+fn take_changes(state: &mut State) -> Vec<Change> {
+    let (mut changes, mut bytes) = (Vec::new(), 0);
+    while bytes < BATCH_BYTES
+        && let Some(change) = state.queue.pop_front()
+    {
+        bytes += change.weight_bytes;
+        changes.push(change);
+    }
+    changes
+}
+
+fn apply(state: &mut State, record: Record, place: Place) {
+    if let Record::Release { segment } = record {
+        state.released.extend(state.index.segment(segment));
+    }
+    state.index.apply(&record, place);
+    state.review_due |= !matches!(record, Record::Entry { .. });
+    match record {
+        Record::Entry { .. } => state.cache.insert(place, record),
+        Record::Purge { group, through, .. } => state.cache.purge(group, through),
+        _ => {}
+    }
+}
