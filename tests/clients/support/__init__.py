@@ -6,5 +6,6 @@ client     connections, over Proton's protocol engine
 links      senders, receivers and deliveries
 termini    sources, targets and filters
 frames     a tap on the performatives, for the fields that Proton's API hides
+jms        the frames of Qpid JMS
 waiting    waiting for a condition
 """

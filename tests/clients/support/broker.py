@@ -143,11 +143,11 @@ class Broker:
     def url(self) -> str:
         return f"amqp://{self.listeners['amqp']}"
 
-    def connect(self, user: str | None = None, **options: Any) -> Connection:
+    def connect(self, user: str | None = None, begin: bool = True, **options: Any) -> Connection:
         """An open connection, which is dropped when the test ends. The options are those of `Connection`."""
         connection = Connection(self.address, user, **options)
         self._connections.append(connection)
-        return connection.open()
+        return connection.open(begin)
 
     def drop_connections(self) -> None:
         while self._connections:

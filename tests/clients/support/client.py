@@ -65,11 +65,12 @@ class Connection:
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.socket.setblocking(False)
 
-    def open(self) -> "Connection":
-        """Opens the connection and its first session."""
+    def open(self, begin: bool = True) -> "Connection":
+        """Opens the connection and, unless told not to, its first session."""
         self.engine.open()
         self.wait(lambda: not self.engine.state & proton.Endpoint.REMOTE_UNINIT, "open")
-        self.session = self.begin()
+        if begin:
+            self.session = self.begin()
         return self
 
     def close(self) -> None:

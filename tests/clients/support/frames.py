@@ -48,13 +48,24 @@ def encode(value: Any) -> bytes:
     return bytes(data.encode())
 
 
+def owned(value: Any) -> Any:
+    """Proton gives a binary as a view of memory that it frees later. This copies each into bytes."""
+    if isinstance(value, memoryview):
+        return bytes(value)
+    if isinstance(value, Described):
+        return Described(value.descriptor, owned(value.value))
+    if isinstance(value, dict):
+        return {key: owned(item) for key, item in value.items()}
+    return [owned(item) for item in value] if isinstance(value, list) else value
+
+
 def decode(encoded: bytes) -> tuple[Any, int]:
     """The first value, and how many bytes it took."""
     data = Data()
     used = data.decode(encoded)
     data.rewind()
     data.next()
-    return data.get_object(), used
+    return owned(data.get_object()), used
 
 
 def _take_frames(buffer: bytearray) -> Iterator[bytes]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import proton
 import pytest
 
-from .frames import Frame
+from .frames import Frame, owned
 from .termini import SOURCE, TARGET, Terminus, symbol_keys, symbols
 
 if TYPE_CHECKING:
@@ -205,12 +205,12 @@ class Received:
     def message(self) -> proton.Message:
         message = proton.Message()
         message.decode(self.encoded)
+        message.body = owned(message.body)
         return message
 
     @property
     def body(self) -> Any:
-        body = self.message.body
-        return bytes(body) if isinstance(body, memoryview) else body
+        return self.message.body
 
     def accept(self) -> None:
         self.settle(proton.Delivery.ACCEPTED)
