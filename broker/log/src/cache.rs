@@ -1,13 +1,14 @@
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use moorline_model::{EntryIndex, GroupId};
+use rustc_hash::FxHashMap;
 
 use crate::format::{Place, Record};
 use crate::limits::{CACHE_BATCH_OVERHEAD_BYTES, CACHE_RECORD_OVERHEAD_BYTES};
 
 /// Recently written and read records, oldest out first. A place is never written twice, so nothing here goes stale.
 pub struct Cache {
-    records: BTreeMap<Place, Record>,
+    records: FxHashMap<Place, Record>,
     arrivals: VecDeque<Place>,
     bytes: usize,
     limit_bytes: usize,
@@ -19,7 +20,7 @@ fn cost_bytes(record: &Record) -> usize {
 
 impl Cache {
     pub fn new(limit_bytes: usize) -> Self {
-        Self { records: BTreeMap::new(), arrivals: VecDeque::new(), bytes: 0, limit_bytes }
+        Self { records: FxHashMap::default(), arrivals: VecDeque::new(), bytes: 0, limit_bytes }
     }
 
     pub fn get(&self, place: Place) -> Option<&Record> {
@@ -47,8 +48,9 @@ impl Cache {
             Record::Carried { group, .. } => *group == purged_group,
             _ => false,
         };
-        self.bytes -= self.records.extract_if(.., purged).map(|(_, record)| cost_bytes(&record)).sum::<usize>();
+        self.bytes -= self.records.extract_if(purged).map(|(_, record)| cost_bytes(&record)).sum::<usize>();
         self.arrivals.retain(|place| self.records.contains_key(place));
         self.arrivals.shrink_to_fit();
+        self.records.shrink_to_fit();
     }
 }

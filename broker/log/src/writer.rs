@@ -14,7 +14,7 @@ use crate::unsynced::Ticket;
 use crate::upkeep::Chore;
 
 pub struct Writer {
-    shared: Arc<Shared>,
+    pub shared: Arc<Shared>,
     active: Segment,
     file: Arc<File>,
     unmeasured_bytes: u64,

@@ -18,7 +18,7 @@ pub const VERSION: u32 = 1;
 pub type SegmentId = u32;
 
 /// Where a record is, its header included.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Place {
     pub segment: SegmentId,
     pub offset: u32,

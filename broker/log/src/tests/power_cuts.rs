@@ -48,17 +48,19 @@ fn recover(disk: &SimulatedDisk, history: &History) -> Result<(Rig, Model), Stri
     Ok((rig, model))
 }
 
-fn survives_and_goes_on(disk: &SimulatedDisk, history: &History, luck: u64) -> Result<(), String> {
-    let (mut rig, model) = recover(&disk.reboot(luck), history)?;
+/// Recovers, works on, and loses power once more.
+fn goes_on(disk: &SimulatedDisk, history: &History, luck: u64) -> Result<(), String> {
+    let (mut rig, model) = recover(disk, history)?;
     let mut workload = Workload::new(luck, model);
-    workload.run(&mut rig, STEPS_AFTER_RECOVERY);
+    workload.run(&mut rig, luck as usize % STEPS_AFTER_RECOVERY);
     recover(&rig.disk.reboot(luck), &workload.history).map(drop)
 }
 
 #[test]
 fn a_power_cut_at_any_operation_loses_nothing_confirmed() {
+    let reboot = |disk: &SimulatedDisk, history: &History, luck| goes_on(&disk.reboot(luck), history, luck);
     for seed in seeds() {
-        at_every_operation(seed, SimulatedDisk::default, survives_and_goes_on).unwrap();
+        at_every_operation(seed, SimulatedDisk::default, reboot).unwrap();
     }
 }
 
@@ -84,10 +86,7 @@ fn a_second_power_cut_at_any_operation_of_recovery_loses_nothing_confirmed() {
 
 #[test]
 fn what_recovery_finds_after_a_kill_or_a_failed_sync_survives_a_power_cut() {
-    let kill_then_cut = |disk: &SimulatedDisk, history: &History, luck| {
-        let (rig, found) = recover(&disk.restart_process(), history)?;
-        recover(&rig.disk.reboot(luck), &History::new(found)).map(drop)
-    };
+    let kill_then_cut = |disk: &SimulatedDisk, history: &History, luck| goes_on(&disk.restart_process(), history, luck);
     for seed in seeds() {
         at_every_operation(seed, SimulatedDisk::default, kill_then_cut).unwrap();
     }

@@ -79,8 +79,10 @@ fn a_copy_of_an_old_snapshot_does_not_replace_a_newer_one() {
             rig.writer.step();
             rig.upkeep.step();
         }
-        rig.compact(OTHER, 1, []);
-        assert_eq!(rig.rebooted().log.snapshot(OTHER).unwrap().unwrap(), "snapshot 1");
+        rig.log.save_snapshot(OTHER, "newer".into(), Vec::new(), must_sync());
+        rig.overtake_chore();
+        rig.settle();
+        assert_eq!(rig.rebooted().log.snapshot(OTHER).unwrap().unwrap(), "newer");
     }
 }
 

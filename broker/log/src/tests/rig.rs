@@ -43,6 +43,13 @@ impl Rig {
         assert!(settled, "upkeep never comes to rest");
     }
 
+    /// The writer syncs a batch while upkeep is still reading for its chore.
+    pub fn overtake_chore(&mut self) {
+        let chore = self.writer.shared.state.lock().chore.take();
+        self.writer.step();
+        self.writer.shared.state.lock().chore = chore;
+    }
+
     /// Lets enough time pass for the last batch to be vouched for.
     pub fn idle(&mut self) {
         self.settle();

@@ -79,7 +79,8 @@ impl Workload {
         for _ in (0..steps).take_while(|_| failures.load(Ordering::Relaxed) == 0) {
             match self.rng.u8(..40) {
                 0..16 => self.call(&rig.log),
-                16..27 => _ = rig.writer.step(),
+                16..24 => _ = rig.writer.step(),
+                24..27 => rig.overtake_chore(),
                 27..39 => _ = rig.upkeep.step(),
                 _ => rig.upkeep.tick(),
             }
@@ -88,7 +89,8 @@ impl Workload {
 
     /// Makes one call, or a snapshot and its purge.
     pub fn call(&mut self, log: &Log) {
-        let group = GROUPS[self.rng.usize(..GROUPS.len())];
+        // The slow group pins old segments, so that later ones go first.
+        let group = GROUPS[[0, 0, 0, 0, 1, 1, 1, 2][self.rng.usize(..8)]];
         let empty = GroupModel::default();
         let operations = choose(&mut self.rng, self.history.latest.0.get(&group).unwrap_or(&empty));
         operations.into_iter().for_each(|operation| self.history.call(log, group, operation));
