@@ -1,0 +1,56 @@
+use super::code;
+use super::encode::{Value, composite};
+
+const DIRECT_BINDING: u64 = 0x0000_468C_0000_0000;
+const TOPIC_BINDING: u64 = 0x0000_468C_0000_0001;
+const DURABLE_UNSETTLED_STATE: u32 = 2;
+
+/// A filter on the subject.
+#[derive(Clone)]
+pub enum Binding {
+    Direct(String),
+    Topic(String),
+}
+
+/// What to attach. Deliveries are sent unsettled, in both directions.
+#[derive(Clone, Default)]
+pub struct Link {
+    pub name: String,
+    pub sends: bool,
+    /// A sender without one names a destination in each message.
+    pub address: Option<String>,
+    pub durable: bool,
+    pub binding: Option<Binding>,
+}
+
+impl Link {
+    pub fn sender(address: Option<&str>) -> Self {
+        Self { name: "producer".into(), sends: true, address: address.map(Into::into), ..Self::default() }
+    }
+
+    pub fn receiver(name: impl Into<String>, address: &str) -> Self {
+        Self { name: name.into(), address: Some(address.into()), ..Self::default() }
+    }
+
+    pub(super) fn attach(&self, handle: u32) -> Value<'_> {
+        use Value::{Bool, Described, Map, Null, Symbol, Text, Ubyte, Uint};
+
+        let mut node = vec![self.address.as_deref().map_or(Null, Text), Null, Null];
+        if self.durable {
+            (node[1], node[2]) = (Uint(DURABLE_UNSETTLED_STATE), Symbol("never"));
+        }
+        if let Some(binding) = &self.binding {
+            let (descriptor, key) = match binding {
+                Binding::Direct(subject) => (DIRECT_BINDING, subject),
+                Binding::Topic(pattern) => (TOPIC_BINDING, pattern),
+            };
+            node.resize(7, Null);
+            node.push(Map(vec![Symbol("binding"), Described(descriptor, Box::new(Text(key)))]));
+        }
+        let (source, target, delivery_count) = if self.sends { (vec![], node, Uint(0)) } else { (node, vec![], Null) };
+        let (source, target) = (composite(code::SOURCE, source), composite(code::TARGET, target));
+        let (name, role, unsettled, settle_first) = (Text(&self.name), Bool(!self.sends), Ubyte(0), Ubyte(0));
+        let fields = [name, Uint(handle), role, unsettled, settle_first, source, target, Null, Null, delivery_count];
+        composite(code::ATTACH, fields)
+    }
+}

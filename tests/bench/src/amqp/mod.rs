@@ -1,0 +1,31 @@
+//! Just enough of an AMQP 1.0 client: one session a connection, and messages that fit one frame.
+
+mod connection;
+pub mod decode;
+pub mod encode;
+mod link;
+
+pub use connection::{Connection, Endpoint, wait_for_any};
+pub use link::{Binding, Link};
+
+/// The descriptor codes of the specification.
+pub mod code {
+    pub const OPEN: u64 = 0x10;
+    pub const BEGIN: u64 = 0x11;
+    pub const ATTACH: u64 = 0x12;
+    pub const FLOW: u64 = 0x13;
+    pub const TRANSFER: u64 = 0x14;
+    pub const DISPOSITION: u64 = 0x15;
+    pub const DETACH: u64 = 0x16;
+    pub const END: u64 = 0x17;
+    pub const CLOSE: u64 = 0x18;
+    pub const ACCEPTED: u64 = 0x24;
+    pub const SOURCE: u64 = 0x28;
+    pub const TARGET: u64 = 0x29;
+    pub const SASL_MECHANISMS: u64 = 0x40;
+    pub const SASL_INIT: u64 = 0x41;
+    pub const SASL_OUTCOME: u64 = 0x44;
+    pub const HEADER: u64 = 0x70;
+    pub const PROPERTIES: u64 = 0x73;
+    pub const DATA: u64 = 0x75;
+}
