@@ -16,8 +16,6 @@ use crate::size::Size;
 #[derive(Clone, Debug, Default, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "moorline.dev", version = "v1", kind = "Broker", namespaced, status = "Status")]
 #[kube(shortname = "mb", doc = "An AMQP 1.0 broker. The operator runs it as a StatefulSet of the same name.")]
-#[kube(printcolumn(name = "Replicas", type_ = "integer", json_path = ".spec.replicas"))]
-#[kube(printcolumn(name = "Storage", type_ = "string", json_path = ".spec.storage.size"))]
 #[serde(rename_all = "camelCase")]
 pub struct BrokerSpec {
     /// The number of pods. This version does not replicate, so it must be 1.

@@ -12,8 +12,6 @@ use crate::{BrokerRef, Invalid};
 #[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "moorline.dev", version = "v1", kind = "ClientProfile", namespaced, status = "ProfileStatus")]
 #[kube(shortname = "mcp", doc = "A login, and what its clients may do in the profile's namespace.")]
-#[kube(printcolumn(name = "Secret", type_ = "string", json_path = ".status.binding.name"))]
-#[kube(printcolumn(name = "Connections", type_ = "integer", json_path = ".status.live.connections"))]
 #[serde(rename_all = "camelCase")]
 pub struct ClientProfileSpec {
     /// The Broker that clients log in to. The default is the operator's default Broker. Immutable.

@@ -1,8 +1,7 @@
 //! The CustomResourceDefinitions: what the types derive, and what all kinds share.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceColumnDefinition, CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
-    ValidationRule,
+    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray, ValidationRule,
 };
 use kube::core::ApiResource;
 use kube::{CustomResourceExt, ResourceExt};
@@ -12,6 +11,10 @@ use serde_json::json;
 use crate::Broker;
 use crate::bounds::{MAX_BROKER_NAME_BYTES, MAX_PROFILE_NAME_BYTES};
 use crate::client_profile::ClientProfile;
+use crate::columns::{
+    CONNECTIONS, CONSUMERS, Column, MESSAGES, REPLICAS, SECRET, STORAGE, SUBSCRIBERS, TOPIC, UNACKNOWLEDGED,
+    printer_columns,
+};
 use crate::queue::Queue;
 use crate::topic::Topic;
 use crate::topic_endpoint::TopicEndpoint;
@@ -38,7 +41,10 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
              and keep it to {MAX_BROKER_NAME_BYTES} characters"
         ),
     );
-    [complete(Broker::crd(), vec![name])].into_iter().chain(TOPOLOGY_KINDS.map(topology_definition)).collect()
+    [complete(Broker::crd(), &[REPLICAS, STORAGE], vec![name])]
+        .into_iter()
+        .chain(TOPOLOGY_KINDS.map(topology_definition))
+        .collect()
 }
 
 /// Each generated file: its path from the root of the repository, and its text.
@@ -75,7 +81,13 @@ fn topology_definition(kind: Kind) -> CustomResourceDefinition {
         "has(self.spec.brokerRef) ? has(oldSelf.spec.brokerRef) && self.spec.brokerRef == oldSelf.spec.brokerRef \
          : !has(oldSelf.spec.brokerRef)",
     );
-    complete(definition, [same_broker].into_iter().chain(own_rule).collect())
+    let columns: &[Column] = match kind {
+        Kind::Queue => &[MESSAGES, UNACKNOWLEDGED, CONSUMERS],
+        Kind::Topic => &[TOPIC, SUBSCRIBERS],
+        Kind::TopicEndpoint => &[TOPIC, MESSAGES, UNACKNOWLEDGED, CONSUMERS],
+        Kind::ClientProfile => &[SECRET, CONNECTIONS],
+    };
+    complete(definition, columns, [same_broker].into_iter().chain(own_rule).collect())
 }
 
 /// Spelling out the default, which is the resource's name, is no change.
@@ -93,15 +105,13 @@ fn rule(rule: String, message: String) -> ValidationRule {
     ValidationRule { rule, message: Some(message), ..ValidationRule::default() }
 }
 
-fn complete(mut definition: CustomResourceDefinition, rules: Vec<ValidationRule>) -> CustomResourceDefinition {
+fn complete(
+    mut definition: CustomResourceDefinition,
+    columns: &[Column],
+    rules: Vec<ValidationRule>,
+) -> CustomResourceDefinition {
     definition.spec.names.categories = Some(vec!["moorline".into()]);
-
-    let ready = |field| format!(r#".status.conditions[?(@.type=="Ready")].{field}"#);
-    let columns = definition.spec.versions[0].additional_printer_columns.get_or_insert_default();
-    columns.insert(0, column("Ready", "string", ready("status")));
-    columns.push(column("Reason", "string", ready("reason")));
-    columns.push(column("Age", "date", ".metadata.creationTimestamp".into()));
-    columns.push(CustomResourceColumnDefinition { priority: Some(1), ..column("Detail", "string", ready("message")) });
+    definition.spec.versions[0].additional_printer_columns = Some(printer_columns(columns));
 
     let root = root_schema(&mut definition);
     root.required = None;
@@ -111,10 +121,6 @@ fn complete(mut definition: CustomResourceDefinition, rules: Vec<ValidationRule>
     property(root, "status").default = Some(JSON(json!({"observedGeneration": -1})));
     tidy(root);
     definition
-}
-
-fn column(name: &str, type_: &str, json_path: String) -> CustomResourceColumnDefinition {
-    CustomResourceColumnDefinition { name: name.into(), type_: type_.into(), json_path, ..Default::default() }
 }
 
 fn root_schema(definition: &mut CustomResourceDefinition) -> &mut JSONSchemaProps {

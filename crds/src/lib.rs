@@ -12,6 +12,7 @@
 mod bounds;
 mod broker;
 mod client_profile;
+mod columns;
 mod declaration;
 mod definitions;
 pub mod manifests;

@@ -15,9 +15,6 @@ type QueueStatus = LiveStatus<QueueCounts>;
 #[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "moorline.dev", version = "v1", kind = "Queue", namespaced, status = "QueueStatus")]
 #[kube(shortname = "mq", doc = "A durable queue. It keeps each message until a consumer acknowledges it.")]
-#[kube(printcolumn(name = "Messages", type_ = "integer", json_path = ".status.live.messages"))]
-#[kube(printcolumn(name = "Unacked", type_ = "integer", json_path = ".status.live.unacknowledged"))]
-#[kube(printcolumn(name = "Consumers", type_ = "integer", json_path = ".status.live.consumers"))]
 #[serde(rename_all = "camelCase")]
 pub struct QueueSpec {
     /// The Broker that holds the queue. The default is the operator's default Broker. Immutable.

@@ -13,8 +13,6 @@ type TopicStatus = LiveStatus<TopicCounts>;
 #[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "moorline.dev", version = "v1", kind = "Topic", namespaced, status = "TopicStatus")]
 #[kube(shortname = "mt", doc = "A bare address for a topic, and a policy for the subscriptions made through it.")]
-#[kube(printcolumn(name = "Topic", type_ = "string", json_path = ".spec.topic"))]
-#[kube(printcolumn(name = "Subscribers", type_ = "integer", json_path = ".status.live.subscribers"))]
 #[serde(rename_all = "camelCase")]
 pub struct TopicSpec {
     /// The Broker that serves the topic. The default is the operator's default Broker. Immutable.

@@ -13,10 +13,6 @@ type TopicEndpointStatus = LiveStatus<QueueCounts>;
 #[derive(Clone, Debug, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "moorline.dev", version = "v1", kind = "TopicEndpoint", namespaced, status = "TopicEndpointStatus")]
 #[kube(shortname = "mte", doc = "A durable subscription. It collects messages whether or not anyone is attached.")]
-#[kube(printcolumn(name = "Topic", type_ = "string", json_path = ".spec.topic"))]
-#[kube(printcolumn(name = "Messages", type_ = "integer", json_path = ".status.live.messages"))]
-#[kube(printcolumn(name = "Unacked", type_ = "integer", json_path = ".status.live.unacknowledged"))]
-#[kube(printcolumn(name = "Consumers", type_ = "integer", json_path = ".status.live.consumers"))]
 #[serde(rename_all = "camelCase")]
 pub struct TopicEndpointSpec {
     /// The Broker that holds the subscription. The default is the operator's default Broker. Immutable.

@@ -7,5 +7,7 @@ pub const ROUND_INTERVAL: Duration = Duration::from_secs(1);
 pub const MAX_WRITES_PER_ROUND: usize = 20;
 pub const CONCURRENT_WRITES: usize = 10;
 pub const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+/// A write starts over when someone else changed the resource meanwhile.
+pub const MAX_ATTEMPTS_PER_WRITE: u32 = 3;
 /// A write that keeps failing waits twice as long each time, up to this.
 pub const MAX_BACKOFF_ROUNDS: u64 = 16;

@@ -22,7 +22,7 @@ use moorline_model::admin::LiveReport;
 use serde_json::json;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
-use crate::bounds::{CONCURRENT_WRITES, ROUND_INTERVAL, WRITE_TIMEOUT};
+use crate::bounds::{CONCURRENT_WRITES, MAX_ATTEMPTS_PER_WRITE, ROUND_INTERVAL, WRITE_TIMEOUT};
 use crate::ledger::Ledger;
 
 const FIELD_MANAGER: &str = "moorline-broker";
@@ -64,22 +64,33 @@ pub async fn report(sample: impl Fn() -> Vec<LiveReport> + Send + 'static) -> Re
 }
 
 async fn write(client: &Client, report: &LiveReport, sampled_at: &Time) -> Result<(), String> {
-    let LiveReport { key, uid, live } = report;
-    let resource = moorline_crds::api_resource(key.kind);
-    let mut live = json!(live);
-    live["sampledAt"] = json!(sampled_at);
-    // The API server refuses a patch that would change the UID, so a successor of the same name is left alone.
-    let patch = Patch::Apply(json!({
-        "apiVersion": resource.api_version,
-        "kind": resource.kind,
-        "metadata": {"name": key.name, "uid": uid},
-        "status": {"live": live},
-    }));
-    let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &resource);
-    let params = PatchParams::apply(FIELD_MANAGER).force();
-    match timeout(WRITE_TIMEOUT, api.patch_status(&key.name, &params, &patch)).await {
-        Ok(Ok(_)) => Ok(()),
-        Ok(Err(error)) => Err(error.to_string()),
+    match timeout(WRITE_TIMEOUT, apply(client, report, sampled_at)).await {
+        Ok(outcome) => outcome.map_err(|error| error.to_string()),
         Err(_) => Err(format!("the API server gave no answer in {WRITE_TIMEOUT:?}")),
     }
+}
+
+/// The API server does not check a UID in a status patch. So this checks it, and makes the patch depend on the version
+/// that it checked. A resource that is gone or replaced has nothing left to report.
+async fn apply(client: &Client, LiveReport { key, uid, live }: &LiveReport, sampled_at: &Time) -> kube::Result<()> {
+    let resource = moorline_crds::api_resource(key.kind);
+    let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &resource);
+    let mut live = json!(live);
+    live["sampledAt"] = json!(sampled_at);
+    let mut attempts = 0;
+    while let Some(current) = api.get_metadata_opt(&key.name).await?.filter(|current| current.metadata.uid == *uid) {
+        let patch = Patch::Apply(json!({
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {"name": key.name, "resourceVersion": current.metadata.resource_version},
+            "status": {"live": live},
+        }));
+        attempts += 1;
+        match api.patch_status(&key.name, &PatchParams::apply(FIELD_MANAGER).force(), &patch).await {
+            Err(kube::Error::Api(status)) if status.is_conflict() && attempts < MAX_ATTEMPTS_PER_WRITE => {}
+            Err(kube::Error::Api(status)) if status.is_not_found() => break,
+            outcome => return outcome.map(drop),
+        }
+    }
+    Ok(())
 }

@@ -1,0 +1,21 @@
+# The broker and the operator, as static binaries with nothing around them.
+
+FROM docker.io/library/rust:1.95-bookworm AS build
+WORKDIR /src
+COPY . .
+RUN folder="$(tests/build-static)" && mkdir /out && cp "$folder/moorline" "$folder/moorline-operator" /out/
+
+# `--build-context binaries=FOLDER` takes ready binaries instead, and needs no base image.
+FROM scratch AS binaries
+COPY --from=build /out/ /
+
+FROM scratch
+LABEL org.opencontainers.image.title="Moorline" \
+      org.opencontainers.image.description="An AMQP 1.0 broker and its Kubernetes operator" \
+      org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=binaries /moorline /moorline-operator /usr/local/bin/
+COPY LICENSE /
+USER 65532:65532
+EXPOSE 5672 8672 8673
+ENTRYPOINT ["/usr/local/bin/moorline"]
+CMD ["--help"]

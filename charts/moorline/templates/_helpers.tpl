@@ -1,0 +1,76 @@
+{{/* The start of every name but the Broker's, short enough to leave room for a suffix. */}}
+{{- define "moorline.prefix" -}}
+{{- if contains "moorline" .Release.Name }}{{ .Release.Name | trunc 45 | trimSuffix "-" }}
+{{- else }}{{ .Release.Name | trunc 36 | trimSuffix "-" }}-moorline
+{{- end }}
+{{- end }}
+
+{{- define "moorline.image" -}}
+{{- /* Helm reads a numeric tag as a float, which it would print with an exponent. */ -}}
+{{ .Values.image.repository }}:{{ kindIs "string" .Values.image.tag | ternary .Values.image.tag (int64 .Values.image.tag) }}
+{{- end }}
+
+{{- define "moorline.labels" -}}
+app.kubernetes.io/name: moorline
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{- define "moorline.operatorSelector" -}}
+app.kubernetes.io/name: moorline
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/component: operator
+{{- end }}
+
+{{- define "moorline.pullSecrets" -}}
+{{- with .Values.image.pullSecrets -}}
+imagePullSecrets:
+  {{- range . }}
+  - name: {{ quote . }}
+  {{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "moorline.brokerSpec" -}}
+image: {{ include "moorline.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{ omit .Values.broker "create" "name" | toYaml }}
+{{- with include "moorline.pullSecrets" . }}
+{{ . }}
+{{- end }}
+{{- end }}
+
+{{/* What the operator's pod and the upgrade Job's have in common. */}}
+{{- define "moorline.podSettings" -}}
+enableServiceLinks: false
+securityContext: {{ .Values.operator.podSecurityContext | default dict | toJson }}
+{{- range $field, $value := pick .Values.operator "nodeSelector" "affinity" "tolerations" "priorityClassName" }}
+{{- if $value }}
+{{ $field }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+{{- with include "moorline.pullSecrets" . }}
+{{ . }}
+{{- end }}
+{{- end }}
+
+{{- define "moorline.containerSettings" -}}
+image: {{ include "moorline.image" . | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+command: [/usr/local/bin/moorline-operator]
+env:
+  - name: RUST_LOG
+    value: {{ .Values.operator.logLevel }}
+resources: {{ .Values.operator.resources | default dict | toJson }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  capabilities:
+    drop: [ALL]
+  readOnlyRootFilesystem: true
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+{{- end }}

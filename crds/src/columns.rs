@@ -1,0 +1,33 @@
+//! What `kubectl get` shows.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceColumnDefinition;
+
+/// A heading, a type and a JSON path.
+pub type Column = (&'static str, &'static str, &'static str);
+
+pub const MESSAGES: Column = ("Messages", "integer", ".status.live.messages");
+pub const UNACKNOWLEDGED: Column = ("Unacked", "integer", ".status.live.unacknowledged");
+pub const CONSUMERS: Column = ("Consumers", "integer", ".status.live.consumers");
+pub const SUBSCRIBERS: Column = ("Subscribers", "integer", ".status.live.subscribers");
+pub const CONNECTIONS: Column = ("Connections", "integer", ".status.live.connections");
+pub const TOPIC: Column = ("Topic", "string", ".spec.topic");
+pub const SECRET: Column = ("Secret", "string", ".status.binding.name");
+pub const REPLICAS: Column = ("Replicas", "integer", ".spec.replicas");
+pub const STORAGE: Column = ("Storage", "string", ".spec.storage.size");
+
+const READY: Column = ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#);
+const REASON: Column = ("Reason", "string", r#".status.conditions[?(@.type=="Ready")].reason"#);
+const DETAIL: Column = ("Detail", "string", r#".status.conditions[?(@.type=="Ready")].message"#);
+const AGE: Column = ("Age", "date", ".metadata.creationTimestamp");
+
+/// A kind's `own` columns, amid those that all kinds have. The detail needs `-o wide`.
+pub fn printer_columns(own: &[Column]) -> Vec<CustomResourceColumnDefinition> {
+    let define = |column @ (name, type_, json_path): Column| CustomResourceColumnDefinition {
+        name: name.into(),
+        type_: type_.into(),
+        json_path: json_path.into(),
+        priority: (column == DETAIL).then_some(1),
+        ..CustomResourceColumnDefinition::default()
+    };
+    [&[READY], own, &[REASON, AGE, DETAIL]].concat().into_iter().map(define).collect()
+}

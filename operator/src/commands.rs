@@ -1,0 +1,91 @@
+//! The command line.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use clap::{Args, Parser};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, Client, ResourceExt};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+
+use crate::cache::Cache;
+use crate::names::{FIELD_MANAGER, Name};
+use crate::worker::{Context, Worker};
+use crate::{probes, watch};
+
+/// Runs Moorline brokers in Kubernetes, and keeps their topology as its resources declare it.
+#[derive(Parser)]
+#[command(version)]
+pub enum Command {
+    /// Watch the cluster and reconcile, until SIGTERM
+    Run(Settings),
+    /// Create or update the CustomResourceDefinitions, and exit
+    ApplyCrds,
+}
+
+#[derive(Args)]
+pub struct Settings {
+    /// The Broker of resources that have no brokerRef
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    pub default_broker: Name,
+    /// The image of Brokers that name none
+    #[arg(long, value_name = "IMAGE")]
+    pub broker_image: String,
+    /// The pull policy of Brokers that name none
+    #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
+    pub broker_image_pull_policy: String,
+    /// The ClusterRole that lets a broker write status, bound in each namespace that uses it
+    #[arg(long, value_name = "NAME")]
+    pub status_role: String,
+    /// Where /healthz and /readyz are served
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080")]
+    probes: SocketAddr,
+    /// Fail /readyz until the default Broker has been Ready, for installers that wait only for Deployments
+    #[arg(long)]
+    await_default_broker: bool,
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let client = Client::try_default().await.context("cannot find a Kubernetes cluster")?;
+        match self {
+            Self::Run(settings) => operate(client, settings).await,
+            Self::ApplyCrds => apply_definitions(client).await,
+        }
+    }
+}
+
+async fn operate(client: Client, settings: Settings) -> anyhow::Result<()> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let listener = TcpListener::bind(settings.probes).await;
+    let listener = listener.with_context(|| format!("cannot listen on {}", settings.probes))?;
+    let (cache, mut unattended) = Cache::new(settings.default_broker.clone());
+
+    let mut tasks = JoinSet::new();
+    let awaited = settings.await_default_broker.then(|| settings.default_broker.clone());
+    tasks.spawn(probes::serve(listener, cache.clone(), awaited));
+    watch::start(&client, &cache, &mut tasks);
+    let context = Arc::new(Context { client, cache, settings });
+    loop {
+        tokio::select! {
+            Some(broker) = unattended.recv() => drop(tasks.spawn(Worker::new(context.clone(), broker).run())),
+            Some(ended) = tasks.join_next() => ended.context("a task failed")?,
+            _ = terminate.recv() => return Ok(()),
+        }
+    }
+}
+
+async fn apply_definitions(client: Client) -> anyhow::Result<()> {
+    let api = Api::<CustomResourceDefinition>::all(client);
+    for definition in moorline_crds::definitions() {
+        let name = definition.name_any();
+        let applied = api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(definition)).await;
+        applied.with_context(|| format!("cannot apply {name}"))?;
+        tracing::info!(name, "applied the definition");
+    }
+    Ok(())
+}

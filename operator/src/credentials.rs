@@ -1,0 +1,167 @@
+//! A ClientProfile's password, and the Secret from which its clients take it.
+
+use std::collections::HashMap;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use moorline_crds::{SecretKeyRef, api_resource};
+use moorline_model::{Kind, Verifier};
+use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+
+use crate::names::{self, AMQP_PORT, FIELD_MANAGER, MANAGED_BY_LABEL, Name};
+use crate::secrets::{self, Secrets};
+use crate::status::{NotReady, Reason, Verdict};
+use crate::tracked::Intent;
+
+const PASSWORD_KEY: &str = "password";
+/// Tells a generated password, which is kept, from the copy of a given one, which ends with its reference.
+const ORIGIN_ANNOTATION: &str = "moorline.dev/password-origin";
+const GENERATED: &str = "generated";
+const RESERVED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+pub struct Credentials {
+    pub verifier: Verifier,
+    /// A given password is in force even when its copy for clients could not be written.
+    pub binding: Verdict,
+}
+
+/// Each profile's last password and verifier, by UID, since deriving one takes milliseconds.
+#[derive(Default)]
+pub struct Verifiers(Mutex<HashMap<String, (Vec<u8>, Verifier)>>);
+
+impl Verifiers {
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.0.get_mut().retain(|uid, _| keep(uid));
+    }
+
+    fn get(&self, uid: &str, password: Vec<u8>) -> Verifier {
+        let mut known = self.0.lock();
+        if known.get(uid).is_none_or(|(last, _)| *last != password) {
+            let verifier = tokio::task::block_in_place(|| Verifier::new(&password, uid.as_bytes()));
+            known.insert(uid.to_owned(), (password, verifier));
+        }
+        known[uid].1.clone()
+    }
+}
+
+/// Finds or generates the password of `profile`, and brings its Secret up to date.
+pub async fn establish(profile: &Intent, secrets: &Secrets, verifiers: &Verifiers) -> Result<Credentials, NotReady> {
+    let (password, binding) = match &profile.declaration.password_secret_ref {
+        Some(reference) => {
+            let password = given_password(&profile.key.namespace, reference, secrets).await?;
+            (password.clone(), bind(profile, Some(password), secrets).await.map(drop))
+        }
+        None => (bind(profile, None, secrets).await?, Ok(())),
+    };
+    Ok(Credentials { verifier: verifiers.get(&profile.uid, password), binding })
+}
+
+async fn given_password(namespace: &str, reference: &SecretKeyRef, secrets: &Secrets) -> Result<Vec<u8>, NotReady> {
+    let (name, key) = (Name::new(namespace, &reference.name), &reference.key);
+    let missing = |message| Reason::SecretNotFound.because(message);
+    let secret = secrets.get(&name).await?.ok_or_else(|| missing(format!("Secret {name} does not exist")))?;
+    let password = secrets::value(&secret, key).map(<[u8]>::to_vec);
+    password.ok_or_else(|| missing(format!("Secret {name} has no password under the key {key}")))
+}
+
+/// Returns the password that the profile's Secret now holds.
+async fn bind(profile: &Intent, given: Option<Vec<u8>>, secrets: &Secrets) -> Result<Vec<u8>, NotReady> {
+    let current = secrets.get(&names::binding_secret(&profile.name())).await?;
+    let (wanted, password) = binding(profile, given, current.as_deref())?;
+    if current.as_deref() != Some(&wanted) {
+        secrets.put(&wanted).await?;
+    }
+    Ok(password)
+}
+
+/// The Secret as it should be, with whatever labels and annotations others added, and the password in it.
+fn binding(profile: &Intent, given: Option<Vec<u8>>, current: Option<&Secret>) -> Result<(Secret, Vec<u8>), NotReady> {
+    let name = names::binding_secret(&profile.name());
+    if current.is_some_and(|secret| !names::is_ours(&secret.metadata)) {
+        let message = format!("Secret {name} exists and is not the operator's: delete it, or rename the profile");
+        return Err(Reason::Conflict.because(message));
+    }
+    let origin = if given.is_some() { "passwordSecretRef" } else { GENERATED };
+    let kept = || current.and_then(|secret| generated_password(secret, profile)).map(<[u8]>::to_vec);
+    let password = given.or_else(kept).unwrap_or_else(|| secrets::generate().into_bytes());
+
+    let mut secret = current.cloned().unwrap_or_default();
+    let (metadata, resource) = (&mut secret.metadata, api_resource(Kind::ClientProfile));
+    (metadata.namespace, metadata.name) = (Some(name.namespace), Some(name.name));
+    metadata.labels.get_or_insert_default().insert(MANAGED_BY_LABEL.into(), FIELD_MANAGER.into());
+    metadata.annotations.get_or_insert_default().insert(ORIGIN_ANNOTATION.into(), origin.into());
+    metadata.owner_references = Some(vec![OwnerReference {
+        api_version: resource.api_version,
+        kind: resource.kind,
+        name: profile.key.name.clone(),
+        uid: profile.uid.clone(),
+        controller: Some(true),
+        block_owner_deletion: None,
+    }]);
+    secret.data = Some(entries(profile, &password).map(|(key, value)| (key.into(), ByteString(value))).into());
+    Ok((secret, password))
+}
+
+/// A deleted profile's password is not handed to its successor. A Secret restored from a backup has no owner.
+fn generated_password<'a>(secret: &'a Secret, profile: &Intent) -> Option<&'a [u8]> {
+    let generated = secret.metadata.annotations.as_ref()?.get(ORIGIN_ANNOTATION)? == GENERATED;
+    let same_owner = secret.metadata.owner_references.iter().flatten().all(|owner| owner.uid == profile.uid);
+    secrets::value(secret, PASSWORD_KEY).filter(|_| generated && same_owner)
+}
+
+/// The entries that the Service Binding specification names.
+fn entries(Intent { key, broker, .. }: &Intent, password: &[u8]) -> [(&'static str, Vec<u8>); 7] {
+    let host = format!("{}.{}.svc", broker.name, broker.namespace);
+    let username =
+        if key.namespace == broker.namespace { key.name.clone() } else { format!("{}@{}", key.name, key.namespace) };
+    let escape = |text| percent_encode(text, RESERVED_IN_URI);
+    let uri = format!("amqp://{}:{}@{host}:{AMQP_PORT}", escape(username.as_bytes()), escape(password));
+    [
+        ("type", "amqp".into()),
+        ("provider", "moorline".into()),
+        ("host", host.into()),
+        ("port", AMQP_PORT.to_string().into()),
+        ("uri", uri.into()),
+        ("username", username.into()),
+        (PASSWORD_KEY, password.into()),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn profile(uid: &str) -> Intent {
+        let object = json!({"metadata": {"namespace": "billing", "name": "shop", "uid": uid}, "spec": {}});
+        Intent::new(Kind::ClientProfile, &serde_json::from_value(object).unwrap(), &Name::new("infra", "main"))
+    }
+
+    #[test]
+    fn a_generated_password_stays_until_the_profile_is_replaced() {
+        let first = binding(&profile("one"), None, None).unwrap();
+        assert_eq!(binding(&profile("one"), None, Some(&first.0)).unwrap(), first);
+        assert_ne!(binding(&profile("two"), None, Some(&first.0)).unwrap().1, first.1);
+    }
+
+    #[test]
+    fn a_given_password_does_not_outlive_its_reference() {
+        let (secret, _) = binding(&profile("one"), Some(b"given".into()), None).unwrap();
+        assert_ne!(binding(&profile("one"), None, Some(&secret)).unwrap().1, b"given");
+    }
+
+    #[test]
+    fn the_uri_escapes_the_login() {
+        let (secret, _) = binding(&profile("one"), Some(b"p@ss/w:rd".into()), None).unwrap();
+        let uri = "amqp://shop%40billing:p%40ss%2Fw%3Ard@main.infra.svc:5672";
+        assert_eq!(secrets::value(&secret, "uri"), Some(uri.as_bytes()));
+    }
+
+    #[test]
+    fn another_partys_secret_is_left_alone() {
+        assert_eq!(binding(&profile("one"), None, Some(&Secret::default())).unwrap_err().reason, Reason::Conflict);
+    }
+}

@@ -1,0 +1,98 @@
+//! What the things that the operator makes are called, and how it knows them again.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use kube::api::ObjectMeta;
+
+pub const FIELD_MANAGER: &str = "moorline-operator";
+pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
+pub const BROKER_LABEL: &str = "moorline.dev/broker";
+
+pub const AMQP_PORT: u16 = 5672;
+pub const ADMIN_PORT: u16 = 8672;
+pub const WEBSOCKET_PORT: u16 = 8673;
+
+const GRANT_PREFIX: &str = "moorline-status:";
+
+/// An object's place in the cluster.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Name {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Name {
+    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn of(metadata: &ObjectMeta) -> Self {
+        Self::new(metadata.namespace.clone().unwrap_or_default(), metadata.name.clone().unwrap_or_default())
+    }
+
+    pub fn with_suffix(&self, suffix: &str) -> Self {
+        Self::new(&self.namespace, format!("{}-{suffix}", self.name))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl FromStr for Name {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parts = text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
+        parts.map(|(namespace, name)| Self::new(namespace, name)).ok_or("expected NAMESPACE/NAME")
+    }
+}
+
+pub fn pod(broker: &Name) -> Name {
+    broker.with_suffix("0")
+}
+
+pub fn headless_service(broker: &Name) -> Name {
+    broker.with_suffix("headless")
+}
+
+pub fn admin_secret(broker: &Name) -> Name {
+    broker.with_suffix("admin")
+}
+
+pub fn binding_secret(profile: &Name) -> Name {
+    profile.with_suffix("moorline")
+}
+
+/// The RoleBinding that lets `broker` write status in `namespace`. An owner reference cannot cross namespaces, so the
+/// name says whose it is.
+pub fn grant(broker: &Name, namespace: &str) -> Name {
+    Name::new(namespace, format!("{GRANT_PREFIX}{}:{}", broker.namespace, broker.name))
+}
+
+pub fn grantee(grant: &Name) -> Option<Name> {
+    let (namespace, name) = grant.name.strip_prefix(GRANT_PREFIX)?.split_once(':')?;
+    Some(Name::new(namespace, name))
+}
+
+pub fn labels(broker: &Name) -> BTreeMap<String, String> {
+    let labels =
+        [("app.kubernetes.io/name", "moorline"), (MANAGED_BY_LABEL, FIELD_MANAGER), (BROKER_LABEL, &broker.name)];
+    labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect()
+}
+
+pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    metadata.labels.as_ref()?.get(key).map(String::as_str)
+}
+
+pub fn is_ours(metadata: &ObjectMeta) -> bool {
+    label(metadata, MANAGED_BY_LABEL) == Some(FIELD_MANAGER)
+}
+
+pub fn belongs_to(metadata: &ObjectMeta, broker: &Name) -> bool {
+    is_ours(metadata) && label(metadata, BROKER_LABEL) == Some(&broker.name)
+}

@@ -1,0 +1,171 @@
+//! Compares what resources ask for with what the broker has. It does no I/O.
+
+use std::collections::BTreeMap;
+
+use moorline_model::admin::{Changes, Listed, Removal};
+use moorline_model::{Manager, Resource, ResourceKey};
+
+use super::wish::{Want, Wish, with_password};
+use crate::bounds::{MAX_CHANGE_BYTES_PER_REQUEST, MAX_CHANGES_PER_REQUEST};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Plan {
+    /// Those that the broker has not seen under this UID have no `definition_uid` yet.
+    pub apply: Vec<Resource>,
+    /// Still declared, so their messages stay.
+    pub withdraw: Vec<ResourceKey>,
+    /// The broker has these and the cache does not. That alone does not prove them deleted.
+    pub missing: Vec<Resource>,
+}
+
+pub fn plan(wishes: &[Wish], listing: Vec<Listed>) -> Plan {
+    // What others declared is never removed. Applying takes it over.
+    let ours = listing.into_iter().filter(|listed| listed.resource.manager == Manager::Operator);
+    let mut listing: BTreeMap<_, _> = ours.map(|listed| (listed.resource.key(), listed)).collect();
+    let mut plan = Plan::default();
+    for Wish { key, uid, want, .. } in wishes {
+        let same_uid = listing.get(key).is_some_and(|listed| listed.resource.uid.as_ref() == Some(uid));
+        let listed = same_uid.then(|| listing.remove(key)).flatten();
+        let wanted = match (want, &listed) {
+            (Want::InForce(resource), _) => {
+                let definition_uid = listed.as_ref().and_then(|listed| listed.resource.definition_uid.clone());
+                Resource { definition_uid, ..Resource::clone(resource) }
+            }
+            (Want::LastGood { password: password @ Some(_) }, Some(listed)) => {
+                with_password(listed.resource.clone(), password.clone())
+            }
+            (Want::Withdrawn, Some(_)) => {
+                plan.withdraw.push(key.clone());
+                continue;
+            }
+            (Want::LastGood { .. } | Want::Withdrawn, _) => continue,
+        };
+        if listed != Some(Listed::from(wanted.clone())) {
+            plan.apply.push(wanted);
+        }
+    }
+    plan.missing = listing.into_values().map(|listed| listed.resource).collect();
+    plan
+}
+
+/// Splits changes into requests that the broker takes. Removals come first, as they may free an address.
+pub fn batches(remove: Vec<Removal>, apply: Vec<Resource>) -> Vec<Changes> {
+    let mut batches = Batches::default();
+    for removal in remove {
+        batches.with_room_for(&removal).remove.push(removal);
+    }
+    for resource in apply {
+        batches.with_room_for(&resource).apply.push(resource);
+    }
+    batches.all
+}
+
+#[derive(Default)]
+struct Batches {
+    all: Vec<Changes>,
+    bytes_in_last: usize,
+}
+
+impl Batches {
+    fn with_room_for(&mut self, change: &impl serde::Serialize) -> &mut Changes {
+        let bytes = serde_json::to_vec(change).expect("a change is plain data").len();
+        let full = |last: &Changes| last.remove.len() + last.apply.len() >= MAX_CHANGES_PER_REQUEST;
+        if self.all.last().is_none_or(full) || self.bytes_in_last + bytes > MAX_CHANGE_BYTES_PER_REQUEST {
+            self.all.push(Changes::default());
+            self.bytes_in_last = 0;
+        }
+        self.bytes_in_last += bytes;
+        self.all.last_mut().expect("one was just added")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use moorline_model::{ProfileSpec, QueueSpec, Spec, Verifier};
+
+    use super::*;
+
+    fn queue(uid: &str, address: &str) -> Resource {
+        Resource {
+            namespace: "default".into(),
+            name: "one".into(),
+            uid: Some(uid.into()),
+            definition_uid: None,
+            manager: Manager::Operator,
+            spec: Spec::Queue(QueueSpec { address: address.into(), ..QueueSpec::default() }),
+        }
+    }
+
+    fn profile(password: &[u8]) -> Resource {
+        let profile = Resource { spec: Spec::ClientProfile(ProfileSpec::default()), ..queue("1", "") };
+        with_password(profile, Some(Verifier::new(password, b"1")))
+    }
+
+    fn stored(resource: Resource) -> Resource {
+        Resource { definition_uid: Some("definition".into()), ..resource }
+    }
+
+    fn plan_for(resource: &Resource, want: Want, on_broker: Resource) -> Plan {
+        let wish =
+            Wish { key: resource.key(), uid: resource.uid.clone().unwrap(), want, verdict: Ok(()), binding: None };
+        plan(&[wish], vec![on_broker.into()])
+    }
+
+    fn plan_to_apply(resource: Resource, on_broker: Resource) -> Plan {
+        plan_for(&resource, Want::InForce(resource.clone().into()), on_broker)
+    }
+
+    #[test]
+    fn what_is_in_force_is_left_alone() {
+        assert_eq!(plan_to_apply(queue("1", "a"), stored(queue("1", "a"))), Plan::default());
+        assert_eq!(plan_to_apply(profile(b"a"), stored(profile(b"a"))), Plan::default());
+    }
+
+    #[test]
+    fn an_edit_or_a_new_password_is_applied_under_the_same_definition() {
+        assert_eq!(plan_to_apply(queue("1", "b"), stored(queue("1", "a"))).apply, [stored(queue("1", "b"))]);
+        assert_eq!(plan_to_apply(profile(b"b"), stored(profile(b"a"))).apply, [stored(profile(b"b"))]);
+    }
+
+    #[test]
+    fn a_successor_leaves_its_predecessor_missing() {
+        let expected = Plan { apply: vec![queue("2", "a")], withdraw: vec![], missing: vec![stored(queue("1", "a"))] };
+        assert_eq!(plan_to_apply(queue("2", "a"), stored(queue("1", "a"))), expected);
+    }
+
+    #[test]
+    fn an_invalid_edit_keeps_the_last_good_version_but_not_its_password() {
+        let queue = queue("1", "a");
+        assert_eq!(plan_for(&queue, Want::LastGood { password: None }, queue.clone()), Plan::default());
+        let want = Want::LastGood { password: Some(Verifier::new(b"b", b"1")) };
+        assert_eq!(plan_for(&profile(b"a"), want, profile(b"a")).apply, [profile(b"b")]);
+    }
+
+    #[test]
+    fn a_withdrawn_resource_is_not_taken_for_deleted() {
+        let queue = queue("1", "a");
+        assert_eq!(
+            plan_for(&queue, Want::Withdrawn, queue.clone()),
+            Plan { withdraw: vec![queue.key()], ..Plan::default() }
+        );
+    }
+
+    #[test]
+    fn what_others_declared_is_taken_over_but_never_removed() {
+        let theirs = Resource { manager: Manager::Api, ..queue("1", "a") };
+        assert_eq!(plan(&[], vec![theirs.clone().into()]), Plan::default());
+        assert_eq!(plan_to_apply(queue("1", "a"), theirs), Plan { apply: vec![queue("1", "a")], ..Plan::default() });
+    }
+
+    #[test]
+    fn batches_are_bounded_in_number_and_bytes() {
+        let sizes =
+            |batches: Vec<Changes>| batches.iter().map(|it| (it.remove.len(), it.apply.len())).collect::<Vec<_>>();
+        let removal = Removal { key: queue("1", "a").key(), honour_deletion_policy: false };
+        let many = vec![queue("1", "a"); MAX_CHANGES_PER_REQUEST];
+        assert_eq!(sizes(batches(vec![removal], many)), [(1, MAX_CHANGES_PER_REQUEST - 1), (0, 1)]);
+        let large = vec![queue("1", &"a".repeat(MAX_CHANGE_BYTES_PER_REQUEST / 3)); 3];
+        assert_eq!(sizes(batches(vec![], large)), [(0, 2), (0, 1)]);
+        assert!(batches(vec![], vec![]).is_empty());
+    }
+}

@@ -1,0 +1,73 @@
+//! What one resource asks of its broker, once its namespace, spec and password are considered.
+
+use moorline_crds::{Binding, Broker};
+use moorline_model::{Kind, Resource, ResourceKey, Spec, Verifier};
+
+use crate::credentials::{self, Verifiers};
+use crate::names;
+use crate::secrets::Secrets;
+use crate::status::{Reason, Verdict};
+use crate::tracked::Intent;
+
+pub struct Wish {
+    pub key: ResourceKey,
+    pub uid: String,
+    pub want: Want,
+    /// What can be said without asking the broker.
+    pub verdict: Verdict,
+    pub binding: Option<Binding>,
+}
+
+pub enum Want {
+    InForce(Box<Resource>),
+    /// Whatever the broker has stays. A password still changes, or a bad edit would keep a leaked one alive.
+    LastGood {
+        password: Option<Verifier>,
+    },
+    /// It must not serve anyone. Its messages stay.
+    Withdrawn,
+}
+
+impl Wish {
+    pub async fn new(intent: &Intent, broker: &Broker, secrets: &Secrets, verifiers: &Verifiers) -> Self {
+        let Intent { key, uid, declaration, .. } = intent;
+        let wish = |want, verdict, binding| Self { key: key.clone(), uid: uid.clone(), want, verdict, binding };
+        if !broker.allows(&key.namespace) {
+            let message = format!("Broker {} does not have {} in spec.allowedNamespaces", intent.broker, key.namespace);
+            return wish(Want::Withdrawn, Err(Reason::NamespaceNotAllowed.because(message)), None);
+        }
+
+        let (mut password, mut verdict, mut binding) = (None, Ok(()), None);
+        if key.kind == Kind::ClientProfile {
+            if intent.terminating {
+                return wish(Want::Withdrawn, Err(Reason::Terminating.because("the profile is being deleted")), None);
+            }
+            match credentials::establish(intent, secrets, verifiers).await {
+                Ok(credentials) => (password, verdict) = (Some(credentials.verifier), credentials.binding),
+                // A read that failed proves no absence.
+                Err(problem) if problem.reason == Reason::ApiError => {
+                    return wish(Want::LastGood { password: None }, Err(problem), None);
+                }
+                Err(problem) => return wish(Want::Withdrawn, Err(problem), None),
+            }
+            binding = verdict.is_ok().then(|| Binding { name: names::binding_secret(&intent.name()).name });
+        }
+
+        match declaration.resource.clone() {
+            Ok(resource) => {
+                let resource = with_password(Resource { uid: Some(uid.clone()), ..resource }, password);
+                wish(Want::InForce(Box::new(resource)), verdict, binding)
+            }
+            Err(invalid) => {
+                wish(Want::LastGood { password }, Err(Reason::Invalid.because(invalid.to_string())), binding)
+            }
+        }
+    }
+}
+
+pub fn with_password(mut resource: Resource, password: Option<Verifier>) -> Resource {
+    if let Spec::ClientProfile(profile) = &mut resource.spec {
+        profile.password = password;
+    }
+    resource
+}
