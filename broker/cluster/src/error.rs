@@ -1,0 +1,38 @@
+use std::fmt::Display;
+use std::sync::Arc;
+
+use moorline_log::LogError;
+use tokio::sync::watch;
+
+/// Each of these stops the broker: it could no longer keep what it confirms.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ClusterError {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error("Raft has stopped: {0}")]
+    Raft(String),
+    #[error("the system gave no random numbers")]
+    Random,
+}
+
+impl ClusterError {
+    pub(crate) fn raft(error: impl Display) -> Self {
+        Self::Raft(error.to_string())
+    }
+}
+
+/// Keeps the first failure, which is the cause of those that follow.
+#[derive(Clone, Default)]
+pub(crate) struct Alarm(Arc<watch::Sender<Option<ClusterError>>>);
+
+impl Alarm {
+    pub fn raise(&self, error: ClusterError) {
+        self.0.send_modify(|first| *first = first.take().or(Some(error)));
+    }
+
+    pub async fn raised(&self) -> ClusterError {
+        let mut receiver = self.0.subscribe();
+        let first = receiver.wait_for(Option::is_some).await.ok().and_then(|first| first.clone());
+        first.expect("the sender lives as long as the alarm")
+    }
+}

@@ -1,0 +1,144 @@
+//! How Raft's values are stored: a version byte, then MessagePack.
+//!
+//! The forms are our own, so that a change in openraft's types changes nothing on disk.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use bytes::Bytes;
+use moorline_model::EntryIndex;
+use openraft::impls::leader_id_adv::LeaderId;
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
+use openraft::{BasicNode, EntryPayload, LogId, Membership, SnapshotMeta, StoredMembership, Vote};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::{Payload, Types};
+
+const VERSION: u8 = 1;
+
+/// Writes field names, so that a later version can add fields.
+pub(crate) fn encode(value: &impl Serialize) -> Bytes {
+    let mut bytes = vec![VERSION];
+    rmp_serde::encode::write_named(&mut bytes, value).expect("stored types are plain data");
+    bytes.into()
+}
+
+pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+    match bytes.split_first() {
+        Some((&VERSION, rest)) => rmp_serde::from_slice(rest).map_err(|error| {
+            io::Error::other(format!("the log holds a record that this version cannot read ({error}); run a newer one"))
+        }),
+        other => Err(io::Error::other(format!(
+            "the log holds a record of format {}, and this version reads format {VERSION}; run a newer one",
+            other.map_or(0, |(version, _)| *version)
+        ))),
+    }
+}
+
+/// Term, leader and index.
+#[derive(Serialize, Deserialize)]
+struct Id(u64, u64, u64);
+
+impl From<&LogIdOf<Types>> for Id {
+    fn from(id: &LogIdOf<Types>) -> Self {
+        Self(id.leader_id.term, id.leader_id.node_id, id.index)
+    }
+}
+
+impl From<Id> for LogIdOf<Types> {
+    fn from(Id(term, node_id, index): Id) -> Self {
+        LogId::new(LeaderId { term, node_id }, index)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Members {
+    /// Two sets while the membership changes.
+    voters: Vec<BTreeSet<u64>>,
+    /// The name of each voter and learner.
+    names: BTreeMap<u64, String>,
+}
+
+impl From<&Membership<u64, BasicNode>> for Members {
+    fn from(membership: &Membership<u64, BasicNode>) -> Self {
+        let names = membership.nodes().map(|(&id, node)| (id, node.addr.clone())).collect();
+        Self { voters: membership.get_joint_config().clone(), names }
+    }
+}
+
+impl Members {
+    fn into_membership(self) -> io::Result<Membership<u64, BasicNode>> {
+        if self.voters.is_empty() {
+            return Ok(Membership::default());
+        }
+        let nodes: BTreeMap<_, _> = self.names.into_iter().map(|(id, addr)| (id, BasicNode { addr })).collect();
+        Membership::new(self.voters, nodes).map_err(io::Error::other)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+enum Content {
+    Blank,
+    Members(Members),
+    Commands(Bytes),
+}
+
+pub(super) fn encode_entry(entry: EntryOf<Types>) -> moorline_log::Entry {
+    let (content, batches) = match entry.payload {
+        EntryPayload::Blank => (Content::Blank, Vec::new()),
+        EntryPayload::Membership(membership) => (Content::Members((&membership).into()), Vec::new()),
+        EntryPayload::Normal(payload) => (Content::Commands(payload.commands), payload.batches),
+    };
+    let head = encode(&(Id::from(&entry.log_id), content));
+    moorline_log::Entry { index: EntryIndex(entry.log_id.index), head, batches }
+}
+
+pub(super) fn decode_entry(entry: moorline_log::Entry) -> io::Result<EntryOf<Types>> {
+    let (id, content): (Id, Content) = decode(&entry.head)?;
+    let payload = match content {
+        Content::Blank => EntryPayload::Blank,
+        Content::Members(members) => EntryPayload::Membership(members.into_membership()?),
+        Content::Commands(commands) => EntryPayload::Normal(Payload { commands, batches: entry.batches }),
+    };
+    Ok(openraft::Entry { log_id: id.into(), payload })
+}
+
+pub(super) fn encode_log_id(id: &LogIdOf<Types>) -> Bytes {
+    encode(&Id::from(id))
+}
+
+pub(super) fn decode_log_id(bytes: &[u8]) -> io::Result<LogIdOf<Types>> {
+    decode::<Id>(bytes).map(Into::into)
+}
+
+pub(super) fn encode_vote(vote: &VoteOf<Types>) -> Bytes {
+    encode(&(vote.leader_id.term, vote.leader_id.node_id, vote.committed))
+}
+
+pub(super) fn decode_vote(bytes: &[u8]) -> io::Result<VoteOf<Types>> {
+    decode(bytes).map(|(term, node_id, committed)| Vote { leader_id: LeaderId { term, node_id }, committed })
+}
+
+#[derive(Serialize, Deserialize)]
+struct Snapshot {
+    applied: Option<Id>,
+    members_since: Option<Id>,
+    members: Members,
+    state: Bytes,
+}
+
+pub(super) fn encode_snapshot(meta: &SnapshotMetaOf<Types>, state: Bytes) -> Bytes {
+    encode(&Snapshot {
+        applied: meta.last_log_id.as_ref().map(Id::from),
+        members_since: meta.last_membership.log_id().as_ref().map(Id::from),
+        members: meta.last_membership.membership().into(),
+        state,
+    })
+}
+
+pub(super) fn decode_snapshot(bytes: &[u8]) -> io::Result<(SnapshotMetaOf<Types>, Bytes)> {
+    let Snapshot { applied, members_since, members, state } = decode(bytes)?;
+    let last_membership = StoredMembership::new(members_since.map(Into::into), members.into_membership()?);
+    Ok((SnapshotMeta { last_log_id: applied.map(Into::into), last_membership }, state))
+}

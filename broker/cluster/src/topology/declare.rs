@@ -1,0 +1,174 @@
+//! Puts declared resources in force, and takes them out of it.
+
+use std::collections::BTreeSet;
+
+use moorline_model::admin::{Changes, Refusal, RefusalReason, Removal};
+use moorline_model::{DeletionPolicy, Kind, Resource, ResourceKey, Spec, Subscription};
+
+use super::{Declaration, Holder, QueueKey, QueueName, QueueRecord, TopicRecord, Topology};
+
+impl Topology {
+    pub(super) fn declare(&mut self, changes: Changes) -> Vec<Refusal> {
+        let topic_keys =
+            changes.remove.iter().map(|removal| removal.key.clone()).chain(changes.apply.iter().map(Resource::key));
+        let with_new_topics: BTreeSet<_> =
+            topic_keys.filter(|key| key.kind == Kind::Topic).map(|key| key.namespace).collect();
+
+        changes.remove.iter().for_each(|removal| self.remove(removal));
+        // One resource may take an address that another gives up later in the list, so the refused try again.
+        let mut waiting = changes.apply;
+        loop {
+            let before = waiting.len();
+            waiting.retain(|resource| {
+                let refused = self.conflict(resource).is_some();
+                if !refused {
+                    self.put(resource);
+                }
+                refused
+            });
+            if waiting.len() == before {
+                break;
+            }
+        }
+        with_new_topics.iter().for_each(|namespace| self.resolve_subscriptions(namespace));
+
+        let refuse = |resource| Some((Resource::key(resource), self.conflict(resource)?));
+        let refusals = waiting.iter().filter_map(refuse);
+        refusals.map(|(key, message)| Refusal { key, reason: RefusalReason::Conflict, message }).collect()
+    }
+
+    fn remove(&mut self, removal: &Removal) {
+        let Some(resource) = self.resources.remove(&removal.key) else { return };
+        let policy = match &resource.spec {
+            Spec::Queue(spec) => spec.deletion_policy,
+            Spec::TopicEndpoint(spec) => spec.deletion_policy,
+            Spec::Topic(_) | Spec::ClientProfile(_) => DeletionPolicy::Retain,
+        };
+        match queue_key(&resource) {
+            Some(key) if removal.honour_deletion_policy && policy == DeletionPolicy::Delete => self.delete_queue(&key),
+            _ => self.retire(&resource),
+        }
+    }
+
+    /// Takes a resource out of force, and destroys nothing.
+    fn retire(&mut self, resource: &Resource) {
+        match &resource.spec {
+            Spec::Topic(spec) => self.set_topic((resource.namespace.clone(), spec.address.clone()), None),
+            Spec::ClientProfile(_) => drop(self.changed.profiles.insert(resource.key())),
+            Spec::Queue(_) | Spec::TopicEndpoint(_) => {
+                let Some(record) = queue_key(resource).and_then(|key| self.queues.get(&key)) else { return };
+                let Some(declaration) = record.declaration() else { return };
+                let holder = Holder::Declared(Declaration { retained: true, ..declaration.clone() });
+                self.put_record(QueueRecord { holder, ..QueueRecord::clone(record) });
+            }
+        }
+    }
+
+    /// Why the resource cannot have what it claims.
+    fn conflict(&self, resource: &Resource) -> Option<String> {
+        let namespace = &resource.namespace;
+        let other = |name: &String| *name != resource.name;
+        let declarer = |key: QueueKey| {
+            let declaration = self.queues.get(&key)?.declaration().filter(|declaration| !declaration.retained)?;
+            Some(&declaration.resource).filter(|name| other(name))
+        };
+        let taken = |address: &str, kind: &str, name: Option<&String>| match name {
+            Some(name) => format!("the address {address:?} belongs to {kind} {namespace}/{name}"),
+            None => format!("the address {address:?} belongs to a {kind} that a client created"),
+        };
+        match &resource.spec {
+            Spec::Queue(spec) => {
+                let topic = self.topic(namespace, &spec.address);
+                let by_topic = topic.map(|topic| taken(&spec.address, "Topic", topic.resource.as_ref()));
+                by_topic.or_else(|| Some(taken(&spec.address, "Queue", Some(declarer(queue_key(resource)?)?))))
+            }
+            Spec::Topic(spec) => {
+                let queue = self.serving_queue(namespace, &spec.address).map(|record| record.declaration());
+                let by_queue =
+                    queue.map(|declared| taken(&spec.address, "Queue", declared.map(|queue| &queue.resource)));
+                let topic = self.topic(namespace, &spec.address).and_then(|topic| topic.resource.as_ref());
+                by_queue.or_else(|| Some(taken(&spec.address, "Topic", Some(topic.filter(|name| other(name))?))))
+            }
+            Spec::TopicEndpoint(spec) => {
+                let owner = declarer(queue_key(resource)?)?;
+                Some(format!("the link name {:?} belongs to TopicEndpoint {namespace}/{owner}", spec.link_name))
+            }
+            Spec::ClientProfile(spec) if spec.anonymous => {
+                let is_anonymous = |held: &&Resource| matches!(&held.spec, Spec::ClientProfile(held) if held.anonymous);
+                let owner = self.resources.values().filter(is_anonymous).find(|held| held.key() != resource.key())?;
+                Some(format!("anonymous clients already belong to {}", owner.key()))
+            }
+            Spec::ClientProfile(_) => None,
+        }
+    }
+
+    fn put(&mut self, resource: &Resource) {
+        let before = self.resources.insert(resource.key(), resource.clone());
+        if before.as_ref().is_some_and(|before| before.spec == resource.spec) {
+            return;
+        }
+        // Its address may have changed. If not, what follows puts it back.
+        before.iter().for_each(|before| self.retire(before));
+        match &resource.spec {
+            Spec::Queue(_) | Spec::TopicEndpoint(_) => return self.put_declared_queue(resource),
+            Spec::ClientProfile(_) => drop(self.changed.profiles.insert(resource.key())),
+            Spec::Topic(spec) => {
+                let (topic, subscription_policy) = (spec.topic.clone(), spec.subscription_policy);
+                let record = TopicRecord { topic, subscription_policy, resource: Some(resource.name.clone()) };
+                self.set_topic((resource.namespace.clone(), spec.address.clone()), Some(record));
+            }
+        }
+        let followers: Vec<_> = self.queues.values().filter_map(|record| record.following(resource)).collect();
+        followers.into_iter().for_each(|record| self.put_record(record));
+    }
+
+    /// Takes over a retained or client-created queue of that name, with its messages.
+    fn put_declared_queue(&mut self, resource: &Resource) {
+        let Some(key) = queue_key(resource) else { return };
+        let resolve = |name: &String| self.topic(&resource.namespace, name).map_or(name, |found| &found.topic).clone();
+        let (subscriptions, declaration) = match &resource.spec {
+            Spec::Queue(spec) => {
+                let resolved = |rule: &Subscription| Subscription { topic: resolve(&rule.topic), ..rule.clone() };
+                let declaration =
+                    Declaration { resource: resource.name.clone(), policy: spec.policy, ..Default::default() };
+                (spec.subscriptions.iter().map(resolved).collect(), declaration)
+            }
+            Spec::TopicEndpoint(spec) => {
+                let mut declaration = Declaration::of_endpoint(&resource.name, spec, spec.topic.as_ref().map(resolve));
+                if let Some(record) = self.queues.get(&key) {
+                    declaration.chosen_by = record.client_id().to_owned();
+                    declaration.chosen = match &record.holder {
+                        Holder::Declared(earlier) => earlier.chosen.clone(),
+                        Holder::Client(_) => record.subscriptions.first().cloned(),
+                    };
+                }
+                (Vec::from_iter(declaration.subscription(declaration.chosen.as_ref())), declaration)
+            }
+            Spec::Topic(_) | Spec::ClientProfile(_) => return,
+        };
+        self.put_queue(key, subscriptions, Holder::Declared(declaration));
+    }
+
+    /// Declared subscriptions may name a Topic's address, so they follow when the Topics change.
+    fn resolve_subscriptions(&mut self, namespace: &str) {
+        let subscribes = |(key, resource): &(&ResourceKey, &Resource)| {
+            key.namespace == namespace
+                && match &resource.spec {
+                    Spec::Queue(spec) => !spec.subscriptions.is_empty(),
+                    spec => spec.kind() == Kind::TopicEndpoint,
+                }
+        };
+        let subscribers: Vec<_> =
+            self.resources.iter().filter(subscribes).map(|(_, resource)| resource.clone()).collect();
+        subscribers.iter().for_each(|resource| self.put_declared_queue(resource));
+    }
+}
+
+fn queue_key(resource: &Resource) -> Option<QueueKey> {
+    let name = match &resource.spec {
+        Spec::Queue(spec) => QueueName::Queue(spec.address.clone()),
+        Spec::TopicEndpoint(spec) => QueueName::Durable { client_id: None, name: spec.link_name.clone() },
+        Spec::Topic(_) | Spec::ClientProfile(_) => return None,
+    };
+    Some(QueueKey { namespace: resource.namespace.clone(), name })
+}

@@ -1,0 +1,214 @@
+//! The topology group's state: declared resources, what clients created, and where each queue lives.
+//!
+//! Like a data group's state, it does no I/O and reads no clock.
+
+mod declare;
+mod placement;
+mod record;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+
+use moorline_model::admin::{Changes, Refusal};
+use moorline_model::{GroupId, Kind, ProfileSpec, QueueId, Resource, ResourceKey, Spec, Subscription};
+use serde::{Deserialize, Serialize};
+
+use self::placement::Placement;
+pub use self::record::{
+    Creation, Declaration, Ending, Holder, Lifetime, QueueKey, QueueName, QueueRecord, Source, TopicRecord,
+};
+
+/// A namespace and an address in it.
+type TopicKey = (String, String);
+
+/// Stored by name: add variants and defaulted fields, and rename none.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum TopologyCommand {
+    /// Does nothing once the cluster has an id.
+    Found {
+        cluster_id: u64,
+        raft_id: u64,
+        pod: String,
+    },
+    Declare(Changes),
+    /// Does nothing if the name is taken.
+    CreateQueue {
+        key: QueueKey,
+        subscriptions: Vec<Subscription>,
+        creation: Box<Creation>,
+    },
+    /// Deletes a queue with its messages, unless a resource in force declares it.
+    DeleteQueue {
+        key: QueueKey,
+    },
+    /// Fills in what a TopicEndpoint leaves open. If it was subscribed to something else, its messages go.
+    Choose {
+        key: QueueKey,
+        subscription: Subscription,
+        client_id: String,
+    },
+    /// Does nothing if the address is taken.
+    CreateTopic {
+        namespace: String,
+        address: String,
+        record: TopicRecord,
+    },
+    /// Deletes a Topic that a client created.
+    DeleteTopic {
+        namespace: String,
+        address: String,
+    },
+}
+
+/// The present state of something that changed. `None` means that it is gone.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Update {
+    Queue { key: QueueKey, record: Option<Arc<QueueRecord>> },
+    Topic { namespace: String, address: String, record: Option<TopicRecord> },
+    Profile { namespace: String, name: String, spec: Option<Box<ProfileSpec>> },
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Topology {
+    pub cluster_id: Option<u64>,
+    /// Counts the commands applied.
+    pub version: u64,
+    pub placement: Placement,
+    pub resources: BTreeMap<ResourceKey, Resource>,
+    pub queues: BTreeMap<QueueKey, Arc<QueueRecord>>,
+    topics: BTreeMap<TopicKey, TopicRecord>,
+    last_queue_id: u64,
+    #[serde(skip)]
+    changed: ChangedKeys,
+}
+
+#[derive(Debug, Default)]
+struct ChangedKeys {
+    queues: BTreeSet<QueueKey>,
+    topics: BTreeSet<TopicKey>,
+    profiles: BTreeSet<ResourceKey>,
+    deleted: Vec<(GroupId, QueueId)>,
+}
+
+impl Topology {
+    pub fn apply(&mut self, command: TopologyCommand) -> Vec<Refusal> {
+        self.version += 1;
+        match command {
+            TopologyCommand::Found { cluster_id, raft_id, pod } => {
+                if self.cluster_id.is_none() {
+                    self.cluster_id = Some(cluster_id);
+                    self.placement.add_pod(raft_id, pod);
+                }
+            }
+            TopologyCommand::Declare(changes) => return self.declare(changes),
+            TopologyCommand::CreateQueue { key, subscriptions, creation } => {
+                let is_topic =
+                    matches!(&key.name, QueueName::Queue(address) if self.topic(&key.namespace, address).is_some());
+                if !is_topic && !self.queues.contains_key(&key) {
+                    self.put_queue(key, subscriptions, Holder::Client(*creation));
+                }
+            }
+            TopologyCommand::DeleteQueue { key } => {
+                if self.queues.get(&key).is_some_and(|record| record.creation().is_some() || record.is_retained()) {
+                    self.delete_queue(&key);
+                }
+            }
+            TopologyCommand::Choose { key, subscription, client_id } => self.choose(key, subscription, client_id),
+            TopologyCommand::CreateTopic { namespace, address, record } => {
+                if self.topic(&namespace, &address).is_none() && self.serving_queue(&namespace, &address).is_none() {
+                    self.set_topic((namespace, address), Some(record));
+                }
+            }
+            TopologyCommand::DeleteTopic { namespace, address } => {
+                if self.topic(&namespace, &address).is_some_and(|record| record.resource.is_none()) {
+                    self.set_topic((namespace, address), None);
+                }
+            }
+        }
+        Vec::new()
+    }
+
+    /// Makes the next [`Self::take_updates`] list all that there is.
+    pub fn touch_all(&mut self) {
+        self.changed = ChangedKeys {
+            queues: self.queues.keys().cloned().collect(),
+            topics: self.topics.keys().cloned().collect(),
+            profiles: self.resources.keys().filter(|key| key.kind == Kind::ClientProfile).cloned().collect(),
+            deleted: Vec::new(),
+        };
+    }
+
+    /// What has changed since the last call, and the queues whose messages are to go.
+    pub fn take_updates(&mut self) -> (Vec<Update>, Vec<(GroupId, QueueId)>) {
+        let changed = mem::take(&mut self.changed);
+        let profiles = changed.profiles.into_iter().map(|key| {
+            let spec = match self.resources.get(&key) {
+                Some(Resource { spec: Spec::ClientProfile(spec), .. }) => Some(Box::new(spec.clone())),
+                _ => None,
+            };
+            Update::Profile { namespace: key.namespace, name: key.name, spec }
+        });
+        let topics = changed.topics.into_iter().map(|key| {
+            let record = self.topics.get(&key).cloned();
+            Update::Topic { namespace: key.0, address: key.1, record }
+        });
+        let queues =
+            changed.queues.into_iter().map(|key| Update::Queue { record: self.queues.get(&key).cloned(), key });
+        (profiles.chain(topics).chain(queues).collect(), changed.deleted)
+    }
+
+    fn choose(&mut self, key: QueueKey, subscription: Subscription, chosen_by: String) {
+        let Some(record) = self.queues.get(&key).cloned() else { return };
+        let Some(declaration) = record.declaration() else { return };
+        let subscriptions = Vec::from_iter(declaration.subscription(Some(&subscription)));
+        if !record.subscriptions.is_empty() && record.subscriptions != subscriptions {
+            self.delete_queue(&key);
+        }
+        let holder = Holder::Declared(Declaration { chosen: Some(subscription), chosen_by, ..declaration.clone() });
+        self.put_queue(key, subscriptions, holder);
+    }
+
+    /// A queue that exists keeps its id, and so its messages.
+    fn put_queue(&mut self, key: QueueKey, subscriptions: Vec<Subscription>, holder: Holder) {
+        let (id, group) = self.queues.get(&key).map(|record| (record.id, record.group)).unwrap_or_else(|| {
+            self.last_queue_id += 1;
+            (QueueId(self.last_queue_id), self.placement.group_for(&key.namespace))
+        });
+        self.put_record(QueueRecord { key, id, group, subscriptions, holder });
+    }
+
+    fn put_record(&mut self, record: QueueRecord) {
+        if self.queues.get(&record.key).is_none_or(|before| **before != record) {
+            self.changed.queues.insert(record.key.clone());
+            self.queues.insert(record.key.clone(), Arc::new(record));
+        }
+    }
+
+    fn delete_queue(&mut self, key: &QueueKey) {
+        if let Some(record) = self.queues.remove(key) {
+            self.changed.queues.insert(key.clone());
+            self.changed.deleted.push((record.group, record.id));
+        }
+    }
+
+    fn topic(&self, namespace: &str, address: &str) -> Option<&TopicRecord> {
+        self.topics.get(&(namespace.to_owned(), address.to_owned()))
+    }
+
+    fn set_topic(&mut self, key: TopicKey, record: Option<TopicRecord>) {
+        self.changed.topics.insert(key.clone());
+        match record {
+            Some(record) => self.topics.insert(key, record),
+            None => self.topics.remove(&key),
+        };
+    }
+
+    fn serving_queue(&self, namespace: &str, address: &str) -> Option<&Arc<QueueRecord>> {
+        let key = QueueKey { namespace: namespace.to_owned(), name: QueueName::Queue(address.to_owned()) };
+        self.queues.get(&key).filter(|record| !record.is_retained())
+    }
+}

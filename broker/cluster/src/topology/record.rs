@@ -1,0 +1,214 @@
+//! What the topology knows of each queue and Topic. These types are stored by name: add defaulted fields only.
+
+use bytes::Bytes;
+use moorline_model::{
+    AccessType, FilterSpec, GroupId, Policy, QueueId, Resource, Spec, Subscription, Templates, TopicEndpointSpec,
+};
+use moorline_queue::QueueSettings;
+use serde::{Deserialize, Serialize};
+
+use crate::MEMORY_GROUP;
+use crate::limits::MEMORY_QUEUE_BYTES;
+
+/// Data is keyed by this and not by resource, so that a manifest applied again finds its messages.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct QueueKey {
+    pub namespace: String,
+    pub name: QueueName,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum QueueName {
+    /// A queue, by its address.
+    Queue(String),
+    /// A durable subscription. Without a client ID it is known by name alone.
+    Durable { client_id: Option<String>, name: String },
+    /// A non-durable shared subscription, known in the same way.
+    Shared { client_id: Option<String>, name: String },
+    /// One link's non-durable subscription. `serial` tells apart links that are alike in all else.
+    Link { profile: String, container_id: String, link_name: String, topic: String, serial: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueRecord {
+    pub key: QueueKey,
+    pub id: QueueId,
+    /// Chosen at creation, for good.
+    pub group: GroupId,
+    /// With Topics' addresses resolved.
+    pub subscriptions: Vec<Subscription>,
+    pub holder: Holder,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Holder {
+    Declared(Declaration),
+    Client(Creation),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Declaration {
+    /// The name of the Queue or TopicEndpoint.
+    pub resource: String,
+    pub policy: Policy,
+    /// The resource is gone. The queue keeps its messages and serves no one.
+    pub retained: bool,
+    /// What a TopicEndpoint fixes.
+    pub topic: Option<String>,
+    pub selector: Option<String>,
+    /// What a client chose of the rest.
+    pub chosen: Option<Subscription>,
+    /// That client's ID.
+    pub chosen_by: String,
+}
+
+impl Declaration {
+    pub(super) fn of_endpoint(resource: &str, spec: &TopicEndpointSpec, topic: Option<String>) -> Self {
+        let selector = FilterSpec::from_selector(spec.selector.as_deref()).selectors.pop_first();
+        Self { resource: resource.to_owned(), policy: spec.policy, topic, selector, ..Self::default() }
+    }
+
+    /// What a TopicEndpoint subscribes to, given a client's choice.
+    pub fn subscription(&self, chosen: Option<&Subscription>) -> Option<Subscription> {
+        let topic = self.topic.as_ref().or(chosen.map(|chosen| &chosen.topic))?.clone();
+        let mut filter = chosen.map(|chosen| chosen.filter.clone()).unwrap_or_default();
+        if let Some(selector) = &self.selector {
+            filter.selectors = [selector.clone()].into();
+        }
+        Some(Subscription { topic, exclude: false, filter })
+    }
+}
+
+/// How a client made a queue, with the layers that its settings come from.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Creation {
+    pub profile: String,
+    pub container_id: String,
+    /// The address of the Topic that it subscribed through.
+    pub via_topic: Option<String>,
+    pub topic_policy: Policy,
+    pub asked: Policy,
+    pub template: Policy,
+    pub default_access: AccessType,
+    /// For a durable subscription, which is shown to the client that looks it up.
+    pub source: Option<Source>,
+    /// Without one it stays until it is deleted.
+    pub lifetime: Option<Lifetime>,
+    /// The client asked for a queue that does not outlive the broker's run.
+    pub transient: bool,
+}
+
+/// A source as its client wrote it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    pub address: String,
+    pub capabilities: Vec<String>,
+    /// Each value in its AMQP encoding.
+    pub filters: Vec<(String, Bytes)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lifetime {
+    pub ending: Ending,
+    /// How long the ending has to hold.
+    pub timeout_seconds: u32,
+}
+
+/// AMQP's lifetime policies. All but the first also wait for the creating link to go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    OnClose,
+    NoLinks,
+    NoMessages,
+    NoLinksOrMessages,
+}
+
+impl QueueRecord {
+    pub fn creation(&self) -> Option<&Creation> {
+        match &self.holder {
+            Holder::Client(creation) => Some(creation),
+            Holder::Declared(_) => None,
+        }
+    }
+
+    pub fn declaration(&self) -> Option<&Declaration> {
+        match &self.holder {
+            Holder::Declared(declaration) => Some(declaration),
+            Holder::Client(_) => None,
+        }
+    }
+
+    pub fn is_retained(&self) -> bool {
+        self.declaration().is_some_and(|declaration| declaration.retained)
+    }
+
+    /// The client ID whose messages a durable subscription's no-local filter leaves out.
+    pub fn client_id(&self) -> &str {
+        match &self.holder {
+            Holder::Declared(declaration) => &declaration.chosen_by,
+            Holder::Client(creation) => &creation.container_id,
+        }
+    }
+
+    pub fn is_queue(&self) -> bool {
+        matches!(self.key.name, QueueName::Queue(_))
+    }
+
+    pub fn policy(&self) -> Policy {
+        match &self.holder {
+            Holder::Declared(declaration) => declaration.policy,
+            Holder::Client(made) => made.topic_policy.or(made.asked.capped_by(made.template.limits)).or(made.template),
+        }
+    }
+
+    pub fn settings(&self) -> QueueSettings {
+        let default_access = match &self.holder {
+            Holder::Client(creation) => creation.default_access,
+            Holder::Declared(_) if self.is_queue() => AccessType::NonExclusive,
+            Holder::Declared(_) => AccessType::Exclusive,
+        };
+        let Policy { access_type, mut limits, .. } = self.policy();
+        if self.group == MEMORY_GROUP {
+            limits.max_bytes.get_or_insert(MEMORY_QUEUE_BYTES);
+        }
+        QueueSettings { access_type: access_type.unwrap_or(default_access), limits }
+    }
+
+    /// This record, if a change to a Topic's policy or a profile's template alters it.
+    pub fn following(&self, resource: &Resource) -> Option<Self> {
+        let creation = self.creation().filter(|_| self.key.namespace == resource.namespace)?;
+        let (mut topic_policy, mut template) = (creation.topic_policy, creation.template);
+        match &resource.spec {
+            Spec::Topic(topic) if creation.via_topic.as_ref() == Some(&topic.address) => {
+                topic_policy = topic.subscription_policy;
+            }
+            Spec::ClientProfile(profile) if creation.profile == resource.name => {
+                template = self.key.name.template(&profile.templates);
+            }
+            _ => {}
+        }
+        ((topic_policy, template) != (creation.topic_policy, creation.template)).then(|| Self {
+            holder: Holder::Client(Creation { topic_policy, template, ..creation.clone() }),
+            ..self.clone()
+        })
+    }
+}
+
+impl QueueName {
+    /// The template that a queue of this name is made from.
+    pub fn template(&self, templates: &Templates) -> Policy {
+        if matches!(self, Self::Queue(_)) { templates.queue } else { templates.topic_endpoint }
+    }
+}
+
+/// An address for a topic.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TopicRecord {
+    pub topic: String,
+    pub subscription_policy: Policy,
+    /// The name of its Topic resource, unless a client made it.
+    pub resource: Option<String>,
+}
