@@ -30,6 +30,8 @@ pub enum Event {
     Settled { link: LinkId, tokens: Range<u64>, outcome: Outcome, awaits_settlement: bool },
     /// A link has gone, and with it its unsettled deliveries.
     Detach { link: LinkId, cause: DetachCause },
+    /// A session has ended. Its links' `Detach` events have come before.
+    SessionEnded { session: SessionId },
     /// The client closed the connection, broke the protocol or timed out. Every link is lost. Write the remaining
     /// output, then close the socket. This does not follow the application's own `close` or refusal.
     Closed { error: Option<Error> },
@@ -44,7 +46,7 @@ impl Event {
             | Self::Credit { link }
             | Self::Settled { link, .. }
             | Self::Detach { link, .. } => Some(*link),
-            Self::Login(_) | Self::Open(_) | Self::Closed { .. } => None,
+            Self::Login(_) | Self::Open(_) | Self::SessionEnded { .. } | Self::Closed { .. } => None,
         }
     }
 }
@@ -92,6 +94,10 @@ pub struct RemoteOpen {
     pub desired_capabilities: Vec<String>,
     pub properties: Vec<(String, Encoded)>,
 }
+
+/// Names a session. A connection never uses one twice.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct SessionId(pub(crate) u64);
 
 /// Names a link. A connection never uses one twice, and ignores calls about a link that has gone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]

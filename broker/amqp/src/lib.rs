@@ -22,7 +22,7 @@ mod value;
 pub use config::{Config, Mechanism};
 pub use connection::Connection;
 pub use error::{Error, condition};
-pub use event::{Credentials, DetachCause, Event, LinkId, Outcome, RemoteOpen, SendError};
+pub use event::{Credentials, DetachCause, Event, LinkId, Outcome, RemoteOpen, SendError, SessionId};
 pub use message::{Sections, Stamp};
 pub use terminus::{
     Attach, AttachReply, Durability, ExpiryPolicy, ReceiverSettleMode, Role, SenderSettleMode, Terminus,

@@ -1,12 +1,13 @@
 //! What a client asks for when it attaches a link, and what we answer.
 
 use crate::limits::MAX_MESSAGE_BYTES;
-use crate::{Encoded, Outcome};
+use crate::{Encoded, Outcome, SessionId};
 
 /// The client's attach.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Attach {
     pub name: String,
+    pub session: SessionId,
     /// The client's role.
     pub role: Role,
     pub sender_settle_mode: SenderSettleMode,

@@ -103,7 +103,7 @@ impl Connection {
         self.usage.handles += 1;
         if let Some(link) = self.links.reserve() {
             self.pending = Some(Pending::Attach(Box::new(PendingAttach { link, channel, local_handle, request })));
-            self.events.push_back(Event::Attach { link, attach: Box::new(attach) });
+            self.events.push_back(Event::Attach { link, attach: Box::new(Attach { session: session.id, ..attach }) });
         } else {
             let error = exhausted(format!("a connection can have {MAX_LINKS} links: close some, or open another"));
             self.write_refusal(channel, local_handle, request, &error);

@@ -12,7 +12,7 @@ use crate::frame::control::{self, Begin};
 use crate::frame::flow::{self, Flow, LinkFlow};
 use crate::frame::framing_error;
 use crate::limits::{INCOMING_WINDOW_FRAMES, MAX_SESSIONS, OUTGOING_WINDOW_FRAMES};
-use crate::{DetachCause, Error, Event, LinkId, condition};
+use crate::{DetachCause, Error, Event, LinkId, SessionId, condition};
 
 /// Our deliveries are counted in 64 bits, of which the low 32 are the delivery id. Starting at a multiple of 2^32
 /// leaves room to subtract when an id is traced back.
@@ -23,10 +23,12 @@ pub(super) struct Sessions {
     /// Indexed by the client's channel.
     by_channel: Vec<Option<Box<Session>>>,
     local_channels: Numbers,
+    begun: u64,
     pub peer_channel_max: u16,
 }
 
 pub(super) struct Session {
+    pub id: SessionId,
     pub local_channel: u16,
     /// We have ended it, and discard its frames until the client's end.
     ending: bool,
@@ -144,7 +146,9 @@ impl Connection {
             return Err(Error::new(condition::RESOURCE_LIMIT_EXCEEDED, description));
         };
         let local_channel = local_channel as u16;
+        sessions.begun += 1;
         sessions.by_channel[index] = Some(Box::new(Session {
+            id: SessionId(sessions.begun),
             local_channel,
             ending: false,
             next_incoming_id: begin.next_outgoing_id,
@@ -221,11 +225,13 @@ impl Connection {
         let session = self.sessions.at(channel);
         self.usage.unsettled_ranges -= std::mem::take(&mut session.unsettled).len();
         self.usage.handles -= session.handles.len();
+        let ended = (!session.ending).then_some(Event::SessionEnded { session: session.id });
         for handle in std::mem::take(&mut session.handles).into_values() {
             if let Handle::Attached(link) = handle {
                 self.remove_link(link);
                 self.events.push_back(Event::Detach { link, cause: DetachCause::SessionEnded });
             }
         }
+        self.events.extend(ended);
     }
 }

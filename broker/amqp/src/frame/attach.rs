@@ -67,6 +67,8 @@ impl Request {
         };
         let attach = Attach {
             name,
+            // The connection knows it, and fills it in.
+            session: Default::default(),
             role,
             sender_settle_mode,
             receiver_settle_mode,

@@ -1,0 +1,82 @@
+//! Keeps the broker's topology equal to its manifest files.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::bail;
+use moorline_crds::manifests::{self, Declared};
+use moorline_model::Manager;
+use moorline_server::Handle;
+
+/// A change is read once the files have stayed the same for one period, so that a half-written file is not.
+const POLL_PERIOD: Duration = Duration::from_millis(200);
+
+pub struct Manifests {
+    paths: Arc<[PathBuf]>,
+    namespace: String,
+    broker: Handle,
+    /// Of the files as they were last read.
+    fingerprint: u64,
+}
+
+impl Manifests {
+    /// Applies the files. If they are bad, a broker that has a good topology from an earlier run serves that.
+    pub async fn apply(paths: Vec<PathBuf>, namespace: String, broker: Handle) -> anyhow::Result<Self> {
+        let had_topology = broker.has_resources_of(Manager::Files);
+        let mut manifests = Self { paths: paths.into(), namespace, broker, fingerprint: 0 };
+        manifests.fingerprint = manifests.take_fingerprint().await?;
+        let faults = manifests.read_and_apply().await?;
+        if !faults.is_empty() && !had_topology {
+            bail!("the manifests are not valid:\n{}", faults.join("\n"));
+        }
+        report(&faults);
+        Ok(manifests)
+    }
+
+    /// Returns only if the broker fails.
+    pub async fn follow(mut self) -> anyhow::Result<()> {
+        let mut last_seen = self.fingerprint;
+        loop {
+            tokio::time::sleep(POLL_PERIOD).await;
+            let seen = self.take_fingerprint().await?;
+            if std::mem::replace(&mut last_seen, seen) == seen && seen != self.fingerprint {
+                self.fingerprint = seen;
+                report(&self.read_and_apply().await?);
+            }
+        }
+    }
+
+    async fn take_fingerprint(&self) -> anyhow::Result<u64> {
+        let paths = self.paths.clone();
+        Ok(tokio::task::spawn_blocking(move || manifests::fingerprint(&paths)).await?)
+    }
+
+    /// Returns what is wrong with the files.
+    async fn read_and_apply(&self) -> anyhow::Result<Vec<String>> {
+        let (paths, namespace, seed) =
+            (self.paths.clone(), self.namespace.clone(), self.broker.cluster_id().to_be_bytes());
+        let declared = match tokio::task::spawn_blocking(move || manifests::read(&paths, &namespace, &seed)).await? {
+            Ok(declared) => declared,
+            Err(errors) => return Ok(errors.iter().map(ToString::to_string).collect()),
+        };
+        let resources = declared.iter().map(|declared| declared.resource.clone()).collect();
+        for refusal in self.broker.declare_only(Manager::Files, resources).await?.refused.iter() {
+            if let Some(Declared { file, line, .. }) = declared.iter().find(|found| found.resource.key() == refusal.key)
+            {
+                tracing::error!("{}:{line}: {} is refused: {}", file.display(), refusal.key, refusal.message);
+            }
+        }
+        tracing::info!(resources = declared.len(), "read the manifests");
+        Ok(Vec::new())
+    }
+}
+
+fn report(faults: &[String]) {
+    for fault in faults {
+        tracing::error!("{fault}");
+    }
+    if !faults.is_empty() {
+        tracing::warn!("the manifests are not valid, so the last good topology stays in force");
+    }
+}

@@ -1,0 +1,97 @@
+//! Gives a connection's consumers their turns, and passes on what the client decides.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+
+use moorline_amqp::limits::PAUSE_TRANSFERS_OUTPUT_BYTES;
+use moorline_amqp::{Error, LinkId, Outcome, condition};
+use moorline_model::GroupId;
+use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
+use moorline_queue::{Requeue, Seq, Settlement};
+
+use super::Conversation;
+use super::consumer::Turn;
+use crate::refusal::storage_failed;
+
+/// Deliveries that the client keeps until their removal is synced.
+pub(super) struct Awaited {
+    group: GroupId,
+    sync: u64,
+    link: LinkId,
+    messages: Range<Seq>,
+}
+
+impl Conversation {
+    pub(super) fn line_up(&mut self, link: LinkId) {
+        if let Some(consumer) = self.links.consumer(link)
+            && !std::mem::replace(&mut consumer.in_line, true)
+        {
+            self.line.push_back(link);
+        }
+    }
+
+    /// Sends until the output is full or no consumer has more to do. Those that get no turn keep their places.
+    pub(super) async fn deliver(&mut self) {
+        let mut delivered = 0;
+        while self.wire.engine.output().len() < PAUSE_TRANSFERS_OUTPUT_BYTES
+            && let Some(link) = self.line.pop_front()
+        {
+            let Some(consumer) = self.links.consumer(link) else { continue };
+            consumer.in_line = false;
+            let (turn, sent) = consumer.take_turn(&mut self.wire.engine, &mut self.lines);
+            delivered += sent;
+            match turn {
+                Turn::Finished => {}
+                Turn::Unfinished => self.line_up(link),
+                Turn::Load(entry, ordinal) => {
+                    match self.wire.during(self.lines.group(consumer.group).bodies(entry, ordinal)).await {
+                        Ok(found) => consumer.load(found, &mut self.lines),
+                        Err(error) => self.wire.engine.close(Some(storage_failed(error))),
+                    }
+                    self.line_up(link);
+                    // The output was being written meanwhile, so it may never fill. The client has to be heard too.
+                    break;
+                }
+                Turn::Failed(error) => {
+                    self.evictions.push((link, Error::new(condition::MESSAGE_SIZE_EXCEEDED, error.to_string())));
+                }
+            }
+        }
+        if delivered > 0 {
+            self.broker.counters.delivered.fetch_add(delivered, Ordering::Relaxed);
+        }
+    }
+
+    #[inline]
+    pub(super) fn on_settled(&mut self, link: LinkId, messages: Range<Seq>, outcome: Outcome, awaits_settlement: bool) {
+        let Some(consumer) = self.links.consumer(link) else { return };
+        let settlement = match outcome {
+            Outcome::Accepted => Settlement::Accepted,
+            Outcome::Rejected(_) | Outcome::Modified { undeliverable_here: true, .. } => Settlement::Rejected,
+            Outcome::Released => Settlement::Requeued(Requeue::RELEASED),
+            Outcome::Modified { failed, annotations, .. } => {
+                let annotations = annotations.filter(|map| map.len() <= MESSAGE_ANNOTATION_BYTES);
+                self.unsynced_annotation_bytes += annotations.as_ref().map_or(0, |map| map.len());
+                // Copied, so as not to pin the buffer that it was read into.
+                Settlement::Requeued(Requeue::Seen { failed, annotations: annotations.map(|map| map.to_vec().into()) })
+            }
+        };
+        // Our settlement tells the client that the message will not come back. A requeued one is meant to.
+        let removes = !consumer.browse && !matches!(settlement, Settlement::Requeued(_));
+        consumer.settle(messages.clone(), settlement, &mut self.lines);
+        if awaits_settlement && removes {
+            let (group, sync) = (consumer.group, self.lines.next_sync(consumer.group));
+            self.awaited.push(Awaited { group, sync, link, messages });
+            self.wants_sync = true;
+        } else if awaits_settlement {
+            self.wire.engine.settle_outgoing(link, messages);
+        }
+    }
+
+    pub(super) fn on_synced(&mut self, group: GroupId, token: u64) {
+        self.lines.note_synced(group, token);
+        for done in self.awaited.extract_if(.., |awaited| awaited.group == group && awaited.sync <= token) {
+            self.wire.engine.settle_outgoing(done.link, done.messages);
+        }
+    }
+}

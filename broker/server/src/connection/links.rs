@@ -1,0 +1,77 @@
+//! A connection's links, by the engine's ids and by the groups'.
+
+use moorline_amqp::LinkId;
+use moorline_queue::ConsumerId;
+
+use super::consumer::Consumer;
+use super::publisher::Publisher;
+use crate::registry::Binding;
+
+const SLOT_BITS: u32 = 20;
+
+pub(super) struct Link {
+    pub id: LinkId,
+    pub kind: LinkKind,
+    pub binding: Binding,
+}
+
+pub(super) enum LinkKind {
+    Publisher(Publisher),
+    Consumer(Consumer),
+    /// It has looked up a subscription, and nothing flows on it.
+    Lookup,
+}
+
+#[derive(Default)]
+pub(super) struct Links {
+    slots: Vec<Option<Box<Link>>>,
+    consumers_made: u64,
+}
+
+impl Links {
+    /// An id that leads back to the link's slot, and that no later link there has.
+    pub fn consumer_id(&mut self, link: LinkId) -> ConsumerId {
+        self.consumers_made += 1;
+        ConsumerId(self.consumers_made << SLOT_BITS | link.slot() as u64)
+    }
+
+    pub fn insert(&mut self, link: Link) {
+        let slot = link.id.slot();
+        if self.slots.len() <= slot {
+            self.slots.resize_with(slot + 1, || None);
+        }
+        self.slots[slot] = Some(Box::new(link));
+    }
+
+    pub fn remove(&mut self, id: LinkId) -> Option<Link> {
+        self.slots.get_mut(id.slot())?.take_if(|link| link.id == id).map(|link| *link)
+    }
+
+    pub fn get(&self, id: LinkId) -> Option<&Link> {
+        self.slots.get(id.slot())?.as_deref().filter(|link| link.id == id)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, id: LinkId) -> Option<&mut Link> {
+        self.slots.get_mut(id.slot())?.as_deref_mut().filter(|link| link.id == id)
+    }
+
+    #[inline]
+    pub fn consumer(&mut self, id: LinkId) -> Option<&mut Consumer> {
+        match &mut self.get_mut(id)?.kind {
+            LinkKind::Consumer(consumer) => Some(consumer),
+            _ => None,
+        }
+    }
+
+    pub fn consumer_known_as(&mut self, id: ConsumerId) -> Option<&mut Consumer> {
+        match &mut self.slots.get_mut((id.0 % (1 << SLOT_BITS)) as usize)?.as_mut()?.kind {
+            LinkKind::Consumer(consumer) if consumer.id == id => Some(consumer),
+            _ => None,
+        }
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Link> {
+        self.slots.iter_mut().flatten().map(|link| &mut **link)
+    }
+}

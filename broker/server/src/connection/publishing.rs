@@ -1,0 +1,164 @@
+//! Takes the messages of one read from their links to the groups.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use moorline_amqp::{Connection, Error, LinkId, Outcome};
+use moorline_cluster::MEMORY_GROUP;
+use moorline_log::Space;
+use moorline_routing::Filter;
+use tokio::time::Instant;
+
+use super::Conversation;
+use super::links::LinkKind;
+use super::outbox::{Outbox, Target};
+use super::publisher::{Routed, Router, Way};
+use crate::broker::Counters;
+use crate::limits::{PUBLISHER_CREDIT, SPACE_RETRY};
+use crate::refusal::over_limit;
+
+pub(super) struct Incoming {
+    pub link: LinkId,
+    pub number: u64,
+    pub payload: Bytes,
+}
+
+/// Why routing has to let go of the directory.
+enum Detour {
+    Dispatch,
+    Create(String),
+    Test { targets: Vec<Target>, candidates: Vec<(Target, Arc<Filter>)>, subject: Option<String>, way: Way },
+}
+
+/// Where a routed message ends up.
+struct Packer<'a> {
+    outbox: &'a mut Outbox,
+    engine: &'a mut Connection,
+    counters: &'a Counters,
+    space: Space,
+    expected_bytes: usize,
+}
+
+impl Conversation {
+    /// Routes all of `self.incoming`.
+    pub(super) async fn publish(&mut self) {
+        if self.incoming.is_empty() {
+            return;
+        }
+        self.broker.counters.received.fetch_add(self.incoming.len() as u64, Ordering::Relaxed);
+        let space = self.broker.cluster.log().status().space;
+        for message in &self.incoming {
+            if self.spent_credit.last() != Some(&message.link) {
+                self.spent_credit.push(message.link);
+            }
+        }
+        while let Some(detour) = self.route_incoming(space) {
+            match detour {
+                Detour::Dispatch => {
+                    self.outbox.dispatch(&mut self.lines);
+                    self.lines.flush();
+                    // One read can fan out to far more than its own size.
+                    if self.outbox.is_backed_up() {
+                        self.await_room().await;
+                    }
+                }
+                Detour::Create(name) => {
+                    let (broker, client, profile) = (&self.broker, &self.client, &self.profile);
+                    let create = async { broker.registry().await.create_on_publish(client, profile, &name).await };
+                    if let Err(error) = self.wire.during(create).await
+                        && let Some(message) = self.incoming.pop_front()
+                    {
+                        self.packer(space).refuse(&message, error);
+                    }
+                }
+                Detour::Test { mut targets, candidates, subject, way } => {
+                    let Some(message) = self.incoming.pop_front() else { break };
+                    let (candidates, filters): (Vec<_>, _) = candidates.into_iter().unzip();
+                    let verdicts =
+                        self.wire.during(self.evaluator.test(message.payload.clone(), subject, filters)).await;
+                    targets.extend(
+                        candidates.into_iter().zip(verdicts).filter_map(|(target, fits)| fits.then_some(target)),
+                    );
+                    targets.sort_unstable();
+                    targets.dedup();
+                    self.packer(space).pack(&message, &targets, way);
+                }
+            }
+        }
+        self.outbox.dispatch(&mut self.lines);
+        self.renew_credit();
+    }
+
+    /// Gives credit to the publishers that have used half of theirs, unless the disk is filling up.
+    pub(super) fn renew_credit(&mut self) {
+        let engine = &mut self.wire.engine;
+        if self.broker.cluster.log().status().space == Space::Plenty {
+            self.credit_retry = None;
+            for link in self.spent_credit.drain(..) {
+                if engine.incoming_credit(link) <= PUBLISHER_CREDIT / 2 {
+                    engine.grant_credit(link, PUBLISHER_CREDIT);
+                }
+            }
+        } else {
+            self.spent_credit.sort_unstable();
+            self.spent_credit.dedup();
+            self.spent_credit.retain(|&link| self.links.get(link).is_some());
+            self.credit_retry.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(Instant::now() + SPACE_RETRY)));
+        }
+    }
+
+    /// Routes under one read lock, until it is done or has to make a detour for the first message that is left.
+    fn route_incoming(&mut self, space: Space) -> Option<Detour> {
+        let directory = self.broker.directory.read();
+        let router = Router { directory: &directory, client: &self.client, profile: &self.profile };
+        let expected_bytes =
+            self.incoming.front().map_or(0, |first| first.payload.len()) * self.incoming.len().saturating_sub(1);
+        let (outbox, engine, counters) = (&mut self.outbox, &mut self.wire.engine, &self.broker.counters);
+        let mut packer = Packer { outbox, engine, counters, space, expected_bytes };
+        while let Some(message) = self.incoming.front() {
+            if packer.outbox.is_full() {
+                return Some(Detour::Dispatch);
+            }
+            if let Some(LinkKind::Publisher(publisher)) = self.links.get_mut(message.link).map(|link| &mut link.kind) {
+                match publisher.route(&router, &message.payload) {
+                    Ok(Routed::To { targets, way }) => packer.pack(message, targets, way),
+                    Ok(Routed::Costly { targets, candidates, subject, way }) => {
+                        return Some(Detour::Test { targets, candidates, subject, way });
+                    }
+                    Ok(Routed::Missing(name)) => return Some(Detour::Create(name)),
+                    Err(error) => packer.refuse(message, error),
+                }
+            }
+            self.incoming.pop_front();
+        }
+        None
+    }
+
+    fn packer(&mut self, space: Space) -> Packer<'_> {
+        let (outbox, engine, counters) = (&mut self.outbox, &mut self.wire.engine, &self.broker.counters);
+        Packer { outbox, engine, counters, space, expected_bytes: 0 }
+    }
+}
+
+impl Packer<'_> {
+    #[inline]
+    fn pack(&mut self, message: &Incoming, targets: &[Target], way: Way) {
+        let Incoming { link, number, ref payload } = *message;
+        if targets.is_empty() {
+            self.counters.unroutable.fetch_add(1, Ordering::Relaxed);
+            let outcome = if way == Way::Exchange { Outcome::Released } else { Outcome::Accepted };
+            self.engine.settle_incoming(link, number..number + 1, &outcome);
+        } else if self.space == Space::Critical && targets.iter().any(|target| target.group != MEMORY_GROUP) {
+            self.refuse(message, over_limit("the broker's disk is nearly full; consume or purge its queues"));
+        } else {
+            self.outbox.pack(link, number, payload, way == Way::Queue, targets, self.expected_bytes);
+        }
+    }
+
+    #[cold]
+    fn refuse(&mut self, message: &Incoming, error: Error) {
+        self.counters.refused.fetch_add(1, Ordering::Relaxed);
+        self.engine.settle_incoming(message.link, message.number..message.number + 1, &Outcome::Rejected(Some(error)));
+    }
+}

@@ -1,0 +1,121 @@
+//! What an address stands for in the directory, and whether a client may publish there.
+
+use moorline_amqp::Error;
+use moorline_cluster::TopicRecord;
+use moorline_model::QueueId;
+use moorline_routing::{Address, AddressKind, Form, Pattern, validate_topic};
+
+use crate::access::{Need, Profile};
+use crate::clients::Client;
+use crate::directory::{Directory, Node};
+use crate::refusal::{invalid, not_found, not_implemented};
+
+/// What an address names. A queue or a temporary node may not exist.
+pub(crate) enum Named {
+    Queue,
+    /// With the Topic that has the address, if one does.
+    Topic(Option<TopicRecord>),
+    TemporaryQueue,
+    TemporaryTopic,
+}
+
+/// Where a client's message may go.
+pub(crate) struct Destination {
+    pub place: Place,
+    pub need: Need,
+}
+
+pub(crate) enum Place {
+    Queue(QueueId),
+    MissingQueue,
+    /// A temporary topic comes with its node.
+    Topic(String, Option<QueueId>),
+}
+
+pub(crate) fn name(directory: &Directory, namespace: &str, address: &Address) -> Result<Named, Error> {
+    let topic = directory.topic(namespace, &address.name);
+    let has_queue = || directory.queue(namespace, &address.name).is_some_and(|node| !node.record.is_retained());
+    Ok(match address.kind {
+        AddressKind::Management => {
+            return Err(not_implemented("this broker has no management link; use the admin API"));
+        }
+        AddressKind::TemporaryQueue => Named::TemporaryQueue,
+        AddressKind::TemporaryTopic => Named::TemporaryTopic,
+        AddressKind::Queue if topic.is_some() => {
+            return Err(not_found(format!("{:?} is the address of a Topic, not of a queue", address.name)));
+        }
+        AddressKind::Queue => Named::Queue,
+        AddressKind::Untyped if topic.is_none() => Named::Queue,
+        AddressKind::TopicUnlessQueue if has_queue() => Named::Queue,
+        _ if address.form == Form::RabbitMq && topic.is_none() => {
+            return Err(not_found(format!("no Topic has the address {:?}; declare one", address.name)));
+        }
+        _ => Named::Topic(topic),
+    })
+}
+
+/// The queue with this address, unless it is missing. One that is retained is an error, as it cannot be created anew.
+pub(crate) fn serving_queue<'d>(
+    directory: &'d Directory,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<&'d Node>, Error> {
+    match directory.queue(namespace, name) {
+        Some(node) if node.record.is_retained() => Err(retained("queue", name)),
+        found => Ok(found),
+    }
+}
+
+pub(crate) fn temporary<'d>(directory: &'d Directory, namespace: &str, name: &str) -> Result<&'d Node, Error> {
+    let gone = || not_found(format!("the temporary node {name:?} does not exist, or has ended with its link"));
+    directory.queue(namespace, name).ok_or_else(gone)
+}
+
+pub(crate) fn retained(what: &str, name: &str) -> Error {
+    not_found(format!("the {what} {name:?} is retained, because its resource was removed; apply the resource again"))
+}
+
+pub(crate) fn missing_queue(name: &str) -> Error {
+    not_found(format!("there is no queue {name:?}; declare a Queue with that address"))
+}
+
+/// Rights are checked before existence, so that a client learns nothing of what it may not use.
+pub(crate) fn for_publishing(
+    directory: &Directory,
+    client: &Client,
+    profile: &Profile,
+    address: &Address,
+) -> Result<Destination, Error> {
+    let (namespace, spelt) = (&client.namespace, address.name.as_ref());
+    let own = |need| match directory.queue(namespace, spelt) {
+        Some(node) if node.owner == Some(client.number()) => Need::OwnTemporary,
+        _ => need,
+    };
+    let checked = |need| profile.check(&need).map(|()| need);
+    let (need, place) = match name(directory, namespace, address)? {
+        Named::Queue => {
+            let need = checked(Need::PublishToQueue(spelt.to_owned()))?;
+            let queue = serving_queue(directory, namespace, spelt)?;
+            (need, queue.map_or(Place::MissingQueue, |node| Place::Queue(node.record.id)))
+        }
+        Named::TemporaryQueue => {
+            let need = checked(own(Need::PublishToQueue(spelt.to_owned())))?;
+            (need, Place::Queue(temporary(directory, namespace, spelt)?.record.id))
+        }
+        Named::TemporaryTopic => {
+            let need = checked(own(Need::PublishToTopic(spelt.to_owned())))?;
+            (need, Place::Topic(spelt.to_owned(), Some(temporary(directory, namespace, spelt)?.record.id)))
+        }
+        Named::Topic(record) => {
+            let is_pattern =
+                |record: &TopicRecord| Pattern::parse(&record.topic).is_ok_and(|topic| topic.has_wildcards());
+            if record.as_ref().is_some_and(is_pattern) {
+                return Err(invalid(format!("the Topic at {spelt:?} has wildcards, so it can only be consumed")));
+            }
+            let topic = record.map_or_else(|| spelt.to_owned(), |record| record.topic);
+            validate_topic(&topic).map_err(invalid)?;
+            (checked(Need::PublishToTopic(topic.clone()))?, Place::Topic(topic, None))
+        }
+    };
+    Ok(Destination { place, need })
+}

@@ -1,0 +1,242 @@
+//! Decides what a link attaches to.
+
+use std::sync::Arc;
+
+use moorline_amqp::{Attach, Encoded, Error, LinkId, Role, Terminus, condition};
+use moorline_cluster::{Ending, QueueRecord};
+use moorline_model::{FilterSpec, GroupId, QueueId};
+use moorline_routing::{Address, AddressKind, Form, NodeType, Side};
+
+use super::{Binding, LinkName, LinkRef, Registry, Use};
+use crate::access::{Need, Profile};
+use crate::clients::{Client, Notice};
+use crate::destination::{self, Named, Place};
+use crate::limits::MAX_NAME_BYTES;
+use crate::refusal::{invalid, not_implemented, over_limit, storage_failed};
+
+pub(super) const CREATE_ON_DEMAND: &str = "create-on-demand";
+pub(super) const SHARED: &str = "shared";
+
+/// A client's request for a link.
+pub(crate) struct Wish<'a> {
+    pub client: &'a Arc<Client>,
+    pub profile: &'a Profile,
+    pub link: LinkId,
+    pub attach: &'a Attach,
+    /// The source's filters, which are known to compile.
+    pub filter: &'a FilterSpec,
+    pub applied_filters: &'a [(String, Encoded)],
+}
+
+pub(crate) struct Attached {
+    /// Our answer.
+    pub terminus: Terminus,
+    pub purpose: Purpose,
+    pub binding: Binding,
+}
+
+pub(crate) enum Purpose {
+    /// Without an address, each message has its own.
+    Publish(Option<Address<'static>>),
+    /// A subscription filters what it stores, and a queue's consumer what it takes.
+    Consume { queue: QueueId, group: GroupId, browse: bool, filters: bool },
+    /// Nothing flows on it.
+    Lookup,
+}
+
+impl Registry<'_> {
+    pub async fn attach(&mut self, wish: &Wish<'_>) -> Result<Attached, Error> {
+        let attach = wish.attach;
+        if attach.coordinator {
+            return Err(not_implemented("this broker has no transactions; use a session that is not transacted"));
+        }
+        if attach.name.len() > MAX_NAME_BYTES {
+            return Err(invalid(format!("the link name is longer than the limit of {MAX_NAME_BYTES} bytes")));
+        }
+        let terminus = if attach.role == Role::Sender { &attach.target } else { &attach.source };
+        let name = terminus.as_ref().and_then(|terminus| wish.stealable_name(terminus));
+        let mut touched = name.as_ref().map(|name| self.steal(name, wish)).unwrap_or_default();
+
+        let mut attached = match (attach.role, terminus) {
+            (Role::Sender, terminus) => self.attach_target(wish, &terminus.clone().unwrap_or_default()).await,
+            (Role::Receiver, Some(source)) => self.attach_source(wish, source).await,
+            (Role::Receiver, None) => self.look_up_subscription(wish),
+        };
+        if let Ok(Attached { binding, purpose, .. }) = &mut attached {
+            let consumes = matches!(purpose, Purpose::Consume { browse: false, .. });
+            if let Some(id) = binding.node {
+                self.add_link(id, wish.link_ref(), if consumes { Use::Consume } else { Use::Other });
+                // A node that ends with its link gets a new one, when that is stolen or comes back in time.
+                let ends_with_link = |record: Arc<QueueRecord>| {
+                    record.creation().and_then(|made| made.lifetime).is_some_and(|life| life.ending == Ending::OnClose)
+                };
+                if (consumes || touched.contains(&id)) && self.record(id).is_some_and(ends_with_link) {
+                    self.adopt(id, wish);
+                }
+                touched.push(id);
+            }
+            if let Some(name) = &name {
+                self.ledger.named_links.entry(name.clone()).or_default().push((wish.link_ref(), binding.node));
+            }
+            binding.name = name;
+        }
+        self.review(touched).await.map_err(storage_failed)?;
+        attached
+    }
+
+    /// Makes the link a node's creator, unless it has one.
+    pub(super) fn adopt(&mut self, id: QueueId, wish: &Wish) {
+        let usage = self.ledger.usage.entry(id).or_default();
+        usage.creator.get_or_insert(wish.link_ref().key());
+        usage.anchor = None;
+    }
+
+    pub(super) fn check_room_for_consumer(&self, record: &QueueRecord) -> Result<(), Error> {
+        match record.settings().limits.max_consumers {
+            Some(most) if self.consumers(record.id) >= most => {
+                Err(over_limit(format!("there are as many consumers as limits.maxConsumers allows, {most}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Evicts other connections' links of this name, and returns their nodes.
+    fn steal(&mut self, name: &LinkName, wish: &Wish) -> Vec<QueueId> {
+        let Some(links) = self.ledger.named_links.get_mut(name) else { return Vec::new() };
+        let stolen: Vec<_> = links.extract_if(.., |(link, _)| link.client.number() != wish.client.number()).collect();
+        for (link, node) in &stolen {
+            node.map(|id| self.remove_link(id, link.key()));
+            let error = Error::new(condition::STOLEN, "another connection has attached this link");
+            link.client.tell(Notice::Evicted(link.link, Box::new(error)));
+        }
+        stolen.into_iter().filter_map(|(_, node)| node).collect()
+    }
+
+    async fn attach_target(&mut self, wish: &Wish<'_>, target: &Terminus) -> Result<Attached, Error> {
+        let mut reply = blank_reply(target);
+        let address = match address_of(target, Side::Target)? {
+            Some(address) => address,
+            None if target.dynamic => self.create_temporary(wish, target, &mut reply).await?,
+            None => {
+                return Ok(Attached { terminus: reply, purpose: Purpose::Publish(None), binding: Binding::default() });
+            }
+        };
+        let resolve = |broker: &crate::broker::Broker| {
+            destination::for_publishing(&broker.directory.read(), wish.client, wish.profile, &address)
+        };
+        let mut found = resolve(self.broker)?;
+        match found.place {
+            Place::MissingQueue => {
+                self.create_queue(wish, &address, target, &mut reply).await?;
+                found = resolve(self.broker)?;
+            }
+            Place::Topic(_, None) => self.create_topic_on_demand(wish, &address, target, &mut reply).await?,
+            Place::Queue(_) | Place::Topic(..) => {}
+        }
+        // The type is settled now: a link to a topic does not turn into one to a queue when the Topic is deleted.
+        let (node, kind) = match (found.place, address.kind) {
+            (Place::Queue(id), AddressKind::TemporaryQueue) | (Place::Topic(_, Some(id)), _) => {
+                (Some(id), address.kind)
+            }
+            (Place::Queue(id), _) => (Some(id), AddressKind::Queue),
+            (Place::Topic(..), _) => (None, AddressKind::Topic),
+            (Place::MissingQueue, _) => return Err(destination::missing_queue(&address.name)),
+        };
+        repeat_type(target, &mut reply, kind);
+        let binding = Binding { need: Some(found.need), node, ..Binding::default() };
+        Ok(Attached { terminus: reply, purpose: Purpose::Publish(Some(Address { kind, ..address })), binding })
+    }
+
+    async fn attach_source(&mut self, wish: &Wish<'_>, source: &Terminus) -> Result<Attached, Error> {
+        let mut reply = Terminus { filters: wish.applied_filters.to_vec(), ..blank_reply(source) };
+        let address = match address_of(source, Side::Source)? {
+            Some(address) => address,
+            None if source.dynamic => self.create_temporary(wish, source, &mut reply).await?,
+            None => return Err(invalid("the source has no address; give it one, or make it dynamic")),
+        };
+        let named = destination::name(&self.broker.directory.read(), &wish.client.namespace, &address)?;
+        let (record, need, kind) = match named {
+            Named::Queue => {
+                let need = Need::ConsumeQueue(address.name.to_string());
+                wish.profile.check(&need)?;
+                let existing =
+                    destination::serving_queue(&self.broker.directory.read(), &wish.client.namespace, &address.name)?
+                        .map(|node| node.record.clone());
+                match existing {
+                    Some(record) => (record, need, AddressKind::Queue),
+                    None => (self.create_queue(wish, &address, source, &mut reply).await?, need, AddressKind::Queue),
+                }
+            }
+            Named::TemporaryQueue => (self.claim_temporary(wish, &address.name)?, Need::OwnTemporary, address.kind),
+            Named::TemporaryTopic | Named::Topic(_) => return self.subscribe(wish, &address, source, reply).await,
+        };
+        let browse = source.distribution_mode.as_deref() == Some("copy");
+        if !browse {
+            self.check_room_for_consumer(&record)?;
+        }
+        repeat_type(source, &mut reply, kind);
+        reply.distribution_mode =
+            source.distribution_mode.as_ref().map(|_| if browse { "copy" } else { "move" }.to_owned());
+        let purpose = Purpose::Consume { queue: record.id, group: record.group, browse, filters: true };
+        Ok(Attached {
+            terminus: reply,
+            purpose,
+            binding: Binding { need: Some(need), node: Some(record.id), ..Binding::default() },
+        })
+    }
+}
+
+impl Wish<'_> {
+    fn link_ref(&self) -> LinkRef {
+        LinkRef { client: self.client.clone(), link: self.link }
+    }
+
+    fn stealable_name(&self, terminus: &Terminus) -> Option<Arc<LinkName>> {
+        let too_long = terminus.address.as_ref().is_some_and(|address| address.len() > MAX_NAME_BYTES);
+        (!terminus.dynamic && !terminus.has_capability(SHARED) && !too_long).then(|| {
+            Arc::new(LinkName {
+                namespace: self.client.namespace.clone(),
+                profile: self.client.profile.clone(),
+                container_id: self.client.container_id.clone(),
+                name: self.attach.name.clone(),
+                role: self.attach.role,
+                address: terminus.address.clone(),
+            })
+        })
+    }
+}
+
+pub(super) fn type_of(terminus: &Terminus) -> Option<NodeType> {
+    terminus.capabilities.iter().find_map(|capability| NodeType::from_capability(capability))
+}
+
+pub(super) fn asks_for_creation(terminus: &Terminus, address: &Address) -> bool {
+    terminus.has_capability(CREATE_ON_DEMAND) && address.form != Form::RabbitMq
+}
+
+/// Repeats the capabilities that hold for a node of this kind.
+pub(super) fn repeat_type(asked: &Terminus, reply: &mut Terminus, kind: AddressKind) {
+    let holds = |capability: &&String| match NodeType::from_capability(capability) {
+        Some(NodeType::Queue) => matches!(kind, AddressKind::Queue | AddressKind::TemporaryQueue),
+        Some(NodeType::Topic) => matches!(kind, AddressKind::Topic | AddressKind::TemporaryTopic),
+        Some(NodeType::TemporaryQueue) => kind == AddressKind::TemporaryQueue,
+        Some(NodeType::TemporaryTopic) => kind == AddressKind::TemporaryTopic,
+        None => *capability == CREATE_ON_DEMAND,
+    };
+    reply.capabilities.extend(asked.capabilities.iter().filter(holds).cloned());
+}
+
+/// The client's terminus, without what has to be honoured before it is repeated.
+fn blank_reply(asked: &Terminus) -> Terminus {
+    let (node_properties, filters, capabilities) = Default::default();
+    Terminus { node_properties, filters, capabilities, dynamic: false, ..asked.clone() }
+}
+
+fn address_of(terminus: &Terminus, side: Side) -> Result<Option<Address<'static>>, Error> {
+    let Some(raw) = terminus.address.as_deref().filter(|raw| !raw.is_empty()) else { return Ok(None) };
+    if terminus.dynamic {
+        return Err(invalid("a dynamic terminus cannot have an address; use the capability create-on-demand instead"));
+    }
+    let address = Address::parse(raw, side, type_of(terminus));
+    address.map(|address| Some(address.into_owned())).map_err(|error| invalid(format!("bad address: {error}")))
+}

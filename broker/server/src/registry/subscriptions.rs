@@ -1,0 +1,241 @@
+//! Finds, creates and replaces the subscription behind a link to a topic.
+
+use std::sync::Arc;
+
+use moorline_amqp::{Durability, Encoded, Error, ExpiryPolicy, Terminus};
+use moorline_cluster::{
+    Creation, Declaration, Ending, Holder, MEMORY_GROUP, QueueKey, QueueName, QueueRecord, Source, TopologyCommand,
+};
+use moorline_model::{AccessType, Policy, Subscription};
+use moorline_routing::{Address, AddressKind, Form, Pattern};
+
+use super::attach::{SHARED, repeat_type};
+use super::nodes::{creation_by, key_of, lifetime};
+use super::{Anchor, Attached, Binding, OnClose, Purpose, Registry, Wish};
+use crate::access::Need;
+use crate::destination::retained;
+use crate::refusal::{invalid, locked, not_found, storage_failed, unauthorized};
+
+const GLOBAL: &str = "global";
+
+impl Registry<'_> {
+    pub(super) async fn subscribe(
+        &mut self,
+        wish: &Wish<'_>,
+        address: &Address<'_>,
+        source: &Terminus,
+        mut reply: Terminus,
+    ) -> Result<Attached, Error> {
+        let find_topic =
+            |registry: &Self| registry.broker.directory.read().topic(&wish.client.namespace, &address.name);
+        let topic = find_topic(self).map_or_else(|| address.name.to_string(), |found| found.topic);
+        let (need, kind) = if address.kind == AddressKind::TemporaryTopic {
+            self.claim_temporary(wish, &topic)?;
+            (Need::OwnTemporary, address.kind)
+        } else {
+            let need = need_for(&topic)?;
+            wish.profile.check(&need)?;
+            self.create_topic_on_demand(wish, address, source, &mut reply).await?;
+            (need, AddressKind::Topic)
+        };
+        let mut wanted = Subscription { topic, exclude: false, filter: wish.filter.clone() };
+        wanted.filter.subjects.extend(address.key.as_deref().map(str::to_owned));
+
+        let key = key_of(wish.client, self.name_subscription(wish, address, source, &wanted.topic));
+        let via = find_topic(self);
+        let access_type = source.has_capability(SHARED).then_some(AccessType::NonExclusive);
+        let mut creation = Creation {
+            via_topic: via.as_ref().map(|_| address.name.to_string()),
+            topic_policy: via.map(|found| found.subscription_policy).unwrap_or_default(),
+            asked: Policy { access_type, ..Policy::default() },
+            ..creation_by(wish.client, wish.profile, &key.name)
+        };
+        let mut binding = Binding { need: Some(need), ..Binding::default() };
+        let unless_never = |ending| lifetime((source.expiry_policy != ExpiryPolicy::Never).then_some(ending), source);
+        match &key.name {
+            QueueName::Durable { client_id, .. } => {
+                creation.source = Some(stored_source(wish, source));
+                binding.on_close = if client_id.is_some() { OnClose::EndIfUnused } else { OnClose::Keep };
+            }
+            QueueName::Shared { .. } => creation.lifetime = unless_never(Ending::NoLinks),
+            QueueName::Link { .. } | QueueName::Queue(_) => {
+                creation.lifetime = unless_never(Ending::OnClose);
+                binding.on_close = OnClose::EndIfUnused;
+                binding.anchor = anchor_for(wish, source.expiry_policy);
+            }
+        }
+
+        let record = self.establish(wish, key, wanted, creation).await?;
+        if record.group == MEMORY_GROUP {
+            self.broker.directory.write().set_owner(record.id, wish.client.number());
+        }
+        binding.node = Some(record.id);
+        repeat_type(source, &mut reply, kind);
+        let competing = record.settings().access_type == AccessType::NonExclusive;
+        let named = !matches!(record.key.name, QueueName::Link { .. });
+        let holds = |capability: &&String| (*capability == SHARED && competing) || (*capability == GLOBAL && named);
+        reply.capabilities.extend(source.capabilities.iter().filter(holds).cloned());
+        let purpose = Purpose::Consume { queue: record.id, group: record.group, browse: false, filters: false };
+        Ok(Attached { terminus: reply, purpose, binding })
+    }
+
+    /// Answers a receiver without a source, which deletes the subscription when it closes.
+    pub(super) fn look_up_subscription(&mut self, wish: &Wish) -> Result<Attached, Error> {
+        let (client, name) = (wish.client, subscription_name(wish));
+        let find = |client_id| self.named(&key_of(client, QueueName::Durable { client_id, name: name.to_owned() }));
+        let reaches_named = !client.jms || wish.attach.desired_capabilities.iter().any(|desired| desired == GLOBAL);
+        let (record, terminus) = match find(Some(client.container_id.clone())) {
+            Some(own) => (own.clone(), own.creation().and_then(|made| made.source.as_ref()).map(terminus_of)),
+            None => {
+                let named = find(None).filter(|record| reaches_named && !record.is_retained());
+                (named.ok_or_else(|| not_found(format!("there is no durable subscription {name:?}")))?, None)
+            }
+        };
+        let binding = Binding { node: Some(record.id), on_close: OnClose::Unsubscribe, ..Binding::default() };
+        Ok(Attached { terminus: terminus.unwrap_or_default(), purpose: Purpose::Lookup, binding })
+    }
+
+    fn name_subscription(&self, wish: &Wish, address: &Address, source: &Terminus, topic: &str) -> QueueName {
+        let (client, name, shared) = (wish.client, subscription_name(wish).to_owned(), source.has_capability(SHARED));
+        let dsub = address.kind == AddressKind::DurableSubscription;
+        let by_name =
+            dsub || source.has_capability(GLOBAL) || (!client.jms && (address.form == Form::TopicPrefix || shared));
+        let client_id = (!by_name).then(|| client.container_id.clone());
+        let lasting = source.durable != Durability::None && source.expiry_policy == ExpiryPolicy::Never;
+        if dsub || (lasting && address.kind != AddressKind::TemporaryTopic) {
+            let global = QueueName::Durable { client_id: None, name: name.clone() };
+            let declared =
+                self.named(&key_of(client, global.clone())).is_some_and(|found| found.declaration().is_some());
+            return if declared { global } else { QueueName::Durable { client_id, name } };
+        }
+        if shared {
+            return QueueName::Shared { client_id, name };
+        }
+        // A link resumes the subscription that it left, and never joins one that is in use.
+        let mut names = (0..).map(|serial| QueueName::Link {
+            profile: client.profile.clone(),
+            container_id: client.container_id.clone(),
+            link_name: wish.attach.name.clone(),
+            topic: topic.to_owned(),
+            serial,
+        });
+        let is_free = |name: &QueueName| {
+            self.named(&key_of(client, name.clone())).is_none_or(|found| self.consumers(found.id) == 0)
+        };
+        names.find(is_free).expect("the serials outnumber the links")
+    }
+
+    /// The subscription under `key`, subscribed to `wanted` and with room for this link.
+    async fn establish(
+        &mut self,
+        wish: &Wish<'_>,
+        key: QueueKey,
+        wanted: Subscription,
+        creation: Creation,
+    ) -> Result<Arc<QueueRecord>, Error> {
+        let durable = matches!(key.name, QueueName::Durable { .. });
+        if let Some(record) = self.named(&key) {
+            let name = subscription_name(wish);
+            let subscription = match &record.holder {
+                Holder::Declared(declaration) => within_declaration(declaration, name, &wanted)?,
+                Holder::Client(_) => wanted.clone(),
+            };
+            let in_use = self.consumers(record.id) > 0;
+            if record.subscriptions == [subscription] {
+                if in_use && record.settings().access_type == AccessType::Exclusive {
+                    return Err(locked(format!("the subscription {name:?} is exclusive and has a consumer")));
+                }
+                self.check_room_for_consumer(&record)?;
+                return Ok(self.renew_lifetime(record, &creation).await);
+            }
+            if in_use {
+                return Err(locked(format!("the subscription {name:?} is in use with another topic or filter")));
+            }
+            // Replacing it drops its messages, which takes at least the right to read them.
+            if record.creation().is_some_and(|made| made.profile != wish.client.profile) {
+                return Err(unauthorized(format!("the subscription {name:?} was created by another ClientProfile")));
+            }
+            if record.declaration().is_some() {
+                record.subscriptions.iter().try_for_each(|old| wish.profile.check(&need_for(&old.topic)?))?;
+                let client_id = wish.client.container_id.clone();
+                let choose = TopologyCommand::Choose { key: key.clone(), subscription: wanted, client_id };
+                self.change(vec![choose]).await.map_err(storage_failed)?;
+                return self.named(&key).ok_or_else(|| retained("subscription", name));
+            }
+        }
+        if durable {
+            wish.profile.check_create(wish.profile.create.topic_endpoints, "topicEndpoints")?;
+        }
+        self.create(key, vec![wanted], creation, durable).await
+    }
+
+    /// A non-durable subscription lives as long as its latest link asks.
+    async fn renew_lifetime(&mut self, record: Arc<QueueRecord>, asked: &Creation) -> Arc<QueueRecord> {
+        if let Some(made) = record.creation().filter(|made| made.lifetime != asked.lifetime) {
+            let holder = Holder::Client(Creation { lifetime: asked.lifetime, ..made.clone() });
+            self.put_in_memory(vec![QueueRecord { holder, ..QueueRecord::clone(&record) }]).await;
+        }
+        record
+    }
+}
+
+/// What the link would subscribe to on a TopicEndpoint, unless it contradicts the resource.
+fn within_declaration(declaration: &Declaration, name: &str, wanted: &Subscription) -> Result<Subscription, Error> {
+    let differs =
+        |field, value| invalid(format!("the TopicEndpoint {name:?} declares the {field} {value:?}; use that"));
+    match declaration {
+        Declaration { retained: true, .. } => Err(retained("subscription", name)),
+        Declaration { topic: Some(topic), .. } if *topic != wanted.topic => Err(differs("topic", topic)),
+        Declaration { selector: Some(selector), .. } if wanted.filter.selectors.iter().any(|own| own != selector) => {
+            Err(differs("selector", selector))
+        }
+        _ => Ok(declaration.subscription(Some(wanted)).unwrap_or_else(|| wanted.clone())),
+    }
+}
+
+/// Qpid JMS tells a subscription's links apart by what follows a `|`.
+fn subscription_name<'w>(wish: &Wish<'w>) -> &'w str {
+    let name = &wish.attach.name;
+    name.split_once('|').filter(|_| wish.client.jms).map_or(name, |(before, _)| before)
+}
+
+fn need_for(topic: &str) -> Result<Need, Error> {
+    Pattern::parse(topic).map(Need::Subscribe).map_err(|error| invalid(format!("bad topic: {error}")))
+}
+
+fn anchor_for(wish: &Wish, expiry: ExpiryPolicy) -> Option<Anchor> {
+    let connection = wish.client.number();
+    match expiry {
+        ExpiryPolicy::SessionEnd => Some(Anchor { connection, session: Some(wish.attach.session) }),
+        ExpiryPolicy::ConnectionClose => Some(Anchor { connection, session: None }),
+        ExpiryPolicy::LinkDetach | ExpiryPolicy::Never => None,
+    }
+}
+
+fn stored_source(wish: &Wish, source: &Terminus) -> Source {
+    let known = |capability: &&String| ["topic", SHARED, GLOBAL].contains(&capability.as_str());
+    Source {
+        address: source.address.clone().unwrap_or_default(),
+        capabilities: source.capabilities.iter().filter(known).cloned().collect(),
+        filters: wish
+            .applied_filters
+            .iter()
+            .map(|(key, value)| (key.clone(), value.as_bytes().to_vec().into()))
+            .collect(),
+    }
+}
+
+fn terminus_of(source: &Source) -> Terminus {
+    Terminus {
+        address: Some(source.address.clone()),
+        durable: Durability::UnsettledState,
+        expiry_policy: ExpiryPolicy::Never,
+        filters: source
+            .filters
+            .iter()
+            .filter_map(|(key, value)| Some((key.clone(), Encoded::from_bytes(value)?)))
+            .collect(),
+        capabilities: source.capabilities.clone(),
+        ..Terminus::default()
+    }
+}
