@@ -4,6 +4,9 @@
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+#[cfg(panic = "abort")]
+compile_error!("build with panic = \"unwind\": an XPath filter could otherwise stop the process");
+
 thread_local! {
     static CONTAINED: Cell<bool> = const { Cell::new(false) };
 }

@@ -6,9 +6,9 @@
 use std::slice;
 
 use xee_xpath_ast::ast::{
-    ApplyExpr, ApplyOperator, AxisStep, BinaryExpr, BinaryOperator, ExprS, ExprSingle, ExprSingleS, FunctionCall,
-    KindTest, Literal, Name, NameS, NameTest, NodeTest, PathExpr, Postfix, PrimaryExpr, PrimaryExprS, Span, StepExpr,
-    StepExprS, XPath,
+    ApplyExpr, ApplyOperator, AxisStep, BinaryExpr, BinaryOperator, ExprS, ExprSingle, ExprSingleS, FunctionCall, Item,
+    ItemType, KindTest, Literal, Name, NameS, NameTest, NodeTest, PathExpr, Postfix, PrimaryExpr, PrimaryExprS,
+    SequenceType, Span, StepExpr, StepExprS, XPath,
 };
 use xot::xmlname::NameStrInfo;
 
@@ -19,7 +19,11 @@ use crate::filter::SyntaxError;
 use crate::limits::MAX_XPATH_DIGITS;
 
 const BYTES_PER_STEP: f64 = 16.0;
-const CALL_STEPS: f64 = 4.0;
+const CALL_STEPS: f64 = 10.0;
+/// For each turn of a loop.
+const TURN_STEPS: f64 = 4.0;
+/// For deciding whether a predicate keeps an item.
+const PREDICATE_STEPS: f64 = 12.0;
 /// For hashing a node and sorting it into document order.
 const SORT_STEPS: f64 = 6.0;
 /// The estimate itself passes over the outline for each part of the expression.
@@ -136,7 +140,7 @@ impl<'a> Estimator<'a> {
     }
 
     fn gathered(&mut self, items: &Bag, results: Bag) -> Bag {
-        self.steps += 2.0 * items.count() + results.count();
+        self.steps += TURN_STEPS * items.count() + results.count();
         let per_run = items.per_run * results.per_run;
         results.with_per_run(per_run)
     }
@@ -181,8 +185,9 @@ impl<'a> Estimator<'a> {
     }
 
     fn predicate(&mut self, items: &Bag, predicate: &'a ExprS, scope: Scope) -> Result<(), SyntaxError> {
-        self.steps += scope.runs;
-        self.focused(items, scope, |this, inner| this.sequence(&predicate.value.0, inner)).map(drop)
+        self.focused(items, scope, |this, inner| this.sequence(&predicate.value.0, inner))?;
+        self.steps += scope.runs + items.count() * PREDICATE_STEPS;
+        Ok(())
     }
 
     fn axis(&mut self, step: &AxisStep, span: Span, scope: Scope) -> Estimated {
@@ -243,9 +248,11 @@ impl<'a> Estimator<'a> {
                 let family = functions::cast_to(&target.name.value);
                 Ok(self.result(family.ok_or_else(|| refused(target.name.span, "this type is"))?, &[operand], scope))
             }
-            ApplyOperator::Treat(_) | ApplyOperator::InstanceOf(_) => {
-                Err(refused(span, "`treat as` and `instance of` are"))
-            }
+            ApplyOperator::InstanceOf(SequenceType::Item(Item {
+                item_type: ItemType::AtomicOrUnionType(_) | ItemType::KindTest(KindTest::Any),
+                ..
+            })) => Ok(self.result(Family::Counts, &[operand], scope)),
+            ApplyOperator::Treat(_) | ApplyOperator::InstanceOf(_) => Err(refused(span, "this test of a type is")),
         }
     }
 
@@ -306,7 +313,7 @@ impl<'a> Estimator<'a> {
             Family::Picks => return first.clone(),
             Family::Root => return Bag::of_document(self.outline, runs),
             Family::Computes => self.number(arguments.iter().map(Bag::longest_digits).fold(0.0, f64::max), scope),
-            Family::ParsesInteger => self.number(longest.max(DOUBLE_DIGITS), scope),
+            Family::ParsesDigits => self.number(longest.max(DOUBLE_DIGITS), scope),
             Family::Names => Bag::of_one_value(runs, self.outline.name_bytes as f64),
             Family::Copies => Bag::of_values(runs, 1.0, bytes, longest),
             Family::Recodes => {

@@ -15,8 +15,8 @@ pub(super) enum Family {
     Reads,
     /// Gives a number about as long as its argument.
     Computes,
-    /// Gives an integer with as many digits as its argument has characters.
-    ParsesInteger,
+    /// Gives an exact number with as many digits as its argument has characters.
+    ParsesDigits,
     /// Gives a string no longer than its arguments.
     Copies,
     /// Works character by character, and may give longer ones.
@@ -74,8 +74,8 @@ pub(super) fn function(name: &Name, arguments: usize) -> Option<Family> {
 pub(super) fn cast_to(name: &Name) -> Option<Family> {
     match (name.namespace(), name.local_name()) {
         (XS_NAMESPACE, "string") => Some(Family::Copies),
-        (XS_NAMESPACE, "integer" | "long" | "int") => Some(Family::ParsesInteger),
-        (XS_NAMESPACE, "boolean" | "decimal" | "double" | "float") => Some(Family::Reads),
+        (XS_NAMESPACE, "decimal" | "integer" | "long" | "int") => Some(Family::ParsesDigits),
+        (XS_NAMESPACE, "boolean" | "double" | "float") => Some(Family::Reads),
         (XS_NAMESPACE, "date" | "dateTime" | "time" | "dayTimeDuration") => Some(Family::Reads),
         _ => None,
     }

@@ -4,9 +4,9 @@
 //! been worked out and found affordable.
 //!
 //! ```text
-//! text ─▶ screen ─▶ syntax tree ─┐
-//!                                ├─▶ cost ─▶ interpreter
-//! body ─▶ outline ───────────────┘
+//! text ─▶ screen ─▶ tree ─▶ repair ─┐
+//!                                   ├─▶ cost ─▶ interpreter
+//! body ─▶ outline ──────────────────┘
 //! ```
 
 mod bag;
@@ -14,6 +14,7 @@ mod contain;
 mod cost;
 mod functions;
 mod outline;
+mod repair;
 mod screen;
 
 use std::cell::RefCell;
@@ -43,13 +44,14 @@ impl XPath {
 
     fn parse_uncontained(text: &str) -> Result<Self, SyntaxError> {
         screen::screen(text)?;
-        let tree = StaticContext::default().parse_xpath(text).map_err(|error| {
+        let mut tree = StaticContext::default().parse_xpath(text).map_err(|error| {
             let message = match error {
                 xee_xpath_ast::ParserError::UnknownPrefix { .. } => "unknown prefix; write *:name or Q{uri}name",
                 _ => "this is not XPath 3.1",
             };
             SyntaxError::new(error.span().start, message)
         })?;
+        repair::repair(&mut tree.0.value.0);
         let sample = Outline::sample();
         if cost::estimate(&tree, &sample)? > MAX_XPATH_STEPS {
             let message = format!(

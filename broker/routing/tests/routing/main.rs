@@ -1,0 +1,11 @@
+//! The crate's behaviour through its public API. The `naive_*` functions are slow, obvious versions to compare with.
+
+mod addresses;
+mod bindings;
+mod index;
+mod resources;
+mod selector_model;
+mod selectors;
+mod support;
+mod topics;
+mod xpath;
