@@ -96,7 +96,7 @@ pub struct RemoteOpen {
 }
 
 /// Names a session. A connection never uses one twice.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SessionId(pub(crate) u64);
 
 /// Names a link. A connection never uses one twice, and ignores calls about a link that has gone.

@@ -7,9 +7,9 @@ use super::session::Handle;
 use super::{Connection, Pending};
 use crate::frame::attach::Request;
 use crate::frame::control::Detach;
-use crate::frame::framing_error;
+use crate::frame::{Fields, framing_error};
 use crate::limits::{MAX_HANDLES, MAX_LINKS};
-use crate::{Attach, AttachReply, DetachCause, Error, Event, LinkId, Role, condition};
+use crate::{AttachReply, DetachCause, Error, Event, LinkId, Role, condition};
 
 pub(super) struct PendingAttach {
     link: LinkId,
@@ -81,8 +81,9 @@ impl Connection {
         matches!(self.pending, Some(Pending::Detach { link: leaving, .. }) if leaving == link)
     }
 
-    pub(super) fn on_attach(&mut self, channel: u16, request: Request, attach: Attach) -> Result<(), Error> {
+    pub(super) fn on_attach(&mut self, channel: u16, fields: Fields<'_>) -> Result<(), Error> {
         let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
+        let (request, attach) = Request::read(fields, session.id)?;
         let handle = request.handle;
         if handle as usize >= MAX_LINKS {
             return Err(framing_error(format!("handle {handle} is above the handle-max of {}", MAX_LINKS - 1)));
@@ -103,7 +104,7 @@ impl Connection {
         self.usage.handles += 1;
         if let Some(link) = self.links.reserve() {
             self.pending = Some(Pending::Attach(Box::new(PendingAttach { link, channel, local_handle, request })));
-            self.events.push_back(Event::Attach { link, attach: Box::new(Attach { session: session.id, ..attach }) });
+            self.events.push_back(Event::Attach { link, attach: Box::new(attach) });
         } else {
             let error = exhausted(format!("a connection can have {MAX_LINKS} links: close some, or open another"));
             self.write_refusal(channel, local_handle, request, &error);

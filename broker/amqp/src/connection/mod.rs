@@ -28,7 +28,6 @@ use self::link::Links;
 use self::output::Output;
 use self::session::Sessions;
 use self::timers::Timers;
-use crate::frame::attach::Request;
 use crate::frame::control::{self, Begin, Detach};
 use crate::frame::disposition::Disposition;
 use crate::frame::flow::Flow;
@@ -216,10 +215,7 @@ impl Connection {
                 self.on_disposition(channel, disposition, outcome)
             }
             Kind::Flow => self.on_flow(channel, &Flow::read(fields)?),
-            Kind::Attach => {
-                let (request, attach) = Request::read(fields)?;
-                self.on_attach(channel, request, attach)
-            }
+            Kind::Attach => self.on_attach(channel, fields),
             Kind::Detach => self.on_detach(channel, &Detach::read(fields)?),
             Kind::Begin => self.on_begin(channel, &Begin::read(fields)?),
             Kind::End => self.on_end(channel),

@@ -7,7 +7,7 @@ use crate::limits::MAX_FRAME_BYTES;
 use crate::value::write::Write;
 use crate::{
     Attach, AttachReply, Durability, Encoded, Error, ExpiryPolicy, Outcome, ReceiverSettleMode, Role, SenderSettleMode,
-    Terminus, Value,
+    SessionId, Terminus, Value,
 };
 
 const EXPIRY_POLICIES: [(ExpiryPolicy, &str); 4] = [
@@ -32,7 +32,7 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub fn read(mut fields: Fields<'_>) -> Result<(Self, Attach), Error> {
+    pub fn read(mut fields: Fields<'_>, session: SessionId) -> Result<(Self, Attach), Error> {
         let name = fields.require("name", Value::as_text)?.to_owned();
         let handle = fields.required_number("handle")?;
         let role = fields.require("role", role)?;
@@ -67,8 +67,7 @@ impl Request {
         };
         let attach = Attach {
             name,
-            // The connection knows it, and fills it in.
-            session: Default::default(),
+            session,
             role,
             sender_settle_mode,
             receiver_settle_mode,

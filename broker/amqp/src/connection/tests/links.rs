@@ -152,16 +152,34 @@ fn an_end_is_answered_after_its_links_are_reported() {
         assert_eq!(peer.engine.poll_event(), Some(Event::Detach { link, cause: DetachCause::SessionEnded }));
         assert_eq!(peer.summary(), NOTHING);
     }
+    assert!(matches!(peer.engine.poll_event(), Some(Event::SessionEnded { .. })));
+    assert_eq!(peer.summary(), NOTHING);
     assert_eq!(peer.send(begin()), []);
     assert_eq!(peer.summary(), ["end", "begin"]);
     assert_eq!(peer.engine.usage, Usage::default());
 }
 
 #[test]
+fn a_session_without_links_reports_its_end_and_its_id_is_not_reused() {
+    let mut peer = Peer::opened(open());
+    let sessions = [(); 2].map(|()| {
+        peer.send(begin());
+        let (link, Attach { session, .. }) = peer.request(attach(0, Role::Sender));
+        peer.engine.refuse_attach(link, not_found());
+        assert_eq!(peer.send(Composite::new(Kind::End)), [Event::SessionEnded { session }]);
+        session
+    });
+    assert_ne!(sessions[0], sessions[1]);
+}
+
+#[test]
 fn an_unknown_handle_ends_only_its_session() {
     let mut peer = Peer::ready();
-    let link = peer.consumer(0, 1);
-    assert_eq!(peer.send(flow(9, 0, 1)), [Event::Detach { link, cause: DetachCause::SessionEnded }]);
+    let (link, request) = peer.request(attach(0, Role::Receiver));
+    peer.engine.accept_attach(link, echo(&request));
+    peer.read();
+    let detach = Event::Detach { link, cause: DetachCause::SessionEnded };
+    assert_eq!(peer.send(flow(9, 0, 1)), [detach, Event::SessionEnded { session: request.session }]);
     for frame in [attach(1, Role::Sender), transfer(0, 0, &[]), Composite::new(Kind::End), begin()] {
         assert_eq!(peer.send(frame), []);
     }
