@@ -150,6 +150,15 @@ impl Cluster {
         tokio::task::spawn_blocking(move || log.close()).await.map_err(ClusterError::raft)
     }
 
+    #[cfg(test)]
+    pub(crate) async fn snapshot_all(&self) -> Result<(), ClusterError> {
+        let groups: Vec<_> = self.groups.read().values().cloned().collect();
+        for member in groups.iter().map(|replicated| &replicated.member).chain([&*self.topology_member]) {
+            member.snapshot().await?;
+        }
+        Ok(())
+    }
+
     /// A crash may have come between a change of the topology and its copy in a data group.
     async fn catch_up(&self) -> Result<Vec<Update>, ClusterError> {
         let (updates, groups) = {

@@ -17,8 +17,8 @@ pub(crate) const QUIET_SNAPSHOT_BYTES_PER_SECOND: u64 = 1 << 20;
 /// How often a group looks for space to give back.
 pub(crate) const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(1);
 
-/// What temporary queues and non-durable subscriptions may hold together, before each is held to an equal share.
-pub const MEMORY_GROUP_BYTES: u64 = 128 << 20;
+/// What temporary queues and non-durable subscriptions may hold together. From half of it, each is held to a share.
+pub const MEMORY_GROUP_BYTES: u64 = 256 << 20;
 
 /// What one of them may hold, where no setting says.
 pub const MEMORY_QUEUE_BYTES: u64 = 64 << 20;

@@ -1,1 +1,188 @@
+//! The groups on a simulated disk.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use moorline_log::{Config, Log, SimulatedDisk};
+use moorline_model::{GroupId, QueueId};
+use moorline_queue::{ConsumerId, Event, QueueSettings, Reading, Refusal, Request, Route, Settlement};
+use openraft::StorageError;
+use openraft::testing::log::{StoreBuilder, Suite};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use crate::limits::MEMORY_GROUP_BYTES;
+use crate::raft::{LogStore, StateMachine, Types};
+use crate::topology::Topology;
+use crate::*;
+
+const CONSUMER: ConsumerId = ConsumerId(0);
+
+/// Segments this small roll, and are copied forward, within a short test.
+fn open_log(disk: &SimulatedDisk) -> Result<Log, ClusterError> {
+    let mut config = Config::default();
+    config.segment_bytes = 4096;
+    Ok(Log::open(disk.clone(), config)?)
+}
+
+/// One stream to one queue. Its calls return `None` once the storage has failed.
+struct Client<'a> {
+    cluster: &'a Cluster,
+    stream: Stream,
+    events: mpsc::UnboundedReceiver<Event>,
+    queue: QueueId,
+    sequence: u64,
+}
+
+impl<'a> Client<'a> {
+    fn new(cluster: &'a Cluster, group: GroupId, queue: QueueId) -> Self {
+        let (sender, events) = mpsc::unbounded_channel();
+        let stream = cluster.group(group).unwrap().connect(cluster.new_stream(), move |event| drop(sender.send(event)));
+        Self { cluster, stream, events, queue, sequence: 0 }
+    }
+
+    async fn next(&mut self) -> Option<Event> {
+        tokio::select! {
+            biased;
+            event = self.events.recv() => event,
+            _ = self.cluster.failed() => None,
+        }
+    }
+
+    async fn publish(&mut self, body: &[u8]) -> Option<Option<Refusal>> {
+        let (bodies, routes) = ([body].into_iter().collect(), vec![Route(self.queue, 0, 1)]);
+        self.stream.send([Request::Enqueue { sequence: self.sequence, bodies, routes }]);
+        self.sequence += 1;
+        let Event::Enqueued { refused, .. } = self.next().await? else { panic!("expected a confirm") };
+        Some(refused.first().map(|refused| refused.reason))
+    }
+
+    /// Takes all that is waiting, with each message's place.
+    async fn take_all(&mut self) -> Option<Vec<(u64, Vec<u8>)>> {
+        let subscribe = Request::Subscribe { consumer: CONSUMER, queue: self.queue, reading: Reading::default() };
+        self.stream.send([subscribe, Request::Credit { consumer: CONSUMER, limit: u64::MAX, drain: Some(0) }]);
+        let mut taken = Vec::new();
+        while let Event::Dealt { deliveries, .. } = self.next().await? {
+            for delivery in deliveries {
+                for (seq, ordinal) in delivery.messages.zip(delivery.ordinal..) {
+                    let (first, bodies) = self.stream.group().bodies(delivery.entry, ordinal).await.ok()?.unwrap();
+                    taken.push((seq, bodies.get(ordinal - first).to_vec()));
+                }
+            }
+        }
+        Some(taken)
+    }
+
+    async fn acknowledge(&mut self, seq: u64) -> Option<()> {
+        let settle = Request::Settle { consumer: CONSUMER, messages: seq..seq + 1, settlement: Settlement::Accepted };
+        self.stream.send([settle, Request::Sync { token: 0 }]);
+        self.next().await.map(drop)
+    }
+}
+
+/// Opens the cluster, and the queue `orders` in it.
+async fn open(disk: &SimulatedDisk) -> Result<(Cluster, Arc<QueueRecord>), ClusterError> {
+    let (cluster, mut updates) = Cluster::open(open_log(disk)?, "pod").await?;
+    let key = QueueKey { namespace: "default".into(), name: QueueName::Queue("orders".into()) };
+    let create = TopologyCommand::CreateQueue { key, subscriptions: Vec::new(), creation: Box::default() };
+    updates.extend(cluster.change(vec![create]).await?.updates);
+    let [Update::Queue { record: Some(record), .. }] = &updates[..] else { panic!("expected one queue: {updates:?}") };
+    Ok((cluster, record.clone()))
+}
+
+/// What a client was told before the power went.
+#[derive(Default)]
+struct Promises {
+    sent: BTreeSet<u8>,
+    confirmed: BTreeSet<u8>,
+    acknowledging: BTreeSet<u8>,
+    acknowledged: BTreeSet<u8>,
+}
+
+async fn work(disk: &SimulatedDisk, promises: &mut Promises) -> Option<()> {
+    let (cluster, queue) = open(disk).await.ok()?;
+    for round in 0..3 {
+        let mut client = Client::new(&cluster, queue.group, queue.id);
+        for number in round * 4..round * 4 + 4 {
+            promises.sent.insert(number);
+            assert_eq!(client.publish(&[number; 700]).await?, None);
+            promises.confirmed.insert(number);
+        }
+        for (seq, body) in client.take_all().await?.into_iter().filter(|(_, body)| body[0] % 4 > 0) {
+            promises.acknowledging.insert(body[0]);
+            client.acknowledge(seq).await?;
+            promises.acknowledged.insert(body[0]);
+        }
+        cluster.snapshot_all().await.ok()?;
+    }
+    Some(())
+}
+
+/// Cuts the power after `operations`. Returns whether the work finished first, or the promise that was broken.
+async fn survives_cut(disk: SimulatedDisk, operations: u64) -> Result<bool, String> {
+    let mut promises = Promises::default();
+    disk.cut_power_after(operations);
+    let finished = work(&disk, &mut promises).await.is_some();
+
+    let (cluster, queue) = open(&disk.reboot(operations)).await.map_err(|error| error.to_string())?;
+    let left = Client::new(&cluster, queue.group, queue.id).take_all().await.ok_or("the storage failed")?;
+    cluster.stop().await.unwrap();
+    let numbers: Vec<_> = left.iter().map(|(_, body)| body[0]).collect();
+    let lost = promises.confirmed.difference(&promises.acknowledging).find(|number| !numbers.contains(number));
+    let wrong = numbers.iter().find(|number| promises.acknowledged.contains(number) || !promises.sent.contains(number));
+    let whole = numbers.is_sorted_by(|a, b| a < b) && left.iter().all(|(_, body)| *body == [body[0]; 700]);
+    match (lost, wrong, whole) {
+        (None, None, true) => Ok(finished),
+        verdict => Err(format!("lost, wrongly present, whole: {verdict:?}")),
+    }
+}
+
+#[tokio::test]
+async fn a_power_cut_at_any_write_keeps_every_promise() {
+    let mut operations = 0;
+    while !survives_cut(SimulatedDisk::default(), operations)
+        .await
+        .unwrap_or_else(|fault| panic!("at {operations}: {fault}"))
+    {
+        operations += 1;
+    }
+    assert!(operations > 60, "the work took only {operations} operations");
+}
+
+#[tokio::test]
+async fn a_disk_that_does_not_sync_breaks_the_promises() {
+    let disk = SimulatedDisk::default();
+    disk.ignore_syncs();
+    assert!(survives_cut(disk, 60).await.is_err());
+}
+
+#[tokio::test]
+async fn stuck_subscribers_share_a_bounded_memory_with_one_that_keeps_up() {
+    let (cluster, _) = open(&SimulatedDisk::default()).await.unwrap();
+    cluster.configure_memory((0..5).map(|id| (QueueId(id), Some(QueueSettings::default()))).collect()).await;
+    let mut clients: Vec<_> = (0..5).map(|id| Client::new(&cluster, MEMORY_GROUP, QueueId(id))).collect();
+    let (body, mut held) = (vec![7; 1 << 20], 0);
+    for client in &mut clients[1..] {
+        while client.publish(&body).await.unwrap().is_none() {
+            held += body.len() as u64;
+            assert!(held < MEMORY_GROUP_BYTES);
+        }
+    }
+    assert!(held >= MEMORY_GROUP_BYTES / 2);
+    assert_eq!(clients[0].publish(b"small").await, Some(None));
+    assert_eq!(clients[0].take_all().await.unwrap(), [(0, b"small".to_vec())]);
+}
+
+struct FreshStores;
+
+impl StoreBuilder<Types, LogStore, StateMachine> for FreshStores {
+    async fn build(&self) -> Result<((), LogStore, StateMachine), StorageError<Types>> {
+        let store = LogStore::new(open_log(&SimulatedDisk::default()).unwrap(), GroupId(0));
+        Ok(((), store.clone(), StateMachine::new(store, Arc::<Mutex<Topology>>::default())))
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_log_passes_openrafts_storage_suite() {
+    Suite::test_all(FreshStores).await.unwrap();
+}

@@ -53,7 +53,7 @@ pub(super) fn commit(leader: &mut Leader, store: &Mutex<MemoryStore>) {
     leader.apply(entry, &stamped(proposal.commands), &proposal.batches);
     leader.post_syncs(proposal.syncs);
     let mut store = store.lock();
-    if store.added_bytes > SWEEP_AFTER_BYTES.max(store.kept_bytes / 4) {
+    if store.added_bytes > SWEEP_AFTER_BYTES.max(store.kept_bytes / 8) {
         store.sweep(&mut leader.state);
     }
 }
@@ -99,13 +99,10 @@ impl MemoryStore {
         }
         self.kept_bytes = self.batches.values().map(weight).sum::<u64>() + state.footprint_bytes();
         (self.added_bytes, self.swept_at_entry) = (0, self.next_entry);
-        // Equal shares keep a stuck subscriber from crowding out the others. They cannot take back what a queue holds
-        // already, so there is a hard stop too.
-        state.ration(match self.kept_bytes {
-            kept if kept <= MEMORY_GROUP_BYTES => None,
-            kept if kept <= MEMORY_GROUP_BYTES * 3 / 2 => Some(MEMORY_GROUP_BYTES / 2 / state.occupied_queues().max(1)),
-            _ => Some(0),
-        });
+        // Each queue's share is cut from the room that is left. Stuck subscribers, however many, stop growing before
+        // that runs out, and one that keeps up needs next to none.
+        let room = MEMORY_GROUP_BYTES.saturating_sub(self.kept_bytes);
+        state.ration((room < MEMORY_GROUP_BYTES / 2).then(|| room / 2 / state.occupied_queues().max(1)));
     }
 }
 

@@ -110,7 +110,8 @@ impl Member {
         self.raft.shutdown().await.map_err(ClusterError::raft)
     }
 
-    async fn snapshot(&self) -> Result<(), ClusterError> {
+    /// Starts a snapshot, after which the entries that it covers are purged.
+    pub async fn snapshot(&self) -> Result<(), ClusterError> {
         self.raft.trigger().snapshot().await.map_err(ClusterError::raft)
     }
 }

@@ -1,1 +1,136 @@
+use moorline_model::admin::Removal;
+use moorline_model::{DeletionPolicy, Limits, Manager, Policy, QueueSpec, TopicEndpointSpec, TopicSpec};
 
+use super::*;
+
+fn resource(name: &str, spec: Spec) -> Resource {
+    Resource {
+        namespace: "shop".into(),
+        name: name.into(),
+        uid: None,
+        definition_uid: None,
+        manager: Manager::Api,
+        spec,
+    }
+}
+
+fn queue(name: &str, address: &str) -> Resource {
+    resource(
+        name,
+        Spec::Queue(QueueSpec {
+            address: address.into(),
+            deletion_policy: DeletionPolicy::Delete,
+            ..Default::default()
+        }),
+    )
+}
+
+fn topic(address: &str, topic: &str, max_messages: Option<u64>) -> Resource {
+    let subscription_policy = Policy { limits: Limits { max_messages, ..Default::default() }, ..Default::default() };
+    resource(address, Spec::Topic(TopicSpec { address: address.into(), topic: topic.into(), subscription_policy }))
+}
+
+fn key(name: QueueName) -> QueueKey {
+    QueueKey { namespace: "shop".into(), name }
+}
+
+fn to(topic: &str) -> Subscription {
+    Subscription { topic: topic.into(), ..Default::default() }
+}
+
+impl Topology {
+    fn put_all(&mut self, apply: &[Resource]) -> Vec<String> {
+        let refused = self.apply(TopologyCommand::Declare(Changes { apply: apply.to_vec(), remove: Vec::new() }));
+        refused.into_iter().map(|refusal| refusal.message).collect()
+    }
+
+    fn take_out(&mut self, resource: &Resource, honour_deletion_policy: bool) {
+        let remove = vec![Removal { key: resource.key(), honour_deletion_policy }];
+        self.apply(TopologyCommand::Declare(Changes { apply: Vec::new(), remove }));
+    }
+
+    fn at(&self, address: &str) -> Option<&QueueRecord> {
+        self.queues.get(&key(QueueName::Queue(address.into()))).map(|record| &**record)
+    }
+}
+
+#[test]
+fn a_retained_queue_returns_with_its_id_and_a_deleted_one_never_does() {
+    let (mut topology, orders) = (Topology::default(), queue("orders", "orders"));
+    topology.put_all(std::slice::from_ref(&orders));
+    let id = topology.at("orders").unwrap().id;
+    topology.take_out(&orders, false);
+    assert!(topology.at("orders").unwrap().is_retained());
+    topology.put_all(std::slice::from_ref(&orders));
+    assert_eq!((topology.at("orders").unwrap().id, topology.take_updates().1), (id, vec![]));
+
+    topology.take_out(&orders, true);
+    assert_eq!(topology.take_updates().1, [(GroupId(1), id)]);
+    topology.put_all(&[orders]);
+    assert_ne!(topology.at("orders").unwrap().id, id);
+}
+
+#[test]
+fn a_second_claim_names_the_owner_and_its_removal_touches_nothing() {
+    let (mut topology, rival) = (Topology::default(), queue("rival", "orders"));
+    topology.put_all(&[queue("orders", "orders")]);
+    let owned = r#"the address "orders" belongs to Queue shop/orders"#;
+    assert_eq!(topology.put_all(&[rival.clone(), topic("orders", "t", None)]), [owned, owned]);
+    topology.take_out(&rival, true);
+    assert!(!topology.at("orders").unwrap().is_retained());
+}
+
+#[test]
+fn an_address_can_be_handed_on_in_any_order() {
+    let mut topology = Topology::default();
+    topology.put_all(&[queue("b", "one")]);
+    let id = topology.at("one").unwrap().id;
+    assert!(topology.put_all(&[queue("a", "one"), queue("b", "two")]).is_empty());
+    let record = topology.at("one").unwrap();
+    assert_eq!((record.id, record.declaration().unwrap().resource.as_str()), (id, "a"));
+}
+
+#[test]
+fn a_resource_adopts_a_clients_queue_and_a_client_cannot_delete_it() {
+    let (mut topology, key) = (Topology::default(), key(QueueName::Queue("orders".into())));
+    topology.apply(TopologyCommand::CreateQueue {
+        key: key.clone(),
+        subscriptions: Vec::new(),
+        creation: Box::default(),
+    });
+    let id = topology.at("orders").unwrap().id;
+    topology.put_all(&[queue("orders", "orders")]);
+    topology.apply(TopologyCommand::DeleteQueue { key });
+    assert_eq!(topology.at("orders").unwrap().id, id);
+}
+
+#[test]
+fn subscriptions_follow_the_topic_that_they_name() {
+    let mut topology = Topology::default();
+    let spec = QueueSpec { address: "q".into(), subscriptions: vec![to("news")], ..Default::default() };
+    topology.put_all(&[resource("q", Spec::Queue(spec)), topic("news", "amq.topic", Some(1))]);
+    assert_eq!(topology.at("q").unwrap().subscriptions, [to("amq.topic")]);
+
+    let key = key(QueueName::Durable { client_id: None, name: "s".into() });
+    let creation = Box::new(Creation { via_topic: Some("news".into()), ..Default::default() });
+    topology.apply(TopologyCommand::CreateQueue { key: key.clone(), subscriptions: vec![to("amq.topic")], creation });
+    topology.put_all(&[topic("news", "amq.topic", Some(5))]);
+    topology.take_out(&topic("news", "", None), true);
+    assert_eq!(topology.queues[&key].settings().limits.max_messages, Some(5));
+    assert_eq!(topology.at("q").unwrap().subscriptions, [to("news")]);
+}
+
+#[test]
+fn choosing_another_topic_for_an_endpoint_starts_a_new_queue() {
+    let (mut topology, key) = (Topology::default(), key(QueueName::Durable { client_id: None, name: "audit".into() }));
+    topology.put_all(&[resource(
+        "audit",
+        Spec::TopicEndpoint(TopicEndpointSpec { link_name: "audit".into(), ..Default::default() }),
+    )]);
+    let ids = ["a", "a", "b"].map(|topic| {
+        topology.apply(TopologyCommand::Choose { key: key.clone(), subscription: to(topic), client_id: "c".into() });
+        topology.queues[&key].id.0
+    });
+    assert_eq!(ids, [1, 1, 2]);
+    assert_eq!(topology.queues[&key].subscriptions, [to("b")]);
+}

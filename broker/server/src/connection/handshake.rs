@@ -23,7 +23,7 @@ const SOLE_CONNECTION: &str = "sole-connection-for-container";
 pub(crate) async fn serve(broker: Arc<Broker>, socket: Box<dyn Socket>, peer: SocketAddr) {
     let mut wire = Wire::new(socket, Connection::new(engine_config(&broker), Instant::now()));
     let mut profile = None;
-    while !wire.engine.is_closed() && !wire.ended {
+    loop {
         match wire.engine.poll_event() {
             Some(Event::Login(credentials)) => {
                 let user = match &credentials {
@@ -65,7 +65,7 @@ pub(crate) async fn serve(broker: Arc<Broker>, socket: Box<dyn Socket>, peer: So
             }
             Some(Event::Closed { error }) => log_fault(peer, error),
             Some(_) => {}
-            None if wire.engine.is_closed() => {}
+            None if wire.engine.is_closed() || wire.ended => break,
             None => poll_fn(|cx| wire.poll_exchange(cx, true)).await,
         }
     }
