@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from uuid import uuid4
 
-from proton import UNDESCRIBED, Array, Data, Described, Link, Message, Terminus, byte, symbol, ulong
+from proton import UNDESCRIBED, Array, Data, Described, Event, Handler, Link, Message, Terminus, byte, symbol, ulong
 from proton.reactor import Container, LinkOption
 from proton.utils import BlockingConnection, BlockingReceiver
 
@@ -38,6 +38,13 @@ class Node(LinkOption):
         if self.dynamic:
             node.dynamic = True
             node.properties.put_dict({symbol("lifetime-policy"): DELETE_ON_CLOSE})
+
+
+class DetachWatcher(Handler):
+    answered = False
+
+    def on_link_remote_detach(self, _event: Event) -> None:
+        self.answered = True
 
 
 # connection.setClientID("tour")
@@ -76,6 +83,13 @@ def show(label: str, consumer: BlockingReceiver, most: int = 1000) -> None:
     print(f"{label}: {', '.join(texts)}")
 
 
+def detach(consumer: BlockingReceiver) -> None:
+    """close() on a durable consumer: a detach that does not close, so that the subscription stays."""
+    consumer.link.handler = watcher = DetachWatcher()
+    consumer.link.detach()
+    connection.wait(lambda: watcher.answered)
+
+
 send("queue", orders, "order 1")
 send("queue", orders, "order 2")
 # session.createBrowser(orders)
@@ -87,7 +101,7 @@ show("queue", consume(orders, Node(["queue"])))
 subscriber = consume(news, Node(["topic"]))
 # session.createDurableConsumer(news, "inbox").close()
 away = consume(news, Node(["topic"], durable=True), "inbox")
-away.link.detach()
+detach(away)
 # session.createSharedConsumer(news, "pool"), twice
 pool = [consume(news, Node(["topic", "shared"]), f"pool|volatile{number}") for number in (1, 2)]
 send("topic", news, "story 1")
@@ -99,7 +113,7 @@ show("shared 2", pool[1])
 # session.createDurableConsumer(news, "inbox") again, then close() and session.unsubscribe("inbox")
 returned = consume(news, Node(["topic"], durable=True), "inbox")
 show("durable", returned)
-returned.link.detach()
+detach(returned)
 consume(None, Node([]), "inbox").close()
 
 for kind in ("temporary-queue", "temporary-topic"):

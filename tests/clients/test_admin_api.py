@@ -93,7 +93,8 @@ def test_deleting_a_queue_detaches_its_links_and_its_id_is_not_used_again(broker
 def test_a_declared_queue_is_not_deleted_from_under_its_manifest(broker):
     response = broker.http("DELETE", f"/api/v1/queues/{broker.queue('orders')['id']}")
     assert response.status == 409
-    assert "orders" in response.json()["error"]
+    assert "declare" in response.json()["error"]
+    assert broker.queue("orders")["retained"] is False
 
 
 def test_an_applied_resource_is_in_force_when_the_answer_comes(broker, client, name):

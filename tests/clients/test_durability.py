@@ -97,6 +97,9 @@ def test_what_clients_created_durably_survives_and_the_rest_does_not(start_broke
     client.receiver(name="unsubscribed", source=None).close()
     client.receiver("topic://events", expiry="never")
     client.receiver(dynamic=True)
+    client.receiver(dynamic=True, node_properties={"durable": True})
+    client.send("fleeting", 1, capabilities=["create-on-demand"], node_properties={"durable": False})
+    client.sender("bulletins", capabilities=["create-on-demand", "topic"])
     client.send("topic://events", Message("before", properties={"n": 2}))
 
     broker.restart()
@@ -104,6 +107,8 @@ def test_what_clients_created_durably_survives_and_the_rest_does_not(start_broke
     client = broker.connect(container=client.container)
     client.send("topic://events", Message("after", properties={"n": 2}), Message("small", properties={"n": 1}))
     client.send("ring", 4)
+    client.send("bulletins", "still a topic")
+    assert broker.queues("bulletins") == []
     assert client.take_all("ring") == [3, 4]
     assert client.take_all("events", **own) == ["before", "after"]
     assert client.take_all("dsub://events", name="named") == ["before", "after", "small"]
@@ -151,6 +156,7 @@ def test_disk_space_comes_back_as_a_backlog_is_consumed_even_past_a_straggler(st
     consumer = client.receiver("orders")
     for _ in range(BACKLOG_MEGABYTES):
         consumer.receive().accept()
+    consumer.close()
     eventually(lambda: broker.disk_bytes() < full / 2, "disk space to come back")
     broker.restart()
     client = broker.connect()

@@ -16,7 +16,7 @@ EXCESSIVE = {
     "long subject": [direct_binding("a" * 30_000)],
     "long subject pattern": [topic_binding("#." * 15_000 + "a")],
     "many headers": [headers_binding({f"h{n}": n for n in range(1000)})],
-    "many filters": [direct_binding(str(n)) for n in range(500)],
+    "many filters": [direct_binding(str(n)) for n in range(200)],
     "long xpath": [xquery(" or ".join(["./a"] * 5000))],
     "deep xpath": [xquery("(" * 400 + "1" + ")" * 400)],
 }

@@ -1,5 +1,7 @@
 """What a JMS application does, in the frames that Qpid JMS sends for it."""
 
+import time
+
 import pytest
 
 from support.client import ConnectionEnded
@@ -164,3 +166,10 @@ def test_a_global_subscription_is_unsubscribed_from_any_connection_once_unused(b
     consumer.detach()
     other.unsubscribe(name)
     assert broker.queues(name) == []
+
+
+def test_a_delivery_delay_is_rejected_rather_than_ignored(jms, queue):
+    message = jms.text(queue, "tomorrow")
+    message.annotations["x-opt-delivery-time"] = int((time.time() + 86_400) * 1000)
+    assert jms.producer(queue).post(message).error.name == "amqp:not-implemented"
+    assert poll(jms.consumer(queue)) == []

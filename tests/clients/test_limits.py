@@ -32,13 +32,13 @@ MANIFESTS = [
 ]
 
 
-@pytest.mark.parametrize("address", ["count", "bytes"])
-def test_a_full_queue_rejects_until_there_is_room(broker, client, address):
+@pytest.mark.parametrize(("address", "limit"), [("count", "maxMessages"), ("bytes", "maxBytes")])
+def test_a_full_queue_rejects_until_there_is_room(broker, client, address, limit):
     sender = client.sender(address)
     sent = [sender.post(padded(n)) for n in range(5)]
     assert [each.outcome for each in sent] == ["accepted"] * 3 + ["rejected"] * 2
     assert sent[-1].error.name == FULL
-    assert address in sent[-1].error.description
+    assert limit in sent[-1].error.description
     assert broker.queue(address, messages=3)["bytes"] == 3000
     consumer = client.receiver(address)
     assert consumer.take(1) == [0]

@@ -15,7 +15,7 @@ MISTAKES = {
     "bad value": (HEAD + "  limits:\n    overflow: Explode", 7, "overflow"),
     "bad size": (HEAD + "  limits:\n    maxMessages: 5\n    maxBytes: plenty", 8, "maxBytes"),
     "bad selector": (HEAD + "  subscriptions:\n    - topic: a\n      selector: a = = 1", 8, "selector"),
-    "unknown kind": (HEAD.replace("Queue", "Qeueu") + "  address: a", 2, "Qeueu"),
+    "unknown kind": (HEAD.replace("Queue", "Qeueu") + "  address: a", 2, "kind:"),
     "bad yaml": (HEAD + "  address: a: b", 6, ""),
 }
 
@@ -140,3 +140,15 @@ def test_edits_made_while_the_broker_was_down_are_in_force_once_it_is_ready(star
     broker.start()
     assert [q["limits"]["maxMessages"] for q in broker.queues("orders")] == [7]
     assert [(q["retained"], q["messages"]) for q in broker.queues("gone")] == [(True, 1)]
+
+
+def test_a_restart_with_a_bad_manifest_serves_the_last_good_topology(start_broker):
+    broker = start_broker(queue("orders", limits={"maxMessages": 1}))
+    broker.connect().send("orders", "kept")
+    broker.kill()
+    text, line, _ = MISTAKES["unknown field"]
+    broker.write(text)
+    client = broker.start().connect()
+    assert reports(broker, f"topology.yaml:{line}")
+    assert client.sender("orders").post("over the limit").outcome == "rejected"
+    assert client.take_all("orders") == ["kept"]

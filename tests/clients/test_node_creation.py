@@ -1,5 +1,7 @@
 """Queues and Topics that clients create by attaching: rights, templates and node properties."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from proton import Message, ulong
 
@@ -158,3 +160,10 @@ def test_a_malformed_node_property_is_refused_by_name(broker, client, name, prop
     with refused("amqp:invalid-field", *properties):
         client.sender(name, capabilities=ON_DEMAND, node_properties=properties)
     assert broker.queues(name) == []
+
+
+def test_clients_that_race_to_create_a_queue_all_get_the_same_one(broker, name):
+    clients = [broker.connect("maker") for _ in range(8)]
+    with ThreadPoolExecutor(len(clients)) as pool:
+        list(pool.map(lambda n: clients[n].send(name, n, capabilities=ON_DEMAND), range(len(clients))))
+    assert sorted(clients[0].take_all(name)) == list(range(len(clients)))

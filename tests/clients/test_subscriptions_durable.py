@@ -113,9 +113,8 @@ def test_only_a_jms_clients_link_name_stops_at_the_pipe(broker, client, name):
 
 def test_creating_one_takes_a_right_but_using_one_does_not(broker, client, name):
     user = broker.connect("user")
-    with pytest.raises(Refused) as caught:
+    with refused("amqp:unauthorized-access"):
         user.receiver(f"dsub://{name}", name=name)
-    assert caught.value.condition in ("amqp:not-found", "amqp:unauthorized-access")
     client.receiver(f"dsub://{name}", name=name).close()
     client.send(f"topic://{name}", "hello")
     assert user.receiver(f"dsub://{name}", name=name).take_all() == ["hello"]

@@ -3,7 +3,7 @@
 import pytest
 from proton import Message
 
-from support.links import Refused, refused
+from support.links import refused
 from support.manifests import profile, queue
 from support.termini import (
     DELETE_ON_CLOSE,
@@ -84,9 +84,8 @@ def test_publishing_to_anothers_temporary_node_takes_a_right(broker, client, cap
 @pytest.mark.parametrize("user", ["asker", "replier"])
 def test_only_its_own_connection_consumes(broker, client, capability, user):
     address = client.sender(dynamic=True, capabilities=[capability]).address
-    with pytest.raises(Refused) as caught:
+    with refused("amqp:unauthorized-access"):
         broker.connect(user, container=client.container).receiver(address)
-    assert caught.value.condition in ("amqp:unauthorized-access", "amqp:resource-locked")
 
 
 def test_a_temporary_queue_cannot_be_reached_from_another_namespace(broker, client):
@@ -172,3 +171,11 @@ def test_a_dynamic_node_reads_its_limits(client, replier):
     ring = client.receiver(dynamic=True, node_properties={"qpid.max_count": 2, "qpid.policy_type": "ring"})
     replier.send(ring.address, 1, 2, 3)
     assert ring.take_all() == [2, 3]
+
+
+@pytest.mark.parametrize("policy", [DELETE_ON_NO_MESSAGES, DELETE_ON_NO_LINKS_OR_MESSAGES], ids=str)
+def test_messages_that_no_one_could_ever_consume_do_not_keep_a_temporary_queue(broker, client, policy):
+    creator = client.sender(dynamic=True, node_properties={"lifetime-policy": policy})
+    creator.send("only for this connection")
+    client.close()
+    broker.await_gone(creator.address)

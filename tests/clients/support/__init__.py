@@ -7,5 +7,6 @@ links      senders, receivers and deliveries
 termini    sources, targets and filters
 frames     a tap on the performatives, for the fields that Proton's API hides
 jms        the frames of Qpid JMS
+raw        a client that sends exactly the frames it is told to
 waiting    waiting for a condition
 """
