@@ -12,6 +12,7 @@ use crate::limits::{INPUT_BYTES, MAX_FRAME_BYTES, PIPELINED_ATTACHES, SESSION_WI
 
 const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
 const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
+const HEARTBEAT: [u8; 8] = [0, 0, 0, 8, 2, 0, 0, 0];
 
 pub struct Endpoint {
     pub address: SocketAddr,
@@ -87,13 +88,14 @@ impl Connection {
         self.await_frame(code::CLOSE, |_| ())
     }
 
-    /// Fails if the broker has ended the connection or any of its links.
-    pub fn check_undisturbed(&mut self) -> Result<()> {
+    /// Sends a heartbeat. Fails if the broker has ended the connection or any of its links.
+    pub fn keep_alive(&mut self) -> Result<()> {
         self.fill()?;
         while let Some(frame) = self.next_frame()? {
             ensure!(frame.code == code::FLOW, "{}", frame.unexpected());
         }
-        Ok(())
+        self.output.extend(HEARTBEAT);
+        self.flush()
     }
 
     pub fn send(&mut self, performative: Value) {

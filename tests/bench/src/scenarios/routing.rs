@@ -64,6 +64,7 @@ fn past_bindings(broker: &Moorline, others: u64, amount: Amount) -> Result<f64> 
         let mut connection = Connection::open(broker.endpoint(), &format!("others-{number}"))?;
         connection.attach(links)?;
         connections.push(connection);
+        connections.iter_mut().try_for_each(Connection::keep_alive)?;
     }
 
     let messages = Messages::new(false, Key::Subject(|number| format!("orders.eu.{number:06}.created")));
@@ -71,6 +72,6 @@ fn past_bindings(broker: &Moorline, others: u64, amount: Amount) -> Result<f64> 
     let load = Load::new(broker.endpoint(), &messages).consumers(&[subscriber])?;
     let rate = load.producer(Some(EXCHANGE))?.paced().run(amount)?.per_second();
     // Had the broker dropped any of the links meanwhile, the rate would flatter it.
-    connections.iter_mut().try_for_each(Connection::check_undisturbed)?;
+    connections.iter_mut().try_for_each(Connection::keep_alive)?;
     Ok(rate)
 }
