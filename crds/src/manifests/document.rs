@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::secrets::Secret;
 use super::yaml::{Content, Node};
 use super::{Fault, schema};
-use crate::bounds::{MAX_NAME_BYTES, MAX_NAMESPACE_BYTES, MAX_PROFILE_NAME_BYTES};
+use crate::bounds::{MAX_NAME_BYTES, MAX_NAMESPACE_BYTES, MAX_PROFILE_NAME_BYTES, MAX_SUGGESTION_EDITS};
 use crate::definitions::profile_name_too_long;
-use crate::{API_VERSION, Declaration, Invalid, SecretKeyRef, TOPOLOGY_KINDS};
+use crate::{API_VERSION, Declaration, GROUP, Invalid, SecretKeyRef, TOPOLOGY_KINDS};
 
 const ROOT_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
 const METADATA_FIELDS: [&str; 15] = [
@@ -92,8 +92,7 @@ fn classify(root: &Node) -> Result<Class, Invalid> {
     let topology = TOPOLOGY_KINDS.into_iter().find(|known| Some(format!("{known:?}").as_str()) == kind);
     let group = version.and_then(|version| version.split_once('/')).map(|(group, _)| group.to_lowercase());
     let nearly_ours = group.as_deref().is_some_and(|group| {
-        group.starts_with("moorline")
-            || strsim::osa_distance(group, crate::GROUP) <= crate::bounds::MAX_SUGGESTION_EDITS
+        group.starts_with("moorline") || strsim::osa_distance(group, GROUP) <= MAX_SUGGESTION_EDITS
     });
     match (version, kind, topology) {
         (Some(API_VERSION), _, Some(kind)) => Ok(Class::Topology(kind)),
@@ -103,6 +102,7 @@ fn classify(root: &Node) -> Result<Class, Invalid> {
             Err(Invalid::new("kind", "must be Queue, Topic, TopicEndpoint, ClientProfile or Broker"))
         }
         (_, Some("List" | "SecretList"), _) => Ok(Class::List),
+        _ if root.get("items").is_some_and(holds_our_resources) => Err(Invalid::new("kind", "must be List")),
         (Some("v1"), Some("Secret"), _) => Ok(Class::Secret),
         _ if nearly_ours || (topology.is_some() && group.is_none()) => {
             Err(Invalid::new("apiVersion", format!("must be {API_VERSION}")))
@@ -112,6 +112,11 @@ fn classify(root: &Node) -> Result<Class, Invalid> {
         (None, ..) => Err(Invalid::new("apiVersion", "is required")),
         (_, None, _) => Err(Invalid::new("kind", "is required")),
     }
+}
+
+fn holds_our_resources(items: &Node) -> bool {
+    let is_ours = |item: &Node| item.get("apiVersion").and_then(Node::as_str) == Some(API_VERSION);
+    matches!(&items.content, Content::List(items) if items.iter().any(is_ours))
 }
 
 fn read_topology(kind: Kind, root: Node, default_namespace: &str, faults: &mut Vec<Fault>) -> Option<Box<Manifest>> {

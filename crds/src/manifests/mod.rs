@@ -94,15 +94,14 @@ pub fn read(paths: &[PathBuf], default_namespace: &str, salt_seed: &[u8]) -> Res
     let (mut manifests, mut secrets) = (Vec::new(), Secrets::default());
     for file in files.iter().map(|file| file.path.as_path()) {
         let mut faults = Vec::new();
-        let parsed = text::read(file).and_then(|text| {
-            yaml::parse(&text, |root| {
-                document::interpret(root, default_namespace, &mut faults, &mut |document| match document {
-                    Document::Topology(manifest) => manifests.push((file, manifest)),
-                    Document::Secret(secret) => secrets.add(file, secret),
-                });
-            })
-        });
-        errors.extend(faults.into_iter().chain(parsed.err()).map(|fault| fault.of(file)));
+        let documents = text::read(file).and_then(|text| yaml::parse(&text)).map_err(|fault| faults.push(fault));
+        for root in documents.unwrap_or_default() {
+            document::interpret(root, default_namespace, &mut faults, &mut |document| match document {
+                Document::Topology(manifest) => manifests.push((file, manifest)),
+                Document::Secret(secret) => secrets.add(file, secret),
+            });
+        }
+        errors.extend(faults.into_iter().map(|fault| fault.of(file)));
     }
 
     // A Secret may be missing only because its file could not be read.

@@ -65,15 +65,9 @@ impl Node {
     }
 }
 
-/// Hands each document of `text` to `each`, up to the first syntax error.
-pub(super) fn parse(text: &str, mut each: impl FnMut(Node) + Send) -> Result<(), Fault> {
-    let parse = move || {
-        let mut bytes = text.as_bytes();
-        for document in serde_saphyr::read_with_options(&mut bytes, options()) {
-            each(document.map_err(|error| describe(&error))?);
-        }
-        Ok(())
-    };
+/// The documents of `text`. The streaming reader would not do, as it applies the bounds to each document apart.
+pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
+    let parse = || serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| describe(&error));
     // The parser's frames are large, and the caller's stack may not hold the deepest nesting allowed.
     thread::scope(|scope| {
         let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, parse);
@@ -88,14 +82,17 @@ fn options() -> Options {
     budget.max_depth = MAX_NESTING_LEVELS;
     budget.max_nodes = MAX_NODES_PER_FILE;
     budget.max_total_scalar_bytes = MAX_SCALAR_BYTES_PER_FILE;
+    budget.max_recorded_anchor_events = MAX_NODES_PER_FILE;
     // These cannot outgrow the nodes, so that one bound speaks for them.
     budget.max_events = usize::MAX;
+    budget.max_anchors = usize::MAX;
     budget.max_aliases = usize::MAX;
     budget.max_merge_keys = usize::MAX;
     budget.enforce_alias_anchor_ratio = false;
 
     let mut options = Options::default();
     options.budget = Some(budget);
+    options.alias_limits.max_total_replayed_events = MAX_NODES_PER_FILE;
     options.with_snippet = false;
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
     // `topic: !orders/test` is a tag on nothing, where an exclusion was meant.

@@ -52,6 +52,12 @@ fn a_slip_in_the_heading_does_not_hide_a_resource() {
 }
 
 #[test]
+fn a_slip_in_a_lists_kind_does_not_hide_its_items() {
+    let list = "apiVersion: v1\nkind: list\nitems: [{apiVersion: moorline.dev/v1, kind: Queue, metadata: {name: a}}]";
+    assert_error(list, "m.yaml:2: kind: must be List");
+}
+
+#[test]
 fn every_bad_document_is_reported() {
     let errors = read(manifest("Queue", "a", "x: 1") + &manifest("Topic", "b", "z: 1")).unwrap_err();
     assert!(errors[0].starts_with("m.yaml:5: spec.x: ") && errors[1].starts_with("m.yaml:11: spec.z: "), "{errors:?}");
@@ -110,7 +116,8 @@ fn a_damaged_file_is_not_read_in_part() {
 fn aliases_and_nesting_are_bounded() {
     let level = |n: usize| format!("l{}: &l{} [{}]\n", n + 1, n + 1, format!("*l{n}, ").repeat(9));
     let laughs = format!("l0: &l0 {}\n{}", "a".repeat(100_000), (0..30).map(level).collect::<String>());
-    for text in [laughs, format!("{}{}", "[".repeat(100), "]".repeat(100))] {
+    let spread = format!("a: &a {}\nb: [{}]\n---\n", "a".repeat(10_000), "*a, ".repeat(1000)).repeat(10);
+    for text in [laughs, spread, format!("{}{}", "[".repeat(100), "]".repeat(100))] {
         let errors = read(text).unwrap_err();
         assert!(errors[0].contains("with its aliases expanded, a file may hold"), "{errors:?}");
     }
