@@ -22,8 +22,9 @@ use crate::{ClusterError, Group, MEMORY_GROUP, TopologyCommand, Update};
 
 const TOPOLOGY_GROUP: GroupId = GroupId(0);
 
-/// About what a resource or a queue's record takes in a snapshot.
+/// About what a record and a subscription take in a snapshot.
 const RECORD_BYTES: u64 = 300;
+const SUBSCRIPTION_BYTES: u64 = 100;
 
 type Intent = BTreeMap<GroupId, Vec<(QueueId, Option<QueueSettings>)>>;
 
@@ -245,6 +246,8 @@ impl Machine for Mutex<Topology> {
 
     fn footprint_bytes(&self) -> u64 {
         let topology = self.lock();
+        let subscriptions: usize = topology.queues.values().map(|record| record.subscriptions.len()).sum();
         (topology.resources.len() + topology.queues.len()) as u64 * RECORD_BYTES
+            + subscriptions as u64 * SUBSCRIPTION_BYTES
     }
 }

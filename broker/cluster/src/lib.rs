@@ -22,7 +22,7 @@ mod topology;
 
 pub use cluster::{Changed, Cluster};
 pub use error::ClusterError;
-pub use group::{Group, MEMORY_GROUP, Stream};
+pub use group::{Group, MEMORY_GROUP, Stream, unix_ms};
 pub use topology::{
     Creation, Declaration, Ending, Holder, Lifetime, QueueKey, QueueName, QueueRecord, Source, TopicRecord,
     TopologyCommand, Update,

@@ -14,6 +14,9 @@ pub(crate) const SNAPSHOT_SPACING: u64 = 2;
 /// A quiet group also takes snapshots, so that its few entries pin no segment. It spends about this much on them.
 pub(crate) const QUIET_SNAPSHOT_BYTES_PER_SECOND: u64 = 1 << 20;
 
+/// It does not wait for that once its entries keep this much of the other groups' log from being freed.
+pub(crate) const PINNED_BYTES: u64 = 1 << 30;
+
 /// How often a group looks for space to give back.
 pub(crate) const HOUSEKEEPING_PERIOD: Duration = Duration::from_secs(1);
 

@@ -42,7 +42,7 @@ pub(crate) const FILTER_TURN: Duration = Duration::from_millis(20);
 /// How often a publisher that was held back for lack of disk space is looked at again.
 pub(crate) const SPACE_RETRY: Duration = Duration::from_millis(250);
 
-/// How often a queue that ends when it is empty is looked at.
+/// How often a queue that ends when it is empty, or abandoned, is looked at.
 pub(crate) const EMPTINESS_POLL: Duration = Duration::from_millis(200);
 
 /// How long a closing connection gets to take our last frames.

@@ -2,9 +2,8 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use moorline_cluster::{MEMORY_GROUP, QueueName, QueueRecord};
+use moorline_cluster::{MEMORY_GROUP, QueueName, QueueRecord, unix_ms};
 use moorline_model::admin::{Live, LiveReport, QueueLive};
 use moorline_model::{AccessType, Limits, QueueId, Spec, Subscription};
 use moorline_routing::TEMPORARY_TOPIC_PREFIX;
@@ -110,21 +109,16 @@ fn subscribers(broker: &Broker) -> HashMap<(String, String), u64> {
 }
 
 fn view(broker: &Broker, record: &QueueRecord, consumers: u64) -> QueueView {
-    let (name, client_id) = match &record.key.name {
-        QueueName::Queue(address) => (address.clone(), None),
-        QueueName::Durable { client_id, name } | QueueName::Shared { client_id, name } => {
-            (name.clone(), client_id.clone())
-        }
-        QueueName::Link { container_id, link_name, .. } => {
-            (format!("{container_id}_{link_name}"), Some(container_id.clone()))
-        }
+    let client_id = match &record.key.name {
+        QueueName::Queue(_) => None,
+        QueueName::Durable { client_id, .. } | QueueName::Shared { client_id, .. } => client_id.clone(),
+        QueueName::Link { container_id, .. } => Some(container_id.clone()),
     };
     let (settings, depth) = (record.settings(), broker.group(record.group).depth(record.id).unwrap_or_default());
-    let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64);
     QueueView {
         id: record.id,
         namespace: record.key.namespace.clone(),
-        name,
+        name: record.key.name.to_string(),
         kind: if record.is_queue() { "queue" } else { "subscription" },
         client_id,
         durable: record.group != MEMORY_GROUP && record.creation().is_none_or(|creation| !creation.transient),
@@ -133,7 +127,7 @@ fn view(broker: &Broker, record: &QueueRecord, consumers: u64) -> QueueView {
         access_type: settings.access_type,
         limits: settings.limits,
         subscriptions: record.subscriptions.clone(),
-        oldest_age_seconds: depth.oldest_unix_ms.map(|since| now_ms.saturating_sub(since) / 1000),
+        oldest_age_seconds: depth.oldest_unix_ms.map(|since| unix_ms().saturating_sub(since) / 1000),
         live: QueueLive {
             messages: depth.messages,
             unacknowledged: depth.unacknowledged,

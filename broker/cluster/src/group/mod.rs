@@ -126,7 +126,11 @@ impl Drop for Stream {
     }
 }
 
+/// The wall clock that entries are stamped with.
+pub fn unix_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}
+
 fn stamped(commands: Vec<Command>) -> Head {
-    let unix_ms = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64);
-    Head { unix_ms, commands }
+    Head { unix_ms: unix_ms(), commands }
 }

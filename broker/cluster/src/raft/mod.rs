@@ -22,7 +22,9 @@ pub(crate) use self::log_store::LogStore;
 pub(crate) use self::machine::{Machine, StateMachine};
 use self::network::NoPeers;
 use crate::ClusterError;
-use crate::limits::{HOUSEKEEPING_PERIOD, QUIET_SNAPSHOT_BYTES_PER_SECOND, SNAPSHOT_AFTER_BYTES, SNAPSHOT_SPACING};
+use crate::limits::{
+    HOUSEKEEPING_PERIOD, PINNED_BYTES, QUIET_SNAPSHOT_BYTES_PER_SECOND, SNAPSHOT_AFTER_BYTES, SNAPSHOT_SPACING,
+};
 
 openraft::declare_raft_types!(pub(crate) Types: D = Payload, R = Vec<Refusal>);
 
@@ -58,6 +60,8 @@ pub(crate) struct Member {
     raft: Raft<Types, StateMachine>,
     machine: Arc<dyn Machine>,
     backlog: Arc<Backlog>,
+    log: Log,
+    group: GroupId,
 }
 
 impl Member {
@@ -76,7 +80,7 @@ impl Member {
         }
         raft.wait(None).state(ServerState::Leader, "leading").await.map_err(ClusterError::raft)?;
         raft.write_blank().await.map_err(ClusterError::raft)?;
-        Ok(Self { raft, machine, backlog })
+        Ok(Self { raft, machine, backlog, log: log.clone(), group })
     }
 
     /// Returns once the entry is committed and applied.
@@ -97,7 +101,12 @@ impl Member {
         loop {
             ticks.tick().await;
             allowance_bytes += QUIET_SNAPSHOT_BYTES_PER_SECOND * HOUSEKEEPING_PERIOD.as_secs();
-            if self.backlog.log_bytes.load(Ordering::Relaxed) > 0 && self.machine.footprint_bytes() <= allowance_bytes {
+            let worthwhile = || {
+                let cost_bytes = self.machine.footprint_bytes();
+                cost_bytes <= allowance_bytes
+                    || self.log.pinned_bytes(self.group) >= PINNED_BYTES.max(SNAPSHOT_SPACING * cost_bytes)
+            };
+            if self.backlog.log_bytes.load(Ordering::Relaxed) > 0 && worthwhile() {
                 allowance_bytes = 0;
                 if let Err(error) = self.snapshot().await {
                     return error;

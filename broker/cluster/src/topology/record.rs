@@ -1,5 +1,7 @@
 //! What the topology knows of each queue and Topic. These types are stored by name: add defaulted fields only.
 
+use std::fmt;
+
 use bytes::Bytes;
 use moorline_model::{
     AccessType, FilterSpec, GroupId, Policy, QueueId, Resource, Spec, Subscription, Templates, TopicEndpointSpec,
@@ -194,6 +196,16 @@ impl QueueRecord {
             holder: Holder::Client(Creation { topic_policy, template, ..creation.clone() }),
             ..self.clone()
         })
+    }
+}
+
+/// The name that people see. It is a client's text, and need not be unique.
+impl fmt::Display for QueueName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Queue(name) | Self::Durable { name, .. } | Self::Shared { name, .. } => f.write_str(name),
+            Self::Link { container_id, link_name, .. } => write!(f, "{container_id}_{link_name}"),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use moorline_amqp::{Connection, Error, LinkId, Outcome, condition};
+use moorline_amqp::{Connection, Error, LinkId, Outcome};
 use moorline_cluster::MEMORY_GROUP;
 use moorline_model::{BodiesBuilder, GroupId, QueueId};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
@@ -124,7 +124,7 @@ impl Outbox {
         let Some(flight) = self.lanes.get_mut(&group).and_then(|lane| lane.flights.pop_front()) else { return };
         self.unconfirmed_bytes -= flight.bytes;
         self.broker.unconfirmed_bytes.fetch_sub(flight.bytes, Ordering::Relaxed);
-        for Refused { positions, reason, .. } in refused {
+        for Refused { queue, positions, reason } in refused {
             let first = flight.spans.partition_point(|span| span.position <= positions.start) - 1;
             for span in flight.spans[first..].iter().take_while(|span| span.position < positions.end) {
                 let number_at = |position: u32| span.numbers.start + u64::from(position.saturating_sub(span.position));
@@ -134,12 +134,28 @@ impl Outbox {
                 }
                 // A subscription that has just ended, or that is not durable, is no concern of the publisher's.
                 if span.direct || (group != MEMORY_GROUP && reason != Refusal::NoSuchQueue) {
-                    engine.settle_incoming(span.link, numbers, &Outcome::Rejected(Some(explain(reason, span.direct))));
+                    engine.settle_incoming(span.link, numbers, &Outcome::Rejected(Some(self.explain(queue, reason))));
                 }
             }
         }
         for span in Arc::into_inner(flight.together).into_iter().flatten() {
             engine.settle_incoming(span.link, span.numbers, &Outcome::Accepted);
+        }
+    }
+
+    fn explain(&self, queue: QueueId, reason: Refusal) -> Error {
+        let place = match self.broker.directory.read().node(queue).map(|node| &node.record) {
+            Some(record) if record.is_queue() => format!("the queue {:?}", record.key.name.to_string()),
+            Some(record) => format!("the subscription {:?}", record.key.name.to_string()),
+            None => "the queue".to_owned(),
+        };
+        match reason {
+            Refusal::NoSuchQueue => not_found("the queue has been deleted"),
+            Refusal::MaxMessages(most) => over_limit(format!("{place} is full: limits.maxMessages is {most}")),
+            Refusal::MaxBytes(most) => over_limit(format!("{place} is full: limits.maxBytes is {most}")),
+            Refusal::MaxMessageBytes(most) => {
+                over_limit(format!("the message is too large for {place}: limits.maxMessageBytes is {most}"))
+            }
         }
     }
 }
@@ -166,18 +182,5 @@ impl Batch {
             self.routes.extend(targets.iter().map(|target| Route(target.queue, position, position + 1)));
             self.open_routes = targets.len();
         }
-    }
-}
-
-fn explain(reason: Refusal, direct: bool) -> Error {
-    let place = if direct { "the queue" } else { "a durable subscriber of the topic" };
-    match reason {
-        Refusal::NoSuchQueue => not_found("the queue has been deleted"),
-        Refusal::MaxMessages(most) => over_limit(format!("{place} is full: limits.maxMessages is {most}")),
-        Refusal::MaxBytes(most) => over_limit(format!("{place} is full: limits.maxBytes is {most}")),
-        Refusal::MaxMessageBytes(most) => Error::new(
-            condition::RESOURCE_LIMIT_EXCEEDED,
-            format!("the message is too large for {place}: limits.maxMessageBytes is {most}"),
-        ),
     }
 }

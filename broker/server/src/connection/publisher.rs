@@ -1,10 +1,9 @@
 //! Finds the queues that a link's messages go to.
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use moorline_amqp::{Error, Sections};
-use moorline_cluster::MEMORY_GROUP;
+use moorline_cluster::{MEMORY_GROUP, unix_ms};
 use moorline_model::QueueId;
 use moorline_routing::{Address, Filter, Form, Lookup, Message, NodeType, Selection, Side};
 
@@ -160,6 +159,9 @@ impl Router<'_> {
 #[inline]
 fn refuse_if_scheduled(sections: &Sections) -> Result<(), Error> {
     let Some(due_ms) = sections.annotation("x-opt-delivery-time").and_then(|time| time.as_i64()) else { return Ok(()) };
-    let now_ms = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64);
-    if due_ms <= now_ms { Ok(()) } else { Err(not_implemented("this broker cannot schedule a message for later")) }
+    if due_ms <= unix_ms() as i64 {
+        Ok(())
+    } else {
+        Err(not_implemented("this broker cannot schedule a message for later"))
+    }
 }

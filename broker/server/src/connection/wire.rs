@@ -45,12 +45,12 @@ impl Wire {
         if progressed | self.poll_timer(cx) { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    /// Awaits `work`, and meanwhile keeps writing, heartbeats included.
+    /// Awaits `work`, and meanwhile keeps writing, heartbeats included. A close waits for [`Self::part`].
     pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
         let mut work = pin!(work);
         poll_fn(|cx| {
             let done = work.as_mut().poll(cx);
-            while done.is_pending() && self.poll_exchange(cx, false).is_ready() {}
+            while done.is_pending() && !self.engine.is_closed() && self.poll_exchange(cx, false).is_ready() {}
             done
         })
         .await
@@ -72,7 +72,7 @@ impl Wire {
 
     /// Returns whether anything was written. What a broken socket will not take is thrown away, so that the frames
     /// that it still holds can be read.
-    pub fn poll_write(&mut self, cx: &mut Context) -> bool {
+    fn poll_write(&mut self, cx: &mut Context) -> bool {
         let mut progressed = false;
         while !self.engine.output().is_empty() {
             let count = match Pin::new(&mut self.socket).poll_write(cx, self.engine.output()) {

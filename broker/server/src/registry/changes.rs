@@ -68,9 +68,8 @@ impl Registry<'_> {
         }
         if durable {
             let create = TopologyCommand::CreateQueue { key: key.clone(), subscriptions, creation: Box::new(creation) };
-            self.change(vec![TopologyCommand::DeleteQueue { key: key.clone() }, create])
-                .await
-                .map_err(storage_failed)?;
+            let replace = self.named(&key).map(|_| TopologyCommand::DeleteQueue { key: key.clone() });
+            self.change(replace.into_iter().chain([create]).collect()).await.map_err(storage_failed)?;
         } else {
             let id = QueueId(FIRST_MEMORY_QUEUE + self.ledger.memory_queues_made);
             self.ledger.memory_queues_made += 1;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use moorline_cluster::{ClusterError, Ending, Lifetime, QueueName, QueueRecord};
+use moorline_cluster::{ClusterError, Ending, Lifetime, MEMORY_GROUP, QueueName, QueueRecord};
 use moorline_model::QueueId;
 use tokio::time::Instant;
 
@@ -52,17 +52,22 @@ impl Registry<'_> {
     }
 
     fn has_ended(&mut self, id: QueueId, now: Instant) -> bool {
-        let Some(record) = self.record(id) else { return false };
+        let found = self.broker.directory.read().node(id).map(|node| (node.record.clone(), node.owner));
+        let Some((record, owner)) = found else { return false };
         let usage = self.ledger.usage.entry(id).or_default();
         let unheld = usage.creator.is_none() && usage.anchor.is_none();
         let lifetime = lifetime_of(&record).filter(|_| unheld);
-        let is_empty = || self.broker.group(record.group).depth(id).is_none_or(|depth| depth.messages == 0);
+        // Only its connection may consume a temporary queue, so without that it would wait for ever to be emptied.
+        let temporary = record.is_queue() && record.group == MEMORY_GROUP;
+        let abandoned = || temporary && !owner.is_some_and(|owner| self.broker.clients.lock().has(owner));
+        let is_spent =
+            || abandoned() || self.broker.group(record.group).depth(id).is_none_or(|left| left.messages == 0);
         let (met, polled) = match lifetime.map(|lifetime| lifetime.ending) {
-            None => (false, false),
+            None => (unheld && abandoned(), unheld && temporary),
             Some(Ending::OnClose) => (true, false),
             Some(Ending::NoLinks) => (usage.links.is_empty(), false),
-            Some(Ending::NoMessages) => (is_empty(), true),
-            Some(Ending::NoLinksOrMessages) => (usage.links.is_empty() && is_empty(), usage.links.is_empty()),
+            Some(Ending::NoMessages) => (is_spent(), true),
+            Some(Ending::NoLinksOrMessages) => (usage.links.is_empty() && is_spent(), usage.links.is_empty()),
         };
         let timeout = Duration::from_secs(lifetime.map_or(0, |lifetime| lifetime.timeout_seconds.into()));
         usage.ends_at = met.then(|| usage.ends_at.unwrap_or(now + timeout));
