@@ -45,6 +45,7 @@ class Broker:
 
     def __init__(self, folder: Path, manifests: Sequence[Manifest | str] = (), args: Sequence[str | Path] = ()):
         self.manifest_dir = folder / "manifests"
+        self.manifest_paths = [self.manifest_dir]
         self.data_dir = folder / "data"
         self.args = list(args)
         self.token: str | None = None
@@ -62,7 +63,7 @@ class Broker:
 
     def command(self) -> list[str | Path]:
         ports = ["--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-        return [binary(), "serve", self.manifest_dir, *self.args, "--data-dir", self.data_dir, *ports]
+        return [binary(), "serve", *self.manifest_paths, *self.args, "--data-dir", self.data_dir, *ports]
 
     def start(self) -> "Broker":
         with self._log_file.open("a") as log:
