@@ -39,6 +39,7 @@ def test_a_full_queue_rejects_until_there_is_room(broker, client, address, limit
     assert [each.outcome for each in sent] == ["accepted"] * 3 + ["rejected"] * 2
     assert sent[-1].error.name == FULL
     assert limit in sent[-1].error.description
+    assert address in sent[-1].error.description
     assert broker.queue(address, messages=3)["bytes"] == 3000
     consumer = client.receiver(address)
     assert consumer.take(1) == [0]

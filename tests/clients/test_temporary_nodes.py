@@ -73,6 +73,11 @@ def test_a_temporary_node_takes_the_right_to_create_one(replier):
         replier.receiver(dynamic=True)
 
 
+def test_a_temporary_queue_on_disk_takes_the_right_to_create_queues(client):
+    with refused("amqp:unauthorized-access", "queues"):
+        client.receiver(dynamic=True, node_properties={"durable": True})
+
+
 @KINDS
 def test_publishing_to_anothers_temporary_node_takes_a_right(broker, client, capability):
     address = client.receiver(dynamic=True, capabilities=[capability]).address
