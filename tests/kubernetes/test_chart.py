@@ -45,9 +45,14 @@ def test_the_service_offers_websocket_and_keeps_the_admin_api_to_itself(release,
         "GET / HTTP/1.1\r\nHost: moorline\r\nConnection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\n"
         "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Protocol: amqp\r\n\r\n"
     )
-    assert " 101 " in first_line_of_answer(namespace.forward("service/moorline", 8673, release.namespace.name), upgrade)
-    admin = namespace.forward("service/moorline-headless", 8672, release.namespace.name)
-    assert " 401 " in first_line_of_answer(admin, "GET /api/v1/resources HTTP/1.1\r\nHost: moorline\r\n\r\n")
+    listing = "GET /api/v1/resources HTTP/1.1\r\nHost: moorline\r\n\r\n"
+
+    def status(service, port, request):
+        return first_line_of_answer(namespace.forward(service, port, release.namespace.name), request).split()[1]
+
+    assert status("service/moorline", 8673, upgrade) == "101"
+    assert status("service/moorline-headless", 8672, listing) == "401"
+    assert status("service/moorline", 8673, listing) not in ("200", "401")
 
 
 def test_an_upgrade_renews_the_definitions_and_the_pod_and_keeps_messages(release, namespace):
