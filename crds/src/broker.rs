@@ -25,9 +25,10 @@ pub struct BrokerSpec {
     pub replicas: Option<i32>,
     /// Each pod's volume. It outlives the Broker, and a Broker of the same name finds it again. Immutable.
     #[serde(default)]
-    #[schemars(extend("default" = {}, "x-kubernetes-validations" = [
-        {"rule": "self == oldSelf", "message": "storage is immutable: to grow a volume, edit its PersistentVolumeClaim"},
-    ]))]
+    #[schemars(extend("default" = {}, "x-kubernetes-validations" = [{
+        "rule": "self == oldSelf",
+        "message": "storage is immutable: to grow a volume, edit its PersistentVolumeClaim",
+    }]))]
     pub storage: Storage,
     /// The broker container's requests and limits, as in a pod.
     #[schemars(transform = without_inner_descriptions)]

@@ -34,9 +34,10 @@ pub struct QueueSpec {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "!has(self.selector) || self.selector == '' || !self.topic.startsWith('!')", "message": EXCLUSION_WITH_SELECTOR},
-]))]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.selector) || self.selector == '' || !self.topic.startsWith('!')",
+    "message": EXCLUSION_WITH_SELECTOR,
+}]))]
 struct Subscription {
     /// A topic pattern: * is one level, abc* one level with that start, and a final > one or more levels. A leading
     /// ! excludes what matches, and wins over the other subscriptions.

@@ -60,7 +60,8 @@ fn anchors_and_merge_keys_are_expanded() {
 #[test]
 fn what_the_api_server_adds_is_passed_over() {
     let added = "metadata: {name: a, namespace: default, uid: 1-2, generation: 3, resourceVersion: '7', \
-        creationTimestamp: 2026-01-01T00:00:00Z, annotations: {a: b}, managedFields: [{fieldsV1: {'f:spec': {.: {}}}}]}\n\
+        creationTimestamp: 2026-01-01T00:00:00Z, annotations: {a: b}, \
+        managedFields: [{fieldsV1: {'f:spec': {.: {}}}}]}\n\
         status: {observedGeneration: 3, live: {messages: 1}}";
     assert_same(plain().replace("metadata: {name: a}", added));
 }
