@@ -79,3 +79,38 @@ def test_a_message_that_is_hard_to_match_stalls_no_one(broker, client, name, pre
     assert_others_are_served(broker, name)
     assert [each.outcome for each in sent] == ["accepted", "accepted"]
     assert receiver.take(1) == [easy.body]
+
+
+def order(items, dearest):
+    prices = [1] * (items - 1) + [dearest]
+    return "<order>" + "".join(f"<item><price>{price}</price></item>" for price in prices) + "</order>"
+
+
+@pytest.mark.parametrize(
+    ("costly", "matching", "other"),
+    [
+        (xquery("//item[price > avg(//price) + 100]"), Message(order(60, 500)), Message(order(60, 2))),
+        (
+            selector(" OR ".join(f"text LIKE '%{'a_' * 20}b{n}%'" for n in range(10))),
+            Message("wanted", properties={"text": "a" * 8000 + "b9"}),
+            Message("other", properties={"text": "a" * 8000}),
+        ),
+    ],
+    ids=["xpath", "selector"],
+)
+def test_a_costly_subscription_filters_at_its_own_consumer(start_broker, costly, matching, other):
+    broker = start_broker()
+    source = {"address": "dsub://orders", "name": "costly", "filters": {"f": costly}}
+    client = broker.connect()
+    client.receiver(**source).detach()
+    client.send("topic://orders", other, matching, other, other, matching, other)
+    # The publisher had its confirms before the filter had run.
+    broker.queue("costly", messages=6)
+    assert "moorline_filters_deferred_total 6" in broker.http("GET", "/metrics").text
+
+    broker.restart()
+    subscriber = broker.connect().receiver(**source)
+    (first,) = subscriber.drain(1)
+    first.accept()
+    assert [first.body, *subscriber.take_all()] == [matching.body] * 2
+    broker.queue("costly", messages=0)

@@ -234,3 +234,51 @@ def test_the_client_chooses_the_topic_where_an_endpoint_declares_none(client, na
     client.send(f"topic://{name}/a", "old topic")
     client.send(f"topic://{name}/b", "new topic")
     assert subscriber.take_all() == ["new topic"]
+
+
+@pytest.mark.parametrize("extra", [direct_binding("only"), selector("amount > 1"), no_local([])])
+def test_a_client_cannot_narrow_an_endpoint_that_declares_its_topic(client, extra):
+    client.send("topic://kept", "stored")
+    with refused("amqp:invalid-field", "declares"):
+        client.receiver("dsub://kept", name="kept", filters={"f": extra})
+    assert client.take_all("dsub://kept", name="kept")[-1] == "stored"
+
+
+def test_no_local_goes_by_one_client_at_a_time(broker, name):
+    source = {"address": f"dsub://{name}", "name": name, "capabilities": ["shared"], "filters": {"f": no_local([])}}
+    first, second = (broker.connect(container=f"{name}-{n}") for n in range(2))
+    subscriber = first.receiver(**source)
+    with refused("amqp:resource-locked", "no-local"):
+        second.receiver(**source)
+    second.send(f"topic://{name}", "from the second")
+    subscriber.detach()
+
+    subscriber = second.receiver(**source)
+    first.send(f"topic://{name}", "from the first")
+    second.send(f"topic://{name}", "its own")
+    assert subscriber.take_all() == ["from the second", "from the first"]
+
+
+def test_subscriptions_follow_an_edited_topic_as_far_as_their_rights_go(start_broker):
+    profiles = [
+        *profile("anyone", password=None, **USE, create=CREATE_ALL),
+        *profile("narrow", consume=["topic://n/1"]),
+    ]
+    broker = start_broker(*profiles, topic("news", topic="n/1"))
+    client, durable = broker.connect(), {"address": "news", "name": "absent", **DURABLE}
+    attached, narrow = client.receiver("news"), broker.connect("narrow").receiver("news")
+    client.receiver(**durable).detach()
+    client.send("news", "before")
+    broker.apply(*profiles, topic("news", topic="n/2"))
+    assert narrow.await_detach().condition == "amqp:unauthorized-access"
+    client.send("topic://n/1", "old topic")
+    client.send("news", "after")
+    assert attached.take_all() == client.take_all(**durable) == ["before", "after"]
+
+
+def test_a_client_that_reconnects_at_once_gets_its_id_back(broker, name):
+    for _ in range(30):
+        connection = broker.connect(container=name, **JMS)
+        connection.receiver(f"dsub://{name}", name=name)
+        connection.drop()
+    assert broker.queue(name, consumers=0)["durable"]

@@ -50,7 +50,7 @@ impl<'a> Client<'a> {
     }
 
     async fn publish(&mut self, body: &[u8]) -> Option<Option<Refusal>> {
-        let (bodies, routes) = ([body].into_iter().collect(), vec![Route(self.queue, 0, 1)]);
+        let (bodies, routes) = ([body].into_iter().collect(), vec![Route::new(self.queue, 0..1)]);
         self.stream.send([Request::Enqueue { sequence: self.sequence, bodies, routes }]);
         self.sequence += 1;
         let Event::Enqueued { refused, .. } = self.next().await? else { panic!("expected a confirm") };
@@ -169,8 +169,9 @@ async fn stuck_subscribers_share_a_bounded_memory_with_one_that_keeps_up() {
         }
     }
     assert!(held >= MEMORY_GROUP_BYTES / 2);
-    assert_eq!(clients[0].publish(b"small").await, Some(None));
-    assert_eq!(clients[0].take_all().await.unwrap(), [(0, b"small".to_vec())]);
+    let largest = vec![1; moorline_model::MAX_MESSAGE_BYTES as usize];
+    assert_eq!(clients[0].publish(&largest).await, Some(None));
+    assert!(clients[0].take_all().await.unwrap() == [(0, largest)]);
 }
 
 struct FreshStores;

@@ -31,13 +31,35 @@ pub struct QueueSettings {
     pub limits: Limits,
 }
 
-/// A queue, and the positions in a batch of the messages that go to it.
+/// Consecutive messages of a batch that go to one queue. It is stored without its field names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Route(pub QueueId, pub u32, pub u32);
+#[serde(from = "StoredRoute", into = "StoredRoute")]
+pub struct Route {
+    pub queue: QueueId,
+    /// Positions in the batch.
+    pub start: u32,
+    pub end: u32,
+    /// The subscription's filter was too costly for the publisher to wait for, so its consumer has to apply it.
+    pub unfiltered: bool,
+}
+
+type StoredRoute = (QueueId, u32, u32, bool);
 
 impl Route {
-    pub fn positions(self) -> Range<u32> {
-        self.1..self.2
+    pub fn new(queue: QueueId, positions: Range<u32>) -> Self {
+        Self { queue, start: positions.start, end: positions.end, unfiltered: false }
+    }
+}
+
+impl From<StoredRoute> for Route {
+    fn from((queue, start, end, unfiltered): StoredRoute) -> Self {
+        Self { queue, start, end, unfiltered }
+    }
+}
+
+impl From<Route> for StoredRoute {
+    fn from(route: Route) -> Self {
+        (route.queue, route.start, route.end, route.unfiltered)
     }
 }
 

@@ -31,6 +31,8 @@ pub(crate) struct Queue {
     pub delivered: RangeSet<Seq>,
     /// The delivery count of every message that a consumer has seen and given back.
     pub failures: RangeMap<Seq, u32>,
+    /// What the subscription's filter has yet to be applied to.
+    pub unfiltered: RangeSet<Seq>,
     /// What `modified` outcomes have added.
     pub annotations: BTreeMap<Seq, Bytes>,
     annotation_bytes: usize,
@@ -61,8 +63,12 @@ impl Queue {
         (sizes.len(), None)
     }
 
-    pub fn store(&mut self, id: QueueId, arrival: Arrival, sizes: &[u32], effects: &mut Vec<Effect>) {
-        effects.push(Effect::Stored { queue: id, messages: self.backlog.push(arrival, sizes) });
+    pub fn store(&mut self, arrival: Arrival, sizes: &[u32], unfiltered: bool) -> Range<Seq> {
+        let messages = self.backlog.push(arrival, sizes);
+        if unfiltered {
+            self.unfiltered.insert(messages.clone());
+        }
+        messages
     }
 
     /// Brings a ring within its limits. What consumers hold goes only when nothing but the newest message is left.
@@ -107,6 +113,7 @@ impl Queue {
             }
             self.delivered.remove(part.clone());
             self.failures.remove(part.clone());
+            self.unfiltered.remove(part.clone());
             self.backlog.remove(part);
         }
     }

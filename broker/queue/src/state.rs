@@ -20,7 +20,13 @@ pub struct GroupState {
     streams: BTreeMap<StreamId, u64>,
     topology_version: u64,
     #[serde(skip)]
-    ration_bytes: Option<u64>,
+    ration: Option<Ration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Ration {
+    room_bytes: u64,
+    share_bytes: u64,
 }
 
 impl GroupState {
@@ -71,11 +77,6 @@ impl GroupState {
         self.queues.get(&queue).map(Queue::depth)
     }
 
-    /// How many queues have messages.
-    pub fn occupied_queues(&self) -> u64 {
-        self.queues.values().filter(|queue| queue.backlog.messages() > 0).count() as u64
-    }
-
     /// About how much memory the state takes, and so what a snapshot of it costs. Bodies are no part of it.
     pub fn footprint_bytes(&self) -> u64 {
         let backlog_bytes = |backlog: &Backlog| backlog.runs() * MESSAGE_OVERHEAD_BYTES + backlog.messages();
@@ -96,10 +97,13 @@ impl GroupState {
         live
     }
 
-    /// Holds every queue to `bytes`, on top of its own limits. This is not replicated: it is for a group that lives in
-    /// one pod's memory, when that runs short.
-    pub fn ration(&mut self, bytes: Option<u64>) {
-        self.ration_bytes = bytes;
+    /// Holds each queue that has messages to an equal share of `room_bytes`, on top of its own limits. This is not
+    /// replicated: it is for a group that lives in one pod's memory, when that runs short.
+    pub fn ration(&mut self, room_bytes: Option<u64>) {
+        self.ration = room_bytes.map(|room_bytes| {
+            let occupied = self.queues.values().filter(|queue| queue.backlog.messages() > 0).count() as u64;
+            Ration { room_bytes, share_bytes: room_bytes / occupied.max(1) }
+        });
     }
 
     fn configure(&mut self, version: u64, queues: &[(QueueId, Option<QueueSettings>)], effects: &mut Vec<Effect>) {
@@ -128,17 +132,22 @@ impl GroupState {
     ) -> Vec<Refused> {
         let sizes: Vec<_> = bodies.sizes().collect();
         let mut refused: Vec<Refused> = Vec::new();
-        for &Route(id, mut position, end) in routes {
+        for &Route { queue: id, start: mut position, end, unfiltered } in routes {
             let Some(queue) = self.queues.get_mut(&id) else {
                 refused.push(Refused { queue: id, positions: position..end, reason: Refusal::NoSuchQueue });
                 continue;
             };
-            let limits = rationed(queue.settings.limits, self.ration_bytes);
+            let limits =
+                self.ration.map_or(queue.settings.limits, |ration| ration.limits_for(queue, sizes[position as usize]));
             while position < end {
                 let rest = &sizes[position as usize..end as usize];
                 let (fitting, refusal) = queue.admit(rest, &limits);
                 if fitting > 0 {
-                    queue.store(id, Arrival { ordinal: batch.ordinal + position, ..batch }, &rest[..fitting], effects);
+                    let arrival = Arrival { ordinal: batch.ordinal + position, ..batch };
+                    effects.push(Effect::Stored {
+                        queue: id,
+                        messages: queue.store(arrival, &rest[..fitting], unfiltered),
+                    });
                     position += fitting as u32;
                 }
                 let Some(reason) = refusal else { break };
@@ -162,12 +171,16 @@ impl GroupState {
     }
 }
 
-fn rationed(limits: Limits, ration_bytes: Option<u64>) -> Limits {
-    let Some(bytes) = ration_bytes else { return limits };
-    let lower = |own: Option<u64>, ration: u64| Some(own.map_or(ration, |own| own.min(ration)));
-    Limits {
-        max_bytes: lower(limits.max_bytes, bytes),
-        max_messages: lower(limits.max_messages, bytes / MESSAGE_OVERHEAD_BYTES),
-        ..limits
+impl Ration {
+    fn limits_for(self, queue: &Queue, next_size: u32) -> Limits {
+        // A consumer that keeps up can have one message that is larger than its share.
+        let alone = if queue.backlog.messages() == 0 { self.room_bytes.min(next_size.into()) } else { 0 };
+        let (bytes, limits) = (self.share_bytes.max(alone), queue.settings.limits);
+        let lower = |own: Option<u64>, ration: u64| Some(own.map_or(ration, |own| own.min(ration)));
+        Limits {
+            max_bytes: lower(limits.max_bytes, bytes),
+            max_messages: lower(limits.max_messages, bytes / MESSAGE_OVERHEAD_BYTES),
+            ..limits
+        }
     }
 }

@@ -27,7 +27,7 @@ mod xpath;
 pub use address::{
     Address, AddressError, AddressKind, Form, NodeType, Side, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX,
 };
-pub use filter::{Filter, FilterError, read_filters};
+pub use filter::{Allowance, Filter, FilterError, read_filters};
 pub use index::{Lookup, Selection, SubscriptionError, SubscriptionIndex, Subscriptions};
 pub use message::{Exceeded, Message};
 pub use pattern::{Pattern, validate_topic};

@@ -28,6 +28,11 @@ pub const MAX_SELECTOR_DEPTH: usize = 32;
 pub const QUICK_FILTER_STEPS: u64 = 1 << 14;
 /// What all the subscriptions together may spend on one message on an I/O thread.
 pub const QUICK_SELECTION_STEPS: u64 = 1 << 18;
+/// What a publisher waits for, for one message, beyond that. Each is milliseconds of work.
+pub const ALLOWANCE_STEPS: u64 = 1 << 20;
+pub const ALLOWANCE_XPATH_STEPS: u64 = 100_000;
+/// What compiling an expression and working out its cost is charged to an allowance.
+pub(crate) const XPATH_SETUP_STEPS: u64 = 4000;
 /// What one filter may spend on one message, XPath apart. A filter that needs more does not match.
 pub const MAX_FILTER_STEPS: u64 = 1 << 27;
 /// In a message no larger than this, finding the body would cost more than charging for it like properties.

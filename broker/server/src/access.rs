@@ -7,7 +7,7 @@ use moorline_model::{CreateRights, ProfileSpec, Templates, Verifier};
 use moorline_routing::{Pattern, Rights};
 
 use crate::broker::Broker;
-use crate::refusal::unauthorized;
+use crate::refusal::{invalid, unauthorized};
 
 /// Checked when the name is unknown, so that the time taken does not tell which names exist.
 static DECOY: LazyLock<Verifier> = LazyLock::new(|| Verifier::new(b"", b"decoy"));
@@ -32,6 +32,12 @@ pub(crate) enum Need {
     ConsumeQueue(String),
     Subscribe(Pattern),
     OwnTemporary,
+}
+
+impl Need {
+    pub fn subscribe(topic: &str) -> Result<Self, Error> {
+        Pattern::parse(topic).map(Self::Subscribe).map_err(|error| invalid(format!("bad topic: {error}")))
+    }
 }
 
 impl Profile {

@@ -26,6 +26,8 @@ pub(crate) struct Broker {
     /// Turns on the blocking threads, for passwords and for costly filters.
     pub hashing: Semaphore,
     pub filtering: Arc<Semaphore>,
+    /// Publishers wait for these, so they do not queue behind the filters that may take long.
+    pub bounded_filtering: Arc<Semaphore>,
     /// Says that a node has been given a time to end.
     pub new_deadline: Notify,
     /// Each open connection holds a receiver until its last frames are written, so that stopping can wait for them.
@@ -43,6 +45,7 @@ pub(crate) struct Counters {
     pub delivered: AtomicU64,
     pub failed_logins: AtomicU64,
     pub filter_limits: AtomicU64,
+    pub filters_deferred: AtomicU64,
 }
 
 impl Broker {
@@ -59,6 +62,7 @@ impl Broker {
             hashing: Semaphore::new(cores),
             // More than there are cores, so that one slow expression shares the processor instead of holding the line.
             filtering: Arc::new(Semaphore::new(2 * cores)),
+            bounded_filtering: Arc::new(Semaphore::new(2 * cores)),
             new_deadline: Notify::new(),
             conversations: watch::Sender::new(()),
             ledger: tokio::sync::Mutex::default(),

@@ -17,7 +17,8 @@ pub(crate) enum Notice {
     Scanned(ConsumerId, Vec<Range<Seq>>),
     /// The link has lost its node, or has been stolen.
     Evicted(LinkId, Box<Error>),
-    ProfileChanged,
+    /// Its profile has changed, or the topic of one of its subscriptions.
+    RightsInDoubt,
     ShuttingDown,
 }
 

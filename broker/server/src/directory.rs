@@ -3,12 +3,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use moorline_cluster::{QueueKey, QueueName, QueueRecord, TopicRecord};
+use moorline_cluster::{MEMORY_GROUP, QueueKey, QueueName, QueueRecord, TopicRecord};
 use moorline_model::{BUILT_IN_TOPICS, QueueId};
-use moorline_routing::{SubscriptionIndex, Subscriptions};
+use moorline_routing::{Filter, SubscriptionIndex, Subscriptions};
 use rustc_hash::FxHashMap;
 
 use crate::access::Profile;
+use crate::clients::Client;
 
 /// A queue or a subscription. A temporary topic is one too, which gets no messages, for the sake of its owner and
 /// its lifetime.
@@ -18,6 +19,17 @@ pub(crate) struct Node {
     pub owner: Option<u64>,
     /// Browsers are not counted.
     pub consumers: u64,
+    filter: Option<Arc<Filter>>,
+}
+
+impl Node {
+    /// Whether this is the client whose messages a no-local filter on the subscription leaves out.
+    pub fn is_local_to(&self, client: &Client) -> bool {
+        match self.record.group {
+            MEMORY_GROUP => self.owner == Some(client.number()),
+            _ => self.record.client_id() == client.container_id,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -76,6 +88,11 @@ impl Directory {
         listed.cloned().or_else(|| BUILT_IN_TOPICS.contains(&address).then(built_in))
     }
 
+    /// The filter of a subscription, which has at most one.
+    pub fn filter_of(&self, id: QueueId) -> Option<Arc<Filter>> {
+        self.node(id)?.filter.clone()
+    }
+
     pub fn profile(&self, namespace: &str, name: &str) -> Option<Arc<Profile>> {
         if name.is_empty() { self.open_profile() } else { self.namespace(namespace)?.profiles.get(name).cloned() }
     }
@@ -111,8 +128,9 @@ impl Directory {
             let same = before.as_ref().filter(|node| node.record.id == record.id && !record.is_retained());
             let (owner, consumers) = same.map_or((None, 0), |node| (node.owner, node.consumers));
             namespace.queues.insert(key.name.clone(), record.id);
+            let filter = subscriptions.as_ref().and_then(Subscriptions::first_filter);
             subscriptions.into_iter().for_each(|compiled| namespace.index.insert_compiled(record.id, compiled));
-            self.nodes.insert(record.id, Node { record, owner, consumers });
+            self.nodes.insert(record.id, Node { record, owner, consumers, filter });
         }
         before.map(|node| node.record)
     }

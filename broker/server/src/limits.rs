@@ -45,6 +45,14 @@ pub(crate) const SPACE_RETRY: Duration = Duration::from_millis(250);
 /// How often a queue that ends when it is empty, or abandoned, is looked at.
 pub(crate) const EMPTINESS_POLL: Duration = Duration::from_millis(200);
 
+/// How long a connection routes before the others on its thread have a turn, and after how many messages it looks.
+pub(crate) const ROUTING_TURN: Duration = Duration::from_millis(2);
+pub(crate) const ROUTING_TURN_CHECK_MESSAGES: usize = 32;
+
+/// How patiently a client ID that is in use is waited for.
+pub(crate) const CLIENT_ID_TRIES: u32 = 25;
+pub(crate) const CLIENT_ID_RETRY: Duration = Duration::from_millis(20);
+
 /// How long a closing connection gets to take our last frames.
 pub(crate) const FAREWELL: Duration = Duration::from_secs(2);
 

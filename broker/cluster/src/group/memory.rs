@@ -102,7 +102,7 @@ impl MemoryStore {
         // Each queue's share is cut from the room that is left. Stuck subscribers, however many, stop growing before
         // that runs out, and one that keeps up needs next to none.
         let room = MEMORY_GROUP_BYTES.saturating_sub(self.kept_bytes);
-        state.ration((room < MEMORY_GROUP_BYTES / 2).then(|| room / 2 / state.occupied_queues().max(1)));
+        state.ration((room < MEMORY_GROUP_BYTES / 2).then_some(room / 2));
     }
 }
 

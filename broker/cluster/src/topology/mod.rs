@@ -44,7 +44,8 @@ pub enum TopologyCommand {
     DeleteQueue {
         key: QueueKey,
     },
-    /// Fills in what a TopicEndpoint leaves open. If it was subscribed to something else, its messages go.
+    /// Gives a durable subscription to a client ID, and fills in what its TopicEndpoint, if any, leaves open. If that
+    /// was subscribed to something else, its messages go.
     Choose {
         key: QueueKey,
         subscription: Subscription,
@@ -163,7 +164,13 @@ impl Topology {
 
     fn choose(&mut self, key: QueueKey, subscription: Subscription, chosen_by: String) {
         let Some(record) = self.queues.get(&key).cloned() else { return };
-        let Some(declaration) = record.declaration() else { return };
+        let declaration = match &record.holder {
+            Holder::Declared(declaration) => declaration,
+            Holder::Client(creation) => {
+                let holder = Holder::Client(Creation { container_id: chosen_by, ..creation.clone() });
+                return self.put_record(QueueRecord { holder, ..QueueRecord::clone(&record) });
+            }
+        };
         let subscriptions = Vec::from_iter(declaration.subscription(Some(&subscription)));
         if !record.subscriptions.is_empty() && record.subscriptions != subscriptions {
             self.delete_queue(&key);

@@ -28,7 +28,7 @@ pub enum QueueName {
     /// A non-durable shared subscription, known in the same way.
     Shared { client_id: Option<String>, name: String },
     /// One link's non-durable subscription. `serial` tells apart links that are alike in all else.
-    Link { profile: String, container_id: String, link_name: String, topic: String, serial: u64 },
+    Link { profile: String, container_id: String, link_name: String, address: String, serial: u64 },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,8 +71,9 @@ impl Declaration {
         Self { resource: resource.to_owned(), policy: spec.policy, topic, selector, ..Self::default() }
     }
 
-    /// What a TopicEndpoint subscribes to, given a client's choice.
+    /// What a TopicEndpoint subscribes to, given a client's choice. One that declares its topic leaves none.
     pub fn subscription(&self, chosen: Option<&Subscription>) -> Option<Subscription> {
+        let chosen = chosen.filter(|_| self.topic.is_none());
         let topic = self.topic.as_ref().or(chosen.map(|chosen| &chosen.topic))?.clone();
         let mut filter = chosen.map(|chosen| chosen.filter.clone()).unwrap_or_default();
         if let Some(selector) = &self.selector {
@@ -179,23 +180,22 @@ impl QueueRecord {
         QueueSettings { access_type: access_type.unwrap_or(default_access), limits }
     }
 
-    /// This record, if a change to a Topic's policy or a profile's template alters it.
+    /// This record, if a change to the Topic that it came through or to its profile's template alters it.
     pub fn following(&self, resource: &Resource) -> Option<Self> {
         let creation = self.creation().filter(|_| self.key.namespace == resource.namespace)?;
-        let (mut topic_policy, mut template) = (creation.topic_policy, creation.template);
-        match &resource.spec {
-            Spec::Topic(topic) if creation.via_topic.as_ref() == Some(&topic.address) => {
-                topic_policy = topic.subscription_policy;
+        let (creation, subscriptions) = match &resource.spec {
+            Spec::Topic(spec) if creation.via_topic.as_ref() == Some(&spec.address) => {
+                let moved =
+                    self.subscriptions.iter().map(|rule| Subscription { topic: spec.topic.clone(), ..rule.clone() });
+                (Creation { topic_policy: spec.subscription_policy, ..creation.clone() }, moved.collect())
             }
-            Spec::ClientProfile(profile) if creation.profile == resource.name => {
-                template = self.key.name.template(&profile.templates);
-            }
-            _ => {}
-        }
-        ((topic_policy, template) != (creation.topic_policy, creation.template)).then(|| Self {
-            holder: Holder::Client(Creation { topic_policy, template, ..creation.clone() }),
-            ..self.clone()
-        })
+            Spec::ClientProfile(spec) if creation.profile == resource.name => (
+                Creation { template: self.key.name.template(&spec.templates), ..creation.clone() },
+                self.subscriptions.clone(),
+            ),
+            _ => return None,
+        };
+        Some(Self { holder: Holder::Client(creation), subscriptions, ..self.clone() }).filter(|changed| changed != self)
     }
 }
 

@@ -114,7 +114,8 @@ fn subscriptions_follow_the_topic_that_they_name() {
     let key = key(QueueName::Durable { client_id: None, name: "s".into() });
     let creation = Box::new(Creation { via_topic: Some("news".into()), ..Default::default() });
     topology.apply(TopologyCommand::CreateQueue { key: key.clone(), subscriptions: vec![to("amq.topic")], creation });
-    topology.put_all(&[topic("news", "amq.topic", Some(5))]);
+    topology.put_all(&[topic("news", "moved", Some(5))]);
+    assert_eq!(topology.queues[&key].subscriptions, [to("moved")]);
     topology.take_out(&topic("news", "", None), true);
     assert_eq!(topology.queues[&key].settings().limits.max_messages, Some(5));
     assert_eq!(topology.at("q").unwrap().subscriptions, [to("news")]);

@@ -174,6 +174,10 @@ fn describe(queue: &Queue, messages: Range<Seq>, fresh_from: Seq, out: &mut Vec<
         if start < fresh_from {
             end = end.min(fresh_from);
         }
+        let unfiltered = queue.unfiltered.contains(&start);
+        end = within(&queue.unfiltered, &(start..end))
+            .next()
+            .map_or(end, |part| if unfiltered { part.end } else { part.start });
         let annotated = queue.annotations.range(start..end).next();
         end = annotated.map_or(end, |(&seq, _)| seq.max(start + 1));
         let annotations = annotated.filter(|(seq, _)| **seq == start).map(|(_, map)| map);
@@ -184,6 +188,7 @@ fn describe(queue: &Queue, messages: Range<Seq>, fresh_from: Seq, out: &mut Vec<
             origin: arrival.origin,
             delivery_count: failures.unwrap_or(0),
             first_acquirer: failures.is_none() && start >= fresh_from,
+            unfiltered,
             annotations: annotations.cloned(),
         }));
         start = end;

@@ -111,5 +111,7 @@ pub struct Delivery {
     pub origin: u32,
     pub delivery_count: u32,
     pub first_acquirer: bool,
+    /// See [`Route::unfiltered`].
+    pub unfiltered: bool,
     pub annotations: Option<Bytes>,
 }

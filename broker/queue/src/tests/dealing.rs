@@ -129,7 +129,10 @@ fn a_busy_stream_does_not_fill_an_entry_before_a_quiet_one() {
     for _ in 0..8 {
         rig.offer(&[vec![b'x'; crate::limits::ENTRY_BYTES / 2]]);
     }
-    rig.request(2, Request::Enqueue { sequence: 0, bodies: ["q"].iter().collect(), routes: vec![Route(QUEUE, 0, 1)] });
+    rig.request(
+        2,
+        Request::Enqueue { sequence: 0, bodies: ["q"].iter().collect(), routes: vec![Route::new(QUEUE, 0..1)] },
+    );
     let sizes: Vec<_> = rig.dispatcher.take_proposal().batches.iter().map(|batch| batch.data().len()).collect();
     assert_eq!(sizes, [crate::limits::ENTRY_BYTES / 2, 1, crate::limits::ENTRY_BYTES / 2]);
 }
@@ -153,4 +156,21 @@ fn a_late_copy_of_the_topology_does_not_undo_a_deletion() {
     rig.configure(3, None);
     rig.configure(2, Some(QueueSettings::default()));
     assert_eq!(rig.publish(&["a"])[0].reason, Refusal::NoSuchQueue);
+}
+
+#[test]
+fn messages_stored_unfiltered_are_dealt_as_such_after_a_restart() {
+    let mut rig = Rig::competing();
+    let routes =
+        [0..1, 1..3, 3..4].map(|positions| Route { unfiltered: positions.start == 1, ..Route::new(QUEUE, positions) });
+    rig.request(
+        2,
+        Request::Enqueue { sequence: 0, bodies: ["a", "b", "c", "d"].iter().collect(), routes: routes.into() },
+    );
+    rig.commit();
+    rig.restart();
+    rig.subscribe(1, PLAIN, 9);
+    let [Event::Dealt { deliveries, .. }] = &rig.take(1)[..] else { panic!("expected one hand") };
+    let marks: Vec<_> = deliveries.iter().map(|delivery| (delivery.messages.clone(), delivery.unfiltered)).collect();
+    assert_eq!(marks, [(0..1, false), (1..3, true), (3..4, false)]);
 }

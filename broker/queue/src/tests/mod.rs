@@ -78,7 +78,7 @@ impl Rig {
     }
 
     fn offer<T: AsRef<[u8]>>(&mut self, bodies: &[T]) {
-        let routes = vec![Route(QUEUE, 0, bodies.len() as u32)];
+        let routes = vec![Route::new(QUEUE, 0..bodies.len() as u32)];
         let request = Request::Enqueue { sequence: self.sequence, bodies: bodies.iter().collect(), routes };
         self.sequence += 1;
         self.request(PUBLISHER.number, request);

@@ -14,8 +14,8 @@ use self::error::within;
 pub use self::read::read_filters;
 use crate::budget::{Budget, Spent};
 use crate::limits::{
-    MAX_BINDING_BYTES, MAX_FILTER_SET_BYTES, MAX_FILTER_STEPS, MAX_FILTERS, MAX_SELECTOR_BYTES, MAX_XPATH_BYTES,
-    MAX_XPATH_STEPS, MAX_XPATHS, QUICK_FILTER_STEPS,
+    ALLOWANCE_STEPS, ALLOWANCE_XPATH_STEPS, MAX_BINDING_BYTES, MAX_FILTER_SET_BYTES, MAX_FILTER_STEPS, MAX_FILTERS,
+    MAX_SELECTOR_BYTES, MAX_XPATH_BYTES, MAX_XPATH_STEPS, MAX_XPATHS, QUICK_FILTER_STEPS, XPATH_SETUP_STEPS,
 };
 use crate::message::{Exceeded, Message};
 use crate::selector::Selector;
@@ -33,6 +33,18 @@ pub struct Filter {
     headers: Box<[HeadersBinding]>,
     selectors: Box<[Selector]>,
     xpaths: Box<[XPath]>,
+}
+
+/// The work that several filters may do together on one message.
+pub struct Allowance {
+    budget: Budget,
+    xpath_steps: u64,
+}
+
+impl Default for Allowance {
+    fn default() -> Self {
+        Self { budget: Budget::new(ALLOWANCE_STEPS), xpath_steps: ALLOWANCE_XPATH_STEPS }
+    }
 }
 
 impl Filter {
@@ -67,10 +79,25 @@ impl Filter {
         let mut metadata_matches =
             || Ok(self.leading_bindings_match(message, budget)? && self.other_metadata_matches(message, budget)?);
         let verdict = match metadata_matches() {
-            Ok(true) if self.is_costly() => self.body_matches(message),
+            Ok(true) if self.is_costly() => self.body_matches(message, &mut { MAX_XPATH_STEPS }),
             verdict => verdict.map_err(|Spent| Exceeded::FilterSteps),
         };
         verdict.inspect_err(|limit| message.note(*limit)).unwrap_or(false)
+    }
+
+    /// The answer of [`matches`](Self::matches), or `None` if that would take more than is left of `allowance`.
+    pub fn matches_within(&self, message: &Message, allowance: &mut Allowance) -> Option<bool> {
+        let budget = &mut allowance.budget;
+        let metadata_matches =
+            self.leading_bindings_match(message, budget).ok()? && self.other_metadata_matches(message, budget).ok()?;
+        if !metadata_matches || !self.is_costly() {
+            return Some(metadata_matches);
+        }
+        allowance.xpath_steps = allowance.xpath_steps.checked_sub(XPATH_SETUP_STEPS * self.xpaths.len() as u64)?;
+        match self.body_matches(message, &mut allowance.xpath_steps) {
+            Err(Exceeded::XPathSteps) => None,
+            verdict => Some(verdict.inspect_err(|limit| message.note(*limit)).unwrap_or(false)),
+        }
     }
 
     pub(crate) fn matches_everything(&self) -> bool {
@@ -120,12 +147,11 @@ impl Filter {
         one_matches(&self.headers, |binding| headers::matches(binding, message, budget))
     }
 
-    fn body_matches(&self, message: &Message) -> Result<bool, Exceeded> {
+    fn body_matches(&self, message: &Message, steps_left: &mut u64) -> Result<bool, Exceeded> {
         let Some(document) = message.document()? else { return Ok(false) };
-        let mut steps_left = MAX_XPATH_STEPS;
         let mut verdict = Ok(false);
         for xpath in &self.xpaths {
-            match xpath.matches(document, &mut steps_left) {
+            match xpath.matches(document, steps_left) {
                 Ok(true) => return Ok(true),
                 Ok(false) => {}
                 // A cheaper alternative may still match.

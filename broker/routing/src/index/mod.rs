@@ -71,6 +71,14 @@ impl Subscriptions {
         }
         Ok(Self(compiled.into()))
     }
+
+    /// The filter of the first subscription, if it has one.
+    pub fn first_filter(&self) -> Option<Arc<Filter>> {
+        match &self.0.first()?.1 {
+            Rule::Bound(filter) | Rule::Filtered(filter) => Some(filter.clone()),
+            Rule::Include | Rule::Exclude => None,
+        }
+    }
 }
 
 /// The subscriptions to one topic pattern.

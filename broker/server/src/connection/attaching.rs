@@ -62,7 +62,8 @@ impl Conversation {
 
     /// Ends the connection or those links that its profile no longer allows.
     pub(super) fn follow_profile(&mut self) {
-        let Some(profile) = self.broker.directory.read().profile(&self.client.namespace, &self.client.profile) else {
+        let directory = self.broker.directory.read();
+        let Some(profile) = directory.profile(&self.client.namespace, &self.client.profile) else {
             self.dismissal = Some(unauthorized(match self.client.profile.as_str() {
                 "" => "the broker now has a ClientProfile, so clients have to log in".to_owned(),
                 name => format!("the ClientProfile {name:?} has been removed"),
@@ -73,8 +74,7 @@ impl Conversation {
             if let LinkKind::Publisher(publisher) = &mut link.kind {
                 publisher.forget_plan();
             }
-            let denied = link.binding.need.as_ref().and_then(|need| profile.check(need).err());
-            self.evictions.extend(denied.map(|error| (link.id, error)));
+            self.evictions.extend(link.binding.check(&profile, &directory).err().map(|error| (link.id, error)));
         }
         self.profile = profile;
     }
@@ -101,7 +101,7 @@ impl Conversation {
                 LinkKind::Publisher(Publisher::new(address))
             }
             Purpose::Consume { queue, group, browse, filters } => {
-                let mut consumer = Consumer::new(self.links.consumer_id(link), link, group);
+                let mut consumer = Consumer::new(self.links.consumer_id(link), link, group, queue);
                 consumer.browse = browse;
                 if let Some(Outcome::Modified { failed: true, .. } | Outcome::Rejected(_)) =
                     source.and_then(|source| source.default_outcome.as_ref())

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use moorline_amqp::{Connection, LinkId, SendError, Stamp};
 use moorline_cluster::Group;
-use moorline_model::{Bodies, EntryIndex, GroupId};
+use moorline_model::{Bodies, EntryIndex, GroupId, QueueId};
 use moorline_queue::{ConsumerId, Delivery, Request, Requeue, Seq, Settlement};
 use rangemap::RangeSet;
 
@@ -17,6 +17,7 @@ pub(super) struct Consumer {
     pub id: ConsumerId,
     pub link: LinkId,
     pub group: GroupId,
+    pub queue: QueueId,
     pub browse: bool,
     pub scanner: Option<Scanner>,
     /// How unsettled deliveries go back when the client detaches.
@@ -27,6 +28,8 @@ pub(super) struct Consumer {
     unsent_count: u64,
     /// The batch that holds the next message: its entry, its first ordinal and its bodies.
     batch: Option<(EntryIndex, u32, Bodies)>,
+    /// The next message was stored unfiltered, and has passed the filter since.
+    passed: Option<Seq>,
     unsettled: RangeSet<Seq>,
     /// All that the group has dealt, and the limit that it was last given.
     dealt: u64,
@@ -50,15 +53,18 @@ pub(super) enum Turn {
     Unfinished,
     /// The next message has to be read from the disk.
     Load(EntryIndex, u32),
+    /// The next message, at this position, has to pass the subscription's filter first.
+    Filter(Bodies, u32),
     Failed(SendError),
 }
 
 impl Consumer {
-    pub fn new(id: ConsumerId, link: LinkId, group: GroupId) -> Self {
+    pub fn new(id: ConsumerId, link: LinkId, group: GroupId, queue: QueueId) -> Self {
         Self {
             id,
             link,
             group,
+            queue,
             browse: false,
             scanner: None,
             on_detach: Requeue::RELEASED,
@@ -66,6 +72,7 @@ impl Consumer {
             unsent: VecDeque::new(),
             unsent_count: 0,
             batch: None,
+            passed: None,
             unsettled: RangeSet::new(),
             dealt: 0,
             limit: 0,
@@ -100,11 +107,16 @@ impl Consumer {
         let Some(next) = self.unsent.front() else { return };
         match found {
             Some((first, bodies)) => self.batch = Some((next.entry, first, bodies)),
-            None => {
-                let skipped = self.advance(1);
-                self.settle(skipped, Settlement::Requeued(Requeue::Unsent), lines);
-                self.note_flow();
-            }
+            None => self.skip(Settlement::Requeued(Requeue::Unsent), lines),
+        }
+    }
+
+    /// Takes the verdict that [`Turn::Filter`] asked for.
+    pub fn note_verdict(&mut self, passes: bool, lines: &mut Lines) {
+        if passes {
+            self.passed = self.unsent.front().map(|next| next.messages.start);
+        } else {
+            self.skip(Settlement::Accepted, lines);
         }
     }
 
@@ -131,10 +143,15 @@ impl Consumer {
             let Some((first, bodies)) = batch_of(next, &mut self.batch, lines.group(self.group)) else {
                 break Turn::Load(next.entry, next.ordinal);
             };
-            let Delivery { delivery_count, first_acquirer, .. } = *next;
+            let Delivery { delivery_count, first_acquirer, unfiltered, .. } = *next;
+            let position = next.ordinal - first;
+            if unfiltered && self.passed != Some(next.messages.start) {
+                break Turn::Filter(bodies.clone(), position);
+            }
+            let end = if unfiltered { position + 1 } else { bodies.len() };
             let stamp = Stamp { delivery_count, first_acquirer, annotations: next.annotations.as_deref() };
             let (mut count, mut fault) = (0, None);
-            for (token, position) in next.messages.clone().zip(next.ordinal - first..bodies.len()) {
+            for (token, position) in next.messages.clone().zip(position..end) {
                 let message = bodies.get(position);
                 fault = engine.send(self.link, token, message, stamp).err();
                 if fault.is_some() {
@@ -197,6 +214,13 @@ impl Consumer {
                 Request::Credit { consumer: self.id, limit, drain: draining.then_some(self.drains_asked) },
             );
         }
+    }
+
+    /// The credit that the next message was dealt for is free again, so a drain has to be asked anew.
+    fn skip(&mut self, settlement: Settlement, lines: &mut Lines) {
+        let skipped = self.advance(1);
+        self.settle(skipped, settlement, lines);
+        self.drain = Drain::NotAsked;
     }
 
     /// Takes `count` messages off the first unsent delivery.

@@ -52,6 +52,17 @@ impl Conversation {
                     // The output was being written meanwhile, so it may never fill. The client has to be heard too.
                     break;
                 }
+                Turn::Filter(bodies, position) => {
+                    let filter = self.broker.directory.read().filter_of(consumer.queue);
+                    // Without one, the subscription has been edited or removed since.
+                    let passes = match filter {
+                        Some(filter) => self.wire.during(self.evaluator.passes(&filter, &bodies, position)).await,
+                        None => true,
+                    };
+                    consumer.note_verdict(passes, &mut self.lines);
+                    self.line_up(link);
+                    break;
+                }
                 Turn::Failed(error) => {
                     self.evictions.push((link, Error::new(condition::MESSAGE_SIZE_EXCEEDED, error.to_string())));
                 }

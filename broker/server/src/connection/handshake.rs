@@ -14,7 +14,7 @@ use super::{Conversation, log_fault};
 use crate::access::log_in;
 use crate::broker::Broker;
 use crate::clients::Client;
-use crate::limits::MAX_NAME_BYTES;
+use crate::limits::{CLIENT_ID_RETRY, CLIENT_ID_TRIES, MAX_NAME_BYTES};
 use crate::refusal::invalid;
 
 const SOLE_CONNECTION: &str = "sole-connection-for-container";
@@ -53,7 +53,7 @@ pub(crate) async fn serve(broker: Arc<Broker>, socket: Box<dyn Socket>, peer: So
                     container_id: open.container_id,
                     mailbox,
                 });
-                if !broker.clients.lock().join(&client) {
+                if !join(&broker, &client).await {
                     let taken = invalid(format!("another connection has the client ID {:?}", client.container_id));
                     wire.engine.refuse_open(taken.with_info("invalid-field", "container-id"));
                     break;
@@ -70,6 +70,17 @@ pub(crate) async fn serve(broker: Arc<Broker>, socket: Box<dyn Socket>, peer: So
         }
     }
     wire.part().await;
+}
+
+/// A client that reconnects at once can get here before its old connection has been cleared away.
+async fn join(broker: &Broker, client: &Arc<Client>) -> bool {
+    for _ in 0..CLIENT_ID_TRIES {
+        if broker.clients.lock().join(client) {
+            return true;
+        }
+        tokio::time::sleep(CLIENT_ID_RETRY).await;
+    }
+    false
 }
 
 fn engine_config(broker: &Broker) -> Config {

@@ -200,7 +200,7 @@ impl Conversation {
                 }
             }
             Notice::Evicted(link, error) => self.evictions.push((link, *error)),
-            Notice::ProfileChanged => self.follow_profile(),
+            Notice::RightsInDoubt => self.follow_profile(),
             Notice::ShuttingDown => {
                 self.dismissal = Some(Error::new(condition::CONNECTION_FORCED, "the broker is shutting down"));
             }

@@ -22,6 +22,8 @@ use crate::refusal::{not_found, over_limit};
 pub(super) struct Target {
     pub group: GroupId,
     pub queue: QueueId,
+    /// See [`Route::unfiltered`].
+    pub unfiltered: bool,
 }
 
 /// Consecutive messages of one link, side by side in a batch.
@@ -176,10 +178,16 @@ impl Batch {
         }
         let first_open = self.routes.len() - self.open_routes;
         let open = &mut self.routes[first_open..];
-        if open.iter().map(|route| route.0).eq(targets.iter().map(|target| target.queue)) {
-            open.iter_mut().for_each(|route| route.2 += 1);
+        if open
+            .iter()
+            .map(|route| (route.queue, route.unfiltered))
+            .eq(targets.iter().map(|to| (to.queue, to.unfiltered)))
+        {
+            open.iter_mut().for_each(|route| route.end += 1);
         } else {
-            self.routes.extend(targets.iter().map(|target| Route(target.queue, position, position + 1)));
+            let route =
+                |&Target { queue, unfiltered, .. }| Route { queue, start: position, end: position + 1, unfiltered };
+            self.routes.extend(targets.iter().map(route));
             self.open_routes = targets.len();
         }
     }

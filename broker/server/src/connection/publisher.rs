@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use moorline_amqp::{Error, Sections};
-use moorline_cluster::{MEMORY_GROUP, unix_ms};
+use moorline_cluster::unix_ms;
 use moorline_model::QueueId;
 use moorline_routing::{Address, Filter, Form, Lookup, Message, NodeType, Selection, Side};
 
@@ -12,6 +12,7 @@ use crate::access::Profile;
 use crate::clients::Client;
 use crate::destination::{self, Place, missing_queue};
 use crate::directory::Directory;
+use crate::evaluator::Trial;
 use crate::refusal::{invalid, not_implemented};
 
 /// Who publishes, and by what table.
@@ -23,11 +24,22 @@ pub(super) struct Router<'a> {
 
 pub(super) enum Routed<'a> {
     /// Sorted, and perhaps none.
-    To { targets: &'a [Target], way: Way },
-    /// The candidates get it too if their filters say so.
-    Costly { targets: Vec<Target>, candidates: Vec<(Target, Arc<Filter>)>, subject: Option<String>, way: Way },
+    To {
+        targets: &'a [Target],
+        way: Way,
+    },
+    Costly(Undecided),
     /// The client may have this queue created.
     Missing(String),
+}
+
+/// A message goes to the targets, and to each candidate whose trial says so.
+pub(super) struct Undecided {
+    pub targets: Vec<Target>,
+    pub candidates: Vec<Target>,
+    pub trials: Vec<Trial>,
+    pub subject: Option<String>,
+    pub way: Way,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,10 +104,14 @@ impl Publisher {
         if self.selection.candidates().is_empty() {
             return Ok(Routed::To { targets: &plan.targets, way: plan.way });
         }
-        let candidates = self.selection.candidates().iter();
-        let candidates =
-            candidates.filter_map(|(queue, filter)| Some((router.subscriber(*queue)?, filter.clone()))).collect();
-        Ok(Routed::Costly { targets: plan.targets.clone(), candidates, subject: plan.subject.clone(), way: plan.way })
+        let candidate = |(queue, filter): &(QueueId, Arc<Filter>)| {
+            // A consumer can apply its subscription's one filter, but not a Queue's several, nor see an exchange's key.
+            let deferrable = plan.subject.is_none() && !router.directory.node(*queue)?.record.is_queue();
+            Some((router.subscriber(*queue)?, Trial { filter: filter.clone(), deferrable }))
+        };
+        let (candidates, trials) = self.selection.candidates().iter().filter_map(candidate).unzip();
+        let (targets, subject) = (plan.targets.clone(), plan.subject.clone());
+        Ok(Routed::Costly(Undecided { targets, candidates, trials, subject, way: plan.way }))
     }
 
     /// Makes a plan, or names the queue that has to be created first.
@@ -110,8 +126,11 @@ impl Publisher {
         let mut plan = Plan { version, way: Way::Queue, subject, lookup: None, targets: Vec::new() };
         match destination::for_publishing(router.directory, router.client, router.profile, &address)?.place {
             Place::Queue(queue) => {
-                plan.targets
-                    .extend(router.directory.node(queue).map(|node| Target { group: node.record.group, queue }));
+                plan.targets.extend(router.directory.node(queue).map(|node| Target {
+                    group: node.record.group,
+                    queue,
+                    unfiltered: false,
+                }));
             }
             Place::MissingQueue => {
                 // A link's own queue is not made again: it was deleted, and the link's detach is on the way.
@@ -145,13 +164,12 @@ impl Router<'_> {
     /// The subscriber as a target, unless its no-local filter leaves this publisher out.
     fn subscriber(&self, queue: QueueId) -> Option<Target> {
         let node = self.directory.node(queue)?;
-        let (record, group) = (&node.record, node.record.group);
-        let is_local = || match group {
-            MEMORY_GROUP => node.owner == Some(self.client.number()),
-            _ => record.client_id() == self.client.container_id,
-        };
-        let no_local = !record.is_queue() && record.subscriptions.iter().any(|rule| rule.filter.no_local);
-        (!(no_local && is_local())).then_some(Target { group, queue })
+        let no_local = !node.record.is_queue() && node.record.subscriptions.iter().any(|rule| rule.filter.no_local);
+        (!(no_local && node.is_local_to(self.client))).then_some(Target {
+            group: node.record.group,
+            queue,
+            unfiltered: false,
+        })
     }
 }
 

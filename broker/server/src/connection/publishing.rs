@@ -1,21 +1,19 @@
 //! Takes the messages of one read from their links to the groups.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use moorline_amqp::{Connection, Error, LinkId, Outcome};
 use moorline_cluster::MEMORY_GROUP;
 use moorline_log::Space;
-use moorline_routing::Filter;
 use tokio::time::Instant;
 
 use super::Conversation;
 use super::links::LinkKind;
 use super::outbox::{Outbox, Target};
-use super::publisher::{Routed, Router, Way};
+use super::publisher::{Routed, Router, Undecided, Way};
 use crate::broker::Counters;
-use crate::limits::{PUBLISHER_CREDIT, SPACE_RETRY};
+use crate::limits::{PUBLISHER_CREDIT, ROUTING_TURN, ROUTING_TURN_CHECK_MESSAGES, SPACE_RETRY};
 use crate::refusal::over_limit;
 
 pub(super) struct Incoming {
@@ -28,7 +26,8 @@ pub(super) struct Incoming {
 enum Detour {
     Dispatch,
     Create(String),
-    Test { targets: Vec<Target>, candidates: Vec<(Target, Arc<Filter>)>, subject: Option<String>, way: Way },
+    Test(Undecided),
+    Yield,
 }
 
 /// Where a routed message ends up.
@@ -72,22 +71,24 @@ impl Conversation {
                         self.packer(space).refuse(&message, error);
                     }
                 }
-                Detour::Test { mut targets, candidates, subject, way } => {
-                    let Some(message) = self.incoming.pop_front() else { break };
-                    let (candidates, filters): (Vec<_>, _) = candidates.into_iter().unzip();
-                    let verdicts =
-                        self.wire.during(self.evaluator.test(message.payload.clone(), subject, filters)).await;
-                    targets.extend(
-                        candidates.into_iter().zip(verdicts).filter_map(|(target, fits)| fits.then_some(target)),
-                    );
-                    targets.sort_unstable();
-                    targets.dedup();
-                    self.packer(space).pack(&message, &targets, way);
-                }
+                Detour::Test(undecided) => self.decide(undecided, space).await,
+                Detour::Yield => self.wire.during(tokio::task::yield_now()).await,
             }
         }
         self.outbox.dispatch(&mut self.lines);
         self.renew_credit();
+    }
+
+    /// Runs the costly filters for the first incoming message, and packs it.
+    async fn decide(&mut self, undecided: Undecided, space: Space) {
+        let Undecided { mut targets, candidates, trials, subject, way } = undecided;
+        let Some(message) = self.incoming.pop_front() else { return };
+        let verdicts = self.wire.during(self.evaluator.test(message.payload.clone(), subject, trials)).await;
+        let possible = candidates.into_iter().zip(verdicts).filter(|(_, verdict)| *verdict != Some(false));
+        targets.extend(possible.map(|(target, verdict)| Target { unfiltered: verdict.is_none(), ..target }));
+        targets.sort_unstable();
+        targets.dedup();
+        self.packer(space).pack(&message, &targets, way);
     }
 
     /// Gives credit to the publishers that have used half of theirs, unless the disk is filling up.
@@ -116,6 +117,7 @@ impl Conversation {
             self.incoming.front().map_or(0, |first| first.payload.len()) * self.incoming.len().saturating_sub(1);
         let (outbox, engine, counters) = (&mut self.outbox, &mut self.wire.engine, &self.broker.counters);
         let mut packer = Packer { outbox, engine, counters, space, expected_bytes };
+        let started = Instant::now();
         while let Some(message) = self.incoming.front() {
             if packer.outbox.is_full() {
                 return Some(Detour::Dispatch);
@@ -123,14 +125,15 @@ impl Conversation {
             if let Some(LinkKind::Publisher(publisher)) = self.links.get_mut(message.link).map(|link| &mut link.kind) {
                 match publisher.route(&router, &message.payload) {
                     Ok(Routed::To { targets, way }) => packer.pack(message, targets, way),
-                    Ok(Routed::Costly { targets, candidates, subject, way }) => {
-                        return Some(Detour::Test { targets, candidates, subject, way });
-                    }
+                    Ok(Routed::Costly(undecided)) => return Some(Detour::Test(undecided)),
                     Ok(Routed::Missing(name)) => return Some(Detour::Create(name)),
                     Err(error) => packer.refuse(message, error),
                 }
             }
             self.incoming.pop_front();
+            if self.incoming.len() % ROUTING_TURN_CHECK_MESSAGES == 1 && started.elapsed() > ROUTING_TURN {
+                return Some(Detour::Yield);
+            }
         }
         None
     }

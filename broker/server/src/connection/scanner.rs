@@ -6,7 +6,7 @@ use std::sync::Arc;
 use moorline_cluster::{ClusterError, Group};
 use moorline_model::Bodies;
 use moorline_queue::{ConsumerId, Delivery, Seq};
-use moorline_routing::{Filter, Message};
+use moorline_routing::Filter;
 use tokio::task::AbortHandle;
 
 use crate::clients::{Client, Notice};
@@ -23,15 +23,6 @@ pub(super) struct Sieve {
     pub group: Group,
     pub client: Arc<Client>,
     pub evaluator: Evaluator,
-}
-
-/// One message of a batch.
-struct Body(Bodies, u32);
-
-impl AsRef<[u8]> for Body {
-    fn as_ref(&self) -> &[u8] {
-        self.0.get(self.1)
-    }
 }
 
 impl Scanner {
@@ -70,7 +61,7 @@ impl Sieve {
                     batch = self.group.bodies(candidate.entry, ordinal).await?;
                 }
                 let Some((first, bodies)) = &batch else { continue };
-                if self.passes(bodies, ordinal - first).await {
+                if self.evaluator.passes(&self.filter, bodies, ordinal - first).await {
                     match wanted.last_mut() {
                         Some(last) if last.end == seq => last.end += 1,
                         _ => wanted.push(seq..seq + 1),
@@ -80,15 +71,5 @@ impl Sieve {
             }
         }
         Ok(wanted)
-    }
-
-    async fn passes(&self, bodies: &Bodies, position: u32) -> bool {
-        let quick = self.filter.try_matches(&Message::new(bodies.get(position), None));
-        match quick {
-            Some(verdict) => verdict,
-            None => {
-                self.evaluator.test(Body(bodies.clone(), position), None, vec![self.filter.clone()]).await == [true]
-            }
-        }
     }
 }

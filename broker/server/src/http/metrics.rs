@@ -57,6 +57,11 @@ fn gather(broker: &Broker) -> Registry {
             "Messages that did not match because they were beyond a limit",
             read(&counters.filter_limits),
         ),
+        (
+            "filters_deferred",
+            "Copies stored unfiltered, for their consumers to filter",
+            read(&counters.filters_deferred),
+        ),
         ("logins_failed", "Logins that were refused", read(&counters.failed_logins)),
         ("log_written_bytes", "Bytes written to the log", log.written_bytes),
         ("log_syncs", "Syncs of the log", log.syncs),

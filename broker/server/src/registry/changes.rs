@@ -146,6 +146,13 @@ impl Registry<'_> {
                         let before = directory.set_queue(&key, record.clone().map(|record| (record, subscriptions)));
                         self.ledger.client_definition_bytes += record.as_deref().map_or(0, definition_bytes);
                         self.ledger.client_definition_bytes -= before.as_deref().map_or(0, definition_bytes);
+                        if let (Some(before), Some(record)) = (&before, &record)
+                            && before.subscriptions != record.subscriptions
+                        {
+                            let links =
+                                self.ledger.usage.get(&record.id).into_iter().flat_map(|usage| usage.links.values());
+                            links.for_each(|(link, _)| link.client.tell(Notice::RightsInDoubt));
+                        }
                         let serving = record.filter(|record| !record.is_retained()).map(|record| record.id);
                         ended.extend(before.filter(|before| Some(before.id) != serving));
                     }
@@ -155,7 +162,7 @@ impl Registry<'_> {
         if !profiles.is_empty() {
             for client in self.broker.clients.lock().iter() {
                 if client.profile.is_empty() || profiles.contains(&(client.namespace.clone(), client.profile.clone())) {
-                    client.tell(Notice::ProfileChanged);
+                    client.tell(Notice::RightsInDoubt);
                 }
             }
         }

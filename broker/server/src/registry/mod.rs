@@ -11,7 +11,7 @@ mod subscriptions;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use moorline_amqp::{LinkId, Role, SessionId};
+use moorline_amqp::{Error, LinkId, Role, SessionId};
 use moorline_cluster::QueueRecord;
 use moorline_model::QueueId;
 use rustc_hash::FxHashMap;
@@ -21,9 +21,10 @@ use tokio::time::Instant;
 pub(crate) use self::attach::{Attached, Purpose, Wish};
 pub(crate) use self::lifetime::end_nodes_when_due;
 pub(crate) use self::release::Parting;
-use crate::access::Need;
+use crate::access::{Need, Profile};
 use crate::broker::Broker;
 use crate::clients::Client;
+use crate::directory::Directory;
 
 /// The sole right to change nodes and links, for as long as it is held.
 pub(crate) struct Registry<'a> {
@@ -96,13 +97,23 @@ struct LinkName {
 /// What the registry needs back when a link goes.
 #[derive(Debug, Default)]
 pub(crate) struct Binding {
-    /// Checked again when the profile changes.
-    pub need: Option<Need>,
+    need: Option<Need>,
     name: Option<Arc<LinkName>>,
     node: Option<QueueId>,
     on_close: OnClose,
     /// What keeps the node after a detach that does not close.
     anchor: Option<Anchor>,
+}
+
+impl Binding {
+    /// Whether the profile still allows the link. A subscription's topic may have been edited since it attached.
+    pub fn check(&self, profile: &Profile, directory: &Directory) -> Result<(), Error> {
+        let subscription = self.node.and_then(|id| directory.node(id)?.record.subscriptions.first());
+        match (&self.need, subscription) {
+            (Some(Need::Subscribe(_)), Some(subscription)) => profile.check(&Need::subscribe(&subscription.topic)?),
+            (need, _) => need.iter().try_for_each(|need| profile.check(need)),
+        }
+    }
 }
 
 /// What a closing detach does to the link's node.

@@ -6,13 +6,14 @@ use moorline_amqp::{Durability, Encoded, Error, ExpiryPolicy, Terminus};
 use moorline_cluster::{
     Creation, Declaration, Ending, Holder, MEMORY_GROUP, QueueKey, QueueName, QueueRecord, Source, TopologyCommand,
 };
-use moorline_model::{AccessType, Policy, Subscription};
-use moorline_routing::{Address, AddressKind, Form, Pattern};
+use moorline_model::{AccessType, FilterSpec, Policy, Subscription};
+use moorline_routing::{Address, AddressKind, Form};
 
 use super::attach::{SHARED, repeat_type};
 use super::nodes::{creation_by, key_of, lifetime};
 use super::{Anchor, Attached, Binding, OnClose, Purpose, Registry, Wish};
 use crate::access::Need;
+use crate::clients::Client;
 use crate::destination::retained;
 use crate::refusal::{invalid, locked, not_found, storage_failed, unauthorized};
 
@@ -33,7 +34,7 @@ impl Registry<'_> {
             self.claim_temporary(wish, &topic)?;
             (Need::OwnTemporary, address.kind)
         } else {
-            let need = need_for(&topic)?;
+            let need = Need::subscribe(&topic)?;
             wish.profile.check(&need)?;
             self.create_topic_on_demand(wish, address, source, &mut reply).await?;
             (need, AddressKind::Topic)
@@ -41,7 +42,7 @@ impl Registry<'_> {
         let mut wanted = Subscription { topic, exclude: false, filter: wish.filter.clone() };
         wanted.filter.subjects.extend(address.key.as_deref().map(str::to_owned));
 
-        let key = key_of(wish.client, self.name_subscription(wish, address, source, &wanted.topic));
+        let key = key_of(wish.client, self.name_subscription(wish, address, source));
         let via = find_topic(self);
         let access_type = source.has_capability(SHARED).then_some(AccessType::NonExclusive);
         let mut creation = Creation {
@@ -95,7 +96,7 @@ impl Registry<'_> {
         Ok(Attached { terminus: terminus.unwrap_or_default(), purpose: Purpose::Lookup, binding })
     }
 
-    fn name_subscription(&self, wish: &Wish, address: &Address, source: &Terminus, topic: &str) -> QueueName {
+    fn name_subscription(&self, wish: &Wish, address: &Address, source: &Terminus) -> QueueName {
         let (client, name, shared) = (wish.client, subscription_name(wish).to_owned(), source.has_capability(SHARED));
         let dsub = address.kind == AddressKind::DurableSubscription;
         let by_name =
@@ -116,7 +117,7 @@ impl Registry<'_> {
             profile: client.profile.clone(),
             container_id: client.container_id.clone(),
             link_name: wish.attach.name.clone(),
-            topic: topic.to_owned(),
+            address: address.name.to_string(),
             serial,
         });
         let is_free = |name: &QueueName| {
@@ -146,6 +147,16 @@ impl Registry<'_> {
                     return Err(locked(format!("the subscription {name:?} is exclusive and has a consumer")));
                 }
                 self.check_room_for_consumer(&record)?;
+                if wanted.filter.no_local && !self.is_local_to(&record, wish.client) {
+                    if in_use {
+                        return Err(locked(format!(
+                            "the subscription {name:?} has a no-local filter for another client"
+                        )));
+                    }
+                    if durable {
+                        return self.choose(wish, key, wanted).await;
+                    }
+                }
                 return Ok(self.renew_lifetime(record, &creation).await);
             }
             if in_use {
@@ -156,17 +167,31 @@ impl Registry<'_> {
                 return Err(unauthorized(format!("the subscription {name:?} was created by another ClientProfile")));
             }
             if record.declaration().is_some() {
-                record.subscriptions.iter().try_for_each(|old| wish.profile.check(&need_for(&old.topic)?))?;
-                let client_id = wish.client.container_id.clone();
-                let choose = TopologyCommand::Choose { key: key.clone(), subscription: wanted, client_id };
-                self.change(vec![choose]).await.map_err(storage_failed)?;
-                return self.named(&key).ok_or_else(|| retained("subscription", name));
+                record.subscriptions.iter().try_for_each(|old| wish.profile.check(&Need::subscribe(&old.topic)?))?;
+                return self.choose(wish, key, wanted).await;
             }
         }
         if durable {
             wish.profile.check_create(wish.profile.create.topic_endpoints, "topicEndpoints")?;
         }
         self.create(key, vec![wanted], creation, durable).await
+    }
+
+    async fn choose(
+        &mut self,
+        wish: &Wish<'_>,
+        key: QueueKey,
+        subscription: Subscription,
+    ) -> Result<Arc<QueueRecord>, Error> {
+        let client_id = wish.client.container_id.clone();
+        self.change(vec![TopologyCommand::Choose { key: key.clone(), subscription, client_id }])
+            .await
+            .map_err(storage_failed)?;
+        self.named(&key).ok_or_else(|| retained("subscription", subscription_name(wish)))
+    }
+
+    fn is_local_to(&self, record: &QueueRecord, client: &Client) -> bool {
+        self.broker.directory.read().node(record.id).is_some_and(|node| node.is_local_to(client))
     }
 
     /// A non-durable subscription lives as long as its latest link asks.
@@ -189,6 +214,11 @@ fn within_declaration(declaration: &Declaration, name: &str, wanted: &Subscripti
         Declaration { selector: Some(selector), .. } if wanted.filter.selectors.iter().any(|own| own != selector) => {
             Err(differs("selector", selector))
         }
+        Declaration { topic: Some(_), selector, .. }
+            if !wanted.filter.is_empty() && wanted.filter != FilterSpec::from_selector(selector.as_deref()) =>
+        {
+            Err(invalid(format!("the TopicEndpoint {name:?} declares what it collects; attach without other filters")))
+        }
         _ => Ok(declaration.subscription(Some(wanted)).unwrap_or_else(|| wanted.clone())),
     }
 }
@@ -197,10 +227,6 @@ fn within_declaration(declaration: &Declaration, name: &str, wanted: &Subscripti
 fn subscription_name<'w>(wish: &Wish<'w>) -> &'w str {
     let name = &wish.attach.name;
     name.split_once('|').filter(|_| wish.client.jms).map_or(name, |(before, _)| before)
-}
-
-fn need_for(topic: &str) -> Result<Need, Error> {
-    Pattern::parse(topic).map(Need::Subscribe).map_err(|error| invalid(format!("bad topic: {error}")))
 }
 
 fn anchor_for(wish: &Wish, expiry: ExpiryPolicy) -> Option<Anchor> {
