@@ -53,9 +53,15 @@ pub struct Cluster {
 impl Cluster {
     /// Recovers every group in the log, or founds a cluster in an empty one. The updates list the whole topology.
     pub async fn open(log: Log, pod: &str) -> Result<(Self, Vec<Update>), ClusterError> {
-        let (alarm, boot, topology) = (Alarm::default(), random()?, Arc::<Mutex<Topology>>::default());
+        let alarm = Alarm::default();
         let log_alarm = alarm.clone();
         log.on_failure(move |error| log_alarm.raise(error.into()));
+        // When the log fails, all that Raft says is that it has stopped.
+        Self::recover(log, pod, alarm.clone()).await.map_err(|error| alarm.first().unwrap_or(error))
+    }
+
+    async fn recover(log: Log, pod: &str, alarm: Alarm) -> Result<(Self, Vec<Update>), ClusterError> {
+        let (boot, topology) = (random()?, Arc::<Mutex<Topology>>::default());
         let member = Arc::new(Member::lead(&log, TOPOLOGY_GROUP, pod, topology.clone()).await?);
         let cluster = Self {
             log,

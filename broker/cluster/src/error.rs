@@ -30,6 +30,10 @@ impl Alarm {
         self.0.send_modify(|first| *first = first.take().or(Some(error)));
     }
 
+    pub fn first(&self) -> Option<ClusterError> {
+        self.0.borrow().clone()
+    }
+
     pub async fn raised(&self) -> ClusterError {
         let mut receiver = self.0.subscribe();
         let first = receiver.wait_for(Option::is_some).await.ok().and_then(|first| first.clone());

@@ -20,9 +20,7 @@ const CONSUMER: ConsumerId = ConsumerId(0);
 
 /// Segments this small roll, and are copied forward, within a short test.
 fn open_log(disk: &SimulatedDisk) -> Result<Log, ClusterError> {
-    let mut config = Config::default();
-    config.segment_bytes = 4096;
-    Ok(Log::open(disk.clone(), config)?)
+    Ok(Log::open(disk.clone(), Config { segment_bytes: 4096, ..Config::default() })?)
 }
 
 /// One stream to one queue. Its calls return `None` once the storage has failed.
@@ -172,6 +170,14 @@ async fn stuck_subscribers_share_a_bounded_memory_with_one_that_keeps_up() {
     let largest = vec![1; moorline_model::MAX_MESSAGE_BYTES as usize];
     assert_eq!(clients[0].publish(&largest).await, Some(None));
     assert!(clients[0].take_all().await.unwrap() == [(0, largest)]);
+}
+
+#[tokio::test]
+async fn a_disk_that_fails_during_the_start_is_named_as_the_cause() {
+    let disk = SimulatedDisk::default();
+    let log = open_log(&disk).unwrap();
+    disk.cut_power_after(0);
+    assert!(matches!(Cluster::open(log, "pod").await, Err(ClusterError::Log(_))));
 }
 
 struct FreshStores;

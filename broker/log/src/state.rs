@@ -98,8 +98,15 @@ impl Shared {
 
     pub fn measure_space(&self) -> Result<()> {
         let snapshot_bytes = self.state.lock().index.snapshot_bytes();
-        let space = Space::of(self.folder.volume()?, snapshot_bytes);
-        if std::mem::replace(&mut self.status.lock().space, space) != space {
+        let written_before = self.status.lock().written_bytes;
+        let (space, room_bytes) = Space::of(self.folder.volume()?, snapshot_bytes);
+        let before = {
+            let mut status = self.status.lock();
+            // The measurement may have missed what was written while it was taken.
+            status.room_bytes = room_bytes.saturating_sub(status.written_bytes - written_before);
+            std::mem::replace(&mut status.space, space)
+        };
+        if before != space {
             self.state.lock().review_due = true;
             self.wake_upkeep.notify_one();
         }

@@ -11,6 +11,8 @@ pub struct Status {
     /// All that was written to segments since the log was opened.
     pub written_bytes: u64,
     pub space: Space,
+    /// How much more may be written before only the reserve is left.
+    pub room_bytes: u64,
     /// How many batches were synced since the log was opened, and how long the syncs took together.
     pub syncs: u64,
     pub sync_time: Duration,
@@ -28,13 +30,14 @@ pub enum Space {
 }
 
 impl Space {
-    /// A new snapshot is written before the old one goes, and one may have to be copied forward.
-    pub(crate) fn of(volume: Volume, snapshot_bytes: u64) -> Self {
+    /// With the room that is left above the reserve. A new snapshot is written before the old one goes, and one may
+    /// have to be copied forward.
+    pub(crate) fn of(volume: Volume, snapshot_bytes: u64) -> (Self, u64) {
         let reserve = (volume.total_bytes / VOLUME_PARTS).clamp(*RESERVE_BYTES.start(), *RESERVE_BYTES.end());
-        match volume.free_bytes.saturating_sub(2 * snapshot_bytes) {
-            free if free < reserve => Self::Critical,
-            free if free < 2 * reserve => Self::Low,
-            _ => Self::Plenty,
+        match volume.free_bytes.saturating_sub(2 * snapshot_bytes).checked_sub(reserve) {
+            None => (Self::Critical, 0),
+            Some(room) if room < reserve => (Self::Low, room),
+            Some(room) => (Self::Plenty, room),
         }
     }
 }

@@ -59,6 +59,8 @@ struct Conversation {
 
     incoming: VecDeque<Incoming>,
     outbox: Outbox,
+    /// What the rest of `incoming` may take of the disk.
+    disk_room_bytes: u64,
     /// Publishers that may be due more credit.
     spent_credit: Vec<LinkId>,
     credit_retry: Option<Pin<Box<Sleep>>>,
@@ -95,6 +97,7 @@ impl Conversation {
             notices,
             links: Links::default(),
             incoming: VecDeque::new(),
+            disk_room_bytes: 0,
             spent_credit: Vec::new(),
             credit_retry: None,
             line: VecDeque::new(),

@@ -35,7 +35,7 @@ struct Packer<'a> {
     outbox: &'a mut Outbox,
     engine: &'a mut Connection,
     counters: &'a Counters,
-    space: Space,
+    disk_room_bytes: &'a mut u64,
     expected_bytes: usize,
 }
 
@@ -46,13 +46,16 @@ impl Conversation {
             return;
         }
         self.broker.counters.received.fetch_add(self.incoming.len() as u64, Ordering::Relaxed);
-        let space = self.broker.cluster.log().status().space;
+        // What every connection has on its way to the disk counts against the room there, this read included.
+        let claim: usize = self.incoming.iter().map(|message| message.payload.len()).sum();
+        let claimed = self.broker.unconfirmed_bytes.fetch_add(claim, Ordering::SeqCst);
+        self.disk_room_bytes = self.broker.cluster.log().status().room_bytes.saturating_sub(claimed as u64);
         for message in &self.incoming {
             if self.spent_credit.last() != Some(&message.link) {
                 self.spent_credit.push(message.link);
             }
         }
-        while let Some(detour) = self.route_incoming(space) {
+        while let Some(detour) = self.route_incoming() {
             match detour {
                 Detour::Dispatch => {
                     self.outbox.dispatch(&mut self.lines);
@@ -68,19 +71,20 @@ impl Conversation {
                     if let Err(error) = self.wire.during(create).await
                         && let Some(message) = self.incoming.pop_front()
                     {
-                        self.packer(space).refuse(&message, error);
+                        self.packer().refuse(&message, error);
                     }
                 }
-                Detour::Test(undecided) => self.decide(undecided, space).await,
+                Detour::Test(undecided) => self.decide(undecided).await,
                 Detour::Yield => self.wire.during(tokio::task::yield_now()).await,
             }
         }
         self.outbox.dispatch(&mut self.lines);
+        self.broker.unconfirmed_bytes.fetch_sub(claim, Ordering::SeqCst);
         self.renew_credit();
     }
 
     /// Runs the costly filters for the first incoming message, and packs it.
-    async fn decide(&mut self, undecided: Undecided, space: Space) {
+    async fn decide(&mut self, undecided: Undecided) {
         let Undecided { mut targets, candidates, trials, subject, way } = undecided;
         let Some(message) = self.incoming.pop_front() else { return };
         let verdicts = self.wire.during(self.evaluator.test(message.payload.clone(), subject, trials)).await;
@@ -88,7 +92,7 @@ impl Conversation {
         targets.extend(possible.map(|(target, verdict)| Target { unfiltered: verdict.is_none(), ..target }));
         targets.sort_unstable();
         targets.dedup();
-        self.packer(space).pack(&message, &targets, way);
+        self.packer().pack(&message, &targets, way);
     }
 
     /// Gives credit to the publishers that have used half of theirs, unless the disk is filling up.
@@ -110,13 +114,14 @@ impl Conversation {
     }
 
     /// Routes under one read lock, until it is done or has to make a detour for the first message that is left.
-    fn route_incoming(&mut self, space: Space) -> Option<Detour> {
+    fn route_incoming(&mut self) -> Option<Detour> {
         let directory = self.broker.directory.read();
         let router = Router { directory: &directory, client: &self.client, profile: &self.profile };
         let expected_bytes =
             self.incoming.front().map_or(0, |first| first.payload.len()) * self.incoming.len().saturating_sub(1);
         let (outbox, engine, counters) = (&mut self.outbox, &mut self.wire.engine, &self.broker.counters);
-        let mut packer = Packer { outbox, engine, counters, space, expected_bytes };
+        let mut packer =
+            Packer { outbox, engine, counters, disk_room_bytes: &mut self.disk_room_bytes, expected_bytes };
         let started = Instant::now();
         while let Some(message) = self.incoming.front() {
             if packer.outbox.is_full() {
@@ -138,9 +143,9 @@ impl Conversation {
         None
     }
 
-    fn packer(&mut self, space: Space) -> Packer<'_> {
+    fn packer(&mut self) -> Packer<'_> {
         let (outbox, engine, counters) = (&mut self.outbox, &mut self.wire.engine, &self.broker.counters);
-        Packer { outbox, engine, counters, space, expected_bytes: 0 }
+        Packer { outbox, engine, counters, disk_room_bytes: &mut self.disk_room_bytes, expected_bytes: 0 }
     }
 }
 
@@ -152,11 +157,17 @@ impl Packer<'_> {
             self.counters.unroutable.fetch_add(1, Ordering::Relaxed);
             let outcome = if way == Way::Exchange { Outcome::Released } else { Outcome::Accepted };
             self.engine.settle_incoming(link, number..number + 1, &outcome);
-        } else if self.space == Space::Critical && targets.iter().any(|target| target.group != MEMORY_GROUP) {
+        } else if targets.iter().any(|target| target.group != MEMORY_GROUP) && !self.take_disk_room(payload, targets) {
             self.refuse(message, over_limit("the broker's disk is nearly full; consume or purge its queues"));
         } else {
             self.outbox.pack(link, number, payload, way == Way::Queue, targets, self.expected_bytes);
         }
+    }
+
+    #[inline]
+    fn take_disk_room(&mut self, message: &[u8], targets: &[Target]) -> bool {
+        let left = self.disk_room_bytes.checked_sub((message.len() + size_of_val(targets)) as u64);
+        left.map(|left| *self.disk_room_bytes = left).is_some()
     }
 
     #[cold]
