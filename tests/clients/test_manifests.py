@@ -152,3 +152,13 @@ def test_a_restart_with_a_bad_manifest_serves_the_last_good_topology(start_broke
     assert reports(broker, f"topology.yaml:{line}")
     assert client.sender("orders").post("over the limit").outcome == "rejected"
     assert client.take_all("orders") == ["kept"]
+
+
+def test_a_file_that_a_shell_has_emptied_retires_nothing(start_broker):
+    broker = start_broker(queue("orders"))
+    sender = broker.connect().sender("orders")
+    (broker.manifest_dir / "topology.yaml").write_text("")
+    eventually(lambda: "topology.yaml: the file has been emptied" in broker.log(), "the report")
+    sender.send("still attached")
+    broker.write("# Nothing is left.")
+    assert sender.await_detach().condition == "amqp:resource-deleted"

@@ -1,5 +1,6 @@
 //! Keeps the broker's topology equal to its manifest files.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,13 +19,16 @@ pub struct Manifests {
     broker: Handle,
     /// Of the files as they were last read.
     fingerprint: u64,
+    /// Those that declared something when the files were last good.
+    files_in_force: BTreeSet<PathBuf>,
 }
 
 impl Manifests {
     /// Applies the files. If they are bad, a broker that has a good topology from an earlier run serves that.
     pub async fn apply(paths: Vec<PathBuf>, namespace: String, broker: Handle) -> anyhow::Result<Self> {
         let had_topology = broker.has_resources_of(Manager::Files);
-        let mut manifests = Self { paths: paths.into(), namespace, broker, fingerprint: 0 };
+        let mut manifests =
+            Self { paths: paths.into(), namespace, broker, fingerprint: 0, files_in_force: BTreeSet::new() };
         manifests.fingerprint = manifests.take_fingerprint().await?;
         let faults = manifests.read_and_apply().await?;
         if !faults.is_empty() && !had_topology {
@@ -53,13 +57,21 @@ impl Manifests {
     }
 
     /// Returns what is wrong with the files.
-    async fn read_and_apply(&self) -> anyhow::Result<Vec<String>> {
+    async fn read_and_apply(&mut self) -> anyhow::Result<Vec<String>> {
         let (paths, namespace, seed) =
             (self.paths.clone(), self.namespace.clone(), self.broker.cluster_id().to_be_bytes());
-        let declared = match tokio::task::spawn_blocking(move || manifests::read(&paths, &namespace, &seed)).await? {
-            Ok(declared) => declared,
-            Err(errors) => return Ok(errors.iter().map(ToString::to_string).collect()),
+        let in_force = self.files_in_force.clone();
+        let read = move || {
+            refuse_emptied(&in_force)?;
+            let declared = manifests::read(&paths, &namespace, &seed);
+            refuse_emptied(&in_force)?;
+            declared.map_err(|errors| errors.iter().map(ToString::to_string).collect())
         };
+        let declared = match tokio::task::spawn_blocking(read).await? {
+            Ok(declared) => declared,
+            Err(faults) => return Ok(faults),
+        };
+        self.files_in_force = declared.iter().map(|declared| declared.file.clone()).collect();
         let resources = declared.iter().map(|declared| declared.resource.clone()).collect();
         for refusal in self.broker.declare_only(Manager::Files, resources).await?.refused.iter() {
             if let Some(Declared { file, line, .. }) = declared.iter().find(|found| found.resource.key() == refusal.key)
@@ -70,6 +82,14 @@ impl Manifests {
         tracing::info!(resources = declared.len(), "read the manifests");
         Ok(Vec::new())
     }
+}
+
+/// A shell empties a file before the command that is redirected to it has written anything.
+fn refuse_emptied(files: &BTreeSet<PathBuf>) -> Result<(), Vec<String>> {
+    let emptied = files.iter().filter(|file| file.metadata().is_ok_and(|metadata| metadata.len() == 0));
+    let advice = "the file has been emptied; to retire what it declared, delete it or leave a comment in it";
+    let faults: Vec<_> = emptied.map(|file| format!("{}: {advice}", file.display())).collect();
+    if faults.is_empty() { Ok(()) } else { Err(faults) }
 }
 
 fn report(faults: &[String]) {
