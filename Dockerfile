@@ -16,6 +16,6 @@ LABEL org.opencontainers.image.title="Moorline" \
 COPY --from=binaries /moorline /moorline-operator /usr/local/bin/
 COPY LICENSE /
 USER 65532:65532
-EXPOSE 5672 8672 8673
+EXPOSE 5671 5672 7672 8671 8672 8673 8674
 ENTRYPOINT ["/usr/local/bin/moorline"]
 CMD ["--help"]

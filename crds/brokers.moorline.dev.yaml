@@ -22,8 +22,14 @@ spec:
     - jsonPath: .spec.replicas
       name: Replicas
       type: integer
+    - jsonPath: .status.readyReplicas
+      name: Ready-Pods
+      type: integer
     - jsonPath: .spec.storage.size
       name: Storage
+      type: string
+    - jsonPath: .status.conditions[?(@.type!="Ready")].reason
+      name: Pending
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
@@ -45,7 +51,9 @@ spec:
             description: The broker's pods, volumes and Service.
             properties:
               affinity:
-                description: Scheduling constraints, as in a pod.
+                description: >-
+                  Scheduling constraints, as in a pod. Without a podAntiAffinity, the pods prefer
+                  separate nodes.
                 properties:
                   nodeAffinity:
                     properties:
@@ -461,6 +469,20 @@ spec:
                   - name
                   type: object
                 type: array
+              logFormat:
+                description: "How the pods write their logs: text, the default, or json, with one object on each line."
+                enum:
+                - text
+                - json
+                type: string
+              maxLabelledQueues:
+                description: >-
+                  How many queues get series of their own in each pod's metrics. The default is
+                  1000, and 0 shows no names there.
+                format: int32
+                maximum: 10000.0
+                minimum: 0.0
+                type: integer
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -478,8 +500,8 @@ spec:
                 type: object
               podSecurityContext:
                 description: >-
-                  Replaces the pods' security context, which by default runs them as user and
-                  group 65532.
+                  Replaces the pods' security context, which by default runs them with user,
+                  group and fsGroup 65532.
                 properties:
                   appArmorProfile:
                     properties:
@@ -559,16 +581,80 @@ spec:
               priorityClassName:
                 description: The pods' PriorityClass.
                 type: string
+              quotas:
+                description: Bounds on each namespace, which its own resources cannot raise.
+                properties:
+                  default:
+                    description: The quota of each namespace by itself, wherever its own leaves a field unset.
+                    properties:
+                      maxBytes:
+                        description: >-
+                          The most bytes in all its queues and subscriptions, such as 1Gi. Unlimited by
+                          default.
+                        minimum: 1.0
+                        pattern: ^[1-9][0-9]{0,18}([.][0-9]{1,19})?([KMGTPE]i|[kMGTPE])?$
+                        x-kubernetes-int-or-string: true
+                      maxConnections:
+                        description: The most connections. Unlimited by default.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                      maxQueues:
+                        description: >-
+                          The most queues and subscriptions, be they declared, retained or created by
+                          clients. Unlimited by default.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  namespaces:
+                    additionalProperties:
+                      description: One namespace's bounds, over all pods.
+                      properties:
+                        maxBytes:
+                          description: >-
+                            The most bytes in all its queues and subscriptions, such as 1Gi. Unlimited by
+                            default.
+                          minimum: 1.0
+                          nullable: true
+                          pattern: ^[1-9][0-9]{0,18}([.][0-9]{1,19})?([KMGTPE]i|[kMGTPE])?$
+                          x-kubernetes-int-or-string: true
+                        maxConnections:
+                          description: The most connections. Unlimited by default.
+                          format: uint64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                        maxQueues:
+                          description: >-
+                            The most queues and subscriptions, be they declared, retained or created by
+                            clients. Unlimited by default.
+                          format: uint64
+                          minimum: 0.0
+                          nullable: true
+                          type: integer
+                      type: object
+                    description: Quotas by the name of the namespace.
+                    type: object
+                type: object
+              rabbitmqCompat:
+                description: >-
+                  Announces the broker as RabbitMQ, for clients that talk to nothing else. The
+                  default is false.
+                type: boolean
               replicas:
                 default: 1
-                description: The number of pods. This version does not replicate, so it must be 1.
+                description: >-
+                  The number of pods; the chart sets 3. Three survive the loss of one. A pod that
+                  is removed first moves what it holds.
                 format: int32
+                maximum: 9.0
+                minimum: 1.0
                 type: integer
-                x-kubernetes-validations:
-                - message: "must be 1: this version of Moorline does not replicate"
-                  rule: self == 1
               resources:
-                description: The broker container's requests and limits, as in a pod.
+                description: >-
+                  The broker container's requests and limits, as in a pod. The broker sizes its
+                  caches from the memory limit.
                 properties:
                   claims:
                     items:
@@ -610,22 +696,70 @@ spec:
                 default: {}
                 description: >-
                   Each pod's volume. It outlives the Broker, and a Broker of the same name finds
-                  it again. Immutable.
+                  it again.
                 properties:
                   size:
                     default: 10Gi
-                    description: The space to ask for.
+                    description: >-
+                      The space to ask for. It can grow where the StorageClass allows expansion, and
+                      never shrinks.
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a size of at least one byte, such as 4096, 500k, 1.5Mi or 10Gi
                       rule: "type(self) == int ? self >= 1 : self.matches('^[0-9]{1,19}([.][0-9]{1,19})?([KMGTPE]i|[kMGTPE]|[eE]([0-9]|1[0-8]))?$') && !quantity(self).isLessThan(quantity('1'))"
                   storageClassName:
-                    description: The StorageClass. The default is the cluster's.
+                    description: The StorageClass. The default is the cluster's. Immutable.
                     type: string
                 type: object
                 x-kubernetes-validations:
-                - message: "storage is immutable: to grow a volume, edit its PersistentVolumeClaim"
-                  rule: self == oldSelf
+                - message: "storageClassName is immutable: create another Broker, and delete this one once it is drained"
+                  rule: "has(self.storageClassName) ? has(oldSelf.storageClassName) && self.storageClassName == oldSelf.storageClassName : !has(oldSelf.storageClassName)"
+              tls:
+                description: "TLS, which the pods always offer: AMQP on 5671, WebSocket on 8674 and the admin API on 8671."
+                properties:
+                  clientCASecretRef:
+                    description: The CA whose certificates let clients log in with SASL EXTERNAL.
+                    properties:
+                      key:
+                        default: ca.crt
+                        description: The key that holds the CA's certificates, as PEM.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                      name:
+                        description: The Secret's name, in the Broker's namespace.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  hosts:
+                    description: >-
+                      DNS names and IP addresses that the operator's certificate has besides the
+                      Services', such as a load balancer's.
+                    items:
+                      maxLength: 253
+                      pattern: ^(\*\.)?[a-z0-9:][-a-z0-9.:]*$
+                      type: string
+                    type: array
+                  required:
+                    description: >-
+                      Refuses logins and admin calls without TLS, and takes the plain ports off the
+                      Service. Probes and metrics stay. The default is false.
+                    type: boolean
+                  secretName:
+                    description: >-
+                      A Secret with tls.crt and tls.key, and ca.crt if clients need it, as
+                      cert-manager writes it. The pods reload it when it changes. By default the operator issues
+                      a certificate from a CA of its own, and renews both.
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - message: "hosts are for the operator's own certificate: remove them, or remove secretName"
+                  rule: "!has(self.secretName) || !has(self.hosts)"
               tolerations:
                 description: Taints that the pods tolerate, as in a pod.
                 items:
@@ -643,16 +777,74 @@ spec:
                       type: string
                   type: object
                 type: array
+              topologySpreadConstraints:
+                description: How the pods spread, as in a pod. By default they prefer separate zones.
+                items:
+                  properties:
+                    labelSelector:
+                      properties:
+                        matchExpressions:
+                          items:
+                            properties:
+                              key:
+                                type: string
+                              operator:
+                                type: string
+                              values:
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          type: object
+                      type: object
+                    matchLabelKeys:
+                      items:
+                        type: string
+                      type: array
+                    maxSkew:
+                      format: int32
+                      type: integer
+                    minDomains:
+                      format: int32
+                      type: integer
+                    nodeAffinityPolicy:
+                      type: string
+                    nodeTaintsPolicy:
+                      type: string
+                    topologyKey:
+                      type: string
+                    whenUnsatisfiable:
+                      type: string
+                  required:
+                  - maxSkew
+                  - topologyKey
+                  - whenUnsatisfiable
+                  type: object
+                type: array
             type: object
           status:
             default:
               observedGeneration: -1
             description: What the operator last found.
             properties:
+              clusterId:
+                description: >-
+                  Chosen when the broker's data was founded. Another value means another set of
+                  data.
+                type: string
               conditions:
                 description: >-
                   Ready is true while this generation is in force and clients can attach.
-                  Otherwise it gives the reason.
+                  Reconciling says what the operator is waiting for, and Stalled what needs a person.
+                  ResolvedRefs is false while a dead-letter queue, a Secret or another namespace's
+                  consent is missing.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -709,12 +901,26 @@ spec:
                   any.
                 format: int64
                 type: integer
+              readyReplicas:
+                description: The pods that are ready.
+                format: int64
+                minimum: 0.0
+                type: integer
+              volumeSize:
+                description: >-
+                  What the smallest of the pods' claims asks for. storage.size can be set back as
+                  far as this.
+                maxLength: 253
+                type: string
             type: object
         title: Broker
         type: object
         x-kubernetes-validations:
         - message: "a Broker's name is also a Service's: start it with a letter, use no dots, and keep it to 52 characters"
           rule: self.metadata.name.matches('^[a-z][-a-z0-9]{0,51}$')
+        - fieldPath: .spec.storage.size
+          message: "volumes cannot shrink: create another Broker, and delete this one once it is drained"
+          rule: "!(type(self.spec.storage.size) == int ? quantity('0').add(self.spec.storage.size) : quantity(self.spec.storage.size)).isLessThan((type(oldSelf.spec.storage.size) == int ? quantity('0').add(oldSelf.spec.storage.size) : quantity(oldSelf.spec.storage.size))) || has(oldSelf.status.volumeSize) && !(type(self.spec.storage.size) == int ? quantity('0').add(self.spec.storage.size) : quantity(self.spec.storage.size)).isLessThan(quantity(oldSelf.status.volumeSize))"
     served: true
     storage: true
     subresources:

@@ -77,6 +77,105 @@ spec:
                 required:
                 - name
                 type: object
+              consumerTimeout:
+                description: >-
+                  How long a consumer may hold a message unsettled before it is requeued, such as
+                  5m. The default is forever.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                  rule: >-
+                    self != '' &&
+                    self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                    duration('1ms') && duration(self) <= duration('87600h')
+              deadLetter:
+                description: "Where rejected, expired and overflowed messages go, and those beyond the delivery limit. Without it, failed ones go to the namespace's #DEAD_MSG_QUEUE, and the others are dropped."
+                properties:
+                  exchange:
+                    description: >-
+                      In place of queue, the address of a Topic to publish to, as in RabbitMQ. The
+                      empty name leads to the queue that the routing key names.
+                    maxLength: 250
+                    type: string
+                  queue:
+                    description: >-
+                      The address of another queue in this namespace. Required, unless there is an
+                      exchange.
+                    maxLength: 250
+                    minLength: 1
+                    type: string
+                  routingKey:
+                    description: >-
+                      With exchange, the routing key to publish with. The default is the message's
+                      own.
+                    maxLength: 255
+                    type: string
+                  strategy:
+                    description: >-
+                      AtLeastOnce (the default) keeps a message until that queue has it, waiting
+                      while it is missing or full. AtMostOnce tries once.
+                    enum:
+                    - AtLeastOnce
+                    - AtMostOnce
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .queue
+                  message: "is required: name a queue, or omit deadLetter to use #DEAD_MSG_QUEUE"
+                  rule: has(self.queue) || has(self.exchange)
+                - fieldPath: .exchange
+                  message: "stands in place of queue: omit one of them"
+                  rule: "!has(self.queue) || !has(self.exchange)"
+                - fieldPath: .routingKey
+                  message: "goes with exchange: omit it"
+                  rule: has(self.exchange) || !has(self.routingKey)
+              delayedRetry:
+                description: Makes requeued messages wait, while those behind them flow.
+                properties:
+                  max:
+                    description: The longest delay. The default is min.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                        duration('1ms') && duration(self) <= duration('87600h')
+                  min:
+                    description: >-
+                      The first delay, such as 1s. Later ones are this times the delivery count.
+                      Every type but Disabled needs it.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                        duration('1ms') && duration(self) <= duration('87600h')
+                  type:
+                    description: "Which requeued messages wait: All, Failed (the delivery count rose), Returned (it did not), or none when Disabled, the default."
+                    enum:
+                    - Disabled
+                    - All
+                    - Failed
+                    - Returned
+                    type: string
+                type: object
+                x-kubernetes-validations:
+                - fieldPath: .type
+                  message: "is required with min, which does nothing alone: set All, Failed, Returned or Disabled"
+                  rule: has(self.type) || !has(self.min)
+                - fieldPath: .min
+                  message: "is required with this type or with max: set the first delay, such as 1s"
+                  rule: >-
+                    has(self.min) || (!has(self.max) && (!has(self.type) || self.type ==
+                    'Disabled'))
+                - fieldPath: .max
+                  message: "must not be below min: raise it, or omit it for a constant delay"
+                  rule: "!(has(self.min) && self.min != '' && self.min.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && has(self.max) && self.max != '' && self.max.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$')) || duration(self.max) >= duration(self.min)"
               deletionPolicy:
                 description: >-
                   What deleting this resource does to the messages. Retain (the default) keeps
@@ -85,6 +184,22 @@ spec:
                 - Retain
                 - Delete
                 type: string
+              deliveryLimit:
+                description: >-
+                  A message is dead-lettered once more than this many deliveries have failed. -1
+                  is no limit. The default is 20 for a queue, and no limit for a subscription.
+                format: int64
+                maximum: 2147483647.0
+                minimum: -1.0
+                type: integer
+              initialMemberCount:
+                description: >-
+                  How many pods hold the queue, as far as there are that many. Only its value
+                  when the queue is created counts. The default is 3.
+                format: int64
+                maximum: 9.0
+                minimum: 1.0
+                type: integer
               limits:
                 description: Bounds on what the queue holds and serves.
                 properties:
@@ -125,9 +240,50 @@ spec:
                   Immutable.
                 minLength: 1
                 type: string
+              messageTTL:
+                description: >-
+                  How long a message may wait before it expires, such as 24h. Its own expiry may
+                  be earlier. The default is forever.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                  rule: >-
+                    self != '' &&
+                    self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                    duration('1ms') && duration(self) <= duration('87600h')
+              namespace:
+                description: >-
+                  The topic's namespace, if it is another's. A Topic there must list this one in
+                  allowedNamespaces. It needs topic.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              paused:
+                description: Stops messages from entering or leaving. Links stay attached.
+                properties:
+                  egress:
+                    description: True delivers no messages. The default is false.
+                    type: boolean
+                  ingress:
+                    description: True takes in no messages. The default is false.
+                    type: boolean
+                type: object
+              priorities:
+                description: True delivers by the messages' priority, from 9 down to 0. The default is false.
+                type: boolean
               selector:
                 description: A JMS selector that decides which messages are stored.
                 type: string
+              shard:
+                description: >-
+                  Queues with different numbers spread over the pods. Those with the same share a
+                  leader, and can be in one transaction. The default is 0. Immutable on a Queue
+                  and a TopicEndpoint, and a retained or adopted queue stays where it is.
+                format: int64
+                maximum: 4294967295.0
+                minimum: 0.0
+                type: integer
               topic:
                 description: The topic pattern to collect. Without it the client chooses.
                 minLength: 1
@@ -141,7 +297,9 @@ spec:
               conditions:
                 description: >-
                   Ready is true while this generation is in force and clients can attach.
-                  Otherwise it gives the reason.
+                  Reconciling says what the operator is waiting for, and Stalled what needs a person.
+                  ResolvedRefs is false while a dead-letter queue, a Secret or another namespace's
+                  consent is missing.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -208,7 +366,7 @@ spec:
                     description: The pod that serves the queue.
                     type: string
                   members:
-                    description: The pods that store it.
+                    description: The pods that store it and keep up with the leader.
                     items:
                       type: string
                     type: array
@@ -234,6 +392,22 @@ spec:
                   any.
                 format: int64
                 type: integer
+              placement:
+                description: >-
+                  Where the broker last had the resource. A change means that data was lost, and
+                  comes with an Event.
+                properties:
+                  clusterId:
+                    description: Names the broker's data as a whole.
+                    type: string
+                  group:
+                    description: The Raft group that holds the messages of a Queue or a TopicEndpoint.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - clusterId
+                type: object
             type: object
         title: TopicEndpoint
         type: object
@@ -244,6 +418,12 @@ spec:
         - fieldPath: .spec.linkName
           message: "linkName is immutable: create another resource, and delete this one once it is drained"
           rule: "(has(self.spec.linkName) ? self.spec.linkName : self.metadata.name) == (has(oldSelf.spec.linkName) ? oldSelf.spec.linkName : oldSelf.metadata.name)"
+        - fieldPath: .spec.shard
+          message: "shard is immutable: create another resource, and delete this one once it is drained"
+          rule: "(has(self.spec.shard) ? self.spec.shard : 0) == (has(oldSelf.spec.shard) ? oldSelf.spec.shard : 0)"
+        - fieldPath: .spec.namespace
+          message: "needs a topic: set the one that this namespace shares, or omit namespace"
+          rule: "!has(self.spec.__namespace__) || has(self.spec.topic)"
     served: true
     storage: true
     subresources:

@@ -12,7 +12,7 @@ broker:
   create: true
   name: moorline
   # The rest is the Broker's spec: see `kubectl explain broker.spec`.
-  replicas: 1
+  replicas: 3
   storage:
     size: 10Gi
   resources:
@@ -22,10 +22,23 @@ broker:
     limits:
       memory: 512Mi
   allowedNamespaces: ["*"]
+  # logFormat: json
+  # maxLabelledQueues: 1000       # how many queues have metrics of their own on each pod
+  # tls:
+  #   secretName: moorline-tls    # by default the operator issues a certificate
+  #   required: true
+  # quotas:
+  #   default: {maxBytes: 1Gi, maxQueues: 100, maxConnections: 100}
 
 operator:
+  # One acts, and the others stand by.
+  replicas: 1
+  # Confines the operator and its rights to these namespaces, which must exist, and the release's. Empty is all.
+  namespaces: []
   # error, warn, info or debug.
   logLevel: info
+  # text or json.
+  logFormat: text
   resources:
     requests:
       cpu: 10m
@@ -42,3 +55,26 @@ operator:
   affinity: {}
   tolerations: []
   priorityClassName: ""
+
+monitoring:
+  # These two need the Prometheus Operator's definitions. `labels` are those by which your Prometheus selects them.
+  serviceMonitor:
+    enabled: false
+    labels: {}
+    # Such as 15s. Empty is Prometheus' own.
+    interval: ""
+  prometheusRule:
+    enabled: false
+    labels: {}
+    # How old a queue's oldest message may get, and a regular expression for the queues that are meant to keep theirs.
+    backlogSeconds: 900
+    ignoredQueues: "#DEAD_MSG_QUEUE"
+    # Names of alerts to leave out.
+    disabled: []
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    # Empty is grafana_dashboard: "1".
+    labels: {}
+    # Empty is the release's.
+    namespace: ""

@@ -5,12 +5,18 @@ pub const MAX_NAME_BYTES: usize = 253;
 pub const MAX_NAMESPACE_BYTES: usize = 63;
 /// Leaves room for `-moorline` in the name of the profile's Secret.
 pub const MAX_PROFILE_NAME_BYTES: usize = MAX_NAME_BYTES - "-moorline".len();
+/// Of a name made from a client's text. With a number after it, it still fits a namespace.
+pub const MAX_GENERATED_NAME_BYTES: usize = 55;
 /// A StatefulSet with a longer name cannot label its pods.
 pub const MAX_BROKER_NAME_BYTES: usize = 52;
+/// Every pod keeps a connection to every other.
+pub const MAX_REPLICAS: i32 = 9;
 /// The API server takes CEL rules only on lists of a known size.
 pub const MAX_SUBSCRIPTIONS_PER_QUEUE: usize = 1024;
 /// Keeps the arithmetic on a size within 128 bits.
 pub const MAX_SIZE_DIGITS: usize = 19;
+/// The API server estimates what a rule costs from the length of its strings.
+pub const MAX_DURATION_TEXT_BYTES: usize = 64;
 
 pub const MAX_FILE_BYTES: u64 = 64 << 20;
 /// Counts everything in the folders, manifest or not.
@@ -23,6 +29,9 @@ pub const MAX_NODES_PER_FILE: usize = 4_000_000;
 pub const MAX_SCALAR_BYTES_PER_FILE: usize = MAX_FILE_BYTES as usize;
 pub const MAX_NESTING_LEVELS: usize = 64;
 pub const PARSER_STACK_BYTES: usize = 16 << 20;
+/// In a broker's log, and among the faults of one resource that its schema does not show.
 pub const MAX_REPORTED_ERRORS: usize = 100;
 /// A field further than this from every known one gets no "did you mean".
 pub const MAX_SUGGESTION_EDITS: usize = 2;
+/// How far above a syntax error its cause is looked for.
+pub const HINT_REACH_LINES: u64 = 3;

@@ -1,40 +1,58 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{
-    Affinity, LocalObjectReference, PodSecurityContext, ResourceRequirements, Toleration,
+    Affinity, LocalObjectReference, PodSecurityContext, ResourceRequirements, Toleration, TopologySpreadConstraint,
 };
 use kube::{CustomResource, ResourceExt};
+use moorline_model::metrics::MAX_LABELLED_QUEUES;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Status;
-use crate::bounds::{MAX_NAME_BYTES, MAX_NAMESPACE_BYTES};
+use crate::bounds::{MAX_NAME_BYTES, MAX_NAMESPACE_BYTES, MAX_REPLICAS};
+use crate::quotas::Quotas;
 use crate::size::Size;
+
+pub(crate) const HOSTS_WITH_SECRET: &str =
+    "hosts are for the operator's own certificate: remove them, or remove secretName";
 
 /// The broker's pods, volumes and Service.
 #[derive(Clone, Debug, Default, CustomResource, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "moorline.dev", version = "v1", kind = "Broker", namespaced, status = "Status")]
+#[kube(group = "moorline.dev", version = "v1", kind = "Broker", namespaced, status = "BrokerStatus")]
 #[kube(shortname = "mb", doc = "An AMQP 1.0 broker. The operator runs it as a StatefulSet of the same name.")]
 #[serde(rename_all = "camelCase")]
 pub struct BrokerSpec {
-    /// The number of pods. This version does not replicate, so it must be 1.
-    #[schemars(extend("default" = 1, "x-kubernetes-validations" = [
-        {"rule": "self == 1", "message": "must be 1: this version of Moorline does not replicate"},
-    ]))]
+    /// The number of pods; the chart sets 3. Three survive the loss of one. A pod that is removed first moves what it holds.
+    #[schemars(range(min = 1, max = MAX_REPLICAS), extend("default" = 1))]
     pub replicas: Option<i32>,
-    /// Each pod's volume. It outlives the Broker, and a Broker of the same name finds it again. Immutable.
+    /// Each pod's volume. It outlives the Broker, and a Broker of the same name finds it again.
     #[serde(default)]
     #[schemars(extend("default" = {}, "x-kubernetes-validations" = [{
-        "rule": "self == oldSelf",
-        "message": "storage is immutable: to grow a volume, edit its PersistentVolumeClaim",
+        "rule": "has(self.storageClassName) ? has(oldSelf.storageClassName) && \
+                 self.storageClassName == oldSelf.storageClassName : !has(oldSelf.storageClassName)",
+        "message": "storageClassName is immutable: create another Broker, and delete this one once it is drained",
     }]))]
     pub storage: Storage,
-    /// The broker container's requests and limits, as in a pod.
+    /// TLS, which the pods always offer: AMQP on 5671, WebSocket on 8674 and the admin API on 8671.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tls: Tls,
+    /// Bounds on each namespace, which its own resources cannot raise.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub quotas: Quotas,
+    /// Announces the broker as RabbitMQ, for clients that talk to nothing else. The default is false.
+    pub rabbitmq_compat: Option<bool>,
+    /// How the pods write their logs: text, the default, or json, with one object on each line.
+    #[schemars(extend("enum" = ["text", "json"]))]
+    pub log_format: Option<String>,
+    /// How many queues get series of their own in each pod's metrics. The default is 1000, and 0 shows no names there.
+    #[schemars(range(min = 0, max = MAX_LABELLED_QUEUES))]
+    pub max_labelled_queues: Option<i32>,
+    /// The broker container's requests and limits, as in a pod. The broker sizes its caches from the memory limit.
     #[schemars(transform = without_inner_descriptions)]
     pub resources: Option<ResourceRequirements>,
     /// The namespaces, besides its own, whose resources may use this Broker. * allows all.
-    #[schemars(inner(length(max = MAX_NAMESPACE_BYTES), pattern(r"^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$")))]
+    #[schemars(inner(length(max = MAX_NAMESPACE_BYTES), pattern(crate::NAMESPACE_OR_ALL_FORM)))]
     pub allowed_namespaces: Option<Vec<String>>,
     /// The container image. The default is the operator's own.
     #[schemars(length(min = 1))]
@@ -51,14 +69,17 @@ pub struct BrokerSpec {
     pub pod_labels: Option<BTreeMap<String, String>>,
     /// Annotations added to the pods.
     pub pod_annotations: Option<BTreeMap<String, String>>,
-    /// Replaces the pods' security context, which by default runs them as user and group 65532.
+    /// Replaces the pods' security context, which by default runs them with user, group and fsGroup 65532.
     #[schemars(transform = without_inner_descriptions)]
     pub pod_security_context: Option<PodSecurityContext>,
     /// Labels that a node must have to run the pods.
     pub node_selector: Option<BTreeMap<String, String>>,
-    /// Scheduling constraints, as in a pod.
+    /// Scheduling constraints, as in a pod. Without a podAntiAffinity, the pods prefer separate nodes.
     #[schemars(transform = without_inner_descriptions)]
     pub affinity: Option<Affinity>,
+    /// How the pods spread, as in a pod. By default they prefer separate zones.
+    #[schemars(transform = without_inner_descriptions)]
+    pub topology_spread_constraints: Option<Vec<TopologySpreadConstraint>>,
     /// Taints that the pods tolerate, as in a pod.
     #[schemars(transform = without_inner_descriptions)]
     pub tolerations: Option<Vec<Toleration>>,
@@ -69,10 +90,10 @@ pub struct BrokerSpec {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Storage {
-    /// The space to ask for.
+    /// The space to ask for. It can grow where the StorageClass allows expansion, and never shrinks.
     #[serde(default = "default_size")]
     pub size: Size,
-    /// The StorageClass. The default is the cluster's.
+    /// The StorageClass. The default is the cluster's. Immutable.
     pub storage_class_name: Option<String>,
 }
 
@@ -84,6 +105,62 @@ impl Default for Storage {
     fn default() -> Self {
         Self { size: default_size(), storage_class_name: None }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.secretName) || !has(self.hosts)",
+    "message": HOSTS_WITH_SECRET,
+}]))]
+pub struct Tls {
+    /// A Secret with tls.crt and tls.key, and ca.crt if clients need it, as cert-manager writes it. The pods reload it
+    /// when it changes. By default the operator issues a certificate from a CA of its own, and renews both.
+    #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
+    pub secret_name: Option<String>,
+    /// DNS names and IP addresses that the operator's certificate has besides the Services', such as a load balancer's.
+    #[schemars(inner(length(max = MAX_NAME_BYTES), pattern(r"^(\*\.)?[a-z0-9:][-a-z0-9.:]*$")))]
+    pub hosts: Option<Vec<String>>,
+    /// The CA whose certificates let clients log in with SASL EXTERNAL.
+    #[serde(rename = "clientCASecretRef")]
+    pub client_ca: Option<ClientCa>,
+    /// Refuses logins and admin calls without TLS, and takes the plain ports off the Service. Probes and metrics stay.
+    /// The default is false.
+    pub required: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ClientCa {
+    /// The Secret's name, in the Broker's namespace.
+    #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
+    pub name: String,
+    /// The key that holds the CA's certificates, as PEM.
+    #[serde(default = "default_ca_key")]
+    #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
+    pub key: String,
+}
+
+fn default_ca_key() -> String {
+    "ca.crt".into()
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// What the operator last found.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BrokerStatus {
+    #[serde(flatten)]
+    pub common: Status,
+    /// The pods that are ready.
+    pub ready_replicas: Option<u64>,
+    /// Chosen when the broker's data was founded. Another value means another set of data.
+    pub cluster_id: Option<String>,
+    /// What the smallest of the pods' claims asks for. storage.size can be set back as far as this.
+    #[schemars(length(max = MAX_NAME_BYTES))]
+    pub volume_size: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +181,26 @@ pub struct BrokerRef {
     /// The Broker's namespace. The default is that of this resource.
     #[schemars(length(min = 1, max = MAX_NAMESPACE_BYTES))]
     pub namespace: Option<String>,
+}
+
+impl BrokerSpec {
+    pub fn pod_count(&self) -> u32 {
+        self.replicas.map_or(1, i32::unsigned_abs)
+    }
+}
+
+/// The rule and its message. A size that the volumes never reached can be taken back.
+pub(crate) fn storage_never_shrinks() -> (String, String) {
+    let size = |object| {
+        let size = format!("{object}.spec.storage.size");
+        format!("(type({size}) == int ? quantity('0').add({size}) : quantity({size}))")
+    };
+    let (new, old) = (size("self"), size("oldSelf"));
+    let rule = format!(
+        "!{new}.isLessThan({old}) || \
+         has(oldSelf.status.volumeSize) && !{new}.isLessThan(quantity(oldSelf.status.volumeSize))"
+    );
+    (rule, "volumes cannot shrink: create another Broker, and delete this one once it is drained".into())
 }
 
 impl Broker {

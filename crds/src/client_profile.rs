@@ -1,10 +1,12 @@
 use kube::CustomResource;
 use moorline_model as model;
+use moorline_routing::limits::MAX_COMMON_NAME_BYTES;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::MAX_NAME_BYTES;
 use crate::policy::CreationPolicy;
+use crate::size::{Size, at_most_one_message};
 use crate::status::ProfileStatus;
 use crate::{BrokerRef, Invalid};
 
@@ -16,9 +18,10 @@ use crate::{BrokerRef, Invalid};
 pub struct ClientProfileSpec {
     /// The Broker that clients log in to. The default is the operator's default Broker. Immutable.
     broker_ref: Option<BrokerRef>,
-    /// How clients prove who they are. By default the operator generates a password.
+    /// How clients prove who they are. In Kubernetes, the operator generates a password by default.
     authentication: Option<Authentication>,
-    /// Where clients may send: patterns such as queue://orders, topic://orders/> or #P2P/>.
+    /// Where clients may send: patterns such as queue://orders or topic://orders/>. #P2P/> allows replying to
+    /// others' temporary nodes.
     publish: Option<Vec<String>>,
     /// What clients may receive from: patterns such as queue://orders* or topic://orders/>.
     consume: Option<Vec<String>>,
@@ -26,21 +29,34 @@ pub struct ClientProfileSpec {
     create: Option<Create>,
     /// Settings for what clients create. A client cannot ask for a limit above its template's.
     templates: Option<Templates>,
+    /// Bounds on the profile's clients, all together and over all pods. Each is unlimited by default.
+    limits: Option<ProfileLimits>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Authentication {
-    /// The Secret, in the profile's namespace, that holds the password.
+    /// The Secret, in the profile's namespace, that holds the password. Every byte counts, a final newline too.
     password_secret_ref: Option<SecretKeyRef>,
+    /// The client certificates that log in as this profile, by SASL EXTERNAL.
+    certificate: Option<Certificate>,
     /// Clients that give no name get this profile. A Broker has at most one such, in its own namespace.
     anonymous: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Certificate {
+    /// The common name in the certificate's subject. The broker must trust its issuer. One profile of the whole
+    /// broker can have it.
+    #[schemars(length(min = 1, max = MAX_COMMON_NAME_BYTES))]
+    common_name: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct SecretKeyRef {
     /// The Secret's name.
-    #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
+    #[schemars(length(min = 1, max = MAX_NAME_BYTES), pattern("^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
     pub name: String,
     /// The key within the Secret.
     #[serde(default = "default_key")]
@@ -76,12 +92,47 @@ struct Templates {
     topic_endpoint: Option<CreationPolicy>,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct ProfileLimits {
+    /// The most connections open at once.
+    #[schemars(range(min = 1))]
+    max_connections: Option<u64>,
+    /// The most links attached at once.
+    #[schemars(range(min = 1))]
+    max_links: Option<u64>,
+    /// The most queues and subscriptions that its clients may have created.
+    #[schemars(range(min = 1))]
+    max_endpoints: Option<u64>,
+    /// The largest message that its clients may send, such as 1Mi. The default, and the most, is 16Mi.
+    #[schemars(transform = at_most_one_message)]
+    max_message_bytes: Option<Size>,
+    /// Messages a second. Faster senders wait for credit.
+    #[schemars(range(min = 1))]
+    publish_rate: Option<u64>,
+}
+
 impl ClientProfileSpec {
     /// The password is left for the caller, who knows where Secrets come from.
     pub fn to_model(&self) -> Result<model::ProfileSpec, Invalid> {
         let create = self.create.unwrap_or_default();
         let Templates { queue, topic_endpoint } = self.templates.clone().unwrap_or_default();
+        let limits = self.limits.clone().unwrap_or_default();
+        let certificate = self.authentication.as_ref().and_then(|login| login.certificate.as_ref());
         Ok(model::ProfileSpec {
+            common_name: certificate.map(|certificate| certificate.common_name.clone()),
+            limits: model::ProfileLimits {
+                max_connections: limits.max_connections,
+                max_links: limits.max_links,
+                max_endpoints: limits.max_endpoints,
+                max_message_bytes: Invalid::read(
+                    "spec",
+                    "limits.maxMessageBytes",
+                    &limits.max_message_bytes,
+                    Size::bytes,
+                )?,
+                publish_rate: limits.publish_rate,
+            },
             password: None,
             anonymous: self.authentication.as_ref().and_then(|login| login.anonymous).unwrap_or_default(),
             publish: self.publish.clone().unwrap_or_default(),

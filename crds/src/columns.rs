@@ -13,6 +13,8 @@ pub const CONNECTIONS: Column = ("Connections", "integer", ".status.live.connect
 pub const TOPIC: Column = ("Topic", "string", ".spec.topic");
 pub const SECRET: Column = ("Secret", "string", ".status.binding.name");
 pub const REPLICAS: Column = ("Replicas", "integer", ".spec.replicas");
+pub const READY_PODS: Column = ("Ready-Pods", "integer", ".status.readyReplicas");
+pub const PENDING: Column = ("Pending", "string", r#".status.conditions[?(@.type!="Ready")].reason"#);
 pub const STORAGE: Column = ("Storage", "string", ".spec.storage.size");
 
 const READY: Column = ("Ready", "string", r#".status.conditions[?(@.type=="Ready")].status"#);

@@ -23,6 +23,16 @@ impl Invalid {
     pub(crate) fn new(field: impl Into<String>, message: impl Into<String>) -> Self {
         Self { field: field.into(), message: message.into() }
     }
+
+    /// Reads the optional `field` of the object at `path`.
+    pub(crate) fn read<T>(
+        path: &str,
+        field: &str,
+        value: &Option<T>,
+        read: impl Fn(&T) -> Result<u64, &'static str>,
+    ) -> Result<Option<u64>, Self> {
+        value.as_ref().map(read).transpose().map_err(|message| Self::new(format!("{path}.{field}"), message))
+    }
 }
 
 /// What the spec of a Queue, Topic, TopicEndpoint or ClientProfile asks for.
@@ -37,7 +47,7 @@ pub struct Declaration {
 impl Declaration {
     /// `spec` has passed its schema. The Broker is known even when the rest is invalid.
     pub fn new(kind: Kind, namespace: &str, name: &str, manager: Manager, spec: &Value) -> Self {
-        let resource = translate(kind, name, spec).and_then(|spec| {
+        let resource = translate(kind, namespace, name, spec).and_then(|spec| {
             let (namespace, name) = (namespace.to_owned(), name.to_owned());
             let resource = Resource { namespace, name, uid: None, definition_uid: None, manager, spec };
             moorline_routing::validate(&resource).map_err(|invalid| Invalid::new(invalid.field, invalid.message))?;
@@ -51,13 +61,13 @@ impl Declaration {
     }
 }
 
-fn translate(kind: Kind, name: &str, spec: &Value) -> Result<Spec, Invalid> {
+fn translate(kind: Kind, namespace: &str, name: &str, spec: &Value) -> Result<Spec, Invalid> {
     let unreadable = |error: serde_json::Error| Invalid::new("spec", error.to_string());
     Ok(match kind {
-        Kind::Queue => Spec::Queue(QueueSpec::deserialize(spec).map_err(unreadable)?.to_model(name)?),
+        Kind::Queue => Spec::Queue(QueueSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?),
         Kind::Topic => Spec::Topic(TopicSpec::deserialize(spec).map_err(unreadable)?.to_model(name)?),
         Kind::TopicEndpoint => {
-            Spec::TopicEndpoint(TopicEndpointSpec::deserialize(spec).map_err(unreadable)?.to_model(name)?)
+            Spec::TopicEndpoint(TopicEndpointSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?)
         }
         Kind::ClientProfile => {
             Spec::ClientProfile(ClientProfileSpec::deserialize(spec).map_err(unreadable)?.to_model()?)

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! Manifest files are checked against the very schemas that the API server gets. What CEL adds to those is
-//! repeated in Rust, beside the rule.
+//! repeated in `moorline_routing::validate`, which the admin API runs too.
 
 mod bounds;
 mod broker;
@@ -15,20 +15,30 @@ mod client_profile;
 mod columns;
 mod declaration;
 mod definitions;
+mod duration;
+mod editor_schema;
+mod headers;
 pub mod manifests;
 mod policy;
 mod queue;
+mod quotas;
+mod reference;
 mod size;
 mod status;
 mod topic;
 mod topic_endpoint;
 
-pub use broker::{Broker, BrokerRef, BrokerSpec, ServiceSettings, Storage};
+pub use bounds::MAX_REPLICAS;
+pub use broker::{Broker, BrokerRef, BrokerSpec, BrokerStatus, ClientCa, ServiceSettings, Storage};
 pub use client_profile::SecretKeyRef;
 pub use declaration::{Declaration, Invalid};
 pub use definitions::{TOPOLOGY_KINDS, api_resource, definition_files, definitions};
+pub use reference::{REFERENCE_PATH, refresh_reference};
 pub use size::Size;
-pub use status::{Binding, Status};
+pub use status::{Binding, Placement, Status};
 
 const GROUP: &str = "moorline.dev";
+/// A regular expression for a namespace's name.
+const NAMESPACE_FORM: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
+const NAMESPACE_OR_ALL_FORM: &str = r"^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$";
 const API_VERSION: &str = "moorline.dev/v1";

@@ -1,12 +1,19 @@
 //! The settings that a Queue, a TopicEndpoint, a Topic's policy and a profile's templates share.
 
-use moorline_model::{self as model, AccessType, MAX_MESSAGE_BYTES, Overflow};
-use schemars::{JsonSchema, Schema};
+use moorline_model::{self as model, AccessType, DeadLetterStrategy, Overflow, RetryType};
+use moorline_routing::limits::{MAX_DELIVERY_LIMIT, MAX_KEY_BYTES, MAX_MEMBER_COUNT, MAX_NAME_BYTES};
+use moorline_routing::rules::{
+    DEAD_LETTER_WITHOUT_QUEUE, EXCHANGE_WITH_QUEUE, KEY_WITHOUT_EXCHANGE, RETRY_MAX_BELOW_MIN, RETRY_WITHOUT_MIN,
+};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
 
 use crate::Invalid;
-use crate::size::Size;
+use crate::duration::Duration;
+use crate::size::{Size, at_most_one_message};
+
+const RETRY_WITHOUT_TYPE: &str =
+    "is required with min, which does nothing alone: set All, Failed, Returned or Disabled";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -17,6 +24,33 @@ pub struct Policy {
     access_type: Option<AccessType>,
     /// Bounds on what the queue holds and serves.
     limits: Option<Limits>,
+    /// How long a message may wait before it expires, such as 24h. Its own expiry may be earlier. The default is forever.
+    #[serde(rename = "messageTTL")]
+    message_ttl: Option<Duration>,
+    /// True delivers by the messages' priority, from 9 down to 0. The default is false.
+    priorities: Option<bool>,
+    /// A message is dead-lettered once more than this many deliveries have failed. -1 is no limit. The default is 20
+    /// for a queue, and no limit for a subscription.
+    #[schemars(range(min = -1, max = MAX_DELIVERY_LIMIT))]
+    delivery_limit: Option<i64>,
+    /// How long a consumer may hold a message unsettled before it is requeued, such as 5m. The default is forever.
+    consumer_timeout: Option<Duration>,
+    /// Makes requeued messages wait, while those behind them flow.
+    delayed_retry: Option<DelayedRetry>,
+    /// Where rejected, expired and overflowed messages go, and those beyond the delivery limit. Without it, failed
+    /// ones go to the namespace's #DEAD_MSG_QUEUE, and the others are dropped.
+    dead_letter: Option<DeadLetter>,
+    /// How many pods hold the queue, as far as there are that many. Only its value when the queue is created counts.
+    /// The default is 3.
+    #[schemars(range(min = 1, max = MAX_MEMBER_COUNT))]
+    initial_member_count: Option<u8>,
+    /// Queues with different numbers spread over the pods. Those with the same share a leader, and can be in one
+    /// transaction. The default is 0. Immutable on a Queue and a TopicEndpoint, and a retained or adopted queue stays
+    /// where it is.
+    #[schemars(range(max = u32::MAX))]
+    shard: Option<u32>,
+    /// Stops messages from entering or leaving. Links stay attached.
+    paused: Option<Paused>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -38,47 +72,128 @@ struct Limits {
     overflow: Option<Overflow>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.type) || !has(self.min)", "fieldPath": ".type", "message": RETRY_WITHOUT_TYPE},
+    {
+        "rule": "has(self.min) || (!has(self.max) && (!has(self.type) || self.type == 'Disabled'))",
+        "fieldPath": ".min",
+        "message": RETRY_WITHOUT_MIN,
+    },
+    {"rule": max_is_not_below_min(), "fieldPath": ".max", "message": RETRY_MAX_BELOW_MIN},
+]))]
+struct DelayedRetry {
+    /// Which requeued messages wait: All, Failed (the delivery count rose), Returned (it did not), or none when
+    /// Disabled, the default.
+    #[serde(rename = "type")]
+    #[schemars(with = "Option<String>", extend("enum" = ["Disabled", "All", "Failed", "Returned"]))]
+    type_: Option<RetryType>,
+    /// The first delay, such as 1s. Later ones are this times the delivery count. Every type but Disabled needs it.
+    min: Option<Duration>,
+    /// The longest delay. The default is min.
+    max: Option<Duration>,
+}
+
+fn max_is_not_below_min() -> String {
+    let readable = |field| format!("has({field}) && {}", Duration::is_readable(field));
+    format!("!({} && {}) || duration(self.max) >= duration(self.min)", readable("self.min"), readable("self.max"))
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "has(self.queue) || has(self.exchange)", "fieldPath": ".queue", "message": DEAD_LETTER_WITHOUT_QUEUE},
+    {"rule": "!has(self.queue) || !has(self.exchange)", "fieldPath": ".exchange", "message": EXCHANGE_WITH_QUEUE},
+    {"rule": "has(self.exchange) || !has(self.routingKey)", "fieldPath": ".routingKey", "message": KEY_WITHOUT_EXCHANGE},
+]))]
+#[serde(rename_all = "camelCase")]
+struct DeadLetter {
+    /// The address of another queue in this namespace. Required, unless there is an exchange.
+    #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
+    queue: Option<String>,
+    /// In place of queue, the address of a Topic to publish to, as in RabbitMQ. The empty name leads to the queue
+    /// that the routing key names.
+    #[schemars(length(max = MAX_NAME_BYTES))]
+    exchange: Option<String>,
+    /// With exchange, the routing key to publish with. The default is the message's own.
+    #[schemars(length(max = MAX_KEY_BYTES))]
+    routing_key: Option<String>,
+    /// AtLeastOnce (the default) keeps a message until that queue has it, waiting while it is missing or full.
+    /// AtMostOnce tries once.
+    #[schemars(with = "Option<String>", extend("enum" = ["AtLeastOnce", "AtMostOnce"]))]
+    strategy: Option<DeadLetterStrategy>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+struct Paused {
+    /// True takes in no messages. The default is false.
+    ingress: Option<bool>,
+    /// True delivers no messages. The default is false.
+    egress: Option<bool>,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CreationPolicy {
     #[serde(flatten)]
     policy: Policy,
-    /// False keeps a shared non-durable subscription after its last consumer has left.
+    /// False keeps a shared non-durable subscription after its last consumer has left. The default is true.
     auto_delete: Option<bool>,
-}
-
-fn message_too_large() -> String {
-    format!("must be at most {}Mi, the largest message that the broker takes", MAX_MESSAGE_BYTES >> 20)
-}
-
-fn at_most_one_message(schema: &mut Schema) {
-    let rule = format!(
-        "type(self) == int ? self <= {MAX_MESSAGE_BYTES} : \
-         !isQuantity(self) || !quantity(self).isGreaterThan(quantity('{MAX_MESSAGE_BYTES}'))"
-    );
-    let rules = schema.get_mut("x-kubernetes-validations").and_then(|rules| rules.as_array_mut());
-    rules.expect("a size has rules").push(json!({"rule": rule, "message": message_too_large()}));
 }
 
 impl Policy {
     /// `path` is where the policy stands in its manifest.
     pub fn to_model(&self, path: &str) -> Result<model::Policy, Invalid> {
         let limits = self.limits.clone().unwrap_or_default();
-        let invalid = |field: &str, message: &str| Invalid::new(format!("{path}.limits.{field}"), message);
-        let bytes = |field, size: Option<Size>| {
-            size.map(|size| size.bytes().map_err(|message| invalid(field, message))).transpose()
+        let dead_letter = |DeadLetter { queue, exchange, routing_key, strategy }| {
+            Box::new(model::DeadLetter { queue, exchange, routing_key, strategy: strategy.unwrap_or_default() })
         };
-        let limits = model::Limits {
-            max_messages: limits.max_messages,
-            max_bytes: bytes("maxBytes", limits.max_bytes)?,
-            max_message_bytes: bytes("maxMessageBytes", limits.max_message_bytes)?,
-            max_consumers: limits.max_consumers,
-            overflow: limits.overflow,
+        let paused = |Paused { ingress, egress }| model::Paused {
+            ingress: ingress.unwrap_or_default(),
+            egress: egress.unwrap_or_default(),
         };
-        if limits.max_message_bytes > Some(MAX_MESSAGE_BYTES) {
-            return Err(invalid("maxMessageBytes", &message_too_large()));
+        Ok(model::Policy {
+            access_type: self.access_type,
+            limits: model::Limits {
+                max_messages: limits.max_messages,
+                max_bytes: Invalid::read(path, "limits.maxBytes", &limits.max_bytes, Size::bytes)?,
+                max_message_bytes: Invalid::read(
+                    path,
+                    "limits.maxMessageBytes",
+                    &limits.max_message_bytes,
+                    Size::bytes,
+                )?,
+                max_consumers: limits.max_consumers,
+                overflow: limits.overflow,
+            },
+            auto_delete: None,
+            message_ttl_ms: Invalid::read(path, "messageTTL", &self.message_ttl, Duration::milliseconds)?,
+            priorities: self.priorities,
+            delivery_limit: self.delivery_limit,
+            consumer_timeout_ms: Invalid::read(
+                path,
+                "consumerTimeout",
+                &self.consumer_timeout,
+                Duration::milliseconds,
+            )?,
+            delayed_retry: self.delayed_retry.as_ref().map(|retry| retry.to_model(path)).transpose()?,
+            dead_letter: self.dead_letter.clone().map(dead_letter),
+            initial_member_count: self.initial_member_count,
+            shard: self.shard,
+            paused: self.paused.map(paused),
+        })
+    }
+}
+
+impl DelayedRetry {
+    fn to_model(&self, path: &str) -> Result<model::DelayedRetry, Invalid> {
+        if self.type_.is_none() && self.min.is_some() {
+            return Err(Invalid::new(format!("{path}.delayedRetry.type"), RETRY_WITHOUT_TYPE));
         }
-        Ok(model::Policy { access_type: self.access_type, limits, auto_delete: None })
+        Ok(model::DelayedRetry {
+            r#type: self.type_.unwrap_or_default(),
+            min_ms: Invalid::read(path, "delayedRetry.min", &self.min, Duration::milliseconds)?,
+            max_ms: Invalid::read(path, "delayedRetry.max", &self.max, Duration::milliseconds)?,
+        })
     }
 }
 

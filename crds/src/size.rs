@@ -2,12 +2,15 @@
 
 use std::borrow::Cow;
 
+use moorline_model::MAX_MESSAGE_BYTES;
+use moorline_routing::rules::MESSAGE_TOO_LARGE;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use crate::bounds::MAX_SIZE_DIGITS;
 
-const EXPECTED: &str = "must be a size of at least one byte, such as 4096, 500k, 1.5Mi or 10Gi";
+pub(crate) const EXPECTED: &str = "must be a size of at least one byte, such as 4096, 500k, 1.5Mi or 10Gi";
 
 /// A quantity without a sign or the suffixes below one, where `100m` would be a tenth of a byte.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +28,22 @@ impl Size {
             Self::Quantity(text) => parse(text),
         };
         bytes.filter(|&bytes| bytes >= 1).ok_or(EXPECTED)
+    }
+
+    /// In the largest unit that leaves no fraction.
+    pub(crate) fn of(bytes: u64) -> Self {
+        let bytes = bytes.min(i64::MAX as u64);
+        let exact = |suffix: &str| {
+            let unit = unit(suffix)? as u64;
+            bytes.is_multiple_of(unit).then(|| Self::Quantity(format!("{}{suffix}", bytes / unit)))
+        };
+        ["Ti", "T", "Gi", "G", "Mi", "M", "Ki", "k"].into_iter().find_map(exact).unwrap_or(Self::Bytes(bytes as i64))
+    }
+
+    /// A regular expression for the texts that [`Self::bytes`] reads.
+    pub(crate) fn form() -> String {
+        let digits = format!("[0-9]{{1,{MAX_SIZE_DIGITS}}}");
+        format!("^{digits}([.]{digits})?([KMGTPE]i|[kMGTPE]|[eE]([0-9]|1[0-8]))?$")
     }
 }
 
@@ -57,8 +76,7 @@ impl JsonSchema for Size {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let digits = format!("[0-9]{{1,{MAX_SIZE_DIGITS}}}");
-        let form = format!("^{digits}([.]{digits})?([KMGTPE]i|[kMGTPE]|[eE]([0-9]|1[0-8]))?$");
+        let form = Self::form();
         let rule = format!(
             "type(self) == int ? self >= 1 : self.matches('{form}') && !quantity(self).isLessThan(quantity('1'))"
         );
@@ -67,6 +85,15 @@ impl JsonSchema for Size {
             "x-kubernetes-validations": [{"rule": rule, "message": EXPECTED}],
         })
     }
+}
+
+pub(crate) fn at_most_one_message(schema: &mut Schema) {
+    let rule = format!(
+        "type(self) == int ? self <= {MAX_MESSAGE_BYTES} : \
+         !isQuantity(self) || !quantity(self).isGreaterThan(quantity('{MAX_MESSAGE_BYTES}'))"
+    );
+    let rules = schema.get_mut("x-kubernetes-validations").and_then(|rules| rules.as_array_mut());
+    rules.expect("a size has rules").push(json!({"rule": rule, "message": MESSAGE_TOO_LARGE}));
 }
 
 #[cfg(test)]

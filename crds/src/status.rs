@@ -11,7 +11,9 @@ pub struct Status {
     /// The generation that the conditions describe, or -1 before the operator has seen any.
     #[schemars(extend("default" = -1))]
     pub observed_generation: Option<i64>,
-    /// Ready is true while this generation is in force and clients can attach. Otherwise it gives the reason.
+    /// Ready is true while this generation is in force and clients can attach. Reconciling says what the operator is
+    /// waiting for, and Stalled what needs a person. ResolvedRefs is false while a dead-letter queue, a Secret or
+    /// another namespace's consent is missing.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
 }
@@ -23,6 +25,18 @@ pub struct LiveStatus<Counts> {
     status: Status,
     /// What the broker reports. It is written only when it changes.
     live: Option<Live<Counts>>,
+    /// Where the broker last had the resource. A change means that data was lost, and comes with an Event.
+    placement: Option<Placement>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Placement {
+    /// Names the broker's data as a whole.
+    pub cluster_id: String,
+    /// The Raft group that holds the messages of a Queue or a TopicEndpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<u32>,
 }
 
 /// What the operator and the broker last found.
@@ -61,7 +75,7 @@ pub struct QueueCounts {
     consumers: Option<u64>,
     /// The pod that serves the queue.
     leader: Option<String>,
-    /// The pods that store it.
+    /// The pods that store it and keep up with the leader.
     members: Option<Vec<String>>,
 }
 
@@ -75,4 +89,24 @@ pub struct TopicCounts {
 struct ProfileCounts {
     /// Connections logged in as this profile.
     connections: Option<u64>,
+}
+
+#[cfg(test)]
+mod tests {
+    use moorline_model::admin::{Live as Reported, QueueLive};
+    use serde::de::DeserializeOwned;
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    /// The API server refuses a whole report for one field that the schema lacks.
+    #[test]
+    fn the_schema_has_exactly_what_the_broker_reports() {
+        fn check<Counts: Serialize + DeserializeOwned>(reported: Reported) {
+            assert_eq!(json!(from_value::<Counts>(json!(reported)).unwrap()), json!(reported));
+        }
+        check::<QueueCounts>(Reported::Queue(QueueLive::default()));
+        check::<TopicCounts>(Reported::Topic { subscribers: 1 });
+        check::<ProfileCounts>(Reported::Profile { connections: 1 });
+    }
 }

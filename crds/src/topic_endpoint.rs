@@ -3,9 +3,10 @@ use moorline_model::{self as model, DeletionPolicy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::bounds::MAX_NAMESPACE_BYTES;
 use crate::policy::Policy;
 use crate::status::{LiveStatus, QueueCounts};
-use crate::{BrokerRef, Invalid};
+use crate::{BrokerRef, Invalid, NAMESPACE_FORM};
 
 type TopicEndpointStatus = LiveStatus<QueueCounts>;
 
@@ -23,6 +24,10 @@ pub struct TopicEndpointSpec {
     /// The topic pattern to collect. Without it the client chooses.
     #[schemars(length(min = 1))]
     topic: Option<String>,
+    /// The topic's namespace, if it is another's. A Topic there must list this one in allowedNamespaces.
+    /// It needs topic.
+    #[schemars(length(max = MAX_NAMESPACE_BYTES), pattern(NAMESPACE_FORM))]
+    namespace: Option<String>,
     /// A JMS selector that decides which messages are stored.
     selector: Option<String>,
     /// What deleting this resource does to the messages. Retain (the default) keeps them for a TopicEndpoint that
@@ -34,13 +39,15 @@ pub struct TopicEndpointSpec {
 }
 
 impl TopicEndpointSpec {
-    pub fn to_model(&self, name: &str) -> Result<model::TopicEndpointSpec, Invalid> {
+    pub fn to_model(&self, own_namespace: &str, name: &str) -> Result<model::TopicEndpointSpec, Invalid> {
         Ok(model::TopicEndpointSpec {
             link_name: self.link_name.as_deref().unwrap_or(name).to_owned(),
             topic: self.topic.clone(),
             selector: self.selector.clone().filter(|selector| !selector.trim().is_empty()),
             deletion_policy: self.deletion_policy.unwrap_or_default(),
             policy: self.policy.to_model("spec")?,
+            // Without a topic it stays, to be refused.
+            namespace: self.namespace.clone().filter(|namespace| namespace != own_namespace || self.topic.is_none()),
         })
     }
 }

@@ -1,25 +1,25 @@
 //! What the watches have seen, and which worker to wake when it changes.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::api::{DynamicObject, ObjectMeta};
 use moorline_crds::Broker;
 use moorline_model::{Kind, ResourceKey};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 
-use crate::names::{self, Name};
+use crate::names::{self, Name, kind_name};
+use crate::status::is_ready;
 use crate::tracked::Tracked;
 
 /// A built-in kind that workers depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Part {
-    Pod,
+    DisruptionBudget,
     RoleBinding,
-    Secret,
     Service,
     ServiceAccount,
     StatefulSet,
@@ -39,15 +39,22 @@ impl Version {
     }
 }
 
+/// One object for each pod of a Broker, by the number that ends its name.
+pub type ByNode<K> = BTreeMap<u32, Arc<K>>;
+
 /// All that concerns one Broker, at one moment.
+#[derive(Default)]
 pub struct Snapshot {
     pub broker: Option<Arc<Broker>>,
     pub stateful_set: Option<Arc<StatefulSet>>,
-    pub pod: Option<Arc<Pod>>,
+    pub pods: ByNode<Pod>,
+    pub claims: ByNode<PersistentVolumeClaim>,
     /// The oldest first, so that it wins a contested address.
     pub resources: Vec<Tracked>,
     /// The namespaces in which the broker may write status.
     pub granted: BTreeSet<String>,
+    /// The UIDs of the resources deleted since the last snapshot that may have been edited to `Retain` just before.
+    pub spared: Vec<String>,
 }
 
 pub struct Cache {
@@ -61,8 +68,9 @@ struct State {
     brokers: HashMap<Name, Arc<Broker>>,
     resources: HashMap<ResourceKey, Tracked>,
     stateful_sets: HashMap<Name, Arc<StatefulSet>>,
-    pods: HashMap<Name, Arc<Pod>>,
-    /// Of a Secret this is all that is kept.
+    /// These two are by Broker.
+    pods: HashMap<Name, ByNode<Pod>>,
+    claims: HashMap<Name, ByNode<PersistentVolumeClaim>>,
     versions: HashMap<Part, HashMap<Name, Version>>,
     workers: HashMap<Name, Attendant>,
     unattended: mpsc::UnboundedSender<Name>,
@@ -73,6 +81,9 @@ struct Attendant {
     wake: Arc<Notify>,
     /// What its current pass has looked at.
     interests: HashSet<(Part, Name)>,
+    /// The Secrets that it uses, and how often the watch has had news of each. Of other Secrets nothing is kept.
+    secrets: HashMap<Name, u64>,
+    spared: Vec<String>,
 }
 
 impl Cache {
@@ -84,6 +95,7 @@ impl Cache {
             resources: HashMap::new(),
             stateful_sets: HashMap::new(),
             pods: HashMap::new(),
+            claims: HashMap::new(),
             versions: HashMap::new(),
             workers: HashMap::new(),
             unattended,
@@ -120,6 +132,13 @@ impl Cache {
         let new = object.map(|object| Tracked::new(kind, &object, &self.default_broker, previous));
         let mut state = self.state.lock();
         let old = set(&mut state.resources, key, new.clone());
+        if let Some(Tracked { intent: gone, .. }) = &old
+            && new.as_ref().is_none_or(|new| new.intent.uid != gone.uid)
+            && gone.retains
+            && gone.generation > 1
+        {
+            state.attendant(&gone.broker).spared.push(gone.uid.clone());
+        }
         if !matches!((&old, &new), (Some(old), Some(new)) if old.is_like(new)) {
             old.iter().chain(&new).for_each(|tracked| state.wake(&tracked.intent.broker));
         }
@@ -132,9 +151,11 @@ impl Cache {
     }
 
     pub fn set_pod(&self, name: Name, object: Option<Pod>) {
-        let mut state = self.state.lock();
-        state.set_version(Part::Pod, name.clone(), object.as_ref().map(|object| &object.metadata));
-        set(&mut state.pods, name, object.map(Arc::new));
+        self.state.lock().set_by_node(|state| &mut state.pods, names::owner_of_pod(&name), object);
+    }
+
+    pub fn set_claim(&self, name: Name, object: Option<PersistentVolumeClaim>) {
+        self.state.lock().set_by_node(|state| &mut state.claims, names::owner_of_claim(&name), object);
     }
 
     pub fn set_metadata(&self, part: Part, name: Name, metadata: Option<&ObjectMeta>) {
@@ -145,8 +166,44 @@ impl Cache {
         state.set_version(part, name, metadata);
     }
 
+    /// The Secret has changed or gone. With `None`, any may have.
+    pub fn note_secret(&self, name: Option<&Name>) {
+        for Attendant { secrets, wake, .. } in self.state.lock().workers.values_mut() {
+            let concerned: Vec<_> = match name {
+                Some(name) => secrets.get_mut(name).into_iter().collect(),
+                None => secrets.values_mut().collect(),
+            };
+            for news in concerned {
+                *news += 1;
+                wake.notify_one();
+            }
+        }
+    }
+
+    /// A number that changes when the Secret may have. The worker of `broker` is woken then.
+    pub fn secret_news(&self, broker: &Name, name: &Name) -> u64 {
+        *self.state.lock().attendant(broker).secrets.entry(name.clone()).or_default()
+    }
+
+    pub fn retain_secrets(&self, broker: &Name, keep: impl Fn(&Name) -> bool) {
+        self.state.lock().attendant(broker).secrets.retain(|name, _| keep(name));
+    }
+
     pub fn broker(&self, name: &Name) -> Option<Arc<Broker>> {
         self.state.lock().brokers.get(name).cloned()
+    }
+
+    /// By kind, and by whether they are Ready.
+    pub fn count_by_readiness(&self) -> HashMap<(&'static str, bool), u64> {
+        let (state, mut counts) = (self.state.lock(), HashMap::new());
+        for Broker { status, metadata, .. } in state.brokers.values().map(Arc::as_ref) {
+            let ready = status.as_ref().is_some_and(|status| is_ready(&status.common, metadata.generation));
+            *counts.entry(("Broker", ready)).or_default() += 1;
+        }
+        for Tracked { intent, status, .. } in state.resources.values() {
+            *counts.entry((kind_name(intent.key.kind), is_ready(status, Some(intent.generation)))).or_default() += 1;
+        }
+        counts
     }
 
     /// Is notified when the worker of `broker` has something new to look at.
@@ -157,14 +214,15 @@ impl Cache {
     /// Starts a pass of the worker of `broker`.
     pub fn snapshot(&self, broker: &Name) -> Snapshot {
         let mut state = self.state.lock();
-        let pod = names::pod(broker);
-        state.attendant(broker).interests = [(Part::StatefulSet, broker.clone()), (Part::Pod, pod.clone())].into();
+        state.attendant(broker).interests = [(Part::StatefulSet, broker.clone())].into();
         let mut snapshot = Snapshot {
             broker: state.brokers.get(broker).cloned(),
             stateful_set: state.stateful_sets.get(broker).cloned(),
-            pod: state.pods.get(&pod).cloned(),
+            pods: state.pods.get(broker).cloned().unwrap_or_default(),
+            claims: state.claims.get(broker).cloned().unwrap_or_default(),
             resources: state.resources_of(broker).cloned().collect(),
             granted: state.granted(broker).cloned().collect(),
+            spared: std::mem::take(&mut state.attendant(broker).spared),
         };
         drop(state);
         snapshot.resources.sort_by(|a, b| (&a.intent.created, &a.intent.key).cmp(&(&b.intent.created, &b.intent.key)));
@@ -206,6 +264,22 @@ impl State {
         let interested = self.workers.values().filter(|worker| worker.interests.contains(&object));
         interested.for_each(|worker| worker.wake.notify_one());
         set(self.versions.entry(part).or_default(), object.1, metadata.map(|metadata| Version::of(part, metadata)));
+    }
+
+    fn set_by_node<K>(
+        &mut self,
+        table: impl Fn(&mut Self) -> &mut HashMap<Name, ByNode<K>>,
+        owner: Option<(Name, u32)>,
+        object: Option<K>,
+    ) {
+        let Some((broker, node)) = owner else { return };
+        if let Some(worker) = self.workers.get(&broker) {
+            worker.wake.notify_one();
+        }
+        let mut objects = table(self).remove(&broker).unwrap_or_default();
+        objects.remove(&node);
+        objects.extend(object.map(|object| (node, Arc::new(object))));
+        set(table(self), broker, Some(objects).filter(|objects| !objects.is_empty()));
     }
 
     fn resources_of(&self, broker: &Name) -> impl Iterator<Item = &Tracked> {

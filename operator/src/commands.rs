@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use clap::{Args, Parser};
+use clap::{Args, Parser, Subcommand};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
@@ -13,6 +13,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use crate::cache::Cache;
+use crate::election::{self, Election};
+use crate::logs::LogFormat;
 use crate::names::{FIELD_MANAGER, Name};
 use crate::worker::{Context, Worker};
 use crate::{probes, watch};
@@ -20,9 +22,18 @@ use crate::{probes, watch};
 /// Runs Moorline brokers in Kubernetes, and keeps their topology as its resources declare it.
 #[derive(Parser)]
 #[command(version)]
+pub struct Arguments {
+    /// How to write the log, which goes to standard error
+    #[arg(long, value_name = "FORMAT", env = "MOORLINE_LOG_FORMAT", default_value = "text", global = true)]
+    pub log_format: LogFormat,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
 pub enum Command {
     /// Watch the cluster and reconcile, until SIGTERM
-    Run(Settings),
+    Run(Box<Settings>),
     /// Create or update the CustomResourceDefinitions, and exit
     ApplyCrds,
 }
@@ -41,10 +52,19 @@ pub struct Settings {
     /// The ClusterRole that lets a broker write status, bound in each namespace that uses it
     #[arg(long, value_name = "NAME")]
     pub status_role: String,
-    /// Where /healthz and /readyz are served
+    /// The Lease by which one of several operators is chosen to act
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    pub lease: Name,
+    /// What this operator is called in the Lease. No two may share it
+    #[arg(long, value_name = "NAME")]
+    pub identity: String,
+    /// Look only at this namespace. May be repeated [default: all]
+    #[arg(long = "namespace", value_name = "NAME")]
+    namespaces: Vec<String>,
+    /// Where /healthz, /readyz and /metrics are served
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080")]
     probes: SocketAddr,
-    /// Fail /readyz until the default Broker has been Ready, for installers that wait only for Deployments
+    /// Fail /readyz until the default Broker has been as its spec says, for installers that wait only for Deployments
     #[arg(long)]
     await_default_broker: bool,
 }
@@ -53,7 +73,7 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         let client = Client::try_default().await.context("cannot find a Kubernetes cluster")?;
         match self {
-            Self::Run(settings) => operate(client, settings).await,
+            Self::Run(settings) => operate(client, *settings).await,
             Self::ApplyCrds => apply_definitions(client).await,
         }
     }
@@ -63,20 +83,41 @@ async fn operate(client: Client, settings: Settings) -> anyhow::Result<()> {
     let mut terminate = signal(SignalKind::terminate())?;
     let listener = TcpListener::bind(settings.probes).await;
     let listener = listener.with_context(|| format!("cannot listen on {}", settings.probes))?;
+    tracing::info!(address = %listener.local_addr()?, "serving probes and metrics");
     let (cache, mut unattended) = Cache::new(settings.default_broker.clone());
 
     let mut tasks = JoinSet::new();
     let awaited = settings.await_default_broker.then(|| settings.default_broker.clone());
-    tasks.spawn(probes::serve(listener, cache.clone(), awaited));
-    watch::start(&client, &cache, &mut tasks);
-    let context = Arc::new(Context { client, cache, settings });
-    loop {
-        tokio::select! {
-            Some(broker) = unattended.recv() => drop(tasks.spawn(Worker::new(context.clone(), broker).run())),
-            Some(ended) = tasks.join_next() => ended.context("a task failed")?,
-            _ = terminate.recv() => return Ok(()),
+    let leading = tokio::sync::watch::Sender::new(false);
+    tasks.spawn(probes::serve(listener, cache.clone(), awaited, leading.subscribe()));
+    watch::start(&client, &settings.namespaces.iter().cloned().collect(), &cache, &mut tasks);
+    let mut election = Election::new(client.clone(), &settings);
+    let context = Arc::new(Context { client, cache: cache.clone(), settings });
+    let supervise = async {
+        loop {
+            tokio::select! {
+                Some(broker) = unattended.recv() => {
+                    let context = context.clone();
+                    let work = move || Worker::new(context.clone(), broker.clone()).run();
+                    tasks.spawn(election::while_leading(leading.subscribe(), work));
+                }
+                Some(ended) = tasks.join_next() => ended.context("a task failed")?,
+                _ = terminate.recv() => return anyhow::Ok(()),
+            }
         }
-    }
+    };
+    // One that stands by keeps its cache, and so can take over at once. One that has none would only be in the way.
+    let campaign = async {
+        cache.completion().await;
+        election.campaign(&leading).await;
+    };
+    let outcome = tokio::select! {
+        outcome = supervise => outcome,
+        () = campaign => Ok(()),
+    };
+    tasks.shutdown().await;
+    election.resign().await;
+    outcome
 }
 
 async fn apply_definitions(client: Client) -> anyhow::Result<()> {

@@ -10,16 +10,20 @@ use moorline_model::{Kind, Verifier};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use crate::names::{self, AMQP_PORT, FIELD_MANAGER, MANAGED_BY_LABEL, Name};
+use crate::names::{self, AMQPS_PORT, BROKER_LABEL, FIELD_MANAGER, MANAGED_BY_LABEL, Name};
 use crate::secrets::{self, Secrets};
 use crate::status::{NotReady, Reason, Verdict};
 use crate::tracked::Intent;
 
 const PASSWORD_KEY: &str = "password";
+const CA_KEY: &str = "ca.crt";
 /// Tells a generated password, which is kept, from the copy of a given one, which ends with its reference.
 const ORIGIN_ANNOTATION: &str = "moorline.dev/password-origin";
 const GENERATED: &str = "generated";
 const RESERVED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// What clients should trust, as PEM. While that is unknown, their Secrets keep what they have.
+pub type Authority = Result<Option<Vec<u8>>, NotReady>;
 
 pub struct Credentials {
     pub verifier: Verifier,
@@ -47,13 +51,18 @@ impl Verifiers {
 }
 
 /// Finds or generates the password of `profile`, and brings its Secret up to date.
-pub async fn establish(profile: &Intent, secrets: &Secrets, verifiers: &Verifiers) -> Result<Credentials, NotReady> {
+pub async fn establish(
+    profile: &Intent,
+    ca: &Authority,
+    secrets: &Secrets,
+    verifiers: &Verifiers,
+) -> Result<Credentials, NotReady> {
     let (password, binding) = match &profile.declaration.password_secret_ref {
         Some(reference) => {
             let password = given_password(&profile.key.namespace, reference, secrets).await?;
-            (password.clone(), bind(profile, Some(password), secrets).await.map(drop))
+            (password.clone(), bind(profile, Some(password), ca, secrets).await.map(drop))
         }
-        None => (bind(profile, None, secrets).await?, Ok(())),
+        None => (bind(profile, None, ca, secrets).await?, Ok(())),
     };
     Ok(Credentials { verifier: verifiers.get(&profile.uid, password), binding })
 }
@@ -62,14 +71,30 @@ async fn given_password(namespace: &str, reference: &SecretKeyRef, secrets: &Sec
     let (name, key) = (Name::new(namespace, &reference.name), &reference.key);
     let missing = |message| Reason::SecretNotFound.because(message);
     let secret = secrets.get(&name).await?.ok_or_else(|| missing(format!("Secret {name} does not exist")))?;
+    if !may_hold_a_password(&secret) {
+        return Err(missing(format!(
+            "Secret {name} belongs to a Broker or to Kubernetes: name one made for passwords"
+        )));
+    }
     let password = secrets::value(&secret, key).map(<[u8]>::to_vec);
     password.ok_or_else(|| missing(format!("Secret {name} has no password under the key {key}")))
 }
 
+/// A password is copied to the profile's own Secret, so a profile must not name keys and tokens as one.
+fn may_hold_a_password(Secret { metadata, type_, .. }: &Secret) -> bool {
+    let built_in = type_.as_deref().and_then(|type_| type_.strip_prefix("kubernetes.io/"));
+    built_in.is_none_or(|type_| type_ == "basic-auth") && names::label(metadata, BROKER_LABEL).is_none()
+}
+
 /// Returns the password that the profile's Secret now holds.
-async fn bind(profile: &Intent, given: Option<Vec<u8>>, secrets: &Secrets) -> Result<Vec<u8>, NotReady> {
+async fn bind(
+    profile: &Intent,
+    given: Option<Vec<u8>>,
+    ca: &Authority,
+    secrets: &Secrets,
+) -> Result<Vec<u8>, NotReady> {
     let current = secrets.get(&names::binding_secret(&profile.name())).await?;
-    let (wanted, password) = binding(profile, given, current.as_deref())?;
+    let (wanted, password) = binding(profile, given, ca, current.as_deref())?;
     if current.as_deref() != Some(&wanted) {
         secrets.put(&wanted).await?;
     }
@@ -77,7 +102,12 @@ async fn bind(profile: &Intent, given: Option<Vec<u8>>, secrets: &Secrets) -> Re
 }
 
 /// The Secret as it should be, with whatever labels and annotations others added, and the password in it.
-fn binding(profile: &Intent, given: Option<Vec<u8>>, current: Option<&Secret>) -> Result<(Secret, Vec<u8>), NotReady> {
+fn binding(
+    profile: &Intent,
+    given: Option<Vec<u8>>,
+    ca: &Authority,
+    current: Option<&Secret>,
+) -> Result<(Secret, Vec<u8>), NotReady> {
     let name = names::binding_secret(&profile.name());
     if current.is_some_and(|secret| !names::is_ours(&secret.metadata)) {
         let message = format!("Secret {name} exists and is not the operator's: delete it, or rename the profile");
@@ -100,7 +130,9 @@ fn binding(profile: &Intent, given: Option<Vec<u8>>, current: Option<&Secret>) -
         controller: Some(true),
         block_owner_deletion: None,
     }]);
-    secret.data = Some(entries(profile, &password).map(|(key, value)| (key.into(), ByteString(value))).into());
+    let ca = ca.clone().unwrap_or_else(|_| Some(secrets::value(current?, CA_KEY)?.to_vec()));
+    let entries = entries(profile, &password).into_iter().chain(ca.map(|ca| (CA_KEY, ca)));
+    secret.data = Some(entries.map(|(key, value)| (key.into(), ByteString(value))).collect());
     Ok((secret, password))
 }
 
@@ -117,12 +149,12 @@ fn entries(Intent { key, broker, .. }: &Intent, password: &[u8]) -> [(&'static s
     let username =
         if key.namespace == broker.namespace { key.name.clone() } else { format!("{}@{}", key.name, key.namespace) };
     let escape = |text| percent_encode(text, RESERVED_IN_URI);
-    let uri = format!("amqp://{}:{}@{host}:{AMQP_PORT}", escape(username.as_bytes()), escape(password));
+    let uri = format!("amqps://{}:{}@{host}:{AMQPS_PORT}", escape(username.as_bytes()), escape(password));
     [
         ("type", "amqp".into()),
         ("provider", "moorline".into()),
         ("host", host.into()),
-        ("port", AMQP_PORT.to_string().into()),
+        ("port", AMQPS_PORT.to_string().into()),
         ("uri", uri.into()),
         ("username", username.into()),
         (PASSWORD_KEY, password.into()),
@@ -142,26 +174,37 @@ mod tests {
 
     #[test]
     fn a_generated_password_stays_until_the_profile_is_replaced() {
-        let first = binding(&profile("one"), None, None).unwrap();
-        assert_eq!(binding(&profile("one"), None, Some(&first.0)).unwrap(), first);
-        assert_ne!(binding(&profile("two"), None, Some(&first.0)).unwrap().1, first.1);
+        let first = binding(&profile("one"), None, &Ok(None), None).unwrap();
+        assert_eq!(binding(&profile("one"), None, &Ok(None), Some(&first.0)).unwrap(), first);
+        assert_ne!(binding(&profile("two"), None, &Ok(None), Some(&first.0)).unwrap().1, first.1);
     }
 
     #[test]
     fn a_given_password_does_not_outlive_its_reference() {
-        let (secret, _) = binding(&profile("one"), Some(b"given".into()), None).unwrap();
-        assert_ne!(binding(&profile("one"), None, Some(&secret)).unwrap().1, b"given");
+        let (secret, _) = binding(&profile("one"), Some(b"given".into()), &Ok(None), None).unwrap();
+        assert_ne!(binding(&profile("one"), None, &Ok(None), Some(&secret)).unwrap().1, b"given");
     }
 
     #[test]
     fn the_uri_escapes_the_login() {
-        let (secret, _) = binding(&profile("one"), Some(b"p@ss/w:rd".into()), None).unwrap();
-        let uri = "amqp://shop%40billing:p%40ss%2Fw%3Ard@main.infra.svc:5672";
+        let (secret, _) = binding(&profile("one"), Some(b"p@ss/w:rd".into()), &Ok(None), None).unwrap();
+        let uri = "amqps://shop%40billing:p%40ss%2Fw%3Ard@main.infra.svc:5671";
         assert_eq!(secrets::value(&secret, "uri"), Some(uri.as_bytes()));
     }
 
     #[test]
+    fn the_authority_is_kept_only_while_it_is_unknown() {
+        let (first, _) = binding(&profile("one"), None, &Ok(Some(b"pem".into())), None).unwrap();
+        let later = |ca| binding(&profile("one"), None, &ca, Some(&first)).unwrap().0;
+        assert_eq!(secrets::value(&later(Err(Reason::ApiError.because(""))), CA_KEY), Some(&b"pem"[..]));
+        assert_eq!(secrets::value(&later(Ok(None)), CA_KEY), None);
+    }
+
+    #[test]
     fn another_partys_secret_is_left_alone() {
-        assert_eq!(binding(&profile("one"), None, Some(&Secret::default())).unwrap_err().reason, Reason::Conflict);
+        assert_eq!(
+            binding(&profile("one"), None, &Ok(None), Some(&Secret::default())).unwrap_err().reason,
+            Reason::Conflict
+        );
     }
 }

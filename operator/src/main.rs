@@ -1,10 +1,10 @@
 //! Moorline's Kubernetes operator.
 //!
 //! ```text
-//!                            ┌─▶ workload ─────▶ StatefulSet, Services, RoleBindings
+//!                            ┌─▶ workload ─────▶ StatefulSet, pods, certificates, Services, RoleBindings
 //! watch ─▶ cache ─▶ worker ──┼─▶ credentials ──▶ Secrets
 //!            (one per Broker)├─▶ topology ─────▶ the broker's admin API
-//!                            └─▶ status ───────▶ the Ready conditions
+//!                            └─▶ status ───────▶ conditions and Events
 //! ```
 //!
 //! A worker compares all that its Broker should have with all that it has, so the order of events does not matter, and
@@ -13,10 +13,17 @@
 mod admin;
 mod bounds;
 mod cache;
+mod certificates;
 mod commands;
 mod credentials;
+mod election;
+mod events;
+mod logs;
+mod metrics;
 mod names;
+mod pinning;
 mod probes;
+mod release;
 mod secrets;
 mod status;
 mod topology;
@@ -25,13 +32,15 @@ mod watch;
 mod worker;
 mod workload;
 
+use std::process::ExitCode;
+
 use clap::Parser;
-use tracing_subscriber::EnvFilter;
 
 #[tokio::main(worker_threads = 2)]
-async fn main() -> anyhow::Result<()> {
-    let command = commands::Command::parse();
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
-    tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(false).init();
-    command.run().await
+async fn main() -> ExitCode {
+    let commands::Arguments { log_format, command } = commands::Arguments::parse();
+    log_format.begin();
+    let Err(error) = command.run().await else { return ExitCode::SUCCESS };
+    log_format.last_words(&error);
+    ExitCode::FAILURE
 }

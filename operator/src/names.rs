@@ -5,14 +5,19 @@ use std::fmt;
 use std::str::FromStr;
 
 use kube::api::ObjectMeta;
+use moorline_model::Kind;
 
 pub const FIELD_MANAGER: &str = "moorline-operator";
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const BROKER_LABEL: &str = "moorline.dev/broker";
 
 pub const AMQP_PORT: u16 = 5672;
+pub const AMQPS_PORT: u16 = 5671;
 pub const ADMIN_PORT: u16 = 8672;
+pub const HTTPS_PORT: u16 = 8671;
 pub const WEBSOCKET_PORT: u16 = 8673;
+pub const WSS_PORT: u16 = 8674;
+pub const PEER_PORT: u16 = 7672;
 
 const GRANT_PREFIX: &str = "moorline-status:";
 
@@ -52,8 +57,27 @@ impl FromStr for Name {
     }
 }
 
-pub fn pod(broker: &Name) -> Name {
-    broker.with_suffix("0")
+pub fn kind_name(kind: Kind) -> &'static str {
+    match kind {
+        Kind::Queue => "Queue",
+        Kind::Topic => "Topic",
+        Kind::TopicEndpoint => "TopicEndpoint",
+        Kind::ClientProfile => "ClientProfile",
+    }
+}
+
+pub fn pod(broker: &Name, node: u32) -> Name {
+    broker.with_suffix(&node.to_string())
+}
+
+/// The Broker, and the node in it.
+pub fn owner_of_pod(pod: &Name) -> Option<(Name, u32)> {
+    let (broker, node) = pod.name.rsplit_once('-')?;
+    Some((Name::new(&pod.namespace, broker), node.parse().ok()?))
+}
+
+pub fn owner_of_claim(claim: &Name) -> Option<(Name, u32)> {
+    owner_of_pod(&Name::new(&claim.namespace, claim.name.strip_prefix("data-")?))
 }
 
 pub fn headless_service(broker: &Name) -> Name {
@@ -62,6 +86,19 @@ pub fn headless_service(broker: &Name) -> Name {
 
 pub fn admin_secret(broker: &Name) -> Name {
     broker.with_suffix("admin")
+}
+
+pub fn cluster_secret(broker: &Name) -> Name {
+    broker.with_suffix("cluster")
+}
+
+/// These two leave `NAME-ca` and `NAME-tls` to the user's own.
+pub fn issuer_secret(broker: &Name) -> Name {
+    broker.with_suffix("issuer")
+}
+
+pub fn serving_secret(broker: &Name) -> Name {
+    broker.with_suffix("serving-cert")
 }
 
 pub fn binding_secret(profile: &Name) -> Name {

@@ -12,12 +12,12 @@ use parking_lot::Mutex;
 use ring::rand::SystemRandom;
 
 use crate::bounds::GENERATED_SECRET_BYTES;
-use crate::cache::{Part, Version};
 use crate::names::{FIELD_MANAGER, Name};
 use crate::status::NotReady;
 use crate::worker::Context;
 
-type Copies = HashMap<Name, Option<Arc<Secret>>>;
+/// Each Secret, and the count of news that the watch had of it before it was read.
+type Copies = HashMap<Name, (u64, Option<Arc<Secret>>)>;
 
 pub struct Secrets {
     context: Arc<Context>,
@@ -34,26 +34,28 @@ impl Secrets {
     /// Forgets the Secrets that the last pass did not ask for.
     pub fn begin_pass(&mut self) {
         self.last_pass = std::mem::take(self.this_pass.get_mut());
+        self.context.cache.retain_secrets(&self.broker, |name| self.last_pass.contains_key(name));
     }
 
-    /// A copy serves while the watch agrees with it. `None` always comes from an uncached read.
+    /// A copy serves until the watch has news of it. `None` always comes from an uncached read.
     pub async fn get(&self, name: &Name) -> Result<Option<Arc<Secret>>, NotReady> {
-        let watched = self.context.cache.version(&self.broker, Part::Secret, name);
+        let news = self.context.cache.secret_news(&self.broker, name);
         let copy = self.this_pass.lock().get(name).or(self.last_pass.get(name)).cloned();
         let secret = match copy {
-            Some(copy) if copy.as_ref().map(|secret| Version::of(Part::Secret, &secret.metadata)) == watched => copy,
+            Some((known, copy)) if known == news => copy,
             _ => {
                 let read = self.api(name).get_opt(&name.name).await;
                 read.map_err(|error| NotReady::api(format_args!("read Secret {name}"), &error))?.map(Arc::new)
             }
         };
-        self.this_pass.lock().insert(name.clone(), secret.clone());
+        self.this_pass.lock().insert(name.clone(), (news, secret.clone()));
         Ok(secret)
     }
 
     /// Replaces the version that `secret` names, or else creates it. So it never overwrites what it has not seen.
     pub async fn put(&self, secret: &Secret) -> Result<Arc<Secret>, NotReady> {
         let name = Name::of(&secret.metadata);
+        let news = self.context.cache.secret_news(&self.broker, &name);
         let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
         let written = match secret.metadata.resource_version {
             Some(_) => self.api(&name).replace(&name.name, &params, secret).await,
@@ -61,7 +63,7 @@ impl Secrets {
         };
         let written = Arc::new(written.map_err(|error| NotReady::api(format_args!("write Secret {name}"), &error))?);
         tracing::info!(%name, "wrote a Secret");
-        self.this_pass.lock().insert(name, Some(written.clone()));
+        self.this_pass.lock().insert(name, (news, Some(written.clone())));
         Ok(written)
     }
 

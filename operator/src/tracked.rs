@@ -4,18 +4,21 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::DynamicObject;
-use moorline_crds::{Binding, Declaration, Status};
+use moorline_crds::{Binding, Declaration, Placement, Status};
 use moorline_model::{Kind, Manager, ResourceKey};
 use serde::Deserialize;
 
 use crate::names::Name;
+use crate::status;
 
 #[derive(Clone)]
 pub struct Tracked {
     pub intent: Arc<Intent>,
     pub resource_version: String,
+    pub paused: bool,
     pub status: Status,
     pub binding: Option<Binding>,
+    pub placement: Option<Placement>,
 }
 
 /// The part that changes only with the generation.
@@ -28,6 +31,8 @@ pub struct Intent {
     pub terminating: bool,
     pub broker: Name,
     pub declaration: Declaration,
+    /// It does not ask for its messages to be destroyed with it. This is known even when the rest is invalid.
+    pub retains: bool,
 }
 
 impl Tracked {
@@ -41,6 +46,8 @@ impl Tracked {
         Self {
             intent: previous.filter(current).unwrap_or_else(|| Arc::new(Intent::new(kind, object, default_broker))),
             resource_version: metadata.resource_version.clone().unwrap_or_default(),
+            paused: status::is_paused(metadata),
+            placement: Placement::deserialize(&status["placement"]).ok(),
             status: Status::deserialize(status).unwrap_or_default(),
             binding: Binding::deserialize(&status["binding"]).ok(),
         }
@@ -48,7 +55,9 @@ impl Tracked {
 
     /// Whether the two differ in nothing that a worker acts on.
     pub fn is_like(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.intent, &other.intent) && self.status == other.status && self.binding == other.binding
+        Arc::ptr_eq(&self.intent, &other.intent)
+            && (self.paused, &self.status, &self.binding, &self.placement)
+                == (other.paused, &other.status, &other.binding, &other.placement)
     }
 }
 
@@ -68,6 +77,7 @@ impl Intent {
             terminating: object.metadata.deletion_timestamp.is_some(),
             broker,
             declaration,
+            retains: object.data["spec"]["deletionPolicy"] != "Delete",
         }
     }
 

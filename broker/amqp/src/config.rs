@@ -31,6 +31,8 @@ impl Default for Config {
 /// A SASL mechanism.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mechanism {
+    External,
+    ScramSha256,
     Plain,
     Anonymous,
 }
@@ -38,6 +40,8 @@ pub enum Mechanism {
 impl Mechanism {
     pub(crate) fn name(self) -> &'static str {
         match self {
+            Self::External => "EXTERNAL",
+            Self::ScramSha256 => "SCRAM-SHA-256",
             Self::Plain => "PLAIN",
             Self::Anonymous => "ANONYMOUS",
         }

@@ -1,7 +1,9 @@
 //! The AMQP error, and the standard conditions.
 
+use serde::{Deserialize, Serialize};
+
 /// An error as AMQP carries it in a close, an end, a detach or a rejection.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{condition}: {description}")]
 pub struct Error {
     /// A symbol, usually one of [`condition`].
@@ -52,4 +54,7 @@ pub mod condition {
     pub const TRANSFER_LIMIT_EXCEEDED: &str = "amqp:link:transfer-limit-exceeded";
     pub const MESSAGE_SIZE_EXCEEDED: &str = "amqp:link:message-size-exceeded";
     pub const STOLEN: &str = "amqp:link:stolen";
+    pub const UNKNOWN_TRANSACTION: &str = "amqp:transaction:unknown-id";
+    pub const TRANSACTION_ROLLBACK: &str = "amqp:transaction:rollback";
+    pub const TRANSACTION_TIMEOUT: &str = "amqp:transaction:timeout";
 }

@@ -4,13 +4,14 @@ use std::fmt;
 use std::ops::Range;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
-use crate::{Attach, Encoded, Error};
+use crate::{Attach, Control, Encoded, Error, TransactionId};
 
 /// Something that the client did. While an event awaits its answer, no further frame is decoded.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// Answer with `answer_login`.
+    /// Answer with `answer_login`, `accept_login_with` or `challenge_login`.
     Login(Credentials),
     /// Answer with `accept_open` or `refuse_open`.
     Open(RemoteOpen),
@@ -19,7 +20,11 @@ pub enum Event {
     /// A whole, valid message. Unless it is settled, it awaits `settle_incoming`. Numbers count from 0 on each link.
     ///
     /// The payload shares the buffer that it was read into, so copy what is to be kept for long.
-    Message { link: LinkId, number: u64, settled: bool, payload: Bytes },
+    Message { link: LinkId, number: u64, settled: bool, payload: Bytes, transaction: Option<TransactionId> },
+    /// What a message on a link to the coordinator says. It is numbered like any other.
+    Control { link: LinkId, number: u64, control: Control },
+    /// Work in a transaction was lost before it could be reported, so the transaction must not commit.
+    Spoiled { transaction: TransactionId, error: Error },
     /// A message was malformed. It has been rejected, or dropped if the client had settled it, and its credit has been
     /// given back. It has no number.
     Malformed { link: LinkId, error: Error },
@@ -27,7 +32,13 @@ pub enum Event {
     Credit { link: LinkId },
     /// The client decided on deliveries. Each token is reported once. If `awaits_settlement`, the client keeps them
     /// until `settle_outgoing`.
-    Settled { link: LinkId, tokens: Range<u64>, outcome: Outcome, awaits_settlement: bool },
+    Settled {
+        link: LinkId,
+        tokens: Range<u64>,
+        outcome: Outcome,
+        awaits_settlement: bool,
+        transaction: Option<TransactionId>,
+    },
     /// A link has gone, and with it its unsettled deliveries.
     Detach { link: LinkId, cause: DetachCause },
     /// A session has ended. Its links' `Detach` events have come before.
@@ -42,11 +53,14 @@ impl Event {
         match self {
             Self::Attach { link, .. }
             | Self::Message { link, .. }
+            | Self::Control { link, .. }
             | Self::Malformed { link, .. }
             | Self::Credit { link }
             | Self::Settled { link, .. }
             | Self::Detach { link, .. } => Some(*link),
-            Self::Login(_) | Self::Open(_) | Self::SessionEnded { .. } | Self::Closed { .. } => None,
+            Self::Login(_) | Self::Open(_) | Self::Spoiled { .. } | Self::SessionEnded { .. } | Self::Closed { .. } => {
+                None
+            }
         }
     }
 }
@@ -71,6 +85,12 @@ pub enum Credentials {
         user: String,
         password: String,
     },
+    /// The client's first SCRAM-SHA-256 message, or its answer to `challenge_login`.
+    Scram(Vec<u8>),
+    /// Its certificate says who it is. It may also name whom it means to be.
+    External {
+        act_as: String,
+    },
     Anonymous,
     /// The client skipped SASL.
     NoSasl,
@@ -80,6 +100,8 @@ impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Plain { user, .. } => f.debug_struct("Plain").field("user", user).finish_non_exhaustive(),
+            Self::Scram(_) => f.write_str("Scram(..)"),
+            Self::External { act_as } => f.debug_struct("External").field("act_as", act_as).finish(),
             Self::Anonymous => f.write_str("Anonymous"),
             Self::NoSasl => f.write_str("NoSasl"),
         }
@@ -96,11 +118,11 @@ pub struct RemoteOpen {
 }
 
 /// Names a session. A connection never uses one twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SessionId(pub(crate) u64);
 
 /// Names a link. A connection never uses one twice, and ignores calls about a link that has gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LinkId {
     pub(crate) serial: u64,
     pub(crate) slot: u32,
@@ -114,7 +136,7 @@ impl LinkId {
 }
 
 /// How a delivery ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Accepted,
     Rejected(Option<Error>),

@@ -21,6 +21,14 @@ macro_rules! kinds {
                 }
             }
 
+            #[inline(always)]
+            pub fn numbered(number: u8) -> Option<Self> {
+                match number {
+                    $($code => Some(Self::$kind),)*
+                    _ => None,
+                }
+            }
+
             pub fn symbol(self) -> &'static str {
                 match self {
                     $(Self::$kind => $symbol,)*
@@ -49,6 +57,9 @@ kinds! {
     Source = 0x28, "amqp:source:list";
     Target = 0x29, "amqp:target:list";
     Coordinator = 0x30, "amqp:coordinator:list";
+    Declare = 0x31, "amqp:declare:list";
+    Discharge = 0x32, "amqp:discharge:list";
+    Declared = 0x33, "amqp:declared:list";
     TransactionalState = 0x34, "amqp:transactional-state:list";
     SaslInit = 0x41, "amqp:sasl-init:list";
     SaslResponse = 0x43, "amqp:sasl-response:list";

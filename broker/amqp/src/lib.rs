@@ -17,14 +17,16 @@ mod kind;
 pub mod limits;
 pub mod message;
 mod terminus;
+mod transaction;
 mod value;
 
 pub use config::{Config, Mechanism};
-pub use connection::Connection;
+pub use connection::{Allowance, Connection, Holdings};
 pub use error::{Error, condition};
 pub use event::{Credentials, DetachCause, Event, LinkId, Outcome, RemoteOpen, SendError, SessionId};
-pub use message::{Sections, Stamp};
+pub use message::{Envelope, Sections, Stamp};
 pub use terminus::{
     Attach, AttachReply, Durability, ExpiryPolicy, ReceiverSettleMode, Role, SenderSettleMode, Terminus,
 };
+pub use transaction::{Control, TransactionId};
 pub use value::{Data, Descriptor, Encoded, Entries, Items, Value};

@@ -54,3 +54,23 @@ pub(crate) const MAX_READ_BYTES: usize = 256 * 1024;
 pub(crate) const RELEASE_BUFFERS_AFTER: Duration = Duration::from_secs(1);
 /// The shortest idle timeout that a client may ask of us.
 pub const MIN_IDLE_TIMEOUT: Duration = Duration::from_millis(100);
+/// The deaths that a dead letter has on record. Older ones are forgotten.
+pub const MAX_DEATHS: usize = 64;
+
+/// What a read is offered, and how much output stops transfers, while the server is short of memory.
+pub(crate) const FRUGAL_READ_BYTES: usize = 16 * 1024;
+pub(crate) const FRUGAL_OUTPUT_BYTES: usize = 16 * 1024;
+/// A message of up to this size never waits for memory that others hold.
+pub const SMALL_MESSAGE_BYTES: usize = 64 * 1024;
+/// What a range of unsettled deliveries, a session and a link take, here and in the application.
+pub(crate) const RANGE_BYTES: usize = 160;
+pub(crate) const SESSION_BYTES: usize = 256;
+pub(crate) const LINK_BYTES: usize = 1536;
+/// A link takes this many times its attach besides: names are copied, and filters compiled.
+pub(crate) const ATTACH_GROWTH: usize = 8;
+
+/// A message that is shown as JSON has this many values, and this much text besides its body, unless more is asked for.
+pub(crate) const SHOWN_VALUES: usize = 100_000;
+pub(crate) const SHOWN_METADATA_BYTES: usize = 64 * 1024;
+/// About what each of those values takes in memory.
+pub(crate) const SHOWN_VALUE_BYTES: usize = 96;

@@ -1,10 +1,12 @@
 //! What a client asks for when it attaches a link, and what we answer.
 
+use serde::{Deserialize, Serialize};
+
 use crate::limits::MAX_MESSAGE_BYTES;
 use crate::{Encoded, Outcome, SessionId};
 
 /// The client's attach.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Attach {
     pub name: String,
     pub session: SessionId,
@@ -38,27 +40,27 @@ impl AttachReply {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Role {
     Sender,
     Receiver,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SenderSettleMode {
     Unsettled = 0,
     Settled = 1,
     Mixed = 2,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ReceiverSettleMode {
     First = 0,
     Second = 1,
 }
 
 /// A source or a target. A target has no distribution mode, filters or outcomes.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Terminus {
     pub address: Option<String>,
     pub durable: Durability,
@@ -79,7 +81,7 @@ impl Terminus {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Durability {
     #[default]
     None = 0,
@@ -87,7 +89,7 @@ pub enum Durability {
     UnsettledState = 2,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ExpiryPolicy {
     LinkDetach,
     #[default]

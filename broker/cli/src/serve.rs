@@ -1,38 +1,62 @@
 //! `moorline serve`.
 
-use std::io::Write;
 use std::path::Path;
+use std::pin::pin;
 
 use anyhow::{Context, ensure};
-use moorline_server::{Addresses, Admission, Config, Server};
+use moorline_model::NodeId;
+use moorline_server::limits::MIN_MEMORY_BYTES;
+use moorline_server::{Admission, Budgets, Config, Server, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use crate::arguments::Serve;
+use crate::cgroup;
 use crate::manifests::Manifests;
+
+/// Assumed where the system does not say.
+const UNKNOWN_MEMORY_BYTES: u64 = 2 << 30;
 
 pub async fn serve(options: Serve) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut server = Server::open(config(&options)?).await?;
+    let mut signalled = pin!(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+    });
+    // Waiting for peers can take for ever. Nothing has been confirmed yet, so there is nothing to finish.
+    let mut server = tokio::select! {
+        opened = Server::open(config(&options)?) => opened?,
+        () = &mut signalled => return Ok(()),
+    };
 
     // These run for as long as the broker does, unless they fail.
     let mut chores = JoinSet::new();
     if !options.manifests.is_empty() {
-        chores.spawn(Manifests::apply(options.manifests, options.namespace, server.handle()).await?.follow());
+        let manifests = tokio::select! {
+            applied = Manifests::apply(options.manifests, options.namespace, server.handle()) => applied?,
+            error = server.failed() => return Err(error.into()),
+            () = &mut signalled => return Ok(server.stop().await?),
+        };
+        chores.spawn(manifests.follow());
     }
     if options.report_status {
         let broker = server.handle();
-        chores.spawn(async move { match moorline_status::report(move || broker.live_reports()).await? {} });
+        chores.spawn(async move { match moorline_status::report(async move || broker.live_reports().await).await? {} });
     }
-    announce(server.admit()?);
+    options.log_format.announce(format!("moorline ready {}", server.admit()?));
 
     tokio::select! {
-        error = server.failed() => return Err(error.into()),
+        error = server.failed() => match error.is_dismissal() {
+            true => tracing::warn!("stopping: {error}"),
+            false => return Err(error.into()),
+        },
         Some(outcome) = chores.join_next() => return outcome?,
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = signalled => {}
     }
-    tracing::info!("stopping");
+    chores.abort_all();
     Ok(server.stop().await?)
 }
 
@@ -43,26 +67,46 @@ fn config(options: &Serve) -> anyhow::Result<Config> {
     config.http.clone_from(&options.http);
     config.websocket.clone_from(&options.websocket);
     config.namespace.clone_from(&options.namespace);
-    config.node_name.clone_from(&options.node_name);
-    config.admin_token = options.admin_token_file.as_deref().map(read_token).transpose()?;
+    config.admin_token = read_secret("admin token", options.admin_token_file.as_deref())?;
+    config.rabbitmq_compat = options.rabbitmq_compat;
+    config.max_labelled_queues = options.max_labelled_queues;
+    config.budgets = budgets(options.memory_limit)?;
     config.admission = match (options.allow_anyone, options.require_profile) {
         (true, _) => Admission::Anyone,
         (_, true) => Admission::NoOne,
         _ => Admission::AnyoneOnLoopback,
     };
+
+    let Serve { tls, cluster, .. } = options;
+    config.amqps.clone_from(&tls.amqps);
+    config.https.clone_from(&tls.https);
+    config.wss.clone_from(&tls.wss);
+    config.require_tls = tls.require_tls;
+    let (files, client_ca) = (tls.tls_cert.clone().zip(tls.tls_key.clone()), tls.tls_client_ca.clone());
+    config.tls = files.map(|(cert, key)| TlsFiles { cert, key, client_ca });
+
+    config.node = NodeId(cluster.node_id.unwrap_or(0));
+    config.node_name = options.node_name.clone().unwrap_or_else(|| format!("moorline-{}", config.node));
+    config.peers = cluster.peers.iter().map(|peer| peer.trim().to_owned()).collect();
+    config.peer_listen.clone_from(&cluster.peer_listen);
+    config.peer_secret = read_secret("peer secret", cluster.peer_secret_file.as_deref())?;
     Ok(config)
 }
 
-fn read_token(file: &Path) -> anyhow::Result<String> {
-    let text = std::fs::read_to_string(file)
-        .with_context(|| format!("cannot read the admin token from {}", file.display()))?;
-    ensure!(!text.trim().is_empty(), "the admin token file {} is empty", file.display());
-    Ok(text.trim().to_owned())
+fn budgets(memory_limit: Option<u64>) -> anyhow::Result<Budgets> {
+    let memory_bytes = memory_limit.or_else(cgroup::memory_limit).unwrap_or(UNKNOWN_MEMORY_BYTES);
+    let open_files = rlimit::Resource::NOFILE.get_soft().context("cannot read the limit on open files")?;
+    tracing::info!(memory_mib = memory_bytes >> 20, open_files, "sized the caches and budgets");
+    if memory_bytes < MIN_MEMORY_BYTES {
+        tracing::warn!("with less than {} MiB, clients can make the broker run out of memory", MIN_MEMORY_BYTES >> 20);
+    }
+    Ok(Budgets::new(memory_bytes, open_files))
 }
 
-/// The one line on standard output, for scripts that start a broker on free ports.
-fn announce(Addresses { amqp, http, websocket, .. }: Addresses) {
-    let websocket = websocket.map(|address| format!(" websocket={address}")).unwrap_or_default();
-    // A broker whose output no one reads still serves.
-    let _ = writeln!(std::io::stdout(), "moorline ready amqp={amqp} http={http}{websocket}");
+fn read_secret(what: &str, file: Option<&Path>) -> anyhow::Result<Option<String>> {
+    let Some(file) = file else { return Ok(None) };
+    let text =
+        std::fs::read_to_string(file).with_context(|| format!("cannot read the {what} from {}", file.display()))?;
+    ensure!(!text.trim().is_empty(), "the {what} file {} is empty", file.display());
+    Ok(Some(text.trim().to_owned()))
 }

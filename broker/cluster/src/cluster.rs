@@ -1,213 +1,261 @@
-//! Starts a pod's groups, and carries the topology's intent into the data groups.
+//! What the server sees of the cluster.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::{io, mem};
 
-use bytes::Bytes;
-use moorline_log::Log;
-use moorline_model::admin::Refusal;
-use moorline_model::{BodyRange, EntryIndex, GroupId, QueueId, Resource, ResourceKey};
+use futures_util::future::join_all;
+use moorline_log::{Log, Space};
+use moorline_model::admin::{Listing, Refusal};
+use moorline_model::membership::ClusterView;
+use moorline_model::{GroupId, NodeId, QueueId, Resource, ResourceKey};
 use moorline_queue::{Command, QueueSettings, StreamId};
-use parking_lot::{Mutex, RwLock};
-use ring::rand::SystemRandom;
-use tokio::task::JoinSet;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::error::Alarm;
-use crate::group::Replicated;
-use crate::raft::{Machine, Member, Payload, decode, encode};
-use crate::topology::Topology;
-use crate::{ClusterError, Group, MEMORY_GROUP, TopologyCommand, Update};
-
-const TOPOLOGY_GROUP: GroupId = GroupId(0);
-
-/// About what a record and a subscription take in a snapshot.
-const RECORD_BYTES: u64 = 300;
-const SUBSCRIPTION_BYTES: u64 = 100;
-
-type Intent = BTreeMap<GroupId, Vec<(QueueId, Option<QueueSettings>)>>;
+use crate::host::{Host, Visit, can_rebuild};
+use crate::limits::{GROUP_WAIT, HAND_OVER_WAIT, UNACCEPTED_CHANNELS};
+use crate::peer::protocol::Service;
+use crate::runtime::blocking;
+use crate::{
+    Channel, ClusterError, Group, PlacementCommand, Pod, Reign, Settings, TopologyCommand, Update, is_memory,
+    memory_group,
+};
 
 /// What a change of the topology came to.
 #[derive(Debug, Default)]
 pub struct Changed {
     pub refused: Vec<Refusal>,
-    pub updates: Vec<Update>,
+    /// A version of the topology that has the change.
+    pub version: u64,
 }
 
+/// Dropping it ends its tasks, as a crash would.
 pub struct Cluster {
-    log: Log,
-    pod: String,
-    boot: u64,
+    host: Arc<Host>,
     last_stream: AtomicU64,
-    topology: Arc<Mutex<Topology>>,
-    topology_member: Arc<Member>,
-    groups: RwLock<BTreeMap<GroupId, Arc<Replicated>>>,
-    memory: Group,
-    /// Data groups pass over an older version of the topology, so changes have to reach them in order.
-    changing: tokio::sync::Mutex<()>,
-    tasks: Mutex<JoinSet<()>>,
-    alarm: Alarm,
+    visits: tokio::sync::Mutex<mpsc::Receiver<Visit>>,
 }
 
 impl Cluster {
-    /// Recovers every group in the log, or founds a cluster in an empty one. The updates list the whole topology.
-    pub async fn open(log: Log, pod: &str) -> Result<(Self, Vec<Update>), ClusterError> {
-        let alarm = Alarm::default();
-        let log_alarm = alarm.clone();
-        log.on_failure(move |error| log_alarm.raise(error.into()));
+    /// Recovers the log's groups, or founds or joins a cluster with an empty one. Waits for a majority of the pods,
+    /// and is safe to drop meanwhile.
+    pub async fn start(log: Log, settings: Settings) -> Result<Self, ClusterError> {
+        let (visitors, visits) = mpsc::channel(UNACCEPTED_CHANNELS);
+        let host = Host::new(log, settings, visitors)?;
+        let cluster = Self { host, last_stream: AtomicU64::new(0), visits: visits.into() };
         // When the log fails, all that Raft says is that it has stopped.
-        Self::recover(log, pod, alarm.clone()).await.map_err(|error| alarm.first().unwrap_or(error))
+        cluster
+            .unless_failed(cluster.host.join())
+            .await?
+            .map_err(|error| cluster.host.alarm.first().unwrap_or(error))?;
+        cluster.await_groups(cluster.groups()).await?;
+        Ok(cluster)
     }
 
-    async fn recover(log: Log, pod: &str, alarm: Alarm) -> Result<(Self, Vec<Update>), ClusterError> {
-        let (boot, topology) = (random()?, Arc::<Mutex<Topology>>::default());
-        let member = Arc::new(Member::lead(&log, TOPOLOGY_GROUP, pod, topology.clone()).await?);
-        let cluster = Self {
-            log,
-            pod: pod.to_owned(),
-            boot,
-            last_stream: AtomicU64::new(0),
-            topology,
-            topology_member: member.clone(),
-            groups: RwLock::default(),
-            memory: Group::in_memory(boot),
-            changing: tokio::sync::Mutex::default(),
-            tasks: Mutex::default(),
-            alarm,
-        };
-        cluster.supervise(async move { member.keep_house().await });
-        cluster.tasks.lock().spawn(cluster.memory.clone().sweep_periodically());
-        if cluster.topology.lock().cluster_id.is_none() {
-            let (cluster_id, raft_id) = (random()?, cluster.log.node_id());
-            cluster.change(vec![TopologyCommand::Found { cluster_id, raft_id, pod: pod.to_owned() }]).await?;
-        }
-        let updates = cluster.unless_failed(cluster.catch_up()).await??;
-        Ok((cluster, updates))
+    /// Whether the peers hold all that this pod's damaged folder did, and if not, why not.
+    pub async fn can_rebuild(settings: &Settings) -> Result<(), String> {
+        can_rebuild(settings).await
     }
 
-    /// Returns once the commands are committed and the data groups have acted on them. Do not cancel it.
+    /// For the coordinator's pod. Returns once the commands are committed, and the data groups that have leaders have
+    /// acted on them. The others will before they take any request.
     pub async fn change(&self, commands: Vec<TopologyCommand>) -> Result<Changed, ClusterError> {
-        let _changing = self.changing.lock().await;
-        let payload = Payload { commands: encode(&commands), batches: Vec::new() };
-        let refused = self.topology_member.write(payload).await.inspect_err(|error| self.alarm.raise(error.clone()))?;
-        let (updates, deleted) = self.topology.lock().take_updates();
-        let mut intent = intent_of(&updates);
-        for (group, queue) in deleted {
-            intent.entry(group).or_default().push((queue, None));
-        }
-        self.unless_failed(self.carry_out(intent)).await?.inspect_err(|error| self.alarm.raise(error.clone()))?;
-        Ok(Changed { refused, updates })
+        let before = self.host.outgoing.lock().version;
+        let refused = self.unless_failed(self.host.write(&commands)).await??;
+        let (version, groups) = {
+            let outgoing = self.host.outgoing.lock();
+            let changed = outgoing.changed_at.iter().filter(|&(_, &at)| at > before);
+            (outgoing.version, changed.filter_map(|(&id, _)| self.host.group(id)).collect())
+        };
+        self.await_groups(groups).await?;
+        Ok(Changed { refused, version })
     }
 
-    /// Creates, changes or (with `None`) deletes queues of the memory group.
+    /// What has changed since the last call, in order, and the version that it leads to. The first call lists all.
+    pub fn take_updates(&self) -> (u64, Vec<Update>) {
+        let mut outgoing = self.host.outgoing.lock();
+        (outgoing.version, mem::take(&mut outgoing.updates))
+    }
+
+    /// Moves when [`Self::take_updates`] has a later version.
+    pub fn topology_versions(&self) -> watch::Receiver<u64> {
+        self.host.versions.subscribe()
+    }
+
+    /// Who leads the topology. A pod names itself only once it has applied every earlier entry, and while it has its
+    /// majority. It may name another that is gone.
+    pub fn coordinator(&self) -> watch::Receiver<Option<Reign>> {
+        self.host.reign.subscribe()
+    }
+
+    /// On the coordinator's pod: no other can be elected before this.
+    pub fn coordinates_until(&self) -> Option<Instant> {
+        let (member, reign) = (self.host.topology_member.get()?, (*self.host.reign.borrow())?);
+        member.lease(member.leader().filter(|term| reign == Reign { node: self.node(), term: term.term })?)
+    }
+
+    /// Creates, changes or (with `None`) deletes queues of this pod's memory group.
     pub async fn configure_memory(&self, queues: Vec<(QueueId, Option<QueueSettings>)>) {
-        self.memory.execute(self.new_stream(), Some(Command::Configure { version: 0, queues })).await;
+        let group = self.host.open_group(memory_group(self.node()));
+        group.execute(self.new_stream(), Some(Command::Configure { version: 0, queues })).await;
     }
 
     /// Removes the messages that no consumer holds.
     pub async fn purge(&self, group: &Group, queue: QueueId) -> Result<(), ClusterError> {
-        self.unless_failed(group.execute(self.new_stream(), Some(Command::Purge { queue }))).await
+        self.execute(group, Some(Command::Purge { queue })).await?.then_some(()).ok_or(ClusterError::NoLeader)
     }
 
-    /// Any group that an [`Update`] has named, or the memory group.
+    /// Any group that an [`Update`] has named, or any pod's memory group.
     pub fn group(&self, id: GroupId) -> Option<Group> {
-        let durable = || self.groups.read().get(&id).map(|replicated| replicated.group.clone());
-        if id == MEMORY_GROUP { Some(self.memory.clone()) } else { durable() }
+        self.host.group(id).or_else(|| is_memory(id).then(|| self.host.open_group(id)))
     }
 
     pub fn groups(&self) -> Vec<Group> {
-        self.groups.read().values().map(|replicated| replicated.group.clone()).chain([self.memory.clone()]).collect()
+        self.host.groups.read().values().cloned().collect()
     }
 
     pub fn new_stream(&self) -> StreamId {
-        StreamId { boot: self.boot, number: self.last_stream.fetch_add(1, Ordering::Relaxed) + 1 }
+        StreamId { boot: self.boot(), number: self.last_stream.fetch_add(1, Ordering::Relaxed) + 1 }
     }
 
     pub fn id(&self) -> u64 {
-        self.topology.lock().cluster_id.expect("opening founds the cluster")
+        *self.host.peers.cluster.get().expect("a pod is admitted only to a cluster that is founded")
+    }
+
+    /// Within one lineage, a queue's id and a message's number are never used twice. A repair may begin another.
+    pub fn lineage(&self) -> u64 {
+        self.id().wrapping_add(self.host.topology.lock().repairs)
+    }
+
+    pub fn node(&self) -> NodeId {
+        self.host.peers.own.node
+    }
+
+    /// Random for each run of a pod.
+    pub fn boot(&self) -> u64 {
+        self.host.peers.own.boot
+    }
+
+    /// As the topology has them, whether or not they are up.
+    pub fn pods(&self) -> Vec<Pod> {
+        self.host.published().placement.pods.clone()
+    }
+
+    pub fn view(&self) -> ClusterView {
+        self.host.view()
+    }
+
+    /// By pod: the committed entries that it lacks, over the groups that this one leads.
+    pub fn replica_lags(&self) -> BTreeMap<String, u64> {
+        self.host.replica_lags()
+    }
+
+    /// For the coordinator's pod. Has the nodes from `size` on move what they hold and leave, or says why they cannot.
+    pub async fn resize(&self, size: u32) -> Result<(), String> {
+        if self.host.published().placement.size == Some(size) {
+            return Ok(());
+        }
+        self.host.objection_to_size(size).await.map_or(Ok(()), Err)?;
+        let resize = TopologyCommand::Place(PlacementCommand::Resize { size });
+        self.change(vec![resize]).await.map(drop).map_err(|error| error.to_string())
+    }
+
+    /// The state of the fullest disk within reach, and how much more it takes.
+    pub fn room(&self) -> (Space, u64) {
+        self.host.survey.least_room(self.host.log.status())
+    }
+
+    /// Opens a channel to a pod's [`Self::accept`], this one's included.
+    pub async fn dial(&self, node: NodeId) -> io::Result<Channel> {
+        if node != self.node() {
+            return self.host.peers.dial(node, Service::Server).await;
+        }
+        let (near, far) = Channel::pair();
+        self.host.visits.send((node, self.boot(), far)).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(near)
+    }
+
+    /// The next channel that a pod has opened, with its node and its boot.
+    pub async fn accept(&self) -> (NodeId, u64, Channel) {
+        self.visits.lock().await.recv().await.expect("the host holds the sender")
     }
 
     pub fn log(&self) -> &Log {
-        &self.log
+        &self.host.log
+    }
+
+    pub fn listing(&self) -> Listing {
+        self.host.topology.lock().listing()
+    }
+
+    pub fn export(&self) -> moorline_model::export::Export {
+        self.host.topology.lock().export()
     }
 
     /// Looks at the declared resources in force. `look` holds up changes, so it should be quick.
     pub fn with_resources<T>(&self, look: impl FnOnce(&BTreeMap<ResourceKey, Resource>) -> T) -> T {
-        look(&self.topology.lock().resources)
+        look(&self.host.topology.lock().resources)
     }
 
-    /// Waits for storage or Raft to fail, after which nothing more is confirmed and the process should stop.
+    /// Waits for storage or Raft to fail, or for the pod to be taken out of the cluster. The process should then stop.
     pub async fn failed(&self) -> ClusterError {
-        self.alarm.raised().await
+        self.host.alarm.raised().await
+    }
+
+    /// Gives every leadership to another pod, where one can take it, and stands in no further election.
+    pub async fn hand_over(&self) {
+        self.host.stopping.store(true, Ordering::Relaxed);
+        let hand_over = async |member: Arc<crate::raft::Member>| {
+            member.retire();
+            let own = member.leader().filter(|term| term.node_id == member.id);
+            if own.is_some() && member.abdicate(|other| self.host.is_stopping(other)).await.is_ok_and(|handed| handed) {
+                member.leader_changed(own).await;
+                member.leader_changed(None).await;
+            }
+        };
+        drop(timeout(HAND_OVER_WAIT, join_all(self.host.members().into_iter().map(hand_over))).await);
     }
 
     /// Commits the settlements that are still waiting, and closes the log.
     pub async fn stop(&self) -> Result<(), ClusterError> {
-        let _changing = self.changing.lock().await;
-        let groups: Vec<_> = self.groups.read().values().cloned().collect();
-        for replicated in &groups {
-            self.unless_failed(replicated.group.execute(self.new_stream(), None)).await?;
+        match self.await_groups(self.groups()).await {
+            Ok(()) | Err(ClusterError::Left) => {}
+            Err(error) => return Err(error),
         }
-        self.tasks.lock().abort_all();
-        for member in groups.iter().map(|replicated| &replicated.member).chain([&*self.topology_member]) {
+        let members = self.host.members();
+        self.host.tasks.stop();
+        for member in members {
             member.stop().await?;
         }
-        let log = self.log.clone();
-        tokio::task::spawn_blocking(move || log.close()).await.map_err(ClusterError::raft)
+        let log = self.host.log.clone();
+        blocking(move || log.close()).await.map_err(ClusterError::raft)
     }
 
     #[cfg(test)]
     pub(crate) async fn snapshot_all(&self) -> Result<(), ClusterError> {
-        let groups: Vec<_> = self.groups.read().values().cloned().collect();
-        for member in groups.iter().map(|replicated| &replicated.member).chain([&*self.topology_member]) {
-            member.snapshot().await?;
+        for member in self.host.members() {
+            self.unless_failed(member.snapshot()).await??;
+            member.purge(false, |_| 0).await?;
         }
         Ok(())
     }
 
-    /// A crash may have come between a change of the topology and its copy in a data group.
-    async fn catch_up(&self) -> Result<Vec<Update>, ClusterError> {
-        let (updates, groups) = {
-            let mut topology = self.topology.lock();
-            topology.touch_all();
-            (topology.take_updates().0, topology.placement.groups())
-        };
-        let mut intent = intent_of(&updates);
-        for id in groups {
-            let mut actual: BTreeMap<_, _> = self.lead(id).await?.settings().into_iter().collect();
-            let wanted = intent.entry(id).or_default();
-            wanted.retain(|(queue, settings)| actual.remove(queue) != *settings);
-            wanted.extend(actual.into_keys().map(|queue| (queue, None)));
-        }
-        self.carry_out(intent).await?;
-        Ok(updates)
+    /// Waits until all that has been asked of the data groups is committed, as far as they have leaders.
+    async fn await_groups(&self, groups: Vec<Group>) -> Result<(), ClusterError> {
+        let durable = groups.iter().filter(|group| !is_memory(group.id()));
+        join_all(durable.map(|group| self.execute(group, None))).await.into_iter().try_for_each(|done| done.map(drop))
     }
 
-    async fn carry_out(&self, intent: Intent) -> Result<(), ClusterError> {
-        let version = self.topology.lock().version;
-        for (id, queues) in intent {
-            let command = (!queues.is_empty()).then_some(Command::Configure { version, queues });
-            self.lead(id).await?.execute(self.new_stream(), command).await;
+    /// False if it gave up waiting. A lone pod has no one to wait for but its own disk.
+    async fn execute(&self, group: &Group, command: Option<Command>) -> Result<bool, ClusterError> {
+        let done = self.unless_failed(group.execute(self.new_stream(), command));
+        if self.host.published().placement.pods.len() == 1 {
+            return done.await.map(|()| true);
         }
-        Ok(())
-    }
-
-    async fn lead(&self, id: GroupId) -> Result<Group, ClusterError> {
-        if let Some(group) = self.group(id) {
-            return Ok(group);
-        }
-        let replicated = Arc::new(Replicated::lead(&self.log, id, &self.pod, self.boot).await?);
-        let (proposer, housekeeper) = (replicated.clone(), replicated.clone());
-        self.supervise(async move { proposer.propose().await });
-        self.supervise(async move { housekeeper.member.keep_house().await });
-        self.groups.write().insert(id, replicated.clone());
-        Ok(replicated.group.clone())
-    }
-
-    fn supervise(&self, task: impl Future<Output = ClusterError> + Send + 'static) {
-        let alarm = self.alarm.clone();
-        self.tasks.lock().spawn(async move { alarm.raise(task.await) });
+        let deadline = group.leaderless_since().unwrap_or_else(Instant::now) + GROUP_WAIT;
+        timeout_at(deadline, done).await.map_or(Ok(false), |done| done.map(|()| true))
     }
 
     async fn unless_failed<T>(&self, work: impl Future<Output = T>) -> Result<T, ClusterError> {
@@ -219,41 +267,9 @@ impl Cluster {
     }
 }
 
-fn intent_of(updates: &[Update]) -> Intent {
-    let mut intent = Intent::new();
-    for update in updates {
-        if let Update::Queue { record: Some(record), .. } = update {
-            intent.entry(record.group).or_default().push((record.id, Some(record.settings())));
-        }
-    }
-    intent
-}
-
-fn random() -> Result<u64, ClusterError> {
-    let bytes = ring::rand::generate(&SystemRandom::new()).map_err(|_| ClusterError::Random)?;
-    Ok(u64::from_le_bytes(bytes.expose()))
-}
-
-impl Machine for Mutex<Topology> {
-    fn apply(&self, _: EntryIndex, payload: &Payload) -> io::Result<Vec<Refusal>> {
-        let commands: Vec<TopologyCommand> = decode(&payload.commands)?;
-        let mut topology = self.lock();
-        Ok(commands.into_iter().flat_map(|command| topology.apply(command)).collect())
-    }
-
-    fn capture(&self) -> (Bytes, Vec<BodyRange>) {
-        (encode(&*self.lock()), Vec::new())
-    }
-
-    fn restore(&self, state: &[u8]) -> io::Result<()> {
-        *self.lock() = decode(state)?;
-        Ok(())
-    }
-
-    fn footprint_bytes(&self) -> u64 {
-        let topology = self.lock();
-        let subscriptions: usize = topology.queues.values().map(|record| record.subscriptions.len()).sum();
-        (topology.resources.len() + topology.queues.len()) as u64 * RECORD_BYTES
-            + subscriptions as u64 * SUBSCRIPTION_BYTES
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.host.tasks.stop();
+        self.groups().iter().for_each(|group| drop(group.unseat()));
     }
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use moorline_log::LogError;
 use tokio::sync::watch;
 
-/// Each of these stops the broker: it could no longer keep what it confirms.
+/// All but `NotLeading` and `NoLeader` stop the broker: it could no longer keep what it confirms.
 #[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum ClusterError {
     #[error(transparent)]
     Log(#[from] LogError),
@@ -13,11 +14,25 @@ pub enum ClusterError {
     Raft(String),
     #[error("the system gave no random numbers")]
     Random,
+    /// What was being written may or may not be committed.
+    #[error("this pod has lost the leadership, or its majority")]
+    NotLeading,
+    #[error("the queue's group has no leader: too few of its pods are within reach")]
+    NoLeader,
+    #[error("this pod has left the cluster, or another process has taken its place")]
+    Left,
+    #[error("this pod cannot join its cluster: {0}")]
+    Misplaced(String),
 }
 
 impl ClusterError {
     pub(crate) fn raft(error: impl Display) -> Self {
         Self::Raft(error.to_string())
+    }
+
+    /// Losing the leadership is no failure.
+    pub(crate) fn unless_deposed(self) -> Result<(), Self> {
+        if matches!(self, Self::NotLeading) { Ok(()) } else { Err(self) }
     }
 }
 

@@ -9,21 +9,34 @@
 //!                        log
 //! ```
 //!
-//! A lone broker runs each group with one member, on the path that more members would use.
+//! The `host` joins this pod to the others. A lone broker runs each group with one member, on the same path.
 
 mod cluster;
+mod dead_letters;
 mod error;
 mod group;
+mod host;
 pub mod limits;
+mod peer;
 mod raft;
+pub mod repair;
+mod runtime;
+mod settings;
+#[cfg(test)]
+mod simulation;
 #[cfg(test)]
 mod tests;
 mod topology;
 
 pub use cluster::{Changed, Cluster};
+pub use dead_letters::{Courier, DeadMessage, Fate};
 pub use error::ClusterError;
-pub use group::{Group, MEMORY_GROUP, Stream, unix_ms};
+pub use group::{Cut, Group, MEMORY_GROUP, Page, Stream, is_memory, memory_group, memory_home};
+pub use host::{Reign, open_log};
+pub use peer::{Channel, Network, Pipe, Receiver, Sender};
+pub use runtime::unix_ms;
+pub use settings::Settings;
 pub use topology::{
-    Creation, Declaration, Ending, Holder, Lifetime, QueueKey, QueueName, QueueRecord, Source, TopicRecord,
-    TopologyCommand, Update,
+    Creation, Declaration, Ending, Exchange, ExchangeKind, Holder, Lifetime, Managed, PlacementCommand, Pod,
+    QueueBinding, QueueKey, QueueName, QueueRecord, Source, TopicRecord, TopologyCommand, Update, queue_key,
 };

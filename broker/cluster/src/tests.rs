@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use moorline_log::{Config, Log, SimulatedDisk};
 use moorline_model::{GroupId, QueueId};
-use moorline_queue::{ConsumerId, Event, QueueSettings, Reading, Refusal, Request, Route, Settlement};
+use moorline_queue::{Batch, ConsumerId, Event, QueueSettings, Reading, Refusal, Request, Route, Settlement};
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use parking_lot::Mutex;
@@ -49,7 +49,7 @@ impl<'a> Client<'a> {
 
     async fn publish(&mut self, body: &[u8]) -> Option<Option<Refusal>> {
         let (bodies, routes) = ([body].into_iter().collect(), vec![Route::new(self.queue, 0..1)]);
-        self.stream.send([Request::Enqueue { sequence: self.sequence, bodies, routes }]);
+        self.stream.send([Request::Enqueue(Batch::new(self.sequence, bodies, routes))]);
         self.sequence += 1;
         let Event::Enqueued { refused, .. } = self.next().await? else { panic!("expected a confirm") };
         Some(refused.first().map(|refused| refused.reason))
@@ -80,10 +80,11 @@ impl<'a> Client<'a> {
 
 /// Opens the cluster, and the queue `orders` in it.
 async fn open(disk: &SimulatedDisk) -> Result<(Cluster, Arc<QueueRecord>), ClusterError> {
-    let (cluster, mut updates) = Cluster::open(open_log(disk)?, "pod").await?;
+    let cluster = Cluster::start(open_log(disk)?, Settings::default()).await?;
     let key = QueueKey { namespace: "default".into(), name: QueueName::Queue("orders".into()) };
     let create = TopologyCommand::CreateQueue { key, subscriptions: Vec::new(), creation: Box::default() };
-    updates.extend(cluster.change(vec![create]).await?.updates);
+    cluster.change(vec![create]).await?;
+    let (_, updates) = cluster.take_updates();
     let [Update::Queue { record: Some(record), .. }] = &updates[..] else { panic!("expected one queue: {updates:?}") };
     Ok((cluster, record.clone()))
 }
@@ -177,7 +178,7 @@ async fn a_disk_that_fails_during_the_start_is_named_as_the_cause() {
     let disk = SimulatedDisk::default();
     let log = open_log(&disk).unwrap();
     disk.cut_power_after(0);
-    assert!(matches!(Cluster::open(log, "pod").await, Err(ClusterError::Log(_))));
+    assert!(matches!(Cluster::start(log, Settings::default()).await, Err(ClusterError::Log(_))));
 }
 
 struct FreshStores;

@@ -1,11 +1,18 @@
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::format::VERSION;
 
-const ADVICE: &str = "Nothing was skipped or repaired. Keep a copy of the data folder and check the disk, then restore \
-    the whole folder from a backup. Moving the folder aside starts an empty broker, without its messages";
+/// What to do about damage to a file.
+fn advice(file: &Path) -> String {
+    let folder = file.parent().unwrap_or(file).display();
+    format!(
+        "Nothing was skipped or repaired. A pod of a cluster rebuilds from its peers when it starts again, if they hold \
+         all that it had. Otherwise check the disk. `moorline inspect {folder}` then says what is lost, and `moorline \
+         repair {folder}` saves the rest"
+    )
+}
 
 pub type Result<T> = std::result::Result<T, LogError>;
 
@@ -15,10 +22,10 @@ pub enum LogError {
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
 
-    #[error("{} is damaged at offset {offset}: {reason}. {ADVICE}", file.display())]
+    #[error("{}. {}", self.finding(), advice(file))]
     Damaged { file: PathBuf, offset: u64, reason: &'static str },
 
-    #[error("{} is missing, and the log needs it. {ADVICE}", file.display())]
+    #[error("{}. {}", self.finding(), advice(file))]
     Missing { file: PathBuf },
 
     #[error(
@@ -27,7 +34,7 @@ pub enum LogError {
     )]
     NewerVersion { file: PathBuf, found: u32 },
 
-    #[error("the data folder {} is in use by another broker. Stop that one, or use another folder", folder.display())]
+    #[error("the data folder {} is in use by another broker, which has to stop first", folder.display())]
     InUse { folder: PathBuf },
 
     /// The call broke a rule of the API. It changed nothing, and the log goes on.
@@ -39,6 +46,22 @@ pub enum LogError {
 }
 
 impl LogError {
+    /// Whether synced data changed or went missing, as opposed to a disk that fails or a folder that is not ours.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. } | Self::Missing { .. })
+    }
+
+    /// The message without its advice, which is for the only copy.
+    pub fn finding(&self) -> String {
+        match self {
+            Self::Damaged { file, offset, reason } => {
+                format!("{} is damaged at offset {offset}: {reason}", file.display())
+            }
+            Self::Missing { file } => format!("{} is missing, and the log needs it", file.display()),
+            other => other.to_string(),
+        }
+    }
+
     pub(crate) fn io(action: &'static str, path: impl Into<PathBuf>, cause: io::Error) -> Self {
         Self::Io { action, path: path.into(), cause: Arc::new(cause) }
     }

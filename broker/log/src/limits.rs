@@ -26,6 +26,14 @@ pub const MAX_CHANGE_BYTES: usize = 1 << 30;
 pub const BATCH_BYTES: usize = 8 << 20;
 /// Shorter data is copied into the batch's buffer, which is cheaper than a slice of its own in the write.
 pub const OWN_SLICE_BYTES: usize = 8 << 10;
+/// A real file is written in whole blocks of this size.
+pub const BLOCK_BYTES: usize = 4096;
+/// A shorter batch that lengthens its file has up to the second of these in zeros laid after it.
+pub const SMALL_BATCH_BLOCKS: usize = 8;
+pub const RUNWAY_BLOCKS: usize = 64;
+/// A write of this size goes past the page cache, in pieces of at most the second.
+pub const DIRECT_BYTES: usize = 64 << 10;
+pub const STAGING_BYTES: usize = 2 << 20;
 pub const MAX_MANIFEST_BYTES: u64 = 256 << 20;
 
 pub const MAX_OPEN_FILES: usize = 32;
@@ -44,6 +52,13 @@ pub const SPARSE_PARTS: u64 = 2;
 pub const NEARLY_DEAD_PARTS: u64 = 8;
 /// A nearly dead active segment is sealed once it is this long, or half a segment.
 pub const EARLY_ROLL_BYTES: u64 = 1 << 20;
+/// The log is busy while it has written one part in this many of a segment, since the tick before the last.
+pub const BUSY_PARTS: u64 = 8;
+/// A busy log keeps this many released segments to write over, if the volume has room for the second number more.
+pub const MAX_SPARES: usize = 3;
+pub const SPARING_ROOM_SEGMENTS: u64 = 8;
+/// A file's blocks are freed this many bytes at a time.
+pub const SHRINK_STEP_BYTES: usize = 2 << 20;
 /// One step of copying forward ends at either of these.
 pub const COPY_STEP_BYTES: usize = 1 << 20;
 pub const COPY_STEP_RECORDS: usize = 8192;

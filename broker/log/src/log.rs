@@ -8,15 +8,15 @@ use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId};
 use parking_lot::Mutex;
 
 use crate::error::{LogError, Result};
-use crate::folder::Folder;
-use crate::format::{LiveSet, Record, random};
-use crate::limits::MAX_CHANGE_BYTES;
-use crate::query::{self, BatchWith, Query, SnapshotData, WholeEntry};
+use crate::folder::{Folder, Random, unpredictable};
+use crate::format::{LiveSet, Record};
+use crate::query::{self, BatchWith, LatestSnapshot, Query, WholeEntry};
 use crate::recovery::recover;
-use crate::state::{Change, Phase, Shared, View};
+use crate::state::{Phase, Shared};
 use crate::upkeep::Upkeep;
+use crate::view::View;
 use crate::writer::Writer;
-use crate::{Config, Disk, Status};
+use crate::{Config, Disk, Import, Salvage, Status};
 
 thread_local! {
     static ON_LOG_THREAD: Cell<bool> = const { Cell::new(false) };
@@ -75,7 +75,7 @@ impl Log {
     /// Recovers the log on `disk`, or begins one.
     pub fn open(disk: impl Disk, config: Config) -> Result<Self> {
         let path = disk.path().to_owned();
-        let (log, writer, upkeep) = Self::without_threads(disk, &config)?;
+        let (log, writer, upkeep) = Self::without_threads(disk, &config, unpredictable())?;
         let spawn = |name: &str, run: Box<dyn FnOnce() + Send>| {
             let thread = thread::Builder::new().name(name.into()).spawn(|| {
                 ON_LOG_THREAD.set(true);
@@ -89,8 +89,8 @@ impl Log {
         Ok(log)
     }
 
-    pub(crate) fn without_threads(disk: impl Disk, config: &Config) -> Result<(Self, Writer, Upkeep)> {
-        let folder = Folder::new(disk);
+    pub(crate) fn without_threads(disk: impl Disk, config: &Config, random: Random) -> Result<(Self, Writer, Upkeep)> {
+        let folder = Folder::new(disk, random);
         let index = recover(&folder)?;
         let shared = Arc::new(Shared::new(folder, index, config)?);
         let (writer, upkeep) = (Writer::new(shared.clone())?, Upkeep::new(shared.clone()));
@@ -105,7 +105,7 @@ impl Log {
     pub fn groups(&self) -> Vec<GroupId> {
         let state = self.0.shared.state.lock();
         let groups: BTreeSet<_> = state.index.groups.keys().chain(state.unsynced.keys()).copied().collect();
-        groups.into_iter().collect()
+        groups.into_iter().filter(|&group| state.view(group).exists()).collect()
     }
 
     pub fn group(&self, group: GroupId) -> GroupLog {
@@ -151,16 +151,29 @@ impl Log {
 
     /// Replaces the group's snapshot. `live` is sorted, and cannot bring back a body that is no longer kept.
     pub fn save_snapshot(&self, group: GroupId, data: Bytes, live: Vec<BodyRange>, done: OnSynced) {
-        let live = LiveSet::new(live).map(Arc::new);
-        self.submit(group, done, |view| {
-            let live = live.ok_or_else(|| LogError::Refused(format!("group {group}'s live ranges are not sorted")))?;
-            Ok(vec![Record::Snapshot { group, lineage: view.lineage().unwrap_or_else(random), live, data }])
-        });
+        let (snapshot, random) = (snapshot_record(group, live, data), &self.0.shared.folder.random);
+        self.submit(group, done, |view| Ok(vec![snapshot?(view.lineage().unwrap_or_else(random))]));
+    }
+
+    /// Begins to receive another member's snapshot, with its bodies.
+    pub fn begin_import(&self, group: GroupId) -> Import {
+        Import::begin(self.0.shared.clone(), group)
+    }
+
+    /// Forgets the group's vote, entries, snapshot and bodies. The id may be used again at once.
+    pub fn remove_group(&self, group: GroupId, done: OnSynced) {
+        _ = self.0.shared.remove_group(group, done);
     }
 
     /// The latest snapshot's data. May block on the disk.
     pub fn snapshot(&self, group: GroupId) -> Result<Option<Bytes>> {
-        self.read(&SnapshotData(group))
+        Ok(self.read(&LatestSnapshot(group))?.map(|(data, _)| data))
+    }
+
+    /// The latest snapshot's data, and the bodies that it lists. They are kept only until a later snapshot stops
+    /// listing them. May block on the disk.
+    pub fn live_ranges(&self, group: GroupId) -> Result<Option<(Bytes, Vec<BodyRange>)>> {
+        Ok(self.read(&LatestSnapshot(group))?.map(|(data, live)| (data, live.iter().collect())))
     }
 
     /// An unpurged entry, if it is in memory.
@@ -193,6 +206,17 @@ impl Log {
         pinned.map(|sealed| sealed.summary.end()).sum()
     }
 
+    /// Whether the folder also has the files of a damaged log.
+    pub fn has_set_aside(&self) -> Result<bool> {
+        self.0.shared.folder.disk()?.has_set_aside()
+    }
+
+    /// Blocks on the disk.
+    pub fn discard_set_aside(&self) -> Result<()> {
+        self.0.shared.folder.disk()?.discard_set_aside()?;
+        self.0.shared.measure_space()
+    }
+
     pub fn status(&self) -> Status {
         *self.0.shared.status.lock()
     }
@@ -212,33 +236,20 @@ impl Log {
     }
 
     fn submit(&self, group: GroupId, done: OnSynced, prepare: impl FnOnce(View) -> Result<Vec<Record>>) {
-        let shared = &self.0.shared;
-        let mut state = shared.state.lock();
-        let mut records = match state.phase {
-            Phase::Open => state.failure.clone().map_or_else(|| prepare(state.view(group)), Err),
-            Phase::Closing => Err(LogError::Closed),
-            Phase::Closed => {
-                drop(state);
-                return done(Err(LogError::Closed));
-            }
-        };
-        let weight_bytes = records.iter().flatten().map(Record::weight_bytes).sum();
-        if weight_bytes > MAX_CHANGE_BYTES {
-            records = Err(LogError::Refused(format!("{weight_bytes} bytes are more than {MAX_CHANGE_BYTES}")));
-        }
-        let ticket = state.next_ticket;
-        state.next_ticket += 1;
-        for record in records.iter().flatten() {
-            state.unsynced.entry(group).or_default().add(ticket, record);
-        }
-        state.queue.push_back(Change { ticket, records, weight_bytes, done });
-        drop(state);
-        shared.wake_writer.notify_one();
+        // A refusal reaches `done`.
+        _ = self.0.shared.submit(group, done, prepare);
     }
 
     fn read<Q: Query>(&self, query: &Q) -> Result<Option<Q::Answer>> {
         query::read(&self.0.shared, query).inspect_err(|error| self.0.shared.fail(error))
     }
+}
+
+/// Does the slow part of making a snapshot's record, which then needs only its lineage.
+pub fn snapshot_record(group: GroupId, live: Vec<BodyRange>, data: Bytes) -> Result<impl FnOnce(u64) -> Record> {
+    let unsorted = || LogError::Refused(format!("group {group}'s live ranges are not sorted"));
+    let live = Arc::new(LiveSet::new(live).ok_or_else(unsorted)?);
+    Ok(move |lineage| Record::Snapshot { group, lineage, live, data })
 }
 
 impl Owner {

@@ -1,15 +1,18 @@
 //! Answers reads: from the unsynced changes, from the cache, or from disk.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use moorline_model::{Bodies, EntryIndex, GroupId};
 
 use crate::Entry;
 use crate::error::Result;
-use crate::format::{Place, Record};
+use crate::format::{LiveSet, Place, Record};
 use crate::index::Segment;
 use crate::limits::{READ_AHEAD_RECORDS, READ_BYTES};
 use crate::reader::Reader;
-use crate::state::{Shared, Source, State};
+use crate::state::{Shared, State};
+use crate::view::Source;
 
 pub enum Lookup<T> {
     Known(Option<T>),
@@ -53,7 +56,7 @@ impl Query for WholeEntry {
         match state.view(self.0).entry(self.1) {
             Some(Source::Durable(place)) => self.look_in_cache(state, place),
             Some(Source::Unsynced(entry)) => Lookup::Known(Some(entry.clone())),
-            None => Lookup::Known(None),
+            Some(Source::Imported(_)) | None => Lookup::Known(None),
         }
     }
 
@@ -83,6 +86,7 @@ impl Query for BatchWith {
         match state.view(self.0).bodies(self.1) {
             Some(Source::Durable(place)) => self.look_in_cache(state, place),
             Some(Source::Unsynced(entry)) => Lookup::Known(entry.find(self.2).map(owned)),
+            Some(Source::Imported(carried)) => Lookup::Known(carried.find(self.1, self.2).map(owned)),
             None => Lookup::Known(None),
         }
     }
@@ -92,26 +96,26 @@ impl Query for BatchWith {
     }
 }
 
-pub struct SnapshotData(pub GroupId);
+pub struct LatestSnapshot(pub GroupId);
 
-impl Query for SnapshotData {
-    type Answer = Bytes;
+impl Query for LatestSnapshot {
+    type Answer = (Bytes, Arc<LiveSet>);
 
     fn entry(&self) -> Option<(GroupId, EntryIndex)> {
         None
     }
 
-    fn look_up(&self, state: &State) -> Lookup<Bytes> {
+    fn look_up(&self, state: &State) -> Lookup<Self::Answer> {
         let view = state.view(self.0);
         match view.unsynced.and_then(|unsynced| unsynced.snapshot()) {
-            Some((_, data)) => Lookup::Known(Some(data.clone())),
+            Some(snapshot) => Lookup::Known(Some((snapshot.data.clone(), snapshot.live.clone()))),
             None => view.durable.and_then(|group| group.marks.snapshot).map_or(Lookup::Known(None), Lookup::OnDisk),
         }
     }
 
-    fn answer_from(&self, record: &Record) -> Option<Bytes> {
+    fn answer_from(&self, record: &Record) -> Option<Self::Answer> {
         match record {
-            Record::Snapshot { data, .. } => Some(data.clone()),
+            Record::Snapshot { data, live, .. } => Some((data.clone(), live.clone())),
             _ => None,
         }
     }

@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::io::IoSlice;
 
 use crate::error::{LogError, Result};
-use crate::folder::{Folder, MANIFEST, segment_name};
-use crate::format::batch::SEGMENT_HEADER_BYTES;
+use crate::folder::{File, Folder, MANIFEST, segment_name};
+use crate::format::batch::{END_MARK, SEGMENT_HEADER_BYTES, begins_blank};
 use crate::format::manifest::Manifest;
-use crate::format::{Place, Record, SegmentId, random, summary};
+use crate::format::{Place, Record, SegmentId, summary};
 use crate::index::{Index, Segment};
 use crate::reader::Reader;
 
@@ -19,16 +19,20 @@ pub fn recover(folder: &Folder) -> Result<Index> {
     let present = folder.list_segments()?;
     let manifest = match folder.read_manifest() {
         Err(missing @ LogError::Missing { .. }) => {
-            if any_written(folder, &present)? || present.iter().any(|&id| id != FIRST_SEGMENT) {
-                return Err(missing);
+            for id in present {
+                if id != FIRST_SEGMENT || folder.segment(id)?.size()? > SEGMENT_HEADER_BYTES.into() {
+                    return Err(missing);
+                }
             }
             return found(folder);
         }
         manifest => manifest?,
     };
-    // A roll that did not finish leaves a segment with no more than a header.
-    if any_written(folder, &present[present.partition_point(|&id| id <= manifest.active)..])? {
-        return Err(folder.damaged(MANIFEST, 0, "it is older than the segments beside it"));
+    // A roll that did not finish leaves a segment without batches.
+    for &id in present.iter().filter(|&&id| id > manifest.active) {
+        if !is_blank_at(&*folder.segment(id)?, SEGMENT_HEADER_BYTES)? {
+            return Err(folder.damaged(MANIFEST, 0, "it is older than the segments beside it"));
+        }
     }
 
     let mut index = Index::new(manifest);
@@ -47,17 +51,20 @@ pub fn recover(folder: &Folder) -> Result<Index> {
     for id in present.into_iter().filter(|&id| index.segment(id).is_none()) {
         folder.remove_segment(id)?;
     }
+    folder.remove_all_spares()?;
     Ok(index)
 }
 
-fn any_written(folder: &Folder, segments: &[SegmentId]) -> Result<bool> {
-    segments.iter().try_fold(false, |any, &id| Ok(any || folder.segment(id)?.size()? > SEGMENT_HEADER_BYTES.into()))
+fn is_blank_at(file: &File, offset: u32) -> Result<bool> {
+    let length = file.size()?.saturating_sub(offset.into()).min(END_MARK.len() as u64);
+    Ok(length == 0 || begins_blank(&file.read(offset, length as usize)?))
 }
 
 fn found(folder: &Folder) -> Result<Index> {
-    let (sealed, groups) = (BTreeMap::new(), BTreeMap::new());
+    let (random, sealed, groups) = (&folder.random, BTreeMap::new(), BTreeMap::new());
     let manifest = Manifest { node_id: random(), active: FIRST_SEGMENT, active_salt: random(), sealed, groups };
     folder.remove_segment(FIRST_SEGMENT)?;
+    folder.remove_all_spares()?;
     folder.create_segment(Segment::empty(manifest.active, manifest.active_salt))?;
     folder.replace_manifest(&manifest)?;
     Ok(Index::new(manifest))
@@ -75,8 +82,10 @@ fn survey_active(folder: &Folder, index: &mut Index) -> Result<u32> {
         let offset = index.active.length;
         let batch = match reader.batch(offset) {
             Err(LogError::Damaged { .. }) if !reader.was_synced(offset)? => {
-                let (file, bytes) = (segment_name(index.active.id), size - offset);
-                tracing::warn!(file, offset, bytes, "dropping a write that was cut short at the end of the log");
+                if !is_blank_at(&file, offset)? {
+                    let file = segment_name(index.active.id);
+                    tracing::warn!(file, offset, "dropping a write that was cut short at the end of the log");
+                }
                 break;
             }
             batch => batch?,

@@ -1,20 +1,21 @@
 //! What callers, the writer and upkeep share. No I/O and no callback happens under the lock.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::task::Waker;
 
-use bytes::Bytes;
-use moorline_model::{EntryIndex, GroupId};
+use moorline_model::GroupId;
 use parking_lot::{Condvar, Mutex};
 
 use crate::cache::Cache;
 use crate::error::{LogError, Result};
 use crate::folder::Folder;
-use crate::format::{Place, Record, SegmentId};
-use crate::index::{GroupIndex, Index, Segment};
-use crate::limits::{EARLY_ROLL_BYTES, MAX_SEGMENT_BYTES, VOLUME_PARTS};
+use crate::format::{Record, SegmentId};
+use crate::index::{Index, Segment};
+use crate::limits::{EARLY_ROLL_BYTES, MAX_CHANGE_BYTES, MAX_SEGMENT_BYTES, VOLUME_PARTS};
 use crate::unsynced::{Ticket, Unsynced};
 use crate::upkeep::Chore;
-use crate::{Config, Entry, OnSynced, Space, Status};
+use crate::view::View;
+use crate::{Config, OnSynced, Salvage, Space, Status};
 
 pub type OnFailure = Box<dyn FnOnce(LogError) + Send>;
 
@@ -41,12 +42,16 @@ pub struct State {
     pub review_due: bool,
     /// Segments whose release is synced, and whose files can go.
     pub released: Vec<Segment>,
+    /// Released segments whose files wait to be written over.
+    pub spares: Vec<Segment>,
     /// No later batch says yet that the last records were synced, so damage to them would look like a torn write.
     pub unvouched: bool,
 
     pub phase: Phase,
     pub failure: Option<LogError>,
     pub on_failure: Vec<OnFailure>,
+    /// Stands in for the writer's thread in a stepped log.
+    pub stepper: Option<Waker>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,6 +66,8 @@ pub enum Phase {
 pub struct Change {
     pub ticket: Ticket,
     pub records: Result<Vec<Record>>,
+    /// No record says this: the manifest leaves the group out.
+    pub removes: Option<GroupId>,
     pub weight_bytes: usize,
     pub done: OnSynced,
 }
@@ -80,9 +87,11 @@ impl Shared {
             awaiting_chore: false,
             review_due: true,
             released: Vec::new(),
+            spares: Vec::new(),
             phase: Phase::Open,
             failure: None,
             on_failure: Vec::new(),
+            stepper: None,
         };
         let shared = Self {
             folder,
@@ -94,6 +103,59 @@ impl Shared {
         };
         shared.measure_space()?;
         Ok(shared)
+    }
+
+    /// Queues the records that `prepare` makes. A refusal is both returned and, in its turn, told to `done`.
+    pub fn submit(
+        &self,
+        group: GroupId,
+        done: OnSynced,
+        prepare: impl FnOnce(View) -> Result<Vec<Record>>,
+    ) -> Result<()> {
+        self.enqueue(group, done, false, prepare)
+    }
+
+    pub fn remove_group(&self, group: GroupId, done: OnSynced) -> Result<()> {
+        self.enqueue(group, done, true, |_| Ok(Vec::new()))
+    }
+
+    fn enqueue(
+        &self,
+        group: GroupId,
+        done: OnSynced,
+        remove: bool,
+        prepare: impl FnOnce(View) -> Result<Vec<Record>>,
+    ) -> Result<()> {
+        let mut state = self.state.lock();
+        let mut records = match state.phase {
+            Phase::Open => state.failure.clone().map_or_else(|| prepare(state.view(group)), Err),
+            Phase::Closing => Err(LogError::Closed),
+            Phase::Closed => {
+                drop(state);
+                done(Err(LogError::Closed));
+                return Err(LogError::Closed);
+            }
+        };
+        let weight_bytes = records.iter().flatten().map(Record::weight_bytes).sum();
+        if weight_bytes > MAX_CHANGE_BYTES {
+            records = Err(LogError::Refused(format!("{weight_bytes} bytes are more than {MAX_CHANGE_BYTES}")));
+        }
+        let ticket = state.next_ticket;
+        state.next_ticket += 1;
+        for record in records.iter().flatten() {
+            state.unsynced.entry(group).or_default().add(ticket, record);
+        }
+        let accepted = records.as_ref().map(drop).map_err(LogError::clone);
+        let removes = (remove && accepted.is_ok() && state.view(group).exists()).then_some(group);
+        if removes.is_some() {
+            state.unsynced.entry(group).or_default().remove_group(ticket);
+        }
+        state.queue.push_back(Change { ticket, records, removes, weight_bytes, done });
+        let stepper = state.stepper.take();
+        drop(state);
+        self.wake_writer.notify_one();
+        stepper.into_iter().for_each(Waker::wake);
+        accepted
     }
 
     pub fn measure_space(&self) -> Result<()> {
@@ -115,11 +177,17 @@ impl Shared {
 
     /// The first failure is final: nothing is written after it.
     pub fn fail(&self, error: &LogError) {
+        // This comes first, since whoever learns of the failure may end the process.
+        let unmarked =
+            error.is_damage().then(|| self.folder.disk().and_then(|disk| disk.mark_damaged()).err()).flatten();
         let mut state = self.state.lock();
         if state.failure.is_none() && !matches!(error, LogError::Closed) {
             state.failure = Some(error.clone());
             let handlers = std::mem::take(&mut state.on_failure);
             drop(state);
+            if let Some(error) = unmarked {
+                tracing::warn!(%error, "cannot mark the data folder as damaged");
+            }
             handlers.into_iter().for_each(|handler| handler(error.clone()));
         }
     }
@@ -135,62 +203,13 @@ impl Shared {
 
 impl State {
     pub fn view(&self, group: GroupId) -> View<'_> {
-        View { durable: self.index.groups.get(&group), unsynced: self.unsynced.get(&group) }
-    }
-}
-
-/// A group as its caller sees it: the index, with the unsynced changes on top.
-#[derive(Clone, Copy)]
-pub struct View<'a> {
-    pub durable: Option<&'a GroupIndex>,
-    pub unsynced: Option<&'a Unsynced>,
-}
-
-pub enum Source<'a> {
-    Unsynced(&'a Entry),
-    Durable(Place),
-}
-
-impl<'a> View<'a> {
-    pub fn vote(self) -> Option<&'a Bytes> {
-        self.unsynced.and_then(Unsynced::vote).or_else(|| self.durable?.marks.vote.as_ref())
+        let unsynced = self.unsynced.get(&group);
+        let durable = self.index.groups.get(&group).filter(|_| !unsynced.is_some_and(Unsynced::removes_group));
+        View { durable, unsynced, imports: &self.index.imports }
     }
 
-    pub fn purged(self) -> Option<&'a (EntryIndex, Bytes)> {
-        self.unsynced.and_then(Unsynced::purged).or_else(|| self.durable?.marks.purged.as_ref())
-    }
-
-    pub fn lineage(self) -> Option<u64> {
-        self.unsynced.and_then(Unsynced::snapshot).map(|(lineage, _)| *lineage).or_else(|| self.durable?.lineage())
-    }
-
-    pub fn first_unpurged(self) -> u64 {
-        self.purged().map_or(0, |(through, _)| through.0.saturating_add(1))
-    }
-
-    pub fn last(self) -> Option<u64> {
-        let last = self.unsynced.and_then(Unsynced::last).or_else(|| self.durable?.last_below(self.truncated_from()));
-        last.filter(|&last| last >= self.first_unpurged())
-    }
-
-    pub fn entry(self, index: EntryIndex) -> Option<Source<'a>> {
-        if index.0 < self.first_unpurged() { None } else { self.own_record(index) }
-    }
-
-    pub fn bodies(self, index: EntryIndex) -> Option<Source<'a>> {
-        let carried = self.durable.and_then(|durable| durable.carried_place(index.0));
-        carried.map(Source::Durable).or_else(|| self.own_record(index))
-    }
-
-    fn own_record(self, index: EntryIndex) -> Option<Source<'a>> {
-        match self.unsynced.and_then(|unsynced| unsynced.entry(index)) {
-            Some(entry) => Some(Source::Unsynced(entry)),
-            None if index.0 >= self.truncated_from() => None,
-            None => self.durable?.entry_places(index.0)?.next().map(Source::Durable),
-        }
-    }
-
-    fn truncated_from(self) -> u64 {
-        self.unsynced.map_or(u64::MAX, Unsynced::truncated_from)
+    /// Forgets the changes up to `synced`, which the index now has.
+    pub fn retire(&mut self, synced: Ticket) {
+        self.unsynced.values_mut().for_each(|unsynced| unsynced.retire(synced));
     }
 }

@@ -1,12 +1,14 @@
 use std::time::Duration;
 
+use moorline_model::metrics::Latencies;
+
 use crate::Volume;
 use crate::limits::{RESERVE_BYTES, VOLUME_PARTS};
 
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Status {
-    /// What the segments take now.
+    /// What the segments and their spares take now.
     pub disk_bytes: u64,
     /// All that was written to segments since the log was opened.
     pub written_bytes: u64,
@@ -16,6 +18,7 @@ pub struct Status {
     /// How many batches were synced since the log was opened, and how long the syncs took together.
     pub syncs: u64,
     pub sync_time: Duration,
+    pub sync_latencies: Latencies,
 }
 
 /// How close the volume is to full. The log itself refuses nothing, since draining needs writes too.

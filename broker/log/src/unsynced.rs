@@ -1,10 +1,11 @@
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use moorline_model::EntryIndex;
 
 use crate::Entry;
-use crate::format::Record;
+use crate::format::{Carried, LiveSet, Record};
 
 /// Numbers the calls that change the log, in order.
 pub type Ticket = u64;
@@ -16,8 +17,16 @@ pub struct Unsynced {
     truncations: VecDeque<(Ticket, u64)>,
     vote: Option<(Ticket, Bytes)>,
     purged: Option<(Ticket, (EntryIndex, Bytes))>,
-    /// The lineage and the data.
-    snapshot: Option<(Ticket, (u64, Bytes))>,
+    snapshot: Option<(Ticket, Snapshot)>,
+    imported: VecDeque<(Ticket, Carried)>,
+    /// What the index has of the group is about to go.
+    removal: Option<Ticket>,
+}
+
+pub struct Snapshot {
+    pub lineage: u64,
+    pub live: Arc<LiveSet>,
+    pub data: Bytes,
 }
 
 impl Unsynced {
@@ -30,9 +39,27 @@ impl Unsynced {
                 self.truncations.push_back((ticket, *from));
             }
             Record::Purge { through, log_id, .. } => self.purged = Some((ticket, (*through, log_id.clone()))),
-            Record::Snapshot { lineage, data, .. } => self.snapshot = Some((ticket, (*lineage, data.clone()))),
-            Record::Carried { .. } | Record::Release { .. } | Record::Summary { .. } => {}
+            Record::Snapshot { lineage, live, data, .. } => {
+                self.snapshot = Some((ticket, Snapshot { lineage: *lineage, live: live.clone(), data: data.clone() }));
+            }
+            Record::Carried { carried, .. } => self.imported.push_back((ticket, carried.clone())),
+            Record::Release { .. } | Record::Summary { .. } => {}
         }
+    }
+
+    /// An import that is under way is not yet a part of the group, so it goes on.
+    pub fn remove_group(&mut self, ticket: Ticket) {
+        *self = Self { removal: Some(ticket), imported: std::mem::take(&mut self.imported), ..Self::default() };
+    }
+
+    pub fn removes_group(&self) -> bool {
+        self.removal.is_some()
+    }
+
+    /// Whether the group will exist, even if the index does not have it.
+    pub fn makes_group(&self) -> bool {
+        let marks = self.vote.is_some() || self.purged.is_some() || self.snapshot.is_some();
+        marks || !self.entries.is_empty() || !self.truncations.is_empty()
     }
 
     /// Forgets the changes up to `synced`, which the index now has.
@@ -42,6 +69,13 @@ impl Unsynced {
         self.vote.take_if(|(ticket, _)| *ticket <= synced);
         self.purged.take_if(|(ticket, _)| *ticket <= synced);
         self.snapshot.take_if(|(ticket, _)| *ticket <= synced);
+        self.imported.retain(|(ticket, _)| *ticket > synced);
+        self.removal.take_if(|ticket| *ticket <= synced);
+    }
+
+    pub fn imported(&self, lineage: u64, index: EntryIndex) -> Option<&Carried> {
+        let mut imported = self.imported.iter().map(|(_, carried)| carried);
+        imported.find(|carried| carried.lineage == lineage && carried.entries.contains(&index.0))
     }
 
     pub fn entry(&self, index: EntryIndex) -> Option<&Entry> {
@@ -66,7 +100,7 @@ impl Unsynced {
         self.purged.as_ref().map(|(_, purged)| purged)
     }
 
-    pub fn snapshot(&self) -> Option<&(u64, Bytes)> {
+    pub fn snapshot(&self) -> Option<&Snapshot> {
         self.snapshot.as_ref().map(|(_, snapshot)| snapshot)
     }
 }

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use moorline_model::{EntryIndex, GroupId};
+
+use crate::appender::{Appender, Ending};
 use crate::error::{LogError, Result};
 use crate::folder::File;
 use crate::format::batch::BatchBuilder;
-use crate::format::{Place, Record, random};
+use crate::format::{Place, Record};
 use crate::index::Segment;
 use crate::limits::{BATCH_BYTES, SPACE_CHECK_BYTES};
 use crate::state::{Change, Phase, Shared, State};
@@ -16,14 +19,15 @@ use crate::upkeep::Chore;
 pub struct Writer {
     pub shared: Arc<Shared>,
     active: Segment,
-    file: Arc<File>,
+    appender: Appender,
     unmeasured_bytes: u64,
 }
 
 impl Writer {
     pub fn new(shared: Arc<Shared>) -> Result<Self> {
         let active = shared.state.lock().index.active;
-        Ok(Self { file: shared.folder.segment(active.id)?, shared, active, unmeasured_bytes: 0 })
+        let appender = Appender::new(shared.folder.segment(active.id)?, active.length)?;
+        Ok(Self { appender, shared, active, unmeasured_bytes: 0 })
     }
 
     pub fn run(mut self) {
@@ -63,7 +67,8 @@ impl Writer {
         let mut records = chore.map_or_else(Vec::new, |chore| chore.into_records(&state.index));
         drop(state);
 
-        let last_ticket = changes.last().map(|change| change.ticket);
+        let last_ticket = changes.iter().rfind(|change| change.removes.is_none()).map(|change| change.ticket);
+        let removal = changes.last().and_then(|change| Some((change.removes?, change.ticket)));
         let mut callers = Vec::with_capacity(changes.len());
         for change in changes {
             callers.push((change.done, change.records.map(|more| records.extend(more))));
@@ -73,12 +78,16 @@ impl Writer {
             None if records.is_empty() && !vouch => Ok(()),
             None => self.commit(records, last_ticket).inspect_err(|error| self.shared.fail(error)),
         };
+        let outcome = match removal {
+            Some(_) => outcome.and_then(|()| self.roll(removal).inspect_err(|error| self.shared.fail(error))),
+            None => outcome,
+        };
         for (done, accepted) in callers {
             done(outcome.clone().and(accepted));
         }
 
         if outcome.is_ok()
-            && let Err(error) = self.prepare_for_next(roll)
+            && let Err(error) = self.prepare_for_next(roll && removal.is_none())
         {
             self.shared.fail(&error);
         }
@@ -90,12 +99,12 @@ impl Writer {
     }
 
     fn commit(&mut self, records: Vec<Record>, last_ticket: Option<Ticket>) -> Result<()> {
-        let places = self.write_batch(&records)?;
+        let places = self.write_batch(&records, if records.is_empty() { Ending::Nothing } else { Ending::Zeros })?;
         let mut state = self.shared.state.lock();
         state.index.active = self.active;
         state.unvouched = !records.is_empty();
         if let Some(ticket) = last_ticket {
-            state.unsynced.values_mut().for_each(|unsynced| unsynced.retire(ticket));
+            state.retire(ticket);
         }
         for (record, place) in records.into_iter().zip(places) {
             apply(&mut state, record, place);
@@ -106,15 +115,17 @@ impl Writer {
         Ok(())
     }
 
-    fn write_batch(&mut self, records: &[Record]) -> Result<Vec<Place>> {
+    fn write_batch(&mut self, records: &[Record], ending: Ending) -> Result<Vec<Place>> {
         let mut batch = BatchBuilder::new(self.active.id, self.active.salt, self.active.length);
         let places = records.iter().map(|record| batch.push(record)).collect();
-        self.file.write(self.active.length, &mut batch.finish())?;
+        // A direct write does most of what a sync would.
         let started = Instant::now();
-        self.file.sync()?;
+        self.appender.write(&batch.finish(), ending)?;
+        self.appender.sync()?;
         self.active.length += batch.length();
         self.count_written(batch.length());
         let mut status = self.shared.status.lock();
+        status.sync_latencies.record(started.elapsed());
         status.syncs += 1;
         status.sync_time += started.elapsed();
         Ok(places)
@@ -130,7 +141,7 @@ impl Writer {
 
     fn prepare_for_next(&mut self, roll_early: bool) -> Result<()> {
         if roll_early || u64::from(self.active.length) >= self.shared.segment_bytes {
-            self.roll()?;
+            self.roll(None)?;
         }
         if self.unmeasured_bytes >= SPACE_CHECK_BYTES {
             self.unmeasured_bytes = 0;
@@ -139,29 +150,48 @@ impl Writer {
         Ok(())
     }
 
-    /// Seals the active segment and begins the next. Replacing the manifest is the step that makes it so.
-    fn roll(&mut self) -> Result<()> {
+    fn file_for(&self, segment: Segment) -> Result<File> {
+        let spare = self.shared.state.lock().spares.pop();
+        let Some(spare) = spare else { return self.shared.folder.create_segment(segment) };
+        self.shared.status.lock().disk_bytes -= u64::from(spare.length);
+        self.shared.folder.reuse_spare(spare.id, segment)
+    }
+
+    /// Seals the active segment and begins the next. Replacing the manifest is the step that makes it so, and
+    /// also the one that removes a group.
+    fn roll(&mut self, removal: Option<(GroupId, Ticket)>) -> Result<()> {
         let summary = self.shared.state.lock().index.summarize_active();
-        let summary = self.write_batch(&[summary])?[0];
+        let summary = self.write_batch(&[summary], Ending::Nothing)?[0];
         let id = self.active.id.checked_add(1).ok_or_else(|| LogError::Refused("no segment number is left".into()))?;
-        let next = Segment::empty(id, random());
-        self.file = Arc::new(self.shared.folder.create_segment(next)?);
+        let next = Segment::empty(id, (self.shared.folder.random)());
+        self.appender = Appender::new(Arc::new(self.file_for(next)?), next.length)?;
         self.active = next;
         self.count_written(next.length);
-        let manifest = self.shared.state.lock().index.manifest_after_roll(summary, next);
+        let mut manifest = self.shared.state.lock().index.manifest_after_roll(summary, next);
+        if let Some((group, _)) = removal {
+            manifest.remove_group(group);
+        }
         self.shared.folder.replace_manifest(&manifest)?;
 
         let mut state = self.shared.state.lock();
         (state.index.sealed, state.index.active) = (manifest.sealed, next);
-        (state.unvouched, state.review_due) = (false, true);
+        if let Some((group, ticket)) = removal {
+            state.index.groups.remove(&group);
+            state.cache.purge(group, EntryIndex(u64::MAX));
+            state.retire(ticket);
+        }
+        // Vouching also trims the file.
+        (state.unvouched, state.review_due) = (self.appender.has_stale_end(), true);
         self.shared.wake_upkeep.notify_one();
         Ok(())
     }
 }
 
+/// A removal ends the batch.
 fn take_changes(state: &mut State) -> Vec<Change> {
-    let (mut changes, mut bytes) = (Vec::new(), 0);
+    let (mut changes, mut bytes) = (Vec::<Change>::new(), 0);
     while bytes < BATCH_BYTES
+        && changes.last().is_none_or(|last| last.removes.is_none())
         && let Some(change) = state.queue.pop_front()
     {
         bytes += change.weight_bytes;

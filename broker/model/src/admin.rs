@@ -1,8 +1,25 @@
 //! The admin API's requests and answers, as JSON.
 
+mod clients;
+mod explanation;
+mod messages;
+mod nodes;
+mod wording;
+
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Resource, ResourceKey, Spec};
+pub use self::clients::{
+    CONNECTIONS_PATH, ConnectionDetail, ConnectionView, ConsumerView, Dealing, LINKS_PATH, LinkRole, LinkView,
+};
+pub use self::explanation::{EXPLAIN_PATH, Explain, Explanation, Miss, Verdict};
+pub use self::messages::{
+    MessagePage, MessageState, Peek, Peeked, QueueRef, Redrive, Redriven, SkipReason, Skipped, TargetCount,
+};
+pub use self::nodes::{DeadLetterTarget, QUEUES_PATH, QueueKind, QueueView, TOPICS_PATH, TopicView};
+pub use crate::quota::{QUOTAS_PATH, Quota, Quotas};
+use crate::{GroupId, Resource, ResourceKey, Spec};
 
 /// `GET` answers a [`Listing`]. `POST` takes [`Changes`] and answers [`Applied`].
 pub const RESOURCES_PATH: &str = "/api/v1/resources";
@@ -16,6 +33,9 @@ pub struct Listing {
     /// Chosen when the broker's data was founded. Another value means another set of data.
     pub cluster_id: String,
     pub resources: Vec<Listed>,
+    /// Whose data each namespace holds, as [`Changes::namespace_uids`] last said.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub namespace_uids: BTreeMap<String, String>,
 }
 
 /// A resource in force, as the API shows it.
@@ -26,6 +46,21 @@ pub struct Listed {
     pub resource: Resource,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_fingerprint: Option<String>,
+    /// The group that holds the messages of a Queue or a TopicEndpoint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<GroupId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lacks: Vec<Lack>,
+}
+
+/// Something that a resource refers to and does not have. The rest of the resource works.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Lack {
+    /// No queue serves at this address.
+    DeadLetterQueue(String),
+    /// No Topic in that namespace lets this one subscribe to the topic.
+    Consent { namespace: String, topic: String },
 }
 
 impl From<Resource> for Listed {
@@ -34,7 +69,8 @@ impl From<Resource> for Listed {
             Spec::ClientProfile(profile) => profile.password.take(),
             _ => None,
         };
-        Self { resource, password_fingerprint: password.map(|verifier| verifier.fingerprint()) }
+        let password_fingerprint = password.map(|verifier| verifier.fingerprint());
+        Self { resource, password_fingerprint, group: None, lacks: Vec::new() }
     }
 }
 
@@ -44,6 +80,9 @@ impl From<Resource> for Listed {
 pub struct Changes {
     pub remove: Vec<Removal>,
     pub apply: Vec<Resource>,
+    /// Kubernetes' UIDs, by namespace. The broker only remembers each, for as long as that namespace holds anything.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub namespace_uids: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +92,15 @@ pub struct Removal {
     /// Lets a stored `deletionPolicy: Delete` destroy the messages. Otherwise they are retained whatever it says.
     #[serde(default)]
     pub honour_deletion_policy: bool,
+    /// Removes the resource only if it has this UID, so that a late or repeated request spares its successor.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+}
+
+impl Removal {
+    pub fn retaining(key: ResourceKey) -> Self {
+        Self { key, honour_deletion_policy: false, uid: None }
+    }
 }
 
 /// Sent once the changes are synced and clients see them. Whatever is not listed as refused is in force.
@@ -77,6 +125,8 @@ pub enum RefusalReason {
     Invalid,
     /// Something else holds the address; the message names it.
     Conflict,
+    /// Its namespace has as many queues as its quota allows.
+    OverQuota,
 }
 
 /// The body of every answer that is not a success.

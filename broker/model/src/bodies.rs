@@ -2,6 +2,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::EntryIndex;
 
@@ -60,6 +62,22 @@ impl Bodies {
     fn span(&self, position: u32) -> Range<usize> {
         let start = position.checked_sub(1).map_or(0, |previous| self.ends[previous as usize]);
         start as usize..self.ends[position as usize] as usize
+    }
+}
+
+/// As two byte strings, the messages and their sizes, so that no work is done for each byte.
+impl Serialize for Bodies {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let sizes: Vec<u8> = self.sizes().flat_map(u32::to_le_bytes).collect();
+        (&self.data, Bytes::from(sizes)).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Bodies {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (data, sizes) = <(Bytes, Bytes)>::deserialize(deserializer)?;
+        let sizes = sizes.as_chunks().0.iter().map(|&size| u32::from_le_bytes(size));
+        Self::from_sizes(data, sizes).ok_or_else(|| D::Error::custom("a batch's sizes do not add up to its length"))
     }
 }
 

@@ -72,6 +72,9 @@ pub enum Scalar {
 pub struct Subscription {
     /// A topic pattern, without the `!` that marks an exclusion in a manifest.
     pub topic: String,
+    /// The topic's namespace, if it is another's. A Topic there has to allow it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exclude: bool,
     #[serde(default, skip_serializing_if = "FilterSpec::is_empty")]

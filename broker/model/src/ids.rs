@@ -23,6 +23,11 @@ number! {
 }
 
 number! {
+    /// A pod's place among its peers, counted from 0.
+    NodeId(u32)
+}
+
+number! {
     /// A position in one group's Raft log.
     EntryIndex(u64)
 }

@@ -8,22 +8,31 @@
 //! These types are stored and sent by field name. Add fields with defaults; rename and remove none.
 
 pub mod admin;
+pub mod backup;
 mod bodies;
+pub mod export;
+pub mod extensions;
 mod filter;
 mod ids;
+pub mod membership;
+pub mod metrics;
 mod password;
 mod policy;
 mod profile;
+mod quota;
 mod resource;
 
 pub use bodies::{Bodies, BodiesBuilder, BodyRange};
 pub use filter::{FilterSpec, HeadersBinding, Scalar, Subscription};
-pub use ids::{EntryIndex, GroupId, QueueId};
+pub use ids::{EntryIndex, GroupId, NodeId, QueueId};
 pub use password::Verifier;
-pub use policy::{AccessType, Limits, Overflow, Policy};
-pub use profile::{CreateRights, ProfileSpec, Templates};
+pub use policy::{
+    AccessType, DeadLetter, DeadLetterStrategy, DelayedRetry, Limits, Overflow, Paused, Policy, RetryType,
+};
+pub use profile::{CreateRights, ProfileLimits, ProfileSpec, Templates};
 pub use resource::{
-    DeletionPolicy, Kind, Manager, QueueSpec, Resource, ResourceKey, Spec, TopicEndpointSpec, TopicSpec,
+    DeletionPolicy, ExchangeKind, ExchangeSpec, Kind, Manager, QueueSpec, Resource, ResourceKey, Spec,
+    TopicEndpointSpec, TopicSpec,
 };
 
 /// The namespace of a manifest that names none, and of a broker outside Kubernetes.
@@ -31,6 +40,9 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 
 /// Topics that every namespace has without declaring them.
 pub const BUILT_IN_TOPICS: [&str; 4] = ["amq.direct", "amq.fanout", "amq.match", "amq.topic"];
+
+/// Where a namespace's failed messages go by default. The broker makes it when it is first needed.
+pub const DEAD_MESSAGE_QUEUE: &str = "#DEAD_MSG_QUEUE";
 
 /// The largest message that the broker takes, whatever a queue's own limit says.
 pub const MAX_MESSAGE_BYTES: u64 = 16 << 20;

@@ -25,15 +25,37 @@ impl Verifier {
     /// The salt comes from `seed`, which should be unique to the profile. The same password and seed give the same
     /// verifier, so applying a profile again changes nothing.
     pub fn new(password: &[u8], seed: &[u8]) -> Self {
-        Self::derive(password, &digest::digest(&digest::SHA256, seed).as_ref()[..SALT_BYTES], ITERATIONS)
+        Self::derive(password, &salt_from(seed), ITERATIONS)
+    }
+
+    /// Stands in for a user who does not exist. It looks and costs like any other, and no password fits it.
+    pub fn decoy(seed: &[u8]) -> Self {
+        let no_key = vec![0; digest::SHA256_OUTPUT_LEN];
+        Self { iterations: ITERATIONS, salt: salt_from(seed), stored_key: no_key.clone(), server_key: no_key }
+    }
+
+    /// The salt and the iteration count, as a SCRAM server's first message ends with them.
+    pub fn scram_parameters(&self) -> String {
+        format!("s={},i={}", STANDARD.encode(&self.salt), self.iterations)
+    }
+
+    /// Checks a SCRAM client's proof over the exchange's `AuthMessage`, and returns the server's signature.
+    pub fn check_proof(&self, exchange: &[u8], proof: &[u8]) -> Option<Vec<u8>> {
+        let sign = |key: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), exchange);
+        let client_key: Vec<_> = proof.iter().zip(sign(&self.stored_key).as_ref()).map(|(a, b)| a ^ b).collect();
+        let fits = self.has_stored_key(digest::digest(&digest::SHA256, &client_key).as_ref());
+        (fits && proof.len() == client_key.len()).then(|| sign(&self.server_key).as_ref().to_vec())
     }
 
     /// Takes milliseconds: call it off the I/O threads.
     pub fn accepts(&self, password: &[u8]) -> bool {
-        let offered = Self::derive(password, &self.salt, self.iterations);
-        // Comparing through a MAC takes the same time wherever the keys differ.
+        self.has_stored_key(&Self::derive(password, &self.salt, self.iterations).stored_key)
+    }
+
+    /// Comparing through a MAC takes the same time wherever the keys differ.
+    fn has_stored_key(&self, offered: &[u8]) -> bool {
         let key = hmac::Key::new(hmac::HMAC_SHA256, &self.salt);
-        hmac::verify(&key, &offered.stored_key, hmac::sign(&key, &self.stored_key).as_ref()).is_ok()
+        hmac::verify(&key, offered, hmac::sign(&key, &self.stored_key).as_ref()).is_ok()
     }
 
     /// Tells verifiers apart without giving a guesser anything to test against, since the salt is left out.
@@ -64,6 +86,10 @@ impl Verifier {
             server_key: key(server_key)?,
         })
     }
+}
+
+fn salt_from(seed: &[u8]) -> Vec<u8> {
+    digest::digest(&digest::SHA256, seed).as_ref()[..SALT_BYTES].to_vec()
 }
 
 impl fmt::Debug for Verifier {

@@ -33,8 +33,61 @@ pub struct Limits {
     pub overflow: Option<Overflow>,
 }
 
-/// One source's say in a queue's settings. What it leaves unset, the next source decides.
+/// Which requeued messages wait before they are dealt again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RetryType {
+    #[default]
+    Disabled,
+    All,
+    /// Those whose delivery count rose.
+    Failed,
+    /// Those whose delivery count did not.
+    Returned,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct DelayedRetry {
+    pub r#type: RetryType,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_ms: Option<u64>,
+    /// Unset, it is `min_ms`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeadLetterStrategy {
+    /// The message stays until the target has it.
+    #[default]
+    AtLeastOnce,
+    AtMostOnce,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct DeadLetter {
+    /// A queue's address in the same namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub queue: Option<String>,
+    /// In place of `queue`, for a queue made over the management link: a Topic's address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exchange: Option<String>,
+    /// With `exchange`: the key that replaces the message's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routing_key: Option<String>,
+    pub strategy: DeadLetterStrategy,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Paused {
+    pub ingress: bool,
+    pub egress: bool,
+}
+
+/// One source's say in a queue's settings. What it leaves unset, the next source decides.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Policy {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -43,11 +96,31 @@ pub struct Policy {
     /// Only in a Topic's policy and in templates: false keeps a shared subscription after its last consumer.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_delete: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message_ttl_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priorities: Option<bool>,
+    /// -1 for none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivery_limit: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consumer_timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delayed_retry: Option<DelayedRetry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dead_letter: Option<Box<DeadLetter>>,
+    /// Read only when the queue is created, like `shard`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub initial_member_count: Option<u8>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shard: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused: Option<Paused>,
 }
 
 impl Policy {
     /// This policy, with its gaps filled from `fallback`.
-    pub fn or(self, fallback: Self) -> Self {
+    pub fn or(self, fallback: &Self) -> Self {
         let (own, other) = (self.limits, fallback.limits);
         Self {
             access_type: self.access_type.or(fallback.access_type),
@@ -59,6 +132,15 @@ impl Policy {
                 overflow: own.overflow.or(other.overflow),
             },
             auto_delete: self.auto_delete.or(fallback.auto_delete),
+            message_ttl_ms: self.message_ttl_ms.or(fallback.message_ttl_ms),
+            priorities: self.priorities.or(fallback.priorities),
+            delivery_limit: self.delivery_limit.or(fallback.delivery_limit),
+            consumer_timeout_ms: self.consumer_timeout_ms.or(fallback.consumer_timeout_ms),
+            delayed_retry: self.delayed_retry.or(fallback.delayed_retry),
+            dead_letter: self.dead_letter.or_else(|| fallback.dead_letter.clone()),
+            initial_member_count: self.initial_member_count.or(fallback.initial_member_count),
+            shard: self.shard.or(fallback.shard),
+            paused: self.paused.or(fallback.paused),
         }
     }
 

@@ -60,6 +60,7 @@ impl Resource {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[allow(clippy::large_enum_variant, reason = "every variant is mostly policies")]
 pub enum Spec {
     Queue(QueueSpec),
     Topic(TopicSpec),
@@ -75,6 +76,17 @@ impl Spec {
             Self::TopicEndpoint(_) => Kind::TopicEndpoint,
             Self::ClientProfile(_) => Kind::ClientProfile,
         }
+    }
+
+    /// Its own policy, or those that it gives to what clients create.
+    pub fn policies(&self) -> impl Iterator<Item = &Policy> {
+        let (first, second) = match self {
+            Self::Queue(spec) => (&spec.policy, None),
+            Self::Topic(spec) => (&spec.subscription_policy, None),
+            Self::TopicEndpoint(spec) => (&spec.policy, None),
+            Self::ClientProfile(spec) => (&spec.templates.queue, Some(&spec.templates.topic_endpoint)),
+        };
+        [first].into_iter().chain(second)
     }
 }
 
@@ -107,6 +119,30 @@ pub struct TopicSpec {
     pub topic: String,
     #[serde(default)]
     pub subscription_policy: Policy,
+    /// Other namespaces whose Queues and TopicEndpoints may subscribe to it. `*` is any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed_namespaces: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exchange: Option<ExchangeSpec>,
+}
+
+/// What a Topic is to RabbitMQ's clients.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExchangeSpec {
+    pub r#type: ExchangeKind,
+    /// Only dead letters go through it.
+    pub internal: bool,
+}
+
+/// How a binding's key and arguments are read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExchangeKind {
+    #[default]
+    Direct,
+    Fanout,
+    Topic,
+    Headers,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,6 +152,9 @@ pub struct TopicEndpointSpec {
     /// Unset, the client chooses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic: Option<String>,
+    /// The topic's namespace, if it is another's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub selector: Option<String>,
     #[serde(default)]

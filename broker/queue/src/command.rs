@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use moorline_model::{AccessType, Limits, QueueId};
+use moorline_model::QueueId;
 use serde::{Deserialize, Serialize};
+
+use crate::{Lot, Provenance, QueueSettings, is_default};
 
 /// A message's place in its queue, counted from 0 and never reused.
 pub type Seq = u64;
@@ -24,11 +26,41 @@ impl StreamId {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct QueueSettings {
-    pub access_type: AccessType,
-    pub limits: Limits,
+/// What a publisher asks for a message, as far as a queue acts on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "StoredTerms", into = "StoredTerms")]
+pub struct Terms {
+    /// Anything above 9 counts as 9.
+    pub priority: u8,
+    /// From its arrival.
+    pub ttl_ms: Option<u32>,
+    pub expires_unix_ms: Option<u64>,
+    pub due_unix_ms: Option<u64>,
+}
+
+type StoredTerms = (u8, Option<u32>, Option<u64>, Option<u64>);
+
+impl Terms {
+    pub(crate) const USUAL_PRIORITY: u8 = 4;
+    pub(crate) const HIGHEST_PRIORITY: u8 = 9;
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self { priority: Self::USUAL_PRIORITY, ttl_ms: None, expires_unix_ms: None, due_unix_ms: None }
+    }
+}
+
+impl From<StoredTerms> for Terms {
+    fn from((priority, ttl_ms, expires_unix_ms, due_unix_ms): StoredTerms) -> Self {
+        Self { priority, ttl_ms, expires_unix_ms, due_unix_ms }
+    }
+}
+
+impl From<Terms> for StoredTerms {
+    fn from(terms: Terms) -> Self {
+        (terms.priority, terms.ttl_ms, terms.expires_unix_ms, terms.due_unix_ms)
+    }
 }
 
 /// Consecutive messages of a batch that go to one queue. It is stored without its field names.
@@ -84,6 +116,16 @@ pub enum Command {
         stream: StreamId,
         sequence: u64,
         routes: Vec<Route>,
+        /// The stream has heard the outcome of every batch before this one.
+        #[serde(default)]
+        heard: u64,
+        /// By position, for the messages that ask for anything.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        terms: Vec<(Range<u32>, Terms)>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        letters: Option<Box<Provenance>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        commit: Option<Box<Commit>>,
     },
     /// Notes that consumers hold these, so that a later leader knows that they may have been seen.
     Deliver {
@@ -95,17 +137,30 @@ pub enum Command {
         queue: QueueId,
         messages: Vec<Range<Seq>>,
     },
-    /// Removes messages that consumers would not take.
+    /// Dead-letters messages that consumers would not take.
     Reject {
         queue: QueueId,
         messages: Vec<Range<Seq>>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        annotations: Option<Bytes>,
     },
     Return {
         queue: QueueId,
         messages: Vec<Range<Seq>>,
         how: Requeue,
     },
-    /// Removes every message that no consumer holds.
+    /// Expires and wakes the messages whose time has come. The leader deals none that expires by then, so no consumer
+    /// gets one while this is being synced.
+    Advance {
+        queue: QueueId,
+        until_unix_ms: u64,
+    },
+    /// Removes the dead letters that are numbered below `before`.
+    Forwarded {
+        queue: QueueId,
+        before: u64,
+    },
+    /// Removes every message that no consumer holds, and the dead letters.
     Purge {
         queue: QueueId,
     },
@@ -116,6 +171,52 @@ pub enum Command {
     ForgetBoots {
         except: Vec<u64>,
     },
+    /// Stores the entry's next batch, which comes from a backup. A repeat stores nothing, whatever its sequence number.
+    Restore {
+        stream: StreamId,
+        sequence: u64,
+        lots: Vec<Lot>,
+    },
+}
+
+/// Makes a batch a transaction: it is stored whole and these are settled, or else nothing is stored and these fail.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    pub settlements: Vec<(QueueId, Range<Seq>, Settlement)>,
+    /// Queues that may refuse their messages without harm to the rest, in order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub optional: Vec<QueueId>,
+    /// It also settles messages that their consumer no longer held.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub spoiled: bool,
+}
+
+impl Commit {
+    pub(crate) fn is_move(&self) -> bool {
+        matches!(self.settlements.first(), Some((_, _, Settlement::Moved)))
+    }
+
+    pub(crate) fn can_spare(&self, queue: QueueId) -> bool {
+        self.optional.binary_search(&queue).is_ok()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Settlement {
+    Accepted,
+    Rejected,
+    /// Rejected, with an encoded map to merge into the dead letter's annotations.
+    Undeliverable(Bytes),
+    Requeued(Requeue),
+    /// Only in a [`Commit`]: no consumer holds them, and the batch has their copies. If it is refused they stay as they
+    /// were. A queue of another group is passed over.
+    Moved,
+}
+
+impl Settlement {
+    pub(crate) const UNSENT: Self = Self::Requeued(Requeue::Unsent);
+    pub(crate) const RELEASED: Self = Self::Requeued(Requeue::RELEASED);
+    pub(crate) const FAILED: Self = Self::Requeued(Requeue::FAILED);
 }
 
 /// Why a message comes back.
@@ -125,7 +226,8 @@ pub enum Requeue {
     Unsent,
     Seen {
         failed: bool,
-        /// An encoded map to merge into the message's annotations.
+        /// An encoded map to merge into the message's annotations. A future `x-opt-delivery-time` in it delays the
+        /// message until then.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         annotations: Option<Bytes>,
     },

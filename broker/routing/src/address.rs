@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
+use moorline_model::DEAD_MESSAGE_QUEUE;
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 
 use crate::limits::{MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_TOPIC_LEVELS};
 
@@ -51,7 +53,7 @@ impl NodeType {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AddressKind {
     Queue,
     Topic,
@@ -67,7 +69,7 @@ pub enum AddressKind {
 }
 
 /// The spellings that change what a link does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Form {
     Plain,
     /// Written with `topic://`.
@@ -76,7 +78,7 @@ pub enum Form {
     RabbitMq,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address<'a> {
     /// A temporary node keeps its `#P2P/…` prefix; `#P2P/QUE/name` is just `name`.
     pub name: Cow<'a, str>,
@@ -128,6 +130,8 @@ impl<'a> Address<'a> {
 
         let mut address = if let Some(queue) = name.strip_prefix(DURABLE_QUEUE_PREFIX) {
             plain(queue, AddressKind::Queue)
+        } else if name == DEAD_MESSAGE_QUEUE {
+            plain(name, AddressKind::Queue)
         } else if name.starts_with('#') {
             plain(name, temporary_kind(name).unwrap_or(AddressKind::TopicUnlessQueue))
         } else if let Some(address) = Self::parse_rabbitmq(name)? {
@@ -189,7 +193,7 @@ fn declared_kind(hint: Option<NodeType>, prefix: Option<Prefix>) -> AddressKind 
     }
 }
 
-fn decode(text: &str, max_bytes: usize, too_long: AddressError) -> Result<Cow<'_, str>, AddressError> {
+pub(crate) fn decode(text: &str, max_bytes: usize, too_long: AddressError) -> Result<Cow<'_, str>, AddressError> {
     if text.len() > max_bytes * "%00".len() {
         return Err(too_long);
     }

@@ -16,8 +16,10 @@ mod budget;
 mod filter;
 mod index;
 pub mod limits;
+mod management;
 mod message;
 mod pattern;
+pub mod rabbitmq;
 mod rights;
 mod selector;
 mod subject;
@@ -27,10 +29,11 @@ mod xpath;
 pub use address::{
     Address, AddressError, AddressKind, Form, NodeType, Side, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX,
 };
-pub use filter::{Allowance, Filter, FilterError, read_filters};
+pub use filter::{Allowance, Filter, FilterError, read_filters, read_headers_binding};
 pub use index::{Lookup, Selection, SubscriptionError, SubscriptionIndex, Subscriptions};
+pub use management::{BindingPath, ManagementPath, PathError, rabbitmq_queue_address};
 pub use message::{Exceeded, Message};
 pub use pattern::{Pattern, validate_topic};
 pub use rights::{Rights, RightsError};
-pub use validate::{Invalid, validate};
+pub use validate::{Invalid, rules, validate, validate_policy};
 pub use xpath::panic_is_contained;

@@ -12,6 +12,13 @@ pub const MAX_RIGHTS_PATTERNS: usize = 256;
 /// As in Kubernetes.
 pub const MAX_RESOURCE_NAME_BYTES: usize = 253;
 pub const MAX_NAMESPACE_BYTES: usize = 63;
+/// In a Topic's `allowedNamespaces`.
+pub const MAX_ALLOWED_NAMESPACES: usize = 1024;
+pub const MAX_COMMON_NAME_BYTES: usize = 253;
+/// Ten years, for any duration in a policy.
+pub const MAX_DURATION_HOURS: u64 = 87_600;
+pub const MAX_DELIVERY_LIMIT: i64 = i32::MAX as i64;
+pub const MAX_MEMBER_COUNT: u8 = 9;
 
 /// Of all kinds together, on one link or subscription.
 pub const MAX_FILTERS: usize = 64;

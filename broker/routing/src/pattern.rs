@@ -1,5 +1,7 @@
 //! Topics, and the patterns that subscribe to them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::address::{AddressError, validate_name};
 use crate::limits::MAX_TOPIC_LEVELS;
 
@@ -11,7 +13,7 @@ pub fn validate_topic(topic: &str) -> Result<(), AddressError> {
 }
 
 /// `*` is one level, `abc*` one level with that start, and a final `>` one or more levels.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pattern(Box<str>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +43,28 @@ impl Pattern {
     /// Whether every topic that `other` matches is matched by this pattern too.
     pub fn covers(&self, other: &Self) -> bool {
         self.includes(&other.0, other.levels())
+    }
+
+    /// Whether some topic matches both patterns.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let (mut ours, mut theirs) = (self.levels(), other.levels());
+        let mut is_hidden = hides_from_wildcards(&self.0) || hides_from_wildcards(&other.0);
+        loop {
+            let share_level = match (ours.next(), theirs.next()) {
+                (None, None) => return true,
+                (Some(Level::Exact(a)), Some(Level::Exact(b))) => a == b,
+                _ if is_hidden => false,
+                (None, _) | (_, None) => false,
+                (Some(Level::Rest), _) | (_, Some(Level::Rest)) => return true,
+                (Some(Level::StartsWith(a)), Some(Level::StartsWith(b))) => a.starts_with(b) || b.starts_with(a),
+                (Some(Level::StartsWith(start)), Some(Level::Exact(level)))
+                | (Some(Level::Exact(level)), Some(Level::StartsWith(start))) => level.starts_with(start),
+            };
+            if !share_level {
+                return false;
+            }
+            is_hidden = false;
+        }
     }
 
     fn includes<'a>(&self, text: &str, mut theirs: impl Iterator<Item = Level<'a>>) -> bool {

@@ -1,14 +1,21 @@
 //! Everything that can be wrong with one resource, whatever else exists.
 
+mod policy;
+pub mod rules;
+
 use std::fmt::Display;
 
 use moorline_model::{
-    BUILT_IN_TOPICS, FilterSpec, MAX_MESSAGE_BYTES, Policy, ProfileSpec, QueueSpec, Resource, Spec, TopicEndpointSpec,
-    TopicSpec,
+    BUILT_IN_TOPICS, FilterSpec, Policy, ProfileSpec, QueueSpec, Resource, Spec, TopicEndpointSpec, TopicSpec,
 };
 
+pub use self::policy::validate_policy;
+use self::policy::{at_least_one, message_size};
 use crate::address::{RESERVED_PREFIX, TEMPORARY_TOPIC_PREFIX, validate_name};
-use crate::limits::{MAX_NAMESPACE_BYTES, MAX_RESOURCE_NAME_BYTES, MAX_SUBSCRIPTIONS_PER_QUEUE};
+use crate::limits::{
+    MAX_ALLOWED_NAMESPACES, MAX_COMMON_NAME_BYTES, MAX_NAMESPACE_BYTES, MAX_RESOURCE_NAME_BYTES,
+    MAX_SUBSCRIPTIONS_PER_QUEUE,
+};
 use crate::{Address, AddressKind, Filter, Pattern, Rights, RightsError, Side};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -55,7 +62,7 @@ fn identifier(field: &str, text: &str, max_bytes: usize) -> Checked {
 }
 
 fn queue(spec: &QueueSpec) -> Checked {
-    address(&spec.address)?;
+    address("spec.address", &spec.address)?;
     require(
         !BUILT_IN_TOPICS.contains(&spec.address.as_str()),
         "spec.address",
@@ -69,6 +76,7 @@ fn queue(spec: &QueueSpec) -> Checked {
     for (position, subscription) in spec.subscriptions.iter().enumerate() {
         let field = |name| format!("spec.subscriptions[{position}].{name}");
         pattern(&field("topic"), &subscription.topic)?;
+        subscription.namespace.iter().try_for_each(|name| namespace(&field("namespace"), name))?;
         let filter = &subscription.filter;
         let only_selectors = *filter == FilterSpec { selectors: filter.selectors.clone(), ..FilterSpec::default() };
         let field = field(if only_selectors { "selector" } else { "filter" });
@@ -76,24 +84,43 @@ fn queue(spec: &QueueSpec) -> Checked {
         require(!filter.no_local, &field, "no-local needs a connection, and a Queue has none")?;
         Filter::compile(filter).map_err(|error| invalid(&field, error))?;
     }
+    let target = spec.policy.dead_letter.as_ref().and_then(|dead_letter| dead_letter.queue.as_ref());
+    require(target != Some(&spec.address), "spec.deadLetter.queue", rules::DEAD_LETTER_TO_ITSELF)?;
     declared_policy(&spec.policy)
 }
 
 fn topic(spec: &TopicSpec) -> Checked {
-    address(&spec.address)?;
+    address("spec.address", &spec.address)?;
     pattern("spec.topic", &spec.topic)?;
     require(
         !BUILT_IN_TOPICS.contains(&spec.address.as_str()) || spec.topic == spec.address,
         "spec.topic",
         format_args!("must be {}: a built-in Topic can be given a policy, but not another topic", spec.address),
     )?;
-    policy("spec.subscriptionPolicy", &spec.subscription_policy)
+    require(
+        !BUILT_IN_TOPICS.contains(&spec.address.as_str()) || spec.exchange.is_none(),
+        "spec.exchange",
+        "a built-in Topic is an exchange of its own type already: omit this",
+    )?;
+    require(
+        spec.allowed_namespaces.len() <= MAX_ALLOWED_NAMESPACES,
+        "spec.allowedNamespaces",
+        format_args!("has more than {MAX_ALLOWED_NAMESPACES} entries; * allows all"),
+    )?;
+    for (position, name) in spec.allowed_namespaces.iter().enumerate().filter(|(_, name)| *name != "*") {
+        namespace(&format!("spec.allowedNamespaces[{position}]"), name)?;
+    }
+    validate_policy("spec.subscriptionPolicy", &spec.subscription_policy)
 }
 
 fn topic_endpoint(spec: &TopicEndpointSpec) -> Checked {
     validate_name(&spec.link_name).map_err(|error| invalid("spec.linkName", error))?;
     if let Some(topic) = &spec.topic {
         pattern("spec.topic", topic)?;
+    }
+    if let Some(name) = &spec.namespace {
+        namespace("spec.namespace", name)?;
+        require(spec.topic.is_some(), "spec.namespace", rules::NAMESPACE_WITHOUT_TOPIC)?;
     }
     let filter = FilterSpec::from_selector(spec.selector.as_deref());
     Filter::compile(&filter).map_err(|error| invalid("spec.selector", error))?;
@@ -109,12 +136,33 @@ fn profile(spec: &ProfileSpec) -> Checked {
             }
         })?;
     }
-    policy("spec.templates.queue", &spec.templates.queue)?;
-    policy("spec.templates.topicEndpoint", &spec.templates.topic_endpoint)
+    if let Some(name) = &spec.common_name {
+        identifier("spec.authentication.certificate.commonName", name, MAX_COMMON_NAME_BYTES)?;
+    }
+    let limits = spec.limits;
+    let counts = [
+        ("maxConnections", limits.max_connections),
+        ("maxLinks", limits.max_links),
+        ("maxEndpoints", limits.max_endpoints),
+        ("maxMessageBytes", limits.max_message_bytes),
+        ("publishRate", limits.publish_rate),
+    ];
+    at_least_one("spec", &counts)?;
+    message_size("spec", limits.max_message_bytes)?;
+    validate_policy("spec.templates.queue", &spec.templates.queue)?;
+    validate_policy("spec.templates.topicEndpoint", &spec.templates.topic_endpoint)
 }
 
-fn address(text: &str) -> Checked {
-    let field = "spec.address";
+fn namespace(field: &str, text: &str) -> Checked {
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    require(
+        (1..=MAX_NAMESPACE_BYTES).contains(&text.len()) && text.trim_matches('-') == text && text.bytes().all(allowed),
+        field,
+        format_args!("must name a namespace: up to {MAX_NAMESPACE_BYTES} lower-case letters and digits, joined by -"),
+    )
+}
+
+fn address(field: &str, text: &str) -> Checked {
     validate_name(text).map_err(|error| invalid(field, error))?;
     require(
         !text.starts_with(RESERVED_PREFIX),
@@ -140,22 +188,5 @@ fn pattern(field: &str, text: &str) -> Checked {
 
 fn declared_policy(own: &Policy) -> Checked {
     require(own.auto_delete.is_none(), "spec.autoDelete", "applies only in a Topic's policy and in templates")?;
-    policy("spec", own)
-}
-
-fn policy(path: &str, policy: &Policy) -> Checked {
-    let limits = policy.limits;
-    for (name, limit) in [
-        ("maxMessages", limits.max_messages),
-        ("maxBytes", limits.max_bytes),
-        ("maxMessageBytes", limits.max_message_bytes),
-        ("maxConsumers", limits.max_consumers),
-    ] {
-        require(limit != Some(0), format_args!("{path}.limits.{name}"), "must be at least 1; omit it for no limit")?;
-    }
-    require(
-        limits.max_message_bytes.is_none_or(|bytes| bytes <= MAX_MESSAGE_BYTES),
-        format_args!("{path}.limits.maxMessageBytes"),
-        format_args!("is above the broker's own limit of {MAX_MESSAGE_BYTES} bytes"),
-    )
+    validate_policy("spec", own)
 }

@@ -1,16 +1,12 @@
 //! Who a client is, and what it may do.
 
-use std::sync::{Arc, LazyLock};
-
-use moorline_amqp::{Credentials, Error};
-use moorline_model::{CreateRights, ProfileSpec, Templates, Verifier};
+use moorline_amqp::Error;
+use moorline_model::{CreateRights, ProfileLimits, ProfileSpec, Templates, Verifier};
 use moorline_routing::{Pattern, Rights};
+use serde::{Deserialize, Serialize};
 
-use crate::broker::Broker;
+use crate::connection::Pace;
 use crate::refusal::{invalid, unauthorized};
-
-/// Checked when the name is unknown, so that the time taken does not tell which names exist.
-static DECOY: LazyLock<Verifier> = LazyLock::new(|| Verifier::new(b"", b"decoy"));
 
 pub(crate) struct Profile {
     pub namespace: String,
@@ -18,14 +14,25 @@ pub(crate) struct Profile {
     pub name: String,
     pub create: CreateRights,
     pub templates: Templates,
+    pub limits: ProfileLimits,
     pub anonymous: bool,
-    password: Option<Verifier>,
+    pub password: Option<Verifier>,
+    pub common_name: Option<String>,
+    pub pace: Pace,
     publish: Rights,
     consume: Rights,
 }
 
+/// What a client showed to log in.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Proof {
+    Nothing,
+    Password,
+    Certificate { common_name: String },
+}
+
 /// A right that a link or a message takes, by what its address resolved to.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Need {
     PublishToQueue(String),
     PublishToTopic(String),
@@ -45,15 +52,34 @@ impl Profile {
         // Resources are validated before they are stored. Should a later version be stricter, it denies.
         let rights = |patterns| Rights::parse(patterns).unwrap_or_default();
         let (publish, consume) = (rights(&spec.publish), rights(&spec.consume));
-        let ProfileSpec { create, templates, anonymous, password, .. } = spec;
-        Self { namespace, name, create, templates, anonymous, password, publish, consume }
+        let ProfileSpec { create, templates, anonymous, password, common_name, limits, .. } = spec;
+        let pace = Pace::default();
+        Self { namespace, name, create, templates, anonymous, password, common_name, limits, pace, publish, consume }
     }
 
     pub fn with_every_right(namespace: String) -> Self {
         let create =
             CreateRights { queues: true, topic_endpoints: true, topics: true, temporary: true, on_publish: true };
         let (publish, consume) = (Rights::everything(), Rights::everything());
-        Self { publish, consume, ..Self::new(namespace, String::new(), ProfileSpec { create, ..Default::default() }) }
+        Self {
+            publish,
+            consume,
+            ..Self::new(namespace, String::new(), ProfileSpec { create, anonymous: true, ..Default::default() })
+        }
+    }
+
+    /// Whether a client that logged in this way may stay. A new password ends no connection, so that it can be rolled out.
+    pub fn check_proof(&self, proof: &Proof) -> Result<(), Error> {
+        let (holds, what) = match proof {
+            Proof::Nothing => (self.anonymous, "anonymous clients"),
+            Proof::Password => (self.password.is_some(), "a password"),
+            Proof::Certificate { common_name } => (self.common_name.as_ref() == Some(common_name), "this certificate"),
+        };
+        if holds {
+            Ok(())
+        } else {
+            Err(unauthorized(format!("the ClientProfile {:?} no longer takes {what}", self.name)))
+        }
     }
 
     pub fn check(&self, need: &Need) -> Result<(), Error> {
@@ -77,26 +103,4 @@ impl Profile {
         let missing = || unauthorized(format!("the ClientProfile {:?} needs `create.{right}` for this", self.name));
         if allowed { Ok(()) } else { Err(missing()) }
     }
-}
-
-/// The profile that these credentials log in as.
-pub(crate) async fn log_in(broker: &Broker, credentials: Credentials) -> Option<Arc<Profile>> {
-    let (profile, password) = {
-        let directory = broker.directory.read();
-        match (directory.open_profile(), credentials) {
-            (Some(anyone), _) => return Some(anyone),
-            (None, Credentials::Anonymous | Credentials::NoSasl) => return directory.anonymous_profile(),
-            (None, Credentials::Plain { user, password }) => {
-                let (name, namespace) = user.rsplit_once('@').unwrap_or((&user, &broker.namespace));
-                (directory.profile(namespace, name), password)
-            }
-        }
-    };
-    let _turn = broker.hashing.acquire().await.ok()?;
-    let verify = move || {
-        let verifier = profile.as_ref().and_then(|profile| profile.password.as_ref());
-        let accepted = verifier.unwrap_or(&DECOY).accepts(password.as_bytes()) && verifier.is_some();
-        profile.filter(|_| accepted)
-    };
-    tokio::task::spawn_blocking(verify).await.ok()?
 }

@@ -5,34 +5,43 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
 use moorline_cluster::{Cluster, Group};
-use moorline_model::GroupId;
+use moorline_model::{GroupId, NodeId};
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Notify, Semaphore, watch};
+use tokio::sync::{Semaphore, watch};
 
 use crate::Config;
 use crate::clients::Clients;
+use crate::connection::TransactionMemory;
+use crate::coordination::Liaison;
 use crate::directory::Directory;
-use crate::registry::{Ledger, Registry};
+use crate::http::Labelling;
+use crate::login::Logins;
+use crate::memory::Memory;
 
 pub(crate) struct Broker {
     pub cluster: Cluster,
     pub namespace: String,
+    pub node: NodeId,
     pub node_name: String,
+    pub rabbitmq_compat: bool,
     pub directory: RwLock<Directory>,
     pub clients: Mutex<Clients>,
     pub counters: Counters,
+    pub labelling: Arc<tokio::sync::Mutex<Labelling>>,
+    pub transaction_memory: Arc<TransactionMemory>,
     /// Published and not yet confirmed, over all connections.
-    pub unconfirmed_bytes: AtomicUsize,
-    /// Turns on the blocking threads, for passwords and for costly filters.
-    pub hashing: Semaphore,
+    pub unconfirmed_bytes: Arc<AtomicUsize>,
+    pub memory: Arc<Memory>,
+    pub logins: Logins,
+    /// Turns on the blocking threads, for costly filters.
     pub filtering: Arc<Semaphore>,
     /// Publishers wait for these, so they do not queue behind the filters that may take long.
     pub bounded_filtering: Arc<Semaphore>,
-    /// Says that a node has been given a time to end.
-    pub new_deadline: Notify,
     /// Each open connection holds a receiver until its last frames are written, so that stopping can wait for them.
     pub conversations: watch::Sender<()>,
-    ledger: tokio::sync::Mutex<Ledger>,
+    pub liaison: Liaison,
+    /// Held from reading a page of dead letters to removing them.
+    pub redriving: tokio::sync::Mutex<()>,
 }
 
 /// Since the broker started.
@@ -43,6 +52,8 @@ pub(crate) struct Counters {
     pub refused: AtomicU64,
     pub overflowed: AtomicU64,
     pub delivered: AtomicU64,
+    pub letters_forwarded: AtomicU64,
+    pub letters_dropped: AtomicU64,
     pub failed_logins: AtomicU64,
     pub filter_limits: AtomicU64,
     pub filters_deferred: AtomicU64,
@@ -51,27 +62,28 @@ pub(crate) struct Counters {
 impl Broker {
     pub fn new(cluster: Cluster, config: &Config) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let memory = Memory::new(config.budgets);
         Self {
             cluster,
             namespace: config.namespace.clone(),
+            node: config.node,
             node_name: config.node_name.clone(),
+            rabbitmq_compat: config.rabbitmq_compat,
             directory: RwLock::default(),
             clients: Mutex::default(),
             counters: Counters::default(),
-            unconfirmed_bytes: AtomicUsize::new(0),
-            hashing: Semaphore::new(cores),
+            labelling: Arc::new(Labelling::new(config.max_labelled_queues).into()),
+            transaction_memory: TransactionMemory::new(config.budgets.transaction_bytes),
+            unconfirmed_bytes: memory.unconfirmed_bytes.clone(),
+            memory,
+            logins: Logins::new(cores),
             // More than there are cores, so that one slow expression shares the processor instead of holding the line.
             filtering: Arc::new(Semaphore::new(2 * cores)),
             bounded_filtering: Arc::new(Semaphore::new(2 * cores)),
-            new_deadline: Notify::new(),
             conversations: watch::Sender::new(()),
-            ledger: tokio::sync::Mutex::default(),
+            liaison: Liaison::default(),
+            redriving: tokio::sync::Mutex::default(),
         }
-    }
-
-    /// Waits for the sole right to change nodes and links. Whoever has it must not be cancelled.
-    pub async fn registry(&self) -> Registry<'_> {
-        Registry::new(self, self.ledger.lock().await)
     }
 
     pub fn group(&self, id: GroupId) -> Group {

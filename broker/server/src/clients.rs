@@ -1,14 +1,20 @@
 //! The open connections, and how the rest of the broker reaches them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use moorline_amqp::{Error, LinkId};
-use moorline_model::GroupId;
+use moorline_cluster::Pod;
+use moorline_model::admin::ConnectionView;
+use moorline_model::{GroupId, NodeId, QueueId};
 use moorline_queue::{ConsumerId, Event, Seq, StreamId};
+use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
+
+/// A connection's id is its number on its pod, with the node above that.
+const CONNECTION_NUMBER_BITS: u32 = 40;
 
 /// What a connection is told from outside.
 pub(crate) enum Notice {
@@ -17,28 +23,70 @@ pub(crate) enum Notice {
     Scanned(ConsumerId, Vec<Range<Seq>>),
     /// The link has lost its node, or has been stolen.
     Evicted(LinkId, Box<Error>),
-    /// Its profile has changed, or the topic of one of its subscriptions.
+    /// The link's shared subscription has lost its pod, and starts again there.
+    Moved {
+        link: LinkId,
+        queue: QueueId,
+        group: GroupId,
+    },
+    /// The connection has to close, with this error.
+    Dismissed(Box<Error>),
+    /// Its profile has changed, or the topic or the pause of a node in its namespace.
     RightsInDoubt,
     ShuttingDown,
 }
 
-pub(crate) struct Client {
+/// Who is on a connection, as every pod may know it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Identity {
+    /// Unique over all pods and their runs.
     pub stream: StreamId,
+    pub node: NodeId,
     pub peer: SocketAddr,
     pub namespace: String,
     pub profile: String,
     pub container_id: String,
     /// It desires `sole-connection-for-container`, as Qpid JMS does.
     pub jms: bool,
+    pub since_unix_ms: u64,
+}
+
+impl Identity {
+    /// What the admin API knows it by.
+    pub fn id(&self) -> u64 {
+        u64::from(self.node.0) << CONNECTION_NUMBER_BITS | self.stream.number
+    }
+
+    pub fn view(&self, pods: &[Pod]) -> ConnectionView {
+        ConnectionView {
+            id: self.id(),
+            pod: pods.iter().find(|pod| pod.node == self.node).map(|pod| pod.name.clone()),
+            peer: self.peer.to_string(),
+            namespace: self.namespace.clone(),
+            profile: Some(self.profile.clone()).filter(|name| !name.is_empty()),
+            container_id: self.container_id.clone(),
+            since_unix_ms: self.since_unix_ms,
+        }
+    }
+}
+
+/// A connection on this pod.
+pub(crate) struct Client {
+    pub identity: Arc<Identity>,
+    pub proof: crate::access::Proof,
     /// Credit bounds what groups send, so this needs no bound of its own.
     pub mailbox: mpsc::UnboundedSender<Notice>,
 }
 
-impl Client {
-    pub fn number(&self) -> u64 {
-        self.stream.number
-    }
+impl Deref for Client {
+    type Target = Identity;
 
+    fn deref(&self) -> &Identity {
+        &self.identity
+    }
+}
+
+impl Client {
     /// A connection that has ended needs no telling.
     pub fn tell(&self, notice: Notice) {
         let _ = self.mailbox.send(notice);
@@ -47,41 +95,28 @@ impl Client {
 
 #[derive(Default)]
 pub(crate) struct Clients {
-    by_number: BTreeMap<u64, Arc<Client>>,
-    /// How many connections use each namespace and container id.
-    containers: HashMap<(String, String), usize>,
+    open: BTreeMap<StreamId, Arc<Client>>,
     shutting_down: bool,
 }
 
 impl Clients {
-    /// False if the client wants its container id to itself, and cannot have that.
-    pub fn join(&mut self, client: &Arc<Client>) -> bool {
-        let users = self.containers.entry((client.namespace.clone(), client.container_id.clone())).or_default();
-        if client.jms && *users > 0 {
-            return false;
-        }
-        *users += 1;
-        self.by_number.insert(client.number(), client.clone());
+    pub fn add(&mut self, client: &Arc<Client>) {
+        self.open.insert(client.stream, client.clone());
         if self.shutting_down {
             client.tell(Notice::ShuttingDown);
         }
-        true
     }
 
-    pub fn leave(&mut self, client: &Client) {
-        self.by_number.remove(&client.number());
-        let container = (client.namespace.clone(), client.container_id.clone());
-        if let Some(users) = self.containers.remove(&container).filter(|&users| users > 1) {
-            self.containers.insert(container, users - 1);
-        }
+    pub fn remove(&mut self, client: &Client) {
+        self.open.remove(&client.stream);
     }
 
-    pub fn has(&self, number: u64) -> bool {
-        self.by_number.contains_key(&number)
+    pub fn get(&self, stream: StreamId) -> Option<&Arc<Client>> {
+        self.open.get(&stream)
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Client>> {
-        self.by_number.values()
+        self.open.values()
     }
 
     pub fn shut_down(&mut self) {

@@ -1,16 +1,17 @@
 //! What an address stands for in the directory, and whether a client may publish there.
 
 use moorline_amqp::Error;
-use moorline_cluster::TopicRecord;
+use moorline_cluster::{TopicRecord, is_memory};
 use moorline_model::QueueId;
 use moorline_routing::{Address, AddressKind, Form, Pattern, validate_topic};
 
 use crate::access::{Need, Profile};
-use crate::clients::Client;
+use crate::clients::Identity;
 use crate::directory::{Directory, Node};
-use crate::refusal::{invalid, not_found, not_implemented};
+use crate::refusal::{invalid, not_found, unauthorized};
 
 /// What an address names. A queue or a temporary node may not exist.
+#[allow(clippy::large_enum_variant, reason = "it is matched at once, and never stored")]
 pub(crate) enum Named {
     Queue,
     /// With the Topic that has the address, if one does.
@@ -32,12 +33,33 @@ pub(crate) enum Place {
     Topic(String, Option<QueueId>),
 }
 
+/// Refuses a client that has no right to anything that the address could mean, in words that do not depend on what exists.
+pub(crate) fn check_reach(
+    directory: &Directory,
+    profile: &Profile,
+    address: &Address,
+    queue_need: fn(String) -> Need,
+    topic_need: fn(&str) -> Result<Need, Error>,
+) -> Result<(), Error> {
+    let check_topic = |topic: &str| profile.check(&topic_need(topic)?);
+    let (as_queue, as_topic) = (profile.check(&queue_need(address.name.to_string())), check_topic(&address.name));
+    let record = directory.topic(&profile.namespace, &address.name);
+    if as_queue.is_ok() || as_topic.is_ok() || record.is_some_and(|record| check_topic(&record.topic).is_ok()) {
+        return Ok(());
+    }
+    match address.kind {
+        AddressKind::Management | AddressKind::TemporaryQueue | AddressKind::TemporaryTopic => Ok(()),
+        AddressKind::Queue | AddressKind::Untyped => as_queue,
+        _ => as_topic,
+    }
+}
+
 pub(crate) fn name(directory: &Directory, namespace: &str, address: &Address) -> Result<Named, Error> {
     let topic = directory.topic(namespace, &address.name);
     let has_queue = || directory.queue(namespace, &address.name).is_some_and(|node| !node.record.is_retained());
     Ok(match address.kind {
         AddressKind::Management => {
-            return Err(not_implemented("this broker has no management link; use the admin API"));
+            return Err(invalid("a request goes on a link whose own target is /management"));
         }
         AddressKind::TemporaryQueue => Named::TemporaryQueue,
         AddressKind::TemporaryTopic => Named::TemporaryTopic,
@@ -82,15 +104,16 @@ pub(crate) fn missing_queue(name: &str) -> Error {
 /// Rights are checked before existence, so that a client learns nothing of what it may not use.
 pub(crate) fn for_publishing(
     directory: &Directory,
-    client: &Client,
+    client: &Identity,
     profile: &Profile,
     address: &Address,
 ) -> Result<Destination, Error> {
     let (namespace, spelt) = (&client.namespace, address.name.as_ref());
     let own = |need| match directory.queue(namespace, spelt) {
-        Some(node) if node.owner == Some(client.number()) => Need::OwnTemporary,
+        Some(node) if node.owner == Some(client.stream) => Need::OwnTemporary,
         _ => need,
     };
+    check_reach(directory, profile, address, Need::PublishToQueue, |topic| Ok(Need::PublishToTopic(topic.to_owned())))?;
     let checked = |need| profile.check(&need).map(|()| need);
     let (need, place) = match name(directory, namespace, address)? {
         Named::Queue => {
@@ -112,10 +135,27 @@ pub(crate) fn for_publishing(
             if record.as_ref().is_some_and(is_pattern) {
                 return Err(invalid(format!("the Topic at {spelt:?} has wildcards, so it can only be consumed")));
             }
+            // The topic works without the exchange, whose maker must have no way to close it to others.
+            let needs_exchange = address.form == Form::RabbitMq || address.kind == AddressKind::Untyped;
+            let exchange = record.as_ref().and_then(|record| record.exchange.as_ref());
+            if needs_exchange && exchange.is_some_and(|exchange| exchange.internal) {
+                return Err(unauthorized(format!(
+                    "the exchange {spelt:?} is internal, so only dead letters go through it"
+                )));
+            }
             let topic = record.map_or_else(|| spelt.to_owned(), |record| record.topic);
             validate_topic(&topic).map_err(invalid)?;
             (checked(Need::PublishToTopic(topic.clone()))?, Place::Topic(topic, None))
         }
     };
     Ok(Destination { place, need })
+}
+
+/// Whether a topic's publisher hears that this subscriber refused. It does not if the subscriber has just ended, is not
+/// durable, or belongs to another namespace, which must have no way to make the publisher fail.
+pub(crate) fn concerns_publisher(directory: &Directory, namespace: &str, subscriber: QueueId) -> bool {
+    directory
+        .node(subscriber)
+        .map(|node| &node.record)
+        .is_some_and(|record| !is_memory(record.group) && !record.is_retained() && record.key.namespace == namespace)
 }

@@ -3,31 +3,38 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use moorline_cluster::{MEMORY_GROUP, QueueKey, QueueName, QueueRecord, TopicRecord};
+use moorline_cluster::{QueueKey, QueueName, QueueRecord, TopicRecord, is_memory};
+use moorline_model::admin::Quotas;
 use moorline_model::{BUILT_IN_TOPICS, QueueId};
+use moorline_queue::StreamId;
 use moorline_routing::{Filter, SubscriptionIndex, Subscriptions};
 use rustc_hash::FxHashMap;
+use tokio::time::Instant;
 
 use crate::access::Profile;
-use crate::clients::Client;
+use crate::clients::Identity;
+use crate::quota::Allowance;
+
+/// A queue's subscriptions, by the namespace of their topics where that is another's.
+pub(crate) type Compiled = Vec<(Option<String>, Subscriptions)>;
 
 /// A queue or a subscription. A temporary topic is one too, which gets no messages, for the sake of its owner and
 /// its lifetime.
 pub(crate) struct Node {
     pub record: Arc<QueueRecord>,
     /// The connection that a temporary node or a non-durable subscription belongs to.
-    pub owner: Option<u64>,
-    /// Browsers are not counted.
-    pub consumers: u64,
+    pub owner: Option<StreamId>,
+    /// When this pod took the record in.
+    pub changed_at: Instant,
     filter: Option<Arc<Filter>>,
 }
 
 impl Node {
     /// Whether this is the client whose messages a no-local filter on the subscription leaves out.
-    pub fn is_local_to(&self, client: &Client) -> bool {
-        match self.record.group {
-            MEMORY_GROUP => self.owner == Some(client.number()),
-            _ => self.record.client_id() == client.container_id,
+    pub fn is_local_to(&self, client: &Identity) -> bool {
+        match is_memory(self.record.group) {
+            true => self.owner == Some(client.stream),
+            false => self.record.client_id() == client.container_id,
         }
     }
 }
@@ -36,14 +43,43 @@ impl Node {
 pub(crate) struct Namespace {
     queues: HashMap<QueueName, QueueId>,
     pub topics: HashMap<String, TopicRecord>,
+    /// Who subscribes to its topics, from other namespaces too.
     pub index: SubscriptionIndex,
     profiles: HashMap<String, Arc<Profile>>,
+    publishing_pods: HashMap<String, u32>,
+    pub allowance: Arc<Allowance>,
+    counted_queues: u64,
+    /// How many nodes the clients of each profile have created.
+    endpoints: HashMap<String, u64>,
+}
+
+impl Namespace {
+    /// Those that count against its quota.
+    pub fn counted_queues(&self) -> u64 {
+        self.counted_queues
+    }
+
+    pub fn endpoints_of(&self, profile: &str) -> u64 {
+        self.endpoints.get(profile).copied().unwrap_or(0)
+    }
+
+    fn count(&mut self, record: &QueueRecord, change: i64) {
+        if record.key.name.counts_against_quota() {
+            let made = record.creation().map(|made| self.endpoints.entry(made.profile.clone()).or_default());
+            for count in made.into_iter().chain([&mut self.counted_queues]) {
+                *count = count.saturating_add_signed(change);
+            }
+        }
+    }
 }
 
 #[derive(Default)]
 pub(crate) struct Directory {
     /// Changes whenever a message might be routed differently.
     version: u64,
+    client_definition_bytes: usize,
+    quotas: Quotas,
+    limits_bytes: bool,
     nodes: FxHashMap<QueueId, Node>,
     namespaces: HashMap<String, Namespace>,
     /// What anyone logs in as, while the broker is open.
@@ -54,6 +90,26 @@ pub(crate) struct Directory {
 impl Directory {
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    /// What the queues and subscriptions that clients have created take, as JSON.
+    pub fn client_definition_bytes(&self) -> usize {
+        self.client_definition_bytes
+    }
+
+    /// On how many pods a profile with a `publishRate` has sender links. It is at least 1.
+    pub fn publishing_pods(&self, namespace: &str, profile: &str) -> u32 {
+        self.namespace(namespace).and_then(|found| found.publishing_pods.get(profile).copied()).unwrap_or(1)
+    }
+
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
+    }
+
+    /// Whether any namespace has a quota of bytes.
+    #[inline]
+    pub fn limits_bytes(&self) -> bool {
+        self.limits_bytes
     }
 
     pub fn namespace(&self, name: &str) -> Option<&Namespace> {
@@ -72,6 +128,10 @@ impl Directory {
         self.nodes.values()
     }
 
+    pub fn nodes_in(&self, namespace: &str) -> impl Iterator<Item = &Node> {
+        self.namespace(namespace).into_iter().flat_map(|found| found.queues.values()).filter_map(|&id| self.node(id))
+    }
+
     pub fn named(&self, namespace: &str, name: &QueueName) -> Option<&Node> {
         self.node(*self.namespace(namespace)?.queues.get(name)?)
     }
@@ -82,8 +142,7 @@ impl Directory {
 
     /// The Topic with this address, be it declared, created by a client or built in.
     pub fn topic(&self, namespace: &str, address: &str) -> Option<TopicRecord> {
-        let built_in =
-            || TopicRecord { topic: address.to_owned(), subscription_policy: Default::default(), resource: None };
+        let built_in = || TopicRecord { topic: address.to_owned(), ..TopicRecord::default() };
         let listed = self.namespace(namespace).and_then(|namespace| namespace.topics.get(address));
         listed.cloned().or_else(|| BUILT_IN_TOPICS.contains(&address).then(built_in))
     }
@@ -97,8 +156,12 @@ impl Directory {
         if name.is_empty() { self.open_profile() } else { self.namespace(namespace)?.profiles.get(name).cloned() }
     }
 
+    pub fn profiles(&self) -> impl Iterator<Item = &Arc<Profile>> {
+        self.namespaces.values().flat_map(|namespace| namespace.profiles.values())
+    }
+
     pub fn has_profiles(&self) -> bool {
-        self.namespaces.values().any(|namespace| !namespace.profiles.is_empty())
+        self.profiles().next().is_some()
     }
 
     pub fn open_profile(&self) -> Option<Arc<Profile>> {
@@ -118,30 +181,59 @@ impl Directory {
     pub fn set_queue(
         &mut self,
         key: &QueueKey,
-        queue: Option<(Arc<QueueRecord>, Option<Subscriptions>)>,
+        queue: Option<(Arc<QueueRecord>, Compiled)>,
+        now: Instant,
     ) -> Option<Arc<QueueRecord>> {
         self.version += 1;
-        let namespace = self.namespaces.entry(key.namespace.clone()).or_default();
-        let before = namespace.queues.remove(&key.name).and_then(|id| self.nodes.remove(&id));
-        before.iter().for_each(|node| namespace.index.remove(node.record.id));
-        if let Some((record, subscriptions)) = queue {
+        let before = self.remove_node(key);
+        if let Some((record, compiled)) = queue {
             let same = before.as_ref().filter(|node| node.record.id == record.id && !record.is_retained());
-            let (owner, consumers) = same.map_or((None, 0), |node| (node.owner, node.consumers));
+            let owner = same.and_then(|node| node.owner);
+            let filter = compiled.first().and_then(|(_, subscriptions)| subscriptions.first_filter());
+            for (source, subscriptions) in compiled {
+                let source = source.as_ref().unwrap_or(&key.namespace);
+                self.namespace_mut(source).index.insert_compiled(record.id, subscriptions);
+            }
+            self.client_definition_bytes += definition_bytes(&record);
+            let namespace = self.namespace_mut(&key.namespace);
             namespace.queues.insert(key.name.clone(), record.id);
-            let filter = subscriptions.as_ref().and_then(Subscriptions::first_filter);
-            subscriptions.into_iter().for_each(|compiled| namespace.index.insert_compiled(record.id, compiled));
-            self.nodes.insert(record.id, Node { record, owner, consumers, filter });
+            namespace.count(&record, 1);
+            self.nodes.insert(record.id, Node { record, owner, changed_at: now, filter });
         }
         before.map(|node| node.record)
     }
 
-    pub fn set_owner(&mut self, id: QueueId, connection: u64) {
-        self.version += 1;
-        self.nodes.get_mut(&id).into_iter().for_each(|node| node.owner = Some(connection));
+    fn remove_node(&mut self, key: &QueueKey) -> Option<Node> {
+        let namespace = self.namespaces.get_mut(&key.namespace)?;
+        let node = self.nodes.remove(&namespace.queues.remove(&key.name)?)?;
+        namespace.count(&node.record, -1);
+        for source in node.record.subscriptions.iter().map(|rule| rule.namespace.as_ref().unwrap_or(&key.namespace)) {
+            self.namespace_mut(source).index.remove(node.record.id);
+        }
+        self.client_definition_bytes -= definition_bytes(&node.record);
+        Some(node)
     }
 
-    pub fn set_consumers(&mut self, id: QueueId, consumers: u64) {
-        self.nodes.get_mut(&id).into_iter().for_each(|node| node.consumers = consumers);
+    fn namespace_mut(&mut self, name: &str) -> &mut Namespace {
+        self.namespaces.entry(name.to_owned()).or_default()
+    }
+
+    pub fn set_quotas(&mut self, quotas: Quotas) {
+        self.limits_bytes = quotas.namespaces.values().chain([&quotas.default]).any(|quota| quota.max_bytes.is_some());
+        self.quotas = quotas;
+        self.namespaces.values_mut().for_each(|namespace| namespace.allowance = Arc::default());
+    }
+
+    pub fn set_publishing_pods(&mut self, spread: Vec<(String, String, u32)>) {
+        self.namespaces.values_mut().for_each(|namespace| namespace.publishing_pods.clear());
+        for (namespace, profile, pods) in spread {
+            self.namespace_mut(&namespace).publishing_pods.insert(profile, pods);
+        }
+    }
+
+    pub fn set_owner(&mut self, id: QueueId, connection: StreamId) {
+        self.version += 1;
+        self.nodes.get_mut(&id).into_iter().for_each(|node| node.owner = Some(connection));
     }
 
     pub fn set_topic(&mut self, namespace: String, address: String, record: Option<TopicRecord>) {
@@ -166,4 +258,8 @@ impl Directory {
             profiles.insert(name.to_owned(), profile);
         }
     }
+}
+
+fn definition_bytes(record: &QueueRecord) -> usize {
+    record.creation().and_then(|_| serde_json::to_vec(record).ok()).map_or(0, |json| json.len())
 }

@@ -12,21 +12,39 @@
 //! change at a time.
 
 mod access;
+mod backup;
 mod broker;
 mod clients;
 mod config;
 mod connection;
+mod coordination;
+mod dead_letters;
 mod declare;
 mod destination;
 mod directory;
 mod evaluator;
+mod explain;
+#[cfg(test)]
+#[path = "../../../fuzz/src/lib.rs"]
+mod fuzzing;
 mod http;
 pub mod limits;
 mod listen;
+mod listeners;
 mod live;
+mod login;
+mod management;
+mod memory;
+mod messages;
+mod peers;
+mod quota;
 mod refusal;
 mod registry;
 mod server;
+mod sparingly;
+mod tls;
 
-pub use config::{Admission, Config};
-pub use server::{Addresses, Handle, Server, ServerError};
+pub use config::{Admission, Config, TlsFiles};
+pub use listeners::Addresses;
+pub use memory::Budgets;
+pub use server::{Handle, Server, ServerError};

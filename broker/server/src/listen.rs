@@ -1,30 +1,165 @@
-//! Accepts sockets, no more at a time than the limit.
+//! Accepts sockets, and takes them through TLS where the port has it.
 
+use std::io::{self, IoSlice};
 use std::net::SocketAddr;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::timeout_at;
 
-use crate::limits::{ACCEPT_RETRY, MAX_SOCKETS};
+use crate::ServerError;
+use crate::limits::{ACCEPT_BACKLOG, ACCEPT_RETRY, GREETING_BYTES, LOGIN_TIMEOUT, TLS_GREETING_BYTES};
+use crate::memory::{Lobby, Seat};
+use crate::sparingly::sparingly;
+use crate::tls::Tls;
 
-/// Runs `serve` in a task for each socket, which counts against the limit for as long as its permit lives.
-pub(crate) async fn accept<F>(listener: TcpListener, serve: impl Fn(TcpStream, SocketAddr, OwnedSemaphorePermit) -> F)
-where
-    F: Future<Output = ()> + Send + 'static,
-{
-    let room = Arc::new(Semaphore::new(MAX_SOCKETS));
-    while let Ok(permit) = room.clone().acquire_owned().await {
-        match listener.accept().await {
-            Ok((socket, peer)) => {
-                // We batch by ourselves. A socket that refuses this is already dead, and its first read says so.
-                let _ = socket.set_nodelay(true);
-                tokio::spawn(serve(socket, peer, permit));
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Socket for T {}
+
+/// What a port does about TLS.
+#[derive(Clone)]
+pub(crate) enum Security {
+    Plain,
+    /// It has none, and the broker requires it.
+    Lacking,
+    Tls(Arc<Tls>),
+}
+
+/// What is known of a client before it has said anything of its own.
+#[derive(Clone)]
+pub(crate) struct Arrival {
+    pub peer: SocketAddr,
+    pub since: Instant,
+    pub seat: Arc<Seat>,
+    pub security: Security,
+    /// From its certificate, which has been verified.
+    pub common_name: Option<String>,
+}
+
+pub(crate) struct Port {
+    listener: TcpListener,
+    pub address: SocketAddr,
+    lobby: Arc<Lobby>,
+    pub security: Security,
+}
+
+/// A socket whose reads count against the lobby for as long as it sits there.
+pub(crate) struct Metered {
+    pub stream: TcpStream,
+    seat: Arc<Seat>,
+}
+
+impl Port {
+    pub async fn bind(address: &str, lobby: &Arc<Lobby>, security: &Security) -> Result<Self, ServerError> {
+        let bound = TcpListener::bind(address).await.and_then(|listener| {
+            SockRef::from(&listener).listen(ACCEPT_BACKLOG)?;
+            Ok(Self { address: listener.local_addr()?, listener, lobby: lobby.clone(), security: security.clone() })
+        });
+        bound.map_err(|error| ServerError::Listen { address: address.to_owned(), error })
+    }
+
+    /// Runs `serve` in a task for each client, past TLS.
+    pub async fn serve<F>(self, serve: impl FnOnce(Box<dyn Socket>, Arrival) -> F + Clone + Send + 'static)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.accept(|socket, arrival| async move {
+            if let Some((socket, arrival)) = Box::pin(secure(socket, arrival)).await {
+                serve(socket, arrival).await;
             }
-            Err(error) => {
-                tracing::warn!(%error, "cannot accept a connection");
-                tokio::time::sleep(ACCEPT_RETRY).await;
-            }
+        })
+        .await;
+    }
+
+    /// Runs `serve` in a task for each socket, once that has spoken. Until then it costs next to nothing.
+    pub async fn accept<F>(self, serve: impl FnOnce(Metered, Arrival) -> F + Clone + Send + 'static)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        loop {
+            let (stream, peer) = match self.listener.accept().await {
+                Ok(accepted) => accepted,
+                Err(error) => {
+                    sparingly!(1, warn, %error, "cannot accept a connection");
+                    tokio::time::sleep(ACCEPT_RETRY).await;
+                    continue;
+                }
+            };
+            // We batch by ourselves. A socket that refuses this is already dead, and its first read says so.
+            let _ = stream.set_nodelay(true);
+            let (seat, security, serve) = (self.lobby.enter(peer.ip()).await, self.security.clone(), serve.clone());
+            let arrival = Arrival { peer, since: Instant::now(), seat: Arc::new(seat), security, common_name: None };
+            tokio::spawn(async move {
+                if arrival.in_time(stream.readable()).await.is_some() {
+                    arrival.seat.weigh(|_| GREETING_BYTES);
+                    Box::pin(serve(Metered { stream, seat: arrival.seat.clone() }, arrival)).await;
+                }
+            });
         }
+    }
+}
+
+impl Arrival {
+    /// Does `work`, unless the time to log in runs out or the lobby drops the socket.
+    pub async fn in_time<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.seat.attend(timeout_at((self.since + LOGIN_TIMEOUT).into(), work)).await?.ok()
+    }
+
+    pub fn has_tls(&self) -> bool {
+        matches!(self.security, Security::Tls(_))
+    }
+
+    pub fn lacks_tls(&self) -> bool {
+        matches!(self.security, Security::Lacking)
+    }
+}
+
+async fn secure(socket: Metered, arrival: Arrival) -> Option<(Box<dyn Socket>, Arrival)> {
+    let Security::Tls(tls) = &arrival.security else { return Some((Box::new(socket), arrival)) };
+    arrival.seat.weigh(|bytes| bytes + TLS_GREETING_BYTES);
+    match arrival.in_time(tls.accept(socket)).await? {
+        Ok((socket, common_name)) => return Some((Box::new(socket), Arrival { common_name, ..arrival })),
+        // A probe that only connects.
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
+        Err(error) => sparingly!(20, info, peer = %arrival.peer, error = ?error.to_string(), "a TLS handshake failed"),
+    }
+    None
+}
+
+impl AsyncRead for Metered {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        // Buffers grow by doubling.
+        self.seat.weigh(|bytes| bytes + 2 * (buffer.filled().len() - before));
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Metered {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }

@@ -3,53 +3,84 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use moorline_cluster::{MEMORY_GROUP, QueueName, QueueRecord, unix_ms};
-use moorline_model::admin::{Live, LiveReport, QueueLive};
-use moorline_model::{AccessType, Limits, QueueId, Spec, Subscription};
+use futures_util::future::join_all;
+use moorline_amqp::Error;
+use moorline_cluster::{QueueName, QueueRecord, is_memory, memory_home, unix_ms};
+use moorline_model::admin::{DeadLetterTarget, Live, LiveReport, QueueKind, QueueLive, QueueView};
+use moorline_model::membership::ClusterView;
+use moorline_model::{DEAD_MESSAGE_QUEUE, GroupId, QueueId, Spec};
+use moorline_queue::{DeadLettering, Depth};
 use moorline_routing::TEMPORARY_TOPIC_PREFIX;
-use serde::Serialize;
+use rustc_hash::FxHashMap;
 
 use crate::broker::Broker;
 use crate::directory::Node;
+use crate::registry::{CountConsumers, ListClients};
 
-/// A queue or a subscription, as the admin API shows it.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct QueueView {
-    id: QueueId,
-    namespace: String,
-    name: String,
-    kind: &'static str,
-    client_id: Option<String>,
-    durable: bool,
-    /// A resource in force declares it.
-    pub declared: bool,
-    retained: bool,
-    access_type: AccessType,
-    limits: Limits,
-    subscriptions: Vec<Subscription>,
-    oldest_age_seconds: Option<u64>,
-    #[serde(flatten)]
-    pub live: QueueLive,
+pub(crate) type Depths = FxHashMap<QueueId, Depth>;
+
+/// What the coordinator and the leaders say of some queues.
+struct Survey {
+    consumers: FxHashMap<QueueId, u64>,
+    depths: Depths,
+    cluster: ClusterView,
 }
 
-pub(crate) fn queue(broker: &Broker, id: QueueId) -> Option<QueueView> {
-    let (record, consumers) = broker.directory.read().node(id).map(|node| (node.record.clone(), node.consumers))?;
-    Some(view(broker, &record, consumers))
+impl Survey {
+    /// A group's leader, and its members that are in sync.
+    fn holders(&self, id: GroupId) -> Option<(Option<String>, Vec<String>)> {
+        if let Some(home) = memory_home(id) {
+            let pod = self.cluster.pods.iter().find(|pod| pod.node == home)?;
+            return Some((Some(pod.name.clone()), vec![pod.name.clone()]));
+        }
+        let group = self.cluster.groups.iter().find(|group| group.id == id)?;
+        Some((group.leader.clone(), group.in_sync.clone()))
+    }
+}
+
+impl Broker {
+    /// As their leaders have them. Those whose leader is out of reach are left out.
+    pub async fn depths(&self, records: &[Arc<QueueRecord>]) -> Depths {
+        let mut by_group = FxHashMap::<_, Vec<_>>::default();
+        records.iter().for_each(|record| by_group.entry(record.group).or_default().push(record.id));
+        let ask = |(group, ids): (GroupId, Vec<QueueId>)| async move {
+            let depths = self.group(group).depths(ids.clone()).await.unwrap_or_default();
+            ids.into_iter().zip(depths).filter_map(|(id, depth)| Some((id, depth?)))
+        };
+        join_all(by_group.into_iter().map(ask)).await.into_iter().flatten().collect()
+    }
+
+    async fn survey(&self, records: &[Arc<QueueRecord>], consumers: FxHashMap<QueueId, u64>) -> Survey {
+        Survey { consumers, depths: self.depths(records).await, cluster: self.cluster.view() }
+    }
+}
+
+pub(crate) async fn queue(broker: &Arc<Broker>, id: QueueId) -> Result<Option<QueueView>, Error> {
+    // The answer also brings this pod's directory up to date.
+    let consumers = broker.call(CountConsumers(Some(id))).await?;
+    let Some(record) = broker.directory.read().node(id).map(|node| node.record.clone()) else { return Ok(None) };
+    Ok(Some(view(broker, &record, &broker.survey(std::slice::from_ref(&record), consumers).await)))
 }
 
 /// In order of id. Temporary topics hold nothing, and are left out.
-pub(crate) fn queues(broker: &Broker) -> Vec<QueueView> {
-    let is_topic = |node: &Node| matches!(&node.record.key.name, QueueName::Queue(name) if name.starts_with(TEMPORARY_TOPIC_PREFIX));
-    let directory = broker.directory.read();
-    let nodes = directory.nodes().filter(|node| !is_topic(node));
-    let mut nodes: Vec<(Arc<QueueRecord>, u64)> = nodes.map(|node| (node.record.clone(), node.consumers)).collect();
-    drop(directory);
-    nodes.sort_unstable_by_key(|(record, _)| record.id);
-    nodes.iter().map(|(record, consumers)| view(broker, record, *consumers)).collect()
+pub(crate) async fn queues(
+    broker: &Arc<Broker>,
+    wanted: impl Fn(&QueueRecord) -> bool,
+) -> Result<Vec<QueueView>, Error> {
+    let consumers = broker.call(CountConsumers(None)).await?;
+    let mut records: Vec<_> = broker.directory.read().nodes().map(|node| node.record.clone()).collect();
+    records.retain(|record| !is_temporary_topic(record) && wanted(record));
+    records.sort_unstable_by_key(|record| record.id);
+    let survey = broker.survey(&records, consumers).await;
+    Ok(records.iter().map(|record| view(broker, record, &survey)).collect())
 }
 
-pub(crate) fn reports(broker: &Broker) -> Vec<LiveReport> {
+/// Empty but on the coordinator's pod, so that a status has one writer. A queue without a leader is left out.
+pub(crate) async fn reports(broker: &Arc<Broker>) -> Result<Vec<LiveReport>, Error> {
+    if broker.liaison.coordinator().is_none() {
+        return Ok(Vec::new());
+    }
+    let (consumers, clients) = (broker.call(CountConsumers(None)).await?, broker.call(ListClients).await?);
     let declared = broker.cluster.with_resources(|resources| {
         let subject = |spec: &Spec| match spec {
             Spec::Queue(queue) => Subject::Queue(QueueName::Queue(queue.address.clone())),
@@ -61,8 +92,11 @@ pub(crate) fn reports(broker: &Broker) -> Vec<LiveReport> {
         };
         resources.iter().map(|(key, held)| (key.clone(), held.uid.clone(), subject(&held.spec))).collect::<Vec<_>>()
     });
+    let is_declared = |node: &&Node| node.record.declaration().is_some();
+    let records: Vec<_> = broker.directory.read().nodes().filter(is_declared).map(|node| node.record.clone()).collect();
+    let survey = broker.survey(&records, consumers).await;
     let mut connections = HashMap::<_, u64>::new();
-    for client in broker.clients.lock().iter() {
+    for client in clients {
         *connections.entry((client.namespace.clone(), client.profile.clone())).or_default() += 1;
     }
     let subscribers = if declared.iter().any(|(.., subject)| matches!(subject, Subject::Topic(_))) {
@@ -77,13 +111,13 @@ pub(crate) fn reports(broker: &Broker) -> Vec<LiveReport> {
             Subject::Profile => Live::Profile { connections: count(&connections, key.name.clone()) },
             Subject::Topic(topic) => Live::Topic { subscribers: count(&subscribers, topic) },
             Subject::Queue(name) => {
-                let id = broker.directory.read().named(&key.namespace, &name)?.record.id;
-                Live::Queue(queue(broker, id)?.live)
+                let record = broker.directory.read().named(&key.namespace, &name)?.record.clone();
+                Live::Queue(Some(view(broker, &record, &survey).live).filter(|live| !live.leader.is_empty())?)
             }
         };
         Some(LiveReport { key, uid, live })
     };
-    declared.into_iter().filter_map(report).collect()
+    Ok(declared.into_iter().filter_map(report).collect())
 }
 
 enum Subject {
@@ -97,44 +131,86 @@ fn subscribers(broker: &Broker) -> HashMap<(String, String), u64> {
     let records: Vec<_> = broker.directory.read().nodes().map(|node| node.record.clone()).collect();
     let mut counts = HashMap::new();
     for record in records.iter().filter(|record| !record.is_retained()) {
-        let mut topics: Vec<_> =
-            record.subscriptions.iter().filter(|rule| !rule.exclude).map(|rule| &rule.topic).collect();
+        let mut topics: Vec<_> = record
+            .subscriptions
+            .iter()
+            .filter(|rule| !rule.exclude)
+            .map(|rule| (rule.namespace.as_ref().unwrap_or(&record.key.namespace), &rule.topic))
+            .collect();
         topics.sort_unstable();
         topics.dedup();
         topics
             .into_iter()
-            .for_each(|topic| *counts.entry((record.key.namespace.clone(), topic.clone())).or_default() += 1);
+            .for_each(|(namespace, topic)| *counts.entry((namespace.clone(), topic.clone())).or_default() += 1);
     }
     counts
 }
 
-fn view(broker: &Broker, record: &QueueRecord, consumers: u64) -> QueueView {
-    let client_id = match &record.key.name {
-        QueueName::Queue(_) => None,
-        QueueName::Durable { client_id, .. } | QueueName::Shared { client_id, .. } => client_id.clone(),
-        QueueName::Link { container_id, .. } => Some(container_id.clone()),
-    };
-    let (settings, depth) = (record.settings(), broker.group(record.group).depth(record.id).unwrap_or_default());
+fn view(broker: &Broker, record: &QueueRecord, survey: &Survey) -> QueueView {
+    let (settings, led_depth) = (record.settings(), survey.depths.get(&record.id).copied());
+    let depth = led_depth.or_else(|| broker.group(record.group).depth(record.id)).unwrap_or_default();
+    let (leader, members) = survey.holders(record.group).unwrap_or_default();
     QueueView {
         id: record.id,
+        group: Some(record.group).filter(|&group| !is_memory(group)),
         namespace: record.key.namespace.clone(),
         name: record.key.name.to_string(),
-        kind: if record.is_queue() { "queue" } else { "subscription" },
-        client_id,
-        durable: record.group != MEMORY_GROUP && record.creation().is_none_or(|creation| !creation.transient),
+        kind: kind_of(record),
+        client_id: client_id_of(record).map(str::to_owned),
+        durable: !is_memory(record.group) && record.creation().is_none_or(|creation| !creation.transient),
         declared: record.declaration().is_some() && !record.is_retained(),
         retained: record.is_retained(),
         access_type: settings.access_type,
         limits: settings.limits,
+        paused: settings.paused,
+        delivery_limit: settings.delivery_limit,
+        message_ttl_ms: settings.message_ttl_ms,
+        consumer_timeout_ms: settings.consumer_timeout_ms,
+        dead_letter: (settings.dead_lettering != DeadLettering::None).then(|| dead_letter_target(broker, record)),
         subscriptions: record.subscriptions.clone(),
         oldest_age_seconds: depth.oldest_unix_ms.map(|since| unix_ms().saturating_sub(since) / 1000),
+        delayed: depth.delayed,
+        dead_letters: depth.dead_letters,
+        totals: depth.totals.into(),
         live: QueueLive {
             messages: depth.messages,
             unacknowledged: depth.unacknowledged,
             bytes: depth.bytes,
-            consumers,
-            leader: broker.node_name.clone(),
-            members: vec![broker.node_name.clone()],
+            consumers: survey.consumers.get(&record.id).copied().unwrap_or(0),
+            leader: leader.filter(|_| led_depth.is_some()).unwrap_or_default(),
+            members,
         },
     }
+}
+
+pub(crate) fn kind_of(record: &QueueRecord) -> QueueKind {
+    if record.is_queue() { QueueKind::Queue } else { QueueKind::Subscription }
+}
+
+/// With its name, this tells a subscription from the others in its namespace.
+pub(crate) fn client_id_of(record: &QueueRecord) -> Option<&str> {
+    match &record.key.name {
+        QueueName::Queue(_) => None,
+        QueueName::Durable { client_id, .. } | QueueName::Shared { client_id, .. } => client_id.as_deref(),
+        QueueName::Link { container_id, .. } => Some(container_id),
+    }
+}
+
+pub(crate) fn dead_letter_target(broker: &Broker, record: &QueueRecord) -> DeadLetterTarget {
+    let setting = record.policy().dead_letter;
+    let (implicit, setting) = (setting.is_none(), *setting.unwrap_or_default());
+    let queue = setting.queue.or_else(|| match setting.exchange.as_deref() {
+        None => Some(DEAD_MESSAGE_QUEUE.to_owned()),
+        Some("") => setting.routing_key.clone(),
+        Some(_) => None,
+    });
+    let directory = broker.directory.read();
+    let node = queue.as_ref().and_then(|address| directory.queue(&record.key.namespace, address));
+    let id = node.filter(|node| !node.record.is_retained()).map(|node| node.record.id);
+    let (exchange, routing_key, strategy) = (setting.exchange, setting.routing_key, setting.strategy);
+    DeadLetterTarget { queue, id, exchange, routing_key, strategy, implicit }
+}
+
+pub(crate) fn is_temporary_topic(record: &QueueRecord) -> bool {
+    matches!(&record.key.name, QueueName::Queue(name) if name.starts_with(TEMPORARY_TOPIC_PREFIX))
 }

@@ -4,47 +4,48 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use moorline_cluster::{Cluster, ClusterError};
+use moorline_cluster::{Cluster, ClusterError, Settings};
 use moorline_log::{FileDisk, Log};
-use moorline_model::admin::{Applied, Changes, LiveReport, Removal};
+use moorline_model::admin::{Applied, Changes, LiveReport};
 use moorline_model::{Manager, Resource};
-use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
 use crate::broker::Broker;
-use crate::http::{self, AdminAccess, Readiness};
 use crate::limits::SHUTDOWN_GRACE;
-use crate::registry::end_nodes_when_due;
-use crate::{Admission, Config, connection, listen, live};
+use crate::listeners::{Addresses, Listeners};
+use crate::refusal::is_unavailable;
+use crate::{Config, live, peers};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum ServerError {
+    #[error("{0}")]
+    Config(String),
     #[error("cannot listen on {address}: {error}")]
     Listen { address: String, error: io::Error },
     #[error("{0} is not a loopback address, and there is no ClientProfile; add one, or pass --allow-anyone")]
     Unguarded(SocketAddr),
+    /// It may work later.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Failed(String),
     #[error(transparent)]
     Storage(#[from] ClusterError),
 }
 
-/// Where the broker listens, with any port 0 filled in.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Addresses {
-    pub amqp: SocketAddr,
-    pub http: SocketAddr,
-    pub websocket: Option<SocketAddr>,
+impl ServerError {
+    /// The pod is no longer one of its cluster's. Nothing is wrong with it, so it can stop in good order.
+    pub fn is_dismissal(&self) -> bool {
+        matches!(self, Self::Storage(ClusterError::Left))
+    }
 }
 
 /// A broker: first [`open`](Self::open) it, then declare what it should start with, then [`admit`](Self::admit) clients.
 pub struct Server {
     handle: Handle,
-    addresses: Addresses,
-    admission: Admission,
-    amqp: Option<TcpListener>,
-    readiness: Arc<Readiness>,
-    listeners: JoinSet<()>,
+    listeners: Listeners,
+    forwarder: JoinSet<()>,
 }
 
 /// Reaches a broker from other tasks.
@@ -52,58 +53,35 @@ pub struct Server {
 pub struct Handle(Arc<Broker>);
 
 impl Server {
-    /// Takes the ports and recovers the data folder.
+    /// Takes the ports, recovers the data folder and waits for a majority of the pods. It may be dropped meanwhile.
     pub async fn open(config: Config) -> Result<Self, ServerError> {
-        let ((amqp_listener, amqp), (http_listener, http)) = (bind(&config.amqp).await?, bind(&config.http).await?);
-        let (readiness, mut listeners) = (Arc::<Readiness>::default(), JoinSet::new());
-        let mut addresses = Addresses { amqp, http, websocket: None };
-        if let Some(address) = &config.websocket {
-            let (listener, address) = bind(address).await?;
-            addresses.websocket = Some(address);
-            listeners.spawn(http::serve_websocket(listener, readiness.clone()));
-        }
-        let access = AdminAccess::new(config.admin_token.as_deref(), http.ip().is_loopback());
-        listeners.spawn(http::serve_admin(http_listener, readiness.clone(), access, config.websocket.is_none()));
+        config.check().map_err(ServerError::Config)?;
+        let listeners = Listeners::bind(&config).await?;
+        let settings = cluster_settings(&config).await?;
 
-        let folder = config.data_dir.clone();
-        let open_log = tokio::task::spawn_blocking(move || Log::open(FileDisk::open(folder)?, Default::default()));
-        let log = open_log.await.expect("a panic stops the process").map_err(ClusterError::from)?;
-        let (cluster, topology) = Cluster::open(log, &config.node_name).await?;
-        let broker = Arc::new(Broker::new(cluster, &config));
-        broker.registry().await.recover(topology).await?;
-        let (handle, admission) = (Handle(broker), config.admission);
-        Ok(Self { handle, addresses, admission, amqp: Some(amqp_listener), readiness, listeners })
+        let (folder, log_config) = (config.data_dir.clone(), config.budgets.log_config());
+        let open = move |disk| Log::open(disk, log_config.clone());
+        let log = moorline_cluster::open_log(&settings, move || FileDisk::open(&folder), open).await?;
+        let broker = Arc::new(Broker::new(Cluster::start(log, settings).await?, &config));
+        broker.start_coordination().await;
+        tokio::select! {
+            () = broker.await_lease() => {}
+            error = broker.cluster.failed() => return Err(error.into()),
+        }
+        let mut forwarder = JoinSet::new();
+        forwarder.spawn(crate::dead_letters::forward(broker.clone()));
+        Ok(Self { handle: Handle(broker), listeners, forwarder })
     }
 
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
 
-    /// Lets clients in, and turns ready.
+    /// Lets clients in, and turns ready. Call it once.
     pub fn admit(&mut self) -> Result<Addresses, ServerError> {
-        let Some(listener) = self.amqp.take() else { return Ok(self.addresses) };
-        let (broker, Addresses { amqp, http, websocket }) = (self.handle.0.clone(), self.addresses);
-        let exposed = [amqp, websocket.unwrap_or(http)].into_iter().find(|address| !address.ip().is_loopback());
-        let has_profiles = broker.directory.read().has_profiles();
-        match (self.admission, exposed) {
-            (Admission::Anyone, _) if has_profiles => {
-                tracing::warn!("there is a ClientProfile, so clients have to log in")
-            }
-            _ if has_profiles => {}
-            (Admission::NoOne, _) => tracing::info!("there is no ClientProfile yet, so no one can log in"),
-            (Admission::AnyoneOnLoopback, Some(address)) => return Err(ServerError::Unguarded(address)),
-            (Admission::AnyoneOnLoopback | Admission::Anyone, _) => {
-                tracing::warn!("there is no ClientProfile, so anyone who can connect gets in, with every right");
-                broker.directory.write().open(&broker.namespace);
-            }
-        }
-        tokio::spawn(end_nodes_when_due(broker.clone()));
-        self.readiness.serve(broker.clone());
-        self.listeners.spawn(listen::accept(listener, move |socket, peer, permit| {
-            let serve = connection::serve(broker.clone(), Box::new(socket), peer);
-            async move { drop((serve.await, permit)) }
-        }));
-        Ok(self.addresses)
+        let broker = &self.handle.0;
+        let addresses = self.listeners.admit(broker)?;
+        Ok(addresses)
     }
 
     /// Waits for the storage to fail. Nothing is confirmed after that, and the process should stop.
@@ -111,34 +89,40 @@ impl Server {
         self.handle.0.cluster.failed().await.into()
     }
 
-    /// Confirms what has been received, closes the clients and syncs their settlements.
+    /// Hands its leaderships over, confirms what has been received, closes the clients and syncs their settlements.
     pub async fn stop(mut self) -> Result<(), ServerError> {
         let broker = &self.handle.0;
-        self.readiness.stop();
-        self.listeners.abort_all();
+        self.listeners.stop();
+        // First, so that a client finds leaders in place wherever it connects next.
+        broker.cluster.hand_over().await;
         broker.clients.lock().shut_down();
         if tokio::time::timeout(SHUTDOWN_GRACE, broker.conversations.closed()).await.is_err() {
             tracing::warn!("some connections did not close in time");
         }
-        let _no_more_changes = broker.registry().await;
+        self.forwarder.shutdown().await;
+        broker.stop_coordination().await;
         Ok(broker.cluster.stop().await?)
     }
 }
 
 impl Handle {
     /// Makes `resources` all that `manager` declares. What it declared before and no longer does is retired, and never
-    /// destroyed. Do not cancel it.
+    /// destroyed.
     pub async fn declare_only(&self, manager: Manager, resources: Vec<Resource>) -> Result<Applied, ServerError> {
-        let kept: std::collections::BTreeSet<_> = resources.iter().map(Resource::key).collect();
-        let remove = self.0.cluster.with_resources(|in_force| {
-            let missing = in_force.iter().filter(|(key, resource)| resource.manager == manager && !kept.contains(key));
-            missing.map(|(key, _)| Removal { key: key.clone(), honour_deletion_policy: false }).collect()
-        });
-        Ok(self.0.declare(Changes { remove, apply: resources }).await?)
+        let declared = self.0.declare(Changes { apply: resources, ..Changes::default() }, Some(manager)).await;
+        declared.map_err(|error| match is_unavailable(&error) {
+            true => ServerError::Unavailable(error.description),
+            false => ServerError::Failed(error.description),
+        })
     }
 
     pub fn has_resources_of(&self, manager: Manager) -> bool {
         self.0.cluster.with_resources(|in_force| in_force.values().any(|resource| resource.manager == manager))
+    }
+
+    /// Looks at the declared resources in force. `look` holds up changes, so it should be quick.
+    pub fn with_resources<T>(&self, look: impl FnOnce(&mut dyn Iterator<Item = &Resource>) -> T) -> T {
+        self.0.cluster.with_resources(|in_force| look(&mut in_force.values()))
     }
 
     /// Random, and the same for as long as the data lives.
@@ -146,13 +130,16 @@ impl Handle {
         self.0.cluster.id()
     }
 
-    pub fn live_reports(&self) -> Vec<LiveReport> {
-        live::reports(&self.0)
+    /// Empty unless this pod coordinates.
+    pub async fn live_reports(&self) -> Vec<LiveReport> {
+        live::reports(&self.0).await.unwrap_or_default()
     }
 }
 
-async fn bind(address: &str) -> Result<(TcpListener, SocketAddr), ServerError> {
-    let bound = TcpListener::bind(address).await.and_then(|listener| Ok((listener.local_addr()?, listener)));
-    let (local, listener) = bound.map_err(|error| ServerError::Listen { address: address.to_owned(), error })?;
-    Ok((listener, local))
+async fn cluster_settings(config: &Config) -> Result<Settings, ServerError> {
+    let mut settings = Settings::default();
+    (settings.node, settings.name, settings.peers) = (config.node, config.node_name.clone(), config.peers.clone());
+    settings.network = peers::network(config).await?;
+    settings.memory_group_bytes = config.budgets.memory_group_bytes;
+    Ok(settings)
 }

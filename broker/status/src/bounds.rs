@@ -5,6 +5,9 @@ use std::time::Duration;
 pub const ROUND_INTERVAL: Duration = Duration::from_secs(1);
 /// The write budget. With more busy resources than this, each is written less often.
 pub const MAX_WRITES_PER_ROUND: usize = 20;
+/// Beside those, resources that this pod has not reported on yet: new ones, and all after a change of leader. Most of
+/// the latter take only a read.
+pub const MAX_FIRST_REPORTS_PER_ROUND: usize = 50;
 pub const CONCURRENT_WRITES: usize = 10;
 pub const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A write starts over when someone else changed the resource meanwhile.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use moorline_model::admin::{Live, LiveReport};
 
-use crate::bounds::{MAX_BACKOFF_ROUNDS, MAX_WRITES_PER_ROUND};
+use crate::bounds::{MAX_BACKOFF_ROUNDS, MAX_FIRST_REPORTS_PER_ROUND, MAX_WRITES_PER_ROUND};
 
 #[derive(Default)]
 pub struct Ledger {
@@ -17,6 +17,7 @@ pub struct Ledger {
 struct Entry {
     /// What the API server is known to hold.
     written: Option<Live>,
+    was_tried: bool,
     /// The round since which a change has been waiting for its turn.
     waiting_since: Option<u64>,
     backoff_rounds: u64,
@@ -37,24 +38,23 @@ impl Ledger {
             if entry.written.as_ref() == Some(&report.live) {
                 entry.waiting_since = None;
             } else if self.round >= entry.not_before_round {
-                due.push((*entry.waiting_since.get_or_insert(self.round), entry.written.is_none(), report));
+                due.push((*entry.waiting_since.get_or_insert(self.round), !entry.was_tried, report));
             }
         }
         self.entries.retain(|_, entry| entry.seen_in_round == self.round);
 
-        // Changes and first reports share the budget, so that a restart with thousands of idle queues does not
-        // hide the busy ones.
+        // First reports have a budget of their own, so that thousands of idle queues do not hide the busy ones.
         due.sort_by_key(|(waiting_since, ..)| *waiting_since);
         let (first, changed): (Vec<_>, Vec<_>) = due.into_iter().partition(|(_, is_first, _)| *is_first);
-        let room_for_changes = MAX_WRITES_PER_ROUND - first.len().min(MAX_WRITES_PER_ROUND / 2);
-        let turns = changed.into_iter().take(room_for_changes).chain(first).take(MAX_WRITES_PER_ROUND);
+        let first = first.into_iter().take(MAX_FIRST_REPORTS_PER_ROUND);
+        let turns = changed.into_iter().take(MAX_WRITES_PER_ROUND).chain(first);
         turns.map(|(.., report)| report).collect()
     }
 
     /// Takes the outcome of a write that [`Self::next_round`] asked for.
     pub fn record(&mut self, report: LiveReport, succeeded: bool) {
         let Some(entry) = report.uid.and_then(|uid| self.entries.get_mut(&uid)) else { return };
-        entry.waiting_since = None;
+        (entry.waiting_since, entry.was_tried) = (None, true);
         // A write that timed out may have landed, so after a failure nothing is known.
         entry.written = succeeded.then_some(report.live);
         entry.backoff_rounds = if succeeded { 0 } else { (entry.backoff_rounds * 2).clamp(1, MAX_BACKOFF_ROUNDS) };
@@ -101,7 +101,8 @@ mod tests {
     #[test]
     fn busy_resources_take_turns_within_the_budget() {
         let (mut ledger, mut writes) = (Ledger::default(), [0; 5 * MAX_WRITES_PER_ROUND]);
-        for change in 0..100 {
+        while !round(&mut ledger, (0..writes.len()).map(|number| topic(number, 0)), true).is_empty() {}
+        for change in 1..=100 {
             let written = round(&mut ledger, (0..writes.len()).map(|number| topic(number, change)), true);
             assert_eq!(written.len(), MAX_WRITES_PER_ROUND);
             written.into_iter().for_each(|number| writes[number] += 1);
@@ -112,7 +113,10 @@ mod tests {
     #[test]
     fn a_crowd_of_first_reports_does_not_hide_a_change() {
         let mut ledger = Ledger::default();
-        round(&mut ledger, (0..5000).map(|number| topic(number, 0)), true);
+        assert_eq!(
+            round(&mut ledger, (0..5000).map(|number| topic(number, 0)), true).len(),
+            MAX_FIRST_REPORTS_PER_ROUND
+        );
         assert!(round(&mut ledger, (0..5000).map(|number| topic(number, u64::from(number == 3))), true).contains(&3));
     }
 

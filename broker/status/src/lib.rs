@@ -33,7 +33,7 @@ const FIELD_MANAGER: &str = "moorline-broker";
 pub struct Error(Box<dyn std::error::Error + Send + Sync>);
 
 /// Calls `sample` about once a second, forever, and writes what changed. It fails only at the start, outside a pod.
-pub async fn report(sample: impl Fn() -> Vec<LiveReport> + Send + 'static) -> Result<Infallible, Error> {
+pub async fn report(sample: impl AsyncFn() -> Vec<LiveReport>) -> Result<Infallible, Error> {
     let mut config = Config::incluster().map_err(|error| Error(error.into()))?;
     // A later round retries, with newer figures.
     config.default_retry = false;
@@ -45,7 +45,7 @@ pub async fn report(sample: impl Fn() -> Vec<LiveReport> + Send + 'static) -> Re
     let mut failing = false;
     loop {
         rounds.tick().await;
-        let due = ledger.next_round(sample());
+        let due = ledger.next_round(sample().await);
         let sampled_at = Time(Timestamp::now());
         let writes = stream::iter(due).map(|report| async { (write(&client, &report, &sampled_at).await, report) });
         let mut writes = writes.buffer_unordered(CONCURRENT_WRITES);
@@ -76,9 +76,15 @@ async fn apply(client: &Client, LiveReport { key, uid, live }: &LiveReport, samp
     let resource = moorline_crds::api_resource(key.kind);
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &key.namespace, &resource);
     let mut live = json!(live);
-    live["sampledAt"] = json!(sampled_at);
     let mut attempts = 0;
-    while let Some(current) = api.get_metadata_opt(&key.name).await?.filter(|current| current.metadata.uid == *uid) {
+    while let Some(current) = api.get_opt(&key.name).await?.filter(|current| current.metadata.uid == *uid) {
+        // After a restart or a change of leader, most resources already have their figures.
+        let stored = &current.data["status"]["live"];
+        live["sampledAt"] = stored["sampledAt"].clone();
+        if *stored == live {
+            break;
+        }
+        live["sampledAt"] = json!(sampled_at);
         let patch = Patch::Apply(json!({
             "apiVersion": resource.api_version,
             "kind": resource.kind,

@@ -45,15 +45,32 @@ spec:
             description: The profile's credentials and rights. What it does not list is denied.
             properties:
               authentication:
-                description: How clients prove who they are. By default the operator generates a password.
+                description: >-
+                  How clients prove who they are. In Kubernetes, the operator generates a
+                  password by default.
                 properties:
                   anonymous:
                     description: >-
                       Clients that give no name get this profile. A Broker has at most one such, in
                       its own namespace.
                     type: boolean
+                  certificate:
+                    description: The client certificates that log in as this profile, by SASL EXTERNAL.
+                    properties:
+                      commonName:
+                        description: >-
+                          The common name in the certificate's subject. The broker must trust its issuer.
+                          One profile of the whole broker can have it.
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - commonName
+                    type: object
                   passwordSecretRef:
-                    description: The Secret, in the profile's namespace, that holds the password.
+                    description: >-
+                      The Secret, in the profile's namespace, that holds the password. Every byte
+                      counts, a final newline too.
                     properties:
                       key:
                         default: password
@@ -65,6 +82,7 @@ spec:
                         description: The Secret's name.
                         maxLength: 253
                         minLength: 1
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
                         type: string
                     required:
                     - name
@@ -114,8 +132,44 @@ spec:
                     description: Topic addresses, by asking for create-on-demand.
                     type: boolean
                 type: object
+              limits:
+                description: >-
+                  Bounds on the profile's clients, all together and over all pods. Each is
+                  unlimited by default.
+                properties:
+                  maxConnections:
+                    description: The most connections open at once.
+                    format: int64
+                    minimum: 1.0
+                    type: integer
+                  maxEndpoints:
+                    description: The most queues and subscriptions that its clients may have created.
+                    format: int64
+                    minimum: 1.0
+                    type: integer
+                  maxLinks:
+                    description: The most links attached at once.
+                    format: int64
+                    minimum: 1.0
+                    type: integer
+                  maxMessageBytes:
+                    description: >-
+                      The largest message that its clients may send, such as 1Mi. The default, and
+                      the most, is 16Mi.
+                    x-kubernetes-int-or-string: true
+                    x-kubernetes-validations:
+                    - message: must be a size of at least one byte, such as 4096, 500k, 1.5Mi or 10Gi
+                      rule: "type(self) == int ? self >= 1 : self.matches('^[0-9]{1,19}([.][0-9]{1,19})?([KMGTPE]i|[kMGTPE]|[eE]([0-9]|1[0-8]))?$') && !quantity(self).isLessThan(quantity('1'))"
+                    - message: must be at most 16Mi, the largest message that the broker takes
+                      rule: "type(self) == int ? self <= 16777216 : !isQuantity(self) || !quantity(self).isGreaterThan(quantity('16777216'))"
+                  publishRate:
+                    description: Messages a second. Faster senders wait for credit.
+                    format: int64
+                    minimum: 1.0
+                    type: integer
+                type: object
               publish:
-                description: "Where clients may send: patterns such as queue://orders, topic://orders/> or #P2P/>."
+                description: "Where clients may send: patterns such as queue://orders or topic://orders/>. #P2P/> allows replying to others' temporary nodes."
                 items:
                   type: string
                 type: array
@@ -137,8 +191,125 @@ spec:
                         - NonExclusive
                         type: string
                       autoDelete:
-                        description: False keeps a shared non-durable subscription after its last consumer has left.
+                        description: >-
+                          False keeps a shared non-durable subscription after its last consumer has left.
+                          The default is true.
                         type: boolean
+                      consumerTimeout:
+                        description: >-
+                          How long a consumer may hold a message unsettled before it is requeued, such as
+                          5m. The default is forever.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                          rule: >-
+                            self != '' &&
+                            self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                            duration('1ms') && duration(self) <= duration('87600h')
+                      deadLetter:
+                        description: "Where rejected, expired and overflowed messages go, and those beyond the delivery limit. Without it, failed ones go to the namespace's #DEAD_MSG_QUEUE, and the others are dropped."
+                        properties:
+                          exchange:
+                            description: >-
+                              In place of queue, the address of a Topic to publish to, as in RabbitMQ. The
+                              empty name leads to the queue that the routing key names.
+                            maxLength: 250
+                            type: string
+                          queue:
+                            description: >-
+                              The address of another queue in this namespace. Required, unless there is an
+                              exchange.
+                            maxLength: 250
+                            minLength: 1
+                            type: string
+                          routingKey:
+                            description: >-
+                              With exchange, the routing key to publish with. The default is the message's
+                              own.
+                            maxLength: 255
+                            type: string
+                          strategy:
+                            description: >-
+                              AtLeastOnce (the default) keeps a message until that queue has it, waiting
+                              while it is missing or full. AtMostOnce tries once.
+                            enum:
+                            - AtLeastOnce
+                            - AtMostOnce
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .queue
+                          message: "is required: name a queue, or omit deadLetter to use #DEAD_MSG_QUEUE"
+                          rule: has(self.queue) || has(self.exchange)
+                        - fieldPath: .exchange
+                          message: "stands in place of queue: omit one of them"
+                          rule: "!has(self.queue) || !has(self.exchange)"
+                        - fieldPath: .routingKey
+                          message: "goes with exchange: omit it"
+                          rule: has(self.exchange) || !has(self.routingKey)
+                      delayedRetry:
+                        description: Makes requeued messages wait, while those behind them flow.
+                        properties:
+                          max:
+                            description: The longest delay. The default is min.
+                            maxLength: 64
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                              rule: >-
+                                self != '' &&
+                                self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                                duration('1ms') && duration(self) <= duration('87600h')
+                          min:
+                            description: >-
+                              The first delay, such as 1s. Later ones are this times the delivery count.
+                              Every type but Disabled needs it.
+                            maxLength: 64
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                              rule: >-
+                                self != '' &&
+                                self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                                duration('1ms') && duration(self) <= duration('87600h')
+                          type:
+                            description: "Which requeued messages wait: All, Failed (the delivery count rose), Returned (it did not), or none when Disabled, the default."
+                            enum:
+                            - Disabled
+                            - All
+                            - Failed
+                            - Returned
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .type
+                          message: "is required with min, which does nothing alone: set All, Failed, Returned or Disabled"
+                          rule: has(self.type) || !has(self.min)
+                        - fieldPath: .min
+                          message: "is required with this type or with max: set the first delay, such as 1s"
+                          rule: >-
+                            has(self.min) || (!has(self.max) && (!has(self.type) || self.type ==
+                            'Disabled'))
+                        - fieldPath: .max
+                          message: "must not be below min: raise it, or omit it for a constant delay"
+                          rule: "!(has(self.min) && self.min != '' && self.min.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && has(self.max) && self.max != '' && self.max.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$')) || duration(self.max) >= duration(self.min)"
+                      deliveryLimit:
+                        description: >-
+                          A message is dead-lettered once more than this many deliveries have failed. -1
+                          is no limit. The default is 20 for a queue, and no limit for a subscription.
+                        format: int64
+                        maximum: 2147483647.0
+                        minimum: -1.0
+                        type: integer
+                      initialMemberCount:
+                        description: >-
+                          How many pods hold the queue, as far as there are that many. Only its value
+                          when the queue is created counts. The default is 3.
+                        format: int64
+                        maximum: 9.0
+                        minimum: 1.0
+                        type: integer
                       limits:
                         description: Bounds on what the queue holds and serves.
                         properties:
@@ -173,6 +344,40 @@ spec:
                             - DropOldest
                             type: string
                         type: object
+                      messageTTL:
+                        description: >-
+                          How long a message may wait before it expires, such as 24h. Its own expiry may
+                          be earlier. The default is forever.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                          rule: >-
+                            self != '' &&
+                            self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                            duration('1ms') && duration(self) <= duration('87600h')
+                      paused:
+                        description: Stops messages from entering or leaving. Links stay attached.
+                        properties:
+                          egress:
+                            description: True delivers no messages. The default is false.
+                            type: boolean
+                          ingress:
+                            description: True takes in no messages. The default is false.
+                            type: boolean
+                        type: object
+                      priorities:
+                        description: True delivers by the messages' priority, from 9 down to 0. The default is false.
+                        type: boolean
+                      shard:
+                        description: >-
+                          Queues with different numbers spread over the pods. Those with the same share a
+                          leader, and can be in one transaction. The default is 0. Immutable on a Queue
+                          and a TopicEndpoint, and a retained or adopted queue stays where it is.
+                        format: int64
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        type: integer
                     type: object
                   topicEndpoint:
                     description: For subscriptions.
@@ -187,8 +392,125 @@ spec:
                         - NonExclusive
                         type: string
                       autoDelete:
-                        description: False keeps a shared non-durable subscription after its last consumer has left.
+                        description: >-
+                          False keeps a shared non-durable subscription after its last consumer has left.
+                          The default is true.
                         type: boolean
+                      consumerTimeout:
+                        description: >-
+                          How long a consumer may hold a message unsettled before it is requeued, such as
+                          5m. The default is forever.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                          rule: >-
+                            self != '' &&
+                            self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                            duration('1ms') && duration(self) <= duration('87600h')
+                      deadLetter:
+                        description: "Where rejected, expired and overflowed messages go, and those beyond the delivery limit. Without it, failed ones go to the namespace's #DEAD_MSG_QUEUE, and the others are dropped."
+                        properties:
+                          exchange:
+                            description: >-
+                              In place of queue, the address of a Topic to publish to, as in RabbitMQ. The
+                              empty name leads to the queue that the routing key names.
+                            maxLength: 250
+                            type: string
+                          queue:
+                            description: >-
+                              The address of another queue in this namespace. Required, unless there is an
+                              exchange.
+                            maxLength: 250
+                            minLength: 1
+                            type: string
+                          routingKey:
+                            description: >-
+                              With exchange, the routing key to publish with. The default is the message's
+                              own.
+                            maxLength: 255
+                            type: string
+                          strategy:
+                            description: >-
+                              AtLeastOnce (the default) keeps a message until that queue has it, waiting
+                              while it is missing or full. AtMostOnce tries once.
+                            enum:
+                            - AtLeastOnce
+                            - AtMostOnce
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .queue
+                          message: "is required: name a queue, or omit deadLetter to use #DEAD_MSG_QUEUE"
+                          rule: has(self.queue) || has(self.exchange)
+                        - fieldPath: .exchange
+                          message: "stands in place of queue: omit one of them"
+                          rule: "!has(self.queue) || !has(self.exchange)"
+                        - fieldPath: .routingKey
+                          message: "goes with exchange: omit it"
+                          rule: has(self.exchange) || !has(self.routingKey)
+                      delayedRetry:
+                        description: Makes requeued messages wait, while those behind them flow.
+                        properties:
+                          max:
+                            description: The longest delay. The default is min.
+                            maxLength: 64
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                              rule: >-
+                                self != '' &&
+                                self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                                duration('1ms') && duration(self) <= duration('87600h')
+                          min:
+                            description: >-
+                              The first delay, such as 1s. Later ones are this times the delivery count.
+                              Every type but Disabled needs it.
+                            maxLength: 64
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                              rule: >-
+                                self != '' &&
+                                self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                                duration('1ms') && duration(self) <= duration('87600h')
+                          type:
+                            description: "Which requeued messages wait: All, Failed (the delivery count rose), Returned (it did not), or none when Disabled, the default."
+                            enum:
+                            - Disabled
+                            - All
+                            - Failed
+                            - Returned
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .type
+                          message: "is required with min, which does nothing alone: set All, Failed, Returned or Disabled"
+                          rule: has(self.type) || !has(self.min)
+                        - fieldPath: .min
+                          message: "is required with this type or with max: set the first delay, such as 1s"
+                          rule: >-
+                            has(self.min) || (!has(self.max) && (!has(self.type) || self.type ==
+                            'Disabled'))
+                        - fieldPath: .max
+                          message: "must not be below min: raise it, or omit it for a constant delay"
+                          rule: "!(has(self.min) && self.min != '' && self.min.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && has(self.max) && self.max != '' && self.max.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$')) || duration(self.max) >= duration(self.min)"
+                      deliveryLimit:
+                        description: >-
+                          A message is dead-lettered once more than this many deliveries have failed. -1
+                          is no limit. The default is 20 for a queue, and no limit for a subscription.
+                        format: int64
+                        maximum: 2147483647.0
+                        minimum: -1.0
+                        type: integer
+                      initialMemberCount:
+                        description: >-
+                          How many pods hold the queue, as far as there are that many. Only its value
+                          when the queue is created counts. The default is 3.
+                        format: int64
+                        maximum: 9.0
+                        minimum: 1.0
+                        type: integer
                       limits:
                         description: Bounds on what the queue holds and serves.
                         properties:
@@ -223,6 +545,40 @@ spec:
                             - DropOldest
                             type: string
                         type: object
+                      messageTTL:
+                        description: >-
+                          How long a message may wait before it expires, such as 24h. Its own expiry may
+                          be earlier. The default is forever.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                          rule: >-
+                            self != '' &&
+                            self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                            duration('1ms') && duration(self) <= duration('87600h')
+                      paused:
+                        description: Stops messages from entering or leaving. Links stay attached.
+                        properties:
+                          egress:
+                            description: True delivers no messages. The default is false.
+                            type: boolean
+                          ingress:
+                            description: True takes in no messages. The default is false.
+                            type: boolean
+                        type: object
+                      priorities:
+                        description: True delivers by the messages' priority, from 9 down to 0. The default is false.
+                        type: boolean
+                      shard:
+                        description: >-
+                          Queues with different numbers spread over the pods. Those with the same share a
+                          leader, and can be in one transaction. The default is 0. Immutable on a Queue
+                          and a TopicEndpoint, and a retained or adopted queue stays where it is.
+                        format: int64
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        type: integer
                     type: object
                 type: object
             type: object
@@ -243,7 +599,9 @@ spec:
               conditions:
                 description: >-
                   Ready is true while this generation is in force and clients can attach.
-                  Otherwise it gives the reason.
+                  Reconciling says what the operator is waiting for, and Stalled what needs a person.
+                  ResolvedRefs is false while a dead-letter queue, a Secret or another namespace's
+                  consent is missing.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -313,6 +671,22 @@ spec:
                   any.
                 format: int64
                 type: integer
+              placement:
+                description: >-
+                  Where the broker last had the resource. A change means that data was lost, and
+                  comes with an Event.
+                properties:
+                  clusterId:
+                    description: Names the broker's data as a whole.
+                    type: string
+                  group:
+                    description: The Raft group that holds the messages of a Queue or a TopicEndpoint.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                required:
+                - clusterId
+                type: object
             type: object
         title: ClientProfile
         type: object

@@ -5,6 +5,21 @@
 {{- end }}
 {{- end }}
 
+{{/*
+Not `-operator`, the account of operators that know nothing of peers. An upgrade must take their rights before it raises
+`replicas`, or they would start each new pod as a broker of its own.
+*/}}
+{{- define "moorline.account" -}}
+{{ include "moorline.prefix" . }}-controller
+{{- end }}
+
+{{/* The namespaces that the operator is confined to, as JSON. None means all. */}}
+{{- define "moorline.namespaces" -}}
+{{- if .Values.operator.namespaces }}{{ append .Values.operator.namespaces .Release.Namespace | uniq | toJson }}
+{{- else }}[]
+{{- end }}
+{{- end }}
+
 {{- define "moorline.image" -}}
 {{- /* Helm reads a numeric tag as a float, which it would print with an exponent. */ -}}
 {{ .Values.image.repository }}:{{ kindIs "string" .Values.image.tag | ternary .Values.image.tag (int64 .Values.image.tag) }}
@@ -16,6 +31,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end }}
+
+{{/* Takes the root and more labels, which win. */}}
+{{- define "moorline.labelsWith" -}}
+{{ merge (dict) (last . | default dict) (include "moorline.labels" (first .) | fromYaml) | toYaml }}
 {{- end }}
 
 {{- define "moorline.operatorSelector" -}}
@@ -63,6 +83,15 @@ command: [/usr/local/bin/moorline-operator]
 env:
   - name: RUST_LOG
     value: {{ .Values.operator.logLevel }}
+  - name: MOORLINE_LOG_FORMAT
+    value: {{ .Values.operator.logFormat | default "text" }}
+  {{- /* Left alone, glibc keeps the memory of the largest listing in each thread's heap. */}}
+  - name: GLIBC_TUNABLES
+    value: glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=131072
+  - name: POD_NAME
+    valueFrom:
+      fieldRef:
+        fieldPath: metadata.name
 resources: {{ .Values.operator.resources | default dict | toJson }}
 terminationMessagePolicy: FallbackToLogsOnError
 securityContext:

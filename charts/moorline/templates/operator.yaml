@@ -1,7 +1,7 @@
 {{- $prefix := include "moorline.prefix" . }}
 {{- /*
 Helm 4's --wait reads the Broker's conditions. Helm 3's looks only at built-in kinds, so there the operator stays unready
-until the Broker is Ready, and is restarted when the Broker changes.
+until the Broker has nothing left to do, and is restarted when the Broker changes.
 */}}
 {{- $awaitBroker := and .Values.broker.create (hasPrefix "v3" .Capabilities.HelmVersion.Version) }}
 {{- $annotations := deepCopy (.Values.operator.podAnnotations | default dict) }}
@@ -16,8 +16,8 @@ metadata:
   labels:
     {{- include "moorline.labels" . | nindent 4 }}
 spec:
-  # There is no leader election, so two must not run at once.
-  replicas: 1
+  replicas: {{ .Values.operator.replicas | default 1 }}
+  # Brokers serve without an operator, and two versions of it would undo each other's work.
   strategy:
     type: Recreate
   selector:
@@ -32,8 +32,15 @@ spec:
         {{- toYaml . | nindent 8 }}
       {{- end }}
     spec:
-      serviceAccountName: {{ $prefix }}-operator
+      serviceAccountName: {{ include "moorline.account" . }}
       {{- include "moorline.podSettings" . | nindent 6 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "moorline.operatorSelector" . | nindent 14 }}
       containers:
         - name: operator
           {{- include "moorline.containerSettings" . | nindent 10 }}
@@ -43,6 +50,11 @@ spec:
             - {{ printf "--broker-image=%s" (include "moorline.image" .) | quote }}
             - --broker-image-pull-policy={{ .Values.image.pullPolicy }}
             - --status-role={{ $prefix }}-status
+            - --lease={{ .Release.Namespace }}/{{ $prefix }}-operator
+            - --identity=$(POD_NAME)
+            {{- range include "moorline.namespaces" . | fromJsonArray }}
+            - --namespace={{ . }}
+            {{- end }}
             - --probes=0.0.0.0:8080
             {{- if $awaitBroker }}
             - --await-default-broker

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use moorline_model::{ResourceKey, Spec};
+use moorline_model::{ProfileSpec, ResourceKey, Spec};
 
 use super::document::Manifest;
 use crate::Invalid;
@@ -17,21 +17,23 @@ enum Claim {
     Address { namespace: String, address: String },
     LinkName { namespace: String, link_name: String },
     AnonymousLogin,
+    CommonName(String),
 }
 
 pub(super) struct Claims<'a> {
-    broker_namespace: &'a str,
+    /// `None` where it is not known.
+    broker_namespace: Option<&'a str>,
     holders: HashMap<Claim, (ResourceKey, &'a Path, u64)>,
 }
 
 impl<'a> Claims<'a> {
-    pub fn new(broker_namespace: &'a str) -> Self {
+    pub fn new(broker_namespace: Option<&'a str>) -> Self {
         Self { broker_namespace, holders: HashMap::new() }
     }
 
     pub fn add(&mut self, file: &'a Path, manifest: &Manifest) -> Result<(), Invalid> {
         let (key, namespace) = (manifest.resource.key(), manifest.resource.namespace.clone());
-        let broker_namespace = self.broker_namespace;
+        let broker_namespace = self.broker_namespace.unwrap_or(&manifest.resource.namespace);
         let mut claim = |claim, field: &str, what: &str| match self.holders.get(&claim) {
             Some((holder, file, line)) => {
                 Err(Invalid::new(field, format!("{what} is already taken by {holder} at {}:{line}", file.display())))
@@ -42,6 +44,10 @@ impl<'a> Claims<'a> {
             }
         };
         claim(Claim::Name(key.clone()), "metadata.name", "the name")?;
+        if let Spec::ClientProfile(ProfileSpec { common_name: Some(name), .. }) = &manifest.resource.spec {
+            let field = "spec.authentication.certificate.commonName";
+            claim(Claim::CommonName(name.clone()), field, &format!("the common name {name:?}"))?;
+        }
         match &manifest.resource.spec {
             Spec::Queue(moorline_model::QueueSpec { address, .. })
             | Spec::Topic(moorline_model::TopicSpec { address, .. }) => {

@@ -3,11 +3,15 @@
 use moorline_model::{Kind, Manager, Resource};
 use serde_json::{Value, json};
 
+use super::excise::excise;
 use super::secrets::Secret;
 use super::yaml::{Content, Node};
-use super::{Fault, schema};
-use crate::bounds::{MAX_NAME_BYTES, MAX_NAMESPACE_BYTES, MAX_PROFILE_NAME_BYTES, MAX_SUGGESTION_EDITS};
-use crate::definitions::profile_name_too_long;
+use super::{Fault, PASSWORD_OMITTED, schema};
+use crate::bounds::{
+    MAX_NAME_BYTES, MAX_NAMESPACE_BYTES, MAX_PROFILE_NAME_BYTES, MAX_REPORTED_ERRORS, MAX_SUGGESTION_EDITS,
+};
+use crate::broker::HOSTS_WITH_SECRET;
+use crate::definitions::{broker_name_form, broker_name_rule, profile_name_too_long};
 use crate::{API_VERSION, Declaration, GROUP, Invalid, SecretKeyRef, TOPOLOGY_KINDS};
 
 const ROOT_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
@@ -32,11 +36,15 @@ const METADATA_FIELDS: [&str; 15] = [
 pub(super) enum Document {
     Topology(Box<Manifest>),
     Secret(Secret),
+    Broker(Node),
 }
 
 pub(super) struct Manifest {
     pub resource: Resource,
     pub password_secret_ref: Option<SecretKeyRef>,
+    pub omits_password: bool,
+    /// The namespace and the name in its `brokerRef`.
+    pub broker: Option<(String, String)>,
     pub line: u64,
     root: Node,
 }
@@ -69,18 +77,20 @@ pub(super) fn interpret(mut root: Node, namespace: &str, faults: &mut Vec<Fault>
             read_topology(kind, root, namespace, faults).into_iter().for_each(|it| found(Document::Topology(it)));
         }
         Ok(Class::Secret) => Secret::new(root, namespace).into_iter().for_each(|it| found(Document::Secret(it))),
+        Ok(Class::Broker) => found(Document::Broker(root)),
         Ok(Class::List) => {
             schema::check_field_names(&root, "", &["apiVersion", "kind", "metadata", "items"], faults);
             root.take("items").into_iter().for_each(|items| interpret(items, namespace, faults, found));
         }
         Ok(Class::Other) => {}
-        Err(invalid) => faults.push(locate(&root, invalid)),
+        Err(invalid) => faults.push(locate(&root, blame_spelling(&root, invalid))),
     }
 }
 
 enum Class {
     Topology(Kind),
     Secret,
+    Broker,
     List,
     Other,
 }
@@ -96,7 +106,7 @@ fn classify(root: &Node) -> Result<Class, Invalid> {
     });
     match (version, kind, topology) {
         (Some(API_VERSION), _, Some(kind)) => Ok(Class::Topology(kind)),
-        (Some(API_VERSION), Some("Broker"), _) => Ok(Class::Other),
+        (Some(API_VERSION), Some("Broker"), _) => Ok(Class::Broker),
         (Some(API_VERSION), Some(kind), _) if kind.ends_with("List") => Ok(Class::List),
         (Some(API_VERSION), ..) => {
             Err(Invalid::new("kind", "must be Queue, Topic, TopicEndpoint, ClientProfile or Broker"))
@@ -119,23 +129,76 @@ fn holds_our_resources(items: &Node) -> bool {
     matches!(&items.content, Content::List(items) if items.iter().any(is_ours))
 }
 
-fn read_topology(kind: Kind, root: Node, default_namespace: &str, faults: &mut Vec<Fault>) -> Option<Box<Manifest>> {
-    let faults_before = faults.len();
-    schema::check_field_names(&root, "", &ROOT_FIELDS, faults);
+/// All that the API server would refuse of a new Broker.
+pub(super) fn check_broker(root: &Node, faults: &mut Vec<Fault>) {
+    check_heading(root, faults);
+    let is_name = |name: &str| is_label(name) && schema::matches(&broker_name_form(), name);
+    match root.get("metadata").and_then(|metadata| metadata.get("name")) {
+        None => faults.push(locate(root, Invalid::new("metadata.name", "is required"))),
+        Some(name) if name.as_str().is_some_and(is_name) => {}
+        Some(_) => faults.push(locate(root, Invalid::new("metadata.name", broker_name_rule()))),
+    }
+    let Some(spec) = root.get("spec") else { return };
+    schema::check_broker_spec(spec, faults);
+    if spec.get("tls").is_some_and(|tls| tls.get("secretName").is_some() && tls.get("hosts").is_some()) {
+        faults.push(locate(root, Invalid::new("spec.tls.hosts", HOSTS_WITH_SECRET)));
+    }
+}
+
+/// A heading that lacks a field may have it under a misspelt name.
+fn blame_spelling(root: &Node, invalid: Invalid) -> Invalid {
+    let is_like_it = |name: &&String| schema::closest(name, &[&invalid.field]).is_some();
+    match root.fields().iter().map(|(name, _)| name).find(is_like_it) {
+        Some(name) if root.get(&invalid.field).is_none() => Invalid::new(name, schema::suggestion(&invalid.field)),
+        _ => invalid,
+    }
+}
+
+fn check_heading(root: &Node, faults: &mut Vec<Fault>) {
+    schema::check_field_names(root, "", &ROOT_FIELDS, faults);
     if let Some(metadata) = root.get("metadata") {
         schema::check_field_names(metadata, "metadata.", &METADATA_FIELDS, faults);
     }
+}
+
+fn read_topology(kind: Kind, root: Node, default_namespace: &str, faults: &mut Vec<Fault>) -> Option<Box<Manifest>> {
+    let faults_before = faults.len();
+    check_heading(&root, faults);
     let identity = identity(kind, &root, default_namespace).map_err(|invalid| faults.push(locate(&root, invalid)));
     if let Some(spec) = root.get("spec") {
         schema::check_spec(kind, spec, faults);
     }
-    let (namespace, name) = identity.ok().filter(|_| faults.len() == faults_before)?;
+    let (namespace, name) = identity.ok()?;
 
-    let spec = root.get("spec").map_or_else(|| json!({}), Node::to_json);
-    let Declaration { resource, password_secret_ref, .. } =
-        Declaration::new(kind, namespace, name, Manager::Files, &spec);
-    let resource = resource.map_err(|invalid| faults.push(locate(&root, invalid))).ok()?;
-    Some(Box::new(Manifest { resource, password_secret_ref, line: root.line, root }))
+    // Translating stops at its first fault, so each is taken out to find the next.
+    let mut spec = root.get("spec").map_or_else(|| json!({}), Node::to_json);
+    for field in faults[faults_before..].iter().filter_map(|fault| fault.field.as_ref()) {
+        excise(&mut spec, field);
+    }
+    loop {
+        let is_sound = faults.len() == faults_before;
+        let Declaration { resource, password_secret_ref, broker_ref } =
+            Declaration::new(kind, namespace, name, Manager::Files, &spec);
+        let invalid = match resource {
+            Ok(resource) if is_sound => {
+                let broker = broker_ref.map(|broker| (broker.namespace.unwrap_or(namespace.to_owned()), broker.name));
+                let (line, omits_password) = (root.line, kind == Kind::ClientProfile && omits_password(&root));
+                return Some(Box::new(Manifest { resource, password_secret_ref, omits_password, broker, line, root }));
+            }
+            Err(invalid) if is_sound || invalid.field != "spec" => invalid,
+            _ => return None,
+        };
+        let may_have_more = excise(&mut spec, &invalid.field);
+        faults.push(locate(&root, invalid));
+        if !may_have_more || faults.len() - faults_before >= MAX_REPORTED_ERRORS {
+            return None;
+        }
+    }
+}
+
+fn omits_password(root: &Node) -> bool {
+    let (annotation, value) = PASSWORD_OMITTED;
+    root.get("metadata").and_then(|metadata| metadata.get("annotations")?.get(annotation)?.as_str()) == Some(value)
 }
 
 fn identity<'a>(kind: Kind, root: &'a Node, default_namespace: &'a str) -> Result<(&'a str, &'a str), Invalid> {
@@ -166,7 +229,7 @@ fn identity<'a>(kind: Kind, root: &'a Node, default_namespace: &'a str) -> Resul
     }
 }
 
-fn is_label(text: &str) -> bool {
+pub(super) fn is_label(text: &str) -> bool {
     let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     !text.is_empty() && !text.starts_with('-') && !text.ends_with('-') && text.bytes().all(allowed)
 }

@@ -29,6 +29,11 @@ pub fn fingerprint(paths: &[PathBuf]) -> u64 {
     hasher.finish()
 }
 
+/// The manifest files under `paths`.
+pub fn files(paths: &[PathBuf]) -> Vec<PathBuf> {
+    list(paths).0.into_iter().map(|file| file.path).collect()
+}
+
 /// Each file once, in a steady order, and what could not be listed.
 pub(super) fn list(paths: &[PathBuf]) -> (Vec<File>, Vec<ManifestError>) {
     let mut walk = Walk::default();

@@ -6,14 +6,17 @@
 
 mod clashes;
 mod document;
+mod excise;
 mod files;
 mod schema;
 mod secrets;
 #[cfg(test)]
 mod tests;
 mod text;
+mod write;
 mod yaml;
 
+use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -21,12 +24,17 @@ use moorline_model::{Resource, Spec, Verifier};
 
 use self::clashes::Claims;
 use self::document::{Document, Manifest};
-pub use self::files::fingerprint;
+pub use self::files::{files, fingerprint};
 use self::secrets::Secrets;
+pub use self::write::{Names, omit_password, to_manifest, to_yaml};
 use crate::Invalid;
 use crate::bounds::MAX_REPORTED_ERRORS;
 
 const PASSWORD_FIELD: &str = "spec.authentication.passwordSecretRef";
+/// With this value, the annotation says that a profile has a password which is not among the manifests.
+const PASSWORD_OMITTED: (&str, &str) = ("moorline.dev/password", "omitted");
+/// The path that stands for standard input, where that is read.
+const STANDARD_INPUT: &str = "-";
 
 /// A resource, and where its manifest starts.
 #[derive(Clone, Debug, PartialEq)]
@@ -34,6 +42,23 @@ pub struct Declared {
     pub resource: Resource,
     pub file: PathBuf,
     pub line: u64,
+    /// A profile whose manifest leaves its password out, so that the one in force should stay.
+    pub keeps_password: bool,
+}
+
+/// What sound manifests hold.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Checked {
+    pub declared: Vec<Declared>,
+    pub brokers: usize,
+}
+
+/// What manifests are meant for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Destination {
+    Serve,
+    /// Passwords may be generated or be in Secrets elsewhere, and there may be several Brokers.
+    Kubernetes,
 }
 
 /// Displays as `file:line: field: message`, less what does not apply. It never holds a Secret's value.
@@ -90,34 +115,90 @@ impl Fault {
 /// `default_namespace` is the broker's own, and that of manifests that name none. With the same `salt_seed`, an
 /// unchanged password gives an unchanged resource.
 pub fn read(paths: &[PathBuf], default_namespace: &str, salt_seed: &[u8]) -> Result<Vec<Declared>, Vec<ManifestError>> {
-    let (files, mut errors) = files::list(paths);
-    let (mut manifests, mut secrets) = (Vec::new(), Secrets::default());
-    for file in files.iter().map(|file| file.path.as_path()) {
-        let mut faults = Vec::new();
-        let documents = text::read(file).and_then(|text| yaml::parse(&text)).map_err(|fault| faults.push(fault));
-        for root in documents.unwrap_or_default() {
-            document::interpret(root, default_namespace, &mut faults, &mut |document| match document {
-                Document::Topology(manifest) => manifests.push((file, manifest)),
-                Document::Secret(secret) => secrets.add(file, secret),
-            });
-        }
-        errors.extend(faults.into_iter().map(|fault| fault.of(file)));
-    }
+    let (files, errors) = files::list(paths);
+    let reading = Reading { default_namespace, salt_seed, destination: Destination::Serve, checks_brokers: false };
+    let checked = reading.read(files.iter().map(|file| file.path.as_path()), text::read, errors);
+    checked.map(|checked| checked.declared).map_err(|mut errors| {
+        errors.truncate(MAX_REPORTED_ERRORS);
+        errors
+    })
+}
 
-    // A Secret may be missing only because its file could not be read.
-    let all_read = errors.is_empty();
-    let (mut declared, mut claims) = (Vec::new(), Claims::new(default_namespace));
-    for (file, mut manifest) in manifests {
-        let claimed = claims.add(file, &manifest).map_err(|invalid| manifest.fault(invalid).of(file));
-        match claimed
-            .and_then(|()| if all_read { add_password(file, &mut manifest, &secrets, salt_seed) } else { Ok(()) })
-        {
-            Ok(()) => declared.push(Declared { resource: manifest.resource, file: file.into(), line: manifest.line }),
-            Err(error) => errors.push(error),
+/// Like [`read`], but it reports every error, checks Brokers too, and also takes pipes and `-` for standard input.
+pub fn check(
+    paths: &[PathBuf],
+    default_namespace: &str,
+    destination: Destination,
+) -> Result<Checked, Vec<ManifestError>> {
+    let is_stream = |path: &PathBuf| {
+        path == Path::new(STANDARD_INPUT) || path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
+    };
+    let (streams, paths): (Vec<_>, Vec<_>) = paths.iter().cloned().partition(is_stream);
+    let (files, errors) = files::list(&paths);
+    let sources = files.iter().map(|file| &file.path).chain(&streams).map(PathBuf::as_path);
+    let reading = Reading { default_namespace, salt_seed: &[], destination, checks_brokers: true };
+    reading.read(sources, text::read_any, errors)
+}
+
+/// The text of a file, or of standard input for `-`, in any encoding that a manifest may have.
+pub fn read_text(path: &Path) -> Result<String, ManifestError> {
+    text::read_any(path).map_err(|fault| fault.of(path))
+}
+
+struct Reading<'a> {
+    default_namespace: &'a str,
+    salt_seed: &'a [u8],
+    destination: Destination,
+    checks_brokers: bool,
+}
+
+impl Reading<'_> {
+    fn read<'p>(
+        &self,
+        files: impl Iterator<Item = &'p Path>,
+        read_text: fn(&Path) -> Result<String, Fault>,
+        mut errors: Vec<ManifestError>,
+    ) -> Result<Checked, Vec<ManifestError>> {
+        let (mut manifests, mut secrets, mut brokers) = (Vec::new(), Secrets::default(), 0);
+        // A Secret may be missing only because its file could not be read.
+        let mut all_read = errors.is_empty();
+        for file in files {
+            let (mut faults, mut broker_faults) = (Vec::new(), Vec::new());
+            let documents = read_text(file).and_then(|text| yaml::parse(&text)).map_err(|fault| faults.push(fault));
+            all_read &= documents.is_ok();
+            for root in documents.unwrap_or_default() {
+                document::interpret(root, self.default_namespace, &mut faults, &mut |document| match document {
+                    Document::Topology(manifest) => manifests.push((file, manifest)),
+                    Document::Secret(secret) => secrets.add(file, secret),
+                    Document::Broker(root) if self.checks_brokers => {
+                        brokers += 1;
+                        document::check_broker(&root, &mut broker_faults);
+                    }
+                    Document::Broker(_) => {}
+                });
+            }
+            faults.append(&mut broker_faults);
+            faults.sort_by_key(|fault| fault.line);
+            errors.extend(faults.into_iter().map(|fault| fault.of(file)));
         }
+
+        let (mut declared, mut claims) = (Vec::new(), HashMap::new());
+        let serves = self.destination == Destination::Serve;
+        for (file, mut manifest) in manifests {
+            let broker = manifest.broker.clone().filter(|_| !serves);
+            let claims = claims.entry(broker).or_insert_with(|| Claims::new(serves.then_some(self.default_namespace)));
+            errors.extend(claims.add(file, &manifest).err().map(|invalid| manifest.fault(invalid).of(file)));
+            let is_given = |reference| secrets.has(&manifest.resource.namespace, reference);
+            let has_secret = manifest.password_secret_ref.as_ref().is_some_and(is_given);
+            let keeps_password = manifest.omits_password && !has_secret;
+            if has_secret || (all_read && serves && !keeps_password) {
+                errors.extend(add_password(file, &mut manifest, &secrets, self.salt_seed).err());
+            }
+            let (resource, line) = (manifest.resource, manifest.line);
+            declared.push(Declared { resource, file: file.into(), line, keeps_password });
+        }
+        if errors.is_empty() { Ok(Checked { declared, brokers }) } else { Err(errors) }
     }
-    errors.truncate(MAX_REPORTED_ERRORS);
-    if errors.is_empty() { Ok(declared) } else { Err(errors) }
 }
 
 fn add_password(file: &Path, manifest: &mut Manifest, secrets: &Secrets, seed: &[u8]) -> Result<(), ManifestError> {
@@ -125,11 +206,11 @@ fn add_password(file: &Path, manifest: &mut Manifest, secrets: &Secrets, seed: &
     let refuse = |message: String| manifest.fault(Invalid::new(PASSWORD_FIELD, message)).of(file);
     let password = match &manifest.password_secret_ref {
         Some(reference) => secrets.value(&manifest.resource.namespace, reference, refuse)?,
-        None if profile.anonymous => return Ok(()),
+        None if profile.anonymous || profile.common_name.is_some() => return Ok(()),
         None => {
             return Err(refuse(
                 "is required outside Kubernetes, where nothing generates a password: name a Secret among the \
-                 manifests, or set spec.authentication.anonymous"
+                 manifests, or set spec.authentication.certificate or anonymous"
                     .into(),
             ));
         }

@@ -49,6 +49,10 @@ impl<'a> Secrets<'a> {
         self.0.entry((secret.namespace.clone(), secret.name.clone())).or_default().push((file, secret));
     }
 
+    pub fn has(&self, namespace: &str, reference: &SecretKeyRef) -> bool {
+        self.0.contains_key(&(namespace.to_owned(), reference.name.clone()))
+    }
+
     /// `at_reference` places the errors that are not the Secret's own fault.
     pub fn value(
         &self,

@@ -1,17 +1,26 @@
 //! Turns a file into text, in the encodings that editors and shells save.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
-use super::Fault;
+use super::{Fault, STANDARD_INPUT};
 use crate::bounds::MAX_FILE_BYTES;
 
 const BYTE_ORDER_MARK: char = '\u{feff}';
 
 pub(super) fn read(path: &Path) -> Result<String, Fault> {
+    read_from(File::open(path))
+}
+
+/// Takes `-` for standard input.
+pub(super) fn read_any(path: &Path) -> Result<String, Fault> {
+    if path == Path::new(STANDARD_INPUT) { read_from(Ok(io::stdin())) } else { read(path) }
+}
+
+fn read_from(opened: io::Result<impl Read>) -> Result<String, Fault> {
     let mut bytes = Vec::new();
-    File::open(path)
+    opened
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| Fault::whole_file(format!("cannot be read: {error}")))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {

@@ -1,15 +1,20 @@
 //! Parses YAML, and so JSON, into trees that remember their lines.
 
+use std::borrow::Cow;
 use std::{fmt, panic, thread};
 
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 use serde_saphyr::{Budget, Error, NonFiniteFloatPolicy, Options, Spanned};
 
 use super::Fault;
 use crate::bounds::{
-    MAX_DOCUMENTS_PER_FILE, MAX_NESTING_LEVELS, MAX_NODES_PER_FILE, MAX_SCALAR_BYTES_PER_FILE, PARSER_STACK_BYTES,
+    HINT_REACH_LINES, MAX_DOCUMENTS_PER_FILE, MAX_NESTING_LEVELS, MAX_NODES_PER_FILE, MAX_SCALAR_BYTES_PER_FILE,
+    PARSER_STACK_BYTES,
 };
+
+pub(super) const NO_BREAK_SPACE: char = '\u{a0}';
+pub(super) const HAS_NO_BREAK_SPACE: &str = "has a no-break space: type a plain one in its place";
 
 pub(super) struct Node {
     /// For a field, the line of its name.
@@ -67,13 +72,38 @@ impl Node {
 
 /// The documents of `text`. The streaming reader would not do, as it applies the bounds to each document apart.
 pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
-    let parse = || serde_saphyr::from_multiple_with_options(text, options()).map_err(|error| describe(&error));
+    let text = separate_json_values(text);
+    let parse = || serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| describe(&error, &text));
     // The parser's frames are large, and the caller's stack may not hold the deepest nesting allowed.
     thread::scope(|scope| {
         let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, parse);
         let parser = parser.map_err(|error| Fault::whole_file(format!("cannot be read: {error}")))?;
         parser.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
     })
+}
+
+/// `jq` writes one object after another, and kubectl takes that. YAML needs a marker before each, on the same line.
+fn separate_json_values(text: &str) -> Cow<'_, str> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    let (mut ends, starts_like_json) = (Vec::new(), text.trim_start().starts_with('{'));
+    while let Some(value) = starts_like_json.then(|| values.next()).flatten() {
+        if value.is_err() {
+            return text.into();
+        }
+        ends.push(values.byte_offset());
+    }
+    if ends.len() < 2 {
+        return text.into();
+    }
+    let mut start = 0;
+    let marked = ends.into_iter().map(|end| {
+        let is_first = start == 0;
+        let value = &text[std::mem::replace(&mut start, end)..end];
+        let (space, value) = value.split_at(value.len() - value.trim_start().len());
+        let line_breaks = space.matches('\n').count().max(usize::from(!is_first));
+        format!("{}--- {value}", "\n".repeat(line_breaks))
+    });
+    marked.collect::<String>().into()
 }
 
 fn options() -> Options {
@@ -101,7 +131,7 @@ fn options() -> Options {
 }
 
 /// The parser's own texts may quote the input, which may be a password.
-fn describe(error: &Error) -> Fault {
+fn describe(error: &Error, text: &str) -> Fault {
     let message = match error.without_snippet() {
         Error::ExternalMessage { msg, .. } if !msg.contains("character:") => msg.clone(),
         Error::DuplicateMappingKey { .. } => {
@@ -120,7 +150,22 @@ fn describe(error: &Error) -> Fault {
         _ => "unexpected text; a value with special characters needs quotes".into(),
     };
     let line = error.location().map(|location| location.line());
-    Fault { line, field: None, message: format!("invalid YAML: {message}") }
+    let hint = line.and_then(|line| foreign_text(text, line)).unwrap_or_default();
+    Fault { line, field: None, message: format!("invalid YAML: {message}{hint}") }
+}
+
+/// Names what web pages and other formats leave in a file. The parser trips over it up to a few lines later.
+fn foreign_text(text: &str, error_line: u64) -> Option<String> {
+    let mut near = (1..=error_line).zip(text.lines()).filter(|(number, _)| number + HINT_REACH_LINES >= error_line);
+    near.find_map(|(number, line)| {
+        let cause = match line.trim_start() {
+            _ if line.contains(NO_BREAK_SPACE) => HAS_NO_BREAK_SPACE,
+            start if start.starts_with("```") => "is a Markdown fence: remove it",
+            start if start.starts_with("//") => "is no comment: those start with #",
+            _ => return None,
+        };
+        Some(format!("; line {number} {cause}"))
+    })
 }
 
 impl<'de> Deserialize<'de> for Node {

@@ -1,103 +1,169 @@
-//! Brings a broker's topology in line with its resources: wishes, then a plan, then a few requests.
+//! Brings a broker's topology in line with its resources, and says how each of them stands.
+//!
+//! ```text
+//! resources ─▶ wishes ─▶ plan ─▶ absence, tenancy ─▶ admin API ─▶ findings ─▶ status, Events
+//! ```
 
 mod absence;
+mod converge;
+mod finding;
+mod hiccups;
+mod loss;
 mod plan;
+mod tenancy;
 mod wish;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Instant;
 
-use futures_util::{StreamExt, TryStreamExt, stream};
-use moorline_model::admin::{RefusalReason, Removal};
-use moorline_model::{Resource, ResourceKey};
+use futures_util::{StreamExt, stream};
+use k8s_openapi::jiff::Timestamp;
+use moorline_crds::Broker;
 
-use self::absence::Absence;
-use self::plan::Plan;
-pub use self::wish::Wish;
-use crate::admin::Admin;
-use crate::bounds::CONCURRENT_REQUESTS;
-use crate::names::Name;
-use crate::status::{NotReady, Reason, Verdict};
+use self::converge::Pass;
+pub use self::finding::Finding;
+use self::hiccups::Hiccups;
+use self::loss::Losses;
+use self::wish::Wish;
+use crate::bounds::{CONCURRENT_REQUESTS, MAX_STATUS_WRITES_PER_PASS};
+use crate::cache::Snapshot;
+use crate::credentials::Verifiers;
+use crate::events::Subject;
+use crate::secrets::Secrets;
+use crate::status::{NotReady, Verdict};
+use crate::tracked::Tracked;
 use crate::worker::Context;
+use crate::workload::Running;
 
-/// What became of the wishes. Those that it does not mention are in force.
-#[derive(Default)]
-pub struct Outcome {
-    refused: HashMap<ResourceKey, NotReady>,
-    /// Put off until the API server answers, or the cache catches up.
-    deferred: HashSet<ResourceKey>,
-    changed: bool,
+pub struct Topology {
+    context: Arc<Context>,
+    verifiers: Verifiers,
+    /// The UIDs of deleted resources whose last word was Retain, which the broker may not have heard.
+    spared: HashSet<String>,
+    losses: Losses,
+    hiccups: Hiccups,
 }
 
-impl Outcome {
-    /// `None` while there is nothing new to say.
-    pub fn verdict(&self, key: &ResourceKey) -> Option<Verdict> {
-        (!self.deferred.contains(key)).then(|| self.refused.get(key).cloned().map_or(Ok(()), Err))
-    }
-
-    /// A change may have freed an address that was refused before it.
-    pub fn is_settled(&self) -> bool {
-        self.deferred.is_empty() && (self.refused.is_empty() || !self.changed)
-    }
+pub struct Reconciled<'a> {
+    /// Whether the broker could be asked.
+    pub verdict: Verdict,
+    pub findings: Vec<Finding<'a>>,
+    /// False if something is left that no event may come for.
+    pub settled: bool,
 }
 
-/// Fails only if the broker does.
-pub async fn converge(context: &Context, broker: &Name, admin: &Admin, wishes: &[Wish]) -> Result<Outcome, NotReady> {
-    let Plan { mut apply, withdraw, missing } = plan::plan(wishes, admin.list().await?.resources);
-    let mut outcome = Outcome::default();
-    let mut remove = consult_api_server(context, broker, &missing, &mut apply).await.unwrap_or_else(|error| {
-        tracing::warn!(%broker, %error, "cannot check changes against the API server; putting them off");
-        outcome.deferred.extend(apply.iter().filter(|new| new.definition_uid.is_none()).map(Resource::key));
-        Vec::new()
-    });
-    // A successor waits for its predecessor's removal, or that one's deletionPolicy would be lost.
-    let removed: HashSet<_> = remove.iter().map(|removal| &removal.key).collect();
-    outcome.deferred.extend(missing.iter().map(Resource::key).filter(|key| !removed.contains(key)));
-    apply.retain(|resource| !outcome.deferred.contains(&resource.key()));
-    remove.extend(withdraw.into_iter().map(|key| Removal { key, honour_deletion_policy: false }));
+impl Topology {
+    pub fn new(context: Arc<Context>) -> Self {
+        let (verifiers, spared, losses, hiccups) = Default::default();
+        Self { context, verifiers, spared, losses, hiccups }
+    }
 
-    for changes in plan::batches(remove, apply) {
-        let refused = admin.change(&changes).await?.refused;
-        outcome.changed |= changes.remove.len() + changes.apply.len() > refused.len();
-        for Removal { key, honour_deletion_policy } in changes.remove {
-            tracing::info!(%broker, resource = %key, honour_deletion_policy, "removed from the broker");
+    pub fn begin_pass(&mut self, snapshot: &Snapshot) {
+        let uids: HashSet<_> = snapshot.resources.iter().map(|tracked| tracked.intent.uid.as_str()).collect();
+        self.verifiers.retain(|uid| uids.contains(uid));
+        self.spared.extend(snapshot.spared.iter().cloned());
+    }
+
+    /// `None` while a failure is too young to report.
+    pub async fn reconcile<'a>(
+        &mut self,
+        broker: &Broker,
+        snapshot: &'a Snapshot,
+        running: &Running,
+        secrets: &Secrets,
+    ) -> Option<Reconciled<'a>> {
+        let wishes = snapshot.resources.iter().map(|it| Wish::new(it, broker, &running.ca, secrets, &self.verifiers));
+        let wishes: Vec<_> = stream::iter(wishes.collect::<Vec<_>>()).buffered(CONCURRENT_REQUESTS).collect().await;
+        let started = Instant::now();
+        let outcome = match &running.admin {
+            Ok(admin) => Pass { context: &self.context, broker, admin }.converge(&wishes, &mut self.spared).await,
+            Err(problem) => Err(problem.clone()),
+        };
+        let view = running.view.as_ref();
+        self.hiccups.note(view, outcome.is_ok(), outcome.is_err() && running.admin.is_ok(), started);
+        let now = Instant::now();
+        if self.hiccups.excuses_broker(now) {
+            return None;
         }
-        for refusal in refused {
-            let reason = match refusal.reason {
-                RefusalReason::Invalid => Reason::Invalid,
-                RefusalReason::Conflict => Reason::Conflict,
-            };
-            outcome.refused.insert(refusal.key, reason.because(refusal.message));
+
+        // A queue whose group is electing a leader keeps its status, as if the view did not have the group yet.
+        let mut steady = view.cloned();
+        steady.iter_mut().for_each(|view| view.groups.retain(|group| !self.hiccups.excuses_group(group.id, now)));
+        let found = snapshot.resources.iter().zip(wishes);
+        let findings: Vec<_> =
+            found.filter_map(|(it, wish)| Finding::new(it, wish, &outcome, steady.as_ref())).collect();
+        let mut settled = findings.len() == snapshot.resources.len() && findings.iter().all(Finding::is_settled);
+        match &outcome {
+            Ok(outcome) => {
+                let announced =
+                    self.losses.announce(&self.context.client, broker, &outcome.cluster_id, view, &findings);
+                if !announced.await {
+                    // The statuses hold the only lasting trace of the loss, so they wait.
+                    return None;
+                }
+                settled &= outcome.is_settled();
+            }
+            Err(_) => settled &= running.admin.is_err(),
         }
+        Some(Reconciled { verdict: outcome.as_ref().map(drop).map_err(NotReady::clone), findings, settled })
     }
-    Ok(outcome)
+
+    /// When a failure that a pass begun at `started` kept quiet about has to be looked at again.
+    pub fn deadline(&self, started: Instant) -> Option<Instant> {
+        self.hiccups.deadline(started)
+    }
+
+    /// Writes the statuses that differ. False if some are left.
+    pub async fn report(&self, findings: &[Finding<'_>]) -> bool {
+        let (client, now) = (&self.context.client, Timestamp::now());
+        let mut due: Vec<_> = findings.iter().filter(|finding| finding.report(now).is_due()).collect();
+        put_in_turn(&mut due, |finding| finding.tracked);
+        let all_fit = due.len() <= MAX_STATUS_WRITES_PER_PASS;
+        let writes = due.into_iter().take(MAX_STATUS_WRITES_PER_PASS).map(|finding| async move {
+            let subject = Subject::of(finding.tracked);
+            loss::announce_on_resource(client, &subject, finding).await
+                && finding.report(now).write(client, &subject).await
+        });
+        let writes = stream::iter(writes.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_REQUESTS);
+        writes.fold(all_fit, |all, written| std::future::ready(all && written)).await
+    }
 }
 
-/// Returns the removals that uncached reads justify, and gives each new resource the UID of its definition.
-async fn consult_api_server(
-    context: &Context,
-    broker: &Name,
-    missing: &[Resource],
-    apply: &mut [Resource],
-) -> kube::Result<Vec<Removal>> {
-    let reads: Vec<_> = missing.iter().map(|resource| absence::confirm(context, broker, resource)).collect();
-    let absences: Vec<_> = stream::iter(reads).buffered(CONCURRENT_REQUESTS).try_collect().await?;
-
-    let new: Vec<_> = apply.iter_mut().filter(|resource| resource.definition_uid.is_none()).collect();
-    let kinds: BTreeSet<_> =
-        new.iter().map(|it| it.spec.kind()).chain(missing.iter().map(|it| it.spec.kind())).collect();
-    let mut definitions = HashMap::new();
-    for kind in kinds {
-        definitions.extend(absence::definition(&context.client, kind).await?.map(|definition| (kind, definition)));
-    }
-    for resource in new {
-        resource.definition_uid = definitions.get(&resource.spec.kind()).and_then(|definition| definition.uid.clone());
-    }
-
-    let confirmed = missing.iter().zip(absences).filter(|(_, absence)| *absence != Absence::Mistaken);
-    let removal = |(resource, absence): (&Resource, Absence)| Removal {
-        key: resource.key(),
-        honour_deletion_policy: absence == Absence::Gone
-            && absence::was_deleted_on_purpose(resource, definitions.get(&resource.spec.kind())),
+/// Someone is probably waiting for a resource that has just been applied, so those come first. Namespaces take turns,
+/// so that one tenant's thousands do not hold up another's one.
+fn put_in_turn<'a, T>(due: &mut Vec<T>, tracked: impl Fn(&T) -> &'a Tracked) {
+    let mut turns = HashMap::<_, usize>::new();
+    let place = |item| {
+        let Tracked { status, intent, .. } = tracked(&item);
+        let is_observed = status.observed_generation == Some(intent.generation);
+        let turn = turns.entry((is_observed, &intent.key.namespace)).or_default();
+        *turn += 1;
+        ((is_observed, *turn), item)
     };
-    Ok(confirmed.map(removal).collect())
+    let mut placed: Vec<_> = due.drain(..).map(place).collect();
+    placed.sort_by_key(|(place, _)| *place);
+    due.extend(placed.into_iter().map(|(_, item)| item));
+}
+
+#[cfg(test)]
+mod tests {
+    use moorline_model::Kind;
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::names::Name;
+
+    #[test]
+    fn new_generations_come_first_and_namespaces_take_turns() {
+        let queues =
+            [("a", "old", 1), ("a", "1", -1), ("a", "2", -1), ("b", "3", -1)].map(|(namespace, name, seen)| {
+                let metadata = json!({"namespace": namespace, "name": name, "generation": 1});
+                let object = json!({"metadata": metadata, "spec": {}, "status": {"observedGeneration": seen}});
+                Tracked::new(Kind::Queue, &from_value(object).unwrap(), &Name::new("infra", "main"), None)
+            });
+        let mut due: Vec<_> = queues.iter().collect();
+        put_in_turn(&mut due, |tracked| *tracked);
+        assert_eq!(due.iter().map(|it| it.intent.key.name.as_str()).collect::<Vec<_>>(), ["1", "3", "2", "old"]);
+    }
 }

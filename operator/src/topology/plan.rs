@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use moorline_model::admin::{Changes, Listed, Removal};
-use moorline_model::{Manager, Resource, ResourceKey};
+use moorline_model::{DeletionPolicy, Manager, QueueSpec, Resource, ResourceKey, Spec, TopicEndpointSpec};
 
 use super::wish::{Want, Wish, with_password};
 use crate::bounds::{MAX_CHANGE_BYTES_PER_REQUEST, MAX_CHANGES_PER_REQUEST};
@@ -16,40 +16,62 @@ pub struct Plan {
     pub withdraw: Vec<ResourceKey>,
     /// The broker has these and the cache does not. That alone does not prove them deleted.
     pub missing: Vec<Resource>,
+    /// Paused, and not as the broker has them.
+    pub held_back: Vec<ResourceKey>,
 }
 
-pub fn plan(wishes: &[Wish], listing: Vec<Listed>) -> Plan {
+pub fn plan(wishes: &[Wish], listing: &BTreeMap<ResourceKey, Listed>) -> Plan {
     // What others declared is never removed. Applying takes it over.
-    let ours = listing.into_iter().filter(|listed| listed.resource.manager == Manager::Operator);
-    let mut listing: BTreeMap<_, _> = ours.map(|listed| (listed.resource.key(), listed)).collect();
+    let mut ours: BTreeMap<_, _> = listing.iter().filter(|(_, it)| it.resource.manager == Manager::Operator).collect();
     let mut plan = Plan::default();
-    for Wish { key, uid, want, .. } in wishes {
-        let same_uid = listing.get(key).is_some_and(|listed| listed.resource.uid.as_ref() == Some(uid));
-        let listed = same_uid.then(|| listing.remove(key)).flatten();
-        let wanted = match (want, &listed) {
+    for Wish { key, uid, want, retains, .. } in wishes {
+        let same_uid = ours.get(key).is_some_and(|listed| listed.resource.uid.as_ref() == Some(uid));
+        let listed = same_uid.then(|| ours.remove(key)).flatten();
+        let wanted = match (want, listed) {
             (Want::InForce(resource), _) => {
-                let definition_uid = listed.as_ref().and_then(|listed| listed.resource.definition_uid.clone());
-                Resource { definition_uid, ..Resource::clone(resource) }
+                let definition_uid = listed.and_then(|listed| listed.resource.definition_uid.clone());
+                Some(Resource { definition_uid, ..Resource::clone(resource) })
             }
             (Want::LastGood { password: password @ Some(_) }, Some(listed)) => {
-                with_password(listed.resource.clone(), password.clone())
+                Some(with_password(listed.resource.clone(), password.clone()))
             }
+            (Want::LastGood { .. } | Want::Paused(_), Some(listed)) if *retains => made_to_retain(&listed.resource),
             (Want::Withdrawn, Some(_)) => {
                 plan.withdraw.push(key.clone());
-                continue;
+                None
             }
-            (Want::LastGood { .. } | Want::Withdrawn, _) => continue,
+            (Want::LastGood { .. } | Want::Paused(_) | Want::Withdrawn, _) => None,
         };
-        if listed != Some(Listed::from(wanted.clone())) {
-            plan.apply.push(wanted);
+        if let Want::Paused(resource) = want
+            && wanted.as_ref().or(listed.map(|listed| &listed.resource)).is_none_or(|kept| kept.spec != resource.spec)
+        {
+            plan.held_back.push(key.clone());
         }
+        plan.apply.extend(wanted.filter(|wanted| listed.is_none_or(|listed| !is_in_force(wanted, listed))));
     }
-    plan.missing = listing.into_values().map(|listed| listed.resource).collect();
+    plan.missing = ours.into_values().map(|listed| listed.resource.clone()).collect();
     plan
 }
 
-/// Splits changes into requests that the broker takes. Removals come first, as they may free an address.
-pub fn batches(remove: Vec<Removal>, apply: Vec<Resource>) -> Vec<Changes> {
+fn is_in_force(wanted: &Resource, listed: &Listed) -> bool {
+    let wanted = Listed::from(wanted.clone());
+    (&wanted.resource, &wanted.password_fingerprint) == (&listed.resource, &listed.password_fingerprint)
+}
+
+fn made_to_retain(resource: &Resource) -> Option<Resource> {
+    let mut resource = resource.clone();
+    let (Spec::Queue(QueueSpec { deletion_policy, .. })
+    | Spec::TopicEndpoint(TopicEndpointSpec { deletion_policy, .. })) = &mut resource.spec
+    else {
+        return None;
+    };
+    *deletion_policy = DeletionPolicy::Retain;
+    Some(resource)
+}
+
+/// Splits changes into requests that the broker takes. Removals come first, as they may free an address. Each request
+/// has the `namespace_uids`, since the broker forgets those of namespaces that hold nothing yet.
+pub fn batches(remove: Vec<Removal>, apply: Vec<Resource>, namespace_uids: BTreeMap<String, String>) -> Vec<Changes> {
     let mut batches = Batches::default();
     for removal in remove {
         batches.with_room_for(&removal).remove.push(removal);
@@ -57,7 +79,10 @@ pub fn batches(remove: Vec<Removal>, apply: Vec<Resource>) -> Vec<Changes> {
     for resource in apply {
         batches.with_room_for(&resource).apply.push(resource);
     }
-    batches.all
+    if batches.all.is_empty() && !namespace_uids.is_empty() {
+        batches.all.push(Changes::default());
+    }
+    batches.all.into_iter().map(|changes| Changes { namespace_uids: namespace_uids.clone(), ..changes }).collect()
 }
 
 #[derive(Default)]
@@ -81,7 +106,7 @@ impl Batches {
 
 #[cfg(test)]
 mod tests {
-    use moorline_model::{ProfileSpec, QueueSpec, Spec, Verifier};
+    use moorline_model::{ProfileSpec, Verifier};
 
     use super::*;
 
@@ -106,9 +131,15 @@ mod tests {
     }
 
     fn plan_for(resource: &Resource, want: Want, on_broker: Resource) -> Plan {
-        let wish =
-            Wish { key: resource.key(), uid: resource.uid.clone().unwrap(), want, verdict: Ok(()), binding: None };
-        plan(&[wish], vec![on_broker.into()])
+        let wish = Wish {
+            key: resource.key(),
+            uid: resource.uid.clone().unwrap(),
+            want,
+            retains: true,
+            verdict: Ok(()),
+            binding: None,
+        };
+        plan(&[wish], &[(on_broker.key(), on_broker.into())].into())
     }
 
     fn plan_to_apply(resource: Resource, on_broker: Resource) -> Plan {
@@ -129,7 +160,7 @@ mod tests {
 
     #[test]
     fn a_successor_leaves_its_predecessor_missing() {
-        let expected = Plan { apply: vec![queue("2", "a")], withdraw: vec![], missing: vec![stored(queue("1", "a"))] };
+        let expected = Plan { apply: vec![queue("2", "a")], missing: vec![stored(queue("1", "a"))], ..Plan::default() };
         assert_eq!(plan_to_apply(queue("2", "a"), stored(queue("1", "a"))), expected);
     }
 
@@ -139,6 +170,24 @@ mod tests {
         assert_eq!(plan_for(&queue, Want::LastGood { password: None }, queue.clone()), Plan::default());
         let want = Want::LastGood { password: Some(Verifier::new(b"b", b"1")) };
         assert_eq!(plan_for(&profile(b"a"), want, profile(b"a")).apply, [profile(b"b")]);
+    }
+
+    #[test]
+    fn a_paused_resource_is_left_as_the_broker_has_it() {
+        let paused = |on_broker| plan_for(&queue("1", "a"), Want::Paused(queue("1", "a").into()), on_broker);
+        assert_eq!(paused(stored(queue("1", "a"))), Plan::default());
+        assert_eq!(paused(queue("1", "b")), Plan { held_back: vec![queue("1", "a").key()], ..Plan::default() });
+        let login = with_password(profile(b"a"), None);
+        assert_eq!(plan_for(&login, Want::Paused(login.clone().into()), profile(b"a")), Plan::default());
+    }
+
+    #[test]
+    fn a_change_to_retain_gets_past_a_pause_and_an_invalid_edit() {
+        let spec = QueueSpec { address: "a".into(), deletion_policy: DeletionPolicy::Delete, ..QueueSpec::default() };
+        let doomed = Resource { spec: Spec::Queue(spec), ..queue("1", "a") };
+        for want in [Want::Paused(queue("1", "b").into()), Want::LastGood { password: None }] {
+            assert_eq!(plan_for(&doomed, want, doomed.clone()).apply, [queue("1", "a")]);
+        }
     }
 
     #[test]
@@ -153,7 +202,7 @@ mod tests {
     #[test]
     fn what_others_declared_is_taken_over_but_never_removed() {
         let theirs = Resource { manager: Manager::Api, ..queue("1", "a") };
-        assert_eq!(plan(&[], vec![theirs.clone().into()]), Plan::default());
+        assert_eq!(plan(&[], &[(theirs.key(), theirs.clone().into())].into()), Plan::default());
         assert_eq!(plan_to_apply(queue("1", "a"), theirs), Plan { apply: vec![queue("1", "a")], ..Plan::default() });
     }
 
@@ -161,11 +210,12 @@ mod tests {
     fn batches_are_bounded_in_number_and_bytes() {
         let sizes =
             |batches: Vec<Changes>| batches.iter().map(|it| (it.remove.len(), it.apply.len())).collect::<Vec<_>>();
-        let removal = Removal { key: queue("1", "a").key(), honour_deletion_policy: false };
+        let removal = Removal::retaining(queue("1", "a").key());
         let many = vec![queue("1", "a"); MAX_CHANGES_PER_REQUEST];
-        assert_eq!(sizes(batches(vec![removal], many)), [(1, MAX_CHANGES_PER_REQUEST - 1), (0, 1)]);
+        assert_eq!(sizes(batches(vec![removal], many, [].into())), [(1, MAX_CHANGES_PER_REQUEST - 1), (0, 1)]);
         let large = vec![queue("1", &"a".repeat(MAX_CHANGE_BYTES_PER_REQUEST / 3)); 3];
-        assert_eq!(sizes(batches(vec![], large)), [(0, 2), (0, 1)]);
-        assert!(batches(vec![], vec![]).is_empty());
+        assert_eq!(sizes(batches(vec![], large, [].into())), [(0, 2), (0, 1)]);
+        assert!(batches(vec![], vec![], [].into()).is_empty());
+        assert_eq!(sizes(batches(vec![], vec![], [("a".into(), "1".into())].into())), [(0, 0)]);
     }
 }

@@ -3,16 +3,18 @@
 use moorline_crds::{Binding, Broker};
 use moorline_model::{Kind, Resource, ResourceKey, Spec, Verifier};
 
-use crate::credentials::{self, Verifiers};
+use crate::credentials::{self, Authority, Verifiers};
 use crate::names;
 use crate::secrets::Secrets;
 use crate::status::{Reason, Verdict};
-use crate::tracked::Intent;
+use crate::tracked::{Intent, Tracked};
 
 pub struct Wish {
     pub key: ResourceKey,
     pub uid: String,
     pub want: Want,
+    /// A change to `Retain` reaches the broker whatever else is held back.
+    pub retains: bool,
     /// What can be said without asking the broker.
     pub verdict: Verdict,
     pub binding: Option<Binding>,
@@ -24,29 +26,45 @@ pub enum Want {
     LastGood {
         password: Option<Verifier>,
     },
+    /// Whatever the broker has stays, whether or not it is this.
+    Paused(Box<Resource>),
     /// It must not serve anyone. Its messages stay.
     Withdrawn,
 }
 
 impl Wish {
-    pub async fn new(intent: &Intent, broker: &Broker, secrets: &Secrets, verifiers: &Verifiers) -> Self {
-        let Intent { key, uid, declaration, .. } = intent;
-        let wish = |want, verdict, binding| Self { key: key.clone(), uid: uid.clone(), want, verdict, binding };
+    pub async fn new(
+        tracked: &Tracked,
+        broker: &Broker,
+        ca: &Authority,
+        secrets: &Secrets,
+        verifiers: &Verifiers,
+    ) -> Self {
+        let intent @ Intent { key, uid, declaration, retains, .. } = &*tracked.intent;
+        let wish = |want, verdict, binding| Self {
+            key: key.clone(),
+            uid: uid.clone(),
+            want,
+            retains: *retains,
+            verdict,
+            binding,
+        };
         if !broker.allows(&key.namespace) {
             let message = format!("Broker {} does not have {} in spec.allowedNamespaces", intent.broker, key.namespace);
             return wish(Want::Withdrawn, Err(Reason::NamespaceNotAllowed.because(message)), None);
         }
 
-        let (mut password, mut verdict, mut binding) = (None, Ok(()), None);
-        if key.kind == Kind::ClientProfile {
-            if intent.terminating {
-                return wish(Want::Withdrawn, Err(Reason::Terminating.because("the profile is being deleted")), None);
-            }
-            match credentials::establish(intent, secrets, verifiers).await {
+        if key.kind == Kind::ClientProfile && intent.terminating {
+            return wish(Want::Withdrawn, Err(Reason::Terminating.because("the profile is being deleted")), None);
+        }
+
+        let (mut password, mut verdict, mut binding) = (None, Ok(()), tracked.binding.clone());
+        if key.kind == Kind::ClientProfile && !tracked.paused {
+            match credentials::establish(intent, ca, secrets, verifiers).await {
                 Ok(credentials) => (password, verdict) = (Some(credentials.verifier), credentials.binding),
                 // A read that failed proves no absence.
                 Err(problem) if problem.reason == Reason::ApiError => {
-                    return wish(Want::LastGood { password: None }, Err(problem), None);
+                    return wish(Want::LastGood { password: None }, Err(problem), binding);
                 }
                 Err(problem) => return wish(Want::Withdrawn, Err(problem), None),
             }
@@ -55,8 +73,8 @@ impl Wish {
 
         match declaration.resource.clone() {
             Ok(resource) => {
-                let resource = with_password(Resource { uid: Some(uid.clone()), ..resource }, password);
-                wish(Want::InForce(Box::new(resource)), verdict, binding)
+                let resource = Box::new(with_password(Resource { uid: Some(uid.clone()), ..resource }, password));
+                wish(if tracked.paused { Want::Paused(resource) } else { Want::InForce(resource) }, verdict, binding)
             }
             Err(invalid) => {
                 wish(Want::LastGood { password }, Err(Reason::Invalid.because(invalid.to_string())), binding)

@@ -2,21 +2,18 @@
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Service, ServiceAccount};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::rbac::v1::RoleBinding;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::api::ApiResource;
 use moorline_crds::Broker;
 use serde_json::{Value, json};
 
-use crate::bounds::MAX_STARTUP_SECONDS;
+use super::template::{FOUNDERS_ANNOTATION, INNER_PORTS, PLAIN_PORTS, Port, TLS_PORTS};
+use super::volumes;
 use crate::cache::Part;
-use crate::commands::Settings;
-use crate::names::{self, ADMIN_PORT, AMQP_PORT, BROKER_LABEL, Name, WEBSOCKET_PORT};
-
-pub const TOKEN_KEY: &str = "token";
-const TOKEN_FOLDER: &str = "/etc/moorline/admin";
-const VOLUME_FOLDER: &str = "/var/lib/moorline";
-const USER_ID: u32 = 65532;
+use crate::names::{self, BROKER_LABEL, Name};
 
 pub struct Manifest {
     pub part: Part,
@@ -63,151 +60,93 @@ pub fn owned_metadata(broker: &Broker, name: &Name) -> Value {
     })
 }
 
-/// What must be there before the pod.
-pub fn surroundings(broker: &Broker) -> [Manifest; 3] {
+/// What must be there before the pods.
+pub fn surroundings(broker: &Broker) -> [Manifest; 4] {
     let name = Name::of(&broker.metadata);
     let settings = broker.spec.service.clone().unwrap_or_default();
-    let port = |name: &str, port: u16| json!({"name": name, "port": port, "targetPort": name, "protocol": "TCP"});
+    let port = |(name, port): &Port| json!({"name": name, "port": port, "targetPort": name, "protocol": "TCP"});
     let selector = json!({BROKER_LABEL: name.name});
 
+    let plain = PLAIN_PORTS.iter().filter(|_| broker.spec.tls.required != Some(true));
     let mut clients = json!({
         "metadata": owned_metadata(broker, &name),
         "spec": {
             "type": settings.type_.as_deref().unwrap_or("ClusterIP"),
             "selector": selector,
-            "ports": [port("amqp", AMQP_PORT), port("websocket", WEBSOCKET_PORT)],
+            "ports": plain.chain(&TLS_PORTS).map(port).collect::<Value>(),
         },
     });
     clients["metadata"]["annotations"] = json!(settings.annotations);
-    // The admin port is only here, so that making the other Service a LoadBalancer does not expose it.
+    // The admin ports are only here, so that making the other Service a LoadBalancer does not expose them.
     let headless_name = names::headless_service(&name);
     let headless = json!({
         "metadata": owned_metadata(broker, &headless_name),
         "spec": {
             "clusterIP": "None",
+            // Pods must find each other to become ready.
             "publishNotReadyAddresses": true,
             "selector": selector,
-            "ports": [port("admin", ADMIN_PORT)],
+            "ports": INNER_PORTS.iter().map(port).collect::<Value>(),
         },
+    });
+    let budget = json!({
+        "metadata": owned_metadata(broker, &name),
+        "spec": {"maxUnavailable": 1, "selector": {"matchLabels": selector}, "unhealthyPodEvictionPolicy": "AlwaysAllow"},
     });
     let account = json!({"metadata": owned_metadata(broker, &name)});
     [
         Manifest::new::<ServiceAccount>(Part::ServiceAccount, name.clone(), account),
         Manifest::new::<Service>(Part::Service, headless_name, headless),
-        Manifest::new::<Service>(Part::Service, name, clients),
+        Manifest::new::<Service>(Part::Service, name.clone(), clients),
+        Manifest::new::<PodDisruptionBudget>(Part::DisruptionBudget, name, budget),
     ]
 }
 
-/// `token_uid` is that of the admin Secret. The broker reads its token once, so a new Secret needs a new pod.
-pub fn stateful_set(broker: &Broker, settings: &Settings, token_uid: &str) -> Manifest {
-    let (name, spec) = (Name::of(&broker.metadata), &broker.spec);
-    let mut labels = spec.pod_labels.clone().unwrap_or_default();
-    labels.extend(names::labels(&name));
-    let mut annotations = spec.pod_annotations.clone().unwrap_or_default();
-    annotations.insert("moorline.dev/admin-secret-uid".into(), token_uid.into());
-    let default_security = json!({
-        "runAsNonRoot": true,
-        "runAsUser": USER_ID,
-        "runAsGroup": USER_ID,
-        "fsGroup": USER_ID,
-        "fsGroupChangePolicy": "OnRootMismatch",
-    });
-
-    let pod = json!({
-        "serviceAccountName": name.name,
-        // A Service named moorline would otherwise set MOORLINE_* variables.
-        "enableServiceLinks": false,
-        "securityContext": spec.pod_security_context.as_ref().map_or(default_security, |own| json!(own)),
-        "imagePullSecrets": spec.image_pull_secrets,
-        "nodeSelector": spec.node_selector,
-        "affinity": spec.affinity,
-        "tolerations": spec.tolerations,
-        "priorityClassName": spec.priority_class_name,
-        "containers": [container(broker, settings)],
-        "volumes": [{"name": "admin", "secret": {"secretName": names::admin_secret(&name).name}}],
-    });
+pub fn stateful_set(broker: &Broker, pods: u32, template: Value, current: Option<&StatefulSet>) -> Manifest {
+    let (name, storage) = (Name::of(&broker.metadata), &broker.spec.storage);
+    let first_size =
+        current.and_then(|set| volumes::requested(set.spec.as_ref()?.volume_claim_templates.as_ref()?.first()?));
     let claim = json!({
         "metadata": {"name": "data"},
         "spec": {
             "accessModes": ["ReadWriteOnce"],
-            "storageClassName": spec.storage.storage_class_name,
-            "resources": {"requests": {"storage": spec.storage.size}},
+            "storageClassName": storage.storage_class_name,
+            "resources": {"requests": {"storage": first_size.map_or(json!(storage.size), |size| json!(size))}},
         },
     });
     let body = json!({
         "metadata": owned_metadata(broker, &name),
         "spec": {
-            "replicas": spec.replicas,
+            "replicas": pods,
             "serviceName": names::headless_service(&name).name,
-            // This cannot be changed later. It also lets an edit replace a pod that never became ready.
+            // No pod is ready before a majority runs.
             "podManagementPolicy": "Parallel",
+            // Kubernetes would go by readiness alone, which does not say whether a pod has caught up.
+            "updateStrategy": {"type": "OnDelete"},
             "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Retain", "whenScaled": "Retain"},
             "selector": {"matchLabels": {BROKER_LABEL: name.name}},
-            "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
+            "template": template,
             "volumeClaimTemplates": [claim],
         },
     });
     Manifest::new::<StatefulSet>(Part::StatefulSet, name, body)
 }
 
-fn container(broker: &Broker, settings: &Settings) -> Value {
-    let spec = &broker.spec;
-    let probe = |path: &str, period_seconds: u32, failures: u32| {
-        json!({
-            "httpGet": {"path": path, "port": "admin"},
-            "periodSeconds": period_seconds,
-            "timeoutSeconds": 3,
-            "failureThreshold": failures,
-        })
-    };
-    json!({
-        "name": "broker",
-        "image": spec.image.as_ref().unwrap_or(&settings.broker_image),
-        "imagePullPolicy": spec.image_pull_policy.as_ref().unwrap_or(&settings.broker_image_pull_policy),
-        "args": [
-            "serve",
-            // The root of a volume belongs to its provisioner, and may hold lost+found.
-            format!("--data-dir={VOLUME_FOLDER}/data"),
-            format!("--amqp=0.0.0.0:{AMQP_PORT}"),
-            format!("--http=0.0.0.0:{ADMIN_PORT}"),
-            format!("--websocket=0.0.0.0:{WEBSOCKET_PORT}"),
-            format!("--admin-token-file={TOKEN_FOLDER}/{TOKEN_KEY}"),
-            format!("--namespace={}", Name::of(&broker.metadata).namespace),
-            "--node-name=$(POD_NAME)",
-            "--require-profile",
-            "--report-status",
-        ],
-        "env": [{"name": "POD_NAME", "valueFrom": {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.name"}}}],
-        "ports": [
-            {"name": "amqp", "containerPort": AMQP_PORT, "protocol": "TCP"},
-            {"name": "admin", "containerPort": ADMIN_PORT, "protocol": "TCP"},
-            {"name": "websocket", "containerPort": WEBSOCKET_PORT, "protocol": "TCP"},
-        ],
-        "resources": spec.resources,
-        "startupProbe": probe("/healthz", 1, MAX_STARTUP_SECONDS),
-        "readinessProbe": probe("/readyz", 1, 3),
-        "livenessProbe": probe("/healthz", 10, 6),
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "securityContext": {
-            "allowPrivilegeEscalation": false,
-            "capabilities": {"drop": ["ALL"]},
-            "readOnlyRootFilesystem": true,
-            "runAsNonRoot": true,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
-        "volumeMounts": [
-            {"name": "data", "mountPath": VOLUME_FOLDER},
-            {"name": "admin", "mountPath": TOKEN_FOLDER, "readOnly": true},
-        ],
-    })
+pub fn founders(set: &StatefulSet) -> Option<u32> {
+    set.spec.as_ref()?.template.metadata.as_ref()?.annotations.as_ref()?.get(FOUNDERS_ANNOTATION)?.parse().ok()
 }
 
-/// Lets the pods of `broker` write status in `namespace`.
-pub fn grant(broker: &Name, namespace: &str, role: &str) -> Manifest {
+/// Lets the pods of `broker` write status in `namespace`. The role owns it, so that uninstalling leaves none behind.
+pub fn grant(broker: &Name, namespace: &str, role: &OwnerReference) -> Manifest {
     let name = names::grant(broker, namespace);
     let body = json!({
-        "metadata": {"namespace": name.namespace, "name": name.name, "labels": names::labels(broker)},
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+        "metadata": {
+            "namespace": name.namespace,
+            "name": name.name,
+            "labels": names::labels(broker),
+            "ownerReferences": [role],
+        },
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role.name},
         "subjects": [{"kind": "ServiceAccount", "namespace": broker.namespace, "name": broker.name}],
     });
     Manifest::new::<RoleBinding>(Part::RoleBinding, name, body)

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-/// Unconfirmed messages of the producer, and the credit of each consumer.
+/// Unconfirmed messages of a producer, and the credit of a consumer, unless a scenario has its own.
 pub const WINDOW_MESSAGES: u32 = 5000;
-/// How far a paced producer may run ahead of its slowest consumer.
+/// How far a producer that keeps near its consumers may run ahead of the slowest.
 pub const LEAD_MESSAGES: u64 = 20_000;
 pub const BODY_BYTES: usize = 100;
 
-pub const MAX_FRAME_BYTES: u32 = 64 << 10;
+/// RabbitMQ's own limit. A body of 64 KiB fits one frame.
+pub const MAX_FRAME_BYTES: u32 = 128 << 10;
 pub const INPUT_BYTES: usize = 512 << 10;
 /// The producer adds no message while this much waits to be written.
 pub const OUTPUT_BYTES: usize = 256 << 10;
@@ -22,5 +23,16 @@ pub const QUEUES_PER_REQUEST: usize = 200;
 /// A broker that is silent for this long has lost something or is stuck.
 pub const SILENCE: Duration = Duration::from_secs(30);
 pub const START_UP: Duration = Duration::from_secs(120);
+pub const POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// A broker is at rest once it uses less than this share of a core for this long.
+pub const REST_CPU_SHARE: f64 = 0.1;
+pub const REST_TIME: Duration = Duration::from_millis(100);
+/// What a broker still does after this long is part of the next measurement.
+pub const LONGEST_REST: Duration = Duration::from_secs(5);
+/// What a profiler is given to attach.
+pub const PROFILER_START: Duration = Duration::from_millis(700);
 /// How much of a failed broker's output is shown.
 pub const LOG_TAIL_LINES: usize = 20;
+
+/// Below the ports of outgoing connections, one of which might take a port before its broker has bound it.
+pub const PORTS: std::ops::Range<u16> = 20_000..32_000;

@@ -1,8 +1,9 @@
 //! Measures Moorline beside RabbitMQ. `tests/benchmark` builds and runs it.
 //!
 //! ```text
-//! scenarios ─▶ brokers: start, declare, read /proc ─▶ table
-//!     └──────▶ load: produce, consume, check ─▶ amqp: frames on a socket
+//! rounds ─▶ scenarios ─▶ brokers: start, declare, read /proc
+//!   │           └──────▶ load: produce, consume, check ─▶ amqp: frames on a socket
+//!   └─────▶ report: tables, chart, the manual's page
 //! ```
 //!
 //! It shares no code with the broker, so a fault or a slowdown there cannot hide itself here.
@@ -11,30 +12,43 @@ mod amqp;
 mod brokers;
 mod limits;
 mod load;
+mod machine;
+mod report;
+mod rounds;
 mod scenarios;
-mod table;
 
+use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 
-use crate::brokers::{Moorline, RabbitMq};
-use crate::scenarios::{Scale, Scenario};
-use crate::table::Table;
+use crate::brokers::Launcher;
+use crate::report::{Docs, Part, Report};
+use crate::rounds::Rounds;
+use crate::scenarios::{Programs, Scale, Scenario};
 
-/// Runs each scenario on loopback and prints a Markdown table of medians. Fails if a message is lost, repeated,
+/// Runs each scenario on loopback and prints Markdown tables of medians. Fails if a message is lost, repeated,
 /// reordered, altered or refused.
 #[derive(Parser)]
 struct Options {
     /// The scenarios to run [default: all]
     scenarios: Vec<Scenario>,
+    /// Runs every scenario of one table. It may be given more than once
+    #[arg(long)]
+    part: Vec<Part>,
+    /// Prints the names of the chosen scenarios, and runs none
+    #[arg(long)]
+    list: bool,
     /// The broker's binary
     #[arg(long)]
     moorline: PathBuf,
     /// A conda environment that holds RabbitMQ. Without it, only Moorline is measured
     #[arg(long)]
     rabbitmq: Option<PathBuf>,
+    /// A Python that has Qpid Proton
+    #[arg(long, default_value = "python3")]
+    python: PathBuf,
     /// A folder for the brokers' data, on the disk to measure
     #[arg(long)]
     data_dir: PathBuf,
@@ -44,42 +58,64 @@ struct Options {
     /// Multiplies durations and counts. Goals are judged only at 1
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
+    /// A folder in which the tables and the chart are saved after each scenario
+    #[arg(long)]
+    output: Option<PathBuf>,
+    /// The manual's folder. The tables of the parts that ran whole, and the chart, replace those in it
+    #[arg(long)]
+    docs: Option<PathBuf>,
+    /// A command that runs during each of Moorline's measurements, and is then interrupted. The shell gives it the
+    /// broker's processes as $PIDS, with commas, and the measurement's number as $N
+    #[arg(long)]
+    profiler: Option<String>,
+}
+
+impl Options {
+    fn chose(&self, scenario: Scenario) -> bool {
+        let all = self.scenarios.is_empty() && self.part.is_empty();
+        all || self.scenarios.contains(&scenario) || self.part.contains(&scenario.part())
+    }
+
+    fn docs(&self) -> Result<Option<Docs>> {
+        let Some(folder) = &self.docs else { return Ok(None) };
+        let is_whole =
+            |part: &Part| Scenario::value_variants().iter().all(|&each| each.part() != *part || self.chose(each));
+        let parts: Vec<_> = Part::value_variants().iter().copied().filter(is_whole).collect();
+        ensure!(!parts.is_empty(), "the manual takes only whole tables: name no scenario, or use --part");
+        let compares = Scenario::value_variants().iter().any(|each| parts.contains(&each.part()) && each.is_compared());
+        ensure!(self.rabbitmq.is_some() || !compares, "the manual's tables need RabbitMQ's figures too");
+        Docs::open(folder.clone(), parts).map(Some)
+    }
 }
 
 fn main() -> Result<()> {
     let options = Options::parse();
     ensure!(options.scale > 0.0 && options.scale <= 100.0, "--scale must be above 0 and at most 100");
-    let scale = Scale(options.scale);
-    let chosen = |scenario: &&Scenario| options.scenarios.is_empty() || options.scenarios.contains(scenario);
-    let scenarios: Vec<_> = Scenario::value_variants().iter().filter(chosen).collect();
-    let mut table = Table::default();
-    let mut setting = format!("Medians of {} on {} cores", options.rounds, std::thread::available_parallelism()?);
-    let mut peer_version = None;
-
-    // The brokers take turns, so that a machine that changes pace affects both.
-    for round in 1..=options.rounds {
-        for scenario in &scenarios {
-            eprintln!("Round {round}, Moorline: {scenario}");
-            let start = || Moorline::start(&options.moorline, &options.data_dir);
-            let readings = scenario.on_moorline(&start, scale).with_context(|| format!("{scenario} on Moorline"))?;
-            table.add(readings);
-        }
-        let compared: Vec<_> = scenarios.iter().filter_map(|scenario| Some((scenario, scenario.compared()?))).collect();
-        if let Some(environment) = options.rabbitmq.as_ref().filter(|_| !compared.is_empty()) {
-            let rabbitmq = RabbitMq::start(environment, &options.data_dir)?;
-            peer_version = rabbitmq.version();
-            for (scenario, run) in compared {
-                eprintln!("Round {round}, RabbitMQ: {scenario}");
-                table.add_baselines(
-                    "RabbitMQ",
-                    run(&rabbitmq, scale).with_context(|| format!("{scenario} on RabbitMQ"))?,
-                );
-            }
-        }
+    let scenarios: Vec<_> = Scenario::value_variants().iter().copied().filter(|&each| options.chose(each)).collect();
+    let docs = options.docs()?;
+    if options.list {
+        scenarios.iter().for_each(|scenario| println!("{scenario}"));
+        return Ok(());
+    }
+    for folder in options.output.iter().chain([&options.data_dir]) {
+        fs::create_dir_all(folder).with_context(|| format!("create {}", folder.display()))?;
     }
 
-    setting.extend(peer_version.map(|version| format!(", beside RabbitMQ {version}")));
-    setting.extend((!scale.is_full()).then(|| format!(", at scale {}", options.scale)));
-    print!("{setting}.\n\n{}", table.markdown(scale.is_full()));
+    let (machine, scale) = (machine::describe(&options.data_dir)?, Scale(options.scale));
+    let mut rounds = Rounds {
+        launcher: Launcher { binary: options.moorline, data_dir: options.data_dir, profiler: options.profiler },
+        programs: Programs {
+            folder: PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("clients"),
+            python: options.python,
+        },
+        rabbitmq: options.rabbitmq,
+        output: options.output,
+        report: Report { machine, peer_version: None, scale, rows: Vec::new(), failures: Vec::new() },
+    };
+    let finished = rounds.run(&scenarios, options.rounds);
+    print!("{}", rounds.report.markdown());
+    finished?;
+    docs.iter().try_for_each(|docs| docs.write(&rounds.report))?;
+    ensure!(rounds.report.failures.is_empty(), "{} of the measurements failed", rounds.report.failures.len());
     Ok(())
 }

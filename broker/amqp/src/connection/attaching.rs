@@ -4,11 +4,12 @@ use super::link::{End, FlowState, Link};
 use super::receiving::Receiver;
 use super::sending::Sender;
 use super::session::Handle;
+use super::settling::link_gone;
 use super::{Connection, Pending};
 use crate::frame::attach::Request;
 use crate::frame::control::Detach;
 use crate::frame::{Fields, framing_error};
-use crate::limits::{MAX_HANDLES, MAX_LINKS};
+use crate::limits::{ATTACH_GROWTH, LINK_BYTES, MAX_HANDLES, MAX_LINKS};
 use crate::{AttachReply, DetachCause, Error, Event, LinkId, Role, condition};
 
 pub(super) struct PendingAttach {
@@ -81,7 +82,7 @@ impl Connection {
         matches!(self.pending, Some(Pending::Detach { link: leaving, .. }) if leaving == link)
     }
 
-    pub(super) fn on_attach(&mut self, channel: u16, fields: Fields<'_>) -> Result<(), Error> {
+    pub(super) fn on_attach(&mut self, channel: u16, fields: Fields<'_>, size: usize) -> Result<(), Error> {
         let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
         let (request, attach) = Request::read(fields, session.id)?;
         let handle = request.handle;
@@ -102,7 +103,13 @@ impl Connection {
         // The handle counts as refused until the application accepts it.
         session.handles.insert(handle, Handle::Detaching { local_handle });
         self.usage.handles += 1;
-        if let Some(link) = self.links.reserve() {
+        let weight_bytes = LINK_BYTES + ATTACH_GROWTH * size;
+        if self.allowance.as_ref().is_some_and(|allowance| !allowance.take_for_link(weight_bytes)) {
+            let error = exhausted("the broker has as many connections and links as its memory limit allows");
+            self.write_refusal(channel, local_handle, request, &error);
+            return Ok(());
+        }
+        if let Some(link) = self.links.reserve(weight_bytes) {
             self.pending = Some(Pending::Attach(Box::new(PendingAttach { link, channel, local_handle, request })));
             self.events.push_back(Event::Attach { link, attach: Box::new(attach) });
         } else {
@@ -130,7 +137,10 @@ impl Connection {
         self.stop_sending(id);
         let link = self.links.remove(id)?;
         match &link.end {
-            End::Receiver(receiver) => receiver.give_back(&mut self.usage),
+            End::Receiver(receiver) => {
+                receiver.give_back(&mut self.usage);
+                self.spoil(receiver.unfinished_transaction(), &link_gone());
+            }
             End::Sender(sender) => sender.give_back(id, self.sessions.at(link.channel), &mut self.usage),
         }
         Some(link)

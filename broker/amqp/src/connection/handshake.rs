@@ -18,7 +18,7 @@ const TLS_HANDSHAKE: u8 = 0x16;
 pub(super) enum Phase {
     FirstHeader,
     SaslInit,
-    SaslResponse,
+    SaslResponse(Mechanism),
     LoginAnswer(Layer),
     /// Ours is sent only after the client's: some clients hang if it arrives together with the SASL outcome.
     HeaderAfterSasl,
@@ -31,18 +31,38 @@ pub(super) enum Phase {
 impl Connection {
     /// Answers [`Event::Login`]. A refusal closes the connection.
     pub fn answer_login(&mut self, accepted: bool) {
-        let Phase::LoginAnswer(layer) = self.phase else { return };
-        match (layer, accepted) {
-            (Layer::Sasl, true) => {
-                self.output.sasl_frame(|out| sasl::write_outcome(out, SaslCode::Ok));
+        if accepted {
+            self.accept_login_with(None);
+        } else if matches!(self.phase, Phase::LoginAnswer(_)) {
+            self.close(Some(Error::new(condition::UNAUTHORIZED_ACCESS, "the login was refused")));
+        }
+    }
+
+    /// Answers [`Event::Login`], with the mechanism's last message if it has one.
+    pub fn accept_login_with(&mut self, data: Option<&[u8]>) {
+        match self.phase {
+            Phase::LoginAnswer(Layer::Sasl) => {
+                self.output.sasl_frame(|out| sasl::write_outcome(out, SaslCode::Ok, data));
                 self.phase = Phase::HeaderAfterSasl;
             }
-            (Layer::Amqp, true) => {
+            Phase::LoginAnswer(Layer::Amqp) => {
                 self.output.bytes.extend(AMQP_HEADER);
                 self.phase = Phase::ClientOpen;
             }
-            (_, false) => self.close(Some(Error::new(condition::UNAUTHORIZED_ACCESS, "the login was refused"))),
+            _ => {}
         }
+    }
+
+    /// Answers [`Credentials::Scram`] with the server's first message. The client's reply is another [`Event::Login`].
+    pub fn challenge_login(&mut self, challenge: &[u8]) {
+        if self.phase == Phase::LoginAnswer(Layer::Sasl) {
+            self.challenge(Mechanism::ScramSha256, challenge);
+        }
+    }
+
+    fn challenge(&mut self, mechanism: Mechanism, challenge: &[u8]) {
+        self.output.sasl_frame(|out| sasl::write_challenge(out, challenge));
+        self.phase = Phase::SaslResponse(mechanism);
     }
 
     /// Answers [`Event::Open`].
@@ -67,7 +87,7 @@ impl Connection {
     pub(super) fn advance_handshake(&mut self) -> Result<bool, Error> {
         let layer = match self.phase {
             Phase::FirstHeader | Phase::HeaderAfterSasl => return self.take_header(),
-            Phase::SaslInit | Phase::SaslResponse => Layer::Sasl,
+            Phase::SaslInit | Phase::SaslResponse(_) => Layer::Sasl,
             Phase::ClientOpen => Layer::Amqp,
             Phase::LoginAnswer(_) | Phase::OpenAnswer | Phase::Open | Phase::Closed => return Ok(false),
         };
@@ -78,8 +98,9 @@ impl Connection {
         let (mut fields, _) = frame::performative(&frame.body)?;
         match (self.phase, fields.kind) {
             (Phase::SaslInit, Kind::SaslInit) => self.on_sasl_init(fields)?,
-            (Phase::SaslResponse, Kind::SaslResponse) => {
-                self.ask_login(Layer::Sasl, sasl::read_plain(fields.require("response", Value::as_binary)?)?);
+            (Phase::SaslResponse(mechanism), Kind::SaslResponse) => {
+                let response = fields.require("response", Value::as_binary)?;
+                self.ask_login(Layer::Sasl, sasl::read_response(mechanism, response)?);
             }
             (Phase::ClientOpen, Kind::Open) => self.on_open(Open::read(fields)?)?,
             (_, kind) => {
@@ -122,12 +143,10 @@ impl Connection {
         let name = fields.require("mechanism", Value::as_text)?;
         let response = fields.read("initial-response", Value::as_binary)?.unwrap_or_default();
         match self.config.mechanisms.iter().find(|mechanism| mechanism.name() == name) {
-            Some(Mechanism::Anonymous) => self.ask_login(Layer::Sasl, Credentials::Anonymous),
-            Some(Mechanism::Plain) if response.is_empty() => {
-                self.output.sasl_frame(sasl::write_empty_challenge);
-                self.phase = Phase::SaslResponse;
+            Some(&mechanism @ (Mechanism::Plain | Mechanism::ScramSha256)) if response.is_empty() => {
+                self.challenge(mechanism, &[]);
             }
-            Some(Mechanism::Plain) => self.ask_login(Layer::Sasl, sasl::read_plain(response)?),
+            Some(&mechanism) => self.ask_login(Layer::Sasl, sasl::read_response(mechanism, response)?),
             None => {
                 let description = format!("the SASL mechanism {:?} is not offered", quoted(name));
                 return Err(Error::new(condition::UNAUTHORIZED_ACCESS, description));
@@ -163,11 +182,11 @@ impl Connection {
             Phase::FirstHeader | Phase::HeaderAfterSasl | Phase::Closed => {}
             // This is how a server says that it requires SASL.
             Phase::LoginAnswer(Layer::Amqp) => self.output.bytes.extend(SASL_HEADER),
-            Phase::SaslInit | Phase::SaslResponse | Phase::LoginAnswer(Layer::Sasl) => {
+            Phase::SaslInit | Phase::SaslResponse(_) | Phase::LoginAnswer(Layer::Sasl) => {
                 // Clients stop retrying when told that their credentials are wrong, so say it only when it is so.
                 let refused = error.is_some_and(|error| error.condition == condition::UNAUTHORIZED_ACCESS);
                 let code = if refused { SaslCode::Auth } else { SaslCode::SysTemp };
-                self.output.sasl_frame(|out| sasl::write_outcome(out, code));
+                self.output.sasl_frame(|out| sasl::write_outcome(out, code, None));
             }
             Phase::ClientOpen | Phase::OpenAnswer | Phase::Open => {
                 if self.phase != Phase::Open {

@@ -2,24 +2,34 @@
 
 use bytes::BytesMut;
 
-use crate::limits::{MAX_READ_BYTES, MIN_READ_BYTES};
+use crate::limits::{FRUGAL_READ_BYTES, MAX_READ_BYTES, MIN_READ_BYTES};
 
 pub(super) struct Input {
     pub bytes: BytesMut,
     /// How much room to offer. It grows while reads fill it.
     read_bytes: usize,
     len_before_read: usize,
+    /// All of the allocation that `bytes` is the end of.
+    pub allocated_bytes: usize,
+    pub frugal: bool,
 }
 
 impl Input {
     pub fn new() -> Self {
-        Self { bytes: BytesMut::new(), read_bytes: MIN_READ_BYTES, len_before_read: 0 }
+        Self {
+            bytes: BytesMut::new(),
+            read_bytes: MIN_READ_BYTES,
+            len_before_read: 0,
+            allocated_bytes: 0,
+            frugal: false,
+        }
     }
 
     pub fn prepare(&mut self) -> &mut BytesMut {
         // Settling for less than the full room lets many small reads share one allocation.
         if self.bytes.capacity() - self.bytes.len() < self.read_bytes / 2 {
             self.bytes.reserve(self.read_bytes);
+            self.allocated_bytes = self.bytes.capacity();
         }
         self.len_before_read = self.bytes.len();
         &mut self.bytes
@@ -30,7 +40,7 @@ impl Input {
         let read = self.bytes.len().saturating_sub(self.len_before_read);
         self.len_before_read = self.bytes.len();
         if read >= self.read_bytes / 2 {
-            self.read_bytes = (self.read_bytes * 4).min(MAX_READ_BYTES);
+            self.read_bytes = (self.read_bytes * 4).min(if self.frugal { FRUGAL_READ_BYTES } else { MAX_READ_BYTES });
         }
         read > 0
     }
@@ -39,9 +49,20 @@ impl Input {
     pub fn release(&mut self) -> bool {
         let nearly_empty = self.bytes.len() <= MIN_READ_BYTES;
         if nearly_empty {
-            self.bytes = BytesMut::from(&self.bytes[..]);
-            self.read_bytes = MIN_READ_BYTES;
+            self.shrink(MIN_READ_BYTES);
         }
         nearly_empty
+    }
+
+    /// Gives back what is beyond a frugal connection's needs.
+    pub fn trim(&mut self) {
+        if self.allocated_bytes > 4 * self.bytes.len().max(FRUGAL_READ_BYTES) {
+            self.shrink(FRUGAL_READ_BYTES);
+        }
+    }
+
+    fn shrink(&mut self, read_bytes: usize) {
+        self.bytes = BytesMut::from(&self.bytes[..]);
+        (self.read_bytes, self.allocated_bytes) = (read_bytes, self.bytes.len());
     }
 }

@@ -48,20 +48,27 @@ pub(super) struct Links {
     by_slot: Vec<Option<Link>>,
     slots: Numbers,
     last_serial: u64,
+    /// What each slot's link is taken to cost, and the sum of those in use.
+    weights: Vec<usize>,
+    pub weight_bytes: usize,
 }
 
 impl Links {
     /// An id for a link that is not yet in the table, unless there are too many.
-    pub fn reserve(&mut self) -> Option<LinkId> {
+    pub fn reserve(&mut self, weight_bytes: usize) -> Option<LinkId> {
         let slot = self.slots.take(MAX_LINKS as u32 - 1)?;
         if self.by_slot.len() <= slot as usize {
             self.by_slot.push(None);
+            self.weights.push(0);
         }
+        self.weights[slot as usize] = weight_bytes;
+        self.weight_bytes += weight_bytes;
         self.last_serial += 1;
         Some(LinkId { serial: self.last_serial, slot })
     }
 
     pub fn cancel_reservation(&mut self, id: LinkId) {
+        self.weight_bytes -= self.weights[id.slot()];
         self.slots.give_back(id.slot);
     }
 
@@ -72,7 +79,7 @@ impl Links {
 
     pub fn remove(&mut self, id: LinkId) -> Option<Link> {
         let link = self.by_slot.get_mut(id.slot())?.take_if(|link| link.id == id)?;
-        self.slots.give_back(id.slot);
+        self.cancel_reservation(id);
         Some(link)
     }
 

@@ -4,6 +4,7 @@ mod attaching;
 mod handshake;
 mod input;
 mod link;
+mod memory;
 mod numbers;
 mod output;
 mod receiving;
@@ -19,17 +20,18 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 
 use self::attaching::PendingAttach;
 use self::handshake::Phase;
 use self::input::Input;
 use self::link::Links;
+pub use self::memory::{Allowance, Holdings};
 use self::output::Output;
 use self::session::Sessions;
 use self::timers::Timers;
 use crate::frame::control::{self, Begin, Detach};
-use crate::frame::disposition::Disposition;
+use crate::frame::disposition::{Disposition, Verdict};
 use crate::frame::flow::Flow;
 use crate::frame::transfer::Transfer;
 use crate::frame::{self, Frame, Layer};
@@ -38,7 +40,7 @@ use crate::limits::{
     MAX_FRAME_BYTES, MAX_HELD_BYTES, MAX_UNSETTLED_RANGES, PAUSE_DECODING_OUTPUT_BYTES, PAUSE_READING_INPUT_BYTES,
     PAUSE_UNSETTLED_RANGES,
 };
-use crate::{Config, Error, Event, LinkId, condition};
+use crate::{Config, Error, Event, LinkId, Outcome, condition};
 
 /// The server's end of one AMQP connection.
 ///
@@ -63,7 +65,9 @@ pub struct Connection {
     usage: Usage,
     /// Sending has been held up by the connection as a whole, so links are to be woken when that ends.
     congested: bool,
-    wake_count: usize,
+    last_to_send: Option<LinkId>,
+    allowance: Option<Arc<dyn Allowance>>,
+    starved: bool,
     /// The rewritten start of the message that is being sent.
     stamped_head: Vec<u8>,
 }
@@ -104,7 +108,9 @@ impl Connection {
             links: Links::default(),
             usage: Usage::default(),
             congested: false,
-            wake_count: 0,
+            last_to_send: None,
+            allowance: None,
+            starved: false,
             stamped_head: Vec::new(),
         }
     }
@@ -203,6 +209,19 @@ impl Connection {
 
     #[inline]
     fn on_frame(&mut self, Frame { channel, mut body }: Frame) -> Result<(), Error> {
+        if let Some((transfer, payload_offset)) = Transfer::read_usual(&body) {
+            body.advance(payload_offset);
+            self.on_transfer(channel, &transfer, body)
+        } else if let Some(mut acceptance) = Disposition::read_acceptance(&body) {
+            acceptance.absorb_acceptances(channel, &mut self.input.bytes);
+            self.on_disposition(channel, acceptance, &Verdict { outcome: Some(Outcome::Accepted), transaction: None })
+        } else {
+            self.on_other_frame(channel, body)
+        }
+    }
+
+    #[inline(never)]
+    fn on_other_frame(&mut self, channel: u16, mut body: Bytes) -> Result<(), Error> {
         let (mut fields, payload_offset) = frame::performative(&body)?;
         match fields.kind {
             Kind::Transfer => {
@@ -211,11 +230,11 @@ impl Connection {
                 self.on_transfer(channel, &transfer, body)
             }
             Kind::Disposition => {
-                let (disposition, outcome) = Disposition::read(fields)?;
-                self.on_disposition(channel, disposition, outcome)
+                let (disposition, verdict) = Disposition::read(fields)?;
+                self.on_disposition(channel, disposition, &verdict)
             }
             Kind::Flow => self.on_flow(channel, &Flow::read(fields)?),
-            Kind::Attach => self.on_attach(channel, fields),
+            Kind::Attach => self.on_attach(channel, fields, payload_offset),
             Kind::Detach => self.on_detach(channel, &Detach::read(fields)?),
             Kind::Begin => self.on_begin(channel, &Begin::read(fields)?),
             Kind::End => self.on_end(channel),
@@ -232,6 +251,7 @@ impl Connection {
     #[inline]
     fn has_room_to_send(&self) -> bool {
         self.output.has_room_for_transfers()
+            && !self.starved
             && self.usage.held_bytes < MAX_HELD_BYTES
             && self.usage.unsettled_ranges < PAUSE_UNSETTLED_RANGES
     }

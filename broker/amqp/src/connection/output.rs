@@ -9,11 +9,18 @@ pub(super) struct Output {
     consumed: usize,
     /// The largest frame that the client takes.
     pub max_frame_bytes: usize,
+    /// No transfer is written while this much waits.
+    pub pause_bytes: usize,
 }
 
 impl Output {
     pub fn new() -> Self {
-        Self { bytes: Vec::new(), consumed: 0, max_frame_bytes: MIN_FRAME_BYTES }
+        Self {
+            bytes: Vec::new(),
+            consumed: 0,
+            max_frame_bytes: MIN_FRAME_BYTES,
+            pause_bytes: PAUSE_TRANSFERS_OUTPUT_BYTES,
+        }
     }
 
     #[inline]
@@ -23,7 +30,7 @@ impl Output {
 
     #[inline]
     pub fn has_room_for_transfers(&self) -> bool {
-        self.pending().len() < PAUSE_TRANSFERS_OUTPUT_BYTES
+        self.pending().len() < self.pause_bytes
     }
 
     pub fn consume(&mut self, count: usize) {

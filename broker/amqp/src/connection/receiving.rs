@@ -6,17 +6,20 @@ use bytes::Bytes;
 
 use super::link::{End, Link};
 use super::runs::{Run, Runs};
-use super::settling::write_disposition;
+use super::settling::{link_gone, write_disposition};
 use super::{Connection, Usage};
 use crate::frame::attach::Request;
-use crate::frame::disposition::no_transactions;
+use crate::frame::disposition::State;
 use crate::frame::transfer::Transfer;
 use crate::limits::MAX_UNFINISHED_BYTES;
-use crate::{AttachReply, Error, Event, LinkId, Outcome, ReceiverSettleMode, Role, condition, message};
+use crate::{
+    AttachReply, Control, Error, Event, LinkId, Outcome, ReceiverSettleMode, Role, TransactionId, condition, message,
+};
 
 /// Our end of a link on which the client sends.
 pub(super) struct Receiver {
     settle_mode: ReceiverSettleMode,
+    coordinator: bool,
     max_message_bytes: usize,
     /// How many more deliveries we tolerate. It is above the credit after that was lowered, because the client may
     /// have sent before it knew.
@@ -34,7 +37,7 @@ struct Delivery {
     format: u32,
     settle_mode: ReceiverSettleMode,
     settled: bool,
-    transactional: bool,
+    transaction: Option<TransactionId>,
 }
 
 /// What a transfer frame amounts to.
@@ -48,12 +51,18 @@ impl Receiver {
     pub fn new(request: &Request, reply: &AttachReply) -> Self {
         Self {
             settle_mode: request.receiver_settle_mode,
+            coordinator: request.coordinator,
             max_message_bytes: reply.message_limit_bytes() as usize,
             allowance: 0,
             next_number: 0,
             unsettled: Runs::default(),
             unfinished: None,
         }
+    }
+
+    /// The transaction of the message that is partly received.
+    pub fn unfinished_transaction(&self) -> Option<TransactionId> {
+        self.unfinished.as_ref()?.0.transaction
     }
 
     pub fn give_back(&self, usage: &mut Usage) {
@@ -70,7 +79,7 @@ impl Receiver {
             Error::new(condition::TRANSFER_LIMIT_EXCEEDED, "the client sent a message without link credit")
         })?;
         let settle_mode = self.settle_mode;
-        Ok(Delivery { id, format: transfer.message_format, settle_mode, settled: false, transactional: false })
+        Ok(Delivery { id, format: transfer.message_format, settle_mode, settled: false, transaction: None })
     }
 
     #[inline]
@@ -88,7 +97,7 @@ impl Receiver {
             return Ok(Progress::Aborted);
         }
         delivery.settled |= transfer.settled;
-        delivery.transactional |= transfer.transactional;
+        delivery.transaction = delivery.transaction.or(transfer.transaction);
         // A transfer can waive the second round of settlement, but cannot ask for it.
         if transfer.receiver_settle_mode == Some(ReceiverSettleMode::First) {
             delivery.settle_mode = ReceiverSettleMode::First;
@@ -116,16 +125,15 @@ impl Receiver {
 }
 
 impl Delivery {
+    /// A message to the coordinator comes with what it says.
     #[inline]
-    fn validate(&self, payload: &[u8]) -> Result<(), Error> {
-        if self.transactional {
-            return Err(no_transactions());
-        }
+    fn validate(&self, payload: &[u8], coordinator: bool) -> Result<Option<Control>, Error> {
         if self.format != 0 {
             let description = format!("message-format {:#x} is not supported: only 0 is", self.format);
             return Err(Error::new(condition::NOT_IMPLEMENTED, description));
         }
-        message::validate(payload)
+        message::validate(payload)?;
+        coordinator.then(|| Control::read(payload)).transpose()
     }
 
     #[inline]
@@ -157,12 +165,32 @@ impl Connection {
 
     /// Tells the client the outcome of messages, in any order. Those that need no answer, or have had one, are skipped.
     pub fn settle_incoming(&mut self, link: LinkId, numbers: Range<u64>, outcome: &Outcome) {
+        self.answer(link, numbers, State::Final(outcome));
+    }
+
+    /// The same for messages in a transaction: the outcome holds if that commits.
+    pub fn settle_incoming_in(
+        &mut self,
+        transaction: TransactionId,
+        link: LinkId,
+        numbers: Range<u64>,
+        outcome: &Outcome,
+    ) {
+        self.answer(link, numbers, State::Provisional(transaction, outcome));
+    }
+
+    /// Answers [`Control::Declare`].
+    pub fn answer_declare(&mut self, link: LinkId, number: u64, transaction: TransactionId) {
+        self.answer(link, number..number + 1, State::Declared(transaction));
+    }
+
+    fn answer(&mut self, link: LinkId, numbers: Range<u64>, state: State<'_>) {
         let Some(Link { channel, end: End::Receiver(receiver), .. }) = self.links.get_mut(link) else { return };
         let local_channel = self.sessions.at(*channel).local_channel;
         while let Some((_, ids)) = receiver.unsettled.take_first(numbers.clone(), &mut self.usage.unsettled_ranges) {
             // In mode second the client settles first. We have nothing to undo then, so we need not wait for it.
             let settled = ids.tag == ReceiverSettleMode::First;
-            write_disposition(&mut self.output, local_channel, Role::Receiver, &ids, settled, outcome);
+            write_disposition(&mut self.output, local_channel, Role::Receiver, &ids, settled, state);
         }
     }
 
@@ -170,36 +198,52 @@ impl Connection {
     pub(super) fn on_transfer(&mut self, channel: u16, transfer: &Transfer, payload: Bytes) -> Result<(), Error> {
         let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
         session.note_incoming_transfer(&mut self.output);
-        if let Some(link) = self.resolve_handle(channel, transfer.handle)
-            && let Err(error) = self.receive(link, transfer, payload)
-        {
+        let Some(link) = self.resolve_handle(channel, transfer.handle) else {
+            self.spoil(transfer.transaction, &link_gone());
+            return Ok(());
+        };
+        // Only the first frame of a delivery has to name its transaction.
+        let mut transaction = transfer.transaction;
+        if let Err(error) = self.receive(link, transfer, payload, &mut transaction) {
+            self.spoil(transaction, &error);
             self.fail_link(link, error);
         }
         Ok(())
     }
 
     #[inline]
-    fn receive(&mut self, link: LinkId, transfer: &Transfer, payload: Bytes) -> Result<(), Error> {
+    fn receive(
+        &mut self,
+        link: LinkId,
+        transfer: &Transfer,
+        payload: Bytes,
+        transaction: &mut Option<TransactionId>,
+    ) -> Result<(), Error> {
         let Some(Link { channel, flow, end: End::Receiver(receiver), .. }) = self.links.get_mut(link) else {
             return Err(Error::new(
                 condition::NOT_ALLOWED,
                 "the client sent a transfer on a link on which it receives",
             ));
         };
-        if receiver.unfinished.is_none() {
-            flow.count_delivery();
+        match &receiver.unfinished {
+            None => flow.count_delivery(),
+            Some((delivery, _)) => *transaction = delivery.transaction.or(*transaction),
         }
+        let transaction = *transaction;
         match receiver.take_frame(transfer, payload, &mut self.usage)? {
             Progress::Unfinished => return Ok(()),
             Progress::Aborted => {}
-            Progress::Whole(delivery, payload) => match delivery.validate(&payload) {
-                Ok(()) => {
+            Progress::Whole(delivery, payload) => match delivery.validate(&payload, receiver.coordinator) {
+                Ok(control) => {
                     let number = receiver.next_number;
                     receiver.next_number += 1;
                     if !delivery.settled {
                         receiver.unsettled.insert(number, delivery.run(), &mut self.usage.unsettled_ranges);
                     }
-                    self.events.push_back(Event::Message { link, number, settled: delivery.settled, payload });
+                    self.events.push_back(match control {
+                        None => Event::Message { link, number, settled: delivery.settled, payload, transaction },
+                        Some(control) => Event::Control { link, number, control },
+                    });
                     return Ok(());
                 }
                 Err(error) => {
@@ -207,8 +251,11 @@ impl Connection {
                         let local_channel = self.sessions.at(*channel).local_channel;
                         let settled = delivery.settle_mode == ReceiverSettleMode::First;
                         let (ids, outcome) = (delivery.run(), Outcome::Rejected(Some(error.clone())));
-                        write_disposition(&mut self.output, local_channel, Role::Receiver, &ids, settled, &outcome);
+                        let state = transaction.map_or(State::Final(&outcome), |id| State::Provisional(id, &outcome));
+                        write_disposition(&mut self.output, local_channel, Role::Receiver, &ids, settled, state);
                     }
+                    self.events
+                        .extend(transaction.map(|transaction| Event::Spoiled { transaction, error: error.clone() }));
                     self.events.push_back(Event::Malformed { link, error });
                 }
             },

@@ -66,6 +66,11 @@ impl<T: Copy + PartialEq> Runs<T> {
         Some((start, part(start, end)))
     }
 
+    /// Each run with its first key.
+    pub fn iter(&self) -> impl Iterator<Item = (u64, Run<T>)> {
+        self.by_first_key.iter().map(|(&key, &run)| (key, run))
+    }
+
     pub fn remove_tagged(&mut self, tag: T, tally: &mut usize) {
         *tally -= self.len();
         self.by_first_key.retain(|_, run| run.tag != tag);

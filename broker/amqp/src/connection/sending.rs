@@ -9,6 +9,7 @@ use super::{Connection, Usage};
 use crate::frame::attach::Request;
 use crate::frame::flow::{self, LinkFlow};
 use crate::frame::transfer::OutgoingTransfer;
+use crate::limits::SMALL_MESSAGE_BYTES;
 use crate::{AttachReply, Event, LinkId, Outcome, SendError, SenderSettleMode, Stamp};
 
 /// Our end of a link on which the client receives.
@@ -146,10 +147,17 @@ impl Connection {
         if size_bytes > sender.max_message_bytes {
             return Err(SendError::TooLarge { size_bytes, max_bytes: sender.max_message_bytes });
         }
+        if message.len() > SMALL_MESSAGE_BYTES
+            && self.allowance.as_ref().is_some_and(|allowance| !allowance.take_for_delivery(message.len()))
+        {
+            (self.starved, self.congested) = (true, true);
+            return Err(SendError::Blocked);
+        }
         let session = self.sessions.at(*channel);
         let delivery = session.next_delivery;
         session.next_delivery += 1;
         flow.count_delivery();
+        self.last_to_send = Some(link);
         if !sender.sends_settled {
             sender.unsettled_count += 1;
             let run = Run { first: token, len: 1, tag: link };
@@ -202,10 +210,13 @@ impl Connection {
     }
 
     pub(super) fn resume_held_deliveries(&mut self) {
-        if self.usage.held_bytes > 0 {
+        let held_bytes = self.usage.held_bytes;
+        if held_bytes > 0 {
             for session in self.sessions.iter_mut() {
                 session.resume_held(&mut self.links, &mut self.output, &mut self.usage);
             }
+            // A session's links wait behind its held delivery, even while the output has room.
+            self.congested |= self.usage.held_bytes < held_bytes;
         }
     }
 
@@ -216,9 +227,9 @@ impl Connection {
             None => self.links.iter().map(|link| link.id).collect(),
         };
         links.retain(|&link| self.can_send(link) && self.events.front() != Some(&Event::Credit { link }));
-        // The first link to be woken may use up all the room, so they take turns at being first.
-        self.wake_count = self.wake_count.wrapping_add(1);
-        let first = self.wake_count.checked_rem(links.len()).unwrap_or(0);
+        // The first link to be woken may use up all the room, so the round goes on from the last that got any.
+        links.sort_unstable();
+        let first = links.partition_point(|&link| Some(link) <= self.last_to_send);
         links.rotate_left(first);
         self.events.extend(links.into_iter().map(|link| Event::Credit { link }));
     }

@@ -85,6 +85,11 @@ impl Sessions {
         self.by_channel[usize::from(channel)].as_deref_mut().expect("a link goes before its session")
     }
 
+    /// The most sessions that have been in use at once.
+    pub fn room(&self) -> usize {
+        self.by_channel.len()
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Session> {
         self.by_channel.iter_mut().filter_map(Option::as_deref_mut)
     }

@@ -6,8 +6,9 @@ use super::Connection;
 use super::link::{End, Link};
 use super::output::Output;
 use super::runs::Run;
-use crate::frame::disposition::Disposition;
-use crate::{Error, Event, LinkId, Outcome, Role};
+use super::session::Handle;
+use crate::frame::disposition::{Disposition, State, Verdict};
+use crate::{Error, Event, LinkId, Outcome, Role, TransactionId, condition};
 
 /// How many delivery ids there are.
 const ID_SPACE: u64 = 1 << 32;
@@ -46,10 +47,47 @@ impl Decision {
 impl Connection {
     /// Settles deliveries that [`Event::Settled`] reported as awaiting it. Other tokens in the range are skipped.
     pub fn settle_outgoing(&mut self, link: LinkId, tokens: Range<u64>) {
+        self.settle_outgoing_as(link, tokens, None);
+    }
+
+    /// The same, with an outcome that overrules the client's, as when its transaction was rolled back.
+    pub fn settle_outgoing_as(&mut self, link: LinkId, tokens: Range<u64>, overruling: Option<&Outcome>) {
         let Some(Link { channel, end: End::Sender(sender), .. }) = self.links.get_mut(link) else { return };
         let local_channel = self.sessions.at(*channel).local_channel;
         while let Some((_, ids)) = sender.decided.take_first(tokens.clone(), &mut self.usage.unsettled_ranges) {
-            write_disposition(&mut self.output, local_channel, Role::Sender, &ids, true, &ids.tag.outcome());
+            let decided = ids.tag.outcome();
+            let state = State::Final(overruling.unwrap_or(&decided));
+            write_disposition(&mut self.output, local_channel, Role::Sender, &ids, true, state);
+        }
+    }
+
+    /// Settles all that the link has sent, whatever the client thinks of it. None of it is reported after this.
+    pub fn settle_all_outgoing(&mut self, link: LinkId) {
+        self.settle_outgoing(link, 0..u64::MAX);
+        let Some(Link { channel, end: End::Sender(sender), .. }) = self.links.get_mut(link) else { return };
+        let session = self.sessions.at(*channel);
+        for (first, Run { len, .. }) in session.unsettled.iter().filter(|(_, run)| run.tag == link) {
+            let (ids, state) = (Run { first, len, tag: () }, State::Final(&Outcome::Accepted));
+            write_disposition(&mut self.output, session.local_channel, Role::Sender, &ids, true, state);
+        }
+        session.unsettled.remove_tagged(link, &mut self.usage.unsettled_ranges);
+        sender.unsettled_count = 0;
+    }
+
+    /// Tells the client that deliveries have been released without it. They stay unsettled, and [`Event::Settled`]
+    /// reports them as usual. `tokens` is sorted, and those that the client has decided on are skipped.
+    pub fn recall(&mut self, link: LinkId, tokens: &[Range<u64>]) {
+        let Some(found) = self.links.get(link) else { return };
+        let session = self.sessions.of(found);
+        for (delivery, run) in session.unsettled.iter().filter(|(_, run)| run.tag == link) {
+            let end = run.first + run.len;
+            let later = &tokens[tokens.partition_point(|tokens| tokens.end <= run.first)..];
+            for tokens in later.iter().take_while(|tokens| tokens.start < end) {
+                let start = tokens.start.max(run.first);
+                let ids = Run { first: delivery + (start - run.first), len: tokens.end.min(end) - start, tag: () };
+                let state = State::Final(&Outcome::Released);
+                write_disposition(&mut self.output, session.local_channel, Role::Sender, &ids, false, state);
+            }
         }
     }
 
@@ -57,24 +95,38 @@ impl Connection {
         &mut self,
         channel: u16,
         disposition: Disposition,
-        outcome: Option<Outcome>,
+        verdict: &Verdict,
     ) -> Result<(), Error> {
         let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
         // A sender that settles takes nothing back: its message is already with the application.
-        if disposition.role == Role::Sender || (!disposition.settled && outcome.is_none()) {
+        if disposition.role == Role::Sender || (!disposition.settled && verdict.outcome.is_none()) {
             return Ok(());
         }
+        let mut reported = 0;
         for deliveries in trace_back(disposition.first, disposition.last, session.next_delivery) {
             while let Some((delivery, run)) =
                 self.sessions.at(channel).unsettled.take_first(deliveries.clone(), &mut self.usage.unsettled_ranges)
             {
-                self.report_outcome(delivery, run, outcome.as_ref(), !disposition.settled);
+                reported += run.len;
+                self.report_outcome(delivery, run, verdict, !disposition.settled);
             }
+        }
+        // The client may not know yet that we have detached the link of some, and they have gone back to their queue.
+        if verdict.transaction.is_some()
+            && reported <= u64::from(disposition.last.wrapping_sub(disposition.first))
+            && self.sessions.at(channel).handles.values().any(|handle| matches!(handle, Handle::Detaching { .. }))
+        {
+            self.spoil(verdict.transaction, &link_gone());
         }
         Ok(())
     }
 
-    fn report_outcome(&mut self, delivery: u64, run: Run<LinkId>, outcome: Option<&Outcome>, awaits_settlement: bool) {
+    #[cold]
+    pub(super) fn spoil(&mut self, transaction: Option<TransactionId>, error: &Error) {
+        self.events.extend(transaction.map(|transaction| Event::Spoiled { transaction, error: error.clone() }));
+    }
+
+    fn report_outcome(&mut self, delivery: u64, run: Run<LinkId>, verdict: &Verdict, awaits_settlement: bool) {
         let (link, tokens) = (run.tag, run.first..run.first + run.len);
         if awaits_settlement {
             // A token can be sent again only once its earlier delivery is done with.
@@ -82,13 +134,23 @@ impl Connection {
         }
         let Some(Link { end: End::Sender(sender), .. }) = self.links.get_mut(link) else { return };
         sender.unsettled_count -= run.len;
-        let outcome = outcome.unwrap_or(&sender.default_outcome).clone();
+        let outcome = verdict.outcome.as_ref().unwrap_or(&sender.default_outcome).clone();
         if awaits_settlement {
             let ids = Run { first: delivery, len: run.len, tag: Decision::of(&outcome) };
             sender.decided.insert(tokens.start, ids, &mut self.usage.unsettled_ranges);
         }
-        self.events.push_back(Event::Settled { link, tokens, outcome, awaits_settlement });
+        self.events.push_back(Event::Settled {
+            link,
+            tokens,
+            outcome,
+            awaits_settlement,
+            transaction: verdict.transaction,
+        });
     }
+}
+
+pub(super) fn link_gone() -> Error {
+    Error::new(condition::DETACH_FORCED, "a link was detached while the transaction was using it")
 }
 
 /// The deliveries, among the 2^32 before `next`, whose ids run from `first` to `last`. They form two ranges if the ids
@@ -105,12 +167,12 @@ pub(super) fn write_disposition<T>(
     role: Role,
     ids: &Run<T>,
     settled: bool,
-    outcome: &Outcome,
+    state: State<'_>,
 ) {
     let (first, last) = (ids.first as u32, (ids.first + ids.len - 1) as u32);
     let mut write = |first, last| {
         let disposition = Disposition { role, first, last, settled };
-        output.frame(local_channel, |out, max| disposition.write(out, outcome, max));
+        output.frame(local_channel, |out, max| disposition.write(out, state, max));
     };
     // A range that wraps is valid, but clients that loop from first to last would skip it.
     if last < first {

@@ -26,6 +26,7 @@ pub(crate) struct Request {
     pub initial_delivery_count: u32,
     pub max_message_bytes: Option<u64>,
     pub default_outcome: Option<Outcome>,
+    pub coordinator: bool,
     name: String,
     /// The terminus at the client's end.
     own_terminus: Option<Encoded>,
@@ -54,6 +55,7 @@ impl Request {
         let initial_delivery_count = fields.number("initial-delivery-count")?.unwrap_or(0);
         let max_message_bytes = fields.number("max-message-size")?.filter(|&size| size > 0);
         fields.skip(1);
+        let coordinator = raw_target.and_then(Kind::of).is_some_and(|(kind, _)| kind == Kind::Coordinator);
         let request = Self {
             handle,
             role,
@@ -62,6 +64,7 @@ impl Request {
             initial_delivery_count,
             max_message_bytes,
             default_outcome: source.as_ref().and_then(|source| source.default_outcome.clone()),
+            coordinator,
             name: name.clone(),
             own_terminus: if role == Role::Sender { raw_source } else { raw_target }.map(Value::to_encoded),
         };
@@ -73,7 +76,7 @@ impl Request {
             receiver_settle_mode,
             source,
             target,
-            coordinator: raw_target.and_then(Kind::of).is_some_and(|(kind, _)| kind == Kind::Coordinator),
+            coordinator,
             desired_capabilities: fields.symbols("desired-capabilities")?,
             properties: fields.map("properties")?,
         };
@@ -98,7 +101,7 @@ impl Request {
             out.ubyte(self.receiver_settle_mode as u8);
             if we_receive {
                 out.optional(theirs, Write::value);
-                out.optional(ours, write_target);
+                out.optional(ours, if self.coordinator { write_coordinator } else { write_target });
             } else {
                 out.optional(ours, write_source);
                 out.optional(theirs, Write::value);
@@ -175,6 +178,10 @@ fn write_target(out: &mut Vec<u8>, target: &Terminus) {
         write_node(out, target);
         out.symbols(&target.capabilities);
     });
+}
+
+fn write_coordinator(out: &mut Vec<u8>, coordinator: &Terminus) {
+    out.composite(Kind::Coordinator, 1, |out| out.symbols(&coordinator.capabilities));
 }
 
 /// The six fields that sources and targets start with.

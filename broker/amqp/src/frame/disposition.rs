@@ -1,11 +1,12 @@
 //! Dispositions, and the outcomes that they carry.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes, BytesMut};
 
-use super::{Fields, control};
+use super::{Fields, Frame, HEAD_BYTES, control};
 use crate::kind::Kind;
+use crate::value::Usual;
 use crate::value::write::Write;
-use crate::{Error, Outcome, Role, Value, condition};
+use crate::{Error, Outcome, Role, TransactionId, Value, condition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Disposition {
@@ -15,9 +16,52 @@ pub(crate) struct Disposition {
     pub settled: bool,
 }
 
+/// What a transactional state adds to the outcome in it.
+const TRANSACTIONAL_STATE_BYTES: usize = 32;
+
+/// The state in the client's disposition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Verdict {
+    /// `None` for no state and for one that is not terminal.
+    pub outcome: Option<Outcome>,
+    pub transaction: Option<TransactionId>,
+}
+
+/// The state in ours.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum State<'a> {
+    Final(&'a Outcome),
+    /// It holds if the transaction commits.
+    Provisional(TransactionId, &'a Outcome),
+    Declared(TransactionId),
+}
+
 impl Disposition {
-    /// The outcome is `None` for no state and for one that is not terminal.
-    pub fn read(mut fields: Fields<'_>) -> Result<(Self, Option<Outcome>), Error> {
+    /// A receiver's `accepted`, if it is written in the usual way and its range does not wrap.
+    #[inline]
+    pub fn read_acceptance(body: &[u8]) -> Option<Self> {
+        let (mut fields, _) = Usual::split(Kind::Disposition, body)?;
+        let (is_receiver, first) = (fields.bool()??, fields.number()??);
+        let (last, settled) = (fields.number()?.unwrap_or(first), fields.flag()?);
+        fields.empty(Kind::Accepted)?;
+        let _batchable = fields.flag()?;
+        fields.end()?;
+        (is_receiver && first <= last).then_some(Self { role: Role::Receiver, first, last, settled })
+    }
+
+    /// Takes in the acceptances at the start of `input` that go on where this one ends. Most clients send one for
+    /// each message.
+    pub fn absorb_acceptances(&mut self, channel: u16, input: &mut BytesMut) {
+        while let Some(body) = Frame::peek(input, channel)
+            && let Some(next) = Self::read_acceptance(body)
+            && (Some(next.first), next.settled) == (self.last.checked_add(1), self.settled)
+        {
+            self.last = next.last;
+            input.advance(HEAD_BYTES + body.len());
+        }
+    }
+
+    pub fn read(mut fields: Fields<'_>) -> Result<(Self, Verdict), Error> {
         let role = fields.require("role", super::attach::role)?;
         let first = fields.required_number("first")?;
         let last = fields.number("last")?.unwrap_or(first);
@@ -27,22 +71,46 @@ impl Disposition {
             return Err(Error::new(condition::INVALID_FIELD, description));
         }
         let settled = fields.flag("settled")?;
-        Ok((Self { role, first, last, settled }, read_outcome(&mut fields, "state")?))
+        Ok((Self { role, first, last, settled }, Verdict::read(&mut fields)?))
     }
 
-    pub fn write(&self, out: &mut Vec<u8>, outcome: &Outcome, max_frame_bytes: usize) {
+    pub fn write(&self, out: &mut Vec<u8>, state: State<'_>, max_frame_bytes: usize) {
         out.composite(Kind::Disposition, 5, |out| {
             out.bool(self.role == Role::Receiver);
             out.uint(self.first);
             out.uint(self.last);
             out.bool(self.settled);
-            write_outcome(out, outcome, max_frame_bytes);
+            match state {
+                State::Final(outcome) => write_outcome(out, outcome, max_frame_bytes),
+                State::Provisional(transaction, outcome) => out.composite(Kind::TransactionalState, 2, |out| {
+                    transaction.write(out);
+                    write_outcome(out, outcome, max_frame_bytes - TRANSACTIONAL_STATE_BYTES);
+                }),
+                State::Declared(transaction) => out.composite(Kind::Declared, 1, |out| transaction.write(out)),
+            }
         });
     }
 }
 
+impl Verdict {
+    #[inline]
+    fn read(fields: &mut Fields<'_>) -> Result<Self, Error> {
+        Ok(match fields.composite("state")? {
+            Some(mut state) if state.kind == Kind::TransactionalState => {
+                let transaction = Some(TransactionId::read(&mut state)?);
+                Self { transaction, outcome: read_outcome(&mut state, "outcome")? }
+            }
+            state => Self { transaction: None, outcome: outcome_of(state, fields, "state")? },
+        })
+    }
+}
+
 pub(super) fn read_outcome(fields: &mut Fields<'_>, name: &str) -> Result<Option<Outcome>, Error> {
-    let Some(mut state) = fields.composite(name)? else { return Ok(None) };
+    outcome_of(fields.composite(name)?, fields, name)
+}
+
+fn outcome_of(state: Option<Fields<'_>>, fields: &Fields<'_>, name: &str) -> Result<Option<Outcome>, Error> {
+    let Some(mut state) = state else { return Ok(None) };
     Ok(Some(match state.kind {
         Kind::Received => return Ok(None),
         Kind::Accepted => Outcome::Accepted,
@@ -53,17 +121,12 @@ pub(super) fn read_outcome(fields: &mut Fields<'_>, name: &str) -> Result<Option
             undeliverable_here: state.flag("undeliverable-here")?,
             annotations: state.read("message-annotations", copy_map)?,
         },
-        Kind::TransactionalState => return Err(no_transactions()),
         _ => return Err(fields.invalid(name)),
     }))
 }
 
 fn copy_map(map: Value<'_>) -> Option<Bytes> {
     map.as_map().map(|_| Bytes::copy_from_slice(map.to_encoded().as_bytes()))
-}
-
-pub(crate) fn no_transactions() -> Error {
-    Error::new(condition::NOT_IMPLEMENTED, "transactions are not supported")
 }
 
 /// Details that would not fit in a frame are cut or left out.

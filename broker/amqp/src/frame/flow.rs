@@ -1,7 +1,7 @@
 use super::Fields;
-use crate::Error;
 use crate::kind::Kind;
 use crate::value::write::Write;
+use crate::{Error, Value, condition};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Flow {
@@ -34,6 +34,11 @@ impl Flow {
         let drain = fields.flag("drain")?;
         let link = handle.map(|handle| LinkFlow { handle, delivery_count, credit, drain });
         let echo = fields.flag("echo")?;
+        if fields.value().and_then(Value::as_map).and_then(|properties| properties.get("txn-id")).is_some() {
+            let description =
+                "transactional acquisition is not supported: put the txn-id in dispositions, not in a flow";
+            return Err(Error::new(condition::NOT_IMPLEMENTED, description));
+        }
         Ok(Self { next_incoming_id, incoming_window, next_outgoing_id, outgoing_window, link, echo })
     }
 

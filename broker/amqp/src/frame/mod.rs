@@ -17,7 +17,7 @@ use bytes::{Buf, Bytes, BytesMut};
 
 pub(crate) use fields::Fields;
 
-use crate::limits::MAX_PERFORMATIVE_BYTES;
+use crate::limits::{MAX_FRAME_BYTES, MAX_PERFORMATIVE_BYTES};
 use crate::value::scan;
 use crate::{Error, Value, condition};
 
@@ -58,6 +58,13 @@ impl Frame {
         }
         input.advance(offset);
         Ok(Some(Self { channel: u16::from_be_bytes([high, low]), body: input.split_to(size - offset).freeze() }))
+    }
+
+    /// The body of the first frame, if all of it is there, and it has a plain head for this channel.
+    #[inline]
+    fn peek(input: &[u8], channel: u16) -> Option<&[u8]> {
+        let size = u32::from_be_bytes(*input.first_chunk()?) as usize;
+        input.get(..size).filter(|_| size <= MAX_FRAME_BYTES)?.strip_prefix(&head(Layer::Amqp, channel, size))
     }
 }
 

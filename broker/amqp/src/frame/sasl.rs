@@ -11,16 +11,25 @@ pub(crate) fn write_mechanisms(out: &mut Vec<u8>, mechanisms: &[Mechanism]) {
     encode(out, &SaslMechanisms { sasl_server_mechanisms: names.into() });
 }
 
-pub(crate) fn write_empty_challenge(out: &mut Vec<u8>) {
-    encode(out, &SaslChallenge { challenge: Vec::new().into() });
+pub(crate) fn write_challenge(out: &mut Vec<u8>, challenge: &[u8]) {
+    encode(out, &SaslChallenge { challenge: challenge.to_vec().into() });
 }
 
-pub(crate) fn write_outcome(out: &mut Vec<u8>, code: SaslCode) {
-    encode(out, &SaslOutcome { code, additional_data: None });
+pub(crate) fn write_outcome(out: &mut Vec<u8>, code: SaslCode, data: Option<&[u8]>) {
+    encode(out, &SaslOutcome { code, additional_data: data.map(|data| data.to_vec().into()) });
+}
+
+pub(crate) fn read_response(mechanism: Mechanism, response: &[u8]) -> Result<Credentials, Error> {
+    match mechanism {
+        Mechanism::External => Ok(Credentials::External { act_as: String::from_utf8_lossy(response).into_owned() }),
+        Mechanism::ScramSha256 => Ok(Credentials::Scram(response.to_vec())),
+        Mechanism::Plain => read_plain(response),
+        Mechanism::Anonymous => Ok(Credentials::Anonymous),
+    }
 }
 
 /// Reads a PLAIN response: whom to act as, the user and the password, with a zero byte between them (RFC 4616).
-pub(crate) fn read_plain(response: &[u8]) -> Result<Credentials, Error> {
+fn read_plain(response: &[u8]) -> Result<Credentials, Error> {
     let refuse = |why| Error::new(condition::UNAUTHORIZED_ACCESS, why);
     let mut parts = str::from_utf8(response).map_err(|_| refuse("the PLAIN response is not UTF-8"))?.split('\0');
     let (Some(act_as), Some(user), Some(password), None) = (parts.next(), parts.next(), parts.next(), parts.next())

@@ -6,7 +6,7 @@ use fe2o3_amqp_types::performatives as theirs;
 use proptest::option::of as maybe;
 use proptest::prelude::*;
 
-use super::disposition::Disposition;
+use super::disposition::{Disposition, State, Verdict};
 use super::flow::{Flow, LinkFlow, remaining};
 use super::transfer::{OutgoingTransfer, Transfer};
 use super::*;
@@ -72,7 +72,7 @@ proptest! {
             settled: settled == Some(true),
             more,
             receiver_settle_mode: second.map(|s| if s { ReceiverSettleMode::Second } else { ReceiverSettleMode::First }),
-            transactional: false,
+            transaction: None,
             aborted,
         };
         prop_assert_eq!(read(&transfer, Transfer::read), expected);
@@ -127,9 +127,9 @@ proptest! {
         let ours = Disposition { role: if receiver { Role::Receiver } else { Role::Sender }, first, last, settled };
         let role = if receiver { definitions::Role::Receiver } else { definitions::Role::Sender };
         let theirs = theirs::Disposition { role, first, last: Some(last), settled, state: Some(state), batchable: false };
-        prop_assert_eq!(read(&theirs, Disposition::read), (ours, Some(outcome.clone())));
+        prop_assert_eq!(read(&theirs, Disposition::read), (ours, Verdict { outcome: Some(outcome.clone()), transaction: None }));
         let mut out = Vec::new();
-        ours.write(&mut out, &outcome, MAX_FRAME_BYTES);
+        ours.write(&mut out, State::Final(&outcome), MAX_FRAME_BYTES);
         prop_assert_eq!(serde_amqp::from_slice::<theirs::Disposition>(&out).unwrap(), theirs);
     }
 
@@ -139,9 +139,11 @@ proptest! {
         info in prop::collection::vec(("[a-z]{1,40}", "[a-z]{0,300}"), 0..8),
     ) {
         let outcome = Outcome::Rejected(Some(Error { condition, description, info }));
-        let mut out = Vec::new();
-        Disposition { role: Role::Receiver, first: 999, last: 999, settled: true }.write(&mut out, &outcome, MIN_FRAME_BYTES);
-        prop_assert!(HEAD_BYTES + out.len() <= MIN_FRAME_BYTES);
+        let disposition = Disposition { role: Role::Receiver, first: 999, last: 999, settled: true };
+        let (mut out, mut provisional) = (Vec::new(), Vec::new());
+        disposition.write(&mut out, State::Final(&outcome), MIN_FRAME_BYTES);
+        disposition.write(&mut provisional, State::Provisional(crate::TransactionId::FIRST, &outcome), MIN_FRAME_BYTES);
+        prop_assert!(HEAD_BYTES + out.len().max(provisional.len()) <= MIN_FRAME_BYTES);
         prop_assert!(serde_amqp::from_slice::<theirs::Disposition>(&out).is_ok());
     }
 }

@@ -1,7 +1,7 @@
 use super::{Fields, HEAD_BYTES, Layer, head};
 use crate::kind::Kind;
-use crate::value::code;
-use crate::{Error, ReceiverSettleMode};
+use crate::value::{Usual, code};
+use crate::{Error, ReceiverSettleMode, TransactionId};
 
 /// A transfer from the client.
 #[derive(Debug, PartialEq, Eq)]
@@ -12,12 +12,26 @@ pub(crate) struct Transfer {
     pub settled: bool,
     pub more: bool,
     pub receiver_settle_mode: Option<ReceiverSettleMode>,
-    pub transactional: bool,
+    pub transaction: Option<TransactionId>,
     pub aborted: bool,
 }
 
 impl Transfer {
-    #[inline]
+    /// With its size, if it is outside a transaction and written in the usual way.
+    #[inline(always)]
+    pub fn read_usual(body: &[u8]) -> Option<(Self, usize)> {
+        let (mut fields, payload) = Usual::split(Kind::Transfer, body)?;
+        let (handle, delivery_id) = (fields.number()??, fields.number()?);
+        fields.skip_tag()?;
+        let (message_format, settled, more) = (fields.number()?.unwrap_or(0), fields.flag()?, fields.flag()?);
+        let (receiver_settle_mode, transaction) = (fields.null().map(|()| None)?, fields.null().map(|()| None)?);
+        let (_resume, aborted, _batchable) = (fields.flag()?, fields.flag()?, fields.flag()?);
+        fields.end()?;
+        let transfer =
+            Self { handle, delivery_id, message_format, settled, more, receiver_settle_mode, transaction, aborted };
+        Some((transfer, body.len() - payload.len()))
+    }
+
     pub fn read(mut fields: Fields<'_>) -> Result<Self, Error> {
         let handle = fields.required_number("handle")?;
         let delivery_id = fields.number("delivery-id")?;
@@ -27,10 +41,11 @@ impl Transfer {
         let settled = fields.flag("settled")?;
         let more = fields.flag("more")?;
         let receiver_settle_mode = fields.read("rcv-settle-mode", super::attach::receiver_settle_mode)?;
-        let transactional = fields.composite("state")?.is_some_and(|state| state.kind == Kind::TransactionalState);
+        let mut state = fields.composite("state")?.filter(|state| state.kind == Kind::TransactionalState);
+        let transaction = state.as_mut().map(TransactionId::read).transpose()?;
         fields.skip(1);
         let aborted = fields.flag("aborted")?;
-        Ok(Self { handle, delivery_id, message_format, settled, more, receiver_settle_mode, transactional, aborted })
+        Ok(Self { handle, delivery_id, message_format, settled, more, receiver_settle_mode, transaction, aborted })
     }
 }
 

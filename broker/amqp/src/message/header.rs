@@ -1,6 +1,8 @@
+use super::Section;
 use crate::Value;
 use crate::kind::Kind;
 use crate::value::write::Write;
+use crate::value::{Usual, code};
 
 const DEFAULT_PRIORITY: u8 = 4;
 
@@ -21,8 +23,27 @@ impl Default for Header {
 }
 
 impl Header {
-    #[inline]
-    pub(super) fn read(contents: Value<'_>) -> Option<Self> {
+    /// The header that a message starts with and what follows it, if it is written in the usual way.
+    #[inline(always)]
+    pub(crate) fn split_usual(message: &[u8]) -> Option<(Self, &[u8])> {
+        let (mut fields, rest) = Usual::split(Kind::Header, message)?;
+        let (durable, priority) = (fields.flag()?, fields.number()?.map_or(Ok(DEFAULT_PRIORITY), u8::try_from).ok()?);
+        let (ttl_ms, first_acquirer, delivery_count) =
+            (fields.number()?, fields.flag()?, fields.number()?.unwrap_or(0));
+        fields.end()?;
+        Some((Self { durable, priority, ttl_ms, first_acquirer, delivery_count }, rest))
+    }
+
+    /// The header that a message starts with, and what follows it. One that is malformed has the defaults.
+    #[inline(always)]
+    pub(super) fn split(message: &[u8]) -> Option<(Self, &[u8])> {
+        Self::split_usual(message).or_else(|| {
+            let section = Section::first(message).filter(|section| section.kind == Kind::Header)?;
+            Some((Self::read(section.contents).unwrap_or_default(), section.rest))
+        })
+    }
+
+    pub(crate) fn read(contents: Value<'_>) -> Option<Self> {
         let mut fields = contents.as_list()?;
         let mut header = Self::default();
         for (position, field) in fields.by_ref().enumerate() {
@@ -41,6 +62,14 @@ impl Header {
 
     #[inline]
     pub(super) fn write(&self, out: &mut Vec<u8>) {
+        if let Self { durable, priority, ttl_ms: None, first_acquirer, delivery_count: 0 } = *self {
+            let flag = |set| if set { code::TRUE } else { code::FALSE };
+            #[rustfmt::skip]
+            return out.extend_from_slice(&[
+                code::DESCRIBED, code::SMALL_ULONG, Kind::Header as u8, code::LIST8, 7, 5,
+                flag(durable), code::UBYTE, priority, code::NULL, flag(first_acquirer), code::UINT0,
+            ]);
+        }
         out.composite(Kind::Header, 5, |out| {
             out.bool(self.durable);
             out.ubyte(self.priority);

@@ -1,14 +1,24 @@
 //! Messages, which stay the bytes that they arrived as.
 
+mod death;
+mod envelope;
 mod header;
+mod revival;
 mod sections;
 mod stamp;
 #[cfg(test)]
 mod tests;
+mod view;
+#[cfg(test)]
+mod view_tests;
 
+pub use death::{Death, EXCHANGE, Passage, ROUTING_KEY, has_died_of, would_loop};
+pub use envelope::{Envelope, due_unix_ms};
 pub use header::Header;
+pub use revival::{LastDeath, revived};
 pub use sections::{Body, Properties, Sections};
-pub use stamp::{Stamp, merge_annotations};
+pub use stamp::{Stamp, annotated, merge_annotations};
+pub use view::{BodyEncoding, View};
 
 use crate::kind::Kind;
 use crate::{Error, Value};
@@ -18,17 +28,23 @@ use crate::{Error, Value};
 /// It does not look inside the other sections, so whatever they hold is forwarded untouched. A message needs no body,
 /// nor any section at all.
 pub fn validate(message: &[u8]) -> Result<(), Error> {
-    let mut rest = message;
+    let (mut rest, mut has_properties) = (Header::split_usual(message).map_or(message, |(_, rest)| rest), false);
     while !rest.is_empty() {
         let offset = message.len() - rest.len();
-        let Some((section, after)) = Value::split(rest) else {
-            return Err(Error::decode(format!("the message section at byte {offset} is cut short or is not AMQP")));
+        let Some(Section { kind, contents, rest: after }) = Section::first(rest) else {
+            return Err(match Value::split(rest) {
+                Some(_) => not_a_section(offset),
+                None => Error::decode(format!("the message section at byte {offset} is cut short or is not AMQP")),
+            });
         };
-        let Some((kind, contents)) = Kind::of(section) else { return Err(not_a_section(offset)) };
         let well_typed = match kind {
             Kind::Header if offset > 0 => return Err(Error::decode("the header is not the message's first section")),
             Kind::Header => Header::read(contents).is_some(),
             Kind::Data => contents.as_binary().is_some(),
+            // Decoders differ on which of two counts, so the one that is checked might not be the one that is read.
+            Kind::Properties if std::mem::replace(&mut has_properties, true) => {
+                return Err(Error::decode(format!("the message has a second properties section, at byte {offset}")));
+            }
             Kind::Properties | Kind::AmqpSequence => contents.as_list().is_some(),
             Kind::DeliveryAnnotations | Kind::MessageAnnotations | Kind::ApplicationProperties | Kind::Footer => {
                 contents.as_map().is_some()
@@ -58,8 +74,17 @@ struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
-    #[inline]
+    #[inline(always)]
     fn first(bytes: &'a [u8]) -> Option<Self> {
+        match Value::split_numbered(bytes) {
+            Some((number, contents, rest)) => Some(Self { kind: Kind::numbered(number)?, contents, rest }),
+            None if bytes.is_empty() => None,
+            None => Self::first_of_any_form(bytes),
+        }
+    }
+
+    #[cold]
+    fn first_of_any_form(bytes: &'a [u8]) -> Option<Self> {
         let (section, rest) = Value::split(bytes)?;
         Kind::of(section).map(|(kind, contents)| Self { kind, contents, rest })
     }

@@ -41,8 +41,7 @@ impl<'a> Sections<'a> {
     }
 
     pub fn header(&self) -> Header {
-        let section = Section::first(self.message).filter(|section| section.kind == Kind::Header);
-        section.and_then(|section| Header::read(section.contents)).unwrap_or_default()
+        Header::split(self.message).unwrap_or_default().0
     }
 
     /// The message annotation under a key.

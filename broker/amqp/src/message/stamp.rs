@@ -9,36 +9,49 @@ use crate::kind::Kind;
 use crate::value::write::Write;
 use crate::{Encoded, Entries, Value};
 
+/// A descriptor, and what widening a map adds.
+const SECTION_OVERHEAD_BYTES: usize = 9;
+
 /// What one delivery of a message says about its history.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stamp<'a> {
     pub delivery_count: u32,
     pub first_acquirer: bool,
+    /// How long the message has left. It lowers a TTL that the header has, and adds none.
+    pub remaining_ms: Option<u32>,
     /// An encoded map to merge into the message annotations.
     pub annotations: Option<&'a [u8]>,
+    /// An encoded map of a few annotations, each for a message that lacks it.
+    pub defaults: Option<&'a [u8]>,
 }
 
 impl Stamp<'_> {
     /// The stamped message is what this appends to `head`, followed by the part of `message` that it returns.
     #[inline]
     pub(crate) fn apply<'m>(&self, message: &'m [u8], head: &mut Vec<u8>) -> &'m [u8] {
-        let section = Section::first(message).filter(|section| section.kind == Kind::Header);
-        let old = section.and_then(|section| Header::read(section.contents)).unwrap_or_default();
-        let new = Header { delivery_count: self.delivery_count, first_acquirer: self.first_acquirer, ..old };
+        let (old, after_header) = Header::split(message).unwrap_or((Header::default(), message));
+        // Many clients read a TTL of zero as none.
+        let ttl_ms = old.ttl_ms.map(|ttl_ms| self.remaining_ms.map_or(ttl_ms, |left_ms| ttl_ms.min(left_ms.max(1))));
+        let new = Header { delivery_count: self.delivery_count, first_acquirer: self.first_acquirer, ttl_ms, ..old };
         let mut rest = message;
         // Without a header, first-acquirer reads as false, which is never a lie.
-        if new != old && (section.is_some() || self.delivery_count > 0) {
+        if new != old && (after_header.len() < message.len() || self.delivery_count > 0) {
             new.write(head);
-            rest = section.map_or(message, |section| section.rest);
+            rest = after_header;
         }
-        match self.annotations {
-            Some(annotations) => annotate(rest, annotations, head),
-            None => rest,
-        }
+        if self.annotations.is_none() && self.defaults.is_none() { rest } else { annotate(rest, self, head) }
     }
 }
 
-fn annotate<'m>(message: &'m [u8], annotations: &[u8], head: &mut Vec<u8>) -> &'m [u8] {
+/// The message, with an encoded map merged into its annotations.
+pub fn annotated(message: &[u8], annotations: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(message.len() + annotations.len() + SECTION_OVERHEAD_BYTES);
+    let rest = annotate(message, &Stamp { annotations: Some(annotations), ..Stamp::default() }, &mut out);
+    out.extend_from_slice(rest);
+    out
+}
+
+fn annotate<'m>(message: &'m [u8], stamp: &Stamp<'_>, head: &mut Vec<u8>) -> &'m [u8] {
     let existing = Section::all(message).find(|section| section.kind == Kind::MessageAnnotations);
     let comes_before = |section: &Section<'_>| match existing {
         Some(_) => section.kind != Kind::MessageAnnotations,
@@ -48,14 +61,15 @@ fn annotate<'m>(message: &'m [u8], annotations: &[u8], head: &mut Vec<u8>) -> &'
     head.extend_from_slice(&message[..message.len() - place.len()]);
     head.descriptor(Kind::MessageAnnotations);
     let old = existing.and_then(|section| section.contents.as_map()).unwrap_or_default();
-    write_merged(old, entries(annotations), head);
+    let [new, defaults] = [stamp.annotations, stamp.defaults].map(|map| map.map(entries).unwrap_or_default());
+    write_merged(old, new, defaults, head);
     existing.map_or(place, |section| section.rest)
 }
 
 /// Merges two encoded maps into one. Where both have a key, `new` wins.
 pub fn merge_annotations(old: Option<&[u8]>, new: &[u8]) -> Bytes {
     let mut merged = Vec::new();
-    write_merged(old.map(entries).unwrap_or_default(), entries(new), &mut merged);
+    write_merged(old.map(entries).unwrap_or_default(), entries(new), Entries::default(), &mut merged);
     merged.into()
 }
 
@@ -63,9 +77,12 @@ fn entries(map: &[u8]) -> Entries<'_> {
     Value::split(map).and_then(|(value, _)| value.as_map()).unwrap_or_default()
 }
 
-fn write_merged<'a>(old: Entries<'a>, new: Entries<'a>, out: &mut Vec<u8>) {
-    let replaced: HashSet<Key<'_>> = new.clone().map(|(key, _)| Key::of(key)).collect();
-    out.map(old.filter(|(key, _)| !replaced.contains(&Key::of(*key))).chain(new));
+fn write_merged<'a>(old: Entries<'a>, new: Entries<'a>, defaults: Entries<'a>, out: &mut Vec<u8>) {
+    let replacing = if old.clone().next().is_some() { new.clone() } else { Entries::default() };
+    let replaced: HashSet<Key<'_>> = replacing.map(|(key, _)| Key::of(key)).collect();
+    let merged = old.filter(|(key, _)| !replaced.contains(&Key::of(*key))).chain(new);
+    let lacking = defaults.filter(|(key, _)| merged.clone().all(|(other, _)| other.as_text() != key.as_text()));
+    out.map(merged.clone().chain(lacking));
 }
 
 /// A key, without the differences of encoding.

@@ -93,6 +93,29 @@ fn every_field_can_be_read() {
 }
 
 #[test]
+fn the_envelope_has_what_queueing_needs() {
+    let due = |time| Encoded::map(&[(Encoded::symbol("x-opt-delivery-time"), Encoded::long(time))]);
+    let message = [header(), section(Kind::MessageAnnotations, &due(5000)), bare_message()].concat();
+    let envelope = Envelope::read(&message);
+    assert_eq!((envelope.header.priority, envelope.header.ttl_ms), (7, Some(900)));
+    assert_eq!((envelope.due_unix_ms, envelope.expiry_unix_ms), (Some(5000), Some(2000)));
+    assert_eq!(envelope.user_id.and_then(Value::as_binary), Some(&b"user"[..]));
+    assert_eq!(envelope.to.and_then(Value::as_text), Some("to"));
+    assert_eq!(Envelope::read(&data(b"plain")), Envelope::default());
+    assert_eq!([0, -5, 5].map(|time| due_unix_ms(due(time).as_bytes())), [None, Some(1), Some(5)]);
+}
+
+#[test]
+fn a_ttl_counts_down_but_is_never_raised_added_or_zero() {
+    let ttl = |message: &[u8], left_ms| {
+        let stamp = Stamp { delivery_count: 1, remaining_ms: Some(left_ms), ..Stamp::default() };
+        Sections::new(&stamped(message, stamp)).header().ttl_ms
+    };
+    assert_eq!([400, 5000, 0].map(|left_ms| ttl(&header(), left_ms)), [Some(400), Some(900), Some(1)]);
+    assert_eq!(ttl(&bare_message(), 400), None);
+}
+
+#[test]
 fn bodies_of_each_kind_are_told_apart() {
     let value = |contents| section(Kind::AmqpValue, &contents);
     assert_eq!(Sections::new(&[data(b"ab"), data(b"cd")].concat()).body(), Body::Binary(Cow::Borrowed(b"abcd")));
@@ -120,6 +143,7 @@ fn a_malformed_message_is_told_what_is_wrong() {
         (b"plain text".to_vec(), "at byte 0 of the message is not a message section"),
         (data(b"body")[..7].to_vec(), "at byte 0 is cut short"),
         (section(Kind::Open, &Encoded::list(&[])), "is not a message section"),
+        ([bare_message(), bare_message()].concat(), "a second properties section"),
         ([data(b""), header()].concat(), "not the message's first section"),
         (section(Kind::Header, &Encoded::list(&[Encoded::string("yes")])), "header section, at byte 0"),
         ([data(b""), section(Kind::Data, &Encoded::uint(1))].concat(), "data section, at byte 5"),
@@ -154,6 +178,14 @@ fn a_header_is_added_only_to_carry_a_count() {
 }
 
 #[test]
+fn a_default_annotation_goes_only_to_a_message_that_lacks_it() {
+    let (new, defaults) = (map(&[("x-c", 3)]), map(&[("x-a", 7), ("x-c", 8), ("x-d", 9)]));
+    let stamp = Stamp { annotations: Some(new.as_bytes()), defaults: Some(defaults.as_bytes()), ..Stamp::default() };
+    let with = |entries| [section(Kind::MessageAnnotations, &map(entries)), bare_message()].concat();
+    assert_eq!(stamped(&with(&[("x-a", 1)]), stamp), with(&[("x-a", 1), ("x-c", 3), ("x-d", 9)]));
+}
+
+#[test]
 fn annotations_are_merged_in_place() {
     let new = map(&[("x-a", 8), ("x-c", 9)]);
     let stamp = Stamp { first_acquirer: true, annotations: Some(new.as_bytes()), ..Stamp::default() };
@@ -181,7 +213,7 @@ proptest! {
         let sections = Sections::new(&message);
         let _ = (sections.header(), sections.annotation("x-b"), sections.application_property("size"));
         let new = map(&[("x-c", 9)]);
-        let result = stamped(&message, Stamp { delivery_count: 2, first_acquirer: false, annotations: Some(new.as_bytes()) });
+        let result = stamped(&message, Stamp { delivery_count: 2, first_acquirer: false, annotations: Some(new.as_bytes()), ..Stamp::default() });
         if validate(&message).is_ok() {
             prop_assert_eq!(validate(&result), Ok(()));
             let after = Sections::new(&result);

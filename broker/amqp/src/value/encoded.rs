@@ -1,8 +1,10 @@
-use super::write::Write;
-use super::{Descriptor, Value, code};
+use serde::{Deserialize, Serialize};
+
+use super::write::{Write, compound};
+use super::{Descriptor, Entries, Value, code};
 
 /// An owned value in its AMQP encoding, so that what a client sent can be echoed byte for byte.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Encoded(pub(super) Vec<u8>);
 
 impl Encoded {
@@ -39,6 +41,10 @@ impl Encoded {
         Self([&[code::LONG][..], &value.to_be_bytes()].concat())
     }
 
+    pub fn timestamp(unix_ms: i64) -> Self {
+        Self([&[code::TIMESTAMP][..], &unix_ms.to_be_bytes()].concat())
+    }
+
     pub fn string(value: &str) -> Self {
         Self::build(|out| out.string(value))
     }
@@ -57,6 +63,33 @@ impl Encoded {
 
     pub fn map(entries: &[(Self, Self)]) -> Self {
         Self::build(|out| out.map(entries.iter().map(|(key, value)| (key.value(), value.value()))))
+    }
+
+    pub fn string_array(items: &[impl AsRef<str>]) -> Self {
+        Self::array(code::STRING32, items.iter().map(|item| item.as_ref().as_bytes()))
+    }
+
+    pub(crate) fn map_array<'a>(maps: impl Iterator<Item = Entries<'a>>) -> Self {
+        let contents = |entries: Entries<'_>| {
+            let mut contents = (2 * entries.clone().count() as u32).to_be_bytes().to_vec();
+            entries.flat_map(<[_; 2]>::from).for_each(|value| contents.value(value));
+            contents
+        };
+        Self::array(code::MAP32, maps.map(contents))
+    }
+
+    /// An array of a type whose values start with a size of four bytes.
+    fn array(element: u8, items: impl Iterator<Item = impl AsRef<[u8]>>) -> Self {
+        Self::build(|out| {
+            compound(out, [code::ARRAY8, code::ARRAY32], |out| {
+                out.push(element);
+                items.fold(0, |count, item| {
+                    out.extend_from_slice(&(item.as_ref().len() as u32).to_be_bytes());
+                    out.extend_from_slice(item.as_ref());
+                    count + 1
+                })
+            });
+        })
     }
 
     pub fn described(descriptor: Descriptor<'_>, value: &Self) -> Self {

@@ -62,7 +62,7 @@ pub(super) fn is_weightless(code: u8) -> bool {
 impl<'a> Iterator for Items<'a> {
     type Item = Value<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Value<'a>> {
         let remaining = self.remaining.checked_sub(1)?;
         let (value, rest) = match self.shared {

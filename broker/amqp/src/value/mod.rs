@@ -10,11 +10,13 @@ mod items;
 pub(crate) mod scan;
 #[cfg(test)]
 mod tests;
+mod usual;
 pub(crate) mod write;
 
 pub use descriptor::Descriptor;
 pub use encoded::Encoded;
 pub use items::{Entries, Items};
+pub(crate) use usual::Usual;
 
 /// Any AMQP value, borrowed from its encoding. Two values are equal if their encodings are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,11 +57,19 @@ impl<'a> Value<'a> {
     pub const NULL: Value<'static> = Value { constructor: &[code::NULL], code: code::NULL, body: &[] };
 
     /// The value that `bytes` starts with, and what follows it. `None` if it is cut short or is not a value.
-    #[inline]
+    #[inline(always)]
     pub fn split(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
         let (constructor, code, rest) = split_constructor(bytes)?;
         let (body, rest) = split_body(code, rest)?;
         Some((Self { constructor, code, body }, rest))
+    }
+
+    /// As `split` and then `as_described`, for a descriptor that is one byte's number.
+    #[inline(always)]
+    pub(crate) fn split_numbered(bytes: &'a [u8]) -> Option<(u8, Self, &'a [u8])> {
+        let [code::DESCRIBED, code::SMALL_ULONG, number, code, ref rest @ ..] = *bytes else { return None };
+        let (body, rest) = split_body(code, rest)?;
+        Some((number, Self { constructor: &bytes[3..4], code, body }, rest))
     }
 
     pub fn data(self) -> Data<'a> {
@@ -144,7 +154,7 @@ impl<'a> Value<'a> {
     }
 
     #[inline]
-    fn text_bytes(self) -> Option<&'a [u8]> {
+    pub(crate) fn text_bytes(self) -> Option<&'a [u8]> {
         match self.plain_code() {
             code::STRING8 | code::SYMBOL8 => self.body.get(1..),
             code::STRING32 | code::SYMBOL32 => self.body.get(4..),
@@ -194,6 +204,11 @@ impl<'a> Value<'a> {
         Some((descriptor, Self { constructor, ..self }))
     }
 
+    /// Checks all that is inside it, as has to be done before it is shown to another client.
+    pub fn check(self) -> Result<(), crate::Error> {
+        scan::check(self)
+    }
+
     /// A copy of the raw encoding.
     pub fn to_encoded(self) -> Encoded {
         Encoded([self.constructor, self.body].concat())
@@ -221,7 +236,7 @@ fn fixed<const N: usize>(body: &[u8]) -> Option<[u8; N]> {
 }
 
 /// The constructor that `bytes` starts with, its format code, and what follows.
-#[inline]
+#[inline(always)]
 fn split_constructor(bytes: &[u8]) -> Option<(&[u8], u8, &[u8])> {
     match bytes {
         [code, rest @ ..] if *code != code::DESCRIBED => Some((&bytes[..1], *code, rest)),
@@ -248,7 +263,7 @@ fn split_long_constructor(bytes: &[u8]) -> Option<(&[u8], u8, &[u8])> {
 }
 
 /// The high half of a format code gives the width, even of a type that we do not know.
-#[inline]
+#[inline(always)]
 fn split_body(code: u8, bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     let len = match code >> 4 {
         0x4 => 0,

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::sync::Arc;
 
 use moorline_model::{Bodies, BodyRange, EntryIndex};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
-use moorline_queue::{Command, GroupState};
-use parking_lot::Mutex;
+use moorline_queue::{Command, GroupState, Head, Proposal};
+use tokio::time::Instant;
 
-use super::leader::Leader;
-use super::{Group, MEMORY_GROUP, Shared, Store, stamped};
-use crate::limits::{HOUSEKEEPING_PERIOD, MEMORY_GROUP_BYTES, SWEEP_AFTER_BYTES};
+use super::Group;
+use super::core::{Basis, Core, Role};
+use super::durable::instant_at;
+use crate::limits::{HOUSEKEEPING_PERIOD, SWEEP_PARTS};
+use crate::unix_ms;
 
 /// What holding a batch takes, besides its messages.
 const BATCH_OVERHEAD_BYTES: u64 = 160;
@@ -20,41 +21,86 @@ const BATCH_OVERHEAD_BYTES: u64 = 160;
 pub(super) struct MemoryStore {
     /// By entry and first ordinal.
     batches: BTreeMap<(EntryIndex, u32), Bodies>,
+    budget_bytes: u64,
     next_entry: u64,
     swept_at_entry: u64,
-    kept_bytes: u64,
+    /// What may be added before the next sweep, if that is more than its part of the budget.
+    allowance_bytes: u64,
     added_bytes: u64,
 }
 
 impl Group {
-    pub(crate) fn in_memory(boot: u64) -> Self {
-        let mut leader = Leader::default();
-        leader.take_over(boot);
-        Self(Arc::new(Shared { id: MEMORY_GROUP, leader: Mutex::new(leader), store: Store::Memory(Mutex::default()) }))
+    /// Makes this pod the group's home.
+    pub(crate) fn keep_in_memory(&self, budget_bytes: u64) {
+        self.lead_empty(Basis::Memory(MemoryStore { budget_bytes, ..MemoryStore::default() }));
     }
 
-    /// Frees what consumers have taken, when no new messages come to prompt that.
-    pub(crate) async fn sweep_periodically(self) {
-        let Store::Memory(store) = &self.0.store else { return };
-        loop {
-            tokio::time::sleep(HOUSEKEEPING_PERIOD).await;
-            let (mut leader, mut store) = (self.0.leader.lock(), store.lock());
-            if store.swept_at_entry != store.next_entry {
-                store.sweep(&mut leader.state);
-            }
+    pub(super) fn stand_in(&self) {
+        if !self.is_standing_in() {
+            self.lead_empty(Basis::StandIn);
         }
+    }
+
+    /// The home has started again. Requests wait for it, since it may have new queues.
+    pub(crate) fn expect_home(&self) {
+        if self.is_standing_in() {
+            self.0.core.lock().resign();
+        }
+    }
+
+    pub(crate) fn set_boots(&self, boots: &[u64]) {
+        self.0.core.lock().direct(|leading, state| leading.set_boots(state, boots));
+    }
+
+    /// Keeps the queues' times, and frees what consumers have taken when no new messages come to prompt that.
+    pub(crate) async fn keep_house_in_memory(&self) {
+        let mut sweep_at = Instant::now() + HOUSEKEEPING_PERIOD;
+        loop {
+            let deadline = {
+                let core = &mut *self.0.core.lock();
+                core.direct(|_, _| {});
+                if sweep_at <= Instant::now() {
+                    sweep_at = Instant::now() + HOUSEKEEPING_PERIOD;
+                    core.sweep_if(|store| store.swept_at_entry != store.next_entry);
+                }
+                core.leading().and_then(|leading| leading.dispatcher.next_deadline())
+            };
+            self.await_work(deadline.map(instant_at).into_iter().chain([sweep_at]).min()).await;
+        }
+    }
+
+    fn is_standing_in(&self) -> bool {
+        self.0.core.lock().leading().is_some_and(|leading| matches!(leading.basis, Basis::StandIn))
+    }
+
+    fn lead_empty(&self, basis: Basis) {
+        let mut core = self.0.core.lock();
+        core.resign();
+        core.state = GroupState::forgiving();
+        core.lead(basis, &[self.0.peers.own.boot], |_, _| {});
     }
 }
 
-/// Applies the next proposal.
-pub(super) fn commit(leader: &mut Leader, store: &Mutex<MemoryStore>) {
-    let proposal = leader.dispatcher.take_proposal();
-    let entry = store.lock().append(&proposal.commands, &proposal.batches);
-    leader.apply(entry, &stamped(proposal.commands), &proposal.batches);
-    leader.post_syncs(proposal.syncs);
-    let mut store = store.lock();
-    if store.added_bytes > SWEEP_AFTER_BYTES.max(store.kept_bytes / 8) {
-        store.sweep(&mut leader.state);
+impl Core {
+    pub(super) fn commit_in_memory(&mut self, Proposal { commands, batches, syncs, .. }: Proposal) {
+        if !commands.is_empty() {
+            let entry = match self.leading().map(|leading| &mut leading.basis) {
+                Some(Basis::Memory(store)) => store.append(&commands, &batches),
+                _ => EntryIndex(0),
+            };
+            self.apply(entry, None, &Head { unix_ms: unix_ms(), commands }, &batches);
+        }
+        self.post_syncs(syncs);
+        self.sweep_if(|store| store.added_bytes > (store.budget_bytes / SWEEP_PARTS).max(store.allowance_bytes));
+    }
+
+    fn sweep_if(&mut self, is_due: impl Fn(&MemoryStore) -> bool) {
+        if let Role::Leading(leading) = &mut self.role
+            && let Basis::Memory(store) = &mut leading.basis
+            && is_due(store)
+        {
+            store.sweep(&mut self.state);
+        }
     }
 }
 
@@ -97,12 +143,16 @@ impl MemoryStore {
                 self.batches.extend(needed.map(|part| ((entry, first + part.start), batch.copy_of(part))));
             }
         }
-        self.kept_bytes = self.batches.values().map(weight).sum::<u64>() + state.footprint_bytes();
+        let state_bytes = state.footprint_bytes();
+        let kept_bytes = self.batches.values().map(weight).sum::<u64>() + state_bytes;
         (self.added_bytes, self.swept_at_entry) = (0, self.next_entry);
         // Each queue's share is cut from the room that is left. Stuck subscribers, however many, stop growing before
         // that runs out, and one that keeps up needs next to none.
-        let room = MEMORY_GROUP_BYTES.saturating_sub(self.kept_bytes);
-        state.ration((room < MEMORY_GROUP_BYTES / 2).then_some(room / 2));
+        let room = self.budget_bytes.saturating_sub(kept_bytes);
+        let is_short = room < self.budget_bytes / 2;
+        state.ration(is_short.then_some(room / 2));
+        // A sweep visits every queue, so with many of them it waits longer, as far as there is room to spare.
+        self.allowance_bytes = (kept_bytes / 8).max(if is_short { 0 } else { state_bytes.min(room / 4) });
     }
 }
 

@@ -1,83 +1,120 @@
-//! A group of queues, as connections use it.
+//! A group of queues, as connections use it from any pod.
 //!
-//! Connections work on the leader directly, under a lock that they take once per batch.
+//! ```text
+//! Stream ─▶ Relay ─▶ this pod's dispatcher, while it leads
+//!                └─▶ uplink ─▶ the leader's pod ─▶ its dispatcher
+//! ```
+//!
+//! Connections work on the group directly, under a lock that they take once per batch.
 
+mod core;
+mod cut;
 mod durable;
-mod leader;
+mod guests;
+mod inspection;
 mod memory;
+mod reading;
+mod reporting;
+mod uplink;
 
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use moorline_log::Log;
-use moorline_model::{Bodies, EntryIndex, GroupId, QueueId};
-use moorline_queue::{Command, Depth, Event, Head, QueueSettings, Request, StreamId, Totals, Urgency};
-use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc};
+use moorline_model::metrics::Latencies;
+use moorline_model::{GroupId, NodeId};
+use moorline_queue::{Command, Event, Request, StreamId, Totals};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::Instant;
 
-pub(crate) use self::durable::Replicated;
-use self::leader::Leader;
-use self::memory::MemoryStore;
-use crate::ClusterError;
+use self::core::Core;
+pub use self::cut::{Cut, Page};
+pub(crate) use self::cut::{CutAnswer, CutCall};
+pub(crate) use self::durable::Intent;
+use crate::limits::MAX_NODES;
+use crate::peer::Peers;
+use crate::raft::Member;
 
-/// Holds temporary queues and non-durable subscriptions. It is not a Raft group, and nothing of it is stored.
+/// Node 0's group for temporary queues and non-durable subscriptions. Such a group is on one pod, and is not stored.
 pub const MEMORY_GROUP: GroupId = GroupId(u32::MAX);
+
+pub fn memory_group(node: NodeId) -> GroupId {
+    GroupId(MEMORY_GROUP.0 - node.0)
+}
+
+pub fn memory_home(group: GroupId) -> Option<NodeId> {
+    Some(NodeId(MEMORY_GROUP.0 - group.0)).filter(|node| node.0 < MAX_NODES)
+}
+
+#[inline]
+pub fn is_memory(group: GroupId) -> bool {
+    memory_home(group).is_some()
+}
 
 #[derive(Clone)]
 pub struct Group(Arc<Shared>);
 
 struct Shared {
     id: GroupId,
-    leader: Mutex<Leader>,
-    store: Store,
-}
-
-enum Store {
-    Log { log: Log, work: Notify },
-    Memory(Mutex<MemoryStore>),
+    core: Mutex<Core>,
+    /// Says that there is more to propose, an earlier deadline, or that the reign is over.
+    work: Arc<Notify>,
+    leading: watch::Receiver<bool>,
+    /// While this pod has a seat.
+    member: RwLock<Option<Arc<Member>>>,
+    commits: Mutex<Latencies>,
+    log: Log,
+    peers: Arc<Peers>,
 }
 
 impl Group {
+    pub(crate) fn new(id: GroupId, log: Log, peers: Arc<Peers>) -> Self {
+        let (work, (announce, leading)) = (Arc::<Notify>::default(), watch::channel(false));
+        let core = Mutex::new(Core::new(peers.own.boot, work.clone(), announce));
+        Self(Arc::new(Shared {
+            id,
+            core,
+            work,
+            leading,
+            member: RwLock::default(),
+            commits: Mutex::default(),
+            log,
+            peers,
+        }))
+    }
+
     pub fn id(&self) -> GroupId {
         self.0.id
     }
 
     /// Opens a stream. `mailbox` gets its events; it must not block, nor call back into the group.
     pub fn connect(&self, id: StreamId, mailbox: impl Fn(Event) + Send + 'static) -> Stream {
-        self.0.leader.lock().mailboxes.insert(id, Box::new(mailbox));
+        self.0.core.lock().open_line(id, Box::new(mailbox));
         Stream { group: self.clone(), id }
     }
 
-    pub fn depth(&self, queue: QueueId) -> Option<Depth> {
-        self.0.leader.lock().state.depth(queue)
+    /// Whether this pod leads the group and serves it.
+    pub fn leading(&self) -> watch::Receiver<bool> {
+        self.0.leading.clone()
     }
 
+    /// Counted while this pod led the group.
     pub fn totals(&self) -> Totals {
-        self.0.leader.lock().dispatcher.totals()
+        self.0.core.lock().totals()
     }
 
-    /// The batch that holds a body, with its first ordinal, if that is at hand without reading the disk.
-    pub fn cached_bodies(&self, entry: EntryIndex, ordinal: u32) -> Option<(u32, Bodies)> {
-        match &self.0.store {
-            Store::Log { log, .. } => log.cached_bodies(self.0.id, entry, ordinal),
-            Store::Memory(store) => store.lock().bodies(entry, ordinal),
-        }
+    /// An estimate of the memory that this pod's copy of the queues takes, without bodies.
+    pub fn footprint_bytes(&self) -> u64 {
+        self.0.core.lock().state.footprint_bytes()
     }
 
-    /// The same, wherever it is. `None` if the message has been dropped since it was dealt.
-    pub async fn bodies(&self, entry: EntryIndex, ordinal: u32) -> Result<Option<(u32, Bodies)>, ClusterError> {
-        match (self.cached_bodies(entry, ordinal), &self.0.store) {
-            (None, Store::Log { log, .. }) => {
-                let (log, id) = (log.clone(), self.0.id);
-                let read = tokio::task::spawn_blocking(move || log.bodies(id, entry, ordinal));
-                Ok(read.await.map_err(ClusterError::raft)??)
-            }
-            (cached, _) => Ok(cached),
-        }
+    /// Since when requests have been waiting for a leader, if they are.
+    pub fn leaderless_since(&self) -> Option<Instant> {
+        self.0.core.lock().waiting_since()
     }
 
-    pub(crate) fn settings(&self) -> Vec<(QueueId, QueueSettings)> {
-        self.0.leader.lock().state.settings().collect()
+    pub(crate) fn member(&self) -> Option<Arc<Member>> {
+        self.0.member.read().clone()
     }
 
     /// Returns once the command, and all that was on the agenda before it, is committed.
@@ -87,9 +124,15 @@ impl Group {
         stream.send(command.map(Request::Execute).into_iter().chain([Request::Sync { token: 0 }]));
         receiver.recv().await;
     }
+
+    /// Lets go of the Raft member, which holds the group in turn.
+    pub(crate) fn unseat(&self) -> Option<Arc<Member>> {
+        self.0.core.lock().resign();
+        self.0.member.write().take()
+    }
 }
 
-/// One connection's line to a group. Dropping it fails whatever its consumers still hold.
+/// One connection's line to a group. It outlives any leader. Dropping it fails whatever its consumers still hold.
 pub struct Stream {
     group: Group,
     id: StreamId,
@@ -101,36 +144,12 @@ impl Stream {
     }
 
     pub fn send(&self, requests: impl IntoIterator<Item = Request>) {
-        let leader = &mut *self.group.0.leader.lock();
-        let urgency_before = leader.dispatcher.urgency();
-        for request in requests {
-            leader.dispatcher.handle_request(&leader.state, self.id, request);
-        }
-        leader.post_events();
-        match &self.group.0.store {
-            Store::Log { work, .. } if leader.dispatcher.urgency() > urgency_before => work.notify_one(),
-            Store::Log { .. } => {}
-            Store::Memory(store) => {
-                while leader.dispatcher.urgency() != Urgency::Idle {
-                    memory::commit(leader, store);
-                }
-            }
-        }
+        self.group.0.core.lock().send(self.id, requests);
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.group.0.leader.lock().mailboxes.remove(&self.id);
-        self.send([Request::Close]);
+        self.group.0.core.lock().close_line(self.id);
     }
-}
-
-/// The wall clock that entries are stamped with.
-pub fn unix_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
-}
-
-fn stamped(commands: Vec<Command>) -> Head {
-    Head { unix_ms: unix_ms(), commands }
 }

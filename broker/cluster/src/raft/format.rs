@@ -38,7 +38,7 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
 
 /// Term, leader and index.
 #[derive(Serialize, Deserialize)]
-struct Id(u64, u64, u64);
+pub(crate) struct Id(u64, u64, u64);
 
 impl From<&LogIdOf<Types>> for Id {
     fn from(id: &LogIdOf<Types>) -> Self {
@@ -52,11 +52,27 @@ impl From<Id> for LogIdOf<Types> {
     }
 }
 
+/// Term, candidate, and whether a majority has granted it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Ballot(u64, u64, bool);
+
+impl From<VoteOf<Types>> for Ballot {
+    fn from(vote: VoteOf<Types>) -> Self {
+        Self(vote.leader_id.term, vote.leader_id.node_id, vote.committed)
+    }
+}
+
+impl From<Ballot> for VoteOf<Types> {
+    fn from(Ballot(term, node_id, committed): Ballot) -> Self {
+        Vote { leader_id: LeaderId { term, node_id }, committed }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 struct Members {
     /// Two sets while the membership changes.
     voters: Vec<BTreeSet<u64>>,
-    /// The name of each voter and learner.
+    /// Each voter and learner. Nothing reads the names: the topology says which pod a member is on.
     names: BTreeMap<u64, String>,
 }
 
@@ -113,11 +129,11 @@ pub(super) fn decode_log_id(bytes: &[u8]) -> io::Result<LogIdOf<Types>> {
 }
 
 pub(super) fn encode_vote(vote: &VoteOf<Types>) -> Bytes {
-    encode(&(vote.leader_id.term, vote.leader_id.node_id, vote.committed))
+    encode(&Ballot::from(*vote))
 }
 
 pub(super) fn decode_vote(bytes: &[u8]) -> io::Result<VoteOf<Types>> {
-    decode(bytes).map(|(term, node_id, committed)| Vote { leader_id: LeaderId { term, node_id }, committed })
+    decode::<Ballot>(bytes).map(Into::into)
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use moorline_log::{Log, LogError, OnSynced};
+use moorline_log::{Entry, Log, LogError, OnSynced};
 use moorline_model::{EntryIndex, GroupId};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
@@ -13,6 +13,8 @@ use openraft::{LogState, RaftLogReader};
 use tokio::sync::oneshot;
 
 use super::{Types, format};
+use crate::limits::APPEND_BYTES;
+use crate::runtime::blocking;
 
 /// How many entries one trip to a blocking thread reads.
 const READ_ENTRIES: u64 = 16;
@@ -29,7 +31,7 @@ impl LogStore {
     }
 
     /// Starts a change and waits for its sync.
-    pub(super) async fn synced(&self, change: impl FnOnce(&Log, GroupId, OnSynced)) -> io::Result<()> {
+    pub async fn synced(&self, change: impl FnOnce(&Log, GroupId, OnSynced)) -> io::Result<()> {
         let (sender, receiver) = oneshot::channel();
         change(&self.log, self.group, Box::new(|result| drop(sender.send(result))));
         receiver.await.map_err(io::Error::other)?.map_err(io::Error::other)
@@ -40,7 +42,7 @@ impl LogStore {
         read: impl FnOnce(&Log, GroupId) -> Result<T, LogError> + Send + 'static,
     ) -> io::Result<T> {
         let Self { log, group } = self.clone();
-        tokio::task::spawn_blocking(move || read(&log, group)).await?.map_err(io::Error::other)
+        blocking(move || read(&log, group)).await?.map_err(io::Error::other)
     }
 
     /// The part of `range` that lies between the purged and the unwritten.
@@ -79,6 +81,18 @@ impl RaftLogReader<Types> for LogStore {
         range: R,
     ) -> io::Result<Vec<EntryOf<Types>>> {
         self.read(self.held(range)).await
+    }
+
+    /// What one call to a follower carries.
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<EntryOf<Types>>> {
+        let indexes = self.held(start..end);
+        let entries = match first_entries(indexes.clone(), |index| {
+            self.log.cached_entry(self.group, index).map(Some).ok_or(())
+        }) {
+            Ok(entries) => entries,
+            Err(()) => self.blocking(|log, group| first_entries(indexes, |index| log.entry(group, index))).await?,
+        };
+        entries.into_iter().map(format::decode_entry).collect()
     }
 
     /// Reads a little at a time, so that replaying a long log takes little memory.
@@ -138,4 +152,21 @@ impl RaftLogStorage<Types> for LogStore {
         self.log.purge(self.group, EntryIndex(through.index), format::encode_log_id(&through), Box::new(drop));
         Ok(())
     }
+}
+
+/// Reads entries until they come to about [`APPEND_BYTES`], or one is missing.
+fn first_entries<E>(
+    indexes: Range<u64>,
+    read: impl Fn(EntryIndex) -> Result<Option<Entry>, E>,
+) -> Result<Vec<Entry>, E> {
+    let (mut entries, mut bytes) = (Vec::new(), 0);
+    for index in indexes {
+        let Some(entry) = read(EntryIndex(index))? else { break };
+        bytes += entry.head.len() + entry.batches.iter().map(|batch| batch.data().len()).sum::<usize>();
+        entries.push(entry);
+        if bytes >= APPEND_BYTES {
+            break;
+        }
+    }
+    Ok(entries)
 }

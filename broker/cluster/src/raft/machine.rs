@@ -6,20 +6,23 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
+use moorline_log::{Import, Log, LogError, OnSynced};
 use moorline_model::admin::Refusal;
 use moorline_model::{BodyRange, EntryIndex};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership};
 
-use super::{Backlog, LogStore, Payload, Types, format};
+use super::{LogStore, Payload, Progress, Term, Types, format};
+use crate::limits::SNAPSHOT_SPACING;
+use crate::runtime::blocking;
 
 /// About what an entry takes in the log, besides its payload.
 const ENTRY_OVERHEAD_BYTES: u64 = 64;
 
 /// A state that a group replicates.
 pub(crate) trait Machine: Send + Sync + 'static {
-    fn apply(&self, index: EntryIndex, payload: &Payload) -> io::Result<Vec<Refusal>>;
+    fn apply(&self, index: EntryIndex, term: Term, payload: &Payload) -> io::Result<Vec<Refusal>>;
 
     /// The state, and the bodies that it names.
     fn capture(&self) -> (Bytes, Vec<BodyRange>);
@@ -30,28 +33,55 @@ pub(crate) trait Machine: Send + Sync + 'static {
     fn footprint_bytes(&self) -> u64;
 }
 
+/// A snapshot from the leader, whose bodies are in the log and take effect with it.
+pub(super) struct Staged {
+    pub last: Option<LogIdOf<Types>>,
+    pub data: Bytes,
+    pub live: Vec<BodyRange>,
+    pub import: Import,
+}
+
 pub(crate) struct StateMachine {
     store: LogStore,
     machine: Arc<dyn Machine>,
     applied: SnapshotMetaOf<Types>,
-    backlog: Arc<Backlog>,
+    progress: Arc<Progress>,
+}
+
+impl Progress {
+    pub(super) fn is_snapshot_due(&self) -> bool {
+        let due = self.snapshot_after_bytes.max(SNAPSHOT_SPACING * self.snapshot_bytes.load(Ordering::Relaxed));
+        self.log_bytes.load(Ordering::Relaxed) >= due
+    }
 }
 
 impl StateMachine {
+    #[cfg(test)]
     pub fn new(store: LogStore, machine: Arc<dyn Machine>) -> Self {
-        Self { store, machine, applied: Default::default(), backlog: Arc::default() }
+        Self::with_progress(store, machine, Arc::default())
     }
 
-    pub(super) fn backlog(&self) -> Arc<Backlog> {
-        self.backlog.clone()
+    pub(super) fn with_progress(store: LogStore, machine: Arc<dyn Machine>, progress: Arc<Progress>) -> Self {
+        Self { store, machine, applied: Default::default(), progress }
     }
 
     async fn capture(&self) -> io::Result<Capture> {
         let machine = self.machine.clone();
-        let (state, live) = tokio::task::spawn_blocking(move || machine.capture()).await?;
-        self.backlog.log_bytes.store(0, Ordering::Relaxed);
-        self.backlog.snapshot_bytes.store(state.len() as u64, Ordering::Relaxed);
-        Ok(Capture { store: self.store.clone(), meta: self.applied.clone(), state, live })
+        let (state, live) = blocking(move || machine.capture()).await?;
+        self.note_snapshot(&state);
+        Ok(Capture {
+            store: self.store.clone(),
+            progress: self.progress.clone(),
+            meta: self.applied.clone(),
+            state,
+            live,
+        })
+    }
+
+    fn note_snapshot(&self, state: &[u8]) {
+        self.progress.log_bytes.store(0, Ordering::Relaxed);
+        // A state that packs well costs no less to capture.
+        self.progress.snapshot_bytes.store(self.machine.footprint_bytes().max(state.len() as u64), Ordering::Relaxed);
     }
 }
 
@@ -75,12 +105,18 @@ impl RaftStateMachine<Types> for StateMachine {
                     self.applied.last_membership = StoredMembership::new(Some(entry.log_id), members);
                 }
                 EntryPayload::Normal(payload) => {
-                    response = self.machine.apply(EntryIndex(entry.log_id.index), &payload)?;
+                    // The machine may deal this entry's bodies, and they are read only from applied entries.
+                    self.progress.applied.send_replace(entry.log_id.index + 1);
+                    response = self.machine.apply(EntryIndex(entry.log_id.index), entry.log_id.leader_id, &payload)?;
                     bytes += payload.bytes();
                 }
             }
             self.applied.last_log_id = Some(entry.log_id);
-            self.backlog.log_bytes.fetch_add(bytes, Ordering::Relaxed);
+            self.progress.applied.send_replace(entry.log_id.index + 1);
+            self.progress.log_bytes.fetch_add(bytes, Ordering::Relaxed);
+            if self.progress.is_snapshot_due() {
+                self.progress.snapshot_due.notify_one();
+            }
             if let Some(responder) = responder {
                 responder.send(response);
             }
@@ -93,12 +129,26 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, state: Bytes) -> io::Result<()> {
-        self.machine.restore(&state)?;
+        let staged = self.progress.staged.lock().take_if(|staged| staged.last == meta.last_log_id);
+        let received = staged.is_some();
+        if let (Some(Staged { data, live, import, .. }), Some(last)) = (staged, &meta.last_log_id) {
+            let finish = |_: &Log, _, done: OnSynced| {
+                let mut saved = self.progress.saved.lock();
+                if *saved > last.index + 1 {
+                    return done(Err(LogError::Closed));
+                }
+                *saved = last.index + 1;
+                import.finish(data, live, EntryIndex(last.index), format::encode_log_id(last), done);
+            };
+            self.store.synced(finish).await?;
+        }
+        self.note_snapshot(&state);
+        let machine = self.machine.clone();
+        blocking(move || machine.restore(&state)).await??;
         self.applied = meta.clone();
-        self.backlog.snapshot_bytes.store(state.len() as u64, Ordering::Relaxed);
-        drop(state);
+        self.progress.applied.send_replace(entries_in(meta));
         // A restart installs the snapshot that the log already has.
-        if self.get_current_snapshot().await?.is_none_or(|stored| stored.meta != *meta) {
+        if !received && self.get_current_snapshot().await?.is_none_or(|stored| stored.meta != *meta) {
             self.capture().await?.save().await?;
         }
         Ok(())
@@ -114,6 +164,7 @@ impl RaftStateMachine<Types> for StateMachine {
 /// The state at one entry, not yet written.
 struct Capture {
     store: LogStore,
+    progress: Arc<Progress>,
     meta: SnapshotMetaOf<Types>,
     state: Bytes,
     live: Vec<BodyRange>,
@@ -122,7 +173,16 @@ struct Capture {
 impl Capture {
     async fn save(self) -> io::Result<SnapshotOf<Types, Bytes>> {
         let data = format::encode_snapshot(&self.meta, self.state.clone());
-        self.store.synced(|log, group, done| log.save_snapshot(group, data, self.live, done)).await?;
+        let save = |log: &Log, group, done: OnSynced| {
+            let mut saved = self.progress.saved.lock();
+            // A snapshot from the leader may have overtaken this one.
+            if entries_in(&self.meta) < *saved {
+                return done(Ok(()));
+            }
+            *saved = entries_in(&self.meta);
+            log.save_snapshot(group, data, self.live, done);
+        };
+        self.store.synced(save).await?;
         Ok(Snapshot { meta: self.meta, snapshot: self.state })
     }
 }
@@ -135,4 +195,8 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Bytes>> {
         self.0.take().ok_or_else(|| io::Error::other("a snapshot was built twice"))??.save().await
     }
+}
+
+fn entries_in(meta: &SnapshotMetaOf<Types>) -> u64 {
+    meta.last_log_id.map_or(0, |id| id.index + 1)
 }

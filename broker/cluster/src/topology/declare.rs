@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use moorline_model::admin::{Changes, Refusal, RefusalReason, Removal};
-use moorline_model::{DeletionPolicy, Kind, Resource, ResourceKey, Spec, Subscription};
+use moorline_model::{DeletionPolicy, Kind, ProfileSpec, Resource, ResourceKey, Spec, Subscription};
 
-use super::{Declaration, Holder, QueueKey, QueueName, QueueRecord, TopicRecord, Topology};
+use super::tenants::{Resolved, subscribes_in};
+use super::{Declaration, Exchange, Holder, QueueKey, QueueName, QueueRecord, TopicRecord, Topology};
 
 impl Topology {
     pub(super) fn declare(&mut self, changes: Changes) -> Vec<Refusal> {
@@ -20,7 +21,7 @@ impl Topology {
         loop {
             let before = waiting.len();
             waiting.retain(|resource| {
-                let refused = self.conflict(resource).is_some();
+                let refused = self.refusal(resource).is_some();
                 if !refused {
                     self.put(resource);
                 }
@@ -30,14 +31,22 @@ impl Topology {
                 break;
             }
         }
-        with_new_topics.iter().for_each(|namespace| self.resolve_subscriptions(namespace));
+        self.resolve_subscriptions(&with_new_topics);
+        self.note_namespaces(changes.namespace_uids);
 
-        let refuse = |resource| Some((Resource::key(resource), self.conflict(resource)?));
-        let refusals = waiting.iter().filter_map(refuse);
-        refusals.map(|(key, message)| Refusal { key, reason: RefusalReason::Conflict, message }).collect()
+        waiting.iter().filter_map(|resource| self.refusal(resource)).collect()
+    }
+
+    fn refusal(&self, resource: &Resource) -> Option<Refusal> {
+        let conflict = self.conflict(resource).map(|message| (RefusalReason::Conflict, message));
+        let (reason, message) = conflict.or_else(|| Some((RefusalReason::OverQuota, self.over_quota(resource)?)))?;
+        Some(Refusal { key: resource.key(), reason, message })
     }
 
     fn remove(&mut self, removal: &Removal) {
+        if removal.uid.is_some() && self.resources.get(&removal.key).is_some_and(|held| held.uid != removal.uid) {
+            return;
+        }
         let Some(resource) = self.resources.remove(&removal.key) else { return };
         let policy = match &resource.spec {
             Spec::Queue(spec) => spec.deletion_policy,
@@ -66,6 +75,12 @@ impl Topology {
 
     /// Why the resource cannot have what it claims.
     fn conflict(&self, resource: &Resource) -> Option<String> {
+        let before = self.resources.get(&resource.key()).filter(|before| before.uid == resource.uid);
+        if before.is_some_and(|before| shard(before) != shard(resource)) {
+            return Some(
+                "spec.shard: shard is immutable: declare another queue, and remove this one once it is drained".into(),
+            );
+        }
         let namespace = &resource.namespace;
         let other = |name: &String| *name != resource.name;
         let declarer = |key: QueueKey| {
@@ -93,13 +108,25 @@ impl Topology {
                 let owner = declarer(queue_key(resource)?)?;
                 Some(format!("the link name {:?} belongs to TopicEndpoint {namespace}/{owner}", spec.link_name))
             }
-            Spec::ClientProfile(spec) if spec.anonymous => {
-                let is_anonymous = |held: &&Resource| matches!(&held.spec, Spec::ClientProfile(held) if held.anonymous);
-                let owner = self.resources.values().filter(is_anonymous).find(|held| held.key() != resource.key())?;
-                Some(format!("anonymous clients already belong to {}", owner.key()))
-            }
-            Spec::ClientProfile(_) => None,
+            Spec::ClientProfile(spec) => self.login_conflict(resource, spec),
         }
+    }
+
+    /// These logins name no namespace, so each belongs to one profile of the whole broker.
+    fn login_conflict(&self, resource: &Resource, spec: &ProfileSpec) -> Option<String> {
+        let first = ResourceKey { kind: Kind::ClientProfile, namespace: String::new(), name: String::new() };
+        let holder = |claims: &dyn Fn(&ProfileSpec) -> bool| {
+            let mut others = self.resources.range(&first..).filter(|(key, _)| **key != resource.key());
+            others.find(|(_, held)| matches!(&held.spec, Spec::ClientProfile(held) if claims(held))).map(|(key, _)| key)
+        };
+        if let Some(owner) = spec.anonymous.then(|| holder(&|held| held.anonymous)).flatten() {
+            return Some(format!("anonymous clients already belong to {owner}"));
+        }
+        let name = spec.common_name.as_ref()?;
+        let owner = holder(&|held| held.common_name == spec.common_name)?;
+        let is_neighbour = owner.namespace == resource.namespace;
+        let owner = if is_neighbour { owner.to_string() } else { "a profile in another namespace".into() };
+        Some(format!("the common name {name:?} belongs to {owner}"))
     }
 
     fn put(&mut self, resource: &Resource) {
@@ -113,8 +140,18 @@ impl Topology {
             Spec::Queue(_) | Spec::TopicEndpoint(_) => return self.put_declared_queue(resource),
             Spec::ClientProfile(_) => drop(self.changed.profiles.insert(resource.key())),
             Spec::Topic(spec) => {
-                let (topic, subscription_policy) = (spec.topic.clone(), spec.subscription_policy);
-                let record = TopicRecord { topic, subscription_policy, resource: Some(resource.name.clone()) };
+                let (topic, subscription_policy) = (spec.topic.clone(), spec.subscription_policy.clone());
+                let record = TopicRecord {
+                    topic,
+                    subscription_policy,
+                    resource: Some(resource.name.clone()),
+                    exchange: spec.exchange.map(|exchange| Exchange {
+                        kind: exchange.r#type,
+                        internal: exchange.internal,
+                        ..Exchange::default()
+                    }),
+                    ..TopicRecord::default()
+                };
                 self.set_topic((resource.namespace.clone(), spec.address.clone()), Some(record));
             }
         }
@@ -125,16 +162,20 @@ impl Topology {
     /// Takes over a retained or client-created queue of that name, with its messages.
     fn put_declared_queue(&mut self, resource: &Resource) {
         let Some(key) = queue_key(resource) else { return };
-        let resolve = |name: &String| self.topic(&resource.namespace, name).map_or(name, |found| &found.topic).clone();
+        let resolve = |name, namespace| self.resolve(&resource.namespace, name, namespace);
         let (subscriptions, declaration) = match &resource.spec {
             Spec::Queue(spec) => {
-                let resolved = |rule: &Subscription| Subscription { topic: resolve(&rule.topic), ..rule.clone() };
+                let resolved = spec.subscriptions.iter().filter_map(|rule| {
+                    let Resolved { topic, namespace, allowed } = resolve(&rule.topic, rule.namespace.as_ref());
+                    (allowed || rule.exclude).then(|| Subscription { topic, namespace, ..rule.clone() })
+                });
                 let declaration =
-                    Declaration { resource: resource.name.clone(), policy: spec.policy, ..Default::default() };
-                (spec.subscriptions.iter().map(resolved).collect(), declaration)
+                    Declaration { resource: resource.name.clone(), policy: spec.policy.clone(), ..Default::default() };
+                (resolved.collect(), declaration)
             }
             Spec::TopicEndpoint(spec) => {
-                let mut declaration = Declaration::of_endpoint(&resource.name, spec, spec.topic.as_ref().map(resolve));
+                let topic = spec.topic.as_ref().map(|topic| resolve(topic, spec.namespace.as_ref()));
+                let mut declaration = Declaration::of_endpoint(&resource.name, spec, topic);
                 if let Some(record) = self.queues.get(&key) {
                     declaration.chosen_by = record.client_id().to_owned();
                     declaration.chosen = match &record.holder {
@@ -149,26 +190,27 @@ impl Topology {
         self.put_queue(key, subscriptions, Holder::Declared(declaration));
     }
 
-    /// Declared subscriptions may name a Topic's address, so they follow when the Topics change.
-    fn resolve_subscriptions(&mut self, namespace: &str) {
-        let subscribes = |(key, resource): &(&ResourceKey, &Resource)| {
-            key.namespace == namespace
-                && match &resource.spec {
-                    Spec::Queue(spec) => !spec.subscriptions.is_empty(),
-                    spec => spec.kind() == Kind::TopicEndpoint,
-                }
-        };
+    /// Declared subscriptions may name a Topic's address or need its consent, so they follow when the Topics change.
+    fn resolve_subscriptions(&mut self, namespaces: &BTreeSet<String>) {
+        if namespaces.is_empty() {
+            return;
+        }
         let subscribers: Vec<_> =
-            self.resources.iter().filter(subscribes).map(|(_, resource)| resource.clone()).collect();
+            self.resources.values().filter(|resource| subscribes_in(resource, namespaces)).cloned().collect();
         subscribers.iter().for_each(|resource| self.put_declared_queue(resource));
     }
 }
 
-fn queue_key(resource: &Resource) -> Option<QueueKey> {
+pub fn queue_key(resource: &Resource) -> Option<QueueKey> {
     let name = match &resource.spec {
         Spec::Queue(spec) => QueueName::Queue(spec.address.clone()),
         Spec::TopicEndpoint(spec) => QueueName::Durable { client_id: None, name: spec.link_name.clone() },
         Spec::Topic(_) | Spec::ClientProfile(_) => return None,
     };
     Some(QueueKey { namespace: resource.namespace.clone(), name })
+}
+
+/// A template's shard may change, as it only places what is created later.
+fn shard(resource: &Resource) -> u32 {
+    queue_key(resource).and_then(|_| resource.spec.policies().next()?.shard).unwrap_or_default()
 }

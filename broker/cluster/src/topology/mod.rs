@@ -3,8 +3,21 @@
 //! Like a data group's state, it does no I/O and reads no clock.
 
 mod declare;
+mod exchanges;
+mod export;
+mod homes;
+mod listing;
 mod placement;
+#[cfg(test)]
+mod placement_tests;
 mod record;
+mod repair;
+mod restore;
+mod saved;
+mod settings;
+mod tenants;
+#[cfg(test)]
+mod tenants_tests;
 #[cfg(test)]
 mod tests;
 
@@ -12,11 +25,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
-use moorline_model::admin::{Changes, Refusal};
-use moorline_model::{GroupId, Kind, ProfileSpec, QueueId, Resource, ResourceKey, Spec, Subscription};
+use moorline_model::admin::{Changes, Quotas, Refusal};
+use moorline_model::{GroupId, Kind, NodeId, ProfileSpec, QueueId, Resource, ResourceKey, Spec, Subscription};
 use serde::{Deserialize, Serialize};
 
-use self::placement::Placement;
+pub use self::declare::queue_key;
+pub use self::exchanges::{Exchange, ExchangeKind, Managed, QueueBinding};
+use self::placement::Home;
+pub(crate) use self::placement::{DataGroup, Placement, Seat};
+pub use self::placement::{PlacementCommand, Pod};
 pub use self::record::{
     Creation, Declaration, Ending, Holder, Lifetime, QueueKey, QueueName, QueueRecord, Source, TopicRecord,
 };
@@ -32,8 +49,12 @@ pub enum TopologyCommand {
         cluster_id: u64,
         raft_id: u64,
         pod: String,
+        #[serde(default)]
+        node: NodeId,
     },
+    Place(PlacementCommand),
     Declare(Changes),
+    SetQuotas(Quotas),
     /// Does nothing if the name is taken.
     CreateQueue {
         key: QueueKey,
@@ -57,11 +78,23 @@ pub enum TopologyCommand {
         address: String,
         record: TopicRecord,
     },
-    /// Deletes a Topic that a client created.
+    /// Deletes a Topic that a client created, with the bindings to it.
     DeleteTopic {
         namespace: String,
         address: String,
     },
+    /// Adds a subscription to a queue that a client created, unless it has that binding.
+    Bind {
+        key: QueueKey,
+        binding: QueueBinding,
+        subscription: Subscription,
+    },
+    Unbind {
+        key: QueueKey,
+        binding: QueueBinding,
+    },
+    /// Makes a queue as a backup has it, or adds what the one of that name lacks. It never costs a message.
+    RestoreQueue(Box<QueueRecord>),
 }
 
 /// The present state of something that changed. `None` means that it is gone.
@@ -70,6 +103,7 @@ pub enum Update {
     Queue { key: QueueKey, record: Option<Arc<QueueRecord>> },
     Topic { namespace: String, address: String, record: Option<TopicRecord> },
     Profile { namespace: String, name: String, spec: Option<Box<ProfileSpec>> },
+    Quotas(Quotas),
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -79,10 +113,15 @@ pub(crate) struct Topology {
     /// Counts the commands applied.
     pub version: u64,
     pub placement: Placement,
+    homes: BTreeMap<Home, GroupId>,
     pub resources: BTreeMap<ResourceKey, Resource>,
     pub queues: BTreeMap<QueueKey, Arc<QueueRecord>>,
     topics: BTreeMap<TopicKey, TopicRecord>,
+    namespace_uids: BTreeMap<String, String>,
+    quotas: Quotas,
     last_queue_id: u64,
+    /// How many repairs have lost entries.
+    pub repairs: u64,
     #[serde(skip)]
     changed: ChangedKeys,
 }
@@ -92,6 +131,7 @@ struct ChangedKeys {
     queues: BTreeSet<QueueKey>,
     topics: BTreeSet<TopicKey>,
     profiles: BTreeSet<ResourceKey>,
+    quotas: bool,
     deleted: Vec<(GroupId, QueueId)>,
 }
 
@@ -99,13 +139,15 @@ impl Topology {
     pub fn apply(&mut self, command: TopologyCommand) -> Vec<Refusal> {
         self.version += 1;
         match command {
-            TopologyCommand::Found { cluster_id, raft_id, pod } => {
+            TopologyCommand::Found { cluster_id, raft_id, pod, node } => {
                 if self.cluster_id.is_none() {
                     self.cluster_id = Some(cluster_id);
-                    self.placement.add_pod(raft_id, pod);
+                    self.place(PlacementCommand::Admit(Pod { node, raft_id, name: pod, boot: 0 }));
                 }
             }
+            TopologyCommand::Place(command) => self.place(command),
             TopologyCommand::Declare(changes) => return self.declare(changes),
+            TopologyCommand::SetQuotas(quotas) => (self.quotas, self.changed.quotas) = (quotas, true),
             TopologyCommand::CreateQueue { key, subscriptions, creation } => {
                 let is_topic =
                     matches!(&key.name, QueueName::Queue(address) if self.topic(&key.namespace, address).is_some());
@@ -114,8 +156,10 @@ impl Topology {
                 }
             }
             TopologyCommand::DeleteQueue { key } => {
-                if self.queues.get(&key).is_some_and(|record| record.creation().is_some() || record.is_retained()) {
+                let record = self.queues.get(&key).filter(|record| record.creation().is_some() || record.is_retained());
+                if let Some(record) = record.cloned() {
                     self.delete_queue(&key);
+                    self.end_unbound_exchanges(&record);
                 }
             }
             TopologyCommand::Choose { key, subscription, client_id } => self.choose(key, subscription, client_id),
@@ -126,21 +170,23 @@ impl Topology {
             }
             TopologyCommand::DeleteTopic { namespace, address } => {
                 if self.topic(&namespace, &address).is_some_and(|record| record.resource.is_none()) {
+                    self.unbind_all(&namespace, &address);
                     self.set_topic((namespace, address), None);
                 }
             }
+            TopologyCommand::Bind { key, binding, subscription } => self.bind(&key, &binding, &subscription),
+            TopologyCommand::Unbind { key, binding } => self.unbind(&key, |other| other.is_same(&binding)),
+            TopologyCommand::RestoreQueue(record) => self.restore_queue(*record),
         }
         Vec::new()
     }
 
     /// Makes the next [`Self::take_updates`] list all that there is.
     pub fn touch_all(&mut self) {
-        self.changed = ChangedKeys {
-            queues: self.queues.keys().cloned().collect(),
-            topics: self.topics.keys().cloned().collect(),
-            profiles: self.resources.keys().filter(|key| key.kind == Kind::ClientProfile).cloned().collect(),
-            deleted: Vec::new(),
-        };
+        self.changed.queues.extend(self.queues.keys().cloned());
+        self.changed.topics.extend(self.topics.keys().cloned());
+        self.changed.profiles.extend(self.resources.keys().filter(|key| key.kind == Kind::ClientProfile).cloned());
+        self.changed.quotas |= self.quotas != Quotas::default();
     }
 
     /// What has changed since the last call, and the queues whose messages are to go.
@@ -159,7 +205,8 @@ impl Topology {
         });
         let queues =
             changed.queues.into_iter().map(|key| Update::Queue { record: self.queues.get(&key).cloned(), key });
-        (profiles.chain(topics).chain(queues).collect(), changed.deleted)
+        let quotas = changed.quotas.then(|| Update::Quotas(self.quotas.clone()));
+        (profiles.chain(topics).chain(queues).chain(quotas).collect(), changed.deleted)
     }
 
     fn choose(&mut self, key: QueueKey, subscription: Subscription, chosen_by: String) {
@@ -181,11 +228,13 @@ impl Topology {
 
     /// A queue that exists keeps its id, and so its messages.
     fn put_queue(&mut self, key: QueueKey, subscriptions: Vec<Subscription>, holder: Holder) {
-        let (id, group) = self.queues.get(&key).map(|record| (record.id, record.group)).unwrap_or_else(|| {
+        let (id, group) = self.queues.get(&key).map(|record| (record.id, record.group)).unwrap_or_default();
+        let mut record = QueueRecord { key, id, group, subscriptions, holder };
+        if !self.queues.contains_key(&record.key) {
             self.last_queue_id += 1;
-            (QueueId(self.last_queue_id), self.placement.group_for(&key.namespace))
-        });
-        self.put_record(QueueRecord { key, id, group, subscriptions, holder });
+            (record.id, record.group) = (QueueId(self.last_queue_id), self.group_for(&record));
+        }
+        self.put_record(record);
     }
 
     fn put_record(&mut self, record: QueueRecord) {
@@ -199,6 +248,7 @@ impl Topology {
         if let Some(record) = self.queues.remove(key) {
             self.changed.queues.insert(key.clone());
             self.changed.deleted.push((record.group, record.id));
+            self.give_up_if_stranded_and_empty(record.group);
         }
     }
 

@@ -6,11 +6,10 @@ use bytes::Bytes;
 use moorline_model::{
     AccessType, FilterSpec, GroupId, Policy, QueueId, Resource, Spec, Subscription, Templates, TopicEndpointSpec,
 };
-use moorline_queue::QueueSettings;
 use serde::{Deserialize, Serialize};
 
-use crate::MEMORY_GROUP;
-use crate::limits::MEMORY_QUEUE_BYTES;
+use super::tenants::Resolved;
+use super::{Exchange, Managed, QueueBinding};
 
 /// Data is keyed by this and not by resource, so that a manifest applied again finds its messages.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -37,12 +36,13 @@ pub struct QueueRecord {
     pub id: QueueId,
     /// Chosen at creation, for good.
     pub group: GroupId,
-    /// With Topics' addresses resolved.
+    /// With Topics' addresses resolved, and without those that lack another namespace's consent.
     pub subscriptions: Vec<Subscription>,
     pub holder: Holder,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "a record is behind an Arc")]
 pub enum Holder {
     Declared(Declaration),
     Client(Creation),
@@ -59,6 +59,12 @@ pub struct Declaration {
     /// What a TopicEndpoint fixes.
     pub topic: Option<String>,
     pub selector: Option<String>,
+    /// The topic's namespace, if it is another's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// No Topic there consents.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub withheld: bool,
     /// What a client chose of the rest.
     pub chosen: Option<Subscription>,
     /// That client's ID.
@@ -66,9 +72,12 @@ pub struct Declaration {
 }
 
 impl Declaration {
-    pub(super) fn of_endpoint(resource: &str, spec: &TopicEndpointSpec, topic: Option<String>) -> Self {
+    pub(super) fn of_endpoint(resource: &str, spec: &TopicEndpointSpec, resolved: Option<Resolved>) -> Self {
         let selector = FilterSpec::from_selector(spec.selector.as_deref()).selectors.pop_first();
-        Self { resource: resource.to_owned(), policy: spec.policy, topic, selector, ..Self::default() }
+        let (topic, namespace, withheld) =
+            resolved.map(|found| (Some(found.topic), found.namespace, !found.allowed)).unwrap_or_default();
+        let (resource, policy) = (resource.to_owned(), spec.policy.clone());
+        Self { resource, policy, topic, selector, namespace, withheld, ..Self::default() }
     }
 
     /// What a TopicEndpoint subscribes to, given a client's choice. One that declares its topic leaves none.
@@ -79,7 +88,7 @@ impl Declaration {
         if let Some(selector) = &self.selector {
             filter.selectors = [selector.clone()].into();
         }
-        Some(Subscription { topic, exclude: false, filter })
+        (!self.withheld).then(|| Subscription { topic, namespace: self.namespace.clone(), filter, exclude: false })
     }
 }
 
@@ -101,6 +110,10 @@ pub struct Creation {
     pub lifetime: Option<Lifetime>,
     /// The client asked for a queue that does not outlive the broker's run.
     pub transient: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub managed: Option<Box<Managed>>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub bindings: Vec<QueueBinding>,
 }
 
 /// A source as its client wrote it.
@@ -162,22 +175,12 @@ impl QueueRecord {
 
     pub fn policy(&self) -> Policy {
         match &self.holder {
-            Holder::Declared(declaration) => declaration.policy,
-            Holder::Client(made) => made.topic_policy.or(made.asked.capped_by(made.template.limits)).or(made.template),
+            Holder::Declared(declaration) => declaration.policy.clone(),
+            Holder::Client(made) => {
+                let asked = made.asked.clone().capped_by(made.template.limits);
+                made.topic_policy.clone().or(&asked).or(&made.template).or(&made.defaults())
+            }
         }
-    }
-
-    pub fn settings(&self) -> QueueSettings {
-        let default_access = match &self.holder {
-            Holder::Client(creation) => creation.default_access,
-            Holder::Declared(_) if self.is_queue() => AccessType::NonExclusive,
-            Holder::Declared(_) => AccessType::Exclusive,
-        };
-        let Policy { access_type, mut limits, .. } = self.policy();
-        if self.group == MEMORY_GROUP {
-            limits.max_bytes.get_or_insert(MEMORY_QUEUE_BYTES);
-        }
-        QueueSettings { access_type: access_type.unwrap_or(default_access), limits }
     }
 
     /// This record, if a change to the Topic that it came through or to its profile's template alters it.
@@ -187,7 +190,7 @@ impl QueueRecord {
             Spec::Topic(spec) if creation.via_topic.as_ref() == Some(&spec.address) => {
                 let moved =
                     self.subscriptions.iter().map(|rule| Subscription { topic: spec.topic.clone(), ..rule.clone() });
-                (Creation { topic_policy: spec.subscription_policy, ..creation.clone() }, moved.collect())
+                (Creation { topic_policy: spec.subscription_policy.clone(), ..creation.clone() }, moved.collect())
             }
             Spec::ClientProfile(spec) if creation.profile == resource.name => (
                 Creation { template: self.key.name.template(&spec.templates), ..creation.clone() },
@@ -212,15 +215,20 @@ impl fmt::Display for QueueName {
 impl QueueName {
     /// The template that a queue of this name is made from.
     pub fn template(&self, templates: &Templates) -> Policy {
-        if matches!(self, Self::Queue(_)) { templates.queue } else { templates.topic_endpoint }
+        if matches!(self, Self::Queue(_)) { templates.queue.clone() } else { templates.topic_endpoint.clone() }
     }
 }
 
 /// An address for a topic.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TopicRecord {
     pub topic: String,
     pub subscription_policy: Policy,
     /// The name of its Topic resource, unless a client made it.
     pub resource: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exchange: Option<Exchange>,
+    /// The profile whose client made it on demand, and chose its policy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maker: Option<String>,
 }

@@ -27,7 +27,15 @@ fn queue(name: &str, address: &str) -> Resource {
 
 fn topic(address: &str, topic: &str, max_messages: Option<u64>) -> Resource {
     let subscription_policy = Policy { limits: Limits { max_messages, ..Default::default() }, ..Default::default() };
-    resource(address, Spec::Topic(TopicSpec { address: address.into(), topic: topic.into(), subscription_policy }))
+    resource(
+        address,
+        Spec::Topic(TopicSpec {
+            address: address.into(),
+            topic: topic.into(),
+            subscription_policy,
+            ..Default::default()
+        }),
+    )
 }
 
 fn key(name: QueueName) -> QueueKey {
@@ -40,13 +48,13 @@ fn to(topic: &str) -> Subscription {
 
 impl Topology {
     fn put_all(&mut self, apply: &[Resource]) -> Vec<String> {
-        let refused = self.apply(TopologyCommand::Declare(Changes { apply: apply.to_vec(), remove: Vec::new() }));
+        let refused = self.apply(TopologyCommand::Declare(Changes { apply: apply.to_vec(), ..Changes::default() }));
         refused.into_iter().map(|refusal| refusal.message).collect()
     }
 
     fn take_out(&mut self, resource: &Resource, honour_deletion_policy: bool) {
-        let remove = vec![Removal { key: resource.key(), honour_deletion_policy }];
-        self.apply(TopologyCommand::Declare(Changes { apply: Vec::new(), remove }));
+        let remove = vec![Removal { key: resource.key(), honour_deletion_policy, uid: resource.uid.clone() }];
+        self.apply(TopologyCommand::Declare(Changes { remove, ..Changes::default() }));
     }
 
     fn at(&self, address: &str) -> Option<&QueueRecord> {
@@ -68,6 +76,17 @@ fn a_retained_queue_returns_with_its_id_and_a_deleted_one_never_does() {
     assert_eq!(topology.take_updates().1, [(GroupId(1), id)]);
     topology.put_all(&[orders]);
     assert_ne!(topology.at("orders").unwrap().id, id);
+}
+
+#[test]
+fn a_repeated_removal_spares_the_successor() {
+    let with_uid = |uid: &str| Resource { uid: Some(uid.into()), ..queue("orders", "orders") };
+    let mut topology = Topology::default();
+    topology.put_all(&[with_uid("new")]);
+    topology.take_out(&with_uid("old"), true);
+    assert!(!topology.at("orders").unwrap().is_retained());
+    topology.take_out(&with_uid("new"), true);
+    assert!(topology.at("orders").is_none());
 }
 
 #[test]
@@ -134,4 +153,25 @@ fn choosing_another_topic_for_an_endpoint_starts_a_new_queue() {
     });
     assert_eq!(ids, [1, 1, 2]);
     assert_eq!(topology.queues[&key].subscriptions, [to("b")]);
+}
+
+#[test]
+fn a_namespaces_uid_is_kept_while_it_holds_anything() {
+    let (mut topology, orders) = (Topology::default(), queue("orders", "orders"));
+    let namespace_uids = [("shop", "1"), ("empty", "2")].map(|(name, uid)| (name.into(), uid.into())).into();
+    topology.apply(TopologyCommand::Declare(Changes { apply: vec![orders.clone()], remove: vec![], namespace_uids }));
+    topology.take_out(&orders, false);
+    assert_eq!(topology.listing().namespace_uids, [("shop".into(), "1".into())].into());
+    topology.put_all(std::slice::from_ref(&orders));
+    topology.take_out(&orders, true);
+    assert!(topology.listing().namespace_uids.is_empty());
+}
+
+#[test]
+fn a_common_name_has_one_profile_whose_name_stays_in_its_namespace() {
+    let spec = Spec::ClientProfile(ProfileSpec { common_name: Some("a".into()), ..Default::default() });
+    let stranger = Resource { namespace: "other".into(), ..resource("third", spec.clone()) };
+    let refused = Topology::default().put_all(&[resource("first", spec.clone()), resource("second", spec), stranger]);
+    let owners = ["ClientProfile shop/first", "a profile in another namespace"];
+    assert_eq!(refused, owners.map(|owner| format!("the common name \"a\" belongs to {owner}")));
 }

@@ -2,11 +2,13 @@ use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, IoSlice};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use super::{Disk, DiskFile, Volume};
+use super::{Disk, DiskFile, Volume, direct};
 use crate::LogError;
+use crate::limits::BLOCK_BYTES;
 
-const LOCK_FILE: &str = "lock";
+pub const LOCK_FILE: &str = "lock";
 // Messages are private. The group has access because Kubernetes shares a volume through `fsGroup`.
 const FOLDER_MODE: u32 = 0o770;
 const FILE_MODE: u32 = 0o660;
@@ -68,11 +70,11 @@ impl Disk for FileDisk {
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
-        Ok(Box::new(RealFile(options().create(true).truncate(true).open(self.path.join(name))?)))
+        RealFile::open(self.path.join(name), options().create(true).truncate(true))
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
-        Ok(Box::new(RealFile(options().open(self.path.join(name))?)))
+        RealFile::open(self.path.join(name), &options())
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {
@@ -98,21 +100,41 @@ impl Disk for FileDisk {
     }
 }
 
-struct RealFile(File);
+struct RealFile {
+    file: File,
+    path: PathBuf,
+    /// A second handle, opened for the first write that suits it.
+    direct: OnceLock<Option<File>>,
+}
+
+impl RealFile {
+    fn open(path: PathBuf, options: &OpenOptions) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(Self { file: options.open(&path)?, path, direct: OnceLock::new() }))
+    }
+}
 
 impl DiskFile for RealFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
-        self.0.read_exact_at(buffer, offset)
+        self.file.read_exact_at(buffer, offset)
     }
 
     fn write_at(&self, mut offset: u64, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
+        if direct::suits(offset, slices)
+            && let Some(file) = self.direct.get_or_init(|| direct::open(&self.path))
+        {
+            match direct::write(file, offset, slices) {
+                // The device has larger blocks.
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
+                outcome => return outcome,
+            }
+        }
         IoSlice::advance_slices(&mut slices, 0);
         while !slices.is_empty() {
-            let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.0, slices, offset))?;
+            let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.file, slices, offset))?;
             if written == 0 {
                 return Err(io::ErrorKind::WriteZero.into());
             }
@@ -123,10 +145,14 @@ impl DiskFile for RealFile {
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.0.set_len(size)
+        self.file.set_len(size)
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.0.sync_data()
+        self.file.sync_data()
+    }
+
+    fn block_bytes(&self) -> usize {
+        BLOCK_BYTES
     }
 }

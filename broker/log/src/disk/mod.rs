@@ -1,5 +1,6 @@
 //! All that the log asks of a file system.
 
+mod direct;
 mod file;
 #[cfg(any(test, feature = "simulation"))]
 mod simulated;
@@ -7,7 +8,7 @@ mod simulated;
 use std::io::{self, IoSlice};
 use std::path::Path;
 
-pub use file::FileDisk;
+pub use file::{FileDisk, LOCK_FILE};
 #[cfg(any(test, feature = "simulation"))]
 pub use simulated::SimulatedDisk;
 
@@ -35,6 +36,11 @@ pub trait DiskFile: Send + Sync {
     fn write_at(&self, offset: u64, slices: &mut [IoSlice<'_>]) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+
+    /// Writes cost least if they begin and end at multiples of this.
+    fn block_bytes(&self) -> usize {
+        1
+    }
 }
 
 /// The file system that holds the folder.

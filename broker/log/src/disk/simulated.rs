@@ -100,6 +100,24 @@ impl SimulatedDisk {
         self.0.lock().ignores_syncs = true;
     }
 
+    /// Makes the next reboot lose every unsynced change whole, which leaves recovery no sign of the loss.
+    pub fn drop_write_cache(&self) {
+        let mut machine = self.0.lock();
+        machine.unsynced_names.clear();
+        machine.files.iter_mut().for_each(|file| file.unsynced.clear());
+    }
+
+    /// Flips one bit of what a file has stored, as a failing disk does. `seed` chooses it. False if there is none.
+    pub fn flip_bit(&self, name: &str, seed: u64) -> bool {
+        let mut machine = self.0.lock();
+        let Ok(file) = machine.find(name) else { return false };
+        let Contents { visible, durable, .. } = &mut machine.files[file];
+        let Some(bit) = Rng::with_seed(seed).choice(0..visible.len().min(durable.len()) * 8) else { return false };
+        visible[bit / 8] ^= 1 << (bit % 8);
+        durable[bit / 8] ^= 1 << (bit % 8);
+        true
+    }
+
     /// Writes that would take the files past this size fail.
     pub fn set_capacity(&self, bytes: u64) {
         self.0.lock().capacity_bytes = Some(bytes);
@@ -287,5 +305,9 @@ impl DiskFile for SimulatedFile {
             std::mem::take(&mut file.unsynced).iter().for_each(|change| change.apply(&mut file.durable));
         }
         outcome
+    }
+
+    fn block_bytes(&self) -> usize {
+        2 * SECTOR_BYTES
     }
 }

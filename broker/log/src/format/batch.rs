@@ -12,6 +12,13 @@ use crate::limits::OWN_SLICE_BYTES;
 pub const SEGMENT_HEADER_BYTES: u32 = 24;
 pub const BATCH_HEADER_BYTES: u32 = 20;
 pub const RECORD_HEADER_BYTES: usize = 8;
+/// Stands in place of the next batch's header, where a segment is written over an older one.
+pub const END_MARK: [u8; BATCH_HEADER_BYTES as usize] = [0; _];
+
+/// Whether these bytes are an end mark, or as much of one as the file has room for.
+pub fn begins_blank(bytes: &[u8]) -> bool {
+    bytes.iter().take(END_MARK.len()).all(|&byte| byte == 0)
+}
 
 /// The manifest repeats all of this, so a header is checked by comparing it.
 pub fn segment_header(segment: SegmentId, salt: u64) -> Vec<u8> {

@@ -44,6 +44,14 @@ pub enum Unreadable {
 }
 
 impl Manifest {
+    /// Forgets a group. Its entries count as truncated, so that a later group with the same id does not inherit them.
+    pub fn remove_group(&mut self, group: GroupId) {
+        self.groups.remove(&group);
+        for sealed in self.sealed.values_mut() {
+            sealed.truncated.insert(group, 0);
+        }
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut out = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
         out.fixed(self.node_id);

@@ -7,7 +7,6 @@ pub mod manifest;
 mod record;
 pub mod summary;
 
-use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
 
 pub use live_set::LiveSet;
@@ -37,9 +36,4 @@ pub struct Holder {
     pub entries: Range<u64>,
     pub place: Place,
     pub bodies: u32,
-}
-
-/// A number that no client can predict: the standard hasher is keyed by the operating system.
-pub fn random() -> u64 {
-    RandomState::new().hash_one(())
 }

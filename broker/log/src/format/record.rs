@@ -35,7 +35,7 @@ pub enum Record {
 }
 
 /// All the kept bodies of a range of entries, without the entries. It replaces earlier holders of that range.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Carried {
     /// The record counts only while the group's snapshot has the same lineage. So bodies that arrive ahead of
     /// another member's snapshot take effect together with it, or never.
@@ -45,11 +45,19 @@ pub struct Carried {
 }
 
 /// Consecutive bodies of one entry. Never empty.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
     pub entry: EntryIndex,
     pub first: u32,
     pub bodies: Bodies,
+}
+
+impl Carried {
+    /// The run that holds a body, and the run's first ordinal.
+    pub fn find(&self, index: EntryIndex, ordinal: u32) -> Option<(u32, &Bodies)> {
+        let run = self.runs[..self.runs.partition_point(|run| (run.entry, run.first) <= (index, ordinal))].last()?;
+        (run.entry == index && ordinal - run.first < run.bodies.len()).then_some((run.first, &run.bodies))
+    }
 }
 
 impl Run {
@@ -72,10 +80,7 @@ impl Record {
     pub fn find(&self, index: EntryIndex, ordinal: u32) -> Option<(u32, &Bodies)> {
         match self {
             Self::Entry { entry, .. } if entry.index == index => entry.find(ordinal),
-            Self::Carried { carried: Carried { runs, .. }, .. } => {
-                let run = runs[..runs.partition_point(|run| (run.entry, run.first) <= (index, ordinal))].last()?;
-                (run.entry == index && ordinal - run.first < run.bodies.len()).then_some((run.first, &run.bodies))
-            }
+            Self::Carried { carried, .. } => carried.find(index, ordinal),
             _ => None,
         }
     }

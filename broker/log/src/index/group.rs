@@ -126,9 +126,9 @@ impl GroupIndex {
         self.revise(entries, |group| group.marks.purged = Some((through, log_id)));
     }
 
-    pub fn set_snapshot(&mut self, place: Place, lineage: u64, live: Arc<LiveSet>) {
+    pub fn set_snapshot(&mut self, place: Place, lineage: u64, live: Arc<LiveSet>, imported: Vec<Holder>) {
         if self.lineage.replace(lineage) != Some(lineage) {
-            self.carried.clear();
+            self.carried = imported.into_iter().map(|holder| (holder.entries, (holder.place, holder.bodies))).collect();
         }
         self.marks.snapshot = Some(place);
         self.live = live;

@@ -1,6 +1,7 @@
 //! What is durable, and where. Only synced records change it, in the same way while running and in recovery.
 
 mod group;
+mod staged;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -8,6 +9,7 @@ use std::collections::BTreeMap;
 use moorline_model::{Bodies, GroupId};
 
 pub use self::group::GroupIndex;
+pub use self::staged::Staged;
 pub use self::usage::Usage;
 use crate::format::batch::SEGMENT_HEADER_BYTES;
 use crate::format::manifest::{Manifest, Sealed};
@@ -32,6 +34,8 @@ pub struct Index {
     pub active: Segment,
     pub sealed: BTreeMap<SegmentId, Sealed>,
     pub groups: BTreeMap<GroupId, GroupIndex>,
+    /// By lineage.
+    pub imports: BTreeMap<u64, Staged>,
 }
 
 impl Index {
@@ -39,7 +43,7 @@ impl Index {
     pub fn new(manifest: Manifest) -> Self {
         let Manifest { node_id, active, active_salt, sealed, groups } = manifest;
         let groups = groups.into_iter().map(|(group, marks)| (group, GroupIndex::new(marks))).collect();
-        Self { node_id, active: Segment::empty(active, active_salt), sealed, groups }
+        Self { node_id, active: Segment::empty(active, active_salt), sealed, groups, imports: BTreeMap::new() }
     }
 
     pub fn segment(&self, id: SegmentId) -> Option<Segment> {
@@ -72,10 +76,16 @@ impl Index {
             }
             Record::Purge { group, through, log_id } => self.group_mut(*group).purge(*through, log_id.clone()),
             Record::Snapshot { group, lineage, live, .. } => {
-                self.group_mut(*group).set_snapshot(place, *lineage, live.clone());
+                let imported = self.imports.remove(lineage).map_or_else(Vec::new, |staged| staged.holders);
+                self.group_mut(*group).set_snapshot(place, *lineage, live.clone(), imported);
             }
             Record::Carried { group, carried } => {
-                self.group_mut(*group).carry(carried.lineage, holder(carried.entries.clone()));
+                let holder = holder(carried.entries.clone());
+                if let Some(staged) = self.imports.get_mut(&carried.lineage) {
+                    staged.holders.push(holder);
+                } else if let Some(group) = self.groups.get_mut(group) {
+                    group.carry(carried.lineage, holder);
+                }
             }
             Record::Release { segment } => {
                 self.sealed.remove(segment);
@@ -91,6 +101,10 @@ impl Index {
         for (segment, usage) in self.groups.values().flat_map(GroupIndex::usage) {
             *total.entry(segment).or_default() += usage;
         }
+        // Like unpurged entries, these can be neither copied nor dropped.
+        for holder in self.imports.values().flat_map(|staged| &staged.holders) {
+            *total.entry(holder.place.segment).or_default() += Usage::of_unpurged(holder);
+        }
         total
     }
 
@@ -105,6 +119,12 @@ impl Index {
             let carried: Vec<_> = carried.collect();
             if entries.len() + carried.len() > 0 {
                 summary::encode_section(&mut out, id, entries, group.lineage().unwrap_or_default(), &carried);
+            }
+        }
+        for (&lineage, Staged { group, holders, .. }) in &self.imports {
+            let carried = &holders[holders.partition_point(|holder| holder.place.segment < self.active.id)..];
+            if !carried.is_empty() {
+                summary::encode_section(&mut out, *group, std::iter::empty(), lineage, carried);
             }
         }
         Record::Summary { encoded: out.into() }

@@ -100,6 +100,7 @@ fn bad_data_is_a_torn_tail_only_if_no_later_batch_says_that_it_was_synced() {
 fn a_message_that_holds_a_copy_of_the_log_does_not_turn_a_torn_tail_into_damage() {
     let mut rig = Rig::new(1 << 20);
     rig.fill(GROUP, 0..3, &[100]);
+    rig.idle();
     let copy = read_file(&rig.disk, FIRST);
     let mut nested = entry(3, &[]);
     nested.batches = vec![[&copy].into_iter().collect()];

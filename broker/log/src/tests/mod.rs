@@ -1,9 +1,12 @@
 mod behaviour;
 mod damage;
+mod importing;
 mod model;
 mod power_cuts;
 mod real_disk;
 mod reclaiming;
 mod rig;
+mod salvaging;
+mod spares;
 mod stored_format;
 mod workload;

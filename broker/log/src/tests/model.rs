@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use moorline_model::{BodyRange, EntryIndex, GroupId};
+use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId};
 
-use crate::{Entry, GroupLog, Log, OnSynced};
+use crate::{Entry, GroupLog, Import, Log, OnSynced};
 
 pub const GROUPS: [GroupId; 3] = [GroupId(0), GroupId(7), GroupId(u32::MAX)];
 /// The checker looks this far past the last entry for ones that should not exist.
@@ -21,16 +21,37 @@ pub enum Operation {
     TruncateAfter(Option<u64>),
     Purge(u64, Bytes),
     Snapshot(Bytes, BTreeSet<BodyId>),
+    /// Adds to an import, which changes nothing yet.
+    Stage(Vec<(EntryIndex, u32, Bodies)>),
+    FinishImport(Imported),
+    Remove,
+}
+
+/// Another member's snapshot.
+#[derive(Clone, Debug)]
+pub struct Imported {
+    pub data: Bytes,
+    pub through: u64,
+    pub log_id: Bytes,
+    /// The entries that its bodies came from.
+    pub entries: Vec<Entry>,
+    pub live: BTreeSet<BodyId>,
 }
 
 impl Operation {
-    pub fn submit(self, log: &Log, group: GroupId, done: OnSynced) {
+    pub fn submit(self, log: &Log, group: GroupId, import: &mut Option<Import>, done: OnSynced) {
         match self {
             Self::Append(entries) => log.append(group, entries, done),
             Self::Vote(vote) => log.save_vote(group, vote, done),
             Self::TruncateAfter(keep) => log.truncate_after(group, keep.map(EntryIndex), done),
             Self::Purge(through, log_id) => log.purge(group, EntryIndex(through), log_id, done),
             Self::Snapshot(data, live) => log.save_snapshot(group, data, merged(&live), done),
+            Self::Stage(parts) => import.get_or_insert_with(|| log.begin_import(group)).add(parts, done),
+            Self::FinishImport(Imported { data, through, log_id, live, .. }) => {
+                let import = import.take().unwrap_or_else(|| log.begin_import(group));
+                import.finish(data, merged(&live), EntryIndex(through), log_id, done);
+            }
+            Self::Remove => log.remove_group(group, done),
         }
     }
 }
@@ -59,12 +80,12 @@ pub struct GroupModel {
     pub live: BTreeSet<BodyId>,
 }
 
-fn bodies(entry: &Entry) -> impl Iterator<Item = (BodyId, &[u8])> {
+pub fn bodies(entry: &Entry) -> impl Iterator<Item = (BodyId, &[u8])> {
     (0..).map(|ordinal| (entry.index.0, ordinal)).zip(entry.batches.iter().flat_map(|batch| batch.iter()))
 }
 
 impl GroupModel {
-    pub fn apply(&mut self, operation: Operation) {
+    fn apply(&mut self, operation: Operation) {
         let first_unpurged = self.first_unpurged();
         match operation {
             Operation::Append(entries) => self.entries.extend(entries.into_iter().map(|entry| (entry.index.0, entry))),
@@ -74,6 +95,12 @@ impl GroupModel {
             }
             Operation::Purge(through, log_id) => self.purged = Some((through, log_id)),
             Operation::Snapshot(data, live) => (self.snapshot, self.live) = (Some(data), live),
+            Operation::FinishImport(Imported { data, through, log_id, entries, live }) => {
+                self.entries.retain(|&index, _| index > through);
+                self.entries.extend(entries.into_iter().map(|entry| (entry.index.0, entry)));
+                (self.snapshot, self.live, self.purged) = (Some(data), live, Some((through, log_id)));
+            }
+            Operation::Stage(_) | Operation::Remove => unreachable!("these make no group"),
         }
     }
 
@@ -97,7 +124,8 @@ impl GroupModel {
         let purged = self.purged.clone().map(|(through, log_id)| (EntryIndex(through), log_id));
         let expected = GroupLog { vote: self.vote.clone(), purged, last: self.last().map(EntryIndex) };
         same("state", log.group(group), expected)?;
-        same("snapshot", log.snapshot(group).map_err(|error| error.to_string())?, self.snapshot.clone())?;
+        let snapshot = self.snapshot.clone().map(|data| (data, merged(&self.live)));
+        same("snapshot", log.live_ranges(group).map_err(|error| error.to_string())?, snapshot)?;
 
         for index in 0..self.next_index() + LOOK_BEYOND_ENTRIES {
             let (entry, unpurged) = (self.entries.get(&index), index >= self.first_unpurged());
@@ -120,11 +148,20 @@ impl GroupModel {
 }
 
 impl Model {
+    pub fn apply(&mut self, group: GroupId, operation: Operation) {
+        match operation {
+            Operation::Stage(_) => {}
+            Operation::Remove => _ = self.0.remove(&group),
+            operation => self.0.entry(group).or_default().apply(operation),
+        }
+    }
+
     pub fn check(&self, log: &Log) -> Result<(), String> {
         same("groups", log.groups(), self.0.keys().copied().collect())?;
-        self.0
-            .iter()
-            .try_for_each(|(&group, model)| model.check(log, group).map_err(|fault| format!("{group}: {fault}")))
+        let absent = GroupModel::default();
+        GROUPS.into_iter().try_for_each(|group| {
+            self.0.get(&group).unwrap_or(&absent).check(log, group).map_err(|fault| format!("{group}: {fault}"))
+        })
     }
 }
 

@@ -1,13 +1,13 @@
 //! Cuts the power at every operation on the disk. `MOORLINE_LOG_SEEDS` sets how many workloads are tried.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use super::model::Model;
 use super::rig::{Rig, read_file};
 use super::workload::{CONFIG, History, Workload};
 use crate::format::Record;
-use crate::format::batch::{BATCH_HEADER_BYTES, BatchHeader, SEGMENT_HEADER_BYTES, checked_record};
+use crate::format::batch::{BATCH_HEADER_BYTES, BatchHeader, SEGMENT_HEADER_BYTES, begins_blank, checked_record};
 use crate::{Disk, SimulatedDisk};
 
 const STEPS: usize = 260;
@@ -117,9 +117,11 @@ fn reads_agree_with_the_model_while_changes_are_unsynced_and_bodies_move() {
             workload.run(&mut rig, 4);
             workload.history.latest.check(&rig.log).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
             if round % 50 == 49 {
-                rig.settle();
-                assert_eq!(rig.log.status().disk_bytes, rig.folder_bytes());
+                rig.idle();
+                let counted_bytes = rig.log.status().disk_bytes;
                 rig = rig.rebooted();
+                assert_eq!(counted_bytes, rig.folder_bytes());
+                workload.abandon_transfer();
             }
         }
     }
@@ -127,7 +129,7 @@ fn reads_agree_with_the_model_while_changes_are_unsynced_and_bodies_move() {
 
 #[test]
 fn the_workload_writes_every_kind_of_record_and_deletes_from_the_middle() {
-    let (mut kinds, mut gap) = (std::collections::HashSet::new(), false);
+    let (mut kinds, mut gap) = (HashSet::new(), false);
     let mut rig = Rig::open(&SimulatedDisk::default(), &CONFIG).unwrap();
     let mut workload = Workload::new(0, Model::default());
     for _ in 0..STEPS {
@@ -141,10 +143,30 @@ fn the_workload_writes_every_kind_of_record_and_deletes_from_the_middle() {
     assert_eq!((kinds.len(), gap), (8, true));
 }
 
+#[test]
+fn the_default_workloads_write_over_spares() {
+    for seed in [0, 1] {
+        let mut rig = Rig::open(&SimulatedDisk::default(), &CONFIG).unwrap();
+        let (mut workload, mut reused) = (Workload::new(seed, Model::default()), BTreeSet::new());
+        for _ in 0..STEPS {
+            workload.run(&mut rig, 1);
+            reused.extend(rig.has_stale_end().then(|| rig.segments().pop()));
+        }
+        assert!(reused.len() > 1, "seed {seed}: {reused:?}");
+    }
+}
+
+#[test]
+fn the_default_workloads_make_every_kind_of_call() {
+    let histories = [0, 1].map(|seed| run(&SimulatedDisk::default(), seed));
+    let kinds: HashSet<_> = histories.iter().flat_map(History::operations).map(std::mem::discriminant).collect();
+    assert_eq!(kinds.len(), 8);
+}
+
 fn records(segment: &[u8]) -> Vec<Record> {
     let salt = u64::from_le_bytes(segment[16..24].try_into().unwrap());
     let (mut records, mut offset) = (Vec::new(), SEGMENT_HEADER_BYTES);
-    while let rest @ [_, ..] = &segment[offset as usize..] {
+    while let Some(rest) = Some(&segment[offset as usize..]).filter(|rest| !begins_blank(rest)) {
         if BatchHeader::decode(rest, salt, offset).is_some() {
             offset += BATCH_HEADER_BYTES;
         } else {

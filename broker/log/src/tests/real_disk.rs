@@ -51,6 +51,24 @@ fn the_largest_message_and_more_slices_than_one_write_takes_come_back() {
 }
 
 #[test]
+fn direct_and_cached_writes_can_be_read_back_while_the_next_is_under_way() {
+    let folder = tempfile::tempdir().unwrap();
+    let log = open(folder.path(), Config { cache_bytes: 0, ..Config::default() });
+    let nth = |index: u64| entry(index, &[[70_001, 300, 9000, 100_000, 1][index as usize % 5]]);
+    for index in 0..300_u64 {
+        let (done, outcome) = watched();
+        log.append(GROUP, vec![nth(index)], done);
+        // This read shares a block with the write.
+        if let Some(earlier) = index.checked_sub(1) {
+            assert_eq!(log.entry(GROUP, EntryIndex(earlier)).unwrap(), Some(nth(earlier)));
+        }
+        outcome.recv_timeout(PATIENCE).unwrap().unwrap();
+    }
+    log.close();
+    assert_eq!(fs::metadata(folder.path().join("0000000001.segment")).unwrap().len(), log.status().disk_bytes);
+}
+
+#[test]
 fn a_second_broker_is_refused_until_the_first_closes() {
     let folder = tempfile::tempdir().unwrap();
     let log = open(folder.path(), CONFIG);

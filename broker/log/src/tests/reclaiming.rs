@@ -58,6 +58,7 @@ fn many_small_live_bodies_do_not_pin_the_large_dead_ones_beside_them() {
 fn copying_forward_goes_in_bounded_steps() {
     let mut rig = Rig::new(64 << 20);
     rig.fill(GROUP, 0..30, &[100_000; 10]);
+    rig.idle();
     rig.log.save_snapshot(GROUP, "".into(), ranges((0..30).map(|index| (index, 0..1))), must_sync());
     rig.log.purge(GROUP, EntryIndex(29), "".into(), must_sync());
     let mut written = rig.log.status().written_bytes;

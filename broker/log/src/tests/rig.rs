@@ -7,6 +7,7 @@ use bytes::Bytes;
 use moorline_model::{BodyRange, EntryIndex, GroupId};
 
 use crate::error::Result;
+use crate::folder::unpredictable;
 use crate::upkeep::Upkeep;
 use crate::writer::Writer;
 use crate::{Config, Disk, Entry, Log, OnSynced, SimulatedDisk};
@@ -29,7 +30,7 @@ impl Rig {
     }
 
     pub fn open(disk: &SimulatedDisk, config: &Config) -> Result<Self> {
-        let (log, writer, upkeep) = Log::without_threads(disk.clone(), config)?;
+        let (log, writer, upkeep) = Log::without_threads(disk.clone(), config, unpredictable())?;
         Ok(Self { disk: disk.clone(), config: config.clone(), log, writer, upkeep })
     }
 
@@ -69,7 +70,7 @@ impl Rig {
     pub fn compact(&mut self, group: GroupId, through: u64, live: impl IntoIterator<Item = (u64, Range<u32>)>) {
         self.log.save_snapshot(group, format!("snapshot {through}").into(), ranges(live), must_sync());
         self.log.purge(group, EntryIndex(through), format!("id {through}").into(), must_sync());
-        self.settle();
+        self.idle();
     }
 
     pub fn body(&self, group: GroupId, index: u64, ordinal: u32) -> Option<Vec<u8>> {
@@ -81,8 +82,25 @@ impl Rig {
         self.disk.list().unwrap().into_iter().filter(|name| name.ends_with(".segment")).collect()
     }
 
+    /// Whether an older segment's bytes follow the active one's.
+    pub fn has_stale_end(&self) -> bool {
+        let length = self.writer.shared.state.lock().index.active.length as usize;
+        read_file(&self.disk, &self.segments().pop().unwrap())[length..].iter().any(|&byte| byte != 0)
+    }
+
+    pub fn spares(&self) -> usize {
+        self.disk.list().unwrap().iter().filter(|name| name.ends_with(".spare")).count()
+    }
+
+    /// Of all but the manifest.
     pub fn folder_bytes(&self) -> u64 {
-        self.segments().iter().map(|name| self.disk.open(name).unwrap().size().unwrap()).sum()
+        self.disk
+            .list()
+            .unwrap()
+            .iter()
+            .filter(|name| !name.starts_with("manifest"))
+            .map(|name| self.disk.open(name).unwrap().size().unwrap())
+            .sum()
     }
 }
 

@@ -1,5 +1,6 @@
 //! A seeded mix of everything that Raft groups do to the log.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -8,9 +9,9 @@ use fastrand::Rng;
 use moorline_model::{Bodies, EntryIndex, GroupId};
 use parking_lot::Mutex;
 
-use super::model::{GROUPS, GroupModel, Model, Operation};
+use super::model::{GROUPS, GroupModel, Imported, Model, Operation, bodies};
 use super::rig::Rig;
-use crate::{Config, Entry, Log};
+use crate::{Config, Entry, Import, Log};
 
 /// Small enough that a short run rolls, evicts and reclaims many times.
 pub const CONFIG: Config = Config { segment_bytes: 1200, cache_bytes: 2000 };
@@ -41,14 +42,18 @@ impl History {
                 }
             }
             if let Some((group, operation)) = self.calls.get(made) {
-                model.0.entry(*group).or_default().apply(operation.clone());
+                model.apply(*group, operation.clone());
             }
         }
         Err(faults.join("\n"))
     }
 
-    fn call(&mut self, log: &Log, group: GroupId, operation: Operation) {
-        self.latest.0.entry(group).or_default().apply(operation.clone());
+    pub fn operations(&self) -> impl Iterator<Item = &Operation> {
+        self.calls.iter().map(|(_, operation)| operation)
+    }
+
+    fn call(&mut self, log: &Log, group: GroupId, import: &mut Option<Import>, operation: Operation) {
+        self.latest.apply(group, operation.clone());
         let (outcomes, number) = (self.outcomes.clone(), self.calls.len());
         self.calls.push((group, operation.clone()));
         let done = move |outcome: Result<_, _>| {
@@ -57,18 +62,26 @@ impl History {
             assert!(outcome.is_err() || outcomes.last() != Some(&false), "nothing succeeds after a failure");
             outcomes.push(outcome.is_ok());
         };
-        operation.submit(log, group, Box::new(done));
+        operation.submit(log, group, import, Box::new(done));
     }
 }
 
 pub struct Workload {
     rng: Rng,
     pub history: History,
+    transfer: Option<Transfer>,
+}
+
+/// An import under way, and its calls that are still to be made.
+struct Transfer {
+    group: GroupId,
+    import: Option<Import>,
+    calls: VecDeque<Operation>,
 }
 
 impl Workload {
     pub fn new(seed: u64, start: Model) -> Self {
-        Self { rng: Rng::with_seed(seed), history: History::new(start) }
+        Self { rng: Rng::with_seed(seed), history: History::new(start), transfer: None }
     }
 
     /// Mixes calls with steps of the writer and of upkeep, until the disk fails or the steps are done.
@@ -92,14 +105,53 @@ impl Workload {
         // The slow group pins old segments, so that later ones go first.
         let group = GROUPS[[0, 0, 0, 0, 1, 1, 1, 2][self.rng.usize(..8)]];
         let empty = GroupModel::default();
-        let operations = choose(&mut self.rng, self.history.latest.0.get(&group).unwrap_or(&empty));
-        operations.into_iter().for_each(|operation| self.history.call(log, group, operation));
+        let model = self.history.latest.0.get(&group).unwrap_or(&empty);
+        match (self.rng.u8(..20), self.transfer.take()) {
+            (0..6, Some(transfer)) => self.continue_transfer(log, transfer),
+            (0..2, None) => self.transfer = Some(Transfer { group, import: None, calls: import(&mut self.rng, model) }),
+            (_, transfer) => {
+                self.transfer = transfer;
+                for operation in choose(&mut self.rng, model) {
+                    self.history.call(log, group, &mut None, operation);
+                }
+            }
+        }
     }
+
+    /// An import belongs to the log that began it.
+    pub fn abandon_transfer(&mut self) {
+        self.transfer = None;
+    }
+
+    fn continue_transfer(&mut self, log: &Log, mut transfer: Transfer) {
+        let Some(operation) = transfer.calls.pop_front().filter(|_| self.rng.u8(..12) > 0) else { return };
+        let first_unpurged = self.history.latest.0.get(&transfer.group).map_or(0, GroupModel::first_unpurged);
+        if !matches!(&operation, Operation::FinishImport(imported) if imported.through + 1 < first_unpurged) {
+            self.history.call(log, transfer.group, &mut transfer.import, operation);
+            self.transfer = (!transfer.calls.is_empty()).then_some(transfer);
+        }
+    }
+}
+
+/// The other member's entries differ from the group's own, so a body from the wrong lineage is noticed.
+fn import(rng: &mut Rng, model: &GroupModel) -> VecDeque<Operation> {
+    let through = model.next_index() + rng.u64(..6);
+    let entries: Vec<_> = (through.saturating_sub(7)..=through).map(|index| entry(rng, index)).collect();
+    let live: BTreeSet<_> = entries.iter().flat_map(bodies).map(|(id, _)| id).filter(|_| rng.u8(..3) > 0).collect();
+    let stage = |entries: &[Entry]| {
+        let part = |((index, ordinal), body)| (EntryIndex(index), ordinal, [body].into_iter().collect());
+        Operation::Stage(entries.iter().flat_map(bodies).filter(|(id, _)| live.contains(id)).map(part).collect())
+    };
+    let mut calls: VecDeque<_> = entries.chunks(rng.usize(3..=8)).map(stage).collect();
+    let (data, log_id) = (bytes(rng, 60), bytes(rng, 6));
+    calls.push_back(Operation::FinishImport(Imported { data, through, log_id, entries, live }));
+    calls
 }
 
 fn choose(rng: &mut Rng, model: &GroupModel) -> Vec<Operation> {
     let (first, next) = (model.first_unpurged(), model.next_index());
-    match rng.u8(..20) {
+    match rng.u8(..21) {
+        20 if rng.bool() => vec![Operation::Remove],
         0..10 => vec![Operation::Append((next..next + rng.u64(1..4)).map(|index| entry(rng, index)).collect())],
         10..12 => vec![Operation::Vote(bytes(rng, 10))],
         12..14 => {
@@ -110,7 +162,7 @@ fn choose(rng: &mut Rng, model: &GroupModel) -> Vec<Operation> {
         _ => {
             let through = rng.u64(next.saturating_sub(2).max(first)..next + 2);
             let old = model.live.iter().copied().filter(|&(index, _)| index < first && rng.u8(..8) > 0);
-            let mut live: std::collections::BTreeSet<_> = old.collect();
+            let mut live: BTreeSet<_> = old.collect();
             let keep_one_in = [1, 3, 8][rng.usize(..3)];
             live.extend(model.unpurged_bodies().filter(|_| rng.u8(..keep_one_in) == 0));
             let mut operations = vec![Operation::Snapshot(bytes(rng, 60), live)];

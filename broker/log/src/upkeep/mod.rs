@@ -12,10 +12,11 @@ use moorline_model::GroupId;
 
 use self::plan::{Planner, Task};
 use self::scrub::Scrub;
+use crate::Status;
 use crate::error::Result;
 use crate::format::{Place, Record, SegmentId};
 use crate::index::Index;
-use crate::limits::{COPY_STEP_RECORDS, TICK};
+use crate::limits::{BUSY_PARTS, COPY_STEP_RECORDS, MAX_SPARES, SPARING_ROOM_SEGMENTS, TICK};
 use crate::state::{Phase, Shared, State};
 
 pub enum Chore {
@@ -48,6 +49,8 @@ pub struct Upkeep {
     planner: Planner,
     scrub: Scrub,
     syncs_at_last_tick: u64,
+    /// How much had been written at the tick before the last, and at the last.
+    written_at_ticks: [u64; 2],
 }
 
 fn has_work(state: &State) -> bool {
@@ -56,7 +59,8 @@ fn has_work(state: &State) -> bool {
 
 impl Upkeep {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { planner: Planner::new(shared.segment_bytes), shared, scrub: Scrub::default(), syncs_at_last_tick: 0 }
+        let planner = Planner::new(shared.segment_bytes);
+        Self { planner, shared, scrub: Scrub::default(), syncs_at_last_tick: 0, written_at_ticks: [0; 2] }
     }
 
     pub fn run(mut self) {
@@ -64,6 +68,9 @@ impl Upkeep {
         loop {
             let mut state = self.shared.state.lock();
             if state.phase != Phase::Open {
+                drop(state);
+                // The next start removes what this cannot.
+                let _ = self.trim_spares(0);
                 return;
             }
             if !has_work(&state) {
@@ -88,33 +95,62 @@ impl Upkeep {
     }
 
     pub fn tick(&mut self) {
-        let syncs = self.shared.status.lock().syncs;
+        let was_busy = self.is_busy();
+        let Status { syncs, written_bytes, .. } = *self.shared.status.lock();
         let quiet = std::mem::replace(&mut self.syncs_at_last_tick, syncs) == syncs;
-        let state = self.shared.state.lock();
+        self.written_at_ticks = [self.written_at_ticks[1], written_bytes];
+        let mut state = self.shared.state.lock();
         if state.failure.is_some() {
             return;
         }
+        state.review_due |= was_busy;
         let vouch = quiet && state.unvouched && !state.awaiting_chore;
         drop(state);
         if vouch {
             self.hand_over(Chore::Vouch);
         }
-        if let Err(error) = self.shared.measure_space().and_then(|()| self.scrub.tick(&self.shared)) {
+        let tidied = self.trim_spares(self.wanted_spares()).and_then(|()| self.shared.measure_space());
+        if let Err(error) = tidied.and_then(|()| self.scrub.tick(&self.shared)) {
             self.shared.fail(&error);
         }
     }
 
+    /// A busy log would take at once whatever space it gave back.
+    fn is_busy(&self) -> bool {
+        let Status { written_bytes, room_bytes, .. } = *self.shared.status.lock();
+        written_bytes - self.written_at_ticks[0] >= self.shared.segment_bytes / BUSY_PARTS
+            && room_bytes >= SPARING_ROOM_SEGMENTS * self.shared.segment_bytes
+    }
+
+    fn wanted_spares(&self) -> usize {
+        if self.is_busy() { MAX_SPARES } else { 0 }
+    }
+
+    fn trim_spares(&self, most: usize) -> Result<()> {
+        let mut state = self.shared.state.lock();
+        let kept = most.min(state.spares.len());
+        let surplus = state.spares.split_off(kept);
+        drop(state);
+        surplus.into_iter().try_for_each(|spare| {
+            self.shared.folder.remove_spare(spare.id)?;
+            self.shared.status.lock().disk_bytes -= u64::from(spare.length);
+            Ok(())
+        })
+    }
+
     fn reclaim(&mut self) -> Result<()> {
         let shared = &*self.shared;
+        let is_busy = self.is_busy();
         let space = shared.status.lock().space;
         let mut state = shared.state.lock();
         if let Some(segment) = state.released.pop() {
             drop(state);
-            shared.folder.remove_segment(segment.id)?;
-            shared.status.lock().disk_bytes -= u64::from(segment.length);
+            shared.folder.make_spare(segment.id)?;
+            shared.state.lock().spares.push(segment);
+            self.trim_spares(self.wanted_spares())?;
             return shared.measure_space();
         }
-        let Some(task) = self.planner.next_task(&state.index, space) else {
+        let Some(task) = self.planner.next_task(&state.index, space, is_busy) else {
             state.review_due = false;
             return Ok(());
         };

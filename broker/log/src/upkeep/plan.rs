@@ -66,7 +66,7 @@ impl Planner {
         self.weights.insert(segment, weight);
     }
 
-    pub fn next_task(&mut self, index: &Index, space: Space) -> Option<Task> {
+    pub fn next_task(&mut self, index: &Index, space: Space, is_busy: bool) -> Option<Task> {
         let usage = index.usage();
         self.weights.retain(|segment, _| usage.contains_key(segment));
         let unneeded: Vec<_> = index.sealed.keys().copied().filter(|id| !usage.contains_key(id)).collect();
@@ -77,7 +77,7 @@ impl Planner {
         let active = usage.get(&index.active.id).copied().unwrap_or_default();
         let needed = active.unpurged_bytes + active.snapshot_bytes + active.whole_bytes + active.mixed_estimate_bytes;
         let dead = u64::from(index.active.length - Segment::empty(0, 0).length).saturating_sub(needed);
-        if dead > self.early_roll_bytes && under_one_in(NEARLY_DEAD_PARTS, needed, index.active) {
+        if !is_busy && dead > self.early_roll_bytes && under_one_in(NEARLY_DEAD_PARTS, needed, index.active) {
             return Some(Task::Roll(index.active.id));
         }
 

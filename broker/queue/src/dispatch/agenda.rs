@@ -8,8 +8,8 @@ use moorline_model::{Bodies, QueueId};
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
-use crate::limits::ENTRY_BYTES;
-use crate::{Command, Route, Seq, StreamId};
+use crate::limits::{ENTRY_BYTES, ENTRY_BYTES_PER_MESSAGE};
+use crate::{Command, Event, Seq, StreamId};
 
 /// How soon the next entry should be proposed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +32,7 @@ pub struct Proposal {
 /// What keeps its order within a stream.
 #[derive(Debug)]
 pub(super) enum Item {
-    Enqueue { sequence: u64, bodies: Bodies, routes: Vec<Route> },
+    Enqueue { command: Command, bodies: Bodies, bytes: usize },
     Sync { token: u64 },
     Close,
 }
@@ -42,6 +42,7 @@ struct Marks {
     delivered: RangeSet<Seq>,
     accepted: RangeSet<Seq>,
     rejected: RangeSet<Seq>,
+    advance_until: Option<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -51,11 +52,19 @@ pub(super) struct Agenda {
     items: FxHashMap<StreamId, VecDeque<Item>>,
     /// The streams in `items`, next first.
     turns: VecDeque<StreamId>,
+    /// Someone waits for the marks.
+    hurried: bool,
+    /// For each stream, the last counted request that is in no entry yet, and the last that is in the one being synced.
+    receipts: BTreeMap<StreamId, u64>,
+    receipts_in_flight: BTreeMap<StreamId, u64>,
+    /// Entries are numbered from 1 by each leader.
+    taken: u64,
+    applied: u64,
 }
 
 impl Agenda {
     pub fn urgency(&self) -> Urgency {
-        if !self.commands.is_empty() || !self.turns.is_empty() {
+        if self.hurried || !self.commands.is_empty() || !self.turns.is_empty() {
             Urgency::Now
         } else if self.marks.is_empty() {
             Urgency::Idle
@@ -74,8 +83,45 @@ impl Agenda {
         if rejected { &mut marks.rejected } else { &mut marks.accepted }.insert(messages);
     }
 
-    pub fn push_command(&mut self, command: Command) {
+    pub fn mark_due(&mut self, queue: QueueId, unix_ms: u64) {
+        self.marks.entry(queue).or_default().advance_until = Some(unix_ms);
+    }
+
+    /// Has the marks, of which there are some, written at once. Returns the number of their entry.
+    pub fn hurry(&mut self) -> u64 {
+        self.hurried = true;
+        self.taken + 1
+    }
+
+    /// Returns the number of the entry that it will be in.
+    pub fn push_command(&mut self, command: Command) -> u64 {
         self.commands.push(command);
+        self.taken + 1
+    }
+
+    pub fn is_applied(&self, entry: u64) -> bool {
+        entry <= self.applied
+    }
+
+    pub fn is_syncing(&self) -> bool {
+        self.applied < self.taken
+    }
+
+    /// Has the stream told once the marks and commands so far are committed.
+    pub fn promise_receipt(&mut self, stream: StreamId, through: u64) {
+        self.receipts.insert(stream, through);
+    }
+
+    pub fn note_applied(&mut self, events: &mut Vec<(StreamId, Event)>) {
+        self.applied = self.taken;
+        send_receipts(&mut self.receipts_in_flight, events);
+    }
+
+    /// Some requests leave nothing to commit.
+    pub fn send_idle_receipts(&mut self, events: &mut Vec<(StreamId, Event)>) {
+        if !self.is_syncing() && self.marks.is_empty() && self.commands.is_empty() {
+            send_receipts(&mut self.receipts, events);
+        }
     }
 
     pub fn push_item(&mut self, stream: StreamId, item: Item) {
@@ -86,14 +132,19 @@ impl Agenda {
         items.push_back(item);
     }
 
-    /// Marks come first, so that a return follows its delivery and an enqueue finds the room that settling made.
+    /// Marks come first, so that a return follows its delivery, nothing that was dealt expires, and an enqueue finds
+    /// the room that settling made.
     pub fn take(&mut self) -> Proposal {
         let mut proposal = Proposal::default();
         for (queue, marks) in mem::take(&mut self.marks) {
             let listed = |set: RangeSet<Seq>| (!set.is_empty()).then(|| set.into_iter().collect());
             proposal.commands.extend(listed(marks.delivered).map(|messages| Command::Deliver { queue, messages }));
             proposal.commands.extend(listed(marks.accepted).map(|messages| Command::Settle { queue, messages }));
-            proposal.commands.extend(listed(marks.rejected).map(|messages| Command::Reject { queue, messages }));
+            let reject = |messages| Command::Reject { queue, messages, annotations: None };
+            proposal.commands.extend(listed(marks.rejected).map(reject));
+            proposal
+                .commands
+                .extend(marks.advance_until.map(|until_unix_ms| Command::Advance { queue, until_unix_ms }));
         }
         proposal.commands.append(&mut self.commands);
 
@@ -102,14 +153,18 @@ impl Agenda {
             && let Some((stream, item)) = self.next_item()
         {
             match item {
-                Item::Enqueue { sequence, bodies, routes } => {
-                    bytes += bodies.data().len() + size_of_val(&routes[..]);
-                    proposal.commands.push(Command::Enqueue { stream, sequence, routes });
+                Item::Enqueue { command, bodies, bytes: more } => {
+                    bytes += more + bodies.len() as usize * ENTRY_BYTES_PER_MESSAGE;
+                    proposal.commands.push(command);
                     proposal.batches.push(bodies);
                 }
                 Item::Sync { token } => proposal.syncs.push((stream, token)),
                 Item::Close => proposal.commands.push(Command::CloseStream { stream }),
             }
+        }
+        if !proposal.commands.is_empty() {
+            (self.taken, self.hurried) = (self.taken + 1, false);
+            self.receipts_in_flight.append(&mut self.receipts);
         }
         proposal
     }
@@ -126,4 +181,8 @@ impl Agenda {
         }
         Some((stream, item))
     }
+}
+
+fn send_receipts(receipts: &mut BTreeMap<StreamId, u64>, events: &mut Vec<(StreamId, Event)>) {
+    events.extend(mem::take(receipts).into_iter().map(|(stream, through)| (stream, Event::Committed { through })));
 }

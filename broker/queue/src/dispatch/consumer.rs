@@ -2,45 +2,43 @@
 
 use std::ops::Range;
 
-use rangemap::RangeSet;
+use rangemap::{RangeMap, RangeSet};
 
-use crate::backlog::within;
+use super::order;
 use crate::limits::SCAN_MESSAGES;
-use crate::{Reading, Seq};
+use crate::queue::Queue;
+use crate::ranges::{at_most, length, within};
+use crate::{Delivery, Reading, Seq, Standing};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Consumer {
     pub reading: Reading,
+    pub standing: Standing,
     pub limit: u64,
     pub dealt: u64,
     pub drain: Option<u64>,
-    pub held: RangeSet<Seq>,
+    /// With the time that each was dealt.
+    pub held: RangeMap<Seq, u64>,
+    /// What has timed out, and it has yet to settle.
+    pub overdue: RangeSet<Seq>,
+    /// A hand that it gets once the entry with this number has recorded it.
+    pub withheld: Option<(u64, Vec<Delivery>)>,
     /// Whether it is in its queue's line of consumers with credit.
     pub in_line: bool,
-    /// For a filter or a browser: messages that it would take, if they are still waiting.
-    wanted: RangeSet<Seq>,
-    /// For a filter: messages that it has yet to look at. Each leaves once, so no arrival rescans the backlog.
-    unscanned: RangeSet<Seq>,
-    scanning: bool,
+    /// It is cancelled, and only keeps messages for a transaction.
+    pub retired: bool,
+    pub scanning: bool,
+    /// For a filter or a browser: the ranks that it would take, if they are still waiting.
+    wanted: RangeSet<u64>,
+    /// For a filter: the ranks that it has yet to look at. Each leaves once, so no arrival rescans the backlog.
+    unscanned: RangeSet<u64>,
 }
 
 impl Consumer {
-    /// A consumer of a queue whose next message will be `next`.
-    pub fn new(reading: Reading, next: Seq) -> Self {
-        let mut consumer = Self {
-            reading,
-            limit: 0,
-            dealt: 0,
-            drain: None,
-            held: RangeSet::new(),
-            in_line: false,
-            wanted: RangeSet::new(),
-            unscanned: RangeSet::new(),
-            scanning: false,
-        };
-        if next > 0 {
-            consumer.notice(0..next);
-        }
+    /// A consumer of a queue whose next message will be `next`. A browser does not get again what it has `browsed`.
+    pub fn new(reading: Reading, next: Seq, browsed: &RangeSet<Seq>) -> Self {
+        let mut consumer = Self { reading, ..Self::default() };
+        browsed.gaps(&(0..next)).for_each(|messages| consumer.notice(messages));
         consumer
     }
 
@@ -53,8 +51,9 @@ impl Consumer {
         self.reading.filtered || self.reading.browse
     }
 
-    pub fn is_scanning(&self) -> bool {
-        self.scanning
+    /// Whether all that it was dealt has timed out, so that an exclusive queue need not wait for it.
+    pub fn is_stuck(&self) -> bool {
+        !self.overdue.is_empty() && self.held.is_empty()
     }
 
     pub fn notice(&mut self, messages: Range<Seq>) {
@@ -65,8 +64,13 @@ impl Consumer {
         }
     }
 
-    /// The next stretch of `waiting` that it should be dealt, at most `most` long.
-    pub fn choose(&mut self, waiting: &RangeSet<Seq>, most: u64) -> Option<Range<Seq>> {
+    pub fn arrange_view(&mut self, queue: &Queue) {
+        order::arrange(&mut self.wanted, queue);
+        order::arrange(&mut self.unscanned, queue);
+    }
+
+    /// The next ranks of `waiting` that it should be dealt, at most `most` of them.
+    pub fn choose(&mut self, waiting: &RangeSet<u64>, most: u64) -> Option<Range<u64>> {
         if !self.has_view() {
             return waiting.first().map(|first| at_most(first, most));
         }
@@ -74,24 +78,30 @@ impl Consumer {
             return None;
         }
         // A returned message is looked at again before anything behind it is dealt.
-        let before = first_waiting(&mut self.unscanned, waiting).map_or(Seq::MAX, |unscanned| unscanned.start);
+        let before = first_waiting(&mut self.unscanned, waiting).map_or(u64::MAX, |unscanned| unscanned.start);
         let wanted = first_waiting(&mut self.wanted, waiting).filter(|wanted| wanted.start < before)?;
-        let chosen = at_most(&(wanted.start..wanted.end.min(before)), most);
-        self.wanted.remove(chosen.clone());
-        Some(chosen)
+        Some(at_most(&(wanted.start..wanted.end.min(before)), most))
+    }
+
+    /// Notes that it was dealt the ranks that it chose.
+    pub fn note_dealt(&mut self, ranks: Range<u64>) {
+        self.dealt += length(&ranks);
+        if self.has_view() {
+            self.wanted.remove(ranks);
+        }
     }
 
     /// The messages that it should look at next, if any.
-    pub fn start_scan(&mut self, waiting: &RangeSet<Seq>) -> Vec<Range<Seq>> {
+    pub fn start_scan(&mut self, waiting: &RangeSet<u64>) -> Vec<Range<Seq>> {
         let (mut candidates, mut room) = (Vec::new(), if self.scanning { 0 } else { SCAN_MESSAGES });
         while room > 0
             && let Some(unscanned) = first_waiting(&mut self.unscanned, waiting)
         {
             let part = at_most(&unscanned, room);
-            room -= part.end - part.start;
+            room -= length(&part);
             self.unscanned.remove(part.clone());
             self.wanted.remove(part.clone());
-            candidates.push(part);
+            candidates.push(order::messages_of(&part));
         }
         self.scanning |= !candidates.is_empty();
         candidates
@@ -104,16 +114,12 @@ impl Consumer {
 }
 
 /// The first stretch of `view` that is waiting. What comes before it is gone, and is forgotten.
-fn first_waiting(view: &mut RangeSet<Seq>, waiting: &RangeSet<Seq>) -> Option<Range<Seq>> {
-    let found = view.iter().find_map(|messages| within(waiting, messages).next());
+fn first_waiting(view: &mut RangeSet<u64>, waiting: &RangeSet<u64>) -> Option<Range<u64>> {
+    let found = view.iter().find_map(|ranks| within(waiting, ranks).next());
     match &found {
-        Some(messages) if messages.start > 0 => view.remove(0..messages.start),
+        Some(ranks) if ranks.start > 0 => view.remove(0..ranks.start),
         Some(_) => {}
         None => view.clear(),
     }
     found
-}
-
-fn at_most(messages: &Range<Seq>, most: u64) -> Range<Seq> {
-    messages.start..messages.end.min(messages.start.saturating_add(most))
 }

@@ -1,70 +1,89 @@
-//! Deals one queue's waiting messages to its consumers.
+//! One queue on the leader: its consumers, and where each of its messages is.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
 
-use moorline_model::AccessType;
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
 use super::consumer::Consumer;
-use crate::backlog::{count, within};
-use crate::limits::{DEALING_ROUNDS, TURN_MESSAGES};
+use super::order::Waiting;
+use crate::limits::TIMEOUT_CHECKS_PER_MS;
 use crate::queue::Queue;
-use crate::{ConsumerId, Delivery, Event, Reading, Seq, StreamId};
+use crate::ranges::{split_by, take, take_values};
+use crate::{ConsumerId, Seq, Standing, StreamId};
 
 pub(super) type ConsumerKey = (StreamId, ConsumerId);
 
+/// A message is waiting, expired, unclaimed or held by one consumer. Otherwise the state has it as delayed, or the
+/// agenda has what became of it.
 #[derive(Debug, Default)]
 pub(super) struct Dealer {
-    waiting: RangeSet<Seq>,
-    waiting_count: u64,
+    pub waiting: Waiting,
+    /// Passed over, until an entry removes them.
+    pub expired: RangeSet<Seq>,
+    /// What was out with consumers when this leader took over.
+    pub unclaimed: RangeSet<Seq>,
     /// Earlier messages were there before this leader, and its predecessor may have delivered them unrecorded.
-    fresh_from: Seq,
-    /// Returns that are not applied yet. Dealing waits for them, so that a returned message keeps its place.
-    pub returning: u32,
-    consumers: FxHashMap<ConsumerKey, Consumer>,
-    /// Those that do not browse, earliest first.
-    seniority: Vec<ConsumerKey>,
-    with_view: Vec<ConsumerKey>,
+    pub fresh_from: Seq,
+    /// Nothing is dealt before the entry with this number is applied, so that a returned message keeps its place.
+    pub returns_in_entry: u64,
+    /// When the dispatcher's timers have it.
+    pub timer: Option<u64>,
+    pub consumers: FxHashMap<ConsumerKey, Consumer>,
+    /// Those that take messages, most senior first.
+    pub seniority: Vec<ConsumerKey>,
+    /// The one that an exclusive queue dealt to last.
+    pub active: Option<ConsumerKey>,
+    pub with_view: Vec<ConsumerKey>,
     /// Those with credit, next first.
-    line: VecDeque<ConsumerKey>,
-    draining: Vec<ConsumerKey>,
+    pub line: VecDeque<ConsumerKey>,
+    pub draining: Vec<ConsumerKey>,
+    pub withholding: Vec<ConsumerKey>,
+    /// Nothing that is held was dealt before this.
+    pub held_since: Option<u64>,
+    timeouts_rest_until: u64,
+    last_place: u64,
 }
 
 impl Dealer {
-    /// Leaves out what the queue has marked as delivered, until that is returned.
-    pub fn new(queue: &Queue, fresh_from: Seq) -> Self {
-        let waiting: RangeSet<_> = queue.backlog.present().iter().flat_map(|part| queue.delivered.gaps(part)).collect();
-        Self { waiting_count: count(waiting.iter()), waiting, fresh_from, ..Self::default() }
+    pub fn inherit(queue: &Queue) -> Self {
+        let mut dealer =
+            Self { unclaimed: queue.delivered.clone(), fresh_from: queue.backlog.next(), ..Self::default() };
+        queue.waiting().for_each(|messages| dealer.waiting.add(messages));
+        dealer
     }
 
-    pub fn consumer(&mut self, key: ConsumerKey) -> Option<&mut Consumer> {
-        self.consumers.get_mut(&key)
+    /// The standing of a consumer that arrives now.
+    pub fn newcomer(&self, unix_ms: u64) -> Standing {
+        Standing { active_since_unix_ms: 0, place: (self.last_place + 1).max(unix_ms << 10) }
     }
 
-    pub fn subscribe(&mut self, key: ConsumerKey, reading: Reading, queue: &Queue) {
-        let consumer = Consumer::new(reading, queue.backlog.next());
-        if !reading.browse {
-            self.seniority.push(key);
+    pub fn subscribe(&mut self, key: ConsumerKey, consumer: Consumer) {
+        if !consumer.reading.browse && !consumer.retired {
+            let ahead = |other: &ConsumerKey| self.consumers[other].standing.order() <= consumer.standing.order();
+            self.seniority.insert(self.seniority.partition_point(ahead), key);
         }
         if consumer.has_view() {
             self.with_view.push(key);
         }
+        self.last_place = self.last_place.max(consumer.standing.place);
+        self.held_since = consumer.held.iter().map(|(_, &since)| since).chain(self.held_since).min();
         self.consumers.insert(key, consumer);
     }
 
-    pub fn cancel(&mut self, key: ConsumerKey) {
-        self.consumers.remove(&key);
+    pub fn cancel(&mut self, key: ConsumerKey) -> Option<Consumer> {
         self.line.retain(|&other| other != key);
-        for list in [&mut self.seniority, &mut self.with_view, &mut self.draining] {
+        for list in [&mut self.seniority, &mut self.with_view, &mut self.draining, &mut self.withholding] {
             list.retain(|&other| other != key);
         }
+        self.consumers.remove(&key)
     }
 
-    pub fn set_credit(&mut self, key: ConsumerKey, limit: u64, drain: Option<u64>) {
-        let Some(consumer) = self.consumers.get_mut(&key) else { return };
+    /// Returns whether there is such a consumer.
+    pub fn set_credit(&mut self, key: ConsumerKey, limit: u64, drain: Option<u64>) -> bool {
+        let Some(consumer) = self.consumers.get_mut(&key).filter(|consumer| !consumer.retired) else { return false };
         (consumer.limit, consumer.drain) = (limit, drain);
         if consumer.credit() > 0 && !mem::replace(&mut consumer.in_line, true) {
             self.line.push_back(key);
@@ -72,125 +91,69 @@ impl Dealer {
         if drain.is_some() && !self.draining.contains(&key) {
             self.draining.push(key);
         }
+        true
     }
 
-    pub fn add_waiting(&mut self, messages: Range<Seq>, returned: bool) {
-        self.waiting_count += messages.end - messages.start;
-        self.waiting.insert(messages.clone());
+    pub fn add_waiting(&mut self, messages: Range<Seq>, again: bool) {
+        self.waiting.add(messages.clone());
         for key in &self.with_view {
             // A browser passes each message once.
-            if let Some(consumer) =
-                self.consumers.get_mut(key).filter(|consumer| !(returned && consumer.reading.browse))
-            {
+            if let Some(consumer) = self.consumers.get_mut(key).filter(|consumer| !(again && consumer.reading.browse)) {
                 consumer.notice(messages.clone());
             }
         }
     }
 
-    pub fn remove_waiting(&mut self, messages: Range<Seq>) {
-        self.waiting_count -= within(&self.waiting, &messages).map(|part| part.end - part.start).sum::<u64>();
-        self.waiting.remove(messages);
+    /// The queue's TTL may have been raised.
+    pub fn reconsider_expired(&mut self) {
+        mem::take(&mut self.expired).into_iter().for_each(|messages| self.add_waiting(messages, true));
     }
 
-    /// Deals all that can be dealt, and tells `taken` of what consumers now hold.
-    pub fn deal(&mut self, queue: &Queue, events: &mut Vec<(StreamId, Event)>, mut taken: impl FnMut(Range<Seq>)) {
-        if self.returning > 0 {
-            return;
-        }
-        let sole = self.seniority.first().copied().filter(|_| queue.settings.access_type == AccessType::Exclusive);
-        let turn = match self.line.len() as u64 {
-            rivals if rivals > 1 && sole.is_none() => {
-                (self.waiting_count / (rivals * DEALING_ROUNDS)).clamp(1, TURN_MESSAGES)
-            }
-            _ => u64::MAX,
-        };
-        let mut hands = BTreeMap::<ConsumerKey, Vec<Delivery>>::new();
-        let mut passed = Vec::new();
-        while self.waiting_count > 0
-            && let Some(key) = self.line.pop_front()
+    /// Takes out those of `messages` that no consumer holds.
+    pub fn take_unheld(&mut self, messages: &Range<Seq>, mut taken: impl FnMut(Range<Seq>)) {
+        self.waiting.take(messages, &mut taken);
+        take(&mut self.expired, messages, &mut taken);
+        take(&mut self.unclaimed, messages, taken);
+    }
+
+    /// Takes out those of `messages` that a consumer can rightly say it was dealt in `round`: they have not come back
+    /// since, and no other has them.
+    pub fn seize(&mut self, key: ConsumerKey, messages: &Range<Seq>, round: u32, queue: &Queue) -> Vec<Range<Seq>> {
+        let mut seized = Vec::new();
+        // One that has no round has never come back, or is gone.
+        for (part, _) in split_by(messages.clone(), &queue.rounds).filter(|(_, now)| now.is_none_or(|now| now == round))
         {
-            let consumer = self.consumers.get_mut(&key).expect("the line holds only consumers");
-            if consumer.credit() == 0 {
-                consumer.in_line = false;
-                continue;
+            if let Some(consumer) = self.consumers.get_mut(&key) {
+                take_values(&mut consumer.held, &part, |held, _| seized.push(held));
             }
-            if !consumer.reading.browse && sole.is_some_and(|sole| sole != key) {
-                passed.push(key);
-                continue;
-            }
-            let Some(messages) = consumer.choose(&self.waiting, consumer.credit().min(turn)) else {
-                let mut candidates = Vec::new();
-                for messages in consumer.start_scan(&self.waiting) {
-                    describe(queue, messages, self.fresh_from, &mut candidates);
-                }
-                if !candidates.is_empty() {
-                    events.push((key.0, Event::Scan { consumer: key.1, candidates }));
-                }
-                passed.push(key);
-                continue;
-            };
-            consumer.dealt += messages.end - messages.start;
-            if !consumer.reading.browse {
-                consumer.held.insert(messages.clone());
-                self.waiting_count -= messages.end - messages.start;
-                self.waiting.remove(messages.clone());
-                taken(messages.clone());
-            }
-            describe(queue, messages, self.fresh_from, hands.entry(key).or_default());
-            self.line.push_back(key);
+            self.take_unheld(&part, |unheld| seized.push(unheld));
         }
-        passed.into_iter().rev().for_each(|key| self.line.push_front(key));
-        events.extend(
-            hands.into_iter().map(|((stream, consumer), deliveries)| (stream, Event::Dealt { consumer, deliveries })),
-        );
-        self.answer_drains(events);
+        seized
     }
 
-    fn answer_drains(&mut self, events: &mut Vec<(StreamId, Event)>) {
-        self.draining.retain(|key| {
-            let consumer = self.consumers.get_mut(key).expect("only consumers drain");
-            if consumer.is_scanning() {
-                return true;
-            }
-            if let Some(drain) = consumer.drain.take().filter(|_| consumer.credit() > 0) {
-                consumer.limit = consumer.dealt;
-                events.push((key.0, Event::Drained { consumer: key.1, drain }));
-            }
-            false
-        });
+    pub fn next_timeout(&self, queue: &Queue) -> Option<u64> {
+        Some(self.held_since?.saturating_add(queue.settings.consumer_timeout_ms?).max(self.timeouts_rest_until))
     }
-}
 
-/// Splits messages by their history and by where their bodies are.
-fn describe(queue: &Queue, messages: Range<Seq>, fresh_from: Seq, out: &mut Vec<Delivery>) {
-    let mut start = messages.start;
-    while start < messages.end {
-        let rest = start..messages.end;
-        let (failures, mut end) = match queue.failures.overlapping(&rest).next() {
-            Some((seen, &count)) if seen.start <= start => (Some(count), seen.end.min(rest.end)),
-            Some((seen, _)) => (None, seen.start),
-            None => (None, rest.end),
-        };
-        if start < fresh_from {
-            end = end.min(fresh_from);
+    /// Takes from consumers what they have held for too long.
+    pub fn time_out(&mut self, queue: &Queue, unix_ms: u64) -> Vec<(ConsumerKey, Vec<Range<Seq>>)> {
+        let is_due = self.next_timeout(queue).is_some_and(|due| due <= unix_ms);
+        let Some(timeout_ms) = queue.settings.consumer_timeout_ms.filter(|_| is_due) else { return Vec::new() };
+        let (mut timed_out, mut checks) = (Vec::new(), 0);
+        self.held_since = None;
+        for (&key, consumer) in &mut self.consumers {
+            checks += consumer.held.len() as u64 + 1;
+            let is_overdue = |since: u64| consumer.withheld.is_none() && since.saturating_add(timeout_ms) <= unix_ms;
+            let overdue: Vec<_> =
+                consumer.held.iter().filter(|(_, since)| is_overdue(**since)).map(|(part, _)| part.clone()).collect();
+            for messages in &overdue {
+                consumer.held.remove(messages.clone());
+                consumer.overdue.insert(messages.clone());
+            }
+            self.held_since = consumer.held.iter().map(|(_, &since)| since).chain(self.held_since).min();
+            timed_out.extend((!overdue.is_empty()).then_some((key, overdue)));
         }
-        let unfiltered = queue.unfiltered.contains(&start);
-        end = within(&queue.unfiltered, &(start..end))
-            .next()
-            .map_or(end, |part| if unfiltered { part.end } else { part.start });
-        let annotated = queue.annotations.range(start..end).next();
-        end = annotated.map_or(end, |(&seq, _)| seq.max(start + 1));
-        let annotations = annotated.filter(|(seq, _)| **seq == start).map(|(_, map)| map);
-        out.extend(queue.backlog.locate(start..end).map(|(messages, arrival)| Delivery {
-            messages,
-            entry: arrival.entry,
-            ordinal: arrival.ordinal,
-            origin: arrival.origin,
-            delivery_count: failures.unwrap_or(0),
-            first_acquirer: failures.is_none() && start >= fresh_from,
-            unfiltered,
-            annotations: annotations.cloned(),
-        }));
-        start = end;
+        self.timeouts_rest_until = unix_ms + 1 + checks / TIMEOUT_CHECKS_PER_MS;
+        timed_out
     }
 }

@@ -1,119 +1,83 @@
-//! The leader's side of a group: consumers, credit, and what goes into the next entry.
+//! The leader's side of a group: consumers, credit, timers, and what goes into the next entry.
 
 mod agenda;
+mod census;
 mod consumer;
 mod dealer;
-mod protocol;
+mod dealing;
+mod failover;
+mod order;
+mod post;
+mod reporting;
+mod requests;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem;
-use std::ops::Range;
 
 use moorline_model::QueueId;
 use rustc_hash::FxHashMap;
 
-use self::agenda::{Agenda, Item};
+use self::agenda::Agenda;
 pub use self::agenda::{Proposal, Urgency};
 use self::dealer::{ConsumerKey, Dealer};
-pub use self::protocol::{ConsumerId, Delivery, Event, Reading, Request, Settlement};
-use crate::backlog::{count, within};
-use crate::{Command, Effect, GroupState, Requeue, Seq, StreamId};
+use self::dealing::Table;
+use self::failover::Grace;
+use self::post::Post;
+use crate::queue::Queue;
+use crate::{Effect, Event, GroupState, Reason, Settlement, StreamId, Totals};
 
-/// Messages counted since this leader took over.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Totals {
-    pub stored: u64,
-    pub acknowledged: u64,
-    pub requeued: u64,
-    /// Rejected by a consumer, pushed out of a ring or purged.
-    pub discarded: u64,
-}
-
+/// After telling it anything, and after all the effects of an entry, call [`Dispatcher::poll_events`].
 #[derive(Debug, Default)]
 pub struct Dispatcher {
-    /// Only queues that have had a consumer since this leader took over, or messages before that.
+    unix_ms: u64,
+    /// Only for queues that have messages or consumers.
     dealers: FxHashMap<QueueId, Dealer>,
     queue_of: BTreeMap<ConsumerKey, QueueId>,
-    /// Streams that the replicated state knows of, and has to be told to forget.
-    publishers: BTreeSet<StreamId>,
-    /// Queues where something may have become possible to deal.
+    lines: BTreeMap<StreamId, Line>,
+    /// Queues to be looked at: now, once the next entry is applied, and at a time.
     stirred: BTreeSet<QueueId>,
+    deferred: BTreeSet<QueueId>,
+    timers: BTreeSet<(u64, QueueId)>,
+    grace: Option<Grace>,
+    /// The pods whose links are broken, by boot, each with the end of its grace.
+    absent: BTreeMap<u64, u64>,
+    post: Post,
     agenda: Agenda,
     events: Vec<(StreamId, Event)>,
     totals: Totals,
+    /// Only for queues that have counted something under this leader.
+    queue_totals: FxHashMap<QueueId, Totals>,
+}
+
+/// What the leader knows of one stream.
+#[derive(Debug, Default)]
+struct Line {
+    /// How many counted requests it has made.
+    counted: u64,
+    /// The replicated state knows of it, or soon will, and has to be told to forget it.
+    publishes: bool,
+    /// It has not been heard since its pod's link broke.
+    silent: bool,
 }
 
 impl Dispatcher {
-    /// Takes over a group whose every entry is applied, and whose only running pod has this `boot` id. Whatever was
-    /// out with consumers before has therefore failed.
-    pub fn new(state: &GroupState, boot: u64) -> Self {
-        let mut dispatcher = Self::default();
-        dispatcher.agenda.push_command(Command::ForgetBoots { except: vec![boot] });
-        for (&id, queue) in state.queues.iter().filter(|(_, queue)| queue.backlog.messages() > 0) {
-            dispatcher.dealers.insert(id, Dealer::new(queue, queue.backlog.next()));
-            dispatcher.conclude(id, queue.delivered.iter().cloned().collect(), Settlement::Requeued(Requeue::FAILED));
-        }
-        dispatcher
-    }
-
-    pub fn handle_request(&mut self, state: &GroupState, stream: StreamId, request: Request) {
-        match request {
-            Request::Enqueue { sequence, bodies, routes } => {
-                self.publishers.insert(stream);
-                self.agenda.push_item(stream, Item::Enqueue { sequence, bodies, routes });
-            }
-            Request::Subscribe { consumer, queue: id, reading } => {
-                let Some(queue) = state.queues.get(&id) else { return };
-                self.dealers.entry(id).or_insert_with(|| Dealer::new(queue, 0)).subscribe(
-                    (stream, consumer),
-                    reading,
-                    queue,
-                );
-                self.queue_of.insert((stream, consumer), id);
-            }
-            Request::Credit { consumer, limit, drain } => match self.stir((stream, consumer)) {
-                Some((_, dealer)) => dealer.set_credit((stream, consumer), limit, drain),
-                None => self.events.extend(drain.map(|drain| (stream, Event::Drained { consumer, drain }))),
-            },
-            Request::Scanned { consumer, wanted } => {
-                let key = (stream, consumer);
-                if let Some(consumer) = self.stir(key).and_then(|(_, dealer)| dealer.consumer(key)) {
-                    consumer.finish_scan(wanted);
-                }
-            }
-            Request::Settle { consumer, messages, settlement } => {
-                self.settle((stream, consumer), &[messages], settlement)
-            }
-            Request::Cancel { consumer, sent, settlement } => self.cancel((stream, consumer), &sent, settlement),
-            Request::Execute(command) => self.agenda.push_command(command),
-            Request::Sync { token } => self.agenda.push_item(stream, Item::Sync { token }),
-            Request::Close => self.close(stream),
-        }
-    }
-
     pub fn handle_effect(&mut self, effect: Effect) {
         match effect {
-            Effect::Configured { queue } => drop(self.stirred.insert(queue)),
-            Effect::Deleted { queue } => drop(self.dealers.remove(&queue)),
-            Effect::Stored { queue, messages } => {
-                self.totals.stored += count([&messages]);
-                if let Some(dealer) = self.dealers.get_mut(&queue) {
-                    dealer.add_waiting(messages, false);
-                    self.stirred.insert(queue);
-                }
+            Effect::Configured { queue } => {
+                self.stir_queue(queue).into_iter().for_each(Dealer::reconsider_expired);
             }
-            Effect::Dropped { queue, messages } => {
-                self.totals.discarded += count([&messages]);
-                if let Some(dealer) = self.dealers.get_mut(&queue) {
-                    dealer.remove_waiting(messages);
-                }
+            Effect::Deleted { queue } => {
+                self.queue_totals.remove(&queue);
+                self.remove_dealer(queue);
             }
-            Effect::Returned { queue, messages } => {
-                if let Some(dealer) = self.dealers.get_mut(&queue) {
-                    dealer.returning -= 1;
-                    messages.into_iter().for_each(|messages| dealer.add_waiting(messages, true));
-                    self.stirred.insert(queue);
-                }
+            Effect::Counted { queue, totals } => self.count(queue, totals),
+            Effect::Waiting { queue, messages, again } => self.dealer(queue).add_waiting(messages, again),
+            Effect::Dropped { queue, messages } => self.dealer(queue).take_unheld(&messages, drop),
+            Effect::Rescheduled { queue } => _ = self.dealer(queue),
+            Effect::DeadLettered { queue } => self.post.note_letters(queue),
+            Effect::Forwarded { queue } => {
+                // Expired messages may have been waiting for room in the outbox.
+                self.stir_queue(queue);
+                self.post.note_answer(queue);
             }
             Effect::Enqueued { stream, sequence, refused } => {
                 self.events.push((stream, Event::Enqueued { sequence, refused }));
@@ -121,16 +85,37 @@ impl Dispatcher {
             Effect::OutOfSequence { stream, sequence, expected } => {
                 self.events.push((stream, Event::OutOfSequence { sequence, expected }));
             }
+            Effect::Applied(totals) => {
+                self.totals = self.totals + totals;
+                self.agenda.note_applied(&mut self.events);
+                self.stirred.append(&mut self.deferred);
+            }
         }
     }
 
-    /// Deals what the requests and effects so far allow, and yields all that there is to tell the streams.
+    /// Tells it the time, which all that follows goes by. It deals nothing, so an entry's effects may still be untold.
+    pub fn handle_time(&mut self, state: &GroupState, unix_ms: u64) {
+        self.unix_ms = unix_ms;
+        while let Some(&(_, id)) = self.timers.first().filter(|&&(due, _)| due <= unix_ms) {
+            self.timers.pop_first();
+            self.stir_queue(id).into_iter().for_each(|dealer| dealer.timer = None);
+        }
+        self.end_graces(state);
+    }
+
+    /// When [`Dispatcher::handle_time`] should next be called, if nothing else happens before.
+    pub fn next_deadline(&self) -> Option<u64> {
+        let graces = self.absent.values().copied().chain(self.grace.as_ref().map(|grace| grace.until_unix_ms));
+        graces.chain(self.timers.first().map(|&(due, _)| due)).min()
+    }
+
+    /// Deals what the requests, effects and time so far allow, and yields all that there is to tell the streams.
     pub fn poll_events(&mut self, state: &GroupState) -> impl Iterator<Item = (StreamId, Event)> {
         while let Some(id) = self.stirred.pop_first() {
-            if let (Some(dealer), Some(queue)) = (self.dealers.get_mut(&id), state.queues.get(&id)) {
-                dealer.deal(queue, &mut self.events, |messages| self.agenda.mark_delivered(id, messages));
-            }
+            self.visit(state, id);
         }
+        self.post.offer(state, &mut self.events);
+        self.agenda.send_idle_receipts(&mut self.events);
         self.events.drain(..)
     }
 
@@ -147,51 +132,71 @@ impl Dispatcher {
         self.totals
     }
 
-    fn stir(&mut self, key: ConsumerKey) -> Option<(QueueId, &mut Dealer)> {
-        let queue = *self.queue_of.get(&key)?;
-        self.stirred.insert(queue);
-        Some((queue, self.dealers.get_mut(&queue)?))
+    /// The queue's dealer, which is looked at next.
+    fn dealer(&mut self, id: QueueId) -> &mut Dealer {
+        self.stirred.insert(id);
+        self.dealers.entry(id).or_default()
     }
 
-    fn settle(&mut self, key: ConsumerKey, messages: &[Range<Seq>], settlement: Settlement) {
-        let Some(&queue) = self.queue_of.get(&key) else { return };
-        let Some(consumer) = self.dealers.get_mut(&queue).and_then(|dealer| dealer.consumer(key)) else { return };
-        let held: Vec<_> = messages.iter().flat_map(|messages| within(&consumer.held, messages)).collect();
-        held.iter().for_each(|messages| consumer.held.remove(messages.clone()));
-        self.conclude(queue, held, settlement);
+    fn stir_queue(&mut self, id: QueueId) -> Option<&mut Dealer> {
+        self.dealers.get_mut(&id).inspect(|_| _ = self.stirred.insert(id))
     }
 
-    fn cancel(&mut self, key: ConsumerKey, sent: &[Range<Seq>], settlement: Settlement) {
-        self.settle(key, sent, settlement);
-        if let Some((queue, dealer)) = self.stir(key) {
-            let unsent = dealer.consumer(key).map(|consumer| mem::take(&mut consumer.held)).unwrap_or_default();
-            dealer.cancel(key);
-            self.conclude(queue, unsent.into_iter().collect(), Settlement::Requeued(Requeue::Unsent));
-        }
-        self.queue_of.remove(&key);
-    }
-
-    fn close(&mut self, stream: StreamId) {
-        let own = (stream, ConsumerId(0))..=(stream, ConsumerId(u64::MAX));
-        for key in self.queue_of.range(own).map(|(&key, _)| key).collect::<Vec<_>>() {
-            self.cancel(key, std::slice::from_ref(&(0..Seq::MAX)), Settlement::Requeued(Requeue::FAILED));
-        }
-        if self.publishers.remove(&stream) {
-            self.agenda.push_item(stream, Item::Close);
+    fn remove_dealer(&mut self, id: QueueId) {
+        if let Some(due) = self.dealers.remove(&id).and_then(|dealer| dealer.timer) {
+            self.timers.remove(&(due, id));
         }
     }
 
-    /// Puts on the agenda what became of messages that no consumer holds any longer.
-    fn conclude(&mut self, queue: QueueId, messages: Vec<Range<Seq>>, settlement: Settlement) {
-        let Some(dealer) = self.dealers.get_mut(&queue).filter(|_| !messages.is_empty()) else { return };
-        if let Settlement::Requeued(how) = settlement {
-            self.totals.requeued += if how == Requeue::Unsent { 0 } else { count(&messages) };
-            dealer.returning += 1;
-            self.agenda.push_command(Command::Return { queue, messages, how });
-        } else {
-            let rejected = settlement == Settlement::Rejected;
-            *if rejected { &mut self.totals.discarded } else { &mut self.totals.acknowledged } += count(&messages);
-            messages.into_iter().for_each(|messages| self.agenda.mark_settled(queue, messages, rejected));
+    fn visit(&mut self, state: &GroupState, id: QueueId) {
+        let Some(dealer) = self.dealers.get_mut(&id) else { return };
+        let queue = state.queues.get(&id);
+        if dealer.consumers.is_empty() && queue.is_none_or(|queue| queue.backlog.messages() == 0) {
+            return self.remove_dealer(id);
+        }
+        // Consumers may come before their queue is configured.
+        let Some(queue) = queue else { return dealer.answer_drains(&mut self.events) };
+        // Consumers that are yet to resume may hold its messages, or be senior.
+        if self.grace.is_some() && (dealer.fresh_from > 0 || queue.settings.is_exclusive()) {
+            return;
+        }
+        for ((stream, consumer), messages) in dealer.time_out(queue, self.unix_ms) {
+            self.events.push((stream, Event::TimedOut { consumer, messages: messages.clone() }));
+            self.conclude(state, id, messages, Settlement::RELEASED);
+        }
+        self.deal(id, queue);
+        self.set_timer(id, queue);
+    }
+
+    fn deal(&mut self, id: QueueId, queue: &Queue) {
+        let Some(dealer) = self.dealers.get_mut(&id) else { return };
+        // What the entry on its way makes a dead letter of must not go to a consumer too.
+        let may_overflow =
+            self.agenda.is_syncing() && queue.settings.is_ring() && queue.settings.dead_letters(Reason::MaxLen);
+        let waits = may_overflow || !self.agenda.is_applied(dealer.returns_in_entry);
+        let mut table = Table { id, queue, unix_ms: self.unix_ms, agenda: &mut self.agenda, events: &mut self.events };
+        dealer.release_withheld(&mut table);
+        if !waits {
+            dealer.deal(&mut table);
+        }
+        if waits || !dealer.withholding.is_empty() {
+            self.deferred.insert(id);
+        }
+    }
+
+    fn set_timer(&mut self, id: QueueId, queue: &Queue) {
+        let Some(dealer) = self.dealers.get_mut(&id) else { return };
+        let mut due = queue.next_deadline(self.unix_ms);
+        if due.take_if(|due| *due <= self.unix_ms).is_some() {
+            self.agenda.mark_due(id, self.unix_ms);
+        }
+        // A timer that is too early does no harm, and is cheaper than moving it for every batch.
+        let due = due.into_iter().chain(dealer.next_timeout(queue)).min();
+        if let Some(due) = due.filter(|&due| dealer.timer.is_none_or(|set| due < set)) {
+            if let Some(set) = dealer.timer.replace(due) {
+                self.timers.remove(&(set, id));
+            }
+            self.timers.insert((due, id));
         }
     }
 }

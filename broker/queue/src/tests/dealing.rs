@@ -1,7 +1,5 @@
 use super::*;
 
-const FILTERED: Reading = Reading { browse: false, filtered: true };
-
 #[test]
 fn competing_consumers_take_turns_while_they_have_credit() {
     let mut rig = Rig::competing();
@@ -124,15 +122,21 @@ fn settlements_wait_for_a_sync_to_share_unless_someone_asks() {
 }
 
 #[test]
+fn small_messages_fill_an_entry_by_their_number() {
+    let (mut rig, batch) = (Rig::competing(), vec!["x"; 4096]);
+    for _ in 0..8 {
+        rig.offer(&batch);
+    }
+    assert_eq!(rig.dispatcher.take_proposal().batches.len(), 4);
+}
+
+#[test]
 fn a_busy_stream_does_not_fill_an_entry_before_a_quiet_one() {
     let mut rig = Rig::competing();
     for _ in 0..8 {
         rig.offer(&[vec![b'x'; crate::limits::ENTRY_BYTES / 2]]);
     }
-    rig.request(
-        2,
-        Request::Enqueue { sequence: 0, bodies: ["q"].iter().collect(), routes: vec![Route::new(QUEUE, 0..1)] },
-    );
+    rig.send(2, batch_for(QUEUE, &["q"]));
     let sizes: Vec<_> = rig.dispatcher.take_proposal().batches.iter().map(|batch| batch.data().len()).collect();
     assert_eq!(sizes, [crate::limits::ENTRY_BYTES / 2, 1, crate::limits::ENTRY_BYTES / 2]);
 }
@@ -141,11 +145,12 @@ fn a_busy_stream_does_not_fill_an_entry_before_a_quiet_one() {
 fn a_repeated_or_skipped_batch_stores_nothing() {
     let mut rig = Rig::competing();
     rig.publish(&["a"]);
-    for sequence in [0, 2] {
-        rig.sequence = sequence;
+    let repeat = Event::Enqueued { sequence: 0, refused: Vec::new() };
+    for (sequence, answer) in [(0, repeat), (2, Event::OutOfSequence { sequence: 2, expected: 1 })] {
+        rig.sequences.insert(PUBLISHER, sequence);
         rig.offer(&["again"]);
         rig.commit();
-        assert_eq!(rig.take(PUBLISHER.number), [Event::OutOfSequence { sequence, expected: 1 }]);
+        assert_eq!(rig.take(PUBLISHER), [answer]);
     }
     assert_eq!(rig.depth().messages, 1);
 }
@@ -163,14 +168,54 @@ fn messages_stored_unfiltered_are_dealt_as_such_after_a_restart() {
     let mut rig = Rig::competing();
     let routes =
         [0..1, 1..3, 3..4].map(|positions| Route { unfiltered: positions.start == 1, ..Route::new(QUEUE, positions) });
-    rig.request(
-        2,
-        Request::Enqueue { sequence: 0, bodies: ["a", "b", "c", "d"].iter().collect(), routes: routes.into() },
-    );
+    rig.send(2, Batch::new(0, ["a", "b", "c", "d"].iter().collect(), routes.into()));
     rig.commit();
     rig.restart();
     rig.subscribe(1, PLAIN, 9);
     let [Event::Dealt { deliveries, .. }] = &rig.take(1)[..] else { panic!("expected one hand") };
     let marks: Vec<_> = deliveries.iter().map(|delivery| (delivery.messages.clone(), delivery.unfiltered)).collect();
     assert_eq!(marks, [(0..1, false), (1..3, true), (3..4, false)]);
+}
+
+fn publish_by_priority(rig: &mut Rig, messages: &[(&str, u8)]) {
+    let with_terms = |&(body, priority)| (body, Terms { priority, ..Terms::default() });
+    rig.publish_on(&messages.iter().map(with_terms).collect::<Vec<_>>());
+}
+
+#[test]
+fn priorities_can_be_turned_on_and_off_under_a_backlog() {
+    for reading in [PLAIN, FILTERED] {
+        let mut rig = Rig::competing();
+        publish_by_priority(&mut rig, &[("a", 0), ("b", 0), ("c", 4), ("d", 9), ("e", 200), ("f", 5), ("g", 1)]);
+        rig.subscribe(1, reading, 0);
+        for (priorities, limit) in [(false, 1), (true, 4), (false, 7)] {
+            rig.set(QUEUE, QueueSettings { priorities, ..competing() });
+            rig.credit(1, limit, None);
+            rig.answer_scans(1, |_| true);
+        }
+        assert_eq!(rig.bodies(1), ["a", "d", "e", "f", "b", "c", "g"]);
+    }
+}
+
+#[test]
+fn a_returned_message_keeps_its_priority_across_a_restart() {
+    let mut rig = Rig::with(QueueSettings { priorities: true, ..competing() });
+    publish_by_priority(&mut rig, &[("low", 1), ("high", 7)]);
+    rig.subscribe(1, PLAIN, 1);
+    rig.commit();
+    rig.restart();
+    publish_by_priority(&mut rig, &[("highest", 8), ("later", 7)]);
+    rig.subscribe(1, PLAIN, 9);
+    assert_eq!(rig.bodies(1), ["highest", "high", "later", "low"]);
+}
+
+#[test]
+fn a_consumer_may_come_before_its_queue_is_configured() {
+    let mut rig = Rig::competing();
+    let configure = Command::Configure { version: 2, queues: vec![(TARGET, Some(competing()))] };
+    rig.request(0, Request::Execute(configure));
+    rig.request(1, Request::Subscribe { consumer: CONSUMER, queue: TARGET, reading: PLAIN });
+    rig.credit(1, 1, None);
+    rig.store(PUBLISHER, batch_for(TARGET, &["a"]));
+    assert_eq!(rig.bodies(1), ["a"]);
 }

@@ -1,5 +1,3 @@
-use moorline_model::Overflow;
-
 use super::*;
 
 fn limited(limits: Limits) -> Rig {
@@ -58,5 +56,24 @@ fn a_purge_leaves_what_consumers_hold() {
     rig.subscribe(1, PLAIN, 1);
     rig.request(0, Request::Execute(Command::Purge { queue: QUEUE }));
     rig.commit();
-    assert_eq!(rig.depth(), Depth { messages: 1, unacknowledged: 1, bytes: 4, oldest_unix_ms: Some(5) });
+    assert_eq!(
+        rig.depth(),
+        Depth { messages: 1, unacknowledged: 1, bytes: 4, oldest_unix_ms: Some(START), ..Depth::default() }
+    );
+}
+
+#[test]
+fn paused_ingress_refuses_and_paused_egress_deals_only_to_browsers() {
+    let mut rig = Rig::competing();
+    rig.publish(&["a"]);
+    rig.set(QUEUE, QueueSettings { paused: Paused { ingress: true, egress: true }, ..competing() });
+    assert_eq!(refusals(rig.publish(&["b", "c"])), [(0, 2, Refusal::Paused)]);
+    rig.subscribe(1, PLAIN, 0);
+    rig.credit(1, 5, Some(1));
+    assert!(matches!(rig.take(1)[..], [Event::Drained { .. }]));
+    rig.credit(1, 5, None);
+    rig.subscribe(2, Reading { browse: true, filtered: false }, 5);
+    assert_eq!((rig.bodies(1).len(), rig.bodies(2).len()), (0, 1));
+    rig.set(QUEUE, competing());
+    assert_eq!(rig.bodies(1), ["a"]);
 }

@@ -1,6 +1,5 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use moorline_model::Overflow;
 use proptest::prelude::*;
 
 use super::*;
@@ -13,10 +12,14 @@ enum Step {
     Settle(u64, usize, Settlement),
     Close(u64),
     Purge,
+    /// Redrives so many from this place on, whether or not consumers hold them.
+    Move(usize, usize),
     /// Takes the next entry, so that the steps until `Apply` happen while it is being synced.
     Propose,
     Apply,
 }
+
+const MOVER: u64 = 50;
 
 fn step(purges: bool) -> impl Strategy<Value = Step> {
     let settlements = [Settlement::Accepted, Settlement::Rejected, Settlement::Requeued(Requeue::FAILED)];
@@ -27,17 +30,24 @@ fn step(purges: bool) -> impl Strategy<Value = Step> {
         6 => (1..4u64, 0..9usize, prop::sample::select(settlements.to_vec())).prop_map(|(s, i, how)| Step::Settle(s, i, how)),
         1 => (1..4u64).prop_map(Step::Close),
         1 => Just(if purges { Step::Purge } else { Step::Apply }),
+        2 => (0..9usize, 1..4usize).prop_map(|(from, count)| Step::Move(from, count)),
         4 => Just(Step::Propose),
         4 => Just(Step::Apply),
     ]
 }
 
-/// Plays the steps, checking that no message is held twice or dealt after it was settled. Returns the bodies that
-/// were published and not settled.
+/// Plays the steps, checking that no message is held twice or dealt after it was settled or moved, and that a
+/// move is whole or not at all. Returns the bodies that were published, and neither settled nor moved.
 fn play(rig: &mut Rig, steps: &[Step]) -> Vec<String> {
     let (mut published, mut settled) = (Vec::new(), BTreeSet::new());
     let mut consumers = BTreeMap::<u64, (u64, Vec<Got>)>::new();
-    let mut syncing = None;
+    let (mut syncing, mut moves, mut moved) = (None, VecDeque::<Vec<Stocked>>::new(), Vec::new());
+    let hear = |rig: &mut Rig, moves: &mut VecDeque<Vec<Stocked>>, moved: &mut Vec<String>| {
+        for refused in rig.confirms(MOVER) {
+            moved.extend(moves.pop_front().unwrap().into_iter().filter(|_| refused.is_empty()).map(|it| it.body));
+        }
+    };
+    rig.set(TARGET, QueueSettings { limits: at_most(8, Overflow::DropOldest), ..competing() });
     for step in steps {
         match step.clone() {
             Step::Publish(count) => {
@@ -67,23 +77,36 @@ fn play(rig: &mut Rig, steps: &[Step]) -> Vec<String> {
             Step::Close(stream) => {
                 consumers.remove(&stream);
                 rig.request(stream, Request::Close);
+                rig.relays.remove(&stream);
             }
             Step::Purge => rig.request(0, Request::Execute(Command::Purge { queue: QUEUE })),
+            Step::Move(from, count) => {
+                let chosen: Vec<_> = stock_of(rig, QUEUE).into_iter().skip(from).take(count).collect();
+                if !chosen.is_empty() {
+                    rig.send(MOVER, moving(&chosen, TARGET));
+                    moves.push_back(chosen);
+                }
+            }
             Step::Propose => drop(syncing.get_or_insert_with(|| rig.dispatcher.take_proposal())),
             Step::Apply => syncing.take().into_iter().for_each(|proposal| rig.apply(proposal)),
         }
+        hear(rig, &mut moves, &mut moved);
         for stream in 1..4 {
             rig.answer_scans(stream, |body| !body.ends_with(['0', '1', '5']));
         }
         for (stream, got) in (1..4).flat_map(|stream| rig.dealt(stream).into_iter().map(move |got| (stream, got))) {
-            assert!(!settled.contains(&got.body), "{got:?} came back");
+            assert!(!settled.contains(&got.body) && !moved.contains(&got.body), "{got:?} came back");
             assert!(consumers.values().flat_map(|(_, held)| held).all(|other| other.seq != got.seq), "{got:?} twice");
             consumers.get_mut(&stream).unwrap().1.push(got);
         }
     }
     syncing.into_iter().for_each(|proposal| rig.apply(proposal));
     rig.commit();
-    published.retain(|body| !settled.contains(body));
+    hear(rig, &mut moves, &mut moved);
+    assert!(moves.is_empty(), "a move has no answer");
+    assert_eq!(stock_of(rig, TARGET).into_iter().map(|it| it.body).collect::<Vec<_>>(), moved);
+    assert_eq!(moved.iter().collect::<BTreeSet<_>>().len(), moved.len(), "moved twice: {moved:?}");
+    published.retain(|body| !settled.contains(body) && !moved.contains(body));
     published
 }
 
@@ -100,7 +123,7 @@ proptest! {
         let expected = play(&mut rig, &steps);
         prop_assert_eq!(rig.depth().bytes, expected.iter().map(|body| body.len() as u64).sum::<u64>());
         let live: usize = rig.state.live_bodies().iter().map(|range| range.ordinals.len()).sum();
-        prop_assert_eq!(live, expected.len());
+        prop_assert_eq!(live, expected.len() + stock_of(&rig, TARGET).len());
         prop_assert_eq!(drain_after_restart(&mut rig), expected);
     }
 

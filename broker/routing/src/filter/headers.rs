@@ -8,7 +8,8 @@ use crate::Message;
 use crate::budget::{Budget, Spent};
 use crate::limits::MAX_HEADERS_PROPERTIES;
 
-pub(super) fn read(value: Value) -> Result<HeadersBinding, FilterError> {
+/// From a map of properties, with `x-match` for whether all or any must match.
+pub fn read(value: Value) -> Result<HeadersBinding, FilterError> {
     let fault = |message: &str| FilterError(message.to_owned());
     let entries = value.as_map().ok_or_else(|| fault("a headers binding's value must be a map"))?;
     let mut binding = HeadersBinding::default();

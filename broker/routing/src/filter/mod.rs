@@ -11,6 +11,7 @@ use moorline_model::{FilterSpec, HeadersBinding};
 pub use self::error::FilterError;
 pub(crate) use self::error::SyntaxError;
 use self::error::within;
+pub use self::headers::read as read_headers_binding;
 pub use self::read::read_filters;
 use crate::budget::{Budget, Spent};
 use crate::limits::{

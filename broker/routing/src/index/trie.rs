@@ -26,7 +26,9 @@ struct KeyRef<'a>(NodeId, Edge, &'a str);
 
 impl Equivalent<Key> for KeyRef<'_> {
     fn equivalent(&self, key: &Key) -> bool {
-        self.0 == key.0 && self.1 == key.1 && self.2 == &*key.2
+        // Wildcards have no label, and with AVX-512 glibc's memcmp is very slow on an empty string's dangling pointer.
+        let is_same_label = if self.2.is_empty() { key.2.is_empty() } else { self.2 == &*key.2 };
+        self.0 == key.0 && self.1 == key.1 && is_same_label
     }
 }
 

@@ -35,7 +35,8 @@ fn a_leading_hash_outranks_everything() {
     assert_source("queue://#P2P/TTMP/x", Some(NodeType::Queue), "#P2P/TTMP/x", TemporaryTopic);
     assert_source("dsub://#P2P/TTMP/x", hint, "#P2P/TTMP/x", TemporaryTopic);
     assert_source("#P2P/QUE/orders/eu", hint, "orders/eu", Queue);
-    assert_source("queue://#DEAD_MSG_QUEUE", None, "#DEAD_MSG_QUEUE", TopicUnlessQueue);
+    assert_source("queue://#other", None, "#other", TopicUnlessQueue);
+    assert_source("topic://#DEAD_MSG_QUEUE", hint, "#DEAD_MSG_QUEUE", Queue);
 }
 
 #[test]

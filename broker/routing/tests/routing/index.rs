@@ -10,7 +10,7 @@ use crate::support::{Draft, selector, subject_pattern, xpath};
 use crate::{bindings, topics};
 
 fn to(topic: &str, filter: FilterSpec) -> Subscription {
-    Subscription { topic: topic.into(), exclude: false, filter }
+    Subscription { topic: topic.into(), filter, ..Subscription::default() }
 }
 
 fn all(topic: &str) -> Subscription {

@@ -24,7 +24,8 @@ fn queue(address: &str) -> Spec {
 /// A queue whose second subscription is the one given.
 fn subscribed(topic: &str, exclude: bool, text: &str) -> Spec {
     let first = Subscription { topic: "a/>".into(), ..Subscription::default() };
-    let subscriptions = vec![first, Subscription { topic: topic.into(), exclude, filter: selector(text) }];
+    let subscriptions =
+        vec![first, Subscription { topic: topic.into(), exclude, filter: selector(text), namespace: None }];
     Spec::Queue(QueueSpec { address: "q".into(), subscriptions, ..QueueSpec::default() })
 }
 
@@ -62,8 +63,8 @@ fn ordinary_resources_are_valid() {
 
 #[test]
 fn a_fault_is_reported_at_its_path_in_the_manifest() {
-    let none = Policy::default();
-    let limited = |bytes| Policy { limits: Limits { max_message_bytes: Some(bytes), ..Limits::default() }, ..none };
+    let none = Policy::default;
+    let limited = |bytes| Policy { limits: Limits { max_message_bytes: Some(bytes), ..Limits::default() }, ..none() };
     for (spec, field, message) in [
         (queue(""), "spec.address", "empty"),
         (queue("#P2P/QUE/a"), "spec.address", "broker's own"),
@@ -77,13 +78,13 @@ fn a_fault_is_reported_at_its_path_in_the_manifest() {
         (subscribed("a", true, "a = 1"), "spec.subscriptions[1].selector", "exclusion"),
         (topic("amq.topic", "other"), "spec.topic", "built-in"),
         (topic("spy", "#P2P/TTMP/x"), "spec.topic", "temporary topic"),
-        (endpoint("", "", none), "spec.linkName", "empty"),
-        (endpoint("e", "a >", none), "spec.selector", "at its end"),
-        (endpoint("e", "", limited(17 << 20)), "spec.limits.maxMessageBytes", "16777216"),
-        (endpoint("e", "", Policy { auto_delete: Some(true), ..none }), "spec.autoDelete", "templates"),
-        (profile(&["a", "queue://"], none), "spec.consume[1]", "empty"),
-        (profile(&["queues://a"], none), "spec.consume[0]", "queue:// or topic://"),
-        (profile(&["a"; 257], none), "spec.consume", "256"),
+        (endpoint("", "", none()), "spec.linkName", "empty"),
+        (endpoint("e", "a >", none()), "spec.selector", "at its end"),
+        (endpoint("e", "", limited(17 << 20)), "spec.limits.maxMessageBytes", "16Mi"),
+        (endpoint("e", "", Policy { auto_delete: Some(true), ..none() }), "spec.autoDelete", "templates"),
+        (profile(&["a", "queue://"], none()), "spec.consume[1]", "empty"),
+        (profile(&["queues://a"], none()), "spec.consume[0]", "queue:// or topic://"),
+        (profile(&["a"; 257], none()), "spec.consume", "256"),
         (profile(&[], limited(0)), "spec.templates.topicEndpoint.limits.maxMessageBytes", "at least 1"),
     ] {
         let invalid = validate(&resource(spec)).expect_err(field);

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use moorline_amqp::{Attach, AttachReply, DetachCause, Error, LinkId, Outcome, Role, SessionId};
+use moorline_amqp::{Attach, AttachReply, DetachCause, Encoded, Error, LinkId, Outcome, Role, SessionId};
+use moorline_model::extensions::CREATED_QUEUE;
+use moorline_model::{AccessType, GroupId, QueueId};
 use moorline_queue::{Reading, Request, Requeue};
 use moorline_routing::read_filters;
 
@@ -11,12 +13,16 @@ use super::consumer::Consumer;
 use super::links::{Link, LinkKind};
 use super::publisher::Publisher;
 use super::scanner::{Scanner, Sieve};
-use crate::refusal::{invalid, unauthorized};
-use crate::registry::{Attached, Binding, Parting, Purpose, Wish};
+use crate::directory::Node;
+use crate::management::default_labels;
+use crate::refusal::{invalid, profile_removed};
+use crate::registry::{AttachLink, Attached, Parting, Purpose};
 
 impl Conversation {
     pub(super) async fn on_attach(&mut self, link: LinkId, attach: &Attach) {
-        if let Err(error) = self.attach(link, attach).await {
+        if attach.coordinator && attach.role == Role::Sender {
+            self.attach_coordinator(link, attach);
+        } else if let Err(error) = self.attach(link, attach).await {
             tracing::debug!(peer = %self.client.peer, link = ?attach.name, error = ?error.to_string(), "refused a link");
             self.wire.engine.refuse_attach(link, error);
         }
@@ -26,74 +32,77 @@ impl Conversation {
     pub(super) async fn on_detach(&mut self, link: LinkId, cause: DetachCause) {
         let lost = cause == DetachCause::SessionEnded;
         let parting = if cause == DetachCause::Closed { Parting::Closed } else { Parting::Left };
-        let binding = self.remove_link(link, lost);
+        let awaits_answer = matches!(cause, DetachCause::Closed | DetachCause::Suspended);
+        if awaits_answer {
+            self.expect_late_releases(link);
+        }
+        self.roll_back_all(Some(link));
+        let used = self.used_queues(&[link]);
+        let known = self.remove_link(link, lost);
         self.sync().await;
-        let error = self.release(binding.map(|binding| (link, binding)).into_iter().collect(), parting).await;
-        if matches!(cause, DetachCause::Closed | DetachCause::Suspended) {
+        self.await_last_letters(used).await;
+        let error = if known { self.release(link, parting).await.err() } else { None };
+        if awaits_answer {
             self.wire.engine.answer_detach(link, error);
         }
     }
 
     pub(super) async fn evict(&mut self, link: LinkId, error: Error) {
-        let Some(binding) = self.remove_link(link, false) else { return };
+        self.abandon_outcomes_of(link, &error);
+        let used = self.used_queues(&[link]);
+        if !self.remove_link(link, false) {
+            return;
+        }
         // Its last messages are confirmed first, or the client could not know what became of them.
         self.sync().await;
         self.wire.engine.detach(link, error);
-        self.release(vec![(link, binding)], Parting::Left).await;
+        self.await_last_letters(used).await;
+        // Only a closing detach can fail.
+        let _ = self.release(link, Parting::Left).await;
     }
 
-    /// Ends the subscriptions that waited for this session, or with `None` for any or for the connection.
-    pub(super) async fn lift_anchors(&mut self, session: Option<SessionId>) {
-        let lifted: Vec<_> =
-            self.anchored.extract_if(|_, anchor| session.is_none() || anchor.session == session).collect();
-        if !lifted.is_empty() {
-            // A failure of the storage stops the broker.
-            let _ = self.broker.registry().await.lift(lifted).await;
-        }
-    }
-
-    pub(super) async fn remove_all_links(&mut self) {
+    /// Gives back all that the connection holds, in its queues and in the registry.
+    pub(super) async fn leave(&mut self) {
+        self.roll_back_all(None);
         let ids: Vec<_> = self.links.iter_mut().map(|link| link.id).collect();
-        let bindings = ids.into_iter().filter_map(|id| Some((id, self.remove_link(id, true)?))).collect();
+        let used = self.used_queues(&ids);
+        ids.into_iter().for_each(|id| _ = self.remove_link(id, true));
         self.sync().await;
-        self.release(bindings, Parting::Left).await;
-        self.lift_anchors(None).await;
+        self.await_last_letters(used).await;
+        self.broker.leave(&self.client).await;
     }
 
     /// Ends the connection or those links that its profile no longer allows.
     pub(super) fn follow_profile(&mut self) {
         let directory = self.broker.directory.read();
         let Some(profile) = directory.profile(&self.client.namespace, &self.client.profile) else {
-            self.dismissal = Some(unauthorized(match self.client.profile.as_str() {
-                "" => "the broker now has a ClientProfile, so clients have to log in".to_owned(),
-                name => format!("the ClientProfile {name:?} has been removed"),
-            }));
+            self.dismissal = Some(profile_removed(&self.client.profile));
             return;
         };
+        if let Err(error) = profile.check_proof(&self.client.proof) {
+            self.dismissal = Some(error);
+        }
         for link in self.links.iter_mut() {
             if let LinkKind::Publisher(publisher) = &mut link.kind {
                 publisher.forget_plan();
             }
             self.evictions.extend(link.binding.check(&profile, &directory).err().map(|error| (link.id, error)));
         }
+        drop(directory);
         self.profile = profile;
+        self.review_credit();
     }
 
     async fn attach(&mut self, link: LinkId, attach: &Attach) -> Result<(), Error> {
         let source = attach.source.as_ref().filter(|_| attach.role == Role::Receiver);
         let (spec, applied) = read_filters(source.map_or(&[], |source| &source.filters)).map_err(invalid)?;
         let filter = self.wire.during(self.evaluator.compile(&spec)).await?;
-        let wish = Wish {
-            client: &self.client,
-            profile: &self.profile,
-            link,
-            attach,
-            filter: &spec,
-            applied_filters: &applied,
-        };
-        let Attached { terminus, purpose, binding } =
-            self.wire.during(async { self.broker.registry().await.attach(&wish).await }).await?;
-        self.wire.engine.accept_attach(link, AttachReply { terminus, ..AttachReply::default() });
+        let call = AttachLink::new(self.client.identity.clone(), link, attach.clone(), spec.clone(), applied);
+        let broker = self.broker.clone();
+        let attached = self.wait_for(broker.call(call)).await??;
+        let tell_created = attached.created_queue() && attach.desired_capabilities.iter().any(|it| it == CREATED_QUEUE);
+        let properties = Vec::from_iter(tell_created.then(|| (CREATED_QUEUE.to_owned(), Encoded::bool(true))));
+        let Attached { terminus, purpose, binding, .. } = attached;
 
         let kind = match purpose {
             Purpose::Publish(address) => {
@@ -103,6 +112,7 @@ impl Conversation {
             Purpose::Consume { queue, group, browse, filters } => {
                 let mut consumer = Consumer::new(self.links.consumer_id(link), link, group, queue);
                 consumer.browse = browse;
+                consumer.default_annotations = default_labels(&self.broker, source);
                 if let Some(Outcome::Modified { failed: true, .. } | Outcome::Rejected(_)) =
                     source.and_then(|source| source.default_outcome.as_ref())
                 {
@@ -112,43 +122,72 @@ impl Conversation {
                 if filtered {
                     let (group, client, evaluator) =
                         (self.broker.group(group), self.client.clone(), self.evaluator.clone());
-                    let sieve = Sieve { filter: Arc::new(filter), no_local: spec.no_local, group, client, evaluator };
+                    let (filter, memory) = (Arc::new(filter), broker.memory.clone());
+                    let sieve = Sieve { filter, no_local: spec.no_local, group, memory, client, evaluator };
                     consumer.scanner = Some(Scanner::new(sieve));
                 }
                 self.lines.push(
                     group,
                     Request::Subscribe { consumer: consumer.id, queue, reading: Reading { browse, filtered } },
                 );
-                // Seniority on an exclusive queue has to be settled before the client hears that it is attached.
-                self.lines.flush();
                 LinkKind::Consumer(consumer)
             }
             Purpose::Lookup => LinkKind::Lookup,
         };
+        // The profile may have changed during the wait, when the link was not yet there to be checked.
+        self.evictions.extend(binding.check(&self.profile, &broker.directory.read()).err().map(|error| (link, error)));
         self.links.insert(Link { id: link, kind, binding });
+        if let Some(&mut Consumer { queue, group, browse: false, .. }) = self.links.consumer(link) {
+            self.claim_seniority(queue, group).await;
+        }
+        let max_message_bytes = self.profile.limits.max_message_bytes;
+        let reply = AttachReply { terminus, properties, max_message_bytes, ..AttachReply::default() };
+        self.wire.engine.accept_attach(link, reply);
         self.renew_credit();
         Ok(())
     }
 
-    /// Takes the link out, and gives back what it held. Being `lost` counts as failing them.
-    fn remove_link(&mut self, id: LinkId, lost: bool) -> Option<Binding> {
-        let link = self.links.remove(id)?;
-        if let LinkKind::Consumer(consumer) = link.kind {
-            let how = if lost { Requeue::FAILED } else { consumer.on_detach.clone() };
-            consumer.cancel(how, &mut self.lines);
+    /// On an exclusive queue, the leader has to know of a consumer before the client hears that it is attached.
+    async fn claim_seniority(&mut self, queue: QueueId, group: GroupId) {
+        self.lines.flush();
+        let is_contested =
+            |node: &Node| node.record.is_queue() && node.record.settings().access_type == AccessType::Exclusive;
+        let is_remote = !*self.lines.group(group).leading().borrow();
+        if is_remote && self.broker.directory.read().node(queue).is_some_and(is_contested) {
+            self.lines.include_in_sync(group);
+            self.sync().await;
         }
-        Some(link.binding)
     }
 
-    /// Returns why a subscription could not be deleted, if one could not.
-    async fn release(&mut self, bindings: Vec<(LinkId, Binding)>, parting: Parting) -> Option<Error> {
-        let mut fault = None;
-        for (link, binding) in bindings {
-            match self.broker.registry().await.release(&self.client, link, binding, parting).await {
-                Ok(anchored) => self.anchored.extend(anchored),
-                Err(error) => fault = Some(error),
-            }
+    /// Takes the link out, and gives back what it held. Being `lost` counts as failing them. False if it had gone.
+    fn remove_link(&mut self, id: LinkId, lost: bool) -> bool {
+        let Some(link) = self.links.remove(id) else { return false };
+        if let LinkKind::Consumer(consumer) = link.kind {
+            let how = if lost { Requeue::FAILED } else { consumer.on_detach.clone() };
+            let keep = self.transactions.held_by(consumer.id);
+            consumer.cancel(how, keep, &mut self.lines);
         }
-        fault
+        true
+    }
+
+    fn used_queues(&mut self, links: &[LinkId]) -> Vec<QueueId> {
+        links.iter().filter_map(|&link| self.links.consumer(link)?.used_queue()).collect()
+    }
+
+    async fn await_last_letters(&mut self, queues: Vec<QueueId>) {
+        let broker = self.broker.clone();
+        // If it gives up, the connection ends.
+        let _ = self.wait_for(broker.await_last_letters(queues)).await;
+    }
+
+    async fn release(&mut self, link: LinkId, parting: Parting) -> Result<(), Error> {
+        let (broker, client) = (self.broker.clone(), self.client.clone());
+        self.wait_for(broker.release(&client, link, parting)).await?
+    }
+
+    pub(super) async fn end_session(&mut self, session: SessionId) {
+        let (broker, client) = (self.broker.clone(), self.client.clone());
+        // If it gives up, the connection ends, and takes along what the session had.
+        let _ = self.wait_for(broker.end_session(&client, session)).await;
     }
 }

@@ -1,17 +1,21 @@
 //! One link's side of a consumer: turns its credit into requests, and what it is dealt into transfers.
 
-use std::collections::VecDeque;
 use std::ops::Range;
+use std::time::Instant;
 
+use bytes::Bytes;
 use moorline_amqp::{Connection, LinkId, SendError, Stamp};
-use moorline_cluster::Group;
+use moorline_cluster::{Group, unix_ms};
 use moorline_model::{Bodies, EntryIndex, GroupId, QueueId};
 use moorline_queue::{ConsumerId, Delivery, Request, Requeue, Seq, Settlement};
 use rangemap::RangeSet;
 
 use super::lines::Lines;
 use super::scanner::Scanner;
+use super::unsent::Unsent;
 use crate::limits::{TURN_BYTES, UNSENT_MESSAGES};
+
+const UNSENT: Settlement = Settlement::Requeued(Requeue::Unsent);
 
 pub(super) struct Consumer {
     pub id: ConsumerId,
@@ -22,15 +26,20 @@ pub(super) struct Consumer {
     pub scanner: Option<Scanner>,
     /// How unsettled deliveries go back when the client detaches.
     pub on_detach: Requeue,
+    /// See [`Stamp::defaults`].
+    pub default_annotations: Option<Bytes>,
     /// Whether it is in its connection's line for a turn.
     pub in_line: bool,
-    unsent: VecDeque<Delivery>,
-    unsent_count: u64,
+    /// Until then it is sent no message that has been out before.
+    pub rests_until: Option<Instant>,
+    unsent: Unsent,
     /// The batch that holds the next message: its entry, its first ordinal and its bodies.
     batch: Option<(EntryIndex, u32, Bodies)>,
     /// The next message was stored unfiltered, and has passed the filter since.
     passed: Option<Seq>,
     unsettled: RangeSet<Seq>,
+    /// Those of the unsettled that the queue has taken back.
+    overdue: RangeSet<Seq>,
     /// All that the group has dealt, and the limit that it was last given.
     dealt: u64,
     limit: u64,
@@ -51,6 +60,7 @@ pub(super) enum Turn {
     /// It can do nothing more until the client or the group acts.
     Finished,
     Unfinished,
+    Resting(Instant),
     /// The next message has to be read from the disk.
     Load(EntryIndex, u32),
     /// The next message, at this position, has to pass the subscription's filter first.
@@ -68,12 +78,14 @@ impl Consumer {
             browse: false,
             scanner: None,
             on_detach: Requeue::RELEASED,
+            default_annotations: None,
             in_line: false,
-            unsent: VecDeque::new(),
-            unsent_count: 0,
+            rests_until: None,
+            unsent: Unsent::default(),
             batch: None,
             passed: None,
             unsettled: RangeSet::new(),
+            overdue: RangeSet::new(),
             dealt: 0,
             limit: 0,
             drain: Drain::NotAsked,
@@ -81,11 +93,45 @@ impl Consumer {
         }
     }
 
+    /// Its queue, if what it did can have made dead letters there.
+    pub fn used_queue(&self) -> Option<QueueId> {
+        (!self.browse && self.dealt > 0).then_some(self.queue)
+    }
+
     pub fn receive(&mut self, deliveries: Vec<Delivery>) {
-        let count: u64 = deliveries.iter().map(|delivery| delivery.messages.end - delivery.messages.start).sum();
-        self.dealt += count;
-        self.unsent_count += count;
+        let before = self.unsent.count();
         self.unsent.extend(deliveries);
+        self.dealt += self.unsent.count() - before;
+    }
+
+    /// Gives back what it was dealt and has not sent. A browser holds nothing, and would not be dealt it again.
+    pub fn recall(&mut self, lines: &mut Lines) {
+        while !self.browse && self.unsent.count() > 0 {
+            self.skip(u64::MAX, UNSENT, lines);
+        }
+        self.drain = Drain::NotAsked;
+    }
+
+    /// The queue has taken these back, and waits to hear that the consumer is done with each.
+    pub fn time_out(&mut self, mut messages: Vec<Range<Seq>>, engine: &mut Connection, lines: &mut Lines) {
+        messages.sort_unstable_by_key(|messages| messages.start);
+        engine.recall(self.link, &messages);
+        self.overdue.extend(messages.iter().flat_map(|messages| within(&self.unsettled, messages)));
+        for unsent in self.unsent.take_among(&messages) {
+            self.settle(unsent, UNSENT, lines);
+            self.drain = Drain::NotAsked;
+        }
+    }
+
+    /// Those of the messages whose outcome comes too late to have an effect.
+    #[inline]
+    pub fn take_overdue(&mut self, messages: &Range<Seq>) -> Vec<Range<Seq>> {
+        if self.overdue.is_empty() {
+            return Vec::new();
+        }
+        let late = within(&self.overdue, messages).collect();
+        self.overdue.remove(messages.clone());
+        late
     }
 
     pub fn note_drained(&mut self, drain: u64) {
@@ -99,24 +145,25 @@ impl Consumer {
 
     /// The client has sent a flow, which an earlier drain's answer says nothing about.
     pub fn note_flow(&mut self) {
-        self.drain = Drain::NotAsked;
+        (self.drain, self.rests_until) = (Drain::NotAsked, None);
     }
 
     /// Takes the batch that [`Turn::Load`] asked for. Without one, the message was dropped after it was dealt.
-    pub fn load(&mut self, found: Option<(u32, Bodies)>, lines: &mut Lines) {
-        let Some(next) = self.unsent.front() else { return };
+    pub fn load(&mut self, entry: EntryIndex, ordinal: u32, found: Option<(u32, Bodies)>, lines: &mut Lines) {
         match found {
-            Some((first, bodies)) => self.batch = Some((next.entry, first, bodies)),
-            None => self.skip(Settlement::Requeued(Requeue::Unsent), lines),
+            Some((first, bodies)) => self.batch = Some((entry, first, bodies)),
+            // The queue may have taken it back during the wait.
+            None if self.unsent.next().is_none_or(|next| (next.entry, next.ordinal) != (entry, ordinal)) => {}
+            None => self.skip(1, UNSENT, lines),
         }
     }
 
     /// Takes the verdict that [`Turn::Filter`] asked for.
     pub fn note_verdict(&mut self, passes: bool, lines: &mut Lines) {
         if passes {
-            self.passed = self.unsent.front().map(|next| next.messages.start);
+            self.passed = self.unsent.next().map(|next| next.messages.start);
         } else {
-            self.skip(Settlement::Accepted, lines);
+            self.skip(1, Settlement::Accepted, lines);
         }
     }
 
@@ -127,21 +174,39 @@ impl Consumer {
         }
     }
 
-    pub fn cancel(self, how: Requeue, lines: &mut Lines) {
-        let sent = self.unsettled.into_iter().collect();
-        lines.push(self.group, Request::Cancel { consumer: self.id, sent, settlement: Settlement::Requeued(how) });
+    /// A transaction has taken over the outcome of these.
+    pub fn note_enlisted(&mut self, messages: Range<Seq>) {
+        self.unsettled.remove(messages);
+    }
+
+    /// `keep` is what transactions have yet to decide.
+    pub fn cancel(self, how: Requeue, keep: Vec<Range<Seq>>, lines: &mut Lines) {
+        let (sent, settlement) = (self.unsettled.into_iter().collect(), Settlement::Requeued(how));
+        lines.push(self.group, Request::Cancel { consumer: self.id, sent, settlement, keep });
     }
 
     /// Sends what it can within one turn. Also returns how many messages that was.
     pub fn take_turn(&mut self, engine: &mut Connection, lines: &mut Lines) -> (Turn, u64) {
-        let (unsent_before, mut sent_bytes) = (self.unsent_count, 0);
+        let (mut sent_count, mut sent_bytes, mut now_unix_ms) = (0, 0, None);
         let turn = loop {
-            let Some(next) = self.unsent.front().filter(|_| engine.can_send(self.link)) else { break Turn::Finished };
+            let Some(next) = self.unsent.next().filter(|_| engine.can_send(self.link)) else { break Turn::Finished };
             if sent_bytes >= TURN_BYTES {
                 break Turn::Unfinished;
             }
+            if let Some(until) = self.rests_until.filter(|&until| !next.first_acquirer && Instant::now() < until) {
+                break Turn::Resting(until);
+            }
+            let remaining_ms =
+                next.expires_unix_ms.map(|at| at.saturating_sub(*now_unix_ms.get_or_insert_with(unix_ms)));
+            if remaining_ms == Some(0) {
+                // Their queue expires them.
+                self.skip(u64::MAX, UNSENT, lines);
+                continue;
+            }
+            let remaining_ms = remaining_ms.and_then(|left_ms| left_ms.try_into().ok());
             let Some((first, bodies)) = batch_of(next, &mut self.batch, lines.group(self.group)) else {
-                break Turn::Load(next.entry, next.ordinal);
+                // What a load brings is used at once, so others have their turns before it.
+                break if sent_count > 0 { Turn::Unfinished } else { Turn::Load(next.entry, next.ordinal) };
             };
             let Delivery { delivery_count, first_acquirer, unfiltered, .. } = *next;
             let position = next.ordinal - first;
@@ -149,7 +214,8 @@ impl Consumer {
                 break Turn::Filter(bodies.clone(), position);
             }
             let end = if unfiltered { position + 1 } else { bodies.len() };
-            let stamp = Stamp { delivery_count, first_acquirer, annotations: next.annotations.as_deref() };
+            let (annotations, defaults) = (next.annotations.as_deref(), self.default_annotations.as_deref());
+            let stamp = Stamp { delivery_count, first_acquirer, remaining_ms, annotations, defaults };
             let (mut count, mut fault) = (0, None);
             for (token, position) in next.messages.clone().zip(position..end) {
                 let message = bodies.get(position);
@@ -160,8 +226,8 @@ impl Consumer {
                 count += 1;
                 sent_bytes += message.len();
             }
-            if count > 0 {
-                let sent = self.advance(count);
+            if let Some(sent) = self.unsent.take_first(count).filter(|sent| !sent.is_empty()) {
+                sent_count += count;
                 if engine.sends_settled(self.link) {
                     self.settle(sent, Settlement::Accepted, lines);
                 } else if !self.browse {
@@ -174,9 +240,10 @@ impl Consumer {
                 Some(error) => break Turn::Failed(error),
             }
         };
-        let sent = unsent_before - self.unsent_count;
+        // Kept until the next turn, it would be memory that no cache accounts for.
+        self.batch = None;
         self.balance_credit(engine, lines);
-        (turn, sent)
+        (turn, sent_count)
     }
 
     /// Keeps what the group may deal equal to what the client will take.
@@ -184,27 +251,18 @@ impl Consumer {
         let credit = u64::from(engine.credit(self.link).min(UNSENT_MESSAGES));
         // The client took credit back, and other consumers should have what it no longer wants.
         while !self.browse
-            && self.unsent_count > credit
-            && let Some(last) = self.unsent.back_mut()
+            && let Some(excess) = self.unsent.take_beyond(credit)
         {
-            let excess = (self.unsent_count - credit).min(last.messages.end - last.messages.start);
-            last.messages.end -= excess;
-            let returned = last.messages.end..last.messages.end + excess;
-            self.unsent.pop_back_if(|last| last.messages.is_empty());
-            self.unsent_count -= excess;
-            self.settle(returned, Settlement::Requeued(Requeue::Unsent), lines);
-        }
-        if self.unsent.is_empty() {
-            self.batch = None;
+            self.settle(excess, UNSENT, lines);
         }
         if engine.is_draining(self.link) && (credit == 0 || self.drain == Drain::Answered) {
-            if credit > 0 && !self.unsent.is_empty() {
+            if credit > 0 && self.unsent.count() > 0 {
                 return;
             }
             engine.finish_drain(self.link);
             self.drain = Drain::NotAsked;
         }
-        let limit = self.dealt - self.unsent_count + credit.min(engine.credit(self.link).into());
+        let limit = self.dealt - self.unsent.count() + credit.min(engine.credit(self.link).into());
         let draining = engine.is_draining(self.link) && engine.credit(self.link) > 0;
         if limit != self.limit || (draining && self.drain == Drain::NotAsked) {
             (self.limit, self.drains_asked) = (limit, self.drains_asked + 1);
@@ -216,22 +274,17 @@ impl Consumer {
         }
     }
 
-    /// The credit that the next message was dealt for is free again, so a drain has to be asked anew.
-    fn skip(&mut self, settlement: Settlement, lines: &mut Lines) {
-        let skipped = self.advance(1);
-        self.settle(skipped, settlement, lines);
-        self.drain = Drain::NotAsked;
+    /// Passes over up to `most` messages of the next delivery. Their credit is free again, so a drain has to be asked anew.
+    fn skip(&mut self, most: u64, settlement: Settlement, lines: &mut Lines) {
+        if let Some(skipped) = self.unsent.take_first(most) {
+            self.settle(skipped, settlement, lines);
+            self.drain = Drain::NotAsked;
+        }
     }
+}
 
-    /// Takes `count` messages off the first unsent delivery.
-    fn advance(&mut self, count: u32) -> Range<Seq> {
-        let next = self.unsent.front_mut().expect("only what was dealt is sent");
-        let messages = next.messages.start..next.messages.start + u64::from(count);
-        (next.messages.start, next.ordinal) = (messages.end, next.ordinal + count);
-        self.unsent.pop_front_if(|next| next.messages.is_empty());
-        self.unsent_count -= u64::from(count);
-        messages
-    }
+fn within(set: &RangeSet<Seq>, bounds: &Range<Seq>) -> impl Iterator<Item = Range<Seq>> {
+    set.overlapping(bounds).map(|part| part.start.max(bounds.start)..part.end.min(bounds.end))
 }
 
 /// The batch that holds a delivery's first message, with its first ordinal, if it is in memory.

@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use moorline_amqp::limits::PAUSE_TRANSFERS_OUTPUT_BYTES;
-use moorline_amqp::{Error, LinkId, Outcome, condition};
+use moorline_amqp::{Error, LinkId, Outcome, TransactionId, condition};
 use moorline_model::GroupId;
 use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
-use moorline_queue::{Requeue, Seq, Settlement};
+use moorline_queue::{Acknowledgement, Requeue, Seq, Settlement};
 
 use super::Conversation;
 use super::consumer::Turn;
+use super::transaction::{Enlisted, unknown_transaction};
 use crate::refusal::storage_failed;
 
 /// Deliveries that the client keeps until their removal is synced.
@@ -43,12 +44,23 @@ impl Conversation {
             match turn {
                 Turn::Finished => {}
                 Turn::Unfinished => self.line_up(link),
+                Turn::Resting(until) => {
+                    self.alarm.set(until);
+                    self.resting.insert(link);
+                }
                 Turn::Load(entry, ordinal) => {
-                    match self.wire.during(self.lines.group(consumer.group).bodies(entry, ordinal)).await {
-                        Ok(found) => consumer.load(found, &mut self.lines),
-                        Err(error) => self.wire.engine.close(Some(storage_failed(error))),
+                    let (group, memory) = (self.lines.group(consumer.group).clone(), self.broker.memory.clone());
+                    let load = Box::pin(memory.loading(&group, group.bodies(entry, ordinal)));
+                    match (self.wait_for(load).await, self.links.consumer(link)) {
+                        (Ok(Ok(found)), Some(consumer)) => {
+                            consumer.load(entry, ordinal, found, &mut self.lines);
+                            // A notice may have put it in line during the wait. A second turn does no harm.
+                            consumer.in_line = true;
+                            self.line.push_front(link);
+                        }
+                        (Ok(Err(error)), _) => self.wire.engine.close(Some(storage_failed(error))),
+                        _ => {}
                     }
-                    self.line_up(link);
                     // The output was being written meanwhile, so it may never fill. The client has to be heard too.
                     break;
                 }
@@ -74,19 +86,34 @@ impl Conversation {
     }
 
     #[inline]
-    pub(super) fn on_settled(&mut self, link: LinkId, messages: Range<Seq>, outcome: Outcome, awaits_settlement: bool) {
+    pub(super) fn on_settled(
+        &mut self,
+        link: LinkId,
+        messages: Range<Seq>,
+        outcome: Outcome,
+        awaits_settlement: bool,
+        transaction: Option<TransactionId>,
+    ) {
+        if let Outcome::Modified { failed: true, undeliverable_here: false, .. } = outcome {
+            self.expect_parting(link);
+        }
         let Some(consumer) = self.links.consumer(link) else { return };
-        let settlement = match outcome {
-            Outcome::Accepted => Settlement::Accepted,
-            Outcome::Rejected(_) | Outcome::Modified { undeliverable_here: true, .. } => Settlement::Rejected,
-            Outcome::Released => Settlement::Requeued(Requeue::RELEASED),
-            Outcome::Modified { failed, annotations, .. } => {
-                let annotations = annotations.filter(|map| map.len() <= MESSAGE_ANNOTATION_BYTES);
-                self.unsynced_annotation_bytes += annotations.as_ref().map_or(0, |map| map.len());
-                // Copied, so as not to pin the buffer that it was read into.
-                Settlement::Requeued(Requeue::Seen { failed, annotations: annotations.map(|map| map.to_vec().into()) })
+        let (settlement, annotation_bytes) = settlement_for(outcome);
+        self.unsynced_annotation_bytes += annotation_bytes;
+        let late = consumer.take_overdue(&messages);
+        if let Some(id) = transaction.filter(|_| !consumer.browse) {
+            if !self.transactions.ledger.is_open(id) {
+                return self.evictions.push((link, unknown_transaction()));
             }
-        };
+            consumer.note_enlisted(messages.clone());
+            let (group, queue, acknowledgement) =
+                (consumer.group, consumer.queue, Acknowledgement { consumer: consumer.id, messages, settlement });
+            return self
+                .enlist(id, Enlisted { link, group, queue, acknowledgement, annotation_bytes, awaits_settlement });
+        }
+        for messages in late {
+            self.wire.engine.settle_outgoing_as(link, messages, Some(&Outcome::Released));
+        }
         // Our settlement tells the client that the message will not come back. A requeued one is meant to.
         let removes = !consumer.browse && !matches!(settlement, Settlement::Requeued(_));
         consumer.settle(messages.clone(), settlement, &mut self.lines);
@@ -103,6 +130,25 @@ impl Conversation {
         self.lines.note_synced(group, token);
         for done in self.awaited.extract_if(.., |awaited| awaited.group == group && awaited.sync <= token) {
             self.wire.engine.settle_outgoing(done.link, done.messages);
+        }
+    }
+}
+
+/// With the size of the annotations that it carries.
+#[inline]
+fn settlement_for(outcome: Outcome) -> (Settlement, usize) {
+    match outcome {
+        Outcome::Accepted => (Settlement::Accepted, 0),
+        Outcome::Rejected(_) => (Settlement::Rejected, 0),
+        Outcome::Released => (Settlement::Requeued(Requeue::RELEASED), 0),
+        Outcome::Modified { failed, undeliverable_here, annotations } => {
+            let annotations = annotations.filter(|map| map.len() <= MESSAGE_ANNOTATION_BYTES);
+            let bytes = annotations.as_ref().map_or(0, |map| map.len());
+            if undeliverable_here {
+                (annotations.map_or(Settlement::Rejected, Settlement::Undeliverable), bytes)
+            } else {
+                (Settlement::Requeued(Requeue::Seen { failed, annotations }), bytes)
+            }
         }
     }
 }

@@ -38,7 +38,7 @@ impl Lines {
     #[inline]
     pub fn push(&mut self, group: GroupId, request: Request) {
         let line = self.line(group);
-        line.unsynced |= matches!(request, Request::Enqueue { .. } | Request::Settle { .. } | Request::Cancel { .. });
+        line.unsynced |= matches!(request, Request::Enqueue(_) | Request::Settle { .. } | Request::Cancel { .. });
         // Most clients settle each message by itself.
         if let Request::Settle { consumer, messages, settlement } = &request
             && let Some(Request::Settle { consumer: same, messages: before, settlement: alike }) =
@@ -54,6 +54,11 @@ impl Lines {
     /// The token that the group's next `Synced` will carry.
     pub fn next_sync(&mut self, group: GroupId) -> u64 {
         self.line(group).syncs_asked + 1
+    }
+
+    /// Has the next sync cover the group, even if nothing was asked of it for the log.
+    pub fn include_in_sync(&mut self, group: GroupId) {
+        self.line(group).unsynced = true;
     }
 
     /// Asks every group to say when all that was asked of it so far is committed.

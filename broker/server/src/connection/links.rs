@@ -18,7 +18,7 @@ pub(super) struct Link {
 pub(super) enum LinkKind {
     Publisher(Publisher),
     Consumer(Consumer),
-    /// It has looked up a subscription, and nothing flows on it.
+    /// No queue's messages flow on it: it has looked up a subscription, or is a management link.
     Lookup,
 }
 
@@ -26,6 +26,12 @@ pub(super) enum LinkKind {
 pub(super) struct Links {
     slots: Vec<Option<Box<Link>>>,
     consumers_made: u64,
+}
+
+/// That of the consumer's link.
+#[inline]
+pub(crate) fn slot_of(id: ConsumerId) -> usize {
+    (id.0 % (1 << SLOT_BITS)) as usize
 }
 
 impl Links {
@@ -47,10 +53,6 @@ impl Links {
         self.slots.get_mut(id.slot())?.take_if(|link| link.id == id).map(|link| *link)
     }
 
-    pub fn get(&self, id: LinkId) -> Option<&Link> {
-        self.slots.get(id.slot())?.as_deref().filter(|link| link.id == id)
-    }
-
     #[inline]
     pub fn get_mut(&mut self, id: LinkId) -> Option<&mut Link> {
         self.slots.get_mut(id.slot())?.as_deref_mut().filter(|link| link.id == id)
@@ -64,8 +66,16 @@ impl Links {
         }
     }
 
+    #[inline]
+    pub fn publisher(&mut self, id: LinkId) -> Option<&mut Publisher> {
+        match &mut self.get_mut(id)?.kind {
+            LinkKind::Publisher(publisher) => Some(publisher),
+            _ => None,
+        }
+    }
+
     pub fn consumer_known_as(&mut self, id: ConsumerId) -> Option<&mut Consumer> {
-        match &mut self.slots.get_mut((id.0 % (1 << SLOT_BITS)) as usize)?.as_mut()?.kind {
+        match &mut self.slots.get_mut(slot_of(id))?.as_mut()?.kind {
             LinkKind::Consumer(consumer) if consumer.id == id => Some(consumer),
             _ => None,
         }

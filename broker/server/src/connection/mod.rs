@@ -6,56 +6,76 @@
 mod attaching;
 mod consumer;
 mod consuming;
+mod credit;
+mod draft;
 mod handshake;
 mod lines;
 mod links;
+mod managing;
+mod moving;
 mod outbox;
+mod pace;
 mod publisher;
 mod publishing;
+mod qpid_jms;
+mod rationing;
 mod scanner;
+mod transaction;
+mod unsent;
+mod waiting;
 mod wire;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
 use std::mem;
 use std::net::SocketAddr;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
+use std::time::Instant;
 
 use moorline_amqp::limits::PAUSE_TRANSFERS_OUTPUT_BYTES;
-use moorline_amqp::{Error, Event, LinkId, condition};
+use moorline_amqp::{Connection, Error, Event, LinkId, condition};
 use moorline_model::{GroupId, QueueId};
 use moorline_queue::{ConsumerId, Request};
 use tokio::sync::mpsc;
-use tokio::time::Sleep;
 
 use self::consumer::Consumer;
 use self::consuming::Awaited;
 pub(crate) use self::handshake::serve;
 use self::lines::Lines;
 use self::links::Links;
+pub(crate) use self::links::slot_of;
+use self::managing::Management;
 use self::outbox::Outbox;
+pub(crate) use self::pace::Pace;
 use self::publishing::Incoming;
+pub(crate) use self::transaction::Pool as TransactionMemory;
+use self::transaction::Transactions;
+use self::waiting::Alarm;
 use self::wire::Wire;
 use crate::access::Profile;
 use crate::broker::Broker;
 use crate::clients::{Client, Notice};
 use crate::evaluator::Evaluator;
-use crate::limits::UNSYNCED_ANNOTATION_BYTES;
-use crate::registry::Anchor;
+use crate::limits::{CONNECTION_TURN, UNSYNCED_ANNOTATION_BYTES};
 
 /// A connection that is open.
 struct Conversation {
     broker: Arc<Broker>,
     client: Arc<Client>,
     profile: Arc<Profile>,
+    is_qpid_jms: bool,
     wire: Wire,
     notices: mpsc::UnboundedReceiver<Notice>,
     links: Links,
     lines: Lines,
     evaluator: Evaluator,
+    management: Management,
+    transactions: Transactions,
+    alarm: Alarm,
+    /// Something may have come in during a wait, and nothing else will say so.
+    has_news: bool,
 
     incoming: VecDeque<Incoming>,
     outbox: Outbox,
@@ -63,19 +83,23 @@ struct Conversation {
     disk_room_bytes: u64,
     /// Publishers that may be due more credit.
     spent_credit: Vec<LinkId>,
-    credit_retry: Option<Pin<Box<Sleep>>>,
 
     /// Consumers that have something to do, next first.
     line: VecDeque<LinkId>,
+    /// Those that get back in line at the alarm.
+    resting: BTreeSet<LinkId>,
     awaited: Vec<Awaited>,
     wants_sync: bool,
     unsynced_annotation_bytes: usize,
 
-    /// Subscriptions that have outlived their links, and wait for a session or the connection to end.
-    anchored: HashMap<QueueId, Anchor>,
     evictions: Vec<(LinkId, Error)>,
+    moves: Vec<(LinkId, QueueId, GroupId)>,
     /// Why the broker is about to close the connection.
     dismissal: Option<Error>,
+    /// The output ends with our answer to the client's close.
+    answers_close: bool,
+    /// It has stopped waiting for the rest of the cluster, and is closed.
+    gave_up: bool,
 }
 
 impl Conversation {
@@ -83,30 +107,38 @@ impl Conversation {
         broker: Arc<Broker>,
         client: Arc<Client>,
         profile: Arc<Profile>,
+        is_qpid_jms: bool,
         wire: Wire,
         notices: mpsc::UnboundedReceiver<Notice>,
     ) -> Self {
         Self {
             lines: Lines::new(broker.clone(), client.clone()),
             evaluator: Evaluator::new(broker.clone()),
-            outbox: Outbox::new(broker.clone()),
+            outbox: Outbox::new(broker.clone(), client.clone()),
+            transactions: Transactions::new(&broker),
             broker,
             client,
             profile,
+            is_qpid_jms,
             wire,
             notices,
             links: Links::default(),
+            management: Management::default(),
+            alarm: Alarm::default(),
+            has_news: false,
             incoming: VecDeque::new(),
             disk_room_bytes: 0,
             spent_credit: Vec::new(),
-            credit_retry: None,
             line: VecDeque::new(),
+            resting: BTreeSet::new(),
             awaited: Vec::new(),
             wants_sync: false,
             unsynced_annotation_bytes: 0,
-            anchored: HashMap::new(),
             evictions: Vec::new(),
+            moves: Vec::new(),
             dismissal: None,
+            answers_close: false,
+            gave_up: false,
         }
     }
 
@@ -115,14 +147,18 @@ impl Conversation {
     async fn run(mut self) -> Wire {
         // The profile may have changed since the login, before the connection could be told.
         self.follow_profile();
+        let mut busy_since = Instant::now();
         loop {
-            if let Some(error) = self.dismissal.take() {
+            if let Some(error) = self.dismissal.clone() {
                 self.sync().await;
                 self.wire.engine.close(Some(error));
             }
             self.handle_events().await;
             if self.wire.engine.is_closed() || self.wire.ended {
                 break;
+            }
+            for (link, queue, group) in mem::take(&mut self.moves) {
+                self.move_consumer(link, queue, group);
             }
             self.deliver().await;
             while let Some((link, error)) = self.evictions.pop() {
@@ -132,36 +168,63 @@ impl Conversation {
                 self.lines.ask_for_syncs();
             }
             self.lines.flush();
-            poll_fn(|cx| self.poll_news(cx)).await;
+            self.await_news(&mut busy_since).await;
         }
-        Box::pin(self.remove_all_links()).await;
-        self.broker.clients.lock().leave(&self.client);
+        Box::pin(self.leave()).await;
         self.wire
+    }
+
+    /// A busy connection always has news, and would keep its thread from the tasks that it has just woken.
+    async fn await_news(&mut self, busy_since: &mut Instant) {
+        let mut has_rested = busy_since.elapsed() > CONNECTION_TURN;
+        if has_rested {
+            tokio::task::yield_now().await;
+        }
+        poll_fn(|cx| {
+            let news = self.poll_news(cx);
+            has_rested |= news.is_pending();
+            news
+        })
+        .await;
+        if has_rested {
+            *busy_since = Instant::now();
+        }
     }
 
     /// Ready once there may be something to do.
     fn poll_news(&mut self, cx: &mut Context) -> Poll<()> {
         let mut news = self.wire.poll_exchange(cx, !self.outbox.is_backed_up()).is_ready();
-        while let Poll::Ready(Some(notice)) = self.notices.poll_recv(cx) {
-            self.on_notice(notice);
-            news = true;
-        }
-        if self.credit_retry.take_if(|timer| timer.as_mut().poll(cx).is_ready()).is_some() {
+        self.poll_notices(cx);
+        if self.alarm.has_rung(cx) {
             self.renew_credit();
+            self.expire_transactions(Instant::now());
+            mem::take(&mut self.resting).into_iter().for_each(|link| self.line_up(link));
             news = true;
         }
+        news |= mem::take(&mut self.has_news);
         let can_deliver = !self.line.is_empty() && self.wire.engine.output().len() < PAUSE_TRANSFERS_OUTPUT_BYTES;
         if news || can_deliver || self.dismissal.is_some() { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    fn poll_notices(&mut self, cx: &mut Context) {
+        while let Poll::Ready(Some(notice)) = self.notices.poll_recv(cx) {
+            self.on_notice(notice);
+            self.has_news = true;
+        }
     }
 
     async fn handle_events(&mut self) {
         while let Some(event) = self.wire.engine.poll_event() {
             match event {
-                Event::Message { link, number, payload, .. } => {
-                    self.incoming.push_back(Incoming { link, number, payload })
+                event if self.management.takes(&event) => {
+                    self.publish().await;
+                    Box::pin(self.on_management(event)).await;
                 }
-                Event::Settled { link, tokens, outcome, awaits_settlement } => {
-                    self.on_settled(link, tokens, outcome, awaits_settlement);
+                Event::Message { link, number, payload, transaction, .. } => {
+                    self.incoming.push_back(Incoming { link, number, payload, transaction })
+                }
+                Event::Settled { link, tokens, outcome, awaits_settlement, transaction } => {
+                    self.on_settled(link, tokens, outcome, awaits_settlement, transaction);
                     if self.unsynced_annotation_bytes > UNSYNCED_ANNOTATION_BYTES {
                         self.sync().await;
                     }
@@ -176,6 +239,7 @@ impl Conversation {
                 Event::Malformed { .. } => drop(self.broker.counters.refused.fetch_add(1, Ordering::Relaxed)),
                 // The rest is rare. Boxing keeps its room out of every connection's task.
                 event => {
+                    self.answers_close |= matches!(event, Event::Closed { .. });
                     self.publish().await;
                     Box::pin(self.on_control(event)).await;
                 }
@@ -188,7 +252,9 @@ impl Conversation {
         match event {
             Event::Attach { link, attach } => self.on_attach(link, &attach).await,
             Event::Detach { link, cause } => self.on_detach(link, cause).await,
-            Event::SessionEnded { session } => self.lift_anchors(Some(session)).await,
+            Event::SessionEnded { session } => self.end_session(session).await,
+            Event::Control { link, number, control } => self.coordinate(link, number, control),
+            Event::Spoiled { transaction, error } => self.transactions.ledger.fail(transaction, &error),
             Event::Closed { error } => log_fault(self.client.peer, error),
             _ => {}
         }
@@ -203,6 +269,8 @@ impl Conversation {
                 }
             }
             Notice::Evicted(link, error) => self.evictions.push((link, *error)),
+            Notice::Moved { link, queue, group } => self.moves.push((link, queue, group)),
+            Notice::Dismissed(error) => self.dismissal = Some(*error),
             Notice::RightsInDoubt => self.follow_profile(),
             Notice::ShuttingDown => {
                 self.dismissal = Some(Error::new(condition::CONNECTION_FORCED, "the broker is shutting down"));
@@ -213,14 +281,25 @@ impl Conversation {
     fn on_group_event(&mut self, group: GroupId, event: moorline_queue::Event) {
         use moorline_queue::Event;
         match event {
-            Event::Enqueued { refused, .. } => self.outbox.land(group, refused, &mut self.wire.engine),
-            Event::Dealt { consumer, deliveries } => self.with_consumer(consumer, |found| found.receive(deliveries)),
-            Event::Drained { consumer, drain } => self.with_consumer(consumer, |found| found.note_drained(drain)),
+            Event::Enqueued { refused, .. } => {
+                if let Some((transaction, refusal)) = self.outbox.land(group, refused, &mut self.wire.engine) {
+                    self.on_commit_landed(transaction, refusal);
+                }
+            }
+            Event::Dealt { consumer, deliveries } => {
+                self.with_consumer(consumer, |found, _, _| found.receive(deliveries))
+            }
+            Event::Drained { consumer, drain } => self.with_consumer(consumer, |found, _, _| found.note_drained(drain)),
             Event::Scan { consumer, candidates } => {
                 if let Some(scanner) = self.links.consumer_known_as(consumer).and_then(|found| found.scanner.as_mut()) {
                     scanner.start(consumer, candidates);
                 }
             }
+            Event::Recalled { consumer } => self.with_consumer(consumer, |found, _, lines| found.recall(lines)),
+            Event::TimedOut { consumer, messages } => {
+                self.with_consumer(consumer, |found, engine, lines| found.time_out(messages, engine, lines));
+            }
+            Event::Letters(_) | Event::Committed { .. } | Event::Resumed { .. } | Event::Ranked { .. } => {}
             Event::Synced { token } => self.on_synced(group, token),
             Event::OutOfSequence { sequence, expected } => {
                 let fault = format!("a group expected batch {expected} and got {sequence}; send the unconfirmed again");
@@ -229,37 +308,17 @@ impl Conversation {
         }
     }
 
-    fn with_consumer(&mut self, id: ConsumerId, change: impl FnOnce(&mut Consumer)) {
+    fn with_consumer(&mut self, id: ConsumerId, change: impl FnOnce(&mut Consumer, &mut Connection, &mut Lines)) {
         if let Some(consumer) = self.links.consumer_known_as(id) {
-            change(consumer);
+            change(consumer, &mut self.wire.engine, &mut self.lines);
             let link = consumer.link;
             self.line_up(link);
-        }
-    }
-
-    /// Waits until all that this connection has published and settled is committed.
-    async fn sync(&mut self) {
-        self.unsynced_annotation_bytes = 0;
-        self.lines.ask_for_syncs();
-        self.lines.flush();
-        self.await_notices(|this| !this.lines.awaits_syncs()).await;
-    }
-
-    async fn await_room(&mut self) {
-        self.await_notices(|this| !this.outbox.is_backed_up() || this.wire.engine.is_closed()).await;
-    }
-
-    async fn await_notices(&mut self, enough: fn(&Self) -> bool) {
-        while !enough(self)
-            && let Some(notice) = self.notices.recv().await
-        {
-            self.on_notice(notice);
         }
     }
 }
 
 fn log_fault(peer: SocketAddr, error: Option<Error>) {
     if let Some(error) = error {
-        tracing::info!(%peer, error = ?error.to_string(), "a connection closed with an error");
+        crate::sparingly::sparingly!(100, info, %peer, error = ?error.to_string(), "a connection closed with an error");
     }
 }

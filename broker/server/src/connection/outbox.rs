@@ -6,25 +6,18 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use moorline_amqp::{Connection, Error, LinkId, Outcome};
-use moorline_cluster::MEMORY_GROUP;
-use moorline_model::{BodiesBuilder, GroupId, QueueId};
+use moorline_amqp::{Connection, Error, LinkId, Outcome, TransactionId};
+use moorline_model::{GroupId, QueueId};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
-use moorline_queue::{Refusal, Refused, Request, Route};
+use moorline_queue::{Purpose, Refusal, Refused, Request};
 
+use super::draft::{Draft, Parcel};
 use super::lines::Lines;
 use crate::broker::Broker;
-use crate::limits::{ALL_UNCONFIRMED_BYTES, BATCH_BYTES, UNCONFIRMED_BYTES};
-use crate::refusal::{not_found, over_limit};
-
-/// A queue that a message goes to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Target {
-    pub group: GroupId,
-    pub queue: QueueId,
-    /// See [`Route::unfiltered`].
-    pub unfiltered: bool,
-}
+use crate::clients::Client;
+use crate::destination::concerns_publisher;
+use crate::limits::{BATCH_BYTES, UNCONFIRMED_BYTES};
+use crate::refusal::{not_found, over_limit, paused};
 
 /// Consecutive messages of one link, side by side in a batch.
 #[derive(Clone, Debug)]
@@ -32,65 +25,64 @@ struct Span {
     link: LinkId,
     numbers: Range<u64>,
     position: u32,
-    /// They were sent to a queue, and not to a topic.
-    direct: bool,
-}
-
-#[derive(Default)]
-struct Batch {
-    bodies: BodiesBuilder,
-    routes: Vec<Route>,
-    /// How many of the last routes end with the last message.
-    open_routes: usize,
-    spans: Vec<Span>,
+    /// See [`Parcel::addressed`].
+    addressed: bool,
 }
 
 /// A batch that its group has yet to commit.
 struct Flight {
-    spans: Vec<Span>,
-    /// The spans of all the batches that left together. The last to land confirms them.
-    together: Arc<Vec<Span>>,
+    cargo: Cargo,
     bytes: usize,
+}
+
+enum Cargo {
+    Messages {
+        spans: Vec<Span>,
+        /// The spans of all the batches that left together. The last to land confirms them.
+        together: Arc<Vec<Span>>,
+    },
+    Commit(TransactionId),
 }
 
 #[derive(Default)]
 struct Lane {
-    batch: Batch,
+    draft: Draft,
+    spans: Vec<Span>,
     flights: VecDeque<Flight>,
     next_sequence: u64,
 }
 
 pub(super) struct Outbox {
     broker: Arc<Broker>,
+    client: Arc<Client>,
     lanes: BTreeMap<GroupId, Lane>,
     packed_bytes: usize,
     unconfirmed_bytes: usize,
 }
 
 impl Outbox {
-    pub fn new(broker: Arc<Broker>) -> Self {
-        Self { broker, lanes: BTreeMap::new(), packed_bytes: 0, unconfirmed_bytes: 0 }
+    pub fn new(broker: Arc<Broker>, client: Arc<Client>) -> Self {
+        Self { broker, client, lanes: BTreeMap::new(), packed_bytes: 0, unconfirmed_bytes: 0 }
     }
 
-    /// `targets` is sorted. `expected_bytes` is how much more is likely to follow.
+    /// `expected_bytes` is how much more is likely to follow.
     #[inline]
-    pub fn pack(
-        &mut self,
-        link: LinkId,
-        number: u64,
-        message: &[u8],
-        direct: bool,
-        targets: &[Target],
-        expected_bytes: usize,
-    ) {
-        for targets in targets.chunk_by(|a, b| a.group == b.group) {
-            let batch = &mut self.lanes.entry(targets[0].group).or_default().batch;
-            if batch.bodies.is_empty() {
-                batch.bodies.reserve(message.len() + expected_bytes.min(BATCH_BYTES));
+    pub fn pack(&mut self, link: LinkId, number: u64, parcel: &Parcel, expected_bytes: usize) {
+        let Parcel { message, terms, addressed, .. } = *parcel;
+        for targets in parcel.targets.chunk_by(|a, b| a.group == b.group) {
+            let Lane { draft, spans, .. } = self.lanes.entry(targets[0].group).or_default();
+            if draft.is_empty() {
+                draft.reserve(message.len() + expected_bytes.min(BATCH_BYTES));
             }
-            let routes_before = batch.routes.len();
-            batch.push(link, number, message, direct, targets);
-            self.packed_bytes += message.len() + (batch.routes.len() - routes_before) * MESSAGE_OVERHEAD_BYTES as usize;
+            let bytes_before = draft.bytes();
+            let position = draft.push(message, terms, targets);
+            self.packed_bytes += draft.bytes() - bytes_before;
+            match spans.last_mut() {
+                Some(span) if (span.link, span.numbers.end, span.addressed) == (link, number, addressed) => {
+                    span.numbers.end += 1;
+                }
+                _ => spans.push(Span { link, numbers: number..number + 1, position, addressed }),
+            }
         }
     }
 
@@ -100,48 +92,73 @@ impl Outbox {
 
     /// Whether the connection should stop reading until more is confirmed.
     pub fn is_backed_up(&self) -> bool {
-        let all_backed_up = || self.broker.unconfirmed_bytes.load(Ordering::Relaxed) >= ALL_UNCONFIRMED_BYTES;
+        let all_backed_up = || self.broker.memory.is_backed_up();
         self.unconfirmed_bytes >= UNCONFIRMED_BYTES || (self.unconfirmed_bytes > 0 && all_backed_up())
     }
 
     pub fn dispatch(&mut self, lines: &mut Lines) {
-        if mem::take(&mut self.packed_bytes) == 0 && self.lanes.values().all(|lane| lane.batch.bodies.is_empty()) {
+        if mem::take(&mut self.packed_bytes) == 0 {
             return;
         }
-        let together: Arc<Vec<_>> = Arc::new(self.lanes.values().flat_map(|lane| lane.batch.spans.clone()).collect());
-        for (&group, lane) in self.lanes.iter_mut().filter(|(_, lane)| !lane.batch.bodies.is_empty()) {
-            let Batch { bodies, routes, spans, .. } = mem::take(&mut lane.batch);
-            let bodies = bodies.finish();
-            let bytes = bodies.data().len() + (bodies.len() as usize + routes.len()) * MESSAGE_OVERHEAD_BYTES as usize;
-            self.unconfirmed_bytes += bytes;
-            self.broker.unconfirmed_bytes.fetch_add(bytes, Ordering::Relaxed);
-            lane.flights.push_back(Flight { spans, together: together.clone(), bytes });
-            lines.push(group, Request::Enqueue { sequence: lane.next_sequence, bodies, routes });
-            lane.next_sequence += 1;
+        let together: Arc<Vec<_>> = Arc::new(self.lanes.values().flat_map(|lane| lane.spans.clone()).collect());
+        let mut bytes = 0;
+        for (&group, lane) in self.lanes.iter_mut().filter(|(_, lane)| !lane.draft.is_empty()) {
+            let cargo = Cargo::Messages { spans: mem::take(&mut lane.spans), together: together.clone() };
+            let draft = mem::take(&mut lane.draft);
+            bytes += lane.launch(group, draft, Purpose::Publish, cargo, lines);
+        }
+        self.count(bytes);
+    }
+
+    /// Sends one of a transaction's batches.
+    pub fn commit(&mut self, id: TransactionId, group: GroupId, draft: Draft, purpose: Purpose, lines: &mut Lines) {
+        let bytes = self.lanes.entry(group).or_default().launch(group, draft, purpose, Cargo::Commit(id), lines);
+        self.count(bytes);
+    }
+
+    /// Takes in that the group has committed its oldest batch. For a transaction's, returns why it was refused, if it was.
+    pub fn land(
+        &mut self,
+        group: GroupId,
+        refused: Vec<Refused>,
+        engine: &mut Connection,
+    ) -> Option<(TransactionId, Option<Error>)> {
+        let flight = self.lanes.get_mut(&group)?.flights.pop_front()?;
+        self.unconfirmed_bytes -= flight.bytes;
+        self.broker.unconfirmed_bytes.fetch_sub(flight.bytes, Ordering::Relaxed);
+        for Refused { positions, .. } in refused.iter().filter(|refused| is_overflow(refused.reason)) {
+            self.broker.counters.overflowed.fetch_add(positions.len() as u64, Ordering::Relaxed);
+        }
+        match flight.cargo {
+            Cargo::Commit(id) => Some((id, refused.first().map(|first| self.explain(first.queue, first.reason)))),
+            Cargo::Messages { spans, together } => {
+                refused.into_iter().for_each(|refused| self.reject(refused, &spans, engine));
+                for span in Arc::into_inner(together).into_iter().flatten() {
+                    engine.settle_incoming(span.link, span.numbers, &Outcome::Accepted);
+                }
+                None
+            }
         }
     }
 
-    /// Takes in that the group has committed its oldest batch.
-    pub fn land(&mut self, group: GroupId, refused: Vec<Refused>, engine: &mut Connection) {
-        let Some(flight) = self.lanes.get_mut(&group).and_then(|lane| lane.flights.pop_front()) else { return };
-        self.unconfirmed_bytes -= flight.bytes;
-        self.broker.unconfirmed_bytes.fetch_sub(flight.bytes, Ordering::Relaxed);
-        for Refused { queue, positions, reason } in refused {
-            let first = flight.spans.partition_point(|span| span.position <= positions.start) - 1;
-            for span in flight.spans[first..].iter().take_while(|span| span.position < positions.end) {
-                let number_at = |position: u32| span.numbers.start + u64::from(position.saturating_sub(span.position));
-                let numbers = number_at(positions.start)..number_at(positions.end).min(span.numbers.end);
-                if reason != Refusal::NoSuchQueue {
-                    self.broker.counters.overflowed.fetch_add(numbers.end - numbers.start, Ordering::Relaxed);
-                }
-                // A subscription that has just ended, or that is not durable, is no concern of the publisher's.
-                if span.direct || (group != MEMORY_GROUP && reason != Refusal::NoSuchQueue) {
-                    engine.settle_incoming(span.link, numbers, &Outcome::Rejected(Some(self.explain(queue, reason))));
-                }
+    fn count(&mut self, bytes: usize) {
+        self.unconfirmed_bytes += bytes;
+        self.broker.unconfirmed_bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    fn reject(&self, Refused { queue, positions, reason }: Refused, spans: &[Span], engine: &mut Connection) {
+        let through_topics = reason != Refusal::NoSuchQueue
+            && concerns_publisher(&self.broker.directory.read(), &self.client.namespace, queue);
+        let first = spans.partition_point(|span| span.position <= positions.start) - 1;
+        let touched = spans[first..].iter().take_while(|span| span.position < positions.end);
+        for span in touched.filter(|span| span.addressed || through_topics) {
+            let number_at = |position: u32| span.numbers.start + u64::from(position.saturating_sub(span.position));
+            let numbers = number_at(positions.start)..number_at(positions.end).min(span.numbers.end);
+            let mut error = self.explain(queue, reason);
+            if !span.addressed {
+                error.description += ". Any other subscriber with room has the message";
             }
-        }
-        for span in Arc::into_inner(flight.together).into_iter().flatten() {
-            engine.settle_incoming(span.link, span.numbers, &Outcome::Accepted);
+            engine.settle_incoming(span.link, numbers, &Outcome::Rejected(Some(error)));
         }
     }
 
@@ -152,7 +169,13 @@ impl Outbox {
             None => "the queue".to_owned(),
         };
         match reason {
-            Refusal::NoSuchQueue => not_found("the queue has been deleted"),
+            Refusal::NoSuchQueue => not_found("the queue has been deleted, or lost with its pod"),
+            Refusal::Paused => paused(&place),
+            Refusal::Repeat => over_limit(format!("{place} has had this message before")),
+            Refusal::NotHeld => not_found(
+                "a message that it settled was no longer held: its queue took it back after its consumerTimeout or the \
+                 loss of a pod, dropped it under DropOldest, or was deleted",
+            ),
             Refusal::MaxMessages(most) => over_limit(format!("{place} is full: limits.maxMessages is {most}")),
             Refusal::MaxBytes(most) => over_limit(format!("{place} is full: limits.maxBytes is {most}")),
             Refusal::MaxMessageBytes(most) => {
@@ -168,27 +191,20 @@ impl Drop for Outbox {
     }
 }
 
-impl Batch {
-    #[inline]
-    fn push(&mut self, link: LinkId, number: u64, message: &[u8], direct: bool, targets: &[Target]) {
-        let position = self.bodies.push(message);
-        match self.spans.last_mut() {
-            Some(span) if (span.link, span.numbers.end, span.direct) == (link, number, direct) => span.numbers.end += 1,
-            _ => self.spans.push(Span { link, numbers: number..number + 1, position, direct }),
-        }
-        let first_open = self.routes.len() - self.open_routes;
-        let open = &mut self.routes[first_open..];
-        if open
-            .iter()
-            .map(|route| (route.queue, route.unfiltered))
-            .eq(targets.iter().map(|to| (to.queue, to.unfiltered)))
-        {
-            open.iter_mut().for_each(|route| route.end += 1);
-        } else {
-            let route =
-                |&Target { queue, unfiltered, .. }| Route { queue, start: position, end: position + 1, unfiltered };
-            self.routes.extend(targets.iter().map(route));
-            self.open_routes = targets.len();
-        }
+impl Lane {
+    /// Returns the bytes that the batch is counted as.
+    fn launch(&mut self, group: GroupId, draft: Draft, purpose: Purpose, cargo: Cargo, lines: &mut Lines) -> usize {
+        let draft_bytes = draft.bytes();
+        let mut batch = draft.finish(self.next_sequence);
+        batch.purpose = purpose;
+        let bytes = draft_bytes + batch.bodies.len() as usize * MESSAGE_OVERHEAD_BYTES as usize;
+        self.next_sequence += 1;
+        self.flights.push_back(Flight { cargo, bytes });
+        lines.push(group, Request::Enqueue(batch));
+        bytes
     }
+}
+
+fn is_overflow(reason: Refusal) -> bool {
+    !matches!(reason, Refusal::NoSuchQueue | Refusal::Paused | Refusal::NotHeld)
 }

@@ -1,29 +1,33 @@
 //! Takes the messages of one read from their links to the groups.
 
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use bytes::Bytes;
-use moorline_amqp::{Connection, Error, LinkId, Outcome};
-use moorline_cluster::MEMORY_GROUP;
-use moorline_log::Space;
-use tokio::time::Instant;
+use moorline_amqp::{Connection, Error, LinkId, Outcome, TransactionId};
+use moorline_cluster::is_memory;
+use moorline_model::QueueId;
 
 use super::Conversation;
-use super::links::LinkKind;
-use super::outbox::{Outbox, Target};
-use super::publisher::{Routed, Router, Undecided, Way};
+use super::draft::{Parcel, Target};
+use super::outbox::Outbox;
+use super::publisher::{Course, Routed, Router, Undecided, Way};
+use super::transaction::Transactions;
 use crate::broker::Counters;
-use crate::limits::{PUBLISHER_CREDIT, ROUTING_TURN, ROUTING_TURN_CHECK_MESSAGES, SPACE_RETRY};
-use crate::refusal::over_limit;
+use crate::limits::{ROUTING_TURN, ROUTING_TURN_CHECK_MESSAGES, TRANSACTION_AGE};
+use crate::refusal::disk_full;
+use crate::registry::CreateOnPublish;
 
 pub(super) struct Incoming {
     pub link: LinkId,
     pub number: u64,
     pub payload: Bytes,
+    pub transaction: Option<TransactionId>,
 }
 
 /// Why routing has to let go of the directory.
 enum Detour {
+    AwaitLease,
     Dispatch,
     Create(String),
     Test(Undecided),
@@ -31,10 +35,11 @@ enum Detour {
 }
 
 /// Where a routed message ends up.
-struct Packer<'a> {
+pub(super) struct Packer<'a> {
     outbox: &'a mut Outbox,
+    pub transactions: &'a mut Transactions,
     engine: &'a mut Connection,
-    counters: &'a Counters,
+    pub counters: &'a Counters,
     disk_room_bytes: &'a mut u64,
     expected_bytes: usize,
 }
@@ -47,28 +52,39 @@ impl Conversation {
         }
         self.broker.counters.received.fetch_add(self.incoming.len() as u64, Ordering::Relaxed);
         // What every connection has on its way to the disk counts against the room there, this read included.
-        let claim: usize = self.incoming.iter().map(|message| message.payload.len()).sum();
+        let sizes = self.incoming.iter().map(|message| message.payload.len());
+        let claim: usize = sizes.clone().sum();
+        self.broker.memory.note_published(sizes);
         let claimed = self.broker.unconfirmed_bytes.fetch_add(claim, Ordering::SeqCst);
-        self.disk_room_bytes = self.broker.cluster.log().status().room_bytes.saturating_sub(claimed as u64);
+        self.disk_room_bytes = self.broker.room().1.saturating_sub(claimed as u64);
         for message in &self.incoming {
             if self.spent_credit.last() != Some(&message.link) {
                 self.spent_credit.push(message.link);
             }
         }
+        if self.incoming.iter().any(|message| message.transaction.is_some()) {
+            self.alarm.set(Instant::now() + TRANSACTION_AGE);
+        }
         while let Some(detour) = self.route_incoming() {
             match detour {
+                Detour::AwaitLease => {
+                    self.outbox.dispatch(&mut self.lines);
+                    let broker = self.broker.clone();
+                    // Giving up is noticed below.
+                    let _ = Box::pin(self.wait_for(broker.await_lease())).await;
+                }
                 Detour::Dispatch => {
                     self.outbox.dispatch(&mut self.lines);
                     self.lines.flush();
                     // One read can fan out to far more than its own size.
                     if self.outbox.is_backed_up() {
-                        self.await_room().await;
+                        self.wait_until(|this| !this.outbox.is_backed_up()).await;
                     }
                 }
                 Detour::Create(name) => {
-                    let (broker, client, profile) = (&self.broker, &self.client, &self.profile);
-                    let create = async { broker.registry().await.create_on_publish(client, profile, &name).await };
-                    if let Err(error) = self.wire.during(create).await
+                    let (broker, client) = (self.broker.clone(), self.client.identity.clone());
+                    let create = broker.call(CreateOnPublish { client, address: name });
+                    if let Err(error) = Box::pin(self.wait_for(create)).await.flatten()
                         && let Some(message) = self.incoming.pop_front()
                     {
                         self.packer().refuse(&message, error);
@@ -77,59 +93,55 @@ impl Conversation {
                 Detour::Test(undecided) => self.decide(undecided).await,
                 Detour::Yield => self.wire.during(tokio::task::yield_now()).await,
             }
+            if self.gave_up {
+                self.incoming.clear();
+            }
         }
         self.outbox.dispatch(&mut self.lines);
         self.broker.unconfirmed_bytes.fetch_sub(claim, Ordering::SeqCst);
         self.renew_credit();
     }
 
-    /// Runs the costly filters for the first incoming message, and packs it.
+    /// Runs the costly filters for the first incoming message, and packs it once its quota has been measured.
     async fn decide(&mut self, undecided: Undecided) {
-        let Undecided { mut targets, candidates, trials, subject, way } = undecided;
+        let Undecided { mut targets, candidates, trials, subject, terms, way, need } = undecided;
         let Some(message) = self.incoming.pop_front() else { return };
-        let verdicts = self.wire.during(self.evaluator.test(message.payload.clone(), subject, trials)).await;
+        let verdicts = match trials.is_empty() {
+            true => Vec::new(),
+            false => self.wire.during(self.evaluator.test(message.payload.clone(), subject, trials)).await,
+        };
         let possible = candidates.into_iter().zip(verdicts).filter(|(_, verdict)| *verdict != Some(false));
         targets.extend(possible.map(|(target, verdict)| Target { unfiltered: verdict.is_none(), ..target }));
         targets.sort_unstable();
         targets.dedup();
-        self.packer().pack(&message, &targets, way);
-    }
-
-    /// Gives credit to the publishers that have used half of theirs, unless the disk is filling up.
-    pub(super) fn renew_credit(&mut self) {
-        let engine = &mut self.wire.engine;
-        if self.broker.cluster.log().status().space == Space::Plenty {
-            self.credit_retry = None;
-            for link in self.spent_credit.drain(..) {
-                if engine.incoming_credit(link) <= PUBLISHER_CREDIT / 2 {
-                    engine.grant_credit(link, PUBLISHER_CREDIT);
-                }
-            }
-        } else {
-            self.spent_credit.sort_unstable();
-            self.spent_credit.dedup();
-            self.spent_credit.retain(|&link| self.links.get(link).is_some());
-            self.credit_retry.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(Instant::now() + SPACE_RETRY)));
-        }
+        Box::pin(self.pack_when_measured(&message, Course { targets: &targets, terms, way, need: &need })).await;
     }
 
     /// Routes under one read lock, until it is done or has to make a detour for the first message that is left.
     fn route_incoming(&mut self) -> Option<Detour> {
+        if !self.incoming.is_empty() && !self.broker.has_lease() {
+            return Some(Detour::AwaitLease);
+        }
         let directory = self.broker.directory.read();
-        let router = Router { directory: &directory, client: &self.client, profile: &self.profile };
+        let broker_namespace = &self.broker.namespace;
+        let router = Router { directory: &directory, client: &self.client, profile: &self.profile, broker_namespace };
         let expected_bytes =
             self.incoming.front().map_or(0, |first| first.payload.len()) * self.incoming.len().saturating_sub(1);
         let (outbox, engine, counters) = (&mut self.outbox, &mut self.wire.engine, &self.broker.counters);
-        let mut packer =
-            Packer { outbox, engine, counters, disk_room_bytes: &mut self.disk_room_bytes, expected_bytes };
+        let (transactions, disk_room_bytes) = (&mut self.transactions, &mut self.disk_room_bytes);
+        let mut packer = Packer { outbox, transactions, engine, counters, disk_room_bytes, expected_bytes };
         let started = Instant::now();
-        while let Some(message) = self.incoming.front() {
+        while let Some(message) = self.incoming.front_mut() {
             if packer.outbox.is_full() {
                 return Some(Detour::Dispatch);
             }
-            if let Some(LinkKind::Publisher(publisher)) = self.links.get_mut(message.link).map(|link| &mut link.kind) {
-                match publisher.route(&router, &message.payload) {
-                    Ok(Routed::To { targets, way }) => packer.pack(message, targets, way),
+            if let Some(publisher) = self.links.publisher(message.link) {
+                match publisher.route(&router, &mut message.payload) {
+                    Ok(Routed::To(course)) => {
+                        if packer.pack_within_quota(&directory, &self.client.namespace, message, course).is_err() {
+                            return Some(Detour::Test(course.into()));
+                        }
+                    }
                     Ok(Routed::Costly(undecided)) => return Some(Detour::Test(undecided)),
                     Ok(Routed::Missing(name)) => return Some(Detour::Create(name)),
                     Err(error) => packer.refuse(message, error),
@@ -143,25 +155,39 @@ impl Conversation {
         None
     }
 
-    fn packer(&mut self) -> Packer<'_> {
+    pub(super) fn packer(&mut self) -> Packer<'_> {
         let (outbox, engine, counters) = (&mut self.outbox, &mut self.wire.engine, &self.broker.counters);
-        Packer { outbox, engine, counters, disk_room_bytes: &mut self.disk_room_bytes, expected_bytes: 0 }
+        let (transactions, disk_room_bytes) = (&mut self.transactions, &mut self.disk_room_bytes);
+        Packer { outbox, transactions, engine, counters, disk_room_bytes, expected_bytes: 0 }
     }
 }
 
 impl Packer<'_> {
     #[inline]
-    fn pack(&mut self, message: &Incoming, targets: &[Target], way: Way) {
-        let Incoming { link, number, ref payload } = *message;
+    pub fn pack(
+        &mut self,
+        message: &Incoming,
+        Course { targets, terms, way, need }: Course,
+        is_foreign: impl Fn(QueueId) -> bool,
+    ) {
+        let parcel = Parcel { message: &message.payload, terms, targets, addressed: way == Way::Queue };
+        if let Some(id) = message.transaction {
+            if let Err(error) = self.transactions.ledger.send(id, &parcel, need, is_foreign, Instant::now()) {
+                return self.refuse(message, error);
+            }
+        } else if targets.iter().any(|target| !is_memory(target.group)) && !self.take_disk_room(parcel.message, targets)
+        {
+            return self.refuse(message, disk_full());
+        } else if !targets.is_empty() {
+            return self.outbox.pack(message.link, message.number, &parcel, self.expected_bytes);
+        }
         if targets.is_empty() {
             self.counters.unroutable.fetch_add(1, Ordering::Relaxed);
-            let outcome = if way == Way::Exchange { Outcome::Released } else { Outcome::Accepted };
-            self.engine.settle_incoming(link, number..number + 1, &outcome);
-        } else if targets.iter().any(|target| target.group != MEMORY_GROUP) && !self.take_disk_room(payload, targets) {
-            self.refuse(message, over_limit("the broker's disk is nearly full; consume or purge its queues"));
-        } else {
-            self.outbox.pack(link, number, payload, way == Way::Queue, targets, self.expected_bytes);
         }
+        self.answer(
+            message,
+            if targets.is_empty() && way == Way::Exchange { &Outcome::Released } else { &Outcome::Accepted },
+        );
     }
 
     #[inline]
@@ -171,8 +197,17 @@ impl Packer<'_> {
     }
 
     #[cold]
-    fn refuse(&mut self, message: &Incoming, error: Error) {
+    pub fn refuse(&mut self, message: &Incoming, error: Error) {
         self.counters.refused.fetch_add(1, Ordering::Relaxed);
-        self.engine.settle_incoming(message.link, message.number..message.number + 1, &Outcome::Rejected(Some(error)));
+        // Clients do not wait for outcomes in a transaction, so only its failure would tell them.
+        message.transaction.into_iter().for_each(|id| self.transactions.ledger.fail(id, &error));
+        self.answer(message, &Outcome::Rejected(Some(error)));
+    }
+
+    fn answer(&mut self, &Incoming { link, number, transaction, .. }: &Incoming, outcome: &Outcome) {
+        match transaction.filter(|&id| self.transactions.ledger.is_open(id)) {
+            Some(id) => self.engine.settle_incoming_in(id, link, number..number + 1, outcome),
+            None => self.engine.settle_incoming(link, number..number + 1, outcome),
+        }
     }
 }

@@ -11,6 +11,7 @@ use tokio::task::AbortHandle;
 
 use crate::clients::{Client, Notice};
 use crate::evaluator::Evaluator;
+use crate::memory::Memory;
 
 pub(super) struct Scanner {
     sieve: Arc<Sieve>,
@@ -21,6 +22,7 @@ pub(super) struct Sieve {
     pub filter: Arc<Filter>,
     pub no_local: bool,
     pub group: Group,
+    pub memory: Arc<Memory>,
     pub client: Arc<Client>,
     pub evaluator: Evaluator,
 }
@@ -58,7 +60,7 @@ impl Sieve {
             let mut batch: Option<(u32, Bodies)> = None;
             for (seq, ordinal) in candidate.messages.clone().zip(candidate.ordinal..) {
                 if batch.as_ref().is_none_or(|(first, bodies)| ordinal >= first + bodies.len()) {
-                    batch = self.group.bodies(candidate.entry, ordinal).await?;
+                    batch = self.memory.loading(&self.group, self.group.bodies(candidate.entry, ordinal)).await?;
                 }
                 let Some((first, bodies)) = &batch else { continue };
                 if self.evaluator.passes(&self.filter, bodies, ordinal - first).await {

@@ -1,37 +1,51 @@
 //! Moves bytes between a socket and the protocol engine, and keeps the engine's timers.
 
 use std::future::poll_fn;
+use std::mem;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Instant;
 
 use moorline_amqp::Connection;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use moorline_amqp::limits::SMALL_MESSAGE_BYTES;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::Sleep;
 
-use crate::limits::FAREWELL;
-
-pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
-
-impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Socket for T {}
+use crate::limits::{FAREWELL, UNFLUSHED_BYTES};
+use crate::listen::Socket;
+use crate::memory::Account;
 
 pub(super) struct Wire {
     pub engine: Connection,
     /// The client has gone. What it sent before may still be undecoded.
     pub ended: bool,
     socket: Box<dyn Socket>,
+    /// TLS or a WebSocket may still hold some of what was written.
+    unflushed: bool,
+    /// Something happened in [`Self::during`], and the engine has not been asked for its events since.
+    unreported: bool,
     timer: Pin<Box<Sleep>>,
+    /// Until it opens, a connection counts against the lobby instead.
+    account: Option<Account>,
 }
 
 impl Wire {
     pub fn new(socket: Box<dyn Socket>, engine: Connection) -> Self {
-        Self { engine, ended: false, socket, timer: Box::pin(tokio::time::sleep_until(Instant::now().into())) }
+        let timer = Box::pin(tokio::time::sleep_until(Instant::now().into()));
+        Self { engine, ended: false, socket, unflushed: false, unreported: false, timer, account: None }
+    }
+
+    pub fn charge_to(&mut self, account: Account) {
+        self.engine.draw_on(account.allowance());
+        self.account = Some(account);
     }
 
     /// Ready once something has happened that the engine may have an event for.
     pub fn poll_exchange(&mut self, cx: &mut Context, may_read: bool) -> Poll<()> {
-        let mut progressed = self.poll_write(cx);
-        if !may_read {
+        let mut progressed = self.poll_write(cx) | mem::take(&mut self.unreported);
+        let (has_room, changed) = self.review_memory(cx);
+        progressed |= changed;
+        if !(may_read && has_room) {
             self.engine.excuse_silence(Instant::now());
         } else if self.engine.wants_input() && !self.ended {
             let read = pin!(self.socket.read_buf(self.engine.input())).poll(cx);
@@ -50,15 +64,20 @@ impl Wire {
         let mut work = pin!(work);
         poll_fn(|cx| {
             let done = work.as_mut().poll(cx);
-            while done.is_pending() && !self.engine.is_closed() && self.poll_exchange(cx, false).is_ready() {}
+            let mut progressed = false;
+            while done.is_pending() && !self.engine.is_closed() && self.poll_exchange(cx, false).is_ready() {
+                progressed = true;
+            }
+            self.unreported |= progressed;
             done
         })
         .await
     }
 
     /// Writes the last frames and closes.
-    pub async fn part(mut self) {
+    pub async fn part(&mut self) {
         let farewell = async {
+            poll_fn(|cx| Poll::Ready(self.review_memory(cx))).await;
             while !self.engine.output().is_empty() {
                 let count = self.socket.write(self.engine.output()).await.ok().filter(|&count| count > 0)?;
                 self.engine.consume_output(count, Instant::now());
@@ -68,6 +87,31 @@ impl Wire {
             tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await.ok()
         };
         let _ = tokio::time::timeout(FAREWELL, farewell).await;
+    }
+
+    /// Returns whether there is room to read, and whether the engine has news.
+    fn review_memory(&mut self, cx: &mut Context) -> (bool, bool) {
+        let Some(account) = &self.account else { return (true, false) };
+        self.engine.set_frugal(account.is_tight());
+        let mut holdings = self.engine.holdings();
+        holdings.traffic_bytes += if self.unflushed { UNFLUSHED_BYTES } else { 0 };
+        match account.review(cx, holdings, self.engine.is_starved()) {
+            Ok(leave) => {
+                if leave.to_resume {
+                    self.engine.resume_sending();
+                }
+                (leave.to_read, leave.to_resume)
+            }
+            Err(error) => {
+                self.engine.close(Some(error));
+                // A client that does not read would never get to the close, and its backlog has to go now.
+                if self.engine.output().len() > SMALL_MESSAGE_BYTES {
+                    self.socket = Box::new(tokio::io::empty());
+                    self.poll_write(cx);
+                }
+                (self.review_memory(cx).0, true)
+            }
+        }
     }
 
     /// Returns whether anything was written. What a broken socket will not take is thrown away, so that the frames
@@ -86,6 +130,13 @@ impl Wire {
             self.engine.consume_output(count, Instant::now());
             progressed = true;
         }
+        if progressed || self.unflushed {
+            let flush = Pin::new(&mut self.socket).poll_flush(cx);
+            self.unflushed = flush.is_pending();
+            if matches!(flush, Poll::Ready(Err(_))) {
+                (self.ended, progressed) = (true, true);
+            }
+        }
         progressed
     }
 
@@ -101,5 +152,26 @@ impl Wire {
         self.engine.handle_timeout(Instant::now());
         self.engine.poll_timeout().into_iter().for_each(|next| self.timer.as_mut().reset(next.into()));
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use moorline_amqp::Config;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn what_was_written_during_other_work_is_reported_afterwards() {
+        let mut wire = Wire::new(Box::new(tokio::io::empty()), Connection::new(Config::default(), Instant::now()));
+        wire.engine.input().extend_from_slice(b"AMQP\x03\x01\0\0");
+        assert_eq!(wire.engine.poll_event(), None);
+        assert!(!wire.engine.output().is_empty());
+        wire.during(tokio::task::yield_now()).await;
+        assert!(wire.engine.output().is_empty());
+        let mut has_news = || wire.poll_exchange(&mut Context::from_waker(Waker::noop()), false).is_ready();
+        assert_eq!([has_news(), has_news()], [true, false]);
     }
 }

@@ -1,107 +1,153 @@
 //! The admin API's routes.
 
+mod links;
+mod messages;
+
 use std::sync::Arc;
 
-use axum::extract::Path;
-use axum::extract::rejection::BytesRejection;
+use axum::extract::rejection::{BytesRejection, QueryRejection};
+use axum::extract::{Path, Query};
 use axum::http::StatusCode;
-use axum::routing::{delete, get};
+use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use bytes::Bytes;
-use moorline_cluster::{ClusterError, TopologyCommand};
-use moorline_model::admin::{Applied, Changes, Listing, RESOURCES_PATH};
-use moorline_model::{Policy, QueueId};
-use serde::Serialize;
+use moorline_amqp::condition;
+use moorline_cluster::{QueueRecord, TopologyCommand};
+use moorline_model::QueueId;
+use moorline_model::admin::{
+    Applied, Changes, ConnectionView, EXPLAIN_PATH, LINKS_PATH, Listing, QUOTAS_PATH, QueueView, Quotas,
+    RESOURCES_PATH, TopicView,
+};
+use moorline_model::export::{EXPORT_PATH, Export};
+use moorline_model::membership::{self, CLUSTER_PATH, ClusterView};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
-use super::{Problem, Readiness, Ready};
+use super::{Current, Problem, Readiness, Ready};
 use crate::broker::Broker;
-use crate::live::{self, QueueView};
+use crate::live;
+use crate::refusal::storage_failed;
+use crate::registry::{Change, CountConsumers, Delete, ListClients, Resize};
 
 pub(super) fn routes() -> Router<Arc<Readiness>> {
     Router::new()
         .route(RESOURCES_PATH, get(list_resources).post(change_resources))
+        .route(EXPORT_PATH, get(export))
+        .route(CLUSTER_PATH, get(show_cluster).put(resize_cluster))
+        .route(QUOTAS_PATH, get(show_quotas).put(set_quotas))
         .route("/api/v1/queues", get(list_queues))
         .route("/api/v1/queues/{id}", get(show_queue).delete(delete_queue))
-        .route("/api/v1/queues/{id}/messages", delete(purge_queue))
+        .route("/api/v1/queues/{id}/messages", get(messages::peek).delete(purge_queue))
+        .route("/api/v1/queues/{id}/redrive", post(messages::redrive))
+        .route("/api/v1/queues/{id}/consumers", get(links::list_consumers))
+        .route(EXPLAIN_PATH, post(messages::explain))
+        .route(LINKS_PATH, get(links::list_links))
+        .route("/api/v1/connections/{id}", get(links::show_connection))
         .route("/api/v1/topics", get(list_topics))
         .route("/api/v1/topics/{namespace}/{*address}", delete(delete_topic))
         .route("/api/v1/connections", get(list_connections))
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct TopicView {
-    namespace: String,
-    address: String,
-    topic: String,
-    subscription_policy: Policy,
-    declared: bool,
+/// Narrows a list.
+#[derive(Deserialize)]
+struct Scope {
+    namespace: Option<String>,
+    name: Option<String>,
+    queue: Option<QueueId>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct ConnectionView {
-    id: u64,
-    peer: String,
-    namespace: String,
-    profile: Option<String>,
-    container_id: String,
+impl Scope {
+    fn has(&self, namespace: &str) -> bool {
+        self.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
+    }
 }
 
-async fn list_resources(Ready(broker): Ready) -> Json<Listing> {
-    let resources = broker.cluster.with_resources(|resources| resources.values().cloned().map(Into::into).collect());
-    Json(Listing { cluster_id: format!("{:016x}", broker.cluster.id()), resources })
+type Asked<T> = Result<Query<T>, QueryRejection>;
+
+async fn list_resources(Current(broker): Current) -> Json<Listing> {
+    Json(broker.cluster.listing())
+}
+
+async fn export(Current(broker): Current) -> Json<Export> {
+    Json(broker.cluster.export())
 }
 
 async fn change_resources(Ready(broker): Ready, body: Result<Bytes, BytesRejection>) -> Result<Json<Applied>, Problem> {
-    let body = body.map_err(|fault| Problem(fault.status(), fault.body_text()))?;
-    let changes: Changes = serde_json::from_slice(&body)
-        .map_err(|error| Problem(StatusCode::BAD_REQUEST, format!("the body is not a list of changes: {error}")))?;
-    to_the_end(async move { broker.declare(changes).await }).await.map(Json)
+    let changes: Changes = parse(body, "a list of changes")?;
+    Ok(Json(broker.declare(changes, None).await?))
 }
 
-async fn list_queues(Ready(broker): Ready) -> Json<Vec<QueueView>> {
-    Json(live::queues(&broker))
+/// From what this pod knows, so that it can be asked when the others cannot.
+async fn show_cluster(Ready(broker): Ready) -> Json<ClusterView> {
+    Json(broker.cluster.view())
+}
+
+async fn resize_cluster(
+    Ready(broker): Ready,
+    body: Result<Bytes, BytesRejection>,
+) -> Result<Json<ClusterView>, Problem> {
+    let membership::Resize { size } = parse(body, "a size")?;
+    broker.call(Resize(size)).await?.map_err(|objection| Problem(StatusCode::CONFLICT, objection))?;
+    Ok(Json(broker.cluster.view()))
+}
+
+async fn show_quotas(Current(broker): Current) -> Json<Quotas> {
+    Json(broker.directory.read().quotas().clone())
+}
+
+async fn set_quotas(Ready(broker): Ready, body: Result<Bytes, BytesRejection>) -> Result<Json<Quotas>, Problem> {
+    let quotas: Quotas = parse(body, "a set of quotas")?;
+    broker.call(Change(vec![TopologyCommand::SetQuotas(quotas.clone())])).await?;
+    Ok(Json(quotas))
+}
+
+async fn list_queues(Ready(broker): Ready, scope: Asked<Scope>) -> Result<Json<Vec<QueueView>>, Problem> {
+    let scope = scope?;
+    let wanted = |record: &QueueRecord| {
+        scope.has(&record.key.namespace) && scope.name.as_ref().is_none_or(|name| *name == record.key.name.to_string())
+    };
+    Ok(Json(live::queues(&broker, wanted).await?))
 }
 
 async fn show_queue(Ready(broker): Ready, Path(id): Path<String>) -> Result<Json<QueueView>, Problem> {
-    find_queue(&broker, &id).map(|(_, view)| Json(view))
+    find_queue(&broker, &id).await.map(|(_, view)| Json(view))
 }
 
 async fn delete_queue(Ready(broker): Ready, Path(id): Path<String>) -> Result<StatusCode, Problem> {
-    let (id, view) = find_queue(&broker, &id)?;
+    let (id, view) = find_queue(&broker, &id).await?;
     if view.declared {
         return Err(declared());
     }
-    to_the_end(async move { broker.registry().await.delete(vec![id]).await }).await.map(|()| StatusCode::NO_CONTENT)
+    broker.call(Delete(id)).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 async fn purge_queue(Ready(broker): Ready, Path(id): Path<String>) -> Result<Json<QueueView>, Problem> {
-    let (queue, _) = find_queue(&broker, &id)?;
+    let (queue, _) = find_queue(&broker, &id).await?;
     let group = broker.directory.read().node(queue).map(|node| node.record.group);
     if let Some(group) = group {
-        broker.cluster.purge(&broker.group(group), queue).await.map_err(failed)?;
+        broker.cluster.purge(&broker.group(group), queue).await.map_err(storage_failed)?;
     }
-    find_queue(&broker, &id).map(|(_, view)| Json(view))
+    find_queue(&broker, &id).await.map(|(_, view)| Json(view))
 }
 
-async fn list_topics(Ready(broker): Ready) -> Json<Vec<TopicView>> {
-    let mut views = Vec::new();
-    for (namespace, contents) in broker.directory.read().namespaces() {
+async fn list_topics(Current(broker): Current, scope: Asked<Scope>) -> Result<Json<Vec<TopicView>>, Problem> {
+    let (scope, mut views) = (scope?, Vec::new());
+    for (namespace, contents) in broker.directory.read().namespaces().filter(|(name, _)| scope.has(name)) {
         views.extend(contents.topics.iter().map(|(address, record)| TopicView {
             namespace: namespace.clone(),
             address: address.clone(),
             topic: record.topic.clone(),
-            subscription_policy: record.subscription_policy,
+            subscription_policy: record.subscription_policy.clone(),
             declared: record.resource.is_some(),
         }));
     }
     views.sort_unstable_by(|a, b| (&a.namespace, &a.address).cmp(&(&b.namespace, &b.address)));
-    Json(views)
+    Ok(Json(views))
 }
 
 async fn delete_topic(
-    Ready(broker): Ready,
+    Current(broker): Current,
     Path((namespace, address)): Path<(String, String)>,
 ) -> Result<StatusCode, Problem> {
     let found =
@@ -110,36 +156,58 @@ async fn delete_topic(
     if record.resource.is_some() {
         return Err(declared());
     }
-    let command = TopologyCommand::DeleteTopic { namespace, address };
-    to_the_end(async move { broker.registry().await.change(vec![command]).await }).await.map(|_| StatusCode::NO_CONTENT)
+    broker.call(Change(vec![TopologyCommand::DeleteTopic { namespace, address }])).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
-async fn list_connections(Ready(broker): Ready) -> Json<Vec<ConnectionView>> {
-    let clients = broker.clients.lock();
-    let views = clients.iter().map(|client| ConnectionView {
-        id: client.number(),
-        peer: client.peer.to_string(),
-        namespace: client.namespace.clone(),
-        profile: Some(client.profile.clone()).filter(|name| !name.is_empty()),
-        container_id: client.container_id.clone(),
-    });
-    Json(views.collect())
+async fn list_connections(Ready(broker): Ready, scope: Asked<Scope>) -> Result<Json<Vec<ConnectionView>>, Problem> {
+    let (scope, mut clients) = (scope?, broker.call(ListClients).await?);
+    clients.retain(|client| scope.has(&client.namespace));
+    clients.sort_unstable_by_key(|client| (client.node, client.stream));
+    let pods = broker.cluster.pods();
+    Ok(Json(clients.iter().map(|client| client.view(&pods)).collect()))
 }
 
-fn find_queue(broker: &Broker, id: &str) -> Result<(QueueId, QueueView), Problem> {
-    let found = id.parse().ok().map(QueueId).and_then(|id| Some((id, live::queue(broker, id)?)));
-    found.ok_or_else(|| Problem(StatusCode::NOT_FOUND, "no queue has that id; /api/v1/queues lists them".to_owned()))
+async fn find_queue(broker: &Arc<Broker>, id: &str) -> Result<(QueueId, QueueView), Problem> {
+    let found = match id.parse().map(QueueId) {
+        Ok(id) => live::queue(broker, id).await?.map(|view| (id, view)),
+        Err(_) => None,
+    };
+    found.ok_or_else(no_such_queue)
 }
 
-/// Runs a change in a task of its own, so that a client that hangs up does not leave it half done.
-async fn to_the_end<T: Send + 'static>(
-    change: impl Future<Output = Result<T, ClusterError>> + Send + 'static,
-) -> Result<T, Problem> {
-    tokio::spawn(change).await.map_err(failed)?.map_err(failed)
+async fn find_record(broker: &Arc<Broker>, id: &str) -> Result<Arc<QueueRecord>, Problem> {
+    let id = QueueId(id.parse().map_err(|_| no_such_queue())?);
+    // The answer brings this pod's directory up to date.
+    broker.call(CountConsumers(Some(id))).await?;
+    broker.directory.read().node(id).map(|node| node.record.clone()).ok_or_else(no_such_queue)
 }
 
-fn failed(error: impl ToString) -> Problem {
-    Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+fn no_such_queue() -> Problem {
+    Problem(StatusCode::NOT_FOUND, "no queue has that id; /api/v1/queues lists them".to_owned())
+}
+
+impl From<QueryRejection> for Problem {
+    fn from(fault: QueryRejection) -> Self {
+        Self(fault.status(), fault.body_text())
+    }
+}
+
+impl From<moorline_amqp::Error> for Problem {
+    fn from(error: moorline_amqp::Error) -> Self {
+        let status = match &*error.condition {
+            condition::INVALID_FIELD => StatusCode::BAD_REQUEST,
+            condition::NOT_FOUND => StatusCode::NOT_FOUND,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self(status, error.description)
+    }
+}
+
+pub(super) fn parse<T: DeserializeOwned>(body: Result<Bytes, BytesRejection>, expected: &str) -> Result<T, Problem> {
+    let body = body.map_err(|fault| Problem(fault.status(), fault.body_text()))?;
+    serde_json::from_slice(&body)
+        .map_err(|error| Problem(StatusCode::BAD_REQUEST, format!("the body is not {expected}: {error}")))
 }
 
 fn declared() -> Problem {

@@ -1,61 +1,83 @@
 //! Who may use the admin API.
 
-use std::net::IpAddr;
+use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::Response;
-use ring::digest::{Digest, SHA256, digest};
 
-use super::Problem;
+use super::token::{AdminToken, TOKEN_FILE};
+use super::{Problem, Readiness};
+use crate::config::names_loopback;
+use crate::listen::Arrival;
 
+/// Guards the admin API on one port.
 #[derive(Clone)]
-pub(crate) enum AdminAccess {
-    /// The digest of the bearer token. Comparing digests gives away nothing by its timing.
-    Token(Digest),
-    /// Any program on this machine, but no page of another site.
-    Local,
-    Off,
-}
-
-impl AdminAccess {
-    pub fn new(token: Option<&str>, on_loopback: bool) -> Self {
-        match token {
-            Some(token) => Self::Token(digest(&SHA256, token.as_bytes())),
-            None if on_loopback => Self::Local,
-            None => Self::Off,
-        }
-    }
+pub(super) struct Guard {
+    pub token: Arc<AdminToken>,
+    pub on_loopback: bool,
+    pub readiness: Arc<Readiness>,
 }
 
 pub(super) async fn admit(
-    State(access): State<AdminAccess>,
+    State(guard): State<Guard>,
+    Extension(arrival): Extension<Arrival>,
     request: Request,
     next: Next,
 ) -> Result<Response, Problem> {
-    let headers = request.headers();
-    let (status, why) = match access {
-        AdminAccess::Token(expected) => {
-            let offered = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-            if offered.is_some_and(|token| digest(&SHA256, token).as_ref() == expected.as_ref()) {
-                return Ok(next.run(request).await);
-            }
-            (StatusCode::UNAUTHORIZED, "send the admin token as `Authorization: Bearer TOKEN`")
+    if arrival.lacks_tls() {
+        return Err(forbidden("this broker requires TLS: use its HTTPS port"));
+    }
+    guard.check(request.headers())?;
+    arrival.seat.leave();
+    Ok(next.run(request).await)
+}
+
+impl Guard {
+    fn check(&self, headers: &HeaderMap) -> Result<(), Problem> {
+        let ask_for = |token: &str| {
+            Err(Problem(StatusCode::UNAUTHORIZED, format!("send {token} as `Authorization: Bearer TOKEN`")))
+        };
+        if !self.token.is_given && !self.on_loopback {
+            return Err(forbidden("beyond loopback, the admin API needs --admin-token-file"));
+        }
+        if headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none") {
+            return Err(another_site());
+        }
+        let offered = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
+        if offered.is_some_and(|token| self.token.is(token)) {
+            return Ok(());
+        }
+        if self.token.is_given {
+            return ask_for("the admin token");
+        }
+        if self.readiness.broker()?.directory.read().open_profile().is_none() {
+            return ask_for(&format!("the contents of the file {TOKEN_FILE} in the data folder"));
         }
         // Another site's name can be made to resolve to loopback, so the Host is checked too.
-        AdminAccess::Local
-            if !is_from_another_site(headers) && headers.get(HOST).is_none_or(|host| is_loopback(host.as_bytes())) =>
-        {
-            return Ok(next.run(request).await);
+        if headers.get(HOST).is_some_and(|host| !is_loopback(host.as_bytes())) {
+            return Err(forbidden("without a token, the admin API serves only localhost"));
         }
-        AdminAccess::Local => {
-            (StatusCode::FORBIDDEN, "without --admin-token-file, the admin API serves only localhost")
-        }
-        AdminAccess::Off => (StatusCode::FORBIDDEN, "beyond loopback, the admin API needs --admin-token-file"),
-    };
-    Err(Problem(status, why.to_owned()))
+        if is_from_another_origin(headers) { Err(another_site()) } else { Ok(()) }
+    }
+}
+
+pub(super) fn forbidden(why: &str) -> Problem {
+    Problem(StatusCode::FORBIDDEN, why.to_owned())
+}
+
+fn another_site() -> Problem {
+    forbidden("the admin API takes no requests from the pages of another site")
+}
+
+/// Whether a browser sent this for a page that the broker did not serve.
+fn is_from_another_origin(headers: &HeaderMap) -> bool {
+    let Some(origin) = headers.get(ORIGIN) else { return false };
+    let authority = origin.to_str().ok().and_then(|origin| origin.split_once("://")).map(|(_, authority)| authority);
+    authority.zip(headers.get(HOST)).is_none_or(|(authority, host)| host != authority)
 }
 
 /// Whether a browser sent this for a page that is not on this machine.
@@ -64,10 +86,6 @@ pub(super) fn is_from_another_site(headers: &HeaderMap) -> bool {
 }
 
 fn is_loopback(origin_or_authority: &[u8]) -> bool {
-    let names_loopback = |host: &str| {
-        host.eq_ignore_ascii_case("localhost")
-            || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-    };
     Uri::try_from(origin_or_authority).is_ok_and(|uri| uri.host().is_some_and(names_loopback))
 }
 

@@ -1,11 +1,14 @@
 //! The HTTP listeners: probes, metrics, the admin API and AMQP over WebSocket.
 
 mod admin;
+mod backup;
+mod console;
 mod guard;
 mod metrics;
+mod token;
+mod tunnel;
 mod websocket;
 
-use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -19,13 +22,13 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use moorline_model::admin::{Failure, MAX_REQUEST_BYTES};
-use tokio::net::TcpListener;
-use tokio::sync::OwnedSemaphorePermit;
 
-pub(crate) use self::guard::AdminAccess;
+use self::guard::Guard;
+pub(crate) use self::metrics::Labelling;
+pub(crate) use self::token::AdminToken;
 use crate::broker::Broker;
-use crate::limits::HTTP_HEAD_TIMEOUT;
-use crate::listen;
+use crate::limits::{GREETING_BYTES, HTTP_BUFFER_BYTES, HTTP_HEAD_TIMEOUT, TLS_GREETING_BYTES};
+use crate::listen::Port;
 
 /// The listener starts before the broker, so that probes are answered during a long recovery.
 #[derive(Default)]
@@ -37,6 +40,17 @@ pub(crate) struct Readiness {
 impl Readiness {
     pub fn serve(&self, broker: Arc<Broker>) {
         self.broker.get_or_init(|| broker);
+    }
+
+    fn broker(&self) -> Result<Arc<Broker>, Problem> {
+        let stopping = self.stopping.load(Ordering::Relaxed);
+        let why = if stopping {
+            "the broker is stopping"
+        } else {
+            "the broker is starting: it reads its data, or waits for its peers"
+        };
+        let broker = self.broker.get().filter(|_| !stopping).cloned();
+        broker.ok_or_else(|| Problem(StatusCode::SERVICE_UNAVAILABLE, why.to_owned()))
     }
 
     pub fn stop(&self) {
@@ -51,10 +65,19 @@ impl FromRequestParts<Arc<Readiness>> for Ready {
     type Rejection = Problem;
 
     async fn from_request_parts(_: &mut Parts, readiness: &Arc<Readiness>) -> Result<Self, Problem> {
-        let stopping = readiness.stopping.load(Ordering::Relaxed);
-        let why = if stopping { "the broker is stopping" } else { "the broker is starting" };
-        let broker = readiness.broker.get().filter(|_| !stopping).cloned();
-        broker.map(Self).ok_or_else(|| Problem(StatusCode::SERVICE_UNAVAILABLE, why.to_owned()))
+        readiness.broker().map(Self)
+    }
+}
+
+/// The same, for one that answers from this pod's directory.
+struct Current(Arc<Broker>);
+
+impl FromRequestParts<Arc<Readiness>> for Current {
+    type Rejection = Problem;
+
+    async fn from_request_parts(_: &mut Parts, readiness: &Arc<Readiness>) -> Result<Self, Problem> {
+        let broker = readiness.broker()?;
+        broker.check_ready().map(|()| Self(broker)).map_err(|why| Problem(StatusCode::SERVICE_UNAVAILABLE, why))
     }
 }
 
@@ -66,55 +89,48 @@ impl IntoResponse for Problem {
     }
 }
 
-/// Where a request came from. A WebSocket keeps this, and so its place among the listener's sockets.
-#[derive(Clone)]
-struct Peer {
-    address: SocketAddr,
-    _permit: Arc<OwnedSemaphorePermit>,
-}
-
-pub(crate) async fn serve_admin(
-    listener: TcpListener,
-    readiness: Arc<Readiness>,
-    access: AdminAccess,
-    websocket: bool,
-) {
+pub(crate) async fn serve_admin(port: Port, readiness: Arc<Readiness>, token: Arc<AdminToken>, websocket: bool) {
+    let guard = Guard { token, on_loopback: port.address.ip().is_loopback(), readiness: readiness.clone() };
     let api = admin::routes()
+        .merge(backup::routes())
+        .merge(console::routes())
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-        .route_layer(middleware::from_fn_with_state(access, guard::admit));
+        .route_layer(middleware::from_fn_with_state(guard, guard::admit));
     let mut routes = api
+        .merge(console::pages())
         .route("/healthz", get(|| async { "ok\n" }))
-        .route("/readyz", get(|_: Ready| async { "ready\n" }))
+        .route("/readyz", get(|_: Current| async { "ready\n" }))
         .route("/metrics", get(metrics::scrape))
         .fallback(|| async { Problem(StatusCode::NOT_FOUND, "there is nothing at this path".to_owned()) });
     if websocket {
         routes = routes.layer(middleware::from_fn_with_state(readiness.clone(), websocket::intercept));
     }
-    serve(listener, routes.with_state(readiness)).await;
+    serve(port, routes.with_state(readiness)).await;
 }
 
-pub(crate) async fn serve_websocket(listener: TcpListener, readiness: Arc<Readiness>) {
+pub(crate) async fn serve_websocket(port: Port, readiness: Arc<Readiness>) {
     let refuse = || async { Problem(StatusCode::UPGRADE_REQUIRED, "this port serves AMQP over WebSocket".to_owned()) };
-    serve(
-        listener,
-        Router::new().fallback(refuse).layer(middleware::from_fn_with_state(readiness, websocket::intercept)),
-    )
-    .await;
+    serve(port, Router::new().fallback(refuse).layer(middleware::from_fn_with_state(readiness, websocket::intercept)))
+        .await;
 }
 
-async fn serve(listener: TcpListener, routes: Router) {
-    listen::accept(listener, move |socket, address, permit| {
-        let (routes, peer) = (TowerToHyperService::new(routes.clone()), Peer { address, _permit: Arc::new(permit) });
+async fn serve(port: Port, routes: Router) {
+    port.serve(|socket, arrival| async move {
+        let (routes, peer, seat) = (TowerToHyperService::new(routes), arrival.peer, arrival.seat.clone());
+        let weight_bytes = GREETING_BYTES + HTTP_BUFFER_BYTES + if arrival.has_tls() { TLS_GREETING_BYTES } else { 0 };
+        seat.weigh(|_| weight_bytes);
         let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-            request.extensions_mut().insert(peer.clone());
+            // Earlier requests have left nothing behind.
+            arrival.seat.weigh(|_| weight_bytes);
+            request.extensions_mut().insert(arrival.clone());
             routes.call(request)
         });
-        async move {
-            let mut http = hyper::server::conn::http1::Builder::new();
-            http.timer(TokioTimer::new()).header_read_timeout(HTTP_HEAD_TIMEOUT);
-            if let Err(error) = http.serve_connection(TokioIo::new(socket), service).with_upgrades().await {
-                tracing::debug!(peer = %address, %error, "an HTTP connection failed");
-            }
+        let mut http = hyper::server::conn::http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(HTTP_HEAD_TIMEOUT).max_buf_size(HTTP_BUFFER_BYTES);
+        if let Some(Err(error)) =
+            seat.attend(http.serve_connection(TokioIo::new(socket), service).with_upgrades()).await
+        {
+            tracing::debug!(%peer, %error, "an HTTP connection failed");
         }
     })
     .await;

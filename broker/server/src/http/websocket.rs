@@ -2,26 +2,29 @@
 
 use std::sync::Arc;
 
-use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
+use axum::body::Body;
 use axum::extract::{FromRequestParts, Request, State};
-use axum::http::StatusCode;
-use axum::http::header::UPGRADE;
+use axum::http::header::{
+    CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_VERSION, UPGRADE,
+};
+use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use bytes::BytesMut;
-use futures_util::{SinkExt, StreamExt};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tungstenite::handshake::derive_accept_key;
 
-use super::guard::is_from_another_site;
-use super::{Peer, Problem, Readiness, Ready};
+use super::guard::{forbidden, is_from_another_site};
+use super::tunnel::Tunnel;
+use super::{Problem, Readiness, Ready};
 use crate::connection;
-use crate::limits::{FAREWELL, WEBSOCKET_MESSAGE_BYTES, WEBSOCKET_PIPE_BYTES};
+use crate::listen::Arrival;
 
 const SUBPROTOCOL: &str = "amqp";
 
 /// Takes upgrade requests, whatever their path, and passes the others on.
 pub(super) async fn intercept(State(readiness): State<Arc<Readiness>>, request: Request, next: Next) -> Response {
-    if request.headers().get(UPGRADE).is_some_and(|to| to.as_bytes().eq_ignore_ascii_case(b"websocket")) {
+    if lists(request.headers(), UPGRADE, "websocket") {
         upgrade(&readiness, request).await.into_response()
     } else {
         next.run(request).await
@@ -29,50 +32,47 @@ pub(super) async fn intercept(State(readiness): State<Arc<Readiness>>, request: 
 }
 
 async fn upgrade(readiness: &Arc<Readiness>, request: Request) -> Result<Response, Problem> {
+    let bad = |why: &str| Problem(StatusCode::BAD_REQUEST, why.to_owned());
     let (mut parts, _) = request.into_parts();
     let Ready(broker) = Ready::from_request_parts(&mut parts, readiness).await?;
-    // Browsers let any page open a WebSocket to any address.
-    if is_from_another_site(&parts.headers) && broker.directory.read().open_profile().is_some() {
-        let why = "a broker with no ClientProfile takes WebSockets only from pages on localhost";
-        return Err(Problem(StatusCode::FORBIDDEN, why.to_owned()));
+    let arrival = parts.extensions.remove::<Arrival>().expect("every request is given one");
+    if arrival.lacks_tls() {
+        return Err(forbidden("this broker requires TLS: use wss://"));
     }
-    let upgrade = WebSocketUpgrade::from_request_parts(&mut parts, &()).await;
-    let upgrade = upgrade.map_err(|fault| Problem(fault.status(), fault.body_text()))?.protocols([SUBPROTOCOL]);
-    let (Some(_), Some(peer)) = (upgrade.selected_protocol(), parts.extensions.remove::<Peer>()) else {
-        return Err(Problem(StatusCode::BAD_REQUEST, format!("ask for the WebSocket subprotocol `{SUBPROTOCOL}`")));
+    // Browsers let any page open a WebSocket to any address, and lend it their certificate.
+    let foreign = is_from_another_site(&parts.headers);
+    if foreign && broker.directory.read().open_profile().is_some() {
+        return Err(forbidden("a broker with no ClientProfile takes WebSockets only from pages on localhost"));
+    }
+    let common_name = arrival.common_name.clone().filter(|_| !foreign);
+
+    let (headers, upgraded) = (&parts.headers, parts.extensions.remove::<OnUpgrade>());
+    let well_formed = parts.method == Method::GET
+        && lists(headers, CONNECTION, "upgrade")
+        && lists(headers, SEC_WEBSOCKET_VERSION, "13");
+    let (true, Some(key), Some(upgraded)) = (well_formed, headers.get(SEC_WEBSOCKET_KEY), upgraded) else {
+        return Err(bad("a WebSocket needs a GET with Connection: upgrade, Sec-WebSocket-Version: 13 and a key"));
     };
-    let limited = upgrade.max_message_size(WEBSOCKET_MESSAGE_BYTES).max_frame_size(WEBSOCKET_MESSAGE_BYTES);
-    Ok(limited.read_buffer_size(WEBSOCKET_PIPE_BYTES / 4).on_upgrade(move |socket| async move {
-        let (ours, theirs) = tokio::io::duplex(WEBSOCKET_PIPE_BYTES);
-        let relay = tokio::spawn(relay(socket, ours));
-        connection::serve(broker, Box::new(theirs), peer.address).await;
-        tokio::time::sleep(FAREWELL).await;
-        // A client that does not read would keep it for ever.
-        relay.abort();
-        drop(peer);
-    }))
+    if !lists(headers, SEC_WEBSOCKET_PROTOCOL, SUBPROTOCOL) {
+        return Err(bad(&format!("ask for the WebSocket subprotocol `{SUBPROTOCOL}`")));
+    }
+    tokio::spawn(async move {
+        if let Ok(socket) = upgraded.await {
+            let arrival = Arrival { since: std::time::Instant::now(), common_name, ..arrival };
+            connection::serve(broker, Box::new(Tunnel::new(TokioIo::new(socket))), arrival).await;
+        }
+    });
+    let accept = derive_accept_key(key.as_bytes());
+    let headers = [
+        (CONNECTION, "upgrade"),
+        (UPGRADE, "websocket"),
+        (SEC_WEBSOCKET_ACCEPT, &accept),
+        (SEC_WEBSOCKET_PROTOCOL, SUBPROTOCOL),
+    ];
+    Ok((StatusCode::SWITCHING_PROTOCOLS, headers, Body::empty()).into_response())
 }
 
-async fn relay(socket: WebSocket, pipe: DuplexStream) {
-    let ((mut to_client, mut from_client), (mut from_broker, mut to_broker)) = (socket.split(), tokio::io::split(pipe));
-    let inward = async {
-        loop {
-            match from_client.next().await {
-                Some(Ok(Message::Binary(bytes))) if to_broker.write_all(&bytes).await.is_ok() => {}
-                Some(Ok(Message::Ping(_) | Message::Pong(_))) => {}
-                _ => break drop(to_broker.shutdown().await),
-            }
-        }
-    };
-    let outward = async {
-        let mut buffer = BytesMut::new();
-        loop {
-            buffer.reserve(WEBSOCKET_PIPE_BYTES / 4);
-            let read = from_broker.read_buf(&mut buffer).await.is_ok_and(|count| count > 0);
-            if !read || to_client.send(Message::Binary(buffer.split().freeze())).await.is_err() {
-                break drop(to_client.close().await);
-            }
-        }
-    };
-    tokio::join!(inward, outward);
+fn lists(headers: &HeaderMap, name: HeaderName, token: &str) -> bool {
+    let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+    values.flat_map(|value| value.split(',')).any(|item| item.trim().eq_ignore_ascii_case(token))
 }

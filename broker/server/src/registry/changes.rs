@@ -1,80 +1,88 @@
-//! Changes the topology, and brings the directory and the links in line with it.
+//! Changes the topology and the nodes in memory, and brings the links in line with them.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use moorline_amqp::{Error, condition};
-use moorline_cluster::{ClusterError, Creation, Holder, MEMORY_GROUP, QueueKey, QueueRecord, TopologyCommand, Update};
-use moorline_model::admin::{Changes, Refusal};
-use moorline_model::{Kind, QueueId, Resource, Subscription};
-use moorline_routing::Subscriptions;
+use moorline_cluster::{
+    ClusterError, Creation, Holder, QueueKey, QueueRecord, TopologyCommand, is_memory, memory_group,
+};
+use moorline_model::admin::Refusal;
+use moorline_model::{Kind, QueueId, ResourceKey, Subscription};
+use moorline_queue::StreamId;
+use serde::{Deserialize, Serialize};
 
-use super::Registry;
-use crate::access::Profile;
-use crate::clients::Notice;
-use crate::limits::MAX_CLIENT_DEFINITION_BYTES;
-use crate::refusal::{not_found, over_limit, storage_failed};
+use super::{Call, Registry};
+use crate::clients::Identity;
+use crate::coordination::News;
+use crate::refusal::{not_found, storage_failed};
 
-/// Queues in memory count from here, far above the ids that the topology allots and within JSON's exact integers.
-const FIRST_MEMORY_QUEUE: u64 = 1 << 48;
+/// Commands that do no harm if they are applied twice.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Change(pub Vec<TopologyCommand>);
+
+/// Deletes a node with its messages, unless a resource in force declares it.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Delete(pub QueueId);
+
+/// Has the pods from this number on leave, or says why they cannot.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Resize(pub u32);
+
+impl Call for Resize {
+    type Answer = Result<(), String>;
+
+    async fn run(&self, registry: &mut Registry<'_>) -> Result<Self::Answer, Error> {
+        let resized = registry.broker.cluster.resize(self.0).await;
+        registry.broker.absorb_topology().await;
+        registry.awaits_pods = resized.is_ok();
+        Ok(resized)
+    }
+}
+
+impl Call for Change {
+    type Answer = ();
+
+    async fn run(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
+        registry.change(self.0.clone()).await.map(drop).map_err(storage_failed)
+    }
+}
+
+impl Call for Delete {
+    type Answer = ();
+
+    async fn run(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
+        registry.awaits_pods = true;
+        registry.delete(vec![self.0]).await.map_err(storage_failed)
+    }
+}
 
 impl Registry<'_> {
-    /// Takes in the topology that the log held, and ends what should not have outlived the last run.
-    pub async fn recover(&mut self, updates: Vec<Update>) -> Result<(), ClusterError> {
-        self.absorb(updates).await;
-        let records: Vec<_> = self.broker.directory.read().nodes().map(|node| node.record.clone()).collect();
-        let transient = records.iter().filter(|record| record.creation().is_some_and(|creation| creation.transient));
-        self.delete(transient.map(|record| record.id).collect()).await?;
-        self.review(records.iter().map(|record| record.id).collect()).await
-    }
-
-    /// `changes` has been validated.
-    pub async fn declare(&mut self, mut changes: Changes) -> Result<Vec<Refusal>, ClusterError> {
-        let mut refused = Vec::new();
-        self.broker.cluster.with_resources(|in_force| {
-            changes.remove.retain(|removal| in_force.contains_key(&removal.key));
-            let removed: HashSet<_> = changes.remove.iter().map(|removal| &removal.key).collect();
-            changes.apply.retain(|new| in_force.get(&new.key()) != Some(new) || removed.contains(&new.key()));
-        });
-        if changes != Changes::default() {
-            let sets_policy = |resource: &&Resource| matches!(resource.spec.kind(), Kind::Topic | Kind::ClientProfile);
-            let mut leaders: Vec<_> = changes.apply.iter().filter(sets_policy).cloned().collect();
-            refused = self.change(vec![TopologyCommand::Declare(changes)]).await?;
-            leaders.retain(|resource| refused.iter().all(|refusal| refusal.key != resource.key()));
-            self.follow_in_memory(&leaders).await;
-        }
-        Ok(refused)
-    }
-
     pub async fn change(&mut self, commands: Vec<TopologyCommand>) -> Result<Vec<Refusal>, ClusterError> {
         let changed = self.broker.cluster.change(commands).await?;
-        self.absorb(changed.updates).await;
+        self.broker.absorb_topology().await;
+        self.awaits_pods = true;
+        self.follow_changes();
         Ok(changed.refused)
     }
 
     /// Creates a client's queue or subscription, in place of any that has its key.
-    pub(super) async fn create(
+    pub async fn create(
         &mut self,
+        client: &Identity,
         key: QueueKey,
         subscriptions: Vec<Subscription>,
         creation: Creation,
         durable: bool,
     ) -> Result<Arc<QueueRecord>, Error> {
-        if self.ledger.client_definition_bytes >= MAX_CLIENT_DEFINITION_BYTES {
-            let most = MAX_CLIENT_DEFINITION_BYTES >> 20;
-            return Err(over_limit(format!(
-                "clients' queues and subscriptions take the limit of {most} MiB; delete some"
-            )));
-        }
+        self.check_room_for_node(client, &key)?;
         if durable {
             let create = TopologyCommand::CreateQueue { key: key.clone(), subscriptions, creation: Box::new(creation) };
             let replace = self.named(&key).map(|_| TopologyCommand::DeleteQueue { key: key.clone() });
             self.change(replace.into_iter().chain([create]).collect()).await.map_err(storage_failed)?;
         } else {
-            let id = QueueId(FIRST_MEMORY_QUEUE + self.ledger.memory_queues_made);
-            self.ledger.memory_queues_made += 1;
+            let id = self.coordinator.new_memory_queue(self.broker);
             let holder = Holder::Client(creation);
-            let record = QueueRecord { key: key.clone(), id, group: MEMORY_GROUP, subscriptions, holder };
+            let record = QueueRecord { key: key.clone(), id, group: memory_group(client.node), subscriptions, holder };
             self.put_in_memory(vec![record]).await;
         }
         self.named(&key).ok_or_else(|| not_found("the address was taken while the queue was being created"))
@@ -82,129 +90,79 @@ impl Registry<'_> {
 
     /// Deletes nodes with their messages, unless a resource in force declares them.
     pub async fn delete(&mut self, ids: Vec<QueueId>) -> Result<(), ClusterError> {
-        let (mut commands, mut updates) = (Vec::new(), Vec::new());
-        for record in ids.into_iter().filter_map(|id| self.record(id)) {
-            match record.key.clone() {
-                key if record.group == MEMORY_GROUP => updates.push(Update::Queue { key, record: None }),
-                key => commands.push(TopologyCommand::DeleteQueue { key }),
+        let (mut commands, mut in_memory) = (Vec::new(), Vec::new());
+        for id in ids {
+            let Some(record) = self.record(id) else { continue };
+            self.disown(&record);
+            if is_memory(record.group) {
+                in_memory.push(record.id);
+            } else {
+                commands.push(TopologyCommand::DeleteQueue { key: record.key.clone() });
             }
         }
-        self.absorb(updates).await;
+        if !in_memory.is_empty() {
+            self.announce(News::Ended(in_memory)).await;
+        }
         if !commands.is_empty() {
             self.change(commands).await?;
         }
         Ok(())
     }
 
-    pub(super) fn named(&self, key: &QueueKey) -> Option<Arc<QueueRecord>> {
-        self.broker.directory.read().named(&key.namespace, &key.name).map(|node| node.record.clone())
+    pub async fn put_in_memory(&mut self, records: Vec<QueueRecord>) {
+        self.announce(News::Nodes(records.into_iter().map(Arc::new).collect())).await;
     }
 
-    pub(super) async fn put_in_memory(&mut self, records: Vec<QueueRecord>) {
-        let settings = records.iter().map(|record| (record.id, Some(record.settings()))).collect();
-        self.broker.cluster.configure_memory(settings).await;
-        let update = |record: QueueRecord| Update::Queue { key: record.key.clone(), record: Some(Arc::new(record)) };
-        self.absorb(records.into_iter().map(update).collect()).await;
-    }
-
-    /// The topology does this for durable queues.
-    async fn follow_in_memory(&mut self, resources: &[Resource]) {
-        if resources.is_empty() {
-            return;
+    pub async fn set_owner(&mut self, id: QueueId, connection: StreamId) {
+        if self.broker.directory.read().node(id).is_some_and(|node| node.owner != Some(connection)) {
+            self.coordinator.announce(self.broker, News::Owners(vec![(id, connection)])).await;
         }
-        let follow = |record: &QueueRecord| {
-            let step = |so_far: Option<QueueRecord>, resource| {
-                so_far.as_ref().unwrap_or(record).following(resource).or(so_far)
-            };
-            resources.iter().fold(None, step)
-        };
-        let followers = {
-            let directory = self.broker.directory.read();
-            let in_memory = directory.nodes().filter(|node| node.record.group == MEMORY_GROUP);
-            in_memory.filter_map(|node| follow(&node.record)).collect::<Vec<_>>()
-        };
+    }
+
+    pub(super) async fn announce(&mut self, news: News) {
+        self.coordinator.announce(self.broker, news).await;
+        self.awaits_pods = true;
+        self.follow_changes();
+    }
+
+    /// The record, if its Topic's policy or its profile's template has changed since. The topology does this for
+    /// durable queues.
+    pub(super) fn refreshed(&self, record: &QueueRecord) -> Option<QueueRecord> {
+        let (namespace, creation) = (&record.key.namespace, record.creation()?);
+        let topic = |address: &String| self.broker.directory.read().topic(namespace, address)?.resource;
+        let sources = [
+            (Kind::Topic, creation.via_topic.as_ref().and_then(topic)),
+            (Kind::ClientProfile, Some(creation.profile.clone())),
+        ];
+        let keys = sources
+            .into_iter()
+            .filter_map(|(kind, name)| Some(ResourceKey { kind, namespace: namespace.clone(), name: name? }));
+        self.broker.cluster.with_resources(|in_force| {
+            let resources = keys.filter_map(|key| in_force.get(&key));
+            resources.fold(None, |so_far, resource| so_far.as_ref().unwrap_or(record).following(resource).or(so_far))
+        })
+    }
+
+    pub async fn refresh_in_memory(&mut self) {
+        let mut records: Vec<_> = self.broker.directory.read().nodes().map(|node| node.record.clone()).collect();
+        records.retain(|record| is_memory(record.group));
+        let followers: Vec<_> = records.iter().filter_map(|record| self.refreshed(record)).collect();
         let ids: Vec<_> = followers.iter().map(|record| record.id).collect();
         self.put_in_memory(followers).await;
         // `autoDelete` may have changed.
         ids.into_iter().for_each(|id| self.review_soon(id));
     }
 
-    async fn absorb(&mut self, updates: Vec<Update>) {
-        let (mut ended, mut profiles) = (Vec::new(), HashSet::new());
-        let updates = compile(updates).await;
-        {
-            let mut directory = self.broker.directory.write();
-            for (update, subscriptions) in updates {
-                match update {
-                    Update::Topic { namespace, address, record } => directory.set_topic(namespace, address, record),
-                    Update::Profile { namespace, name, spec } => {
-                        let profile = spec.map(|spec| Arc::new(Profile::new(namespace.clone(), name.clone(), *spec)));
-                        directory.set_profile(&namespace, &name, profile);
-                        profiles.insert((namespace, name));
-                    }
-                    Update::Queue { key, record } => {
-                        let before = directory.set_queue(&key, record.clone().map(|record| (record, subscriptions)));
-                        self.ledger.client_definition_bytes += record.as_deref().map_or(0, definition_bytes);
-                        self.ledger.client_definition_bytes -= before.as_deref().map_or(0, definition_bytes);
-                        if let (Some(before), Some(record)) = (&before, &record)
-                            && before.subscriptions != record.subscriptions
-                        {
-                            let links =
-                                self.ledger.usage.get(&record.id).into_iter().flat_map(|usage| usage.links.values());
-                            links.for_each(|(link, _)| link.client.tell(Notice::RightsInDoubt));
-                        }
-                        let serving = record.filter(|record| !record.is_retained()).map(|record| record.id);
-                        ended.extend(before.filter(|before| Some(before.id) != serving));
-                    }
-                }
-            }
-        }
-        if !profiles.is_empty() {
-            for client in self.broker.clients.lock().iter() {
-                if client.profile.is_empty() || profiles.contains(&(client.namespace.clone(), client.profile.clone())) {
-                    client.tell(Notice::RightsInDoubt);
-                }
-            }
-        }
-        ended.iter().for_each(|record| self.evict_links(record.id));
-        let in_memory = ended.iter().filter(|record| record.group == MEMORY_GROUP);
-        let freed: Vec<_> = in_memory.map(|record| (record.id, None)).collect();
-        if !freed.is_empty() {
-            self.broker.cluster.configure_memory(freed).await;
-        }
-    }
-
-    fn evict_links(&mut self, id: QueueId) {
-        let Some(usage) = self.ledger.usage.remove(&id) else { return };
-        usage.review_at.map(|at| self.ledger.reviews.remove(&(at, id)));
-        for (link, _) in usage.links.into_values() {
-            let error = Error::new(condition::RESOURCE_DELETED, "the link's queue or subscription has been removed");
-            link.client.tell(Notice::Evicted(link.link, Box::new(error)));
+    /// Evicts the links of the nodes that have gone from the directory, and what its limits no longer allow.
+    pub(super) fn follow_changes(&mut self) {
+        let aftermath = self.coordinator.take_aftermath();
+        aftermath.ended.into_iter().for_each(|id| self.forget(id));
+        if aftermath.limits {
+            self.enforce_limits();
         }
     }
 }
 
-/// Compiles the subscriptions of queues that serve, before the directory is locked.
-async fn compile(updates: Vec<Update>) -> Vec<(Update, Option<Subscriptions>)> {
-    fn subscriptions(update: &Update) -> &[Subscription] {
-        match update {
-            Update::Queue { record: Some(record), .. } if !record.is_retained() => &record.subscriptions,
-            _ => &[],
-        }
-    }
-    let is_quick = |rule: &Subscription| rule.filter.xpaths.is_empty();
-    let quick = updates.iter().flat_map(subscriptions).enumerate().all(|(n, rule)| n == 0 && is_quick(rule));
-    let compile_one = |update: Update| {
-        let compiled = Some(subscriptions(&update)).filter(|rules| !rules.is_empty()).and_then(|rules| {
-            let log = |error: &_| tracing::error!(?update, %error, "stored subscriptions are invalid, and get nothing");
-            Subscriptions::compile(rules).inspect_err(log).ok()
-        });
-        (update, compiled)
-    };
-    let compile_all = move || updates.into_iter().map(compile_one).collect();
-    if quick { compile_all() } else { tokio::task::spawn_blocking(compile_all).await.unwrap_or_default() }
-}
-
-fn definition_bytes(record: &QueueRecord) -> usize {
-    record.creation().and_then(|_| serde_json::to_vec(record).ok()).map_or(0, |json| json.len())
+pub(super) fn node_removed() -> Error {
+    Error::new(condition::RESOURCE_DELETED, "the link's queue or subscription has been removed")
 }

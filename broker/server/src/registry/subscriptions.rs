@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use moorline_amqp::{Durability, Encoded, Error, ExpiryPolicy, Terminus};
 use moorline_cluster::{
-    Creation, Declaration, Ending, Holder, MEMORY_GROUP, QueueKey, QueueName, QueueRecord, Source, TopologyCommand,
+    Creation, Declaration, Ending, Holder, QueueKey, QueueName, QueueRecord, Source, TopologyCommand, is_memory,
 };
 use moorline_model::{AccessType, FilterSpec, Policy, Subscription};
 use moorline_routing::{Address, AddressKind, Form};
 
 use super::attach::{SHARED, repeat_type};
+use super::holdings::{Anchor, OnClose};
 use super::nodes::{creation_by, key_of, lifetime};
-use super::{Anchor, Attached, Binding, OnClose, Purpose, Registry, Wish};
+use super::{Attached, Purpose, Registry, Wish};
 use crate::access::Need;
-use crate::clients::Client;
+use crate::clients::Identity;
 use crate::destination::retained;
 use crate::refusal::{invalid, locked, not_found, storage_failed, unauthorized};
 
@@ -31,7 +32,7 @@ impl Registry<'_> {
             |registry: &Self| registry.broker.directory.read().topic(&wish.client.namespace, &address.name);
         let topic = find_topic(self).map_or_else(|| address.name.to_string(), |found| found.topic);
         let (need, kind) = if address.kind == AddressKind::TemporaryTopic {
-            self.claim_temporary(wish, &topic)?;
+            self.claim_temporary(wish, &topic).await?;
             (Need::OwnTemporary, address.kind)
         } else {
             let need = Need::subscribe(&topic)?;
@@ -39,51 +40,70 @@ impl Registry<'_> {
             self.create_topic_on_demand(wish, address, source, &mut reply).await?;
             (need, AddressKind::Topic)
         };
-        let mut wanted = Subscription { topic, exclude: false, filter: wish.filter.clone() };
+        let mut wanted = Subscription { topic, filter: wish.filter.clone(), ..Subscription::default() };
         wanted.filter.subjects.extend(address.key.as_deref().map(str::to_owned));
 
         let key = key_of(wish.client, self.name_subscription(wish, address, source));
         let via = find_topic(self);
         let access_type = source.has_capability(SHARED).then_some(AccessType::NonExclusive);
-        let mut creation = Creation {
-            via_topic: via.as_ref().map(|_| address.name.to_string()),
-            topic_policy: via.map(|found| found.subscription_policy).unwrap_or_default(),
-            asked: Policy { access_type, ..Policy::default() },
-            ..creation_by(wish.client, wish.profile, &key.name)
+        let via_topic = via.as_ref().map(|_| address.name.to_string());
+        let asked = Policy { access_type, ..Policy::default() };
+        // A client's Topic has no more say than the client: within the template, and only for its own profile.
+        let (topic_policy, asked) = match via {
+            Some(found) if found.resource.is_some() => (found.subscription_policy, asked),
+            Some(found) if found.maker.as_ref().is_none_or(|maker| *maker == wish.client.profile) => {
+                (Policy::default(), found.subscription_policy.or(&asked))
+            }
+            _ => (Policy::default(), asked),
         };
-        let mut binding = Binding { need: Some(need), ..Binding::default() };
+        let mut creation =
+            Creation { via_topic, topic_policy, asked, ..creation_by(wish.client, wish.profile, &key.name) };
+        let (mut on_close, mut anchor) = (OnClose::Keep, None);
         let unless_never = |ending| lifetime((source.expiry_policy != ExpiryPolicy::Never).then_some(ending), source);
         match &key.name {
             QueueName::Durable { client_id, .. } => {
                 creation.source = Some(stored_source(wish, source));
-                binding.on_close = if client_id.is_some() { OnClose::EndIfUnused } else { OnClose::Keep };
+                on_close = if client_id.is_some() { OnClose::EndIfUnused } else { OnClose::Keep };
             }
             QueueName::Shared { .. } => creation.lifetime = unless_never(Ending::NoLinks),
             QueueName::Link { .. } | QueueName::Queue(_) => {
                 creation.lifetime = unless_never(Ending::OnClose);
-                binding.on_close = OnClose::EndIfUnused;
-                binding.anchor = anchor_for(wish, source.expiry_policy);
+                on_close = OnClose::EndIfUnused;
+                anchor = anchor_for(wish, source.expiry_policy);
             }
         }
 
         let record = self.establish(wish, key, wanted, creation).await?;
-        if record.group == MEMORY_GROUP {
-            self.broker.directory.write().set_owner(record.id, wish.client.number());
+        if is_memory(record.group) {
+            self.set_owner(record.id, wish.client.stream).await;
         }
-        binding.node = Some(record.id);
+        // Using another profile's subscription gives no right to end it.
+        if record.creation().is_some_and(|made| made.profile != wish.client.profile) {
+            on_close = OnClose::Keep;
+        }
         repeat_type(source, &mut reply, kind);
         let competing = record.settings().access_type == AccessType::NonExclusive;
         let named = !matches!(record.key.name, QueueName::Link { .. });
         let holds = |capability: &&String| (*capability == SHARED && competing) || (*capability == GLOBAL && named);
         reply.capabilities.extend(source.capabilities.iter().filter(holds).cloned());
         let purpose = Purpose::Consume { queue: record.id, group: record.group, browse: false, filters: false };
-        Ok(Attached { terminus: reply, purpose, binding })
+        let mut attached = Attached::new(reply, purpose, Some(need), Some(record.id));
+        (attached.claim.on_close, attached.claim.anchor) = (on_close, anchor);
+        Ok(attached)
     }
 
     /// Answers a receiver without a source, which deletes the subscription when it closes.
     pub(super) fn look_up_subscription(&mut self, wish: &Wish) -> Result<Attached, Error> {
         let (client, name) = (wish.client, subscription_name(wish));
-        let find = |client_id| self.named(&key_of(client, QueueName::Durable { client_id, name: name.to_owned() }));
+        let may_read =
+            |rule: &Subscription| Need::subscribe(&rule.topic).and_then(|need| wish.profile.check(&need)).is_ok();
+        let may_see = |record: &Arc<QueueRecord>| {
+            record.creation().is_some_and(|made| made.profile == client.profile)
+                || record.subscriptions.iter().all(may_read)
+        };
+        let find = |client_id| {
+            self.named(&key_of(client, QueueName::Durable { client_id, name: name.to_owned() })).filter(may_see)
+        };
         let reaches_named = !client.jms || wish.attach.desired_capabilities.iter().any(|desired| desired == GLOBAL);
         let (record, terminus) = match find(Some(client.container_id.clone())) {
             Some(own) => (own.clone(), own.creation().and_then(|made| made.source.as_ref()).map(terminus_of)),
@@ -92,8 +112,9 @@ impl Registry<'_> {
                 (named.ok_or_else(|| not_found(format!("there is no durable subscription {name:?}")))?, None)
             }
         };
-        let binding = Binding { node: Some(record.id), on_close: OnClose::Unsubscribe, ..Binding::default() };
-        Ok(Attached { terminus: terminus.unwrap_or_default(), purpose: Purpose::Lookup, binding })
+        let mut attached = Attached::new(terminus.unwrap_or_default(), Purpose::Lookup, None, Some(record.id));
+        attached.claim.on_close = OnClose::Unsubscribe;
+        Ok(attached)
     }
 
     fn name_subscription(&self, wish: &Wish, address: &Address, source: &Terminus) -> QueueName {
@@ -135,14 +156,18 @@ impl Registry<'_> {
         creation: Creation,
     ) -> Result<Arc<QueueRecord>, Error> {
         let durable = matches!(key.name, QueueName::Durable { .. });
-        if let Some(record) = self.named(&key) {
+        // One that is out of reach would give the link nothing, so it starts afresh.
+        self.rescue(self.named(&key).filter(|record| self.is_stranded(record)).into_iter().collect()).await;
+        if let Some(record) = self.named(&key).filter(|record| !self.is_stranded(record)) {
             let name = subscription_name(wish);
             let subscription = match &record.holder {
                 Holder::Declared(declaration) => within_declaration(declaration, name, &wanted)?,
                 Holder::Client(_) => wanted.clone(),
             };
             let in_use = self.consumers(record.id) > 0;
-            if record.subscriptions == [subscription] {
+            // A TopicEndpoint that has lost its consent collects nothing, and can still be drained.
+            if record.subscriptions == [subscription] || record.declaration().is_some_and(|declared| declared.withheld)
+            {
                 if in_use && record.settings().access_type == AccessType::Exclusive {
                     return Err(locked(format!("the subscription {name:?} is exclusive and has a consumer")));
                 }
@@ -174,7 +199,7 @@ impl Registry<'_> {
         if durable {
             wish.profile.check_create(wish.profile.create.topic_endpoints, "topicEndpoints")?;
         }
-        self.create(key, vec![wanted], creation, durable).await
+        self.create(wish.client, key, vec![wanted], creation, durable).await
     }
 
     async fn choose(
@@ -190,13 +215,15 @@ impl Registry<'_> {
         self.named(&key).ok_or_else(|| retained("subscription", subscription_name(wish)))
     }
 
-    fn is_local_to(&self, record: &QueueRecord, client: &Client) -> bool {
+    fn is_local_to(&self, record: &QueueRecord, client: &Identity) -> bool {
         self.broker.directory.read().node(record.id).is_some_and(|node| node.is_local_to(client))
     }
 
-    /// A non-durable subscription lives as long as its latest link asks.
+    /// A non-durable subscription lives as long as the latest link of its creator's profile asks.
     async fn renew_lifetime(&mut self, record: Arc<QueueRecord>, asked: &Creation) -> Arc<QueueRecord> {
-        if let Some(made) = record.creation().filter(|made| made.lifetime != asked.lifetime) {
+        if let Some(made) =
+            record.creation().filter(|made| made.profile == asked.profile && made.lifetime != asked.lifetime)
+        {
             let holder = Holder::Client(Creation { lifetime: asked.lifetime, ..made.clone() });
             self.put_in_memory(vec![QueueRecord { holder, ..QueueRecord::clone(&record) }]).await;
         }
@@ -230,10 +257,9 @@ fn subscription_name<'w>(wish: &Wish<'w>) -> &'w str {
 }
 
 fn anchor_for(wish: &Wish, expiry: ExpiryPolicy) -> Option<Anchor> {
-    let connection = wish.client.number();
     match expiry {
-        ExpiryPolicy::SessionEnd => Some(Anchor { connection, session: Some(wish.attach.session) }),
-        ExpiryPolicy::ConnectionClose => Some(Anchor { connection, session: None }),
+        ExpiryPolicy::SessionEnd => Some(Anchor::Session(wish.attach.session)),
+        ExpiryPolicy::ConnectionClose => Some(Anchor::Connection),
         ExpiryPolicy::LinkDetach | ExpiryPolicy::Never => None,
     }
 }

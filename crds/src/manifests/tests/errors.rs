@@ -12,7 +12,28 @@ fn assert_error(content: impl AsRef<[u8]>, start: &str) {
 fn a_bad_field_is_named_with_its_file_and_line() {
     let cases = [
         ("limits:\n  maxMesages: 5", "6: spec.limits.maxMesages: unknown field; did you mean maxMessages?"),
-        ("messageTTL: 1h", "5: spec.messageTTL: unknown field, or one that this version does not support"),
+        ("colour: red", "5: spec.colour: unknown field, or one that this version does not support"),
+        ("maxMessages: 5", "5: spec.maxMessages: unknown field; did you mean limits.maxMessages?"),
+        ("subscriptions:\n- topic: '!a'\n  subjects: [b]", "7: spec.subscriptions[0].subjects: an exclusion"),
+        ("subscriptions:\n- topic: a\n  subjects: [b]\n  xpaths: ['(']", "8: spec.subscriptions[0].xpaths: "),
+        ("subscriptions:\n- topic: a\n  subjects: [b]\n  selector: b =", "8: spec.subscriptions[0].selector: "),
+        ("messageTtl: 1h", "5: spec.messageTtl: unknown field; did you mean messageTTL?"),
+        ("messageTTL: 7d", "5: spec.messageTTL: must be a duration"),
+        ("messageTTL: 60000", "5: spec.messageTTL: must be a duration"),
+        ("consumerTimeout: 0s", "5: spec.consumerTimeout: must be a duration"),
+        ("deliveryLimit: -2", "5: spec.deliveryLimit: must be at least -1"),
+        ("initialMemberCount: 300", "5: spec.initialMemberCount: must be at most 9"),
+        ("delayedRetry:\n  type: All", "5: spec.delayedRetry.min: is required"),
+        ("delayedRetry:\n  min: 1s", "5: spec.delayedRetry.type: is required"),
+        ("delayedRetry:\n  type: All\n  min: 1m\n  max: 59s", "8: spec.delayedRetry.max: must not be below min"),
+        ("deadLetter:\n  queue: a", "6: spec.deadLetter.queue: a queue cannot dead-letter to itself"),
+        ("deadLetter:\n  strategy: AtMostOnce", "5: spec.deadLetter.queue: is required"),
+        ("subscriptions:\n- topic: a\n  namespace: B", "7: spec.subscriptions[0].namespace: must name a namespace"),
+        ("deadLetter: {queue: b, exchange: c}", "5: spec.deadLetter.exchange: stands in place of queue"),
+        (
+            "subscriptions: [{topic: a, headers: [{properties: [{name: b, integer: 1, string: c}]}]}]",
+            "5: spec.subscriptions[0].headers[0].properties[0]: takes one of",
+        ),
         ("autoDelete: true", "5: spec.autoDelete: unknown field"),
         ("accessType: exclusive", "5: spec.accessType: must be Exclusive or NonExclusive"),
         ("address: 12", "5: spec.address: must be a string"),
@@ -39,7 +60,8 @@ fn a_slip_in_the_heading_does_not_hide_a_resource() {
         ("moorline.dev/v1", "moorline.dev/v2", "1: apiVersion: must be moorline.dev/v1"),
         ("moorline.dev/v1", "morline.dev/v1", "1: apiVersion: must be moorline.dev/v1"),
         ("moorline.dev/v1", "v1", "1: apiVersion: must be moorline.dev/v1"),
-        ("apiVersion", "apiversion", "1: apiVersion: must be moorline.dev/v1"),
+        ("apiVersion", "apiversion", "1: apiversion: unknown field; did you mean apiVersion?"),
+        ("kind", "knid", "2: knid: unknown field; did you mean kind?"),
         ("Queue", "queue", "2: kind: must be Queue"),
         ("spec", "sepc", "4: sepc: unknown field; did you mean spec?"),
         ("name: a", "name: Orders", "3: metadata.name: must be up to 253 lower-case"),
@@ -58,9 +80,43 @@ fn a_slip_in_a_lists_kind_does_not_hide_its_items() {
 }
 
 #[test]
+fn what_copying_from_elsewhere_leaves_behind_is_named() {
+    let good = manifest("Queue", "a", "address: x");
+    let cases = [
+        (good.replace("apiVersion: ", "apiVersion:\u{a0}"), "line 1 has a no-break space"),
+        (good.replace("  address", "\u{a0}\u{a0}address"), "address: has a no-break space"),
+        (format!("```yaml\n{good}```\n"), "line 1 is a Markdown fence"),
+        ("// Ours.\n{\n  \"kind\": \"List\"\n}\n".into(), "line 1 is no comment"),
+    ];
+    for (text, cause) in cases {
+        let errors = read(text).unwrap_err();
+        assert!(errors[0].contains(cause), "expected {cause:?}, got {errors:?}");
+    }
+}
+
+#[test]
 fn every_bad_document_is_reported() {
     let errors = read(manifest("Queue", "a", "x: 1") + &manifest("Topic", "b", "z: 1")).unwrap_err();
     assert!(errors[0].starts_with("m.yaml:5: spec.x: ") && errors[1].starts_with("m.yaml:11: spec.z: "), "{errors:?}");
+}
+
+#[test]
+fn every_fault_of_one_resource_is_reported() {
+    let spec = "colour: red\nmessageTTL: 7d\ndelayedRetry: {type: All}\nlimits: {maxMessages: 0, maxBytes: 1GB}\n\
+        subscriptions:\n- {topic: a, selector: 'b ='}\n- {topic: a}\n- {topic: 'topic://a'}\n- {selector: c}";
+    let errors = read(manifest("Queue", "a", spec)).unwrap_err();
+    let fields: Vec<_> = errors.iter().map(|error| error.split(": ").take(2).collect::<Vec<_>>().join(" ")).collect();
+    let expected = [
+        "m.yaml:5 spec.colour",
+        "m.yaml:6 spec.messageTTL",
+        "m.yaml:7 spec.delayedRetry.min",
+        "m.yaml:8 spec.limits.maxBytes",
+        "m.yaml:8 spec.limits.maxMessages",
+        "m.yaml:10 spec.subscriptions[0].selector",
+        "m.yaml:12 spec.subscriptions[2].topic",
+        "m.yaml:13 spec.subscriptions[3].topic",
+    ];
+    assert_eq!(fields, expected);
 }
 
 #[test]
@@ -80,6 +136,12 @@ fn only_one_profile_in_the_brokers_namespace_is_anonymous() {
     let anonymous = |name| manifest("ClientProfile", name, "authentication: {anonymous: true}");
     assert_error(anonymous("a") + &anonymous("b"), "m.yaml:11: spec.authentication.anonymous: the anonymous login");
     assert_error(anonymous("a, namespace: other"), "m.yaml:5: spec.authentication.anonymous: only a profile in");
+}
+
+#[test]
+fn a_certificate_belongs_to_one_profile() {
+    let certified = |name| manifest("ClientProfile", name, "authentication: {certificate: {commonName: shop}}");
+    assert_error(certified("a") + &certified("b"), "m.yaml:11: spec.authentication.certificate.commonName: the common");
 }
 
 #[test]

@@ -39,6 +39,36 @@ fn json_lists_and_arrays_are_read() {
 }
 
 #[test]
+fn json_objects_may_follow_one_another() {
+    assert_same(format!("{JSON_QUEUE}\r\n{JSON_TOPIC}\r\n"));
+    assert_same(format!("{JSON_QUEUE}{JSON_TOPIC}"));
+    let errors = read(format!("{JSON_QUEUE}\n\n{}", JSON_TOPIC.replace("name", "nane"))).unwrap_err();
+    assert!(errors[0].starts_with("m.yaml:4: metadata.nane"), "{errors:?}");
+}
+
+#[test]
+fn json_may_escape_any_character() {
+    let escaped = read(JSON_QUEUE.replace("café", r"caf\u00e9\/\ud83d\ude00"));
+    assert_eq!(escaped.unwrap(), read(JSON_QUEUE.replace("café", "café/😀")).unwrap());
+}
+
+#[test]
+fn comments_and_document_markers_change_nothing() {
+    assert_same(format!("# A heading.\n{}", plain().replace('\n', " # why\n  # more\n")));
+    assert_same(format!("%YAML 1.2\n---\n{}", plain().replace("---\n", "...\n---\n")));
+    assert_same(plain().replace('\n', "\r"));
+    assert_same(plain().trim_end_matches("\n---\n"));
+}
+
+#[test]
+fn other_kinds_may_hold_anything() {
+    let other = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n\
+        data:\n  8080: 1.5\n  on: .inf\n  big: 99999999999999999999999\n  bytes: !!binary YQ==\n  \
+        text: |\n    ---\n    kind: Queue\n---\n";
+    assert_same(format!("{other}{}", plain()));
+}
+
+#[test]
 fn empty_documents_and_other_kinds_are_passed_over() {
     let others = "---\n---\n# nothing\n---\nresources: [a.yaml]\n---\n\
         apiVersion: rabbitmq.com/v1beta1\nkind: Queue\nmetadata: {name: theirs}\nspec: {vhost: x}\n---\n\

@@ -1,6 +1,7 @@
 mod errors;
 mod folders;
 mod forms;
+mod round_trip;
 mod translation;
 
 use std::fs;

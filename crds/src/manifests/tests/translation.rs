@@ -32,6 +32,47 @@ fn every_field_of_a_queue_reaches_the_model() {
 }
 
 #[test]
+fn a_policy_means_the_same_in_all_its_places() {
+    let fields = "messageTTL: 1h30m, priorities: true, deliveryLimit: -1, consumerTimeout: 500ms, \
+        delayedRetry: {type: Failed, min: 1s, max: 0.5m}, deadLetter: {queue: dead, strategy: AtMostOnce}, \
+        initialMemberCount: 5, shard: 2, paused: {egress: true}";
+    let expected = json!({
+        "limits": {}, "messageTtlMs": 5_400_000, "priorities": true, "deliveryLimit": -1, "consumerTimeoutMs": 500,
+        "delayedRetry": {"type": "Failed", "minMs": 1000, "maxMs": 30_000},
+        "deadLetter": {"queue": "dead", "strategy": "AtMostOnce"},
+        "initialMemberCount": 5, "shard": 2, "paused": {"ingress": false, "egress": true},
+    });
+    let template = |name| format!("{{authentication: {{anonymous: true}}, templates: {{{name}: {{{fields}}}}}}}");
+    for (kind, spec, place) in [
+        ("Queue", format!("{{{fields}}}"), "/queue/policy"),
+        ("TopicEndpoint", format!("{{{fields}}}"), "/topicEndpoint/policy"),
+        ("Topic", format!("subscriptionPolicy: {{{fields}}}"), "/topic/subscriptionPolicy"),
+        ("ClientProfile", template("queue"), "/clientProfile/templates/queue"),
+        ("ClientProfile", template("topicEndpoint"), "/clientProfile/templates/topicEndpoint"),
+    ] {
+        assert_eq!(model_of(kind, &spec).pointer(place), Some(&expected), "{place}");
+    }
+}
+
+#[test]
+fn only_another_namespace_reaches_the_model() {
+    let queue = model_of("Queue", "subscriptions: [{topic: a, namespace: pricing}, {topic: b, namespace: default}]");
+    assert_eq!(queue["queue"]["subscriptions"], json!([{"topic": "a", "namespace": "pricing"}, {"topic": "b"}]));
+    assert_eq!(model_of("TopicEndpoint", "{topic: a, namespace: pricing}")["topicEndpoint"]["namespace"], "pricing");
+    assert_eq!(model_of("Topic", "allowedNamespaces: [a, '*']")["topic"]["allowedNamespaces"], json!(["a", "*"]));
+}
+
+#[test]
+fn a_profile_with_a_certificate_needs_no_password_and_carries_its_limits() {
+    let spec = "authentication: {certificate: {commonName: shop.example.com}}\n\
+        limits: {maxConnections: 1, maxLinks: 2, maxEndpoints: 3, maxMessageBytes: 1Ki, publishRate: 5}";
+    let profile = &model_of("ClientProfile", spec)["clientProfile"];
+    let limits =
+        json!({"maxConnections": 1, "maxLinks": 2, "maxEndpoints": 3, "maxMessageBytes": 1024, "publishRate": 5});
+    assert_eq!((&profile["commonName"], &profile["limits"]), (&json!("shop.example.com"), &limits));
+}
+
+#[test]
 fn addresses_default_to_the_name() {
     assert_eq!(model_of("Queue", "")["queue"]["address"], "one");
     assert_eq!(model_of("Topic", "")["topic"]["topic"], "one");

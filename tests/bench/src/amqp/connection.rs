@@ -1,12 +1,15 @@
-use std::io::{ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustls::ClientConfig;
 
 use super::decode::Performative;
 use super::encode::Value::{Binary, Null, Symbol, Text, Uint};
 use super::encode::{Layer, Value, composite, frame};
+use super::socket::Socket;
 use super::{Link, code};
 use crate::limits::{INPUT_BYTES, MAX_FRAME_BYTES, PIPELINED_ATTACHES, SESSION_WINDOW_FRAMES, SILENCE};
 
@@ -18,32 +21,33 @@ pub struct Endpoint {
     pub address: SocketAddr,
     /// A user and a password. Without them the login is anonymous.
     pub login: Option<(&'static str, &'static str)>,
+    pub tls: Option<Arc<ClientConfig>>,
 }
 
 /// A socket that never blocks, with one session begun.
 pub struct Connection {
-    socket: TcpStream,
+    socket: Socket,
     input: Box<[u8]>,
     unread: std::ops::Range<usize>,
     pub output: Vec<u8>,
     /// From the broker's begin.
-    pub first_incoming_id: u32,
+    first_incoming_id: u32,
     pub outgoing_window: u32,
+    /// The largest frame that the broker takes.
+    pub max_frame_bytes: u32,
 }
 
 impl Connection {
     pub fn open(endpoint: &Endpoint, container: &str) -> Result<Self> {
-        let socket =
-            TcpStream::connect(endpoint.address).with_context(|| format!("connect to {}", endpoint.address))?;
-        socket.set_nodelay(true)?;
-        socket.set_nonblocking(true)?;
+        let socket = Socket::connect(endpoint)?;
         let (input, output) = (vec![0; INPUT_BYTES].into(), SASL_HEADER.to_vec());
-        let mut connection = Self { socket, input, unread: 0..0, output, first_incoming_id: 0, outgoing_window: 0 };
+        let mut connection =
+            Self { socket, input, unread: 0..0, output, first_incoming_id: 0, outgoing_window: 0, max_frame_bytes: 0 };
         connection.log_in(endpoint)?;
 
         connection.output.extend(AMQP_HEADER);
         connection.send(composite(code::OPEN, [Text(container), Null, Uint(MAX_FRAME_BYTES)]));
-        connection.await_frame(code::OPEN, |_| ())?;
+        connection.max_frame_bytes = connection.await_frame(code::OPEN, |open| open.number(2))?.unwrap_or(u32::MAX);
         let window = Uint(SESSION_WINDOW_FRAMES);
         connection.send(composite(code::BEGIN, [Null, Uint(0), window.clone(), window]));
         let begun = connection.await_frame(code::BEGIN, |begin| begin.number(1).zip(begin.number(2)))?;
@@ -82,6 +86,25 @@ impl Connection {
         Ok(delivery_count)
     }
 
+    /// Attaches the connection's one link, and gives it credit for one message.
+    pub fn listen(&mut self, link: &Link) -> Result<()> {
+        let delivery_count = self.attach(std::slice::from_ref(link))?;
+        self.grant_credit(0, delivery_count, 1);
+        self.flush()
+    }
+
+    /// Sets the credit of the first link, on which this many transfer frames have come so far.
+    pub fn grant_credit(&mut self, transfers: u32, delivery_count: u32, credit: u32) {
+        let next_id = self.first_incoming_id.wrapping_add(transfers);
+        let window = SESSION_WINDOW_FRAMES;
+        self.send(composite(code::FLOW, [next_id, window, 0, window, 0, delivery_count, credit].map(Uint)));
+    }
+
+    /// Leaves it unsettled.
+    pub fn await_message(&mut self) -> Result<()> {
+        self.await_frame(code::TRANSFER, |_| ())
+    }
+
     /// Closes, which leaves durable subscriptions in place. A message that still arrives is one too many.
     pub fn close(mut self) -> Result<()> {
         self.send(composite(code::CLOSE, []));
@@ -103,26 +126,22 @@ impl Connection {
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        if !self.output.is_empty() {
-            match self.socket.write(&self.output) {
-                Ok(written) => drop(self.output.drain(..written)),
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                Err(error) => return Err(error).context("write to the broker"),
-            }
+        if self.has_output() {
+            let written = self.socket.write(&self.output).context("write to the broker")?;
+            self.output.drain(..written);
         }
         Ok(())
+    }
+
+    fn has_output(&self) -> bool {
+        !self.output.is_empty() || self.socket.is_behind()
     }
 
     /// Reads once from the socket. Every whole frame must have been taken first.
     pub fn fill(&mut self) -> Result<()> {
         self.input.copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
-        match self.socket.read(&mut self.input[self.unread.end..]) {
-            Ok(0) => bail!("the broker dropped the connection"),
-            Ok(read) => self.unread.end += read,
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            Err(error) => return Err(error).context("read from the broker"),
-        }
+        self.unread.end += self.socket.read(&mut self.input[self.unread.end..]).context("read from the broker")?;
         Ok(())
     }
 
@@ -147,7 +166,7 @@ impl Connection {
         Ok(None)
     }
 
-    fn await_frame<T>(&mut self, code: u64, read: impl FnOnce(&Performative) -> T) -> Result<T> {
+    pub(super) fn await_frame<T>(&mut self, code: u64, read: impl FnOnce(&Performative) -> T) -> Result<T> {
         loop {
             while let Some(frame) = self.next_frame()? {
                 if frame.code == code {
@@ -156,7 +175,7 @@ impl Connection {
                 ensure!(frame.code == code::FLOW, "{}", frame.unexpected());
             }
             self.flush()?;
-            wait_for_any([&*self])?;
+            wait_for_any(&[&*self], None)?;
             self.fill()?;
         }
     }
@@ -172,15 +191,18 @@ impl Performative<'_> {
     }
 }
 
-/// Sleeps until a connection can make progress. Says which ones have something to read.
-pub fn wait_for_any<'a>(connections: impl IntoIterator<Item = &'a Connection>) -> Result<Vec<bool>> {
-    let interest = |connection: &'a Connection| {
-        let writing = if connection.output.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
-        PollFd::new(&connection.socket, PollFlags::IN | writing)
+/// Sleeps until a connection can make progress, or for `at_most`. Says which ones have something to read.
+pub fn wait_for_any(connections: &[&Connection], at_most: Option<Duration>) -> Result<Vec<bool>> {
+    let interest = |connection: &Connection| match connection.has_output() {
+        true => PollFlags::IN | PollFlags::OUT,
+        false => PollFlags::IN,
     };
-    let mut sockets: Vec<_> = connections.into_iter().map(interest).collect();
-    let timeout = Timespec::try_from(SILENCE)?;
+    let mut sockets: Vec<_> = connections.iter().map(|each| PollFd::new(&each.socket, interest(each))).collect();
+    let has_more = connections.iter().any(|connection| connection.socket.has_more);
+    let at_most = if has_more { Some(Duration::ZERO) } else { at_most };
+    let timeout = Timespec::try_from(at_most.unwrap_or(SILENCE))?;
     let ready = rustix::io::retry_on_intr(|| poll(&mut sockets, Some(&timeout)))?;
-    ensure!(ready > 0, "the broker was silent for {SILENCE:?}");
-    Ok(sockets.iter().map(|socket| !(socket.revents() - PollFlags::OUT).is_empty()).collect())
+    ensure!(ready > 0 || at_most.is_some(), "the broker was silent for {SILENCE:?}");
+    let readable = sockets.iter().map(|socket| !(socket.revents() - PollFlags::OUT).is_empty());
+    Ok(readable.zip(connections).map(|(readable, connection)| readable || connection.socket.has_more).collect())
 }

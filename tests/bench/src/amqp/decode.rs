@@ -33,6 +33,23 @@ pub fn described(bytes: &[u8]) -> Option<(u64, &[u8])> {
     }
 }
 
+/// The value that an encoded map has for a short string.
+pub fn map_entry<'a>(map: &'a [u8], key: &str) -> Option<&'a [u8]> {
+    let mut items = match map.first()? {
+        0xc1 => map.get(3..)?,
+        0xd1 => map.get(9..)?,
+        _ => return None,
+    };
+    loop {
+        let (found, rest) = split_value(items)?;
+        let (value, rest) = split_value(rest)?;
+        if found.get(2..) == Some(key.as_bytes()) {
+            return Some(value);
+        }
+        items = rest;
+    }
+}
+
 /// The letters of a broker's error, without the encoding around them.
 pub fn readable(bytes: &[u8]) -> String {
     let words = bytes.split(|byte| !byte.is_ascii_graphic()).filter(|word| !word.is_empty());

@@ -7,6 +7,8 @@ pub enum Value<'a> {
     Ubyte(u8),
     /// Always four bytes, so that it can be overwritten in place.
     Uint(u32),
+    /// Milliseconds since the Unix epoch.
+    Timestamp(u64),
     Binary(&'a [u8]),
     Text(&'a str),
     Symbol(&'a str),
@@ -27,6 +29,7 @@ impl Value<'_> {
             Self::Bool(value) => vec![if *value { 0x41 } else { 0x42 }],
             Self::Ubyte(value) => vec![0x50, *value],
             Self::Uint(value) => [&[0x70][..], &value.to_be_bytes()].concat(),
+            Self::Timestamp(value) => [&[0x83][..], &value.to_be_bytes()].concat(),
             Self::Binary(bytes) => variable(0xa0, bytes),
             Self::Text(text) => variable(0xa1, text.as_bytes()),
             Self::Symbol(text) => variable(0xa3, text.as_bytes()),

@@ -12,7 +12,7 @@ pub enum Binding {
     Topic(String),
 }
 
-/// What to attach. Deliveries are sent unsettled, in both directions.
+/// What to attach. Deliveries are sent unsettled, in both directions, unless the link is one of a pair.
 #[derive(Clone, Default)]
 pub struct Link {
     pub name: String,
@@ -21,6 +21,8 @@ pub struct Link {
     pub address: Option<String>,
     pub durable: bool,
     pub binding: Option<Binding>,
+    /// One of two links of the same name, for requests and their answers.
+    pub paired: bool,
 }
 
 impl Link {
@@ -47,10 +49,16 @@ impl Link {
             node.resize(7, Null);
             node.push(Map(vec![Symbol("binding"), Described(descriptor, Box::new(Text(key)))]));
         }
-        let (source, target, delivery_count) = if self.sends { (vec![], node, Uint(0)) } else { (node, vec![], Null) };
+        let own = if self.paired { node.clone() } else { Vec::new() };
+        let (source, target, delivery_count) = if self.sends { (own, node, Uint(0)) } else { (node, own, Null) };
         let (source, target) = (composite(code::SOURCE, source), composite(code::TARGET, target));
-        let (name, role, unsettled, settle_first) = (Text(&self.name), Bool(!self.sends), Ubyte(0), Ubyte(0));
-        let fields = [name, Uint(handle), role, unsettled, settle_first, source, target, Null, Null, delivery_count];
+        let (name, role, settled, settle_first) =
+            (Text(&self.name), Bool(!self.sends), Ubyte(self.paired.into()), Ubyte(0));
+        let mut fields =
+            vec![name, Uint(handle), role, settled, settle_first, source, target, Null, Null, delivery_count];
+        if self.paired {
+            fields.extend([Null, Null, Null, Map(vec![Symbol("paired"), Bool(true)])]);
+        }
         composite(code::ATTACH, fields)
     }
 }

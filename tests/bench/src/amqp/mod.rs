@@ -1,12 +1,17 @@
-//! Just enough of an AMQP 1.0 client: one session a connection, and messages that fit one frame.
+//! Just enough of an AMQP 1.0 client: one session a connection, and it sends only messages that fit one frame.
 
 mod connection;
 pub mod decode;
 pub mod encode;
 mod link;
+mod request;
+mod socket;
+mod template;
 
 pub use connection::{Connection, Endpoint, wait_for_any};
 pub use link::{Binding, Link};
+pub use request::put;
+pub use template::Template;
 
 /// The descriptor codes of the specification.
 pub mod code {
@@ -26,6 +31,9 @@ pub mod code {
     pub const SASL_INIT: u64 = 0x41;
     pub const SASL_OUTCOME: u64 = 0x44;
     pub const HEADER: u64 = 0x70;
+    pub const MESSAGE_ANNOTATIONS: u64 = 0x72;
     pub const PROPERTIES: u64 = 0x73;
+    pub const APPLICATION_PROPERTIES: u64 = 0x74;
     pub const DATA: u64 = 0x75;
+    pub const VALUE: u64 = 0x77;
 }

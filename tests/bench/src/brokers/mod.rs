@@ -1,27 +1,56 @@
 //! Starts the brokers on loopback, each with a fresh data folder, and stops them when dropped.
 
+mod meter;
 mod moorline;
+mod pods;
 mod process;
 mod rabbitmq;
 
-use anyhow::Result;
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::atomic::{AtomicU16, Ordering};
 
-pub use self::moorline::Moorline;
-pub use self::process::Process;
+use anyhow::{Result, ensure};
+
+pub use self::meter::{Meter, await_rest};
+pub use self::moorline::{Launcher, Moorline};
+pub use self::pods::Pods;
+pub use self::process::{Process, Signal};
 pub use self::rabbitmq::RabbitMq;
 use crate::amqp::Endpoint;
+use crate::limits::PORTS;
 
-/// The durable queues that scenarios use. Each is used once.
+/// The durable queues that scenarios use.
 pub const WARM_UP_QUEUE: &str = "warm-up";
 pub const FLOWING_QUEUE: &str = "flowing";
 pub const BACKLOG_QUEUE: &str = "backlog";
 pub const SUBSCRIBERS: usize = 10;
+/// The nodes of a cluster, each of which holds every queue.
+pub const MEMBERS: usize = 3;
 
 pub trait Broker {
     fn endpoint(&self) -> &Endpoint;
+    /// The process that clients reach.
     fn process(&self) -> &Process;
-    /// The address of a queue that syncs every message before its confirm.
+    /// Every process whose CPU time counts.
+    fn pids(&self) -> Vec<u32> {
+        vec![self.process().id()]
+    }
+    /// A shell command to run beside each measurement.
+    fn profiler(&self) -> Option<&str> {
+        None
+    }
+    /// Declares a queue that syncs every message before its confirm, and gives its address.
     fn durable_queue(&self, name: &str) -> Result<String>;
     /// An address to publish to, and one for each of the subscribers that it feeds.
     fn fan_out(&self) -> (String, Vec<String>);
+}
+
+/// Each port is given out once.
+fn free_addresses(count: usize) -> Result<Vec<SocketAddr>> {
+    static NEXT: AtomicU16 = AtomicU16::new(PORTS.start);
+    let ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed)).take_while(|port| PORTS.contains(port));
+    let addresses = ports.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+    let free: Vec<_> = addresses.filter(|address| TcpListener::bind(address).is_ok()).take(count).collect();
+    ensure!(free.len() == count, "too few of the ports {PORTS:?} are free");
+    Ok(free)
 }

@@ -1,25 +1,55 @@
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
-use crate::limits::{LOG_TAIL_LINES, START_UP};
+use crate::limits::{LOG_TAIL_LINES, POLL_INTERVAL, SILENCE, START_UP};
 
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+#[derive(Clone, Copy)]
+pub enum Signal {
+    Interrupt = 2,
+    Kill = 9,
+    Terminate = 15,
+}
 
 /// A child process with its output in a file. It is killed when dropped.
 pub struct Process {
     child: Child,
     log: PathBuf,
+    told_to_end: AtomicBool,
 }
 
 impl Process {
     pub fn spawn(command: &mut Command, log: PathBuf) -> Result<Self> {
         let output = File::create(&log)?;
         let child = command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output).spawn();
-        Ok(Self { child: child.with_context(|| format!("start {}", command.get_program().display()))?, log })
+        let child = child.with_context(|| format!("start {}", command.get_program().display()))?;
+        Ok(Self { child, log, told_to_end: AtomicBool::new(false) })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Sends the signal, and waits for the process to end.
+    pub fn end(&mut self, signal: Signal) -> Result<()> {
+        self.signal(signal)?;
+        let started = Instant::now();
+        while self.child.try_wait()?.is_none() {
+            ensure!(started.elapsed() < SILENCE, "process {} did not end", self.id());
+            std::thread::sleep(POLL_INTERVAL);
+        }
+        Ok(())
+    }
+
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        self.told_to_end.store(true, Ordering::Relaxed);
+        let kill = format!("kill -{} {}", signal as u8, self.child.id());
+        ensure!(Command::new("sh").args(["-c", &kill]).status()?.success(), "{kill} failed");
+        Ok(())
     }
 
     /// Waits until `ready`, which is shown the output so far, finds what it looks for.
@@ -47,6 +77,10 @@ impl Process {
         const RESET_PEAK: &str = "5";
         fs::write(format!("/proc/{}/clear_refs", self.child.id()), RESET_PEAK).context("reset the peak of memory")?;
         work()?;
+        self.peak_mib()
+    }
+
+    pub fn peak_mib(&self) -> Result<f64> {
         Ok(self.figure("status", "VmHWM:")? / 1024.0)
     }
 
@@ -72,7 +106,9 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if let Ok(Some(status)) = self.child.try_wait() {
-            eprintln!("A broker ended by itself, with {status}:\n{}", self.last_output());
+            if !*self.told_to_end.get_mut() {
+                eprintln!("A broker ended by itself, with {status}:\n{}", self.last_output());
+            }
         } else if let Err(error) = self.child.kill().and_then(|()| self.child.wait()) {
             eprintln!("Cannot stop process {}: {error}", self.child.id());
         }

@@ -6,11 +6,13 @@ use anyhow::{Context, Result, bail};
 
 use crate::amqp::code;
 use crate::amqp::decode::{described, split_value};
-use crate::amqp::encode::Value::{Binary, Bool, Described, Null, Text};
+use crate::amqp::encode::Value::{Binary, Bool, Described, Map, Null, Symbol, Text, Timestamp, Uint};
 use crate::amqp::encode::composite;
 use crate::limits::BODY_BYTES;
 
 const SEQUENCE_BYTES: usize = 8;
+/// The place of absolute-expiry-time among the properties.
+const EXPIRY_FIELD: usize = 8;
 /// A prime, so that equal fillings do not line up with batches.
 const FILLINGS: usize = 4093;
 /// How many different keys the messages of a run go through.
@@ -22,10 +24,35 @@ pub enum Key {
     None,
     To(fn(u64) -> String),
     Subject(fn(u64) -> String),
+    /// The properties that the programs in `clients` set too.
+    Order,
+}
+
+/// When the messages of a run are due, a millisecond apart, and when they expire.
+#[derive(Clone, Copy)]
+pub struct Times {
+    pub first_due_ms: u64,
+    /// The first expiry, and the milliseconds from one to the next.
+    pub expiries: Option<(u64, f64)>,
+}
+
+impl Times {
+    fn sections(self, sequence: u64) -> Vec<u8> {
+        let due = Map(vec![Symbol("x-opt-delivery-time"), Timestamp(self.first_due_ms + sequence)]);
+        let mut sections = Described(code::MESSAGE_ANNOTATIONS, Box::new(due)).encode();
+        if let Some((first_ms, apart_ms)) = self.expiries {
+            let mut properties = vec![Null; EXPIRY_FIELD];
+            properties.push(Timestamp(first_ms + (sequence as f64 * apart_ms) as u64));
+            sections.extend(composite(code::PROPERTIES, properties).encode());
+        }
+        sections
+    }
 }
 
 pub struct Messages {
     header: Vec<u8>,
+    times: Option<Times>,
+    body_bytes: usize,
     /// For each key, the bare message up to its body.
     openings: Vec<Vec<u8>>,
     noise: Vec<u8>,
@@ -33,28 +60,43 @@ pub struct Messages {
 
 impl Messages {
     pub fn new(durable: bool, key: Key) -> Self {
+        Self::sized(BODY_BYTES, durable, key)
+    }
+
+    /// Messages that are never to be received.
+    pub fn timed(times: Times) -> Self {
+        Self { times: Some(times), ..Self::new(true, Key::None) }
+    }
+
+    pub fn sized(body_bytes: usize, durable: bool, key: Key) -> Self {
         let properties = |number| match key {
             Key::None => Vec::new(),
             Key::To(to) => composite(code::PROPERTIES, [Null, Null, Text(&to(number))]).encode(),
             Key::Subject(subject) => composite(code::PROPERTIES, [Null, Null, Null, Text(&subject(number))]).encode(),
+            Key::Order => order_properties(number),
         };
-        let data = Described(code::DATA, Box::new(Binary(&[0; BODY_BYTES]))).encode();
+        let data = Described(code::DATA, Box::new(Binary(&vec![0; body_bytes]))).encode();
         let keys = if matches!(key, Key::None) { 1 } else { KEYS };
-        let openings = (0..keys).map(|number| [&properties(number), &data[..data.len() - BODY_BYTES]].concat());
-        let noise = (0..FILLINGS + BODY_BYTES)
+        let openings = (0..keys).map(|number| [&properties(number), &data[..data.len() - body_bytes]].concat());
+        let noise = (0..FILLINGS + body_bytes)
             .map(|position| BuildHasherDefault::<DefaultHasher>::new().hash_one(position) as u8);
         let header = composite(code::HEADER, [Bool(durable)]).encode();
-        Self { header, openings: openings.collect(), noise: noise.collect() }
+        Self { header, times: None, body_bytes, openings: openings.collect(), noise: noise.collect() }
     }
 
     pub fn size(&self) -> usize {
-        self.header.len() + self.openings[0].len() + BODY_BYTES
+        let times = self.times.map_or(0, |times| times.sections(0).len());
+        self.header.len() + times + self.openings[0].len() + self.body_bytes
     }
 
     #[inline]
     pub fn write(&self, sequence: u64, out: &mut Vec<u8>) {
         let (opening, filling) = self.parts(sequence);
-        for part in [&self.header, opening, &sequence.to_be_bytes(), filling] {
+        out.extend_from_slice(&self.header);
+        if let Some(times) = self.times {
+            out.extend(times.sections(sequence));
+        }
+        for part in [opening, &sequence.to_be_bytes(), filling] {
             out.extend_from_slice(part);
         }
     }
@@ -66,12 +108,17 @@ impl Messages {
         if self.is(due, bare) {
             return Ok(());
         }
-        let body = bare.last_chunk::<BODY_BYTES>().and_then(|body| body.first_chunk());
-        match body.map(|sequence| u64::from_be_bytes(*sequence)).filter(|&found| self.is(found, bare)) {
+        match self.claimed_sequence(bare).filter(|&found| self.is(found, bare)) {
             Some(found) if found < due => bail!("message {found} arrived again"),
             Some(found) => bail!("message {due} is lost or late: {found} arrived in its place"),
             None => bail!("message {due} arrived altered"),
         }
+    }
+
+    /// The number that a message bears, whether or not the rest of it is right.
+    pub fn claimed_sequence(&self, message: &[u8]) -> Option<u64> {
+        let body = &message[message.len().checked_sub(self.body_bytes)?..];
+        body.first_chunk().copied().map(u64::from_be_bytes)
     }
 
     #[inline]
@@ -82,9 +129,18 @@ impl Messages {
 
     #[inline]
     fn parts(&self, sequence: u64) -> (&[u8], &[u8]) {
-        let filling = &self.noise[sequence as usize % FILLINGS..][..BODY_BYTES - SEQUENCE_BYTES];
+        let filling = &self.noise[sequence as usize % FILLINGS..][..self.body_bytes - SEQUENCE_BYTES];
         (&self.openings[sequence as usize % self.openings.len()], filling)
     }
+}
+
+fn order_properties(number: u64) -> Vec<u8> {
+    let (id, customer) = (format!("order-{number:010}"), format!("customer-{number:03}"));
+    let (subject, content_type) = (Text("order.created"), Symbol("application/octet-stream"));
+    let properties = [Text(&id), Null, Null, subject, Text("replies"), Text(&customer), content_type];
+    let own = vec![Text("region"), Text("eu-west"), Text("sequence"), Uint(number as u32), Text("urgent"), Bool(false)];
+    let own = Described(code::APPLICATION_PROPERTIES, Box::new(Map(own)));
+    [composite(code::PROPERTIES, properties).encode(), own.encode()].concat()
 }
 
 #[inline]
@@ -100,7 +156,6 @@ fn bare_message(mut message: &[u8]) -> Option<&[u8]> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::amqp::encode::Value::{Map, Symbol};
 
     fn message(messages: &Messages, sequence: u64) -> Vec<u8> {
         let mut out = Vec::new();
@@ -111,7 +166,8 @@ mod tests {
     #[test]
     fn a_broker_may_replace_the_header_and_add_annotations() {
         let messages = Messages::new(true, Key::None);
-        let annotations = Described(0x72, Box::new(Map(vec![Symbol("x-exchange"), Text("")]))).encode();
+        let annotations =
+            Described(code::MESSAGE_ANNOTATIONS, Box::new(Map(vec![Symbol("x-exchange"), Text("")]))).encode();
         messages.check(5, &[&annotations, &message(&messages, 5)[messages.header.len()..]].concat()).unwrap();
     }
 

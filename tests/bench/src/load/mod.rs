@@ -1,21 +1,29 @@
-//! One thread drives a producer and its consumers, each on a connection of its own.
-//! Every consumer must get every message, once, in order and unaltered.
+//! One thread drives producers and their consumers, each on a connection of its own.
+//! Every consumer must get every message of its lane, once, in order and unaltered.
 
 mod consumer;
+mod lane;
 mod messages;
 mod producer;
+mod timings;
 
+use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::time::{ClockId, clock_gettime};
 
 use self::consumer::Consumer;
-pub use self::messages::{Key, Messages};
-use self::producer::{Producer, Transfer};
-use crate::amqp::{Endpoint, Link, wait_for_any};
-use crate::limits::LEAD_MESSAGES;
+use self::lane::{Coupling, Lane};
+pub use self::messages::{Key, Messages, Times};
+use self::producer::Producer;
+pub use self::timings::Timings;
+use crate::amqp::{Link, wait_for_any};
+use crate::brokers::{Broker, Meter};
+use crate::limits::WINDOW_MESSAGES;
+use crate::report::Sample;
 
+/// What each producer sends.
 #[derive(Clone, Copy)]
 pub enum Amount {
     Count(u64),
@@ -23,95 +31,188 @@ pub enum Amount {
     For(Duration),
 }
 
-pub struct Load<'a> {
-    endpoint: &'a Endpoint,
-    messages: &'a Messages,
-    producer: Option<Producer>,
-    consumers: Vec<Consumer>,
-    paced: bool,
+/// How a client behaves.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    /// A producer's unconfirmed messages, and a consumer's credit.
+    pub window: u32,
+    /// A producer's steady rate. Without one it sends as fast as it may.
+    pub per_second: Option<u32>,
+    /// Otherwise each message has a write of its own, and so has the disposition that accepts it.
+    pub batches: bool,
 }
 
+impl Default for Manner {
+    fn default() -> Self {
+        Self::window(WINDOW_MESSAGES)
+    }
+}
+
+impl Manner {
+    pub fn window(window: u32) -> Self {
+        Self { window, per_second: None, batches: true }
+    }
+
+    pub fn steady(per_second: u32) -> Self {
+        Self { per_second: Some(per_second), ..Self::default() }
+    }
+}
+
+pub struct Load<'a> {
+    broker: &'a dyn Broker,
+    messages: &'a Messages,
+    manner: Manner,
+    /// Clients join the last.
+    lanes: Vec<Lane>,
+}
+
+#[derive(Default)]
 pub struct Outcome {
-    messages: u64,
-    elapsed: Duration,
-    own_cpu: Duration,
+    pub messages: u64,
+    pub elapsed: Duration,
+    pub broker_cpu: Duration,
+    pub client_cpu: Duration,
+    /// The longest time from one confirm to the next.
+    pub longest_wait: Duration,
+    /// Of the steady producer, if there is one.
+    pub confirms: Timings,
+    pub deliveries: Timings,
 }
 
 impl Outcome {
-    pub fn per_second(&self) -> f64 {
-        self.messages as f64 / self.elapsed.as_secs_f64()
-    }
-
-    /// Near 100, the generator set the pace and not the broker.
-    pub fn own_cpu_percent(&self) -> f64 {
-        100.0 * self.own_cpu.div_duration_f64(self.elapsed)
+    /// Messages a second, with what they cost.
+    pub fn rate(&self) -> Sample {
+        Sample {
+            value: self.messages as f64 / self.elapsed.as_secs_f64(),
+            broker_us: Some(self.broker_cpu.as_secs_f64() * 1e6 / self.messages as f64),
+            client_percent: Some(100.0 * self.client_cpu.div_duration_f64(self.elapsed)),
+        }
     }
 }
 
 impl<'a> Load<'a> {
-    pub fn new(endpoint: &'a Endpoint, messages: &'a Messages) -> Self {
-        Self { endpoint, messages, producer: None, consumers: Vec::new(), paced: false }
+    pub fn new(broker: &'a dyn Broker, messages: &'a Messages) -> Self {
+        Self { broker, messages, manner: Manner::default(), lanes: vec![Lane::default()] }
+    }
+
+    /// For the clients that are added from here on.
+    pub fn manner(self, manner: Manner) -> Self {
+        Self { manner, ..self }
+    }
+
+    /// The clients that are added from here on have nothing to do with those before.
+    pub fn next_lane(mut self) -> Self {
+        if self.lane().connections().next().is_some() {
+            self.lanes.push(Lane::default());
+        }
+        self
     }
 
     /// Without an address, each message names its own. Without a producer, the run takes what an earlier one sent.
-    pub fn producer(self, address: Option<&str>) -> Result<Self> {
-        Ok(Self { producer: Some(Producer::attach(self.endpoint, address)?), ..self })
+    pub fn producer(mut self, address: Option<&str>) -> Result<Self> {
+        let producer = Producer::attach(self.broker.endpoint(), address, self.manner, self.messages.size())?;
+        self.lane().producers.push(producer);
+        Ok(self)
     }
 
-    pub fn consumers(self, links: &[Link]) -> Result<Self> {
-        let consumers = links.iter().map(|link| Consumer::attach(self.endpoint, link)).collect::<Result<_>>()?;
-        Ok(Self { consumers, ..self })
+    pub fn consumers(mut self, links: &[Link]) -> Result<Self> {
+        let attach = |link| Consumer::attach(self.broker.endpoint(), link, self.manner);
+        self.lane().consumers = links.iter().map(attach).collect::<Result<_>>()?;
+        Ok(self)
     }
 
     /// Keeps the producer near its consumers, since a subscription in memory holds only so much.
-    pub fn paced(self) -> Self {
-        Self { paced: true, ..self }
+    pub fn near_consumers(self) -> Self {
+        self.coupled(Coupling::Near)
     }
 
-    pub fn run(mut self, amount: Amount) -> Result<Outcome> {
+    /// Goes on where earlier runs left a queue, and keeps it as deep as it is.
+    pub fn behind(self, sent: u64, taken: u64) -> Self {
+        self.coupled(Coupling::Behind { sent, taken })
+    }
+
+    /// Takes what earlier runs left in a queue.
+    pub fn after(self, taken: u64) -> Self {
+        self.coupled(Coupling::Rest { taken })
+    }
+
+    fn coupled(mut self, coupling: Coupling) -> Self {
+        self.lane().coupling = coupling;
+        self
+    }
+
+    fn lane(&mut self) -> &mut Lane {
+        self.lanes.last_mut().expect("a load starts with a lane")
+    }
+
+    /// A run that prepares or checks a measurement.
+    pub fn run(self, amount: Amount) -> Result<Outcome> {
+        let meter = Meter::start(self.broker.pids())?;
+        self.run_with(meter, amount)
+    }
+
+    /// A run that the profiler is to see.
+    pub fn measure(self, amount: Amount) -> Result<Outcome> {
+        let meter = Meter::start_profiled(self.broker)?;
+        self.run_with(meter, amount)
+    }
+
+    fn run_with(mut self, meter: Meter, amount: Amount) -> Result<Outcome> {
+        self.lanes.iter_mut().zip(0..).for_each(|(lane, number)| lane.prepare(number));
         let (started, cpu_before) = (Instant::now(), own_cpu()?);
-        let messages = self.drive(amount, started).with_context(|| self.progress())?;
-        let outcome = Outcome { messages, elapsed: started.elapsed(), own_cpu: own_cpu()? - cpu_before };
-        self.producer.into_iter().try_for_each(|producer| producer.connection.close())?;
-        self.consumers.into_iter().try_for_each(|consumer| consumer.connection.close())?;
+        with_exact_timers(|| self.drive(amount, started)).with_context(|| self.progress())?;
+        let outcome = Outcome {
+            elapsed: started.elapsed(),
+            client_cpu: own_cpu()? - cpu_before,
+            broker_cpu: meter.stop()?,
+            messages: self.lanes.iter().map(|lane| lane.messages(amount)).sum(),
+            longest_wait: self.producers().map(|producer| producer.longest_wait).max().unwrap_or_default(),
+            confirms: self.producers().find_map(|producer| producer.timings.clone()).unwrap_or_default(),
+            deliveries: self.lanes.iter().find_map(|lane| lane.timings.clone()).unwrap_or_default(),
+        };
+        self.lanes.into_iter().try_for_each(Lane::close)?;
         Ok(outcome)
     }
 
-    fn drive(&mut self, amount: Amount, started: Instant) -> Result<u64> {
-        let transfer = Transfer::new(self.messages.size());
+    fn drive(&mut self, amount: Amount, started: Instant) -> Result<()> {
         loop {
-            self.consumers.iter_mut().try_for_each(|consumer| consumer.take_frames(self.messages))?;
-            let slowest = self.consumers.iter().map(|consumer| consumer.received).min();
-            let sent = self.producer.as_ref().map_or(0, |producer| producer.sent);
-            let total = match amount {
-                Amount::Count(count) => count,
-                Amount::For(duration) if started.elapsed() < duration || sent == 0 => u64::MAX,
-                Amount::For(_) => sent,
-            };
-            if let Some(producer) = &mut self.producer {
-                producer.take_frames()?;
-                let lead = slowest.filter(|_| self.paced).map_or(u64::MAX, |slowest| slowest + LEAD_MESSAGES);
-                producer.send(self.messages, &transfer, total.min(lead))?;
+            let (now, mut finished) = (started.elapsed(), true);
+            for lane in &mut self.lanes {
+                finished &= lane.step(self.messages, amount, now)?;
             }
-            let confirmed = self.producer.iter().all(|producer| producer.confirmed == total);
-            if confirmed && self.consumers.iter().all(|consumer| consumer.received == total) {
-                return Ok(total);
+            if finished {
+                return Ok(());
             }
 
-            let producer = self.producer.iter_mut().map(|producer| &mut producer.connection);
-            let connections: Vec<_> = producer.chain(self.consumers.iter_mut().map(|c| &mut c.connection)).collect();
-            let readable = wait_for_any(connections.iter().map(|connection| &**connection))?;
+            let alarm = self.producers().filter_map(|producer| producer.alarm(amount, now)).min();
+            let at_most = alarm.map(|alarm| alarm.saturating_sub(started.elapsed()));
+            let connections: Vec<_> = self.lanes.iter_mut().flat_map(Lane::connections).collect();
+            let readable = wait_for_any(&connections.iter().map(|each| &**each).collect::<Vec<_>>(), at_most)?;
             for (connection, _) in connections.into_iter().zip(readable).filter(|(_, readable)| *readable) {
                 connection.fill()?;
             }
         }
     }
 
-    fn progress(&self) -> String {
-        let (sent, confirmed) = self.producer.as_ref().map_or((0, 0), |producer| (producer.sent, producer.confirmed));
-        let received: Vec<_> = self.consumers.iter().map(|consumer| consumer.received).collect();
-        format!("after {sent} sent, {confirmed} confirmed and {received:?} received")
+    fn producers(&self) -> impl Iterator<Item = &Producer> {
+        self.lanes.iter().flat_map(|lane| &lane.producers)
     }
+
+    fn progress(&self) -> String {
+        let (sent, confirmed): (Vec<_>, Vec<_>) = self.producers().map(|each| (each.sent, each.confirmed)).unzip();
+        let received: Vec<_> = self.lanes.iter().flat_map(|lane| &lane.consumers).map(|each| each.received).collect();
+        format!("after {sent:?} sent, {confirmed:?} confirmed and {received:?} received")
+    }
+}
+
+/// Linux would wake a steady producer 50 µs late. The setting is put back, since a broker would inherit it.
+fn with_exact_timers(work: impl FnOnce() -> Result<()>) -> Result<()> {
+    const SLACK: &str = "/proc/self/timerslack_ns";
+    let usual = fs::read(SLACK).context("read the timers' slack")?;
+    fs::write(SLACK, "1").context("set the timers' slack")?;
+    let result = work();
+    fs::write(SLACK, usual)?;
+    result
 }
 
 fn own_cpu() -> Result<Duration> {

@@ -1,41 +1,83 @@
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
 use anyhow::{Context, Result, bail, ensure};
 
-use super::Messages;
+use super::{Amount, Manner, Messages, Timings};
 use crate::amqp::decode::{described, readable};
-use crate::amqp::encode::Value::{Binary, Bool, Uint};
-use crate::amqp::encode::{Layer, composite, frame};
-use crate::amqp::{Connection, Endpoint, Link, code};
-use crate::limits::{OUTPUT_BYTES, WINDOW_MESSAGES};
+use crate::amqp::{Connection, Endpoint, Link, Template, code};
+use crate::limits::OUTPUT_BYTES;
 
-/// Stands for the delivery's id and tag in the transfer that is laid out once.
-const PLACEHOLDER: u32 = 0xfafb_fcfd;
-
+/// Its times count from the start of the run.
 pub struct Producer {
     pub connection: Connection,
+    pub first_sequence: u64,
     pub sent: u64,
     pub confirmed: u64,
+    /// For one that sends at a steady rate, the times until its confirms.
+    pub timings: Option<Timings>,
+    /// The longest time from one confirm to the next.
+    pub longest_wait: Duration,
+    confirmed_at: Option<Duration>,
+    manner: Manner,
+    transfer: Template,
     /// Each message is one frame, so link credit and the session's window count alike.
     credit_end: u32,
     window_end: u32,
 }
 
 impl Producer {
-    pub fn attach(endpoint: &Endpoint, address: Option<&str>) -> Result<Self> {
-        let mut connection = Connection::open(endpoint, "producer")?;
+    pub fn attach(endpoint: &Endpoint, address: Option<&str>, manner: Manner, message_bytes: usize) -> Result<Self> {
+        // Under one container id, a second producer for a queue would steal the first one's link.
+        static NEXT: AtomicU32 = AtomicU32::new(0);
+        let mut connection = Connection::open(endpoint, &format!("producer-{}", NEXT.fetch_add(1, Ordering::Relaxed)))?;
+        let transfer = Template::transfer(message_bytes);
+        let most = connection.max_frame_bytes as usize;
+        ensure!(transfer.size() + message_bytes <= most, "a message does not fit the broker's frames of {most} bytes");
         connection.attach(&[Link::sender(address)])?;
-        Ok(Self { window_end: connection.outgoing_window, connection, sent: 0, confirmed: 0, credit_end: 0 })
+        Ok(Self {
+            window_end: connection.outgoing_window,
+            connection,
+            first_sequence: 0,
+            sent: 0,
+            confirmed: 0,
+            timings: manner.per_second.map(Timings::new),
+            longest_wait: Duration::ZERO,
+            confirmed_at: None,
+            manner,
+            transfer,
+            credit_end: 0,
+        })
     }
 
-    /// Sends what the windows allow, until `total` are sent or the socket is full.
-    pub fn send(&mut self, messages: &Messages, transfer: &Transfer, total: u64) -> Result<()> {
+    /// How many it sends in all, or `u64::MAX` while that is open.
+    pub fn total(&self, amount: Amount, now: Duration) -> u64 {
+        match (amount, &self.timings) {
+            (Amount::Count(count), _) => count,
+            (Amount::For(duration), Some(timings)) => timings.due_by(duration),
+            (Amount::For(duration), None) if now < duration || self.sent == 0 => u64::MAX,
+            (Amount::For(_), None) => self.sent,
+        }
+    }
+
+    /// When its next message is due, if it is waiting only for that.
+    pub fn alarm(&self, amount: Amount, now: Duration) -> Option<Duration> {
+        let due_at = self.timings.as_ref()?.due_at(self.sent);
+        (due_at > now && self.sent < self.total(amount, now)).then_some(due_at)
+    }
+
+    /// Sends what is due and the windows allow, until `most` are sent or the socket is full.
+    pub fn send(&mut self, messages: &Messages, most: u64, now: Duration) -> Result<()> {
         let room = |end: u32| u64::try_from(end.wrapping_sub(self.sent as u32) as i32).unwrap_or(0);
         let allowed = self.sent + room(self.credit_end).min(room(self.window_end));
-        let end = total.min(allowed).min(self.confirmed + u64::from(WINDOW_MESSAGES));
+        let due = self.timings.as_ref().map_or(u64::MAX, |timings| timings.due_by(now));
+        let end = most.min(due).min(allowed).min(self.confirmed + u64::from(self.manner.window));
+        let batch_bytes = if self.manner.batches { OUTPUT_BYTES } else { 1 };
         loop {
             let output = &mut self.connection.output;
-            while self.sent < end && output.len() < OUTPUT_BYTES {
-                transfer.write(self.sent as u32, output);
-                messages.write(self.sent, output);
+            while self.sent < end && output.len() < batch_bytes {
+                self.transfer.write([self.sent as u32; 2], output);
+                messages.write(self.first_sequence + self.sent, output);
                 self.sent += 1;
             }
             self.connection.flush()?;
@@ -45,7 +87,7 @@ impl Producer {
         }
     }
 
-    pub fn take_frames(&mut self) -> Result<()> {
+    pub fn take_frames(&mut self, now: Duration) -> Result<()> {
         while let Some(frame) = self.connection.next_frame()? {
             match frame.code {
                 code::FLOW => {
@@ -62,36 +104,14 @@ impl Producer {
                     ensure!(accepted, "message {first} was not accepted: {}", readable(state));
                     self.confirmed += u64::from(frame.number(2).unwrap_or(first).wrapping_sub(first)) + 1;
                     ensure!(self.confirmed <= self.sent, "more messages were confirmed than were sent");
+                    self.longest_wait = self.longest_wait.max(now - self.confirmed_at.replace(now).unwrap_or(now));
                 }
                 _ => bail!("{}", frame.unexpected()),
             }
         }
-        Ok(())
-    }
-}
-
-/// A transfer frame up to its message.
-pub struct Transfer {
-    bytes: Vec<u8>,
-    placeholders: Vec<usize>,
-}
-
-impl Transfer {
-    pub fn new(message_bytes: usize) -> Self {
-        let tag = PLACEHOLDER.to_be_bytes();
-        let fields = [Uint(0), Uint(PLACEHOLDER), Binary(&tag), Uint(0), Bool(false)];
-        let mut bytes = frame(Layer::Amqp, &composite(code::TRANSFER, fields), &vec![0; message_bytes]);
-        bytes.truncate(bytes.len() - message_bytes);
-        let placeholders = (0..bytes.len()).filter(|&start| bytes[start..].starts_with(&tag)).collect();
-        Self { bytes, placeholders }
-    }
-
-    #[inline]
-    fn write(&self, id: u32, out: &mut Vec<u8>) {
-        let start = out.len();
-        out.extend_from_slice(&self.bytes);
-        for position in &self.placeholders {
-            out[start + position..][..4].copy_from_slice(&id.to_be_bytes());
+        if let Some(timings) = &mut self.timings {
+            timings.reach(self.confirmed, now);
         }
+        Ok(())
     }
 }

@@ -1,6 +1,13 @@
+mod bystanders;
+mod clients;
+mod cluster;
+mod fairness;
+mod growth;
 mod queues;
 mod routing;
+mod security;
 mod topics;
+mod work;
 
 use std::fmt;
 use std::time::Duration;
@@ -8,53 +15,170 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use crate::brokers::{Broker, Moorline};
+pub use self::clients::Programs;
+use crate::brokers::{Broker, Launcher};
 use crate::load::Amount;
-use crate::table::Reading;
+use crate::report::{Part, Reading};
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+/// In the order of the tables.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Scenario {
-    /// Memory with nothing to do
-    Idle,
     /// One producer and one consumer on a durable queue
     Queue,
+    /// A queue with three members, through its leader and through another pod
+    Replicated,
+    /// Sixteen queues, each with its own producer and consumer
+    #[value(name = "16-queues")]
+    SixteenQueues,
+    /// Bodies of 1 KiB
+    #[value(name = "1-kib")]
+    MediumBodies,
+    /// Bodies of 64 KiB
+    #[value(name = "64-kib")]
+    LargeBodies,
+    /// A producer that waits for each confirm
+    #[value(name = "window-1")]
+    WindowOfOne,
     /// Ten non-durable subscribers
     FanOut,
+    /// The time from producer to consumer at 10,000 messages a second
+    Latency,
     /// Memory with a million messages queued, and draining them
     Backlog,
+    /// Memory with nothing to do
+    Idle,
+    /// Qpid Proton for Python, with properties and a disposition for each message
+    Proton,
+    /// The same with rhea
+    Rhea,
+    /// The same with the generator, which also gives each message a write of its own
+    Unbatched,
+    /// Memory, rate and the restart after kill -9, with ten million messages queued
+    DeepQueue,
+    /// One busy queue beside 100,000 idle ones, against its rate alone
+    ManyQueues,
+    /// Memory for a backlog that was sent one message at a time
+    Trickle,
+    /// A quiet producer's confirms beside a busy producer
+    Fairness,
     /// Bytes written for ten durable subscriptions, against one
     WriteOnce,
     /// Publishing past 100,000 topic subscriptions that do not match, against 10
     Topics,
     /// The same with subject bindings
     Bindings,
+    /// How long confirms pause when the leader is killed, and when it is stopped
+    Failover,
+    /// CPU and memory with 10,000 idle replicated queues
+    IdleQueues,
+    /// A flow past a million delayed messages, against none
+    Delayed,
+    /// The same while the million expire
+    Expiring,
+    /// The data folder after 5 GB has passed one unacknowledged message
+    Straggler,
+    /// Memory for 10,000 idle connections that have logged in, with a link each
+    Connections,
+    /// A durable queue over TLS, against plain TCP
+    Tls,
 }
 
-/// Starts a fresh broker.
-pub type Start<'a> = &'a dyn Fn() -> Result<Moorline>;
+type OnMoorline = fn(&Launcher, Scale) -> Result<Vec<Reading>>;
 type OnAnyBroker = fn(&dyn Broker, Scale) -> Result<Vec<Reading>>;
 
+/// How a scenario is run.
+enum Way {
+    /// On one node of either broker.
+    Either(OnAnyBroker),
+    /// The same, where Moorline is measured in more ways than one.
+    Apart(OnMoorline, OnAnyBroker),
+    /// On one node of either, by a real client.
+    Client(fn(&Programs, &dyn Broker, Scale) -> Result<Vec<Reading>>),
+    /// On a cluster of Moorline, and on one of RabbitMQ.
+    Clusters(OnMoorline, OnAnyBroker),
+    MoorlineOnly(OnMoorline),
+}
+
 impl Scenario {
-    /// The scenario as RabbitMQ runs it, unless it compares Moorline with itself.
-    pub fn compared(self) -> Option<OnAnyBroker> {
+    fn way(self) -> Way {
         match self {
-            Self::Idle => Some(queues::idle),
-            Self::Queue => Some(queues::flowing),
-            Self::FanOut => Some(topics::fan_out),
-            Self::Backlog => Some(queues::backlog),
-            Self::WriteOnce | Self::Topics | Self::Bindings => None,
+            Self::Queue => Way::Either(queues::one),
+            Self::Replicated => Way::Clusters(cluster::replicated, cluster::through_the_leader),
+            Self::SixteenQueues => Way::Either(queues::sixteen),
+            Self::MediumBodies => Way::Either(queues::medium_bodies),
+            Self::LargeBodies => Way::Either(queues::large_bodies),
+            Self::WindowOfOne => Way::Either(queues::window_of_one),
+            Self::FanOut => Way::Either(topics::fan_out),
+            Self::Latency => Way::Either(queues::latency),
+            Self::Backlog => Way::Either(queues::backlog),
+            Self::Idle => Way::Apart(queues::idle_with_and_without_manifests, queues::idle),
+            Self::Proton => Way::Client(Programs::proton),
+            Self::Rhea => Way::Client(Programs::rhea),
+            Self::Unbatched => Way::Either(clients::unbatched),
+            Self::DeepQueue => Way::MoorlineOnly(growth::deep_queue),
+            Self::ManyQueues => Way::MoorlineOnly(growth::many_queues),
+            Self::Trickle => Way::MoorlineOnly(growth::trickled_backlog),
+            Self::Fairness => Way::MoorlineOnly(fairness::quiet_producer),
+            Self::WriteOnce => Way::MoorlineOnly(topics::write_once),
+            Self::Topics => Way::MoorlineOnly(routing::by_topic),
+            Self::Bindings => Way::MoorlineOnly(routing::by_binding),
+            Self::Failover => Way::MoorlineOnly(|launcher, _| cluster::failover(launcher)),
+            Self::IdleQueues => Way::MoorlineOnly(cluster::idle_queues),
+            Self::Delayed => Way::MoorlineOnly(bystanders::delayed),
+            Self::Expiring => Way::MoorlineOnly(bystanders::expiring),
+            Self::Straggler => Way::MoorlineOnly(bystanders::straggler),
+            Self::Connections => Way::MoorlineOnly(security::connections),
+            Self::Tls => Way::MoorlineOnly(security::tls),
         }
     }
 
-    pub fn on_moorline(self, start: Start, scale: Scale) -> Result<Vec<Reading>> {
+    pub fn part(self) -> Part {
         match self {
-            Self::Idle => queues::idle(&start()?, scale),
-            Self::Queue => queues::flowing(&start()?, scale),
-            Self::FanOut => topics::fan_out(&start()?, scale),
-            Self::Backlog => queues::backlog(&start()?, scale),
-            Self::WriteOnce => topics::write_once(start, scale),
-            Self::Topics => routing::by_topic(start, scale),
-            Self::Bindings => routing::by_binding(start, scale),
+            _ if self < Self::Proton => Part::Speed,
+            _ if self < Self::DeepQueue => Part::Clients,
+            _ if self < Self::WriteOnce => Part::Growth,
+            _ => Part::Features,
+        }
+    }
+
+    pub fn is_compared(self) -> bool {
+        !matches!(self.way(), Way::MoorlineOnly(_))
+    }
+
+    pub fn compares_clusters(self) -> bool {
+        matches!(self.way(), Way::Clusters(..))
+    }
+
+    /// Its turn on a RabbitMQ that it shares. Memory comes first, since what a load took is not all given back.
+    /// Large bodies come last, since they leave the most to clear up.
+    pub fn turn(self) -> u8 {
+        match self {
+            Self::Idle => 0,
+            Self::Backlog => 1,
+            Self::MediumBodies => 3,
+            Self::LargeBodies => 4,
+            _ => 2,
+        }
+    }
+
+    /// These measure what the machine's pace has little say in.
+    pub fn runs_once(self) -> bool {
+        matches!(self, Self::Trickle | Self::WriteOnce | Self::IdleQueues | Self::Straggler | Self::Connections)
+    }
+
+    pub fn on_moorline(self, launcher: &Launcher, programs: &Programs, scale: Scale) -> Result<Vec<Reading>> {
+        match self.way() {
+            Way::Either(_) | Way::Client(_) => self.on(&launcher.start()?, programs, scale),
+            Way::Apart(measure, _) | Way::Clusters(measure, _) | Way::MoorlineOnly(measure) => measure(launcher, scale),
+        }
+    }
+
+    /// On a broker that is running. A scenario that is not compared reads nothing there.
+    pub fn on(self, broker: &dyn Broker, programs: &Programs, scale: Scale) -> Result<Vec<Reading>> {
+        match self.way() {
+            Way::Either(measure) | Way::Apart(_, measure) | Way::Clusters(_, measure) => measure(broker, scale),
+            Way::Client(measure) => measure(programs, broker, scale),
+            Way::MoorlineOnly(_) => Ok(Vec::new()),
         }
     }
 }

@@ -5,37 +5,37 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use super::{Scale, Start};
+use super::Scale;
 use crate::amqp::{Binding, Connection, Link};
-use crate::brokers::{Broker, Moorline};
+use crate::brokers::{Broker, Launcher, Moorline};
 use crate::limits::{LINKS_PER_CONNECTION, SUBSCRIPTIONS_PER_QUEUE};
 use crate::load::{Amount, Key, Load, Messages};
-use crate::table::{Goal, Reading, Unit, thousands};
+use crate::report::{Goal, Reading, Sample, Unit, thousands};
 
 const FEW: u64 = 10;
 const MANY: u64 = 100_000;
 const PUBLISHING_TIME: Duration = Duration::from_millis(1500);
 const EXCHANGE: &str = "amq.topic";
 
-pub fn by_topic(start: Start, scale: Scale) -> Result<Vec<Reading>> {
-    compare("topic subscriptions", past_topics, start, scale)
+pub fn by_topic(launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>> {
+    compare("topic subscriptions", past_topics, launcher, scale)
 }
 
-pub fn by_binding(start: Start, scale: Scale) -> Result<Vec<Reading>> {
-    compare("subject bindings", past_bindings, start, scale)
+pub fn by_binding(launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>> {
+    compare("subject bindings", past_bindings, launcher, scale)
 }
 
-type Rate = fn(&Moorline, u64, Amount) -> Result<f64>;
+type Rate = fn(&Moorline, u64, Amount) -> Result<Sample>;
 
-fn compare(what: &str, rate: Rate, start: Start, scale: Scale) -> Result<Vec<Reading>> {
-    let rate = |others| rate(&start()?, others, scale.time(PUBLISHING_TIME));
+fn compare(what: &str, rate: Rate, launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>> {
+    let rate = |others| rate(&launcher.start()?, others, scale.time(PUBLISHING_TIME));
     let many = scale.count(MANY);
     let label = format!("Publishing past {} {what}", thousands(many));
     let reading = Reading::new(label, Unit::PerSecond, rate(many)?).against(format!("past {FEW}"), rate(FEW)?);
     Ok(vec![reading.goal(Goal::SlowerAtMost(1.5))])
 }
 
-fn past_topics(broker: &Moorline, others: u64, amount: Amount) -> Result<f64> {
+fn past_topics(broker: &Moorline, others: u64, amount: Amount) -> Result<Sample> {
     let near_miss = |number| match number % 3 {
         0 => format!("orders/eu/{number:06}/cancelled"),
         1 => format!("orders/*/{number:06}/refunded"),
@@ -47,11 +47,11 @@ fn past_topics(broker: &Moorline, others: u64, amount: Amount) -> Result<f64> {
 
     let messages = Messages::new(false, Key::To(|number| format!("topic://orders/eu/{number:06}/created")));
     let subscriber = Link::receiver("subscriber", "topic://orders/eu/*/created");
-    let load = Load::new(broker.endpoint(), &messages).consumers(&[subscriber])?;
-    Ok(load.producer(None)?.paced().run(amount)?.per_second())
+    let load = Load::new(broker, &messages).consumers(&[subscriber])?;
+    Ok(load.producer(None)?.near_consumers().measure(amount)?.rate())
 }
 
-fn past_bindings(broker: &Moorline, others: u64, amount: Amount) -> Result<f64> {
+fn past_bindings(broker: &Moorline, others: u64, amount: Amount) -> Result<Sample> {
     let bound = |name, binding| Link { binding: Some(binding), ..Link::receiver(name, EXCHANGE) };
     let near_miss = |number| match number % 3 {
         0 => Binding::Direct(format!("orders.eu.{number:06}.cancelled")),
@@ -69,8 +69,8 @@ fn past_bindings(broker: &Moorline, others: u64, amount: Amount) -> Result<f64> 
 
     let messages = Messages::new(false, Key::Subject(|number| format!("orders.eu.{number:06}.created")));
     let subscriber = bound("subscriber".into(), Binding::Topic("orders.eu.*.created".into()));
-    let load = Load::new(broker.endpoint(), &messages).consumers(&[subscriber])?;
-    let rate = load.producer(Some(EXCHANGE))?.paced().run(amount)?.per_second();
+    let load = Load::new(broker, &messages).consumers(&[subscriber])?;
+    let rate = load.producer(Some(EXCHANGE))?.near_consumers().measure(amount)?.rate();
     // Had the broker dropped any of the links meanwhile, the rate would flatter it.
     connections.iter_mut().try_for_each(Connection::keep_alive)?;
     Ok(rate)

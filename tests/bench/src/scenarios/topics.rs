@@ -2,11 +2,11 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use super::{Scale, Start};
+use super::Scale;
 use crate::amqp::Link;
-use crate::brokers::{Broker, SUBSCRIBERS};
-use crate::load::{Amount, Key, Load, Messages};
-use crate::table::{Goal, Reading, Unit};
+use crate::brokers::{Broker, Launcher, SUBSCRIBERS};
+use crate::load::{Amount, Key, Load, Messages, Outcome};
+use crate::report::{Goal, Reading, Unit};
 
 const FAN_OUT_TIME: Duration = Duration::from_secs(2);
 const STORED_MESSAGES: u64 = 100_000;
@@ -18,16 +18,15 @@ fn subscribers(addresses: &[String]) -> impl Iterator<Item = Link> {
 pub fn fan_out(broker: &dyn Broker, scale: Scale) -> Result<Vec<Reading>> {
     // Not durable, so that neither broker has to sync.
     let (messages, (topic, sources)) = (Messages::new(false, Key::None), broker.fan_out());
-    let load = Load::new(broker.endpoint(), &messages).consumers(&subscribers(&sources).collect::<Vec<_>>())?;
-    let outcome = load.producer(Some(&topic))?.paced().run(scale.time(FAN_OUT_TIME))?;
-    let deliveries = outcome.per_second() * sources.len() as f64;
+    let load = Load::new(broker, &messages).consumers(&subscribers(&sources).collect::<Vec<_>>())?;
+    let outcome = load.producer(Some(&topic))?.near_consumers().measure(scale.time(FAN_OUT_TIME))?;
+    let deliveries = Outcome { messages: outcome.messages * sources.len() as u64, ..outcome }.rate();
     let rate = Reading::new(format!("Fan-out to {SUBSCRIBERS} subscribers, deliveries"), Unit::PerSecond, deliveries);
-    let generator = Reading::new("Generator's CPU, fan-out", Unit::PercentOfCore, outcome.own_cpu_percent());
-    Ok(vec![rate.goal(Goal::RatioAtLeast(10.0)), generator])
+    Ok(vec![rate.goal(Goal::RatioAtLeast(30.0))])
 }
 
-pub fn write_once(start: Start, scale: Scale) -> Result<Vec<Reading>> {
-    let written = |subscriptions| written_per_message(&start()?, subscriptions, scale.count(STORED_MESSAGES));
+pub fn write_once(launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>> {
+    let written = |subscriptions| written_per_message(&launcher.start()?, subscriptions, scale.count(STORED_MESSAGES));
     let label = format!("Written per message, {SUBSCRIBERS} durable subscriptions");
     let reading = Reading::new(label, Unit::Bytes, written(SUBSCRIBERS)?).against("with 1", written(1)?);
     // A second copy of the body would nearly double it.
@@ -37,7 +36,7 @@ pub fn write_once(start: Start, scale: Scale) -> Result<Vec<Reading>> {
 fn written_per_message(broker: &dyn Broker, subscriptions: usize, count: u64) -> Result<f64> {
     let (messages, (topic, sources)) = (Messages::new(true, Key::None), broker.fan_out());
     let links: Vec<_> = subscribers(&sources).take(subscriptions).map(|link| Link { durable: true, ..link }).collect();
-    let load = || Load::new(broker.endpoint(), &messages);
+    let load = || Load::new(broker, &messages);
     load().consumers(&links)?.run(Amount::Count(0))?;
 
     let before = broker.process().written_bytes()?;

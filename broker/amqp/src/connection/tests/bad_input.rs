@@ -31,7 +31,7 @@ fn a_bad_frame_closes_the_connection_and_names_the_cause() {
         (attach(MAX_LINKS as u32, Role::Sender).frame(), FRAMING_ERROR, "handle-max"),
         (flow(0, 0, 1).with(FLOW_INCOMING_WINDOW, "wide").frame(), DECODE_ERROR, "flow: incoming-window"),
         (disposition(5, 3, accepted()).frame(), INVALID_FIELD, "last (3) comes before first (5)"),
-        (disposition(0, 0, Composite::new(Kind::TransactionalState)).frame(), NOT_IMPLEMENTED, "transactions"),
+        (disposition(0, 0, Composite::new(Kind::TransactionalState)).frame(), INVALID_FIELD, "txn-id is missing"),
         (flow(0, 0, 1).on(3).frame(), ILLEGAL_STATE, "channel 3"),
         (begin().frame(), ILLEGAL_STATE, "already has a session"),
         (begin().with(0, 0).on(1).frame(), ILLEGAL_STATE, "did not begin"),

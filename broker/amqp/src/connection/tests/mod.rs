@@ -9,4 +9,6 @@ mod receiving;
 mod sending;
 mod settling;
 mod timers;
+mod transactions;
+mod waking;
 mod wire;

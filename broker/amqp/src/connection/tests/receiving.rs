@@ -8,7 +8,7 @@ fn with_producer(credit: u32) -> (Peer, LinkId) {
 }
 
 fn arrival(link: LinkId, number: u64, settled: bool, payload: &[u8]) -> [Event; 1] {
-    [Event::Message { link, number, settled, payload: payload.to_vec().into() }]
+    [Event::Message { link, number, settled, payload: payload.to_vec().into(), transaction: None }]
 }
 
 #[test]
@@ -97,11 +97,10 @@ fn an_aborted_delivery_vanishes_and_its_credit_returns() {
 #[test]
 fn a_bad_message_is_rejected_alone() {
     let (mut peer, link) = with_producer(1);
-    let transaction = Composite::new(Kind::TransactionalState).with(0, Encoded::binary(b"id"));
     let bad = [
         transfer(0, 0, b"not AMQP"),
         transfer(0, 1, &message(1)).with(TRANSFER_MESSAGE_FORMAT, 0x8001_3700),
-        transfer(0, 2, &message(1)).with(TRANSFER_STATE, transaction),
+        transfer(0, 2, &message(9)[..7]),
     ];
     for (id, frame) in bad.into_iter().enumerate() {
         assert!(matches!(peer.send(frame)[..], [Event::Malformed { .. }]));

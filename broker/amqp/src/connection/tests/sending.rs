@@ -147,13 +147,12 @@ fn full_output_pauses_sending_until_it_is_written() {
 #[test]
 fn woken_links_take_turns_at_being_first() {
     let mut peer = Peer::ready();
-    let links = [peer.consumer(0, 9), peer.consumer(1, 9)];
-    let firsts = [0, 1].map(|token| {
-        peer.engine.send(links[0], token, &message(PAUSE_TRANSFERS_OUTPUT_BYTES), Stamp::default()).unwrap();
+    let links = [0, 1, 2].map(|handle| peer.consumer(handle, 9));
+    for (token, turn) in (0..).zip([0, 1, 2, 0]) {
+        peer.engine.send(links[turn], token, &message(PAUSE_TRANSFERS_OUTPUT_BYTES), Stamp::default()).unwrap();
         peer.read();
-        peer.events().remove(0)
-    });
-    assert_ne!(firsts[0], firsts[1]);
+        assert_eq!(peer.events(), [1, 2, 3].map(|later| Event::Credit { link: links[(turn + later) % 3] }));
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::peer::*;
 use crate::limits::{MAX_UNSETTLED_RANGES, PAUSE_UNSETTLED_RANGES};
 
 fn settled(link: LinkId, tokens: Range<u64>, outcome: Outcome) -> Event {
-    Event::Settled { link, tokens, outcome, awaits_settlement: false }
+    Event::Settled { link, tokens, outcome, awaits_settlement: false, transaction: None }
 }
 
 /// Tokens from 100 have gone out as deliveries from 0.
@@ -41,6 +41,18 @@ fn only_mode_settled_sends_settled() {
         assert_eq!(peer.engine.sends_settled(link), mode == 1);
         assert_eq!(peer.send(disposition(0, 0, accepted())).is_empty(), mode == 1);
     }
+}
+
+#[test]
+fn acceptances_that_arrive_together_are_one_event_as_far_as_they_run_on() {
+    let (mut peer, link) = with_deliveries(receiver(), 8);
+    let frames = [0, 1, 2, 4, 5].map(|id| disposition(id, id, accepted()).frame());
+    let (released, last) = (disposition(6, 6, Composite::new(Kind::Released)), disposition(7, 7, accepted()).frame());
+    peer.write(&[&frames.concat()[..], &released.frame(), &last[..last.len() - 1]].concat());
+    let expected = [(100..103, Outcome::Accepted), (104..106, Outcome::Accepted), (106..107, Outcome::Released)];
+    assert_eq!(peer.events(), expected.map(|(tokens, outcome)| settled(link, tokens, outcome)));
+    peer.write(&last[last.len() - 1..]);
+    assert_eq!(peer.events(), [settled(link, 107..108, Outcome::Accepted)]);
 }
 
 #[test]
@@ -110,7 +122,13 @@ fn an_id_does_not_settle_its_namesake_from_before_the_wrap() {
 fn in_mode_second_we_settle_when_the_application_says() {
     let (mut peer, link) = with_deliveries(receiver().with(ATTACH_RCV_SETTLE_MODE, 1), 4);
     let decide = disposition(0, 2, accepted()).with(DISPOSITION_SETTLED, false);
-    let expected = Event::Settled { link, tokens: 100..103, outcome: Outcome::Accepted, awaits_settlement: true };
+    let expected = Event::Settled {
+        link,
+        tokens: 100..103,
+        outcome: Outcome::Accepted,
+        awaits_settlement: true,
+        transaction: None,
+    };
     assert_eq!(peer.send(decide.clone()), [expected]);
     assert_eq!(peer.send(decide), []);
     assert_eq!(peer.summary(), NOTHING);
@@ -127,6 +145,15 @@ fn a_token_that_is_sent_again_has_both_deliveries_settled() {
     peer.send(disposition(1, 1, accepted()).with(DISPOSITION_SETTLED, false));
     peer.engine.settle_outgoing(link, 100..101);
     assert_eq!(peer.summary(), ["transfer 1", "released 0-0", "accepted 1-1"]);
+}
+
+#[test]
+fn recalled_deliveries_are_released_but_left_for_the_client_to_settle() {
+    let (mut peer, link) = with_deliveries(receiver(), 8);
+    peer.send(disposition(2, 2, accepted()));
+    peer.engine.recall(link, &[90..104, 106..107, 200..300]);
+    assert_eq!(peer.summary(), ["released 0-1 unsettled", "released 3-3 unsettled", "released 6-6 unsettled"]);
+    assert_eq!(peer.send(disposition(0, 1, accepted())), [settled(link, 100..102, Outcome::Accepted)]);
 }
 
 #[test]

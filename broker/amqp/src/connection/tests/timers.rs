@@ -34,7 +34,7 @@ fn a_silent_client_is_closed_and_heartbeats_keep_one_open() {
         peer.write(&heartbeat());
         assert_eq!(peer.events(), []);
     }
-    assert_eq!(peer.read(), []);
+    assert_eq!(peer.read(), b"");
     peer.wait(60 * SECOND);
     let events = peer.events();
     assert!(peer.expect_failure(&events, condition::RESOURCE_LIMIT_EXCEEDED).contains("idle timeout"));

@@ -1,0 +1,216 @@
+//! What a message is told of its past when it is dead-lettered, in RabbitMQ's format.
+
+use super::{Header, Section, Sections, annotated};
+use crate::kind::Kind;
+use crate::limits::MAX_DEATHS;
+use crate::{Data, Encoded, Entries, Value};
+
+pub(super) const DEATHS: &str = "x-opt-deaths";
+pub(super) const SUBSCRIBER: &str = "subscriber";
+const REJECTED: &str = "rejected";
+pub const EXCHANGE: &str = "x-exchange";
+pub const ROUTING_KEY: &str = "x-routing-key";
+
+/// An exchange and a routing key. The exchange without a name leads to the queue that the key names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Passage<'a> {
+    pub exchange: &'a str,
+    pub key: &'a str,
+}
+
+impl Passage<'_> {
+    /// The encoded map of the annotations that say so.
+    pub fn annotations(&self) -> Encoded {
+        symbol_map(self.entries())
+    }
+
+    fn entries(&self) -> [(&'static str, Encoded); 2] {
+        [(EXCHANGE, Encoded::string(self.exchange)), (ROUTING_KEY, Encoded::string(self.key))]
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Death<'a> {
+    pub queue: &'a str,
+    pub reason: &'a str,
+    pub unix_ms: u64,
+    /// For RabbitMQ's clients: how the message came to the queue, and how it goes on.
+    pub passages: Option<(Passage<'a>, Passage<'a>)>,
+}
+
+impl Death<'_> {
+    /// The message with this death on record, and with neither a TTL nor a count. Its bare message is untouched.
+    pub fn record(&self, message: &[u8]) -> Vec<u8> {
+        self.record_in(message, None)
+    }
+
+    /// The same in a subscription, whose name alone would not lead back to it. `subscriber` is its client ID, or is
+    /// empty where it has none.
+    pub fn record_in(&self, message: &[u8], subscriber: Option<&str>) -> Vec<u8> {
+        let sections = Sections::new(message);
+        let header = sections.header();
+        let (same, others): (Vec<_>, Vec<_>) = deaths(&sections).partition(|earlier| self.repeats(earlier));
+        let latest = self.entry(same.first(), header.ttl_ms, subscriber);
+        let all = latest.value().as_map().into_iter().chain(others).take(MAX_DEATHS);
+
+        let mut annotations = vec![(DEATHS, Encoded::map_array(all))];
+        let mut summarise = |keys: [&'static str; 3]| {
+            let exchange = self.passages.map(|(came, _)| came.exchange);
+            let values = [self.queue, self.reason].into_iter().chain(exchange);
+            annotations.extend(keys.into_iter().zip(values.map(Encoded::string)));
+        };
+        if sections.annotation("x-first-death-queue").is_none() {
+            summarise(["x-first-death-queue", "x-first-death-reason", "x-first-death-exchange"]);
+        }
+        summarise(["x-last-death-queue", "x-last-death-reason", "x-last-death-exchange"]);
+        annotations.extend(self.passages.into_iter().flat_map(|(_, goes)| goes.entries()));
+
+        let (mut out, mut rest) = (Vec::new(), message);
+        if let Some(section) = Section::first(message).filter(|section| section.kind == Kind::Header) {
+            Header { ttl_ms: None, first_acquirer: false, delivery_count: 0, ..header }.write(&mut out);
+            rest = section.rest;
+        }
+        out.extend(annotated(rest, symbol_map(annotations).as_bytes()));
+        out
+    }
+
+    fn repeats(&self, earlier: &Entries) -> bool {
+        text(earlier, "queue") == Some(self.queue) && text(earlier, "reason") == Some(self.reason)
+    }
+
+    fn entry(&self, earlier: Option<&Entries>, ttl_ms: Option<u32>, subscriber: Option<&str>) -> Encoded {
+        let before = |key| earlier.and_then(|earlier| earlier.clone().get(key));
+        let now = i64::try_from(self.unix_ms).unwrap_or(i64::MAX);
+        let mut fields = vec![
+            ("queue", Encoded::string(self.queue)),
+            ("reason", Encoded::symbol(self.reason)),
+            ("count", Encoded::ulong(before("count").and_then(Value::as_u64).unwrap_or(0).saturating_add(1))),
+            ("first-time", Encoded::timestamp(before("first-time").and_then(Value::as_i64).unwrap_or(now))),
+            ("last-time", Encoded::timestamp(now)),
+        ];
+        fields.extend(subscriber.map(|client_id| (SUBSCRIBER, Encoded::string(client_id))));
+        if let Some((came, _)) = self.passages {
+            fields.push(("exchange", Encoded::string(came.exchange)));
+            fields.push(("routing-keys", Encoded::string_array(&[came.key])));
+            fields.extend(ttl_ms.map(|ttl_ms| ("ttl", Encoded::uint(ttl_ms))));
+        }
+        symbol_map(fields)
+    }
+}
+
+/// Whether sending a dead letter to `queue` would close a loop that can turn by itself: it has died there, and no
+/// consumer has rejected it since. The `skipped` latest deaths were not in queues, whatever their names.
+pub fn would_loop(dead_letter: &[u8], queue: &str, skipped: usize) -> bool {
+    let mut count = 0;
+    for death in deaths(&Sections::new(dead_letter)) {
+        count += 1;
+        if text(&death, "reason") == Some(REJECTED) {
+            return false;
+        }
+        if count > skipped && text(&death, "queue") == Some(queue) {
+            return true;
+        }
+    }
+    // A longer loop has pushed its start off the record.
+    count == MAX_DEATHS
+}
+
+/// Whether any death on the message's record had this reason.
+pub fn has_died_of(message: &[u8], reason: &str) -> bool {
+    deaths(&Sections::new(message)).any(|death| text(&death, "reason") == Some(reason))
+}
+
+/// Latest first. A client that sends a dead letter on may have turned the array into a list.
+pub(super) fn deaths<'a>(sections: &Sections<'a>) -> impl Iterator<Item = Entries<'a>> + use<'a> {
+    let items = match sections.annotation(DEATHS).map(Value::data) {
+        Some(Data::Array(items) | Data::List(items)) => items,
+        _ => Default::default(),
+    };
+    items.take(MAX_DEATHS).filter_map(Value::as_map)
+}
+
+pub(super) fn text<'a>(death: &Entries<'a>, key: &str) -> Option<&'a str> {
+    death.clone().get(key)?.as_text()
+}
+
+fn symbol_map(entries: impl IntoIterator<Item = (&'static str, Encoded)>) -> Encoded {
+    Encoded::map(&entries.into_iter().map(|(key, value)| (Encoded::symbol(key), value)).collect::<Vec<_>>())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::message::validate;
+
+    const BARE: &[u8] = b"\x00\x53\x73\xc0\x04\x01\xa1\x01i\x00\x53\x75\xa0\x02hi";
+
+    fn die(message: &[u8], queue: &str, reason: &str, unix_ms: u64) -> Vec<u8> {
+        Death { queue, reason, unix_ms, passages: None }.record(message)
+    }
+
+    fn history(message: &[u8]) -> Vec<(&str, &str, [i64; 3])> {
+        let row = |death| {
+            let number = |key| Entries::get(Clone::clone(&death), key).and_then(Value::as_i64).unwrap();
+            let numbers = ["count", "first-time", "last-time"].map(number);
+            (text(&death, "queue").unwrap(), text(&death, "reason").unwrap(), numbers)
+        };
+        deaths(&Sections::new(message)).map(row).collect()
+    }
+
+    #[test]
+    fn a_death_clears_the_ttl_and_the_count_and_leaves_the_bare_message() {
+        let mut message = Vec::new();
+        Header { durable: true, priority: 7, ttl_ms: Some(5), first_acquirer: true, delivery_count: 3 }
+            .write(&mut message);
+        message.extend(BARE);
+        let dead = die(&message, "a", "expired", 1);
+        assert_eq!(Sections::new(&dead).header(), Header { durable: true, priority: 7, ..Header::default() });
+        let annotations = Section::all(&dead).nth(1).unwrap();
+        assert_eq!((annotations.contents.check(), annotations.rest), (Ok(()), BARE));
+    }
+
+    #[test]
+    fn a_repeated_death_is_counted_and_moves_to_the_front() {
+        let dead = die(&die(BARE, "a", "rejected", 1), "b", "expired", 2);
+        let dead = die(&die(&dead, "a", "rejected", 3), "a", "maxlen", 4);
+        let expected = [("a", "maxlen", [1, 4, 4]), ("a", "rejected", [2, 1, 3]), ("b", "expired", [1, 2, 2])];
+        assert_eq!(history(&dead), expected);
+        let summary = |key| Sections::new(&dead).annotation(key).and_then(Value::as_text);
+        assert_eq!(["x-first-death-reason", "x-last-death-reason"].map(summary), [Some("rejected"), Some("maxlen")]);
+    }
+
+    #[test]
+    fn a_loop_ends_unless_a_consumer_rejected_the_message_in_it() {
+        let after = |reason| die(&die(BARE, "a", reason, 1), "b", "expired", 2);
+        assert!(would_loop(&after("delivery_limit"), "a", 0));
+        assert!(!would_loop(&after("delivery_limit"), "c", 0));
+        assert!(!would_loop(&after("rejected"), "a", 0));
+        assert!(would_loop(&after("rejected"), "b", 0));
+        assert!(!would_loop(&after("rejected"), "b", 1));
+    }
+
+    #[test]
+    fn a_loop_longer_than_the_record_ends_too() {
+        let round = |dead: Vec<u8>, n: usize| die(&dead, &n.to_string(), "expired", 1);
+        let dead = (0..=MAX_DEATHS).fold(BARE.to_vec(), round);
+        assert_eq!(history(&dead).len(), MAX_DEATHS);
+        assert!(would_loop(&dead, "0", 0));
+    }
+
+    proptest! {
+        #[test]
+        fn a_damaged_record_still_gives_a_valid_message(at in any::<prop::sample::Index>(), byte: u8) {
+            let mut message = die(BARE, "a", "rejected", 1);
+            // The section's own size is spared, or the bare message would start elsewhere.
+            let at = 8 + at.index(message.len() - BARE.len() - 8);
+            message[at] = byte;
+            let dead = die(&message, "b", "expired", 2);
+            if validate(&message).is_ok() {
+                prop_assert_eq!(validate(&dead), Ok(()));
+                prop_assert!(dead.ends_with(BARE) && would_loop(&dead, "b", 0));
+            }
+        }
+    }
+}

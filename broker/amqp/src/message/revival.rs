@@ -1,0 +1,60 @@
+//! Turns a dead letter back into a message.
+
+use super::death::{DEATHS, SUBSCRIBER, deaths, text};
+use super::{Passage, Section, Sections, annotated};
+use crate::kind::Kind;
+use crate::value::write::Write;
+use crate::{Data, Encoded, Value};
+
+const REDRIVES: &str = "x-opt-redrive-count";
+
+/// What a dead letter says of its latest death. A client can have written it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LastDeath<'a> {
+    pub queue: &'a str,
+    pub reason: &'a str,
+    /// See [`Death::record_in`](super::Death::record_in).
+    pub subscriber: Option<&'a str>,
+    came: Option<Passage<'a>>,
+}
+
+impl<'a> LastDeath<'a> {
+    pub fn of(message: &'a [u8]) -> Option<Self> {
+        let death = deaths(&Sections::new(message)).next()?;
+        let key = match death.clone().get("routing-keys").map(Value::data) {
+            Some(Data::Array(mut keys) | Data::List(mut keys)) => keys.next().and_then(Value::as_text),
+            _ => None,
+        };
+        Some(Self {
+            queue: text(&death, "queue")?,
+            reason: text(&death, "reason").unwrap_or_default(),
+            subscriber: text(&death, SUBSCRIBER),
+            came: text(&death, "exchange").zip(key).map(|(exchange, key)| Passage { exchange, key }),
+        })
+    }
+}
+
+/// The message without its record of deaths, so that none of them makes its next one look like a loop. It gets back
+/// the exchange and the key that it came by, and counts the redrive. Its bare message is untouched.
+pub fn revived(dead_letter: &[u8]) -> Vec<u8> {
+    let (mut out, mut rest) = (Vec::with_capacity(dead_letter.len()), dead_letter);
+    while let Some(section) = Section::first(rest) {
+        if section.kind == Kind::MessageAnnotations {
+            let is_kept = |(key, _): &(Value, Value)| key.as_text().is_none_or(|key| key != DEATHS && key != REDRIVES);
+            let before = Sections::new(rest).annotation(REDRIVES).and_then(Value::as_u64).unwrap_or(0);
+            let (key, count) = (Encoded::symbol(REDRIVES), Encoded::ulong(before.saturating_add(1)));
+            let kept = section.contents.as_map().unwrap_or_default().filter(is_kept);
+            out.descriptor(Kind::MessageAnnotations);
+            out.map(kept.chain([(key.value(), count.value())]));
+            rest = section.rest;
+            break;
+        }
+        out.extend_from_slice(&rest[..rest.len() - section.rest.len()]);
+        rest = section.rest;
+    }
+    out.extend_from_slice(rest);
+    match LastDeath::of(dead_letter).and_then(|death| death.came) {
+        Some(came) => annotated(&out, came.annotations().as_bytes()),
+        None => out,
+    }
+}

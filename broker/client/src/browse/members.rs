@@ -1,0 +1,73 @@
+//! The broker's pods.
+
+use moorline_model::admin::{CONNECTIONS_PATH, ConnectionView};
+use moorline_model::membership::{CLUSTER_PATH, ClusterView, GroupView, PodView};
+use serde::Serialize;
+
+use super::{connections, print_part, within};
+use crate::words::{joined, or_dash};
+use crate::{Admin, Exit, Format, Table};
+
+#[derive(Serialize)]
+struct Description<'a> {
+    #[serde(flatten)]
+    pod: &'a PodView,
+    groups: Vec<GroupView>,
+    /// Unset while there is no majority to ask.
+    connections: Option<Vec<ConnectionView>>,
+}
+
+pub(super) async fn list(admin: &Admin, format: Format) -> anyhow::Result<()> {
+    let cluster: ClusterView = admin.get(CLUSTER_PATH).await?;
+    format.show(&cluster, || {
+        pods_table(&cluster.pods, &cluster.groups).print()?;
+        print_part("Groups", &cluster.groups, groups_table)
+    })
+}
+
+pub(super) async fn describe(admin: &Admin, format: Format, name: &str) -> anyhow::Result<()> {
+    let ClusterView { pods, mut groups, .. } = admin.get(CLUSTER_PATH).await?;
+    let pod = pods.iter().find(|pod| pod.name == name || pod.node.to_string() == name).ok_or_else(|| {
+        let known = joined(pods.iter().map(|pod| &pod.name));
+        Exit::NotFound.because(format!("{} has no member {name:?}, but has {known}", admin.place()))
+    })?;
+    groups.retain(|group| group.members.contains(&pod.name) || group.in_sync.contains(&pod.name));
+    let mut connections = match admin.get::<Vec<ConnectionView>>(&within(CONNECTIONS_PATH, admin.namespace())).await {
+        Err(error) if Exit::of(&error) == Exit::Unavailable => None,
+        listed => Some(listed?),
+    };
+    connections.iter_mut().for_each(|all| all.retain(|connection| connection.pod.as_ref() == Some(&pod.name)));
+    let description = Description { pod, groups, connections };
+    format.show(&description, || {
+        pods_table(std::slice::from_ref(pod), &description.groups).print()?;
+        print_part("Groups", &description.groups, groups_table)?;
+        print_part("Connections", description.connections.as_deref().unwrap_or_default(), connections::table)
+    })
+}
+
+fn pods_table(pods: &[PodView], groups: &[GroupView]) -> Table {
+    let mut table = Table::new(&["NAME", "NODE", "STATE", "GROUPS", "IN SYNC", "LEADS"]);
+    for PodView { node, name, reachable, leaving } in pods {
+        let state = [Some(if *reachable { "up" } else { "unreachable" }), leaving.then_some("leaving")];
+        table.row(&[
+            name,
+            node,
+            &joined(state.into_iter().flatten()),
+            &groups.iter().filter(|group| group.members.contains(name)).count(),
+            &groups.iter().filter(|group| group.in_sync.contains(name)).count(),
+            &groups.iter().filter(|group| group.leader.as_ref() == Some(name)).count(),
+        ]);
+    }
+    table
+}
+
+fn groups_table(groups: &[GroupView]) -> Table {
+    let mut table = Table::new(&["GROUP", "LEADER", "IN SYNC", "BEHIND", "NOTES"]);
+    for GroupView { id, leader, members, in_sync, moving, lost } in groups {
+        let notes = [(id.0 == 0, "topology"), (leader.is_none(), "no leader"), (*moving, "moving"), (*lost, "lost")];
+        let behind = joined(members.iter().filter(|member| !in_sync.contains(member)));
+        let notes = joined(notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)));
+        table.row(&[id, &or_dash(leader.as_ref()), &joined(in_sync), &behind, &notes]);
+    }
+    table
+}

@@ -1,0 +1,255 @@
+//! Queues and subscriptions.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use indicatif::HumanBytes;
+use moorline_model::admin::{
+    CONNECTIONS_PATH, ConnectionView, ConsumerView, DeadLetterTarget, LINKS_PATH, LinkRole, LinkView, QUEUES_PATH,
+    QueueKind, QueueView,
+};
+use moorline_model::{Limits, QueueId};
+use serde::Serialize;
+
+use super::findings::{Finding, dead_letter_sources, findings};
+use super::{connections, print_list, print_part, within};
+use crate::named::{self, Named};
+use crate::words::{age, joined, or_dash, span};
+use crate::{Admin, Format, Table, output};
+
+#[derive(Serialize)]
+struct Subscription {
+    #[serde(flatten)]
+    view: QueueView,
+    /// Those that are attached to it.
+    connections: BTreeSet<u64>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Description {
+    #[serde(flatten)]
+    view: QueueView,
+    findings: Vec<Finding>,
+    receivers: Vec<ConsumerView>,
+    senders: Vec<ConnectionView>,
+    /// The connections that have its client ID, attached or not.
+    client_connections: Vec<ConnectionView>,
+    dead_letter_sources: Vec<String>,
+}
+
+pub(super) async fn list(admin: &Admin, format: Format) -> anyhow::Result<()> {
+    let queues = fetch(admin, QueueKind::Queue).await?;
+    format.show(&queues, || print_list(admin, "queues", &queues, table))
+}
+
+pub(super) async fn list_subscriptions(admin: &Admin, format: Format) -> anyhow::Result<()> {
+    let (views, mut attached) = (fetch(admin, QueueKind::Subscription).await?, HashMap::<QueueId, BTreeSet<_>>::new());
+    for link in admin.get::<Vec<LinkView>>(&within(LINKS_PATH, admin.namespace())).await? {
+        link.queue.into_iter().for_each(|queue| _ = attached.entry(queue).or_default().insert(link.connection));
+    }
+    let join = |view: QueueView| Subscription { connections: attached.remove(&view.id).unwrap_or_default(), view };
+    let subscriptions: Vec<_> = views.into_iter().map(join).collect();
+    let table = |subscriptions: &[Subscription]| {
+        let mut table = Table::new(&[
+            "NAMESPACE",
+            "NAME",
+            "ID",
+            "TOPIC",
+            "CLIENT",
+            "CONNECTIONS",
+            "READY",
+            "UNACKED",
+            "OLDEST",
+            "NOTES",
+        ]);
+        for Subscription { view, connections } in subscriptions {
+            table.row(&[
+                &view.namespace,
+                &view.name,
+                &view.id,
+                &joined(view.subscriptions.iter().map(|rule| &rule.topic)),
+                &or_dash(view.client_id.as_ref()),
+                &joined(connections),
+                &view.ready(),
+                &view.live.unacknowledged,
+                &or_dash(view.oldest_age_seconds.map(span)),
+                &notes(view),
+            ]);
+        }
+        table
+    };
+    format.show(&subscriptions, || print_list(admin, "subscriptions", &subscriptions, table))
+}
+
+pub(super) async fn describe(admin: &Admin, format: Format, named: &Named, kind: QueueKind) -> anyhow::Result<()> {
+    let view = named.find(admin, Some(kind)).await?;
+    let receivers: Vec<ConsumerView> = admin.get(&named::path(&view, "/consumers")).await?;
+    let neighbours: Vec<QueueView> = admin.get(&within(QUEUES_PATH, Some(&view.namespace))).await?;
+    let links: Vec<LinkView> = admin.get(&format!("{LINKS_PATH}?queue={}", view.id)).await?;
+    let connections: Vec<ConnectionView> = admin.get(&within(CONNECTIONS_PATH, Some(&view.namespace))).await?;
+    let sending: BTreeSet<_> =
+        links.iter().filter(|link| link.role == LinkRole::Sender).map(|link| link.connection).collect();
+    let is_client = |connection: &&ConnectionView| view.client_id.as_ref() == Some(&connection.container_id);
+    let description = Description {
+        findings: findings(&view, &receivers, &neighbours),
+        senders: connections.iter().filter(|connection| sending.contains(&connection.id)).cloned().collect(),
+        client_connections: connections.iter().filter(is_client).cloned().collect(),
+        dead_letter_sources: dead_letter_sources(&view, &neighbours).iter().map(|from| from.name.clone()).collect(),
+        receivers,
+        view,
+    };
+    format.show(&description, || {
+        facts(&description).print()?;
+        if !description.findings.is_empty() {
+            output::write(b"\nFindings:\n")?;
+        }
+        description.findings.iter().try_for_each(|finding| output::line(format!("- {}.", finding.detail)))?;
+        print_part("Consumers", &description.receivers, consumers_table)?;
+        print_part("Senders", &description.senders, connections::table)?;
+        print_part("Connections of its client", &description.client_connections, connections::table)
+    })
+}
+
+pub(super) fn table(queues: &[QueueView]) -> Table {
+    let mut table = Table::new(&[
+        "NAMESPACE",
+        "NAME",
+        "ID",
+        "MESSAGES",
+        "READY",
+        "UNACKED",
+        "DELAYED",
+        "CONSUMERS",
+        "SIZE",
+        "OLDEST",
+        "NOTES",
+    ]);
+    for queue in queues {
+        table.row(&[
+            &queue.namespace,
+            &queue.name,
+            &queue.id,
+            &queue.live.messages,
+            &queue.ready(),
+            &queue.live.unacknowledged,
+            &queue.delayed,
+            &queue.live.consumers,
+            &HumanBytes(queue.live.bytes),
+            &or_dash(queue.oldest_age_seconds.map(span)),
+            &notes(queue),
+        ]);
+    }
+    table
+}
+
+async fn fetch(admin: &Admin, kind: QueueKind) -> anyhow::Result<Vec<QueueView>> {
+    let mut views: Vec<QueueView> = admin.get(&within(QUEUES_PATH, admin.namespace())).await?;
+    views.retain(|view| view.kind == kind);
+    views.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
+    Ok(views)
+}
+
+fn notes(view: &QueueView) -> String {
+    let notes = [
+        (view.live.leader.is_empty(), "no leader"),
+        (view.retained, "retained"),
+        (view.paused.ingress, "ingress paused"),
+        (view.paused.egress, "egress paused"),
+        (view.dead_letters > 0, "dead letters wait"),
+        (!view.durable, "not durable"),
+    ];
+    joined(notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)))
+}
+
+fn facts(Description { view, dead_letter_sources, .. }: &Description) -> Table {
+    let (live, totals, mut table) = (&view.live, view.totals, Table::default());
+    let mut fact = |name: &str, value: Option<String>| value.into_iter().for_each(|value| table.row(&[&name, &value]));
+    let duration = |ms| format!("{:?}", Duration::from_millis(ms));
+    let origin = match (view.declared, view.retained) {
+        (true, _) => "declared",
+        (_, true) => "retained",
+        _ => "not declared",
+    };
+    let durability = if view.durable { "durable" } else { "not durable" };
+    fact("Name:", Some(view.name.clone()));
+    fact("Namespace:", Some(view.namespace.clone()));
+    fact("Id:", Some(view.id.to_string()));
+    fact("Kind:", Some(format!("{}, {origin}, {durability}, {:?}", view.kind.as_str(), view.access_type)));
+    fact("Client ID:", view.client_id.clone());
+    let (ready, held, delayed) = (view.ready(), live.unacknowledged, view.delayed);
+    fact("Messages:", Some(format!("{}: {ready} ready, {held} unacknowledged, {delayed} delayed", live.messages)));
+    fact("Size:", Some(HumanBytes(live.bytes).to_string()));
+    fact("Oldest:", view.oldest_age_seconds.map(span));
+    let (stored, done, back, dead) = (totals.stored, totals.acknowledged, totals.redelivered, totals.dead_lettered);
+    fact("Under this leader:", Some(format!("{stored} stored, {done} acknowledged, {back} returned, {dead} dead")));
+    fact("Leader:", Some(joined([&live.leader])));
+    fact("In sync:", Some(joined(&live.members)));
+    fact("Limits:", limits(view.limits));
+    fact("Message TTL:", view.message_ttl_ms.map(duration));
+    fact("Consumer timeout:", view.consumer_timeout_ms.map(duration));
+    fact("Delivery limit:", view.delivery_limit.map(|limit| limit.to_string()));
+    fact("Dead letters go to:", view.dead_letter.as_ref().map(dead_letter_target));
+    fact("Dead letters of:", (!dead_letter_sources.is_empty()).then(|| joined(dead_letter_sources)));
+    view.subscriptions.iter().for_each(|rule| fact("Subscribes to:", Some(rule.to_string())));
+    table
+}
+
+fn limits(limits: Limits) -> Option<String> {
+    let set = [
+        limits.max_messages.map(|most| format!("{most} messages")),
+        limits.max_bytes.map(|most| HumanBytes(most).to_string()),
+        limits.max_message_bytes.map(|most| format!("{} a message", HumanBytes(most))),
+        limits.max_consumers.map(|most| format!("{most} consumers")),
+        limits.overflow.map(|overflow| format!("{overflow:?}")),
+    ];
+    set.iter().any(Option::is_some).then(|| joined(set.into_iter().flatten()))
+}
+
+fn dead_letter_target(target: &DeadLetterTarget) -> String {
+    match (&target.queue, target.id) {
+        (Some(queue), _) if target.implicit => format!("{queue}, if they failed"),
+        (Some(queue), Some(_)) => format!("{queue}, {:?}", target.strategy),
+        (Some(queue), None) => format!("{queue}, which does not exist"),
+        (None, _) => {
+            format!("the exchange {:?}, {:?}", target.exchange.as_deref().unwrap_or_default(), target.strategy)
+        }
+    }
+}
+
+fn consumers_table(consumers: &[ConsumerView]) -> Table {
+    let mut table = Table::new(&[
+        "CONNECTION",
+        "CLIENT",
+        "PROFILE",
+        "PEER",
+        "POD",
+        "LINK",
+        "CREDIT",
+        "UNACKED",
+        "HELD FOR",
+        "NOTES",
+    ]);
+    for consumer in consumers {
+        let (dealing, filter) = (consumer.dealing, &consumer.filter);
+        let notes = [
+            consumer.browsing.then(|| "browsing".to_owned()),
+            dealing.filter(|it| it.standby).map(|_| "standing by".to_owned()),
+            dealing.filter(|it| it.timed_out > 0).map(|it| format!("{} timed out", it.timed_out)),
+            (!filter.is_empty()).then(|| filter.to_string()),
+        ];
+        table.row(&[
+            &consumer.connection,
+            &consumer.container_id,
+            &or_dash(consumer.profile.as_ref()),
+            &consumer.peer,
+            &or_dash(consumer.pod.as_ref()),
+            &consumer.link_name,
+            &or_dash(dealing.map(|it| it.credit)),
+            &or_dash(dealing.map(|it| it.unacknowledged)),
+            &or_dash(dealing.and_then(|it| it.oldest_unacknowledged_unix_ms).map(age)),
+            &joined(notes.into_iter().flatten()),
+        ]);
+    }
+    table
+}

@@ -1,0 +1,206 @@
+//! Topics: those that have a Topic, and those that are only subscribed to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use moorline_model::admin::{LINKS_PATH, LinkRole, LinkView, QUEUES_PATH, QueueView, TOPICS_PATH, TopicView};
+use moorline_model::{Policy, QueueId};
+use moorline_routing::{Address, AddressKind, Pattern, Side};
+use serde::Serialize;
+
+use super::{connections, print_list, print_part, within};
+use crate::words::{joined, or_dash};
+use crate::{Admin, Exit, Format, Table};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Topic {
+    namespace: String,
+    /// Unset without a Topic.
+    address: Option<String>,
+    topic: String,
+    declared: bool,
+    subscription_policy: Policy,
+    /// The queues and subscriptions that get some of what is published there, filters aside.
+    subscribers: BTreeSet<QueueId>,
+}
+
+#[derive(Serialize)]
+struct Description<'a> {
+    #[serde(flatten)]
+    topic: &'a Topic,
+    queues: Vec<&'a QueueView>,
+    senders: Vec<LinkView>,
+}
+
+/// The subscriptions to one namespace's topics, each pattern with its queues and whether they exclude it.
+#[derive(Default)]
+struct Audience<'a> {
+    exact: BTreeMap<&'a str, Rules>,
+    wild: BTreeMap<&'a str, Rules>,
+}
+
+type Rules = (Pattern, Vec<(QueueId, bool)>);
+
+pub(super) async fn list(admin: &Admin, format: Format) -> anyhow::Result<()> {
+    let queues: Vec<QueueView> = admin.get(QUEUES_PATH).await?;
+    let audiences = audiences(&queues);
+    let mut topics = fetch(admin).await?;
+    let named: BTreeSet<_> = topics.iter().map(|it| (it.namespace.clone(), it.topic.clone())).collect();
+    for (&namespace, audience) in audiences.iter().filter(|(namespace, _)| admin.covers(namespace)) {
+        for (&topic, (_, rules)) in audience.exact.iter().chain(&audience.wild) {
+            if rules.iter().any(|(_, excludes)| !excludes) && !named.contains(&(namespace.into(), topic.into())) {
+                topics.push(undeclared(namespace, topic));
+            }
+        }
+    }
+    topics.iter_mut().for_each(|topic| topic.find_subscribers(&audiences));
+    topics.sort_by(|a, b| (&a.namespace, &a.topic).cmp(&(&b.namespace, &b.topic)));
+    format.show(&topics, || print_list(admin, "topics", &topics, table))
+}
+
+pub(super) async fn describe(admin: &Admin, format: Format, name: &str) -> anyhow::Result<()> {
+    let (name, queues) =
+        (name.strip_prefix("topic://").unwrap_or(name), admin.get::<Vec<QueueView>>(QUEUES_PATH).await?);
+    let (audiences, mut found) = (audiences(&queues), fetch(admin).await?);
+    found.retain(|topic| topic.address.as_deref() == Some(name));
+    if found.is_empty() {
+        found.extend(audiences.keys().filter(|namespace| admin.covers(namespace)).map(|it| undeclared(it, name)));
+    }
+    found.iter_mut().for_each(|topic| topic.find_subscribers(&audiences));
+    found.retain(|topic| topic.address.is_some() || !topic.subscribers.is_empty());
+    let topic = match &found[..] {
+        [topic] => topic,
+        [] => {
+            return Err(
+                Exit::NotFound.because(format!("no Topic has the address {name:?}, and nothing subscribes to it"))
+            );
+        }
+        _ => {
+            let namespaces = joined(found.iter().map(|topic| &topic.namespace));
+            return Err(Exit::Usage.because(format!("several namespaces have {name:?}; choose with -n: {namespaces}")));
+        }
+    };
+    let (mut senders, pattern) =
+        (admin.get::<Vec<LinkView>>(&within(LINKS_PATH, Some(&topic.namespace))).await?, Pattern::parse(&topic.topic)?);
+    senders.retain(|link| {
+        let address = link.address.as_deref().and_then(|raw| Address::parse(raw, Side::Target, None).ok());
+        let address = address.filter(|address| address.kind != AddressKind::Management);
+        let leads_here = address.is_some_and(|address| address.name == name || pattern.matches(&address.name));
+        link.role == LinkRole::Sender && link.queue.is_none() && leads_here
+    });
+    let queues = queues.iter().filter(|queue| topic.subscribers.contains(&queue.id)).collect();
+    let description = Description { topic, queues, senders };
+    format.show(&description, || {
+        table(&found).print()?;
+        print_part("Subscribers", &description.queues, subscribers_table)?;
+        print_part("Senders", &description.senders, connections::links_table)
+    })
+}
+
+impl Topic {
+    fn find_subscribers(&mut self, audiences: &BTreeMap<&str, Audience>) {
+        let (Some(audience), Ok(own)) = (audiences.get(self.namespace.as_str()), Pattern::parse(&self.topic)) else {
+            return;
+        };
+        let exact: Vec<_> = match own.has_wildcards() {
+            true => audience.exact.values().collect(),
+            false => audience.exact.get(self.topic.as_str()).into_iter().collect(),
+        };
+        let mut excluded = BTreeSet::new();
+        for (pattern, rules) in exact.into_iter().chain(audience.wild.values()) {
+            let (covers, overlaps) = (pattern.covers(&own), pattern.overlaps(&own));
+            for &(queue, excludes) in rules {
+                match excludes {
+                    true if covers => _ = excluded.insert(queue),
+                    false if overlaps => _ = self.subscribers.insert(queue),
+                    _ => {}
+                }
+            }
+        }
+        self.subscribers.retain(|queue| !excluded.contains(queue));
+    }
+}
+
+async fn fetch(admin: &Admin) -> anyhow::Result<Vec<Topic>> {
+    let views: Vec<TopicView> = admin.get(&within(TOPICS_PATH, admin.namespace())).await?;
+    let topic = |TopicView { namespace, address, topic, subscription_policy, declared }| Topic {
+        address: Some(address),
+        declared,
+        subscription_policy,
+        ..undeclared(&namespace, &topic)
+    };
+    Ok(views.into_iter().map(topic).collect())
+}
+
+fn undeclared(namespace: &str, topic: &str) -> Topic {
+    let (address, declared, subscription_policy, subscribers) = Default::default();
+    Topic { namespace: namespace.into(), topic: topic.into(), address, declared, subscription_policy, subscribers }
+}
+
+fn audiences(queues: &[QueueView]) -> BTreeMap<&str, Audience<'_>> {
+    let mut audiences = BTreeMap::<_, Audience>::new();
+    for queue in queues.iter().filter(|queue| !queue.retained) {
+        for rule in &queue.subscriptions {
+            let Ok(pattern) = Pattern::parse(&rule.topic) else { continue };
+            let audience = audiences.entry(rule.namespace.as_deref().unwrap_or(&queue.namespace)).or_default();
+            let patterns = if pattern.has_wildcards() { &mut audience.wild } else { &mut audience.exact };
+            patterns.entry(&rule.topic).or_insert((pattern, Vec::new())).1.push((queue.id, rule.exclude));
+        }
+    }
+    audiences
+}
+
+fn table(topics: &[Topic]) -> Table {
+    let mut table = Table::new(&["NAMESPACE", "TOPIC", "ADDRESS", "DECLARED", "SUBSCRIBERS"]);
+    for Topic { namespace, address, topic, declared, subscribers, .. } in topics {
+        let declared = if *declared { "yes" } else { "no" };
+        table.row(&[namespace, topic, &or_dash(address.as_ref()), &declared, &subscribers.len()]);
+    }
+    table
+}
+
+fn subscribers_table(queues: &[&QueueView]) -> Table {
+    let mut table = Table::new(&["NAMESPACE", "NAME", "KIND", "ID", "MESSAGES", "CONSUMERS", "SUBSCRIBES TO"]);
+    for QueueView { namespace, name, kind, id, live, subscriptions, .. } in queues {
+        table.row(&[namespace, name, &kind.as_str(), id, &live.messages, &live.consumers, &joined(subscriptions)]);
+    }
+    table
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A rule that starts with `!` excludes.
+    fn gets_some_of(topic: &str, rules: &[&str]) -> bool {
+        let mut audience = Audience::default();
+        for rule in rules {
+            let text = rule.trim_start_matches('!');
+            let pattern = Pattern::parse(text).unwrap();
+            let patterns = if pattern.has_wildcards() { &mut audience.wild } else { &mut audience.exact };
+            patterns.insert(text, (pattern, vec![(QueueId(1), rule.starts_with('!'))]));
+        }
+        let mut topic = undeclared("shop", topic);
+        topic.find_subscribers(&BTreeMap::from([("shop", audience)]));
+        !topic.subscribers.is_empty()
+    }
+
+    #[test]
+    fn a_subscriber_is_one_that_shares_any_topic() {
+        for (a, b) in
+            [("a/b", "a/b"), ("a/b", "a/>"), ("a/*/c", "a/b/*"), ("*/b", "a/>"), ("ab*", "a*"), ("#a/*", "#a/b")]
+        {
+            assert!(gets_some_of(a, &[b]) && gets_some_of(b, &[a]), "{a} {b}");
+        }
+        for (a, b) in [("a/b", "a/c"), ("a", "a/>"), ("a/*", "a/*/c"), ("ab*", "ac*"), ("ab*", "a"), ("#a/b", ">")] {
+            assert!(!gets_some_of(a, &[b]) && !gets_some_of(b, &[a]), "{a} {b}");
+        }
+    }
+
+    #[test]
+    fn an_exclusion_counts_only_if_it_leaves_nothing() {
+        assert!(gets_some_of("a/>", &["a/>", "!a/b"]));
+        assert!(!gets_some_of("a/b", &["a/>", "!a/b"]));
+        assert!(!gets_some_of("a/b", &["!a/c"]));
+    }
+}

@@ -1,0 +1,53 @@
+//! This crate's bounds.
+
+use std::time::Duration;
+
+/// For a socket or a port-forward with its TLS, and for finding a Broker in a cluster.
+pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// For a whole JSON exchange. Streamed bodies have no bound.
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A connection that has been idle for longer is not used again, since the broker may be closing it.
+pub const REUSE_WINDOW: Duration = Duration::from_secs(10);
+
+/// How much of a backup's file is read at a time.
+pub const BACKUP_READ_BYTES: usize = 256 << 10;
+
+/// A restore whose broker has become unavailable asks again this often, and for this long.
+pub const RESTORE_RETRY: Duration = Duration::from_millis(500);
+pub const RESTORE_RETRY_FOR: Duration = Duration::from_secs(45);
+
+/// The largest JSON answer, and the most that is read of a refusal.
+pub const MAX_ANSWER_BYTES: usize = 1 << 30;
+pub const MAX_REFUSAL_BYTES: usize = 1 << 20;
+
+/// A permission of RabbitMQ's with more alternatives than this is imported by the names that it matches.
+pub const MAX_EXPRESSION_BRANCHES: usize = 128;
+
+/// How often a progress bar is drawn while nothing moves.
+pub const PROGRESS_TICK: Duration = Duration::from_millis(200);
+
+/// The largest frame that the client reads. It is above the broker's own, which leaves room to wrap a payload.
+pub const FRAME_BYTES: u32 = 2 * moorline_amqp::limits::MAX_FRAME_BYTES as u32;
+
+/// A broker that is silent for this long counts as gone.
+pub const IDLE_TIMEOUT_MS: u32 = 60_000;
+
+/// What `send` has read and not sent, and what it has sent without a confirm.
+pub const READ_AHEAD_MESSAGES: usize = 4;
+pub const UNCONFIRMED_MESSAGES: usize = 256;
+pub const UNCONFIRMED_BYTES: usize = 16 << 20;
+
+/// What `receive` asks for ahead of what it has written.
+pub const PREFETCH_MESSAGES: u64 = 64;
+
+/// What one request of `peek` asks for, and what one of `redrive` looks at.
+pub const PEEK_PAGE_MESSAGES: usize = 500;
+pub const REDRIVE_STEP_MESSAGES: u64 = 1000;
+
+/// How much of a body or a field a table shows.
+pub const PREVIEW_CHARACTERS: usize = 60;
+
+/// How many queues `explain` lists that have nothing to do with the message.
+pub const DISTANT_MISSES: usize = 20;

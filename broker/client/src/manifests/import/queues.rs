@@ -1,0 +1,111 @@
+//! Queues get the settings that the management link would give them.
+
+use std::collections::{BTreeMap, HashSet};
+
+use moorline_model::{AccessType, Policy, QueueSpec, Spec};
+use moorline_routing::rabbitmq::{Fields, QUEUE_TYPE, default_policy, has_effect, queue_policy};
+
+use super::bindings::Subscriptions;
+use super::definitions::{Definitions, Queue, Table};
+use super::exchanges::Exchanges;
+use super::policies::Policies;
+use super::{Vhost, check};
+
+/// The arguments with one of these starts depend on one another, and stand or fall together.
+const FAMILIES: [&str; 2] = ["x-dead-letter-", "x-delayed-retry-"];
+const OVERFLOW: &str = "x-overflow";
+
+impl Vhost<'_> {
+    pub(super) fn add_queues(
+        &mut self,
+        all: &Definitions,
+        policies: &mut Policies,
+        exchanges: &Exchanges,
+        mut subscriptions: Subscriptions,
+    ) {
+        let vhost = self.name;
+        let default_type = all.vhosts.iter().find(|listed| listed.name == vhost).and_then(|listed| {
+            let named = listed.metadata.text("default_queue_type").or(listed.default_queue_type.as_deref());
+            named.filter(|name| *name != "undefined")
+        });
+        let mut seen = HashSet::new();
+        for Queue { name, r#type, durable, auto_delete, arguments, .. } in
+            all.queues.iter().filter(|it| it.vhost == vhost)
+        {
+            let (subject, subscriptions) = (format!("queue {name:?}"), subscriptions.remove(name.as_str()));
+            let r#type = arguments.text(QUEUE_TYPE).or(r#type.as_deref()).or(default_type).unwrap_or("classic");
+            if !seen.insert(name) {
+                self.remark(subject, "is defined again, and only the first counts");
+            } else if !["classic", "quorum"].contains(&r#type) {
+                self.remark(subject, format!("is left out: the type {type:?} has no equivalent"));
+            } else if *auto_delete || *durable == Some(false) {
+                self.remark(subject, "is left out: it ends by itself, so its client has to declare and bind it");
+            } else {
+                let arguments = policies.for_queue(name, r#type, arguments);
+                let mut policy = self.policy(&subject, name, arguments, r#type == "quorum");
+                if let Some(exchange) = policy.dead_letter.as_mut().and_then(|target| target.exchange.as_mut()) {
+                    match exchanges.get(exchange) {
+                        Some(imported) => exchange.clone_from(&imported.address),
+                        None if exchange.is_empty() => {}
+                        None => self.remark(&subject, format!("dead-letters to {exchange:?}, which is not imported")),
+                    }
+                }
+                let subscriptions = subscriptions.unwrap_or_default();
+                let spec = QueueSpec { address: name.clone(), subscriptions, policy, ..QueueSpec::default() };
+                self.add(&subject, name, &Spec::Queue(spec));
+            }
+        }
+        for name in subscriptions.into_keys() {
+            self.remark(format!("queue {name:?}"), "is not defined, so its bindings are left out");
+        }
+    }
+
+    /// An argument that cannot work costs the queue only that argument.
+    fn policy(&mut self, subject: &str, name: &str, mut arguments: Table, quorum: bool) -> Policy {
+        if arguments.text(OVERFLOW) == Some("reject-publish-dlx") {
+            arguments.0.insert(OVERFLOW.into(), "reject-publish".into());
+            self.remark(subject, "has reject-publish-dlx, and will reject without dead-lettering");
+        }
+        let mut families = BTreeMap::<String, Table>::new();
+        for (key, value) in arguments.0 {
+            let family = FAMILIES.into_iter().find(|start| key.starts_with(start)).unwrap_or(&key);
+            families.entry(family.to_owned()).or_default().0.insert(key, value);
+        }
+        let mut asked = Policy::default();
+        for family in families.into_values() {
+            let keys: Vec<_> = family.0.keys().map(String::as_str).collect();
+            match read_policy(name, &family) {
+                Ok(policy) => {
+                    // A declared queue has no lifetime.
+                    for key in keys.iter().filter(|key| !has_effect(key, &policy) || **key == "x-expires") {
+                        self.remark(subject, format!("loses {key}: it has no equivalent"));
+                    }
+                    asked = asked.or(&policy);
+                }
+                Err(cause) => self.remark(subject, format!("loses {}: {cause}", keys.join(" and "))),
+            }
+        }
+        let mut defaults = default_policy(quorum);
+        if asked.limits.max_messages.is_none() && asked.limits.max_bytes.is_none() {
+            defaults.limits.overflow = None;
+        }
+        let policy = asked.or(&defaults);
+        Policy {
+            access_type: policy.access_type.filter(|&access| access == AccessType::Exclusive),
+            priorities: policy.priorities.filter(|&on| on),
+            ..policy
+        }
+    }
+}
+
+fn read_policy(queue: &str, arguments: &Table) -> Result<Policy, String> {
+    let encoded = arguments.to_amqp();
+    let policy = Fields::of(encoded.value(), "the arguments").and_then(|fields| queue_policy(&fields));
+    let policy = policy.map_err(|error| error.description)?;
+    let spec = |policy| Spec::Queue(QueueSpec { address: queue.to_owned(), policy, ..QueueSpec::default() });
+    match check(&spec(policy.clone())) {
+        // A bad name is not the arguments' fault.
+        Err(cause) if check(&spec(Policy::default())).is_ok() => Err(cause),
+        _ => Ok(policy),
+    }
+}

@@ -1,0 +1,58 @@
+//! From what a user calls a queue or a subscription to the one that is meant.
+
+use clap::Args;
+use moorline_model::admin::{QUEUES_PATH, QueueKind, QueueView};
+
+use crate::admin::with_query;
+use crate::{Admin, Exit};
+
+#[derive(Args)]
+pub(crate) struct Named {
+    /// A queue's address, or a subscription's name
+    #[arg(required_unless_present = "id")]
+    name: Option<String>,
+
+    /// Its id, in place of a name that several have
+    #[arg(long, conflicts_with = "name")]
+    id: Option<u64>,
+}
+
+impl Named {
+    pub async fn find(&self, admin: &Admin, kind: Option<QueueKind>) -> anyhow::Result<QueueView> {
+        let (name, mut kind) = (self.name.as_deref().unwrap_or_default(), kind);
+        let name = name.strip_prefix("queue://").inspect(|_| kind = kind.or(Some(QueueKind::Queue))).unwrap_or(name);
+        let (all, called): (Vec<QueueView>, _) = match self.id {
+            Some(id) => (vec![admin.get(&format!("{QUEUES_PATH}/{id}")).await?], format!("with the id {id}")),
+            None => (admin.get(&with_query(QUEUES_PATH, &[("name", Some(name))])).await?, format!("{name:?}")),
+        };
+        let is_meant = |node: &QueueView| admin.covers(&node.namespace) && kind.is_none_or(|kind| kind == node.kind);
+        let (mut meant, others): (Vec<_>, Vec<_>) = all.into_iter().partition(is_meant);
+        let listed = |nodes: &[QueueView]| -> String {
+            nodes.iter().map(|node| format!("\n--id {}: {}", node.id, title(node))).collect()
+        };
+        match meant.len() {
+            1 => Ok(meant.remove(0)),
+            0 => Err(Exit::NotFound.because(format!(
+                "{} has no {} {called}{}{}{}",
+                admin.place(),
+                kind.map_or("queue or subscription", QueueKind::as_str),
+                admin.namespace().map(|namespace| format!(" in the namespace {namespace}")).unwrap_or_default(),
+                if others.is_empty() { "" } else { ". It does have:" },
+                listed(&others),
+            ))),
+            _ => {
+                Err(Exit::Usage
+                    .because(format!("several are called {called}; choose with -n or --id:{}", listed(&meant))))
+            }
+        }
+    }
+}
+
+pub(crate) fn title(node: &QueueView) -> String {
+    let owner = node.client_id.as_ref().map(|client_id| format!(" of the client {client_id:?}")).unwrap_or_default();
+    format!("the {} {:?}{owner} in the namespace {}", node.kind.as_str(), node.name, node.namespace)
+}
+
+pub(crate) fn path(node: &QueueView, below: &str) -> String {
+    format!("{QUEUES_PATH}/{}{below}", node.id)
+}

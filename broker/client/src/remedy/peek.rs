@@ -1,0 +1,159 @@
+//! `moorline peek`.
+
+use clap::Args;
+use moorline_amqp::message::{BodyEncoding, View};
+use moorline_model::MAX_MESSAGE_BYTES;
+use moorline_model::admin::{MessagePage, MessageState, Peeked};
+use serde_json::{Map, Value};
+
+use crate::admin::with_query;
+use crate::limits::{PEEK_PAGE_MESSAGES, PREVIEW_CHARACTERS};
+use crate::named::{self, Named};
+use crate::words::{age, joined, or_dash, time};
+use crate::{Format, Table, Target, output, progress};
+
+#[derive(Args)]
+pub struct Peek {
+    #[command(flatten)]
+    named: Named,
+
+    /// The most messages to show
+    #[arg(short = 'c', long, alias = "count", value_name = "N", default_value_t = 20)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+
+    /// Start behind this position
+    #[arg(long, value_name = "POSITION")]
+    after: Option<u64>,
+
+    /// Only the messages that this JMS selector matches
+    #[arg(short, long)]
+    selector: Option<String>,
+
+    /// Show every field, and whole bodies
+    #[arg(long)]
+    full: bool,
+
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    target: Target,
+}
+
+impl Peek {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let admin = self.target.admin().await?;
+        let queue = self.named.find(&admin, None).await?;
+        let (mut found, limit) = (MessagePage::<View> { messages: Vec::new(), next: self.after }, self.limit as usize);
+        let (bar, body_bytes) = (progress::count("Found", None), self.full.then(|| MAX_MESSAGE_BYTES.to_string()));
+        loop {
+            let most = (limit - found.messages.len()).min(PEEK_PAGE_MESSAGES).to_string();
+            let after = found.next.map(|position| position.to_string());
+            let query = [
+                ("limit", Some(most.as_str())),
+                ("after", after.as_deref()),
+                ("selector", self.selector.as_deref()),
+                ("bodyBytes", body_bytes.as_deref()),
+            ];
+            let page: MessagePage<View> = admin.get(&with_query(&named::path(&queue, "/messages"), &query)).await?;
+            found.messages.extend(page.messages);
+            found.next = page.next;
+            bar.set_position(found.messages.len() as u64);
+            if found.next.is_none() || found.messages.len() >= limit {
+                break;
+            }
+        }
+        drop(bar);
+        self.format.show(&found, || {
+            match &found.messages[..] {
+                [] => output::note(format!("There are no such messages in {}.", named::title(&queue))),
+                messages if self.full => messages.iter().try_for_each(print_in_full)?,
+                messages => table(messages).print()?,
+            }
+            found.next.iter().for_each(|next| output::note(format!("There may be more: add --after {next}.")));
+            Ok(())
+        })
+    }
+}
+
+fn table(messages: &[Peeked<View>]) -> Table {
+    let mut table = Table::new(&["POSITION", "STATE", "AGE", "FAILURES", "SUBJECT", "DIED", "PROPERTIES", "BODY"]);
+    for Peeked { position, state, arrived_unix_ms, message, .. } in messages {
+        let body = match message.body_encoding {
+            BodyEncoding::Base64 | BodyEncoding::Amqp => "(binary)".to_owned(),
+            _ => plain(&message.body),
+        };
+        table.row(&[
+            position,
+            &state_of(*state),
+            &age(*arrived_unix_ms),
+            &message.delivery_count,
+            &preview(&plain(&message.subject)),
+            &preview(&or_dash(message.deaths.first().map(death))),
+            &preview(&pairs(&message.application_properties)),
+            &preview(&body),
+        ]);
+    }
+    table
+}
+
+fn print_in_full(peeked: &Peeked<View>) -> anyhow::Result<()> {
+    let (message, mut facts) = (&peeked.message, Table::default());
+    facts.row(&[&"Position:", &format!("{}, {}", peeked.position, state_of(peeked.state))]);
+    let times = [("Arrived:", Some(peeked.arrived_unix_ms)), ("Due:", peeked.due_unix_ms)];
+    for (name, unix_ms) in times.into_iter().chain([("Expires:", peeked.expires_unix_ms)]) {
+        unix_ms.into_iter().for_each(|unix_ms| facts.row(&[&name, &time(unix_ms)]));
+    }
+    facts.row(&[&"Failures:", &message.delivery_count]);
+    facts.row(&[&"Priority:", &message.priority]);
+    facts.row(&[&"Size:", &format!("{} bytes{}", message.size, if message.truncated { ", cut short" } else { "" })]);
+    let sections = [
+        ("Field:", &message.properties),
+        ("Property:", &message.application_properties),
+        ("Annotation:", &message.annotations),
+        ("Footer:", &message.footer),
+    ];
+    for (section, entries) in sections {
+        entries.iter().for_each(|(name, value)| facts.row(&[&section, &format!("{name}={value}")]));
+    }
+    for entry in &message.deaths {
+        let last = or_dash(entry["last-time"].as_u64().map(time));
+        facts.row(&[&"Died:", &format!("{}, count {}, last at {last}", death(entry), plain(&entry["count"]))]);
+    }
+    facts.row(&[&"Body:", &plain(&serde_json::to_value(message.body_encoding)?)]);
+    facts.print()?;
+    // Indented, so that no body can pose as the next message.
+    let body = output::escape_lines(&plain(&message.body)).replace('\n', "\n    ");
+    output::write(format!("    {body}\n\n").as_bytes())
+}
+
+fn state_of(state: MessageState) -> &'static str {
+    match state {
+        MessageState::Ready => "ready",
+        MessageState::Unacknowledged => "unacked",
+        MessageState::Delayed => "delayed",
+    }
+}
+
+fn death(entry: &Value) -> String {
+    format!("{} in {}", plain(&entry["reason"]), plain(&entry["queue"]))
+}
+
+fn pairs(entries: &Map<String, Value>) -> String {
+    joined(entries.iter().map(|(name, value)| format!("{name}={}", plain(value))))
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => "-".to_owned(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+fn preview(text: &str) -> String {
+    match text.char_indices().nth(PREVIEW_CHARACTERS) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}

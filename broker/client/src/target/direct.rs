@@ -1,0 +1,108 @@
+//! A broker that is reached by its address, which by default is this machine's.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+
+use hyper::Uri;
+use percent_encoding::percent_decode_str;
+
+use super::{Credentials, Endpoint, Login, Target, tls};
+use crate::Exit;
+
+const DEFAULT_TOKEN_FILE: &str = "moorline-data/admin-token";
+
+/// One of the two things that a broker speaks.
+struct Protocol {
+    variable: &'static str,
+    /// Without TLS and with it, each with its usual port.
+    schemes: [(&'static str, u16); 2],
+}
+
+const ADMIN: Protocol = Protocol { variable: "MOORLINE_URL", schemes: [("http", 8672), ("https", 8671)] };
+const AMQP: Protocol = Protocol { variable: "MOORLINE_AMQP_URL", schemes: [("amqp", 5672), ("amqps", 5671)] };
+
+pub(super) fn admin(target: &Target) -> anyhow::Result<(Endpoint, Option<String>)> {
+    let (endpoint, login) = endpoint(target, &ADMIN, &AMQP)?;
+    if login.is_some() {
+        return Err(Exit::Usage.because("the admin API takes no login in its URL; use --token-file"));
+    }
+    let is_here = endpoint.host == "localhost" || endpoint.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+    let token = match (&target.token_file, variable("MOORLINE_TOKEN"), variable("MOORLINE_TOKEN_FILE")) {
+        (Some(file), ..) => Some(read(file, "admin token")?),
+        (None, Some(token), _) => Some(token.into_bytes()),
+        (None, None, Some(file)) => Some(read(file.as_ref(), "admin token")?),
+        // The token of a broker on this machine is no business of another's.
+        (None, None, None) => is_here.then(|| std::fs::read(DEFAULT_TOKEN_FILE).ok()).flatten(),
+    };
+    Ok((endpoint, token.map(|token| String::from_utf8_lossy(&token).trim().to_owned())))
+}
+
+pub(super) fn amqp(target: &Target, login: &Login) -> anyhow::Result<(Endpoint, Option<Credentials>)> {
+    let (endpoint, in_url) = endpoint(target, &AMQP, &ADMIN)?;
+    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
+    let mut in_url = in_url.iter().flat_map(|login| login.splitn(2, ':')).map(decode);
+    let (url_user, url_password) = (in_url.next(), in_url.next());
+    let Some(user) = login.user.clone().or(url_user).or_else(|| variable("MOORLINE_USER")) else {
+        if login.password_file.is_some() {
+            return Err(Exit::Usage.because("a password belongs to a login; give --user"));
+        }
+        return Ok((endpoint, None));
+    };
+    let password = match &login.password_file {
+        Some(file) => String::from_utf8_lossy(&read(file, "password")?).trim_end_matches(['\r', '\n']).to_owned(),
+        None => url_password.or_else(|| variable("MOORLINE_PASSWORD")).ok_or_else(|| {
+            Exit::Usage.because(format!("{user:?} needs a password; give --password-file, or set MOORLINE_PASSWORD"))
+        })?,
+    };
+    let user = match (target.namespace(), user.rsplit_once('@')) {
+        (Some(namespace), None) => format!("{user}@{namespace}"),
+        (Some(namespace), Some((_, own))) if own != namespace => {
+            return Err(Exit::Usage.because(format!("{user:?} is not in the namespace {namespace}")));
+        }
+        _ => user,
+    };
+    Ok((endpoint, Some((user, password))))
+}
+
+/// With the `USER:PASSWORD` that its URL has.
+fn endpoint(target: &Target, protocol: &Protocol, other: &Protocol) -> anyhow::Result<(Endpoint, Option<String>)> {
+    let [(plain, plain_port), (secure, secure_port)] = protocol.schemes;
+    let given = target.url.clone().or_else(|| variable(protocol.variable));
+    if given.is_none() && variable(other.variable).is_some() {
+        return Err(Exit::Usage.because(format!(
+            "{} names a broker, but this command needs its {plain}:// address; set {} too, or give --url",
+            other.variable, protocol.variable
+        )));
+    }
+    let advice = if given.is_some() { "" } else { "\nName another with --url, or add -k for the one in Kubernetes" };
+    // The URL is not quoted, as it may hold a password.
+    let bad =
+        || Exit::Usage.because(format!("this command needs a URL such as {plain}://HOST:PORT or {secure}://HOST"));
+    let uri: Uri = given.unwrap_or_else(|| format!("{plain}://127.0.0.1")).parse().map_err(|_| bad())?;
+    let scheme = uri.scheme_str().filter(|scheme| [plain, secure].contains(scheme)).ok_or_else(bad)?;
+    let is_bare = uri.query().is_none() && uri.path().trim_matches('/').is_empty();
+    let authority = uri.authority().filter(|_| is_bare).ok_or_else(bad)?;
+    let (host, has_tls) = (authority.host(), scheme == secure);
+    let port = match authority.port_u16() {
+        None if !authority.as_str().ends_with(host) => return Err(bad()),
+        port => port.unwrap_or(if has_tls { secure_port } else { plain_port }),
+    };
+    if target.ca_file.is_some() && !has_tls {
+        return Err(Exit::Usage.because(format!("--ca-file is for a URL that starts with {secure}://")));
+    }
+    let ca_file = target.ca_file.clone().or_else(|| variable("MOORLINE_CA_FILE").map(PathBuf::from));
+    let authorities = ca_file.filter(|_| has_tls).map(|file| read(&file, "authorities")).transpose()?;
+    let tls = has_tls.then(|| tls::config(authorities.as_deref(), None)).transpose()?;
+    let (place, host) = (format!("the broker at {scheme}://{host}:{port}"), host.trim_matches(['[', ']']).to_owned());
+    let login = authority.as_str().rsplit_once('@').map(|(login, _)| login.to_owned());
+    Ok((Endpoint { place, host, port, tls, pods: None, advice }, login))
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn read(file: &Path, what: &str) -> anyhow::Result<Vec<u8>> {
+    std::fs::read(file)
+        .map_err(|error| Exit::Usage.because(format!("cannot read the {what} from {}: {error}", file.display())))
+}

@@ -1,0 +1,208 @@
+//! A Broker in a cluster, found by the names that the operator gives to its Secrets and pods.
+
+use anyhow::{Context, anyhow};
+use k8s_openapi::api::core::v1::{Pod, Secret};
+use kube::api::{DynamicObject, ListParams};
+use kube::client::UpgradeConnectionError;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config, ResourceExt};
+use moorline_crds::{Broker, api_resource};
+use moorline_model::Kind;
+
+use super::{Credentials, Endpoint, Target, tls};
+use crate::Exit;
+use crate::limits::CONNECT_TIMEOUT;
+
+const BROKER_LABEL: &str = "moorline.dev/broker";
+const HTTPS_PORT: u16 = 8671;
+const AMQPS_PORT: u16 = 5671;
+const AUTHORITY_KEY: &str = "ca.crt";
+const CERTIFICATE_KEY: &str = "tls.crt";
+
+pub(super) struct Cluster {
+    pub client: Client,
+    /// Which cluster this is, in words.
+    name: String,
+    pub namespace: String,
+}
+
+impl Cluster {
+    pub async fn open(target: &Target) -> anyhow::Result<Self> {
+        let unusable = |error| Exit::Usage.because(format!("cannot use the kubeconfig: {error}"));
+        let file = target.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+        let is_named =
+            target.kubeconfig.is_some() || target.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+        let (mut config, name) = match file {
+            Ok(file) => {
+                let context = target.context.clone().or_else(|| file.current_context.clone());
+                let name = format!("the context {}", context.as_deref().unwrap_or_default());
+                let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+                (Config::from_custom_kubeconfig(file, &options).await.map_err(unusable)?, name)
+            }
+            Err(error) if is_named => return Err(unusable(error)),
+            Err(error) => (Config::incluster().map_err(|_| unusable(error))?, "this pod's cluster".to_owned()),
+        };
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        let namespace = target.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
+        check_name(&namespace)?;
+        Ok(Self { client: Client::try_from(config).map_err(failed)?, name, namespace })
+    }
+
+    /// The admin API and its token.
+    pub async fn admin(&self, named: Option<&str>) -> anyhow::Result<(Endpoint, String)> {
+        let broker = match named {
+            Some(named) => self.broker(self.split(named)).await?,
+            None => self.only_broker().await?,
+        };
+        let (namespace, name) = (broker.namespace().unwrap_or_default(), broker.name_any());
+        let token = text(&self.secret(&namespace, &format!("{name}-admin")).await?, "token")?;
+        let serving = self.serving_secret(&broker).await?;
+        let trust = [AUTHORITY_KEY, CERTIFICATE_KEY].map(|key| value(&serving, key));
+        Ok((self.endpoint((&namespace, &name), HTTPS_PORT, trust).await?, token))
+    }
+
+    /// The Broker that a ClientProfile's Secret names. It takes no right to the Broker's own Secrets.
+    pub async fn amqp(&self, named: Option<&str>, profile: Option<&str>) -> anyhow::Result<(Endpoint, Credentials)> {
+        let profile = match profile {
+            Some(profile) => profile.to_owned(),
+            None => self.only_profile().await?,
+        };
+        let binding = self.secret(&self.namespace, &format!("{profile}-moorline")).await?;
+        let host = text(&binding, "host")?;
+        let found = host.strip_suffix(".svc").and_then(|service| service.split_once('.'));
+        let (name, namespace) = found.with_context(|| format!("the profile's host {host:?} is not a Broker's"))?;
+        [namespace, name].into_iter().try_for_each(check_name)?;
+        if named.is_some_and(|named| self.split(named) != (namespace, name)) {
+            return Err(Exit::Usage.because(format!("the ClientProfile {profile} is on the Broker {namespace}/{name}")));
+        }
+        let mut serving = None;
+        if let Ok(broker) = self.broker((namespace, name)).await
+            && broker.spec.tls.secret_name.is_some()
+        {
+            serving = self.serving_secret(&broker).await.ok();
+        }
+        let trust = [value(&binding, AUTHORITY_KEY), serving.as_ref().and_then(|it| value(it, CERTIFICATE_KEY))];
+        let endpoint = self.endpoint((namespace, name), AMQPS_PORT, trust).await?;
+        Ok((endpoint, (text(&binding, "username")?, text(&binding, "password")?)))
+    }
+
+    async fn only_profile(&self) -> anyhow::Result<String> {
+        let (namespace, resource) = (&self.namespace, api_resource(Kind::ClientProfile));
+        let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &resource);
+        let listed = answer(api.list(&ListParams::default())).await;
+        let profiles = listed.with_context(|| format!("cannot list the ClientProfiles in {}", self.name))?;
+        match &Vec::from_iter(profiles.iter().map(ResourceExt::name_any))[..] {
+            [only] => Ok(only.clone()),
+            [] => Err(Exit::NotFound.because(format!("the namespace {namespace} has no ClientProfile to log in as"))),
+            names => Err(Exit::Usage.because(format!("choose a ClientProfile with --user: {}", names.join(", ")))),
+        }
+    }
+
+    fn split<'a>(&'a self, named: &'a str) -> (&'a str, &'a str) {
+        named.split_once('/').unwrap_or((&self.namespace, named))
+    }
+
+    async fn broker(&self, (namespace, name): (&str, &str)) -> anyhow::Result<Broker> {
+        [namespace, name].into_iter().try_for_each(check_name)?;
+        let found = answer(Api::<Broker>::namespaced(self.client.clone(), namespace).get(name)).await;
+        found.with_context(|| format!("cannot read the Broker {namespace}/{name} in {}", self.name))
+    }
+
+    async fn only_broker(&self) -> anyhow::Result<Broker> {
+        let (namespace, all) = (&self.namespace, ListParams::default());
+        let listed = match answer(Api::<Broker>::all(self.client.clone()).list(&all)).await {
+            Err(error) if Exit::of(&error) == Exit::Denied => {
+                answer(Api::<Broker>::namespaced(self.client.clone(), namespace).list(&all)).await
+            }
+            listed => listed,
+        };
+        let mut brokers = listed.with_context(|| format!("cannot list the Brokers in {}", self.name))?.items;
+        brokers.retain(|broker| broker.allows(namespace));
+        let full_name = |broker: &Broker| format!("{}/{}", broker.namespace().unwrap_or_default(), broker.name_any());
+        match brokers.len() {
+            1 => Ok(brokers.remove(0)),
+            0 => Err(Exit::NotFound.because(format!(
+                "no Broker that you can list serves the namespace {namespace} in {}; name one with --broker \
+                 NAMESPACE/NAME",
+                self.name
+            ))),
+            _ => Err(Exit::Usage.because(format!(
+                "several Brokers serve the namespace {namespace}; choose with --broker: {}",
+                brokers.iter().map(full_name).collect::<Vec<_>>().join(", ")
+            ))),
+        }
+    }
+
+    async fn serving_secret(&self, broker: &Broker) -> anyhow::Result<Secret> {
+        let name = broker.spec.tls.secret_name.clone().unwrap_or_else(|| format!("{}-serving-cert", broker.name_any()));
+        self.secret(&broker.namespace().unwrap_or_default(), &name).await
+    }
+
+    async fn secret(&self, namespace: &str, name: &str) -> anyhow::Result<Secret> {
+        check_name(name)?;
+        let found = answer(Api::<Secret>::namespaced(self.client.clone(), namespace).get(name)).await;
+        found.with_context(|| format!("cannot read the Secret {namespace}/{name} in {}", self.name))
+    }
+
+    async fn endpoint(
+        &self,
+        (namespace, name): (&str, &str),
+        port: u16,
+        [authorities, certificate]: [Option<&[u8]>; 2],
+    ) -> anyhow::Result<Endpoint> {
+        let api = Api::<Pod>::namespaced(self.client.clone(), namespace);
+        let place = format!("the Broker {namespace}/{name} in {}", self.name);
+        let listed = answer(api.list(&ListParams::default().labels(&format!("{BROKER_LABEL}={name}")))).await;
+        let mut pods = listed.with_context(|| format!("cannot list the pods of {place}"))?.items;
+        // One that is not ready can still say why.
+        pods.retain(|pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running")));
+        pods.sort_by_key(|pod| (!is_ready(pod), pod.metadata.deletion_timestamp.is_some()));
+        let pods = Some((api, pods.iter().map(ResourceExt::name_any).collect()));
+        let tls = Some(tls::config(authorities, certificate)?);
+        Ok(Endpoint { place, host: format!("{name}.{namespace}.svc"), port, tls, pods, advice: "" })
+    }
+}
+
+async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {
+    let late = |_| Exit::Unavailable.because(format!("the API server has not answered in {CONNECT_TIMEOUT:?}"));
+    tokio::time::timeout(CONNECT_TIMEOUT, request).await.map_err(late)?.map_err(failed)
+}
+
+pub(super) fn failed(error: kube::Error) -> anyhow::Error {
+    let (code, cause) = match error {
+        kube::Error::Api(status) => (status.code, status.message.clone()),
+        kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(status)) => {
+            (status.as_u16(), format!("the API server answered {status}"))
+        }
+        kube::Error::Auth(error) => (401, error.to_string()),
+        error => (503, format!("{:#}", anyhow!(error))),
+    };
+    match code {
+        401 | 403 => Exit::Denied.because(cause),
+        404 => Exit::NotFound.because(cause),
+        _ => Exit::Unavailable.because(cause),
+    }
+}
+
+/// Names become steps of a path, so one that Kubernetes could not have given must not get that far.
+fn check_name(name: &str) -> anyhow::Result<()> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-.".contains(&byte);
+    if name.starts_with(char::is_alphanumeric) && name.bytes().all(is_plain) {
+        return Ok(());
+    }
+    Err(Exit::Usage.because(format!("{name:?} cannot be a name in Kubernetes")))
+}
+
+fn is_ready(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
+    Some(&secret.data.as_ref()?.get(key)?.0)
+}
+
+fn text(secret: &Secret, key: &str) -> anyhow::Result<String> {
+    let text = value(secret, key).and_then(|bytes| str::from_utf8(bytes).ok());
+    text.map(str::to_owned).with_context(|| format!("the Secret {} has no text under {key}", secret.name_any()))
+}

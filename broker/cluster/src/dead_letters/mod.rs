@@ -1,0 +1,126 @@
+//! Forwards dead letters from the outboxes of the groups that this pod leads.
+//!
+//! ```text
+//! source's group ─▶ Letters ─▶ bodies ─▶ Courier ─▶ a batch for each target group ─▶ Forwarded ─▶ source's group
+//! ```
+//!
+//! Nothing here is stored. A target passes over the letters that it already has, so after any fault they are simply
+//! sent again. Each source queue goes at its own pace, so one whose target is stuck holds up no other.
+
+mod lane;
+mod round;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::future::pending;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use moorline_model::{GroupId, QueueId};
+use moorline_queue::{Event, Reason, Request};
+use tokio::sync::{Semaphore, mpsc};
+
+use self::lane::Lanes;
+use self::round::{Pace, Round};
+use crate::limits::LETTER_READERS;
+use crate::{Cluster, Group};
+
+/// A message that has died, as it was stored.
+#[derive(Debug)]
+pub struct DeadMessage {
+    pub body: Bytes,
+    pub reason: Reason,
+    pub unix_ms: u64,
+    /// What `modified` outcomes added.
+    pub annotations: Option<Bytes>,
+}
+
+#[derive(Debug)]
+pub enum Fate {
+    /// Each queue is named once.
+    Send {
+        body: Vec<u8>,
+        priority: u8,
+        targets: Vec<(GroupId, QueueId)>,
+    },
+    /// It has nowhere to go for now. Under `AtMostOnce` that is the end of it.
+    Wait,
+    Drop,
+}
+
+/// Knows where dead letters go, and what they look like there.
+pub trait Courier: Sync {
+    /// The fates of the first messages, or of all. It may wait for what all sources need, and never for long for one
+    /// source's target.
+    fn address(&self, source: QueueId, messages: Vec<DeadMessage>) -> impl Future<Output = Vec<Fate>> + Send;
+
+    /// Hears of the letters that have left their outbox: with a target that took them, and without.
+    fn note(&self, source: QueueId, forwarded: u64, dropped: u64);
+}
+
+struct Forwarder<'a, C> {
+    cluster: &'a Cluster,
+    courier: &'a C,
+    lanes: Lanes<'a>,
+    /// Bounds the bodies that are in memory and in no lane yet.
+    readers: Semaphore,
+}
+
+impl Cluster {
+    /// Runs until it is dropped.
+    pub async fn forward_dead_letters(&self, courier: &impl Courier) -> Infallible {
+        let (lanes, readers) = (Lanes::new(self), Semaphore::new(LETTER_READERS));
+        let forwarder = Forwarder { cluster: self, courier, lanes, readers };
+        let (mut versions, mut known, mut served) =
+            (self.topology_versions(), BTreeSet::new(), FuturesUnordered::new());
+        loop {
+            let new = self.groups().into_iter().filter(|group| known.insert(group.id()));
+            served.extend(new.map(|group| forwarder.serve(group)));
+            tokio::select! {
+                biased;
+                Ok(()) = versions.changed() => {}
+                Some(ended) = served.next() => drop(known.remove(&ended)),
+                else => return pending().await,
+            }
+        }
+    }
+}
+
+impl<C: Courier> Forwarder<'_, C> {
+    /// Ends if the group does.
+    async fn serve(&self, group: Group) -> GroupId {
+        let mut leading = group.leading();
+        while leading.wait_for(|leads| *leads).await.is_ok() {
+            tokio::select! {
+                biased;
+                _ = leading.wait_for(|leads| !*leads) => {}
+                () = self.watch(&group) => {}
+            }
+        }
+        group.id()
+    }
+
+    async fn watch(&self, group: &Group) {
+        let (mailbox, mut events) = mpsc::unbounded_channel();
+        let stream = group.connect(self.cluster.new_stream(), move |event| drop(mailbox.send(event)));
+        stream.send([Request::WatchLetters]);
+        let (mut rounds, mut busy, mut slowed) = (FuturesUnordered::new(), BTreeSet::new(), BTreeMap::new());
+        loop {
+            tokio::select! {
+                biased;
+                Some((queue, before, pace)) = rounds.next() => {
+                    busy.remove(&queue);
+                    slowed.extend(Some((queue, pace)).filter(|_| pace != Pace::FULL));
+                    stream.send([Request::Forwarded { queue, before }]);
+                }
+                // A resumed stream may be offered again what it is working on.
+                Some(event) = events.recv() => if let Event::Letters(offer) = event && busy.insert(offer.source.queue) {
+                    let pace = slowed.remove(&offer.source.queue).unwrap_or(Pace::FULL);
+                    rounds.push(Round { forwarder: self, group, offer }.run(pace));
+                },
+                else => return pending().await,
+            }
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! One try at the oldest letters of one source queue.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use moorline_model::{Bodies, BodiesBuilder, EntryIndex, GroupId, QueueId};
+use moorline_queue::{Batch, Letters, Provenance, Purpose, Refused, Route, Terms};
+use tokio::time::{sleep, timeout};
+
+use super::{Courier, DeadMessage, Fate, Forwarder};
+use crate::limits::{FIRST_LETTER_RETRY, LAST_LETTER_RETRY, LETTER_PATIENCE};
+use crate::{ClusterError, Group, is_memory};
+
+/// A refused batch is written to the target's log all the same, so a stuck source tries one letter, and seldom.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Pace {
+    letters: u64,
+    pause: Duration,
+}
+
+impl Pace {
+    pub const FULL: Self = Self { letters: u64::MAX, pause: Duration::ZERO };
+
+    fn after(self, offered: u64, done: u64) -> Self {
+        match done {
+            _ if done == offered => Self::FULL,
+            _ if done == self.letters => Self { letters: 4 * done, pause: Duration::ZERO },
+            0 => Self { letters: 1, pause: (2 * self.pause).clamp(FIRST_LETTER_RETRY, LAST_LETTER_RETRY) },
+            _ => Self { letters: done, pause: FIRST_LETTER_RETRY },
+        }
+    }
+}
+
+pub(super) struct Round<'a, C> {
+    pub forwarder: &'a Forwarder<'a, C>,
+    pub group: &'a Group,
+    pub offer: Letters,
+}
+
+/// The letters for one group.
+#[derive(Default)]
+struct Parcel {
+    bodies: BodiesBuilder,
+    routes: BTreeMap<QueueId, Vec<Range<u32>>>,
+    terms: Vec<(Range<u32>, Terms)>,
+    numbers: Vec<u64>,
+}
+
+impl<C: Courier> Round<'_, C> {
+    /// Returns the source, the number below which its letters are dealt with, and the pace for the next round.
+    pub async fn run(self, pace: Pace) -> (QueueId, u64, Pace) {
+        let numbers = || self.offer.letters.iter().flat_map(|letter| letter.numbers.clone());
+        let (first, offered) = (numbers().next().unwrap_or(0), numbers().count() as u64);
+        let end = numbers().take(pace.letters.min(offered) as usize).last().map_or(first, |last| last + 1);
+        // Whatever kept the bodies from being read either passes or stops the process.
+        let before = self.forward(end).await.unwrap_or(first);
+        let pace = pace.after(offered, numbers().take_while(|&number| number < before).count() as u64);
+        if !pace.pause.is_zero() {
+            sleep(pace.pause).await;
+        }
+        (self.offer.source.queue, before, pace)
+    }
+
+    /// Tries the letters below `end`, and returns the first that has to be tried again.
+    async fn forward(&self, mut end: u64) -> Result<u64, ClusterError> {
+        let Forwarder { cluster, courier, lanes, readers } = self.forwarder;
+        let Letters { source, patient, .. } = self.offer;
+        let reading = readers.acquire().await;
+        let (numbers, messages) = self.read(end).await?;
+        let mut parcels = BTreeMap::<GroupId, Parcel>::new();
+        let fates = courier.address(source.queue, messages).await;
+        end = numbers.get(fates.len()).copied().unwrap_or(end);
+        for (&number, fate) in numbers.iter().zip(fates) {
+            match fate {
+                Fate::Send { body, priority, targets } => {
+                    for group in targets.iter().map(|(group, _)| *group).collect::<BTreeSet<_>>() {
+                        let queues = targets.iter().filter(|target| target.0 == group).map(|target| target.1);
+                        parcels.entry(group).or_default().push(number, &body, priority, queues);
+                    }
+                }
+                Fate::Wait if patient => {
+                    end = number;
+                    break;
+                }
+                Fate::Wait | Fate::Drop => {}
+            }
+        }
+        let first = numbers.first().copied().unwrap_or(end);
+
+        // Letters wait for a group that is only busy, without their bodies.
+        let congested: Vec<_> = parcels.keys().filter_map(|&group| Some((group, lanes.congestion(group)?))).collect();
+        let (behind, caught_up): (Vec<_>, Vec<_>) = congested.into_iter().unzip();
+        if !behind.is_empty() && (patient || !behind.iter().all(|&group| lanes.is_stuck(group))) {
+            drop((parcels, reading));
+            let _ = timeout(LETTER_PATIENCE, join_all(caught_up)).await;
+            return Ok(first);
+        }
+        parcels.retain(|group, _| !behind.contains(group));
+        if parcels.values().map(|parcel| parcel.bodies.bytes() as u64).sum::<u64>() > cluster.room().1 {
+            if patient {
+                return Ok(first);
+            }
+            parcels.clear();
+        }
+
+        let send = |(group, parcel): (GroupId, Parcel)| {
+            let (numbers, batch) = (parcel.numbers.clone(), parcel.into_batch(&self.offer));
+            let (routes, answer) = (batch.routes.clone(), lanes.send(group, batch));
+            async move {
+                // Without patience, a batch that is not answered in time goes on alone.
+                let answer = if patient { Ok(answer.await) } else { timeout(LETTER_PATIENCE, answer).await };
+                let lost = |route: &Route| (route.queue, route.start..route.end);
+                let refused = match answer.unwrap_or(Ok(Vec::new())) {
+                    Ok(refused) => {
+                        refused.into_iter().map(|Refused { queue, positions, .. }| (queue, positions)).collect()
+                    }
+                    Err(_) => routes.iter().map(lost).collect::<Vec<_>>(),
+                };
+                (group, numbers, routes, refused)
+            }
+        };
+        let answers = join_all(parcels.into_iter().map(send).collect::<Vec<_>>());
+        drop(reading);
+        let mut taken = BTreeSet::new();
+        for (group, numbers, routes, refused) in answers.await {
+            // As for a publisher, a subscriber that is not durable is not waited for.
+            if patient && !is_memory(group) {
+                end = refused.iter().map(|(_, positions)| numbers[positions.start as usize]).fold(end, u64::min);
+            }
+            let mut copies = vec![0_i64; numbers.len()];
+            routes.iter().flat_map(|route| route.start..route.end).for_each(|at| copies[at as usize] += 1);
+            refused.into_iter().flat_map(|(_, positions)| positions).for_each(|at| copies[at as usize] -= 1);
+            taken.extend(numbers.into_iter().zip(copies).filter(|(_, copies)| *copies > 0).map(|(number, _)| number));
+        }
+        let (done, forwarded) = (numbers.partition_point(|&number| number < end), taken.range(..end).count());
+        courier.note(source.queue, forwarded as u64, (done - forwarded) as u64);
+        Ok(end)
+    }
+
+    /// The letters below `end`, but for those that have been purged meanwhile.
+    async fn read(&self, end: u64) -> Result<(Vec<u64>, Vec<DeadMessage>), ClusterError> {
+        let (mut numbers, mut messages) = (Vec::new(), Vec::new());
+        let mut held: Option<(EntryIndex, u32, Bodies)> = None;
+        for letter in &self.offer.letters {
+            for (number, ordinal) in (letter.numbers.start..letter.numbers.end.min(end)).zip(letter.ordinal..) {
+                held.take_if(|(entry, first, bodies)| {
+                    *entry != letter.entry || !(*first..*first + bodies.len()).contains(&ordinal)
+                });
+                if held.is_none() {
+                    let found = self.group.bodies(letter.entry, ordinal).await?;
+                    held = found.map(|(first, bodies)| (letter.entry, first, bodies));
+                }
+                let Some((_, first, bodies)) = &held else { continue };
+                numbers.push(number);
+                messages.push(DeadMessage {
+                    // A copy, so that one letter does not keep its whole batch in memory.
+                    body: bodies.get(ordinal - first).to_vec().into(),
+                    reason: letter.reason,
+                    unix_ms: letter.unix_ms,
+                    annotations: letter.annotations.clone(),
+                });
+            }
+        }
+        Ok((numbers, messages))
+    }
+}
+
+impl Parcel {
+    fn push(&mut self, number: u64, body: &[u8], priority: u8, queues: impl Iterator<Item = QueueId>) {
+        let position = self.bodies.push(body);
+        self.numbers.push(number);
+        for queue in queues {
+            let runs = self.routes.entry(queue).or_default();
+            match runs.last_mut() {
+                Some(run) if run.end == position => run.end += 1,
+                _ => runs.push(position..position + 1),
+            }
+        }
+        let terms = Terms { priority, ..Terms::default() };
+        match self.terms.last_mut() {
+            Some((run, same)) if (run.end, *same) == (position, terms) => run.end += 1,
+            _ if terms == Terms::default() => {}
+            _ => self.terms.push((position..position + 1, terms)),
+        }
+    }
+
+    fn into_batch(self, offer: &Letters) -> Batch {
+        let routes =
+            self.routes.into_iter().flat_map(|(queue, runs)| runs.into_iter().map(move |run| Route::new(queue, run)));
+        let mut batch = Batch::new(0, self.bodies.finish(), routes.collect());
+        batch.terms = self.terms;
+        batch.purpose =
+            Purpose::Letters(Provenance { source: offer.source, numbers: self.numbers, patient: offer.patient });
+        batch
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stuck_source_tries_one_letter_ever_more_seldom_and_then_picks_up_speed() {
+        let stuck = (0..20).fold(Pace::FULL.after(1000, 10), |pace, _| pace.after(1000, 0));
+        assert_eq!(stuck, Pace { letters: 1, pause: LAST_LETTER_RETRY });
+        assert_eq!(stuck.after(1000, 1).after(999, 4), Pace { letters: 16, pause: Duration::ZERO });
+        assert_eq!(stuck.after(1, 1), Pace::FULL);
+    }
+}

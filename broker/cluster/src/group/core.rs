@@ -1,0 +1,276 @@
+//! A group's state on this pod, its role, and the streams that use it. It does no I/O.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+
+use moorline_model::{Bodies, EntryIndex, NodeId};
+use moorline_queue::{
+    Dispatcher, Effect, Event, GroupState, Head, Proposal, Relay, Request, StreamId, Totals, Urgency,
+};
+use rustc_hash::FxHashMap;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::time::Instant;
+
+use super::cut::Kept;
+use super::memory::MemoryStore;
+use super::uplink::Item;
+use crate::raft::{Member, Term};
+use crate::unix_ms;
+
+/// Must not block, nor call back into the group.
+pub(super) type Mailbox = Box<dyn Fn(Event) + Send>;
+
+pub(super) struct Core {
+    /// This pod's copy, if it has one.
+    pub state: GroupState,
+    /// Counts the times that the copy was begun afresh, so that a member that has stopped cannot touch it.
+    pub generation: u64,
+    pub role: Role,
+    /// Earlier states of the copy, which backups are reading.
+    pub cuts: BTreeMap<StreamId, Arc<Kept>>,
+    boot: u64,
+    lines: FxHashMap<StreamId, Line>,
+    effects: Vec<Effect>,
+    past_totals: Totals,
+    work: Arc<Notify>,
+    announce: watch::Sender<bool>,
+}
+
+struct Line {
+    relay: Relay,
+    /// Gone once the stream is closed, while the relay may still have something to tell a leader.
+    mailbox: Option<Mailbox>,
+}
+
+/// The senders are unbounded because each connection bounds what it has outstanding.
+pub(super) enum Role {
+    Waiting { since: Instant },
+    Following { leader: NodeId, uplink: mpsc::UnboundedSender<Item> },
+    Leading(Box<Leading>),
+}
+
+pub(super) struct Leading {
+    pub dispatcher: Dispatcher,
+    pub basis: Basis,
+    /// The other pods, by boot.
+    pub guests: BTreeMap<u64, mpsc::UnboundedSender<(StreamId, Event)>>,
+}
+
+pub(super) enum Basis {
+    Raft {
+        member: Arc<Member>,
+        term: Term,
+        lease: Instant,
+    },
+    Memory(MemoryStore),
+    /// An empty group that answers for one that is gone or out of reach, so that no publisher waits for that.
+    StandIn,
+}
+
+impl Core {
+    pub fn new(boot: u64, work: Arc<Notify>, announce: watch::Sender<bool>) -> Self {
+        let (role, (state, lines, effects, past_totals)) =
+            (Role::Waiting { since: Instant::now() }, Default::default());
+        Self { state, generation: 0, role, cuts: BTreeMap::new(), boot, lines, effects, past_totals, work, announce }
+    }
+
+    pub fn open_line(&mut self, id: StreamId, mailbox: Mailbox) {
+        self.lines.insert(id, Line { relay: Relay::default(), mailbox: Some(mailbox) });
+    }
+
+    pub fn close_line(&mut self, id: StreamId) {
+        self.lines.get_mut(&id).into_iter().for_each(|line| line.mailbox = None);
+        self.send(id, [Request::Close]);
+        if self.lines.get(&id).is_some_and(|line| line.relay.is_finished()) {
+            self.lines.remove(&id);
+        }
+    }
+
+    /// Takes requests from a stream of this pod.
+    pub fn send(&mut self, id: StreamId, requests: impl IntoIterator<Item = Request>) {
+        let before = self.begin();
+        let Some(line) = self.lines.get_mut(&id) else { return };
+        let noted = requests.into_iter().map(|mut request| {
+            line.relay.note_request(&mut request);
+            request
+        });
+        match &mut self.role {
+            Role::Waiting { .. } => noted.for_each(drop),
+            Role::Following { uplink, .. } => _ = uplink.send(Item::Requests(id, noted.collect())),
+            Role::Leading(leading) => {
+                noted.for_each(|request| leading.dispatcher.handle_request(&self.state, id, request))
+            }
+        }
+        self.finish(before);
+    }
+
+    /// Does nothing unless this pod leads.
+    pub fn direct(&mut self, act: impl FnOnce(&mut Leading, &GroupState)) {
+        let before = self.begin();
+        if let Role::Leading(leading) = &mut self.role {
+            act(leading, &self.state);
+        }
+        self.finish(before);
+    }
+
+    /// `prepare` is heard before any stream.
+    pub fn lead(&mut self, basis: Basis, boots: &[u64], prepare: impl FnOnce(&mut Leading, &GroupState)) {
+        self.resign();
+        let for_real = !matches!(basis, Basis::StandIn);
+        let dispatcher = Dispatcher::take_over(&self.state, boots, unix_ms());
+        let mut leading = Box::new(Leading { dispatcher, basis, guests: BTreeMap::new() });
+        prepare(&mut leading, &self.state);
+        for (id, requests) in self.resume_lines() {
+            requests.into_iter().for_each(|request| leading.dispatcher.handle_request(&self.state, id, request));
+        }
+        leading.dispatcher.note_resumed(&self.state, self.boot);
+        self.role = Role::Leading(leading);
+        self.finish(None);
+        self.announce.send_replace(for_real);
+    }
+
+    pub fn follow(&mut self, leader: NodeId, uplink: mpsc::UnboundedSender<Item>) {
+        self.resign();
+        let resumed = self.resume_lines().into_iter().map(|(id, requests)| Item::Requests(id, requests));
+        resumed.chain([Item::Resumed]).for_each(|item| _ = uplink.send(item));
+        self.role = Role::Following { leader, uplink };
+    }
+
+    /// Gives up whatever role it has. Requests wait, in their relays, for the next leader.
+    pub fn resign(&mut self) {
+        if self.waiting_since().is_some() {
+            return;
+        }
+        if let Role::Leading(leading) = mem::replace(&mut self.role, Role::Waiting { since: Instant::now() }) {
+            if !matches!(leading.basis, Basis::StandIn) {
+                self.past_totals = self.past_totals + leading.dispatcher.totals();
+            }
+            self.announce.send_replace(false);
+            self.work.notify_one();
+        }
+        for Line { relay, mailbox } in self.lines.values_mut() {
+            let events = relay.interrupt();
+            mailbox.iter().for_each(|mailbox| events.iter().cloned().for_each(mailbox));
+        }
+    }
+
+    /// `term` is that of the entry, if it went through Raft.
+    pub fn apply(&mut self, index: EntryIndex, term: Option<Term>, head: &Head, batches: &[Bodies]) {
+        if self.term().is_some_and(|own| Some(own) != term) {
+            self.resign();
+        }
+        self.state.apply(index, head, batches, &mut self.effects);
+        self.begin();
+        if let Role::Leading(leading) = &mut self.role {
+            self.effects.drain(..).for_each(|effect| leading.dispatcher.handle_effect(effect));
+        }
+        self.effects.clear();
+        self.post_events();
+    }
+
+    /// Hands an event to a stream of this pod.
+    pub fn deliver(&mut self, id: StreamId, event: Event) {
+        deliver(&mut self.lines, id, event);
+    }
+
+    pub fn post_syncs(&mut self, syncs: Vec<(StreamId, u64)>) {
+        if let Role::Leading(leading) = &mut self.role {
+            for (id, token) in syncs {
+                post(&mut self.lines, &leading.guests, id, Event::Synced { token });
+            }
+        }
+    }
+
+    pub fn leading(&mut self) -> Option<&mut Leading> {
+        if let Role::Leading(leading) = &mut self.role { Some(leading) } else { None }
+    }
+
+    /// The term in which this pod leads.
+    pub fn term(&self) -> Option<Term> {
+        let Role::Leading(leading) = &self.role else { return None };
+        if let Basis::Raft { term, .. } = leading.basis { Some(term) } else { None }
+    }
+
+    pub fn waiting_since(&self) -> Option<Instant> {
+        if let Role::Waiting { since } = self.role { Some(since) } else { None }
+    }
+
+    pub fn totals(&self) -> Totals {
+        match &self.role {
+            Role::Leading(leading) if *self.announce.borrow() => self.past_totals + leading.dispatcher.totals(),
+            _ => self.past_totals,
+        }
+    }
+
+    fn resume_lines(&mut self) -> Vec<(StreamId, Vec<Request>)> {
+        self.lines.iter_mut().map(|(&id, line)| (id, line.relay.resume())).collect()
+    }
+
+    /// Tells the dispatcher the time, and returns what the proposer last knew of its needs.
+    ///
+    /// A process that was paused may run a connection before it hears of a new leader, so the lease is checked here.
+    fn begin(&mut self) -> Option<(Urgency, Option<u64>)> {
+        let Role::Leading(leading) = &mut self.role else { return None };
+        if let Basis::Raft { member, term, lease } = &mut leading.basis
+            && *lease <= Instant::now()
+        {
+            let Some(renewed) = member.lease(*term) else {
+                self.resign();
+                return None;
+            };
+            *lease = renewed;
+        }
+        let before = (leading.dispatcher.urgency(), leading.dispatcher.next_deadline());
+        leading.dispatcher.handle_time(&self.state, unix_ms());
+        Some(before)
+    }
+
+    fn finish(&mut self, before: Option<(Urgency, Option<u64>)>) {
+        self.post_events();
+        while let Some(proposal) = self.leading().and_then(Leading::proposal_without_raft) {
+            self.commit_in_memory(proposal);
+        }
+        if let Role::Leading(leading) = &self.role
+            && before != Some((leading.dispatcher.urgency(), leading.dispatcher.next_deadline()))
+        {
+            self.work.notify_one();
+        }
+    }
+
+    fn post_events(&mut self) {
+        if let Role::Leading(leading) = &mut self.role {
+            for (id, event) in leading.dispatcher.poll_events(&self.state) {
+                post(&mut self.lines, &leading.guests, id, event);
+            }
+        }
+    }
+}
+
+impl Leading {
+    fn proposal_without_raft(&mut self) -> Option<Proposal> {
+        let due = !matches!(self.basis, Basis::Raft { .. }) && self.dispatcher.urgency() != Urgency::Idle;
+        due.then(|| self.dispatcher.take_proposal())
+    }
+}
+
+fn post(
+    lines: &mut FxHashMap<StreamId, Line>,
+    guests: &BTreeMap<u64, mpsc::UnboundedSender<(StreamId, Event)>>,
+    id: StreamId,
+    event: Event,
+) {
+    match guests.get(&id.boot) {
+        Some(guest) => _ = guest.send((id, event)),
+        None => deliver(lines, id, event),
+    }
+}
+
+fn deliver(lines: &mut FxHashMap<StreamId, Line>, id: StreamId, event: Event) {
+    let Some(line) = lines.get_mut(&id) else { return };
+    match (line.relay.note_event(event), &line.mailbox) {
+        (Some(event), Some(mailbox)) => mailbox(event),
+        (_, None) if line.relay.is_finished() => _ = lines.remove(&id),
+        _ => {}
+    }
+}

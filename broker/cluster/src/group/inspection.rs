@@ -1,0 +1,57 @@
+//! Asks the leader for a queue's messages and consumers. Each answer is `None` if there is no leader within reach.
+
+use std::ops::Range;
+
+use moorline_model::QueueId;
+use moorline_model::admin::Dealing;
+use moorline_queue::{ConsumerId, Dispatcher, GroupState, Listing, Seq, StreamId};
+
+use super::Group;
+use super::core::{Basis, Role};
+use crate::limits::CALL_TIMEOUT;
+use crate::peer::protocol::{Answer, Call};
+
+type Consumers = Vec<(StreamId, ConsumerId, Dealing)>;
+
+impl Group {
+    pub async fn listing(&self, queue: QueueId, among: Range<Seq>, most: u64) -> Option<Listing> {
+        if let Some(listing) = self.listing_if_leading(queue, among.clone(), most) {
+            return Some(listing);
+        }
+        match self.ask_leader(Call::Listing { group: self.id(), queue, among, most }).await? {
+            Answer::Listing(listing) => Some(listing),
+            _ => None,
+        }
+    }
+
+    pub async fn consumers(&self, queue: QueueId) -> Option<Consumers> {
+        if let Some(consumers) = self.consumers_if_leading(queue) {
+            return Some(consumers);
+        }
+        match self.ask_leader(Call::Consumers { group: self.id(), queue }).await? {
+            Answer::Consumers(consumers) => Some(consumers),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn listing_if_leading(&self, queue: QueueId, among: Range<Seq>, most: u64) -> Option<Listing> {
+        self.if_leading(|_, state| state.list(queue, among, most))
+    }
+
+    pub(crate) fn consumers_if_leading(&self, queue: QueueId) -> Option<Consumers> {
+        self.if_leading(|dispatcher, state| dispatcher.consumers(state, queue))
+    }
+
+    fn if_leading<T>(&self, look: impl FnOnce(&Dispatcher, &GroupState) -> T) -> Option<T> {
+        let mut seen = None;
+        self.0.core.lock().direct(|leading, state| {
+            seen = (!matches!(leading.basis, Basis::StandIn)).then(|| look(&leading.dispatcher, state));
+        });
+        seen
+    }
+
+    async fn ask_leader(&self, call: Call) -> Option<Answer> {
+        let Role::Following { leader, .. } = self.0.core.lock().role else { return None };
+        self.0.peers.call(leader, call, CALL_TIMEOUT).await.ok()
+    }
+}

@@ -1,0 +1,92 @@
+//! Reads bodies and depths: from this pod's copy where it has one, and otherwise from the leader.
+
+use moorline_model::{Bodies, EntryIndex, QueueId};
+use moorline_queue::Depth;
+use tokio::time::{sleep, timeout};
+
+use super::core::{Basis, Role};
+use super::{Group, is_memory};
+use crate::ClusterError;
+use crate::limits::{CALL_TIMEOUT, COPY_LAG, COPY_LAG_ENTRIES, DEPTHS_TIMEOUT, RETRY};
+use crate::peer::protocol::{Answer, Call};
+use crate::runtime::blocking;
+
+/// A batch, with its first ordinal.
+type Found = Option<(u32, Bodies)>;
+
+impl Group {
+    /// As this pod's copy has it, which may be a moment behind.
+    pub fn depth(&self, queue: QueueId) -> Option<Depth> {
+        self.0.core.lock().state.depth(queue)
+    }
+
+    /// As the leader has them. `None` if there is no leader within reach.
+    pub async fn depths(&self, queues: Vec<QueueId>) -> Option<Vec<Option<Depth>>> {
+        if let Some(depths) = self.depths_if_leading(&queues) {
+            return Some(depths);
+        }
+        let Role::Following { leader, .. } = self.0.core.lock().role else { return None };
+        match self.0.peers.call(leader, Call::Depths { group: self.id(), queues }, DEPTHS_TIMEOUT).await {
+            Ok(Answer::Depths(depths)) => Some(depths),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn depths_if_leading(&self, queues: &[QueueId]) -> Option<Vec<Option<Depth>>> {
+        let leading = *self.0.leading.borrow();
+        leading.then(|| queues.iter().map(|&queue| self.depth_with_totals(queue)).collect())
+    }
+
+    /// The batch that holds a body, if that is at hand without waiting.
+    pub fn cached_bodies(&self, entry: EntryIndex, ordinal: u32) -> Found {
+        if is_memory(self.id()) {
+            let mut core = self.0.core.lock();
+            let Basis::Memory(store) = &core.leading()?.basis else { return None };
+            return store.bodies(entry, ordinal);
+        }
+        // Until it is applied, this pod may have another leader's entry at that index.
+        let applied = self.0.member.read().as_ref().is_some_and(|member| member.applied() > entry.0);
+        applied.then(|| self.0.log.cached_bodies(self.id(), entry, ordinal))?
+    }
+
+    /// The same, wherever it is. `None` if the message has been dropped since it was dealt. It waits while no pod
+    /// within reach has the entry, and is safe to drop.
+    pub async fn bodies(&self, entry: EntryIndex, ordinal: u32) -> Result<Found, ClusterError> {
+        loop {
+            // A member that is being rebuilt would never be done waiting.
+            if let Some(member) = self.member().filter(|member| member.last_index() + COPY_LAG_ENTRIES >= entry.0) {
+                drop(timeout(COPY_LAG, member.has_applied(entry)).await);
+            }
+            if let Some(found) = self.own_bodies(entry, ordinal).await? {
+                return Ok(found);
+            }
+            let leader = match &self.0.core.lock().role {
+                Role::Following { leader, .. } => Some(*leader),
+                Role::Leading(leading) if matches!(leading.basis, Basis::StandIn) => return Ok(None),
+                _ => None,
+            };
+            let call = Call::Bodies { group: self.id(), entry, ordinal };
+            if let Some(leader) = leader
+                && let Ok(Answer::Bodies(found)) = self.0.peers.call(leader, call, CALL_TIMEOUT).await
+            {
+                return Ok(found);
+            }
+            sleep(RETRY).await;
+        }
+    }
+
+    /// The outer `None` means that this pod cannot tell.
+    pub(crate) async fn own_bodies(&self, entry: EntryIndex, ordinal: u32) -> Result<Option<Found>, ClusterError> {
+        let cached = self.cached_bodies(entry, ordinal);
+        if cached.is_some() || (is_memory(self.id()) && *self.0.leading.borrow()) {
+            return Ok(Some(cached));
+        }
+        if self.member().is_none_or(|member| member.applied() <= entry.0) {
+            return Ok(None);
+        }
+        let (log, id) = (self.0.log.clone(), self.id());
+        let found = blocking(move || log.bodies(id, entry, ordinal)).await.map_err(ClusterError::raft)??;
+        // The copy may have been dropped during the read.
+        Ok((found.is_some() || self.member().is_some()).then_some(found))
+    }
+}

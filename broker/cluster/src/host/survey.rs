@@ -1,0 +1,177 @@
+//! Asks every other pod for its report, several times a second, and keeps the latest.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+
+use moorline_log::{Space, Status};
+use moorline_model::{GroupId, NodeId};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout};
+
+use super::Host;
+use crate::limits::{REMINDER_PERIOD, REPORT_LIFETIME, SURVEY_PERIOD};
+use crate::peer::protocol::{Answer, Call, LeaderReport, Report};
+use crate::{ClusterError, Pod};
+
+#[derive(Default)]
+pub(crate) struct Survey {
+    nodes: Mutex<BTreeMap<NodeId, Seen>>,
+    /// Asks every pod again at once.
+    pub hurry: Notify,
+    /// Says that a report has come.
+    pub news: Notify,
+}
+
+#[derive(Default)]
+struct Seen {
+    latest: Option<Sample>,
+    /// Why the last call failed.
+    trouble: Option<String>,
+    /// The run that last called this pod.
+    caller: u64,
+}
+
+struct Sample {
+    report: Arc<Report>,
+    asked_at: Instant,
+    /// What this pod's own log had written by then.
+    written_bytes: u64,
+}
+
+impl Seen {
+    fn fresh(&self) -> Option<&Sample> {
+        self.latest.as_ref().filter(|sample| self.trouble.is_none() && sample.asked_at.elapsed() < REPORT_LIFETIME)
+    }
+}
+
+impl Survey {
+    /// `None` while the pod is out of reach.
+    pub fn report_of(&self, node: NodeId) -> Option<Arc<Report>> {
+        Some(self.nodes.lock().get(&node)?.fresh()?.report.clone())
+    }
+
+    /// Of the pods within reach. With `since`, only what was asked for from then on.
+    pub fn reports(&self, since: Option<Instant>) -> Vec<Arc<Report>> {
+        let nodes = self.nodes.lock();
+        let samples = nodes.values().filter_map(Seen::fresh).filter(|sample| Some(sample.asked_at) >= since);
+        samples.map(|sample| sample.report.clone()).collect()
+    }
+
+    /// A pod that has just started waits to be noticed.
+    pub fn note_caller(&self, pod: &Pod) {
+        if mem::replace(&mut self.nodes.lock().entry(pod.node).or_default().caller, pod.boot) != pod.boot {
+            self.hurry.notify_waiters();
+        }
+    }
+
+    pub fn troubles(&self) -> Vec<String> {
+        let nodes = self.nodes.lock();
+        nodes.iter().filter_map(|(node, seen)| Some(format!("node {node}: {}", seen.trouble.as_ref()?))).collect()
+    }
+
+    /// Among the other pods.
+    pub fn leader_of(&self, group: GroupId) -> Option<(NodeId, LeaderReport)> {
+        leader_among(&self.reports(None), group)
+    }
+
+    /// As last heard, however long ago.
+    pub fn applied_by(&self, group: GroupId, member: u64) -> u64 {
+        let nodes = self.nodes.lock();
+        let mut members = nodes.values().flat_map(|seen| &seen.latest).flat_map(|sample| &sample.report.members);
+        members.find(|found| (found.group, found.id) == (group, member)).map_or(0, |found| found.applied)
+    }
+
+    pub fn knows_placement_after(&self, revision: u64) -> bool {
+        self.reports(None).iter().any(|report| report.placement_revision > revision)
+    }
+
+    /// The least room on any pod. The others are taken to have written as much since their reports as this one has.
+    pub fn least_room(&self, own: Status) -> (Space, u64) {
+        let (mut space, mut room_bytes) = (own.space, own.room_bytes);
+        for Sample { report, written_bytes, .. } in self.nodes.lock().values().filter_map(Seen::fresh) {
+            if report.knows_caller {
+                let written_since = own.written_bytes.saturating_sub(*written_bytes);
+                room_bytes = room_bytes.min(report.disk_room_bytes.saturating_sub(written_since));
+                if report.disk_is_low && space == Space::Plenty {
+                    space = Space::Low;
+                }
+            }
+        }
+        (space, room_bytes)
+    }
+}
+
+pub(super) fn leader_among(reports: &[Arc<Report>], group: GroupId) -> Option<(NodeId, LeaderReport)> {
+    let claim = |report: &Arc<Report>| {
+        Some((report.hello.pod.node, report.members.iter().find(|member| member.group == group)?.leading.clone()?))
+    };
+    reports.iter().filter_map(claim).max_by_key(|(_, leading)| leading.term)
+}
+
+impl Host {
+    pub(super) async fn survey_all(self: Arc<Self>) {
+        let (mut addresses, mut watched) = (self.peers.addresses.subscribe(), BTreeSet::from([self.peers.own.node]));
+        loop {
+            for &node in addresses.borrow_and_update().keys().filter(|&&node| watched.insert(node)) {
+                self.tasks.spawn(self.clone().survey_one(node));
+            }
+            if addresses.changed().await.is_err() {
+                return;
+            }
+        }
+    }
+
+    async fn survey_one(self: Arc<Self>, node: NodeId) {
+        loop {
+            let hurried = self.survey.hurry.notified();
+            let (asked_at, written_bytes) = (Instant::now(), self.log.status().written_bytes);
+            let answer = match self.peers.call(node, Call::Report, REPORT_LIFETIME).await {
+                Ok(Answer::Report(report)) if self.is_foreign(&report) => {
+                    Err("it belongs to another cluster".to_owned())
+                }
+                Ok(Answer::Report(report)) => Ok(Sample { report: report.into(), asked_at, written_bytes }),
+                Ok(_) => Err("it gave no report".to_owned()),
+                Err(error) => Err(error.to_string()),
+            };
+            let published = self.published();
+            let is_member = published.placement.pod(node).is_some();
+            if let (Ok(Sample { report, .. }), Some(admitted_at)) = (&answer, published.admitted_at)
+                && report.topology_version > admitted_at
+                && !report.knows_caller
+            {
+                self.alarm.raise(ClusterError::Left);
+            }
+            let is_gone = answer.is_err() && !is_member && published.admitted_at.is_some();
+            self.survey.note(node, answer, is_member);
+            drop(timeout(if is_gone { REMINDER_PERIOD } else { SURVEY_PERIOD }, hurried).await);
+        }
+    }
+
+    fn is_foreign(&self, report: &Report) -> bool {
+        self.peers.cluster.get().zip(report.hello.cluster).is_some_and(|(&own, other)| own != other)
+    }
+}
+
+impl Survey {
+    fn note(&self, node: NodeId, answer: Result<Sample, String>, is_member: bool) {
+        let mut nodes = self.nodes.lock();
+        let seen = nodes.entry(node).or_default();
+        match answer {
+            Ok(sample) => {
+                if seen.trouble.take().is_some() {
+                    tracing::info!(%node, "reached a peer");
+                }
+                seen.latest = Some(sample);
+                self.news.notify_waiters();
+            }
+            Err(trouble) => {
+                if seen.trouble.is_none() && is_member {
+                    tracing::warn!(%node, reason = ?trouble, "cannot reach a peer");
+                }
+                seen.trouble = Some(trouble);
+            }
+        }
+    }
+}

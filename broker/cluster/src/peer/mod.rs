@@ -1,0 +1,179 @@
+//! How pods reach each other.
+//!
+//! Each exchange has a pipe to itself, so a large entry never holds up a heartbeat.
+
+mod channel;
+mod network;
+pub(crate) mod protocol;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use moorline_model::NodeId;
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::time::timeout;
+
+pub use self::channel::{Channel, Receiver, Sender};
+pub use self::network::{Network, Pipe};
+use self::protocol::{Answer, Call, Hello, Opening, Service, VERSION};
+use crate::limits::{CALLS_IN_FLIGHT, DIAL_TIMEOUT, DIALS_IN_FLIGHT, FRAME_BYTES, IDLE_CHANNELS, OPENING_BYTES};
+use crate::runtime::Tasks;
+use crate::{Pod, Settings};
+
+pub(crate) struct Peers {
+    pub own: Pod,
+    pub cluster: OnceLock<u64>,
+    /// The addresses of this node and of every other that is known.
+    pub addresses: watch::Sender<BTreeMap<NodeId, String>>,
+    /// The nodes up to here were configured, and their addresses stay as they were given.
+    configured: usize,
+    network: Option<Arc<dyn Network>>,
+    /// The node of each Raft member that has been heard of.
+    members: Mutex<FxHashMap<u64, NodeId>>,
+    pools: Mutex<BTreeMap<NodeId, Arc<Pool>>>,
+    tasks: Tasks,
+}
+
+/// The channels for calls to one node.
+struct Pool {
+    idle: Mutex<Vec<Channel>>,
+    turns: Arc<Semaphore>,
+    /// A pod that is slow to answer must not be buried in handshakes.
+    dials: Semaphore,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        let (turns, dials) = (Arc::new(Semaphore::new(CALLS_IN_FLIGHT)), Semaphore::new(DIALS_IN_FLIGHT));
+        Self { idle: Mutex::default(), turns, dials }
+    }
+}
+
+impl Peers {
+    pub fn new(own: Pod, settings: &Settings, tasks: Tasks) -> Self {
+        Self {
+            members: Mutex::new(FxHashMap::from_iter([(own.raft_id, own.node)])),
+            own,
+            cluster: OnceLock::new(),
+            addresses: watch::Sender::new((0..).map(NodeId).zip(settings.peers.iter().cloned()).collect()),
+            configured: settings.peers.len(),
+            network: settings.network.clone(),
+            pools: Mutex::default(),
+            tasks,
+        }
+    }
+
+    pub fn hello(&self) -> Hello {
+        let address = self.addresses.borrow().get(&self.own.node).cloned().unwrap_or_default();
+        Hello { version: VERSION, cluster: self.cluster.get().copied(), pod: self.own.clone(), address }
+    }
+
+    pub fn note_member(&self, id: u64, node: NodeId) {
+        self.members.lock().insert(id, node);
+    }
+
+    pub fn node_of(&self, member: u64) -> Option<NodeId> {
+        self.members.lock().get(&member).copied()
+    }
+
+    pub async fn dial(&self, node: NodeId, service: Service) -> io::Result<Channel> {
+        let address = self.addresses.borrow().get(&node).cloned();
+        let (Some(network), Some(address)) = (&self.network, address) else {
+            return Err(io::Error::other(format!("the address of node {node} is unknown")));
+        };
+        let open = async {
+            let mut channel = Channel::new(network.dial(&address).await?);
+            channel.receiver.frame_bytes = OPENING_BYTES;
+            let opening = Opening { hello: self.hello(), to: node, service };
+            let hello = channel.exchange::<Result<Hello, String>>(&opening).await?;
+            let hello = hello.map_err(|reason| io::Error::new(io::ErrorKind::PermissionDenied, reason))?;
+            self.note_member(hello.pod.raft_id, node);
+            channel.receiver.frame_bytes = FRAME_BYTES;
+            Ok(channel)
+        };
+        timeout(DIAL_TIMEOUT, open).await?
+    }
+
+    /// Answers the opening of a pipe that another pod dialled.
+    pub async fn greet(&self, pipe: Box<dyn Pipe>) -> io::Result<(Hello, Service, Channel)> {
+        let mut channel = Channel::new(pipe);
+        channel.receiver.frame_bytes = OPENING_BYTES;
+        let Opening { hello, to, service } = timeout(DIAL_TIMEOUT, channel.receiver.recv()).await??;
+        let answer = self.objection_to(&hello, to).map_or_else(|| Ok(self.hello()), Err);
+        timeout(DIAL_TIMEOUT, channel.sender.send(&answer)).await??;
+        answer.map_err(io::Error::other)?;
+        self.note_member(hello.pod.raft_id, hello.pod.node);
+        self.addresses.send_if_modified(|addresses| {
+            hello.pod.node.0 as usize >= self.configured
+                && addresses.insert(hello.pod.node, hello.address.clone()).as_ref() != Some(&hello.address)
+        });
+        channel.receiver.frame_bytes = FRAME_BYTES;
+        Ok((hello, service, channel))
+    }
+
+    /// The call runs in a task of its own. Raft gives up on a heartbeat within a fifth of a second, and that must not
+    /// cut short every attempt to connect.
+    pub async fn call(self: &Arc<Self>, node: NodeId, call: Call, patience: Duration) -> io::Result<Answer> {
+        let pool = self.pools.lock().entry(node).or_default().clone();
+        let turn = timeout(patience, pool.turns.clone().acquire_owned()).await?.map_err(io::Error::other)?;
+        let (peers, (mut sender, receiver)) = (self.clone(), oneshot::channel());
+        self.tasks.spawn(async move {
+            let answer = timeout(patience, peers.exchange(node, &pool, &call, &mut sender)).await;
+            drop((sender.send(answer.map_err(io::Error::from).flatten()), turn));
+        });
+        receiver.await.map_err(io::Error::other)?
+    }
+
+    async fn exchange(
+        &self,
+        node: NodeId,
+        pool: &Pool,
+        call: &Call,
+        caller: &mut oneshot::Sender<io::Result<Answer>>,
+    ) -> io::Result<Answer> {
+        loop {
+            let (mut idle, mut may_dial) = (pool.idle.lock().pop(), None);
+            if idle.is_none() {
+                may_dial = tokio::select! {
+                    biased;
+                    permit = pool.dials.acquire() => permit.ok(),
+                    () = caller.closed() => return Err(io::ErrorKind::Interrupted.into()),
+                };
+                idle = pool.idle.lock().pop();
+            }
+            let (mut channel, reused) = match idle {
+                Some(channel) => (channel, true),
+                None => (self.dial(node, Service::Calls).await?, false),
+            };
+            drop(may_dial);
+            match channel.exchange(call).await {
+                // The peer may have restarted since the channel was last used.
+                Err(_) if reused => pool.idle.lock().clear(),
+                answer => {
+                    let mut idle = pool.idle.lock();
+                    if answer.is_ok() && idle.len() < IDLE_CHANNELS {
+                        idle.push(channel);
+                    }
+                    return answer;
+                }
+            }
+        }
+    }
+
+    fn objection_to(&self, hello: &Hello, to: NodeId) -> Option<String> {
+        let (node, theirs) = (self.own.node, hello.version);
+        match (self.cluster.get(), hello.cluster) {
+            _ if theirs != VERSION => Some(format!("node {node} speaks version {VERSION} to its peers, not {theirs}")),
+            _ if to != node => Some(format!("the address given for node {to} is that of node {node}; check --peers")),
+            (Some(&own), Some(other)) if own != other => Some(format!(
+                "node {node} belongs to the cluster {own:016x}, and node {} to {other:016x}",
+                hello.pod.node
+            )),
+            _ => None,
+        }
+    }
+}

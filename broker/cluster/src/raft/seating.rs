@@ -1,0 +1,201 @@
+//! A leader's care of its group: who keeps up, bringing the membership to the topology's seats, and handing over.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use moorline_model::GroupId;
+use openraft::{BasicNode, ChangeMembers, RaftMetrics};
+use tokio::time::{Instant, timeout};
+
+use super::member::{lease_in, refusal};
+use super::{Member, Types};
+use crate::ClusterError;
+use crate::limits::{CALL_TIMEOUT, IN_SYNC_WITHIN, LEADER_LEASE, RETURN_LEADERSHIP_AFTER};
+use crate::peer::protocol::{LeaderReport, MemberReport, Roster};
+
+/// The members that the topology wants.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Seating {
+    pub voters: BTreeSet<u64>,
+    pub learners: BTreeSet<u64>,
+    /// The voter that should lead, so that leaders spread over the pods.
+    pub preferred: Option<u64>,
+    pub revision: u64,
+}
+
+impl Seating {
+    /// Whether the leader has these voters, and no member that is not wanted.
+    pub fn is_met_by(&self, roster: Option<&Roster>) -> bool {
+        roster.is_some_and(|roster| roster.voters == self.voters && roster.learners.is_subset(&self.learners))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Standing {
+    /// What was committed at recent times. A member keeps up if it has the oldest.
+    marks: VecDeque<(Instant, u64)>,
+    /// Since when each member has kept up.
+    in_sync: BTreeMap<u64, Instant>,
+    settled_revision: Option<u64>,
+}
+
+enum Step {
+    Change(ChangeMembers<u64, BasicNode>),
+    HandTo(u64),
+}
+
+impl Member {
+    pub fn report(&self) -> MemberReport {
+        let leading = self.look(|metrics| {
+            lease_in(metrics)?;
+            let mut standing = self.standing.lock();
+            standing.update(metrics);
+            let in_sync =
+                metrics.membership_config.voter_ids().filter(|id| standing.in_sync.contains_key(id)).collect();
+            let (roster, settled_revision) = (roster(metrics), standing.settled_revision);
+            Some(LeaderReport { term: metrics.current_term, in_sync, roster, settled_revision })
+        });
+        MemberReport { group: self.store.group, id: self.id, applied: self.applied(), leading }
+    }
+
+    /// While it leads: how many committed entries each other member lacks. One that has not answered this leader is
+    /// taken to have what it last said that it had `applied`.
+    pub fn lags(&self, applied: impl Fn(u64) -> u64) -> Vec<(u64, u64)> {
+        let known = self.look(|metrics| {
+            lease_in(metrics)?;
+            let others = metrics.membership_config.nodes().map(|(&id, _)| id).filter(|&id| id != self.id);
+            let committed = metrics.local_committed.map_or(0, |id| id.index + 1);
+            Some(others.map(|id| (id, committed, matched(metrics, id))).collect::<Vec<_>>())
+        });
+        let lag = |(id, committed, matched): (u64, u64, u64)| {
+            (id, committed.saturating_sub(if matched > 0 { matched } else { applied(id) }))
+        };
+        known.into_iter().flatten().map(lag).collect()
+    }
+
+    pub fn group(&self) -> GroupId {
+        self.store.group
+    }
+
+    /// Takes at most one step towards the seating. Returns true if that was to hand the leadership on.
+    pub async fn arrange(&self, seating: &Seating, is_stopping: impl Fn(u64) -> bool) -> Result<bool, ClusterError> {
+        let step = self.look(|metrics| {
+            let mut standing = self.standing.lock();
+            standing.update(metrics);
+            let step = standing.next_step(metrics, seating);
+            let settled = is_committed(metrics) && seating.is_met_by(roster(metrics).as_ref());
+            standing.settled_revision = settled.then_some(seating.revision);
+            step
+        });
+        match step {
+            Some(Step::HandTo(to)) if !is_stopping(to) => self.hand_to(to).await.map(|()| true),
+            Some(Step::Change(change)) => {
+                tracing::info!(group = %self.store.group, ?change, "changing the group's members");
+                match timeout(CALL_TIMEOUT, self.raft.change_membership(change, true)).await {
+                    Ok(Err(error)) => Err(refusal(error)),
+                    _ => Ok(false),
+                }
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Hands the leadership to the voter that has the most. Returns false if there is none to hand it to.
+    pub async fn abdicate(&self, is_stopping: impl Fn(u64) -> bool) -> Result<bool, ClusterError> {
+        let mut heirs = self.look(|metrics| {
+            let heard = |&id: &u64| id != self.id && heard_within(metrics, id, LEADER_LEASE);
+            let ranked = |id| (matched(metrics, id), Reverse(silence(metrics, id)), id);
+            metrics.membership_config.voter_ids().filter(heard).map(ranked).collect::<Vec<_>>()
+        });
+        heirs.retain(|&(.., id)| !is_stopping(id));
+        let Some((.., heir)) = heirs.into_iter().max() else { return Ok(false) };
+        self.hand_to(heir).await.map(|()| true)
+    }
+
+    async fn hand_to(&self, heir: u64) -> Result<(), ClusterError> {
+        *self.standing.lock() = Standing::default();
+        self.handed.send_replace(self.leader());
+        self.raft.trigger().transfer_leader(heir).await.map_err(ClusterError::raft)
+    }
+}
+
+impl Standing {
+    fn update(&mut self, metrics: &RaftMetrics<Types>) {
+        let now = Instant::now();
+        // A gap in the marks means that another member led meanwhile.
+        if self.marks.back().is_some_and(|&(at, _)| now - at > IN_SYNC_WITHIN) {
+            *self = Self::default();
+        }
+        self.marks.push_back((now, metrics.local_committed.map_or(0, |id| id.index + 1)));
+        self.marks.retain(|&(at, _)| now - at <= IN_SYNC_WITHIN);
+        let mark = self.marks[0].1;
+        let keeps_up =
+            |id| id == metrics.id || (heard_within(metrics, id, IN_SYNC_WITHIN) && matched(metrics, id) >= mark);
+        let members = metrics.membership_config.nodes().map(|(&id, _)| id).filter(|&id| keeps_up(id));
+        self.in_sync = members.map(|id| (id, self.in_sync.get(&id).copied().unwrap_or(now))).collect();
+    }
+
+    fn next_step(&self, metrics: &RaftMetrics<Types>, seating: &Seating) -> Option<Step> {
+        if !is_committed(metrics) || seating.voters.is_empty() {
+            return None;
+        }
+        let members = metrics.membership_config.membership();
+        let voters = match &members.get_joint_config()[..] {
+            [voters] => voters,
+            // An earlier leader got half way.
+            joint => return Some(Step::Change(ChangeMembers::ReplaceAllVoters(joint.last()?.clone()))),
+        };
+        let wanted: BTreeSet<_> = seating.voters.union(&seating.learners).copied().collect();
+        let missing = wanted.iter().filter(|id| members.get_node(id).is_none());
+        let missing: BTreeMap<_, _> = missing.map(|&id| (id, BasicNode::default())).collect();
+        if !missing.is_empty() {
+            return Some(Step::Change(ChangeMembers::AddNodes(missing)));
+        }
+        let unwanted: BTreeSet<_> = members.learner_ids().filter(|id| !wanted.contains(id)).collect();
+        if !unwanted.is_empty() {
+            return Some(Step::Change(ChangeMembers::RemoveNodes(unwanted)));
+        }
+
+        let in_sync = |id: &&u64| self.in_sync.contains_key(id);
+        let staying = seating.voters.contains(&metrics.id);
+        if !staying && let Some(&heir) = seating.voters.intersection(voters).find(in_sync) {
+            return Some(Step::HandTo(heir));
+        }
+        // A leader that is to leave stays a voter until it has an heir.
+        let target: BTreeSet<_> = seating.voters.iter().copied().chain([metrics.id]).collect();
+        if target != *voters {
+            let caught_up = target.difference(voters).all(|id| in_sync(&id));
+            let has_majority = 2 * target.iter().filter(in_sync).count() > target.len();
+            return (caught_up && has_majority).then_some(Step::Change(ChangeMembers::ReplaceAllVoters(target)));
+        }
+        let is_steady = |id: &u64| self.in_sync.get(id).is_some_and(|since| since.elapsed() >= RETURN_LEADERSHIP_AFTER);
+        seating.preferred.filter(|id| *id != metrics.id && is_steady(id)).map(Step::HandTo)
+    }
+}
+
+/// Members that a leader has inherited count at once, since its first entry commits them.
+fn roster(metrics: &RaftMetrics<Types>) -> Option<Roster> {
+    let members = &metrics.membership_config;
+    let [voters] = &members.membership().get_joint_config()[..] else { return None };
+    let is_own = members.log_id().is_some_and(|id| id.leader_id == metrics.vote.leader_id);
+    let learners = members.membership().learner_ids().collect();
+    (is_committed(metrics) || !is_own).then(|| Roster { voters: voters.clone(), learners })
+}
+
+fn is_committed(metrics: &RaftMetrics<Types>) -> bool {
+    metrics.membership_config.log_id() == metrics.committed_membership_config.log_id()
+}
+
+/// How many entries a member is known to have.
+fn matched(metrics: &RaftMetrics<Types>, id: u64) -> u64 {
+    metrics.replication.as_ref().and_then(|all| *all.get(&id)?).map_or(0, |last| last.index + 1)
+}
+
+fn heard_within(metrics: &RaftMetrics<Types>, id: u64, time: Duration) -> bool {
+    silence(metrics, id).is_some_and(|silence| silence <= time)
+}
+
+fn silence(metrics: &RaftMetrics<Types>, id: u64) -> Option<Duration> {
+    metrics.heartbeat.as_ref()?.get(&id)?.as_deref().map(openraft::Instant::elapsed)
+}

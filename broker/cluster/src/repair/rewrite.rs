@@ -1,0 +1,83 @@
+//! Writes a plan into an empty log, as a lone broker's: for each group a snapshot, and the bodies that it names.
+
+use std::mem;
+use std::sync::mpsc;
+
+use bytes::Bytes;
+use moorline_log::rescue::Remains;
+use moorline_log::{Import, Log, LogError, OnSynced};
+use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId, NodeId};
+
+use super::plan::Plan;
+use super::{Progress, RepairError, Stage};
+use crate::Pod;
+use crate::host::TOPOLOGY_GROUP;
+use crate::limits::{TRANSFER_PART_BYTES, TRANSFER_PART_RUNS};
+use crate::raft::encode;
+use crate::raft::offline::{Beginning, begin_alone};
+use crate::runtime::random;
+
+pub(super) fn write(
+    plan: &mut Plan,
+    remains: &Remains,
+    log: &Log,
+    node: NodeId,
+    progress: Progress,
+) -> Result<(), RepairError> {
+    let (total, mut done) = (plan.report.queues.iter().map(|queue| queue.bytes).sum::<u64>(), 0);
+    for (&id, (state, entries)) in &plan.groups {
+        let (mut import, live) = (log.begin_import(id), state.live_bodies());
+        let (mut runs, mut bytes) = (Vec::<(EntryIndex, u32, Bodies)>::new(), 0);
+        let mut batch = (EntryIndex(0), 0, Bodies::default());
+        for BodyRange { entry, mut ordinals } in live.iter().cloned() {
+            // The log wants all of an entry's runs together.
+            let is_full = bytes >= TRANSFER_PART_BYTES || runs.len() >= TRANSFER_PART_RUNS;
+            if is_full && runs.last().is_some_and(|run| run.0 != entry) {
+                synced(|synced| import.add(mem::take(&mut runs), synced))?;
+                done += mem::take(&mut bytes) as u64;
+                progress(Stage::Writing, done, total);
+            }
+            while !ordinals.is_empty() {
+                if batch.0 != entry || !(batch.1..batch.1 + batch.2.len()).contains(&ordinals.start) {
+                    let found = remains.bodies(&remains.groups[&id], entry, ordinals.start)?;
+                    let (first, found) = found.expect("messages without a body have been discarded");
+                    batch = (entry, first, found);
+                }
+                let end = ordinals.end.min(batch.1 + batch.2.len());
+                let bodies = batch.2.copy_of(ordinals.start - batch.1..end - batch.1);
+                bytes += bodies.data().len();
+                runs.push((entry, mem::replace(&mut ordinals.start, end), bodies));
+            }
+        }
+        synced(|synced| import.add(runs, synced))?;
+        finish(log, id, import, EntryIndex(*entries), encode(state), live)?;
+    }
+
+    let topology = &mut plan.topology;
+    // The cluster's other pods must never take this folder for one of theirs.
+    if plan.report.clustered || topology.cluster_id.is_none() {
+        topology.cluster_id = Some(random()?);
+    }
+    let pod = Pod { node, raft_id: log.node_id(), name: format!("moorline-{node}"), boot: random()? | 1 };
+    topology.placement.leave_to(pod, &plan.groups.keys().copied().collect());
+    finish(log, TOPOLOGY_GROUP, log.begin_import(TOPOLOGY_GROUP), EntryIndex(1), encode(&*topology), Vec::new())
+}
+
+fn finish(
+    log: &Log,
+    group: GroupId,
+    import: Import,
+    last: EntryIndex,
+    state: Bytes,
+    live: Vec<BodyRange>,
+) -> Result<(), RepairError> {
+    let Beginning { vote, log_id, snapshot } = begin_alone(log.node_id(), last, state)?;
+    synced(|synced| import.finish(snapshot, live, last, log_id, synced))?;
+    Ok(synced(|synced| log.save_vote(group, vote, synced))?)
+}
+
+fn synced(change: impl FnOnce(OnSynced)) -> Result<(), LogError> {
+    let (sender, receiver) = mpsc::channel();
+    change(Box::new(move |outcome| drop(sender.send(outcome))));
+    receiver.recv().unwrap_or(Err(LogError::Closed))
+}

@@ -1,0 +1,35 @@
+use std::sync::Arc;
+
+use moorline_model::NodeId;
+
+use crate::Network;
+use crate::limits::{MEMORY_GROUP_BYTES, RETAINED_LOG_BYTES, SNAPSHOT_AFTER_BYTES};
+
+/// Who this pod is, and how it finds the others. The default is a broker on its own.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Settings {
+    pub node: NodeId,
+    pub name: String,
+    /// Each node's address, this one's included. Later nodes make themselves known.
+    pub peers: Vec<String>,
+    pub network: Option<Arc<dyn Network>>,
+    /// What this pod's temporary queues and non-durable subscriptions may hold together.
+    pub memory_group_bytes: u64,
+    pub(crate) snapshot_after_bytes: u64,
+    pub(crate) retained_log_bytes: u64,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            node: NodeId(0),
+            name: String::new(),
+            peers: Vec::new(),
+            network: None,
+            memory_group_bytes: MEMORY_GROUP_BYTES,
+            snapshot_after_bytes: SNAPSHOT_AFTER_BYTES,
+            retained_log_bytes: RETAINED_LOG_BYTES,
+        }
+    }
+}

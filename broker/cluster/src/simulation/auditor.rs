@@ -1,0 +1,72 @@
+//! Reads what the queues hold once the faults and the traffic are over.
+
+use std::time::Duration;
+
+use moorline_model::{Bodies, EntryIndex};
+use moorline_queue::{Event, Reading, Request};
+use tokio::time::sleep;
+
+use super::consumer::{CONSUMER, Dealt};
+use super::history::MessageId;
+use super::queues::{Client, DEAD, LANES, Site, archive, work};
+
+const RETRY: Duration = Duration::from_millis(200);
+
+/// Returns once the consumers have emptied their queues, and no dead letter is still on its way.
+pub async fn await_drained(site: Site) {
+    for lane in 0..LANES {
+        let queue = &site.queues[&work(lane)];
+        let group = site.cluster.group(queue.group).expect("an update has named the group");
+        loop {
+            let depth = group.depths(vec![queue.id]).await.and_then(|depths| depths[0]);
+            if depth.is_some_and(|depth| depth.messages + depth.dead_letters == 0) {
+                break;
+            }
+            tracing::debug!(lane, ?depth, "not yet drained");
+            sleep(RETRY).await;
+        }
+    }
+}
+
+/// Reads the queues of which this pod has a copy.
+pub async fn audit(site: Site) {
+    let has_copy = |name: &str| site.cluster.log().groups().contains(&site.queues[name].group);
+    for lane in (0..LANES).filter(|&lane| has_copy(&archive(lane))) {
+        let found = browse(&site, &archive(lane)).await;
+        site.history.lock().archives.insert((lane, site.node), found);
+    }
+    if has_copy(DEAD) {
+        let found = browse(&site, DEAD).await;
+        site.history.lock().dead_letters = found;
+    }
+}
+
+/// A member has to have each body in its own log, or it could not stand in for the others.
+async fn browse(site: &Site, name: &str) -> Vec<MessageId> {
+    let (mut client, queue, cluster) = (Client::connect(site, name), &site.queues[name], &site.cluster);
+    client.stream.send([
+        Request::Subscribe { consumer: CONSUMER, queue: queue.id, reading: Reading { browse: true, filtered: false } },
+        Request::Credit { consumer: CONSUMER, limit: u64::MAX, drain: Some(0) },
+    ]);
+    let (mut found, mut batch) = (Vec::new(), None::<(EntryIndex, u32, Bodies)>);
+    while let Some(Event::Dealt { deliveries, .. }) = client.events.recv().await {
+        for dealt in Dealt::all(deliveries) {
+            let Dealt { entry, ordinal, .. } = dealt;
+            batch.take_if(|(of, first, bodies)| *of != entry || !(*first..*first + bodies.len()).contains(&ordinal));
+            if batch.is_none() {
+                let read = client.stream.group().bodies(entry, ordinal).await.ok().flatten();
+                batch = read.map(|(first, bodies)| (entry, first, bodies));
+            }
+            let body = batch.as_ref().map(|(_, first, bodies)| bodies.get(ordinal - first));
+            let is_held = || cluster.log().bodies(queue.group, entry, ordinal).is_ok_and(|own| own.is_some());
+            match body.and_then(MessageId::of) {
+                Some(message) if is_held() => found.push(message),
+                _ => {
+                    let complaint = format!("pod {} lost the body of {dealt:?} in {name}: {body:?}", site.node);
+                    site.history.lock().complaints.push(complaint);
+                }
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,204 @@
+//! The promises, each judged from the clients' history alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::history::{History, MessageId, Sending};
+use super::queues::EXCLUSIVE_LANE;
+
+/// How long a pod that is cut off may go on delivering, before it has to have noticed.
+const NOTICE: Duration = Duration::from_secs(3);
+
+pub type Verdict = Result<(), String>;
+
+macro_rules! demand {
+    ($condition:expr, $($complaint:tt)+) => {
+        if !$condition {
+            return Err(format!($($complaint)+));
+        }
+    };
+}
+
+/// The promises that can be judged at any time.
+pub fn check_so_far(history: &History) -> Verdict {
+    history.complaints.first().cloned().map_or(Ok(()), Err)?;
+    one_cluster(history)?;
+    a_cut_off_pod_serves_no_one(history)?;
+    redeliveries_are_flagged(history)?;
+    an_exclusive_consumer_sees_the_order(history)
+}
+
+/// All of them, once the queues are drained and the archives are read.
+pub fn check_at_end(history: &History) -> Verdict {
+    check_so_far(history)?;
+    let stored = stored_once_and_in_order(history)?;
+    nothing_is_lost_or_invented(history, &stored)?;
+    each_message_has_one_end(history, &stored)
+}
+
+fn one_cluster(history: &History) -> Verdict {
+    let ids: BTreeSet<_> = history.cluster_ids.iter().map(|(_, id)| id).collect();
+    demand!(ids.len() <= 1, "a second cluster was founded: {:?}", history.cluster_ids);
+    Ok(())
+}
+
+fn a_cut_off_pod_serves_no_one(history: &History) -> Verdict {
+    for isolation in &history.isolations {
+        let time = &isolation.time;
+        for sending in history.sendings.iter().filter(|sending| sending.node == isolation.node) {
+            let confirmed = sending.answer.is_some_and(|answer| answer.confirmed && answer.at < time.end);
+            demand!(sending.at <= time.start || !confirmed, "confirmed while cut off: {sending:?} in {isolation:?}");
+        }
+        let noticed = time.start + NOTICE..time.end;
+        let late = history.receipts.iter().find(|late| late.node == isolation.node && noticed.contains(&late.at));
+        demand!(late.is_none(), "delivered while cut off: {late:?} in {isolation:?}");
+    }
+    Ok(())
+}
+
+fn redeliveries_are_flagged(history: &History) -> Verdict {
+    let mut firsts = BTreeMap::new();
+    for receipt in history.receipts.iter().filter(|receipt| receipt.first_acquirer) {
+        let earlier = firsts.insert(receipt.message, receipt);
+        demand!(earlier.is_none(), "delivered again without a flag: {receipt:?} after {earlier:?}");
+    }
+    Ok(())
+}
+
+fn an_exclusive_consumer_sees_the_order(history: &History) -> Verdict {
+    let mut latest = BTreeMap::new();
+    for receipt in history.receipts.iter().filter(|receipt| receipt.lane == EXCLUSIVE_LANE && receipt.first_acquirer) {
+        let before = latest.insert((receipt.consumer, receipt.message.sender), receipt.message);
+        demand!(before < Some(receipt.message), "delivered out of order: {receipt:?} after {before:?}");
+    }
+    Ok(())
+}
+
+/// Returns the messages in the archives, each with its lane.
+fn stored_once_and_in_order(history: &History) -> Result<BTreeMap<MessageId, usize>, String> {
+    let mut lanes = BTreeMap::new();
+    for (&(lane, node), archive) in &history.archives {
+        demand!(*lanes.entry(lane).or_insert(archive) == archive, "pod {node} has another archive of lane {lane}");
+    }
+    let (mut stored, mut latest) = (BTreeMap::new(), BTreeMap::new());
+    for (lane, archive) in lanes {
+        for &message in archive {
+            demand!(stored.insert(message, lane).is_none(), "stored twice: {message:?}");
+            let before = latest.insert(message.sender, message);
+            demand!(before < Some(message), "stored out of order: {message:?} after {before:?}");
+        }
+    }
+    Ok(stored)
+}
+
+fn nothing_is_lost_or_invented(history: &History, stored: &BTreeMap<MessageId, usize>) -> Verdict {
+    let (mut sent, mut after_gap) = (BTreeMap::new(), BTreeSet::new());
+    for sending in &history.sendings {
+        let found = sending.messages().filter(|message| stored.contains_key(message)).count();
+        demand!(found > 0 || !sending.is_confirmed(), "confirmed, and lost: {sending:?}");
+        demand!(found == 0 || found == sending.numbers.len(), "stored in part: {sending:?}");
+        demand!(found == 0 || sending.answer.is_none() || sending.is_confirmed(), "refused, and stored: {sending:?}");
+        if sending.acknowledges.is_none() {
+            demand!(found == 0 || !after_gap.contains(&sending.sender), "stored after a gap: {sending:?}");
+            after_gap.extend((found == 0).then_some(sending.sender));
+        }
+        sent.extend(sending.messages().map(|message| (message, sending.lane)));
+    }
+    for (message, lane) in stored {
+        demand!(sent.get(message) == Some(lane), "invented: {message:?} in lane {lane}");
+    }
+    for receipt in &history.receipts {
+        demand!(stored.get(&receipt.message) == Some(&receipt.lane), "delivered, and lost or invented: {receipt:?}");
+    }
+    Ok(())
+}
+
+/// A late acceptance may remove nothing, so it goes with any other end. Transactions and dead letters are exact.
+fn each_message_has_one_end(history: &History, stored: &BTreeMap<MessageId, usize>) -> Verdict {
+    let is_stored = |sending: &&Sending| sending.messages().all(|message| stored.contains_key(&message));
+    let committed = history.sendings.iter().filter(is_stored).flat_map(|sending| &sending.acknowledges).flatten();
+    let mut ended = BTreeSet::new();
+    for message in committed.chain(&history.dead_letters) {
+        demand!(ended.insert(message), "taken twice, by transactions or as a dead letter: {message:?}");
+    }
+    let rejected: BTreeSet<_> = history.rejected.iter().collect();
+    let unwarranted = history.dead_letters.iter().find(|letter| !rejected.contains(letter));
+    demand!(unwarranted.is_none(), "a dead letter that no one rejected: {unwarranted:?}");
+
+    ended.extend(&history.accepted);
+    for sending in history.sendings.iter().filter(|sending| sending.acknowledges.is_none()).filter(is_stored) {
+        let lost = sending.messages().find(|message| !ended.contains(message));
+        demand!(lost.is_none(), "lost from its queue, though no one took it: {lost:?} of {sending:?}");
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::history::{Answer, Isolation, Receipt};
+    use super::*;
+
+    const fn id(sender: u32, number: u32) -> MessageId {
+        MessageId { sender, number }
+    }
+
+    /// Of three messages, one was accepted, one taken by a transaction and one rejected.
+    fn sound() -> History {
+        let (lane, at) = (EXCLUSIVE_LANE, Duration::from_secs);
+        let answer = Some(Answer { confirmed: true, at: at(2) });
+        let sending =
+            |sender, numbers, acknowledges| Sending { lane, node: 0, sender, numbers, acknowledges, at: at(1), answer };
+        let receipt =
+            |number| Receipt { message: id(1, number), lane, node: 1, consumer: 2, first_acquirer: true, at: at(9) };
+        History {
+            sendings: vec![sending(1, 0..2, None), sending(1, 2..3, None), sending(2, 0..1, Some(vec![id(1, 1)]))],
+            receipts: (0..3).map(receipt).collect(),
+            accepted: vec![id(1, 0)],
+            rejected: vec![id(1, 2)],
+            dead_letters: vec![id(1, 2)],
+            archives: [((lane, 0), vec![id(1, 0), id(1, 1), id(1, 2), id(2, 0)])].into(),
+            cluster_ids: vec![(0, 7), (1, 7)],
+            ..History::default()
+        }
+    }
+
+    #[test]
+    fn each_checker_trips_on_a_history_that_breaks_its_promise() {
+        fn archive(history: &mut History) -> &mut Vec<MessageId> {
+            history.archives.values_mut().next().unwrap()
+        }
+        fn isolate(history: &mut History, node: u32) {
+            history.isolations.push(Isolation { node, time: Duration::ZERO..Duration::MAX });
+        }
+        type Spoil = fn(&mut History);
+        let cases: [(&str, Spoil); 17] = [
+            ("a second cluster", |history| history.cluster_ids.push((2, 8))),
+            ("confirmed while cut off", |history| isolate(history, 0)),
+            ("delivered while cut off", |history| isolate(history, 1)),
+            ("without a flag", |history| history.receipts.push(history.receipts[2].clone())),
+            ("delivered out of order", |history| history.receipts.swap(0, 1)),
+            ("another archive", |history| _ = history.archives.insert((EXCLUSIVE_LANE, 1), Vec::new())),
+            ("stored twice", |history| archive(history).push(id(1, 2))),
+            ("stored out of order", |history| archive(history).swap(0, 1)),
+            ("confirmed, and lost", |history| _ = archive(history).remove(2)),
+            ("stored in part", |history| _ = archive(history).remove(0)),
+            ("refused, and stored", |history| history.sendings[2].answer.as_mut().unwrap().confirmed = false),
+            ("after a gap", |history| {
+                archive(history).drain(..2);
+                history.sendings[0].answer = None;
+            }),
+            ("invented: MessageId", |history| archive(history).push(id(3, 0))),
+            ("delivered, and lost", |history| history.receipts[0].message = id(3, 0)),
+            ("taken twice", |history| history.dead_letters.push(id(1, 1))),
+            ("no one rejected", |history| history.rejected.clear()),
+            ("lost from its queue", |history| history.dead_letters.clear()),
+        ];
+        assert_eq!(check_at_end(&sound()), Ok(()));
+        for (complaint, spoil) in cases {
+            let mut history = sound();
+            spoil(&mut history);
+            let verdict = check_at_end(&history);
+            assert!(verdict.as_ref().is_err_and(|found| found.contains(complaint)), "{complaint}: {verdict:?}");
+        }
+    }
+}

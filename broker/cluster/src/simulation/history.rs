@@ -1,0 +1,106 @@
+//! All that the clients did and were told. It knows nothing of the broker's insides.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use super::Node;
+
+/// Names a producer or a consumer. Each run of a pod has new ones.
+pub type ClientId = u32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MessageId {
+    pub sender: ClientId,
+    pub number: u32,
+}
+
+impl MessageId {
+    /// Mostly short, and now and then longer than a connection's window.
+    pub fn body(self) -> Vec<u8> {
+        let mut rng = fastrand::Rng::with_seed(u64::from(self.sender) << 32 | u64::from(self.number));
+        let most = if rng.u16(..400) == 0 { 20_000 } else { 100 };
+        let mut body = [self.sender, self.number].map(u32::to_le_bytes).concat();
+        body.resize(body.len() + rng.usize(..most), rng.u8(..));
+        body
+    }
+
+    /// `None` unless this is, byte for byte, a body that [`Self::body`] makes.
+    pub fn of(body: &[u8]) -> Option<Self> {
+        let ([sender, number, ..], _) = body.as_chunks() else { return None };
+        let id = Self { sender: u32::from_le_bytes(*sender), number: u32::from_le_bytes(*number) };
+        (id.body() == body).then_some(id)
+    }
+}
+
+/// Messages that were sent in one piece: a producer's, or a consumer's transaction.
+#[derive(Clone, Debug, Hash)]
+pub struct Sending {
+    pub lane: usize,
+    pub node: Node,
+    pub sender: ClientId,
+    pub numbers: Range<u32>,
+    /// What a transaction acknowledges. Its own messages go to the archive only.
+    pub acknowledges: Option<Vec<MessageId>>,
+    pub at: Duration,
+    pub answer: Option<Answer>,
+}
+
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct Answer {
+    pub confirmed: bool,
+    pub at: Duration,
+}
+
+#[derive(Clone, Debug, Hash)]
+pub struct Receipt {
+    pub message: MessageId,
+    pub lane: usize,
+    pub node: Node,
+    pub consumer: ClientId,
+    pub first_acquirer: bool,
+    pub at: Duration,
+}
+
+/// A time during which a pod ran, and either heard no other or was heard by none.
+#[derive(Clone, Debug, Hash)]
+pub struct Isolation {
+    pub node: Node,
+    pub time: Range<Duration>,
+}
+
+#[derive(Clone, Debug, Default, Hash)]
+pub struct History {
+    pub now: Duration,
+    pub sendings: Vec<Sending>,
+    pub receipts: Vec<Receipt>,
+    pub accepted: Vec<MessageId>,
+    pub rejected: Vec<MessageId>,
+    pub isolations: Vec<Isolation>,
+    /// What each pod said that its cluster's id was.
+    pub cluster_ids: Vec<(Node, u64)>,
+    /// What each member found in the end in each lane's archive, in order.
+    pub archives: BTreeMap<(usize, Node), Vec<MessageId>>,
+    pub dead_letters: Vec<MessageId>,
+    /// What a client saw that needs no other record to be wrong.
+    pub complaints: Vec<String>,
+    pub clients: ClientId,
+}
+
+impl Sending {
+    pub fn messages(&self) -> impl Iterator<Item = MessageId> + use<> {
+        let sender = self.sender;
+        self.numbers.clone().map(move |number| MessageId { sender, number })
+    }
+
+    pub fn is_confirmed(&self) -> bool {
+        self.answer.is_some_and(|answer| answer.confirmed)
+    }
+}
+
+impl History {
+    pub fn new_client(&mut self) -> ClientId {
+        self.clients += 1;
+        self.clients
+    }
+}

@@ -1,0 +1,250 @@
+//! One pod: a volume that lasts, and a process that may not.
+
+use std::future::poll_fn;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use moorline_log::{Config, Disk, Log, Salvage, SimulatedDisk, Stepper};
+use moorline_model::NodeId;
+use parking_lot::Mutex;
+use tokio::runtime::{Builder, Runtime};
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tokio::time::{advance, interval, sleep};
+
+use super::consumer::consume;
+use super::history::History;
+use super::hooks::{EPOCH_UNIX_MS, set_wall_clock};
+use super::network::{Wires, address};
+use super::producer::produce;
+use super::queues::{LANES, Site, await_queues, forward_dead_letters};
+use super::{Node, up_to};
+use crate::{Cluster, ClusterError, Settings, open_log};
+
+const USUAL_SYNC: Duration = Duration::from_millis(6);
+const CLOCK_SKEW: Duration = Duration::from_secs(3);
+/// The scrub that begins with each start reads one segment a second.
+const SOON_SCRUBBED_SEGMENTS: usize = 6;
+const RECLAIM_STEPS: usize = 4;
+
+/// What all pods of a run share. The sizes are so small that a short run rolls, purges and streams snapshots.
+#[derive(Clone)]
+pub struct Surroundings {
+    pub wires: Wires,
+    pub history: Arc<Mutex<History>>,
+    pub producing: watch::Sender<bool>,
+    pub log: Config,
+    pub snapshot_after_bytes: u64,
+    pub retained_log_bytes: u64,
+}
+
+pub struct Pod {
+    pub node: Node,
+    pub disk: SimulatedDisk,
+    pub process: Option<Process>,
+    /// A file in which a bit was flipped, and the Raft id of its folder.
+    damaged: Option<(String, u64)>,
+    disk_lies: bool,
+    skew: Duration,
+}
+
+pub struct Process {
+    pub inside: Arc<Inside>,
+    runtime: Runtime,
+    /// The world's time that its own clock has reached.
+    ran_until: Duration,
+    pub paused: bool,
+}
+
+/// Where the world and a process meet.
+#[derive(Default)]
+pub struct Inside {
+    pub cluster: OnceLock<Arc<Cluster>>,
+    pub site: OnceLock<Site>,
+    pub producers: Mutex<JoinSet<()>>,
+    pub exit: OnceLock<Result<(), ClusterError>>,
+    pub sigterm: Notify,
+    pub sync_delay: Mutex<Duration>,
+}
+
+impl Pod {
+    pub fn new(node: Node) -> Self {
+        Self {
+            node,
+            disk: SimulatedDisk::default(),
+            process: None,
+            damaged: None,
+            disk_lies: false,
+            skew: up_to(CLOCK_SKEW),
+        }
+    }
+
+    pub fn start(&mut self, size: u32, surroundings: &Surroundings, now: Duration) {
+        let settings = Settings {
+            node: NodeId(self.node),
+            name: address(self.node),
+            peers: (0..size.max(self.node + 1)).map(address).collect(),
+            network: Some(surroundings.wires.listen(self.node)),
+            snapshot_after_bytes: surroundings.snapshot_after_bytes,
+            retained_log_bytes: surroundings.retained_log_bytes,
+            ..Settings::default()
+        };
+        let (runtime, inside) = (paused_runtime(), Arc::<Inside>::default());
+        let (disk, surroundings, main) = (self.disk.clone(), surroundings.clone(), inside.clone());
+        runtime.spawn(async move { drop(main.exit.set(main.run(disk, settings, surroundings).await)) });
+        self.process = Some(Process { inside, runtime, ran_until: now, paused: false });
+    }
+
+    /// Runs the process from `now` for one tick.
+    pub fn step(&mut self, now: Duration, tick: Duration) {
+        let Some(process) = self.process.as_mut().filter(|process| !process.paused) else { return };
+        let missed = now - std::mem::replace(&mut process.ran_until, now + tick);
+        process.runtime.block_on(async {
+            set_wall_clock(EPOCH_UNIX_MS + (now - missed + self.skew).as_millis() as u64);
+            if !missed.is_zero() {
+                advance(missed).await;
+            }
+            sleep(tick).await;
+        });
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.as_ref().is_some_and(|process| !process.paused)
+    }
+
+    /// Looks at a pod that runs and has started, on its own clock.
+    pub fn with_cluster<T>(&self, look: impl FnOnce(&Arc<Cluster>) -> T) -> Option<T> {
+        let process = self.process.as_ref().filter(|process| !process.paused)?;
+        let _clock = process.runtime.enter();
+        process.inside.cluster.get().map(look)
+    }
+
+    pub fn site(&self) -> Option<&Site> {
+        self.process.as_ref()?.inside.site.get()
+    }
+
+    /// What was written and not synced stays in the page cache.
+    pub fn kill(&mut self) {
+        self.disk = self.disk.restart_process();
+        self.process = None;
+    }
+
+    pub fn cut_power(&mut self, wires: &Wires) {
+        if self.disk_lies {
+            self.disk.drop_write_cache();
+        }
+        self.disk = self.disk.reboot(fastrand::u64(..));
+        wires.silence(self.node);
+        self.process = None;
+    }
+
+    pub fn ignore_syncs(&mut self) {
+        self.disk.ignore_syncs();
+        self.disk_lies = true;
+    }
+
+    pub fn wipe(&mut self) {
+        self.process = None;
+        (self.disk, self.damaged) = (SimulatedDisk::default(), None);
+    }
+
+    /// Kills the process and flips a bit. The active segment is spared: its last batch cannot be told from a torn write.
+    pub fn damage(&mut self) -> Option<String> {
+        let raft_id = self.with_cluster(|cluster| cluster.log().node_id())?;
+        self.kill();
+        let mut names: Vec<_> = self.disk.list().ok()?.into_iter().filter(|name| name.starts_with('0')).collect();
+        // A roll may have been cut short, and then the last but one is still the active one.
+        names.truncate(names.len().saturating_sub(2).min(SOON_SCRUBBED_SEGMENTS));
+        names.push("manifest".into());
+        let name = fastrand::choice(names).filter(|name| self.disk.flip_bit(name, fastrand::u64(..)))?;
+        self.damaged = Some((name.clone(), raft_id));
+        Some(name)
+    }
+
+    /// Damage lasts until the pod has begun again under another id, or the file was deleted before anything read it.
+    pub fn is_damaged(&mut self) -> bool {
+        let (Some(raft_id), Ok(names)) = (self.with_cluster(|cluster| cluster.log().node_id()), self.disk.list())
+        else {
+            return self.damaged.is_some();
+        };
+        let unnoticed = self.disk.is_marked_damaged().is_ok_and(|marked| !marked);
+        self.damaged.take_if(|(name, damaged_id)| *damaged_id != raft_id || unnoticed && !names.contains(name));
+        self.damaged.is_some()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        // What the cluster owns may spawn or read the clock as it goes.
+        let _clock = self.runtime.enter();
+        drop(std::mem::take(&mut self.inside));
+    }
+}
+
+fn paused_runtime() -> Runtime {
+    let mut builder = Builder::new_current_thread();
+    let _seed = fastrand::u64(..);
+    #[cfg(tokio_unstable)]
+    builder.rng_seed(tokio::runtime::RngSeed::from_bytes(&_seed.to_le_bytes()));
+    builder.enable_time().start_paused(true).build().expect("a runtime without threads can be built")
+}
+
+impl Inside {
+    /// Does what the server does, from opening the folder to SIGTERM.
+    async fn run(
+        self: &Arc<Self>,
+        disk: SimulatedDisk,
+        settings: Settings,
+        around: Surroundings,
+    ) -> Result<(), ClusterError> {
+        let (inside, config) = (self.clone(), around.log.clone());
+        let open = move |disk| {
+            let (log, stepper) = Log::open_stepped(disk, config.clone(), fastrand::u64(..))?;
+            tokio::spawn(inside.clone().drive(stepper));
+            Ok(log)
+        };
+        let log = open_log(&settings, move || Ok(disk.clone()), open).await?;
+        let cluster = Arc::new(Cluster::start(log, settings).await?);
+        let node = self.cluster.get_or_init(|| cluster.clone()).node().0;
+        around.history.lock().cluster_ids.push((node, cluster.id()));
+
+        let mut consumers = JoinSet::new();
+        let serve = async {
+            let queues = Arc::new(await_queues(&cluster).await);
+            let (history, producing) = (around.history.clone(), around.producing.subscribe());
+            let site = self.site.get_or_init(|| Site { node, cluster: cluster.clone(), history, producing, queues });
+            for lane in 0..LANES {
+                self.producers.lock().spawn(produce(site.clone(), lane));
+                consumers.spawn(consume(site.clone(), lane));
+            }
+            consumers.spawn(forward_dead_letters(site.clone()));
+            self.sigterm.notified().await;
+            cluster.hand_over().await;
+            self.producers.lock().abort_all();
+            consumers.shutdown().await;
+        };
+        tokio::select! {
+            biased;
+            error = cluster.failed() => return Err(error),
+            () = serve => {}
+        }
+        cluster.stop().await
+    }
+
+    /// Stands in for the log's two threads.
+    async fn drive(self: Arc<Self>, mut stepper: Stepper) {
+        let mut ticks = interval(Duration::from_secs(1));
+        loop {
+            tokio::select! {
+                biased;
+                _ = ticks.tick() => stepper.tick(),
+                () = poll_fn(|context| stepper.poll_batch(context)) => {
+                    let most = USUAL_SYNC + *self.sync_delay.lock();
+                    sleep(up_to(most)).await;
+                    stepper.write();
+                }
+            }
+            _ = (0..RECLAIM_STEPS).all(|_| stepper.reclaim());
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The queues of a run, and a client's way to them.
+//!
+//! A lane is a group with two queues that get the same messages. Consumers work on one. The other, the archive, is read
+//! only at the end: it shows what was stored, and it is the backlog that a snapshot has to carry.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use moorline_model::{AccessType, Bodies, DeadLetter, Policy, QueueId};
+use moorline_queue::{Batch, Event, Purpose, Request, Route};
+use parking_lot::Mutex;
+use tokio::sync::{mpsc, watch};
+use tokio::time::sleep;
+
+use super::Node;
+use super::history::{Answer, ClientId, History, MessageId, Sending};
+use crate::{
+    Cluster, Courier, Creation, DeadMessage, Fate, QueueKey, QueueName, QueueRecord, Stream, TopologyCommand, Update,
+};
+
+pub const LANES: usize = 2;
+pub const EXCLUSIVE_LANE: usize = 1;
+/// In a group of its own, so that dead letters cross from one group to another.
+pub const DEAD: &str = "dead";
+const RETRY: Duration = Duration::from_millis(100);
+
+pub fn work(lane: usize) -> String {
+    format!("work-{lane}")
+}
+
+pub fn archive(lane: usize) -> String {
+    format!("archive-{lane}")
+}
+
+fn policies() -> BTreeMap<String, Policy> {
+    let on_shard = |shard| Policy { shard: Some(shard as u32), ..Policy::default() };
+    let mut policies = BTreeMap::from([(DEAD.to_owned(), on_shard(LANES))]);
+    for lane in 0..LANES {
+        let access_type = Some(if lane == EXCLUSIVE_LANE { AccessType::Exclusive } else { AccessType::NonExclusive });
+        let dead_letter = Some(Box::new(DeadLetter { queue: Some(DEAD.into()), ..DeadLetter::default() }));
+        policies.insert(work(lane), Policy { access_type, dead_letter, delivery_limit: Some(-1), ..on_shard(lane) });
+        policies.insert(archive(lane), on_shard(lane));
+    }
+    policies
+}
+
+/// What the clients of one run of a pod share.
+#[derive(Clone)]
+pub struct Site {
+    pub node: Node,
+    pub cluster: Arc<Cluster>,
+    pub history: Arc<Mutex<History>>,
+    pub producing: watch::Receiver<bool>,
+    pub queues: Arc<BTreeMap<String, Arc<QueueRecord>>>,
+}
+
+/// Waits for the queues, and creates them if this pod is the one that can.
+pub async fn await_queues(cluster: &Cluster) -> BTreeMap<String, Arc<QueueRecord>> {
+    let create = |(name, asked)| TopologyCommand::CreateQueue {
+        key: QueueKey { namespace: "default".into(), name: QueueName::Queue(name) },
+        subscriptions: Vec::new(),
+        creation: Box::new(Creation { asked, ..Creation::default() }),
+    };
+    let mut queues = BTreeMap::new();
+    loop {
+        for update in cluster.take_updates().1 {
+            if let Update::Queue { key, record: Some(record) } = update {
+                queues.insert(key.name.to_string(), record);
+            }
+        }
+        if !queues.is_empty() {
+            return queues;
+        }
+        if is_coordinator(cluster) {
+            // It may have lost the lead meanwhile, and then the next one tries.
+            drop(cluster.change(policies().into_iter().map(create).collect()).await);
+        }
+        sleep(RETRY).await;
+    }
+}
+
+pub async fn forward_dead_letters(site: Site) {
+    match site.cluster.forward_dead_letters(&site).await {}
+}
+
+impl Courier for Site {
+    async fn address(&self, _: QueueId, messages: Vec<DeadMessage>) -> Vec<Fate> {
+        let targets = vec![(self.queues[DEAD].group, self.queues[DEAD].id)];
+        messages
+            .iter()
+            .map(|dead| Fate::Send { body: dead.body.to_vec(), priority: 0, targets: targets.clone() })
+            .collect()
+    }
+
+    fn note(&self, _: QueueId, _: u64, _: u64) {}
+}
+
+pub fn is_coordinator(cluster: &Cluster) -> bool {
+    cluster.coordinator().borrow().is_some_and(|reign| reign.node == cluster.node())
+}
+
+/// One connection's stream to a group, with the record of what it sent.
+pub struct Client {
+    pub id: ClientId,
+    pub site: Site,
+    pub stream: Stream,
+    pub events: mpsc::UnboundedReceiver<Event>,
+    /// Where in the history each batch is, by sequence number.
+    sendings: Vec<usize>,
+    answered: usize,
+    next_number: u32,
+}
+
+impl Client {
+    pub fn connect(site: &Site, queue: &str) -> Self {
+        let (sender, events) = mpsc::unbounded_channel();
+        let group = site.cluster.group(site.queues[queue].group).expect("an update has named the group");
+        let stream = group.connect(site.cluster.new_stream(), move |event| drop(sender.send(event)));
+        let id = site.history.lock().new_client();
+        Self { id, site: site.clone(), stream, events, sendings: Vec::new(), answered: 0, next_number: 0 }
+    }
+
+    pub fn unanswered(&self) -> usize {
+        self.sendings.len() - self.answered
+    }
+
+    /// Sends new messages to both queues of the lane or, with a transaction, to its archive.
+    pub fn send(&mut self, lane: usize, count: u32, transaction: Option<(Purpose, Vec<MessageId>)>) {
+        let (purpose, acknowledges) = transaction.unzip();
+        let numbers = self.next_number..self.next_number + count;
+        self.next_number = numbers.end;
+        let mut history = self.site.history.lock();
+        let (node, at) = (self.site.node, history.now);
+        let sending = Sending { lane, node, sender: self.id, numbers, acknowledges, at, answer: None };
+        let bodies: Bodies = sending.messages().map(MessageId::body).collect();
+        let queues = purpose.is_none().then(|| work(lane)).into_iter().chain([archive(lane)]);
+        let routes = queues.map(|queue| Route::new(self.site.queues[&queue].id, 0..count)).collect();
+        let mut batch = Batch::new(self.sendings.len() as u64, bodies, routes);
+        batch.purpose = purpose.unwrap_or_default();
+        self.sendings.push(history.sendings.len());
+        history.sendings.push(sending);
+        drop(history);
+        self.stream.send([Request::Enqueue(batch)]);
+    }
+
+    /// Takes the answer to the oldest batch. Any other event is a complaint.
+    pub fn note(&mut self, event: &Event) {
+        let history = &mut *self.site.history.lock();
+        match (event, self.sendings.get(self.answered)) {
+            (Event::Enqueued { sequence, refused }, Some(&position)) if *sequence == self.answered as u64 => {
+                let sending = &mut history.sendings[position];
+                sending.answer = Some(Answer { confirmed: refused.is_empty(), at: history.now });
+                self.answered += 1;
+                if !refused.is_empty() && sending.acknowledges.is_none() {
+                    history.complaints.push(format!("refused for no reason: {sending:?}: {refused:?}"));
+                }
+            }
+            _ => history.complaints.push(format!("client {} on pod {} got {event:?}", self.id, self.site.node)),
+        }
+    }
+}

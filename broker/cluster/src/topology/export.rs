@@ -1,0 +1,120 @@
+//! Says what clients have created as the resources that would take it over unchanged.
+
+use std::collections::HashSet;
+
+use moorline_model::export::{Created, Export, Remark};
+use moorline_model::{
+    AccessType, DEAD_MESSAGE_QUEUE, ExchangeSpec, FilterSpec, Policy, QueueSpec, Spec, Subscription, TopicEndpointSpec,
+    TopicSpec,
+};
+
+use super::{Creation, Holder, QueueName, QueueRecord, TopicRecord, Topology};
+
+const RETAINED: &str = "is left out: it is retained, and a manifest would put it back in force";
+const TRANSIENT: &str = "is left out: it ends by itself, and a declared one would not";
+const PER_CLIENT: &str = "is left out: it belongs to one client ID, and a TopicEndpoint is known by name alone";
+const WOULD_CAPTURE: &str = "is left out: a TopicEndpoint would also take the place of a client ID's own of that name";
+const OTHER_FILTERS: &str = "has filters that a TopicEndpoint cannot declare, so its client goes on choosing its topic";
+const WIDER_POLICY: &str = "has a policy for its maker's subscriptions, which once declared holds for every profile's";
+
+impl Topology {
+    pub fn export(&self) -> Export {
+        let declared = self.resources.values().map(|resource| resource.clone().into()).collect();
+        let mut export = Export { declared, ..Export::default() };
+        let mut add = |namespace: &str, subject: String, (spec, remark): Outcome| {
+            let namespace = namespace.to_owned();
+            export.created.extend(spec.map(|spec| Created { namespace: namespace.clone(), spec }));
+            export.remarks.extend(remark.map(|message| Remark { namespace, subject, message: message.into() }));
+        };
+        for ((namespace, address), record) in self.topics.iter().filter(|(_, record)| record.resource.is_none()) {
+            add(namespace, format!("topic {address:?}"), topic(address, record));
+        }
+        let per_client: HashSet<_> = (self.queues.keys())
+            .filter(|key| matches!(key.name, QueueName::Durable { client_id: Some(_), .. }))
+            .map(|key| (&key.namespace, key.name.to_string()))
+            .collect();
+        for record in self.queues.values() {
+            let (namespace, name) = (&record.key.namespace, record.key.name.to_string());
+            let subject = format!("{} {name:?}", if record.is_queue() { "queue" } else { "subscription" });
+            let outcome = match (&record.holder, &record.key.name) {
+                (Holder::Declared(declaration), _) => (None, declaration.retained.then_some(RETAINED)),
+                (_, QueueName::Queue(_)) if name == DEAD_MESSAGE_QUEUE => (None, None),
+                (Holder::Client(made), _) if made.ends_by_itself() => (None, Some(TRANSIENT)),
+                (Holder::Client(made), QueueName::Queue(_)) => (Some(self.queue_spec(name, record, made)), None),
+                (_, QueueName::Durable { client_id: Some(_), .. }) => (None, Some(PER_CLIENT)),
+                _ if per_client.contains(&(namespace, name.clone())) => (None, Some(WOULD_CAPTURE)),
+                (Holder::Client(made), QueueName::Durable { .. }) => self.endpoint_spec(name, record, made),
+                (_, QueueName::Shared { .. } | QueueName::Link { .. }) => (None, Some(TRANSIENT)),
+            };
+            add(namespace, subject, outcome);
+        }
+        export
+    }
+
+    fn queue_spec(&self, address: String, record: &QueueRecord, made: &Creation) -> Spec {
+        let bound = record.subscriptions.iter().enumerate().map(|(position, rule)| {
+            let exchange = made.bindings.get(position).map(|binding| &binding.exchange);
+            Subscription { topic: self.spelling(record, exchange, &rule.topic), ..rule.clone() }
+        });
+        let policy = declared_policy(record, AccessType::NonExclusive);
+        Spec::Queue(QueueSpec { address, subscriptions: bound.collect(), policy, ..QueueSpec::default() })
+    }
+
+    fn endpoint_spec(&self, link_name: String, record: &QueueRecord, made: &Creation) -> Outcome {
+        let policy = declared_policy(record, AccessType::Exclusive);
+        let mut spec = TopicEndpointSpec { link_name, policy, ..TopicEndpointSpec::default() };
+        let selector = |rule: &Subscription| rule.filter.selectors.first().cloned();
+        let can_be_declared =
+            |rule: &&Subscription| rule.filter == FilterSpec::from_selector(selector(rule).as_deref());
+        let Some(rule) = record.subscriptions.first().filter(can_be_declared) else {
+            return (Some(Spec::TopicEndpoint(spec)), Some(OTHER_FILTERS));
+        };
+        spec.topic = Some(self.spelling(record, made.via_topic.as_ref(), &rule.topic));
+        spec.selector = selector(rule);
+        (Some(Spec::TopicEndpoint(spec)), None)
+    }
+
+    /// The address that the client used, while that still leads to `topic`.
+    fn spelling(&self, record: &QueueRecord, address: Option<&String>, topic: &str) -> String {
+        let leads_there = |address: &&String| self.resolve(&record.key.namespace, address, None).topic == topic;
+        address.filter(leads_there).map_or(topic, String::as_str).to_owned()
+    }
+}
+
+/// A spec, unless the node is left out, and what its owner should know.
+type Outcome = (Option<Spec>, Option<&'static str>);
+
+impl Creation {
+    fn ends_by_itself(&self) -> bool {
+        let managed = self.managed.as_ref();
+        self.transient
+            || self.lifetime.is_some()
+            || managed.is_some_and(|made| made.auto_delete || made.owner.is_some() || made.expires_ms.is_some())
+    }
+}
+
+fn topic(address: &str, record: &TopicRecord) -> Outcome {
+    if record.exchange.as_ref().is_some_and(|exchange| exchange.auto_delete) {
+        return (None, Some(TRANSIENT));
+    }
+    let spec = TopicSpec {
+        address: address.to_owned(),
+        topic: record.topic.clone(),
+        subscription_policy: record.subscription_policy.clone(),
+        exchange: record.exchange.as_ref().map(|made| ExchangeSpec { r#type: made.kind, internal: made.internal }),
+        ..TopicSpec::default()
+    };
+    let has_owner = record.maker.as_ref().is_some_and(|maker| !maker.is_empty());
+    (Some(Spec::Topic(spec)), (has_owner && record.subscription_policy != Policy::default()).then_some(WIDER_POLICY))
+}
+
+/// All the layers of its settings as one. `declared_access` is what a resource of its kind has by default.
+fn declared_policy(record: &QueueRecord, declared_access: AccessType) -> Policy {
+    let policy = record.policy();
+    Policy {
+        access_type: Some(record.settings().access_type).filter(|&access| access != declared_access),
+        priorities: policy.priorities.filter(|&on| on),
+        auto_delete: None,
+        ..policy
+    }
+}

@@ -1,0 +1,46 @@
+//! Gives each new queue its group, and makes queues again whose group is lost.
+
+use moorline_model::GroupId;
+
+use super::placement::{Home, PlacementCommand};
+use super::{QueueRecord, Topology};
+
+impl Topology {
+    /// A home keeps its group when pods come and go, so that its new queues are atomic with its old ones.
+    pub(super) fn group_for(&mut self, record: &QueueRecord) -> GroupId {
+        let home = Home::of(&record.key.namespace, &record.policy());
+        *self.homes.entry(home).or_insert_with_key(|home| self.placement.group_for(home))
+    }
+
+    pub(super) fn place(&mut self, command: PlacementCommand) {
+        // Format 1 began without homes, and with one pod that had no boot.
+        if matches!(&self.placement.pods[..], [only] if only.boot == 0) {
+            let home = |record: &QueueRecord| (Home::of(&record.key.namespace, &record.policy()), record.group);
+            self.homes = self.queues.values().map(|record| home(record)).collect();
+        }
+        self.placement.apply(command);
+
+        let stranded = self.placement.groups().filter(|(_, group)| self.placement.is_stranded(group));
+        for id in stranded.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.homes.retain(|_, group| *group != id);
+            self.give_up_if_stranded_and_empty(id);
+        }
+        let lost: Vec<_> = self.placement.groups().filter(|(_, group)| group.lost).map(|(id, _)| id).collect();
+        if !lost.is_empty() {
+            self.homes.retain(|_, group| !lost.contains(group));
+            let orphans: Vec<_> = self.queues.values().filter(|record| lost.contains(&record.group)).cloned().collect();
+            for record in orphans {
+                self.delete_queue(&record.key);
+                self.put_queue(record.key.clone(), record.subscriptions.clone(), record.holder.clone());
+            }
+        }
+    }
+
+    /// What survives of such a group is kept for as long as one of its queues is.
+    pub(super) fn give_up_if_stranded_and_empty(&mut self, id: GroupId) {
+        let is_stranded = self.placement.group(id).is_some_and(|group| self.placement.is_stranded(group));
+        if is_stranded && self.queues.values().all(|record| record.group != id) {
+            self.placement.give_up(id);
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The declared resources as the admin API lists them, and whose data each namespace holds.
+
+use std::collections::{BTreeMap, HashSet};
+
+use moorline_model::admin::{Lack, Listed, Listing};
+use moorline_model::{DEAD_MESSAGE_QUEUE, Resource};
+
+use super::Topology;
+use super::declare::queue_key;
+
+impl Topology {
+    pub fn listing(&self) -> Listing {
+        let listed = |resource: &Resource| Listed {
+            group: queue_key(resource).and_then(|key| self.queues.get(&key)).map(|record| record.group),
+            lacks: self.lacks(resource),
+            ..resource.clone().into()
+        };
+        Listing {
+            cluster_id: format!("{:016x}", self.cluster_id.unwrap_or_default()),
+            resources: self.resources.values().map(listed).collect(),
+            namespace_uids: self.namespace_uids.clone(),
+        }
+    }
+
+    fn lacks(&self, resource: &Resource) -> Vec<Lack> {
+        let targets = resource.spec.policies().filter_map(|policy| policy.dead_letter.as_ref()?.queue.as_ref());
+        let is_missing = |address: &&String| {
+            *address != DEAD_MESSAGE_QUEUE && self.serving_queue(&resource.namespace, address).is_none()
+        };
+        let mut lacks: Vec<_> = targets.filter(is_missing).cloned().map(Lack::DeadLetterQueue).collect();
+        lacks.extend(self.lacks_consent(resource));
+        lacks.dedup();
+        lacks
+    }
+
+    /// Forgets the namespaces that hold nothing, as those have nothing to hand to a successor.
+    pub(super) fn note_namespaces(&mut self, uids: BTreeMap<String, String>) {
+        self.namespace_uids.extend(uids);
+        if !self.namespace_uids.is_empty() {
+            let in_use: HashSet<_> = (self.resources.keys().map(|key| &key.namespace))
+                .chain(self.queues.keys().map(|key| &key.namespace))
+                .chain(self.topics.keys().map(|(namespace, _)| namespace))
+                .collect();
+            self.namespace_uids.retain(|namespace, _| in_use.contains(namespace));
+        }
+    }
+}

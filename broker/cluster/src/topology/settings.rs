@@ -1,0 +1,47 @@
+//! Fills in what a queue's policy leaves unset.
+
+use moorline_model::{AccessType, DEAD_MESSAGE_QUEUE, DeadLetterStrategy};
+use moorline_queue::{DeadLettering, QueueSettings};
+
+use super::{Holder, QueueName, QueueRecord};
+use crate::MEMORY_GROUP;
+use crate::limits::MEMORY_QUEUE_BYTES;
+
+/// For a queue. A subscription has none.
+const DEFAULT_DELIVERY_LIMIT: u32 = 20;
+
+impl QueueRecord {
+    pub fn settings(&self) -> QueueSettings {
+        let policy = self.policy();
+        let default_access = match &self.holder {
+            Holder::Client(creation) => creation.default_access,
+            Holder::Declared(_) if self.is_queue() => AccessType::NonExclusive,
+            Holder::Declared(_) => AccessType::Exclusive,
+        };
+        let mut limits = policy.limits;
+        if self.group == MEMORY_GROUP {
+            limits.max_bytes.get_or_insert(MEMORY_QUEUE_BYTES);
+        }
+        // What fails there has nowhere further to go.
+        let is_last_resort = matches!(&self.key.name, QueueName::Queue(name) if name == DEAD_MESSAGE_QUEUE);
+        QueueSettings {
+            access_type: policy.access_type.unwrap_or(default_access),
+            limits,
+            message_ttl_ms: policy.message_ttl_ms,
+            priorities: policy.priorities.unwrap_or(false),
+            delivery_limit: match policy.delivery_limit {
+                Some(limit) => u32::try_from(limit).ok(),
+                None => (self.is_queue() && !is_last_resort).then_some(DEFAULT_DELIVERY_LIMIT),
+            },
+            consumer_timeout_ms: policy.consumer_timeout_ms.filter(|&timeout_ms| timeout_ms > 0),
+            delayed_retry: policy.delayed_retry.unwrap_or_default(),
+            dead_lettering: match policy.dead_letter.map(|target| target.strategy) {
+                Some(DeadLetterStrategy::AtLeastOnce) => DeadLettering::AtLeastOnce,
+                Some(DeadLetterStrategy::AtMostOnce) => DeadLettering::AtMostOnce,
+                None if is_last_resort => DeadLettering::None,
+                None => DeadLettering::Fallback,
+            },
+            paused: policy.paused.unwrap_or_default(),
+        }
+    }
+}

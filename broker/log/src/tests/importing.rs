@@ -1,0 +1,92 @@
+//! Taking in another member's snapshot, and giving a group up.
+
+use std::ops::Range;
+
+use moorline_model::EntryIndex;
+
+use super::behaviour::watched;
+use super::rig::{GROUP, OTHER, Rig, body, must_sync, ranges};
+use crate::{GroupLog, Import, LogError};
+
+const SIZE: usize = 400;
+
+/// Adds body 1 of each entry, in a batch of its own.
+fn stage(rig: &mut Rig, indexes: Range<u64>) -> Import {
+    let mut import = rig.log.begin_import(GROUP);
+    for index in indexes {
+        import.add(vec![(EntryIndex(index), 1, [body(index, 1, SIZE)].into_iter().collect())], must_sync());
+        rig.settle();
+    }
+    import
+}
+
+fn finish(import: Import, indexes: Range<u64>, done: crate::OnSynced) {
+    let through = EntryIndex(indexes.end - 1);
+    import.finish("theirs".into(), ranges(indexes.map(|index| (index, 1..2))), through, "id".into(), done);
+}
+
+#[test]
+fn an_import_that_spans_segments_takes_effect_only_with_its_snapshot() {
+    let mut rig = Rig::new(1000);
+    rig.fill(GROUP, 0..2, &[10, 10]);
+    let import = stage(&mut rig, 0..20);
+    assert_eq!(rig.body(GROUP, 1, 1).unwrap(), body(1, 1, 10));
+    finish(import, 0..20, must_sync());
+    let check = |rig: &Rig| (0..20).for_each(|index| assert_eq!(rig.body(GROUP, index, 1), Some(body(index, 1, SIZE))));
+    check(&rig);
+    rig.settle();
+    check(&rig);
+    check(&rig.rebooted());
+}
+
+#[test]
+fn an_import_that_is_dropped_or_cut_short_leaves_no_group_and_frees_its_space() {
+    for crash in [false, true] {
+        let mut rig = Rig::new(1000);
+        let import = stage(&mut rig, 0..20);
+        assert!(rig.folder_bytes() > 20 * SIZE as u64);
+        if crash {
+            rig = rig.rebooted();
+        }
+        drop(import);
+        rig.idle();
+        assert_eq!(rig.log.groups(), []);
+        assert!(rig.folder_bytes() < 1000, "{} bytes are left", rig.folder_bytes());
+    }
+}
+
+#[test]
+fn an_import_with_unsorted_bodies_or_behind_the_purge_is_refused() {
+    let mut rig = Rig::new(1000);
+    rig.compact(GROUP, 5, []);
+    let [(unsorted, first), (after_unsorted, second), (behind, third)] = [watched(), watched(), watched()];
+    let mut import = stage(&mut rig, 0..9);
+    import.add(vec![(EntryIndex(8), 2, ["again"].into_iter().collect())], unsorted);
+    finish(import, 0..9, after_unsorted);
+    finish(stage(&mut rig, 0..3), 0..3, behind);
+    rig.idle();
+    for outcome in [first, second, third] {
+        assert!(matches!(outcome.try_recv(), Ok(Err(LogError::Refused(_)))));
+    }
+    assert_eq!(rig.log.snapshot(GROUP).unwrap().unwrap(), "snapshot 5");
+    assert!(rig.folder_bytes() < 1000);
+}
+
+#[test]
+fn a_removed_group_frees_its_space_and_its_successor_inherits_nothing() {
+    let mut rig = Rig::new(1000);
+    rig.log.save_vote(GROUP, "vote".into(), must_sync());
+    rig.fill(OTHER, 0..1, &[10]);
+    rig.fill(GROUP, 0..20, &[SIZE]);
+    rig.compact(GROUP, 9, (1..10).map(|index| (index, 0..1)));
+    rig.log.remove_group(GROUP, must_sync());
+    assert_eq!(rig.log.groups(), [OTHER]);
+    rig.fill(GROUP, 0..1, &[20]);
+    rig.idle();
+    assert!(rig.folder_bytes() < 2500, "{} bytes are left", rig.folder_bytes());
+
+    let rig = rig.rebooted();
+    assert_eq!(rig.log.group(GROUP), GroupLog { vote: None, purged: None, last: Some(EntryIndex(0)) });
+    assert_eq!((rig.body(GROUP, 0, 0), rig.body(GROUP, 1, 0)), (Some(body(0, 0, 20)), None));
+    assert_eq!(rig.log.snapshot(GROUP).unwrap(), None);
+}

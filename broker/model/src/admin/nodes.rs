@@ -1,0 +1,99 @@
+//! Queues, subscriptions and Topics.
+
+use serde::{Deserialize, Serialize};
+
+use super::QueueLive;
+use crate::metrics::QueueTotals;
+use crate::{AccessType, DeadLetterStrategy, GroupId, Limits, Paused, Policy, QueueId, Subscription};
+
+/// `GET` answers a list of [`QueueView`]. `namespace` and `name` in the query narrow it.
+pub const QUEUES_PATH: &str = "/api/v1/queues";
+
+/// `GET` answers a list of [`TopicView`].
+pub const TOPICS_PATH: &str = "/api/v1/topics";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum QueueKind {
+    Queue,
+    Subscription,
+}
+
+impl QueueKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Queue => "queue",
+            Self::Subscription => "subscription",
+        }
+    }
+}
+
+/// A queue or a subscription.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct QueueView {
+    pub id: QueueId,
+    /// Unset for one in memory.
+    pub group: Option<GroupId>,
+    pub namespace: String,
+    pub name: String,
+    pub kind: QueueKind,
+    pub client_id: Option<String>,
+    pub durable: bool,
+    /// A resource in force declares it.
+    pub declared: bool,
+    pub retained: bool,
+    pub access_type: AccessType,
+    pub limits: Limits,
+    #[serde(default)]
+    pub paused: Paused,
+    pub delivery_limit: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message_ttl_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consumer_timeout_ms: Option<u64>,
+    /// Unset where what fails is dropped.
+    pub dead_letter: Option<DeadLetterTarget>,
+    pub subscriptions: Vec<Subscription>,
+    pub oldest_age_seconds: Option<u64>,
+    pub delayed: u64,
+    pub dead_letters: u64,
+    #[serde(default)]
+    pub totals: QueueTotals,
+    #[serde(flatten)]
+    pub live: QueueLive,
+}
+
+impl QueueView {
+    /// The messages that only wait for a consumer.
+    pub fn ready(&self) -> u64 {
+        self.live.messages.saturating_sub(self.live.unacknowledged + self.delayed)
+    }
+}
+
+/// Where a queue's dead letters go.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DeadLetterTarget {
+    /// An address in the same namespace. Unset where an exchange or each message's key decides.
+    pub queue: Option<String>,
+    /// Set while that queue exists and serves.
+    pub id: Option<QueueId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exchange: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub routing_key: Option<String>,
+    pub strategy: DeadLetterStrategy,
+    /// No setting names a target, so only what has failed goes there.
+    pub implicit: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TopicView {
+    pub namespace: String,
+    pub address: String,
+    pub topic: String,
+    pub subscription_policy: Policy,
+    pub declared: bool,
+}

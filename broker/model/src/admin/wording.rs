@@ -1,0 +1,45 @@
+//! Filters and subscriptions, in words for people.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::{FilterSpec, HeadersBinding, Scalar, Subscription};
+
+impl fmt::Display for FilterSpec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let listed = |kind: &str, texts: &BTreeSet<String>, joint| {
+            (!texts.is_empty()).then(|| format!("{kind} {}", Vec::from_iter(texts.iter().cloned()).join(joint)))
+        };
+        let parts = [
+            listed("subject", &self.subjects, " or "),
+            listed("subject pattern", &self.subject_patterns, " or "),
+            listed("headers", &self.headers.iter().map(headers).collect(), " or "),
+            listed("selector", &self.selectors, " and "),
+            listed("XPath", &self.xpaths, " or "),
+            self.no_local.then(|| "no-local".to_owned()),
+        ];
+        f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join("; "))
+    }
+}
+
+impl fmt::Display for Subscription {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.exclude { "!" } else { "" }, self.topic)?;
+        self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))?;
+        if self.filter.is_empty() { Ok(()) } else { write!(f, " with {}", self.filter) }
+    }
+}
+
+fn headers(binding: &HeadersBinding) -> String {
+    let property = |(name, value): (&String, &Scalar)| match value {
+        Scalar::Present => name.clone(),
+        Scalar::Bool(value) => format!("{name}={value}"),
+        Scalar::Integer(value) => format!("{name}={value}"),
+        Scalar::Large(value) => format!("{name}={value}"),
+        Scalar::Float(bits) => format!("{name}={}", f64::from_bits(*bits)),
+        Scalar::Text(value) => format!("{name}={value:?}"),
+        Scalar::Binary(bytes) | Scalar::Encoded(bytes) => format!("{name}={bytes:02x?}"),
+    };
+    let properties = Vec::from_iter(binding.properties.iter().map(property)).join(", ");
+    format!("{}({properties})", if binding.any { "any" } else { "all" })
+}

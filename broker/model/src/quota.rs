@@ -1,0 +1,41 @@
+//! What the broker's owner allows each namespace, as JSON.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// `GET` answers the [`Quotas`] in force. `PUT` replaces them, and answers the same.
+pub const QUOTAS_PATH: &str = "/api/v1/quotas";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Quotas {
+    /// For each namespace by itself, wherever its own quota leaves a field unset.
+    pub default: Quota,
+    pub namespaces: BTreeMap<String, Quota>,
+}
+
+/// Over all pods. Unset is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Quota {
+    /// The messages in all its queues and subscriptions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_bytes: Option<u64>,
+    /// Queues and subscriptions, be they declared, retained or created by clients.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_queues: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_connections: Option<u64>,
+}
+
+impl Quotas {
+    pub fn of(&self, namespace: &str) -> Quota {
+        let own = self.namespaces.get(namespace).copied().unwrap_or_default();
+        Quota {
+            max_bytes: own.max_bytes.or(self.default.max_bytes),
+            max_queues: own.max_queues.or(self.default.max_queues),
+            max_connections: own.max_connections.or(self.default.max_connections),
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! Offers the queues' dead letters to the stream that forwards them.
+
+use std::collections::BTreeSet;
+use std::mem;
+
+use moorline_model::QueueId;
+
+use crate::{Event, GroupState, StreamId};
+
+#[derive(Debug, Default)]
+pub(super) struct Post {
+    /// The last is served. There are several only while one pod takes over from another.
+    watchers: Vec<StreamId>,
+    /// The watcher is new, and has to be offered everything.
+    starts_over: bool,
+    /// Queues that may have letters to offer.
+    ready: BTreeSet<QueueId>,
+    /// Queues whose last offer is not yet answered.
+    offered: BTreeSet<QueueId>,
+}
+
+impl Post {
+    pub fn watch(&mut self, stream: StreamId) {
+        self.unwatch(stream);
+        self.watchers.push(stream);
+        self.starts_over = true;
+    }
+
+    pub fn unwatch(&mut self, stream: StreamId) {
+        self.starts_over |= self.watchers.last() == Some(&stream);
+        self.watchers.retain(|&other| other != stream);
+    }
+
+    pub fn note_letters(&mut self, queue: QueueId) {
+        if !self.watchers.is_empty() {
+            self.ready.insert(queue);
+        }
+    }
+
+    pub fn note_answer(&mut self, queue: QueueId) {
+        self.offered.remove(&queue);
+        self.note_letters(queue);
+    }
+
+    pub fn offer(&mut self, state: &GroupState, events: &mut Vec<(StreamId, Event)>) {
+        let Some(&watcher) = self.watchers.last() else { return };
+        if mem::take(&mut self.starts_over) {
+            self.offered.clear();
+            self.ready.extend(state.queues.iter().filter(|(_, queue)| queue.outbox.is_some()).map(|(&id, _)| id));
+        }
+        while let Some(id) = self.ready.pop_first() {
+            if !self.offered.contains(&id)
+                && let Some(letters) = state.queues.get(&id).and_then(|queue| queue.offer(id))
+            {
+                self.offered.insert(id);
+                events.push((watcher, Event::Letters(letters)));
+            }
+        }
+    }
+}

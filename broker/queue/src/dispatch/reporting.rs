@@ -1,0 +1,34 @@
+//! What the leader tells monitoring of each queue.
+
+use std::ops::Bound;
+
+use moorline_model::QueueId;
+
+use super::Dispatcher;
+use crate::{Depth, Figures, GroupState, Totals};
+
+impl Dispatcher {
+    pub fn totals_of(&self, queue: QueueId) -> Totals {
+        self.queue_totals.get(&queue).copied().unwrap_or_default()
+    }
+
+    pub fn held_since_unix_ms(&self, queue: QueueId) -> Option<u64> {
+        let consumers = self.dealers.get(&queue)?.consumers.values();
+        consumers.flat_map(|consumer| consumer.held.iter().map(|(_, &since)| since)).min()
+    }
+
+    /// In order of id.
+    pub fn figures(&self, state: &GroupState, after: Option<QueueId>) -> impl Iterator<Item = Figures> {
+        let start = after.map_or(Bound::Unbounded, Bound::Excluded);
+        state.queues.range((start, Bound::Unbounded)).map(|(&id, queue)| Figures {
+            queue: id,
+            depth: Depth { totals: self.totals_of(id), ..queue.depth() },
+            consumers: self.dealers.get(&id).map_or(0, |dealer| dealer.seniority.len() as u64),
+        })
+    }
+
+    pub(super) fn count(&mut self, queue: QueueId, counted: Totals) {
+        let totals = self.queue_totals.entry(queue).or_default();
+        *totals = *totals + counted;
+    }
+}

@@ -1,0 +1,79 @@
+//! What a group reports of its queues.
+
+use std::ops::Add;
+
+use moorline_model::QueueId;
+use moorline_model::metrics::QueueTotals;
+use serde::{Deserialize, Serialize};
+
+use crate::is_default;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Depth {
+    /// Includes the unacknowledged and the delayed.
+    pub messages: u64,
+    pub unacknowledged: u64,
+    /// Scheduled for later, or waiting for a retry.
+    pub delayed: u64,
+    pub bytes: u64,
+    pub oldest_unix_ms: Option<u64>,
+    /// On their way to another queue. They are no part of `messages` and `bytes`.
+    pub dead_letters: u64,
+    pub dead_letter_bytes: u64,
+    /// When the longest-held message went to its consumer. Only a leader has this, and the totals.
+    #[serde(skip_serializing_if = "is_default")]
+    pub held_since_unix_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub totals: Totals,
+}
+
+impl Depth {
+    pub fn ready(&self) -> u64 {
+        self.messages.saturating_sub(self.unacknowledged + self.delayed)
+    }
+}
+
+/// One queue, as its leader has it.
+#[derive(Clone, Copy, Debug)]
+pub struct Figures {
+    pub queue: QueueId,
+    pub depth: Depth,
+    /// Browsers are not counted.
+    pub consumers: u64,
+}
+
+/// Messages counted since a leader took over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Totals {
+    pub stored: u64,
+    pub acknowledged: u64,
+    pub requeued: u64,
+    /// Purged, or dead with nowhere to go.
+    pub discarded: u64,
+    pub dead_lettered: u64,
+    /// Each is also either discarded or dead-lettered.
+    pub expired: u64,
+}
+
+impl Add for Totals {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            stored: self.stored + other.stored,
+            acknowledged: self.acknowledged + other.acknowledged,
+            requeued: self.requeued + other.requeued,
+            discarded: self.discarded + other.discarded,
+            dead_lettered: self.dead_lettered + other.dead_lettered,
+            expired: self.expired + other.expired,
+        }
+    }
+}
+
+impl From<Totals> for QueueTotals {
+    fn from(Totals { stored, acknowledged, requeued, dead_lettered, .. }: Totals) -> Self {
+        Self { stored, acknowledged, redelivered: requeued, dead_lettered }
+    }
+}

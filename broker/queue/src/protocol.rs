@@ -1,0 +1,246 @@
+//! What a connection and a group's leader say to each other. It is plain data, so the two need not share a pod.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use moorline_model::{Bodies, EntryIndex, QueueId};
+use serde::{Deserialize, Serialize};
+
+use crate::resume::Claim;
+use crate::{Command, Letters, Lot, Provenance, Refused, Resume, Route, Seq, Settlement, Standing, Terms};
+
+/// Names a consumer within its stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ConsumerId(pub u64);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reading {
+    /// Takes copies, and leaves the messages.
+    pub browse: bool,
+    /// Is sent [`Event::Scan`], and dealt only what it answers that it wants.
+    pub filtered: bool,
+}
+
+/// Messages that are stored together.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Batch {
+    pub sequence: u64,
+    pub bodies: Bodies,
+    pub routes: Vec<Route>,
+    /// By position, ascending, for the messages whose terms are not the default.
+    pub terms: Vec<(Range<u32>, Terms)>,
+    pub purpose: Purpose,
+    /// These two are the relay's to fill in.
+    pub(crate) heard: u64,
+    pub(crate) claims: Vec<Claim>,
+}
+
+impl Batch {
+    pub fn new(sequence: u64, bodies: Bodies, routes: Vec<Route>) -> Self {
+        Self { sequence, bodies, routes, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub enum Purpose {
+    #[default]
+    Publish,
+    /// If anything is refused, nothing is stored and the acknowledged messages are requeued as failed.
+    Transaction(Transaction),
+    Letters(Provenance),
+    /// Stores all or nothing, pushes nothing out of a ring, and in the same step removes these from their queue.
+    Move(QueueId, Vec<Range<Seq>>),
+    /// In place of routes and terms. The batch has one body for each message of the lots, and a stream to itself.
+    Restore(Vec<Lot>),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Transaction {
+    /// Their consumers hold these no longer, whatever the outcome.
+    pub settlements: Vec<Acknowledgement>,
+    /// Queues that may refuse their messages without harm to the rest.
+    pub optional: Vec<QueueId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Acknowledgement {
+    pub consumer: ConsumerId,
+    pub messages: Range<Seq>,
+    pub settlement: Settlement,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Request {
+    /// Answered by [`Event::Enqueued`], in order.
+    Enqueue(Batch),
+    Subscribe {
+        consumer: ConsumerId,
+        queue: QueueId,
+        reading: Reading,
+    },
+    /// `limit` counts all that the consumer has ever been dealt, so deliveries on their way cannot confuse it. With
+    /// `drain`, running out of messages short of the limit is answered by [`Event::Drained`] with that number.
+    Credit {
+        consumer: ConsumerId,
+        limit: u64,
+        drain: Option<u64>,
+    },
+    /// Answers [`Event::Scan`].
+    Scanned {
+        consumer: ConsumerId,
+        wanted: Vec<Range<Seq>>,
+    },
+    Settle {
+        consumer: ConsumerId,
+        messages: Range<Seq>,
+        settlement: Settlement,
+    },
+    /// Ends a consumer. Of what it holds, `keep` stays held until it is settled or a transaction takes it, `sent` gets
+    /// the settlement, and the rest goes back as unsent.
+    Cancel {
+        consumer: ConsumerId,
+        sent: Vec<Range<Seq>>,
+        settlement: Settlement,
+        keep: Vec<Range<Seq>>,
+    },
+    /// Proposes a command on behalf of the topology or an administrator.
+    Execute(Command),
+    /// Answered by [`Event::Synced`] once all that the stream asked for before is committed.
+    Sync {
+        token: u64,
+    },
+    /// Asks for [`Event::Letters`]. Of several streams that ask, the latest gets them.
+    WatchLetters,
+    /// Removes a queue's dead letters that are numbered below `before`, and asks for its next ones.
+    Forwarded {
+        queue: QueueId,
+        before: u64,
+    },
+    /// Only a relay sends this.
+    Resume(Box<Resume>),
+    /// Ends the stream. What its consumers still hold has failed.
+    Close,
+}
+
+impl Request {
+    /// Whether it is one of those that relay and leader both count, for [`Event::Committed`].
+    pub(crate) fn is_counted(&self) -> bool {
+        matches!(self, Self::Settle { .. } | Self::Cancel { .. } | Self::Execute(_) | Self::Close)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Event {
+    Enqueued {
+        sequence: u64,
+        refused: Vec<Refused>,
+    },
+    /// The batch was not stored, because the group expected another.
+    OutOfSequence {
+        sequence: u64,
+        expected: u64,
+    },
+    Dealt {
+        consumer: ConsumerId,
+        deliveries: Vec<Delivery>,
+    },
+    Scan {
+        consumer: ConsumerId,
+        candidates: Vec<Delivery>,
+    },
+    /// The consumer's limit now stands at what it has been dealt.
+    Drained {
+        consumer: ConsumerId,
+        drain: u64,
+    },
+    /// These were held for too long, and are requeued. The consumer is dealt nothing more until it has settled them,
+    /// which has no other effect.
+    TimedOut {
+        consumer: ConsumerId,
+        messages: Vec<Range<Seq>>,
+    },
+    /// The leader is out of reach. The consumer should give back what it was dealt and has not sent.
+    Recalled {
+        consumer: ConsumerId,
+    },
+    Synced {
+        token: u64,
+    },
+    /// No more of that queue's come until [`Request::Forwarded`].
+    Letters(Letters),
+    /// For the relay: so many of the stream's settlements and commands are committed.
+    Committed {
+        through: u64,
+    },
+    /// For the relay: what follows takes this [`Resume`] into account.
+    Resumed {
+        epoch: u64,
+    },
+    /// For the relay.
+    Ranked {
+        consumer: ConsumerId,
+        standing: Standing,
+    },
+}
+
+/// Consecutive messages with the same history, whose bodies lie side by side from `ordinal` in `entry`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "SentDelivery", into = "SentDelivery")]
+pub struct Delivery {
+    pub messages: Range<Seq>,
+    pub entry: EntryIndex,
+    pub ordinal: u32,
+    /// The publisher's [`StreamId::origin`](crate::StreamId::origin).
+    pub origin: u32,
+    pub delivery_count: u32,
+    pub first_acquirer: bool,
+    /// See [`Route::unfiltered`].
+    pub unfiltered: bool,
+    pub annotations: Option<Bytes>,
+    /// The earliest of what the messages and their queue ask for.
+    pub expires_unix_ms: Option<u64>,
+    /// How often they have come back before.
+    pub round: u32,
+    pub dealt_unix_ms: u64,
+}
+
+/// Competing consumers are dealt one of these for each message, so it crosses pods without its field names.
+#[derive(Serialize, Deserialize)]
+struct SentDelivery(Seq, Seq, EntryIndex, u32, u32, u32, bool, bool, Option<Bytes>, Option<u64>, u32, u64);
+
+impl From<Delivery> for SentDelivery {
+    fn from(it: Delivery) -> Self {
+        Self(
+            it.messages.start,
+            it.messages.end,
+            it.entry,
+            it.ordinal,
+            it.origin,
+            it.delivery_count,
+            it.first_acquirer,
+            it.unfiltered,
+            it.annotations,
+            it.expires_unix_ms,
+            it.round,
+            it.dealt_unix_ms,
+        )
+    }
+}
+
+impl From<SentDelivery> for Delivery {
+    fn from(it: SentDelivery) -> Self {
+        Self {
+            messages: it.0..it.1,
+            entry: it.2,
+            ordinal: it.3,
+            origin: it.4,
+            delivery_count: it.5,
+            first_acquirer: it.6,
+            unfiltered: it.7,
+            annotations: it.8,
+            expires_unix_ms: it.9,
+            round: it.10,
+            dealt_unix_ms: it.11,
+        }
+    }
+}

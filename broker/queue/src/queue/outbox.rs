@@ -1,0 +1,136 @@
+//! A queue's dead letters: those that wait to leave it, and those that it has taken.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use moorline_model::QueueId;
+use rangemap::RangeMap;
+use serde::{Deserialize, Serialize};
+
+use super::Queue;
+use super::annotations::Annotations;
+use crate::backlog::{Amount, Arrival, Backlog};
+use crate::effect::Journal;
+use crate::limits::{LETTER_SOURCES, OFFER, OUTBOX};
+use crate::ranges::{length, narrow_by, split};
+use crate::{DeadLettering, Effect, Letter, LetterSource, Letters, Reason, Seq};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Outbox {
+    pub(super) since_unix_ms: u64,
+    /// A letter's place is its number, and its arrival is its death. They leave from the front, unless a
+    /// repair finds them lost.
+    pub letters: Backlog,
+    pub(super) reasons: RangeMap<u64, Reason>,
+    pub(super) annotations: Annotations,
+}
+
+impl Outbox {
+    /// The oldest letters, up to the first hole that a repair has left.
+    pub fn numbers(&self) -> Option<Range<u64>> {
+        self.letters.present().first().cloned()
+    }
+
+    /// Returns how many that were.
+    pub fn remove_before(&mut self, before: u64) -> u64 {
+        let mut removed = 0;
+        while let Some(oldest) = self.numbers().filter(|oldest| oldest.start < before) {
+            let gone = oldest.start..oldest.end.min(before);
+            removed += length(&gone);
+            self.remove(gone);
+        }
+        removed
+    }
+
+    /// Takes letters that are all present.
+    pub(super) fn remove(&mut self, numbers: Range<u64>) {
+        self.reasons.remove(numbers.clone());
+        self.annotations.remove(numbers.clone());
+        self.letters.remove(numbers);
+    }
+}
+
+impl Queue {
+    /// Takes dead messages, which are all present, out of the queue.
+    pub(super) fn bury(&mut self, messages: Range<Seq>, reason: Reason, journal: &mut Journal) {
+        if reason == Reason::Expired {
+            journal.totals.expired += length(&messages);
+        }
+        if self.settings.dead_letters(reason) {
+            self.post(messages.clone(), reason, journal);
+        } else {
+            journal.totals.discarded += length(&messages);
+        }
+        self.remove(messages.clone());
+        journal.dropped(messages);
+    }
+
+    /// The oldest dead letters, if there are any.
+    pub fn offer(&self, id: QueueId) -> Option<Letters> {
+        let outbox = self.outbox.as_ref()?;
+        let alike = |part: &mut Range<u64>| (narrow_by(part, &outbox.reasons), outbox.annotations.narrow(part));
+        let parts = split(outbox.letters.fitting(outbox.numbers()?, OFFER), alike);
+        let letters = parts.flat_map(|(part, (reason, annotations))| {
+            outbox.letters.locate(part).map(move |(numbers, Arrival { entry, ordinal, unix_ms, .. })| {
+                let reason = reason.expect("every letter has a reason");
+                Letter { numbers, entry, ordinal, reason, unix_ms, annotations: annotations.cloned() }
+            })
+        });
+        Some(Letters {
+            source: LetterSource { queue: id, since_unix_ms: outbox.since_unix_ms },
+            patient: self.settings.dead_lettering != DeadLettering::AtMostOnce,
+            letters: letters.collect(),
+        })
+    }
+
+    /// Beyond this the oldest dead letters are dropped.
+    pub(super) fn outbox_bound(&self) -> Option<Amount> {
+        (self.settings.dead_lettering != DeadLettering::AtLeastOnce).then_some(OUTBOX)
+    }
+
+    fn post(&mut self, messages: Range<Seq>, reason: Reason, journal: &mut Journal) {
+        let (unix_ms, bound) = (journal.unix_ms, self.outbox_bound());
+        let outbox =
+            self.outbox.get_or_insert_with(|| Box::new(Outbox { since_unix_ms: unix_ms, ..Outbox::default() }));
+        let first = outbox.letters.next();
+        for (part, arrival) in self.backlog.locate(messages.clone()) {
+            outbox.letters.push(Arrival { unix_ms, ..arrival }, &self.backlog.sizes(part).collect::<Vec<_>>());
+        }
+        outbox.reasons.insert(first..outbox.letters.next(), reason);
+        for (seq, map) in self.annotations.within(messages.clone()) {
+            let number = first + (seq - messages.start);
+            outbox.annotations.merge(number..number + 1, map);
+        }
+        if let Some((all, most)) = outbox.numbers().zip(bound) {
+            journal.totals.discarded += outbox.remove_before(outbox.letters.excess(all, most).end);
+        }
+        journal.totals.dead_lettered += length(&messages);
+        journal.effects.push(Effect::DeadLettered { queue: journal.queue });
+    }
+}
+
+/// For each source, the number after the last dead letter that a queue took from it, and when that was.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Intake(BTreeMap<LetterSource, (u64, u64)>);
+
+impl Intake {
+    pub fn sources(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn next(&self, source: LetterSource) -> u64 {
+        self.0.get(&source).map_or(0, |&(next, _)| next)
+    }
+
+    pub fn note(&mut self, source: LetterSource, number: u64, unix_ms: u64) {
+        if self.0.len() >= LETTER_SOURCES
+            && !self.0.contains_key(&source)
+            && let Some((&longest_silent, _)) = self.0.iter().min_by_key(|(_, (_, heard))| heard)
+        {
+            self.0.remove(&longest_silent);
+        }
+        self.0.insert(source, (number + 1, unix_ms));
+    }
+}

@@ -1,0 +1,112 @@
+//! A queue's limits: what it admits, and what a ring pushes out.
+
+use moorline_model::Limits;
+
+use super::Queue;
+use crate::backlog::Amount;
+use crate::effect::Journal;
+use crate::limits::{MESSAGE_OVERHEAD_BYTES, OUTBOX, STALLED_OUTBOX_MS};
+use crate::{DeadLettering, Reason, Refusal};
+
+/// What the queues of a group in memory may take, once that runs short.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Ration {
+    pub room_bytes: u64,
+    pub share_bytes: u64,
+}
+
+/// Counts messages against a queue's limits, before they are stored.
+pub(crate) struct Room {
+    pub limits: Limits,
+    paused: bool,
+    /// A ring makes room, so only each message by itself has to fit.
+    makes_room: bool,
+    taken: Amount,
+}
+
+impl Room {
+    /// Counts the leading `sizes` that fit. Returns how many they are, and why the next one does not.
+    pub fn admit(&mut self, sizes: &[u32]) -> (usize, Option<Refusal>) {
+        for (fitting, &size) in sizes.iter().enumerate() {
+            let one = Amount::of_one(size);
+            let taken = if self.makes_room { one } else { self.taken.plus(one) };
+            let Limits { max_messages, max_bytes, max_message_bytes, .. } = self.limits;
+            let refusal = (self.paused.then_some(Refusal::Paused))
+                .or(max_message_bytes.filter(|&most| one.bytes > most).map(Refusal::MaxMessageBytes))
+                .or(max_messages.filter(|&most| taken.messages > most).map(Refusal::MaxMessages))
+                .or(max_bytes.filter(|&most| taken.bytes > most).map(Refusal::MaxBytes));
+            if refusal.is_some() {
+                return (fitting, refusal);
+            }
+            self.taken = taken;
+        }
+        (sizes.len(), None)
+    }
+
+    pub fn forbid_pushing_out(&mut self) {
+        self.makes_room = false;
+    }
+
+    pub fn release(&mut self, freed: Amount) {
+        self.taken = self.taken.minus(freed);
+    }
+}
+
+impl Queue {
+    /// `next_size` is that of the first message to be admitted.
+    pub fn room(&self, ration: Option<Ration>, next_size: u32, unix_ms: u64) -> Room {
+        let letters_count = ration.is_some() || self.settings.dead_lettering == DeadLettering::AtLeastOnce;
+        let letters = if letters_count { self.dead_letters() } else { Amount::default() };
+        // Pushing a message into the outbox frees nothing. A ring goes on doing so only while its target keeps up.
+        let oldest_letter = self.outbox.as_ref().and_then(|outbox| outbox.letters.oldest_unix_ms());
+        let is_stalled = |died: u64| ration.is_some() || letters.exceeds(OUTBOX) || died + STALLED_OUTBOX_MS <= unix_ms;
+        Room {
+            limits: ration.map_or(self.settings.limits, |ration| self.rationed_limits(ration, next_size)),
+            paused: self.settings.paused.ingress,
+            makes_room: self.settings.is_ring() && !(letters_count && oldest_letter.is_some_and(is_stalled)),
+            taken: self.backlog.amount().plus(letters),
+        }
+    }
+
+    /// How much of its own waiting letters does not count against the dead letters that it is sent. As publishers get no
+    /// such room, they cannot fill a circle of queues so far that each waits for the next.
+    pub fn leeway_for_letters(&self, ration: Option<Ration>) -> Amount {
+        if ration.is_some() || self.settings.dead_lettering != DeadLettering::AtLeastOnce {
+            return Amount::default();
+        }
+        let (waiting, limits) = (self.dead_letters(), self.settings.limits);
+        Amount {
+            messages: waiting.messages.min(limits.max_messages.unwrap_or(u64::MAX)),
+            bytes: waiting.bytes.min(limits.max_bytes.unwrap_or(u64::MAX)),
+        }
+    }
+
+    /// Brings a ring within its limits. What consumers hold goes only when nothing but the newest message is left, and
+    /// never as a dead letter, which would put it in two places.
+    pub fn trim(&mut self, limits: &Limits, journal: &mut Journal) {
+        let most =
+            Amount { messages: limits.max_messages.unwrap_or(u64::MAX), bytes: limits.max_bytes.unwrap_or(u64::MAX) };
+        let spares_held = self.settings.dead_letters(Reason::MaxLen);
+        let mut from = 0;
+        while self.settings.is_ring() && self.backlog.amount().exceeds(most) {
+            let end = self.backlog.next() - u64::from(!spares_held);
+            let unheld = self.first_unheld(from..end);
+            from = unheld.as_ref().map_or(end, |messages| messages.start);
+            let held = || self.backlog.present().first().cloned().filter(|_| !spares_held);
+            let Some(oldest) = unheld.or_else(held) else { return };
+            self.bury(self.backlog.excess(oldest, most), Reason::MaxLen, journal);
+        }
+    }
+
+    fn rationed_limits(&self, ration: Ration, next_size: u32) -> Limits {
+        // A consumer that keeps up can have one message that is larger than its share.
+        let alone = if self.backlog.messages() == 0 { ration.room_bytes.min(next_size.into()) } else { 0 };
+        let (bytes, limits) = (ration.share_bytes.max(alone), self.settings.limits);
+        let lower = |own: Option<u64>, ration: u64| Some(own.map_or(ration, |own| own.min(ration)));
+        Limits {
+            max_bytes: lower(limits.max_bytes, bytes),
+            max_messages: lower(limits.max_messages, bytes / MESSAGE_OVERHEAD_BYTES),
+            ..limits
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Expiry and delays.
+
+use std::ops::Range;
+
+use super::Queue;
+use crate::backlog::Amount;
+use crate::effect::Journal;
+use crate::limits::ADVANCE_STEPS;
+use crate::ranges::{ALL, narrow, split};
+use crate::{Reason, Seq};
+
+impl Queue {
+    /// No later than when [`Queue::advance`] next has something to do. If that is not after `unix_ms`, it does have.
+    pub fn next_deadline(&self, unix_ms: u64) -> Option<u64> {
+        if self.room_for_expired().is_none() {
+            return self.delays.first_time();
+        }
+        // Finding the first message that no one holds takes time, and the oldest will do until it is overdue.
+        let by_ttl = match self.backlog.oldest_unix_ms().and_then(|arrived| self.ttl_ends(arrived)) {
+            Some(oldest) if oldest <= unix_ms => self.next_by_ttl(0).map(|(_, ends)| ends),
+            oldest => oldest,
+        };
+        [by_ttl, self.expiries.first_time(), self.delays.first_time()].into_iter().flatten().min()
+    }
+
+    /// The parts of `messages`, which are all present, that have expired. They may overlap.
+    pub fn expired(&self, messages: &Range<Seq>, unix_ms: u64) -> Vec<Range<Seq>> {
+        let mut expired = Vec::new();
+        if self.expiries.first_time().is_some_and(|first| first <= unix_ms) {
+            expired
+                .extend(self.expiries.within(messages.clone()).filter(|&(_, at)| at <= unix_ms).map(|(part, _)| part));
+        }
+        if self.settings.message_ttl_ms.is_some() {
+            let is_over = |arrived| self.ttl_ends(arrived).is_some_and(|ends| ends <= unix_ms);
+            let runs = self.backlog.locate(messages.clone());
+            expired.extend(runs.filter(|(_, arrival)| is_over(arrival.unix_ms)).map(|(part, _)| part));
+        }
+        expired
+    }
+
+    /// Does a bounded part of what is due by `until`.
+    pub fn advance(&mut self, until: u64, journal: &mut Journal) {
+        let mut from = 0;
+        for _ in 0..ADVANCE_STEPS {
+            let Some(room) = self.room_for_expired() else { break };
+            let by_ttl = self.next_by_ttl(from);
+            let first = by_ttl.iter().cloned().chain(self.expiries.first()).min_by_key(|&(_, at)| at);
+            let Some((mut messages, _)) = first.filter(|&(_, at)| at <= until) else { break };
+            from = by_ttl.map_or(self.backlog.next(), |(unheld, _)| unheld.start);
+            let held = self.delivered.overlapping(messages.clone()).next().map(|held| (held.clone(), ()));
+            if narrow(&mut messages, held).is_some() {
+                self.expiries.remove(&messages);
+                self.lapsed.insert(messages);
+            } else {
+                self.bury(self.backlog.fitting(messages, room), Reason::Expired, journal);
+            }
+        }
+        for _ in 0..ADVANCE_STEPS {
+            let Some((messages, _)) = self.delays.first().filter(|&(_, at)| at <= until) else { break };
+            self.delays.remove(&messages);
+            journal.waiting(messages.clone(), self.rounds.overlaps(&messages));
+        }
+        journal.rescheduled();
+    }
+
+    pub(super) fn ttl_ends(&self, arrived_unix_ms: u64) -> Option<u64> {
+        self.settings.message_ttl_ms.map(|ttl_ms| arrived_unix_ms.saturating_add(ttl_ms))
+    }
+
+    pub(super) fn undelayed(&self, messages: Range<Seq>) -> impl Iterator<Item = Range<Seq>> {
+        let parts = split(messages, |part| narrow(part, self.delays.within(part.clone()).next()));
+        parts.filter(|(_, due)| due.is_none()).map(|(part, _)| part)
+    }
+
+    /// The first messages at or after `from` that no consumer holds, with the end of the queue's TTL for them.
+    fn next_by_ttl(&self, from: Seq) -> Option<(Range<Seq>, u64)> {
+        self.settings.message_ttl_ms?;
+        let (messages, arrival) = self.backlog.locate(self.first_unheld(from..ALL.end)?).next()?;
+        Some((messages, self.ttl_ends(arrival.unix_ms)?))
+    }
+
+    /// Expired messages stay where they are, undealt, while an outbox that would drop some is half full.
+    fn room_for_expired(&self) -> Option<Amount> {
+        let Some(most) = self.outbox_bound().filter(|_| self.settings.dead_letters(Reason::Expired)) else {
+            return Some(Amount { messages: u64::MAX, bytes: u64::MAX });
+        };
+        let room = Amount { messages: most.messages / 2, bytes: most.bytes / 2 }.minus(self.dead_letters());
+        (room.messages > 0 && room.bytes > 0).then_some(room)
+    }
+}

@@ -1,0 +1,233 @@
+//! Stands between one stream and its group, on the client's pod, so that the stream outlives any leader.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::ops::Range;
+
+use crate::limits::BROWSED_RANGES;
+use crate::ranges::{ALL, length, take_values};
+use crate::resume::{Claim, Hold, Reader};
+use crate::{Batch, Command, ConsumerId, Delivery, Event, Purpose, Request, Resume, Seq, Settlement};
+
+/// It keeps only what the connection has outstanding: unconfirmed batches, held messages and uncommitted settlements.
+#[derive(Debug, Default)]
+pub struct Relay {
+    batches: VecDeque<Batch>,
+    next_sequence: u64,
+    /// Each token, with the sequence number of the first batch that came after it.
+    syncs: VecDeque<(u64, u64)>,
+    consumers: BTreeMap<ConsumerId, Reader>,
+    /// How many counted requests there have been. Claims and commands wait with the number of theirs.
+    counted: u64,
+    claims: VecDeque<(u64, Claim)>,
+    commands: VecDeque<(u64, Command)>,
+    watches_letters: bool,
+    epoch: u64,
+    /// No leader has yet answered the last resume, so what is dealt is dealt by an outdated picture.
+    resuming: bool,
+    closed: bool,
+}
+
+impl Relay {
+    /// Every request passes through here once, whether or not there is a leader to send it to.
+    pub fn note_request(&mut self, request: &mut Request) {
+        self.counted += u64::from(request.is_counted());
+        match request {
+            Request::Enqueue(batch) => self.note_batch(batch),
+            &mut Request::Subscribe { consumer, queue, reading } => {
+                self.consumers.insert(consumer, Reader { queue, reading, ..Reader::default() });
+            }
+            Request::Credit { consumer, limit, drain } => {
+                if let Some(reader) = self.consumers.get_mut(consumer) {
+                    (reader.limit, reader.drain) = (*limit, *drain);
+                }
+            }
+            Request::Scanned { consumer, .. } => {
+                if let Some(reader) = self.consumers.get_mut(consumer) {
+                    reader.scanning = false;
+                }
+            }
+            Request::Settle { consumer, messages, settlement } => self.settle(*consumer, messages, settlement),
+            Request::Cancel { consumer, sent, settlement, keep } => self.cancel(*consumer, sent, settlement, keep),
+            Request::Execute(command) => self.commands.push_back((self.counted, command.clone())),
+            Request::Sync { token } => self.syncs.push_back((*token, self.next_sequence)),
+            Request::WatchLetters => self.watches_letters = true,
+            // Letters are offered again after a resume, and their targets know the repeats.
+            Request::Forwarded { .. } | Request::Resume(_) => {}
+            Request::Close => self.close(),
+        }
+    }
+
+    /// Returns the event if the connection should have it.
+    pub fn note_event(&mut self, mut event: Event) -> Option<Event> {
+        match &mut event {
+            Event::Enqueued { sequence, .. } | Event::OutOfSequence { sequence, .. } => {
+                self.batches.pop_front_if(|oldest| oldest.sequence == *sequence)?;
+            }
+            Event::Synced { token } => {
+                let unanswered = self.first_unanswered();
+                self.syncs.pop_front_if(|(oldest, after)| oldest == token && *after <= unanswered)?;
+            }
+            &mut Event::Committed { through } => {
+                self.claims.drain(..self.claims.partition_point(|&(number, _)| number <= through));
+                self.commands.drain(..self.commands.partition_point(|&(number, _)| number <= through));
+                return None;
+            }
+            Event::Resumed { epoch } => {
+                self.resuming &= *epoch != self.epoch;
+                return None;
+            }
+            _ if self.resuming || self.closed => return None,
+            Event::Ranked { consumer, standing } => {
+                self.consumers.get_mut(consumer)?.standing = Some(*standing);
+                return None;
+            }
+            Event::Dealt { consumer, deliveries } => {
+                let reader = self.consumers.get_mut(consumer).filter(|reader| !reader.retired)?;
+                deliveries.iter().for_each(|delivery| reader.receive(delivery));
+            }
+            Event::Scan { consumer, .. } => self.consumers.get_mut(consumer)?.scanning = true,
+            Event::Drained { consumer, drain } => {
+                if let Some(reader) = self.consumers.get_mut(consumer).filter(|reader| reader.drain == Some(*drain)) {
+                    (reader.limit, reader.drain) = (reader.dealt, None);
+                }
+            }
+            Event::TimedOut { consumer, messages } => {
+                *messages = self.consumers.get_mut(consumer)?.time_out(messages);
+                messages.first()?;
+            }
+            Event::Recalled { .. } | Event::Letters(_) => {}
+        }
+        Some(event)
+    }
+
+    /// The leader is gone or out of reach. Returns what to tell the connection.
+    pub fn interrupt(&mut self) -> Vec<Event> {
+        self.resuming = true;
+        let holders = self.consumers.iter().filter(|(_, reader)| !reader.retired && !reader.held.is_empty());
+        holders.map(|(&consumer, _)| Event::Recalled { consumer }).collect()
+    }
+
+    /// What a new leader, or the same one after a broken link, has to get before any other request of this stream.
+    /// These do not pass through [`Relay::note_request`].
+    pub fn resume(&mut self) -> Vec<Request> {
+        (self.epoch, self.resuming) = (self.epoch + 1, true);
+        let heard = self.first_unanswered();
+        // Batches go first, so that a transaction has taken its messages before the unclaimed ones are given back.
+        let mut requests: Vec<_> =
+            self.batches.iter().map(|batch| Request::Enqueue(Batch { heard, ..batch.clone() })).collect();
+        requests.push(Request::Resume(Box::new(Resume {
+            epoch: self.epoch,
+            counted: self.counted - u64::from(self.closed),
+            consumers: self.consumers.iter().map(|(&id, reader)| (id, reader.clone())).collect(),
+            claims: self.claims.iter().map(|(_, claim)| claim.clone()).collect(),
+            commands: self.commands.iter().map(|(_, command)| command.clone()).collect(),
+        })));
+        requests.extend(self.syncs.iter().map(|&(token, _)| Request::Sync { token }));
+        requests.extend(self.watches_letters.then_some(Request::WatchLetters));
+        requests.extend(self.closed.then_some(Request::Close));
+        requests
+    }
+
+    /// Whether the stream is closed, and nothing is left that a new leader would have to hear.
+    pub fn is_finished(&self) -> bool {
+        self.closed && self.claims.is_empty() && self.commands.is_empty()
+    }
+
+    fn first_unanswered(&self) -> u64 {
+        self.batches.front().map_or(self.next_sequence, |oldest| oldest.sequence)
+    }
+
+    fn note_batch(&mut self, batch: &mut Batch) {
+        batch.heard = self.first_unanswered();
+        self.next_sequence = batch.sequence + 1;
+        if let Purpose::Transaction(transaction) = &batch.purpose {
+            for it in &transaction.settlements {
+                let claimed = |claim| batch.claims.push(claim);
+                give_up(&mut self.consumers, it.consumer, &it.messages, &it.settlement, claimed);
+            }
+        }
+        self.batches.push_back(batch.clone());
+    }
+
+    fn settle(&mut self, consumer: ConsumerId, messages: &Range<Seq>, settlement: &Settlement) {
+        let claimed = |claim| self.claims.push_back((self.counted, claim));
+        give_up(&mut self.consumers, consumer, messages, settlement, claimed);
+    }
+
+    fn cancel(&mut self, consumer: ConsumerId, sent: &[Range<Seq>], settlement: &Settlement, keep: &[Range<Seq>]) {
+        let Some(reader) = self.consumers.get_mut(&consumer) else { return };
+        let mut kept = Reader { queue: reader.queue, retired: true, ..Reader::default() };
+        for messages in keep {
+            take_values(&mut reader.held, messages, |part, hold| kept.held.insert(part, hold));
+        }
+        sent.iter().for_each(|messages| self.settle(consumer, messages, settlement));
+        self.settle(consumer, &ALL, &Settlement::UNSENT);
+        if kept.held.is_empty() {
+            self.consumers.remove(&consumer);
+        } else {
+            self.consumers.insert(consumer, kept);
+        }
+    }
+
+    /// No one waits for the batches any longer, and a leader that has forgotten the stream would not know a repeat.
+    fn close(&mut self) {
+        for claim in mem::take(&mut self.batches).into_iter().flat_map(|batch| batch.claims) {
+            self.claims.push_back((self.counted, Claim { settlement: Settlement::FAILED, ..claim }));
+        }
+        while let Some(&consumer) = self.consumers.keys().next() {
+            self.cancel(consumer, &[ALL], &Settlement::FAILED, &[]);
+        }
+        // A purge that no one waits for could take messages that were sent after its caller was answered.
+        self.commands.retain(|(_, command)| !matches!(command, Command::Purge { .. }));
+        self.syncs.clear();
+        (self.watches_letters, self.closed) = (false, true);
+    }
+}
+
+/// Turns what a consumer holds of `messages` into claims.
+fn give_up(
+    consumers: &mut BTreeMap<ConsumerId, Reader>,
+    consumer: ConsumerId,
+    messages: &Range<Seq>,
+    settlement: &Settlement,
+    mut claimed: impl FnMut(Claim),
+) {
+    let Some(reader) = consumers.get_mut(&consumer) else { return };
+    let queue = reader.queue;
+    take_values(&mut reader.held, messages, |messages, Hold { round, .. }| {
+        claimed(Claim { consumer, queue, messages, round, settlement: settlement.clone() });
+    });
+    take_values(&mut reader.overdue, messages, |_, _| {});
+    if reader.retired && reader.held.is_empty() && reader.overdue.is_empty() {
+        consumers.remove(&consumer);
+    }
+}
+
+impl Reader {
+    fn receive(&mut self, delivery: &Delivery) {
+        let messages = delivery.messages.clone();
+        self.dealt += length(&messages);
+        if !self.reading.browse {
+            return self.held.insert(messages, Hold { round: delivery.round, since_unix_ms: delivery.dealt_unix_ms });
+        }
+        self.browsed.insert(messages);
+        if self.browsed.len() > BROWSED_RANGES
+            && let Some(second) = self.browsed.iter().map(|seen| seen.start).nth(1)
+        {
+            self.browsed.insert(0..second);
+        }
+    }
+
+    /// Returns those of `messages` that it still held. The settlements of the others are on their way.
+    fn time_out(&mut self, messages: &[Range<Seq>]) -> Vec<Range<Seq>> {
+        let mut unsettled = Vec::new();
+        for messages in messages {
+            take_values(&mut self.held, messages, |part, hold| {
+                self.overdue.insert(part.clone(), hold);
+                unsettled.push(part);
+            });
+        }
+        unsettled
+    }
+}

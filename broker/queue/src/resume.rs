@@ -1,0 +1,73 @@
+//! What a relay tells a leader that may know nothing of its stream, or not all.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use moorline_model::QueueId;
+use rangemap::{RangeMap, RangeSet};
+use serde::{Deserialize, Serialize};
+
+use crate::{Command, ConsumerId, Reading, Seq, Settlement};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Resume {
+    pub(crate) epoch: u64,
+    /// How many counted requests this stands for.
+    pub(crate) counted: u64,
+    pub(crate) consumers: Vec<(ConsumerId, Reader)>,
+    /// These two may or may not have been committed.
+    pub(crate) claims: Vec<Claim>,
+    pub(crate) commands: Vec<Command>,
+}
+
+/// A consumer, as its own pod knows it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Reader {
+    pub queue: QueueId,
+    pub reading: Reading,
+    pub standing: Option<Standing>,
+    pub limit: u64,
+    pub dealt: u64,
+    pub drain: Option<u64>,
+    /// It has yet to answer a scan.
+    pub scanning: bool,
+    /// It is cancelled, and only keeps messages for a transaction.
+    pub retired: bool,
+    pub held: RangeMap<Seq, Hold>,
+    /// What has timed out, and is not settled yet.
+    pub overdue: RangeMap<Seq, Hold>,
+    pub browsed: RangeSet<Seq>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Hold {
+    pub round: u32,
+    pub since_unix_ms: u64,
+}
+
+/// A settlement that is safe to repeat: once it is committed, the messages are gone or in a later round.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Claim {
+    pub consumer: ConsumerId,
+    pub queue: QueueId,
+    pub messages: Range<Seq>,
+    pub round: u32,
+    pub settlement: Settlement,
+}
+
+/// A consumer's seniority, which its relay carries from one leader to the next.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    /// When it last became an exclusive queue's active consumer, or 0. The one that took over stays ahead of the one
+    /// that it replaced, whatever the leaders' clocks say of their arrivals.
+    pub(crate) active_since_unix_ms: u64,
+    /// Rises with the time of its arrival.
+    pub(crate) place: u64,
+}
+
+impl Standing {
+    /// The least is the most senior.
+    pub(crate) fn order(self) -> impl Ord {
+        (Reverse(self.active_since_unix_ms), self.place)
+    }
+}

@@ -1,0 +1,71 @@
+//! A queue's settings, with every default filled in. They are stored by name.
+
+use moorline_model::{AccessType, DelayedRetry, Limits, Overflow, Paused, RetryType};
+use serde::{Deserialize, Serialize};
+
+use crate::{Reason, is_default};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct QueueSettings {
+    pub access_type: AccessType,
+    #[serde(skip_serializing_if = "is_default")]
+    pub limits: Limits,
+    #[serde(skip_serializing_if = "is_default")]
+    pub message_ttl_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub priorities: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub delivery_limit: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub consumer_timeout_ms: Option<u64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub delayed_retry: DelayedRetry,
+    #[serde(skip_serializing_if = "is_default")]
+    pub dead_lettering: DeadLettering,
+    #[serde(skip_serializing_if = "is_default")]
+    pub paused: Paused,
+}
+
+/// Which dead messages a queue keeps to be forwarded, and how firmly. Where they go is the forwarder's business.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum DeadLettering {
+    #[default]
+    None,
+    /// The failed ones, for the namespace's queue of last resort.
+    Fallback,
+    AtMostOnce,
+    /// They count against the queue's limits until their target has them.
+    AtLeastOnce,
+}
+
+impl QueueSettings {
+    pub(crate) fn is_exclusive(&self) -> bool {
+        self.access_type == AccessType::Exclusive
+    }
+
+    pub(crate) fn is_ring(&self) -> bool {
+        self.limits.overflow == Some(Overflow::DropOldest)
+    }
+
+    pub(crate) fn dead_letters(&self, reason: Reason) -> bool {
+        match self.dead_lettering {
+            DeadLettering::None => false,
+            DeadLettering::Fallback => matches!(reason, Reason::Rejected | Reason::DeliveryLimit),
+            DeadLettering::AtMostOnce | DeadLettering::AtLeastOnce => true,
+        }
+    }
+
+    /// How long a message waits that has come back with this delivery count.
+    pub(crate) fn retry_delay_ms(&self, failed: bool, count: u32) -> u64 {
+        let DelayedRetry { r#type, min_ms, max_ms } = self.delayed_retry;
+        let applies = match r#type {
+            RetryType::Disabled => false,
+            RetryType::All => true,
+            RetryType::Failed => failed,
+            RetryType::Returned => !failed,
+        };
+        let min_ms = min_ms.filter(|_| applies).unwrap_or(0);
+        min_ms.saturating_mul(count.max(1).into()).min(max_ms.unwrap_or(min_ms))
+    }
+}

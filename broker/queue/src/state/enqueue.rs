@@ -1,0 +1,164 @@
+//! Stores one batch: a publisher's, a transaction's or one of dead letters.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::slice;
+
+use moorline_model::QueueId;
+
+use super::GroupState;
+use crate::backlog::{Amount, Arrival};
+use crate::effect::Journal;
+use crate::queue::{Queue, Room};
+use crate::ranges::{count, length, within};
+use crate::{Commit, Provenance, Refusal, Refused, Route, Seq, Settlement, Terms};
+
+pub(super) struct Incoming<'a> {
+    pub arrival: Arrival,
+    pub sizes: Vec<u32>,
+    pub routes: &'a [Route],
+    pub terms: &'a [(Range<u32>, Terms)],
+    pub letters: Option<&'a Provenance>,
+    pub commit: Option<&'a Commit>,
+}
+
+impl GroupState {
+    pub(super) fn enqueue(&mut self, batch: &Incoming, journal: &mut Journal) -> Vec<Refused> {
+        let mut refused = Vec::new();
+        let Some(commit) = batch.commit else {
+            batch.routes.iter().for_each(|&route| self.offer(batch, route, &mut refused, journal));
+            return refused;
+        };
+        if let Err(obstacle) = self.rehearse(batch, commit) {
+            self.roll_back(batch, journal);
+            return vec![obstacle];
+        }
+        for (queue, messages, settlement) in &commit.settlements {
+            self.settle(*queue, slice::from_ref(messages), settlement, journal);
+        }
+        let ration = self.ration;
+        for &route in batch.routes {
+            if commit.can_spare(route.queue) {
+                self.offer(batch, route, &mut refused, journal);
+            } else {
+                self.change(route.queue, journal, |queue, journal| {
+                    let Room { limits, .. } = queue.room(ration, batch.sizes[route.start as usize], journal.unix_ms);
+                    batch.store(route, queue, journal);
+                    queue.trim(&limits, journal);
+                });
+            }
+        }
+        Vec::new()
+    }
+
+    /// Fails what a transaction would have settled.
+    pub(super) fn roll_back(&mut self, batch: &Incoming, journal: &mut Journal) {
+        for (queue, messages, _) in
+            batch.commit.iter().filter(|commit| !commit.is_move()).flat_map(|it| &it.settlements)
+        {
+            self.settle(*queue, slice::from_ref(messages), &Settlement::FAILED, journal);
+        }
+    }
+
+    /// Finds the first thing that would keep a transaction from being done whole.
+    fn rehearse(&self, batch: &Incoming, commit: &Commit) -> Result<(), Refused> {
+        let has = |id: &QueueId, messages: &Range<Seq>| {
+            let present = |queue: &Queue| count(&within(queue.backlog.present(), messages).collect::<Vec<_>>());
+            let is_free = |queue: &Queue| !(commit.is_move() && queue.delivered.overlaps(messages));
+            self.queues.get(id).map_or(commit.is_move(), |queue| present(queue) == length(messages) && is_free(queue))
+        };
+        if commit.spoiled || !commit.settlements.iter().all(|(queue, messages, _)| has(queue, messages)) {
+            return Err(Refused { queue: QueueId(0), positions: 0..0, reason: Refusal::NotHeld });
+        }
+        let mut freed = BTreeMap::<QueueId, Amount>::new();
+        for (id, messages, _) in commit.settlements.iter().filter(|(_, _, how)| *how == Settlement::Accepted) {
+            let freed = freed.entry(*id).or_default();
+            *freed = self.queues[id].backlog.sizes(messages.clone()).map(Amount::of_one).fold(*freed, Amount::plus);
+        }
+        let mut rooms = BTreeMap::new();
+        for &Route { queue: id, start, end, .. } in batch.routes {
+            if commit.can_spare(id) {
+                continue;
+            }
+            let refused = |from, reason| Refused { queue: id, positions: from..end, reason };
+            let queue = self.queues.get(&id).ok_or(refused(start, Refusal::NoSuchQueue))?;
+            let sizes = &batch.sizes[start as usize..end as usize];
+            let room = rooms.entry(id).or_insert_with(|| {
+                let mut room = queue.room(self.ration, sizes[0], batch.arrival.unix_ms);
+                room.release(freed.get(&id).copied().unwrap_or_default());
+                if commit.is_move() {
+                    room.forbid_pushing_out();
+                }
+                room
+            });
+            if let (fitting, Some(reason)) = room.admit(sizes) {
+                return Err(refused(start + fitting as u32, reason));
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores what the route's queue has room for.
+    fn offer(&mut self, batch: &Incoming, mut route: Route, refused: &mut Vec<Refused>, journal: &mut Journal) {
+        let id = route.queue;
+        let Some(queue) = self.queues.get_mut(&id) else {
+            return refuse(refused, id, route.start..route.end, Refusal::NoSuchQueue);
+        };
+        journal.turn_to(id);
+        let mut room = queue.room(self.ration, batch.sizes[route.start as usize], journal.unix_ms);
+        let in_order = batch.letters.is_some_and(|letters| letters.patient);
+        if let Some(letters) = batch.letters {
+            room.release(queue.leeway_for_letters(self.ration));
+            let next = queue.intake.next(letters.source);
+            route.start = route.start.max(letters.numbers.partition_point(|&number| number < next) as u32);
+        }
+        while route.start < route.end {
+            // Taking a later letter would make the refused one look like a repeat.
+            if in_order && let Some(&Refused { reason, .. }) = refused.iter().rfind(|earlier| earlier.queue == id) {
+                refuse(refused, id, route.start..route.end, reason);
+                break;
+            }
+            let (fitting, refusal) = room.admit(&batch.sizes[route.start as usize..route.end as usize]);
+            if fitting > 0 {
+                batch.store(Route { end: route.start + fitting as u32, ..route }, queue, journal);
+                route.start += fitting as u32;
+            }
+            if let Some(reason) = refusal {
+                refuse(refused, id, route.start..route.start + 1, reason);
+                route.start += 1;
+            }
+        }
+        queue.trim(&room.limits, journal);
+    }
+}
+
+impl Incoming<'_> {
+    fn store(&self, Route { start, end, unfiltered, .. }: Route, queue: &mut Queue, journal: &mut Journal) {
+        let terms = self.terms[self.terms.partition_point(|(positions, _)| positions.end <= start)..]
+            .iter()
+            .take_while(|(positions, _)| positions.start < end)
+            .map(|(positions, terms)| {
+                (Seq::from(positions.start.max(start) - start)..Seq::from(positions.end.min(end) - start), *terms)
+            });
+        let arrival = Arrival { ordinal: self.arrival.ordinal + start, ..self.arrival };
+        let messages = queue.store(arrival, &self.sizes[start as usize..end as usize], terms, journal);
+        if unfiltered {
+            queue.mark_unfiltered(messages.clone());
+        }
+        if self.commit.is_some_and(Commit::is_move) {
+            queue.mark_seen(messages);
+        } else if let Some(letters) = self.letters {
+            queue.mark_seen(messages);
+            queue.intake.note(letters.source, letters.numbers[end as usize - 1], journal.unix_ms);
+        }
+    }
+}
+
+fn refuse(refused: &mut Vec<Refused>, queue: QueueId, positions: Range<u32>, reason: Refusal) {
+    match refused.last_mut() {
+        Some(last) if (last.queue, last.positions.end, last.reason) == (queue, positions.start, reason) => {
+            last.positions.end = positions.end;
+        }
+        _ => refused.push(Refused { queue, positions, reason }),
+    }
+}

@@ -1,0 +1,184 @@
+//! A data group's replicated state machine.
+
+mod enqueue;
+mod stock;
+mod streams;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use moorline_model::{Bodies, BodyRange, EntryIndex, QueueId};
+use rangemap::RangeSet;
+use serde::{Deserialize, Serialize};
+
+use self::enqueue::Incoming;
+use crate::backlog::Arrival;
+use crate::effect::Journal;
+use crate::queue::{Queue, Ration};
+use crate::{Command, Depth, Effect, Head, QueueSettings, Refused, Seq, Series, Settlement, StreamId};
+
+/// Every member reaches the same state from the same entries. Serialized, it is the group's snapshot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GroupState {
+    pub(crate) queues: BTreeMap<QueueId, Queue>,
+    /// The sequence number that each open stream sends next.
+    pub(crate) streams: BTreeMap<StreamId, u64>,
+    /// What was refused of each batch, by sequence number, until its stream says that it has heard.
+    refusals: BTreeMap<StreamId, BTreeMap<u64, Vec<Refused>>>,
+    topology_version: u64,
+    /// The messages that each queue has had from backups, by the numbers that they had there.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    restored: BTreeMap<QueueId, BTreeMap<Series, RangeSet<Seq>>>,
+    #[serde(skip)]
+    ration: Option<Ration>,
+    #[serde(skip)]
+    pub(crate) forgiving: bool,
+}
+
+impl GroupState {
+    /// A state for a group that lives in one pod's memory. Another may have answered its streams while that pod was out
+    /// of reach, so their sequence numbers may jump ahead.
+    pub fn forgiving() -> Self {
+        Self { forgiving: true, ..Self::default() }
+    }
+
+    /// Applies one entry. `batches` has one batch for each `Enqueue` and `Restore`, in order.
+    pub fn apply(&mut self, entry: EntryIndex, head: &Head, batches: &[Bodies], effects: &mut Vec<Effect>) {
+        let journal = &mut Journal::new(head.unix_ms, effects);
+        let (mut batches, mut ordinal) = (batches.iter(), 0);
+        for command in &head.commands {
+            match command {
+                Command::Configure { version, queues } => self.configure(*version, queues, journal),
+                Command::Enqueue { stream, sequence, routes, heard, terms, letters, commit } => {
+                    let bodies = batches.next().expect("an entry has a batch for each enqueue");
+                    let arrival = Arrival { entry, ordinal, origin: stream.origin(), unix_ms: head.unix_ms };
+                    ordinal += bodies.len();
+                    let (letters, commit) = (letters.as_deref(), commit.as_deref());
+                    let batch = Incoming { arrival, sizes: bodies.sizes().collect(), routes, terms, letters, commit };
+                    self.forget_refusals(*stream, *heard);
+                    self.take_in_sequence(*stream, *sequence, &batch, journal);
+                }
+                Command::Deliver { queue, messages } => {
+                    if let Some(queue) = self.queues.get_mut(queue) {
+                        messages.iter().for_each(|messages| queue.mark_delivered(messages));
+                    }
+                }
+                Command::Settle { queue, messages } => self.settle(*queue, messages, &Settlement::Accepted, journal),
+                Command::Reject { queue, messages, annotations } => {
+                    let settlement = annotations.clone().map_or(Settlement::Rejected, Settlement::Undeliverable);
+                    self.settle(*queue, messages, &settlement, journal);
+                }
+                Command::Return { queue, messages, how } => {
+                    self.settle(*queue, messages, &Settlement::Requeued(how.clone()), journal);
+                }
+                Command::Advance { queue, until_unix_ms } => {
+                    self.change(*queue, journal, |queue, journal| queue.advance(*until_unix_ms, journal));
+                }
+                Command::Forwarded { queue, before } => {
+                    if let Some(outbox) = self.queues.get_mut(queue).and_then(|queue| queue.outbox.as_mut()) {
+                        outbox.remove_before(*before);
+                    }
+                    journal.effects.push(Effect::Forwarded { queue: *queue });
+                }
+                Command::Purge { queue } => self.change(*queue, journal, Queue::purge),
+                Command::CloseStream { stream } => {
+                    self.streams.remove(stream);
+                    self.refusals.remove(stream);
+                }
+                Command::Restore { stream, sequence, lots } => {
+                    let bodies = batches.next().expect("an entry has a batch for each restore");
+                    let arrival = Arrival { entry, ordinal, origin: stream.origin(), unix_ms: head.unix_ms };
+                    ordinal += bodies.len();
+                    let refused = self.restore(lots, arrival, bodies, journal);
+                    journal.effects.push(Effect::Enqueued { stream: *stream, sequence: *sequence, refused });
+                }
+                Command::ForgetBoots { except } => {
+                    self.streams.retain(|stream, _| except.contains(&stream.boot));
+                    self.refusals.retain(|stream, _| except.contains(&stream.boot));
+                }
+            }
+        }
+        journal.applied();
+    }
+
+    /// The version of the last `Configure`.
+    pub fn topology_version(&self) -> u64 {
+        self.topology_version
+    }
+
+    pub fn settings(&self) -> impl Iterator<Item = (QueueId, QueueSettings)> {
+        self.queues.iter().map(|(&id, queue)| (id, queue.settings))
+    }
+
+    pub fn depth(&self, queue: QueueId) -> Option<Depth> {
+        self.queues.get(&queue).map(Queue::depth)
+    }
+
+    /// About how much memory the state takes, and so what a snapshot of it costs. Bodies are no part of it.
+    pub fn footprint_bytes(&self) -> u64 {
+        self.queues.values().map(Queue::footprint_bytes).sum()
+    }
+
+    /// The bodies that some queue still needs, in order and merged.
+    pub fn live_bodies(&self) -> Vec<BodyRange> {
+        Self::live_bodies_of([self])
+    }
+
+    /// The same for several states of one group.
+    pub fn live_bodies_of<'a>(states: impl IntoIterator<Item = &'a Self>) -> Vec<BodyRange> {
+        let queues = states.into_iter().flat_map(|state| state.queues.values());
+        let mut live: Vec<_> = queues.flat_map(Queue::bodies).collect();
+        live.sort_unstable_by_key(|range| (range.entry, range.ordinals.start));
+        live.dedup_by(|next, kept| {
+            let joins = next.entry == kept.entry && next.ordinals.start <= kept.ordinals.end;
+            if joins {
+                kept.ordinals.end = kept.ordinals.end.max(next.ordinals.end);
+            }
+            joins
+        });
+        live
+    }
+
+    /// Holds each queue that has messages to an equal share of `room_bytes`, on top of its own limits. This is not
+    /// replicated: it is for a group that lives in one pod's memory, when that runs short.
+    pub fn ration(&mut self, room_bytes: Option<u64>) {
+        self.ration = room_bytes.map(|room_bytes| {
+            let occupied = self.queues.values().filter(|queue| queue.backlog.messages() > 0).count() as u64;
+            Ration { room_bytes, share_bytes: room_bytes / occupied.max(1) }
+        });
+    }
+
+    fn configure(&mut self, version: u64, queues: &[(QueueId, Option<QueueSettings>)], journal: &mut Journal) {
+        if version < self.topology_version {
+            return;
+        }
+        self.topology_version = version;
+        for &(id, settings) in queues {
+            if let Some(settings) = settings {
+                self.queues.entry(id).or_default().settings = settings;
+                journal.effects.push(Effect::Configured { queue: id });
+                self.change(id, journal, |queue, journal| queue.trim(&settings.limits, journal));
+            } else if let Some(depth) = self.queues.remove(&id).map(|queue| queue.depth()) {
+                self.restored.remove(&id);
+                journal.turn_to(id);
+                journal.totals.discarded += depth.messages + depth.dead_letters;
+                journal.deleted(id);
+            }
+        }
+    }
+
+    fn settle(&mut self, id: QueueId, messages: &[Range<Seq>], settlement: &Settlement, journal: &mut Journal) {
+        self.change(id, journal, |queue, journal| {
+            messages.iter().for_each(|messages| queue.settle(messages, settlement, journal));
+        });
+    }
+
+    /// Does nothing if there is no such queue.
+    fn change(&mut self, id: QueueId, journal: &mut Journal, change: impl FnOnce(&mut Queue, &mut Journal)) {
+        if let Some(queue) = self.queues.get_mut(&id) {
+            journal.turn_to(id);
+            change(queue, journal);
+        }
+    }
+}

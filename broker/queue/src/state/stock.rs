@@ -1,0 +1,110 @@
+//! Lists all that a group holds, restores it from a backup, and mends it after damage.
+
+use std::ops::Range;
+
+use moorline_model::{Bodies, EntryIndex, QueueId};
+
+use super::GroupState;
+use crate::backlog::{Amount, Arrival};
+use crate::effect::Journal;
+use crate::limits::STOCK_PAGE;
+use crate::ranges::{ALL, length, narrow, within};
+use crate::{Cursor, Holding, Lot, Refusal, Refused, Seq, Shelf};
+
+impl GroupState {
+    /// One page of the messages of all queues, in order, and where the next begins.
+    pub fn take_stock(&self, from: Cursor) -> (Vec<Holding>, Option<Cursor>) {
+        let (mut page, mut room) = (Vec::new(), STOCK_PAGE);
+        for (&id, queue) in self.queues.range(from.queue..) {
+            for shelf in [Shelf::Messages, Shelf::DeadLetters] {
+                let start = from.max(Cursor { queue: id, shelf, number: 0 });
+                let Some(backlog) = queue.shelf(shelf).filter(|_| start.shelf == shelf) else { continue };
+                for part in within(backlog.present(), &(start.number..ALL.end)) {
+                    if room.messages == 0 || room.bytes == 0 {
+                        return (page, Some(Cursor { number: part.start, ..start }));
+                    }
+                    let (fitting, listed) = (backlog.fitting(part.clone(), room), page.len());
+                    queue.list(id, shelf, fitting.clone(), &mut page);
+                    if fitting.end < part.end {
+                        return (page, Some(Cursor { number: fitting.end, ..start }));
+                    }
+                    let added = page[listed..].iter().flat_map(|holding| &holding.stretch.annotations);
+                    let sizes = backlog.sizes(fitting.clone()).map(u64::from).chain(added.map(|map| map.len() as u64));
+                    room = room.minus(Amount { messages: length(&fitting), bytes: sizes.sum() });
+                }
+            }
+        }
+        (page, None)
+    }
+
+    /// Stores each message of the lots once, however often it is offered. `bodies` has one for each, in order.
+    pub(super) fn restore(
+        &mut self,
+        lots: &[Lot],
+        arrival: Arrival,
+        bodies: &Bodies,
+        journal: &mut Journal,
+    ) -> Vec<Refused> {
+        let (sizes, mut position, mut refused) = (bodies.sizes().collect::<Vec<_>>(), 0, Vec::new());
+        for Lot { queue: id, series, stretches } in lots {
+            journal.turn_to(*id);
+            for stretch in stretches {
+                let mut rest = stretch.numbers.clone();
+                while !rest.is_empty() {
+                    let mut part = rest.clone();
+                    let refusal = match self.queues.get_mut(id) {
+                        None => Some(Refusal::NoSuchQueue),
+                        Some(queue) => {
+                            let restored = self.restored.entry(*id).or_default().entry(*series).or_default();
+                            let earlier = restored.overlapping(part.clone()).next().map(|known| (known.clone(), ()));
+                            let is_repeat = narrow(&mut part, earlier).is_some()
+                                || queue.still_has(series.shelf, stretch, &mut part);
+                            let sizes = &sizes[position as usize..][..length(&part) as usize];
+                            match queue.room_to_restore(series.shelf, sizes) {
+                                _ if is_repeat => Some(Refusal::Repeat),
+                                (0, full) => full,
+                                (fitting, _) => {
+                                    part.end = part.start + fitting as Seq;
+                                    let arrival = Arrival { ordinal: arrival.ordinal + position, ..arrival };
+                                    queue.restore(series.shelf, stretch, arrival, &sizes[..fitting], journal);
+                                    restored.insert(part.clone());
+                                    None
+                                }
+                            }
+                        }
+                    };
+                    let positions = position..position + length(&part) as u32;
+                    (position, rest.start) = (positions.end, part.end);
+                    refused.extend(refusal.map(|reason| Refused { queue: *id, positions, reason }));
+                }
+            }
+        }
+        refused
+    }
+
+    /// The number that the shelf's next message gets.
+    pub fn next_number(&self, queue: QueueId, shelf: Shelf) -> Seq {
+        self.queues.get(&queue).and_then(|queue| queue.shelf(shelf)).map_or(0, |backlog| backlog.next())
+    }
+
+    /// For a repair: takes batches whose predecessors are lost.
+    pub fn forgive_gaps(&mut self) {
+        self.forgiving = true;
+    }
+
+    /// For a repair: removes messages, which are all present, whose bodies are lost.
+    pub fn discard(&mut self, queue: QueueId, shelf: Shelf, numbers: Range<Seq>) {
+        self.queues.get_mut(&queue).into_iter().for_each(|queue| queue.discard(shelf, numbers.clone()));
+    }
+
+    /// For a repair: adds bodies to a queue, which is made if need be, that nothing else says anything of.
+    pub fn adopt(&mut self, queue: QueueId, entry: EntryIndex, ordinal: u32, bodies: &Bodies, unix_ms: u64) {
+        let arrival = Arrival { entry, ordinal, origin: 0, unix_ms };
+        self.queues.entry(queue).or_default().backlog.push(arrival, &bodies.sizes().collect::<Vec<_>>());
+    }
+
+    /// For a repair: dead letters may get numbers that others had, which their targets would take for repeats.
+    pub fn begin_new_letter_series(&mut self, unix_ms: u64) {
+        self.queues.values_mut().for_each(|queue| queue.begin_new_letter_series(unix_ms));
+    }
+}

@@ -1,0 +1,108 @@
+//! What streams do on a rig, and what they get.
+
+use super::*;
+
+impl Rig {
+    /// Sends a batch with the stream's next sequence number.
+    pub fn send(&mut self, stream: u64, batch: Batch) {
+        let next = self.sequences.entry(stream).or_default();
+        let sequence = std::mem::replace(next, *next + 1);
+        self.request(stream, Request::Enqueue(Batch { sequence, ..batch }));
+    }
+
+    /// The same, and returns what was refused.
+    pub fn store(&mut self, stream: u64, batch: Batch) -> Vec<Refused> {
+        self.send(stream, batch);
+        self.commit();
+        self.confirms(stream).pop().expect("a confirm")
+    }
+
+    pub fn confirms(&mut self, stream: u64) -> Vec<Vec<Refused>> {
+        self.pick(
+            stream,
+            |event| if let Event::Enqueued { refused, .. } = event { Some(refused.clone()) } else { None },
+        )
+    }
+
+    pub fn offers(&mut self, stream: u64) -> Vec<Letters> {
+        self.pick(stream, |event| if let Event::Letters(offer) = event { Some(offer.clone()) } else { None })
+    }
+
+    pub fn offer<T: AsRef<[u8]>>(&mut self, bodies: &[T]) {
+        self.send(PUBLISHER, batch_for(QUEUE, bodies));
+    }
+
+    pub fn publish<T: AsRef<[u8]>>(&mut self, bodies: &[T]) -> Vec<Refused> {
+        self.store(PUBLISHER, batch_for(QUEUE, bodies))
+    }
+
+    pub fn publish_on(&mut self, messages: &[(&str, Terms)]) {
+        let (bodies, terms): (Vec<_>, Vec<_>) = messages.iter().copied().unzip();
+        let terms = (0..).zip(terms).map(|(position, terms)| (position..position + 1, terms)).collect();
+        assert_eq!(self.store(PUBLISHER, Batch { terms, ..batch_for(QUEUE, &bodies) }), []);
+    }
+
+    pub fn subscribe(&mut self, stream: u64, reading: Reading, limit: u64) {
+        self.request(stream, Request::Subscribe { consumer: CONSUMER, queue: QUEUE, reading });
+        self.credit(stream, limit, None);
+    }
+
+    pub fn credit(&mut self, stream: u64, limit: u64, drain: Option<u64>) {
+        self.request(stream, Request::Credit { consumer: CONSUMER, limit, drain });
+    }
+
+    pub fn settle(&mut self, stream: u64, seq: Seq, settlement: Settlement) {
+        self.request(stream, Request::Settle { consumer: CONSUMER, messages: seq..seq + 1, settlement });
+    }
+
+    /// Takes out the stream's events that `read` can make something of.
+    pub fn pick<T>(&mut self, stream: u64, read: impl Fn(&Event) -> Option<T>) -> Vec<T> {
+        let mut picked = Vec::new();
+        self.events.retain(|(to, event)| read(event).filter(|_| *to == stream).map(|it| picked.push(it)).is_none());
+        picked
+    }
+
+    pub fn take(&mut self, stream: u64) -> Vec<Event> {
+        self.pick(stream, |event| Some(event.clone()))
+    }
+
+    pub fn dealt(&mut self, stream: u64) -> Vec<Got> {
+        let hand =
+            |event: &Event| if let Event::Dealt { deliveries, .. } = event { Some(deliveries.clone()) } else { None };
+        let deliveries = self.pick(stream, hand).concat();
+        expand(&self.log, &deliveries)
+    }
+
+    pub fn bodies(&mut self, stream: u64) -> Vec<String> {
+        self.dealt(stream).into_iter().map(|got| got.body).collect()
+    }
+
+    /// The place, delivery count and first-acquirer flag of all that was dealt.
+    pub fn history(&mut self, stream: u64) -> Vec<(Seq, u32, bool)> {
+        self.dealt(stream).into_iter().map(|got| (got.seq, got.delivery_count, got.first_acquirer)).collect()
+    }
+
+    /// Answers the stream's scans, and returns how many messages it was asked about.
+    pub fn answer_scans(&mut self, stream: u64, wants: impl Fn(&str) -> bool) -> usize {
+        let mut asked = 0;
+        let scan =
+            |event: &Event| if let Event::Scan { candidates, .. } = event { Some(candidates.clone()) } else { None };
+        while let Some(candidates) = self.pick(stream, scan).pop() {
+            let candidates = expand(&self.log, &candidates);
+            asked += candidates.len();
+            let wanted = candidates.iter().filter(|got| wants(&got.body)).map(|got| got.seq..got.seq + 1).collect();
+            self.request(stream, Request::Scanned { consumer: CONSUMER, wanted });
+        }
+        asked
+    }
+
+    /// The bodies and reasons at the front of `QUEUE`'s outbox.
+    pub fn dead(&self) -> Vec<(String, Reason)> {
+        let offer = self.state.queues[&QUEUE].offer(QUEUE);
+        offer.iter().flat_map(|offer| open(&self.log, offer)).map(|(_, body, reason)| (body, reason)).collect()
+    }
+
+    pub fn depth(&self) -> Depth {
+        self.state.depth(QUEUE).unwrap()
+    }
+}

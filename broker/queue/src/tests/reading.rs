@@ -1,0 +1,129 @@
+//! Makes batches, and reads what deliveries and letters point at.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::*;
+
+/// One dealt message.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Got {
+    pub seq: Seq,
+    pub body: String,
+    pub delivery_count: u32,
+    pub first_acquirer: bool,
+}
+
+/// What a value is after a journey to another pod, or to the disk and back.
+pub fn copied<T: Serialize + DeserializeOwned>(value: &T) -> T {
+    rmp_serde::from_slice(&rmp_serde::to_vec_named(value).unwrap()).unwrap()
+}
+
+pub fn batch_for<T: AsRef<[u8]>>(queue: QueueId, bodies: &[T]) -> Batch {
+    let routes = (!bodies.is_empty()).then(|| Route::new(queue, 0..bodies.len() as u32));
+    Batch::new(0, bodies.iter().collect(), routes.into_iter().collect())
+}
+
+pub fn body_at(log: &[(Head, Vec<Bodies>)], entry: EntryIndex, ordinal: u64) -> String {
+    let body = log[entry.0 as usize].1.iter().flat_map(Bodies::iter).nth(ordinal as usize).unwrap();
+    String::from_utf8(body.to_vec()).unwrap()
+}
+
+pub fn expand(log: &[(Head, Vec<Bodies>)], deliveries: &[Delivery]) -> Vec<Got> {
+    let each = deliveries.iter().flat_map(|delivery| delivery.messages.clone().map(move |seq| (delivery, seq)));
+    each.map(|(delivery, seq)| {
+        let body = body_at(log, delivery.entry, u64::from(delivery.ordinal) + seq - delivery.messages.start);
+        Got { seq, body, delivery_count: delivery.delivery_count, first_acquirer: delivery.first_acquirer }
+    })
+    .collect()
+}
+
+/// Each letter's number, body and reason.
+pub fn open(log: &[(Head, Vec<Bodies>)], offer: &Letters) -> Vec<(u64, String, Reason)> {
+    let each = offer.letters.iter().flat_map(|letter| letter.numbers.clone().map(move |number| (letter, number)));
+    each.map(|(letter, number)| {
+        (number, body_at(log, letter.entry, u64::from(letter.ordinal) + number - letter.numbers.start), letter.reason)
+    })
+    .collect()
+}
+
+/// The batch that takes an offer to `TARGET`.
+pub fn forwarding(log: &[(Head, Vec<Bodies>)], offer: &Letters) -> Batch {
+    let (numbers, bodies): (Vec<_>, Vec<_>) = open(log, offer).into_iter().map(|(n, body, _)| (n, body)).unzip();
+    let purpose = Purpose::Letters(Provenance { source: offer.source, numbers, patient: offer.patient });
+    Batch { purpose, ..batch_for(TARGET, &bodies) }
+}
+
+/// A message as a backup has it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stocked {
+    pub queue: QueueId,
+    pub shelf: Shelf,
+    /// Of this message alone.
+    pub stretch: Stretch,
+    pub body: String,
+}
+
+/// All that the group holds, in order.
+pub fn stock(rig: &Rig) -> Vec<Stocked> {
+    let (mut all, mut cursor) = (Vec::new(), Some(Cursor::default()));
+    while let Some(from) = cursor {
+        let page;
+        (page, cursor) = rig.state.take_stock(from);
+        for Holding { queue, shelf, stretch, entry, ordinal } in page {
+            all.extend(stretch.numbers.clone().zip(u64::from(ordinal)..).map(|(number, ordinal)| Stocked {
+                queue,
+                shelf,
+                stretch: Stretch { numbers: number..number + 1, ..stretch.clone() },
+                body: body_at(&rig.log, entry, ordinal),
+            }));
+        }
+    }
+    all
+}
+
+pub fn stock_of(rig: &Rig, queue: QueueId) -> Vec<Stocked> {
+    stock(rig).into_iter().filter(|it| (it.queue, it.shelf) == (queue, Shelf::Messages)).collect()
+}
+
+/// The batch that restores these to the queues with their ids.
+pub fn restoring(messages: &[Stocked]) -> Batch {
+    let follows = |a: &Stocked, b: &Stocked| {
+        let next = a.stretch.numbers.end..a.stretch.numbers.end + 1;
+        b.stretch == Stretch { numbers: next, ..a.stretch.clone() }
+    };
+    let join = |run: &[Stocked]| {
+        let first = run[0].stretch.numbers.start;
+        Stretch { numbers: first..first + run.len() as Seq, ..run[0].stretch.clone() }
+    };
+    let lots = messages.chunk_by(|a, b| (a.queue, a.shelf) == (b.queue, b.shelf)).map(|lot| Lot {
+        queue: lot[0].queue,
+        series: Series { source: 1, queue: lot[0].queue, shelf: lot[0].shelf },
+        stretches: lot.chunk_by(follows).map(join).collect(),
+    });
+    let bodies = messages.iter().map(|it| &it.body).collect();
+    Batch { purpose: Purpose::Restore(lots.collect()), ..Batch::new(0, bodies, Vec::new()) }
+}
+
+/// The batch that redrives these, which are of one queue and at least one.
+pub fn moving(messages: &[Stocked], to: QueueId) -> Batch {
+    let purpose = Purpose::Move(messages[0].queue, messages.iter().map(|it| it.stretch.numbers.clone()).collect());
+    Batch { purpose, ..batch_for(to, &messages.iter().map(|it| &it.body).collect::<Vec<_>>()) }
+}
+
+/// An encoded map with one symbol key, whose value has this format code and eight bytes.
+pub fn annotation(key: &str, code: u8, value: u64) -> Bytes {
+    [&[0xc1, key.len() as u8 + 12, 2, 0xa3, key.len() as u8], key.as_bytes(), &[code], &value.to_be_bytes()]
+        .concat()
+        .into()
+}
+
+pub fn transaction(settlements: &[(Seq, Settlement)], batch: Batch) -> Batch {
+    let acknowledge = |(seq, settlement): &(Seq, Settlement)| Acknowledgement {
+        consumer: CONSUMER,
+        messages: *seq..seq + 1,
+        settlement: settlement.clone(),
+    };
+    let settlements = settlements.iter().map(acknowledge).collect();
+    Batch { purpose: Purpose::Transaction(Transaction { settlements, optional: Vec::new() }), ..batch }
+}

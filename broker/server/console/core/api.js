@@ -1,0 +1,117 @@
+// The admin API. The token stays in this tab's session storage, and leaves it only in a header.
+
+const TOKEN_KEY = "moorline-admin-token";
+// Relative, so that the console also works under a proxy's prefix.
+const ROOT = new URL("../../api/v1/", import.meta.url);
+// A broker without a majority answers within 5 s, so a read that takes this long is lost.
+const READ_PATIENCE_MS = 30_000;
+
+/** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
+
+/** A request that failed. Its `status` is 0 if there was no answer. */
+export class Failure extends Error {
+  /**
+   * @param {number} status
+   * @param {string} message
+   */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+
+  /** @param {unknown} error */
+  static of(error) {
+    return error instanceof Failure ? error : new Failure(0, "the broker does not answer");
+  }
+}
+
+/** Says `refused` when the broker wants another token. */
+export const login = new EventTarget();
+
+export function hasToken() {
+  return sessionStorage.getItem(TOKEN_KEY) !== null;
+}
+
+/**
+ * Keeps the token, if the broker takes it.
+ * @param {string} token
+ */
+export async function signIn(token) {
+  await exchange("GET", "cluster", token, AbortSignal.timeout(READ_PATIENCE_MS));
+  sessionStorage.setItem(TOKEN_KEY, token);
+}
+
+export function signOut() {
+  sessionStorage.removeItem(TOKEN_KEY);
+}
+
+/**
+ * Leaves out the parameters that are empty.
+ * @param {string} path
+ * @param {Query} query
+ */
+export function withQuery(path, query) {
+  const given = Object.entries(query).filter(([, value]) => value || value === 0);
+  const text = new URLSearchParams(given.map(([name, value]) => [name, String(value)])).toString();
+  return text ? `${path}?${text}` : path;
+}
+
+/**
+ * @param {string} path
+ * @param {Query} query
+ * @param {AbortSignal} signal
+ */
+export function get(path, query, signal) {
+  const patience = AbortSignal.any([signal, AbortSignal.timeout(READ_PATIENCE_MS)]);
+  return withToken((token) => exchange("GET", withQuery(path, query), token, patience));
+}
+
+/**
+ * @param {"POST" | "DELETE"} method
+ * @param {string} path
+ * @param {object} [body]
+ */
+export function change(method, path, body) {
+  return withToken((token) => exchange(method, path, token, null, body));
+}
+
+/** @param {(token: string | null) => Promise<any>} request */
+async function withToken(request) {
+  try {
+    return await request(sessionStorage.getItem(TOKEN_KEY));
+  } catch (error) {
+    if (Failure.of(error).status === 401) login.dispatchEvent(new Event("refused"));
+    throw error;
+  }
+}
+
+/**
+ * @param {string} method
+ * @param {string} path
+ * @param {string | null} token
+ * @param {AbortSignal | null} signal
+ * @param {object} [body]
+ * @returns {Promise<any>}
+ */
+async function exchange(method, path, token, signal, body) {
+  const headers = new Headers(body && { "Content-Type": "application/json" });
+  // A header holds bytes, and the broker compares them with the token's UTF-8.
+  if (token !== null) headers.set("Authorization", `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`);
+  const options = { method, headers, signal, body: body && JSON.stringify(body) };
+  const response = await fetch(new URL(path, ROOT), { ...options, cache: "no-store", redirect: "error" });
+  if (response.status === 204) return null;
+  if (response.ok) return JSON.parse(await response.text(), keepDigits);
+  const problem = await response.json().catch(() => null);
+  throw new Failure(response.status, problem?.error ?? `the answer was HTTP ${response.status}`);
+}
+
+/**
+ * Keeps a 64-bit integer as its digits, where a number would round it and so show an id that no message has.
+ * @param {string} _name
+ * @param {unknown} value
+ * @param {{source?: string}} [context]
+ */
+function keepDigits(_name, value, context) {
+  const digits = context?.source ?? "";
+  return typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(digits) ? BigInt(digits) : value;
+}

@@ -1,0 +1,221 @@
+// The broker's answers. Their sources are broker/server/src/http/console and broker/model/src/admin.
+
+/** A 64-bit integer that a client or a manifest chose, so it can be too large for a number. */
+export type Long = number | bigint;
+
+export type Trouble =
+  | "noLeader"
+  | "full"
+  | "targetMissing"
+  | "deliveryPaused"
+  | "publishingPaused"
+  | "holdsDeadLetters"
+  | "noConsumers"
+  | "unsettled"
+  | "retained";
+
+export interface Figures {
+  messages: number;
+  unacknowledged: number;
+  delayed: number;
+  bytes: number;
+  deadLetters: number;
+  oldestAgeSeconds: number | null;
+  stored: number;
+  acknowledged: number;
+  deadLettered: number;
+}
+
+export interface Row {
+  id: number;
+  namespace: string;
+  name: string;
+  kind: "queue" | "subscription";
+  clientId: string | null;
+  declared: boolean;
+  durable: boolean;
+  takesDeadLetters: boolean;
+  consumers: number;
+  figures: Figures | null;
+  troubles: Trouble[];
+}
+
+export interface Paging {
+  matching: number;
+  offset: number;
+  pageRows: number;
+}
+
+export interface Listing {
+  total: number;
+  namespaces: string[];
+  page: Paging;
+  rows: Row[];
+}
+
+export interface Overview {
+  pod: string;
+  leaders: (string | null)[];
+  queues: number;
+  subscriptions: number;
+  consumers: number;
+  leaderless: number;
+  all: Figures;
+  durable: Figures;
+  deadLetters: number;
+  troubled: number;
+  attention: Row[];
+  deepest: Row[];
+  oldest: Row[];
+}
+
+export interface Pod {
+  node: number;
+  name: string;
+  reachable: boolean;
+  leaving: boolean;
+}
+
+export interface Group {
+  id: number;
+  leader: string | null;
+  members: string[];
+  inSync: string[];
+  moving: boolean;
+  lost: boolean;
+}
+
+export interface Cluster {
+  pods: Pod[];
+  groups: Group[];
+}
+
+export interface Target {
+  queue: string | null;
+  id: number | null;
+  exchange?: string;
+  routingKey?: string;
+  strategy: string;
+  implicit: boolean;
+}
+
+export interface Filter {
+  subjects?: string[];
+  subjectPatterns?: string[];
+  headers?: unknown[];
+  noLocal?: boolean;
+  selectors?: string[];
+  xpaths?: string[];
+}
+
+export interface Settings {
+  access_type: string;
+  limits?: {
+    maxMessages?: Long;
+    maxBytes?: Long;
+    maxMessageBytes?: Long;
+    maxConsumers?: Long;
+    overflow?: string;
+  };
+  message_ttl_ms?: Long;
+  priorities?: boolean;
+  delivery_limit?: number;
+  consumer_timeout_ms?: Long;
+  delayed_retry?: { type: string; minMs?: Long; maxMs?: Long };
+}
+
+export interface Details extends Row {
+  resource: string | null;
+  creator: string | null;
+  settings: Settings;
+  subscriptions: { topic: string; namespace?: string; exclude?: boolean; filter?: Filter }[];
+  subscriptionCount: number;
+  target: Target | null;
+  sources: { id: number; name: string }[];
+  sourceCount: number;
+  group: Group | null;
+  home: string | null;
+}
+
+export interface DrawnQueue extends Row {
+  target: Target | null;
+}
+
+export interface Picture {
+  namespaces: string[];
+  queuesLeftOut: number;
+  topicsLeftOut: boolean;
+  topics: { namespace: string; topic: string; address: string | null; feeds: { queue: number; partly: boolean }[] }[];
+  queues: DrawnQueue[];
+}
+
+export interface Connection {
+  id: number;
+  pod: string | null;
+  peer: string;
+  namespace: string;
+  profile: string | null;
+  containerId: string;
+  sinceUnixMs: number;
+}
+
+export interface Link {
+  name: string;
+  role: "sender" | "receiver";
+  address: string | null;
+  queue: number | null;
+  queueName: string | null;
+  consumes: boolean;
+  filter?: Filter;
+  sinceUnixMs: number;
+}
+
+export interface Consumer {
+  connection: number;
+  pod: string | null;
+  peer: string;
+  profile: string | null;
+  containerId: string;
+  linkName: string;
+  browsing: boolean;
+  filter?: Filter;
+  credit?: number;
+  unacknowledged?: number;
+  oldestUnacknowledgedUnixMs?: number | null;
+  timedOut?: number;
+  standby?: boolean;
+}
+
+export interface Message {
+  position: number;
+  state: "ready" | "unacknowledged" | "delayed";
+  arrivedUnixMs: number;
+  dueUnixMs?: Long;
+  expiresUnixMs?: Long;
+  unfiltered?: boolean;
+  deliveryCount: number;
+  size: number;
+  durable: boolean;
+  priority: number;
+  ttlMs: number | null;
+  subject: unknown;
+  messageId: unknown;
+  properties: Record<string, unknown>;
+  applicationProperties: Record<string, unknown>;
+  annotations: Record<string, unknown>;
+  footer?: Record<string, unknown>;
+  // A publisher can write these too, so they may hold anything.
+  deaths: (Record<string, unknown> | null)[];
+  body: unknown;
+  bodyEncoding: "text" | "base64" | "json" | "amqp" | "none";
+  truncated: boolean;
+}
+
+export interface Redriven {
+  examined: number;
+  moved: number;
+  targets: { id: number; name: string; count: number }[];
+  skipped: { reason: string; target: string | null; count: number }[];
+  next: number | null;
+  end: number;
+}

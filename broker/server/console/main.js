@@ -1,0 +1,105 @@
+// Shows the view that the address names, under the bar that all views share.
+
+import { hasToken, login, signOut } from "./core/api.js";
+import { h, render, visible } from "./core/dom.js";
+import { forgetAll } from "./core/history.js";
+import { Page } from "./core/page.js";
+import { empty } from "./parts/basics.js";
+import { connection, connections } from "./views/connections.js";
+import { loginView } from "./views/login.js";
+import { overview } from "./views/overview.js";
+import { queue } from "./views/queue.js";
+import { queues } from "./views/queues.js";
+import { topology } from "./views/topology.js";
+
+/** @import {View} from "./core/page.js" */
+
+/** @type {{path: string, label: string, view: View, one?: View}[]} */
+const SECTIONS = [
+  { path: "", label: "Overview", view: overview },
+  { path: "topology", label: "Topology", view: topology },
+  { path: "queues", label: "Queues", view: queues, one: queue },
+  { path: "connections", label: "Connections", view: connections, one: connection },
+];
+
+const bar = /** @type {HTMLElement} */ (document.querySelector("header"));
+const main = /** @type {HTMLElement} */ (document.querySelector("main"));
+
+/** @type {Page | undefined} */
+let page;
+/** @type {ReturnType<View>} */
+let draw = () => null;
+let paused = false;
+let locked = false;
+
+/** @param {View} [view] By default, the one that the address names. */
+function open(view) {
+  page?.close();
+  for (const dialog of document.querySelectorAll("dialog")) dialog.close();
+  const opened = (page = new Page(location.hash.slice(1), () => !paused && !document.hidden, redraw));
+  const section = SECTIONS.find(({ path }) => path === opened.section);
+  const named = opened.id ? /^\d+$/.test(opened.id) && section?.one : section?.view;
+  locked = view !== undefined;
+  opened.title = section?.label ?? "";
+  draw = (view ?? (named || nowhere))(opened);
+  main.replaceChildren();
+  redraw();
+  (locked ? main.querySelector("input") : main)?.focus();
+  scrollTo(0, 0);
+}
+
+/** @type {View} */
+function nowhere() {
+  return () => empty("There is no such page", h("a", { href: "#/" }, "Go to the overview"));
+}
+
+function redraw() {
+  render(main, draw());
+  render(bar, h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), "Moorline"), !locked && controls());
+  document.title = visible([page?.title, "Moorline"].filter(Boolean).join(" · "));
+}
+
+function controls() {
+  const failing = page?.feeds.some((feed) => feed.isPolled() && feed.failure && feed.failure.status !== 404);
+  const [state, tone] = paused ? ["Paused", "idle"] : failing ? ["Retrying", "bad"] : ["Live", "good"];
+  const title = paused ? "Resume updates" : "Pause updates";
+  const links = SECTIONS.map(({ path, label }) =>
+    h("a", { href: `#/${path}`, "aria-current": path === page?.section && "page" }, label),
+  );
+  return [
+    h("nav", { "aria-label": "Views" }, links),
+    h("button.quiet", { key: "pause", title, onclick: togglePause }, h("span.dot", { class: tone }), state),
+    hasToken() && h("button.quiet", { onclick: () => lock(false) }, "Sign out"),
+  ];
+}
+
+function togglePause() {
+  paused = !paused;
+  resume();
+  redraw();
+}
+
+function resume() {
+  for (const feed of page?.feeds ?? []) feed.poll();
+}
+
+/** @param {boolean} expired The broker no longer takes the token that it took before. */
+function lock(expired) {
+  signOut();
+  forgetAll();
+  open(loginView(expired, () => open()));
+}
+
+login.addEventListener("refused", () => locked || lock(hasToken()));
+addEventListener("hashchange", () => open());
+document.addEventListener("visibilitychange", resume);
+document.addEventListener("keydown", (event) => {
+  const search = main.querySelector("input");
+  const isTyping = event.target instanceof Element && event.target.closest("input, select, dialog");
+  if (event.key === "/" && search && !isTyping && !event.ctrlKey && !event.metaKey) {
+    event.preventDefault();
+    search.select();
+    search.focus();
+  }
+});
+open();

@@ -1,0 +1,201 @@
+// The picture: topics, the queues that they feed, and where dead letters go, in three columns.
+
+import { withQuery } from "../core/api.js";
+import { h, visible } from "../core/dom.js";
+import { counted, isNought, short } from "../core/format.js";
+import { name } from "./basics.js";
+import { rateOf, TROUBLES } from "./queue.js";
+
+/** @import {DrawnQueue, Picture} from "../core/types.js" */
+/**
+ * @typedef {object} Box
+ * @property {string} key
+ * @property {number} column
+ * @property {number} row
+ * @property {string} title
+ * @property {string} note
+ * @property {string} [figure]
+ * @property {string} [href]
+ * @property {string} [look]
+ */
+/** @typedef {{from: Box, to: Box, look: string}} Arrow */
+
+const HEADINGS = ["Topics", "Queues and subscriptions", "Dead-letter queues"];
+// Widths are percentages, and heights pixels. The style sheet gives boxes the same.
+const [BOX_WIDTH, COLUMN_STEP, ROW_HEIGHT, BOX_HEIGHT] = [24, 38, 58, 48];
+
+/**
+ * @param {Picture} picture
+ * @param {string | undefined} lit The key of the box whose routes stand out.
+ * @param {(key?: string) => void} light
+ */
+export function diagram(picture, lit, light) {
+  const { boxes, arrows } = connect(picture);
+  arrange(boxes, arrows);
+  const height = (Math.max(...boxes.map((box) => box.row)) + 1) * ROW_HEIGHT;
+  const litBox = boxes.find((box) => box.key === lit);
+  const litArrows = new Set(
+    litBox ? [...follow(litBox, arrows, "from", "to"), ...follow(litBox, arrows, "to", "from")] : arrows,
+  );
+  const litBoxes = new Set(litBox ? [litBox, ...[...litArrows].flatMap(({ from, to }) => [from, to])] : boxes);
+
+  const paths = arrows.map((arrow) => {
+    const label = h("title", {}, `${arrow.from.title} → ${arrow.to.title}`);
+    return h("path.arrow", { class: `${arrow.look} ${litArrows.has(arrow) ? "" : "dim"}`, d: curve(arrow) }, label);
+  });
+  const drawBox = (/** @type {Box} */ box) => {
+    const [enter, leave] = [() => light(box.key), () => light()];
+    const events = { onpointerenter: enter, onfocus: enter, onpointerleave: leave, onblur: leave };
+    const looks = `${box.look ?? ""} ${litBoxes.has(box) ? "" : "dim"}`;
+    return h(
+      box.href ? "a.box" : "div.box",
+      {
+        key: box.key,
+        class: looks,
+        href: box.href,
+        title: visible(box.title),
+        style: `top: ${box.row * ROW_HEIGHT}px`,
+        ...events,
+      },
+      h("strong", {}, name(box.title)),
+      h("b", {}, box.figure),
+      h("small", {}, box.note),
+    );
+  };
+  const columns = HEADINGS.map((heading, column) => {
+    const own = boxes.filter((box) => box.column === column).sort((a, b) => a.row - b.row);
+    return h("div.column", { role: "group", "aria-label": heading }, own.map(drawBox));
+  });
+  const drawing = h("svg", { viewBox: `0 0 100 ${height}`, preserveAspectRatio: "none", "aria-hidden": "true" }, paths);
+  return h(
+    "div.diagram",
+    {},
+    h(
+      "div.columns",
+      {},
+      HEADINGS.map((heading) => h("h2", {}, heading)),
+    ),
+    h("div.columns", { style: `height: ${height}px` }, drawing, columns),
+  );
+}
+
+/** @param {Picture} picture */
+function connect({ topics, queues, namespaces }) {
+  /** @type {(namespace: string, ...notes: (string | false)[]) => string} */
+  const noteOf = (namespace, ...notes) => [namespaces.length > 1 && namespace, ...notes].filter(Boolean).join(" · ");
+  const fed = new Set(topics.flatMap((topic) => topic.feeds.map((feed) => feed.queue)));
+  /** @type {Map<string, Box>} */
+  const boxes = new Map();
+  /** @type {Arrow[]} */
+  const arrows = [];
+  const add = (/** @type {Omit<Box, "row">} */ box) =>
+    boxes.get(box.key) ?? boxes.set(box.key, { ...box, row: 0 }).get(box.key);
+  const join = (/** @type {Box | undefined} */ from, /** @type {Box | undefined} */ to, /** @type {string} */ look) =>
+    from && to && arrows.push({ from, to, look });
+
+  for (const queue of queues) {
+    const trouble = queue.troubles[0] && TROUBLES[queue.troubles[0]];
+    const calm = queue.takesDeadLetters ? "Empty" : counted(queue.consumers, "consumer");
+    const inflow = rateOf(queue, "stored");
+    add({
+      key: `queue ${queue.id}`,
+      // An arrow from a topic to the last column would run behind the middle one.
+      column: queue.takesDeadLetters && !fed.has(queue.id) ? 2 : 1,
+      title: queue.name,
+      note: noteOf(queue.namespace, trouble ? trouble.label : calm, !isNought(inflow) && `${inflow} in`),
+      figure: queue.figures ? short(queue.figures.messages) : "–",
+      href: `#/queues/${queue.id}`,
+      look: trouble?.tone,
+    });
+  }
+  for (const { namespace, topic, address, feeds } of topics) {
+    const note = noteOf(namespace, address !== null && `Topic ${address}`);
+    const href = withQuery("#/topology", { search: topic });
+    const box = add({ key: `topic ${namespace} ${topic}`, column: 0, title: topic, note, href, look: "topic" });
+    for (const feed of feeds) join(box, boxes.get(`queue ${feed.queue}`), feed.partly ? "partly" : "wholly");
+  }
+  for (const queue of queues) {
+    const standIn = standInFor(queue);
+    const target = standIn ? add(standIn) : boxes.get(`queue ${queue.target?.id}`);
+    join(boxes.get(`queue ${queue.id}`), target, queue.target?.implicit ? "dead fallback" : "dead");
+  }
+  return { boxes: [...boxes.values()], arrows };
+}
+
+/**
+ * A box for a dead-letter target that is not a queue.
+ * @param {DrawnQueue} queue
+ */
+function standInFor({ target, namespace, troubles }) {
+  if (!target) return null;
+  if (target.queue === null) {
+    const href = withQuery("#/topology", { search: target.exchange, namespace });
+    const title = target.exchange || "(default)";
+    return { key: `exchange ${namespace} ${title}`, column: 2, title, note: "Exchange", href, look: "topic" };
+  }
+  const box = { key: `missing ${namespace} ${target.queue}`, column: 2, title: target.queue, look: "bad missing" };
+  return troubles.includes("targetMissing") ? { ...box, note: "There is no such queue" } : null;
+}
+
+/**
+ * Puts each box as near to the middle of its neighbours as there is room for, which keeps arrows short.
+ * @param {Box[]} boxes
+ * @param {Arrow[]} arrows
+ */
+function arrange(boxes, arrows) {
+  const inColumn = (/** @type {number} */ column) => boxes.filter((box) => box.column === column);
+  const settle = (/** @type {number} */ column, /** @type {number} */ beside, packed = false) => {
+    const wishes = inColumn(column).map((box) => {
+      const ends = arrows.flatMap(({ from, to }) => (from === box ? [to] : to === box ? [from] : []));
+      const rows = ends.filter((end) => end.column === beside).map((end) => end.row);
+      return { box, wish: rows.length > 0 ? rows.reduce((a, b) => a + b) / rows.length : Number.MAX_VALUE };
+    });
+    const height = Math.max(wishes.length, inColumn(beside).length);
+    let free = 0;
+    wishes
+      .sort((a, b) => a.wish - b.wish)
+      .forEach(({ box, wish }, index) => {
+        const latest = height - (wishes.length - index);
+        box.row = packed || wish === Number.MAX_VALUE ? free : Math.max(free, Math.min(wish, latest));
+        free = box.row + 1;
+      });
+  };
+  inColumn(1).forEach((box, row) => (box.row = row));
+  settle(0, 1, true);
+  settle(1, 0, true);
+  settle(0, 1);
+  settle(2, 1);
+}
+
+/**
+ * The arrows that can be reached from a box, going one way.
+ * @param {Box} start
+ * @param {Arrow[]} arrows
+ * @param {"from" | "to"} near
+ * @param {"from" | "to"} far
+ */
+function follow(start, arrows, near, far) {
+  const reached = new Set([start]);
+  for (const box of reached) {
+    for (const arrow of arrows) if (arrow[near] === box) reached.add(arrow[far]);
+  }
+  return arrows.filter((arrow) => reached.has(arrow[near]));
+}
+
+/**
+ * A curve, and the head that shows its direction.
+ * @param {Arrow} arrow
+ */
+function curve({ from, to }) {
+  const y = (/** @type {Box} */ box) => box.row * ROW_HEIGHT + BOX_HEIGHT / 2;
+  // Within a column an arrow loops out at the side, and the last column has room only on its left.
+  const side = (/** @type {Box} */ box, /** @type {Box} */ other) =>
+    box.column === 2 || other.column < box.column ? -1 : 1;
+  const x = (/** @type {Box} */ box, /** @type {number} */ side) =>
+    box.column * COLUMN_STEP + (side > 0 ? BOX_WIDTH : 0);
+  const [out, into] = [side(from, to), side(to, from)];
+  const [start, end, bend] = [x(from, out), x(to, into), from.column === to.column ? 4 : 7];
+  const startY = y(from) + (to.column <= from.column ? 10 : 0);
+  const head = `m${into * 0.5},-4L${end},${y(to)}l${into * 0.5},4`;
+  return `M${start},${startY}C${start + out * bend},${startY} ${end + into * bend},${y(to)} ${end},${y(to)}${head}`;
+}

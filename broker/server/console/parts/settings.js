@@ -1,0 +1,110 @@
+// What a queue is set to do, where its messages come from, and where they are kept.
+
+import { h } from "../core/dom.js";
+import { bytes, count, duration, plain } from "../core/format.js";
+import { card, facts, name, notice } from "./basics.js";
+import { members } from "./cluster.js";
+import { queueLink } from "./queue.js";
+
+/** @import {Child} from "../core/dom.js" */
+/** @import {Details, Filter, Long, Target} from "../core/types.js" */
+
+/** @param {Details} queue */
+export function resourceOf({ kind, namespace, resource }) {
+  return `${kind === "queue" ? "Queue" : "TopicEndpoint"} ${namespace}/${resource}`;
+}
+
+/** @param {Filter} [filter] */
+export function filterOf({
+  subjects = [],
+  subjectPatterns = [],
+  headers = [],
+  noLocal,
+  selectors = [],
+  xpaths = [],
+} = {}) {
+  const parts = [
+    [...subjects, ...subjectPatterns].map((subject) => `subject ${subject}`).join(" or "),
+    headers.map((binding) => `headers ${plain(binding)}`).join(" or "),
+    noLocal && "not its own",
+    ...selectors,
+    xpaths.join(" or "),
+  ].filter(Boolean);
+  return parts.length > 0 && h("small", {}, "where ", h("code", {}, name(parts.join("; "))));
+}
+
+/** @param {Details} queue */
+export function settingsCards(queue) {
+  const { limits = {}, delayed_retry: retry, ...settings } = queue.settings;
+  const period = (/** @type {Long | undefined} */ ms) => ms !== undefined && duration(Number(ms) / 1000);
+  const hasBound = limits.maxMessages !== undefined || limits.maxBytes !== undefined;
+  const policy = facts([
+    ["Access", settings.access_type === "Exclusive" ? "Exclusive: one consumer at a time" : "Shared among consumers"],
+    ["Most messages", limits.maxMessages === undefined ? "No limit" : count(limits.maxMessages)],
+    ["Most bytes", limits.maxBytes === undefined ? "No limit" : bytes(limits.maxBytes)],
+    ["When full", hasBound && (limits.overflow === "DropOldest" ? "Drops the oldest" : "Refuses new messages")],
+    ["Largest message", limits.maxMessageBytes !== undefined && bytes(limits.maxMessageBytes)],
+    ["Most consumers", limits.maxConsumers !== undefined && count(limits.maxConsumers)],
+    ["Time to live", period(settings.message_ttl_ms)],
+    ["Priorities", settings.priorities && "Yes"],
+    ["Delivery limit", settings.delivery_limit ?? "None"],
+    ["Consumer timeout", period(settings.consumer_timeout_ms)],
+    ["Delayed retry", retry && [retry.type, period(retry.minMs), period(retry.maxMs)].filter(Boolean).join(" · ")],
+  ]);
+  const routes = facts([
+    ["Topics", list(queue.subscriptions.map(rule), queue.subscriptionCount) || "None"],
+    ["Dead letters from", list(queue.sources.map(queueLink), queue.sourceCount)],
+    ["Dead letters to", targetOf(queue.target)],
+    ["Kept in", queue.group ? `Group ${queue.group.id}` : ["The memory of ", name(queue.home ?? "a pod that is away")]],
+    ["Leader", queue.group && name(queue.group.leader ?? "None")],
+    ["Members", queue.group && members(queue.group)],
+  ]);
+  return [
+    queue.declared &&
+      notice(
+        "info",
+        "These settings are read-only here.",
+        "To change them, edit the manifest of the ",
+        name(resourceOf(queue)),
+        ".",
+      ),
+    h("div.pair", {}, card("Settings", null, policy), card("Routes and storage", null, routes)),
+  ];
+}
+
+/** @param {Details["subscriptions"][0]} subscription */
+function rule({ topic, namespace, exclude, filter }) {
+  return [
+    exclude && "except ",
+    h("code", {}, name(topic)),
+    namespace && [" in ", name(namespace)],
+    " ",
+    filterOf(filter),
+  ];
+}
+
+/**
+ * @param {Child[]} items
+ * @param {number} total
+ */
+function list(items, total) {
+  const rest = total > items.length && h("li.aside", {}, `and ${count(total - items.length)} more`);
+  return (
+    total > 0 &&
+    h(
+      "ul",
+      {},
+      items.map((item) => h("li", {}, item)),
+      rest,
+    )
+  );
+}
+
+/** @param {Target | null} target */
+function targetOf(target) {
+  if (!target) return "Nowhere: they are dropped";
+  const { queue, id, exchange, routingKey } = target;
+  const note = h("small", {}, " ", target.implicit ? "only what has failed" : target.strategy);
+  if (queue !== null) return [id === null ? name(queue) : queueLink({ id, name: queue }), note];
+  return ["The exchange ", name(exchange || "(default)"), routingKey && [", with the key ", name(routingKey)], note];
+}

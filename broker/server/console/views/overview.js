@@ -1,0 +1,98 @@
+// What someone who has just been paged looks at first.
+
+import { get, withQuery } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { bytes, count, counted, duration } from "../core/format.js";
+import { record, recordRows, samplesOf } from "../core/history.js";
+import { answered, card, empty, heading, name, tiles } from "../parts/basics.js";
+import { Charts } from "../parts/chart.js";
+import { clusterCards, verdict } from "../parts/cluster.js";
+import { COLUMNS } from "../parts/queue.js";
+import { table } from "../parts/table.js";
+
+/** @import {Query} from "../core/api.js" */
+/** @import {Cluster, Overview, Row} from "../core/types.js" */
+/** @import {Column} from "../parts/table.js" */
+
+/** @type {import("../core/page.js").View} */
+export function overview(page) {
+  // Apart from the rest, because a pod that has lost its majority can answer only this.
+  const cluster = page.follow((signal) => /** @type {Promise<Cluster>} */ (get("cluster", {}, signal)));
+  const sums = page.follow(async (signal) => {
+    /** @type {Overview} */
+    const answer = await get("console/overview", {}, signal);
+    if (answer.leaderless === 0) {
+      record("all", answer.all);
+      record("durable", answer.durable, answer.leaders.join());
+    }
+    recordRows([...answer.attention, ...answer.deepest, ...answer.oldest]);
+    return answer;
+  });
+  const charts = new Charts(page.redraw);
+
+  const draw = (/** @type {Overview} */ answer) => [
+    figures(answer),
+    answer.troubled > 0 &&
+      shortList(
+        "Needs attention",
+        answer.attention,
+        { show: "troubled", sort: "messages" },
+        `All ${count(answer.troubled)}`,
+        [COLUMNS.name, COLUMNS.state, COLUMNS.messages, COLUMNS.oldest, COLUMNS.consumers, COLUMNS.in, COLUMNS.out],
+      ),
+    charts.draw(samplesOf("all"), samplesOf("durable"), "Rate of durable queues"),
+    h(
+      "div.pair",
+      {},
+      shortList("Deepest", answer.deepest, { sort: "messages" }, "All by depth", [
+        COLUMNS.name,
+        COLUMNS.messages,
+        COLUMNS.in,
+        COLUMNS.out,
+      ]),
+      shortList("Oldest", answer.oldest, { sort: "oldest" }, "All by age", [
+        COLUMNS.name,
+        COLUMNS.oldest,
+        COLUMNS.consumers,
+      ]),
+    ),
+  ];
+  return () => {
+    const isStale = cluster.failure !== undefined;
+    const cards =
+      cluster.data && h("div.stack", { key: "cluster", class: isStale && "stale" }, clusterCards(page, cluster.data));
+    const pod = sums.data && h("span.aside", {}, "As ", name(sums.data.pod), " sees it");
+    const title = heading("Overview", cluster.data && !isStale && verdict(cluster.data), pod);
+    const isGrave = sums.failure?.status === 503 || cluster.data?.pods.some(({ reachable }) => !reachable);
+    return isGrave ? [title, cards, answered(sums, draw)] : [title, answered(sums, draw), cards];
+  };
+}
+
+/** @param {Overview} overview */
+function figures({ all, queues, subscriptions, consumers, deadLetters, leaderless }) {
+  const unseen = leaderless > 0 && `Without ${counted(leaderless, "queue")} out of reach`;
+  const deadLetterQueues = h("a", { href: "#/queues?show=deadLetters&sort=messages" }, "In dead-letter queues");
+  return tiles([
+    ["Messages", count(all.messages), unseen || bytes(all.bytes)],
+    ["Oldest", duration(all.oldestAgeSeconds), "Of all queues"],
+    ["Dead letters", count(deadLetters), deadLetterQueues],
+    ["Consumers", count(consumers), `${count(all.unacknowledged)} unacknowledged`],
+    ["Queues", count(queues), `And ${counted(subscriptions, "subscription")}`],
+  ]);
+}
+
+/**
+ * @param {string} title
+ * @param {Row[]} rows
+ * @param {Query} whole What the list of queues needs to show the rest.
+ * @param {string} wholeLabel
+ * @param {Column<Row>[]} columns
+ */
+function shortList(title, rows, whole, wholeLabel, columns) {
+  if (rows.length === 0) return card(title, null, empty("No backlog", "No queue within reach holds a message."));
+  return card(
+    title,
+    h("a", { href: withQuery("#/queues", whole) }, wholeLabel),
+    table(columns, rows, (row) => row.id),
+  );
+}

@@ -1,0 +1,86 @@
+//! Takes backups, and restores them a frame at a time.
+//!
+//! ```text
+//! directory ─▶ Saved ──┐                    ┌─▶ topology: only what is missing
+//! a cut of each group ─┴─▶ Piece ─▶ file ─▶ ┴─▶ groups: each message once
+//! ```
+//!
+//! These types are stored by name, in backups: add variants and defaulted fields, and rename none.
+
+mod messages;
+mod taking;
+mod topology;
+
+use std::sync::Arc;
+
+use moorline_cluster::{QueueKey, QueueRecord, TopicRecord};
+use moorline_model::admin::Quotas;
+use moorline_model::{Bodies, QueueId, Resource};
+use moorline_queue::{Shelf, Stretch};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::taking::Taking;
+use crate::limits::BACKUP_NESTING;
+
+/// The payload of a frame of topology, profiles or messages.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Piece {
+    Topology(Vec<Saved>),
+    /// One body for each message of the lots, in order.
+    Messages {
+        lots: Vec<SavedLot>,
+        bodies: Bodies,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Saved {
+    Resource(Box<Resource>),
+    /// One that a client made.
+    Topic {
+        namespace: String,
+        address: String,
+        record: Box<TopicRecord>,
+    },
+    Queue(Arc<QueueRecord>),
+    Quotas(Quotas),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedLot {
+    key: QueueKey,
+    /// In the broker that was backed up.
+    id: QueueId,
+    shelf: Shelf,
+    stretches: Vec<Stretch>,
+}
+
+pub(crate) enum RestoreError {
+    Malformed(String),
+    NoRoom,
+    Unavailable(String),
+}
+
+impl From<moorline_amqp::Error> for RestoreError {
+    fn from(error: moorline_amqp::Error) -> Self {
+        Self::Unavailable(error.description)
+    }
+}
+
+impl Piece {
+    /// Checks all that a group relies on.
+    pub fn decode(payload: &[u8]) -> Result<Self, RestoreError> {
+        let mut decoder = rmp_serde::Deserializer::from_read_ref(payload);
+        decoder.set_max_depth(BACKUP_NESTING);
+        let piece = Self::deserialize(&mut decoder).map_err(|error| RestoreError::Malformed(error.to_string()))?;
+        if let Self::Messages { lots, bodies } = &piece {
+            messages::check(lots, bodies).map_err(RestoreError::Malformed)?;
+        }
+        Ok(piece)
+    }
+}
+
+/// How a queue is named to people.
+fn name_of(key: &QueueKey) -> String {
+    format!("{}/{}", key.namespace, key.name)
+}

@@ -1,0 +1,170 @@
+//! Writes a backup, a frame at a time as its reader asks for them.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use moorline_cluster::limits::CUT_IDLE;
+use moorline_cluster::{Cut, Page, QueueRecord, is_memory, unix_ms};
+use moorline_model::admin::Quotas;
+use moorline_model::backup::{Contents, FrameKind, MAX_PAYLOAD_BYTES, Writer};
+use moorline_model::{BodiesBuilder, Kind, QueueId, Resource, Spec};
+use moorline_queue::Cursor;
+use tokio::time::Instant;
+
+use super::{Piece, Saved, SavedLot, name_of};
+use crate::broker::Broker;
+use crate::coordination::encode;
+use crate::limits::BACKUP_FRAME_ITEMS;
+
+pub(crate) struct Taking {
+    writer: Writer,
+    contents: Option<Contents>,
+    /// In the order in which they can be restored.
+    topology: VecDeque<Saved>,
+    profiles: Option<Vec<Saved>>,
+    queues: HashMap<QueueId, Arc<QueueRecord>>,
+    /// The first is being read.
+    cuts: VecDeque<Cut>,
+    cursor: Cursor,
+    kept_at: Instant,
+    ended: bool,
+}
+
+impl Taking {
+    pub async fn begin(broker: &Broker, passwords: bool) -> Result<Self, String> {
+        let groups: BTreeMap<_, _> = lasting_queues(broker).into_iter().map(|record| (record.group, record)).collect();
+        let cut = async |record: Arc<QueueRecord>| {
+            let cut = broker.group(record.group).cut(|| broker.cluster.new_stream()).await;
+            cut.map_err(|why| {
+                format!("group {}, which holds {}, cannot be read: {why}", record.group, name_of(&record.key))
+            })
+        };
+        let (taken_unix_ms, cuts) = (unix_ms(), try_join_all(groups.into_values().map(cut).collect::<Vec<_>>()).await?);
+
+        // After the cuts, so that it has every queue that they have messages for.
+        let records = lasting_queues(broker);
+        let mut resources: Vec<_> = broker.cluster.with_resources(|in_force| in_force.values().cloned().collect());
+        resources.sort_by_key(|resource| resource.spec.kind() != Kind::Topic);
+        let queues: HashMap<_, _> = records.iter().map(|record| (record.id, record.clone())).collect();
+        let mut contents = Contents {
+            source: format!("{:016x}", broker.cluster.lineage()),
+            taken_unix_ms,
+            resources: resources.len() as u64,
+            queues: records.len() as u64,
+            passwords,
+            ..Contents::default()
+        };
+        for (_, depth) in cuts.iter().flat_map(|cut| &cut.depths).filter(|(id, _)| queues.contains_key(id)) {
+            contents.messages += depth.messages;
+            contents.dead_letters += depth.dead_letters;
+            contents.bytes += depth.bytes + depth.dead_letter_bytes;
+        }
+
+        let (profiles, others): (Vec<_>, Vec<_>) =
+            resources.into_iter().partition(|it| it.spec.kind() == Kind::ClientProfile);
+        let saved = |mut resource: Resource| {
+            if let Spec::ClientProfile(profile) = &mut resource.spec {
+                profile.password.take_if(|_| !passwords);
+            }
+            Saved::Resource(Box::new(resource))
+        };
+        let mut topology: VecDeque<_> = others.into_iter().map(saved).collect();
+        let directory = broker.directory.read();
+        for (namespace, contents) in directory.namespaces() {
+            let made = contents.topics.iter().filter(|(_, record)| record.resource.is_none());
+            topology.extend(made.map(|(address, record)| Saved::Topic {
+                namespace: namespace.clone(),
+                address: address.clone(),
+                record: Box::new(record.clone()),
+            }));
+        }
+        topology.extend(records.into_iter().map(Saved::Queue));
+        topology
+            .extend(Some(directory.quotas().clone()).filter(|quotas| *quotas != Quotas::default()).map(Saved::Quotas));
+        Ok(Self {
+            writer: Writer::default(),
+            contents: Some(contents),
+            topology,
+            profiles: (!profiles.is_empty()).then(|| profiles.into_iter().map(saved).collect()),
+            queues,
+            cuts: cuts.into_iter().filter(|cut| !cut.depths.is_empty()).collect(),
+            cursor: Cursor::default(),
+            kept_at: Instant::now(),
+            ended: false,
+        })
+    }
+
+    /// The file's next bytes. An error is the last of them, and says why they are.
+    pub async fn next(&mut self) -> Option<Result<Bytes, Bytes>> {
+        if self.ended {
+            return None;
+        }
+        let too_long = || format!("a part of the topology takes more than {MAX_PAYLOAD_BYTES} bytes");
+        let payload = self.next_payload().await;
+        let frame = payload.and_then(|(kind, payload)| self.writer.frame(kind, &payload).ok_or_else(too_long));
+        Some(frame.map_err(|why| {
+            tracing::warn!(?why, "a backup failed");
+            self.ended = true;
+            self.writer.frame(FrameKind::Failure, why.as_bytes()).unwrap_or_default()
+        }))
+    }
+
+    async fn next_payload(&mut self) -> Result<(FrameKind, Bytes), String> {
+        if self.kept_at.elapsed() > CUT_IDLE / 8 {
+            self.kept_at = Instant::now();
+            try_join_all(self.cuts.iter().map(Cut::keep).collect::<Vec<_>>()).await?;
+        }
+        if let Some(contents) = self.contents.take() {
+            return Ok((FrameKind::Contents, serde_json::to_vec(&contents).map_err(|error| error.to_string())?.into()));
+        }
+        if !self.topology.is_empty() {
+            let items = self.topology.drain(..self.topology.len().min(BACKUP_FRAME_ITEMS)).collect();
+            return Ok((FrameKind::Topology, encode(&Piece::Topology(items))));
+        }
+        if let Some(profiles) = self.profiles.take() {
+            return Ok((FrameKind::Profiles, encode(&Piece::Topology(profiles))));
+        }
+        let Some(cut) = self.cuts.front() else {
+            self.ended = true;
+            return Ok((FrameKind::End, Bytes::new()));
+        };
+        let page = cut.read(self.cursor).await?;
+        self.cursor = page.next.unwrap_or_default();
+        if page.next.is_none() {
+            self.cuts.pop_front();
+        }
+        Ok((FrameKind::Messages, encode(&self.piece_of(page))))
+    }
+
+    /// Leaves out the queues that are not in the backup.
+    fn piece_of(&self, Page { stretches, bodies, .. }: Page) -> Piece {
+        let (mut lots, mut kept, mut messages) = (Vec::<SavedLot>::new(), BodiesBuilder::default(), bodies.iter());
+        kept.reserve(bodies.data().len());
+        for (id, shelf, stretch) in stretches {
+            let own = messages.by_ref().take(stretch.numbers.clone().count());
+            let Some(record) = self.queues.get(&id) else {
+                own.for_each(drop);
+                continue;
+            };
+            own.for_each(|body| _ = kept.push(body));
+            match lots.last_mut().filter(|lot| (lot.id, lot.shelf) == (id, shelf)) {
+                Some(lot) => lot.stretches.push(stretch),
+                None => lots.push(SavedLot { key: record.key.clone(), id, shelf, stretches: vec![stretch] }),
+            }
+        }
+        Piece::Messages { lots, bodies: kept.finish() }
+    }
+}
+
+/// Those that would outlive a restart, oldest first.
+fn lasting_queues(broker: &Broker) -> Vec<Arc<QueueRecord>> {
+    let lasts = |record: &Arc<QueueRecord>| {
+        let is_owned = record.managed().is_some_and(|managed| managed.owner.is_some());
+        !(is_memory(record.group) || is_owned || record.creation().is_some_and(|made| made.transient))
+    };
+    let mut records: Vec<_> = broker.directory.read().nodes().map(|node| node.record.clone()).filter(lasts).collect();
+    records.sort_unstable_by_key(|record| record.id);
+    records
+}

@@ -1,0 +1,96 @@
+//! The messages for one group, packed as they are routed.
+
+use std::ops::Range;
+
+use moorline_amqp::Envelope;
+use moorline_model::{BodiesBuilder, GroupId, QueueId};
+use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
+use moorline_queue::{Batch, Route, Terms};
+
+/// A queue that a message goes to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Target {
+    pub group: GroupId,
+    pub queue: QueueId,
+    /// See [`Route::unfiltered`].
+    pub unfiltered: bool,
+}
+
+/// A routed message.
+#[derive(Clone, Copy)]
+pub(super) struct Parcel<'a> {
+    pub message: &'a [u8],
+    pub terms: Terms,
+    /// Sorted.
+    pub targets: &'a [Target],
+    /// It was sent to a queue, and not to a topic.
+    pub addressed: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Draft {
+    bodies: BodiesBuilder,
+    routes: Vec<Route>,
+    /// How many of the last routes end with the last message.
+    open_routes: usize,
+    terms: Vec<(Range<u32>, Terms)>,
+}
+
+/// What a message asks of its queues.
+#[inline]
+pub(super) fn terms_of(envelope: &Envelope) -> Terms {
+    let Envelope { header, expiry_unix_ms, due_unix_ms, .. } = *envelope;
+    // Several clients send a TTL of zero for none.
+    let ttl_ms = header.ttl_ms.filter(|&ttl_ms| ttl_ms > 0);
+    Terms { priority: header.priority, ttl_ms, expires_unix_ms: expiry_unix_ms, due_unix_ms }
+}
+
+impl Draft {
+    pub fn is_empty(&self) -> bool {
+        self.bodies.is_empty()
+    }
+
+    /// What it takes in memory, but for the bookkeeping of each message.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bodies.bytes() + (self.routes.len() + self.terms.len()) * MESSAGE_OVERHEAD_BYTES as usize
+    }
+
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bodies.reserve(bytes);
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = QueueId> {
+        self.routes.iter().map(|route| route.queue)
+    }
+
+    /// Adds a message and returns its position. `targets` is sorted, and all in this draft's group.
+    #[inline]
+    pub fn push(&mut self, message: &[u8], terms: Terms, targets: &[Target]) -> u32 {
+        let position = self.bodies.push(message);
+        if terms != Terms::default() {
+            match self.terms.last_mut() {
+                Some((positions, alike)) if positions.end == position && *alike == terms => positions.end += 1,
+                _ => self.terms.push((position..position + 1, terms)),
+            }
+        }
+        let first_open = self.routes.len() - self.open_routes;
+        let open = &mut self.routes[first_open..];
+        let same_as_before = open.iter().map(|route| (route.queue, route.unfiltered));
+        if same_as_before.eq(targets.iter().map(|to| (to.queue, to.unfiltered))) {
+            open.iter_mut().for_each(|route| route.end += 1);
+        } else {
+            let route =
+                |&Target { queue, unfiltered, .. }| Route { queue, start: position, end: position + 1, unfiltered };
+            self.routes.extend(targets.iter().map(route));
+            self.open_routes = targets.len();
+        }
+        position
+    }
+
+    pub fn finish(self, sequence: u64) -> Batch {
+        let mut batch = Batch::new(sequence, self.bodies.finish(), self.routes);
+        batch.terms = self.terms;
+        batch
+    }
+}

@@ -1,0 +1,267 @@
+//! A connection's open transactions. Nothing of one reaches a group before its commit, so a crash leaves no trace.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+use std::time::Instant;
+
+use moorline_amqp::{Error, LinkId, TransactionId, condition};
+use moorline_cluster::is_memory;
+use moorline_model::{GroupId, QueueId};
+use moorline_queue::Acknowledgement;
+use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
+
+use super::allowance::{Allowance, Pool};
+use crate::access::Need;
+use crate::connection::draft::{Draft, Parcel};
+use crate::limits::{OPEN_TRANSACTIONS, TRANSACTION_AGE, TRANSACTION_BYTES};
+use crate::quota::Reservations;
+use crate::refusal::over_limit;
+
+/// What a right is counted as.
+const NEED_BYTES: usize = 384;
+
+/// `L` names a link.
+pub(in crate::connection) struct Ledger<L = LinkId> {
+    open: BTreeMap<TransactionId, Open<L>>,
+    next_id: TransactionId,
+    allowance: Allowance,
+}
+
+pub(in crate::connection) struct Open<L = LinkId> {
+    coordinator: L,
+    pub sends: BTreeMap<GroupId, Draft>,
+    /// The queues that messages were sent to by name, and not through a topic.
+    pub addressed: BTreeSet<QueueId>,
+    /// The rights that the sends took.
+    pub needs: Vec<Arc<Need>>,
+    pub outcomes: Vec<Enlisted<L>>,
+    /// Why it can no longer commit.
+    pub failure: Option<Error>,
+    /// The one Raft group in which it has work for its own namespace.
+    pub home: Option<GroupId>,
+    reservations: Reservations,
+    /// Counted from its first work, because clients declare the next transaction long before they need it.
+    deadline: Option<Instant>,
+    send_bytes: usize,
+    outcome_bytes: usize,
+}
+
+/// A consumer's outcome that waits for the commit.
+pub(in crate::connection) struct Enlisted<L = LinkId> {
+    pub link: L,
+    pub group: GroupId,
+    pub queue: QueueId,
+    pub acknowledgement: Acknowledgement,
+    pub annotation_bytes: usize,
+    /// The client keeps the deliveries until we settle them.
+    pub awaits_settlement: bool,
+}
+
+impl<L> Open<L> {
+    fn bytes(&self) -> usize {
+        self.send_bytes + self.outcome_bytes
+    }
+
+    fn use_group(&mut self, group: GroupId) -> Result<(), Error> {
+        if is_memory(group) || *self.home.get_or_insert(group) == group {
+            return Ok(());
+        }
+        Err(Error::new(
+            condition::NOT_ALLOWED,
+            "the transaction spans queues in different Raft groups; give the durable queues and subscriptions that it \
+             uses the same namespace, `shard` and `initialMemberCount`",
+        ))
+    }
+
+    fn check_room(&self, bytes: usize, allowance: &mut Allowance) -> Result<(), Error> {
+        if self.bytes() + bytes > TRANSACTION_BYTES {
+            Err(over_limit(format!("the transaction exceeds the limit of {TRANSACTION_BYTES} bytes; commit sooner")))
+        } else if allowance.take(bytes) {
+            Ok(())
+        } else {
+            Err(over_limit("open transactions have used up the broker's memory for them; commit sooner, or try again"))
+        }
+    }
+
+    /// Its outcomes stay until the discharge. Given back now, they would come round again and fail once more each time.
+    fn fail(&mut self, error: &Error, allowance: &mut Allowance) {
+        self.failure.get_or_insert_with(|| error.clone());
+        (self.sends, self.addressed, self.needs, self.reservations) = Default::default();
+        allowance.give_back(mem::take(&mut self.send_bytes));
+    }
+
+    fn send(
+        &mut self,
+        parcel: &Parcel,
+        need: &Arc<Need>,
+        is_foreign: impl Fn(QueueId) -> bool,
+        allowance: &mut Allowance,
+    ) -> Result<(), Error> {
+        let Parcel { message, terms, targets, addressed } = *parcel;
+        self.failure.clone().map_or(Ok(()), Err)?;
+        // A session's producers are few, and usually take turns.
+        if !self.needs.iter().rev().take(16).any(|known| Arc::ptr_eq(known, need)) {
+            self.check_room(NEED_BYTES, allowance)?;
+            self.send_bytes += NEED_BYTES;
+            self.needs.push(need.clone());
+        }
+        for targets in targets.chunk_by(|a, b| a.group == b.group) {
+            let group = targets[0].group;
+            // Another namespace must have no way to make the transaction fail, so its copies may follow the commit.
+            if self.home != Some(group) && !targets.iter().all(|target| is_foreign(target.queue)) {
+                self.use_group(group)?;
+            }
+            let draft = self.sends.entry(group).or_default();
+            let before = draft.bytes();
+            draft.push(message, terms, targets);
+            let bytes = draft.bytes() - before + MESSAGE_OVERHEAD_BYTES as usize;
+            self.check_room(bytes, allowance)?;
+            self.send_bytes += bytes;
+        }
+        self.addressed.extend(targets.iter().filter(|_| addressed).map(|target| target.queue));
+        Ok(())
+    }
+
+    /// Whether the outcome continues the last one, and has been joined to it. Most clients send one for each message.
+    fn extend_last(&mut self, next: &Enlisted<L>) -> bool {
+        let Some(last) = self.outcomes.last_mut().filter(|last| last.awaits_settlement == next.awaits_settlement)
+        else {
+            return false;
+        };
+        let (last, next) = (&mut last.acknowledgement, &next.acknowledgement);
+        let continues = (last.consumer, last.messages.end, &last.settlement)
+            == (next.consumer, next.messages.start, &next.settlement);
+        if continues {
+            last.messages.end = next.messages.end;
+        }
+        continues
+    }
+}
+
+impl<L: Copy + PartialEq> Ledger<L> {
+    pub fn new(pool: Arc<Pool>) -> Self {
+        Self { open: BTreeMap::new(), next_id: TransactionId::FIRST, allowance: Allowance::new(pool) }
+    }
+
+    /// `committing` is how many have been closed and are not yet finished.
+    pub fn declare(&mut self, coordinator: L, committing: usize) -> Result<TransactionId, Error> {
+        if self.open.len() + committing >= OPEN_TRANSACTIONS {
+            return Err(over_limit(format!("a connection can have {OPEN_TRANSACTIONS} open transactions")));
+        }
+        let open = Open {
+            coordinator,
+            sends: BTreeMap::new(),
+            addressed: BTreeSet::new(),
+            needs: Vec::new(),
+            outcomes: Vec::new(),
+            failure: None,
+            home: None,
+            reservations: Reservations::default(),
+            deadline: None,
+            send_bytes: 0,
+            outcome_bytes: 0,
+        };
+        let id = self.next_id;
+        self.next_id = id.next();
+        self.open.insert(id, open);
+        Ok(id)
+    }
+
+    pub fn is_open(&self, id: TransactionId) -> bool {
+        self.open.contains_key(&id)
+    }
+
+    /// Adds a message. If that fails, so has the transaction.
+    pub fn send(
+        &mut self,
+        id: TransactionId,
+        parcel: &Parcel,
+        need: &Arc<Need>,
+        is_foreign: impl Fn(QueueId) -> bool,
+        now: Instant,
+    ) -> Result<(), Error> {
+        let open = self.open.get_mut(&id).ok_or_else(unknown_transaction)?;
+        open.deadline.get_or_insert(now + TRANSACTION_AGE);
+        open.send(parcel, need, is_foreign, &mut self.allowance)
+            .inspect_err(|error| open.fail(error, &mut self.allowance))
+    }
+
+    /// What a transaction holds of its namespaces' quotas, unless it can no longer commit.
+    pub fn reservations(&mut self, id: TransactionId) -> Option<&mut Reservations> {
+        self.open.get_mut(&id).filter(|open| open.failure.is_none()).map(|open| &mut open.reservations)
+    }
+
+    /// Adds an outcome. One that there is no room for fails the transaction, and is handed back.
+    pub fn enlist(&mut self, id: TransactionId, outcome: Enlisted<L>, now: Instant) -> Option<Enlisted<L>> {
+        let Some(open) = self.open.get_mut(&id) else { return Some(outcome) };
+        open.deadline.get_or_insert(now + TRANSACTION_AGE);
+        if let Err(error) = open.use_group(outcome.group) {
+            open.fail(&error, &mut self.allowance);
+        }
+        if open.extend_last(&outcome) {
+            return None;
+        }
+        let bytes = size_of::<Enlisted>() + outcome.annotation_bytes;
+        if let Err(error) = open.check_room(bytes, &mut self.allowance) {
+            open.fail(&error, &mut self.allowance);
+            return Some(outcome);
+        }
+        open.outcome_bytes += bytes;
+        open.outcomes.push(outcome);
+        None
+    }
+
+    pub fn fail(&mut self, id: TransactionId, error: &Error) {
+        self.open.get_mut(&id).into_iter().for_each(|open| open.fail(error, &mut self.allowance));
+    }
+
+    /// Fails each transaction that `fault` finds one with, and returns their outcomes, which can wait no longer.
+    pub fn abandon(&mut self, fault: impl Fn(&Open<L>) -> Option<Error>) -> Vec<Enlisted<L>> {
+        let mut outcomes = Vec::new();
+        for open in self.open.values_mut() {
+            let Some(error) = fault(open) else { continue };
+            open.fail(&error, &mut self.allowance);
+            self.allowance.give_back(mem::take(&mut open.outcome_bytes));
+            outcomes.extend(mem::take(&mut open.outcomes));
+            open.deadline = None;
+        }
+        outcomes
+    }
+
+    /// Abandons the transactions that are too old.
+    pub fn expire(&mut self, now: Instant) -> Vec<Enlisted<L>> {
+        let too_old = || format!("the transaction was not committed within {TRANSACTION_AGE:?} of its first work");
+        self.abandon(|open| {
+            open.deadline.filter(|&deadline| deadline <= now)?;
+            Some(Error::new(condition::TRANSACTION_TIMEOUT, too_old()))
+        })
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.open.values().filter_map(|open| open.deadline).min()
+    }
+
+    pub fn outcomes(&self) -> impl Iterator<Item = &Enlisted<L>> {
+        self.open.values().flat_map(|open| &open.outcomes)
+    }
+
+    /// Takes a transaction out. Its memory is counted until [`Self::free`].
+    pub fn close(&mut self, id: TransactionId) -> Result<Open<L>, Error> {
+        self.open.remove(&id).ok_or_else(unknown_transaction)
+    }
+
+    /// The same for those of one coordinator link, or with `None` for all.
+    pub fn close_all(&mut self, coordinator: Option<L>) -> Vec<Open<L>> {
+        let owned = self.open.extract_if(.., |_, open| coordinator.is_none_or(|link| link == open.coordinator));
+        owned.map(|(_, open)| open).collect()
+    }
+
+    pub fn free(&mut self, closed: &Open<L>) {
+        self.allowance.give_back(closed.bytes());
+    }
+}
+
+pub(in crate::connection) fn unknown_transaction() -> Error {
+    Error::new(condition::UNKNOWN_TRANSACTION, "no open transaction of this connection has that id")
+}

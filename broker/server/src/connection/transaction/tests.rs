@@ -1,0 +1,123 @@
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use moorline_amqp::{Error, TransactionId, condition};
+use moorline_cluster::MEMORY_GROUP;
+use moorline_model::{GroupId, QueueId};
+use moorline_queue::{Acknowledgement, ConsumerId, Seq, Settlement, Terms};
+
+use super::allowance::Pool;
+use super::ledger::{Enlisted, Ledger};
+use crate::access::Need;
+use crate::connection::draft::{Parcel, Target};
+use crate::limits::{OPEN_TRANSACTIONS, SMALL_TRANSACTIONS_BYTES, TRANSACTION_AGE, TRANSACTION_BYTES};
+
+const HOME: GroupId = GroupId(1);
+const CONSUMER: ConsumerId = ConsumerId(1);
+
+/// A connection with one open transaction.
+struct Client {
+    ledger: Ledger<()>,
+    id: TransactionId,
+    now: Instant,
+}
+
+impl Client {
+    fn new(pool: &Arc<Pool>) -> Self {
+        let mut ledger = Ledger::new(pool.clone());
+        Self { id: ledger.declare((), 0).unwrap(), ledger, now: Instant::now() }
+    }
+
+    fn alone() -> Self {
+        Self::new(&Pool::new(4 * TRANSACTION_BYTES))
+    }
+
+    fn send(&mut self, group: GroupId, bytes: usize) -> Result<(), Error> {
+        let (targets, need) =
+            (&[Target { group, queue: QueueId(1), unfiltered: false }], &Arc::new(Need::OwnTemporary));
+        let parcel = Parcel { message: &vec![0; bytes], terms: Terms::default(), targets, addressed: true };
+        self.ledger.send(self.id, &parcel, need, |_| false, self.now)
+    }
+
+    /// Returns whether the outcome is held.
+    fn accept(&mut self, group: GroupId, message: Seq) -> bool {
+        let acknowledgement =
+            Acknowledgement { consumer: CONSUMER, messages: message..message + 1, settlement: Settlement::Accepted };
+        let outcome = Enlisted {
+            link: (),
+            group,
+            queue: QueueId(1),
+            acknowledgement,
+            annotation_bytes: 0,
+            awaits_settlement: false,
+        };
+        self.ledger.enlist(self.id, outcome, self.now).is_none()
+    }
+
+    fn failure(mut self) -> Option<String> {
+        self.ledger.close(self.id).unwrap().failure.map(|error| error.condition)
+    }
+}
+
+#[test]
+fn age_counts_from_the_first_work() {
+    let mut client = Client::alone();
+    client.now += 10 * TRANSACTION_AGE;
+    assert!(client.ledger.expire(client.now).is_empty());
+    assert!(client.accept(HOME, 0));
+    let deadline = client.now + TRANSACTION_AGE;
+    client.now += Duration::from_secs(1);
+    client.send(HOME, 1).unwrap();
+    assert_eq!(client.ledger.next_deadline(), Some(deadline));
+    assert!(client.ledger.expire(deadline - Duration::from_millis(1)).is_empty());
+    assert_eq!(client.ledger.expire(deadline).len(), 1);
+    assert_eq!((client.ledger.next_deadline(), client.ledger.outcomes().count()), (None, 0));
+    assert_eq!(client.failure().as_deref(), Some(condition::TRANSACTION_TIMEOUT));
+}
+
+#[test]
+fn a_second_raft_group_fails_it_and_a_memory_group_does_not() {
+    let mut client = Client::alone();
+    client.send(MEMORY_GROUP, 1).unwrap();
+    client.send(HOME, 1).unwrap();
+    assert!(client.accept(HOME, 0) && client.accept(GroupId(2), 1));
+    assert!(client.send(HOME, 1).unwrap_err().description.contains("different Raft groups"));
+    assert_eq!(client.failure().as_deref(), Some(condition::NOT_ALLOWED));
+}
+
+#[test]
+fn one_that_is_too_large_frees_its_messages_and_keeps_its_outcomes() {
+    let pool = Pool::new(2 * TRANSACTION_BYTES);
+    let mut client = Client::new(&pool);
+    assert!(client.accept(HOME, 5) && client.accept(HOME, 6));
+    client.send(HOME, TRANSACTION_BYTES - 4096).unwrap();
+    assert!(client.send(HOME, 4096).unwrap_err().description.contains("exceeds the limit"));
+    assert!(client.ledger.outcomes().map(|held| &held.acknowledgement.messages).eq([&(5..7)]));
+    Client::new(&pool).send(HOME, TRANSACTION_BYTES - 4096).unwrap();
+}
+
+#[test]
+fn scattered_outcomes_are_bounded_too() {
+    let mut client = Client::alone();
+    let held = (0..).take_while(|&message| client.accept(HOME, 2 * message)).count();
+    assert_eq!(held, TRANSACTION_BYTES / size_of::<Enlisted>());
+    assert_eq!(client.failure().as_deref(), Some(condition::RESOURCE_LIMIT_EXCEEDED));
+}
+
+#[test]
+fn large_transactions_share_one_pool_and_leave_room_for_small_ones() {
+    let pool = Pool::new(16 * SMALL_TRANSACTIONS_BYTES);
+    let mut hog = Client::new(&pool);
+    hog.send(HOME, 12 * SMALL_TRANSACTIONS_BYTES - 4096).unwrap();
+    assert!(Client::new(&pool).send(HOME, SMALL_TRANSACTIONS_BYTES).unwrap_err().description.contains("memory"));
+    Client::new(&pool).send(HOME, SMALL_TRANSACTIONS_BYTES / 2).unwrap();
+    drop(hog);
+    Client::new(&pool).send(HOME, 11 * SMALL_TRANSACTIONS_BYTES).unwrap();
+}
+
+#[test]
+fn those_that_are_committing_count_as_open() {
+    let mut client = Client::alone();
+    assert!(client.ledger.declare((), OPEN_TRANSACTIONS - 2).is_ok());
+    assert!(client.ledger.declare((), OPEN_TRANSACTIONS - 2).is_err());
+}

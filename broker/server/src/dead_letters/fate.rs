@@ -1,0 +1,99 @@
+//! Decides what becomes of each dead letter.
+
+use moorline_amqp::Sections;
+use moorline_amqp::message::{Death, EXCHANGE, Passage, ROUTING_KEY, annotated, has_died_of, would_loop};
+use moorline_cluster::{DeadMessage, Fate, QueueRecord};
+use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter, QueueId};
+use moorline_queue::Reason;
+use tokio::time::Instant;
+
+use super::Office;
+use super::target::{self, Way};
+use crate::limits::DEAD_LETTER_COPIES;
+use crate::live::client_id_of;
+use crate::management::shortened;
+use crate::quota::{Charge, Unmeasured};
+use crate::sparingly::sparingly;
+
+impl Office {
+    /// The fates of at least the first message, unless a quota has to be measured for it.
+    pub(super) fn fates(&self, source: QueueId, messages: &[DeadMessage]) -> Result<Vec<Fate>, Unmeasured> {
+        let source = self.broker.directory.read().node(source).map(|node| node.record.clone());
+        let Some(source) = source else { return Ok(messages.iter().map(|_| Fate::Wait).collect()) };
+        let setting = source.policy().dead_letter.unwrap_or_default();
+        let (mut fates, mut copies) = (Vec::new(), 0);
+        for message in messages {
+            let fate = match self.fate(&source, &setting, message) {
+                Err(_) if !fates.is_empty() => break,
+                fate => fate?,
+            };
+            if let Fate::Send { targets, .. } = &fate {
+                copies += targets.len();
+            }
+            fates.push(fate);
+            if copies >= DEAD_LETTER_COPIES {
+                break;
+            }
+        }
+        Ok(fates)
+    }
+
+    fn fate(&self, source: &QueueRecord, setting: &DeadLetter, dead: &DeadMessage) -> Result<Fate, Unmeasured> {
+        let merged = dead.annotations.as_ref().map(|annotations| annotated(&dead.body, annotations));
+        let (message, name) = (merged.as_deref().unwrap_or(&dead.body), source.key.name.to_string());
+        let came = passage_of(&Sections::new(message), source, &name);
+        let subscriber = (!source.is_queue()).then(|| client_id_of(source).unwrap_or_default());
+        let send = |way: Way| {
+            let passages = (source.managed().is_some() || setting.exchange.is_some()).then(|| (came, way.passage()));
+            let death = Death { queue: &name, reason: dead.reason.as_str(), unix_ms: dead.unix_ms, passages };
+            self.send(source, way, death.record_in(message, subscriber))
+        };
+        let has_failed = || {
+            matches!(dead.reason, Reason::Rejected | Reason::DeliveryLimit)
+                || has_died_of(message, Reason::DeliveryLimit.as_str())
+        };
+        match send(Way::of(setting, came.key))? {
+            // Where a loop ends, the message fares as if its queue had no `deadLetter`.
+            Fate::Drop if has_failed() => send(Way::Default),
+            fate => Ok(fate),
+        }
+    }
+
+    fn send(&self, source: &QueueRecord, way: Way, body: Vec<u8>) -> Result<Fate, Unmeasured> {
+        let (namespace, mut queues) = (&source.key.namespace, target::find(&self.broker, source, way, &body));
+        if queues.is_empty() {
+            if way == Way::Default || way == Way::Queue(DEAD_MESSAGE_QUEUE) {
+                self.maker.make(namespace);
+            } else {
+                let queue = source.key.name.to_string();
+                sparingly!(1, warn, namespace, ?queue, ?way, "the target of a dead letter is missing or forbidden");
+            }
+            return Ok(Fate::Wait);
+        }
+        let is_near = |queue: &QueueRecord| queue.key.namespace == *namespace;
+        let skipped = usize::from(!source.is_queue());
+        let closes_loop = |queue: &QueueRecord| would_loop(&body, &queue.key.name.to_string(), skipped);
+        queues.retain(|queue| !(queue.is_queue() && is_near(queue) && closes_loop(queue)));
+
+        // One copy only takes the place of the original. Further ones could multiply a namespace's bytes.
+        let moved = queues.iter().find(|queue| is_near(queue)).map(|queue| queue.id);
+        let copies = queues.iter().map(|queue| queue.id).filter(|&id| Some(id) != moved);
+        match self.broker.directory.read().charge(namespace, copies, body.len(), Instant::now()) {
+            Charge::Fits => {}
+            Charge::Refused(_) => return Ok(Fate::Wait),
+            Charge::Without(full) => queues.retain(|queue| !full.contains(&queue.id)),
+            Charge::Unmeasured(unmeasured) => return Err(unmeasured),
+        }
+        let targets: Vec<_> = queues.iter().map(|queue| (queue.group, queue.id)).collect();
+        let priority = Sections::new(&body).header().priority;
+        Ok(if targets.is_empty() { Fate::Drop } else { Fate::Send { body, priority, targets } })
+    }
+}
+
+/// Only what was sent to `/exchanges/…` is labelled. Anything else came by its subject, or straight to the queue.
+fn passage_of<'a>(message: &Sections<'a>, source: &QueueRecord, name: &'a str) -> Passage<'a> {
+    let label = |key| message.annotation(key).and_then(|value| value.as_text());
+    let subject = || message.properties().subject().filter(|_| !source.subscriptions.is_empty());
+    let key = label(ROUTING_KEY).or_else(subject).unwrap_or(name);
+    Passage { exchange: shortened(label(EXCHANGE).unwrap_or_default()), key: shortened(key) }
+}

@@ -1,0 +1,38 @@
+//! Lets dead letters leave a queue that is about to end, and would take them along.
+
+use moorline_cluster::{QueueRecord, is_memory};
+use moorline_model::QueueId;
+use tokio::time::{sleep, timeout};
+
+use crate::broker::Broker;
+use crate::limits::{LAST_LETTERS_PATIENCE, LAST_LETTERS_POLL};
+use crate::sparingly::sparingly;
+
+impl Broker {
+    /// The parting connection waits for this, and not the coordinator, which forwarding may need.
+    pub async fn await_last_letters(&self, queues: Vec<QueueId>) {
+        let find = |id| self.directory.read().node(id).map(|node| node.record.clone());
+        let mut records: Vec<_> = queues.into_iter().filter_map(find).filter(|record| may_end(record)).collect();
+        let drained = async {
+            while !records.is_empty() {
+                let depths = self.depths(&records).await;
+                records.retain(|record| depths.get(&record.id).is_some_and(|depth| depth.dead_letters > 0));
+                if !records.is_empty() {
+                    sleep(LAST_LETTERS_POLL).await;
+                }
+            }
+        };
+        let _ = timeout(LAST_LETTERS_PATIENCE, drained).await;
+        if let Some(record) = records.first() {
+            let (namespace, queue) = (&record.key.namespace, record.key.name.to_string());
+            sparingly!(5, warn, namespace, ?queue, "a queue may end with dead letters that no target has taken");
+        }
+    }
+}
+
+/// Whether the parting of a link or a connection can end it.
+fn may_end(record: &QueueRecord) -> bool {
+    let by_argument = record.managed().is_some_and(|managed| managed.auto_delete || managed.owner.is_some());
+    let by_kind = !record.is_queue() || is_memory(record.group);
+    record.creation().is_some_and(|made| made.lifetime.is_some() || by_kind || by_argument)
+}

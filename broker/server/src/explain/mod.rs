@@ -1,0 +1,169 @@
+//! Says which queues a message would reach. The index that routes publishers decides that, and this adds the reasons.
+
+mod reasons;
+mod sample;
+
+use std::collections::HashSet;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Instant;
+
+use moorline_amqp::Error;
+use moorline_cluster::QueueRecord;
+use moorline_model::admin::{Explain, Explanation, Lack, Miss, Verdict};
+use moorline_model::{DEAD_MESSAGE_QUEUE, QueueId};
+use moorline_queue::StreamId;
+use moorline_routing::{Address, Form, Message, Selection, Side};
+
+use self::reasons::{Publication, obstacle};
+use crate::access::Profile;
+use crate::broker::Broker;
+use crate::clients::Identity;
+use crate::destination::{self, Place, concerns_publisher};
+use crate::limits::DIAGNOSIS_TIME;
+use crate::live::{is_temporary_topic, kind_of};
+use crate::refusal::{invalid, not_found, over_limit, unavailable};
+
+pub(crate) type Question = Explain<serde_json::Map<String, serde_json::Value>>;
+
+type Reached = Vec<(Arc<QueueRecord>, String)>;
+
+pub(crate) async fn explain(broker: Arc<Broker>, question: Question) -> Result<Explanation, Error> {
+    let (message, router) = (sample::encode(&question)?, broker.clone());
+    let (size_bytes, turn) = (message.len() as u64, broker.filtering.clone().acquire_owned().await);
+    let routed = tokio::task::spawn_blocking(move || {
+        let _turn = turn;
+        route(&router, &question, &message)
+    });
+    let (mut explanation, reached) = routed.await.map_err(|_| unavailable("the broker is stopping"))??;
+
+    let depths = broker.depths(&Vec::from_iter(reached.iter().map(|(record, _)| record.clone()))).await;
+    for (record, why) in reached {
+        match obstacle(&record, depths.get(&record.id).copied().unwrap_or_default(), size_bytes) {
+            Some((miss, why)) => {
+                if explanation.topic.is_none()
+                    || concerns_publisher(&broker.directory.read(), &explanation.namespace, record.id)
+                {
+                    explanation
+                        .refusal
+                        .get_or_insert_with(|| format!("{:?} would not take it: {why}", record.key.name.to_string()));
+                }
+                explanation.missed.push(verdict(&record, Some(miss), why));
+            }
+            None => explanation.reached.push(verdict(&record, None, why)),
+        }
+    }
+    for verdicts in [&mut explanation.reached, &mut explanation.missed] {
+        verdicts.sort_by(|a, b| (a.reason, &a.namespace, &a.name, a.id).cmp(&(b.reason, &b.namespace, &b.name, b.id)));
+    }
+    Ok(explanation)
+}
+
+/// Everything but whether the queues that are reached have room.
+fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanation, Reached), Error> {
+    let namespace = question.namespace.as_ref().unwrap_or(&broker.namespace);
+    let address = Address::parse(&question.address, Side::Target, None);
+    let address = address.map_err(|error| invalid(format!("bad address: {error}")))?;
+    let message = Message::new(bytes, address.key.as_deref());
+    let (mut explanation, mut reached) =
+        (Explanation { namespace: namespace.clone(), ..Default::default() }, Vec::new());
+
+    let directory = broker.directory.read();
+    let profile = match question.profile.as_ref().filter(|name| !name.is_empty()) {
+        None => Arc::new(Profile::with_every_right(namespace.clone())),
+        Some(name) => directory
+            .profile(namespace, name)
+            .ok_or_else(|| not_found(format!("the namespace {namespace} has no ClientProfile {name:?}")))?,
+    };
+    let destination = match profile.limits.max_message_bytes.filter(|&most| bytes.len() as u64 > most) {
+        Some(most) => {
+            Err(over_limit(format!("the message is too large: the profile's limits.maxMessageBytes is {most}")))
+        }
+        None => destination::for_publishing(&directory, &sender(broker, &profile), &profile, &address),
+    };
+    // Without a profile, only an open broker says who the sender would be.
+    let is_known = !profile.name.is_empty() || directory.open_profile().is_some();
+    let may_create = is_known && profile.create.on_publish && address.form != Form::RabbitMq;
+    let would_create = may_create || address.name == DEAD_MESSAGE_QUEUE;
+    let (mut selection, mut addressed) = (Selection::default(), None);
+    match destination.map(|found| found.place) {
+        Err(error) => explanation.refusal = Some(error.description),
+        Ok(Place::MissingQueue) if would_create => explanation.creates_queue = true,
+        Ok(Place::MissingQueue) => {
+            let missing = destination::missing_queue(&address.name).description;
+            explanation.refusal = Some(format!("{missing}. Only a client with create.onPublish would make it"));
+        }
+        Ok(Place::Queue(id)) => addressed = Some(id),
+        Ok(Place::Topic(topic, _)) => {
+            if let Some(space) = directory.namespace(namespace) {
+                space.index.select(&space.index.lookup(&topic), &message, &mut selection);
+            }
+            explanation.topic = Some(topic);
+        }
+    }
+    let records: Vec<_> = directory.nodes().map(|node| node.record.clone()).collect();
+    drop(directory);
+    if explanation.refusal.is_some() || explanation.creates_queue {
+        return Ok((explanation, reached));
+    }
+
+    let passed = selection.candidates().iter().filter(|(_, filter)| filter.matches(&message)).map(|(id, _)| id);
+    let routed: HashSet<QueueId> = selection.matched().iter().chain(passed).copied().chain(addressed).collect();
+    let publication = explanation.topic.clone().map(|topic| Publication {
+        withheld: withheld(broker, namespace),
+        namespace,
+        topic,
+        message: &message,
+        deadline: Instant::now() + DIAGNOSIS_TIME,
+    });
+    for record in records.into_iter().filter(|record| !is_temporary_topic(record)) {
+        match (&publication, routed.contains(&record.id)) {
+            (None, true) => reached.push((record, "the message is addressed to it".to_owned())),
+            (None, false) if record.key.namespace == *namespace => {
+                let why = "the message is addressed to another queue".to_owned();
+                explanation.missed.push(verdict(&record, Some(Miss::OtherQueue), why));
+            }
+            (None, false) => {}
+            (Some(publication), true) => reached.push((record.clone(), publication.why_reached(&record))),
+            (Some(publication), false) => {
+                let missed = publication.why_missed(&record);
+                explanation.missed.extend(missed.map(|(miss, why)| verdict(&record, Some(miss), why)));
+            }
+        }
+    }
+    Ok((explanation, reached))
+}
+
+/// The resources that would subscribe to topics of `namespace`, had they its consent.
+fn withheld(broker: &Broker, namespace: &str) -> reasons::Withheld {
+    let mut withheld = reasons::Withheld::new();
+    for listed in broker.cluster.listing().resources {
+        for lack in listed.lacks {
+            if let Lack::Consent { namespace: owner, topic } = lack
+                && owner == namespace
+            {
+                withheld.entry(listed.resource.key()).or_default().push(topic);
+            }
+        }
+    }
+    withheld
+}
+
+/// A client that owns nothing.
+fn sender(broker: &Broker, profile: &Profile) -> Identity {
+    Identity {
+        stream: StreamId { boot: 0, number: 0 },
+        node: broker.node,
+        peer: SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)),
+        namespace: profile.namespace.clone(),
+        profile: profile.name.clone(),
+        container_id: String::new(),
+        jms: false,
+        since_unix_ms: 0,
+    }
+}
+
+fn verdict(record: &QueueRecord, reason: Option<Miss>, why: String) -> Verdict {
+    let (namespace, name) = (record.key.namespace.clone(), record.key.name.to_string());
+    Verdict { id: record.id, namespace, name, kind: kind_of(record), reason, why }
+}

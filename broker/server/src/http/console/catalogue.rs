@@ -1,0 +1,87 @@
+//! Every queue and subscription with where its dead letters go, taken for one request.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use moorline_cluster::QueueRecord;
+use moorline_model::admin::DeadLetterTarget;
+use moorline_model::{DEAD_MESSAGE_QUEUE, QueueId};
+use moorline_queue::{DeadLettering, Depth};
+use moorline_routing::TEMPORARY_TOPIC_PREFIX;
+use rustc_hash::FxHashSet;
+
+use super::Search;
+use crate::broker::Broker;
+use crate::http::Problem;
+use crate::limits::CONSOLE_NAMESPACES;
+use crate::live::{client_id_of, dead_letter_target};
+use crate::registry::CountConsumers;
+
+pub(super) struct Entry {
+    pub record: Arc<QueueRecord>,
+    pub name: String,
+    pub consumers: u64,
+    pub target: Option<DeadLetterTarget>,
+    /// Dead letters are sent to it by name.
+    pub takes_dead_letters: bool,
+    /// As its leader has it. Unset until it is measured, and while no leader is within reach.
+    pub depth: Option<Depth>,
+}
+
+impl Entry {
+    pub fn namespace(&self) -> &str {
+        &self.record.key.namespace
+    }
+
+    pub fn order(&self) -> (&str, &str, QueueId) {
+        (self.namespace(), &self.name, self.record.id)
+    }
+
+    pub fn target_id(&self) -> Option<QueueId> {
+        self.target.as_ref()?.id
+    }
+
+    /// An empty namespace means any.
+    pub fn matches(&self, namespace: &str, search: &Search) -> bool {
+        let topics = self.record.subscriptions.iter().filter(|rule| !rule.exclude).map(|rule| rule.topic.as_str());
+        let mut texts = [self.name.as_str()].into_iter().chain(client_id_of(&self.record)).chain(topics);
+        (namespace.is_empty() || namespace == self.namespace()) && texts.any(|text| search.finds(text))
+    }
+}
+
+/// In no order, and not yet measured. Temporary topics hold nothing, and are left out.
+pub(super) async fn take(broker: &Arc<Broker>) -> Result<Vec<Entry>, Problem> {
+    // The answer also brings this pod's directory up to date.
+    let consumers = broker.call(CountConsumers(None)).await?;
+    let records: Vec<_> = broker.directory.read().nodes().map(|node| node.record.clone()).collect();
+    let entry = |record: Arc<QueueRecord>| Entry {
+        name: record.key.name.to_string(),
+        consumers: consumers.get(&record.id).copied().unwrap_or(0),
+        target: (record.settings().dead_lettering != DeadLettering::None).then(|| dead_letter_target(broker, &record)),
+        takes_dead_letters: false,
+        depth: None,
+        record,
+    };
+    let is_topic = |entry: &Entry| entry.record.is_queue() && entry.name.starts_with(TEMPORARY_TOPIC_PREFIX);
+    let mut entries: Vec<_> = records.into_iter().map(entry).filter(|entry| !is_topic(entry)).collect();
+    let targets: FxHashSet<_> = entries.iter().filter_map(Entry::target_id).collect();
+    for entry in &mut entries {
+        let is_fallback = entry.record.is_queue() && entry.name == DEAD_MESSAGE_QUEUE;
+        entry.takes_dead_letters = is_fallback || targets.contains(&entry.record.id);
+    }
+    Ok(entries)
+}
+
+/// Asks their leaders, which may be other pods, so it is worth cutting the list first.
+pub(super) async fn measure(broker: &Broker, entries: &mut [Entry]) {
+    let records: Vec<_> = entries.iter().map(|entry| entry.record.clone()).collect();
+    let mut depths = broker.depths(&records).await;
+    entries.iter_mut().for_each(|entry| entry.depth = depths.remove(&entry.record.id));
+}
+
+/// The first few, to choose from.
+pub(super) fn namespaces(entries: &[Entry]) -> Vec<String> {
+    let mut all = BTreeSet::new();
+    all.extend(entries.iter().map(Entry::namespace));
+    all.into_iter().take(CONSOLE_NAMESPACES).map(str::to_owned).collect()
+}

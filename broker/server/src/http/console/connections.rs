@@ -1,0 +1,38 @@
+//! A page of connections.
+
+use axum::Json;
+use moorline_model::admin::ConnectionView;
+use serde::{Deserialize, Serialize};
+
+use super::{Asked, Page, Search, understand};
+use crate::http::{Problem, Ready};
+use crate::registry::ListClients;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Question {
+    search: String,
+    offset: usize,
+}
+
+#[derive(Serialize)]
+pub(super) struct Listing {
+    total: usize,
+    page: Page,
+    rows: Vec<ConnectionView>,
+}
+
+pub(super) async fn list(Ready(broker): Ready, asked: Asked<Question>) -> Result<Json<Listing>, Problem> {
+    let question = understand(asked)?;
+    let (clients, pods) = (broker.call(ListClients).await?, broker.cluster.pods());
+    let search = Search::new(&question.search);
+    let matches = |view: &ConnectionView| {
+        let mut texts =
+            [&view.container_id, &view.peer, &view.namespace].into_iter().chain(&view.profile).chain(&view.pod);
+        texts.any(|text| search.finds(text))
+    };
+    let mut rows: Vec<_> = clients.iter().map(|client| client.view(&pods)).filter(matches).collect();
+    rows.sort_unstable_by(|a, b| (&a.container_id, a.id).cmp(&(&b.container_id, b.id)));
+    let page = Page::cut(&mut rows, question.offset);
+    Ok(Json(Listing { total: clients.len(), page, rows }))
+}

@@ -1,0 +1,158 @@
+//! A page of queues, and all about one.
+
+use axum::Json;
+use axum::extract::Path;
+use axum::http::StatusCode;
+use moorline_cluster::memory_home;
+use moorline_model::admin::DeadLetterTarget;
+use moorline_model::membership::GroupView;
+use moorline_model::{QueueId, Subscription};
+use moorline_queue::QueueSettings;
+use serde::{Deserialize, Serialize};
+
+use super::catalogue::{self, Entry};
+use super::row::Row;
+use super::{Asked, Page, Search, understand};
+use crate::http::{Problem, Ready};
+use crate::limits::{CONSOLE_PAGE_ROWS, CONSOLE_TOP_ROWS};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Question {
+    search: String,
+    namespace: String,
+    show: Show,
+    sort: Sort,
+    /// Names rise and figures fall, unless this is set.
+    reverse: bool,
+    offset: usize,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Show {
+    #[default]
+    All,
+    Queues,
+    Subscriptions,
+    DeadLetters,
+    Troubled,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Sort {
+    #[default]
+    Name,
+    Consumers,
+    Messages,
+    Unacknowledged,
+    Bytes,
+    Oldest,
+}
+
+#[derive(Serialize)]
+pub(super) struct Listing {
+    total: usize,
+    namespaces: Vec<String>,
+    page: Page,
+    rows: Vec<Row>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Details {
+    #[serde(flatten)]
+    row: Row,
+    /// The Queue or TopicEndpoint that declares it, or did.
+    resource: Option<String>,
+    /// The container id of the client that made it.
+    creator: Option<String>,
+    settings: QueueSettings,
+    /// The first few, of `subscription_count`.
+    subscriptions: Vec<Subscription>,
+    subscription_count: usize,
+    target: Option<DeadLetterTarget>,
+    /// The first few whose dead letters it takes, of `source_count`.
+    sources: Vec<Source>,
+    source_count: usize,
+    /// Unset for one in memory, which has a `home` pod.
+    group: Option<GroupView>,
+    home: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Source {
+    id: QueueId,
+    name: String,
+}
+
+pub(super) async fn list(Ready(broker): Ready, asked: Asked<Question>) -> Result<Json<Listing>, Problem> {
+    let Question { search, namespace, show, sort, reverse, offset } = understand(asked)?;
+    let mut entries = catalogue::take(&broker).await?;
+    let (total, namespaces, search) = (entries.len(), catalogue::namespaces(&entries), Search::new(&search));
+    entries.retain(|entry| entry.matches(&namespace, &search));
+
+    let measures_all = show == Show::Troubled || !matches!(sort, Sort::Name | Sort::Consumers);
+    if measures_all {
+        catalogue::measure(&broker, &mut entries).await;
+    }
+    entries.retain(|entry| match show {
+        Show::All => true,
+        Show::Queues => entry.record.is_queue(),
+        Show::Subscriptions => !entry.record.is_queue(),
+        Show::DeadLetters => entry.takes_dead_letters,
+        Show::Troubled => !entry.troubles().is_empty(),
+    });
+    entries.sort_unstable_by(|a, b| sort.figure(b).cmp(&sort.figure(a)).then_with(|| a.order().cmp(&b.order())));
+    if reverse {
+        entries.reverse();
+    }
+    let page = Page::cut(&mut entries, offset);
+    if !measures_all {
+        catalogue::measure(&broker, &mut entries).await;
+    }
+    Ok(Json(Listing { total, namespaces, page, rows: entries.iter().map(Entry::row).collect() }))
+}
+
+impl Sort {
+    fn figure(self, entry: &Entry) -> u64 {
+        match self {
+            Self::Name => 0,
+            Self::Consumers => entry.consumers,
+            Self::Messages => entry.messages(),
+            Self::Unacknowledged => entry.depth.map_or(0, |depth| depth.unacknowledged),
+            Self::Bytes => entry.depth.map_or(0, |depth| depth.bytes),
+            Self::Oldest => entry.oldest_unix_ms().map_or(0, |since| u64::MAX - since),
+        }
+    }
+}
+
+pub(super) async fn show(Ready(broker): Ready, Path(id): Path<String>) -> Result<Json<Details>, Problem> {
+    let (mut entries, id) = (catalogue::take(&broker).await?, id.parse().map(QueueId).ok());
+    let at = entries.iter().position(|entry| Some(entry.record.id) == id).ok_or_else(no_such_queue)?;
+    catalogue::measure(&broker, &mut entries[at..=at]).await;
+    let (entry, cluster) = (&entries[at], broker.cluster.view());
+    let record = &entry.record;
+    let mut sources: Vec<_> = entries.iter().filter(|source| source.target_id() == id).collect();
+    sources.sort_unstable_by(|a, b| a.order().cmp(&b.order()));
+    let source = |entry: &&Entry| Source { id: entry.record.id, name: entry.name.clone() };
+    let home = memory_home(record.group).and_then(|home| cluster.pods.iter().find(|pod| pod.node == home));
+    Ok(Json(Details {
+        row: entry.row(),
+        resource: record.declaration().map(|declaration| declaration.resource.clone()),
+        creator: record.creation().map(|made| made.container_id.clone()).filter(|id| !id.is_empty()),
+        settings: record.settings(),
+        subscriptions: record.subscriptions.iter().take(CONSOLE_PAGE_ROWS).cloned().collect(),
+        subscription_count: record.subscriptions.len(),
+        target: entry.target.clone(),
+        sources: sources.iter().take(CONSOLE_TOP_ROWS).map(source).collect(),
+        source_count: sources.len(),
+        home: home.map(|pod| pod.name.clone()),
+        group: cluster.groups.iter().find(|group| group.id == record.group).cloned(),
+    }))
+}
+
+pub(super) fn no_such_queue() -> Problem {
+    Problem(StatusCode::NOT_FOUND, "no queue has that id: it has ended or been deleted".to_owned())
+}

@@ -1,0 +1,146 @@
+//! Which of the queues that this pod leads get series of their own.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use moorline_cluster::{Ending, QueueName, QueueRecord, is_memory};
+use moorline_model::QueueId;
+use moorline_model::metrics::Labels;
+use moorline_queue::{Figures, Totals};
+use moorline_routing::TEMPORARY_QUEUE_PREFIX;
+use rustc_hash::FxHashSet;
+
+use crate::broker::Broker;
+
+pub(crate) struct Labelling {
+    most: usize,
+    /// Those of the last scrape.
+    incumbents: FxHashSet<QueueId>,
+}
+
+#[derive(Default)]
+pub(super) struct Census {
+    pub labelled: Vec<Labelled>,
+    pub temporary: Unlabelled,
+    pub beyond_limit: Unlabelled,
+    pub waiting_letters: u64,
+}
+
+pub(super) struct Labelled {
+    record: Arc<QueueRecord>,
+    pub figures: Figures,
+}
+
+#[derive(Default)]
+pub(super) struct Unlabelled {
+    pub queues: u64,
+    pub messages: u64,
+}
+
+/// The greatest get labels. Nothing here moves with ordinary traffic, since every change of the choice makes new series.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    /// Its binary digits, and one more for an incumbent, which therefore yields only to twice its backlog or more.
+    backlog: u32,
+    is_used: bool,
+    is_incumbent: bool,
+    is_declared: bool,
+    age: Reverse<QueueId>,
+}
+
+impl Labelling {
+    pub fn new(most: u32) -> Self {
+        Self { most: most as usize, incumbents: FxHashSet::default() }
+    }
+
+    /// It holds each lock for a few queues at a time, and keeps no more of them than it may label.
+    pub(super) fn take_census(&mut self, broker: &Broker) -> Census {
+        let (mut census, mut chosen) = (Census::default(), BTreeMap::<Rank, Labelled>::new());
+        for group in broker.cluster.groups() {
+            let mut some = group.figures(None);
+            while let Some(last) = some.last().map(|figures| figures.queue) {
+                let directory = broker.directory.read();
+                for figures in some {
+                    if let Some(node) = directory.node(figures.queue) {
+                        self.consider(&node.record, figures, &mut chosen, &mut census);
+                    }
+                }
+                drop(directory);
+                some = group.figures(Some(last));
+            }
+        }
+        // A queue may have been replaced meanwhile, and two odd names may be spelt alike. Either would spoil the scrape.
+        let mut spellings = HashSet::new();
+        census.labelled.reserve_exact(chosen.len());
+        for queue in chosen.into_values().rev() {
+            match spellings.insert(queue.labels()) {
+                true => census.labelled.push(queue),
+                false => census.beyond_limit.add(&queue.figures),
+            }
+        }
+        census.labelled.sort_unstable_by(|a, b| a.record.key.cmp(&b.record.key));
+        self.incumbents = census.labelled.iter().map(|queue| queue.figures.queue).collect();
+        census
+    }
+
+    fn consider(
+        &self,
+        record: &Arc<QueueRecord>,
+        figures: Figures,
+        chosen: &mut BTreeMap<Rank, Labelled>,
+        census: &mut Census,
+    ) {
+        census.waiting_letters += figures.depth.dead_letters;
+        if is_temporary(record) {
+            return census.temporary.add(&figures);
+        }
+        let rank = self.rank(record, &figures);
+        if chosen.len() >= self.most {
+            let Some(least) = chosen.first_entry().filter(|least| *least.key() < rank) else {
+                return census.beyond_limit.add(&figures);
+            };
+            census.beyond_limit.add(&least.remove().figures);
+        }
+        chosen.insert(rank, Labelled { record: record.clone(), figures });
+    }
+
+    fn rank(&self, record: &QueueRecord, Figures { queue, depth, consumers }: &Figures) -> Rank {
+        let is_incumbent = self.incumbents.contains(queue);
+        let magnitude = (depth.messages + depth.dead_letters).checked_ilog2();
+        Rank {
+            backlog: magnitude.map_or(0, |magnitude| magnitude + 1 + u32::from(is_incumbent)),
+            is_used: *consumers > 0 || depth.totals != Totals::default(),
+            is_incumbent,
+            is_declared: record.declaration().is_some(),
+            age: Reverse(*queue),
+        }
+    }
+}
+
+impl Labelled {
+    pub fn labels(&self) -> String {
+        let (kind, name, client_id) = match &self.record.key.name {
+            QueueName::Durable { client_id, name } => ("subscription", name.clone(), client_id.as_deref()),
+            queue => ("queue", queue.to_string(), None),
+        };
+        let (namespace, client_id) = (self.record.key.namespace.as_str(), client_id.unwrap_or_default());
+        Labels(&[("namespace", namespace), ("queue", &name), ("kind", kind), ("client_id", client_id)]).to_string()
+    }
+}
+
+impl Unlabelled {
+    fn add(&mut self, figures: &Figures) {
+        self.queues += 1;
+        self.messages += figures.depth.messages;
+    }
+}
+
+/// Such nodes come and go with their clients, mostly under names that are never used again.
+fn is_temporary(record: &QueueRecord) -> bool {
+    let Some(creation) = record.creation() else { return false };
+    is_memory(record.group)
+        || creation.transient
+        || creation.lifetime.is_some_and(|lifetime| lifetime.ending == Ending::OnClose)
+        || matches!(&record.key.name, QueueName::Queue(name) if name.starts_with(TEMPORARY_QUEUE_PREFIX))
+}

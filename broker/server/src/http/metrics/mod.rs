@@ -1,0 +1,36 @@
+//! Prometheus metrics, read afresh at each scrape. `docs/monitoring.md` lists them.
+
+mod labelling;
+mod pod;
+mod queues;
+
+use std::convert::Infallible;
+use std::iter;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use futures_util::stream;
+use moorline_model::metrics::CONTENT_TYPE;
+
+pub(crate) use self::labelling::Labelling;
+use super::{Problem, Ready};
+use crate::listen::Arrival;
+
+/// Anyone may ask. So scrapes take turns, and the queues' text, which can run to megabytes, is made as it is sent.
+pub(super) async fn scrape(
+    Ready(broker): Ready,
+    Extension(arrival): Extension<Arrival>,
+) -> Result<impl IntoResponse, Problem> {
+    let mut labelling = broker.labelling.clone().lock_owned().await;
+    let gather = move || {
+        let census = labelling.take_census(&broker);
+        (pod::page(&broker, &census).into_text(), census.labelled)
+    };
+    let gathered = tokio::task::spawn_blocking(gather).await;
+    let (pod, labelled) = gathered.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    arrival.seat.weigh(|bytes| bytes + pod.len() + size_of_val(&labelled[..]));
+    let pieces = iter::once(pod).chain(queues::pieces(labelled)).map(Ok::<_, Infallible>);
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], Body::from_stream(stream::iter(pieces))))
+}

@@ -1,0 +1,141 @@
+//! The metrics of the pod as a whole.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use moorline_log::Space;
+use moorline_model::membership::GroupView;
+use moorline_model::metrics::{Labels, Latencies, MetricType, Page};
+use moorline_queue::Totals;
+
+use super::labelling::{Census, Unlabelled};
+use crate::broker::Broker;
+
+pub(super) fn page(broker: &Broker, census: &Census) -> Page {
+    let mut page = Page::default();
+    counters(broker, &mut page);
+    levels(broker, census, &mut page);
+    storage(broker, &mut page);
+    unlabelled(census, &mut page);
+    page
+}
+
+fn counters(broker: &Broker, page: &mut Page) {
+    let (counters, log) = (&broker.counters, broker.cluster.log().status());
+    let read = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
+    let groups: Vec<_> = broker.cluster.groups().iter().map(|group| group.totals()).collect();
+    let total = |field: fn(&Totals) -> u64| groups.iter().map(field).sum();
+    for (name, help, count) in [
+        ("messages_received", "Messages that clients published", read(&counters.received)),
+        (
+            "messages_refused",
+            "Published messages that were malformed, misaddressed or not allowed",
+            read(&counters.refused),
+        ),
+        ("messages_unroutable", "Messages to a topic that no subscription matched", read(&counters.unroutable)),
+        (
+            "messages_overflowed",
+            "Copies that a queue or subscription refused by its limits",
+            read(&counters.overflowed),
+        ),
+        ("messages_stored", "Copies that queues and subscriptions took", total(|totals| totals.stored)),
+        ("messages_delivered", "Deliveries sent to consumers", read(&counters.delivered)),
+        ("messages_acknowledged", "Deliveries that consumers accepted", total(|totals| totals.acknowledged)),
+        ("messages_requeued", "Deliveries that went back to their queues", total(|totals| totals.requeued)),
+        (
+            "messages_dead_lettered",
+            "Messages that left their queues as dead letters",
+            total(|totals| totals.dead_lettered),
+        ),
+        ("messages_expired", "Messages that expired, whether dropped or dead-lettered", total(|totals| totals.expired)),
+        (
+            "messages_discarded",
+            "Messages that were purged, or died with no dead-letter target",
+            total(|totals| totals.discarded),
+        ),
+        ("dead_letters_forwarded", "Dead letters that a target took", read(&counters.letters_forwarded)),
+        (
+            "dead_letters_dropped",
+            "Dead letters that ended a loop, or that no target took under AtMostOnce",
+            read(&counters.letters_dropped),
+        ),
+        (
+            "filter_limits_exceeded",
+            "Messages that did not match because they were beyond a limit",
+            read(&counters.filter_limits),
+        ),
+        (
+            "filters_deferred",
+            "Copies stored unfiltered, for their consumers to filter",
+            read(&counters.filters_deferred),
+        ),
+        ("logins_failed", "Logins that were refused", read(&counters.failed_logins)),
+        ("log_written_bytes", "Bytes written to the log", log.written_bytes),
+        ("log_syncs", "Syncs of the log", log.syncs),
+    ] {
+        page.counter(&format!("moorline_{name}_total"), help, count);
+    }
+}
+
+fn levels(broker: &Broker, census: &Census, page: &mut Page) {
+    let connections = broker.clients.lock().iter().len() as u64;
+    let groups = broker.cluster.view().groups;
+    let count =
+        |holds: &dyn Fn(&GroupView) -> bool| groups.iter().filter(|group| !group.lost && holds(group)).count() as u64;
+    let queues = broker.directory.read().nodes().count() as u64;
+    for (name, help, level) in [
+        ("connections", "Open AMQP connections", connections),
+        ("queues", "Queues, subscriptions and temporary nodes", queues),
+        ("dead_letters_waiting", "Dead letters that wait in the queues that this pod leads", census.waiting_letters),
+        ("log_disk_bytes", "What the log takes on disk", broker.cluster.log().status().disk_bytes),
+        (
+            "disk_low",
+            "1 while publishers are held back for lack of disk space",
+            u64::from(broker.cluster.room().0 != Space::Plenty),
+        ),
+        ("memory_low", "1 while publishers or large messages wait for memory", broker.memory.is_low().into()),
+        ("lease_held", "1 while this pod is in step with the coordinator, and may route", broker.has_lease().into()),
+        (
+            "groups_led",
+            "Raft groups that this pod leads",
+            count(&|group| group.leader.as_ref() == Some(&broker.node_name)),
+        ),
+        ("groups_leaderless", "Raft groups of which this pod knows no leader", count(&|group| group.leader.is_none())),
+        (
+            "groups_degraded",
+            "Raft groups with a member that is not in sync",
+            count(&|group| group.members.iter().any(|member| !group.in_sync.contains(member))),
+        ),
+    ] {
+        page.gauge(&format!("moorline_{name}"), help, level);
+    }
+}
+
+fn storage(broker: &Broker, page: &mut Page) {
+    let log = broker.cluster.log().status();
+    page.counter("moorline_log_sync_seconds_total", "Time spent syncing the log", log.sync_time.as_secs_f64());
+    page.histogram("moorline_log_sync_duration_seconds", "How long a sync of the log takes", &log.sync_latencies);
+    let commits =
+        broker.cluster.groups().iter().fold(Latencies::default(), |all, group| all + group.commit_latencies());
+    let help = "How long an entry that this pod proposes takes to be synced on a majority and applied";
+    page.histogram("moorline_commit_duration_seconds", help, &commits);
+
+    let name = "moorline_replica_lag_entries";
+    page.describe(
+        name,
+        MetricType::Gauge,
+        "Committed entries that another pod lacks, in the groups that this one leads",
+    );
+    for (replica, entries) in broker.cluster.replica_lags() {
+        page.sample(name, Labels(&[("replica", &replica)]), entries);
+    }
+}
+
+fn unlabelled(census: &Census, page: &mut Page) {
+    let mut gauge = |name: &str, help: &str, read: fn(&Unlabelled) -> u64| {
+        page.describe(name, MetricType::Gauge, help);
+        page.sample(name, Labels(&[("reason", "limit")]), read(&census.beyond_limit));
+        page.sample(name, Labels(&[("reason", "temporary")]), read(&census.temporary));
+    };
+    gauge("moorline_unlabelled_queues", "Queues that this pod leads and that have no series", |it| it.queues);
+    gauge("moorline_unlabelled_messages", "The messages in those queues", |it| it.messages);
+}

@@ -1,0 +1,58 @@
+//! The series of each labelled queue.
+
+use std::sync::Arc;
+
+use moorline_cluster::unix_ms;
+use moorline_model::metrics::MetricType::{self, Counter, Gauge};
+use moorline_model::metrics::Page;
+use moorline_queue::Figures;
+
+use super::labelling::Labelled;
+use crate::limits::SAMPLES_PER_PIECE;
+
+type Metric = (&'static str, MetricType, &'static str, fn(&Figures) -> u64);
+
+const METRICS: [Metric; 12] = [
+    ("moorline_queue_messages_ready", Gauge, "Messages that wait for a consumer", |it| it.depth.ready()),
+    ("moorline_queue_messages_unacknowledged", Gauge, "Messages that consumers hold", |it| it.depth.unacknowledged),
+    ("moorline_queue_messages_delayed", Gauge, "Messages that wait for their time or a retry", |it| it.depth.delayed),
+    ("moorline_queue_bytes", Gauge, "The size of all three kinds together", |it| it.depth.bytes),
+    ("moorline_queue_consumers", Gauge, "Consumers on all pods, without browsers", |it| it.consumers),
+    ("moorline_queue_oldest_message_age_seconds", Gauge, "The age of the oldest message of any kind, or 0", |it| {
+        it.depth.oldest_unix_ms.map_or(0, |since| unix_ms().saturating_sub(since) / 1000)
+    }),
+    ("moorline_queue_dead_letters_waiting", Gauge, "Dead letters that their target has yet to take", |it| {
+        it.depth.dead_letters
+    }),
+    ("moorline_queue_messages_stored_total", Counter, "Messages that the queue took", |it| it.depth.totals.stored),
+    ("moorline_queue_messages_acknowledged_total", Counter, "Messages that consumers accepted", |it| {
+        it.depth.totals.acknowledged
+    }),
+    ("moorline_queue_messages_redelivered_total", Counter, "Deliveries that came back, to be made again", |it| {
+        it.depth.totals.requeued
+    }),
+    ("moorline_queue_messages_dead_lettered_total", Counter, "Messages that left as dead letters", |it| {
+        it.depth.totals.dead_lettered
+    }),
+    ("moorline_queue_messages_discarded_total", Counter, "Messages that were purged, or died with no target", |it| {
+        it.depth.totals.discarded
+    }),
+];
+
+pub(super) fn pieces(queues: Vec<Labelled>) -> impl Iterator<Item = String> {
+    let queues = Arc::new(queues);
+    METRICS.into_iter().flat_map(move |(name, type_, help, read)| {
+        let queues = queues.clone();
+        // A metric is described even when no queue has it.
+        (0..queues.len().max(1)).step_by(SAMPLES_PER_PIECE).map(move |first| {
+            let mut page = Page::default();
+            if first == 0 {
+                page.describe(name, type_, help);
+            }
+            for queue in queues[first..].iter().take(SAMPLES_PER_PIECE) {
+                page.sample(name, queue.labels(), read(&queue.figures));
+            }
+            page.into_text()
+        })
+    })
+}

@@ -1,0 +1,57 @@
+//! The admin API's bearer token: the one given, or else one that the broker keeps in its data folder.
+
+use std::fs::{self, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use ring::digest::{Digest, SHA256, digest};
+
+use crate::login::random_text;
+
+pub(super) const TOKEN_FILE: &str = "admin-token";
+
+pub(crate) struct AdminToken {
+    /// Comparing digests gives away nothing by its timing.
+    digest: OnceLock<Digest>,
+    pub is_given: bool,
+}
+
+impl AdminToken {
+    pub fn new(given: Option<&str>) -> Self {
+        let token = Self { digest: OnceLock::new(), is_given: given.is_some() };
+        given.into_iter().for_each(|given| token.set(given));
+        token
+    }
+
+    /// Whoever can read the file can read the messages beside it too, so it gives them nothing new.
+    pub fn keep_in(&self, folder: &Path) {
+        let file = folder.join(TOKEN_FILE);
+        if !self.is_given {
+            match read_or_create(&file) {
+                Ok(token) => self.set(&token),
+                // A broker on a full disk has to start, or it could never be drained.
+                Err(error) => tracing::warn!(%error, "cannot keep an admin token in {}", file.display()),
+            }
+        }
+    }
+
+    pub fn is(&self, offered: &[u8]) -> bool {
+        self.digest.get().is_some_and(|expected| digest(&SHA256, offered).as_ref() == expected.as_ref())
+    }
+
+    fn set(&self, token: &str) {
+        self.digest.get_or_init(|| digest(&SHA256, token.as_bytes()));
+    }
+}
+
+fn read_or_create(file: &Path) -> io::Result<String> {
+    let fresh = random_text();
+    // One that is shorter was cut short as it was written.
+    if let Some(kept) = fs::read_to_string(file).ok().filter(|kept| kept.trim().len() >= fresh.len()) {
+        return Ok(kept.trim().to_owned());
+    }
+    writeln!(OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file)?, "{fresh}")?;
+    Ok(fresh)
+}

@@ -1,0 +1,135 @@
+//! A broker's ports: binds them, decides whether the broker is open, and serves them.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+
+use crate::broker::Broker;
+use crate::http::{self, AdminToken, Readiness};
+use crate::listen::{Port, Security};
+use crate::memory::{Lobby, watch_backlog};
+use crate::tls::Tls;
+use crate::{Admission, Config, ServerError, connection};
+
+/// Where the broker listens, with any port 0 filled in.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Addresses {
+    pub amqp: SocketAddr,
+    pub http: SocketAddr,
+    pub websocket: Option<SocketAddr>,
+    pub amqps: Option<SocketAddr>,
+    pub https: Option<SocketAddr>,
+    pub wss: Option<SocketAddr>,
+}
+
+pub(crate) struct Listeners {
+    addresses: Addresses,
+    admission: Admission,
+    /// Served once clients are admitted.
+    amqp: Vec<Port>,
+    admin_token: Arc<AdminToken>,
+    data_dir: PathBuf,
+    readiness: Arc<Readiness>,
+    tasks: JoinSet<()>,
+}
+
+impl Listeners {
+    /// Takes the ports. Probes are answered from now on.
+    pub async fn bind(config: &Config) -> Result<Self, ServerError> {
+        let (readiness, mut tasks) = (Arc::<Readiness>::default(), JoinSet::new());
+        let tls = config.tls.as_ref().map(Tls::load).transpose().map_err(ServerError::Config)?;
+        tls.iter().for_each(|tls| drop(tasks.spawn(tls.clone().follow())));
+        let (plain, secure) =
+            (if config.require_tls { Security::Lacking } else { Security::Plain }, tls.map(Security::Tls));
+
+        // Probes have a lobby of their own, so that a crowd of clients does not get the pod restarted.
+        let lobby =
+            |quarters| Lobby::new(config.budgets.lobby_bytes / 4 * quarters, config.budgets.lobby_seats / 4 * quarters);
+        let (clients, probes) = (lobby(3), lobby(1));
+        let (amqp, http) =
+            (Port::bind(&config.amqp, &clients, &plain).await?, Port::bind(&config.http, &probes, &plain).await?);
+        let websocket = bind_if_given(&config.websocket, &clients, Some(&plain)).await?;
+        let amqps = bind_if_given(&config.amqps, &clients, secure.as_ref()).await?;
+        let https = bind_if_given(&config.https, &probes, secure.as_ref()).await?;
+        let wss = bind_if_given(&config.wss, &clients, secure.as_ref()).await?;
+        let address = |port: &Option<Port>| port.as_ref().map(|port| port.address);
+        let addresses = Addresses {
+            amqp: amqp.address,
+            http: http.address,
+            websocket: address(&websocket),
+            amqps: address(&amqps),
+            https: address(&https),
+            wss: address(&wss),
+        };
+
+        let admin_token = Arc::new(AdminToken::new(config.admin_token.as_deref()));
+        for (admin, websocket) in [(Some(http), websocket), (https, wss)] {
+            if let Some(port) = admin {
+                tasks.spawn(http::serve_admin(port, readiness.clone(), admin_token.clone(), websocket.is_none()));
+            }
+            if let Some(port) = websocket {
+                tasks.spawn(http::serve_websocket(port, readiness.clone()));
+            }
+        }
+        let (amqp, data_dir) = ([amqp].into_iter().chain(amqps).collect(), config.data_dir.clone());
+        Ok(Self { addresses, admission: config.admission, amqp, admin_token, data_dir, readiness, tasks })
+    }
+
+    /// Lets clients in, and turns ready.
+    pub fn admit(&mut self, broker: &Arc<Broker>) -> Result<Addresses, ServerError> {
+        let Addresses { amqp, http, websocket, amqps, https, wss } = self.addresses;
+        let mut for_clients = [Some(amqp), websocket.or(Some(http)), amqps, wss.or(https)].into_iter().flatten();
+        let has_profiles = broker.directory.read().has_profiles();
+        match (self.admission, for_clients.find(|address| !address.ip().is_loopback())) {
+            (Admission::Anyone, _) if has_profiles => {
+                tracing::warn!("there is a ClientProfile, so clients have to log in")
+            }
+            _ if has_profiles => {}
+            (Admission::NoOne, _) => tracing::info!("there is no ClientProfile yet, so no one can log in"),
+            (Admission::AnyoneOnLoopback, Some(address)) => return Err(ServerError::Unguarded(address)),
+            (Admission::AnyoneOnLoopback | Admission::Anyone, _) => {
+                tracing::warn!("there is no ClientProfile, so anyone who can connect gets in, with every right");
+                broker.directory.write().open(&broker.namespace);
+            }
+        }
+        self.admin_token.keep_in(&self.data_dir);
+        self.tasks.spawn(broker.memory.clone().watch());
+        self.tasks.spawn(watch_backlog(broker.clone()));
+        self.readiness.serve(broker.clone());
+        for port in self.amqp.drain(..) {
+            let broker = broker.clone();
+            self.tasks.spawn(port.serve(move |socket, arrival| connection::serve(broker, socket, arrival)));
+        }
+        Ok(self.addresses)
+    }
+
+    /// Takes no more connections. Those that are open go on.
+    pub fn stop(&mut self) {
+        self.readiness.stop();
+        self.tasks.abort_all();
+    }
+}
+
+async fn bind_if_given(
+    address: &Option<String>,
+    lobby: &Arc<Lobby>,
+    security: Option<&Security>,
+) -> Result<Option<Port>, ServerError> {
+    let Some((address, security)) = address.as_ref().zip(security) else { return Ok(None) };
+    Port::bind(address, lobby, security).await.map(Some)
+}
+
+/// Each as `NAME=HOST:PORT`, by the name of its flag.
+impl fmt::Display for Addresses {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { amqp, http, websocket, amqps, https, wss } = self;
+        write!(f, "amqp={amqp} http={http}")?;
+        [("websocket", websocket), ("amqps", amqps), ("https", https), ("wss", wss)]
+            .into_iter()
+            .try_for_each(|(name, address)| address.map_or(Ok(()), |address| write!(f, " {name}={address}")))
+    }
+}

@@ -1,0 +1,214 @@
+//! Finds out who a client is.
+//!
+//! A name that does not exist gets a decoy verifier and goes the same way as one that does, so that neither the answers
+//! nor their timing tell the two apart.
+
+mod scram;
+mod throttle;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use moorline_amqp::{Credentials, Mechanism};
+use moorline_model::Verifier;
+use parking_lot::Mutex;
+use ring::rand::SystemRandom;
+use tokio::sync::Semaphore;
+use tokio::time::{sleep, sleep_until, timeout_at};
+
+use self::scram::Exchange;
+use self::throttle::{Attempt, Throttle};
+use crate::access::{Profile, Proof};
+use crate::broker::Broker;
+use crate::limits::{LOGIN_TIMEOUT, REFUSAL_DELAY};
+use crate::listen::Arrival;
+use crate::memory::source_of;
+use crate::sparingly::sparingly;
+
+/// What all logins share.
+pub(crate) struct Logins {
+    throttle: Mutex<Throttle>,
+    /// Turns on the blocking threads.
+    hashing: Arc<Semaphore>,
+    /// Addresses with many failures line up here first, so that only one of them is ever ahead of anyone else.
+    suspects: Semaphore,
+}
+
+/// One client's login.
+pub(crate) struct Login<'a> {
+    broker: &'a Broker,
+    arrival: &'a Arrival,
+    scram: Option<Exchange>,
+}
+
+pub(crate) struct Admitted {
+    pub profile: Arc<Profile>,
+    pub proof: Proof,
+}
+
+/// How to answer the client.
+pub(crate) enum Step {
+    Challenge(String),
+    /// With the mechanism's last message, if it has one.
+    Accept(Admitted, Option<String>),
+    Refuse,
+    TryLater,
+}
+
+impl Logins {
+    pub fn new(cores: usize) -> Self {
+        let threads = (cores / 2).max(1) + 1;
+        let throttle = Mutex::new(Throttle::new(Instant::now()));
+        Self { throttle, hashing: Arc::new(Semaphore::new(threads)), suspects: Semaphore::new(1) }
+    }
+}
+
+impl<'a> Login<'a> {
+    pub fn new(broker: &'a Broker, arrival: &'a Arrival) -> Self {
+        Self { broker, arrival, scram: None }
+    }
+
+    /// Clients take the strongest mechanism on offer and try no other, so each is offered only where it can succeed.
+    pub fn mechanisms(&self) -> Vec<Mechanism> {
+        if self.arrival.lacks_tls() {
+            return vec![Mechanism::Anonymous];
+        }
+        let certified = self.certified().is_some();
+        let directory = self.broker.directory.read();
+        let is_open = directory.open_profile().is_some();
+        let offers = [
+            (Mechanism::External, certified),
+            (Mechanism::ScramSha256, !is_open),
+            (Mechanism::Plain, true),
+            (Mechanism::Anonymous, is_open || directory.anonymous_profile().is_some()),
+        ];
+        offers.into_iter().filter_map(|(mechanism, offered)| offered.then_some(mechanism)).collect()
+    }
+
+    pub async fn step(&mut self, credentials: Credentials) -> Step {
+        let (open, anonymous) = {
+            let directory = self.broker.directory.read();
+            (directory.open_profile(), directory.anonymous_profile())
+        };
+        match credentials {
+            _ if open.is_some() => self.admit_or_refuse(open, Proof::Nothing, "the broker is closed"),
+            Credentials::Anonymous | Credentials::NoSasl => {
+                self.admit_or_refuse(anonymous, Proof::Nothing, "no ClientProfile is anonymous")
+            }
+            Credentials::External { act_as } => self.check_certificate(&act_as),
+            Credentials::Plain { user, password } => {
+                self.check_password(&user, move |verifier| verifier.accepts(password.as_bytes()).then_some(None)).await
+            }
+            Credentials::Scram(message) => match self.scram.take() {
+                Some(exchange) => {
+                    let user = exchange.user.clone();
+                    self.check_password(&user, move |verifier| exchange.finish(&message, verifier).map(Some)).await
+                }
+                None => match Exchange::begin(&message, &random_text(), |user| self.look_up(user).1) {
+                    Ok(exchange) => Step::Challenge(self.scram.insert(exchange).challenge.clone()),
+                    Err(why) => self.refuse(None, why),
+                },
+            },
+        }
+    }
+
+    /// The one profile that claims the certificate's name. The topology refuses a second claim.
+    fn certified(&self) -> Option<Arc<Profile>> {
+        let name = self.arrival.common_name.as_ref()?;
+        let directory = self.broker.directory.read();
+        let mut claimants = directory.profiles().filter(|profile| profile.common_name.as_ref() == Some(name));
+        claimants.next().filter(|_| claimants.next().is_none()).cloned()
+    }
+
+    /// A client that names its profile is never let into another, whoever may have claimed its certificate.
+    fn check_certificate(&self, act_as: &str) -> Step {
+        let common_name = self.arrival.common_name.clone().unwrap_or_default();
+        let is_meant = |profile: &Arc<Profile>| {
+            act_as.is_empty() || act_as == common_name || self.split(act_as) == (&profile.name, &profile.namespace)
+        };
+        let profile = self.certified().filter(is_meant);
+        let why = "the certificate does not belong to the ClientProfile that the client named";
+        self.admit_or_refuse(profile, Proof::Certificate { common_name }, why)
+    }
+
+    /// `check` runs on a blocking thread. If the password is right, it gives the mechanism's last message.
+    async fn check_password<F>(&self, user: &str, check: F) -> Step
+    where
+        F: FnOnce(&Verifier) -> Option<Option<String>> + Send + 'static,
+    {
+        let Logins { throttle, hashing, suspects } = &self.broker.logins;
+        let attempt = throttle.lock().attempt(source_of(self.arrival.peer.ip()), self.split(user));
+        let wait_for_turn = async {
+            // The record is read with a turn in hand, or a burst would all be let through before its first failure.
+            let turn = hashing.clone().acquire_owned().await.ok()?;
+            let (now, suspect) = (Instant::now(), self.is_suspect(attempt));
+            let not_before = throttle.lock().reserve(attempt, now)?;
+            if not_before <= now && !suspect {
+                return Some((turn, None));
+            }
+            drop(turn);
+            sleep_until(not_before.into()).await;
+            let line = suspects.acquire().await.ok()?;
+            Some((hashing.clone().acquire_owned().await.ok()?, Some(line)))
+        };
+        let Ok(Some((turn, line))) = timeout_at((self.arrival.since + LOGIN_TIMEOUT).into(), wait_for_turn).await
+        else {
+            self.refuse(self.look_up(user).0.as_deref(), "it would have waited too long behind other attempts");
+            return Step::TryLater;
+        };
+        let (profile, verifier) = self.look_up(user);
+        let Ok((verdict, turn)) = tokio::task::spawn_blocking(move || (check(&verifier), turn)).await else {
+            return Step::TryLater;
+        };
+        throttle.lock().note(attempt, verdict.is_some(), Instant::now());
+        drop((turn, line));
+        if let (Some(profile), Some(last_message)) = (profile.clone(), verdict) {
+            return Step::Accept(Admitted { profile, proof: Proof::Password }, last_message);
+        }
+        let why = if profile.is_some() { "the password is wrong" } else { "no ClientProfile has that name" };
+        let refusal = self.refuse(profile.as_deref(), why);
+        if self.is_suspect(attempt) {
+            sleep(REFUSAL_DELAY).await;
+        }
+        refusal
+    }
+
+    fn is_suspect(&self, attempt: Attempt) -> bool {
+        self.broker.logins.throttle.lock().is_suspect(attempt, Instant::now())
+    }
+
+    /// The name and the namespace.
+    fn split<'u>(&'u self, user: &'u str) -> (&'u str, &'u str) {
+        user.rsplit_once('@').unwrap_or((user, &self.broker.namespace))
+    }
+
+    /// A decoy's salt is the same on every pod and after a restart, as a real one is. No client knows the cluster's id.
+    fn look_up(&self, user: &str) -> (Option<Arc<Profile>>, Verifier) {
+        let (name, namespace) = self.split(user);
+        let decoy = Verifier::decoy(format!("{name}@{namespace} {}", self.broker.cluster.id()).as_bytes());
+        let profile = self.broker.directory.read().profile(namespace, name);
+        let verifier = profile.as_ref().and_then(|profile| profile.password.clone());
+        (profile, verifier.unwrap_or(decoy))
+    }
+
+    fn admit_or_refuse(&self, profile: Option<Arc<Profile>>, proof: Proof, why: &str) -> Step {
+        profile.map_or_else(|| self.refuse(None, why), |profile| Step::Accept(Admitted { profile, proof }, None))
+    }
+
+    /// A name that is no profile's stays out of the log: it may be a password in the wrong field.
+    fn refuse(&self, profile: Option<&Profile>, why: &str) -> Step {
+        self.broker.counters.failed_logins.fetch_add(1, Ordering::Relaxed);
+        let user = profile.map(|profile| format!("{}@{}", profile.name, profile.namespace));
+        sparingly!(50, warn, peer = %self.arrival.peer, user, "refused a login: {why}");
+        Step::Refuse
+    }
+}
+
+/// For nonces and tokens.
+pub(crate) fn random_text() -> String {
+    let bytes: [u8; 32] = ring::rand::generate(&SystemRandom::new()).expect("the system has randomness").expose();
+    URL_SAFE_NO_PAD.encode(bytes)
+}

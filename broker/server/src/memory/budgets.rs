@@ -1,0 +1,62 @@
+//! Shares out the memory limit. What is not shared out here is for the program, the topology and the queues' indexes.
+
+use crate::limits::{MAX_CLIENT_DEFINITION_BYTES, MIN_MEMORY_BYTES, RESERVED_FILES};
+
+const MIB: usize = 1 << 20;
+
+/// How much each part of a broker may take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Budgets {
+    pub log_cache_bytes: usize,
+    /// Temporary queues and non-durable subscriptions.
+    pub memory_group_bytes: u64,
+    /// Messages on their way in and out. From here large ones take turns, and at twice as much connections are closed.
+    pub traffic_bytes: usize,
+    /// What open transactions hold.
+    pub transaction_bytes: usize,
+    /// What connections and links take while they are idle.
+    pub standing_bytes: usize,
+    pub connections: usize,
+    /// Sockets that have not logged in.
+    pub lobby_bytes: usize,
+    pub lobby_seats: usize,
+    /// The queues and subscriptions that clients have created, measured as JSON.
+    pub definition_bytes: usize,
+    /// Publishers are held back while the process and the index of its backlog are both this large.
+    pub resident_bytes: u64,
+    pub backlog_bytes: u64,
+}
+
+impl Budgets {
+    /// For a process that may use this much memory, and have this many files open.
+    pub fn new(memory_bytes: u64, open_files: u64) -> Self {
+        let size = |number: u64| usize::try_from(number).unwrap_or(usize::MAX);
+        let sixteenth = size(memory_bytes.max(MIN_MEMORY_BYTES)) / 16;
+        let sockets = size(open_files).saturating_sub(RESERVED_FILES).max(RESERVED_FILES);
+        Self {
+            // It serves consumers that keep up. No size would hold a backlog.
+            log_cache_bytes: (sixteenth / 2).min(16 * MIB),
+            memory_group_bytes: (3 * sixteenth).min(256 * MIB) as u64,
+            traffic_bytes: 2 * sixteenth,
+            transaction_bytes: sixteenth,
+            standing_bytes: 4 * sixteenth,
+            connections: sockets / 4 * 3,
+            lobby_bytes: sixteenth,
+            lobby_seats: sockets / 5,
+            definition_bytes: (sixteenth / 2).min(MAX_CLIENT_DEFINITION_BYTES),
+            resident_bytes: 5 * sixteenth as u64,
+            backlog_bytes: sixteenth as u64,
+        }
+    }
+
+    pub(crate) fn log_config(&self) -> moorline_log::Config {
+        moorline_log::Config { cache_bytes: self.log_cache_bytes, ..Default::default() }
+    }
+}
+
+impl Default for Budgets {
+    fn default() -> Self {
+        Self::new(2 << 30, 1 << 16)
+    }
+}

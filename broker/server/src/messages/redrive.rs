@@ -1,0 +1,268 @@
+//! Moves dead letters back to where they died.
+//!
+//! Within a group, one entry stores the copies and removes the letters. Across groups the letters are removed only
+//! after the copies are synced, so a crash between the two leaves both. No letter is ever held, so none is counted as
+//! failed, and one that cannot move is untouched.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use moorline_amqp::message::{LastDeath, revived};
+use moorline_amqp::{Envelope, Error};
+use moorline_cluster::QueueRecord;
+use moorline_model::admin::{MessageState, QueueRef, Redrive, Redriven, SkipReason};
+use moorline_model::{GroupId, QueueId};
+use moorline_queue::{Batch, Purpose, Reason, Refusal, Refused, Route, Seq, Terms};
+use tokio::sync::oneshot;
+
+use super::origin::Origins;
+use super::{Inlet, Selector, Stored};
+use crate::broker::Broker;
+use crate::refusal::{invalid, not_found, unavailable};
+
+struct Run<'a> {
+    broker: &'a Arc<Broker>,
+    source: &'a QueueRecord,
+    asked: &'a Redrive,
+    to: Option<Arc<QueueRecord>>,
+    selector: Selector,
+    origins: Origins<'a>,
+    inlets: HashMap<GroupId, Inlet>,
+    /// Targets that have refused. They are sent nothing more, since a refused batch takes room in the log too.
+    closed: HashMap<QueueId, SkipReason>,
+    report: Redriven,
+}
+
+struct Letter {
+    position: Seq,
+    bytes: Bytes,
+    terms: Terms,
+}
+
+/// If this is dropped, the page that is under way is finished and no other is begun.
+pub(crate) async fn redrive(broker: Arc<Broker>, source: Arc<QueueRecord>, asked: Redrive) -> Result<Redriven, Error> {
+    let (answer, answered) = oneshot::channel();
+    tokio::spawn(async move {
+        let outcome = match Run::new(&broker, &source, &asked) {
+            Ok(run) => run.run(|| answer.is_closed()).await,
+            Err(error) => Err(error),
+        };
+        let _ = answer.send(outcome);
+    });
+    answered.await.unwrap_or_else(|_| Err(unavailable("the broker is stopping")))
+}
+
+impl<'a> Run<'a> {
+    fn new(broker: &'a Arc<Broker>, source: &'a QueueRecord, asked: &'a Redrive) -> Result<Self, Error> {
+        let reasons = [Reason::Rejected, Reason::DeliveryLimit, Reason::Expired, Reason::MaxLen].map(Reason::as_str);
+        if asked.reason.as_deref().is_some_and(|reason| !reasons.contains(&reason)) {
+            return Err(invalid(format!("the reason has to be one of {}", reasons.join(", "))));
+        }
+        let (selector, namespace) = (Selector::compile(broker, asked.selector.as_deref())?, &source.key.namespace);
+        let find = |to: &QueueRef| {
+            let directory = broker.directory.read();
+            let (node, name) = match to {
+                QueueRef::Id(id) => {
+                    (directory.node(*id).filter(|node| node.record.key.namespace == *namespace), format!("id {id}"))
+                }
+                QueueRef::Address(address) => (directory.queue(namespace, address), format!("address {address:?}")),
+            };
+            let missing = || not_found(format!("no queue that serves in the namespace {namespace} has the {name}"));
+            node.map(|node| node.record.clone()).filter(|record| !record.is_retained()).ok_or_else(missing)
+        };
+        let to = asked.to.as_ref().map(find).transpose()?;
+        if to.as_ref().is_some_and(|to| to.id == source.id) {
+            return Err(invalid("the target is the queue that the messages are in"));
+        }
+        let (origins, (inlets, closed, report)) = (Origins::new(namespace), Default::default());
+        Ok(Self { broker, source, asked, to, selector, origins, inlets, closed, report })
+    }
+
+    async fn run(mut self, is_abandoned: impl Fn() -> bool) -> Result<Redriven, Error> {
+        let Redrive { limit, step, after, end, .. } = *self.asked;
+        let mut next = Some(after.map_or(0, |position| position.saturating_add(1)));
+        self.report.end = end.unwrap_or(Seq::MAX);
+        while let Some(from) = next {
+            next = self.move_page(from).await.map_err(|mut error| {
+                if self.report.moved > 0 {
+                    error.description += &format!(" ({} messages had been moved by then)", self.report.moved);
+                }
+                error
+            })?;
+            next.take_if(|_| limit.is_some_and(|limit| self.report.moved >= limit) || is_abandoned());
+            if step.is_some_and(|step| self.report.examined >= step) {
+                self.report.next = next.take().map(|position| position.saturating_sub(1));
+            }
+        }
+        Ok(self.report)
+    }
+
+    /// Returns where to go on.
+    async fn move_page(&mut self, from: Seq) -> Result<Option<Seq>, Error> {
+        let broker = self.broker;
+        let _one_at_a_time = broker.redriving.lock().await;
+        let page = broker.read_messages(self.source, from..self.report.end).await?;
+        self.report.end = self.report.end.min(page.end);
+        let mut room = self.asked.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.report.moved));
+        let (mut next, mut parcels) = (page.next, BTreeMap::new());
+        for stored in page.messages {
+            if room == 0 {
+                next = Some(stored.position);
+                break;
+            }
+            self.report.examined += 1;
+            if self.selector.matches(&stored.bytes).await
+                && let Some((target, letter)) = self.address(&stored)
+            {
+                parcels.entry(target.id).or_insert_with(|| (target, Vec::new())).1.push(letter);
+                room -= 1;
+            }
+        }
+        for (target, letters) in parcels.into_values() {
+            self.deliver(&target, letters).await?;
+        }
+        Ok(next)
+    }
+
+    /// `None` if the message is not wanted, or is noted as skipped.
+    fn address(&mut self, stored: &Stored) -> Option<(Arc<QueueRecord>, Letter)> {
+        let death = LastDeath::of(&stored.bytes);
+        let differs = |wanted: &Option<String>, found| wanted.is_some() && wanted.as_deref() != found;
+        if differs(&self.asked.from, death.map(|it| it.queue)) || differs(&self.asked.reason, death.map(|it| it.reason))
+        {
+            return None;
+        }
+        let found = match (&self.to, &death) {
+            _ if stored.state == MessageState::Unacknowledged => Err(SkipReason::Unacknowledged),
+            (Some(to), _) => Ok(to.clone()),
+            (None, Some(death)) => self.origins.find(&self.broker.directory.read(), death),
+            (None, None) => Err(SkipReason::NotADeadLetter),
+        };
+        let name = self.to.is_none().then_some(death).flatten().map(|death| crate::management::shortened(death.queue));
+        let target = found.inspect_err(|&reason| self.report.note_skipped(reason, name, 1)).ok()?;
+
+        let envelope = Envelope::read(&stored.bytes);
+        let terms = Terms { priority: envelope.header.priority, ..Terms::default() };
+        let (bytes, terms) = match death {
+            // Its own expiry may be what it died of.
+            Some(_) => (revived(&stored.bytes).into(), terms),
+            None => {
+                let by_ttl = envelope.header.ttl_ms.filter(|&ttl_ms| ttl_ms > 0);
+                let by_ttl = by_ttl.map(|ttl_ms| stored.arrived_unix_ms + u64::from(ttl_ms));
+                let own = by_ttl.into_iter().chain(envelope.expiry_unix_ms).min();
+                let expires_unix_ms = own.filter(|_| stored.expires_unix_ms.is_some());
+                (stored.bytes.clone(), Terms { expires_unix_ms, due_unix_ms: stored.due_unix_ms, ..terms })
+            }
+        };
+        let obstacle = match target.settings() {
+            _ if target.id == self.source.id => Some(SkipReason::TargetIsSource),
+            _ if target.is_retained() => Some(SkipReason::TargetMissing),
+            settings if settings.paused.ingress => Some(SkipReason::TargetPaused),
+            settings if settings.limits.max_message_bytes.is_some_and(|most| bytes.len() as u64 > most) => {
+                Some(SkipReason::TooLarge)
+            }
+            _ => self.closed.get(&target.id).copied(),
+        };
+        match obstacle {
+            Some(reason) => self.report.note_skipped(reason, Some(&target.key.name.to_string()), 1),
+            None => return Some((target, Letter { position: stored.position, bytes, terms })),
+        }
+        None
+    }
+
+    async fn deliver(&mut self, target: &QueueRecord, letters: Vec<Letter>) -> Result<(), Error> {
+        let name = target.key.name.to_string();
+        if self.asked.dry_run {
+            self.report.note_moved(target.id, &name, letters.len() as u64);
+            return Ok(());
+        }
+        // The last is the next.
+        let mut tries = vec![letters];
+        while let Some(mut letters) = tries.pop() {
+            let Some(Refused { positions, reason, .. }) = self.send(target.group, Some(target.id), &letters).await?
+            else {
+                self.report.note_moved(target.id, &name, letters.len() as u64);
+                if target.group != self.source.group {
+                    self.remove(letters).await?;
+                }
+                continue;
+            };
+            let reason = match reason {
+                // Someone else has taken some of them. Only a restore can repeat.
+                Refusal::NotHeld | Refusal::Repeat => {
+                    let held = self.sift(letters, &mut tries).await?;
+                    if held > 0 {
+                        self.report.note_skipped(SkipReason::Unacknowledged, None, held);
+                    }
+                    continue;
+                }
+                Refusal::NoSuchQueue => SkipReason::TargetMissing,
+                Refusal::Paused => SkipReason::TargetPaused,
+                Refusal::MaxMessageBytes(_) => SkipReason::TooLarge,
+                Refusal::MaxMessages(_) | Refusal::MaxBytes(_) => SkipReason::TargetFull,
+            };
+            let rest = letters.split_off(positions.start as usize);
+            self.closed.insert(target.id, reason);
+            self.report.note_skipped(reason, Some(&name), rest.len() as u64);
+            tries.extend(Some(letters).filter(|fitting| !fitting.is_empty()));
+        }
+        Ok(())
+    }
+
+    /// Removes letters whose copies another group has, but for those that a consumer has taken meanwhile.
+    async fn remove(&mut self, letters: Vec<Letter>) -> Result<(), Error> {
+        let mut tries = vec![letters];
+        while let Some(letters) = tries.pop() {
+            if self.send(self.source.group, None, &letters).await?.is_some() {
+                self.sift(letters, &mut tries).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds to `tries` those of some refused letters that are still free, and counts those that consumers hold.
+    ///
+    /// It asks the leader, since finding them by trial would cost a sync for each. Every new try is smaller than the
+    /// refused one, so a consumer that keeps taking and releasing cannot make this go on for ever.
+    async fn sift(&mut self, mut letters: Vec<Letter>, tries: &mut Vec<Vec<Letter>>) -> Result<u64, Error> {
+        let count = letters.len();
+        let among = letters[0].position..letters[count - 1].position + 1;
+        let listing = self.broker.list_messages(self.source, among, u64::MAX).await?;
+        let is_held: HashMap<_, _> = listing.messages.iter().map(|it| (it.delivery.messages.start, it.held)).collect();
+        let held = letters.iter().filter(|letter| is_held.get(&letter.position) == Some(&true)).count();
+        let is_unlisted = |position: Seq| listing.next.is_some_and(|next| position >= next);
+        letters.retain(|letter| is_held.get(&letter.position) == Some(&false) || is_unlisted(letter.position));
+        match letters.len() {
+            0 => {}
+            left if left < count => tries.push(letters),
+            // Whoever held it has let it go again.
+            1 => return Ok(1),
+            _ => {
+                let second = letters.split_off(count / 2);
+                tries.extend([second, letters]);
+            }
+        }
+        Ok(held as u64)
+    }
+
+    async fn send(
+        &mut self,
+        group: GroupId,
+        to: Option<QueueId>,
+        letters: &[Letter],
+    ) -> Result<Option<Refused>, Error> {
+        let copied = if to.is_some() { letters } else { &[] };
+        let routes = to.map(|queue| Route::new(queue, 0..copied.len() as u32));
+        let mut batch =
+            Batch::new(0, copied.iter().map(|letter| &letter.bytes).collect(), routes.into_iter().collect());
+        let unusual = (0..).zip(copied).filter(|(_, letter)| letter.terms != Terms::default());
+        batch.terms = unusual.map(|(place, letter)| (place..place + 1, letter.terms)).collect();
+        let runs = letters.chunk_by(|a, b| a.position + 1 == b.position);
+        let positions = |run: &[Letter]| -> Range<Seq> { run[0].position..run[0].position + run.len() as u64 };
+        batch.purpose = Purpose::Move(self.source.id, runs.map(positions).collect());
+        let inlet = self.inlets.entry(group).or_insert_with(|| Inlet::open(self.broker, group));
+        Ok(inlet.store(batch).await?.pop())
+    }
+}

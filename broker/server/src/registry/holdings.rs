@@ -1,0 +1,93 @@
+//! What clients hold in the registry. The coordinator knows it of all; each pod keeps its own part for the next one.
+
+use std::sync::Arc;
+
+use moorline_amqp::{LinkId, Role, SessionId};
+use moorline_model::{FilterSpec, QueueId};
+use moorline_queue::StreamId;
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::clients::Identity;
+
+pub(crate) type Holdings = FxHashMap<StreamId, Holding>;
+
+/// A connection, and a link of it.
+pub(super) type LinkKey = (StreamId, LinkId);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Holding {
+    pub client: Arc<Identity>,
+    pub(super) links: FxHashMap<LinkId, Claim>,
+    /// Subscriptions that have outlived their links.
+    pub(super) anchors: FxHashMap<QueueId, Anchor>,
+}
+
+impl Holding {
+    pub(super) fn new(client: Arc<Identity>) -> Self {
+        Self { client, links: FxHashMap::default(), anchors: FxHashMap::default() }
+    }
+
+    pub fn move_link(&mut self, link: LinkId, node: QueueId) {
+        self.links.entry(link).and_modify(|claim| claim.node = Some(node));
+    }
+
+    pub fn forget_link(&mut self, link: LinkId) {
+        self.links.remove(&link);
+    }
+}
+
+/// What one link holds.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Claim {
+    pub name: Option<Arc<LinkName>>,
+    pub node: Option<QueueId>,
+    pub publishes: bool,
+    /// Browsers do not count.
+    pub consumes: bool,
+    /// It made the node, or took it over.
+    pub creator: bool,
+    pub on_close: OnClose,
+    /// What keeps the node after a detach that does not close.
+    pub anchor: Option<Anchor>,
+    pub since_unix_ms: u64,
+    pub label: Option<Arc<Label>>,
+}
+
+/// What the admin API shows of a link.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Label {
+    pub name: String,
+    pub role: Role,
+    pub address: Option<String>,
+    pub filter: Option<Box<FilterSpec>>,
+}
+
+/// What a subscription waits for, to end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Anchor {
+    Session(SessionId),
+    Connection,
+}
+
+/// What a link is stolen by.
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct LinkName {
+    pub namespace: String,
+    pub profile: String,
+    pub container_id: String,
+    pub name: String,
+    pub role: Role,
+    pub address: Option<String>,
+}
+
+/// What a closing detach does to the link's node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum OnClose {
+    #[default]
+    Keep,
+    EndIfUnused,
+    /// The link was attached only to delete it.
+    Unsubscribe,
+}

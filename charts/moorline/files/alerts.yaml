@@ -1,0 +1,128 @@
+# templates/prometheus-rule.yaml fills in the names in capitals. For a moment after a change of leader, two pods' series
+# of one queue overlap, so a level is taken with max and only a rate with sum.
+groups:
+  - name: moorline-pods
+    rules:
+      - alert: MoorlinePodDown
+        expr: up{job="moorline"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} of {{ $labels.broker }} does not answer"
+          description: It is down, is recovering or waits for its peers. The Broker's status and the pod's log say which.
+      - alert: MoorlineNoLeader
+        expr: min by (namespace, broker) (moorline_groups_leaderless) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.broker }} has groups without a leader"
+          description: Their queues neither confirm nor deliver until a majority of their pods is back.
+      - alert: MoorlinePodCutOff
+        expr: moorline_lease_held == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} of {{ $labels.broker }} cannot reach a majority"
+          description: It takes no messages. Check the network between the pods, on port 7672.
+      - alert: MoorlineReplicaBehind
+        expr: max by (namespace, broker) (moorline_groups_degraded) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.broker }} has groups with a member that is not in sync"
+          description: Losing another pod may stop them. moorline_replica_lag_entries names the one that is behind.
+      - alert: MoorlineDiskLow
+        expr: max by (namespace, broker) (moorline_disk_low) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.broker }} holds publishers back for lack of disk space"
+          description: Consume or purge the largest queues, or raise storage.size.
+      - alert: MoorlineMemoryLow
+        expr: moorline_memory_low > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} of {{ $labels.broker }} holds publishers back for lack of memory"
+          description: Shorten the backlog, or raise the memory limit.
+      - alert: MoorlineSlowCommits
+        expr: histogram_quantile(0.99, rate(moorline_commit_duration_seconds_bucket[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} of {{ $labels.broker }} takes over half a second to confirm"
+          description: If moorline_log_sync_duration_seconds is high too, it is the disks. Otherwise it is the network or the CPU.
+  - name: moorline-queues
+    rules:
+      - alert: MoorlineQueueBacklog
+        expr: |-
+          max by (broker, namespace, queue, kind, client_id) (
+            moorline_queue_oldest_message_age_seconds{queue!~IGNORED_QUEUES}
+            and (moorline_queue_messages_ready > 0 or moorline_queue_messages_delayed == 0)
+          ) > BACKLOG_SECONDS
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.queue }} is not being drained"
+          description: Its oldest message has waited for {{ $value | humanizeDuration }}. See whether it has consumers, and whether they settle.
+      - alert: MoorlineDeadLetters
+        expr: sum by (broker, namespace, queue, kind, client_id) (increase(moorline_queue_messages_dead_lettered_total[10m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: Messages of {{ $labels.namespace }}/{{ $labels.queue }} are dying
+          description: Peek at its dead-letter queue, where each has its reason, and redrive them once that is put right.
+      - alert: MoorlineDeadLettersStuck
+        expr: max by (broker, namespace, queue, kind, client_id) (moorline_queue_dead_letters_waiting) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The dead letters of {{ $labels.namespace }}/{{ $labels.queue }} cannot leave
+          description: Their target is missing or full, and meanwhile they count against the queue's limits.
+      - alert: MoorlineMessagesDiscarded
+        expr: sum by (broker, namespace, queue, kind, client_id) (increase(moorline_queue_messages_discarded_total[10m])) > 0
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.namespace }}/{{ $labels.queue }} has dropped messages"
+          description: They were purged, or they expired or were pushed out of a queue that has no deadLetter.
+      - alert: MoorlineQueuesFull
+        expr: sum by (namespace, broker) (increase(moorline_messages_overflowed_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Queues of {{ $labels.broker }} refuse messages
+          description: A queue or a subscription has reached its limits.
+      - alert: MoorlineFilterLimits
+        expr: sum by (namespace, broker) (increase(moorline_filter_limits_exceeded_total[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Filters on {{ $labels.broker }} pass over messages
+          description: Some messages are too large or too costly for a filter, and so do not match it.
+      - alert: MoorlineBacklogUnlabelled
+        expr: sum by (namespace, broker) (moorline_unlabelled_messages{reason="limit"}) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ $labels.broker }} has more queues with a backlog than it may label"
+          description: No alert watches the others. Raise the Broker's maxLabelledQueues.
+  - name: moorline-operator
+    rules:
+      - alert: MoorlineOperatorDown
+        expr: absent(moorline_operator_leader == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No Moorline operator is acting
+          description: Brokers go on serving, but changes to resources take no effect and their statuses go stale.
+      - alert: MoorlineOperatorErrors
+        expr: sum by (namespace, source) (rate(moorline_operator_errors_total[5m])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The Moorline operator's requests keep failing ({{ $labels.source }})
+          description: Its log and the resources' statuses have the errors.
+      - alert: MoorlineResourcesNotReady
+        expr: max by (namespace, kind) (moorline_operator_resources{ready="false"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} of kind {{ $labels.kind }} not Ready"
+          description: kubectl get moorline --all-namespaces -o wide gives the reasons.

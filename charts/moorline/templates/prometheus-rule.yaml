@@ -1,0 +1,26 @@
+{{- /* An upgrade with --reuse-values may have no `monitoring`, here and in the two other templates that read it. */}}
+{{- $settings := (.Values.monitoring | default dict).prometheusRule | default dict }}
+{{- if $settings.enabled }}
+{{- $text := .Files.Get "files/alerts.yaml" | replace "BACKLOG_SECONDS" ($settings.backlogSeconds | default 900 | int64 | toString) }}
+{{- $text = replace "IGNORED_QUEUES" (hasKey $settings "ignoredQueues" | ternary $settings.ignoredQueues "#DEAD_MSG_QUEUE" | quote) $text }}
+{{- $unknown := $settings.disabled | default list }}
+{{- $groups := list }}
+{{- range (fromYaml $text).groups }}
+{{- $rules := list }}
+{{- range .rules }}
+{{- if has .alert $unknown }}{{ $unknown = without $unknown .alert }}{{ else }}{{ $rules = append $rules . }}{{ end }}
+{{- end }}
+{{- if $rules }}{{ $groups = append $groups (dict "name" .name "rules" $rules) }}{{ end }}
+{{- end }}
+{{- if $unknown }}{{ fail (printf "monitoring.prometheusRule.disabled: there is no alert %s" (join ", " $unknown)) }}{{ end }}
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "moorline.prefix" . }}
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "moorline.labelsWith" (list . $settings.labels) | nindent 4 }}
+spec:
+  groups:
+    {{- toYaml $groups | nindent 4 }}
+{{- end }}

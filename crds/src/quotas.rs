@@ -1,0 +1,57 @@
+//! What a Broker's owner allows each namespace.
+
+use std::collections::BTreeMap;
+
+use moorline_model::admin as model;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::bounds::MAX_SIZE_DIGITS;
+use crate::size::Size;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Quotas {
+    /// The quota of each namespace by itself, wherever its own leaves a field unset.
+    default: Option<Quota>,
+    /// Quotas by the name of the namespace.
+    namespaces: Option<BTreeMap<String, Quota>>,
+}
+
+/// One namespace's bounds, over all pods.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Quota {
+    /// The most bytes in all its queues and subscriptions, such as 1Gi. Unlimited by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "size_by_pattern")]
+    max_bytes: Option<Size>,
+    /// The most queues and subscriptions, be they declared, retained or created by clients. Unlimited by default.
+    max_queues: Option<u64>,
+    /// The most connections. Unlimited by default.
+    max_connections: Option<u64>,
+}
+
+/// In a map, the API server deems a size's usual CEL rule too costly.
+fn size_by_pattern(_: &mut SchemaGenerator) -> Schema {
+    let more = MAX_SIZE_DIGITS - 1;
+    let pattern = format!("^[1-9][0-9]{{0,{more}}}([.][0-9]{{1,{MAX_SIZE_DIGITS}}})?([KMGTPE]i|[kMGTPE])?$");
+    json_schema!({"x-kubernetes-int-or-string": true, "minimum": 1, "pattern": pattern})
+}
+
+impl Quotas {
+    /// The error says what a size must be.
+    pub fn to_model(&self) -> Result<model::Quotas, &'static str> {
+        let namespaces = self.namespaces.iter().flatten().map(|(name, quota)| Ok((name.clone(), quota.to_model()?)));
+        Ok(model::Quotas {
+            default: self.default.clone().unwrap_or_default().to_model()?,
+            namespaces: namespaces.collect::<Result<_, &str>>()?,
+        })
+    }
+}
+
+impl Quota {
+    fn to_model(&self) -> Result<model::Quota, &'static str> {
+        let max_bytes = self.max_bytes.as_ref().map(Size::bytes).transpose()?;
+        Ok(model::Quota { max_bytes, max_queues: self.max_queues, max_connections: self.max_connections })
+    }
+}

@@ -1,0 +1,81 @@
+//! Prometheus metrics. No label has a user's text, so their number is fixed. `docs/monitoring.md` lists them.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use moorline_model::metrics::{Labels, Latencies, MetricType, Page};
+use parking_lot::Mutex;
+
+use crate::cache::Cache;
+
+const KINDS: [&str; 5] = ["Broker", "Queue", "Topic", "TopicEndpoint", "ClientProfile"];
+/// These two are in the order of their enums.
+const RESULTS: [&str; 3] = ["finished", "unfinished", "timed_out"];
+const SOURCES: [&str; 4] = ["api_server", "watch", "lease", "broker"];
+
+/// One for the process, like its log.
+static COUNTS: LazyLock<Mutex<Counts>> = LazyLock::new(Mutex::default);
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    passes: [u64; RESULTS.len()],
+    durations: Latencies,
+    errors: [u64; SOURCES.len()],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum PassResult {
+    Finished,
+    /// Something is left that no event may come for.
+    Unfinished,
+    TimedOut,
+}
+
+/// What a request that failed was for.
+#[derive(Clone, Copy)]
+pub enum Source {
+    ApiServer,
+    Watch,
+    Lease,
+    Broker,
+}
+
+pub fn count_pass(result: PassResult, took: Duration) {
+    let mut counts = COUNTS.lock();
+    counts.passes[result as usize] += 1;
+    counts.durations.record(took);
+}
+
+pub fn count_error(source: Source) {
+    COUNTS.lock().errors[source as usize] += 1;
+}
+
+pub fn page(cache: &Cache, is_leading: bool) -> Page {
+    let (Counts { passes, durations, errors }, mut page) = (*COUNTS.lock(), Page::default());
+    page.gauge("moorline_operator_leader", "1 while this operator holds the Lease, and acts", u8::from(is_leading));
+
+    let name = "moorline_operator_passes_total";
+    page.describe(name, MetricType::Counter, "Passes over a Broker and its resources");
+    for (result, count) in RESULTS.into_iter().zip(passes) {
+        page.sample(name, Labels(&[("result", result)]), count);
+    }
+    page.histogram("moorline_operator_pass_duration_seconds", "How long a pass takes", &durations);
+
+    let name = "moorline_operator_errors_total";
+    page.describe(name, MetricType::Counter, "Requests that failed");
+    for (source, count) in SOURCES.into_iter().zip(errors) {
+        page.sample(name, Labels(&[("source", source)]), count);
+    }
+
+    let name = "moorline_operator_resources";
+    page.describe(name, MetricType::Gauge, "Resources, by whether their current generation is Ready");
+    // Part of a listing would look like a loss of resources.
+    if cache.is_complete() {
+        let counts = cache.count_by_readiness();
+        for (kind, ready) in KINDS.into_iter().flat_map(|kind| [(kind, true), (kind, false)]) {
+            let count = counts.get(&(kind, ready)).unwrap_or(&0);
+            page.sample(name, Labels(&[("kind", kind), ("ready", &ready.to_string())]), count);
+        }
+    }
+    page
+}

@@ -1,0 +1,202 @@
+//! The operator's part of one object's status: its conditions, as kstatus reads them, and writing them.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+use kube::api::{DynamicObject, Patch, PatchParams};
+use kube::{Api, Client};
+use moorline_crds::Status;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::{NotReady, PAUSE_ANNOTATION, READY, Reason, Verdict, condition};
+use crate::events::Subject;
+use crate::metrics::{Source, count_error};
+use crate::names::FIELD_MANAGER;
+
+/// These three are there only while they are true.
+pub(super) const RECONCILING: &str = "Reconciling";
+pub(super) const STALLED: &str = "Stalled";
+const RECONCILE_PAUSED: &str = "ReconcilePaused";
+const RESOLVED_REFS: &str = "ResolvedRefs";
+const OWN_TYPES: [&str; 5] = [READY, RECONCILING, STALLED, RECONCILE_PAUSED, RESOLVED_REFS];
+
+pub struct Report<'a> {
+    current: &'a Status,
+    generation: i64,
+    now: Timestamp,
+    conditions: Vec<Condition>,
+    fields: Map<String, Value>,
+    fields_differ: bool,
+    /// What is wrong, and was not before.
+    news: Vec<NotReady>,
+}
+
+impl<'a> Report<'a> {
+    pub fn new(current: &'a Status, generation: i64, verdict: &Verdict, now: Timestamp) -> Self {
+        let (conditions, fields, news) = Default::default();
+        let mut report = Self { current, generation, now, conditions, fields, fields_differ: false, news };
+        report.judge(READY, verdict, "clients can attach");
+        report.with_pending(verdict)
+    }
+
+    /// Adds what is still to be done, whether or not clients can attach meanwhile. The first such problem stands.
+    pub fn with_pending(mut self, pending: &Verdict) -> Self {
+        let has_one = self.conditions.iter().any(|it| it.type_ == RECONCILING || it.type_ == STALLED);
+        if let (Err(problem), false) = (pending, has_one) {
+            self.complain(if problem.reason.needs_a_person() { STALLED } else { RECONCILING }, true, problem);
+        }
+        self
+    }
+
+    pub fn with_references(mut self, references: &Verdict) -> Self {
+        self.judge(RESOLVED_REFS, references, "nothing that it refers to is missing");
+        self
+    }
+
+    pub fn with_pause(mut self, paused: bool) -> Self {
+        if paused {
+            let message = format!("remove the annotation {PAUSE_ANNOTATION} to resume");
+            self.complain(RECONCILE_PAUSED, true, &Reason::ReconcilePaused.because(message));
+        }
+        self
+    }
+
+    /// Adds a field beside the conditions. `current` is what the object has there now.
+    pub fn with_field<T: Serialize + PartialEq>(mut self, name: &str, current: &Option<T>, new: &Option<T>) -> Self {
+        self.fields_differ |= current != new;
+        self.fields.extend(new.as_ref().map(|value| (name.to_owned(), json!(value))));
+        self
+    }
+
+    /// Whether the object says anything else.
+    pub fn is_due(&self) -> bool {
+        let differs = |type_| condition(self.current, type_) != self.conditions.iter().find(|it| it.type_ == type_);
+        self.fields_differ
+            || self.current.observed_generation != Some(self.generation)
+            || OWN_TYPES.into_iter().any(differs)
+    }
+
+    /// Also writes an Event for each new problem. False if it has to be tried again. The API server checks no UID in a
+    /// status patch, so the subject's version is what keeps a report off a successor of the same name.
+    pub async fn write(self, client: &Client, subject: &Subject) -> bool {
+        let Subject { resource, name, resource_version, .. } = subject;
+        let mut status = self.fields;
+        status.insert("observedGeneration".into(), self.generation.into());
+        status.insert("conditions".into(), json!(self.conditions));
+        let patch = Patch::Apply(json!({
+            "apiVersion": resource.api_version,
+            "kind": resource.kind,
+            "metadata": {"name": name.name, "resourceVersion": resource_version},
+            "status": status,
+        }));
+        let api = Api::<DynamicObject>::namespaced_with(client.clone(), &name.namespace, resource);
+        let (kind, Condition { reason, message, .. }) = (&resource.kind, &self.conditions[0]);
+        match api.patch_status(&name.name, &PatchParams::apply(FIELD_MANAGER).force(), &patch).await {
+            Ok(_) => tracing::info!(kind, %name, reason, detail = message, "wrote status"),
+            Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found() => return false,
+            Err(error) => {
+                count_error(Source::ApiServer);
+                tracing::warn!(kind, %name, %error, "cannot write status");
+                return false;
+            }
+        }
+        for problem in self.news.iter().filter(|problem| problem.reason.deserves_an_event(kind)) {
+            subject.warn(client, problem, resource_version).await;
+        }
+        true
+    }
+
+    fn judge(&mut self, type_: &str, verdict: &Verdict, all_is_well: &str) {
+        match verdict {
+            Ok(()) => self.set(type_, true, type_.into(), all_is_well),
+            Err(problem) => self.complain(type_, false, problem),
+        }
+    }
+
+    fn complain(&mut self, type_: &str, holds: bool, problem: &NotReady) {
+        let (reason, message) = (format!("{:?}", problem.reason), problem.short_message());
+        let mut said = self.current.conditions.iter().flatten().chain(&self.conditions);
+        if !said.any(|it| it.reason == reason && it.message == message) {
+            self.news.push(problem.clone());
+        }
+        self.set(type_, holds, reason, message);
+    }
+
+    fn set(&mut self, type_: &str, holds: bool, reason: String, message: &str) {
+        let status = if holds { "True" } else { "False" };
+        let unchanged = condition(self.current, type_).filter(|before| before.status == status);
+        self.conditions.push(Condition {
+            type_: type_.into(),
+            status: status.into(),
+            reason,
+            message: message.into(),
+            observed_generation: Some(self.generation),
+            last_transition_time: unchanged.map_or(Time(self.now), |before| before.last_transition_time.clone()),
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::bounds::MAX_CONDITION_MESSAGE_BYTES;
+
+    static NEW: Status = Status { observed_generation: None, conditions: None };
+
+    fn report(current: &Status, generation: i64, verdict: Verdict, second: i64) -> Report<'_> {
+        Report::new(current, generation, &verdict, Timestamp::from_second(second).unwrap())
+    }
+
+    fn stored(report: Report) -> Status {
+        Status { observed_generation: Some(report.generation), conditions: Some(report.conditions) }
+    }
+
+    fn summary(report: Report) -> Vec<String> {
+        report.conditions.iter().map(|it| format!("{}={}", it.type_, it.status)).collect()
+    }
+
+    #[test]
+    fn the_same_verdict_later_needs_no_write() {
+        let status = stored(report(&NEW, 1, Ok(()), 10));
+        assert!(!report(&status, 1, Ok(()), 20).is_due());
+        assert!(report(&status, 2, Ok(()), 20).is_due());
+        assert!(report(&status, 1, Ok(()), 20).with_field("a", &Some(1), &None).is_due());
+    }
+
+    #[test]
+    fn a_condition_that_no_longer_holds_is_written_away() {
+        let status = stored(report(&NEW, 1, Ok(()), 10).with_pause(true));
+        assert!(report(&status, 1, Ok(()), 20).is_due());
+    }
+
+    #[test]
+    fn only_what_needs_a_person_is_stalled() {
+        let failing = |reason: Reason| summary(report(&NEW, 1, Err(reason.because("")), 0));
+        assert_eq!(failing(Reason::Invalid), ["Ready=False", "Stalled=True"]);
+        assert_eq!(failing(Reason::BrokerNotFound), ["Ready=False", "Reconciling=True"]);
+        let rolling = report(&NEW, 1, Ok(()), 0).with_pending(&Err(Reason::Updating.because("")));
+        assert_eq!(summary(rolling), ["Ready=True", "Reconciling=True"]);
+    }
+
+    #[test]
+    fn a_problem_is_news_once() {
+        let missing = Err(Reason::SecretNotFound.because("a"));
+        let first = report(&NEW, 1, missing.clone(), 0).with_references(&missing);
+        assert_eq!(first.news.len(), 1);
+        assert!(report(&stored(first), 2, missing, 0).news.is_empty());
+    }
+
+    #[test]
+    fn the_transition_time_moves_only_when_readiness_does() {
+        let status = stored(report(&NEW, 1, Err(Reason::Invalid.because("a")), 10));
+        let second = |verdict| report(&status, 2, verdict, 20).conditions[0].last_transition_time.0.as_second();
+        assert_eq!(second(Err(Reason::Conflict.because("b"))), 10);
+        assert_eq!(second(Ok(())), 20);
+    }
+
+    #[test]
+    fn a_long_message_is_cut_between_characters() {
+        let verdict = Err(Reason::Invalid.because("€".repeat(MAX_CONDITION_MESSAGE_BYTES)));
+        assert_eq!(report(&NEW, 1, verdict, 0).conditions[0].message, "€".repeat(MAX_CONDITION_MESSAGE_BYTES / 3));
+    }
+}

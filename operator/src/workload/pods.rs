@@ -1,0 +1,171 @@
+//! Reads a Broker's pods, and says in a user's terms what is holding them up. It does no I/O.
+
+use std::net::IpAddr;
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus};
+
+use super::template::{CONTAINER, PEER_SECRET_ANNOTATION, Stamps, TOKEN_ANNOTATION};
+use crate::cache::{Part, Version};
+use crate::names::{self, Name};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum State {
+    Missing,
+    Stopping,
+    /// Its broker does not answer probes yet.
+    Starting,
+    /// Its broker does not run, for this cause.
+    Stuck(String),
+    /// Its broker runs: it is recovering, or it lacks its peers.
+    Unready,
+    Ready,
+}
+
+#[derive(Clone, Debug)]
+pub struct Member {
+    pub node: u32,
+    pub name: String,
+    pub uid: Option<String>,
+    pub state: State,
+    /// Where its admin API takes the operator's token. An IP is known the moment that the pod is ready, while DNS may
+    /// deny its name for half a minute more.
+    pub address: Option<IpAddr>,
+    pub revision: Option<String>,
+    /// It runs a release that has neither peers nor TLS.
+    pub predates_peers: bool,
+    /// It was started with another peer secret, so new pods cannot talk to it.
+    pub estranged: bool,
+}
+
+impl Member {
+    pub fn read(broker: &Name, node: u32, pod: Option<&Pod>, stamps: &Stamps) -> Self {
+        let annotation = |key| pod?.metadata.annotations.as_ref()?.get(key);
+        let (state, peer_secret) = (pod.map_or(State::Missing, state), annotation(PEER_SECRET_ANNOTATION));
+        let takes_token = peer_secret.is_some() && annotation(TOKEN_ANNOTATION) == Some(&stamps.token_uid);
+        let ip = pod.and_then(|pod| pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok());
+        Self {
+            node,
+            name: names::pod(broker, node).name,
+            uid: pod.and_then(|pod| pod.metadata.uid.clone()),
+            address: ip.filter(|_| state == State::Ready && takes_token),
+            state,
+            revision: pod.and_then(|pod| names::label(&pod.metadata, "controller-revision-hash")).map(String::from),
+            predates_peers: pod.is_some() && peer_secret.is_none(),
+            estranged: peer_secret.is_some_and(|digest| *digest != stamps.peer_secret_digest),
+        }
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.state == State::Ready
+    }
+
+    pub fn describe(&self) -> String {
+        let state = match &self.state {
+            State::Missing => "does not exist; if that lasts, see the events of its StatefulSet",
+            State::Stopping => "is stopping",
+            State::Starting => "is starting",
+            State::Stuck(cause) => cause,
+            State::Unready => "is not ready",
+            State::Ready => "is ready",
+        };
+        format!("pod {} {state}", self.name)
+    }
+}
+
+/// `None` if all are ready.
+pub fn describe_unready(members: &[Member]) -> Option<String> {
+    let unready: Vec<_> = members.iter().filter(|member| !member.is_ready()).map(Member::describe).collect();
+    (!unready.is_empty()).then(|| unready.join("; "))
+}
+
+fn condition<'a>(status: &'a PodStatus, type_: &str) -> Option<&'a PodCondition> {
+    status.conditions.iter().flatten().find(|condition| condition.type_ == type_)
+}
+
+/// The kubelet's messages are left out. They change with each retry, and each change rewrites every resource's status.
+fn state(pod: &Pod) -> State {
+    if pod.metadata.deletion_timestamp.is_some() {
+        return State::Stopping;
+    }
+    let Some(status) = &pod.status else { return State::Starting };
+    if condition(status, "Ready").is_some_and(|ready| ready.status == "True") {
+        return State::Ready;
+    }
+    if let Some(scheduled) = condition(status, "PodScheduled").filter(|scheduled| scheduled.status == "False") {
+        return State::Stuck(format!("cannot be scheduled: {}", scheduled.message.as_deref().unwrap_or_default()));
+    }
+    let Some(container) = status.container_statuses.iter().flatten().find(|container| container.name == CONTAINER)
+    else {
+        return State::Starting;
+    };
+    let exited = || State::Stuck("has exited; see its log".into());
+    let state = container.state.clone().unwrap_or_default();
+    match (state.waiting.and_then(|waiting| waiting.reason).as_deref(), state.terminated) {
+        (Some("ErrImagePull" | "ImagePullBackOff" | "ErrImageNeverPull" | "InvalidImageName"), _) => {
+            State::Stuck(format!("cannot get its image {}", container.image))
+        }
+        (Some("CrashLoopBackOff"), _) | (_, Some(_)) => exited(),
+        (None, _) if container.started == Some(true) => State::Unready,
+        (None, _) if container.restart_count > 0 => exited(),
+        (Some("ContainerCreating" | "PodInitializing") | None, _) => State::Starting,
+        (Some(reason), _) => State::Stuck(format!("cannot start: {reason}")),
+    }
+}
+
+/// The revision of pods that run the `applied` version of their StatefulSet, once its controller has named it.
+pub fn revision<'a>(applied: &Version, set: Option<&'a StatefulSet>) -> Option<&'a str> {
+    let set = set.filter(|set| Version::of(Part::StatefulSet, &set.metadata) == *applied)?;
+    let status = set.status.as_ref().filter(|status| status.observed_generation == set.metadata.generation)?;
+    status.update_revision.as_deref()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn read(pod: Value) -> Member {
+        let stamps = Stamps { token_uid: "token".into(), peer_secret_digest: "secret".into(), founders: 3 };
+        Member::read(&Name::new("infra", "main"), 1, Some(&from_value(pod).unwrap()), &stamps)
+    }
+
+    fn ready(annotations: Value) -> Value {
+        let status = json!({"podIP": "10.0.0.7", "conditions": [{"type": "Ready", "status": "True"}]});
+        json!({"metadata": {"annotations": annotations}, "status": status})
+    }
+
+    #[test]
+    fn only_a_ready_pod_that_is_staying_and_has_the_token_has_an_address() {
+        let mut pod = ready(json!({TOKEN_ANNOTATION: "token", PEER_SECRET_ANNOTATION: "secret"}));
+        assert_eq!(read(pod.clone()).address, Some([10, 0, 0, 7].into()));
+        pod["metadata"]["deletionTimestamp"] = json!("2026-01-01T00:00:00Z");
+        assert_eq!((read(pod.clone()).address, read(pod).describe()), (None, "pod main-1 is stopping".into()));
+
+        let former = read(ready(json!({TOKEN_ANNOTATION: "former", PEER_SECRET_ANNOTATION: "former"})));
+        assert!(former.address.is_none() && former.estranged && !former.predates_peers);
+        let released = read(ready(json!({TOKEN_ANNOTATION: "token"})));
+        assert!(released.address.is_none() && !released.estranged && released.predates_peers);
+    }
+
+    #[test]
+    fn the_schedulers_reason_reaches_the_user() {
+        let pod =
+            json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "message": "no volume"}]}});
+        assert_eq!(read(pod).describe(), "pod main-1 cannot be scheduled: no volume");
+    }
+
+    #[test]
+    fn a_revision_counts_only_for_the_applied_generation() {
+        let set = |generation: i64, observed: i64| -> StatefulSet {
+            let status =
+                json!({"replicas": 1, "observedGeneration": observed, "updateRevision": format!("r{observed}")});
+            from_value(json!({"metadata": {"uid": "u", "generation": generation}, "status": status})).unwrap()
+        };
+        let applied = Version::of(Part::StatefulSet, &set(2, 2).metadata);
+        assert_eq!(revision(&applied, Some(&set(1, 1))), None);
+        assert_eq!(revision(&applied, Some(&set(2, 1))), None);
+        assert_eq!(revision(&applied, Some(&set(2, 2))), Some("r2"));
+    }
+}

@@ -1,0 +1,71 @@
+//! A Broker's own status. Ready says whether clients can attach, and Reconciling or Stalled what is left to do.
+
+use k8s_openapi::jiff::Timestamp;
+use moorline_crds::Broker;
+use moorline_model::membership::{ClusterView, GroupView};
+
+use super::pods::{self, Member};
+use super::{Running, Workload, roll};
+use crate::events::Subject;
+use crate::status::{self, NotReady, Reason, Report, Verdict};
+
+impl Workload {
+    /// `topology` says whether the broker took its topology. False if something is left that no event may come for.
+    pub async fn report(&self, broker: &Broker, running: &Running, topology: Verdict) -> bool {
+        let verdict = running.admin.as_ref().map(drop).map_err(NotReady::clone).and(topology);
+        let current = broker.status.clone().unwrap_or_default();
+        let cluster_id = running.view.as_ref().map(|view| &view.cluster_id).or(current.cluster_id.as_ref()).cloned();
+        let report =
+            Report::new(&current.common, broker.metadata.generation.unwrap_or_default(), &verdict, Timestamp::now())
+                .with_pending(&running.progress)
+                .with_pause(status::is_paused(&broker.metadata))
+                .with_field("readyReplicas", &current.ready_replicas, &running.ready_pods.or(current.ready_replicas))
+                .with_field("clusterId", &current.cluster_id, &cluster_id)
+                .with_field("volumeSize", &current.volume_size, &running.volume_size);
+        let written = !report.is_due() || report.write(&self.context.client, &Subject::of_broker(broker)).await;
+        let passing = |problem: &NotReady| matches!(problem.reason, Reason::ApiError | Reason::BrokerUnavailable);
+        written && !running.progress.as_ref().is_err_and(passing)
+    }
+}
+
+/// That there are no pods says less than why they could not be made.
+pub fn root_cause(unserved: NotReady, progress: &Verdict) -> NotReady {
+    let is_cause = |problem: &&NotReady| {
+        matches!(problem.reason, Reason::Conflict | Reason::SecretNotFound | Reason::Invalid | Reason::ApiError)
+    };
+    progress.as_ref().err().filter(is_cause).cloned().unwrap_or(unserved)
+}
+
+/// What is amiss in a cluster that may still serve. An election among ready pods is not worth a word.
+pub fn health(pods: &[Member], view: Option<&ClusterView>) -> Verdict {
+    let unreachable = || {
+        let peer = view?.pods.iter().find(|peer| !peer.reachable)?;
+        Some(format!("its peers cannot reach pod {}", peer.name))
+    };
+    let Some(away) = pods::describe_unready(pods).or_else(unreachable) else { return Ok(()) };
+    let is_ready = |name: &&String| pods.iter().any(|pod| pod.name == **name && pod.is_ready());
+    let lacks_majority = |group: &&GroupView| group.members.iter().filter(is_ready).count() * 2 <= group.members.len();
+    Err(match roll::groups(view).filter(|group| group.leader.is_none()).find(lacks_majority) {
+        Some(group) => Reason::NoQuorum.because(format!("the queues of group {} pause: {away}", group.id)),
+        None => Reason::PodNotReady.because(away),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixtures::{pods, view};
+    use super::super::pods::State;
+    use super::*;
+
+    #[test]
+    fn a_missing_pod_is_named_with_the_queues_that_it_pauses() {
+        let (mut pods, mut view) = (pods(3), view(3, &[0, 2]));
+        view.groups[1].leader = None;
+        assert_eq!(health(&pods, Some(&view)), Ok(()));
+        pods[2].state = State::Stopping;
+        assert_eq!(health(&pods, Some(&view)), Err(Reason::PodNotReady.because("pod main-2 is stopping")));
+        view.groups[1].members = vec!["main-2".into()];
+        let paused = Reason::NoQuorum.because("the queues of group 1 pause: pod main-2 is stopping");
+        assert_eq!(health(&pods, Some(&view)), Err(paused));
+    }
+}

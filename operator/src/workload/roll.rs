@@ -1,0 +1,225 @@
+//! Decides which pod to replace next, or what stands in the way. It does no I/O.
+
+use std::cmp::Reverse;
+use std::time::Instant;
+
+use moorline_model::membership::{ClusterView, GroupView};
+
+use super::pods::{Member, State};
+use super::survey::coordinator;
+use crate::bounds::HICCUP;
+use crate::status::{NotReady, Reason, Verdict};
+
+/// The fewest members among which a majority survives one restart.
+const MEMBERS_TO_SPARE_ONE: usize = 3;
+
+/// Tells a blocked roll from one that waits for an election, as it does whenever a new pod is given its groups back.
+#[derive(Default)]
+pub struct Patience {
+    blocked_since: Option<Instant>,
+}
+
+impl Patience {
+    pub fn excuse(&mut self, verdict: Verdict, pods: &[Member], now: Instant) -> Verdict {
+        let blocked = verdict.as_ref().is_err_and(|pending| pending.reason == Reason::RollBlocked);
+        self.blocked_since = blocked.then(|| self.blocked_since.unwrap_or(now));
+        let may_pass = pods.iter().all(Member::is_ready) && self.blocked_since.is_some_and(|at| now < at + HICCUP);
+        verdict.map_err(|pending| if may_pass { Reason::Updating.because(pending.message) } else { pending })
+    }
+}
+
+/// The pods to delete now: none if all run `revision`. `view` is `None` while no pod speaks for a majority.
+pub fn next<'a>(pods: &'a [Member], revision: &str, view: Option<&ClusterView>) -> Result<Vec<&'a Member>, NotReady> {
+    let outdated = pods.iter().filter(|pod| {
+        pod.revision.as_deref() != Some(revision) && !matches!(pod.state, State::Missing | State::Stopping)
+    });
+    // The first two hold up no quorum, and replacing them is how a fixed spec rescues a roll. The last could form none
+    // with a new pod, so one at a time would never end.
+    let at_once = |pod: &&Member| matches!(pod.state, State::Starting | State::Stuck(_)) || pod.estranged;
+    if outdated.clone().any(|pod| at_once(&pod)) {
+        return Ok(outdated.filter(at_once).collect());
+    }
+    let order = |pod: &&Member| {
+        let led = groups(view).filter(|group| group.leader.as_ref() == Some(&pod.name)).count();
+        (pod.is_ready(), view.and_then(coordinator) == Some(&pod.name), led, Reverse(pod.node))
+    };
+    let Some(pod) = outdated.min_by_key(order) else { return Ok(Vec::new()) };
+    can_spare(pod, pods, view).map(|()| vec![pod]).map_err(|NotReady { reason, message }| {
+        reason.because(format!("pod {} waits to be replaced: {message}", pod.name))
+    })
+}
+
+/// Whether restarting one pod takes some queue's majority away.
+pub fn pauses_queues(pods: usize, view: Option<&ClusterView>) -> bool {
+    pods < MEMBERS_TO_SPARE_ONE || groups(view).any(|group| group.members.len() < MEMBERS_TO_SPARE_ONE)
+}
+
+pub fn groups(view: Option<&ClusterView>) -> impl Iterator<Item = &GroupView> {
+    view.into_iter().flat_map(|view| &view.groups).filter(|group| !group.lost)
+}
+
+fn can_spare(pod: &Member, pods: &[Member], view: Option<&ClusterView>) -> Verdict {
+    let others = || pods.iter().filter(|other| other.node != pod.node);
+    // Even a pod that is no member yet counts here, since its trouble may be that of the new settings.
+    for other in others() {
+        match other.state {
+            State::Stuck(_) => return Err(Reason::RollBlocked.because(other.describe())),
+            State::Missing | State::Stopping | State::Starting => {
+                return Err(Reason::Updating.because(other.describe()));
+            }
+            State::Unready | State::Ready => {}
+        }
+    }
+    let Some(view) = view else {
+        let nothing_serves = !pods.iter().any(Member::is_ready);
+        let none_takes_the_token = pods.iter().all(|pod| pod.is_ready() && pod.address.is_none());
+        return match pods.len() == 1 || pod.predates_peers || nothing_serves || none_takes_the_token {
+            true => Ok(()),
+            false => Err(Reason::RollBlocked.because("no pod can say whether the others could do without it")),
+        };
+    };
+    if !pod.is_ready() && !groups(Some(view)).any(|group| group.in_sync.contains(&pod.name)) {
+        return Ok(());
+    }
+    for peer in view.pods.iter().filter(|peer| peer.name != pod.name) {
+        if let Some(other) = others().find(|other| other.name == peer.name && !other.is_ready()) {
+            return Err(Reason::Updating.because(other.describe()));
+        }
+        if !peer.reachable {
+            return Err(Reason::RollBlocked.because(format!("its peers cannot reach pod {}", peer.name)));
+        }
+    }
+    let holds = |group: &&GroupView| group.members.contains(&pod.name) || group.in_sync.contains(&pod.name);
+    groups(Some(view)).filter(holds).try_for_each(|group| group_can_spare(&pod.name, group))
+}
+
+fn group_can_spare(pod: &str, group: &GroupView) -> Verdict {
+    let behind = group.members.iter().find(|member| *member != pod && !group.in_sync.contains(member));
+    match (&group.leader, behind) {
+        (None, _) => Err(Reason::RollBlocked.because(format!("group {} has no leader", group.id))),
+        (_, Some(member)) => {
+            Err(Reason::Updating.because(format!("pod {member} is catching up in group {}", group.id)))
+        }
+        _ if group.moving => Err(Reason::Updating.because(format!("group {} is changing its members", group.id))),
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixtures::{pods, view};
+    use super::*;
+
+    fn plan(pods: &[Member], view: Option<&ClusterView>) -> Result<Vec<u32>, (Reason, String)> {
+        let step = next(pods, "new", view).map_err(|problem| (problem.reason, problem.message))?;
+        Ok(step.iter().map(|pod| pod.node).collect())
+    }
+
+    fn renewed(mut pods: Vec<Member>, node: usize, state: State) -> Vec<Member> {
+        (pods[node].revision, pods[node].state) = (Some("new".into()), state);
+        pods
+    }
+
+    #[test]
+    fn followers_go_first_and_the_coordinator_last() {
+        let (mut pods, view) = (pods(3), view(3, &[2, 1]));
+        for node in [0, 1, 2] {
+            assert_eq!(plan(&pods, Some(&view)), Ok(vec![node]));
+            pods = renewed(pods, node as usize, State::Ready);
+        }
+        assert_eq!(plan(&pods, Some(&view)), Ok(vec![]));
+    }
+
+    #[test]
+    fn no_pod_goes_until_the_last_is_back_and_in_sync() {
+        let mut view = view(3, &[0, 0]);
+        for state in [State::Stopping, State::Missing, State::Starting, State::Unready] {
+            assert_eq!(plan(&renewed(pods(3), 2, state), Some(&view)).unwrap_err().0, Reason::Updating);
+        }
+        let pods = renewed(pods(3), 2, State::Ready);
+        view.groups[1].in_sync.pop();
+        let waiting = "pod main-1 waits to be replaced: pod main-2 is catching up in group 1";
+        assert_eq!(plan(&pods, Some(&view)).unwrap_err().1, waiting);
+    }
+
+    #[test]
+    fn a_cluster_in_trouble_blocks_the_roll() {
+        let blocked = |harm: fn(&mut ClusterView)| {
+            let mut view = view(3, &[0, 0]);
+            harm(&mut view);
+            plan(&pods(3), Some(&view)).unwrap_err().1
+        };
+        assert!(blocked(|view| view.pods[1].reachable = false).ends_with("cannot reach pod main-1"));
+        assert!(blocked(|view| view.groups[1].leader = None).ends_with("group 1 has no leader"));
+        assert!(blocked(|view| view.groups[1].moving = true).ends_with("group 1 is changing its members"));
+        assert_eq!(plan(&pods(3), None).unwrap_err().0, Reason::RollBlocked);
+    }
+
+    #[test]
+    fn an_election_blocks_the_roll_only_if_it_lasts() {
+        let (mut patience, start) = (Patience::default(), Instant::now());
+        let mut reason = |pods: &[Member], view: &ClusterView, hiccups: u32| {
+            let verdict = next(pods, "new", Some(view)).map(drop);
+            patience.excuse(verdict, pods, start + HICCUP * hiccups).err().map(|pending| pending.reason)
+        };
+        let (whole, mut electing) = (view(3, &[0, 0]), view(3, &[0, 0]));
+        electing.groups[1].leader = None;
+        assert_eq!(reason(&pods(3), &electing, 0), Some(Reason::Updating));
+        assert_eq!(reason(&pods(3), &electing, 1), Some(Reason::RollBlocked));
+        assert_eq!(reason(&pods(3), &whole, 1), None);
+        assert_eq!(reason(&pods(3), &electing, 1), Some(Reason::Updating));
+
+        assert_eq!(reason(&pods(3), &whole, 2), None);
+        let stuck = renewed(pods(3), 2, State::Stuck("cannot get its image x".into()));
+        assert_eq!(reason(&stuck, &whole, 2), Some(Reason::RollBlocked));
+    }
+
+    #[test]
+    fn bad_settings_stop_at_one_pod_and_a_fix_replaces_that_one() {
+        let mut pods = renewed(pods(3), 2, State::Stuck("cannot get its image x".into()));
+        let (reason, message) = plan(&pods, Some(&view(3, &[0]))).unwrap_err();
+        assert!(reason == Reason::RollBlocked && message.ends_with("pod main-2 cannot get its image x"));
+        (pods[0].state, pods[1].state) = (State::Unready, State::Unready);
+        assert!(plan(&pods, None).is_err());
+        pods[2].revision = Some("bad".into());
+        assert_eq!(plan(&pods, None), Ok(vec![2]));
+    }
+
+    #[test]
+    fn pods_that_serve_no_one_do_not_wait_for_each_other() {
+        let (mut pods, mut view) = (pods(5), view(5, &[0]));
+        (pods[3].state, pods[4].state) = (State::Unready, State::Unready);
+        assert!(plan(&pods, Some(&view)).is_err());
+        view.groups[0].in_sync.truncate(3);
+        assert_eq!(plan(&pods, Some(&view)), Ok(vec![4]));
+        pods.iter_mut().for_each(|pod| pod.state = State::Unready);
+        assert_eq!(plan(&pods, None), Ok(vec![4]));
+    }
+
+    #[test]
+    fn a_pod_without_peers_is_replaced_once_the_new_ones_run() {
+        let mut pods = renewed(renewed(pods(3), 1, State::Unready), 2, State::Starting);
+        (pods[0].predates_peers, pods[0].address) = (true, None);
+        assert!(plan(&pods, None).is_err());
+        pods[2].state = State::Unready;
+        assert_eq!(plan(&pods, None), Ok(vec![0]));
+    }
+
+    #[test]
+    fn a_new_token_takes_one_pod_at_a_time_and_a_new_peer_secret_all() {
+        let mut pods = pods(3);
+        pods.iter_mut().for_each(|pod| pod.address = None);
+        assert_eq!(plan(&pods, None), Ok(vec![2]));
+        pods.iter_mut().for_each(|pod| pod.estranged = true);
+        assert_eq!(plan(&pods, None), Ok(vec![0, 1, 2]));
+    }
+
+    #[test]
+    fn a_small_group_pauses_but_does_not_block() {
+        let mut view = view(3, &[0, 2]);
+        assert!(!pauses_queues(3, Some(&view)) && pauses_queues(2, None));
+        view.groups[1].members = vec!["main-2".into()];
+        assert!(pauses_queues(3, Some(&view)));
+        assert_eq!(plan(&renewed(pods(3), 1, State::Ready), Some(&view)), Ok(vec![2]));
+    }
+}

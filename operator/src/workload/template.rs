@@ -1,0 +1,227 @@
+//! A broker's pod. Any change here replaces every pod of every Broker. It does no I/O.
+
+use moorline_crds::{Broker, BrokerSpec};
+use serde_json::{Value, json};
+
+use crate::bounds::MAX_STARTUP_SECONDS;
+use crate::names::{
+    self, ADMIN_PORT, AMQP_PORT, AMQPS_PORT, BROKER_LABEL, HTTPS_PORT, Name, PEER_PORT, WEBSOCKET_PORT, WSS_PORT,
+};
+
+pub const CONTAINER: &str = "broker";
+pub const TOKEN_KEY: &str = "token";
+pub const PEER_SECRET_KEY: &str = "secret";
+pub const PEERS_KEY: &str = "peers";
+pub const TOKEN_ANNOTATION: &str = "moorline.dev/admin-secret-uid";
+pub const PEER_SECRET_ANNOTATION: &str = "moorline.dev/peer-secret-digest";
+pub const FOUNDERS_ANNOTATION: &str = "moorline.dev/founders";
+
+/// Each listener's port, under the name that the pod and the Services give it.
+pub type Port = (&'static str, u16);
+pub const PLAIN_PORTS: [Port; 2] = [("amqp", AMQP_PORT), ("websocket", WEBSOCKET_PORT)];
+pub const TLS_PORTS: [Port; 2] = [("amqps", AMQPS_PORT), ("wss", WSS_PORT)];
+pub const INNER_PORTS: [Port; 3] = [("admin", ADMIN_PORT), ("https", HTTPS_PORT), ("peers", PEER_PORT)];
+
+const SECRETS_FOLDER: &str = "/etc/moorline";
+const VOLUME_FOLDER: &str = "/var/lib/moorline";
+const USER_ID: u32 = 65532;
+
+/// What a broker reads once as it starts, so that a change needs a new pod.
+pub struct Stamps {
+    pub token_uid: String,
+    pub peer_secret_digest: String,
+    /// How many pods must meet to found the cluster. It stays as it was once they have.
+    pub founders: u32,
+}
+
+/// The image of Brokers that name none.
+pub struct Image<'a> {
+    pub name: &'a str,
+    pub pull_policy: &'a str,
+}
+
+pub fn pod(broker: &Broker, image: &Image, stamps: &Stamps) -> Value {
+    let (name, spec) = (Name::of(&broker.metadata), &broker.spec);
+    let mut labels = spec.pod_labels.clone().unwrap_or_default();
+    labels.extend(names::labels(&name));
+    let mut annotations = spec.pod_annotations.clone().unwrap_or_default();
+    annotations.insert(TOKEN_ANNOTATION.into(), stamps.token_uid.clone());
+    annotations.insert(PEER_SECRET_ANNOTATION.into(), stamps.peer_secret_digest.clone());
+    annotations.insert(FOUNDERS_ANNOTATION.into(), stamps.founders.to_string());
+    let default_security = json!({
+        "runAsNonRoot": true,
+        "runAsUser": USER_ID,
+        "runAsGroup": USER_ID,
+        "fsGroup": USER_ID,
+        "fsGroupChangePolicy": "OnRootMismatch",
+    });
+
+    // Both are preferences, so that a cluster of one node can run three pods.
+    let peers = json!({"matchLabels": {BROKER_LABEL: name.name}});
+    let mut affinity = json!(spec.affinity);
+    if affinity["podAntiAffinity"].is_null() {
+        let term = json!({"labelSelector": peers, "topologyKey": "kubernetes.io/hostname"});
+        affinity["podAntiAffinity"] =
+            json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": term}]});
+    }
+    let over_zones = json!([{
+        "labelSelector": peers,
+        "topologyKey": "topology.kubernetes.io/zone",
+        "maxSkew": 1,
+        "whenUnsatisfiable": "ScheduleAnyway",
+    }]);
+
+    let volumes = secret_volumes(&name, spec);
+    json!({
+        "metadata": {"labels": labels, "annotations": annotations},
+        "spec": {
+            "serviceAccountName": name.name,
+            // A Service named moorline would otherwise set MOORLINE_* variables.
+            "enableServiceLinks": false,
+            "securityContext": spec.pod_security_context.as_ref().map_or(default_security, |own| json!(own)),
+            "imagePullSecrets": spec.image_pull_secrets,
+            "nodeSelector": spec.node_selector,
+            "affinity": affinity,
+            "topologySpreadConstraints": spec.topology_spread_constraints.as_ref().map_or(over_zones, |own| json!(own)),
+            "tolerations": spec.tolerations,
+            "priorityClassName": spec.priority_class_name,
+            "containers": [container(&name, spec, image, &volumes)],
+            "volumes": volumes.iter().map(|(name, secret)| json!({"name": name, "secret": secret})).collect::<Value>(),
+        },
+    })
+}
+
+/// Each is mounted in a folder of its name.
+fn secret_volumes(name: &Name, spec: &BrokerSpec) -> Vec<(&'static str, Value)> {
+    let one =
+        |secret: &str, key: &str, path: &str| json!({"secretName": secret, "items": [{"key": key, "path": path}]});
+    let serving = spec.tls.secret_name.clone().unwrap_or_else(|| names::serving_secret(name).name);
+    let mut volumes = vec![
+        ("admin", json!({"secretName": names::admin_secret(name).name})),
+        ("cluster", one(&names::cluster_secret(name).name, PEER_SECRET_KEY, PEER_SECRET_KEY)),
+        ("tls", json!({"secretName": serving})),
+    ];
+    // The Secret of a CA may hold its key too.
+    volumes.extend(spec.tls.client_ca.iter().map(|ca| ("client-ca", one(&ca.name, &ca.key, "ca.crt"))));
+    volumes
+}
+
+fn container(name: &Name, spec: &BrokerSpec, image: &Image, secret_volumes: &[(&str, Value)]) -> Value {
+    let probe = |path: &str, period_seconds: u32, failures: u32| {
+        json!({
+            "httpGet": {"path": path, "port": "admin"},
+            "periodSeconds": period_seconds,
+            "timeoutSeconds": 3,
+            "failureThreshold": failures,
+        })
+    };
+    let variable = |name: &str, source: Value| json!({"name": name, "valueFrom": source});
+    let field = |path: &str| json!({"fieldRef": {"apiVersion": "v1", "fieldPath": path}});
+    let variables = [
+        variable("POD_NAME", field("metadata.name")),
+        variable("MOORLINE_NODE_ID", field("metadata.labels['apps.kubernetes.io/pod-index']")),
+        variable(
+            "MOORLINE_PEERS",
+            json!({"secretKeyRef": {"name": names::cluster_secret(name).name, "key": PEERS_KEY}}),
+        ),
+    ];
+    let mut mounts = vec![json!({"name": "data", "mountPath": VOLUME_FOLDER})];
+    for (volume, _) in secret_volumes {
+        mounts.push(json!({"name": volume, "mountPath": format!("{SECRETS_FOLDER}/{volume}"), "readOnly": true}));
+    }
+    let ports = PLAIN_PORTS.iter().chain(&TLS_PORTS).chain(&INNER_PORTS);
+    json!({
+        "name": CONTAINER,
+        "image": spec.image.as_deref().unwrap_or(image.name),
+        "imagePullPolicy": spec.image_pull_policy.as_deref().unwrap_or(image.pull_policy),
+        "args": arguments(name, spec),
+        "env": variables,
+        "ports": ports.map(|(name, port)| json!({"name": name, "containerPort": port, "protocol": "TCP"})).collect::<Value>(),
+        // The broker reads the memory limit from its cgroup.
+        "resources": spec.resources,
+        "startupProbe": probe("/healthz", 1, MAX_STARTUP_SECONDS),
+        "readinessProbe": probe("/readyz", 1, 3),
+        "livenessProbe": probe("/healthz", 10, 6),
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": true,
+            "runAsNonRoot": true,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "volumeMounts": mounts,
+    })
+}
+
+fn arguments(name: &Name, spec: &BrokerSpec) -> Vec<String> {
+    let mut arguments = vec![
+        "serve".into(),
+        // The root of a volume belongs to its provisioner, and may hold lost+found.
+        format!("--data-dir={VOLUME_FOLDER}/data"),
+        format!("--amqp=0.0.0.0:{AMQP_PORT}"),
+        format!("--amqps=0.0.0.0:{AMQPS_PORT}"),
+        format!("--http=0.0.0.0:{ADMIN_PORT}"),
+        format!("--https=0.0.0.0:{HTTPS_PORT}"),
+        format!("--websocket=0.0.0.0:{WEBSOCKET_PORT}"),
+        format!("--wss=0.0.0.0:{WSS_PORT}"),
+        format!("--peer-listen=0.0.0.0:{PEER_PORT}"),
+        format!("--peer-secret-file={SECRETS_FOLDER}/cluster/{PEER_SECRET_KEY}"),
+        format!("--admin-token-file={SECRETS_FOLDER}/admin/{TOKEN_KEY}"),
+        format!("--tls-cert={SECRETS_FOLDER}/tls/tls.crt"),
+        format!("--tls-key={SECRETS_FOLDER}/tls/tls.key"),
+        format!("--namespace={}", name.namespace),
+        "--node-name=$(POD_NAME)".into(),
+        "--require-profile".into(),
+        "--report-status".into(),
+    ];
+    let optional = [
+        (spec.tls.client_ca.is_some(), format!("--tls-client-ca={SECRETS_FOLDER}/client-ca/ca.crt")),
+        (spec.tls.required == Some(true), "--require-tls".into()),
+        (spec.rabbitmq_compat == Some(true), "--rabbitmq-compat".into()),
+    ];
+    arguments.extend(optional.into_iter().filter_map(|(wanted, argument)| wanted.then_some(argument)));
+    arguments.extend(spec.log_format.iter().map(|format| format!("--log-format={format}")));
+    arguments.extend(spec.max_labelled_queues.map(|most| format!("--max-labelled-queues={most}")));
+    arguments
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::fixtures::broker;
+    use super::*;
+
+    fn template(spec: Value) -> Value {
+        let stamps = Stamps { token_uid: "t".into(), peer_secret_digest: "s".into(), founders: 3 };
+        pod(&broker(spec), &Image { name: "moorline", pull_policy: "Never" }, &stamps)
+    }
+
+    #[test]
+    fn what_can_change_in_place_replaces_no_pod() {
+        let changed = json!({
+            "replicas": 5,
+            "storage": {"size": "1Ti"},
+            "quotas": {"default": {"maxQueues": 1}},
+            "tls": {"hosts": ["example.com"]},
+            "allowedNamespaces": ["*"],
+        });
+        assert_eq!(template(changed), template(json!({})));
+    }
+
+    #[test]
+    fn monitoring_settings_become_flags_only_when_they_are_given() {
+        let arguments = |spec| template(spec)["spec"]["containers"][0]["args"].as_array().unwrap().clone();
+        let given = arguments(json!({"logFormat": "json", "maxLabelledQueues": 0}));
+        let added = given.strip_prefix(&arguments(json!({}))[..]).unwrap();
+        assert_eq!(added, [json!("--log-format=json"), json!("--max-labelled-queues=0")]);
+    }
+
+    #[test]
+    fn pods_avoid_each_other_unless_the_user_says_how() {
+        let default = &template(json!({"affinity": {"nodeAffinity": {}}}))["spec"]["affinity"];
+        let term = &default["podAntiAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"][0]["podAffinityTerm"];
+        assert_eq!((&term["topologyKey"], &default["nodeAffinity"]), (&json!("kubernetes.io/hostname"), &json!({})));
+        let own = json!({"podAntiAffinity": {}});
+        assert_eq!(template(json!({"affinity": own}))["spec"]["affinity"], own);
+    }
+}
