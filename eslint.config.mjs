@@ -4,5 +4,20 @@ import globals from "globals";
 export default [
   { ignores: ["target/", ".venv/"] },
   js.configs.recommended,
-  { languageOptions: { globals: globals.node } },
+  { ignores: ["broker/server/console/**"], languageOptions: { globals: globals.node } },
+  {
+    files: ["broker/server/console/**/*.js"],
+    languageOptions: { globals: globals.browser },
+    rules: {
+      // The console shows clients' text, so nothing in it may parse a string as markup or code.
+      "no-eval": "error",
+      "no-new-func": "error",
+      "no-restricted-properties": [
+        "error",
+        ...["innerHTML", "outerHTML", "insertAdjacentHTML", "setHTMLUnsafe", "srcdoc"].map((property) => ({
+          property,
+        })),
+      ],
+    },
+  },
 ];

@@ -7,12 +7,16 @@ import pytest
 from proton import Delivery, Message
 
 from support.manifests import endpoint, queue
+from support.overload import consume, publish, subscribe
+from support.raw import RawClient
+from support.segments import run_json
 from support.termini import DURABLE, selector
 from support.waiting import PATIENCE_SECONDS, eventually
 
 MEGABYTE = 1 << 20
 # Several segments of the log, which gives space back a segment at a time.
 BACKLOG_MEGABYTES = 200
+SEGMENT_MEGABYTES = 64
 
 
 def test_kill_9_in_mid_stream_loses_nothing_confirmed_and_revives_nothing_acknowledged(start_broker):
@@ -161,6 +165,31 @@ def test_disk_space_comes_back_as_a_backlog_is_consumed_even_past_a_straggler(st
     broker.restart()
     client = broker.connect()
     assert (client.take_all("idle"), client.take_all("orders")) == (["straggler"], [])
+
+
+def test_kill_9_while_an_old_segment_is_written_over_loses_and_revives_nothing(start_broker):
+    broker = start_broker(queue("passing"), queue("kept"))
+
+    def begins_over_a_spare():
+        before = max(broker.data_dir.glob("*.segment"))
+        publish(broker, "passing", 16, MEGABYTE)
+        with RawClient(broker.address) as raw:
+            consume(subscribe(raw, "passing", 16), 16, MEGABYTE)
+            raw.send("detach", handle=0, closed=True)
+            raw.expect("detach")
+        active = max(broker.data_dir.glob("*.segment"))
+        return active != before and active.stat().st_size >= SEGMENT_MEGABYTES * MEGABYTE
+
+    assert any(begins_over_a_spare() for _ in range(100))
+    publish(broker, "kept", 20, 100_000)
+    broker.kill()
+    assert run_json("inspect", broker.data_dir)["damage"] == []
+    broker.start()
+    assert broker.queue("passing")["messages"] == 0
+    # A segment that the restarted broker releases is a spare too, until it has been deleted.
+    eventually(lambda: not any(broker.data_dir.glob("*.spare")), "the spares to go")
+    with RawClient(broker.address) as raw:
+        consume(subscribe(raw, "kept", 20), 20, 100_000)
 
 
 def test_ten_durable_subscriptions_store_a_body_once(start_broker):

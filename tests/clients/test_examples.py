@@ -8,10 +8,18 @@ from pathlib import Path
 import pytest
 from proton import Message
 
+from support.manifest_commands import moorline
 from support.waiting import eventually
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 EXAMPLE_SECONDS = 120
+# The examples that this file does not run: the test that does, and the words by which that names them.
+RUN_ELSEWHERE = {
+    "from-rabbitmq": ("clients/test_import.py", "examples/from-rabbitmq"),
+    "gitops": ("kubernetes/test_gitops.py", '"examples" / "gitops"'),
+    "keda": ("monitoring/conftest.py", '"examples" / "keda"'),
+}
+FOLDERS = sorted(path.name for path in EXAMPLES.iterdir() if path.is_dir())
 
 
 @pytest.fixture
@@ -24,6 +32,25 @@ def run(broker, script, *args):
     ended = subprocess.run(command, capture_output=True, text=True, timeout=EXAMPLE_SECONDS)
     assert (ended.returncode, ended.stderr) == (0, "")
     return ended.stdout.splitlines()
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_no_example_is_left_out(folder):
+    assert f"| `{folder}` |" in (EXAMPLES / "README.md").read_text()
+    own = Path(__file__).read_text()
+    test, words = RUN_ELSEWHERE.get(folder, ("clients/test_examples.py", f'serve("{folder}")'))
+    assert words in (EXAMPLES.parent / "tests" / test).read_text()
+    for script in (EXAMPLES / folder).rglob("*.py"):
+        assert f'"{script.relative_to(EXAMPLES)}"' in own
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_every_examples_manifests_are_valid(folder):
+    path, imported = EXAMPLES / folder, ""
+    if folder == "from-rabbitmq":
+        # It has none until they are imported.
+        path, imported = "-", moorline("import", path / "definitions.json").stdout
+    assert moorline("validate", "--kubernetes", path, stdin=imported).stdout.endswith(", no errors\n")
 
 
 def test_the_quickstart_sends_and_receives(serve):

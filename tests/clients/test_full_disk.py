@@ -1,12 +1,11 @@
 """A volume that publishers fill."""
 
-import os
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from support.manifests import queue
+from support.overload import small_volume
 from support.waiting import eventually
 
 MEGABYTE = 1 << 20
@@ -15,13 +14,8 @@ MEGABYTE = 1 << 20
 @pytest.fixture
 def cramped_broker(make_broker):
     broker = make_broker(queue("orders"))
-    broker.data_dir.mkdir()
-    mount = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", broker.data_dir], check=False)
-    if mount.returncode != 0 and os.environ.get("CI") != "true":
-        pytest.skip("THE FULL-DISK TEST DID NOT RUN: mounting a small volume takes root")
-    mount.check_returncode()
-    yield broker
-    subprocess.run(["umount", "--lazy", broker.data_dir], check=True)
+    with small_volume(broker.data_dir):
+        yield broker
 
 
 def test_publishers_cannot_fill_the_disk_so_far_that_it_cannot_be_drained(cramped_broker):

@@ -93,7 +93,8 @@ def test_a_selector_and_no_local_apply_together(broker, jms, topic):
 def test_what_a_closed_consumer_held_comes_back_as_a_failed_delivery(jms, queue):
     jms.send(queue, "seen", "prefetched")
     consumer = jms.consumer(queue)
-    _seen, prefetched = poll(consumer)
+    # With credit left, what it releases would be delivered to it again.
+    _seen, prefetched = consumer.drain(0)
     prefetched.release()
     consumer.close()
     again = jms.consumer(queue)
@@ -168,8 +169,8 @@ def test_a_global_subscription_is_unsubscribed_from_any_connection_once_unused(b
     assert broker.queues(name) == []
 
 
-def test_a_delivery_delay_is_rejected_rather_than_ignored(jms, queue):
+def test_a_delivery_delay_holds_the_message_back(jms, queue):
     message = jms.text(queue, "tomorrow")
     message.annotations["x-opt-delivery-time"] = int((time.time() + 86_400) * 1000)
-    assert jms.producer(queue).post(message).error.name == "amqp:not-implemented"
+    jms.producer(queue).send(message)
     assert poll(jms.consumer(queue)) == []

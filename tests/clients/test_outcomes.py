@@ -7,7 +7,7 @@ from support.links import bodies_of
 from support.termini import ACCEPTED, MODIFIED_FAILED, RELEASED
 from support.waiting import eventually
 
-DISCARDED = "moorline_messages_discarded_total"
+DEAD_LETTERED = "moorline_messages_dead_lettered_total"
 
 
 @pytest.fixture(params=["queue", "durable subscription", "shared subscription"])
@@ -78,6 +78,7 @@ def test_losing_the_session_or_connection_counts_as_a_failure(broker, name, atta
     consumer = attach()
     consumer.receive()
     getattr(consumer.connection, leaving)()
+    broker.queue(name, consumers=0)
     assert_redelivered(broker, name, attach, 1)
 
 
@@ -107,7 +108,7 @@ def test_settling_without_an_outcome_means_the_sources_default(broker, name, att
 
 @pytest.mark.parametrize("outcome", ["rejected", "undeliverable", "failed and undeliverable"])
 def test_a_message_that_is_given_up_on_leaves_the_queue_and_is_counted(broker, name, attach, outcome):
-    before = broker.metric(DISCARDED)
+    before = broker.metric(DEAD_LETTERED)
     consumer = attach()
     delivery = consumer.receive()
     if outcome == "rejected":
@@ -116,7 +117,7 @@ def test_a_message_that_is_given_up_on_leaves_the_queue_and_is_counted(broker, n
         delivery.modify(failed="failed" in outcome, undeliverable=True)
     broker.queue(name, messages=1, unacknowledged=0)
     assert consumer.take_all() == ["second"]
-    eventually(lambda: broker.metric(DISCARDED) == before + 1, "the message to be counted")
+    eventually(lambda: broker.metric(DEAD_LETTERED) == before + 1, "the message to be counted")
 
 
 def test_modified_merges_its_annotations_in(attach):

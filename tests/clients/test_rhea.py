@@ -55,6 +55,10 @@ def test_a_durable_subscription_collects(url):
     assert seen_by("durable", url) == ["while away"]
 
 
+def test_a_delivery_time_holds_a_message_back_on_publish_and_on_requeue(url):
+    assert seen_by("scheduling", url) == [True, True]
+
+
 def test_a_failed_delivery_comes_again(url):
     assert seen_by("redelivery", url) == [0, 1]
 

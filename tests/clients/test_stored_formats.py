@@ -1,7 +1,14 @@
 """Every released format opens whole.
 
-`tests/data` has two folders for each version, which are never changed: one of a broker killed while its commands were
-still in the log, and one after its snapshots. To add a version's, run this file with MOORLINE_RECORD=v2.
+`tests/data` has these folders for each version, which are never changed:
+
+- `-log`: a broker that was killed while its commands were still in the log.
+- `-snapshot`: the same after its snapshots.
+- `-everything`: the fields that those two lack, in a snapshot and again in entries.
+- `-restored`: the entries of a restore and of a redrive.
+- `-repaired`: the same after a repair that lost an entry, whose snapshots remember both the restore and the repair.
+
+To add a version's, run this file with MOORLINE_RECORD=v2.
 """
 
 import os
@@ -11,12 +18,15 @@ from pathlib import Path
 import pytest
 from proton import Message, symbol
 
+from support import everything
 from support.links import refused
 from support.manifests import ANYTHING, CREATE_ALL, endpoint, profile, queue, topic
+from support.segments import at, holding, records, run, run_json, snapshots
 from support.termini import DURABLE, selector
 from support.waiting import eventually
 
 DATA = Path(__file__).parent.parent / "data"
+BACKUP = DATA / "v1.backup"
 RING = {"limits": {"maxMessages": 2, "overflow": "DropOldest"}}
 MANIFESTS = [
     *profile("shop", publish=ANYTHING, consume=ANYTHING, create=CREATE_ALL, templates={"queue": RING}),
@@ -75,20 +85,76 @@ def check(broker):
     assert client.take_all(**AUDIT) == ["EU", "US", "excluded", "new EU", "new US"]
 
 
-def compact(broker):
+def compact(broker, scratch="purged"):
     """Has the first segment freed, which takes a snapshot of each group and copies the live bodies forward."""
     client = broker.connect("shop")
-    client.send("purged", bytes(2 << 20))
-    broker.http("DELETE", f"/api/v1/queues/{broker.queue('purged')['id']}/messages")
+    client.send(scratch, bytes(2 << 20))
+    broker.http("DELETE", f"/api/v1/queues/{broker.queue(scratch)['id']}/messages")
     eventually(lambda: not (broker.data_dir / "0000000001.segment").exists(), "the first segment to go")
 
 
-@pytest.mark.parametrize("folder", sorted(path.name for path in DATA.iterdir()))
+def check_everything(broker):
+    everything.check(broker, held_count=1)
+    first, last = (delivery.message for delivery in broker.connect("shop").receiver("scratch").drain())
+    assert (first.body, first.delivery_count, first.annotations["x-why"]) == ("in an entry", 1, "late")
+    assert last.body == "last"
+    broker.queue("scratch", messages=3, delayed=1)
+
+
+def source_of(broker):
+    """What its backups know it by."""
+    return run_json("backup", broker.data_dir.parent / "broker.backup", *at(broker))["source"]
+
+
+def fill_by_restoring(broker):
+    run("restore", BACKUP, *at(broker))
+    client = broker.connect("shop")
+    client.receiver("redriven").close()
+    client.send("scratch", source_of(broker))
+    run("redrive", "scratch", "--to", "redriven", *at(broker))
+
+
+def check_restored(broker, same_source=True):
+    client = broker.connect("shop")
+    (source,) = client.take_all("redriven")
+    assert (source == source_of(broker), client.take_all("scratch")) == (same_source, [])
+    again = run_json("restore", BACKUP, *at(broker))
+    assert (again["resources"], again["queues"], again["messages"], again["alreadyThere"]) == (0, 0, 0, 17)
+    everything.check(broker, held_count=0)
+
+
+def check_repaired(broker):
+    check_restored(broker, same_source=False)
+
+
+CHECKS = {
+    "log": check,
+    "snapshot": check,
+    "everything": check_everything,
+    "restored": check_restored,
+    "repaired": check_repaired,
+}
+
+
+def record(broker, form):
+    if (version := os.environ.get("MOORLINE_RECORD")) and not (DATA / f"{version}-{form}").exists():
+        shutil.copytree(broker.data_dir, DATA / f"{version}-{form}", ignore=shutil.ignore_patterns("lock", "*-token"))
+
+
+@pytest.mark.parametrize("folder", sorted(path.name for path in DATA.iterdir() if path.is_dir()))
 def test_a_released_data_folder_opens_whole(make_broker, folder):
     broker = make_broker()
     broker.manifest_paths = []
     shutil.copytree(DATA / folder, broker.data_dir)
-    check(broker.start())
+    CHECKS[folder.partition("-")[2]](broker.start())
+
+
+def test_the_kept_folders_have_what_they_are_kept_for():
+    names = {"v1-restored": [b"RestoreQueue", b"\xa7Restore", b"Moved"], "v1-repaired": [b"restored", b"repairs\x01"]}
+    for folder, wanted in names.items():
+        assert [name for name in wanted if not any(name in it.data for it in records(DATA / folder))] == []
+    # A snapshot would have the broker pass over the entries before it.
+    assert not [*snapshots(DATA / "v1-restored", 0), *snapshots(DATA / "v1-restored", 1)]
 
 
 @pytest.mark.parametrize("form", ["log", "snapshot"])
@@ -98,7 +164,44 @@ def test_todays_data_folder_opens_whole(start_broker, form):
     if form == "snapshot":
         compact(broker)
     broker.kill()
-    if version := os.environ.get("MOORLINE_RECORD"):
-        shutil.copytree(broker.data_dir, DATA / f"{version}-{form}", ignore=shutil.ignore_patterns("lock"))
+    record(broker, form)
     broker.manifest_paths = []
     check(broker.start())
+
+
+def test_todays_data_folder_keeps_all_that_is_known_of_a_message(start_broker):
+    broker = start_broker(*everything.MANIFESTS)
+    everything.fill(broker)
+    compact(broker, "scratch")
+    later = Message("later", annotations={symbol("x-opt-delivery-time"): everything.FAR_OFF_MS})
+    client = broker.connect("shop")
+    client.send("scratch", Message("in an entry", priority=7, expiry_time=everything.FAR_OFF_MS / 1000), later)
+    client.receiver("scratch").receive().modify(failed=True, annotations={"x-why": "late"})
+    client.send("scratch", "last")
+    broker.kill()
+    record(broker, "everything")
+    broker.manifest_paths = []
+    check_everything(broker.start())
+
+
+def test_todays_data_folder_keeps_a_restore_and_a_redrive(start_broker):
+    broker = start_broker()
+    fill_by_restoring(broker)
+    broker.kill()
+    record(broker, "restored")
+    broker.manifest_paths = []
+    check_restored(broker.start())
+
+
+def test_todays_repair_keeps_a_restore_and_a_redrive(start_broker):
+    broker = start_broker()
+    fill_by_restoring(broker)
+    broker.connect("shop").send("scratch", "soon lost")
+    assert broker.terminate() == 0
+    lost = holding(broker.data_dir, b"soon lost")
+    for damaged in [lost, *snapshots(broker.data_dir, lost.group)]:
+        damaged.damage()
+    shutil.rmtree(run_json("repair", broker.data_dir)["originals"])
+    record(broker, "repaired")
+    broker.manifest_paths = []
+    check_repaired(broker.start())

@@ -18,10 +18,10 @@ async function connect() {
   for (const event of ["error", "connection_error", "protocol_error"]) container.on(event, fail);
   const options = { reconnect: false };
   if (url.username) Object.assign(options, { username: url.username, password: decodeURIComponent(url.password) });
-  if (url.protocol === "ws:") {
+  if (url.protocol === "ws:" || url.protocol === "wss:") {
     options.connection_details = container.websocket_connect(WebSocket)(url.origin + url.pathname, ["amqp"]);
   } else {
-    Object.assign(options, { host: url.hostname, port: url.port });
+    Object.assign(options, { host: url.hostname, port: url.port, transport: url.protocol === "amqps:" ? "tls" : "tcp" });
   }
   const connection = container.connect(options);
   connection.on("disconnected", fail);
@@ -105,6 +105,20 @@ const scenarios = {
     const [second] = await consumer.take(1);
     second.delivery.accept();
     return [first, second].map(({ message }) => message.delivery_count ?? 0);
+  },
+
+  async scheduling(connection) {
+    const consumer = await consume(connection, { address: "orders" }, { autoaccept: false });
+    const soon = () => ({ "x-opt-delivery-time": new Date(Date.now() + 100) });
+    const isDue = (annotations) => Date.now() >= annotations["x-opt-delivery-time"];
+    const onPublish = soon();
+    await send(connection, "orders", [{ body: "later", message_annotations: onPublish }]);
+    const [first] = await consumer.take(1);
+    const [waited, onRequeue] = [isDue(onPublish), soon()];
+    first.delivery.modified({ message_annotations: onRequeue });
+    const [second] = await consumer.take(1);
+    second.delivery.accept();
+    return [waited, isDue(onRequeue)];
   },
 
   async refusal(connection) {

@@ -1,12 +1,27 @@
 """What the end-to-end tests share.
 
 broker     the real binary as a process: manifests, signals, the admin API
+cluster    several such processes as one cluster, and the faults that can befall them
+network    network namespaces, for partitions
+traffic    producers and consumers on every pod, and the checks on what they saw
 manifests  resources as data
+metrics    what a scrape says
+management RabbitMQ's management link, request by request
+dead_letters  making dead letters, and reading them
+everything a broker with some of all that is stored, and the check that it is all there
+cli        the client commands, as a user runs them
+kube_api   a stand-in for the Kubernetes API server, with port-forwards to a real broker
 client     connections, over Proton's protocol engine
 links      senders, receivers and deliveries
 termini    sources, targets and filters
+console    the web console, in Chromium
 frames     a tap on the performatives, for the fields that Proton's API hides
 jms        the frames of Qpid JMS
 raw        a client that sends exactly the frames it is told to
+overload   a broker under a memory limit, and clients that move gigabytes
+segments   a data folder's records, damage to them, and the commands that find it
+scram      logins by Cyrus SASL
+tls        certificates, and the flags and contexts that use them
+tooling    Helm and other programs, for tests/monitoring
 waiting    waiting for a condition
 """

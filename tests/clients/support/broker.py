@@ -50,6 +50,7 @@ class Broker:
         self.args = list(args)
         self.token: str | None = None
         self.listeners: dict[str, str] = {}
+        self.ready_line = ""
         self._log_file = folder / "stderr.log"
         self._process: subprocess.Popen[str] | None = None
         self._connections: list[Connection] = []
@@ -66,11 +67,22 @@ class Broker:
         return [binary(), "serve", *self.manifest_paths, *self.args, "--data-dir", self.data_dir, *ports]
 
     def start(self) -> "Broker":
+        self.launch()
+        return self.await_ready()
+
+    def launch(self) -> None:
+        """Starts the process, and does not wait."""
         with self._log_file.open("a") as log:
             self._process = subprocess.Popen(self.command(), stdout=subprocess.PIPE, stderr=log, text=True)
+
+    def await_ready(self) -> "Broker":
+        assert self._process, "the broker is not running"
         assert self._process.stdout
         readable, _, _ = select.select([self._process.stdout], [], [], PATIENCE_SECONDS)
         line = self._process.stdout.readline() if readable else ""
+        self.ready_line = line
+        if line.startswith("{"):
+            line = json.loads(line)["message"]
         if not line.startswith("moorline ready "):
             self.kill()
             raise RuntimeError(f"the broker did not get ready: {line!r}\n{self.log()}")
@@ -137,7 +149,10 @@ class Broker:
 
     @property
     def address(self) -> tuple[str, int]:
-        host, _, port = self.listeners["amqp"].rpartition(":")
+        return self.address_of("amqp")
+
+    def address_of(self, listener: str) -> tuple[str, int]:
+        host, _, port = self.listeners[listener].rpartition(":")
         return host, int(port)
 
     @property
@@ -146,7 +161,7 @@ class Broker:
 
     def connect(self, user: str | None = None, begin: bool = True, **options: Any) -> Connection:
         """An open connection, which is dropped when the test ends. The options are those of `Connection`."""
-        connection = Connection(self.address, user, **options)
+        connection = Connection(self.address_of("amqps" if options.get("tls") else "amqp"), user, **options)
         self._connections.append(connection)
         return connection.open(begin)
 
@@ -171,7 +186,9 @@ class Broker:
     # The admin API.
 
     def http(self, method: str, path: str, body: Any = None, token: str | None = None) -> Response:
-        """`body` is sent as JSON, unless it is bytes."""
+        """`body` is sent as JSON, unless it is bytes. The token is the one in the data folder, if there is one."""
+        if token is None and (kept := self.data_dir / "admin-token").exists():
+            token = kept.read_text().strip()
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
         headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {token}"} if token else {})
         request = urllib.request.Request(f"http://{self.listeners['http']}{path}", data, headers, method=method)

@@ -5,6 +5,7 @@ Nothing happens in the background. A call writes what it has to say at once, and
 
 import select
 import socket
+import ssl
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -40,20 +41,23 @@ class Connection:
         max_frame_size: int | None = None,
         idle_timeout: float | None = None,
         channel_max: int | None = None,
+        tls: ssl.SSLContext | None = None,
+        hostname: str | None = None,
+        mechanism: str | None = None,
     ):
         self.container = container or f"client-{uuid.uuid4().hex[:12]}"
         self.tap = Tap()
         self.frames: list[Frame] = self.tap.received
         self.engine = proton.Connection()
         self.engine.container = self.container
-        self.engine.hostname = address[0]
+        self.engine.hostname = hostname or address[0]
         self.engine.desired_capabilities = list(desired) or None
         self.transport = proton.Transport()
         if user is not None:
             self.engine.user, self.engine.password = user, password
         if sasl:
             self.transport.sasl().allow_insecure_mechs = True
-            self.transport.sasl().allowed_mechs("ANONYMOUS" if user is None else "PLAIN")
+            self.transport.sasl().allowed_mechs(mechanism or ("ANONYMOUS" if user is None else "PLAIN"))
         settings = {"max_frame_size": max_frame_size, "idle_timeout": idle_timeout, "channel_max": channel_max}
         for setting, value in settings.items():
             if value is not None:
@@ -63,6 +67,8 @@ class Connection:
         self._lost = False
         self.socket = socket.create_connection(address, PATIENCE_SECONDS)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=hostname or address[0])
         self.socket.setblocking(False)
 
     def open(self, begin: bool = True) -> "Connection":
@@ -154,14 +160,20 @@ class Connection:
             self.transport.pop(pending)
 
     def _exchange(self) -> None:
-        readable, writable, _ = select.select([self.socket], [self.socket] if self._unsent else [], [], TICK_SECONDS)
+        # Unlike select, poll works in a process that has thousands of sockets open.
+        poller = select.poll()
+        poller.register(self.socket, select.POLLIN | (select.POLLOUT if self._unsent else 0))
+        events = sum(events for _, events in poller.poll(TICK_SECONDS * 1000))
+        readable, writable = events & ~select.POLLOUT, events & select.POLLOUT
         # Reading comes first, so that a broker's last words are seen before a write fails.
         try:
             if readable:
                 self._feed(self.socket.recv(READ_BYTES))
             elif writable:
                 del self._unsent[: self.socket.send(self._unsent)]
-        except ConnectionError:
+        except (ssl.SSLWantReadError, ssl.SSLWantWriteError):
+            pass
+        except (ConnectionError, ssl.SSLError):
             self._lost = True
 
     def _feed(self, data: bytes) -> None:

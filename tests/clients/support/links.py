@@ -252,7 +252,7 @@ class Receiver(Link):
         """Waits for one message, giving a credit if none is out, and leaves it unsettled."""
         if self.link.credit == 0:
             self.flow(1)
-        self.wait(self._has_message, "a message")
+        self.wait(self.has_message, "a message")
         return Received(self)
 
     def drain(self, credit: int = DRAIN_CREDIT) -> list[Received]:
@@ -261,7 +261,7 @@ class Receiver(Link):
         arrived: list[Received] = []
 
         def used_up() -> bool:
-            while self._has_message():
+            while self.has_message():
                 arrived.append(Received(self))
             return bool(self.link.credit == 0)
 
@@ -281,7 +281,7 @@ class Receiver(Link):
             bodies += accept_all(arrived)
         return bodies + accept_all(arrived)
 
-    def _has_message(self) -> bool:
+    def has_message(self) -> bool:
         current = self.link.current
         return current is not None and not current.partial
 

@@ -42,7 +42,7 @@ _LAYOUTS = {
     "sasl-init": (0x41, "mechanism:S initial_response"),
     "sasl-challenge": (0x42, "challenge"),
     "sasl-response": (0x43, "response"),
-    "sasl-outcome": (0x44, "code:B"),
+    "sasl-outcome": (0x44, "code:B additional_data"),
 }
 _TYPES = {"B": ubyte, "H": ushort, "I": uint, "L": ulong, "S": symbol}
 _KINDS = {code: kind for kind, (code, _) in _LAYOUTS.items()}
@@ -118,8 +118,8 @@ def body_of(encoded: bytes) -> Any:
 class RawClient:
     """One socket, with at most one session, on channel 0."""
 
-    def __init__(self, address: tuple[str, int]):
-        self.socket = socket.create_connection(address, PATIENCE_SECONDS)
+    def __init__(self, address: tuple[str, int], source_host: str | None = None):
+        self.socket = socket.create_connection(address, PATIENCE_SECONDS, (source_host, 0) if source_host else None)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.next_outgoing_id = 0
         self.next_incoming_id = 0
@@ -201,6 +201,12 @@ class RawClient:
         self.write(SASL_HEADER)
         assert self.read(HEADER_BYTES) == SASL_HEADER
         return list(self.expect("sasl-mechanisms")["mechanisms"].elements)
+
+    def log_in(self, user: str, password: str) -> int:
+        """Returns the code of PLAIN's outcome, which is 0 for success."""
+        self.start_sasl()
+        self.send("sasl-init", mechanism="PLAIN", initial_response=f"\0{user}\0{password}".encode())
+        return int(self.expect("sasl-outcome")["code"])
 
     def begin(self, first_id: int = 0, window: int = WIDE_WINDOW, **open_fields: Any) -> "RawClient":
         """Greets, opens and begins."""
