@@ -4,16 +4,22 @@ import base64
 import json
 import os
 import re
+import ssl
 import subprocess
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any, TypeVar
 
-from support.client import Connection
+import pytest
 
-CHART = Path(__file__).resolve().parents[2] / "charts" / "moorline"
+from support.client import Connection
+from support.metrics import Metrics
+
+ROOT = Path(__file__).resolve().parents[2]
+CHART = ROOT / "charts" / "moorline"
 NAMESPACE_PREFIX = "moorline-test-"
 # Only a failing test waits this long.
 PATIENCE_SECONDS = 120
@@ -21,6 +27,8 @@ POLL_SECONDS = 0.2
 
 Json = dict[str, Any]
 T = TypeVar("T")
+
+needs_own_node = pytest.mark.skipif("MOORLINE_OWN_NODE" not in os.environ, reason="it tampers with the node")
 
 
 class CommandFailed(Exception):
@@ -37,6 +45,10 @@ def run(tool: str, *arguments: str, stdin: str = "") -> str:
     if done.returncode != 0:
         raise CommandFailed(f"{tool} {' '.join(arguments)}\n{done.stderr}{done.stdout}")
     return done.stdout
+
+
+def node(*arguments: str) -> None:
+    subprocess.run([Path(__file__).with_name("node"), *arguments], check=True)
 
 
 def until(probe: Callable[[], T], holds: Callable[[T], Any] = bool) -> T:
@@ -77,6 +89,7 @@ class Namespace:
     """Objects are named as kubectl names them, such as `queue/orders`."""
 
     def __init__(self, suffix: str):
+        self.suffix = suffix
         self.name = NAMESPACE_PREFIX + suffix
         self._sessions = ExitStack()
 
@@ -125,6 +138,11 @@ class Namespace:
     def secret(self, name: str) -> dict[str, str]:
         return {key: base64.b64decode(value).decode() for key, value in self.get(f"secret/{name}")["data"].items()}
 
+    def metrics(self, target: str, port: str) -> Metrics:
+        with closing(HTTPConnection(*self.forward(target, port), timeout=PATIENCE_SECONDS)) as connection:
+            connection.request("GET", "/metrics")
+            return Metrics(connection.getresponse().read().decode())
+
     def forward(self, target: str, port: int | str, namespace: str | None = None) -> tuple[str, int]:
         """A loopback address that leads to the port, until `disconnect`."""
         arguments = ["port-forward", f"--namespace={namespace or self.name}", "--address=127.0.0.1", target, f":{port}"]
@@ -134,58 +152,30 @@ class Namespace:
         self._sessions.callback(process.kill)
         assert process.stdout
         announced = re.search(r"127\.0\.0\.1:(\d+)", process.stdout.readline())
-        assert announced, f"kubectl could not forward to {target}"
+        if not announced:
+            raise CommandFailed(f"kubectl could not forward to {target}")
         return "127.0.0.1", int(announced[1])
 
     def binding(self, profile_name: str = "app") -> dict[str, str]:
         return self.secret(self.get(f"clientprofile/{profile_name}")["status"]["binding"]["name"])
 
-    def connect(self, binding: dict[str, str] | None = None) -> Connection:
-        """Logs in with nothing but a profile's Secret, by default that of `app`."""
+    def connect(self, binding: dict[str, str] | None = None, address: tuple[str, int] | None = None) -> Connection:
+        """Logs in with nothing but a profile's Secret, by default that of `app` and through a forward."""
         binding = binding or self.binding()
         service, namespace, _ = binding["host"].split(".")
-        address = self.forward(f"service/{service}", binding["port"], namespace)
-        connection = Connection(address, binding["username"], binding["password"])
+        address = address or self.forward(f"service/{service}", binding["port"], namespace)
+        tls = ssl.create_default_context(cadata=binding["ca.crt"])
+        connection = Connection(address, binding["username"], binding["password"], tls=tls, hostname=binding["host"])
         self._sessions.callback(connection.drop)
         return connection.open()
 
 
-class Release:
-    """The chart, installed under the name `moorline`."""
-
-    def __init__(self) -> None:
-        self.namespace = Namespace("system")
-
-    def helm(self, action: str, *options: str, program: str = "helm") -> None:
-        """Installs or upgrades, and waits."""
-        if image := os.environ.get("MOORLINE_IMAGE"):
-            repository, tag = image.rsplit(":", 1)
-            options += (f"--set-string=image.repository={repository},image.tag={tag}",)
-        run(program, action, "moorline", str(CHART), f"--namespace={self.namespace.name}", "--wait", *options)
-
-    def uninstall(self) -> None:
-        run("helm", "uninstall", "moorline", f"--namespace={self.namespace.name}", "--ignore-not-found", "--wait")
-        self._await_no_pods("app.kubernetes.io/name=moorline")
-
-    def pod(self) -> Json:
-        return self.namespace.get("pod/moorline-0")
-
-    def is_serving(self) -> bool:
-        """Looks once, and does not wait."""
-        conditions = self.pod().get("status", {}).get("conditions", [])
-        pod_is_ready = any((condition["type"], condition["status"]) == ("Ready", "True") for condition in conditions)
-        return pod_is_ready and ready_condition(self.namespace.get("broker/moorline")).get("status") == "True"
-
-    @contextmanager
-    def operator_stopped(self) -> Iterator[None]:
-        self.namespace.kubectl("scale", "deployment/moorline-operator", "--replicas=0")
-        try:
-            self._await_no_pods("app.kubernetes.io/component=operator")
-            yield
-        finally:
-            self.namespace.kubectl("scale", "deployment/moorline-operator", "--replicas=1")
-
-    def _await_no_pods(self, selector: str) -> None:
-        until(
-            lambda: self.namespace.kubectl("get", "pods", f"--selector={selector}", "--output=name"), lambda it: not it
-        )
+def may(namespace: Namespace, account: str, verb: str, **what: str) -> bool:
+    """Whether the service account `account`, as NAMESPACE:NAME, may do this in `namespace`."""
+    attributes = {"namespace": namespace.name, "verb": verb, **what}
+    review = {
+        "apiVersion": "authorization.k8s.io/v1",
+        "kind": "SubjectAccessReview",
+        "spec": {"user": f"system:serviceaccount:{account}", "resourceAttributes": attributes},
+    }
+    return bool(json.loads(namespace.kubectl("create", "-f-", "-ojson", stdin=json.dumps(review)))["status"]["allowed"])

@@ -5,7 +5,8 @@ import os
 from contextlib import suppress
 
 import pytest
-from cluster import CHART, NAMESPACE_PREFIX, PATIENCE_SECONDS, CommandFailed, Namespace, Release, run
+from cluster import CHART, NAMESPACE_PREFIX, PATIENCE_SECONDS, CommandFailed, Namespace, run
+from release import Release
 
 _numbers = itertools.count()
 
@@ -61,7 +62,7 @@ def pytest_runtest_makereport(call):
         for arguments in (
             ["get", "moorline,pods", "--all-namespaces", "--output=wide"],
             ["logs", "deployment/moorline-operator", "--tail=30"],
-            ["logs", "moorline-0", "--tail=30"],
+            ["logs", "--selector=moorline.dev/broker", "--prefix", "--tail=20"],
         ):
             with suppress(CommandFailed):
                 report.sections.append((" ".join(arguments), Release().namespace.kubectl(*arguments)))

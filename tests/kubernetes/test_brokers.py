@@ -1,19 +1,6 @@
 """Brokers beside the default one, and what their pods may do."""
 
-import json
-
-from cluster import profile, resource, until
-
-
-def may(namespace, account, verb, **what):
-    """Whether the service account `account`, as NAMESPACE:NAME, may do this in `namespace`."""
-    attributes = {"namespace": namespace.name, "verb": verb, **what}
-    review = {
-        "apiVersion": "authorization.k8s.io/v1",
-        "kind": "SubjectAccessReview",
-        "spec": {"user": f"system:serviceaccount:{account}", "resourceAttributes": attributes},
-    }
-    return json.loads(namespace.kubectl("create", "-f-", "-ojson", stdin=json.dumps(review)))["status"]["allowed"]
+from cluster import may, profile, resource, until
 
 
 def test_a_pod_writes_status_only_where_it_is_used_and_reads_no_secret(release, namespace):
@@ -57,7 +44,8 @@ def test_a_second_broker_from_its_resources_to_its_deletion(make_namespace):
     client.await_end()
     home.kubectl("delete", "broker/second")
     tenant.await_not_ready("queue/orders", "BrokerNotFound")
-    until(lambda: not home.kubectl("get", "pods,statefulsets,services,secrets", "--output=name"))
+    until(lambda: not home.kubectl("get", "pods,statefulsets,services,secrets,pdb", "--output=name"))
+    until(lambda: not tenant.get(f"rolebinding/moorline-status:{home.name}:second"))
 
     home.declare(working)
     tenant.await_ready("queue/orders", "clientprofile/app")

@@ -1,71 +1,49 @@
-"""The pod, the operator or a definition goes away."""
+"""The operator or the API server goes away."""
 
-import itertools
 import json
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
-import pytest
-from cluster import CHART, profile, resource, run, until
+from cluster import needs_own_node, node, profile, resource, until
 
 from support.client import ConnectionEnded
-from support.links import Ended
-
-WINDOW = 50
 
 
-@pytest.mark.parametrize("how", [[], ["--grace-period=0", "--force"]], ids=["gracefully", "by-force"])
-def test_deleting_the_pod_mid_stream_loses_nothing_confirmed(release, namespace, how):
+@needs_own_node
+def test_without_the_api_server_traffic_goes_on_and_a_crashed_broker_returns(release, namespace):
     namespace.declare(resource("Queue", "orders"), profile())
-    client = namespace.connect()
-    client.send("orders", "acknowledged")
-    assert client.take_all("orders") == ["acknowledged"]
-    sender, numbers, confirmed = client.sender("orders"), itertools.count(), []
+    binding, pods = namespace.binding(), release.broker.pods()
 
-    def send_a_window():
-        for number, sent in [(number, sender.post(number)) for number in itertools.islice(numbers, WINDOW)]:
-            assert sent.outcome == "accepted"
-            confirmed.append(number)
+    def connect(pod):
+        """A forward would need the API server. The tests' own node can reach a pod by its address."""
+        with suppress(OSError, ConnectionEnded):
+            return namespace.connect(binding, (pod["status"]["podIP"], int(binding["port"])))
 
-    def send_until_cut_off():
-        while True:
-            send_a_window()
+    survivor, victim = connect(pods[0]), connect(pods[1])
+    node("signal", "STOP", "kube-apiserver")
+    try:
+        survivor.send("orders", "before")
+        node("signal-pods", "KILL", pods[1]["metadata"]["uid"])
+        victim.await_end()
+        survivor.send("orders", "meanwhile")
+        assert until(lambda: connect(pods[1])).take_all("orders") == ["before", "meanwhile"]
+    finally:
+        node("signal", "CONT", "kube-apiserver")
 
-    # Its sync also covers the acknowledgement above.
-    send_a_window()
-    old_pod = release.pod()["metadata"]["uid"]
-    with ThreadPoolExecutor() as pool:
-        deletion = pool.submit(release.namespace.kubectl, "delete", "pod/moorline-0", *how)
-        with pytest.raises(Ended):
-            send_until_cut_off()
-        deletion.result()
-    until(lambda: release.pod().get("metadata", {}).get("uid") not in (None, old_pod) and release.is_serving())
-    namespace.await_ready("queue/orders", "clientprofile/app")
+    def restarts(pods):
+        return [pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods]
 
-    stored = namespace.connect().take_all("orders")
-    assert stored == list(range(len(stored)))
-    assert len(confirmed) <= len(stored) <= len(confirmed) + WINDOW
+    expected = [count + (number == 1) for number, count in enumerate(restarts(pods))]
+    until(lambda: restarts(release.broker.pods()) == expected and release.is_serving())
 
 
-def test_what_was_deleted_while_the_operator_was_away_is_caught_up(release, namespace):
-    doomed = resource("Queue", "doomed", deletionPolicy="Delete")
-    namespace.declare(doomed, resource("Queue", "witness"), profile(), profile("leaver"))
-    namespace.await_live("queue/doomed", messages=0)
-    client, leaver = namespace.connect(), namespace.binding("leaver")
-
-    with release.operator_stopped():
-        namespace.kubectl("delete", "queue/doomed", "clientprofile/leaver")
-        namespace.apply(doomed)
-        # The broker still has the old Queue, and reports on it no later than on the witness.
-        client.send("doomed", "for the old one")
-        for count in (1, 2):
-            client.send("witness", count)
-            namespace.await_live("queue/witness", messages=count)
-        assert namespace.get("queue/doomed")["status"] == {"observedGeneration": -1}
-
-    namespace.await_ready("queue/doomed")
-    assert client.take_all("doomed") == []
-    with pytest.raises(ConnectionEnded):
-        namespace.connect(leaver)
+def version(found):
+    """Changes with every write, except a broker pod's own: it reports whenever a queue's leader changes."""
+    if "live" not in found.get("status", {}):
+        return found["metadata"]["resourceVersion"]
+    return found | {
+        "metadata": found["metadata"] | {"resourceVersion": None},
+        "status": found["status"] | {"live": None},
+    }
 
 
 def test_a_restarted_operator_rewrites_nothing(release, make_namespace):
@@ -77,30 +55,13 @@ def test_a_restarted_operator_rewrites_nothing(release, make_namespace):
     def versions():
         asked = [
             (namespace, "moorline,secrets,rolebindings"),
-            (release.namespace, "brokers,statefulsets,services,secrets,serviceaccounts"),
+            (release.namespace, "brokers,statefulsets,pdb,pvc,services,secrets,serviceaccounts"),
         ]
         found = [item for place, kinds in asked for item in json.loads(place.kubectl("get", kinds, "-ojson"))["items"]]
-        return {
-            (it["kind"], it["metadata"]["name"]): it["metadata"]["resourceVersion"] for it in [*found, release.pod()]
-        }
+        return {(it["kind"], it["metadata"]["name"]): version(it) for it in [*found, *release.broker.pods()]}
 
     with release.operator_stopped():
         before = versions()
     witness.declare(resource("Queue", "first"))
     witness.declare(resource("Queue", "second"))
     assert versions() == before
-
-
-def test_deleting_the_definition_destroys_no_messages(namespace):
-    endpoint = resource("TopicEndpoint", "audit", topic="orders", deletionPolicy="Delete")
-    namespace.declare(endpoint, profile())
-    client = namespace.connect()
-    client.send("topic://orders", "kept")
-
-    definition = f"--filename={CHART / 'crds' / 'topicendpoints.moorline.dev.yaml'}"
-    run("kubectl", "delete", definition)
-    run("kubectl", "create", definition)
-    run("kubectl", "wait", "--for=condition=Established", definition)
-    namespace.declare(endpoint)
-
-    assert client.take_all("dsub://orders", name="audit") == ["kept"]

@@ -1,18 +1,9 @@
 """Passwords, the Secret for clients, and revocation."""
 
 from cluster import profile, resource, secret, until
-
-from support.client import ConnectionEnded
+from observe import await_conditions, await_warning, can_log_in
 
 GIVEN = {"passwordSecretRef": {"name": "login", "key": "word"}}
-
-
-def can_log_in(namespace, binding):
-    try:
-        namespace.connect(binding)
-    except ConnectionEnded:
-        return False
-    return True
 
 
 def test_the_secret_says_how_to_connect_and_its_password_stays(release, namespace):
@@ -23,8 +14,9 @@ def test_the_secret_says_how_to_connect_and_its_password_stays(release, namespac
         "type": "amqp",
         "provider": "moorline",
         "host": host,
-        "port": "5672",
-        "uri": f"amqp://app%40{namespace.name}:{password}@{host}:5672",
+        "port": "5671",
+        "uri": f"amqps://app%40{namespace.name}:{password}@{host}:5671",
+        "ca.crt": release.namespace.secret("moorline-serving-cert")["ca.crt"],
         "username": f"app@{namespace.name}",
         "password": password,
     }
@@ -38,6 +30,8 @@ def test_the_secret_says_how_to_connect_and_its_password_stays(release, namespac
 def test_a_given_password_is_awaited_followed_and_revoked(namespace):
     namespace.apply(profile(authentication=GIVEN))
     namespace.await_not_ready("clientprofile/app", "SecretNotFound", "login")
+    await_conditions(namespace, "clientprofile/app", Ready="False", Reconciling="True", ResolvedRefs="False")
+    await_warning(namespace, "clientprofile/app", "SecretNotFound", "login")
 
     namespace.apply(secret("login", word="first"))
     namespace.await_ready("clientprofile/app")
@@ -75,3 +69,34 @@ def test_another_partys_secret_is_never_overwritten(namespace):
 def test_a_tenant_cannot_open_the_broker_to_strangers(namespace):
     namespace.apply(resource("ClientProfile", "guest", authentication={"anonymous": True}))
     namespace.await_not_ready("clientprofile/guest", "Invalid", "namespace")
+
+
+def test_a_profile_reads_no_secret_but_a_password_in_its_own_namespace(release, make_namespace):
+    owner, stranger = make_namespace(), make_namespace()
+    owner.apply(secret("login", word="theirs"))
+    owner.declare(profile(authentication=GIVEN))
+    stranger.apply(profile(authentication=GIVEN))
+    stranger.await_not_ready("clientprofile/app", "SecretNotFound", f"{stranger.name}/login does not exist")
+    assert not stranger.get("secret/app-moorline")
+
+    system = release.namespace
+    system.apply(profile("nosy", authentication={"passwordSecretRef": {"name": "moorline-admin", "key": "token"}}))
+    system.await_not_ready("clientprofile/nosy", "SecretNotFound", "belongs to a Broker")
+    assert not system.get("secret/nosy-moorline")
+    system.kubectl("delete", "clientprofile/nosy")
+
+
+def test_no_password_reaches_a_status_an_event_or_a_log(release, namespace):
+    namespace.apply(secret("login", word="s3cret-given"), secret("taken-moorline", theirs="s3cret-theirs"))
+    namespace.apply(profile("taken", authentication=GIVEN))
+    namespace.declare(profile(), profile("given", authentication=GIVEN))
+    await_warning(namespace, "clientprofile/taken", "Conflict")
+    generated = namespace.binding()
+    assert can_log_in(namespace, generated)
+    assert not can_log_in(namespace, generated | {"password": "s3cret-wrong"})
+
+    logs = ["logs", "--selector=app.kubernetes.io/name=moorline", "--tail=-1"]
+    visible = namespace.kubectl("get", "moorline,events", "--output=json") + release.namespace.kubectl(*logs)
+    assert f"name={namespace.name}/given-moorline" in visible
+    secrets = ["s3cret", generated["password"], release.namespace.secret("moorline-admin")["token"], "SCRAM-SHA-256$"]
+    assert [text for text in secrets if text in visible] == []

@@ -2,8 +2,7 @@
 
 import pytest
 from cluster import profile, resource, until
-
-from support.links import Refused
+from observe import await_warning, is_refused
 
 
 def test_kubectl_get_shows_what_clients_do(namespace):
@@ -12,8 +11,9 @@ def test_kubectl_get_shows_what_clients_do(namespace):
     client.send("orders", "one", "two", "three")
     assert client.receiver("orders").receive().body == "one"
 
-    live = namespace.await_live("queue/orders", messages=3, unacknowledged=1, consumers=1)
-    assert (live["leader"], live["members"]) == ("moorline-0", ["moorline-0"])
+    pods = ["moorline-0", "moorline-1", "moorline-2"]
+    live = namespace.await_live("queue/orders", messages=3, unacknowledged=1, consumers=1, members=pods)
+    assert live["leader"] in pods
     assert live["bytes"] > 0
     assert live["sampledAt"]
     headings, row = (line.split() for line in namespace.kubectl("get", "queues").splitlines())
@@ -44,26 +44,18 @@ def test_an_invalid_edit_leaves_the_last_good_version_in_force(namespace):
     assert client.take_all("orders") == ["still routed"]
 
 
-def is_refused(client, address):
-    try:
-        client.sender(address).close()
-    except Refused:
-        return True
-    return False
-
-
-@pytest.mark.parametrize(("policy", "left"), [("Retain", ["one"]), ("Delete", [])])
+@pytest.mark.parametrize(("policy", "left"), [("Retain", 1000), ("Delete", 0)])
 def test_the_deletion_policy_decides_what_a_new_queue_finds(namespace, policy, left):
     queue = resource("Queue", "orders", deletionPolicy=policy)
     namespace.declare(queue, profile())
     client = namespace.connect()
-    client.send("orders", "one")
+    client.send("orders", *range(1000))
 
     namespace.kubectl("delete", "queue/orders")
     until(lambda: is_refused(client, "orders"))
     namespace.declare(queue)
 
-    assert client.take_all("orders") == left
+    assert client.take_all("orders") == list(range(left))
 
 
 def test_a_second_claim_to_an_address_names_the_owner_and_harms_nothing(namespace):
@@ -76,6 +68,7 @@ def test_a_second_claim_to_an_address_names_the_owner_and_harms_nothing(namespac
     )
     for name in ("queue/rival", "topic/heir"):
         namespace.await_not_ready(name, "Conflict", f"Queue {namespace.name}/orders")
+    await_warning(namespace, "queue/rival", "Conflict", f"Queue {namespace.name}/orders")
 
     namespace.kubectl("delete", "queue/rival")
     namespace.declare(resource("Queue", "witness"))
@@ -94,4 +87,8 @@ def test_each_namespace_has_its_own_addresses(make_namespace):
 
     first.await_live("queue/orders", messages=1)
     second.await_live("queue/orders", messages=2)
+    second.patch("queue/orders", deletionPolicy="Delete")
+    second.await_ready("queue/orders")
+    second.kubectl("delete", "queue/orders")
+    second.declare(resource("Queue", "witness"))
     assert first.connect().take_all("orders") == ["first's"]

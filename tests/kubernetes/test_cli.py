@@ -1,0 +1,39 @@
+"""The command line, as a kubectl plugin and through the kubeconfig."""
+
+import json
+import os
+import subprocess
+
+from cluster import PATIENCE_SECONDS, profile, resource, until
+
+from support.broker import binary
+from support.cli import NOT_FOUND, Cli
+from support.dead_letters import reject
+
+
+def test_the_plugin_finds_a_backlogs_cause_and_clears_it(release, namespace, tmp_path):
+    (tmp_path / "kubectl-moorline").symlink_to(binary())
+    kubeconfig = f"--kubeconfig={os.environ['MOORLINE_KUBECONFIG']}"
+
+    def plugin(*arguments):
+        # kubectl takes no flags before a plugin's name.
+        command = ["kubectl", "moorline", kubeconfig, "-n", namespace.name, *arguments, "-o", "json"]
+        environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    namespace.declare(resource("Queue", "dead"), resource("Queue", "orders", deadLetter={"queue": "dead"}), profile())
+    assert plugin("send", "orders", "first", "-p", "total:int=5")["accepted"] == 1
+    assert {it["name"]: it["messages"] for it in plugin("list", "queues")} == {"dead": 0, "orders": 1}
+    assert [it["cause"] for it in plugin("describe", "queue", "orders")["findings"]] == ["noConsumers"]
+
+    reject(namespace.connect(), "orders", "second")
+    until(lambda: len(plugin("peek", "dead")["messages"]) == 2)
+    assert plugin("redrive", "dead", "--selector", "total = 5")["moved"] == 1
+    assert plugin("receive", "orders", "--count=1")["body"] == "first"
+
+    cli = Cli(**{name: os.environ[name] for name in ("PATH", "HOME")})
+    members = cli.json("list", "members", kubeconfig, f"--broker={release.namespace.name}/moorline")
+    assert [pod["name"] for pod in members["pods"]] == ["moorline-0", "moorline-1", "moorline-2"]
+    cli("list", "members", kubeconfig, f"--broker={release.namespace.name}/missing", exits=NOT_FOUND)
