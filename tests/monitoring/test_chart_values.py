@@ -1,0 +1,83 @@
+"""The chart's values for monitoring and logs."""
+
+import pytest
+import yaml
+
+from support.tooling import CHART, EVERYTHING, Failed, run, template
+
+
+def objects(*options):
+    return {(it["kind"], it["metadata"]["name"]): it for it in yaml.safe_load_all(template(*options)) if it}
+
+
+def test_the_chart_passes_a_strict_lint_with_everything_on():
+    assert "0 chart(s) failed" in run("helm", "lint", "--strict", CHART, *EVERYTHING)
+
+
+# The second is what an upgrade with --reuse-values has.
+@pytest.mark.parametrize("options", [[], ["--set=monitoring=null,operator.logFormat=null"]])
+def test_monitoring_is_off_by_default(rendered, options):
+    added = rendered.keys() - objects(*options).keys()
+    assert sorted(kind for kind, _ in added) == ["ConfigMap", "PrometheusRule", "Service", *["ServiceMonitor"] * 2]
+
+
+def test_the_operators_monitor_leads_to_its_port(rendered):
+    monitor, service, deployment = (
+        rendered[it, "moorline-operator"] for it in ("ServiceMonitor", "Service", "Deployment")
+    )
+    pod, (port,) = deployment["spec"]["template"], service["spec"]["ports"]
+    assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    assert monitor["spec"]["endpoints"][0]["port"] == port["name"]
+    assert port["targetPort"] == pod["spec"]["containers"][0]["ports"][0]["name"]
+
+
+def test_every_value_takes_effect(tmp_path):
+    labels = {"labels": {"release": "watcher"}}
+    rule = {"backlogSeconds": 7200000, "ignoredQueues": '.*\\.dead|"', "disabled": ["MoorlinePodDown"]}
+    values = {
+        "broker": {"logFormat": "json", "maxLabelledQueues": 0},
+        "operator": {"logFormat": "json", "namespaces": ["shop"]},
+        "monitoring": {
+            "serviceMonitor": labels | {"interval": "7s"},
+            "prometheusRule": labels | rule,
+            "dashboard": labels | {"namespace": "grafana"},
+        },
+    }
+    (tmp_path / "values.yaml").write_text(yaml.safe_dump(values))
+    found = objects(*EVERYTHING, f"--values={tmp_path / 'values.yaml'}")
+
+    assert values["broker"].items() <= found["Broker", "moorline"]["spec"].items()
+    variables = found["Deployment", "moorline-operator"]["spec"]["template"]["spec"]["containers"][0]["env"]
+    assert {"name": "MOORLINE_LOG_FORMAT", "value": "json"} in variables
+    labelled = [kind for (kind, _), it in found.items() if it["metadata"]["labels"].get("release") == "watcher"]
+    assert sorted(labelled) == ["ConfigMap", "PrometheusRule", "ServiceMonitor", "ServiceMonitor"]
+    assert found["ConfigMap", "moorline-dashboard"]["metadata"]["namespace"] == "grafana"
+    monitor = found["ServiceMonitor", "moorline-brokers"]["spec"]
+    assert (monitor["endpoints"][0]["interval"], monitor["namespaceSelector"]) == (
+        "7s",
+        {"matchNames": ["shop", "system"]},
+    )
+
+    rules = found["PrometheusRule", "moorline"]["spec"]
+    alerts = {rule["alert"]: rule["expr"] for group in rules["groups"] for rule in group["rules"]}
+    assert "MoorlinePodDown" not in alerts
+    assert r'{queue!~".*\\.dead|\""}' in alerts["MoorlineQueueBacklog"]
+    assert alerts["MoorlineQueueBacklog"].endswith("> 7200000")
+    (tmp_path / "rules.yaml").write_text(yaml.safe_dump(rules))
+    run("promtool", "check", "rules", tmp_path / "rules.yaml")
+
+
+@pytest.mark.parametrize(
+    ("value", "named"),
+    [
+        ("monitoring.dashboard.enable=true", "enable"),
+        ("monitoring.serviceMonitor.interval=often", "interval"),
+        ("monitoring.prometheusRule.disabled={MoorlinePodsDown}", "no alert MoorlinePodsDown"),
+        ("broker.maxLabelledQueues=10001", "maxLabelledQueues"),
+        ("operator.logFormat=xml", "logFormat"),
+    ],
+)
+def test_a_value_that_cannot_work_is_refused(value, named):
+    with pytest.raises(Failed, match=named):
+        template(*EVERYTHING, f"--set={value}")
