@@ -187,6 +187,10 @@ impl BrokerSpec {
     pub fn pod_count(&self) -> u32 {
         self.replicas.map_or(1, i32::unsigned_abs)
     }
+
+    pub fn requires_tls(&self) -> bool {
+        self.tls.required == Some(true)
+    }
 }
 
 /// The rule and its message. A size that the volumes never reached can be taken back.

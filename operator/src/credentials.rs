@@ -10,20 +10,25 @@ use moorline_model::{Kind, Verifier};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use crate::names::{self, AMQPS_PORT, BROKER_LABEL, FIELD_MANAGER, MANAGED_BY_LABEL, Name};
+use crate::names::{self, AMQP_PORT, AMQPS_PORT, BROKER_LABEL, FIELD_MANAGER, MANAGED_BY_LABEL, Name};
 use crate::secrets::{self, Secrets};
 use crate::status::{NotReady, Reason, Verdict};
 use crate::tracked::Intent;
 
 const PASSWORD_KEY: &str = "password";
+const PORT_KEY: &str = "port";
 const CA_KEY: &str = "ca.crt";
 /// Tells a generated password, which is kept, from the copy of a given one, which ends with its reference.
 const ORIGIN_ANNOTATION: &str = "moorline.dev/password-origin";
 const GENERATED: &str = "generated";
 const RESERVED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// What clients should trust, as PEM. While that is unknown, their Secrets keep what they have.
-pub type Authority = Result<Option<Vec<u8>>, NotReady>;
+/// What a Broker's clients need to know of its TLS.
+pub struct Tls {
+    /// What they should trust, as PEM. While that is unknown, their Secrets keep what they have.
+    pub ca: Result<Option<Vec<u8>>, NotReady>,
+    pub is_required: bool,
+}
 
 pub struct Credentials {
     pub verifier: Verifier,
@@ -53,16 +58,16 @@ impl Verifiers {
 /// Finds or generates the password of `profile`, and brings its Secret up to date.
 pub async fn establish(
     profile: &Intent,
-    ca: &Authority,
+    tls: &Tls,
     secrets: &Secrets,
     verifiers: &Verifiers,
 ) -> Result<Credentials, NotReady> {
     let (password, binding) = match &profile.declaration.password_secret_ref {
         Some(reference) => {
             let password = given_password(&profile.key.namespace, reference, secrets).await?;
-            (password.clone(), bind(profile, Some(password), ca, secrets).await.map(drop))
+            (password.clone(), bind(profile, Some(password), tls, secrets).await.map(drop))
         }
-        None => (bind(profile, None, ca, secrets).await?, Ok(())),
+        None => (bind(profile, None, tls, secrets).await?, Ok(())),
     };
     Ok(Credentials { verifier: verifiers.get(&profile.uid, password), binding })
 }
@@ -87,14 +92,9 @@ fn may_hold_a_password(Secret { metadata, type_, .. }: &Secret) -> bool {
 }
 
 /// Returns the password that the profile's Secret now holds.
-async fn bind(
-    profile: &Intent,
-    given: Option<Vec<u8>>,
-    ca: &Authority,
-    secrets: &Secrets,
-) -> Result<Vec<u8>, NotReady> {
+async fn bind(profile: &Intent, given: Option<Vec<u8>>, tls: &Tls, secrets: &Secrets) -> Result<Vec<u8>, NotReady> {
     let current = secrets.get(&names::binding_secret(&profile.name())).await?;
-    let (wanted, password) = binding(profile, given, ca, current.as_deref())?;
+    let (wanted, password) = binding(profile, given, tls, current.as_deref())?;
     if current.as_deref() != Some(&wanted) {
         secrets.put(&wanted).await?;
     }
@@ -105,7 +105,7 @@ async fn bind(
 fn binding(
     profile: &Intent,
     given: Option<Vec<u8>>,
-    ca: &Authority,
+    tls: &Tls,
     current: Option<&Secret>,
 ) -> Result<(Secret, Vec<u8>), NotReady> {
     let name = names::binding_secret(&profile.name());
@@ -130,8 +130,9 @@ fn binding(
         controller: Some(true),
         block_owner_deletion: None,
     }]);
-    let ca = ca.clone().unwrap_or_else(|_| Some(secrets::value(current?, CA_KEY)?.to_vec()));
-    let entries = entries(profile, &password).into_iter().chain(ca.map(|ca| (CA_KEY, ca)));
+    let ca = tls.ca.clone().unwrap_or_else(|_| Some(secrets::value(current?, CA_KEY)?.to_vec()));
+    let entries =
+        entries(profile, &password, scheme_and_port(tls, current)).into_iter().chain(ca.map(|ca| (CA_KEY, ca)));
     secret.data = Some(entries.map(|(key, value)| (key.into(), ByteString(value))).collect());
     Ok((secret, password))
 }
@@ -143,18 +144,29 @@ fn generated_password<'a>(secret: &'a Secret, profile: &Intent) -> Option<&'a [u
     secrets::value(secret, PASSWORD_KEY).filter(|_| generated && same_owner)
 }
 
+/// A Secret that names the plain port keeps it while that serves, since its clients may know nothing of TLS.
+fn scheme_and_port(tls: &Tls, current: Option<&Secret>) -> (&'static str, u16) {
+    let named = current.and_then(|secret| secrets::value(secret, PORT_KEY));
+    let stays_plain = !tls.is_required && named == Some(AMQP_PORT.to_string().as_bytes());
+    if stays_plain { ("amqp", AMQP_PORT) } else { ("amqps", AMQPS_PORT) }
+}
+
 /// The entries that the Service Binding specification names.
-fn entries(Intent { key, broker, .. }: &Intent, password: &[u8]) -> [(&'static str, Vec<u8>); 7] {
+fn entries(
+    Intent { key, broker, .. }: &Intent,
+    password: &[u8],
+    (scheme, port): (&str, u16),
+) -> [(&'static str, Vec<u8>); 7] {
     let host = format!("{}.{}.svc", broker.name, broker.namespace);
     let username =
         if key.namespace == broker.namespace { key.name.clone() } else { format!("{}@{}", key.name, key.namespace) };
     let escape = |text| percent_encode(text, RESERVED_IN_URI);
-    let uri = format!("amqps://{}:{}@{host}:{AMQPS_PORT}", escape(username.as_bytes()), escape(password));
+    let uri = format!("{scheme}://{}:{}@{host}:{port}", escape(username.as_bytes()), escape(password));
     [
         ("type", "amqp".into()),
         ("provider", "moorline".into()),
         ("host", host.into()),
-        ("port", AMQPS_PORT.to_string().into()),
+        (PORT_KEY, port.to_string().into()),
         ("uri", uri.into()),
         ("username", username.into()),
         (PASSWORD_KEY, password.into()),
@@ -167,6 +179,8 @@ mod tests {
 
     use super::*;
 
+    const OFFERED: Tls = Tls { ca: Ok(None), is_required: false };
+
     fn profile(uid: &str) -> Intent {
         let object = json!({"metadata": {"namespace": "billing", "name": "shop", "uid": uid}, "spec": {}});
         Intent::new(Kind::ClientProfile, &serde_json::from_value(object).unwrap(), &Name::new("infra", "main"))
@@ -174,28 +188,42 @@ mod tests {
 
     #[test]
     fn a_generated_password_stays_until_the_profile_is_replaced() {
-        let first = binding(&profile("one"), None, &Ok(None), None).unwrap();
-        assert_eq!(binding(&profile("one"), None, &Ok(None), Some(&first.0)).unwrap(), first);
-        assert_ne!(binding(&profile("two"), None, &Ok(None), Some(&first.0)).unwrap().1, first.1);
+        let first = binding(&profile("one"), None, &OFFERED, None).unwrap();
+        assert_eq!(binding(&profile("one"), None, &OFFERED, Some(&first.0)).unwrap(), first);
+        assert_ne!(binding(&profile("two"), None, &OFFERED, Some(&first.0)).unwrap().1, first.1);
     }
 
     #[test]
     fn a_given_password_does_not_outlive_its_reference() {
-        let (secret, _) = binding(&profile("one"), Some(b"given".into()), &Ok(None), None).unwrap();
-        assert_ne!(binding(&profile("one"), None, &Ok(None), Some(&secret)).unwrap().1, b"given");
+        let (secret, _) = binding(&profile("one"), Some(b"given".into()), &OFFERED, None).unwrap();
+        assert_ne!(binding(&profile("one"), None, &OFFERED, Some(&secret)).unwrap().1, b"given");
     }
 
     #[test]
     fn the_uri_escapes_the_login() {
-        let (secret, _) = binding(&profile("one"), Some(b"p@ss/w:rd".into()), &Ok(None), None).unwrap();
+        let (secret, _) = binding(&profile("one"), Some(b"p@ss/w:rd".into()), &OFFERED, None).unwrap();
         let uri = "amqps://shop%40billing:p%40ss%2Fw%3Ard@main.infra.svc:5671";
         assert_eq!(secrets::value(&secret, "uri"), Some(uri.as_bytes()));
     }
 
     #[test]
+    fn a_secret_keeps_the_plain_port_until_tls_is_required() {
+        let next = |tls, current| binding(&profile("one"), Some(b"word".into()), tls, current).unwrap().0;
+        let fresh = next(&OFFERED, None);
+        let mut earlier = fresh.clone();
+        earlier.data.as_mut().unwrap().insert(PORT_KEY.into(), ByteString(b"5672".into()));
+
+        let kept = next(&OFFERED, Some(&earlier));
+        assert_eq!(secrets::value(&kept, PORT_KEY), Some(&b"5672"[..]));
+        assert_eq!(secrets::value(&kept, "uri"), Some(&b"amqp://shop%40billing:word@main.infra.svc:5672"[..]));
+        assert_eq!(next(&Tls { ca: Ok(None), is_required: true }, Some(&kept)), fresh);
+    }
+
+    #[test]
     fn the_authority_is_kept_only_while_it_is_unknown() {
-        let (first, _) = binding(&profile("one"), None, &Ok(Some(b"pem".into())), None).unwrap();
-        let later = |ca| binding(&profile("one"), None, &ca, Some(&first)).unwrap().0;
+        let with = |ca, current| binding(&profile("one"), None, &Tls { ca, is_required: false }, current).unwrap().0;
+        let first = with(Ok(Some(b"pem".into())), None);
+        let later = |ca| with(ca, Some(&first));
         assert_eq!(secrets::value(&later(Err(Reason::ApiError.because(""))), CA_KEY), Some(&b"pem"[..]));
         assert_eq!(secrets::value(&later(Ok(None)), CA_KEY), None);
     }
@@ -203,7 +231,7 @@ mod tests {
     #[test]
     fn another_partys_secret_is_left_alone() {
         assert_eq!(
-            binding(&profile("one"), None, &Ok(None), Some(&Secret::default())).unwrap_err().reason,
+            binding(&profile("one"), None, &OFFERED, Some(&Secret::default())).unwrap_err().reason,
             Reason::Conflict
         );
     }

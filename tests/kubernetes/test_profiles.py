@@ -1,7 +1,11 @@
 """Passwords, the Secret for clients, and revocation."""
 
+import json
+
 from cluster import profile, resource, secret, until
 from observe import await_conditions, await_warning, can_log_in
+
+from support.client import Connection
 
 GIVEN = {"passwordSecretRef": {"name": "login", "key": "word"}}
 
@@ -25,6 +29,22 @@ def test_the_secret_says_how_to_connect_and_its_password_stays(release, namespac
     assert namespace.secret("app-moorline") == binding
     assert can_log_in(namespace, binding)
     assert not can_log_in(namespace, binding | {"password": "guess"})
+
+
+def test_a_secret_keeps_the_plain_port_until_it_is_moved(release, namespace):
+    def move(port):
+        namespace.kubectl("patch", "secret/app-moorline", f"--patch={json.dumps({'stringData': {'port': port}})}")
+        return until(namespace.binding, lambda binding: binding["uri"].endswith(f":{port}"))
+
+    namespace.declare(profile())
+    secure, plain = namespace.binding(), move("5672")
+    uri = secure["uri"].replace("amqps:", "amqp:").replace(":5671", ":5672")
+    assert plain == secure | {"port": "5672", "uri": uri}
+    namespace.declare(profile(publish=[]))
+    assert namespace.binding() == plain
+    address = namespace.forward("service/moorline", plain["port"], release.namespace.name)
+    Connection(address, plain["username"], plain["password"]).open().close()
+    assert move("5671") == secure
 
 
 def test_a_given_password_is_awaited_followed_and_revoked(namespace):

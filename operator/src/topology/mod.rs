@@ -28,7 +28,7 @@ use self::loss::Losses;
 use self::wish::Wish;
 use crate::bounds::{CONCURRENT_REQUESTS, MAX_STATUS_WRITES_PER_PASS};
 use crate::cache::Snapshot;
-use crate::credentials::Verifiers;
+use crate::credentials::{Tls, Verifiers};
 use crate::events::Subject;
 use crate::secrets::Secrets;
 use crate::status::{NotReady, Verdict};
@@ -73,7 +73,8 @@ impl Topology {
         running: &Running,
         secrets: &Secrets,
     ) -> Option<Reconciled<'a>> {
-        let wishes = snapshot.resources.iter().map(|it| Wish::new(it, broker, &running.ca, secrets, &self.verifiers));
+        let tls = Tls { ca: running.ca.clone(), is_required: broker.spec.requires_tls() };
+        let wishes = snapshot.resources.iter().map(|it| Wish::new(it, broker, &tls, secrets, &self.verifiers));
         let wishes: Vec<_> = stream::iter(wishes.collect::<Vec<_>>()).buffered(CONCURRENT_REQUESTS).collect().await;
         let started = Instant::now();
         let outcome = match &running.admin {

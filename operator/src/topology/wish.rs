@@ -3,7 +3,7 @@
 use moorline_crds::{Binding, Broker};
 use moorline_model::{Kind, Resource, ResourceKey, Spec, Verifier};
 
-use crate::credentials::{self, Authority, Verifiers};
+use crate::credentials::{self, Tls, Verifiers};
 use crate::names;
 use crate::secrets::Secrets;
 use crate::status::{Reason, Verdict};
@@ -33,13 +33,7 @@ pub enum Want {
 }
 
 impl Wish {
-    pub async fn new(
-        tracked: &Tracked,
-        broker: &Broker,
-        ca: &Authority,
-        secrets: &Secrets,
-        verifiers: &Verifiers,
-    ) -> Self {
+    pub async fn new(tracked: &Tracked, broker: &Broker, tls: &Tls, secrets: &Secrets, verifiers: &Verifiers) -> Self {
         let intent @ Intent { key, uid, declaration, retains, .. } = &*tracked.intent;
         let wish = |want, verdict, binding| Self {
             key: key.clone(),
@@ -60,7 +54,7 @@ impl Wish {
 
         let (mut password, mut verdict, mut binding) = (None, Ok(()), tracked.binding.clone());
         if key.kind == Kind::ClientProfile && !tracked.paused {
-            match credentials::establish(intent, ca, secrets, verifiers).await {
+            match credentials::establish(intent, tls, secrets, verifiers).await {
                 Ok(credentials) => (password, verdict) = (Some(credentials.verifier), credentials.binding),
                 // A read that failed proves no absence.
                 Err(problem) if problem.reason == Reason::ApiError => {

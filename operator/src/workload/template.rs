@@ -177,7 +177,7 @@ fn arguments(name: &Name, spec: &BrokerSpec) -> Vec<String> {
     ];
     let optional = [
         (spec.tls.client_ca.is_some(), format!("--tls-client-ca={SECRETS_FOLDER}/client-ca/ca.crt")),
-        (spec.tls.required == Some(true), "--require-tls".into()),
+        (spec.requires_tls(), "--require-tls".into()),
         (spec.rabbitmq_compat == Some(true), "--rabbitmq-compat".into()),
     ];
     arguments.extend(optional.into_iter().filter_map(|(wanted, argument)| wanted.then_some(argument)));
