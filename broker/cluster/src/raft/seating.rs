@@ -41,8 +41,26 @@ pub(super) struct Standing {
 }
 
 enum Step {
-    Change(ChangeMembers<u64, BasicNode>),
+    Change(Change),
     HandTo(u64),
+}
+
+/// As the log shows it. Raft's own form has an address for each member, which is never used and would mislead.
+#[derive(Debug)]
+enum Change {
+    AddLearners(BTreeSet<u64>),
+    RemoveLearners(BTreeSet<u64>),
+    SetVoters(BTreeSet<u64>),
+}
+
+impl From<Change> for ChangeMembers<u64, BasicNode> {
+    fn from(change: Change) -> Self {
+        match change {
+            Change::AddLearners(ids) => Self::AddNodes(ids.into_iter().map(|id| (id, BasicNode::default())).collect()),
+            Change::RemoveLearners(ids) => Self::RemoveNodes(ids),
+            Change::SetVoters(ids) => Self::ReplaceAllVoters(ids),
+        }
+    }
 }
 
 impl Member {
@@ -144,17 +162,16 @@ impl Standing {
         let voters = match &members.get_joint_config()[..] {
             [voters] => voters,
             // An earlier leader got half way.
-            joint => return Some(Step::Change(ChangeMembers::ReplaceAllVoters(joint.last()?.clone()))),
+            joint => return Some(Step::Change(Change::SetVoters(joint.last()?.clone()))),
         };
         let wanted: BTreeSet<_> = seating.voters.union(&seating.learners).copied().collect();
-        let missing = wanted.iter().filter(|id| members.get_node(id).is_none());
-        let missing: BTreeMap<_, _> = missing.map(|&id| (id, BasicNode::default())).collect();
+        let missing: BTreeSet<_> = wanted.iter().copied().filter(|id| members.get_node(id).is_none()).collect();
         if !missing.is_empty() {
-            return Some(Step::Change(ChangeMembers::AddNodes(missing)));
+            return Some(Step::Change(Change::AddLearners(missing)));
         }
         let unwanted: BTreeSet<_> = members.learner_ids().filter(|id| !wanted.contains(id)).collect();
         if !unwanted.is_empty() {
-            return Some(Step::Change(ChangeMembers::RemoveNodes(unwanted)));
+            return Some(Step::Change(Change::RemoveLearners(unwanted)));
         }
 
         let in_sync = |id: &&u64| self.in_sync.contains_key(id);
@@ -167,7 +184,7 @@ impl Standing {
         if target != *voters {
             let caught_up = target.difference(voters).all(|id| in_sync(&id));
             let has_majority = 2 * target.iter().filter(in_sync).count() > target.len();
-            return (caught_up && has_majority).then_some(Step::Change(ChangeMembers::ReplaceAllVoters(target)));
+            return (caught_up && has_majority).then_some(Step::Change(Change::SetVoters(target)));
         }
         let is_steady = |id: &u64| self.in_sync.get(id).is_some_and(|since| since.elapsed() >= RETURN_LEADERSHIP_AFTER);
         seating.preferred.filter(|id| *id != metrics.id && is_steady(id)).map(Step::HandTo)
