@@ -17,6 +17,7 @@ use crate::tracked::Intent;
 
 const PASSWORD_KEY: &str = "password";
 const PORT_KEY: &str = "port";
+const URI_KEY: &str = "uri";
 const CA_KEY: &str = "ca.crt";
 /// Tells a generated password, which is kept, from the copy of a given one, which ends with its reference.
 const ORIGIN_ANNOTATION: &str = "moorline.dev/password-origin";
@@ -27,6 +28,7 @@ const RESERVED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').r
 pub struct Tls {
     /// What they should trust, as PEM. While that is unknown, their Secrets keep what they have.
     pub ca: Result<Option<Vec<u8>>, NotReady>,
+    pub is_offered: bool,
     pub is_required: bool,
 }
 
@@ -146,9 +148,14 @@ fn generated_password<'a>(secret: &'a Secret, profile: &Intent) -> Option<&'a [u
 
 /// A Secret that names the plain port keeps it while that serves, since its clients may know nothing of TLS.
 fn scheme_and_port(tls: &Tls, current: Option<&Secret>) -> (&'static str, u16) {
-    let named = current.and_then(|secret| secrets::value(secret, PORT_KEY));
-    let stays_plain = !tls.is_required && named == Some(AMQP_PORT.to_string().as_bytes());
-    if stays_plain { ("amqp", AMQP_PORT) } else { ("amqps", AMQPS_PORT) }
+    let text = |key| str::from_utf8(secrets::value(current?, key)?).ok();
+    let was_plain = match text(PORT_KEY).and_then(|port| port.trim().parse().ok()) {
+        Some(AMQP_PORT) => true,
+        Some(AMQPS_PORT) => false,
+        // A slip moves no one.
+        _ => text(URI_KEY).is_some_and(|uri| uri.starts_with("amqp://")),
+    };
+    if !tls.is_offered || was_plain && !tls.is_required { ("amqp", AMQP_PORT) } else { ("amqps", AMQPS_PORT) }
 }
 
 /// The entries that the Service Binding specification names.
@@ -167,7 +174,7 @@ fn entries(
         ("provider", "moorline".into()),
         ("host", host.into()),
         (PORT_KEY, port.to_string().into()),
-        ("uri", uri.into()),
+        (URI_KEY, uri.into()),
         ("username", username.into()),
         (PASSWORD_KEY, password.into()),
     ]
@@ -179,11 +186,15 @@ mod tests {
 
     use super::*;
 
-    const OFFERED: Tls = Tls { ca: Ok(None), is_required: false };
+    const OFFERED: Tls = Tls { ca: Ok(None), is_offered: true, is_required: false };
 
     fn profile(uid: &str) -> Intent {
         let object = json!({"metadata": {"namespace": "billing", "name": "shop", "uid": uid}, "spec": {}});
         Intent::new(Kind::ClientProfile, &serde_json::from_value(object).unwrap(), &Name::new("infra", "main"))
+    }
+
+    fn next(tls: &Tls, current: Option<&Secret>) -> Secret {
+        binding(&profile("one"), Some(b"word".into()), tls, current).unwrap().0
     }
 
     #[test]
@@ -208,20 +219,30 @@ mod tests {
 
     #[test]
     fn a_secret_keeps_the_plain_port_until_tls_is_required() {
-        let next = |tls, current| binding(&profile("one"), Some(b"word".into()), tls, current).unwrap().0;
-        let fresh = next(&OFFERED, None);
-        let mut earlier = fresh.clone();
-        earlier.data.as_mut().unwrap().insert(PORT_KEY.into(), ByteString(b"5672".into()));
-
-        let kept = next(&OFFERED, Some(&earlier));
+        let kept = next(&Tls { is_offered: false, ..OFFERED }, None);
+        assert_eq!(next(&OFFERED, Some(&kept)), kept);
         assert_eq!(secrets::value(&kept, PORT_KEY), Some(&b"5672"[..]));
         assert_eq!(secrets::value(&kept, "uri"), Some(&b"amqp://shop%40billing:word@main.infra.svc:5672"[..]));
-        assert_eq!(next(&Tls { ca: Ok(None), is_required: true }, Some(&kept)), fresh);
+        assert_eq!(next(&Tls { is_required: true, ..OFFERED }, Some(&kept)), next(&OFFERED, None));
+    }
+
+    #[test]
+    fn setting_either_port_moves_a_secret_and_any_other_value_is_put_back() {
+        let (plain, secure) = (next(&Tls { is_offered: false, ..OFFERED }, None), next(&OFFERED, None));
+        let set_port = |secret: &Secret, port: &str| {
+            let mut edited = secret.clone();
+            edited.data.as_mut().unwrap().insert(PORT_KEY.into(), ByteString(port.into()));
+            next(&OFFERED, Some(&edited))
+        };
+        assert_eq!((set_port(&secure, "5672\n"), set_port(&plain, "5671")), (plain.clone(), secure.clone()));
+        for slip in ["", "8673", "amqp"] {
+            assert_eq!((set_port(&plain, slip), set_port(&secure, slip)), (plain.clone(), secure.clone()));
+        }
     }
 
     #[test]
     fn the_authority_is_kept_only_while_it_is_unknown() {
-        let with = |ca, current| binding(&profile("one"), None, &Tls { ca, is_required: false }, current).unwrap().0;
+        let with = |ca, current| binding(&profile("one"), None, &Tls { ca, ..OFFERED }, current).unwrap().0;
         let first = with(Ok(Some(b"pem".into())), None);
         let later = |ca| with(ca, Some(&first));
         assert_eq!(secrets::value(&later(Err(Reason::ApiError.because(""))), CA_KEY), Some(&b"pem"[..]));

@@ -46,6 +46,11 @@ def test_a_secret_keeps_the_plain_port_until_it_is_moved(release, namespace):
     Connection(address, plain["username"], plain["password"]).open().close()
     assert move("5671") == secure
 
+    move("5672")
+    namespace.kubectl("patch", "secret/app-moorline", '--patch={"data": {"password": null}}')
+    renewed = until(namespace.binding, lambda binding: "password" in binding)
+    assert (renewed["port"], renewed["password"] == plain["password"]) == ("5672", False)
+
 
 def test_a_given_password_is_awaited_followed_and_revoked(namespace):
     namespace.apply(profile(authentication=GIVEN))

@@ -10,6 +10,7 @@ mod apply;
 #[cfg(test)]
 mod fixtures;
 mod keys;
+mod lone;
 mod manifests;
 mod pause;
 mod pods;
@@ -68,6 +69,8 @@ pub struct Running {
     pub view: Option<ClusterView>,
     /// What clients should trust, as PEM. A given certificate may come with none.
     pub ca: Result<Option<Vec<u8>>, NotReady>,
+    /// False until a pod from before replication has been replaced.
+    pub offers_tls: bool,
     /// Whether all is as the spec says.
     progress: Verdict,
     ready_pods: Option<u64>,
@@ -115,11 +118,13 @@ impl Workload {
     pub async fn reconcile(&mut self, broker: &Broker, snapshot: &Snapshot, secrets: &Secrets) -> Running {
         let volume_size = volumes::smallest_request(&snapshot.claims, broker.spec.pod_count());
         let keeper = Keeper { broker, secrets, now: Timestamp::now().as_second() };
+        let set = snapshot.stateful_set.as_deref();
         let mut keys = match keeper.gather().await {
             Ok(keys) => keys,
             Err(problem) => {
                 let (admin, ca) = (Err(problem.clone()), Err(problem.clone()));
-                return Running { admin, view: None, ca, progress: Err(problem), ready_pods: None, volume_size };
+                let (offers_tls, progress) = (!lone::is_in_place(set, &[]), Err(problem));
+                return Running { admin, view: None, ca, offers_tls, progress, ready_pods: None, volume_size };
             }
         };
         if self.progress == Some(Ok(())) && !status::is_paused(&broker.metadata) {
@@ -135,12 +140,12 @@ impl Workload {
         self.deleted.retain(|uid| snapshot.pods.values().any(|pod| pod.metadata.uid.as_ref() == Some(uid)));
         let known = snapshot.pods.keys().next_back().map_or(0, |node| node + 1);
         let past = Past::read(broker, snapshot, &self.members(snapshot, known, &stamps));
-        if let Some(founders) = snapshot.stateful_set.as_deref().and_then(manifests::founders).filter(|_| past.founded)
-        {
+        if let Some(founders) = set.and_then(manifests::founders).filter(|_| past.founded) {
             stamps.founders = founders;
         }
         let members = self.members(snapshot, if past.pods == 0 { stamps.founders } else { past.pods }, &stamps);
         let access = Access::renew(self.access.take(), &keys.token, keys.trust.fingerprints());
+        let lone_admin = members.iter().find_map(|member| member.lone_address).map(|ip| access.lone_pod(ip));
         let contact = self.survey.look(self.access.insert(access), &members, past.founded).await;
         let paused = status::is_paused(&broker.metadata);
         let contact = if paused { contact.map_err(pause::explain) } else { contact };
@@ -157,10 +162,12 @@ impl Workload {
             false => self.converge(&mut pass).await,
         };
         self.progress = Some(progress.clone());
+        let admin = contact.map(|contact| contact.admin).or_else(|unserved| lone_admin.ok_or(unserved));
         Running {
-            admin: contact.map(|contact| contact.admin).map_err(|unserved| report::root_cause(unserved, &progress)),
+            admin: admin.map_err(|unserved| report::root_cause(unserved, &progress)),
             view: pass.contact.map(|contact| contact.view),
             ca,
+            offers_tls: !lone::is_in_place(set, &members),
             progress,
             ready_pods: Some(members.iter().filter(|member| member.is_ready()).count() as u64),
             volume_size,
@@ -171,7 +178,7 @@ impl Workload {
         let read = |node| {
             let member = Member::read(&self.name, node, snapshot.pods.get(&node).map(Arc::as_ref), stamps);
             match member.uid.as_ref().is_some_and(|uid| self.deleted.contains(uid)) {
-                true => Member { state: State::Stopping, address: None, ..member },
+                true => Member { state: State::Stopping, address: None, lone_address: None, ..member },
                 false => member,
             }
         };
@@ -181,6 +188,7 @@ impl Workload {
     /// Takes every step that it can, and returns the weightiest of what remains.
     async fn converge(&mut self, pass: &mut Pass<'_>) -> Verdict {
         let (spec, wanted) = (&pass.broker.spec, pass.broker.spec.pod_count());
+        lone::may_replace(spec, pass.snapshot.stateful_set.as_deref(), &self.context.settings.broker_image)?;
         let (mut resized, mut quotas) = (Ok(()), Ok(()));
         if let Some(Contact { admin, view, .. }) = &mut pass.contact {
             quotas = self.quotas.sync(admin, spec).await;

@@ -31,6 +31,8 @@ pub struct Member {
     /// Where its admin API takes the operator's token. An IP is known the moment that the pod is ready, while DNS may
     /// deny its name for half a minute more.
     pub address: Option<IpAddr>,
+    /// The same for a pod that predates peers, which is asked without TLS and only about the topology.
+    pub lone_address: Option<IpAddr>,
     pub revision: Option<String>,
     /// It runs a release that has neither peers nor TLS.
     pub predates_peers: bool,
@@ -42,13 +44,15 @@ impl Member {
     pub fn read(broker: &Name, node: u32, pod: Option<&Pod>, stamps: &Stamps) -> Self {
         let annotation = |key| pod?.metadata.annotations.as_ref()?.get(key);
         let (state, peer_secret) = (pod.map_or(State::Missing, state), annotation(PEER_SECRET_ANNOTATION));
-        let takes_token = peer_secret.is_some() && annotation(TOKEN_ANNOTATION) == Some(&stamps.token_uid);
+        let takes_token = annotation(TOKEN_ANNOTATION) == Some(&stamps.token_uid);
         let ip = pod.and_then(|pod| pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok());
+        let ip = ip.filter(|_| state == State::Ready && takes_token);
         Self {
             node,
             name: names::pod(broker, node).name,
             uid: pod.and_then(|pod| pod.metadata.uid.clone()),
-            address: ip.filter(|_| state == State::Ready && takes_token),
+            address: ip.filter(|_| peer_secret.is_some()),
+            lone_address: ip.filter(|_| peer_secret.is_none()),
             state,
             revision: pod.and_then(|pod| names::label(&pod.metadata, "controller-revision-hash")).map(String::from),
             predates_peers: pod.is_some() && peer_secret.is_none(),
@@ -147,6 +151,7 @@ mod tests {
         assert!(former.address.is_none() && former.estranged && !former.predates_peers);
         let released = read(ready(json!({TOKEN_ANNOTATION: "token"})));
         assert!(released.address.is_none() && !released.estranged && released.predates_peers);
+        assert_eq!((released.lone_address, former.lone_address), (Some([10, 0, 0, 7].into()), None));
     }
 
     #[test]
