@@ -146,7 +146,8 @@ fn generated_password<'a>(secret: &'a Secret, profile: &Intent) -> Option<&'a [u
     secrets::value(secret, PASSWORD_KEY).filter(|_| generated && same_owner)
 }
 
-/// A Secret that names the plain port keeps it while that serves, since its clients may know nothing of TLS.
+/// A Secret that names the plain port keeps it while that serves, since its clients may know nothing of TLS. Only a
+/// person moves one off TLS.
 fn scheme_and_port(tls: &Tls, current: Option<&Secret>) -> (&'static str, u16) {
     let text = |key| str::from_utf8(secrets::value(current?, key)?).ok();
     let was_plain = match text(PORT_KEY).and_then(|port| port.trim().parse().ok()) {
@@ -155,7 +156,8 @@ fn scheme_and_port(tls: &Tls, current: Option<&Secret>) -> (&'static str, u16) {
         // A slip moves no one.
         _ => text(URI_KEY).is_some_and(|uri| uri.starts_with("amqp://")),
     };
-    if !tls.is_offered || was_plain && !tls.is_required { ("amqp", AMQP_PORT) } else { ("amqps", AMQPS_PORT) }
+    let is_plain = if tls.is_offered { was_plain && !tls.is_required } else { was_plain || current.is_none() };
+    if is_plain { ("amqp", AMQP_PORT) } else { ("amqps", AMQPS_PORT) }
 }
 
 /// The entries that the Service Binding specification names.
@@ -224,6 +226,12 @@ mod tests {
         assert_eq!(secrets::value(&kept, PORT_KEY), Some(&b"5672"[..]));
         assert_eq!(secrets::value(&kept, "uri"), Some(&b"amqp://shop%40billing:word@main.infra.svc:5672"[..]));
         assert_eq!(next(&Tls { is_required: true, ..OFFERED }, Some(&kept)), next(&OFFERED, None));
+    }
+
+    #[test]
+    fn a_pod_without_tls_moves_no_secret_off_it() {
+        let secure = next(&OFFERED, None);
+        assert_eq!(next(&Tls { is_offered: false, ..OFFERED }, Some(&secure)), secure);
     }
 
     #[test]
