@@ -8,7 +8,7 @@ from typing import Any
 from cluster import PATIENCE_SECONDS, Json, Namespace, until
 
 from support.client import Connection, ConnectionEnded
-from support.links import Refused
+from support.links import Detached, Refused
 
 PAUSE = "moorline.dev/pause-reconcile"
 
@@ -42,6 +42,10 @@ def is_refused(client: Connection, address: str) -> bool:
         client.sender(address).close()
     except Refused:
         return True
+    except Detached as detached:
+        # The queue went between the attach and the detach. This attach was taken, and the next one tells.
+        if detached.condition != "amqp:resource-deleted":
+            raise
     return False
 
 
