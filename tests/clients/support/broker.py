@@ -161,9 +161,13 @@ class Broker:
 
     def connect(self, user: str | None = None, begin: bool = True, **options: Any) -> Connection:
         """An open connection, which is dropped when the test ends. The options are those of `Connection`."""
-        connection = Connection(self.address_of("amqps" if options.get("tls") else "amqp"), user, **options)
+        connection = self.dial(user, **options)
         self._connections.append(connection)
         return connection.open(begin)
+
+    def dial(self, user: str | None = None, **options: Any) -> Connection:
+        """A connection that is not yet open, and that only the caller drops."""
+        return Connection(self.address_of("amqps" if options.get("tls") else "amqp"), user, **options)
 
     def drop_connections(self) -> None:
         while self._connections:

@@ -82,9 +82,9 @@ class Pod(Broker):
             self.kill()
         shutil.rmtree(self.data_dir, ignore_errors=True)
 
-    def connect(self, *args: Any, **options: Any) -> Connection:
+    def dial(self, *args: Any, **options: Any) -> Connection:
         with self._inside():
-            return super().connect(*args, **options)
+            return super().dial(*args, **options)
 
     def http(self, *args: Any, **options: Any) -> Response:
         with self._inside():

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from types import TracebackType
@@ -157,15 +157,23 @@ class Traffic:
                         work(pod, connection)
                     except ConnectionEnded as ended:
                         self.endings[pod].append(ended.condition)
-                    connection.drop()
+                    finally:
+                        connection.drop()
                 time.sleep(POLL_SECONDS)
         except Exception as failure:
             self._failures.append(failure)
 
     @staticmethod
     def _connect(pod: Pod) -> Connection | None:
-        with suppress(OSError, ConnectionEnded):
-            return pod.connect() if pod.ready else None
+        """Not `pod.connect()`, whose socket a pod that leaves would close while this thread reads it."""
+        if not pod.ready:
+            return None
+        with suppress(OSError, ConnectionEnded), ExitStack() as on_failure:
+            connection = pod.dial()
+            on_failure.callback(connection.drop)
+            connection.open()
+            on_failure.pop_all()
+            return connection
         return None
 
     def _wait(self, connection: Connection, done: Callable[[], object]) -> bool:
