@@ -53,7 +53,7 @@ pub fn check(input: &[u8]) {
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    vec![vec![0, 0, 70, 1], vec![1, 0, 70, 1], vec![1, 2, 0, 4, 3, 0, 128]]
+    vec![vec![0, 0, 70, 1], vec![1, 0, 70, 1], vec![1, 2, 0, 4, 3, 0, 128], vec![1, 5, 89, 89, 5, 97, 198]]
 }
 
 /// Sealed segments and an active one, with every kind of record, and what can be read from them.

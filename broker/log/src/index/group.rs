@@ -184,14 +184,7 @@ impl GroupIndex {
             _ => used.push((holder.place.segment, usage)),
         };
 
-        let mut live_in = self.live.counter(entries.start);
-        for holder in self.carried.overlapping(&entries).map(carried_holder).collect::<Vec<_>>() {
-            match Usage::of_purged(&holder, live_in(holder.entries.clone())) {
-                Some(usage) => count(&holder, usage),
-                None => self.carried.remove(holder.entries),
-            }
-        }
-
+        // Entries come first, since a carried record replaces them even if it is empty and is forgotten below.
         let mut live_in = self.live.counter(entries.start);
         let first_unpurged = self.first_unpurged();
         let positions = self.position(entries.start)..self.position(entries.end);
@@ -206,6 +199,14 @@ impl GroupIndex {
             usage.map(|usage| count(&holder, usage)).is_none()
         };
         self.slots.extract_if(positions, unneeded).for_each(drop);
+
+        let mut live_in = self.live.counter(entries.start);
+        for holder in self.carried.overlapping(&entries).map(carried_holder).collect::<Vec<_>>() {
+            match Usage::of_purged(&holder, live_in(holder.entries.clone())) {
+                Some(usage) => count(&holder, usage),
+                None => self.carried.remove(holder.entries),
+            }
+        }
         used
     }
 }

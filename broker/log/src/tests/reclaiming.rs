@@ -44,6 +44,17 @@ fn only_the_live_bodies_of_an_entry_are_carried_forward() {
 }
 
 #[test]
+fn a_listed_body_that_its_entry_lacks_does_not_pin_the_segment() {
+    let mut rig = Rig::new(SEGMENT_BYTES);
+    rig.fill(GROUP, 0..300, &[1000]);
+    rig.compact(GROUP, 299, [(7, 3..4), (150, 0..1)]);
+    assert_eq!(rig.segments().len(), 1);
+    let rig = rig.rebooted();
+    assert_eq!(rig.body(GROUP, 7, 3), None);
+    assert_eq!(rig.body(GROUP, 150, 0), Some(body(150, 0, 1000)));
+}
+
+#[test]
 fn many_small_live_bodies_do_not_pin_the_large_dead_ones_beside_them() {
     let mut rig = Rig::new(SEGMENT_BYTES);
     rig.fill(GROUP, 0..20, &[10, 10, 10, 10, 50_000]);
