@@ -151,6 +151,11 @@ pub struct Cluster {
     /// A file with the secret that authenticates and encrypts traffic between nodes. Needed beyond loopback
     #[arg(long, value_name = "FILE")]
     pub peer_secret_file: Option<PathBuf>,
+
+    /// Keep the cluster version from rising beyond this, so that an upgrade can still be rolled back. It never lowers
+    /// the version [default: the newest]
+    #[arg(long, value_name = "N", env = "MOORLINE_MAX_CLUSTER_VERSION", value_parser = clap::value_parser!(u8).range(1..))]
+    pub max_cluster_version: Option<u8>,
 }
 
 fn memory_limit(text: &str) -> Result<u64, String> {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::pin::pin;
 
 use anyhow::{Context, ensure};
-use moorline_model::NodeId;
+use moorline_model::{ClusterVersion, NodeId};
 use moorline_server::limits::MIN_MEMORY_BYTES;
 use moorline_server::{Admission, Budgets, Config, Server, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
@@ -90,6 +90,10 @@ fn config(options: &Serve) -> anyhow::Result<Config> {
     config.peers = cluster.peers.iter().map(|peer| peer.trim().to_owned()).collect();
     config.peer_listen.clone_from(&cluster.peer_listen);
     config.peer_secret = read_secret("peer secret", cluster.peer_secret_file.as_deref())?;
+    // An operator's pod rises only as far as that operator says, and the operator of version 1 says nothing. It may
+    // start this image during an upgrade, before it is itself replaced by one that passes the Broker's hold on.
+    let unheld = if options.report_status { ClusterVersion::FIRST } else { ClusterVersion::NEWEST };
+    config.max_cluster_version = cluster.max_cluster_version.map_or(unheld, ClusterVersion);
     Ok(config)
 }
 

@@ -54,6 +54,11 @@ impl Cluster {
         Ok(cluster)
     }
 
+    /// Says that this pod lets clients in. The cluster version rises only while every pod does.
+    pub fn note_ready(&self) {
+        self.host.ready.store(true, Ordering::Relaxed);
+    }
+
     /// Whether the peers hold all that this pod's damaged folder did, and if not, why not.
     pub async fn can_rebuild(settings: &Settings) -> Result<(), String> {
         can_rebuild(settings).await
@@ -231,6 +236,11 @@ impl Cluster {
         }
         let log = self.host.log.clone();
         blocking(move || log.close()).await.map_err(ClusterError::raft)
+    }
+
+    #[cfg(test)]
+    pub(crate) fn members(&self) -> Vec<Arc<crate::raft::Member>> {
+        self.host.members()
     }
 
     #[cfg(test)]

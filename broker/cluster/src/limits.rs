@@ -52,7 +52,7 @@ pub const MEMORY_QUEUE_BYTES: u64 = 64 << 20;
 /// The memory group looks for bodies to free after taking in at least one part in this many of what it may hold.
 pub(crate) const SWEEP_PARTS: u64 = 32;
 
-/// How many pods a queue asks for.
+/// How many pods a queue asks for. Apply reads it, so it is part of the stored format.
 pub(crate) const DEFAULT_MEMBERS: u8 = 3;
 
 /// How many pods vote on the topology. More would only slow each change.
@@ -61,15 +61,27 @@ pub(crate) const TOPOLOGY_VOTERS: usize = 5;
 /// Node numbers lie below this.
 pub const MAX_NODES: u32 = 1 << 16;
 
-/// A leader's heartbeat. An answer that takes longer than this does not count. Raft wakes five times as often, which
-/// is most of what an idle pod does.
+/// How often a leader sends a heartbeat, which is most of what an idle pod does.
 pub(crate) const HEARTBEAT: Duration = Duration::from_millis(200);
+
+/// Answers that take longer than half the lease cannot keep it up.
+pub(crate) const HEARTBEAT_TIMEOUT: Duration = Duration::from_millis(350);
 
 /// A follower votes for no one else for this long after it has heard its leader.
 pub(crate) const LEADER_LEASE: Duration = Duration::from_millis(700);
 
 /// After the lease it waits between this and the lease again, and then asks for votes.
 pub(crate) const ELECTION_TIMEOUT: Duration = Duration::from_millis(400);
+
+/// After saving a vote, a member gives that election this many times as long as the sync took. Another's sync may have
+/// to wait for one that is under way.
+pub(crate) const ELECTION_PAUSE_SYNCS: u32 = 2;
+
+/// A vote is answered after a sync, and is not asked for again.
+pub(crate) const VOTE_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// Leaders are spread over the pods only while an entry is stored within this time.
+pub(crate) const QUICK_SYNC: Duration = Duration::from_millis(200);
 
 /// How often the member that should lead asks for votes at its start.
 pub(crate) const CAMPAIGN_TRIES: u32 = 8;
@@ -95,6 +107,10 @@ pub(crate) const REPORT_LIFETIME: Duration = Duration::from_millis(1500);
 
 /// How often a pod that waits to join says what it waits for, and asks a node that is not in the cluster.
 pub(crate) const REMINDER_PERIOD: Duration = Duration::from_secs(5);
+
+/// How long every pod has to be ready for a newer cluster version before it rises. A last pod that fails as it starts
+/// then leaves the way back open.
+pub(crate) const VERSION_RISE_DELAY: Duration = Duration::from_secs(5);
 
 /// How long a new cluster waits for all its founders, so that its first queues start with all their members.
 pub(crate) const FOUNDERS_WAIT: Duration = Duration::from_secs(10);

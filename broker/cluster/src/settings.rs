@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use moorline_model::NodeId;
+use moorline_model::{ClusterVersion, NodeId};
 
 use crate::Network;
 use crate::limits::{MEMORY_GROUP_BYTES, RETAINED_LOG_BYTES, SNAPSHOT_AFTER_BYTES};
@@ -16,6 +16,8 @@ pub struct Settings {
     pub network: Option<Arc<dyn Network>>,
     /// What this pod's temporary queues and non-durable subscriptions may hold together.
     pub memory_group_bytes: u64,
+    /// The cluster does not rise beyond this while this pod is one of it.
+    pub max_version: ClusterVersion,
     pub(crate) snapshot_after_bytes: u64,
     pub(crate) retained_log_bytes: u64,
 }
@@ -28,6 +30,7 @@ impl Default for Settings {
             peers: Vec::new(),
             network: None,
             memory_group_bytes: MEMORY_GROUP_BYTES,
+            max_version: ClusterVersion::NEWEST,
             snapshot_after_bytes: SNAPSHOT_AFTER_BYTES,
             retained_log_bytes: RETAINED_LOG_BYTES,
         }

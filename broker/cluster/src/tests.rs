@@ -185,7 +185,8 @@ struct FreshStores;
 
 impl StoreBuilder<Types, LogStore, StateMachine> for FreshStores {
     async fn build(&self) -> Result<((), LogStore, StateMachine), StorageError<Types>> {
-        let store = LogStore::new(open_log(&SimulatedDisk::default()).unwrap(), GroupId(0));
+        let mut store = LogStore::new(open_log(&SimulatedDisk::default()).unwrap(), GroupId(0));
+        store.may_begin_late = true;
         Ok(((), store.clone(), StateMachine::new(store, Arc::<Mutex<Topology>>::default())))
     }
 }

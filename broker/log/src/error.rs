@@ -2,7 +2,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::format::VERSION;
+use moorline_model::ClusterVersion;
 
 /// What to do about damage to a file.
 fn advice(file: &Path) -> String {
@@ -29,8 +29,10 @@ pub enum LogError {
     Missing { file: PathBuf },
 
     #[error(
-        "{} has storage format {found}, and this broker reads only format {VERSION}. Run the newer Moorline that wrote it",
-        file.display()
+        "{} is of cluster version {found}, and this broker runs versions up to {}. Nothing was changed. Run the newer \
+         Moorline that wrote it",
+        file.display(),
+        ClusterVersion::NEWEST
     )]
     NewerVersion { file: PathBuf, found: u32 },
 

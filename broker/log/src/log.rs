@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use bytes::Bytes;
-use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId};
+use moorline_model::{Bodies, BodyRange, ClusterVersion, EntryIndex, GroupId};
 use parking_lot::Mutex;
 
 use crate::error::{LogError, Result};
@@ -100,6 +100,17 @@ impl Log {
     /// A random number that was made with the folder and stays with it.
     pub fn node_id(&self) -> u64 {
         self.0.shared.state.lock().index.node_id
+    }
+
+    /// The cluster version that it takes to read the folder, unsynced changes included.
+    pub fn version(&self) -> ClusterVersion {
+        self.0.shared.state.lock().version
+    }
+
+    /// Closes the folder to brokers that cannot run `version`, before any later change is written. It never falls.
+    pub fn require_version(&self, version: ClusterVersion) {
+        let mut state = self.0.shared.state.lock();
+        state.version = state.version.max(version);
     }
 
     pub fn groups(&self) -> Vec<GroupId> {

@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::io::IoSlice;
 
+use moorline_model::ClusterVersion;
+
 use crate::error::{LogError, Result};
 use crate::folder::{File, Folder, MANIFEST, segment_name};
 use crate::format::batch::{END_MARK, SEGMENT_HEADER_BYTES, begins_blank};
@@ -62,7 +64,8 @@ fn is_blank_at(file: &File, offset: u32) -> Result<bool> {
 
 fn found(folder: &Folder) -> Result<Index> {
     let (random, sealed, groups) = (&folder.random, BTreeMap::new(), BTreeMap::new());
-    let manifest = Manifest { node_id: random(), active: FIRST_SEGMENT, active_salt: random(), sealed, groups };
+    let (version, active) = (ClusterVersion::FIRST, FIRST_SEGMENT);
+    let manifest = Manifest { version, node_id: random(), active, active_salt: random(), sealed, groups };
     folder.remove_segment(FIRST_SEGMENT)?;
     folder.remove_all_spares()?;
     folder.create_segment(Segment::empty(manifest.active, manifest.active_salt))?;

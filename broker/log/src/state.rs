@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::task::Waker;
 
-use moorline_model::GroupId;
+use moorline_model::{ClusterVersion, GroupId};
 use parking_lot::{Condvar, Mutex};
 
 use crate::cache::Cache;
@@ -34,6 +34,8 @@ pub struct State {
     pub unsynced: BTreeMap<GroupId, Unsynced>,
     pub queue: VecDeque<Change>,
     pub next_ticket: Ticket,
+    /// What the manifest has to say before the next batch is written.
+    pub version: ClusterVersion,
 
     /// What upkeep asks of the writer. It plans nothing more until `awaiting_chore` is over.
     pub chore: Option<Chore>,
@@ -78,6 +80,7 @@ impl Shared {
         let disk_bytes = index.segments_from(0).map(|segment| u64::from(segment.length)).sum();
         let state = State {
             unvouched: !index.groups.is_empty(),
+            version: index.version,
             index,
             cache: Cache::new(config.cache_bytes),
             unsynced: BTreeMap::new(),

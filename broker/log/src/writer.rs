@@ -9,6 +9,7 @@ use crate::appender::{Appender, Ending};
 use crate::error::{LogError, Result};
 use crate::folder::File;
 use crate::format::batch::BatchBuilder;
+use crate::format::manifest::Manifest;
 use crate::format::{Place, Record};
 use crate::index::Segment;
 use crate::limits::{BATCH_BYTES, SPACE_CHECK_BYTES};
@@ -99,6 +100,7 @@ impl Writer {
     }
 
     fn commit(&mut self, records: Vec<Record>, last_ticket: Option<Ticket>) -> Result<()> {
+        self.store_version()?;
         let places = self.write_batch(&records, if records.is_empty() { Ending::Nothing } else { Ending::Zeros })?;
         let mut state = self.shared.state.lock();
         state.index.active = self.active;
@@ -111,6 +113,18 @@ impl Writer {
         }
         if state.review_due {
             self.shared.wake_upkeep.notify_one();
+        }
+        Ok(())
+    }
+
+    fn store_version(&self) -> Result<()> {
+        let state = self.shared.state.lock();
+        let (stored, version) = (state.index.version, state.version);
+        drop(state);
+        if version > stored {
+            let folder = &self.shared.folder;
+            folder.replace_manifest(&Manifest { version, ..folder.read_manifest()? })?;
+            self.shared.state.lock().index.version = version;
         }
         Ok(())
     }

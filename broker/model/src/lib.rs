@@ -5,7 +5,8 @@
 //!                                            └─▶ Live ─▶ status
 //! ```
 //!
-//! These types are stored and sent by field name. Add fields with defaults; rename and remove none.
+//! These types are stored and sent by field name, so rename and remove none. A new field or variant needs a new
+//! [`ClusterVersion`]: see "Changing a format" in `docs/architecture.md`.
 
 pub mod admin;
 pub mod backup;
@@ -21,6 +22,7 @@ mod policy;
 mod profile;
 mod quota;
 mod resource;
+mod version;
 
 pub use bodies::{Bodies, BodiesBuilder, BodyRange};
 pub use filter::{FilterSpec, HeadersBinding, Scalar, Subscription};
@@ -34,6 +36,7 @@ pub use resource::{
     DeletionPolicy, ExchangeKind, ExchangeSpec, Kind, Manager, QueueSpec, Resource, ResourceKey, Spec,
     TopicEndpointSpec, TopicSpec,
 };
+pub use version::ClusterVersion;
 
 /// The namespace of a manifest that names none, and of a broker outside Kubernetes.
 pub const DEFAULT_NAMESPACE: &str = "default";

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{GroupId, NodeId};
+use crate::{ClusterVersion, GroupId, NodeId};
 
 /// `GET` answers a [`ClusterView`]. `PUT` takes a [`Resize`], and answers the same or 409 with the reason.
 pub const CLUSTER_PATH: &str = "/api/v1/cluster";
@@ -19,6 +19,8 @@ pub struct Resize {
 #[serde(rename_all = "camelCase")]
 pub struct ClusterView {
     pub cluster_id: String,
+    #[serde(default)]
+    pub version: ClusterVersion,
     /// The last [`Resize`]. Without one, any node may join.
     pub size: Option<u32>,
     /// A pod that has left is not listed.
@@ -35,6 +37,9 @@ pub struct PodView {
     pub reachable: bool,
     /// It lies beyond the size, and still holds something.
     pub leaving: bool,
+    /// The highest cluster version that it can run, or the one that it is held at. Unset while it is out of reach.
+    #[serde(default)]
+    pub max_version: Option<ClusterVersion>,
 }
 
 /// Pods are given by name.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use moorline_model::QueueId;
+use moorline_model::{ClusterVersion, QueueId};
 use serde::{Deserialize, Serialize};
 
 use crate::{Lot, Provenance, QueueSettings, is_default};
@@ -103,6 +103,16 @@ pub struct Head {
     pub commands: Vec<Command>,
 }
 
+impl Head {
+    /// The version that it takes to apply this entry to a state of version `before`.
+    pub fn version_after(&self, before: ClusterVersion) -> ClusterVersion {
+        self.commands.iter().fold(before, |version, command| match command {
+            Command::RaiseVersion { to } => version.max(*to),
+            _ => version,
+        })
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
     /// Copies the topology's intent: settings for each queue, or `None` to delete it. A version older than the last
@@ -176,6 +186,10 @@ pub enum Command {
         stream: StreamId,
         sequence: u64,
         lots: Vec<Lot>,
+    },
+    /// Copies the cluster's version. The commands after it are applied by that version's rules. Since version 2.
+    RaiseVersion {
+        to: ClusterVersion,
     },
 }
 

@@ -1,7 +1,7 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use moorline_model::NodeId;
+use moorline_model::{ClusterVersion, NodeId};
 
 use crate::Budgets;
 use crate::limits::MIN_PEER_SECRET_BYTES;
@@ -54,6 +54,8 @@ pub struct Config {
     pub peer_listen: Option<String>,
     /// Without it, peers have to be on loopback.
     pub peer_secret: Option<String>,
+    /// The cluster version does not rise beyond this.
+    pub max_cluster_version: ClusterVersion,
     pub rabbitmq_compat: bool,
     /// How many queues have series of their own in this pod's metrics.
     pub max_labelled_queues: u32,
@@ -80,6 +82,7 @@ impl Default for Config {
             peers: Vec::new(),
             peer_listen: None,
             peer_secret: None,
+            max_cluster_version: ClusterVersion::NEWEST,
             rabbitmq_compat: false,
             max_labelled_queues: moorline_model::metrics::DEFAULT_LABELLED_QUEUES,
             budgets: Budgets::default(),

@@ -81,6 +81,7 @@ impl Server {
     pub fn admit(&mut self) -> Result<Addresses, ServerError> {
         let broker = &self.handle.0;
         let addresses = self.listeners.admit(broker)?;
+        broker.cluster.note_ready();
         Ok(addresses)
     }
 
@@ -141,5 +142,6 @@ async fn cluster_settings(config: &Config) -> Result<Settings, ServerError> {
     (settings.node, settings.name, settings.peers) = (config.node, config.node_name.clone(), config.peers.clone());
     settings.network = peers::network(config).await?;
     settings.memory_group_bytes = config.budgets.memory_group_bytes;
+    settings.max_version = config.max_cluster_version;
     Ok(settings)
 }

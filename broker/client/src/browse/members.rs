@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{connections, print_part, within};
 use crate::words::{joined, or_dash};
-use crate::{Admin, Exit, Format, Table};
+use crate::{Admin, Exit, Format, Table, output};
 
 #[derive(Serialize)]
 struct Description<'a> {
@@ -21,7 +21,8 @@ pub(super) async fn list(admin: &Admin, format: Format) -> anyhow::Result<()> {
     let cluster: ClusterView = admin.get(CLUSTER_PATH).await?;
     format.show(&cluster, || {
         pods_table(&cluster.pods, &cluster.groups).print()?;
-        print_part("Groups", &cluster.groups, groups_table)
+        print_part("Groups", &cluster.groups, groups_table)?;
+        output::write(format!("\nCluster version: {}\n", cluster.version).as_bytes())
     })
 }
 
@@ -46,8 +47,8 @@ pub(super) async fn describe(admin: &Admin, format: Format, name: &str) -> anyho
 }
 
 fn pods_table(pods: &[PodView], groups: &[GroupView]) -> Table {
-    let mut table = Table::new(&["NAME", "NODE", "STATE", "GROUPS", "IN SYNC", "LEADS"]);
-    for PodView { node, name, reachable, leaving } in pods {
+    let mut table = Table::new(&["NAME", "NODE", "STATE", "GROUPS", "IN SYNC", "LEADS", "MAX VERSION"]);
+    for PodView { node, name, reachable, leaving, max_version } in pods {
         let state = [Some(if *reachable { "up" } else { "unreachable" }), leaving.then_some("leaving")];
         table.row(&[
             name,
@@ -56,6 +57,7 @@ fn pods_table(pods: &[PodView], groups: &[GroupView]) -> Table {
             &groups.iter().filter(|group| group.members.contains(name)).count(),
             &groups.iter().filter(|group| group.in_sync.contains(name)).count(),
             &groups.iter().filter(|group| group.leader.as_ref() == Some(name)).count(),
+            &or_dash(max_version.as_ref()),
         ]);
     }
     table

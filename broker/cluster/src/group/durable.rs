@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use moorline_model::admin::Refusal;
-use moorline_model::{BodyRange, EntryIndex, QueueId};
+use moorline_model::{BodyRange, ClusterVersion, EntryIndex, QueueId};
 use moorline_queue::{Command, GroupState, Head, QueueSettings, Request, StreamId, Urgency};
 use tokio::time::{Instant, sleep, timeout_at};
 
@@ -18,6 +18,9 @@ use crate::limits::{LAZY_DELAY, SURVEY_PERIOD};
 use crate::raft::{LogStore, Machine, Member, Payload, Seating, Term, decode, encode};
 use crate::topology::Seat;
 use crate::{ClusterError, unix_ms};
+
+/// Stands for the leader, in requests that it makes itself.
+const LEADER_STREAM: StreamId = StreamId { boot: 0, number: 0 };
 
 /// Settings for queues, or `None` to delete one.
 pub(crate) type Intent = Vec<(QueueId, Option<QueueSettings>)>;
@@ -76,6 +79,11 @@ impl Group {
         self.0.core.lock().direct(|leading, state| leading.configure(state, version, queues, boots));
     }
 
+    /// Passes on a rise of the cluster's version. It has to come before any change that needs that version.
+    pub(crate) fn raise_version(&self, to: ClusterVersion) {
+        self.0.core.lock().direct(|leading, state| leading.raise_version(state, to));
+    }
+
     fn begin_afresh(&self) -> u64 {
         let mut core = self.0.core.lock();
         (core.state, core.generation) = (GroupState::default(), core.generation + 1);
@@ -108,7 +116,7 @@ impl Group {
         // An earlier leader may have known a later topology, and this one must not undo what that one did.
         let known = self.0.core.lock().state.topology_version();
         host.reach_version(known).await;
-        host.with_intent(self.id(), |version, mut wanted, boots| {
+        host.with_intent(self.id(), |version, cluster_version, mut wanted, boots| {
             let mut core = self.0.core.lock();
             let mut changes: Intent = Vec::new();
             for (queue, settings) in core.state.settings() {
@@ -117,7 +125,10 @@ impl Group {
             }
             changes.extend(wanted.into_iter().map(|(queue, settings)| (queue, Some(settings))));
             let basis = Basis::Raft { member: member.clone(), term, lease: Instant::now() };
-            core.lead(basis, boots, |leading, state| leading.configure(state, version, changes, Some(boots)));
+            core.lead(basis, boots, |leading, state| {
+                leading.raise_version(state, cluster_version);
+                leading.configure(state, version, changes, Some(boots));
+            });
         });
         tracing::debug!(group = %self.id(), term = term.term, "leading");
         self.propose(member).await
@@ -127,9 +138,10 @@ impl Group {
     async fn propose(&self, member: &Member) -> Result<(), ClusterError> {
         let mut lazy_until = None;
         loop {
-            let (proposal, wake_at) = {
+            let (proposal, wake_at, version) = {
                 let mut core = self.0.core.lock();
                 core.direct(|_, _| {});
+                let version = core.state.version();
                 let Some(Leading { dispatcher, .. }) = core.leading() else { return Ok(()) };
                 let now = Instant::now();
                 let due_at = match dispatcher.urgency() {
@@ -138,7 +150,7 @@ impl Group {
                     Urgency::Now => Some(now),
                 };
                 let wake_at = due_at.into_iter().chain(dispatcher.next_deadline().map(instant_at)).min();
-                (due_at.filter(|&at| at <= now).map(|_| dispatcher.take_proposal()), wake_at)
+                (due_at.filter(|&at| at <= now).map(|_| dispatcher.take_proposal()), wake_at, version)
             };
             let Some(proposal) = proposal else {
                 self.await_work(wake_at).await;
@@ -148,7 +160,8 @@ impl Group {
             if !proposal.commands.is_empty() {
                 let head = Head { unix_ms: unix_ms(), commands: proposal.commands };
                 let proposed_at = Instant::now();
-                member.write(Payload { commands: encode(&head), batches: proposal.batches }).await?;
+                let commands = encode(head.version_after(version), &head);
+                member.write(Payload { commands, batches: proposal.batches }).await?;
                 self.0.commits.lock().record(proposed_at.elapsed());
             }
             if !proposal.syncs.is_empty() {
@@ -190,8 +203,14 @@ impl Leading {
     /// The version is stored even if no queue changed: no later leader may then go by an older list of boots.
     pub fn configure(&mut self, state: &GroupState, version: u64, queues: Intent, boots: Option<&[u64]>) {
         let configure = Request::Execute(Command::Configure { version, queues });
-        self.dispatcher.handle_request(state, StreamId { boot: 0, number: 0 }, configure);
+        self.dispatcher.handle_request(state, LEADER_STREAM, configure);
         boots.into_iter().for_each(|boots| self.set_boots(state, boots));
+    }
+
+    fn raise_version(&mut self, state: &GroupState, to: ClusterVersion) {
+        if to > state.version() {
+            self.dispatcher.handle_request(state, LEADER_STREAM, Request::Execute(Command::RaiseVersion { to }));
+        }
     }
 
     pub fn set_boots(&mut self, state: &GroupState, boots: &[u64]) {
@@ -212,7 +231,7 @@ impl Machine for Replica {
 
     fn capture(&self) -> (Bytes, Vec<BodyRange>) {
         let core = self.group.0.core.lock();
-        (encode(&core.state), core.live_bodies())
+        (encode(core.state.version(), &core.state), core.live_bodies())
     }
 
     fn restore(&self, state: &[u8]) -> io::Result<()> {

@@ -1,4 +1,5 @@
-//! What the topology's leader does for the cluster: admits pods, and lets them go once they hold nothing.
+//! What the topology's leader does for the cluster: admits pods, lets them go once they hold nothing, and raises the
+//! cluster version.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -8,7 +9,8 @@ use moorline_model::admin::Refusal;
 use tokio::time::{Instant, timeout};
 
 use super::survey::leader_among;
-use super::{Host, TOPOLOGY_GROUP};
+use super::version::{VersionRise, allowed_by};
+use super::{Host, Published, TOPOLOGY_GROUP};
 use crate::limits::{FOUNDERS_WAIT, SURVEY_PERIOD};
 use crate::peer::protocol::Report;
 use crate::raft::{Member, Payload, Seating, Term, encode};
@@ -28,10 +30,11 @@ impl Host {
     pub async fn write(self: &Arc<Self>, commands: &[TopologyCommand]) -> Result<Vec<Refusal>, ClusterError> {
         let member = self.topology_member.get().ok_or(ClusterError::NotLeading)?;
         let term = member.leader().ok_or(ClusterError::NotLeading)?;
+        let commands = encode(self.topology.lock().cluster_version_after(commands), &commands);
         let refused = tokio::select! {
             biased;
             () = member.deposed(term) => return Err(ClusterError::NotLeading),
-            written = member.write(Payload { commands: encode(&commands), batches: Vec::new() }) => written?,
+            written = member.write(Payload { commands, batches: Vec::new() }) => written?,
         };
         self.publish();
         Ok(refused)
@@ -70,9 +73,13 @@ impl Host {
         let since = Instant::now();
         self.publish();
         self.survey.hurry.notify_waiters();
+        let mut rise = VersionRise::default();
         loop {
             let news = self.survey.news.notified();
-            let (placement, reports) = (self.published().placement, self.reports(Some(since)));
+            let Published { placement, cluster_version, .. } = self.published();
+            let mut reports = self.reports(Some(since));
+            // A connection from before the version rose may still bring reports from a pod that cannot run it.
+            reports.retain(|report| report.hello.newest_version >= cluster_version);
             let voters = member.voters().await?;
             let is_ours = |report: &Report| {
                 let id = report.hello.pod.raft_id;
@@ -82,11 +89,17 @@ impl Host {
                     || placement.pod_with_id(id).is_some()
             };
             let mut commands: Vec<_> = plan(&placement, &reports, is_ours).map(TopologyCommand::Place).collect();
+            // A pod that is about to be admitted has a say too.
+            let mut allowed = rise
+                .observe(Instant::now(), &placement.pods, voters.iter().copied(), &reports)
+                .filter(|_| commands.is_empty());
             if self.peers.cluster.get().is_none() {
                 if commands.len() < voters.len() && since.elapsed() < FOUNDERS_WAIT {
                     drop(timeout(SURVEY_PERIOD, news).await);
                     continue;
                 }
+                let heard = reports.iter().map(|report| report.hello.pod.raft_id);
+                allowed = allowed_by(heard.chain(voters.iter().copied()), &reports);
                 let own = self.peers.own.clone();
                 commands.insert(
                     0,
@@ -98,6 +111,7 @@ impl Host {
                     },
                 );
             }
+            commands.extend(allowed.filter(|&to| to > cluster_version).map(|to| TopologyCommand::RaiseVersion { to }));
             if !commands.is_empty() {
                 tracing::debug!(?commands, "changing the placement");
                 self.write(&commands).await?;

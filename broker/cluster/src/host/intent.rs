@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use moorline_model::admin::Refusal;
-use moorline_model::{BodyRange, EntryIndex, GroupId, QueueId};
+use moorline_model::{BodyRange, ClusterVersion, EntryIndex, GroupId, QueueId};
 use moorline_queue::QueueSettings;
 use parking_lot::Mutex;
 
@@ -47,7 +47,8 @@ impl Host {
             return;
         }
         topology.cluster_id.map(|id| self.peers.cluster.set(id));
-        let mut now = Published { version: topology.version, ..before.clone() };
+        let mut now =
+            Published { version: topology.version, cluster_version: topology.cluster_version, ..before.clone() };
         if topology.placement != *before.placement {
             now.placement = Arc::new(topology.placement.clone());
             self.note_members(&now.placement);
@@ -70,7 +71,14 @@ impl Host {
         deleted.into_iter().for_each(|(group, queue)| intent.entry(group).or_default().push((queue, None)));
         let changed: Vec<_> = intent.keys().map(|&group| (group, now.version)).collect();
         let boots = Some(now.placement.boots()).filter(|boots| *boots != before.placement.boots());
+        let has_risen = now.cluster_version > before.cluster_version;
+        if has_risen {
+            tracing::info!(version = %now.cluster_version, "the cluster version has risen");
+        }
         for group in self.groups.read().values().cloned().collect::<Vec<_>>() {
+            if has_risen && !is_memory(group.id()) {
+                group.raise_version(now.cluster_version);
+            }
             match (intent.remove(&group.id()), &boots) {
                 (None, None) => {}
                 (_, Some(boots)) if is_memory(group.id()) => group.set_boots(boots),
@@ -89,12 +97,18 @@ impl Host {
         self.versions.send_replace(now.version);
     }
 
-    /// Shows a group's new leader all of its queues and every pod's run. No change is published meanwhile.
-    pub fn with_intent(&self, group: GroupId, take: impl FnOnce(u64, BTreeMap<QueueId, QueueSettings>, &[u64])) {
+    /// Shows a group's new leader the topology's version and the cluster's, all of its queues and every pod's run. No
+    /// change is published meanwhile.
+    pub fn with_intent(
+        &self,
+        group: GroupId,
+        take: impl FnOnce(u64, ClusterVersion, BTreeMap<QueueId, QueueSettings>, &[u64]),
+    ) {
         let topology = self.topology.lock();
         let records = topology.queues.values().filter(|record| record.group == group);
         take(
             topology.version,
+            topology.cluster_version,
             records.map(|record| (record.id, record.settings())).collect(),
             &topology.placement.boots(),
         );
@@ -131,7 +145,8 @@ impl Machine for Mutex<Topology> {
     }
 
     fn capture(&self) -> (Bytes, Vec<BodyRange>) {
-        (encode(&*self.lock()), Vec::new())
+        let topology = self.lock();
+        (encode(topology.cluster_version, &*topology), Vec::new())
     }
 
     fn restore(&self, state: &[u8]) -> io::Result<()> {

@@ -24,7 +24,7 @@ impl Host {
         log.on_failure(move |error| log_alarm.raise(error.into()));
         let own = Pod { node: settings.node, raft_id: log.node_id(), name: settings.name.clone(), boot: random()? };
         Ok(Arc::new(Self {
-            peers: Arc::new(Peers::new(own, &settings, tasks.clone())),
+            peers: Arc::new(Peers::new(own, &settings, Some(log.clone()), tasks.clone())),
             settings,
             log,
             survey: Default::default(),
@@ -36,6 +36,7 @@ impl Host {
             outgoing: Default::default(),
             groups: Default::default(),
             visits,
+            ready: Default::default(),
             stopping: Default::default(),
             tasks,
             alarm,
@@ -104,6 +105,10 @@ impl Host {
             }
             if published.admitted_at.is_some() {
                 drop(self.versions.subscribe().wait_for(|&version| version >= published.version).await);
+                let (version, held_at) = (published.cluster_version, self.settings.max_version);
+                if version > held_at {
+                    tracing::warn!(%version, %held_at, "the cluster is past this pod's --max-cluster-version, and cannot go back");
+                }
                 self.supervise(self.clone().finish_rebuild());
                 return Ok(());
             }
@@ -154,7 +159,7 @@ pub(crate) async fn can_rebuild(settings: &Settings) -> Result<(), String> {
         return Err("it has no peers to rebuild from".to_owned());
     }
     let visitor = Pod { node: settings.node, raft_id: 0, name: settings.name.clone(), boot: 0 };
-    let peers = Arc::new(Peers::new(visitor, settings, Tasks::default()));
+    let peers = Arc::new(Peers::new(visitor, settings, None, Tasks::default()));
     let (deadline, mut reason) = (Instant::now() + REBUILD_WAIT, "no peer answers".to_owned());
     for &node in others.iter().cycle().take_while(|_| Instant::now() < deadline) {
         match peers.call(node, Call::Rebuild, CALL_TIMEOUT).await {

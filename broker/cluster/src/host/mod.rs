@@ -7,6 +7,7 @@ mod rebuild;
 mod seats;
 mod serving;
 mod survey;
+mod version;
 mod view;
 
 use std::collections::BTreeMap;
@@ -15,7 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use moorline_log::Log;
-use moorline_model::{GroupId, NodeId};
+use moorline_model::{ClusterVersion, GroupId, NodeId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{mpsc, watch};
 
@@ -52,6 +53,8 @@ pub(crate) struct Host {
     pub outgoing: Mutex<Outgoing>,
     pub groups: RwLock<BTreeMap<GroupId, Group>>,
     pub visits: mpsc::Sender<Visit>,
+    /// It lets clients in.
+    pub ready: AtomicBool,
     pub stopping: AtomicBool,
     pub tasks: Tasks,
     pub alarm: Alarm,
@@ -60,6 +63,7 @@ pub(crate) struct Host {
 #[derive(Clone, Default)]
 pub(crate) struct Published {
     pub version: u64,
+    pub cluster_version: ClusterVersion,
     pub placement: Arc<Placement>,
     /// The version that first had this run of the pod. Before that the topology may be old, and is not acted on.
     pub admitted_at: Option<u64>,

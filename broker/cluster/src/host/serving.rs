@@ -2,9 +2,10 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use moorline_log::Space;
-use moorline_model::GroupId;
+use moorline_model::{ClusterVersion, GroupId};
 use tokio::time::timeout;
 
 use super::{Host, TOPOLOGY_GROUP};
@@ -31,7 +32,9 @@ impl Host {
         Report {
             hello: self.peers.hello(),
             empty: !has_entries(&self.log, TOPOLOGY_GROUP),
+            ready: self.ready.load(Ordering::Relaxed),
             stopping: self.has_begun_to_stop(),
+            max_version: self.settings.max_version.min(ClusterVersion::NEWEST),
             topology_version: published.version,
             placement_revision: published.placement.revision,
             knows_caller: published.placement.pods.contains(caller),

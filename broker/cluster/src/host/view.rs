@@ -8,7 +8,7 @@ use moorline_model::{GroupId, NodeId};
 use tokio::time::{Instant, sleep};
 
 use super::survey::leader_among;
-use super::{Host, TOPOLOGY_GROUP};
+use super::{Host, Published, TOPOLOGY_GROUP};
 use crate::Pod;
 use crate::limits::RETRY;
 use crate::peer::protocol::{Rebuild, Report};
@@ -24,7 +24,7 @@ impl Host {
     }
 
     pub fn view(&self) -> ClusterView {
-        let (placement, reports) = (self.published().placement, self.reports(None));
+        let (Published { placement, cluster_version, .. }, reports) = (self.published(), self.reports(None));
         let name_of = |node| placement.pod(node).map(|pod| pod.name.clone());
         let describe = |id, members: Vec<&Pod>, seating: Seating| {
             let leader = leader_among(&reports, id);
@@ -53,9 +53,11 @@ impl Host {
             name: pod.name.clone(),
             reachable: is_running(pod, &reports),
             leaving: placement.is_leaving(pod.node),
+            max_version: reports.iter().find(|report| report.hello.pod == *pod).map(|report| report.max_version),
         };
         ClusterView {
             cluster_id: self.peers.cluster.get().map(|id| format!("{id:016x}")).unwrap_or_default(),
+            version: cluster_version,
             size: placement.size,
             pods: placement.pods.iter().map(pod_view).collect(),
             groups,

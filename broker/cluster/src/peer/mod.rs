@@ -11,7 +11,8 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use moorline_model::NodeId;
+use moorline_log::Log;
+use moorline_model::{ClusterVersion, NodeId};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::{Semaphore, oneshot, watch};
@@ -19,7 +20,7 @@ use tokio::time::timeout;
 
 pub use self::channel::{Channel, Receiver, Sender};
 pub use self::network::{Network, Pipe};
-use self::protocol::{Answer, Call, Hello, Opening, Service, VERSION};
+use self::protocol::{Answer, Call, Hello, Opening, Service};
 use crate::limits::{CALLS_IN_FLIGHT, DIAL_TIMEOUT, DIALS_IN_FLIGHT, FRAME_BYTES, IDLE_CHANNELS, OPENING_BYTES};
 use crate::runtime::Tasks;
 use crate::{Pod, Settings};
@@ -35,6 +36,8 @@ pub(crate) struct Peers {
     /// The node of each Raft member that has been heard of.
     members: Mutex<FxHashMap<u64, NodeId>>,
     pools: Mutex<BTreeMap<NodeId, Arc<Pool>>>,
+    /// Unset while the data folder is damaged.
+    log: Option<Log>,
     tasks: Tasks,
 }
 
@@ -54,7 +57,7 @@ impl Default for Pool {
 }
 
 impl Peers {
-    pub fn new(own: Pod, settings: &Settings, tasks: Tasks) -> Self {
+    pub fn new(own: Pod, settings: &Settings, log: Option<Log>, tasks: Tasks) -> Self {
         Self {
             members: Mutex::new(FxHashMap::from_iter([(own.raft_id, own.node)])),
             own,
@@ -63,13 +66,16 @@ impl Peers {
             configured: settings.peers.len(),
             network: settings.network.clone(),
             pools: Mutex::default(),
+            log,
             tasks,
         }
     }
 
     pub fn hello(&self) -> Hello {
         let address = self.addresses.borrow().get(&self.own.node).cloned().unwrap_or_default();
-        Hello { version: VERSION, cluster: self.cluster.get().copied(), pod: self.own.clone(), address }
+        let (version, newest_version) =
+            (self.log.as_ref().map(Log::version).unwrap_or_default(), ClusterVersion::NEWEST);
+        Hello { version, newest_version, cluster: self.cluster.get().copied(), pod: self.own.clone(), address }
     }
 
     pub fn note_member(&self, id: u64, node: NodeId) {
@@ -103,7 +109,8 @@ impl Peers {
         let mut channel = Channel::new(pipe);
         channel.receiver.frame_bytes = OPENING_BYTES;
         let Opening { hello, to, service } = timeout(DIAL_TIMEOUT, channel.receiver.recv()).await??;
-        let answer = self.objection_to(&hello, to).map_or_else(|| Ok(self.hello()), Err);
+        let own = self.hello();
+        let answer = objection_to(&own, &hello, to).map_or(Ok(own), Err);
         timeout(DIAL_TIMEOUT, channel.sender.send(&answer)).await??;
         answer.map_err(io::Error::other)?;
         self.note_member(hello.pod.raft_id, hello.pod.node);
@@ -115,7 +122,7 @@ impl Peers {
         Ok((hello, service, channel))
     }
 
-    /// The call runs in a task of its own. Raft gives up on a heartbeat within a fifth of a second, and that must not
+    /// The call runs in a task of its own. A heartbeat is given up within a third of a second, and that must not
     /// cut short every attempt to connect.
     pub async fn call(self: &Arc<Self>, node: NodeId, call: Call, patience: Duration) -> io::Result<Answer> {
         let pool = self.pools.lock().entry(node).or_default().clone();
@@ -163,17 +170,42 @@ impl Peers {
             }
         }
     }
+}
 
-    fn objection_to(&self, hello: &Hello, to: NodeId) -> Option<String> {
-        let (node, theirs) = (self.own.node, hello.version);
-        match (self.cluster.get(), hello.cluster) {
-            _ if theirs != VERSION => Some(format!("node {node} speaks version {VERSION} to its peers, not {theirs}")),
-            _ if to != node => Some(format!("the address given for node {to} is that of node {node}; check --peers")),
-            (Some(&own), Some(other)) if own != other => Some(format!(
-                "node {node} belongs to the cluster {own:016x}, and node {} to {other:016x}",
-                hello.pod.node
-            )),
-            _ => None,
+/// Why `own` refuses a connection that `caller` meant for the node `to`.
+fn objection_to(own: &Hello, caller: &Hello, to: NodeId) -> Option<String> {
+    let node = own.pod.node;
+    let too_old = [(own, caller), (caller, own)].into_iter().find(|(one, other)| one.newest_version < other.version);
+    match (too_old, own.cluster, caller.cluster) {
+        _ if to != node => Some(format!("the address given for node {to} is that of node {node}; check --peers")),
+        (_, Some(own), Some(other)) if own != other => {
+            Some(format!("node {node} belongs to the cluster {own:016x}, and node {} to {other:016x}", caller.pod.node))
         }
+        (Some((old, new)), ..) => Some(format!(
+            "the cluster has version {}, and node {} runs versions up to {}; give it a newer Moorline",
+            new.version, old.pod.node, old.newest_version
+        )),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn hello(node: u32, version: u8, newest: u8) -> Hello {
+        let pod = Pod { node: NodeId(node), raft_id: node.into(), name: String::new(), boot: 1 };
+        let (version, newest_version) = (ClusterVersion(version), ClusterVersion(newest));
+        Hello { version, newest_version, cluster: None, pod, address: String::new() }
+    }
+
+    #[test]
+    fn pods_speak_while_each_can_run_what_the_other_holds() {
+        let objection = |own: Hello, caller| objection_to(&own, &caller, own.pod.node);
+        assert_eq!(objection(hello(0, 1, 2), hello(1, 1, 1)), None);
+        assert_eq!(objection(hello(0, 2, 2), hello(1, 1, 2)), None);
+        let refusal = "the cluster has version 2, and node 1 runs versions up to 1; give it a newer Moorline";
+        assert_eq!(objection(hello(0, 2, 2), hello(1, 1, 1)).as_deref(), Some(refusal));
+        assert_eq!(objection(hello(1, 1, 1), hello(0, 2, 2)).as_deref(), Some(refusal));
     }
 }

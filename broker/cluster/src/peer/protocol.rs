@@ -1,10 +1,11 @@
-//! What pods say to each other. Within one version, add only variants and defaulted fields.
+//! What pods say to each other. A defaulted field may be added, since older pods pass over it. A new variant may be
+//! sent only once the cluster version has risen.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
 use moorline_model::admin::Dealing;
-use moorline_model::{Bodies, EntryIndex, GroupId, NodeId, QueueId};
+use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId, NodeId, QueueId};
 use moorline_queue::{ConsumerId, Depth, Listing, Seq, StreamId};
 use serde::{Deserialize, Serialize};
 
@@ -12,11 +13,13 @@ use crate::Pod;
 use crate::group::{CutAnswer, CutCall};
 use crate::raft::wire::{RaftAnswer, RaftCall};
 
-pub(super) const VERSION: u32 = 1;
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Hello {
-    pub version: u32,
+    /// That of its data folder. It may send whatever it holds, so the other pod has to be able to run this.
+    pub version: ClusterVersion,
+    /// The highest that it can run.
+    #[serde(default)]
+    pub newest_version: ClusterVersion,
     /// Unknown to a new pod, and for a moment to one that starts before its first snapshot.
     pub cluster: Option<u64>,
     pub pod: Pod,
@@ -112,7 +115,13 @@ pub(crate) struct Report {
     pub hello: Hello,
     /// Its log has never held an entry.
     pub empty: bool,
+    /// It lets clients in.
+    #[serde(default)]
+    pub ready: bool,
     pub stopping: bool,
+    /// The highest cluster version that it can run, or the one that it is held at.
+    #[serde(default)]
+    pub max_version: ClusterVersion,
     pub topology_version: u64,
     pub placement_revision: u64,
     /// Whether that version of the topology has the caller's run.

@@ -1,4 +1,4 @@
-//! How Raft's values are stored: a version byte, then MessagePack.
+//! How Raft's values are stored: the cluster version in one byte, then MessagePack.
 //!
 //! The forms are our own, so that a change in openraft's types changes nothing on disk.
 
@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use bytes::Bytes;
-use moorline_model::EntryIndex;
+use moorline_model::{ClusterVersion, EntryIndex};
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
 use openraft::{BasicNode, EntryPayload, LogId, Membership, SnapshotMeta, StoredMembership, Vote};
@@ -15,25 +15,31 @@ use serde::{Deserialize, Serialize};
 
 use super::{Payload, Types};
 
-const VERSION: u8 = 1;
+/// Raft's own values have not changed. The commands and the state inside them have versions of their own.
+const RAFT_VERSION: ClusterVersion = ClusterVersion::FIRST;
 
 /// Writes field names, so that a later version can add fields.
-pub(crate) fn encode(value: &impl Serialize) -> Bytes {
-    let mut bytes = vec![VERSION];
+pub(crate) fn encode(version: ClusterVersion, value: &impl Serialize) -> Bytes {
+    let mut bytes = vec![version.0];
     rmp_serde::encode::write_named(&mut bytes, value).expect("stored types are plain data");
     bytes.into()
 }
 
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
-    match bytes.split_first() {
-        Some((&VERSION, rest)) => rmp_serde::from_slice(rest).map_err(|error| {
-            io::Error::other(format!("the log holds a record that this version cannot read ({error}); run a newer one"))
-        }),
-        other => Err(io::Error::other(format!(
-            "the log holds a record of format {}, and this version reads format {VERSION}; run a newer one",
-            other.map_or(0, |(version, _)| *version)
-        ))),
-    }
+    version_of(bytes)?;
+    rmp_serde::from_slice(&bytes[1..]).map_err(|error| {
+        io::Error::other(format!("the log holds a record that this version cannot read ({error}); run a newer one"))
+    })
+}
+
+/// The cluster version that an encoded value was written for, if this build can run that.
+pub(super) fn version_of(bytes: &[u8]) -> io::Result<ClusterVersion> {
+    let (version, newest) = (ClusterVersion(bytes.first().copied().unwrap_or(0)), ClusterVersion::NEWEST);
+    (ClusterVersion::FIRST..=newest).contains(&version).then_some(version).ok_or_else(|| {
+        io::Error::other(format!(
+            "a record is of cluster version {version}, and this broker runs versions up to {newest}; run a newer one"
+        ))
+    })
 }
 
 /// Term, leader and index.
@@ -106,7 +112,7 @@ pub(super) fn encode_entry(entry: EntryOf<Types>) -> moorline_log::Entry {
         EntryPayload::Membership(membership) => (Content::Members((&membership).into()), Vec::new()),
         EntryPayload::Normal(payload) => (Content::Commands(payload.commands), payload.batches),
     };
-    let head = encode(&(Id::from(&entry.log_id), content));
+    let head = encode(RAFT_VERSION, &(Id::from(&entry.log_id), content));
     moorline_log::Entry { index: EntryIndex(entry.log_id.index), head, batches }
 }
 
@@ -121,7 +127,7 @@ pub(super) fn decode_entry(entry: moorline_log::Entry) -> io::Result<EntryOf<Typ
 }
 
 pub(super) fn encode_log_id(id: &LogIdOf<Types>) -> Bytes {
-    encode(&Id::from(id))
+    encode(RAFT_VERSION, &Id::from(id))
 }
 
 pub(super) fn decode_log_id(bytes: &[u8]) -> io::Result<LogIdOf<Types>> {
@@ -129,7 +135,7 @@ pub(super) fn decode_log_id(bytes: &[u8]) -> io::Result<LogIdOf<Types>> {
 }
 
 pub(super) fn encode_vote(vote: &VoteOf<Types>) -> Bytes {
-    encode(&Ballot::from(*vote))
+    encode(RAFT_VERSION, &Ballot::from(*vote))
 }
 
 pub(super) fn decode_vote(bytes: &[u8]) -> io::Result<VoteOf<Types>> {
@@ -145,12 +151,13 @@ struct Snapshot {
 }
 
 pub(super) fn encode_snapshot(meta: &SnapshotMetaOf<Types>, state: Bytes) -> Bytes {
-    encode(&Snapshot {
+    let snapshot = Snapshot {
         applied: meta.last_log_id.as_ref().map(Id::from),
         members_since: meta.last_membership.log_id().as_ref().map(Id::from),
         members: meta.last_membership.membership().into(),
         state,
-    })
+    };
+    encode(RAFT_VERSION, &snapshot)
 }
 
 pub(super) fn decode_snapshot(bytes: &[u8]) -> io::Result<(SnapshotMetaOf<Types>, Bytes)> {

@@ -14,12 +14,17 @@ impl Member {
     pub async fn keep_house(&self, applied_by: impl Fn(u64) -> u64) -> ClusterError {
         let mut ticks = tokio::time::interval_at(Instant::now() + HOUSEKEEPING_PERIOD, HOUSEKEEPING_PERIOD);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut allowance_bytes = 0;
+        let (mut allowance_bytes, mut reversions) = (0, self.progress.reversions.found.subscribe());
         loop {
             tokio::select! {
                 biased;
                 _ = ticks.tick() => allowance_bytes += QUIET_SNAPSHOT_BYTES_PER_SECOND * HOUSEKEEPING_PERIOD.as_secs(),
                 () = self.progress.snapshot_due.notified() => {}
+                Ok(()) = reversions.changed() => {
+                    if let Err(error) = self.step_down_after_reversion().await {
+                        return error;
+                    }
+                }
             }
             let has_space = self.store.log.status().space == Space::Plenty;
             if has_space && self.progress.held_until.lock().is_some_and(|until| until > Instant::now()) {

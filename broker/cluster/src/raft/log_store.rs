@@ -9,9 +9,11 @@ use moorline_log::{Entry, Log, LogError, OnSynced};
 use moorline_model::{EntryIndex, GroupId};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
-use openraft::{LogState, RaftLogReader};
+use openraft::{EntryPayload, LogState, RaftLogReader};
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 
+use super::election::ElectionPause;
 use super::{Types, format};
 use crate::limits::APPEND_BYTES;
 use crate::runtime::blocking;
@@ -23,11 +25,21 @@ const READ_ENTRIES: u64 = 16;
 pub(crate) struct LogStore {
     pub(super) log: Log,
     pub(super) group: GroupId,
+    pub(super) election_pause: ElectionPause,
+    /// Openraft's storage suite makes logs that lack their first entries.
+    #[cfg(test)]
+    pub may_begin_late: bool,
 }
 
 impl LogStore {
     pub fn new(log: Log, group: GroupId) -> Self {
-        Self { log, group }
+        Self {
+            log,
+            group,
+            election_pause: ElectionPause::default(),
+            #[cfg(test)]
+            may_begin_late: false,
+        }
     }
 
     /// Starts a change and waits for its sync.
@@ -41,7 +53,7 @@ impl LogStore {
         &self,
         read: impl FnOnce(&Log, GroupId) -> Result<T, LogError> + Send + 'static,
     ) -> io::Result<T> {
-        let Self { log, group } = self.clone();
+        let (log, group) = (self.log.clone(), self.group);
         blocking(move || read(&log, group)).await?.map_err(io::Error::other)
     }
 
@@ -61,17 +73,45 @@ impl LogStore {
         start.max(state.purged.map_or(0, |(index, _)| index.0 + 1))..end.min(state.last.map_or(0, |last| last.0 + 1))
     }
 
-    async fn read(&self, indexes: Range<u64>) -> io::Result<Vec<EntryOf<Types>>> {
-        let cached = indexes.clone().map(|index| self.log.cached_entry(self.group, EntryIndex(index))).collect();
-        let entries: Vec<_> = match cached {
-            Some(entries) => entries,
-            None => {
-                let read =
-                    |log: &Log, group| indexes.filter_map(|i| log.entry(group, EntryIndex(i)).transpose()).collect();
-                self.blocking(read).await?
+    /// Reads consecutive entries until they come to about `most_bytes`.
+    async fn read(&self, indexes: impl RangeBounds<u64>, most_bytes: usize) -> io::Result<Vec<EntryOf<Types>>> {
+        let mut indexes = self.held(indexes);
+        let cached = |index| self.log.cached_entry(self.group, index).map(Some).ok_or(());
+        let mut found = first_entries(indexes.clone(), most_bytes, cached).ok();
+        loop {
+            let (entries, missing) = match found.take() {
+                Some(found) => found,
+                None => {
+                    let indexes = indexes.clone();
+                    self.blocking(move |log, group| first_entries(indexes, most_bytes, |index| log.entry(group, index)))
+                        .await?
+                }
+            };
+            let Some(missing) = missing else { return entries.into_iter().map(format::decode_entry).collect() };
+            #[cfg(test)]
+            if self.may_begin_late && entries.is_empty() {
+                indexes.start += 1;
+                continue;
             }
-        };
-        entries.into_iter().map(format::decode_entry).collect()
+            // A purge or a truncation may have overtaken the read, and a truncated entry may have been replaced.
+            indexes = self.held(indexes);
+            let is_absent = move |log: &Log, group| Ok(log.entry(group, EntryIndex(missing))?.is_none());
+            if indexes.contains(&missing) && self.blocking(is_absent).await? && self.held(..).contains(&missing) {
+                return Err(io::Error::other(format!(
+                    "the log of group {} has a hole at entry {missing}; `moorline inspect` says what is lost",
+                    self.group
+                )));
+            }
+        }
+    }
+
+    /// Call it before commands or a state are stored, so that a broker which cannot read them never opens the folder.
+    pub(super) fn require_version_of(&self, encoded: &[u8]) -> io::Result<()> {
+        format::version_of(encoded).map(|version| self.log.require_version(version))
+    }
+
+    pub(super) fn vote(&self) -> io::Result<Option<VoteOf<Types>>> {
+        self.log.group(self.group).vote.as_deref().map(format::decode_vote).transpose()
     }
 }
 
@@ -80,19 +120,12 @@ impl RaftLogReader<Types> for LogStore {
         &mut self,
         range: R,
     ) -> io::Result<Vec<EntryOf<Types>>> {
-        self.read(self.held(range)).await
+        self.read(range, usize::MAX).await
     }
 
     /// What one call to a follower carries.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<EntryOf<Types>>> {
-        let indexes = self.held(start..end);
-        let entries = match first_entries(indexes.clone(), |index| {
-            self.log.cached_entry(self.group, index).map(Some).ok_or(())
-        }) {
-            Ok(entries) => entries,
-            Err(()) => self.blocking(|log, group| first_entries(indexes, |index| log.entry(group, index))).await?,
-        };
-        entries.into_iter().map(format::decode_entry).collect()
+        self.read(start..end, APPEND_BYTES).await
     }
 
     /// Reads a little at a time, so that replaying a long log takes little memory.
@@ -102,13 +135,13 @@ impl RaftLogReader<Types> for LogStore {
     ) -> impl Stream<Item = io::Result<EntryOf<Types>>> + Send {
         let (store, Range { start, end }) = (&*self, self.held(range));
         stream::iter((start..end).step_by(READ_ENTRIES as usize))
-            .then(move |first| store.read(first..end.min(first + READ_ENTRIES)))
+            .then(move |first| store.read(first..end.min(first + READ_ENTRIES), usize::MAX))
             .map_ok(|entries| stream::iter(entries).map(Ok))
             .try_flatten()
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        self.log.group(self.group).vote.as_deref().map(format::decode_vote).transpose()
+        self.vote()
     }
 }
 
@@ -119,7 +152,7 @@ impl RaftLogStorage<Types> for LogStore {
         let state = self.log.group(self.group);
         let last_purged_log_id = state.purged.map(|(_, id)| format::decode_log_id(&id)).transpose()?;
         let last_log_id = match state.last {
-            Some(EntryIndex(last)) => self.read(last..last + 1).await?.pop().map(|entry| entry.log_id),
+            Some(EntryIndex(last)) => self.read(last..=last, usize::MAX).await?.pop().map(|entry| entry.log_id),
             None => last_purged_log_id,
         };
         Ok(LogState { last_purged_log_id, last_log_id })
@@ -129,8 +162,18 @@ impl RaftLogStorage<Types> for LogStore {
         self.clone()
     }
 
+    /// Raft does nothing else meanwhile, so a wait here also holds up heartbeats.
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        self.synced(|log, group, done| log.save_vote(group, format::encode_vote(vote), done)).await
+        // The term and the candidate are synced already, and only the news that it has won is not. Waiting for that on
+        // a slow disk would cost the new leader its lease. `Member::start` makes up for a crash that loses the news.
+        if self.vote()?.is_some_and(|stored| stored.leader_id == vote.leader_id) {
+            self.log.save_vote(self.group, format::encode_vote(vote), Box::new(drop));
+            return Ok(());
+        }
+        let asked = Instant::now();
+        self.synced(|log, group, done| log.save_vote(group, format::encode_vote(vote), done)).await?;
+        self.election_pause.note_vote(asked, Instant::now());
+        Ok(())
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
@@ -139,12 +182,20 @@ impl RaftLogStorage<Types> for LogStore {
         I::IntoIter: Send,
     {
         let done = Box::new(|result: Result<(), LogError>| callback.io_completed(result.map_err(io::Error::other)));
-        self.log.append(self.group, entries.into_iter().map(format::encode_entry).collect(), done);
+        let encode = |entry: EntryOf<Types>| {
+            if let EntryPayload::Normal(payload) = &entry.payload {
+                self.require_version_of(&payload.commands)?;
+            }
+            Ok(format::encode_entry(entry))
+        };
+        self.log.append(self.group, entries.into_iter().map(encode).collect::<io::Result<_>>()?, done);
         Ok(())
     }
 
     async fn truncate_after(&mut self, keep: Option<LogIdOf<Types>>) -> io::Result<()> {
-        self.synced(|log, group, done| log.truncate_after(group, keep.map(|id| EntryIndex(id.index)), done)).await
+        // The log syncs in order, so whatever is acknowledged next is synced after this, and nothing has to wait here.
+        self.log.truncate_after(self.group, keep.map(|id| EntryIndex(id.index)), Box::new(drop));
+        Ok(())
     }
 
     async fn purge(&mut self, through: LogIdOf<Types>) -> io::Result<()> {
@@ -154,19 +205,20 @@ impl RaftLogStorage<Types> for LogStore {
     }
 }
 
-/// Reads entries until they come to about [`APPEND_BYTES`], or one is missing.
+/// Reads entries until they come to about `most_bytes`, or one is missing. Also returns the index of that one.
 fn first_entries<E>(
     indexes: Range<u64>,
+    most_bytes: usize,
     read: impl Fn(EntryIndex) -> Result<Option<Entry>, E>,
-) -> Result<Vec<Entry>, E> {
+) -> Result<(Vec<Entry>, Option<u64>), E> {
     let (mut entries, mut bytes) = (Vec::new(), 0);
     for index in indexes {
-        let Some(entry) = read(EntryIndex(index))? else { break };
+        let Some(entry) = read(EntryIndex(index))? else { return Ok((entries, Some(index))) };
         bytes += entry.head.len() + entry.batches.iter().map(|batch| batch.data().len()).sum::<usize>();
         entries.push(entry);
-        if bytes >= APPEND_BYTES {
+        if bytes >= most_bytes {
             break;
         }
     }
-    Ok(entries)
+    Ok((entries, None))
 }

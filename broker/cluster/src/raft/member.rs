@@ -29,7 +29,7 @@ pub(crate) struct Member {
     pub id: u64,
     pub(super) raft: Raft<Types, StateMachine>,
     pub(super) store: LogStore,
-    pub(super) machine: Arc<dyn Machine>,
+    pub machine: Arc<dyn Machine>,
     pub(super) progress: Arc<Progress>,
     pub(super) installing: tokio::sync::Mutex<()>,
     pub(super) standing: Mutex<Standing>,
@@ -59,6 +59,11 @@ impl Member {
         peers: Arc<Peers>,
         settings: &Settings,
     ) -> Result<Arc<Self>, ClusterError> {
+        // The candidate may have won, and hold a lease from this member, though the news of that was not synced.
+        if store.vote().map_err(ClusterError::raft)?.is_some_and(|vote| !vote.committed && vote.leader_id.node_id != id)
+        {
+            sleep(LEADER_LEASE).await;
+        }
         let progress =
             Arc::new(Progress { snapshot_after_bytes: settings.snapshot_after_bytes, ..Progress::default() });
         let state_machine = StateMachine::with_progress(store.clone(), machine.clone(), progress.clone());
@@ -236,13 +241,11 @@ fn config() -> Config {
         enable_pre_vote: Some(true),
         // A leader that is heard but cannot hear has to fall silent, or no one would replace it.
         quorum_loss_probe_interval: Some(3 * election_timeout_max),
-        backoff: "20ms 40ms ...200ms".to_owned(),
-        // A volume that was put back from a copy would otherwise stop the leader.
-        allow_log_reversion: Some(true),
+        backoff: Some("20ms 40ms ...200ms".to_owned()),
         // Snapshots and purges go by bytes, which openraft does not count.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX,
-        // A leader replicates before its own sync. One that lost its tail and resumed its term would reuse log ids.
+        // A leader that restarts waits for its turn like any member. `campaign` is for the one that should lead.
         enable_leader_restore: Some(false),
         ..Config::default()
     }

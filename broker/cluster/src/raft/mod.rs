@@ -1,5 +1,6 @@
 //! Runs one state machine under openraft, on the shared log.
 
+mod election;
 mod format;
 mod housekeeping;
 mod log_store;
@@ -7,7 +8,10 @@ mod machine;
 mod member;
 mod network;
 pub(crate) mod offline;
+mod reversion;
 mod seating;
+#[cfg(test)]
+mod tests;
 mod transfer;
 pub(crate) mod wire;
 
@@ -26,6 +30,7 @@ pub(crate) use self::log_store::LogStore;
 use self::machine::Staged;
 pub(crate) use self::machine::{Machine, StateMachine};
 pub(crate) use self::member::{Member, Term, has_entries};
+use self::reversion::Reversions;
 pub(crate) use self::seating::Seating;
 
 #[cfg(not(test))]
@@ -67,4 +72,5 @@ struct Progress {
     staged: Mutex<Option<Staged>>,
     /// A member is being sent the snapshot, or is catching up from it.
     held_until: Mutex<Option<Instant>>,
+    reversions: Reversions,
 }

@@ -10,14 +10,15 @@ use openraft::BasicNode;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2};
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
+    AppendEntriesRequest, AppendError, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
     VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
+use tokio::time::{Instant, timeout};
 
 use super::wire::{RaftAnswer, RaftCall};
 use super::{LogStore, Progress, Types, transfer};
-use crate::limits::{CALL_TIMEOUT, SLOWEST_BYTES_PER_SECOND};
+use crate::limits::{CALL_TIMEOUT, HEARTBEAT_TIMEOUT, SLOWEST_BYTES_PER_SECOND, VOTE_TIMEOUT};
 use crate::peer::Peers;
 use crate::peer::protocol::{Answer, Call, Service};
 
@@ -31,13 +32,18 @@ pub(super) struct Links {
 pub(super) struct Link {
     links: Links,
     member: u64,
+    is_for_heartbeats: bool,
 }
 
 impl RaftNetworkFactory<Types> for Links {
     type Network = Link;
 
     async fn new_client(&mut self, member: u64, _: &BasicNode) -> Link {
-        Link { links: self.clone(), member }
+        Link { links: self.clone(), member, is_for_heartbeats: false }
+    }
+
+    async fn new_heartbeat_client(&mut self, member: u64, _: &BasicNode) -> Link {
+        Link { links: self.clone(), member, is_for_heartbeats: true }
     }
 }
 
@@ -46,18 +52,54 @@ impl Link {
         self.links.peers.node_of(self.member).ok_or_else(|| io::Error::other("the member's pod has not been heard of"))
     }
 
-    async fn call<T>(&self, call: RaftCall, read: fn(RaftAnswer) -> Option<T>) -> Result<T, RPCError<Types>> {
-        let patience = CALL_TIMEOUT + Duration::from_secs((call.body_bytes() / SLOWEST_BYTES_PER_SECOND) as u64);
-        let call = Call::Raft { group: self.links.store.group, member: self.member, call };
-        let answer = async {
-            let answer = match self.links.peers.call(self.node()?, call, patience).await? {
-                Answer::Raft(answer) => read(answer),
-                _ => None,
-            };
-            answer.ok_or_else(|| io::Error::other("the pod does not have that member"))
+    async fn call(&self, call: RaftCall) -> io::Result<RaftAnswer> {
+        let longest = match call {
+            RaftCall::Vote { trial: false, .. } => VOTE_TIMEOUT,
+            _ => CALL_TIMEOUT + Duration::from_secs((call.body_bytes() / SLOWEST_BYTES_PER_SECOND) as u64),
         };
-        answer.await.map_err(|error: io::Error| Unreachable::new(&error).into())
+        let call = Call::Raft { group: self.links.store.group, member: self.member, call };
+        let answer = self.links.peers.call(self.node()?, call, longest);
+        // Raft sends a follower no further heartbeat while one is unanswered. The call itself goes on.
+        match if self.is_for_heartbeats { timeout(HEARTBEAT_TIMEOUT, answer).await? } else { answer.await }? {
+            Answer::Raft(answer) => Ok(answer),
+            _ => Err(io::Error::other("the pod does not have that member")),
+        }
     }
+
+    async fn append(&self, request: AppendEntriesRequest<Types>) -> io::Result<AppendResult<Types>> {
+        let (term, previous) = (request.vote.leader_id, request.prev_log_id);
+        let last = request.entries.last().map(|entry| entry.log_id).or(previous);
+        let reversions = &self.links.progress.reversions;
+        let had_previous = previous.is_some_and(|id| reversions.has_acknowledged(term, self.member, id.index));
+        let answer = self.call(RaftCall::append(request));
+        #[cfg(test)]
+        let answer = crate::simulation::hooks::unless_forged(answer, Ok(RaftAnswer::Appended));
+        match (answer.await?, previous) {
+            (RaftAnswer::Appended, _) => {
+                last.inspect(|id| reversions.note_acknowledged(term, self.member, id.index));
+                Ok(Ok(last))
+            }
+            (RaftAnswer::Conflict, _) if had_previous => {
+                reversions.found.send_replace(Some((term, self.member)));
+                Err(io::Error::other("the member has lost entries that it had acknowledged"))
+            }
+            (RaftAnswer::Conflict, Some(log_id)) => Ok(Err(AppendError::Conflict { log_id, hint: None })),
+            (RaftAnswer::HigherVote(vote), _) => Ok(Err(AppendError::HigherVote(vote.into()))),
+            _ => Err(io::Error::other("the answer does not fit the append")),
+        }
+    }
+
+    async fn ask_vote(&self, request: VoteRequest<Types>, trial: bool) -> io::Result<VoteResponse<Types>> {
+        if trial && self.links.store.election_pause.lasts_at(Instant::now()) {
+            return Err(io::Error::other("the last election may still be waiting for a disk"));
+        }
+        let answer = self.call(RaftCall::vote(request, trial)).await?;
+        answer.into_voted().ok_or_else(|| io::Error::other("the answer is no vote"))
+    }
+}
+
+fn unreachable(error: io::Error) -> RPCError<Types> {
+    Unreachable::new(&error).into()
 }
 
 impl RaftNetworkV2<Types> for Link {
@@ -67,15 +109,12 @@ impl RaftNetworkV2<Types> for Link {
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        let answer = self.call(RaftCall::append(request), RaftAnswer::into_appended);
-        #[cfg(test)]
-        let answer = crate::simulation::hooks::unless_forged(answer, Ok(AppendEntriesResponse::Success));
-        answer.await
+    ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        self.append(request).await.map_err(unreachable)
     }
 
     async fn vote(&mut self, rpc: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(RaftCall::vote(rpc, false), RaftAnswer::into_voted).await
+        self.ask_vote(rpc, false).await.map_err(unreachable)
     }
 
     async fn pre_vote(
@@ -83,7 +122,7 @@ impl RaftNetworkV2<Types> for Link {
         rpc: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call(RaftCall::vote(rpc, true), RaftAnswer::into_voted).await
+        self.ask_vote(rpc, true).await.map_err(unreachable)
     }
 
     async fn transfer_leader(
@@ -91,14 +130,14 @@ impl RaftNetworkV2<Types> for Link {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        self.call(RaftCall::transfer(&request), |_| Some(Ok(()))).await
+        self.call(RaftCall::transfer(&request)).await.map(|_| Ok(())).map_err(unreachable)
     }
 
     /// Sends the log's latest snapshot, which is at least as new as the one that Raft names, with its bodies.
     async fn full_snapshot(
         &mut self,
         vote: VoteOf<Types>,
-        _: SnapshotOf<Types, Bytes>,
+        snapshot: SnapshotOf<Types, Bytes>,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
@@ -106,7 +145,10 @@ impl RaftNetworkV2<Types> for Link {
         let send = async {
             let channel =
                 peers.dial(self.node()?, Service::Snapshot { group: store.group, member: self.member }).await?;
-            transfer::send(channel, vote, store, progress).await
+            let theirs = transfer::send(channel, vote, store, progress).await?;
+            let last = snapshot.meta.last_log_id;
+            last.inspect(|id| progress.reversions.note_acknowledged(vote.leader_id, self.member, id.index));
+            Ok(theirs)
         };
         tokio::select! {
             biased;

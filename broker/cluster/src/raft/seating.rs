@@ -9,9 +9,9 @@ use openraft::{BasicNode, ChangeMembers, RaftMetrics};
 use tokio::time::{Instant, timeout};
 
 use super::member::{lease_in, refusal};
-use super::{Member, Types};
+use super::{Member, Term, Types};
 use crate::ClusterError;
-use crate::limits::{CALL_TIMEOUT, IN_SYNC_WITHIN, LEADER_LEASE, RETURN_LEADERSHIP_AFTER};
+use crate::limits::{CALL_TIMEOUT, IN_SYNC_WITHIN, LEADER_LEASE, QUICK_SYNC, RETURN_LEADERSHIP_AFTER};
 use crate::peer::protocol::{LeaderReport, MemberReport, Roster};
 
 /// The members that the topology wants.
@@ -43,6 +43,8 @@ pub(super) struct Standing {
 enum Step {
     Change(Change),
     HandTo(u64),
+    /// The same, only to spread the leaders.
+    Rebalance(u64),
 }
 
 /// As the log shows it. Raft's own form has an address for each member, which is never used and would mislead.
@@ -107,6 +109,9 @@ impl Member {
             step
         });
         match step {
+            Some(Step::Rebalance(to)) if !is_stopping(to) && self.syncs_quickly(to).await => {
+                self.hand_to(to).await.map(|()| true)
+            }
             Some(Step::HandTo(to)) if !is_stopping(to) => self.hand_to(to).await.map(|()| true),
             Some(Step::Change(change)) => {
                 tracing::info!(group = %self.store.group, ?change, "changing the group's members");
@@ -129,6 +134,38 @@ impl Member {
         heirs.retain(|&(.., id)| !is_stopping(id));
         let Some((.., heir)) = heirs.into_iter().max() else { return Ok(false) };
         self.hand_to(heir).await.map(|()| true)
+    }
+
+    /// Ends the present term, if that has found a follower whose log went back.
+    pub(super) async fn step_down_after_reversion(&self) -> Result<(), ClusterError> {
+        let found = *self.progress.reversions.found.borrow();
+        let is_present = |&(term, _): &(Term, u64)| self.leader() == Some(term) && *self.handed.borrow() != Some(term);
+        let Some((_, follower)) = found.filter(is_present) else { return Ok(()) };
+        tracing::error!(
+            group = %self.store.group,
+            follower,
+            "a member has lost entries that it had acknowledged: was its volume put back from a copy? \
+             A new leader will bring it up to date"
+        );
+        if !self.abdicate(|other| other == follower).await? {
+            // A transfer that no one takes up ends in an election.
+            self.hand_to(self.id).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether a majority and this voter store an empty entry at once. If not, an election would stop the group for
+    /// several slow syncs, so the voter has to keep up for a while again before the next try.
+    async fn syncs_quickly(&self, id: u64) -> bool {
+        let probe = async {
+            let index = self.raft.write_blank().await.ok()?.log_id.index;
+            self.raft.wait(None).metrics(|metrics| matched(metrics, id) > index, "a probe").await.ok().map(drop)
+        };
+        let is_quick = matches!(timeout(QUICK_SYNC, probe).await, Ok(Some(())));
+        if !is_quick {
+            self.standing.lock().in_sync.insert(id, Instant::now());
+        }
+        is_quick
     }
 
     async fn hand_to(&self, heir: u64) -> Result<(), ClusterError> {
@@ -169,7 +206,7 @@ impl Standing {
         if !missing.is_empty() {
             return Some(Step::Change(Change::AddLearners(missing)));
         }
-        let unwanted: BTreeSet<_> = members.learner_ids().filter(|id| !wanted.contains(id)).collect();
+        let unwanted: BTreeSet<_> = members.non_write_voter_ids().filter(|id| !wanted.contains(id)).collect();
         if !unwanted.is_empty() {
             return Some(Step::Change(Change::RemoveLearners(unwanted)));
         }
@@ -187,7 +224,7 @@ impl Standing {
             return (caught_up && has_majority).then_some(Step::Change(Change::SetVoters(target)));
         }
         let is_steady = |id: &u64| self.in_sync.get(id).is_some_and(|since| since.elapsed() >= RETURN_LEADERSHIP_AFTER);
-        seating.preferred.filter(|id| *id != metrics.id && is_steady(id)).map(Step::HandTo)
+        seating.preferred.filter(|id| *id != metrics.id && is_steady(id)).map(Step::Rebalance)
     }
 }
 
@@ -196,7 +233,7 @@ fn roster(metrics: &RaftMetrics<Types>) -> Option<Roster> {
     let members = &metrics.membership_config;
     let [voters] = &members.membership().get_joint_config()[..] else { return None };
     let is_own = members.log_id().is_some_and(|id| id.leader_id == metrics.vote.leader_id);
-    let learners = members.membership().learner_ids().collect();
+    let learners = members.membership().non_write_voter_ids().collect();
     (is_committed(metrics) || !is_own).then(|| Roster { voters: voters.clone(), learners })
 }
 

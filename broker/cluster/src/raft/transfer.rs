@@ -123,6 +123,7 @@ impl Member {
             }
         };
         let (meta, snapshot) = format::decode_snapshot(&data)?;
+        self.store.require_version_of(&snapshot)?;
         let _one_at_a_time = self.installing.lock().await;
         *self.progress.staged.lock() = Some(Staged { last: meta.last_log_id, data: data.freeze(), live, import });
         let response = self.raft.install_full_snapshot(vote.into(), Snapshot { meta, snapshot }).await;

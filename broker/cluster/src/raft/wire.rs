@@ -4,23 +4,44 @@ use std::io;
 
 use bytes::Bytes;
 use moorline_model::{Bodies, EntryIndex};
-use openraft::raft::{AppendEntriesRequest, AppendEntriesResponse, TransferLeaderRequest, VoteRequest, VoteResponse};
+use openraft::LogIdOptionExt;
+use openraft::raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest, VoteResponse};
+use openraft::type_config::alias::{LogIdOf, VoteOf};
 use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
 
 use super::format::{self, Ballot, Id};
 use super::{Member, Types};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum RaftCall {
-    Append { vote: Ballot, previous: Option<Id>, committed: Option<Id>, entries: Vec<(EntryIndex, Bytes, Vec<Bodies>)> },
-    Vote { vote: Ballot, last: Option<Id>, trial: bool, transfer: bool },
-    Transfer { vote: Ballot, to: u64, last: Option<Id> },
+    Append {
+        vote: Ballot,
+        previous: Option<Id>,
+        committed: Option<Id>,
+        entries: Vec<(EntryIndex, Bytes, Vec<Bodies>)>,
+    },
+    Vote {
+        vote: Ballot,
+        last: Option<Id>,
+        /// It is a pre-vote.
+        trial: bool,
+        /// A leader has asked the candidate to take over.
+        transfer: bool,
+        /// Which leader. Version 1 does not say.
+        #[serde(default)]
+        transfer_from: Option<Ballot>,
+    },
+    Transfer {
+        vote: Ballot,
+        to: u64,
+        last: Option<Id>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum RaftAnswer {
     Appended,
-    AppendedThrough(Option<Id>),
     Conflict,
     HigherVote(Ballot),
     Voted { vote: Ballot, granted: bool, last: Option<Id> },
@@ -40,7 +61,8 @@ impl RaftCall {
 
     pub(super) fn vote(request: VoteRequest<Types>, trial: bool) -> Self {
         let last = request.last_log_id.as_ref().map(Id::from);
-        Self::Vote { vote: request.vote.into(), last, trial, transfer: request.leadership_transfer }
+        let transfer_from = request.leadership_transfer_from.map(Ballot::from);
+        Self::Vote { vote: request.vote.into(), last, trial, transfer: transfer_from.is_some(), transfer_from }
     }
 
     pub(super) fn transfer(request: &TransferLeaderRequest<Types>) -> Self {
@@ -55,16 +77,6 @@ impl RaftCall {
 }
 
 impl RaftAnswer {
-    pub(super) fn into_appended(self) -> Option<AppendEntriesResponse<Types>> {
-        match self {
-            Self::Appended => Some(AppendEntriesResponse::Success),
-            Self::AppendedThrough(id) => Some(AppendEntriesResponse::PartialSuccess(id.map(Into::into))),
-            Self::Conflict => Some(AppendEntriesResponse::Conflict),
-            Self::HigherVote(vote) => Some(AppendEntriesResponse::HigherVote(vote.into())),
-            Self::Voted { .. } | Self::Transferred => None,
-        }
-    }
-
     pub(super) fn into_voted(self) -> Option<VoteResponse<Types>> {
         let Self::Voted { vote, granted, last } = self else { return None };
         Some(VoteResponse { vote: vote.into(), vote_granted: granted, last_log_id: last.map(Into::into) })
@@ -75,26 +87,38 @@ impl Member {
     pub async fn answer(&self, call: RaftCall) -> io::Result<RaftAnswer> {
         match call {
             RaftCall::Append { vote, previous, committed, entries } => {
+                let previous = previous.map(LogIdOf::<Types>::from);
                 let decode =
                     |(index, head, batches)| format::decode_entry(moorline_log::Entry { index, head, batches });
-                let request = AppendEntriesRequest {
+                let request = AppendEntriesRequest::<Types> {
                     vote: vote.into(),
-                    prev_log_id: previous.map(Into::into),
+                    prev_log_id: previous,
                     entries: entries.into_iter().map(decode).collect::<io::Result<_>>()?,
                     leader_commit: committed.map(Into::into),
                 };
+                let indexes = request.entries.iter().map(|entry| entry.log_id.index);
+                if let Some((_, missing)) = indexes.zip(previous.next_index()..).find(|(index, due)| index != due) {
+                    return Err(io::Error::other(format!("the leader's entries have a hole at {missing}")));
+                }
                 Ok(match self.raft.append_entries(request).await.map_err(io::Error::other)? {
-                    AppendEntriesResponse::Success => RaftAnswer::Appended,
-                    AppendEntriesResponse::PartialSuccess(id) => RaftAnswer::AppendedThrough(id.as_ref().map(Id::from)),
-                    AppendEntriesResponse::Conflict => RaftAnswer::Conflict,
-                    AppendEntriesResponse::HigherVote(vote) => RaftAnswer::HigherVote(vote.into()),
+                    Ok(_) => RaftAnswer::Appended,
+                    Err(AppendError::Conflict { .. }) => RaftAnswer::Conflict,
+                    Err(AppendError::HigherVote(vote)) => RaftAnswer::HigherVote(vote.into()),
                 })
             }
-            RaftCall::Vote { vote, last, trial, transfer } => {
-                let request =
-                    VoteRequest { vote: vote.into(), last_log_id: last.map(Into::into), leadership_transfer: transfer };
+            RaftCall::Vote { vote, last, trial, transfer, transfer_from } => {
+                let vote = VoteOf::<Types>::from(vote);
+                // A leader that is not named can only be of the term before the candidate's.
+                let unnamed = || {
+                    let own = self.look(|metrics| metrics.vote);
+                    (transfer && own.leader_id.term + 1 == vote.leader_id.term).then_some(own)
+                };
+                let leadership_transfer_from = transfer_from.map(Into::into).or_else(unnamed);
+                let request = VoteRequest { vote, last_log_id: last.map(Into::into), leadership_transfer_from };
                 let response = if trial { self.raft.pre_vote(request).await } else { self.raft.vote(request).await };
-                let VoteResponse { vote, vote_granted: granted, last_log_id } = response.map_err(io::Error::other)?;
+                let VoteResponse { vote, vote_granted, last_log_id } = response.map_err(io::Error::other)?;
+                // The pause is looked at last, since the request may have waited for the sync that began it.
+                let granted = vote_granted && !(trial && self.store.election_pause.lasts_at(Instant::now()));
                 Ok(RaftAnswer::Voted { vote: vote.into(), granted, last: last_log_id.as_ref().map(Id::from) })
             }
             RaftCall::Transfer { vote, to, last } => {

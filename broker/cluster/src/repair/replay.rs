@@ -151,7 +151,7 @@ impl DataReplay {
             }
             // The next leader expires and wakes what is due.
             Command::Advance { .. } => return,
-            Command::CloseStream { .. } | Command::ForgetBoots { .. } => {}
+            Command::CloseStream { .. } | Command::ForgetBoots { .. } | Command::RaiseVersion { .. } => {}
         }
         tempered.push(command);
     }

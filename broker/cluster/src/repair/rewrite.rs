@@ -25,6 +25,10 @@ pub(super) fn write(
     progress: Progress,
 ) -> Result<(), RepairError> {
     let (total, mut done) = (plan.report.queues.iter().map(|queue| queue.bytes).sum::<u64>(), 0);
+    // The entry that raised the topology's version may be among those that are lost.
+    let version = plan.groups.values().map(|(state, _)| state.version()).fold(plan.topology.cluster_version, Ord::max);
+    plan.topology.cluster_version = version;
+    log.require_version(version);
     for (&id, (state, entries)) in &plan.groups {
         let (mut import, live) = (log.begin_import(id), state.live_bodies());
         let (mut runs, mut bytes) = (Vec::<(EntryIndex, u32, Bodies)>::new(), 0);
@@ -50,7 +54,7 @@ pub(super) fn write(
             }
         }
         synced(|synced| import.add(runs, synced))?;
-        finish(log, id, import, EntryIndex(*entries), encode(state), live)?;
+        finish(log, id, import, EntryIndex(*entries), encode(state.version(), state), live)?;
     }
 
     let topology = &mut plan.topology;
@@ -60,7 +64,14 @@ pub(super) fn write(
     }
     let pod = Pod { node, raft_id: log.node_id(), name: format!("moorline-{node}"), boot: random()? | 1 };
     topology.placement.leave_to(pod, &plan.groups.keys().copied().collect());
-    finish(log, TOPOLOGY_GROUP, log.begin_import(TOPOLOGY_GROUP), EntryIndex(1), encode(&*topology), Vec::new())
+    finish(
+        log,
+        TOPOLOGY_GROUP,
+        log.begin_import(TOPOLOGY_GROUP),
+        EntryIndex(1),
+        encode(version, &*topology),
+        Vec::new(),
+    )
 }
 
 fn finish(

@@ -1,10 +1,10 @@
-//! The promises, each judged from the clients' history alone.
+//! The promises, each judged from the history alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::history::{History, MessageId, Sending};
-use super::queues::EXCLUSIVE_LANE;
+use super::queues::{EXCLUSIVE_LANE, LANES};
 
 /// How long a pod that is cut off may go on delivering, before it has to have noticed.
 const NOTICE: Duration = Duration::from_secs(3);
@@ -25,6 +25,8 @@ pub fn check_so_far(history: &History) -> Verdict {
     one_cluster(history)?;
     a_cut_off_pod_serves_no_one(history)?;
     redeliveries_are_flagged(history)?;
+    a_held_pod_can_go_back(history)?;
+    slow_syncs_stop_no_confirms(history)?;
     an_exclusive_consumer_sees_the_order(history)
 }
 
@@ -33,7 +35,37 @@ pub fn check_at_end(history: &History) -> Verdict {
     check_so_far(history)?;
     let stored = stored_once_and_in_order(history)?;
     nothing_is_lost_or_invented(history, &stored)?;
-    each_message_has_one_end(history, &stored)
+    each_message_has_one_end(history, &stored)?;
+    replicas_agree(history)
+}
+
+fn replicas_agree(history: &History) -> Verdict {
+    for ((group, applied), states) in &history.replicas {
+        let distinct: BTreeSet<_> = states.values().collect();
+        demand!(distinct.len() <= 1, "the replicas of group {group} differ after {applied} entries: {states:x?}");
+    }
+    let compared = history.replicas.values().any(|states| states.len() > 1);
+    demand!(compared, "no two replicas were ever compared");
+    Ok(())
+}
+
+fn a_held_pod_can_go_back(history: &History) -> Verdict {
+    let early = history.first_stored_new.filter(|stored| history.rolled_at.is_none_or(|rolled| stored.at < rolled));
+    demand!(early.is_none(), "the new version was stored while a pod was held: {early:?}");
+    Ok(())
+}
+
+fn slow_syncs_stop_no_confirms(history: &History) -> Verdict {
+    for (slowness, lane) in history.slownesses.iter().flat_map(|it| (0..LANES).map(move |lane| (it, lane))) {
+        let answers = history.sendings.iter().filter(|sending| sending.lane == lane).filter_map(|it| it.answer);
+        let confirms = answers.filter(|answer| answer.confirmed).map(|answer| answer.at);
+        let mut times: Vec<_> = confirms.filter(|at| slowness.time.contains(at)).collect();
+        times.extend([slowness.time.start, slowness.time.end]);
+        times.sort_unstable();
+        let wait = times.windows(2).find(|pair| pair[1] - pair[0] > slowness.longest_wait);
+        demand!(wait.is_none(), "no confirm in lane {lane} between {wait:?}, during {slowness:?}");
+    }
+    Ok(())
 }
 
 fn one_cluster(history: &History) -> Verdict {
@@ -135,7 +167,9 @@ fn each_message_has_one_end(history: &History, stored: &BTreeMap<MessageId, usiz
 
 #[cfg(test)]
 mod tests {
-    use super::super::history::{Answer, Isolation, Receipt};
+    use moorline_model::GroupId;
+
+    use super::super::history::{Answer, Isolation, Receipt, Slowness, Stored};
     use super::*;
 
     const fn id(sender: u32, number: u32) -> MessageId {
@@ -158,6 +192,9 @@ mod tests {
             dead_letters: vec![id(1, 2)],
             archives: [((lane, 0), vec![id(1, 0), id(1, 1), id(1, 2), id(2, 0)])].into(),
             cluster_ids: vec![(0, 7), (1, 7)],
+            replicas: [((GroupId(1), 5), [((0, 1), 77), ((1, 1), 77)].into())].into(),
+            rolled_at: Some(at(3)),
+            first_stored_new: Some(Stored { node: 0, at: at(8) }),
             ..History::default()
         }
     }
@@ -171,7 +208,15 @@ mod tests {
             history.isolations.push(Isolation { node, time: Duration::ZERO..Duration::MAX });
         }
         type Spoil = fn(&mut History);
-        let cases: [(&str, Spoil); 17] = [
+        let cases: [(&str, Spoil); 22] = [
+            ("differ after 5", |history| _ = history.replicas.values_mut().next().unwrap().insert((2, 1), 78)),
+            ("ever compared", |history| history.replicas.clear()),
+            ("while a pod was held", |history| history.rolled_at = None),
+            ("while a pod was held", |history| history.rolled_at = Some(Duration::from_secs(9))),
+            ("no confirm in lane", |history| {
+                let at = Duration::from_secs;
+                history.slownesses.push(Slowness { time: at(0)..at(9), longest_wait: at(8) });
+            }),
             ("a second cluster", |history| history.cluster_ids.push((2, 8))),
             ("confirmed while cut off", |history| isolate(history, 0)),
             ("delivered while cut off", |history| isolate(history, 1)),

@@ -1,8 +1,10 @@
-//! All that the clients did and were told. It knows nothing of the broker's insides.
+//! All that the clients did and were told. Of the brokers' insides it has only hashes and versions.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
+
+use moorline_model::GroupId;
 
 use super::Node;
 
@@ -69,6 +71,20 @@ pub struct Isolation {
     pub time: Range<Duration>,
 }
 
+/// A time during which every sync of every pod was slow.
+#[derive(Clone, Debug, Hash)]
+pub struct Slowness {
+    pub time: Range<Duration>,
+    /// How long each lane may go without a confirm.
+    pub longest_wait: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct Stored {
+    pub node: Node,
+    pub at: Duration,
+}
+
 #[derive(Clone, Debug, Default, Hash)]
 pub struct History {
     pub now: Duration,
@@ -77,6 +93,13 @@ pub struct History {
     pub accepted: Vec<MessageId>,
     pub rejected: Vec<MessageId>,
     pub isolations: Vec<Isolation>,
+    pub slownesses: Vec<Slowness>,
+    /// By group and number of applied entries: the hash of the state, on each run of a pod that was seen there.
+    pub replicas: BTreeMap<(GroupId, u64), BTreeMap<(Node, u64), u64>>,
+    /// When no pod was held at the old version any longer.
+    pub rolled_at: Option<Duration>,
+    /// The first data folder that the old version could not open.
+    pub first_stored_new: Option<Stored>,
     /// What each pod said that its cluster's id was.
     pub cluster_ids: Vec<(Node, u64)>,
     /// What each member found in the end in each lane's archive, in order.

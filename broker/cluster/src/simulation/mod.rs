@@ -21,8 +21,10 @@ mod network;
 mod pod;
 mod producer;
 mod queues;
+mod replicas;
 mod scenario;
 mod tests;
+mod upgrade;
 mod world;
 
 use std::time::Duration;

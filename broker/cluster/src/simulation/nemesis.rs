@@ -1,8 +1,11 @@
 //! Chooses the faults, and ends each after a while.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::checkers::Verdict;
+use super::history::Slowness;
+use super::producer::LONGEST_PAUSE;
 use super::world::{Doom, MOST_PODS, World};
 use super::{Node, one_in, up_to};
 
@@ -11,6 +14,13 @@ const LONGEST_FAULT: Duration = Duration::from_secs(6);
 const LONGEST_DELAY: Duration = Duration::from_millis(700);
 /// A doomed disk fails within this many writes and syncs, so that some are torn.
 const DOOMED_OPERATIONS: u64 = 8;
+const SLOW_SYNC_MS: RangeInclusive<u64> = 300..=1500;
+/// How many slow syncs may pass between two confirms of a lane: one that is under way, the entry's own and one to spare.
+const SYNCS_BETWEEN_CONFIRMS: u32 = 3;
+/// The same across an election, which adds two votes that may be contested and two empty entries.
+const SYNCS_ACROSS_ELECTION: u32 = 14;
+/// What an election and the hand-over of the clients take on any disk.
+const ELECTION_TIME: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -28,17 +38,22 @@ pub enum Fault {
     ResetConnections,
     SlowNetwork,
     SlowDisk,
+    SlowAllDisks,
     Wipe,
     Damage,
     Resize,
+    /// Replaces a pod that is held at the old version by one that is not.
+    Upgrade,
+    /// The reverse, for as long as any pod is held.
+    RollBack,
 }
 
 impl Fault {
     #[rustfmt::skip]
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 20] = [
         Self::Kill, Self::Terminate, Self::FailDisk, Self::CutPower, Self::CutAllPower, Self::Pause, Self::Isolate,
         Self::Mute, Self::Deafen, Self::Split, Self::CutOneWire, Self::ResetConnections, Self::SlowNetwork,
-        Self::SlowDisk, Self::Wipe, Self::Damage, Self::Resize,
+        Self::SlowDisk, Self::SlowAllDisks, Self::Wipe, Self::Damage, Self::Resize, Self::Upgrade, Self::RollBack,
     ];
 
     /// No replication survives the loss of several copies at once, so these wait until the cluster is whole.
@@ -72,6 +87,11 @@ impl Nemesis {
                     self.wait(world, BETWEEN_FAULTS / 10)?;
                 }
                 world.run_until("the cluster to be whole", World::is_whole)?;
+            }
+            if fault == Fault::SlowAllDisks {
+                self.end_those_due(world, Duration::MAX);
+                slow_all_disks(world, Duration::from_millis(fastrand::u64(SLOW_SYNC_MS)), one_in(2))?;
+                continue;
             }
             let leaders = world.leaders();
             let victim = fastrand::choice(if leaders.is_empty() || one_in(2) { world.nodes() } else { leaders });
@@ -145,6 +165,16 @@ impl Nemesis {
                 delay_syncs(world, victim, up_to(2 * LONGEST_DELAY));
                 last(Lasting::SlowDisk(victim));
             }
+            Fault::SlowAllDisks => unreachable!("it has the cluster to itself"),
+            Fault::Upgrade => {
+                world.pod(victim).held = false;
+                world.end(victim);
+            }
+            Fault::RollBack => {
+                let is_rolling = world.surroundings.history.lock().rolled_at.is_none();
+                world.pod(victim).held |= is_rolling;
+                world.end(victim);
+            }
             Fault::Wipe => world.pod(victim).wipe(),
             Fault::Damage => {
                 detail = format!(", in {:?}", world.pod(victim).damage());
@@ -189,7 +219,25 @@ impl Nemesis {
 }
 
 fn delay_syncs(world: &mut World, node: Node, most: Duration) {
-    if let Some(process) = &world.pod(node).process {
-        *process.inside.sync_delay.lock() = most;
-    }
+    *world.pod(node).sync_delay.lock() = Duration::ZERO..most;
+}
+
+/// Has every sync of a cluster at rest take `sync`, for long enough to show whether confirms go on. With `kill_leader`,
+/// a pod that leads is killed meanwhile, and comes back.
+pub fn slow_all_disks(world: &mut World, sync: Duration, kill_leader: bool) -> Verdict {
+    world.await_rest()?;
+    let victim = fastrand::choice(world.leaders()).filter(|_| kill_leader && world.size >= 3);
+    world.tell(format!("every sync takes {sync:?}, and {victim:?} is killed"));
+    world.pods.iter().for_each(|pod| *pod.sync_delay.lock() = sync..sync);
+    let longest_wait = match victim {
+        Some(_) => SYNCS_ACROSS_ELECTION * sync + ELECTION_TIME,
+        None => SYNCS_BETWEEN_CONFIRMS * sync + LONGEST_PAUSE,
+    };
+    let start = world.now;
+    world.run_for(2 * sync)?;
+    victim.into_iter().for_each(|victim| world.end(victim));
+    world.run_for(longest_wait + LONGEST_FAULT)?;
+    world.surroundings.history.lock().slownesses.push(Slowness { time: start..world.now, longest_wait });
+    (0..MOST_PODS).for_each(|node| delay_syncs(world, node, Duration::ZERO));
+    Ok(())
 }

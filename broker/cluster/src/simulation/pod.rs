@@ -1,11 +1,13 @@
 //! One pod: a volume that lasts, and a process that may not.
 
 use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use moorline_log::{Config, Disk, Log, Salvage, SimulatedDisk, Stepper};
-use moorline_model::NodeId;
+use moorline_model::{ClusterVersion, NodeId};
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Notify, watch};
@@ -18,6 +20,7 @@ use super::hooks::{EPOCH_UNIX_MS, set_wall_clock};
 use super::network::{Wires, address};
 use super::producer::produce;
 use super::queues::{LANES, Site, await_queues, forward_dead_letters};
+use super::upgrade::OLD_VERSION;
 use super::{Node, up_to};
 use crate::{Cluster, ClusterError, Settings, open_log};
 
@@ -42,11 +45,17 @@ pub struct Pod {
     pub node: Node,
     pub disk: SimulatedDisk,
     pub process: Option<Process>,
+    /// Its next run holds the cluster at the old version.
+    pub held: bool,
+    pub sync_delay: SyncDelay,
     /// A file in which a bit was flipped, and the Raft id of its folder.
     damaged: Option<(String, u64)>,
     disk_lies: bool,
     skew: Duration,
 }
+
+/// What each sync takes beyond the usual. It belongs to the disk, and outlasts a process.
+pub type SyncDelay = Arc<Mutex<Range<Duration>>>;
 
 pub struct Process {
     pub inside: Arc<Inside>,
@@ -64,7 +73,7 @@ pub struct Inside {
     pub producers: Mutex<JoinSet<()>>,
     pub exit: OnceLock<Result<(), ClusterError>>,
     pub sigterm: Notify,
-    pub sync_delay: Mutex<Duration>,
+    sync_delay: SyncDelay,
 }
 
 impl Pod {
@@ -73,6 +82,8 @@ impl Pod {
             node,
             disk: SimulatedDisk::default(),
             process: None,
+            held: false,
+            sync_delay: SyncDelay::default(),
             damaged: None,
             disk_lies: false,
             skew: up_to(CLOCK_SKEW),
@@ -85,11 +96,13 @@ impl Pod {
             name: address(self.node),
             peers: (0..size.max(self.node + 1)).map(address).collect(),
             network: Some(surroundings.wires.listen(self.node)),
+            max_version: if self.held { OLD_VERSION } else { ClusterVersion::NEWEST },
             snapshot_after_bytes: surroundings.snapshot_after_bytes,
             retained_log_bytes: surroundings.retained_log_bytes,
             ..Settings::default()
         };
-        let (runtime, inside) = (paused_runtime(), Arc::<Inside>::default());
+        let (runtime, inside) =
+            (paused_runtime(), Arc::new(Inside { sync_delay: self.sync_delay.clone(), ..Inside::default() }));
         let (disk, surroundings, main) = (self.disk.clone(), surroundings.clone(), inside.clone());
         runtime.spawn(async move { drop(main.exit.set(main.run(disk, settings, surroundings).await)) });
         self.process = Some(Process { inside, runtime, ran_until: now, paused: false });
@@ -136,6 +149,19 @@ impl Pod {
         self.disk = self.disk.reboot(fastrand::u64(..));
         wires.silence(self.node);
         self.process = None;
+    }
+
+    /// Kills the process, and copies its files to another disk.
+    pub fn copy_volume(&mut self) -> io::Result<SimulatedDisk> {
+        self.kill();
+        let copy = SimulatedDisk::default();
+        for name in self.disk.list()? {
+            let file = self.disk.open(&name)?;
+            let mut content = vec![0; file.size()? as usize];
+            file.read_at(0, &mut content)?;
+            copy.create(&name)?.write_at(0, &mut [IoSlice::new(&content)])?;
+        }
+        Ok(copy)
     }
 
     pub fn ignore_syncs(&mut self) {
@@ -218,6 +244,7 @@ impl Inside {
                 consumers.spawn(consume(site.clone(), lane));
             }
             consumers.spawn(forward_dead_letters(site.clone()));
+            cluster.note_ready();
             self.sigterm.notified().await;
             cluster.hand_over().await;
             self.producers.lock().abort_all();
@@ -239,8 +266,8 @@ impl Inside {
                 biased;
                 _ = ticks.tick() => stepper.tick(),
                 () = poll_fn(|context| stepper.poll_batch(context)) => {
-                    let most = USUAL_SYNC + *self.sync_delay.lock();
-                    sleep(up_to(most)).await;
+                    let Range { start, end } = self.sync_delay.lock().clone();
+                    sleep(start + up_to(USUAL_SYNC + (end - start))).await;
                     stepper.write();
                 }
             }

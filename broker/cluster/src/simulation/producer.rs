@@ -7,7 +7,7 @@ use super::{one_in, up_to};
 
 const WINDOW_BATCHES: usize = 4;
 const BATCH_MESSAGES: u32 = 4;
-const PAUSE: Duration = Duration::from_millis(400);
+pub const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 
 /// Returns once producing is over and all that it sent is answered.
 pub async fn produce(site: Site, lane: usize) {
@@ -19,7 +19,7 @@ pub async fn produce(site: Site, lane: usize) {
             Some(event) = client.events.recv() => client.note(&event),
             () = sleep_until(next_turn) => {
                 // Bursts leave several batches under way at once.
-                next_turn = Instant::now() + if one_in(3) { Duration::from_millis(1) } else { up_to(PAUSE) };
+                next_turn = Instant::now() + if one_in(3) { Duration::from_millis(1) } else { up_to(LONGEST_PAUSE) };
                 if *site.producing.borrow() && client.unanswered() < WINDOW_BATCHES {
                     client.send(lane, fastrand::u32(1..=BATCH_MESSAGES), None);
                     if one_in(200) {

@@ -7,11 +7,11 @@ use std::ops::Range;
 
 use super::auditor::{audit, await_drained};
 use super::checkers::{Verdict, check_at_end, check_so_far};
-use super::hooks;
 use super::nemesis::{Fault, Nemesis};
 use super::pod::Pod;
 use super::queues::{LANES, Site};
 use super::world::World;
+use super::{hooks, replicas, upgrade};
 
 /// Each of these seeds has every fault once, with another number of pods to begin with.
 pub const QUICK_SEEDS: Range<u64> = 0..3;
@@ -24,6 +24,8 @@ pub struct Scenario {
     pub faults: Vec<Fault>,
     /// Otherwise the faults begin while the cluster is being founded.
     pub starts_calm: bool,
+    /// The founders are held at the old version, and are upgraded during the faults or after them.
+    pub starts_held: bool,
     pub sabotage: Option<Sabotage>,
 }
 
@@ -32,6 +34,7 @@ pub struct Scenario {
 pub enum Sabotage {
     SyncsStoreNothing,
     NoMajorityWait,
+    OneReplicaDiverges,
 }
 
 pub struct Outcome {
@@ -56,7 +59,7 @@ impl Scenario {
         if size == 1 {
             faults.insert(rng.usize(..3), Fault::Resize);
         }
-        Self { seed, size, faults, starts_calm: rng.bool(), sabotage: None }
+        Self { seed, size, faults, starts_calm: rng.bool(), starts_held: seed % 2 == 0 || rng.bool(), sabotage: None }
     }
 
     pub fn run(&self) -> Outcome {
@@ -64,6 +67,7 @@ impl Scenario {
         drop(hooks::take_panic());
         hooks::FORGE_ACKNOWLEDGEMENTS.set(false);
         let mut world = World::new(self.size);
+        world.pods[..self.size as usize].iter_mut().for_each(|pod| pod.held = self.starts_held);
         let verdict = self.play(&mut world);
 
         let history = world.surroundings.history.lock().clone();
@@ -90,12 +94,17 @@ impl Scenario {
         match self.sabotage {
             Some(Sabotage::SyncsStoreNothing) => world.pods.iter_mut().for_each(Pod::ignore_syncs),
             Some(Sabotage::NoMajorityWait) => hooks::FORGE_ACKNOWLEDGEMENTS.set(true),
+            Some(Sabotage::OneReplicaDiverges) => {
+                world.await_rest()?;
+                replicas::make_diverge(&world.pods[0]);
+            }
             None => {}
         }
         Nemesis::default().rage(world, &self.faults)?;
         world.tell("the faults are over".into());
 
         world.run_until("the cluster to be whole", World::is_whole)?;
+        upgrade::finish(world)?;
         let calm_since = world.now;
         world.run_until("a confirm for each lane on each pod", |world| {
             let history = world.surroundings.history.lock();

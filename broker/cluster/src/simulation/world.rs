@@ -13,7 +13,8 @@ use super::history::Isolation;
 use super::network::{Wires, address};
 use super::pod::{Pod, Surroundings};
 use super::queues::is_coordinator;
-use super::{Node, hooks, one_in, up_to};
+use super::{Node, hooks, one_in, replicas, up_to, upgrade};
+use crate::limits::RETURN_LEADERSHIP_AFTER;
 
 pub const MOST_PODS: u32 = 5;
 const TICK: Duration = Duration::from_millis(4);
@@ -132,6 +133,17 @@ impl World {
         self.pods[..size].iter().all(|pod| pod.with_cluster(|cluster| cluster.view()).is_some_and(whole))
     }
 
+    /// Waits until the cluster has been whole, under the same leaders, for so long that none is still to be moved.
+    pub fn await_rest(&mut self) -> Verdict {
+        let (mut leaders, mut since) = (Vec::new(), self.now);
+        self.run_until("the cluster to come to rest", |world| {
+            if !world.is_whole() || world.leaders() != leaders {
+                (leaders, since) = (world.leaders(), world.now);
+            }
+            world.now - since > RETURN_LEADERSHIP_AFTER + Duration::from_secs(2)
+        })
+    }
+
     /// The pods that lead something, once for each group.
     pub fn leaders(&self) -> Vec<Node> {
         let view = self.pods.iter().find_map(|pod| pod.with_cluster(|cluster| cluster.view())).unwrap_or_default();
@@ -154,6 +166,8 @@ impl World {
     fn tick(&mut self) -> Verdict {
         if self.now.as_millis().is_multiple_of(RECONCILE.as_millis()) {
             self.reconcile();
+            upgrade::observe(self);
+            self.pods.iter().for_each(|pod| replicas::sample(pod, &mut self.surroundings.history.lock()));
         }
         self.note_isolations();
         self.surroundings.wires.deliver(self.now);
@@ -225,6 +239,7 @@ impl World {
     fn remove(&mut self, node: Node) {
         self.wanted.remove(&node);
         self.end(node);
+        self.pod(node).held = false;
         let keeps_volume = one_in(2);
         if !keeps_volume {
             self.pod(node).wipe();

@@ -26,7 +26,9 @@ use std::mem;
 use std::sync::Arc;
 
 use moorline_model::admin::{Changes, Quotas, Refusal};
-use moorline_model::{GroupId, Kind, NodeId, ProfileSpec, QueueId, Resource, ResourceKey, Spec, Subscription};
+use moorline_model::{
+    ClusterVersion, GroupId, Kind, NodeId, ProfileSpec, QueueId, Resource, ResourceKey, Spec, Subscription,
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::declare::queue_key;
@@ -41,7 +43,7 @@ pub use self::record::{
 /// A namespace and an address in it.
 type TopicKey = (String, String);
 
-/// Stored by name: add variants and defaulted fields, and rename none.
+/// Stored by name, so rename nothing. A new variant or field needs a new cluster version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TopologyCommand {
     /// Does nothing once the cluster has an id.
@@ -95,6 +97,10 @@ pub enum TopologyCommand {
     },
     /// Makes a queue as a backup has it, or adds what the one of that name lacks. It never costs a message.
     RestoreQueue(Box<QueueRecord>),
+    /// The commands after it are applied by that version's rules. Since version 2.
+    RaiseVersion {
+        to: ClusterVersion,
+    },
 }
 
 /// The present state of something that changed. `None` means that it is gone.
@@ -112,6 +118,9 @@ pub(crate) struct Topology {
     pub cluster_id: Option<u64>,
     /// Counts the commands applied.
     pub version: u64,
+    /// Apply branches on this and never on what the pod runs, so that an old entry replays as it ran.
+    #[serde(skip_serializing_if = "ClusterVersion::is_first")]
+    pub cluster_version: ClusterVersion,
     pub placement: Placement,
     homes: BTreeMap<Home, GroupId>,
     pub resources: BTreeMap<ResourceKey, Resource>,
@@ -177,8 +186,17 @@ impl Topology {
             TopologyCommand::Bind { key, binding, subscription } => self.bind(&key, &binding, &subscription),
             TopologyCommand::Unbind { key, binding } => self.unbind(&key, |other| other.is_same(&binding)),
             TopologyCommand::RestoreQueue(record) => self.restore_queue(*record),
+            TopologyCommand::RaiseVersion { to } => self.cluster_version = self.cluster_version.max(to),
         }
         Vec::new()
+    }
+
+    /// The cluster version that it takes to apply these commands next.
+    pub fn cluster_version_after(&self, commands: &[TopologyCommand]) -> ClusterVersion {
+        commands.iter().fold(self.cluster_version, |version, command| match command {
+            TopologyCommand::RaiseVersion { to } => version.max(*to),
+            _ => version,
+        })
     }
 
     /// Makes the next [`Self::take_updates`] list all that there is.

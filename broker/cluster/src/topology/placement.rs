@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::limits::{DEFAULT_MEMBERS, TOPOLOGY_VOTERS};
 
-/// Stored by name: add variants and defaulted fields, and rename none.
+/// Stored by name, so rename nothing. A new variant or field needs a new cluster version.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum PlacementCommand {
     /// Notes a pod's present run. Another Raft id than the node had before means that its volume was lost.

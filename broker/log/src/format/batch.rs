@@ -6,7 +6,7 @@ use bytes::Bytes;
 use crc32fast::Hasher;
 
 use super::codec::Decoder;
-use super::{Place, Record, SegmentId, VERSION};
+use super::{Place, Record, SEGMENT_VERSION, SegmentId};
 use crate::limits::OWN_SLICE_BYTES;
 
 pub const SEGMENT_HEADER_BYTES: u32 = 24;
@@ -22,7 +22,7 @@ pub fn begins_blank(bytes: &[u8]) -> bool {
 
 /// The manifest repeats all of this, so a header is checked by comparing it.
 pub fn segment_header(segment: SegmentId, salt: u64) -> Vec<u8> {
-    [&b"MOORLSEG"[..], &VERSION.to_le_bytes(), &segment.to_le_bytes(), &salt.to_le_bytes()].concat()
+    [&b"MOORLSEG"[..], &SEGMENT_VERSION.to_le_bytes(), &segment.to_le_bytes(), &salt.to_le_bytes()].concat()
 }
 
 /// Bytes that belong to another segment or another offset fail a checksum that begins like this.

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use moorline_model::{EntryIndex, GroupId};
+use moorline_model::{ClusterVersion, EntryIndex, GroupId};
 
 use super::codec::{Decoder, Encode};
-use super::{Place, SegmentId, VERSION};
+use super::{Place, SegmentId};
 
 const MAGIC: &[u8; 8] = b"MOORLINE";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Manifest {
+    /// Nothing in the folder needs a later one.
+    pub version: ClusterVersion,
     pub node_id: u64,
     pub active: SegmentId,
     pub active_salt: u64,
@@ -53,7 +55,7 @@ impl Manifest {
     }
 
     pub fn encode(&self) -> Vec<u8> {
-        let mut out = [&MAGIC[..], &VERSION.to_le_bytes()].concat();
+        let mut out = [&MAGIC[..], &u32::from(self.version.0).to_le_bytes()].concat();
         out.fixed(self.node_id);
         out.number(self.active);
         out.fixed(self.active_salt);
@@ -87,13 +89,13 @@ impl Manifest {
         let intact = crc32fast::hash(content) == u32::from_le_bytes(*checksum);
         let mut input = Decoder(content.strip_prefix(MAGIC).filter(|_| intact).ok_or(Unreadable::Damaged)?);
         match input.fixed_small() {
-            Some(VERSION) => Self::decode_fields(input).ok_or(Unreadable::Damaged),
-            Some(version) if version > VERSION => Err(Unreadable::Newer(version)),
-            _ => Err(Unreadable::Damaged),
+            None | Some(0) => Err(Unreadable::Damaged),
+            Some(version) if version > ClusterVersion::NEWEST.0.into() => Err(Unreadable::Newer(version)),
+            Some(version) => Self::decode_fields(ClusterVersion(version as u8), input).ok_or(Unreadable::Damaged),
         }
     }
 
-    fn decode_fields(mut input: Decoder) -> Option<Self> {
+    fn decode_fields(version: ClusterVersion, mut input: Decoder) -> Option<Self> {
         let (node_id, active, active_salt) = (input.fixed()?, input.small()?, input.fixed()?);
         let sealed = input.list(|input| {
             let (summary, salt) = (input.place()?, input.fixed()?);
@@ -106,6 +108,6 @@ impl Manifest {
             let purged = input.optional(|input| Some((EntryIndex(input.number()?), input.owned_blob()?)))?;
             Some((group, Marks { vote, purged, snapshot: input.optional(Decoder::place)? }))
         })?;
-        input.finish(Self { node_id, active, active_salt, sealed, groups })
+        input.finish(Self { version, node_id, active, active_salt, sealed, groups })
     }
 }

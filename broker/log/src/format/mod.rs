@@ -12,7 +12,8 @@ use std::ops::Range;
 pub use live_set::LiveSet;
 pub use record::{Carried, Record, Run};
 
-pub const VERSION: u32 = 1;
+/// Of the segments. The manifest has the cluster version that it takes to read what they hold.
+const SEGMENT_VERSION: u32 = 1;
 
 pub type SegmentId = u32;
 

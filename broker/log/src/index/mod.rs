@@ -6,7 +6,7 @@ mod usage;
 
 use std::collections::BTreeMap;
 
-use moorline_model::{Bodies, GroupId};
+use moorline_model::{Bodies, ClusterVersion, GroupId};
 
 pub use self::group::GroupIndex;
 pub use self::staged::Staged;
@@ -30,6 +30,8 @@ impl Segment {
 }
 
 pub struct Index {
+    /// As the manifest has it.
+    pub version: ClusterVersion,
     pub node_id: u64,
     pub active: Segment,
     pub sealed: BTreeMap<SegmentId, Sealed>,
@@ -41,9 +43,9 @@ pub struct Index {
 impl Index {
     /// An index without entries, bodies and live sets, which recovery adds.
     pub fn new(manifest: Manifest) -> Self {
-        let Manifest { node_id, active, active_salt, sealed, groups } = manifest;
+        let Manifest { version, node_id, active, active_salt, sealed, groups } = manifest;
         let groups = groups.into_iter().map(|(group, marks)| (group, GroupIndex::new(marks))).collect();
-        Self { node_id, active: Segment::empty(active, active_salt), sealed, groups, imports: BTreeMap::new() }
+        Self { version, node_id, active: Segment::empty(active, active_salt), sealed, groups, imports: BTreeMap::new() }
     }
 
     pub fn segment(&self, id: SegmentId) -> Option<Segment> {
@@ -135,6 +137,13 @@ impl Index {
         let mut sealed = self.sealed.clone();
         sealed.insert(self.active.id, Sealed { salt: self.active.salt, summary, truncated: BTreeMap::new() });
         let groups = self.groups.iter().map(|(&id, group)| (id, group.marks.clone())).collect();
-        Manifest { node_id: self.node_id, active: next.id, active_salt: next.salt, sealed, groups }
+        Manifest {
+            version: self.version,
+            node_id: self.node_id,
+            active: next.id,
+            active_salt: next.salt,
+            sealed,
+            groups,
+        }
     }
 }

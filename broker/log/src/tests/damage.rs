@@ -146,11 +146,12 @@ fn a_manifest_from_an_older_backup_deletes_nothing() {
 #[test]
 fn a_folder_of_a_newer_version_is_refused() {
     let disk = SimulatedDisk::default();
-    let mut manifest = b"MOORLINE\x02\0\0\0whatever comes later".to_vec();
+    let mut manifest = b"MOORLINE\x63\0\0\0whatever comes later".to_vec();
     manifest.extend(crc32fast::hash(&manifest).to_le_bytes());
     write_file(&disk, "manifest", &manifest);
     let message = Rig::open(&disk, &CONFIG).err().unwrap().to_string();
-    assert!(message.contains("has storage format 2, and this broker reads only format 1"), "{message}");
+    assert!(message.contains("is of cluster version 99, and this broker runs versions up to"), "{message}");
+    assert_eq!((disk.list().unwrap(), read_file(&disk, "manifest")), (vec!["manifest".to_owned()], manifest));
 }
 
 #[test]

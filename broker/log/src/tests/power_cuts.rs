@@ -3,8 +3,10 @@
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
+use moorline_model::{ClusterVersion, EntryIndex};
+
 use super::model::Model;
-use super::rig::{Rig, read_file};
+use super::rig::{GROUP, Rig, entry, read_file};
 use super::workload::{CONFIG, History, Workload};
 use crate::format::Record;
 use crate::format::batch::{BATCH_HEADER_BYTES, BatchHeader, SEGMENT_HEADER_BYTES, begins_blank, checked_record};
@@ -176,4 +178,21 @@ fn records(segment: &[u8]) -> Vec<Record> {
         }
     }
     records
+}
+
+#[test]
+fn no_change_is_found_in_a_folder_that_does_not_yet_say_which_version_it_needs() {
+    let mut seen = BTreeSet::new();
+    for (operations, seed) in (0..12).flat_map(|operations| (0..8).map(move |seed| (operations, seed))) {
+        let mut rig = Rig::new(1 << 20);
+        rig.fill(GROUP, 0..1, &[10]);
+        rig.disk.cut_power_after(operations);
+        rig.log.require_version(ClusterVersion::NEWEST);
+        rig.log.append(GROUP, vec![entry(1, &[10])], Box::new(drop));
+        rig.settle();
+        let log = Rig::open(&rig.disk.reboot(seed), &rig.config).unwrap().log;
+        seen.insert((log.version(), log.group(GROUP).last.unwrap()));
+    }
+    let (old, new) = (ClusterVersion::FIRST, ClusterVersion::NEWEST);
+    assert_eq!(seen, [(old, EntryIndex(0)), (new, EntryIndex(0)), (new, EntryIndex(1))].into());
 }

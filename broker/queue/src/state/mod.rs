@@ -7,7 +7,7 @@ mod streams;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use moorline_model::{Bodies, BodyRange, EntryIndex, QueueId};
+use moorline_model::{Bodies, BodyRange, ClusterVersion, EntryIndex, QueueId};
 use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,9 @@ pub struct GroupState {
     /// What was refused of each batch, by sequence number, until its stream says that it has heard.
     refusals: BTreeMap<StreamId, BTreeMap<u64, Vec<Refused>>>,
     topology_version: u64,
+    /// Apply branches on this and never on what the pod runs, so that an old entry replays as it ran.
+    #[serde(skip_serializing_if = "ClusterVersion::is_first")]
+    version: ClusterVersion,
     /// The messages that each queue has had from backups, by the numbers that they had there.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     restored: BTreeMap<QueueId, BTreeMap<Series, RangeSet<Seq>>>,
@@ -38,9 +41,9 @@ pub struct GroupState {
 
 impl GroupState {
     /// A state for a group that lives in one pod's memory. Another may have answered its streams while that pod was out
-    /// of reach, so their sequence numbers may jump ahead.
+    /// of reach, so their sequence numbers may jump ahead. It has no replica to agree with, and runs the newest version.
     pub fn forgiving() -> Self {
-        Self { forgiving: true, ..Self::default() }
+        Self { forgiving: true, version: ClusterVersion::NEWEST, ..Self::default() }
     }
 
     /// Applies one entry. `batches` has one batch for each `Enqueue` and `Restore`, in order.
@@ -93,6 +96,7 @@ impl GroupState {
                     let refused = self.restore(lots, arrival, bodies, journal);
                     journal.effects.push(Effect::Enqueued { stream: *stream, sequence: *sequence, refused });
                 }
+                Command::RaiseVersion { to } => self.version = self.version.max(*to),
                 Command::ForgetBoots { except } => {
                     self.streams.retain(|stream, _| except.contains(&stream.boot));
                     self.refusals.retain(|stream, _| except.contains(&stream.boot));
@@ -100,6 +104,10 @@ impl GroupState {
             }
         }
         journal.applied();
+    }
+
+    pub fn version(&self) -> ClusterVersion {
+        self.version
     }
 
     /// The version of the last `Configure`.

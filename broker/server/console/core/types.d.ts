@@ -74,6 +74,7 @@ export interface Pod {
   name: string;
   reachable: boolean;
   leaving: boolean;
+  maxVersion: number | null;
 }
 
 export interface Group {
@@ -86,6 +87,7 @@ export interface Group {
 }
 
 export interface Cluster {
+  version: number;
   pods: Pod[];
   groups: Group[];
 }

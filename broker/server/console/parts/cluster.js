@@ -50,7 +50,7 @@ export function members(group) {
  * @param {Page} page
  * @param {Cluster} cluster
  */
-export function clusterCards(page, { pods, groups }) {
+export function clusterCards(page, { version, pods, groups }) {
   const led = (/** @type {Pod} */ pod) => groups.filter((group) => group.leader === pod.name).length;
   const held = (/** @type {Pod} */ pod) => groups.filter((group) => group.members.includes(pod.name));
   const inSync = (/** @type {Pod} */ pod) => held(pod).filter((group) => group.inSync.includes(pod.name)).length;
@@ -60,6 +60,7 @@ export function clusterCards(page, { pods, groups }) {
     { label: "State", cell: podState },
     { label: "Leads", numeric: true, cell: (pod) => counted(led(pod), "group") },
     { label: "In sync", numeric: true, cell: (pod) => `${inSync(pod)} of ${held(pod).length}` },
+    { label: "Max version", numeric: true, cell: (pod) => pod.maxVersion ?? "–" },
   ];
   /** @type {Column<Group>[]} */
   const groupColumns = [
@@ -74,7 +75,7 @@ export function clusterCards(page, { pods, groups }) {
     {},
     card(
       "Pods",
-      null,
+      h("small", {}, `Cluster version ${version}`),
       table(podColumns, pods, (pod) => pod.node),
     ),
     card(

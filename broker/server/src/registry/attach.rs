@@ -138,7 +138,7 @@ impl Registry<'_> {
     async fn attach(&mut self, wish: &Wish<'_>) -> Result<Attached, Error> {
         let attach = wish.attach;
         if attach.coordinator {
-            return Err(not_implemented("this broker has no transactions; use a session that is not transacted"));
+            return Err(not_implemented("a link to the transaction coordinator has to be a sender"));
         }
         if attach.name.len() > MAX_NAME_BYTES {
             return Err(invalid(format!("the link name is longer than the limit of {MAX_NAME_BYTES} bytes")));

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use moorline_log::Space;
-use moorline_model::membership::GroupView;
+use moorline_model::membership::{ClusterView, GroupView};
 use moorline_model::metrics::{Labels, Latencies, MetricType, Page};
 use moorline_queue::Totals;
 
@@ -78,7 +78,7 @@ fn counters(broker: &Broker, page: &mut Page) {
 
 fn levels(broker: &Broker, census: &Census, page: &mut Page) {
     let connections = broker.clients.lock().iter().len() as u64;
-    let groups = broker.cluster.view().groups;
+    let ClusterView { version, groups, .. } = broker.cluster.view();
     let count =
         |holds: &dyn Fn(&GroupView) -> bool| groups.iter().filter(|group| !group.lost && holds(group)).count() as u64;
     let queues = broker.directory.read().nodes().count() as u64;
@@ -93,6 +93,7 @@ fn levels(broker: &Broker, census: &Census, page: &mut Page) {
             u64::from(broker.cluster.room().0 != Space::Plenty),
         ),
         ("memory_low", "1 while publishers or large messages wait for memory", broker.memory.is_low().into()),
+        ("cluster_version", "The cluster version, as this pod knows it", version.0.into()),
         ("lease_held", "1 while this pod is in step with the coordinator, and may route", broker.has_lease().into()),
         (
             "groups_led",

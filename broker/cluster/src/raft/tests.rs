@@ -1,0 +1,127 @@
+//! What a member refuses, and what it stores for version 1.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use moorline_log::rescue::Remains;
+use moorline_log::{Config, Log, SimulatedDisk};
+use moorline_model::{ClusterVersion, GroupId};
+use moorline_queue::{GroupState, Head};
+use openraft::raft::AppendEntriesRequest;
+use openraft::type_config::alias::EntryOf;
+use openraft::{EntryPayload, LogId, RaftLogReader, Vote};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::offline::{Content, read_entry, read_snapshot};
+use super::wire::{RaftAnswer, RaftCall};
+use super::*;
+use crate::host::TOPOLOGY_GROUP;
+use crate::peer::Peers;
+use crate::topology::Topology;
+use crate::{Pod, Settings, TopologyCommand};
+
+const GROUP: GroupId = GroupId(0);
+const LEADER: Term = Term { term: 1, node_id: 2 };
+
+fn store() -> LogStore {
+    LogStore::new(Log::open(SimulatedDisk::default(), Config::default()).unwrap(), GROUP)
+}
+
+fn blank(index: u64) -> EntryOf<Types> {
+    openraft::Entry { log_id: LogId::new(LEADER, index), payload: EntryPayload::Blank }
+}
+
+fn of_version(index: u64, version: ClusterVersion) -> EntryOf<Types> {
+    let payload = Payload { commands: encode(version, &[(); 0]), batches: Vec::new() };
+    openraft::Entry { payload: EntryPayload::Normal(payload), ..blank(index) }
+}
+
+/// A follower that has only its first entry.
+async fn follower() -> Arc<Member> {
+    let (store, settings) = (store(), Settings::default());
+    Member::found(&store.log, GROUP, &BTreeSet::from([1, 2])).await.unwrap();
+    let pod = Pod { node: settings.node, raft_id: 1, name: String::new(), boot: 1 };
+    let peers = Arc::new(Peers::new(pod, &settings, None, Default::default()));
+    Member::start(store, 1, Arc::<Mutex<Topology>>::default(), peers, &settings).await.unwrap()
+}
+
+async fn append(member: &Member, entries: Vec<EntryOf<Types>>) -> Result<(), String> {
+    let (vote, prev_log_id) =
+        (Vote { leader_id: LEADER, committed: true }, Some(LogId::new(Term { term: 0, node_id: 0 }, 0)));
+    let call = RaftCall::append(AppendEntriesRequest { vote, prev_log_id, entries, leader_commit: None });
+    let answer = member.answer(call).await.map_err(|error| error.to_string())?;
+    assert!(matches!(answer, RaftAnswer::Appended));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_hole_in_the_log_is_an_error_to_every_reader() {
+    let mut store = store();
+    let entries = [0, 1, 3].map(|index| format::encode_entry(blank(index))).into();
+    store.synced(|log, group, done| log.append(group, entries, done)).await.unwrap();
+    for read in [
+        store.try_get_log_entries(..).await,
+        store.try_get_log_entries(2..).await,
+        store.limited_get_log_entries(1, 4).await,
+        futures_util::TryStreamExt::try_collect(store.clone().entries_stream(..).await).await,
+    ] {
+        assert!(read.unwrap_err().to_string().contains("has a hole at entry 2"));
+    }
+    assert_eq!(store.try_get_log_entries(..2).await.unwrap().len(), 2);
+    assert_eq!(store.try_get_log_entries(3..9).await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_follower_stores_no_entries_with_a_hole() {
+    let member = follower().await;
+    assert!(append(&member, vec![blank(2)]).await.unwrap_err().contains("a hole at 1"));
+    assert!(append(&member, vec![blank(1), blank(3)]).await.unwrap_err().contains("a hole at 2"));
+    assert_eq!(member.store.log.group(GROUP).last.unwrap().0, 0);
+    assert_eq!(append(&member, vec![blank(1), blank(2)]).await, Ok(()));
+}
+
+#[tokio::test]
+async fn a_folder_needs_the_version_of_its_newest_entry_whether_or_not_that_is_committed() {
+    let member = follower().await;
+    append(&member, vec![of_version(1, ClusterVersion::FIRST)]).await.unwrap();
+    assert_eq!(member.store.log.version(), ClusterVersion::FIRST);
+    append(&member, vec![blank(1), of_version(2, ClusterVersion::NEWEST)]).await.unwrap();
+    assert_eq!((member.store.log.version(), member.applied()), (ClusterVersion::NEWEST, 0));
+}
+
+fn rewritten<T: Serialize + DeserializeOwned>(stored: &[u8]) -> Bytes {
+    encode(ClusterVersion::FIRST, &decode::<T>(stored).unwrap())
+}
+
+/// A new field that is written before the cluster has risen would stop the last release, or make it diverge. If this
+/// fails, skip that field while it has its default, and give it no other value before the rise.
+#[test]
+fn what_version_one_stored_is_written_again_byte_for_byte() {
+    let (mut entries, mut snapshots) = (0, 0);
+    for name in ["v1-everything", "v1-restored", "v1-repaired"] {
+        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data").join(name);
+        let remains = Remains::read(&folder, &mut |_, _| {}).unwrap();
+        for (&id, group) in &remains.groups {
+            let is_topology = id == TOPOLOGY_GROUP;
+            // That one lacks a field which version 1 gained before its release.
+            let is_early = is_topology && name == "v1-everything";
+            if let Some(snapshot) = remains.snapshot(group).unwrap().filter(|_| !is_early) {
+                let (.., state) = read_snapshot(&snapshot).unwrap();
+                let again = if is_topology { rewritten::<Topology>(&state) } else { rewritten::<GroupState>(&state) };
+                assert_eq!(again, state, "group {id} of {folder:?}");
+                snapshots += 1;
+            }
+            for entry in remains.entries(group, 0) {
+                if let Content::Commands(Payload { commands, .. }) = read_entry(entry.unwrap()).unwrap() {
+                    let rewrite = if is_topology { rewritten::<Vec<TopologyCommand>> } else { rewritten::<Head> };
+                    assert_eq!(rewrite(&commands), commands, "group {id} of {folder:?}");
+                    entries += 1;
+                }
+            }
+        }
+    }
+    assert!(entries > 10 && snapshots >= 3, "only {entries} entries and {snapshots} snapshots were compared");
+}

@@ -1,0 +1,37 @@
+//! Samples each replica's state, so that a checker can compare those that have applied the same entries.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use moorline_model::{ClusterVersion, EntryIndex, QueueId};
+use moorline_queue::{Command, GroupState, Head, QueueSettings};
+
+use super::history::History;
+use super::pod::Pod;
+use crate::host::TOPOLOGY_GROUP;
+use crate::raft::{Payload, Term, decode, encode};
+
+/// A pod runs only within its tick, so between ticks no entry is half applied.
+pub fn sample(pod: &Pod, history: &mut History) {
+    pod.with_cluster(|cluster| {
+        for member in cluster.members() {
+            let samples = history.replicas.entry((member.group(), member.applied())).or_default();
+            samples.entry((pod.node, cluster.boot())).or_insert_with(|| {
+                let (state, _) = member.machine.capture();
+                BuildHasherDefault::<DefaultHasher>::default().hash_one(state)
+            });
+        }
+    });
+}
+
+/// Has this pod's followers apply a command that is in no log, and that no client will notice.
+pub fn make_diverge(pod: &Pod) {
+    pod.with_cluster(|cluster| {
+        for member in cluster.members().iter().filter(|it| it.group() != TOPOLOGY_GROUP && it.leader().is_none()) {
+            let version = decode::<GroupState>(&member.machine.capture().0).expect("it is a state").topology_version();
+            let queues = vec![(QueueId(u64::MAX), Some(QueueSettings::default()))];
+            let head = Head { unix_ms: 0, commands: vec![Command::Configure { version, queues }] };
+            let payload = Payload { commands: encode(ClusterVersion::FIRST, &head), batches: Vec::new() };
+            member.machine.apply(EntryIndex(0), Term { term: 0, node_id: 0 }, &payload).expect("it is a sound entry");
+        }
+    });
+}
