@@ -57,6 +57,11 @@ pub struct BrokerSpec {
     /// The container image. The default is the operator's own.
     #[schemars(length(min = 1))]
     pub image: Option<String>,
+    /// Keeps the cluster version from rising beyond this, so that a finished upgrade can still be rolled back. It never
+    /// lowers the version. The default is the operator's, which the chart sets with this field. Changing it replaces the pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = u8::MAX))]
+    pub max_cluster_version: Option<i32>,
     /// When the image is pulled. The default is the operator's own policy.
     #[schemars(extend("enum" = ["Always", "IfNotPresent", "Never"]))]
     pub image_pull_policy: Option<String>,
@@ -158,6 +163,8 @@ pub struct BrokerStatus {
     pub ready_replicas: Option<u64>,
     /// Chosen when the broker's data was founded. Another value means another set of data.
     pub cluster_id: Option<String>,
+    /// Which formats the pods store and send. A release that cannot run this version cannot be rolled back to.
+    pub cluster_version: Option<u64>,
     /// What the smallest of the pods' claims asks for. storage.size can be set back as far as this.
     #[schemars(length(max = MAX_NAME_BYTES))]
     pub volume_size: Option<String>,

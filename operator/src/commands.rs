@@ -8,6 +8,7 @@ use clap::{Args, Parser, Subcommand};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
+use moorline_model::ClusterVersion;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
@@ -49,6 +50,9 @@ pub struct Settings {
     /// The pull policy of Brokers that name none
     #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
     pub broker_image_pull_policy: String,
+    /// The maxClusterVersion of Brokers that name none
+    #[arg(long, value_name = "N", default_value_t = ClusterVersion::NEWEST.0, value_parser = clap::value_parser!(u8).range(1..))]
+    pub max_cluster_version: u8,
     /// The ClusterRole that lets a broker write status, bound in each namespace that uses it
     #[arg(long, value_name = "NAME")]
     pub status_role: String,

@@ -28,7 +28,6 @@ const RESERVED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').r
 pub struct Tls {
     /// What they should trust, as PEM. While that is unknown, their Secrets keep what they have.
     pub ca: Result<Option<Vec<u8>>, NotReady>,
-    pub is_offered: bool,
     pub is_required: bool,
 }
 
@@ -146,18 +145,16 @@ fn generated_password<'a>(secret: &'a Secret, profile: &Intent) -> Option<&'a [u
     secrets::value(secret, PASSWORD_KEY).filter(|_| generated && same_owner)
 }
 
-/// A Secret that names the plain port keeps it while that serves, since its clients may know nothing of TLS. Only a
-/// person moves one off TLS.
+/// A Secret names the TLS port, unless a person has set the plain one and the Broker serves that.
 fn scheme_and_port(tls: &Tls, current: Option<&Secret>) -> (&'static str, u16) {
     let text = |key| str::from_utf8(secrets::value(current?, key)?).ok();
     let was_plain = match text(PORT_KEY).and_then(|port| port.trim().parse().ok()) {
         Some(AMQP_PORT) => true,
         Some(AMQPS_PORT) => false,
-        // A slip moves no one.
+        // If the port is invalid, use the URI's scheme, so that a typo does not switch clients to or from TLS.
         _ => text(URI_KEY).is_some_and(|uri| uri.starts_with("amqp://")),
     };
-    let is_plain = if tls.is_offered { was_plain && !tls.is_required } else { was_plain || current.is_none() };
-    if is_plain { ("amqp", AMQP_PORT) } else { ("amqps", AMQPS_PORT) }
+    if was_plain && !tls.is_required { ("amqp", AMQP_PORT) } else { ("amqps", AMQPS_PORT) }
 }
 
 /// The entries that the Service Binding specification names.
@@ -188,7 +185,7 @@ mod tests {
 
     use super::*;
 
-    const OFFERED: Tls = Tls { ca: Ok(None), is_offered: true, is_required: false };
+    const OFFERED: Tls = Tls { ca: Ok(None), is_required: false };
 
     fn profile(uid: &str) -> Intent {
         let object = json!({"metadata": {"namespace": "billing", "name": "shop", "uid": uid}, "spec": {}});
@@ -197,6 +194,12 @@ mod tests {
 
     fn next(tls: &Tls, current: Option<&Secret>) -> Secret {
         binding(&profile("one"), Some(b"word".into()), tls, current).unwrap().0
+    }
+
+    fn set_port(secret: &Secret, port: &str) -> Secret {
+        let mut edited = secret.clone();
+        edited.data.as_mut().unwrap().insert(PORT_KEY.into(), ByteString(port.into()));
+        next(&OFFERED, Some(&edited))
     }
 
     #[test]
@@ -221,7 +224,7 @@ mod tests {
 
     #[test]
     fn a_secret_keeps_the_plain_port_until_tls_is_required() {
-        let kept = next(&Tls { is_offered: false, ..OFFERED }, None);
+        let kept = set_port(&next(&OFFERED, None), "5672");
         assert_eq!(next(&OFFERED, Some(&kept)), kept);
         assert_eq!(secrets::value(&kept, PORT_KEY), Some(&b"5672"[..]));
         assert_eq!(secrets::value(&kept, "uri"), Some(&b"amqp://shop%40billing:word@main.infra.svc:5672"[..]));
@@ -229,19 +232,10 @@ mod tests {
     }
 
     #[test]
-    fn a_pod_without_tls_moves_no_secret_off_it() {
-        let secure = next(&OFFERED, None);
-        assert_eq!(next(&Tls { is_offered: false, ..OFFERED }, Some(&secure)), secure);
-    }
-
-    #[test]
     fn setting_either_port_moves_a_secret_and_any_other_value_is_put_back() {
-        let (plain, secure) = (next(&Tls { is_offered: false, ..OFFERED }, None), next(&OFFERED, None));
-        let set_port = |secret: &Secret, port: &str| {
-            let mut edited = secret.clone();
-            edited.data.as_mut().unwrap().insert(PORT_KEY.into(), ByteString(port.into()));
-            next(&OFFERED, Some(&edited))
-        };
+        let secure = next(&OFFERED, None);
+        let plain = set_port(&secure, "5672");
+        assert_ne!(plain, secure);
         assert_eq!((set_port(&secure, "5672\n"), set_port(&plain, "5671")), (plain.clone(), secure.clone()));
         for slip in ["", "8673", "amqp"] {
             assert_eq!((set_port(&plain, slip), set_port(&secure, slip)), (plain.clone(), secure.clone()));

@@ -1,6 +1,9 @@
 """Brokers beside the default one, and what their pods may do."""
 
+from brokers import Broker
 from cluster import may, profile, resource, until
+
+from support.versions import NEW_VERSION, OLD_VERSION
 
 
 def test_a_pod_writes_status_only_where_it_is_used_and_reads_no_secret(release, namespace):
@@ -64,3 +67,19 @@ def test_a_broker_takes_over_nothing_that_is_not_its_own(namespace):
 def test_a_deleted_service_comes_back(release):
     release.namespace.kubectl("delete", "service/moorline")
     until(lambda: release.namespace.get("service/moorline"))
+
+
+def test_a_broker_is_held_at_a_cluster_version_until_the_field_goes(release, namespace):
+    def await_version(broker, expected):
+        until(lambda: broker.namespace.get(broker.name)["status"].get("clusterVersion") == expected)
+        assert broker.view()["version"] == expected
+
+    await_version(release.broker, NEW_VERSION)
+    broker = Broker(namespace, "held")
+    namespace.declare(resource("Broker", "held", maxClusterVersion=OLD_VERSION))
+    await_version(broker, OLD_VERSION)
+    broker.change(maxClusterVersion=None)
+    await_version(broker, NEW_VERSION)
+    namespace.patch(broker.name, maxClusterVersion=OLD_VERSION)
+    broker.await_pending("Invalid", "cannot go back")
+    namespace.kubectl("delete", broker.name)

@@ -14,10 +14,8 @@ def test_the_chart_passes_a_strict_lint_with_everything_on():
     assert "0 chart(s) failed" in run("helm", "lint", "--strict", CHART, *EVERYTHING)
 
 
-# The second is what an upgrade with --reuse-values has.
-@pytest.mark.parametrize("options", [[], ["--set=monitoring=null,operator.logFormat=null"]])
-def test_monitoring_is_off_by_default(rendered, options):
-    added = rendered.keys() - objects(*options).keys()
+def test_monitoring_is_off_by_default(rendered):
+    added = rendered.keys() - objects().keys()
     assert sorted(kind for kind, _ in added) == ["ConfigMap", "PrometheusRule", "Service", *["ServiceMonitor"] * 2]
 
 
@@ -81,3 +79,14 @@ def test_every_value_takes_effect(tmp_path):
 def test_a_value_that_cannot_work_is_refused(value, named):
     with pytest.raises(Failed, match=named):
         template(*EVERYTHING, f"--set={value}")
+
+
+def test_a_hold_reaches_the_operator_too():
+    def holds(*options):
+        found = objects(*options)
+        (operator,) = found["Deployment", "moorline-operator"]["spec"]["template"]["spec"]["containers"]
+        flags = [flag for flag in operator["args"] if flag.startswith("--max-cluster-version")]
+        return found["Broker", "moorline"]["spec"].get("maxClusterVersion"), flags
+
+    assert holds("--set=broker.maxClusterVersion=1") == (1, ["--max-cluster-version=1"])
+    assert holds() == (None, [])

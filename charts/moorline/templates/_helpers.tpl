@@ -5,10 +5,6 @@
 {{- end }}
 {{- end }}
 
-{{/*
-Not `-operator`, the account of operators that know nothing of peers. An upgrade must take their rights before it raises
-`replicas`, or they would start each new pod as a broker of its own.
-*/}}
 {{- define "moorline.account" -}}
 {{ include "moorline.prefix" . }}-controller
 {{- end }}
@@ -84,7 +80,7 @@ env:
   - name: RUST_LOG
     value: {{ .Values.operator.logLevel }}
   - name: MOORLINE_LOG_FORMAT
-    value: {{ .Values.operator.logFormat | default "text" }}
+    value: {{ .Values.operator.logFormat }}
   {{- /* Left alone, glibc keeps the memory of the largest listing in each thread's heap. */}}
   - name: GLIBC_TUNABLES
     value: glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=131072

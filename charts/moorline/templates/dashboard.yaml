@@ -1,4 +1,4 @@
-{{- $settings := (.Values.monitoring | default dict).dashboard | default dict }}
+{{- $settings := .Values.monitoring.dashboard }}
 {{- if $settings.enabled }}
 apiVersion: v1
 kind: ConfigMap

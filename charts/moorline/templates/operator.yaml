@@ -49,6 +49,10 @@ spec:
             - --default-broker={{ .Release.Namespace }}/{{ .Values.broker.name }}
             - {{ printf "--broker-image=%s" (include "moorline.image" .) | quote }}
             - --broker-image-pull-policy={{ .Values.image.pullPolicy }}
+            {{- /* A rollback takes the Broker's field away while this operator still runs, and it must not lift the hold. */}}
+            {{- with .Values.broker.maxClusterVersion }}
+            - --max-cluster-version={{ . }}
+            {{- end }}
             - --status-role={{ $prefix }}-status
             - --lease={{ .Release.Namespace }}/{{ $prefix }}-operator
             - --identity=$(POD_NAME)

@@ -1,7 +1,6 @@
-{{- /* An upgrade with --reuse-values may have no `monitoring`, here and in the two other templates that read it. */}}
-{{- $settings := (.Values.monitoring | default dict).prometheusRule | default dict }}
+{{- $settings := .Values.monitoring.prometheusRule }}
 {{- if $settings.enabled }}
-{{- $text := .Files.Get "files/alerts.yaml" | replace "BACKLOG_SECONDS" ($settings.backlogSeconds | default 900 | int64 | toString) }}
+{{- $text := .Files.Get "files/alerts.yaml" | replace "BACKLOG_SECONDS" ($settings.backlogSeconds | int64 | toString) }}
 {{- $text = replace "IGNORED_QUEUES" (hasKey $settings "ignoredQueues" | ternary $settings.ignoredQueues "#DEAD_MSG_QUEUE" | quote) $text }}
 {{- $unknown := $settings.disabled | default list }}
 {{- $groups := list }}

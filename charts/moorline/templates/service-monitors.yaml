@@ -1,4 +1,4 @@
-{{- $settings := (.Values.monitoring | default dict).serviceMonitor | default dict }}
+{{- $settings := .Values.monitoring.serviceMonitor }}
 {{- if $settings.enabled }}
 {{- $prefix := include "moorline.prefix" . }}
 # Every Broker that this operator runs. Only their headless Services have a port called admin.

@@ -3,13 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::rbac::v1::RoleBinding;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Api;
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams, Preconditions};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::manifests::{self, Manifest};
 use super::pods::Member;
@@ -54,17 +53,6 @@ impl Applier {
         let watched = self.context.cache.version(&self.broker, *part, name)?;
         let (last, version) = self.applied.get(&(*part, name.clone()))?;
         (last == body && *version == watched).then_some(watched)
-    }
-
-    /// Server-side apply cannot do this: the settings of a rolling update would stay, and make the result invalid.
-    pub async fn stop_rolling_updates(&self, set: &StatefulSet) -> Verdict {
-        if set.spec.as_ref().and_then(|spec| spec.update_strategy.as_ref()?.rolling_update.as_ref()).is_none() {
-            return Ok(());
-        }
-        let patch = Patch::Merge(json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}}));
-        let api = Api::<StatefulSet>::namespaced(self.context.client.clone(), &self.broker.namespace);
-        let patched = api.patch_metadata(&self.broker.name, &PatchParams::default(), &patch).await;
-        patched.map(drop).map_err(|error| NotReady::api(format_args!("patch StatefulSet {}", self.broker), &error))
     }
 
     /// Deletes this very pod, and never its successor.

@@ -23,9 +23,7 @@ pub fn pods(count: u32) -> Vec<Member> {
         uid: Some(name(node)),
         state: State::Ready,
         address: Some([10, 0, 0, node as u8].into()),
-        lone_address: None,
         revision: Some("old".into()),
-        predates_peers: false,
         estranged: false,
     };
     (0..count).map(pod).collect()

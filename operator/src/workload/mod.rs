@@ -10,7 +10,6 @@ mod apply;
 #[cfg(test)]
 mod fixtures;
 mod keys;
-mod lone;
 mod manifests;
 mod pause;
 mod pods;
@@ -38,7 +37,7 @@ use self::quotas::QuotaSync;
 use self::roll::Patience;
 use self::scale::{Past, Startup};
 use self::survey::{Contact, Survey};
-use self::template::{Image, Stamps};
+use self::template::{Defaults, Stamps};
 use crate::admin::{Access, Admin};
 use crate::cache::{Snapshot, Version};
 use crate::names::Name;
@@ -69,8 +68,6 @@ pub struct Running {
     pub view: Option<ClusterView>,
     /// What clients should trust, as PEM. A given certificate may come with none.
     pub ca: Result<Option<Vec<u8>>, NotReady>,
-    /// False until a pod from before replication has been replaced.
-    pub offers_tls: bool,
     /// Whether all is as the spec says.
     progress: Verdict,
     ready_pods: Option<u64>,
@@ -123,8 +120,7 @@ impl Workload {
             Ok(keys) => keys,
             Err(problem) => {
                 let (admin, ca) = (Err(problem.clone()), Err(problem.clone()));
-                let (offers_tls, progress) = (!lone::is_in_place(set, &[]), Err(problem));
-                return Running { admin, view: None, ca, offers_tls, progress, ready_pods: None, volume_size };
+                return Running { admin, view: None, ca, progress: Err(problem), ready_pods: None, volume_size };
             }
         };
         if self.progress == Some(Ok(())) && !status::is_paused(&broker.metadata) {
@@ -145,7 +141,6 @@ impl Workload {
         }
         let members = self.members(snapshot, if past.pods == 0 { stamps.founders } else { past.pods }, &stamps);
         let access = Access::renew(self.access.take(), &keys.token, keys.trust.fingerprints());
-        let lone_admin = members.iter().find_map(|member| member.lone_address).map(|ip| access.lone_pod(ip));
         let contact = self.survey.look(self.access.insert(access), &members, past.founded).await;
         let paused = status::is_paused(&broker.metadata);
         let contact = if paused { contact.map_err(pause::explain) } else { contact };
@@ -162,12 +157,10 @@ impl Workload {
             false => self.converge(&mut pass).await,
         };
         self.progress = Some(progress.clone());
-        let admin = contact.map(|contact| contact.admin).or_else(|unserved| lone_admin.ok_or(unserved));
         Running {
-            admin: admin.map_err(|unserved| report::root_cause(unserved, &progress)),
+            admin: contact.map(|contact| contact.admin).map_err(|unserved| report::root_cause(unserved, &progress)),
             view: pass.contact.map(|contact| contact.view),
             ca,
-            offers_tls: !lone::is_in_place(set, &members),
             progress,
             ready_pods: Some(members.iter().filter(|member| member.is_ready()).count() as u64),
             volume_size,
@@ -178,7 +171,7 @@ impl Workload {
         let read = |node| {
             let member = Member::read(&self.name, node, snapshot.pods.get(&node).map(Arc::as_ref), stamps);
             match member.uid.as_ref().is_some_and(|uid| self.deleted.contains(uid)) {
-                true => Member { state: State::Stopping, address: None, lone_address: None, ..member },
+                true => Member { state: State::Stopping, address: None, ..member },
                 false => member,
             }
         };
@@ -188,7 +181,6 @@ impl Workload {
     /// Takes every step that it can, and returns the weightiest of what remains.
     async fn converge(&mut self, pass: &mut Pass<'_>) -> Verdict {
         let (spec, wanted) = (&pass.broker.spec, pass.broker.spec.pod_count());
-        lone::may_replace(spec, pass.snapshot.stateful_set.as_deref(), &self.context.settings.broker_image)?;
         let (mut resized, mut quotas) = (Ok(()), Ok(()));
         if let Some(Contact { admin, view, .. }) = &mut pass.contact {
             quotas = self.quotas.sync(admin, spec).await;
@@ -210,7 +202,8 @@ impl Workload {
             Err(NotReady { reason: Reason::VolumeGrowing, .. }) => (Ok(()), grown),
             other => (other, Ok(())),
         };
-        [resized, grown, quotas, rolled, healthy, scaled, growing, pass.keys.unexpired.clone()].into_iter().collect()
+        let (unexpired, held) = (pass.keys.unexpired.clone(), report::version_hold(spec, view));
+        [resized, grown, quotas, rolled, healthy, scaled, growing, unexpired, held].into_iter().collect()
     }
 
     /// Returns the version of the StatefulSet.
@@ -223,12 +216,13 @@ impl Workload {
         }
         pass.keys.mountable.clone()?;
         let current = pass.snapshot.stateful_set.as_deref();
-        if let Some(set) = current {
-            self.applier.stop_rolling_updates(set).await?;
-        }
         let settings = &self.context.settings;
-        let image = Image { name: &settings.broker_image, pull_policy: &settings.broker_image_pull_policy };
-        let template = template::pod(pass.broker, &image, &pass.stamps);
+        let defaults = Defaults {
+            image: &settings.broker_image,
+            pull_policy: &settings.broker_image_pull_policy,
+            max_cluster_version: settings.max_cluster_version,
+        };
+        let template = template::pod(pass.broker, &defaults, &pass.stamps);
         let mut set = manifests::stateful_set(pass.broker, count, template, current);
         set.body["metadata"]["annotations"][pause::SPEC_ANNOTATION] = pause::digest(&pass.broker.spec).into();
         self.applier.apply(set).await

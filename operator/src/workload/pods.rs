@@ -31,11 +31,7 @@ pub struct Member {
     /// Where its admin API takes the operator's token. An IP is known the moment that the pod is ready, while DNS may
     /// deny its name for half a minute more.
     pub address: Option<IpAddr>,
-    /// The same for a pod that predates peers, which is asked without TLS and only about the topology.
-    pub lone_address: Option<IpAddr>,
     pub revision: Option<String>,
-    /// It runs a release that has neither peers nor TLS.
-    pub predates_peers: bool,
     /// It was started with another peer secret, so new pods cannot talk to it.
     pub estranged: bool,
 }
@@ -46,16 +42,13 @@ impl Member {
         let (state, peer_secret) = (pod.map_or(State::Missing, state), annotation(PEER_SECRET_ANNOTATION));
         let takes_token = annotation(TOKEN_ANNOTATION) == Some(&stamps.token_uid);
         let ip = pod.and_then(|pod| pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok());
-        let ip = ip.filter(|_| state == State::Ready && takes_token);
         Self {
             node,
             name: names::pod(broker, node).name,
             uid: pod.and_then(|pod| pod.metadata.uid.clone()),
-            address: ip.filter(|_| peer_secret.is_some()),
-            lone_address: ip.filter(|_| peer_secret.is_none()),
+            address: ip.filter(|_| state == State::Ready && takes_token),
             state,
             revision: pod.and_then(|pod| names::label(&pod.metadata, "controller-revision-hash")).map(String::from),
-            predates_peers: pod.is_some() && peer_secret.is_none(),
             estranged: peer_secret.is_some_and(|digest| *digest != stamps.peer_secret_digest),
         }
     }
@@ -148,10 +141,7 @@ mod tests {
         assert_eq!((read(pod.clone()).address, read(pod).describe()), (None, "pod main-1 is stopping".into()));
 
         let former = read(ready(json!({TOKEN_ANNOTATION: "former", PEER_SECRET_ANNOTATION: "former"})));
-        assert!(former.address.is_none() && former.estranged && !former.predates_peers);
-        let released = read(ready(json!({TOKEN_ANNOTATION: "token"})));
-        assert!(released.address.is_none() && !released.estranged && released.predates_peers);
-        assert_eq!((released.lone_address, former.lone_address), (Some([10, 0, 0, 7].into()), None));
+        assert!(former.address.is_none() && former.estranged);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! A Broker's own status. Ready says whether clients can attach, and Reconciling or Stalled what is left to do.
 
 use k8s_openapi::jiff::Timestamp;
-use moorline_crds::Broker;
+use moorline_crds::{Broker, BrokerSpec};
 use moorline_model::membership::{ClusterView, GroupView};
 
 use super::pods::{self, Member};
@@ -15,12 +15,14 @@ impl Workload {
         let verdict = running.admin.as_ref().map(drop).map_err(NotReady::clone).and(topology);
         let current = broker.status.clone().unwrap_or_default();
         let cluster_id = running.view.as_ref().map(|view| &view.cluster_id).or(current.cluster_id.as_ref()).cloned();
+        let version = running.view.as_ref().map(|view| view.version.0.into()).or(current.cluster_version);
         let report =
             Report::new(&current.common, broker.metadata.generation.unwrap_or_default(), &verdict, Timestamp::now())
                 .with_pending(&running.progress)
                 .with_pause(status::is_paused(&broker.metadata))
                 .with_field("readyReplicas", &current.ready_replicas, &running.ready_pods.or(current.ready_replicas))
                 .with_field("clusterId", &current.cluster_id, &cluster_id)
+                .with_field("clusterVersion", &current.cluster_version, &version)
                 .with_field("volumeSize", &current.volume_size, &running.volume_size);
         let written = !report.is_due() || report.write(&self.context.client, &Subject::of_broker(broker)).await;
         let passing = |problem: &NotReady| matches!(problem.reason, Reason::ApiError | Reason::BrokerUnavailable);
@@ -51,11 +53,35 @@ pub fn health(pods: &[Member], view: Option<&ClusterView>) -> Verdict {
     })
 }
 
+/// A hold that came too late promises a way back that there is not.
+pub fn version_hold(spec: &BrokerSpec, view: Option<&ClusterView>) -> Verdict {
+    match spec.max_cluster_version.zip(view) {
+        Some((held_at, ClusterView { version, .. })) if i32::from(version.0) > held_at => {
+            Err(Reason::Invalid.because(format!(
+                "maxClusterVersion is {held_at}, but the cluster has version {version} and cannot go back: \
+                 raise the field, or remove it"
+            )))
+        }
+        _ => Ok(()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use super::super::fixtures::{pods, view};
+    use moorline_model::ClusterVersion;
+    use serde_json::json;
+
+    use super::super::fixtures::{broker, pods, view};
     use super::super::pods::State;
     use super::*;
+
+    #[test]
+    fn a_hold_below_the_clusters_version_needs_a_person() {
+        let view = ClusterView { version: ClusterVersion(2), ..view(3, &[0]) };
+        let reason = |spec| version_hold(&broker(spec).spec, Some(&view)).err().map(|problem| problem.reason);
+        assert_eq!(reason(json!({"maxClusterVersion": 1})), Some(Reason::Invalid));
+        assert_eq!((reason(json!({"maxClusterVersion": 2})), reason(json!({}))), (None, None));
+    }
 
     #[test]
     fn a_missing_pod_is_named_with_the_queues_that_it_pauses() {

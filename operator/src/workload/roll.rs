@@ -73,7 +73,7 @@ fn can_spare(pod: &Member, pods: &[Member], view: Option<&ClusterView>) -> Verdi
     let Some(view) = view else {
         let nothing_serves = !pods.iter().any(Member::is_ready);
         let none_takes_the_token = pods.iter().all(|pod| pod.is_ready() && pod.address.is_none());
-        return match pods.len() == 1 || pod.predates_peers || nothing_serves || none_takes_the_token {
+        return match pods.len() == 1 || nothing_serves || none_takes_the_token {
             true => Ok(()),
             false => Err(Reason::RollBlocked.because("no pod can say whether the others could do without it")),
         };
@@ -194,15 +194,6 @@ mod tests {
         assert_eq!(plan(&pods, Some(&view)), Ok(vec![4]));
         pods.iter_mut().for_each(|pod| pod.state = State::Unready);
         assert_eq!(plan(&pods, None), Ok(vec![4]));
-    }
-
-    #[test]
-    fn a_pod_without_peers_is_replaced_once_the_new_ones_run() {
-        let mut pods = renewed(renewed(pods(3), 1, State::Unready), 2, State::Starting);
-        (pods[0].predates_peers, pods[0].address) = (true, None);
-        assert!(plan(&pods, None).is_err());
-        pods[2].state = State::Unready;
-        assert_eq!(plan(&pods, None), Ok(vec![0]));
     }
 
     #[test]

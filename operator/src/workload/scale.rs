@@ -28,8 +28,7 @@ impl Past {
         let inherited = snapshot.claims.values().any(|claim| claim.metadata.creation_timestamp < *born);
         Self {
             pods: running.map_or(volumes, i32::unsigned_abs),
-            founded: (served || inherited || pods.iter().any(Member::is_ready))
-                && !pods.iter().any(|pod| pod.predates_peers),
+            founded: served || inherited || pods.iter().any(Member::is_ready),
         }
     }
 }

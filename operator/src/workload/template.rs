@@ -34,13 +34,14 @@ pub struct Stamps {
     pub founders: u32,
 }
 
-/// The image of Brokers that name none.
-pub struct Image<'a> {
-    pub name: &'a str,
+/// For Brokers that leave these out.
+pub struct Defaults<'a> {
+    pub image: &'a str,
     pub pull_policy: &'a str,
+    pub max_cluster_version: u8,
 }
 
-pub fn pod(broker: &Broker, image: &Image, stamps: &Stamps) -> Value {
+pub fn pod(broker: &Broker, defaults: &Defaults, stamps: &Stamps) -> Value {
     let (name, spec) = (Name::of(&broker.metadata), &broker.spec);
     let mut labels = spec.pod_labels.clone().unwrap_or_default();
     labels.extend(names::labels(&name));
@@ -85,7 +86,7 @@ pub fn pod(broker: &Broker, image: &Image, stamps: &Stamps) -> Value {
             "topologySpreadConstraints": spec.topology_spread_constraints.as_ref().map_or(over_zones, |own| json!(own)),
             "tolerations": spec.tolerations,
             "priorityClassName": spec.priority_class_name,
-            "containers": [container(&name, spec, image, &volumes)],
+            "containers": [container(&name, spec, defaults, &volumes)],
             "volumes": volumes.iter().map(|(name, secret)| json!({"name": name, "secret": secret})).collect::<Value>(),
         },
     })
@@ -106,7 +107,7 @@ fn secret_volumes(name: &Name, spec: &BrokerSpec) -> Vec<(&'static str, Value)> 
     volumes
 }
 
-fn container(name: &Name, spec: &BrokerSpec, image: &Image, secret_volumes: &[(&str, Value)]) -> Value {
+fn container(name: &Name, spec: &BrokerSpec, defaults: &Defaults, secret_volumes: &[(&str, Value)]) -> Value {
     let probe = |path: &str, period_seconds: u32, failures: u32| {
         json!({
             "httpGet": {"path": path, "port": "admin"},
@@ -117,6 +118,7 @@ fn container(name: &Name, spec: &BrokerSpec, image: &Image, secret_volumes: &[(&
     };
     let variable = |name: &str, source: Value| json!({"name": name, "valueFrom": source});
     let field = |path: &str| json!({"fieldRef": {"apiVersion": "v1", "fieldPath": path}});
+    let max_version = spec.max_cluster_version.unwrap_or(defaults.max_cluster_version.into());
     let variables = [
         variable("POD_NAME", field("metadata.name")),
         variable("MOORLINE_NODE_ID", field("metadata.labels['apps.kubernetes.io/pod-index']")),
@@ -124,6 +126,8 @@ fn container(name: &Name, spec: &BrokerSpec, image: &Image, secret_volumes: &[(&
             "MOORLINE_PEERS",
             json!({"secretKeyRef": {"name": names::cluster_secret(name).name, "key": PEERS_KEY}}),
         ),
+        // Not a flag, which an image of version 1 would refuse.
+        json!({"name": "MOORLINE_MAX_CLUSTER_VERSION", "value": max_version.to_string()}),
     ];
     let mut mounts = vec![json!({"name": "data", "mountPath": VOLUME_FOLDER})];
     for (volume, _) in secret_volumes {
@@ -132,8 +136,8 @@ fn container(name: &Name, spec: &BrokerSpec, image: &Image, secret_volumes: &[(&
     let ports = PLAIN_PORTS.iter().chain(&TLS_PORTS).chain(&INNER_PORTS);
     json!({
         "name": CONTAINER,
-        "image": spec.image.as_deref().unwrap_or(image.name),
-        "imagePullPolicy": spec.image_pull_policy.as_deref().unwrap_or(image.pull_policy),
+        "image": spec.image.as_deref().unwrap_or(defaults.image),
+        "imagePullPolicy": spec.image_pull_policy.as_deref().unwrap_or(defaults.pull_policy),
         "args": arguments(name, spec),
         "env": variables,
         "ports": ports.map(|(name, port)| json!({"name": name, "containerPort": port, "protocol": "TCP"})).collect::<Value>(),
@@ -193,7 +197,7 @@ mod tests {
 
     fn template(spec: Value) -> Value {
         let stamps = Stamps { token_uid: "t".into(), peer_secret_digest: "s".into(), founders: 3 };
-        pod(&broker(spec), &Image { name: "moorline", pull_policy: "Never" }, &stamps)
+        pod(&broker(spec), &Defaults { image: "moorline", pull_policy: "Never", max_cluster_version: 7 }, &stamps)
     }
 
     #[test]
@@ -214,6 +218,16 @@ mod tests {
         let given = arguments(json!({"logFormat": "json", "maxLabelledQueues": 0}));
         let added = given.strip_prefix(&arguments(json!({}))[..]).unwrap();
         assert_eq!(added, [json!("--log-format=json"), json!("--max-labelled-queues=0")]);
+    }
+
+    #[test]
+    fn pods_rise_to_the_operators_version_unless_the_broker_holds_them() {
+        let max_version = |spec| {
+            let variables = template(spec)["spec"]["containers"][0]["env"].as_array().unwrap().clone();
+            variables.into_iter().find(|it| it["name"] == "MOORLINE_MAX_CLUSTER_VERSION").unwrap()["value"].clone()
+        };
+        assert_eq!(max_version(json!({})), "7");
+        assert_eq!(max_version(json!({"maxClusterVersion": 1})), "1");
     }
 
     #[test]

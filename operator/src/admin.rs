@@ -1,7 +1,5 @@
 //! A client of one broker pod's admin API.
 
-mod lone;
-
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -23,7 +21,7 @@ use crate::bounds::{
     ADMIN_CONNECT_TIMEOUT, ADMIN_IDLE_TIMEOUT, ADMIN_LIST_TIMEOUT, ADMIN_REQUEST_TIMEOUT, MAX_ADMIN_ANSWER_BYTES,
 };
 use crate::metrics::{Source, count_error};
-use crate::names::{ADMIN_PORT, HTTPS_PORT};
+use crate::names::HTTPS_PORT;
 use crate::pinning;
 use crate::status::{NotReady, Reason};
 
@@ -39,8 +37,6 @@ pub struct Access {
 pub struct Admin {
     access: Access,
     address: SocketAddr,
-    /// The pod runs a release from before replication, which has no TLS.
-    is_lone: bool,
 }
 
 impl Access {
@@ -57,18 +53,14 @@ impl Access {
         let mut client = Client::builder(TokioExecutor::new());
         client.pool_timer(TokioTimer::new()).pool_idle_timeout(ADMIN_IDLE_TIMEOUT);
         Self {
-            client: client.build(tls.https_or_http().enable_http1().wrap_connector(tcp)),
+            client: client.build(tls.https_only().enable_http1().wrap_connector(tcp)),
             token: token.into(),
             fingerprints,
         }
     }
 
     pub fn pod(&self, ip: IpAddr) -> Admin {
-        Admin { access: self.clone(), address: SocketAddr::new(ip, HTTPS_PORT), is_lone: false }
-    }
-
-    pub fn lone_pod(&self, ip: IpAddr) -> Admin {
-        Admin { access: self.clone(), address: SocketAddr::new(ip, ADMIN_PORT), is_lone: true }
+        Admin { access: self.clone(), address: SocketAddr::new(ip, HTTPS_PORT) }
     }
 }
 
@@ -78,9 +70,6 @@ impl Admin {
     }
 
     pub async fn change(&self, changes: &Changes) -> Result<Applied, NotReady> {
-        if self.is_lone {
-            return lone::change(self, changes).await;
-        }
         self.call(Method::POST, RESOURCES_PATH, Some(json!(changes)), ADMIN_REQUEST_TIMEOUT).await
     }
 
@@ -115,11 +104,10 @@ impl Admin {
         body: Option<Value>,
         patience: Duration,
     ) -> Result<(StatusCode, Bytes), NotReady> {
-        let scheme = if self.is_lone { "http" } else { "https" };
         let exchange = async {
             let request = Request::builder()
                 .method(method)
-                .uri(format!("{scheme}://{}{path}", self.address))
+                .uri(format!("https://{}{path}", self.address))
                 .header(AUTHORIZATION, format!("Bearer {}", self.access.token))
                 .header(CONTENT_TYPE, "application/json")
                 .body(Full::from(body.map(|body| body.to_string()).unwrap_or_default()))?;
