@@ -48,6 +48,8 @@ class Broker:
         self.manifest_paths = [self.manifest_dir]
         self.data_dir = folder / "data"
         self.args = list(args)
+        # What the next start runs.
+        self.program = [binary(), "serve"]
         self.token: str | None = None
         self.listeners: dict[str, str] = {}
         self.ready_line = ""
@@ -64,7 +66,7 @@ class Broker:
 
     def command(self) -> list[str | Path]:
         ports = ["--amqp", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-        return [binary(), "serve", *self.manifest_paths, *self.args, "--data-dir", self.data_dir, *ports]
+        return [*self.program, *self.manifest_paths, *self.args, "--data-dir", self.data_dir, *ports]
 
     def start(self) -> "Broker":
         self.launch()
