@@ -1,6 +1,7 @@
 """The README's commands work as they stand, and the manual's links and manifests are sound."""
 
 import contextlib
+import json
 import os
 import subprocess
 
@@ -14,6 +15,8 @@ from support.network import Network, NoNamespaces
 from support.waiting import PATIENCE_SECONDS
 
 README = ROOT / "README.md"
+# The tests have built the broker already, so it stands in for this.
+CARGO_RUN = "cargo run --locked --"
 each_page = pytest.mark.parametrize("page", pages(), ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -25,8 +28,9 @@ def run_as_typed(tmp_path):
     except NoNamespaces as reason:
         pytest.skip(str(reason))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    (tmp_path / "moorline").symlink_to(binary())
-    shell = {"cwd": tmp_path, "env": {"PATH": f"{tmp_path}:{os.defpath}"}, "shell": True, "text": True}
+    (programs := tmp_path / "target/debug").mkdir(parents=True)
+    (programs / "moorline").symlink_to(binary())
+    shell = {"cwd": tmp_path, "env": {"PATH": f"{programs}:{os.defpath}"}, "shell": True, "text": True}
 
     def run(line):
         if not line.startswith("moorline serve"):
@@ -39,21 +43,19 @@ def run_as_typed(tmp_path):
         yield lambda lines: [run(line) for line in lines]
 
 
-def test_the_readme_leads_to_a_first_message_on_its_first_screen(run_as_typed):
-    lines = [line for line in commands(README) if line.startswith("moorline ")]
+def test_the_readme_leads_to_a_first_message(run_as_typed):
+    lines = [line.replace(CARGO_RUN, "moorline") for line in commands(README)[:4]]
     ready, _sent, listed, received = run_as_typed(lines)
     assert ready.startswith("moorline ready amqp=127.0.0.1:5672 http=127.0.0.1:8672")
     headings, row = (line.split() for line in listed.splitlines())
     assert (row[headings.index("NAME")], row[headings.index("READY")]) == ("orders", "1")
     assert received == "hello, world\n"
-    assert README.read_text().splitlines().index(lines[-1]) < 30
 
 
-def test_the_readmes_other_commands_are_those_that_other_tests_run():
-    """tests/kubernetes/test_manifest_commands.py takes those for a cluster from the README too."""
-    others = [line for line in commands(README) if not line.startswith(("moorline ", "kubectl ", "helm "))]
-    assert others == ["cargo install --locked --path broker/cli", "tests/run"]
-    assert 'name = "moorline"\n' in (ROOT / "broker/cli/Cargo.toml").read_text()
+def test_cargo_run_means_the_broker():
+    workspace = json.loads(subprocess.check_output(["cargo", "metadata", "--no-deps", "--format-version=1"], cwd=ROOT))
+    packages = [it for it in workspace["packages"] if it["id"] in workspace["workspace_default_members"]]
+    assert [target["name"] for it in packages for target in it["targets"] if "bin" in target["kind"]] == ["moorline"]
 
 
 def test_the_example_of_an_import_runs_as_it_stands(run_as_typed):
