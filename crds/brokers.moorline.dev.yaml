@@ -475,6 +475,15 @@ spec:
                 - text
                 - json
                 type: string
+              maxClusterVersion:
+                description: >-
+                  Keeps the cluster version from rising beyond this, so that a finished upgrade
+                  can still be rolled back. It never lowers the version. The default is the
+                  operator's, which the chart sets with this field. Changing it replaces the pods.
+                format: int32
+                maximum: 255.0
+                minimum: 1.0
+                type: integer
               maxLabelledQueues:
                 description: >-
                   How many queues get series of their own in each pod's metrics. The default is
@@ -839,6 +848,13 @@ spec:
                   Chosen when the broker's data was founded. Another value means another set of
                   data.
                 type: string
+              clusterVersion:
+                description: >-
+                  Which formats the pods store and send. A release that cannot run this version
+                  cannot be rolled back to.
+                format: int64
+                minimum: 0.0
+                type: integer
               conditions:
                 description: >-
                   Ready is true while this generation is in force and clients can attach.

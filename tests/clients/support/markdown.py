@@ -9,7 +9,9 @@ _FENCED = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 def pages() -> list[Path]:
     folders = ["docs", "examples", "charts", "deploy"]
-    return sorted([*ROOT.glob("*.md"), ROOT / "fuzz/README.md", *(p for f in folders for p in (ROOT / f).rglob("*.md"))])
+    return sorted(
+        [*ROOT.glob("*.md"), ROOT / "fuzz/README.md", *(p for f in folders for p in (ROOT / f).rglob("*.md"))]
+    )
 
 
 def blocks(page: Path, language: str) -> list[str]:
