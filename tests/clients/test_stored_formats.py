@@ -8,7 +8,10 @@
 - `-restored`: the entries of a restore and of a redrive.
 - `-repaired`: the same after a repair that lost an entry, whose snapshots remember both the restore and the repair.
 
-To add a version's, run this file with MOORLINE_RECORD=v2.
+`v1.last-everything` is from the release of version 1 itself. `v1-everything` is from an earlier build, which also wrote
+the fields that had their defaults.
+
+To add a version's, run this file with MOORLINE_RECORD=v3.
 """
 
 import os

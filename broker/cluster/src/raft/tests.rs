@@ -101,14 +101,12 @@ fn rewritten<T: Serialize + DeserializeOwned>(stored: &[u8]) -> Bytes {
 #[test]
 fn what_version_one_stored_is_written_again_byte_for_byte() {
     let (mut entries, mut snapshots) = (0, 0);
-    for name in ["v1-everything", "v1-restored", "v1-repaired"] {
+    for name in ["v1.last-everything", "v1-restored", "v1-repaired"] {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data").join(name);
         let remains = Remains::read(&folder, &mut |_, _| {}).unwrap();
         for (&id, group) in &remains.groups {
             let is_topology = id == TOPOLOGY_GROUP;
-            // That one lacks a field which version 1 gained before its release.
-            let is_early = is_topology && name == "v1-everything";
-            if let Some(snapshot) = remains.snapshot(group).unwrap().filter(|_| !is_early) {
+            if let Some(snapshot) = remains.snapshot(group).unwrap() {
                 let (.., state) = read_snapshot(&snapshot).unwrap();
                 let again = if is_topology { rewritten::<Topology>(&state) } else { rewritten::<GroupState>(&state) };
                 assert_eq!(again, state, "group {id} of {folder:?}");

@@ -8,7 +8,7 @@ use moorline_queue::{Command, GroupState, Head, QueueSettings};
 use super::history::History;
 use super::pod::Pod;
 use crate::host::TOPOLOGY_GROUP;
-use crate::raft::{Payload, Term, decode, encode};
+use crate::raft::{Member, Payload, Term, decode, encode};
 
 /// A pod runs only within its tick, so between ticks no entry is half applied.
 pub fn sample(pod: &Pod, history: &mut History) {
@@ -26,7 +26,8 @@ pub fn sample(pod: &Pod, history: &mut History) {
 /// Has this pod's followers apply a command that is in no log, and that no client will notice.
 pub fn make_diverge(pod: &Pod) {
     pod.with_cluster(|cluster| {
-        for member in cluster.members().iter().filter(|it| it.group() != TOPOLOGY_GROUP && it.leader().is_none()) {
+        let follows = |member: &Member| member.leader().is_some_and(|term| term.node_id != member.id);
+        for member in cluster.members().iter().filter(|it| it.group() != TOPOLOGY_GROUP && follows(it)) {
             let version = decode::<GroupState>(&member.machine.capture().0).expect("it is a state").topology_version();
             let queues = vec![(QueueId(u64::MAX), Some(QueueSettings::default()))];
             let head = Head { unix_ms: 0, commands: vec![Command::Configure { version, queues }] };

@@ -59,7 +59,14 @@ impl Scenario {
         if size == 1 {
             faults.insert(rng.usize(..3), Fault::Resize);
         }
-        Self { seed, size, faults, starts_calm: rng.bool(), starts_held: seed % 2 == 0 || rng.bool(), sabotage: None }
+        Self {
+            seed,
+            size,
+            faults,
+            starts_calm: rng.bool(),
+            starts_held: seed.is_multiple_of(2) || rng.bool(),
+            sabotage: None,
+        }
     }
 
     pub fn run(&self) -> Outcome {
