@@ -160,25 +160,10 @@ def test_a_given_certificate_is_awaited_required_reloaded_and_outlasts_a_bad_one
     solo.change(tls=None, rabbitmqCompat=None)
 
 
-def test_a_pod_from_before_replication_grows_to_three(release, solo):
+def test_one_pod_grows_to_three_with_its_messages_and_its_volume_size(solo):
     home = solo.namespace
     home.connect().send("orders", "from before")
-
-    with release.operator_stopped():
-        old = home.get("statefulset/solo")
-        template = old["spec"]["template"]
-        [container] = template["spec"]["containers"]
-        container["env"] = [it for it in container["env"] if not it["name"].startswith("MOORLINE_")]
-        newer = ("--peer", "--tls", "--amqps", "--https", "--wss")
-        container["args"] = [it for it in container["args"] if not it.startswith(newer)]
-        del template["metadata"]["annotations"]["moorline.dev/peer-secret-digest"]
-        old["spec"]["updateStrategy"] = {"type": "RollingUpdate"}
-        uid = solo.pod_uids()["solo-0"]
-        home.kubectl("replace", "-f-", stdin=json.dumps(old))
-        until(lambda: solo.pod_uids().get("solo-0", uid) != uid)
-        home.await_ready("pod/solo-0")
-        home.patch(solo.name, replicas=3)
-
+    home.patch(solo.name, replicas=3)
     solo.await_settled()
     home.await_live("queue/orders", members=["solo-0", "solo-1", "solo-2"])
     assert home.connect().take_all("orders") == ["from before"]

@@ -73,7 +73,7 @@ impl Host {
         let boots = Some(now.placement.boots()).filter(|boots| *boots != before.placement.boots());
         let has_risen = now.cluster_version > before.cluster_version;
         if has_risen {
-            tracing::info!(version = %now.cluster_version, "the cluster version has risen");
+            tracing::info!("the cluster version is {}", now.cluster_version);
         }
         for group in self.groups.read().values().cloned().collect::<Vec<_>>() {
             if has_risen && !is_memory(group.id()) {
