@@ -9,7 +9,7 @@ use moorline_model::ClusterVersion;
 use tokio::time::Instant;
 
 use crate::Pod;
-use crate::limits::VERSION_RISE_DELAY;
+use crate::limits::{REPORT_LIFETIME, VERSION_RISE_DELAY};
 use crate::peer::protocol::Report;
 
 /// The highest version that all of these Raft members allow. `None` unless each has reported.
@@ -43,7 +43,8 @@ impl VersionRise {
         self.agreed.take_if(|(_, version, runs)| Some(*version) != allowed || runs != pods);
         let version = allowed?;
         let (since, ..) = self.agreed.get_or_insert_with(|| (now, version, pods.to_vec()));
-        (now - *since >= VERSION_RISE_DELAY).then_some(version)
+        // A report may be this old, and its pod may have hung since.
+        (now - *since >= VERSION_RISE_DELAY + REPORT_LIFETIME).then_some(version)
     }
 }
 
@@ -84,12 +85,12 @@ mod tests {
         pods.iter().map(report).collect()
     }
 
-    /// What is allowed after each of these looks, which are one delay apart.
+    /// What is allowed after each of these looks, which are one whole wait apart.
     fn rises(looks: impl IntoIterator<Item = (Vec<Pod>, Vec<Report>)>) -> Vec<Option<ClusterVersion>> {
         let (mut rise, start) = (VersionRise::default(), Instant::now());
         let look = |(number, (pods, reports)): (u32, (Vec<Pod>, Vec<Report>))| {
             let reports: Vec<_> = reports.into_iter().map(Arc::new).collect();
-            rise.observe(start + number * VERSION_RISE_DELAY, &pods, 0..3, &reports)
+            rise.observe(start + number * (VERSION_RISE_DELAY + REPORT_LIFETIME), &pods, 0..3, &reports)
         };
         (0..).zip(looks).map(look).collect()
     }
@@ -101,6 +102,15 @@ mod tests {
     #[test]
     fn it_rises_once_every_pod_has_been_ready_for_a_while() {
         assert_eq!(rises([whole(), whole()]), [None, Some(NEW)]);
+    }
+
+    #[test]
+    fn reports_that_may_date_from_within_the_delay_do_not_end_it() {
+        let (mut rise, start) = (VersionRise::default(), Instant::now());
+        let reports: Vec<_> = reports(&pods()).into_iter().map(Arc::new).collect();
+        for now in [start, start + VERSION_RISE_DELAY + REPORT_LIFETIME / 2] {
+            assert_eq!(rise.observe(now, &pods(), 0..3, &reports), None);
+        }
     }
 
     #[test]

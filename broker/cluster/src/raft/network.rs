@@ -80,7 +80,15 @@ impl Link {
                 Ok(Ok(last))
             }
             (RaftAnswer::Conflict, _) if had_previous => {
-                reversions.found.send_replace(Some((term, self.member)));
+                let (found, node) = (Some((term, self.member)), self.node()?);
+                if reversions.found.send_replace(found) != found {
+                    tracing::error!(
+                        group = %self.links.store.group,
+                        %node,
+                        "a member has lost entries that it had acknowledged: was its volume put back from a copy? \
+                         A new leader will bring it up to date"
+                    );
+                }
                 Err(io::Error::other("the member has lost entries that it had acknowledged"))
             }
             (RaftAnswer::Conflict, Some(log_id)) => Ok(Err(AppendError::Conflict { log_id, hint: None })),

@@ -141,12 +141,6 @@ impl Member {
         let found = *self.progress.reversions.found.borrow();
         let is_present = |&(term, _): &(Term, u64)| self.leader() == Some(term) && *self.handed.borrow() != Some(term);
         let Some((_, follower)) = found.filter(is_present) else { return Ok(()) };
-        tracing::error!(
-            group = %self.store.group,
-            follower,
-            "a member has lost entries that it had acknowledged: was its volume put back from a copy? \
-             A new leader will bring it up to date"
-        );
         if !self.abdicate(|other| other == follower).await? {
             // A transfer that no one takes up ends in an election.
             self.hand_to(self.id).await?;
