@@ -24,7 +24,7 @@ broker:
   allowedNamespaces: ["*"]
   # logFormat: json
   # maxLabelledQueues: 1000       # how many queues have metrics of their own on each pod
-  # maxClusterVersion: 1          # keeps the way back open after an upgrade. Other Brokers default to it
+  # maxClusterVersion: 1          # keeps an upgrade reversible. It also holds Brokers that set none
   # tls:
   #   secretName: moorline-tls    # by default the operator issues a certificate
   #   required: true

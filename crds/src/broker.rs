@@ -58,7 +58,8 @@ pub struct BrokerSpec {
     #[schemars(length(min = 1))]
     pub image: Option<String>,
     /// Keeps the cluster version from rising beyond this, so that a finished upgrade can still be rolled back. It never
-    /// lowers the version. The default is the operator's, which the chart sets with this field. Changing it replaces the pods.
+    /// lowers the version. The default is the chart's broker.maxClusterVersion, if that is set. Changing it replaces
+    /// the pods.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = u8::MAX))]
     pub max_cluster_version: Option<i32>,

@@ -51,7 +51,8 @@ pub struct Settings {
     #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
     pub broker_image_pull_policy: String,
     /// The maxClusterVersion of Brokers that name none
-    #[arg(long, value_name = "N", default_value_t = ClusterVersion::NEWEST.0, value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, value_name = "N", env = "MOORLINE_MAX_CLUSTER_VERSION")]
+    #[arg(default_value_t = ClusterVersion::NEWEST.0, value_parser = clap::value_parser!(u8).range(1..))]
     pub max_cluster_version: u8,
     /// The ClusterRole that lets a broker write status, bound in each namespace that uses it
     #[arg(long, value_name = "NAME")]

@@ -85,8 +85,8 @@ def test_a_hold_reaches_the_operator_too():
     def holds(*options):
         found = objects(*options)
         (operator,) = found["Deployment", "moorline-operator"]["spec"]["template"]["spec"]["containers"]
-        flags = [flag for flag in operator["args"] if flag.startswith("--max-cluster-version")]
-        return found["Broker", "moorline"]["spec"].get("maxClusterVersion"), flags
+        held = [it["value"] for it in operator["env"] if it["name"] == "MOORLINE_MAX_CLUSTER_VERSION"]
+        return found["Broker", "moorline"]["spec"].get("maxClusterVersion"), held
 
-    assert holds("--set=broker.maxClusterVersion=1") == (1, ["--max-cluster-version=1"])
-    assert holds() == (None, [])
+    assert holds("--set=broker.maxClusterVersion=1") == (1, ["1"])
+    assert holds() == holds("--set=broker.maxClusterVersion=null") == (None, [])

@@ -66,7 +66,11 @@ def test_a_roll_goes_back_from_its_middle_and_under_a_hold_and_then_goes_through
         await_all_run(release, OLD_IMAGE)
         flow.await_progress()
 
-        helm(release, "upgrade", str(CHART), "--reset-values", f"--set=broker.maxClusterVersion={OLD_VERSION}")
+        hold = f"--set=broker.maxClusterVersion={OLD_VERSION}"
+        # The new chart and the hold must not stop the old image.
+        helm(release, "upgrade", str(CHART), "--reuse-values", "--no-hooks", hold)
+        assert images(release) == [OLD_IMAGE] * 3
+        helm(release, "upgrade", str(CHART), "--reset-values", hold)
         await_all_run(release, NEW_IMAGE)
         await_status(release, OLD_VERSION)
         assert [pod["maxVersion"] for pod in release.broker.view()["pods"]] == [OLD_VERSION] * 3
@@ -85,7 +89,7 @@ def test_a_roll_goes_back_from_its_middle_and_under_a_hold_and_then_goes_through
         release.broker.await_pending("RollBlocked", "")
         assert images(release) == [NEW_IMAGE, NEW_IMAGE, OLD_IMAGE]
         flow.await_progress()
-        helm(release, "upgrade", str(CHART), "--reset-values")
+        helm(release, "upgrade", str(CHART), "--reset-values", "--set=broker.maxClusterVersion=null")
         await_all_run(release, NEW_IMAGE)
 
 

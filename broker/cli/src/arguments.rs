@@ -153,7 +153,7 @@ pub struct Cluster {
     pub peer_secret_file: Option<PathBuf>,
 
     /// Keep the cluster version from rising beyond this, so that an upgrade can still be rolled back. It never lowers
-    /// the version [default: the newest]
+    /// the version [default: the newest, or 1 with --report-status]
     #[arg(long, value_name = "N", env = "MOORLINE_MAX_CLUSTER_VERSION", value_parser = clap::value_parser!(u8).range(1..))]
     pub max_cluster_version: Option<u8>,
 }

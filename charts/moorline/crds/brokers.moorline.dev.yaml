@@ -478,8 +478,8 @@ spec:
               maxClusterVersion:
                 description: >-
                   Keeps the cluster version from rising beyond this, so that a finished upgrade
-                  can still be rolled back. It never lowers the version. The default is the
-                  operator's, which the chart sets with this field. Changing it replaces the pods.
+                  can still be rolled back. It never lowers the version. The default is the chart's
+                  broker.maxClusterVersion, if that is set. Changing it replaces the pods.
                 format: int32
                 maximum: 255.0
                 minimum: 1.0

@@ -81,6 +81,12 @@ env:
     value: {{ .Values.operator.logLevel }}
   - name: MOORLINE_LOG_FORMAT
     value: {{ .Values.operator.logFormat }}
+  {{- /* A rollback takes the Broker's field away while this operator still runs, and that must not lift the hold.
+  It is no flag, because the last release's operator would refuse to start with it. */}}
+  {{- with .Values.broker.maxClusterVersion }}
+  - name: MOORLINE_MAX_CLUSTER_VERSION
+    value: {{ quote . }}
+  {{- end }}
   {{- /* Left alone, glibc keeps the memory of the largest listing in each thread's heap. */}}
   - name: GLIBC_TUNABLES
     value: glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=131072

@@ -1,7 +1,7 @@
 {{- $settings := .Values.monitoring.prometheusRule }}
 {{- if $settings.enabled }}
 {{- $text := .Files.Get "files/alerts.yaml" | replace "BACKLOG_SECONDS" ($settings.backlogSeconds | int64 | toString) }}
-{{- $text = replace "IGNORED_QUEUES" (hasKey $settings "ignoredQueues" | ternary $settings.ignoredQueues "#DEAD_MSG_QUEUE" | quote) $text }}
+{{- $text = replace "IGNORED_QUEUES" ($settings.ignoredQueues | default "" | quote) $text }}
 {{- $unknown := $settings.disabled | default list }}
 {{- $groups := list }}
 {{- range (fromYaml $text).groups }}

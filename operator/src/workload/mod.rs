@@ -202,7 +202,8 @@ impl Workload {
             Err(NotReady { reason: Reason::VolumeGrowing, .. }) => (Ok(()), grown),
             other => (other, Ok(())),
         };
-        let (unexpired, held) = (pass.keys.unexpired.clone(), report::version_hold(spec, view));
+        let unexpired = pass.keys.unexpired.clone();
+        let held = report::version_hold(spec, self.context.settings.max_cluster_version, view);
         [resized, grown, quotas, rolled, healthy, scaled, growing, unexpired, held].into_iter().collect()
     }
 

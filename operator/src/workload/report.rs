@@ -54,14 +54,15 @@ pub fn health(pods: &[Member], view: Option<&ClusterView>) -> Verdict {
 }
 
 /// A hold that came too late promises a way back that there is not.
-pub fn version_hold(spec: &BrokerSpec, view: Option<&ClusterView>) -> Verdict {
-    match spec.max_cluster_version.zip(view) {
-        Some((held_at, ClusterView { version, .. })) if i32::from(version.0) > held_at => {
-            Err(Reason::Invalid.because(format!(
-                "maxClusterVersion is {held_at}, but the cluster has version {version} and cannot go back: \
-                 raise the field, or remove it"
-            )))
-        }
+pub fn version_hold(spec: &BrokerSpec, default: u8, view: Option<&ClusterView>) -> Verdict {
+    let (held_at, setting) = match spec.max_cluster_version {
+        Some(own) => (own, "maxClusterVersion"),
+        None => (default.into(), "the operator's --max-cluster-version (the chart's broker.maxClusterVersion)"),
+    };
+    match view.map(|view| view.version) {
+        Some(version) if i32::from(version.0) > held_at => Err(Reason::Invalid.because(format!(
+            "{setting} is {held_at}, but the cluster has version {version} and cannot go back: raise it, or remove it"
+        ))),
         _ => Ok(()),
     }
 }
@@ -78,9 +79,9 @@ mod tests {
     #[test]
     fn a_hold_below_the_clusters_version_needs_a_person() {
         let view = ClusterView { version: ClusterVersion(2), ..view(3, &[0]) };
-        let reason = |spec| version_hold(&broker(spec).spec, Some(&view)).err().map(|problem| problem.reason);
-        assert_eq!(reason(json!({"maxClusterVersion": 1})), Some(Reason::Invalid));
-        assert_eq!((reason(json!({"maxClusterVersion": 2})), reason(json!({}))), (None, None));
+        let reason = |spec, default| version_hold(&broker(spec).spec, default, Some(&view)).err().map(|it| it.reason);
+        assert_eq!([reason(json!({"maxClusterVersion": 1}), 2), reason(json!({}), 1)], [Some(Reason::Invalid); 2]);
+        assert_eq!([reason(json!({"maxClusterVersion": 2}), 1), reason(json!({}), 2)], [None; 2]);
     }
 
     #[test]
