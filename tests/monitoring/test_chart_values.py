@@ -86,7 +86,7 @@ def test_a_hold_reaches_the_operator_too():
         found = objects(*options)
         (operator,) = found["Deployment", "moorline-operator"]["spec"]["template"]["spec"]["containers"]
         held = [it["value"] for it in operator["env"] if it["name"] == "MOORLINE_MAX_CLUSTER_VERSION"]
-        return found["Broker", "moorline"]["spec"].get("maxClusterVersion"), held
+        return found["Broker", "moorline"]["spec"].get("maxClusterVersion", "unset"), held
 
     assert holds("--set=broker.maxClusterVersion=1") == (1, ["1"])
-    assert holds() == holds("--set=broker.maxClusterVersion=null") == (None, [])
+    assert holds() == holds("--set=broker.maxClusterVersion=null") == ("unset", [])

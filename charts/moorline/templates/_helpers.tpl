@@ -52,7 +52,8 @@ imagePullSecrets:
 {{- define "moorline.brokerSpec" -}}
 image: {{ include "moorline.image" . | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
-{{ omit .Values.broker "create" "name" | toYaml }}
+{{- /* Helm keeps a null that has no default to remove, and the API server refuses it. */}}
+{{ omit .Values.broker "create" "name" (empty .Values.broker.maxClusterVersion | ternary "maxClusterVersion" "") | toYaml }}
 {{- with include "moorline.pullSecrets" . }}
 {{ . }}
 {{- end }}
