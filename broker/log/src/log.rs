@@ -127,7 +127,12 @@ impl Log {
 
     /// Indexes must rise, and lie above the last entry and the last purged one.
     pub fn append(&self, group: GroupId, entries: Vec<Entry>, done: OnSynced) {
-        self.submit(group, done, |view| {
+        _ = self.try_append(group, entries, done);
+    }
+
+    /// The same, and a refusal is also returned at once. After `Ok` the entries can be read.
+    pub fn try_append(&self, group: GroupId, entries: Vec<Entry>, done: OnSynced) -> Result<()> {
+        self.0.shared.submit(group, done, |view| {
             let mut lowest = view.last().map_or(view.first_unpurged(), |last| last + 1);
             let record = |entry: Entry| {
                 let index = entry.index;
@@ -138,7 +143,7 @@ impl Log {
                 Ok(Record::Entry { group, entry })
             };
             entries.into_iter().map(record).collect()
-        });
+        })
     }
 
     pub fn save_vote(&self, group: GroupId, vote: Bytes, done: OnSynced) {

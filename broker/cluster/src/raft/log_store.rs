@@ -9,17 +9,18 @@ use moorline_log::{Entry, Log, LogError, OnSynced};
 use moorline_model::{EntryIndex, GroupId};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
-use openraft::{EntryPayload, LogState, RaftLogReader};
+use openraft::{EntryPayload, LogId, LogState, RaftLogReader};
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::election::ElectionPause;
-use super::{Types, format};
+use super::{Payload, Term, Types, format};
 use crate::limits::APPEND_BYTES;
 use crate::runtime::blocking;
 
-/// How many entries one trip to a blocking thread reads.
-const READ_ENTRIES: u64 = 16;
+/// How many of the last entries to apply are named one by one, so that Raft can answer those who proposed them. Far
+/// fewer proposals are ever under way. One entry stands for all that come before.
+const OUTLINED_ENTRIES: u64 = 1024;
 
 #[derive(Clone)]
 pub(crate) struct LogStore {
@@ -74,7 +75,11 @@ impl LogStore {
     }
 
     /// Reads consecutive entries until they come to about `most_bytes`.
-    async fn read(&self, indexes: impl RangeBounds<u64>, most_bytes: usize) -> io::Result<Vec<EntryOf<Types>>> {
+    pub(super) async fn read(
+        &self,
+        indexes: impl RangeBounds<u64>,
+        most_bytes: usize,
+    ) -> io::Result<Vec<EntryOf<Types>>> {
         let mut indexes = self.held(indexes);
         let cached = |index| self.log.cached_entry(self.group, index).map(Some).ok_or(());
         let mut found = first_entries(indexes.clone(), most_bytes, cached).ok();
@@ -97,12 +102,34 @@ impl LogStore {
             indexes = self.held(indexes);
             let is_absent = move |log: &Log, group| Ok(log.entry(group, EntryIndex(missing))?.is_none());
             if indexes.contains(&missing) && self.blocking(is_absent).await? && self.held(..).contains(&missing) {
-                return Err(io::Error::other(format!(
-                    "the log of group {} has a hole at entry {missing}; `moorline inspect` says what is lost",
-                    self.group
-                )));
+                return Err(self.hole_at(missing));
             }
         }
+    }
+
+    /// Names the entries to apply without holding their payloads, which the state machine reads as it goes. Raft
+    /// collects all that it is about to apply, and after a restart that is the whole log since the snapshot.
+    async fn outline(&self, indexes: Range<u64>) -> io::Result<Vec<EntryOf<Types>>> {
+        let unread = |log_id| EntryOf::<Types> { log_id, payload: EntryPayload::Normal(Payload::UNREAD) };
+        let mut next = indexes.start.max(indexes.end.saturating_sub(OUTLINED_ENTRIES));
+        let earlier = (next > indexes.start).then(|| unread(LogId::new(Term { term: 0, node_id: 0 }, next - 1)));
+        let mut outline = Vec::from_iter(earlier);
+        while next < indexes.end {
+            let entries = self.read(next..indexes.end, APPEND_BYTES).await?;
+            next = entries.last().ok_or_else(|| self.hole_at(next))?.log_id.index + 1;
+            outline.extend(entries.into_iter().map(|entry| match entry.payload {
+                EntryPayload::Normal(_) => unread(entry.log_id),
+                _ => entry,
+            }));
+        }
+        Ok(outline)
+    }
+
+    pub(super) fn hole_at(&self, index: u64) -> io::Error {
+        let group = self.group;
+        io::Error::other(format!(
+            "the log of group {group} has a hole at entry {index}; `moorline inspect` says what is lost"
+        ))
     }
 
     /// Call it before commands or a state are stored, so that a broker which cannot read them never opens the folder.
@@ -128,16 +155,13 @@ impl RaftLogReader<Types> for LogStore {
         self.read(start..end, APPEND_BYTES).await
     }
 
-    /// Reads a little at a time, so that replaying a long log takes little memory.
+    /// Raft calls this only for entries to apply.
     async fn entries_stream<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         range: R,
     ) -> impl Stream<Item = io::Result<EntryOf<Types>>> + Send {
-        let (store, Range { start, end }) = (&*self, self.held(range));
-        stream::iter((start..end).step_by(READ_ENTRIES as usize))
-            .then(move |first| store.read(first..end.min(first + READ_ENTRIES), usize::MAX))
-            .map_ok(|entries| stream::iter(entries).map(Ok))
-            .try_flatten()
+        let outline = self.outline(self.held(range)).await;
+        stream::iter([outline]).map_ok(|entries| stream::iter(entries).map(Ok)).try_flatten()
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
@@ -188,8 +212,9 @@ impl RaftLogStorage<Types> for LogStore {
             }
             Ok(format::encode_entry(entry))
         };
-        self.log.append(self.group, entries.into_iter().map(encode).collect::<io::Result<_>>()?, done);
-        Ok(())
+        let entries = entries.into_iter().map(encode).collect::<io::Result<_>>()?;
+        // After `Ok` Raft may apply these indexes before it hears from `done`.
+        self.log.try_append(self.group, entries, done).map_err(io::Error::other)
     }
 
     async fn truncate_after(&mut self, keep: Option<LogIdOf<Types>>) -> io::Result<()> {

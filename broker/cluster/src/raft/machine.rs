@@ -10,11 +10,11 @@ use moorline_log::{Import, Log, LogError, OnSynced};
 use moorline_model::admin::Refusal;
 use moorline_model::{BodyRange, EntryIndex};
 use openraft::storage::{EntryResponder, RaftStateMachine};
-use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership};
 
 use super::{LogStore, Payload, Progress, Term, Types, format};
-use crate::limits::SNAPSHOT_SPACING;
+use crate::limits::{APPEND_BYTES, SNAPSHOT_SPACING};
 use crate::runtime::blocking;
 
 /// About what an entry takes in the log, besides its payload.
@@ -65,6 +65,45 @@ impl StateMachine {
         Self { store, machine, applied: Default::default(), progress }
     }
 
+    /// Reads the log a little at a time. Returns the last entry's response.
+    async fn apply_through(&mut self, last: u64) -> io::Result<Vec<Refusal>> {
+        let mut response = Vec::new();
+        while entries_in(&self.applied) <= last {
+            let next = entries_in(&self.applied);
+            let entries = self.store.read(next..=last, APPEND_BYTES).await?;
+            if entries.first().is_none_or(|first| first.log_id.index != next) {
+                return Err(self.store.hole_at(next));
+            }
+            for entry in entries {
+                response = self.apply_one(entry)?;
+            }
+        }
+        Ok(response)
+    }
+
+    fn apply_one(&mut self, entry: EntryOf<Types>) -> io::Result<Vec<Refusal>> {
+        let (mut response, mut bytes) = (Vec::new(), ENTRY_OVERHEAD_BYTES);
+        match entry.payload {
+            EntryPayload::Blank => {}
+            EntryPayload::Membership(members) => {
+                self.applied.last_membership = StoredMembership::new(Some(entry.log_id), members);
+            }
+            EntryPayload::Normal(payload) => {
+                // The machine may deal this entry's bodies, and they are read only from applied entries.
+                self.progress.applied.send_replace(entry.log_id.index + 1);
+                response = self.machine.apply(EntryIndex(entry.log_id.index), entry.log_id.leader_id, &payload)?;
+                bytes += payload.bytes();
+            }
+        }
+        self.applied.last_log_id = Some(entry.log_id);
+        self.progress.applied.send_replace(entry.log_id.index + 1);
+        self.progress.log_bytes.fetch_add(bytes, Ordering::Relaxed);
+        if self.progress.is_snapshot_due() {
+            self.progress.snapshot_due.notify_one();
+        }
+        Ok(response)
+    }
+
     async fn capture(&self) -> io::Result<Capture> {
         let machine = self.machine.clone();
         let (state, live) = blocking(move || machine.capture()).await?;
@@ -98,25 +137,10 @@ impl RaftStateMachine<Types> for StateMachine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let (mut response, mut bytes) = (Vec::new(), ENTRY_OVERHEAD_BYTES);
-            match entry.payload {
-                EntryPayload::Blank => {}
-                EntryPayload::Membership(members) => {
-                    self.applied.last_membership = StoredMembership::new(Some(entry.log_id), members);
-                }
-                EntryPayload::Normal(payload) => {
-                    // The machine may deal this entry's bodies, and they are read only from applied entries.
-                    self.progress.applied.send_replace(entry.log_id.index + 1);
-                    response = self.machine.apply(EntryIndex(entry.log_id.index), entry.log_id.leader_id, &payload)?;
-                    bytes += payload.bytes();
-                }
-            }
-            self.applied.last_log_id = Some(entry.log_id);
-            self.progress.applied.send_replace(entry.log_id.index + 1);
-            self.progress.log_bytes.fetch_add(bytes, Ordering::Relaxed);
-            if self.progress.is_snapshot_due() {
-                self.progress.snapshot_due.notify_one();
-            }
+            let response = match &entry.payload {
+                EntryPayload::Normal(payload) if payload.is_unread() => self.apply_through(entry.log_id.index).await?,
+                _ => self.apply_one(entry)?,
+            };
             if let Some(responder) = responder {
                 responder.send(response);
             }

@@ -46,6 +46,14 @@ pub(crate) struct Payload {
 }
 
 impl Payload {
+    /// Stands for the entries up to its own, which are still to be read from the log.
+    const UNREAD: Self = Self { commands: Bytes::new(), batches: Vec::new() };
+
+    /// Real commands begin with their version.
+    fn is_unread(&self) -> bool {
+        self.commands.is_empty()
+    }
+
     fn bytes(&self) -> u64 {
         (self.commands.len() + self.batches.iter().map(|batch| batch.data().len()).sum::<usize>()) as u64
     }

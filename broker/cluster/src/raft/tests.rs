@@ -1,15 +1,19 @@
 //! What a member refuses, and what it stores for version 1.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use moorline_log::rescue::Remains;
 use moorline_log::{Config, Log, SimulatedDisk};
-use moorline_model::{ClusterVersion, GroupId};
+use moorline_model::admin::Refusal;
+use moorline_model::{BodyRange, ClusterVersion, EntryIndex, GroupId};
 use moorline_queue::{GroupState, Head};
 use openraft::raft::AppendEntriesRequest;
+use openraft::storage::{IOFlushed, RaftLogStorage, RaftStateMachine};
 use openraft::type_config::alias::EntryOf;
 use openraft::{EntryPayload, LogId, RaftLogReader, Vote};
 use serde::Serialize;
@@ -66,12 +70,59 @@ async fn a_hole_in_the_log_is_an_error_to_every_reader() {
         store.try_get_log_entries(..).await,
         store.try_get_log_entries(2..).await,
         store.limited_get_log_entries(1, 4).await,
-        futures_util::TryStreamExt::try_collect(store.clone().entries_stream(..).await).await,
+        store.clone().entries_stream(..).await.try_collect().await,
     ] {
         assert!(read.unwrap_err().to_string().contains("has a hole at entry 2"));
     }
     assert_eq!(store.try_get_log_entries(..2).await.unwrap().len(), 2);
     assert_eq!(store.try_get_log_entries(3..9).await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn an_append_that_the_log_refuses_fails_at_once() {
+    let mut store = store();
+    store.append([blank(0)], IOFlushed::noop()).await.unwrap();
+    assert!(store.append([blank(0)], IOFlushed::noop()).await.unwrap_err().to_string().contains("needs entry 1"));
+}
+
+#[derive(Default)]
+struct Recorder(Mutex<Vec<u64>>);
+
+impl Machine for Recorder {
+    fn apply(&self, index: EntryIndex, _: Term, payload: &Payload) -> io::Result<Vec<Refusal>> {
+        decode::<[(); 0]>(&payload.commands)?;
+        self.0.lock().push(index.0);
+        Ok(Vec::new())
+    }
+
+    fn capture(&self) -> (Bytes, Vec<BodyRange>) {
+        Default::default()
+    }
+
+    fn restore(&self, _: &[u8]) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn footprint_bytes(&self) -> u64 {
+        0
+    }
+}
+
+#[tokio::test]
+async fn a_long_log_is_applied_whole_though_raft_is_given_no_payload_to_hold() {
+    let (mut store, recorder) = (store(), Arc::<Recorder>::default());
+    let has_commands = |index: &u64| !index.is_multiple_of(3);
+    let entry = |index| if has_commands(&index) { of_version(index, ClusterVersion::FIRST) } else { blank(index) };
+    store.append((0..5000).map(entry), IOFlushed::noop()).await.unwrap();
+    let mut machine = StateMachine::new(store.clone(), recorder.clone());
+    // The entries that are named one by one begin with a blank one in the first range.
+    for range in [0..2023, 2023..2024, 2024..5000] {
+        let held: Vec<_> = store.entries_stream(range).await.try_collect().await.unwrap();
+        assert!(held.len() <= 1025);
+        assert!(held.iter().all(|it| !matches!(&it.payload, EntryPayload::Normal(payload) if payload.bytes() > 0)));
+        machine.apply(stream::iter(held).map(|entry| Ok((entry, None)))).await.unwrap();
+    }
+    assert_eq!(*recorder.0.lock(), Vec::from_iter((0..5000).filter(has_commands)));
 }
 
 #[tokio::test]
