@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use moorline_log::Log;
-use moorline_model::NodeId;
+use moorline_model::{ClusterVersion, NodeId};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, interval_at, sleep, timeout};
 
@@ -108,6 +108,9 @@ impl Host {
                 let (version, held_at) = (published.cluster_version, self.settings.max_version);
                 if version > held_at {
                     tracing::warn!(%version, %held_at, "the cluster is past this pod's --max-cluster-version, and cannot go back");
+                } else if held_at < ClusterVersion::NEWEST {
+                    let newest = ClusterVersion::NEWEST;
+                    tracing::info!(%held_at, %newest, "this pod's --max-cluster-version holds the cluster version back");
                 }
                 self.supervise(self.clone().finish_rebuild());
                 return Ok(());
