@@ -57,7 +57,7 @@ impl Reason {
     }
 
     /// Waiting will not help, nor will the resources that are applied with it. Flux and Helm stop waiting for these.
-    fn needs_a_person(self) -> bool {
+    pub fn needs_a_person(self) -> bool {
         matches!(self, Self::Invalid | Self::NamespaceReplaced | Self::ScaleRefused | Self::VolumeNotGrown)
     }
 

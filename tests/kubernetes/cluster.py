@@ -51,6 +51,11 @@ def node(*arguments: str) -> None:
     subprocess.run([Path(__file__).with_name("node"), *arguments], check=True)
 
 
+def allow_expansion(allowed: bool) -> None:
+    """Of the volumes of the tests' own node."""
+    run("kubectl", "patch", "storageclass/folders", f"--patch={json.dumps({'allowVolumeExpansion': allowed})}")
+
+
 def until(probe: Callable[[], T], holds: Callable[[T], Any] = bool) -> T:
     """Calls `probe` until `holds` accepts its result, and returns that."""
     deadline = time.monotonic() + PATIENCE_SECONDS

@@ -1,7 +1,7 @@
 """Brokers beside the default one, and what their pods may do."""
 
 from brokers import Broker
-from cluster import may, profile, resource, until
+from cluster import allow_expansion, may, needs_own_node, profile, resource, until
 
 from support.versions import NEW_VERSION, OLD_VERSION
 
@@ -78,8 +78,24 @@ def test_a_broker_is_held_at_a_cluster_version_until_the_field_goes(release, nam
     broker = Broker(namespace, "held")
     namespace.declare(resource("Broker", "held", maxClusterVersion=OLD_VERSION))
     await_version(broker, OLD_VERSION)
+    assert "holds the cluster version back" in namespace.kubectl("logs", "held-0")
     broker.change(maxClusterVersion=None)
     await_version(broker, NEW_VERSION)
     namespace.patch(broker.name, maxClusterVersion=OLD_VERSION)
     broker.await_pending("Invalid", "cannot go back")
+    namespace.kubectl("delete", broker.name)
+
+
+@needs_own_node
+def test_a_stalled_broker_keeps_its_cluster_version_until_it_is_mended(namespace):
+    """Helm may roll such a change back."""
+    allow_expansion(False)
+    broker = Broker(namespace, "stalled")
+    namespace.declare(resource("Broker", "stalled", maxClusterVersion=OLD_VERSION))
+    pods = broker.pod_uids()
+    namespace.patch(broker.name, maxClusterVersion=None, storage={"size": "30Gi"})
+    assert broker.await_pending("VolumeNotGrown", "no pod is upgraded until this is mended")["type"] == "Stalled"
+    assert (broker.pod_uids(), broker.view()["version"]) == (pods, OLD_VERSION)
+    broker.change(storage={"size": "10Gi"})
+    until(lambda: namespace.get(broker.name)["status"]["clusterVersion"] == NEW_VERSION)
     namespace.kubectl("delete", broker.name)

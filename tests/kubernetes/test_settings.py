@@ -7,7 +7,18 @@ import subprocess
 
 import pytest
 from brokers import Broker
-from cluster import ROOT, CommandFailed, Namespace, command, needs_own_node, profile, resource, run, secret, until
+from cluster import (
+    ROOT,
+    CommandFailed,
+    Namespace,
+    allow_expansion,
+    command,
+    needs_own_node,
+    profile,
+    resource,
+    secret,
+    until,
+)
 from flow import flowing
 
 from support.client import Connection, ConnectionEnded
@@ -62,10 +73,6 @@ def test_the_operator_reissues_its_certificate_and_no_pod_restarts(solo):
 @needs_own_node
 def test_volumes_grow_where_their_class_allows(solo):
     home, pods = solo.namespace, solo.pod_uids()
-
-    def allow_expansion(allowed):
-        run("kubectl", "patch", "storageclass/folders", f"--patch={json.dumps({'allowVolumeExpansion': allowed})}")
-
     allow_expansion(False)
     home.patch(solo.name, storage={"size": "30Gi"})
     assert solo.await_pending("VolumeNotGrown", "StorageClass")["type"] == "Stalled"

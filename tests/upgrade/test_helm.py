@@ -93,6 +93,17 @@ def test_a_roll_goes_back_from_its_middle_and_under_a_hold_and_then_goes_through
         await_all_run(release, NEW_IMAGE)
 
 
+def test_helm_3_waits_out_an_upgrade_that_stalls_and_can_still_roll_it_back(release):
+    """The volumes cannot grow, and the timeout leaves time for a whole roll."""
+    with flowing(Namespace(release.namespace.suffix)):
+        pods = release.broker.pod_uids()
+        failing = ["--set=broker.storage.size=20Gi", "--timeout=60s", f"--namespace={release.namespace.name}"]
+        with pytest.raises(CommandFailed, match="has been rolled back"):
+            run("helm3", "upgrade", "moorline", str(CHART), "--atomic", "--reset-values", *failing)
+        await_all_run(release, OLD_IMAGE)
+        assert (release.broker.pod_uids(), version(release)) == (pods, OLD_VERSION)
+
+
 def test_helm_rolls_a_failed_upgrade_back_by_itself(release):
     """The first new pod cannot be scheduled."""
     with flowing(Namespace(release.namespace.suffix)):

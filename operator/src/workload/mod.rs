@@ -195,7 +195,14 @@ impl Workload {
         let grown = volumes::grow(&self.context.client, &spec.storage.size, &pass.snapshot.claims, wanted).await;
 
         let members = self.members(pass.snapshot, count, &pass.stamps);
-        let rolled = self.roll(&members, pods::revision(&version, pass.snapshot.stateful_set.as_deref()), view).await;
+        let default_max_version = self.context.settings.max_cluster_version;
+        let max_version = spec.max_cluster_version.unwrap_or(default_max_version.into());
+        let stall = roll::stall(&[&resized, &grown, &quotas, &pass.keys.unexpired], max_version, view);
+        let revision = pods::revision(&version, pass.snapshot.stateful_set.as_deref());
+        let rolled = self.roll(&members, revision, view, stall).await;
+        if rolled.as_ref().is_err_and(|pending| pending.reason.needs_a_person()) {
+            return rolled;
+        }
         let scaled = scale::progress(wanted, count, view);
         let healthy = report::health(&members, view);
         let (grown, growing) = match grown {
@@ -203,7 +210,7 @@ impl Workload {
             other => (other, Ok(())),
         };
         let unexpired = pass.keys.unexpired.clone();
-        let held = report::version_hold(spec, self.context.settings.max_cluster_version, view);
+        let held = report::version_hold(spec, default_max_version, view);
         [resized, grown, quotas, rolled, healthy, scaled, growing, unexpired, held].into_iter().collect()
     }
 
@@ -229,11 +236,17 @@ impl Workload {
         self.applier.apply(set).await
     }
 
-    async fn roll(&mut self, members: &[Member], revision: Option<&str>, view: Option<&ClusterView>) -> Verdict {
+    async fn roll(
+        &mut self,
+        members: &[Member],
+        revision: Option<&str>,
+        view: Option<&ClusterView>,
+        stall: Option<&NotReady>,
+    ) -> Verdict {
         let revision =
             revision.ok_or_else(|| Reason::Updating.because("the StatefulSet is taking its new settings"))?;
         let mut verdict = Ok(());
-        match roll::next(members, revision, view) {
+        match roll::next(members, revision, view, stall) {
             Err(waiting) => verdict = Err(waiting),
             Ok(due) => {
                 for pod in due {

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::time::Instant;
 
+use moorline_model::ClusterVersion;
 use moorline_model::membership::{ClusterView, GroupView};
 
 use super::pods::{Member, State};
@@ -28,8 +29,21 @@ impl Patience {
     }
 }
 
+/// The problem that an upgrade has to wait for. Helm and Flux may roll back a release whose Broker is stalled, and
+/// that works only until the cluster version rises. `max_version` is what new pods allow.
+pub fn stall<'a>(verdicts: &[&'a Verdict], max_version: i32, view: Option<&ClusterView>) -> Option<&'a NotReady> {
+    let may_rise = i32::from(view?.version.0) < max_version.min(ClusterVersion::NEWEST.0.into());
+    let mut problems = verdicts.iter().filter_map(|verdict| verdict.as_ref().err());
+    problems.find(|problem| may_rise && problem.reason.needs_a_person())
+}
+
 /// The pods to delete now: none if all run `revision`. `view` is `None` while no pod speaks for a majority.
-pub fn next<'a>(pods: &'a [Member], revision: &str, view: Option<&ClusterView>) -> Result<Vec<&'a Member>, NotReady> {
+pub fn next<'a>(
+    pods: &'a [Member],
+    revision: &str,
+    view: Option<&ClusterView>,
+    stall: Option<&NotReady>,
+) -> Result<Vec<&'a Member>, NotReady> {
     let outdated = pods.iter().filter(|pod| {
         pod.revision.as_deref() != Some(revision) && !matches!(pod.state, State::Missing | State::Stopping)
     });
@@ -44,6 +58,9 @@ pub fn next<'a>(pods: &'a [Member], revision: &str, view: Option<&ClusterView>) 
         (pod.is_ready(), view.and_then(coordinator) == Some(&pod.name), led, Reverse(pod.node))
     };
     let Some(pod) = outdated.min_by_key(order) else { return Ok(Vec::new()) };
+    if let Some(NotReady { reason, message }) = stall.filter(|_| pod.is_ready()) {
+        return Err(reason.because(format!("no pod is upgraded until this is mended: {message}")));
+    }
     can_spare(pod, pods, view).map(|()| vec![pod]).map_err(|NotReady { reason, message }| {
         reason.because(format!("pod {} waits to be replaced: {message}", pod.name))
     })
@@ -111,7 +128,7 @@ mod tests {
     use super::*;
 
     fn plan(pods: &[Member], view: Option<&ClusterView>) -> Result<Vec<u32>, (Reason, String)> {
-        let step = next(pods, "new", view).map_err(|problem| (problem.reason, problem.message))?;
+        let step = next(pods, "new", view, None).map_err(|problem| (problem.reason, problem.message))?;
         Ok(step.iter().map(|pod| pod.node).collect())
     }
 
@@ -156,10 +173,32 @@ mod tests {
     }
 
     #[test]
+    fn a_stalled_broker_keeps_its_ready_pods_if_new_ones_would_raise_the_version() {
+        let (first, newest) = (ClusterVersion::FIRST, ClusterVersion::NEWEST);
+        let step = |pods: &[Member], reason: Reason, version, max_version: u8| {
+            let (problem, view) = (Err(reason.because("cause")), ClusterView { version, ..view(3, &[0]) });
+            let stall = stall(&[&Ok(()), &problem], max_version.into(), Some(&view));
+            next(pods, "new", Some(&view), stall).map(|due| due[0].node)
+        };
+        for reason in [Reason::VolumeNotGrown, Reason::ScaleRefused, Reason::Invalid] {
+            let waiting = reason.because("no pod is upgraded until this is mended: cause");
+            assert_eq!(step(&pods(3), reason, first, newest.0), Err(waiting));
+            assert_eq!(step(&pods(3), reason, first, first.0), Ok(2), "a hold keeps the way back open");
+            assert_eq!(step(&pods(3), reason, newest, u8::MAX), Ok(2));
+        }
+        assert_eq!(step(&pods(3), Reason::VolumeGrowing, first, newest.0), Ok(2));
+        for state in [State::Unready, State::Stuck("has exited".into())] {
+            let mut pods = pods(3);
+            pods[1].state = state;
+            assert_eq!(step(&pods, Reason::ScaleRefused, first, newest.0), Ok(1), "new settings may be the cure");
+        }
+    }
+
+    #[test]
     fn an_election_blocks_the_roll_only_if_it_lasts() {
         let (mut patience, start) = (Patience::default(), Instant::now());
         let mut reason = |pods: &[Member], view: &ClusterView, hiccups: u32| {
-            let verdict = next(pods, "new", Some(view)).map(drop);
+            let verdict = next(pods, "new", Some(view), None).map(drop);
             patience.excuse(verdict, pods, start + HICCUP * hiccups).err().map(|pending| pending.reason)
         };
         let (whole, mut electing) = (view(3, &[0, 0]), view(3, &[0, 0]));
