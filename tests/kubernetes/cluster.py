@@ -17,6 +17,7 @@ import pytest
 
 from support.client import Connection
 from support.metrics import Metrics
+from support.waiting import pause
 
 ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "charts" / "moorline"
@@ -58,11 +59,12 @@ def allow_expansion(allowed: bool) -> None:
 
 def until(probe: Callable[[], T], holds: Callable[[T], Any] = bool) -> T:
     """Calls `probe` until `holds` accepts its result, and returns that."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    start = time.monotonic()
     while not holds(result := probe()):
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - start
+        if waited > PATIENCE_SECONDS:
             raise TimeoutError(f"after {PATIENCE_SECONDS} s it is still {result!r}")
-        time.sleep(POLL_SECONDS)
+        time.sleep(pause(waited, POLL_SECONDS))
     return result
 
 

@@ -11,11 +11,17 @@ POLL_SECONDS = 0.01
 T = TypeVar("T")
 
 
+def pause(waited: float, shortest: float) -> float:
+    """How long to sleep between probes. They take CPU from what is awaited, so a long wait probes less often."""
+    return min(max(shortest, waited / 10), 4 * shortest)
+
+
 def eventually(probe: Callable[[], T | None], what: str, patience: float = PATIENCE_SECONDS) -> T:
     """Calls `probe` until it returns something true, and returns that."""
-    deadline = time.monotonic() + patience
+    start = time.monotonic()
     while not (result := probe()):
-        if time.monotonic() > deadline:
+        waited = time.monotonic() - start
+        if waited > patience:
             raise TimeoutError(f"waited {patience} s for {what}")
-        time.sleep(POLL_SECONDS)
+        time.sleep(pause(waited, POLL_SECONDS))
     return result
