@@ -17,7 +17,6 @@ import pytest
 
 from support.client import Connection
 from support.metrics import Metrics
-from support.waiting import pause
 
 ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "charts" / "moorline"
@@ -59,12 +58,11 @@ def allow_expansion(allowed: bool) -> None:
 
 def until(probe: Callable[[], T], holds: Callable[[T], Any] = bool) -> T:
     """Calls `probe` until `holds` accepts its result, and returns that."""
-    start = time.monotonic()
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while not holds(result := probe()):
-        waited = time.monotonic() - start
-        if waited > PATIENCE_SECONDS:
+        if time.monotonic() > deadline:
             raise TimeoutError(f"after {PATIENCE_SECONDS} s it is still {result!r}")
-        time.sleep(pause(waited, POLL_SECONDS))
+        time.sleep(POLL_SECONDS)
     return result
 
 

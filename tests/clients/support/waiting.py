@@ -11,11 +11,6 @@ POLL_SECONDS = 0.01
 T = TypeVar("T")
 
 
-def pause(waited: float, shortest: float) -> float:
-    """How long to sleep between probes. They take CPU from what is awaited, so a long wait probes less often."""
-    return min(max(shortest, waited / 10), 4 * shortest)
-
-
 def eventually(probe: Callable[[], T | None], what: str, patience: float = PATIENCE_SECONDS) -> T:
     """Calls `probe` until it returns something true, and returns that."""
     start = time.monotonic()
@@ -23,5 +18,6 @@ def eventually(probe: Callable[[], T | None], what: str, patience: float = PATIE
         waited = time.monotonic() - start
         if waited > patience:
             raise TimeoutError(f"waited {patience} s for {what}")
-        time.sleep(pause(waited, POLL_SECONDS))
+        # Probes take CPU from what is awaited, so a long wait probes less often.
+        time.sleep(min(max(POLL_SECONDS, waited / 10), 4 * POLL_SECONDS))
     return result
