@@ -196,7 +196,7 @@ impl Workload {
 
         let members = self.members(pass.snapshot, count, &pass.stamps);
         let default_max_version = self.context.settings.max_cluster_version;
-        let max_version = spec.max_cluster_version.unwrap_or(default_max_version.into());
+        let max_version = template::max_version(spec, default_max_version);
         let stall = roll::stall(&[&resized, &grown, &quotas, &pass.keys.unexpired], max_version, view);
         let revision = pods::revision(&version, pass.snapshot.stateful_set.as_deref());
         let rolled = self.roll(&members, revision, view, stall).await;

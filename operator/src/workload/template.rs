@@ -41,6 +41,11 @@ pub struct Defaults<'a> {
     pub max_cluster_version: u8,
 }
 
+/// The highest cluster version that new pods allow.
+pub fn max_version(spec: &BrokerSpec, default: u8) -> i32 {
+    spec.max_cluster_version.unwrap_or(default.into())
+}
+
 pub fn pod(broker: &Broker, defaults: &Defaults, stamps: &Stamps) -> Value {
     let (name, spec) = (Name::of(&broker.metadata), &broker.spec);
     let mut labels = spec.pod_labels.clone().unwrap_or_default();
@@ -118,7 +123,7 @@ fn container(name: &Name, spec: &BrokerSpec, defaults: &Defaults, secret_volumes
     };
     let variable = |name: &str, source: Value| json!({"name": name, "valueFrom": source});
     let field = |path: &str| json!({"fieldRef": {"apiVersion": "v1", "fieldPath": path}});
-    let max_version = spec.max_cluster_version.unwrap_or(defaults.max_cluster_version.into());
+    let max_version = max_version(spec, defaults.max_cluster_version);
     let variables = [
         variable("POD_NAME", field("metadata.name")),
         variable("MOORLINE_NODE_ID", field("metadata.labels['apps.kubernetes.io/pod-index']")),
