@@ -1,6 +1,7 @@
 """`moorline inspect` and `moorline repair` save all that is intact, and say exactly what is not."""
 
 import json
+import os
 import random
 import shutil
 from pathlib import Path
@@ -93,7 +94,7 @@ def repair(broker):
     assert answer["report"] == report
     kept = contents(Path(answer["originals"]))
     assert json.loads(kept.pop("report.json")) == report
-    assert kept == {name: data for name, data in before.items() if name not in ("lock", "admin-token")}
+    assert kept == {name: data for name, data in before.items() if name not in ("lock", "admin-token", "metrics-token")}
     assert run_json("inspect", folder)["damage"] == []
     broker.start()
     return report | {"queues": {found["name"]: found for found in report["queues"]}}
@@ -377,3 +378,23 @@ def test_a_cluster_member_is_repaired_only_to_go_on_alone(make_cluster, copy_of)
     cluster.start()
     assert len(cluster.group_of("orders")["inSync"]) == 3
     assert cluster[0].connect().receiver("orders").take(len(ORDERS)) == ORDERS
+
+
+@pytest.mark.parametrize("where", ["in a record", "between batches"])
+def test_a_segment_that_was_cut_after_a_clean_stop_is_damage(start_broker, where):
+    broker = start_broker(queue("q"))
+    client = broker.connect()
+    for body in (b"first", b"second"):
+        client.send("q", body * 100)
+        if body == b"first":
+            broker.terminate()
+            (segment,) = broker.data_dir.glob("*.segment")
+            between = segment.stat().st_size
+            client = broker.start().connect()
+    broker.terminate()
+    os.truncate(segment, between if where == "between batches" else segment.read_bytes().index(b"second"))
+    assert "went on when the broker stopped" in run("inspect", broker.data_dir, status=7).stdout
+    with pytest.raises(RuntimeError, match="went on when the broker stopped"):
+        broker.start()
+    run("repair", broker.data_dir)
+    assert broker.start().connect().take_all("q") == [b"first" * 100]

@@ -77,3 +77,7 @@ pub const VOLUME_PARTS: u64 = 16;
 pub const RESERVE_BYTES: RangeInclusive<u64> = 4 << 20..=512 << 20;
 /// The writer looks at free space whenever it has written this much.
 pub const SPACE_CHECK_BYTES: u64 = 512 << 10;
+
+/// How many torn ends of the log are kept, and how much of each. No batch is longer.
+pub(crate) const TORN_FILES: usize = 4;
+pub(crate) const TORN_BYTES: u64 = 32 << 20;

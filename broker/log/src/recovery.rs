@@ -15,6 +15,7 @@ use crate::index::{Index, Segment};
 use crate::reader::Reader;
 
 const FIRST_SEGMENT: SegmentId = 1;
+pub const SHORTER_THAN_AT_STOP: &str = "it ends here, and went on when the broker stopped";
 const OUT_OF_ORDER: &str = "entries are out of order";
 
 pub fn recover(folder: &Folder) -> Result<Index> {
@@ -39,6 +40,10 @@ pub fn recover(folder: &Folder) -> Result<Index> {
 
     let mut index = Index::new(manifest);
     let synced = survey_active(folder, &mut index)?;
+    let Segment { id, salt, length } = index.active;
+    if folder.read_stop()?.is_some_and(|stop| length < stop.length_of(id, salt)) {
+        return Err(folder.damaged(&segment_name(id), length, SHORTER_THAN_AT_STOP));
+    }
     // The latest snapshots come first, so that nothing is indexed only to be dropped again.
     load_snapshots(folder, &mut index)?;
     for segment in index.segments_from(0).filter(|segment| segment.id != index.active.id).collect::<Vec<_>>() {
@@ -84,13 +89,7 @@ fn survey_active(folder: &Folder, index: &mut Index) -> Result<u32> {
     while index.active.length < size {
         let offset = index.active.length;
         let batch = match reader.batch(offset) {
-            Err(LogError::Damaged { .. }) if !reader.was_synced(offset)? => {
-                if !is_blank_at(&file, offset)? {
-                    let file = segment_name(index.active.id);
-                    tracing::warn!(file, offset, "dropping a write that was cut short at the end of the log");
-                }
-                break;
-            }
+            Err(LogError::Damaged { .. }) if !reader.was_synced(offset)? => break,
             batch => batch?,
         };
         for (place, payload) in batch.payloads {
@@ -170,6 +169,12 @@ fn replay_active(folder: &Folder, index: &mut Index) -> Result<()> {
 /// What was found may be only in the page cache, if the last process died and the machine did not.
 fn make_durable(folder: &Folder, active: Segment, synced: u32) -> Result<()> {
     let file = folder.segment(active.id)?;
+    if !is_blank_at(&file, active.length)? {
+        let (file, offset) = (segment_name(active.id), active.length);
+        // A broker on a full disk has to start, or it could never be drained.
+        let kept = folder.keep_torn(active.id, offset).unwrap_or_else(|error| format!("no file: {error}"));
+        tracing::warn!(file, offset, "a write was cut short at the end of the log; its bytes are set aside in {kept}");
+    }
     if file.size()? > active.length.into() {
         file.truncate(active.length)?;
     }

@@ -10,6 +10,7 @@ use crate::error::{LogError, Result};
 use crate::folder::File;
 use crate::format::batch::BatchBuilder;
 use crate::format::manifest::Manifest;
+use crate::format::stop::Stop;
 use crate::format::{Place, Record};
 use crate::index::Segment;
 use crate::limits::{BATCH_BYTES, SPACE_CHECK_BYTES};
@@ -34,6 +35,17 @@ impl Writer {
     pub fn run(mut self) {
         while self.wait_for_work() {
             self.step();
+        }
+        self.record_stop();
+    }
+
+    /// Notes where the log ends, so that a segment which is cut later is not taken for one that a crash tore.
+    pub fn record_stop(&self) {
+        let Segment { id: segment, salt, length } = self.active;
+        if self.shared.state.lock().failure.is_none()
+            && let Err(error) = self.shared.folder.write_stop(Stop { segment, salt, length })
+        {
+            tracing::warn!(%error, "cannot record where the log ends");
         }
     }
 

@@ -1,6 +1,7 @@
 //! The log's files by name, with errors that say which file failed.
 
 mod spare;
+mod torn;
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
@@ -15,11 +16,13 @@ use crate::error::{LogError, Result};
 use crate::format::SegmentId;
 use crate::format::batch::segment_header;
 use crate::format::manifest::{Manifest, Unreadable};
+use crate::format::stop::Stop;
 use crate::index::Segment;
 use crate::limits::{MAX_MANIFEST_BYTES, MAX_OPEN_FILES};
 use crate::{Disk, DiskFile, Volume};
 
 pub const MANIFEST: &str = "manifest";
+pub const STOP: &str = "stopped";
 const NEXT_MANIFEST: &str = "manifest.next";
 
 pub fn segment_name(id: SegmentId) -> String {
@@ -32,7 +35,7 @@ pub fn segment_id(name: &str) -> Option<SegmentId> {
 
 /// Whether the file holds a part of the log. Files with other names are not ours.
 pub fn is_log_file(name: &str) -> bool {
-    name == MANIFEST || name == NEXT_MANIFEST || segment_id(name).is_some()
+    name == MANIFEST || name == NEXT_MANIFEST || name == STOP || segment_id(name).is_some()
 }
 
 /// Where node ids, salts and lineages come from.
@@ -110,6 +113,20 @@ impl Folder {
             Unreadable::Damaged => file.damaged(0u32, "it is not an intact Moorline manifest"),
             Unreadable::Newer(found) => LogError::NewerVersion { file: file.path.clone(), found },
         })
+    }
+
+    pub fn read_stop(&self) -> Result<Option<Stop>> {
+        match self.open_file(STOP) {
+            Err(LogError::Missing { .. }) => Ok(None),
+            file => file
+                .and_then(|file| file.read(0, file.size()?.min(Stop::MAX_BYTES) as usize))
+                .map(|it| Stop::decode(&it)),
+        }
+    }
+
+    pub fn write_stop(&self, stop: Stop) -> Result<()> {
+        self.create_file(STOP, &stop.encode())?;
+        self.sync()
     }
 
     pub fn replace_manifest(&self, manifest: &Manifest) -> Result<()> {

@@ -5,6 +5,7 @@ mod codec;
 mod live_set;
 pub mod manifest;
 mod record;
+pub mod stop;
 pub mod summary;
 
 use std::ops::Range;

@@ -34,7 +34,7 @@ pub struct Remains {
     salts: BTreeMap<SegmentId, u64>,
     pub segments: Vec<SegmentFile>,
     pub damage: Vec<Damage>,
-    /// Bad bytes at the very end, which no later batch says were synced. A broker drops them as it starts.
+    /// Bad bytes at the very end, which no later batch says were synced. A broker sets them aside as it starts.
     pub torn: Option<Damage>,
     pub groups: BTreeMap<GroupId, GroupRemains>,
 }

@@ -12,13 +12,15 @@ use moorline_model::{Bodies, GroupId};
 
 use super::{Damage, Held, Remains, SegmentFile};
 use crate::error::{LogError, Result};
-use crate::folder::{MANIFEST, segment_name};
+use crate::folder::{MANIFEST, STOP, segment_name};
 use crate::format::batch::{
     BATCH_HEADER_BYTES, BatchHeader, RECORD_HEADER_BYTES, SEGMENT_HEADER_BYTES, begins_blank, checked_record,
     segment_header,
 };
 use crate::format::manifest::Manifest;
+use crate::format::stop::Stop;
 use crate::format::{Place, Record, SegmentId, summary};
+use crate::recovery::SHORTER_THAN_AT_STOP;
 
 const SECTOR_BYTES: usize = 4096;
 const FIRST_BATCH: usize = SEGMENT_HEADER_BYTES as usize;
@@ -28,6 +30,7 @@ const KINDS: Range<u8> = 1..9;
 pub(super) struct Scan<'a> {
     remains: &'a mut Remains,
     manifest: Option<&'a Manifest>,
+    stop: Option<Stop>,
     present: &'a [SegmentId],
     released: BTreeSet<SegmentId>,
     /// The groups that have records in the active segment, and so need not be in the manifest.
@@ -38,7 +41,8 @@ pub(super) struct Scan<'a> {
 
 impl<'a> Scan<'a> {
     pub fn new(remains: &'a mut Remains, manifest: Option<&'a Manifest>, present: &'a [SegmentId]) -> Self {
-        Self { remains, manifest, present, released: BTreeSet::new(), recent: BTreeSet::new(), sealed: false }
+        let stop = fs::read(remains.path.join(STOP)).ok().and_then(|bytes| Stop::decode(&bytes));
+        Self { remains, manifest, stop, present, released: BTreeSet::new(), recent: BTreeSet::new(), sealed: false }
     }
 
     pub fn segment(&mut self, id: SegmentId) -> Result<()> {
@@ -66,7 +70,11 @@ impl<'a> Scan<'a> {
         let is_last = sealed.is_none() && self.present.last() == Some(&id);
         let (end, batch_end) = self.walk(id, salt, &bytes, is_last);
         let expected_end = sealed.map_or(batch_end, |sealed| sealed.summary.end() as usize);
-        if end < expected_end {
+        let end_at_stop = self.stop.map_or(0, |stop| stop.length_of(id, salt) as usize);
+        if sealed.is_none() && end < end_at_stop {
+            self.remains.torn = None;
+            self.note(id, end..end_at_stop, SHORTER_THAN_AT_STOP, Held::Unknown);
+        } else if end < expected_end {
             self.note(id, end..expected_end, "the file's end is missing", Held::Unknown);
             if is_last {
                 self.remains.torn = self.remains.damage.pop();
@@ -171,7 +179,7 @@ impl<'a> Scan<'a> {
 
     /// Adds what only the manifest, or all the segments together, can tell.
     pub fn finish(self) {
-        let Self { remains, manifest, present, released, recent, sealed } = self;
+        let Self { remains, manifest, present, released, recent, sealed, .. } = self;
         let listed: Vec<_> = match manifest {
             Some(manifest) => manifest.sealed.keys().copied().chain([manifest.active]).collect(),
             None => present.last().filter(|_| sealed).map(|last| last.saturating_add(1)).into_iter().collect(),

@@ -7,6 +7,7 @@ use super::model::Model;
 use super::rig::{GROUP, Rig, body, entry, must_sync, read_file, write_at, write_file};
 use super::workload::{CONFIG, Workload};
 use crate::format::batch::{BATCH_HEADER_BYTES, SEGMENT_HEADER_BYTES};
+use crate::limits::TORN_FILES;
 use crate::{Disk, LogError, SimulatedDisk};
 
 const FIRST: &str = "0000000001.segment";
@@ -121,6 +122,36 @@ fn any_missing_file_is_reported_by_name() {
             matches!(Rig::open(&disk, &CONFIG), Err(LogError::Missing { file }) if file.ends_with(&name)),
             "{name}"
         );
+    }
+}
+
+#[test]
+fn a_segment_that_was_cut_anywhere_after_a_clean_stop_is_damage() {
+    let mut rig = Rig::new(1 << 20);
+    rig.fill(GROUP, 0..3, &[100]);
+    rig.idle();
+    rig.writer.record_stop();
+    for length in 0..read_file(&rig.disk, FIRST).len() {
+        let disk = rig.disk.restart_process();
+        disk.open(FIRST).unwrap().truncate(length as u64).unwrap();
+        assert!(matches!(Rig::open(&disk, &rig.config), Err(LogError::Damaged { .. })), "cut at {length}");
+        assert_eq!(read_file(&disk, FIRST).len(), length);
+    }
+}
+
+#[test]
+fn each_write_that_is_torn_after_an_earlier_stop_is_set_aside_and_only_the_last_few_stay() {
+    let mut rig = Rig::new(1 << 20);
+    rig.writer.record_stop();
+    for round in 0..TORN_FILES + 2 {
+        rig.fill(GROUP, 0..1, &[100 + round]);
+        let disk = rig.disk.restart_process();
+        write_at(&disk, FIRST, position_of(&disk, FIRST, &body(0, 0, 100 + round)), b"?");
+        let before = read_file(&disk, FIRST);
+        rig = Rig::open(&disk, &rig.config).unwrap();
+        let torn: Vec<_> = disk.list().unwrap().into_iter().filter(|name| name.starts_with("torn.")).collect();
+        assert_eq!(torn.len(), TORN_FILES.min(round + 1));
+        assert_eq!([read_file(&disk, FIRST), read_file(&disk, torn.last().unwrap())].concat(), before);
     }
 }
 
