@@ -693,6 +693,12 @@ spec:
                       type: string
                     description: Annotations added to the Service, such as a load balancer's settings.
                     type: object
+                  plaintext:
+                    description: >-
+                      Whether the Service also has the ports without TLS, 5672 and 8673. The default
+                      is true for ClusterIP, and false for NodePort and LoadBalancer. Without them, the
+                      profiles' Secrets name the TLS port.
+                    type: boolean
                   type:
                     description: The Service's type. The default is ClusterIP.
                     enum:
@@ -755,7 +761,7 @@ spec:
                   required:
                     description: >-
                       Refuses logins and admin calls without TLS, and takes the plain ports off the
-                      Service. Probes and metrics stay. The default is false.
+                      Service. Probes stay, and the metrics that name no queue. The default is false.
                     type: boolean
                   secretName:
                     description: >-
@@ -838,6 +844,9 @@ spec:
                   type: object
                 type: array
             type: object
+            x-kubernetes-validations:
+            - message: "plaintext ports would refuse every login: remove service.plaintext, or remove tls.required"
+              rule: "!(has(self.service) && has(self.service.plaintext) && self.service.plaintext && has(self.tls) && has(self.tls.required) && self.tls.required)"
           status:
             default:
               observedGeneration: -1

@@ -17,11 +17,19 @@ use crate::size::Size;
 pub(crate) const HOSTS_WITH_SECRET: &str =
     "hosts are for the operator's own certificate: remove them, or remove secretName";
 
+pub(crate) const PLAINTEXT_WITH_TLS_REQUIRED: &str =
+    "plaintext ports would refuse every login: remove service.plaintext, or remove tls.required";
+
 /// The broker's pods, volumes and Service.
 #[derive(Clone, Debug, Default, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "moorline.dev", version = "v1", kind = "Broker", namespaced, status = "BrokerStatus")]
 #[kube(shortname = "mb", doc = "An AMQP 1.0 broker. The operator runs it as a StatefulSet of the same name.")]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!(has(self.service) && has(self.service.plaintext) && self.service.plaintext && \
+             has(self.tls) && has(self.tls.required) && self.tls.required)",
+    "message": PLAINTEXT_WITH_TLS_REQUIRED,
+}]))]
 pub struct BrokerSpec {
     /// The number of pods; the chart sets 3. Three survive the loss of one. A pod that is removed first moves what it holds.
     #[schemars(range(min = 1, max = MAX_REPLICAS), extend("default" = 1))]
@@ -130,7 +138,7 @@ pub struct Tls {
     /// The CA whose certificates let clients log in with SASL EXTERNAL.
     #[serde(rename = "clientCASecretRef")]
     pub client_ca: Option<ClientCa>,
-    /// Refuses logins and admin calls without TLS, and takes the plain ports off the Service. Probes and metrics stay.
+    /// Refuses logins and admin calls without TLS, and takes the plain ports off the Service. Probes stay, and the metrics that name no queue.
     /// The default is false.
     pub required: Option<bool>,
 }
@@ -177,6 +185,9 @@ pub struct ServiceSettings {
     #[serde(rename = "type")]
     #[schemars(extend("enum" = ["ClusterIP", "NodePort", "LoadBalancer"]))]
     pub type_: Option<String>,
+    /// Whether the Service also has the ports without TLS, 5672 and 8673. The default is true for ClusterIP, and false
+    /// for NodePort and LoadBalancer. Without them, the profiles' Secrets name the TLS port.
+    pub plaintext: Option<bool>,
     /// Annotations added to the Service, such as a load balancer's settings.
     pub annotations: Option<BTreeMap<String, String>>,
 }
@@ -198,6 +209,12 @@ impl BrokerSpec {
 
     pub fn requires_tls(&self) -> bool {
         self.tls.required == Some(true)
+    }
+
+    /// Whether the clients' Service has the ports without TLS.
+    pub fn serves_plaintext(&self) -> bool {
+        let ServiceSettings { type_, plaintext, .. } = self.service.clone().unwrap_or_default();
+        !self.requires_tls() && plaintext.unwrap_or(type_.is_none_or(|type_| type_ == "ClusterIP"))
     }
 }
 

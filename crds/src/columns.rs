@@ -7,6 +7,8 @@ pub type Column = (&'static str, &'static str, &'static str);
 
 pub const MESSAGES: Column = ("Messages", "integer", ".status.live.messages");
 pub const UNACKNOWLEDGED: Column = ("Unacked", "integer", ".status.live.unacknowledged");
+pub const DEAD_LETTERS: Column = ("Dead-Letters", "integer", ".status.live.deadLetters");
+pub const IN_DEAD_LETTER_QUEUE: Column = ("In-DLQ", "integer", ".status.live.deadLetterQueue.messages");
 pub const CONSUMERS: Column = ("Consumers", "integer", ".status.live.consumers");
 pub const SUBSCRIBERS: Column = ("Subscribers", "integer", ".status.live.subscribers");
 pub const CONNECTIONS: Column = ("Connections", "integer", ".status.live.connections");
@@ -22,13 +24,13 @@ const REASON: Column = ("Reason", "string", r#".status.conditions[?(@.type=="Rea
 const DETAIL: Column = ("Detail", "string", r#".status.conditions[?(@.type=="Ready")].message"#);
 const AGE: Column = ("Age", "date", ".metadata.creationTimestamp");
 
-/// A kind's `own` columns, amid those that all kinds have. The detail needs `-o wide`.
+/// A kind's `own` columns, amid those that all kinds have. The detail and the dead letters need `-o wide`.
 pub fn printer_columns(own: &[Column]) -> Vec<CustomResourceColumnDefinition> {
     let define = |column @ (name, type_, json_path): Column| CustomResourceColumnDefinition {
         name: name.into(),
         type_: type_.into(),
         json_path: json_path.into(),
-        priority: (column == DETAIL).then_some(1),
+        priority: [DETAIL, DEAD_LETTERS, IN_DEAD_LETTER_QUEUE].contains(&column).then_some(1),
         ..CustomResourceColumnDefinition::default()
     };
     [&[READY], own, &[REASON, AGE, DETAIL]].concat().into_iter().map(define).collect()

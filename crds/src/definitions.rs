@@ -13,8 +13,8 @@ use crate::Broker;
 use crate::bounds::{MAX_BROKER_NAME_BYTES, MAX_PROFILE_NAME_BYTES};
 use crate::client_profile::ClientProfile;
 use crate::columns::{
-    CONNECTIONS, CONSUMERS, Column, MESSAGES, PENDING, READY_PODS, REPLICAS, SECRET, STORAGE, SUBSCRIBERS, TOPIC,
-    UNACKNOWLEDGED, printer_columns,
+    CONNECTIONS, CONSUMERS, Column, DEAD_LETTERS, IN_DEAD_LETTER_QUEUE, MESSAGES, PENDING, READY_PODS, REPLICAS,
+    SECRET, STORAGE, SUBSCRIBERS, TOPIC, UNACKNOWLEDGED, printer_columns,
 };
 use crate::editor_schema::editor_schema;
 use crate::queue::Queue;
@@ -119,9 +119,9 @@ fn topology_definition(kind: Kind) -> CustomResourceDefinition {
          : !has(oldSelf.spec.brokerRef)",
     );
     let columns: &[Column] = match kind {
-        Kind::Queue => &[MESSAGES, UNACKNOWLEDGED, CONSUMERS],
+        Kind::Queue => &[MESSAGES, UNACKNOWLEDGED, CONSUMERS, DEAD_LETTERS, IN_DEAD_LETTER_QUEUE],
         Kind::Topic => &[TOPIC, SUBSCRIBERS],
-        Kind::TopicEndpoint => &[TOPIC, MESSAGES, UNACKNOWLEDGED, CONSUMERS],
+        Kind::TopicEndpoint => &[TOPIC, MESSAGES, UNACKNOWLEDGED, CONSUMERS, DEAD_LETTERS, IN_DEAD_LETTER_QUEUE],
         Kind::ClientProfile => &[SECRET, CONNECTIONS],
     };
     complete(definition, columns, [same_broker].into_iter().chain(own_rules).collect())

@@ -3,7 +3,8 @@
 use moorline_model::{self as model, AccessType, DeadLetterStrategy, Overflow, RetryType};
 use moorline_routing::limits::{MAX_DELIVERY_LIMIT, MAX_KEY_BYTES, MAX_MEMBER_COUNT, MAX_NAME_BYTES};
 use moorline_routing::rules::{
-    DEAD_LETTER_WITHOUT_QUEUE, EXCHANGE_WITH_QUEUE, KEY_WITHOUT_EXCHANGE, RETRY_MAX_BELOW_MIN, RETRY_WITHOUT_MIN,
+    DEAD_LETTER_WITHOUT_QUEUE, DISCARD_WITH_TARGET, EXCHANGE_WITH_QUEUE, KEY_WITHOUT_EXCHANGE, RETRY_MAX_BELOW_MIN,
+    RETRY_WITHOUT_MIN,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -29,7 +30,7 @@ pub struct Policy {
     message_ttl: Option<Duration>,
     /// True delivers by the messages' priority, from 9 down to 0. The default is false.
     priorities: Option<bool>,
-    /// A message is dead-lettered once more than this many deliveries have failed. -1 is no limit. The default is 20
+    /// A message is dead-lettered once it has itself failed more than this many times. -1 is no limit. The default is 20
     /// for a queue, and no limit for a subscription.
     #[schemars(range(min = -1, max = MAX_DELIVERY_LIMIT))]
     delivery_limit: Option<i64>,
@@ -101,13 +102,22 @@ fn max_is_not_below_min() -> String {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
-    {"rule": "has(self.queue) || has(self.exchange)", "fieldPath": ".queue", "message": DEAD_LETTER_WITHOUT_QUEUE},
+    {
+        "rule": "has(self.queue) || has(self.exchange) || has(self.strategy) && self.strategy == 'Discard'",
+        "fieldPath": ".queue",
+        "message": DEAD_LETTER_WITHOUT_QUEUE,
+    },
+    {
+        "rule": "!has(self.strategy) || self.strategy != 'Discard' || !has(self.queue) && !has(self.exchange)",
+        "fieldPath": ".strategy",
+        "message": DISCARD_WITH_TARGET,
+    },
     {"rule": "!has(self.queue) || !has(self.exchange)", "fieldPath": ".exchange", "message": EXCHANGE_WITH_QUEUE},
     {"rule": "has(self.exchange) || !has(self.routingKey)", "fieldPath": ".routingKey", "message": KEY_WITHOUT_EXCHANGE},
 ]))]
 #[serde(rename_all = "camelCase")]
 struct DeadLetter {
-    /// The address of another queue in this namespace. Required, unless there is an exchange.
+    /// The address of another queue in this namespace. Required, unless there is an exchange or the strategy is Discard.
     #[schemars(length(min = 1, max = MAX_NAME_BYTES))]
     queue: Option<String>,
     /// In place of queue, the address of a Topic to publish to, as in RabbitMQ. The empty name leads to the queue
@@ -118,8 +128,8 @@ struct DeadLetter {
     #[schemars(length(max = MAX_KEY_BYTES))]
     routing_key: Option<String>,
     /// AtLeastOnce (the default) keeps a message until that queue has it, waiting while it is missing or full.
-    /// AtMostOnce tries once.
-    #[schemars(with = "Option<String>", extend("enum" = ["AtLeastOnce", "AtMostOnce"]))]
+    /// AtMostOnce drops it then. Discard drops every dead message, and takes no target.
+    #[schemars(with = "Option<String>", extend("enum" = ["AtLeastOnce", "AtMostOnce", "Discard"]))]
     strategy: Option<DeadLetterStrategy>,
 }
 

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::MAX_NAMESPACE_BYTES;
+use crate::duration::Duration;
 use crate::headers::HeadersBinding;
 use crate::policy::Policy;
 use crate::status::{LiveStatus, QueueCounts};
@@ -32,9 +33,12 @@ pub struct QueueSpec {
     #[schemars(length(max = crate::bounds::MAX_SUBSCRIPTIONS_PER_QUEUE))]
     subscriptions: Option<Vec<Subscription>>,
     /// What deleting this resource does to the messages. Retain (the default) keeps them for a Queue that comes
-    /// with the same address. Delete destroys them.
+    /// with the same address. Delete destroys them, unless another Queue already waits for the address.
     #[schemars(with = "Option<String>", extend("enum" = ["Retain", "Delete"]))]
     deletion_policy: Option<DeletionPolicy>,
+    /// How long the retained queue goes on collecting from its topics after this resource is deleted, so that putting
+    /// it back misses nothing. The default is 15m.
+    collect_after_removal: Option<Duration>,
     #[serde(flatten)]
     policy: Policy,
 }
@@ -84,6 +88,12 @@ impl QueueSpec {
                 .map(|(index, entry)| entry.to_model(namespace, index))
                 .collect::<Result<_, _>>()?,
             deletion_policy: self.deletion_policy.unwrap_or_default(),
+            collect_after_removal_ms: Invalid::read(
+                "spec",
+                "collectAfterRemoval",
+                &self.collect_after_removal,
+                Duration::milliseconds,
+            )?,
             policy: self.policy.to_model("spec")?,
         })
     }

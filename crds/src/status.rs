@@ -64,6 +64,7 @@ struct Live<Counts> {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct QueueCounts {
     /// Messages held, the unacknowledged included.
     messages: Option<u64>,
@@ -73,10 +74,22 @@ pub struct QueueCounts {
     bytes: Option<u64>,
     /// Consumers attached.
     consumers: Option<u64>,
+    /// Dead letters that wait here for their target. They are no part of messages.
+    dead_letters: Option<u64>,
+    /// The queue that its dead letters go to, while that exists.
+    dead_letter_queue: Option<DeadLetterQueueCounts>,
     /// The pod that serves the queue.
     leader: Option<String>,
     /// The pods that store it and keep up with the leader.
     members: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+struct DeadLetterQueueCounts {
+    /// Its address.
+    address: Option<String>,
+    /// The messages that it holds, from this queue and from any other.
+    messages: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -105,7 +118,10 @@ mod tests {
         fn check<Counts: Serialize + DeserializeOwned>(reported: Reported) {
             assert_eq!(json!(from_value::<Counts>(json!(reported)).unwrap()), json!(reported));
         }
-        check::<QueueCounts>(Reported::Queue(QueueLive::default()));
+        check::<QueueCounts>(Reported::Queue(QueueLive {
+            dead_letter_queue: Some(Default::default()),
+            ..QueueLive::default()
+        }));
         check::<TopicCounts>(Reported::Topic { subscribers: 1 });
         check::<ProfileCounts>(Reported::Profile { connections: 1 });
     }

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::MAX_NAMESPACE_BYTES;
+use crate::duration::Duration;
 use crate::policy::Policy;
 use crate::status::{LiveStatus, QueueCounts};
 use crate::{BrokerRef, Invalid, NAMESPACE_FORM};
@@ -31,9 +32,12 @@ pub struct TopicEndpointSpec {
     /// A JMS selector that decides which messages are stored.
     selector: Option<String>,
     /// What deleting this resource does to the messages. Retain (the default) keeps them for a TopicEndpoint that
-    /// comes with the same link name. Delete destroys them.
+    /// comes with the same link name. Delete destroys them, unless another already waits for the name.
     #[schemars(with = "Option<String>", extend("enum" = ["Retain", "Delete"]))]
     deletion_policy: Option<DeletionPolicy>,
+    /// How long the retained subscription goes on collecting from its topics after this resource is deleted, so that putting
+    /// it back misses nothing. The default is 15m.
+    collect_after_removal: Option<Duration>,
     #[serde(flatten)]
     policy: Policy,
 }
@@ -45,6 +49,12 @@ impl TopicEndpointSpec {
             topic: self.topic.clone(),
             selector: self.selector.clone().filter(|selector| !selector.trim().is_empty()),
             deletion_policy: self.deletion_policy.unwrap_or_default(),
+            collect_after_removal_ms: Invalid::read(
+                "spec",
+                "collectAfterRemoval",
+                &self.collect_after_removal,
+                Duration::milliseconds,
+            )?,
             policy: self.policy.to_model("spec")?,
             // Without a topic it stays, to be refused.
             namespace: self.namespace.clone().filter(|namespace| namespace != own_namespace || self.topic.is_none()),

@@ -125,7 +125,7 @@ fn inspect(message: &[u8]) {
     let sections = Sections::new(message);
     let _ = (Envelope::read(message), sections.header(), sections.properties().to(), would_loop(message, "q", 0));
     sections.application_properties().for_each(|(key, value)| _ = (key.data(), value.data()));
-    let death = Death { queue: "q", reason: "expired", unix_ms: 1, passages: None };
+    let death = Death { queue: "q", reason: "expired", unix_ms: 1, error: None, passages: None };
     let note = symbol_map(&[("note", moorline_amqp::Encoded::uint(1))]);
     assert_eq!(View::of(message, 64).size, message.len());
     for changed in [death.record(message), annotated(message, note.as_bytes()), revived(message)] {

@@ -60,7 +60,7 @@ def test_everything_comes_back_and_nothing_is_consumed(start_broker, file):
         shutil.copy(file, DATA / f"{version}.backup")
 
     target = start_broker()
-    restored = run_json("restore", file, *at(target))
+    restored = run_json("restore", file, "--logins", *at(target))
     assert (restored["resources"], restored["queues"], restored["messages"]) == (11, taken["queues"], 17)
     target.restart()
     everything.check(target, held_count=0)
@@ -153,7 +153,7 @@ def test_passwords_can_be_left_out(start_broker, file):
     assert b"SCRAM-SHA-256" in file.read_bytes()
     run("backup", file, "--without-passwords", *at(source))
     assert b"SCRAM-SHA-256" not in file.read_bytes()
-    run("restore", file, *at(target))
+    run("restore", file, "--logins", *at(target))
     assert "shop" in target.resource_names()
     with pytest.raises(ConnectionEnded):
         target.connect("shop")
@@ -212,7 +212,7 @@ def test_an_interrupted_restore_goes_on_where_it_was(start_broker, file):
     assert target.connect().take_all("orders") == bodies
 
 
-def test_a_failed_backup_leaves_the_last_good_one_and_nothing_else(make_cluster, file):
+def test_a_failed_or_incomplete_backup_leaves_the_last_good_one(make_cluster, file):
     cluster = make_cluster(queue("orders", initialMemberCount=1)).start()
     holder = cluster.leader_of("orders")
     holder.connect().send("orders", "one")
@@ -221,8 +221,10 @@ def test_a_failed_backup_leaves_the_last_good_one_and_nothing_else(make_cluster,
     good, files = file.read_bytes(), set(file.parent.iterdir())
     holder.terminate()
     eventually(lambda: other.http("GET", "/readyz").status == 200, "the others to serve")
-    assert "was not written" in run("backup", file, *at(other), status=UNAVAILABLE).stderr
+    run("backup", file, *at(holder), status=UNAVAILABLE)
     assert (file.read_bytes(), set(file.parent.iterdir())) == (good, files)
+    assert "default/orders" in run("backup", file, *at(other), status=INCOMPLETE).stderr
+    assert (file.read_bytes(), set(file.parent.iterdir())) == (good, files | {Path(f"{file}.incomplete")})
 
 
 def test_a_backup_has_the_instant_at_which_it_began_and_takes_little_memory(start_broker, file):

@@ -2,12 +2,15 @@
 
 import json
 import random
+import re
 import signal
 import struct
+import subprocess
 
 import proton
 import pytest
 
+from support.broker import binary
 from support.cli import DENIED, FAILED, INCOMPLETE, NOT_FOUND, REFUSED, UNREACHABLE, USAGE, Cli
 from support.dead_letters import reject
 from support.manifests import queue
@@ -203,3 +206,22 @@ def test_purging_and_deleting_say_and_count_what_they_destroy(start_broker):
     cli("send", "made", "a", "b")
     assert "with its 2 messages" in cli("delete", "queue", "made", "--yes").text
     eventually(lambda: broker.metric("moorline_messages_discarded_total") == 3, "all three to be counted")
+
+
+@pytest.mark.parametrize(("redirection", "left"), [(">&-", 1), ("1</dev/null", 1), (">/dev/null", 0)])
+def test_receive_acknowledges_only_what_it_could_write(broker, client, name, redirection, left):
+    client.send(name, "precious")
+    script = f'"$0" receive {name} -c 1 --url {broker.url} {redirection}'
+    assert subprocess.run(["sh", "-c", script, binary()], check=False, timeout=PATIENCE_SECONDS).returncode == left
+    broker.queue(name, messages=left, unacknowledged=0)
+
+
+def test_receive_empties_a_durable_subscription_only_when_it_is_asked_to(broker, client, name):
+    cli, receive = Cli(broker), ("receive", f"topic://{name}", "--durable", name, "--timeout", "1ms")
+    cli(*receive)
+    client.send(f"topic://{name}", 1, 2, 3)
+    assert "add --replace" in cli(*receive, "--selector", "x = 1", exits=REFUSED).err
+    assert broker.queue(name)["messages"] == 3
+    cli(*receive, "--selector", "x = 1", "--replace")
+    assert broker.queue(name)["messages"] == 0
+    assert re.search(rf"replaced a durable subscription.*{name}.* messages=3", broker.log())

@@ -1,9 +1,12 @@
 """Dead letters and the management link, across three real processes."""
 
+import pytest
+
+from support.cli import Cli
 from support.dead_letters import reject, take
 from support.management import Management, exchange_address
 from support.manifests import queue
-from support.waiting import eventually
+from support.waiting import PATIENCE_SECONDS, eventually
 
 SHARDS = range(3)
 MANIFESTS = [
@@ -13,6 +16,8 @@ MANIFESTS = [
     queue("to-small", deadLetter={"queue": "small"}),
     queue("small", shard=1, limits={"maxMessages": 1}),
     queue("dead", shard=2),
+    queue("origin", deadLetter={"queue": "redrivable"}),
+    queue("redrivable", shard=1),
 ]
 
 
@@ -56,3 +61,32 @@ def test_the_management_link_works_on_any_pod_and_an_exclusive_queue_ends_with_i
     first.kill()
     eventually(lambda: there.get_queue("private").status == 404, "the exclusive queue to end")
     assert there.delete_queue("orders").status == 200
+
+
+def redrive_through(pod):
+    return Cli(pod).start("redrive", "redrivable")
+
+
+@pytest.mark.parametrize("killed", [None, "redrivable", "origin"])
+def test_redrives_through_two_pods_at_once_repeat_nothing_even_if_a_leader_is_killed(cluster, killed):
+    count, client = 6000, cluster.any_pod().connect()
+    client.send("origin", *range(count))
+    receiver = client.receiver("origin")
+    receiver.flow(count)
+    for _ in range(count):
+        receiver.receive().reject()
+    receiver.close()
+    victim = cluster.leader_of(killed or "origin")
+    survivor = cluster.others(victim)[0]
+    survivor.queue("redrivable", messages=count)
+    with redrive_through(victim) as first, redrive_through(survivor) as second:
+        if killed:
+            eventually(lambda: survivor.queue("redrivable")["messages"] < count, "the first letters to move")
+            victim.kill()
+        exits = [process.wait(3 * PATIENCE_SECONDS) for process in (first, second)]
+    assert killed or exits == [0, 0]
+    cluster.start()
+    survivor.queue("redrivable", unacknowledged=0)
+    Cli(survivor)("redrive", "redrivable")
+    assert survivor.queue("redrivable")["messages"] == 0
+    assert sorted(survivor.connect().take_all("origin")) == list(range(count))

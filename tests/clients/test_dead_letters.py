@@ -156,14 +156,12 @@ def test_a_loop_of_failures_ends_in_the_default_queue(client):
     ]
 
 
-def test_without_a_setting_only_failed_messages_are_kept_and_what_fails_again_is_dropped(broker, client):
+def test_without_a_setting_only_failed_messages_are_kept(broker, client):
     client.send("plain-expiring", "expired")
     broker.queue("plain-expiring", messages=0)
     reject(client, "plain", "rejected")
-    assert broker.queue(DEFAULT, messages=1)["limits"]["overflow"] == "DropOldest"
-    reject(client, DEFAULT)
-    reject(client, "plain", "next")
-    assert take(client, DEFAULT, 1) == ["next"]
+    assert broker.queue(DEFAULT, messages=1)["limits"] == {}
+    assert take(client, DEFAULT, 1) == ["rejected"]
 
 
 def test_at_least_once_waits_for_room_and_counts_against_the_source(broker, client):

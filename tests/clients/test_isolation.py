@@ -68,11 +68,14 @@ def test_open_transactions_count_against_the_quota_of_bytes(rationed):
         eventually(lambda: sender.post(BODY).outcome == "accepted", "the room to come back")
 
 
-def test_the_brokers_dead_message_queue_does_not_fill_the_quota(rationed):
+def test_the_brokers_dead_message_queue_counts_against_the_quota(rationed):
     app = rationed.connect("app")
-    for count in range(1, 9):
-        reject(app, "orders", BODY)
+    for count in range(1, 6):
+        eventually(lambda: app.sender("orders").post(BODY).outcome == "accepted", "room")
+        reject(app, "orders")
         rationed.queue("#DEAD_MSG_QUEUE", messages=count)
+    sender = app.sender("orders")
+    eventually(lambda: sender.post(BODY).outcome == "rejected", "the quota to be full")
 
 
 def test_an_internal_exchange_does_not_close_its_topic(broker, app, name):

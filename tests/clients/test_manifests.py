@@ -106,11 +106,11 @@ def test_a_missing_file_only_retires_a_queue_and_its_return_brings_the_messages_
     for attach in (client.sender, client.receiver):
         with refused("amqp:not-found", "orders"):
             attach("orders")
-    client.send("topic://sales", "not collected while retired")
+    client.send("topic://sales", "meanwhile")
 
     broker.restart()
     broker.apply(orders)
-    assert broker.connect().take_all("orders") == [1, 2]
+    assert broker.connect().take_all("orders") == [1, 2, "meanwhile"]
 
 
 def test_a_retired_endpoint_returns_with_its_messages(start_broker):
@@ -120,9 +120,9 @@ def test_a_retired_endpoint_returns_with_its_messages(start_broker):
     client.send("topic://sales", "kept")
     broker.apply()
     broker.queue("audit", retained=True)
-    client.send("topic://sales", "not collected while retired")
+    client.send("topic://sales", "meanwhile")
     broker.apply(audit)
-    assert client.take_all("dsub://sales", name="audit") == ["kept"]
+    assert client.take_all("dsub://sales", name="audit") == ["kept", "meanwhile"]
 
 
 def test_messages_belong_to_the_address_and_not_to_the_resources_name(start_broker):

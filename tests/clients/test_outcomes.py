@@ -8,6 +8,7 @@ from support.termini import ACCEPTED, MODIFIED_FAILED, RELEASED
 from support.waiting import eventually
 
 DEAD_LETTERED = "moorline_messages_dead_lettered_total"
+DISCARDED = "moorline_messages_discarded_total"
 
 
 @pytest.fixture(params=["queue", "durable subscription", "shared subscription"])
@@ -108,7 +109,8 @@ def test_settling_without_an_outcome_means_the_sources_default(broker, name, att
 
 @pytest.mark.parametrize("outcome", ["rejected", "undeliverable", "failed and undeliverable"])
 def test_a_message_that_is_given_up_on_leaves_the_queue_and_is_counted(broker, name, attach, outcome):
-    before = broker.metric(DEAD_LETTERED)
+    counter = DEAD_LETTERED if broker.queue(name)["durable"] else DISCARDED
+    before = broker.metric(counter)
     consumer = attach()
     delivery = consumer.receive()
     if outcome == "rejected":
@@ -117,7 +119,7 @@ def test_a_message_that_is_given_up_on_leaves_the_queue_and_is_counted(broker, n
         delivery.modify(failed="failed" in outcome, undeliverable=True)
     broker.queue(name, messages=1, unacknowledged=0)
     assert consumer.take_all() == ["second"]
-    eventually(lambda: broker.metric(DEAD_LETTERED) == before + 1, "the message to be counted")
+    eventually(lambda: broker.metric(counter) == before + 1, "the message to be counted")
 
 
 def test_modified_merges_its_annotations_in(attach):

@@ -110,7 +110,7 @@ def source_of(broker):
 
 
 def fill_by_restoring(broker):
-    run("restore", BACKUP, *at(broker))
+    run("restore", BACKUP, "--logins", *at(broker))
     client = broker.connect("shop")
     client.receiver("redriven").close()
     client.send("scratch", source_of(broker))
@@ -121,7 +121,7 @@ def check_restored(broker, same_source=True):
     client = broker.connect("shop")
     (source,) = client.take_all("redriven")
     assert (source == source_of(broker), client.take_all("scratch")) == (same_source, [])
-    again = run_json("restore", BACKUP, *at(broker))
+    again = run_json("restore", BACKUP, "--logins", *at(broker))
     assert (again["resources"], again["queues"], again["messages"], again["alreadyThere"]) == (0, 0, 0, 17)
     everything.check(broker, held_count=0)
 

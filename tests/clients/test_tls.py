@@ -137,8 +137,8 @@ def test_require_tls_leaves_only_probes_and_metrics_on_the_plain_ports(start_bro
             broker.connect(sasl=sasl)
     url = f"ws://{broker.listeners['http']}"
     assert "403" in subprocess.run(["node", RHEA, "large", url], capture_output=True, text=True).stderr
-    statuses = [broker.http("GET", path).status for path in ("/healthz", "/readyz", "/metrics", "/api/v1/queues")]
-    assert statuses == [200, 200, 200, 403]
+    assert [broker.http("GET", path, token="").status for path in ("/healthz", "/readyz", "/metrics")] == [200] * 3
+    assert [broker.http("GET", path).status for path in ("/metrics", "/api/v1/queues")] == [403, 403]
 
     token = (broker.data_dir / "admin-token").read_text().strip()
     assert [over_https(broker, authority, "/api/v1/queues", each) for each in ("", token)] == [401, 200]

@@ -74,3 +74,6 @@ pub(crate) const SHOWN_VALUES: usize = 100_000;
 pub(crate) const SHOWN_METADATA_BYTES: usize = 64 * 1024;
 /// About what each of those values takes in memory.
 pub(crate) const SHOWN_VALUE_BYTES: usize = 96;
+
+/// How much of a rejection's condition, and of its description, a dead letter records.
+pub(crate) const MAX_REJECTION_TEXT_BYTES: usize = 1024;

@@ -65,6 +65,11 @@ pub struct Serve {
     #[arg(long, value_name = "FILE")]
     pub admin_token_file: Option<PathBuf>,
 
+    /// A file with the bearer token that reads the series of each queue in /metrics, and nothing else [default: the
+    /// token in DIR/metrics-token]
+    #[arg(long, value_name = "FILE", env = "MOORLINE_METRICS_TOKEN_FILE")]
+    pub metrics_token_file: Option<PathBuf>,
+
     /// The namespace of manifests and logins that name none
     #[arg(long, default_value_t = Config::default().namespace)]
     pub namespace: String,
@@ -85,7 +90,7 @@ pub struct Serve {
     #[arg(long, value_name = "SIZE", value_parser = memory_limit)]
     pub memory_limit: Option<u64>,
 
-    /// How many queues get series of their own in /metrics, which shows their names to anyone who can reach it
+    /// How many queues get series of their own in /metrics
     #[arg(long, value_name = "N", env = "MOORLINE_MAX_LABELLED_QUEUES", default_value_t = DEFAULT_LABELLED_QUEUES)]
     #[arg(value_parser = clap::value_parser!(u32).range(..=i64::from(MAX_LABELLED_QUEUES)))]
     pub max_labelled_queues: u32,

@@ -141,8 +141,7 @@ impl Manifests {
     }
 
     async fn try_to_apply(&mut self, awaits_writers: bool) -> anyhow::Result<Outcome> {
-        let (paths, namespace, seed) =
-            (self.paths.clone(), self.namespace.clone(), self.broker.cluster_id().to_be_bytes());
+        let (paths, namespace, seed) = (self.paths.clone(), self.namespace.clone(), self.broker.salt_seed());
         let Reading { declared, mut shapes, writer, fingerprint } =
             spawn_blocking(move || Reading::take(&paths, &namespace, &seed, awaits_writers)).await?;
         if fingerprint != self.fingerprint {

@@ -68,6 +68,8 @@ fn config(options: &Serve) -> anyhow::Result<Config> {
     config.websocket.clone_from(&options.websocket);
     config.namespace.clone_from(&options.namespace);
     config.admin_token = read_secret("admin token", options.admin_token_file.as_deref())?;
+    config.metrics_token = read_secret("metrics token", options.metrics_token_file.as_deref())?;
+    config.under_operator = options.report_status;
     config.rabbitmq_compat = options.rabbitmq_compat;
     config.max_labelled_queues = options.max_labelled_queues;
     config.budgets = budgets(options.memory_limit)?;

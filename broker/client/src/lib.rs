@@ -16,6 +16,7 @@ mod named;
 pub mod output;
 pub mod progress;
 mod remedy;
+mod stdout;
 mod target;
 mod words;
 
@@ -47,9 +48,9 @@ pub enum Command {
     Delete(remedy::Delete),
     /// Say which queues a message would reach, and why the others would not get it
     Explain(remedy::Explain),
-    /// Write the whole broker's topology and durable messages to a file, without consuming them
+    /// Write the topology and durable messages of a broker, or of one namespace, to a file, without consuming them
     Backup(backup::Backup),
-    /// Add a backup's topology and messages to a broker, leaving what it has as it is
+    /// Add a backup, or one namespace or queue of it, to a broker, leaving what it has as it is
     Restore(backup::Restore),
     /// Check manifests, without a broker
     Validate(manifests::Validate),

@@ -27,6 +27,10 @@ impl Named {
         };
         let is_meant = |node: &QueueView| admin.covers(&node.namespace) && kind.is_none_or(|kind| kind == node.kind);
         let (mut meant, others): (Vec<_>, Vec<_>) = all.into_iter().partition(is_meant);
+        // What is left of a queue that has ended goes by its name only until another has that.
+        if meant.iter().any(|node| !node.ended) {
+            meant.retain(|node| !node.ended);
+        }
         let listed = |nodes: &[QueueView]| -> String {
             nodes.iter().map(|node| format!("\n--id {}: {}", node.id, title(node))).collect()
         };

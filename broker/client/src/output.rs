@@ -8,7 +8,7 @@ use clap::{Args, ValueEnum};
 use serde::Serialize;
 use tabwriter::TabWriter;
 
-use crate::Exit;
+use crate::{Exit, stdout};
 
 #[derive(Args, Clone, Copy)]
 pub struct Format {
@@ -56,10 +56,9 @@ impl Table {
     }
 }
 
-/// Writes bytes as they are, and flushes them.
+/// Writes bytes as they are, with no buffer.
 pub fn write(bytes: &[u8]) -> anyhow::Result<()> {
-    let mut out = io::stdout().lock();
-    out.write_all(bytes).and_then(|()| out.flush()).map_err(|error| match error.kind() {
+    stdout::write_all(bytes).map_err(|error| match error.kind() {
         ErrorKind::BrokenPipe => Exit::ClosedPipe.because("standard output is closed"),
         _ => Exit::Failed.because(format!("cannot write to standard output: {error}")),
     })

@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use moorline_log::{Log, Space};
 use moorline_model::admin::{Listing, Refusal};
 use moorline_model::membership::ClusterView;
-use moorline_model::{GroupId, NodeId, QueueId, Resource, ResourceKey};
+use moorline_model::{ClusterVersion, GroupId, NodeId, QueueId, Resource, ResourceKey};
 use moorline_queue::{Command, QueueSettings, StreamId};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -19,7 +19,7 @@ use crate::limits::{GROUP_WAIT, HAND_OVER_WAIT, UNACCEPTED_CHANNELS};
 use crate::peer::protocol::Service;
 use crate::runtime::blocking;
 use crate::{
-    Channel, ClusterError, Group, PlacementCommand, Pod, Reign, Settings, TopologyCommand, Update, is_memory,
+    Channel, ClusterError, Group, PlacementCommand, Pod, Reign, SaltSeed, Settings, TopologyCommand, Update, is_memory,
     memory_group,
 };
 
@@ -127,6 +127,16 @@ impl Cluster {
 
     pub fn id(&self) -> u64 {
         *self.host.peers.cluster.get().expect("a pod is admitted only to a cluster that is founded")
+    }
+
+    /// As this pod knows it.
+    pub fn version(&self) -> ClusterVersion {
+        self.host.published().cluster_version
+    }
+
+    /// `None` at version 1.
+    pub fn salt_seed(&self) -> Option<SaltSeed> {
+        self.host.topology.lock().salt_seed
     }
 
     /// Within one lineage, a queue's id and a message's number are never used twice. A repair may begin another.

@@ -17,6 +17,7 @@ mod error;
 mod group;
 mod host;
 pub mod limits;
+mod moves;
 mod peer;
 mod raft;
 pub mod repair;
@@ -38,5 +39,5 @@ pub use runtime::unix_ms;
 pub use settings::Settings;
 pub use topology::{
     Creation, Declaration, Ending, Exchange, ExchangeKind, Holder, Lifetime, Managed, PlacementCommand, Pod,
-    QueueBinding, QueueKey, QueueName, QueueRecord, Source, TopicRecord, TopologyCommand, Update, queue_key,
+    QueueBinding, QueueKey, QueueName, QueueRecord, SaltSeed, Source, TopicRecord, TopologyCommand, Update, queue_key,
 };

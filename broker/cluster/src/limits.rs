@@ -27,8 +27,15 @@ pub(crate) const LETTER_LANE_BYTES: usize = 4 << 20;
 pub(crate) const FIRST_LETTER_RETRY: Duration = Duration::from_millis(50);
 pub(crate) const LAST_LETTER_RETRY: Duration = Duration::from_secs(1);
 
-/// How long `AtMostOnce` waits for a group that does not answer.
-pub(crate) const LETTER_PATIENCE: Duration = Duration::from_secs(5);
+/// How long dead letters wait for a congested group, before their targets are looked up again.
+pub(crate) const LETTER_LANE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A move between groups that is still unfinished after this long is taken over by its source's leader.
+pub(crate) const MOVE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How often a leader looks for such moves, and how long a move waits for its turn before it asks again.
+pub(crate) const MOVE_CHECK_PERIOD: Duration = Duration::from_secs(1);
+pub(crate) const MOVE_TURN_RETRY: Duration = Duration::from_millis(20);
 
 /// How many backups may read a group at once. Each has a copy of its state.
 pub(crate) const CUTS_PER_GROUP: usize = 4;

@@ -165,7 +165,19 @@ pub struct QueueLive {
     pub unacknowledged: u64,
     pub bytes: u64,
     pub consumers: u64,
+    /// Those that wait for their target. They are no part of `messages`.
+    pub dead_letters: u64,
+    /// Set while the queue that its dead letters go to exists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dead_letter_queue: Option<DeadLetterQueueLive>,
     /// Pod names.
     pub leader: String,
     pub members: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct DeadLetterQueueLive {
+    pub address: String,
+    /// From all its sources.
+    pub messages: u64,
 }

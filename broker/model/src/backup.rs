@@ -2,6 +2,8 @@
 //!
 //! Each frame ends with a digest of itself and all before it, so none can be changed, moved or left out unnoticed.
 
+use std::collections::BTreeMap;
+
 use bytes::{Buf, Bytes, BytesMut};
 use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
 use serde::{Deserialize, Serialize};
@@ -55,12 +57,19 @@ pub struct Contents {
     pub bytes: u64,
     /// Whether the profiles have their password verifiers.
     pub passwords: bool,
+    /// Unset if it is of the whole broker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    /// The queues, as `NAMESPACE/NAME`, whose messages it lacks because their group had no leader.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lacks: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct BackupQuery {
     pub without_passwords: bool,
+    pub namespace: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -72,6 +81,15 @@ pub struct RestoreQuery {
     /// Put profiles off, if they would close an open broker to the requests that are still to come.
     #[serde(default)]
     pub stay_open: bool,
+    /// Only this namespace, and with `queue` only the queue or the subscriptions of that name in it.
+    pub namespace: Option<String>,
+    pub queue: Option<String>,
+    /// Answers what would be done, and changes nothing.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// Also declares the ClientProfiles.
+    #[serde(default)]
+    pub logins: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -85,6 +103,12 @@ pub struct Restored {
     /// Still in their queue, or restored to it before.
     pub already_there: u64,
     pub refused_messages: u64,
+    /// The messages that each queue gets, by `NAMESPACE/NAME`.
+    pub by_queue: BTreeMap<String, u64>,
+    /// The resources, Topics and queues of the backup that were within the namespace and queue asked for.
+    pub matched: u64,
+    /// What a restore does not bring back, in words.
+    pub left_out: Vec<String>,
     /// Where the broker's own version stays, in words.
     pub kept: Vec<String>,
     /// What could not be restored, in words.

@@ -56,12 +56,14 @@ pub struct DelayedRetry {
     pub max_ms: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum DeadLetterStrategy {
     /// The message stays until the target has it.
     #[default]
     AtLeastOnce,
     AtMostOnce,
+    /// There is no target: what dies is dropped and counted. Since version 2.
+    Discard,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -142,6 +144,10 @@ impl Policy {
             shard: self.shard.or(fallback.shard),
             paused: self.paused.or(fallback.paused),
         }
+    }
+
+    pub fn discards_dead_letters(&self) -> bool {
+        self.dead_letter.as_ref().is_some_and(|target| target.strategy == DeadLetterStrategy::Discard)
     }
 
     /// This policy, with no limit that it sets above the one in `ceiling`.

@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Policy, ProfileSpec, Subscription};
+use crate::{ClusterVersion, Policy, ProfileSpec, Subscription};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
@@ -78,6 +78,22 @@ impl Spec {
         }
     }
 
+    /// `None` unless it is a Queue or a TopicEndpoint that sets it.
+    pub fn collect_after_removal_ms(&self) -> Option<u64> {
+        match self {
+            Self::Queue(spec) => spec.collect_after_removal_ms,
+            Self::TopicEndpoint(spec) => spec.collect_after_removal_ms,
+            Self::Topic(_) | Self::ClientProfile(_) => None,
+        }
+    }
+
+    /// A setting of it that a cluster of this version cannot store.
+    pub fn setting_beyond(&self, version: ClusterVersion) -> Option<&'static str> {
+        let discard = self.policies().any(Policy::discards_dead_letters).then_some("deadLetter.strategy: Discard");
+        let collect = self.collect_after_removal_ms().map(|_| "collectAfterRemoval");
+        discard.or(collect).filter(|_| version < ClusterVersion::SECOND)
+    }
+
     /// Its own policy, or those that it gives to what clients create.
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         let (first, second) = match self {
@@ -106,6 +122,9 @@ pub struct QueueSpec {
     pub subscriptions: Vec<Subscription>,
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
+    /// How long it goes on collecting once it is retained. Since version 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collect_after_removal_ms: Option<u64>,
     /// An unset access type means `NonExclusive`.
     #[serde(default)]
     pub policy: Policy,
@@ -159,6 +178,9 @@ pub struct TopicEndpointSpec {
     pub selector: Option<String>,
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
+    /// How long it goes on collecting once it is retained. Since version 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collect_after_removal_ms: Option<u64>,
     /// An unset access type means `Exclusive`.
     #[serde(default)]
     pub policy: Policy,

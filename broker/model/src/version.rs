@@ -14,8 +14,9 @@ pub struct ClusterVersion(pub u8);
 
 impl ClusterVersion {
     pub const FIRST: Self = Self(1);
+    pub const SECOND: Self = Self(2);
     /// The highest that this build can run.
-    pub const NEWEST: Self = Self(2);
+    pub const NEWEST: Self = Self::SECOND;
 
     /// For `skip_serializing_if`: the first version stores no number.
     pub fn is_first(&self) -> bool {

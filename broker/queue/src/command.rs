@@ -6,7 +6,7 @@ use bytes::Bytes;
 use moorline_model::{ClusterVersion, QueueId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Lot, Provenance, QueueSettings, is_default};
+use crate::{Lot, MoveId, MoveStep, Provenance, QueueSettings, is_default};
 
 /// A message's place in its queue, counted from 0 and never reused.
 pub type Seq = u64;
@@ -191,10 +191,15 @@ pub enum Command {
     RaiseVersion {
         to: ClusterVersion,
     },
+    /// Removes the messages that a move has reserved if their target has copies, and else frees them. Since version 2.
+    FinishMove {
+        id: MoveId,
+        copied: bool,
+    },
 }
 
 /// Makes a batch a transaction: it is stored whole and these are settled, or else nothing is stored and these fail.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Commit {
     pub settlements: Vec<(QueueId, Range<Seq>, Settlement)>,
     /// Queues that may refuse their messages without harm to the rest, in order.
@@ -203,11 +208,14 @@ pub struct Commit {
     /// It also settles messages that their consumer no longer held.
     #[serde(default, skip_serializing_if = "is_default")]
     pub spoiled: bool,
+    /// For a move between groups. Since version 2.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub step: Option<MoveStep>,
 }
 
 impl Commit {
     pub(crate) fn is_move(&self) -> bool {
-        matches!(self.settlements.first(), Some((_, _, Settlement::Moved)))
+        self.step.is_some() || matches!(self.settlements.first(), Some((_, _, Settlement::Moved)))
     }
 
     pub(crate) fn can_spare(&self, queue: QueueId) -> bool {
@@ -231,6 +239,7 @@ impl Settlement {
     pub(crate) const UNSENT: Self = Self::Requeued(Requeue::Unsent);
     pub(crate) const RELEASED: Self = Self::Requeued(Requeue::RELEASED);
     pub(crate) const FAILED: Self = Self::Requeued(Requeue::FAILED);
+    pub(crate) const EXCUSED: Self = Self::Requeued(Requeue::EXCUSED);
 }
 
 /// Why a message comes back.
@@ -240,6 +249,9 @@ pub enum Requeue {
     Unsent,
     Seen {
         failed: bool,
+        /// The failure was not this message's own, and counts against no delivery limit. Since version 2.
+        #[serde(default, skip_serializing_if = "is_default")]
+        excused: bool,
         /// An encoded map to merge into the message's annotations. A future `x-opt-delivery-time` in it delays the
         /// message until then.
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -248,6 +260,7 @@ pub enum Requeue {
 }
 
 impl Requeue {
-    pub const RELEASED: Self = Self::Seen { failed: false, annotations: None };
-    pub const FAILED: Self = Self::Seen { failed: true, annotations: None };
+    pub const RELEASED: Self = Self::Seen { failed: false, excused: false, annotations: None };
+    pub const FAILED: Self = Self::Seen { failed: true, excused: false, annotations: None };
+    pub const EXCUSED: Self = Self::Seen { failed: true, excused: true, annotations: None };
 }

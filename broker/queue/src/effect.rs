@@ -1,7 +1,7 @@
 use std::mem;
 use std::ops::Range;
 
-use moorline_model::QueueId;
+use moorline_model::{ClusterVersion, QueueId};
 use serde::{Deserialize, Serialize};
 
 use crate::{Seq, StreamId, Totals};
@@ -78,11 +78,17 @@ pub enum Refusal {
     NotHeld,
     /// A message from a backup is still in its queue, or was restored to it before.
     Repeat,
+    /// A move has to have a number above this one, and to wait for any other between the same queues. Since version 2.
+    MoveOutOfTurn(u64),
+    /// A move's copies were not stored, and never will be. Since version 2.
+    MoveAborted,
 }
 
 /// The time of the entry that is being applied, and what it has done so far.
 pub(crate) struct Journal<'a> {
     pub unix_ms: u64,
+    /// The state's, by whose rules the command is applied.
+    pub version: ClusterVersion,
     /// The queue that is being changed.
     pub queue: QueueId,
     pub effects: &'a mut Vec<Effect>,
@@ -92,8 +98,9 @@ pub(crate) struct Journal<'a> {
 }
 
 impl<'a> Journal<'a> {
-    pub fn new(unix_ms: u64, effects: &'a mut Vec<Effect>) -> Self {
-        Self { unix_ms, queue: QueueId(0), effects, totals: Totals::default(), entry_totals: Totals::default() }
+    pub fn new(unix_ms: u64, version: ClusterVersion, effects: &'a mut Vec<Effect>) -> Self {
+        let (totals, entry_totals) = Default::default();
+        Self { unix_ms, version, queue: QueueId(0), effects, totals, entry_totals }
     }
 
     pub fn turn_to(&mut self, queue: QueueId) {

@@ -41,7 +41,7 @@ pub struct LetterSource {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Letters {
     pub source: LetterSource,
-    /// They should wait for a target that is missing or full.
+    /// They wait even for a target that is missing or full.
     pub patient: bool,
     pub letters: Vec<Letter>,
 }

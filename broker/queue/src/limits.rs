@@ -34,6 +34,9 @@ pub(crate) const STOCK_PAGE: Amount = Amount { messages: 4096, bytes: 1 << 20 };
 /// The messages that one listing has. The first may be larger by itself.
 pub(crate) const LISTING: Amount = Amount { messages: 1024, bytes: 4 << 20 };
 
+/// How far the dead letters of one queue may get ahead of their forwarding, before the queue is slowed.
+pub(crate) const FORWARDING_LAG: Amount = Amount { messages: OUTBOX.messages / 4, bytes: OUTBOX.bytes / 4 };
+
 // Apply reads the rest, so they are part of the stored format: replicas that differed in one would diverge. To change
 // one, branch on the state's cluster version.
 
@@ -49,11 +52,17 @@ pub const MESSAGE_OVERHEAD_BYTES: u64 = 64;
 /// How many stretches of one queue's messages expire, and how many wake, in one entry.
 pub(crate) const ADVANCE_STEPS: usize = 4096;
 
-/// The dead letters that wait without counting against their queue's limits.
+/// More waiting dead letters than this count against their queue's limits, whatever the strategy.
 pub(crate) const OUTBOX: Amount = Amount { messages: 100_000, bytes: 64 << 20 };
 
-/// A ring whose oldest dead letter has waited this long for its target stops making room.
+/// Forwarding has stalled when a dead letter has waited this long and none has left meanwhile.
 pub(crate) const STALLED_OUTBOX_MS: u64 = 2000;
 
 /// The queues whose dead letters one target can tell from repeats. Beyond it, the longest silent is forgotten.
 pub(crate) const LETTER_SOURCES: usize = 4096;
+
+/// The queues whose last move one target remembers. Beyond it, the one that moved longest ago is forgotten.
+pub(crate) const MOVE_SOURCES: usize = 4096;
+
+/// How long a rejected message waits in a queue that keeps it, so that a consumer that rejects all does not spin.
+pub const KEPT_REJECTION_DELAY_MS: u64 = 60_000;

@@ -7,7 +7,7 @@ use moorline_model::{Bodies, EntryIndex, QueueId};
 use serde::{Deserialize, Serialize};
 
 use crate::resume::Claim;
-use crate::{Command, Letters, Lot, Provenance, Refused, Resume, Route, Seq, Settlement, Standing, Terms};
+use crate::{Command, Letters, Lot, MoveStep, Provenance, Refused, Resume, Route, Seq, Settlement, Standing, Terms};
 
 /// Names a consumer within its stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,6 +30,9 @@ pub struct Batch {
     /// By position, ascending, for the messages whose terms are not the default.
     pub terms: Vec<(Range<u32>, Terms)>,
     pub purpose: Purpose,
+    /// Subscribers that must not slow this publisher, such as another tenant's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bystanders: Vec<QueueId>,
     /// These two are the relay's to fill in.
     pub(crate) heard: u64,
     pub(crate) claims: Vec<Claim>,
@@ -52,6 +55,8 @@ pub enum Purpose {
     Move(QueueId, Vec<Range<Seq>>),
     /// In place of routes and terms. The batch has one body for each message of the lots, and a stream to itself.
     Restore(Vec<Lot>),
+    /// One step of a move to a queue of another group. Only the reservation names the messages. Since version 2.
+    MoveStep(MoveStep, Vec<Range<Seq>>),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -118,7 +123,7 @@ pub enum Request {
     },
     /// Only a relay sends this.
     Resume(Box<Resume>),
-    /// Ends the stream. What its consumers still hold has failed.
+    /// Ends the stream. What its consumers still hold has failed, and only the oldest of each counts against a limit.
     Close,
 }
 
@@ -184,7 +189,7 @@ pub enum Event {
 }
 
 /// Consecutive messages with the same history, whose bodies lie side by side from `ordinal` in `entry`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "SentDelivery", into = "SentDelivery")]
 pub struct Delivery {
     pub messages: Range<Seq>,

@@ -51,6 +51,11 @@ pub(crate) fn take_values<V: Copy + Eq>(
     }
 }
 
+/// The message that a consumer has held longest, given when each stretch was dealt.
+pub(crate) fn longest_held<'a>(held: impl Iterator<Item = (&'a Range<Seq>, u64)>) -> Option<Range<Seq>> {
+    held.map(|(messages, since)| (since, messages.start)).min().map(|(_, first)| first..first + 1)
+}
+
 /// Shortens `messages` until they are all in `first`, or all before it, and returns its value if they are in it.
 pub(crate) fn narrow<V>(messages: &mut Range<Seq>, first: Option<(Range<Seq>, V)>) -> Option<V> {
     let (part, value) = first?;

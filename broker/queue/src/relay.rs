@@ -5,7 +5,7 @@ use std::mem;
 use std::ops::Range;
 
 use crate::limits::BROWSED_RANGES;
-use crate::ranges::{ALL, length, take_values};
+use crate::ranges::{ALL, length, longest_held, take_values};
 use crate::resume::{Claim, Hold, Reader};
 use crate::{Batch, Command, ConsumerId, Delivery, Event, Purpose, Request, Resume, Seq, Settlement};
 
@@ -175,8 +175,11 @@ impl Relay {
         for claim in mem::take(&mut self.batches).into_iter().flat_map(|batch| batch.claims) {
             self.claims.push_back((self.counted, Claim { settlement: Settlement::FAILED, ..claim }));
         }
-        while let Some(&consumer) = self.consumers.keys().next() {
-            self.cancel(consumer, &[ALL], &Settlement::FAILED, &[]);
+        while let Some((&consumer, reader)) = self.consumers.first_key_value() {
+            if let Some(oldest) = longest_held(reader.held.iter().map(|(part, hold)| (part, hold.since_unix_ms))) {
+                self.settle(consumer, &oldest, &Settlement::FAILED);
+            }
+            self.cancel(consumer, &[ALL], &Settlement::EXCUSED, &[]);
         }
         // A purge that no one waits for could take messages that were sent after its caller was answered.
         self.commands.retain(|(_, command)| !matches!(command, Command::Purge { .. }));

@@ -1,6 +1,6 @@
 //! A queue's settings, with every default filled in. They are stored by name.
 
-use moorline_model::{AccessType, DelayedRetry, Limits, Overflow, Paused, RetryType};
+use moorline_model::{AccessType, ClusterVersion, DelayedRetry, Limits, Overflow, Paused, RetryType};
 use serde::{Deserialize, Serialize};
 
 use crate::{Reason, is_default};
@@ -25,6 +25,9 @@ pub struct QueueSettings {
     pub dead_lettering: DeadLettering,
     #[serde(skip_serializing_if = "is_default")]
     pub paused: Paused,
+    /// Only its dead letters are left. Since version 2.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ended: bool,
 }
 
 /// Which dead messages a queue keeps to be forwarded, and how firmly. Where they go is the forwarder's business.
@@ -37,9 +40,31 @@ pub enum DeadLettering {
     AtMostOnce,
     /// They count against the queue's limits until their target has them.
     AtLeastOnce,
+    /// For the queue of last resort: a rejected message stays where it is. Since version 2.
+    Keep,
 }
 
 impl QueueSettings {
+    /// As a group of that version can store them.
+    pub fn for_version(self, version: ClusterVersion) -> Self {
+        match self.dead_lettering {
+            DeadLettering::Keep if version < ClusterVersion::SECOND => {
+                Self { dead_lettering: DeadLettering::None, ..self }
+            }
+            _ => self,
+        }
+    }
+
+    /// Whether any dead message goes on to another queue.
+    pub fn forwards_letters(&self) -> bool {
+        self.dead_letters(Reason::Rejected)
+    }
+
+    /// Whether a message that arrives can make a dead letter of an older one.
+    pub(crate) fn overflows_into_letters(&self) -> bool {
+        self.is_ring() && self.dead_letters(Reason::MaxLen)
+    }
+
     pub(crate) fn is_exclusive(&self) -> bool {
         self.access_type == AccessType::Exclusive
     }
@@ -50,7 +75,7 @@ impl QueueSettings {
 
     pub(crate) fn dead_letters(&self, reason: Reason) -> bool {
         match self.dead_lettering {
-            DeadLettering::None => false,
+            DeadLettering::None | DeadLettering::Keep => false,
             DeadLettering::Fallback => matches!(reason, Reason::Rejected | Reason::DeliveryLimit),
             DeadLettering::AtMostOnce | DeadLettering::AtLeastOnce => true,
         }

@@ -29,6 +29,9 @@ pub struct Stretch {
     pub unix_ms: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub delivery_count: u32,
+    /// How much of that count was not the messages' own failures. In the log since version 2.
+    #[serde(skip_serializing_if = "is_default")]
+    pub excused_count: u32,
     /// Unless it is the usual one.
     #[serde(skip_serializing_if = "is_default")]
     pub priority: Option<u8>,
@@ -62,6 +65,14 @@ pub struct Cursor {
     pub(crate) queue: QueueId,
     pub(crate) shelf: Shelf,
     pub(crate) number: Seq,
+}
+
+impl Cursor {
+    /// This place, or the start of the first of `queues` that is after it. `queues` is in order.
+    pub fn within(self, queues: &[QueueId]) -> Option<Self> {
+        let &queue = queues.get(queues.partition_point(|&queue| queue < self.queue))?;
+        Some(self.max(Self { queue, ..Self::default() }))
+    }
 }
 
 /// Whose numbers a backup's messages have.

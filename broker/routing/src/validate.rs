@@ -86,6 +86,7 @@ fn queue(spec: &QueueSpec) -> Checked {
     }
     let target = spec.policy.dead_letter.as_ref().and_then(|dead_letter| dead_letter.queue.as_ref());
     require(target != Some(&spec.address), "spec.deadLetter.queue", rules::DEAD_LETTER_TO_ITSELF)?;
+    policy::duration("spec", "collectAfterRemoval", spec.collect_after_removal_ms)?;
     declared_policy(&spec.policy)
 }
 
@@ -124,6 +125,7 @@ fn topic_endpoint(spec: &TopicEndpointSpec) -> Checked {
     }
     let filter = FilterSpec::from_selector(spec.selector.as_deref());
     Filter::compile(&filter).map_err(|error| invalid("spec.selector", error))?;
+    policy::duration("spec", "collectAfterRemoval", spec.collect_after_removal_ms)?;
     declared_policy(&spec.policy)
 }
 

@@ -4,7 +4,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use moorline_cluster::{Cluster, Group};
+use moorline_cluster::{Cluster, Group, SaltSeed};
 use moorline_model::{GroupId, NodeId};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, watch};
@@ -24,6 +24,8 @@ pub(crate) struct Broker {
     pub node: NodeId,
     pub node_name: String,
     pub rabbitmq_compat: bool,
+    pub under_operator: bool,
+    peer_secret: Option<String>,
     pub directory: RwLock<Directory>,
     pub clients: Mutex<Clients>,
     pub counters: Counters,
@@ -40,8 +42,6 @@ pub(crate) struct Broker {
     /// Each open connection holds a receiver until its last frames are written, so that stopping can wait for them.
     pub conversations: watch::Sender<()>,
     pub liaison: Liaison,
-    /// Held from reading a page of dead letters to removing them.
-    pub redriving: tokio::sync::Mutex<()>,
 }
 
 /// Since the broker started.
@@ -69,6 +69,8 @@ impl Broker {
             node: config.node,
             node_name: config.node_name.clone(),
             rabbitmq_compat: config.rabbitmq_compat,
+            under_operator: config.under_operator,
+            peer_secret: config.peer_secret.clone(),
             directory: RwLock::default(),
             clients: Mutex::default(),
             counters: Counters::default(),
@@ -82,7 +84,16 @@ impl Broker {
             bounded_filtering: Arc::new(Semaphore::new(2 * cores)),
             conversations: watch::Sender::new(()),
             liaison: Liaison::default(),
-            redriving: tokio::sync::Mutex::default(),
+        }
+    }
+
+    /// A secret that is the same on every pod and after a restart. At cluster version 1 the pods' own has to do.
+    pub fn salt_seed(&self) -> Vec<u8> {
+        match self.cluster.salt_seed() {
+            Some(SaltSeed(words)) => words.map(u64::to_be_bytes).concat(),
+            None => {
+                [&self.cluster.id().to_be_bytes(), self.peer_secret.as_deref().unwrap_or_default().as_bytes()].concat()
+            }
         }
     }
 

@@ -47,6 +47,10 @@ pub struct Config {
     pub admission: Admission,
     /// Without it, the admin API is open on loopback and off elsewhere.
     pub admin_token: Option<String>,
+    /// Lets its holder read the metrics that name queues, and nothing else.
+    pub metrics_token: Option<String>,
+    /// Kubernetes alone says which resources there are.
+    pub under_operator: bool,
     pub node: NodeId,
     /// Where each node listens for the others, by its id. Empty for a lone broker.
     pub peers: Vec<String>,
@@ -78,6 +82,8 @@ impl Default for Config {
             node_name: "moorline-0".to_owned(),
             admission: Admission::default(),
             admin_token: None,
+            metrics_token: None,
+            under_operator: false,
             node: NodeId(0),
             peers: Vec::new(),
             peer_listen: None,
@@ -98,6 +104,9 @@ impl Config {
 
     /// Says, in terms of the flags, which settings do not go together.
     pub(crate) fn check(&self) -> Result<(), String> {
+        if self.metrics_token.is_some() && self.metrics_token == self.admin_token {
+            return Err("the metrics token is the admin token: give --metrics-token-file one of its own".to_owned());
+        }
         self.check_tls()?;
         self.check_peers()
     }

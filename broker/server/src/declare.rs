@@ -4,14 +4,14 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use moorline_amqp::Error;
-use moorline_cluster::TopologyCommand;
+use moorline_cluster::{TopologyCommand, unix_ms};
 use moorline_model::admin::{Applied, Changes, Refusal, RefusalReason, Removal};
-use moorline_model::{Kind, Manager, Resource, ResourceKey, Spec};
+use moorline_model::{ClusterVersion, Kind, Manager, Resource, ResourceKey, Spec};
 use serde::{Deserialize, Serialize};
 
 use crate::broker::Broker;
 use crate::refusal::storage_failed;
-use crate::registry::{Call, Registry};
+use crate::registry::{Call, Registry, start_collecting};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Declare {
@@ -25,12 +25,12 @@ impl Broker {
     /// Applies the changes that are valid and conflict with nothing. With `only`, that manager's other resources go.
     pub async fn declare(self: &Arc<Self>, mut changes: Changes, only: Option<Manager>) -> Result<Applied, Error> {
         let only = only.map(|manager| (manager, changes.apply.iter().map(Resource::key).collect()));
-        let own_namespace = self.namespace.clone();
+        let (own_namespace, version) = (self.namespace.clone(), self.cluster.version());
         // Thousands of selectors take a while to parse, and links should not wait for that.
         let validate = move || {
             let mut invalid = Vec::new();
             changes.apply.retain(|resource| {
-                let Some(message) = fault_of(resource, &own_namespace) else { return true };
+                let Some(message) = fault_of(resource, &own_namespace, version) else { return true };
                 invalid.push(Refusal { key: resource.key(), reason: RefusalReason::Invalid, message });
                 false
             });
@@ -47,7 +47,8 @@ impl Call for Declare {
 
     async fn run(&self, registry: &mut Registry<'_>) -> Result<Vec<Refusal>, Error> {
         let (mut changes, retried) = (self.changes.clone(), registry.retried);
-        registry.broker.cluster.with_resources(|in_force| {
+        let can_collect = registry.broker.cluster.version() >= ClusterVersion::SECOND;
+        let collecting = registry.broker.cluster.with_resources(|in_force| {
             if let Some((manager, kept)) = &self.only {
                 let missing = in_force.iter().filter(|(key, held)| held.manager == *manager && !kept.contains(key));
                 let retire = |(key, _): (&ResourceKey, _)| Removal::retaining(key.clone());
@@ -60,6 +61,7 @@ impl Call for Declare {
             changes.remove.retain(|removal| in_force.contains_key(&removal.key) && !put_back.contains(&removal.key));
             let removed: HashSet<_> = changes.remove.iter().map(|removal| &removal.key).collect();
             changes.apply.retain(|new| !is_in_force(new) || removed.contains(&new.key()));
+            if can_collect { start_collecting(in_force, &changes, unix_ms()) } else { Vec::new() }
         });
         registry.awaits_pods = true;
         // An earlier try may have got no further than the topology.
@@ -69,7 +71,8 @@ impl Call for Declare {
         let removes_profiles = retried || changes.remove.iter().any(|removal| removal.key.kind == Kind::ClientProfile);
         let mut refused = Vec::new();
         if changes != Changes::default() {
-            refused = registry.change(vec![TopologyCommand::Declare(changes)]).await.map_err(storage_failed)?;
+            let commands = [TopologyCommand::Declare(changes)].into_iter().chain(collecting).collect();
+            refused = registry.change(commands).await.map_err(storage_failed)?;
         }
         if topics || profiles {
             registry.refresh_in_memory().await;
@@ -84,7 +87,10 @@ impl Call for Declare {
     }
 }
 
-fn fault_of(resource: &Resource, own_namespace: &str) -> Option<String> {
+fn fault_of(resource: &Resource, own_namespace: &str, version: ClusterVersion) -> Option<String> {
+    if let Some(setting) = resource.spec.setting_beyond(version) {
+        return Some(format!("{setting} needs a newer cluster version than {version}: finish the upgrade first"));
+    }
     match (moorline_routing::validate(resource), &resource.spec) {
         (Err(invalid), _) => Some(format!("{}: {}", invalid.field, invalid.message)),
         (_, Spec::ClientProfile(profile)) if profile.anonymous && resource.namespace != own_namespace => Some(format!(

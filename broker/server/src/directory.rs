@@ -1,6 +1,6 @@
 //! The routing table: this pod's view of the topology, with the nodes that live in its memory.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use moorline_cluster::{QueueKey, QueueName, QueueRecord, TopicRecord, is_memory};
@@ -81,6 +81,8 @@ pub(crate) struct Directory {
     quotas: Quotas,
     limits_bytes: bool,
     nodes: FxHashMap<QueueId, Node>,
+    /// The retained queues that still collect, each after the time at which that ends.
+    collectors: BTreeSet<(u64, QueueId)>,
     namespaces: HashMap<String, Namespace>,
     /// What anyone logs in as, while the broker is open.
     open_profile: Option<Arc<Profile>>,
@@ -126,6 +128,11 @@ impl Directory {
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> {
         self.nodes.values()
+    }
+
+    /// Each with the time at which it stops collecting, earliest first.
+    pub fn collectors(&self) -> impl Iterator<Item = (u64, &QueueRecord)> {
+        self.collectors.iter().filter_map(|&(until_unix_ms, id)| Some((until_unix_ms, &*self.node(id)?.record)))
     }
 
     pub fn nodes_in(&self, namespace: &str) -> impl Iterator<Item = &Node> {
@@ -185,7 +192,9 @@ impl Directory {
         now: Instant,
     ) -> Option<Arc<QueueRecord>> {
         self.version += 1;
-        let before = self.remove_node(key);
+        // A queue that has ended keeps its id under another key.
+        let earlier_key = queue.as_ref().and_then(|(record, _)| Some(self.node(record.id)?.record.key.clone()));
+        let before = self.remove_node(earlier_key.as_ref().unwrap_or(key));
         if let Some((record, compiled)) = queue {
             let same = before.as_ref().filter(|node| node.record.id == record.id && !record.is_retained());
             let owner = same.and_then(|node| node.owner);
@@ -194,6 +203,7 @@ impl Directory {
                 let source = source.as_ref().unwrap_or(&key.namespace);
                 self.namespace_mut(source).index.insert_compiled(record.id, subscriptions);
             }
+            self.collectors.extend(record.collects_until_unix_ms().map(|until_unix_ms| (until_unix_ms, record.id)));
             self.client_definition_bytes += definition_bytes(&record);
             let namespace = self.namespace_mut(&key.namespace);
             namespace.queues.insert(key.name.clone(), record.id);
@@ -209,6 +219,9 @@ impl Directory {
         namespace.count(&node.record, -1);
         for source in node.record.subscriptions.iter().map(|rule| rule.namespace.as_ref().unwrap_or(&key.namespace)) {
             self.namespace_mut(source).index.remove(node.record.id);
+        }
+        if let Some(until_unix_ms) = node.record.collects_until_unix_ms() {
+            self.collectors.remove(&(until_unix_ms, node.record.id));
         }
         self.client_definition_bytes -= definition_bytes(&node.record);
         Some(node)

@@ -206,9 +206,11 @@ pub const MAX_MANAGEMENT_REQUEST_BYTES: u64 = 32 << 10;
 /// The encoded arguments of a queue or a binding.
 pub const MAX_ARGUMENT_BYTES: usize = 4096;
 
-/// What `#DEAD_MSG_QUEUE` holds before it drops its oldest, unless a Queue declares it.
-pub const DEAD_MESSAGE_QUEUE_MESSAGES: u64 = 100_000;
-pub const DEAD_MESSAGE_QUEUE_BYTES: u64 = 64 << 20;
+/// How long a retained queue goes on collecting, unless its resource said otherwise.
+pub(crate) const COLLECT_AFTER_REMOVAL_MS: u64 = 15 * 60 * 1000;
+
+/// It stops when no more than this part of its namespace's quota is left, which stays for the queues in force.
+pub(crate) const QUOTA_RESERVE_PARTS: u64 = 10;
 
 /// How long a pod may route without word from the coordinator. It outlasts an election. It is also the longest that a
 /// change waits for a pod that has died, and the silence after which a line counts as broken.

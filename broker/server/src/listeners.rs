@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use crate::broker::Broker;
-use crate::http::{self, AdminToken, Readiness};
+use crate::http::{self, Readiness, Tokens};
 use crate::listen::{Port, Security};
 use crate::memory::{Lobby, watch_backlog};
 use crate::tls::Tls;
@@ -31,7 +31,7 @@ pub(crate) struct Listeners {
     admission: Admission,
     /// Served once clients are admitted.
     amqp: Vec<Port>,
-    admin_token: Arc<AdminToken>,
+    tokens: Arc<Tokens>,
     data_dir: PathBuf,
     readiness: Arc<Readiness>,
     tasks: JoinSet<()>,
@@ -66,17 +66,17 @@ impl Listeners {
             wss: address(&wss),
         };
 
-        let admin_token = Arc::new(AdminToken::new(config.admin_token.as_deref()));
+        let tokens = Arc::new(Tokens::new(config));
         for (admin, websocket) in [(Some(http), websocket), (https, wss)] {
             if let Some(port) = admin {
-                tasks.spawn(http::serve_admin(port, readiness.clone(), admin_token.clone(), websocket.is_none()));
+                tasks.spawn(http::serve_admin(port, readiness.clone(), tokens.clone(), websocket.is_none()));
             }
             if let Some(port) = websocket {
                 tasks.spawn(http::serve_websocket(port, readiness.clone()));
             }
         }
         let (amqp, data_dir) = ([amqp].into_iter().chain(amqps).collect(), config.data_dir.clone());
-        Ok(Self { addresses, admission: config.admission, amqp, admin_token, data_dir, readiness, tasks })
+        Ok(Self { addresses, admission: config.admission, amqp, tokens, data_dir, readiness, tasks })
     }
 
     /// Lets clients in, and turns ready.
@@ -96,7 +96,7 @@ impl Listeners {
                 broker.directory.write().open(&broker.namespace);
             }
         }
-        self.admin_token.keep_in(&self.data_dir);
+        self.tokens.keep_in(&self.data_dir);
         self.tasks.spawn(broker.memory.clone().watch());
         self.tasks.spawn(watch_backlog(broker.clone()));
         self.readiness.serve(broker.clone());

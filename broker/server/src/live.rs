@@ -6,12 +6,12 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use moorline_amqp::Error;
 use moorline_cluster::{QueueName, QueueRecord, is_memory, memory_home, unix_ms};
-use moorline_model::admin::{DeadLetterTarget, Live, LiveReport, QueueKind, QueueLive, QueueView};
+use moorline_model::admin::{DeadLetterQueueLive, DeadLetterTarget, Live, LiveReport, QueueKind, QueueLive, QueueView};
 use moorline_model::membership::ClusterView;
 use moorline_model::{DEAD_MESSAGE_QUEUE, GroupId, QueueId, Spec};
-use moorline_queue::{DeadLettering, Depth};
+use moorline_queue::Depth;
 use moorline_routing::TEMPORARY_TOPIC_PREFIX;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::broker::Broker;
 use crate::directory::Node;
@@ -51,7 +51,11 @@ impl Broker {
     }
 
     async fn survey(&self, records: &[Arc<QueueRecord>], consumers: FxHashMap<QueueId, u64>) -> Survey {
-        Survey { consumers, depths: self.depths(records).await, cluster: self.cluster.view() }
+        let target_of = |record: &Arc<QueueRecord>| dead_letter_target(self, record)?.id;
+        let targets: FxHashSet<_> = records.iter().filter_map(target_of).collect();
+        let targets = targets.into_iter().filter_map(|id| Some(self.directory.read().node(id)?.record.clone()));
+        let records: Vec<_> = records.iter().cloned().chain(targets).collect();
+        Survey { consumers, depths: self.depths(&records).await, cluster: self.cluster.view() }
     }
 }
 
@@ -150,6 +154,10 @@ fn view(broker: &Broker, record: &QueueRecord, survey: &Survey) -> QueueView {
     let (settings, led_depth) = (record.settings(), survey.depths.get(&record.id).copied());
     let depth = led_depth.or_else(|| broker.group(record.group).depth(record.id)).unwrap_or_default();
     let (leader, members) = survey.holders(record.group).unwrap_or_default();
+    let dead_letter = dead_letter_target(broker, record);
+    let dead_letter_queue = dead_letter.as_ref().and_then(|target| {
+        Some(DeadLetterQueueLive { address: target.queue.clone()?, messages: survey.depths.get(&target.id?)?.messages })
+    });
     QueueView {
         id: record.id,
         group: Some(record.group).filter(|&group| !is_memory(group)),
@@ -160,23 +168,26 @@ fn view(broker: &Broker, record: &QueueRecord, survey: &Survey) -> QueueView {
         durable: !is_memory(record.group) && record.creation().is_none_or(|creation| !creation.transient),
         declared: record.declaration().is_some() && !record.is_retained(),
         retained: record.is_retained(),
+        collects_until_unix_ms: record.collects_until_unix_ms(),
+        ended: record.has_ended(),
         access_type: settings.access_type,
         limits: settings.limits,
-        paused: settings.paused,
+        paused: record.policy().paused.unwrap_or_default(),
         delivery_limit: settings.delivery_limit,
         message_ttl_ms: settings.message_ttl_ms,
         consumer_timeout_ms: settings.consumer_timeout_ms,
-        dead_letter: (settings.dead_lettering != DeadLettering::None).then(|| dead_letter_target(broker, record)),
+        dead_letter,
         subscriptions: record.subscriptions.clone(),
         oldest_age_seconds: depth.oldest_unix_ms.map(|since| unix_ms().saturating_sub(since) / 1000),
         delayed: depth.delayed,
-        dead_letters: depth.dead_letters,
         totals: depth.totals.into(),
         live: QueueLive {
             messages: depth.messages,
             unacknowledged: depth.unacknowledged,
             bytes: depth.bytes,
             consumers: survey.consumers.get(&record.id).copied().unwrap_or(0),
+            dead_letters: depth.dead_letters,
+            dead_letter_queue,
             leader: leader.filter(|_| led_depth.is_some()).unwrap_or_default(),
             members,
         },
@@ -189,14 +200,16 @@ pub(crate) fn kind_of(record: &QueueRecord) -> QueueKind {
 
 /// With its name, this tells a subscription from the others in its namespace.
 pub(crate) fn client_id_of(record: &QueueRecord) -> Option<&str> {
-    match &record.key.name {
-        QueueName::Queue(_) => None,
+    match record.key.name.original() {
+        QueueName::Queue(_) | QueueName::Ended { .. } => None,
         QueueName::Durable { client_id, .. } | QueueName::Shared { client_id, .. } => client_id.as_deref(),
         QueueName::Link { container_id, .. } => Some(container_id),
     }
 }
 
-pub(crate) fn dead_letter_target(broker: &Broker, record: &QueueRecord) -> DeadLetterTarget {
+/// `None` where what fails goes to no other queue.
+pub(crate) fn dead_letter_target(broker: &Broker, record: &QueueRecord) -> Option<DeadLetterTarget> {
+    record.settings().forwards_letters().then_some(())?;
     let setting = record.policy().dead_letter;
     let (implicit, setting) = (setting.is_none(), *setting.unwrap_or_default());
     let queue = setting.queue.or_else(|| match setting.exchange.as_deref() {
@@ -208,7 +221,7 @@ pub(crate) fn dead_letter_target(broker: &Broker, record: &QueueRecord) -> DeadL
     let node = queue.as_ref().and_then(|address| directory.queue(&record.key.namespace, address));
     let id = node.filter(|node| !node.record.is_retained()).map(|node| node.record.id);
     let (exchange, routing_key, strategy) = (setting.exchange, setting.routing_key, setting.strategy);
-    DeadLetterTarget { queue, id, exchange, routing_key, strategy, implicit }
+    Some(DeadLetterTarget { queue, id, exchange, routing_key, strategy, implicit })
 }
 
 pub(crate) fn is_temporary_topic(record: &QueueRecord) -> bool {

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use crate::broker::Broker;
-use crate::directory::{Directory, Node};
-use crate::limits::{QUOTA_REFUSAL_AGE, QUOTA_SHARE_AGE};
+use crate::directory::Directory;
+use crate::limits::{QUOTA_REFUSAL_AGE, QUOTA_RESERVE_PARTS, QUOTA_SHARE_AGE};
 use crate::refusal::over_limit;
 
 /// What this pod knows of one namespace's room.
@@ -33,15 +33,16 @@ pub(crate) struct Reservations(Vec<(Arc<Allowance>, u64)>);
 struct Measurement {
     at: Instant,
     room_bytes: u64,
-    /// What is left of this pod's part of the room.
+    /// This pod's part of the room, and how much of that it has used.
     share_bytes: u64,
+    spent_bytes: u64,
 }
 
 pub(crate) enum Charge {
     Fits,
     /// The publisher's own namespace is full.
     Refused(Error),
-    /// These subscribers get no copy, as their namespaces are full. That is no concern of the publisher's.
+    /// These subscribers get no copy, as their namespaces are full, or nearly so if they are retained. That is no concern of the publisher's.
     Without(Vec<QueueId>),
     /// Give it to [`Broker::measure`] once what the connection has published is committed, and charge again.
     Unmeasured(Unmeasured),
@@ -55,22 +56,31 @@ pub(crate) struct Unmeasured {
 impl Measurement {
     /// The share is large enough for the message that asked, if the room is.
     fn new(room_bytes: u64, pods: u64, wanted_bytes: u64, now: Instant) -> Self {
-        Self { at: now, room_bytes, share_bytes: (room_bytes / pods.max(1)).max(wanted_bytes).min(room_bytes) }
+        let share_bytes = (room_bytes / pods.max(1)).max(wanted_bytes).min(room_bytes);
+        Self { at: now, room_bytes, share_bytes, spent_bytes: 0 }
     }
 
     /// Whether the bytes fit, unless that takes another measurement.
     fn verdict(&self, bytes: u64, now: Instant) -> Option<bool> {
         let age = now.duration_since(self.at);
         let is_full = bytes > self.room_bytes && age < QUOTA_REFUSAL_AGE;
-        (is_full || (bytes <= self.share_bytes && age < QUOTA_SHARE_AGE)).then_some(!is_full)
+        (is_full || (self.spent_bytes + bytes <= self.share_bytes && age < QUOTA_SHARE_AGE)).then_some(!is_full)
     }
 }
 
 impl Allowance {
-    fn spend(&self, bytes: u64, now: Instant) -> Option<bool> {
+    /// Says no where less than `reserve_bytes` would be left.
+    fn spend(&self, bytes: u64, reserve_bytes: u64, now: Instant) -> Option<bool> {
         let mut last = self.last.lock();
         let last = last.as_mut()?;
-        last.verdict(bytes, now).inspect(|&fits| last.share_bytes -= if fits { bytes } else { 0 })
+        if last.room_bytes.saturating_sub(bytes) < reserve_bytes {
+            return last.verdict(bytes, now).map(|_| false);
+        }
+        if last.room_bytes.saturating_sub(last.spent_bytes + bytes) < reserve_bytes {
+            // What was spent may have been refused or consumed since, so only a new measurement can say no.
+            last.spent_bytes = last.share_bytes;
+        }
+        last.verdict(bytes, now).inspect(|&fits| last.spent_bytes += if fits { bytes } else { 0 })
     }
 }
 
@@ -98,18 +108,20 @@ impl Drop for Reservations {
 impl Directory {
     /// Counts a copy for each queue against that queue's namespace. Call it only if [`Self::limits_bytes`].
     pub fn charge(&self, publisher: &str, queues: impl Iterator<Item = QueueId>, bytes: usize, now: Instant) -> Charge {
-        let mut copies: Vec<_> = queues.filter_map(|id| Some((&*self.node(id)?.record.key.namespace, id))).collect();
+        let records = queues.filter_map(|id| Some(&self.node(id)?.record));
+        let mut copies: Vec<_> = records.map(|it| ((&*it.key.namespace, it.is_retained()), it.id)).collect();
         copies.sort_unstable();
         let mut full = Vec::new();
         for copies in copies.chunk_by(|a, b| a.0 == b.0) {
-            let (name, bytes) = (copies[0].0, (bytes * copies.len()) as u64);
+            let ((name, retained), bytes) = (copies[0].0, (bytes * copies.len()) as u64);
             let (Some(most), Some(namespace)) = (self.quotas().of(name).max_bytes, self.namespace(name)) else {
                 continue;
             };
-            match namespace.allowance.spend(bytes, now) {
+            let reserve_bytes = if retained { most / QUOTA_RESERVE_PARTS } else { 0 };
+            match namespace.allowance.spend(bytes, reserve_bytes, now) {
                 None => return Charge::Unmeasured(Unmeasured { namespace: name.to_owned(), bytes }),
                 Some(true) => {}
-                Some(false) if name == publisher => {
+                Some(false) if name == publisher && !retained => {
                     let why = format!("the namespace {name} is full: the broker's quota maxBytes is {most}");
                     return Charge::Refused(over_limit(why));
                 }
@@ -128,13 +140,7 @@ impl Broker {
         if allowance.last.lock().is_some_and(|last| last.verdict(bytes, Instant::now()).is_some()) {
             return;
         }
-        let records: Vec<_> = self
-            .directory
-            .read()
-            .nodes_in(&name)
-            .filter(|node| is_counted(node))
-            .map(|node| node.record.clone())
-            .collect();
+        let records: Vec<_> = self.directory.read().nodes_in(&name).map(|node| node.record.clone()).collect();
         // A transaction that commits meanwhile may be counted twice, but is never missed.
         let reserved = allowance.reserved_bytes.load(Ordering::Relaxed);
         let depths = self.depths(&records).await;
@@ -145,11 +151,6 @@ impl Broker {
         let room = self.directory.read().quotas().of(&name).max_bytes.unwrap_or(u64::MAX).saturating_sub(used);
         *allowance.last.lock() = Some(Measurement::new(room, self.cluster.pods().len() as u64, bytes, Instant::now()));
     }
-}
-
-/// The broker's own `#DEAD_MSG_QUEUE` has its own bound. A declared one has whatever the tenant gives it.
-fn is_counted(node: &Node) -> bool {
-    node.record.key.name.counts_against_quota() || node.record.declaration().is_some()
 }
 
 #[cfg(test)]
@@ -164,15 +165,24 @@ mod tests {
     fn a_pod_spends_its_share_and_then_has_to_measure_again() {
         let now = Instant::now();
         let allowance = measured(900, 100, now);
-        assert_eq!([200, 100, 1].map(|bytes| allowance.spend(bytes, now)), [Some(true), Some(true), None]);
-        assert_eq!(measured(900, 100, now).spend(1, now + QUOTA_SHARE_AGE), None);
+        assert_eq!([200, 100, 1].map(|bytes| allowance.spend(bytes, 0, now)), [Some(true), Some(true), None]);
+        assert_eq!(measured(900, 100, now).spend(1, 0, now + QUOTA_SHARE_AGE), None);
     }
 
     #[test]
     fn a_message_may_take_all_the_room_and_is_refused_only_by_a_fresh_measurement() {
         let now = Instant::now();
-        assert_eq!(measured(900, 900, now).spend(900, now), Some(true));
-        assert_eq!(measured(900, 901, now).spend(901, now), Some(false));
-        assert_eq!(measured(900, 901, now).spend(901, now + QUOTA_REFUSAL_AGE), None);
+        assert_eq!(measured(900, 900, now).spend(900, 0, now), Some(true));
+        assert_eq!(measured(900, 901, now).spend(901, 0, now), Some(false));
+        assert_eq!(measured(900, 901, now).spend(901, 0, now + QUOTA_REFUSAL_AGE), None);
+    }
+
+    #[test]
+    fn a_retained_queue_leaves_the_reserve_to_the_others() {
+        let now = Instant::now();
+        let allowance = measured(900, 100, now);
+        assert_eq!([(); 2].map(|()| allowance.spend(100, 750, now)), [Some(true), None]);
+        let allowance = measured(800, 100, now);
+        assert_eq!([750, 0].map(|reserve| allowance.spend(100, reserve, now)), [Some(false), Some(true)]);
     }
 }

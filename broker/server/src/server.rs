@@ -126,9 +126,9 @@ impl Handle {
         self.0.cluster.with_resources(|in_force| look(&mut in_force.values()))
     }
 
-    /// Random, and the same for as long as the data lives.
-    pub fn cluster_id(&self) -> u64 {
-        self.0.cluster.id()
+    /// For the salts of passwords. It is a secret, and the same on every pod.
+    pub fn salt_seed(&self) -> Vec<u8> {
+        self.0.salt_seed()
     }
 
     /// Empty unless this pod coordinates.

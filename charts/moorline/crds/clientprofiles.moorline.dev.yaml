@@ -219,7 +219,7 @@ spec:
                           queue:
                             description: >-
                               The address of another queue in this namespace. Required, unless there is an
-                              exchange.
+                              exchange or the strategy is Discard.
                             maxLength: 250
                             minLength: 1
                             type: string
@@ -232,16 +232,23 @@ spec:
                           strategy:
                             description: >-
                               AtLeastOnce (the default) keeps a message until that queue has it, waiting
-                              while it is missing or full. AtMostOnce tries once.
+                              while it is missing or full. AtMostOnce drops it then. Discard drops every dead
+                              message, and takes no target.
                             enum:
                             - AtLeastOnce
                             - AtMostOnce
+                            - Discard
                             type: string
                         type: object
                         x-kubernetes-validations:
                         - fieldPath: .queue
                           message: "is required: name a queue, or omit deadLetter to use #DEAD_MSG_QUEUE"
-                          rule: has(self.queue) || has(self.exchange)
+                          rule: >-
+                            has(self.queue) || has(self.exchange) || has(self.strategy) && self.strategy ==
+                            'Discard'
+                        - fieldPath: .strategy
+                          message: "Discard sends nothing anywhere: omit queue and exchange"
+                          rule: "!has(self.strategy) || self.strategy != 'Discard' || !has(self.queue) && !has(self.exchange)"
                         - fieldPath: .exchange
                           message: "stands in place of queue: omit one of them"
                           rule: "!has(self.queue) || !has(self.exchange)"
@@ -296,8 +303,8 @@ spec:
                           rule: "!(has(self.min) && self.min != '' && self.min.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && has(self.max) && self.max != '' && self.max.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$')) || duration(self.max) >= duration(self.min)"
                       deliveryLimit:
                         description: >-
-                          A message is dead-lettered once more than this many deliveries have failed. -1
-                          is no limit. The default is 20 for a queue, and no limit for a subscription.
+                          A message is dead-lettered once it has itself failed more than this many times.
+                          -1 is no limit. The default is 20 for a queue, and no limit for a subscription.
                         format: int64
                         maximum: 2147483647.0
                         minimum: -1.0
@@ -420,7 +427,7 @@ spec:
                           queue:
                             description: >-
                               The address of another queue in this namespace. Required, unless there is an
-                              exchange.
+                              exchange or the strategy is Discard.
                             maxLength: 250
                             minLength: 1
                             type: string
@@ -433,16 +440,23 @@ spec:
                           strategy:
                             description: >-
                               AtLeastOnce (the default) keeps a message until that queue has it, waiting
-                              while it is missing or full. AtMostOnce tries once.
+                              while it is missing or full. AtMostOnce drops it then. Discard drops every dead
+                              message, and takes no target.
                             enum:
                             - AtLeastOnce
                             - AtMostOnce
+                            - Discard
                             type: string
                         type: object
                         x-kubernetes-validations:
                         - fieldPath: .queue
                           message: "is required: name a queue, or omit deadLetter to use #DEAD_MSG_QUEUE"
-                          rule: has(self.queue) || has(self.exchange)
+                          rule: >-
+                            has(self.queue) || has(self.exchange) || has(self.strategy) && self.strategy ==
+                            'Discard'
+                        - fieldPath: .strategy
+                          message: "Discard sends nothing anywhere: omit queue and exchange"
+                          rule: "!has(self.strategy) || self.strategy != 'Discard' || !has(self.queue) && !has(self.exchange)"
                         - fieldPath: .exchange
                           message: "stands in place of queue: omit one of them"
                           rule: "!has(self.queue) || !has(self.exchange)"
@@ -497,8 +511,8 @@ spec:
                           rule: "!(has(self.min) && self.min != '' && self.min.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && has(self.max) && self.max != '' && self.max.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$')) || duration(self.max) >= duration(self.min)"
                       deliveryLimit:
                         description: >-
-                          A message is dead-lettered once more than this many deliveries have failed. -1
-                          is no limit. The default is 20 for a queue, and no limit for a subscription.
+                          A message is dead-lettered once it has itself failed more than this many times.
+                          -1 is no limit. The default is 20 for a queue, and no limit for a subscription.
                         format: int64
                         maximum: 2147483647.0
                         minimum: -1.0

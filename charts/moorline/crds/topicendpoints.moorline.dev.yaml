@@ -31,6 +31,14 @@ spec:
     - jsonPath: .status.live.consumers
       name: Consumers
       type: integer
+    - jsonPath: .status.live.deadLetters
+      name: Dead-Letters
+      priority: 1
+      type: integer
+    - jsonPath: .status.live.deadLetterQueue.messages
+      name: In-DLQ
+      priority: 1
+      type: integer
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
@@ -77,6 +85,18 @@ spec:
                 required:
                 - name
                 type: object
+              collectAfterRemoval:
+                description: >-
+                  How long the retained subscription goes on collecting from its topics after
+                  this resource is deleted, so that putting it back misses nothing. The default is 15m.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                  rule: >-
+                    self != '' &&
+                    self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                    duration('1ms') && duration(self) <= duration('87600h')
               consumerTimeout:
                 description: >-
                   How long a consumer may hold a message unsettled before it is requeued, such as
@@ -101,7 +121,7 @@ spec:
                   queue:
                     description: >-
                       The address of another queue in this namespace. Required, unless there is an
-                      exchange.
+                      exchange or the strategy is Discard.
                     maxLength: 250
                     minLength: 1
                     type: string
@@ -114,16 +134,23 @@ spec:
                   strategy:
                     description: >-
                       AtLeastOnce (the default) keeps a message until that queue has it, waiting
-                      while it is missing or full. AtMostOnce tries once.
+                      while it is missing or full. AtMostOnce drops it then. Discard drops every dead
+                      message, and takes no target.
                     enum:
                     - AtLeastOnce
                     - AtMostOnce
+                    - Discard
                     type: string
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .queue
                   message: "is required: name a queue, or omit deadLetter to use #DEAD_MSG_QUEUE"
-                  rule: has(self.queue) || has(self.exchange)
+                  rule: >-
+                    has(self.queue) || has(self.exchange) || has(self.strategy) && self.strategy ==
+                    'Discard'
+                - fieldPath: .strategy
+                  message: "Discard sends nothing anywhere: omit queue and exchange"
+                  rule: "!has(self.strategy) || self.strategy != 'Discard' || !has(self.queue) && !has(self.exchange)"
                 - fieldPath: .exchange
                   message: "stands in place of queue: omit one of them"
                   rule: "!has(self.queue) || !has(self.exchange)"
@@ -179,15 +206,16 @@ spec:
               deletionPolicy:
                 description: >-
                   What deleting this resource does to the messages. Retain (the default) keeps
-                  them for a TopicEndpoint that comes with the same link name. Delete destroys them.
+                  them for a TopicEndpoint that comes with the same link name. Delete destroys them,
+                  unless another already waits for the name.
                 enum:
                 - Retain
                 - Delete
                 type: string
               deliveryLimit:
                 description: >-
-                  A message is dead-lettered once more than this many deliveries have failed. -1
-                  is no limit. The default is 20 for a queue, and no limit for a subscription.
+                  A message is dead-lettered once it has itself failed more than this many times.
+                  -1 is no limit. The default is 20 for a queue, and no limit for a subscription.
                 format: int64
                 maximum: 2147483647.0
                 minimum: -1.0
@@ -359,6 +387,23 @@ spec:
                     type: integer
                   consumers:
                     description: Consumers attached.
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  deadLetterQueue:
+                    description: The queue that its dead letters go to, while that exists.
+                    properties:
+                      address:
+                        description: Its address.
+                        type: string
+                      messages:
+                        description: The messages that it holds, from this queue and from any other.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    type: object
+                  deadLetters:
+                    description: Dead letters that wait here for their target. They are no part of messages.
                     format: int64
                     minimum: 0.0
                     type: integer

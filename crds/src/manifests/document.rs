@@ -10,7 +10,7 @@ use super::{Fault, PASSWORD_OMITTED, schema};
 use crate::bounds::{
     MAX_NAME_BYTES, MAX_NAMESPACE_BYTES, MAX_PROFILE_NAME_BYTES, MAX_REPORTED_ERRORS, MAX_SUGGESTION_EDITS,
 };
-use crate::broker::HOSTS_WITH_SECRET;
+use crate::broker::{HOSTS_WITH_SECRET, PLAINTEXT_WITH_TLS_REQUIRED};
 use crate::definitions::{broker_name_form, broker_name_rule, profile_name_too_long};
 use crate::{API_VERSION, Declaration, GROUP, Invalid, SecretKeyRef, TOPOLOGY_KINDS};
 
@@ -142,6 +142,10 @@ pub(super) fn check_broker(root: &Node, faults: &mut Vec<Fault>) {
     schema::check_broker_spec(spec, faults);
     if spec.get("tls").is_some_and(|tls| tls.get("secretName").is_some() && tls.get("hosts").is_some()) {
         faults.push(locate(root, Invalid::new("spec.tls.hosts", HOSTS_WITH_SECRET)));
+    }
+    let is_true = |part, field| spec.get(part).and_then(|part| part.get(field)).is_some_and(|it| it.to_json() == true);
+    if is_true("service", "plaintext") && is_true("tls", "required") {
+        faults.push(locate(root, Invalid::new("spec.service.plaintext", PLAINTEXT_WITH_TLS_REQUIRED)));
     }
 }
 

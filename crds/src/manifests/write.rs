@@ -81,11 +81,12 @@ impl Names {
 }
 
 fn queue(name: &str, spec: &QueueSpec) -> Result<Value, Unwritable> {
-    let QueueSpec { address, subscriptions, deletion_policy, policy: settings } = spec;
+    let QueueSpec { address, subscriptions, deletion_policy, collect_after_removal_ms, policy: settings } = spec;
     let mut fields = policy(settings);
     fields["address"] = json!((address != name).then_some(address));
     fields["subscriptions"] = subscriptions.iter().map(subscription).collect::<Result<_, _>>()?;
     fields["deletionPolicy"] = unless_default(deletion_policy);
+    fields["collectAfterRemoval"] = json!(collect_after_removal_ms.map(Duration::write));
     Ok(fields)
 }
 
@@ -140,11 +141,20 @@ fn topic(name: &str, spec: &TopicSpec) -> Value {
 }
 
 fn topic_endpoint(name: &str, spec: &TopicEndpointSpec) -> Value {
-    let TopicEndpointSpec { link_name, topic, namespace, selector, deletion_policy, policy: settings } = spec;
+    let TopicEndpointSpec {
+        link_name,
+        topic,
+        namespace,
+        selector,
+        deletion_policy,
+        collect_after_removal_ms,
+        policy: settings,
+    } = spec;
     let mut fields = policy(settings);
     fields["linkName"] = json!((link_name != name).then_some(link_name));
     (fields["topic"], fields["namespace"], fields["selector"]) = (json!(topic), json!(namespace), json!(selector));
     fields["deletionPolicy"] = unless_default(deletion_policy);
+    fields["collectAfterRemoval"] = json!(collect_after_removal_ms.map(Duration::write));
     fields
 }
 

@@ -39,7 +39,7 @@ class Metrics:
 
 
 def scrape(broker: Broker) -> Metrics:
-    response = broker.http("GET", "/metrics", token="")
+    response = broker.http("GET", "/metrics", token=(broker.data_dir / "metrics-token").read_text().strip())
     assert response.status == 200, response
     return Metrics(response.text)
 

@@ -3,7 +3,7 @@
 use super::{Header, Section, Sections, annotated};
 use crate::kind::Kind;
 use crate::limits::MAX_DEATHS;
-use crate::{Data, Encoded, Entries, Value};
+use crate::{Data, Encoded, Entries, Error, Value};
 
 pub(super) const DEATHS: &str = "x-opt-deaths";
 pub(super) const SUBSCRIBER: &str = "subscriber";
@@ -34,6 +34,8 @@ pub struct Death<'a> {
     pub queue: &'a str,
     pub reason: &'a str,
     pub unix_ms: u64,
+    /// What the consumer rejected it with.
+    pub error: Option<&'a Error>,
     /// For RabbitMQ's clients: how the message came to the queue, and how it goes on.
     pub passages: Option<(Passage<'a>, Passage<'a>)>,
 }
@@ -89,6 +91,9 @@ impl Death<'_> {
             ("last-time", Encoded::timestamp(now)),
         ];
         fields.extend(subscriber.map(|client_id| (SUBSCRIBER, Encoded::string(client_id))));
+        if let Some(Error { condition, description, .. }) = self.error {
+            fields.extend([("condition", Encoded::string(condition)), ("description", Encoded::string(description))]);
+        }
         if let Some((came, _)) = self.passages {
             fields.push(("exchange", Encoded::string(came.exchange)));
             fields.push(("routing-keys", Encoded::string_array(&[came.key])));
@@ -147,7 +152,7 @@ mod tests {
     const BARE: &[u8] = b"\x00\x53\x73\xc0\x04\x01\xa1\x01i\x00\x53\x75\xa0\x02hi";
 
     fn die(message: &[u8], queue: &str, reason: &str, unix_ms: u64) -> Vec<u8> {
-        Death { queue, reason, unix_ms, passages: None }.record(message)
+        Death { queue, reason, unix_ms, error: None, passages: None }.record(message)
     }
 
     fn history(message: &[u8]) -> Vec<(&str, &str, [i64; 3])> {

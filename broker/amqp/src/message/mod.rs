@@ -3,6 +3,7 @@
 mod death;
 mod envelope;
 mod header;
+mod rejection;
 mod revival;
 mod sections;
 mod stamp;
@@ -15,6 +16,7 @@ mod view_tests;
 pub use death::{Death, EXCHANGE, Passage, ROUTING_KEY, has_died_of, would_loop};
 pub use envelope::{Envelope, due_unix_ms};
 pub use header::Header;
+pub use rejection::{rejection_annotations, split_rejection};
 pub use revival::{LastDeath, revived};
 pub use sections::{Body, Properties, Sections};
 pub use stamp::{Stamp, annotated, merge_annotations};

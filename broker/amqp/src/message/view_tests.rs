@@ -8,7 +8,7 @@ use crate::limits::{MAX_NESTING_LEVELS, SHOWN_METADATA_BYTES, SHOWN_VALUES};
 use crate::value::code;
 use crate::{Descriptor, Encoded};
 
-const DEATH: Death = Death { queue: "orders", reason: "rejected", unix_ms: 5, passages: None };
+const DEATH: Death = Death { queue: "orders", reason: "rejected", unix_ms: 5, error: None, passages: None };
 
 fn section(kind: Kind, contents: &Encoded) -> Vec<u8> {
     Encoded::described(Descriptor::Code(kind as u64), contents).as_bytes().to_vec()

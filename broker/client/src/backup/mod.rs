@@ -15,13 +15,14 @@ use tokio::time::timeout;
 
 pub use self::restore::Restore;
 use crate::admin::{Method, next_chunk, whole_body, with_query};
-use crate::limits::REQUEST_TIMEOUT;
+use crate::limits::{LACKING_QUEUES_NAMED, REQUEST_TIMEOUT};
 use crate::words::counted;
 use crate::{Admin, Exit, Format, Target, output, progress};
 
 const BINARY: &str = "application/octet-stream";
 
 #[derive(Args)]
+#[command(mut_arg("namespace", |flag| flag.help("Only this namespace [default: all, in Kubernetes too]")))]
 pub struct Backup {
     /// Where to write it. An earlier backup is replaced only by a whole one, and any other file is left alone
     file: PathBuf,
@@ -50,21 +51,27 @@ impl Backup {
         let draft = tempfile::Builder::new().prefix(".moorline-backup-").suffix(".partial").tempfile_in(folder);
         let mut draft = draft.with_context(|| format!("cannot write to {}", folder.display()))?;
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let download = async { self.download(&whole_broker(&self.target).await?, draft.as_file_mut()).await };
+        let download = async { self.download(&self.target.admin().await?, draft.as_file_mut()).await };
         let contents = tokio::select! {
             contents = download => contents,
             _ = interrupt.recv() => Err(Exit::Interrupted.because("interrupted")),
             _ = terminate.recv() => Err(Exit::Interrupted.because("terminated")),
         };
         let contents = contents.with_context(|| format!("{name} was not written"))?;
-        let synced = draft.as_file().sync_all().and_then(|()| Ok(draft.persist(&self.file)?));
+        // The earlier backup may have the only copy of what this one lacks.
+        let is_beside = !contents.lacks.is_empty() && self.file.metadata().is_ok_and(|earlier| earlier.len() > 0);
+        let file = if is_beside { self.file.with_added_extension("incomplete") } else { self.file.clone() };
+        let (name, synced) = (file.display(), draft.as_file().sync_all().and_then(|()| Ok(draft.persist(&file)?)));
         synced.and_then(|_| File::open(folder)?.sync_all()).with_context(|| format!("cannot write {name}"))?;
-        self.format.show(&contents, || output::line(format_args!("Wrote {name}: {}", summary(&contents))))
+        self.format.show(&contents, || output::line(format_args!("Wrote {name}: {}", summary(&contents))))?;
+        check_complete(&contents.lacks).with_context(|| format!("{name} is incomplete"))
     }
 
     /// Checks each frame as it comes.
     async fn download(&self, admin: &Admin, file: &mut File) -> anyhow::Result<Contents> {
-        let path = with_query(BACKUP_PATH, &[("withoutPasswords", self.without_passwords.then_some("true"))]);
+        let query =
+            [("withoutPasswords", self.without_passwords.then_some("true")), ("namespace", self.target.namespace())];
+        let path = with_query(BACKUP_PATH, &query);
         let silent =
             |_| Exit::Unavailable.because(format!("{} has said nothing for {REQUEST_TIMEOUT:?}", admin.place()));
         let request = admin.request(Method::GET, &path, BINARY, whole_body(Vec::new()));
@@ -101,18 +108,21 @@ fn holds_something_else(path: &Path) -> io::Result<bool> {
     }
 }
 
-/// In Kubernetes `-n` helps to find the broker, and no one should take it to narrow the work.
-async fn whole_broker(target: &Target) -> anyhow::Result<Admin> {
-    if target.namespace().is_some() {
-        output::note("note: a backup is of the whole broker, with every namespace that it serves");
-    }
-    target.admin().await
+fn summary(Contents { resources, queues, messages, dead_letters, bytes, namespace, .. }: &Contents) -> String {
+    let (size, letters) = (indicatif::HumanBytes(*bytes), counted(*dead_letters, "waiting dead letter"));
+    let scope = namespace.as_ref().map(|namespace| format!(", of the namespace {namespace} alone")).unwrap_or_default();
+    format!("{}, {} and {letters} ({size}){scope}", topology(*resources, *queues), counted(*messages, "message"))
 }
 
-fn summary(Contents { resources, queues, messages, dead_letters, bytes, .. }: &Contents) -> String {
-    let size = indicatif::HumanBytes(*bytes);
-    let letters = counted(*dead_letters, "waiting dead letter");
-    format!("{}, {} and {letters} ({size})", topology(*resources, *queues), counted(*messages, "message"))
+/// Fails with the queues whose messages a backup lacks, if there are any.
+fn check_complete(lacks: &[String]) -> anyhow::Result<()> {
+    if lacks.is_empty() {
+        return Ok(());
+    }
+    let (named, others) = lacks.split_at(lacks.len().min(LACKING_QUEUES_NAMED));
+    let others = if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+    let why = format!("the backup lacks the messages of queues that had no leader: {}{others}", named.join(", "));
+    Err(Exit::Incomplete.because(why))
 }
 
 fn topology(resources: u64, queues: u64) -> String {

@@ -11,20 +11,33 @@ use moorline_model::backup::{FrameKind, RESTORE_PATH, Restored, VERSION};
 use tokio::time::{sleep, timeout};
 
 use super::file::BackupFile;
-use super::{BINARY, summary, topology, whole_broker};
+use super::{BINARY, check_complete, summary, topology};
 use crate::admin::{Method, whole_body, with_query};
 use crate::limits::{REQUEST_TIMEOUT, RESTORE_RETRY, RESTORE_RETRY_FOR};
 use crate::words::counted;
 use crate::{Admin, Exit, Format, Target, output};
 
 #[derive(Args)]
+#[command(mut_arg("namespace", |flag| flag.help("Only this namespace [default: all, in Kubernetes too]")))]
 pub struct Restore {
     /// A file that `moorline backup` wrote
     file: PathBuf,
 
     /// Only check the file and say what it has. No broker is needed
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["Target", "queue", "dry_run", "logins"])]
     check: bool,
+
+    /// Only the queue with this address, or the subscriptions of this name, in the namespace
+    #[arg(long, value_name = "NAME")]
+    queue: Option<String>,
+
+    /// Say what would be added, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Also declare the backup's ClientProfiles, revoked since or not. A broker under the operator refuses this
+    #[arg(long, conflicts_with = "queue")]
+    logins: bool,
 
     /// Also add the messages that an earlier restore has added. Running this twice adds them twice
     #[arg(long, conflicts_with = "check")]
@@ -38,7 +51,8 @@ pub struct Restore {
 
 struct Upload {
     admin: Admin,
-    source: String,
+    /// What every request says.
+    query: Vec<(&'static str, Option<String>)>,
     total: Restored,
     /// The broker has answered once, so it is worth waiting for.
     begun: bool,
@@ -50,11 +64,25 @@ impl Restore {
         let contents = file.check().context("nothing was changed")?;
         if self.check {
             let text = || output::line(format_args!("{} is whole: {}", self.file.display(), summary(&contents)));
-            return self.format.show(&contents, text);
+            return self.format.show(&contents, text).and(check_complete(&contents.lacks));
         }
+        let admin = self.target.admin().await?;
+        let namespace = if self.queue.is_some() { admin.namespace() } else { self.target.namespace() };
+        if self.queue.is_some() && namespace.is_none() {
+            return Err(Exit::Usage.because("--queue needs its namespace; give -n"));
+        }
+        let scope = [namespace, self.queue.as_deref()].into_iter().flatten().collect::<Vec<_>>().join("/");
         let source = if self.again { format!("{:016x}", RandomState::new().hash_one(())) } else { contents.source };
-        let mut upload =
-            Upload { admin: whole_broker(&self.target).await?, source, total: Restored::default(), begun: false };
+        let flag = |is_set: bool| is_set.then(|| "true".to_owned());
+        let query = vec![
+            ("version", Some(VERSION.to_string())),
+            ("source", Some(source)),
+            ("namespace", namespace.map(str::to_owned)),
+            ("queue", self.queue.clone()),
+            ("dryRun", flag(self.dry_run)),
+            ("logins", flag(self.logins)),
+        ];
+        let mut upload = Upload { admin, query, total: Restored::default(), begun: false };
         if let Err(error) = upload.send_all(&mut file).await {
             let advice = if self.again {
                 "With --again, another run adds them once more"
@@ -62,16 +90,23 @@ impl Restore {
                 "Run it again to go on; no message is added twice"
             };
             let context = format!("the restore stopped after {} messages. {advice}", upload.total.messages);
-            return Err(if upload.begun { error.context(context) } else { error });
+            return Err(if upload.begun && !self.dry_run { error.context(context) } else { error });
         }
         let total = upload.total;
-        self.format.show(&total, || print(&total))?;
-        match total.refused.is_empty() {
-            true => Ok(()),
-            false => {
-                Err(Exit::Incomplete.because("a part of the backup was refused. Make way for it, and restore again"))
-            }
+        if total.matched == 0 && !scope.is_empty() {
+            return Err(Exit::NotFound.because(format!("{} has nothing of {scope}", self.file.display())));
         }
+        self.format.show(&total, || print(&total, self.dry_run))?;
+        if !total.refused.is_empty() {
+            return Err(
+                Exit::Incomplete.because("a part of the backup was refused. Make way for it, and restore again")
+            );
+        }
+        let is_wanted = |name: &String| match self.queue {
+            Some(_) => *name == scope,
+            None => scope.is_empty() || name.split_once('/').is_some_and(|(namespace, _)| namespace == scope),
+        };
+        check_complete(&contents.lacks.into_iter().filter(is_wanted).collect::<Vec<_>>())
     }
 }
 
@@ -109,6 +144,9 @@ impl Upload {
         total.messages += more.messages;
         total.already_there += more.already_there;
         total.refused_messages += more.refused_messages;
+        total.matched += more.matched;
+        more.by_queue.into_iter().for_each(|(name, count)| *total.by_queue.entry(name).or_default() += count);
+        total.left_out.extend(more.left_out);
         total.kept.extend(more.kept);
         total.refused.extend(more.refused);
         total.refused.dedup();
@@ -116,9 +154,8 @@ impl Upload {
     }
 
     async fn post(&self, payload: &Bytes, stay_open: bool) -> anyhow::Result<Restored> {
-        let (admin, version) = (&self.admin, VERSION.to_string());
-        let query =
-            [("version", Some(&*version)), ("source", Some(&*self.source)), ("stayOpen", stay_open.then_some("true"))];
+        let (admin, query) = (&self.admin, self.query.iter().map(|(name, value)| (*name, value.as_deref())));
+        let query: Vec<_> = query.chain([("stayOpen", stay_open.then_some("true"))]).collect();
         let path = with_query(RESTORE_PATH, &query);
         let exchange =
             async { admin.read(admin.request(Method::POST, &path, BINARY, whole_body(payload.clone())).await?).await };
@@ -128,15 +165,20 @@ impl Upload {
     }
 }
 
-fn print(total: &Restored) -> anyhow::Result<()> {
+fn print(total: &Restored, dry_run: bool) -> anyhow::Result<()> {
     let Restored { resources, queues, messages, already_there, refused_messages, .. } = total;
-    output::line(format_args!("Restored {}, and {}", topology(*resources, *queues), counted(*messages, "message")))?;
+    let verb = if dry_run { "Would restore" } else { "Restored" };
+    output::line(format_args!("{verb} {}, and {}", topology(*resources, *queues), counted(*messages, "message")))?;
+    for (name, count) in &total.by_queue {
+        output::line(format_args!("  {name}: {}", counted(*count, "message")))?;
+    }
     if *already_there > 0 {
         output::line(format_args!(
             "Not added, as they were still in their queues or had been restored before: {already_there}"
         ))?;
     }
     total.kept.iter().try_for_each(|remark| output::line(format_args!("Left as it is: {remark}")))?;
+    total.left_out.iter().try_for_each(|remark| output::line(format_args!("Left out: {remark}")))?;
     total.refused.iter().try_for_each(|remark| output::line(format_args!("Refused: {remark}")))?;
     if *refused_messages > 0 {
         output::line(format_args!("{refused_messages} messages were refused"))?;

@@ -4,7 +4,7 @@ use moorline_model::admin::{ConsumerView, Dealing, QueueKind, QueueView};
 use moorline_model::{DEAD_MESSAGE_QUEUE, Overflow};
 use serde::Serialize;
 
-use crate::words::{age, joined, messages};
+use crate::words::{age, joined, messages, time};
 
 #[derive(Serialize)]
 pub(super) struct Finding {
@@ -19,6 +19,10 @@ pub(super) fn findings(queue: &QueueView, consumers: &[ConsumerView], neighbours
     if live.leader.is_empty() {
         let detail = "No leader is within reach, so nothing moves and the figures may be old. See `list members`";
         note("noLeader", detail.into());
+    } else if queue.ended {
+        note("ended", "It has ended, and is kept only for its dead letters. Deleting it destroys them".into());
+    } else if let Some(until) = queue.collects_until_unix_ms {
+        note("retained", format!("Its resource was removed. Apply that again by {} to miss nothing", time(until)));
     } else if queue.retained {
         note("retained", "Its resource was removed. Apply that again, or delete this with its messages".into());
     } else if queue.paused.egress {
@@ -33,7 +37,7 @@ pub(super) fn findings(queue: &QueueView, consumers: &[ConsumerView], neighbours
         let (back, done) = (queue.totals.redelivered, queue.totals.acknowledged);
         note("redelivering", format!("Consumers have given back more than they acknowledged: {back} against {done}"));
     }
-    if let Some(target) = queue.dead_letter.as_ref().filter(|_| queue.dead_letters > 0) {
+    if let Some(target) = queue.dead_letter.as_ref().filter(|_| queue.live.dead_letters > 0) {
         let name = target.queue.as_deref().or(target.exchange.as_deref()).unwrap_or_default();
         let state = match neighbours.iter().find(|other| Some(other.id) == target.id) {
             None if target.queue.is_some() => ", which does not exist",
@@ -42,7 +46,10 @@ pub(super) fn findings(queue: &QueueView, consumers: &[ConsumerView], neighbours
             Some(target) if is_full(target) => ", which is full",
             _ => "",
         };
-        note("deadLettersWaiting", format!("{} died, and wait to go to {name:?}{state}", messages(queue.dead_letters)));
+        note(
+            "deadLettersWaiting",
+            format!("{} died, and wait to go to {name:?}{state}", messages(queue.live.dead_letters)),
+        );
     }
     let is_target = queue.name == DEAD_MESSAGE_QUEUE || !dead_letter_sources(queue, neighbours).is_empty();
     if is_target && live.messages > 0 {
@@ -109,6 +116,6 @@ fn are(count: u64) -> String {
 /// With `maxBytes`, whether a message of the usual size would no longer fit.
 fn is_full(queue: &QueueView) -> bool {
     let (live, limits) = (&queue.live, queue.limits);
-    limits.max_messages.is_some_and(|most| live.messages + queue.dead_letters >= most)
+    limits.max_messages.is_some_and(|most| live.messages + queue.live.dead_letters >= most)
         || limits.max_bytes.is_some_and(|most| live.bytes + live.bytes / live.messages.max(1) > most)
 }

@@ -71,6 +71,9 @@ enum Subject {
 
 impl List {
     pub async fn run(self) -> anyhow::Result<()> {
+        if matches!(self.kind, Kind::Members) {
+            self.target.refuse_namespace("members serve every namespace")?;
+        }
         let (admin, format) = (&self.target.admin().await?, self.format);
         match self.kind {
             Kind::Queues => queues::list(admin, format).await,

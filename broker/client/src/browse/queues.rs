@@ -14,7 +14,7 @@ use serde::Serialize;
 use super::findings::{Finding, dead_letter_sources, findings};
 use super::{connections, print_list, print_part, within};
 use crate::named::{self, Named};
-use crate::words::{age, joined, or_dash, span};
+use crate::words::{age, joined, messages, or_dash, span};
 use crate::{Admin, Format, Table, output};
 
 #[derive(Serialize)]
@@ -151,15 +151,17 @@ async fn fetch(admin: &Admin, kind: QueueKind) -> anyhow::Result<Vec<QueueView>>
 }
 
 fn notes(view: &QueueView) -> String {
+    let (letters, note) = (view.live.dead_letters, |holds: bool, note: &str| holds.then(|| note.to_owned()));
     let notes = [
-        (view.live.leader.is_empty(), "no leader"),
-        (view.retained, "retained"),
-        (view.paused.ingress, "ingress paused"),
-        (view.paused.egress, "egress paused"),
-        (view.dead_letters > 0, "dead letters wait"),
-        (!view.durable, "not durable"),
+        note(view.live.leader.is_empty(), "no leader"),
+        note(view.retained, if view.ended { "ended" } else { "retained" }),
+        note(view.collects_until_unix_ms.is_some(), "still collecting"),
+        note(view.paused.ingress, "ingress paused"),
+        note(view.paused.egress, "egress paused"),
+        note(letters > 0, &format!("dead letters wait: {letters}")),
+        note(!view.durable, "not durable"),
     ];
-    joined(notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)))
+    joined(notes.into_iter().flatten())
 }
 
 fn facts(Description { view, dead_letter_sources, .. }: &Description) -> Table {
@@ -168,6 +170,7 @@ fn facts(Description { view, dead_letter_sources, .. }: &Description) -> Table {
     let duration = |ms| format!("{:?}", Duration::from_millis(ms));
     let origin = match (view.declared, view.retained) {
         (true, _) => "declared",
+        (_, true) if view.ended => "ended",
         (_, true) => "retained",
         _ => "not declared",
     };
@@ -179,6 +182,7 @@ fn facts(Description { view, dead_letter_sources, .. }: &Description) -> Table {
     fact("Client ID:", view.client_id.clone());
     let (ready, held, delayed) = (view.ready(), live.unacknowledged, view.delayed);
     fact("Messages:", Some(format!("{}: {ready} ready, {held} unacknowledged, {delayed} delayed", live.messages)));
+    fact("Waiting dead letters:", (live.dead_letters > 0).then(|| live.dead_letters.to_string()));
     fact("Size:", Some(HumanBytes(live.bytes).to_string()));
     fact("Oldest:", view.oldest_age_seconds.map(span));
     let (stored, done, back, dead) = (totals.stored, totals.acknowledged, totals.redelivered, totals.dead_lettered);
@@ -190,6 +194,7 @@ fn facts(Description { view, dead_letter_sources, .. }: &Description) -> Table {
     fact("Consumer timeout:", view.consumer_timeout_ms.map(duration));
     fact("Delivery limit:", view.delivery_limit.map(|limit| limit.to_string()));
     fact("Dead letters go to:", view.dead_letter.as_ref().map(dead_letter_target));
+    fact("That queue holds:", live.dead_letter_queue.as_ref().map(|target| messages(target.messages)));
     fact("Dead letters of:", (!dead_letter_sources.is_empty()).then(|| joined(dead_letter_sources)));
     view.subscriptions.iter().for_each(|rule| fact("Subscribes to:", Some(rule.to_string())));
     table

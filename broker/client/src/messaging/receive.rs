@@ -9,9 +9,10 @@ use fe2o3_amqp::link::CreditMode;
 use fe2o3_amqp::types::messaging::{Batch, Data, Source, TerminusDurability, TerminusExpiryPolicy};
 use fe2o3_amqp::types::primitives::{Symbol, Value};
 use moorline_amqp::Sections;
+use moorline_amqp::condition::PRECONDITION_FAILED;
 use moorline_amqp::message::{Body, View};
 use moorline_model::FilterSpec;
-use moorline_model::extensions::CREATED_QUEUE;
+use moorline_model::extensions::{CREATED_QUEUE, KEEP_SUBSCRIPTION};
 use moorline_routing::{Address, AddressKind, Filter, Side};
 use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
@@ -22,7 +23,7 @@ use crate::limits::PREFETCH_MESSAGES;
 use crate::progress::{self, ProgressBar};
 use crate::target::Login;
 use crate::words::{messages, parse_duration};
-use crate::{Exit, Format, Target, output};
+use crate::{Exit, Format, Target, output, stdout};
 
 #[derive(Args)]
 pub struct Receive {
@@ -41,10 +42,13 @@ pub struct Receive {
     #[arg(short, long)]
     selector: Option<String>,
 
-    /// Use the durable subscription of this name, and make it if it is missing. Another topic or selector than it
-    /// was made with drops its messages
+    /// Use the durable subscription of this name, and make it if it is missing. It has to have this topic and selector
     #[arg(short, long, value_name = "NAME")]
     durable: Option<String>,
+
+    /// If that subscription has another topic or selector, start it afresh. This destroys its messages
+    #[arg(long, requires = "durable")]
+    replace: bool,
 
     /// Share that subscription with other consumers
     #[arg(long, requires = "durable")]
@@ -71,11 +75,22 @@ impl Receive {
         if self.raw && self.format.is_json() {
             return Err(Exit::Usage.because("--raw is for bodies, and cannot go with -o json"));
         }
+        if stdout::was_closed()? {
+            let why = "standard output is closed, so the messages would be lost. To discard them, write >/dev/null";
+            return Err(Exit::Failed.because(why));
+        }
         let (source, name) = (self.source()?, self.durable.as_deref().unwrap_or("receive"));
         let mut conversation = Conversation::open(&self.target, &self.login, self.client_id.as_deref()).await?;
         let link = Receiver::builder().name(name).source(source).credit_mode(CreditMode::Manual).auto_accept(false);
-        let link = link.add_desired_capabilities(CREATED_QUEUE);
-        let mut receiver = conversation.witness.hear(link.attach(&mut conversation.session)).await?;
+        let capabilities = [CREATED_QUEUE].into_iter().chain((!self.replace).then_some(KEEP_SUBSCRIPTION));
+        let link = link.set_desired_capabilities(capabilities.map(Symbol::from).collect());
+        let attached = conversation.witness.hear(link.attach(&mut conversation.session)).await;
+        let mut receiver = attached.map_err(|error| match conversation.witness.tap.last_error() {
+            Some((condition, _)) if condition == PRECONDITION_FAILED && self.durable.is_some() => {
+                Exit::Refused.because(format!("{error}. Give its own topic and selector, or add --replace"))
+            }
+            _ => error,
+        })?;
         receiver.properties(|link| note_if_created(link, &self.address));
         let (witness, interrupted) = (&conversation.witness, interruption()?);
         let outcome = tokio::select! {

@@ -43,6 +43,7 @@ pub struct Explain {
 
 impl Explain {
     pub async fn run(self) -> anyhow::Result<()> {
+        self.target.refuse_all_namespaces("a message is sent in one namespace")?;
         let body = match &self.file {
             Some(file) => read_whole(file)?,
             None => self.body.unwrap_or_default().into_vec(),

@@ -3,14 +3,14 @@
 use clap::Args;
 use moorline_amqp::message::{BodyEncoding, View};
 use moorline_model::MAX_MESSAGE_BYTES;
-use moorline_model::admin::{MessagePage, MessageState, Peeked};
+use moorline_model::admin::{MessagePage, MessageState, Peeked, QueueView};
 use serde_json::{Map, Value};
 
 use crate::admin::with_query;
 use crate::limits::{PEEK_PAGE_MESSAGES, PREVIEW_CHARACTERS};
 use crate::named::{self, Named};
 use crate::words::{age, joined, or_dash, time};
-use crate::{Format, Table, Target, output, progress};
+use crate::{Admin, Format, Table, Target, output, progress};
 
 #[derive(Args)]
 pub struct Peek {
@@ -30,6 +30,10 @@ pub struct Peek {
     #[arg(short, long)]
     selector: Option<String>,
 
+    /// Only the dead letters that wait for their target, which otherwise follow the messages
+    #[arg(long)]
+    dead_letters: bool,
+
     /// Show every field, and whole bodies
     #[arg(long)]
     full: bool,
@@ -44,7 +48,39 @@ impl Peek {
     pub async fn run(self) -> anyhow::Result<()> {
         let admin = self.target.admin().await?;
         let queue = self.named.find(&admin, None).await?;
-        let (mut found, limit) = (MessagePage::<View> { messages: Vec::new(), next: self.after }, self.limit as usize);
+        let limit = self.limit as usize;
+        let mut found = self.fetch(&admin, &queue, self.dead_letters, self.after, limit).await?;
+        let room = limit - found.messages.len();
+        let has_letters = !self.dead_letters && queue.live.dead_letters > 0;
+        let mut more_letters = has_letters;
+        if has_letters && found.next.is_none() && room > 0 {
+            let letters = self.fetch(&admin, &queue, true, None, room).await?;
+            found.messages.extend(letters.messages);
+            more_letters = letters.next.is_some();
+        }
+        self.format.show(&found, || {
+            match &found.messages[..] {
+                [] => output::note(format!("There are no such messages in {}.", named::title(&queue))),
+                messages if self.full => messages.iter().try_for_each(print_in_full)?,
+                messages => table(messages).print()?,
+            }
+            found.next.iter().for_each(|next| output::note(format!("There may be more: add --after {next}.")));
+            if more_letters {
+                output::note(format!("Dead letters that wait: {}. Add --dead-letters.", queue.live.dead_letters));
+            }
+            Ok(())
+        })
+    }
+
+    async fn fetch(
+        &self,
+        admin: &Admin,
+        queue: &QueueView,
+        dead_letters: bool,
+        after: Option<u64>,
+        limit: usize,
+    ) -> anyhow::Result<MessagePage<View>> {
+        let mut found = MessagePage { messages: Vec::new(), next: after };
         let (bar, body_bytes) = (progress::count("Found", None), self.full.then(|| MAX_MESSAGE_BYTES.to_string()));
         loop {
             let most = (limit - found.messages.len()).min(PEEK_PAGE_MESSAGES).to_string();
@@ -54,25 +90,16 @@ impl Peek {
                 ("after", after.as_deref()),
                 ("selector", self.selector.as_deref()),
                 ("bodyBytes", body_bytes.as_deref()),
+                ("deadLetters", dead_letters.then_some("true")),
             ];
-            let page: MessagePage<View> = admin.get(&with_query(&named::path(&queue, "/messages"), &query)).await?;
+            let page: MessagePage<View> = admin.get(&with_query(&named::path(queue, "/messages"), &query)).await?;
             found.messages.extend(page.messages);
             found.next = page.next;
             bar.set_position(found.messages.len() as u64);
             if found.next.is_none() || found.messages.len() >= limit {
-                break;
+                return Ok(found);
             }
         }
-        drop(bar);
-        self.format.show(&found, || {
-            match &found.messages[..] {
-                [] => output::note(format!("There are no such messages in {}.", named::title(&queue))),
-                messages if self.full => messages.iter().try_for_each(print_in_full)?,
-                messages => table(messages).print()?,
-            }
-            found.next.iter().for_each(|next| output::note(format!("There may be more: add --after {next}.")));
-            Ok(())
-        })
     }
 }
 
@@ -132,11 +159,14 @@ fn state_of(state: MessageState) -> &'static str {
         MessageState::Ready => "ready",
         MessageState::Unacknowledged => "unacked",
         MessageState::Delayed => "delayed",
+        MessageState::DeadLetter => "dead",
     }
 }
 
 fn death(entry: &Value) -> String {
-    format!("{} in {}", plain(&entry["reason"]), plain(&entry["queue"]))
+    let given = ["condition", "description"].map(|key| entry[key].as_str().filter(|text| !text.is_empty()));
+    let error: String = given.into_iter().flatten().map(|text| format!(": {text}")).collect();
+    format!("{} in {}{error}", plain(&entry["reason"]), plain(&entry["queue"]))
 }
 
 fn pairs(entries: &Map<String, Value>) -> String {

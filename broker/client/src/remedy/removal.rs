@@ -96,7 +96,7 @@ impl Delete {
 }
 
 fn with_letters(count: u64, queue: &QueueView) -> String {
-    match queue.dead_letters {
+    match queue.live.dead_letters {
         0 => messages(count),
         letters => format!("{} and {}", messages(count), counted(letters, "waiting dead letter")),
     }

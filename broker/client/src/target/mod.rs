@@ -112,6 +112,22 @@ impl Target {
         self.namespace.as_deref()
     }
 
+    /// For a command that has nothing to do with namespaces. In Kubernetes `-n` may still help to find the Broker.
+    pub(crate) fn refuse_namespace(&self, why: &str) -> anyhow::Result<()> {
+        let finds_broker = self.means_kubernetes()? && self.broker.as_ref().is_none_or(|name| !name.contains('/'));
+        if self.all_namespaces || (self.namespace.is_some() && !finds_broker) {
+            return Err(
+                Exit::Usage.because(format!("{why}; leave out {}", if self.all_namespaces { "-A" } else { "-n" }))
+            );
+        }
+        Ok(())
+    }
+
+    /// For a command that works within one namespace.
+    pub(crate) fn refuse_all_namespaces(&self, why: &str) -> anyhow::Result<()> {
+        if self.all_namespaces { Err(Exit::Usage.because(format!("{why}; use -n in place of -A"))) } else { Ok(()) }
+    }
+
     fn means_kubernetes(&self) -> anyhow::Result<bool> {
         let asked = self.kubernetes || self.context.is_some() || self.kubeconfig.is_some() || self.broker.is_some();
         let program = std::env::args_os().next().unwrap_or_default();

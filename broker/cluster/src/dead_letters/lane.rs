@@ -6,9 +6,8 @@ use moorline_model::GroupId;
 use moorline_queue::{Batch, Event, Refused, Request};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
-use tokio::time::Instant;
 
-use crate::limits::{LETTER_LANE_BYTES, LETTER_PATIENCE};
+use crate::limits::LETTER_LANE_BYTES;
 use crate::{Cluster, Stream};
 
 pub(super) struct Lanes<'a> {
@@ -25,7 +24,7 @@ struct Lane {
 /// The batches that the group has yet to answer, oldest first.
 #[derive(Default)]
 struct Flights {
-    waiting: VecDeque<(Instant, usize, oneshot::Sender<Vec<Refused>>)>,
+    waiting: VecDeque<(usize, oneshot::Sender<Vec<Refused>>)>,
     bytes: usize,
     /// The group no longer knows the stream's sequence, so it takes a new stream.
     broken: bool,
@@ -44,12 +43,6 @@ impl<'a> Lanes<'a> {
         congested.then_some(async move { drop(flights.wait_for(has_room).await) })
     }
 
-    /// Whether the group has long left a batch unanswered, as it does while it has no leader.
-    pub fn is_stuck(&self, group: GroupId) -> bool {
-        let oldest = self.open.lock().get(&group).and_then(|lane| Some(lane.flights.borrow().waiting.front()?.0));
-        oldest.is_some_and(|sent| sent.elapsed() >= LETTER_PATIENCE)
-    }
-
     /// Numbers the batch and sends it. The answer fails if the batch was not stored and should be sent again.
     pub fn send(&self, group: GroupId, mut batch: Batch) -> oneshot::Receiver<Vec<Refused>> {
         let (answer, answered) = oneshot::channel();
@@ -58,7 +51,7 @@ impl<'a> Lanes<'a> {
         if let Some(mut lane) = usable.or_else(|| self.connect(group)) {
             let bytes = batch.bodies.data().len() + size_of_val(&*batch.routes) + size_of::<Batch>();
             lane.flights.send_modify(|flights| {
-                flights.waiting.push_back((Instant::now(), bytes, answer));
+                flights.waiting.push_back((bytes, answer));
                 flights.bytes += bytes;
             });
             batch.sequence = lane.next_sequence;
@@ -82,9 +75,9 @@ impl Flights {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Enqueued { refused, .. } => {
-                if let Some((_, bytes, answer)) = self.waiting.pop_front() {
+                if let Some((bytes, answer)) = self.waiting.pop_front() {
                     self.bytes -= bytes;
-                    // Under `AtMostOnce`, no one may be waiting any longer.
+                    // The pod may have stopped leading the source meanwhile.
                     let _ = answer.send(refused);
                 }
             }

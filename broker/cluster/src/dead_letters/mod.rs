@@ -44,7 +44,9 @@ pub enum Fate {
         priority: u8,
         targets: Vec<(GroupId, QueueId)>,
     },
-    /// It has nowhere to go for now. Under `AtMostOnce` that is the end of it.
+    /// Its target is missing or full. Under `AtMostOnce` that is the end of it.
+    NoTarget,
+    /// Where it goes is not known yet.
     Wait,
     Drop,
 }

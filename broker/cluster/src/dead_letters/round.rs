@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use moorline_model::{Bodies, BodiesBuilder, EntryIndex, GroupId, QueueId};
-use moorline_queue::{Batch, Letters, Provenance, Purpose, Refused, Route, Terms};
+use moorline_queue::{Batch, Letters, Provenance, Purpose, Refusal, Refused, Route, Terms};
 use tokio::time::{sleep, timeout};
 
 use super::{Courier, DeadMessage, Fate, Forwarder};
-use crate::limits::{FIRST_LETTER_RETRY, LAST_LETTER_RETRY, LETTER_PATIENCE};
+use crate::limits::{FIRST_LETTER_RETRY, LAST_LETTER_RETRY, LETTER_LANE_TIMEOUT};
 use crate::{ClusterError, Group, is_memory};
 
 /// A refused batch is written to the target's log all the same, so a stuck source tries one letter, and seldom.
@@ -80,58 +80,46 @@ impl<C: Courier> Round<'_, C> {
                         parcels.entry(group).or_default().push(number, &body, priority, queues);
                     }
                 }
-                Fate::Wait if patient => {
+                Fate::Drop => {}
+                Fate::NoTarget if !patient => {}
+                Fate::NoTarget | Fate::Wait => {
                     end = number;
                     break;
                 }
-                Fate::Wait | Fate::Drop => {}
             }
         }
         let first = numbers.first().copied().unwrap_or(end);
 
         // Letters wait for a group that is only busy, without their bodies.
-        let congested: Vec<_> = parcels.keys().filter_map(|&group| Some((group, lanes.congestion(group)?))).collect();
-        let (behind, caught_up): (Vec<_>, Vec<_>) = congested.into_iter().unzip();
-        if !behind.is_empty() && (patient || !behind.iter().all(|&group| lanes.is_stuck(group))) {
+        let congested: Vec<_> = parcels.keys().filter_map(|&group| lanes.congestion(group)).collect();
+        if !congested.is_empty() {
             drop((parcels, reading));
-            let _ = timeout(LETTER_PATIENCE, join_all(caught_up)).await;
+            let _ = timeout(LETTER_LANE_TIMEOUT, join_all(congested)).await;
             return Ok(first);
         }
-        parcels.retain(|group, _| !behind.contains(group));
         if parcels.values().map(|parcel| parcel.bodies.bytes() as u64).sum::<u64>() > cluster.room().1 {
-            if patient {
-                return Ok(first);
-            }
-            parcels.clear();
+            return Ok(first);
         }
 
         let send = |(group, parcel): (GroupId, Parcel)| {
             let (numbers, batch) = (parcel.numbers.clone(), parcel.into_batch(&self.offer));
             let (routes, answer) = (batch.routes.clone(), lanes.send(group, batch));
-            async move {
-                // Without patience, a batch that is not answered in time goes on alone.
-                let answer = if patient { Ok(answer.await) } else { timeout(LETTER_PATIENCE, answer).await };
-                let lost = |route: &Route| (route.queue, route.start..route.end);
-                let refused = match answer.unwrap_or(Ok(Vec::new())) {
-                    Ok(refused) => {
-                        refused.into_iter().map(|Refused { queue, positions, .. }| (queue, positions)).collect()
-                    }
-                    Err(_) => routes.iter().map(lost).collect::<Vec<_>>(),
-                };
-                (group, numbers, routes, refused)
-            }
+            async move { (group, numbers, routes, answer.await) }
         };
         let answers = join_all(parcels.into_iter().map(send).collect::<Vec<_>>());
         drop(reading);
         let mut taken = BTreeSet::new();
-        for (group, numbers, routes, refused) in answers.await {
+        for (group, numbers, routes, answer) in answers.await {
+            let Ok(refused) = answer else {
+                end = end.min(numbers[0]);
+                continue;
+            };
             // As for a publisher, a subscriber that is not durable is not waited for.
-            if patient && !is_memory(group) {
-                end = refused.iter().map(|(_, positions)| numbers[positions.start as usize]).fold(end, u64::min);
-            }
+            let is_retried = |refused: &&Refused| !is_memory(group) && (patient || refused.reason == Refusal::Paused);
+            end = refused.iter().filter(is_retried).map(|it| numbers[it.positions.start as usize]).fold(end, u64::min);
             let mut copies = vec![0_i64; numbers.len()];
             routes.iter().flat_map(|route| route.start..route.end).for_each(|at| copies[at as usize] += 1);
-            refused.into_iter().flat_map(|(_, positions)| positions).for_each(|at| copies[at as usize] -= 1);
+            refused.into_iter().flat_map(|refused| refused.positions).for_each(|at| copies[at as usize] -= 1);
             taken.extend(numbers.into_iter().zip(copies).filter(|(_, copies)| *copies > 0).map(|(number, _)| number));
         }
         let (done, forwarded) = (numbers.partition_point(|&number| number < end), taken.range(..end).count());

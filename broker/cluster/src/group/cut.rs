@@ -57,8 +57,8 @@ pub(crate) enum CutAnswer {
 }
 
 impl Group {
-    /// The cut has all that was confirmed or settled before the call.
-    pub async fn cut(&self, new_stream: impl Fn() -> StreamId) -> Result<Cut, String> {
+    /// The cut has all that was confirmed or settled before the call. `None` if there is no leader within reach.
+    pub async fn cut(&self, new_stream: impl Fn() -> StreamId) -> Result<Option<Cut>, String> {
         let take = async {
             loop {
                 self.execute(new_stream(), None).await;
@@ -74,7 +74,7 @@ impl Group {
                 sleep(RETRY).await;
             }
         };
-        timeout(CUT_WAIT, take).await.unwrap_or_else(|_| Err("it has no leader within reach".to_owned()))
+        timeout(CUT_WAIT, take).await.ok().transpose()
     }
 
     pub(crate) async fn serve_cut(&self, id: StreamId, call: CutCall) -> Result<CutAnswer, String> {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use moorline_model::QueueId;
 use moorline_model::admin::Dealing;
-use moorline_queue::{ConsumerId, Dispatcher, GroupState, Listing, Seq, StreamId};
+use moorline_queue::{ConsumerId, Dispatcher, GroupState, Listing, Lot, Seq, Shelf, StreamId, UnfinishedMove};
 
 use super::Group;
 use super::core::{Basis, Role};
@@ -14,11 +14,17 @@ use crate::peer::protocol::{Answer, Call};
 type Consumers = Vec<(StreamId, ConsumerId, Dealing)>;
 
 impl Group {
-    pub async fn listing(&self, queue: QueueId, among: Range<Seq>, most: u64) -> Option<Listing> {
-        if let Some(listing) = self.listing_if_leading(queue, among.clone(), most) {
+    pub async fn listing(&self, queue: QueueId, shelf: Shelf, among: Range<Seq>, most: u64) -> Option<Listing> {
+        if let Some(listing) = self.listing_if_leading(queue, shelf, among.clone(), most) {
             return Some(listing);
         }
-        match self.ask_leader(Call::Listing { group: self.id(), queue, among, most }).await? {
+        match self.ask_leader(Call::Listing { group: self.id(), queue, shelf, among, most }).await? {
+            // A leader of version 1 knows no shelves, and lists the messages.
+            Answer::Listing(listing)
+                if listing.messages.iter().any(|it| it.reason.is_some() != (shelf == Shelf::DeadLetters)) =>
+            {
+                None
+            }
             Answer::Listing(listing) => Some(listing),
             _ => None,
         }
@@ -34,8 +40,34 @@ impl Group {
         }
     }
 
-    pub(crate) fn listing_if_leading(&self, queue: QueueId, among: Range<Seq>, most: u64) -> Option<Listing> {
-        self.if_leading(|_, state| state.list(queue, among, most))
+    /// How many messages of each lot a restore would pass over. It needs cluster version 2, unless this pod leads.
+    pub async fn repeats(&self, lots: Vec<Lot>) -> Option<Vec<u64>> {
+        if let Some(repeats) = self.repeats_if_leading(&lots) {
+            return Some(repeats);
+        }
+        match self.ask_leader(Call::Repeats { group: self.id(), lots }).await? {
+            Answer::Repeats(repeats) => Some(repeats),
+            _ => None,
+        }
+    }
+
+    /// None unless this pod leads.
+    pub(crate) fn unfinished_moves(&self) -> Vec<UnfinishedMove> {
+        self.if_leading(|_, state| state.unfinished_moves().collect()).unwrap_or_default()
+    }
+
+    pub(crate) fn repeats_if_leading(&self, lots: &[Lot]) -> Option<Vec<u64>> {
+        self.if_leading(|_, state| state.count_repeats(lots))
+    }
+
+    pub(crate) fn listing_if_leading(
+        &self,
+        queue: QueueId,
+        shelf: Shelf,
+        among: Range<Seq>,
+        most: u64,
+    ) -> Option<Listing> {
+        self.if_leading(|_, state| state.list(queue, shelf, among, most))
     }
 
     pub(crate) fn consumers_if_leading(&self, queue: QueueId) -> Option<Consumers> {

@@ -22,7 +22,7 @@ use std::sync::Arc;
 use moorline_log::Log;
 use moorline_model::metrics::Latencies;
 use moorline_model::{GroupId, NodeId};
-use moorline_queue::{Command, Event, Request, StreamId, Totals};
+use moorline_queue::{Batch, Command, Event, Refused, Request, StreamId, Totals};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
@@ -125,6 +125,17 @@ impl Group {
         receiver.recv().await;
     }
 
+    /// Stores one batch on a stream of its own, and returns what was refused. It waits for as long as there is no leader.
+    pub async fn store(&self, stream: StreamId, batch: Batch) -> Vec<Refused> {
+        let (sender, mut receiver) = mpsc::unbounded_channel();
+        let stream = self.connect(stream, move |event| drop(sender.send(event)));
+        stream.send([Request::Enqueue(batch)]);
+        match receiver.recv().await {
+            Some(Event::Enqueued { refused, .. }) => refused,
+            other => unreachable!("a stream's first batch is in sequence, and got {other:?}"),
+        }
+    }
+
     /// Lets go of the Raft member, which holds the group in turn.
     pub(crate) fn unseat(&self) -> Option<Arc<Member>> {
         self.0.core.lock().resign();
@@ -132,7 +143,7 @@ impl Group {
     }
 }
 
-/// One connection's line to a group. It outlives any leader. Dropping it fails whatever its consumers still hold.
+/// One connection's line to a group. It outlives any leader. Dropping it gives back whatever its consumers still hold.
 pub struct Stream {
     group: Group,
     id: StreamId,

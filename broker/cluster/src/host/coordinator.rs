@@ -16,6 +16,7 @@ use crate::peer::protocol::Report;
 use crate::raft::{Member, Payload, Seating, Term, encode};
 use crate::runtime::random;
 use crate::topology::Placement;
+use crate::topology::SaltSeed;
 use crate::{ClusterError, PlacementCommand, TopologyCommand};
 
 /// One pod's time as the topology's leader.
@@ -111,7 +112,10 @@ impl Host {
                     },
                 );
             }
-            commands.extend(allowed.filter(|&to| to > cluster_version).map(|to| TopologyCommand::RaiseVersion { to }));
+            if let Some(to) = allowed.filter(|&to| to > cluster_version) {
+                let seed = SaltSeed([random()?, random()?]);
+                commands.extend([TopologyCommand::RaiseVersion { to }, TopologyCommand::SetSaltSeed(seed)]);
+            }
             if !commands.is_empty() {
                 tracing::debug!(?commands, "changing the placement");
                 self.write(&commands).await?;

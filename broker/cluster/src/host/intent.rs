@@ -65,7 +65,10 @@ impl Host {
         let mut intent = BTreeMap::<GroupId, Intent>::new();
         for update in &updates {
             if let Update::Queue { record: Some(record), .. } = update {
-                intent.entry(record.group).or_default().push((record.id, Some(record.settings())));
+                intent
+                    .entry(record.group)
+                    .or_default()
+                    .push((record.id, Some(record.settings().for_version(now.cluster_version))));
             }
         }
         deleted.into_iter().for_each(|(group, queue)| intent.entry(group).or_default().push((queue, None)));
@@ -109,7 +112,7 @@ impl Host {
         take(
             topology.version,
             topology.cluster_version,
-            records.map(|record| (record.id, record.settings())).collect(),
+            records.map(|record| (record.id, record.settings().for_version(topology.cluster_version))).collect(),
             &topology.placement.boots(),
         );
     }

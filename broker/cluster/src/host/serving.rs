@@ -91,10 +91,11 @@ impl Host {
                 Answer::Bodies(self.group(group)?.own_bodies(entry, ordinal).await.ok()??)
             }
             Call::Depths { group, queues } => Answer::Depths(self.group(group)?.depths_if_leading(&queues)?),
-            Call::Listing { group, queue, among, most } => {
-                Answer::Listing(self.group(group)?.listing_if_leading(queue, among, most)?)
+            Call::Listing { group, queue, shelf, among, most } => {
+                Answer::Listing(self.group(group)?.listing_if_leading(queue, shelf, among, most)?)
             }
             Call::Consumers { group, queue } => Answer::Consumers(self.group(group)?.consumers_if_leading(queue)?),
+            Call::Repeats { group, lots } => Answer::Repeats(self.group(group)?.repeats_if_leading(&lots)?),
         })
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use moorline_model::admin::Dealing;
 use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId, NodeId, QueueId};
-use moorline_queue::{ConsumerId, Depth, Listing, Seq, StreamId};
+use moorline_queue::{ConsumerId, Depth, Listing, Lot, Seq, Shelf, StreamId};
 use serde::{Deserialize, Serialize};
 
 use crate::Pod;
@@ -79,12 +79,19 @@ pub(crate) enum Call {
     Listing {
         group: GroupId,
         queue: QueueId,
+        #[serde(default)]
+        shelf: Shelf,
         among: Range<Seq>,
         most: u64,
     },
     Consumers {
         group: GroupId,
         queue: QueueId,
+    },
+    /// Since version 2.
+    Repeats {
+        group: GroupId,
+        lots: Vec<Lot>,
     },
 }
 
@@ -100,6 +107,7 @@ pub(crate) enum Answer {
     Depths(Vec<Option<Depth>>),
     Listing(Listing),
     Consumers(Vec<(StreamId, ConsumerId, Dealing)>),
+    Repeats(Vec<u64>),
 }
 
 #[derive(Serialize, Deserialize)]

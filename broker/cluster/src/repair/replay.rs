@@ -151,6 +151,8 @@ impl DataReplay {
             }
             // The next leader expires and wakes what is due.
             Command::Advance { .. } => return,
+            // A move names its messages in its reservation, and none that follows a gap is made.
+            Command::FinishMove { .. } => {}
             Command::CloseStream { .. } | Command::ForgetBoots { .. } | Command::RaiseVersion { .. } => {}
         }
         tempered.push(command);

@@ -2,29 +2,35 @@
 
 use std::time::Duration;
 
-use moorline_model::{Bodies, EntryIndex};
-use moorline_queue::{Event, Reading, Request};
+use moorline_model::{Bodies, DEAD_MESSAGE_QUEUE, EntryIndex};
+use moorline_queue::{Depth, Event, Reading, Request};
 use tokio::time::sleep;
 
 use super::consumer::{CONSUMER, Dealt};
 use super::history::MessageId;
-use super::queues::{Client, DEAD, LANES, Site, archive, work};
+use super::queues::{Client, DEAD, LANES, REDRIVEN, Site, archive, work};
 
 const RETRY: Duration = Duration::from_millis(200);
 
 /// Returns once the consumers have emptied their queues, and no dead letter is still on its way.
 pub async fn await_drained(site: Site) {
     for lane in 0..LANES {
-        let queue = &site.queues[&work(lane)];
-        let group = site.cluster.group(queue.group).expect("an update has named the group");
-        loop {
-            let depth = group.depths(vec![queue.id]).await.and_then(|depths| depths[0]);
-            if depth.is_some_and(|depth| depth.messages + depth.dead_letters == 0) {
-                break;
-            }
-            tracing::debug!(lane, ?depth, "not yet drained");
-            sleep(RETRY).await;
+        await_depth(&site, &work(lane), |depth| depth.messages + depth.dead_letters == 0).await;
+    }
+    // Only a move holds anything there.
+    await_depth(&site, DEAD_MESSAGE_QUEUE, |depth| depth.unacknowledged == 0).await;
+}
+
+async fn await_depth(site: &Site, name: &str, is_drained: fn(Depth) -> bool) {
+    let queue = &site.queues[name];
+    let group = site.cluster.group(queue.group).expect("an update has named the group");
+    loop {
+        let depth = group.depths(vec![queue.id]).await.and_then(|depths| depths[0]);
+        if depth.is_some_and(is_drained) {
+            return;
         }
+        tracing::debug!(name, ?depth, "not yet drained");
+        sleep(RETRY).await;
     }
 }
 
@@ -35,9 +41,9 @@ pub async fn audit(site: Site) {
         let found = browse(&site, &archive(lane)).await;
         site.history.lock().archives.insert((lane, site.node), found);
     }
-    if has_copy(DEAD) {
-        let found = browse(&site, DEAD).await;
-        site.history.lock().dead_letters = found;
+    for name in [DEAD_MESSAGE_QUEUE, DEAD, REDRIVEN].into_iter().filter(|name| has_copy(name)) {
+        let found = browse(&site, name).await;
+        site.history.lock().dead_letters.insert(name, found);
     }
 }
 

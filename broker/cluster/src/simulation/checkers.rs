@@ -3,6 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use moorline_model::DeadLetterStrategy;
+
 use super::history::{History, MessageId, Sending};
 use super::queues::{EXCLUSIVE_LANE, LANES};
 
@@ -35,7 +37,9 @@ pub fn check_at_end(history: &History) -> Verdict {
     check_so_far(history)?;
     let stored = stored_once_and_in_order(history)?;
     nothing_is_lost_or_invented(history, &stored)?;
-    each_message_has_one_end(history, &stored)?;
+    no_message_ends_twice(history, &stored)?;
+    only_its_own_failures_kill_a_message(history)?;
+    messages_are_conserved(history, &stored)?;
     replicas_agree(history)
 }
 
@@ -145,21 +149,38 @@ fn nothing_is_lost_or_invented(history: &History, stored: &BTreeMap<MessageId, u
     Ok(())
 }
 
-/// A late acceptance may remove nothing, so it goes with any other end. Transactions and dead letters are exact.
-fn each_message_has_one_end(history: &History, stored: &BTreeMap<MessageId, usize>) -> Verdict {
+/// What the transactions that committed have acknowledged, and the dead letters, wherever those are now.
+fn exact_ends<'a>(history: &'a History, stored: &BTreeMap<MessageId, usize>) -> impl Iterator<Item = &'a MessageId> {
     let is_stored = |sending: &&Sending| sending.messages().all(|message| stored.contains_key(&message));
     let committed = history.sendings.iter().filter(is_stored).flat_map(|sending| &sending.acknowledges).flatten();
-    let mut ended = BTreeSet::new();
-    for message in committed.chain(&history.dead_letters) {
-        demand!(ended.insert(message), "taken twice, by transactions or as a dead letter: {message:?}");
-    }
-    let rejected: BTreeSet<_> = history.rejected.iter().collect();
-    let unwarranted = history.dead_letters.iter().find(|letter| !rejected.contains(letter));
-    demand!(unwarranted.is_none(), "a dead letter that no one rejected: {unwarranted:?}");
+    committed.chain(history.dead_letters.values().flatten())
+}
 
-    ended.extend(&history.accepted);
-    for sending in history.sendings.iter().filter(|sending| sending.acknowledges.is_none()).filter(is_stored) {
-        let lost = sending.messages().find(|message| !ended.contains(message));
+/// A late acceptance may remove nothing, so it goes with any other end. Transactions, dead letters and redrives are exact.
+fn no_message_ends_twice(history: &History, stored: &BTreeMap<MessageId, usize>) -> Verdict {
+    let mut ended = BTreeSet::new();
+    for message in exact_ends(history, stored) {
+        demand!(ended.insert(message), "taken twice, by transactions, as a dead letter or by a redrive: {message:?}");
+    }
+    Ok(())
+}
+
+fn only_its_own_failures_kill_a_message(history: &History) -> Verdict {
+    let rejected: BTreeSet<_> = history.rejected.iter().collect();
+    let innocent = history.dead_letters.values().flatten().find(|it| !rejected.contains(it) && !it.is_poison());
+    demand!(innocent.is_none(), "a dead letter that no one rejected: {innocent:?}");
+    Ok(())
+}
+
+/// Every stored message ends acknowledged, in a queue, or dropped by a rule that its queue's owner set.
+fn messages_are_conserved(history: &History, stored: &BTreeMap<MessageId, usize>) -> Verdict {
+    let discards = |message: &&MessageId| {
+        history.strategy == DeadLetterStrategy::Discard && stored.get(message) == Some(&EXCLUSIVE_LANE)
+    };
+    let discarded = history.rejected.iter().filter(discards);
+    let ended: BTreeSet<_> = exact_ends(history, stored).chain(&history.accepted).chain(discarded).collect();
+    for sending in history.sendings.iter().filter(|sending| sending.acknowledges.is_none()) {
+        let lost = sending.messages().find(|message| stored.contains_key(message) && !ended.contains(message));
         demand!(lost.is_none(), "lost from its queue, though no one took it: {lost:?} of {sending:?}");
     }
     Ok(())
@@ -189,7 +210,7 @@ mod tests {
             receipts: (0..3).map(receipt).collect(),
             accepted: vec![id(1, 0)],
             rejected: vec![id(1, 2)],
-            dead_letters: vec![id(1, 2)],
+            dead_letters: [("dead", vec![id(1, 2)])].into(),
             archives: [((lane, 0), vec![id(1, 0), id(1, 1), id(1, 2), id(2, 0)])].into(),
             cluster_ids: vec![(0, 7), (1, 7)],
             replicas: [((GroupId(1), 5), [((0, 1), 77), ((1, 1), 77)].into())].into(),
@@ -208,7 +229,7 @@ mod tests {
             history.isolations.push(Isolation { node, time: Duration::ZERO..Duration::MAX });
         }
         type Spoil = fn(&mut History);
-        let cases: [(&str, Spoil); 22] = [
+        let cases: [(&str, Spoil); 24] = [
             ("differ after 5", |history| _ = history.replicas.values_mut().next().unwrap().insert((2, 1), 78)),
             ("ever compared", |history| history.replicas.clear()),
             ("while a pod was held", |history| history.rolled_at = None),
@@ -234,11 +255,18 @@ mod tests {
             }),
             ("invented: MessageId", |history| archive(history).push(id(3, 0))),
             ("delivered, and lost", |history| history.receipts[0].message = id(3, 0)),
-            ("taken twice", |history| history.dead_letters.push(id(1, 1))),
+            ("taken twice", |history| _ = history.dead_letters.insert("other", vec![id(1, 1)])),
+            ("taken twice", |history| _ = history.dead_letters.insert("redriven", vec![id(1, 2)])),
             ("no one rejected", |history| history.rejected.clear()),
             ("lost from its queue", |history| history.dead_letters.clear()),
+            ("lost from its queue", |history| {
+                history.strategy = DeadLetterStrategy::AtMostOnce;
+                history.dead_letters.clear();
+            }),
         ];
         assert_eq!(check_at_end(&sound()), Ok(()));
+        let discarded = History { strategy: DeadLetterStrategy::Discard, dead_letters: BTreeMap::new(), ..sound() };
+        assert_eq!(check_at_end(&discarded), Ok(()));
         for (complaint, spoil) in cases {
             let mut history = sound();
             spoil(&mut history);

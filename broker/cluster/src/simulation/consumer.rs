@@ -10,7 +10,7 @@ use moorline_queue::{
 use tokio::time::{Instant, sleep_until};
 
 use super::history::{MessageId, Receipt};
-use super::queues::{Client, Site, work};
+use super::queues::{Client, DEFAULT_LANE, Site, work};
 use super::{one_in, up_to};
 use crate::{ClusterError, Group};
 
@@ -123,6 +123,8 @@ impl Consumer {
     }
 
     fn settle_some(&mut self) {
+        let poison = self.held.extract_if(.., |(_, message)| self.lane == DEFAULT_LANE && message.is_poison());
+        self.client.stream.send(poison.map(|(seq, _)| settle(seq, Settlement::Requeued(Requeue::FAILED))));
         let chosen: Vec<_> = self.held.extract_if(.., |_| !one_in(8)).collect();
         if !chosen.is_empty() && one_in(3) {
             let settlement = Settlement::Accepted;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use moorline_model::GroupId;
+use moorline_model::{DeadLetterStrategy, GroupId};
 
 use super::Node;
 
@@ -25,6 +25,11 @@ impl MessageId {
         let mut body = [self.sender, self.number].map(u32::to_le_bytes).concat();
         body.resize(body.len() + rng.usize(..most), rng.u8(..));
         body
+    }
+
+    /// In the lane with default settings, every consumer fails such a message.
+    pub fn is_poison(self) -> bool {
+        self.number % 200 == 7
     }
 
     /// `None` unless this is, byte for byte, a body that [`Self::body`] makes.
@@ -104,7 +109,12 @@ pub struct History {
     pub cluster_ids: Vec<(Node, u64)>,
     /// What each member found in the end in each lane's archive, in order.
     pub archives: BTreeMap<(usize, Node), Vec<MessageId>>,
-    pub dead_letters: Vec<MessageId>,
+    /// The same for each queue that dead letters go to, or are redriven to.
+    pub dead_letters: BTreeMap<&'static str, Vec<MessageId>>,
+    /// How many moves between groups their drivers saw succeed.
+    pub redrives: u32,
+    /// What the exclusive lane's `deadLetter` says.
+    pub strategy: DeadLetterStrategy,
     /// What a client saw that needs no other record to be wrong.
     pub complaints: Vec<String>,
     pub clients: ClientId,

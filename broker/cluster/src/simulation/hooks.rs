@@ -23,6 +23,8 @@ thread_local! {
     static PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
     /// Leaders count an append that no follower answered as stored, which removes the wait for a majority.
     pub(super) static FORGE_ACKNOWLEDGEMENTS: Cell<bool> = const { Cell::new(false) };
+    /// Dead letters are sent nowhere.
+    pub(super) static DROP_DEAD_LETTERS: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn unix_ms() -> u64 {

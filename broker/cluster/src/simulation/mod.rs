@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! nemesis ─▶ world ─▶ pod: a paused runtime ─▶ Cluster ─▶ stepped log ─▶ simulated disk
-//!              │       └─ producers, consumers ─▶ history ─▶ checkers
+//!              │       └─ producers, consumers, redrivers ─▶ history ─▶ checkers
 //!              └────▶ wires between the pods
 //! ```
 //!
@@ -21,6 +21,7 @@ mod network;
 mod pod;
 mod producer;
 mod queues;
+mod redriver;
 mod replicas;
 mod scenario;
 mod tests;

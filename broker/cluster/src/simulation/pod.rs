@@ -20,6 +20,7 @@ use super::hooks::{EPOCH_UNIX_MS, set_wall_clock};
 use super::network::{Wires, address};
 use super::producer::produce;
 use super::queues::{LANES, Site, await_queues, forward_dead_letters};
+use super::redriver::redrive;
 use super::upgrade::OLD_VERSION;
 use super::{Node, up_to};
 use crate::{Cluster, ClusterError, Settings, open_log};
@@ -236,13 +237,15 @@ impl Inside {
 
         let mut consumers = JoinSet::new();
         let serve = async {
-            let queues = Arc::new(await_queues(&cluster).await);
+            let strategy = around.history.lock().strategy;
+            let queues = Arc::new(await_queues(&cluster, strategy).await);
             let (history, producing) = (around.history.clone(), around.producing.subscribe());
             let site = self.site.get_or_init(|| Site { node, cluster: cluster.clone(), history, producing, queues });
             for lane in 0..LANES {
                 self.producers.lock().spawn(produce(site.clone(), lane));
                 consumers.spawn(consume(site.clone(), lane));
             }
+            self.producers.lock().spawn(redrive(site.clone()));
             consumers.spawn(forward_dead_letters(site.clone()));
             cluster.note_ready();
             self.sigterm.notified().await;

@@ -7,22 +7,26 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use moorline_model::{AccessType, Bodies, DeadLetter, Policy, QueueId};
+use moorline_model::{AccessType, Bodies, DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterStrategy, Policy, QueueId};
 use moorline_queue::{Batch, Event, Purpose, Request, Route};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
-use super::Node;
 use super::history::{Answer, ClientId, History, MessageId, Sending};
+use super::{Node, hooks};
 use crate::{
     Cluster, Courier, Creation, DeadMessage, Fate, QueueKey, QueueName, QueueRecord, Stream, TopologyCommand, Update,
 };
 
 pub const LANES: usize = 2;
+/// Its work queue has no setting at all, so its dead letters go to `#DEAD_MSG_QUEUE`.
+pub const DEFAULT_LANE: usize = 0;
 pub const EXCLUSIVE_LANE: usize = 1;
 /// In a group of its own, so that dead letters cross from one group to another.
 pub const DEAD: &str = "dead";
+/// Where `#DEAD_MSG_QUEUE` is redriven to, in another group.
+pub const REDRIVEN: &str = "redriven";
 const RETRY: Duration = Duration::from_millis(100);
 
 pub fn work(lane: usize) -> String {
@@ -33,16 +37,19 @@ pub fn archive(lane: usize) -> String {
     format!("archive-{lane}")
 }
 
-fn policies() -> BTreeMap<String, Policy> {
+fn policies(strategy: DeadLetterStrategy) -> BTreeMap<String, Policy> {
     let on_shard = |shard| Policy { shard: Some(shard as u32), ..Policy::default() };
-    let mut policies = BTreeMap::from([(DEAD.to_owned(), on_shard(LANES))]);
-    for lane in 0..LANES {
-        let access_type = Some(if lane == EXCLUSIVE_LANE { AccessType::Exclusive } else { AccessType::NonExclusive });
-        let dead_letter = Some(Box::new(DeadLetter { queue: Some(DEAD.into()), ..DeadLetter::default() }));
-        policies.insert(work(lane), Policy { access_type, dead_letter, delivery_limit: Some(-1), ..on_shard(lane) });
-        policies.insert(archive(lane), on_shard(lane));
-    }
-    policies
+    let queue = (strategy != DeadLetterStrategy::Discard).then(|| DEAD.into());
+    let exclusive = Policy {
+        access_type: Some(AccessType::Exclusive),
+        dead_letter: Some(Box::new(DeadLetter { queue, strategy, ..DeadLetter::default() })),
+        delivery_limit: Some(-1),
+        ..on_shard(EXCLUSIVE_LANE)
+    };
+    let archives = (0..LANES).map(|lane| (archive(lane), on_shard(lane)));
+    let targets = [(DEAD_MESSAGE_QUEUE, Policy::default()), (DEAD, on_shard(LANES)), (REDRIVEN, on_shard(LANES))];
+    let work = [(work(DEFAULT_LANE), Policy::default()), (work(EXCLUSIVE_LANE), exclusive)];
+    archives.chain(targets.map(|(name, policy)| (name.to_owned(), policy))).chain(work).collect()
 }
 
 /// What the clients of one run of a pod share.
@@ -56,11 +63,11 @@ pub struct Site {
 }
 
 /// Waits for the queues, and creates them if this pod is the one that can.
-pub async fn await_queues(cluster: &Cluster) -> BTreeMap<String, Arc<QueueRecord>> {
+pub async fn await_queues(cluster: &Cluster, strategy: DeadLetterStrategy) -> BTreeMap<String, Arc<QueueRecord>> {
     let create = |(name, asked)| TopologyCommand::CreateQueue {
         key: QueueKey { namespace: "default".into(), name: QueueName::Queue(name) },
         subscriptions: Vec::new(),
-        creation: Box::new(Creation { asked, ..Creation::default() }),
+        creation: Box::new(Creation { asked, default_access: AccessType::NonExclusive, ..Creation::default() }),
     };
     let mut queues = BTreeMap::new();
     loop {
@@ -74,19 +81,23 @@ pub async fn await_queues(cluster: &Cluster) -> BTreeMap<String, Arc<QueueRecord
         }
         if is_coordinator(cluster) {
             // It may have lost the lead meanwhile, and then the next one tries.
-            drop(cluster.change(policies().into_iter().map(create).collect()).await);
+            drop(cluster.change(policies(strategy).into_iter().map(create).collect()).await);
         }
         sleep(RETRY).await;
     }
 }
 
 pub async fn forward_dead_letters(site: Site) {
-    match site.cluster.forward_dead_letters(&site).await {}
+    let (never, _) =
+        tokio::join!(biased; site.cluster.forward_dead_letters(&site), site.cluster.finish_abandoned_moves());
+    match never {}
 }
 
 impl Courier for Site {
-    async fn address(&self, _: QueueId, messages: Vec<DeadMessage>) -> Vec<Fate> {
-        let targets = vec![(self.queues[DEAD].group, self.queues[DEAD].id)];
+    async fn address(&self, source: QueueId, messages: Vec<DeadMessage>) -> Vec<Fate> {
+        let target =
+            &self.queues[if source == self.queues[&work(DEFAULT_LANE)].id { DEAD_MESSAGE_QUEUE } else { DEAD }];
+        let targets = Vec::from_iter((!hooks::DROP_DEAD_LETTERS.get()).then_some((target.group, target.id)));
         messages
             .iter()
             .map(|dead| Fate::Send { body: dead.body.to_vec(), priority: 0, targets: targets.clone() })

@@ -5,6 +5,8 @@ use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 
+use moorline_model::DeadLetterStrategy;
+
 use super::auditor::{audit, await_drained};
 use super::checkers::{Verdict, check_at_end, check_so_far};
 use super::nemesis::{Fault, Nemesis};
@@ -26,6 +28,8 @@ pub struct Scenario {
     pub starts_calm: bool,
     /// The founders are held at the old version, and are upgraded during the faults or after them.
     pub starts_held: bool,
+    /// Of the lane that has a `deadLetter`.
+    pub strategy: DeadLetterStrategy,
     pub sabotage: Option<Sabotage>,
 }
 
@@ -35,6 +39,7 @@ pub enum Sabotage {
     SyncsStoreNothing,
     NoMajorityWait,
     OneReplicaDiverges,
+    DeadLettersAreDropped,
 }
 
 pub struct Outcome {
@@ -59,21 +64,23 @@ impl Scenario {
         if size == 1 {
             faults.insert(rng.usize(..3), Fault::Resize);
         }
-        Self {
-            seed,
-            size,
-            faults,
-            starts_calm: rng.bool(),
-            starts_held: seed.is_multiple_of(2) || rng.bool(),
-            sabotage: None,
-        }
+        let (starts_calm, starts_held) = (rng.bool(), seed.is_multiple_of(2) || rng.bool());
+        let strategy = match seed % 5 {
+            // A broker refuses it while the cluster is held.
+            1 if !starts_held => DeadLetterStrategy::Discard,
+            2 | 3 => DeadLetterStrategy::AtMostOnce,
+            _ => DeadLetterStrategy::AtLeastOnce,
+        };
+        Self { seed, size, faults, starts_calm, starts_held, strategy, sabotage: None }
     }
 
     pub fn run(&self) -> Outcome {
         fastrand::seed(self.seed);
         drop(hooks::take_panic());
         hooks::FORGE_ACKNOWLEDGEMENTS.set(false);
+        hooks::DROP_DEAD_LETTERS.set(false);
         let mut world = World::new(self.size);
+        world.surroundings.history.lock().strategy = self.strategy;
         world.pods[..self.size as usize].iter_mut().for_each(|pod| pod.held = self.starts_held);
         let verdict = self.play(&mut world);
 
@@ -82,13 +89,14 @@ impl Scenario {
         let verdict = check_so_far(&history).and(verdict).and_then(|()| check_at_end(&history));
         let confirmed = || history.sendings.iter().filter(|sending| sending.is_confirmed());
         let summary = format!(
-            "seed {}: {:.0?}, {} messages and {} transactions confirmed, {} deliveries, {} dead letters",
+            "seed {}: {:.0?}, {} messages and {} transactions confirmed, {} deliveries, {} dead letters, {} redrives",
             self.seed,
             world.now,
             confirmed().map(|sending| sending.numbers.len()).sum::<usize>(),
             confirmed().filter(|sending| sending.acknowledges.is_some()).count(),
             history.receipts.len(),
-            history.dead_letters.len(),
+            history.dead_letters.values().map(Vec::len).sum::<usize>(),
+            history.redrives,
         );
         let fingerprint = BuildHasherDefault::<DefaultHasher>::default().hash_one(&history);
         Outcome { verdict, fingerprint, summary, story: std::mem::take(&mut world.story) }
@@ -105,6 +113,7 @@ impl Scenario {
                 world.await_rest()?;
                 replicas::make_diverge(&world.pods[0]);
             }
+            Some(Sabotage::DeadLettersAreDropped) => hooks::DROP_DEAD_LETTERS.set(true),
             None => {}
         }
         Nemesis::default().rage(world, &self.faults)?;
@@ -119,6 +128,9 @@ impl Scenario {
             let served: BTreeSet<_> = recent.filter(|it| it.is_confirmed()).map(|it| (it.node, it.lane)).collect();
             served.len() == world.size as usize * LANES
         })?;
+        if self.sabotage.is_none() {
+            world.run_until("a redrive", |world| world.surroundings.history.lock().redrives > 0)?;
+        }
         world.surroundings.producing.send_replace(false);
         world.run_until("every producer's last confirms", |world| world.pods.iter().all(producers_are_done))?;
         on_every_pod(world, "the queues to drain", await_drained)?;

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use moorline_model::ClusterVersion;
+use moorline_model::{ClusterVersion, DeadLetterStrategy};
 use parking_lot::Mutex;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
@@ -63,6 +63,7 @@ fn sabotaged(sabotage: Sabotage, fault: Fault, telling: &[&str]) -> Option<Strin
         faults: vec![fault; 2],
         starts_calm: true,
         starts_held: false,
+        strategy: DeadLetterStrategy::default(),
         sabotage: Some(sabotage),
     };
     let complaints = (0..6).filter_map(|seed| scenario(seed).run().verdict.err());
@@ -82,6 +83,11 @@ fn the_checkers_trip_when_leaders_wait_for_no_majority() {
 #[test]
 fn the_checkers_trip_when_one_replica_diverges() {
     assert!(sabotaged(Sabotage::OneReplicaDiverges, Fault::ResetConnections, &["the replicas of group"]).is_some());
+}
+
+#[test]
+fn the_checkers_trip_when_dead_letters_are_dropped() {
+    assert!(sabotaged(Sabotage::DeadLettersAreDropped, Fault::ResetConnections, &["lost from its queue"]).is_some());
 }
 
 fn world_at_rest(seed: u64, size: u32, held: bool) -> Result<World, String> {

@@ -198,6 +198,7 @@ impl Topology {
         let subscribers: Vec<_> =
             self.resources.values().filter(|resource| subscribes_in(resource, namespaces)).cloned().collect();
         subscribers.iter().for_each(|resource| self.put_declared_queue(resource));
+        self.review_collectors(namespaces);
     }
 }
 

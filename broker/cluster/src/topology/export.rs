@@ -44,7 +44,9 @@ impl Topology {
                 (_, QueueName::Durable { client_id: Some(_), .. }) => (None, Some(PER_CLIENT)),
                 _ if per_client.contains(&(namespace, name.clone())) => (None, Some(WOULD_CAPTURE)),
                 (Holder::Client(made), QueueName::Durable { .. }) => self.endpoint_spec(name, record, made),
-                (_, QueueName::Shared { .. } | QueueName::Link { .. }) => (None, Some(TRANSIENT)),
+                (_, QueueName::Shared { .. } | QueueName::Link { .. } | QueueName::Ended { .. }) => {
+                    (None, Some(TRANSIENT))
+                }
             };
             add(namespace, subject, outcome);
         }

@@ -2,6 +2,7 @@
 //!
 //! Like a data group's state, it does no I/O and reads no clock.
 
+mod collecting;
 mod declare;
 mod exchanges;
 mod export;
@@ -22,8 +23,8 @@ mod tenants_tests;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::mem;
 use std::sync::Arc;
+use std::{fmt, mem};
 
 use moorline_model::admin::{Changes, Quotas, Refusal};
 use moorline_model::{
@@ -73,6 +74,9 @@ pub enum TopologyCommand {
         key: QueueKey,
         subscription: Subscription,
         client_id: String,
+        /// Its waiting dead letters stay, as with [`Self::EndQueue`]. Since version 2.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        keeps_letters: bool,
     },
     /// Does nothing if the address is taken.
     CreateTopic {
@@ -101,6 +105,27 @@ pub enum TopologyCommand {
     RaiseVersion {
         to: ClusterVersion,
     },
+    /// Deletes a client's queue but for its waiting dead letters, which stay under [`QueueName::Ended`]. Since version 2.
+    EndQueue {
+        key: QueueKey,
+    },
+    /// Says until when a retained queue still collects from its topics, or with `None` ends that. Since version 2.
+    Collect {
+        key: QueueKey,
+        until_unix_ms: Option<u64>,
+    },
+    /// Does nothing once there is one. Since version 2.
+    SetSaltSeed(SaltSeed),
+}
+
+/// Random, and shown to no one. The salts of logins follow from it, so that none tells who exists.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SaltSeed(pub [u64; 2]);
+
+impl fmt::Debug for SaltSeed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("SaltSeed(..)")
+    }
 }
 
 /// The present state of something that changed. `None` means that it is gone.
@@ -121,6 +146,8 @@ pub(crate) struct Topology {
     /// Apply branches on this and never on what the pod runs, so that an old entry replays as it ran.
     #[serde(skip_serializing_if = "ClusterVersion::is_first")]
     pub cluster_version: ClusterVersion,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub salt_seed: Option<SaltSeed>,
     pub placement: Placement,
     homes: BTreeMap<Home, GroupId>,
     pub resources: BTreeMap<ResourceKey, Resource>,
@@ -171,7 +198,9 @@ impl Topology {
                     self.end_unbound_exchanges(&record);
                 }
             }
-            TopologyCommand::Choose { key, subscription, client_id } => self.choose(key, subscription, client_id),
+            TopologyCommand::Choose { key, subscription, client_id, keeps_letters } => {
+                self.choose(key, subscription, client_id, keeps_letters)
+            }
             TopologyCommand::CreateTopic { namespace, address, record } => {
                 if self.topic(&namespace, &address).is_none() && self.serving_queue(&namespace, &address).is_none() {
                     self.set_topic((namespace, address), Some(record));
@@ -186,7 +215,15 @@ impl Topology {
             TopologyCommand::Bind { key, binding, subscription } => self.bind(&key, &binding, &subscription),
             TopologyCommand::Unbind { key, binding } => self.unbind(&key, |other| other.is_same(&binding)),
             TopologyCommand::RestoreQueue(record) => self.restore_queue(*record),
-            TopologyCommand::RaiseVersion { to } => self.cluster_version = self.cluster_version.max(to),
+            TopologyCommand::RaiseVersion { to } => self.raise_version(to),
+            TopologyCommand::EndQueue { key } => {
+                if let Some(record) = self.queues.get(&key).filter(|record| record.creation().is_some()).cloned() {
+                    self.end_queue(&key);
+                    self.end_unbound_exchanges(&record);
+                }
+            }
+            TopologyCommand::Collect { key, until_unix_ms } => self.collect(&key, until_unix_ms),
+            TopologyCommand::SetSaltSeed(seed) => _ = self.salt_seed.get_or_insert(seed),
         }
         Vec::new()
     }
@@ -227,7 +264,18 @@ impl Topology {
         (profiles.chain(topics).chain(queues).chain(quotas).collect(), changed.deleted)
     }
 
-    fn choose(&mut self, key: QueueKey, subscription: Subscription, chosen_by: String) {
+    fn raise_version(&mut self, to: ClusterVersion) {
+        if self.cluster_version < ClusterVersion::SECOND && to >= ClusterVersion::SECOND {
+            for record in self.queues.values().filter(|record| record.is_last_resort()).cloned().collect::<Vec<_>>() {
+                // Its settings depend on the version, so its group has to hear of it in any case.
+                self.changed.queues.insert(record.key.clone());
+                self.put_record(QueueRecord::clone(&record).migrated());
+            }
+        }
+        self.cluster_version = self.cluster_version.max(to);
+    }
+
+    fn choose(&mut self, key: QueueKey, subscription: Subscription, chosen_by: String, keeps_letters: bool) {
         let Some(record) = self.queues.get(&key).cloned() else { return };
         let declaration = match &record.holder {
             Holder::Declared(declaration) => declaration,
@@ -238,7 +286,7 @@ impl Topology {
         };
         let subscriptions = Vec::from_iter(declaration.subscription(Some(&subscription)));
         if !record.subscriptions.is_empty() && record.subscriptions != subscriptions {
-            self.delete_queue(&key);
+            if keeps_letters { self.end_queue(&key) } else { self.delete_queue(&key) }
         }
         let holder = Holder::Declared(Declaration { chosen: Some(subscription), chosen_by, ..declaration.clone() });
         self.put_queue(key, subscriptions, holder);
@@ -259,6 +307,13 @@ impl Topology {
         if self.queues.get(&record.key).is_none_or(|before| **before != record) {
             self.changed.queues.insert(record.key.clone());
             self.queues.insert(record.key.clone(), Arc::new(record));
+        }
+    }
+
+    fn end_queue(&mut self, key: &QueueKey) {
+        if let Some(record) = self.queues.remove(key) {
+            self.changed.queues.insert(key.clone());
+            self.put_record(Arc::unwrap_or_clone(record).into_ended());
         }
     }
 

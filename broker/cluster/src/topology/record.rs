@@ -4,7 +4,8 @@ use std::fmt;
 
 use bytes::Bytes;
 use moorline_model::{
-    AccessType, FilterSpec, GroupId, Policy, QueueId, Resource, Spec, Subscription, Templates, TopicEndpointSpec,
+    AccessType, DEAD_MESSAGE_QUEUE, FilterSpec, GroupId, Policy, QueueId, Resource, Spec, Subscription, Templates,
+    TopicEndpointSpec,
 };
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,8 @@ pub enum QueueName {
     Shared { client_id: Option<String>, name: String },
     /// One link's non-durable subscription. `serial` tells apart links that are alike in all else.
     Link { profile: String, container_id: String, link_name: String, address: String, serial: u64 },
+    /// What is left of one that ended while dead letters waited in it. Its name is free again. Since version 2.
+    Ended { id: QueueId, was: Box<Self> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,6 +59,9 @@ pub struct Declaration {
     pub policy: Policy,
     /// The resource is gone. The queue keeps its messages and serves no one.
     pub retained: bool,
+    /// Until then a retained queue still gets what is published to its topics. Since version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub collects_until_unix_ms: Option<u64>,
     /// What a TopicEndpoint fixes.
     pub topic: Option<String>,
     pub selector: Option<String>,
@@ -157,8 +163,50 @@ impl QueueRecord {
         }
     }
 
+    /// Whether it only keeps what it has, and no link can attach to it.
     pub fn is_retained(&self) -> bool {
-        self.declaration().is_some_and(|declaration| declaration.retained)
+        self.has_ended() || self.declaration().is_some_and(|declaration| declaration.retained)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.key.name, QueueName::Ended { .. })
+    }
+
+    pub fn collects_until_unix_ms(&self) -> Option<u64> {
+        self.declaration()?.collects_until_unix_ms
+    }
+
+    /// The subscriptions that messages are routed by.
+    pub fn active_subscriptions(&self) -> &[Subscription] {
+        if self.is_retained() && self.collects_until_unix_ms().is_none() { &[] } else { &self.subscriptions }
+    }
+
+    /// Whether it is its namespace's `#DEAD_MSG_QUEUE`.
+    pub fn is_last_resort(&self) -> bool {
+        matches!(&self.key.name, QueueName::Queue(address) if address == DEAD_MESSAGE_QUEUE)
+    }
+
+    /// As version 2 has it. Version 1 made each `#DEAD_MSG_QUEUE` a ring.
+    pub fn migrated(mut self) -> Self {
+        if self.is_last_resort()
+            && let Holder::Client(creation) = &mut self.holder
+        {
+            creation.asked = Policy::default();
+        }
+        self
+    }
+
+    /// What stands in for it once it has ended: the same id and the same way for its dead letters, and no lifetime.
+    pub fn into_ended(self) -> Self {
+        let creation = match self.holder {
+            Holder::Declared(declaration) => Creation { template: declaration.policy, ..Creation::default() },
+            Holder::Client(made) => {
+                let managed = made.managed.map(|it| Box::new(Managed { quorum: it.quorum, ..Managed::default() }));
+                Creation { managed, lifetime: None, transient: false, source: None, bindings: Vec::new(), ..made }
+            }
+        };
+        let name = QueueName::Ended { id: self.id, was: Box::new(self.key.name) };
+        Self { key: QueueKey { name, namespace: self.key.namespace }, holder: Holder::Client(creation), ..self }
     }
 
     /// The client ID whose messages a durable subscription's no-local filter leaves out.
@@ -170,7 +218,7 @@ impl QueueRecord {
     }
 
     pub fn is_queue(&self) -> bool {
-        matches!(self.key.name, QueueName::Queue(_))
+        matches!(self.key.name.original(), QueueName::Queue(_))
     }
 
     pub fn policy(&self) -> Policy {
@@ -208,14 +256,24 @@ impl fmt::Display for QueueName {
         match self {
             Self::Queue(name) | Self::Durable { name, .. } | Self::Shared { name, .. } => f.write_str(name),
             Self::Link { container_id, link_name, .. } => write!(f, "{container_id}_{link_name}"),
+            Self::Ended { was, .. } => was.fmt(f),
         }
     }
 }
 
 impl QueueName {
+    /// The name that it had before it ended, if it has.
+    pub fn original(&self) -> &Self {
+        if let Self::Ended { was, .. } = self { was } else { self }
+    }
+
     /// The template that a queue of this name is made from.
     pub fn template(&self, templates: &Templates) -> Policy {
-        if matches!(self, Self::Queue(_)) { templates.queue.clone() } else { templates.topic_endpoint.clone() }
+        if matches!(self.original(), Self::Queue(_)) {
+            templates.queue.clone()
+        } else {
+            templates.topic_endpoint.clone()
+        }
     }
 }
 

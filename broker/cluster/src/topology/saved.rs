@@ -14,7 +14,7 @@ impl Topology {
             (present.declaration(), present.subscriptions.is_empty() && !present.is_queue())
             && let Some(chosen) = saved.declaration().map_or(saved.subscriptions.first(), |it| it.chosen.as_ref())
         {
-            self.choose(saved.key.clone(), chosen.clone(), saved.client_id().to_owned());
+            self.choose(saved.key.clone(), chosen.clone(), saved.client_id().to_owned(), false);
         }
     }
 

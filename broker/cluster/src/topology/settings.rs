@@ -1,11 +1,11 @@
 //! Fills in what a queue's policy leaves unset.
 
-use moorline_model::{AccessType, DEAD_MESSAGE_QUEUE, DeadLetterStrategy};
+use moorline_model::{AccessType, DeadLetterStrategy, Paused};
 use moorline_queue::{DeadLettering, QueueSettings};
 
-use super::{Holder, QueueName, QueueRecord};
-use crate::MEMORY_GROUP;
+use super::{Holder, QueueRecord};
 use crate::limits::MEMORY_QUEUE_BYTES;
+use crate::{MEMORY_GROUP, is_memory};
 
 /// For a queue. A subscription has none.
 const DEFAULT_DELIVERY_LIMIT: u32 = 20;
@@ -23,7 +23,8 @@ impl QueueRecord {
             limits.max_bytes.get_or_insert(MEMORY_QUEUE_BYTES);
         }
         // What fails there has nowhere further to go.
-        let is_last_resort = matches!(&self.key.name, QueueName::Queue(name) if name == DEAD_MESSAGE_QUEUE);
+        let is_last_resort = self.is_last_resort();
+        let (ended, paused) = (self.has_ended(), policy.paused.unwrap_or_default());
         QueueSettings {
             access_type: policy.access_type.unwrap_or(default_access),
             limits,
@@ -38,10 +39,14 @@ impl QueueRecord {
             dead_lettering: match policy.dead_letter.map(|target| target.strategy) {
                 Some(DeadLetterStrategy::AtLeastOnce) => DeadLettering::AtLeastOnce,
                 Some(DeadLetterStrategy::AtMostOnce) => DeadLettering::AtMostOnce,
-                None if is_last_resort => DeadLettering::None,
+                Some(DeadLetterStrategy::Discard) => DeadLettering::None,
+                None if is_last_resort => DeadLettering::Keep,
+                // Its messages were never promised to outlive their consumer.
+                None if is_memory(self.group) => DeadLettering::None,
                 None => DeadLettering::Fallback,
             },
-            paused: policy.paused.unwrap_or_default(),
+            paused: Paused { ingress: paused.ingress || ended, ..paused },
+            ended,
         }
     }
 }

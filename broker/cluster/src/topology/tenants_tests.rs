@@ -58,9 +58,35 @@ fn a_client_cannot_bring_back_what_a_topic_endpoint_lost_the_consent_for() {
 
     declare(&mut topology, &[], &[offer("prices/>", "shop")]);
     let (key, subscription) = (record.key.clone(), record.subscriptions[0].clone());
-    topology.apply(TopologyCommand::Choose { key, subscription, client_id: "c".into() });
+    topology.apply(TopologyCommand::Choose { key, subscription, client_id: "c".into(), keeps_letters: false });
     assert!(topics(&topology).is_empty());
     assert_eq!(topology.queues[&record.key].id, record.id);
+}
+
+#[test]
+fn a_retained_queue_collects_only_what_its_namespace_is_still_allowed() {
+    let (mut topology, pruned) = (Topology::default(), queue("q", &["prices/eur", "prices/usd"]));
+    declare(&mut topology, &[pruned.clone(), offer("prices/>", "shop")], &[]);
+    let key = queue_key(&pruned).unwrap();
+    let collect = |topology: &mut Topology| {
+        topology.apply(TopologyCommand::Collect { key: key.clone(), until_unix_ms: Some(9) });
+    };
+    let state = |topology: &Topology| {
+        let record = &topology.queues[&key];
+        (record.collects_until_unix_ms(), record.active_subscriptions().len())
+    };
+    collect(&mut topology);
+    assert_eq!(state(&topology), (None, 2), "it is in force");
+    declare(&mut topology, &[], std::slice::from_ref(&pruned));
+    assert_eq!(state(&topology), (None, 0));
+    collect(&mut topology);
+    assert_eq!(state(&topology), (Some(9), 2));
+    declare(&mut topology, &[offer("prices/eur", "shop")], &[]);
+    assert_eq!(state(&topology), (Some(9), 1));
+    declare(&mut topology, &[], &[offer("prices/eur", "shop")]);
+    assert_eq!(state(&topology), (None, 0));
+    declare(&mut topology, &[pruned, offer("prices/>", "shop")], &[]);
+    assert_eq!(state(&topology), (None, 2));
 }
 
 #[test]

@@ -1,5 +1,7 @@
 use moorline_model::admin::Removal;
-use moorline_model::{DeletionPolicy, Limits, Manager, Policy, QueueSpec, TopicEndpointSpec, TopicSpec};
+use moorline_model::{
+    DEAD_MESSAGE_QUEUE, DeletionPolicy, Limits, Manager, Overflow, Policy, QueueSpec, TopicEndpointSpec, TopicSpec,
+};
 
 use super::*;
 
@@ -148,11 +150,48 @@ fn choosing_another_topic_for_an_endpoint_starts_a_new_queue() {
         Spec::TopicEndpoint(TopicEndpointSpec { link_name: "audit".into(), ..Default::default() }),
     )]);
     let ids = ["a", "a", "b"].map(|topic| {
-        topology.apply(TopologyCommand::Choose { key: key.clone(), subscription: to(topic), client_id: "c".into() });
+        topology.apply(TopologyCommand::Choose {
+            key: key.clone(),
+            subscription: to(topic),
+            client_id: "c".into(),
+            keeps_letters: false,
+        });
         topology.queues[&key].id.0
     });
     assert_eq!(ids, [1, 1, 2]);
     assert_eq!(topology.queues[&key].subscriptions, [to("b")]);
+}
+
+fn create(topology: &mut Topology, address: &str, asked: Policy) -> QueueKey {
+    let (key, creation) = (key(QueueName::Queue(address.into())), Box::new(Creation { asked, ..Creation::default() }));
+    topology.apply(TopologyCommand::CreateQueue { key: key.clone(), subscriptions: vec![to("news")], creation });
+    key
+}
+
+#[test]
+fn a_queue_that_has_ended_keeps_its_id_and_frees_its_name() {
+    let (mut topology, mut follower) = (Topology::default(), Topology::default());
+    let key = create(&mut topology, "q", Policy::default());
+    create(&mut follower, "q", Policy::default());
+    topology.apply(TopologyCommand::EndQueue { key });
+    create(&mut topology, "q", Policy::default());
+    let found: Vec<_> = (topology.queues.values())
+        .map(|it| (it.id.0, it.key.name.to_string(), it.settings().ended, it.active_subscriptions().len()))
+        .collect();
+    assert_eq!(found, [(2, "q".into(), false, 1), (1, "q".into(), true, 0)]);
+    assert_eq!(topology.take_updates().1, [], "no group deletes it");
+    follower.replace_with(topology);
+    assert_eq!(follower.take_updates().1, [], "nor does one whose leader learns of it from a snapshot");
+}
+
+#[test]
+fn the_queue_of_last_resort_stops_being_a_ring_at_version_2() {
+    let limits = Limits { max_messages: Some(5), overflow: Some(Overflow::DropOldest), ..Limits::default() };
+    let mut topology = Topology::default();
+    let keys =
+        [DEAD_MESSAGE_QUEUE, "own"].map(|name| create(&mut topology, name, Policy { limits, ..Policy::default() }));
+    topology.apply(TopologyCommand::RaiseVersion { to: ClusterVersion::SECOND });
+    assert_eq!(keys.map(|key| topology.queues[&key].settings().limits), [Limits::default(), limits]);
 }
 
 #[test]

@@ -14,6 +14,8 @@ pub struct Peek {
     pub selector: Option<String>,
     /// Where each body is cut.
     pub body_bytes: Option<usize>,
+    /// Lists the dead letters that wait for their target, which have positions of their own.
+    pub dead_letters: bool,
 }
 
 /// `M` is how a message is shown, which is `moorline_amqp::message::View`.
@@ -50,6 +52,8 @@ pub enum MessageState {
     Ready,
     Unacknowledged,
     Delayed,
+    /// It has died, and waits for its target.
+    DeadLetter,
 }
 
 /// The body of `POST /api/v1/queues/ID/redrive`, which answers [`Redriven`].

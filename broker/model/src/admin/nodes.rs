@@ -43,6 +43,12 @@ pub struct QueueView {
     /// A resource in force declares it.
     pub declared: bool,
     pub retained: bool,
+    /// Set while a retained one still collects what is published to its topics.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collects_until_unix_ms: Option<u64>,
+    /// It has ended, and is kept only until its dead letters have left.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ended: bool,
     pub access_type: AccessType,
     pub limits: Limits,
     #[serde(default)]
@@ -52,12 +58,11 @@ pub struct QueueView {
     pub message_ttl_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consumer_timeout_ms: Option<u64>,
-    /// Unset where what fails is dropped.
+    /// Unset where what fails goes to no other queue.
     pub dead_letter: Option<DeadLetterTarget>,
     pub subscriptions: Vec<Subscription>,
     pub oldest_age_seconds: Option<u64>,
     pub delayed: u64,
-    pub dead_letters: u64,
     #[serde(default)]
     pub totals: QueueTotals,
     #[serde(flatten)]

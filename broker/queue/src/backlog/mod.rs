@@ -30,6 +30,11 @@ impl Amount {
         Self { messages: self.messages.saturating_sub(other.messages), bytes: self.bytes.saturating_sub(other.bytes) }
     }
 
+    /// The lesser of each measure.
+    pub fn least(self, other: Self) -> Self {
+        Self { messages: self.messages.min(other.messages), bytes: self.bytes.min(other.bytes) }
+    }
+
     pub fn of_one(size: u32) -> Self {
         Self { messages: 1, bytes: size.into() }
     }

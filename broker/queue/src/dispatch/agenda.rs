@@ -1,6 +1,6 @@
 //! What is waiting to go into the next entry.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::ops::Range;
 
@@ -32,8 +32,16 @@ pub struct Proposal {
 /// What keeps its order within a stream.
 #[derive(Debug)]
 pub(super) enum Item {
-    Enqueue { command: Command, bodies: Bodies, bytes: usize },
-    Sync { token: u64 },
+    /// `bystanders` is set for a publisher's batch, which waits while any other queue of its routes holds publishers.
+    Enqueue {
+        command: Command,
+        bodies: Bodies,
+        bytes: usize,
+        bystanders: Option<Vec<QueueId>>,
+    },
+    Sync {
+        token: u64,
+    },
     Close,
 }
 
@@ -52,6 +60,9 @@ pub(super) struct Agenda {
     items: FxHashMap<StreamId, VecDeque<Item>>,
     /// The streams in `items`, next first.
     turns: VecDeque<StreamId>,
+    /// Queues whose publishers wait, and the streams in `items` that have no turn for that reason.
+    holding: BTreeSet<QueueId>,
+    held: Vec<StreamId>,
     /// Someone waits for the marks.
     hurried: bool,
     /// For each stream, the last counted request that is in no entry yet, and the last that is in the one being synced.
@@ -132,9 +143,17 @@ impl Agenda {
         items.push_back(item);
     }
 
-    /// Marks come first, so that a return follows its delivery, nothing that was dealt expires, and an enqueue finds
-    /// the room that settling made.
-    pub fn take(&mut self) -> Proposal {
+    pub fn hold_publishers(&mut self, queue: QueueId, holds: bool) {
+        if holds {
+            self.holding.insert(queue);
+        } else if self.holding.remove(&queue) {
+            self.turns.extend(self.held.drain(..));
+        }
+    }
+
+    /// The next entry, with its number. Marks come first, so that a return follows its delivery, nothing that was dealt
+    /// expires, and an enqueue finds the room that settling made.
+    pub fn take(&mut self) -> (u64, Proposal) {
         let mut proposal = Proposal::default();
         for (queue, marks) in mem::take(&mut self.marks) {
             let listed = |set: RangeSet<Seq>| (!set.is_empty()).then(|| set.into_iter().collect());
@@ -153,7 +172,7 @@ impl Agenda {
             && let Some((stream, item)) = self.next_item()
         {
             match item {
-                Item::Enqueue { command, bodies, bytes: more } => {
+                Item::Enqueue { command, bodies, bytes: more, .. } => {
                     bytes += more + bodies.len() as usize * ENTRY_BYTES_PER_MESSAGE;
                     proposal.commands.push(command);
                     proposal.batches.push(bodies);
@@ -166,12 +185,16 @@ impl Agenda {
             (self.taken, self.hurried) = (self.taken + 1, false);
             self.receipts_in_flight.append(&mut self.receipts);
         }
-        proposal
+        (self.taken, proposal)
     }
 
     /// Streams take turns, so that a busy publisher cannot keep a quiet one waiting.
     fn next_item(&mut self) -> Option<(StreamId, Item)> {
-        let stream = self.turns.pop_front()?;
+        let mut stream = self.turns.pop_front()?;
+        while !self.holding.is_empty() && self.items.get(&stream)?.front().is_some_and(|item| self.has_to_wait(item)) {
+            self.held.push(stream);
+            stream = self.turns.pop_front()?;
+        }
         let items = self.items.get_mut(&stream)?;
         let item = items.pop_front()?;
         if items.is_empty() {
@@ -180,6 +203,13 @@ impl Agenda {
             self.turns.push_back(stream);
         }
         Some((stream, item))
+    }
+
+    fn has_to_wait(&self, item: &Item) -> bool {
+        let Item::Enqueue { command: Command::Enqueue { routes, .. }, bystanders: Some(bystanders), .. } = item else {
+            return false;
+        };
+        routes.iter().any(|route| self.holding.contains(&route.queue) && !bystanders.contains(&route.queue))
     }
 }
 

@@ -16,7 +16,7 @@ use crate::{ConsumerId, Seq, Standing, StreamId};
 
 pub(super) type ConsumerKey = (StreamId, ConsumerId);
 
-/// A message is waiting, expired, unclaimed or held by one consumer. Otherwise the state has it as delayed, or the
+/// A message is waiting, expired, unclaimed or held by one consumer. Otherwise the state has it as delayed or reserved, or the
 /// agenda has what became of it.
 #[derive(Debug, Default)]
 pub(super) struct Dealer {
@@ -48,9 +48,11 @@ pub(super) struct Dealer {
 }
 
 impl Dealer {
-    pub fn inherit(queue: &Queue) -> Self {
+    /// `reserved` is what moves hold, which no consumer will claim.
+    pub fn inherit<'a>(queue: &Queue, reserved: impl Iterator<Item = &'a Range<Seq>>) -> Self {
         let mut dealer =
             Self { unclaimed: queue.delivered.clone(), fresh_from: queue.backlog.next(), ..Self::default() };
+        reserved.for_each(|messages| dealer.unclaimed.remove(messages.clone()));
         queue.waiting().for_each(|messages| dealer.waiting.add(messages));
         dealer
     }

@@ -10,7 +10,9 @@ use super::Dispatcher;
 use super::consumer::Consumer;
 use super::dealer::{ConsumerKey, Dealer};
 use super::requests::next_message;
+use super::throttle::Throttle;
 use crate::limits::GRACE_MS;
+use crate::ranges::at_most;
 use crate::resume::{Claim, Hold, Reader};
 use crate::{Event, GroupState, Resume, Seq, Settlement, StreamId};
 
@@ -30,7 +32,8 @@ impl Dispatcher {
         let occupied = state.queues.iter().filter(|(_, queue)| queue.backlog.messages() > 0);
         let mut dispatcher = Self {
             unix_ms,
-            dealers: occupied.map(|(&id, queue)| (id, Dealer::inherit(queue))).collect(),
+            dealers: occupied.map(|(&id, queue)| (id, Dealer::inherit(queue, state.moves.reserved_in(id)))).collect(),
+            throttle: Throttle::take_over(state),
             grace: Some(Grace { until_unix_ms: unix_ms + GRACE_MS, awaited: boots.iter().copied().collect() }),
             ..Self::default()
         };
@@ -70,13 +73,17 @@ impl Dispatcher {
         while let Some((boot, _)) = self.absent.extract_if(.., |_, until| *until <= unix_ms).next() {
             let silent = self.lines.range(streams_of(boot)).filter(|(_, line)| line.silent);
             for key in silent.flat_map(|(&stream, _)| self.consumers_of(stream)).collect::<Vec<_>>() {
-                self.dismiss(state, key, Settlement::FAILED);
+                self.dismiss_lost(state, key);
             }
         }
         if self.grace.take_if(|grace| grace.awaited.is_empty() || grace.until_unix_ms <= unix_ms).is_some() {
             for id in self.dealers.keys().copied().collect::<Vec<_>>() {
-                let unclaimed = mem::take(&mut self.dealer(id).unclaimed);
-                self.conclude(state, id, unclaimed.into_iter().collect(), Settlement::FAILED);
+                // Who held what is no longer known, so one message of the queue takes the blame.
+                let mut unclaimed = mem::take(&mut self.dealer(id).unclaimed);
+                let oldest = unclaimed.first().map(|first| at_most(first, 1));
+                oldest.iter().for_each(|oldest| unclaimed.remove(oldest.clone()));
+                self.conclude(state, id, Vec::from_iter(oldest), Settlement::FAILED);
+                self.conclude(state, id, unclaimed.into_iter().collect(), Settlement::EXCUSED);
             }
         }
     }

@@ -10,6 +10,7 @@ mod order;
 mod post;
 mod reporting;
 mod requests;
+mod throttle;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -22,8 +23,9 @@ use self::dealer::{ConsumerKey, Dealer};
 use self::dealing::Table;
 use self::failover::Grace;
 use self::post::Post;
+use self::throttle::Throttle;
 use crate::queue::Queue;
-use crate::{Effect, Event, GroupState, Reason, Settlement, StreamId, Totals};
+use crate::{Command, Effect, Event, GroupState, Settlement, StreamId, Totals};
 
 /// After telling it anything, and after all the effects of an entry, call [`Dispatcher::poll_events`].
 #[derive(Debug, Default)]
@@ -41,6 +43,7 @@ pub struct Dispatcher {
     /// The pods whose links are broken, by boot, each with the end of its grace.
     absent: BTreeMap<u64, u64>,
     post: Post,
+    throttle: Throttle,
     agenda: Agenda,
     events: Vec<(StreamId, Event)>,
     totals: Totals,
@@ -67,17 +70,22 @@ impl Dispatcher {
             }
             Effect::Deleted { queue } => {
                 self.queue_totals.remove(&queue);
+                self.throttle.note_change(queue);
                 self.remove_dealer(queue);
             }
             Effect::Counted { queue, totals } => self.count(queue, totals),
             Effect::Waiting { queue, messages, again } => self.dealer(queue).add_waiting(messages, again),
             Effect::Dropped { queue, messages } => self.dealer(queue).take_unheld(&messages, drop),
             Effect::Rescheduled { queue } => _ = self.dealer(queue),
-            Effect::DeadLettered { queue } => self.post.note_letters(queue),
+            Effect::DeadLettered { queue } => {
+                self.post.note_letters(queue);
+                self.throttle.note_change(queue);
+            }
             Effect::Forwarded { queue } => {
                 // Expired messages may have been waiting for room in the outbox.
                 self.stir_queue(queue);
                 self.post.note_answer(queue);
+                self.throttle.note_change(queue);
             }
             Effect::Enqueued { stream, sequence, refused } => {
                 self.events.push((stream, Event::Enqueued { sequence, refused }));
@@ -106,11 +114,17 @@ impl Dispatcher {
     /// When [`Dispatcher::handle_time`] should next be called, if nothing else happens before.
     pub fn next_deadline(&self) -> Option<u64> {
         let graces = self.absent.values().copied().chain(self.grace.as_ref().map(|grace| grace.until_unix_ms));
-        graces.chain(self.timers.first().map(|&(due, _)| due)).min()
+        graces.chain(self.timers.first().map(|&(due, _)| due)).chain(self.throttle.next_deadline()).min()
     }
 
     /// Deals what the requests, effects and time so far allow, and yields all that there is to tell the streams.
     pub fn poll_events(&mut self, state: &GroupState) -> impl Iterator<Item = (StreamId, Event)> {
+        for id in self.throttle.review(state, self.unix_ms) {
+            let overflows = state.queues.get(&id).is_some_and(|queue| queue.settings.overflows_into_letters());
+            // A pod's memory has a budget of its own, and its subscribers never hold a publisher up.
+            self.agenda.hold_publishers(id, overflows && !state.forgiving && self.throttle.holds(id));
+            self.stir_queue(id);
+        }
         while let Some(id) = self.stirred.pop_first() {
             self.visit(state, id);
         }
@@ -125,7 +139,17 @@ impl Dispatcher {
 
     /// The next entry. Take one only once the one before is applied.
     pub fn take_proposal(&mut self) -> Proposal {
-        self.agenda.take()
+        let (entry, proposal) = self.agenda.take();
+        // A message that is being moved must not go to a consumer too.
+        for command in &proposal.commands {
+            if let Command::Enqueue { commit: Some(commit), .. } = command
+                && let Some((source, _, Settlement::Moved)) = commit.settlements.first()
+                && let Some(dealer) = self.dealers.get_mut(source)
+            {
+                dealer.returns_in_entry = entry;
+            }
+        }
+        proposal
     }
 
     pub fn totals(&self) -> Totals {
@@ -171,12 +195,11 @@ impl Dispatcher {
     fn deal(&mut self, id: QueueId, queue: &Queue) {
         let Some(dealer) = self.dealers.get_mut(&id) else { return };
         // What the entry on its way makes a dead letter of must not go to a consumer too.
-        let may_overflow =
-            self.agenda.is_syncing() && queue.settings.is_ring() && queue.settings.dead_letters(Reason::MaxLen);
+        let may_overflow = self.agenda.is_syncing() && queue.settings.overflows_into_letters();
         let waits = may_overflow || !self.agenda.is_applied(dealer.returns_in_entry);
         let mut table = Table { id, queue, unix_ms: self.unix_ms, agenda: &mut self.agenda, events: &mut self.events };
         dealer.release_withheld(&mut table);
-        if !waits {
+        if !waits && !self.throttle.holds(id) {
             dealer.deal(&mut table);
         }
         if waits || !dealer.withholding.is_empty() {

@@ -3,18 +3,18 @@
 use std::ops::Range;
 use std::slice;
 
-use moorline_model::QueueId;
+use moorline_model::{ClusterVersion, QueueId};
 use rangemap::{RangeMap, RangeSet};
 
 use super::Dispatcher;
 use super::agenda::Item;
 use super::consumer::Consumer;
 use super::dealer::{ConsumerKey, Dealer};
-use crate::ranges::{count, take, take_values};
+use crate::ranges::{count, longest_held, take, take_values};
 use crate::resume::Claim;
 use crate::{
-    Batch, Command, Commit, ConsumerId, Event, GroupState, Purpose, Request, Requeue, Seq, Settlement, Standing,
-    StreamId, Transaction,
+    Batch, Command, Commit, ConsumerId, Event, GroupState, MoveStep, Purpose, Request, Requeue, Seq, Settlement,
+    Standing, StreamId, Transaction,
 };
 
 impl Dispatcher {
@@ -102,8 +102,23 @@ impl Dispatcher {
         Some(consumer.standing)
     }
 
+    /// Ends a consumer that went without a word. Any of its messages may have been processed, but those behind the
+    /// oldest were most likely only prefetched.
+    pub(super) fn dismiss_lost(&mut self, state: &GroupState, key: ConsumerKey) {
+        let oldest = self.stir(key).and_then(|dealer| dealer.consumers.get(&key)).and_then(|consumer| {
+            let is_withheld = |part: &Range<Seq>| {
+                consumer.withheld.iter().flat_map(|(_, hand)| hand).any(|it| it.messages.contains(&part.start))
+            };
+            longest_held(
+                consumer.held.iter().map(|(part, &since)| (part, since)).filter(|(part, _)| !is_withheld(part)),
+            )
+        });
+        self.settle(state, key, oldest.as_slice(), Settlement::FAILED);
+        self.dismiss(state, key, Settlement::EXCUSED);
+    }
+
     pub(super) fn close(&mut self, state: &GroupState, stream: StreamId) {
-        self.consumers_of(stream).into_iter().for_each(|key| _ = self.dismiss(state, key, Settlement::FAILED));
+        self.consumers_of(stream).into_iter().for_each(|key| self.dismiss_lost(state, key));
         self.post.unwatch(stream);
         if self.lines.remove(&stream).is_some_and(|line| line.publishes) || state.streams.contains_key(&stream) {
             self.agenda.push_item(stream, Item::Close);
@@ -139,7 +154,10 @@ impl Dispatcher {
             Settlement::Undeliverable(annotations) => {
                 self.agenda.push_command(Command::Reject { queue, messages, annotations: Some(annotations) });
             }
-            Settlement::Requeued(how) => {
+            Settlement::Requeued(mut how) => {
+                if let Requeue::Seen { excused, .. } = &mut how {
+                    *excused &= state.version() >= ClusterVersion::SECOND;
+                }
                 // Those behind a message that will be delayed need not wait for it.
                 let is_delayed =
                     |failed| state.queues.get(&queue).is_some_and(|it| it.settings.retry_delay_ms(failed, 1) > 0);
@@ -157,25 +175,40 @@ impl Dispatcher {
     }
 
     fn enqueue(&mut self, state: &GroupState, stream: StreamId, batch: Batch) {
-        let Batch { sequence, bodies, routes, terms, purpose, heard, claims } = batch;
+        let Batch { sequence, bodies, routes, terms, purpose, bystanders, heard, claims } = batch;
         let bytes = bodies.data().len() + size_of_val(&routes[..]) + size_of_val(&terms[..]) + size_of_val(&claims[..]);
+        let bystanders = matches!(purpose, Purpose::Publish | Purpose::Transaction(_)).then_some(bystanders);
+        let moved = |queue, messages: Vec<_>, step| {
+            let settlements = messages.into_iter().map(|part| (queue, part, Settlement::Moved)).collect();
+            Some(Box::new(Commit { settlements, step, ..Commit::default() }))
+        };
         let (letters, commit) = match purpose {
             Purpose::Publish => (None, None),
             Purpose::Letters(provenance) => (Some(Box::new(provenance)), None),
-            Purpose::Move(queue, messages) => {
-                let settlements = messages.into_iter().map(|part| (queue, part, Settlement::Moved)).collect();
-                (None, Some(Box::new(Commit { settlements, optional: Vec::new(), spoiled: false })))
+            Purpose::Move(queue, messages) => (None, moved(queue, messages, None)),
+            Purpose::MoveStep(
+                step @ (MoveStep::Reserve { id, .. } | MoveStep::Copy(id) | MoveStep::Abort(id)),
+                messages,
+            ) => {
+                // Its sender has seen the cluster's version rise, perhaps before this leader has.
+                if state.version() < ClusterVersion::SECOND {
+                    self.agenda.push_command(Command::RaiseVersion { to: ClusterVersion::SECOND });
+                }
+                (None, moved(id.source, messages, Some(step)))
             }
-            Purpose::Restore(lots) => {
+            Purpose::Restore(mut lots) => {
+                if state.version() < ClusterVersion::SECOND {
+                    lots.iter_mut().flat_map(|lot| &mut lot.stretches).for_each(|stretch| stretch.excused_count = 0);
+                }
                 let command = Command::Restore { stream, sequence, lots };
-                return self.agenda.push_item(stream, Item::Enqueue { command, bodies, bytes });
+                return self.agenda.push_item(stream, Item::Enqueue { command, bodies, bytes, bystanders });
             }
             Purpose::Transaction(transaction) => {
                 (None, Some(Box::new(self.prepare(state, stream, transaction, claims))))
             }
         };
         let command = Command::Enqueue { stream, sequence, routes, heard, terms, letters, commit };
-        self.agenda.push_item(stream, Item::Enqueue { command, bodies, bytes });
+        self.agenda.push_item(stream, Item::Enqueue { command, bodies, bytes, bystanders });
     }
 
     /// Takes a transaction's messages from their consumers.
@@ -199,7 +232,7 @@ impl Dispatcher {
         let spoiled = count(settlements.iter().map(|(_, messages, _)| messages)) != asked;
         let mut optional = transaction.optional;
         optional.sort_unstable();
-        Commit { settlements, optional, spoiled }
+        Commit { settlements, optional, spoiled, step: None }
     }
 
     fn settle(&mut self, state: &GroupState, key: ConsumerKey, messages: &[Range<Seq>], settlement: Settlement) {

@@ -33,6 +33,10 @@ impl Annotations {
         }
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub fn within(&self, messages: Range<Seq>) -> impl Iterator<Item = (Seq, &Bytes)> {
         self.maps.range(messages).map(|(&seq, map)| (seq, map))
     }

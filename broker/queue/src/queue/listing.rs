@@ -2,14 +2,13 @@
 
 use std::ops::Range;
 
-use moorline_model::QueueId;
 use serde::{Deserialize, Serialize};
 
 use super::Queue;
-use crate::backlog::Amount;
+use crate::backlog::{Amount, Arrival};
 use crate::limits::LISTING;
 use crate::ranges::within;
-use crate::{Delivery, GroupState, Seq};
+use crate::{Delivery, Reason, Seq, Shelf};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Listing {
@@ -26,40 +25,68 @@ pub struct Listed {
     /// Of this one message.
     pub delivery: Delivery,
     pub held: bool,
+    /// For a dead letter, the time of its death.
     pub arrived_unix_ms: u64,
     pub due_unix_ms: Option<u64>,
-}
-
-impl GroupState {
-    /// The first messages of `among`, at most `most` of them.
-    pub fn list(&self, queue: QueueId, among: Range<Seq>, most: u64) -> Listing {
-        self.queues.get(&queue).map(|queue| queue.listing(among, most)).unwrap_or_default()
-    }
+    /// What holds it is a move to another group, and no consumer.
+    #[serde(default)]
+    pub moving: bool,
+    /// Set for a dead letter that waits for its target.
+    #[serde(default)]
+    pub reason: Option<Reason>,
 }
 
 impl Queue {
-    fn listing(&self, among: Range<Seq>, most: u64) -> Listing {
-        let mut listing = Listing { end: self.backlog.next(), ..Listing::default() };
+    /// The first messages of `among`, at most `most` of them.
+    pub fn listing(&self, shelf: Shelf, among: Range<Seq>, most: u64) -> Listing {
+        let Some(backlog) = self.shelf(shelf) else { return Listing::default() };
+        let mut listing = Listing { end: backlog.next(), ..Listing::default() };
         if among.is_empty() {
             return listing;
         }
-        let (mut taken, mut described) = (Amount::default(), Vec::new());
-        for seq in within(self.backlog.present(), &among).flatten() {
-            let one = seq..seq + 1;
-            self.describe(one.clone(), 0, 0, &mut described);
-            let (Some(delivery), Some((_, arrival))) = (described.pop(), self.backlog.locate(one.clone()).next())
-            else {
-                continue;
+        let mut taken = Amount::default();
+        for seq in within(backlog.present(), &among).flatten() {
+            let listed = match shelf {
+                Shelf::Messages => self.listed_message(seq),
+                Shelf::DeadLetters => self.listed_letter(seq),
             };
-            taken = self.backlog.sizes(one.clone()).map(Amount::of_one).fold(taken, Amount::plus);
-            taken.bytes += delivery.annotations.as_ref().map_or(0, |added| added.len() as u64);
+            let Some(listed) = listed else { continue };
+            taken = backlog.sizes(seq..seq + 1).map(Amount::of_one).fold(taken, Amount::plus);
+            taken.bytes += listed.delivery.annotations.as_ref().map_or(0, |added| added.len() as u64);
             if !listing.messages.is_empty() && (taken.exceeds(LISTING) || taken.messages > most) {
                 listing.next = Some(seq);
                 break;
             }
-            let (held, due_unix_ms) = (self.delivered.contains(&seq), self.delays.within(one).next().map(|due| due.1));
-            listing.messages.push(Listed { delivery, held, arrived_unix_ms: arrival.unix_ms, due_unix_ms });
+            listing.messages.push(listed);
         }
         listing
+    }
+
+    fn listed_message(&self, seq: Seq) -> Option<Listed> {
+        let mut described = Vec::new();
+        self.describe(seq..seq + 1, 0, 0, &mut described);
+        Some(Listed {
+            delivery: described.pop()?,
+            held: self.delivered.contains(&seq),
+            arrived_unix_ms: self.backlog.locate(seq..seq + 1).next()?.1.unix_ms,
+            due_unix_ms: self.delays.within(seq..seq + 1).next().map(|(_, due)| due),
+            moving: false,
+            reason: None,
+        })
+    }
+
+    fn listed_letter(&self, number: u64) -> Option<Listed> {
+        let outbox = self.outbox.as_ref()?;
+        let (mut messages, Arrival { entry, ordinal, origin, unix_ms }) =
+            outbox.letters.locate(number..number + 1).next()?;
+        let annotations = outbox.annotations.narrow(&mut messages).cloned();
+        Some(Listed {
+            delivery: Delivery { messages, entry, ordinal, origin, annotations, ..Delivery::default() },
+            held: false,
+            arrived_unix_ms: unix_ms,
+            due_unix_ms: None,
+            moving: false,
+            reason: outbox.reasons.get(&number).copied(),
+        })
     }
 }

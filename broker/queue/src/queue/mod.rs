@@ -31,12 +31,15 @@ pub(crate) struct Queue {
     pub settings: QueueSettings,
     #[serde(skip_serializing_if = "Backlog::is_unused")]
     pub backlog: Backlog,
-    /// What consumers hold, as far as the log has heard.
+    /// What consumers hold, as far as the log has heard, and what moves have reserved.
     #[serde(skip_serializing_if = "is_default")]
     pub delivered: RangeSet<Seq>,
     /// The delivery count of every message that a consumer may have seen before.
     #[serde(skip_serializing_if = "is_default")]
     failures: RangeMap<Seq, u32>,
+    /// How much of each delivery count was not the message's own failures. Since version 2.
+    #[serde(skip_serializing_if = "is_default")]
+    excused: RangeMap<Seq, u32>,
     /// How often each message has come back, for whatever reason. It tells a consumer's claim from a stale one.
     #[serde(skip_serializing_if = "is_default", with = "crate::packed::range_map")]
     pub rounds: RangeMap<Seq, u32>,
@@ -78,7 +81,8 @@ impl Queue {
     }
 
     pub fn footprint_bytes(&self) -> u64 {
-        let notes = self.failures.len() + self.rounds.len() + self.priorities.len() + self.intake.sources();
+        let notes = self.failures.len() + self.excused.len() + self.rounds.len() + self.priorities.len();
+        let notes = notes + self.intake.sources();
         let notes = notes as u64 + self.expiries.stretches() + self.delays.stretches();
         let letters = self.outbox.as_ref().map_or(0, |outbox| outbox.letters.footprint_bytes());
         size_of::<Self>() as u64 + self.backlog.footprint_bytes() + letters + notes * MESSAGE_OVERHEAD_BYTES
@@ -155,6 +159,15 @@ impl Queue {
         }
     }
 
+    /// Removes every message, held or not, and leaves the dead letters.
+    pub fn discard_messages(&mut self, journal: &mut Journal) {
+        while let Some(messages) = self.backlog.present().first().cloned() {
+            self.remove(messages.clone());
+            journal.totals.discarded += length(&messages);
+            journal.dropped(messages);
+        }
+    }
+
     /// Splits messages by their history and by where their bodies are. Those before `fresh_from` may have been
     /// delivered without a record.
     pub fn describe(&self, messages: Range<Seq>, fresh_from: Seq, unix_ms: u64, out: &mut Vec<Delivery>) {
@@ -200,6 +213,7 @@ impl Queue {
             set.remove(messages.clone());
         }
         self.failures.remove(messages.clone());
+        self.excused.remove(messages.clone());
         self.rounds.remove(messages.clone());
         self.priorities.remove(messages.clone());
         self.expiries.remove(&messages);

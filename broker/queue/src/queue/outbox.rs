@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use moorline_model::QueueId;
+use moorline_model::{ClusterVersion, QueueId};
 use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 
@@ -11,9 +11,9 @@ use super::Queue;
 use super::annotations::Annotations;
 use crate::backlog::{Amount, Arrival, Backlog};
 use crate::effect::Journal;
-use crate::limits::{LETTER_SOURCES, OFFER, OUTBOX};
+use crate::limits::{LETTER_SOURCES, OFFER, OUTBOX, QUEUE_ANNOTATION_BYTES, STALLED_OUTBOX_MS};
 use crate::ranges::{length, narrow_by, split};
-use crate::{DeadLettering, Effect, Letter, LetterSource, Letters, Reason, Seq};
+use crate::{DeadLettering, Effect, Letter, LetterSource, Letters, Reason, Seq, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,12 +24,32 @@ pub(crate) struct Outbox {
     pub letters: Backlog,
     pub(super) reasons: RangeMap<u64, Reason>,
     pub(super) annotations: Annotations,
+    /// When letters last left. Since version 2.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(super) forwarded_unix_ms: u64,
 }
 
 impl Outbox {
     /// The oldest letters, up to the first hole that a repair has left.
     pub fn numbers(&self) -> Option<Range<u64>> {
         self.letters.present().first().cloned()
+    }
+
+    /// When forwarding will count as stalled, unless a letter leaves before. `None` if none waits.
+    pub fn stalls_unix_ms(&self) -> Option<u64> {
+        Some(self.letters.oldest_unix_ms()?.max(self.forwarded_unix_ms) + STALLED_OUTBOX_MS)
+    }
+
+    /// What waits. Annotations are scaled so that their bound weighs as much as [`OUTBOX`].
+    pub fn load(&self) -> Amount {
+        let annotations = self.annotations.bytes() as u64 * (OUTBOX.bytes / QUEUE_ANNOTATION_BYTES as u64);
+        self.letters.amount().plus(Amount { messages: 0, bytes: annotations })
+    }
+
+    pub fn note_forwarded(&mut self, before: u64, journal: &Journal) {
+        if self.remove_before(before) > 0 && journal.version >= ClusterVersion::SECOND {
+            self.forwarded_unix_ms = journal.unix_ms;
+        }
     }
 
     /// Returns how many that were.
@@ -84,13 +104,8 @@ impl Queue {
         })
     }
 
-    /// Beyond this the oldest dead letters are dropped.
-    pub(super) fn outbox_bound(&self) -> Option<Amount> {
-        (self.settings.dead_lettering != DeadLettering::AtLeastOnce).then_some(OUTBOX)
-    }
-
     fn post(&mut self, messages: Range<Seq>, reason: Reason, journal: &mut Journal) {
-        let (unix_ms, bound) = (journal.unix_ms, self.outbox_bound());
+        let unix_ms = journal.unix_ms;
         let outbox =
             self.outbox.get_or_insert_with(|| Box::new(Outbox { since_unix_ms: unix_ms, ..Outbox::default() }));
         let first = outbox.letters.next();
@@ -102,8 +117,11 @@ impl Queue {
             let number = first + (seq - messages.start);
             outbox.annotations.merge(number..number + 1, map);
         }
-        if let Some((all, most)) = outbox.numbers().zip(bound) {
-            journal.totals.discarded += outbox.remove_before(outbox.letters.excess(all, most).end);
+        // Version 1 dropped the oldest letters, and its entries replay as they ran.
+        let is_bounded =
+            journal.version < ClusterVersion::SECOND && self.settings.dead_lettering != DeadLettering::AtLeastOnce;
+        if let Some(all) = outbox.numbers().filter(|_| is_bounded) {
+            journal.totals.discarded += outbox.remove_before(outbox.letters.excess(all, OUTBOX).end);
         }
         journal.totals.dead_lettered += length(&messages);
         journal.effects.push(Effect::DeadLettered { queue: journal.queue });

@@ -1,11 +1,11 @@
 //! A queue's limits: what it admits, and what a ring pushes out.
 
-use moorline_model::Limits;
+use moorline_model::{ClusterVersion, Limits};
 
 use super::Queue;
 use crate::backlog::Amount;
 use crate::effect::Journal;
-use crate::limits::{MESSAGE_OVERHEAD_BYTES, OUTBOX, STALLED_OUTBOX_MS};
+use crate::limits::{MESSAGE_OVERHEAD_BYTES, OUTBOX};
 use crate::{DeadLettering, Reason, Refusal};
 
 /// What the queues of a group in memory may take, once that runs short.
@@ -54,38 +54,49 @@ impl Room {
 
 impl Queue {
     /// `next_size` is that of the first message to be admitted.
-    pub fn room(&self, ration: Option<Ration>, next_size: u32, unix_ms: u64) -> Room {
-        let letters_count = ration.is_some() || self.settings.dead_lettering == DeadLettering::AtLeastOnce;
-        let letters = if letters_count { self.dead_letters() } else { Amount::default() };
-        // Pushing a message into the outbox frees nothing. A ring goes on doing so only while its target keeps up.
-        let oldest_letter = self.outbox.as_ref().and_then(|outbox| outbox.letters.oldest_unix_ms());
-        let is_stalled = |died: u64| ration.is_some() || letters.exceeds(OUTBOX) || died + STALLED_OUTBOX_MS <= unix_ms;
+    pub fn room(&self, ration: Option<Ration>, next_size: u32, journal: &Journal) -> Room {
+        let is_backed_up = self.outbox_is_backed_up(ration, journal);
+        let letters = if self.letters_count(ration, journal) { self.dead_letters() } else { Amount::default() };
+        // Pushing a message into the outbox frees nothing, so a ring does that only while its target keeps up. One
+        // that discards what it pushes out goes on until the letters alone are more than it may hold.
+        let can_push_out = letters.messages == 0
+            || !is_backed_up
+            || (self.settings.dead_lettering == DeadLettering::Fallback
+                && ration.is_none()
+                && !letters.exceeds(most_of(&self.settings.limits)));
         Room {
             limits: ration.map_or(self.settings.limits, |ration| self.rationed_limits(ration, next_size)),
             paused: self.settings.paused.ingress,
-            makes_room: self.settings.is_ring() && !(letters_count && oldest_letter.is_some_and(is_stalled)),
+            makes_room: self.settings.is_ring() && can_push_out,
             taken: self.backlog.amount().plus(letters),
         }
     }
 
     /// How much of its own waiting letters does not count against the dead letters that it is sent. As publishers get no
     /// such room, they cannot fill a circle of queues so far that each waits for the next.
-    pub fn leeway_for_letters(&self, ration: Option<Ration>) -> Amount {
-        if ration.is_some() || self.settings.dead_lettering != DeadLettering::AtLeastOnce {
+    pub fn leeway_for_letters(&self, ration: Option<Ration>, journal: &Journal) -> Amount {
+        if ration.is_some() || !self.letters_count(ration, journal) {
             return Amount::default();
         }
-        let (waiting, limits) = (self.dead_letters(), self.settings.limits);
-        Amount {
-            messages: waiting.messages.min(limits.max_messages.unwrap_or(u64::MAX)),
-            bytes: waiting.bytes.min(limits.max_bytes.unwrap_or(u64::MAX)),
-        }
+        self.dead_letters().least(most_of(&self.settings.limits))
+    }
+
+    /// Whether the waiting letters count against the limits. Version 1 dropped letters where this now holds them.
+    fn letters_count(&self, ration: Option<Ration>, journal: &Journal) -> bool {
+        ration.is_some()
+            || self.settings.dead_lettering == DeadLettering::AtLeastOnce
+            || (journal.version >= ClusterVersion::SECOND && self.outbox_is_backed_up(ration, journal))
+    }
+
+    fn outbox_is_backed_up(&self, ration: Option<Ration>, journal: &Journal) -> bool {
+        let stalls = self.outbox.as_ref().and_then(|outbox| outbox.stalls_unix_ms());
+        stalls.is_some_and(|at| ration.is_some() || at <= journal.unix_ms || self.dead_letters().exceeds(OUTBOX))
     }
 
     /// Brings a ring within its limits. What consumers hold goes only when nothing but the newest message is left, and
     /// never as a dead letter, which would put it in two places.
     pub fn trim(&mut self, limits: &Limits, journal: &mut Journal) {
-        let most =
-            Amount { messages: limits.max_messages.unwrap_or(u64::MAX), bytes: limits.max_bytes.unwrap_or(u64::MAX) };
+        let most = most_of(limits);
         let spares_held = self.settings.dead_letters(Reason::MaxLen);
         let mut from = 0;
         while self.settings.is_ring() && self.backlog.amount().exceeds(most) {
@@ -109,4 +120,8 @@ impl Queue {
             ..limits
         }
     }
+}
+
+fn most_of(limits: &Limits) -> Amount {
+    Amount { messages: limits.max_messages.unwrap_or(u64::MAX), bytes: limits.max_bytes.unwrap_or(u64::MAX) }
 }

@@ -84,6 +84,9 @@ impl Queue {
         if stretch.unfiltered {
             self.mark_unfiltered(messages.clone());
         }
+        if stretch.excused_count > 0 {
+            self.excused.insert(messages.clone(), stretch.excused_count);
+        }
         // Even a count of 0 is noted: any of them may have been delivered since the backup was taken.
         self.failures.insert(messages, stretch.delivery_count);
     }
@@ -119,6 +122,7 @@ impl Queue {
         });
         Stretch {
             delivery_count: narrow_by(part, &self.failures).unwrap_or(0),
+            excused_count: narrow_by(part, &self.excused).unwrap_or(0),
             priority: narrow_by(part, &self.priorities),
             // The time at which they lapsed is no longer known, and any that has passed will do.
             expires_unix_ms: lapsed.then_some(1).or(expiry),

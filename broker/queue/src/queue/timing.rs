@@ -5,9 +5,9 @@ use std::ops::Range;
 use super::Queue;
 use crate::backlog::Amount;
 use crate::effect::Journal;
-use crate::limits::ADVANCE_STEPS;
+use crate::limits::{ADVANCE_STEPS, OUTBOX};
 use crate::ranges::{ALL, narrow, split};
-use crate::{Reason, Seq};
+use crate::{DeadLettering, Reason, Seq};
 
 impl Queue {
     /// No later than when [`Queue::advance`] next has something to do. If that is not after `unix_ms`, it does have.
@@ -58,7 +58,8 @@ impl Queue {
         for _ in 0..ADVANCE_STEPS {
             let Some((messages, _)) = self.delays.first().filter(|&(_, at)| at <= until) else { break };
             self.delays.remove(&messages);
-            journal.waiting(messages.clone(), self.rounds.overlaps(&messages));
+            // A move may have reserved some.
+            self.delivered.gaps(&messages).for_each(|part| journal.waiting(part, self.rounds.overlaps(&messages)));
         }
         journal.rescheduled();
     }
@@ -79,12 +80,12 @@ impl Queue {
         Some((messages, self.ttl_ends(arrival.unix_ms)?))
     }
 
-    /// Expired messages stay where they are, undealt, while an outbox that would drop some is half full.
+    /// Expired messages stay where they are, undealt, while an `AtMostOnce` outbox is half full.
     fn room_for_expired(&self) -> Option<Amount> {
-        let Some(most) = self.outbox_bound().filter(|_| self.settings.dead_letters(Reason::Expired)) else {
+        if self.settings.dead_lettering != DeadLettering::AtMostOnce {
             return Some(Amount { messages: u64::MAX, bytes: u64::MAX });
-        };
-        let room = Amount { messages: most.messages / 2, bytes: most.bytes / 2 }.minus(self.dead_letters());
+        }
+        let room = Amount { messages: OUTBOX.messages / 2, bytes: OUTBOX.bytes / 2 }.minus(self.dead_letters());
         (room.messages > 0 && room.bytes > 0).then_some(room)
     }
 }

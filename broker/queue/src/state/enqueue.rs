@@ -1,4 +1,4 @@
-//! Stores one batch: a publisher's, a transaction's or one of dead letters.
+//! Stores one batch: a publisher's, a transaction's, a move's or one of dead letters.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -11,7 +11,7 @@ use crate::backlog::{Amount, Arrival};
 use crate::effect::Journal;
 use crate::queue::{Queue, Room};
 use crate::ranges::{count, length, within};
-use crate::{Commit, Provenance, Refusal, Refused, Route, Seq, Settlement, Terms};
+use crate::{Commit, MoveId, MoveStep, Provenance, Refusal, Refused, Route, Seq, Settlement, Terms, UnfinishedMove};
 
 pub(super) struct Incoming<'a> {
     pub arrival: Arrival,
@@ -29,26 +29,68 @@ impl GroupState {
             batch.routes.iter().for_each(|&route| self.offer(batch, route, &mut refused, journal));
             return refused;
         };
-        if let Err(obstacle) = self.rehearse(batch, commit) {
-            self.roll_back(batch, journal);
-            return vec![obstacle];
+        let done = match commit.step {
+            None => self.commit(batch, commit, journal),
+            Some(MoveStep::Reserve { id, target_group }) => {
+                self.reserve(UnfinishedMove { id, target_group }, batch, commit, journal)
+            }
+            Some(MoveStep::Copy(id)) => self.decide_move(id, |state| state.commit(batch, commit, journal)),
+            Some(MoveStep::Abort(id)) => self.decide_move(id, |_| Err(whole(Refusal::MoveAborted))),
+        };
+        done.err().into_iter().collect()
+    }
+
+    fn reserve(
+        &mut self,
+        unfinished: UnfinishedMove,
+        batch: &Incoming,
+        commit: &Commit,
+        journal: &mut Journal,
+    ) -> Result<(), Refused> {
+        let source = unfinished.id.source;
+        self.queues.get(&source).ok_or(whole(Refusal::NotHeld))?;
+        self.rehearse(batch, commit, journal)?;
+        self.moves.check_turn(unfinished.id).map_err(whole)?;
+        let messages: Vec<_> = commit.settlements.iter().map(|(_, messages, _)| messages.clone()).collect();
+        self.change(source, journal, |queue, journal| {
+            for part in &messages {
+                queue.mark_delivered(part);
+                journal.dropped(part.clone());
+            }
+        });
+        self.moves.reserve(unfinished, messages);
+        Ok(())
+    }
+
+    /// Runs `copy` unless the move is decided.
+    fn decide_move(&mut self, id: MoveId, copy: impl FnOnce(&mut Self) -> Result<(), Refused>) -> Result<(), Refused> {
+        if let Some(copied) = self.moves.decision(id) {
+            return copied.then_some(()).ok_or(whole(Refusal::MoveAborted));
         }
+        self.queues.get(&id.target).ok_or(whole(Refusal::NoSuchQueue))?;
+        let copied = copy(self);
+        self.moves.decide(id, copied.is_ok());
+        copied
+    }
+
+    fn commit(&mut self, batch: &Incoming, commit: &Commit, journal: &mut Journal) -> Result<(), Refused> {
+        self.rehearse(batch, commit, journal).inspect_err(|_| self.roll_back(batch, journal))?;
         for (queue, messages, settlement) in &commit.settlements {
             self.settle(*queue, slice::from_ref(messages), settlement, journal);
         }
         let ration = self.ration;
         for &route in batch.routes {
             if commit.can_spare(route.queue) {
-                self.offer(batch, route, &mut refused, journal);
+                self.offer(batch, route, &mut Vec::new(), journal);
             } else {
                 self.change(route.queue, journal, |queue, journal| {
-                    let Room { limits, .. } = queue.room(ration, batch.sizes[route.start as usize], journal.unix_ms);
+                    let Room { limits, .. } = queue.room(ration, batch.sizes[route.start as usize], journal);
                     batch.store(route, queue, journal);
                     queue.trim(&limits, journal);
                 });
             }
         }
-        Vec::new()
+        Ok(())
     }
 
     /// Fails what a transaction would have settled.
@@ -61,14 +103,14 @@ impl GroupState {
     }
 
     /// Finds the first thing that would keep a transaction from being done whole.
-    fn rehearse(&self, batch: &Incoming, commit: &Commit) -> Result<(), Refused> {
+    fn rehearse(&self, batch: &Incoming, commit: &Commit, journal: &Journal) -> Result<(), Refused> {
         let has = |id: &QueueId, messages: &Range<Seq>| {
             let present = |queue: &Queue| count(&within(queue.backlog.present(), messages).collect::<Vec<_>>());
             let is_free = |queue: &Queue| !(commit.is_move() && queue.delivered.overlaps(messages));
             self.queues.get(id).map_or(commit.is_move(), |queue| present(queue) == length(messages) && is_free(queue))
         };
         if commit.spoiled || !commit.settlements.iter().all(|(queue, messages, _)| has(queue, messages)) {
-            return Err(Refused { queue: QueueId(0), positions: 0..0, reason: Refusal::NotHeld });
+            return Err(whole(Refusal::NotHeld));
         }
         let mut freed = BTreeMap::<QueueId, Amount>::new();
         for (id, messages, _) in commit.settlements.iter().filter(|(_, _, how)| *how == Settlement::Accepted) {
@@ -84,7 +126,7 @@ impl GroupState {
             let queue = self.queues.get(&id).ok_or(refused(start, Refusal::NoSuchQueue))?;
             let sizes = &batch.sizes[start as usize..end as usize];
             let room = rooms.entry(id).or_insert_with(|| {
-                let mut room = queue.room(self.ration, sizes[0], batch.arrival.unix_ms);
+                let mut room = queue.room(self.ration, sizes[0], journal);
                 room.release(freed.get(&id).copied().unwrap_or_default());
                 if commit.is_move() {
                     room.forbid_pushing_out();
@@ -105,10 +147,10 @@ impl GroupState {
             return refuse(refused, id, route.start..route.end, Refusal::NoSuchQueue);
         };
         journal.turn_to(id);
-        let mut room = queue.room(self.ration, batch.sizes[route.start as usize], journal.unix_ms);
+        let mut room = queue.room(self.ration, batch.sizes[route.start as usize], journal);
         let in_order = batch.letters.is_some_and(|letters| letters.patient);
         if let Some(letters) = batch.letters {
-            room.release(queue.leeway_for_letters(self.ration));
+            room.release(queue.leeway_for_letters(self.ration, journal));
             let next = queue.intake.next(letters.source);
             route.start = route.start.max(letters.numbers.partition_point(|&number| number < next) as u32);
         }
@@ -152,6 +194,11 @@ impl Incoming<'_> {
             queue.intake.note(letters.source, letters.numbers[end as usize - 1], journal.unix_ms);
         }
     }
+}
+
+/// Refuses a whole batch, on account of no queue that it was for.
+fn whole(reason: Refusal) -> Refused {
+    Refused { queue: QueueId(0), positions: 0..0, reason }
 }
 
 fn refuse(refused: &mut Vec<Refused>, queue: QueueId, positions: Range<u32>, reason: Refusal) {

@@ -14,8 +14,12 @@ use serde::{Deserialize, Serialize};
 use self::enqueue::Incoming;
 use crate::backlog::Arrival;
 use crate::effect::Journal;
+use crate::moves::Moves;
 use crate::queue::{Queue, Ration};
-use crate::{Command, Depth, Effect, Head, QueueSettings, Refused, Seq, Series, Settlement, StreamId};
+use crate::{
+    Command, Depth, Effect, Head, Listing, QueueSettings, Refused, Seq, Series, Settlement, Shelf, StreamId,
+    UnfinishedMove, is_default,
+};
 
 /// Every member reaches the same state from the same entries. Serialized, it is the group's snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +37,8 @@ pub struct GroupState {
     /// The messages that each queue has had from backups, by the numbers that they had there.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     restored: BTreeMap<QueueId, BTreeMap<Series, RangeSet<Seq>>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) moves: Moves,
     #[serde(skip)]
     ration: Option<Ration>,
     #[serde(skip)]
@@ -48,7 +54,7 @@ impl GroupState {
 
     /// Applies one entry. `batches` has one batch for each `Enqueue` and `Restore`, in order.
     pub fn apply(&mut self, entry: EntryIndex, head: &Head, batches: &[Bodies], effects: &mut Vec<Effect>) {
-        let journal = &mut Journal::new(head.unix_ms, effects);
+        let journal = &mut Journal::new(head.unix_ms, self.version, effects);
         let (mut batches, mut ordinal) = (batches.iter(), 0);
         for command in &head.commands {
             match command {
@@ -80,7 +86,7 @@ impl GroupState {
                 }
                 Command::Forwarded { queue, before } => {
                     if let Some(outbox) = self.queues.get_mut(queue).and_then(|queue| queue.outbox.as_mut()) {
-                        outbox.remove_before(*before);
+                        outbox.note_forwarded(*before, journal);
                     }
                     journal.effects.push(Effect::Forwarded { queue: *queue });
                 }
@@ -96,7 +102,17 @@ impl GroupState {
                     let refused = self.restore(lots, arrival, bodies, journal);
                     journal.effects.push(Effect::Enqueued { stream: *stream, sequence: *sequence, refused });
                 }
-                Command::RaiseVersion { to } => self.version = self.version.max(*to),
+                Command::RaiseVersion { to } => {
+                    self.version = self.version.max(*to);
+                    journal.version = self.version;
+                }
+                Command::FinishMove { id, copied } => {
+                    let messages = self.moves.finish(*id);
+                    self.change(id.source, journal, |queue, journal| match copied {
+                        true => messages.iter().for_each(|part| queue.settle(part, &Settlement::Moved, journal)),
+                        false => messages.iter().for_each(|part| queue.release_reserved(part, journal)),
+                    });
+                }
                 Command::ForgetBoots { except } => {
                     self.streams.retain(|stream, _| except.contains(&stream.boot));
                     self.refusals.retain(|stream, _| except.contains(&stream.boot));
@@ -121,6 +137,20 @@ impl GroupState {
 
     pub fn depth(&self, queue: QueueId) -> Option<Depth> {
         self.queues.get(&queue).map(Queue::depth)
+    }
+
+    /// The first messages or dead letters of `among`, at most `most` of them.
+    pub fn list(&self, id: QueueId, shelf: Shelf, among: Range<Seq>, most: u64) -> Listing {
+        let mut listing = self.queues.get(&id).map(|queue| queue.listing(shelf, among, most)).unwrap_or_default();
+        let reserved: RangeSet<_> = self.moves.reserved_in(id).cloned().collect();
+        for listed in listing.messages.iter_mut().filter(|listed| listed.held) {
+            listed.moving = reserved.overlaps(&listed.delivery.messages);
+        }
+        listing
+    }
+
+    pub fn unfinished_moves(&self) -> impl Iterator<Item = UnfinishedMove> {
+        self.moves.unfinished()
     }
 
     /// About how much memory the state takes, and so what a snapshot of it costs. Bodies are no part of it.
@@ -166,9 +196,13 @@ impl GroupState {
             if let Some(settings) = settings {
                 self.queues.entry(id).or_default().settings = settings;
                 journal.effects.push(Effect::Configured { queue: id });
-                self.change(id, journal, |queue, journal| queue.trim(&settings.limits, journal));
+                self.change(id, journal, |queue, journal| match settings.ended {
+                    true => queue.discard_messages(journal),
+                    false => queue.trim(&settings.limits, journal),
+                });
             } else if let Some(depth) = self.queues.remove(&id).map(|queue| queue.depth()) {
                 self.restored.remove(&id);
+                self.moves.forget_queue(id);
                 journal.turn_to(id);
                 journal.totals.discarded += depth.messages + depth.dead_letters;
                 journal.deleted(id);

@@ -3,13 +3,15 @@
 use std::ops::Range;
 
 use moorline_model::{Bodies, EntryIndex, QueueId};
+use rangemap::RangeSet;
 
 use super::GroupState;
 use crate::backlog::{Amount, Arrival};
 use crate::effect::Journal;
 use crate::limits::STOCK_PAGE;
-use crate::ranges::{ALL, length, narrow, within};
-use crate::{Cursor, Holding, Lot, Refusal, Refused, Seq, Shelf};
+use crate::queue::Queue;
+use crate::ranges::{ALL, length, narrow, split, within};
+use crate::{Cursor, Holding, Lot, Refusal, Refused, Seq, Shelf, Stretch};
 
 impl GroupState {
     /// One page of the messages of all queues, in order, and where the next begins.
@@ -56,9 +58,7 @@ impl GroupState {
                         None => Some(Refusal::NoSuchQueue),
                         Some(queue) => {
                             let restored = self.restored.entry(*id).or_default().entry(*series).or_default();
-                            let earlier = restored.overlapping(part.clone()).next().map(|known| (known.clone(), ()));
-                            let is_repeat = narrow(&mut part, earlier).is_some()
-                                || queue.still_has(series.shelf, stretch, &mut part);
+                            let is_repeat = is_repeat(queue, Some(restored), series.shelf, stretch, &mut part);
                             let sizes = &sizes[position as usize..][..length(&part) as usize];
                             match queue.room_to_restore(series.shelf, sizes) {
                                 _ if is_repeat => Some(Refusal::Repeat),
@@ -80,6 +80,19 @@ impl GroupState {
             }
         }
         refused
+    }
+
+    /// How many messages of each lot a restore would pass over as repeats.
+    pub fn count_repeats(&self, lots: &[Lot]) -> Vec<u64> {
+        let of_lot = |Lot { queue: id, series, stretches }: &Lot| {
+            let Some(queue) = self.queues.get(id) else { return 0 };
+            let restored = self.restored.get(id).and_then(|restored| restored.get(series));
+            let parts = stretches.iter().flat_map(|stretch| {
+                split(stretch.numbers.clone(), move |part| is_repeat(queue, restored, series.shelf, stretch, part))
+            });
+            parts.filter(|(_, repeats)| *repeats).map(|(part, _)| length(&part)).sum()
+        };
+        lots.iter().map(of_lot).collect()
     }
 
     /// The number that the shelf's next message gets.
@@ -107,4 +120,16 @@ impl GroupState {
     pub fn begin_new_letter_series(&mut self, unix_ms: u64) {
         self.queues.values_mut().for_each(|queue| queue.begin_new_letter_series(unix_ms));
     }
+}
+
+/// Shortens `part` until the queue has had all of it or none, from an earlier restore or as its own.
+fn is_repeat(
+    queue: &Queue,
+    restored: Option<&RangeSet<Seq>>,
+    shelf: Shelf,
+    stretch: &Stretch,
+    part: &mut Range<Seq>,
+) -> bool {
+    let earlier = restored.and_then(|restored| restored.overlapping(part.clone()).next());
+    narrow(part, earlier.map(|known| (known.clone(), ()))).is_some() || queue.still_has(shelf, stretch, part)
 }

@@ -1,10 +1,14 @@
 use super::*;
-use crate::limits::{LETTER_SOURCES, OFFER, OUTBOX, STALLED_OUTBOX_MS};
+use crate::limits::{KEPT_REJECTION_DELAY_MS, LETTER_SOURCES, OFFER, OUTBOX, STALLED_OUTBOX_MS};
 
 const FORWARDER: u64 = 900;
 
 fn rejecting(settings: QueueSettings, bodies: &[&str]) -> Rig {
-    let mut rig = Rig::with(settings);
+    rejecting_at(ClusterVersion::NEWEST, settings, bodies)
+}
+
+fn rejecting_at(version: ClusterVersion, settings: QueueSettings, bodies: &[&str]) -> Rig {
+    let mut rig = Rig::at(version, settings);
     rig.set(TARGET, competing());
     rig.request(FORWARDER, Request::WatchLetters);
     rig.publish(bodies);
@@ -88,7 +92,7 @@ fn the_earlier_watcher_is_served_again_when_the_later_one_goes() {
 }
 
 #[test]
-fn only_at_least_once_letters_count_against_the_limits() {
+fn only_at_least_once_letters_count_against_the_limits_while_they_are_on_their_way() {
     for (dead_lettering, refusals) in
         [(DeadLettering::AtLeastOnce, 1), (DeadLettering::AtMostOnce, 0), (DeadLettering::Fallback, 0)]
     {
@@ -127,13 +131,58 @@ fn a_ring_never_makes_a_dead_letter_of_what_a_consumer_gets() {
 }
 
 #[test]
-fn an_at_most_once_outbox_drops_its_oldest_and_a_purge_empties_it() {
-    let settings = QueueSettings { dead_lettering: DeadLettering::AtMostOnce, ..competing() };
-    let mut rig = rejecting(settings, &vec!["m"; OUTBOX.messages as usize + 3]);
-    assert_eq!((rig.depth().dead_letters, rig.dispatcher.totals().discarded), (OUTBOX.messages, 3));
-    rig.request(0, Request::Execute(Command::Purge { queue: QUEUE }));
-    rig.commit();
-    assert_eq!((rig.depth(), rig.state.live_bodies()), (Depth::default(), vec![]));
+fn no_outbox_drops_a_letter_since_version_2_and_a_purge_empties_it() {
+    for dead_lettering in [DeadLettering::Fallback, DeadLettering::AtMostOnce] {
+        for (version, dropped) in [(ClusterVersion::FIRST, 3), (ClusterVersion::SECOND, 0)] {
+            let (settings, count) = (QueueSettings { dead_lettering, ..competing() }, OUTBOX.messages + 3);
+            let mut rig = rejecting_at(version, settings, &vec!["m"; count as usize]);
+            assert_eq!((rig.depth().dead_letters, rig.dispatcher.totals().discarded), (count - dropped, dropped));
+            rig.request(0, Request::Execute(Command::Purge { queue: QUEUE }));
+            rig.commit();
+            assert_eq!((rig.depth(), rig.state.live_bodies()), (Depth::default(), vec![]));
+        }
+    }
+}
+
+#[test]
+fn letters_that_cannot_leave_count_against_the_limits_under_every_strategy() {
+    for dead_lettering in [DeadLettering::Fallback, DeadLettering::AtMostOnce] {
+        let limits = at_most(2, Overflow::Reject);
+        let mut rig = rejecting(QueueSettings { dead_lettering, limits, ..competing() }, &["a", "b"]);
+        rig.pass(STALLED_OUTBOX_MS);
+        assert_eq!(reasons(&rig.publish(&["c"])), [Refusal::MaxMessages(2)]);
+    }
+}
+
+#[test]
+fn a_ring_that_discards_its_overflow_goes_on_beside_a_letter_that_cannot_leave() {
+    let (limits, dead_lettering) = (at_most(2, Overflow::DropOldest), DeadLettering::Fallback);
+    let mut rig = rejecting(QueueSettings { dead_lettering, limits, ..competing() }, &["a"]);
+    rig.pass(STALLED_OUTBOX_MS);
+    assert_eq!(rig.publish(&["b", "c", "d"]), []);
+    assert_eq!(rig.dead(), [("a".into(), Reason::Rejected)]);
+}
+
+#[test]
+fn the_queue_of_last_resort_keeps_what_is_rejected_and_offers_it_again_later() {
+    let mut rig = rejecting(QueueSettings { dead_lettering: DeadLettering::Keep, ..competing() }, &["a"]);
+    rig.dealt(1);
+    rig.credit(1, 9, None);
+    rig.pass(KEPT_REJECTION_DELAY_MS - 1);
+    assert_eq!((rig.depth().messages, rig.history(1)), (1, vec![]));
+    rig.pass(1);
+    assert_eq!(rig.history(1), [(0, 1, false)]);
+}
+
+#[test]
+fn a_queue_that_ends_loses_its_messages_and_still_offers_its_letters() {
+    let mut rig = rejecting(dead_lettering(), &["a"]);
+    rig.publish(&["held", "waiting"]);
+    rig.credit(1, 2, None);
+    rig.set(QUEUE, QueueSettings { ended: true, ..dead_lettering() });
+    assert_eq!((rig.depth().messages, rig.dead()), (0, vec![("a".into(), Reason::Rejected)]));
+    let listed = rig.state.list(QUEUE, Shelf::DeadLetters, 0..9, 9).messages;
+    assert_eq!(Vec::from_iter(listed.iter().map(|it| it.reason)), [Some(Reason::Rejected)]);
 }
 
 #[test]

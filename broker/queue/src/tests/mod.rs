@@ -1,20 +1,25 @@
+mod blame;
 mod chaos;
 mod client;
 mod dealing;
 mod failover;
 mod letters;
 mod limits;
+mod moves;
 mod outcomes;
 mod properties;
 mod reading;
 mod rig;
 mod snapshots;
 mod stock;
+mod throttle;
 mod timing;
 mod transactions;
 
 use bytes::Bytes;
-use moorline_model::{AccessType, Bodies, DelayedRetry, EntryIndex, Limits, Overflow, Paused, QueueId, RetryType};
+use moorline_model::{
+    AccessType, Bodies, ClusterVersion, DelayedRetry, EntryIndex, Limits, Overflow, Paused, QueueId, RetryType,
+};
 
 use self::reading::*;
 use self::rig::*;

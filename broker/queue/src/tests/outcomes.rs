@@ -31,7 +31,7 @@ fn delay_after(rig: &mut Rig, settlement: Settlement) -> u64 {
 
 fn modified(failed: bool, code: u8, due_unix_ms: u64) -> Settlement {
     let annotations = Some(annotation("x-opt-delivery-time", code, due_unix_ms));
-    Settlement::Requeued(Requeue::Seen { failed, annotations })
+    Settlement::Requeued(Requeue::Seen { failed, excused: false, annotations })
 }
 
 #[test]

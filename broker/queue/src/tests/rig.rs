@@ -34,6 +34,10 @@ pub const FAR_POD: u64 = 99;
 
 impl Rig {
     pub fn with(settings: QueueSettings) -> Self {
+        Self::at(ClusterVersion::NEWEST, settings)
+    }
+
+    pub fn at(version: ClusterVersion, settings: QueueSettings) -> Self {
         let state = GroupState::default();
         let mut rig = Self {
             dispatcher: Dispatcher::take_over(&state, &[], START),
@@ -47,6 +51,7 @@ impl Rig {
             slow: false,
             boot: 1,
         };
+        rig.request(0, Request::Execute(Command::RaiseVersion { to: version }));
         rig.configure(1, Some(settings));
         rig
     }

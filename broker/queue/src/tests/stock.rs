@@ -32,6 +32,20 @@ fn a_purge_takes_the_dead_letters_behind_one_that_was_lost() {
 }
 
 #[test]
+fn a_dry_run_counts_the_repeats_that_a_restore_then_passes_over() {
+    let mut rig = Rig::competing();
+    rig.publish(&["a", "b", "c"]);
+    let batch = restoring(&stock(&rig));
+    let Purpose::Restore(lots) = batch.purpose.clone() else { unreachable!() };
+    rig.subscribe(1, PLAIN, 3);
+    rig.settle(1, 1, Settlement::Accepted);
+    rig.commit();
+    assert_eq!(rig.state.count_repeats(&lots), [2]);
+    assert_eq!(rig.store(2, batch).iter().map(|it| it.positions.len()).sum::<usize>(), 2);
+    assert_eq!(rig.state.count_repeats(&lots), [3]);
+}
+
+#[test]
 fn the_pages_of_a_stock_list_each_message_once() {
     let mut rig = Rig::competing();
     let bodies: Vec<_> = (0..crate::limits::STOCK_PAGE.messages + 9).map(|number| number.to_string()).collect();

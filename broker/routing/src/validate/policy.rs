@@ -1,6 +1,8 @@
 //! Everything that can be wrong with a policy, wherever it stands.
 
-use moorline_model::{BUILT_IN_TOPICS, DeadLetter, DelayedRetry, MAX_MESSAGE_BYTES, Policy, RetryType};
+use moorline_model::{
+    BUILT_IN_TOPICS, DeadLetter, DeadLetterStrategy, DelayedRetry, MAX_MESSAGE_BYTES, Policy, RetryType,
+};
 
 use super::{Checked, Invalid, address, invalid, require, rules};
 use crate::limits::{MAX_DELIVERY_LIMIT, MAX_DURATION_HOURS, MAX_KEY_BYTES, MAX_MEMBER_COUNT};
@@ -42,7 +44,7 @@ pub(super) fn message_size(path: &str, bytes: Option<u64>) -> Checked {
     require(bytes <= Some(MAX_MESSAGE_BYTES), format_args!("{path}.limits.maxMessageBytes"), rules::MESSAGE_TOO_LARGE)
 }
 
-fn duration(path: &str, name: &str, ms: Option<u64>) -> Checked {
+pub(super) fn duration(path: &str, name: &str, ms: Option<u64>) -> Checked {
     let in_range = ms.is_none_or(|ms| (1..=MAX_DURATION_HOURS * 3_600_000).contains(&ms));
     require(in_range, format_args!("{path}.{name}"), rules::DURATION)
 }
@@ -65,6 +67,12 @@ fn delayed_retry(path: &str, retry: &DelayedRetry) -> Checked {
 fn dead_letter(path: &str, target: &DeadLetter) -> Checked {
     let field = |name| format!("{path}.deadLetter.{name}");
     match (&target.queue, &target.exchange) {
+        (None, None) if target.strategy == DeadLetterStrategy::Discard => {
+            require(target.routing_key.is_none(), field("routingKey"), rules::KEY_WITHOUT_EXCHANGE)
+        }
+        _ if target.strategy == DeadLetterStrategy::Discard => {
+            Err(invalid(field("strategy"), rules::DISCARD_WITH_TARGET))
+        }
         (None, None) => Err(invalid(field("queue"), rules::DEAD_LETTER_WITHOUT_QUEUE)),
         (Some(_), Some(_)) => Err(invalid(field("exchange"), rules::EXCHANGE_WITH_QUEUE)),
         (Some(queue), None) => {

@@ -5,6 +5,7 @@ pub const MESSAGE_TOO_LARGE: &str = "must be at most 16Mi, the largest message t
 pub const RETRY_WITHOUT_MIN: &str = "is required with this type or with max: set the first delay, such as 1s";
 pub const RETRY_MAX_BELOW_MIN: &str = "must not be below min: raise it, or omit it for a constant delay";
 pub const DEAD_LETTER_WITHOUT_QUEUE: &str = "is required: name a queue, or omit deadLetter to use #DEAD_MSG_QUEUE";
+pub const DISCARD_WITH_TARGET: &str = "Discard sends nothing anywhere: omit queue and exchange";
 pub const EXCHANGE_WITH_QUEUE: &str = "stands in place of queue: omit one of them";
 pub const KEY_WITHOUT_EXCHANGE: &str = "goes with exchange: omit it";
 pub const DEAD_LETTER_TO_ITSELF: &str = "a queue cannot dead-letter to itself: name another, or use delayedRetry";

@@ -12,6 +12,8 @@ export type Trouble =
   | "holdsDeadLetters"
   | "noConsumers"
   | "unsettled"
+  | "ended"
+  | "collecting"
   | "retained";
 
 export interface Figures {
@@ -190,7 +192,7 @@ export interface Consumer {
 
 export interface Message {
   position: number;
-  state: "ready" | "unacknowledged" | "delayed";
+  state: "ready" | "unacknowledged" | "delayed" | "deadLetter";
   arrivedUnixMs: number;
   dueUnixMs?: Long;
   expiresUnixMs?: Long;

@@ -38,12 +38,12 @@ export class Messages {
 
   /** @param {AbortSignal} signal */
   async #peek(signal) {
-    const { selector, after } = this.page.parameters;
+    const { selector, after, deadLetters } = this.page.parameters;
     /** @type {Peeked} */
     const found = { messages: [], next: null };
     for (let look = 0; look < LOOKS && found.messages.length < PAGE_MESSAGES; look++) {
       const limit = PAGE_MESSAGES - found.messages.length;
-      const query = { selector, after: found.next ?? after, limit, bodyBytes: BODY_BYTES };
+      const query = { selector, deadLetters, after: found.next ?? after, limit, bodyBytes: BODY_BYTES };
       /** @type {Peeked} */
       const { messages, next } = await get(`queues/${this.page.id}/messages`, query, signal);
       found.messages.push(...messages);
@@ -60,7 +60,13 @@ export class Messages {
     this.page.redraw();
   }
 
-  draw() {
+  /** @param {number} waitingLetters */
+  draw(waitingLetters) {
+    const showsLetters = Boolean(this.page.parameters.deadLetters);
+    const onclick = () => this.peek({ deadLetters: showsLetters ? "" : "true" });
+    const toggle =
+      (showsLetters || waitingLetters > 0) &&
+      h("button", { type: "button", onclick }, showsLetters ? "Show messages" : "Show waiting dead letters");
     const { data, failure, loading, answeredAt } = this.feed;
     const onsubmit = (/** @type {SubmitEvent & {target: HTMLFormElement}} */ event) => {
       event.preventDefault();
@@ -77,7 +83,7 @@ export class Messages {
     return h(
       "div.card",
       { key: "messages" },
-      h("form.toolbar", { onsubmit }, field, h("button", {}, "Peek"), h("span.aside", { role: "status" }, status)),
+      h("form.toolbar", { onsubmit }, field, h("button", {}, "Peek"), toggle, h("span.aside", { role: "status" }, status)),
       failure ? notice("bad", "That could not be peeked at.", sentence(failure.message)) : data && this.#list(data),
     );
   }
@@ -151,7 +157,8 @@ function contents(message) {
   const deaths = message.deaths.map((death) => {
     const last = death?.["last-time"];
     const when = `${plain(death?.count)}×, last at ${typeof last === "number" ? moment(last) : plain(last)}`;
-    return /** @type {[string, string]} */ ([plain(death?.queue), `${plain(death?.reason)} ${when}`]);
+    const error = [death?.condition, death?.description].filter(Boolean).map((text) => `: ${plain(text)}`);
+    return /** @type {[string, string]} */ ([plain(death?.queue), `${plain(death?.reason)} ${when}${error.join("")}`]);
   });
   const delivery = {
     arrived: moment(message.arrivedUnixMs),

@@ -52,6 +52,16 @@ export const TROUBLES = {
     label: "Not being settled",
     advice: "A consumer has held a message for over a minute. A consumerTimeout would take it back.",
   },
+  ended: {
+    tone: "warn",
+    label: "Ended",
+    advice: "It is kept only until its dead letters have left for their target. Deleting it destroys them.",
+  },
+  collecting: {
+    tone: "warn",
+    label: "Retained, still collecting",
+    advice: "Its resource was removed. For a while it gets what is published to its topics, so apply that again soon.",
+  },
   retained: {
     tone: "idle",
     label: "Retained",

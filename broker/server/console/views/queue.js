@@ -97,7 +97,7 @@ export function queue(page) {
         { key: "consumers" },
         answered(consumers, (all) => consumerTable(page, all)),
       ),
-    tab === "messages" && messages.draw(),
+    tab === "messages" && messages.draw(queue.figures?.deadLetters ?? 0),
     tab === "settings" && h("div.stack", {}, settingsCards(queue)),
   ];
   return () => answered(details, draw);

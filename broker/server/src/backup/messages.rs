@@ -6,13 +6,12 @@ use moorline_amqp::message::validate;
 use moorline_cluster::is_memory;
 use moorline_log::Space;
 use moorline_model::backup::Restored;
-use moorline_model::{Bodies, BodiesBuilder, GroupId};
+use moorline_model::{Bodies, BodiesBuilder, ClusterVersion, GroupId, QueueId};
 use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
-use moorline_queue::{Batch, Event, Lot, Purpose, Refusal, Refused, Request, Series};
-use tokio::sync::mpsc;
+use moorline_queue::{Batch, Lot, Purpose, Refusal, Series};
 use tokio::time::timeout;
 
-use super::{RestoreError, SavedLot, name_of};
+use super::{RestoreError, RestoreOptions, SavedLot, name_of};
 use crate::broker::Broker;
 use crate::limits::{RESTORE_MESSAGES, RESTORE_PATIENCE};
 
@@ -39,35 +38,42 @@ impl Broker {
         source: u64,
         lots: Vec<SavedLot>,
         bodies: Bodies,
+        options: &RestoreOptions,
     ) -> Result<Restored, RestoreError> {
-        let (space, room_bytes) = self.room();
-        if space != Space::Plenty || room_bytes < bodies.data().len() as u64 {
-            return Err(RestoreError::NoRoom);
-        }
         let (mut restored, mut names, mut refusals) = (Restored::default(), BTreeMap::new(), BTreeSet::new());
         let (mut parcels, mut position) = (BTreeMap::<GroupId, (Vec<Lot>, BodiesBuilder)>::new(), 0);
         for SavedLot { key, id, shelf, stretches } in lots {
             let count: u32 = stretches.iter().map(|stretch| (stretch.numbers.end - stretch.numbers.start) as u32).sum();
             position += count;
-            let found = self.directory.read().named(&key.namespace, &key.name).map(|node| node.record.clone());
-            let Some(record) = found.filter(|record| !is_memory(record.group)) else {
-                restored.refused_messages += u64::from(count);
-                refusals.insert(format!("{}: there is no durable queue of this name", name_of(&key)));
+            if !options.scope.has_queue(&key) {
                 continue;
-            };
-            let (lots, parcel) = parcels.entry(record.group).or_default();
-            (position - count..position).for_each(|position| _ = parcel.push(bodies.get(position)));
-            lots.push(Lot { queue: record.id, series: Series { source, queue: id, shelf }, stretches });
-            names.insert(record.id, name_of(&key));
-            restored.messages += u64::from(count);
+            }
+            let found = self.directory.read().named(&key.namespace, &key.name).map(|node| node.record.clone());
+            match found.filter(|record| !is_memory(record.group)) {
+                Some(record) => {
+                    let (lots, parcel) = parcels.entry(record.group).or_default();
+                    (position - count..position).for_each(|position| _ = parcel.push(bodies.get(position)));
+                    lots.push(Lot { queue: record.id, series: Series { source, queue: id, shelf }, stretches });
+                    names.insert(record.id, name_of(&key));
+                }
+                // The topology would have made it.
+                None if options.dry_run => {}
+                None => {
+                    restored.refused_messages += u64::from(count);
+                    refusals.insert(format!("{}: there is no durable queue of this name", name_of(&key)));
+                    continue;
+                }
+            }
+            *restored.by_queue.entry(name_of(&key)).or_default() += u64::from(count);
         }
         drop(bodies);
         for (group, (lots, parcel)) in parcels {
-            let mut batch = Batch::new(0, parcel.finish(), Vec::new());
-            batch.purpose = Purpose::Restore(lots);
-            for Refused { queue, positions, reason } in self.store_alone(group, batch).await? {
-                let count = positions.len() as u64;
-                restored.messages -= count;
+            let passed_over = match options.dry_run {
+                true => self.find_repeats(group, lots).await?,
+                false => self.store_lots(group, lots, parcel.finish()).await?,
+            };
+            for (queue, count, reason) in passed_over {
+                restored.by_queue.entry(names[&queue].clone()).and_modify(|added| *added -= count);
                 let why = match reason {
                     Refusal::Repeat => {
                         restored.already_there += count;
@@ -80,17 +86,38 @@ impl Broker {
                 refusals.insert(format!("{}: {why}", names[&queue]));
             }
         }
+        restored.by_queue.retain(|_, added| *added > 0);
+        restored.messages = restored.by_queue.values().sum();
         restored.refused.extend(refusals);
         Ok(restored)
     }
 
-    async fn store_alone(&self, group: GroupId, batch: Batch) -> Result<Vec<Refused>, RestoreError> {
-        let (mailbox, mut events) = mpsc::unbounded_channel();
-        let stream = self.group(group).connect(self.cluster.new_stream(), move |event| drop(mailbox.send(event)));
-        stream.send([Request::Enqueue(batch)]);
-        match timeout(RESTORE_PATIENCE, events.recv()).await {
-            Ok(Some(Event::Enqueued { refused, .. })) => Ok(refused),
-            _ => Err(RestoreError::Unavailable(format!("group {group} has no leader within reach"))),
+    async fn store_lots(&self, group: GroupId, lots: Vec<Lot>, bodies: Bodies) -> Result<PassedOver, RestoreError> {
+        let (space, room_bytes) = self.room();
+        if space != Space::Plenty || room_bytes < bodies.data().len() as u64 {
+            return Err(RestoreError::NoRoom);
         }
+        let mut batch = Batch::new(0, bodies, Vec::new());
+        batch.purpose = Purpose::Restore(lots);
+        let refused = timeout(RESTORE_PATIENCE, self.group(group).store(self.cluster.new_stream(), batch)).await;
+        let refused = refused.map_err(|_| no_leader(group))?.into_iter();
+        Ok(refused.map(|it| (it.queue, it.positions.len() as u64, it.reason)).collect())
     }
+
+    async fn find_repeats(&self, id: GroupId, lots: Vec<Lot>) -> Result<PassedOver, RestoreError> {
+        let (group, version) = (self.group(id), self.cluster.version());
+        if version < ClusterVersion::SECOND && !*group.leading().borrow() {
+            return Err(RestoreError::Refused(format!("a dry run needs a newer cluster version than {version}")));
+        }
+        let queues: Vec<_> = lots.iter().map(|lot| lot.queue).collect();
+        let repeats = group.repeats(lots).await.ok_or_else(|| no_leader(id))?;
+        Ok(queues.into_iter().zip(repeats).map(|(queue, count)| (queue, count, Refusal::Repeat)).collect())
+    }
+}
+
+/// How many messages a queue does not take, and why.
+type PassedOver = Vec<(QueueId, u64, Refusal)>;
+
+fn no_leader(group: GroupId) -> RestoreError {
+    RestoreError::Unavailable(format!("group {group} has no leader within reach"))
 }

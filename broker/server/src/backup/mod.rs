@@ -13,7 +13,7 @@ mod topology;
 
 use std::sync::Arc;
 
-use moorline_cluster::{QueueKey, QueueRecord, TopicRecord};
+use moorline_cluster::{QueueKey, QueueRecord, TopicRecord, queue_key};
 use moorline_model::admin::Quotas;
 use moorline_model::{Bodies, QueueId, Resource};
 use moorline_queue::{Shelf, Stretch};
@@ -55,8 +55,47 @@ pub(crate) struct SavedLot {
     stretches: Vec<Stretch>,
 }
 
+/// The part of a broker that is backed up or restored. The default is all of it.
+#[derive(Default)]
+pub(crate) struct Scope {
+    pub namespace: Option<String>,
+    /// A queue's address, or the name of subscriptions.
+    pub queue: Option<String>,
+}
+
+impl Scope {
+    /// Whether it has all of the namespace.
+    fn covers(&self, namespace: &str) -> bool {
+        self.queue.is_none() && self.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
+    }
+
+    fn has_queue(&self, key: &QueueKey) -> bool {
+        self.namespace.as_ref().is_none_or(|wanted| *wanted == key.namespace)
+            && self.queue.as_ref().is_none_or(|wanted| *wanted == key.name.to_string())
+    }
+
+    fn has(&self, item: &Saved) -> bool {
+        match item {
+            Saved::Resource(resource) => {
+                queue_key(resource).map_or(self.covers(&resource.namespace), |key| self.has_queue(&key))
+            }
+            Saved::Topic { namespace, .. } => self.covers(namespace),
+            Saved::Queue(record) => self.has_queue(&record.key),
+            Saved::Quotas(_) => self.namespace.is_none(),
+        }
+    }
+}
+
+pub(crate) struct RestoreOptions {
+    pub scope: Scope,
+    pub dry_run: bool,
+    pub logins: bool,
+    pub stay_open: bool,
+}
+
 pub(crate) enum RestoreError {
     Malformed(String),
+    Refused(String),
     NoRoom,
     Unavailable(String),
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::try_join_all;
 use moorline_cluster::limits::CUT_IDLE;
-use moorline_cluster::{Cut, Page, QueueRecord, is_memory, unix_ms};
+use moorline_cluster::{Cut, Declaration, Holder, Page, QueueKey, QueueName, QueueRecord, is_memory, unix_ms};
 use moorline_model::admin::Quotas;
 use moorline_model::backup::{Contents, FrameKind, MAX_PAYLOAD_BYTES, Writer};
 use moorline_model::{BodiesBuilder, Kind, QueueId, Resource, Spec};
 use moorline_queue::Cursor;
 use tokio::time::Instant;
 
-use super::{Piece, Saved, SavedLot, name_of};
+use super::{Piece, Saved, SavedLot, Scope, name_of};
 use crate::broker::Broker;
 use crate::coordination::encode;
 use crate::limits::BACKUP_FRAME_ITEMS;
@@ -33,19 +33,23 @@ pub(crate) struct Taking {
 }
 
 impl Taking {
-    pub async fn begin(broker: &Broker, passwords: bool) -> Result<Self, String> {
-        let groups: BTreeMap<_, _> = lasting_queues(broker).into_iter().map(|record| (record.group, record)).collect();
+    pub async fn begin(broker: &Broker, scope: &Scope, passwords: bool) -> Result<Self, String> {
+        let groups: BTreeMap<_, _> = lasting_queues(broker, scope).into_iter().map(|it| (it.group, it)).collect();
         let cut = async |record: Arc<QueueRecord>| {
             let cut = broker.group(record.group).cut(|| broker.cluster.new_stream()).await;
-            cut.map_err(|why| {
+            cut.map(|cut| (record.group, cut)).map_err(|why| {
                 format!("group {}, which holds {}, cannot be read: {why}", record.group, name_of(&record.key))
             })
         };
         let (taken_unix_ms, cuts) = (unix_ms(), try_join_all(groups.into_values().map(cut).collect::<Vec<_>>()).await?);
+        let leaderless: Vec<_> = cuts.iter().filter(|(_, cut)| cut.is_none()).map(|&(group, _)| group).collect();
+        let mut cuts: Vec<_> = cuts.into_iter().filter_map(|(_, cut)| cut).collect();
 
         // After the cuts, so that it has every queue that they have messages for.
-        let records = lasting_queues(broker);
-        let mut resources: Vec<_> = broker.cluster.with_resources(|in_force| in_force.values().cloned().collect());
+        let records = lasting_queues(broker, scope);
+        let mut resources: Vec<_> = broker.cluster.with_resources(|in_force| {
+            in_force.values().filter(|resource| scope.covers(&resource.namespace)).cloned().collect()
+        });
         resources.sort_by_key(|resource| resource.spec.kind() != Kind::Topic);
         let queues: HashMap<_, _> = records.iter().map(|record| (record.id, record.clone())).collect();
         let mut contents = Contents {
@@ -54,9 +58,15 @@ impl Taking {
             resources: resources.len() as u64,
             queues: records.len() as u64,
             passwords,
+            namespace: scope.namespace.clone(),
+            lacks: records.iter().filter(|it| leaderless.contains(&it.group)).map(|it| name_of(&it.key)).collect(),
             ..Contents::default()
         };
-        for (_, depth) in cuts.iter().flat_map(|cut| &cut.depths).filter(|(id, _)| queues.contains_key(id)) {
+        if !leaderless.is_empty() {
+            tracing::warn!(?leaderless, queues = contents.lacks.len(), "a backup lacks the groups that have no leader");
+        }
+        cuts.iter_mut().for_each(|cut| cut.depths.retain(|(id, _)| queues.contains_key(id)));
+        for (_, depth) in cuts.iter().flat_map(|cut| &cut.depths) {
             contents.messages += depth.messages;
             contents.dead_letters += depth.dead_letters;
             contents.bytes += depth.bytes + depth.dead_letter_bytes;
@@ -83,6 +93,7 @@ impl Taking {
         topology.extend(records.into_iter().map(Saved::Queue));
         topology
             .extend(Some(directory.quotas().clone()).filter(|quotas| *quotas != Quotas::default()).map(Saved::Quotas));
+        topology.retain(|item| scope.has(item));
         Ok(Self {
             writer: Writer::default(),
             contents: Some(contents),
@@ -94,6 +105,10 @@ impl Taking {
             kept_at: Instant::now(),
             ended: false,
         })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.topology.is_empty() && self.profiles.is_none()
     }
 
     /// The file's next bytes. An error is the last of them, and says why they are.
@@ -130,9 +145,12 @@ impl Taking {
             self.ended = true;
             return Ok((FrameKind::End, Bytes::new()));
         };
-        let page = cut.read(self.cursor).await?;
-        self.cursor = page.next.unwrap_or_default();
-        if page.next.is_none() {
+        // The group's other queues may be outside the backup.
+        let wanted: Vec<_> = cut.depths.iter().map(|&(id, _)| id).collect();
+        let page = cut.read(self.cursor.within(&wanted).unwrap_or(self.cursor)).await?;
+        let next = page.next.and_then(|next| next.within(&wanted));
+        self.cursor = next.unwrap_or_default();
+        if next.is_none() {
             self.cuts.pop_front();
         }
         Ok((FrameKind::Messages, encode(&self.piece_of(page))))
@@ -159,12 +177,22 @@ impl Taking {
 }
 
 /// Those that would outlive a restart, oldest first.
-fn lasting_queues(broker: &Broker) -> Vec<Arc<QueueRecord>> {
+fn lasting_queues(broker: &Broker, scope: &Scope) -> Vec<Arc<QueueRecord>> {
     let lasts = |record: &Arc<QueueRecord>| {
         let is_owned = record.managed().is_some_and(|managed| managed.owner.is_some());
-        !(is_memory(record.group) || is_owned || record.creation().is_some_and(|made| made.transient))
+        scope.has_queue(&record.key)
+            && !(is_memory(record.group) || is_owned || record.creation().is_some_and(|made| made.transient))
     };
     let mut records: Vec<_> = broker.directory.read().nodes().map(|node| node.record.clone()).filter(lasts).collect();
     records.sort_unstable_by_key(|record| record.id);
-    records
+    records.into_iter().map(as_saved).collect()
+}
+
+/// An ended queue is saved as a retained one, or the broker that it is restored to would delete it for being empty
+/// before its dead letters came. Its name takes an id that no queue there has.
+fn as_saved(record: Arc<QueueRecord>) -> Arc<QueueRecord> {
+    let (QueueName::Ended { id, was }, Some(_)) = (&record.key.name, record.creation()) else { return record };
+    let name = QueueName::Ended { id: QueueId(!id.0), was: was.clone() };
+    let holder = Holder::Declared(Declaration { policy: record.policy(), retained: true, ..Declaration::default() });
+    Arc::new(QueueRecord { key: QueueKey { name, ..record.key.clone() }, holder, ..QueueRecord::clone(&record) })
 }

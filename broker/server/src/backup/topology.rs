@@ -2,49 +2,62 @@
 
 use std::sync::Arc;
 
-use moorline_cluster::{QueueKey, TopologyCommand, queue_key};
+use moorline_cluster::{Holder, QueueKey, QueueRecord, TopologyCommand, queue_key};
 use moorline_model::admin::{Changes, Listed, Quotas};
 use moorline_model::backup::Restored;
-use moorline_model::{Kind, Manager, Resource};
+use moorline_model::{ClusterVersion, Kind, Manager, Resource};
 
-use super::{RestoreError, Saved, name_of};
+use super::{RestoreError, RestoreOptions, Saved, name_of};
 use crate::broker::Broker;
 use crate::registry::Change;
 
 impl Broker {
     pub async fn restore_topology(
         self: &Arc<Self>,
-        items: Vec<Saved>,
-        stay_open: bool,
+        mut items: Vec<Saved>,
+        options: &RestoreOptions,
     ) -> Result<Restored, RestoreError> {
+        items.retain(|item| options.scope.has(item));
         let is_profile = |item: &Saved| matches!(item, Saved::Resource(it) if it.spec.kind() == Kind::ClientProfile);
-        if stay_open && items.iter().any(is_profile) && self.directory.read().open_profile().is_some() {
+        let would_close = options.logins && !options.dry_run && items.iter().any(is_profile);
+        if options.stay_open && would_close && self.directory.read().open_profile().is_some() {
             return Ok(Restored { put_off: true, ..Restored::default() });
         }
-        let (mut restored, mut apply, mut commands, mut missing) =
-            (Restored::default(), Vec::new(), Vec::new(), Vec::new());
+        let mut restored = Restored { matched: items.len() as u64, ..Restored::default() };
+        let (mut apply, mut commands, mut missing) = (Vec::new(), Vec::new(), Vec::new());
         for item in items {
             match item {
-                Saved::Resource(resource) => match self.stands_in_the_way(&resource) {
-                    Some(remark) => restored.kept.extend(remark),
-                    // With no manager of its own, no absence from files or from Kubernetes can delete its messages.
-                    None => {
-                        apply.push(Resource { uid: None, definition_uid: None, manager: Manager::Api, ..*resource })
+                Saved::Resource(resource) => {
+                    match (self.stands_in_the_way(&resource), self.why_left_out(&resource, options)) {
+                        (Some(remark), _) => restored.kept.extend(remark),
+                        (None, Some(why)) => restored.left_out.push(format!("{}: {why}", resource.key())),
+                        // With no manager of its own, no absence from files can delete its messages.
+                        (None, None) => {
+                            apply.push(Resource { uid: None, definition_uid: None, manager: Manager::Api, ..*resource })
+                        }
                     }
-                },
+                }
                 Saved::Topic { namespace, address, record } => {
                     commands.push(TopologyCommand::CreateTopic { namespace, address, record: *record });
                 }
-                Saved::Queue(record) => {
-                    missing.extend((!self.has_queue(&record.key)).then(|| record.key.clone()));
-                    commands.push(TopologyCommand::RestoreQueue(Box::new(Arc::unwrap_or_clone(record))));
-                }
+                Saved::Queue(record) => match fit_for(Arc::unwrap_or_clone(record), self.cluster.version()) {
+                    Ok(record) => {
+                        missing.extend((!self.has_queue(&record.key)).then(|| record.key.clone()));
+                        commands.push(TopologyCommand::RestoreQueue(Box::new(record)));
+                    }
+                    Err(why) => restored.refused.push(why),
+                },
                 Saved::Quotas(quotas) => match self.directory.read().quotas() {
                     own if *own == quotas => {}
-                    own if *own == Quotas::default() => commands.push(TopologyCommand::SetQuotas(quotas)),
+                    own if *own == Quotas::default() && !self.under_operator => {
+                        commands.push(TopologyCommand::SetQuotas(quotas));
+                    }
                     _ => restored.kept.push("the broker has other quotas than the backup".to_owned()),
                 },
             }
+        }
+        if options.dry_run {
+            return Ok(Restored { resources: apply.len() as u64, queues: missing.len() as u64, ..restored });
         }
         if !apply.is_empty() {
             let (count, declared): (_, Vec<_>) = (apply.len(), apply.iter().filter_map(queue_key).collect());
@@ -67,6 +80,18 @@ impl Broker {
         Ok(restored)
     }
 
+    /// A backup may be older than a login's revocation, or than a namespace's removal from `allowedNamespaces`.
+    fn why_left_out(&self, saved: &Resource, options: &RestoreOptions) -> Option<&'static str> {
+        match saved.spec.kind() {
+            Kind::Queue | Kind::TopicEndpoint if self.under_operator => {
+                Some("its messages are retained until Kubernetes declares it")
+            }
+            _ if self.under_operator => Some("only Kubernetes declares resources on this broker"),
+            Kind::ClientProfile if !options.logins => Some("a restore revives no login; apply its manifest"),
+            _ => None,
+        }
+    }
+
     /// `Some` if the resource is not to be declared, with a remark unless the broker has the very same.
     fn stands_in_the_way(&self, saved: &Resource) -> Option<Option<String>> {
         let key = saved.key();
@@ -83,4 +108,19 @@ impl Broker {
     fn has_queue(&self, key: &QueueKey) -> bool {
         self.directory.read().named(&key.namespace, &key.name).is_some()
     }
+}
+
+/// The record as a cluster of this version can take it in, or why it cannot.
+fn fit_for(mut record: QueueRecord, version: ClusterVersion) -> Result<QueueRecord, String> {
+    let discards = match &mut record.holder {
+        Holder::Declared(declaration) => {
+            declaration.collects_until_unix_ms = None;
+            declaration.policy.discards_dead_letters()
+        }
+        Holder::Client(made) => made.topic_policy.discards_dead_letters() || made.template.discards_dead_letters(),
+    };
+    if version < ClusterVersion::SECOND && (discards || record.has_ended()) {
+        return Err(format!("{}: it needs a newer cluster version than {version}", name_of(&record.key)));
+    }
+    Ok(record.migrated())
 }

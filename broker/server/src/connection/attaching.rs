@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use moorline_amqp::{Attach, AttachReply, DetachCause, Encoded, Error, LinkId, Outcome, Role, SessionId};
+use moorline_amqp::{Attach, AttachReply, DetachCause, Encoded, Error, LinkId, Role, SessionId};
 use moorline_model::extensions::CREATED_QUEUE;
 use moorline_model::{AccessType, GroupId, QueueId};
 use moorline_queue::{Reading, Request, Requeue};
@@ -13,6 +13,7 @@ use super::consumer::Consumer;
 use super::links::{Link, LinkKind};
 use super::publisher::Publisher;
 use super::scanner::{Scanner, Sieve};
+use super::unsettled::{LinkEnd, default_requeue};
 use crate::directory::Node;
 use crate::management::default_labels;
 use crate::refusal::{invalid, profile_removed};
@@ -30,15 +31,16 @@ impl Conversation {
 
     /// The answer waits until what the client settled is synced, so a clean detach is a promise that it stays so.
     pub(super) async fn on_detach(&mut self, link: LinkId, cause: DetachCause) {
-        let lost = cause == DetachCause::SessionEnded;
+        let end = match cause {
+            DetachCause::Closed | DetachCause::Suspended => LinkEnd::Detached,
+            DetachCause::SessionEnded => LinkEnd::Closed,
+            DetachCause::Failed(_) => LinkEnd::Evicted,
+        };
         let parting = if cause == DetachCause::Closed { Parting::Closed } else { Parting::Left };
-        let awaits_answer = matches!(cause, DetachCause::Closed | DetachCause::Suspended);
-        if awaits_answer {
-            self.expect_late_releases(link);
-        }
-        self.roll_back_all(Some(link));
+        let awaits_answer = end == LinkEnd::Detached;
+        self.roll_back_all(Some(link), &Requeue::FAILED);
         let used = self.used_queues(&[link]);
-        let known = self.remove_link(link, lost);
+        let known = self.remove_link(link, end);
         self.sync().await;
         self.await_last_letters(used).await;
         let error = if known { self.release(link, parting).await.err() } else { None };
@@ -50,7 +52,7 @@ impl Conversation {
     pub(super) async fn evict(&mut self, link: LinkId, error: Error) {
         self.abandon_outcomes_of(link, &error);
         let used = self.used_queues(&[link]);
-        if !self.remove_link(link, false) {
+        if !self.remove_link(link, LinkEnd::Evicted) {
             return;
         }
         // Its last messages are confirmed first, or the client could not know what became of them.
@@ -63,10 +65,15 @@ impl Conversation {
 
     /// Gives back all that the connection holds, in its queues and in the registry.
     pub(super) async fn leave(&mut self) {
-        self.roll_back_all(None);
+        let end = match (self.closed_in_order, &self.dismissal) {
+            (true, _) => LinkEnd::Closed,
+            (false, Some(_)) => LinkEnd::Dismissed,
+            (false, None) => LinkEnd::Lost,
+        };
+        self.roll_back_all(None, if end == LinkEnd::Dismissed { &Requeue::EXCUSED } else { &Requeue::FAILED });
         let ids: Vec<_> = self.links.iter_mut().map(|link| link.id).collect();
         let used = self.used_queues(&ids);
-        ids.into_iter().for_each(|id| _ = self.remove_link(id, true));
+        ids.into_iter().for_each(|id| _ = self.remove_link(id, end));
         self.sync().await;
         self.await_last_letters(used).await;
         self.broker.leave(&self.client).await;
@@ -113,11 +120,7 @@ impl Conversation {
                 let mut consumer = Consumer::new(self.links.consumer_id(link), link, group, queue);
                 consumer.browse = browse;
                 consumer.default_annotations = default_labels(&self.broker, source);
-                if let Some(Outcome::Modified { failed: true, .. } | Outcome::Rejected(_)) =
-                    source.and_then(|source| source.default_outcome.as_ref())
-                {
-                    consumer.on_detach = Requeue::FAILED;
-                }
+                consumer.default_requeue = default_requeue(source.and_then(|source| source.default_outcome.as_ref()));
                 let filtered = filters && !spec.is_empty();
                 if filtered {
                     let (group, client, evaluator) =
@@ -159,11 +162,11 @@ impl Conversation {
         }
     }
 
-    /// Takes the link out, and gives back what it held. Being `lost` counts as failing them. False if it had gone.
-    fn remove_link(&mut self, id: LinkId, lost: bool) -> bool {
+    /// Takes the link out, and gives back what it held. False if it had gone.
+    fn remove_link(&mut self, id: LinkId, end: LinkEnd) -> bool {
         let Some(link) = self.links.remove(id) else { return false };
         if let LinkKind::Consumer(consumer) = link.kind {
-            let how = if lost { Requeue::FAILED } else { consumer.on_detach.clone() };
+            let how = end.requeue(consumer.default_requeue.clone(), self.is_qpid_jms);
             let keep = self.transactions.held_by(consumer.id);
             consumer.cancel(how, keep, &mut self.lines);
         }

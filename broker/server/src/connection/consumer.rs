@@ -13,6 +13,7 @@ use rangemap::RangeSet;
 use super::lines::Lines;
 use super::scanner::Scanner;
 use super::unsent::Unsent;
+use super::unsettled::Unsettled;
 use crate::limits::{TURN_BYTES, UNSENT_MESSAGES};
 
 const UNSENT: Settlement = Settlement::Requeued(Requeue::Unsent);
@@ -24,8 +25,10 @@ pub(super) struct Consumer {
     pub queue: QueueId,
     pub browse: bool,
     pub scanner: Option<Scanner>,
-    /// How unsettled deliveries go back when the client detaches.
-    pub on_detach: Requeue,
+    /// How its source's default outcome wants unsettled deliveries to go back.
+    pub default_requeue: Option<Requeue>,
+    /// A rollback has failed some of its messages, and it has been sent none since.
+    pub rolled_back: bool,
     /// See [`Stamp::defaults`].
     pub default_annotations: Option<Bytes>,
     /// Whether it is in its connection's line for a turn.
@@ -37,7 +40,7 @@ pub(super) struct Consumer {
     batch: Option<(EntryIndex, u32, Bodies)>,
     /// The next message was stored unfiltered, and has passed the filter since.
     passed: Option<Seq>,
-    unsettled: RangeSet<Seq>,
+    unsettled: Unsettled,
     /// Those of the unsettled that the queue has taken back.
     overdue: RangeSet<Seq>,
     /// All that the group has dealt, and the limit that it was last given.
@@ -77,14 +80,15 @@ impl Consumer {
             queue,
             browse: false,
             scanner: None,
-            on_detach: Requeue::RELEASED,
+            default_requeue: None,
+            rolled_back: false,
             default_annotations: None,
             in_line: false,
             rests_until: None,
             unsent: Unsent::default(),
             batch: None,
             passed: None,
-            unsettled: RangeSet::new(),
+            unsettled: Unsettled::default(),
             overdue: RangeSet::new(),
             dealt: 0,
             limit: 0,
@@ -116,7 +120,7 @@ impl Consumer {
     pub fn time_out(&mut self, mut messages: Vec<Range<Seq>>, engine: &mut Connection, lines: &mut Lines) {
         messages.sort_unstable_by_key(|messages| messages.start);
         engine.recall(self.link, &messages);
-        self.overdue.extend(messages.iter().flat_map(|messages| within(&self.unsettled, messages)));
+        self.overdue.extend(messages.iter().flat_map(|messages| self.unsettled.within(messages)).map(|(part, _)| part));
         for unsent in self.unsent.take_among(&messages) {
             self.settle(unsent, UNSENT, lines);
             self.drain = Drain::NotAsked;
@@ -132,6 +136,12 @@ impl Consumer {
         let late = within(&self.overdue, messages).collect();
         self.overdue.remove(messages.clone());
         late
+    }
+
+    /// Those of the messages that have expired since they were sent.
+    pub fn expired(&self, messages: &Range<Seq>, unix_ms: u64) -> RangeSet<Seq> {
+        let parts = self.unsettled.within(messages);
+        parts.filter(|(_, expires)| expires.is_some_and(|at| at <= unix_ms)).map(|(part, _)| part).collect()
     }
 
     pub fn note_drained(&mut self, drain: u64) {
@@ -180,8 +190,17 @@ impl Consumer {
     }
 
     /// `keep` is what transactions have yet to decide.
-    pub fn cancel(self, how: Requeue, keep: Vec<Range<Seq>>, lines: &mut Lines) {
-        let (sent, settlement) = (self.unsettled.into_iter().collect(), Settlement::Requeued(how));
+    ///
+    /// A failure counts against one message's delivery limit: the oldest, since the rest were most likely only
+    /// prefetched. Where a transaction had messages, its rollback has named the suspects.
+    pub fn cancel(mut self, mut how: Requeue, keep: Vec<Range<Seq>>, lines: &mut Lines) {
+        if how == Requeue::FAILED {
+            if let Some(oldest) = self.unsettled.oldest().filter(|_| keep.is_empty() && !self.rolled_back) {
+                self.settle(oldest..oldest + 1, Settlement::Requeued(how), lines);
+            }
+            how = Requeue::EXCUSED;
+        }
+        let (sent, settlement) = (self.unsettled.ranges().collect(), Settlement::Requeued(how));
         lines.push(self.group, Request::Cancel { consumer: self.id, sent, settlement, keep });
     }
 
@@ -208,7 +227,7 @@ impl Consumer {
                 // What a load brings is used at once, so others have their turns before it.
                 break if sent_count > 0 { Turn::Unfinished } else { Turn::Load(next.entry, next.ordinal) };
             };
-            let Delivery { delivery_count, first_acquirer, unfiltered, .. } = *next;
+            let Delivery { delivery_count, first_acquirer, unfiltered, expires_unix_ms, .. } = *next;
             let position = next.ordinal - first;
             if unfiltered && self.passed != Some(next.messages.start) {
                 break Turn::Filter(bodies.clone(), position);
@@ -227,11 +246,11 @@ impl Consumer {
                 sent_bytes += message.len();
             }
             if let Some(sent) = self.unsent.take_first(count).filter(|sent| !sent.is_empty()) {
-                sent_count += count;
+                (sent_count, self.rolled_back) = (sent_count + count, false);
                 if engine.sends_settled(self.link) {
                     self.settle(sent, Settlement::Accepted, lines);
                 } else if !self.browse {
-                    self.unsettled.insert(sent);
+                    self.unsettled.insert(sent, expires_unix_ms);
                 }
             }
             match fault {

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::Ordering;
 
 use moorline_amqp::limits::PAUSE_TRANSFERS_OUTPUT_BYTES;
+use moorline_amqp::message::rejection_annotations;
 use moorline_amqp::{Error, LinkId, Outcome, TransactionId, condition};
+use moorline_cluster::unix_ms;
 use moorline_model::GroupId;
 use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
 use moorline_queue::{Acknowledgement, Requeue, Seq, Settlement};
@@ -94,9 +96,34 @@ impl Conversation {
         awaits_settlement: bool,
         transaction: Option<TransactionId>,
     ) {
-        if let Outcome::Modified { failed: true, undeliverable_here: false, .. } = outcome {
-            self.expect_parting(link);
+        match outcome {
+            Outcome::Modified { failed: true, undeliverable_here: false, .. } => self.expect_parting(link),
+            // Clients give back in this way what has expired in their buffers. Once released, its queue expires it.
+            Outcome::Modified { undeliverable_here: true, .. } => {
+                let expired = self.links.consumer(link).map(|consumer| consumer.expired(&messages, unix_ms()));
+                let expired = expired.unwrap_or_default();
+                for part in expired.gaps(&messages) {
+                    self.apply_outcome(link, part, outcome.clone(), awaits_settlement, transaction);
+                }
+                for part in expired {
+                    self.apply_outcome(link, part, Outcome::Released, awaits_settlement, transaction);
+                }
+                return;
+            }
+            _ => {}
         }
+        self.apply_outcome(link, messages, outcome, awaits_settlement, transaction);
+    }
+
+    #[inline]
+    fn apply_outcome(
+        &mut self,
+        link: LinkId,
+        messages: Range<Seq>,
+        outcome: Outcome,
+        awaits_settlement: bool,
+        transaction: Option<TransactionId>,
+    ) {
         let Some(consumer) = self.links.consumer(link) else { return };
         let (settlement, annotation_bytes) = settlement_for(outcome);
         self.unsynced_annotation_bytes += annotation_bytes;
@@ -139,7 +166,12 @@ impl Conversation {
 fn settlement_for(outcome: Outcome) -> (Settlement, usize) {
     match outcome {
         Outcome::Accepted => (Settlement::Accepted, 0),
-        Outcome::Rejected(_) => (Settlement::Rejected, 0),
+        Outcome::Rejected(None) => (Settlement::Rejected, 0),
+        Outcome::Rejected(Some(error)) => {
+            let annotations = rejection_annotations(&error).as_bytes().to_vec();
+            let bytes = annotations.len();
+            (Settlement::Undeliverable(annotations.into()), bytes)
+        }
         Outcome::Released => (Settlement::Requeued(Requeue::RELEASED), 0),
         Outcome::Modified { failed, undeliverable_here, annotations } => {
             let annotations = annotations.filter(|map| map.len() <= MESSAGE_ANNOTATION_BYTES);
@@ -147,7 +179,7 @@ fn settlement_for(outcome: Outcome) -> (Settlement, usize) {
             if undeliverable_here {
                 (annotations.map_or(Settlement::Rejected, Settlement::Undeliverable), bytes)
             } else {
-                (Settlement::Requeued(Requeue::Seen { failed, annotations }), bytes)
+                (Settlement::Requeued(Requeue::Seen { failed, excused: false, annotations }), bytes)
             }
         }
     }

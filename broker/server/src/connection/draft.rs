@@ -1,5 +1,6 @@
 //! The messages for one group, packed as they are routed.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use moorline_amqp::Envelope;
@@ -14,6 +15,8 @@ pub(super) struct Target {
     pub queue: QueueId,
     /// See [`Route::unfiltered`].
     pub unfiltered: bool,
+    /// See [`Batch::bystanders`].
+    pub bystander: bool,
 }
 
 /// A routed message.
@@ -34,6 +37,7 @@ pub(super) struct Draft {
     /// How many of the last routes end with the last message.
     open_routes: usize,
     terms: Vec<(Range<u32>, Terms)>,
+    bystanders: BTreeSet<QueueId>,
 }
 
 /// What a message asks of its queues.
@@ -83,6 +87,7 @@ impl Draft {
             let route =
                 |&Target { queue, unfiltered, .. }| Route { queue, start: position, end: position + 1, unfiltered };
             self.routes.extend(targets.iter().map(route));
+            self.bystanders.extend(targets.iter().filter(|to| to.bystander).map(|to| to.queue));
             self.open_routes = targets.len();
         }
         position
@@ -90,7 +95,7 @@ impl Draft {
 
     pub fn finish(self, sequence: u64) -> Batch {
         let mut batch = Batch::new(sequence, self.bodies.finish(), self.routes);
-        batch.terms = self.terms;
+        (batch.terms, batch.bystanders) = (self.terms, self.bystanders.into_iter().collect());
         batch
     }
 }

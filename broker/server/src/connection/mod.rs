@@ -22,6 +22,7 @@ mod rationing;
 mod scanner;
 mod transaction;
 mod unsent;
+mod unsettled;
 mod waiting;
 mod wire;
 
@@ -98,6 +99,8 @@ struct Conversation {
     dismissal: Option<Error>,
     /// The output ends with our answer to the client's close.
     answers_close: bool,
+    /// The client closed the connection, and gave no error.
+    closed_in_order: bool,
     /// It has stopped waiting for the rest of the cluster, and is closed.
     gave_up: bool,
 }
@@ -138,6 +141,7 @@ impl Conversation {
             moves: Vec::new(),
             dismissal: None,
             answers_close: false,
+            closed_in_order: false,
             gave_up: false,
         }
     }
@@ -240,6 +244,7 @@ impl Conversation {
                 // The rest is rare. Boxing keeps its room out of every connection's task.
                 event => {
                     self.answers_close |= matches!(event, Event::Closed { .. });
+                    self.closed_in_order |= matches!(event, Event::Closed { error: None });
                     self.publish().await;
                     Box::pin(self.on_control(event)).await;
                 }

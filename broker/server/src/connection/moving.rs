@@ -17,10 +17,10 @@ impl Conversation {
         let mut successor = Consumer::new(self.links.consumer_id(link), link, group, queue);
         let Some(Link { kind: LinkKind::Consumer(consumer), binding, .. }) = self.links.get_mut(link) else { return };
         binding.follow(queue);
-        successor.on_detach = consumer.on_detach.clone();
+        successor.default_requeue = consumer.default_requeue.take();
         successor.default_annotations = consumer.default_annotations.take();
         self.lines.push(group, Request::Subscribe { consumer: successor.id, queue, reading: Reading::default() });
-        mem::replace(consumer, successor).cancel(Requeue::FAILED, Vec::new(), &mut self.lines);
+        mem::replace(consumer, successor).cancel(Requeue::EXCUSED, Vec::new(), &mut self.lines);
 
         // The new queue numbers its messages afresh, so no outcome for an old one may reach it.
         self.abandon_outcomes_of(link, &not_found("its subscription has lost the pod that held it"));

@@ -171,7 +171,9 @@ impl Outbox {
         match reason {
             Refusal::NoSuchQueue => not_found("the queue has been deleted, or lost with its pod"),
             Refusal::Paused => paused(&place),
-            Refusal::Repeat => over_limit(format!("{place} has had this message before")),
+            Refusal::Repeat | Refusal::MoveOutOfTurn(_) | Refusal::MoveAborted => {
+                over_limit(format!("{place} has had this message before"))
+            }
             Refusal::NotHeld => not_found(
                 "a message that it settled was no longer held: its queue took it back after its consumerTimeout or the \
                  loss of a pod, dropped it under DropOldest, or was deleted",

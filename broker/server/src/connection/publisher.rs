@@ -169,6 +169,7 @@ impl Publisher {
                     group: node.record.group,
                     queue,
                     unfiltered: false,
+                    bystander: false,
                 }));
             }
             Place::MissingQueue => {
@@ -242,6 +243,7 @@ impl Router<'_> {
             group: node.record.group,
             queue,
             unfiltered: false,
+            bystander: node.record.is_retained() || node.record.key.namespace != self.client.namespace,
         })
     }
 }

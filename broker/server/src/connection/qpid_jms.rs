@@ -1,9 +1,8 @@
-//! Three habits of Qpid JMS that would otherwise cost its users messages, or the truth about a commit.
+//! Habits of Qpid JMS that would otherwise cost its users messages, or the truth about a commit.
 
 use std::time::Instant;
 
 use moorline_amqp::{Error, LinkId, RemoteOpen, condition};
-use moorline_queue::Requeue;
 
 use super::Conversation;
 use crate::limits::PARTING_REST;
@@ -18,14 +17,6 @@ impl Conversation {
     pub(super) fn expect_parting(&mut self, link: LinkId) {
         if let Some(consumer) = self.links.consumer(link).filter(|_| self.is_qpid_jms) {
             consumer.rests_until = Some(Instant::now() + PARTING_REST);
-        }
-    }
-
-    /// It detaches a consumer only once all that the application saw is settled, and releases its prefetch after our
-    /// answer, which is too late. By its default outcome, messages that no one has seen would run into `deliveryLimit`.
-    pub(super) fn expect_late_releases(&mut self, link: LinkId) {
-        if let Some(consumer) = self.links.consumer(link).filter(|_| self.is_qpid_jms) {
-            consumer.on_detach = Requeue::RELEASED;
         }
     }
 

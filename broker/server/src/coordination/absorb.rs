@@ -107,8 +107,13 @@ impl Broker {
                         if before.as_ref().zip(record.as_ref()).is_some_and(|(old, new)| concerns_links(old, new)) {
                             namespaces.insert(key.namespace);
                         }
-                        let serving = record.filter(|record| !record.is_retained()).map(|record| record.id);
-                        ended.extend(before.filter(|before| Some(before.id) != serving));
+                        // One that was retained before has no links left.
+                        let goes_on = |old: &QueueRecord| {
+                            record
+                                .as_ref()
+                                .is_some_and(|new| new.id == old.id && (old.is_retained() || !new.is_retained()))
+                        };
+                        ended.extend(before.filter(|before| !goes_on(before)));
                     }
                 }
             }
@@ -128,6 +133,7 @@ impl Broker {
                 }
             }
         }
+        ended.retain(|record| self.directory.read().node(record.id).is_none());
         self.configure_own(&ended, |_| None).await;
     }
 }
@@ -138,11 +144,11 @@ fn concerns_links(old: &QueueRecord, new: &QueueRecord) -> bool {
     old.id == new.id && (resubscribed || old.policy().paused != new.policy().paused)
 }
 
-/// Compiles the subscriptions of queues that serve, before the directory is locked.
+/// Compiles the subscriptions in force, before the directory is locked.
 async fn compile(updates: Vec<Update>) -> Vec<(Update, Compiled)> {
     fn subscriptions(update: &Update) -> &[Subscription] {
         match update {
-            Update::Queue { record: Some(record), .. } if !record.is_retained() => &record.subscriptions,
+            Update::Queue { record: Some(record), .. } => record.active_subscriptions(),
             _ => &[],
         }
     }

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use moorline_amqp::Error;
 use moorline_cluster::{Creation, QueueKey, QueueName, QueueRecord, TopologyCommand};
-use moorline_model::{AccessType, DEAD_MESSAGE_QUEUE, Limits, Overflow, Policy};
+use moorline_model::{AccessType, DEAD_MESSAGE_QUEUE};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::Broker;
-use crate::limits::{DEAD_MESSAGE_QUEUE_BYTES, DEAD_MESSAGE_QUEUE_MESSAGES};
 use crate::refusal::{not_found, storage_failed};
 use crate::registry::{Call, Registry};
 
@@ -57,15 +56,7 @@ impl Registry<'_> {
     pub async fn dead_message_queue(&mut self, namespace: &str) -> Result<Arc<QueueRecord>, Error> {
         let key = QueueKey { namespace: namespace.to_owned(), name: QueueName::Queue(DEAD_MESSAGE_QUEUE.to_owned()) };
         if self.named(&key).is_none() {
-            let limits = Limits {
-                max_messages: Some(DEAD_MESSAGE_QUEUE_MESSAGES),
-                max_bytes: Some(DEAD_MESSAGE_QUEUE_BYTES),
-                overflow: Some(Overflow::DropOldest),
-                ..Limits::default()
-            };
-            let asked = Policy { limits, ..Policy::default() };
-            let creation =
-                Box::new(Creation { asked, default_access: AccessType::NonExclusive, ..Creation::default() });
+            let creation = Box::new(Creation { default_access: AccessType::NonExclusive, ..Creation::default() });
             let create = TopologyCommand::CreateQueue { key: key.clone(), subscriptions: Vec::new(), creation };
             self.change(vec![create]).await.map_err(storage_failed)?;
         }

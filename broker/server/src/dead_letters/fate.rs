@@ -1,7 +1,9 @@
 //! Decides what becomes of each dead letter.
 
-use moorline_amqp::Sections;
-use moorline_amqp::message::{Death, EXCHANGE, Passage, ROUTING_KEY, annotated, has_died_of, would_loop};
+use moorline_amqp::message::{
+    Death, EXCHANGE, Passage, ROUTING_KEY, annotated, has_died_of, split_rejection, would_loop,
+};
+use moorline_amqp::{Error, Sections};
 use moorline_cluster::{DeadMessage, Fate, QueueRecord};
 use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter, QueueId};
 use moorline_queue::Reason;
@@ -39,13 +41,14 @@ impl Office {
     }
 
     fn fate(&self, source: &QueueRecord, setting: &DeadLetter, dead: &DeadMessage) -> Result<Fate, Unmeasured> {
-        let merged = dead.annotations.as_ref().map(|annotations| annotated(&dead.body, annotations));
+        let (error, merged) = dead.annotations.as_deref().map(|added| with_annotations(&dead.body, added)).unzip();
         let (message, name) = (merged.as_deref().unwrap_or(&dead.body), source.key.name.to_string());
         let came = passage_of(&Sections::new(message), source, &name);
         let subscriber = (!source.is_queue()).then(|| client_id_of(source).unwrap_or_default());
+        let error = error.as_ref().and_then(Option::as_ref);
         let send = |way: Way| {
             let passages = (source.managed().is_some() || setting.exchange.is_some()).then(|| (came, way.passage()));
-            let death = Death { queue: &name, reason: dead.reason.as_str(), unix_ms: dead.unix_ms, passages };
+            let death = Death { queue: &name, reason: dead.reason.as_str(), unix_ms: dead.unix_ms, error, passages };
             self.send(source, way, death.record_in(message, subscriber))
         };
         let has_failed = || {
@@ -64,11 +67,11 @@ impl Office {
         if queues.is_empty() {
             if way == Way::Default || way == Way::Queue(DEAD_MESSAGE_QUEUE) {
                 self.maker.make(namespace);
-            } else {
-                let queue = source.key.name.to_string();
-                sparingly!(1, warn, namespace, ?queue, ?way, "the target of a dead letter is missing or forbidden");
+                return Ok(Fate::Wait);
             }
-            return Ok(Fate::Wait);
+            let queue = source.key.name.to_string();
+            sparingly!(1, warn, namespace, ?queue, ?way, "the target of a dead letter is missing or forbidden");
+            return Ok(Fate::NoTarget);
         }
         let is_near = |queue: &QueueRecord| queue.key.namespace == *namespace;
         let skipped = usize::from(!source.is_queue());
@@ -80,7 +83,7 @@ impl Office {
         let copies = queues.iter().map(|queue| queue.id).filter(|&id| Some(id) != moved);
         match self.broker.directory.read().charge(namespace, copies, body.len(), Instant::now()) {
             Charge::Fits => {}
-            Charge::Refused(_) => return Ok(Fate::Wait),
+            Charge::Refused(_) => return Ok(Fate::NoTarget),
             Charge::Without(full) => queues.retain(|queue| !full.contains(&queue.id)),
             Charge::Unmeasured(unmeasured) => return Err(unmeasured),
         }
@@ -88,6 +91,12 @@ impl Office {
         let priority = Sections::new(&body).header().priority;
         Ok(if targets.is_empty() { Fate::Drop } else { Fate::Send { body, priority, targets } })
     }
+}
+
+/// The error that its consumer gave, and the message with the other annotations that outcomes have added.
+pub(crate) fn with_annotations(message: &[u8], added: &[u8]) -> (Option<Error>, Vec<u8>) {
+    let (error, rest) = split_rejection(added);
+    (error, annotated(message, &rest))
 }
 
 /// Only what was sent to `/exchanges/…` is labelled. Anything else came by its subject, or straight to the queue.

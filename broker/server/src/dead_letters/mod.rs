@@ -13,13 +13,16 @@ use moorline_model::QueueId;
 
 pub(crate) use self::default_queue::MakeDeadMessageQueue;
 use self::default_queue::Maker;
+pub(crate) use self::fate::with_annotations;
 pub(crate) use self::target::check_target;
 use crate::broker::Broker;
 
-/// Runs until it is dropped.
+/// Also finishes the redrives that were interrupted. Runs until it is dropped.
 pub(crate) async fn forward(broker: Arc<Broker>) {
     let office = Office { maker: Maker::new(broker.clone()), broker };
-    match office.broker.cluster.forward_dead_letters(&office).await {}
+    let cluster = &office.broker.cluster;
+    let (never, _) = tokio::join!(cluster.forward_dead_letters(&office), cluster.finish_abandoned_moves());
+    match never {}
 }
 
 #[derive(Clone)]

@@ -1,4 +1,4 @@
-//! Lets dead letters leave a queue that is about to end, and would take them along.
+//! Lets dead letters leave a queue that is about to end, so that its client finds them in their target.
 
 use moorline_cluster::{QueueRecord, is_memory};
 use moorline_model::QueueId;
@@ -6,7 +6,6 @@ use tokio::time::{sleep, timeout};
 
 use crate::broker::Broker;
 use crate::limits::{LAST_LETTERS_PATIENCE, LAST_LETTERS_POLL};
-use crate::sparingly::sparingly;
 
 impl Broker {
     /// The parting connection waits for this, and not the coordinator, which forwarding may need.
@@ -23,16 +22,13 @@ impl Broker {
             }
         };
         let _ = timeout(LAST_LETTERS_PATIENCE, drained).await;
-        if let Some(record) = records.first() {
-            let (namespace, queue) = (&record.key.namespace, record.key.name.to_string());
-            sparingly!(5, warn, namespace, ?queue, "a queue may end with dead letters that no target has taken");
-        }
     }
 }
 
-/// Whether the parting of a link or a connection can end it.
+/// Whether it can have dead letters, and the parting of a link or a connection can end it.
 fn may_end(record: &QueueRecord) -> bool {
     let by_argument = record.managed().is_some_and(|managed| managed.auto_delete || managed.owner.is_some());
     let by_kind = !record.is_queue() || is_memory(record.group);
-    record.creation().is_some_and(|made| made.lifetime.is_some() || by_kind || by_argument)
+    record.settings().forwards_letters()
+        && record.creation().is_some_and(|made| made.lifetime.is_some() || by_kind || by_argument)
 }

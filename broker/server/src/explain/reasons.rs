@@ -38,7 +38,10 @@ impl Publication<'_, '_> {
         if record.key.namespace != self.namespace && rules.is_empty() && withheld.is_none() {
             return None;
         }
-        if record.is_retained() {
+        if record.has_ended() {
+            return None;
+        }
+        if record.is_retained() && record.collects_until_unix_ms().is_none() {
             return Some((Miss::Retained, "its resource was removed, so it takes no messages".to_owned()));
         }
         let (excluding, including): (Vec<&Subscription>, Vec<_>) =

@@ -18,7 +18,7 @@ use moorline_model::backup::{
 };
 
 use super::{Current, Problem, Readiness};
-use crate::backup::{Piece, RestoreError, Taking};
+use crate::backup::{Piece, RestoreError, RestoreOptions, Scope, Taking};
 
 pub(super) fn routes() -> Router<Arc<Readiness>> {
     Router::new()
@@ -31,9 +31,13 @@ async fn back_up(
     query: Result<Query<BackupQuery>, QueryRejection>,
 ) -> Result<Response, Problem> {
     let Query(query) = query.map_err(|fault| bad_request(fault.body_text()))?;
-    let taking = Taking::begin(&broker, !query.without_passwords).await;
+    let scope = Scope { namespace: query.namespace, queue: None };
+    let taking = Taking::begin(&broker, &scope, !query.without_passwords).await;
     let taking = taking.map_err(|why| Problem(StatusCode::SERVICE_UNAVAILABLE, why))?;
-    tracing::info!(passwords = !query.without_passwords, "taking a backup");
+    if let Some(namespace) = scope.namespace.as_ref().filter(|_| taking.is_empty()) {
+        return Err(Problem(StatusCode::NOT_FOUND, format!("the broker has nothing in the namespace {namespace:?}")));
+    }
+    tracing::info!(namespace = ?scope.namespace, passwords = !query.without_passwords, "taking a backup");
     let frames = stream::unfold(taking, |mut taking| async move { taking.next().await.map(|frame| (frame, taking)) });
     // A failed backup says why and then breaks off, so that no HTTP client takes it for a whole answer.
     let chunks = frames.flat_map(|frame| match frame {
@@ -55,16 +59,26 @@ async fn restore(
     query: Result<Query<RestoreQuery>, QueryRejection>,
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Json<Restored>, Problem> {
-    let Query(RestoreQuery { version, source, stay_open }) = query.map_err(|fault| bad_request(fault.body_text()))?;
+    let Query(RestoreQuery { version, source, stay_open, namespace, queue, dry_run, logins }) =
+        query.map_err(|fault| bad_request(fault.body_text()))?;
     if version != VERSION {
         return Err(bad_request(format!("the backup has format {version}, and this broker restores format {VERSION}")));
     }
+    if queue.is_some() && namespace.is_none() {
+        return Err(bad_request("a queue is named within its namespace: name that too".to_owned()));
+    }
+    if logins && broker.under_operator {
+        return Err(bad_request(
+            "only Kubernetes says who may log in to this broker: apply the ClientProfiles".to_owned(),
+        ));
+    }
+    let options = RestoreOptions { scope: Scope { namespace, queue }, dry_run, logins, stay_open };
     let source = u64::from_str_radix(&source, 16).map_err(|_| bad_request("source is not a backup's".to_owned()))?;
     let body = body.map_err(|fault| Problem(fault.status(), fault.body_text()))?;
     let decoded = tokio::task::spawn_blocking(move || Piece::decode(&body)).await;
     Ok(Json(match decoded.map_err(|error| RestoreError::Unavailable(error.to_string()))?? {
-        Piece::Topology(items) => broker.restore_topology(items, stay_open).await?,
-        Piece::Messages { lots, bodies } => broker.restore_messages(source, lots, bodies).await?,
+        Piece::Topology(items) => broker.restore_topology(items, &options).await?,
+        Piece::Messages { lots, bodies } => broker.restore_messages(source, lots, bodies, &options).await?,
     }))
 }
 
@@ -76,6 +90,7 @@ impl From<RestoreError> for Problem {
     fn from(error: RestoreError) -> Self {
         match error {
             RestoreError::Malformed(why) => bad_request(format!("the body is not a frame of a backup: {why}")),
+            RestoreError::Refused(why) => Self(StatusCode::CONFLICT, why),
             RestoreError::NoRoom => Self(
                 StatusCode::INSUFFICIENT_STORAGE,
                 "the broker's disk, or its memory for backlogs, is nearly full".to_owned(),

@@ -1,4 +1,4 @@
-//! Who may use the admin API.
+//! Who may use the admin API, and who may read the metrics that name queues.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::Response;
 
-use super::token::{AdminToken, TOKEN_FILE};
+use super::token::Tokens;
 use super::{Problem, Readiness};
 use crate::config::names_loopback;
 use crate::listen::Arrival;
@@ -17,7 +17,7 @@ use crate::listen::Arrival;
 /// Guards the admin API on one port.
 #[derive(Clone)]
 pub(super) struct Guard {
-    pub token: Arc<AdminToken>,
+    pub tokens: Arc<Tokens>,
     pub on_loopback: bool,
     pub readiness: Arc<Readiness>,
 }
@@ -37,25 +37,40 @@ pub(super) async fn admit(
 }
 
 impl Guard {
+    /// Whether a scrape gets the series that name queues. The others are for anyone.
+    pub fn shows_names(&self, arrival: &Arrival, headers: &HeaderMap) -> Result<bool, Problem> {
+        if self.on_loopback && self.readiness.broker()?.directory.read().open_profile().is_some() {
+            return Ok(true);
+        }
+        let Tokens { admin, metrics } = &*self.tokens;
+        match bearer(headers) {
+            None => Ok(false),
+            Some(_) if arrival.lacks_tls() => {
+                Err(forbidden("this broker takes tokens only over TLS: use its HTTPS port"))
+            }
+            Some(token) if metrics.is(token) || admin.is(token) => Ok(true),
+            Some(_) => Err(Problem(StatusCode::UNAUTHORIZED, "that is not the metrics token".to_owned())),
+        }
+    }
+
     fn check(&self, headers: &HeaderMap) -> Result<(), Problem> {
         let ask_for = |token: &str| {
             Err(Problem(StatusCode::UNAUTHORIZED, format!("send {token} as `Authorization: Bearer TOKEN`")))
         };
-        if !self.token.is_given && !self.on_loopback {
+        if !self.tokens.admin.is_given && !self.on_loopback {
             return Err(forbidden("beyond loopback, the admin API needs --admin-token-file"));
         }
         if headers.get("sec-fetch-site").is_some_and(|site| site != "same-origin" && site != "none") {
             return Err(another_site());
         }
-        let offered = headers.get(AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer "));
-        if offered.is_some_and(|token| self.token.is(token)) {
+        if bearer(headers).is_some_and(|token| self.tokens.admin.is(token)) {
             return Ok(());
         }
-        if self.token.is_given {
+        if self.tokens.admin.is_given {
             return ask_for("the admin token");
         }
         if self.readiness.broker()?.directory.read().open_profile().is_none() {
-            return ask_for(&format!("the contents of the file {TOKEN_FILE} in the data folder"));
+            return ask_for(&format!("the contents of the file {} in the data folder", self.tokens.admin.file_name));
         }
         // Another site's name can be made to resolve to loopback, so the Host is checked too.
         if headers.get(HOST).is_some_and(|host| !is_loopback(host.as_bytes())) {
@@ -63,6 +78,10 @@ impl Guard {
         }
         if is_from_another_origin(headers) { Err(another_site()) } else { Ok(()) }
     }
+}
+
+fn bearer(headers: &HeaderMap) -> Option<&[u8]> {
+    headers.get(AUTHORIZATION)?.as_bytes().strip_prefix(b"Bearer ")
 }
 
 pub(super) fn forbidden(why: &str) -> Problem {

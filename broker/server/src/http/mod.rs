@@ -17,7 +17,7 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -25,7 +25,7 @@ use moorline_model::admin::{Failure, MAX_REQUEST_BYTES};
 
 use self::guard::Guard;
 pub(crate) use self::metrics::Labelling;
-pub(crate) use self::token::AdminToken;
+pub(crate) use self::token::Tokens;
 use crate::broker::Broker;
 use crate::limits::{GREETING_BYTES, HTTP_BUFFER_BYTES, HTTP_HEAD_TIMEOUT, TLS_GREETING_BYTES};
 use crate::listen::Port;
@@ -89,18 +89,18 @@ impl IntoResponse for Problem {
     }
 }
 
-pub(crate) async fn serve_admin(port: Port, readiness: Arc<Readiness>, token: Arc<AdminToken>, websocket: bool) {
-    let guard = Guard { token, on_loopback: port.address.ip().is_loopback(), readiness: readiness.clone() };
+pub(crate) async fn serve_admin(port: Port, readiness: Arc<Readiness>, tokens: Arc<Tokens>, websocket: bool) {
+    let guard = Guard { tokens, on_loopback: port.address.ip().is_loopback(), readiness: readiness.clone() };
     let api = admin::routes()
         .merge(backup::routes())
         .merge(console::routes())
         .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-        .route_layer(middleware::from_fn_with_state(guard, guard::admit));
+        .route_layer(middleware::from_fn_with_state(guard.clone(), guard::admit));
     let mut routes = api
         .merge(console::pages())
         .route("/healthz", get(|| async { "ok\n" }))
         .route("/readyz", get(|_: Current| async { "ready\n" }))
-        .route("/metrics", get(metrics::scrape))
+        .route("/metrics", get(metrics::scrape).layer(Extension(guard)))
         .fallback(|| async { Problem(StatusCode::NOT_FOUND, "there is nothing at this path".to_owned()) });
     if websocket {
         routes = routes.layer(middleware::from_fn_with_state(readiness.clone(), websocket::intercept));

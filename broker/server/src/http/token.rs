@@ -1,4 +1,4 @@
-//! The admin API's bearer token: the one given, or else one that the broker keeps in its data folder.
+//! A bearer token: the one given, or else one that the broker keeps in its data folder.
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, Write};
@@ -8,31 +8,49 @@ use std::sync::OnceLock;
 
 use ring::digest::{Digest, SHA256, digest};
 
+use crate::Config;
 use crate::login::random_text;
 
-pub(super) const TOKEN_FILE: &str = "admin-token";
+pub(crate) struct Tokens {
+    pub(super) admin: Token,
+    pub(super) metrics: Token,
+}
 
-pub(crate) struct AdminToken {
+impl Tokens {
+    pub fn new(config: &Config) -> Self {
+        let admin = Token::new(config.admin_token.as_deref(), "admin-token");
+        Self { admin, metrics: Token::new(config.metrics_token.as_deref(), "metrics-token") }
+    }
+
+    pub fn keep_in(&self, folder: &Path) {
+        self.admin.keep_in(folder);
+        self.metrics.keep_in(folder);
+    }
+}
+
+pub(super) struct Token {
     /// Comparing digests gives away nothing by its timing.
     digest: OnceLock<Digest>,
     pub is_given: bool,
+    /// In the data folder, unless it is given.
+    pub file_name: &'static str,
 }
 
-impl AdminToken {
-    pub fn new(given: Option<&str>) -> Self {
-        let token = Self { digest: OnceLock::new(), is_given: given.is_some() };
+impl Token {
+    fn new(given: Option<&str>, file_name: &'static str) -> Self {
+        let token = Self { digest: OnceLock::new(), is_given: given.is_some(), file_name };
         given.into_iter().for_each(|given| token.set(given));
         token
     }
 
     /// Whoever can read the file can read the messages beside it too, so it gives them nothing new.
-    pub fn keep_in(&self, folder: &Path) {
-        let file = folder.join(TOKEN_FILE);
+    fn keep_in(&self, folder: &Path) {
+        let file = folder.join(self.file_name);
         if !self.is_given {
             match read_or_create(&file) {
                 Ok(token) => self.set(&token),
                 // A broker on a full disk has to start, or it could never be drained.
-                Err(error) => tracing::warn!(%error, "cannot keep an admin token in {}", file.display()),
+                Err(error) => tracing::warn!(%error, "cannot keep a token in {}", file.display()),
             }
         }
     }

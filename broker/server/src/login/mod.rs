@@ -185,10 +185,10 @@ impl<'a> Login<'a> {
         user.rsplit_once('@').unwrap_or((user, &self.broker.namespace))
     }
 
-    /// A decoy's salt is the same on every pod and after a restart, as a real one is. No client knows the cluster's id.
+    /// A decoy's salt is the same on every pod and after a restart, as a real one is, and no client can work it out.
     fn look_up(&self, user: &str) -> (Option<Arc<Profile>>, Verifier) {
         let (name, namespace) = self.split(user);
-        let decoy = Verifier::decoy(format!("{name}@{namespace} {}", self.broker.cluster.id()).as_bytes());
+        let decoy = Verifier::decoy(&[self.broker.salt_seed(), format!("{name}@{namespace}").into_bytes()].concat());
         let profile = self.broker.directory.read().profile(namespace, name);
         let verifier = profile.as_ref().and_then(|profile| profile.password.clone());
         (profile, verifier.unwrap_or(decoy))

@@ -142,7 +142,7 @@ impl Registry<'_> {
             return Err(unauthorized(format!("the queue {name:?} was not created by this ClientProfile")));
         }
         profile.check_create(profile.create.queues, "queues")?;
-        self.delete(vec![record.id]).await.map(|()| true).map_err(storage_failed)
+        self.end(vec![record.id]).await.map(|()| true).map_err(storage_failed)
     }
 }
 

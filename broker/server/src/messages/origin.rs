@@ -32,7 +32,8 @@ impl<'a> Origins<'a> {
         };
         let by_name = self.subscriptions.get_or_insert_with(|| {
             let mut by_name = ByName::new();
-            for node in directory.nodes_in(namespace).filter(|node| !node.record.is_queue()) {
+            for node in directory.nodes_in(namespace).filter(|node| !node.record.is_queue() && !node.record.has_ended())
+            {
                 by_name.entry(node.record.key.name.to_string()).or_default().push(node.record.clone());
             }
             by_name

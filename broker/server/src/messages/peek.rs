@@ -6,7 +6,7 @@ use moorline_amqp::Error;
 use moorline_amqp::message::View;
 use moorline_cluster::QueueRecord;
 use moorline_model::admin::{MessagePage, Peek, Peeked};
-use moorline_queue::Seq;
+use moorline_queue::{Seq, Shelf};
 use tokio::time::Instant;
 
 use super::{Selector, Stored};
@@ -20,11 +20,12 @@ pub(crate) async fn peek(broker: &Arc<Broker>, record: &QueueRecord, asked: Peek
         return Err(invalid(format!("limit has to be from 1 to {MAX_PEEK_MESSAGES}")));
     }
     let selector = Selector::compile(broker, asked.selector.as_deref())?;
+    let shelf = if asked.dead_letters { Shelf::DeadLetters } else { Shelf::Messages };
     let most = if selector.0.is_some() { u64::MAX } else { limit as u64 };
     let (mut messages, mut weight_bytes, deadline) = (Vec::new(), 0, Instant::now() + PEEK_SEARCH);
     let mut next = Some(asked.after.map_or(0, |position| position.saturating_add(1)));
     while let Some(from) = next {
-        let page = broker.read_some_messages(record, from..Seq::MAX, most).await?;
+        let page = broker.read_some_messages(record, shelf, from..Seq::MAX, most).await?;
         let last = page.messages.last().map(|message| message.position).filter(|_| page.next.is_none());
         for stored in page.messages {
             let position = stored.position;

@@ -1,26 +1,26 @@
 //! Moves dead letters back to where they died.
 //!
-//! Within a group, one entry stores the copies and removes the letters. Across groups the letters are removed only
-//! after the copies are synced, so a crash between the two leaves both. No letter is ever held, so none is counted as
-//! failed, and one that cannot move is untouched.
+//! Within a group, one entry stores the copies and removes the letters. Between groups a two-phase move does the same.
+//! No letter is counted as failed, and one that cannot move is untouched.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use moorline_amqp::message::{LastDeath, revived};
 use moorline_amqp::{Envelope, Error};
-use moorline_cluster::QueueRecord;
+use moorline_cluster::{QueueRecord, is_memory};
 use moorline_model::admin::{MessageState, QueueRef, Redrive, Redriven, SkipReason};
-use moorline_model::{GroupId, QueueId};
-use moorline_queue::{Batch, Purpose, Reason, Refusal, Refused, Route, Seq, Terms};
+use moorline_model::{ClusterVersion, QueueId};
+use moorline_queue::{Batch, Purpose, Reason, Refusal, Refused, Route, Seq, Shelf, Terms};
 use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, timeout};
 
 use super::origin::Origins;
-use super::{Inlet, Selector, Stored};
+use super::{Selector, Stored};
 use crate::broker::Broker;
-use crate::refusal::{invalid, not_found, unavailable};
+use crate::limits::{LEADER_POLL, STORAGE_PATIENCE};
+use crate::refusal::{disk_full, invalid, not_found, unavailable};
 
 struct Run<'a> {
     broker: &'a Arc<Broker>,
@@ -29,7 +29,6 @@ struct Run<'a> {
     to: Option<Arc<QueueRecord>>,
     selector: Selector,
     origins: Origins<'a>,
-    inlets: HashMap<GroupId, Inlet>,
     /// Targets that have refused. They are sent nothing more, since a refused batch takes room in the log too.
     closed: HashMap<QueueId, SkipReason>,
     report: Redriven,
@@ -76,8 +75,8 @@ impl<'a> Run<'a> {
         if to.as_ref().is_some_and(|to| to.id == source.id) {
             return Err(invalid("the target is the queue that the messages are in"));
         }
-        let (origins, (inlets, closed, report)) = (Origins::new(namespace), Default::default());
-        Ok(Self { broker, source, asked, to, selector, origins, inlets, closed, report })
+        let (origins, (closed, report)) = (Origins::new(namespace), Default::default());
+        Ok(Self { broker, source, asked, to, selector, origins, closed, report })
     }
 
     async fn run(mut self, is_abandoned: impl Fn() -> bool) -> Result<Redriven, Error> {
@@ -102,7 +101,6 @@ impl<'a> Run<'a> {
     /// Returns where to go on.
     async fn move_page(&mut self, from: Seq) -> Result<Option<Seq>, Error> {
         let broker = self.broker;
-        let _one_at_a_time = broker.redriving.lock().await;
         let page = broker.read_messages(self.source, from..self.report.end).await?;
         self.report.end = self.report.end.min(page.end);
         let mut room = self.asked.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.report.moved));
@@ -135,7 +133,7 @@ impl<'a> Run<'a> {
             return None;
         }
         let found = match (&self.to, &death) {
-            _ if stored.state == MessageState::Unacknowledged => Err(SkipReason::Unacknowledged),
+            _ if stored.state == MessageState::Unacknowledged && !stored.moving => Err(SkipReason::Unacknowledged),
             (Some(to), _) => Ok(to.clone()),
             (None, Some(death)) => self.origins.find(&self.broker.directory.read(), death),
             (None, None) => Err(SkipReason::NotADeadLetter),
@@ -181,12 +179,8 @@ impl<'a> Run<'a> {
         // The last is the next.
         let mut tries = vec![letters];
         while let Some(mut letters) = tries.pop() {
-            let Some(Refused { positions, reason, .. }) = self.send(target.group, Some(target.id), &letters).await?
-            else {
+            let Some(Refused { positions, reason, .. }) = self.send(target, &letters).await? else {
                 self.report.note_moved(target.id, &name, letters.len() as u64);
-                if target.group != self.source.group {
-                    self.remove(letters).await?;
-                }
                 continue;
             };
             let reason = match reason {
@@ -198,6 +192,7 @@ impl<'a> Run<'a> {
                     }
                     continue;
                 }
+                Refusal::MoveOutOfTurn(_) | Refusal::MoveAborted => return Err(unfinished()),
                 Refusal::NoSuchQueue => SkipReason::TargetMissing,
                 Refusal::Paused => SkipReason::TargetPaused,
                 Refusal::MaxMessageBytes(_) => SkipReason::TooLarge,
@@ -211,17 +206,6 @@ impl<'a> Run<'a> {
         Ok(())
     }
 
-    /// Removes letters whose copies another group has, but for those that a consumer has taken meanwhile.
-    async fn remove(&mut self, letters: Vec<Letter>) -> Result<(), Error> {
-        let mut tries = vec![letters];
-        while let Some(letters) = tries.pop() {
-            if self.send(self.source.group, None, &letters).await?.is_some() {
-                self.sift(letters, &mut tries).await?;
-            }
-        }
-        Ok(())
-    }
-
     /// Adds to `tries` those of some refused letters that are still free, and counts those that consumers hold.
     ///
     /// It asks the leader, since finding them by trial would cost a sync for each. Every new try is smaller than the
@@ -229,14 +213,26 @@ impl<'a> Run<'a> {
     async fn sift(&mut self, mut letters: Vec<Letter>, tries: &mut Vec<Vec<Letter>>) -> Result<u64, Error> {
         let count = letters.len();
         let among = letters[0].position..letters[count - 1].position + 1;
-        let listing = self.broker.list_messages(self.source, among, u64::MAX).await?;
+        let (mut waited, deadline) = (false, Instant::now() + STORAGE_PATIENCE);
+        let is_ours = |position: Seq| letters.binary_search_by_key(&position, |letter| letter.position).is_ok();
+        // What another redrive has reserved is soon either gone or free.
+        let listing = loop {
+            let listing = self.broker.list_messages(self.source, Shelf::Messages, among.clone(), u64::MAX).await?;
+            if !listing.messages.iter().any(|it| it.moving && is_ours(it.delivery.messages.start)) {
+                break listing;
+            } else if Instant::now() >= deadline {
+                return Err(unfinished());
+            }
+            waited = true;
+            sleep(LEADER_POLL).await;
+        };
         let is_held: HashMap<_, _> = listing.messages.iter().map(|it| (it.delivery.messages.start, it.held)).collect();
         let held = letters.iter().filter(|letter| is_held.get(&letter.position) == Some(&true)).count();
         let is_unlisted = |position: Seq| listing.next.is_some_and(|next| position >= next);
         letters.retain(|letter| is_held.get(&letter.position) == Some(&false) || is_unlisted(letter.position));
         match letters.len() {
             0 => {}
-            left if left < count => tries.push(letters),
+            left if left < count || waited => tries.push(letters),
             // Whoever held it has let it go again.
             1 => return Ok(1),
             _ => {
@@ -247,22 +243,34 @@ impl<'a> Run<'a> {
         Ok(held as u64)
     }
 
-    async fn send(
-        &mut self,
-        group: GroupId,
-        to: Option<QueueId>,
-        letters: &[Letter],
-    ) -> Result<Option<Refused>, Error> {
-        let copied = if to.is_some() { letters } else { &[] };
-        let routes = to.map(|queue| Route::new(queue, 0..copied.len() as u32));
-        let mut batch =
-            Batch::new(0, copied.iter().map(|letter| &letter.bytes).collect(), routes.into_iter().collect());
-        let unusual = (0..).zip(copied).filter(|(_, letter)| letter.terms != Terms::default());
-        batch.terms = unusual.map(|(place, letter)| (place..place + 1, letter.terms)).collect();
+    /// Moves all the letters, or none.
+    async fn send(&mut self, target: &QueueRecord, letters: &[Letter]) -> Result<Option<Refused>, Error> {
+        let (broker, source) = (self.broker, self.source);
+        let route = Route::new(target.id, 0..letters.len() as u32);
+        let mut copies = Batch::new(0, letters.iter().map(|letter| &letter.bytes).collect(), vec![route]);
+        let unusual = (0..).zip(letters).filter(|(_, letter)| letter.terms != Terms::default());
+        copies.terms = unusual.map(|(place, letter)| (place..place + 1, letter.terms)).collect();
         let runs = letters.chunk_by(|a, b| a.position + 1 == b.position);
-        let positions = |run: &[Letter]| -> Range<Seq> { run[0].position..run[0].position + run.len() as u64 };
-        batch.purpose = Purpose::Move(self.source.id, runs.map(positions).collect());
-        let inlet = self.inlets.entry(group).or_insert_with(|| Inlet::open(self.broker, group));
-        Ok(inlet.store(batch).await?.pop())
+        let positions = runs.map(|run| run[0].position..run[0].position + run.len() as u64).collect();
+        if !is_memory(target.group) && copies.bodies.data().len() as u64 > broker.room().1 {
+            return Err(disk_full());
+        }
+        if target.group == source.group {
+            copies.purpose = Purpose::Move(source.id, positions);
+            let group = broker.group(source.group);
+            let stored = group.store(broker.cluster.new_stream(), copies);
+            return Ok(timeout(STORAGE_PATIENCE, stored).await.map_err(|_| unfinished())?.pop());
+        }
+        let version = broker.cluster.version();
+        if version < ClusterVersion::SECOND {
+            let why = "a redrive between groups needs a newer cluster version than";
+            return Err(invalid(format!("{why} {version}, or it could repeat messages: finish the upgrade first")));
+        }
+        let moved = broker.cluster.move_messages((source, target), positions, copies);
+        timeout(STORAGE_PATIENCE, moved).await.map_err(|_| unfinished())
     }
+}
+
+fn unfinished() -> Error {
+    unavailable("a queue's leader did not answer in time. No message is lost or repeated: redrive again")
 }

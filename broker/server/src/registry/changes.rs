@@ -75,20 +75,26 @@ impl Registry<'_> {
         durable: bool,
     ) -> Result<Arc<QueueRecord>, Error> {
         self.check_room_for_node(client, &key)?;
+        let kept = self.with_waiting_letters(Vec::from_iter(self.named(&key))).await.pop();
         if durable {
             let create = TopologyCommand::CreateQueue { key: key.clone(), subscriptions, creation: Box::new(creation) };
-            let replace = self.named(&key).map(|_| TopologyCommand::DeleteQueue { key: key.clone() });
+            let replace = self.named(&key).map(|_| match kept {
+                Some(_) => TopologyCommand::EndQueue { key: key.clone() },
+                None => TopologyCommand::DeleteQueue { key: key.clone() },
+            });
             self.change(replace.into_iter().chain([create]).collect()).await.map_err(storage_failed)?;
         } else {
             let id = self.coordinator.new_memory_queue(self.broker);
             let holder = Holder::Client(creation);
             let record = QueueRecord { key: key.clone(), id, group: memory_group(client.node), subscriptions, holder };
-            self.put_in_memory(vec![record]).await;
+            let ended = kept.as_deref().cloned().map(QueueRecord::into_ended);
+            self.put_in_memory(ended.into_iter().chain([record]).collect()).await;
         }
+        kept.iter().for_each(|record| self.review_soon(record.id));
         self.named(&key).ok_or_else(|| not_found("the address was taken while the queue was being created"))
     }
 
-    /// Deletes nodes with their messages, unless a resource in force declares them.
+    /// Deletes nodes with their messages and dead letters, unless a resource in force declares them.
     pub async fn delete(&mut self, ids: Vec<QueueId>) -> Result<(), ClusterError> {
         let (mut commands, mut in_memory) = (Vec::new(), Vec::new());
         for id in ids {

@@ -25,7 +25,7 @@ impl Registry<'_> {
                 self.ledger.successors.clear();
                 let mut leftovers = mem::take(&mut self.ledger.leftovers);
                 leftovers.retain(|id| self.ledger.usage.get(id).is_none_or(|usage| usage.links.is_empty()));
-                self.delete(leftovers).await?;
+                self.end(leftovers).await?;
             }
             self.unbind_the_forbidden().await?;
             let directory = self.broker.directory.read();
@@ -35,13 +35,17 @@ impl Registry<'_> {
         }
         self.review_by(due, depths).await?;
         self.announce_publishers().await;
-        Ok(self.ledger.reviews.first().map(|&(at, _)| at))
+        let collecting = self.stop_collecting().await?;
+        Ok(self.ledger.reviews.first().map(|&(at, _)| at).into_iter().chain(collecting).min())
     }
 
     /// The nodes that are due for a review which depends on their depth.
     pub fn awaiting_emptiness(&self) -> Vec<Arc<QueueRecord>> {
         let by_depth = |lifetime: Lifetime| matches!(lifetime.ending, Ending::NoMessages | Ending::NoLinksOrMessages);
-        self.due().filter_map(|id| self.record(id)).filter(|record| lifetime_of(record).is_some_and(by_depth)).collect()
+        self.due()
+            .filter_map(|id| self.record(id))
+            .filter(|record| record.has_ended() || lifetime_of(record).is_some_and(by_depth))
+            .collect()
     }
 
     /// Deletes those of the nodes that have ended, and notes when to look at the others again.
@@ -52,7 +56,7 @@ impl Registry<'_> {
     async fn review_by(&mut self, mut ids: Vec<QueueId>, depths: &Depths) -> Result<(), ClusterError> {
         let now = Instant::now();
         ids.retain(|&id| self.has_ended(id, depths, now));
-        self.delete(ids).await
+        self.end(ids).await
     }
 
     fn due(&self) -> impl Iterator<Item = QueueId> {
@@ -88,6 +92,11 @@ impl Registry<'_> {
             self.forget(id);
             return false;
         };
+        if record.has_ended() {
+            // One from a backup is declared, and stays: its dead letters may be yet to come.
+            self.schedule(id, record.creation().map(|_| now + EMPTINESS_POLL));
+            return record.creation().is_some() && is_empty(self.broker, &record, depths) == Some(true);
+        }
         if self.is_in_doubt() && self.missing_pod_may_hold(&record) {
             self.schedule(id, None);
             self.ledger.usage.entry(id).or_default().ends_at = None;

@@ -69,7 +69,7 @@ impl Call for Release {
         if let Some(anchor) = claim.anchor.filter(|_| !self.closes) {
             registry.ledger.add_anchor(self.client, id, anchor);
         }
-        if ends { registry.delete(vec![id]).await } else { registry.review(vec![id]).await }.map_err(storage_failed)
+        if ends { registry.end(vec![id]).await } else { registry.review(vec![id]).await }.map_err(storage_failed)
     }
 
     fn awaits_coordinator(&self) -> bool {

@@ -1,11 +1,13 @@
 //! Finds, creates and replaces the subscription behind a link to a topic.
 
+use std::slice;
 use std::sync::Arc;
 
-use moorline_amqp::{Durability, Encoded, Error, ExpiryPolicy, Terminus};
+use moorline_amqp::{Durability, Encoded, Error, ExpiryPolicy, Terminus, condition};
 use moorline_cluster::{
     Creation, Declaration, Ending, Holder, QueueKey, QueueName, QueueRecord, Source, TopologyCommand, is_memory,
 };
+use moorline_model::extensions::KEEP_SUBSCRIPTION;
 use moorline_model::{AccessType, FilterSpec, Policy, Subscription};
 use moorline_routing::{Address, AddressKind, Form};
 
@@ -66,7 +68,7 @@ impl Registry<'_> {
                 on_close = if client_id.is_some() { OnClose::EndIfUnused } else { OnClose::Keep };
             }
             QueueName::Shared { .. } => creation.lifetime = unless_never(Ending::NoLinks),
-            QueueName::Link { .. } | QueueName::Queue(_) => {
+            QueueName::Link { .. } | QueueName::Queue(_) | QueueName::Ended { .. } => {
                 creation.lifetime = unless_never(Ending::OnClose);
                 on_close = OnClose::EndIfUnused;
                 anchor = anchor_for(wish, source.expiry_policy);
@@ -179,7 +181,7 @@ impl Registry<'_> {
                         )));
                     }
                     if durable {
-                        return self.choose(wish, key, wanted).await;
+                        return self.choose(wish, key, wanted, false).await;
                     }
                 }
                 return Ok(self.renew_lifetime(record, &creation).await);
@@ -193,7 +195,12 @@ impl Registry<'_> {
             }
             if record.declaration().is_some() {
                 record.subscriptions.iter().try_for_each(|old| wish.profile.check(&Need::subscribe(&old.topic)?))?;
-                return self.choose(wish, key, wanted).await;
+            }
+            if durable && !record.subscriptions.is_empty() {
+                return self.replace(wish, record, wanted, creation).await;
+            }
+            if record.declaration().is_some() {
+                return self.choose(wish, key, wanted, false).await;
             }
         }
         if durable {
@@ -202,14 +209,43 @@ impl Registry<'_> {
         self.create(wish.client, key, vec![wanted], creation, durable).await
     }
 
+    /// Starts a durable subscription afresh with another topic or filter, as JMS demands.
+    async fn replace(
+        &mut self,
+        wish: &Wish<'_>,
+        old: Arc<QueueRecord>,
+        wanted: Subscription,
+        creation: Creation,
+    ) -> Result<Arc<QueueRecord>, Error> {
+        let (name, from, to) = (subscription_name(wish), old.subscriptions[0].to_string(), wanted.to_string());
+        if wish.attach.desired_capabilities.iter().any(|desired| desired == KEEP_SUBSCRIPTION) {
+            let why = format!("the subscription {name:?} collects {from}, and changing that to {to} would empty it");
+            return Err(Error::new(condition::PRECONDITION_FAILED, why));
+        }
+        let messages = self.broker.depths(slice::from_ref(&old)).await.get(&old.id).map(|depth| depth.messages);
+        let new = if old.declaration().is_some() {
+            let keeps_letters = !self.with_waiting_letters(vec![old.clone()]).await.is_empty();
+            let chosen = self.choose(wish, old.key.clone(), wanted, keeps_letters).await?;
+            self.review_soon(old.id);
+            chosen
+        } else {
+            wish.profile.check_create(wish.profile.create.topic_endpoints, "topicEndpoints")?;
+            self.create(wish.client, old.key.clone(), vec![wanted], creation, true).await?
+        };
+        let (namespace, profile) = (&wish.client.namespace, &wish.client.profile);
+        tracing::warn!(namespace, profile, subscription = ?name, ?from, ?to, messages, "a client replaced a durable subscription, and its messages were discarded");
+        Ok(new)
+    }
+
     async fn choose(
         &mut self,
         wish: &Wish<'_>,
         key: QueueKey,
         subscription: Subscription,
+        keeps_letters: bool,
     ) -> Result<Arc<QueueRecord>, Error> {
         let client_id = wish.client.container_id.clone();
-        self.change(vec![TopologyCommand::Choose { key: key.clone(), subscription, client_id }])
+        self.change(vec![TopologyCommand::Choose { key: key.clone(), subscription, client_id, keeps_letters }])
             .await
             .map_err(storage_failed)?;
         self.named(&key).ok_or_else(|| retained("subscription", subscription_name(wish)))

@@ -47,9 +47,8 @@ fn every_field(dead_letter: Value) -> [Value; 4] {
         "topic": "a/>", "namespace": "other", "selector": "a = 1", "subjects": ["", "b"], "subjectPatterns": ["#"],
         "headers": [{"properties": []}, {"match": "Any", "properties": properties}], "xpaths": ["./a"],
     }]);
-    let queue = json!({"address": "Orders", "deletionPolicy": "Delete", "subscriptions": subscriptions});
-    let endpoint =
-        json!({"linkName": "A", "topic": "a", "namespace": "b", "selector": "c", "deletionPolicy": "Delete"});
+    let queue = json!({"address": "Orders", "deletionPolicy": "Delete", "collectAfterRemoval": "1h", "subscriptions": subscriptions});
+    let endpoint = json!({"linkName": "A", "topic": "a", "namespace": "b", "selector": "c", "deletionPolicy": "Delete", "collectAfterRemoval": "5m"});
     let topic = json!({
         "address": "A", "topic": "b", "allowedNamespaces": ["*"], "subscriptionPolicy": template,
         "exchange": {"type": "Direct", "internal": true},

@@ -51,6 +51,7 @@ struct Record {
     failures: BTreeMap<String, u32>,
     /// Elections and closes, each of which may fail a message that was on its way to a consumer.
     upsets: u32,
+    broken_links: u32,
     /// Each with whether it committed, if its client heard.
     transactions: Vec<(Flight, Option<bool>)>,
 }
@@ -112,7 +113,9 @@ impl World {
         let record = &mut self.record;
         let is_new = record.seen.insert(got.body.clone());
         assert!(is_new || !got.first_acquirer, "{got:?} was delivered before");
-        assert!(self.settings.delivery_limit.is_none_or(|limit| got.delivery_count <= limit), "{got:?}");
+        // Only a lost consumer excuses a failure, and once time passes a broken link can lose one unseen.
+        let excused = record.upsets + record.broken_links;
+        assert!(self.settings.delivery_limit.is_none_or(|limit| got.delivery_count <= limit + excused), "{got:?}");
         if !self.timed {
             assert!(!record.done.contains(&got.body), "{got:?} came back");
             assert!(self.clients.iter().flat_map(|it| &it.held).all(|held| held.seq != got.seq), "{got:?} twice");

@@ -92,7 +92,10 @@ impl World {
                 self.record.upsets += 1;
                 self.rig.elect_after(self.syncing.take().filter(|_| survives));
             }
-            Step::BreakLink => self.rig.break_link(),
+            Step::BreakLink => {
+                self.record.broken_links += 1;
+                self.rig.break_link();
+            }
             Step::Reconnect if self.rig.link.is_none() => self.rig.reconnect(FAR_POD),
             Step::Reconnect => {}
             Step::Jump(ms) => self.rig.jump(ms),

@@ -83,7 +83,7 @@ impl Conversation {
                 ledger.declare(link, commits.len()).map(|id| self.wire.engine.answer_declare(link, number, id))
             }
             Control::Discharge { transaction, fail: true } => ledger.close(transaction).map(|open| {
-                self.roll_back(open);
+                self.roll_back(open, &Requeue::FAILED);
                 self.wire.engine.settle_incoming(link, number..number + 1, &Outcome::Accepted);
             }),
             Control::Discharge { transaction, fail: false } => {
@@ -104,13 +104,13 @@ impl Conversation {
         let now = Instant::now();
         self.alarm.set(now + TRANSACTION_AGE);
         let refused = self.transactions.ledger.enlist(id, outcome, now);
-        self.give_back(refused);
+        self.give_back(refused, &Requeue::FAILED);
     }
 
     /// Rolls back the transactions of a coordinator link that has gone, or with `None` all.
-    pub(super) fn roll_back_all(&mut self, coordinator: Option<LinkId>) {
+    pub(super) fn roll_back_all(&mut self, coordinator: Option<LinkId>, how: &Requeue) {
         for open in self.transactions.ledger.close_all(coordinator) {
-            self.roll_back(open);
+            self.roll_back(open, how);
         }
     }
 
@@ -118,12 +118,12 @@ impl Conversation {
     pub(super) fn abandon_outcomes_of(&mut self, link: LinkId, error: &Error) {
         let uses_link = |open: &Open| open.outcomes.iter().any(|outcome| outcome.link == link);
         let outcomes = self.transactions.ledger.abandon(|open| uses_link(open).then(|| error.clone()));
-        self.give_back(outcomes);
+        self.give_back(outcomes, &Requeue::FAILED);
     }
 
     pub(super) fn expire_transactions(&mut self, now: Instant) {
         let outcomes = self.transactions.ledger.expire(now);
-        self.give_back(outcomes);
+        self.give_back(outcomes, &Requeue::FAILED);
         self.transactions.ledger.next_deadline().into_iter().for_each(|deadline| self.alarm.set(deadline));
     }
 
@@ -157,7 +157,7 @@ impl Conversation {
 
     fn commit(&mut self, id: TransactionId, mut open: Open, discharge: (LinkId, u64)) -> Result<(), Error> {
         if let Err(cause) = self.check_commit(&open) {
-            self.roll_back(open);
+            self.roll_back(open, &Requeue::FAILED);
             return Err(self.rolled_back(cause));
         }
         let in_memory = open.outcomes.first().map(|outcome| outcome.group).or(open.sends.keys().next().copied());
@@ -227,16 +227,17 @@ impl Conversation {
         engine.settle_incoming(link, number..number + 1, &answer);
     }
 
-    fn roll_back(&mut self, open: Open) {
+    fn roll_back(&mut self, open: Open, how: &Requeue) {
         self.transactions.ledger.free(&open);
-        self.give_back(open.outcomes);
+        self.give_back(open.outcomes, how);
     }
 
-    fn give_back(&mut self, outcomes: impl IntoIterator<Item = Enlisted>) {
+    fn give_back(&mut self, outcomes: impl IntoIterator<Item = Enlisted>, how: &Requeue) {
         for Enlisted { link, group, acknowledgement: Acknowledgement { consumer, messages, .. }, .. } in outcomes {
             self.wire.engine.settle_outgoing_as(link, messages.clone(), Some(&ROLLED_BACK));
-            let settlement = Settlement::Requeued(Requeue::FAILED);
-            self.lines.push(group, Request::Settle { consumer, messages, settlement });
+            self.lines
+                .push(group, Request::Settle { consumer, messages, settlement: Settlement::Requeued(how.clone()) });
+            self.links.consumer(link).into_iter().for_each(|consumer| consumer.rolled_back = true);
             self.expect_parting(link);
         }
     }

@@ -33,8 +33,10 @@ impl Client {
     }
 
     fn send(&mut self, group: GroupId, bytes: usize) -> Result<(), Error> {
-        let (targets, need) =
-            (&[Target { group, queue: QueueId(1), unfiltered: false }], &Arc::new(Need::OwnTemporary));
+        let (targets, need) = (
+            &[Target { group, queue: QueueId(1), unfiltered: false, bystander: false }],
+            &Arc::new(Need::OwnTemporary),
+        );
         let parcel = Parcel { message: &vec![0; bytes], terms: Terms::default(), targets, addressed: true };
         self.ledger.send(self.id, &parcel, need, |_| false, self.now)
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use moorline_cluster::QueueRecord;
+use moorline_model::QueueId;
 use moorline_model::admin::DeadLetterTarget;
-use moorline_model::{DEAD_MESSAGE_QUEUE, QueueId};
-use moorline_queue::{DeadLettering, Depth};
+use moorline_queue::Depth;
 use moorline_routing::TEMPORARY_TOPIC_PREFIX;
 use rustc_hash::FxHashSet;
 
@@ -57,7 +57,7 @@ pub(super) async fn take(broker: &Arc<Broker>) -> Result<Vec<Entry>, Problem> {
     let entry = |record: Arc<QueueRecord>| Entry {
         name: record.key.name.to_string(),
         consumers: consumers.get(&record.id).copied().unwrap_or(0),
-        target: (record.settings().dead_lettering != DeadLettering::None).then(|| dead_letter_target(broker, &record)),
+        target: dead_letter_target(broker, &record),
         takes_dead_letters: false,
         depth: None,
         record,
@@ -66,8 +66,7 @@ pub(super) async fn take(broker: &Arc<Broker>) -> Result<Vec<Entry>, Problem> {
     let mut entries: Vec<_> = records.into_iter().map(entry).filter(|entry| !is_topic(entry)).collect();
     let targets: FxHashSet<_> = entries.iter().filter_map(Entry::target_id).collect();
     for entry in &mut entries {
-        let is_fallback = entry.record.is_queue() && entry.name == DEAD_MESSAGE_QUEUE;
-        entry.takes_dead_letters = is_fallback || targets.contains(&entry.record.id);
+        entry.takes_dead_letters = entry.record.is_last_resort() || targets.contains(&entry.record.id);
     }
     Ok(entries)
 }

@@ -54,6 +54,8 @@ pub(super) enum Trouble {
     HoldsDeadLetters,
     NoConsumers,
     Unsettled,
+    Ended,
+    Collecting,
     Retained,
 }
 
@@ -89,7 +91,11 @@ impl Entry {
     pub fn troubles(&self) -> Vec<Trouble> {
         let (settings, depth) = (self.record.settings(), self.depth.unwrap_or_default());
         if self.depth.is_some() && self.record.is_retained() {
-            return vec![Trouble::Retained];
+            return vec![match self.record.collects_until_unix_ms() {
+                Some(_) => Trouble::Collecting,
+                None if self.record.has_ended() => Trouble::Ended,
+                None => Trouble::Retained,
+            }];
         }
         // Letters that wait for their target take room too.
         let reaches = |limit: Option<u64>, held: u64| held > 0 && limit.is_some_and(|limit| held >= limit);

@@ -168,9 +168,9 @@ impl Topics {
     }
 }
 
-/// Each with the namespace of its topic. A retained queue attracts nothing.
+/// Each with the namespace of its topic.
 fn rules(queue: &Entry) -> impl Iterator<Item = (&str, &Subscription)> {
-    let rules = queue.record.subscriptions.iter().filter(move |_| !queue.record.is_retained());
+    let rules = queue.record.active_subscriptions().iter();
     rules.map(move |rule| (rule.namespace.as_deref().unwrap_or(queue.namespace()), rule))
 }
 

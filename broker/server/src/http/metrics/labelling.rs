@@ -138,8 +138,9 @@ impl Unlabelled {
 
 /// Such nodes come and go with their clients, mostly under names that are never used again.
 fn is_temporary(record: &QueueRecord) -> bool {
-    let Some(creation) = record.creation() else { return false };
+    let Some(creation) = record.creation() else { return record.has_ended() };
     is_memory(record.group)
+        || record.has_ended()
         || creation.transient
         || creation.lifetime.is_some_and(|lifetime| lifetime.ending == Ending::OnClose)
         || matches!(&record.key.name, QueueName::Queue(name) if name.starts_with(TEMPORARY_QUEUE_PREFIX))

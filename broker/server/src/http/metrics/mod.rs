@@ -9,12 +9,13 @@ use std::iter;
 
 use axum::Extension;
 use axum::body::Body;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use futures_util::stream;
 use moorline_model::metrics::CONTENT_TYPE;
 
 pub(crate) use self::labelling::Labelling;
+use super::guard::Guard;
 use super::{Problem, Ready};
 use crate::listen::Arrival;
 
@@ -22,11 +23,14 @@ use crate::listen::Arrival;
 pub(super) async fn scrape(
     Ready(broker): Ready,
     Extension(arrival): Extension<Arrival>,
+    Extension(guard): Extension<Guard>,
+    headers: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {
+    let shows_names = guard.shows_names(&arrival, &headers)?;
     let mut labelling = broker.labelling.clone().lock_owned().await;
     let gather = move || {
         let census = labelling.take_census(&broker);
-        (pod::page(&broker, &census).into_text(), census.labelled)
+        (pod::page(&broker, &census).into_text(), if shows_names { census.labelled } else { Vec::new() })
     };
     let gathered = tokio::task::spawn_blocking(gather).await;
     let (pod, labelled) = gathered.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
