@@ -64,6 +64,10 @@ monitoring:
     labels: {}
     # Such as 15s. Empty is Prometheus' own.
     interval: ""
+    # Scrapes the default Broker over TLS. With broker.tls.required, empty trusts the ca.crt of its certificate's Secret.
+    tlsConfig: {}
+    # Other Brokers whose queues are to have series, each as {namespace, name} and perhaps a tlsConfig.
+    brokers: []
   prometheusRule:
     enabled: false
     labels: {}

@@ -28,6 +28,7 @@ const RESERVED_IN_URI: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').r
 pub struct Tls {
     /// What they should trust, as PEM. While that is unknown, their Secrets keep what they have.
     pub ca: Result<Option<Vec<u8>>, NotReady>,
+    /// The Service has no plain ports.
     pub is_required: bool,
 }
 

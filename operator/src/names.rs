@@ -88,6 +88,10 @@ pub fn admin_secret(broker: &Name) -> Name {
     broker.with_suffix("admin")
 }
 
+pub fn metrics_secret(broker: &Name) -> Name {
+    broker.with_suffix("metrics-token")
+}
+
 pub fn cluster_secret(broker: &Name) -> Name {
     broker.with_suffix("cluster")
 }

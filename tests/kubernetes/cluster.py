@@ -143,9 +143,9 @@ class Namespace:
     def secret(self, name: str) -> dict[str, str]:
         return {key: base64.b64decode(value).decode() for key, value in self.get(f"secret/{name}")["data"].items()}
 
-    def metrics(self, target: str, port: str) -> Metrics:
+    def metrics(self, target: str, port: str, token: str = "") -> Metrics:
         with closing(HTTPConnection(*self.forward(target, port), timeout=PATIENCE_SECONDS)) as connection:
-            connection.request("GET", "/metrics")
+            connection.request("GET", "/metrics", headers={"Authorization": f"Bearer {token}"} if token else {})
             return Metrics(connection.getresponse().read().decode())
 
     def forward(self, target: str, port: int | str, namespace: str | None = None) -> tuple[str, int]:

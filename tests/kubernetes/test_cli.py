@@ -7,7 +7,7 @@ import subprocess
 from cluster import PATIENCE_SECONDS, profile, resource, until
 
 from support.broker import binary
-from support.cli import NOT_FOUND, Cli
+from support.cli import NOT_FOUND, REFUSED, Cli
 from support.dead_letters import reject
 
 
@@ -37,3 +37,21 @@ def test_the_plugin_finds_a_backlogs_cause_and_clears_it(release, namespace, tmp
     members = cli.json("list", "members", kubeconfig, f"--broker={release.namespace.name}/moorline")
     assert [pod["name"] for pod in members["pods"]] == ["moorline-0", "moorline-1", "moorline-2"]
     cli("list", "members", kubeconfig, f"--broker={release.namespace.name}/missing", exits=NOT_FOUND)
+
+
+def test_a_restore_keeps_to_its_namespace_and_revives_no_login(release, make_namespace, tmp_path):
+    shop, _ = namespaces = [make_namespace() for _ in range(2)]
+    cli = Cli(**{name: os.environ[name] for name in ("PATH", "HOME")})
+    broker = [f"--kubeconfig={os.environ['MOORLINE_KUBECONFIG']}", f"--broker={release.namespace.name}/moorline"]
+    for namespace in namespaces:
+        namespace.declare(resource("Queue", "orders"), profile(), profile("leaver"))
+        namespace.connect().send("orders", "one")
+    cli("backup", tmp_path / "all", *broker)
+    for namespace in namespaces:
+        assert namespace.connect().take_all("orders") == ["one"]
+    shop.kubectl("delete", "clientprofile/leaver")
+
+    cli("restore", tmp_path / "all", "-n", shop.name, "--logins", *broker, exits=REFUSED)
+    assert cli.json("restore", tmp_path / "all", "-n", shop.name, *broker)["messages"] == 1
+    assert [namespace.connect().take_all("orders") for namespace in namespaces] == [["one"], []]
+    assert [it["name"] for it in cli.json("list", "profiles", "-n", shop.name, *broker)] == ["app"]

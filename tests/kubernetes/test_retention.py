@@ -32,6 +32,32 @@ def test_a_queue_adopts_what_a_client_created(namespace):
     assert client.take_all("orders") == ["before", "after"]
 
 
+def test_a_renamed_queue_takes_over_the_messages_whatever_the_deletion_policy(namespace):
+    old, new = (resource("Queue", name, address="orders", deletionPolicy="Delete") for name in ("old", "new"))
+    namespace.declare(old, profile())
+    client = namespace.connect()
+    client.send("orders", "kept", "rejected")
+    namespace.apply(new)
+    namespace.await_not_ready("queue/new", "Conflict")
+    namespace.kubectl("delete", "queue/old")
+    namespace.await_ready("queue/new")
+    kept, rejected = client.receiver("orders").drain()
+    rejected.reject()
+    assert kept.body == "kept"
+    namespace.await_live("queue/new", deadLetterQueue={"address": "#DEAD_MSG_QUEUE", "messages": 1})
+
+
+def test_a_pruned_subscriber_that_is_put_back_has_missed_nothing(namespace):
+    orders = resource("Queue", "orders", subscriptions=[{"topic": "news"}])
+    namespace.declare(orders, profile())
+    client = namespace.connect()
+    namespace.kubectl("delete", "queue/orders")
+    until(lambda: is_refused(client, "orders"))
+    client.send("topic://news", "meanwhile")
+    namespace.declare(orders)
+    assert client.take_all("orders") == ["meanwhile"]
+
+
 def test_a_last_minute_change_to_retain_counts(namespace):
     namespace.declare(resource("Queue", "orders", deletionPolicy="Delete"), profile())
     client = namespace.connect()
@@ -124,13 +150,17 @@ def test_deleting_the_definition_destroys_no_messages(namespace):
 
 def test_a_namespace_that_returns_gets_old_messages_only_from_the_brokers_owner(release, make_namespace):
     adopted, purged, empty = namespaces = [make_namespace() for _ in range(3)]
-    manifests = [resource("Queue", "orders"), profile(create={"queues": True})]
+    manifests = [resource("Queue", "orders", deadLetter={"queue": "missing"}), profile(create={"queues": True})]
     for namespace in namespaces:
         namespace.declare(*manifests)
         client = namespace.connect()
         client.receiver("made-by-a-client").close()
         if namespace is not empty:
             client.send("orders", "old")
+        if namespace is purged:
+            # All that it leaves is a dead letter that waits.
+            client.receiver("orders").receive().reject()
+            namespace.await_live("queue/orders", messages=0, deadLetters=1)
     old_login = adopted.binding()
     run("kubectl", "delete", "namespace", *(namespace.name for namespace in namespaces))
     for namespace in namespaces:

@@ -70,6 +70,26 @@ def test_the_operator_reissues_its_certificate_and_no_pod_restarts(solo):
     solo.change(tls=None)
 
 
+def test_a_service_that_leaves_the_cluster_carries_only_tls_unless_asked(solo):
+    home = solo.namespace
+
+    def await_ports(*wanted):
+        until(lambda: {port["port"] for port in home.get("service/solo")["spec"]["ports"]}, set(wanted).__eq__)
+
+    home.kubectl("patch", "secret/app-moorline", '--patch={"stringData": {"port": "5672"}}')
+    until(lambda: home.binding()["uri"].startswith("amqp://"))
+    try:
+        solo.change(service={"type": "NodePort"})
+        await_ports(5671, 8674)
+        until(lambda: home.binding()["port"] == "5671")
+        home.connect().send("orders", "over TLS")
+        assert home.connect().take_all("orders") == ["over TLS"]
+        solo.change(service={"type": "NodePort", "plaintext": True})
+        await_ports(5671, 8674, 5672, 8673)
+    finally:
+        solo.change(service=None)
+
+
 @needs_own_node
 def test_volumes_grow_where_their_class_allows(solo):
     home, pods = solo.namespace, solo.pod_uids()
@@ -99,12 +119,14 @@ def test_a_lone_pod_that_loses_its_secrets_or_is_killed_loses_nothing_confirmed(
 
 def test_the_pods_log_as_json_and_label_no_more_queues_than_they_are_told(solo):
     home = solo.namespace
-    until(lambda: "orders" in home.metrics("pod/solo-0", "admin").queues())
+    token = home.secret("solo-metrics-token")["token"]
+    until(lambda: "orders" in home.metrics("pod/solo-0", "admin", token).queues())
+    assert "orders" not in home.metrics("pod/solo-0", "admin").text
     pods = solo.pod_uids()
     solo.change(logFormat="json", maxLabelledQueues=0)
     try:
         assert solo.pod_uids() != pods
-        assert home.metrics("pod/solo-0", "admin").queues() == []
+        assert home.metrics("pod/solo-0", "admin", token).queues() == []
         assert "INFO" in {json.loads(line)["level"] for line in home.kubectl("logs", "solo-0").splitlines()}
     finally:
         solo.change(logFormat=None, maxLabelledQueues=None)

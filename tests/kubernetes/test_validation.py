@@ -22,6 +22,8 @@ def system(release):
             "spec.quotas.namespaces.b.maxBytes",
         ),
         (resource("Broker", "a", tls={"secretName": "b", "hosts": ["c"]}), "remove them, or remove secretName"),
+        (resource("Broker", "a", tls={"required": True}, service={"plaintext": True}), "remove service.plaintext"),
+        (resource("Queue", "a", deadLetter={"strategy": "Discard", "queue": "b"}), "spec.deadLetter.strategy"),
         (resource("Broker", "1st"), "start it with a letter"),
         (resource("Broker", "a", storage={"size": "10GB"}), "spec.storage.size"),
         (resource("Queue", "a", limits={"maxMessages": 0}), "spec.limits.maxMessages"),

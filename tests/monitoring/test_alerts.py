@@ -59,6 +59,15 @@ CASES = {
         ],
     ),
     "MoorlineDeadLetters": counter("moorline_queue_messages_dead_lettered_total", LED, QUEUE),
+    "MoorlineDeadLettersUnattended": (
+        {"broker": "system/moorline", "namespace": "shop", "queue": "#DEAD_MSG_QUEUE"},
+        [(READY, LED | {"queue": "#DEAD_MSG_QUEUE"}, ZERO), (DELAYED, LED | {"queue": "#DEAD_MSG_QUEUE"}, ONE)],
+        [
+            (READY, LED, ONE),
+            (DELAYED, LED, ONE),
+            *((it, LED | {"queue": "#DEAD_MSG_QUEUE"}, ZERO) for it in (READY, DELAYED)),
+        ],
+    ),
     "MoorlineDeadLettersStuck": level("moorline_queue_dead_letters_waiting", LED, QUEUE),
     "MoorlineMessagesDiscarded": counter("moorline_queue_messages_discarded_total", LED, QUEUE),
     "MoorlineQueuesFull": counter("moorline_messages_overflowed_total", POD, BROKER),

@@ -16,7 +16,7 @@ def test_the_chart_passes_a_strict_lint_with_everything_on():
 
 def test_monitoring_is_off_by_default(rendered):
     added = rendered.keys() - objects().keys()
-    assert sorted(kind for kind, _ in added) == ["ConfigMap", "PrometheusRule", "Service", *["ServiceMonitor"] * 2]
+    assert sorted(kind for kind, _ in added) == ["ConfigMap", "PrometheusRule", "Service", *["ServiceMonitor"] * 3]
 
 
 def test_the_operators_monitor_leads_to_its_port(rendered):
@@ -28,6 +28,19 @@ def test_the_operators_monitor_leads_to_its_port(rendered):
     assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
     assert monitor["spec"]["endpoints"][0]["port"] == port["name"]
     assert port["targetPort"] == pod["spec"]["containers"][0]["ports"][0]["name"]
+
+
+def test_each_brokers_token_goes_only_to_its_own_namespace_and_over_tls_where_that_is_required():
+    others = '--set-json=monitoring.serviceMonitor.brokers=[{"namespace": "shop", "name": "own"}]'
+    found = objects(*EVERYTHING, others, "--set=broker.tls.required=true")
+    for name, namespace, broker in [("brokers", "system", "moorline"), ("broker-own", "shop", "own")]:
+        monitor = found["ServiceMonitor", f"moorline-{name}"]
+        assert (monitor["metadata"]["namespace"], "namespaceSelector" in monitor["spec"]) == (namespace, False)
+        assert monitor["spec"]["endpoints"][0]["authorization"]["credentials"]["name"] == f"{broker}-metrics-token"
+    (secure,) = found["ServiceMonitor", "moorline-brokers"]["spec"]["endpoints"]
+    assert (secure["port"], secure["tlsConfig"]["serverName"]) == ("https", "moorline.system.svc")
+    (rest,) = found["ServiceMonitor", "moorline-other-brokers"]["spec"]["endpoints"]
+    assert ("authorization" in rest, rest["relabelings"][-1]["regex"]) == (False, "system/moorline|shop/own")
 
 
 def test_every_value_takes_effect(tmp_path):
@@ -49,9 +62,9 @@ def test_every_value_takes_effect(tmp_path):
     variables = found["Deployment", "moorline-operator"]["spec"]["template"]["spec"]["containers"][0]["env"]
     assert {"name": "MOORLINE_LOG_FORMAT", "value": "json"} in variables
     labelled = [kind for (kind, _), it in found.items() if it["metadata"]["labels"].get("release") == "watcher"]
-    assert sorted(labelled) == ["ConfigMap", "PrometheusRule", "ServiceMonitor", "ServiceMonitor"]
+    assert sorted(labelled) == ["ConfigMap", "PrometheusRule", *["ServiceMonitor"] * 3]
     assert found["ConfigMap", "moorline-dashboard"]["metadata"]["namespace"] == "grafana"
-    monitor = found["ServiceMonitor", "moorline-brokers"]["spec"]
+    monitor = found["ServiceMonitor", "moorline-other-brokers"]["spec"]
     assert (monitor["endpoints"][0]["interval"], monitor["namespaceSelector"]) == (
         "7s",
         {"matchNames": ["shop", "system"]},

@@ -71,6 +71,16 @@ groups:
         annotations:
           summary: Messages of {{ $labels.namespace }}/{{ $labels.queue }} are dying
           description: Peek at its dead-letter queue, where each has its reason, and redrive them once that is put right.
+      - alert: MoorlineDeadLettersUnattended
+        expr: |-
+          max by (broker, namespace, queue) (
+            moorline_queue_messages_ready{queue="#DEAD_MSG_QUEUE", kind="queue"} + moorline_queue_messages_delayed
+          ) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }} has {{ $value }} dead letters in #DEAD_MSG_QUEUE"
+          description: They stay, and count against its quota and the disk, until they are redriven, consumed or purged.
       - alert: MoorlineDeadLettersStuck
         expr: max by (broker, namespace, queue, kind, client_id) (moorline_queue_dead_letters_waiting) > 0
         for: 15m
@@ -83,7 +93,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: "{{ $labels.namespace }}/{{ $labels.queue }} has dropped messages"
-          description: They were purged, or they expired or were pushed out of a queue that has no deadLetter.
+          description: They were purged, or discarded by its deadLetter, or they expired or were pushed out and it has none.
       - alert: MoorlineQueuesFull
         expr: sum by (namespace, broker) (increase(moorline_messages_overflowed_total[10m])) > 0
         labels: {severity: warning}

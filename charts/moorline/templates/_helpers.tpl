@@ -106,3 +106,12 @@ securityContext:
   seccompProfile:
     type: RuntimeDefault
 {{- end }}
+
+{{/* The labels that the alerts and the dashboard know a Broker's pods by. */}}
+{{- define "moorline.brokerRelabelings" -}}
+- targetLabel: job
+  replacement: moorline
+- targetLabel: broker
+  sourceLabels: [__meta_kubernetes_namespace, __meta_kubernetes_service_label_moorline_dev_broker]
+  separator: /
+{{- end }}

@@ -1,11 +1,55 @@
 {{- $settings := .Values.monitoring.serviceMonitor }}
 {{- if $settings.enabled }}
 {{- $prefix := include "moorline.prefix" . }}
-# Every Broker that this operator runs. Only their headless Services have a port called admin.
+{{- $own := dict "namespace" .Release.Namespace "name" .Values.broker.name "tlsConfig" $settings.tlsConfig }}
+{{- $tls := .Values.broker.tls | default dict }}
+{{- if and $tls.required (not $settings.tlsConfig) }}
+{{- $authority := dict "name" ($tls.secretName | default (printf "%s-serving-cert" $own.name)) "key" "ca.crt" }}
+{{- $_ := set $own "tlsConfig" (dict "ca" (dict "secret" $authority) "serverName" (printf "%s.%s.svc" $own.name $own.namespace)) }}
+{{- end }}
+{{- $named := list }}
+{{- range $index, $broker := prepend ($settings.brokers | default list) $own }}
+{{- $named = append $named (regexQuoteMeta (printf "%s/%s" .namespace .name)) }}
+# A token goes only to its own Broker's namespace, since a tenant could give a Service these labels.
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  name: {{ $prefix }}-brokers
+  name: {{ $prefix }}-{{ if $index }}broker-{{ .name }}{{ else }}brokers{{ end }}
+  namespace: {{ .namespace }}
+  labels:
+    {{- include "moorline.labelsWith" (list $ $settings.labels) | nindent 4 }}
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: moorline
+      app.kubernetes.io/managed-by: moorline-operator
+      moorline.dev/broker: {{ .name }}
+  endpoints:
+    {{- with .tlsConfig }}
+    - port: https
+      scheme: https
+      tlsConfig: {{ toJson . }}
+    {{- else }}
+    - port: admin
+    {{- end }}
+      authorization:
+        credentials:
+          name: {{ .name }}-metrics-token
+          key: token
+      {{- with $settings.interval }}
+      interval: {{ . }}
+      {{- end }}
+      # A queue's series keep the queue's namespace, and do not take the pod's.
+      honorLabels: true
+      relabelings:
+        {{- include "moorline.brokerRelabelings" . | nindent 8 }}
+---
+{{- end }}
+# The operator's other Brokers, without the series that name queues. Only headless Services have a port called admin.
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ $prefix }}-other-brokers
   namespace: {{ .Release.Namespace }}
   labels:
     {{- include "moorline.labelsWith" (list . $settings.labels) | nindent 4 }}
@@ -25,14 +69,11 @@ spec:
       {{- with $settings.interval }}
       interval: {{ . }}
       {{- end }}
-      # A queue's series keep the queue's namespace, and do not take the pod's.
-      honorLabels: true
       relabelings:
-        - targetLabel: job
-          replacement: moorline
-        - targetLabel: broker
-          sourceLabels: [__meta_kubernetes_namespace, __meta_kubernetes_service_label_moorline_dev_broker]
-          separator: /
+        {{- include "moorline.brokerRelabelings" . | nindent 8 }}
+        - action: drop
+          sourceLabels: [broker]
+          regex: {{ join "|" $named | toJson }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor

@@ -57,6 +57,7 @@ impl Pass<'_> {
         let known_uids = outcome.take_in(self.admin.list().await?);
         let Plan { mut apply, withdraw, missing, held_back } = plan::plan(wishes, &outcome.listed);
         *spared = missing.iter().filter_map(|gone| spared.take(gone.uid.as_ref()?)).collect();
+        spared.extend(missing.iter().filter(|gone| plan::has_claimant(gone, wishes)).filter_map(|it| it.uid.clone()));
         let paused = format!("the broker does not have this generation, and {PAUSE_ANNOTATION} keeps it so");
         outcome.refused.extend(held_back.into_iter().map(|key| (key, Reason::ReconcilePaused.because(&paused))));
 

@@ -73,7 +73,7 @@ impl Topology {
         running: &Running,
         secrets: &Secrets,
     ) -> Option<Reconciled<'a>> {
-        let tls = Tls { ca: running.ca.clone(), is_required: broker.spec.requires_tls() };
+        let tls = Tls { ca: running.ca.clone(), is_required: !broker.spec.serves_plaintext() };
         let wishes = snapshot.resources.iter().map(|it| Wish::new(it, broker, &tls, secrets, &self.verifiers));
         let wishes: Vec<_> = stream::iter(wishes.collect::<Vec<_>>()).buffered(CONCURRENT_REQUESTS).collect().await;
         let started = Instant::now();

@@ -53,6 +53,21 @@ pub fn plan(wishes: &[Wish], listing: &BTreeMap<ResourceKey, Listed>) -> Plan {
     plan
 }
 
+/// Whether another resource waits for the address or link name of one that is gone, as after a rename. It then takes
+/// the messages over, whatever the `deletionPolicy`.
+pub fn has_claimant(gone: &Resource, wishes: &[Wish]) -> bool {
+    let mut others = wishes.iter().filter(|wish| wish.key.namespace == gone.namespace && wish.key.name != gone.name);
+    others.any(|wish| match (&wish.want, &gone.spec) {
+        (Want::InForce(other) | Want::Paused(other), Spec::Queue(own)) => {
+            matches!(&other.spec, Spec::Queue(other) if other.address == own.address)
+        }
+        (Want::InForce(other) | Want::Paused(other), Spec::TopicEndpoint(own)) => {
+            matches!(&other.spec, Spec::TopicEndpoint(other) if other.link_name == own.link_name)
+        }
+        _ => false,
+    })
+}
+
 fn is_in_force(wanted: &Resource, listed: &Listed) -> bool {
     let wanted = Listed::from(wanted.clone());
     (&wanted.resource, &wanted.password_fingerprint) == (&listed.resource, &listed.password_fingerprint)
@@ -188,6 +203,21 @@ mod tests {
         for want in [Want::Paused(queue("1", "b").into()), Want::LastGood { password: None }] {
             assert_eq!(plan_for(&doomed, want, doomed.clone()).apply, [queue("1", "a")]);
         }
+    }
+
+    #[test]
+    fn only_another_resource_with_the_same_address_is_a_claimant() {
+        let claims = |namespace: &str, name: &str, address| {
+            let other = Resource { namespace: namespace.into(), name: name.into(), ..queue("2", address) };
+            let (key, want) = (other.key(), Want::InForce(other.into()));
+            let wish = Wish { key, uid: "2".into(), want, retains: false, verdict: Ok(()), binding: None };
+            has_claimant(&queue("1", "a"), &[wish])
+        };
+        assert!(claims("default", "two", "a"));
+        assert_eq!(
+            [claims("default", "one", "a"), claims("default", "two", "b"), claims("far", "two", "a")],
+            [false; 3]
+        );
     }
 
     #[test]

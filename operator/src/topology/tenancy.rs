@@ -31,13 +31,21 @@ pub enum Tenancy {
 }
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct QueueView {
     id: QueueId,
     namespace: String,
     declared: bool,
     messages: u64,
-    /// Without one, the count means nothing.
+    dead_letters: u64,
+    /// Without one, the counts mean nothing.
     leader: String,
+}
+
+impl QueueView {
+    fn is_empty(&self) -> bool {
+        self.messages + self.dead_letters == 0 && !self.leader.is_empty()
+    }
 }
 
 #[derive(Deserialize)]
@@ -86,7 +94,7 @@ impl Pass<'_> {
 
         let mut queues: Vec<QueueView> = self.admin.get("/api/v1/queues", ADMIN_REQUEST_TIMEOUT).await?;
         queues.retain(|queue| queue.namespace == namespace);
-        if !is_asked(PURGE_ANNOTATION) && queues.iter().any(|queue| queue.messages > 0 || queue.leader.is_empty()) {
+        if !is_asked(PURGE_ANNOTATION) && !queues.iter().all(QueueView::is_empty) {
             return Err(Reason::NamespaceReplaced.because(format!(
                 "Broker {broker} holds messages of an earlier namespace of this name. Its owner can annotate it with \
                  {ADOPT_ANNOTATION}{namespace}={uid} to hand them over, or {PURGE_ANNOTATION}{namespace}={uid} to \

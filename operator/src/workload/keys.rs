@@ -1,4 +1,4 @@
-//! A Broker's Secrets: its admin token, its certificates, and what its pods share.
+//! A Broker's Secrets: its tokens, its certificates, and what its pods share.
 
 use std::sync::Arc;
 
@@ -24,6 +24,7 @@ const TRUST_KEY: &str = "trusted";
 pub struct Keys {
     pub token: String,
     pub token_uid: String,
+    pub metrics_token_uid: String,
     pub peer_secret: String,
     pub trust: Trust,
     /// An error if a new pod could not start with the certificates.
@@ -41,14 +42,14 @@ pub struct Keeper<'a> {
 impl Keeper<'_> {
     pub async fn gather(&self) -> Result<Keys, NotReady> {
         let name = self.name();
-        let token = self.own(&names::admin_secret(&name)).await?;
-        let token = text(token.as_deref(), TOKEN_KEY).unwrap_or_else(secrets::generate);
-        let stored = self.store(&names::admin_secret(&name), &[(TOKEN_KEY, &token)]).await?;
+        let (token, token_uid) = self.token(&names::admin_secret(&name)).await?;
+        let (_, metrics_token_uid) = self.token(&names::metrics_secret(&name)).await?;
         let shared = self.own(&names::cluster_secret(&name)).await?;
         let trust = text(shared.as_deref(), TRUST_KEY).and_then(|trust| serde_json::from_str(&trust).ok());
         let mut keys = Keys {
             token,
-            token_uid: stored.metadata.uid.clone().unwrap_or_default(),
+            token_uid,
+            metrics_token_uid,
             peer_secret: text(shared.as_deref(), PEER_SECRET_KEY).unwrap_or_else(secrets::generate),
             trust: trust.unwrap_or_default(),
             mountable: Ok(()),
@@ -71,6 +72,13 @@ impl Keeper<'_> {
 
     fn name(&self) -> Name {
         Name::of(&self.broker.metadata)
+    }
+
+    /// Makes it unless it exists, and returns it with its Secret's UID.
+    async fn token(&self, name: &Name) -> Result<(String, String), NotReady> {
+        let token = text(self.own(name).await?.as_deref(), TOKEN_KEY).unwrap_or_else(secrets::generate);
+        let stored = self.store(name, &[(TOKEN_KEY, &token)]).await?;
+        Ok((token, stored.metadata.uid.clone().unwrap_or_default()))
     }
 
     async fn certify(&self, keys: &mut Keys) -> Verdict {
@@ -151,8 +159,8 @@ impl Keeper<'_> {
         let current = self.own(name).await?;
         let mut secret = current.as_deref().cloned().unwrap_or_else(|| Secret {
             metadata: metadata.clone(),
-            // The broker reads its token once.
-            immutable: (*name == names::admin_secret(&self.name())).then_some(true),
+            // The broker reads its tokens once.
+            immutable: entries.iter().any(|(key, _)| *key == TOKEN_KEY).then_some(true),
             ..Secret::default()
         });
         secret.metadata.owner_references = metadata.owner_references;

@@ -67,7 +67,7 @@ pub fn surroundings(broker: &Broker) -> [Manifest; 4] {
     let port = |(name, port): &Port| json!({"name": name, "port": port, "targetPort": name, "protocol": "TCP"});
     let selector = json!({BROKER_LABEL: name.name});
 
-    let plain = PLAIN_PORTS.iter().filter(|_| !broker.spec.requires_tls());
+    let plain = PLAIN_PORTS.iter().filter(|_| broker.spec.serves_plaintext());
     let mut clients = json!({
         "metadata": owned_metadata(broker, &name),
         "spec": {

@@ -129,6 +129,7 @@ impl Workload {
         let ca = Ok(keys.trust.bundle());
         let mut stamps = Stamps {
             token_uid: keys.token_uid.clone(),
+            metrics_token_uid: keys.metrics_token_uid.clone(),
             peer_secret_digest: pinning::fingerprint(keys.peer_secret.as_bytes()),
             founders: broker.spec.pod_count(),
         };

@@ -124,7 +124,12 @@ mod tests {
     use super::*;
 
     fn read(pod: Value) -> Member {
-        let stamps = Stamps { token_uid: "token".into(), peer_secret_digest: "secret".into(), founders: 3 };
+        let stamps = Stamps {
+            token_uid: "token".into(),
+            metrics_token_uid: "m".into(),
+            peer_secret_digest: "secret".into(),
+            founders: 3,
+        };
         Member::read(&Name::new("infra", "main"), 1, Some(&from_value(pod).unwrap()), &stamps)
     }
 

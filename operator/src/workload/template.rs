@@ -13,6 +13,7 @@ pub const TOKEN_KEY: &str = "token";
 pub const PEER_SECRET_KEY: &str = "secret";
 pub const PEERS_KEY: &str = "peers";
 pub const TOKEN_ANNOTATION: &str = "moorline.dev/admin-secret-uid";
+const METRICS_TOKEN_ANNOTATION: &str = "moorline.dev/metrics-secret-uid";
 pub const PEER_SECRET_ANNOTATION: &str = "moorline.dev/peer-secret-digest";
 pub const FOUNDERS_ANNOTATION: &str = "moorline.dev/founders";
 
@@ -29,6 +30,7 @@ const USER_ID: u32 = 65532;
 /// What a broker reads once as it starts, so that a change needs a new pod.
 pub struct Stamps {
     pub token_uid: String,
+    pub metrics_token_uid: String,
     pub peer_secret_digest: String,
     /// How many pods must meet to found the cluster. It stays as it was once they have.
     pub founders: u32,
@@ -52,6 +54,7 @@ pub fn pod(broker: &Broker, defaults: &Defaults, stamps: &Stamps) -> Value {
     labels.extend(names::labels(&name));
     let mut annotations = spec.pod_annotations.clone().unwrap_or_default();
     annotations.insert(TOKEN_ANNOTATION.into(), stamps.token_uid.clone());
+    annotations.insert(METRICS_TOKEN_ANNOTATION.into(), stamps.metrics_token_uid.clone());
     annotations.insert(PEER_SECRET_ANNOTATION.into(), stamps.peer_secret_digest.clone());
     annotations.insert(FOUNDERS_ANNOTATION.into(), stamps.founders.to_string());
     let default_security = json!({
@@ -104,6 +107,7 @@ fn secret_volumes(name: &Name, spec: &BrokerSpec) -> Vec<(&'static str, Value)> 
     let serving = spec.tls.secret_name.clone().unwrap_or_else(|| names::serving_secret(name).name);
     let mut volumes = vec![
         ("admin", json!({"secretName": names::admin_secret(name).name})),
+        ("metrics", json!({"secretName": names::metrics_secret(name).name})),
         ("cluster", one(&names::cluster_secret(name).name, PEER_SECRET_KEY, PEER_SECRET_KEY)),
         ("tls", json!({"secretName": serving})),
     ];
@@ -131,8 +135,9 @@ fn container(name: &Name, spec: &BrokerSpec, defaults: &Defaults, secret_volumes
             "MOORLINE_PEERS",
             json!({"secretKeyRef": {"name": names::cluster_secret(name).name, "key": PEERS_KEY}}),
         ),
-        // Not a flag, which an image of version 1 would refuse.
+        // Not flags, which an image of version 1 would refuse.
         json!({"name": "MOORLINE_MAX_CLUSTER_VERSION", "value": max_version.to_string()}),
+        json!({"name": "MOORLINE_METRICS_TOKEN_FILE", "value": format!("{SECRETS_FOLDER}/metrics/{TOKEN_KEY}")}),
     ];
     let mut mounts = vec![json!({"name": "data", "mountPath": VOLUME_FOLDER})];
     for (volume, _) in secret_volumes {
@@ -201,7 +206,12 @@ mod tests {
     use super::*;
 
     fn template(spec: Value) -> Value {
-        let stamps = Stamps { token_uid: "t".into(), peer_secret_digest: "s".into(), founders: 3 };
+        let stamps = Stamps {
+            token_uid: "t".into(),
+            metrics_token_uid: "m".into(),
+            peer_secret_digest: "s".into(),
+            founders: 3,
+        };
         pod(&broker(spec), &Defaults { image: "moorline", pull_policy: "Never", max_cluster_version: 7 }, &stamps)
     }
 
