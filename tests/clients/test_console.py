@@ -15,6 +15,7 @@ MANIFESTS = [
     queue("billing", subscriptions=[{"topic": "sales/>"}], deadLetter={"queue": "billing-dead"}),
     queue("billing-dead"),
     queue("unrelated"),
+    queue("stuck", deadLetter={"queue": "missing"}),
     queue("vast", limits={"maxMessages": 2**63 - 1}),
 ]
 
@@ -130,6 +131,16 @@ def test_a_peek_pages_and_selects_and_consumes_nothing(broker, console, client, 
     console.visit(route_of(broker, name, "tab=messages&selector=region='EU'"))
     expect(bodies).to_have_text(["order 9", "order 19", "order 29"])
     assert len(client.take_all(name)) == 30
+
+
+def test_a_peek_shows_the_dead_letters_that_wait(broker, console, client):
+    reject(client, "stuck", "dead")
+    client.send("stuck", "alive")
+    bodies = console.visit(route_of(broker, "stuck")).main.locator("summary code")
+    expect(bodies).to_have_text(["alive"])
+    for button, body in [("Show waiting dead letters", "dead"), ("Show messages", "alive")]:
+        console.button(button).click()
+        expect(bodies).to_have_text([body])
 
 
 def test_a_redrive_moves_what_was_previewed_once_it_is_confirmed(broker, console, client):

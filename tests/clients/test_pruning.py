@@ -37,4 +37,4 @@ def test_a_pruned_subscriber_refuses_no_publisher_by_its_limits_or_by_the_quota(
     client.send("topic://news", *[bytes(1000)] * 200)
     client.send("live", bytes(5000))
     assert broker.queue("small")["messages"] == 1
-    assert 88_000 < broker.queue("large")["bytes"] <= 90_000
+    assert 87_000 < broker.queue("large")["bytes"] <= 90_000

@@ -7,6 +7,7 @@
 - `-everything`: the fields that those two lack, in a snapshot and again in entries.
 - `-restored`: the entries of a restore and of a redrive.
 - `-repaired`: the same after a repair that lost an entry, whose snapshots remember both the restore and the repair.
+- `-kept-log` and `-kept-snapshot`, from version 2: excused failures, a move, and ended and collecting queues.
 
 `v1.last-everything` is from the release of version 1 itself. `v1-everything` is from an earlier build, which also wrote
 the fields that had their defaults.
@@ -16,10 +17,11 @@ To add a version's, run this file with MOORLINE_RECORD=v3.
 
 import os
 import shutil
+from datetime import date
 from pathlib import Path
 
 import pytest
-from proton import Message, symbol
+from proton import Condition, Message, symbol
 
 from support import everything
 from support.links import refused
@@ -38,6 +40,13 @@ MANIFESTS = [
     queue("purged"),
     topic("headlines", topic="news/top", subscriptionPolicy=RING),
     endpoint("audit"),
+]
+TO_DEAD = {"topicEndpoint": {"deadLetter": {"queue": "dead"}}}
+KEPT = [
+    *profile("shop", publish=ANYTHING, consume=ANYTHING, create=CREATE_ALL, templates=TO_DEAD),
+    queue("strict", deliveryLimit=1, deadLetter={"strategy": "Discard"}),
+    queue("scratch"),
+    topic("sport", topic="sport"),
 ]
 AUDIT = {"address": "dsub://news/>", "name": "audit"}
 READER = {"address": "headlines", "name": "reader", "filters": {"s": selector("region = 'US'")}, **DURABLE}
@@ -130,7 +139,49 @@ def check_repaired(broker):
     check_restored(broker, same_source=False)
 
 
+def fill_kept(broker):
+    client = broker.connect("shop")
+    client.send("strict", "blamed", "excused")
+    client.receiver("strict").receive().modify(failed=True)
+    client.flush()
+    doomed = broker.connect("shop")
+    receiver = doomed.receiver("strict")
+    receiver.flow(2)
+    assert {receiver.receive().body for _ in range(2)} == {"blamed", "excused"}
+    doomed.drop()
+    broker.queue("strict", messages=1, unacknowledged=0)
+    temporary = client.receiver(dynamic=True)
+    client.send("scratch", "moved")
+    run("redrive", "scratch", "--to", temporary.address, *at(broker))
+    subscriber = client.receiver("sport", name="gone", **DURABLE)
+    client.send("sport", "letter")
+    letter = subscriber.receive()
+    letter.delivery.local.condition = Condition("app:bad", "no total")
+    letter.reject()
+    subscriber.close()
+    broker.apply(*KEPT)
+
+
+def check_kept(broker):
+    client = broker.connect("shop")
+    (excused,) = client.receiver("strict").drain()
+    assert (excused.body, excused.message.delivery_count) == ("excused", 1)
+    # Its first failure of its own is within the limit of 1.
+    excused.modify(failed=True)
+    assert client.receiver("strict").receive().message.delivery_count == 2
+    client.send("topic://news", "collected")
+    # No queue collects for more than ten years, and the first of these folders is from 2026.
+    assert broker.queue("pruned", retained=True)["messages"] == 1 or date.today().year >= 2036
+    assert client.take_all("scratch") == []
+    broker.queue(ended=True, deadLetters=1)
+    client.receiver("dead").close()
+    (death,) = client.receiver("dead").receive().message.annotations["x-opt-deaths"]
+    assert (death["condition"], death["description"]) == ("app:bad", "no total")
+
+
 CHECKS = {
+    "kept-log": check_kept,
+    "kept-snapshot": check_kept,
     "log": check,
     "snapshot": check,
     "everything": check_everything,
@@ -170,6 +221,18 @@ def test_todays_data_folder_opens_whole(start_broker, form):
     record(broker, form)
     broker.manifest_paths = []
     check(broker.start())
+
+
+@pytest.mark.parametrize("form", ["kept-log", "kept-snapshot"])
+def test_todays_data_folder_keeps_what_version_2_added(start_broker, form):
+    broker = start_broker(*KEPT, queue("pruned", subscriptions=[{"topic": "news"}], collectAfterRemoval="87600h"))
+    fill_kept(broker)
+    if form == "kept-snapshot":
+        compact(broker, "scratch")
+    broker.kill()
+    record(broker, form)
+    broker.manifest_paths = []
+    check_kept(broker.start())
 
 
 def test_todays_data_folder_keeps_all_that_is_known_of_a_message(start_broker):

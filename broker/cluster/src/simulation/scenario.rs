@@ -64,7 +64,7 @@ impl Scenario {
         if size == 1 {
             faults.insert(rng.usize(..3), Fault::Resize);
         }
-        let (starts_calm, starts_held) = (rng.bool(), seed.is_multiple_of(2) || rng.bool());
+        let (starts_calm, starts_held) = (rng.bool(), seed.is_multiple_of(2));
         let strategy = match seed % 5 {
             // A broker refuses it while the cluster is held.
             1 if !starts_held => DeadLetterStrategy::Discard,
