@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
 use std::ops::Range;
 
+use bytes::Bytes;
 use moorline_model::{Bodies, QueueId};
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
@@ -50,6 +51,8 @@ struct Marks {
     delivered: RangeSet<Seq>,
     accepted: RangeSet<Seq>,
     rejected: RangeSet<Seq>,
+    /// The rejections are commands, since one had annotations and they have to keep their order.
+    orders_rejections: bool,
     advance_until: Option<u64>,
 }
 
@@ -91,7 +94,15 @@ impl Agenda {
     pub fn mark_settled(&mut self, queue: QueueId, messages: Range<Seq>, rejected: bool) {
         let marks = self.marks.entry(queue).or_default();
         marks.delivered.remove(messages.clone());
+        if rejected && marks.orders_rejections {
+            return self.commands.push(Command::Reject { queue, messages: vec![messages], annotations: None });
+        }
         if rejected { &mut marks.rejected } else { &mut marks.accepted }.insert(messages);
+    }
+
+    pub fn push_rejection(&mut self, queue: QueueId, messages: Vec<Range<Seq>>, annotations: Bytes) {
+        self.marks.entry(queue).or_default().orders_rejections = true;
+        self.commands.push(Command::Reject { queue, messages, annotations: Some(annotations) });
     }
 
     pub fn mark_due(&mut self, queue: QueueId, unix_ms: u64) {

@@ -151,9 +151,7 @@ impl Dispatcher {
                 let rejected = how == Settlement::Rejected;
                 messages.into_iter().for_each(|messages| self.agenda.mark_settled(queue, messages, rejected));
             }
-            Settlement::Undeliverable(annotations) => {
-                self.agenda.push_command(Command::Reject { queue, messages, annotations: Some(annotations) });
-            }
+            Settlement::Undeliverable(annotations) => self.agenda.push_rejection(queue, messages, annotations),
             Settlement::Requeued(mut how) => {
                 if let Requeue::Seen { excused, .. } = &mut how {
                     *excused &= state.version() >= ClusterVersion::SECOND;
