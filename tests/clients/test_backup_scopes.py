@@ -71,7 +71,11 @@ def test_a_slip_in_a_name_is_an_error_and_no_flag_is_ignored(full, file, tmp_pat
     assert "nothing of shop/c" in cli("restore", file, "-n", "shop", "--queue", "c", exits=NOT_FOUND).err
     for flags in (["--queue", "a"], ["--check", "-n", "shop"], ["--check", "--url", "http://127.0.0.1:1"]):
         cli("restore", file, *flags, exits=USAGE)
-    for command in (["list", "members", "-n", "shop"], ["explain", "a", "-A"]):
+    for command in (
+        ["list", "members", "-n", "shop"],
+        ["describe", "member", "moorline-0", "-A"],
+        ["explain", "a", "-A"],
+    ):
         cli(*command, exits=USAGE)
 
 
@@ -101,3 +105,13 @@ def test_a_backup_goes_on_past_a_group_without_a_leader_and_spares_the_earlier_o
     other = start_broker()
     assert "default/alone" in Cli(other)("restore", f"{file}.incomplete", exits=INCOMPLETE).err
     assert depths(other) == {"default/safe": 2}
+
+
+def test_a_namespaces_backup_replaces_none_that_has_others(start_broker, tmp_path):
+    cli = Cli(start_broker(queue("q"), queue("q", "shop")))
+    cli("backup", tmp_path / "all")
+    whole = (tmp_path / "all").read_bytes()
+    cli("backup", tmp_path / "all", "-n", "shop", exits=USAGE)
+    assert (tmp_path / "all").read_bytes() == whole
+    for _ in range(2):
+        cli("backup", tmp_path / "shop", "-n", "shop")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.cli import Cli
+from support.cli import INCOMPLETE, Cli
 from support.dead_letters import reject, take
 from support.management import Management, exchange_address
 from support.manifests import queue
@@ -90,3 +90,17 @@ def test_redrives_through_two_pods_at_once_repeat_nothing_even_if_a_leader_is_ki
     Cli(survivor)("redrive", "redrivable")
     assert survivor.queue("redrivable")["messages"] == 0
     assert sorted(survivor.connect().take_all("origin")) == list(range(count))
+
+
+def test_a_redrive_passes_over_a_target_without_a_leader_and_reserves_nothing_for_it(make_cluster):
+    cluster = make_cluster(queue("lone", initialMemberCount=1), queue("sound")).start()
+    holder = cluster.leader_of("lone")
+    other = cluster.others(holder)[0]
+    for name in ("lone", "sound"):
+        reject(other.connect(), name, name)
+    other.queue("#DEAD_MSG_QUEUE", messages=2)
+    holder.terminate()
+    other.queue("lone", leader="")
+    assert "has no leader" in Cli(other)("redrive", "#DEAD_MSG_QUEUE", exits=INCOMPLETE).text
+    other.queue("#DEAD_MSG_QUEUE", messages=1, unacknowledged=0)
+    assert other.connect().take_all("sound") == ["sound"]

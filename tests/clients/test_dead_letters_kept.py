@@ -158,3 +158,25 @@ def test_letters_outlive_a_source_that_ends_and_then_that_goes_too(start_broker,
         letter = each.connect("app").receiver("dead").receive()
         assert (letter.body, deaths(letter.message)) == ("letter", [(left["name"], "rejected", 1)])
     eventually(lambda: not broker.queues(ended=True), "what was left to go")
+
+
+def test_letters_keep_their_order_whether_or_not_they_have_an_error(start_broker):
+    client = start_broker(queue("q")).connect()
+    client.send("q", *range(6))
+    for received in client.receiver("q").drain():
+        if received.body % 2 == 0:
+            received.delivery.local.condition = proton.Condition("app:bad", f"number {received.body}")
+        received.reject()
+    assert take(client, "#DEAD_MSG_QUEUE", 6) == list(range(6))
+
+
+def test_the_default_returns_when_the_queue_that_declared_it_is_removed(start_broker):
+    ring = queue("ring", address="#DEAD_MSG_QUEUE", limits={"maxMessages": 1, "overflow": "DropOldest"})
+    broker = start_broker(queue("q"), ring)
+    client = broker.connect()
+    reject(client, "q", "before")
+    broker.queue("#DEAD_MSG_QUEUE", messages=1)
+    broker.apply(queue("q"))
+    reject(client, "q", "after")
+    broker.queue("#DEAD_MSG_QUEUE", messages=2, retained=False)
+    assert take(client, "#DEAD_MSG_QUEUE", 2) == ["before", "after"]

@@ -1,5 +1,8 @@
 """A message dies of its own failures, and of no other's."""
 
+import subprocess
+import sys
+
 import pytest
 from proton import symbol
 
@@ -7,6 +10,7 @@ from support.client import Connection
 from support.manifests import queue
 from support.termini import MODIFIED_FAILED, RELEASED
 from support.transactions import begin
+from support.waiting import PATIENCE_SECONDS
 
 DMQ = "#DEAD_MSG_QUEUE"
 
@@ -81,3 +85,49 @@ def test_a_roll_counts_against_no_limit_through_any_pod(make_cluster):
         assert pod.terminate() == 0
         cluster.start()
     assert cluster[0].connect().receiver("q").take(5) == list(range(5))
+
+
+WORKER = """
+import os, sys
+from proton.handlers import MessagingHandler
+from proton.reactor import Container
+
+class Worker(MessagingHandler):
+    def on_start(self, event):
+        connection = event.container.connect(sys.argv[1], reconnect=False)
+        for address in sys.argv[2:]:
+            event.container.create_receiver(connection, address)
+
+    def on_message(self, event):
+        if event.message.body == "poison":
+            os._exit(1)
+
+Container(Worker()).run()
+"""
+
+
+@pytest.mark.parametrize("limit", [1, 2, 5])
+@pytest.mark.parametrize("home", ["a", "b"])
+def test_a_crash_kills_none_of_those_that_its_client_had_yet_to_acknowledge(start_broker, limit, home):
+    """Proton writes its acknowledgements only after it has handled all that a read brought."""
+    broker = start_broker(*(queue(name, deliveryLimit=limit, deadLetter={"queue": "dead"}) for name in "ab"))
+    client = broker.connect()
+    client.send("a", *range(4))
+    client.send(home, "poison", "behind")
+    for _ in range(limit + 3):
+        worker = [sys.executable, "-c", WORKER, "{}:{}".format(*broker.address), "a", "b"]
+        assert subprocess.run(worker, timeout=PATIENCE_SECONDS).returncode == 1
+        if sum(broker.queue(name, unacknowledged=0)["deadLetters"] for name in "ab"):
+            break
+    letters = client.receiver("dead")
+    assert [letters.receive().body, *letters.take_all()] == ["poison"]
+
+
+def test_a_client_that_settles_in_batches_gets_its_batch_of_suspects(start_broker):
+    broker = start_broker(queue("q"))
+    broker.connect().send("q", *range(5))
+    for count in range(4):
+        client = broker.connect()
+        assert [it.message.delivery_count for it in client.receiver("q").drain()] == [count] * 5
+        client.drop()
+        broker.queue("q", unacknowledged=0)

@@ -7,6 +7,13 @@ import re
 from support.manifests import profile, queue
 from support.raw import RawClient
 from support.scram import log_in_by_scram
+from support.waiting import eventually
+
+
+def salt(broker, name):
+    with RawClient(broker.address) as raw:
+        challenge = log_in_by_scram(raw, f"{name}@billing", "guess")[1]
+    return base64.b64decode(re.search(rb"s=([^,]+)", challenge)[1])
 
 
 def test_only_a_token_reads_queue_names_and_the_metrics_token_reads_nothing_else(start_broker, tmp_path):
@@ -29,13 +36,8 @@ def test_an_open_broker_on_loopback_needs_no_token(start_broker):
 def test_no_salt_follows_from_the_cluster_id_and_each_outlasts_a_restart(start_broker):
     broker = start_broker(*profile("app", "billing"))
 
-    def salt(name):
-        with RawClient(broker.address) as raw:
-            challenge = log_in_by_scram(raw, f"{name}@billing", "guess")[1]
-        return base64.b64decode(re.search(rb"s=([^,]+)", challenge)[1])
-
     def salts():
-        return [salt("app"), salt("nobody")]
+        return [salt(broker, "app"), salt(broker, "nobody")]
 
     cluster_id, before = int(broker.get("/api/v1/resources")["clusterId"], 16), salts()
     number = cluster_id.to_bytes(8, "big")
@@ -47,3 +49,12 @@ def test_no_salt_follows_from_the_cluster_id_and_each_outlasts_a_restart(start_b
     assert not {hashlib.sha256(guess).digest()[:16] for guess in guesses} & set(before)
     broker.restart()
     assert salts() == before
+
+
+def test_salts_that_version_1_took_from_the_cluster_id_are_replaced_as_it_rises(start_broker):
+    broker = start_broker(*profile("app", "billing"), args=["--max-cluster-version", "1"])
+    before = salt(broker, "app")
+    broker.args = []
+    broker.restart()
+    eventually(lambda: salt(broker, "app") != before, "the new salt")
+    broker.connect("app@billing")

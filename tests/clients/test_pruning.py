@@ -2,6 +2,7 @@
 
 from support.cli import Cli
 from support.manifests import endpoint, queue
+from support.waiting import eventually
 
 NEWS = [{"topic": "news"}]
 
@@ -38,3 +39,18 @@ def test_a_pruned_subscriber_refuses_no_publisher_by_its_limits_or_by_the_quota(
     client.send("live", bytes(5000))
     assert broker.queue("small")["messages"] == 1
     assert 87_000 < broker.queue("large")["bytes"] <= 90_000
+
+
+def test_a_pruned_subscriber_without_a_leader_holds_up_no_publisher(make_cluster):
+    live = queue("live", subscriptions=NEWS)
+    cluster = make_cluster(live, queue("gone", subscriptions=NEWS, initialMemberCount=1)).start()
+    holder = cluster.leader_of("gone")
+    cluster.apply(live)
+    holder.kill()
+    for pod in cluster.others(holder):
+        eventually(lambda pod=pod: pod.http("GET", "/readyz").status == 200, "the others to serve")
+        pod.queue("gone", leader="")
+        client = pod.connect()
+        client.send("topic://news", "one", "two")
+        assert client.take_all("live") == ["one", "two"]
+        client.close()

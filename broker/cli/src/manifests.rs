@@ -30,6 +30,8 @@ pub struct Manifests {
     /// Of the files as they were last seen, and since when they have been so.
     fingerprint: u64,
     still_since: Instant,
+    /// What the passwords were last salted with. It changes once, when the cluster version rises to 2.
+    seed: Vec<u8>,
     /// When to read them, unless they have been dealt with.
     due: Option<Instant>,
     /// What the log last said that they wait for.
@@ -67,6 +69,7 @@ impl Manifests {
             broker,
             fingerprint: 0,
             still_since: Instant::now(),
+            seed: Vec::new(),
             due: None,
             awaited: String::new(),
             files_in_force: None,
@@ -91,6 +94,9 @@ impl Manifests {
         loop {
             sleep(POLL_PERIOD).await;
             self.look().await?;
+            if self.seed != self.broker.salt_seed() {
+                self.due.get_or_insert_with(Instant::now);
+            }
             if self.due.is_some_and(|due| due <= Instant::now()) {
                 let outcome = self.read_and_apply(true).await?;
                 self.note(outcome);
@@ -141,7 +147,8 @@ impl Manifests {
     }
 
     async fn try_to_apply(&mut self, awaits_writers: bool) -> anyhow::Result<Outcome> {
-        let (paths, namespace, seed) = (self.paths.clone(), self.namespace.clone(), self.broker.salt_seed());
+        self.seed = self.broker.salt_seed();
+        let (paths, namespace, seed) = (self.paths.clone(), self.namespace.clone(), self.seed.clone());
         let Reading { declared, mut shapes, writer, fingerprint } =
             spawn_blocking(move || Reading::take(&paths, &namespace, &seed, awaits_writers)).await?;
         if fingerprint != self.fingerprint {

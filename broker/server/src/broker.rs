@@ -15,6 +15,7 @@ use crate::connection::TransactionMemory;
 use crate::coordination::Liaison;
 use crate::directory::Directory;
 use crate::http::Labelling;
+use crate::limits::{ELECTION_TIME, LEADER_POLL};
 use crate::login::Logins;
 use crate::memory::Memory;
 
@@ -95,6 +96,17 @@ impl Broker {
                 [&self.cluster.id().to_be_bytes(), self.peer_secret.as_deref().unwrap_or_default().as_bytes()].concat()
             }
         }
+    }
+
+    /// Whether the group has a leader, once an election has had its time.
+    pub async fn finds_leader(&self, id: GroupId) -> bool {
+        while let Some(since) = self.group(id).leaderless_since() {
+            if since.elapsed() >= ELECTION_TIME {
+                return false;
+            }
+            tokio::time::sleep(LEADER_POLL).await;
+        }
+        true
     }
 
     pub fn group(&self, id: GroupId) -> Group {

@@ -275,3 +275,13 @@ pub(crate) const PEEK_SEARCH: Duration = Duration::from_secs(2);
 
 /// After this long, an explanation stops working out which part of each filter turns a message away.
 pub(crate) const DIAGNOSIS_TIME: Duration = Duration::from_secs(2);
+
+/// A message that has failed this often is sent by itself. Once is too common: any restart of a consumer does that.
+pub(crate) const SUSPECT_DELIVERY_COUNT: u32 = 2;
+
+/// How long a connection's deliveries wait for that, and for how long a client that was too slow is not tried again.
+pub(crate) const ISOLATION_WAIT: Duration = Duration::from_millis(250);
+pub(crate) const ISOLATION_PAUSE: Duration = Duration::from_secs(60);
+
+/// A group that has had no leader for this long is not merely electing one.
+pub(crate) const ELECTION_TIME: Duration = Duration::from_secs(3);

@@ -4,7 +4,7 @@ mod file;
 mod restore;
 
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
@@ -45,6 +45,13 @@ impl Backup {
         }
         if holds_something_else(&self.file).with_context(|| format!("cannot read {name}"))? {
             return Err(Exit::Usage.because(format!("{name} is there already, and is not a backup")));
+        }
+        if let Some(namespace) = self.target.namespace()
+            && contents_of(&self.file).is_some_and(|earlier| earlier.namespace.as_deref() != Some(namespace))
+        {
+            let why =
+                format!("{name} is a backup of other namespaces than {namespace}: name another file, or delete it");
+            return Err(Exit::Usage.because(why));
         }
         let folder = self.file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
         // Only its owner can read it, and dropping it deletes it.
@@ -105,6 +112,19 @@ fn holds_something_else(path: &Path) -> io::Result<bool> {
     match File::open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
         file => file?.take(MAGIC.len() as u64).read_to_end(&mut opening).map(|_| !MAGIC.starts_with(&opening)),
+    }
+}
+
+/// `None` unless the file begins as a backup does.
+fn contents_of(path: &Path) -> Option<Contents> {
+    let (mut file, mut reader) = (BufReader::new(File::open(path).ok()?), Reader::default());
+    loop {
+        let chunk = file.fill_buf().ok().filter(|chunk| !chunk.is_empty())?;
+        reader.push(chunk);
+        file.consume(file.buffer().len());
+        if let Some(frame) = reader.next_frame().ok()? {
+            return serde_json::from_slice(&frame.payload).ok();
+        }
     }
 }
 

@@ -87,6 +87,9 @@ impl List {
 
 impl Describe {
     pub async fn run(self) -> anyhow::Result<()> {
+        if matches!(self.subject, Subject::Member { .. }) {
+            self.target.refuse_namespace("members serve every namespace")?;
+        }
         let (admin, format) = (&self.target.admin().await?, self.format);
         match self.subject {
             Subject::Queue(named) => queues::describe(admin, format, &named, QueueKind::Queue).await,

@@ -106,6 +106,7 @@ fn print(report: &Redriven, dry_run: bool) -> anyhow::Result<()> {
             SkipReason::TargetIsSource => "they died in the queue that they are in".to_owned(),
             SkipReason::TargetFull => format!("{target} is full"),
             SkipReason::TargetPaused => format!("{target} has paused.ingress set"),
+            SkipReason::TargetUnavailable => format!("{target} has no leader"),
             SkipReason::TooLarge => format!("they are too large for {target}"),
         };
         output::line(format!("{left} {}: {why}.", messages(*count)))?;

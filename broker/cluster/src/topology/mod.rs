@@ -187,7 +187,11 @@ impl Topology {
             TopologyCommand::CreateQueue { key, subscriptions, creation } => {
                 let is_topic =
                     matches!(&key.name, QueueName::Queue(address) if self.topic(&key.namespace, address).is_some());
-                if !is_topic && !self.queues.contains_key(&key) {
+                // Once the Queue that declared `#DEAD_MSG_QUEUE` is gone, the broker's own takes its messages over.
+                let yields = |record: &Arc<QueueRecord>| {
+                    self.cluster_version >= ClusterVersion::SECOND && record.is_last_resort() && record.is_retained()
+                };
+                if !is_topic && self.queues.get(&key).is_none_or(yields) {
                     self.put_queue(key, subscriptions, Holder::Client(*creation));
                 }
             }

@@ -127,6 +127,8 @@ pub enum SkipReason {
     TargetIsSource,
     TargetFull,
     TargetPaused,
+    /// Its group has no leader.
+    TargetUnavailable,
     TooLarge,
 }
 

@@ -23,6 +23,7 @@ const REASONS = {
   targetIsSource: "they are there already",
   targetFull: "it is full",
   targetPaused: "it is paused",
+  targetUnavailable: "it has no leader",
   tooLarge: "they are too large for it",
 };
 

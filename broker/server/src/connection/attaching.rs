@@ -10,6 +10,7 @@ use moorline_routing::read_filters;
 
 use super::Conversation;
 use super::consumer::Consumer;
+use super::isolation::suspect_count;
 use super::links::{Link, LinkKind};
 use super::publisher::Publisher;
 use super::scanner::{Scanner, Sieve};
@@ -119,6 +120,8 @@ impl Conversation {
             Purpose::Consume { queue, group, browse, filters } => {
                 let mut consumer = Consumer::new(self.links.consumer_id(link), link, group, queue);
                 consumer.browse = browse;
+                let limit = broker.directory.read().node(queue).and_then(|node| node.record.settings().delivery_limit);
+                consumer.suspect_count = suspect_count(limit.filter(|_| !browse));
                 consumer.default_annotations = default_labels(&self.broker, source);
                 consumer.default_requeue = default_requeue(source.and_then(|source| source.default_outcome.as_ref()));
                 let filtered = filters && !spec.is_empty();

@@ -10,6 +10,7 @@ use moorline_model::{Bodies, EntryIndex, GroupId, QueueId};
 use moorline_queue::{ConsumerId, Delivery, Request, Requeue, Seq, Settlement};
 use rangemap::RangeSet;
 
+use super::isolation::{Admission, Isolation};
 use super::lines::Lines;
 use super::scanner::Scanner;
 use super::unsent::Unsent;
@@ -29,6 +30,8 @@ pub(super) struct Consumer {
     pub default_requeue: Option<Requeue>,
     /// A rollback has failed some of its messages, and it has been sent none since.
     pub rolled_back: bool,
+    /// The delivery count from which a message is sent in [`Isolation`].
+    pub suspect_count: u32,
     /// See [`Stamp::defaults`].
     pub default_annotations: Option<Bytes>,
     /// Whether it is in its connection's line for a turn.
@@ -82,6 +85,7 @@ impl Consumer {
             scanner: None,
             default_requeue: None,
             rolled_back: false,
+            suspect_count: u32::MAX,
             default_annotations: None,
             in_line: false,
             rests_until: None,
@@ -100,6 +104,10 @@ impl Consumer {
     /// Its queue, if what it did can have made dead letters there.
     pub fn used_queue(&self) -> Option<QueueId> {
         (!self.browse && self.dealt > 0).then_some(self.queue)
+    }
+
+    pub fn has_unsettled(&self) -> bool {
+        !self.unsettled.is_empty()
     }
 
     pub fn receive(&mut self, deliveries: Vec<Delivery>) {
@@ -205,7 +213,7 @@ impl Consumer {
     }
 
     /// Sends what it can within one turn. Also returns how many messages that was.
-    pub fn take_turn(&mut self, engine: &mut Connection, lines: &mut Lines) -> (Turn, u64) {
+    pub fn take_turn(&mut self, engine: &mut Connection, lines: &mut Lines, isolation: &mut Isolation) -> (Turn, u64) {
         let (mut sent_count, mut sent_bytes, mut now_unix_ms) = (0, 0, None);
         let turn = loop {
             let Some(next) = self.unsent.next().filter(|_| engine.can_send(self.link)) else { break Turn::Finished };
@@ -232,7 +240,11 @@ impl Consumer {
             if unfiltered && self.passed != Some(next.messages.start) {
                 break Turn::Filter(bodies.clone(), position);
             }
-            let end = if unfiltered { position + 1 } else { bodies.len() };
+            let end = match isolation.admit(self.link, delivery_count >= self.suspect_count, Instant::now) {
+                Admission::NoneUntil(until) => break Turn::Resting(until),
+                Admission::All if !unfiltered => bodies.len(),
+                Admission::All | Admission::One => position + 1,
+            };
             let (annotations, defaults) = (next.annotations.as_deref(), self.default_annotations.as_deref());
             let stamp = Stamp { delivery_count, first_acquirer, remaining_ms, annotations, defaults };
             let (mut count, mut fault) = (0, None);

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use moorline_amqp::limits::PAUSE_TRANSFERS_OUTPUT_BYTES;
 use moorline_amqp::message::rejection_annotations;
@@ -13,6 +14,7 @@ use moorline_queue::{Acknowledgement, Requeue, Seq, Settlement};
 
 use super::Conversation;
 use super::consumer::Turn;
+use super::links::{Link, LinkKind};
 use super::transaction::{Enlisted, unknown_transaction};
 use crate::refusal::storage_failed;
 
@@ -36,12 +38,13 @@ impl Conversation {
     /// Sends until the output is full or no consumer has more to do. Those that get no turn keep their places.
     pub(super) async fn deliver(&mut self) {
         let mut delivered = 0;
+        self.review_isolation();
         while self.wire.engine.output().len() < PAUSE_TRANSFERS_OUTPUT_BYTES
             && let Some(link) = self.line.pop_front()
         {
             let Some(consumer) = self.links.consumer(link) else { continue };
             consumer.in_line = false;
-            let (turn, sent) = consumer.take_turn(&mut self.wire.engine, &mut self.lines);
+            let (turn, sent) = consumer.take_turn(&mut self.wire.engine, &mut self.lines, &mut self.isolation);
             delivered += sent;
             match turn {
                 Turn::Finished => {}
@@ -82,9 +85,26 @@ impl Conversation {
                 }
             }
         }
+        self.review_isolation();
         if delivered > 0 {
             self.broker.counters.delivered.fetch_add(delivered, Ordering::Relaxed);
         }
+    }
+
+    /// Puts the consumers that waited back in line, once the wait is over.
+    fn review_isolation(&mut self) {
+        if self.isolation.is_waiting() {
+            let is_busy = |link: &mut Link| matches!(&link.kind, LinkKind::Consumer(it) if it.has_unsettled());
+            let first = self.isolation.review(!self.links.iter_mut().any(is_busy), Instant::now());
+            if !self.isolation.is_waiting() {
+                self.wake_resting();
+                self.line.make_contiguous().sort_by_key(|&link| Some(link) != first);
+            }
+        }
+    }
+
+    pub(super) fn wake_resting(&mut self) {
+        std::mem::take(&mut self.resting).into_iter().for_each(|link| self.line_up(link));
     }
 
     #[inline]
@@ -97,7 +117,11 @@ impl Conversation {
         transaction: Option<TransactionId>,
     ) {
         match outcome {
-            Outcome::Modified { failed: true, undeliverable_here: false, .. } => self.expect_parting(link),
+            Outcome::Modified { failed: true, undeliverable_here: false, .. } => {
+                self.expect_parting(link);
+                self.isolation.pause(Instant::now());
+                self.wake_resting();
+            }
             // Clients give back in this way what has expired in their buffers. Once released, its queue expires it.
             Outcome::Modified { undeliverable_here: true, .. } => {
                 let expired = self.links.consumer(link).map(|consumer| consumer.expired(&messages, unix_ms()));

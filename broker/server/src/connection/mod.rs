@@ -9,6 +9,7 @@ mod consuming;
 mod credit;
 mod draft;
 mod handshake;
+mod isolation;
 mod lines;
 mod links;
 mod managing;
@@ -44,6 +45,7 @@ use tokio::sync::mpsc;
 use self::consumer::Consumer;
 use self::consuming::Awaited;
 pub(crate) use self::handshake::serve;
+use self::isolation::Isolation;
 use self::lines::Lines;
 use self::links::Links;
 pub(crate) use self::links::slot_of;
@@ -89,6 +91,7 @@ struct Conversation {
     line: VecDeque<LinkId>,
     /// Those that get back in line at the alarm.
     resting: BTreeSet<LinkId>,
+    isolation: Isolation,
     awaited: Vec<Awaited>,
     wants_sync: bool,
     unsynced_annotation_bytes: usize,
@@ -134,6 +137,7 @@ impl Conversation {
             spent_credit: Vec::new(),
             line: VecDeque::new(),
             resting: BTreeSet::new(),
+            isolation: Isolation::default(),
             awaited: Vec::new(),
             wants_sync: false,
             unsynced_annotation_bytes: 0,
@@ -202,7 +206,7 @@ impl Conversation {
         if self.alarm.has_rung(cx) {
             self.renew_credit();
             self.expire_transactions(Instant::now());
-            mem::take(&mut self.resting).into_iter().for_each(|link| self.line_up(link));
+            self.wake_resting();
             news = true;
         }
         news |= mem::take(&mut self.has_news);

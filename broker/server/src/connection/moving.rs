@@ -18,6 +18,7 @@ impl Conversation {
         let Some(Link { kind: LinkKind::Consumer(consumer), binding, .. }) = self.links.get_mut(link) else { return };
         binding.follow(queue);
         successor.default_requeue = consumer.default_requeue.take();
+        successor.suspect_count = consumer.suspect_count;
         successor.default_annotations = consumer.default_annotations.take();
         self.lines.push(group, Request::Subscribe { consumer: successor.id, queue, reading: Reading::default() });
         mem::replace(consumer, successor).cancel(Requeue::EXCUSED, Vec::new(), &mut self.lines);

@@ -13,10 +13,13 @@ use super::draft::{Parcel, Target};
 use super::outbox::Outbox;
 use super::publisher::{Course, Routed, Router, Undecided, Way};
 use super::transaction::Transactions;
+use crate::broker::Broker;
 use crate::broker::Counters;
+use crate::directory::Directory;
 use crate::limits::{ROUTING_TURN, ROUTING_TURN_CHECK_MESSAGES, TRANSACTION_AGE};
 use crate::refusal::disk_full;
 use crate::registry::CreateOnPublish;
+use crate::sparingly::sparingly;
 
 pub(super) struct Incoming {
     pub link: LinkId,
@@ -114,7 +117,21 @@ impl Conversation {
         targets.extend(possible.map(|(target, verdict)| Target { unfiltered: verdict.is_none(), ..target }));
         targets.sort_unstable();
         targets.dedup();
+        Box::pin(self.leave_out_stranded(&mut targets)).await;
         Box::pin(self.pack_when_measured(&message, Course { targets: &targets, terms, way, need: &need })).await;
+    }
+
+    /// A retained queue holds no publisher up for longer than an election takes. After that it misses messages.
+    async fn leave_out_stranded(&mut self, targets: &mut Vec<Target>) {
+        let broker = self.broker.clone();
+        let find =
+            |targets: &[Target]| targets.iter().position(|to| is_stranded(&broker, &broker.directory.read(), to));
+        while let Some(place) = find(targets) {
+            if self.wait_for(broker.finds_leader(targets[place].group)).await != Ok(true) {
+                let queue = targets.remove(place).queue;
+                sparingly!(1, warn, %queue, "a retained queue misses messages, since it has no leader");
+            }
+        }
     }
 
     /// Routes under one read lock, until it is done or has to make a detour for the first message that is left.
@@ -138,7 +155,10 @@ impl Conversation {
             if let Some(publisher) = self.links.publisher(message.link) {
                 match publisher.route(&router, &mut message.payload) {
                     Ok(Routed::To(course)) => {
-                        if packer.pack_within_quota(&directory, &self.client.namespace, message, course).is_err() {
+                        let is_stranded = |target| is_stranded(&self.broker, &directory, target);
+                        if course.targets.iter().any(is_stranded)
+                            || packer.pack_within_quota(&directory, &self.client.namespace, message, course).is_err()
+                        {
                             return Some(Detour::Test(course.into()));
                         }
                     }
@@ -160,6 +180,14 @@ impl Conversation {
         let (transactions, disk_room_bytes) = (&mut self.transactions, &mut self.disk_room_bytes);
         Packer { outbox, transactions, engine, counters, disk_room_bytes, expected_bytes: 0 }
     }
+}
+
+/// Whether the target is a retained queue whose group has no leader.
+#[inline]
+fn is_stranded(broker: &Broker, directory: &Directory, target: &Target) -> bool {
+    target.bystander
+        && directory.node(target.queue).is_some_and(|node| node.record.is_retained())
+        && broker.group(target.group).leaderless_since().is_some()
 }
 
 impl Packer<'_> {

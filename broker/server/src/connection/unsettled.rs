@@ -31,6 +31,10 @@ impl Unsettled {
         self.messages.remove(messages);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.messages.is_empty()
+    }
+
     pub fn ranges(&self) -> impl Iterator<Item = Range<Seq>> {
         self.messages.iter().map(|(messages, _)| messages.clone())
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use moorline_amqp::Error;
 use moorline_cluster::{Creation, QueueKey, QueueName, QueueRecord, TopologyCommand};
-use moorline_model::{AccessType, DEAD_MESSAGE_QUEUE};
+use moorline_model::{AccessType, ClusterVersion, DEAD_MESSAGE_QUEUE};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -52,10 +52,11 @@ impl Call for MakeDeadMessageQueue {
 }
 
 impl Registry<'_> {
-    /// Creates it unless it exists. It is the broker's own, so no profile's template or limit applies.
+    /// Creates it, or takes it back from a Queue that was removed. It is the broker's own, so no profile's template or limit applies.
     pub async fn dead_message_queue(&mut self, namespace: &str) -> Result<Arc<QueueRecord>, Error> {
         let key = QueueKey { namespace: namespace.to_owned(), name: QueueName::Queue(DEAD_MESSAGE_QUEUE.to_owned()) };
-        if self.named(&key).is_none() {
+        let can_revive = self.broker.cluster.version() >= ClusterVersion::SECOND;
+        if self.named(&key).is_none_or(|record| can_revive && record.is_retained()) {
             let creation = Box::new(Creation { default_access: AccessType::NonExclusive, ..Creation::default() });
             let create = TopologyCommand::CreateQueue { key: key.clone(), subscriptions: Vec::new(), creation };
             self.change(vec![create]).await.map_err(storage_failed)?;

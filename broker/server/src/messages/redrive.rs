@@ -172,6 +172,12 @@ impl<'a> Run<'a> {
 
     async fn deliver(&mut self, target: &QueueRecord, letters: Vec<Letter>) -> Result<(), Error> {
         let name = target.key.name.to_string();
+        // A move would keep the letters reserved until the target is back.
+        if !self.broker.finds_leader(target.group).await {
+            self.closed.insert(target.id, SkipReason::TargetUnavailable);
+            self.report.note_skipped(SkipReason::TargetUnavailable, Some(&name), letters.len() as u64);
+            return Ok(());
+        }
         if self.asked.dry_run {
             self.report.note_moved(target.id, &name, letters.len() as u64);
             return Ok(());
