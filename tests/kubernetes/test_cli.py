@@ -5,9 +5,10 @@ import os
 import subprocess
 
 from cluster import PATIENCE_SECONDS, profile, resource, until
+from observe import can_log_in
 
 from support.broker import binary
-from support.cli import NOT_FOUND, REFUSED, Cli
+from support.cli import NOT_FOUND, USAGE, Cli
 from support.dead_letters import reject
 
 
@@ -49,9 +50,11 @@ def test_a_restore_keeps_to_its_namespace_and_revives_no_login(release, make_nam
     cli("backup", tmp_path / "all", *broker)
     for namespace in namespaces:
         assert namespace.connect().take_all("orders") == ["one"]
+    leaver = shop.binding("leaver")
     shop.kubectl("delete", "clientprofile/leaver")
+    until(lambda: not can_log_in(shop, leaver))
 
-    cli("restore", tmp_path / "all", "-n", shop.name, "--logins", *broker, exits=REFUSED)
+    cli("restore", tmp_path / "all", "-n", shop.name, "--logins", *broker, exits=USAGE)
     assert cli.json("restore", tmp_path / "all", "-n", shop.name, *broker)["messages"] == 1
     assert [namespace.connect().take_all("orders") for namespace in namespaces] == [["one"], []]
-    assert [it["name"] for it in cli.json("list", "profiles", "-n", shop.name, *broker)] == ["app"]
+    assert not can_log_in(shop, leaver)
