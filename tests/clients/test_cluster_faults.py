@@ -70,7 +70,8 @@ def test_each_pod_in_turn_loses_its_volume_and_rebuilds(cluster, traffic):
 def test_a_pod_that_finds_its_log_damaged_rebuilds(cluster, traffic):
     with traffic:
         victim = cluster.leader_of("orders")
-        victim.kill()
+        # After a kill, the middle of a young segment may be its last batch, where damage passes for a torn write.
+        assert victim.terminate() == 0
         segment = max(victim.data_dir.glob("[0-9]*.segment"))
         content = bytearray(segment.read_bytes())
         content[len(content.rstrip(b"\0")) // 2] ^= 1
