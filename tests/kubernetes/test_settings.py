@@ -1,6 +1,7 @@
 """One small Broker, taken through its settings: TLS, quotas, volumes, logs and its Secrets."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -20,7 +21,9 @@ from cluster import (
     until,
 )
 from flow import flowing
+from observe import can_log_in
 
+from support.cli import Cli
 from support.client import Connection, ConnectionEnded
 from support.markdown import blocks
 from support.tls import Authority
@@ -70,7 +73,8 @@ def test_the_operator_reissues_its_certificate_and_no_pod_restarts(solo):
     solo.change(tls=None)
 
 
-def test_a_service_that_leaves_the_cluster_carries_only_tls_unless_asked(solo):
+@pytest.mark.parametrize("kind", ["NodePort", "LoadBalancer"])
+def test_a_service_that_leaves_the_cluster_carries_only_tls_unless_asked(solo, kind):
     home = solo.namespace
 
     def await_ports(*wanted):
@@ -79,15 +83,36 @@ def test_a_service_that_leaves_the_cluster_carries_only_tls_unless_asked(solo):
     home.kubectl("patch", "secret/app-moorline", '--patch={"stringData": {"port": "5672"}}')
     until(lambda: home.binding()["uri"].startswith("amqp://"))
     try:
-        solo.change(service={"type": "NodePort"})
+        solo.change(service={"type": kind})
         await_ports(5671, 8674)
         until(lambda: home.binding()["port"] == "5671")
         home.connect().send("orders", "over TLS")
         assert home.connect().take_all("orders") == ["over TLS"]
-        solo.change(service={"type": "NodePort", "plaintext": True})
+        solo.change(service={"type": kind, "plaintext": True})
         await_ports(5671, 8674, 5672, 8673)
     finally:
         solo.change(service=None)
+
+
+def test_a_restore_serves_no_namespace_that_is_no_longer_allowed(solo, make_namespace, tmp_path):
+    home, guest = solo.namespace, make_namespace()
+    there = {"brokerRef": {"name": "solo", "namespace": home.name}}
+    cli = Cli(**{name: os.environ[name] for name in ("PATH", "HOME")})
+    broker = [f"--kubeconfig={os.environ['MOORLINE_KUBECONFIG']}", f"--broker={home.name}/solo"]
+    try:
+        solo.change(allowedNamespaces=[home.name, guest.name])
+        guest.declare(resource("Queue", "orders", **there), profile(**there))
+        login = guest.binding()
+        guest.connect().send("orders", "one")
+        cli("backup", tmp_path / "all", *broker)
+    finally:
+        solo.change(allowedNamespaces=None)
+    for name in ("queue/orders", "clientprofile/app"):
+        guest.await_not_ready(name, "NamespaceNotAllowed")
+
+    assert cli.json("restore", tmp_path / "all", *broker)["resources"] == 0
+    assert not can_log_in(guest, login)
+    assert [it["retained"] for it in cli.json("list", "queues", "-n", guest.name, *broker)] == [True]
 
 
 @needs_own_node
