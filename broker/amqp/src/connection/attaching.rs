@@ -82,9 +82,10 @@ impl Connection {
         matches!(self.pending, Some(Pending::Detach { link: leaving, .. }) if leaving == link)
     }
 
-    pub(super) fn on_attach(&mut self, channel: u16, fields: Fields<'_>, size: usize) -> Result<(), Error> {
+    pub(super) fn on_attach(&mut self, channel: u16, mut fields: Fields<'_>, size: usize) -> Result<(), Error> {
         let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
-        let (request, attach) = Request::read(fields, session.id)?;
+        let mut request = Request::identify(&mut fields)?;
+        let attach = request.read_rest(fields, session.id);
         let handle = request.handle;
         if handle as usize >= MAX_LINKS {
             return Err(framing_error(format!("handle {handle} is above the handle-max of {}", MAX_LINKS - 1)));
@@ -103,6 +104,13 @@ impl Connection {
         // The handle counts as refused until the application accepts it.
         session.handles.insert(handle, Handle::Detaching { local_handle });
         self.usage.handles += 1;
+        let attach = match attach {
+            Ok(attach) => attach,
+            Err(error) => {
+                self.write_refusal(channel, local_handle, request, &error);
+                return Ok(());
+            }
+        };
         let weight_bytes = LINK_BYTES + ATTACH_GROWTH * size;
         if self.allowance.as_ref().is_some_and(|allowance| !allowance.take_for_link(weight_bytes)) {
             let error = exhausted("the broker has as many connections and links as its memory limit allows");

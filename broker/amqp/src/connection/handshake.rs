@@ -29,6 +29,11 @@ pub(super) enum Phase {
 }
 
 impl Connection {
+    /// The hostname in the client's SASL init, until its open has come. Not every client sends one.
+    pub fn sasl_hostname(&self) -> Option<&str> {
+        self.sasl_hostname.as_deref()
+    }
+
     /// Answers [`Event::Login`]. A refusal closes the connection.
     pub fn answer_login(&mut self, accepted: bool) {
         if accepted {
@@ -142,6 +147,7 @@ impl Connection {
     fn on_sasl_init(&mut self, mut fields: Fields<'_>) -> Result<(), Error> {
         let name = fields.require("mechanism", Value::as_text)?;
         let response = fields.read("initial-response", Value::as_binary)?.unwrap_or_default();
+        self.sasl_hostname = fields.value().and_then(Value::as_text).map(str::to_owned);
         match self.config.mechanisms.iter().find(|mechanism| mechanism.name() == name) {
             Some(&mechanism @ (Mechanism::Plain | Mechanism::ScramSha256)) if response.is_empty() => {
                 self.challenge(mechanism, &[]);
@@ -171,7 +177,7 @@ impl Connection {
         self.output.max_frame_bytes = MAX_FRAME_BYTES.min(open.max_frame_bytes as usize);
         self.sessions.peer_channel_max = open.channel_max;
         self.timers.peer_idle_timeout = open.idle_timeout;
-        self.phase = Phase::OpenAnswer;
+        (self.phase, self.sasl_hostname) = (Phase::OpenAnswer, None);
         self.events.push_back(Event::Open(open.remote));
         Ok(())
     }

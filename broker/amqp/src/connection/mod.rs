@@ -70,6 +70,7 @@ pub struct Connection {
     starved: bool,
     /// The rewritten start of the message that is being sent.
     stamped_head: Vec<u8>,
+    sasl_hostname: Option<String>,
 }
 
 /// What must be answered before the next frame is decoded.
@@ -112,6 +113,7 @@ impl Connection {
             allowance: None,
             starved: false,
             stamped_head: Vec::new(),
+            sasl_hostname: None,
         }
     }
 
@@ -224,16 +226,21 @@ impl Connection {
     fn on_other_frame(&mut self, channel: u16, mut body: Bytes) -> Result<(), Error> {
         let (mut fields, payload_offset) = frame::performative(&body)?;
         match fields.kind {
-            Kind::Transfer => {
-                let transfer = Transfer::read(fields)?;
-                body.advance(payload_offset);
-                self.on_transfer(channel, &transfer, body)
+            Kind::Transfer => match Transfer::read(fields)? {
+                (transfer, None) => {
+                    body.advance(payload_offset);
+                    self.on_transfer(channel, &transfer, body)
+                }
+                (transfer, Some(error)) => self.on_bad_transfer(channel, &transfer, error),
+            },
+            Kind::Disposition => match Disposition::read(fields)? {
+                (disposition, verdict, None) => self.on_disposition(channel, disposition, &verdict),
+                (disposition, verdict, Some(error)) => self.on_bad_disposition(channel, disposition, &verdict, &error),
+            },
+            Kind::Flow => {
+                let (flow, fault) = Flow::read(fields)?;
+                self.on_flow(channel, &flow, fault)
             }
-            Kind::Disposition => {
-                let (disposition, verdict) = Disposition::read(fields)?;
-                self.on_disposition(channel, disposition, &verdict)
-            }
-            Kind::Flow => self.on_flow(channel, &Flow::read(fields)?),
             Kind::Attach => self.on_attach(channel, fields, payload_offset),
             Kind::Detach => self.on_detach(channel, &Detach::read(fields)?),
             Kind::Begin => self.on_begin(channel, &Begin::read(fields)?),

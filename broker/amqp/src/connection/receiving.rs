@@ -211,6 +211,18 @@ impl Connection {
         Ok(())
     }
 
+    /// Ends the link of a transfer that has a bad field.
+    #[cold]
+    pub(super) fn on_bad_transfer(&mut self, channel: u16, transfer: &Transfer, error: Error) -> Result<(), Error> {
+        let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
+        session.note_incoming_transfer(&mut self.output);
+        self.spoil(transfer.transaction, &error);
+        if let Some(link) = self.resolve_handle(channel, transfer.handle) {
+            self.fail_link(link, error);
+        }
+        Ok(())
+    }
+
     #[inline]
     fn receive(
         &mut self,

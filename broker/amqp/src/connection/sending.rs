@@ -10,7 +10,7 @@ use crate::frame::attach::Request;
 use crate::frame::flow::{self, LinkFlow};
 use crate::frame::transfer::OutgoingTransfer;
 use crate::limits::SMALL_MESSAGE_BYTES;
-use crate::{AttachReply, Event, LinkId, Outcome, SendError, SenderSettleMode, Stamp};
+use crate::{AttachReply, Encoded, Event, LinkId, Outcome, SendError, SenderSettleMode, Stamp};
 
 /// Our end of a link on which the client receives.
 pub(super) struct Sender {
@@ -184,6 +184,13 @@ impl Connection {
     pub fn finish_drain(&mut self, link: LinkId) {
         if let Some(link) = self.links.get_mut(link) {
             self.sessions.at(link.channel).answer_drain(link, &mut self.output);
+        }
+    }
+
+    /// Sends the link's present state in a flow with these properties.
+    pub fn send_flow_properties(&mut self, link: LinkId, properties: &[(String, Encoded)]) {
+        if let Some(Link { channel, flow, .. }) = self.links.get(link) {
+            self.sessions.at(*channel).write_flow_with(flow.report(), properties, &mut self.output);
         }
     }
 

@@ -12,7 +12,7 @@ use crate::frame::control::{self, Begin};
 use crate::frame::flow::{self, Flow, LinkFlow};
 use crate::frame::framing_error;
 use crate::limits::{INCOMING_WINDOW_FRAMES, MAX_SESSIONS, OUTGOING_WINDOW_FRAMES};
-use crate::{DetachCause, Error, Event, LinkId, SessionId, condition};
+use crate::{DetachCause, Encoded, Error, Event, LinkId, SessionId, condition};
 
 /// Our deliveries are counted in 64 bits, of which the low 32 are the delivery id. Starting at a multiple of 2^32
 /// leaves room to subtract when an id is traced back.
@@ -117,6 +117,10 @@ impl Session {
 
     /// Every flow renews our incoming window.
     pub fn write_flow(&mut self, link: Option<LinkFlow>, output: &mut Output) {
+        self.write_flow_with(link, &[], output);
+    }
+
+    pub fn write_flow_with(&mut self, link: Option<LinkFlow>, properties: &[(String, Encoded)], output: &mut Output) {
         self.incoming_window = INCOMING_WINDOW_FRAMES;
         let flow = Flow {
             next_incoming_id: Some(self.next_incoming_id),
@@ -126,7 +130,7 @@ impl Session {
             link,
             echo: false,
         };
-        output.frame(self.local_channel, |out, _| flow.write(out));
+        output.frame(self.local_channel, |out, _| flow.write(out, properties));
     }
 }
 
@@ -171,18 +175,18 @@ impl Connection {
         Ok(())
     }
 
-    pub(super) fn on_flow(&mut self, channel: u16, flow: &Flow) -> Result<(), Error> {
+    pub(super) fn on_flow(&mut self, channel: u16, flow: &Flow, fault: Option<Error>) -> Result<(), Error> {
         let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
         let was_blocked = !session.can_start_delivery();
         // A client that has not yet read our begin counts from our first id, which is 0.
         let seen = flow.next_incoming_id.unwrap_or(0);
         session.peer_incoming_window = flow::remaining(flow.incoming_window, seen, session.next_outgoing_id);
         match flow.link {
-            Some(link_flow) => {
-                if let Some(link) = self.resolve_handle(channel, link_flow.handle) {
-                    self.on_link_flow(link, link_flow, flow.echo);
-                }
-            }
+            Some(link_flow) => match (self.resolve_handle(channel, link_flow.handle), fault) {
+                (Some(link), None) => self.on_link_flow(link, link_flow, flow.echo),
+                (Some(link), Some(error)) => self.fail_link(link, error),
+                (None, _) => {}
+            },
             None if flow.echo => session.write_flow(None, &mut self.output),
             None => {}
         }

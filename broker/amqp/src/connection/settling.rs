@@ -1,5 +1,6 @@
 //! The client's dispositions of what we sent, and ours in answer.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::Connection;
@@ -118,6 +119,28 @@ impl Connection {
         {
             self.spoil(verdict.transaction, &link_gone());
         }
+        Ok(())
+    }
+
+    /// Ends the links of the deliveries that a disposition with a bad field names.
+    #[cold]
+    pub(super) fn on_bad_disposition(
+        &mut self,
+        channel: u16,
+        disposition: Disposition,
+        verdict: &Verdict,
+        error: &Error,
+    ) -> Result<(), Error> {
+        let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
+        if disposition.role == Role::Sender {
+            return Ok(());
+        }
+        let named = trace_back(disposition.first, disposition.last, session.next_delivery);
+        let is_named = |first: u64, len: u64| named.iter().any(|ids| ids.start.max(first) < ids.end.min(first + len));
+        let runs = session.unsettled.iter().filter(|(first, run)| is_named(*first, run.len));
+        let links: BTreeSet<_> = runs.map(|(_, run)| run.tag).collect();
+        self.spoil(verdict.transaction, error);
+        links.into_iter().for_each(|link| self.fail_link(link, error.clone()));
         Ok(())
     }
 

@@ -33,13 +33,27 @@ pub(crate) struct Request {
 }
 
 impl Request {
-    pub fn read(mut fields: Fields<'_>, session: SessionId) -> Result<(Self, Attach), Error> {
-        let name = fields.require("name", Value::as_text)?.to_owned();
-        let handle = fields.required_number("handle")?;
-        let role = fields.require("role", role)?;
-        let sender_settle_mode = fields.read("snd-settle-mode", sender_settle_mode)?.unwrap_or(SenderSettleMode::Mixed);
-        let receiver_settle_mode =
-            fields.read("rcv-settle-mode", receiver_settle_mode)?.unwrap_or(ReceiverSettleMode::First);
+    /// Reads the three fields without which the attach could not even be refused.
+    pub fn identify(fields: &mut Fields<'_>) -> Result<Self, Error> {
+        Ok(Self {
+            name: fields.require("name", Value::as_text)?.to_owned(),
+            handle: fields.required_number("handle")?,
+            role: fields.require("role", role)?,
+            sender_settle_mode: SenderSettleMode::Mixed,
+            receiver_settle_mode: ReceiverSettleMode::First,
+            initial_delivery_count: 0,
+            max_message_bytes: None,
+            default_outcome: None,
+            coordinator: false,
+            own_terminus: None,
+        })
+    }
+
+    /// Reads the fields after those. An error concerns this link alone.
+    pub fn read_rest(&mut self, mut fields: Fields<'_>, session: SessionId) -> Result<Attach, Error> {
+        self.sender_settle_mode = fields.read("snd-settle-mode", sender_settle_mode)?.unwrap_or(self.sender_settle_mode);
+        self.receiver_settle_mode =
+            fields.read("rcv-settle-mode", receiver_settle_mode)?.unwrap_or(self.receiver_settle_mode);
         let (raw_source, raw_target) = (fields.value(), fields.value());
         let terminus = |raw: Option<Value<'_>>, name, kinds: &[Kind]| {
             let read = |raw| match Fields::of(raw) {
@@ -52,35 +66,24 @@ impl Request {
         let target = terminus(raw_target, "target", &[Kind::Target, Kind::Coordinator])?;
         // The unsettled map and its flag. We keep nothing of an earlier link, and our answer says so.
         fields.skip(2);
-        let initial_delivery_count = fields.number("initial-delivery-count")?.unwrap_or(0);
-        let max_message_bytes = fields.number("max-message-size")?.filter(|&size| size > 0);
+        self.initial_delivery_count = fields.number("initial-delivery-count")?.unwrap_or(0);
+        self.max_message_bytes = fields.number("max-message-size")?.filter(|&size| size > 0);
         fields.skip(1);
-        let coordinator = raw_target.and_then(Kind::of).is_some_and(|(kind, _)| kind == Kind::Coordinator);
-        let request = Self {
-            handle,
-            role,
-            sender_settle_mode,
-            receiver_settle_mode,
-            initial_delivery_count,
-            max_message_bytes,
-            default_outcome: source.as_ref().and_then(|source| source.default_outcome.clone()),
-            coordinator,
-            name: name.clone(),
-            own_terminus: if role == Role::Sender { raw_source } else { raw_target }.map(Value::to_encoded),
-        };
-        let attach = Attach {
-            name,
+        self.coordinator = raw_target.and_then(Kind::of).is_some_and(|(kind, _)| kind == Kind::Coordinator);
+        self.default_outcome = source.as_ref().and_then(|source| source.default_outcome.clone());
+        self.own_terminus = if self.role == Role::Sender { raw_source } else { raw_target }.map(Value::to_encoded);
+        Ok(Attach {
+            name: self.name.clone(),
             session,
-            role,
-            sender_settle_mode,
-            receiver_settle_mode,
+            role: self.role,
+            sender_settle_mode: self.sender_settle_mode,
+            receiver_settle_mode: self.receiver_settle_mode,
             source,
             target,
-            coordinator,
+            coordinator: self.coordinator,
             desired_capabilities: fields.symbols("desired-capabilities")?,
-            properties: fields.map("properties")?,
-        };
-        Ok((request, attach))
+            properties: fields.properties()?,
+        })
     }
 
     /// Leaves the client's terminus out of the answer, to make it shorter.
@@ -137,8 +140,9 @@ fn choice<T, const N: usize>(value: Value<'_>, choices: [T; N]) -> Option<T> {
     choices.into_iter().nth(value.as_u64()?.try_into().ok()?)
 }
 
+/// RabbitMQ's JavaScript and .NET clients write `LINK_DETACH`.
 fn expiry_policy(value: Value<'_>) -> Option<ExpiryPolicy> {
-    let text = value.as_text()?;
+    let text = value.as_text()?.to_ascii_lowercase().replace('_', "-");
     EXPIRY_POLICIES.iter().find(|(_, name)| *name == text).map(|(policy, _)| *policy)
 }
 
@@ -195,7 +199,7 @@ fn write_node(out: &mut Vec<u8>, terminus: &Terminus) {
     write_map(out, &terminus.node_properties);
 }
 
-fn write_map(out: &mut Vec<u8>, entries: &[(String, Encoded)]) {
+pub(super) fn write_map(out: &mut Vec<u8>, entries: &[(String, Encoded)]) {
     if entries.is_empty() {
         return out.null();
     }

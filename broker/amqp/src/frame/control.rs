@@ -35,7 +35,7 @@ impl Open {
         // The locales, and the capabilities that the client offers.
         fields.skip(3);
         let desired_capabilities = fields.symbols("desired-capabilities")?;
-        let remote = RemoteOpen { container_id, hostname, desired_capabilities, properties: fields.map("properties")? };
+        let remote = RemoteOpen { container_id, hostname, desired_capabilities, properties: fields.properties()? };
         let idle_timeout = idle_ms.map(|ms| Duration::from_millis(ms.into()));
         Ok(Self { remote, max_frame_bytes, channel_max, idle_timeout })
     }
@@ -117,7 +117,8 @@ pub(crate) struct Detach {
 
 impl Detach {
     pub fn read(mut fields: Fields<'_>) -> Result<Self, Error> {
-        Ok(Self { handle: fields.required_number("handle")?, closed: fields.flag("closed")? })
+        // The link ends either way, and only a closing detach can delete something.
+        Ok(Self { handle: fields.required_number("handle")?, closed: fields.flag("closed").unwrap_or(false) })
     }
 
     pub fn write(&self, out: &mut Vec<u8>, error: Option<&Error>, max_frame_bytes: usize) {

@@ -6,7 +6,7 @@ use super::{Fields, Frame, HEAD_BYTES, control};
 use crate::kind::Kind;
 use crate::value::Usual;
 use crate::value::write::Write;
-use crate::{Error, Outcome, Role, TransactionId, Value, condition};
+use crate::{Encoded, Error, Outcome, Role, TransactionId, Value, condition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Disposition {
@@ -61,7 +61,8 @@ impl Disposition {
         }
     }
 
-    pub fn read(mut fields: Fields<'_>) -> Result<(Self, Verdict), Error> {
+    /// An error means that the deliveries or the transaction cannot be told. Any other comes last.
+    pub fn read(mut fields: Fields<'_>) -> Result<(Self, Verdict, Option<Error>), Error> {
         let role = fields.require("role", super::attach::role)?;
         let first = fields.required_number("first")?;
         let last = fields.number("last")?.unwrap_or(first);
@@ -70,8 +71,16 @@ impl Disposition {
             let description = format!("disposition: last ({last}) comes before first ({first})");
             return Err(Error::new(condition::INVALID_FIELD, description));
         }
-        let settled = fields.flag("settled")?;
-        Ok((Self { role, first, last, settled }, Verdict::read(&mut fields)?))
+        let settled = fields.flag("settled");
+        let (transaction, outcome) = match fields.composite("state") {
+            Ok(Some(mut state)) if state.kind == Kind::TransactionalState => {
+                (Some(TransactionId::read(&mut state)?), read_outcome(&mut state, "outcome"))
+            }
+            state => (None, state.and_then(|state| outcome_of(state, &fields, "state"))),
+        };
+        let fault = settled.as_ref().err().or(outcome.as_ref().err()).cloned();
+        let verdict = Verdict { transaction, outcome: outcome.unwrap_or_default() };
+        Ok((Self { role, first, last, settled: settled.unwrap_or_default() }, verdict, fault))
     }
 
     pub fn write(&self, out: &mut Vec<u8>, state: State<'_>, max_frame_bytes: usize) {
@@ -92,19 +101,6 @@ impl Disposition {
     }
 }
 
-impl Verdict {
-    #[inline]
-    fn read(fields: &mut Fields<'_>) -> Result<Self, Error> {
-        Ok(match fields.composite("state")? {
-            Some(mut state) if state.kind == Kind::TransactionalState => {
-                let transaction = Some(TransactionId::read(&mut state)?);
-                Self { transaction, outcome: read_outcome(&mut state, "outcome")? }
-            }
-            state => Self { transaction: None, outcome: outcome_of(state, fields, "state")? },
-        })
-    }
-}
-
 pub(super) fn read_outcome(fields: &mut Fields<'_>, name: &str) -> Result<Option<Outcome>, Error> {
     outcome_of(fields.composite(name)?, fields, name)
 }
@@ -119,14 +115,20 @@ fn outcome_of(state: Option<Fields<'_>>, fields: &Fields<'_>, name: &str) -> Res
         Kind::Modified => Outcome::Modified {
             failed: state.flag("delivery-failed")?,
             undeliverable_here: state.flag("undeliverable-here")?,
-            annotations: state.read("message-annotations", copy_map)?,
+            annotations: state.read("message-annotations", copy_annotations)?,
         },
         _ => return Err(fields.invalid(name)),
     }))
 }
 
-fn copy_map(map: Value<'_>) -> Option<Bytes> {
-    map.as_map().map(|_| Bytes::copy_from_slice(map.to_encoded().as_bytes()))
+/// Some clients have strings for keys. In a message's annotations those would make it invalid, so they become symbols.
+fn copy_annotations(map: Value<'_>) -> Option<Bytes> {
+    let entry = |(key, value): (Value<'_>, Value<'_>)| {
+        let symbol = key.as_text().filter(|text| text.is_ascii()).map(Encoded::symbol);
+        Some((symbol.or_else(|| key.as_u64().map(Encoded::ulong))?, value.to_encoded()))
+    };
+    let entries: Vec<_> = map.as_map()?.map(entry).collect::<Option<_>>()?;
+    Some(Bytes::copy_from_slice(Encoded::map(&entries).as_bytes()))
 }
 
 /// Details that would not fit in a frame are cut or left out.

@@ -75,6 +75,13 @@ impl<'a> Fields<'a> {
         self.collect(name, entries.map(|(key, value)| Some((key.as_text()?.to_owned(), value.to_encoded()))))
     }
 
+    /// The same, for a map of things that we need not know. An entry with another kind of key is one of them.
+    pub fn properties(&mut self) -> Result<Vec<(String, Encoded)>, Error> {
+        let entries = self.read("properties", Value::as_map)?.unwrap_or_default();
+        let named = entries.filter_map(|(key, value)| Some((key.as_text()?.to_owned(), value.to_encoded())));
+        self.collect("properties", named.map(Some))
+    }
+
     pub fn composite(&mut self, name: &str) -> Result<Option<Self>, Error> {
         self.read(name, Self::of)
     }

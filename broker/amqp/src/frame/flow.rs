@@ -1,7 +1,8 @@
 use super::Fields;
+use super::attach::write_map;
 use crate::kind::Kind;
 use crate::value::write::Write;
-use crate::{Error, Value, condition};
+use crate::{Encoded, Error, Value, condition};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Flow {
@@ -22,28 +23,39 @@ pub(crate) struct LinkFlow {
 }
 
 impl Flow {
-    pub fn read(mut fields: Fields<'_>) -> Result<Self, Error> {
+    /// With the fault in the fields of its link, if there is one. Only the link's handle is then set.
+    pub fn read(mut fields: Fields<'_>) -> Result<(Self, Option<Error>), Error> {
         let next_incoming_id = fields.number("next-incoming-id")?;
         let incoming_window = fields.required_number("incoming-window")?;
         let next_outgoing_id = fields.required_number("next-outgoing-id")?;
         let outgoing_window = fields.required_number("outgoing-window")?;
         let handle = fields.number("handle")?;
+        let link = handle.map(|handle| LinkFlow { handle, ..LinkFlow::default() });
+        let mut flow = Self { next_incoming_id, incoming_window, next_outgoing_id, outgoing_window, link, echo: false };
+        match flow.read_link(fields) {
+            Err(error) if handle.is_none() => Err(error),
+            read => Ok((flow, read.err())),
+        }
+    }
+
+    fn read_link(&mut self, mut fields: Fields<'_>) -> Result<(), Error> {
         let delivery_count = fields.number("delivery-count")?;
         let credit = fields.number("link-credit")?;
         fields.skip(1);
         let drain = fields.flag("drain")?;
-        let link = handle.map(|handle| LinkFlow { handle, delivery_count, credit, drain });
         let echo = fields.flag("echo")?;
         if fields.value().and_then(Value::as_map).and_then(|properties| properties.get("txn-id")).is_some() {
             let description =
                 "transactional acquisition is not supported: put the txn-id in dispositions, not in a flow";
             return Err(Error::new(condition::NOT_IMPLEMENTED, description));
         }
-        Ok(Self { next_incoming_id, incoming_window, next_outgoing_id, outgoing_window, link, echo })
+        self.link = self.link.map(|LinkFlow { handle, .. }| LinkFlow { handle, delivery_count, credit, drain });
+        self.echo = echo;
+        Ok(())
     }
 
-    pub fn write(&self, out: &mut Vec<u8>) {
-        out.composite(Kind::Flow, 10, |out| {
+    pub fn write(&self, out: &mut Vec<u8>, properties: &[(String, Encoded)]) {
+        out.composite(Kind::Flow, 10 + usize::from(!properties.is_empty()), |out| {
             out.optional(self.next_incoming_id, Write::uint);
             out.uint(self.incoming_window);
             out.uint(self.next_outgoing_id);
@@ -54,6 +66,9 @@ impl Flow {
             out.null();
             out.optional(self.link.map(|link| link.drain), Write::bool);
             out.bool(self.echo);
+            if !properties.is_empty() {
+                write_map(out, properties);
+            }
         });
     }
 }

@@ -75,7 +75,7 @@ proptest! {
             transaction: None,
             aborted,
         };
-        prop_assert_eq!(read(&transfer, Transfer::read), expected);
+        prop_assert_eq!(read(&transfer, Transfer::read), (expected, None));
     }
 
     #[test]
@@ -112,9 +112,9 @@ proptest! {
             echo,
             properties: None,
         };
-        prop_assert_eq!(read(&theirs, Flow::read), ours);
+        prop_assert_eq!(read(&theirs, Flow::read), (ours, None));
         let mut out = Vec::new();
-        ours.write(&mut out);
+        ours.write(&mut out, &[]);
         prop_assert_eq!(serde_amqp::from_slice::<theirs::Flow>(&out).unwrap(), theirs);
     }
 
@@ -127,7 +127,7 @@ proptest! {
         let ours = Disposition { role: if receiver { Role::Receiver } else { Role::Sender }, first, last, settled };
         let role = if receiver { definitions::Role::Receiver } else { definitions::Role::Sender };
         let theirs = theirs::Disposition { role, first, last: Some(last), settled, state: Some(state), batchable: false };
-        prop_assert_eq!(read(&theirs, Disposition::read), (ours, Verdict { outcome: Some(outcome.clone()), transaction: None }));
+        prop_assert_eq!(read(&theirs, Disposition::read), (ours, Verdict { outcome: Some(outcome.clone()), transaction: None }, None));
         let mut out = Vec::new();
         ours.write(&mut out, State::Final(&outcome), MAX_FRAME_BYTES);
         prop_assert_eq!(serde_amqp::from_slice::<theirs::Disposition>(&out).unwrap(), theirs);

@@ -32,21 +32,31 @@ impl Transfer {
         Some((transfer, body.len() - payload.len()))
     }
 
-    pub fn read(mut fields: Fields<'_>) -> Result<Self, Error> {
+    /// An error means that the link or the transaction cannot be told. Any other comes with the transfer.
+    pub fn read(mut fields: Fields<'_>) -> Result<(Self, Option<Error>), Error> {
         let handle = fields.required_number("handle")?;
-        let delivery_id = fields.number("delivery-id")?;
+        let mut fault = None;
+        let delivery_id = or_default(fields.number("delivery-id"), &mut fault);
         // The tag and the resume flag only serve to resume deliveries, and our attach offers none to resume.
         fields.skip(1);
-        let message_format = fields.number("message-format")?.unwrap_or(0);
-        let settled = fields.flag("settled")?;
-        let more = fields.flag("more")?;
-        let receiver_settle_mode = fields.read("rcv-settle-mode", super::attach::receiver_settle_mode)?;
-        let mut state = fields.composite("state")?.filter(|state| state.kind == Kind::TransactionalState);
+        let message_format = or_default(fields.number("message-format"), &mut fault).unwrap_or(0);
+        let settled = or_default(fields.flag("settled"), &mut fault);
+        let more = or_default(fields.flag("more"), &mut fault);
+        let receiver_settle_mode =
+            or_default(fields.read("rcv-settle-mode", super::attach::receiver_settle_mode), &mut fault);
+        let state = or_default(fields.composite("state"), &mut fault);
+        let mut state = state.filter(|state| state.kind == Kind::TransactionalState);
         let transaction = state.as_mut().map(TransactionId::read).transpose()?;
         fields.skip(1);
-        let aborted = fields.flag("aborted")?;
-        Ok(Self { handle, delivery_id, message_format, settled, more, receiver_settle_mode, transaction, aborted })
+        let aborted = or_default(fields.flag("aborted"), &mut fault);
+        let transfer =
+            Self { handle, delivery_id, message_format, settled, more, receiver_settle_mode, transaction, aborted };
+        Ok((transfer, fault))
     }
+}
+
+fn or_default<T: Default>(field: Result<T, Error>, first_fault: &mut Option<Error>) -> T {
+    field.map_err(|error| _ = first_fault.get_or_insert(error)).unwrap_or_default()
 }
 
 /// What every frame of one of our deliveries says.

@@ -1,8 +1,10 @@
 //! What the broker has to know of every message that it takes in.
 
-use super::{Header, Section};
-use crate::Value;
+use bytes::Bytes;
+
+use super::{Header, Section, merge_annotations};
 use crate::kind::Kind;
+use crate::{Encoded, Value};
 
 /// Read in one pass, since every message pays for it. Whatever is malformed reads as absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -10,6 +12,10 @@ pub struct Envelope<'a> {
     pub header: Header,
     /// From `x-opt-delivery-time`.
     pub due_unix_ms: Option<u64>,
+    /// From `x-opt-delivery-delay`.
+    pub delay_ms: Option<u64>,
+    /// `x-cc`, of whatever type.
+    pub extra_keys: Option<Value<'a>>,
     /// From `x-opt-jms-dest`.
     pub jms_destination: Option<i64>,
     /// Of whatever type, because some decoders take any. An empty one names no one.
@@ -35,10 +41,18 @@ impl<'a> Envelope<'a> {
         envelope
     }
 
+    /// When the message should be delivered, if that is not at once. A time comes before a delay.
+    #[inline]
+    pub fn due(&self, unix_ms: impl FnOnce() -> u64) -> Option<u64> {
+        self.due_unix_ms.or_else(|| Some(self.delay_ms?.saturating_add(unix_ms()).min(i64::MAX.unsigned_abs())))
+    }
+
     fn read_annotations(&mut self, map: Value<'a>) {
         for (key, value) in map.as_map().unwrap_or_default() {
             match key.text_bytes() {
                 Some(b"x-opt-delivery-time") => self.due_unix_ms = instant(value),
+                Some(b"x-opt-delivery-delay") => self.delay_ms = value.as_u64().filter(|&delay_ms| delay_ms > 0),
+                Some(b"x-cc") => self.extra_keys = Some(value).filter(|value| !value.is_null()),
                 Some(b"x-opt-jms-dest") => self.jms_destination = value.as_i64(),
                 _ => {}
             }
@@ -53,11 +67,14 @@ impl<'a> Envelope<'a> {
     }
 }
 
-/// The `x-opt-delivery-time` in an encoded map of annotations.
-pub fn due_unix_ms(annotations: &[u8]) -> Option<u64> {
+/// An outcome's encoded annotations with the `x-opt-delivery-time` that their `x-opt-delivery-delay` comes to. `None`
+/// if they have no delay, or a time already.
+pub fn with_delivery_time(annotations: &[u8], unix_ms: impl FnOnce() -> u64) -> Option<Bytes> {
     let mut envelope = Envelope::default();
     envelope.read_annotations(Value::split(annotations)?.0);
-    envelope.due_unix_ms
+    let due = envelope.due(unix_ms).filter(|_| envelope.due_unix_ms.is_none())?;
+    let time = Encoded::map(&[(Encoded::symbol("x-opt-delivery-time"), Encoded::long(due.cast_signed()))]);
+    Some(merge_annotations(Some(annotations), time.as_bytes()))
 }
 
 /// Zero means none, and a time before the epoch is simply long past.

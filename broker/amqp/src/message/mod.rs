@@ -14,7 +14,7 @@ mod view;
 mod view_tests;
 
 pub use death::{Death, EXCHANGE, Passage, ROUTING_KEY, has_died_of, would_loop};
-pub use envelope::{Envelope, due_unix_ms};
+pub use envelope::{Envelope, with_delivery_time};
 pub use header::Header;
 pub use rejection::{rejection_annotations, split_rejection};
 pub use revival::{LastDeath, revived};

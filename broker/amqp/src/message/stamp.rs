@@ -1,4 +1,4 @@
-//! What the broker changes in a message on its way out: the header and the message annotations.
+//! What the broker changes in a message on its way out: the header and the annotations.
 
 use std::collections::HashSet;
 
@@ -38,6 +38,11 @@ impl Stamp<'_> {
         if new != old && (after_header.len() < message.len() || self.delivery_count > 0) {
             new.write(head);
             rest = after_header;
+        }
+        // Delivery annotations are meant for the next hop alone, and that was this broker.
+        if let Some(dropped) = Section::first(after_header).filter(|next| next.kind == Kind::DeliveryAnnotations) {
+            head.extend_from_slice(&rest[..rest.len() - after_header.len()]);
+            rest = dropped.rest;
         }
         if self.annotations.is_none() && self.defaults.is_none() { rest } else { annotate(rest, self, head) }
     }

@@ -102,7 +102,30 @@ fn the_envelope_has_what_queueing_needs() {
     assert_eq!(envelope.user_id.and_then(Value::as_binary), Some(&b"user"[..]));
     assert_eq!(envelope.to.and_then(Value::as_text), Some("to"));
     assert_eq!(Envelope::read(&data(b"plain")), Envelope::default());
-    assert_eq!([0, -5, 5].map(|time| due_unix_ms(due(time).as_bytes())), [None, Some(1), Some(5)]);
+    let read = |time| Envelope::read(&section(Kind::MessageAnnotations, &due(time))).due_unix_ms;
+    assert_eq!([0, -5, 5].map(read), [None, Some(1), Some(5)]);
+}
+
+#[test]
+fn a_delay_counts_from_now_unless_there_is_a_time() {
+    let entry = |key, value| (Encoded::symbol(key), Encoded::long(value));
+    let (delay, time) = (entry("x-opt-delivery-delay", 30), entry("x-opt-delivery-time", 5000));
+    let due = |map: &Encoded| Envelope::read(&section(Kind::MessageAnnotations, map)).due(|| 1000);
+    let (both, alone) = (Encoded::map(&[delay.clone(), time]), Encoded::map(&[delay]));
+    assert_eq!([&alone, &both].map(due), [Some(1030), Some(5000)]);
+    let timed = with_delivery_time(alone.as_bytes(), || 2000).unwrap();
+    assert_eq!(due(&Encoded::from_bytes(&timed).unwrap()), Some(2030));
+    assert_eq!(with_delivery_time(both.as_bytes(), || 2000), None);
+}
+
+#[test]
+fn delivery_annotations_are_not_passed_on() {
+    let hop = section(Kind::DeliveryAnnotations, &Encoded::map(&[(Encoded::symbol("x-opt-hop"), Encoded::uint(1))]));
+    for (start, delivery_count) in [(header(), 0), (header(), 2), (Vec::new(), 0), (Vec::new(), 2)] {
+        let stamp = Stamp { delivery_count, ..Stamp::default() };
+        let (with, without) = ([&start[..], &hop, &bare_message()].concat(), [start, bare_message()].concat());
+        assert_eq!(stamped(&with, stamp), stamped(&without, stamp));
+    }
 }
 
 #[test]

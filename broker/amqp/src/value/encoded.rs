@@ -29,6 +29,11 @@ impl Encoded {
         Self::build(|out| out.bool(value))
     }
 
+    /// A boolean in its two-byte form.
+    pub fn wide_bool(value: bool) -> Self {
+        Self(vec![code::BOOLEAN, value.into()])
+    }
+
     pub fn uint(value: u32) -> Self {
         Self::build(|out| out.uint(value))
     }

@@ -128,10 +128,10 @@ mod tests {
     fn agrees_with_the_general_reader(bytes: &[u8]) -> bool {
         if let Some((transfer, size)) = Transfer::read_usual(bytes) {
             let (fields, general_size) = performative(bytes).unwrap();
-            assert_eq!((Transfer::read(fields), general_size), (Ok(transfer), size));
+            assert_eq!((Transfer::read(fields), general_size), (Ok((transfer, None)), size));
         } else if let Some(disposition) = Disposition::read_acceptance(bytes) {
             let verdict = Verdict { outcome: Some(Outcome::Accepted), transaction: None };
-            assert_eq!(Disposition::read(performative(bytes).unwrap().0), Ok((disposition, verdict)));
+            assert_eq!(Disposition::read(performative(bytes).unwrap().0), Ok((disposition, verdict, None)));
         } else if let Some((header, rest)) = Header::split_usual(bytes) {
             let (section, general_rest) = Value::split(bytes).unwrap();
             assert_eq!((Header::read(Kind::of(section).unwrap().1), general_rest), (Some(header), rest));

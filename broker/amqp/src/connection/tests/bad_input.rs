@@ -11,7 +11,6 @@ fn nested(levels: usize) -> Encoded {
 #[test]
 fn a_bad_frame_closes_the_connection_and_names_the_cause() {
     let raw = |body: &[u8]| frame(Layer::Amqp, 0, body);
-    let many = Encoded::list(&vec![Encoded::symbol(""); MAX_FIELD_ENTRIES + 1]);
     let sender = || attach(1, Role::Sender);
     let cases = [
         (vec![0, 4, 0, 1, 2, 0, 0, 0], FRAMING_ERROR, "262145 bytes exceeds"),
@@ -23,10 +22,7 @@ fn a_bad_frame_closes_the_connection_and_names_the_cause() {
         (raw(b"\x00\x53\x01\x45"), DECODE_ERROR, "performative"),
         (sender().with(13, nested(MAX_NESTING_LEVELS)).frame(), DECODE_ERROR, "nested"),
         (sender().with(0, &*"n".repeat(MAX_PERFORMATIVE_BYTES)).frame(), RESOURCE_LIMIT_EXCEEDED, "performative"),
-        (sender().with(ATTACH_DESIRED_CAPABILITIES, many).frame(), RESOURCE_LIMIT_EXCEEDED, "desired-capabilities"),
         (sender().with(ATTACH_NAME, Encoded::null()).frame(), INVALID_FIELD, "attach: name is missing"),
-        (sender().with(ATTACH_SND_SETTLE_MODE, 3).frame(), DECODE_ERROR, "attach: snd-settle-mode"),
-        (sender().with(ATTACH_SOURCE, accepted()).frame(), DECODE_ERROR, "attach: source"),
         (attach(0, Role::Sender).frame(), HANDLE_IN_USE, "handle 0"),
         (attach(MAX_LINKS as u32, Role::Sender).frame(), FRAMING_ERROR, "handle-max"),
         (flow(0, 0, 1).with(FLOW_INCOMING_WINDOW, "wide").frame(), DECODE_ERROR, "flow: incoming-window"),
@@ -46,6 +42,52 @@ fn a_bad_frame_closes_the_connection_and_names_the_cause() {
         let description = peer.expect_failure(&events, condition);
         assert!(description.contains(cause), "{description}");
     }
+}
+
+#[test]
+fn a_bad_field_of_an_attach_refuses_that_link_alone() {
+    let many = Encoded::list(&vec![Encoded::symbol(""); MAX_FIELD_ENTRIES + 1]);
+    let cases = [
+        (ATTACH_DESIRED_CAPABILITIES, many, RESOURCE_LIMIT_EXCEEDED),
+        (ATTACH_SND_SETTLE_MODE, 3.encoded(), DECODE_ERROR),
+        (ATTACH_SOURCE, accepted().encoded(), DECODE_ERROR),
+        (ATTACH_SOURCE, source("q").with(2, "some day").encoded(), DECODE_ERROR),
+        (ATTACH_SOURCE, source("q").with(SOURCE_FILTER, "a filter").encoded(), DECODE_ERROR),
+        (ATTACH_MAX_MESSAGE_SIZE, "large".encoded(), DECODE_ERROR),
+    ];
+    for (position, value, condition) in cases {
+        let mut peer = Peer::ready();
+        let other = peer.consumer(0, 1);
+        assert_eq!(peer.send(attach(1, Role::Receiver).with(position, value)), []);
+        assert_eq!(peer.summary(), ["attach 1 null".to_owned(), format!("detach 1 closed {condition}")]);
+        assert!(peer.engine.can_send(other));
+    }
+}
+
+#[test]
+fn a_bad_field_of_a_flow_a_transfer_or_a_disposition_ends_that_link_alone() {
+    let keyed_by_a_list = Encoded::map(&[(Encoded::list(&[]), Encoded::null())]);
+    let cases = [
+        (flow(1, 0, 1).with(FLOW_DRAIN, "yes"), 1),
+        (disposition(1, 1, "accepted"), 1),
+        (disposition(1, 1, accepted()).with(DISPOSITION_SETTLED, 2), 1),
+        (disposition(1, 1, Composite::new(Kind::Modified).with(2, keyed_by_a_list)), 1),
+        (transfer(2, 0, &message(1)).with(TRANSFER_MORE, "no"), 2),
+    ];
+    for (frame, failing) in cases {
+        let mut peer = Peer::ready();
+        let links = [peer.consumer(0, 2), peer.consumer(1, 2), peer.producer(attach(2, Role::Sender), 1)];
+        links[..2].iter().for_each(|&link| peer.deliver(link, [7]));
+        assert_eq!(failure_of(&peer.send(frame), links[failing]), DECODE_ERROR);
+        assert!(peer.engine.can_send(links[0]));
+    }
+}
+
+#[test]
+fn an_expiry_policy_may_be_spelt_as_a_constant() {
+    let mut peer = Peer::ready();
+    let (_, asked) = peer.request(attach(0, Role::Receiver).with(ATTACH_SOURCE, source("q").with(2, "LINK_DETACH")));
+    assert_eq!(asked.source.unwrap().expiry_policy, crate::ExpiryPolicy::LinkDetach);
 }
 
 #[test]

@@ -108,7 +108,7 @@ fn work_that_is_lost_spoils_its_transaction() {
 #[test]
 fn transactional_acquisition_is_refused_and_not_ignored() {
     let mut peer = Peer::ready();
-    peer.consumer(0, 0);
+    let link = peer.consumer(0, 0);
     let events = peer.send(flow(0, 0, 1).with(FLOW_ECHO + 1, Encoded::map(&[(Encoded::symbol("txn-id"), id())])));
-    peer.expect_failure(&events, condition::NOT_IMPLEMENTED);
+    assert_eq!(failure_of(&events, link), condition::NOT_IMPLEMENTED);
 }
