@@ -6,7 +6,6 @@ use moorline_model::admin as model;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::bounds::MAX_SIZE_DIGITS;
 use crate::size::Size;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,9 +32,7 @@ struct Quota {
 
 /// In a map, the API server deems a size's usual CEL rule too costly.
 fn size_by_pattern(_: &mut SchemaGenerator) -> Schema {
-    let more = MAX_SIZE_DIGITS - 1;
-    let pattern = format!("^[1-9][0-9]{{0,{more}}}([.][0-9]{{1,{MAX_SIZE_DIGITS}}})?([KMGTPE]i|[kMGTPE])?$");
-    json_schema!({"x-kubernetes-int-or-string": true, "minimum": 1, "pattern": pattern})
+    json_schema!({"x-kubernetes-int-or-string": true, "minimum": 1, "pattern": Size::positive_form()})
 }
 
 impl Quotas {

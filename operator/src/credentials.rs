@@ -83,7 +83,7 @@ async fn given_password(namespace: &str, reference: &SecretKeyRef, secrets: &Sec
             "Secret {name} belongs to a Broker or to Kubernetes: name one made for passwords"
         )));
     }
-    let password = secrets::value(&secret, key).map(<[u8]>::to_vec);
+    let password = secrets::value(&secret, key).map(|value| moorline_model::password_in(value.to_vec()));
     password.ok_or_else(|| missing(format!("Secret {name} has no password under the key {key}")))
 }
 

@@ -112,7 +112,7 @@ fn budgets(memory_limit: Option<u64>) -> anyhow::Result<Budgets> {
 fn read_secret(what: &str, file: Option<&Path>) -> anyhow::Result<Option<String>> {
     let Some(file) = file else { return Ok(None) };
     let text =
-        std::fs::read_to_string(file).with_context(|| format!("cannot read the {what} from {}", file.display()))?;
+        moorline_model::text::read(file).with_context(|| format!("cannot read the {what} from {}", file.display()))?;
     ensure!(!text.trim().is_empty(), "the {what} file {} is empty", file.display());
     Ok(Some(text.trim().to_owned()))
 }

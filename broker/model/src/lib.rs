@@ -22,12 +22,13 @@ mod policy;
 mod profile;
 mod quota;
 mod resource;
+pub mod text;
 mod version;
 
 pub use bodies::{Bodies, BodiesBuilder, BodyRange};
 pub use filter::{FilterSpec, HeadersBinding, Scalar, Subscription};
 pub use ids::{EntryIndex, GroupId, NodeId, QueueId};
-pub use password::Verifier;
+pub use password::{Verifier, password_in};
 pub use policy::{
     AccessType, DeadLetter, DeadLetterStrategy, DelayedRetry, Limits, Overflow, Paused, Policy, RetryType,
 };

@@ -25,7 +25,7 @@ impl Verifier {
     /// The salt comes from `seed`, which should be unique to the profile. The same password and seed give the same
     /// verifier, so applying a profile again changes nothing.
     pub fn new(password: &[u8], seed: &[u8]) -> Self {
-        Self::derive(password, &salt_from(seed), ITERATIONS)
+        Self::derive(&prepared(password), &salt_from(seed), ITERATIONS)
     }
 
     /// Stands in for a user who does not exist. It looks and costs like any other, and no password fits it.
@@ -49,7 +49,10 @@ impl Verifier {
 
     /// Takes milliseconds: call it off the I/O threads.
     pub fn accepts(&self, password: &[u8]) -> bool {
-        self.has_stored_key(&Self::derive(password, &self.salt, self.iterations).stored_key)
+        let fits = |password: &[u8]| self.has_stored_key(&Self::derive(password, &self.salt, self.iterations).stored_key);
+        // A verifier that is stored, or was made elsewhere, may be of the password as it was typed.
+        let prepared = prepared(password);
+        fits(&prepared) || (prepared != password && fits(password))
     }
 
     /// Comparing through a MAC takes the same time wherever the keys differ.
@@ -86,6 +89,17 @@ impl Verifier {
             server_key: key(server_key)?,
         })
     }
+}
+
+/// The password in a Secret's value, which may have been made from a file with a byte-order mark.
+pub fn password_in(value: Vec<u8>) -> Vec<u8> {
+    crate::text::decode(&value).map_or(value, String::into_bytes)
+}
+
+/// SASLprep (RFC 4013), as a SCRAM client applies it. A password that it cannot take stays as it is.
+fn prepared(password: &[u8]) -> Vec<u8> {
+    let prepared = str::from_utf8(password).ok().and_then(|text| stringprep::saslprep(text).ok());
+    prepared.filter(|text| !text.is_empty()).map_or(password.to_vec(), |text| text.as_bytes().to_vec())
 }
 
 fn salt_from(seed: &[u8]) -> Vec<u8> {
@@ -125,6 +139,16 @@ mod tests {
         assert!(verifier.accepts(b"pencil"));
         assert!(!verifier.accepts(b"pencil "));
         assert!(!text.contains("pencil"));
+    }
+
+    #[test]
+    fn a_password_is_prepared_as_scram_clients_do() {
+        let typed = "cafe\u{301}\u{a0}\u{2168}";
+        let verifier = Verifier::new(typed.as_bytes(), b"uid");
+        assert_eq!(verifier, Verifier::derive("caf\u{e9} IX".as_bytes(), &salt_from(b"uid"), ITERATIONS));
+        assert!(verifier.accepts(typed.as_bytes()) && !verifier.accepts(b"cafe IX"));
+        assert!(Verifier::derive(typed.as_bytes(), b"salt", ITERATIONS).accepts(typed.as_bytes()));
+        assert!(Verifier::new("\u{1f511}\t".as_bytes(), b"uid").accepts("\u{1f511}\t".as_bytes()));
     }
 
     #[test]

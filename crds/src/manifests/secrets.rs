@@ -5,6 +5,7 @@ use std::path::Path;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use moorline_model::password_in;
 
 use super::yaml::Node;
 use super::{Fault, ManifestError};
@@ -33,6 +34,7 @@ impl Secret {
             Some(text) if section == "stringData" => Ok(text.as_bytes().to_vec()),
             Some(text) => STANDARD
                 .decode(text.replace(['\r', '\n'], ""))
+                .map(password_in)
                 .map_err(|_| "is not base64; stringData takes plain text"),
         };
         let value =

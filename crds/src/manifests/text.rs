@@ -1,8 +1,10 @@
-//! Turns a file into text, in the encodings that editors and shells save.
+//! Reads a manifest file as text.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
+
+use moorline_model::text;
 
 use super::{Fault, STANDARD_INPUT};
 use crate::bounds::MAX_FILE_BYTES;
@@ -26,35 +28,12 @@ fn read_from(opened: io::Result<impl Read>) -> Result<String, Fault> {
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(Fault::whole_file(format!("is larger than {} MiB: split it", MAX_FILE_BYTES >> 20)));
     }
-    let text = decode(bytes)?;
+    let text = text::decode(&bytes).map_err(|fault| Fault::on_line(fault.line, fault.to_string()))?;
     // The parser would take a NUL for the end of the file, and the resources after it would be retired.
-    if let Some(position) = text.find('\0') {
-        return Err(after(&text.as_bytes()[..position], "holds a NUL character: the file is damaged, or is not text"));
+    if let Some((before, _)) = text.split_once('\0') {
+        let message = "holds a NUL character: the file is damaged, or is UTF-16 without a byte-order mark";
+        return Err(Fault::on_line(before.matches('\n').count() as u64 + 1, message));
     }
     // Joining files with `cat` leaves their marks at the start of lines.
     Ok(text.trim_start_matches(BYTE_ORDER_MARK).replace(&format!("\n{BYTE_ORDER_MARK}"), "\n"))
-}
-
-fn decode(bytes: Vec<u8>) -> Result<String, Fault> {
-    match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, ..] => decode_utf16(&bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, ..] => decode_utf16(&bytes, u16::from_be_bytes),
-        _ => String::from_utf8(bytes).map_err(|error| {
-            after(&error.as_bytes()[..error.utf8_error().valid_up_to()], "is not valid UTF-8: save the file as UTF-8")
-        }),
-    }
-}
-
-fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, Fault> {
-    const INVALID: &str = "is not valid UTF-16: save the file as UTF-8";
-    let (pairs, rest) = bytes.as_chunks();
-    let mut text = String::new();
-    for character in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        text.push(character.map_err(|_| after(text.as_bytes(), INVALID))?);
-    }
-    if rest.is_empty() { Ok(text) } else { Err(after(text.as_bytes(), INVALID)) }
-}
-
-fn after(good: &[u8], message: &str) -> Fault {
-    Fault::on_line(good.iter().filter(|&&byte| byte == b'\n').count() as u64 + 1, message)
 }

@@ -81,12 +81,8 @@ fn storage(resources: &Option<BTreeMap<String, Quantity>>) -> Option<&Quantity> 
     resources.as_ref()?.get("storage")
 }
 
-/// The API server writes a size such as 1.1Gi in thousandths of a byte.
 fn bytes(Quantity(text): &Quantity) -> Option<u64> {
-    match text.strip_suffix('m') {
-        Some(thousandths) => thousandths.parse::<u64>().ok().map(|thousandths| thousandths.div_ceil(1000)),
-        None => Size::Quantity(text.clone()).bytes().ok(),
-    }
+    Size::Quantity(text.clone()).bytes().ok()
 }
 
 #[cfg(test)]

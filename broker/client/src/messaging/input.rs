@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::Context;
-use moorline_model::MAX_MESSAGE_BYTES;
+use moorline_model::{MAX_MESSAGE_BYTES, text};
 
 use crate::Exit;
 
@@ -20,7 +20,7 @@ pub(crate) fn read_whole(path: &Path) -> anyhow::Result<Vec<u8>> {
 
 /// Each line without its ending, as it comes.
 pub(super) fn read_lines(path: &Path) -> anyhow::Result<Bodies> {
-    let (mut reader, path) = (BufReader::new(open(path)?), path.to_owned());
+    let (mut reader, path) = (BufReader::new(text::reader(open(path)?)), path.to_owned());
     Ok(Box::new(std::iter::from_fn(move || {
         let mut line = Vec::new();
         match (&mut reader).take(MAX_MESSAGE_BYTES + 1).read_until(b'\n', &mut line) {

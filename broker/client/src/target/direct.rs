@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use hyper::Uri;
+use moorline_model::text;
 use percent_encoding::percent_decode_str;
 
 use super::{Credentials, Endpoint, Login, Target, tls};
@@ -29,12 +30,12 @@ pub(super) fn admin(target: &Target) -> anyhow::Result<(Endpoint, Option<String>
     let is_here = endpoint.host == "localhost" || endpoint.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
     let token = match (&target.token_file, variable("MOORLINE_TOKEN"), variable("MOORLINE_TOKEN_FILE")) {
         (Some(file), ..) => Some(read(file, "admin token")?),
-        (None, Some(token), _) => Some(token.into_bytes()),
+        (None, Some(token), _) => Some(token),
         (None, None, Some(file)) => Some(read(file.as_ref(), "admin token")?),
         // The token of a broker on this machine is no business of another's.
-        (None, None, None) => is_here.then(|| std::fs::read(DEFAULT_TOKEN_FILE).ok()).flatten(),
+        (None, None, None) => is_here.then(|| text::read(DEFAULT_TOKEN_FILE.as_ref()).ok()).flatten(),
     };
-    Ok((endpoint, token.map(|token| String::from_utf8_lossy(&token).trim().to_owned())))
+    Ok((endpoint, token.map(|token| token.trim().to_owned())))
 }
 
 pub(super) fn amqp(target: &Target, login: &Login) -> anyhow::Result<(Endpoint, Option<Credentials>)> {
@@ -49,7 +50,7 @@ pub(super) fn amqp(target: &Target, login: &Login) -> anyhow::Result<(Endpoint, 
         return Ok((endpoint, None));
     };
     let password = match &login.password_file {
-        Some(file) => String::from_utf8_lossy(&read(file, "password")?).trim_end_matches(['\r', '\n']).to_owned(),
+        Some(file) => read(file, "password")?.trim_end_matches(['\r', '\n']).to_owned(),
         None => url_password.or_else(|| variable("MOORLINE_PASSWORD")).ok_or_else(|| {
             Exit::Usage.because(format!("{user:?} needs a password; give --password-file, or set MOORLINE_PASSWORD"))
         })?,
@@ -92,7 +93,7 @@ fn endpoint(target: &Target, protocol: &Protocol, other: &Protocol) -> anyhow::R
     }
     let ca_file = target.ca_file.clone().or_else(|| variable("MOORLINE_CA_FILE").map(PathBuf::from));
     let authorities = ca_file.filter(|_| has_tls).map(|file| read(&file, "authorities")).transpose()?;
-    let tls = has_tls.then(|| tls::config(authorities.as_deref(), None)).transpose()?;
+    let tls = has_tls.then(|| tls::config(authorities.as_deref().map(str::as_bytes), None)).transpose()?;
     let (place, host) = (format!("the broker at {scheme}://{host}:{port}"), host.trim_matches(['[', ']']).to_owned());
     let login = authority.as_str().rsplit_once('@').map(|(login, _)| login.to_owned());
     Ok((Endpoint { place, host, port, tls, pods: None, advice }, login))
@@ -102,7 +103,7 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-fn read(file: &Path, what: &str) -> anyhow::Result<Vec<u8>> {
-    std::fs::read(file)
+fn read(file: &Path, what: &str) -> anyhow::Result<String> {
+    text::read(file)
         .map_err(|error| Exit::Usage.because(format!("cannot read the {what} from {}: {error}", file.display())))
 }

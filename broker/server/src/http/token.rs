@@ -1,6 +1,6 @@
 //! A bearer token: the one given, or else one that the broker keeps in its data folder.
 
-use std::fs::{self, OpenOptions};
+use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -67,7 +67,7 @@ impl Token {
 fn read_or_create(file: &Path) -> io::Result<String> {
     let fresh = random_text();
     // One that is shorter was cut short as it was written.
-    if let Some(kept) = fs::read_to_string(file).ok().filter(|kept| kept.trim().len() >= fresh.len()) {
+    if let Some(kept) = moorline_model::text::read(file).ok().filter(|kept| kept.trim().len() >= fresh.len()) {
         return Ok(kept.trim().to_owned());
     }
     writeln!(OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(file)?, "{fresh}")?;

@@ -76,7 +76,7 @@ impl Material {
 }
 
 fn read(file: &Path) -> Result<Vec<u8>, String> {
-    std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))
+    moorline_model::text::read(file).map(String::into_bytes).map_err(|error| format!("cannot read {}: {error}", file.display()))
 }
 
 /// At least one.
