@@ -25,6 +25,9 @@ impl Duration {
 
     /// The shortest text for `ms` without fractions, such as `1h30m`.
     pub fn write(mut ms: u64) -> String {
+        if ms == 0 {
+            return "0s".to_owned();
+        }
         let part = |(unit, unit_ms, ..): (&str, u64, usize, usize)| {
             let count = ms / unit_ms;
             ms %= unit_ms;
@@ -83,6 +86,11 @@ impl JsonSchema for Duration {
             "x-kubernetes-validations": [{"rule": rule, "message": DURATION}],
         })
     }
+}
+
+pub(crate) fn or_zero(schema: &mut Schema) {
+    let rule = schema.pointer_mut("/x-kubernetes-validations/0/rule").expect("a duration has a rule");
+    *rule = rule.as_str().unwrap_or_default().replace("duration('1ms')", "duration('0s')").into();
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Invalid;
-use crate::duration::Duration;
+use crate::duration::{Duration, or_zero};
 use crate::size::{Size, at_most_one_message};
 
 const RETRY_WITHOUT_TYPE: &str =
@@ -25,8 +25,10 @@ pub struct Policy {
     access_type: Option<AccessType>,
     /// Bounds on what the queue holds and serves.
     limits: Option<Limits>,
-    /// How long a message may wait before it expires, such as 24h. Its own expiry may be earlier. The default is forever.
+    /// How long a message may wait before it expires, such as 24h. Its own expiry may be earlier. With 0s it expires
+    /// unless a consumer can take it at once. The default is forever.
     #[serde(rename = "messageTTL")]
+    #[schemars(transform = or_zero)]
     message_ttl: Option<Duration>,
     /// True delivers by the messages' priority, from 9 down to 0. The default is false.
     priorities: Option<bool>,
@@ -57,8 +59,9 @@ pub struct Policy {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Limits {
-    /// The most messages held, the unacknowledged included. Unlimited by default.
-    #[schemars(range(min = 1))]
+    /// The most messages held, the unacknowledged included. With 0 and DropOldest, a message is dropped unless a
+    /// consumer can take it at once. Unlimited by default.
+    #[schemars(range(min = 0))]
     max_messages: Option<u64>,
     /// The most bytes held, counting whole messages, such as 1Gi. Unlimited by default.
     max_bytes: Option<Size>,
@@ -68,8 +71,9 @@ struct Limits {
     /// The most consumers attached at once. Unlimited by default.
     #[schemars(range(min = 1))]
     max_consumers: Option<u64>,
-    /// What a full queue does: Reject (the default) refuses the new message, DropOldest makes room for it.
-    #[schemars(with = "Option<String>", extend("enum" = ["Reject", "DropOldest"]))]
+    /// What a full queue does: Reject (the default) refuses the new message, DropOldest makes room for it, and
+    /// RejectAndDeadLetter refuses it and sends it to deadLetter.
+    #[schemars(with = "Option<String>", extend("enum" = ["Reject", "DropOldest", "RejectAndDeadLetter"]))]
     overflow: Option<Overflow>,
 }
 

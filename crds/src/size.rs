@@ -148,7 +148,10 @@ mod tests {
 
     #[test]
     fn what_is_not_a_size_is_refused() {
-        for text in ["", "0", "0.5", "-1", "100m", "1K", "1MB", "1 Gi", "Gi", ".", "+", "1.2.3", "1e-1", "1e100", "1e+-1", "1é", "1,5Gi"] {
+        for text in [
+            "", "0", "0.5", "-1", "100m", "1K", "1MB", "1 Gi", "Gi", ".", "+", "1.2.3", "1e-1", "1e100", "1e+-1", "1é",
+            "1,5Gi",
+        ] {
             assert_eq!(bytes(text), None, "{text}");
         }
         assert!(Size::Bytes(0).bytes().is_err() && Size::Bytes(-1).bytes().is_err());

@@ -10,7 +10,7 @@ pub struct Error {
     pub condition: String,
     /// Cut short on the wire where the peer's frames are too small for it.
     pub description: String,
-    /// Keys and values are sent as symbols.
+    /// Keys and values are sent as symbols, but for the value of `queue`, which is a name and so a string.
     pub info: Vec<(String, String)>,
 }
 

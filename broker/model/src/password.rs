@@ -49,7 +49,8 @@ impl Verifier {
 
     /// Takes milliseconds: call it off the I/O threads.
     pub fn accepts(&self, password: &[u8]) -> bool {
-        let fits = |password: &[u8]| self.has_stored_key(&Self::derive(password, &self.salt, self.iterations).stored_key);
+        let fits =
+            |password: &[u8]| self.has_stored_key(&Self::derive(password, &self.salt, self.iterations).stored_key);
         // A verifier that is stored, or was made elsewhere, may be of the password as it was typed.
         let prepared = prepared(password);
         fits(&prepared) || (prepared != password && fits(password))

@@ -16,6 +16,8 @@ pub enum Overflow {
     #[default]
     Reject,
     DropOldest,
+    /// Refuses it, and makes a dead letter of it too. Since version 2.
+    RejectAndDeadLetter,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,8 +148,16 @@ impl Policy {
         }
     }
 
-    pub fn discards_dead_letters(&self) -> bool {
-        self.dead_letter.as_ref().is_some_and(|target| target.strategy == DeadLetterStrategy::Discard)
+    /// A setting of it that needs cluster version 2.
+    pub fn setting_of_second_version(&self) -> Option<&'static str> {
+        let strategy = self.dead_letter.as_ref().map(|target| target.strategy);
+        let settings = [
+            (strategy == Some(DeadLetterStrategy::Discard), "deadLetter.strategy: Discard"),
+            (self.limits.overflow == Some(Overflow::RejectAndDeadLetter), "limits.overflow: RejectAndDeadLetter"),
+            (self.limits.max_messages == Some(0), "limits.maxMessages: 0"),
+            (self.message_ttl_ms == Some(0), "messageTTL: 0s"),
+        ];
+        settings.into_iter().find_map(|(is_set, name)| is_set.then_some(name))
     }
 
     /// This policy, with no limit that it sets above the one in `ceiling`.

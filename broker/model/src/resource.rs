@@ -89,9 +89,9 @@ impl Spec {
 
     /// A setting of it that a cluster of this version cannot store.
     pub fn setting_beyond(&self, version: ClusterVersion) -> Option<&'static str> {
-        let discard = self.policies().any(Policy::discards_dead_letters).then_some("deadLetter.strategy: Discard");
+        let of_policy = self.policies().find_map(Policy::setting_of_second_version);
         let collect = self.collect_after_removal_ms().map(|_| "collectAfterRemoval");
-        discard.or(collect).filter(|_| version < ClusterVersion::SECOND)
+        of_policy.or(collect).filter(|_| version < ClusterVersion::SECOND)
     }
 
     /// Its own policy, or those that it gives to what clients create.

@@ -7,7 +7,9 @@ use moorline_model::{Bodies, EntryIndex, QueueId};
 use serde::{Deserialize, Serialize};
 
 use crate::resume::Claim;
-use crate::{Command, Letters, Lot, MoveStep, Provenance, Refused, Resume, Route, Seq, Settlement, Standing, Terms};
+use crate::{
+    Command, Letters, Lot, MoveStep, Provenance, Refused, Resume, Route, Seq, Settlement, Standing, Terms, is_default,
+};
 
 /// Names a consumer within its stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -19,6 +21,15 @@ pub struct Reading {
     pub browse: bool,
     /// Is sent [`Event::Scan`], and dealt only what it answers that it wants.
     pub filtered: bool,
+    /// It is dealt only what those of a higher priority have no credit for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub priority: i32,
+    /// In place of its queue's consumer timeout.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeout_ms: Option<u64>,
+    /// Is sent [`Event::Activity`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hears_activity: bool,
 }
 
 /// Messages that are stored together.
@@ -168,6 +179,11 @@ pub enum Event {
     Recalled {
         consumer: ConsumerId,
     },
+    /// Whether the queue deals to the consumer, or has it stand by. A new leader says so again.
+    Activity {
+        consumer: ConsumerId,
+        active: bool,
+    },
     Synced {
         token: u64,
     },
@@ -207,11 +223,36 @@ pub struct Delivery {
     /// How often they have come back before.
     pub round: u32,
     pub dealt_unix_ms: u64,
+    /// How many of those rounds reached no client.
+    pub unsent_rounds: u32,
+}
+
+impl Delivery {
+    /// How often a client has had these messages before, with or without failing them.
+    pub fn acquisitions(&self) -> u32 {
+        self.round.saturating_sub(self.unsent_rounds).max(self.delivery_count)
+    }
 }
 
 /// Competing consumers are dealt one of these for each message, so it crosses pods without its field names.
 #[derive(Serialize, Deserialize)]
-struct SentDelivery(Seq, Seq, EntryIndex, u32, u32, u32, bool, bool, Option<Bytes>, Option<u64>, u32, u64);
+struct SentDelivery(
+    Seq,
+    Seq,
+    EntryIndex,
+    u32,
+    u32,
+    u32,
+    bool,
+    bool,
+    Option<Bytes>,
+    Option<u64>,
+    u32,
+    u64,
+    /// Since version 2.
+    #[serde(default, skip_serializing_if = "is_default")]
+    u32,
+);
 
 impl From<Delivery> for SentDelivery {
     fn from(it: Delivery) -> Self {
@@ -228,6 +269,7 @@ impl From<Delivery> for SentDelivery {
             it.expires_unix_ms,
             it.round,
             it.dealt_unix_ms,
+            it.unsent_rounds,
         )
     }
 }
@@ -246,6 +288,7 @@ impl From<SentDelivery> for Delivery {
             expires_unix_ms: it.9,
             round: it.10,
             dealt_unix_ms: it.11,
+            unsent_rounds: it.12,
         }
     }
 }

@@ -96,7 +96,7 @@ impl Relay {
                 *messages = self.consumers.get_mut(consumer)?.time_out(messages);
                 messages.first()?;
             }
-            Event::Recalled { .. } | Event::Letters(_) => {}
+            Event::Recalled { .. } | Event::Activity { .. } | Event::Letters(_) => {}
         }
         Some(event)
     }

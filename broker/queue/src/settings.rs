@@ -65,6 +65,30 @@ impl QueueSettings {
         self.is_ring() && self.dead_letters(Reason::MaxLen)
     }
 
+    /// Whether a message that finds the queue full becomes a dead letter.
+    pub(crate) fn refuses_into_letters(&self) -> bool {
+        self.limits.overflow == Some(Overflow::RejectAndDeadLetter) && self.dead_letters(Reason::MaxLen)
+    }
+
+    /// Whether a message has to find a consumer with credit as it arrives. It dies otherwise.
+    pub(crate) fn is_immediate(&self) -> bool {
+        self.ttl_ms() == Some(0)
+    }
+
+    /// A ring of no messages is a queue with a TTL of 0, but for the reason that its messages die of.
+    pub(crate) fn is_empty_ring(&self) -> bool {
+        self.is_ring() && self.limits.max_messages == Some(0)
+    }
+
+    pub(crate) fn ttl_ms(&self) -> Option<u64> {
+        if self.is_empty_ring() { Some(0) } else { self.message_ttl_ms }
+    }
+
+    /// What a ring is trimmed to.
+    pub(crate) fn ring_limits(&self) -> Limits {
+        Limits { max_messages: self.limits.max_messages.filter(|_| !self.is_empty_ring()), ..self.limits }
+    }
+
     pub(crate) fn is_exclusive(&self) -> bool {
         self.access_type == AccessType::Exclusive
     }

@@ -71,6 +71,9 @@ pub(crate) const TURN_BYTES: usize = 256 << 10;
 /// A connection waits for a sync once its `modified` outcomes have queued this much in annotations.
 pub(crate) const UNSYNCED_ANNOTATION_BYTES: usize = 1 << 20;
 
+/// How long a consumer that has met a message too large for it may take to settle the earlier ones.
+pub(crate) const LAST_OUTCOMES_TIMEOUT: Duration = Duration::from_secs(60);
+
 /// How long costly filters run for one connection before others have a turn.
 pub(crate) const FILTER_TURN: Duration = Duration::from_millis(20);
 

@@ -98,7 +98,9 @@ fn check(schema: &JSONSchemaProps, node: &Node, path: &str, faults: &mut Vec<Fau
         (Some("number"), Content::Scalar(Value::Number(_))) => None,
         (Some("number"), _) => Some("must be a number, without quotes".into()),
         // Only sizes and Kubernetes' quantities have no type.
-        (_, Content::Scalar(value)) if value.is_string() || value.as_f64().is_some_and(|number| number.fract() == 0.0) => {
+        (_, Content::Scalar(value))
+            if value.is_string() || value.as_f64().is_some_and(|number| number.fract() == 0.0) =>
+        {
             let is_size = has_rule(schema, size::EXPECTED) || schema.pattern.is_some();
             let has_form = value.as_str().zip(schema.pattern.as_ref()).is_none_or(|(text, form)| matches(form, text));
             let is_valid = has_form && Size::deserialize(value).is_ok_and(|size| size.bytes().is_ok());

@@ -51,7 +51,8 @@ impl Request {
 
     /// Reads the fields after those. An error concerns this link alone.
     pub fn read_rest(&mut self, mut fields: Fields<'_>, session: SessionId) -> Result<Attach, Error> {
-        self.sender_settle_mode = fields.read("snd-settle-mode", sender_settle_mode)?.unwrap_or(self.sender_settle_mode);
+        self.sender_settle_mode =
+            fields.read("snd-settle-mode", sender_settle_mode)?.unwrap_or(self.sender_settle_mode);
         self.receiver_settle_mode =
             fields.read("rcv-settle-mode", receiver_settle_mode)?.unwrap_or(self.receiver_settle_mode);
         let (raw_source, raw_target) = (fields.value(), fields.value());

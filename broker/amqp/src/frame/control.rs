@@ -151,7 +151,8 @@ pub(super) fn fit(error: &Error, max_frame_bytes: usize) -> definitions::Error {
     let mut room = max_frame_bytes - ENVELOPE_BYTES - condition.len();
     let info = map(error.info.iter().filter_map(|(key, value)| {
         room = room.checked_sub(key.len() + value.len() + ENTRY_OVERHEAD_BYTES)?;
-        Some((key.as_str(), primitives::Value::Symbol(Symbol::new(value))))
+        let symbol = || primitives::Value::Symbol(Symbol::new(value));
+        Some((key.as_str(), if key == "queue" { value.as_str().into() } else { symbol() }))
     }));
     definitions::Error {
         condition: ErrorCondition::Custom(Symbol::new(condition)),

@@ -125,6 +125,13 @@ pub fn has_died_of(message: &[u8], reason: &str) -> bool {
     deaths(&Sections::new(message)).any(|death| text(&death, "reason") == Some(reason))
 }
 
+/// How many deaths on the message's record had this reason.
+pub fn times_died_of(message: &[u8], reason: &str) -> u32 {
+    let of_reason = deaths(&Sections::new(message)).filter(|death| text(death, "reason") == Some(reason));
+    let counts = of_reason.filter_map(|death| death.get("count")?.as_u64());
+    counts.fold(0, u64::saturating_add).try_into().unwrap_or(u32::MAX)
+}
+
 /// Latest first. A client that sends a dead letter on may have turned the array into a list.
 pub(super) fn deaths<'a>(sections: &Sections<'a>) -> impl Iterator<Item = Entries<'a>> + use<'a> {
     let items = match sections.annotation(DEATHS).map(Value::data) {

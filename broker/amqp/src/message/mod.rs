@@ -13,7 +13,7 @@ mod view;
 #[cfg(test)]
 mod view_tests;
 
-pub use death::{Death, EXCHANGE, Passage, ROUTING_KEY, has_died_of, would_loop};
+pub use death::{Death, EXCHANGE, Passage, ROUTING_KEY, has_died_of, times_died_of, would_loop};
 pub use envelope::{Envelope, with_delivery_time};
 pub use header::Header;
 pub use rejection::{rejection_annotations, split_rejection};

@@ -116,6 +116,6 @@ fn are(count: u64) -> String {
 /// With `maxBytes`, whether a message of the usual size would no longer fit.
 fn is_full(queue: &QueueView) -> bool {
     let (live, limits) = (&queue.live, queue.limits);
-    limits.max_messages.is_some_and(|most| live.messages + queue.live.dead_letters >= most)
+    limits.max_messages.is_some_and(|most| live.messages + queue.live.dead_letters >= most.max(1))
         || limits.max_bytes.is_some_and(|most| live.bytes + live.bytes / live.messages.max(1) > most)
 }

@@ -51,7 +51,11 @@ pub async fn audit(site: Site) {
 async fn browse(site: &Site, name: &str) -> Vec<MessageId> {
     let (mut client, queue, cluster) = (Client::connect(site, name), &site.queues[name], &site.cluster);
     client.stream.send([
-        Request::Subscribe { consumer: CONSUMER, queue: queue.id, reading: Reading { browse: true, filtered: false } },
+        Request::Subscribe {
+            consumer: CONSUMER,
+            queue: queue.id,
+            reading: Reading { browse: true, ..Reading::default() },
+        },
         Request::Credit { consumer: CONSUMER, limit: u64::MAX, drain: Some(0) },
     ]);
     let (mut found, mut batch) = (Vec::new(), None::<(EntryIndex, u32, Bodies)>);

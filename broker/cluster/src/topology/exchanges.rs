@@ -11,6 +11,7 @@ use moorline_routing::rabbitmq;
 use serde::{Deserialize, Serialize};
 
 use super::{Creation, Holder, QueueKey, QueueName, QueueRecord, Topology};
+use crate::is_memory;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -67,6 +68,12 @@ impl Creation {
 impl QueueRecord {
     pub fn managed(&self) -> Option<&Managed> {
         self.creation()?.managed.as_deref()
+    }
+
+    /// Whether RabbitMQ's clients see a quorum queue. One that they did not declare is, if it outlives a restart.
+    pub fn is_quorum(&self) -> bool {
+        let lasts = || self.is_queue() && !is_memory(self.group) && self.creation().is_none_or(|made| !made.transient);
+        self.managed().map_or_else(lasts, |managed| managed.quorum)
     }
 
     pub fn bindings(&self) -> impl Iterator<Item = (&QueueBinding, &Subscription)> {

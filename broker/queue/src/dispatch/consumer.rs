@@ -8,7 +8,9 @@ use super::order;
 use crate::limits::SCAN_MESSAGES;
 use crate::queue::Queue;
 use crate::ranges::{at_most, length, within};
-use crate::{Delivery, Reading, Seq, Standing};
+use crate::{ConsumerId, Delivery, Reading, Seq, Standing, StreamId};
+
+pub(super) type ConsumerKey = (StreamId, ConsumerId);
 
 #[derive(Debug, Default)]
 pub(super) struct Consumer {
@@ -28,6 +30,10 @@ pub(super) struct Consumer {
     /// It is cancelled, and only keeps messages for a transaction.
     pub retired: bool,
     pub scanning: bool,
+    /// The first rank of its latest scan.
+    pub scans_from: u64,
+    /// What it was last told in [`Event::Activity`](crate::Event::Activity).
+    pub told_active: Option<bool>,
     /// For a filter or a browser: the ranks that it would take, if they are still waiting.
     wanted: RangeSet<u64>,
     /// For a filter: the ranks that it has yet to look at. Each leaves once, so no arrival rescans the backlog.
@@ -98,6 +104,9 @@ impl Consumer {
             && let Some(unscanned) = first_waiting(&mut self.unscanned, waiting)
         {
             let part = at_most(&unscanned, room);
+            if candidates.is_empty() {
+                self.scans_from = part.start;
+            }
             room -= length(&part);
             self.unscanned.remove(part.clone());
             self.wanted.remove(part.clone());

@@ -1,20 +1,18 @@
 //! One queue on the leader: its consumers, and where each of its messages is.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
 
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
-use super::consumer::Consumer;
+use super::consumer::{Consumer, ConsumerKey};
 use super::order::Waiting;
-use crate::limits::TIMEOUT_CHECKS_PER_MS;
+use super::rotation::Rotation;
+use super::timeouts::Timeouts;
 use crate::queue::Queue;
 use crate::ranges::{split_by, take, take_values};
-use crate::{ConsumerId, Seq, Standing, StreamId};
-
-pub(super) type ConsumerKey = (StreamId, ConsumerId);
+use crate::{Seq, Standing};
 
 /// A message is waiting, expired, unclaimed or held by one consumer. Otherwise the state has it as delayed or reserved, or the
 /// agenda has what became of it.
@@ -36,22 +34,25 @@ pub(super) struct Dealer {
     pub seniority: Vec<ConsumerKey>,
     /// The one that an exclusive queue dealt to last.
     pub active: Option<ConsumerKey>,
+    /// One of a higher priority takes over once the active consumer has settled what it holds.
+    pub is_handing_over: bool,
+    /// Whether the queue was exclusive, and who was active, when all consumers were last told of their activity.
+    pub reported: Option<(bool, Option<ConsumerKey>)>,
+    /// Earlier messages were there at the last visit, and so have had their chance in an immediate queue.
+    pub arrivals_from: Seq,
     pub with_view: Vec<ConsumerKey>,
-    /// Those with credit, next first.
-    pub line: VecDeque<ConsumerKey>,
+    pub line: Rotation,
     pub draining: Vec<ConsumerKey>,
     pub withholding: Vec<ConsumerKey>,
-    /// Nothing that is held was dealt before this.
-    pub held_since: Option<u64>,
-    timeouts_rest_until: u64,
+    pub timeouts: Timeouts,
     last_place: u64,
 }
 
 impl Dealer {
     /// `reserved` is what moves hold, which no consumer will claim.
     pub fn inherit<'a>(queue: &Queue, reserved: impl Iterator<Item = &'a Range<Seq>>) -> Self {
-        let mut dealer =
-            Self { unclaimed: queue.delivered.clone(), fresh_from: queue.backlog.next(), ..Self::default() };
+        let (unclaimed, next) = (queue.delivered.clone(), queue.backlog.next());
+        let mut dealer = Self { unclaimed, fresh_from: next, arrivals_from: next, ..Self::default() };
         reserved.for_each(|messages| dealer.unclaimed.remove(messages.clone()));
         queue.waiting().for_each(|messages| dealer.waiting.add(messages));
         dealer
@@ -71,12 +72,13 @@ impl Dealer {
             self.with_view.push(key);
         }
         self.last_place = self.last_place.max(consumer.standing.place);
-        self.held_since = consumer.held.iter().map(|(_, &since)| since).chain(self.held_since).min();
+        consumer.held.iter().for_each(|(_, &since)| self.timeouts.note_held(since, consumer.reading.timeout_ms));
+        self.reported = self.reported.filter(|_| !consumer.reading.hears_activity);
         self.consumers.insert(key, consumer);
     }
 
     pub fn cancel(&mut self, key: ConsumerKey) -> Option<Consumer> {
-        self.line.retain(|&other| other != key);
+        self.line.leave(key);
         for list in [&mut self.seniority, &mut self.with_view, &mut self.draining, &mut self.withholding] {
             list.retain(|&other| other != key);
         }
@@ -88,7 +90,7 @@ impl Dealer {
         let Some(consumer) = self.consumers.get_mut(&key).filter(|consumer| !consumer.retired) else { return false };
         (consumer.limit, consumer.drain) = (limit, drain);
         if consumer.credit() > 0 && !mem::replace(&mut consumer.in_line, true) {
-            self.line.push_back(key);
+            self.line.join(key, consumer.reading.priority);
         }
         if drain.is_some() && !self.draining.contains(&key) {
             self.draining.push(key);
@@ -133,18 +135,26 @@ impl Dealer {
         seized
     }
 
+    /// Passes over the waiting messages that came before `end`, for good.
+    pub fn expire_before(&mut self, end: Seq) {
+        self.waiting.take(&(0..end), |part| self.expired.insert(part));
+    }
+
     pub fn next_timeout(&self, queue: &Queue) -> Option<u64> {
-        Some(self.held_since?.saturating_add(queue.settings.consumer_timeout_ms?).max(self.timeouts_rest_until))
+        self.timeouts.next(queue.settings.consumer_timeout_ms)
     }
 
     /// Takes from consumers what they have held for too long.
     pub fn time_out(&mut self, queue: &Queue, unix_ms: u64) -> Vec<(ConsumerKey, Vec<Range<Seq>>)> {
-        let is_due = self.next_timeout(queue).is_some_and(|due| due <= unix_ms);
-        let Some(timeout_ms) = queue.settings.consumer_timeout_ms.filter(|_| is_due) else { return Vec::new() };
-        let (mut timed_out, mut checks) = (Vec::new(), 0);
-        self.held_since = None;
+        let mut timed_out = Vec::new();
+        if self.next_timeout(queue).is_none_or(|due| due > unix_ms) {
+            return timed_out;
+        }
+        let checks = self.consumers.values().map(|consumer| consumer.held.len() as u64 + 1).sum();
+        self.timeouts = Timeouts::after_checks(checks, unix_ms);
         for (&key, consumer) in &mut self.consumers {
-            checks += consumer.held.len() as u64 + 1;
+            let own_timeout_ms = consumer.reading.timeout_ms;
+            let timeout_ms = own_timeout_ms.or(queue.settings.consumer_timeout_ms).unwrap_or(u64::MAX);
             let is_overdue = |since: u64| consumer.withheld.is_none() && since.saturating_add(timeout_ms) <= unix_ms;
             let overdue: Vec<_> =
                 consumer.held.iter().filter(|(_, since)| is_overdue(**since)).map(|(part, _)| part.clone()).collect();
@@ -152,10 +162,9 @@ impl Dealer {
                 consumer.held.remove(messages.clone());
                 consumer.overdue.insert(messages.clone());
             }
-            self.held_since = consumer.held.iter().map(|(_, &since)| since).chain(self.held_since).min();
+            consumer.held.iter().for_each(|(_, &since)| self.timeouts.note_held(since, own_timeout_ms));
             timed_out.extend((!overdue.is_empty()).then_some((key, overdue)));
         }
-        self.timeouts_rest_until = unix_ms + 1 + checks / TIMEOUT_CHECKS_PER_MS;
         timed_out
     }
 }

@@ -1,12 +1,15 @@
 //! Deals one queue's waiting messages to its consumers.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use moorline_model::QueueId;
 
 use super::agenda::Agenda;
-use super::dealer::{ConsumerKey, Dealer};
+use super::consumer::ConsumerKey;
+use super::dealer::Dealer;
 use super::order::{arrange, messages_of};
+use super::rotation::Reservations;
 use crate::limits::{DEALING_ROUNDS, TURN_MESSAGES};
 use crate::queue::Queue;
 use crate::{Delivery, Event, StreamId};
@@ -26,7 +29,8 @@ impl Dealer {
         let (queue, unix_ms) = (table.queue, table.unix_ms);
         let exclusive = queue.settings.is_exclusive();
         let active = if exclusive { self.elect(table) } else { None };
-        if self.line.is_empty() {
+        self.report_activity(exclusive, table.events);
+        if self.line.len() == 0 {
             return self.answer_drains(table.events);
         }
         self.arrange(queue);
@@ -37,9 +41,9 @@ impl Dealer {
             _ => u64::MAX,
         };
         let mut hands = BTreeMap::<ConsumerKey, Vec<Delivery>>::new();
-        let mut passed = Vec::new();
+        let (mut passed, mut reservations) = (Vec::new(), Reservations::default());
         while self.waiting.count > 0
-            && let Some(key) = self.line.pop_front()
+            && let Some((key, priority)) = self.line.take_next()
         {
             let consumer = self.consumers.get_mut(&key).expect("the line holds only consumers");
             if consumer.credit() == 0 {
@@ -47,8 +51,13 @@ impl Dealer {
                 continue;
             }
             let stands_by = queue.settings.paused.egress || (exclusive && active != Some(key));
-            if (stands_by && !consumer.reading.browse) || !consumer.overdue.is_empty() || consumer.withheld.is_some() {
-                passed.push(key);
+            if (stands_by && !consumer.reading.browse) || !consumer.overdue.is_empty() {
+                passed.push((key, priority));
+                continue;
+            }
+            if consumer.withheld.is_some() {
+                reservations.add(priority, 0);
+                passed.push((key, priority));
                 continue;
             }
             let Some(ranks) = consumer.choose(&self.waiting.ranks, consumer.credit().min(turn)) else {
@@ -59,27 +68,35 @@ impl Dealer {
                 if !candidates.is_empty() {
                     table.events.push((key.0, Event::Scan { consumer: key.1, candidates }));
                 }
-                passed.push(key);
+                if consumer.scanning && !consumer.reading.browse {
+                    reservations.add(priority, consumer.scans_from);
+                }
+                passed.push((key, priority));
                 continue;
             };
+            let ranks = ranks.start..ranks.end.min(reservations.first_for(priority));
+            if ranks.is_empty() {
+                passed.push((key, priority));
+                continue;
+            }
             let messages = messages_of(&ranks);
             let expired = queue.expired(&messages, unix_ms);
             if !expired.is_empty() {
                 expired.iter().for_each(|part| self.waiting.take(part, |part| self.expired.insert(part)));
-                self.line.push_front(key);
+                self.line.put_back(key, priority);
                 continue;
             }
             consumer.note_dealt(ranks.clone());
             if !consumer.reading.browse {
                 consumer.held.insert(messages.clone(), unix_ms);
-                self.held_since.get_or_insert(unix_ms);
+                self.timeouts.note_held(unix_ms, consumer.reading.timeout_ms);
                 self.waiting.remove(ranks);
                 table.agenda.mark_delivered(table.id, messages.clone());
             }
             queue.describe(messages, self.fresh_from, unix_ms, hands.entry(key).or_default());
-            self.line.push_back(key);
+            self.line.join(key, priority);
         }
-        passed.into_iter().rev().for_each(|key| self.line.push_front(key));
+        passed.into_iter().rev().for_each(|(key, priority)| self.line.put_back(key, priority));
         hands.into_iter().for_each(|(key, hand)| self.hand_out(key, hand, table));
         self.answer_drains(table.events);
     }
@@ -121,9 +138,16 @@ impl Dealer {
         }
     }
 
-    /// The consumer that an exclusive queue deals to.
+    /// The consumer that an exclusive queue deals to: the most senior of the highest priority.
     fn elect(&mut self, table: &mut Table) -> Option<ConsumerKey> {
-        let place = self.seniority.iter().position(|key| !self.consumers[key].is_stuck())?;
+        let ready = self.seniority.iter().map(|key| &self.consumers[key]).enumerate().filter(|(_, it)| !it.is_stuck());
+        let (senior, incumbent) = ready.clone().next()?;
+        let (place, _) = ready.min_by_key(|(_, consumer)| Reverse(consumer.reading.priority))?;
+        self.is_handing_over = place != senior && !incumbent.held.is_empty();
+        if self.is_handing_over {
+            self.active = Some(self.seniority[senior]);
+            return None;
+        }
         let key = self.seniority[place];
         if self.active.replace(key) != Some(key) || place > 0 {
             let latest = self.consumers[&self.seniority[0]].standing.active_since_unix_ms;
@@ -133,6 +157,18 @@ impl Dealer {
             table.events.push((key.0, Event::Ranked { consumer: key.1, standing: *standing }));
         }
         Some(key)
+    }
+
+    fn report_activity(&mut self, exclusive: bool, events: &mut Vec<(StreamId, Event)>) {
+        if self.reported.replace((exclusive, self.active)) == Some((exclusive, self.active)) {
+            return;
+        }
+        for (&key, consumer) in self.consumers.iter_mut().filter(|(_, consumer)| consumer.reading.hears_activity) {
+            let active = !exclusive || self.active == Some(key);
+            if consumer.told_active.replace(active) != Some(active) {
+                events.push((key.0, Event::Activity { consumer: key.1, active }));
+            }
+        }
     }
 
     fn arrange(&mut self, queue: &Queue) {

@@ -7,8 +7,8 @@ use std::ops::Range;
 use rangemap::RangeSet;
 
 use super::Dispatcher;
-use super::consumer::Consumer;
-use super::dealer::{ConsumerKey, Dealer};
+use super::consumer::{Consumer, ConsumerKey};
+use super::dealer::Dealer;
 use super::requests::next_message;
 use super::throttle::Throttle;
 use crate::limits::GRACE_MS;
@@ -126,7 +126,7 @@ impl Dispatcher {
                 Claim { consumer: key.1, queue, messages, round, settlement: Settlement::RELEASED },
             );
         }
-        let timeout_ms = state.queues.get(&queue).and_then(|queue| queue.settings.consumer_timeout_ms);
+        let timeout_ms = reading.timeout_ms.or_else(|| state.queues.get(&queue)?.settings.consumer_timeout_ms);
         let mut timed_out = RangeSet::<Seq>::new();
         for (messages, Hold { round, since_unix_ms }) in reader.held {
             let seized = self.seize(state, (key, queue), &messages, round);

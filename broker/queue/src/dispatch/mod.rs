@@ -10,7 +10,9 @@ mod order;
 mod post;
 mod reporting;
 mod requests;
+mod rotation;
 mod throttle;
+mod timeouts;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +21,8 @@ use rustc_hash::FxHashMap;
 
 use self::agenda::Agenda;
 pub use self::agenda::{Proposal, Urgency};
-use self::dealer::{ConsumerKey, Dealer};
+use self::consumer::ConsumerKey;
+use self::dealer::Dealer;
 use self::dealing::Table;
 use self::failover::Grace;
 use self::post::Post;
@@ -120,7 +123,8 @@ impl Dispatcher {
     /// Deals what the requests, effects and time so far allow, and yields all that there is to tell the streams.
     pub fn poll_events(&mut self, state: &GroupState) -> impl Iterator<Item = (StreamId, Event)> {
         for id in self.throttle.review(state, self.unix_ms) {
-            let overflows = state.queues.get(&id).is_some_and(|queue| queue.settings.overflows_into_letters());
+            let settings = state.queues.get(&id).map(|queue| queue.settings);
+            let overflows = settings.is_some_and(|it| it.overflows_into_letters() || it.refuses_into_letters());
             // A pod's memory has a budget of its own, and its subscribers never hold a publisher up.
             self.agenda.hold_publishers(id, overflows && !state.forgiving && self.throttle.holds(id));
             self.stir_queue(id);
@@ -199,9 +203,15 @@ impl Dispatcher {
         let waits = may_overflow || !self.agenda.is_applied(dealer.returns_in_entry);
         let mut table = Table { id, queue, unix_ms: self.unix_ms, agenda: &mut self.agenda, events: &mut self.events };
         dealer.release_withheld(&mut table);
-        if !waits && !self.throttle.holds(id) {
+        if queue.settings.is_immediate() {
+            // Nothing can wait here, and what is passed over is never dealt, so no entry on its way can race the deal.
+            dealer.expire_before(dealer.arrivals_from);
+            dealer.deal(&mut table);
+            dealer.expire_before(queue.backlog.next());
+        } else if !waits && !self.throttle.holds(id) {
             dealer.deal(&mut table);
         }
+        dealer.arrivals_from = queue.backlog.next();
         if waits || !dealer.withholding.is_empty() {
             self.deferred.insert(id);
         }

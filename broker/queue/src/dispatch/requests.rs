@@ -8,8 +8,8 @@ use rangemap::{RangeMap, RangeSet};
 
 use super::Dispatcher;
 use super::agenda::Item;
-use super::consumer::Consumer;
-use super::dealer::{ConsumerKey, Dealer};
+use super::consumer::{Consumer, ConsumerKey};
+use super::dealer::Dealer;
 use crate::ranges::{count, longest_held, take, take_values};
 use crate::resume::Claim;
 use crate::{
@@ -251,8 +251,9 @@ impl Dispatcher {
         mut take_held: impl FnMut(&mut RangeMap<Seq, u64>, &Range<Seq>),
     ) -> Option<QueueId> {
         let queue = *self.queue_of.get(&key)?;
-        let consumer = self.dealers.get_mut(&queue)?.consumers.get_mut(&key)?;
-        if !consumer.overdue.is_empty() {
+        let dealer = self.dealers.get_mut(&queue)?;
+        let consumer = dealer.consumers.get_mut(&key)?;
+        if !consumer.overdue.is_empty() || dealer.is_handing_over {
             messages.iter().for_each(|part| take(&mut consumer.overdue, part, drop));
             self.stirred.insert(queue);
         }

@@ -43,6 +43,9 @@ pub(crate) struct Queue {
     /// How often each message has come back, for whatever reason. It tells a consumer's claim from a stale one.
     #[serde(skip_serializing_if = "is_default", with = "crate::packed::range_map")]
     pub rounds: RangeMap<Seq, u32>,
+    /// In how many of those rounds it was never sent to its consumer. Since version 2.
+    #[serde(skip_serializing_if = "is_default", with = "crate::packed::range_map")]
+    unsent_rounds: RangeMap<Seq, u32>,
     /// What the subscription's filter has yet to be applied to.
     #[serde(skip_serializing_if = "is_default")]
     unfiltered: RangeSet<Seq>,
@@ -82,7 +85,7 @@ impl Queue {
 
     pub fn footprint_bytes(&self) -> u64 {
         let notes = self.failures.len() + self.excused.len() + self.rounds.len() + self.priorities.len();
-        let notes = notes + self.intake.sources();
+        let notes = notes + self.unsent_rounds.len() + self.intake.sources();
         let notes = notes as u64 + self.expiries.stretches() + self.delays.stretches();
         let letters = self.outbox.as_ref().map_or(0, |outbox| outbox.letters.footprint_bytes());
         size_of::<Self>() as u64 + self.backlog.footprint_bytes() + letters + notes * MESSAGE_OVERHEAD_BYTES
@@ -178,9 +181,11 @@ impl Queue {
             let expiry = self.expiries.within(part.clone()).next();
             let expiry = narrow(part, expiry);
             let (failures, round) = (narrow_by(part, &self.failures), narrow_by(part, &self.rounds));
-            (inherited, unfiltered, expiry, failures, round, self.annotations.narrow(part))
+            let unsent = narrow_by(part, &self.unsent_rounds);
+            (inherited, unfiltered, expiry, failures, round, unsent, self.annotations.narrow(part))
         };
-        for (part, (inherited, unfiltered, expiry, failures, round, annotations)) in split(messages, history) {
+        let ttl_ends = |arrived| self.ttl_ends(arrived).filter(|_| !self.settings.is_immediate());
+        for (part, (inherited, unfiltered, expiry, failures, round, unsent, annotations)) in split(messages, history) {
             out.extend(self.backlog.locate(part).map(|(messages, arrival)| Delivery {
                 messages,
                 entry: arrival.entry,
@@ -190,9 +195,10 @@ impl Queue {
                 first_acquirer: failures.is_none() && !inherited,
                 unfiltered,
                 annotations: annotations.cloned(),
-                expires_unix_ms: expiry.into_iter().chain(self.ttl_ends(arrival.unix_ms)).min(),
+                expires_unix_ms: expiry.into_iter().chain(ttl_ends(arrival.unix_ms)).min(),
                 round: round.unwrap_or(0),
                 dealt_unix_ms: unix_ms,
+                unsent_rounds: unsent.unwrap_or(0),
             }));
         }
     }
@@ -215,6 +221,7 @@ impl Queue {
         self.failures.remove(messages.clone());
         self.excused.remove(messages.clone());
         self.rounds.remove(messages.clone());
+        self.unsent_rounds.remove(messages.clone());
         self.priorities.remove(messages.clone());
         self.expiries.remove(&messages);
         self.delays.remove(&messages);

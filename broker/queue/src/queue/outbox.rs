@@ -7,8 +7,8 @@ use moorline_model::{ClusterVersion, QueueId};
 use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 
-use super::Queue;
 use super::annotations::Annotations;
+use super::{Queue, Ration};
 use crate::backlog::{Amount, Arrival, Backlog};
 use crate::effect::Journal;
 use crate::limits::{LETTER_SOURCES, OFFER, OUTBOX, QUEUE_ANNOTATION_BYTES, STALLED_OUTBOX_MS};
@@ -30,6 +30,11 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
+    /// A queue gets one with its first dead letter.
+    fn of(queues: &mut Option<Box<Self>>, unix_ms: u64) -> &mut Self {
+        queues.get_or_insert_with(|| Box::new(Self { since_unix_ms: unix_ms, ..Self::default() }))
+    }
+
     /// The oldest letters, up to the first hole that a repair has left.
     pub fn numbers(&self) -> Option<Range<u64>> {
         self.letters.present().first().cloned()
@@ -86,6 +91,18 @@ impl Queue {
         journal.dropped(messages);
     }
 
+    /// Makes a dead letter of a message that found the queue full, if its settings ask for that. While the target takes
+    /// none, the refusal has to do.
+    pub fn post_refused(&mut self, arrival: Arrival, size: u32, ration: Option<Ration>, journal: &mut Journal) {
+        if self.settings.refuses_into_letters() && !self.outbox_is_backed_up(ration, journal) {
+            let outbox = Outbox::of(&mut self.outbox, journal.unix_ms);
+            let numbers = outbox.letters.push(arrival, &[size]);
+            outbox.reasons.insert(numbers, Reason::MaxLen);
+            journal.totals.dead_lettered += 1;
+            journal.effects.push(Effect::DeadLettered { queue: journal.queue });
+        }
+    }
+
     /// The oldest dead letters, if there are any.
     pub fn offer(&self, id: QueueId) -> Option<Letters> {
         let outbox = self.outbox.as_ref()?;
@@ -106,8 +123,7 @@ impl Queue {
 
     fn post(&mut self, messages: Range<Seq>, reason: Reason, journal: &mut Journal) {
         let unix_ms = journal.unix_ms;
-        let outbox =
-            self.outbox.get_or_insert_with(|| Box::new(Outbox { since_unix_ms: unix_ms, ..Outbox::default() }));
+        let outbox = Outbox::of(&mut self.outbox, unix_ms);
         let first = outbox.letters.next();
         for (part, arrival) in self.backlog.locate(messages.clone()) {
             outbox.letters.push(Arrival { unix_ms, ..arrival }, &self.backlog.sizes(part).collect::<Vec<_>>());

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use moorline_model::ClusterVersion;
 use rangemap::RangeMap;
 
 use super::Queue;
@@ -53,7 +54,12 @@ impl Queue {
     fn requeue(&mut self, messages: Range<Seq>, how: &Requeue, least_delay_ms: u64, journal: &mut Journal) {
         self.delivered.remove(messages.clone());
         raise(&mut self.rounds, messages.clone(), 1);
-        let Requeue::Seen { failed, excused, annotations } = how else { return self.put_back(messages, 0, journal) };
+        let Requeue::Seen { failed, excused, annotations } = how else {
+            if journal.version >= ClusterVersion::SECOND {
+                raise(&mut self.unsent_rounds, messages.clone(), 1);
+            }
+            return self.put_back(messages, 0, journal);
+        };
         raise(&mut self.failures, messages.clone(), u32::from(*failed));
         if *excused {
             raise(&mut self.excused, messages.clone(), u32::from(*failed));

@@ -64,8 +64,9 @@ impl Queue {
             || (self.settings.dead_lettering == DeadLettering::Fallback
                 && ration.is_none()
                 && !letters.exceeds(most_of(&self.settings.limits)));
+        let limits = if can_push_out { self.settings.ring_limits() } else { self.settings.limits };
         Room {
-            limits: ration.map_or(self.settings.limits, |ration| self.rationed_limits(ration, next_size)),
+            limits: ration.map_or(limits, |ration| self.rationed_limits(limits, ration, next_size)),
             paused: self.settings.paused.ingress,
             makes_room: self.settings.is_ring() && can_push_out,
             taken: self.backlog.amount().plus(letters),
@@ -83,12 +84,13 @@ impl Queue {
 
     /// Whether the waiting letters count against the limits. Version 1 dropped letters where this now holds them.
     fn letters_count(&self, ration: Option<Ration>, journal: &Journal) -> bool {
+        // If refused messages counted, a steady publisher's would keep the queue full for good.
         ration.is_some()
-            || self.settings.dead_lettering == DeadLettering::AtLeastOnce
+            || (self.settings.dead_lettering == DeadLettering::AtLeastOnce && !self.settings.refuses_into_letters())
             || (journal.version >= ClusterVersion::SECOND && self.outbox_is_backed_up(ration, journal))
     }
 
-    fn outbox_is_backed_up(&self, ration: Option<Ration>, journal: &Journal) -> bool {
+    pub(super) fn outbox_is_backed_up(&self, ration: Option<Ration>, journal: &Journal) -> bool {
         let stalls = self.outbox.as_ref().and_then(|outbox| outbox.stalls_unix_ms());
         stalls.is_some_and(|at| ration.is_some() || at <= journal.unix_ms || self.dead_letters().exceeds(OUTBOX))
     }
@@ -109,10 +111,10 @@ impl Queue {
         }
     }
 
-    fn rationed_limits(&self, ration: Ration, next_size: u32) -> Limits {
+    fn rationed_limits(&self, limits: Limits, ration: Ration, next_size: u32) -> Limits {
         // A consumer that keeps up can have one message that is larger than its share.
         let alone = if self.backlog.messages() == 0 { ration.room_bytes.min(next_size.into()) } else { 0 };
-        let (bytes, limits) = (ration.share_bytes.max(alone), self.settings.limits);
+        let bytes = ration.share_bytes.max(alone);
         let lower = |own: Option<u64>, ration: u64| Some(own.map_or(ration, |own| own.min(ration)));
         Limits {
             max_bytes: lower(limits.max_bytes, bytes),

@@ -23,14 +23,15 @@ impl Queue {
         [by_ttl, self.expiries.first_time(), self.delays.first_time()].into_iter().flatten().min()
     }
 
-    /// The parts of `messages`, which are all present, that have expired. They may overlap.
+    /// The parts of `messages`, which are all present, that have expired. They may overlap. Which have had
+    /// their chance in an immediate queue, only its dealer knows.
     pub fn expired(&self, messages: &Range<Seq>, unix_ms: u64) -> Vec<Range<Seq>> {
         let mut expired = Vec::new();
         if self.expiries.first_time().is_some_and(|first| first <= unix_ms) {
             expired
                 .extend(self.expiries.within(messages.clone()).filter(|&(_, at)| at <= unix_ms).map(|(part, _)| part));
         }
-        if self.settings.message_ttl_ms.is_some() {
+        if self.settings.message_ttl_ms.is_some() && !self.settings.is_immediate() {
             let is_over = |arrived| self.ttl_ends(arrived).is_some_and(|ends| ends <= unix_ms);
             let runs = self.backlog.locate(messages.clone());
             expired.extend(runs.filter(|(_, arrival)| is_over(arrival.unix_ms)).map(|(part, _)| part));
@@ -52,7 +53,8 @@ impl Queue {
                 self.expiries.remove(&messages);
                 self.lapsed.insert(messages);
             } else {
-                self.bury(self.backlog.fitting(messages, room), Reason::Expired, journal);
+                let reason = if self.settings.is_empty_ring() { Reason::MaxLen } else { Reason::Expired };
+                self.bury(self.backlog.fitting(messages, room), reason, journal);
             }
         }
         for _ in 0..ADVANCE_STEPS {
@@ -65,7 +67,7 @@ impl Queue {
     }
 
     pub(super) fn ttl_ends(&self, arrived_unix_ms: u64) -> Option<u64> {
-        self.settings.message_ttl_ms.map(|ttl_ms| arrived_unix_ms.saturating_add(ttl_ms))
+        self.settings.ttl_ms().map(|ttl_ms| arrived_unix_ms.saturating_add(ttl_ms))
     }
 
     pub(super) fn undelayed(&self, messages: Range<Seq>) -> impl Iterator<Item = Range<Seq>> {
@@ -75,7 +77,7 @@ impl Queue {
 
     /// The first messages at or after `from` that no consumer holds, with the end of the queue's TTL for them.
     fn next_by_ttl(&self, from: Seq) -> Option<(Range<Seq>, u64)> {
-        self.settings.message_ttl_ms?;
+        self.settings.ttl_ms()?;
         let (messages, arrival) = self.backlog.locate(self.first_unheld(from..ALL.end)?).next()?;
         Some((messages, self.ttl_ends(arrival.unix_ms)?))
     }

@@ -166,6 +166,11 @@ impl GroupState {
                 route.start += fitting as u32;
             }
             if let Some(reason) = refusal {
+                // A refused dead letter is still its source's.
+                if batch.letters.is_none() && matches!(reason, Refusal::MaxMessages(_) | Refusal::MaxBytes(_)) {
+                    let arrival = Arrival { ordinal: batch.arrival.ordinal + route.start, ..batch.arrival };
+                    queue.post_refused(arrival, batch.sizes[route.start as usize], self.ration, journal);
+                }
                 refuse(refused, id, route.start..route.start + 1, reason);
                 route.start += 1;
             }

@@ -198,7 +198,7 @@ impl GroupState {
                 journal.effects.push(Effect::Configured { queue: id });
                 self.change(id, journal, |queue, journal| match settings.ended {
                     true => queue.discard_messages(journal),
-                    false => queue.trim(&settings.limits, journal),
+                    false => queue.trim(&settings.ring_limits(), journal),
                 });
             } else if let Some(depth) = self.queues.remove(&id).map(|queue| queue.depth()) {
                 self.restored.remove(&id);

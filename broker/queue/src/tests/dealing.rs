@@ -97,7 +97,7 @@ fn a_filter_gets_a_returned_message_before_those_behind_it() {
 #[test]
 fn a_browser_sees_each_message_once_and_takes_none() {
     let mut rig = Rig::new(AccessType::Exclusive, Limits::default());
-    rig.subscribe(1, Reading { browse: true, filtered: false }, 10);
+    rig.subscribe(1, Reading { browse: true, ..PLAIN }, 10);
     rig.publish(&["a", "b"]);
     rig.subscribe(2, PLAIN, 2);
     assert_eq!(rig.bodies(2), ["a", "b"]);

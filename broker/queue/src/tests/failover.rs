@@ -181,7 +181,7 @@ fn a_scan_that_is_out_is_not_doubled_and_a_browser_keeps_its_place() {
     for fault in FAULTS {
         let mut rig = Rig::competing();
         rig.publish(&["no", "yes"]);
-        rig.subscribe(102, Reading { browse: true, filtered: false }, 1);
+        rig.subscribe(102, Reading { browse: true, ..PLAIN }, 1);
         rig.subscribe(FAR, FILTERED, 9);
         fault(&mut rig);
         rig.reconnect(FAR_POD);

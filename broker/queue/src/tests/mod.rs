@@ -3,10 +3,12 @@ mod chaos;
 mod client;
 mod dealing;
 mod failover;
+mod immediate;
 mod letters;
 mod limits;
 mod moves;
 mod outcomes;
+mod priority;
 mod properties;
 mod reading;
 mod rig;
@@ -30,8 +32,8 @@ const QUEUE: QueueId = QueueId(7);
 const TARGET: QueueId = QueueId(8);
 const PUBLISHER: u64 = 1000;
 const CONSUMER: ConsumerId = ConsumerId(0);
-const PLAIN: Reading = Reading { browse: false, filtered: false };
-const FILTERED: Reading = Reading { browse: false, filtered: true };
+const PLAIN: Reading = Reading { browse: false, filtered: false, priority: 0, timeout_ms: None, hears_activity: false };
+const FILTERED: Reading = Reading { filtered: true, ..PLAIN };
 
 fn competing() -> QueueSettings {
     QueueSettings { access_type: AccessType::NonExclusive, ..QueueSettings::default() }

@@ -11,14 +11,13 @@ use crate::limits::{MAX_DELIVERY_LIMIT, MAX_DURATION_HOURS, MAX_KEY_BYTES, MAX_M
 pub fn validate_policy(path: &str, policy: &Policy) -> Result<(), Invalid> {
     let limits = policy.limits;
     let counts = [
-        ("maxMessages", limits.max_messages),
         ("maxBytes", limits.max_bytes),
         ("maxMessageBytes", limits.max_message_bytes),
         ("maxConsumers", limits.max_consumers),
     ];
     at_least_one(path, &counts)?;
     message_size(path, limits.max_message_bytes)?;
-    duration(path, "messageTTL", policy.message_ttl_ms)?;
+    duration(path, "messageTTL", policy.message_ttl_ms.filter(|&ttl_ms| ttl_ms > 0))?;
     duration(path, "consumerTimeout", policy.consumer_timeout_ms)?;
     require(
         policy.delivery_limit.is_none_or(|limit| (-1..=MAX_DELIVERY_LIMIT).contains(&limit)),

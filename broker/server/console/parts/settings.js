@@ -9,6 +9,13 @@ import { queueLink } from "./queue.js";
 /** @import {Child} from "../core/dom.js" */
 /** @import {Details, Filter, Long, Target} from "../core/types.js" */
 
+/** @type {Record<string, string>} */
+const WHEN_FULL = {
+  Reject: "Refuses new messages",
+  DropOldest: "Drops the oldest",
+  RejectAndDeadLetter: "Refuses new messages, and makes dead letters of them",
+};
+
 /** @param {Details} queue */
 export function resourceOf({ kind, namespace, resource }) {
   return `${kind === "queue" ? "Queue" : "TopicEndpoint"} ${namespace}/${resource}`;
@@ -42,7 +49,7 @@ export function settingsCards(queue) {
     ["Access", settings.access_type === "Exclusive" ? "Exclusive: one consumer at a time" : "Shared among consumers"],
     ["Most messages", limits.maxMessages === undefined ? "No limit" : count(limits.maxMessages)],
     ["Most bytes", limits.maxBytes === undefined ? "No limit" : bytes(limits.maxBytes)],
-    ["When full", hasBound && (limits.overflow === "DropOldest" ? "Drops the oldest" : "Refuses new messages")],
+    ["When full", hasBound && WHEN_FULL[limits.overflow ?? "Reject"]],
     ["Largest message", limits.maxMessageBytes !== undefined && bytes(limits.maxMessageBytes)],
     ["Most consumers", limits.maxConsumers !== undefined && count(limits.maxConsumers)],
     ["Time to live", period(settings.message_ttl_ms)],

@@ -112,14 +112,15 @@ impl Broker {
 
 /// The record as a cluster of this version can take it in, or why it cannot.
 fn fit_for(mut record: QueueRecord, version: ClusterVersion) -> Result<QueueRecord, String> {
-    let discards = match &mut record.holder {
+    let policies = match &mut record.holder {
         Holder::Declared(declaration) => {
             declaration.collects_until_unix_ms = None;
-            declaration.policy.discards_dead_letters()
+            vec![&declaration.policy]
         }
-        Holder::Client(made) => made.topic_policy.discards_dead_letters() || made.template.discards_dead_letters(),
+        Holder::Client(made) => vec![&made.topic_policy, &made.template, &made.asked],
     };
-    if version < ClusterVersion::SECOND && (discards || record.has_ended()) {
+    let is_newer = policies.iter().any(|policy| policy.setting_of_second_version().is_some());
+    if version < ClusterVersion::SECOND && (is_newer || record.has_ended()) {
         return Err(format!("{}: it needs a newer cluster version than {version}", name_of(&record.key)));
     }
     Ok(record.migrated())

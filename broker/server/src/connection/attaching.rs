@@ -13,10 +13,10 @@ use super::consumer::Consumer;
 use super::isolation::suspect_count;
 use super::links::{Link, LinkKind};
 use super::publisher::Publisher;
+use super::rabbitmq::{RabbitMqReceiver, asked_reading};
 use super::scanner::{Scanner, Sieve};
 use super::unsettled::{LinkEnd, default_requeue};
 use crate::directory::Node;
-use crate::management::default_labels;
 use crate::refusal::{invalid, profile_removed};
 use crate::registry::{AttachLink, Attached, Parting, Purpose};
 
@@ -104,6 +104,7 @@ impl Conversation {
     async fn attach(&mut self, link: LinkId, attach: &Attach) -> Result<(), Error> {
         let source = attach.source.as_ref().filter(|_| attach.role == Role::Receiver);
         let (spec, applied) = read_filters(source.map_or(&[], |source| &source.filters)).map_err(invalid)?;
+        let asked = source.map(|_| asked_reading(attach)).transpose()?.unwrap_or_default();
         let filter = self.wire.during(self.evaluator.compile(&spec)).await?;
         let call = AttachLink::new(self.client.identity.clone(), link, attach.clone(), spec.clone(), applied);
         let broker = self.broker.clone();
@@ -119,10 +120,11 @@ impl Conversation {
             }
             Purpose::Consume { queue, group, browse, filters } => {
                 let mut consumer = Consumer::new(self.links.consumer_id(link), link, group, queue);
-                consumer.browse = browse;
-                let limit = broker.directory.read().node(queue).and_then(|node| node.record.settings().delivery_limit);
+                let record = broker.directory.read().node(queue).map(|node| node.record.clone());
+                let limit = record.as_ref().and_then(|record| record.settings().delivery_limit);
                 consumer.suspect_count = suspect_count(limit.filter(|_| !browse));
-                consumer.default_annotations = default_labels(&self.broker, source);
+                let compatible = source.zip(record.as_deref()).filter(|_| broker.rabbitmq_compat);
+                consumer.rabbitmq = compatible.and_then(|(source, record)| RabbitMqReceiver::of(source, record));
                 consumer.default_requeue = default_requeue(source.and_then(|source| source.default_outcome.as_ref()));
                 let filtered = filters && !spec.is_empty();
                 if filtered {
@@ -132,10 +134,12 @@ impl Conversation {
                     let sieve = Sieve { filter, no_local: spec.no_local, group, memory, client, evaluator };
                     consumer.scanner = Some(Scanner::new(sieve));
                 }
-                self.lines.push(
-                    group,
-                    Request::Subscribe { consumer: consumer.id, queue, reading: Reading { browse, filtered } },
-                );
+                let hears_activity = consumer.rabbitmq.as_ref().is_some_and(|receiver| receiver.is_quorum);
+                consumer.reading = match browse {
+                    true => Reading { browse, filtered, ..Reading::default() },
+                    false => Reading { filtered, hears_activity, ..asked },
+                };
+                self.lines.push(group, Request::Subscribe { consumer: consumer.id, queue, reading: consumer.reading });
                 LinkKind::Consumer(consumer)
             }
             Purpose::Lookup => LinkKind::Lookup,
@@ -143,7 +147,9 @@ impl Conversation {
         // The profile may have changed during the wait, when the link was not yet there to be checked.
         self.evictions.extend(binding.check(&self.profile, &broker.directory.read()).err().map(|error| (link, error)));
         self.links.insert(Link { id: link, kind, binding });
-        if let Some(&mut Consumer { queue, group, browse: false, .. }) = self.links.consumer(link) {
+        if let Some(&mut Consumer { queue, group, reading: Reading { browse: false, .. }, .. }) =
+            self.links.consumer(link)
+        {
             self.claim_seniority(queue, group).await;
         }
         let max_message_bytes = self.profile.limits.max_message_bytes;

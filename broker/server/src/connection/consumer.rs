@@ -3,15 +3,15 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use bytes::Bytes;
 use moorline_amqp::{Connection, LinkId, SendError, Stamp};
 use moorline_cluster::{Group, unix_ms};
 use moorline_model::{Bodies, EntryIndex, GroupId, QueueId};
-use moorline_queue::{ConsumerId, Delivery, Request, Requeue, Seq, Settlement};
+use moorline_queue::{ConsumerId, Delivery, Reading, Request, Requeue, Seq, Settlement};
 use rangemap::RangeSet;
 
 use super::isolation::{Admission, Isolation};
 use super::lines::Lines;
+use super::rabbitmq::{History, RabbitMqReceiver};
 use super::scanner::Scanner;
 use super::unsent::Unsent;
 use super::unsettled::Unsettled;
@@ -24,7 +24,7 @@ pub(super) struct Consumer {
     pub link: LinkId,
     pub group: GroupId,
     pub queue: QueueId,
-    pub browse: bool,
+    pub reading: Reading,
     pub scanner: Option<Scanner>,
     /// How its source's default outcome wants unsettled deliveries to go back.
     pub default_requeue: Option<Requeue>,
@@ -32,8 +32,9 @@ pub(super) struct Consumer {
     pub rolled_back: bool,
     /// The delivery count from which a message is sent in [`Isolation`].
     pub suspect_count: u32,
-    /// See [`Stamp::defaults`].
-    pub default_annotations: Option<Bytes>,
+    pub rabbitmq: Option<RabbitMqReceiver>,
+    /// It has met a message that is too large for its link, which ends once the earlier ones are settled.
+    is_ending: bool,
     /// Whether it is in its connection's line for a turn.
     pub in_line: bool,
     /// Until then it is sent no message that has been out before.
@@ -71,7 +72,7 @@ pub(super) enum Turn {
     Load(EntryIndex, u32),
     /// The next message, at this position, has to pass the subscription's filter first.
     Filter(Bodies, u32),
-    Failed(SendError),
+    TooLarge(SendError),
 }
 
 impl Consumer {
@@ -81,12 +82,13 @@ impl Consumer {
             link,
             group,
             queue,
-            browse: false,
+            reading: Reading::default(),
             scanner: None,
             default_requeue: None,
             rolled_back: false,
             suspect_count: u32::MAX,
-            default_annotations: None,
+            rabbitmq: None,
+            is_ending: false,
             in_line: false,
             rests_until: None,
             unsent: Unsent::default(),
@@ -103,7 +105,7 @@ impl Consumer {
 
     /// Its queue, if what it did can have made dead letters there.
     pub fn used_queue(&self) -> Option<QueueId> {
-        (!self.browse && self.dealt > 0).then_some(self.queue)
+        (!self.reading.browse && self.dealt > 0).then_some(self.queue)
     }
 
     pub fn has_unsettled(&self) -> bool {
@@ -118,7 +120,7 @@ impl Consumer {
 
     /// Gives back what it was dealt and has not sent. A browser holds nothing, and would not be dealt it again.
     pub fn recall(&mut self, lines: &mut Lines) {
-        while !self.browse && self.unsent.count() > 0 {
+        while !self.reading.browse && self.unsent.count() > 0 {
             self.skip(u64::MAX, UNSENT, lines);
         }
         self.drain = Drain::NotAsked;
@@ -164,6 +166,7 @@ impl Consumer {
     /// The client has sent a flow, which an earlier drain's answer says nothing about.
     pub fn note_flow(&mut self) {
         (self.drain, self.rests_until) = (Drain::NotAsked, None);
+        self.rabbitmq.iter_mut().for_each(RabbitMqReceiver::note_flow);
     }
 
     /// Takes the batch that [`Turn::Load`] asked for. Without one, the message was dropped after it was dealt.
@@ -186,7 +189,7 @@ impl Consumer {
     }
 
     pub fn settle(&mut self, messages: Range<Seq>, settlement: Settlement, lines: &mut Lines) {
-        if !self.browse {
+        if !self.reading.browse {
             self.unsettled.remove(messages.clone());
             lines.push(self.group, Request::Settle { consumer: self.id, messages, settlement });
         }
@@ -215,7 +218,11 @@ impl Consumer {
     /// Sends what it can within one turn. Also returns how many messages that was.
     pub fn take_turn(&mut self, engine: &mut Connection, lines: &mut Lines, isolation: &mut Isolation) -> (Turn, u64) {
         let (mut sent_count, mut sent_bytes, mut now_unix_ms) = (0, 0, None);
+        self.rabbitmq.iter_mut().for_each(|receiver| receiver.report_activity(self.link, engine));
         let turn = loop {
+            if self.is_ending {
+                break Turn::Finished;
+            }
             let Some(next) = self.unsent.next().filter(|_| engine.can_send(self.link)) else { break Turn::Finished };
             if sent_bytes >= TURN_BYTES {
                 break Turn::Unfinished;
@@ -245,11 +252,18 @@ impl Consumer {
                 Admission::All if !unfiltered => bodies.len(),
                 Admission::All | Admission::One => position + 1,
             };
-            let (annotations, defaults) = (next.annotations.as_deref(), self.default_annotations.as_deref());
+            let (annotations, defaults) = (next.annotations.as_deref(), self.rabbitmq.as_ref().map(|it| &*it.labels));
+            let tells_history = !first_acquirer && self.rabbitmq.as_ref().is_some_and(|receiver| receiver.is_quorum);
             let stamp = Stamp { delivery_count, first_acquirer, remaining_ms, annotations, defaults };
             let (mut count, mut fault) = (0, None);
             for (token, position) in next.messages.clone().zip(position..end) {
                 let message = bodies.get(position);
+                let history = tells_history.then(|| History::of(next, message));
+                let stamp = history.as_ref().map_or(stamp, |History { delivery_count, annotations }| Stamp {
+                    delivery_count: *delivery_count,
+                    annotations: annotations.as_deref(),
+                    ..stamp
+                });
                 fault = engine.send(self.link, token, message, stamp).err();
                 if fault.is_some() {
                     break;
@@ -261,14 +275,17 @@ impl Consumer {
                 (sent_count, self.rolled_back) = (sent_count + count, false);
                 if engine.sends_settled(self.link) {
                     self.settle(sent, Settlement::Accepted, lines);
-                } else if !self.browse {
+                } else if !self.reading.browse {
                     self.unsettled.insert(sent, expires_unix_ms);
                 }
             }
             match fault {
                 None => {}
                 Some(SendError::Blocked) => break Turn::Finished,
-                Some(error) => break Turn::Failed(error),
+                Some(error @ SendError::TooLarge { .. }) => {
+                    self.is_ending = true;
+                    break Turn::TooLarge(error);
+                }
             }
         };
         // Kept until the next turn, it would be memory that no cache accounts for.
@@ -279,9 +296,9 @@ impl Consumer {
 
     /// Keeps what the group may deal equal to what the client will take.
     fn balance_credit(&mut self, engine: &mut Connection, lines: &mut Lines) {
-        let credit = u64::from(engine.credit(self.link).min(UNSENT_MESSAGES));
+        let credit = if self.is_ending { 0 } else { u64::from(engine.credit(self.link).min(UNSENT_MESSAGES)) };
         // The client took credit back, and other consumers should have what it no longer wants.
-        while !self.browse
+        while !self.reading.browse
             && let Some(excess) = self.unsent.take_beyond(credit)
         {
             self.settle(excess, UNSENT, lines);

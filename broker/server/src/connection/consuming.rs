@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use moorline_amqp::limits::PAUSE_TRANSFERS_OUTPUT_BYTES;
-use moorline_amqp::message::rejection_annotations;
+use moorline_amqp::message::{rejection_annotations, with_delivery_time};
 use moorline_amqp::{Error, LinkId, Outcome, TransactionId, condition};
 use moorline_cluster::unix_ms;
 use moorline_model::GroupId;
@@ -16,6 +16,7 @@ use super::Conversation;
 use super::consumer::Turn;
 use super::links::{Link, LinkKind};
 use super::transaction::{Enlisted, unknown_transaction};
+use crate::limits::LAST_OUTCOMES_TIMEOUT;
 use crate::refusal::storage_failed;
 
 /// Deliveries that the client keeps until their removal is synced.
@@ -24,6 +25,13 @@ pub(super) struct Awaited {
     sync: u64,
     link: LinkId,
     messages: Range<Seq>,
+}
+
+/// A link that is detached once its client has settled what it has, or at the deadline.
+pub(super) struct Ending {
+    link: LinkId,
+    error: Error,
+    deadline: Instant,
 }
 
 impl Conversation {
@@ -80,14 +88,33 @@ impl Conversation {
                     self.line_up(link);
                     break;
                 }
-                Turn::Failed(error) => {
-                    self.evictions.push((link, Error::new(condition::MESSAGE_SIZE_EXCEEDED, error.to_string())));
+                Turn::TooLarge(error) => {
+                    let description = format!("{error}: raise the receiver's max-message-size");
+                    let error = Error::new(condition::MESSAGE_SIZE_EXCEEDED, description);
+                    self.ending.push(Ending { link, error, deadline: Instant::now() + LAST_OUTCOMES_TIMEOUT });
                 }
             }
         }
+        self.review_ending();
         self.review_isolation();
         if delivered > 0 {
             self.broker.counters.delivered.fetch_add(delivered, Ordering::Relaxed);
+        }
+    }
+
+    /// A detach would give back what the client is still working on, and it would get that again at each attach.
+    fn review_ending(&mut self) {
+        for ending in std::mem::take(&mut self.ending) {
+            let Some(consumer) = self.links.consumer(ending.link) else { continue };
+            let is_busy = consumer.has_unsettled() || !self.transactions.held_by(consumer.id).is_empty();
+            if is_busy && Instant::now() < ending.deadline {
+                self.alarm.set(ending.deadline);
+                self.ending.push(ending);
+            } else {
+                // Counted, so that a client that is never in time does not go round for ever.
+                consumer.default_requeue = Some(Requeue::FAILED);
+                self.evictions.push((ending.link, ending.error));
+            }
         }
     }
 
@@ -152,7 +179,7 @@ impl Conversation {
         let (settlement, annotation_bytes) = settlement_for(outcome);
         self.unsynced_annotation_bytes += annotation_bytes;
         let late = consumer.take_overdue(&messages);
-        if let Some(id) = transaction.filter(|_| !consumer.browse) {
+        if let Some(id) = transaction.filter(|_| !consumer.reading.browse) {
             if !self.transactions.ledger.is_open(id) {
                 return self.evictions.push((link, unknown_transaction()));
             }
@@ -166,7 +193,7 @@ impl Conversation {
             self.wire.engine.settle_outgoing_as(link, messages, Some(&Outcome::Released));
         }
         // Our settlement tells the client that the message will not come back. A requeued one is meant to.
-        let removes = !consumer.browse && !matches!(settlement, Settlement::Requeued(_));
+        let removes = !consumer.reading.browse && !matches!(settlement, Settlement::Requeued(_));
         consumer.settle(messages.clone(), settlement, &mut self.lines);
         if awaits_settlement && removes {
             let (group, sync) = (consumer.group, self.lines.next_sync(consumer.group));
@@ -198,6 +225,7 @@ fn settlement_for(outcome: Outcome) -> (Settlement, usize) {
         }
         Outcome::Released => (Settlement::Requeued(Requeue::RELEASED), 0),
         Outcome::Modified { failed, undeliverable_here, annotations } => {
+            let annotations = annotations.map(|map| with_delivery_time(&map, unix_ms).unwrap_or(map));
             let annotations = annotations.filter(|map| map.len() <= MESSAGE_ANNOTATION_BYTES);
             let bytes = annotations.as_ref().map_or(0, |map| map.len());
             if undeliverable_here {

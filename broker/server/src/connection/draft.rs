@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use moorline_amqp::Envelope;
+use moorline_cluster::unix_ms;
 use moorline_model::{BodiesBuilder, GroupId, QueueId};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
 use moorline_queue::{Batch, Route, Terms};
@@ -43,7 +44,7 @@ pub(super) struct Draft {
 /// What a message asks of its queues.
 #[inline]
 pub(super) fn terms_of(envelope: &Envelope) -> Terms {
-    let Envelope { header, expiry_unix_ms, due_unix_ms, .. } = *envelope;
+    let (Envelope { header, expiry_unix_ms, .. }, due_unix_ms) = (*envelope, envelope.due(unix_ms));
     // Several clients send a TTL of zero for none.
     let ttl_ms = header.ttl_ms.filter(|&ttl_ms| ttl_ms > 0);
     Terms { priority: header.priority, ttl_ms, expires_unix_ms: expiry_unix_ms, due_unix_ms }

@@ -19,6 +19,7 @@ mod pace;
 mod publisher;
 mod publishing;
 mod qpid_jms;
+mod rabbitmq;
 mod rationing;
 mod scanner;
 mod transaction;
@@ -43,7 +44,7 @@ use moorline_queue::{ConsumerId, Request};
 use tokio::sync::mpsc;
 
 use self::consumer::Consumer;
-use self::consuming::Awaited;
+use self::consuming::{Awaited, Ending};
 pub(crate) use self::handshake::serve;
 use self::isolation::Isolation;
 use self::lines::Lines;
@@ -97,6 +98,7 @@ struct Conversation {
     unsynced_annotation_bytes: usize,
 
     evictions: Vec<(LinkId, Error)>,
+    ending: Vec<Ending>,
     moves: Vec<(LinkId, QueueId, GroupId)>,
     /// Why the broker is about to close the connection.
     dismissal: Option<Error>,
@@ -142,6 +144,7 @@ impl Conversation {
             wants_sync: false,
             unsynced_annotation_bytes: 0,
             evictions: Vec::new(),
+            ending: Vec::new(),
             moves: Vec::new(),
             dismissal: None,
             answers_close: false,
@@ -305,6 +308,9 @@ impl Conversation {
                 }
             }
             Event::Recalled { consumer } => self.with_consumer(consumer, |found, _, lines| found.recall(lines)),
+            Event::Activity { consumer, active } => self.with_consumer(consumer, |found, _, _| {
+                found.rabbitmq.iter_mut().for_each(|receiver| receiver.note_activity(active));
+            }),
             Event::TimedOut { consumer, messages } => {
                 self.with_consumer(consumer, |found, engine, lines| found.time_out(messages, engine, lines));
             }

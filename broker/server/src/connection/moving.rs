@@ -4,7 +4,7 @@ use std::mem;
 
 use moorline_amqp::LinkId;
 use moorline_model::{GroupId, QueueId};
-use moorline_queue::{Reading, Request, Requeue};
+use moorline_queue::{Request, Requeue};
 
 use super::Conversation;
 use super::consumer::Consumer;
@@ -19,8 +19,8 @@ impl Conversation {
         binding.follow(queue);
         successor.default_requeue = consumer.default_requeue.take();
         successor.suspect_count = consumer.suspect_count;
-        successor.default_annotations = consumer.default_annotations.take();
-        self.lines.push(group, Request::Subscribe { consumer: successor.id, queue, reading: Reading::default() });
+        (successor.rabbitmq, successor.reading) = (consumer.rabbitmq.take(), consumer.reading);
+        self.lines.push(group, Request::Subscribe { consumer: successor.id, queue, reading: successor.reading });
         mem::replace(consumer, successor).cancel(Requeue::EXCUSED, Vec::new(), &mut self.lines);
 
         // The new queue numbers its messages afresh, so no outcome for an old one may reach it.

@@ -163,10 +163,17 @@ impl Outbox {
     }
 
     fn explain(&self, queue: QueueId, reason: Refusal) -> Error {
-        let place = match self.broker.directory.read().node(queue).map(|node| &node.record) {
-            Some(record) if record.is_queue() => format!("the queue {:?}", record.key.name.to_string()),
-            Some(record) => format!("the subscription {:?}", record.key.name.to_string()),
+        let record = self.broker.directory.read().node(queue).map(|node| node.record.clone());
+        let name = record.as_ref().map(|record| record.key.name.to_string()).unwrap_or_default();
+        let place = match record {
+            Some(record) if record.is_queue() => format!("the queue {name:?}"),
+            Some(_) => format!("the subscription {name:?}"),
             None => "the queue".to_owned(),
+        };
+        // RabbitMQ's clients read this info, and its users look for "length" and "exceeded".
+        let full = |limit, most| {
+            let description = format!("{place} is full: limits.{limit} is {most}, and its length would be exceeded");
+            over_limit(description).with_info("queue", &name).with_info("reason", "maxlen")
         };
         match reason {
             Refusal::NoSuchQueue => not_found("the queue has been deleted, or lost with its pod"),
@@ -178,8 +185,8 @@ impl Outbox {
                 "a message that it settled was no longer held: its queue took it back after its consumerTimeout or the \
                  loss of a pod, dropped it under DropOldest, or was deleted",
             ),
-            Refusal::MaxMessages(most) => over_limit(format!("{place} is full: limits.maxMessages is {most}")),
-            Refusal::MaxBytes(most) => over_limit(format!("{place} is full: limits.maxBytes is {most}")),
+            Refusal::MaxMessages(most) => full("maxMessages", most),
+            Refusal::MaxBytes(most) => full("maxBytes", most),
             Refusal::MaxMessageBytes(most) => {
                 over_limit(format!("the message is too large for {place}: limits.maxMessageBytes is {most}"))
             }

@@ -81,19 +81,7 @@ mod tests {
     use super::*;
 
     fn delivery(messages: Range<Seq>, ordinal: u32) -> Delivery {
-        Delivery {
-            messages,
-            entry: EntryIndex(1),
-            ordinal,
-            origin: 0,
-            delivery_count: 0,
-            first_acquirer: true,
-            unfiltered: false,
-            annotations: None,
-            expires_unix_ms: None,
-            round: 0,
-            dealt_unix_ms: 0,
-        }
+        Delivery { messages, entry: EntryIndex(1), ordinal, ..Delivery::default() }
     }
 
     #[test]

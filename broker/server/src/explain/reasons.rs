@@ -116,6 +116,8 @@ pub(super) fn obstacle(record: &QueueRecord, depth: Depth, size_bytes: u64) -> O
         messages += depth.messages + letters * depth.dead_letters;
         bytes += depth.bytes + letters * depth.dead_letter_bytes;
     }
+    // A ring of no messages still hands them to consumers.
+    let max_messages = max_messages.filter(|_| overflow != Some(Overflow::DropOldest));
     let beyond = |limit: Option<u64>, needed, miss, what| {
         limit.filter(|&most| needed > most).map(|most| (miss, format!("it is routed there, but {what} is {most}")))
     };

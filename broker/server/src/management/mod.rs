@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 use self::arguments::QueueDefinition;
 pub(crate) use self::greeting::product_properties;
-pub(crate) use self::labels::{Label, default_labels, shortened};
+pub(crate) use self::labels::{Label, shortened};
 pub(crate) use self::queues::check_not_exclusive;
 use self::reply::Reply;
 use crate::access::Profile;

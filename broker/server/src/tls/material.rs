@@ -76,7 +76,9 @@ impl Material {
 }
 
 fn read(file: &Path) -> Result<Vec<u8>, String> {
-    moorline_model::text::read(file).map(String::into_bytes).map_err(|error| format!("cannot read {}: {error}", file.display()))
+    moorline_model::text::read(file)
+        .map(String::into_bytes)
+        .map_err(|error| format!("cannot read {}: {error}", file.display()))
 }
 
 /// At least one.

@@ -170,7 +170,10 @@ fn no_error_shows_a_password() {
 fn a_damaged_file_is_not_read_in_part() {
     let good = manifest("Queue", "a", "");
     assert_error(format!("{good}\0\0\0"), "m.yaml:6: holds a NUL");
-    assert_error(good.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(), "UTF-16 without a byte-order mark");
+    assert_error(
+        good.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+        "UTF-16 without a byte-order mark",
+    );
     assert_error([good.as_bytes(), b"# caf\xe9"].concat(), "m.yaml:6: is not valid UTF-8");
     assert_error(format!("{good}apiVers"), "m.yaml:6: expected a resource");
 }

@@ -44,16 +44,23 @@ fn terms(timed: bool) -> impl Strategy<Value = Terms> + Clone {
 }
 
 fn settings(timed: bool) -> impl Strategy<Value = QueueSettings> {
-    any::<[bool; 6]>().prop_map(move |[exclusive, priorities, ring, ttl, timeout, retry]| QueueSettings {
-        access_type: if exclusive { AccessType::Exclusive } else { AccessType::NonExclusive },
-        priorities,
-        limits: if timed && ring { at_most(6, Overflow::DropOldest) } else { at_most(12, Overflow::Reject) },
-        message_ttl_ms: (timed && ttl).then_some(700),
-        consumer_timeout_ms: (timed && timeout).then_some(300),
-        delayed_retry: DelayedRetry { r#type: RetryType::All, min_ms: (timed && retry).then_some(100), max_ms: None },
-        delivery_limit: Some(2),
-        ..dead_lettering()
-    })
+    let (length, ttl_ms) = (prop::sample::select(vec![0, 6, 6]), prop::sample::select(vec![0, 700, 700]));
+    (any::<[bool; 6]>(), length, ttl_ms).prop_map(
+        move |([exclusive, priorities, ring, ttl, timeout, retry], length, ttl_ms)| QueueSettings {
+            access_type: if exclusive { AccessType::Exclusive } else { AccessType::NonExclusive },
+            priorities,
+            limits: if timed && ring { at_most(length, Overflow::DropOldest) } else { at_most(12, Overflow::Reject) },
+            message_ttl_ms: (timed && ttl).then_some(ttl_ms),
+            consumer_timeout_ms: (timed && timeout).then_some(300),
+            delayed_retry: DelayedRetry {
+                r#type: RetryType::All,
+                min_ms: (timed && retry).then_some(100),
+                max_ms: None,
+            },
+            delivery_limit: Some(2),
+            ..dead_lettering()
+        },
+    )
 }
 
 pub fn step(timed: bool) -> impl Strategy<Value = Step> {
@@ -139,7 +146,7 @@ impl World {
             }
             Act::Credit(more, filtered) => {
                 if client.consumer.is_none() {
-                    rig.subscribe(stream, Reading { browse: false, filtered }, 0);
+                    rig.subscribe(stream, Reading { filtered, priority: (stream % 3 / 2) as i32, ..PLAIN }, 0);
                 }
                 let limit = client.consumer.get_or_insert(0);
                 *limit += more;

@@ -1,0 +1,101 @@
+//! What a consumer may ask for itself: a priority, a timeout, and news of its activity.
+
+use super::*;
+
+fn at(priority: i32) -> Reading {
+    Reading { priority, hears_activity: true, ..PLAIN }
+}
+
+fn activity(rig: &mut Rig, stream: u64) -> Vec<bool> {
+    rig.pick(stream, |event| if let Event::Activity { active, .. } = event { Some(*active) } else { None })
+}
+
+#[test]
+fn the_highest_priority_with_credit_gets_the_messages_and_equals_take_turns() {
+    let mut rig = Rig::competing();
+    for (stream, priority, credit) in [(1, -1, 9), (2, 5, 2), (3, 0, 1), (4, 5, 2)] {
+        rig.subscribe(stream, at(priority), credit);
+    }
+    rig.publish(&["a", "b", "c", "d", "e", "f"]);
+    assert_eq!([2, 4, 3, 1].map(|stream| rig.bodies(stream).concat()), ["ac", "bd", "e", "f"]);
+    rig.credit(4, 3, None);
+    rig.elect();
+    rig.publish(&["g", "h"]);
+    assert_eq!([4, 1].map(|stream| rig.bodies(stream).concat()), ["g", "h"]);
+}
+
+#[test]
+fn a_lower_priority_gets_only_what_a_higher_ones_filter_has_declined() {
+    let mut rig = Rig::competing();
+    rig.subscribe(1, PLAIN, 9);
+    rig.subscribe(2, Reading { priority: 1, ..FILTERED }, 9);
+    rig.publish(&["yes", "no", "yes"]);
+    assert_eq!(rig.bodies(1), [""; 0]);
+    rig.answer_scans(2, |body| body == "yes");
+    assert_eq!([1, 2].map(|stream| rig.bodies(stream).concat()), ["no", "yesyes"]);
+}
+
+#[test]
+fn a_higher_priority_takes_an_exclusive_queue_over_once_all_is_settled() {
+    let mut rig = Rig::with(QueueSettings::default());
+    rig.subscribe(1, at(0), 9);
+    rig.publish(&["a"]);
+    rig.subscribe(2, at(1), 9);
+    rig.publish(&["b"]);
+    assert_eq!([1, 2].map(|stream| activity(&mut rig, stream)), [[true], [false]]);
+    rig.elect();
+    assert_eq!([1, 2].map(|stream| activity(&mut rig, stream)), [[true], [false]]);
+    assert_eq!([1, 2].map(|stream| rig.bodies(stream).concat()), ["a", ""]);
+    rig.settle(1, 0, Settlement::Accepted);
+    assert_eq!([1, 2].map(|stream| activity(&mut rig, stream)), [[false], [true]]);
+    assert_eq!([1, 2].map(|stream| rig.bodies(stream).concat()), ["", "b"]);
+    rig.request(2, Request::Close);
+    rig.commit();
+    assert_eq!((activity(&mut rig, 1), rig.bodies(1)), (vec![true], vec!["b".into()]));
+}
+
+#[test]
+fn competing_consumers_are_all_active_and_only_those_that_ask_are_told() {
+    let mut rig = Rig::competing();
+    for (stream, reading) in [(1, at(0)), (2, at(0)), (3, PLAIN)] {
+        rig.subscribe(stream, reading, 0);
+    }
+    assert_eq!([1, 2, 3].map(|stream| activity(&mut rig, stream)), [vec![true], vec![true], vec![]]);
+    rig.set(QUEUE, QueueSettings::default());
+    assert_eq!([1, 2, 3].map(|stream| activity(&mut rig, stream)), [vec![], vec![false], vec![]]);
+}
+
+#[test]
+fn a_consumers_own_timeout_comes_before_its_queues() {
+    let mut rig = Rig::with(QueueSettings { consumer_timeout_ms: Some(200), ..competing() });
+    for (stream, timeout_ms) in [(1, Some(100)), (2, None), (3, Some(300))] {
+        rig.subscribe(stream, Reading { timeout_ms, ..PLAIN }, 1);
+    }
+    rig.publish(&["a", "b", "c"]);
+    let timed_out = |rig: &mut Rig| {
+        let is_told = |stream| !rig.pick(stream, |it| matches!(it, Event::TimedOut { .. }).then_some(())).is_empty();
+        [1, 2, 3].map(is_told)
+    };
+    for expected in [[true, false, false], [false, true, false], [false, false, true]] {
+        rig.pass(99);
+        assert_eq!(timed_out(&mut rig), [false; 3]);
+        rig.pass(1);
+        assert_eq!(timed_out(&mut rig), expected);
+    }
+}
+
+#[test]
+fn a_round_that_reached_no_client_is_no_acquisition() {
+    let mut rig = Rig::competing();
+    rig.subscribe(1, PLAIN, 9);
+    rig.publish(&["a"]);
+    for settlement in [Settlement::UNSENT, Settlement::RELEASED, Settlement::UNSENT, Settlement::FAILED] {
+        rig.settle(1, 0, settlement);
+        rig.commit();
+    }
+    let counted = |event: &Event| match event {
+        Event::Dealt { deliveries, .. } => Some(deliveries[0].acquisitions()),
+        _ => None,
+    };
+    assert_eq!(rig.pick(1, counted), [0, 0, 1, 1, 2]);
+}

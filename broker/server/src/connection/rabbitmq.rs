@@ -1,0 +1,93 @@
+//! What RabbitMQ's clients ask for in a receiver's attach, and expect on its link.
+
+use bytes::Bytes;
+use moorline_amqp::message::{Passage, merge_annotations, times_died_of};
+use moorline_amqp::{Attach, Connection, Encoded, Error, LinkId, Terminus};
+use moorline_cluster::QueueRecord;
+use moorline_queue::{Delivery, Reading, Reason};
+use moorline_routing::{Address, Form, Side};
+
+use crate::refusal::invalid;
+use crate::registry::VOLATILE_QUEUE;
+
+/// The second is how Artemis and Qpid Broker-J spell it.
+const PRIORITY: [&str; 2] = ["rabbitmq:priority", "priority"];
+const CONSUMER_TIMEOUT: &str = "rabbitmq:consumer-timeout";
+const ACTIVE: &str = "rabbitmq:active";
+
+/// The priority and the timeout in an attach's properties.
+pub(super) fn asked_reading(attach: &Attach) -> Result<Reading, Error> {
+    let mut reading = Reading::default();
+    for (key, value) in attach.properties.iter().map(|(key, value)| (key, value.value())) {
+        let wrong = |expected| invalid(format!("the link property {key} must be {expected}"));
+        if PRIORITY.contains(&key.as_str()) && !value.is_null() {
+            let priority = value.as_i64().and_then(|number| number.try_into().ok());
+            reading.priority = priority.ok_or_else(|| wrong("an integer of 32 bits"))?;
+        } else if key == CONSUMER_TIMEOUT && !value.is_null() {
+            let timeout_ms = value.as_u64().filter(|&timeout_ms| timeout_ms > 0);
+            reading.timeout_ms = Some(timeout_ms.ok_or_else(|| wrong("at least 1, in milliseconds"))?);
+        }
+    }
+    Ok(reading)
+}
+
+/// A receiver with one of RabbitMQ's addresses, on a broker that passes for RabbitMQ.
+pub(super) struct RabbitMqReceiver {
+    /// The encoded `x-exchange` and `x-routing-key` for messages that have none. The Python client counts on them.
+    pub labels: Bytes,
+    /// Only a quorum queue counts deliveries in annotations, and says who is active.
+    pub is_quorum: bool,
+    active: Option<bool>,
+    told_active: Option<bool>,
+    has_had_flow: bool,
+}
+
+/// What a quorum queue says of a message that has been out before.
+pub(super) struct History {
+    pub delivery_count: u32,
+    pub annotations: Option<Bytes>,
+}
+
+impl RabbitMqReceiver {
+    pub fn of(source: &Terminus, queue: &QueueRecord) -> Option<Self> {
+        let address = source.address.as_deref().and_then(|address| Address::parse(address, Side::Source, None).ok());
+        let key = match &address {
+            Some(address) if address.form == Form::RabbitMq => &address.name,
+            _ if source.has_capability(VOLATILE_QUEUE) => "",
+            _ => return None,
+        };
+        let labels = Bytes::copy_from_slice(Passage { exchange: "", key }.annotations().as_bytes());
+        Some(Self { labels, is_quorum: queue.is_quorum(), active: None, told_active: None, has_had_flow: false })
+    }
+
+    pub fn note_flow(&mut self) {
+        self.has_had_flow = true;
+    }
+
+    pub fn note_activity(&mut self, active: bool) {
+        self.active = Some(active);
+    }
+
+    /// Tells the client of a change. It is ready to hear of one once it has sent a flow.
+    pub fn report_activity(&mut self, link: LinkId, engine: &mut Connection) {
+        if let Some(active) = self.active.filter(|_| self.has_had_flow && self.active != self.told_active) {
+            self.told_active = Some(active);
+            engine.send_flow_properties(link, &[(ACTIVE.to_owned(), Encoded::bool(active))]);
+        }
+    }
+}
+
+impl History {
+    /// A dead letter's count includes the rejections that it died of.
+    pub fn of(delivery: &Delivery, message: &[u8]) -> Self {
+        let delivery_count = delivery.delivery_count.saturating_add(times_died_of(message, Reason::Rejected.as_str()));
+        let counts = [("x-acquired-count", delivery.acquisitions()), ("x-delivery-count", delivery_count)];
+        let counts = counts.into_iter().filter(|&(_, count)| count > 0 && delivery.acquisitions() > 0);
+        let counts: Vec<_> = counts.map(|(key, count)| (Encoded::symbol(key), Encoded::long(count.into()))).collect();
+        let annotations = match counts.is_empty() {
+            true => delivery.annotations.clone(),
+            false => Some(merge_annotations(delivery.annotations.as_deref(), Encoded::map(&counts).as_bytes())),
+        };
+        Self { delivery_count, annotations }
+    }
+}
