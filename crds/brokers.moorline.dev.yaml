@@ -601,7 +601,8 @@ spec:
                           The most bytes in all its queues and subscriptions, such as 1Gi. Unlimited by
                           default.
                         minimum: 1.0
-                        pattern: ^[1-9][0-9]{0,18}([.][0-9]{1,19})?([KMGTPE]i|[kMGTPE])?$
+                        pattern: >-
+                          ^[+]?((0*[1-9][0-9]*([.][0-9]*)?|0*[.]0*[1-9][0-9]*)([KMGTPE]i|[kMGTPE]|[eE][+-]?[0-9]{1,2})?|[1-9][0-9]{3,}m|[1-9][0-9]{6,}u|[1-9][0-9]{9,}n)$
                         x-kubernetes-int-or-string: true
                       maxConnections:
                         description: The most connections. Unlimited by default.
@@ -626,7 +627,8 @@ spec:
                             default.
                           minimum: 1.0
                           nullable: true
-                          pattern: ^[1-9][0-9]{0,18}([.][0-9]{1,19})?([KMGTPE]i|[kMGTPE])?$
+                          pattern: >-
+                            ^[+]?((0*[1-9][0-9]*([.][0-9]*)?|0*[.]0*[1-9][0-9]*)([KMGTPE]i|[kMGTPE]|[eE][+-]?[0-9]{1,2})?|[1-9][0-9]{3,}m|[1-9][0-9]{6,}u|[1-9][0-9]{9,}n)$
                           x-kubernetes-int-or-string: true
                         maxConnections:
                           description: The most connections. Unlimited by default.
@@ -721,7 +723,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a size of at least one byte, such as 4096, 500k, 1.5Mi or 10Gi
-                      rule: "type(self) == int ? self >= 1 : self.matches('^[0-9]{1,19}([.][0-9]{1,19})?([KMGTPE]i|[kMGTPE]|[eE]([0-9]|1[0-8]))?$') && !quantity(self).isLessThan(quantity('1'))"
+                      rule: "type(self) == int ? self >= 1 : self.matches('^[+]?([0-9]{1,19}([.][0-9]{0,19})?|[.][0-9]{1,19})([KMGTPE]i|[kMGTPE]|[eE][+-]?[0-9]{1,2}|[mun])?$') && !quantity(self).isLessThan(quantity('1'))"
                   storageClassName:
                     description: The StorageClass. The default is the cluster's. Immutable.
                     type: string

@@ -46,8 +46,8 @@ spec:
             properties:
               address:
                 description: >-
-                  The address that clients attach to. The default is metadata.name. No Queue may
-                  have the same.
+                  The address that clients attach to. The default is metadata.name. A Queue may
+                  have the same only if this is an exchange.
                 minLength: 1
                 type: string
               allowedNamespaces:
@@ -81,10 +81,32 @@ spec:
               exchange:
                 description: Makes the Topic an exchange of a fixed type, for RabbitMQ's clients.
                 properties:
+                  alternate:
+                    description: >-
+                      The address of the Topic that gets the messages which no subscription of this
+                      one takes. The empty name leads to the queue that the routing key names.
+                    maxLength: 250
+                    type: string
+                  hashHeader:
+                    description: >-
+                      With ConsistentHash, the application property to hash in place of the routing
+                      key.
+                    maxLength: 255
+                    minLength: 1
+                    type: string
+                  hashProperty:
+                    description: >-
+                      With ConsistentHash, the field of the message's properties to hash in place of
+                      the routing key.
+                    enum:
+                    - MessageId
+                    - CorrelationId
+                    - CreationTime
+                    type: string
                   internal:
                     description: >-
-                      True refuses senders to the address, so that it carries only dead letters. The
-                      default is false.
+                      True refuses senders to the address, so that it carries only dead letters and
+                      what other Topics pass on. The default is false.
                     type: boolean
                   type:
                     description: How the bindings that clients make are read.
@@ -93,10 +115,16 @@ spec:
                     - Fanout
                     - Topic
                     - Headers
+                    - ConsistentHash
+                    - Random
                     type: string
                 required:
                 - type
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .hashProperty
+                  message: "stands in place of hashHeader: omit one of them"
+                  rule: "!has(self.hashHeader) || !has(self.hashProperty)"
               subscriptionPolicy:
                 description: Settings for the subscriptions that clients make through this address.
                 properties:
@@ -244,7 +272,7 @@ spec:
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a size of at least one byte, such as 4096, 500k, 1.5Mi or 10Gi
-                          rule: "type(self) == int ? self >= 1 : self.matches('^[0-9]{1,19}([.][0-9]{1,19})?([KMGTPE]i|[kMGTPE]|[eE]([0-9]|1[0-8]))?$') && !quantity(self).isLessThan(quantity('1'))"
+                          rule: "type(self) == int ? self >= 1 : self.matches('^[+]?([0-9]{1,19}([.][0-9]{0,19})?|[.][0-9]{1,19})([KMGTPE]i|[kMGTPE]|[eE][+-]?[0-9]{1,2}|[mun])?$') && !quantity(self).isLessThan(quantity('1'))"
                       maxConsumers:
                         description: The most consumers attached at once. Unlimited by default.
                         format: int64
@@ -255,25 +283,29 @@ spec:
                         x-kubernetes-int-or-string: true
                         x-kubernetes-validations:
                         - message: must be a size of at least one byte, such as 4096, 500k, 1.5Mi or 10Gi
-                          rule: "type(self) == int ? self >= 1 : self.matches('^[0-9]{1,19}([.][0-9]{1,19})?([KMGTPE]i|[kMGTPE]|[eE]([0-9]|1[0-8]))?$') && !quantity(self).isLessThan(quantity('1'))"
+                          rule: "type(self) == int ? self >= 1 : self.matches('^[+]?([0-9]{1,19}([.][0-9]{0,19})?|[.][0-9]{1,19})([KMGTPE]i|[kMGTPE]|[eE][+-]?[0-9]{1,2}|[mun])?$') && !quantity(self).isLessThan(quantity('1'))"
                         - message: must be at most 16Mi, the largest message that the broker takes
                           rule: "type(self) == int ? self <= 16777216 : !isQuantity(self) || !quantity(self).isGreaterThan(quantity('16777216'))"
                       maxMessages:
-                        description: The most messages held, the unacknowledged included. Unlimited by default.
+                        description: >-
+                          The most messages held, the unacknowledged included. With 0 and DropOldest, a
+                          message is dropped unless a consumer can take it at once. Unlimited by default.
                         format: int64
-                        minimum: 1.0
+                        minimum: 0.0
                         type: integer
                       overflow:
-                        description: "What a full queue does: Reject (the default) refuses the new message, DropOldest makes room for it."
+                        description: "What a full queue does: Reject (the default) refuses the new message, DropOldest makes room for it, and RejectAndDeadLetter refuses it and sends it to deadLetter."
                         enum:
                         - Reject
                         - DropOldest
+                        - RejectAndDeadLetter
                         type: string
                     type: object
                   messageTTL:
                     description: >-
                       How long a message may wait before it expires, such as 24h. Its own expiry may
-                      be earlier. The default is forever.
+                      be earlier. With 0s it expires unless a consumer can take it at once. The default
+                      is forever.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -281,7 +313,7 @@ spec:
                       rule: >-
                         self != '' &&
                         self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
-                        duration('1ms') && duration(self) <= duration('87600h')
+                        duration('0s') && duration(self) <= duration('87600h')
                   paused:
                     description: Stops messages from entering or leaving. Links stay attached.
                     properties:
@@ -305,6 +337,109 @@ spec:
                     minimum: 0.0
                     type: integer
                 type: object
+              subscriptions:
+                description: >-
+                  Topics of this namespace whose messages are published to this one too, as by a
+                  binding between exchanges. A message passes each Topic once, and a queue gets one
+                  copy. Each has the fields of a Queue's subscription.
+                items:
+                  properties:
+                    headers:
+                      description: Bindings on application properties, of which one must match.
+                      items:
+                        properties:
+                          match:
+                            description: Whether All (the default) of the properties must match, or Any.
+                            enum:
+                            - All
+                            - Any
+                            type: string
+                          properties:
+                            description: >-
+                              The application properties to look for. Each takes at most one value, and with
+                              none only has to be there.
+                            items:
+                              properties:
+                                boolean:
+                                  description: It must be this boolean.
+                                  type: boolean
+                                integer:
+                                  description: It must be this integer.
+                                  format: int64
+                                  type: integer
+                                name:
+                                  description: The property's name.
+                                  type: string
+                                number:
+                                  description: It must be this float or double.
+                                  format: double
+                                  type: number
+                                string:
+                                  description: It must be this string or symbol.
+                                  type: string
+                              required:
+                              - name
+                              type: object
+                            maxItems: 64
+                            type: array
+                        required:
+                        - properties
+                        type: object
+                      maxItems: 64
+                      type: array
+                    namespace:
+                      description: >-
+                        The topic's namespace, if it is another's. A Topic there must list this one in
+                        allowedNamespaces.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    selector:
+                      description: >-
+                        A JMS selector that a message must also match. An exclusion takes neither this
+                        nor the other filters.
+                      type: string
+                    subjectPatterns:
+                      description: "Patterns of which the subject, or routing key, must match one. In their dotted words, * is one and # any number."
+                      items:
+                        type: string
+                      maxItems: 64
+                      type: array
+                    subjects:
+                      description: Subjects, or routing keys, of which a message must have one.
+                      items:
+                        type: string
+                      maxItems: 64
+                      type: array
+                    topic:
+                      description: "A topic pattern: * is one level, abc* one level with that start, and a final > one or more levels. A leading ! excludes what matches, and wins over the other subscriptions."
+                      minLength: 1
+                      type: string
+                    weight:
+                      description: >-
+                        Makes the subscription take a share of the messages. Of all that have a weight,
+                        one gets each message, by a hash of its subject or routing key. It takes no
+                        filter and no namespace.
+                      format: int64
+                      maximum: 2147483647.0
+                      minimum: 1.0
+                      type: integer
+                    xpaths:
+                      description: XPath expressions over the body, of which one must match.
+                      items:
+                        type: string
+                      maxItems: 8
+                      type: array
+                  required:
+                  - topic
+                  type: object
+                  x-kubernetes-validations:
+                  - message: "an exclusion takes no selector: remove the selector or the leading !"
+                    rule: "!has(self.selector) || self.selector == '' || !self.topic.startsWith('!')"
+                  - message: "an exclusion goes by topic alone: remove its filters or the leading !"
+                    rule: "!self.topic.startsWith('!') || (!has(self.subjects) || size(self.subjects) == 0) && (!has(self.subjectPatterns) || size(self.subjectPatterns) == 0) && (!has(self.headers) || size(self.headers) == 0) && (!has(self.xpaths) || size(self.xpaths) == 0)"
+                maxItems: 1024
+                type: array
               topic:
                 description: >-
                   The topic that the address stands for. The default is the address. With

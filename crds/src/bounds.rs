@@ -5,8 +5,6 @@ pub const MAX_NAME_BYTES: usize = 253;
 pub const MAX_NAMESPACE_BYTES: usize = 63;
 /// Leaves room for `-moorline` in the name of the profile's Secret.
 pub const MAX_PROFILE_NAME_BYTES: usize = MAX_NAME_BYTES - "-moorline".len();
-/// Of a name made from a client's text. With a number after it, it still fits a namespace.
-pub const MAX_GENERATED_NAME_BYTES: usize = 55;
 /// A StatefulSet with a longer name cannot label its pods.
 pub const MAX_BROKER_NAME_BYTES: usize = 52;
 /// Every pod keeps a connection to every other.

@@ -65,7 +65,7 @@ fn translate(kind: Kind, namespace: &str, name: &str, spec: &Value) -> Result<Sp
     let unreadable = |error: serde_json::Error| Invalid::new("spec", error.to_string());
     Ok(match kind {
         Kind::Queue => Spec::Queue(QueueSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?),
-        Kind::Topic => Spec::Topic(TopicSpec::deserialize(spec).map_err(unreadable)?.to_model(name)?),
+        Kind::Topic => Spec::Topic(TopicSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?),
         Kind::TopicEndpoint => {
             Spec::TopicEndpoint(TopicEndpointSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?)
         }

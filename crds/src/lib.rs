@@ -25,6 +25,7 @@ mod quotas;
 mod reference;
 mod size;
 mod status;
+mod subscription;
 mod topic;
 mod topic_endpoint;
 

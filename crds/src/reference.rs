@@ -46,7 +46,11 @@ fn table(name: &str) -> String {
 }
 
 fn is_policy(schema: &JSONSchemaProps) -> bool {
-    schema.properties.as_ref().is_some_and(|fields| fields.contains_key("deliveryLimit"))
+    has_field(schema, "deliveryLimit")
+}
+
+fn has_field(schema: &JSONSchemaProps, name: &str) -> bool {
+    schema.properties.as_ref().is_some_and(|fields| fields.contains_key(name))
 }
 
 /// Kubernetes' own types have no descriptions inside, and so no rows.
@@ -62,6 +66,8 @@ fn add_rows(rows: &mut String, prefix: &str, schema: &JSONSchemaProps) {
         }
         *rows += &format!("| `{prefix}{name}` | {} | {meaning} |\n", type_name(field));
         match &field.items {
+            // A Queue's table has them already.
+            Some(_) if name == "subscriptions" && has_field(schema, "exchange") => {}
             Some(JSONSchemaPropsOrArray::Schema(item)) => add_rows(rows, &format!("{prefix}{name}[]."), item),
             _ if is_policy(field) => {}
             _ => add_rows(rows, &format!("{prefix}{name}."), field),

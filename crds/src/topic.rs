@@ -1,12 +1,13 @@
 use kube::CustomResource;
 use moorline_model as model;
-use moorline_routing::limits::MAX_ALLOWED_NAMESPACES;
+use moorline_routing::limits::{MAX_ALLOWED_NAMESPACES, MAX_KEY_BYTES, MAX_NAME_BYTES};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::MAX_NAMESPACE_BYTES;
 use crate::policy::CreationPolicy;
 use crate::status::{LiveStatus, TopicCounts};
+use crate::subscription::Subscription;
 use crate::{BrokerRef, Invalid};
 
 type TopicStatus = LiveStatus<TopicCounts>;
@@ -19,7 +20,8 @@ type TopicStatus = LiveStatus<TopicCounts>;
 pub struct TopicSpec {
     /// The Broker that serves the topic. The default is the operator's default Broker. Immutable.
     broker_ref: Option<BrokerRef>,
-    /// The address that clients attach to. The default is metadata.name. No Queue may have the same.
+    /// The address that clients attach to. The default is metadata.name. A Queue may have the same only if
+    /// this is an exchange.
     #[schemars(length(min = 1))]
     address: Option<String>,
     /// The topic that the address stands for. The default is the address. With wildcards it can only be consumed.
@@ -33,20 +35,41 @@ pub struct TopicSpec {
     allowed_namespaces: Option<Vec<String>>,
     /// Makes the Topic an exchange of a fixed type, for RabbitMQ's clients.
     exchange: Option<Exchange>,
+    /// Topics of this namespace whose messages are published to this one too, as by a binding between exchanges. A
+    /// message passes each Topic once, and a queue gets one copy. Each has the fields of a Queue's subscription.
+    #[schemars(length(max = crate::bounds::MAX_SUBSCRIPTIONS_PER_QUEUE))]
+    subscriptions: Option<Vec<Subscription>>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+const TWO_HASH_INPUTS: &str = "stands in place of hashHeader: omit one of them";
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [
+    {"rule": "!has(self.hashHeader) || !has(self.hashProperty)", "fieldPath": ".hashProperty", "message": TWO_HASH_INPUTS},
+]))]
+#[serde(rename_all = "camelCase")]
 struct Exchange {
     /// How the bindings that clients make are read.
     #[serde(rename = "type")]
-    #[schemars(with = "String", extend("enum" = ["Direct", "Fanout", "Topic", "Headers"]))]
+    #[schemars(with = "String", extend("enum" = ["Direct", "Fanout", "Topic", "Headers", "ConsistentHash", "Random"]))]
     type_: model::ExchangeKind,
-    /// True refuses senders to the address, so that it carries only dead letters. The default is false.
+    /// True refuses senders to the address, so that it carries only dead letters and what other Topics pass on.
+    /// The default is false.
     internal: Option<bool>,
+    /// The address of the Topic that gets the messages which no subscription of this one takes. The empty name leads to
+    /// the queue that the routing key names.
+    #[schemars(length(max = MAX_NAME_BYTES))]
+    alternate: Option<String>,
+    /// With ConsistentHash, the application property to hash in place of the routing key.
+    #[schemars(length(min = 1, max = MAX_KEY_BYTES))]
+    hash_header: Option<String>,
+    /// With ConsistentHash, the field of the message's properties to hash in place of the routing key.
+    #[schemars(with = "Option<String>", extend("enum" = ["MessageId", "CorrelationId", "CreationTime"]))]
+    hash_property: Option<model::HashProperty>,
 }
 
 impl TopicSpec {
-    pub fn to_model(&self, name: &str) -> Result<model::TopicSpec, Invalid> {
+    pub fn to_model(&self, namespace: &str, name: &str) -> Result<model::TopicSpec, Invalid> {
         let address = self.address.as_deref().unwrap_or(name);
         let policy = self.subscription_policy.as_ref();
         Ok(model::TopicSpec {
@@ -54,10 +77,19 @@ impl TopicSpec {
             address: address.to_owned(),
             topic: self.topic.as_deref().unwrap_or(address).to_owned(),
             subscription_policy: CreationPolicy::to_model(policy, "spec.subscriptionPolicy")?,
-            exchange: self.exchange.map(|Exchange { type_, internal }| model::ExchangeSpec {
-                r#type: type_,
-                internal: internal.unwrap_or_default(),
-            }),
+            exchange: self.exchange.clone().map(Exchange::into_model).transpose()?,
+            subscriptions: Subscription::all_to_model(&self.subscriptions, namespace)?,
         })
+    }
+}
+
+impl Exchange {
+    fn into_model(self) -> Result<model::ExchangeSpec, Invalid> {
+        let Self { type_, internal, alternate, hash_header, hash_property } = self;
+        if hash_header.is_some() && hash_property.is_some() {
+            return Err(Invalid::new("spec.exchange.hashProperty", TWO_HASH_INPUTS));
+        }
+        let hash = hash_header.map(model::HashInput::Header).or(hash_property.map(model::HashInput::Property));
+        Ok(model::ExchangeSpec { r#type: type_, internal: internal.unwrap_or_default(), alternate, hash })
     }
 }

@@ -22,6 +22,7 @@ pub enum Reason {
     OverQuota,
     SecretNotFound,
     DeadLetterQueueNotFound,
+    AlternateNotFound,
     ConsentNotFound,
     BrokerNotFound,
     NamespaceNotAllowed,
@@ -69,6 +70,7 @@ impl Reason {
             | Self::OverQuota
             | Self::SecretNotFound
             | Self::DeadLetterQueueNotFound
+            | Self::AlternateNotFound
             | Self::ConsentNotFound
             | Self::NamespaceNotAllowed
             | Self::NamespaceReplaced

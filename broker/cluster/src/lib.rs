@@ -38,6 +38,7 @@ pub use peer::{Channel, Network, Pipe, Receiver, Sender};
 pub use runtime::unix_ms;
 pub use settings::Settings;
 pub use topology::{
-    Creation, Declaration, Ending, Exchange, ExchangeKind, Holder, Lifetime, Managed, PlacementCommand, Pod,
-    QueueBinding, QueueKey, QueueName, QueueRecord, SaltSeed, Source, TopicRecord, TopologyCommand, Update, queue_key,
+    Creation, Declaration, Ending, Exchange, ExchangeBinding, ExchangeKind, Holder, Lifetime, Managed,
+    PlacementCommand, Pod, QueueKey, QueueName, QueueRecord, SaltSeed, Source, TopicRecord, TopologyCommand, Update,
+    queue_key,
 };

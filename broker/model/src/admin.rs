@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::clients::{
     CONNECTIONS_PATH, ConnectionDetail, ConnectionView, ConsumerView, Dealing, LINKS_PATH, LinkRole, LinkView,
 };
-pub use self::explanation::{EXPLAIN_PATH, Explain, Explanation, Miss, Verdict};
+pub use self::explanation::{EXPLAIN_PATH, Explain, Explanation, Miss, PassedOn, Verdict};
 pub use self::messages::{
     MessagePage, MessageState, Peek, Peeked, QueueRef, Redrive, Redriven, SkipReason, Skipped, TargetCount,
 };
@@ -59,6 +59,8 @@ pub struct Listed {
 pub enum Lack {
     /// No queue serves at this address.
     DeadLetterQueue(String),
+    /// No Topic has this address.
+    Alternate(String),
     /// No Topic in that namespace lets this one subscribe to the topic.
     Consent { namespace: String, topic: String },
 }

@@ -66,7 +66,7 @@ pub enum Scalar {
     Encoded(Vec<u8>),
 }
 
-/// One rule by which a queue attracts, or turns away, what is published to topics.
+/// One rule by which a queue or a Topic attracts, or turns away, what is published to topics.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Subscription {
@@ -79,4 +79,7 @@ pub struct Subscription {
     pub exclude: bool,
     #[serde(default, skip_serializing_if = "FilterSpec::is_empty")]
     pub filter: FilterSpec,
+    /// Of the subscriptions with a weight, only one gets each message. Since version 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<u32>,
 }

@@ -17,6 +17,7 @@ mod filter;
 mod ids;
 pub mod membership;
 pub mod metrics;
+pub mod names;
 mod password;
 mod policy;
 mod profile;
@@ -34,8 +35,8 @@ pub use policy::{
 };
 pub use profile::{CreateRights, ProfileLimits, ProfileSpec, Templates};
 pub use resource::{
-    DeletionPolicy, ExchangeKind, ExchangeSpec, Kind, Manager, QueueSpec, Resource, ResourceKey, Spec,
-    TopicEndpointSpec, TopicSpec,
+    DeletionPolicy, ExchangeKind, ExchangeSpec, HashInput, HashProperty, Kind, Manager, QueueSpec, Resource,
+    ResourceKey, Spec, TopicEndpointSpec, TopicSpec,
 };
 pub use version::ClusterVersion;
 
@@ -43,7 +44,7 @@ pub use version::ClusterVersion;
 pub const DEFAULT_NAMESPACE: &str = "default";
 
 /// Topics that every namespace has without declaring them.
-pub const BUILT_IN_TOPICS: [&str; 4] = ["amq.direct", "amq.fanout", "amq.match", "amq.topic"];
+pub const BUILT_IN_TOPICS: [&str; 5] = ["amq.direct", "amq.fanout", "amq.headers", "amq.match", "amq.topic"];
 
 /// Where a namespace's failed messages go by default. The broker makes it when it is first needed.
 pub const DEAD_MESSAGE_QUEUE: &str = "#DEAD_MSG_QUEUE";

@@ -91,7 +91,15 @@ impl Spec {
     pub fn setting_beyond(&self, version: ClusterVersion) -> Option<&'static str> {
         let of_policy = self.policies().find_map(Policy::setting_of_second_version);
         let collect = self.collect_after_removal_ms().map(|_| "collectAfterRemoval");
-        of_policy.or(collect).filter(|_| version < ClusterVersion::SECOND)
+        let of_routing = match self {
+            Self::Queue(spec) => {
+                spec.subscriptions.iter().find_map(|rule| rule.weight).map(|_| "a subscription's weight")
+            }
+            Self::Topic(spec) if !spec.subscriptions.is_empty() => Some("a Topic's subscriptions"),
+            Self::Topic(spec) => spec.exchange.as_ref().and_then(ExchangeSpec::setting_of_second_version),
+            Self::TopicEndpoint(_) | Self::ClientProfile(_) => None,
+        };
+        of_policy.or(collect).or(of_routing).filter(|_| version < ClusterVersion::SECOND)
     }
 
     /// Its own policy, or those that it gives to what clients create.
@@ -143,15 +151,47 @@ pub struct TopicSpec {
     pub allowed_namespaces: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exchange: Option<ExchangeSpec>,
+    /// What these attract is published to its own topic too. Since version 2.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subscriptions: Vec<Subscription>,
 }
 
 /// What a Topic is to RabbitMQ's clients.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExchangeSpec {
     pub r#type: ExchangeKind,
-    /// Only dead letters go through it.
+    /// Only dead letters and other exchanges' messages go through it.
     pub internal: bool,
+    /// The address of the Topic that gets what this one cannot route. Since version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alternate: Option<String>,
+    /// What a `ConsistentHash` exchange hashes in place of the key. Since version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hash: Option<HashInput>,
+}
+
+impl ExchangeSpec {
+    /// A setting of it that needs cluster version 2.
+    pub fn setting_of_second_version(&self) -> Option<&'static str> {
+        let alternate = self.alternate.as_ref().map(|_| "exchange.alternate");
+        alternate.or(self.r#type.has_weights().then_some("this exchange.type"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum HashInput {
+    /// An application property.
+    Header(String),
+    Property(HashProperty),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HashProperty {
+    MessageId,
+    CorrelationId,
+    CreationTime,
 }
 
 /// How a binding's key and arguments are read.
@@ -162,6 +202,17 @@ pub enum ExchangeKind {
     Fanout,
     Topic,
     Headers,
+    /// Since version 2.
+    ConsistentHash,
+    /// Since version 2.
+    Random,
+}
+
+impl ExchangeKind {
+    /// Whether its bindings share the messages out.
+    pub fn has_weights(self) -> bool {
+        matches!(self, Self::ConsistentHash | Self::Random)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

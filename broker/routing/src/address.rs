@@ -10,6 +10,8 @@ use crate::limits::{MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_TOPIC_LEVELS};
 
 pub const TEMPORARY_QUEUE_PREFIX: &str = "#P2P/QTMP/";
 pub const TEMPORARY_TOPIC_PREFIX: &str = "#P2P/TTMP/";
+/// What RabbitMQ's clients know a temporary queue by, in place of its own prefix.
+pub(crate) const REPLY_TO_PREFIX: &str = "amq.rabbitmq.reply-to.";
 pub(crate) const DURABLE_QUEUE_PREFIX: &str = "#P2P/QUE/";
 pub(crate) const RESERVED_PREFIX: &str = "#P2P/";
 
@@ -74,7 +76,7 @@ pub enum Form {
     Plain,
     /// Written with `topic://`.
     TopicPrefix,
-    /// `/queues/…`, `/exchanges/…` or `/management`, which never create.
+    /// One of RabbitMQ's addresses that never create, which is all but `/queue/…`.
     RabbitMq,
 }
 
@@ -86,6 +88,9 @@ pub struct Address<'a> {
     pub form: Form,
     /// The `KEY` of `/exchanges/X/KEY`, which stands in for the subject.
     pub key: Option<Cow<'a, str>>,
+    /// It is one of RabbitMQ's older addresses: `/queue/…`, `/amq/queue/…`, `/exchange/…` or `/topic/…`.
+    #[serde(default)]
+    pub v1: bool,
 }
 
 /// What is wrong with an address, a topic or a topic pattern. It never repeats the text, which may be huge.
@@ -108,6 +113,8 @@ pub enum AddressError {
     SubscriptionAsTarget,
     #[error("a durable queue's name cannot start with {RESERVED_PREFIX}")]
     Reserved,
+    #[error("/queue needs a name: write /queue/NAME, or leave the address out and give each message a `to`")]
+    QueueBySubject,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -118,7 +125,7 @@ pub(crate) enum Prefix {
 }
 
 impl<'a> Address<'a> {
-    /// Allocates only to percent-decode.
+    /// Allocates only for RabbitMQ's forms.
     pub fn parse(raw: &'a str, side: Side, hint: Option<NodeType>) -> Result<Self, AddressError> {
         let (prefix, name) = split_prefix(strip_host(raw));
         let subscribes = prefix == Some(Prefix::DurableSubscription);
@@ -126,7 +133,7 @@ impl<'a> Address<'a> {
             return Err(AddressError::SubscriptionAsTarget);
         }
         let form = if prefix == Some(Prefix::Topic) { Form::TopicPrefix } else { Form::Plain };
-        let plain = |name: &'a str, kind| Self { name: name.into(), kind, form, key: None };
+        let plain = |name: &'a str, kind| Self { name: name.into(), kind, form, key: None, v1: false };
 
         let mut address = if let Some(queue) = name.strip_prefix(DURABLE_QUEUE_PREFIX) {
             plain(queue, AddressKind::Queue)
@@ -135,6 +142,8 @@ impl<'a> Address<'a> {
         } else if name.starts_with('#') {
             plain(name, temporary_kind(name).unwrap_or(AddressKind::TopicUnlessQueue))
         } else if let Some(address) = Self::parse_rabbitmq(name)? {
+            address
+        } else if let Some(address) = Self::parse_v1(name)? {
             address
         } else if subscribes {
             plain(name, AddressKind::Topic)
@@ -155,7 +164,24 @@ impl<'a> Address<'a> {
 
     pub fn into_owned(self) -> Address<'static> {
         let own = |text: Cow<str>| Cow::Owned(text.into_owned());
-        Address { name: own(self.name), kind: self.kind, form: self.form, key: self.key.map(own) }
+        Address { name: own(self.name), kind: self.kind, form: self.form, key: self.key.map(own), v1: self.v1 }
+    }
+
+    /// Whether it has any of RabbitMQ's forms.
+    pub fn is_rabbitmqs(&self) -> bool {
+        self.form == Form::RabbitMq || self.v1
+    }
+
+    /// Whether it looks like one of those, and is none. RabbitMQ makes no queue of such a name.
+    pub fn is_unknown_path(&self) -> bool {
+        self.kind == AddressKind::Untyped && self.name.starts_with('/')
+    }
+
+    /// Has `/exchanges/X` stand for the empty key, as in RabbitMQ, and not for each message's subject.
+    pub fn default_to_empty_key(&mut self) {
+        if self.form == Form::RabbitMq && self.kind == AddressKind::Topic && !self.v1 {
+            self.key.get_or_insert_default();
+        }
     }
 
     fn parse_rabbitmq(path: &'a str) -> Result<Option<Self>, AddressError> {
@@ -170,9 +196,36 @@ impl<'a> Address<'a> {
             return Ok(None);
         };
         let name = decode(name, MAX_NAME_BYTES, AddressError::TooLong)?;
+        let name = if kind == AddressKind::Queue { own_queue_name(name) } else { name };
         let key = key.map(|key| decode(key, MAX_KEY_BYTES, AddressError::KeyTooLong)).transpose()?;
-        Ok(Some(Self { kind: temporary_kind(&name).unwrap_or(kind), name, form: Form::RabbitMq, key }))
+        Ok(Some(Self { kind: temporary_kind(&name).unwrap_or(kind), name, form: Form::RabbitMq, key, v1: false }))
     }
+
+    /// In these, only a slash is escaped, and an empty key is no key.
+    fn parse_v1(path: &'a str) -> Result<Option<Self>, AddressError> {
+        let ((name, key), kind, form) = if let Some(queue) = path.strip_prefix("/queue/") {
+            ((queue, ""), AddressKind::Queue, Form::Plain)
+        } else if let Some(queue) = path.strip_prefix("/amq/queue/") {
+            ((queue, ""), AddressKind::Queue, Form::RabbitMq)
+        } else if let Some(rest) = path.strip_prefix("/exchange/") {
+            (rest.split_once('/').unwrap_or((rest, "")), AddressKind::Topic, Form::RabbitMq)
+        } else if let Some(key) = path.strip_prefix("/topic/") {
+            (("amq.topic", key), AddressKind::Topic, Form::RabbitMq)
+        } else {
+            return if path == "/queue" { Err(AddressError::QueueBySubject) } else { Ok(None) };
+        };
+        let [name, key] = [name, key].map(|text| Cow::from(text.replace("%2F", "/")));
+        if key.len() > MAX_KEY_BYTES {
+            return Err(AddressError::KeyTooLong);
+        }
+        let (kind, key) = (temporary_kind(&name).unwrap_or(kind), Some(key).filter(|key| !key.is_empty()));
+        Ok(Some(Self { name, kind, form, key, v1: true }))
+    }
+}
+
+/// The name here of the queue that RabbitMQ's clients know by this one.
+pub fn own_queue_name(name: Cow<'_, str>) -> Cow<'_, str> {
+    name.strip_prefix(REPLY_TO_PREFIX).map(|id| format!("{TEMPORARY_QUEUE_PREFIX}{id}").into()).unwrap_or(name)
 }
 
 fn temporary_kind(name: &str) -> Option<AddressKind> {

@@ -28,10 +28,11 @@ mod xpath;
 
 pub use address::{
     Address, AddressError, AddressKind, Form, NodeType, Side, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX,
+    own_queue_name,
 };
 pub use filter::{Allowance, Filter, FilterError, read_filters, read_headers_binding};
 pub use index::{Lookup, Selection, SubscriptionError, SubscriptionIndex, Subscriptions};
-pub use management::{BindingPath, ManagementPath, PathError, rabbitmq_queue_address};
+pub use management::{BindingDestination, BindingPath, ManagementPath, PathError, reply_to_address};
 pub use message::{Exceeded, Message};
 pub use pattern::{Pattern, validate_topic};
 pub use rights::{Rights, RightsError};

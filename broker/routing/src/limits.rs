@@ -6,7 +6,11 @@ pub const MAX_NAME_BYTES: usize = 250;
 pub const MAX_TOPIC_LEVELS: usize = 128;
 /// The `KEY` of `/exchanges/X/KEY`, as in RabbitMQ.
 pub const MAX_KEY_BYTES: usize = 255;
+/// In a message's `x-cc`.
+pub const MAX_EXTRA_KEYS: usize = 1024;
+/// Of a queue, or of a Topic.
 pub const MAX_SUBSCRIPTIONS_PER_QUEUE: usize = 1024;
+pub const MAX_WEIGHT: u32 = i32::MAX as u32;
 /// In a profile's `publish` list, and again in its `consume` list.
 pub const MAX_RIGHTS_PATTERNS: usize = 256;
 /// As in Kubernetes.

@@ -3,7 +3,7 @@
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::AddressError;
-use crate::address::decode;
+use crate::address::{REPLY_TO_PREFIX, TEMPORARY_QUEUE_PREFIX, decode};
 use crate::limits::{MAX_KEY_BYTES, MAX_NAME_BYTES};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -20,10 +20,16 @@ pub enum ManagementPath {
     Binding(BindingPath),
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BindingDestination {
+    Queue(String),
+    Exchange(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BindingPath {
     pub exchange: String,
-    pub queue: String,
+    pub destination: BindingDestination,
     pub key: String,
     /// Stands for the arguments, and is empty if there are none.
     pub digest: String,
@@ -36,10 +42,8 @@ pub enum PathError {
         "the path is none of /queues/Q, /queues/Q/messages, /exchanges/X and /bindings; a slash in a name is written %2F"
     )]
     Unknown,
-    #[error("a binding is named by src, dstq and key")]
+    #[error("a binding is named by src, key, and dstq or dste")]
     Incomplete,
-    #[error("an exchange cannot be bound to an exchange; bind each queue to the source instead")]
-    ExchangeAsDestination,
     #[error(transparent)]
     Name(#[from] AddressError),
 }
@@ -65,12 +69,12 @@ impl BindingPath {
     fn parse(text: &str, separator: char) -> Result<Self, PathError> {
         let field = |wanted| text.split(separator).find_map(|field| field.strip_prefix(wanted));
         let required = |wanted| field(wanted).ok_or(PathError::Incomplete);
-        if field("dste=").is_some() {
-            return Err(PathError::ExchangeAsDestination);
-        }
         Ok(Self {
             exchange: name(required("src=")?)?,
-            queue: name(required("dstq=")?)?,
+            destination: match field("dste=") {
+                Some(exchange) => BindingDestination::Exchange(name(exchange)?),
+                None => BindingDestination::Queue(name(required("dstq=")?)?),
+            },
             key: decode(required("key=")?, MAX_KEY_BYTES, AddressError::KeyTooLong)?.into_owned(),
             digest: name(field("args=").unwrap_or_default())?,
         })
@@ -78,15 +82,19 @@ impl BindingPath {
 
     /// The path at which the binding is deleted.
     pub fn location(&self) -> String {
-        let [exchange, queue, key, digest] =
-            [&self.exchange, &self.queue, &self.key, &self.digest].map(|text| utf8_percent_encode(text, RESERVED));
-        format!("/bindings/src={exchange};dstq={queue};key={key};args={digest}")
+        let (field, destination) = match &self.destination {
+            BindingDestination::Queue(name) => ("dstq", name),
+            BindingDestination::Exchange(name) => ("dste", name),
+        };
+        let [exchange, destination, key, digest] =
+            [&self.exchange, destination, &self.key, &self.digest].map(|text| utf8_percent_encode(text, RESERVED));
+        format!("/bindings/src={exchange};{field}={destination};key={key};args={digest}")
     }
 }
 
-/// The address of a queue, as RabbitMQ's clients write it.
-pub fn rabbitmq_queue_address(queue: &str) -> String {
-    format!("/queues/{}", utf8_percent_encode(queue, RESERVED))
+/// The address of a temporary queue, as RabbitMQ's clients expect it.
+pub fn reply_to_address(queue: &str) -> String {
+    format!("/queues/{REPLY_TO_PREFIX}{}", queue.trim_start_matches(TEMPORARY_QUEUE_PREFIX))
 }
 
 fn name(text: &str) -> Result<String, AddressError> {
@@ -107,16 +115,17 @@ mod tests {
 
     #[test]
     fn a_location_leads_back_to_its_binding() {
-        let path =
-            BindingPath { exchange: "a;b".into(), queue: "é/q".into(), key: "#.x y+".into(), digest: "1f".into() };
-        assert_eq!(ManagementPath::parse(&path.location()), Ok(ManagementPath::Binding(path)));
+        for destination in [BindingDestination::Queue("é/q".into()), BindingDestination::Exchange("dstq=".into())] {
+            let path = BindingPath { exchange: "a;b".into(), destination, key: "#.x y+".into(), digest: "1f".into() };
+            assert_eq!(ManagementPath::parse(&path.location()), Ok(ManagementPath::Binding(path)));
+        }
     }
 
     #[test]
     fn a_search_names_all_but_the_arguments() {
-        let path = BindingPath { exchange: "x".into(), queue: "q".into(), key: "a b+".into(), digest: String::new() };
+        let destination = BindingDestination::Queue("q".into());
+        let path = BindingPath { exchange: "x".into(), destination, key: "a b+".into(), digest: String::new() };
         assert_eq!(ManagementPath::parse("/bindings?key=a+b%2B&src=x&dstq=q"), Ok(ManagementPath::BindingSearch(path)));
         assert_eq!(ManagementPath::parse("/bindings?src=x&dstq=q"), Err(PathError::Incomplete));
-        assert_eq!(ManagementPath::parse("/bindings?src=x&dste=y&key="), Err(PathError::ExchangeAsDestination));
     }
 }

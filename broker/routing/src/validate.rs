@@ -6,16 +6,18 @@ pub mod rules;
 use std::fmt::Display;
 
 use moorline_model::{
-    BUILT_IN_TOPICS, FilterSpec, Policy, ProfileSpec, QueueSpec, Resource, Spec, TopicEndpointSpec, TopicSpec,
+    BUILT_IN_TOPICS, ExchangeKind, ExchangeSpec, FilterSpec, HashInput, Policy, ProfileSpec, QueueSpec, Resource, Spec,
+    Subscription, TopicEndpointSpec, TopicSpec,
 };
 
 pub use self::policy::validate_policy;
 use self::policy::{at_least_one, message_size};
 use crate::address::{RESERVED_PREFIX, TEMPORARY_TOPIC_PREFIX, validate_name};
 use crate::limits::{
-    MAX_ALLOWED_NAMESPACES, MAX_COMMON_NAME_BYTES, MAX_NAMESPACE_BYTES, MAX_RESOURCE_NAME_BYTES,
-    MAX_SUBSCRIPTIONS_PER_QUEUE,
+    MAX_ALLOWED_NAMESPACES, MAX_COMMON_NAME_BYTES, MAX_KEY_BYTES, MAX_NAMESPACE_BYTES, MAX_RESOURCE_NAME_BYTES,
+    MAX_SUBSCRIPTIONS_PER_QUEUE, MAX_WEIGHT,
 };
+use crate::rabbitmq::built_in_kind;
 use crate::{Address, AddressKind, Filter, Pattern, Rights, RightsError, Side};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -68,26 +70,41 @@ fn queue(spec: &QueueSpec) -> Checked {
         "spec.address",
         format_args!("{} is a built-in Topic, and a Queue cannot share its address", spec.address),
     )?;
+    subscriptions(&spec.subscriptions)?;
+    let target = spec.policy.dead_letter.as_ref().and_then(|dead_letter| dead_letter.queue.as_ref());
+    require(target != Some(&spec.address), "spec.deadLetter.queue", rules::DEAD_LETTER_TO_ITSELF)?;
+    policy::duration("spec", "collectAfterRemoval", spec.collect_after_removal_ms)?;
+    declared_policy(&spec.policy)
+}
+
+fn subscriptions(listed: &[Subscription]) -> Checked {
     require(
-        spec.subscriptions.len() <= MAX_SUBSCRIPTIONS_PER_QUEUE,
+        listed.len() <= MAX_SUBSCRIPTIONS_PER_QUEUE,
         "spec.subscriptions",
         format_args!("there are more than the limit of {MAX_SUBSCRIPTIONS_PER_QUEUE} subscriptions"),
     )?;
-    for (position, subscription) in spec.subscriptions.iter().enumerate() {
+    for (position, subscription) in listed.iter().enumerate() {
         let field = |name| format!("spec.subscriptions[{position}].{name}");
         pattern(&field("topic"), &subscription.topic)?;
         subscription.namespace.iter().try_for_each(|name| namespace(&field("namespace"), name))?;
         let filter = &subscription.filter;
+        if let Some(weight) = subscription.weight {
+            require(
+                (1..=MAX_WEIGHT).contains(&weight),
+                field("weight"),
+                format_args!("must be from 1 to {MAX_WEIGHT}"),
+            )?;
+            // Another namespace would take messages away from the topic's own.
+            let is_plain = filter.is_empty() && !subscription.exclude && subscription.namespace.is_none();
+            require(is_plain, field("weight"), "goes with a topic alone: omit the filters, the namespace and the !")?;
+        }
         let only_selectors = *filter == FilterSpec { selectors: filter.selectors.clone(), ..FilterSpec::default() };
         let field = field(if only_selectors { "selector" } else { "filter" });
         require(!subscription.exclude || filter.is_empty(), &field, "an exclusion goes by topic alone")?;
         require(!filter.no_local, &field, "no-local needs a connection, and a Queue has none")?;
         Filter::compile(filter).map_err(|error| invalid(&field, error))?;
     }
-    let target = spec.policy.dead_letter.as_ref().and_then(|dead_letter| dead_letter.queue.as_ref());
-    require(target != Some(&spec.address), "spec.deadLetter.queue", rules::DEAD_LETTER_TO_ITSELF)?;
-    policy::duration("spec", "collectAfterRemoval", spec.collect_after_removal_ms)?;
-    declared_policy(&spec.policy)
+    Ok(())
 }
 
 fn topic(spec: &TopicSpec) -> Checked {
@@ -98,10 +115,16 @@ fn topic(spec: &TopicSpec) -> Checked {
         "spec.topic",
         format_args!("must be {}: a built-in Topic can be given a policy, but not another topic", spec.address),
     )?;
+    spec.exchange.iter().try_for_each(|settings| exchange(&spec.address, settings))?;
+    subscriptions(&spec.subscriptions)?;
+    if let Some(position) = spec.subscriptions.iter().position(|rule| rule.namespace.is_some()) {
+        let message = "a Topic subscribes only within its own namespace: omit this";
+        return Err(invalid(format_args!("spec.subscriptions[{position}].namespace"), message));
+    }
     require(
-        !BUILT_IN_TOPICS.contains(&spec.address.as_str()) || spec.exchange.is_none(),
-        "spec.exchange",
-        "a built-in Topic is an exchange of its own type already: omit this",
+        spec.subscriptions.is_empty() || Pattern::parse(&spec.topic).is_ok_and(|topic| !topic.has_wildcards()),
+        "spec.subscriptions",
+        "nothing can be published to a topic with wildcards: omit these, or name one topic",
     )?;
     require(
         spec.allowed_namespaces.len() <= MAX_ALLOWED_NAMESPACES,
@@ -112,6 +135,26 @@ fn topic(spec: &TopicSpec) -> Checked {
         namespace(&format!("spec.allowedNamespaces[{position}]"), name)?;
     }
     validate_policy("spec.subscriptionPolicy", &spec.subscription_policy)
+}
+
+fn exchange(own_address: &str, spec: &ExchangeSpec) -> Checked {
+    if let Some(kind) = built_in_kind(own_address).filter(|&kind| kind != spec.r#type) {
+        return Err(invalid("spec.exchange.type", format_args!("must be {kind:?}, as this is a built-in Topic")));
+    }
+    // The empty name is the default exchange.
+    spec.alternate
+        .iter()
+        .filter(|name| !name.is_empty())
+        .try_for_each(|name| address("spec.exchange.alternate", name))?;
+    let field = match &spec.hash {
+        None => return Ok(()),
+        Some(HashInput::Header(name)) => {
+            identifier("spec.exchange.hashHeader", name, MAX_KEY_BYTES)?;
+            "spec.exchange.hashHeader"
+        }
+        Some(HashInput::Property(_)) => "spec.exchange.hashProperty",
+    };
+    require(spec.r#type == ExchangeKind::ConsistentHash, field, "goes with the type ConsistentHash: omit it")
 }
 
 fn topic_endpoint(spec: &TopicEndpointSpec) -> Checked {
@@ -177,7 +220,7 @@ fn address(field: &str, text: &str) -> Checked {
         is_bare,
         field,
         "must be a bare name: the broker strips or interprets amqp://, queue://, topic://, dsub://, /queues/, \
-         /exchanges/ and /management before it looks a name up",
+         /exchanges/, /queue/, /amq/queue/, /exchange/, /topic/ and /management before it looks a name up",
     )
 }
 

@@ -50,6 +50,7 @@ pub(crate) struct Broker {
 pub(crate) struct Counters {
     pub received: AtomicU64,
     pub unroutable: AtomicU64,
+    pub sent_to_alternates: AtomicU64,
     pub refused: AtomicU64,
     pub overflowed: AtomicU64,
     pub delivered: AtomicU64,

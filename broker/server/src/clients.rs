@@ -49,6 +49,9 @@ pub(crate) struct Identity {
     /// It desires `sole-connection-for-container`, as Qpid JMS does.
     pub jms: bool,
     pub since_unix_ms: u64,
+    /// The virtual host that it named in its open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<String>,
 }
 
 impl Identity {

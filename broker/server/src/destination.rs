@@ -1,9 +1,11 @@
 //! What an address stands for in the directory, and whether a client may publish there.
 
+use std::sync::Arc;
+
 use moorline_amqp::Error;
 use moorline_cluster::{TopicRecord, is_memory};
 use moorline_model::QueueId;
-use moorline_routing::{Address, AddressKind, Form, Pattern, validate_topic};
+use moorline_routing::{Address, AddressKind, Form, Pattern, own_queue_name, validate_topic};
 
 use crate::access::{Need, Profile};
 use crate::clients::Identity;
@@ -11,11 +13,10 @@ use crate::directory::{Directory, Node};
 use crate::refusal::{invalid, not_found, unauthorized};
 
 /// What an address names. A queue or a temporary node may not exist.
-#[allow(clippy::large_enum_variant, reason = "it is matched at once, and never stored")]
 pub(crate) enum Named {
     Queue,
     /// With the Topic that has the address, if one does.
-    Topic(Option<TopicRecord>),
+    Topic(Option<Arc<TopicRecord>>),
     TemporaryQueue,
     TemporaryTopic,
 }
@@ -56,19 +57,23 @@ pub(crate) fn check_reach(
 
 pub(crate) fn name(directory: &Directory, namespace: &str, address: &Address) -> Result<Named, Error> {
     let topic = directory.topic(namespace, &address.name);
-    let has_queue = || directory.queue(namespace, &address.name).is_some_and(|node| !node.record.is_retained());
+    let queue = directory.queue(namespace, &address.name).filter(|node| !node.record.is_retained());
+    let is_exchange = topic.as_ref().is_some_and(|record| record.exchange.is_some());
+    // Where both have the name, it means the queue, as in RabbitMQ. But no client can take a resource's senders over.
+    let is_declared = topic.as_ref().is_some_and(|record| record.resource.is_some());
+    let means_queue = queue.is_some_and(|node| !is_declared || node.record.declaration().is_some());
     Ok(match address.kind {
         AddressKind::Management => {
             return Err(invalid("a request goes on a link whose own target is /management"));
         }
         AddressKind::TemporaryQueue => Named::TemporaryQueue,
         AddressKind::TemporaryTopic => Named::TemporaryTopic,
-        AddressKind::Queue if topic.is_some() => {
+        AddressKind::Queue if topic.is_some() && queue.is_none() && !(is_exchange && address.is_rabbitmqs()) => {
             return Err(not_found(format!("{:?} is the address of a Topic, not of a queue", address.name)));
         }
         AddressKind::Queue => Named::Queue,
-        AddressKind::Untyped if topic.is_none() => Named::Queue,
-        AddressKind::TopicUnlessQueue if has_queue() => Named::Queue,
+        AddressKind::Untyped if topic.is_none() || means_queue => Named::Queue,
+        AddressKind::TopicUnlessQueue if queue.is_some() => Named::Queue,
         _ if address.form == Form::RabbitMq && topic.is_none() => {
             return Err(not_found(format!("no Topic has the address {:?}; declare one", address.name)));
         }
@@ -95,6 +100,21 @@ pub(crate) fn temporary<'d>(directory: &'d Directory, namespace: &str, name: &st
 
 pub(crate) fn retained(what: &str, name: &str) -> Error {
     not_found(format!("the {what} {name:?} is retained, because its resource was removed; apply the resource again"))
+}
+
+/// Whether using the address of a missing queue may make one, rights aside.
+pub(crate) fn can_create(address: &Address, rabbitmq_compat: bool) -> bool {
+    address.form != Form::RabbitMq && !(rabbitmq_compat && address.is_unknown_path())
+}
+
+/// The queues that a message to a queue also goes to by its `x-cc`. Those that are missing are passed over.
+pub(crate) fn copied_to(directory: &Directory, profile: &Profile, names: Vec<String>) -> Result<Vec<QueueId>, Error> {
+    let mut queues = Vec::new();
+    for name in names {
+        profile.check(&Need::PublishToQueue(own_queue_name(name.as_str().into()).into_owned()))?;
+        queues.extend(directory.queue_by_key(&profile.namespace, &name).map(|node| node.record.id));
+    }
+    Ok(queues)
 }
 
 pub(crate) fn missing_queue(name: &str) -> Error {
@@ -131,7 +151,7 @@ pub(crate) fn for_publishing(
         }
         Named::Topic(record) => {
             let is_pattern =
-                |record: &TopicRecord| Pattern::parse(&record.topic).is_ok_and(|topic| topic.has_wildcards());
+                |record: &Arc<TopicRecord>| Pattern::parse(&record.topic).is_ok_and(|topic| topic.has_wildcards());
             if record.as_ref().is_some_and(is_pattern) {
                 return Err(invalid(format!("the Topic at {spelt:?} has wildcards, so it can only be consumed")));
             }
@@ -140,10 +160,10 @@ pub(crate) fn for_publishing(
             let exchange = record.as_ref().and_then(|record| record.exchange.as_ref());
             if needs_exchange && exchange.is_some_and(|exchange| exchange.internal) {
                 return Err(unauthorized(format!(
-                    "the exchange {spelt:?} is internal, so only dead letters go through it"
+                    "the exchange {spelt:?} is internal, so only dead letters and other exchanges reach it"
                 )));
             }
-            let topic = record.map_or_else(|| spelt.to_owned(), |record| record.topic);
+            let topic = record.map_or_else(|| spelt.to_owned(), |record| record.topic.clone());
             validate_topic(&topic).map_err(invalid)?;
             (checked(Need::PublishToTopic(topic.clone()))?, Place::Topic(topic, None))
         }

@@ -7,7 +7,7 @@ use moorline_cluster::{QueueKey, QueueName, QueueRecord, TopicRecord, is_memory}
 use moorline_model::admin::Quotas;
 use moorline_model::{BUILT_IN_TOPICS, QueueId};
 use moorline_queue::StreamId;
-use moorline_routing::{Filter, SubscriptionIndex, Subscriptions};
+use moorline_routing::{Filter, SubscriptionIndex, Subscriptions, TEMPORARY_TOPIC_PREFIX, own_queue_name};
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
@@ -42,9 +42,11 @@ impl Node {
 #[derive(Default)]
 pub(crate) struct Namespace {
     queues: HashMap<QueueName, QueueId>,
-    pub topics: HashMap<String, TopicRecord>,
+    pub topics: HashMap<String, Arc<TopicRecord>>,
     /// Who subscribes to its topics, from other namespaces too.
     pub index: SubscriptionIndex,
+    /// Which of its Topics subscribe to its topics, by address.
+    pub topic_index: SubscriptionIndex<Arc<str>>,
     profiles: HashMap<String, Arc<Profile>>,
     publishing_pods: HashMap<String, u32>,
     pub allowance: Arc<Allowance>,
@@ -54,6 +56,10 @@ pub(crate) struct Namespace {
 }
 
 impl Namespace {
+    pub fn is_empty(&self) -> bool {
+        self.queues.is_empty() && self.topics.is_empty()
+    }
+
     /// Those that count against its quota.
     pub fn counted_queues(&self) -> u64 {
         self.counted_queues
@@ -94,7 +100,7 @@ impl Directory {
         self.version
     }
 
-    /// What the queues and subscriptions that clients have created take, as JSON.
+    /// What the queues, subscriptions and bindings that clients have created take, as JSON.
     pub fn client_definition_bytes(&self) -> usize {
         self.client_definition_bytes
     }
@@ -147,9 +153,16 @@ impl Directory {
         self.named(namespace, &QueueName::Queue(address.to_owned()))
     }
 
+    /// The queue that a routing key names, as in RabbitMQ's default exchange.
+    pub fn queue_by_key(&self, namespace: &str, key: &str) -> Option<&Node> {
+        let name = own_queue_name(key.into());
+        self.queue(namespace, &name)
+            .filter(|node| !node.record.is_retained() && !name.starts_with(TEMPORARY_TOPIC_PREFIX))
+    }
+
     /// The Topic with this address, be it declared, created by a client or built in.
-    pub fn topic(&self, namespace: &str, address: &str) -> Option<TopicRecord> {
-        let built_in = || TopicRecord { topic: address.to_owned(), ..TopicRecord::default() };
+    pub fn topic(&self, namespace: &str, address: &str) -> Option<Arc<TopicRecord>> {
+        let built_in = || Arc::new(TopicRecord { topic: address.to_owned(), ..TopicRecord::default() });
         let listed = self.namespace(namespace).and_then(|namespace| namespace.topics.get(address));
         listed.cloned().or_else(|| BUILT_IN_TOPICS.contains(&address).then(built_in))
     }
@@ -160,7 +173,11 @@ impl Directory {
     }
 
     pub fn profile(&self, namespace: &str, name: &str) -> Option<Arc<Profile>> {
-        if name.is_empty() { self.open_profile() } else { self.namespace(namespace)?.profiles.get(name).cloned() }
+        if !name.is_empty() {
+            return self.namespace(namespace)?.profiles.get(name).cloned();
+        }
+        let open = self.open_profile()?;
+        Some(if open.namespace == namespace { open } else { Arc::new(Profile::with_every_right(namespace.to_owned())) })
     }
 
     pub fn profiles(&self) -> impl Iterator<Item = &Arc<Profile>> {
@@ -249,13 +266,16 @@ impl Directory {
         self.nodes.get_mut(&id).into_iter().for_each(|node| node.owner = Some(connection));
     }
 
-    pub fn set_topic(&mut self, namespace: String, address: String, record: Option<TopicRecord>) {
+    pub fn set_topic(&mut self, namespace: String, address: String, topic: Option<(Arc<TopicRecord>, Compiled)>) {
         self.version += 1;
-        let topics = &mut self.namespaces.entry(namespace).or_default().topics;
-        match record {
-            Some(record) => topics.insert(address, record),
-            None => topics.remove(&address),
-        };
+        let Namespace { topics, topic_index, .. } = self.namespaces.entry(namespace).or_default();
+        self.client_definition_bytes -= topics.remove(&address).map_or(0, |before| binding_bytes(&before));
+        topic_index.remove(address.as_str().into());
+        if let Some((record, compiled)) = topic {
+            compiled.into_iter().for_each(|(_, rules)| topic_index.insert_compiled(address.as_str().into(), rules));
+            self.client_definition_bytes += binding_bytes(&record);
+            topics.insert(address, record);
+        }
     }
 
     pub fn set_profile(&mut self, namespace: &str, name: &str, profile: Option<Arc<Profile>>) {
@@ -271,6 +291,10 @@ impl Directory {
             profiles.insert(name.to_owned(), profile);
         }
     }
+}
+
+fn binding_bytes(record: &TopicRecord) -> usize {
+    record.bindings().filter_map(|binding| serde_json::to_vec(&binding).ok()).map(|json| json.len()).sum()
 }
 
 fn definition_bytes(record: &QueueRecord) -> usize {

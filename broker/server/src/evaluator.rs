@@ -13,6 +13,7 @@ use tokio::sync::Semaphore;
 use crate::broker::Broker;
 use crate::limits::FILTER_TURN;
 use crate::refusal::invalid;
+use crate::route::Route;
 
 pub(crate) struct Trial {
     pub filter: Arc<Filter>,
@@ -83,6 +84,21 @@ impl Evaluator {
         let deferred = verdicts.iter().filter(|verdict| verdict.is_none()).count();
         self.broker.counters.filters_deferred.fetch_add(deferred as u64, Ordering::Relaxed);
         verdicts
+    }
+
+    /// Follows a route to its end, in turns with other connections.
+    pub async fn finish(&self, mut route: Box<Route>, message: Bytes) -> Box<Route> {
+        loop {
+            let (broker, message) = (self.broker.clone(), message.clone());
+            let turn = move || {
+                let started = Instant::now();
+                (route.run(&broker.directory, &message, || started.elapsed() < FILTER_TURN), route)
+            };
+            match self.run(&self.broker.filtering, turn).await {
+                (true, finished) => return finished,
+                (false, unfinished) => route = unfinished,
+            }
+        }
     }
 
     async fn run<T: Send + 'static>(&self, turns: &Arc<Semaphore>, work: impl FnOnce() -> T + Send + 'static) -> T {

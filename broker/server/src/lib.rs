@@ -40,6 +40,7 @@ mod peers;
 mod quota;
 mod refusal;
 mod registry;
+mod route;
 mod server;
 mod sparingly;
 mod tls;

@@ -86,6 +86,10 @@ pub(crate) const EMPTINESS_POLL: Duration = Duration::from_millis(200);
 /// How long a connection routes before the others on its thread have a turn, and after how many messages it looks.
 pub(crate) const ROUTING_TURN: Duration = Duration::from_millis(2);
 pub(crate) const ROUTING_TURN_CHECK_MESSAGES: usize = 32;
+/// How long one message's route through several Topics may take before it leaves the I/O thread.
+pub(crate) const INLINE_ROUTE_TIME: Duration = Duration::from_micros(250);
+/// `explain` says why queues were missed at this many of a route's first topics.
+pub(crate) const EXPLAINED_HOPS: usize = 32;
 
 /// How patiently a client ID that is in use is waited for.
 pub(crate) const CLIENT_ID_TRIES: u32 = 25;
@@ -179,6 +183,10 @@ pub(crate) const MAX_GUESS_WAIT: Duration = Duration::from_secs(5);
 /// After this many, whatever the names, an address shares one thread with its like, and its refusals are delayed.
 pub(crate) const FREE_FAILURES_BY_ADDRESS: u32 = 20;
 pub(crate) const REFUSAL_DELAY: Duration = Duration::from_secs(1);
+/// In how many other namespaces a bare user name is tried, for a client that has yet to name its virtual host.
+pub(crate) const MAX_NAMESAKES: usize = 64;
+/// Such a login is refused no sooner, so that the time does not tell how many namespaces have the name.
+pub(crate) const NAMESAKE_REFUSAL_TIME: Duration = Duration::from_millis(250);
 
 /// Failures are remembered for between one and two of these periods, or for between one and two of this many records.
 pub(crate) const FAILURE_PERIOD: Duration = Duration::from_secs(60);

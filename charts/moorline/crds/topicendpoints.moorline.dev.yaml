@@ -236,7 +236,7 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a size of at least one byte, such as 4096, 500k, 1.5Mi or 10Gi
-                      rule: "type(self) == int ? self >= 1 : self.matches('^[0-9]{1,19}([.][0-9]{1,19})?([KMGTPE]i|[kMGTPE]|[eE]([0-9]|1[0-8]))?$') && !quantity(self).isLessThan(quantity('1'))"
+                      rule: "type(self) == int ? self >= 1 : self.matches('^[+]?([0-9]{1,19}([.][0-9]{0,19})?|[.][0-9]{1,19})([KMGTPE]i|[kMGTPE]|[eE][+-]?[0-9]{1,2}|[mun])?$') && !quantity(self).isLessThan(quantity('1'))"
                   maxConsumers:
                     description: The most consumers attached at once. Unlimited by default.
                     format: int64
@@ -247,19 +247,22 @@ spec:
                     x-kubernetes-int-or-string: true
                     x-kubernetes-validations:
                     - message: must be a size of at least one byte, such as 4096, 500k, 1.5Mi or 10Gi
-                      rule: "type(self) == int ? self >= 1 : self.matches('^[0-9]{1,19}([.][0-9]{1,19})?([KMGTPE]i|[kMGTPE]|[eE]([0-9]|1[0-8]))?$') && !quantity(self).isLessThan(quantity('1'))"
+                      rule: "type(self) == int ? self >= 1 : self.matches('^[+]?([0-9]{1,19}([.][0-9]{0,19})?|[.][0-9]{1,19})([KMGTPE]i|[kMGTPE]|[eE][+-]?[0-9]{1,2}|[mun])?$') && !quantity(self).isLessThan(quantity('1'))"
                     - message: must be at most 16Mi, the largest message that the broker takes
                       rule: "type(self) == int ? self <= 16777216 : !isQuantity(self) || !quantity(self).isGreaterThan(quantity('16777216'))"
                   maxMessages:
-                    description: The most messages held, the unacknowledged included. Unlimited by default.
+                    description: >-
+                      The most messages held, the unacknowledged included. With 0 and DropOldest, a
+                      message is dropped unless a consumer can take it at once. Unlimited by default.
                     format: int64
-                    minimum: 1.0
+                    minimum: 0.0
                     type: integer
                   overflow:
-                    description: "What a full queue does: Reject (the default) refuses the new message, DropOldest makes room for it."
+                    description: "What a full queue does: Reject (the default) refuses the new message, DropOldest makes room for it, and RejectAndDeadLetter refuses it and sends it to deadLetter."
                     enum:
                     - Reject
                     - DropOldest
+                    - RejectAndDeadLetter
                     type: string
                 type: object
               linkName:
@@ -271,7 +274,8 @@ spec:
               messageTTL:
                 description: >-
                   How long a message may wait before it expires, such as 24h. Its own expiry may
-                  be earlier. The default is forever.
+                  be earlier. With 0s it expires unless a consumer can take it at once. The default
+                  is forever.
                 maxLength: 64
                 type: string
                 x-kubernetes-validations:
@@ -279,7 +283,7 @@ spec:
                   rule: >-
                     self != '' &&
                     self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
-                    duration('1ms') && duration(self) <= duration('87600h')
+                    duration('0s') && duration(self) <= duration('87600h')
               namespace:
                 description: >-
                   The topic's namespace, if it is another's. A Topic there must list this one in

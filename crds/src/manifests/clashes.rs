@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use moorline_model::{ProfileSpec, ResourceKey, Spec};
+use moorline_model::{ProfileSpec, QueueSpec, ResourceKey, Spec, TopicSpec};
 
 use super::document::Manifest;
 use crate::Invalid;
@@ -14,7 +14,8 @@ const ANONYMOUS_FIELD: &str = "spec.authentication.anonymous";
 #[derive(PartialEq, Eq, Hash)]
 enum Claim {
     Name(ResourceKey),
-    Address { namespace: String, address: String },
+    QueueAddress { namespace: String, address: String },
+    TopicAddress { namespace: String, address: String },
     LinkName { namespace: String, link_name: String },
     AnonymousLogin,
     CommonName(String),
@@ -49,10 +50,18 @@ impl<'a> Claims<'a> {
             claim(Claim::CommonName(name.clone()), field, &format!("the common name {name:?}"))?;
         }
         match &manifest.resource.spec {
-            Spec::Queue(moorline_model::QueueSpec { address, .. })
-            | Spec::Topic(moorline_model::TopicSpec { address, .. }) => {
+            Spec::Queue(QueueSpec { address, .. }) => {
                 let what = format!("the address {address:?}");
-                claim(Claim::Address { namespace, address: address.clone() }, "spec.address", &what)
+                claim(Claim::QueueAddress { namespace, address: address.clone() }, "spec.address", &what)
+            }
+            Spec::Topic(TopicSpec { address, exchange, .. }) => {
+                let (what, address) = (format!("the address {address:?}"), address.clone());
+                // Only an exchange may share its address with a queue.
+                if exchange.is_none() {
+                    let of_queue = Claim::QueueAddress { namespace: namespace.clone(), address: address.clone() };
+                    claim(of_queue, "spec.address", &what)?;
+                }
+                claim(Claim::TopicAddress { namespace, address }, "spec.address", &what)
             }
             Spec::TopicEndpoint(endpoint) => {
                 let what = format!("the link name {:?}", endpoint.link_name);

@@ -1,5 +1,6 @@
 //! Tells what a document is, and checks all that can be checked of it alone.
 
+use moorline_model::names::is_label;
 use moorline_model::{Kind, Manager, Resource};
 use serde_json::{Value, json};
 
@@ -231,9 +232,4 @@ fn identity<'a>(kind: Kind, root: &'a Node, default_namespace: &'a str) -> Resul
         }
         namespace => Ok((namespace.unwrap_or(default_namespace), name)),
     }
-}
-
-pub(super) fn is_label(text: &str) -> bool {
-    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
-    !text.is_empty() && !text.starts_with('-') && !text.ends_with('-') && text.bytes().all(allowed)
 }

@@ -2,17 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
+use moorline_model::names::{is_label, stem};
 use moorline_model::{
-    CreateRights, DeadLetter, DelayedRetry, ExchangeSpec, FilterSpec, HeadersBinding, Limits, Paused, Policy,
-    ProfileLimits, ProfileSpec, QueueSpec, Scalar, Spec, Subscription, Templates, TopicEndpointSpec, TopicSpec,
+    CreateRights, DeadLetter, DelayedRetry, ExchangeSpec, FilterSpec, HashInput, HeadersBinding, Limits, Paused,
+    Policy, ProfileLimits, ProfileSpec, QueueSpec, Scalar, Spec, Subscription, Templates, TopicEndpointSpec, TopicSpec,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::PASSWORD_OMITTED;
-use super::document::is_label;
 use crate::API_VERSION;
-use crate::bounds::{MAX_GENERATED_NAME_BYTES, MAX_NAMESPACE_BYTES};
+use crate::bounds::MAX_NAMESPACE_BYTES;
 use crate::duration::Duration;
 use crate::size::Size;
 
@@ -26,7 +26,7 @@ pub fn to_manifest(namespace: &str, name: &str, spec: &Spec) -> Result<Value, Un
     }
     let fields = match spec {
         Spec::Queue(spec) => queue(name, spec)?,
-        Spec::Topic(spec) => topic(name, spec),
+        Spec::Topic(spec) => topic(name, spec)?,
         Spec::TopicEndpoint(spec) => topic_endpoint(name, spec),
         Spec::ClientProfile(spec) => profile(spec),
     };
@@ -45,7 +45,7 @@ pub fn to_yaml(manifest: &Value) -> String {
     serde_saphyr::to_string_with_options(manifest, options).expect("a manifest is plain data")
 }
 
-/// Makes names that Kubernetes takes, even for a namespace, out of any text.
+/// Makes names that Kubernetes takes out of any text.
 #[derive(Default)]
 pub struct Names {
     taken: HashSet<String>,
@@ -58,21 +58,17 @@ impl Names {
         self.taken.insert(name.to_owned());
     }
 
-    /// A name like `text` that no other has. Dots stay only if it `may_have_dots`.
-    pub fn invent(&mut self, text: &str, may_have_dots: bool) -> String {
+    /// A name like `text` that no other has.
+    pub fn invent(&mut self, text: &str) -> String {
         let fits = text.len() <= MAX_NAMESPACE_BYTES;
-        if fits && (is_label(text) || may_have_dots && text.split('.').all(is_label)) && self.taken.insert(text.into())
-        {
+        if fits && text.split('.').all(is_label) && self.taken.insert(text.into()) {
             return text.to_owned();
         }
-        let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
-        let mut stem = if words.is_empty() { "unnamed".to_owned() } else { words.join("-").to_ascii_lowercase() };
-        stem.truncate(MAX_GENERATED_NAME_BYTES);
-        let stem = stem.trim_end_matches('-');
-        let number = self.numbers.entry(stem.to_owned()).or_default();
+        let stem = stem(text);
+        let number = self.numbers.entry(stem.clone()).or_default();
         loop {
             *number += 1;
-            let name = if *number == 1 { stem.to_owned() } else { format!("{stem}-{number}") };
+            let name = if *number == 1 { stem.clone() } else { format!("{stem}-{number}") };
             if self.taken.insert(name.clone()) {
                 return name;
             }
@@ -90,7 +86,9 @@ fn queue(name: &str, spec: &QueueSpec) -> Result<Value, Unwritable> {
     Ok(fields)
 }
 
-fn subscription(Subscription { topic, namespace, exclude, filter }: &Subscription) -> Result<Value, Unwritable> {
+fn subscription(
+    Subscription { topic, namespace, exclude, filter, weight }: &Subscription,
+) -> Result<Value, Unwritable> {
     // Only a link's subscription can be no-local.
     let FilterSpec { subjects, subject_patterns, headers, no_local: _, selectors, xpaths } = filter;
     if !exclude && topic.starts_with('!') {
@@ -109,6 +107,7 @@ fn subscription(Subscription { topic, namespace, exclude, filter }: &Subscriptio
         "subjectPatterns": subject_patterns,
         "headers": headers.iter().map(headers_binding).collect::<Result<Value, _>>()?,
         "xpaths": xpaths,
+        "weight": weight,
     }))
 }
 
@@ -127,17 +126,25 @@ fn headers_binding(HeadersBinding { any, properties }: &HeadersBinding) -> Resul
     Ok(json!({"match": any.then_some("Any"), "properties": properties}))
 }
 
-fn topic(name: &str, spec: &TopicSpec) -> Value {
-    let TopicSpec { address, topic, subscription_policy, allowed_namespaces, exchange } = spec;
-    let exchange = exchange
-        .map(|ExchangeSpec { r#type: kind, internal }| json!({"type": kind, "internal": unless_default(&internal)}));
-    json!({
+fn topic(name: &str, spec: &TopicSpec) -> Result<Value, Unwritable> {
+    let TopicSpec { address, topic, subscription_policy, allowed_namespaces, exchange, subscriptions } = spec;
+    let exchange = exchange.as_ref().map(|ExchangeSpec { r#type: kind, internal, alternate, hash }| {
+        let mut fields = json!({"type": kind, "internal": unless_default(internal), "alternate": alternate});
+        match hash {
+            Some(HashInput::Header(name)) => fields["hashHeader"] = json!(name),
+            Some(HashInput::Property(property)) => fields["hashProperty"] = json!(property),
+            None => {}
+        }
+        fields
+    });
+    Ok(json!({
         "address": (address != name).then_some(address),
         "topic": (topic != address).then_some(topic),
         "subscriptionPolicy": policy(subscription_policy),
         "allowedNamespaces": allowed_namespaces,
         "exchange": exchange,
-    })
+        "subscriptions": subscriptions.iter().map(subscription).collect::<Result<Value, _>>()?,
+    }))
 }
 
 fn topic_endpoint(name: &str, spec: &TopicEndpointSpec) -> Value {

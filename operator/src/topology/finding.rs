@@ -95,6 +95,7 @@ fn references(own_namespace: &str, lacks: &[Lack]) -> Verdict {
         Lack::DeadLetterQueue(address) => {
             Reason::DeadLetterQueueNotFound.because(format!("the dead-letter queue {address:?} does not exist"))
         }
+        Lack::Alternate(address) => Reason::AlternateNotFound.because(format!("no Topic has the address {address:?}")),
         Lack::Consent { namespace, topic } => Reason::ConsentNotFound.because(format!(
             "no Topic in the namespace {namespace} covers {topic:?} and has {own_namespace} in spec.allowedNamespaces"
         )),

@@ -44,8 +44,8 @@ CONTRADICTIONS = [
     ),
     _queue(_TWO_TARGETS, _TWO_TARGETS, "spec.deadLetter.exchange", "stands in place of queue"),
     _queue(_STRAY_KEY, _STRAY_KEY, "spec.deadLetter.routingKey", "goes with exchange"),
-    _queue({"messageTTL": "0s"}, {"messageTtlMs": 0}, "spec.messageTTL", _DURATION),
-    _queue({"consumerTimeout": "87601h"}, {"consumerTimeoutMs": 87_601 * 3_600_000}, "spec.consumerTimeout", _DURATION),
+    _queue({"consumerTimeout": "0s"}, {"consumerTimeoutMs": 0}, "spec.consumerTimeout", _DURATION),
+    _queue({"messageTTL": "87601h"}, {"messageTtlMs": 87_601 * 3_600_000}, "spec.messageTTL", _DURATION),
     Contradiction(
         "TopicEndpoint",
         {"deadLetter": {"strategy": "AtMostOnce"}},

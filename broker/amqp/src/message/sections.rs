@@ -57,6 +57,11 @@ impl<'a> Sections<'a> {
         self.application_properties().get(name)
     }
 
+    /// What RabbitMQ's exchanges call a header: an application property, or else an annotation that starts with `x-`.
+    pub fn routing_header(&self, name: &str) -> Option<Value<'a>> {
+        self.application_property(name).or_else(|| name.starts_with("x-").then(|| self.annotation(name))?)
+    }
+
     pub fn application_properties(&self) -> Entries<'a> {
         self.index().application_properties.and_then(Value::as_map).unwrap_or_default()
     }

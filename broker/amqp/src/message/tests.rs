@@ -53,7 +53,7 @@ fn bare_message() -> Vec<u8> {
 fn full_message() -> Vec<u8> {
     let annotations = section(Kind::MessageAnnotations, &map(&[("x-a", 1), ("x-b", 2)]));
     let footer = section(Kind::Footer, &map(&[("hash", 5)]));
-    [header(), section(Kind::DeliveryAnnotations, &map(&[("x-hop", 1)])), annotations, bare_message(), footer].concat()
+    [header(), annotations, bare_message(), footer].concat()
 }
 
 fn stamped(message: &[u8], stamp: Stamp<'_>) -> Vec<u8> {
@@ -69,7 +69,7 @@ fn every_field_can_be_read() {
     let expected = Header { durable: true, priority: 7, ttl_ms: Some(900), first_acquirer: true, delivery_count: 0 };
     assert_eq!(sections.header(), expected);
     assert_eq!(sections.annotation("x-b").and_then(Value::as_u64), Some(2));
-    assert_eq!(sections.annotation("x-hop"), None);
+    assert_eq!(sections.annotation("x-other"), None);
     assert_eq!(sections.application_property("weight").and_then(Value::as_u64), Some(2));
     assert_eq!(sections.application_properties().count(), 2);
     assert_eq!(sections.body(), Body::Binary(Cow::Borrowed(b"body")));
@@ -124,6 +124,7 @@ fn delivery_annotations_are_not_passed_on() {
     for (start, delivery_count) in [(header(), 0), (header(), 2), (Vec::new(), 0), (Vec::new(), 2)] {
         let stamp = Stamp { delivery_count, ..Stamp::default() };
         let (with, without) = ([&start[..], &hop, &bare_message()].concat(), [start, bare_message()].concat());
+        assert_eq!(Sections::new(&with).annotation("x-opt-hop"), None);
         assert_eq!(stamped(&with, stamp), stamped(&without, stamp));
     }
 }
@@ -212,7 +213,7 @@ fn a_default_annotation_goes_only_to_a_message_that_lacks_it() {
 fn annotations_are_merged_in_place() {
     let new = map(&[("x-a", 8), ("x-c", 9)]);
     let stamp = Stamp { first_acquirer: true, annotations: Some(new.as_bytes()), ..Stamp::default() };
-    let before = [header(), section(Kind::DeliveryAnnotations, &map(&[("x-hop", 1)]))].concat();
+    let before = header();
     let with = |entries| [before.clone(), section(Kind::MessageAnnotations, &map(entries)), bare_message()].concat();
     assert_eq!(stamped(&with(&[("x-a", 1), ("x-b", 2)]), stamp), with(&[("x-b", 2), ("x-a", 8), ("x-c", 9)]));
     assert_eq!(stamped(&[before.clone(), bare_message()].concat(), stamp), with(&[("x-a", 8), ("x-c", 9)]));

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use moorline_model::admin::{LINKS_PATH, LinkRole, LinkView, QUEUES_PATH, QueueView, TOPICS_PATH, TopicView};
-use moorline_model::{Policy, QueueId};
+use moorline_model::{ExchangeSpec, Policy, QueueId, Subscription};
 use moorline_routing::{Address, AddressKind, Pattern, Side};
 use serde::Serialize;
 
@@ -11,7 +11,7 @@ use super::{connections, print_list, print_part, within};
 use crate::words::{joined, or_dash};
 use crate::{Admin, Exit, Format, Table};
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Topic {
     namespace: String,
@@ -20,6 +20,11 @@ struct Topic {
     topic: String,
     declared: bool,
     subscription_policy: Policy,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    exchange: Option<ExchangeSpec>,
+    /// To the topics whose messages it passes on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    subscriptions: Vec<Subscription>,
     /// The queues and subscriptions that get some of what is published there, filters aside.
     subscribers: BTreeSet<QueueId>,
 }
@@ -92,6 +97,9 @@ pub(super) async fn describe(admin: &Admin, format: Format, name: &str) -> anyho
     let description = Description { topic, queues, senders };
     format.show(&description, || {
         table(&found).print()?;
+        if topic.exchange.is_some() || !topic.subscriptions.is_empty() {
+            print_part("Routing", &found, routing_table)?;
+        }
         print_part("Subscribers", &description.queues, subscribers_table)?;
         print_part("Senders", &description.senders, connections::links_table)
     })
@@ -123,18 +131,20 @@ impl Topic {
 
 async fn fetch(admin: &Admin) -> anyhow::Result<Vec<Topic>> {
     let views: Vec<TopicView> = admin.get(&within(TOPICS_PATH, admin.namespace())).await?;
-    let topic = |TopicView { namespace, address, topic, subscription_policy, declared }| Topic {
-        address: Some(address),
-        declared,
-        subscription_policy,
-        ..undeclared(&namespace, &topic)
-    };
+    let topic =
+        |TopicView { namespace, address, topic, subscription_policy, declared, exchange, subscriptions }| Topic {
+            exchange,
+            subscriptions,
+            address: Some(address),
+            declared,
+            subscription_policy,
+            ..undeclared(&namespace, &topic)
+        };
     Ok(views.into_iter().map(topic).collect())
 }
 
 fn undeclared(namespace: &str, topic: &str) -> Topic {
-    let (address, declared, subscription_policy, subscribers) = Default::default();
-    Topic { namespace: namespace.into(), topic: topic.into(), address, declared, subscription_policy, subscribers }
+    Topic { namespace: namespace.into(), topic: topic.into(), ..Topic::default() }
 }
 
 fn audiences(queues: &[QueueView]) -> BTreeMap<&str, Audience<'_>> {
@@ -155,6 +165,17 @@ fn table(topics: &[Topic]) -> Table {
     for Topic { namespace, address, topic, declared, subscribers, .. } in topics {
         let declared = if *declared { "yes" } else { "no" };
         table.row(&[namespace, topic, &or_dash(address.as_ref()), &declared, &subscribers.len()]);
+    }
+    table
+}
+
+fn routing_table(topics: &[Topic]) -> Table {
+    let mut table = Table::new(&["EXCHANGE", "INTERNAL", "ALTERNATE", "SUBSCRIBES TO"]);
+    for Topic { exchange, subscriptions, .. } in topics {
+        let kind = or_dash(exchange.as_ref().map(|it| format!("{:?}", it.r#type)));
+        let internal = if exchange.as_ref().is_some_and(|it| it.internal) { "yes" } else { "no" };
+        let alternate = or_dash(exchange.as_ref().and_then(|it| it.alternate.as_ref()));
+        table.row(&[&kind, &internal, &alternate, &joined(subscriptions)]);
     }
     table
 }

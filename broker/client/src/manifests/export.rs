@@ -46,7 +46,7 @@ impl Export {
 fn write(live: export::Export, originals: &Originals) -> (Vec<Value>, Vec<Remark>) {
     let export::Export { declared, mut created, mut remarks } = live;
     // An address that can be a name has the first claim to it.
-    let can_be_name = |text: &str| Names::default().invent(text, true) == text;
+    let can_be_name = |text: &str| Names::default().invent(text) == text;
     created.sort_by_cached_key(|created| !address(&created.spec).is_some_and(can_be_name));
     let mut manifests = BTreeMap::new();
     let mut add = |namespace: &str, name: &str, spec: &Spec, complete: &dyn Fn(&mut Value)| match to_manifest(
@@ -69,7 +69,7 @@ fn write(live: export::Export, originals: &Originals) -> (Vec<Value>, Vec<Remark
         add(namespace, name, spec, &|manifest| originals.complete(listed, manifest));
     }
     for Created { namespace, spec } in &created {
-        let name = names.entry((namespace, spec.kind())).or_default().invent(address(spec).unwrap_or_default(), true);
+        let name = names.entry((namespace, spec.kind())).or_default().invent(address(spec).unwrap_or_default());
         add(namespace, &name, spec, &|manifest| originals.refer_to_broker(namespace, manifest));
     }
     (manifests.into_values().collect(), remarks)

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use clap::Args;
-use moorline_model::admin::{self, EXPLAIN_PATH, Explanation, Miss};
+use moorline_model::admin::{self, EXPLAIN_PATH, Explanation, Miss, PassedOn};
 
 use crate::limits::DISTANT_MISSES;
 use crate::messaging::{Fields, read_whole};
@@ -65,9 +65,16 @@ impl Explain {
     }
 }
 
-fn print(Explanation { namespace, topic, reached, missed, .. }: &Explanation, all: bool) -> anyhow::Result<()> {
+fn print(
+    Explanation { namespace, topic, passed_on, reached, missed, .. }: &Explanation,
+    all: bool,
+) -> anyhow::Result<()> {
     if let Some(topic) = topic {
         output::line(format!("It would be published to the topic {topic:?} in the namespace {namespace}."))?;
+    }
+    for PassedOn { from, to, alternate } in passed_on {
+        let how = if *alternate { "is its alternate" } else { "subscribes to it" };
+        output::line(format!("From {from:?} it would go on to the Topic {to:?}, which {how}."))?;
     }
     let near = missed.partition_point(|verdict| verdict.reason < Some(Miss::OtherTopic));
     let shown = if all { missed.len() } else { missed.len().min(near + DISTANT_MISSES) };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use moorline_model::admin::{Changes, Refusal, RefusalReason, Removal};
-use moorline_model::{DeletionPolicy, Kind, ProfileSpec, Resource, ResourceKey, Spec, Subscription};
+use moorline_model::{DeletionPolicy, Kind, ProfileSpec, Resource, ResourceKey, Spec, Subscription, TopicSpec};
 
 use super::tenants::{Resolved, subscribes_in};
 use super::{Declaration, Exchange, Holder, QueueKey, QueueName, QueueRecord, TopicRecord, Topology};
@@ -93,12 +93,14 @@ impl Topology {
         };
         match &resource.spec {
             Spec::Queue(spec) => {
-                let topic = self.topic(namespace, &spec.address);
+                let topic = self.topic_in_the_way(namespace, &spec.address);
                 let by_topic = topic.map(|topic| taken(&spec.address, "Topic", topic.resource.as_ref()));
                 by_topic.or_else(|| Some(taken(&spec.address, "Queue", Some(declarer(queue_key(resource)?)?))))
             }
             Spec::Topic(spec) => {
-                let queue = self.serving_queue(namespace, &spec.address).map(|record| record.declaration());
+                let shares = self.topic_record(resource, spec).shares_address(self.cluster_version);
+                let queue =
+                    self.serving_queue(namespace, &spec.address).filter(|_| !shares).map(|record| record.declaration());
                 let by_queue =
                     queue.map(|declared| taken(&spec.address, "Queue", declared.map(|queue| &queue.resource)));
                 let topic = self.topic(namespace, &spec.address).and_then(|topic| topic.resource.as_ref());
@@ -139,24 +141,32 @@ impl Topology {
         match &resource.spec {
             Spec::Queue(_) | Spec::TopicEndpoint(_) => return self.put_declared_queue(resource),
             Spec::ClientProfile(_) => drop(self.changed.profiles.insert(resource.key())),
-            Spec::Topic(spec) => {
-                let (topic, subscription_policy) = (spec.topic.clone(), spec.subscription_policy.clone());
-                let record = TopicRecord {
-                    topic,
-                    subscription_policy,
-                    resource: Some(resource.name.clone()),
-                    exchange: spec.exchange.map(|exchange| Exchange {
-                        kind: exchange.r#type,
-                        internal: exchange.internal,
-                        ..Exchange::default()
-                    }),
-                    ..TopicRecord::default()
-                };
-                self.set_topic((resource.namespace.clone(), spec.address.clone()), Some(record));
-            }
+            Spec::Topic(spec) => self.put_declared_topic(resource, spec),
         }
         let followers: Vec<_> = self.queues.values().filter_map(|record| record.following(resource)).collect();
         followers.into_iter().for_each(|record| self.put_record(record));
+    }
+
+    fn put_declared_topic(&mut self, resource: &Resource, spec: &TopicSpec) {
+        let record = self.topic_record(resource, spec);
+        if self.topic(&resource.namespace, &spec.address) != Some(&record) {
+            self.set_topic((resource.namespace.clone(), spec.address.clone()), Some(record));
+        }
+    }
+
+    fn topic_record(&self, resource: &Resource, spec: &TopicSpec) -> TopicRecord {
+        let resolved = |rule: &Subscription| Subscription {
+            topic: self.resolve(&resource.namespace, &rule.topic, None).topic,
+            ..rule.clone()
+        };
+        TopicRecord {
+            topic: spec.topic.clone(),
+            subscription_policy: spec.subscription_policy.clone(),
+            resource: Some(resource.name.clone()),
+            exchange: spec.exchange.clone().map(Exchange::from),
+            subscriptions: spec.subscriptions.iter().map(resolved).collect(),
+            ..TopicRecord::default()
+        }
     }
 
     /// Takes over a retained or client-created queue of that name, with its messages.
@@ -197,7 +207,12 @@ impl Topology {
         }
         let subscribers: Vec<_> =
             self.resources.values().filter(|resource| subscribes_in(resource, namespaces)).cloned().collect();
-        subscribers.iter().for_each(|resource| self.put_declared_queue(resource));
+        for resource in &subscribers {
+            match &resource.spec {
+                Spec::Topic(spec) => self.put_declared_topic(resource, spec),
+                _ => self.put_declared_queue(resource),
+            }
+        }
         self.review_collectors(namespaces);
     }
 }

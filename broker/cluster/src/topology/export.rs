@@ -4,11 +4,10 @@ use std::collections::HashSet;
 
 use moorline_model::export::{Created, Export, Remark};
 use moorline_model::{
-    AccessType, DEAD_MESSAGE_QUEUE, ExchangeSpec, FilterSpec, Policy, QueueSpec, Spec, Subscription, TopicEndpointSpec,
-    TopicSpec,
+    AccessType, DEAD_MESSAGE_QUEUE, FilterSpec, Policy, QueueSpec, Spec, Subscription, TopicEndpointSpec, TopicSpec,
 };
 
-use super::{Creation, Holder, QueueName, QueueRecord, TopicRecord, Topology};
+use super::{Creation, Exchange, ExchangeBinding, Holder, QueueName, QueueRecord, TopicRecord, Topology};
 
 const RETAINED: &str = "is left out: it is retained, and a manifest would put it back in force";
 const TRANSIENT: &str = "is left out: it ends by itself, and a declared one would not";
@@ -27,7 +26,7 @@ impl Topology {
             export.remarks.extend(remark.map(|message| Remark { namespace, subject, message: message.into() }));
         };
         for ((namespace, address), record) in self.topics.iter().filter(|(_, record)| record.resource.is_none()) {
-            add(namespace, format!("topic {address:?}"), topic(address, record));
+            add(namespace, format!("topic {address:?}"), self.topic_spec(namespace, address, record));
         }
         let per_client: HashSet<_> = (self.queues.keys())
             .filter(|key| matches!(key.name, QueueName::Durable { client_id: Some(_), .. }))
@@ -53,10 +52,33 @@ impl Topology {
         export
     }
 
+    fn topic_spec(&self, namespace: &str, address: &str, record: &TopicRecord) -> Outcome {
+        if record.exchange.as_ref().is_some_and(|exchange| exchange.auto_delete) {
+            return (None, Some(TRANSIENT));
+        }
+        let bound = |(binding, rule): (&ExchangeBinding, &Subscription)| Subscription {
+            topic: self.spelling(namespace, Some(&binding.exchange), &rule.topic),
+            ..rule.clone()
+        };
+        let spec = TopicSpec {
+            address: address.to_owned(),
+            topic: record.topic.clone(),
+            subscription_policy: record.subscription_policy.clone(),
+            exchange: record.exchange.as_ref().map(Exchange::spec),
+            subscriptions: record.bindings().map(bound).collect(),
+            ..TopicSpec::default()
+        };
+        let has_owner = record.maker.as_ref().is_some_and(|maker| !maker.is_empty());
+        (
+            Some(Spec::Topic(spec)),
+            (has_owner && record.subscription_policy != Policy::default()).then_some(WIDER_POLICY),
+        )
+    }
+
     fn queue_spec(&self, address: String, record: &QueueRecord, made: &Creation) -> Spec {
         let bound = record.subscriptions.iter().enumerate().map(|(position, rule)| {
             let exchange = made.bindings.get(position).map(|binding| &binding.exchange);
-            Subscription { topic: self.spelling(record, exchange, &rule.topic), ..rule.clone() }
+            Subscription { topic: self.spelling(&record.key.namespace, exchange, &rule.topic), ..rule.clone() }
         });
         let policy = declared_policy(record, AccessType::NonExclusive);
         Spec::Queue(QueueSpec { address, subscriptions: bound.collect(), policy, ..QueueSpec::default() })
@@ -71,14 +93,14 @@ impl Topology {
         let Some(rule) = record.subscriptions.first().filter(can_be_declared) else {
             return (Some(Spec::TopicEndpoint(spec)), Some(OTHER_FILTERS));
         };
-        spec.topic = Some(self.spelling(record, made.via_topic.as_ref(), &rule.topic));
+        spec.topic = Some(self.spelling(&record.key.namespace, made.via_topic.as_ref(), &rule.topic));
         spec.selector = selector(rule);
         (Some(Spec::TopicEndpoint(spec)), None)
     }
 
     /// The address that the client used, while that still leads to `topic`.
-    fn spelling(&self, record: &QueueRecord, address: Option<&String>, topic: &str) -> String {
-        let leads_there = |address: &&String| self.resolve(&record.key.namespace, address, None).topic == topic;
+    fn spelling(&self, namespace: &str, address: Option<&String>, topic: &str) -> String {
+        let leads_there = |address: &&String| self.resolve(namespace, address, None).topic == topic;
         address.filter(leads_there).map_or(topic, String::as_str).to_owned()
     }
 }
@@ -93,21 +115,6 @@ impl Creation {
             || self.lifetime.is_some()
             || managed.is_some_and(|made| made.auto_delete || made.owner.is_some() || made.expires_ms.is_some())
     }
-}
-
-fn topic(address: &str, record: &TopicRecord) -> Outcome {
-    if record.exchange.as_ref().is_some_and(|exchange| exchange.auto_delete) {
-        return (None, Some(TRANSIENT));
-    }
-    let spec = TopicSpec {
-        address: address.to_owned(),
-        topic: record.topic.clone(),
-        subscription_policy: record.subscription_policy.clone(),
-        exchange: record.exchange.as_ref().map(|made| ExchangeSpec { r#type: made.kind, internal: made.internal }),
-        ..TopicSpec::default()
-    };
-    let has_owner = record.maker.as_ref().is_some_and(|maker| !maker.is_empty());
-    (Some(Spec::Topic(spec)), (has_owner && record.subscription_policy != Policy::default()).then_some(WIDER_POLICY))
 }
 
 /// All the layers of its settings as one. `declared_access` is what a resource of its kind has by default.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use moorline_model::admin::{Lack, Listed, Listing};
-use moorline_model::{DEAD_MESSAGE_QUEUE, Resource};
+use moorline_model::{BUILT_IN_TOPICS, DEAD_MESSAGE_QUEUE, ExchangeSpec, Resource, Spec, TopicSpec};
 
 use super::Topology;
 use super::declare::queue_key;
@@ -28,6 +28,13 @@ impl Topology {
             *address != DEAD_MESSAGE_QUEUE && self.serving_queue(&resource.namespace, address).is_none()
         };
         let mut lacks: Vec<_> = targets.filter(is_missing).cloned().map(Lack::DeadLetterQueue).collect();
+        if let Spec::Topic(TopicSpec { exchange: Some(ExchangeSpec { alternate: Some(address), .. }), .. }) =
+            &resource.spec
+            && !(address.is_empty() || BUILT_IN_TOPICS.contains(&address.as_str()))
+            && self.topic(&resource.namespace, address).is_none()
+        {
+            lacks.push(Lack::Alternate(address.clone()));
+        }
         lacks.extend(self.lacks_consent(resource));
         lacks.dedup();
         lacks

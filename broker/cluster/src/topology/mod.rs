@@ -5,6 +5,8 @@
 mod collecting;
 mod declare;
 mod exchanges;
+#[cfg(test)]
+mod exchanges_tests;
 mod export;
 mod homes;
 mod listing;
@@ -33,7 +35,7 @@ use moorline_model::{
 use serde::{Deserialize, Serialize};
 
 pub use self::declare::queue_key;
-pub use self::exchanges::{Exchange, ExchangeKind, Managed, QueueBinding};
+pub use self::exchanges::{Exchange, ExchangeBinding, ExchangeKind, Managed};
 use self::placement::Home;
 pub(crate) use self::placement::{DataGroup, Placement, Seat};
 pub use self::placement::{PlacementCommand, Pod};
@@ -92,12 +94,12 @@ pub enum TopologyCommand {
     /// Adds a subscription to a queue that a client created, unless it has that binding.
     Bind {
         key: QueueKey,
-        binding: QueueBinding,
+        binding: ExchangeBinding,
         subscription: Subscription,
     },
     Unbind {
         key: QueueKey,
-        binding: QueueBinding,
+        binding: ExchangeBinding,
     },
     /// Makes a queue as a backup has it, or adds what the one of that name lacks. It never costs a message.
     RestoreQueue(Box<QueueRecord>),
@@ -116,6 +118,25 @@ pub enum TopologyCommand {
     },
     /// Does nothing once there is one. Since version 2.
     SetSaltSeed(SaltSeed),
+    /// As [`Self::Bind`], for a Topic that a client created. Since version 2.
+    BindExchange {
+        namespace: String,
+        address: String,
+        binding: ExchangeBinding,
+        subscription: Subscription,
+    },
+    /// Since version 2.
+    UnbindExchange {
+        namespace: String,
+        address: String,
+        binding: ExchangeBinding,
+    },
+    /// For an exchange that a client created. Since version 2.
+    SetAlternate {
+        namespace: String,
+        address: String,
+        alternate: String,
+    },
 }
 
 /// Random, and shown to no one. The salts of logins follow from it, so that none tells who exists.
@@ -132,7 +153,7 @@ impl fmt::Debug for SaltSeed {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Update {
     Queue { key: QueueKey, record: Option<Arc<QueueRecord>> },
-    Topic { namespace: String, address: String, record: Option<TopicRecord> },
+    Topic { namespace: String, address: String, record: Option<Arc<TopicRecord>> },
     Profile { namespace: String, name: String, spec: Option<Box<ProfileSpec>> },
     Quotas(Quotas),
 }
@@ -185,8 +206,7 @@ impl Topology {
             TopologyCommand::Declare(changes) => return self.declare(changes),
             TopologyCommand::SetQuotas(quotas) => (self.quotas, self.changed.quotas) = (quotas, true),
             TopologyCommand::CreateQueue { key, subscriptions, creation } => {
-                let is_topic =
-                    matches!(&key.name, QueueName::Queue(address) if self.topic(&key.namespace, address).is_some());
+                let is_topic = matches!(&key.name, QueueName::Queue(address) if self.topic_in_the_way(&key.namespace, address).is_some());
                 // Once the Queue that declared `#DEAD_MSG_QUEUE` is gone, the broker's own takes its messages over.
                 let yields = |record: &Arc<QueueRecord>| {
                     self.cluster_version >= ClusterVersion::SECOND && record.is_last_resort() && record.is_retained()
@@ -206,16 +226,9 @@ impl Topology {
                 self.choose(key, subscription, client_id, keeps_letters)
             }
             TopologyCommand::CreateTopic { namespace, address, record } => {
-                if self.topic(&namespace, &address).is_none() && self.serving_queue(&namespace, &address).is_none() {
-                    self.set_topic((namespace, address), Some(record));
-                }
+                self.create_topic((namespace, address), record)
             }
-            TopologyCommand::DeleteTopic { namespace, address } => {
-                if self.topic(&namespace, &address).is_some_and(|record| record.resource.is_none()) {
-                    self.unbind_all(&namespace, &address);
-                    self.set_topic((namespace, address), None);
-                }
-            }
+            TopologyCommand::DeleteTopic { namespace, address } => self.delete_topic((namespace, address)),
             TopologyCommand::Bind { key, binding, subscription } => self.bind(&key, &binding, &subscription),
             TopologyCommand::Unbind { key, binding } => self.unbind(&key, |other| other.is_same(&binding)),
             TopologyCommand::RestoreQueue(record) => self.restore_queue(*record),
@@ -228,6 +241,15 @@ impl Topology {
             }
             TopologyCommand::Collect { key, until_unix_ms } => self.collect(&key, until_unix_ms),
             TopologyCommand::SetSaltSeed(seed) => _ = self.salt_seed.get_or_insert(seed),
+            TopologyCommand::BindExchange { namespace, address, binding, subscription } => {
+                self.bind_exchange((namespace, address), binding, subscription);
+            }
+            TopologyCommand::UnbindExchange { namespace, address, binding } => {
+                self.unbind_exchange((namespace, address), |other| other.is_same(&binding));
+            }
+            TopologyCommand::SetAlternate { namespace, address, alternate } => {
+                self.set_alternate((namespace, address), alternate);
+            }
         }
         Vec::new()
     }
@@ -259,7 +281,7 @@ impl Topology {
             Update::Profile { namespace: key.namespace, name: key.name, spec }
         });
         let topics = changed.topics.into_iter().map(|key| {
-            let record = self.topics.get(&key).cloned();
+            let record = self.topics.get(&key).cloned().map(Arc::new);
             Update::Topic { namespace: key.0, address: key.1, record }
         });
         let queues =
@@ -331,6 +353,11 @@ impl Topology {
 
     fn topic(&self, namespace: &str, address: &str) -> Option<&TopicRecord> {
         self.topics.get(&(namespace.to_owned(), address.to_owned()))
+    }
+
+    /// The Topic that keeps a queue from having this address.
+    fn topic_in_the_way(&self, namespace: &str, address: &str) -> Option<&TopicRecord> {
+        self.topic(namespace, address).filter(|record| !record.shares_address(self.cluster_version))
     }
 
     fn set_topic(&mut self, key: TopicKey, record: Option<TopicRecord>) {

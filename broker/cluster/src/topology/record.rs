@@ -10,7 +10,7 @@ use moorline_model::{
 use serde::{Deserialize, Serialize};
 
 use super::tenants::Resolved;
-use super::{Exchange, Managed, QueueBinding};
+use super::{Exchange, ExchangeBinding, Managed};
 
 /// Data is keyed by this and not by resource, so that a manifest applied again finds its messages.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -94,7 +94,12 @@ impl Declaration {
         if let Some(selector) = &self.selector {
             filter.selectors = [selector.clone()].into();
         }
-        (!self.withheld).then(|| Subscription { topic, namespace: self.namespace.clone(), filter, exclude: false })
+        (!self.withheld).then(|| Subscription {
+            topic,
+            namespace: self.namespace.clone(),
+            filter,
+            ..Subscription::default()
+        })
     }
 }
 
@@ -119,7 +124,7 @@ pub struct Creation {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub managed: Option<Box<Managed>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub bindings: Vec<QueueBinding>,
+    pub bindings: Vec<ExchangeBinding>,
 }
 
 /// A source as its client wrote it.
@@ -289,4 +294,10 @@ pub struct TopicRecord {
     /// The profile whose client made it on demand, and chose its policy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub maker: Option<String>,
+    /// What these attract is published to its topic too. Since version 2.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subscriptions: Vec<Subscription>,
+    /// Where each of those came from, unless a resource declares them. Since version 2.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub bindings: Vec<ExchangeBinding>,
 }

@@ -21,7 +21,8 @@ impl Topology {
     fn create_saved(&mut self, QueueRecord { key, subscriptions, holder, .. }: QueueRecord) {
         match (holder, &key.name) {
             (_, QueueName::Shared { .. } | QueueName::Link { .. }) => {}
-            (Holder::Client(_), QueueName::Queue(address)) if self.topic(&key.namespace, address).is_some() => {}
+            (Holder::Client(_), QueueName::Queue(address))
+                if self.topic_in_the_way(&key.namespace, address).is_some() => {}
             (holder @ Holder::Client(_), _) => self.put_queue(key, subscriptions, holder),
             // Resources are restored first, so this one's is gone or was refused. Its messages can wait for it.
             (Holder::Declared(declaration), _) => {

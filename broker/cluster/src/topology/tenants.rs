@@ -83,10 +83,11 @@ pub(super) fn subscribes_in(resource: &Resource, namespaces: &BTreeSet<String>) 
 fn declared_topics(resource: &Resource) -> impl Iterator<Item = (&String, Option<&String>, bool)> {
     let (rules, endpoint) = match &resource.spec {
         Spec::Queue(spec) => (&spec.subscriptions[..], None),
+        Spec::Topic(spec) => (&spec.subscriptions[..], None),
         Spec::TopicEndpoint(spec) => {
             (&[][..], spec.topic.as_ref().map(|topic| (topic, spec.namespace.as_ref(), false)))
         }
-        Spec::Topic(_) | Spec::ClientProfile(_) => (&[][..], None),
+        Spec::ClientProfile(_) => (&[][..], None),
     };
     rules.iter().map(|rule| (&rule.topic, rule.namespace.as_ref(), rule.exclude)).chain(endpoint)
 }

@@ -35,9 +35,22 @@ pub struct Explanation {
     /// No queue has the address, and sending would make one.
     #[serde(default)]
     pub creates_queue: bool,
+    /// The Topics that the message would be passed on to, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub passed_on: Vec<PassedOn>,
     pub reached: Vec<Verdict>,
     /// The nearest misses come first.
     pub missed: Vec<Verdict>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PassedOn {
+    /// A topic.
+    pub from: String,
+    /// A Topic's address.
+    pub to: String,
+    /// As the alternate of an exchange that routed it nowhere, and not by a subscription.
+    pub alternate: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

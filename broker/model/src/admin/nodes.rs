@@ -101,4 +101,9 @@ pub struct TopicView {
     pub topic: String,
     pub subscription_policy: Policy,
     pub declared: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exchange: Option<crate::ExchangeSpec>,
+    /// To the topics whose messages it passes on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub subscriptions: Vec<Subscription>,
 }

@@ -26,6 +26,7 @@ impl fmt::Display for Subscription {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", if self.exclude { "!" } else { "" }, self.topic)?;
         self.namespace.iter().try_for_each(|namespace| write!(f, " in {namespace}"))?;
+        self.weight.iter().try_for_each(|weight| write!(f, " with weight {weight}"))?;
         if self.filter.is_empty() { Ok(()) } else { write!(f, " with {}", self.filter) }
     }
 }

@@ -20,6 +20,7 @@ fn the_highest_priority_with_credit_gets_the_messages_and_equals_take_turns() {
     assert_eq!([2, 4, 3, 1].map(|stream| rig.bodies(stream).concat()), ["ac", "bd", "e", "f"]);
     rig.credit(4, 3, None);
     rig.elect();
+    rig.reconnect(FAR_POD);
     rig.publish(&["g", "h"]);
     assert_eq!([4, 1].map(|stream| rig.bodies(stream).concat()), ["g", "h"]);
 }
@@ -44,6 +45,7 @@ fn a_higher_priority_takes_an_exclusive_queue_over_once_all_is_settled() {
     rig.publish(&["b"]);
     assert_eq!([1, 2].map(|stream| activity(&mut rig, stream)), [[true], [false]]);
     rig.elect();
+    rig.reconnect(FAR_POD);
     assert_eq!([1, 2].map(|stream| activity(&mut rig, stream)), [[true], [false]]);
     assert_eq!([1, 2].map(|stream| rig.bodies(stream).concat()), ["a", ""]);
     rig.settle(1, 0, Settlement::Accepted);

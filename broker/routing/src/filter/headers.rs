@@ -8,18 +8,23 @@ use crate::Message;
 use crate::budget::{Budget, Spent};
 use crate::limits::MAX_HEADERS_PROPERTIES;
 
-/// From a map of properties, with `x-match` for whether all or any must match.
+/// From a map of properties, with `x-match` for whether all or any must match, and whether those that start
+/// with `x-` count.
 pub fn read(value: Value) -> Result<HeadersBinding, FilterError> {
     let fault = |message: &str| FilterError(message.to_owned());
     let entries = value.as_map().ok_or_else(|| fault("a headers binding's value must be a map"))?;
-    let mut binding = HeadersBinding::default();
+    let (any, with_x) = match entries.clone().get("x-match").map(Value::as_text) {
+        None | Some(Some("all")) => (false, false),
+        Some(Some("any")) => (true, false),
+        Some(Some("all-with-x")) => (false, true),
+        Some(Some("any-with-x")) => (true, true),
+        _ => return Err(fault("x-match must be all, any, all-with-x or any-with-x")),
+    };
+    let mut binding = HeadersBinding { any, ..HeadersBinding::default() };
     for (key, value) in entries {
         match key.as_text().ok_or_else(|| fault("a headers binding's keys must be strings or symbols"))? {
-            "x-match" => {
-                let mode = value.as_text().filter(|mode| ["all", "any"].contains(mode));
-                binding.any = mode.ok_or_else(|| fault("x-match must be all or any"))? == "any";
-            }
-            name if name.starts_with("x-") => {}
+            "x-match" => {}
+            name if name.starts_with("x-") && !with_x => {}
             name => {
                 if binding.properties.insert(name.to_owned(), scalar(value)).is_some() {
                     return Err(FilterError(format!("a headers binding names {} twice", quote(name))));
@@ -46,7 +51,7 @@ pub(super) fn bytes(binding: &HeadersBinding) -> usize {
 
 pub(super) fn matches(binding: &HeadersBinding, message: &Message, budget: &mut Budget) -> Result<bool, Spent> {
     for (name, wanted) in &binding.properties {
-        let found = message.read(budget)?.application_property(name);
+        let found = message.read(budget)?.routing_header(name);
         if found.is_some_and(|found| satisfies(found, wanted)) == binding.any {
             return Ok(binding.any);
         }

@@ -35,7 +35,15 @@ pub fn read_filters(filters: &[(String, Encoded)]) -> Result<(FilterSpec, Vec<(S
     let mut spec = FilterSpec::default();
     let mut applied = Vec::new();
     for (key, filter) in filters {
-        let Some((descriptor, value)) = filter.value().as_described() else { continue };
+        let (descriptor, value) = match filter.value().as_described() {
+            Some(described) => described,
+            None if filter.value().is_null() => continue,
+            // Passing it over would deliver what the client meant to leave out.
+            None => {
+                let remedy = "give it a descriptor, such as apache.org:selector-filter:string";
+                return Err(FilterError(format!("filter {} is not a described value: {remedy}", quote(key))));
+            }
+        };
         let Some(kind) = kind(descriptor) else { continue };
         add(&mut spec, kind, value)
             .and_then(|()| check_sizes(&spec))

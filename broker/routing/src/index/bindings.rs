@@ -14,12 +14,12 @@ use crate::subject::Words;
 const STEPS_PER_NODE: usize = 8;
 
 /// A filter with both kinds of binding is filed by its exact subjects.
-#[derive(Debug, Default)]
-pub(super) struct Bindings {
-    exact: HashMap<Box<str>, Members>,
-    patterns: Trie<Members>,
+#[derive(Debug)]
+pub(super) struct Bindings<S> {
+    exact: HashMap<Box<str>, Members<S>>,
+    patterns: Trie<Members<S>>,
     /// Everyone in the other two, once.
-    pub(super) all: Members,
+    pub(super) all: Members<S>,
 }
 
 /// The nodes that the words so far lead to, each with whether it is a `#` and so can absorb the next word.
@@ -37,20 +37,26 @@ fn path(pattern: &str) -> impl Iterator<Item = (Edge, &str)> {
     })
 }
 
-impl Bindings {
-    pub(super) fn insert(&mut self, id: MemberId, filter: &Arc<Filter>) {
-        self.all.insert(id, filter.clone());
+impl<S> Default for Bindings<S> {
+    fn default() -> Self {
+        Self { exact: HashMap::new(), patterns: Trie::default(), all: Members::None }
+    }
+}
+
+impl<S: Ord + Clone> Bindings<S> {
+    pub(super) fn insert(&mut self, id: &MemberId<S>, filter: &Arc<Filter>) {
+        self.all.insert(id.clone(), filter.clone());
         let (subjects, patterns) = filter.leading_bindings();
         for subject in subjects {
-            self.exact.entry(subject.clone()).or_default().insert(id, filter.clone());
+            self.exact.entry(subject.clone()).or_default().insert(id.clone(), filter.clone());
         }
         for pattern in patterns {
-            self.patterns.entry(path(pattern)).insert(id, filter.clone());
+            self.patterns.entry(path(pattern)).insert(id.clone(), filter.clone());
         }
     }
 
     /// Returns whether none is left.
-    pub(super) fn remove(&mut self, id: MemberId, filter: &Filter) -> bool {
+    pub(super) fn remove(&mut self, id: &MemberId<S>, filter: &Filter) -> bool {
         let (subjects, patterns) = filter.leading_bindings();
         for subject in subjects {
             if self.exact.get_mut(subject).is_some_and(|members| members.remove(id)) {
@@ -69,7 +75,7 @@ impl Bindings {
         subject: Option<&str>,
         walk: &mut Walk,
         budget: &mut Budget,
-        mut visit: impl FnMut(&Members, &mut Budget),
+        mut visit: impl FnMut(&Members<S>, &mut Budget),
     ) -> Result<(), Spent> {
         let Some(subject) = subject else {
             let lone_hash = self.patterns.child(ROOT, Edge::Many, "").and_then(|node| self.patterns.value(node));

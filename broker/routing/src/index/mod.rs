@@ -1,4 +1,4 @@
-//! Finds the queues that subscribe to a message.
+//! Finds the queues, or the Topics, that subscribe to a message.
 //!
 //! ```text
 //! topic ─▶ trie of patterns ─▶ Lookup ─▶ for each pattern: unfiltered ─────────────┐
@@ -11,10 +11,11 @@ mod members;
 mod selection;
 mod trie;
 
+use std::hash::Hash;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
 use moorline_model::{QueueId, Subscription};
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::bindings::Bindings;
@@ -40,7 +41,7 @@ pub enum SubscriptionError {
     TooMany,
 }
 
-/// One queue's subscriptions, compiled. Compiling XPath is slow, so it can be done before the index is locked.
+/// One subscriber's subscriptions, compiled. Compiling XPath is slow, so it can be done before the index is locked.
 #[derive(Clone, Debug)]
 pub struct Subscriptions(Box<[(Pattern, Rule)]>);
 
@@ -50,6 +51,7 @@ enum Rule {
     Exclude,
     Bound(Arc<Filter>),
     Filtered(Arc<Filter>),
+    Weighted(u32),
 }
 
 impl Subscriptions {
@@ -63,6 +65,7 @@ impl Subscriptions {
             let rule = match subscription.exclude {
                 true if subscription.filter.is_empty() => Rule::Exclude,
                 true => return Err(SubscriptionError::FilteredExclusion),
+                false if let Some(weight) = subscription.weight => Rule::Weighted(weight),
                 false if filter.matches_everything() => Rule::Include,
                 false if filter.has_bindings() => Rule::Bound(filter.into()),
                 false => Rule::Filtered(filter.into()),
@@ -76,39 +79,50 @@ impl Subscriptions {
     pub fn first_filter(&self) -> Option<Arc<Filter>> {
         match &self.0.first()?.1 {
             Rule::Bound(filter) | Rule::Filtered(filter) => Some(filter.clone()),
-            Rule::Include | Rule::Exclude => None,
+            Rule::Include | Rule::Exclude | Rule::Weighted(_) => None,
         }
     }
 }
 
 /// The subscriptions to one topic pattern.
-#[derive(Debug, Default)]
-struct Audience {
-    included: Members<()>,
-    excluded: Members<()>,
-    bound: Option<Box<Bindings>>,
-    filtered: Members,
+#[derive(Debug)]
+struct Audience<S> {
+    included: Members<S, ()>,
+    excluded: Members<S, ()>,
+    bound: Option<Box<Bindings<S>>>,
+    filtered: Members<S>,
+    weighted: Option<Box<Members<S, u32>>>,
 }
 
-impl Audience {
-    fn insert(&mut self, id: MemberId, rule: &Rule) {
+impl<S> Default for Audience<S> {
+    fn default() -> Self {
+        let (included, excluded, bound, filtered, weighted) = Default::default();
+        Self { included, excluded, bound, filtered, weighted }
+    }
+}
+
+impl<S: Ord + Clone> Audience<S> {
+    fn insert(&mut self, id: MemberId<S>, rule: &Rule) {
         match rule {
             Rule::Include => self.included.insert(id, ()),
             Rule::Exclude => self.excluded.insert(id, ()),
-            Rule::Bound(filter) => self.bound.get_or_insert_default().insert(id, filter),
+            Rule::Bound(filter) => self.bound.get_or_insert_default().insert(&id, filter),
+            Rule::Weighted(weight) => self.weighted.get_or_insert_default().insert(id, *weight),
             Rule::Filtered(filter) => self.filtered.insert(id, filter.clone()),
         }
     }
 
     /// Returns whether none is left.
-    fn remove(&mut self, id: MemberId, rule: &Rule) -> bool {
+    fn remove(&mut self, id: &MemberId<S>, rule: &Rule) -> bool {
         let place_is_empty = match rule {
             Rule::Include => self.included.remove(id),
             Rule::Exclude => self.excluded.remove(id),
             Rule::Bound(filter) => self.bound.take_if(|bindings| bindings.remove(id, filter)).is_some(),
             Rule::Filtered(_) => self.filtered.remove(id),
+            Rule::Weighted(_) => self.weighted.take_if(|members| members.remove(id)).is_some(),
         };
-        place_is_empty && self.included.is_empty() && self.excluded.is_empty() && !self.has_filters()
+        let has_plain = !self.included.is_empty() || !self.excluded.is_empty() || self.weighted.is_some();
+        place_is_empty && !has_plain && !self.has_filters()
     }
 
     fn has_filters(&self) -> bool {
@@ -122,9 +136,19 @@ pub struct Lookup {
     version: u64,
     audiences: SmallVec<[NodeId; 4]>,
     depends_on_message: bool,
+    has_weights: bool,
 }
 
 impl Lookup {
+    pub fn is_empty(&self) -> bool {
+        self.audiences.is_empty()
+    }
+
+    /// Whether a selection can have any that are [weighted](Selection::weighted).
+    pub fn has_weights(&self) -> bool {
+        self.has_weights
+    }
+
     /// If not, one selection serves for every message.
     pub fn depends_on_message(&self) -> bool {
         self.depends_on_message
@@ -132,11 +156,17 @@ impl Lookup {
 }
 
 /// The subscriptions of one namespace.
-#[derive(Debug, Default)]
-pub struct SubscriptionIndex {
-    topics: Trie<Box<Audience>>,
-    queues: FxHashMap<QueueId, Subscriptions>,
+#[derive(Debug)]
+pub struct SubscriptionIndex<S = QueueId> {
+    topics: Trie<Box<Audience<S>>>,
+    subscribers: HashMap<S, Subscriptions>,
     version: u64,
+}
+
+impl<S> Default for SubscriptionIndex<S> {
+    fn default() -> Self {
+        Self { topics: Trie::default(), subscribers: HashMap::new(), version: 0 }
+    }
 }
 
 fn path(pattern: &Pattern) -> impl Iterator<Item = (Edge, &str)> {
@@ -147,29 +177,29 @@ fn path(pattern: &Pattern) -> impl Iterator<Item = (Edge, &str)> {
     })
 }
 
-impl SubscriptionIndex {
-    /// Replaces the queue's subscriptions. After an error they are as they were.
-    pub fn insert(&mut self, queue: QueueId, subscriptions: &[Subscription]) -> Result<(), SubscriptionError> {
-        self.insert_compiled(queue, Subscriptions::compile(subscriptions)?);
+impl<S: Ord + Clone + Hash> SubscriptionIndex<S> {
+    /// Replaces the subscriber's subscriptions. After an error they are as they were.
+    pub fn insert(&mut self, subscriber: S, subscriptions: &[Subscription]) -> Result<(), SubscriptionError> {
+        self.insert_compiled(subscriber, Subscriptions::compile(subscriptions)?);
         Ok(())
     }
 
-    pub fn insert_compiled(&mut self, queue: QueueId, subscriptions: Subscriptions) {
-        self.remove(queue);
+    pub fn insert_compiled(&mut self, subscriber: S, subscriptions: Subscriptions) {
+        self.remove(subscriber.clone());
         if subscriptions.0.is_empty() {
             return;
         }
         for (position, (pattern, rule)) in (0..).zip(&subscriptions.0) {
-            self.topics.entry(path(pattern)).insert((queue, position), rule);
+            self.topics.entry(path(pattern)).insert((subscriber.clone(), position), rule);
         }
-        self.queues.insert(queue, subscriptions);
+        self.subscribers.insert(subscriber, subscriptions);
         self.version += 1;
     }
 
-    pub fn remove(&mut self, queue: QueueId) {
-        let Some(subscriptions) = self.queues.remove(&queue) else { return };
+    pub fn remove(&mut self, subscriber: S) {
+        let Some(subscriptions) = self.subscribers.remove(&subscriber) else { return };
         for (position, (pattern, rule)) in (0..).zip(&subscriptions.0) {
-            self.topics.shrink(path(pattern), |audience| audience.remove((queue, position), rule));
+            self.topics.shrink(path(pattern), |audience| audience.remove(&(subscriber.clone(), position), rule));
         }
         self.version += 1;
     }
@@ -180,7 +210,8 @@ impl SubscriptionIndex {
 
     /// No wildcard matches a temporary topic, since only its own connection may consume it.
     pub fn lookup(&self, topic: &str) -> Lookup {
-        let mut lookup = Lookup { version: self.version, audiences: SmallVec::new(), depends_on_message: false };
+        let mut lookup =
+            Lookup { version: self.version, audiences: SmallVec::new(), depends_on_message: false, has_weights: false };
         let exact_levels = match hides_from_wildcards(topic) {
             true if topic.starts_with(TEMPORARY_TOPIC_PREFIX) => usize::MAX,
             hides => usize::from(hides),
@@ -201,6 +232,7 @@ impl SubscriptionIndex {
             if let Some(audience) = self.topics.value(node) {
                 lookup.audiences.push(node);
                 lookup.depends_on_message |= audience.has_filters();
+                lookup.has_weights |= audience.weighted.is_some();
             }
             return;
         };
@@ -221,33 +253,36 @@ impl SubscriptionIndex {
     ///
     /// # Panics
     /// If the lookup is not current, as it could then send the message to the wrong queues.
-    pub fn select(&self, lookup: &Lookup, message: &Message, selection: &mut Selection) {
+    pub fn select(&self, lookup: &Lookup, message: &Message, selection: &mut Selection<S>) {
         assert!(self.is_current(lookup), "the index changed after the lookup");
         let Selection { found, walk } = selection;
         found.clear();
         let budget = &mut Budget::new(QUICK_SELECTION_STEPS);
         let audiences = || lookup.audiences.iter().filter_map(|node| self.topics.value(*node));
         for audience in audiences() {
-            audience.included.for_each(|queue, ()| found.matched.push(queue));
+            audience.included.for_each(|subscriber, ()| found.matched.push(subscriber.clone()));
+            if let Some(weighted) = &audience.weighted {
+                weighted.for_each(|subscriber, &weight| found.weighted.push((subscriber.clone(), weight)));
+            }
             if let Some(bindings) = &audience.bound {
                 let searched = message.subject(budget).and_then(|subject| {
                     bindings.find(subject, walk, budget, |members, budget| {
-                        members.for_each(|queue, filter| {
-                            found.add(queue, filter, filter.try_beyond_bindings(message, budget))
+                        members.for_each(|subscriber, filter| {
+                            found.add(subscriber, filter, filter.try_beyond_bindings(message, budget))
                         });
                     })
                 });
                 if searched.is_err() {
-                    bindings.all.for_each(|queue, filter| found.add(queue, filter, Err(Spent)));
+                    bindings.all.for_each(|subscriber, filter| found.add(subscriber, filter, Err(Spent)));
                 }
             }
-            audience
-                .filtered
-                .for_each(|queue, filter| found.add(queue, filter, filter.try_beyond_bindings(message, budget)));
+            audience.filtered.for_each(|subscriber, filter| {
+                found.add(subscriber, filter, filter.try_beyond_bindings(message, budget))
+            });
         }
         found.remove_repeats();
         for audience in audiences().filter(|audience| !audience.excluded.is_empty()) {
-            found.retain(|queue| !audience.excluded.contains(queue));
+            found.retain(|subscriber| !audience.excluded.contains(subscriber));
         }
     }
 }

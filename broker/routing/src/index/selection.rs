@@ -1,4 +1,4 @@
-//! The queues that one message goes to.
+//! The subscribers that one message goes to.
 
 use std::sync::Arc;
 
@@ -9,59 +9,76 @@ use crate::Filter;
 use crate::budget::Spent;
 
 /// Keep one and pass it to every `select`, which then allocates nothing.
-#[derive(Debug, Default)]
-pub struct Selection {
-    pub(super) found: Found,
+#[derive(Debug)]
+pub struct Selection<S = QueueId> {
+    pub(super) found: Found<S>,
     pub(super) walk: Walk,
 }
 
-#[derive(Debug, Default)]
-pub(super) struct Found {
-    pub(super) matched: Vec<QueueId>,
-    pub(super) candidates: Vec<(QueueId, Arc<Filter>)>,
+#[derive(Debug)]
+pub(super) struct Found<S> {
+    pub(super) matched: Vec<S>,
+    pub(super) candidates: Vec<(S, Arc<Filter>)>,
+    pub(super) weighted: Vec<(S, u32)>,
 }
 
-impl Selection {
+impl<S> Default for Selection<S> {
+    fn default() -> Self {
+        let (matched, candidates, weighted) = Default::default();
+        Self { found: Found { matched, candidates, weighted }, walk: Walk::default() }
+    }
+}
+
+impl<S> Selection<S> {
     /// In ascending order, each once.
-    pub fn matched(&self) -> &[QueueId] {
+    pub fn matched(&self) -> &[S] {
         &self.found.matched
     }
 
-    /// Queues that also get the message if [`Filter::matches`] says so, which must be asked off the I/O threads. None
-    /// of them is excluded or among the matched. They are in ascending order, and a queue with several such
+    /// Those that also get the message if [`Filter::matches`] says so, which must be asked off the I/O threads. None
+    /// of them is excluded or among the matched. They are in ascending order, and one with several such
     /// subscriptions comes once for each.
-    pub fn candidates(&self) -> &[(QueueId, Arc<Filter>)] {
+    pub fn candidates(&self) -> &[(S, Arc<Filter>)] {
         &self.found.candidates
+    }
+
+    /// Those of which one gets the message, each with the weight of its first such subscription.
+    pub fn weighted(&self) -> &[(S, u32)] {
+        &self.found.weighted
     }
 }
 
-impl Found {
+impl<S: Ord + Clone> Found<S> {
     pub(super) fn clear(&mut self) {
         self.matched.clear();
         self.candidates.clear();
+        self.weighted.clear();
     }
 
     #[inline]
-    pub(super) fn add(&mut self, queue: QueueId, filter: &Arc<Filter>, verdict: Result<bool, Spent>) {
+    pub(super) fn add(&mut self, subscriber: &S, filter: &Arc<Filter>, verdict: Result<bool, Spent>) {
         match verdict {
-            Ok(true) => self.matched.push(queue),
+            Ok(true) => self.matched.push(subscriber.clone()),
             Ok(false) => {}
-            Err(Spent) => self.candidates.push((queue, filter.clone())),
+            Err(Spent) => self.candidates.push((subscriber.clone(), filter.clone())),
         }
     }
 
-    pub(super) fn retain(&mut self, keep: impl Fn(QueueId) -> bool) {
-        self.matched.retain(|queue| keep(*queue));
-        self.candidates.retain(|(queue, _)| keep(*queue));
+    pub(super) fn retain(&mut self, keep: impl Fn(&S) -> bool) {
+        self.matched.retain(&keep);
+        self.candidates.retain(|(subscriber, _)| keep(subscriber));
+        self.weighted.retain(|(subscriber, _)| keep(subscriber));
     }
 
     pub(super) fn remove_repeats(&mut self) {
-        let Self { matched, candidates } = self;
+        let Self { matched, candidates, weighted } = self;
         matched.sort_unstable();
         matched.dedup();
-        candidates.retain(|(queue, _)| matched.binary_search(queue).is_err());
-        let identity = |(queue, filter): &(QueueId, Arc<Filter>)| (*queue, Arc::as_ptr(filter));
+        candidates.retain(|(subscriber, _)| matched.binary_search(subscriber).is_err());
+        let identity = |(subscriber, filter): &(S, Arc<Filter>)| (subscriber.clone(), Arc::as_ptr(filter));
         candidates.sort_unstable_by_key(identity);
         candidates.dedup_by_key(|candidate| identity(candidate));
+        weighted.sort_by(|(a, _), (b, _)| a.cmp(b));
+        weighted.dedup_by(|(a, _), (b, _)| a == b);
     }
 }

@@ -4,14 +4,14 @@ use moorline_amqp::Error;
 use moorline_model::{AccessType, DeadLetter, DeadLetterStrategy, DelayedRetry, Limits, Overflow, Policy, RetryType};
 
 use super::{Fields, conflict};
-use crate::limits::{MAX_KEY_BYTES, MAX_NAME_BYTES};
+use crate::limits::{MAX_DELIVERY_LIMIT, MAX_KEY_BYTES, MAX_MEMBER_COUNT, MAX_NAME_BYTES};
 
 const CONSUMER_TIMEOUT_MS: u64 = 30 * 60 * 1000;
 
 pub const QUEUE_TYPE: &str = "x-queue-type";
 const STRATEGY: &str = "x-dead-letter-strategy";
 
-const KNOWN: [&str; 18] = [
+const KNOWN: [&str; 19] = [
     QUEUE_TYPE,
     STRATEGY,
     "x-consumer-timeout",
@@ -23,6 +23,7 @@ const KNOWN: [&str; 18] = [
     "x-deliver-limit",
     "x-delivery-limit",
     "x-expires",
+    "x-max-delivery-limit",
     "x-max-length",
     "x-max-length-bytes",
     "x-max-priority",
@@ -32,9 +33,14 @@ const KNOWN: [&str; 18] = [
     "x-single-active-consumer",
 ];
 
+const FOR_STREAMS: [&str; 4] =
+    ["x-initial-cluster-size", "x-max-age", "x-stream-filter-size-bytes", "x-stream-max-segment-size-bytes"];
+
 /// Whether the argument `key` has a say in a queue whose arguments gave `asked`.
 pub fn has_effect(key: &str, asked: &Policy) -> bool {
-    KNOWN.contains(&key) && (key != STRATEGY || asked.dead_letter.is_some())
+    KNOWN.contains(&key)
+        && (key != STRATEGY || asked.dead_letter.is_some())
+        && (!key.starts_with("x-delayed-retry-") || asked.delayed_retry.is_some())
 }
 
 /// The settings that hold where no argument has a say.
@@ -47,27 +53,37 @@ pub fn default_policy(quorum: bool) -> Policy {
     }
 }
 
-pub fn queue_policy(arguments: &Fields) -> Result<Policy, Error> {
-    let overflows = [("drop-head", Overflow::DropOldest), ("reject-publish", Overflow::Reject)];
+pub fn queue_policy(name: &str, arguments: &Fields) -> Result<Policy, Error> {
+    if let Some(key) = arguments.keys().find(|key| FOR_STREAMS.contains(key)) {
+        return Err(conflict(format!("`{key}` is for streams, and this is a queue: leave it out")));
+    }
+    let overflows = [
+        ("drop-head", Overflow::DropOldest),
+        ("reject-publish", Overflow::Reject),
+        ("reject-publish-dlx", Overflow::RejectAndDeadLetter),
+    ];
     let access = |single| if single { AccessType::Exclusive } else { AccessType::NonExclusive };
-    // The Python client misspells it.
-    let delivery_limit = arguments.integer("x-delivery-limit")?.or(arguments.integer("x-deliver-limit")?);
+    // The Python and JavaScript clients misspell it.
+    let misspelt = arguments.integer("x-deliver-limit")?.or(arguments.integer("x-max-delivery-limit")?);
+    let delivery_limit = arguments.integer("x-delivery-limit")?.or(misspelt);
+    let (max_messages, max_bytes) = (arguments.count("x-max-length")?, arguments.count("x-max-length-bytes")?);
     let members = arguments.positive("x-quorum-initial-group-size")?;
     Ok(Policy {
         access_type: arguments.flag("x-single-active-consumer")?.map(access),
         limits: Limits {
-            max_messages: arguments.positive("x-max-length")?,
-            max_bytes: arguments.positive("x-max-length-bytes")?,
+            // Room for no bytes is room for no messages.
+            max_messages: if max_bytes == Some(0) { Some(0) } else { max_messages },
+            max_bytes: max_bytes.filter(|&bytes| bytes > 0),
             overflow: arguments.choice("x-overflow", &overflows)?,
             ..Limits::default()
         },
-        message_ttl_ms: arguments.positive("x-message-ttl")?,
+        message_ttl_ms: arguments.count("x-message-ttl")?,
         priorities: arguments.integer("x-max-priority")?.map(|highest| highest > 0),
-        delivery_limit: delivery_limit.map(|limit| limit.max(-1)),
+        delivery_limit: delivery_limit.map(|limit| limit.clamp(-1, MAX_DELIVERY_LIMIT)),
         consumer_timeout_ms: arguments.positive("x-consumer-timeout")?,
         delayed_retry: delayed_retry(arguments)?,
-        dead_letter: dead_letter(arguments)?.map(Box::new),
-        initial_member_count: members.map(|count| count.try_into().unwrap_or(u8::MAX)),
+        dead_letter: dead_letter(name, arguments)?.map(Box::new),
+        initial_member_count: members.map(|count| count.min(MAX_MEMBER_COUNT.into()) as u8),
         ..Policy::default()
     })
 }
@@ -77,19 +93,18 @@ fn delayed_retry(arguments: &Fields) -> Result<Option<DelayedRetry>, Error> {
     let types = [("disabled", Disabled), ("all", All), ("failed", Failed), ("returned", Returned)];
     let (min_ms, max_ms) = (arguments.positive("x-delayed-retry-min")?, arguments.positive("x-delayed-retry-max")?);
     match (arguments.choice("x-delayed-retry-type", &types)?, min_ms, max_ms) {
-        (None, None, None) => Ok(None),
-        (None, ..) => Err(conflict("`x-delayed-retry-min` and `x-delayed-retry-max` need `x-delayed-retry-type`")),
         (Some(Disabled), ..) => Ok(Some(DelayedRetry::default())),
-        (Some(_), None, _) => Err(conflict("`x-delayed-retry-type` needs `x-delayed-retry-min`")),
-        (_, Some(min_ms), Some(max_ms)) if max_ms < min_ms => {
-            Err(conflict("`x-delayed-retry-max` is below `x-delayed-retry-min`"))
+        (Some(r#type), Some(min_ms), _) => {
+            Ok(Some(DelayedRetry { r#type, min_ms: Some(min_ms.min(max_ms.unwrap_or(min_ms))), max_ms }))
         }
-        (Some(r#type), ..) => Ok(Some(DelayedRetry { r#type, min_ms, max_ms })),
+        // RabbitMQ takes these too, and delays nothing.
+        (None, ..) | (_, None, _) => Ok(None),
     }
 }
 
-/// The exchange without a name, together with a key, is a queue's address.
-fn dead_letter(arguments: &Fields) -> Result<Option<DeadLetter>, Error> {
+/// The exchange without a name, together with a key, is a queue's address. Only by way of that exchange can a queue
+/// name itself.
+fn dead_letter(name: &str, arguments: &Fields) -> Result<Option<DeadLetter>, Error> {
     use DeadLetterStrategy::{AtLeastOnce, AtMostOnce};
     let strategy = arguments.choice(STRATEGY, &[("at-most-once", AtMostOnce), ("at-least-once", AtLeastOnce)])?;
     let text = |key, most| match arguments.text(key)? {
@@ -100,7 +115,9 @@ fn dead_letter(arguments: &Fields) -> Result<Option<DeadLetter>, Error> {
     match (text("x-dead-letter-exchange", MAX_NAME_BYTES)?, text("x-dead-letter-routing-key", MAX_KEY_BYTES)?) {
         (None, None) => Ok(None),
         (None, Some(_)) => Err(conflict("`x-dead-letter-routing-key` needs `x-dead-letter-exchange`")),
-        (Some(exchange), queue @ Some(_)) if exchange.is_empty() => Ok(Some(DeadLetter { queue, ..plain })),
+        (Some(exchange), queue @ Some(_)) if exchange.is_empty() && queue.as_deref() != Some(name) => {
+            Ok(Some(DeadLetter { queue, ..plain }))
+        }
         (exchange, routing_key) => Ok(Some(DeadLetter { exchange, routing_key, ..plain })),
     }
 }

@@ -57,6 +57,10 @@ impl<'a> Fields<'a> {
         self.read(key, "an integer", Value::as_i64)
     }
 
+    pub fn count(&self, key: &str) -> Result<Option<u64>, Error> {
+        self.read(key, "an integer of at least 0", Value::as_u64)
+    }
+
     pub fn positive(&self, key: &str) -> Result<Option<u64>, Error> {
         self.read(key, "an integer of at least 1", |value| value.as_u64().filter(|&number| number > 0))
     }

@@ -1,7 +1,8 @@
-//! What RabbitMQ's queue arguments and bindings mean here, for the management link and for `moorline import`.
+//! What RabbitMQ's arguments and bindings mean here, for the management link and for `moorline import`.
 
 mod arguments;
 mod bindings;
+mod exchanges;
 mod fields;
 
 use std::fmt::Display;
@@ -9,7 +10,8 @@ use std::fmt::Display;
 use moorline_amqp::{Error, condition};
 
 pub use self::arguments::{QUEUE_TYPE, default_policy, has_effect, queue_policy};
-pub use self::bindings::{EXCHANGE_KINDS, binding_filter};
+pub use self::bindings::binding_subscription;
+pub use self::exchanges::{ALTERNATE_EXCHANGE, EXCHANGE_TYPES, built_in_kind, exchange_spec};
 pub use self::fields::Fields;
 
 fn invalid(description: impl Display) -> Error {

@@ -48,10 +48,28 @@ fn rabbitmq_forms_are_percent_decoded() {
     assert_source("/other/a%20b", None, "/other/a%20b", Untyped);
 
     let target = |raw| Address::parse(raw, Side::Target, None).unwrap().into_owned();
-    let expected = Address { name: "x".into(), kind: Topic, form: Form::RabbitMq, key: Some("a.é/b".into()) };
+    let expected =
+        Address { name: "x".into(), kind: Topic, form: Form::RabbitMq, key: Some("a.é/b".into()), v1: false };
     assert_eq!(target("/exchanges/x/a.%C3%A9%2Fb"), expected);
     assert_eq!((target("/exchanges/x").key, target("/exchanges/x/").key), (None, Some("".into())));
     assert_eq!((target("TOPIC://x").form, target("queue://x").form), (Form::TopicPrefix, Form::Plain));
+}
+
+#[test]
+fn rabbitmqs_older_forms_escape_only_slashes_and_keep_the_subject_as_their_key() {
+    let read = |raw| {
+        let mut address = Address::parse(raw, Side::Target, None).unwrap();
+        address.default_to_empty_key();
+        format!("{:?} {:?} {} {:?}", address.form, address.kind, address.name, address.key)
+    };
+    assert_eq!(read("/queue/a%2Fb%20"), "Plain Queue a/b%20 None");
+    assert_eq!(read("queue:///amq/queue/q"), "RabbitMq Queue q None");
+    assert_eq!(read("/exchange/x/a.*"), r#"RabbitMq Topic x Some("a.*")"#);
+    assert_eq!(read("/topic/a.b"), r#"RabbitMq Topic amq.topic Some("a.b")"#);
+    assert_eq!(["/exchange/x", "/exchange/x/"].map(read), ["RabbitMq Topic x None"; 2]);
+    assert_eq!(read("/exchanges/x"), r#"RabbitMq Topic x Some("")"#);
+    assert_eq!(read("/queues/%2Fqueue%2Fq"), "RabbitMq Queue /queue/q None");
+    assert_eq!(read("/queues/amq.rabbitmq.reply-to.1f"), "RabbitMq TemporaryQueue #P2P/QTMP/1f None");
 }
 
 #[test]
@@ -68,6 +86,8 @@ fn bad_addresses_say_what_is_wrong() {
         ("ab\n", AddressError::ControlCharacter(2)),
         ("/queues/a%00", AddressError::ControlCharacter(1)),
         ("/queues/%FF", AddressError::NotUtf8),
+        ("/queue", AddressError::QueueBySubject),
+        ("/queue/#P2P%2FQUE%2Fx", AddressError::Reserved),
         ("dsub://a", AddressError::SubscriptionAsTarget),
         ("#P2P/QUE/#P2P/QTMP/x", AddressError::Reserved),
     ] {
@@ -78,7 +98,7 @@ fn bad_addresses_say_what_is_wrong() {
 proptest! {
     #[test]
     fn any_text_gives_an_error_or_a_bounded_printable_name(
-        raw in "(amqp://|topic://|dsub://|/queues/|/exchanges/|#P2P/QUE/|%0A|%C3|é|/|(?s:.)){0,8}",
+        raw in "(amqp://|topic://|dsub://|/queues/|/exchanges/|/queue/|/topic/|#P2P/QUE/|%0A|%C3|é|/|(?s:.)){0,8}",
     ) {
         if let Ok(Address { name, .. }) = Address::parse(&raw, Side::Source, None) {
             prop_assert!((1..=250).contains(&name.len()) && !name.contains(char::is_control));

@@ -69,7 +69,7 @@ fn filters_are_known_by_code_or_symbol_and_others_are_left_out_of_the_answer() {
         text(SELECTOR, " "),
         by_symbol("example.org:other", "x"),
         text(6, "x"),
-        Encoded::string("undescribed"),
+        Encoded::null(),
     ]);
     let expected = FilterSpec {
         subjects: ["a.b".into()].into(),
@@ -90,7 +90,8 @@ fn a_malformed_or_oversized_filter_is_named_by_its_key() {
     for (filters, message) in [
         (vec![text(DIRECT, "a"), filter(SELECTOR, Encoded::uint(1))], r#"filter "f1": its value must be a string"#),
         (vec![text(HEADERS, "a")], "must be a map"),
-        (vec![headers(&[("x-match", Encoded::string("some"))])], "all or any"),
+        (vec![headers(&[("x-match", Encoded::string("some"))])], "all, any"),
+        (vec![Encoded::string("a = 1")], r#"filter "f0" is not a described value"#),
         (vec![headers(&[("a", Encoded::null()), ("a", Encoded::uint(1))])], "twice"),
         (vec![headers(&wide)], "65 properties, and the limit is 64"),
         (vec![text(TOPIC, &"a".repeat(1025))], "the limit is 1024"),

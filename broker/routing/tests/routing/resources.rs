@@ -1,6 +1,6 @@
 use moorline_model::{
-    Limits, Manager, Policy, ProfileSpec, QueueSpec, Resource, Spec, Subscription, Templates, TopicEndpointSpec,
-    TopicSpec,
+    ExchangeSpec, HashInput, Limits, Manager, Policy, ProfileSpec, QueueSpec, Resource, Spec, Subscription, Templates,
+    TopicEndpointSpec, TopicSpec,
 };
 use moorline_routing::validate;
 
@@ -25,12 +25,17 @@ fn queue(address: &str) -> Spec {
 fn subscribed(topic: &str, exclude: bool, text: &str) -> Spec {
     let first = Subscription { topic: "a/>".into(), ..Subscription::default() };
     let subscriptions =
-        vec![first, Subscription { topic: topic.into(), exclude, filter: selector(text), namespace: None }];
+        vec![first, Subscription { topic: topic.into(), exclude, filter: selector(text), ..Subscription::default() }];
     Spec::Queue(QueueSpec { address: "q".into(), subscriptions, ..QueueSpec::default() })
 }
 
 fn topic(address: &str, topic: &str) -> Spec {
     Spec::Topic(TopicSpec { address: address.into(), topic: topic.into(), ..TopicSpec::default() })
+}
+
+fn exchange(address: &str, exchange: ExchangeSpec, rule: Subscription) -> Spec {
+    let (address, topic, subscriptions) = (address.into(), address.into(), vec![rule]);
+    Spec::Topic(TopicSpec { address, topic, exchange: Some(exchange), subscriptions, ..TopicSpec::default() })
 }
 
 fn endpoint(link_name: &str, selector: &str, policy: Policy) -> Spec {
@@ -63,7 +68,10 @@ fn ordinary_resources_are_valid() {
 
 #[test]
 fn a_fault_is_reported_at_its_path_in_the_manifest() {
-    let none = Policy::default;
+    let (none, direct) = (Policy::default, ExchangeSpec::default);
+    let rule = || Subscription { topic: "a".into(), ..Subscription::default() };
+    let foreign = |weight| Subscription { namespace: Some("other".into()), weight, ..rule() };
+    let hashing = ExchangeSpec { hash: Some(HashInput::Header("h".into())), ..direct() };
     let limited = |bytes| Policy { limits: Limits { max_message_bytes: Some(bytes), ..Limits::default() }, ..none() };
     for (spec, field, message) in [
         (queue(""), "spec.address", "empty"),
@@ -77,6 +85,12 @@ fn a_fault_is_reported_at_its_path_in_the_manifest() {
         (subscribed("a", false, "a = = 1"), "spec.subscriptions[1].selector", "character 5"),
         (subscribed("a", true, "a = 1"), "spec.subscriptions[1].selector", "exclusion"),
         (topic("amq.topic", "other"), "spec.topic", "built-in"),
+        (queue("/queue/a"), "spec.address", "bare name"),
+        (exchange("amq.topic", direct(), rule()), "spec.exchange.type", "must be Topic"),
+        (exchange("x/>", direct(), rule()), "spec.subscriptions", "wildcards"),
+        (exchange("x", direct(), foreign(None)), "spec.subscriptions[0].namespace", "own namespace"),
+        (exchange("x", direct(), foreign(Some(1))), "spec.subscriptions[0].weight", "a topic alone"),
+        (exchange("x", hashing, rule()), "spec.exchange.hashHeader", "ConsistentHash"),
         (topic("spy", "#P2P/TTMP/x"), "spec.topic", "temporary topic"),
         (endpoint("", "", none()), "spec.linkName", "empty"),
         (endpoint("e", "a >", none()), "spec.selector", "at its end"),

@@ -132,7 +132,7 @@ export interface Details extends Row {
   resource: string | null;
   creator: string | null;
   settings: Settings;
-  subscriptions: { topic: string; namespace?: string; exclude?: boolean; filter?: Filter }[];
+  subscriptions: { topic: string; namespace?: string; exclude?: boolean; weight?: number; filter?: Filter }[];
   subscriptionCount: number;
   target: Target | null;
   sources: { id: number; name: string }[];
@@ -149,7 +149,13 @@ export interface Picture {
   namespaces: string[];
   queuesLeftOut: number;
   topicsLeftOut: boolean;
-  topics: { namespace: string; topic: string; address: string | null; feeds: { queue: number; partly: boolean }[] }[];
+  topics: {
+    namespace: string;
+    topic: string;
+    address: string | null;
+    feeds: { queue: number; partly: boolean }[];
+    passes: { topic: string; partly: boolean; alternate: boolean }[];
+  }[];
   queues: DrawnQueue[];
 }
 

@@ -114,6 +114,12 @@ function connect({ topics, queues, namespaces }) {
     const box = add({ key: `topic ${namespace} ${topic}`, column: 0, title: topic, note, href, look: "topic" });
     for (const feed of feeds) join(box, boxes.get(`queue ${feed.queue}`), feed.partly ? "partly" : "wholly");
   }
+  for (const { namespace, topic, passes } of topics) {
+    for (const pass of passes) {
+      const look = pass.alternate ? "alternate" : pass.partly ? "partly" : "wholly";
+      join(boxes.get(`topic ${namespace} ${topic}`), boxes.get(`topic ${namespace} ${pass.topic}`), look);
+    }
+  }
   for (const queue of queues) {
     const standIn = standInFor(queue);
     const target = standIn ? add(standIn) : boxes.get(`queue ${queue.target?.id}`);

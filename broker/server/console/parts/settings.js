@@ -80,13 +80,14 @@ export function settingsCards(queue) {
 }
 
 /** @param {Details["subscriptions"][0]} subscription */
-function rule({ topic, namespace, exclude, filter }) {
+function rule({ topic, namespace, exclude, filter, weight }) {
   return [
     exclude && "except ",
     h("code", {}, name(topic)),
     namespace && [" in ", name(namespace)],
     " ",
     filterOf(filter),
+    weight !== undefined && h("small", {}, `with weight ${weight}`),
   ];
 }
 

@@ -14,6 +14,7 @@ import { Filters } from "../parts/table.js";
 const KEY = [
   ["wholly", "Every message"],
   ["partly", "Filtered"],
+  ["alternate", "To an alternate"],
   ["dead", "Dead letters"],
 ];
 

@@ -87,7 +87,7 @@ impl Taking {
             topology.extend(made.map(|(address, record)| Saved::Topic {
                 namespace: namespace.clone(),
                 address: address.clone(),
-                record: Box::new(record.clone()),
+                record: Box::new(moorline_cluster::TopicRecord::clone(record)),
             }));
         }
         topology.extend(records.into_iter().map(Saved::Queue));

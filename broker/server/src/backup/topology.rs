@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use moorline_cluster::{Holder, QueueKey, QueueRecord, TopologyCommand, queue_key};
+use moorline_cluster::{ExchangeBinding, Holder, QueueKey, QueueRecord, TopicRecord, TopologyCommand, queue_key};
 use moorline_model::admin::{Changes, Listed, Quotas};
 use moorline_model::backup::Restored;
-use moorline_model::{ClusterVersion, Kind, Manager, Resource};
+use moorline_model::{ClusterVersion, Kind, Manager, Resource, Subscription};
 
 use super::{RestoreError, RestoreOptions, Saved, name_of};
 use crate::broker::Broker;
@@ -38,7 +38,10 @@ impl Broker {
                     }
                 }
                 Saved::Topic { namespace, address, record } => {
-                    commands.push(TopologyCommand::CreateTopic { namespace, address, record: *record });
+                    match restoring(namespace, address, *record, self.cluster.version()) {
+                        Ok(more) => commands.extend(more),
+                        Err(why) => restored.refused.push(why),
+                    }
                 }
                 Saved::Queue(record) => match fit_for(Arc::unwrap_or_clone(record), self.cluster.version()) {
                     Ok(record) => {
@@ -110,6 +113,27 @@ impl Broker {
     }
 }
 
+/// Makes a Topic, or gives the one of that address the bindings that it lacks.
+fn restoring(
+    namespace: String,
+    address: String,
+    record: TopicRecord,
+    version: ClusterVersion,
+) -> Result<Vec<TopologyCommand>, String> {
+    let is_newer = record.exchange.as_ref().is_some_and(|it| it.spec().setting_of_second_version().is_some());
+    if version < ClusterVersion::SECOND && (is_newer || !record.bindings.is_empty()) {
+        return Err(format!("the exchange {namespace}/{address}: it needs a newer cluster version than {version}"));
+    }
+    let bind = |(binding, subscription): (&ExchangeBinding, &Subscription)| TopologyCommand::BindExchange {
+        namespace: namespace.clone(),
+        address: address.clone(),
+        binding: binding.clone(),
+        subscription: subscription.clone(),
+    };
+    let bindings: Vec<_> = record.bindings().map(bind).collect();
+    Ok([TopologyCommand::CreateTopic { namespace, address, record }].into_iter().chain(bindings).collect())
+}
+
 /// The record as a cluster of this version can take it in, or why it cannot.
 fn fit_for(mut record: QueueRecord, version: ClusterVersion) -> Result<QueueRecord, String> {
     let policies = match &mut record.holder {
@@ -120,7 +144,8 @@ fn fit_for(mut record: QueueRecord, version: ClusterVersion) -> Result<QueueReco
         Holder::Client(made) => vec![&made.topic_policy, &made.template, &made.asked],
     };
     let is_newer = policies.iter().any(|policy| policy.setting_of_second_version().is_some());
-    if version < ClusterVersion::SECOND && (is_newer || record.has_ended()) {
+    let has_weight = record.subscriptions.iter().any(|rule| rule.weight.is_some());
+    if version < ClusterVersion::SECOND && (is_newer || has_weight || record.has_ended()) {
         return Err(format!("{}: it needs a newer cluster version than {version}", name_of(&record.key)));
     }
     Ok(record.migrated())

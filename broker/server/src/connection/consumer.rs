@@ -253,12 +253,11 @@ impl Consumer {
                 Admission::All | Admission::One => position + 1,
             };
             let (annotations, defaults) = (next.annotations.as_deref(), self.rabbitmq.as_ref().map(|it| &*it.labels));
-            let tells_history = !first_acquirer && self.rabbitmq.as_ref().is_some_and(|receiver| receiver.is_quorum);
             let stamp = Stamp { delivery_count, first_acquirer, remaining_ms, annotations, defaults };
             let (mut count, mut fault) = (0, None);
             for (token, position) in next.messages.clone().zip(position..end) {
                 let message = bodies.get(position);
-                let history = tells_history.then(|| History::of(next, message));
+                let history = self.rabbitmq.as_ref().filter(|_| !first_acquirer).map(|it| it.history(next, message));
                 let stamp = history.as_ref().map_or(stamp, |History { delivery_count, annotations }| Stamp {
                     delivery_count: *delivery_count,
                     annotations: annotations.as_deref(),

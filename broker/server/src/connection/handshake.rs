@@ -9,6 +9,7 @@ use moorline_cluster::unix_ms;
 use moorline_model::extensions::EXPECTED_NAMESPACE;
 use tokio::sync::mpsc;
 
+use super::rabbitmq::retries_refused_vhost;
 use super::wire::Wire;
 use super::{Conversation, log_fault};
 use crate::access::Profile;
@@ -16,7 +17,7 @@ use crate::broker::Broker;
 use crate::clients::{Client, Identity, Notice};
 use crate::limits::{LOGIN_TIMEOUT, MAX_NAME_BYTES};
 use crate::listen::{Arrival, Socket};
-use crate::login::{Admitted, Login, Step};
+use crate::login::{Admitted, Login, Step, vhost_in};
 use crate::management::product_properties;
 use crate::refusal::{invalid, over_limit, unauthorized};
 use crate::sparingly::sparingly;
@@ -42,6 +43,7 @@ async fn begin(
     let mut wire = Wire::new(socket, Connection::new(engine_config(broker, login.mechanisms()), arrival.since));
     if let Some((open, admitted)) = arrival.seat.attend(greet(&mut wire, &mut login, &arrival)).await? {
         let is_qpid_jms = super::qpid_jms::is_qpid_jms(&open);
+        let hangs_up = admitted.is_err() && broker.rabbitmq_compat && retries_refused_vhost(&open);
         match join(broker, &mut wire, &arrival, open, admitted).await {
             Ok((client, profile, notices)) => {
                 wire.engine.accept_open();
@@ -50,6 +52,9 @@ async fn begin(
             }
             Err(error) => {
                 sparingly!(20, info, peer = %arrival.peer, error = ?error.to_string(), "refused a connection");
+                if hangs_up {
+                    return None;
+                }
                 wire.engine.refuse_open(error);
             }
         }
@@ -59,12 +64,16 @@ async fn begin(
 }
 
 /// Goes as far as the client's open. A client that needs TLS gets there without logging in, to be told so.
-async fn greet(wire: &mut Wire, login: &mut Login<'_>, arrival: &Arrival) -> Option<(RemoteOpen, Option<Admitted>)> {
+async fn greet(
+    wire: &mut Wire,
+    login: &mut Login<'_>,
+    arrival: &Arrival,
+) -> Option<(RemoteOpen, Result<Admitted, Error>)> {
     let mut admitted = None;
     loop {
         match wire.engine.poll_event() {
             Some(Event::Login(_)) if arrival.lacks_tls() => wire.engine.answer_login(true),
-            Some(Event::Login(credentials)) => match login.step(credentials).await {
+            Some(Event::Login(credentials)) => match login.step(credentials, wire.engine.sasl_hostname()).await {
                 Step::Challenge(challenge) => wire.engine.challenge_login(challenge.as_bytes()),
                 Step::Accept(who, last_message) => {
                     wire.engine.accept_login_with(last_message.as_deref().map(str::as_bytes));
@@ -73,7 +82,13 @@ async fn greet(wire: &mut Wire, login: &mut Login<'_>, arrival: &Arrival) -> Opt
                 Step::Refuse => wire.engine.answer_login(false),
                 Step::TryLater => wire.engine.close(Some(over_limit("too many logins are waiting"))),
             },
-            Some(Event::Open(open)) => return Some((open, admitted)),
+            Some(Event::Open(open)) => {
+                let admitted = match admitted {
+                    Some(admitted) => login.enter(admitted, open.hostname.as_deref()).await,
+                    None => Err(unauthorized("this broker requires TLS: connect to its AMQPS port")),
+                };
+                return Some((open, admitted));
+            }
             Some(Event::Closed { error }) => log_fault(arrival.peer, error),
             Some(_) => {}
             None if wire.engine.is_closed() || wire.ended => return None,
@@ -87,10 +102,9 @@ async fn join(
     wire: &mut Wire,
     arrival: &Arrival,
     open: RemoteOpen,
-    admitted: Option<Admitted>,
+    admitted: Result<Admitted, Error>,
 ) -> Result<(Arc<Client>, Arc<Profile>, mpsc::UnboundedReceiver<Notice>), Error> {
-    let Admitted { profile, proof } =
-        admitted.ok_or_else(|| unauthorized("this broker requires TLS: connect to its AMQPS port"))?;
+    let Admitted { profile, proof } = admitted?;
     if open.container_id.len() > MAX_NAME_BYTES {
         return Err(invalid(format!("the container id is longer than {MAX_NAME_BYTES} bytes")));
     }
@@ -107,6 +121,7 @@ async fn join(
         jms: open.desired_capabilities.iter().any(|desired| desired == SOLE_CONNECTION),
         container_id: open.container_id,
         since_unix_ms: unix_ms(),
+        vhost: vhost_in(open.hostname.as_deref()).map(str::to_owned),
     });
     let client = Arc::new(Client { identity, proof, mailbox });
     broker.join(&client).await?;

@@ -1,9 +1,11 @@
 //! Finds the queues that a link's messages go to.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use bytes::Bytes;
-use moorline_amqp::{Envelope, Error, Value};
+use moorline_amqp::{Envelope, Error, Value, condition};
 use moorline_model::QueueId;
 use moorline_queue::Terms;
 use moorline_routing::{Address, AddressKind, Filter, Form, Lookup, Message, NodeType, Selection, Side};
@@ -11,20 +13,22 @@ use moorline_routing::{Address, AddressKind, Filter, Form, Lookup, Message, Node
 use super::credit::Tab;
 use super::draft::{Target, terms_of};
 use crate::access::{Need, Profile};
+use crate::broker::Broker;
 use crate::clients::Client;
 use crate::destination::{self, Place, missing_queue};
 use crate::directory::{Directory, Node};
 use crate::evaluator::Trial;
+use crate::limits::INLINE_ROUTE_TIME;
 use crate::management::Label;
 use crate::refusal::{invalid, over_limit, paused, unauthorized};
+use crate::route::{Hop, Progress, Route, extra_keys};
 
 /// Who publishes, and by what table.
 pub(super) struct Router<'a> {
     pub directory: &'a Directory,
     pub client: &'a Client,
     pub profile: &'a Profile,
-    /// Where a login needs no `@NAMESPACE`.
-    pub broker_namespace: &'a str,
+    pub broker: &'a Broker,
 }
 
 pub(super) enum Routed<'a> {
@@ -32,6 +36,8 @@ pub(super) enum Routed<'a> {
     Costly(Undecided),
     /// The client may have this queue created.
     Missing(String),
+    /// The link's exchange has been deleted.
+    Gone(Error),
 }
 
 /// Where a message goes, and on what terms.
@@ -44,8 +50,9 @@ pub(super) struct Course<'a> {
     pub need: &'a Arc<Need>,
 }
 
-/// A message goes to the targets, and to each candidate whose trial says so.
+/// A message goes to the targets, to each candidate whose trial says so, and to where its route ends.
 pub(super) struct Undecided {
+    pub route: Option<Box<Route>>,
     pub targets: Vec<Target>,
     pub candidates: Vec<Target>,
     pub trials: Vec<Trial>,
@@ -57,8 +64,8 @@ pub(super) struct Undecided {
 
 impl From<Course<'_>> for Undecided {
     fn from(Course { targets, terms, way, need }: Course) -> Self {
-        let (candidates, trials, subject) = Default::default();
-        Self { targets: targets.to_vec(), candidates, trials, subject, terms, way, need: need.clone() }
+        let (route, candidates, trials, subject) = Default::default();
+        Self { route, targets: targets.to_vec(), candidates, trials, subject, terms, way, need: need.clone() }
     }
 }
 
@@ -78,6 +85,8 @@ pub(super) struct Publisher {
     last_to: (String, Option<NodeType>),
     plan: Option<Plan>,
     selection: Selection,
+    /// The last message's, unless they are the plan's.
+    targets: Vec<Target>,
 }
 
 /// What an address came to, in one version of the directory.
@@ -87,6 +96,11 @@ struct Plan {
     need: Arc<Need>,
     subject: Option<String>,
     label: Option<Label>,
+    /// Whether a message's `x-cc` counts.
+    has_extra_keys: bool,
+    /// For a topic, where a route starts, and whether every message needs one.
+    first_hop: Option<Hop>,
+    needs_route: bool,
     /// Where the targets depend on the message, and are worked out for each.
     lookup: Option<Lookup>,
     targets: Vec<Target>,
@@ -94,7 +108,8 @@ struct Plan {
 
 impl Publisher {
     pub fn new(address: Option<Address<'static>>) -> Self {
-        Self { tab: Tab::default(), address, last_to: Default::default(), plan: None, selection: Selection::default() }
+        let (tab, last_to, plan, selection, targets) = Default::default();
+        Self { tab, address, last_to, plan, selection, targets }
     }
 
     /// The client's rights have changed.
@@ -123,14 +138,22 @@ impl Publisher {
                 (self.last_to, self.plan) = ((to.to_owned(), hint), None);
             }
         }
-        if self.plan.as_ref().is_none_or(|plan| plan.version != router.directory.version())
-            && let Some(missing) = self.make_plan(router)?
-        {
-            return Ok(Routed::Missing(missing));
+        if self.plan.as_ref().is_none_or(|plan| plan.version != router.directory.version()) {
+            let is_to_topic = self.address.as_ref().is_some_and(|address| address.kind == AddressKind::Topic);
+            match self.make_plan(router) {
+                Ok(None) => {}
+                Ok(Some(missing)) => return Ok(Routed::Missing(missing)),
+                Err(error) if is_to_topic && error.condition == condition::NOT_FOUND => return Ok(Routed::Gone(error)),
+                Err(error) => return Err(error),
+            }
         }
         let plan = self.plan.as_mut().expect("there is a plan by now");
+        let extra_keys = envelope.extra_keys.filter(|_| plan.has_extra_keys).map(extra_keys).transpose()?;
         if let Some(label) = &plan.label {
             *message = label.put_on(message);
+        }
+        if plan.needs_route || extra_keys.is_some() {
+            return plan.follow(router, message, extra_keys.unwrap_or_default(), terms, &mut self.targets);
         }
         let Some(lookup) = &plan.lookup else { return Ok(plan.course(terms)) };
 
@@ -145,43 +168,54 @@ impl Publisher {
         };
         let (candidates, trials) = self.selection.candidates().iter().filter_map(candidate).unzip();
         let (targets, subject, need) = (plan.targets.clone(), plan.subject.clone(), plan.need.clone());
-        Ok(Routed::Costly(Undecided { targets, candidates, trials, subject, terms, way: plan.way, need }))
+        Ok(Routed::Costly(Undecided { route: None, targets, candidates, trials, subject, terms, way: plan.way, need }))
     }
 
     /// Makes a plan, or names the queue that has to be created first.
     #[cold]
     fn make_plan(&mut self, router: &Router) -> Result<Option<String>, Error> {
-        let address = match &self.address {
+        let mut address = match &self.address {
             Some(address) => address.clone(),
             None => Address::parse(&self.last_to.0, Side::Target, self.last_to.1)
                 .map_err(|error| invalid(format!("bad `to`: {error}")))?,
         };
+        if router.broker.rabbitmq_compat {
+            address.default_to_empty_key();
+        }
         let (version, subject) = (router.directory.version(), address.key.as_deref().map(str::to_owned));
         let found = destination::for_publishing(router.directory, router.client, router.profile, &address)?;
         let (need, label) = (Arc::new(found.need), Label::of(&address));
-        let mut plan = Plan { version, way: Way::Queue, need, subject, label, lookup: None, targets: Vec::new() };
+        let mut plan = Plan {
+            version,
+            way: Way::Queue,
+            need,
+            subject,
+            label,
+            has_extra_keys: address.is_rabbitmqs(),
+            first_hop: None,
+            needs_route: false,
+            lookup: None,
+            targets: Vec::new(),
+        };
         match found.place {
             Place::Queue(queue) if router.directory.node(queue).is_some_and(is_paused) => {
                 return Err(paused(&format!("the queue {:?}", address.name)));
             }
-            Place::Queue(queue) => {
-                plan.targets.extend(router.directory.node(queue).map(|node| Target {
-                    group: node.record.group,
-                    queue,
-                    unfiltered: false,
-                    bystander: false,
-                }));
-            }
+            Place::Queue(queue) => plan.targets.extend(router.subscriber(queue)),
             Place::MissingQueue => {
                 // A link's own queue is not made again: it was deleted, and the link's detach is on the way.
-                let creates =
-                    self.address.is_none() && router.profile.create.on_publish && address.form != Form::RabbitMq;
+                let creates = self.address.is_none()
+                    && router.profile.create.on_publish
+                    && destination::can_create(&address, router.broker.rabbitmq_compat);
                 return if creates { Ok(Some(address.name.into_owned())) } else { Err(missing_queue(&address.name)) };
             }
             Place::Topic(topic, _) => {
                 plan.way = if address.form == Form::RabbitMq { Way::Exchange } else { Way::Topic };
-                plan.lookup =
-                    router.directory.namespace(&router.client.namespace).map(|space| space.index.lookup(&topic));
+                let namespace = router.directory.namespace(&router.client.namespace);
+                plan.lookup = namespace.map(|namespace| namespace.index.lookup(&topic));
+                let first = Hop::first(router.directory, &router.client.namespace, &address.name, topic);
+                plan.needs_route = namespace.is_some_and(|namespace| !first.is_last(namespace));
+                plan.first_hop = Some(first);
                 if let Some(lookup) = plan.lookup.take_if(|lookup| !lookup.depends_on_message()) {
                     router.select(&lookup, &Message::new(&[], None), &mut self.selection, &mut plan.targets);
                 }
@@ -196,6 +230,39 @@ impl Plan {
     #[inline]
     fn course(&self, terms: Terms) -> Routed<'_> {
         Routed::To(Course { targets: &self.targets, terms, way: self.way, need: &self.need })
+    }
+
+    /// For a message that passes through several Topics, or has several keys.
+    #[inline(never)]
+    fn follow<'a>(
+        &'a self,
+        router: &Router,
+        message: &[u8],
+        extra_keys: Vec<String>,
+        terms: Terms,
+        targets: &'a mut Vec<Target>,
+    ) -> Result<Routed<'a>, Error> {
+        let (way, need) = (self.way, &self.need);
+        let Some(first) = self.first_hop.clone() else {
+            let copies = destination::copied_to(router.directory, router.profile, extra_keys)?;
+            *targets = router.targets(copies.into_iter().chain(self.targets.iter().map(|target| target.queue)));
+            return Ok(Routed::To(Course { targets, terms, way, need }));
+        };
+        let mut route =
+            Route::new(&router.client.namespace, first, self.subject.clone(), extra_keys, fastrand::u64(..));
+        let started = Instant::now();
+        loop {
+            match route.advance(router.directory, message) {
+                Progress::Finished => break,
+                Progress::Unfinished if started.elapsed() < INLINE_ROUTE_TIME => {}
+                Progress::Unfinished | Progress::NeedsFilters => {
+                    let undecided = Course { targets: &[], terms, way, need }.into();
+                    return Ok(Routed::Costly(Undecided { route: Some(Box::new(route)), ..undecided }));
+                }
+            }
+        }
+        *targets = router.targets_of(&route);
+        Ok(Routed::To(Course { targets, terms, way, need }))
     }
 }
 
@@ -221,7 +288,8 @@ impl Router<'_> {
     /// Whether this is a name that the client could have logged in with. On an open broker, any is.
     fn is_sender(&self, user_id: Value) -> bool {
         let text = user_id.as_binary().and_then(|bytes| str::from_utf8(bytes).ok()).or(user_id.as_text());
-        let login = text.map(|text| text.rsplit_once('@').unwrap_or((text, self.broker_namespace)));
+        let home = if self.client.vhost.is_some() { &self.client.namespace } else { &self.broker.namespace };
+        let login = text.map(|text| text.rsplit_once('@').unwrap_or((text, home)));
         self.client.profile.is_empty()
             || login == Some((&self.client.profile, &self.client.namespace))
             || (self.profile.anonymous && text == Some("anonymous"))
@@ -233,6 +301,21 @@ impl Router<'_> {
         targets.clear();
         targets.extend(selection.matched().iter().filter_map(|&queue| self.subscriber(queue)));
         targets.sort_unstable();
+    }
+
+    /// Where a finished route has led.
+    pub fn targets_of(&self, route: &Route) -> Vec<Target> {
+        if route.has_used_alternate() {
+            self.broker.counters.sent_to_alternates.fetch_add(1, Ordering::Relaxed);
+        }
+        self.targets(route.reached().map(|(queue, _)| queue))
+    }
+
+    fn targets(&self, queues: impl Iterator<Item = QueueId>) -> Vec<Target> {
+        let mut targets: Vec<_> = queues.filter_map(|queue| self.subscriber(queue)).collect();
+        targets.sort_unstable();
+        targets.dedup();
+        targets
     }
 
     /// The subscriber as a target, unless its no-local filter leaves this publisher out.

@@ -107,8 +107,13 @@ impl Conversation {
 
     /// Runs the costly filters for the first incoming message, and packs it once its quota has been measured.
     async fn decide(&mut self, undecided: Undecided) {
-        let Undecided { mut targets, candidates, trials, subject, terms, way, need } = undecided;
+        let Undecided { route, mut targets, candidates, trials, subject, terms, way, need } = undecided;
         let Some(message) = self.incoming.pop_front() else { return };
+        if let Some(route) = route {
+            let route = self.wire.during(self.evaluator.finish(route, message.payload.clone())).await;
+            let (directory, client, profile) = (&self.broker.directory.read(), &self.client, &self.profile);
+            targets = Router { directory, client, profile, broker: &self.broker }.targets_of(&route);
+        }
         let verdicts = match trials.is_empty() {
             true => Vec::new(),
             false => self.wire.during(self.evaluator.test(message.payload.clone(), subject, trials)).await,
@@ -140,8 +145,8 @@ impl Conversation {
             return Some(Detour::AwaitLease);
         }
         let directory = self.broker.directory.read();
-        let broker_namespace = &self.broker.namespace;
-        let router = Router { directory: &directory, client: &self.client, profile: &self.profile, broker_namespace };
+        let router =
+            Router { directory: &directory, client: &self.client, profile: &self.profile, broker: &self.broker };
         let expected_bytes =
             self.incoming.front().map_or(0, |first| first.payload.len()) * self.incoming.len().saturating_sub(1);
         let (outbox, engine, counters) = (&mut self.outbox, &mut self.wire.engine, &self.broker.counters);
@@ -164,6 +169,12 @@ impl Conversation {
                     }
                     Ok(Routed::Costly(undecided)) => return Some(Detour::Test(undecided)),
                     Ok(Routed::Missing(name)) => return Some(Detour::Create(name)),
+                    Ok(Routed::Gone(error)) => {
+                        if self.evictions.last().is_none_or(|(link, _)| *link != message.link) {
+                            self.evictions.push((message.link, error.clone()));
+                        }
+                        packer.refuse_as(message, &error, &Outcome::Released);
+                    }
                     Err(error) => packer.refuse(message, error),
                 }
             }
@@ -226,10 +237,14 @@ impl Packer<'_> {
 
     #[cold]
     pub fn refuse(&mut self, message: &Incoming, error: Error) {
+        self.refuse_as(message, &error, &Outcome::Rejected(Some(error.clone())));
+    }
+
+    fn refuse_as(&mut self, message: &Incoming, error: &Error, outcome: &Outcome) {
         self.counters.refused.fetch_add(1, Ordering::Relaxed);
         // Clients do not wait for outcomes in a transaction, so only its failure would tell them.
-        message.transaction.into_iter().for_each(|id| self.transactions.ledger.fail(id, &error));
-        self.answer(message, &Outcome::Rejected(Some(error)));
+        message.transaction.into_iter().for_each(|id| self.transactions.ledger.fail(id, error));
+        self.answer(message, outcome);
     }
 
     fn answer(&mut self, &Incoming { link, number, transaction, .. }: &Incoming, outcome: &Outcome) {

@@ -1,12 +1,13 @@
-//! What RabbitMQ's clients ask for in a receiver's attach, and expect on its link.
+//! What RabbitMQ's clients ask for in a receiver's attach, and expect on its link or after their open.
 
 use bytes::Bytes;
 use moorline_amqp::message::{Passage, merge_annotations, times_died_of};
-use moorline_amqp::{Attach, Connection, Encoded, Error, LinkId, Terminus};
+use moorline_amqp::{Attach, Connection, Encoded, Error, LinkId, RemoteOpen, Terminus};
 use moorline_cluster::QueueRecord;
 use moorline_queue::{Delivery, Reading, Reason};
 use moorline_routing::{Address, Form, Side};
 
+use crate::login::vhost_in;
 use crate::refusal::invalid;
 use crate::registry::VOLATILE_QUEUE;
 
@@ -14,6 +15,13 @@ use crate::registry::VOLATILE_QUEUE;
 const PRIORITY: [&str; 2] = ["rabbitmq:priority", "priority"];
 const CONSUMER_TIMEOUT: &str = "rabbitmq:consumer-timeout";
 const ACTIVE: &str = "rabbitmq:active";
+
+/// Whether this may be RabbitMQ's Python client with a virtual host. Told of a refusal in a close, it tries again for
+/// ever and never returns. It fails only if the broker hangs up, as RabbitMQ does.
+pub(super) fn retries_refused_vhost(open: &RemoteOpen) -> bool {
+    let is_uuid = open.container_id.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+    is_uuid && open.properties.is_empty() && vhost_in(open.hostname.as_deref()).is_some()
+}
 
 /// The priority and the timeout in an attach's properties.
 pub(super) fn asked_reading(attach: &Attach) -> Result<Reading, Error> {
@@ -42,7 +50,7 @@ pub(super) struct RabbitMqReceiver {
     has_had_flow: bool,
 }
 
-/// What a quorum queue says of a message that has been out before.
+/// What RabbitMQ says of a message that has been out before.
 pub(super) struct History {
     pub delivery_count: u32,
     pub annotations: Option<Bytes>,
@@ -75,19 +83,18 @@ impl RabbitMqReceiver {
             engine.send_flow_properties(link, &[(ACTIVE.to_owned(), Encoded::bool(active))]);
         }
     }
-}
 
-impl History {
     /// A dead letter's count includes the rejections that it died of.
-    pub fn of(delivery: &Delivery, message: &[u8]) -> Self {
+    pub fn history(&self, delivery: &Delivery, message: &[u8]) -> History {
         let delivery_count = delivery.delivery_count.saturating_add(times_died_of(message, Reason::Rejected.as_str()));
         let counts = [("x-acquired-count", delivery.acquisitions()), ("x-delivery-count", delivery_count)];
-        let counts = counts.into_iter().filter(|&(_, count)| count > 0 && delivery.acquisitions() > 0);
+        let is_told = self.is_quorum && delivery.acquisitions() > 0;
+        let counts = counts.into_iter().filter(|&(_, count)| is_told && count > 0);
         let counts: Vec<_> = counts.map(|(key, count)| (Encoded::symbol(key), Encoded::long(count.into()))).collect();
         let annotations = match counts.is_empty() {
             true => delivery.annotations.clone(),
             false => Some(merge_annotations(delivery.annotations.as_deref(), Encoded::map(&counts).as_bytes())),
         };
-        Self { delivery_count, annotations }
+        History { delivery_count, annotations }
     }
 }

@@ -90,7 +90,9 @@ impl Broker {
             let (mut directory, mut limits, now) = (self.directory.write(), false, Instant::now());
             for (update, subscriptions) in updates {
                 match update {
-                    Update::Topic { namespace, address, record } => directory.set_topic(namespace, address, record),
+                    Update::Topic { namespace, address, record } => {
+                        directory.set_topic(namespace, address, record.map(|record| (record, subscriptions)));
+                    }
                     Update::Profile { namespace, name, spec } => {
                         let profile = spec.map(|spec| Arc::new(Profile::new(namespace.clone(), name.clone(), *spec)));
                         directory.set_profile(&namespace, &name, profile);
@@ -149,6 +151,7 @@ async fn compile(updates: Vec<Update>) -> Vec<(Update, Compiled)> {
     fn subscriptions(update: &Update) -> &[Subscription] {
         match update {
             Update::Queue { record: Some(record), .. } => record.active_subscriptions(),
+            Update::Topic { record: Some(record), .. } => &record.subscriptions,
             _ => &[],
         }
     }

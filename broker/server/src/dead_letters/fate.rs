@@ -3,7 +3,7 @@
 use moorline_amqp::message::{
     Death, EXCHANGE, Passage, ROUTING_KEY, annotated, has_died_of, split_rejection, would_loop,
 };
-use moorline_amqp::{Error, Sections};
+use moorline_amqp::{Envelope, Error, Sections};
 use moorline_cluster::{DeadMessage, Fate, QueueRecord};
 use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter, QueueId};
 use moorline_queue::Reason;
@@ -15,6 +15,7 @@ use crate::limits::DEAD_LETTER_COPIES;
 use crate::live::client_id_of;
 use crate::management::shortened;
 use crate::quota::{Charge, Unmeasured};
+use crate::route::extra_keys;
 use crate::sparingly::sparingly;
 
 impl Office {
@@ -46,10 +47,13 @@ impl Office {
         let came = passage_of(&Sections::new(message), source, &name);
         let subscriber = (!source.is_queue()).then(|| client_id_of(source).unwrap_or_default());
         let error = error.as_ref().and_then(Option::as_ref);
+        // A message's own keys include those that it was copied by. A bad list was never routed by.
+        let copied_by = Envelope::read(message).extra_keys.filter(|_| setting.routing_key.is_none());
+        let extra_keys = copied_by.and_then(|keys| extra_keys(keys).ok()).unwrap_or_default();
         let send = |way: Way| {
             let passages = (source.managed().is_some() || setting.exchange.is_some()).then(|| (came, way.passage()));
             let death = Death { queue: &name, reason: dead.reason.as_str(), unix_ms: dead.unix_ms, error, passages };
-            self.send(source, way, death.record_in(message, subscriber))
+            self.send(source, way, &extra_keys, death.record_in(message, subscriber))
         };
         let has_failed = || {
             matches!(dead.reason, Reason::Rejected | Reason::DeliveryLimit)
@@ -62,8 +66,9 @@ impl Office {
         }
     }
 
-    fn send(&self, source: &QueueRecord, way: Way, body: Vec<u8>) -> Result<Fate, Unmeasured> {
-        let (namespace, mut queues) = (&source.key.namespace, target::find(&self.broker, source, way, &body));
+    fn send(&self, source: &QueueRecord, way: Way, extra_keys: &[String], body: Vec<u8>) -> Result<Fate, Unmeasured> {
+        let (namespace, mut queues) =
+            (&source.key.namespace, target::find(&self.broker, source, way, extra_keys, &body));
         if queues.is_empty() {
             if way == Way::Default || way == Way::Queue(DEAD_MESSAGE_QUEUE) {
                 self.maker.make(namespace);

@@ -6,11 +6,11 @@ use moorline_amqp::Error;
 use moorline_amqp::message::Passage;
 use moorline_cluster::QueueRecord;
 use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter};
-use moorline_routing::{Message, Selection};
 
 use crate::access::{Need, Profile};
 use crate::broker::Broker;
 use crate::directory::Directory;
+use crate::route::{Hop, Route};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Way<'a> {
@@ -44,7 +44,7 @@ impl<'a> Way<'a> {
             Self::Default => Ok(()),
             Self::Queue(name) => profile.check(&Need::PublishToQueue(name.to_owned())),
             Self::Exchange(Passage { exchange, .. }) => {
-                let topic = directory.topic(&profile.namespace, exchange).map(|record| record.topic);
+                let topic = directory.topic(&profile.namespace, exchange).map(|record| record.topic.clone());
                 let check = |topic: &str| profile.check(&Need::PublishToTopic(topic.to_owned()));
                 check(topic.as_deref().unwrap_or(exchange)).map_err(|error| check(exchange).err().unwrap_or(error))
             }
@@ -61,7 +61,13 @@ pub(crate) fn check_target(directory: &Directory, profile: &Profile, setting: &D
 }
 
 /// None if the target is missing or forbidden, or no binding matches.
-pub(super) fn find(broker: &Broker, source: &QueueRecord, way: Way, message: &[u8]) -> Vec<Arc<QueueRecord>> {
+pub(super) fn find(
+    broker: &Broker,
+    source: &QueueRecord,
+    way: Way,
+    extra_keys: &[String],
+    message: &[u8],
+) -> Vec<Arc<QueueRecord>> {
     let (directory, namespace) = (broker.directory.read(), &source.key.namespace);
     // What a resource or a template names is the administrator's choice. So is anything, while the broker is open.
     let chooser = source.creation().filter(|made| made.asked.dead_letter.is_some() && !made.profile.is_empty());
@@ -74,17 +80,11 @@ pub(super) fn find(broker: &Broker, source: &QueueRecord, way: Way, message: &[u
         let queue = directory.queue(namespace, way.passage().key).filter(|node| !node.record.is_retained());
         return Vec::from_iter(queue.map(|node| node.record.clone()));
     };
-    let (Some(topic), Some(space)) = (directory.topic(namespace, exchange), directory.namespace(namespace)) else {
-        return Vec::new();
-    };
-    let (message, mut selection) = (Message::new(message, Some(key)), Selection::default());
-    space.index.select(&space.index.lookup(&topic.topic), &message, &mut selection);
-    let record = |id| directory.node(id).map(|node| node.record.clone());
-    let mut queues: Vec<_> = selection.matched().iter().filter_map(|&id| record(id)).collect();
-    let candidates: Vec<_> =
-        selection.candidates().iter().filter_map(|(id, filter)| Some((record(*id)?, filter))).collect();
+    let Some(topic) = directory.topic(namespace, exchange) else { return Vec::new() };
+    let first = Hop::first(&directory, namespace, exchange, topic.topic.clone());
     drop(directory);
-    queues.extend(candidates.into_iter().filter(|(_, filter)| filter.matches(&message)).map(|(queue, _)| queue));
-    queues.dedup_by_key(|queue| queue.id);
-    queues
+    let mut route = Route::new(namespace, first, Some(key.to_owned()), extra_keys.to_vec(), fastrand::u64(..));
+    route.run(&broker.directory, message, || true);
+    let directory = broker.directory.read();
+    route.reached().filter_map(|(id, _)| Some(directory.node(id)?.record.clone())).collect()
 }

@@ -1,28 +1,29 @@
-//! Says which queues a message would reach. The index that routes publishers decides that, and this adds the reasons.
+//! Says which queues a message would reach. The route that a publisher's would take decides that, and this adds the reasons.
 
 mod reasons;
 mod sample;
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
-use moorline_amqp::Error;
+use moorline_amqp::{Envelope, Error};
 use moorline_cluster::QueueRecord;
-use moorline_model::admin::{Explain, Explanation, Lack, Miss, Verdict};
+use moorline_model::admin::{Explain, Explanation, Lack, Miss, PassedOn, Verdict};
 use moorline_model::{DEAD_MESSAGE_QUEUE, QueueId};
 use moorline_queue::StreamId;
-use moorline_routing::{Address, Form, Message, Selection, Side};
+use moorline_routing::{Address, Message, Side};
 
 use self::reasons::{Publication, obstacle};
 use crate::access::Profile;
 use crate::broker::Broker;
 use crate::clients::Identity;
 use crate::destination::{self, Place, concerns_publisher};
-use crate::limits::DIAGNOSIS_TIME;
+use crate::limits::{DIAGNOSIS_TIME, EXPLAINED_HOPS};
 use crate::live::{is_temporary_topic, kind_of};
 use crate::refusal::{invalid, not_found, over_limit, unavailable};
+use crate::route::{Hop, Route, extra_keys};
 
 pub(crate) type Question = Explain<serde_json::Map<String, serde_json::Value>>;
 
@@ -63,7 +64,12 @@ pub(crate) async fn explain(broker: Arc<Broker>, question: Question) -> Result<E
 fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanation, Reached), Error> {
     let namespace = question.namespace.as_ref().unwrap_or(&broker.namespace);
     let address = Address::parse(&question.address, Side::Target, None);
-    let address = address.map_err(|error| invalid(format!("bad address: {error}")))?;
+    let mut address = address.map_err(|error| invalid(format!("bad address: {error}")))?;
+    if broker.rabbitmq_compat {
+        address.default_to_empty_key();
+    }
+    let copied_by = Envelope::read(bytes).extra_keys.filter(|_| address.is_rabbitmqs());
+    let extra_keys = copied_by.map(extra_keys).transpose()?.unwrap_or_default();
     let message = Message::new(bytes, address.key.as_deref());
     let (mut explanation, mut reached) =
         (Explanation { namespace: namespace.clone(), ..Default::default() }, Vec::new());
@@ -83,9 +89,9 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
     };
     // Without a profile, only an open broker says who the sender would be.
     let is_known = !profile.name.is_empty() || directory.open_profile().is_some();
-    let may_create = is_known && profile.create.on_publish && address.form != Form::RabbitMq;
+    let may_create = is_known && profile.create.on_publish && destination::can_create(&address, broker.rabbitmq_compat);
     let would_create = may_create || address.name == DEAD_MESSAGE_QUEUE;
-    let (mut selection, mut addressed) = (Selection::default(), None);
+    let (mut route, mut addressed) = (None, Vec::new());
     match destination.map(|found| found.place) {
         Err(error) => explanation.refusal = Some(error.description),
         Ok(Place::MissingQueue) if would_create => explanation.creates_queue = true,
@@ -93,11 +99,14 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
             let missing = destination::missing_queue(&address.name).description;
             explanation.refusal = Some(format!("{missing}. Only a client with create.onPublish would make it"));
         }
-        Ok(Place::Queue(id)) => addressed = Some(id),
+        Ok(Place::Queue(id)) => match destination::copied_to(&directory, &profile, extra_keys) {
+            Ok(copies) => addressed = [vec![id], copies].concat(),
+            Err(error) => explanation.refusal = Some(error.description),
+        },
         Ok(Place::Topic(topic, _)) => {
-            if let Some(space) = directory.namespace(namespace) {
-                space.index.select(&space.index.lookup(&topic), &message, &mut selection);
-            }
+            let (first, key) =
+                (Hop::first(&directory, namespace, &address.name, topic.clone()), address.key.as_deref());
+            route = Some(Route::new(namespace, first, key.map(str::to_owned), extra_keys, fastrand::u64(..)));
             explanation.topic = Some(topic);
         }
     }
@@ -107,28 +116,35 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
         return Ok((explanation, reached));
     }
 
-    let passed = selection.candidates().iter().filter(|(_, filter)| filter.matches(&message)).map(|(id, _)| id);
-    let routed: HashSet<QueueId> = selection.matched().iter().chain(passed).copied().chain(addressed).collect();
-    let publication = explanation.topic.clone().map(|topic| Publication {
-        withheld: withheld(broker, namespace),
-        namespace,
-        topic,
-        message: &message,
-        deadline: Instant::now() + DIAGNOSIS_TIME,
-    });
-    for record in records.into_iter().filter(|record| !is_temporary_topic(record)) {
-        match (&publication, routed.contains(&record.id)) {
-            (None, true) => reached.push((record, "the message is addressed to it".to_owned())),
-            (None, false) if record.key.namespace == *namespace => {
+    let records = records.into_iter().filter(|record| !is_temporary_topic(record));
+    let Some(mut route) = route else {
+        for record in records.filter(|record| record.key.namespace == *namespace) {
+            if addressed.contains(&record.id) {
+                reached.push((record, "the message is addressed to it".to_owned()));
+            } else {
                 let why = "the message is addressed to another queue".to_owned();
                 explanation.missed.push(verdict(&record, Some(Miss::OtherQueue), why));
             }
-            (None, false) => {}
-            (Some(publication), true) => reached.push((record.clone(), publication.why_reached(&record))),
-            (Some(publication), false) => {
-                let missed = publication.why_missed(&record);
-                explanation.missed.extend(missed.map(|(miss, why)| verdict(&record, Some(miss), why)));
-            }
+        }
+        return Ok((explanation, reached));
+    };
+    route.run(&broker.directory, bytes, || true);
+    let (hops, routed) = (route.hops(), route.reached().collect::<HashMap<QueueId, _>>());
+    let passed_on = |hop: &Hop| {
+        let (from, to) = (hops[hop.from?].topic.clone(), hop.through.as_ref()?.0.to_string());
+        Some(PassedOn { from, to, alternate: hop.is_alternate })
+    };
+    explanation.passed_on = hops.iter().filter_map(passed_on).collect();
+    let (withheld, deadline) = (&withheld(broker, namespace), Instant::now() + DIAGNOSIS_TIME);
+    let on = |hop: &Hop| Publication { namespace, topic: hop.topic.clone(), message: &message, withheld, deadline };
+    let publications: Vec<_> = hops.iter().map(on).collect();
+    for record in records {
+        if let Some(&hop) = routed.get(&record.id) {
+            reached.push((record.clone(), publications[hop].why_reached(&record)));
+        } else {
+            let misses = publications.iter().take(EXPLAINED_HOPS).filter_map(|it| it.why_missed(&record));
+            let nearest = misses.min_by_key(|(miss, _)| *miss);
+            explanation.missed.extend(nearest.map(|(miss, why)| verdict(&record, Some(miss), why)));
         }
     }
     Ok((explanation, reached))
@@ -159,6 +175,7 @@ fn sender(broker: &Broker, profile: &Profile) -> Identity {
         profile: profile.name.clone(),
         container_id: String::new(),
         jms: false,
+        vhost: None,
         since_unix_ms: 0,
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct Publication<'a, 'm> {
     pub namespace: &'a str,
     pub topic: String,
     pub message: &'a Message<'m>,
-    pub withheld: Withheld,
+    pub withheld: &'a Withheld,
     /// After this, no filter is tried again.
     pub deadline: Instant,
 }
@@ -28,6 +28,7 @@ impl Publication<'_, '_> {
         match fitting.iter().copied().find(passes) {
             Some(rule) if rule.filter.no_local => format!("it subscribes to {rule}, so not from its own client"),
             Some(rule) => format!("it subscribes to {rule}"),
+            None if fitting.is_empty() => "the routing key names it".to_owned(),
             None => "one of its subscriptions matches".to_owned(),
         }
     }
@@ -90,6 +91,9 @@ impl Publication<'_, '_> {
 
     /// Names the first kind of filter that turns the message away.
     fn fault_of(&self, rule: &Subscription) -> String {
+        if rule.weight.is_some() {
+            return format!("it shares {} by weight, and this message falls to another", rule.topic);
+        }
         let (FilterSpec { subjects, subject_patterns, headers, selectors, xpaths, .. }, none) =
             (rule.filter.clone(), FilterSpec::default);
         let kinds = [

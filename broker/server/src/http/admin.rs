@@ -140,6 +140,8 @@ async fn list_topics(Current(broker): Current, scope: Asked<Scope>) -> Result<Js
             topic: record.topic.clone(),
             subscription_policy: record.subscription_policy.clone(),
             declared: record.resource.is_some(),
+            exchange: record.exchange.as_ref().map(moorline_cluster::Exchange::spec),
+            subscriptions: record.subscriptions.clone(),
         }));
     }
     views.sort_unstable_by(|a, b| (&a.namespace, &a.address).cmp(&(&b.namespace, &b.address)));

@@ -2,6 +2,9 @@
 //!
 //! A name that does not exist gets a decoy verifier and goes the same way as one that does, so that neither the answers
 //! nor their timing tell the two apart.
+//!
+//! A virtual host chooses the namespace in which a bare user name is looked up. Many clients name it only in their open,
+//! which comes after SASL. So their password is kept until then, and checked again if the namespace is another.
 
 mod scram;
 mod throttle;
@@ -12,8 +15,9 @@ use std::time::Instant;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use moorline_amqp::{Credentials, Mechanism};
+use moorline_amqp::{Credentials, Error, Mechanism};
 use moorline_model::Verifier;
+use moorline_model::names::namespace_of_vhost;
 use parking_lot::Mutex;
 use ring::rand::SystemRandom;
 use tokio::sync::Semaphore;
@@ -23,9 +27,10 @@ use self::scram::Exchange;
 use self::throttle::{Attempt, Throttle};
 use crate::access::{Profile, Proof};
 use crate::broker::Broker;
-use crate::limits::{LOGIN_TIMEOUT, REFUSAL_DELAY};
+use crate::limits::{LOGIN_TIMEOUT, MAX_NAME_BYTES, MAX_NAMESAKES, NAMESAKE_REFUSAL_TIME, REFUSAL_DELAY};
 use crate::listen::Arrival;
 use crate::memory::source_of;
+use crate::refusal::{invalid, over_limit, unauthorized};
 use crate::sparingly::sparingly;
 
 /// What all logins share.
@@ -42,6 +47,10 @@ pub(crate) struct Login<'a> {
     broker: &'a Broker,
     arrival: &'a Arrival,
     scram: Option<Exchange>,
+    /// Where a bare user name is looked up.
+    home: String,
+    /// A bare user name and its password, until the open has come.
+    plain: Option<(String, String)>,
 }
 
 pub(crate) struct Admitted {
@@ -68,7 +77,7 @@ impl Logins {
 
 impl<'a> Login<'a> {
     pub fn new(broker: &'a Broker, arrival: &'a Arrival) -> Self {
-        Self { broker, arrival, scram: None }
+        Self { broker, arrival, scram: None, home: broker.namespace.clone(), plain: None }
     }
 
     /// Clients take the strongest mechanism on offer and try no other, so each is offered only where it can succeed.
@@ -88,7 +97,10 @@ impl<'a> Login<'a> {
         offers.into_iter().filter_map(|(mechanism, offered)| offered.then_some(mechanism)).collect()
     }
 
-    pub async fn step(&mut self, credentials: Credentials) -> Step {
+    pub async fn step(&mut self, credentials: Credentials, hostname: Option<&str>) -> Step {
+        let named = vhost_in(hostname).and_then(namespace_of_vhost);
+        let may_be_elsewhere = named.is_none() && self.broker.rabbitmq_compat;
+        self.home = named.unwrap_or_else(|| self.broker.namespace.clone());
         let (open, anonymous) = {
             let directory = self.broker.directory.read();
             (directory.open_profile(), directory.anonymous_profile())
@@ -100,12 +112,22 @@ impl<'a> Login<'a> {
             }
             Credentials::External { act_as } => self.check_certificate(&act_as),
             Credentials::Plain { user, password } => {
-                self.check_password(&user, move |verifier| verifier.accepts(password.as_bytes()).then_some(None)).await
+                self.plain = (!user.contains('@')).then(|| (user.clone(), password.clone()));
+                let searches = may_be_elsewhere && self.plain.is_some();
+                let (namesakes, started) = (if searches { self.namesakes(&user) } else { Vec::new() }, Instant::now());
+                let step = self.check_plain(&user, password, namesakes).await;
+                if searches && matches!(step, Step::Refuse) {
+                    sleep_until((started + NAMESAKE_REFUSAL_TIME).into()).await;
+                }
+                step
             }
             Credentials::Scram(message) => match self.scram.take() {
                 Some(exchange) => {
                     let user = exchange.user.clone();
-                    self.check_password(&user, move |verifier| exchange.finish(&message, verifier).map(Some)).await
+                    self.check_password(&user, Vec::new(), move |verifier| {
+                        exchange.finish(&message, verifier).map(Some)
+                    })
+                    .await
                 }
                 None => match Exchange::begin(&message, &random_text(), |user| self.look_up(user).1) {
                     Ok(exchange) => Step::Challenge(self.scram.insert(exchange).challenge.clone()),
@@ -113,6 +135,52 @@ impl<'a> Login<'a> {
                 },
             },
         }
+    }
+
+    /// Moves a login to the namespace that the hostname in its open names, or says why it cannot be there.
+    pub async fn enter(&mut self, admitted: Admitted, hostname: Option<&str>) -> Result<Admitted, Error> {
+        let (vhost, plain) = (vhost_in(hostname), self.plain.take());
+        if vhost.is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+            return Err(invalid(format!("the virtual host's name is longer than {MAX_NAME_BYTES} bytes")));
+        }
+        // A bare name may have been let in as a namesake, who gets no further without a virtual host.
+        let own = || plain.as_ref().filter(|_| admitted.proof == Proof::Password).map(|_| self.home.clone());
+        let wanted = vhost.and_then(namespace_of_vhost).or_else(own);
+        let Some(wanted) = wanted.filter(|wanted| *wanted != admitted.profile.namespace) else { return Ok(admitted) };
+        if admitted.profile.name.is_empty() {
+            let directory = self.broker.directory.read();
+            let exists = directory.namespace(&wanted).is_some_and(|namespace| !namespace.is_empty());
+            let profile = directory.profile(&wanted, "").filter(|_| exists || wanted == self.broker.namespace);
+            let missing =
+                || format!("the virtual host is the namespace {wanted}: declare a Queue or a Topic there first");
+            return profile.map(|profile| Admitted { profile, ..admitted }).ok_or_else(|| unauthorized(missing()));
+        }
+        let step = match plain {
+            Some((user, password)) => self.check_plain(&format!("{user}@{wanted}"), password, Vec::new()).await,
+            None => self.refuse(Some(&admitted.profile), "its virtual host is another namespace"),
+        };
+        match step {
+            Step::Accept(admitted, _) => Ok(admitted),
+            Step::TryLater => Err(over_limit("too many logins are waiting")),
+            Step::Refuse | Step::Challenge(_) => Err(unauthorized(format!(
+                "the virtual host is the namespace {wanted}: log in as one of its ClientProfiles, NAME@{wanted}"
+            ))),
+        }
+    }
+
+    /// The profiles of this name in other namespaces than the one where it is looked up.
+    fn namesakes(&self, name: &str) -> Vec<Arc<Profile>> {
+        let directory = self.broker.directory.read();
+        let others = directory.namespaces().filter(|(namespace, _)| **namespace != self.home && !name.is_empty());
+        let mut namesakes: Vec<_> = others.filter_map(|(namespace, _)| directory.profile(namespace, name)).collect();
+        namesakes.sort_unstable_by(|a, b| a.namespace.cmp(&b.namespace));
+        namesakes.truncate(MAX_NAMESAKES);
+        namesakes
+    }
+
+    async fn check_plain(&self, user: &str, password: String, namesakes: Vec<Arc<Profile>>) -> Step {
+        self.check_password(user, namesakes, move |verifier| verifier.accepts(password.as_bytes()).then_some(None))
+            .await
     }
 
     /// The one profile that claims the certificate's name. The topology refuses a second claim.
@@ -134,10 +202,11 @@ impl<'a> Login<'a> {
         self.admit_or_refuse(profile, Proof::Certificate { common_name }, why)
     }
 
-    /// `check` runs on a blocking thread. If the password is right, it gives the mechanism's last message.
-    async fn check_password<F>(&self, user: &str, check: F) -> Step
+    /// `check` runs on a blocking thread. If the password is right, it gives the mechanism's last message. The
+    /// namesakes are tried if it is not the user's.
+    async fn check_password<F>(&self, user: &str, namesakes: Vec<Arc<Profile>>, check: F) -> Step
     where
-        F: FnOnce(&Verifier) -> Option<Option<String>> + Send + 'static,
+        F: Fn(&Verifier) -> Option<Option<String>> + Send + 'static,
     {
         let Logins { throttle, hashing, suspects } = &self.broker.logins;
         let attempt = throttle.lock().attempt(source_of(self.arrival.peer.ip()), self.split(user));
@@ -160,12 +229,18 @@ impl<'a> Login<'a> {
             return Step::TryLater;
         };
         let (profile, verifier) = self.look_up(user);
-        let Ok((verdict, turn)) = tokio::task::spawn_blocking(move || (check(&verifier), turn)).await else {
-            return Step::TryLater;
+        let own = profile.clone();
+        let find = move || {
+            let fitting = |other: Arc<Profile>| Some((check(other.password.as_ref()?)?, other));
+            (check(&verifier).zip(own).or_else(|| namesakes.into_iter().find_map(fitting)), turn)
         };
-        throttle.lock().note(attempt, verdict.is_some(), Instant::now());
+        let Ok((verdict, turn)) = tokio::task::spawn_blocking(find).await else { return Step::TryLater };
+        // A namesake's success must not clear the record of guesses at this user's password.
+        if verdict.as_ref().is_none_or(|(_, found)| found.namespace == self.split(user).1) {
+            throttle.lock().note(attempt, verdict.is_some(), Instant::now());
+        }
         drop((turn, line));
-        if let (Some(profile), Some(last_message)) = (profile.clone(), verdict) {
+        if let Some((last_message, profile)) = verdict {
             return Step::Accept(Admitted { profile, proof: Proof::Password }, last_message);
         }
         let why = if profile.is_some() { "the password is wrong" } else { "no ClientProfile has that name" };
@@ -182,7 +257,7 @@ impl<'a> Login<'a> {
 
     /// The name and the namespace.
     fn split<'u>(&'u self, user: &'u str) -> (&'u str, &'u str) {
-        user.rsplit_once('@').unwrap_or((user, &self.broker.namespace))
+        user.rsplit_once('@').unwrap_or((user, &self.home))
     }
 
     /// A decoy's salt is the same on every pod and after a restart, as a real one is, and no client can work it out.
@@ -205,6 +280,11 @@ impl<'a> Login<'a> {
         sparingly!(50, warn, peer = %self.arrival.peer, user, "refused a login: {why}");
         Step::Refuse
     }
+}
+
+/// RabbitMQ's clients name a virtual host as the hostname `vhost:NAME`.
+pub(crate) fn vhost_in(hostname: Option<&str>) -> Option<&str> {
+    hostname?.strip_prefix("vhost:")
 }
 
 /// For nonces and tokens.

@@ -22,11 +22,11 @@ pub(super) struct QueueDefinition {
 
 impl QueueDefinition {
     /// Also returns the arguments that have no effect.
-    pub fn read<'a>(body: &Fields<'a>, connection: StreamId) -> Result<(Self, Vec<&'a str>), Error> {
+    pub fn read<'a>(name: &str, body: &Fields<'a>, connection: StreamId) -> Result<(Self, Vec<&'a str>), Error> {
         let mut arguments = body.arguments()?;
         arguments.fault = conflict;
         if arguments.text(QUEUE_TYPE)? == Some("stream") {
-            return Err(invalid("this broker has no streams; declare a quorum queue instead"));
+            return Err(conflict("this broker has no streams; declare a quorum queue instead"));
         }
         let quorum = arguments.choice(QUEUE_TYPE, &[("classic", false), ("quorum", true)])?.unwrap_or(false);
         let (exclusive, auto_delete) = (body.flag("exclusive")? == Some(true), body.flag("auto_delete")? == Some(true));
@@ -34,7 +34,7 @@ impl QueueDefinition {
         if quorum && (auto_delete || !durable) {
             return Err(invalid("a quorum queue is durable, and neither exclusive nor auto-delete"));
         }
-        let asked = queue_policy(&arguments)?;
+        let asked = queue_policy(name, &arguments)?;
         let ignored = arguments.keys().filter(|key| !has_effect(key, &asked)).collect();
 
         let classic = Encoded::string("classic");

@@ -18,12 +18,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moorline_amqp::message::Body;
 use moorline_amqp::{Encoded, Error, Sections, Value};
-use moorline_cluster::{Exchange, QueueBinding};
-use moorline_routing::ManagementPath;
+use moorline_cluster::{Exchange, ExchangeBinding};
+use moorline_model::ClusterVersion;
 use moorline_routing::rabbitmq::Fields;
+use moorline_routing::{BindingDestination, ManagementPath};
 use serde::{Deserialize, Serialize};
 
 use self::arguments::QueueDefinition;
+pub(crate) use self::exchanges::kind_of;
 pub(crate) use self::greeting::product_properties;
 pub(crate) use self::labels::{Label, shortened};
 pub(crate) use self::queues::check_not_exclusive;
@@ -48,8 +50,11 @@ enum Change {
     DeleteQueue { name: String },
     PutExchange { name: String, exchange: Exchange },
     DeleteExchange { name: String },
-    Bind { queue: String, binding: QueueBinding },
-    Unbind { queue: String, binding: QueueBinding },
+    Bind { queue: String, binding: ExchangeBinding },
+    Unbind { queue: String, binding: ExchangeBinding },
+    // Since version 2.
+    BindExchange { exchange: String, binding: ExchangeBinding },
+    UnbindExchange { exchange: String, binding: ExchangeBinding },
 }
 
 /// Who asks.
@@ -87,9 +92,10 @@ impl Caller<'_> {
             ("DELETE", ManagementPath::Exchange(name)) => Change::DeleteExchange { name },
             ("GET", ManagementPath::BindingSearch(path)) => return self.list_bindings(&path).map(Reply::ok),
             ("POST", ManagementPath::Bindings) => self.binding(&body()?)?,
-            ("DELETE", ManagementPath::Binding(path)) => match self.find_binding(&path)? {
-                Some(binding) => Change::Unbind { queue: path.queue, binding },
-                None => return Ok(Reply::DONE),
+            ("DELETE", ManagementPath::Binding(path)) => match (self.find_binding(&path)?, path.destination) {
+                (Some(binding), BindingDestination::Queue(queue)) => Change::Unbind { queue, binding },
+                (Some(binding), BindingDestination::Exchange(exchange)) => Change::UnbindExchange { exchange, binding },
+                (None, _) => return Ok(Reply::DONE),
             },
             _ => return Ok(Reply::wrong_method()),
         };
@@ -115,8 +121,17 @@ impl Call for Manage {
             Change::DeleteExchange { name } => registry.delete_exchange(profile, name).await,
             Change::Bind { queue, binding } => registry.bind(client, profile, &queue, binding).await,
             Change::Unbind { queue, binding } => registry.unbind(client, profile, &queue, binding).await,
+            Change::BindExchange { exchange, binding } => registry.bind_exchange(profile, exchange, binding).await,
+            Change::UnbindExchange { exchange, binding } => registry.unbind_exchange(profile, exchange, binding).await,
         }
     }
+}
+
+/// Refuses `what`, if there is any, until every pod can store it.
+fn check_version(broker: &Broker, what: Option<&str>) -> Result<(), Error> {
+    let version = broker.cluster.version();
+    let Some(what) = what.filter(|_| version < ClusterVersion::SECOND) else { return Ok(()) };
+    Err(invalid(format!("{what} needs a newer cluster version than {version}: finish the upgrade first")))
 }
 
 /// A map with string keys, as replies have them.

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use moorline_amqp::{Encoded, Error, condition};
-use moorline_cluster::{Creation, Managed, QueueName, QueueRecord};
+use moorline_cluster::{Creation, Managed, QueueName, QueueRecord, is_memory};
 use moorline_model::admin::QueueLive;
 use moorline_model::{AccessType, DEAD_MESSAGE_QUEUE, Limits, Overflow, Policy, QueueSpec, Resource, Spec};
 use moorline_routing::rabbitmq::{Fields, QUEUE_TYPE};
+use moorline_routing::{TEMPORARY_QUEUE_PREFIX, own_queue_name};
 use ring::rand::SystemRandom;
 
 use super::arguments::QueueDefinition;
 use super::reply::{Reply, conflict};
-use super::{Caller, Change, map, stored_map};
+use super::{Caller, Change, check_version, map, stored_map};
 use crate::access::{Need, Profile};
 use crate::clients::Identity;
 use crate::dead_letters::check_target;
-use crate::destination::serving_queue;
+use crate::destination::{serving_queue, temporary};
 use crate::directory::Directory;
 use crate::live;
 use crate::refusal::{invalid, locked, not_found, storage_failed, unauthorized};
@@ -25,7 +26,8 @@ pub(super) const RESERVED_PREFIX: &str = "amq.";
 
 impl Caller<'_> {
     pub(super) async fn put_queue(&self, mut name: String, body: &Fields<'_>) -> Result<Reply, Error> {
-        let (mut definition, ignored) = QueueDefinition::read(body, self.client.stream)?;
+        let (mut definition, ignored) = QueueDefinition::read(&name, body, self.client.stream)?;
+        check_version(self.broker, definition.asked.setting_of_second_version())?;
         if name.is_empty() {
             let no_randomness = |_| Error::new(condition::INTERNAL_ERROR, "the system gave no random numbers");
             let random = ring::rand::generate(&SystemRandom::new()).map_err(no_randomness)?.expose();
@@ -39,26 +41,40 @@ impl Caller<'_> {
         self.describe_queue(&name).await.map(if created { Reply::created } else { Reply::ok })
     }
 
-    /// Clients cast these fields unchecked, so their types matter.
+    /// Clients cast these fields unchecked, so their types matter. The JavaScript client even needs a boolean to
+    /// have two bytes.
     pub(super) async fn describe_queue(&self, name: &str) -> Result<Encoded, Error> {
-        let record = existing(&self.broker.directory.read(), self.profile, name)?;
-        let live = self.live(&record).await?;
-        let (managed, durable) = (record.managed(), record.creation().is_none_or(|creation| !creation.transient));
-        let kind = Encoded::string(if managed.map_or(durable, |made| made.quorum) { "quorum" } else { "classic" });
+        let record = match own_queue_name(name.into()) {
+            temporary if temporary.starts_with(TEMPORARY_QUEUE_PREFIX) => self.reply_queue(&temporary)?,
+            _ => existing(&self.broker.directory.read(), self.profile, name)?,
+        };
+        let (live, managed) = (self.live(&record).await?, record.managed());
+        let durable = !is_memory(record.group) && record.creation().is_none_or(|creation| !creation.transient);
+        let kind = Encoded::string(if record.is_quorum() { "quorum" } else { "classic" });
         let arguments = managed.map_or_else(|| map([(QUEUE_TYPE, kind.clone())]), |made| stored_map(&made.arguments));
         Ok(map([
             ("name", Encoded::string(name)),
-            ("vhost", Encoded::string(&record.key.namespace)),
+            ("vhost", Encoded::string(self.client.vhost.as_ref().unwrap_or(&record.key.namespace))),
             ("type", kind),
-            ("durable", Encoded::bool(durable)),
-            ("auto_delete", Encoded::bool(managed.is_some_and(|made| made.auto_delete))),
-            ("exclusive", Encoded::bool(managed.is_some_and(|made| made.owner.is_some()))),
+            ("durable", Encoded::wide_bool(durable)),
+            ("auto_delete", Encoded::wide_bool(managed.is_some_and(|made| made.auto_delete))),
+            ("exclusive", Encoded::wide_bool(managed.is_some_and(|made| made.owner.is_some()))),
             ("arguments", arguments),
             ("leader", Encoded::string(&live.leader)),
             ("replicas", Encoded::string_array(&live.members)),
             ("message_count", Encoded::ulong(ready(&live))),
             ("consumer_count", Encoded::uint(live.consumers.try_into().unwrap_or(u32::MAX))),
         ]))
+    }
+
+    /// A responder asks for its requester's queue, to learn whether a reply is still wanted.
+    fn reply_queue(&self, name: &str) -> Result<Arc<QueueRecord>, Error> {
+        let directory = self.broker.directory.read();
+        let node = temporary(&directory, &self.client.namespace, name);
+        if !node.as_ref().is_ok_and(|node| node.owner == Some(self.client.stream)) {
+            self.profile.check(&Need::PublishToQueue(name.to_owned()))?;
+        }
+        node.map(|node| node.record.clone())
     }
 
     /// Whoever may consume the messages may throw them away.
@@ -107,13 +123,13 @@ impl Registry<'_> {
         let QueueDefinition { asked, managed, durable, .. } = definition;
         {
             let directory = self.broker.directory.read();
-            if directory.topic(&profile.namespace, name).is_some() {
-                return Err(conflict(format!("{name:?} is an exchange, and a queue cannot share its name")));
+            if let Some(topic) = directory.topic(&profile.namespace, name) {
+                if topic.exchange.is_none() {
+                    return Err(conflict(format!("{name:?} is the address of a Topic: give that an exchange.type")));
+                }
+                check_version(self.broker, Some("a queue with an exchange's name"))?;
             }
             if let Some(target) = &asked.dead_letter {
-                if target.queue.as_deref() == Some(name) {
-                    return Err(conflict("`x-dead-letter-routing-key` names the queue itself"));
-                }
                 target.queue.iter().try_for_each(|queue| validate_queue(queue, Policy::default()))?;
                 check_target(&directory, profile, target)?;
             }
@@ -166,9 +182,12 @@ pub(super) fn changeable<'r>(record: &'r QueueRecord, client: &Identity) -> Resu
 
 pub(crate) fn check_not_exclusive(record: &QueueRecord, client: &Identity) -> Result<(), Error> {
     match record.managed().and_then(|managed| managed.owner) {
-        Some(owner) if owner != client.stream => {
-            Err(locked(format!("the queue {:?} is exclusive to another connection", record.key.name.to_string())))
-        }
+        // The Java client retries its recovery only if it finds both of these phrases.
+        Some(owner) if owner != client.stream => Err(locked(format!(
+            "cannot obtain exclusive access to locked queue {:?}: it is exclusive to another connection, so the \
+             exclusive property value does not match that of the original declaration",
+            record.key.name.to_string()
+        ))),
         _ => Ok(()),
     }
 }

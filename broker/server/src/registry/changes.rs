@@ -135,7 +135,7 @@ impl Registry<'_> {
     /// durable queues.
     pub(super) fn refreshed(&self, record: &QueueRecord) -> Option<QueueRecord> {
         let (namespace, creation) = (&record.key.namespace, record.creation()?);
-        let topic = |address: &String| self.broker.directory.read().topic(namespace, address)?.resource;
+        let topic = |address: &String| self.broker.directory.read().topic(namespace, address)?.resource.clone();
         let sources = [
             (Kind::Topic, creation.via_topic.as_ref().and_then(topic)),
             (Kind::ClientProfile, Some(creation.profile.clone())),

@@ -6,7 +6,7 @@ use moorline_amqp::{Error, ExpiryPolicy, Role, Terminus, condition};
 use moorline_cluster::{Creation, Ending, Lifetime, QueueKey, QueueName, QueueRecord, TopicRecord, TopologyCommand};
 use moorline_model::{AccessType, DEAD_MESSAGE_QUEUE};
 use moorline_routing::{
-    Address, AddressKind, Form, NodeType, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX, rabbitmq_queue_address,
+    Address, AddressKind, Form, NodeType, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX, reply_to_address,
 };
 use serde::{Deserialize, Serialize};
 
@@ -57,10 +57,17 @@ impl Registry<'_> {
         if address.name == DEAD_MESSAGE_QUEUE {
             return self.dead_message_queue(&wish.client.namespace).await;
         }
-        let (rights, on_demand) = (wish.profile.create, asks_for_creation(terminus, address));
+        // In RabbitMQ, `/queue/Q` declares its queue.
+        let declares = address.v1 && address.form != Form::RabbitMq;
+        let (rights, on_demand) = (wish.profile.create, declares || asks_for_creation(terminus, address));
         let unasked = if wish.attach.role == Role::Sender { rights.on_publish } else { rights.queues };
         if on_demand {
             wish.profile.check_create(rights.queues || unasked, "queues")?;
+        } else if self.broker.rabbitmq_compat && address.is_unknown_path() {
+            return Err(invalid(format!(
+                "no queue has the address {:?}: write /queues/Q or /exchanges/X/KEY",
+                address.name
+            )));
         } else if !unasked || address.form == Form::RabbitMq {
             return Err(missing_queue(&address.name));
         }
@@ -168,10 +175,10 @@ impl Registry<'_> {
         reply.node_properties = properties.honoured(record.policy());
         (reply.address, reply.dynamic, reply.expiry_policy) = (Some(name.clone()), true, ExpiryPolicy::LinkDetach);
         if terminus.has_capability(VOLATILE_QUEUE) {
-            reply.address = Some(rabbitmq_queue_address(&name));
+            reply.address = Some(reply_to_address(&name));
             reply.capabilities.push(VOLATILE_QUEUE.to_owned());
         }
-        Ok(Address { name: name.into(), kind, form: Form::Plain, key: None })
+        Ok(Address { name: name.into(), kind, form: Form::Plain, key: None, v1: false })
     }
 
     /// A temporary node that the client may consume: its own, or one that outlived its earlier connection.

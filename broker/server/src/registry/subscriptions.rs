@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use moorline_amqp::{Durability, Encoded, Error, ExpiryPolicy, Terminus, condition};
 use moorline_cluster::{
-    Creation, Declaration, Ending, Holder, QueueKey, QueueName, QueueRecord, Source, TopologyCommand, is_memory,
+    Creation, Declaration, Ending, ExchangeBinding, Holder, QueueKey, QueueName, QueueRecord, Source, TopologyCommand,
+    is_memory,
 };
 use moorline_model::extensions::KEEP_SUBSCRIPTION;
-use moorline_model::{AccessType, FilterSpec, Policy, Subscription};
+use moorline_model::{AccessType, ExchangeKind, FilterSpec, Policy, Subscription};
 use moorline_routing::{Address, AddressKind, Form};
 
 use super::attach::{SHARED, repeat_type};
@@ -18,6 +19,7 @@ use super::{Attached, Purpose, Registry, Wish};
 use crate::access::Need;
 use crate::clients::Identity;
 use crate::destination::retained;
+use crate::management::kind_of;
 use crate::refusal::{invalid, locked, not_found, storage_failed, unauthorized};
 
 const GLOBAL: &str = "global";
@@ -32,7 +34,7 @@ impl Registry<'_> {
     ) -> Result<Attached, Error> {
         let find_topic =
             |registry: &Self| registry.broker.directory.read().topic(&wish.client.namespace, &address.name);
-        let topic = find_topic(self).map_or_else(|| address.name.to_string(), |found| found.topic);
+        let topic = find_topic(self).map_or_else(|| address.name.to_string(), |found| found.topic.clone());
         let (need, kind) = if address.kind == AddressKind::TemporaryTopic {
             self.claim_temporary(wish, &topic).await?;
             (Need::OwnTemporary, address.kind)
@@ -43,7 +45,8 @@ impl Registry<'_> {
             (need, AddressKind::Topic)
         };
         let mut wanted = Subscription { topic, filter: wish.filter.clone(), ..Subscription::default() };
-        wanted.filter.subjects.extend(address.key.as_deref().map(str::to_owned));
+        let kind_of_exchange = find_topic(self).and_then(|found| kind_of(&address.name, &found));
+        add_key(&mut wanted.filter, address, kind_of_exchange)?;
 
         let key = key_of(wish.client, self.name_subscription(wish, address, source));
         let via = find_topic(self);
@@ -52,9 +55,9 @@ impl Registry<'_> {
         let asked = Policy { access_type, ..Policy::default() };
         // A client's Topic has no more say than the client: within the template, and only for its own profile.
         let (topic_policy, asked) = match via {
-            Some(found) if found.resource.is_some() => (found.subscription_policy, asked),
+            Some(found) if found.resource.is_some() => (found.subscription_policy.clone(), asked),
             Some(found) if found.maker.as_ref().is_none_or(|maker| *maker == wish.client.profile) => {
-                (Policy::default(), found.subscription_policy.or(&asked))
+                (Policy::default(), found.subscription_policy.clone().or(&asked))
             }
             _ => (Policy::default(), asked),
         };
@@ -72,6 +75,11 @@ impl Registry<'_> {
                 creation.lifetime = unless_never(Ending::OnClose);
                 on_close = OnClose::EndIfUnused;
                 anchor = anchor_for(wish, source.expiry_policy);
+                if address.form == Form::RabbitMq && kind_of_exchange.is_some() {
+                    creation
+                        .bindings
+                        .push(ExchangeBinding { exchange: address.name.to_string(), ..Default::default() });
+                }
             }
         }
 
@@ -265,6 +273,23 @@ impl Registry<'_> {
         }
         record
     }
+}
+
+/// Narrows a filter to the `KEY` in a source's address. It is a pattern unless the exchange matches keys exactly.
+fn add_key(filter: &mut FilterSpec, address: &Address, kind: Option<ExchangeKind>) -> Result<(), Error> {
+    let Some(key) = address.key.as_deref().map(str::to_owned) else { return Ok(()) };
+    let is_pattern = key.split('.').any(|word| word == "*" || word == "#");
+    match kind {
+        Some(kind) if kind.has_weights() => {
+            return Err(invalid("this exchange shares its messages among queues: bind a queue, and consume that"));
+        }
+        // RabbitMQ's older address needs a key, which these types pass over.
+        Some(ExchangeKind::Fanout | ExchangeKind::Headers) if address.v1 => {}
+        Some(ExchangeKind::Direct) => filter.subjects.extend([key]),
+        _ if is_pattern => filter.subject_patterns.extend([key]),
+        _ => filter.subjects.extend([key]),
+    }
+    Ok(())
 }
 
 /// What the link would subscribe to on a TopicEndpoint, unless it contradicts the resource.

@@ -31,7 +31,7 @@ fn with(mut fields: Value, more: &Value) -> Value {
     fields
 }
 
-fn every_field(dead_letter: Value) -> [Value; 4] {
+fn every_field(dead_letter: Value, hashing: &Value) -> [Value; 4] {
     let policy = json!({
         "accessType": "Exclusive", "messageTTL": "1h30m", "priorities": false, "deliveryLimit": -1,
         "limits": {"maxMessages": 5, "maxBytes": "1Gi", "maxMessageBytes": 4097, "maxConsumers": 2, "overflow": "Reject"},
@@ -46,12 +46,15 @@ fn every_field(dead_letter: Value) -> [Value; 4] {
     let subscriptions = json!([{"topic": "!a/b"}, {
         "topic": "a/>", "namespace": "other", "selector": "a = 1", "subjects": ["", "b"], "subjectPatterns": ["#"],
         "headers": [{"properties": []}, {"match": "Any", "properties": properties}], "xpaths": ["./a"],
-    }]);
+    }, {"topic": "c", "weight": 2}]);
+    let mut of_topic = subscriptions.clone();
+    of_topic[1].as_object_mut().unwrap().remove("namespace");
     let queue = json!({"address": "Orders", "deletionPolicy": "Delete", "collectAfterRemoval": "1h", "subscriptions": subscriptions});
     let endpoint = json!({"linkName": "A", "topic": "a", "namespace": "b", "selector": "c", "deletionPolicy": "Delete", "collectAfterRemoval": "5m"});
     let topic = json!({
         "address": "A", "topic": "b", "allowedNamespaces": ["*"], "subscriptionPolicy": template,
-        "exchange": {"type": "Direct", "internal": true},
+        "exchange": with(json!({"type": "ConsistentHash", "internal": true, "alternate": ""}), hashing),
+        "subscriptions": of_topic,
     });
     let profile = json!({
         "authentication": {"anonymous": true, "certificate": {"commonName": "a"}}, "publish": [">"], "consume": ["*"],
@@ -85,19 +88,22 @@ fn find_unused(schema: &JSONSchemaProps, values: &[&Value], path: &str, unused: 
 
 #[test]
 fn every_field_that_the_broker_holds_comes_back() {
-    let to_queue = every_field(json!({"queue": "dead", "strategy": "AtMostOnce"}));
-    let to_exchange = every_field(json!({"exchange": "", "routingKey": "key"}));
+    let to_queue = every_field(json!({"queue": "dead", "strategy": "AtMostOnce"}), &json!({"hashHeader": "h"}));
+    let to_exchange = every_field(json!({"exchange": "", "routingKey": "key"}), &json!({"hashProperty": "MessageId"}));
     let mut unused = BTreeSet::new();
     for ((kind, first), second) in TOPOLOGY_KINDS.into_iter().zip(&to_queue).zip(&to_exchange) {
         [first, second].into_iter().for_each(assert_round_trip);
         find_unused(&spec_schema(kind), &[&first["spec"], &second["spec"]], "spec", &mut unused);
     }
-    assert_eq!(Vec::from_iter(unused), ["spec.authentication.passwordSecretRef", "spec.brokerRef"]);
+    // Only a Queue's subscription can name a namespace.
+    let expected = ["spec.authentication.passwordSecretRef", "spec.brokerRef", "spec.subscriptions.namespace"];
+    assert_eq!(Vec::from_iter(unused), expected);
 }
 
 #[test]
 fn a_setting_that_is_spelt_out_as_off_stays() {
     assert_round_trip(&manifest("Queue", json!({"paused": {"ingress": false}, "delayedRetry": {"type": "Disabled"}})));
+    assert_round_trip(&manifest("Queue", json!({"messageTTL": "0s", "limits": {"maxMessages": 0}})));
 }
 
 #[test]
@@ -156,6 +162,6 @@ fn invented_names_are_valid_and_differ() {
     names.reserve("orders");
     let texts = ["Orders", "orders", "a.b", "#EU/new_orders!", "é", &format!("{}/b", "a".repeat(54)).repeat(2)];
     let expected = ["orders-2", "orders-3", "a.b", "eu-new-orders", "unnamed", &"a".repeat(54)];
-    assert_eq!(texts.map(|text| names.invent(text, true)), expected);
-    assert_eq!(names.invent("c.d", false), "c-d");
+    assert_eq!(texts.map(|text| names.invent(text)), expected);
+    assert_eq!(moorline_model::names::namespace_of_vhost("c.d").unwrap(), "c-d");
 }

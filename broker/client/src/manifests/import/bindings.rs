@@ -1,109 +1,58 @@
-//! Bindings become subscriptions. A chain of exchanges becomes one subscription with the filters of all its links.
+//! Bindings become subscriptions, of a Queue or of a Topic.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 
-use moorline_model::{FilterSpec, QueueSpec, Spec, Subscription};
+use moorline_model::{QueueSpec, Spec, Subscription};
 use moorline_routing::limits::MAX_SUBSCRIPTIONS_PER_QUEUE;
-use moorline_routing::rabbitmq::binding_filter;
+use moorline_routing::rabbitmq::binding_subscription;
 
 use super::definitions::{Binding, Definitions, DestinationType};
 use super::exchanges::Exchanges;
 use super::{Vhost, check};
 
-const NO_SOURCE: &str = "its source is not imported. RabbitMQ exports no internal exchange, so add those to the file";
+const NOT_EXPORTED: &str = "is not imported. RabbitMQ exports no internal exchange, so add those to the file";
 
-/// By the queue's name.
+/// By the destination's name.
 pub type Subscriptions<'a> = BTreeMap<&'a str, Vec<Subscription>>;
 
 impl Vhost<'_> {
-    pub(super) fn read_bindings<'a>(&mut self, all: &'a Definitions, exchanges: &Exchanges) -> Subscriptions<'a> {
-        let vhost = self.name;
-        let (mut to_queues, mut to_exchanges) = (Subscriptions::new(), HashMap::<&str, Vec<Subscription>>::new());
+    /// Those of the queues, and those of the exchanges.
+    pub(super) fn read_bindings<'a>(&mut self, all: &'a Definitions, exchanges: &Exchanges) -> [Subscriptions<'a>; 2] {
+        let (vhost, mut of_queues, mut of_exchanges) = (self.name, Subscriptions::new(), Subscriptions::new());
         // Every queue is bound to the exchange without a name, here as there.
         for binding in all.bindings.iter().filter(|binding| binding.vhost == vhost && !binding.source.is_empty()) {
             let Binding { source, destination, routing_key, .. } = binding;
-            let subject = format!("binding of {source:?} to {destination:?} by {routing_key:?}");
-            match (subscription(binding, exchanges), binding.destination_type) {
-                (Err(cause), _) => self.remark(subject, format!("is left out: {cause}")),
-                (Ok(found), DestinationType::Queue) => to_queues.entry(destination).or_default().push(found),
-                (Ok(found), DestinationType::Exchange) if exchanges.contains_key(destination) => {
-                    self.remark(
-                        subject,
-                        "joins exchanges, so the queues that are behind it now subscribe to its source",
-                    );
-                    to_exchanges.entry(destination).or_default().push(found);
-                }
-                _ => self.remark(subject, "is left out: its destination is not imported"),
+            let added = subscription(binding, exchanges).and_then(|found| match binding.destination_type {
+                DestinationType::Queue => add(of_queues.entry(destination).or_default(), found),
+                _ if exchanges.contains_key(destination) => add(of_exchanges.entry(destination).or_default(), found),
+                DestinationType::Exchange => Err(format!("its destination {NOT_EXPORTED}")),
+            });
+            if let Err(cause) = added {
+                let subject = format!("binding of {source:?} to {destination:?} by {routing_key:?}");
+                self.remark(subject, format!("is left out: {cause}"));
             }
         }
-        for (queue, subscriptions) in &mut to_queues {
-            *subscriptions = self.with_upstream(queue, std::mem::take(subscriptions), &to_exchanges);
-        }
-        to_queues
-    }
-
-    /// Each subscription once, and then those that reach it through other exchanges. Circles end by repeating one.
-    fn with_upstream(
-        &mut self,
-        queue: &str,
-        own: Vec<Subscription>,
-        to_exchanges: &HashMap<&str, Vec<Subscription>>,
-    ) -> Vec<Subscription> {
-        let (mut found, mut lost, mut arrivals, mut next) = (Vec::new(), BTreeSet::new(), own, 0);
-        loop {
-            for subscription in arrivals.drain(..) {
-                if found.contains(&subscription) {
-                    continue;
-                } else if found.len() == MAX_SUBSCRIPTIONS_PER_QUEUE {
-                    lost.insert(format!("loses its bindings beyond the limit of {MAX_SUBSCRIPTIONS_PER_QUEUE}"));
-                } else {
-                    found.push(subscription);
-                }
-            }
-            let Some(Subscription { topic, filter, .. }) = found.get(next) else { break };
-            for upstream in to_exchanges.get(topic.as_str()).into_iter().flatten() {
-                match both(&upstream.filter, filter) {
-                    Both::Are(filter) => arrivals.push(Subscription { filter, ..upstream.clone() }),
-                    Both::Never => {}
-                    Both::Inexpressible => drop(lost.insert(format!(
-                        "loses what comes from {:?} through {topic:?}: one subscription cannot ask for both bindings",
-                        upstream.topic
-                    ))),
-                }
-            }
-            next += 1;
-        }
-        lost.into_iter().for_each(|message| self.remark(format!("queue {queue:?}"), message));
-        found
+        [of_queues, of_exchanges]
     }
 }
 
-fn subscription(binding: &Binding, exchanges: &Exchanges) -> Result<Subscription, String> {
-    let kind = exchanges.get(&binding.source).ok_or(NO_SOURCE)?.kind;
-    let arguments = binding.arguments.to_amqp();
-    let filter = binding_filter(kind, &binding.routing_key, arguments.value()).map_err(|error| error.description)?;
-    let subscription = Subscription { topic: binding.source.clone(), filter, ..Subscription::default() };
+fn add(present: &mut Vec<Subscription>, new: Subscription) -> Result<(), String> {
+    if !present.contains(&new) {
+        if present.len() == MAX_SUBSCRIPTIONS_PER_QUEUE {
+            return Err(format!("its destination has the limit of {MAX_SUBSCRIPTIONS_PER_QUEUE} bindings"));
+        }
+        present.push(new);
+    }
+    Ok(())
+}
+
+fn subscription(
+    Binding { source, routing_key, arguments, .. }: &Binding,
+    all: &Exchanges,
+) -> Result<Subscription, String> {
+    let kind = all.get(source).ok_or_else(|| format!("its source {NOT_EXPORTED}"))?.r#type;
+    let subscription = binding_subscription(source, kind, routing_key, arguments.to_amqp().value())
+        .map_err(|error| error.description)?;
     let alone = QueueSpec { address: "-".into(), subscriptions: vec![subscription.clone()], ..QueueSpec::default() };
     check(&Spec::Queue(alone)).map(|()| subscription)
-}
-
-enum Both {
-    Are(FilterSpec),
-    Never,
-    Inexpressible,
-}
-
-/// Filters of different kinds must all match, but several of one kind would be alternatives.
-fn both(first: &FilterSpec, second: &FilterSpec) -> Both {
-    let mut all = first.clone();
-    all.subjects.extend(second.subjects.iter().cloned());
-    all.subject_patterns.extend(second.subject_patterns.iter().cloned());
-    all.headers.extend(second.headers.iter().cloned());
-    all.selectors.extend(second.selectors.iter().cloned());
-    all.subject_patterns.remove("#");
-    match (all.subjects.len(), all.subject_patterns.len(), all.headers.len()) {
-        (2.., ..) => Both::Never,
-        (_, 2.., _) | (.., 2..) => Both::Inexpressible,
-        _ => Both::Are(all),
-    }
 }

@@ -150,12 +150,15 @@ pub fn root() -> String {
 #[derive(Clone, Default)]
 pub struct Table(pub Map<String, Value>);
 
-/// Erlang does not tell an empty table from an empty list.
+/// To Erlang a table is a list of pairs, and some are exported as that.
 impl<'de> Deserialize<'de> for Table {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match Value::deserialize(deserializer)? {
             Value::Object(entries) => Ok(Self(entries)),
-            Value::Array(items) if items.is_empty() => Ok(Self::default()),
+            pairs @ Value::Array(_) => match Vec::<(String, Value)>::deserialize(pairs) {
+                Ok(pairs) => Ok(Self(pairs.into_iter().collect())),
+                Err(_) => Err(D::Error::custom("expected an object, or a list of pairs")),
+            },
             Value::Null => Ok(Self::default()),
             _ => Err(D::Error::custom("expected an object")),
         }

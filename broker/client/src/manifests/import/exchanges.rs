@@ -1,85 +1,85 @@
 //! Exchanges become Topics.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
-use moorline_model::{BUILT_IN_TOPICS, ExchangeKind, ExchangeSpec, Spec, TopicSpec};
+use moorline_model::{BUILT_IN_TOPICS, ExchangeKind, ExchangeSpec, Spec, Subscription, TopicSpec};
 use moorline_routing::Pattern;
-use moorline_routing::rabbitmq::EXCHANGE_KINDS;
+use moorline_routing::rabbitmq::{EXCHANGE_TYPES, Fields, built_in_kind, exchange_spec};
 
-use super::Vhost;
+use super::bindings::Subscriptions;
 use super::definitions::{Definitions, Exchange, Table};
 use super::policies::Policies;
+use super::{Vhost, check};
 
-/// Built into RabbitMQ, and not into this broker.
-const SECOND_HEADERS_EXCHANGE: &str = "amq.headers";
-
-/// By an exchange's name, which is always its topic.
-pub type Exchanges = BTreeMap<String, Imported>;
-
-pub struct Imported {
-    pub kind: ExchangeKind,
-    /// Its name, unless a queue has that.
-    pub address: String,
-}
+/// By name, which is both address and topic.
+pub type Exchanges = BTreeMap<String, ExchangeSpec>;
 
 impl Vhost<'_> {
-    pub(super) fn add_exchanges(&mut self, all: &Definitions, policies: &mut Policies) -> Exchanges {
-        let vhost = self.name;
-        let built_in = |(_, name, kind): (_, &str, _)| (name.to_owned(), Imported { kind, address: name.to_owned() });
-        let mut imported = Exchanges::from(EXCHANGE_KINDS.map(built_in));
-
-        let mut listed: Vec<_> = all.exchanges.iter().filter(|exchange| exchange.vhost == vhost).collect();
-        let second_headers = Exchange {
-            vhost: vhost.to_owned(),
-            name: SECOND_HEADERS_EXCHANGE.to_owned(),
-            r#type: "headers".to_owned(),
-            auto_delete: false,
-            internal: false,
-            arguments: Table::default(),
-        };
-        let is_bound = all.bindings.iter().any(|it| it.vhost == vhost && it.source == SECOND_HEADERS_EXCHANGE);
-        listed.extend(is_bound.then_some(&second_headers));
-
-        let queues: HashSet<_> = all.queues.iter().filter(|it| it.vhost == vhost).map(|queue| &queue.name).collect();
-        let names: HashSet<_> = listed.iter().map(|exchange| &exchange.name).collect();
-        for Exchange { name, r#type, auto_delete, internal, arguments, .. } in listed.iter().copied() {
+    /// The built-in ones are among them.
+    pub(super) fn read_exchanges(&mut self, all: &Definitions, policies: &mut Policies) -> Exchanges {
+        let (vhost, mut exchanges) = (self.name, Exchanges::new());
+        let is_own = |it: &&Exchange| it.vhost == vhost && !it.name.is_empty() && built_in_kind(&it.name).is_none();
+        for Exchange { name, r#type, auto_delete, internal, arguments, .. } in all.exchanges.iter().filter(is_own) {
             let subject = format!("exchange {name:?}");
-            if name.is_empty() || name == SECOND_HEADERS_EXCHANGE && imported.contains_key(name) {
-                continue;
-            } else if imported.contains_key(name) {
-                if !BUILT_IN_TOPICS.contains(&name.as_str()) {
+            let read = match EXCHANGE_TYPES.iter().find(|(known, _)| known == r#type) {
+                _ if exchanges.contains_key(name) => {
                     self.remark(subject, "is defined again, and only the first counts");
+                    continue;
                 }
-                continue;
-            }
-            let Some(&(.., kind)) = EXCHANGE_KINDS.iter().find(|(known, ..)| known == r#type) else {
-                self.remark(subject, format!("is left out: the type {type:?} has no equivalent"));
-                continue;
+                None => Err(format!("the type {type:?} has no equivalent")),
+                Some(&(_, kind)) => self.read_exchange(name, kind, *internal, policies.for_exchange(name, arguments)),
             };
-            if Pattern::parse(name).is_ok_and(|topic| topic.has_wildcards()) {
-                self.remark(subject, "is left out: as a topic, its name has wildcards");
-                continue;
+            match read {
+                Ok(spec) => _ = exchanges.insert(name.clone(), spec),
+                Err(cause) => self.remark(&subject, format!("is left out: {cause}")),
             }
-            let mut address = name.clone();
-            while queues.contains(&address) || (address != *name && names.contains(&address)) {
-                address += "-exchange";
+            if *auto_delete && exchanges.contains_key(name) {
+                self.remark(subject, "is auto-delete, and as a Topic it stays");
             }
-            let exchange = Some(ExchangeSpec { r#type: kind, internal: *internal });
-            let spec = TopicSpec { address: address.clone(), topic: name.clone(), exchange, ..TopicSpec::default() };
-            if self.add(&subject, &address, &Spec::Topic(spec)).is_none() {
-                continue;
-            }
-            if address != *name {
-                self.remark(&subject, format!("shares its name with a queue, so clients must call it {address:?}"));
-            }
-            if *auto_delete {
-                self.remark(&subject, "is auto-delete, and as a Topic it stays");
-            }
-            for key in arguments.0.keys().chain(policies.for_exchange(name).0.keys()) {
-                self.remark(&subject, format!("loses {key}: it has no equivalent"));
-            }
-            imported.insert(name.clone(), Imported { kind, address });
         }
-        imported
+        for (name, kind) in BUILT_IN_TOPICS.into_iter().filter_map(|name| Some((name, built_in_kind(name)?))) {
+            let read = self.read_exchange(name, kind, false, policies.for_exchange(name, &Table::default()));
+            let plain = ExchangeSpec { r#type: kind, ..ExchangeSpec::default() };
+            let lose = |cause: &String| self.remark(format!("exchange {name:?}"), format!("loses its policy: {cause}"));
+            exchanges.insert(name.to_owned(), read.inspect_err(lose).unwrap_or(plain));
+        }
+        exchanges
     }
+
+    pub(super) fn add_exchanges(&mut self, exchanges: &Exchanges, mut subscriptions: Subscriptions) {
+        for (name, spec) in exchanges {
+            let (subject, subscriptions) = (format!("exchange {name:?}"), subscriptions.remove(name.as_str()));
+            if built_in_kind(name).is_none() || spec.alternate.is_some() || subscriptions.is_some() {
+                self.add(&subject, name, &topic(name, spec.clone(), subscriptions.unwrap_or_default()));
+            }
+            if let Some(missing) = spec.alternate.as_ref().filter(|it| !it.is_empty() && !exchanges.contains_key(*it)) {
+                self.remark(subject, format!("has the alternate {missing:?}, which is not imported"));
+            }
+        }
+    }
+
+    fn read_exchange(
+        &mut self,
+        name: &str,
+        kind: ExchangeKind,
+        internal: bool,
+        arguments: Table,
+    ) -> Result<ExchangeSpec, String> {
+        if Pattern::parse(name).is_ok_and(|topic| topic.has_wildcards()) {
+            return Err("as a topic, its name has wildcards".into());
+        }
+        let encoded = arguments.to_amqp();
+        let read = Fields::of(encoded.value(), "the arguments").and_then(|it| exchange_spec(kind, internal, &it));
+        let (spec, ignored) = read.map_err(|error| error.description)?;
+        check(&topic(name, spec.clone(), Vec::new()))?;
+        for key in ignored {
+            self.remark(format!("exchange {name:?}"), format!("loses {key}: it has no equivalent"));
+        }
+        Ok(spec)
+    }
+}
+
+fn topic(name: &str, exchange: ExchangeSpec, subscriptions: Vec<Subscription>) -> Spec {
+    let (address, topic) = (name.to_owned(), name.to_owned());
+    Spec::Topic(TopicSpec { address, topic, exchange: Some(exchange), subscriptions, ..TopicSpec::default() })
 }

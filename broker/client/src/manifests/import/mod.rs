@@ -17,10 +17,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::Args;
 use moorline_crds::manifests::{Names, read_text, to_manifest};
 use moorline_model::export::Remark;
+use moorline_model::names::namespace_of_vhost;
 use moorline_model::{DEFAULT_NAMESPACE, Kind, Manager, Resource, Spec};
 use serde_json::Value;
 
@@ -61,8 +62,7 @@ pub struct Import {
 
 impl Import {
     pub fn run(self) -> anyhow::Result<()> {
-        let mut namespaces = Names::default();
-        if namespaces.invent(&self.namespace, false) != self.namespace {
+        if namespace_of_vhost(&self.namespace).as_ref() != Some(&self.namespace) {
             return Err(Exit::Usage.because(format!("{:?} cannot be a namespace's name", self.namespace)));
         }
         let not_definitions = || format!("{} is not a RabbitMQ definitions file", self.file.display());
@@ -74,9 +74,14 @@ impl Import {
             not_definitions()
         );
 
-        let (mut manifests, mut remarks) = (Vec::new(), Vec::new());
+        let (mut manifests, mut remarks, mut taken) = (Vec::new(), Vec::new(), HashMap::new());
         for name in vhosts {
-            let namespace = if name == root() { self.namespace.clone() } else { namespaces.invent(name, false) };
+            let namespace = namespace_of_vhost(name).unwrap_or_else(|| self.namespace.clone());
+            // The broker finds the namespace from the name alone, so both vhosts' clients would end up in the first.
+            if let Some(other) = taken.insert(namespace.clone(), name) {
+                let remedy = if other == root() { "give / another with -n" } else { "rename one, in its clients too" };
+                bail!("the vhosts {other:?} and {name:?} would both be the namespace {namespace}: {remedy}");
+            }
             let mut vhost = Vhost::new(name, namespace);
             vhost.translate(&definitions, &self.namespace);
             manifests.append(&mut vhost.manifests);
@@ -121,9 +126,10 @@ impl<'a> Vhost<'a> {
             self.remark(format!("vhost {name:?}"), "becomes this namespace");
         }
         let mut policies = Policies::read(self, all);
-        let exchanges = self.add_exchanges(all, &mut policies);
-        let subscriptions = self.read_bindings(all, &exchanges);
-        self.add_queues(all, &mut policies, &exchanges, subscriptions);
+        let exchanges = self.read_exchanges(all, &mut policies);
+        let [of_queues, of_exchanges] = self.read_bindings(all, &exchanges);
+        self.add_exchanges(&exchanges, of_exchanges);
+        self.add_queues(all, &mut policies, &exchanges, of_queues);
         policies.remark_on_each(self);
         self.add_users(all, &exchanges, home);
         for parameter in all.parameters.iter().filter(|it| it.vhost == name && it.component != OPERATOR_POLICY) {
@@ -154,7 +160,7 @@ impl<'a> Vhost<'a> {
 
     /// Adds a manifest that is named after `text`, or says why there can be none.
     fn add(&mut self, subject: &str, text: &str, spec: &Spec) -> Option<&mut Value> {
-        let name = self.names.entry(spec.kind()).or_default().invent(text, true);
+        let name = self.names.entry(spec.kind()).or_default().invent(text);
         match check(spec).and_then(|()| Ok(to_manifest(&self.namespace, &name, spec)?)) {
             Ok(manifest) => {
                 self.manifests.push(manifest);

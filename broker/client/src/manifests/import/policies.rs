@@ -1,5 +1,8 @@
 //! Folds policies into the arguments of what they match, since here each queue has settings of its own.
 
+use std::cmp::Reverse;
+
+use moorline_routing::rabbitmq::ALTERNATE_EXCHANGE;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -10,7 +13,32 @@ use super::expression::Expression;
 pub const OPERATOR_POLICY: &str = "operator_policy";
 
 /// Of these the lower value holds, wherever it comes from. A negative one is no bound.
-const BOUNDS: [&str; 5] = ["x-delivery-limit", "x-expires", "x-max-length", "x-max-length-bytes", "x-message-ttl"];
+const BOUNDS: [&str; 8] = [
+    "consumer-timeout",
+    "delayed-retry-max",
+    "delayed-retry-min",
+    "delivery-limit",
+    "expires",
+    "max-length",
+    "max-length-bytes",
+    "message-ttl",
+];
+
+/// A policy with any key that a queue's type does not support passes that queue by, and the next in priority applies.
+const FOR_NEITHER_TYPE: [&str; 5] =
+    ["initial-cluster-size", "max-age", "selector-field-max-bytes", "selector-fields", "stream-max-segment-size-bytes"];
+const NOT_FOR_CLASSIC: [&str; 5] =
+    ["dead-letter-strategy", "delivery-limit", "max-in-memory-bytes", "max-in-memory-length", "target-group-size"];
+const NOT_FOR_QUORUM: [&str; 8] = [
+    "ha-mode",
+    "ha-params",
+    "ha-promote-on-failure",
+    "ha-promote-on-shutdown",
+    "ha-sync-mode",
+    "max-priority",
+    "queue-master-locator",
+    "queue-mode",
+];
 
 pub struct Policies(Vec<Rule>);
 
@@ -21,7 +49,24 @@ struct Rule {
     apply_to: String,
     priority: i64,
     definition: Table,
-    is_used: bool,
+    effect: Effect,
+}
+
+/// The most that a policy has come to.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Effect {
+    None,
+    Outranked,
+    LostTie,
+    Folded,
+}
+
+/// A queue or an exchange, as policies see it.
+struct Target<'a> {
+    name: &'a str,
+    /// What `apply-to` may say, beside `all`.
+    classes: &'a [&'a str],
+    unsupported: &'a [&'a [&'a str]],
 }
 
 impl Policies {
@@ -37,7 +82,7 @@ impl Policies {
                 apply_to: apply_to.as_deref().unwrap_or("all").to_owned(),
                 priority: *priority,
                 definition: definition.clone(),
-                is_used: false,
+                effect: Effect::None,
             }),
             Err(cause) => vhost.remark(subject, format!("is left out: {cause}")),
         };
@@ -45,7 +90,7 @@ impl Policies {
             add(format!("policy {:?}", policy.name), false, Ok(policy));
         }
         for parameter in all.parameters.iter().filter(|it| it.vhost == name && it.component == OPERATOR_POLICY) {
-            let policy = Policy::deserialize(&parameter.value);
+            let policy = Table::deserialize(&parameter.value).and_then(|it| Policy::deserialize(Value::Object(it.0)));
             add(format!("operator policy {:?}", parameter.name), true, policy.as_ref().map_err(ToString::to_string));
         }
         Self(rules)
@@ -53,51 +98,72 @@ impl Policies {
 
     /// `r#type` is `classic` or `quorum`. The result has each setting under its argument's name.
     pub fn for_queue(&mut self, name: &str, r#type: &str, arguments: &Table) -> Table {
-        let (class, mut merged) = (format!("{type}_queues"), arguments.clone());
-        for is_operators in [false, true] {
-            for (key, value) in self.strongest(is_operators, name, &["queues", &class]).0 {
-                let key = format!("x-{key}");
-                let bound = |value: &Value| value.as_u64().unwrap_or(u64::MAX);
-                let wins = merged.0.get(&key).is_none_or(|own| match key.as_str() {
-                    "x-overflow" => r#type == "quorum",
-                    key => BOUNDS.contains(&key) && bound(&value) < bound(own),
-                });
-                if wins {
-                    merged.0.insert(key, value);
-                }
+        let (class, is_quorum) = (format!("{type}_queues"), r#type == "quorum");
+        let of_other_type = if is_quorum { &NOT_FOR_QUORUM[..] } else { &NOT_FOR_CLASSIC };
+        let target = Target { name, classes: &["queues", &class], unsupported: &[&FOR_NEITHER_TYPE, of_other_type] };
+        let mut definition = self.strongest(false, &target);
+        for (key, value) in self.strongest(true, &target).0 {
+            merge(&mut definition, key.clone(), &key, value, true);
+        }
+        let mut merged = arguments.clone();
+        for (key, value) in definition.0 {
+            // A classic queue matches a policy with these, and does not read them.
+            let is_unread = !is_quorum && (key.starts_with("delayed-retry-") || key == "max-priority");
+            if !is_unread && key != ALTERNATE_EXCHANGE {
+                let beats_argument = is_quorum && ["delayed-retry-type", "overflow"].contains(&key.as_str());
+                merge(&mut merged, format!("x-{key}"), &key, value, beats_argument);
             }
         }
         merged
     }
 
-    pub fn for_exchange(&mut self, name: &str) -> Table {
-        let mut definition = self.strongest(false, name, &["exchanges"]);
+    pub fn for_exchange(&mut self, name: &str, arguments: &Table) -> Table {
+        let mut merged = self.strongest(false, &Target { name, classes: &["exchanges"], unsupported: &[] });
         // A policy for all things is mostly meant for queues.
-        definition.0.retain(|key, _| key == "alternate-exchange" || key.starts_with("federation-"));
-        definition
+        merged.0.retain(|key, _| key == ALTERNATE_EXCHANGE || key.starts_with("federation-"));
+        merged.0.extend(arguments.0.clone());
+        merged
     }
 
-    /// Only the policy of the highest priority counts.
-    fn strongest(&mut self, is_operators: bool, name: &str, classes: &[&str]) -> Table {
+    /// Only the policy of the highest priority counts. Among equals RabbitMQ takes the first, in the order that it
+    /// exports them in.
+    fn strongest(&mut self, is_operators: bool, &Target { name, classes, unsupported }: &Target) -> Table {
         let applies = |rule: &&mut Rule| {
             rule.is_operators == is_operators
                 && (rule.apply_to == "all" || classes.contains(&rule.apply_to.as_str()))
+                && !unsupported.iter().copied().flatten().any(|key| rule.definition.0.contains_key(*key))
                 && rule.expression.matches(name)
         };
-        let Some(rule) = self.0.iter_mut().filter(applies).max_by_key(|rule| rule.priority) else {
-            return Table::default();
-        };
-        rule.is_used = true;
-        rule.definition.clone()
+        let mut matching: Vec<_> = self.0.iter_mut().filter(applies).collect();
+        matching.sort_by_key(|rule| Reverse(rule.priority));
+        let Some((winner, others)) = matching.split_first_mut() else { return Table::default() };
+        winner.effect = winner.effect.max(Effect::Folded);
+        for loser in others {
+            let is_tie = loser.priority == winner.priority;
+            loser.effect = loser.effect.max(if is_tie { Effect::LostTie } else { Effect::Outranked });
+        }
+        winner.definition.clone()
     }
 
     pub fn remark_on_each(self, vhost: &mut Vhost) {
         for rule in self.0 {
-            let message = match rule.is_used {
-                true => "is folded into what it matches now, and will not reach what clients create later",
-                false => "is left out: it applies to nothing that is imported",
+            let message = match rule.effect {
+                Effect::None => "is left out: it applies to nothing that is imported",
+                Effect::Outranked => "is left out: a policy of a higher priority applies to all that it matches",
+                Effect::LostTie => {
+                    "is left out: it ties with an earlier policy of its priority. Check which one RabbitMQ shows"
+                }
+                Effect::Folded => "is folded into what it matches now, and will not reach what clients create later",
             };
             vhost.remark(rule.subject, message);
         }
+    }
+}
+
+/// Puts the value of a policy's `key` under `name`. Where there is one, the lower bound stays, or else the winner.
+fn merge(table: &mut Table, name: String, key: &str, value: Value, wins: bool) {
+    let bound = |value: &Value| value.as_u64().unwrap_or(u64::MAX);
+    if table.0.get(&name).is_none_or(|own| if BOUNDS.contains(&key) { bound(&value) < bound(own) } else { wins }) {
+        table.0.insert(name, value);
     }
 }

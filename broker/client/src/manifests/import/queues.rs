@@ -42,13 +42,10 @@ impl Vhost<'_> {
                 self.remark(subject, "is left out: it ends by itself, so its client has to declare and bind it");
             } else {
                 let arguments = policies.for_queue(name, r#type, arguments);
-                let mut policy = self.policy(&subject, name, arguments, r#type == "quorum");
-                if let Some(exchange) = policy.dead_letter.as_mut().and_then(|target| target.exchange.as_mut()) {
-                    match exchanges.get(exchange) {
-                        Some(imported) => exchange.clone_from(&imported.address),
-                        None if exchange.is_empty() => {}
-                        None => self.remark(&subject, format!("dead-letters to {exchange:?}, which is not imported")),
-                    }
+                let policy = self.policy(&subject, name, arguments, r#type == "quorum");
+                let exchange = policy.dead_letter.as_ref().and_then(|target| target.exchange.as_ref());
+                if let Some(missing) = exchange.filter(|name| !name.is_empty() && !exchanges.contains_key(*name)) {
+                    self.remark(&subject, format!("dead-letters to {missing:?}, which is not imported"));
                 }
                 let subscriptions = subscriptions.unwrap_or_default();
                 let spec = QueueSpec { address: name.clone(), subscriptions, policy, ..QueueSpec::default() };
@@ -62,9 +59,9 @@ impl Vhost<'_> {
 
     /// An argument that cannot work costs the queue only that argument.
     fn policy(&mut self, subject: &str, name: &str, mut arguments: Table, quorum: bool) -> Policy {
-        if arguments.text(OVERFLOW) == Some("reject-publish-dlx") {
-            arguments.0.insert(OVERFLOW.into(), "reject-publish".into());
-            self.remark(subject, "has reject-publish-dlx, and will reject without dead-lettering");
+        if quorum && arguments.text(OVERFLOW) == Some("reject-publish-dlx") {
+            arguments.0.remove(OVERFLOW);
+            self.remark(subject, "drops its oldest as it did, since a quorum queue ignores reject-publish-dlx");
         }
         let mut families = BTreeMap::<String, Table>::new();
         for (key, value) in arguments.0 {
@@ -80,7 +77,8 @@ impl Vhost<'_> {
                     for key in keys.iter().filter(|key| !has_effect(key, &policy) || **key == "x-expires") {
                         self.remark(subject, format!("loses {key}: it has no equivalent"));
                     }
-                    asked = asked.or(&policy);
+                    // Either of the two lengths can say 0.
+                    asked = if policy.limits.max_messages == Some(0) { policy.or(&asked) } else { asked.or(&policy) };
                 }
                 Err(cause) => self.remark(subject, format!("loses {}: {cause}", keys.join(" and "))),
             }
@@ -100,7 +98,7 @@ impl Vhost<'_> {
 
 fn read_policy(queue: &str, arguments: &Table) -> Result<Policy, String> {
     let encoded = arguments.to_amqp();
-    let policy = Fields::of(encoded.value(), "the arguments").and_then(|fields| queue_policy(&fields));
+    let policy = Fields::of(encoded.value(), "the arguments").and_then(|fields| queue_policy(queue, &fields));
     let policy = policy.map_err(|error| error.description)?;
     let spec = |policy| Spec::Queue(QueueSpec { address: queue.to_owned(), policy, ..QueueSpec::default() });
     match check(&spec(policy.clone())) {

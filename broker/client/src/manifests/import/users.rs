@@ -62,9 +62,10 @@ impl Vhost<'_> {
                 format!("needs the Secret {secret}, with the key password: a hash cannot be converted"),
             );
         }
-        let login = if namespace == home { name } else { format!("{name}@{namespace}") };
-        if login != user {
-            self.remark(subject, format!("logs in as {login}"));
+        if namespace != home {
+            self.remark(subject, format!("logs in as {name}@{namespace}, or as {name} if it names its vhost"));
+        } else if name != user {
+            self.remark(subject, format!("logs in as {name}"));
         }
     }
 

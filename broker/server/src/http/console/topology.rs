@@ -46,12 +46,21 @@ struct Topic {
     /// Of a Topic that stands for it.
     address: Option<String>,
     feeds: Vec<Feed>,
+    passes: Vec<Pass>,
+}
+
+/// To another topic, by way of its Topic.
+#[derive(Serialize)]
+struct Pass {
+    topic: String,
+    partly: bool,
+    alternate: bool,
 }
 
 #[derive(Serialize)]
 struct Feed {
     queue: QueueId,
-    /// A filter or an exclusion lets only some of the topic's messages through.
+    /// A filter, a weight or an exclusion lets only some of the topic's messages through.
     partly: bool,
 }
 
@@ -100,6 +109,8 @@ pub(super) async fn show(Ready(broker): Ready, asked: Asked<Question>) -> Result
         question.queue.is_none() && in_namespace && (search.finds(address) || search.finds(topic))
     };
     topics.add_addressed(&broker, stands_alone);
+    topics.add_passes(&broker);
+    topics.add_addressed(&broker, |_, _, _| false);
     chosen.iter().for_each(|queue| topics.connect(queue));
     Ok(Json(Picture {
         namespaces,
@@ -156,6 +167,46 @@ impl Topics {
         }
     }
 
+    /// Draws what passes messages to a topic that is drawn or gets them from one, and so on while there is room.
+    fn add_passes(&mut self, broker: &Broker) {
+        let mut all = Vec::new();
+        let directory = broker.directory.read();
+        for (namespace, contents) in directory.namespaces() {
+            for (address, record) in &contents.topics {
+                let attracting = record.subscriptions.iter().filter(|rule| !rule.exclude);
+                for rule in attracting.take(CONSOLE_DRAWN_RULES) {
+                    let pass = Pass { topic: record.topic.clone(), partly: !takes_all(rule), alternate: false };
+                    all.push((namespace.clone(), rule.topic.clone(), address.clone(), pass));
+                }
+                if let Some((address, to)) =
+                    record.alternate().and_then(|it| Some((it, directory.topic(namespace, it)?)))
+                {
+                    let pass = Pass { topic: to.topic.clone(), partly: true, alternate: true };
+                    all.push((namespace.clone(), record.topic.clone(), address.to_owned(), pass));
+                }
+            }
+        }
+        drop(directory);
+        all.sort_unstable_by(|a, b| (&a.0, &a.1, &a.2).cmp(&(&b.0, &b.1, &b.2)));
+        loop {
+            let is_drawn =
+                |namespace: &String, topic: &String| self.drawn.contains_key(&(namespace.clone(), topic.clone()));
+            let near: Vec<_> =
+                all.extract_if(.., |(at, from, _, pass)| is_drawn(at, from) || is_drawn(at, &pass.topic)).collect();
+            if near.is_empty() {
+                return;
+            }
+            for (namespace, from, address, pass) in near {
+                if let Some(to) = self.place(&namespace, &pass.topic) {
+                    to.address.get_or_insert(address);
+                    if let Some(from) = self.place(&namespace, &from) {
+                        from.passes.push(pass);
+                    }
+                }
+            }
+        }
+    }
+
     fn connect(&mut self, queue: &Entry) {
         let parsed =
             rules(queue).filter_map(|(namespace, rule)| Some((namespace, Pattern::parse(&rule.topic).ok()?, rule)));
@@ -174,6 +225,10 @@ fn rules(queue: &Entry) -> impl Iterator<Item = (&str, &Subscription)> {
     rules.map(move |rule| (rule.namespace.as_deref().unwrap_or(queue.namespace()), rule))
 }
 
+fn takes_all(rule: &Subscription) -> bool {
+    rule.filter.is_empty() && rule.weight.is_none()
+}
+
 /// If the rules attract what is published under this topic or pattern, whether they leave some of it out.
 fn reach<'a>(topic: &str, rules: impl Iterator<Item = (&'a Pattern, &'a Subscription)>) -> Option<bool> {
     let topic = Pattern::parse(topic).ok()?;
@@ -182,7 +237,7 @@ fn reach<'a>(topic: &str, rules: impl Iterator<Item = (&'a Pattern, &'a Subscrip
         match (rule.exclude, pattern.covers(&topic)) {
             (true, true) => return None,
             (true, false) => narrowed |= topic.covers(pattern),
-            (false, true) => (reaches, wholly) = (true, wholly || rule.filter.is_empty()),
+            (false, true) => (reaches, wholly) = (true, wholly || takes_all(rule)),
             (false, false) => {}
         }
     }

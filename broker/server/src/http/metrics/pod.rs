@@ -33,6 +33,11 @@ fn counters(broker: &Broker, page: &mut Page) {
         ),
         ("messages_unroutable", "Messages to a topic that no subscription matched", read(&counters.unroutable)),
         (
+            "messages_to_alternates",
+            "Messages that an exchange passed to its alternate",
+            read(&counters.sent_to_alternates),
+        ),
+        (
             "messages_overflowed",
             "Copies that a queue or subscription refused by its limits",
             read(&counters.overflowed),

@@ -1,0 +1,28 @@
+//! Names that Kubernetes takes, out of any text.
+
+pub const MAX_LABEL_BYTES: usize = 63;
+/// With a number after it, a stem still fits a label.
+const MAX_STEM_BYTES: usize = 55;
+
+/// Whether it has the form of a DNS label, whatever its length.
+pub fn is_label(text: &str) -> bool {
+    let allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
+    !text.is_empty() && !text.starts_with('-') && !text.ends_with('-') && text.bytes().all(allowed)
+}
+
+/// The text's letters and digits, as a label.
+pub fn stem(text: &str) -> String {
+    let words: Vec<_> = text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let mut stem = if words.is_empty() { "unnamed".to_owned() } else { words.join("-").to_ascii_lowercase() };
+    stem.truncate(MAX_STEM_BYTES);
+    stem.trim_end_matches('-').to_owned()
+}
+
+/// The namespace that stands for one of RabbitMQ's virtual hosts. `None` for `/`, which has no name of its own.
+pub fn namespace_of_vhost(vhost: &str) -> Option<String> {
+    match vhost {
+        "" | "/" => None,
+        _ if is_label(vhost) && vhost.len() <= MAX_LABEL_BYTES => Some(vhost.to_owned()),
+        _ => Some(stem(vhost)),
+    }
+}

@@ -1,0 +1,253 @@
+//! Finds the queues that a message on a topic reaches. Publishing, dead letters and `explain` all go by this.
+//!
+//! ```text
+//! hop ─▶ for each key ─┬─▶ queues that subscribe to its topic ─▶ reached
+//!  ▲                   └─▶ Topics that do ──┐
+//!  └── each Topic once ◀────────────────────┴── its alternate, if nothing took the message
+//! ```
+//!
+//! A route advances one selection at a time and keeps no reference to the directory. Its driver can therefore let go
+//! of the lock, or leave an I/O thread, however many Topics a tenant has chained together.
+
+mod share;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use moorline_amqp::{Data, Error, Value};
+use moorline_cluster::{TopicRecord, is_memory};
+use moorline_model::QueueId;
+use moorline_routing::limits::{MAX_EXTRA_KEYS, MAX_KEY_BYTES};
+use moorline_routing::{Filter, Message, Pattern, Selection};
+use parking_lot::RwLock;
+
+use crate::access::Need;
+use crate::directory::{Directory, Namespace};
+use crate::refusal::invalid;
+
+/// A topic that the message is published to.
+#[derive(Clone)]
+pub(crate) struct Hop {
+    pub topic: String,
+    /// The Topic by whose address the message comes there, if it does.
+    pub through: Option<(Arc<str>, Arc<TopicRecord>)>,
+    /// The earlier hop that passed it on.
+    pub from: Option<usize>,
+    pub is_alternate: bool,
+}
+
+enum Subscriber {
+    Queue(QueueId),
+    Topic(Arc<str>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Unfinished,
+    /// [`Route::try_filters`] has to come next, off the I/O threads.
+    NeedsFilters,
+    Finished,
+}
+
+pub(crate) struct Route {
+    namespace: String,
+    /// At least one. `None` stands for the message's subject.
+    keys: Vec<Option<String>>,
+    /// A random number, for exchanges that choose by chance.
+    draw: u64,
+    hops: Vec<Hop>,
+    visited: HashSet<Arc<str>>,
+    /// The present hop, how many of the keys have been selected for there, and whether anything took the message.
+    current: usize,
+    keys_done: usize,
+    is_taken: bool,
+    /// Of the latest selection.
+    undecided: Vec<(Subscriber, Arc<Filter>)>,
+    matched: Vec<Subscriber>,
+    /// Each with the first hop that reached it.
+    reached: BTreeMap<QueueId, usize>,
+}
+
+impl Hop {
+    /// Where a message starts whose address has this name and stands for this topic.
+    pub fn first(directory: &Directory, namespace: &str, name: &str, topic: String) -> Self {
+        let through = directory.topic(namespace, name).map(|record| (name.into(), record));
+        Self { topic, through, from: None, is_alternate: false }
+    }
+
+    /// Whether its queues' subscriptions alone say where a message with one key goes, so that it needs no [`Route`].
+    pub fn is_last(&self, namespace: &Namespace) -> bool {
+        self.through.as_ref().is_none_or(|(_, record)| record.alternate().is_none())
+            && namespace.topic_index.lookup(&self.topic).is_empty()
+            && !namespace.index.lookup(&self.topic).has_weights()
+    }
+}
+
+impl Route {
+    pub fn new(namespace: &str, first: Hop, key: Option<String>, extra_keys: Vec<String>, draw: u64) -> Self {
+        Self {
+            namespace: namespace.to_owned(),
+            keys: [key].into_iter().chain(extra_keys.into_iter().map(Some)).collect(),
+            draw,
+            visited: first.through.iter().map(|(address, _)| address.clone()).collect(),
+            hops: vec![first],
+            current: 0,
+            keys_done: 0,
+            is_taken: false,
+            undecided: Vec::new(),
+            matched: Vec::new(),
+            reached: BTreeMap::new(),
+        }
+    }
+
+    pub fn hops(&self) -> &[Hop] {
+        &self.hops
+    }
+
+    /// In ascending order, each with the position of its hop.
+    pub fn reached(&self) -> impl Iterator<Item = (QueueId, usize)> {
+        self.reached.iter().map(|(&queue, &hop)| (queue, hop))
+    }
+
+    pub fn has_used_alternate(&self) -> bool {
+        self.hops.iter().any(|hop| hop.is_alternate)
+    }
+
+    /// Takes one step, which is short enough for an I/O thread.
+    pub fn advance(&mut self, directory: &Directory, message: &[u8]) -> Progress {
+        if !self.undecided.is_empty() {
+            return Progress::NeedsFilters;
+        }
+        while let Some(subscriber) = self.matched.pop() {
+            self.take_in(directory, subscriber);
+        }
+        if self.keys_done == self.keys.len() {
+            if !self.is_taken {
+                self.try_alternate(directory);
+            }
+            (self.current, self.keys_done, self.is_taken) = (self.current + 1, 0, false);
+        }
+        let Some(namespace) = directory.namespace(&self.namespace).filter(|_| self.current < self.hops.len()) else {
+            return Progress::Finished;
+        };
+        self.select(directory, namespace, message);
+        Progress::Unfinished
+    }
+
+    /// Decides on the costly filters, for as long as `has_time` says so after each.
+    pub fn try_filters(&mut self, message: &[u8], mut has_time: impl FnMut() -> bool) {
+        let message = Message::new(message, self.keys[self.keys_done.saturating_sub(1)].as_deref());
+        while let Some((subscriber, filter)) = self.undecided.pop() {
+            self.matched.extend(filter.matches(&message).then_some(subscriber));
+            if !has_time() {
+                return;
+            }
+        }
+    }
+
+    /// Goes on off the I/O threads, holding the lock for one step at a time. Returns whether it has finished, which it
+    /// does unless `has_time` says no.
+    pub fn run(&mut self, directory: &RwLock<Directory>, message: &[u8], mut has_time: impl FnMut() -> bool) -> bool {
+        loop {
+            let progress = self.advance(&directory.read(), message);
+            match progress {
+                Progress::Finished => return true,
+                Progress::NeedsFilters => self.try_filters(message, &mut has_time),
+                Progress::Unfinished => {}
+            }
+            if !has_time() {
+                return false;
+            }
+        }
+    }
+
+    fn select(&mut self, directory: &Directory, namespace: &Namespace, bytes: &[u8]) {
+        let (hop, key) = (&self.hops[self.current], self.keys[self.keys_done].as_deref());
+        let (message, mut queues, mut topics) = (Message::new(bytes, key), Selection::default(), Selection::default());
+        namespace.index.select(&namespace.index.lookup(&hop.topic), &message, &mut queues);
+        namespace.topic_index.select(&namespace.topic_index.lookup(&hop.topic), &message, &mut topics);
+
+        self.matched.extend(queues.matched().iter().map(|&queue| Subscriber::Queue(queue)));
+        self.matched.extend(topics.matched().iter().cloned().map(Subscriber::Topic));
+        self.undecided.extend(queues.candidates().iter().map(|(queue, it)| (Subscriber::Queue(*queue), it.clone())));
+        self.undecided.extend(topics.candidates().iter().map(|(at, it)| (Subscriber::Topic(at.clone()), it.clone())));
+        if self.keys_done == 0 && !(queues.weighted().is_empty() && topics.weighted().is_empty()) {
+            let exchange = hop.through.as_ref().and_then(|(_, record)| record.exchange.as_ref());
+            let seed = share::seed(exchange, key, bytes, self.draw);
+            self.matched.extend(share::choose(directory, seed, queues.weighted(), topics.weighted()));
+        }
+        self.keys_done += 1;
+    }
+
+    fn take_in(&mut self, directory: &Directory, subscriber: Subscriber) {
+        match subscriber {
+            Subscriber::Queue(queue) => {
+                self.reached.entry(queue).or_insert(self.current);
+                self.is_taken = self.is_taken || self.takes_responsibility(directory, queue);
+            }
+            Subscriber::Topic(address) => {
+                self.is_taken = true;
+                self.pass_on(directory, address, false);
+            }
+        }
+    }
+
+    /// Another namespace's queue, a retained one or a listener such as `moorline tap` must not keep a message from the
+    /// alternate.
+    fn takes_responsibility(&self, directory: &Directory, queue: QueueId) -> bool {
+        directory.node(queue).map(|node| &node.record).is_some_and(|record| {
+            let is_listener = is_memory(record.group) && record.bindings().next().is_none();
+            record.key.namespace == self.namespace && !record.is_retained() && !is_listener
+        })
+    }
+
+    /// A client's choice of alternate holds only while its profile may publish there.
+    fn try_alternate(&mut self, directory: &Directory) {
+        let Some(exchange) = self.hops[self.current].through.as_ref().and_then(|(_, it)| it.exchange.as_ref()) else {
+            return;
+        };
+        let allows = |need: Need| {
+            let maker = || directory.profile(&self.namespace, &exchange.profile);
+            exchange.profile.is_empty() || maker().is_some_and(|maker| maker.check(&need).is_ok())
+        };
+        match exchange.alternate.as_deref() {
+            None => {}
+            Some("") => {
+                let queues = self.keys.iter().flatten().filter_map(|key| directory.queue_by_key(&self.namespace, key));
+                for node in queues.filter(|node| allows(Need::PublishToQueue(node.record.key.name.to_string()))) {
+                    self.reached.entry(node.record.id).or_insert(self.current);
+                }
+            }
+            Some(address) => {
+                let topic = directory.topic(&self.namespace, address).map(|record| record.topic.clone());
+                let is_one_topic = |topic: &String| Pattern::parse(topic).is_ok_and(|topic| !topic.has_wildcards());
+                if topic.filter(is_one_topic).is_some_and(|topic| allows(Need::PublishToTopic(topic))) {
+                    self.pass_on(directory, address.into(), true);
+                }
+            }
+        }
+    }
+
+    fn pass_on(&mut self, directory: &Directory, address: Arc<str>, is_alternate: bool) {
+        if self.visited.insert(address.clone())
+            && let Some(record) = directory.topic(&self.namespace, &address)
+        {
+            let (topic, from) = (record.topic.clone(), Some(self.current));
+            self.hops.push(Hop { topic, through: Some((address, record)), from, is_alternate });
+        }
+    }
+}
+
+/// The routing keys in a message's `x-cc`.
+pub(crate) fn extra_keys(annotation: Value) -> Result<Vec<String>, Error> {
+    let key = |item: Value| item.as_text().filter(|key| key.len() <= MAX_KEY_BYTES).map(str::to_owned);
+    let keys: Option<Vec<_>> = match annotation.data() {
+        Data::List(items) | Data::Array(items) => items.take(MAX_EXTRA_KEYS + 1).map(key).collect(),
+        _ => None,
+    };
+    keys.filter(|keys| keys.len() <= MAX_EXTRA_KEYS).ok_or_else(|| {
+        invalid(format!("x-cc must be a list of up to {MAX_EXTRA_KEYS} strings, of up to {MAX_KEY_BYTES} bytes each"))
+    })
+}
