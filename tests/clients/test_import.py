@@ -96,7 +96,6 @@ def test_the_example_lists_all_that_differs_and_validates():
     assert moorline("validate", "-", stdin=done.stdout).stdout == "13 resources, no errors\n"
     assert_remarks(
         done.stderr.splitlines(),
-        'default: binding of "events" to "mirror" by "#.refund" joins exchanges',
         'default: queue "history" is left out: the type "stream" has no equivalent',
         'default: policy "bounded" is folded into',
         'default: policy "orders" is folded into',
@@ -141,7 +140,7 @@ def test_whatever_has_no_equivalent_is_listed_and_costs_nothing_else():
     found, remarks = run(
         exchanges=[
             {"name": "delayed", "type": "x-delayed-message"},
-            {"name": "q", "type": "direct", "arguments": {"alternate-exchange": "other"}},
+            {"name": "q", "type": "direct", "arguments": {"alternate-exchange": "other", "odd": 1}},
         ],
         queues=[
             {"name": "q", "arguments": arguments | {"x-overflow": "reject-publish-dlx"}},
@@ -150,7 +149,7 @@ def test_whatever_has_no_equivalent_is_listed_and_costs_nothing_else():
         ],
         bindings=[
             bind("delayed", "q"),
-            bind("amq.headers", "q", **{"x-match": "all-with-x"}),
+            bind("amq.headers", "q", **{"x-match": "most"}),
             bind("q", "q", "k"),
             bind("q", "missing"),
         ],
@@ -164,13 +163,11 @@ def test_whatever_has_no_equivalent_is_listed_and_costs_nothing_else():
         remarks,
         'policy "odd" is left out',
         'exchange "delayed" is left out',
-        'exchange "q" shares its name with a queue, so clients must call it "q-exchange"',
-        'exchange "q" loses alternate-exchange',
+        'exchange "q" loses odd',
         'binding of "delayed" to "q" by "" is left out',
-        'binding of "amq.headers" to "q" by "" is left out: x-match must be all or any',
-        'queue "q" has reject-publish-dlx',
+        'binding of "amq.headers" to "q" by "" is left out: x-match must be',
+        'exchange "q" has the alternate "other", which is not imported',
         'queue "q" loses x-expires',
-        'queue "q" loses x-message-ttl',
         'queue "q" loses x-queue-mode',
         'queue "brief" is left out',
         'queue "queue://odd" is left out',
@@ -182,26 +179,58 @@ def test_whatever_has_no_equivalent_is_listed_and_costs_nothing_else():
         'section "novelties" is not read',
     )
     assert "hidden" not in str(remarks)
-    assert found["q"]["limits"] == {"maxMessages": 7, "overflow": "Reject"}
-    assert found["q"]["subscriptions"] == [{"topic": "q", "subjects": ["k"]}]
-    assert found["q-exchange"] == {"topic": "q", "exchange": {"type": "Direct"}}
+    assert found["q"]["limits"] == {"maxMessages": 7, "overflow": "RejectAndDeadLetter"}
+    assert (found["q"]["messageTTL"], found["q"]["subscriptions"]) == ("0s", [{"topic": "q", "subjects": ["k"]}])
 
 
-def test_chains_of_exchanges_are_followed_round_circles_as_far_as_filters_can_say():
-    kinds = {"a": "direct", "b": "topic", "c": "topic"}
-    joins = [("a", "b", "x.1"), ("b", "a", "#"), ("c", "b", "*.2")]
-    found, remarks = run(
-        exchanges=[{"name": name, "type": kind} for name, kind in kinds.items()],
+def test_bindings_between_exchanges_alternates_and_weights_are_kept():
+    alternate = {"name": "p", "pattern": "^a$", "apply-to": "exchanges", "definition": {"alternate-exchange": "b"}}
+    hashing = {"name": "b", "type": "x-consistent-hash", "arguments": {"hash-property": "message_id"}}
+    found, _ = run(
+        exchanges=[{"name": "a", "type": "topic"}, hashing],
         queues=[{"name": "q"}],
-        bindings=[bind("b", "q", "x.*"), *(bind(*join, kind="exchange") for join in joins)],
+        bindings=[bind("b", "q", "3"), bind("a", "b", "x.*", kind="exchange"), bind("b", "a", "1", kind="exchange")],
+        policies=[alternate],
     )
-    both = {"subjects": ["x.1"], "subjectPatterns": ["x.*"]}
-    assert found["q"]["subscriptions"] == [
-        {"topic": "b", "subjectPatterns": ["x.*"]},
-        {"topic": "a", **both},
-        {"topic": "b", **both},
+    assert [found[name]["subscriptions"] for name in "abq"] == [
+        [{"topic": "b", "weight": 1}],
+        [{"topic": "a", "subjectPatterns": ["x.*"]}],
+        [{"topic": "b", "weight": 3}],
     ]
-    assert remarks[-1].startswith('queue "q" loses what comes from "c" through "b"')
+    assert found["a"]["exchange"] == {"type": "Topic", "alternate": "b"}
+    assert found["b"]["exchange"] == {"type": "ConsistentHash", "hashProperty": "MessageId"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "value"),
+    [("quorum", "queue-mode", "lazy"), ("quorum", "ha-mode", "all"), ("classic", "delivery-limit", 3)],
+)
+def test_a_policy_with_a_key_that_the_type_lacks_is_passed_over_for_the_next(kind, key, value):
+    definitions = {"skipped": {key: value, "message-ttl": 1000}, "used": {"dead-letter-exchange": "amq.fanout"}}
+    policies = [{"name": name, "pattern": "", "definition": it} for name, it in definitions.items()]
+    found, remarks = run(queues=[{"name": "q", "type": kind}], policies=[policies[0] | {"priority": 9}, policies[1]])
+    assert (found["q"].get("messageTTL"), found["q"]["deadLetter"]["exchange"]) == (None, "amq.fanout")
+    assert_remarks(remarks, 'policy "skipped" is left out', 'policy "used" is folded')
+    assert remarks[0].endswith(key)
+
+
+def test_a_tie_goes_to_the_first_in_the_file_and_is_listed_even_if_the_loser_wins_elsewhere():
+    tied = [("z", "q", 1), ("a", "", 2)]
+    policies = [{"name": name, "pattern": it, "definition": {"max-length": most}} for name, it, most in tied]
+    found, remarks = run(queues=[{"name": "q"}, {"name": "other"}], policies=policies)
+    assert [found[name]["limits"]["maxMessages"] for name in ("q", "other")] == [1, 2]
+    assert remarks[-1].startswith('policy "a" ties with the policy "z", which is used for "q"')
+
+
+def test_an_operator_policy_is_read_as_the_pairs_that_rabbitmq_exports():
+    pairs = [["pattern", "q"], ["definition", [["max-length", 3]]], ["priority", 0], ["apply-to", "queues"]]
+    found, _ = run(queues=[{"name": "q"}], parameters=[{"component": "operator_policy", "name": "o", "value": pairs}])
+    assert found["q"]["limits"]["maxMessages"] == 3
+
+
+def test_virtual_hosts_that_would_share_a_namespace_are_refused():
+    done = moorline("import", "-", stdin=json.dumps({"vhosts": [{"name": "Shop"}, {"name": "shop"}]}), status=1)
+    assert (done.stdout, '"Shop"' in done.stderr) == ("", True)
 
 
 def test_rights_never_grow():

@@ -50,14 +50,16 @@ struct Rule {
     priority: i64,
     definition: Table,
     effect: Effect,
+    /// The first queue or exchange on which it lost a tie, and the policy that won.
+    lost_tie: Option<(String, String)>,
 }
 
 /// The most that a policy has come to.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Effect {
     None,
+    Unsupported(&'static str),
     Outranked,
-    LostTie,
     Folded,
 }
 
@@ -66,7 +68,9 @@ struct Target<'a> {
     name: &'a str,
     /// What `apply-to` may say, beside `all`.
     classes: &'a [&'a str],
-    unsupported: &'a [&'a [&'a str]],
+    unsupported: &'a [&'a [&'static str]],
+    /// Whether a policy's key means anything for it. A policy for all things is mostly meant for queues.
+    reads: fn(&str) -> bool,
 }
 
 impl Policies {
@@ -83,6 +87,7 @@ impl Policies {
                 priority: *priority,
                 definition: definition.clone(),
                 effect: Effect::None,
+                lost_tie: None,
             }),
             Err(cause) => vhost.remark(subject, format!("is left out: {cause}")),
         };
@@ -100,7 +105,8 @@ impl Policies {
     pub fn for_queue(&mut self, name: &str, r#type: &str, arguments: &Table) -> Table {
         let (class, is_quorum) = (format!("{type}_queues"), r#type == "quorum");
         let of_other_type = if is_quorum { &NOT_FOR_QUORUM[..] } else { &NOT_FOR_CLASSIC };
-        let target = Target { name, classes: &["queues", &class], unsupported: &[&FOR_NEITHER_TYPE, of_other_type] };
+        let unsupported = &[&FOR_NEITHER_TYPE, of_other_type];
+        let target = Target { name, classes: &["queues", &class], unsupported, reads: |key| key != ALTERNATE_EXCHANGE };
         let mut definition = self.strongest(false, &target);
         for (key, value) in self.strongest(true, &target).0 {
             merge(&mut definition, key.clone(), &key, value, true);
@@ -109,7 +115,7 @@ impl Policies {
         for (key, value) in definition.0 {
             // A classic queue matches a policy with these, and does not read them.
             let is_unread = !is_quorum && (key.starts_with("delayed-retry-") || key == "max-priority");
-            if !is_unread && key != ALTERNATE_EXCHANGE {
+            if !is_unread {
                 let beats_argument = is_quorum && ["delayed-retry-type", "overflow"].contains(&key.as_str());
                 merge(&mut merged, format!("x-{key}"), &key, value, beats_argument);
             }
@@ -118,44 +124,60 @@ impl Policies {
     }
 
     pub fn for_exchange(&mut self, name: &str, arguments: &Table) -> Table {
-        let mut merged = self.strongest(false, &Target { name, classes: &["exchanges"], unsupported: &[] });
-        // A policy for all things is mostly meant for queues.
-        merged.0.retain(|key, _| key == ALTERNATE_EXCHANGE || key.starts_with("federation-"));
+        let reads = |key: &str| key == ALTERNATE_EXCHANGE || key.starts_with("federation-");
+        let mut merged = self.strongest(false, &Target { name, classes: &["exchanges"], unsupported: &[], reads });
         merged.0.extend(arguments.0.clone());
         merged
     }
 
-    /// Only the policy of the highest priority counts. Among equals RabbitMQ takes the first, in the order that it
-    /// exports them in.
-    fn strongest(&mut self, is_operators: bool, &Target { name, classes, unsupported }: &Target) -> Table {
+    /// Only the policy of the highest priority counts. Among equals RabbitMQ takes the first in its hash table. It
+    /// exports them in that order, but the table may have grown since it chose, so a tie gets a remark.
+    fn strongest(&mut self, is_operators: bool, &Target { name, classes, unsupported, reads }: &Target) -> Table {
         let applies = |rule: &&mut Rule| {
             rule.is_operators == is_operators
                 && (rule.apply_to == "all" || classes.contains(&rule.apply_to.as_str()))
-                && !unsupported.iter().copied().flatten().any(|key| rule.definition.0.contains_key(*key))
                 && rule.expression.matches(name)
         };
         let mut matching: Vec<_> = self.0.iter_mut().filter(applies).collect();
+        matching.retain_mut(|rule| {
+            let key = unsupported.iter().copied().flatten().find(|key| rule.definition.0.contains_key(**key));
+            rule.effect = rule.effect.max(key.map_or(Effect::None, |key| Effect::Unsupported(key)));
+            key.is_none()
+        });
         matching.sort_by_key(|rule| Reverse(rule.priority));
         let Some((winner, others)) = matching.split_first_mut() else { return Table::default() };
-        winner.effect = winner.effect.max(Effect::Folded);
-        for loser in others {
-            let is_tie = loser.priority == winner.priority;
-            loser.effect = loser.effect.max(if is_tie { Effect::LostTie } else { Effect::Outranked });
+        let has_say = |rule: &Rule| rule.definition.0.keys().any(|key| reads(key));
+        if has_say(winner) {
+            winner.effect = Effect::Folded;
         }
-        winner.definition.clone()
+        for loser in others {
+            if has_say(loser) {
+                loser.effect = loser.effect.max(Effect::Outranked);
+            }
+            if loser.priority == winner.priority && (has_say(loser) || has_say(winner)) {
+                loser.lost_tie.get_or_insert_with(|| (name.to_owned(), winner.subject.clone()));
+            }
+        }
+        let mut definition = winner.definition.clone();
+        definition.0.retain(|key, _| reads(key));
+        definition
     }
 
     pub fn remark_on_each(self, vhost: &mut Vhost) {
         for rule in self.0 {
             let message = match rule.effect {
                 Effect::None => "is left out: it applies to nothing that is imported",
-                Effect::Outranked => "is left out: a policy of a higher priority applies to all that it matches",
-                Effect::LostTie => {
-                    "is left out: it ties with an earlier policy of its priority. Check which one RabbitMQ shows"
+                Effect::Unsupported(key) => {
+                    &format!("is left out: as in RabbitMQ, it passes over queues whose type does not support {key}")
                 }
+                Effect::Outranked => "is left out: another policy comes first for all that it matches",
                 Effect::Folded => "is folded into what it matches now, and will not reach what clients create later",
             };
-            vhost.remark(rule.subject, message);
+            vhost.remark(&rule.subject, message);
+            if let Some((name, winner)) = rule.lost_tie {
+                let remedy = "RabbitMQ may have chosen either: give them different priorities, and export again";
+                vhost.remark(rule.subject, format!("ties with the {winner}, which is used for {name:?}. {remedy}"));
+            }
         }
     }
 }
