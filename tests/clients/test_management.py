@@ -77,16 +77,15 @@ def test_putting_a_queue_that_differs_is_a_conflict(management, name, properties
 @pytest.mark.parametrize(
     ("arguments", "status", "saying"),
     [
-        ({"queue_type": "stream"}, 400, "no streams"),
+        ({"queue_type": "stream"}, 409, "no streams"),
         ({"queue_type": "other"}, 409, "x-queue-type"),
         ({"max_length": "5"}, 409, "x-max-length"),
         ({"message_ttl": -1}, 409, "x-message-ttl"),
         ({"message_ttl": 2**62}, 409, "messageTTL"),
-        ({"overflow": "reject-publish-dlx"}, 409, "drop-head, reject-publish"),
-        ({"delayed_retry_type": "all"}, 409, "x-delayed-retry-min"),
-        ({"delayed_retry_type": "all", "delayed_retry_min": 9, "delayed_retry_max": 8}, 409, "x-delayed-retry-max"),
+        ({"overflow": "drop-tail"}, 409, "drop-head, reject-publish, reject-publish-dlx"),
+        ({"delayed_retry_type": "all", "delayed_retry_min": 0}, 409, "x-delayed-retry-min"),
+        ({"max_age": "1D"}, 409, "x-max-age"),
         ({"dead_letter_routing_key": "key"}, 409, "x-dead-letter-exchange"),
-        ({"dead_letter_exchange": "", "dead_letter_routing_key": "refused"}, 409, "itself"),
         ({"padding": "x" * 5000}, 403, "4096 bytes"),
     ],
 )
@@ -99,6 +98,11 @@ def test_a_bad_argument_is_named(management, arguments, status, saying):
 def test_an_unknown_argument_is_logged(broker, management, name):
     assert management.put_queue(name, queue_leader_locator="balanced").status == 201
     assert "x-queue-leader-locator" in broker.log()
+
+
+def test_a_retry_type_without_a_delay_is_logged(broker, management, name):
+    assert management.put_queue(name, delayed_retry_type="all").status == 201
+    assert "x-delayed-retry-type" in broker.log()
 
 
 @pytest.mark.parametrize(
@@ -118,15 +122,15 @@ def test_an_unknown_argument_is_logged(broker, management, name):
         ("PUT", "/queues/amq.q", {}, 403),
         ("PUT", "/queues/%23DEAD_MSG_QUEUE", {}, 403),
         ("PUT", "/queues/news", {}, 409),
-        ("PUT", "/exchanges/declared", {}, 409),
-        ("PUT", "/exchanges/x", {"type": "x-consistent-hash"}, 400),
+        ("PUT", "/exchanges/x", {"type": "x-delayed-message"}, 400),
+        ("PUT", "/exchanges/x", {"arguments": {"alternate-exchange": 1}}, 400),
         ("PUT", "/exchanges/x%2F%3E", {}, 400),
         ("PUT", "/exchanges/amq.x", {}, 403),
         ("PUT", "/exchanges/amq.topic", {"type": "fanout"}, 409),
         ("DELETE", "/exchanges/amq.topic", None, 403),
         ("DELETE", "/exchanges/", None, 403),
         ("POST", "/bindings", {"source": "amq.topic"}, 400),
-        ("POST", "/bindings", {"source": "amq.topic", "destination_exchange": "amq.direct"}, 400),
+        ("POST", "/bindings", {"source": "amq.topic", "destination_exchange": "missing"}, 404),
         ("POST", "/bindings", {"source": "amq.topic", "destination_queue": "missing"}, 404),
         ("POST", "/bindings", {"source": "missing", "destination_queue": "declared"}, 404),
     ],

@@ -8,6 +8,7 @@
 - `-restored`: the entries of a restore and of a redrive.
 - `-repaired`: the same after a repair that lost an entry, whose snapshots remember both the restore and the repair.
 - `-kept-log` and `-kept-snapshot`, from version 2: excused failures, a move, and ended and collecting queues.
+- `-routed-log` and `-routed-snapshot`, from version 2: bindings between exchanges, alternates, weights, and limits of 0.
 
 `v1.last-everything` is from the release of version 1 itself. `v1-everything` is from an earlier build, which also wrote
 the fields that had their defaults.
@@ -23,7 +24,7 @@ from pathlib import Path
 import pytest
 from proton import Condition, Message, symbol
 
-from support import everything
+from support import everything, exchanges
 from support.links import refused
 from support.manifests import ANYTHING, CREATE_ALL, endpoint, profile, queue, topic
 from support.segments import at, holding, records, run, run_json, snapshots
@@ -179,7 +180,13 @@ def check_kept(broker):
     assert (death["condition"], death["description"]) == ("app:bad", "no total")
 
 
+def check_routed(broker):
+    exchanges.check(broker.connect("shop"))
+
+
 CHECKS = {
+    "routed-log": check_routed,
+    "routed-snapshot": check_routed,
     "kept-log": check_kept,
     "kept-snapshot": check_kept,
     "log": check,
@@ -233,6 +240,19 @@ def test_todays_data_folder_keeps_what_version_2_added(start_broker, form):
     record(broker, form)
     broker.manifest_paths = []
     check_kept(broker.start())
+
+
+@pytest.mark.parametrize("form", ["routed-log", "routed-snapshot"])
+def test_todays_data_folder_keeps_the_routes_through_exchanges(start_broker, form):
+    shop = profile("shop", publish=ANYTHING, consume=ANYTHING, create=CREATE_ALL)
+    broker = start_broker(*shop, *exchanges.MANIFESTS, queue("scratch"))
+    exchanges.declare(broker.connect("shop"))
+    if form == "routed-snapshot":
+        compact(broker, "scratch")
+    broker.kill()
+    record(broker, form)
+    broker.manifest_paths = []
+    check_routed(broker.start())
 
 
 def test_todays_data_folder_keeps_all_that_is_known_of_a_message(start_broker):

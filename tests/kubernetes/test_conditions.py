@@ -30,6 +30,23 @@ def test_a_missing_dead_letter_queue_is_named_while_clients_go_on(namespace):
     await_conditions(namespace, "queue/orders", Ready="True", ResolvedRefs="False")
 
 
+def test_a_missing_alternate_is_named_and_then_gets_what_is_unrouted(namespace):
+    namespace.declare(resource("Topic", "events", exchange={"type": "Direct", "alternate": "strays"}), profile())
+    found = await_conditions(namespace, "topic/events", Ready="True", ResolvedRefs="False")
+    assert found["ResolvedRefs"]["reason"] == "AlternateNotFound"
+
+    namespace.declare(
+        resource("Topic", "strays", exchange={"type": "Fanout"}),
+        resource("Topic", "shared", exchange={"type": "ConsistentHash"}, subscriptions=[{"topic": "strays"}]),
+        resource("Queue", "shared", subscriptions=[{"topic": "shared", "weight": 2}], limits={"maxBytes": "1e6"}),
+        resource("Queue", "instant", subscriptions=[{"topic": "shared"}], messageTTL="0s"),
+    )
+    await_conditions(namespace, "topic/events", **WELL)
+    client = namespace.connect()
+    client.send("events", "unrouted")
+    assert (client.take_all("shared"), client.take_all("instant")) == (["unrouted"], [])
+
+
 def test_another_namespaces_topic_flows_only_with_its_consent(make_namespace):
     pricing, shop = make_namespace(), make_namespace()
     pricing.declare(resource("Topic", "prices", topic="prices/>"), profile())

@@ -35,6 +35,13 @@ pub(crate) fn paused(place: &str) -> Error {
     Error::new(condition::PRECONDITION_FAILED, format!("{place} takes no messages for now: paused.ingress is set"))
 }
 
+pub(crate) fn nothing_to_filter(name: &str) -> Error {
+    let description = format!(
+        "the queue {name:?} keeps no message for a filter to read: leave the filter out, or raise its TTL or length from 0"
+    );
+    Error::new(condition::PRECONDITION_FAILED, description)
+}
+
 pub(crate) fn disk_full() -> Error {
     over_limit("the broker's disk is nearly full, or its backlog fills its memory; consume or purge its queues")
 }

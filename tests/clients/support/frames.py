@@ -20,7 +20,7 @@ _PERFORMATIVES = {
     0x12: "attach name handle role snd_settle_mode rcv_settle_mode source target unsettled incomplete_unsettled "
     "initial_delivery_count max_message_size offered_capabilities desired_capabilities properties",
     0x13: "flow next_incoming_id incoming_window next_outgoing_id outgoing_window handle delivery_count link_credit "
-    "available drain echo",
+    "available drain echo properties",
     0x14: "transfer handle delivery_id delivery_tag message_format settled more",
     0x15: "disposition role first last settled state",
     0x16: "detach handle closed error",

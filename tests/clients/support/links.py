@@ -68,6 +68,7 @@ class Link:
         receiver_mode: str = "first",
         desired: Sequence[str] = (),
         max_message_size: int = 0,
+        properties: dict[str, Any] | None = None,
     ):
         self.connection = connection
         self.name = name or f"link-{next(_link_numbers)}"
@@ -80,6 +81,7 @@ class Link:
             source=source and source.encode(SOURCE),
             target=target and target.encode(TARGET),
             desired_capabilities=symbols(desired),
+            properties=symbol_keys(properties or {}),
         )
         self._seen = len(connection.frames)
         self._detach: Frame | None = None

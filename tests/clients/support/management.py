@@ -74,6 +74,10 @@ class Management:
         body = {"source": exchange, "destination_queue": queue, "binding_key": key, "arguments": arguments or {}}
         return self.request("POST", "/bindings", body)
 
+    def bind_exchange(self, source: str, destination: str, key: str = "") -> Reply:
+        body = {"source": source, "destination_exchange": destination, "binding_key": key}
+        return self.request("POST", "/bindings", body)
+
     def bindings(self, exchange: str, queue: str, key: str = "") -> Any:
         exchange, queue, key = (quote(part, safe="") for part in (exchange, queue, key))
         reply = self.request("GET", f"/bindings?src={exchange}&dstq={queue}&key={key}")

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use moorline_model::admin::{LINKS_PATH, LinkRole, LinkView, QUEUES_PATH, QueueView, TOPICS_PATH, TopicView};
-use moorline_model::{ExchangeSpec, Policy, QueueId, Subscription};
+use moorline_model::{ExchangeSpec, HashInput, Policy, QueueId, Subscription};
 use moorline_routing::{Address, AddressKind, Pattern, Side};
 use serde::Serialize;
 
@@ -172,7 +172,11 @@ fn table(topics: &[Topic]) -> Table {
 fn routing_table(topics: &[Topic]) -> Table {
     let mut table = Table::new(&["EXCHANGE", "INTERNAL", "ALTERNATE", "SUBSCRIBES TO"]);
     for Topic { exchange, subscriptions, .. } in topics {
-        let kind = or_dash(exchange.as_ref().map(|it| format!("{:?}", it.r#type)));
+        let kind = or_dash(exchange.as_ref().map(|ExchangeSpec { r#type, hash, .. }| match hash {
+            Some(HashInput::Header(name)) => format!("{type:?} of {name}"),
+            Some(HashInput::Property(property)) => format!("{type:?} of {property:?}"),
+            None => format!("{type:?}"),
+        }));
         let internal = if exchange.as_ref().is_some_and(|it| it.internal) { "yes" } else { "no" };
         let alternate = or_dash(exchange.as_ref().and_then(|it| it.alternate.as_ref()));
         table.row(&[&kind, &internal, &alternate, &joined(subscriptions)]);

@@ -17,7 +17,7 @@ use crate::destination::{self, Named, Place};
 use crate::directory::{Directory, Node};
 use crate::limits::{LEASE, MAX_NAME_BYTES};
 use crate::management::check_not_exclusive;
-use crate::refusal::{invalid, not_implemented, over_limit, storage_failed};
+use crate::refusal::{invalid, not_implemented, nothing_to_filter, over_limit, storage_failed};
 
 pub(super) const CREATE_ON_DEMAND: &str = "create-on-demand";
 pub(super) const SHARED: &str = "shared";
@@ -280,6 +280,10 @@ impl Registry<'_> {
         check_not_exclusive(&record, wish.client)?;
         let browse = source.distribution_mode.as_deref() == Some("copy");
         if !browse {
+            let settings = record.settings();
+            if !wish.filter.is_empty() && [settings.message_ttl_ms, settings.limits.max_messages].contains(&Some(0)) {
+                return Err(nothing_to_filter(&address.name));
+            }
             self.check_room_for_consumer(&record)?;
         }
         repeat_type(source, &mut reply, kind);
