@@ -10,6 +10,7 @@ from support.manifests import profile
 from support.raw import RawClient, attach_frame, message
 from support.scram import log_in_by_scram
 from support.termini import SOURCE
+from support.versions import held, new
 
 
 @pytest.mark.parametrize("expiry", ["LINK_DETACH", "SESSION_END", "CONNECTION_CLOSE", "NEVER"])
@@ -58,6 +59,12 @@ def test_a_delay_counts_from_now_when_published_and_when_modified(broker, client
     broker.queue(name, delayed=2)
 
 
+@pytest.mark.parametrize("key", ["x-opt-delivery-delay", "x-opt-delivery-time"])
+@pytest.mark.parametrize("value", ["60000", 60000.0])
+def test_a_time_of_another_type_is_rejected(client, name, key, value):
+    assert key in client.sender(name).post(Message("early", annotations={symbol(key): value})).error.description
+
+
 def test_the_string_keys_of_modified_become_symbols(broker, client, name):
     client.send(name, Message("hello", annotations={symbol("x-why"): "old"}))
     with RawClient(broker.address) as raw:
@@ -90,9 +97,13 @@ def test_a_queues_booleans_have_the_two_bytes_that_the_javascript_client_needs(c
     assert b"durable\x56\x01" in management.receiver.receive().encoded
 
 
-def test_a_password_that_is_not_ascii_works_as_scram_clients_prepare_it(start_broker):
-    typed = "cafe\u0301\u00a0noir"
-    broker = start_broker(*profile("app", password=typed))
-    with RawClient(broker.address) as raw:
-        assert log_in_by_scram(raw, "app", "caf\u00e9 noir")[0] == 0
-    broker.connect("app", password=typed)
+@pytest.mark.parametrize(("program", "codes"), [(new, [0, 0, 1]), (held, [0, 1, 1])])
+def test_a_password_works_under_scram_as_typed_and_from_version_2_as_prepared(make_broker, program, codes):
+    typed, found = "cafe\u0301\u00a0noir", []
+    broker = make_broker(*profile("app", password=typed))
+    broker.program = program()
+    broker.start().connect("app", password=typed)
+    for password in (typed, "caf\u00e9 noir", "cafe noir"):
+        with RawClient(broker.address) as raw:
+            found.append(log_in_by_scram(raw, "app", password)[0])
+    assert found == codes

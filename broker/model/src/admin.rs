@@ -19,7 +19,7 @@ pub use self::messages::{
 };
 pub use self::nodes::{DeadLetterTarget, QUEUES_PATH, QueueKind, QueueView, TOPICS_PATH, TopicView};
 pub use crate::quota::{QUOTAS_PATH, Quota, Quotas};
-use crate::{GroupId, Resource, ResourceKey, Spec};
+use crate::{ClusterVersion, GroupId, Resource, ResourceKey, Spec};
 
 /// `GET` answers a [`Listing`]. `POST` takes [`Changes`] and answers [`Applied`].
 pub const RESOURCES_PATH: &str = "/api/v1/resources";
@@ -32,6 +32,9 @@ pub const MAX_REQUEST_BYTES: usize = 16 << 20;
 pub struct Listing {
     /// Chosen when the broker's data was founded. Another value means another set of data.
     pub cluster_id: String,
+    /// The release of version 1 names none.
+    #[serde(default)]
+    pub cluster_version: ClusterVersion,
     pub resources: Vec<Listed>,
     /// Whose data each namespace holds, as [`Changes::namespace_uids`] last said.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]

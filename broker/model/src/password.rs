@@ -6,32 +6,53 @@ use base64::engine::general_purpose::STANDARD;
 use ring::{digest, hmac, pbkdf2};
 use serde::{Deserialize, Serialize};
 
+use crate::ClusterVersion;
+
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).unwrap();
 /// Keeps one login from costing more than a fraction of a second.
 const MAX_ITERATIONS: u32 = 1_000_000;
 const SALT_BYTES: usize = 16;
 
 /// What the broker keeps instead of a password: the SCRAM-SHA-256 keys of RFC 5802, written as in RFC 5803.
+///
+/// SCRAM has a client apply SASLprep to the password, but Cyrus SASL does not. Where that changes it, a second pair of
+/// keys therefore follows after another `$`.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct Verifier {
     iterations: NonZeroU32,
     salt: Vec<u8>,
-    stored_key: Vec<u8>,
-    server_key: Vec<u8>,
+    as_typed: Keys,
+    /// Since version 2.
+    as_prepared: Option<Keys>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+struct Keys {
+    stored: Vec<u8>,
+    server: Vec<u8>,
 }
 
 impl Verifier {
     /// The salt comes from `seed`, which should be unique to the profile. The same password and seed give the same
     /// verifier, so applying a profile again changes nothing.
     pub fn new(password: &[u8], seed: &[u8]) -> Self {
-        Self::derive(&prepared(password), &salt_from(seed), ITERATIONS)
+        let salt = salt_from(seed);
+        let derive = |password: &[u8]| Keys::derive(password, &salt, ITERATIONS);
+        let (as_typed, as_prepared) = (derive(password), prepared(password).as_deref().map(derive));
+        Self { iterations: ITERATIONS, salt, as_typed, as_prepared }
     }
 
     /// Stands in for a user who does not exist. It looks and costs like any other, and no password fits it.
     pub fn decoy(seed: &[u8]) -> Self {
         let no_key = vec![0; digest::SHA256_OUTPUT_LEN];
-        Self { iterations: ITERATIONS, salt: salt_from(seed), stored_key: no_key.clone(), server_key: no_key }
+        let as_typed = Keys { stored: no_key.clone(), server: no_key };
+        Self { iterations: ITERATIONS, salt: salt_from(seed), as_typed, as_prepared: None }
+    }
+
+    /// Leaves out what a cluster of this version cannot store.
+    pub fn fit_for(&mut self, version: ClusterVersion) {
+        self.as_prepared.take_if(|_| version < ClusterVersion::SECOND);
     }
 
     /// The salt and the iteration count, as a SCRAM server's first message ends with them.
@@ -42,53 +63,68 @@ impl Verifier {
     /// Checks a SCRAM client's proof over the exchange's `AuthMessage`, and returns the server's signature.
     pub fn check_proof(&self, exchange: &[u8], proof: &[u8]) -> Option<Vec<u8>> {
         let sign = |key: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), exchange);
-        let client_key: Vec<_> = proof.iter().zip(sign(&self.stored_key).as_ref()).map(|(a, b)| a ^ b).collect();
-        let fits = self.has_stored_key(digest::digest(&digest::SHA256, &client_key).as_ref());
-        (fits && proof.len() == client_key.len()).then(|| sign(&self.server_key).as_ref().to_vec())
+        self.keys().find_map(|keys| {
+            let client_key: Vec<_> = proof.iter().zip(sign(&keys.stored).as_ref()).map(|(a, b)| a ^ b).collect();
+            let fits = self.is_stored_in(keys, digest::digest(&digest::SHA256, &client_key).as_ref());
+            (fits && proof.len() == client_key.len()).then(|| sign(&keys.server).as_ref().to_vec())
+        })
     }
 
     /// Takes milliseconds: call it off the I/O threads.
     pub fn accepts(&self, password: &[u8]) -> bool {
-        let fits =
-            |password: &[u8]| self.has_stored_key(&Self::derive(password, &self.salt, self.iterations).stored_key);
-        // A verifier that is stored, or was made elsewhere, may be of the password as it was typed.
-        let prepared = prepared(password);
-        fits(&prepared) || (prepared != password && fits(password))
-    }
-
-    /// Comparing through a MAC takes the same time wherever the keys differ.
-    fn has_stored_key(&self, offered: &[u8]) -> bool {
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &self.salt);
-        hmac::verify(&key, offered, hmac::sign(&key, &self.stored_key).as_ref()).is_ok()
+        let fits = |password: &[u8]| {
+            let offered = Keys::derive(password, &self.salt, self.iterations).stored;
+            self.keys().any(|keys| self.is_stored_in(keys, &offered))
+        };
+        fits(password) || prepared(password).is_some_and(|prepared| fits(&prepared))
     }
 
     /// Tells verifiers apart without giving a guesser anything to test against, since the salt is left out.
     pub fn fingerprint(&self) -> String {
-        STANDARD.encode(&digest::digest(&digest::SHA256, &self.stored_key).as_ref()[..12])
+        let stored: Vec<_> = self.keys().flat_map(|keys| keys.stored.clone()).collect();
+        STANDARD.encode(&digest::digest(&digest::SHA256, &stored).as_ref()[..12])
     }
 
+    fn keys(&self) -> impl Iterator<Item = &Keys> {
+        [&self.as_typed].into_iter().chain(&self.as_prepared)
+    }
+
+    /// Comparing through a MAC takes the same time wherever the keys differ.
+    fn is_stored_in(&self, keys: &Keys, offered: &[u8]) -> bool {
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &self.salt);
+        hmac::verify(&key, offered, hmac::sign(&key, &keys.stored).as_ref()).is_ok()
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        let mut parts = text.strip_prefix("SCRAM-SHA-256$")?.splitn(3, '$');
+        let (iterations, salt) = parts.next()?.split_once(':')?;
+        Some(Self {
+            iterations: iterations.parse().ok().filter(|count: &NonZeroU32| count.get() <= MAX_ITERATIONS)?,
+            salt: STANDARD.decode(salt).ok()?,
+            as_typed: Keys::parse(parts.next()?)?,
+            as_prepared: match parts.next() {
+                Some(text) => Some(Keys::parse(text)?),
+                None => None,
+            },
+        })
+    }
+}
+
+impl Keys {
     fn derive(password: &[u8], salt: &[u8], iterations: NonZeroU32) -> Self {
         let mut salted = [0; digest::SHA256_OUTPUT_LEN];
         pbkdf2::derive(pbkdf2::PBKDF2_HMAC_SHA256, iterations, salt, password, &mut salted);
         let key = hmac::Key::new(hmac::HMAC_SHA256, &salted);
         Self {
-            iterations,
-            salt: salt.to_vec(),
-            stored_key: digest::digest(&digest::SHA256, hmac::sign(&key, b"Client Key").as_ref()).as_ref().to_vec(),
-            server_key: hmac::sign(&key, b"Server Key").as_ref().to_vec(),
+            stored: digest::digest(&digest::SHA256, hmac::sign(&key, b"Client Key").as_ref()).as_ref().to_vec(),
+            server: hmac::sign(&key, b"Server Key").as_ref().to_vec(),
         }
     }
 
     fn parse(text: &str) -> Option<Self> {
-        let (parameters, keys) = text.strip_prefix("SCRAM-SHA-256$")?.split_once('$')?;
-        let ((iterations, salt), (stored_key, server_key)) = (parameters.split_once(':')?, keys.split_once(':')?);
         let key = |text| STANDARD.decode(text).ok().filter(|key| key.len() == digest::SHA256_OUTPUT_LEN);
-        Some(Self {
-            iterations: iterations.parse().ok().filter(|count: &NonZeroU32| count.get() <= MAX_ITERATIONS)?,
-            salt: STANDARD.decode(salt).ok()?,
-            stored_key: key(stored_key)?,
-            server_key: key(server_key)?,
-        })
+        let (stored, server) = text.split_once(':')?;
+        Some(Self { stored: key(stored)?, server: key(server)? })
     }
 }
 
@@ -97,10 +133,10 @@ pub fn password_in(value: Vec<u8>) -> Vec<u8> {
     crate::text::decode(&value).map_or(value, String::into_bytes)
 }
 
-/// SASLprep (RFC 4013), as a SCRAM client applies it. A password that it cannot take stays as it is.
-fn prepared(password: &[u8]) -> Vec<u8> {
-    let prepared = str::from_utf8(password).ok().and_then(|text| stringprep::saslprep(text).ok());
-    prepared.filter(|text| !text.is_empty()).map_or(password.to_vec(), |text| text.as_bytes().to_vec())
+/// What SASLprep (RFC 4013) makes of a password, if it takes it and changes it.
+fn prepared(password: &[u8]) -> Option<Vec<u8>> {
+    let text = stringprep::saslprep(str::from_utf8(password).ok()?).ok()?;
+    (!text.is_empty() && text.as_bytes() != password).then(|| text.as_bytes().to_vec())
 }
 
 fn salt_from(seed: &[u8]) -> Vec<u8> {
@@ -115,9 +151,9 @@ impl fmt::Debug for Verifier {
 
 impl From<Verifier> for String {
     fn from(verifier: Verifier) -> Self {
-        let [salt, stored, server] =
-            [verifier.salt, verifier.stored_key, verifier.server_key].map(|v| STANDARD.encode(v));
-        format!("SCRAM-SHA-256${}:{salt}${stored}:{server}", verifier.iterations)
+        let pair = |keys: &Keys| format!("${}:{}", STANDARD.encode(&keys.stored), STANDARD.encode(&keys.server));
+        let pairs: String = verifier.keys().map(pair).collect();
+        format!("SCRAM-SHA-256${}:{}{pairs}", verifier.iterations, STANDARD.encode(&verifier.salt))
     }
 }
 
@@ -143,12 +179,15 @@ mod tests {
     }
 
     #[test]
-    fn a_password_is_prepared_as_scram_clients_do() {
-        let typed = "cafe\u{301}\u{a0}\u{2168}";
-        let verifier = Verifier::new(typed.as_bytes(), b"uid");
-        assert_eq!(verifier, Verifier::derive("caf\u{e9} IX".as_bytes(), &salt_from(b"uid"), ITERATIONS));
-        assert!(verifier.accepts(typed.as_bytes()) && !verifier.accepts(b"cafe IX"));
-        assert!(Verifier::derive(typed.as_bytes(), b"salt", ITERATIONS).accepts(typed.as_bytes()));
+    fn a_password_fits_as_typed_and_from_version_2_as_prepared() {
+        let (typed, prepared) = ("cafe\u{301}\u{a0}\u{2168}".as_bytes(), "caf\u{e9} IX".as_bytes());
+        let mut verifier = Verifier::try_from(String::from(Verifier::new(typed, b"uid"))).unwrap();
+        assert_eq!([typed, prepared, b"cafe IX"].map(|it| verifier.accepts(it)), [true, true, false]);
+        let fingerprint = verifier.fingerprint();
+        verifier.fit_for(ClusterVersion::FIRST);
+        assert_eq!([typed, prepared].map(|it| verifier.accepts(it)), [true, false]);
+        assert_ne!(verifier.fingerprint(), fingerprint);
+        assert_eq!(String::from(verifier).matches('$').count(), 2);
         assert!(Verifier::new("\u{1f511}\t".as_bytes(), b"uid").accepts("\u{1f511}\t".as_bytes()));
     }
 

@@ -87,6 +87,13 @@ impl Spec {
         }
     }
 
+    /// Leaves out what a cluster of this version cannot store, and can do without.
+    pub fn fit_for(&mut self, version: ClusterVersion) {
+        if let Self::ClientProfile(ProfileSpec { password: Some(verifier), .. }) = self {
+            verifier.fit_for(version);
+        }
+    }
+
     /// A setting of it that a cluster of this version cannot store.
     pub fn setting_beyond(&self, version: ClusterVersion) -> Option<&'static str> {
         let of_policy = self.policies().find_map(Policy::setting_of_second_version);

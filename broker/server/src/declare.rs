@@ -29,7 +29,8 @@ impl Broker {
         // Thousands of selectors take a while to parse, and links should not wait for that.
         let validate = move || {
             let mut invalid = Vec::new();
-            changes.apply.retain(|resource| {
+            changes.apply.retain_mut(|resource| {
+                resource.spec.fit_for(version);
                 let Some(message) = fault_of(resource, &own_namespace, version) else { return true };
                 invalid.push(Refusal { key: resource.key(), reason: RefusalReason::Invalid, message });
                 false

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use futures_util::{StreamExt, stream};
 use moorline_crds::Broker;
 use moorline_model::admin::{Changes, Listed, Listing, RefusalReason, Removal};
-use moorline_model::{Resource, ResourceKey};
+use moorline_model::{ClusterVersion, Resource, ResourceKey};
 
 use super::absence::{self, Absence};
 use super::plan::{self, Plan};
@@ -28,6 +28,7 @@ pub struct Pass<'a> {
 #[derive(Default)]
 pub struct Outcome {
     pub cluster_id: String,
+    cluster_version: ClusterVersion,
     /// What the broker has now.
     pub listed: BTreeMap<ResourceKey, Listed>,
     pub refused: HashMap<ResourceKey, NotReady>,
@@ -43,8 +44,9 @@ impl Outcome {
     }
 
     /// Returns whose data each namespace holds.
-    fn take_in(&mut self, Listing { cluster_id, resources, namespace_uids }: Listing) -> BTreeMap<String, String> {
-        self.cluster_id = cluster_id;
+    fn take_in(&mut self, listing: Listing) -> BTreeMap<String, String> {
+        let Listing { cluster_id, cluster_version, resources, namespace_uids } = listing;
+        (self.cluster_id, self.cluster_version) = (cluster_id, cluster_version);
         self.listed = resources.into_iter().map(|listed| (listed.resource.key(), listed)).collect();
         namespace_uids
     }
@@ -55,7 +57,8 @@ impl Pass<'_> {
     pub async fn converge(&self, wishes: &[Wish], spared: &mut HashSet<String>) -> Result<Outcome, NotReady> {
         let mut outcome = Outcome::default();
         let known_uids = outcome.take_in(self.admin.list().await?);
-        let Plan { mut apply, withdraw, missing, held_back } = plan::plan(wishes, &outcome.listed);
+        let Plan { mut apply, withdraw, missing, held_back } =
+            plan::plan(wishes, &outcome.listed, outcome.cluster_version);
         *spared = missing.iter().filter_map(|gone| spared.take(gone.uid.as_ref()?)).collect();
         spared.extend(missing.iter().filter(|gone| plan::has_claimant(gone, wishes)).filter_map(|it| it.uid.clone()));
         let paused = format!("the broker does not have this generation, and {PAUSE_ANNOTATION} keeps it so");

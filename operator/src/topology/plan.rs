@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use moorline_model::admin::{Changes, Listed, Removal};
-use moorline_model::{DeletionPolicy, Manager, QueueSpec, Resource, ResourceKey, Spec, TopicEndpointSpec};
+use moorline_model::{
+    ClusterVersion, DeletionPolicy, Manager, QueueSpec, Resource, ResourceKey, Spec, TopicEndpointSpec,
+};
 
 use super::wish::{Want, Wish, with_password};
 use crate::bounds::{MAX_CHANGE_BYTES_PER_REQUEST, MAX_CHANGES_PER_REQUEST};
@@ -20,14 +22,14 @@ pub struct Plan {
     pub held_back: Vec<ResourceKey>,
 }
 
-pub fn plan(wishes: &[Wish], listing: &BTreeMap<ResourceKey, Listed>) -> Plan {
+pub fn plan(wishes: &[Wish], listing: &BTreeMap<ResourceKey, Listed>, version: ClusterVersion) -> Plan {
     // What others declared is never removed. Applying takes it over.
     let mut ours: BTreeMap<_, _> = listing.iter().filter(|(_, it)| it.resource.manager == Manager::Operator).collect();
     let mut plan = Plan::default();
     for Wish { key, uid, want, retains, .. } in wishes {
         let same_uid = ours.get(key).is_some_and(|listed| listed.resource.uid.as_ref() == Some(uid));
         let listed = same_uid.then(|| ours.remove(key)).flatten();
-        let wanted = match (want, listed) {
+        let mut wanted = match (want, listed) {
             (Want::InForce(resource), _) => {
                 let definition_uid = listed.and_then(|listed| listed.resource.definition_uid.clone());
                 Some(Resource { definition_uid, ..Resource::clone(resource) })
@@ -42,6 +44,7 @@ pub fn plan(wishes: &[Wish], listing: &BTreeMap<ResourceKey, Listed>) -> Plan {
             }
             (Want::LastGood { .. } | Want::Paused(_) | Want::Withdrawn, _) => None,
         };
+        wanted.iter_mut().for_each(|wanted| wanted.spec.fit_for(version));
         if let Want::Paused(resource) = want
             && wanted.as_ref().or(listed.map(|listed| &listed.resource)).is_none_or(|kept| kept.spec != resource.spec)
         {
@@ -154,7 +157,7 @@ mod tests {
             verdict: Ok(()),
             binding: None,
         };
-        plan(&[wish], &[(on_broker.key(), on_broker.into())].into())
+        plan(&[wish], &[(on_broker.key(), on_broker.into())].into(), ClusterVersion::NEWEST)
     }
 
     fn plan_to_apply(resource: Resource, on_broker: Resource) -> Plan {
@@ -232,7 +235,7 @@ mod tests {
     #[test]
     fn what_others_declared_is_taken_over_but_never_removed() {
         let theirs = Resource { manager: Manager::Api, ..queue("1", "a") };
-        assert_eq!(plan(&[], &[(theirs.key(), theirs.clone().into())].into()), Plan::default());
+        assert_eq!(plan(&[], &[(theirs.key(), theirs.clone().into())].into(), ClusterVersion::NEWEST), Plan::default());
         assert_eq!(plan_to_apply(queue("1", "a"), theirs), Plan { apply: vec![queue("1", "a")], ..Plan::default() });
     }
 

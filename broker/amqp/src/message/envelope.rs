@@ -14,6 +14,8 @@ pub struct Envelope<'a> {
     pub due_unix_ms: Option<u64>,
     /// From `x-opt-delivery-delay`.
     pub delay_ms: Option<u64>,
+    /// One of those two is there, and is no integer or timestamp.
+    pub has_unreadable_time: bool,
     /// `x-cc`, of whatever type.
     pub extra_keys: Option<Value<'a>>,
     /// From `x-opt-jms-dest`.
@@ -50,8 +52,13 @@ impl<'a> Envelope<'a> {
     fn read_annotations(&mut self, map: Value<'a>) {
         for (key, value) in map.as_map().unwrap_or_default() {
             match key.text_bytes() {
+                Some(b"x-opt-delivery-time" | b"x-opt-delivery-delay") if value.as_i64().is_none() => {
+                    self.has_unreadable_time |= !value.is_null();
+                }
                 Some(b"x-opt-delivery-time") => self.due_unix_ms = instant(value),
-                Some(b"x-opt-delivery-delay") => self.delay_ms = value.as_u64().filter(|&delay_ms| delay_ms > 0),
+                Some(b"x-opt-delivery-delay") => {
+                    self.delay_ms = value.as_i64().filter(|&delay_ms| delay_ms > 0).map(i64::unsigned_abs)
+                }
                 Some(b"x-cc") => self.extra_keys = Some(value).filter(|value| !value.is_null()),
                 Some(b"x-opt-jms-dest") => self.jms_destination = value.as_i64(),
                 _ => {}

@@ -17,6 +17,7 @@ impl Topology {
         };
         Listing {
             cluster_id: format!("{:016x}", self.cluster_id.unwrap_or_default()),
+            cluster_version: self.cluster_version,
             resources: self.resources.values().map(listed).collect(),
             namespace_uids: self.namespace_uids.clone(),
         }

@@ -128,6 +128,9 @@ impl Publisher {
     pub fn route(&mut self, router: &Router, message: &mut Bytes) -> Result<Routed<'_>, Error> {
         let envelope = Envelope::read(message);
         router.admit(message.len(), envelope.user_id)?;
+        if envelope.has_unreadable_time {
+            return Err(invalid("x-opt-delivery-time and x-opt-delivery-delay must be integers, in milliseconds"));
+        }
         let terms = terms_of(&envelope);
         if self.address.is_none() {
             let no_address = || invalid("the link has no target address, so the message needs a `to`");
