@@ -27,7 +27,8 @@ def test_an_older_address_reaches_its_queue_and_makes_no_other(broker, client, a
 
 
 def test_only_queue_creates(broker, client, name):
-    for start, condition in [("/amq/queue", "not-found"), ("/exchange", "not-found"), ("/qeues", "invalid-field")]:
+    missing = dict.fromkeys(["/amq/queue", "/exchange"], "not-found")
+    for start, condition in (missing | dict.fromkeys(["/qeues", "amqp://host/queues"], "invalid-field")).items():
         for attach in (client.sender, client.receiver):
             with refused(f"amqp:{condition}"):
                 attach(f"{start}/{name}")

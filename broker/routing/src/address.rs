@@ -174,7 +174,9 @@ impl<'a> Address<'a> {
 
     /// Whether it looks like one of those, and is none. RabbitMQ makes no queue of such a name.
     pub fn is_unknown_path(&self) -> bool {
-        self.kind == AddressKind::Untyped && self.name.starts_with('/')
+        // A URL's host takes the first slash with it.
+        let starts = ["/", "queues/", "exchanges/"];
+        self.kind == AddressKind::Untyped && starts.iter().any(|start| self.name.starts_with(start))
     }
 
     /// Has `/exchanges/X` stand for the empty key, as in RabbitMQ, and not for each message's subject.
