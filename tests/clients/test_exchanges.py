@@ -1,16 +1,18 @@
 """Bindings between exchanges, alternates, weights and `x-cc`, as docs/exchanges.md has them."""
 
+import json
 from collections import Counter
+from itertools import pairwise
 
 import pytest
 from proton import Message, symbol
 
 from support import exchanges
-from support.cli import Cli
+from support.cli import NOT_FOUND, Cli
 from support.exchanges import collect, publish
 from support.links import refused
 from support.management import Management, exchange_address, queue_address
-from support.manifest_commands import export
+from support.manifest_commands import export, moorline
 from support.manifests import CREATE_ALL, profile, queue, topic
 from support.segments import at, run
 from support.transactions import begin
@@ -66,7 +68,7 @@ def test_a_binding_between_exchanges_is_listed_and_deleted_and_goes_with_either_
 
 def test_a_long_chain_keeps_its_publishers_order_in_a_transaction_too(client, management, name):
     chain = [f"{name}-{number}" for number in range(200)] + [make(management, name)]
-    for source, destination in reversed(list(zip(chain, chain[1:], strict=False))):
+    for source, destination in reversed(list(pairwise(chain))):
         management.put_exchange(source, "fanout")
         assert management.bind_exchange(source, destination).status == 204
     sender, transaction = client.sender(exchange_address(chain[0])), begin(client)
@@ -172,6 +174,7 @@ def test_a_client_passes_on_only_what_it_may_read_to_where_it_may_write(start_br
     management = Management(client)
     assert management.put_exchange("own", arguments={alternate: "readable"}).status == 403
     assert management.put_exchange("own", arguments={alternate: "writable"}).status == 204
+    assert "`publish`" in management.bind_exchange("own", "unknown").body
     refusals = [("writable", "own"), ("own", "readable"), ("own", "writable")]
     assert [management.bind_exchange(*pair).status for pair in refusals] == [403] * 3
     assert management.bind_exchange("readable", "own").status == 204
@@ -188,8 +191,23 @@ def test_extra_keys_need_the_right_to_each_queue(start_broker):
 
 
 def test_a_missing_alternate_is_named(start_broker):
-    (listed,) = start_broker(exchanges.MANIFESTS[0]).get("/api/v1/resources")["resources"]
+    broker = start_broker(exchanges.MANIFESTS[0])
+    (listed,) = broker.get("/api/v1/resources")["resources"]
     assert listed["lacks"] == [{"alternate": "unrouted"}]
+    assert 'alternate "unrouted"' in Cli(broker)("explain", "events", "body", exits=NOT_FOUND).text
+    assert 'alternate is "unrouted"' in moorline("validate", broker.manifest_dir).stderr
+
+
+def test_an_export_gives_a_client_no_way_around_its_rights(start_broker):
+    rights = {"publish": ["topic://own*", "queue://own*"], "consume": ["topic://own*"], "create": CREATE_ALL}
+    broker = start_broker(*profile("app", **rights))
+    management = Management(broker.connect("app"))
+    for name, target in [("own-any", ""), ("own-named", "own-any")]:
+        assert management.put_exchange(name, arguments={"alternate-exchange": target}).status == 204
+        assert management.put_queue(name, dead_letter_exchange=target).status == 201
+    done = export(broker, "-ojson")
+    assert [item["metadata"]["name"] for item in json.loads(done.stdout)["items"]] == ["own-named"] * 2 + ["app"]
+    assert done.stderr.count("may not publish") == 2
 
 
 def test_explain_and_describe_show_the_way(routed):
@@ -219,6 +237,10 @@ def test_a_backup_routes_alike_on_another_broker(routed, start_broker, tmp_path)
     run("backup", tmp_path / "backup", *at(routed))
     run("restore", tmp_path / "backup", *at(target))
     exchanges.check(target.connect())
+
+    other = start_broker()
+    Management(other.connect()).put_exchange("refunds", "direct")
+    assert "default/refunds differs" in Cli(other)("restore", tmp_path / "backup").text
 
 
 def test_every_pod_routes_alike_and_after_the_coordinator_has_died(make_cluster):

@@ -8,7 +8,7 @@
 - `-restored`: the entries of a restore and of a redrive.
 - `-repaired`: the same after a repair that lost an entry, whose snapshots remember both the restore and the repair.
 - `-kept-log` and `-kept-snapshot`, from version 2: excused failures, a move, and ended and collecting queues.
-- `-routed-log` and `-routed-snapshot`, from version 2: bindings between exchanges, alternates, weights, and limits of 0.
+- `-routed-log` and `-routed-snapshot`, from version 2: bindings between exchanges, alternates, weights and limits of 0.
 
 `v1.last-everything` is from the release of version 1 itself. `v1-everything` is from an earlier build, which also wrote
 the fields that had their defaults.

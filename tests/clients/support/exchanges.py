@@ -24,7 +24,7 @@ MANIFESTS = [
     queue("shut", limits={"maxMessages": 0, "overflow": "RejectAndDeadLetter"}, deadLetter={"queue": "strays"}),
 ]
 QUEUES = ["orders", "big-orders", "strays", "refunds", "spare"]
-# The customers below 24 whose queue is `orders`. No release may change that, or an upgrade would reorder their messages.
+# The customers below 24 whose queue is `orders`. A release that changed them would reorder their messages.
 SMALL_CUSTOMERS = [9, 12, 19]
 
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use moorline_crds::manifests::{self, Checked, Declared, Destination, ManifestError};
-use moorline_model::{DEAD_MESSAGE_QUEUE, DEFAULT_NAMESPACE, Spec};
+use moorline_model::{BUILT_IN_TOPICS, DEAD_MESSAGE_QUEUE, DEFAULT_NAMESPACE, Spec};
 use serde_json::{Value, json};
 
 use crate::words::counted;
@@ -45,6 +45,7 @@ impl Validate {
         });
         let found = (declared.len() + brokers) as u64;
         note_missing_targets(&declared);
+        note_missing_alternates(&declared);
         self.format.show(&report, || match errors.is_empty() {
             true => output::line(format_args!("{}, no errors", counted(found, "resource"))),
             false => errors.iter().try_for_each(output::line),
@@ -82,6 +83,23 @@ fn note_missing_targets(declared: &[Declared]) {
                     "note: {file}:{line}: its dead letters go to {target:?}, which no Queue here has"
                 ));
             }
+        }
+    }
+}
+
+fn note_missing_alternates(declared: &[Declared]) {
+    let topics = declared.iter().filter_map(|declared| match &declared.resource.spec {
+        Spec::Topic(topic) => Some((declared, topic)),
+        _ => None,
+    });
+    let addresses: HashSet<_> = topics.clone().map(|(it, topic)| (&it.resource.namespace, &topic.address)).collect();
+    for (Declared { resource, file, line, .. }, topic) in topics {
+        if let Some(alternate) = topic.exchange.as_ref().and_then(|exchange| exchange.alternate.as_ref())
+            && !(alternate.is_empty() || BUILT_IN_TOPICS.contains(&alternate.as_str()))
+            && !addresses.contains(&(&resource.namespace, alternate))
+        {
+            let file = file.display();
+            output::note(format!("note: {file}:{line}: its alternate is {alternate:?}, which no Topic here has"));
         }
     }
 }

@@ -66,7 +66,7 @@ impl Explain {
 }
 
 fn print(
-    Explanation { namespace, topic, passed_on, reached, missed, .. }: &Explanation,
+    Explanation { namespace, topic, passed_on, missing_alternates, reached, missed, .. }: &Explanation,
     all: bool,
 ) -> anyhow::Result<()> {
     if let Some(topic) = topic {
@@ -75,6 +75,10 @@ fn print(
     for PassedOn { from, to, alternate } in passed_on {
         let how = if *alternate { "is its alternate" } else { "subscribes to it" };
         output::line(format!("From {from:?} it would go on to the Topic {to:?}, which {how}."))?;
+    }
+    for alternate in missing_alternates {
+        let why = "is missing, or the ClientProfile that named it may not publish there";
+        output::line(format!("It would go on to the alternate {alternate:?}, but that {why}."))?;
     }
     let near = missed.partition_point(|verdict| verdict.reason < Some(Miss::OtherTopic));
     let shown = if all { missed.len() } else { missed.len().min(near + DISTANT_MISSES) };

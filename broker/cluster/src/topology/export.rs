@@ -4,8 +4,10 @@ use std::collections::HashSet;
 
 use moorline_model::export::{Created, Export, Remark};
 use moorline_model::{
-    AccessType, DEAD_MESSAGE_QUEUE, FilterSpec, Policy, QueueSpec, Spec, Subscription, TopicEndpointSpec, TopicSpec,
+    AccessType, DEAD_MESSAGE_QUEUE, DeadLetter, FilterSpec, Kind, Policy, QueueSpec, ResourceKey, Spec, Subscription,
+    TopicEndpointSpec, TopicSpec,
 };
+use moorline_routing::{Address, Rights, Side};
 
 use super::{Creation, Exchange, ExchangeBinding, Holder, QueueName, QueueRecord, TopicRecord, Topology};
 
@@ -15,6 +17,9 @@ const PER_CLIENT: &str = "is left out: it belongs to one client ID, and a TopicE
 const WOULD_CAPTURE: &str = "is left out: a TopicEndpoint would also take the place of a client ID's own of that name";
 const OTHER_FILTERS: &str = "has filters that a TopicEndpoint cannot declare, so its client goes on choosing its topic";
 const WIDER_POLICY: &str = "has a policy for its maker's subscriptions, which once declared holds for every profile's";
+const UNREACHABLE: &str = "is left out: its name is one of RabbitMQ's addresses. Redrive its messages, and delete it";
+const WIDER_REACH: &str =
+    "is left out: once declared, it would pass messages on to where its maker's ClientProfile may not publish";
 
 impl Topology {
     pub fn export(&self) -> Export {
@@ -38,7 +43,11 @@ impl Topology {
             let outcome = match (&record.holder, &record.key.name) {
                 (Holder::Declared(declaration), _) => (None, declaration.retained.then_some(RETAINED)),
                 (_, QueueName::Queue(_)) if name == DEAD_MESSAGE_QUEUE => (None, None),
+                (_, QueueName::Queue(_)) if Address::parse(&name, Side::Target, None).is_ok_and(|it| it.v1) => {
+                    (None, Some(UNREACHABLE))
+                }
                 (Holder::Client(made), _) if made.ends_by_itself() => (None, Some(TRANSIENT)),
+                (Holder::Client(made), _) if !self.may_dead_letter(namespace, made) => (None, Some(WIDER_REACH)),
                 (Holder::Client(made), QueueName::Queue(_)) => (Some(self.queue_spec(name, record, made)), None),
                 (_, QueueName::Durable { client_id: Some(_), .. }) => (None, Some(PER_CLIENT)),
                 _ if per_client.contains(&(namespace, name.clone())) => (None, Some(WOULD_CAPTURE)),
@@ -55,6 +64,11 @@ impl Topology {
     fn topic_spec(&self, namespace: &str, address: &str, record: &TopicRecord) -> Outcome {
         if record.exchange.as_ref().is_some_and(|exchange| exchange.auto_delete) {
             return (None, Some(TRANSIENT));
+        }
+        if let Some(Exchange { alternate: Some(alternate), profile, .. }) = &record.exchange
+            && !self.may_pass_on(namespace, profile, alternate, None)
+        {
+            return (None, Some(WIDER_REACH));
         }
         let bound = |(binding, rule): (&ExchangeBinding, &Subscription)| Subscription {
             topic: self.spelling(namespace, Some(&binding.exchange), &rule.topic),
@@ -96,6 +110,28 @@ impl Topology {
         spec.topic = Some(self.spelling(&record.key.namespace, made.via_topic.as_ref(), &rule.topic));
         spec.selector = selector(rule);
         (Some(Spec::TopicEndpoint(spec)), None)
+    }
+
+    fn may_dead_letter(&self, namespace: &str, made: &Creation) -> bool {
+        made.asked.dead_letter.as_deref().is_none_or(|DeadLetter { exchange, routing_key, queue, .. }| {
+            let key = queue.as_deref().or(routing_key.as_deref());
+            (exchange.is_none() && queue.is_none())
+                || self.may_pass_on(namespace, &made.profile, exchange.as_deref().unwrap_or_default(), key)
+        })
+    }
+
+    /// A client's choice of target is checked against its profile for each message, and a resource's is not. Through the
+    /// exchange without a name, a message with no fixed key can reach any queue.
+    fn may_pass_on(&self, namespace: &str, profile: &str, exchange: &str, key: Option<&str>) -> bool {
+        let maker = ResourceKey { kind: Kind::ClientProfile, namespace: namespace.into(), name: profile.into() };
+        let Some(Spec::ClientProfile(spec)) = self.resources.get(&maker).map(|resource| &resource.spec) else {
+            return profile.is_empty();
+        };
+        Rights::parse(&spec.publish).is_ok_and(|rights| match (exchange, key) {
+            ("", Some(queue)) => rights.allows_queue(queue),
+            ("", None) => spec.publish.iter().any(|pattern| [">", "queue://>"].contains(&pattern.as_str())),
+            _ => rights.allows_topic(&self.resolve(namespace, exchange, None).topic),
+        })
     }
 
     /// The address that the client used, while that still leads to `topic`.

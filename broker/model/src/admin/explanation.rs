@@ -38,6 +38,9 @@ pub struct Explanation {
     /// The Topics that the message would be passed on to, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub passed_on: Vec<PassedOn>,
+    /// Alternates that it would have gone to, but that are missing or beyond the rights of the profile that named them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub missing_alternates: Vec<String>,
     pub reached: Vec<Verdict>,
     /// The nearest misses come first.
     pub missed: Vec<Verdict>,

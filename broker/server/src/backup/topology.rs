@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use moorline_cluster::{ExchangeBinding, Holder, QueueKey, QueueRecord, TopicRecord, TopologyCommand, queue_key};
+use moorline_cluster::{
+    Exchange, ExchangeBinding, Holder, QueueKey, QueueRecord, TopicRecord, TopologyCommand, queue_key,
+};
 use moorline_model::admin::{Changes, Listed, Quotas};
 use moorline_model::backup::Restored;
 use moorline_model::{ClusterVersion, Kind, Manager, Resource, Subscription};
+use moorline_routing::rabbitmq::built_in_kind;
 
 use super::{RestoreError, RestoreOptions, Saved, name_of};
 use crate::broker::Broker;
@@ -38,6 +41,12 @@ impl Broker {
                     }
                 }
                 Saved::Topic { namespace, address, record } => {
+                    let own = self.directory.read().topic(&namespace, &address);
+                    let routing = |record: &TopicRecord| record.exchange.as_ref().map(Exchange::spec);
+                    // A built-in exchange has no type of its own until it is stored.
+                    if own.is_some_and(|own| routing(&own) != routing(&record)) && built_in_kind(&address).is_none() {
+                        restored.kept.push(format!("the exchange {namespace}/{address} differs from the backup's"));
+                    }
                     match restoring(namespace, address, *record, self.cluster.version()) {
                         Ok(more) => commands.extend(more),
                         Err(why) => restored.refused.push(why),

@@ -135,6 +135,7 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
         Some(PassedOn { from, to, alternate: hop.is_alternate })
     };
     explanation.passed_on = hops.iter().filter_map(passed_on).collect();
+    explanation.missing_alternates = route.missing_alternates().to_vec();
     let (withheld, deadline) = (&withheld(broker, namespace), Instant::now() + DIAGNOSIS_TIME);
     let on = |hop: &Hop| Publication { namespace, topic: hop.topic.clone(), message: &message, withheld, deadline };
     let publications: Vec<_> = hops.iter().map(on).collect();

@@ -127,6 +127,7 @@ impl Registry<'_> {
     ) -> Result<bool, Error> {
         let (destination, source) = {
             let directory = self.broker.directory.read();
+            exchanges::find_destination(&directory, profile, &address)?;
             (existing(&directory, profile, &address)?, existing(&directory, profile, &binding.exchange)?)
         };
         check_may_pass_on(profile, &source.topic, &destination)?;

@@ -126,6 +126,16 @@ pub(super) fn find(directory: &Directory, profile: &Profile, name: &str) -> Resu
     Ok(record)
 }
 
+/// As [`find`], but a refusal names the right that passing messages on to it takes.
+pub(super) fn find_destination(
+    directory: &Directory,
+    profile: &Profile,
+    name: &str,
+) -> Result<Option<Arc<TopicRecord>>, Error> {
+    let may_publish = || profile.check(&Need::PublishToTopic(name.to_owned()));
+    find(directory, profile, name).map_err(|error| may_publish().err().filter(|_| !name.is_empty()).unwrap_or(error))
+}
+
 pub(crate) fn kind_of(name: &str, record: &TopicRecord) -> Option<ExchangeKind> {
     built_in_kind(name).or(record.exchange.as_ref().map(|exchange| exchange.kind))
 }
@@ -140,6 +150,7 @@ fn check_settings(directory: &Directory, profile: &Profile, name: &str, exchange
     if alternate.is_empty() {
         return Ok(());
     }
-    let topic = find(directory, profile, alternate)?.map_or_else(|| alternate.clone(), |record| record.topic.clone());
+    let topic = find_destination(directory, profile, alternate)?
+        .map_or_else(|| alternate.clone(), |record| record.topic.clone());
     profile.check(&Need::PublishToTopic(topic))
 }

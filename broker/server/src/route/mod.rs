@@ -68,6 +68,8 @@ pub(crate) struct Route {
     matched: Vec<Subscriber>,
     /// Each with the first hop that reached it.
     reached: BTreeMap<QueueId, usize>,
+    /// Those that it needed, and that are not there or not allowed.
+    missing_alternates: Vec<String>,
 }
 
 impl Hop {
@@ -99,6 +101,7 @@ impl Route {
             undecided: Vec::new(),
             matched: Vec::new(),
             reached: BTreeMap::new(),
+            missing_alternates: Vec::new(),
         }
     }
 
@@ -109,6 +112,10 @@ impl Route {
     /// In ascending order, each with the position of its hop.
     pub fn reached(&self) -> impl Iterator<Item = (QueueId, usize)> {
         self.reached.iter().map(|(&queue, &hop)| (queue, hop))
+    }
+
+    pub fn missing_alternates(&self) -> &[String] {
+        &self.missing_alternates
     }
 
     pub fn has_used_alternate(&self) -> bool {
@@ -216,8 +223,11 @@ impl Route {
             None => {}
             Some("") => {
                 let queues = self.keys.iter().flatten().filter_map(|key| directory.queue_by_key(&self.namespace, key));
-                for node in queues.filter(|node| allows(Need::PublishToQueue(node.record.key.name.to_string()))) {
-                    self.reached.entry(node.record.id).or_insert(self.current);
+                for node in queues {
+                    match node.record.key.name.to_string() {
+                        name if !allows(Need::PublishToQueue(name.clone())) => self.missing_alternates.push(name),
+                        _ => _ = self.reached.entry(node.record.id).or_insert(self.current),
+                    }
                 }
             }
             Some(address) => {
@@ -225,6 +235,8 @@ impl Route {
                 let is_one_topic = |topic: &String| Pattern::parse(topic).is_ok_and(|topic| !topic.has_wildcards());
                 if topic.filter(is_one_topic).is_some_and(|topic| allows(Need::PublishToTopic(topic))) {
                     self.pass_on(directory, address.into(), true);
+                } else {
+                    self.missing_alternates.push(address.to_owned());
                 }
             }
         }
