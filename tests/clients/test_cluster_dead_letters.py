@@ -35,6 +35,17 @@ def test_dead_letters_wait_for_a_group_without_a_leader_and_hold_up_no_others(cl
     assert take(client, f"alone-{shard}", 10) == list(range(10))
 
 
+def test_a_clients_purge_leaves_the_dead_letters_that_wait(cluster):
+    leader = cluster.leader_of("to-small")
+    client = cluster.others(leader)[0].connect()
+    reject(client, "to-small", *range(3))
+    client.send("to-small", "purged")
+    assert Management(client).purge_queue("to-small").body == {"message_count": 1}
+    leader.kill()
+    assert take(client, "small", 3) == list(range(3))
+    assert client.take_all("to-small") == []
+
+
 def test_the_next_leader_goes_on_where_the_last_one_was_killed(cluster):
     leader = cluster.leader_of("to-small")
     client = cluster.others(leader)[0].connect()

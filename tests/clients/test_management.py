@@ -4,6 +4,7 @@ import proton
 import pytest
 from proton import Message
 
+from support.dead_letters import reject
 from support.links import refused
 from support.management import Management, exchange_address, queue_address
 from support.manifests import queue, topic
@@ -300,3 +301,12 @@ def test_requests_and_links_are_bounded(client, management):
         client.receiver("/management")
     with refused("amqp:resource-limit-exceeded", "16"):
         client.receiver("/management")
+
+
+@pytest.mark.parametrize("request_for", [Management.purge_queue, Management.delete_queue])
+def test_a_queues_dead_letters_have_arrived_when_its_purge_or_delete_is_answered(client, management, name, request_for):
+    management.put_queue(f"{name}-dead")
+    management.put_queue(name, dead_letter_exchange="", dead_letter_routing_key=f"{name}-dead")
+    reject(client, name, *range(300))
+    assert request_for(management, name).body == {"message_count": 0}
+    assert management.get_queue(f"{name}-dead").body["message_count"] == 300

@@ -8,7 +8,7 @@
 - `-restored`: the entries of a restore and of a redrive.
 - `-repaired`: the same after a repair that lost an entry, whose snapshots remember both the restore and the repair.
 - `-kept-log` and `-kept-snapshot`, from version 2: excused failures, a move, and ended and collecting queues.
-- `-routed-log` and `-routed-snapshot`, from version 2: bindings between exchanges, alternates, weights and limits of 0.
+- `-routed-log` and `-routed-snapshot`, from version 2: exchanges' routes, limits of 0, and a client's purge.
 
 `v1.last-everything` is from the release of version 1 itself. `v1-everything` is from an earlier build, which also wrote
 the fields that had their defaults.
@@ -26,6 +26,7 @@ from proton import Condition, Message, symbol
 
 from support import everything, exchanges
 from support.links import refused
+from support.management import Management
 from support.manifests import ANYTHING, CREATE_ALL, endpoint, profile, queue, topic
 from support.segments import at, holding, records, run, run_json, snapshots
 from support.termini import DURABLE, selector
@@ -182,6 +183,7 @@ def check_kept(broker):
 
 def check_routed(broker):
     exchanges.check(broker.connect("shop"))
+    assert broker.queue("scratch")["messages"] == 0
 
 
 CHECKS = {
@@ -247,6 +249,9 @@ def test_todays_data_folder_keeps_the_routes_through_exchanges(start_broker, for
     shop = profile("shop", publish=ANYTHING, consume=ANYTHING, create=CREATE_ALL)
     broker = start_broker(*shop, *exchanges.MANIFESTS, queue("scratch"))
     exchanges.declare(broker.connect("shop"))
+    client = broker.connect("shop")
+    client.send("scratch", "gone")
+    Management(client).purge_queue("scratch")
     if form == "routed-snapshot":
         compact(broker, "scratch")
     broker.kill()

@@ -107,9 +107,17 @@ impl Cluster {
         group.execute(self.new_stream(), Some(Command::Configure { version: 0, queues })).await;
     }
 
-    /// Removes the messages that no consumer holds.
+    /// Removes the messages that no consumer holds, and the dead letters that wait.
     pub async fn purge(&self, group: &Group, queue: QueueId) -> Result<(), ClusterError> {
         self.execute(group, Some(Command::Purge { queue })).await?.then_some(()).ok_or(ClusterError::NoLeader)
+    }
+
+    /// As [`Self::purge`], but the dead letters stay. Version 1 has no command for that, and removes them too.
+    pub async fn purge_messages(&self, group: &Group, queue: QueueId) -> Result<(), ClusterError> {
+        if self.version() < ClusterVersion::SECOND {
+            return self.purge(group, queue).await;
+        }
+        self.execute(group, Some(Command::PurgeMessages { queue })).await?.then_some(()).ok_or(ClusterError::NoLeader)
     }
 
     /// Any group that an [`Update`] has named, or any pod's memory group.

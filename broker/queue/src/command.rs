@@ -196,6 +196,10 @@ pub enum Command {
         id: MoveId,
         copied: bool,
     },
+    /// Removes every message that no consumer holds, and leaves the dead letters. Since version 2.
+    PurgeMessages {
+        queue: QueueId,
+    },
 }
 
 /// Makes a batch a transaction: it is stored whole and these are settled, or else nothing is stored and these fail.

@@ -182,7 +182,7 @@ impl Relay {
             self.cancel(consumer, &[ALL], &Settlement::EXCUSED, &[]);
         }
         // A purge that no one waits for could take messages that were sent after its caller was answered.
-        self.commands.retain(|(_, command)| !matches!(command, Command::Purge { .. }));
+        self.commands.retain(|(_, command)| !matches!(command, Command::Purge { .. } | Command::PurgeMessages { .. }));
         self.syncs.clear();
         (self.watches_letters, self.closed) = (false, true);
     }

@@ -264,7 +264,8 @@ pub(crate) const QUOTA_REFUSAL_AGE: Duration = Duration::from_millis(50);
 /// The copies of one queue's dead letters that are routed in one go.
 pub(crate) const DEAD_LETTER_COPIES: usize = 16_384;
 
-/// How long a consumer's parting waits for the dead letters of a queue that may end with it, and how often it looks.
+/// How long a client waits for the dead letters of a queue that it purges, deletes or may end by leaving,
+/// and how often it looks.
 pub(crate) const LAST_LETTERS_PATIENCE: Duration = Duration::from_secs(2);
 pub(crate) const LAST_LETTERS_POLL: Duration = Duration::from_millis(10);
 

@@ -145,7 +145,7 @@ impl DataReplay {
                 self.unsettled.insert(*queue);
                 *before = self.trusted_end(*queue, Shelf::DeadLetters).min(*before);
             }
-            Command::Purge { queue } => {
+            Command::Purge { queue } | Command::PurgeMessages { queue } => {
                 self.unsettled.insert(*queue);
                 return;
             }

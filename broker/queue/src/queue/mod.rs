@@ -150,15 +150,19 @@ impl Queue {
     }
 
     pub fn purge(&mut self, journal: &mut Journal) {
+        self.purge_messages(journal);
+        if let Some(outbox) = &mut self.outbox {
+            journal.totals.discarded += outbox.remove_before(u64::MAX);
+        }
+    }
+
+    pub fn purge_messages(&mut self, journal: &mut Journal) {
         let mut from = 0;
         while let Some(messages) = self.first_unheld(from..self.backlog.next()) {
             from = messages.end;
             self.remove(messages.clone());
             journal.totals.discarded += length(&messages);
             journal.dropped(messages);
-        }
-        if let Some(outbox) = &mut self.outbox {
-            journal.totals.discarded += outbox.remove_before(u64::MAX);
         }
     }
 

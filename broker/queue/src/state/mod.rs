@@ -91,6 +91,7 @@ impl GroupState {
                     journal.effects.push(Effect::Forwarded { queue: *queue });
                 }
                 Command::Purge { queue } => self.change(*queue, journal, Queue::purge),
+                Command::PurgeMessages { queue } => self.change(*queue, journal, Queue::purge_messages),
                 Command::CloseStream { stream } => {
                     self.streams.remove(stream);
                     self.refusals.remove(stream);

@@ -252,12 +252,14 @@ fn a_relay_keeps_nothing_of_what_is_committed() {
 
 #[test]
 fn a_purge_that_was_given_up_on_is_not_sent_again() {
-    let mut rig = Rig::competing();
-    rig.elect();
-    rig.request(FAR, Request::Execute(Command::Purge { queue: QUEUE }));
-    rig.request(FAR, Request::Close);
-    rig.publish(&["later"]);
-    rig.reconnect(FAR_POD);
-    rig.commit();
-    assert_eq!(rig.depth().messages, 1);
+    for purge in [Command::Purge { queue: QUEUE }, Command::PurgeMessages { queue: QUEUE }] {
+        let mut rig = Rig::competing();
+        rig.elect();
+        rig.request(FAR, Request::Execute(purge));
+        rig.request(FAR, Request::Close);
+        rig.publish(&["later"]);
+        rig.reconnect(FAR_POD);
+        rig.commit();
+        assert_eq!(rig.depth().messages, 1);
+    }
 }

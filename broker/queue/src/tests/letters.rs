@@ -145,6 +145,16 @@ fn no_outbox_drops_a_letter_since_version_2_and_a_purge_empties_it() {
 }
 
 #[test]
+fn a_purge_of_messages_leaves_the_letters() {
+    let mut rig = rejecting(dead_lettering(), &["dead"]);
+    rig.publish(&["purged"]);
+    rig.request(0, Request::Execute(Command::PurgeMessages { queue: QUEUE }));
+    rig.commit();
+    rig.restart();
+    assert_eq!((rig.depth().messages, rig.dead()), (0, vec![("dead".into(), Reason::Rejected)]));
+}
+
+#[test]
 fn letters_that_cannot_leave_count_against_the_limits_under_every_strategy() {
     for dead_lettering in [DeadLettering::Fallback, DeadLettering::AtMostOnce] {
         let limits = at_most(2, Overflow::Reject);

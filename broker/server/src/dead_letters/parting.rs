@@ -1,4 +1,6 @@
-//! Lets dead letters leave a queue that is about to end, so that its client finds them in their target.
+//! Lets dead letters leave a queue that is about to end or be purged, so that its client finds them in their target.
+
+use std::sync::Arc;
 
 use moorline_cluster::{QueueRecord, is_memory};
 use moorline_model::QueueId;
@@ -11,7 +13,12 @@ impl Broker {
     /// The parting connection waits for this, and not the coordinator, which forwarding may need.
     pub async fn await_last_letters(&self, queues: Vec<QueueId>) {
         let find = |id| self.directory.read().node(id).map(|node| node.record.clone());
-        let mut records: Vec<_> = queues.into_iter().filter_map(find).filter(|record| may_end(record)).collect();
+        self.await_letters(queues.into_iter().filter_map(find).filter(|record| may_end(record)).collect()).await;
+    }
+
+    /// Gives up after [`LAST_LETTERS_PATIENCE`], and the letters then go on waiting.
+    pub async fn await_letters(&self, mut records: Vec<Arc<QueueRecord>>) {
+        records.retain(|record| record.settings().forwards_letters());
         let drained = async {
             while !records.is_empty() {
                 let depths = self.depths(&records).await;
@@ -25,10 +32,9 @@ impl Broker {
     }
 }
 
-/// Whether it can have dead letters, and the parting of a link or a connection can end it.
+/// Whether the parting of a link or a connection can end it.
 fn may_end(record: &QueueRecord) -> bool {
     let by_argument = record.managed().is_some_and(|managed| managed.auto_delete || managed.owner.is_some());
     let by_kind = !record.is_queue() || is_memory(record.group);
-    record.settings().forwards_letters()
-        && record.creation().is_some_and(|made| made.lifetime.is_some() || by_kind || by_argument)
+    record.creation().is_some_and(|made| made.lifetime.is_some() || by_kind || by_argument)
 }

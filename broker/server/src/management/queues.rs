@@ -77,18 +77,24 @@ impl Caller<'_> {
         node.map(|node| node.record.clone())
     }
 
-    /// Whoever may consume the messages may throw them away.
+    /// Whoever may consume the messages may throw them away. The dead letters are their target's.
     pub(super) async fn purge_queue(&self, name: &str) -> Result<Reply, Error> {
         self.profile.check(&Need::ConsumeQueue(name.to_owned()))?;
         let record = existing(&self.broker.directory.read(), self.profile, name)?;
         check_not_exclusive(&record, self.client)?;
+        self.broker.await_letters(vec![record.clone()]).await;
         let count = ready(&self.live(&record).await?);
-        self.broker.cluster.purge(&self.broker.group(record.group), record.id).await.map_err(storage_failed)?;
+        self.broker
+            .cluster
+            .purge_messages(&self.broker.group(record.group), record.id)
+            .await
+            .map_err(storage_failed)?;
         Ok(message_count(count))
     }
 
     pub(super) async fn delete_queue(&self, name: String) -> Result<Reply, Error> {
         let record = find(&self.broker.directory.read(), self.profile, &name)?;
+        self.broker.await_letters(record.iter().cloned().collect()).await;
         let count = match record {
             Some(record) => self.live(&record).await.map_or(0, |live| ready(&live)),
             None => 0,
