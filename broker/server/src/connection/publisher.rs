@@ -214,10 +214,11 @@ impl Publisher {
             }
             Place::Topic(topic, _) => {
                 plan.way = if address.form == Form::RabbitMq { Way::Exchange } else { Way::Topic };
-                let namespace = router.directory.namespace(&router.client.namespace);
-                plan.lookup = namespace.map(|namespace| namespace.index.lookup(&topic));
                 let first = Hop::first(router.directory, &router.client.namespace, &address.name, topic);
-                plan.needs_route = namespace.is_some_and(|namespace| !first.is_last(namespace));
+                if let Some(namespace) = router.directory.namespace(&router.client.namespace) {
+                    let lookup = plan.lookup.insert(namespace.index.lookup(&first.topic));
+                    plan.needs_route = !first.is_last(namespace, lookup);
+                }
                 plan.first_hop = Some(first);
                 if let Some(lookup) = plan.lookup.take_if(|lookup| !lookup.depends_on_message()) {
                     router.select(&lookup, &Message::new(&[], None), &mut self.selection, &mut plan.targets);

@@ -20,7 +20,7 @@ use moorline_amqp::{Data, Error, Value};
 use moorline_cluster::{TopicRecord, is_memory};
 use moorline_model::QueueId;
 use moorline_routing::limits::{MAX_EXTRA_KEYS, MAX_KEY_BYTES};
-use moorline_routing::{Filter, Message, Pattern, Selection};
+use moorline_routing::{Filter, Lookup, Message, Pattern, Selection};
 use parking_lot::RwLock;
 
 use crate::access::Need;
@@ -80,10 +80,11 @@ impl Hop {
     }
 
     /// Whether its queues' subscriptions alone say where a message with one key goes, so that it needs no [`Route`].
-    pub fn is_last(&self, namespace: &Namespace) -> bool {
+    /// `queues` is its topic's lookup among those.
+    pub fn is_last(&self, namespace: &Namespace, queues: &Lookup) -> bool {
         self.through.as_ref().is_none_or(|(_, record)| record.alternate().is_none())
-            && namespace.topic_index.lookup(&self.topic).is_empty()
-            && !namespace.index.lookup(&self.topic).has_weights()
+            && (namespace.topic_index.is_empty() || namespace.topic_index.lookup(&self.topic).is_empty())
+            && !queues.has_weights()
     }
 }
 
