@@ -26,7 +26,7 @@ def system(release):
         (resource("Queue", "a", deadLetter={"strategy": "Discard", "queue": "b"}), "spec.deadLetter.strategy"),
         (resource("Broker", "1st"), "start it with a letter"),
         (resource("Broker", "a", storage={"size": "10GB"}), "spec.storage.size"),
-        (resource("Queue", "a", limits={"maxMessages": 0}), "spec.limits.maxMessages"),
+        (resource("Queue", "a", limits={"maxMessages": -1}), "spec.limits.maxMessages"),
         (resource("Queue", "a", limits={"maxBytes": 0}), "at least one byte"),
         (resource("Queue", "a", limits={"maxBytes": "100m"}), "at least one byte"),
         (resource("Queue", "a", limits={"maxBytes": "0Ki"}), "at least one byte"),
