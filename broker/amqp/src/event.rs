@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::Range;
 
 use bytes::Bytes;
+pub use moorline_model::{LinkId, ScopeId as SessionId};
 use serde::{Deserialize, Serialize};
 
 use crate::{Attach, Control, Encoded, Error, TransactionId};
@@ -115,24 +116,6 @@ pub struct RemoteOpen {
     pub hostname: Option<String>,
     pub desired_capabilities: Vec<String>,
     pub properties: Vec<(String, Encoded)>,
-}
-
-/// Names a session. A connection never uses one twice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct SessionId(pub(crate) u64);
-
-/// Names a link. A connection never uses one twice, and ignores calls about a link that has gone.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct LinkId {
-    pub(crate) serial: u64,
-    pub(crate) slot: u32,
-}
-
-impl LinkId {
-    /// A small index that no other live link of the connection has. Later links reuse it.
-    pub fn slot(self) -> usize {
-        self.slot as usize
-    }
 }
 
 /// How a delivery ended.

@@ -1,5 +1,6 @@
 //! What a client asks for when it attaches a link, and what we answer.
 
+pub use moorline_model::Role;
 use serde::{Deserialize, Serialize};
 
 use crate::limits::MAX_MESSAGE_BYTES;
@@ -38,12 +39,6 @@ impl AttachReply {
         // On the wire, zero would mean no limit.
         self.max_message_bytes.unwrap_or(u64::MAX).clamp(1, MAX_MESSAGE_BYTES as u64)
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Role {
-    Sender,
-    Receiver,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

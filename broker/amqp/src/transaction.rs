@@ -2,34 +2,24 @@
 
 use std::num::NonZero;
 
+pub use moorline_model::TransactionId;
+
 use crate::frame::Fields;
 use crate::kind::Kind;
 use crate::message::Body;
 use crate::value::write::Write;
 use crate::{Error, Sections, Value, condition};
 
-/// Names a transaction on its connection. On the wire it is eight bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TransactionId(NonZero<u64>);
+/// Stands for all bytes that cannot be an id of ours, which has eight.
+const FOREIGN_ID: TransactionId = TransactionId(NonZero::<u64>::MAX);
 
-impl TransactionId {
-    pub const FIRST: Self = Self(NonZero::<u64>::MIN);
-    /// Stands for all bytes that cannot be an id of ours.
-    const FOREIGN: Self = Self(NonZero::<u64>::MAX);
+pub(crate) fn read_transaction_id(fields: &mut Fields<'_>) -> Result<TransactionId, Error> {
+    let bytes = fields.require("txn-id", Value::as_binary)?;
+    Ok(bytes.try_into().ok().map(u64::from_be_bytes).and_then(NonZero::new).map_or(FOREIGN_ID, TransactionId))
+}
 
-    #[must_use]
-    pub fn next(self) -> Self {
-        Self(self.0.saturating_add(1))
-    }
-
-    pub(crate) fn read(fields: &mut Fields<'_>) -> Result<Self, Error> {
-        let bytes = fields.require("txn-id", Value::as_binary)?;
-        Ok(bytes.try_into().ok().map(u64::from_be_bytes).and_then(NonZero::new).map_or(Self::FOREIGN, Self))
-    }
-
-    pub(crate) fn write(self, out: &mut Vec<u8>) {
-        out.binary(&self.0.get().to_be_bytes());
-    }
+pub(crate) fn write_transaction_id(id: TransactionId, out: &mut Vec<u8>) {
+    out.binary(&id.0.get().to_be_bytes());
 }
 
 /// A message to the coordinator.
@@ -53,7 +43,7 @@ impl Control {
             }
             Kind::Declare => Ok(Self::Declare),
             Kind::Discharge => {
-                Ok(Self::Discharge { transaction: TransactionId::read(&mut fields)?, fail: fields.flag("fail")? })
+                Ok(Self::Discharge { transaction: read_transaction_id(&mut fields)?, fail: fields.flag("fail")? })
             }
             _ => Err(unknown()),
         }

@@ -11,10 +11,12 @@
 pub mod admin;
 pub mod backup;
 mod bodies;
+mod error;
 pub mod export;
 pub mod extensions;
 mod filter;
 mod ids;
+mod link;
 pub mod membership;
 pub mod metrics;
 pub mod names;
@@ -27,8 +29,12 @@ pub mod text;
 mod version;
 
 pub use bodies::{Bodies, BodiesBuilder, BodyRange};
+pub use error::{Error, ErrorKind};
 pub use filter::{FilterSpec, HeadersBinding, Scalar, Subscription};
-pub use ids::{EntryIndex, GroupId, NodeId, QueueId};
+pub use ids::{
+    EntryIndex, GroupId, MAX_NODES, NodeId, Pod, QueueId, TOPOLOGY_GROUP, is_memory, memory_group, memory_home,
+};
+pub use link::{LinkId, Role, ScopeId, TransactionId};
 pub use password::{Verifier, password_in};
 pub use policy::{
     AccessType, DeadLetter, DeadLetterStrategy, DelayedRetry, Limits, Overflow, Paused, Policy, RetryType,

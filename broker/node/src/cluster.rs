@@ -7,21 +7,24 @@ use std::{io, mem};
 
 use futures_util::future::join_all;
 use moorline_log::{Log, Space};
+use moorline_metadata::{PlacementCommand, SaltSeed, TopologyCommand, Update};
 use moorline_model::admin::{Listing, Refusal};
 use moorline_model::membership::ClusterView;
-use moorline_model::{ClusterVersion, GroupId, NodeId, QueueId, Resource, ResourceKey};
+use moorline_model::{ClusterVersion, GroupId, NodeId, Pod, QueueId, Resource, ResourceKey, is_memory, memory_group};
 use moorline_queue::{Command, QueueSettings, StreamId};
+use moorline_replication::{Channel, ClusterError, Member};
+use moorline_runtime::blocking;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use crate::host::{Host, Visit, can_rebuild};
-use crate::limits::{GROUP_WAIT, HAND_OVER_WAIT, UNACCEPTED_CHANNELS};
-use crate::peer::protocol::Service;
-use crate::runtime::blocking;
-use crate::{
-    Channel, ClusterError, Group, PlacementCommand, Pod, Reign, SaltSeed, Settings, TopologyCommand, Update, is_memory,
-    memory_group,
+use crate::group::Group;
+use crate::host::{
+    Accepted, CoordinatorTerm, Host, can_rebuild, cluster_view, join, objection_to_size, replica_lags, write_topology,
 };
+use crate::limits::{GROUP_WAIT, HAND_OVER_WAIT, UNACCEPTED_CHANNELS};
+use crate::pod_state::PodState;
+use crate::protocol::Service;
+use crate::settings::Settings;
 
 /// What a change of the topology came to.
 #[derive(Debug, Default)]
@@ -35,21 +38,21 @@ pub struct Changed {
 pub struct Cluster {
     host: Arc<Host>,
     last_stream: AtomicU64,
-    visits: tokio::sync::Mutex<mpsc::Receiver<Visit>>,
+    accepted: tokio::sync::Mutex<mpsc::Receiver<Accepted>>,
 }
 
 impl Cluster {
     /// Recovers the log's groups, or founds or joins a cluster with an empty one. Waits for a majority of the pods,
     /// and is safe to drop meanwhile.
     pub async fn start(log: Log, settings: Settings) -> Result<Self, ClusterError> {
-        let (visitors, visits) = mpsc::channel(UNACCEPTED_CHANNELS);
-        let host = Host::new(log, settings, visitors)?;
-        let cluster = Self { host, last_stream: AtomicU64::new(0), visits: visits.into() };
+        let (acceptor, accepted) = mpsc::channel(UNACCEPTED_CHANNELS);
+        let host = Host::new(PodState::new(log, settings), acceptor);
+        let cluster = Self { host, last_stream: AtomicU64::new(0), accepted: accepted.into() };
         // When the log fails, all that Raft says is that it has stopped.
         cluster
-            .unless_failed(cluster.host.join())
+            .unless_failed(join(&cluster.host))
             .await?
-            .map_err(|error| cluster.host.alarm.first().unwrap_or(error))?;
+            .map_err(|error| cluster.host.pod.failure.first().unwrap_or(error))?;
         cluster.await_groups(cluster.groups()).await?;
         Ok(cluster)
     }
@@ -68,7 +71,7 @@ impl Cluster {
     /// acted on them. The others will before they take any request.
     pub async fn change(&self, commands: Vec<TopologyCommand>) -> Result<Changed, ClusterError> {
         let before = self.host.outgoing.lock().version;
-        let refused = self.unless_failed(self.host.write(&commands)).await??;
+        let refused = self.unless_failed(write_topology(&self.host, &commands)).await??;
         let (version, groups) = {
             let outgoing = self.host.outgoing.lock();
             let changed = outgoing.changed_at.iter().filter(|&(_, &at)| at > before);
@@ -91,14 +94,16 @@ impl Cluster {
 
     /// Who leads the topology. A pod names itself only once it has applied every earlier entry, and while it has its
     /// majority. It may name another that is gone.
-    pub fn coordinator(&self) -> watch::Receiver<Option<Reign>> {
-        self.host.reign.subscribe()
+    pub fn coordinator(&self) -> watch::Receiver<Option<CoordinatorTerm>> {
+        self.host.coordinator.subscribe()
     }
 
     /// On the coordinator's pod: no other can be elected before this.
     pub fn coordinates_until(&self) -> Option<Instant> {
-        let (member, reign) = (self.host.topology_member.get()?, (*self.host.reign.borrow())?);
-        member.lease(member.leader().filter(|term| reign == Reign { node: self.node(), term: term.term })?)
+        let (member, coordinator) = (self.host.topology_member.get()?, (*self.host.coordinator.borrow())?);
+        member.lease(
+            member.leader().filter(|term| coordinator == CoordinatorTerm { node: self.node(), term: term.term })?,
+        )
     }
 
     /// Creates, changes or (with `None`) deletes queues of this pod's memory group.
@@ -134,106 +139,106 @@ impl Cluster {
     }
 
     pub fn id(&self) -> u64 {
-        *self.host.peers.cluster.get().expect("a pod is admitted only to a cluster that is founded")
+        *self.host.pod.peers.cluster.get().expect("a pod is admitted only to a cluster that is founded")
     }
 
     /// As this pod knows it.
     pub fn version(&self) -> ClusterVersion {
-        self.host.published().cluster_version
+        self.host.pod.published().cluster_version
     }
 
     /// `None` at version 1.
     pub fn salt_seed(&self) -> Option<SaltSeed> {
-        self.host.topology.lock().salt_seed
+        self.host.pod.topology.lock().salt_seed
     }
 
     /// Within one lineage, a queue's id and a message's number are never used twice. A repair may begin another.
     pub fn lineage(&self) -> u64 {
-        self.id().wrapping_add(self.host.topology.lock().repairs)
+        self.id().wrapping_add(self.host.pod.topology.lock().repairs)
     }
 
     pub fn node(&self) -> NodeId {
-        self.host.peers.own.node
+        self.host.pod.peers.own.node
     }
 
     /// Random for each run of a pod.
     pub fn boot(&self) -> u64 {
-        self.host.peers.own.boot
+        self.host.pod.peers.own.boot
     }
 
     /// As the topology has them, whether or not they are up.
     pub fn pods(&self) -> Vec<Pod> {
-        self.host.published().placement.pods.clone()
+        self.host.pod.published().placement.pods.clone()
     }
 
     pub fn view(&self) -> ClusterView {
-        self.host.view()
+        cluster_view(&self.host)
     }
 
     /// By pod: the committed entries that it lacks, over the groups that this one leads.
     pub fn replica_lags(&self) -> BTreeMap<String, u64> {
-        self.host.replica_lags()
+        replica_lags(&self.host)
     }
 
     /// For the coordinator's pod. Has the nodes from `size` on move what they hold and leave, or says why they cannot.
     pub async fn resize(&self, size: u32) -> Result<(), String> {
-        if self.host.published().placement.size == Some(size) {
+        if self.host.pod.published().placement.size == Some(size) {
             return Ok(());
         }
-        self.host.objection_to_size(size).await.map_or(Ok(()), Err)?;
+        objection_to_size(&self.host, size).await.map_or(Ok(()), Err)?;
         let resize = TopologyCommand::Place(PlacementCommand::Resize { size });
         self.change(vec![resize]).await.map(drop).map_err(|error| error.to_string())
     }
 
     /// The state of the fullest disk within reach, and how much more it takes.
     pub fn room(&self) -> (Space, u64) {
-        self.host.survey.least_room(self.host.log.status())
+        self.host.pod.peer_status.least_room(self.host.pod.log.status())
     }
 
-    /// Opens a channel to a pod's [`Self::accept`], this one's included.
+    /// Opens a channel to another pod's [`Self::accept`].
     pub async fn dial(&self, node: NodeId) -> io::Result<Channel> {
-        if node != self.node() {
-            return self.host.peers.dial(node, Service::Server).await;
-        }
-        let (near, far) = Channel::pair();
-        self.host.visits.send((node, self.boot(), far)).await.map_err(|_| io::ErrorKind::BrokenPipe)?;
-        Ok(near)
+        self.host.pod.peers.dial(node, Service::Server).await
     }
 
     /// The next channel that a pod has opened, with its node and its boot.
     pub async fn accept(&self) -> (NodeId, u64, Channel) {
-        self.visits.lock().await.recv().await.expect("the host holds the sender")
+        self.accepted.lock().await.recv().await.expect("the host holds the sender")
     }
 
     pub fn log(&self) -> &Log {
-        &self.host.log
+        &self.host.pod.log
     }
 
     pub fn listing(&self) -> Listing {
-        self.host.topology.lock().listing()
+        self.host.pod.topology.lock().listing()
     }
 
     pub fn export(&self) -> moorline_model::export::Export {
-        self.host.topology.lock().export()
+        self.host.pod.topology.lock().export()
     }
 
     /// Looks at the declared resources in force. `look` holds up changes, so it should be quick.
     pub fn with_resources<T>(&self, look: impl FnOnce(&BTreeMap<ResourceKey, Resource>) -> T) -> T {
-        look(&self.host.topology.lock().resources)
+        look(&self.host.pod.topology.lock().resources)
     }
 
     /// Waits for storage or Raft to fail, or for the pod to be taken out of the cluster. The process should then stop.
     pub async fn failed(&self) -> ClusterError {
-        self.host.alarm.raised().await
+        self.host.pod.failure.raised().await
     }
 
     /// Gives every leadership to another pod, where one can take it, and stands in no further election.
     pub async fn hand_over(&self) {
         self.host.stopping.store(true, Ordering::Relaxed);
-        let hand_over = async |member: Arc<crate::raft::Member>| {
+        let hand_over = async |member: Arc<Member>| {
             member.retire();
             let own = member.leader().filter(|term| term.node_id == member.id);
-            if own.is_some() && member.abdicate(|other| self.host.is_stopping(other)).await.is_ok_and(|handed| handed) {
+            if own.is_some()
+                && member
+                    .transfer_leadership(|other| self.host.pod.is_stopping(other))
+                    .await
+                    .is_ok_and(|transferred| transferred)
+            {
                 member.leader_changed(own).await;
                 member.leader_changed(None).await;
             }
@@ -248,16 +253,17 @@ impl Cluster {
             Err(error) => return Err(error),
         }
         let members = self.host.members();
-        self.host.tasks.stop();
+        self.host.pod.tasks.stop();
         for member in members {
             member.stop().await?;
         }
-        let log = self.host.log.clone();
-        blocking(move || log.close()).await.map_err(ClusterError::raft)
+        let log = self.host.pod.log.clone();
+        blocking(move || log.close()).await;
+        Ok(())
     }
 
-    #[cfg(test)]
-    pub(crate) fn members(&self) -> Vec<Arc<crate::raft::Member>> {
+    /// This pod's Raft members, of the topology and of the data groups.
+    pub fn members(&self) -> Vec<Arc<Member>> {
         self.host.members()
     }
 
@@ -279,7 +285,7 @@ impl Cluster {
     /// False if it gave up waiting. A lone pod has no one to wait for but its own disk.
     async fn execute(&self, group: &Group, command: Option<Command>) -> Result<bool, ClusterError> {
         let done = self.unless_failed(group.execute(self.new_stream(), command));
-        if self.host.published().placement.pods.len() == 1 {
+        if self.host.pod.published().placement.pods.len() == 1 {
             return done.await.map(|()| true);
         }
         let deadline = group.leaderless_since().unwrap_or_else(Instant::now) + GROUP_WAIT;
@@ -297,7 +303,7 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        self.host.tasks.stop();
-        self.groups().iter().for_each(|group| drop(group.unseat()));
+        self.host.pod.tasks.stop();
+        self.groups().iter().for_each(|group| drop(group.release_member()));
     }
 }

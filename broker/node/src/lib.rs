@@ -4,41 +4,37 @@
 //! Cluster::change ─▶ topology group ─▶ Update (for the routing table)
 //!                         │ Configure
 //!                         ▼
-//! Stream::send ───▶ data groups ─▶ Event          the memory group: the same queues, without Raft or a log
+//! GroupStream::send ───▶ data groups ─▶ Event          the memory group: the same queues, without Raft or a log
 //!                         │
 //!                        log
 //! ```
 //!
 //! The `host` joins this pod to the others. A lone broker runs each group with one member, on the same path.
 
+mod batch_sender;
 mod cluster;
 mod dead_letters;
-mod error;
+mod failure;
+#[cfg(test)]
+mod format_tests;
 mod group;
 mod host;
 pub mod limits;
+mod membership;
 mod moves;
-mod peer;
-mod raft;
+mod peer_status;
+mod pod_state;
+mod protocol;
 pub mod repair;
-mod runtime;
 mod settings;
 #[cfg(test)]
-mod simulation;
-#[cfg(test)]
 mod tests;
-mod topology;
 
+pub use batch_sender::BatchSender;
 pub use cluster::{Changed, Cluster};
-pub use dead_letters::{Courier, DeadMessage, Fate};
-pub use error::ClusterError;
-pub use group::{Cut, Group, MEMORY_GROUP, Page, Stream, is_memory, memory_group, memory_home};
-pub use host::{Reign, open_log};
-pub use peer::{Channel, Network, Pipe, Receiver, Sender};
-pub use runtime::unix_ms;
+pub use dead_letters::{DeadLetterRoute, DeadLetterRouter, DeadMessage};
+pub use group::{BodyReader, Group, GroupStream, ReadSnapshot};
+pub use host::{CoordinatorTerm, open_log};
+pub use moorline_replication::ClusterError;
+pub use protocol::Page;
 pub use settings::Settings;
-pub use topology::{
-    Creation, Declaration, Ending, Exchange, ExchangeBinding, ExchangeKind, Holder, Lifetime, Managed,
-    PlacementCommand, Pod, QueueKey, QueueName, QueueRecord, SaltSeed, Source, TopicRecord, TopologyCommand, Update,
-    queue_key,
-};

@@ -1,19 +1,22 @@
 //! The members that the placement asks of each group.
 
-use crate::raft::Seating;
-use crate::topology::{DataGroup, Placement};
+use moorline_metadata::{DataGroup, Placement};
+use moorline_replication::DesiredMembership;
 
-impl Seating {
-    /// Every pod follows the topology, a leaving one too: it needs that to hand its groups over.
-    pub fn of_topology(placement: &Placement) -> Self {
-        let mut seating = Self { revision: placement.pods_revision, ..Self::default() };
-        seating.voters.extend(placement.topology_voters().map(|pod| pod.raft_id));
-        seating.learners.extend(placement.pods.iter().map(|pod| pod.raft_id).filter(|id| !seating.voters.contains(id)));
-        seating
-    }
+/// Every pod follows the topology, a leaving one too: it needs that to hand its groups over.
+pub(crate) fn topology_members(placement: &Placement) -> DesiredMembership {
+    let mut desired = DesiredMembership { revision: placement.pods_revision, ..DesiredMembership::default() };
+    desired.voters.extend(placement.topology_voters().map(|pod| pod.raft_id));
+    desired.learners.extend(placement.pods.iter().map(|pod| pod.raft_id).filter(|id| !desired.voters.contains(id)));
+    desired
+}
 
-    pub fn of_group(plan: &DataGroup) -> Self {
-        let seats = || plan.staying().map(|seat| seat.id);
-        Self { voters: seats().collect(), preferred: seats().next(), revision: plan.revision, ..Self::default() }
+pub(crate) fn group_members(plan: &DataGroup) -> DesiredMembership {
+    let replicas = || plan.staying().map(|replica| replica.id);
+    DesiredMembership {
+        voters: replicas().collect(),
+        preferred: replicas().next(),
+        revision: plan.revision,
+        ..DesiredMembership::default()
     }
 }

@@ -8,12 +8,15 @@ use std::ops::Range;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use moorline_metadata::QueueRecord;
 use moorline_model::GroupId;
 use moorline_queue::{Batch, Command, MoveId, MoveStep, Purpose, Refusal, Refused, Seq, UnfinishedMove};
+use moorline_runtime::unix_ms;
 use tokio::time::{Instant, interval, sleep, timeout};
 
+use crate::cluster::Cluster;
+use crate::group::Group;
 use crate::limits::{MOVE_CHECK_PERIOD, MOVE_TIMEOUT, MOVE_TURN_RETRY};
-use crate::{Cluster, Group, QueueRecord, unix_ms};
 
 impl Cluster {
     /// Replaces messages of `source` by `copies` in `target`, all or none, and says why if it is none. It needs cluster

@@ -1,22 +1,21 @@
-//! Asks every other pod for its report, several times a second, and keeps the latest.
+//! The latest report of every other pod, and whether it is within reach.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
 use moorline_log::{Space, Status};
-use moorline_model::{GroupId, NodeId};
+use moorline_model::{GroupId, NodeId, Pod};
+use moorline_replication::LeaderReport;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use super::Host;
-use crate::limits::{REMINDER_PERIOD, REPORT_LIFETIME, SURVEY_PERIOD};
-use crate::peer::protocol::{Answer, Call, LeaderReport, Report};
-use crate::{ClusterError, Pod};
+use crate::limits::REPORT_LIFETIME;
+use crate::protocol::Report;
 
 #[derive(Default)]
-pub(crate) struct Survey {
+pub(crate) struct PeerStatus {
     nodes: Mutex<BTreeMap<NodeId, Seen>>,
     /// Asks every pod again at once.
     pub hurry: Notify,
@@ -33,11 +32,11 @@ struct Seen {
     caller: u64,
 }
 
-struct Sample {
-    report: Arc<Report>,
-    asked_at: Instant,
+pub(crate) struct Sample {
+    pub report: Arc<Report>,
+    pub asked_at: Instant,
     /// What this pod's own log had written by then.
-    written_bytes: u64,
+    pub written_bytes: u64,
 }
 
 impl Seen {
@@ -46,7 +45,7 @@ impl Seen {
     }
 }
 
-impl Survey {
+impl PeerStatus {
     /// `None` while the pod is out of reach.
     pub fn report_of(&self, node: NodeId) -> Option<Arc<Report>> {
         Some(self.nodes.lock().get(&node)?.fresh()?.report.clone())
@@ -101,61 +100,8 @@ impl Survey {
         }
         (space, room_bytes)
     }
-}
 
-pub(super) fn leader_among(reports: &[Arc<Report>], group: GroupId) -> Option<(NodeId, LeaderReport)> {
-    let claim = |report: &Arc<Report>| {
-        Some((report.hello.pod.node, report.members.iter().find(|member| member.group == group)?.leading.clone()?))
-    };
-    reports.iter().filter_map(claim).max_by_key(|(_, leading)| leading.term)
-}
-
-impl Host {
-    pub(super) async fn survey_all(self: Arc<Self>) {
-        let (mut addresses, mut watched) = (self.peers.addresses.subscribe(), BTreeSet::from([self.peers.own.node]));
-        loop {
-            for &node in addresses.borrow_and_update().keys().filter(|&&node| watched.insert(node)) {
-                self.tasks.spawn(self.clone().survey_one(node));
-            }
-            if addresses.changed().await.is_err() {
-                return;
-            }
-        }
-    }
-
-    async fn survey_one(self: Arc<Self>, node: NodeId) {
-        loop {
-            let hurried = self.survey.hurry.notified();
-            let (asked_at, written_bytes) = (Instant::now(), self.log.status().written_bytes);
-            let answer = match self.peers.call(node, Call::Report, REPORT_LIFETIME).await {
-                Ok(Answer::Report(report)) if self.is_foreign(&report) => {
-                    Err("it belongs to another cluster".to_owned())
-                }
-                Ok(Answer::Report(report)) => Ok(Sample { report: report.into(), asked_at, written_bytes }),
-                Ok(_) => Err("it gave no report".to_owned()),
-                Err(error) => Err(error.to_string()),
-            };
-            let published = self.published();
-            let is_member = published.placement.pod(node).is_some();
-            if let (Ok(Sample { report, .. }), Some(admitted_at)) = (&answer, published.admitted_at)
-                && report.topology_version > admitted_at
-                && !report.knows_caller
-            {
-                self.alarm.raise(ClusterError::Left);
-            }
-            let is_gone = answer.is_err() && !is_member && published.admitted_at.is_some();
-            self.survey.note(node, answer, is_member);
-            drop(timeout(if is_gone { REMINDER_PERIOD } else { SURVEY_PERIOD }, hurried).await);
-        }
-    }
-
-    fn is_foreign(&self, report: &Report) -> bool {
-        self.peers.cluster.get().zip(report.hello.cluster).is_some_and(|(&own, other)| own != other)
-    }
-}
-
-impl Survey {
-    fn note(&self, node: NodeId, answer: Result<Sample, String>, is_member: bool) {
+    pub fn note(&self, node: NodeId, answer: Result<Sample, String>, is_member: bool) {
         let mut nodes = self.nodes.lock();
         let seen = nodes.entry(node).or_default();
         match answer {
@@ -174,4 +120,11 @@ impl Survey {
             }
         }
     }
+}
+
+pub(crate) fn leader_among(reports: &[Arc<Report>], group: GroupId) -> Option<(NodeId, LeaderReport)> {
+    let claim = |report: &Arc<Report>| {
+        Some((report.hello.pod.node, report.members.iter().find(|member| member.group == group)?.leading.clone()?))
+    };
+    reports.iter().filter_map(claim).max_by_key(|(_, leading)| leading.term)
 }

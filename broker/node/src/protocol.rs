@@ -1,43 +1,17 @@
 //! What pods say to each other. A defaulted field may be added, since older pods pass over it. A new variant may be
 //! sent only once the cluster version has risen.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use moorline_model::admin::Dealing;
-use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId, NodeId, QueueId};
-use moorline_queue::{ConsumerId, Depth, Listing, Lot, Seq, Shelf, StreamId};
+use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId, QueueId};
+use moorline_queue::{ConsumerId, Cursor, Depth, Listing, Lot, Seq, Shelf, StreamId, Stretch};
+use moorline_replication::{Hello, MemberCall, MemberReport, RaftAnswer};
 use serde::{Deserialize, Serialize};
-
-use crate::Pod;
-use crate::group::{CutAnswer, CutCall};
-use crate::raft::wire::{RaftAnswer, RaftCall};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Hello {
-    /// That of its data folder. It may send whatever it holds, so the other pod has to be able to run this.
-    pub version: ClusterVersion,
-    /// The highest that it can run.
-    #[serde(default)]
-    pub newest_version: ClusterVersion,
-    /// Unknown to a new pod, and for a moment to one that starts before its first snapshot.
-    pub cluster: Option<u64>,
-    pub pod: Pod,
-    /// Where it listens.
-    pub address: String,
-}
-
-/// The first message on a pipe. The answer is the other side's hello, or its reason to refuse.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Opening {
-    pub hello: Hello,
-    pub to: NodeId,
-    pub service: Service,
-}
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Service {
-    /// Any number of [`Call`]s, each answered before the next.
+    /// What [`Peers::call`](moorline_replication::Peers::call) dials: any number of [`Call`]s, each answered before the next.
     Calls,
     Snapshot {
         group: GroupId,
@@ -57,16 +31,13 @@ pub(crate) enum Call {
     Report,
     /// May the caller discard its data folder?
     Rebuild,
-    Cut {
+    #[serde(rename = "Cut")]
+    ReadSnapshot {
         group: GroupId,
         id: StreamId,
-        call: CutCall,
+        call: SnapshotCall,
     },
-    Raft {
-        group: GroupId,
-        member: u64,
-        call: RaftCall,
-    },
+    Raft(MemberCall),
     Bodies {
         group: GroupId,
         entry: EntryIndex,
@@ -101,7 +72,8 @@ pub(crate) enum Answer {
     Unavailable,
     Report(Box<Report>),
     Rebuild(Rebuild),
-    Cut(Result<CutAnswer, String>),
+    #[serde(rename = "Cut")]
+    ReadSnapshot(Result<SnapshotAnswer, String>),
     Raft(RaftAnswer),
     Bodies(Option<(u32, Bodies)>),
     Depths(Vec<Option<Depth>>),
@@ -141,29 +113,26 @@ pub(crate) struct Report {
     pub members: Vec<MemberReport>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct MemberReport {
-    pub group: GroupId,
-    pub id: u64,
-    /// How many entries it has applied, which it will not ask for again.
-    pub applied: u64,
-    /// Set while it leads with a majority behind it.
-    pub leading: Option<LeaderReport>,
+/// Some of a cut's messages, with one body for each.
+#[derive(Serialize, Deserialize)]
+pub struct Page {
+    pub stretches: Vec<(QueueId, Shelf, Stretch)>,
+    pub bodies: Bodies,
+    pub next: Option<Cursor>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct LeaderReport {
-    pub term: u64,
-    /// The voters that keep up, the leader included.
-    pub in_sync: Vec<u64>,
-    /// Unset while it is changing the members.
-    pub roster: Option<Roster>,
-    /// The revision of the seats that the committed membership is exactly. A new leader takes a while to vouch for it.
-    pub settled_revision: Option<u64>,
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum SnapshotCall {
+    Take,
+    Read(Cursor),
+    Keep,
+    Release,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Roster {
-    pub voters: BTreeSet<u64>,
-    pub learners: BTreeSet<u64>,
+#[derive(Serialize, Deserialize)]
+pub(crate) enum SnapshotAnswer {
+    Taken(Vec<(QueueId, Depth)>),
+    Page(Page),
+    NotLeading,
+    Done,
 }

@@ -1,13 +1,13 @@
 use std::sync::Arc;
 
 use moorline_model::{ClusterVersion, NodeId};
+use moorline_replication::{LogSizes, Network};
 
-use crate::Network;
 use crate::limits::{MEMORY_GROUP_BYTES, RETAINED_LOG_BYTES, SNAPSHOT_AFTER_BYTES};
 
 /// Who this pod is, and how it finds the others. The default is a broker on its own.
 #[derive(Clone)]
-#[non_exhaustive]
+
 pub struct Settings {
     pub node: NodeId,
     pub name: String,
@@ -18,8 +18,7 @@ pub struct Settings {
     pub memory_group_bytes: u64,
     /// The cluster does not rise beyond this while this pod is one of it.
     pub max_version: ClusterVersion,
-    pub(crate) snapshot_after_bytes: u64,
-    pub(crate) retained_log_bytes: u64,
+    pub log_sizes: LogSizes,
 }
 
 impl Default for Settings {
@@ -31,8 +30,7 @@ impl Default for Settings {
             network: None,
             memory_group_bytes: MEMORY_GROUP_BYTES,
             max_version: ClusterVersion::NEWEST,
-            snapshot_after_bytes: SNAPSHOT_AFTER_BYTES,
-            retained_log_bytes: RETAINED_LOG_BYTES,
+            log_sizes: LogSizes { snapshot_after_bytes: SNAPSHOT_AFTER_BYTES, retained_log_bytes: RETAINED_LOG_BYTES },
         }
     }
 }

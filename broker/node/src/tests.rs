@@ -4,17 +4,16 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use moorline_log::{Config, Log, SimulatedDisk};
-use moorline_model::{GroupId, QueueId};
+use moorline_metadata::{QueueKey, QueueName, QueueRecord, TopologyCommand, Update};
+use moorline_model::{GroupId, NodeId, QueueId, memory_group};
 use moorline_queue::{Batch, ConsumerId, Event, QueueSettings, Reading, Refusal, Request, Route, Settlement};
-use openraft::StorageError;
-use openraft::testing::log::{StoreBuilder, Suite};
-use parking_lot::Mutex;
+use moorline_replication::ClusterError;
 use tokio::sync::mpsc;
 
+use crate::cluster::Cluster;
+use crate::group::GroupStream;
 use crate::limits::MEMORY_GROUP_BYTES;
-use crate::raft::{LogStore, StateMachine, Types};
-use crate::topology::Topology;
-use crate::*;
+use crate::settings::Settings;
 
 const CONSUMER: ConsumerId = ConsumerId(0);
 
@@ -26,7 +25,7 @@ fn open_log(disk: &SimulatedDisk) -> Result<Log, ClusterError> {
 /// One stream to one queue. Its calls return `None` once the storage has failed.
 struct Client<'a> {
     cluster: &'a Cluster,
-    stream: Stream,
+    stream: GroupStream,
     events: mpsc::UnboundedReceiver<Event>,
     queue: QueueId,
     sequence: u64,
@@ -159,7 +158,7 @@ async fn a_disk_that_does_not_sync_breaks_the_promises() {
 async fn stuck_subscribers_share_a_bounded_memory_with_one_that_keeps_up() {
     let (cluster, _) = open(&SimulatedDisk::default()).await.unwrap();
     cluster.configure_memory((0..5).map(|id| (QueueId(id), Some(QueueSettings::default()))).collect()).await;
-    let mut clients: Vec<_> = (0..5).map(|id| Client::new(&cluster, MEMORY_GROUP, QueueId(id))).collect();
+    let mut clients: Vec<_> = (0..5).map(|id| Client::new(&cluster, memory_group(NodeId(0)), QueueId(id))).collect();
     let (body, mut held) = (vec![7; 1 << 20], 0);
     for client in &mut clients[1..] {
         while client.publish(&body).await.unwrap().is_none() {
@@ -179,19 +178,4 @@ async fn a_disk_that_fails_during_the_start_is_named_as_the_cause() {
     let log = open_log(&disk).unwrap();
     disk.cut_power_after(0);
     assert!(matches!(Cluster::start(log, Settings::default()).await, Err(ClusterError::Log(_))));
-}
-
-struct FreshStores;
-
-impl StoreBuilder<Types, LogStore, StateMachine> for FreshStores {
-    async fn build(&self) -> Result<((), LogStore, StateMachine), StorageError<Types>> {
-        let mut store = LogStore::new(open_log(&SimulatedDisk::default()).unwrap(), GroupId(0));
-        store.may_begin_late = true;
-        Ok(((), store.clone(), StateMachine::new(store, Arc::<Mutex<Topology>>::default())))
-    }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn the_log_passes_openrafts_storage_suite() {
-    Suite::test_all(FreshStores).await.unwrap();
 }

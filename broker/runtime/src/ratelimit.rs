@@ -1,27 +1,27 @@
 //! Keeps what strangers can provoke from flooding the log.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::limits::SPARING_LOG_PERIOD;
+const PERIOD: Duration = Duration::from_secs(10);
 
 /// Logs at most `$lines` times in a period from this place. The next line counts those that were left out.
-macro_rules! sparingly {
+#[macro_export]
+macro_rules! log_ratelimited {
     ($lines:literal, $level:ident, $($event:tt)+) => {{
-        static RATION: $crate::sparingly::Ration = $crate::sparingly::Ration::new();
-        if let Some(left_out) = RATION.take($lines, std::time::Instant::now()) {
+        static LIMITER: $crate::LogLimiter = $crate::LogLimiter::new();
+        if let Some(left_out) = LIMITER.take($lines, std::time::Instant::now()) {
             tracing::$level!(left_out = (left_out > 0).then_some(left_out), $($event)+);
         }
     }};
 }
 
-pub(crate) use sparingly;
-
 /// When the period began, and how many lines have been offered in it.
-pub(crate) struct Ration(Mutex<Option<(Instant, u64)>>);
+#[derive(Default)]
+pub struct LogLimiter(Mutex<Option<(Instant, u64)>>);
 
-impl Ration {
+impl LogLimiter {
     pub const fn new() -> Self {
         Self(Mutex::new(None))
     }
@@ -29,7 +29,7 @@ impl Ration {
     /// If a line may be logged, how many were left out before it.
     pub fn take(&self, lines: u64, now: Instant) -> Option<u64> {
         let mut period = self.0.lock();
-        let over = period.take_if(|(began, _)| now >= *began + SPARING_LOG_PERIOD);
+        let over = period.take_if(|(began, _)| now >= *began + PERIOD);
         let (_, offered) = period.get_or_insert((now, 0));
         *offered += 1;
         (*offered <= lines).then(|| over.map_or(0, |(_, offered)| offered.saturating_sub(lines)))
@@ -42,8 +42,8 @@ mod tests {
 
     #[test]
     fn the_first_line_of_a_period_counts_those_left_out_before() {
-        let (ration, start) = (Ration::new(), Instant::now());
-        assert_eq!([(); 4].map(|()| ration.take(2, start)), [Some(0), Some(0), None, None]);
-        assert_eq!([(); 3].map(|()| ration.take(2, start + SPARING_LOG_PERIOD)), [Some(2), Some(0), None]);
+        let (limiter, start) = (LogLimiter::new(), Instant::now());
+        assert_eq!([(); 4].map(|()| limiter.take(2, start)), [Some(0), Some(0), None, None]);
+        assert_eq!([(); 3].map(|()| limiter.take(2, start + PERIOD)), [Some(2), Some(0), None]);
     }
 }

@@ -4,13 +4,14 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use moorline_cluster::{Cluster, Group, SaltSeed};
+use moorline_metadata::SaltSeed;
 use moorline_model::{GroupId, NodeId};
+use moorline_node::{Cluster, Group};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Semaphore, watch};
 
-use crate::Config;
 use crate::clients::Clients;
+use crate::config::Config;
 use crate::connection::TransactionMemory;
 use crate::coordination::Liaison;
 use crate::directory::Directory;

@@ -6,9 +6,8 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use moorline_amqp::{Error, LinkId};
-use moorline_cluster::Pod;
 use moorline_model::admin::ConnectionView;
-use moorline_model::{GroupId, NodeId, QueueId};
+use moorline_model::{GroupId, NodeId, Pod, QueueId};
 use moorline_queue::{ConsumerId, Event, Seq, StreamId};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;

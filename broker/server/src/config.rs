@@ -3,8 +3,8 @@ use std::path::PathBuf;
 
 use moorline_model::{ClusterVersion, NodeId};
 
-use crate::Budgets;
 use crate::limits::MIN_PEER_SECRET_BYTES;
+use crate::memory::Budgets;
 
 /// Who gets in while there is no ClientProfile. Once there has been one, only profiles do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use moorline_amqp::Error;
-use moorline_cluster::{TopologyCommand, unix_ms};
+use moorline_metadata::TopologyCommand;
 use moorline_model::admin::{Applied, Changes, Refusal, RefusalReason, Removal};
 use moorline_model::{ClusterVersion, Kind, Manager, Resource, ResourceKey, Spec};
+use moorline_runtime::unix_ms;
 use serde::{Deserialize, Serialize};
 
 use crate::broker::Broker;
-use crate::refusal::storage_failed;
+use crate::refusal::{invalid, storage_failed};
 use crate::registry::{Call, Registry, start_collecting};
 
 #[derive(Serialize, Deserialize)]

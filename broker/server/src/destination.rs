@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use moorline_amqp::Error;
-use moorline_cluster::{TopicRecord, is_memory};
-use moorline_model::QueueId;
+use moorline_metadata::TopicRecord;
+use moorline_model::{QueueId, is_memory};
 use moorline_routing::{Address, AddressKind, Form, Pattern, own_queue_name, validate_topic};
 
 use crate::access::{Need, Profile};

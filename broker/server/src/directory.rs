@@ -3,9 +3,9 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use moorline_cluster::{QueueKey, QueueName, QueueRecord, TopicRecord, is_memory};
+use moorline_metadata::{QueueKey, QueueName, QueueRecord, TopicRecord};
 use moorline_model::admin::Quotas;
-use moorline_model::{BUILT_IN_TOPICS, QueueId};
+use moorline_model::{BUILT_IN_TOPICS, QueueId, is_memory};
 use moorline_queue::StreamId;
 use moorline_routing::{Filter, SubscriptionIndex, Subscriptions, TEMPORARY_TOPIC_PREFIX, own_queue_name};
 use rustc_hash::FxHashMap;

@@ -42,7 +42,6 @@ mod refusal;
 mod registry;
 mod route;
 mod server;
-mod sparingly;
 mod tls;
 
 pub use config::{Admission, Config, TlsFiles};

@@ -204,9 +204,6 @@ pub(crate) const PEER_LOBBY_BYTES: usize = 2 << 20;
 pub(crate) const PEER_KEEP_ALIVE: Duration = Duration::from_secs(2);
 pub(crate) const PEER_SILENCE: Duration = Duration::from_secs(10);
 
-/// The period in which lines that strangers can provoke are rationed.
-pub(crate) const SPARING_LOG_PERIOD: Duration = Duration::from_secs(10);
-
 /// A connection's links to `/management`, of which a client needs two.
 pub const MAX_MANAGEMENT_LINKS: usize = 16;
 
@@ -252,10 +249,6 @@ pub(crate) const MAJORITY_RETRY: Duration = Duration::from_millis(5);
 
 /// How much of the queues' metrics is made at a time, and so what a scraper that does not read can hold.
 pub(crate) const SAMPLES_PER_PIECE: usize = 16;
-
-/// How much goes on a line at once.
-pub(crate) const LINE_BATCH_MESSAGES: usize = 256;
-pub(crate) const LINE_PIECE_BYTES: usize = 256 << 10;
 
 /// For how long a measurement of a namespace's bytes lets messages in, and for how long it turns them away.
 pub(crate) const QUOTA_SHARE_AGE: Duration = Duration::from_secs(1);

@@ -7,15 +7,15 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
+use moorline_runtime::log_ratelimited;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout_at;
 
-use crate::ServerError;
 use crate::limits::{ACCEPT_BACKLOG, ACCEPT_RETRY, GREETING_BYTES, LOGIN_TIMEOUT, TLS_GREETING_BYTES};
 use crate::memory::{Lobby, Seat};
-use crate::sparingly::sparingly;
+use crate::server::ServerError;
 use crate::tls::Tls;
 
 pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
@@ -86,7 +86,7 @@ impl Port {
             let (stream, peer) = match self.listener.accept().await {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    sparingly!(1, warn, %error, "cannot accept a connection");
+                    log_ratelimited!(1, warn, %error, "cannot accept a connection");
                     tokio::time::sleep(ACCEPT_RETRY).await;
                     continue;
                 }
@@ -127,7 +127,9 @@ async fn secure(socket: Metered, arrival: Arrival) -> Option<(Box<dyn Socket>, A
         Ok((socket, common_name)) => return Some((Box::new(socket), Arrival { common_name, ..arrival })),
         // A probe that only connects.
         Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {}
-        Err(error) => sparingly!(20, info, peer = %arrival.peer, error = ?error.to_string(), "a TLS handshake failed"),
+        Err(error) => {
+            log_ratelimited!(20, info, peer = %arrival.peer, error = ?error.to_string(), "a TLS handshake failed")
+        }
     }
     None
 }

@@ -8,11 +8,13 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use crate::broker::Broker;
+use crate::config::{Admission, Config};
+use crate::connection;
 use crate::http::{self, Readiness, Tokens};
 use crate::listen::{Port, Security};
 use crate::memory::{Lobby, watch_backlog};
+use crate::server::ServerError;
 use crate::tls::Tls;
-use crate::{Admission, Config, ServerError, connection};
 
 /// Where the broker listens, with any port 0 filled in.
 #[derive(Clone, Copy, Debug)]

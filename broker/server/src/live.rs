@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use moorline_amqp::Error;
-use moorline_cluster::{QueueName, QueueRecord, is_memory, memory_home, unix_ms};
+use moorline_metadata::{QueueName, QueueRecord};
 use moorline_model::admin::{DeadLetterQueueLive, DeadLetterTarget, Live, LiveReport, QueueKind, QueueLive, QueueView};
 use moorline_model::membership::ClusterView;
-use moorline_model::{DEAD_MESSAGE_QUEUE, GroupId, QueueId, Spec};
+use moorline_model::{DEAD_MESSAGE_QUEUE, GroupId, QueueId, Spec, is_memory, memory_home};
 use moorline_queue::Depth;
 use moorline_routing::TEMPORARY_TOPIC_PREFIX;
+use moorline_runtime::unix_ms;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::broker::Broker;

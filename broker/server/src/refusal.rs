@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use moorline_amqp::{Error, condition};
-use moorline_cluster::ClusterError;
+use moorline_node::ClusterError;
 
 const NO_COORDINATOR: &str = "no-coordinator";
 

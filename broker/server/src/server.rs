@@ -4,17 +4,18 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use moorline_cluster::{Cluster, ClusterError, Settings};
 use moorline_log::{FileDisk, Log};
 use moorline_model::admin::{Applied, Changes, LiveReport};
 use moorline_model::{Manager, Resource};
+use moorline_node::{Cluster, ClusterError, Settings};
 use tokio::task::JoinSet;
 
 use crate::broker::Broker;
+use crate::config::Config;
 use crate::limits::SHUTDOWN_GRACE;
 use crate::listeners::{Addresses, Listeners};
 use crate::refusal::is_unavailable;
-use crate::{Config, live, peers};
+use crate::{live, peers};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -61,7 +62,7 @@ impl Server {
 
         let (folder, log_config) = (config.data_dir.clone(), config.budgets.log_config());
         let open = move |disk| Log::open(disk, log_config.clone());
-        let log = moorline_cluster::open_log(&settings, move || FileDisk::open(&folder), open).await?;
+        let log = moorline_node::open_log(&settings, move || FileDisk::open(&folder), open).await?;
         let broker = Arc::new(Broker::new(Cluster::start(log, settings).await?, &config));
         broker.start_coordination().await;
         tokio::select! {

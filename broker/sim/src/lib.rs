@@ -9,19 +9,15 @@
 //! Each pod has a runtime of its own, so that a crash drops it and a pause leaves it unpolled. The world advances all
 //! of them one tick at a time. `docs/simulation.md` says what is tried and what is checked.
 
+#![cfg(test)]
 #![allow(unexpected_cfgs, reason = "tests/simulate sets tokio_unstable")]
 
-mod auditor;
-mod checkers;
-mod consumer;
-mod history;
-pub(crate) mod hooks;
+mod groups;
+mod hooks;
 mod nemesis;
 mod network;
 mod pod;
-mod producer;
-mod queues;
-mod redriver;
+
 mod replicas;
 mod scenario;
 mod tests;

@@ -3,11 +3,11 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::checkers::Verdict;
-use super::history::Slowness;
-use super::producer::LONGEST_PAUSE;
 use super::world::{Doom, MOST_PODS, World};
 use super::{Node, one_in, up_to};
+use crate::groups::checkers::Verdict;
+use crate::groups::history::Slowness;
+use crate::groups::producer::LONGEST_PAUSE;
 
 const BETWEEN_FAULTS: Duration = Duration::from_millis(3000);
 const LONGEST_FAULT: Duration = Duration::from_secs(6);

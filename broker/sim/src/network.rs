@@ -10,13 +10,13 @@ use std::time::Duration;
 use bytes::{Buf, BytesMut};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use moorline_replication::{Network, Pipe};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
 use super::{Node, up_to};
-use crate::{Network, Pipe};
 
 /// How much a writer may be ahead of its reader.
 const WINDOW_BYTES: usize = 16 << 10;

@@ -8,22 +8,24 @@ use std::time::Duration;
 
 use moorline_log::{Config, Disk, Log, Salvage, SimulatedDisk, Stepper};
 use moorline_model::{ClusterVersion, NodeId};
+use moorline_node::{Cluster, ClusterError, Settings, open_log};
+use moorline_replication::LogSizes;
+use moorline_runtime::simulation::set_wall_clock;
 use parking_lot::Mutex;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::{advance, interval, sleep};
 
-use super::consumer::consume;
-use super::history::History;
-use super::hooks::{EPOCH_UNIX_MS, set_wall_clock};
+use super::hooks::EPOCH_UNIX_MS;
 use super::network::{Wires, address};
-use super::producer::produce;
-use super::queues::{LANES, Site, await_queues, forward_dead_letters};
-use super::redriver::redrive;
 use super::upgrade::OLD_VERSION;
 use super::{Node, up_to};
-use crate::{Cluster, ClusterError, Settings, open_log};
+use crate::groups::consumer::consume;
+use crate::groups::history::History;
+use crate::groups::producer::produce;
+use crate::groups::queues::{LANES, Site, await_queues, forward_dead_letters};
+use crate::groups::redriver::redrive;
 
 const USUAL_SYNC: Duration = Duration::from_millis(6);
 const CLOCK_SKEW: Duration = Duration::from_secs(3);
@@ -38,8 +40,7 @@ pub struct Surroundings {
     pub history: Arc<Mutex<History>>,
     pub producing: watch::Sender<bool>,
     pub log: Config,
-    pub snapshot_after_bytes: u64,
-    pub retained_log_bytes: u64,
+    pub log_sizes: LogSizes,
 }
 
 pub struct Pod {
@@ -98,8 +99,7 @@ impl Pod {
             peers: (0..size.max(self.node + 1)).map(address).collect(),
             network: Some(surroundings.wires.listen(self.node)),
             max_version: if self.held { OLD_VERSION } else { ClusterVersion::NEWEST },
-            snapshot_after_bytes: surroundings.snapshot_after_bytes,
-            retained_log_bytes: surroundings.retained_log_bytes,
+            log_sizes: surroundings.log_sizes,
             ..Settings::default()
         };
         let (runtime, inside) =

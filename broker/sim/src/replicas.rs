@@ -2,13 +2,12 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use moorline_model::{ClusterVersion, EntryIndex, QueueId};
+use moorline_model::{ClusterVersion, EntryIndex, QueueId, TOPOLOGY_GROUP};
 use moorline_queue::{Command, GroupState, Head, QueueSettings};
+use moorline_replication::{Member, Payload, Term, decode, encode};
 
-use super::history::History;
 use super::pod::Pod;
-use crate::host::TOPOLOGY_GROUP;
-use crate::raft::{Member, Payload, Term, decode, encode};
+use crate::groups::history::History;
 
 /// A pod runs only within its tick, so between ticks no entry is half applied.
 pub fn sample(pod: &Pod, history: &mut History) {

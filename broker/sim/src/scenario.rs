@@ -6,14 +6,16 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
 
 use moorline_model::DeadLetterStrategy;
+use moorline_runtime::Bug;
+use moorline_runtime::simulation::BUG;
 
-use super::auditor::{audit, await_drained};
-use super::checkers::{Verdict, check_at_end, check_so_far};
 use super::nemesis::{Fault, Nemesis};
 use super::pod::Pod;
-use super::queues::{LANES, Site};
 use super::world::World;
 use super::{hooks, replicas, upgrade};
+use crate::groups::auditor::{audit, await_drained};
+use crate::groups::checkers::{Verdict, check_at_end, check_so_far};
+use crate::groups::queues::{LANES, Site};
 
 /// Each of these seeds has every fault once, with another number of pods to begin with.
 pub const QUICK_SEEDS: Range<u64> = 0..3;
@@ -77,7 +79,7 @@ impl Scenario {
     pub fn run(&self) -> Outcome {
         fastrand::seed(self.seed);
         drop(hooks::take_panic());
-        hooks::FORGE_ACKNOWLEDGEMENTS.set(false);
+        BUG.set(None);
         hooks::DROP_DEAD_LETTERS.set(false);
         let mut world = World::new(self.size);
         world.surroundings.history.lock().strategy = self.strategy;
@@ -108,7 +110,7 @@ impl Scenario {
         }
         match self.sabotage {
             Some(Sabotage::SyncsStoreNothing) => world.pods.iter_mut().for_each(Pod::ignore_syncs),
-            Some(Sabotage::NoMajorityWait) => hooks::FORGE_ACKNOWLEDGEMENTS.set(true),
+            Some(Sabotage::NoMajorityWait) => BUG.set(Some(Bug::NoMajorityWait)),
             Some(Sabotage::OneReplicaDiverges) => {
                 world.await_rest()?;
                 replicas::make_diverge(&world.pods[0]);

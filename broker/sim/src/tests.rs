@@ -3,18 +3,19 @@ use std::ops::Range;
 use std::time::Duration;
 
 use moorline_model::{ClusterVersion, DeadLetterStrategy};
+use moorline_node::limits::VERSION_RISE_DELAY;
+use moorline_replication::limits::RETURN_LEADERSHIP_AFTER;
 use parking_lot::Mutex;
 use tracing_subscriber::EnvFilter;
 use tracing_subscriber::fmt::format::Writer;
 
-use super::checkers::{Verdict, check_so_far};
 use super::nemesis::{Fault, slow_all_disks};
-use super::queues::LANES;
 use super::scenario::{Outcome, QUICK_SEEDS, Sabotage, Scenario};
 use super::upgrade::OLD_VERSION;
 use super::world::World;
 use super::{hooks, upgrade};
-use crate::limits::{RETURN_LEADERSHIP_AFTER, VERSION_RISE_DELAY};
+use crate::groups::checkers::{Verdict, check_so_far};
+use crate::groups::queues::LANES;
 
 /// `MOORLINE_SEEDS` is a range, or one seed to replay with what the pods log.
 #[test]
@@ -49,7 +50,8 @@ fn run_all(seeds: Range<u64>) -> Vec<(u64, Outcome)> {
 }
 
 fn replay(seed: u64) -> (u64, Outcome) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| "moorline_cluster=info,moorline_log=info".into());
+    let filter = EnvFilter::try_from_default_env()
+        .unwrap_or_else(|_| "moorline_node=info,moorline_replication=info,moorline_log=info".into());
     let place: fn(&mut Writer) -> std::fmt::Result = |out| out.write_str(&hooks::place());
     let subscriber = tracing_subscriber::fmt().with_env_filter(filter).with_timer(place).with_ansi(false).finish();
     tracing::subscriber::with_default(subscriber, || run(seed))

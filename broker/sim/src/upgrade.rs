@@ -1,12 +1,13 @@
 //! A roll from the version before the newest. A pod that is held at that version stands in for one of the last release.
 
 use moorline_model::ClusterVersion;
+use moorline_replication::Member;
 
-use super::checkers::Verdict;
-use super::history::Stored;
 use super::pod::Pod;
-use super::queues::is_coordinator;
 use super::world::World;
+use crate::groups::checkers::Verdict;
+use crate::groups::history::Stored;
+use crate::groups::queues::is_coordinator;
 
 pub const OLD_VERSION: ClusterVersion = ClusterVersion(ClusterVersion::NEWEST.0 - 1);
 
@@ -40,7 +41,7 @@ pub fn finish(world: &mut World) -> Verdict {
     let newest = ClusterVersion::NEWEST;
     let has_risen = |pod: &Pod| {
         let risen = pod.with_cluster(|cluster| {
-            let stored_as = |member: &std::sync::Arc<crate::raft::Member>| member.machine.capture().0[0];
+            let stored_as = |member: &std::sync::Arc<Member>| member.machine.capture().0[0];
             cluster.view().version == newest && cluster.members().iter().all(|member| stored_as(member) == newest.0)
         });
         risen == Some(true)

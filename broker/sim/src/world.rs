@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use moorline_log::Config;
 use moorline_model::membership::{ClusterView, GroupView};
+use moorline_replication::LogSizes;
+use moorline_replication::limits::RETURN_LEADERSHIP_AFTER;
 use tokio::sync::watch;
 
-use super::checkers::Verdict;
-use super::history::Isolation;
 use super::network::{Wires, address};
 use super::pod::{Pod, Surroundings};
-use super::queues::is_coordinator;
 use super::{Node, hooks, one_in, replicas, up_to, upgrade};
-use crate::limits::RETURN_LEADERSHIP_AFTER;
+use crate::groups::checkers::Verdict;
+use crate::groups::history::Isolation;
+use crate::groups::queues::is_coordinator;
 
 pub const MOST_PODS: u32 = 5;
 const TICK: Duration = Duration::from_millis(4);
@@ -58,8 +59,10 @@ impl World {
             history: Arc::default(),
             producing: watch::Sender::new(true),
             log: Config { segment_bytes: kibibytes([8, 32, 128]), cache_bytes: kibibytes([0, 16, 1024]) as usize },
-            snapshot_after_bytes: kibibytes([2, 16, 1024]),
-            retained_log_bytes: kibibytes([0, 16, 1024]),
+            log_sizes: LogSizes {
+                snapshot_after_bytes: kibibytes([2, 16, 1024]),
+                retained_log_bytes: kibibytes([0, 16, 1024]),
+            },
         };
         Self {
             now: Duration::ZERO,

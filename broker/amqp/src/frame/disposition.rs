@@ -4,6 +4,7 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use super::{Fields, Frame, HEAD_BYTES, control};
 use crate::kind::Kind;
+use crate::transaction::{read_transaction_id, write_transaction_id};
 use crate::value::Usual;
 use crate::value::write::Write;
 use crate::{Encoded, Error, Outcome, Role, TransactionId, Value, condition};
@@ -74,7 +75,7 @@ impl Disposition {
         let settled = fields.flag("settled");
         let (transaction, outcome) = match fields.composite("state") {
             Ok(Some(mut state)) if state.kind == Kind::TransactionalState => {
-                (Some(TransactionId::read(&mut state)?), read_outcome(&mut state, "outcome"))
+                (Some(read_transaction_id(&mut state)?), read_outcome(&mut state, "outcome"))
             }
             state => (None, state.and_then(|state| outcome_of(state, &fields, "state"))),
         };
@@ -92,10 +93,12 @@ impl Disposition {
             match state {
                 State::Final(outcome) => write_outcome(out, outcome, max_frame_bytes),
                 State::Provisional(transaction, outcome) => out.composite(Kind::TransactionalState, 2, |out| {
-                    transaction.write(out);
+                    write_transaction_id(transaction, out);
                     write_outcome(out, outcome, max_frame_bytes - TRANSACTIONAL_STATE_BYTES);
                 }),
-                State::Declared(transaction) => out.composite(Kind::Declared, 1, |out| transaction.write(out)),
+                State::Declared(transaction) => {
+                    out.composite(Kind::Declared, 1, |out| write_transaction_id(transaction, out))
+                }
             }
         });
     }

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use moorline_client::progress::{self, ProgressBar};
 use moorline_client::{Exit, Format, output};
-use moorline_cluster::limits::MAX_NODES;
-use moorline_cluster::repair::report::Report;
-use moorline_cluster::repair::{self, Outcome, RepairError, Stage};
+use moorline_node::limits::MAX_NODES;
+use moorline_node::repair::report::Report;
+use moorline_node::repair::{self, Outcome, RepairError, Stage};
 use moorline_model::NodeId;
 use serde_json::json;
 

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use moorline_client::Table;
 use moorline_client::output::line;
-use moorline_cluster::repair::report::{Damage, Gap, Loss, Queue, Report};
+use moorline_node::repair::report::{Damage, Gap, Loss, Queue, Report};
 
 /// JSON has them all.
 const SHOWN_IDS: usize = 20;

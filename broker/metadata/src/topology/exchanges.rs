@@ -4,14 +4,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub use moorline_model::ExchangeKind;
-use moorline_model::{ClusterVersion, ExchangeSpec, HashInput, Policy, Subscription};
+use moorline_model::{ClusterVersion, ExchangeSpec, HashInput, Policy, Subscription, is_memory};
 use moorline_queue::StreamId;
 use moorline_routing::rabbitmq;
 use serde::{Deserialize, Serialize};
 
 use super::{Creation, Holder, QueueKey, QueueName, QueueRecord, TopicKey, TopicRecord, Topology};
-use crate::is_memory;
+pub use moorline_model::ExchangeKind;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]

@@ -1,6 +1,8 @@
 use moorline_model::admin::Lack;
 use moorline_model::{ExchangeSpec, Manager, QueueSpec, TopicSpec};
 
+use super::exchanges::{Exchange, ExchangeBinding};
+use super::record::{QueueKey, QueueName, TopicRecord};
 use super::*;
 
 const NAMESPACE: &str = "shop";

@@ -30,15 +30,15 @@ use std::{fmt, mem};
 
 use moorline_model::admin::{Changes, Quotas, Refusal};
 use moorline_model::{
-    ClusterVersion, GroupId, Kind, NodeId, ProfileSpec, QueueId, Resource, ResourceKey, Spec, Subscription,
+    ClusterVersion, GroupId, Kind, NodeId, Pod, ProfileSpec, QueueId, Resource, ResourceKey, Spec, Subscription,
 };
 use serde::{Deserialize, Serialize};
 
 pub use self::declare::queue_key;
 pub use self::exchanges::{Exchange, ExchangeBinding, ExchangeKind, Managed};
 use self::placement::Home;
-pub(crate) use self::placement::{DataGroup, Placement, Seat};
-pub use self::placement::{PlacementCommand, Pod};
+
+pub use self::placement::{DataGroup, Placement, PlacementCommand, Replica};
 pub use self::record::{
     Creation, Declaration, Ending, Holder, Lifetime, QueueKey, QueueName, QueueRecord, Source, TopicRecord,
 };
@@ -160,7 +160,7 @@ pub enum Update {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Topology {
+pub struct Topology {
     pub cluster_id: Option<u64>,
     /// Counts the commands applied.
     pub version: u64,

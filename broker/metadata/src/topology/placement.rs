@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use moorline_model::{GroupId, NodeId, Policy};
+use moorline_model::{GroupId, NodeId, Pod, Policy};
 use serde::{Deserialize, Serialize};
 
 use crate::limits::{DEFAULT_MEMBERS, TOPOLOGY_VOTERS};
@@ -15,7 +15,7 @@ pub enum PlacementCommand {
     Resize {
         size: u32,
     },
-    /// The group's leader has taken the leaving seats out. Passed over if the seats have changed since.
+    /// The group's leader has taken the leaving replicas out. Passed over if the replicas have changed since.
     Vacate {
         group: GroupId,
         revision: u64,
@@ -26,22 +26,10 @@ pub enum PlacementCommand {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Pod {
-    #[serde(default)]
-    pub node: NodeId,
-    /// Random, and lives on the volume.
-    pub raft_id: u64,
-    pub name: String,
-    /// Random for each run.
-    #[serde(default)]
-    pub boot: u64,
-}
-
 /// There is at most one group for each pod and member count, so an idle queue costs no heartbeat.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Placement {
+pub struct Placement {
     /// In order of node.
     pub pods: Vec<Pod>,
     /// Nodes from this number on are to leave.
@@ -58,18 +46,19 @@ pub(crate) struct Placement {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct DataGroup {
+pub struct DataGroup {
     /// How many members it grows to as pods arrive.
     members: u8,
     /// Where its members begin, on the ring of pods.
     slot: u32,
     /// The first is the one that should lead.
-    pub seats: Vec<Seat>,
+    #[serde(rename = "seats")]
+    pub replicas: Vec<Replica>,
     /// The members that it began with.
     pub founders: BTreeSet<u64>,
-    /// The placement's revision when the seats last changed.
+    /// The placement's revision when the replicas last changed.
     pub revision: u64,
-    /// Every seat's volume is gone, or a majority of them and all its queues.
+    /// Every replica's volume is gone, or a majority of them and all its queues.
     pub lost: bool,
     /// The volumes that held it when it was lost. Should one turn up again, it must not be cleared.
     last_held_by: Vec<u64>,
@@ -77,7 +66,7 @@ pub(crate) struct DataGroup {
 
 /// A pod's membership of a group. A pod that leaves drops its copy, so it comes back under another id.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Seat {
+pub struct Replica {
     pub id: u64,
     /// The pod's Raft id.
     pub pod: u64,
@@ -102,15 +91,16 @@ impl Home {
 impl Placement {
     pub fn apply(&mut self, command: PlacementCommand) {
         self.revision += 1;
-        let roster = |of: &Self| of.pods.iter().map(|pod| (pod.raft_id, of.is_leaving(pod.node))).collect::<Vec<_>>();
-        let before = roster(self);
+        let standings =
+            |of: &Self| of.pods.iter().map(|pod| (pod.raft_id, of.is_leaving(pod.node))).collect::<Vec<_>>();
+        let before = standings(self);
         match command {
             PlacementCommand::Admit(pod) => self.admit(pod),
             PlacementCommand::Resize { size } => self.size = Some(size),
             PlacementCommand::Vacate { group, revision } => {
                 if let Some(group) = self.groups.get_mut(position_of(group)).filter(|group| group.revision == revision)
                 {
-                    group.seats.retain(|seat| !seat.leaving);
+                    group.replicas.retain(|replica| !replica.leaving);
                 }
             }
             PlacementCommand::Dismiss { node } => {
@@ -120,7 +110,7 @@ impl Placement {
                 }
             }
         }
-        if roster(self) != before {
+        if standings(self) != before {
             self.pods_revision = self.revision;
         }
         self.seat_all();
@@ -152,8 +142,8 @@ impl Placement {
 
     /// Whether the pod is leaving, and holds no data group any longer.
     pub fn is_spare(&self, pod: &Pod) -> bool {
-        let seated = |group: &DataGroup| group.seats.iter().any(|seat| seat.pod == pod.raft_id);
-        self.is_leaving(pod.node) && !self.groups.iter().any(seated)
+        let has_replica = |group: &DataGroup| group.replicas.iter().any(|replica| replica.pod == pod.raft_id);
+        self.is_leaving(pod.node) && !self.groups.iter().any(has_replica)
     }
 
     /// The pods that vote on the topology. The others only follow it.
@@ -183,7 +173,7 @@ impl Placement {
     }
 
     /// The group for a home that has none yet.
-    pub fn group_for(&mut self, home: &Home) -> GroupId {
+    pub(super) fn group_for(&mut self, home: &Home) -> GroupId {
         // Every member must compute the same, whatever its version, which rules out the standard hashers.
         let hash = home.namespace.bytes().fold(0u32, |hash, byte| hash.wrapping_mul(31).wrapping_add(byte.into()));
         let pods = self.staying().count().max(1) as u64;
@@ -203,14 +193,14 @@ impl Placement {
 
     /// Whether so many of its volumes are gone that it can never have a majority again.
     pub fn is_stranded(&self, group: &DataGroup) -> bool {
-        let gone = group.seats.iter().filter(|seat| self.pod_with_id(seat.pod).is_none()).count();
+        let gone = group.replicas.iter().filter(|replica| self.pod_with_id(replica.pod).is_none()).count();
         gone > 0 && 2 * gone >= group.staying().count()
     }
 
     pub fn give_up(&mut self, id: GroupId) {
         self.revision += 1;
         let group = &mut self.groups[position_of(id)];
-        (group.lost, group.seats, group.revision) = (true, Vec::new(), self.revision);
+        (group.lost, group.replicas, group.revision) = (true, Vec::new(), self.revision);
     }
 
     /// For a repair: makes this the only pod, and the only member of every group. It has copies of those in `held`.
@@ -230,7 +220,7 @@ impl Placement {
     }
 
     fn admit(&mut self, pod: Pod) {
-        // Format 1 began without seats, and with one pod that held every group.
+        // Format 1 began without replicas, and with one pod that held every group.
         if let [only] = &self.pods[..] {
             let unseated = self.groups.iter_mut().filter(|group| group.founders.is_empty());
             unseated.for_each(|group| group.found(vec![only.raft_id]));
@@ -246,23 +236,27 @@ impl Placement {
     fn seat_all(&mut self) {
         let staying: Vec<_> = self.staying().map(|pod| pod.raft_id).collect();
         for group in self.groups.iter_mut().filter(|group| !group.lost && !staying.is_empty()) {
-            let before = group.seats.clone();
-            group.lost = before.iter().all(|seat| self.pods.iter().all(|pod| pod.raft_id != seat.pod));
-            group.seats.clear();
+            let before = group.replicas.clone();
+            group.lost = before.iter().all(|replica| self.pods.iter().all(|pod| pod.raft_id != replica.pod));
+            group.replicas.clear();
             if group.lost {
-                group.last_held_by = before.iter().map(|seat| seat.pod).collect();
+                group.last_held_by = before.iter().map(|replica| replica.pod).collect();
             } else {
                 let wanted = group.ring(&staying);
-                let seat_of = |&pod: &u64| {
-                    let held = before.iter().find(|seat| seat.pod == pod);
-                    Seat { id: held.map_or(pod.wrapping_add(self.revision), |seat| seat.id), pod, leaving: false }
+                let replica_of = |&pod: &u64| {
+                    let held = before.iter().find(|replica| replica.pod == pod);
+                    Replica {
+                        id: held.map_or(pod.wrapping_add(self.revision), |replica| replica.id),
+                        pod,
+                        leaving: false,
+                    }
                 };
-                let unwanted = before.iter().filter(|seat| !wanted.contains(&seat.pod));
-                group
-                    .seats
-                    .extend(wanted.iter().map(seat_of).chain(unwanted.map(|&seat| Seat { leaving: true, ..seat })));
+                let unwanted = before.iter().filter(|replica| !wanted.contains(&replica.pod));
+                group.replicas.extend(
+                    wanted.iter().map(replica_of).chain(unwanted.map(|&replica| Replica { leaving: true, ..replica })),
+                );
             }
-            if group.seats != before {
+            if group.replicas != before {
                 group.revision = self.revision;
             }
         }
@@ -270,12 +264,12 @@ impl Placement {
 }
 
 impl DataGroup {
-    pub fn staying(&self) -> impl Iterator<Item = &Seat> {
-        self.seats.iter().filter(|seat| !seat.leaving)
+    pub fn staying(&self) -> impl Iterator<Item = &Replica> {
+        self.replicas.iter().filter(|replica| !replica.leaving)
     }
 
-    pub fn seat_of(&self, pod: u64) -> Option<Seat> {
-        self.seats.iter().copied().find(|seat| seat.pod == pod)
+    pub fn replica_of(&self, pod: u64) -> Option<Replica> {
+        self.replicas.iter().copied().find(|replica| replica.pod == pod)
     }
 
     fn ring(&self, pods: &[u64]) -> Vec<u64> {
@@ -284,7 +278,7 @@ impl DataGroup {
     }
 
     fn found(&mut self, pods: Vec<u64>) {
-        self.seats = pods.iter().map(|&pod| Seat { id: pod, pod, leaving: false }).collect();
+        self.replicas = pods.iter().map(|&pod| Replica { id: pod, pod, leaving: false }).collect();
         self.founders = pods.into_iter().collect();
     }
 }

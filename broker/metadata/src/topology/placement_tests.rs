@@ -1,5 +1,7 @@
-use moorline_model::{NodeId, Policy};
+use moorline_model::{NodeId, Pod, Policy};
 
+use super::placement::PlacementCommand;
+use super::record::{Creation, QueueKey, QueueName, QueueRecord};
 use super::*;
 
 /// A pod's Raft id is its node times 1,000, plus the number of its volume.
@@ -22,8 +24,8 @@ fn create(topology: &mut Topology, name: &str, shard: u32, members: u8) -> Arc<Q
     topology.queues[&key].clone()
 }
 
-fn seats(topology: &Topology, group: GroupId) -> Vec<(u64, bool)> {
-    topology.placement.group(group).unwrap().seats.iter().map(|seat| (seat.pod, seat.leaving)).collect()
+fn replicas(topology: &Topology, group: GroupId) -> Vec<(u64, bool)> {
+    topology.placement.group(group).unwrap().replicas.iter().map(|replica| (replica.pod, replica.leaving)).collect()
 }
 
 fn vacate(topology: &mut Topology, group: GroupId) {
@@ -35,8 +37,8 @@ fn vacate(topology: &mut Topology, group: GroupId) {
 fn shards_begin_on_different_pods() {
     let mut topology = cluster_of(3);
     let groups = [0, 1, 2, 3].map(|shard| create(&mut topology, &shard.to_string(), shard, 2).group);
-    assert_eq!(seats(&topology, groups[1]), [(1000, false), (2000, false)]);
-    assert_eq!(seats(&topology, groups[2]), [(2000, false), (0, false)]);
+    assert_eq!(replicas(&topology, groups[1]), [(1000, false), (2000, false)]);
+    assert_eq!(replicas(&topology, groups[2]), [(2000, false), (0, false)]);
     assert_eq!(groups[3], groups[0]);
 }
 
@@ -45,7 +47,7 @@ fn a_group_grows_as_pods_arrive_and_keeps_its_home() {
     let mut topology = cluster_of(1);
     let group = create(&mut topology, "old", 1, 3).group;
     (1..5).for_each(|node| admit(&mut topology, node, 0));
-    assert_eq!(seats(&topology, group), [(0, false), (1000, false), (2000, false)]);
+    assert_eq!(replicas(&topology, group), [(0, false), (1000, false), (2000, false)]);
     assert_eq!(create(&mut topology, "new", 1, 3).group, group);
 }
 
@@ -56,7 +58,7 @@ fn a_pod_is_dismissed_only_once_its_seats_are_vacated_and_returns_under_another_
     let dismiss = TopologyCommand::Place(PlacementCommand::Dismiss { node: NodeId(2) });
     topology.apply(TopologyCommand::Place(PlacementCommand::Resize { size: 2 }));
     topology.apply(dismiss.clone());
-    assert_eq!(seats(&topology, group), [(0, false), (2000, true)]);
+    assert_eq!(replicas(&topology, group), [(0, false), (2000, true)]);
     assert_eq!(topology.placement.pods.len(), 3);
 
     vacate(&mut topology, group);
@@ -67,7 +69,7 @@ fn a_pod_is_dismissed_only_once_its_seats_are_vacated_and_returns_under_another_
 
     let restarted = Pod { node: NodeId(2), raft_id: 2000, name: String::new(), boot: 2 };
     topology.apply(TopologyCommand::Place(PlacementCommand::Admit(restarted)));
-    assert_ne!(topology.placement.group(group).unwrap().seat_of(2000).unwrap().id, 2000);
+    assert_ne!(topology.placement.group(group).unwrap().replica_of(2000).unwrap().id, 2000);
 }
 
 #[test]
@@ -77,7 +79,7 @@ fn a_late_vacate_leaves_newer_seats_alone() {
     let revision = topology.placement.group(group).unwrap().revision;
     admit(&mut topology, 1, 1);
     topology.apply(TopologyCommand::Place(PlacementCommand::Vacate { group, revision }));
-    assert_eq!(seats(&topology, group), [(0, false), (1001, false), (2000, false), (1000, true)]);
+    assert_eq!(replicas(&topology, group), [(0, false), (1001, false), (2000, false), (1000, true)]);
 }
 
 #[test]
@@ -87,7 +89,7 @@ fn a_queue_whose_only_volume_is_lost_is_made_again_under_a_new_id() {
     admit(&mut topology, 1, 1);
     let again = topology.queues[&single.key].clone();
     assert!(topology.placement.group(single.group).unwrap().lost);
-    assert!(again.id != single.id && seats(&topology, again.group) == [(1001, false)]);
+    assert!(again.id != single.id && replicas(&topology, again.group) == [(1001, false)]);
     assert_eq!(topology.queues[&replicated.key], replicated);
 }
 
@@ -106,8 +108,8 @@ fn a_group_that_lost_its_majority_takes_no_new_queue_and_goes_with_its_last() {
     let stuck = create(&mut topology, "stuck", 0, 2);
     admit(&mut topology, 1, 1);
     assert_ne!(create(&mut topology, "new", 0, 2).group, stuck.group);
-    assert_eq!(seats(&topology, stuck.group), [(0, false), (1001, false), (1000, true)]);
+    assert_eq!(replicas(&topology, stuck.group), [(0, false), (1001, false), (1000, true)]);
 
     topology.apply(TopologyCommand::DeleteQueue { key: stuck.key.clone() });
-    assert_eq!(seats(&topology, stuck.group), []);
+    assert_eq!(replicas(&topology, stuck.group), []);
 }

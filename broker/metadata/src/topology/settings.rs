@@ -1,11 +1,10 @@
 //! Fills in what a queue's policy leaves unset.
 
-use moorline_model::{AccessType, DeadLetterStrategy, Paused};
+use moorline_model::{AccessType, DeadLetterStrategy, Paused, is_memory};
 use moorline_queue::{DeadLettering, QueueSettings};
 
 use super::{Holder, QueueRecord};
 use crate::limits::MEMORY_QUEUE_BYTES;
-use crate::{MEMORY_GROUP, is_memory};
 
 /// For a queue. A subscription has none.
 const DEFAULT_DELIVERY_LIMIT: u32 = 20;
@@ -19,7 +18,7 @@ impl QueueRecord {
             Holder::Declared(_) => AccessType::Exclusive,
         };
         let mut limits = policy.limits;
-        if self.group == MEMORY_GROUP {
+        if is_memory(self.group) {
             limits.max_bytes.get_or_insert(MEMORY_QUEUE_BYTES);
         }
         // What fails there has nowhere further to go.

@@ -1,6 +1,7 @@
 use moorline_model::admin::{Lack, Quota, RefusalReason, Removal};
 use moorline_model::{Manager, QueueSpec, TopicEndpointSpec, TopicSpec};
 
+use super::declare::queue_key;
 use super::*;
 
 fn resource(namespace: &str, name: &str, spec: Spec) -> Resource {

@@ -3,6 +3,7 @@ use moorline_model::{
     DEAD_MESSAGE_QUEUE, DeletionPolicy, Limits, Manager, Overflow, Policy, QueueSpec, TopicEndpointSpec, TopicSpec,
 };
 
+use super::record::{Creation, QueueKey, QueueName, QueueRecord};
 use super::*;
 
 fn resource(name: &str, spec: Spec) -> Resource {

@@ -1,14 +1,16 @@
 //! The streams on which dead letters go to their targets' groups.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 
 use moorline_model::GroupId;
-use moorline_queue::{Batch, Event, Refused, Request};
+use moorline_queue::{Batch, Event, Refused};
 use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
+use crate::batch_sender::BatchSender;
+use crate::cluster::Cluster;
+use crate::group::GroupStream;
 use crate::limits::LETTER_LANE_BYTES;
-use crate::{Cluster, Stream};
 
 pub(super) struct Lanes<'a> {
     cluster: &'a Cluster,
@@ -16,16 +18,15 @@ pub(super) struct Lanes<'a> {
 }
 
 struct Lane {
-    stream: Stream,
-    next_sequence: u64,
-    flights: watch::Sender<Flights>,
+    stream: GroupStream,
+
+    in_flight: watch::Sender<InFlight>,
 }
 
 /// The batches that the group has yet to answer, oldest first.
 #[derive(Default)]
-struct Flights {
-    waiting: VecDeque<(usize, oneshot::Sender<Vec<Refused>>)>,
-    bytes: usize,
+struct InFlight {
+    batches: BatchSender<oneshot::Sender<Vec<Refused>>>,
     /// The group no longer knows the stream's sequence, so it takes a new stream.
     broken: bool,
 }
@@ -37,46 +38,41 @@ impl<'a> Lanes<'a> {
 
     /// If the group is behind with what it has been sent, something that ends when it has caught up.
     pub fn congestion(&self, group: GroupId) -> Option<impl Future<Output = ()> + use<>> {
-        let has_room = |flights: &Flights| flights.bytes < LETTER_LANE_BYTES;
-        let mut flights = self.open.lock().get(&group)?.flights.subscribe();
-        let congested = !has_room(&flights.borrow());
-        congested.then_some(async move { drop(flights.wait_for(has_room).await) })
+        let has_room = |in_flight: &InFlight| in_flight.batches.unanswered_bytes() < LETTER_LANE_BYTES;
+        let mut in_flight = self.open.lock().get(&group)?.in_flight.subscribe();
+        let congested = !has_room(&in_flight.borrow());
+        congested.then_some(async move { drop(in_flight.wait_for(has_room).await) })
     }
 
     /// Numbers the batch and sends it. The answer fails if the batch was not stored and should be sent again.
-    pub fn send(&self, group: GroupId, mut batch: Batch) -> oneshot::Receiver<Vec<Refused>> {
+    pub fn send(&self, group: GroupId, batch: Batch) -> oneshot::Receiver<Vec<Refused>> {
         let (answer, answered) = oneshot::channel();
         let mut open = self.open.lock();
-        let usable = open.remove(&group).filter(|lane| !lane.flights.borrow().broken);
-        if let Some(mut lane) = usable.or_else(|| self.connect(group)) {
+        let usable = open.remove(&group).filter(|lane| !lane.in_flight.borrow().broken);
+        if let Some(lane) = usable.or_else(|| self.connect(group)) {
             let bytes = batch.bodies.data().len() + size_of_val(&*batch.routes) + size_of::<Batch>();
-            lane.flights.send_modify(|flights| {
-                flights.waiting.push_back((bytes, answer));
-                flights.bytes += bytes;
-            });
-            batch.sequence = lane.next_sequence;
-            lane.next_sequence += 1;
-            lane.stream.send([Request::Enqueue(batch)]);
+            let mut request = None;
+            lane.in_flight.send_modify(|in_flight| request = Some(in_flight.batches.send(batch, bytes, answer)));
+            lane.stream.send(request);
             open.insert(group, lane);
         }
         answered
     }
 
     fn connect(&self, group: GroupId) -> Option<Lane> {
-        let flights = watch::Sender::<Flights>::default();
-        let shared = flights.clone();
-        let mailbox = move |event| shared.send_modify(|flights| flights.handle(event));
+        let in_flight = watch::Sender::<InFlight>::default();
+        let shared = in_flight.clone();
+        let mailbox = move |event| shared.send_modify(|in_flight| in_flight.handle(event));
         let stream = self.cluster.group(group)?.connect(self.cluster.new_stream(), mailbox);
-        Some(Lane { stream, next_sequence: 0, flights })
+        Some(Lane { stream, in_flight })
     }
 }
 
-impl Flights {
+impl InFlight {
     fn handle(&mut self, event: Event) {
         match event {
             Event::Enqueued { refused, .. } => {
-                if let Some((bytes, answer)) = self.waiting.pop_front() {
-                    self.bytes -= bytes;
+                if let Some((answer, _)) = self.batches.take_answered() {
                     // The pod may have stopped leading the source meanwhile.
                     let _ = answer.send(refused);
                 }

@@ -1,7 +1,7 @@
 //! Forwards dead letters from the outboxes of the groups that this pod leads.
 //!
 //! ```text
-//! source's group ─▶ Letters ─▶ bodies ─▶ Courier ─▶ a batch for each target group ─▶ Forwarded ─▶ source's group
+//! source's group ─▶ Letters ─▶ bodies ─▶ DeadLetterRouter ─▶ a batch for each target group ─▶ Forwarded ─▶ source's group
 //! ```
 //!
 //! Nothing here is stored. A target passes over the letters that it already has, so after any fault they are simply
@@ -23,8 +23,9 @@ use tokio::sync::{Semaphore, mpsc};
 
 use self::lane::Lanes;
 use self::round::{Pace, Round};
+use crate::cluster::Cluster;
+use crate::group::Group;
 use crate::limits::LETTER_READERS;
-use crate::{Cluster, Group};
 
 /// A message that has died, as it was stored.
 #[derive(Debug)]
@@ -37,7 +38,7 @@ pub struct DeadMessage {
 }
 
 #[derive(Debug)]
-pub enum Fate {
+pub enum DeadLetterRoute {
     /// Each queue is named once.
     Send {
         body: Vec<u8>,
@@ -52,10 +53,11 @@ pub enum Fate {
 }
 
 /// Knows where dead letters go, and what they look like there.
-pub trait Courier: Sync {
-    /// The fates of the first messages, or of all. It may wait for what all sources need, and never for long for one
+pub trait DeadLetterRouter: Sync {
+    /// The decided of the first messages, or of all. It may wait for what all sources need, and never for long for one
     /// source's target.
-    fn address(&self, source: QueueId, messages: Vec<DeadMessage>) -> impl Future<Output = Vec<Fate>> + Send;
+    fn address(&self, source: QueueId, messages: Vec<DeadMessage>)
+    -> impl Future<Output = Vec<DeadLetterRoute>> + Send;
 
     /// Hears of the letters that have left their outbox: with a target that took them, and without.
     fn note(&self, source: QueueId, forwarded: u64, dropped: u64);
@@ -63,7 +65,7 @@ pub trait Courier: Sync {
 
 struct Forwarder<'a, C> {
     cluster: &'a Cluster,
-    courier: &'a C,
+    router: &'a C,
     lanes: Lanes<'a>,
     /// Bounds the bodies that are in memory and in no lane yet.
     readers: Semaphore,
@@ -71,9 +73,9 @@ struct Forwarder<'a, C> {
 
 impl Cluster {
     /// Runs until it is dropped.
-    pub async fn forward_dead_letters(&self, courier: &impl Courier) -> Infallible {
+    pub async fn forward_dead_letters(&self, router: &impl DeadLetterRouter) -> Infallible {
         let (lanes, readers) = (Lanes::new(self), Semaphore::new(LETTER_READERS));
-        let forwarder = Forwarder { cluster: self, courier, lanes, readers };
+        let forwarder = Forwarder { cluster: self, router, lanes, readers };
         let (mut versions, mut known, mut served) =
             (self.topology_versions(), BTreeSet::new(), FuturesUnordered::new());
         loop {
@@ -89,7 +91,7 @@ impl Cluster {
     }
 }
 
-impl<C: Courier> Forwarder<'_, C> {
+impl<C: DeadLetterRouter> Forwarder<'_, C> {
     /// Ends if the group does.
     async fn serve(&self, group: Group) -> GroupId {
         let mut leading = group.leading();

@@ -5,13 +5,14 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use moorline_model::{Bodies, BodiesBuilder, EntryIndex, GroupId, QueueId};
+use moorline_model::{BodiesBuilder, GroupId, QueueId, is_memory};
 use moorline_queue::{Batch, Letters, Provenance, Purpose, Refusal, Refused, Route, Terms};
+use moorline_replication::ClusterError;
 use tokio::time::{sleep, timeout};
 
-use super::{Courier, DeadMessage, Fate, Forwarder};
+use super::{DeadLetterRoute, DeadLetterRouter, DeadMessage, Forwarder};
+use crate::group::{BodyReader, Group};
 use crate::limits::{FIRST_LETTER_RETRY, LAST_LETTER_RETRY, LETTER_LANE_TIMEOUT};
-use crate::{ClusterError, Group, is_memory};
 
 /// A refused batch is written to the target's log all the same, so a stuck source tries one letter, and seldom.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +49,7 @@ struct Parcel {
     numbers: Vec<u64>,
 }
 
-impl<C: Courier> Round<'_, C> {
+impl<C: DeadLetterRouter> Round<'_, C> {
     /// Returns the source, the number below which its letters are dealt with, and the pace for the next round.
     pub async fn run(self, pace: Pace) -> (QueueId, u64, Pace) {
         let numbers = || self.offer.letters.iter().flat_map(|letter| letter.numbers.clone());
@@ -65,24 +66,24 @@ impl<C: Courier> Round<'_, C> {
 
     /// Tries the letters below `end`, and returns the first that has to be tried again.
     async fn forward(&self, mut end: u64) -> Result<u64, ClusterError> {
-        let Forwarder { cluster, courier, lanes, readers } = self.forwarder;
+        let Forwarder { cluster, router, lanes, readers } = self.forwarder;
         let Letters { source, patient, .. } = self.offer;
         let reading = readers.acquire().await;
         let (numbers, messages) = self.read(end).await?;
         let mut parcels = BTreeMap::<GroupId, Parcel>::new();
-        let fates = courier.address(source.queue, messages).await;
-        end = numbers.get(fates.len()).copied().unwrap_or(end);
-        for (&number, fate) in numbers.iter().zip(fates) {
-            match fate {
-                Fate::Send { body, priority, targets } => {
+        let decided = router.address(source.queue, messages).await;
+        end = numbers.get(decided.len()).copied().unwrap_or(end);
+        for (&number, route) in numbers.iter().zip(decided) {
+            match route {
+                DeadLetterRoute::Send { body, priority, targets } => {
                     for group in targets.iter().map(|(group, _)| *group).collect::<BTreeSet<_>>() {
                         let queues = targets.iter().filter(|target| target.0 == group).map(|target| target.1);
                         parcels.entry(group).or_default().push(number, &body, priority, queues);
                     }
                 }
-                Fate::Drop => {}
-                Fate::NoTarget if !patient => {}
-                Fate::NoTarget | Fate::Wait => {
+                DeadLetterRoute::Drop => {}
+                DeadLetterRoute::NoTarget if !patient => {}
+                DeadLetterRoute::NoTarget | DeadLetterRoute::Wait => {
                     end = number;
                     break;
                 }
@@ -123,28 +124,21 @@ impl<C: Courier> Round<'_, C> {
             taken.extend(numbers.into_iter().zip(copies).filter(|(_, copies)| *copies > 0).map(|(number, _)| number));
         }
         let (done, forwarded) = (numbers.partition_point(|&number| number < end), taken.range(..end).count());
-        courier.note(source.queue, forwarded as u64, (done - forwarded) as u64);
+        router.note(source.queue, forwarded as u64, (done - forwarded) as u64);
         Ok(end)
     }
 
     /// The letters below `end`, but for those that have been purged meanwhile.
     async fn read(&self, end: u64) -> Result<(Vec<u64>, Vec<DeadMessage>), ClusterError> {
         let (mut numbers, mut messages) = (Vec::new(), Vec::new());
-        let mut held: Option<(EntryIndex, u32, Bodies)> = None;
+        let mut reader = BodyReader::default();
         for letter in &self.offer.letters {
             for (number, ordinal) in (letter.numbers.start..letter.numbers.end.min(end)).zip(letter.ordinal..) {
-                held.take_if(|(entry, first, bodies)| {
-                    *entry != letter.entry || !(*first..*first + bodies.len()).contains(&ordinal)
-                });
-                if held.is_none() {
-                    let found = self.group.bodies(letter.entry, ordinal).await?;
-                    held = found.map(|(first, bodies)| (letter.entry, first, bodies));
-                }
-                let Some((_, first, bodies)) = &held else { continue };
+                let Some(body) = reader.read(self.group, letter.entry, ordinal).await? else { continue };
                 numbers.push(number);
                 messages.push(DeadMessage {
                     // A copy, so that one letter does not keep its whole batch in memory.
-                    body: bodies.get(ordinal - first).to_vec().into(),
+                    body: body.to_vec().into(),
                     reason: letter.reason,
                     unix_ms: letter.unix_ms,
                     annotations: letter.annotations.clone(),

@@ -1,15 +1,19 @@
-//! Asks the leader for a queue's messages and consumers. Each answer is `None` if there is no leader within reach.
+//! What a group tells the admin API and monitoring. What only the leader knows is `None` if there is no leader within reach.
 
 use std::ops::Range;
 
 use moorline_model::QueueId;
 use moorline_model::admin::Dealing;
-use moorline_queue::{ConsumerId, Dispatcher, GroupState, Listing, Lot, Seq, Shelf, StreamId, UnfinishedMove};
+use moorline_model::metrics::Latencies;
+use moorline_queue::{
+    ConsumerId, Depth, Dispatcher, Figures, GroupState, Listing, Lot, Seq, Shelf, StreamId, UnfinishedMove,
+};
+use moorline_replication::limits::CALL_TIMEOUT;
 
 use super::Group;
-use super::core::{Basis, Role};
-use crate::limits::CALL_TIMEOUT;
-use crate::peer::protocol::{Answer, Call};
+use super::role::{Basis, Role};
+use crate::limits::FIGURES_PER_LOCK;
+use crate::protocol::{Answer, Call};
 
 type Consumers = Vec<(StreamId, ConsumerId, Dealing)>;
 
@@ -85,5 +89,26 @@ impl Group {
     async fn ask_leader(&self, call: Call) -> Option<Answer> {
         let Role::Following { leader, .. } = self.0.core.lock().role else { return None };
         self.0.peers.call(leader, call, CALL_TIMEOUT).await.ok()
+    }
+
+    /// The next few queues, in order of id. There are none unless this pod leads, so no two pods report one queue.
+    pub fn figures(&self, after: Option<QueueId>) -> Vec<Figures> {
+        let mut figures = Vec::new();
+        self.0.core.lock().direct(|leading, state| {
+            figures.extend(leading.dispatcher.figures(state, after).take(FIGURES_PER_LOCK));
+        });
+        figures
+    }
+
+    /// From proposing an entry to applying it, while this pod led the group.
+    pub fn commit_latencies(&self) -> Latencies {
+        *self.0.commits.lock()
+    }
+
+    pub(super) fn depth_with_totals(&self, queue: QueueId) -> Option<Depth> {
+        let mut core = self.0.core.lock();
+        let known = core.leading().map(|it| (it.dispatcher.totals_of(queue), it.dispatcher.held_since_unix_ms(queue)));
+        let (totals, held_since_unix_ms) = known.unwrap_or_default();
+        Some(Depth { totals, held_since_unix_ms, ..core.state.depth(queue)? })
     }
 }

@@ -3,19 +3,19 @@
 use std::io;
 use std::sync::Arc;
 
-use moorline_model::NodeId;
+use moorline_model::{NodeId, memory_home};
 use moorline_queue::{Event, Request, StreamId};
+use moorline_replication::limits::RETRY;
+use moorline_replication::{Member, Sender, Term};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::core::Role;
-use super::{Group, memory_home};
-use crate::host::Host;
-use crate::limits::{FRAME_ITEMS, LINK_PING, LINK_SILENCE, RETRY, SURVEY_PERIOD};
-use crate::peer::Sender;
-use crate::peer::protocol::Service;
-use crate::raft::{Member, Term};
+use super::Group;
+use super::role::Role;
+use crate::limits::{FRAME_ITEMS, LINK_PING, LINK_SILENCE, REPORT_PERIOD};
+use crate::pod_state::PodState;
+use crate::protocol::Service;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Item {
@@ -33,87 +33,86 @@ pub(super) struct Upward {
 
 pub(super) type Downward = Vec<(StreamId, Event)>;
 
-impl Group {
-    /// Keeps a link to the leader of a data group, for as long as that is another pod.
-    pub(crate) async fn follow_leader(&self, host: &Host) {
-        let mut failures = 0;
-        loop {
-            let member = self.member();
-            let known = member.as_ref().and_then(|member| member.leader());
-            let attempt = async {
-                if let Some(node) = self.likely_leader(host, known, failures) {
-                    drop(self.attend(host, node).await);
-                    self.stop_following();
-                }
-                let settled = known.is_some() && failures == 0 && *self.0.leading.borrow();
-                sleep(if settled { SURVEY_PERIOD } else { RETRY }).await;
-            };
-            failures = tokio::select! {
-                biased;
-                () = leader_changed(member, known) => 0,
-                () = attempt => if *self.0.leading.borrow() { 0 } else { failures + 1 },
-            };
-            self.stop_following();
-        }
-    }
-
-    /// Keeps a link to another pod's memory group, and stands in for it while there is none.
-    pub(crate) async fn follow_home(&self, host: &Host) {
-        let home = memory_home(self.id()).expect("only a memory group has a home");
-        loop {
-            drop(self.attend(host, home).await);
-            self.stand_in();
-            drop(host.published.subscribe().wait_for(|published| published.placement.pod(home).is_some()).await);
-            let mut published = host.published.subscribe();
-            drop(timeout(SURVEY_PERIOD, published.changed()).await);
-        }
-    }
-
-    /// What this pod's own member says, then what the other pods say, then each seat in turn.
-    fn likely_leader(&self, host: &Host, known: Option<Term>, failures: usize) -> Option<NodeId> {
-        let (own, placement) = (host.peers.own.node, host.published().placement);
-        let elected = known.and_then(|term| host.peers.node_of(term.node_id));
-        if elected == Some(own) {
-            return None;
-        }
-        let reported = || host.survey.leader_of(self.id()).map(|(node, _)| node);
-        let seats = placement.group(self.id())?.seats.iter().filter_map(|seat| placement.pod_with_id(seat.pod));
-        let others: Vec<_> = seats.map(|pod| pod.node).filter(|&node| node != own).collect();
-        let in_turn = others.get(failures / 2 % others.len().max(1)).copied();
-        if failures.is_multiple_of(2) { elected.or_else(reported).or(in_turn) } else { in_turn }
-    }
-
-    /// Returns once the link breaks, or this pod has taken another role.
-    async fn attend(&self, host: &Host, leader: NodeId) -> io::Result<()> {
-        let (mut sender, mut receiver) = host.peers.dial(leader, Service::Streams { group: self.id() }).await?.split();
-        if !receiver.recv_unless_silent::<bool>(LINK_SILENCE).await? {
-            return Ok(());
-        }
-        let (uplink, items) = mpsc::unbounded_channel();
-        self.0.core.lock().follow(leader, uplink);
-        let frame = |items| Upward { topology_version: host.published().version, items };
-        let listen = async {
-            loop {
-                let events: Downward = receiver.recv_unless_silent(LINK_SILENCE).await?;
-                let mut core = self.0.core.lock();
-                if !matches!(core.role, Role::Following { .. }) {
-                    return Ok(());
-                }
-                events.into_iter().for_each(|(id, event)| core.deliver(id, event));
+/// Keeps a link to the leader of a data group, for as long as that is another pod.
+pub(crate) async fn follow_leader(group: &Group, pod: &PodState) {
+    let mut failures = 0;
+    loop {
+        let member = group.member();
+        let known = member.as_ref().and_then(|member| member.leader());
+        let attempt = async {
+            if let Some(node) = likely_leader(&group, pod, known, failures) {
+                drop(stream_to(&group, pod, node).await);
+                stop_following(&group);
             }
+            let settled = known.is_some() && failures == 0 && *group.0.leading.borrow();
+            sleep(if settled { REPORT_PERIOD } else { RETRY }).await;
         };
-        tokio::select! {
+        failures = tokio::select! {
             biased;
-            ended = listen => ended,
-            ended = pump(&mut sender, items, frame) => ended,
-        }
+            () = leader_changed(member, known) => 0,
+            () = attempt => if *group.0.leading.borrow() { 0 } else { failures + 1 },
+        };
+        stop_following(&group);
     }
+}
 
-    fn stop_following(&self) {
-        let mut core = self.0.core.lock();
-        if matches!(core.role, Role::Following { .. }) {
-            core.resign();
+/// Keeps a link to another pod's memory group, and stands in for it while there is none.
+pub(crate) async fn follow_home(group: &Group, pod: &PodState) {
+    let home = memory_home(group.id()).expect("only a memory group has a home");
+    loop {
+        drop(stream_to(&group, pod, home).await);
+        group.stand_in();
+        drop(pod.published.subscribe().wait_for(|published| published.placement.pod(home).is_some()).await);
+        let mut published = pod.published.subscribe();
+        drop(timeout(REPORT_PERIOD, published.changed()).await);
+    }
+}
+
+/// What this pod's own member says, then what the other pods say, then each replica in turn.
+fn likely_leader(group: &Group, pod: &PodState, known: Option<Term>, failures: usize) -> Option<NodeId> {
+    let (own, placement) = (pod.peers.own.node, pod.published().placement);
+    let elected = known.and_then(|term| pod.peers.node_of(term.node_id));
+    if elected == Some(own) {
+        return None;
+    }
+    let reported = || pod.peer_status.leader_of(group.id()).map(|(node, _)| node);
+    let replicas =
+        placement.group(group.id())?.replicas.iter().filter_map(|replica| placement.pod_with_id(replica.pod));
+    let others: Vec<_> = replicas.map(|pod| pod.node).filter(|&node| node != own).collect();
+    let in_turn = others.get(failures / 2 % others.len().max(1)).copied();
+    if failures.is_multiple_of(2) { elected.or_else(reported).or(in_turn) } else { in_turn }
+}
+
+/// Returns once the link breaks, or this pod has taken another role.
+async fn stream_to(group: &Group, pod: &PodState, leader: NodeId) -> io::Result<()> {
+    let (mut sender, mut receiver) = pod.peers.dial(leader, Service::Streams { group: group.id() }).await?.split();
+    if !receiver.recv_unless_silent::<bool>(LINK_SILENCE).await? {
+        return Ok(());
+    }
+    let (to_leader, items) = mpsc::unbounded_channel();
+    group.0.core.lock().follow(leader, to_leader);
+    let frame = |items| Upward { topology_version: pod.published().version, items };
+    let listen = async {
+        loop {
+            let events: Downward = receiver.recv_unless_silent(LINK_SILENCE).await?;
+            let mut core = group.0.core.lock();
+            if !matches!(core.role, Role::Following { .. }) {
+                return Ok(());
+            }
+            events.into_iter().for_each(|(id, event)| core.deliver(id, event));
         }
+    };
+    tokio::select! {
+        biased;
+        ended = listen => ended,
+        ended = pump(&mut sender, items, frame) => ended,
+    }
+}
+
+fn stop_following(group: &Group) {
+    let mut core = group.0.core.lock();
+    if matches!(core.role, Role::Following { .. }) {
+        core.resign();
     }
 }
 

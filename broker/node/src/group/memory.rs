@@ -6,13 +6,14 @@ use std::mem;
 use moorline_model::{Bodies, BodyRange, EntryIndex};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
 use moorline_queue::{Command, GroupState, Head, Proposal};
+use moorline_replication::limits::HOUSEKEEPING_PERIOD;
+use moorline_runtime::unix_ms;
 use tokio::time::Instant;
 
 use super::Group;
-use super::core::{Basis, Core, Role};
-use super::durable::instant_at;
-use crate::limits::{HOUSEKEEPING_PERIOD, SWEEP_PARTS};
-use crate::unix_ms;
+use super::replica::instant_at;
+use super::role::{Basis, GroupCore, Role};
+use crate::limits::SWEEP_PARTS;
 
 /// What holding a batch takes, besides its messages.
 const BATCH_OVERHEAD_BYTES: u64 = 160;
@@ -53,7 +54,7 @@ impl Group {
     }
 
     /// Keeps the queues' times, and frees what consumers have taken when no new messages come to prompt that.
-    pub(crate) async fn keep_house_in_memory(&self) {
+    pub(crate) async fn run_memory_upkeep(&self) {
         let mut sweep_at = Instant::now() + HOUSEKEEPING_PERIOD;
         loop {
             let deadline = {
@@ -81,7 +82,7 @@ impl Group {
     }
 }
 
-impl Core {
+impl GroupCore {
     pub(super) fn commit_in_memory(&mut self, Proposal { commands, batches, syncs, .. }: Proposal) {
         if !commands.is_empty() {
             let entry = match self.leading().map(|leading| &mut leading.basis) {
@@ -151,7 +152,7 @@ impl MemoryStore {
         let room = self.budget_bytes.saturating_sub(kept_bytes);
         let is_short = room < self.budget_bytes / 2;
         state.ration(is_short.then_some(room / 2));
-        // A sweep visits every queue, so with many of them it waits longer, as far as there is room to spare.
+        // A sweep accepted every queue, so with many of them it waits longer, as far as there is room to spare.
         self.allowance_bytes = (kept_bytes / 8).max(if is_short { 0 } else { state_bytes.min(room / 4) });
     }
 }

@@ -1,66 +1,50 @@
 //! A group of queues, as connections use it from any pod.
 //!
 //! ```text
-//! Stream ─▶ Relay ─▶ this pod's dispatcher, while it leads
-//!                └─▶ uplink ─▶ the leader's pod ─▶ its dispatcher
+//! GroupStream ─▶ Relay ─▶ this pod's dispatcher, while it leads
+//!                └─▶ to_leader ─▶ the leader's pod ─▶ its dispatcher
 //! ```
 //!
 //! Connections work on the group directly, under a lock that they take once per batch.
 
-mod core;
-mod cut;
-mod durable;
-mod guests;
 mod inspection;
+mod leader_client;
 mod memory;
+mod read_snapshot;
 mod reading;
-mod reporting;
-mod uplink;
+mod remote_streams;
+mod replica;
+mod role;
 
 use std::sync::Arc;
 
 use moorline_log::Log;
 use moorline_model::metrics::Latencies;
-use moorline_model::{GroupId, NodeId};
+use moorline_model::{ClusterVersion, GroupId};
 use moorline_queue::{Batch, Command, Event, Refused, Request, StreamId, Totals};
+use moorline_replication::{Member, Peers};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, watch};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
-use self::core::Core;
-pub use self::cut::{Cut, Page};
-pub(crate) use self::cut::{CutAnswer, CutCall};
-pub(crate) use self::durable::Intent;
-use crate::limits::MAX_NODES;
-use crate::peer::Peers;
-use crate::raft::Member;
-
-/// Node 0's group for temporary queues and non-durable subscriptions. Such a group is on one pod, and is not stored.
-pub const MEMORY_GROUP: GroupId = GroupId(u32::MAX);
-
-pub fn memory_group(node: NodeId) -> GroupId {
-    GroupId(MEMORY_GROUP.0 - node.0)
-}
-
-pub fn memory_home(group: GroupId) -> Option<NodeId> {
-    Some(NodeId(MEMORY_GROUP.0 - group.0)).filter(|node| node.0 < MAX_NODES)
-}
-
-#[inline]
-pub fn is_memory(group: GroupId) -> bool {
-    memory_home(group).is_some()
-}
+use self::leader_client::Item;
+pub(crate) use self::leader_client::{follow_home, follow_leader};
+pub use self::read_snapshot::ReadSnapshot;
+pub use self::reading::BodyReader;
+pub(crate) use self::remote_streams::serve_remote_streams;
+pub(crate) use self::replica::{QueueChanges, run_replica};
+use self::role::GroupCore;
 
 #[derive(Clone)]
 pub struct Group(Arc<Shared>);
 
 struct Shared {
     id: GroupId,
-    core: Mutex<Core>,
-    /// Says that there is more to propose, an earlier deadline, or that the reign is over.
+    core: Mutex<GroupCore>,
+    /// Says that there is more to propose, an earlier deadline, or that the lead is over.
     work: Arc<Notify>,
     leading: watch::Receiver<bool>,
-    /// While this pod has a seat.
+    /// While this pod has a replica.
     member: RwLock<Option<Arc<Member>>>,
     commits: Mutex<Latencies>,
     log: Log,
@@ -70,7 +54,7 @@ struct Shared {
 impl Group {
     pub(crate) fn new(id: GroupId, log: Log, peers: Arc<Peers>) -> Self {
         let (work, (announce, leading)) = (Arc::<Notify>::default(), watch::channel(false));
-        let core = Mutex::new(Core::new(peers.own.boot, work.clone(), announce));
+        let core = Mutex::new(GroupCore::new(peers.own.boot, work.clone(), announce));
         Self(Arc::new(Shared {
             id,
             core,
@@ -88,9 +72,9 @@ impl Group {
     }
 
     /// Opens a stream. `mailbox` gets its events; it must not block, nor call back into the group.
-    pub fn connect(&self, id: StreamId, mailbox: impl Fn(Event) + Send + 'static) -> Stream {
-        self.0.core.lock().open_line(id, Box::new(mailbox));
-        Stream { group: self.clone(), id }
+    pub fn connect(&self, id: StreamId, mailbox: impl Fn(Event) + Send + 'static) -> GroupStream {
+        self.0.core.lock().open_stream(id, Box::new(mailbox));
+        GroupStream { group: self.clone(), id }
     }
 
     /// Whether this pod leads the group and serves it.
@@ -137,19 +121,36 @@ impl Group {
     }
 
     /// Lets go of the Raft member, which holds the group in turn.
-    pub(crate) fn unseat(&self) -> Option<Arc<Member>> {
+    pub(crate) fn release_member(&self) -> Option<Arc<Member>> {
         self.0.core.lock().resign();
         self.0.member.write().take()
     }
+
+    /// Passes on a change of the topology, and of the pods' runs if there was one.
+    pub(crate) fn configure(&self, version: u64, queues: QueueChanges, boots: Option<&[u64]>) {
+        self.0.core.lock().direct(|leading, state| leading.configure(state, version, queues, boots));
+    }
+
+    /// Passes on a rise of the cluster's version. It has to come before any change that needs that version.
+    pub(crate) fn raise_version(&self, to: ClusterVersion) {
+        self.0.core.lock().direct(|leading, state| leading.raise_version(state, to));
+    }
+
+    async fn await_work(&self, until: Option<Instant>) {
+        match until {
+            Some(at) => drop(timeout_at(at, self.0.work.notified()).await),
+            None => self.0.work.notified().await,
+        }
+    }
 }
 
-/// One connection's line to a group. It outlives any leader. Dropping it gives back whatever its consumers still hold.
-pub struct Stream {
+/// One connection's stream to a group. It outlives any leader. Dropping it gives back whatever its consumers still hold.
+pub struct GroupStream {
     group: Group,
     id: StreamId,
 }
 
-impl Stream {
+impl GroupStream {
     pub fn group(&self) -> &Group {
         &self.group
     }
@@ -159,8 +160,8 @@ impl Stream {
     }
 }
 
-impl Drop for Stream {
+impl Drop for GroupStream {
     fn drop(&mut self) {
-        self.group.0.core.lock().close_line(self.id);
+        self.group.0.core.lock().close_stream(self.id);
     }
 }

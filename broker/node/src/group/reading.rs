@@ -1,15 +1,16 @@
 //! Reads bodies and depths: from this pod's copy where it has one, and otherwise from the leader.
 
-use moorline_model::{Bodies, EntryIndex, QueueId};
+use moorline_model::{Bodies, EntryIndex, QueueId, is_memory};
 use moorline_queue::Depth;
+use moorline_replication::ClusterError;
+use moorline_replication::limits::{CALL_TIMEOUT, RETRY};
+use moorline_runtime::blocking;
 use tokio::time::{sleep, timeout};
 
-use super::core::{Basis, Role};
-use super::{Group, is_memory};
-use crate::ClusterError;
-use crate::limits::{CALL_TIMEOUT, COPY_LAG, COPY_LAG_ENTRIES, DEPTHS_TIMEOUT, RETRY};
-use crate::peer::protocol::{Answer, Call};
-use crate::runtime::blocking;
+use super::Group;
+use super::role::{Basis, Role};
+use crate::limits::{COPY_LAG, COPY_LAG_ENTRIES, DEPTHS_TIMEOUT};
+use crate::protocol::{Answer, Call};
 
 /// A batch, with its first ordinal.
 type Found = Option<(u32, Bodies)>;
@@ -85,8 +86,48 @@ impl Group {
             return Ok(None);
         }
         let (log, id) = (self.0.log.clone(), self.id());
-        let found = blocking(move || log.bodies(id, entry, ordinal)).await.map_err(ClusterError::raft)??;
+        let found = blocking(move || log.bodies(id, entry, ordinal)).await?;
         // The copy may have been dropped during the read.
         Ok((found.is_some() || self.member().is_some()).then_some(found))
+    }
+}
+
+/// Reads bodies one after another. It holds the batch of the last one, in which the next is likely to be.
+#[derive(Default)]
+pub struct BodyReader(Option<(EntryIndex, u32, Bodies)>);
+
+impl BodyReader {
+    /// The body's batch and its position there, if the reader holds that.
+    #[inline]
+    pub fn held(&self, entry: EntryIndex, ordinal: u32) -> Option<(&Bodies, u32)> {
+        let (of, first, bodies) = self.0.as_ref()?;
+        (*of == entry && (*first..first + bodies.len()).contains(&ordinal)).then(|| (bodies, ordinal - first))
+    }
+
+    /// Holds what [`Group::bodies`] has found in this entry.
+    pub fn hold(&mut self, entry: EntryIndex, found: Found) {
+        self.0 = found.map(|(first, bodies)| (entry, first, bodies));
+    }
+
+    /// As [`Self::held`], and also if the batch is in memory.
+    #[inline]
+    pub fn cached(&mut self, group: &Group, entry: EntryIndex, ordinal: u32) -> Option<(&Bodies, u32)> {
+        if self.held(entry, ordinal).is_none() {
+            self.hold(entry, group.cached_bodies(entry, ordinal));
+        }
+        self.held(entry, ordinal)
+    }
+
+    /// The body, wherever it is. It waits and fails as [`Group::bodies`] does.
+    pub async fn read(
+        &mut self,
+        group: &Group,
+        entry: EntryIndex,
+        ordinal: u32,
+    ) -> Result<Option<&[u8]>, ClusterError> {
+        if self.held(entry, ordinal).is_none() {
+            self.hold(entry, group.bodies(entry, ordinal).await?);
+        }
+        Ok(self.held(entry, ordinal).map(|(bodies, position)| bodies.get(position)))
     }
 }

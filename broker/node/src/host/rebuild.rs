@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use moorline_log::{Disk, Log, LogError, Salvage, Space};
 use moorline_model::membership::GroupView;
+use moorline_replication::ClusterError;
+use moorline_runtime::blocking;
 use tokio::time::sleep;
 
+use super::view::cluster_view;
 use super::{Host, can_rebuild};
-use crate::limits::SURVEY_PERIOD;
-use crate::runtime::blocking;
-use crate::{ClusterError, Settings};
+use crate::limits::REPORT_PERIOD;
+use crate::settings::Settings;
 
 /// Opens the pod's log, or sets it aside and opens an empty one. `disk` and `open` may block, and be called twice.
 pub async fn open_log<D: Disk>(
@@ -23,7 +25,7 @@ pub async fn open_log<D: Disk>(
         let folder = first_disk()?;
         (!folder.is_marked_damaged()?).then(|| first_open(folder)).transpose()
     };
-    match blocking(unless_marked).await.map_err(ClusterError::raft)? {
+    match blocking(unless_marked).await {
         Ok(Some(log)) => return Ok(log),
         Ok(None) => tracing::error!("an earlier run found damage in the log"),
         Err(damage) if damage.is_damage() && settings.peers.len() > 1 => tracing::error!("{}", damage.finding()),
@@ -42,22 +44,20 @@ pub async fn open_log<D: Disk>(
         }
         open(folder)
     };
-    Ok(blocking(reopen).await.map_err(ClusterError::raft)??)
+    Ok(blocking(reopen).await?)
 }
 
-impl Host {
-    /// Deletes a log that was set aside, once its replacement is complete or needs the space.
-    pub(super) async fn finish_rebuild(self: Arc<Self>) -> Result<Infallible, ClusterError> {
-        let log = self.log.clone();
-        if log.has_set_aside()? {
-            let name = &self.peers.own.name;
-            let is_copied = |group: &GroupView| !group.members.contains(name) || group.in_sync.contains(name);
-            while !self.view().groups.iter().all(is_copied) && log.status().space == Space::Plenty {
-                sleep(SURVEY_PERIOD).await;
-            }
-            blocking(move || log.discard_set_aside()).await.map_err(ClusterError::raft)??;
-            tracing::info!("deleted the damaged log that was set aside");
+/// Deletes a log that was set aside, once its replacement is complete or needs the space.
+pub(super) async fn finish_rebuild(host: Arc<Host>) -> Result<Infallible, ClusterError> {
+    let log = host.pod.log.clone();
+    if log.has_set_aside()? {
+        let name = &host.pod.peers.own.name;
+        let is_copied = |group: &GroupView| !group.members.contains(name) || group.in_sync.contains(name);
+        while !cluster_view(&host).groups.iter().all(is_copied) && log.status().space == Space::Plenty {
+            sleep(REPORT_PERIOD).await;
         }
-        std::future::pending().await
+        blocking(move || log.discard_set_aside()).await?;
+        tracing::info!("deleted the damaged log that was set aside");
     }
+    std::future::pending().await
 }

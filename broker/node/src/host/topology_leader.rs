@@ -4,131 +4,133 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use moorline_model::NodeId;
+use moorline_metadata::{Placement, PlacementCommand, SaltSeed, TopologyCommand};
 use moorline_model::admin::Refusal;
+use moorline_model::{NodeId, TOPOLOGY_GROUP};
+use moorline_replication::{ClusterError, Member, Payload, Term, encode};
+use moorline_runtime::random;
 use tokio::time::{Instant, timeout};
 
-use super::survey::leader_among;
+use super::Host;
+use super::publishing::publish;
 use super::version::{VersionRise, allowed_by};
-use super::{Host, Published, TOPOLOGY_GROUP};
-use crate::limits::{FOUNDERS_WAIT, SURVEY_PERIOD};
-use crate::peer::protocol::Report;
-use crate::raft::{Member, Payload, Seating, Term, encode};
-use crate::runtime::random;
-use crate::topology::Placement;
-use crate::topology::SaltSeed;
-use crate::{ClusterError, PlacementCommand, TopologyCommand};
+use super::view::reports;
+use crate::limits::{FOUNDERS_WAIT, REPORT_PERIOD};
+use crate::membership::topology_members;
+use crate::peer_status::leader_among;
+use crate::pod_state::Published;
+use crate::protocol::Report;
 
 /// One pod's time as the topology's leader.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reign {
+pub struct CoordinatorTerm {
     pub node: NodeId,
     pub term: u64,
 }
 
-impl Host {
-    /// Returns once the commands are committed, and published on this pod.
-    pub async fn write(self: &Arc<Self>, commands: &[TopologyCommand]) -> Result<Vec<Refusal>, ClusterError> {
-        let member = self.topology_member.get().ok_or(ClusterError::NotLeading)?;
-        let term = member.leader().ok_or(ClusterError::NotLeading)?;
-        let commands = encode(self.topology.lock().cluster_version_after(commands), &commands);
-        let refused = tokio::select! {
+/// Returns once the commands are committed, and published on this pod.
+pub(crate) async fn write_topology(
+    host: &Arc<Host>,
+    commands: &[TopologyCommand],
+) -> Result<Vec<Refusal>, ClusterError> {
+    let member = host.topology_member.get().ok_or(ClusterError::NotLeading)?;
+    let term = member.leader().ok_or(ClusterError::NotLeading)?;
+    let commands = encode(host.pod.topology.lock().cluster_version_after(commands), &commands);
+    let refused = tokio::select! {
+        biased;
+        () = member.stepped_down(term) => return Err(ClusterError::NotLeading),
+        written = member.write(Payload { commands, batches: Vec::new() }) => written?,
+    };
+    publish(&host);
+    Ok(refused)
+}
+
+pub(super) async fn coordinate(host: Arc<Host>, member: Arc<Member>) -> Result<Infallible, ClusterError> {
+    loop {
+        let term = member.elected().await?;
+        let outcome = tokio::select! {
             biased;
-            () = member.deposed(term) => return Err(ClusterError::NotLeading),
-            written = member.write(Payload { commands, batches: Vec::new() }) => written?,
+            () = member.stepped_down(term) => Ok(()),
+            outcome = lead_topology(&host, &member, term) => outcome,
         };
-        self.publish();
-        Ok(refused)
+        host.coordinator.send_if_modified(|coordinator| {
+            coordinator.take_if(|coordinator| coordinator.node == host.pod.peers.own.node).is_some()
+        });
+        outcome.or_else(ClusterError::unless_stepped_down)?;
     }
+}
 
-    pub(super) async fn coordinate(self: Arc<Self>, member: Arc<Member>) -> Result<Infallible, ClusterError> {
-        loop {
-            let term = member.elected().await?;
-            let outcome = tokio::select! {
-                biased;
-                () = member.deposed(term) => Ok(()),
-                outcome = self.preside(&member, term) => outcome,
-            };
-            self.reign.send_if_modified(|reign| reign.take_if(|reign| reign.node == self.peers.own.node).is_some());
-            outcome.or_else(ClusterError::unless_deposed)?;
-        }
+/// Follows the other pods' terms.
+pub(super) async fn watch_coordinator(host: Arc<Host>, member: Arc<Member>) {
+    loop {
+        let (known, own) = (member.leader(), host.pod.peers.own.node);
+        let other = known
+            .and_then(|term| Some(CoordinatorTerm { node: host.pod.peers.node_of(term.node_id)?, term: term.term }));
+        let other = other.filter(|coordinator| coordinator.node != own);
+        host.coordinator.send_if_modified(|coordinator| {
+            let changes = *coordinator != other
+                && (other.is_some() || coordinator.is_some_and(|coordinator| coordinator.node != own));
+            changes.then(|| *coordinator = other).is_some()
+        });
+        drop(timeout(REPORT_PERIOD, member.leader_changed(known)).await);
     }
+}
 
-    /// Follows the other pods' reigns.
-    pub(super) async fn watch_coordinator(self: Arc<Self>, member: Arc<Member>) {
-        loop {
-            let (known, own) = (member.leader(), self.peers.own.node);
-            let other = known.and_then(|term| Some(Reign { node: self.peers.node_of(term.node_id)?, term: term.term }));
-            let other = other.filter(|reign| reign.node != own);
-            self.reign.send_if_modified(|reign| {
-                let changes = *reign != other && (other.is_some() || reign.is_some_and(|reign| reign.node != own));
-                changes.then(|| *reign = other).is_some()
-            });
-            drop(timeout(SURVEY_PERIOD, member.leader_changed(known)).await);
+/// Returns once it has transferred the leadership on.
+async fn lead_topology(host: &Arc<Host>, member: &Member, term: Term) -> Result<(), ClusterError> {
+    // An older report may be of a run that has ended, and whose successor an earlier coordinator admitted.
+    let since = Instant::now();
+    publish(&host);
+    host.pod.peer_status.hurry.notify_waiters();
+    let mut rise = VersionRise::default();
+    loop {
+        let news = host.pod.peer_status.news.notified();
+        let Published { placement, cluster_version, .. } = host.pod.published();
+        let mut reports = reports(&host, Some(since));
+        // A connection from before the version rose may still bring reports from a pod that cannot run it.
+        reports.retain(|report| report.hello.newest_version >= cluster_version);
+        let voters = member.voters().await?;
+        let is_ours = |report: &Report| {
+            let id = report.hello.pod.raft_id;
+            report.empty
+                || report.hello.cluster.is_some()
+                || voters.contains(&id)
+                || placement.pod_with_id(id).is_some()
+        };
+        let mut commands: Vec<_> = plan(&placement, &reports, is_ours).map(TopologyCommand::Place).collect();
+        // A pod that is about to be admitted has a say too.
+        let mut allowed = rise
+            .observe(Instant::now(), &placement.pods, voters.iter().copied(), &reports)
+            .filter(|_| commands.is_empty());
+        if host.pod.peers.cluster.get().is_none() {
+            if commands.len() < voters.len() && since.elapsed() < FOUNDERS_WAIT {
+                drop(timeout(REPORT_PERIOD, news).await);
+                continue;
+            }
+            let heard = reports.iter().map(|report| report.hello.pod.raft_id);
+            allowed = allowed_by(heard.chain(voters.iter().copied()), &reports);
+            let own = host.pod.peers.own.clone();
+            commands.insert(
+                0,
+                TopologyCommand::Found { cluster_id: random(), raft_id: own.raft_id, pod: own.name, node: own.node },
+            );
         }
-    }
-
-    /// Returns once it has handed the leadership on.
-    async fn preside(self: &Arc<Self>, member: &Member, term: Term) -> Result<(), ClusterError> {
-        // An older report may be of a run that has ended, and whose successor an earlier coordinator admitted.
-        let since = Instant::now();
-        self.publish();
-        self.survey.hurry.notify_waiters();
-        let mut rise = VersionRise::default();
-        loop {
-            let news = self.survey.news.notified();
-            let Published { placement, cluster_version, .. } = self.published();
-            let mut reports = self.reports(Some(since));
-            // A connection from before the version rose may still bring reports from a pod that cannot run it.
-            reports.retain(|report| report.hello.newest_version >= cluster_version);
-            let voters = member.voters().await?;
-            let is_ours = |report: &Report| {
-                let id = report.hello.pod.raft_id;
-                report.empty
-                    || report.hello.cluster.is_some()
-                    || voters.contains(&id)
-                    || placement.pod_with_id(id).is_some()
-            };
-            let mut commands: Vec<_> = plan(&placement, &reports, is_ours).map(TopologyCommand::Place).collect();
-            // A pod that is about to be admitted has a say too.
-            let mut allowed = rise
-                .observe(Instant::now(), &placement.pods, voters.iter().copied(), &reports)
-                .filter(|_| commands.is_empty());
-            if self.peers.cluster.get().is_none() {
-                if commands.len() < voters.len() && since.elapsed() < FOUNDERS_WAIT {
-                    drop(timeout(SURVEY_PERIOD, news).await);
-                    continue;
-                }
-                let heard = reports.iter().map(|report| report.hello.pod.raft_id);
-                allowed = allowed_by(heard.chain(voters.iter().copied()), &reports);
-                let own = self.peers.own.clone();
-                commands.insert(
-                    0,
-                    TopologyCommand::Found {
-                        cluster_id: random()?,
-                        raft_id: own.raft_id,
-                        pod: own.name,
-                        node: own.node,
-                    },
-                );
-            }
-            if let Some(to) = allowed.filter(|&to| to > cluster_version) {
-                let seed = SaltSeed([random()?, random()?]);
-                commands.extend([TopologyCommand::RaiseVersion { to }, TopologyCommand::SetSaltSeed(seed)]);
-            }
-            if !commands.is_empty() {
-                tracing::debug!(?commands, "changing the placement");
-                self.write(&commands).await?;
-            }
-            let reign = Some(Reign { node: self.peers.own.node, term: term.term });
-            self.reign.send_if_modified(|known| std::mem::replace(known, reign) != reign);
-
-            let seating = Seating::of_topology(&self.published().placement);
-            if member.arrange(&seating, |other| self.is_stopping(other)).await? {
-                return Ok(());
-            }
-            drop(timeout(SURVEY_PERIOD, news).await);
+        if let Some(to) = allowed.filter(|&to| to > cluster_version) {
+            let seed = SaltSeed([random(), random()]);
+            commands.extend([TopologyCommand::RaiseVersion { to }, TopologyCommand::SetSaltSeed(seed)]);
         }
+        if !commands.is_empty() {
+            tracing::debug!(?commands, "changing the placement");
+            write_topology(&host, &commands).await?;
+        }
+        let coordinator = Some(CoordinatorTerm { node: host.pod.peers.own.node, term: term.term });
+        host.coordinator.send_if_modified(|known| std::mem::replace(known, coordinator) != coordinator);
+
+        let desired = topology_members(&host.pod.published().placement);
+        if member.arrange(&desired, |other| host.pod.is_stopping(other)).await? {
+            return Ok(());
+        }
+        drop(timeout(REPORT_PERIOD, news).await);
     }
 }
 
@@ -141,9 +143,9 @@ fn plan<'a>(
     let newcomers = newcomers.filter(|pod| !placement.pods.contains(pod) && placement.objection_to(pod).is_none());
     let is_settled =
         |id, revision| leader_among(reports, id).is_some_and(|(_, led)| led.settled_revision == Some(revision));
-    let vacated = placement
-        .groups()
-        .filter(move |&(id, group)| group.seats.iter().any(|seat| seat.leaving) && is_settled(id, group.revision));
+    let vacated = placement.groups().filter(move |&(id, group)| {
+        group.replicas.iter().any(|replica| replica.leaving) && is_settled(id, group.revision)
+    });
     let spare = placement
         .pods
         .iter()

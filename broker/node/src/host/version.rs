@@ -5,12 +5,11 @@
 
 use std::sync::Arc;
 
-use moorline_model::ClusterVersion;
+use moorline_model::{ClusterVersion, Pod};
 use tokio::time::Instant;
 
-use crate::Pod;
 use crate::limits::{REPORT_LIFETIME, VERSION_RISE_DELAY};
-use crate::peer::protocol::Report;
+use crate::protocol::Report;
 
 /// The highest version that all of these Raft members allow. `None` unless each has reported.
 pub(super) fn allowed_by(members: impl IntoIterator<Item = u64>, reports: &[Arc<Report>]) -> Option<ClusterVersion> {
@@ -53,7 +52,7 @@ mod tests {
     use moorline_model::NodeId;
 
     use super::*;
-    use crate::peer::protocol::Hello;
+    use moorline_replication::Hello;
 
     const NEW: ClusterVersion = ClusterVersion::NEWEST;
 

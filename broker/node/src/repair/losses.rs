@@ -7,12 +7,12 @@ use moorline_log::Entry;
 use moorline_log::rescue::{GroupRemains, Held, Remains};
 use moorline_model::{Bodies, EntryIndex, GroupId, QueueId};
 use moorline_queue::{Command, Cursor, Head, Holding, Shelf};
+use moorline_replication::decode;
+use moorline_replication::offline::{Content, read_entry};
 
 use super::RepairError;
 use super::replay::DataReplay;
 use super::report::{Gap, Loss, Queue, Sighting};
-use crate::raft::decode;
-use crate::raft::offline::{Content, read_entry};
 
 pub(super) struct Audit<'a> {
     pub remains: &'a Remains,

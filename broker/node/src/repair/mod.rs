@@ -17,10 +17,10 @@ use std::path::{Path, PathBuf};
 use moorline_log::LogError;
 use moorline_log::rescue::{Remains, Replacement, kept_report, lock_for_reading};
 use moorline_model::NodeId;
+use moorline_replication::ClusterError;
 
 use self::plan::Plan;
 use self::report::Report;
-use crate::ClusterError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RepairError {

@@ -3,16 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use moorline_log::rescue::{self, GroupRemains, Held, Remains};
-use moorline_model::{DEFAULT_NAMESPACE, GroupId, QueueId};
+use moorline_metadata::Topology;
+use moorline_model::{DEFAULT_NAMESPACE, GroupId, QueueId, TOPOLOGY_GROUP};
 use moorline_queue::{Command, GroupState, Head};
+use moorline_runtime::unix_ms;
 
 use super::RepairError;
 use super::losses::Audit;
 use super::replay::{DataReplay, Replayed, TopologyReplay};
 use super::report::{Damage, Queue, Report, Segment};
-use crate::host::TOPOLOGY_GROUP;
-use crate::topology::Topology;
-use crate::unix_ms;
 
 pub(super) struct Plan {
     pub report: Report,

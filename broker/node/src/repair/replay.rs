@@ -9,15 +9,15 @@ use std::io;
 use std::ops::Range;
 
 use moorline_log::rescue::{GroupRemains, Remains};
+use moorline_metadata::{Topology, TopologyCommand};
 use moorline_model::{EntryIndex, GroupId, Limits, Paused, QueueId};
 use moorline_queue::{Command, GroupState, Head, QueueSettings, Seq, Shelf};
+use moorline_replication::offline::{Content, read_entry, read_snapshot};
+use moorline_replication::{Payload, decode};
+use moorline_runtime::unix_ms;
 
 use super::RepairError;
 use super::report::Gap;
-use crate::TopologyCommand;
-use crate::raft::offline::{Content, read_entry, read_snapshot};
-use crate::raft::{Payload, decode};
-use crate::topology::Topology;
 
 pub(super) trait Replayable {
     fn restore(&mut self, state: &[u8]) -> io::Result<()>;

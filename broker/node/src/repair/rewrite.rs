@@ -6,16 +6,14 @@ use std::sync::mpsc;
 use bytes::Bytes;
 use moorline_log::rescue::Remains;
 use moorline_log::{Import, Log, LogError, OnSynced};
-use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId, NodeId};
+use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId, NodeId, Pod, TOPOLOGY_GROUP};
+use moorline_replication::encode;
+use moorline_replication::limits::{TRANSFER_PART_BYTES, TRANSFER_PART_RUNS};
+use moorline_replication::offline::{Beginning, begin_alone};
+use moorline_runtime::random;
 
 use super::plan::Plan;
 use super::{Progress, RepairError, Stage};
-use crate::Pod;
-use crate::host::TOPOLOGY_GROUP;
-use crate::limits::{TRANSFER_PART_BYTES, TRANSFER_PART_RUNS};
-use crate::raft::encode;
-use crate::raft::offline::{Beginning, begin_alone};
-use crate::runtime::random;
 
 pub(super) fn write(
     plan: &mut Plan,
@@ -60,9 +58,9 @@ pub(super) fn write(
     let topology = &mut plan.topology;
     // The cluster's other pods must never take this folder for one of theirs.
     if plan.report.clustered || topology.cluster_id.is_none() {
-        topology.cluster_id = Some(random()?);
+        topology.cluster_id = Some(random());
     }
-    let pod = Pod { node, raft_id: log.node_id(), name: format!("moorline-{node}"), boot: random()? | 1 };
+    let pod = Pod { node, raft_id: log.node_id(), name: format!("moorline-{node}"), boot: random() | 1 };
     topology.placement.leave_to(pod, &plan.groups.keys().copied().collect());
     finish(
         log,

@@ -19,13 +19,13 @@ use super::{Payload, Types};
 const RAFT_VERSION: ClusterVersion = ClusterVersion::FIRST;
 
 /// Writes field names, so that a later version can add fields.
-pub(crate) fn encode(version: ClusterVersion, value: &impl Serialize) -> Bytes {
+pub fn encode(version: ClusterVersion, value: &impl Serialize) -> Bytes {
     let mut bytes = vec![version.0];
     rmp_serde::encode::write_named(&mut bytes, value).expect("stored types are plain data");
     bytes.into()
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
     version_of(bytes)?;
     rmp_serde::from_slice(&bytes[1..]).map_err(|error| {
         io::Error::other(format!("the log holds a record that this version cannot read ({error}); run a newer one"))
@@ -44,7 +44,7 @@ pub(super) fn version_of(bytes: &[u8]) -> io::Result<ClusterVersion> {
 
 /// Term, leader and index.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Id(u64, u64, u64);
+pub struct Id(u64, u64, u64);
 
 impl From<&LogIdOf<Types>> for Id {
     fn from(id: &LogIdOf<Types>) -> Self {
@@ -60,7 +60,7 @@ impl From<Id> for LogIdOf<Types> {
 
 /// Term, candidate, and whether a majority has granted it.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Ballot(u64, u64, bool);
+pub struct Ballot(u64, u64, bool);
 
 impl From<VoteOf<Types>> for Ballot {
     fn from(vote: VoteOf<Types>) -> Self {

@@ -6,12 +6,12 @@ use moorline_log::Space;
 use tokio::time::{Instant, MissedTickBehavior};
 
 use super::Member;
-use crate::ClusterError;
+use crate::error::ClusterError;
 use crate::limits::{HOUSEKEEPING_PERIOD, PINNED_BYTES, QUIET_SNAPSHOT_BYTES_PER_SECOND, SNAPSHOT_SPACING};
 
 impl Member {
     /// Runs until the group fails. `applied_by` says how many entries another member is known to have.
-    pub async fn keep_house(&self, applied_by: impl Fn(u64) -> u64) -> ClusterError {
+    pub async fn run_upkeep(&self, applied_by: impl Fn(u64) -> u64) -> ClusterError {
         let mut ticks = tokio::time::interval_at(Instant::now() + HOUSEKEEPING_PERIOD, HOUSEKEEPING_PERIOD);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut allowance_bytes, mut reversions) = (0, self.progress.reversions.found.subscribe());

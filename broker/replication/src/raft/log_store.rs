@@ -7,6 +7,7 @@ use std::ops::{Bound, Range, RangeBounds};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use moorline_log::{Entry, Log, LogError, OnSynced};
 use moorline_model::{EntryIndex, GroupId};
+use moorline_runtime::blocking;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{EntryPayload, LogId, LogState, RaftLogReader};
@@ -16,14 +17,13 @@ use tokio::time::Instant;
 use super::election::ElectionPause;
 use super::{Payload, Term, Types, format};
 use crate::limits::APPEND_BYTES;
-use crate::runtime::blocking;
 
 /// How many of the last entries to apply are named one by one, so that Raft can answer those who proposed them. Far
 /// fewer proposals are ever under way. One entry stands for all that come before.
 const OUTLINED_ENTRIES: u64 = 1024;
 
 #[derive(Clone)]
-pub(crate) struct LogStore {
+pub struct LogStore {
     pub(super) log: Log,
     pub(super) group: GroupId,
     pub(super) election_pause: ElectionPause,
@@ -55,7 +55,7 @@ impl LogStore {
         read: impl FnOnce(&Log, GroupId) -> Result<T, LogError> + Send + 'static,
     ) -> io::Result<T> {
         let (log, group) = (self.log.clone(), self.group);
-        blocking(move || read(&log, group)).await?.map_err(io::Error::other)
+        blocking(move || read(&log, group)).await.map_err(io::Error::other)
     }
 
     /// The part of `range` that lies between the purged and the unwritten.

@@ -9,19 +9,19 @@ use futures_util::{Stream, TryStreamExt};
 use moorline_log::{Import, Log, LogError, OnSynced};
 use moorline_model::admin::Refusal;
 use moorline_model::{BodyRange, EntryIndex};
+use moorline_runtime::blocking;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership};
 
 use super::{LogStore, Payload, Progress, Term, Types, format};
 use crate::limits::{APPEND_BYTES, SNAPSHOT_SPACING};
-use crate::runtime::blocking;
 
 /// About what an entry takes in the log, besides its payload.
 const ENTRY_OVERHEAD_BYTES: u64 = 64;
 
 /// A state that a group replicates.
-pub(crate) trait Machine: Send + Sync + 'static {
+pub trait Machine: Send + Sync + 'static {
     fn apply(&self, index: EntryIndex, term: Term, payload: &Payload) -> io::Result<Vec<Refusal>>;
 
     /// The state, and the bodies that it names.
@@ -106,7 +106,7 @@ impl StateMachine {
 
     async fn capture(&self) -> io::Result<Capture> {
         let machine = self.machine.clone();
-        let (state, live) = blocking(move || machine.capture()).await?;
+        let (state, live) = blocking(move || machine.capture()).await;
         self.note_snapshot(&state);
         Ok(Capture {
             store: self.store.clone(),
@@ -168,7 +168,7 @@ impl RaftStateMachine<Types> for StateMachine {
         }
         self.note_snapshot(&state);
         let machine = self.machine.clone();
-        blocking(move || machine.restore(&state)).await??;
+        blocking(move || machine.restore(&state)).await?;
         self.applied = meta.clone();
         self.progress.applied.send_replace(entries_in(meta));
         // A restart installs the snapshot that the log already has.

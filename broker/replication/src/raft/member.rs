@@ -15,27 +15,36 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::network::Links;
-use super::seating::Standing;
-use super::{LogStore, Machine, Payload, Progress, StateMachine, Types, format};
+use super::machine::StateMachine;
+use super::membership::FollowerProgress;
+use super::network::RaftClients;
+use super::{LogStore, Machine, Payload, Progress, Types, format};
+use crate::error::ClusterError;
 use crate::limits::{CAMPAIGN_TRIES, ELECTION_TIMEOUT, HEARTBEAT, LEADER_LEASE, RETRY};
-use crate::peer::Peers;
-use crate::{ClusterError, Settings};
+use crate::rpc::Peers;
 
 /// A term, and the member that won it.
-pub(crate) type Term = LeaderId<u64, u64>;
+pub type Term = LeaderId<u64, u64>;
 
-pub(crate) struct Member {
+#[derive(Clone, Copy, Debug)]
+pub struct LogSizes {
+    /// A group takes a snapshot after this much log.
+    pub snapshot_after_bytes: u64,
+    /// A member keeps this much log for another that is behind.
+    pub retained_log_bytes: u64,
+}
+
+pub struct Member {
     pub id: u64,
     pub(super) raft: Raft<Types, StateMachine>,
     pub(super) store: LogStore,
     pub machine: Arc<dyn Machine>,
     pub(super) progress: Arc<Progress>,
     pub(super) installing: tokio::sync::Mutex<()>,
-    pub(super) standing: Mutex<Standing>,
+    pub(super) followers: Mutex<FollowerProgress>,
     pub(super) retained_log_bytes: u64,
-    /// The last term that it has handed on.
-    pub(super) handed: watch::Sender<Option<Term>>,
+    /// The last term that it has transferred on.
+    pub(super) transferred: watch::Sender<Option<Term>>,
 }
 
 impl Member {
@@ -57,19 +66,18 @@ impl Member {
         id: u64,
         machine: Arc<dyn Machine>,
         peers: Arc<Peers>,
-        settings: &Settings,
+        sizes: LogSizes,
     ) -> Result<Arc<Self>, ClusterError> {
         // The candidate may have won, and hold a lease from this member, though the news of that was not synced.
         if store.vote().map_err(ClusterError::raft)?.is_some_and(|vote| !vote.committed && vote.leader_id.node_id != id)
         {
             sleep(LEADER_LEASE).await;
         }
-        let progress =
-            Arc::new(Progress { snapshot_after_bytes: settings.snapshot_after_bytes, ..Progress::default() });
+        let progress = Arc::new(Progress { snapshot_after_bytes: sizes.snapshot_after_bytes, ..Progress::default() });
         let state_machine = StateMachine::with_progress(store.clone(), machine.clone(), progress.clone());
-        let links = Links { peers, store: store.clone(), progress: progress.clone() };
+        let clients = RaftClients { peers, store: store.clone(), progress: progress.clone() };
         let config = Arc::new(config().validate().map_err(ClusterError::raft)?);
-        let raft = Raft::new(id, config, links, store.clone(), state_machine).await.map_err(ClusterError::raft)?;
+        let raft = Raft::new(id, config, clients, store.clone(), state_machine).await.map_err(ClusterError::raft)?;
         Ok(Arc::new(Self {
             id,
             raft,
@@ -77,9 +85,9 @@ impl Member {
             machine,
             progress,
             installing: Default::default(),
-            standing: Mutex::default(),
-            retained_log_bytes: settings.retained_log_bytes,
-            handed: watch::Sender::default(),
+            followers: Mutex::default(),
+            retained_log_bytes: sizes.retained_log_bytes,
+            transferred: watch::Sender::default(),
         }))
     }
 
@@ -89,7 +97,7 @@ impl Member {
         for _ in (0..CAMPAIGN_TRIES).take_while(|_| voters.contains(&self.id)) {
             self.raft.trigger().elect(voters.len() > 1).await.map_err(ClusterError::raft)?;
             drop(timeout(RETRY, self.leader_changed(None)).await);
-            if self.leader().is_some() || self.is_standing() {
+            if self.leader().is_some() || self.is_candidate_or_leader() {
                 break;
             }
         }
@@ -110,7 +118,7 @@ impl Member {
             }
             match self.raft.write_blank().await.map_err(refusal) {
                 Ok(written) if self.lease(written.log_id.leader_id).is_some() => return Ok(written.log_id.leader_id),
-                // No majority has answered lately, or the leadership is being handed on.
+                // No majority has answered lately, or the leadership is being transferred on.
                 Ok(_) | Err(ClusterError::NotLeading) => sleep(RETRY / 10).await,
                 Err(error) => return Err(error),
             }
@@ -118,12 +126,12 @@ impl Member {
     }
 
     /// Returns once the term is over, or its majority has been silent for so long that it might be.
-    pub async fn deposed(&self, term: Term) {
-        let mut handed = self.handed.subscribe();
+    pub async fn stepped_down(&self, term: Term) {
+        let mut transferred = self.transferred.subscribe();
         while let Some(until) = self.lease(term) {
             tokio::select! {
                 biased;
-                _ = handed.changed() => {}
+                _ = transferred.changed() => {}
                 _ = timeout_at(until, self.leader_changed(Some(term))) => {}
             }
         }
@@ -131,7 +139,7 @@ impl Member {
 
     /// Until when no other member can be elected without this one's leave. `None` if that time has passed.
     pub fn lease(&self, term: Term) -> Option<Instant> {
-        let is_own = self.leader() == Some(term) && *self.handed.borrow() != Some(term);
+        let is_own = self.leader() == Some(term) && *self.transferred.borrow() != Some(term);
         self.look(|metrics| lease_in(metrics).filter(|_| is_own && metrics.vote.leader_id == term))
     }
 
@@ -185,7 +193,7 @@ impl Member {
     }
 
     /// Whether it leads, or is asking to.
-    pub fn is_standing(&self) -> bool {
+    pub fn is_candidate_or_leader(&self) -> bool {
         self.look(|metrics| matches!(metrics.state, ServerState::Leader | ServerState::Candidate))
     }
 
@@ -212,7 +220,7 @@ impl Member {
     }
 }
 
-pub(crate) fn has_entries(log: &Log, group: GroupId) -> bool {
+pub fn has_entries(log: &Log, group: GroupId) -> bool {
     let state = log.group(group);
     state.last.is_some() || state.purged.is_some()
 }

@@ -1,4 +1,4 @@
-//! A leader's care of its group: who keeps up, bringing the membership to the topology's seats, and handing over.
+//! A leader's care of its group: who keeps up, bringing the membership to the topology's replicas, and handing over.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -6,17 +6,17 @@ use std::time::Duration;
 
 use moorline_model::GroupId;
 use openraft::{BasicNode, ChangeMembers, RaftMetrics};
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
 use super::member::{lease_in, refusal};
 use super::{Member, Term, Types};
-use crate::ClusterError;
+use crate::error::ClusterError;
 use crate::limits::{CALL_TIMEOUT, IN_SYNC_WITHIN, LEADER_LEASE, QUICK_SYNC, RETURN_LEADERSHIP_AFTER};
-use crate::peer::protocol::{LeaderReport, MemberReport, Roster};
 
 /// The members that the topology wants.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Seating {
+pub struct DesiredMembership {
     pub voters: BTreeSet<u64>,
     pub learners: BTreeSet<u64>,
     /// The voter that should lead, so that leaders spread over the pods.
@@ -24,15 +24,17 @@ pub(crate) struct Seating {
     pub revision: u64,
 }
 
-impl Seating {
+impl DesiredMembership {
     /// Whether the leader has these voters, and no member that is not wanted.
-    pub fn is_met_by(&self, roster: Option<&Roster>) -> bool {
-        roster.is_some_and(|roster| roster.voters == self.voters && roster.learners.is_subset(&self.learners))
+    pub fn is_met_by(&self, current_members: Option<&Members>) -> bool {
+        current_members.is_some_and(|current_members| {
+            current_members.voters == self.voters && current_members.learners.is_subset(&self.learners)
+        })
     }
 }
 
 #[derive(Default)]
-pub(super) struct Standing {
+pub(super) struct FollowerProgress {
     /// What was committed at recent times. A member keeps up if it has the oldest.
     marks: VecDeque<(Instant, u64)>,
     /// Since when each member has kept up.
@@ -42,7 +44,7 @@ pub(super) struct Standing {
 
 enum Step {
     Change(Change),
-    HandTo(u64),
+    TransferTo(u64),
     /// The same, only to spread the leaders.
     Rebalance(u64),
 }
@@ -69,12 +71,12 @@ impl Member {
     pub fn report(&self) -> MemberReport {
         let leading = self.look(|metrics| {
             lease_in(metrics)?;
-            let mut standing = self.standing.lock();
-            standing.update(metrics);
+            let mut followers = self.followers.lock();
+            followers.update(metrics);
             let in_sync =
-                metrics.membership_config.voter_ids().filter(|id| standing.in_sync.contains_key(id)).collect();
-            let (roster, settled_revision) = (roster(metrics), standing.settled_revision);
-            Some(LeaderReport { term: metrics.current_term, in_sync, roster, settled_revision })
+                metrics.membership_config.voter_ids().filter(|id| followers.in_sync.contains_key(id)).collect();
+            let (current_members, settled_revision) = (members_of(metrics), followers.settled_revision);
+            Some(LeaderReport { term: metrics.current_term, in_sync, current_members, settled_revision })
         });
         MemberReport { group: self.store.group, id: self.id, applied: self.applied(), leading }
     }
@@ -98,21 +100,25 @@ impl Member {
         self.store.group
     }
 
-    /// Takes at most one step towards the seating. Returns true if that was to hand the leadership on.
-    pub async fn arrange(&self, seating: &Seating, is_stopping: impl Fn(u64) -> bool) -> Result<bool, ClusterError> {
+    /// Takes at most one step towards the desired. Returns true if that was to hand the leadership on.
+    pub async fn arrange(
+        &self,
+        desired: &DesiredMembership,
+        is_stopping: impl Fn(u64) -> bool,
+    ) -> Result<bool, ClusterError> {
         let step = self.look(|metrics| {
-            let mut standing = self.standing.lock();
-            standing.update(metrics);
-            let step = standing.next_step(metrics, seating);
-            let settled = is_committed(metrics) && seating.is_met_by(roster(metrics).as_ref());
-            standing.settled_revision = settled.then_some(seating.revision);
+            let mut followers = self.followers.lock();
+            followers.update(metrics);
+            let step = followers.next_step(metrics, desired);
+            let settled = is_committed(metrics) && desired.is_met_by(members_of(metrics).as_ref());
+            followers.settled_revision = settled.then_some(desired.revision);
             step
         });
         match step {
             Some(Step::Rebalance(to)) if !is_stopping(to) && self.syncs_quickly(to).await => {
-                self.hand_to(to).await.map(|()| true)
+                self.transfer_to(to).await.map(|()| true)
             }
-            Some(Step::HandTo(to)) if !is_stopping(to) => self.hand_to(to).await.map(|()| true),
+            Some(Step::TransferTo(to)) if !is_stopping(to) => self.transfer_to(to).await.map(|()| true),
             Some(Step::Change(change)) => {
                 tracing::info!(group = %self.store.group, ?change, "changing the group's members");
                 match timeout(CALL_TIMEOUT, self.raft.change_membership(change, true)).await {
@@ -125,25 +131,26 @@ impl Member {
     }
 
     /// Hands the leadership to the voter that has the most. Returns false if there is none to hand it to.
-    pub async fn abdicate(&self, is_stopping: impl Fn(u64) -> bool) -> Result<bool, ClusterError> {
-        let mut heirs = self.look(|metrics| {
+    pub async fn transfer_leadership(&self, is_stopping: impl Fn(u64) -> bool) -> Result<bool, ClusterError> {
+        let mut candidates = self.look(|metrics| {
             let heard = |&id: &u64| id != self.id && heard_within(metrics, id, LEADER_LEASE);
             let ranked = |id| (matched(metrics, id), Reverse(silence(metrics, id)), id);
             metrics.membership_config.voter_ids().filter(heard).map(ranked).collect::<Vec<_>>()
         });
-        heirs.retain(|&(.., id)| !is_stopping(id));
-        let Some((.., heir)) = heirs.into_iter().max() else { return Ok(false) };
-        self.hand_to(heir).await.map(|()| true)
+        candidates.retain(|&(.., id)| !is_stopping(id));
+        let Some((.., transferee)) = candidates.into_iter().max() else { return Ok(false) };
+        self.transfer_to(transferee).await.map(|()| true)
     }
 
     /// Ends the present term, if that has found a follower whose log went back.
     pub(super) async fn step_down_after_reversion(&self) -> Result<(), ClusterError> {
         let found = *self.progress.reversions.found.borrow();
-        let is_present = |&(term, _): &(Term, u64)| self.leader() == Some(term) && *self.handed.borrow() != Some(term);
+        let is_present =
+            |&(term, _): &(Term, u64)| self.leader() == Some(term) && *self.transferred.borrow() != Some(term);
         let Some((_, follower)) = found.filter(is_present) else { return Ok(()) };
-        if !self.abdicate(|other| other == follower).await? {
+        if !self.transfer_leadership(|other| other == follower).await? {
             // A transfer that no one takes up ends in an election.
-            self.hand_to(self.id).await?;
+            self.transfer_to(self.id).await?;
         }
         Ok(())
     }
@@ -157,19 +164,19 @@ impl Member {
         };
         let is_quick = matches!(timeout(QUICK_SYNC, probe).await, Ok(Some(())));
         if !is_quick {
-            self.standing.lock().in_sync.insert(id, Instant::now());
+            self.followers.lock().in_sync.insert(id, Instant::now());
         }
         is_quick
     }
 
-    async fn hand_to(&self, heir: u64) -> Result<(), ClusterError> {
-        *self.standing.lock() = Standing::default();
-        self.handed.send_replace(self.leader());
-        self.raft.trigger().transfer_leader(heir).await.map_err(ClusterError::raft)
+    async fn transfer_to(&self, transferee: u64) -> Result<(), ClusterError> {
+        *self.followers.lock() = FollowerProgress::default();
+        self.transferred.send_replace(self.leader());
+        self.raft.trigger().transfer_leader(transferee).await.map_err(ClusterError::raft)
     }
 }
 
-impl Standing {
+impl FollowerProgress {
     fn update(&mut self, metrics: &RaftMetrics<Types>) {
         let now = Instant::now();
         // A gap in the marks means that another member led meanwhile.
@@ -185,8 +192,8 @@ impl Standing {
         self.in_sync = members.map(|id| (id, self.in_sync.get(&id).copied().unwrap_or(now))).collect();
     }
 
-    fn next_step(&self, metrics: &RaftMetrics<Types>, seating: &Seating) -> Option<Step> {
-        if !is_committed(metrics) || seating.voters.is_empty() {
+    fn next_step(&self, metrics: &RaftMetrics<Types>, desired: &DesiredMembership) -> Option<Step> {
+        if !is_committed(metrics) || desired.voters.is_empty() {
             return None;
         }
         let members = metrics.membership_config.membership();
@@ -195,7 +202,7 @@ impl Standing {
             // An earlier leader got half way.
             joint => return Some(Step::Change(Change::SetVoters(joint.last()?.clone()))),
         };
-        let wanted: BTreeSet<_> = seating.voters.union(&seating.learners).copied().collect();
+        let wanted: BTreeSet<_> = desired.voters.union(&desired.learners).copied().collect();
         let missing: BTreeSet<_> = wanted.iter().copied().filter(|id| members.get_node(id).is_none()).collect();
         if !missing.is_empty() {
             return Some(Step::Change(Change::AddLearners(missing)));
@@ -206,29 +213,29 @@ impl Standing {
         }
 
         let in_sync = |id: &&u64| self.in_sync.contains_key(id);
-        let staying = seating.voters.contains(&metrics.id);
-        if !staying && let Some(&heir) = seating.voters.intersection(voters).find(in_sync) {
-            return Some(Step::HandTo(heir));
+        let staying = desired.voters.contains(&metrics.id);
+        if !staying && let Some(&transferee) = desired.voters.intersection(voters).find(in_sync) {
+            return Some(Step::TransferTo(transferee));
         }
-        // A leader that is to leave stays a voter until it has an heir.
-        let target: BTreeSet<_> = seating.voters.iter().copied().chain([metrics.id]).collect();
+        // A leader that is to leave stays a voter until it has an transferee.
+        let target: BTreeSet<_> = desired.voters.iter().copied().chain([metrics.id]).collect();
         if target != *voters {
             let caught_up = target.difference(voters).all(|id| in_sync(&id));
             let has_majority = 2 * target.iter().filter(in_sync).count() > target.len();
             return (caught_up && has_majority).then_some(Step::Change(Change::SetVoters(target)));
         }
         let is_steady = |id: &u64| self.in_sync.get(id).is_some_and(|since| since.elapsed() >= RETURN_LEADERSHIP_AFTER);
-        seating.preferred.filter(|id| *id != metrics.id && is_steady(id)).map(Step::Rebalance)
+        desired.preferred.filter(|id| *id != metrics.id && is_steady(id)).map(Step::Rebalance)
     }
 }
 
 /// Members that a leader has inherited count at once, since its first entry commits them.
-fn roster(metrics: &RaftMetrics<Types>) -> Option<Roster> {
+fn members_of(metrics: &RaftMetrics<Types>) -> Option<Members> {
     let members = &metrics.membership_config;
     let [voters] = &members.membership().get_joint_config()[..] else { return None };
     let is_own = members.log_id().is_some_and(|id| id.leader_id == metrics.vote.leader_id);
     let learners = members.membership().non_write_voter_ids().collect();
-    (is_committed(metrics) || !is_own).then(|| Roster { voters: voters.clone(), learners })
+    (is_committed(metrics) || !is_own).then(|| Members { voters: voters.clone(), learners })
 }
 
 fn is_committed(metrics: &RaftMetrics<Types>) -> bool {
@@ -246,4 +253,32 @@ fn heard_within(metrics: &RaftMetrics<Types>, id: u64, time: Duration) -> bool {
 
 fn silence(metrics: &RaftMetrics<Types>, id: u64) -> Option<Duration> {
     metrics.heartbeat.as_ref()?.get(&id)?.as_deref().map(openraft::Instant::elapsed)
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MemberReport {
+    pub group: GroupId,
+    pub id: u64,
+    /// How many entries it has applied, which it will not ask for again.
+    pub applied: u64,
+    /// Set while it leads with a majority behind it.
+    pub leading: Option<LeaderReport>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LeaderReport {
+    pub term: u64,
+    /// The voters that keep up, the leader included.
+    pub in_sync: Vec<u64>,
+    /// Unset while it is changing the members.
+    #[serde(rename = "roster")]
+    pub current_members: Option<Members>,
+    /// The revision of the replicas that the committed membership is exactly. A new leader takes a while to vouch for it.
+    pub settled_revision: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Members {
+    pub voters: BTreeSet<u64>,
+    pub learners: BTreeSet<u64>,
 }

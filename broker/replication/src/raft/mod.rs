@@ -6,14 +6,16 @@ mod housekeeping;
 mod log_store;
 mod machine;
 mod member;
+mod membership;
 mod network;
-pub(crate) mod offline;
+pub mod offline;
 mod reversion;
-mod seating;
+#[cfg(feature = "simulation")]
+mod seeded;
 #[cfg(test)]
 mod tests;
 mod transfer;
-pub(crate) mod wire;
+mod wire;
 
 use std::fmt;
 use std::sync::atomic::AtomicU64;
@@ -25,22 +27,23 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-pub(crate) use self::format::{decode, encode};
-pub(crate) use self::log_store::LogStore;
+pub use self::format::{decode, encode};
+pub use self::log_store::LogStore;
+pub use self::machine::Machine;
 use self::machine::Staged;
-pub(crate) use self::machine::{Machine, StateMachine};
-pub(crate) use self::member::{Member, Term, has_entries};
+pub use self::member::{LogSizes, Member, Term, has_entries};
+pub use self::membership::{DesiredMembership, LeaderReport, MemberReport};
 use self::reversion::Reversions;
-pub(crate) use self::seating::Seating;
+pub use self::wire::{MemberCall, RaftAnswer};
 
-#[cfg(not(test))]
-openraft::declare_raft_types!(pub(crate) Types: D = Payload, R = Vec<Refusal>);
-#[cfg(test)]
-openraft::declare_raft_types!(pub(crate) Types: D = Payload, R = Vec<Refusal>, AsyncRuntime = crate::simulation::hooks::RaftRuntime);
+#[cfg(not(feature = "simulation"))]
+openraft::declare_raft_types!(pub Types: D = Payload, R = Vec<Refusal>);
+#[cfg(feature = "simulation")]
+openraft::declare_raft_types!(pub Types: D = Payload, R = Vec<Refusal>, AsyncRuntime = seeded::SeededRuntime);
 
 /// A machine's encoded commands, and the bodies that they name.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Payload {
+pub struct Payload {
     pub commands: Bytes,
     pub batches: Vec<Bodies>,
 }
@@ -75,7 +78,7 @@ struct Progress {
     snapshot_bytes: AtomicU64,
     snapshot_after_bytes: u64,
     snapshot_due: Notify,
-    /// How many entries the snapshot covers that was last handed to the log.
+    /// How many entries the snapshot covers that was last transferred to the log.
     saved: Mutex<u64>,
     staged: Mutex<Option<Staged>>,
     /// A member is being sent the snapshot, or is catching up from it.

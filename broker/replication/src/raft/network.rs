@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use moorline_model::NodeId;
+use moorline_model::{GroupId, NodeId};
+use moorline_runtime::Bug;
 use openraft::BasicNode;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, RaftNetworkFactory, RaftNetworkV2};
@@ -14,42 +15,62 @@ use openraft::raft::{
     VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::{SnapshotOf, VoteOf};
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout};
 
-use super::wire::{RaftAnswer, RaftCall};
+use super::wire::{MemberCall, RaftAnswer, RaftCall};
 use super::{LogStore, Progress, Types, transfer};
 use crate::limits::{CALL_TIMEOUT, HEARTBEAT_TIMEOUT, SLOWEST_BYTES_PER_SECOND, VOTE_TIMEOUT};
-use crate::peer::Peers;
-use crate::peer::protocol::{Answer, Call, Service};
+use crate::rpc::{Network, Peers};
+
+/// Raft's variants among a pod's calls, answers and services. The side that accepts them has the whole enums.
+#[derive(Serialize)]
+enum Call {
+    Raft(MemberCall),
+}
+
+#[derive(Deserialize)]
+enum Answer {
+    Unavailable,
+    Raft(RaftAnswer),
+}
+
+#[derive(Serialize)]
+enum Service {
+    Snapshot { group: GroupId, member: u64 },
+}
 
 #[derive(Clone)]
-pub(super) struct Links {
+pub(super) struct RaftClients {
     pub peers: Arc<Peers>,
     pub store: LogStore,
     pub progress: Arc<Progress>,
 }
 
-pub(super) struct Link {
-    links: Links,
+pub(super) struct RaftClient {
+    clients: RaftClients,
     member: u64,
     is_for_heartbeats: bool,
 }
 
-impl RaftNetworkFactory<Types> for Links {
-    type Network = Link;
+impl RaftNetworkFactory<Types> for RaftClients {
+    type Network = RaftClient;
 
-    async fn new_client(&mut self, member: u64, _: &BasicNode) -> Link {
-        Link { links: self.clone(), member, is_for_heartbeats: false }
+    async fn new_client(&mut self, member: u64, _: &BasicNode) -> RaftClient {
+        RaftClient { clients: self.clone(), member, is_for_heartbeats: false }
     }
 
-    async fn new_heartbeat_client(&mut self, member: u64, _: &BasicNode) -> Link {
-        Link { links: self.clone(), member, is_for_heartbeats: true }
+    async fn new_heartbeat_client(&mut self, member: u64, _: &BasicNode) -> RaftClient {
+        RaftClient { clients: self.clone(), member, is_for_heartbeats: true }
     }
 }
 
-impl Link {
+impl RaftClient {
     fn node(&self) -> io::Result<NodeId> {
-        self.links.peers.node_of(self.member).ok_or_else(|| io::Error::other("the member's pod has not been heard of"))
+        self.clients
+            .peers
+            .node_of(self.member)
+            .ok_or_else(|| io::Error::other("the member's pod has not been heard of"))
     }
 
     async fn call(&self, call: RaftCall) -> io::Result<RaftAnswer> {
@@ -57,24 +78,26 @@ impl Link {
             RaftCall::Vote { trial: false, .. } => VOTE_TIMEOUT,
             _ => CALL_TIMEOUT + Duration::from_secs((call.body_bytes() / SLOWEST_BYTES_PER_SECOND) as u64),
         };
-        let call = Call::Raft { group: self.links.store.group, member: self.member, call };
-        let answer = self.links.peers.call(self.node()?, call, longest);
+        let call = Call::Raft(MemberCall { group: self.clients.store.group, member: self.member, call });
+        let answer = self.clients.peers.call(self.node()?, call, longest);
         // Raft sends a follower no further heartbeat while one is unanswered. The call itself goes on.
         match if self.is_for_heartbeats { timeout(HEARTBEAT_TIMEOUT, answer).await? } else { answer.await }? {
             Answer::Raft(answer) => Ok(answer),
-            _ => Err(io::Error::other("the pod does not have that member")),
+            Answer::Unavailable => Err(io::Error::other("the pod does not have that member")),
         }
     }
 
     async fn append(&self, request: AppendEntriesRequest<Types>) -> io::Result<AppendResult<Types>> {
         let (term, previous) = (request.vote.leader_id, request.prev_log_id);
         let last = request.entries.last().map(|entry| entry.log_id).or(previous);
-        let reversions = &self.links.progress.reversions;
+        let reversions = &self.clients.progress.reversions;
         let had_previous = previous.is_some_and(|id| reversions.has_acknowledged(term, self.member, id.index));
         let answer = self.call(RaftCall::append(request));
-        #[cfg(test)]
-        let answer = crate::simulation::hooks::unless_forged(answer, Ok(RaftAnswer::Appended));
-        match (answer.await?, previous) {
+        let answer = match Bug::NoMajorityWait.is_injected() {
+            true => timeout(HEARTBEAT_TIMEOUT / 4, answer).await.unwrap_or(Ok(RaftAnswer::Appended)),
+            false => answer.await,
+        };
+        match (answer?, previous) {
             (RaftAnswer::Appended, _) => {
                 last.inspect(|id| reversions.note_acknowledged(term, self.member, id.index));
                 Ok(Ok(last))
@@ -83,7 +106,7 @@ impl Link {
                 let (found, node) = (Some((term, self.member)), self.node()?);
                 if reversions.found.send_replace(found) != found {
                     tracing::error!(
-                        group = %self.links.store.group,
+                        group = %self.clients.store.group,
                         %node,
                         "a member has lost entries that it had acknowledged: was its volume put back from a copy? \
                          A new leader will bring it up to date"
@@ -98,7 +121,7 @@ impl Link {
     }
 
     async fn ask_vote(&self, request: VoteRequest<Types>, trial: bool) -> io::Result<VoteResponse<Types>> {
-        if trial && self.links.store.election_pause.lasts_at(Instant::now()) {
+        if trial && self.clients.store.election_pause.lasts_at(Instant::now()) {
             return Err(io::Error::other("the last election may still be waiting for a disk"));
         }
         let answer = self.call(RaftCall::vote(request, trial)).await?;
@@ -110,7 +133,7 @@ fn unreachable(error: io::Error) -> RPCError<Types> {
     Unreachable::new(&error).into()
 }
 
-impl RaftNetworkV2<Types> for Link {
+impl RaftNetworkV2<Types> for RaftClient {
     type SnapshotData = Bytes;
 
     async fn append_entries(
@@ -149,7 +172,7 @@ impl RaftNetworkV2<Types> for Link {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let Links { peers, store, progress } = &self.links;
+        let RaftClients { peers, store, progress } = &self.clients;
         let send = async {
             let channel =
                 peers.dial(self.node()?, Service::Snapshot { group: store.group, member: self.member }).await?;

@@ -9,14 +9,14 @@ use openraft::{BasicNode, EntryPayload, LogId, Membership, SnapshotMeta, StoredM
 
 use super::{Payload, Term, format};
 
-pub(crate) enum Content {
+pub enum Content {
     Blank,
     /// How many the group has from here on.
     Members(usize),
     Commands(Payload),
 }
 
-pub(crate) fn read_entry(entry: moorline_log::Entry) -> io::Result<Content> {
+pub fn read_entry(entry: moorline_log::Entry) -> io::Result<Content> {
     Ok(match format::decode_entry(entry)?.payload {
         EntryPayload::Blank => Content::Blank,
         EntryPayload::Membership(members) => Content::Members(members.nodes().count()),
@@ -25,19 +25,19 @@ pub(crate) fn read_entry(entry: moorline_log::Entry) -> io::Result<Content> {
 }
 
 /// How many entries the snapshot covers, how many members the group had, and the machine's state.
-pub(crate) fn read_snapshot(data: &[u8]) -> io::Result<(u64, usize, Bytes)> {
+pub fn read_snapshot(data: &[u8]) -> io::Result<(u64, usize, Bytes)> {
     let (meta, state) = format::decode_snapshot(data)?;
     Ok((meta.last_log_id.map_or(0, |id| id.index + 1), meta.last_membership.membership().nodes().count(), state))
 }
 
 /// What the log needs of a group that has one member, and nothing but a snapshot.
-pub(crate) struct Beginning {
+pub struct Beginning {
     pub vote: Bytes,
     pub log_id: Bytes,
     pub snapshot: Bytes,
 }
 
-pub(crate) fn begin_alone(member: u64, last: EntryIndex, state: Bytes) -> io::Result<Beginning> {
+pub fn begin_alone(member: u64, last: EntryIndex, state: Bytes) -> io::Result<Beginning> {
     let term = Term { term: 1, node_id: member };
     let (id, nodes) = (LogId::new(term, last.0), BTreeMap::from([(member, BasicNode::default())]));
     let members = Membership::new(vec![BTreeSet::from([member])], nodes).map_err(io::Error::other)?;

@@ -1,31 +1,27 @@
-//! What a member refuses, and what it stores for version 1.
+//! What a member refuses, and what it stores.
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use moorline_log::rescue::Remains;
 use moorline_log::{Config, Log, SimulatedDisk};
 use moorline_model::admin::Refusal;
-use moorline_model::{BodyRange, ClusterVersion, EntryIndex, GroupId};
-use moorline_queue::{GroupState, Head};
+use moorline_model::{BodyRange, ClusterVersion, EntryIndex, GroupId, NodeId, Pod};
 use openraft::raft::AppendEntriesRequest;
 use openraft::storage::{IOFlushed, RaftLogStorage, RaftStateMachine};
+use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::type_config::alias::EntryOf;
-use openraft::{EntryPayload, LogId, RaftLogReader, Vote};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use openraft::{EntryPayload, LogId, RaftLogReader, StorageError, Vote};
 
-use super::offline::{Content, read_entry, read_snapshot};
+use super::format::encode;
+use super::log_store::LogStore;
+use super::machine::{Machine, StateMachine};
+use super::member::{LogSizes, Member, Term};
 use super::wire::{RaftAnswer, RaftCall};
 use super::*;
-use crate::host::TOPOLOGY_GROUP;
-use crate::peer::Peers;
-use crate::topology::Topology;
-use crate::{Pod, Settings, TopologyCommand};
+use crate::rpc::Peers;
 
 const GROUP: GroupId = GroupId(0);
 const LEADER: Term = Term { term: 1, node_id: 2 };
@@ -45,11 +41,11 @@ fn of_version(index: u64, version: ClusterVersion) -> EntryOf<Types> {
 
 /// A follower that has only its first entry.
 async fn follower() -> Arc<Member> {
-    let (store, settings) = (store(), Settings::default());
+    let (store, sizes) = (store(), LogSizes { snapshot_after_bytes: 1 << 20, retained_log_bytes: 1 << 20 });
     Member::found(&store.log, GROUP, &BTreeSet::from([1, 2])).await.unwrap();
-    let pod = Pod { node: settings.node, raft_id: 1, name: String::new(), boot: 1 };
-    let peers = Arc::new(Peers::new(pod, &settings, None, Default::default()));
-    Member::start(store, 1, Arc::<Mutex<Topology>>::default(), peers, &settings).await.unwrap()
+    let pod = Pod { node: NodeId(0), raft_id: 1, name: String::new(), boot: 1 };
+    let peers = Arc::new(Peers::new(pod, &[], None, None, Default::default()));
+    Member::start(store, 1, Arc::<Recorder>::default(), peers, sizes).await.unwrap()
 }
 
 async fn append(member: &Member, entries: Vec<EntryOf<Types>>) -> Result<(), String> {
@@ -143,34 +139,20 @@ async fn a_folder_needs_the_version_of_its_newest_entry_whether_or_not_that_is_c
     assert_eq!((member.store.log.version(), member.applied()), (ClusterVersion::NEWEST, 0));
 }
 
-fn rewritten<T: Serialize + DeserializeOwned>(stored: &[u8]) -> Bytes {
-    encode(ClusterVersion::FIRST, &decode::<T>(stored).unwrap())
+struct FreshStores;
+
+impl StoreBuilder<Types, LogStore, StateMachine> for FreshStores {
+    async fn build(&self) -> Result<((), LogStore, StateMachine), StorageError<Types>> {
+        let mut store = LogStore::new(
+            Log::open(SimulatedDisk::default(), Config { segment_bytes: 4096, ..Config::default() }).unwrap(),
+            GroupId(0),
+        );
+        store.may_begin_late = true;
+        Ok(((), store.clone(), StateMachine::new(store, Arc::<Recorder>::default())))
+    }
 }
 
-/// A new field that is written before the cluster has risen would stop the last release, or make it diverge. If this
-/// fails, skip that field while it has its default, and give it no other value before the rise.
-#[test]
-fn what_version_one_stored_is_written_again_byte_for_byte() {
-    let (mut entries, mut snapshots) = (0, 0);
-    for name in ["v1.last-everything", "v1-restored", "v1-repaired"] {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data").join(name);
-        let remains = Remains::read(&folder, &mut |_, _| {}).unwrap();
-        for (&id, group) in &remains.groups {
-            let is_topology = id == TOPOLOGY_GROUP;
-            if let Some(snapshot) = remains.snapshot(group).unwrap() {
-                let (.., state) = read_snapshot(&snapshot).unwrap();
-                let again = if is_topology { rewritten::<Topology>(&state) } else { rewritten::<GroupState>(&state) };
-                assert_eq!(again, state, "group {id} of {folder:?}");
-                snapshots += 1;
-            }
-            for entry in remains.entries(group, 0) {
-                if let Content::Commands(Payload { commands, .. }) = read_entry(entry.unwrap()).unwrap() {
-                    let rewrite = if is_topology { rewritten::<Vec<TopologyCommand>> } else { rewritten::<Head> };
-                    assert_eq!(rewrite(&commands), commands, "group {id} of {folder:?}");
-                    entries += 1;
-                }
-            }
-        }
-    }
-    assert!(entries > 10 && snapshots >= 3, "only {entries} entries and {snapshots} snapshots were compared");
+#[tokio::test(flavor = "multi_thread")]
+async fn the_log_passes_openrafts_storage_suite() {
+    Suite::test_all(FreshStores).await.unwrap();
 }

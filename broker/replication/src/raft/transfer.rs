@@ -1,7 +1,6 @@
 //! Streams a snapshot, with the bodies that it names, to a member that the log can no longer bring up to date.
 
-use std::io;
-use std::mem;
+use std::{io, mem};
 
 use bytes::{Bytes, BytesMut};
 use moorline_log::Log;
@@ -15,7 +14,7 @@ use super::format::{self, Ballot};
 use super::machine::Staged;
 use super::{LogStore, Member, Progress, Types};
 use crate::limits::{CATCH_UP_ALLOWANCE, TRANSFER_PART_BYTES, TRANSFER_PART_RUNS, TRANSFER_SILENCE};
-use crate::peer::Channel;
+use crate::rpc::Channel;
 
 /// Consecutive bodies of an entry, from an ordinal on.
 type Run = (EntryIndex, u32, Bodies);
@@ -127,7 +126,7 @@ impl Member {
         let _one_at_a_time = self.installing.lock().await;
         *self.progress.staged.lock() = Some(Staged { last: meta.last_log_id, data: data.freeze(), live, import });
         let response = self.raft.install_full_snapshot(vote.into(), Snapshot { meta, snapshot }).await;
-        // Raft passes over a snapshot from a deposed leader, or one that is no news.
+        // Raft passes over a snapshot from a stepped_down leader, or one that is no news.
         self.progress.staged.lock().take();
         tracing::info!(group = %self.store.group, "received a copy of the group from its leader");
         channel.sender.send(&Ballot::from(response.map_err(io::Error::other)?.vote)).await

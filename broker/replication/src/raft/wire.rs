@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
-use moorline_model::{Bodies, EntryIndex};
+use moorline_model::{Bodies, EntryIndex, GroupId};
 use openraft::LogIdOptionExt;
 use openraft::raft::{AppendEntriesRequest, AppendError, TransferLeaderRequest, VoteRequest, VoteResponse};
 use openraft::type_config::alias::{LogIdOf, VoteOf};
@@ -14,7 +14,7 @@ use super::format::{self, Ballot, Id};
 use super::{Member, Types};
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum RaftCall {
+pub enum RaftCall {
     Append {
         vote: Ballot,
         previous: Option<Id>,
@@ -40,7 +40,7 @@ pub(crate) enum RaftCall {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum RaftAnswer {
+pub enum RaftAnswer {
     Appended,
     Conflict,
     HigherVote(Ballot),
@@ -128,4 +128,12 @@ impl Member {
             }
         }
     }
+}
+
+/// A call, with the member that it is for.
+#[derive(Serialize, Deserialize)]
+pub struct MemberCall {
+    pub group: GroupId,
+    pub member: u64,
+    pub call: RaftCall,
 }

@@ -39,12 +39,6 @@ impl Channel {
         }
     }
 
-    /// Both ends of a channel within one pod.
-    pub(crate) fn pair() -> (Self, Self) {
-        let (near, far) = tokio::io::duplex(CHANNEL_IDLE_BYTES);
-        (Self::new(Box::new(near)), Self::new(Box::new(far)))
-    }
-
     pub fn split(self) -> (Sender, Receiver) {
         (self.sender, self.receiver)
     }

@@ -2,9 +2,9 @@
 //!
 //! Each exchange has a pipe to itself, so a large entry never holds up a heartbeat.
 
+mod batches;
 mod channel;
 mod network;
-pub(crate) mod protocol;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,20 +12,49 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use moorline_log::Log;
-use moorline_model::{ClusterVersion, NodeId};
+use moorline_model::{ClusterVersion, NodeId, Pod};
+use moorline_runtime::Tasks;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::time::timeout;
 
+pub use self::batches::{BatchReceiver, send_batches};
 pub use self::channel::{Channel, Receiver, Sender};
 pub use self::network::{Network, Pipe};
-use self::protocol::{Answer, Call, Hello, Opening, Service};
 use crate::limits::{CALLS_IN_FLIGHT, DIAL_TIMEOUT, DIALS_IN_FLIGHT, FRAME_BYTES, IDLE_CHANNELS, OPENING_BYTES};
-use crate::runtime::Tasks;
-use crate::{Pod, Settings};
 
-pub(crate) struct Peers {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hello {
+    /// That of its data folder. It may send whatever it holds, so the other pod has to be able to run this.
+    pub version: ClusterVersion,
+    /// The highest that it can run.
+    #[serde(default)]
+    pub newest_version: ClusterVersion,
+    /// Unknown to a new pod, and for a moment to one that starts before its first snapshot.
+    pub cluster: Option<u64>,
+    pub pod: Pod,
+    /// Where it listens.
+    pub address: String,
+}
+
+/// The first message on a pipe. The answer is the other side's hello, or its reason to refuse.
+#[derive(Serialize, Deserialize)]
+struct Opening<S> {
+    hello: Hello,
+    to: NodeId,
+    service: S,
+}
+
+/// The service that [`Peers::call`] dials. The enum of services that a pod accepts has to have this variant.
+#[derive(Serialize)]
+enum Service {
+    Calls,
+}
+
+pub struct Peers {
     pub own: Pod,
     pub cluster: OnceLock<u64>,
     /// The addresses of this node and of every other that is known.
@@ -57,14 +86,20 @@ impl Default for Pool {
 }
 
 impl Peers {
-    pub fn new(own: Pod, settings: &Settings, log: Option<Log>, tasks: Tasks) -> Self {
+    pub fn new(
+        own: Pod,
+        addresses: &[String],
+        network: Option<Arc<dyn Network>>,
+        log: Option<Log>,
+        tasks: Tasks,
+    ) -> Self {
         Self {
             members: Mutex::new(FxHashMap::from_iter([(own.raft_id, own.node)])),
             own,
             cluster: OnceLock::new(),
-            addresses: watch::Sender::new((0..).map(NodeId).zip(settings.peers.iter().cloned()).collect()),
-            configured: settings.peers.len(),
-            network: settings.network.clone(),
+            addresses: watch::Sender::new((0..).map(NodeId).zip(addresses.iter().cloned()).collect()),
+            configured: addresses.len(),
+            network,
             pools: Mutex::default(),
             log,
             tasks,
@@ -86,7 +121,7 @@ impl Peers {
         self.members.lock().get(&member).copied()
     }
 
-    pub async fn dial(&self, node: NodeId, service: Service) -> io::Result<Channel> {
+    pub async fn dial(&self, node: NodeId, service: impl Serialize) -> io::Result<Channel> {
         let address = self.addresses.borrow().get(&node).cloned();
         let (Some(network), Some(address)) = (&self.network, address) else {
             return Err(io::Error::other(format!("the address of node {node} is unknown")));
@@ -105,7 +140,7 @@ impl Peers {
     }
 
     /// Answers the opening of a pipe that another pod dialled.
-    pub async fn greet(&self, pipe: Box<dyn Pipe>) -> io::Result<(Hello, Service, Channel)> {
+    pub async fn greet<S: DeserializeOwned>(&self, pipe: Box<dyn Pipe>) -> io::Result<(Hello, S, Channel)> {
         let mut channel = Channel::new(pipe);
         channel.receiver.frame_bytes = OPENING_BYTES;
         let Opening { hello, to, service } = timeout(DIAL_TIMEOUT, channel.receiver.recv()).await??;
@@ -124,24 +159,29 @@ impl Peers {
 
     /// The call runs in a task of its own. A heartbeat is given up within a third of a second, and that must not
     /// cut short every attempt to connect.
-    pub async fn call(self: &Arc<Self>, node: NodeId, call: Call, patience: Duration) -> io::Result<Answer> {
+    pub async fn call<A: DeserializeOwned + Send + 'static>(
+        self: &Arc<Self>,
+        node: NodeId,
+        call: impl Serialize + Send + Sync + 'static,
+        limit: Duration,
+    ) -> io::Result<A> {
         let pool = self.pools.lock().entry(node).or_default().clone();
-        let turn = timeout(patience, pool.turns.clone().acquire_owned()).await?.map_err(io::Error::other)?;
+        let turn = timeout(limit, pool.turns.clone().acquire_owned()).await?.map_err(io::Error::other)?;
         let (peers, (mut sender, receiver)) = (self.clone(), oneshot::channel());
         self.tasks.spawn(async move {
-            let answer = timeout(patience, peers.exchange(node, &pool, &call, &mut sender)).await;
+            let answer = timeout(limit, peers.exchange(node, &pool, &call, &mut sender)).await;
             drop((sender.send(answer.map_err(io::Error::from).flatten()), turn));
         });
         receiver.await.map_err(io::Error::other)?
     }
 
-    async fn exchange(
+    async fn exchange<A: DeserializeOwned>(
         &self,
         node: NodeId,
         pool: &Pool,
-        call: &Call,
-        caller: &mut oneshot::Sender<io::Result<Answer>>,
-    ) -> io::Result<Answer> {
+        call: &impl Serialize,
+        caller: &mut oneshot::Sender<io::Result<A>>,
+    ) -> io::Result<A> {
         loop {
             let (mut idle, mut may_dial) = (pool.idle.lock().pop(), None);
             if idle.is_none() {

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use moorline_amqp::message::validate;
-use moorline_cluster::is_memory;
 use moorline_log::Space;
 use moorline_model::backup::Restored;
-use moorline_model::{Bodies, BodiesBuilder, ClusterVersion, GroupId, QueueId};
+use moorline_model::{Bodies, BodiesBuilder, ClusterVersion, GroupId, QueueId, is_memory};
 use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
 use moorline_queue::{Batch, Lot, Purpose, Refusal, Series};
 use tokio::time::timeout;

@@ -13,7 +13,7 @@ mod topology;
 
 use std::sync::Arc;
 
-use moorline_cluster::{QueueKey, QueueRecord, TopicRecord, queue_key};
+use moorline_metadata::{QueueKey, QueueRecord, TopicRecord, queue_key};
 use moorline_model::admin::Quotas;
 use moorline_model::{Bodies, QueueId, Resource};
 use moorline_queue::{Shelf, Stretch};

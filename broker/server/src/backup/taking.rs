@@ -5,18 +5,21 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use moorline_cluster::limits::CUT_IDLE;
-use moorline_cluster::{Cut, Declaration, Holder, Page, QueueKey, QueueName, QueueRecord, is_memory, unix_ms};
+use moorline_metadata::{Declaration, Holder, QueueKey, QueueName, QueueRecord};
 use moorline_model::admin::Quotas;
 use moorline_model::backup::{Contents, FrameKind, MAX_PAYLOAD_BYTES, Writer};
-use moorline_model::{BodiesBuilder, Kind, QueueId, Resource, Spec};
+use moorline_model::{BodiesBuilder, Kind, QueueId, Resource, Spec, is_memory};
+use moorline_node::ReadSnapshot;
+use moorline_node::limits::READ_SNAPSHOT_IDLE;
 use moorline_queue::Cursor;
+use moorline_runtime::unix_ms;
 use tokio::time::Instant;
 
 use super::{Piece, Saved, SavedLot, Scope, name_of};
 use crate::broker::Broker;
 use crate::coordination::encode;
 use crate::limits::BACKUP_FRAME_ITEMS;
+use moorline_node::Page;
 
 pub(crate) struct Taking {
     writer: Writer,
@@ -26,7 +29,7 @@ pub(crate) struct Taking {
     profiles: Option<Vec<Saved>>,
     queues: HashMap<QueueId, Arc<QueueRecord>>,
     /// The first is being read.
-    cuts: VecDeque<Cut>,
+    cuts: VecDeque<ReadSnapshot>,
     cursor: Cursor,
     kept_at: Instant,
     ended: bool,
@@ -36,7 +39,7 @@ impl Taking {
     pub async fn begin(broker: &Broker, scope: &Scope, passwords: bool) -> Result<Self, String> {
         let groups: BTreeMap<_, _> = lasting_queues(broker, scope).into_iter().map(|it| (it.group, it)).collect();
         let cut = async |record: Arc<QueueRecord>| {
-            let cut = broker.group(record.group).cut(|| broker.cluster.new_stream()).await;
+            let cut = broker.group(record.group).read_snapshot(|| broker.cluster.new_stream()).await;
             cut.map(|cut| (record.group, cut)).map_err(|why| {
                 format!("group {}, which holds {}, cannot be read: {why}", record.group, name_of(&record.key))
             })
@@ -87,7 +90,7 @@ impl Taking {
             topology.extend(made.map(|(address, record)| Saved::Topic {
                 namespace: namespace.clone(),
                 address: address.clone(),
-                record: Box::new(moorline_cluster::TopicRecord::clone(record)),
+                record: Box::new(moorline_metadata::TopicRecord::clone(record)),
             }));
         }
         topology.extend(records.into_iter().map(Saved::Queue));
@@ -127,9 +130,9 @@ impl Taking {
     }
 
     async fn next_payload(&mut self) -> Result<(FrameKind, Bytes), String> {
-        if self.kept_at.elapsed() > CUT_IDLE / 8 {
+        if self.kept_at.elapsed() > READ_SNAPSHOT_IDLE / 8 {
             self.kept_at = Instant::now();
-            try_join_all(self.cuts.iter().map(Cut::keep).collect::<Vec<_>>()).await?;
+            try_join_all(self.cuts.iter().map(ReadSnapshot::keep).collect::<Vec<_>>()).await?;
         }
         if let Some(contents) = self.contents.take() {
             return Ok((FrameKind::Contents, serde_json::to_vec(&contents).map_err(|error| error.to_string())?.into()));

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use moorline_cluster::{
+use moorline_metadata::{
     Exchange, ExchangeBinding, Holder, QueueKey, QueueRecord, TopicRecord, TopologyCommand, queue_key,
 };
 use moorline_model::admin::{Changes, Listed, Quotas};

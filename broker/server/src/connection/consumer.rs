@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::time::Instant;
 
 use moorline_amqp::{Connection, LinkId, SendError, Stamp};
-use moorline_cluster::{Group, unix_ms};
 use moorline_model::{Bodies, EntryIndex, GroupId, QueueId};
+use moorline_node::Group;
 use moorline_queue::{ConsumerId, Delivery, Reading, Request, Requeue, Seq, Settlement};
+use moorline_runtime::unix_ms;
 use rangemap::RangeSet;
 
 use super::isolation::{Admission, Isolation};

@@ -7,10 +7,10 @@ use std::time::Instant;
 use moorline_amqp::limits::PAUSE_TRANSFERS_OUTPUT_BYTES;
 use moorline_amqp::message::{rejection_annotations, with_delivery_time};
 use moorline_amqp::{Error, LinkId, Outcome, TransactionId, condition};
-use moorline_cluster::unix_ms;
 use moorline_model::GroupId;
 use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
 use moorline_queue::{Acknowledgement, Requeue, Seq, Settlement};
+use moorline_runtime::unix_ms;
 
 use super::Conversation;
 use super::consumer::Turn;

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use moorline_amqp::Envelope;
-use moorline_cluster::unix_ms;
 use moorline_model::{BodiesBuilder, GroupId, QueueId};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
 use moorline_queue::{Batch, Route, Terms};
+use moorline_runtime::unix_ms;
 
 /// A queue that a message goes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

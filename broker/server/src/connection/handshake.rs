@@ -5,8 +5,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use moorline_amqp::{Config, Connection, Error, Event, Mechanism, RemoteOpen};
-use moorline_cluster::unix_ms;
 use moorline_model::extensions::EXPECTED_NAMESPACE;
+use moorline_runtime::{log_ratelimited, unix_ms};
 use tokio::sync::mpsc;
 
 use super::rabbitmq::retries_refused_vhost;
@@ -20,7 +20,6 @@ use crate::listen::{Arrival, Socket};
 use crate::login::{Admitted, Login, Step, vhost_in};
 use crate::management::product_properties;
 use crate::refusal::{invalid, over_limit, unauthorized};
-use crate::sparingly::sparingly;
 
 const SOLE_CONNECTION: &str = "sole-connection-for-container";
 
@@ -51,7 +50,7 @@ async fn begin(
                 return Some(Box::pin(conversation.run()));
             }
             Err(error) => {
-                sparingly!(20, info, peer = %arrival.peer, error = ?error.to_string(), "refused a connection");
+                log_ratelimited!(20, info, peer = %arrival.peer, error = ?error.to_string(), "refused a connection");
                 if hangs_up {
                     return None;
                 }

@@ -28,7 +28,7 @@ pub(super) enum Isolation {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Admission {
+pub enum Admission {
     All,
     One,
     NoneUntil(Instant),

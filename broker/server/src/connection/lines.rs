@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use moorline_cluster::{Group, Stream};
 use moorline_model::GroupId;
+use moorline_node::{Group, GroupStream};
 use moorline_queue::Request;
 
 use crate::broker::Broker;
@@ -18,7 +18,7 @@ pub(super) struct Lines {
 }
 
 struct Line {
-    stream: Stream,
+    stream: GroupStream,
     requests: Vec<Request>,
     /// Whether anything has been asked for the log since the last sync was.
     unsynced: bool,

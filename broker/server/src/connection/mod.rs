@@ -41,6 +41,7 @@ use moorline_amqp::limits::PAUSE_TRANSFERS_OUTPUT_BYTES;
 use moorline_amqp::{Connection, Error, Event, LinkId, condition};
 use moorline_model::{GroupId, QueueId};
 use moorline_queue::{ConsumerId, Request};
+use moorline_runtime::log_ratelimited;
 use tokio::sync::mpsc;
 
 use self::consumer::Consumer;
@@ -334,6 +335,6 @@ impl Conversation {
 
 fn log_fault(peer: SocketAddr, error: Option<Error>) {
     if let Some(error) = error {
-        crate::sparingly::sparingly!(100, info, %peer, error = ?error.to_string(), "a connection closed with an error");
+        log_ratelimited!(100, info, %peer, error = ?error.to_string(), "a connection closed with an error");
     }
 }

@@ -5,21 +5,19 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use moorline_amqp::{Connection, Error, LinkId, Outcome, TransactionId};
-use moorline_cluster::is_memory;
-use moorline_model::QueueId;
+use moorline_model::{QueueId, is_memory};
+use moorline_runtime::log_ratelimited;
 
 use super::Conversation;
 use super::draft::{Parcel, Target};
 use super::outbox::Outbox;
 use super::publisher::{Course, Routed, Router, Undecided, Way};
 use super::transaction::Transactions;
-use crate::broker::Broker;
-use crate::broker::Counters;
+use crate::broker::{Broker, Counters};
 use crate::directory::Directory;
 use crate::limits::{ROUTING_TURN, ROUTING_TURN_CHECK_MESSAGES, TRANSACTION_AGE};
 use crate::refusal::disk_full;
 use crate::registry::CreateOnPublish;
-use crate::sparingly::sparingly;
 
 pub(super) struct Incoming {
     pub link: LinkId,
@@ -134,7 +132,7 @@ impl Conversation {
         while let Some(place) = find(targets) {
             if self.wait_for(broker.finds_leader(targets[place].group)).await != Ok(true) {
                 let queue = targets.remove(place).queue;
-                sparingly!(1, warn, %queue, "a retained queue misses messages, since it has no leader");
+                log_ratelimited!(1, warn, %queue, "a retained queue misses messages, since it has no leader");
             }
         }
     }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use moorline_amqp::message::{Passage, merge_annotations, times_died_of};
 use moorline_amqp::{Attach, Connection, Encoded, Error, LinkId, RemoteOpen, Terminus};
-use moorline_cluster::QueueRecord;
+use moorline_metadata::QueueRecord;
 use moorline_queue::{Delivery, Reading, Reason};
 use moorline_routing::{Address, Form, Side};
 

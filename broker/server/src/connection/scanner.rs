@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use moorline_cluster::{ClusterError, Group};
 use moorline_model::Bodies;
+use moorline_node::{ClusterError, Group};
 use moorline_queue::{ConsumerId, Delivery, Seq};
 use moorline_routing::Filter;
 use tokio::task::AbortHandle;

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use moorline_cluster::{QueueRecord, Update, memory_group};
-use moorline_model::{QueueId, Subscription};
+use moorline_metadata::{QueueRecord, Update};
+use moorline_model::{QueueId, Subscription, memory_group};
 use moorline_queue::QueueSettings;
 use moorline_routing::Subscriptions;
 use tokio::time::Instant;

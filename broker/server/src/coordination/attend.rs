@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use moorline_cluster::Reign;
+use moorline_node::CoordinatorTerm;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
@@ -39,11 +39,11 @@ impl Broker {
             let mut is_cut_short = false;
             match reign {
                 None => self.await_reign(|now| now.is_some()).await,
-                Some(Reign { node, .. }) if node == self.node => {
+                Some(CoordinatorTerm { node, .. }) if node == self.node => {
                     is_cut_short = self.reign(self.await_reign(|now| *now != reign)).await;
                 }
                 // A line that works is kept, even while this pod has lost sight of the topology's leader.
-                Some(Reign { node, .. }) => {
+                Some(CoordinatorTerm { node, .. }) => {
                     let replaced = self.await_reign(|now| now.is_some_and(|now| now.node != node));
                     if let Err(error) = self.follow(node, replaced).await {
                         tracing::debug!(%node, %error, "the line to the coordinator broke");
@@ -63,7 +63,7 @@ impl Broker {
     }
 
     /// Also returns when the pod stops.
-    async fn await_reign(&self, is_awaited: impl FnMut(&Option<Reign>) -> bool) {
+    async fn await_reign(&self, is_awaited: impl FnMut(&Option<CoordinatorTerm>) -> bool) {
         let (mut reigns, mut stopping) = (self.cluster.coordinator(), self.liaison.stopping.subscribe());
         tokio::select! {
             Ok(_) = reigns.wait_for(is_awaited) => {}

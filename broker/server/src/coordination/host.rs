@@ -4,13 +4,13 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use moorline_cluster::Channel;
 use moorline_model::NodeId;
+use moorline_replication::{BatchReceiver, Channel, send_batches};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
-use super::protocol::{Reader, ToCoordinator, ToPod, write};
+use super::protocol::{ToCoordinator, ToPod};
 use super::roster::Session;
 use super::{Coordinator, Hello};
 use crate::broker::Broker;
@@ -37,11 +37,11 @@ impl Broker {
         // The others can hear of an election before the winner is ready.
         let coordinator = timeout(GATHERING, self.liaison.await_coordinator()).await.ok()?;
         let (sender, receiver) = channel.split();
-        let mut reader = Reader::new(receiver);
+        let mut reader = BatchReceiver::new(receiver);
         let ToCoordinator::Hello(hello) = reader.next(LEASE).await.ok()? else { return None };
         let (outbox, unsent) = mpsc::unbounded_channel();
         let mut writer = JoinSet::new();
-        writer.spawn(write(sender, unsent));
+        writer.spawn(send_batches(sender, unsent));
         let host = Host::welcome(self, coordinator, pod, hello, outbox).await?;
         let parting = tokio::select! {
             parting = host.listen(reader) => parting,
@@ -74,7 +74,7 @@ impl Host {
     }
 
     /// Succeeds if the pod says goodbye.
-    async fn listen(&self, mut reader: Reader<ToCoordinator>) -> io::Result<()> {
+    async fn listen(&self, mut reader: BatchReceiver<ToCoordinator>) -> io::Result<()> {
         let Self { broker, coordinator, session } = self;
         loop {
             match reader.next(LEASE).await? {

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use moorline_amqp::Error;
-use moorline_cluster::memory_home;
-use moorline_model::NodeId;
+use moorline_model::{NodeId, memory_home};
 use moorline_queue::StreamId;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moorline_amqp::Error;
 use moorline_model::NodeId;
+use moorline_replication::{BatchReceiver, send_batches};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::{mpsc, oneshot};
@@ -14,7 +15,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::liaison::Route;
-use super::protocol::{Reader, ToCoordinator, ToPod, decode, encode, write};
+use super::protocol::{ToCoordinator, ToPod, decode, encode};
 use crate::broker::Broker;
 use crate::limits::{GOODBYE_PATIENCE, LEASE, LEASE_RENEWAL, WELCOME_PATIENCE};
 use crate::registry::Call;
@@ -69,10 +70,10 @@ impl Broker {
         };
         let (outbox, unsent) = mpsc::unbounded_channel();
         let (line, mut writer) = (Arc::new(Line { outbox, calls: Mutex::new(Some(Calls::default())) }), JoinSet::new());
-        writer.spawn(write(sender, unsent));
+        writer.spawn(send_batches(sender, unsent));
         self.open_route(Route::There(line.clone()), |hello| line.send(ToCoordinator::Hello(hello))).await;
 
-        let (mut reader, mut absorbed) = (Reader::new(receiver), self.liaison.absorbed.subscribe());
+        let (mut reader, mut absorbed) = (BatchReceiver::new(receiver), self.liaison.absorbed.subscribe());
         let (mut asked_at, mut renew_at, mut silence) = (Instant::now(), Some(Instant::now()), WELCOME_PATIENCE);
         loop {
             let message = tokio::select! {

@@ -1,19 +1,15 @@
 //! What a pod and the coordinator say to each other. It goes by field name: add variants and defaulted fields only.
 
-use std::io;
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use moorline_amqp::{Error, LinkId, condition};
-use moorline_cluster::{QueueRecord, Receiver, Sender};
+use moorline_metadata::QueueRecord;
 use moorline_model::{GroupId, NodeId, QueueId};
 use moorline_queue::StreamId;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
 
-use crate::limits::{LINE_BATCH_MESSAGES, LINE_PIECE_BYTES};
 use crate::registry::{Holding, Kind};
 
 #[derive(Serialize, Deserialize)]
@@ -89,53 +85,6 @@ pub(crate) enum Order {
     /// The link consumes from there now.
     Move(LinkId, QueueId, GroupId),
     Dismiss(Error),
-}
-
-/// A hello with every link of a pod can be larger than a channel's messages may be.
-#[derive(Serialize, Deserialize)]
-struct Piece {
-    bytes: Bytes,
-    last: bool,
-}
-
-/// Sends what comes to the outbox, until that is closed or the channel breaks.
-pub(super) async fn write<T: Serialize>(mut sender: Sender, mut outbox: mpsc::UnboundedReceiver<T>) -> io::Result<()> {
-    let mut batch = Vec::new();
-    while outbox.recv_many(&mut batch, LINE_BATCH_MESSAGES).await > 0 {
-        let mut rest = encode(&batch);
-        batch.clear();
-        while !rest.is_empty() {
-            let bytes = rest.split_to(rest.len().min(LINE_PIECE_BYTES));
-            sender.send(&Piece { bytes, last: rest.is_empty() }).await?;
-        }
-    }
-    Ok(())
-}
-
-pub(super) struct Reader<T> {
-    receiver: Receiver,
-    pieces: Vec<u8>,
-    batch: std::vec::IntoIter<T>,
-}
-
-impl<T: DeserializeOwned> Reader<T> {
-    pub fn new(receiver: Receiver) -> Self {
-        Self { receiver, pieces: Vec::new(), batch: Vec::new().into_iter() }
-    }
-
-    /// Fails after `silence`. It may be cancelled.
-    pub async fn next(&mut self, silence: Duration) -> io::Result<T> {
-        loop {
-            if let Some(message) = self.batch.next() {
-                return Ok(message);
-            }
-            let Piece { bytes, last } = self.receiver.recv_unless_silent(silence).await?;
-            self.pieces.extend_from_slice(&bytes);
-            if last {
-                self.batch = decode::<Vec<T>>(&std::mem::take(&mut self.pieces)).map_err(io::Error::other)?.into_iter();
-            }
-        }
-    }
 }
 
 pub(crate) fn encode(value: &impl Serialize) -> Bytes {

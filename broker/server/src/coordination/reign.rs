@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use moorline_cluster::{ClusterError, memory_home};
+use moorline_model::memory_home;
+use moorline_node::ClusterError;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::liaison::Route;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use moorline_amqp::Error;
-use moorline_cluster::{Creation, QueueKey, QueueName, QueueRecord, TopologyCommand};
+use moorline_metadata::{Creation, QueueKey, QueueName, QueueRecord, TopologyCommand};
 use moorline_model::{AccessType, ClusterVersion, DEAD_MESSAGE_QUEUE};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};

@@ -4,9 +4,11 @@ use moorline_amqp::message::{
     Death, EXCHANGE, Passage, ROUTING_KEY, annotated, has_died_of, split_rejection, would_loop,
 };
 use moorline_amqp::{Envelope, Error, Sections};
-use moorline_cluster::{DeadMessage, Fate, QueueRecord};
+use moorline_metadata::QueueRecord;
 use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter, QueueId};
+use moorline_node::{DeadLetterRoute, DeadMessage};
 use moorline_queue::Reason;
+use moorline_runtime::log_ratelimited;
 use tokio::time::Instant;
 
 use super::Office;
@@ -16,13 +18,12 @@ use crate::live::client_id_of;
 use crate::management::shortened;
 use crate::quota::{Charge, Unmeasured};
 use crate::route::extra_keys;
-use crate::sparingly::sparingly;
 
 impl Office {
     /// The fates of at least the first message, unless a quota has to be measured for it.
-    pub(super) fn fates(&self, source: QueueId, messages: &[DeadMessage]) -> Result<Vec<Fate>, Unmeasured> {
+    pub(super) fn fates(&self, source: QueueId, messages: &[DeadMessage]) -> Result<Vec<DeadLetterRoute>, Unmeasured> {
         let source = self.broker.directory.read().node(source).map(|node| node.record.clone());
-        let Some(source) = source else { return Ok(messages.iter().map(|_| Fate::Wait).collect()) };
+        let Some(source) = source else { return Ok(messages.iter().map(|_| DeadLetterRoute::Wait).collect()) };
         let setting = source.policy().dead_letter.unwrap_or_default();
         let (mut fates, mut copies) = (Vec::new(), 0);
         for message in messages {
@@ -30,7 +31,7 @@ impl Office {
                 Err(_) if !fates.is_empty() => break,
                 fate => fate?,
             };
-            if let Fate::Send { targets, .. } = &fate {
+            if let DeadLetterRoute::Send { targets, .. } = &fate {
                 copies += targets.len();
             }
             fates.push(fate);
@@ -41,7 +42,12 @@ impl Office {
         Ok(fates)
     }
 
-    fn fate(&self, source: &QueueRecord, setting: &DeadLetter, dead: &DeadMessage) -> Result<Fate, Unmeasured> {
+    fn fate(
+        &self,
+        source: &QueueRecord,
+        setting: &DeadLetter,
+        dead: &DeadMessage,
+    ) -> Result<DeadLetterRoute, Unmeasured> {
         let (error, merged) = dead.annotations.as_deref().map(|added| with_annotations(&dead.body, added)).unzip();
         let (message, name) = (merged.as_deref().unwrap_or(&dead.body), source.key.name.to_string());
         let came = passage_of(&Sections::new(message), source, &name);
@@ -61,22 +67,28 @@ impl Office {
         };
         match send(Way::of(setting, came.key))? {
             // Where a loop ends, the message fares as if its queue had no `deadLetter`.
-            Fate::Drop if has_failed() => send(Way::Default),
+            DeadLetterRoute::Drop if has_failed() => send(Way::Default),
             fate => Ok(fate),
         }
     }
 
-    fn send(&self, source: &QueueRecord, way: Way, extra_keys: &[String], body: Vec<u8>) -> Result<Fate, Unmeasured> {
+    fn send(
+        &self,
+        source: &QueueRecord,
+        way: Way,
+        extra_keys: &[String],
+        body: Vec<u8>,
+    ) -> Result<DeadLetterRoute, Unmeasured> {
         let (namespace, mut queues) =
             (&source.key.namespace, target::find(&self.broker, source, way, extra_keys, &body));
         if queues.is_empty() {
             if way == Way::Default || way == Way::Queue(DEAD_MESSAGE_QUEUE) {
                 self.maker.make(namespace);
-                return Ok(Fate::Wait);
+                return Ok(DeadLetterRoute::Wait);
             }
             let queue = source.key.name.to_string();
-            sparingly!(1, warn, namespace, ?queue, ?way, "the target of a dead letter is missing or forbidden");
-            return Ok(Fate::NoTarget);
+            log_ratelimited!(1, warn, namespace, ?queue, ?way, "the target of a dead letter is missing or forbidden");
+            return Ok(DeadLetterRoute::NoTarget);
         }
         let is_near = |queue: &QueueRecord| queue.key.namespace == *namespace;
         let skipped = usize::from(!source.is_queue());
@@ -88,13 +100,13 @@ impl Office {
         let copies = queues.iter().map(|queue| queue.id).filter(|&id| Some(id) != moved);
         match self.broker.directory.read().charge(namespace, copies, body.len(), Instant::now()) {
             Charge::Fits => {}
-            Charge::Refused(_) => return Ok(Fate::NoTarget),
+            Charge::Refused(_) => return Ok(DeadLetterRoute::NoTarget),
             Charge::Without(full) => queues.retain(|queue| !full.contains(&queue.id)),
             Charge::Unmeasured(unmeasured) => return Err(unmeasured),
         }
         let targets: Vec<_> = queues.iter().map(|queue| (queue.group, queue.id)).collect();
         let priority = Sections::new(&body).header().priority;
-        Ok(if targets.is_empty() { Fate::Drop } else { Fate::Send { body, priority, targets } })
+        Ok(if targets.is_empty() { DeadLetterRoute::Drop } else { DeadLetterRoute::Send { body, priority, targets } })
     }
 }
 

@@ -8,8 +8,8 @@ mod target;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use moorline_cluster::{Courier, DeadMessage, Fate};
 use moorline_model::QueueId;
+use moorline_node::{DeadLetterRoute, DeadLetterRouter, DeadMessage};
 
 pub(crate) use self::default_queue::MakeDeadMessageQueue;
 use self::default_queue::Maker;
@@ -31,8 +31,8 @@ struct Office {
     maker: Maker,
 }
 
-impl Courier for Office {
-    async fn address(&self, source: QueueId, messages: Vec<DeadMessage>) -> Vec<Fate> {
+impl DeadLetterRouter for Office {
+    async fn address(&self, source: QueueId, messages: Vec<DeadMessage>) -> Vec<DeadLetterRoute> {
         let messages = Arc::new(messages);
         loop {
             self.broker.await_lease().await;

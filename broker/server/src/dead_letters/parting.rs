@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use moorline_cluster::{QueueRecord, is_memory};
-use moorline_model::QueueId;
+use moorline_metadata::QueueRecord;
+use moorline_model::{QueueId, is_memory};
 use tokio::time::{sleep, timeout};
 
 use crate::broker::Broker;

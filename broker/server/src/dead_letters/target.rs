@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use moorline_amqp::Error;
 use moorline_amqp::message::Passage;
-use moorline_cluster::QueueRecord;
+use moorline_metadata::QueueRecord;
 use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter};
 
 use crate::access::{Need, Profile};

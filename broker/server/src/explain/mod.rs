@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use moorline_amqp::{Envelope, Error};
-use moorline_cluster::QueueRecord;
+use moorline_metadata::QueueRecord;
 use moorline_model::admin::{Explain, Explanation, Lack, Miss, PassedOn, Verdict};
 use moorline_model::{DEAD_MESSAGE_QUEUE, QueueId};
 use moorline_queue::StreamId;

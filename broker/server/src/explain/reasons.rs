@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use moorline_cluster::QueueRecord;
+use moorline_metadata::QueueRecord;
 use moorline_model::admin::Miss;
 use moorline_model::{FilterSpec, Kind, Limits, Overflow, ResourceKey, Subscription};
 use moorline_queue::{DeadLettering, Depth};

@@ -12,7 +12,7 @@ use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use bytes::Bytes;
 use moorline_amqp::condition;
-use moorline_cluster::{QueueRecord, TopologyCommand};
+use moorline_metadata::{QueueRecord, TopologyCommand};
 use moorline_model::QueueId;
 use moorline_model::admin::{
     Applied, Changes, ConnectionView, EXPLAIN_PATH, LINKS_PATH, Listing, QUOTAS_PATH, QueueView, Quotas,
@@ -140,7 +140,7 @@ async fn list_topics(Current(broker): Current, scope: Asked<Scope>) -> Result<Js
             topic: record.topic.clone(),
             subscription_policy: record.subscription_policy.clone(),
             declared: record.resource.is_some(),
-            exchange: record.exchange.as_ref().map(moorline_cluster::Exchange::spec),
+            exchange: record.exchange.as_ref().map(moorline_metadata::Exchange::spec),
             subscriptions: record.subscriptions.clone(),
         }));
     }

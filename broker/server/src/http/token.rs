@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use ring::digest::{Digest, SHA256, digest};
 
-use crate::Config;
+use crate::config::Config;
 use crate::login::random_text;
 
 pub(crate) struct Tokens {

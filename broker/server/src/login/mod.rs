@@ -18,6 +18,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use moorline_amqp::{Credentials, Error, Mechanism};
 use moorline_model::Verifier;
 use moorline_model::names::namespace_of_vhost;
+use moorline_runtime::log_ratelimited;
 use parking_lot::Mutex;
 use ring::rand::SystemRandom;
 use tokio::sync::Semaphore;
@@ -31,7 +32,6 @@ use crate::limits::{LOGIN_TIMEOUT, MAX_NAME_BYTES, MAX_NAMESAKES, NAMESAKE_REFUS
 use crate::listen::Arrival;
 use crate::memory::source_of;
 use crate::refusal::{invalid, over_limit, unauthorized};
-use crate::sparingly::sparingly;
 
 /// What all logins share.
 pub(crate) struct Logins {
@@ -277,7 +277,7 @@ impl<'a> Login<'a> {
     fn refuse(&self, profile: Option<&Profile>, why: &str) -> Step {
         self.broker.counters.failed_logins.fetch_add(1, Ordering::Relaxed);
         let user = profile.map(|profile| format!("{}@{}", profile.name, profile.namespace));
-        sparingly!(50, warn, peer = %self.arrival.peer, user, "refused a login: {why}");
+        log_ratelimited!(50, warn, peer = %self.arrival.peer, user, "refused a login: {why}");
         Step::Refuse
     }
 }

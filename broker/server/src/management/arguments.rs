@@ -1,7 +1,7 @@
 //! What a request to put a queue asks for.
 
 use moorline_amqp::{Encoded, Error};
-use moorline_cluster::Managed;
+use moorline_metadata::Managed;
 use moorline_model::Policy;
 use moorline_queue::StreamId;
 use moorline_routing::rabbitmq::{Fields, QUEUE_TYPE, has_effect, queue_policy};

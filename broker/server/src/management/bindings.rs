@@ -3,10 +3,9 @@
 use std::sync::Arc;
 
 use moorline_amqp::{Encoded, Error};
-use moorline_cluster::{
-    ClusterError, Exchange, ExchangeBinding, ExchangeKind, QueueRecord, TopicRecord, TopologyCommand,
-};
-use moorline_model::Subscription;
+use moorline_metadata::{Exchange, ExchangeBinding, QueueRecord, TopicRecord, TopologyCommand};
+use moorline_model::{ExchangeKind, Subscription};
+use moorline_node::ClusterError;
 use moorline_routing::limits::{MAX_KEY_BYTES, MAX_SUBSCRIPTIONS_PER_QUEUE};
 use moorline_routing::rabbitmq::{Fields, binding_subscription, built_in_kind};
 use moorline_routing::{BindingDestination, BindingPath, Pattern};

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use moorline_amqp::Error;
-use moorline_cluster::{Exchange, ExchangeKind, TopicRecord, TopologyCommand};
-use moorline_model::{DEAD_MESSAGE_QUEUE, Spec, TopicSpec};
+use moorline_metadata::{Exchange, TopicRecord, TopologyCommand};
+use moorline_model::{DEAD_MESSAGE_QUEUE, ExchangeKind, Spec, TopicSpec};
 use moorline_routing::Pattern;
 use moorline_routing::rabbitmq::{EXCHANGE_TYPES, Fields, built_in_kind, exchange_spec};
 

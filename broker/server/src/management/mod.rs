@@ -18,7 +18,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moorline_amqp::message::Body;
 use moorline_amqp::{Encoded, Error, Sections, Value};
-use moorline_cluster::{Exchange, ExchangeBinding};
+use moorline_metadata::{Exchange, ExchangeBinding};
 use moorline_model::ClusterVersion;
 use moorline_routing::rabbitmq::Fields;
 use moorline_routing::{BindingDestination, ManagementPath};

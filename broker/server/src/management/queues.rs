@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use moorline_amqp::{Encoded, Error, condition};
-use moorline_cluster::{Creation, Managed, QueueName, QueueRecord, is_memory};
+use moorline_metadata::{Creation, Managed, QueueName, QueueRecord};
 use moorline_model::admin::QueueLive;
-use moorline_model::{AccessType, DEAD_MESSAGE_QUEUE, Limits, Overflow, Policy, QueueSpec, Resource, Spec};
+use moorline_model::{AccessType, DEAD_MESSAGE_QUEUE, Limits, Overflow, Policy, QueueSpec, Resource, Spec, is_memory};
 use moorline_routing::rabbitmq::{Fields, QUEUE_TYPE};
 use moorline_routing::{TEMPORARY_QUEUE_PREFIX, own_queue_name};
 use ring::rand::SystemRandom;

@@ -8,11 +8,11 @@ use std::task::Context;
 use futures_util::task::AtomicWaker;
 use moorline_amqp::limits::SMALL_MESSAGE_BYTES;
 use moorline_amqp::{Allowance, Error, Holdings};
+use moorline_runtime::log_ratelimited;
 
 use super::{Level, Memory};
 use crate::limits::{CONNECTION_BYTES, TLS_CONNECTION_BYTES, TRAFFIC_UNIT_BYTES};
 use crate::refusal::over_limit;
-use crate::sparingly::sparingly;
 
 /// Dropping it gives everything back.
 pub(crate) struct Account(Arc<Books>);
@@ -100,7 +100,12 @@ impl Account {
         rebook(&books.link_bytes, &memory.standing_bytes, holdings.link_bytes);
         books.waker.register(cx.waker());
         if books.has_to_close(held) {
-            sparingly!(20, warn, held_bytes = held, "closed the connection that held the most, for lack of memory");
+            log_ratelimited!(
+                20,
+                warn,
+                held_bytes = held,
+                "closed the connection that held the most, for lack of memory"
+            );
             return Err(over_limit(format!(
                 "the broker is short of memory, and this connection held the most: {held} bytes of messages that it \
                  had not finished, read or settled"

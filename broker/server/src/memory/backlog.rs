@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use moorline_cluster::is_memory;
 use moorline_log::Space;
+use moorline_model::is_memory;
 
 use crate::broker::Broker;
 use crate::limits::BACKLOG_CHECK_PERIOD;

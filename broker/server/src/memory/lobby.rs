@@ -13,10 +13,10 @@ use std::task::Poll;
 use std::time::Instant;
 
 use futures_util::task::AtomicWaker;
+use moorline_runtime::log_ratelimited;
 use parking_lot::Mutex;
 
 use crate::limits::{LOBBY_GRACE, LOBBY_RETRY, SILENT_GRACE, SILENT_SOCKET_BYTES};
-use crate::sparingly::sparingly;
 
 pub(crate) struct Lobby {
     max_bytes: usize,
@@ -126,7 +126,7 @@ impl Room {
         let fate = self.remove(source, number)?.fate;
         fate.evicted.store(true, Ordering::Release);
         fate.waker.wake();
-        sparingly!(1, warn, %source, "too many sockets have not logged in, so the oldest are dropped");
+        log_ratelimited!(1, warn, %source, "too many sockets have not logged in, so the oldest are dropped");
         Some(())
     }
 }

@@ -3,6 +3,8 @@ use std::time::Instant;
 
 use moorline_amqp::Holdings;
 
+use super::account::Account;
+use super::budgets::Budgets;
 use super::warden::Warden;
 use super::*;
 use crate::limits::{CONNECTION_BYTES, MEMORY_TURN, ROOM_PROMISE};

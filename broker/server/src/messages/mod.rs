@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moorline_amqp::message::{Death, annotated};
 use moorline_amqp::{Error, condition};
-use moorline_cluster::QueueRecord;
+use moorline_metadata::QueueRecord;
 use moorline_model::admin::MessageState;
 use moorline_model::{Bodies, EntryIndex, FilterSpec};
 use moorline_queue::{Listed, Listing, Seq, Shelf};

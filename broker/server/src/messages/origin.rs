@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use moorline_amqp::message::LastDeath;
-use moorline_cluster::QueueRecord;
+use moorline_metadata::QueueRecord;
 use moorline_model::admin::SkipReason;
 
 use crate::directory::Directory;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use moorline_amqp::Error;
 use moorline_amqp::message::View;
-use moorline_cluster::QueueRecord;
+use moorline_metadata::QueueRecord;
 use moorline_model::admin::{MessagePage, Peek, Peeked};
 use moorline_queue::{Seq, Shelf};
 use tokio::time::Instant;

@@ -12,7 +12,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use moorline_cluster::{Network, Pipe};
+use moorline_replication::{Network, Pipe};
+use moorline_runtime::log_ratelimited;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, lookup_host};
@@ -20,11 +21,11 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 
 use self::secret::Secret;
+use crate::config::Config;
 use crate::limits::{PEER_KEEP_ALIVE, PEER_LOBBY_BYTES, PEER_LOBBY_SEATS, PEER_SILENCE};
 use crate::listen::{Arrival, Metered, Port, Security};
 use crate::memory::Lobby;
-use crate::sparingly::sparingly;
-use crate::{Config, ServerError};
+use crate::server::ServerError;
 
 const WITH_SECRET: [u8; 8] = *b"MOORTLS1";
 const WITHOUT_SECRET: [u8; 8] = *b"MOORTCP1";
@@ -60,7 +61,7 @@ impl Network for Peers {
         Box::pin(async move {
             dial(&address, secret).await.inspect_err(|error| {
                 if error.kind() == io::ErrorKind::PermissionDenied {
-                    sparingly!(2, error, peer = address, "cannot link to a peer: {error}");
+                    log_ratelimited!(2, error, peer = address, "cannot link to a peer: {error}");
                 }
             })
         })
@@ -101,7 +102,7 @@ async fn receive(mut socket: Metered, arrival: Arrival, secret: Option<Secret>, 
             room.send(pipe);
         }
         Some(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => {
-            sparingly!(2, error, peer = %arrival.peer, "refused a peer: {error}");
+            log_ratelimited!(2, error, peer = %arrival.peer, "refused a peer: {error}");
         }
         Some(Err(error)) => tracing::debug!(peer = %arrival.peer, %error, "a peer's handshake broke off"),
         Some(Ok(_)) | None => {}

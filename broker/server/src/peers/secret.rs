@@ -6,7 +6,7 @@
 use std::io;
 use std::sync::Arc;
 
-use moorline_cluster::Pipe;
+use moorline_replication::Pipe;
 use ring::hmac;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{AlwaysResolvesClientRawPublicKeys, Resumption};

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use moorline_amqp::{Attach, Encoded, Error, LinkId, Role, Terminus, condition};
-use moorline_cluster::{Ending, QueueRecord, unix_ms};
+use moorline_metadata::{Ending, QueueRecord};
 use moorline_model::{FilterSpec, GroupId, QueueId};
 use moorline_queue::StreamId;
 use moorline_routing::{Address, AddressKind, Form, NodeType, Side};
+use moorline_runtime::unix_ms;
 use serde::{Deserialize, Serialize};
 
 use super::holdings::{Claim, Label, LinkKey, LinkName};

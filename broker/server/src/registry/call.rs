@@ -1,12 +1,21 @@
 //! What can be asked of the registry, from any pod.
 
 use bytes::Bytes;
-use moorline_amqp::Error;
+use moorline_amqp::{Attach, Error};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::admission::{Join, Leave};
+use super::census::{CountConsumers, ListClients, ListLinks};
+use super::changes::{Change, Delete, Resize};
+use super::managed::CountLink;
+use super::nodes::CreateOnPublish;
+use super::release::{Lift, Release};
 use super::{Holdings, Registry};
 use crate::coordination::{decode, encode};
+use crate::dead_letters::MakeDeadMessageQueue;
+use crate::declare::Declare;
+use crate::management::Manage;
 
 /// Runs on the coordinator's pod, with the registry to itself. An election can make it run twice.
 pub(crate) trait Call: Listed + Serialize + DeserializeOwned + Send + Sync + 'static {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use moorline_amqp::Error;
-use moorline_cluster::QueueKey;
+use moorline_metadata::QueueKey;
 use moorline_model::ProfileLimits;
 use moorline_queue::StreamId;
 

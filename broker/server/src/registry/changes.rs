@@ -3,11 +3,10 @@
 use std::sync::Arc;
 
 use moorline_amqp::{Error, condition};
-use moorline_cluster::{
-    ClusterError, Creation, Holder, QueueKey, QueueRecord, TopologyCommand, is_memory, memory_group,
-};
+use moorline_metadata::{Creation, Holder, QueueKey, QueueRecord, TopologyCommand};
 use moorline_model::admin::Refusal;
-use moorline_model::{Kind, QueueId, ResourceKey, Subscription};
+use moorline_model::{Kind, QueueId, ResourceKey, Subscription, is_memory, memory_group};
+use moorline_node::ClusterError;
 use moorline_queue::StreamId;
 use serde::{Deserialize, Serialize};
 

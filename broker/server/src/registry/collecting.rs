@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use moorline_cluster::{ClusterError, TopologyCommand, queue_key, unix_ms};
+use moorline_metadata::{TopologyCommand, queue_key};
 use moorline_model::admin::Changes;
 use moorline_model::{Resource, ResourceKey};
+use moorline_node::ClusterError;
+use moorline_runtime::unix_ms;
 use tokio::time::Instant;
 
 use super::Registry;

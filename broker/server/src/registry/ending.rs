@@ -7,8 +7,9 @@
 
 use std::sync::Arc;
 
-use moorline_cluster::{ClusterError, QueueRecord, TopologyCommand, is_memory};
-use moorline_model::{ClusterVersion, QueueId};
+use moorline_metadata::{QueueRecord, TopologyCommand};
+use moorline_model::{ClusterVersion, QueueId, is_memory};
+use moorline_node::ClusterError;
 
 use super::Registry;
 

@@ -4,8 +4,9 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use moorline_cluster::{ClusterError, Ending, Lifetime, QueueName, QueueRecord, is_memory};
-use moorline_model::QueueId;
+use moorline_metadata::{Ending, Lifetime, QueueName, QueueRecord};
+use moorline_model::{QueueId, is_memory};
+use moorline_node::ClusterError;
 use tokio::time::Instant;
 
 use super::Registry;

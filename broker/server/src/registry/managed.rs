@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use moorline_amqp::{Error, LinkId};
-use moorline_cluster::{Managed, QueueRecord, unix_ms};
+use moorline_metadata::{Managed, QueueRecord};
 use moorline_model::QueueId;
+use moorline_runtime::unix_ms;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 

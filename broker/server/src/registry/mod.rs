@@ -22,7 +22,7 @@ mod subscriptions;
 use std::sync::Arc;
 
 use moorline_amqp::Error;
-use moorline_cluster::{QueueKey, QueueRecord};
+use moorline_metadata::{QueueKey, QueueRecord};
 use moorline_model::QueueId;
 use moorline_queue::StreamId;
 use tokio::sync::MutexGuard;

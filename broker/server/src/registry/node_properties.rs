@@ -1,7 +1,7 @@
 //! Reads what a terminus asks of the node that it creates.
 
 use moorline_amqp::{Encoded, Error, Terminus, Value};
-use moorline_cluster::Ending;
+use moorline_metadata::Ending;
 use moorline_model::{AccessType, Overflow, Policy};
 
 use crate::refusal::invalid;

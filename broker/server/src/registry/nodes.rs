@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use moorline_amqp::{Error, ExpiryPolicy, Role, Terminus, condition};
-use moorline_cluster::{Creation, Ending, Lifetime, QueueKey, QueueName, QueueRecord, TopicRecord, TopologyCommand};
+use moorline_metadata::{Creation, Ending, Lifetime, QueueKey, QueueName, QueueRecord, TopicRecord, TopologyCommand};
 use moorline_model::{AccessType, DEAD_MESSAGE_QUEUE};
 use moorline_routing::{
     Address, AddressKind, Form, NodeType, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX, reply_to_address,

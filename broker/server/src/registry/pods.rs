@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use moorline_amqp::{Error, condition};
-use moorline_cluster::{QueueRecord, memory_home};
-use moorline_model::{AccessType, NodeId, QueueId};
+use moorline_metadata::QueueRecord;
+use moorline_model::{AccessType, NodeId, QueueId, memory_home};
 use moorline_queue::StreamId;
 use rustc_hash::FxHashSet;
 

@@ -4,8 +4,8 @@
 
 use std::sync::Arc;
 
-use moorline_cluster::{QueueName, QueueRecord, memory_group};
-use moorline_model::{NodeId, QueueId};
+use moorline_metadata::{QueueName, QueueRecord};
+use moorline_model::{NodeId, QueueId, memory_group};
 
 use super::Registry;
 use super::holdings::{Claim, LinkKey};

@@ -4,12 +4,11 @@ use std::slice;
 use std::sync::Arc;
 
 use moorline_amqp::{Durability, Encoded, Error, ExpiryPolicy, Terminus, condition};
-use moorline_cluster::{
+use moorline_metadata::{
     Creation, Declaration, Ending, ExchangeBinding, Holder, QueueKey, QueueName, QueueRecord, Source, TopologyCommand,
-    is_memory,
 };
 use moorline_model::extensions::KEEP_SUBSCRIPTION;
-use moorline_model::{AccessType, ExchangeKind, FilterSpec, Policy, Subscription};
+use moorline_model::{AccessType, ExchangeKind, FilterSpec, Policy, Subscription, is_memory};
 use moorline_routing::{Address, AddressKind, Form};
 
 use super::attach::{SHARED, repeat_type};

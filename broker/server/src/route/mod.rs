@@ -17,8 +17,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use moorline_amqp::{Data, Error, Value};
-use moorline_cluster::{TopicRecord, is_memory};
-use moorline_model::QueueId;
+use moorline_metadata::TopicRecord;
+use moorline_model::{QueueId, is_memory};
 use moorline_routing::limits::{MAX_EXTRA_KEYS, MAX_KEY_BYTES};
 use moorline_routing::{Filter, Lookup, Message, Pattern, Selection};
 use parking_lot::RwLock;

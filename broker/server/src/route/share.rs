@@ -7,8 +7,8 @@
 use std::sync::Arc;
 
 use moorline_amqp::{Sections, Value};
-use moorline_cluster::{Exchange, ExchangeKind};
-use moorline_model::{HashInput, HashProperty, QueueId};
+use moorline_metadata::Exchange;
+use moorline_model::{ExchangeKind, HashInput, HashProperty, QueueId};
 use xxhash_rust::xxh64::xxh64;
 
 use super::Subscriber;

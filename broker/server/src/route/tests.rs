@@ -1,6 +1,6 @@
 use moorline_amqp::Encoded;
 use moorline_amqp::message::annotated;
-use moorline_cluster::{Creation, Exchange, Holder, MEMORY_GROUP, QueueKey, QueueName, QueueRecord};
+use moorline_metadata::{Creation, Exchange, Holder, QueueKey, QueueName, QueueRecord};
 use moorline_model::{ExchangeKind, GroupId, HashInput, Subscription};
 use moorline_routing::Subscriptions;
 use moorline_routing::rabbitmq::binding_subscription;
@@ -99,7 +99,7 @@ fn an_onlooker_keeps_nothing_from_the_alternate() {
     rig.exchange("x", with_alternate("y"), vec![]);
     rig.exchange("y", Exchange::default(), vec![]);
     rig.node("other", "f", GroupId(1), vec![all_of("x")]);
-    rig.node(NAMESPACE, "t", MEMORY_GROUP, vec![all_of("x")]);
+    rig.node(NAMESPACE, "t", moorline_model::memory_group(moorline_model::NodeId(0)), vec![all_of("x")]);
     rig.queue("a", vec![all_of("y")]);
     assert_eq!(rig.send("x", &["k"], &[]), "fta");
 }

@@ -11,7 +11,7 @@ use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig};
 use x509_parser::parse_x509_certificate;
 
-use crate::TlsFiles;
+use crate::config::TlsFiles;
 
 /// The files' contents.
 #[derive(PartialEq, Eq)]

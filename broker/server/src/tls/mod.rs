@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use self::material::{Material, common_name};
-use crate::TlsFiles;
+use crate::config::TlsFiles;
 use crate::limits::TLS_RELOAD_PERIOD;
 use crate::listen::Metered;
 

@@ -190,8 +190,8 @@ fn messages_are_conserved(history: &History, stored: &BTreeMap<MessageId, usize>
 mod tests {
     use moorline_model::GroupId;
 
-    use super::super::history::{Answer, Isolation, Receipt, Slowness, Stored};
     use super::*;
+    use crate::groups::history::{Answer, Isolation, Receipt, Slowness, Stored};
 
     const fn id(sender: u32, number: u32) -> MessageId {
         MessageId { sender, number }

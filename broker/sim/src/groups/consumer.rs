@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use moorline_model::EntryIndex;
+use moorline_node::{ClusterError, Group};
 use moorline_queue::{
     Acknowledgement, ConsumerId, Delivery, Event, Purpose, Reading, Request, Requeue, Seq, Settlement, Transaction,
 };
@@ -11,8 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::history::{MessageId, Receipt};
 use super::queues::{Client, DEFAULT_LANE, Site, work};
-use super::{one_in, up_to};
-use crate::{ClusterError, Group};
+use crate::{one_in, up_to};
 
 pub const CONSUMER: ConsumerId = ConsumerId(0);
 const UNSENT: Settlement = Settlement::Requeued(Requeue::Unsent);

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use moorline_model::{DeadLetterStrategy, GroupId};
 
-use super::Node;
+use crate::Node;
 
 /// Names a producer or a consumer. Each run of a pod has new ones.
 pub type ClientId = u32;

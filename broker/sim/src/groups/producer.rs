@@ -3,7 +3,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::queues::{Client, Site, work};
-use super::{one_in, up_to};
+use crate::{one_in, up_to};
 
 const WINDOW_BATCHES: usize = 4;
 const BATCH_MESSAGES: u32 = 4;

@@ -7,17 +7,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use moorline_metadata::{Creation, QueueKey, QueueName, QueueRecord, TopologyCommand, Update};
 use moorline_model::{AccessType, Bodies, DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterStrategy, Policy, QueueId};
+use moorline_node::{Cluster, DeadLetterRoute, DeadLetterRouter, DeadMessage, GroupStream};
 use moorline_queue::{Batch, Event, Purpose, Request, Route};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
 use super::history::{Answer, ClientId, History, MessageId, Sending};
-use super::{Node, hooks};
-use crate::{
-    Cluster, Courier, Creation, DeadMessage, Fate, QueueKey, QueueName, QueueRecord, Stream, TopologyCommand, Update,
-};
+use crate::{Node, hooks};
 
 pub const LANES: usize = 2;
 /// Its work queue has no setting at all, so its dead letters go to `#DEAD_MSG_QUEUE`.
@@ -93,14 +92,14 @@ pub async fn forward_dead_letters(site: Site) {
     match never {}
 }
 
-impl Courier for Site {
-    async fn address(&self, source: QueueId, messages: Vec<DeadMessage>) -> Vec<Fate> {
+impl DeadLetterRouter for Site {
+    async fn address(&self, source: QueueId, messages: Vec<DeadMessage>) -> Vec<DeadLetterRoute> {
         let target =
             &self.queues[if source == self.queues[&work(DEFAULT_LANE)].id { DEAD_MESSAGE_QUEUE } else { DEAD }];
         let targets = Vec::from_iter((!hooks::DROP_DEAD_LETTERS.get()).then_some((target.group, target.id)));
         messages
             .iter()
-            .map(|dead| Fate::Send { body: dead.body.to_vec(), priority: 0, targets: targets.clone() })
+            .map(|dead| DeadLetterRoute::Send { body: dead.body.to_vec(), priority: 0, targets: targets.clone() })
             .collect()
     }
 
@@ -115,7 +114,7 @@ pub fn is_coordinator(cluster: &Cluster) -> bool {
 pub struct Client {
     pub id: ClientId,
     pub site: Site,
-    pub stream: Stream,
+    pub stream: GroupStream,
     pub events: mpsc::UnboundedReceiver<Event>,
     /// Where in the history each batch is, by sequence number.
     sendings: Vec<usize>,

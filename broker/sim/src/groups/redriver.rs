@@ -7,7 +7,7 @@ use moorline_queue::{Batch, Route, Seq, Shelf};
 use tokio::time::{sleep, timeout};
 
 use super::queues::{REDRIVEN, Site};
-use super::{one_in, up_to};
+use crate::{one_in, up_to};
 
 const PAUSE: Duration = Duration::from_secs(2);
 const LETTERS: u64 = 8;

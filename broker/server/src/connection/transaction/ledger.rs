@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use moorline_amqp::{Error, LinkId, TransactionId, condition};
-use moorline_cluster::is_memory;
-use moorline_model::{GroupId, QueueId};
+use moorline_model::{GroupId, QueueId, is_memory};
 use moorline_queue::Acknowledgement;
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
 

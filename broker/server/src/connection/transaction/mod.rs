@@ -13,8 +13,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use moorline_amqp::{Attach, AttachReply, Control, Error, LinkId, Outcome, Terminus, TransactionId};
-use moorline_cluster::is_memory;
-use moorline_model::{GroupId, QueueId};
+use moorline_model::{GroupId, QueueId, is_memory};
 use moorline_queue::{Acknowledgement, ConsumerId, Purpose, Request, Requeue, Seq, Settlement, Transaction};
 
 pub(crate) use self::allowance::Pool;

@@ -2,7 +2,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use moorline_amqp::{Error, TransactionId, condition};
-use moorline_cluster::MEMORY_GROUP;
 use moorline_model::{GroupId, QueueId};
 use moorline_queue::{Acknowledgement, ConsumerId, Seq, Settlement, Terms};
 
@@ -80,7 +79,7 @@ fn age_counts_from_the_first_work() {
 #[test]
 fn a_second_raft_group_fails_it_and_a_memory_group_does_not() {
     let mut client = Client::alone();
-    client.send(MEMORY_GROUP, 1).unwrap();
+    client.send(moorline_model::memory_group(moorline_model::NodeId(0)), 1).unwrap();
     client.send(HOME, 1).unwrap();
     assert!(client.accept(HOME, 0) && client.accept(GroupId(2), 1));
     assert!(client.send(HOME, 1).unwrap_err().description.contains("different Raft groups"));

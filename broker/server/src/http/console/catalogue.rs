@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use moorline_cluster::QueueRecord;
+use moorline_metadata::QueueRecord;
 use moorline_model::QueueId;
 use moorline_model::admin::DeadLetterTarget;
 use moorline_queue::Depth;

@@ -3,10 +3,9 @@
 use axum::Json;
 use axum::extract::Path;
 use axum::http::StatusCode;
-use moorline_cluster::memory_home;
 use moorline_model::admin::DeadLetterTarget;
 use moorline_model::membership::GroupView;
-use moorline_model::{QueueId, Subscription};
+use moorline_model::{QueueId, Subscription, memory_home};
 use moorline_queue::QueueSettings;
 use serde::{Deserialize, Serialize};
 

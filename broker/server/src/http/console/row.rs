@@ -1,8 +1,8 @@
 //! A queue as one line of a table, with what is wrong with it.
 
-use moorline_cluster::{is_memory, unix_ms};
 use moorline_model::admin::QueueKind;
-use moorline_model::{DEAD_MESSAGE_QUEUE, QueueId};
+use moorline_model::{DEAD_MESSAGE_QUEUE, QueueId, is_memory};
+use moorline_runtime::unix_ms;
 use serde::Serialize;
 
 use super::catalogue::Entry;

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use moorline_cluster::{Ending, QueueName, QueueRecord, is_memory};
-use moorline_model::QueueId;
+use moorline_metadata::{Ending, QueueName, QueueRecord};
 use moorline_model::metrics::Labels;
+use moorline_model::{QueueId, is_memory};
 use moorline_queue::{Figures, Totals};
 use moorline_routing::TEMPORARY_QUEUE_PREFIX;
 use rustc_hash::FxHashSet;

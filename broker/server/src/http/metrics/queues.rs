@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use moorline_cluster::unix_ms;
 use moorline_model::metrics::MetricType::{self, Counter, Gauge};
 use moorline_model::metrics::Page;
 use moorline_queue::Figures;
+use moorline_runtime::unix_ms;
 
 use super::labelling::Labelled;
 use crate::limits::SAMPLES_PER_PIECE;

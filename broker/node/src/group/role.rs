@@ -8,36 +8,36 @@ use moorline_model::{Bodies, EntryIndex, NodeId};
 use moorline_queue::{
     Dispatcher, Effect, Event, GroupState, Head, Proposal, Relay, Request, StreamId, Totals, Urgency,
 };
+use moorline_replication::{Member, Term};
+use moorline_runtime::unix_ms;
 use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::Instant;
 
-use super::cut::Kept;
+use super::leader_client::Item;
 use super::memory::MemoryStore;
-use super::uplink::Item;
-use crate::raft::{Member, Term};
-use crate::unix_ms;
+use super::read_snapshot::Frozen;
 
 /// Must not block, nor call back into the group.
 pub(super) type Mailbox = Box<dyn Fn(Event) + Send>;
 
-pub(super) struct Core {
+pub(super) struct GroupCore {
     /// This pod's copy, if it has one.
     pub state: GroupState,
     /// Counts the times that the copy was begun afresh, so that a member that has stopped cannot touch it.
     pub generation: u64,
     pub role: Role,
     /// Earlier states of the copy, which backups are reading.
-    pub cuts: BTreeMap<StreamId, Arc<Kept>>,
+    pub snapshots: BTreeMap<StreamId, Arc<Frozen>>,
     boot: u64,
-    lines: FxHashMap<StreamId, Line>,
+    streams: FxHashMap<StreamId, LocalStream>,
     effects: Vec<Effect>,
     past_totals: Totals,
     work: Arc<Notify>,
     announce: watch::Sender<bool>,
 }
 
-struct Line {
+struct LocalStream {
     relay: Relay,
     /// Gone once the stream is closed, while the relay may still have something to tell a leader.
     mailbox: Option<Mailbox>,
@@ -46,7 +46,7 @@ struct Line {
 /// The senders are unbounded because each connection bounds what it has outstanding.
 pub(super) enum Role {
     Waiting { since: Instant },
-    Following { leader: NodeId, uplink: mpsc::UnboundedSender<Item> },
+    Following { leader: NodeId, to_leader: mpsc::UnboundedSender<Item> },
     Leading(Box<Leading>),
 }
 
@@ -54,7 +54,7 @@ pub(super) struct Leading {
     pub dispatcher: Dispatcher,
     pub basis: Basis,
     /// The other pods, by boot.
-    pub guests: BTreeMap<u64, mpsc::UnboundedSender<(StreamId, Event)>>,
+    pub remotes: BTreeMap<u64, mpsc::UnboundedSender<(StreamId, Event)>>,
 }
 
 pub(super) enum Basis {
@@ -68,36 +68,47 @@ pub(super) enum Basis {
     StandIn,
 }
 
-impl Core {
+impl GroupCore {
     pub fn new(boot: u64, work: Arc<Notify>, announce: watch::Sender<bool>) -> Self {
-        let (role, (state, lines, effects, past_totals)) =
+        let (role, (state, streams, effects, past_totals)) =
             (Role::Waiting { since: Instant::now() }, Default::default());
-        Self { state, generation: 0, role, cuts: BTreeMap::new(), boot, lines, effects, past_totals, work, announce }
+        Self {
+            state,
+            generation: 0,
+            role,
+            snapshots: BTreeMap::new(),
+            boot,
+            streams,
+            effects,
+            past_totals,
+            work,
+            announce,
+        }
     }
 
-    pub fn open_line(&mut self, id: StreamId, mailbox: Mailbox) {
-        self.lines.insert(id, Line { relay: Relay::default(), mailbox: Some(mailbox) });
+    pub fn open_stream(&mut self, id: StreamId, mailbox: Mailbox) {
+        self.streams.insert(id, LocalStream { relay: Relay::default(), mailbox: Some(mailbox) });
     }
 
-    pub fn close_line(&mut self, id: StreamId) {
-        self.lines.get_mut(&id).into_iter().for_each(|line| line.mailbox = None);
+    pub fn close_stream(&mut self, id: StreamId) {
+        self.streams.get_mut(&id).into_iter().for_each(|stream| stream.mailbox = None);
         self.send(id, [Request::Close]);
-        if self.lines.get(&id).is_some_and(|line| line.relay.is_finished()) {
-            self.lines.remove(&id);
+        if self.streams.get(&id).is_some_and(|stream| stream.relay.is_finished()) {
+            self.streams.remove(&id);
         }
     }
 
     /// Takes requests from a stream of this pod.
     pub fn send(&mut self, id: StreamId, requests: impl IntoIterator<Item = Request>) {
         let before = self.begin();
-        let Some(line) = self.lines.get_mut(&id) else { return };
+        let Some(stream) = self.streams.get_mut(&id) else { return };
         let noted = requests.into_iter().map(|mut request| {
-            line.relay.note_request(&mut request);
+            stream.relay.note_request(&mut request);
             request
         });
         match &mut self.role {
             Role::Waiting { .. } => noted.for_each(drop),
-            Role::Following { uplink, .. } => _ = uplink.send(Item::Requests(id, noted.collect())),
+            Role::Following { to_leader, .. } => _ = to_leader.send(Item::Requests(id, noted.collect())),
             Role::Leading(leading) => {
                 noted.for_each(|request| leading.dispatcher.handle_request(&self.state, id, request))
             }
@@ -119,9 +130,9 @@ impl Core {
         self.resign();
         let for_real = !matches!(basis, Basis::StandIn);
         let dispatcher = Dispatcher::take_over(&self.state, boots, unix_ms());
-        let mut leading = Box::new(Leading { dispatcher, basis, guests: BTreeMap::new() });
+        let mut leading = Box::new(Leading { dispatcher, basis, remotes: BTreeMap::new() });
         prepare(&mut leading, &self.state);
-        for (id, requests) in self.resume_lines() {
+        for (id, requests) in self.resume_streams() {
             requests.into_iter().for_each(|request| leading.dispatcher.handle_request(&self.state, id, request));
         }
         leading.dispatcher.note_resumed(&self.state, self.boot);
@@ -130,11 +141,11 @@ impl Core {
         self.announce.send_replace(for_real);
     }
 
-    pub fn follow(&mut self, leader: NodeId, uplink: mpsc::UnboundedSender<Item>) {
+    pub fn follow(&mut self, leader: NodeId, to_leader: mpsc::UnboundedSender<Item>) {
         self.resign();
-        let resumed = self.resume_lines().into_iter().map(|(id, requests)| Item::Requests(id, requests));
-        resumed.chain([Item::Resumed]).for_each(|item| _ = uplink.send(item));
-        self.role = Role::Following { leader, uplink };
+        let resumed = self.resume_streams().into_iter().map(|(id, requests)| Item::Requests(id, requests));
+        resumed.chain([Item::Resumed]).for_each(|item| _ = to_leader.send(item));
+        self.role = Role::Following { leader, to_leader };
     }
 
     /// Gives up whatever role it has. Requests wait, in their relays, for the next leader.
@@ -149,7 +160,7 @@ impl Core {
             self.announce.send_replace(false);
             self.work.notify_one();
         }
-        for Line { relay, mailbox } in self.lines.values_mut() {
+        for LocalStream { relay, mailbox } in self.streams.values_mut() {
             let events = relay.interrupt();
             mailbox.iter().for_each(|mailbox| events.iter().cloned().for_each(mailbox));
         }
@@ -171,13 +182,13 @@ impl Core {
 
     /// Hands an event to a stream of this pod.
     pub fn deliver(&mut self, id: StreamId, event: Event) {
-        deliver(&mut self.lines, id, event);
+        deliver(&mut self.streams, id, event);
     }
 
     pub fn post_syncs(&mut self, syncs: Vec<(StreamId, u64)>) {
         if let Role::Leading(leading) = &mut self.role {
             for (id, token) in syncs {
-                post(&mut self.lines, &leading.guests, id, Event::Synced { token });
+                post(&mut self.streams, &leading.remotes, id, Event::Synced { token });
             }
         }
     }
@@ -203,8 +214,8 @@ impl Core {
         }
     }
 
-    fn resume_lines(&mut self) -> Vec<(StreamId, Vec<Request>)> {
-        self.lines.iter_mut().map(|(&id, line)| (id, line.relay.resume())).collect()
+    fn resume_streams(&mut self) -> Vec<(StreamId, Vec<Request>)> {
+        self.streams.iter_mut().map(|(&id, stream)| (id, stream.relay.resume())).collect()
     }
 
     /// Tells the dispatcher the time, and returns what the proposer last knew of its needs.
@@ -241,7 +252,7 @@ impl Core {
     fn post_events(&mut self) {
         if let Role::Leading(leading) = &mut self.role {
             for (id, event) in leading.dispatcher.poll_events(&self.state) {
-                post(&mut self.lines, &leading.guests, id, event);
+                post(&mut self.streams, &leading.remotes, id, event);
             }
         }
     }
@@ -255,22 +266,22 @@ impl Leading {
 }
 
 fn post(
-    lines: &mut FxHashMap<StreamId, Line>,
-    guests: &BTreeMap<u64, mpsc::UnboundedSender<(StreamId, Event)>>,
+    streams: &mut FxHashMap<StreamId, LocalStream>,
+    remotes: &BTreeMap<u64, mpsc::UnboundedSender<(StreamId, Event)>>,
     id: StreamId,
     event: Event,
 ) {
-    match guests.get(&id.boot) {
-        Some(guest) => _ = guest.send((id, event)),
-        None => deliver(lines, id, event),
+    match remotes.get(&id.boot) {
+        Some(remote) => _ = remote.send((id, event)),
+        None => deliver(streams, id, event),
     }
 }
 
-fn deliver(lines: &mut FxHashMap<StreamId, Line>, id: StreamId, event: Event) {
-    let Some(line) = lines.get_mut(&id) else { return };
-    match (line.relay.note_event(event), &line.mailbox) {
+fn deliver(streams: &mut FxHashMap<StreamId, LocalStream>, id: StreamId, event: Event) {
+    let Some(stream) = streams.get_mut(&id) else { return };
+    match (stream.relay.note_event(event), &stream.mailbox) {
         (Some(event), Some(mailbox)) => mailbox(event),
-        (_, None) if line.relay.is_finished() => _ = lines.remove(&id),
+        (_, None) if stream.relay.is_finished() => _ = streams.remove(&id),
         _ => {}
     }
 }

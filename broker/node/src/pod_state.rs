@@ -1,0 +1,137 @@
+//! What this pod knows of its cluster. Its groups read this, and the host keeps it current.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use moorline_log::Log;
+use moorline_metadata::{Placement, Topology, TopologyCommand};
+use moorline_model::admin::Refusal;
+use moorline_model::{BodyRange, ClusterVersion, EntryIndex, GroupId, Pod, QueueId};
+use moorline_queue::QueueSettings;
+use moorline_replication::{ClusterError, Machine, Payload, Peers, Term, decode, encode};
+use moorline_runtime::{Tasks, random};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::failure::FirstFailure;
+use crate::peer_status::PeerStatus;
+use crate::settings::Settings;
+
+pub(crate) struct PodState {
+    pub settings: Settings,
+    pub log: Log,
+    pub peers: Arc<Peers>,
+    pub peer_status: PeerStatus,
+    pub topology: Arc<TopologyMachine>,
+    /// The topology that the groups led here have been told of.
+    pub published: watch::Sender<Published>,
+    pub tasks: Tasks,
+    pub failure: FirstFailure,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Published {
+    pub version: u64,
+    pub cluster_version: ClusterVersion,
+    pub placement: Arc<Placement>,
+    /// The version that first had this run of the pod. Before that the topology may be old, and is not acted on.
+    pub admitted_at: Option<u64>,
+}
+
+/// The topology, as Raft applies it.
+#[derive(Default)]
+pub(crate) struct TopologyMachine(Mutex<Topology>);
+
+impl PodState {
+    pub fn new(log: Log, settings: Settings) -> Self {
+        let (failure, tasks) = (FirstFailure::default(), Tasks::default());
+        let on_failure = failure.clone();
+        log.on_failure(move |error| on_failure.raise(error.into()));
+        let own = Pod { node: settings.node, raft_id: log.node_id(), name: settings.name.clone(), boot: random() };
+        let peers = Peers::new(own, &settings.peers, settings.network.clone(), Some(log.clone()), tasks.clone());
+        let (peer_status, topology, published) = Default::default();
+        Self { settings, log, peers: Arc::new(peers), peer_status, topology, published, tasks, failure }
+    }
+
+    /// A copy. A borrow that is still held at a second one would deadlock with a change in between.
+    pub fn published(&self) -> Published {
+        self.published.borrow().clone()
+    }
+
+    pub async fn reach_version(&self, version: u64) {
+        drop(self.published.subscribe().wait_for(|published| published.version >= version).await);
+    }
+
+    /// Whether the member's pod is unfit to be transferred a leadership.
+    pub fn is_stopping(&self, member: u64) -> bool {
+        self.peers
+            .node_of(member)
+            .and_then(|node| self.peer_status.report_of(node))
+            .is_none_or(|report| report.stopping)
+    }
+
+    pub fn supervise(&self, task: impl Future<Output = Result<Infallible, ClusterError>> + Send + 'static) {
+        let failure = self.failure.clone();
+        self.tasks.spawn(async move {
+            let Err(error) = task.await;
+            failure.raise(error);
+        });
+    }
+
+    /// Shows a group's new leader the topology's version and the cluster's, all of its queues and every pod's run. No
+    /// change is published meanwhile.
+    pub fn with_queues(
+        &self,
+        group: GroupId,
+        take: impl FnOnce(u64, ClusterVersion, BTreeMap<QueueId, QueueSettings>, &[u64]),
+    ) {
+        let topology = self.topology.lock();
+        let records = topology.queues.values().filter(|record| record.group == group);
+        take(
+            topology.version,
+            topology.cluster_version,
+            records.map(|record| (record.id, record.settings().for_version(topology.cluster_version))).collect(),
+            &topology.placement.boots(),
+        );
+    }
+}
+
+impl TopologyMachine {
+    pub fn lock(&self) -> parking_lot::MutexGuard<'_, Topology> {
+        self.0.lock()
+    }
+}
+
+/// About what a record and a subscription take in a snapshot.
+const RECORD_BYTES: u64 = 300;
+
+const SUBSCRIPTION_BYTES: u64 = 100;
+
+impl Machine for TopologyMachine {
+    fn apply(&self, _: EntryIndex, _: Term, payload: &Payload) -> io::Result<Vec<Refusal>> {
+        let commands: Vec<TopologyCommand> = decode(&payload.commands)?;
+        let mut topology = self.lock();
+        Ok(commands.into_iter().flat_map(|command| topology.apply(command)).collect())
+    }
+
+    fn capture(&self) -> (Bytes, Vec<BodyRange>) {
+        let topology = self.lock();
+        (encode(topology.cluster_version, &*topology), Vec::new())
+    }
+
+    fn restore(&self, state: &[u8]) -> io::Result<()> {
+        let restored = decode(state)?;
+        self.lock().replace_with(restored);
+        Ok(())
+    }
+
+    fn footprint_bytes(&self) -> u64 {
+        let topology = self.lock();
+        let subscriptions: usize = topology.queues.values().map(|record| record.subscriptions.len()).sum();
+        (topology.resources.len() + topology.queues.len()) as u64 * RECORD_BYTES
+            + subscriptions as u64 * SUBSCRIPTION_BYTES
+    }
+}
