@@ -1,14 +1,10 @@
 //! Who a client is, and what it may do.
 
-use moorline_amqp::Error;
-use moorline_model::{CreateRights, ProfileLimits, ProfileSpec, Templates, Verifier};
+use moorline_model::{CreateRights, Error, ProfileLimits, ProfileSpec, Templates, Verifier};
 use moorline_routing::{Pattern, Rights};
 use serde::{Deserialize, Serialize};
 
-use crate::connection::Pace;
-use crate::refusal::{invalid, unauthorized};
-
-pub(crate) struct Profile {
+pub struct Profile {
     pub namespace: String,
     /// Empty for the profile of an open broker.
     pub name: String,
@@ -18,14 +14,14 @@ pub(crate) struct Profile {
     pub anonymous: bool,
     pub password: Option<Verifier>,
     pub common_name: Option<String>,
-    pub pace: Pace,
+
     publish: Rights,
     consume: Rights,
 }
 
 /// What a client showed to log in.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Proof {
+pub enum Proof {
     Nothing,
     Password,
     Certificate { common_name: String },
@@ -33,7 +29,7 @@ pub(crate) enum Proof {
 
 /// A right that a link or a message takes, by what its address resolved to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Need {
+pub enum Need {
     PublishToQueue(String),
     PublishToTopic(String),
     ConsumeQueue(String),
@@ -43,7 +39,7 @@ pub(crate) enum Need {
 
 impl Need {
     pub fn subscribe(topic: &str) -> Result<Self, Error> {
-        Pattern::parse(topic).map(Self::Subscribe).map_err(|error| invalid(format!("bad topic: {error}")))
+        Pattern::parse(topic).map(Self::Subscribe).map_err(|error| Error::invalid(format!("bad topic: {error}")))
     }
 }
 
@@ -53,8 +49,8 @@ impl Profile {
         let rights = |patterns| Rights::parse(patterns).unwrap_or_default();
         let (publish, consume) = (rights(&spec.publish), rights(&spec.consume));
         let ProfileSpec { create, templates, anonymous, password, common_name, limits, .. } = spec;
-        let pace = Pace::default();
-        Self { namespace, name, create, templates, anonymous, password, common_name, limits, pace, publish, consume }
+
+        Self { namespace, name, create, templates, anonymous, password, common_name, limits, publish, consume }
     }
 
     pub fn with_every_right(namespace: String) -> Self {
@@ -78,7 +74,7 @@ impl Profile {
         if holds {
             Ok(())
         } else {
-            Err(unauthorized(format!("the ClientProfile {:?} no longer takes {what}", self.name)))
+            Err(Error::unauthorized(format!("the ClientProfile {:?} no longer takes {what}", self.name)))
         }
     }
 
@@ -94,13 +90,21 @@ impl Profile {
             return Ok(());
         }
         let profile = &self.name;
-        Err(unauthorized(format!(
+        Err(Error::unauthorized(format!(
             "no pattern under `{list}` in the ClientProfile {profile:?} covers {scheme}://{name}"
         )))
     }
 
     pub fn check_create(&self, allowed: bool, right: &str) -> Result<(), Error> {
-        let missing = || unauthorized(format!("the ClientProfile {:?} needs `create.{right}` for this", self.name));
+        let missing =
+            || Error::unauthorized(format!("the ClientProfile {:?} needs `create.{right}` for this", self.name));
         if allowed { Ok(()) } else { Err(missing()) }
     }
+}
+
+pub fn profile_removed(name: &str) -> Error {
+    Error::unauthorized(match name {
+        "" => "the broker now has a ClientProfile, so clients have to log in".to_owned(),
+        name => format!("the ClientProfile {name:?} has been removed"),
+    })
 }

@@ -1,35 +1,37 @@
-//! The routing table: this pod's view of the topology, with the nodes that live in its memory.
+//! A pod's view of the topology, with the queues in memory groups, indexed for routing.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Instant;
 
-use moorline_metadata::{QueueKey, QueueName, QueueRecord, TopicRecord};
 use moorline_model::admin::Quotas;
 use moorline_model::{BUILT_IN_TOPICS, QueueId, is_memory};
 use moorline_queue::StreamId;
 use moorline_routing::{Filter, SubscriptionIndex, Subscriptions, TEMPORARY_TOPIC_PREFIX, own_queue_name};
 use rustc_hash::FxHashMap;
-use tokio::time::Instant;
 
 use crate::access::Profile;
-use crate::clients::Identity;
-use crate::quota::Allowance;
+use crate::identity::Identity;
+use crate::topology::{QueueKey, QueueName, QueueRecord, TopicRecord, Update};
 
 /// A queue's subscriptions, by the namespace of their topics where that is another's.
-pub(crate) type Compiled = Vec<(Option<String>, Subscriptions)>;
+pub type Compiled = Vec<(Option<String>, Subscriptions)>;
 
 /// A queue or a subscription. A temporary topic is one too, which gets no messages, for the sake of its owner and
 /// its lifetime.
-pub(crate) struct Node {
+#[derive(Clone)]
+pub struct QueueEntry {
     pub record: Arc<QueueRecord>,
     /// The connection that a temporary node or a non-durable subscription belongs to.
     pub owner: Option<StreamId>,
     /// When this pod took the record in.
     pub changed_at: Instant,
+    /// The table's version when it last changed.
+    revision: u64,
     filter: Option<Arc<Filter>>,
 }
 
-impl Node {
+impl QueueEntry {
     /// Whether this is the client whose messages a no-local filter on the subscription leaves out.
     pub fn is_local_to(&self, client: &Identity) -> bool {
         match is_memory(self.record.group) {
@@ -40,18 +42,20 @@ impl Node {
 }
 
 #[derive(Default)]
-pub(crate) struct Namespace {
-    queues: HashMap<QueueName, QueueId>,
-    pub topics: HashMap<String, Arc<TopicRecord>>,
+pub struct Namespace {
+    queues: BTreeMap<QueueName, QueueId>,
+    pub topics: BTreeMap<String, Arc<TopicRecord>>,
     /// Who subscribes to its topics, from other namespaces too.
     pub index: SubscriptionIndex,
     /// Which of its Topics subscribe to its topics, by address.
     pub topic_index: SubscriptionIndex<Arc<str>>,
-    profiles: HashMap<String, Arc<Profile>>,
+    profiles: BTreeMap<String, Arc<Profile>>,
     publishing_pods: HashMap<String, u32>,
-    pub allowance: Arc<Allowance>,
+    /// The table's version when a Topic here last changed, and when a queue that subscribes here did.
+    topics_revision: u64,
+    subscribers_revision: u64,
     counted_queues: u64,
-    /// How many nodes the clients of each profile have created.
+    /// How many entries the clients of each profile have created.
     endpoints: HashMap<String, u64>,
 }
 
@@ -79,23 +83,44 @@ impl Namespace {
     }
 }
 
+/// All that an address's meaning depends on. While it stays the same, so do the address's queues.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Revision {
+    queue: u64,
+    topics: u64,
+    subscribers: u64,
+}
+
+/// What [`RoutingTable::apply`] has changed that concerns open connections.
 #[derive(Default)]
-pub(crate) struct Directory {
-    /// Changes whenever a message might be routed differently.
+pub struct Consequences {
+    /// The queues whose links have to end.
+    pub ended: Vec<Arc<QueueRecord>>,
+    /// By namespace and name.
+    pub profiles: BTreeSet<(String, String)>,
+    /// The namespaces in which a link may have lost its right, or a queue was paused or resumed.
+    pub namespaces: BTreeSet<String>,
+    pub has_topics: bool,
+    pub has_quotas: bool,
+}
+
+#[derive(Default)]
+pub struct RoutingTable {
+    /// Rises with every change.
     version: u64,
     client_definition_bytes: usize,
     quotas: Quotas,
     limits_bytes: bool,
-    nodes: FxHashMap<QueueId, Node>,
+    entries: FxHashMap<QueueId, QueueEntry>,
     /// The retained queues that still collect, each after the time at which that ends.
     collectors: BTreeSet<(u64, QueueId)>,
-    namespaces: HashMap<String, Namespace>,
+    namespaces: BTreeMap<String, Namespace>,
     /// What anyone logs in as, while the broker is open.
     open_profile: Option<Arc<Profile>>,
     anonymous_profile: Option<Arc<Profile>>,
 }
 
-impl Directory {
+impl RoutingTable {
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -108,6 +133,77 @@ impl Directory {
     /// On how many pods a profile with a `publishRate` has sender links. It is at least 1.
     pub fn publishing_pods(&self, namespace: &str, profile: &str) -> u32 {
         self.namespace(namespace).and_then(|found| found.publishing_pods.get(profile).copied()).unwrap_or(1)
+    }
+
+    /// `is_topic` says whether the name stands for a topic, so that its subscribers matter.
+    pub fn revision(&self, namespace: &str, name: &str, is_topic: bool) -> Revision {
+        let Some(found) = self.namespace(namespace) else { return Revision::default() };
+        Revision {
+            queue: self.queue(namespace, name).map_or(0, |entry| entry.revision),
+            topics: found.topics_revision,
+            subscribers: if is_topic { found.subscribers_revision } else { 0 },
+        }
+    }
+
+    /// A copy that answers every question but who subscribes to a topic.
+    pub fn without_routes(&self) -> Self {
+        let copy = |of: &Namespace| Namespace {
+            queues: of.queues.clone(),
+            topics: of.topics.clone(),
+            profiles: of.profiles.clone(),
+            counted_queues: of.counted_queues,
+            endpoints: of.endpoints.clone(),
+            ..Namespace::default()
+        };
+        Self {
+            quotas: self.quotas.clone(),
+            entries: self.entries.clone(),
+            collectors: self.collectors.clone(),
+            namespaces: self.namespaces.iter().map(|(name, namespace)| (name.clone(), copy(namespace))).collect(),
+            open_profile: self.open_profile.clone(),
+            anonymous_profile: self.anonymous_profile.clone(),
+            ..*self
+        }
+    }
+
+    /// Takes in each update, with its subscriptions compiled.
+    pub fn apply(&mut self, updates: impl IntoIterator<Item = (Update, Compiled)>, now: Instant) -> Consequences {
+        let mut consequences = Consequences::default();
+        for (update, subscriptions) in updates {
+            match update {
+                Update::Topic { namespace, address, record } => {
+                    self.set_topic(namespace, address, record.map(|record| (record, subscriptions)));
+                    consequences.has_topics = true;
+                }
+                Update::Profile { namespace, name, spec } => {
+                    let profile = spec.map(|spec| Arc::new(Profile::new(namespace.clone(), name.clone(), *spec)));
+                    self.set_profile(&namespace, &name, profile);
+                    consequences.profiles.insert((namespace, name));
+                }
+                Update::Quotas(quotas) => {
+                    self.set_quotas(quotas);
+                    consequences.has_quotas = true;
+                }
+                Update::Queue { key, record } => {
+                    let Some(old) = self.set_queue(&key, record.clone().map(|record| (record, subscriptions)), now)
+                    else {
+                        continue;
+                    };
+                    match record.filter(|new| new.id == old.id) {
+                        // One that was retained before has no links left.
+                        Some(new) if old.is_retained() || !new.is_retained() => {
+                            consequences.namespaces.extend(concerns_links(&old, &new).then_some(key.namespace));
+                        }
+                        _ => consequences.ended.push(old),
+                    }
+                }
+            }
+        }
+        consequences
+    }
+
+    pub fn record(&self, id: QueueId) -> Option<Arc<QueueRecord>> {
+        self.entry(id).map(|entry| entry.record.clone())
     }
 
     pub fn quotas(&self) -> &Quotas {
@@ -128,36 +224,36 @@ impl Directory {
         self.namespaces.iter()
     }
 
-    pub fn node(&self, id: QueueId) -> Option<&Node> {
-        self.nodes.get(&id)
+    pub fn entry(&self, id: QueueId) -> Option<&QueueEntry> {
+        self.entries.get(&id)
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = &Node> {
-        self.nodes.values()
+    pub fn entries(&self) -> impl Iterator<Item = &QueueEntry> {
+        self.entries.values()
     }
 
     /// Each with the time at which it stops collecting, earliest first.
     pub fn collectors(&self) -> impl Iterator<Item = (u64, &QueueRecord)> {
-        self.collectors.iter().filter_map(|&(until_unix_ms, id)| Some((until_unix_ms, &*self.node(id)?.record)))
+        self.collectors.iter().filter_map(|&(until_unix_ms, id)| Some((until_unix_ms, &*self.entry(id)?.record)))
     }
 
-    pub fn nodes_in(&self, namespace: &str) -> impl Iterator<Item = &Node> {
-        self.namespace(namespace).into_iter().flat_map(|found| found.queues.values()).filter_map(|&id| self.node(id))
+    pub fn entries_in(&self, namespace: &str) -> impl Iterator<Item = &QueueEntry> {
+        self.namespace(namespace).into_iter().flat_map(|found| found.queues.values()).filter_map(|&id| self.entry(id))
     }
 
-    pub fn named(&self, namespace: &str, name: &QueueName) -> Option<&Node> {
-        self.node(*self.namespace(namespace)?.queues.get(name)?)
+    pub fn named(&self, namespace: &str, name: &QueueName) -> Option<&QueueEntry> {
+        self.entry(*self.namespace(namespace)?.queues.get(name)?)
     }
 
-    pub fn queue(&self, namespace: &str, address: &str) -> Option<&Node> {
+    pub fn queue(&self, namespace: &str, address: &str) -> Option<&QueueEntry> {
         self.named(namespace, &QueueName::Queue(address.to_owned()))
     }
 
     /// The queue that a routing key names, as in RabbitMQ's default exchange.
-    pub fn queue_by_key(&self, namespace: &str, key: &str) -> Option<&Node> {
+    pub fn queue_by_key(&self, namespace: &str, key: &str) -> Option<&QueueEntry> {
         let name = own_queue_name(key.into());
         self.queue(namespace, &name)
-            .filter(|node| !node.record.is_retained() && !name.starts_with(TEMPORARY_TOPIC_PREFIX))
+            .filter(|entry| !entry.record.is_retained() && !name.starts_with(TEMPORARY_TOPIC_PREFIX))
     }
 
     /// The Topic with this address, be it declared, created by a client or built in.
@@ -169,7 +265,7 @@ impl Directory {
 
     /// The filter of a subscription, which has at most one.
     pub fn filter_of(&self, id: QueueId) -> Option<Arc<Filter>> {
-        self.node(id)?.filter.clone()
+        self.entry(id)?.filter.clone()
     }
 
     pub fn profile(&self, namespace: &str, name: &str) -> Option<Arc<Profile>> {
@@ -210,38 +306,41 @@ impl Directory {
     ) -> Option<Arc<QueueRecord>> {
         self.version += 1;
         // A queue that has ended keeps its id under another key.
-        let earlier_key = queue.as_ref().and_then(|(record, _)| Some(self.node(record.id)?.record.key.clone()));
-        let before = self.remove_node(earlier_key.as_ref().unwrap_or(key));
+        let earlier_key = queue.as_ref().and_then(|(record, _)| Some(self.entry(record.id)?.record.key.clone()));
+        let before = self.remove_entry(earlier_key.as_ref().unwrap_or(key));
         if let Some((record, compiled)) = queue {
-            let same = before.as_ref().filter(|node| node.record.id == record.id && !record.is_retained());
-            let owner = same.and_then(|node| node.owner);
+            let same = before.as_ref().filter(|entry| entry.record.id == record.id && !record.is_retained());
+            let owner = same.and_then(|entry| entry.owner);
             let filter = compiled.first().and_then(|(_, subscriptions)| subscriptions.first_filter());
             for (source, subscriptions) in compiled {
                 let source = source.as_ref().unwrap_or(&key.namespace);
                 self.namespace_mut(source).index.insert_compiled(record.id, subscriptions);
             }
+            self.note_subscriber(&record);
             self.collectors.extend(record.collects_until_unix_ms().map(|until_unix_ms| (until_unix_ms, record.id)));
             self.client_definition_bytes += definition_bytes(&record);
             let namespace = self.namespace_mut(&key.namespace);
             namespace.queues.insert(key.name.clone(), record.id);
             namespace.count(&record, 1);
-            self.nodes.insert(record.id, Node { record, owner, changed_at: now, filter });
+            self.entries
+                .insert(record.id, QueueEntry { record, owner, changed_at: now, revision: self.version, filter });
         }
-        before.map(|node| node.record)
+        before.map(|entry| entry.record)
     }
 
-    fn remove_node(&mut self, key: &QueueKey) -> Option<Node> {
+    fn remove_entry(&mut self, key: &QueueKey) -> Option<QueueEntry> {
         let namespace = self.namespaces.get_mut(&key.namespace)?;
-        let node = self.nodes.remove(&namespace.queues.remove(&key.name)?)?;
-        namespace.count(&node.record, -1);
-        for source in node.record.subscriptions.iter().map(|rule| rule.namespace.as_ref().unwrap_or(&key.namespace)) {
-            self.namespace_mut(source).index.remove(node.record.id);
+        let entry = self.entries.remove(&namespace.queues.remove(&key.name)?)?;
+        namespace.count(&entry.record, -1);
+        for source in entry.record.subscriptions.iter().map(|rule| rule.namespace.as_ref().unwrap_or(&key.namespace)) {
+            self.namespace_mut(source).index.remove(entry.record.id);
         }
-        if let Some(until_unix_ms) = node.record.collects_until_unix_ms() {
-            self.collectors.remove(&(until_unix_ms, node.record.id));
+        self.note_subscriber(&entry.record);
+        if let Some(until_unix_ms) = entry.record.collects_until_unix_ms() {
+            self.collectors.remove(&(until_unix_ms, entry.record.id));
         }
-        self.client_definition_bytes -= definition_bytes(&node.record);
-        Some(node)
+        self.client_definition_bytes -= definition_bytes(&entry.record);
+        Some(entry)
     }
 
     fn namespace_mut(&mut self, name: &str) -> &mut Namespace {
@@ -251,7 +350,6 @@ impl Directory {
     pub fn set_quotas(&mut self, quotas: Quotas) {
         self.limits_bytes = quotas.namespaces.values().chain([&quotas.default]).any(|quota| quota.max_bytes.is_some());
         self.quotas = quotas;
-        self.namespaces.values_mut().for_each(|namespace| namespace.allowance = Arc::default());
     }
 
     pub fn set_publishing_pods(&mut self, spread: Vec<(String, String, u32)>) {
@@ -263,12 +361,22 @@ impl Directory {
 
     pub fn set_owner(&mut self, id: QueueId, connection: StreamId) {
         self.version += 1;
-        self.nodes.get_mut(&id).into_iter().for_each(|node| node.owner = Some(connection));
+        let Some(entry) = self.entries.get_mut(&id) else { return };
+        (entry.owner, entry.revision) = (Some(connection), self.version);
+        let record = entry.record.clone();
+        self.note_subscriber(&record);
+    }
+
+    fn note_subscriber(&mut self, record: &QueueRecord) {
+        for source in record.subscriptions.iter().map(|rule| rule.namespace.as_ref().unwrap_or(&record.key.namespace)) {
+            self.namespace_mut(source).subscribers_revision = self.version;
+        }
     }
 
     pub fn set_topic(&mut self, namespace: String, address: String, topic: Option<(Arc<TopicRecord>, Compiled)>) {
         self.version += 1;
-        let Namespace { topics, topic_index, .. } = self.namespaces.entry(namespace).or_default();
+        let Namespace { topics, topic_index, topics_revision, .. } = self.namespaces.entry(namespace).or_default();
+        *topics_revision = self.version;
         self.client_definition_bytes -= topics.remove(&address).map_or(0, |before| binding_bytes(&before));
         topic_index.remove(address.as_str().into());
         if let Some((record, compiled)) = topic {
@@ -299,4 +407,44 @@ fn binding_bytes(record: &TopicRecord) -> usize {
 
 fn definition_bytes(record: &QueueRecord) -> usize {
     record.creation().and_then(|_| serde_json::to_vec(record).ok()).map_or(0, |json| json.len())
+}
+
+/// A subscription's topic decides who may consume it, and a pause who gets credit.
+fn concerns_links(old: &QueueRecord, new: &QueueRecord) -> bool {
+    let resubscribed = !new.is_queue() && old.subscriptions != new.subscriptions;
+    resubscribed || old.policy().paused != new.policy().paused
+}
+
+#[cfg(test)]
+mod tests {
+    use moorline_model::{GroupId, Subscription};
+
+    use super::*;
+    use crate::topology::{Creation, Holder};
+
+    fn put(table: &mut RoutingTable, id: u64, name: &str, topic: Option<&str>) {
+        let key = QueueKey { namespace: "shop".into(), name: QueueName::Queue(name.into()) };
+        let subscriptions =
+            Vec::from_iter(topic.map(|topic| Subscription { topic: topic.into(), ..Default::default() }));
+        let holder = Holder::Client(Creation::default());
+        let record = QueueRecord { key: key.clone(), id: QueueId(id), group: GroupId(1), subscriptions, holder };
+        table.set_queue(&key, Some((Arc::new(record), Vec::new())), Instant::now());
+    }
+
+    #[test]
+    fn a_new_queue_changes_only_the_addresses_that_can_reach_it() {
+        let mut table = RoutingTable::default();
+        put(&mut table, 1, "orders", None);
+        let mut changed_by = |id, name, topic| {
+            let revisions =
+                |table: &RoutingTable| [table.revision("shop", "orders", false), table.revision("shop", "news", true)];
+            let before = revisions(&table);
+            put(&mut table, id, name, topic);
+            [0, 1].map(|at| before[at] != revisions(&table)[at])
+        };
+        assert_eq!(changed_by(2, "replies", None), [false, false]);
+        assert_eq!(changed_by(3, "audit", Some("news")), [false, true]);
+        assert_eq!(changed_by(4, "orders", None), [true, false]);
+        assert_eq!(changed_by(5, "news", None), [false, true]);
+    }
 }

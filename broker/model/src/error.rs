@@ -16,6 +16,8 @@ pub struct Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     Invalid,
+    /// It cannot be decoded.
+    Malformed,
     NotFound,
     Unauthorized,
     /// No profile could have the right to do this.

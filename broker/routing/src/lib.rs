@@ -36,5 +36,5 @@ pub use management::{BindingDestination, BindingPath, ManagementPath, PathError,
 pub use message::{Exceeded, Message};
 pub use pattern::{Pattern, validate_topic};
 pub use rights::{Rights, RightsError};
-pub use validate::{Invalid, rules, validate, validate_policy};
+pub use validate::{Invalid, rules, validate, validate_policy, validate_spec};
 pub use xpath::panic_is_contained;

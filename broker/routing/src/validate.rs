@@ -47,14 +47,19 @@ pub fn validate(resource: &Resource) -> Result<(), Invalid> {
         "metadata.namespace",
         "cannot contain @ or /, which join it to a name",
     )?;
-    match &resource.spec {
+    if matches!(resource.spec, Spec::ClientProfile(_)) {
+        require(!resource.name.contains('@'), "metadata.name", "cannot contain @: a login is NAME@NAMESPACE")?;
+    }
+    validate_spec(&resource.spec)
+}
+
+/// As [`validate`], for what a client asks to have created.
+pub fn validate_spec(spec: &Spec) -> Result<(), Invalid> {
+    match spec {
         Spec::Queue(spec) => queue(spec),
         Spec::Topic(spec) => topic(spec),
         Spec::TopicEndpoint(spec) => topic_endpoint(spec),
-        Spec::ClientProfile(spec) => {
-            require(!resource.name.contains('@'), "metadata.name", "cannot contain @: a login is NAME@NAMESPACE")?;
-            profile(spec)
-        }
+        Spec::ClientProfile(spec) => profile(spec),
     }
 }
 

@@ -6,7 +6,7 @@
 //!  └── each Topic once ◀────────────────────┴── its alternate, if nothing took the message
 //! ```
 //!
-//! A route advances one selection at a time and keeps no reference to the directory. Its driver can therefore let go
+//! A route advances one selection at a time and keeps no reference to the table. Its driver can therefore let go
 //! of the lock, or leave an I/O thread, however many Topics a tenant has chained together.
 
 mod share;
@@ -16,20 +16,19 @@ mod tests;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use moorline_amqp::{Data, Error, Value};
-use moorline_metadata::TopicRecord;
-use moorline_model::{QueueId, is_memory};
+use moorline_amqp::{Data, Value};
+use moorline_model::{Error, QueueId, is_memory};
 use moorline_routing::limits::{MAX_EXTRA_KEYS, MAX_KEY_BYTES};
 use moorline_routing::{Filter, Lookup, Message, Pattern, Selection};
 use parking_lot::RwLock;
 
 use crate::access::Need;
-use crate::directory::{Directory, Namespace};
-use crate::refusal::invalid;
+use crate::routing_table::{Namespace, RoutingTable};
+use crate::topology::TopicRecord;
 
 /// A topic that the message is published to.
 #[derive(Clone)]
-pub(crate) struct Hop {
+pub struct Hop {
     pub topic: String,
     /// The Topic by whose address the message comes there, if it does.
     pub through: Option<(Arc<str>, Arc<TopicRecord>)>,
@@ -44,14 +43,14 @@ enum Subscriber {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Progress {
+pub enum Progress {
     Unfinished,
     /// [`Route::try_filters`] has to come next, off the I/O threads.
     NeedsFilters,
     Finished,
 }
 
-pub(crate) struct Route {
+pub struct Route {
     namespace: String,
     /// At least one. `None` stands for the message's subject.
     keys: Vec<Option<String>>,
@@ -74,8 +73,8 @@ pub(crate) struct Route {
 
 impl Hop {
     /// Where a message starts whose address has this name and stands for this topic.
-    pub fn first(directory: &Directory, namespace: &str, name: &str, topic: String) -> Self {
-        let through = directory.topic(namespace, name).map(|record| (name.into(), record));
+    pub fn first(table: &RoutingTable, namespace: &str, name: &str, topic: String) -> Self {
+        let through = table.topic(namespace, name).map(|record| (name.into(), record));
         Self { topic, through, from: None, is_alternate: false }
     }
 
@@ -124,23 +123,23 @@ impl Route {
     }
 
     /// Takes one step, which is short enough for an I/O thread.
-    pub fn advance(&mut self, directory: &Directory, message: &[u8]) -> Progress {
+    pub fn advance(&mut self, table: &RoutingTable, message: &[u8]) -> Progress {
         if !self.undecided.is_empty() {
             return Progress::NeedsFilters;
         }
         while let Some(subscriber) = self.matched.pop() {
-            self.take_in(directory, subscriber);
+            self.take_in(table, subscriber);
         }
         if self.keys_done == self.keys.len() {
             if !self.is_taken {
-                self.try_alternate(directory);
+                self.try_alternate(table);
             }
             (self.current, self.keys_done, self.is_taken) = (self.current + 1, 0, false);
         }
-        let Some(namespace) = directory.namespace(&self.namespace).filter(|_| self.current < self.hops.len()) else {
+        let Some(namespace) = table.namespace(&self.namespace).filter(|_| self.current < self.hops.len()) else {
             return Progress::Finished;
         };
-        self.select(directory, namespace, message);
+        self.select(table, namespace, message);
         Progress::Unfinished
     }
 
@@ -157,9 +156,9 @@ impl Route {
 
     /// Goes on off the I/O threads, holding the lock for one step at a time. Returns whether it has finished, which it
     /// does unless `has_time` says no.
-    pub fn run(&mut self, directory: &RwLock<Directory>, message: &[u8], mut has_time: impl FnMut() -> bool) -> bool {
+    pub fn run(&mut self, table: &RwLock<RoutingTable>, message: &[u8], mut has_time: impl FnMut() -> bool) -> bool {
         loop {
-            let progress = self.advance(&directory.read(), message);
+            let progress = self.advance(&table.read(), message);
             match progress {
                 Progress::Finished => return true,
                 Progress::NeedsFilters => self.try_filters(message, &mut has_time),
@@ -171,7 +170,7 @@ impl Route {
         }
     }
 
-    fn select(&mut self, directory: &Directory, namespace: &Namespace, bytes: &[u8]) {
+    fn select(&mut self, table: &RoutingTable, namespace: &Namespace, bytes: &[u8]) {
         let (hop, key) = (&self.hops[self.current], self.keys[self.keys_done].as_deref());
         let (message, mut queues, mut topics) = (Message::new(bytes, key), Selection::default(), Selection::default());
         namespace.index.select(&namespace.index.lookup(&hop.topic), &message, &mut queues);
@@ -184,58 +183,58 @@ impl Route {
         if self.keys_done == 0 && !(queues.weighted().is_empty() && topics.weighted().is_empty()) {
             let exchange = hop.through.as_ref().and_then(|(_, record)| record.exchange.as_ref());
             let seed = share::seed(exchange, key, bytes, self.draw);
-            self.matched.extend(share::choose(directory, seed, queues.weighted(), topics.weighted()));
+            self.matched.extend(share::choose(table, seed, queues.weighted(), topics.weighted()));
         }
         self.keys_done += 1;
     }
 
-    fn take_in(&mut self, directory: &Directory, subscriber: Subscriber) {
+    fn take_in(&mut self, table: &RoutingTable, subscriber: Subscriber) {
         match subscriber {
             Subscriber::Queue(queue) => {
                 self.reached.entry(queue).or_insert(self.current);
-                self.is_taken = self.is_taken || self.takes_responsibility(directory, queue);
+                self.is_taken = self.is_taken || self.takes_responsibility(table, queue);
             }
             Subscriber::Topic(address) => {
                 self.is_taken = true;
-                self.pass_on(directory, address, false);
+                self.pass_on(table, address, false);
             }
         }
     }
 
     /// Another namespace's queue, a retained one or a listener such as `moorline tap` must not keep a message from the
     /// alternate.
-    fn takes_responsibility(&self, directory: &Directory, queue: QueueId) -> bool {
-        directory.node(queue).map(|node| &node.record).is_some_and(|record| {
+    fn takes_responsibility(&self, table: &RoutingTable, queue: QueueId) -> bool {
+        table.entry(queue).map(|entry| &entry.record).is_some_and(|record| {
             let is_listener = is_memory(record.group) && record.bindings().next().is_none();
             record.key.namespace == self.namespace && !record.is_retained() && !is_listener
         })
     }
 
     /// A client's choice of alternate holds only while its profile may publish there.
-    fn try_alternate(&mut self, directory: &Directory) {
+    fn try_alternate(&mut self, table: &RoutingTable) {
         let Some(exchange) = self.hops[self.current].through.as_ref().and_then(|(_, it)| it.exchange.as_ref()) else {
             return;
         };
         let allows = |need: Need| {
-            let maker = || directory.profile(&self.namespace, &exchange.profile);
+            let maker = || table.profile(&self.namespace, &exchange.profile);
             exchange.profile.is_empty() || maker().is_some_and(|maker| maker.check(&need).is_ok())
         };
         match exchange.alternate.as_deref() {
             None => {}
             Some("") => {
-                let queues = self.keys.iter().flatten().filter_map(|key| directory.queue_by_key(&self.namespace, key));
-                for node in queues {
-                    match node.record.key.name.to_string() {
+                let queues = self.keys.iter().flatten().filter_map(|key| table.queue_by_key(&self.namespace, key));
+                for entry in queues {
+                    match entry.record.key.name.to_string() {
                         name if !allows(Need::PublishToQueue(name.clone())) => self.missing_alternates.push(name),
-                        _ => _ = self.reached.entry(node.record.id).or_insert(self.current),
+                        _ => _ = self.reached.entry(entry.record.id).or_insert(self.current),
                     }
                 }
             }
             Some(address) => {
-                let topic = directory.topic(&self.namespace, address).map(|record| record.topic.clone());
+                let topic = table.topic(&self.namespace, address).map(|record| record.topic.clone());
                 let is_one_topic = |topic: &String| Pattern::parse(topic).is_ok_and(|topic| !topic.has_wildcards());
                 if topic.filter(is_one_topic).is_some_and(|topic| allows(Need::PublishToTopic(topic))) {
-                    self.pass_on(directory, address.into(), true);
+                    self.pass_on(table, address.into(), true);
                 } else {
                     self.missing_alternates.push(address.to_owned());
                 }
@@ -243,9 +242,9 @@ impl Route {
         }
     }
 
-    fn pass_on(&mut self, directory: &Directory, address: Arc<str>, is_alternate: bool) {
+    fn pass_on(&mut self, table: &RoutingTable, address: Arc<str>, is_alternate: bool) {
         if self.visited.insert(address.clone())
-            && let Some(record) = directory.topic(&self.namespace, &address)
+            && let Some(record) = table.topic(&self.namespace, &address)
         {
             let (topic, from) = (record.topic.clone(), Some(self.current));
             self.hops.push(Hop { topic, through: Some((address, record)), from, is_alternate });
@@ -254,13 +253,15 @@ impl Route {
 }
 
 /// The routing keys in a message's `x-cc`.
-pub(crate) fn extra_keys(annotation: Value) -> Result<Vec<String>, Error> {
+pub fn extra_keys(annotation: Value) -> Result<Vec<String>, Error> {
     let key = |item: Value| item.as_text().filter(|key| key.len() <= MAX_KEY_BYTES).map(str::to_owned);
     let keys: Option<Vec<_>> = match annotation.data() {
         Data::List(items) | Data::Array(items) => items.take(MAX_EXTRA_KEYS + 1).map(key).collect(),
         _ => None,
     };
     keys.filter(|keys| keys.len() <= MAX_EXTRA_KEYS).ok_or_else(|| {
-        invalid(format!("x-cc must be a list of up to {MAX_EXTRA_KEYS} strings, of up to {MAX_KEY_BYTES} bytes each"))
+        Error::invalid(format!(
+            "x-cc must be a list of up to {MAX_EXTRA_KEYS} strings, of up to {MAX_KEY_BYTES} bytes each"
+        ))
     })
 }

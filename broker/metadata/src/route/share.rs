@@ -7,12 +7,12 @@
 use std::sync::Arc;
 
 use moorline_amqp::{Sections, Value};
-use moorline_metadata::Exchange;
 use moorline_model::{ExchangeKind, HashInput, HashProperty, QueueId};
 use xxhash_rust::xxh64::xxh64;
 
 use super::Subscriber;
-use crate::directory::Directory;
+use crate::routing_table::RoutingTable;
+use crate::topology::Exchange;
 
 /// The message's hash. All messages that lack what is hashed have the same.
 pub(super) fn seed(exchange: Option<&Exchange>, key: Option<&str>, message: &[u8], draw: u64) -> u64 {
@@ -40,14 +40,14 @@ fn hash_of(value: Value) -> u64 {
 }
 
 pub(super) fn choose(
-    directory: &Directory,
+    table: &RoutingTable,
     seed: u64,
     queues: &[(QueueId, u32)],
     topics: &[(Arc<str>, u32)],
 ) -> Option<Subscriber> {
     let queues = queues.iter().filter_map(|&(queue, weight)| {
         // A retained queue has no consumer, and so no share.
-        let record = &directory.node(queue).filter(|node| !node.record.is_retained())?.record;
+        let record = &table.entry(queue).filter(|entry| !entry.record.is_retained())?.record;
         Some((score(&record.key.name.to_string(), weight, seed), Subscriber::Queue(queue)))
     });
     // A Topic may have a queue's name, and must not have its scores.

@@ -1,18 +1,19 @@
+use std::time::Instant;
+
 use moorline_amqp::Encoded;
 use moorline_amqp::message::annotated;
-use moorline_metadata::{Creation, Exchange, Holder, QueueKey, QueueName, QueueRecord};
 use moorline_model::{ExchangeKind, GroupId, HashInput, Subscription};
 use moorline_routing::Subscriptions;
 use moorline_routing::rabbitmq::binding_subscription;
-use tokio::time::Instant;
 
 use super::*;
+use crate::topology::{Creation, Exchange, Holder, QueueKey, QueueName, QueueRecord};
 
 const NAMESPACE: &str = "shop";
 
 #[derive(Default)]
 struct Rig {
-    directory: RwLock<Directory>,
+    table: RwLock<RoutingTable>,
     names: Vec<String>,
 }
 
@@ -36,7 +37,7 @@ impl Rig {
     fn exchange(&mut self, name: &str, exchange: Exchange, subscriptions: Vec<Subscription>) {
         let compiled = vec![(None, Subscriptions::compile(&subscriptions).unwrap())];
         let record = TopicRecord { topic: name.into(), exchange: Some(exchange), subscriptions, ..Default::default() };
-        self.directory.write().set_topic(NAMESPACE.into(), name.into(), Some((record.into(), compiled)));
+        self.table.write().set_topic(NAMESPACE.into(), name.into(), Some((record.into(), compiled)));
     }
 
     fn queue(&mut self, name: &str, subscriptions: Vec<Subscription>) {
@@ -49,15 +50,15 @@ impl Rig {
         let (id, holder) = (QueueId(self.names.len() as u64), Holder::Client(Creation::default()));
         let record = Arc::new(QueueRecord { key: key.clone(), id, group, subscriptions, holder });
         self.names.push(name.into());
-        self.directory.write().set_queue(&key, Some((record, compiled)), Instant::now());
+        self.table.write().set_queue(&key, Some((record, compiled)), Instant::now());
     }
 
     /// The names of the queues that are reached. It stops after every step, as a driver may.
     fn send(&self, exchange: &str, keys: &[&str], message: &[u8]) -> String {
-        let first = Hop::first(&self.directory.read(), NAMESPACE, exchange, exchange.into());
+        let first = Hop::first(&self.table.read(), NAMESPACE, exchange, exchange.into());
         let extra = keys[1..].iter().map(|&key| key.into()).collect();
         let mut route = Route::new(NAMESPACE, first, Some(keys[0].into()), extra, fastrand::u64(..));
-        while !route.run(&self.directory, message, || false) {}
+        while !route.run(&self.table, message, || false) {}
         route.reached().map(|(queue, _)| self.names[queue.0 as usize].as_str()).collect()
     }
 }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use moorline_model::{ClusterVersion, ExchangeSpec, HashInput, Policy, Subscription, is_memory};
+use moorline_model::{ClusterVersion, ExchangeSpec, HashInput, Policy, Subscription};
 use moorline_queue::StreamId;
 use moorline_routing::rabbitmq;
 use serde::{Deserialize, Serialize};
@@ -90,7 +90,7 @@ impl QueueRecord {
 
     /// Whether RabbitMQ's clients see a quorum queue. One that they did not declare is, if it outlives a restart.
     pub fn is_quorum(&self) -> bool {
-        let lasts = || self.is_queue() && !is_memory(self.group) && self.creation().is_none_or(|made| !made.transient);
+        let lasts = || self.is_queue() && self.lifetime().is_durable();
         self.managed().map_or_else(lasts, |managed| managed.quorum)
     }
 

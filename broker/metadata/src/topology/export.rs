@@ -46,7 +46,7 @@ impl Topology {
                 (_, QueueName::Queue(_)) if Address::parse(&name, Side::Target, None).is_ok_and(|it| it.v1) => {
                     (None, Some(UNREACHABLE))
                 }
-                (Holder::Client(made), _) if made.ends_by_itself() => (None, Some(TRANSIENT)),
+                (Holder::Client(_), _) if record.lifetime().ends_by_itself() => (None, Some(TRANSIENT)),
                 (Holder::Client(made), _) if !self.may_dead_letter(namespace, made) => (None, Some(WIDER_REACH)),
                 (Holder::Client(made), QueueName::Queue(_)) => (Some(self.queue_spec(name, record, made)), None),
                 (_, QueueName::Durable { client_id: Some(_), .. }) => (None, Some(PER_CLIENT)),
@@ -143,15 +143,6 @@ impl Topology {
 
 /// A spec, unless the node is left out, and what its owner should know.
 type Outcome = (Option<Spec>, Option<&'static str>);
-
-impl Creation {
-    fn ends_by_itself(&self) -> bool {
-        let managed = self.managed.as_ref();
-        self.transient
-            || self.lifetime.is_some()
-            || managed.is_some_and(|made| made.auto_delete || made.owner.is_some() || made.expires_ms.is_some())
-    }
-}
 
 /// All the layers of its settings as one. `declared_access` is what a resource of its kind has by default.
 fn declared_policy(record: &QueueRecord, declared_access: AccessType) -> Policy {

@@ -9,6 +9,7 @@ mod exchanges;
 mod exchanges_tests;
 mod export;
 mod homes;
+mod lifetime;
 mod listing;
 mod placement;
 #[cfg(test)]
@@ -38,10 +39,9 @@ pub use self::declare::queue_key;
 pub use self::exchanges::{Exchange, ExchangeBinding, ExchangeKind, Managed};
 use self::placement::Home;
 
+pub use self::lifetime::{Ending, Lifetime, LifetimePolicy, Storage};
 pub use self::placement::{DataGroup, Placement, PlacementCommand, Replica};
-pub use self::record::{
-    Creation, Declaration, Ending, Holder, Lifetime, QueueKey, QueueName, QueueRecord, Source, TopicRecord,
-};
+pub use self::record::{Creation, Declaration, Holder, QueueKey, QueueName, QueueRecord, Source, TopicRecord};
 
 /// A namespace and an address in it.
 type TopicKey = (String, String);
@@ -137,6 +137,40 @@ pub enum TopologyCommand {
         address: String,
         alternate: String,
     },
+}
+
+/// What a command is about.
+pub enum Subject<'a> {
+    Queue(&'a QueueKey),
+    /// By namespace and address.
+    Topic(&'a str, &'a str),
+    Other,
+}
+
+impl TopologyCommand {
+    pub fn subject(&self) -> Subject<'_> {
+        match self {
+            Self::CreateQueue { key, .. }
+            | Self::DeleteQueue { key }
+            | Self::Choose { key, .. }
+            | Self::Bind { key, .. }
+            | Self::Unbind { key, .. }
+            | Self::EndQueue { key }
+            | Self::Collect { key, .. } => Subject::Queue(key),
+            Self::RestoreQueue(record) => Subject::Queue(&record.key),
+            Self::CreateTopic { namespace, address, .. }
+            | Self::DeleteTopic { namespace, address }
+            | Self::BindExchange { namespace, address, .. }
+            | Self::UnbindExchange { namespace, address, .. }
+            | Self::SetAlternate { namespace, address, .. } => Subject::Topic(namespace, address),
+            Self::Found { .. }
+            | Self::Place(_)
+            | Self::Declare(_)
+            | Self::SetQuotas(_)
+            | Self::RaiseVersion { .. }
+            | Self::SetSaltSeed(_) => Subject::Other,
+        }
+    }
 }
 
 /// Random, and shown to no one. The salts of logins follow from it, so that none tells who exists.

@@ -9,6 +9,7 @@ use moorline_model::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::lifetime::LifetimePolicy;
 use super::tenants::Resolved;
 use super::{Exchange, ExchangeBinding, Managed};
 
@@ -118,7 +119,7 @@ pub struct Creation {
     /// For a durable subscription, which is shown to the client that looks it up.
     pub source: Option<Source>,
     /// Without one it stays until it is deleted.
-    pub lifetime: Option<Lifetime>,
+    pub lifetime: Option<LifetimePolicy>,
     /// The client asked for a queue that does not outlive the broker's run.
     pub transient: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -135,22 +136,6 @@ pub struct Source {
     pub capabilities: Vec<String>,
     /// Each value in its AMQP encoding.
     pub filters: Vec<(String, Bytes)>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lifetime {
-    pub ending: Ending,
-    /// How long the ending has to hold.
-    pub timeout_seconds: u32,
-}
-
-/// AMQP's lifetime policies. All but the first also wait for the creating link to go.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Ending {
-    OnClose,
-    NoLinks,
-    NoMessages,
-    NoLinksOrMessages,
 }
 
 impl QueueRecord {
@@ -239,19 +224,25 @@ impl QueueRecord {
     /// This record, if a change to the Topic that it came through or to its profile's template alters it.
     pub fn following(&self, resource: &Resource) -> Option<Self> {
         let creation = self.creation().filter(|_| self.key.namespace == resource.namespace)?;
-        let (creation, subscriptions) = match &resource.spec {
+        match &resource.spec {
             Spec::Topic(spec) if creation.via_topic.as_ref() == Some(&spec.address) => {
-                let moved =
-                    self.subscriptions.iter().map(|rule| Subscription { topic: spec.topic.clone(), ..rule.clone() });
-                (Creation { topic_policy: spec.subscription_policy.clone(), ..creation.clone() }, moved.collect())
+                self.following_topic(&spec.topic, &spec.subscription_policy)
             }
-            Spec::ClientProfile(spec) if creation.profile == resource.name => (
-                Creation { template: self.key.name.template(&spec.templates), ..creation.clone() },
-                self.subscriptions.clone(),
-            ),
-            _ => return None,
-        };
-        Some(Self { holder: Holder::Client(creation), subscriptions, ..self.clone() }).filter(|changed| changed != self)
+            Spec::ClientProfile(spec) if creation.profile == resource.name => self.following_templates(&spec.templates),
+            _ => None,
+        }
+    }
+
+    pub fn following_topic(&self, topic: &str, policy: &Policy) -> Option<Self> {
+        let holder = Holder::Client(Creation { topic_policy: policy.clone(), ..self.creation()?.clone() });
+        let moved = self.subscriptions.iter().map(|rule| Subscription { topic: topic.to_owned(), ..rule.clone() });
+        Some(Self { holder, subscriptions: moved.collect(), ..self.clone() }).filter(|changed| changed != self)
+    }
+
+    pub fn following_templates(&self, templates: &Templates) -> Option<Self> {
+        let holder =
+            Holder::Client(Creation { template: self.key.name.template(templates), ..self.creation()?.clone() });
+        Some(Self { holder, ..self.clone() }).filter(|changed| changed != self)
     }
 }
 

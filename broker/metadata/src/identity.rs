@@ -1,0 +1,49 @@
+//! Who is on a connection.
+
+use std::net::SocketAddr;
+
+use moorline_model::admin::ConnectionView;
+use moorline_model::{NodeId, Pod};
+use moorline_queue::StreamId;
+use serde::{Deserialize, Serialize};
+
+/// A connection's id is its number on its pod, with the node above that.
+const CONNECTION_NUMBER_BITS: u32 = 40;
+
+/// Who is on a connection, as every pod may know it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Identity {
+    /// Unique over all pods and their runs.
+    pub stream: StreamId,
+    pub node: NodeId,
+    pub peer: SocketAddr,
+    pub namespace: String,
+    pub profile: String,
+    pub container_id: String,
+    /// No other connection of its namespace may have its container id, which JMS calls the client ID.
+    #[serde(rename = "jms")]
+    pub has_client_id: bool,
+    pub since_unix_ms: u64,
+    /// The virtual host that it named in its open.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vhost: Option<String>,
+}
+
+impl Identity {
+    /// What the admin API knows it by.
+    pub fn id(&self) -> u64 {
+        u64::from(self.node.0) << CONNECTION_NUMBER_BITS | self.stream.number
+    }
+
+    pub fn view(&self, pods: &[Pod]) -> ConnectionView {
+        ConnectionView {
+            id: self.id(),
+            pod: pods.iter().find(|pod| pod.node == self.node).map(|pod| pod.name.clone()),
+            peer: self.peer.to_string(),
+            namespace: self.namespace.clone(),
+            profile: Some(self.profile.clone()).filter(|name| !name.is_empty()),
+            container_id: self.container_id.clone(),
+            since_unix_ms: self.since_unix_ms,
+        }
+    }
+}
