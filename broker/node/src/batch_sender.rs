@@ -28,7 +28,7 @@ impl<T> BatchSender<T> {
         Request::Enqueue(batch)
     }
 
-    /// Call it for each `Event::Enqueued`.
+    /// PeerCall it for each `Event::Enqueued`.
     pub fn take_answered(&mut self) -> Option<(T, usize)> {
         self.unanswered.pop_front().inspect(|(_, bytes)| self.unanswered_bytes -= bytes)
     }

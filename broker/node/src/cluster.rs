@@ -1,17 +1,18 @@
-//! What the server sees of the cluster.
+//! This pod's groups and its copy of the topology.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, mem};
 
 use futures_util::future::join_all;
 use moorline_log::{Log, Space};
-use moorline_metadata::{PlacementCommand, SaltSeed, TopologyCommand, Update};
+use moorline_metadata::{PlacementCommand, QueueRecord, SaltSeed, Subject, TopologyCommand, Update};
 use moorline_model::admin::{Listing, Refusal};
 use moorline_model::membership::ClusterView;
 use moorline_model::{ClusterVersion, GroupId, NodeId, Pod, QueueId, Resource, ResourceKey, is_memory, memory_group};
 use moorline_queue::{Command, QueueSettings, StreamId};
+use moorline_registry::Depths;
 use moorline_replication::{Channel, ClusterError, Member};
 use moorline_runtime::blocking;
 use tokio::sync::{mpsc, watch};
@@ -25,14 +26,6 @@ use crate::limits::{GROUP_WAIT, HAND_OVER_WAIT, UNACCEPTED_CHANNELS};
 use crate::pod_state::PodState;
 use crate::protocol::Service;
 use crate::settings::Settings;
-
-/// What a change of the topology came to.
-#[derive(Debug, Default)]
-pub struct Changed {
-    pub refused: Vec<Refusal>,
-    /// A version of the topology that has the change.
-    pub version: u64,
-}
 
 /// Dropping it ends its tasks, as a crash would.
 pub struct Cluster {
@@ -67,18 +60,43 @@ impl Cluster {
         can_rebuild(settings).await
     }
 
-    /// For the coordinator's pod. Returns once the commands are committed, and the data groups that have leaders have
-    /// acted on them. The others will before they take any request.
-    pub async fn change(&self, commands: Vec<TopologyCommand>) -> Result<Changed, ClusterError> {
-        let before = self.host.outgoing.lock().version;
+    /// For the coordinator's pod. Returns the resources that were refused, once the commands are committed and the data
+    /// groups that they concern have acted on them. A group without a leader will before it takes any request.
+    pub async fn change(&self, commands: Vec<TopologyCommand>) -> Result<Vec<Refusal>, ClusterError> {
+        // `None` if they may concern any. Other changes are under way beside this one, and their groups may be slow.
+        let groups_of_commands = || {
+            let topology = self.host.pod.topology.lock();
+            let group_of = |command: &TopologyCommand| match command.subject() {
+                Subject::Queue(key) => Some(topology.queues.get(key).map(|record| record.group)),
+                Subject::Topic(..) => Some(None),
+                Subject::Other => None,
+            };
+            commands.iter().map(group_of).collect::<Option<BTreeSet<_>>>()
+        };
+        let (version_before, groups_before) = (self.host.outgoing.lock().version, groups_of_commands());
         let refused = self.unless_failed(write_topology(&self.host, &commands)).await??;
-        let (version, groups) = {
+        let own = groups_before.zip(groups_of_commands()).map(|(before, after)| &before | &after);
+        let groups = {
             let outgoing = self.host.outgoing.lock();
-            let changed = outgoing.changed_at.iter().filter(|&(_, &at)| at > before);
-            (outgoing.version, changed.filter_map(|(&id, _)| self.host.group(id)).collect())
+            let changed = outgoing.changed_at.iter().filter(|&(_, &at)| at > version_before).map(|(&id, _)| id);
+            changed
+                .filter(|&id| own.as_ref().is_none_or(|own| own.contains(&Some(id))))
+                .filter_map(|id| self.host.group(id))
+                .collect()
         };
         self.await_groups(groups).await?;
-        Ok(Changed { refused, version })
+        Ok(refused)
+    }
+
+    /// As their leaders have them. Those whose leader is out of reach are left out.
+    pub async fn depths(&self, records: &[Arc<QueueRecord>]) -> Depths {
+        let mut by_group = BTreeMap::<_, Vec<_>>::new();
+        records.iter().for_each(|record| by_group.entry(record.group).or_default().push(record.id));
+        let ask = |(group, ids): (GroupId, Vec<QueueId>)| async move {
+            let depths = self.group(group)?.depths(ids.clone()).await?;
+            Some(ids.into_iter().zip(depths).filter_map(|(id, depth)| Some((id, depth?))))
+        };
+        join_all(by_group.into_iter().map(ask)).await.into_iter().flatten().flatten().collect()
     }
 
     /// What has changed since the last call, in order, and the version that it leads to. The first call lists all.

@@ -1,7 +1,7 @@
-//! A pod's Raft groups, all on one log.
+//! One pod: its Raft groups on one log, its routing table, and its part in coordinating the pods.
 //!
 //! ```text
-//! Cluster::change ─▶ topology group ─▶ Update (for the routing table)
+//! Cluster::change ─▶ topology group ─▶ Update ─▶ routing table
 //!                         │ Configure
 //!                         ▼
 //! GroupStream::send ───▶ data groups ─▶ Event          the memory group: the same queues, without Raft or a log
@@ -13,6 +13,8 @@
 
 mod batch_sender;
 mod cluster;
+mod connections;
+mod coordination;
 mod dead_letters;
 mod failure;
 #[cfg(test)]
@@ -20,8 +22,10 @@ mod format_tests;
 mod group;
 mod host;
 pub mod limits;
+mod local_table;
 mod membership;
 mod moves;
+mod node;
 mod peer_status;
 mod pod_state;
 mod protocol;
@@ -31,10 +35,13 @@ mod settings;
 mod tests;
 
 pub use batch_sender::BatchSender;
-pub use cluster::{Changed, Cluster};
+pub use cluster::Cluster;
+pub use connections::{Client, Connections, Notice};
+pub use coordination::RegistrySettings;
 pub use dead_letters::{DeadLetterRoute, DeadLetterRouter, DeadMessage};
 pub use group::{BodyReader, Group, GroupStream, ReadSnapshot};
 pub use host::{CoordinatorTerm, open_log};
 pub use moorline_replication::ClusterError;
+pub use node::Node;
 pub use protocol::Page;
 pub use settings::Settings;

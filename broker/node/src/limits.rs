@@ -95,3 +95,18 @@ pub(crate) const COPY_LAG_ENTRIES: u64 = 8;
 
 /// A member keeps this much log for another that is behind, or half the folder if that is more.
 pub(crate) const RETAINED_LOG_BYTES: u64 = 256 << 20;
+/// How long a pod may route without word from the coordinator. It outlasts an election. It is also the longest that a
+/// change waits for a pod that has died, and the silence after which a line counts as broken.
+pub(crate) const LEASE_RENEWAL: Duration = Duration::from_millis(500);
+/// How long a pod waits for its first lease on a line, or to catch up with the topology.
+pub(crate) const FIRST_LEASE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long a stopping pod tries to give its lease back.
+pub(crate) const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How soon a pod dials the coordinator again, and how soon that looks again at whether it has its majority.
+pub(crate) const COORDINATOR_RETRY: Duration = Duration::from_millis(50);
+/// How long an admin request waits for a queue's leader, and how often it looks.
+pub const LEADER_POLL: Duration = Duration::from_millis(50);
+/// A group that has had no leader for this long is not merely electing one.
+pub(crate) const ELECTION_TIME: Duration = Duration::from_secs(3);
+/// How often a call that has no coordinator looks at whether it has waited too long.
+pub(crate) const CALL_EXPIRY_PERIOD: Duration = Duration::from_millis(100);

@@ -1,152 +1,139 @@
-//! Brings this pod's directory in line with the topology, and with the coordinator's news.
+//! Keeps this pod's routing table in line with the topology, and with what the coordinator says of queues in memory.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use moorline_metadata::{QueueRecord, Update};
-use moorline_model::{QueueId, Subscription, memory_group};
+use futures_util::future::BoxFuture;
+use moorline_metadata::{Compiled, Consequences, QueueRecord, RoutingTable, Update};
+use moorline_model::{Subscription, memory_group};
 use moorline_queue::QueueSettings;
+use moorline_registry::{Registration, TableUpdate};
 use moorline_routing::Subscriptions;
-use tokio::time::Instant;
+use moorline_runtime::{blocking, now};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{mpsc, watch};
 
-use super::News;
-use crate::access::Profile;
-use crate::broker::Broker;
-use crate::clients::Notice;
-use crate::directory::Compiled;
+use crate::cluster::Cluster;
+use crate::connections::{Connections, Notice};
 
-impl Broker {
-    /// Do not cancel it.
-    pub async fn absorb_topology(&self) {
-        let _in_order = self.liaison.absorbing.lock().await;
-        let (version, updates) = self.cluster.take_updates();
-        let coordinator = self.liaison.coordinator();
-        // Before any answer can rest on it.
-        coordinator.iter().for_each(|coordinator| coordinator.roster.lock().announce_topology(version));
-        self.absorb(updates).await;
-        self.liaison.absorbed.send_replace(version);
-        coordinator.iter().for_each(|coordinator| coordinator.has_work.notify_one());
+/// The changes of the topology, each with the version that it leads to.
+pub(crate) type TopologyFeed = mpsc::UnboundedReceiver<(u64, Vec<Update>)>;
+
+pub(crate) struct LocalTable {
+    cluster: Arc<Cluster>,
+    table: Arc<RwLock<RoutingTable>>,
+    connections: Arc<Mutex<Connections>>,
+    /// The version of the topology that the table has.
+    version: watch::Sender<u64>,
+    /// Held while changes of the topology are taken in. It has the registry's feed, while that runs on this pod.
+    feed: tokio::sync::Mutex<Option<mpsc::UnboundedSender<(u64, Vec<Update>)>>>,
+}
+
+impl LocalTable {
+    pub fn new(cluster: Arc<Cluster>, table: Arc<RwLock<RoutingTable>>, connections: Arc<Mutex<Connections>>) -> Self {
+        Self { cluster, table, connections, version: Default::default(), feed: Default::default() }
     }
 
-    pub(super) async fn hear(&self, news: News) {
-        match news {
-            News::Nodes(records) => self.put_nodes(records).await,
-            News::Ended(ids) => self.remove_nodes(ids).await,
-            News::Home { node, nodes, absence } => {
-                match absence {
-                    Some(absence) => self.liaison.absences.lock().insert(node, absence),
-                    None => self.liaison.absences.lock().remove(&node),
-                };
-                let listed: HashSet<_> = nodes.iter().map(|record| record.id).collect();
-                let is_gone =
-                    |record: &&Arc<QueueRecord>| record.group == memory_group(node) && !listed.contains(&record.id);
-                let gone = self
-                    .directory
-                    .read()
-                    .nodes()
-                    .map(|node| &node.record)
-                    .filter(is_gone)
-                    .map(|record| record.id)
-                    .collect();
-                self.remove_nodes(gone).await;
-                self.put_nodes(nodes).await;
+    /// Runs until it is dropped. Nothing else takes the cluster's updates.
+    pub async fn follow_topology(self: Arc<Self>) {
+        let mut versions = self.cluster.topology_versions();
+        loop {
+            let feed = self.feed.lock().await;
+            let (version, updates) = self.cluster.take_updates();
+            feed.iter().for_each(|feed| drop(feed.send((version, updates.clone()))));
+            self.apply(updates).await;
+            self.version.send_replace(version);
+            drop(feed);
+            if versions.changed().await.is_err() {
+                return;
             }
-            News::Owners(owners) => {
-                let mut directory = self.directory.write();
-                owners.into_iter().for_each(|(id, owner)| directory.set_owner(id, owner));
-            }
-            News::Publishers(spread) => self.directory.write().set_publishing_pods(spread),
         }
     }
 
-    async fn put_nodes(&self, mut records: Vec<Arc<QueueRecord>>) {
-        records.retain(|record| self.directory.read().node(record.id).is_none_or(|node| node.record != *record));
-        self.configure_own(&records, |record| Some(record.settings())).await;
-        let update = |record: Arc<QueueRecord>| Update::Queue { key: record.key.clone(), record: Some(record) };
-        self.absorb(records.into_iter().map(update).collect()).await;
+    pub async fn reach(&self, version: u64) {
+        drop(self.version.subscribe().wait_for(|&has| has >= version).await);
     }
 
-    async fn remove_nodes(&self, ids: Vec<QueueId>) {
-        let key_of = |id| Some(self.directory.read().node(id)?.record.key.clone());
-        self.absorb(ids.into_iter().filter_map(key_of).map(|key| Update::Queue { key, record: None }).collect()).await;
+    /// Waits until the table, and the feed, have all that this pod has applied of the topology.
+    pub async fn catch_up(&self) {
+        let version = *self.cluster.topology_versions().borrow();
+        self.reach(version).await;
     }
 
-    /// Each pod looks after the queues in its own memory.
-    async fn configure_own(&self, records: &[Arc<QueueRecord>], settings: fn(&QueueRecord) -> Option<QueueSettings>) {
-        let own = records.iter().filter(|record| record.group == memory_group(self.node));
-        let queues: Vec<_> = own.map(|record| (record.id, settings(record))).collect();
-        if !queues.is_empty() {
-            self.cluster.configure_memory(queues).await;
+    /// A copy for a new registry, with its version and all later changes.
+    pub async fn subscribe(&self) -> (RoutingTable, u64, TopologyFeed) {
+        self.catch_up().await;
+        let (mut feed, (sender, receiver)) = (self.feed.lock().await, mpsc::unbounded_channel());
+        *feed = Some(sender);
+        (self.table.read().without_routes(), *self.version.borrow(), receiver)
+    }
+
+    /// The queues in this pod's memory, and whose they and its connections' other temporary queues are.
+    pub fn registration(&self, had_lease: bool) -> Registration {
+        let mut registration = Registration { had_lease, ..Registration::default() };
+        for entry in self.table.read().entries() {
+            let is_own = self.is_own(&entry.record);
+            registration.nodes.extend(is_own.then(|| entry.record.clone()));
+            let owner = entry.owner.filter(|owner| is_own || owner.boot == self.cluster.boot());
+            registration.owners.extend(owner.map(|owner| (entry.record.id, owner)));
         }
+        registration
     }
 
-    async fn absorb(&self, updates: Vec<Update>) {
+    /// Only the task that reads the coordinator's channel calls this, and it does not cancel it.
+    pub async fn take_in(&self, update: TableUpdate) {
+        let updates = update.queue_updates(&self.table.read());
+        let records = updates.iter().filter_map(|update| match update {
+            Update::Queue { record, .. } => record.as_deref(),
+            _ => None,
+        });
+        // A queue exists in its group before a message can be routed to it.
+        self.configure_own(records, |record| Some(record.settings())).await;
+        self.apply(updates).await;
+        update.apply_rest(&mut self.table.write());
+    }
+
+    async fn apply(&self, updates: Vec<Update>) {
         if updates.is_empty() {
             return;
         }
-        let (mut ended, mut profiles, mut namespaces) = (Vec::new(), HashSet::new(), HashSet::new());
-        let (updates, coordinator) = (compile(updates).await, self.liaison.coordinator());
-        {
-            let (mut directory, mut limits, now) = (self.directory.write(), false, Instant::now());
-            for (update, subscriptions) in updates {
-                match update {
-                    Update::Topic { namespace, address, record } => {
-                        directory.set_topic(namespace, address, record.map(|record| (record, subscriptions)));
-                    }
-                    Update::Profile { namespace, name, spec } => {
-                        let profile = spec.map(|spec| Arc::new(Profile::new(namespace.clone(), name.clone(), *spec)));
-                        directory.set_profile(&namespace, &name, profile);
-                        profiles.insert((namespace, name));
-                        limits = true;
-                    }
-                    Update::Quotas(quotas) => {
-                        directory.set_quotas(quotas);
-                        limits = true;
-                    }
-                    Update::Queue { key, record } => {
-                        let before =
-                            directory.set_queue(&key, record.clone().map(|record| (record, subscriptions)), now);
-                        if before.as_ref().zip(record.as_ref()).is_some_and(|(old, new)| concerns_links(old, new)) {
-                            namespaces.insert(key.namespace);
-                        }
-                        // One that was retained before has no links left.
-                        let goes_on = |old: &QueueRecord| {
-                            record
-                                .as_ref()
-                                .is_some_and(|new| new.id == old.id && (old.is_retained() || !new.is_retained()))
-                        };
-                        ended.extend(before.filter(|before| !goes_on(before)));
-                    }
-                }
-            }
-            if let Some(coordinator) = &coordinator {
-                let mut aftermath = coordinator.aftermath.lock();
-                aftermath.ended.extend(ended.iter().map(|record| record.id));
-                aftermath.limits |= limits;
-            }
-        }
+        let updates = compile(updates).await;
+        let Consequences { mut ended, profiles, namespaces, .. } = self.table.write().apply(updates, now());
         if !profiles.is_empty() || !namespaces.is_empty() {
-            for client in self.clients.lock().iter() {
+            for client in self.connections.lock().iter() {
                 if namespaces.contains(&client.namespace)
                     || client.profile.is_empty()
                     || profiles.contains(&(client.namespace.clone(), client.profile.clone()))
                 {
-                    client.tell(Notice::RightsInDoubt);
+                    client.tell(Notice::RightsChanged);
                 }
             }
         }
-        ended.retain(|record| self.directory.read().node(record.id).is_none());
-        self.configure_own(&ended, |_| None).await;
+        ended.retain(|record| self.table.read().entry(record.id).is_none());
+        self.configure_own(ended.iter().map(|record| &**record), |_| None).await;
+    }
+
+    /// Each pod looks after the queues in its own memory.
+    fn configure_own<'r>(
+        &self,
+        records: impl Iterator<Item = &'r QueueRecord>,
+        settings: fn(&QueueRecord) -> Option<QueueSettings>,
+    ) -> BoxFuture<'_, ()> {
+        let queues: Vec<_> =
+            records.filter(|record| self.is_own(record)).map(|record| (record.id, settings(record))).collect();
+        Box::pin(async move {
+            if !queues.is_empty() {
+                self.cluster.configure_memory(queues).await;
+            }
+        })
+    }
+
+    fn is_own(&self, record: &QueueRecord) -> bool {
+        record.group == memory_group(self.cluster.node())
     }
 }
 
-/// A subscription's topic decides who may consume it, and a pause who gets credit.
-fn concerns_links(old: &QueueRecord, new: &QueueRecord) -> bool {
-    let resubscribed = !new.is_queue() && old.subscriptions != new.subscriptions;
-    old.id == new.id && (resubscribed || old.policy().paused != new.policy().paused)
-}
-
-/// Compiles the subscriptions in force, before the directory is locked.
+/// Compiles the subscriptions in force, before the table is locked.
 async fn compile(updates: Vec<Update>) -> Vec<(Update, Compiled)> {
     fn subscriptions(update: &Update) -> &[Subscription] {
         match update {
@@ -169,5 +156,5 @@ async fn compile(updates: Vec<Update>) -> Vec<(Update, Compiled)> {
         (update, compiled)
     };
     let compile_all = move || updates.into_iter().map(compile_one).collect();
-    if quick { compile_all() } else { tokio::task::spawn_blocking(compile_all).await.unwrap_or_default() }
+    if quick { compile_all() } else { blocking(compile_all).await }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Service {
-    /// What [`Peers::call`](moorline_replication::Peers::call) dials: any number of [`Call`]s, each answered before the next.
+    /// What [`Peers::call`](moorline_replication::Peers::call) dials: any number of [`PeerCall`]s, each answered before the next.
     Calls,
     Snapshot {
         group: GroupId,
@@ -27,7 +27,7 @@ pub(crate) enum Service {
 
 /// Each may be made twice without harm.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Call {
+pub(crate) enum PeerCall {
     Report,
     /// May the caller discard its data folder?
     Rebuild,
@@ -67,7 +67,7 @@ pub(crate) enum Call {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Answer {
+pub(crate) enum PeerAnswer {
     /// This pod does not hold, or does not lead, what the call is for.
     Unavailable,
     Report(Box<Report>),

@@ -1,81 +1,237 @@
 //! What can be asked of the registry, from any pod.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use bytes::Bytes;
-use moorline_amqp::{Attach, Error};
+use moorline_metadata::{Exchange, ExchangeBinding, Identity, Lifetime, Managed, Storage, TopologyCommand};
+use moorline_model::admin::{Changes, LinkView, Refusal};
+use moorline_model::{Error, LinkId, Manager, Policy, QueueId, ResourceKey, ScopeId};
+use moorline_queue::StreamId;
+use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::admission::{Join, Leave};
-use super::census::{CountConsumers, ListClients, ListLinks};
-use super::changes::{Change, Delete, Resize};
-use super::managed::CountLink;
-use super::nodes::CreateOnPublish;
-use super::release::{Lift, Release};
-use super::{Holdings, Registry};
-use crate::coordination::{decode, encode};
-use crate::dead_letters::MakeDeadMessageQueue;
-use crate::declare::Declare;
-use crate::management::Manage;
+use crate::attach_request::{AttachRequest, Attached};
+use crate::holdings::{Claim, LinkKey};
+use crate::protocol::{Kind, decode, encode};
 
-/// Runs on the coordinator's pod, with the registry to itself. An election can make it run twice.
-pub(crate) trait Call: Listed + Serialize + DeserializeOwned + Send + Sync + 'static {
-    type Answer: Serialize + DeserializeOwned + Send + 'static;
+/// An election can make a call run twice, so each is safe to repeat.
+pub trait Call: Serialize {
+    const KIND: Kind;
+    type Answer: DeserializeOwned;
 
-    /// Whether the answer waits until every pod with a lease has what the call changed.
-    const AWAITS_PODS: bool = true;
-
-    fn run(&self, registry: &mut Registry<'_>) -> impl Future<Output = Result<Self::Answer, Error>> + Send;
-
-    /// False if the next coordinator will learn enough from the pod's holdings. Such a call fails at once without one.
-    fn awaits_coordinator(&self) -> bool {
-        true
+    fn note(&self) -> Note {
+        Note::Nothing
     }
 
-    /// Notes on the calling pod what its client now holds. There is no answer if the call failed.
-    fn note(&self, _answer: Option<&Self::Answer>, _holdings: &mut Holdings) {}
+    fn encode(&self) -> Bytes
+    where
+        Self: Sized,
+    {
+        encode(self)
+    }
+
+    fn decode_answer(answer: Bytes) -> Result<Self::Answer, Error> {
+        decode(&answer)
+    }
 }
 
-pub(crate) trait Listed {
-    const KIND: Kind;
+/// What a call changes in the holdings that its pod keeps for the next coordinator.
+pub enum Note {
+    Nothing,
+    Join(Arc<Identity>),
+    Leave(StreamId),
+    /// The claim is in the answer.
+    Attach(LinkKey),
+    Count(LinkKey, Claim),
+    Release {
+        link: LinkKey,
+        closes: bool,
+    },
+    EndScope(StreamId, ScopeId),
+}
+
+/// Lets a connection open.
+#[derive(Serialize, Deserialize)]
+pub struct Join(pub Arc<Identity>);
+
+/// Releases all that the connection still holds.
+#[derive(Serialize, Deserialize)]
+pub struct Leave(pub StreamId);
+
+/// An attach as cluster version 1 has it: see [`Version1Attach`](crate::Version1Attach).
+#[derive(Serialize)]
+pub struct EncodedAttach {
+    pub link: (StreamId, LinkId),
+    pub call: Bytes,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Release {
+    pub client: StreamId,
+    pub link: LinkId,
+    /// The detach closes the link, and that may end its queue.
+    pub closes: bool,
+}
+
+/// Ends the subscriptions that the scope has kept.
+#[derive(Serialize, Deserialize)]
+pub struct EndScope(pub StreamId, pub ScopeId);
+
+/// Creates the queue that a message without a link address is for, unless it has come to exist.
+#[derive(Serialize, Deserialize)]
+pub struct CreateOnPublish {
+    pub client: Arc<Identity>,
+    pub address: String,
+}
+
+/// Creates a namespace's `#DEAD_MSG_QUEUE`.
+#[derive(Serialize, Deserialize)]
+pub struct MakeDeadMessageQueue {
+    pub namespace: String,
+}
+
+/// Counts a link that has no queue against its profile's limit.
+#[derive(Serialize, Deserialize)]
+pub struct CountLink {
+    pub client: Arc<Identity>,
+    pub link: LinkId,
+    pub claim: Claim,
+}
+
+/// A client's change to queues, exchanges or bindings. The answer says whether anything changed.
+#[derive(Serialize, Deserialize)]
+pub struct Manage {
+    pub client: Arc<Identity>,
+    pub change: Management,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Management {
+    PutQueue { name: String, definition: Box<QueueDefinition> },
+    DeleteQueue { name: String },
+    PutExchange { name: String, exchange: Exchange },
+    DeleteExchange { name: String },
+    Bind { queue: String, binding: ExchangeBinding },
+    Unbind { queue: String, binding: ExchangeBinding },
+    // Since version 2.
+    BindExchange { exchange: String, binding: ExchangeBinding },
+    UnbindExchange { exchange: String, binding: ExchangeBinding },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct QueueDefinition {
+    pub asked: Policy,
+    pub managed: Managed,
+    pub durable: bool,
+    /// The broker chose its name.
+    pub server_named: bool,
+}
+
+impl QueueDefinition {
+    pub fn lifetime(&self) -> Lifetime {
+        self.managed.lifetime(if self.durable { Storage::Durable } else { Storage::Transient })
+    }
+}
+
+/// Puts resources in force, and takes others out of it.
+#[derive(Serialize, Deserialize)]
+pub struct Declare {
+    /// Validated.
+    pub changes: Changes,
+    /// Retires whatever else this manager has declared.
+    pub only: Option<(Manager, BTreeSet<ResourceKey>)>,
+}
+
+/// Commands that do no harm if they are applied twice.
+#[derive(Serialize, Deserialize)]
+pub struct Change(pub Vec<TopologyCommand>);
+
+/// Deletes a node with its messages, unless a resource in force declares it.
+#[derive(Serialize, Deserialize)]
+pub struct Delete(pub QueueId);
+
+/// Has the pods from this number on leave, or says why they cannot.
+#[derive(Serialize, Deserialize)]
+pub struct Resize(pub u32);
+
+/// Of one node, or of all that have any.
+#[derive(Serialize, Deserialize)]
+pub struct CountConsumers(pub Option<QueueId>);
+
+#[derive(Serialize, Deserialize)]
+pub struct ListClients;
+
+/// The connections that fit, each with its links. A queue leaves out the other links, and connections that have none.
+#[derive(Default, Serialize, Deserialize)]
+pub struct ListLinks {
+    pub namespace: Option<String>,
+    pub connection: Option<u64>,
+    pub queue: Option<QueueId>,
 }
 
 macro_rules! calls {
-    ($($kind:ident: $call:ty,)*) => {
-        #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-        pub(crate) enum Kind {
-            $($kind,)*
-        }
+    ($($call:ident -> $answer:ty $(, |$this:ident| $note:expr)?;)*) => {
+        $(impl Call for $call {
+            const KIND: Kind = Kind::$call;
+            type Answer = $answer;
 
-        $(impl Listed for $call {
-            const KIND: Kind = Kind::$kind;
+            $(fn note(&self) -> Note {
+                let $this = self;
+                $note
+            })?
         })*
 
-        impl Kind {
-            /// Runs a call that came from another pod.
-            pub async fn run(self, call: &[u8], registry: &mut Registry<'_>) -> Result<Bytes, Error> {
-                match self {
-                    $(Self::$kind => Ok(encode(&Box::pin(registry.run(&decode::<$call>(call)?)).await?)),)*
-                }
+        /// A call as the coordinator has it.
+        pub(crate) enum Request {
+            $($call(Arc<$call>),)*
+            EncodedAttach(Bytes),
+        }
+
+        impl Request {
+            pub fn decode(kind: Kind, call: Bytes) -> Result<Self, Error> {
+                Ok(match kind {
+                    $(Kind::$call => Self::$call(decode(&call)?),)*
+                    Kind::EncodedAttach => Self::EncodedAttach(call),
+                })
             }
         }
     };
 }
 
 calls! {
-    Join: super::admission::Join,
-    Leave: super::admission::Leave,
-    Attach: super::attach::AttachLink,
-    Release: super::release::Release,
-    Lift: super::release::Lift,
-    CreateOnPublish: super::nodes::CreateOnPublish,
-    MakeDeadMessageQueue: crate::dead_letters::MakeDeadMessageQueue,
-    CountLink: super::CountLink,
-    Manage: crate::management::Manage,
-    Declare: crate::declare::Declare,
-    Change: super::changes::Change,
-    Delete: super::changes::Delete,
-    Resize: super::changes::Resize,
-    CountConsumers: super::census::CountConsumers,
-    ListClients: super::census::ListClients,
-    ListLinks: super::census::ListLinks,
+    Join -> (), |call| Note::Join(call.0.clone());
+    Leave -> (), |call| Note::Leave(call.0);
+    AttachRequest -> Attached, |call| Note::Attach((call.client.stream, call.link));
+    Release -> (), |call| Note::Release { link: (call.client, call.link), closes: call.closes };
+    EndScope -> (), |call| Note::EndScope(call.0, call.1);
+    CountLink -> (), |call| Note::Count((call.client.stream, call.link), call.claim.clone());
+    CreateOnPublish -> ();
+    MakeDeadMessageQueue -> ();
+    Manage -> bool;
+    Declare -> Vec<Refusal>;
+    Change -> ();
+    Delete -> ();
+    Resize -> Result<(), String>;
+    CountConsumers -> FxHashMap<QueueId, u64>;
+    ListClients -> Vec<Arc<Identity>>;
+    ListLinks -> Vec<(Arc<Identity>, Vec<(LinkId, LinkView)>)>;
+}
+
+impl Call for EncodedAttach {
+    const KIND: Kind = Kind::EncodedAttach;
+    type Answer = Bytes;
+
+    fn note(&self) -> Note {
+        Note::Attach(self.link)
+    }
+
+    fn encode(&self) -> Bytes {
+        self.call.clone()
+    }
+
+    fn decode_answer(answer: Bytes) -> Result<Bytes, Error> {
+        Ok(answer)
+    }
 }

@@ -2,45 +2,35 @@
 
 use std::sync::Arc;
 
-use moorline_amqp::{LinkId, Role, SessionId};
-use moorline_model::{FilterSpec, QueueId};
+use moorline_metadata::Identity;
+use moorline_model::{FilterSpec, LinkId, QueueId, Role, ScopeId};
 use moorline_queue::StreamId;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::clients::Identity;
-
 pub(crate) type Holdings = FxHashMap<StreamId, Holding>;
 
 /// A connection, and a link of it.
-pub(super) type LinkKey = (StreamId, LinkId);
+pub type LinkKey = (StreamId, LinkId);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Holding {
+pub struct Holding {
     pub client: Arc<Identity>,
-    pub(super) links: FxHashMap<LinkId, Claim>,
+    pub(crate) links: FxHashMap<LinkId, Claim>,
     /// Subscriptions that have outlived their links.
-    pub(super) anchors: FxHashMap<QueueId, Anchor>,
+    pub(crate) anchors: FxHashMap<QueueId, Anchor>,
 }
 
 impl Holding {
-    pub(super) fn new(client: Arc<Identity>) -> Self {
+    pub(crate) fn new(client: Arc<Identity>) -> Self {
         Self { client, links: FxHashMap::default(), anchors: FxHashMap::default() }
-    }
-
-    pub fn move_link(&mut self, link: LinkId, node: QueueId) {
-        self.links.entry(link).and_modify(|claim| claim.node = Some(node));
-    }
-
-    pub fn forget_link(&mut self, link: LinkId) {
-        self.links.remove(&link);
     }
 }
 
 /// What one link holds.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(super) struct Claim {
+pub struct Claim {
     pub name: Option<Arc<LinkName>>,
     pub node: Option<QueueId>,
     pub publishes: bool,
@@ -57,23 +47,24 @@ pub(super) struct Claim {
 
 /// What the admin API shows of a link.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Label {
+pub struct Label {
     pub name: String,
     pub role: Role,
     pub address: Option<String>,
     pub filter: Option<Box<FilterSpec>>,
 }
 
-/// What a subscription waits for, to end.
+/// What keeps a non-durable subscription after its link has detached. The subscription ends when this does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Anchor {
-    Session(SessionId),
+pub enum Anchor {
+    #[serde(rename = "Session")]
+    Scope(ScopeId),
     Connection,
 }
 
 /// What a link is stolen by.
 #[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct LinkName {
+pub struct LinkName {
     pub namespace: String,
     pub profile: String,
     pub container_id: String,
@@ -84,7 +75,7 @@ pub(super) struct LinkName {
 
 /// What a closing detach does to the link's node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum OnClose {
+pub enum OnClose {
     #[default]
     Keep,
     EndIfUnused,

@@ -2,40 +2,41 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::Hash;
+use std::mem;
 use std::sync::Arc;
+use std::time::Instant;
 
+use moorline_metadata::Identity;
 use moorline_model::{NodeId, QueueId};
 use moorline_queue::StreamId;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tokio::time::Instant;
 
 use super::holdings::{Anchor, Claim, Holding, Holdings, LinkKey, LinkName};
-use crate::clients::Identity;
 
 #[derive(Default)]
 pub(crate) struct Ledger {
-    pub(super) holdings: Holdings,
-    pub(super) usage: FxHashMap<QueueId, Usage>,
+    pub holdings: Holdings,
+    pub usage: FxHashMap<QueueId, Usage>,
     /// The links that another connection could steal. One connection may have several of a name.
-    pub(super) named_links: HashMap<Arc<LinkName>, Vec<LinkKey>>,
-    pub(super) tenants: HashMap<String, Tenant>,
+    pub named_links: HashMap<Arc<LinkName>, Vec<LinkKey>>,
+    pub tenants: BTreeMap<String, Tenant>,
     /// The queues that end with a connection.
-    pub(super) exclusive: BTreeSet<(StreamId, QueueId)>,
+    pub exclusive: BTreeSet<(StreamId, QueueId)>,
     /// The queues that are to end, unless a pod turns out to have run on since they were made.
-    pub(super) leftovers: Vec<QueueId>,
+    pub transient: Vec<QueueId>,
     /// Rescued subscriptions, by the ids that the links on a missing pod know them by.
-    pub(super) successors: FxHashMap<QueueId, QueueId>,
+    pub successors: FxHashMap<QueueId, QueueId>,
     /// A profile's sender links are spread over another number of pods than was last announced.
-    pub(super) publishers_moved: bool,
+    pub publishers_moved: bool,
     /// Pods have come or gone, so any node may have ended.
-    pub(super) reviews_all: bool,
+    pub reviews_all: bool,
     /// When to look at whether a node has ended.
-    pub(super) reviews: BTreeSet<(Instant, QueueId)>,
+    pub reviews: BTreeSet<(Instant, QueueId)>,
 }
 
 /// What keeps a node alive.
 #[derive(Default)]
-pub(super) struct Usage {
+pub(crate) struct Usage {
     pub links: FxHashSet<LinkKey>,
     pub consumers: u64,
     /// It has had a consumer.
@@ -54,18 +55,18 @@ pub(super) struct Usage {
 
 /// A namespace's clients.
 #[derive(Default)]
-pub(super) struct Tenant {
+pub(crate) struct Tenant {
     pub connections: u64,
     /// How many connections use each container id.
     pub containers: HashMap<String, u64>,
     /// The container ids that a connection has to itself.
-    pub sole: HashMap<String, u64>,
-    pub profiles: HashMap<String, Tally>,
+    pub client_ids: HashMap<String, u64>,
+    pub profiles: BTreeMap<String, ProfileCounts>,
 }
 
 /// A profile's clients.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(crate) struct ProfileCounts {
     pub connections: u64,
     pub links: u64,
     /// Sender links, by pod.
@@ -73,50 +74,53 @@ pub(super) struct Tally {
 }
 
 impl Ledger {
-    pub(super) fn tally(&self, client: &Identity) -> Option<&Tally> {
+    pub fn counts(&self, client: &Identity) -> Option<&ProfileCounts> {
         self.tenants.get(&client.namespace)?.profiles.get(&client.profile)
     }
 
-    pub(super) fn add_client(&mut self, client: &Arc<Identity>) {
+    pub fn add_client(&mut self, client: &Arc<Identity>) {
         let tenant = self.tenants.entry(client.namespace.clone()).or_default();
         tenant.connections += 1;
         *tenant.containers.entry(client.container_id.clone()).or_default() += 1;
-        if client.jms {
-            *tenant.sole.entry(client.container_id.clone()).or_default() += 1;
+        if client.has_client_id {
+            *tenant.client_ids.entry(client.container_id.clone()).or_default() += 1;
         }
         tenant.profiles.entry(client.profile.clone()).or_default().connections += 1;
         self.holdings.insert(client.stream, Holding::new(client.clone()));
     }
 
     /// Returns the nodes that it held.
-    pub(super) fn remove_client(&mut self, stream: StreamId) -> Vec<QueueId> {
+    pub fn remove_client(&mut self, stream: StreamId) -> Vec<QueueId> {
         let links: Vec<_> =
             self.holdings.get(&stream).into_iter().flat_map(|held| held.links.keys().copied()).collect();
         let mut nodes: Vec<_> = links.into_iter().filter_map(|link| self.remove_link((stream, link))?.node).collect();
-        nodes.extend(self.lift_anchors(stream, |_| true));
+        nodes.extend(self.remove_anchors(stream, |_| true));
         let exclusive = self.exclusive.extract_if((stream, QueueId(0))..=(stream, QueueId(u64::MAX)), |_| true);
         nodes.extend(exclusive.map(|(_, id)| id));
         let Some(Holding { client, .. }) = self.holdings.remove(&stream) else { return nodes };
         let tenant = self.tenants.get_mut(&client.namespace).expect("every client is counted");
         tenant.connections -= 1;
         count_down(&mut tenant.containers, &client.container_id);
-        if client.jms {
-            count_down(&mut tenant.sole, &client.container_id);
+        if client.has_client_id {
+            count_down(&mut tenant.client_ids, &client.container_id);
         }
-        if tally_of(&mut self.tenants, &client, |tally| tally.connections -= 1).connections == 0 {
+        if change_counts(&mut self.tenants, &client, |counts| counts.connections -= 1).connections == 0 {
             self.tenants.get_mut(&client.namespace).map(|tenant| tenant.profiles.remove(&client.profile));
+            if self.tenants.get(&client.namespace).is_some_and(|tenant| tenant.connections == 0) {
+                self.tenants.remove(&client.namespace);
+            }
         }
         nodes
     }
 
-    pub(super) fn add_link(&mut self, key: LinkKey, claim: Claim) {
+    pub fn add_link(&mut self, key: LinkKey, claim: Claim) {
         let Some(holding) = self.holdings.get_mut(&key.0) else { return };
         let node = holding.client.node;
-        tally_of(&mut self.tenants, &holding.client, |tally| {
-            tally.links += 1;
+        change_counts(&mut self.tenants, &holding.client, |counts| {
+            counts.links += 1;
             if claim.publishes {
-                self.publishers_moved |= !tally.publishers.is_empty() && !tally.publishers.contains_key(&node);
-                *tally.publishers.entry(node).or_default() += 1;
+                self.publishers_moved |= !counts.publishers.is_empty() && !counts.publishers.contains_key(&node);
+                *counts.publishers.entry(node).or_default() += 1;
             }
         });
         if let Some(name) = &claim.name {
@@ -135,14 +139,14 @@ impl Ledger {
     }
 
     /// `None` if the link had been evicted already.
-    pub(super) fn remove_link(&mut self, key: LinkKey) -> Option<Claim> {
+    pub fn remove_link(&mut self, key: LinkKey) -> Option<Claim> {
         let holding = self.holdings.get_mut(&key.0)?;
         let (claim, node) = (holding.links.remove(&key.1)?, holding.client.node);
-        tally_of(&mut self.tenants, &holding.client, |tally| {
-            tally.links -= 1;
-            match claim.publishes.then(|| tally.publishers.remove(&node)).flatten() {
-                Some(1) => self.publishers_moved |= !tally.publishers.is_empty(),
-                Some(links) => drop(tally.publishers.insert(node, links - 1)),
+        change_counts(&mut self.tenants, &holding.client, |counts| {
+            counts.links -= 1;
+            match claim.publishes.then(|| counts.publishers.remove(&node)).flatten() {
+                Some(1) => self.publishers_moved |= !counts.publishers.is_empty(),
+                Some(links) => drop(counts.publishers.insert(node, links - 1)),
                 None => {}
             }
         });
@@ -162,7 +166,7 @@ impl Ledger {
         Some(claim)
     }
 
-    pub(super) fn add_anchor(&mut self, stream: StreamId, id: QueueId, anchor: Anchor) {
+    pub fn add_anchor(&mut self, stream: StreamId, id: QueueId, anchor: Anchor) {
         if let Some(holding) = self.holdings.get_mut(&stream) {
             holding.anchors.insert(id, anchor);
             self.usage.entry(id).or_default().anchor = Some((stream, anchor));
@@ -170,25 +174,49 @@ impl Ledger {
     }
 
     /// Returns the subscriptions that those anchors kept.
-    pub(super) fn lift_anchors(&mut self, stream: StreamId, lifts: impl Fn(Anchor) -> bool) -> Vec<QueueId> {
+    pub fn remove_anchors(&mut self, stream: StreamId, is_over: impl Fn(Anchor) -> bool) -> Vec<QueueId> {
         let Some(holding) = self.holdings.get_mut(&stream) else { return Vec::new() };
-        let lift = |(id, anchor)| {
+        let remove = |(id, anchor)| {
             self.usage.get_mut(&id).map(|usage| usage.anchor.take_if(|current| *current == (stream, anchor)));
             id
         };
-        holding.anchors.extract_if(|_, anchor| lifts(*anchor)).map(lift).collect()
+        holding.anchors.extract_if(|_, anchor| is_over(*anchor)).map(remove).collect()
+    }
+
+    /// Over all pods. Browsers are not counted.
+    pub fn consumers(&self, id: QueueId) -> u64 {
+        self.usage.get(&id).map_or(0, |usage| usage.consumers)
+    }
+
+    /// Whether the connection is open on any pod.
+    pub fn is_open(&self, connection: StreamId) -> bool {
+        self.holdings.contains_key(&connection)
+    }
+
+    /// Other connections' links of this name.
+    pub fn rivals(&self, name: &LinkName, client: StreamId) -> Vec<LinkKey> {
+        let links = self.named_links.get(name).into_iter().flatten().copied();
+        links.filter(|(connection, _)| *connection != client).collect()
+    }
+
+    /// Sets when to look next at whether a queue has ended.
+    pub fn schedule(&mut self, id: QueueId, at: Option<Instant>) {
+        if let Some(before) = mem::replace(&mut self.usage.entry(id).or_default().review_at, at) {
+            self.reviews.remove(&(before, id));
+        }
+        self.reviews.extend(at.map(|at| (at, id)));
     }
 }
 
-fn tally_of<'t>(
-    tenants: &'t mut HashMap<String, Tenant>,
+fn change_counts<'t>(
+    tenants: &'t mut BTreeMap<String, Tenant>,
     client: &Identity,
-    change: impl FnOnce(&mut Tally),
-) -> &'t Tally {
-    let tally = tenants.get_mut(&client.namespace).and_then(|tenant| tenant.profiles.get_mut(&client.profile));
-    let tally = tally.expect("every client is counted");
-    change(tally);
-    tally
+    change: impl FnOnce(&mut ProfileCounts),
+) -> &'t ProfileCounts {
+    let counts = tenants.get_mut(&client.namespace).and_then(|tenant| tenant.profiles.get_mut(&client.profile));
+    let counts = counts.expect("every client is counted");
+    change(counts);
+    counts
 }
 
 fn count_down<K: Hash + Eq>(counts: &mut HashMap<K, u64>, key: &K) {

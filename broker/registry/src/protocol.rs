@@ -1,21 +1,56 @@
-//! What a pod and the coordinator say to each other. It goes by field name: add variants and defaulted fields only.
+//! What a pod and the coordinator say to each other, in order, on one channel.
+//!
+//! It goes by field name, and pods of the last release speak it too: add variants and defaulted fields only.
 
 use std::sync::Arc;
 
 use bytes::Bytes;
-use moorline_amqp::{Error, LinkId, condition};
-use moorline_metadata::QueueRecord;
-use moorline_model::{GroupId, NodeId, QueueId};
+use moorline_metadata::{QueueRecord, RoutingTable, Update};
+use moorline_model::{Error, GroupId, LinkId, NodeId, QueueId, memory_group};
 use moorline_queue::StreamId;
+use rustc_hash::FxHashSet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::registry::{Holding, Kind};
+use crate::holdings::Holding;
+
+/// An error travels in its AMQP form, as it did in cluster version 1.
+type WireError = moorline_amqp::Error;
+
+/// Names one channel between a pod and the coordinator. A pod that connects again has another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ChannelId(pub u64);
+
+/// Which [`Call`](crate::Call) a message carries.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Kind {
+    Join,
+    Leave,
+    /// Since version 2.
+    AttachRequest,
+    #[serde(rename = "Attach")]
+    EncodedAttach,
+    Release,
+    #[serde(rename = "Lift")]
+    EndScope,
+    CreateOnPublish,
+    MakeDeadMessageQueue,
+    CountLink,
+    Manage,
+    Declare,
+    Change,
+    Delete,
+    Resize,
+    CountConsumers,
+    ListClients,
+    ListLinks,
+}
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum ToCoordinator {
-    /// The first on a line.
-    Hello(Hello),
+pub enum ToCoordinator {
+    /// The first on a channel.
+    #[serde(rename = "Hello")]
+    Register(Registration),
     Call {
         number: u64,
         kind: Kind,
@@ -30,12 +65,15 @@ pub(super) enum ToCoordinator {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) enum ToPod {
-    /// Nothing after this counts until the directory has that version of the topology.
+pub enum ToPod {
+    /// Nothing after this counts until the table has that version of the topology.
     Topology(u64),
-    News(News),
-    Order(StreamId, Order),
-    Answer(u64, Result<Bytes, Error>),
+    #[serde(rename = "News")]
+    Update(TableUpdate),
+    #[serde(rename = "Order")]
+    Command(StreamId, ClientCommand),
+    Answer(u64, Result<Bytes, WireError>),
+    /// Asks the pod to say when it has taken in all that came before.
     Confirm(u64),
     /// It runs from when the pod asked for it.
     Lease,
@@ -44,9 +82,10 @@ pub(super) enum ToPod {
 /// All that a coordinator has to know of a pod.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Hello {
+pub struct Registration {
     /// It has had a lease before, so the cluster has not been down as a whole.
-    pub veteran: bool,
+    #[serde(rename = "veteran")]
+    pub had_lease: bool,
     pub holdings: Vec<Holding>,
     /// Those in its memory.
     pub nodes: Vec<Arc<QueueRecord>>,
@@ -55,7 +94,7 @@ pub(crate) struct Hello {
 
 /// What the coordinator tells every pod, beside the topology.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum News {
+pub enum TableUpdate {
     /// Nodes in memory, new or changed.
     Nodes(Vec<Arc<QueueRecord>>),
     Ended(Vec<QueueId>),
@@ -72,7 +111,7 @@ pub(crate) enum News {
 
 /// A run of a pod that no one waits for any more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Absence {
+pub struct Absence {
     pub boot: u64,
     /// It said goodbye. Otherwise it was given up, and may yet come back.
     pub stopped: bool,
@@ -80,19 +119,47 @@ pub(crate) struct Absence {
 
 /// What the coordinator tells one connection.
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Order {
-    Evict(LinkId, Error),
+pub enum ClientCommand {
+    Evict(LinkId, WireError),
     /// The link consumes from there now.
     Move(LinkId, QueueId, GroupId),
-    Dismiss(Error),
+    Dismiss(WireError),
 }
 
-pub(crate) fn encode(value: &impl Serialize) -> Bytes {
+pub fn encode(value: &impl Serialize) -> Bytes {
     rmp_serde::to_vec_named(value).expect("these types can always be written").into()
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
-    rmp_serde::from_slice(bytes).map_err(|error| {
-        Error::new(condition::INTERNAL_ERROR, format!("the pods do not understand each other: {error}"))
-    })
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Error> {
+    rmp_serde::from_slice(bytes)
+        .map_err(|error| Error::internal(format!("the pods do not understand each other: {error}")))
+}
+
+impl TableUpdate {
+    /// What it changes among the queues of `table`.
+    pub fn queue_updates(&self, table: &RoutingTable) -> Vec<Update> {
+        let (gone, records): (Vec<_>, &[_]) = match self {
+            Self::Nodes(records) => (Vec::new(), records),
+            Self::Ended(ids) => (ids.iter().filter_map(|&id| table.entry(id)).collect(), &[]),
+            Self::Home { node, nodes, .. } => {
+                let listed: FxHashSet<_> = nodes.iter().map(|record| record.id).collect();
+                let is_gone =
+                    |record: &QueueRecord| record.group == memory_group(*node) && !listed.contains(&record.id);
+                (table.entries().filter(|entry| is_gone(&entry.record)).collect(), nodes)
+            }
+            Self::Owners(_) | Self::Publishers(_) => (Vec::new(), &[]),
+        };
+        let removals = gone.into_iter().map(|entry| Update::Queue { key: entry.record.key.clone(), record: None });
+        let changed = records.iter().filter(|new| table.entry(new.id).is_none_or(|entry| entry.record != **new));
+        removals.chain(changed.map(|new| Update::Queue { key: new.key.clone(), record: Some(new.clone()) })).collect()
+    }
+
+    /// Makes the changes that [`Self::queue_updates`] leaves out.
+    pub fn apply_rest(self, table: &mut RoutingTable) {
+        match self {
+            Self::Owners(owners) => owners.into_iter().for_each(|(id, owner)| table.set_owner(id, owner)),
+            Self::Publishers(spread) => table.set_publishing_pods(spread),
+            Self::Nodes(_) | Self::Ended(_) | Self::Home { .. } => {}
+        }
+    }
 }

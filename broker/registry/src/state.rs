@@ -1,173 +1,182 @@
-//! Changes the topology and the nodes in memory, and brings the links in line with them.
+//! All that the registry knows, and the changes to it that need no waiting.
 
 use std::sync::Arc;
 
-use moorline_amqp::{Error, condition};
-use moorline_metadata::{Creation, Holder, QueueKey, QueueRecord, TopologyCommand};
-use moorline_model::admin::Refusal;
-use moorline_model::{Kind, QueueId, ResourceKey, Subscription, is_memory, memory_group};
-use moorline_node::ClusterError;
+use moorline_metadata::{
+    Consequences, Identity, Profile, QueueKey, QueueName, QueueRecord, RoutingTable, Update, profile_removed,
+};
+use moorline_model::{Error, ErrorKind, NodeId, QueueId, is_memory, memory_home};
 use moorline_queue::StreamId;
-use serde::{Deserialize, Serialize};
 
-use super::{Call, Registry};
-use crate::clients::Identity;
-use crate::coordination::News;
-use crate::refusal::{not_found, storage_failed};
+use crate::effect::Now;
+use crate::holdings::LinkKey;
+use crate::ledger::Ledger;
+use crate::locks::Locks;
+use crate::pods::Pods;
+use crate::protocol::{ClientCommand, TableUpdate, ToPod};
 
-/// Commands that do no harm if they are applied twice.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Change(pub Vec<TopologyCommand>);
+/// Queues in memory have ids far above those that the topology allots, and within JSON's exact integers.
+const FIRST_MEMORY_QUEUE: u64 = 1 << 48;
+const MEMORY_QUEUE_SPAN: u64 = 1 << 52;
 
-/// Deletes a node with its messages, unless a resource in force declares it.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Delete(pub QueueId);
-
-/// Has the pods from this number on leave, or says why they cannot.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Resize(pub u32);
-
-impl Call for Resize {
-    type Answer = Result<(), String>;
-
-    async fn run(&self, registry: &mut Registry<'_>) -> Result<Self::Answer, Error> {
-        let resized = registry.broker.cluster.resize(self.0).await;
-        registry.broker.absorb_topology().await;
-        registry.awaits_pods = resized.is_ok();
-        Ok(resized)
-    }
+pub(crate) struct State {
+    pub now: Now,
+    /// The coordinator's own pod.
+    pub node: NodeId,
+    /// What the pods' tables will be once they have all that has been sent to them.
+    pub table: RoutingTable,
+    pub ledger: Ledger,
+    pub pods: Pods,
+    pub locks: Locks,
+    /// The most that the definitions of clients' queues may take.
+    pub definition_bytes: usize,
+    /// A profile's limits or a quota may be lower than they were.
+    pub has_new_limits: bool,
+    last_memory_queue: u64,
 }
 
-impl Call for Change {
-    type Answer = ();
-
-    async fn run(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
-        registry.change(self.0.clone()).await.map(drop).map_err(storage_failed)
-    }
-}
-
-impl Call for Delete {
-    type Answer = ();
-
-    async fn run(&self, registry: &mut Registry<'_>) -> Result<(), Error> {
-        registry.awaits_pods = true;
-        registry.delete(vec![self.0]).await.map_err(storage_failed)
-    }
-}
-
-impl Registry<'_> {
-    pub async fn change(&mut self, commands: Vec<TopologyCommand>) -> Result<Vec<Refusal>, ClusterError> {
-        let changed = self.broker.cluster.change(commands).await?;
-        self.broker.absorb_topology().await;
-        self.awaits_pods = true;
-        self.follow_changes();
-        Ok(changed.refused)
+impl State {
+    /// No one stores the ids that earlier coordinators gave out, so each starts at a random place.
+    pub fn new(now: Now, node: NodeId, table: RoutingTable, definition_bytes: usize, random: u64) -> Self {
+        let (ledger, pods, locks, has_new_limits) = Default::default();
+        let last_memory_queue = FIRST_MEMORY_QUEUE + random % MEMORY_QUEUE_SPAN;
+        Self { now, node, table, ledger, pods, locks, definition_bytes, has_new_limits, last_memory_queue }
     }
 
-    /// Creates a client's queue or subscription, in place of any that has its key.
-    pub async fn create(
-        &mut self,
-        client: &Identity,
-        key: QueueKey,
-        subscriptions: Vec<Subscription>,
-        creation: Creation,
-        durable: bool,
-    ) -> Result<Arc<QueueRecord>, Error> {
-        self.check_room_for_node(client, &key)?;
-        let kept = self.with_waiting_letters(Vec::from_iter(self.named(&key))).await.pop();
-        if durable {
-            let create = TopologyCommand::CreateQueue { key: key.clone(), subscriptions, creation: Box::new(creation) };
-            let replace = self.named(&key).map(|_| match kept {
-                Some(_) => TopologyCommand::EndQueue { key: key.clone() },
-                None => TopologyCommand::DeleteQueue { key: key.clone() },
-            });
-            self.change(replace.into_iter().chain([create]).collect()).await.map_err(storage_failed)?;
-        } else {
-            let id = self.coordinator.new_memory_queue(self.broker);
-            let holder = Holder::Client(creation);
-            let record = QueueRecord { key: key.clone(), id, group: memory_group(client.node), subscriptions, holder };
-            let ended = kept.as_deref().cloned().map(QueueRecord::into_ended);
-            self.put_in_memory(ended.into_iter().chain([record]).collect()).await;
-        }
-        kept.iter().for_each(|record| self.review_soon(record.id));
-        self.named(&key).ok_or_else(|| not_found("the address was taken while the queue was being created"))
+    pub fn named(&self, key: &QueueKey) -> Option<Arc<QueueRecord>> {
+        self.table.named(&key.namespace, &key.name).map(|entry| entry.record.clone())
     }
 
-    /// Deletes nodes with their messages and dead letters, unless a resource in force declares them.
-    pub async fn delete(&mut self, ids: Vec<QueueId>) -> Result<(), ClusterError> {
-        let (mut commands, mut in_memory) = (Vec::new(), Vec::new());
-        for id in ids {
-            let Some(record) = self.record(id) else { continue };
-            self.disown(&record);
-            if is_memory(record.group) {
-                in_memory.push(record.id);
-            } else {
-                commands.push(TopologyCommand::DeleteQueue { key: record.key.clone() });
+    pub fn profile_of(&self, client: &Identity) -> Result<Arc<Profile>, Error> {
+        // Whether anyone gets in is for the client's own pod to say. This one may not have admitted clients yet.
+        let open = || client.profile.is_empty().then(|| Arc::new(Profile::with_every_right(client.namespace.clone())));
+        self.table
+            .profile(&client.namespace, &client.profile)
+            .or_else(open)
+            .ok_or_else(|| profile_removed(&client.profile))
+    }
+
+    pub fn new_memory_queue(&mut self) -> QueueId {
+        loop {
+            self.last_memory_queue += 1;
+            if self.table.entry(QueueId(self.last_memory_queue)).is_none() {
+                return QueueId(self.last_memory_queue);
             }
         }
-        if !in_memory.is_empty() {
-            self.announce(News::Ended(in_memory)).await;
-        }
-        if !commands.is_empty() {
-            self.change(commands).await?;
-        }
-        Ok(())
     }
 
-    pub async fn put_in_memory(&mut self, records: Vec<QueueRecord>) {
-        self.announce(News::Nodes(records.into_iter().map(Arc::new).collect())).await;
+    /// Whether the queue is in the memory of a pod that is missing.
+    pub fn is_stranded(&self, record: &QueueRecord) -> bool {
+        memory_home(record.group).is_some_and(|home| self.pods.is_missing(home))
     }
 
-    pub async fn set_owner(&mut self, id: QueueId, connection: StreamId) {
-        if self.broker.directory.read().node(id).is_some_and(|node| node.owner != Some(connection)) {
-            self.coordinator.announce(self.broker, News::Owners(vec![(id, connection)])).await;
+    pub fn follow_topology(&mut self, version: u64, updates: Vec<Update>) {
+        // Before any command that follows from it.
+        self.pods.announce_topology(version);
+        let consequences = self.apply(updates);
+        self.has_new_limits |= consequences.has_quotas || !consequences.profiles.is_empty();
+        if consequences.has_topics || !consequences.profiles.is_empty() {
+            self.refresh_in_memory();
         }
     }
 
-    pub(super) async fn announce(&mut self, news: News) {
-        self.coordinator.announce(self.broker, news).await;
-        self.awaits_pods = true;
-        self.follow_changes();
+    /// Changes every pod's table. A pod gets this before anything that is said to it later.
+    pub fn announce(&mut self, update: TableUpdate) {
+        self.pods.broadcast(|| ToPod::Update(update.clone()));
+        self.apply(update.queue_updates(&self.table));
+        update.apply_rest(&mut self.table);
+    }
+
+    pub fn put_in_memory(&mut self, records: Vec<QueueRecord>) {
+        if !records.is_empty() {
+            self.announce(TableUpdate::Nodes(records.into_iter().map(Arc::new).collect()));
+        }
+    }
+
+    pub fn set_owner(&mut self, id: QueueId, connection: StreamId) {
+        if self.table.entry(id).is_some_and(|entry| entry.owner != Some(connection)) {
+            self.announce(TableUpdate::Owners(vec![(id, connection)]));
+        }
     }
 
     /// The record, if its Topic's policy or its profile's template has changed since. The topology does this for
     /// durable queues.
-    pub(super) fn refreshed(&self, record: &QueueRecord) -> Option<QueueRecord> {
-        let (namespace, creation) = (&record.key.namespace, record.creation()?);
-        let topic = |address: &String| self.broker.directory.read().topic(namespace, address)?.resource.clone();
-        let sources = [
-            (Kind::Topic, creation.via_topic.as_ref().and_then(topic)),
-            (Kind::ClientProfile, Some(creation.profile.clone())),
-        ];
-        let keys = sources
-            .into_iter()
-            .filter_map(|(kind, name)| Some(ResourceKey { kind, namespace: namespace.clone(), name: name? }));
-        self.broker.cluster.with_resources(|in_force| {
-            let resources = keys.filter_map(|key| in_force.get(&key));
-            resources.fold(None, |so_far, resource| so_far.as_ref().unwrap_or(record).following(resource).or(so_far))
-        })
+    pub fn refreshed(&self, record: &QueueRecord) -> Option<QueueRecord> {
+        let (namespace, made) = (&record.key.namespace, record.creation()?);
+        let topic = made.via_topic.as_ref().and_then(|address| self.table.topic(namespace, address));
+        let topic = topic.filter(|topic| topic.resource.is_some());
+        let moved = topic.and_then(|topic| record.following_topic(&topic.topic, &topic.subscription_policy));
+        let profile = self.table.profile(namespace, &made.profile).filter(|_| !made.profile.is_empty());
+        profile.and_then(|profile| moved.as_ref().unwrap_or(record).following_templates(&profile.templates)).or(moved)
     }
 
-    pub async fn refresh_in_memory(&mut self) {
-        let mut records: Vec<_> = self.broker.directory.read().nodes().map(|node| node.record.clone()).collect();
-        records.retain(|record| is_memory(record.group));
-        let followers: Vec<_> = records.iter().filter_map(|record| self.refreshed(record)).collect();
-        let ids: Vec<_> = followers.iter().map(|record| record.id).collect();
-        self.put_in_memory(followers).await;
-        // `autoDelete` may have changed.
-        ids.into_iter().for_each(|id| self.review_soon(id));
+    /// Only a client of the same profile can come back to a link's subscription.
+    pub fn is_unresumable(&self, record: &QueueRecord) -> bool {
+        let QueueName::Link { profile, .. } = &record.key.name else { return false };
+        !profile.is_empty() && self.table.profile(&record.key.namespace, profile).is_none()
     }
 
-    /// Evicts the links of the nodes that have gone from the directory, and what its limits no longer allow.
-    pub(super) fn follow_changes(&mut self) {
-        let aftermath = self.coordinator.take_aftermath();
-        aftermath.ended.into_iter().for_each(|id| self.forget(id));
-        if aftermath.limits {
-            self.enforce_limits();
+    pub fn review_soon(&mut self, id: QueueId) {
+        self.ledger.schedule(id, Some(self.now.instant));
+    }
+
+    pub fn command(&mut self, client: &Identity, command: ClientCommand) {
+        self.pods.send(client.node, ToPod::Command(client.stream, command));
+    }
+
+    /// Takes a link away from its client, and returns its queue.
+    pub fn evict(&mut self, key: LinkKey, error: Error) -> Option<QueueId> {
+        let claim = self.ledger.remove_link(key)?;
+        let client = self.ledger.holdings.get(&key.0)?.client.clone();
+        self.command(&client, ClientCommand::Evict(key.1, error.into()));
+        claim.node
+    }
+
+    /// Has a connection close.
+    pub fn dismiss(&mut self, client: &Identity, error: Error) {
+        self.command(client, ClientCommand::Dismiss(error.into()));
+        self.ledger.remove_client(client.stream).into_iter().for_each(|id| self.review_soon(id));
+    }
+
+    /// Drops what was noted of a queue that has gone, and evicts its links.
+    pub fn forget(&mut self, id: QueueId) {
+        let Some(usage) = self.ledger.usage.remove(&id) else { return };
+        usage.review_at.map(|at| self.ledger.reviews.remove(&(at, id)));
+        usage.links.into_iter().for_each(|link| _ = self.evict(link, queue_removed()));
+    }
+
+    fn apply(&mut self, updates: Vec<Update>) -> Consequences {
+        let consequences = self.table.apply(updates.into_iter().map(|update| (update, Vec::new())), self.now.instant);
+        for record in &consequences.ended {
+            record.lifetime().owner.map(|owner| self.ledger.exclusive.remove(&(owner, record.id)));
+            self.forget(record.id);
+            // What stays for its dead letters ends when they have left.
+            if self.table.entry(record.id).is_some_and(|entry| entry.record.has_ended()) {
+                self.review_soon(record.id);
+            }
         }
+        consequences
+    }
+
+    fn refresh_in_memory(&mut self) {
+        let in_memory = || self.table.entries().map(|entry| &entry.record).filter(|record| is_memory(record.group));
+        let refreshed: Vec<_> = in_memory().filter_map(|record| self.refreshed(record)).collect();
+        let unresumable = in_memory().filter(|record| self.is_unresumable(record)).map(|record| record.id);
+        // `autoDelete` may have changed.
+        let ids: Vec<_> = refreshed.iter().map(|record| record.id).chain(unresumable).collect();
+        self.put_in_memory(refreshed);
+        ids.into_iter().for_each(|id| self.review_soon(id));
     }
 }
 
-pub(super) fn node_removed() -> Error {
-    Error::new(condition::RESOURCE_DELETED, "the link's queue or subscription has been removed")
+pub(crate) fn queue_removed() -> Error {
+    Error::new(ErrorKind::Deleted, "the link's queue or subscription has been removed")
+}
+
+pub(crate) fn stolen() -> Error {
+    Error::new(ErrorKind::Stolen, "another connection has attached this link")
+}
+
+pub(crate) fn client_id_taken(kind: ErrorKind, client: &Identity) -> Error {
+    Error::new(kind, format!("another connection has the client ID {:?}", client.container_id))
 }

@@ -1,108 +1,192 @@
-//! Runs the registry on this pod, for as long as that leads the topology.
+//! The task that drives the registry while this pod coordinates: it gives it its inputs, and carries out its effects.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use moorline_model::memory_home;
-use moorline_node::ClusterError;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use moorline_model::{Error, NodeId};
+use moorline_registry::{
+    ChannelId, Done, Effect, Input, Now, Registry, Start, TaskId, ToCoordinator, ToPod, Work, commands_for,
+};
+use moorline_runtime::{now, random, unix_ms};
+use tokio::sync::mpsc;
+use tokio::time::sleep_until;
 
-use super::liaison::Route;
-use super::{Coordinator, until};
-use crate::broker::Broker;
-use crate::limits::{GATHERING, LEASE_RENEWAL, POD_PATIENCE, RESCUE_PATIENCE};
-use crate::live::Depths;
-use crate::registry::Registry;
+use super::Coordination;
+use crate::cluster::Cluster;
+use crate::local_table::{LocalTable, TopologyFeed};
 
-impl Broker {
-    /// Returns true if it had to resign before `ended` was ready.
-    pub(super) async fn reign(self: &Arc<Self>, ended: impl Future<Output = ()>) -> bool {
-        let coordinator = Arc::new(Coordinator::new());
-        self.absorb_topology().await;
-        self.expect_pods(&coordinator);
-        let Some(mut registry) = coordinator.registry(self).await else { return true };
-        let hello = self.open_route(Route::Here(coordinator.clone()), |hello| hello).await;
-        // This tells the roster the topology's version, now that the coordinator can be found.
-        self.absorb_topology().await;
-        registry.begin();
-        registry.restore(self.node, hello, false).await;
-        drop(registry);
-        tracing::debug!("this pod coordinates");
+/// How channels reach the task.
+#[derive(Clone)]
+pub(crate) struct DriverHandle {
+    events: mpsc::UnboundedSender<(ChannelId, ChannelEvent)>,
+    last_channel: Arc<AtomicU64>,
+}
 
-        let (broker, keeper) = (self.clone(), coordinator.clone());
-        tokio::spawn(async move {
-            if let Err(error) = broker.keep_house(&keeper).await {
-                tracing::debug!(%error, "the coordinator could not change the topology");
-            }
-            keeper.resign();
-        });
-        tokio::select! {
-            () = ended => false,
-            () = coordinator.await_end() => true,
-            () = self.renew_own_lease(&coordinator) => true,
-        }
-    }
+/// One channel's way in. Dropping it says that the channel has broken.
+pub(super) struct Port {
+    events: mpsc::UnboundedSender<(ChannelId, ChannelEvent)>,
+    channel: ChannelId,
+}
 
-    fn expect_pods(&self, coordinator: &Coordinator) {
-        // A pod that has left the topology may have left nodes behind, which go when it is given up.
-        let mut boots: BTreeMap<_, _> =
-            self.directory.read().nodes().filter_map(|node| Some((memory_home(node.record.group)?, 0))).collect();
-        boots.extend(self.cluster.pods().into_iter().map(|pod| (pod.node, pod.boot)));
-        boots.remove(&self.node);
-        let (mut roster, absences, now) = (coordinator.roster.lock(), self.liaison.absences.lock(), Instant::now());
-        boots.into_iter().for_each(|(node, boot)| roster.expect(node, boot, absences.get(&node).copied(), now));
-    }
+enum ChannelEvent {
+    Opened(OpenChannel),
+    Message(ToCoordinator),
+    Closed,
+}
 
-    async fn renew_own_lease(&self, coordinator: &Coordinator) {
-        coordinator.await_gathering().await;
-        loop {
-            let asked_at = Instant::now();
-            if !coordinator.still_reigns(self).await {
-                return;
-            }
-            self.liaison.lease.renew(asked_at);
-            sleep(LEASE_RENEWAL).await;
-        }
-    }
+struct OpenChannel {
+    node: NodeId,
+    boot: u64,
+    outbox: mpsc::UnboundedSender<ToPod>,
+}
 
-    /// Does what is due by the clock, until the reign is over.
-    async fn keep_house(&self, coordinator: &Coordinator) -> Result<(), ClusterError> {
-        let all_here =
-            until(&coordinator.changed, || coordinator.roster.lock().missing().next().is_none().then_some(()));
-        let _ = timeout(GATHERING, all_here).await;
-        let mut depths = Depths::default();
-        while coordinator.still_reigns(self).await {
-            let Some(mut registry) = coordinator.registry(self).await else { break };
-            let next_step = attend_to_missing_pods(coordinator, &mut registry).await;
-            let next = registry.keep_house(&depths).await?.into_iter().chain(next_step).min();
-            drop(registry);
-            coordinator.end_gathering();
-            match next {
-                Some(at) => drop(timeout_at(at, coordinator.has_work.notified()).await),
-                None => coordinator.has_work.notified().await,
-            }
-            let Some(awaited) = coordinator.registry(self).await.map(|registry| registry.awaiting_emptiness()) else {
-                break;
-            };
-            // A leader can take long to answer, so the registry is not held meanwhile.
-            depths = self.depths(&awaited).await;
-        }
-        Ok(())
+pub(super) struct Driver {
+    cluster: Arc<Cluster>,
+    table: Arc<LocalTable>,
+    registry: Registry,
+    topology: TopologyFeed,
+    events: mpsc::UnboundedReceiver<(ChannelId, ChannelEvent)>,
+    channels: BTreeMap<ChannelId, OpenChannel>,
+    /// Polled in the order of their start, which is thus the order of their entries in the log.
+    work: FuturesUnordered<BoxFuture<'static, (TaskId, Done)>>,
+}
+
+impl DriverHandle {
+    /// Returns the way in, and what has to be sent to the pod.
+    pub(super) fn open(&self, node: NodeId, boot: u64) -> (Port, mpsc::UnboundedReceiver<ToPod>) {
+        let channel = ChannelId(self.last_channel.fetch_add(1, Ordering::Relaxed));
+        let (port, (outbox, unsent)) = (Port { events: self.events.clone(), channel }, mpsc::unbounded_channel());
+        port.tell(ChannelEvent::Opened(OpenChannel { node, boot, outbox }));
+        (port, unsent)
     }
 }
 
-/// Says when there will be more to do about them.
-async fn attend_to_missing_pods(coordinator: &Coordinator, registry: &mut Registry<'_>) -> Option<Instant> {
-    let (missing, now): (Vec<_>, _) = (coordinator.roster.lock().missing().collect(), Instant::now());
-    for &(node, since) in &missing {
-        if since + POD_PATIENCE <= now {
-            tracing::warn!(%node, "gave up on a pod; its temporary nodes and non-durable subscriptions have ended");
-            coordinator.roster.lock().dismiss(node, false, now);
-            registry.clear_home(node).await;
-        } else if since + RESCUE_PATIENCE <= now {
-            registry.rescue_from(node, |_| false).await;
+impl Port {
+    pub fn send(&self, message: ToCoordinator) {
+        self.tell(ChannelEvent::Message(message));
+    }
+
+    /// Once the task has ended, the channel finds its outbox closed.
+    fn tell(&self, event: ChannelEvent) {
+        let _ = self.events.send((self.channel, event));
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        self.tell(ChannelEvent::Closed);
+    }
+}
+
+impl Driver {
+    pub async fn new(coordination: &Coordination) -> (Self, DriverHandle) {
+        let Coordination { cluster, table, settings, .. } = coordination;
+        let (copy, topology_version, topology) = table.subscribe().await;
+        let start = Start {
+            node: cluster.node(),
+            table: copy,
+            topology_version,
+            pods: cluster.pods(),
+            absences: coordination.absences.lock().clone(),
+            definition_bytes: settings.definition_bytes,
+            version1: settings.version1.clone(),
+            random: random(),
+        };
+        let (registry, (sender, events)) = (Registry::new(surroundings(cluster), start), mpsc::unbounded_channel());
+        let (channels, work) = Default::default();
+        let driver =
+            Self { cluster: cluster.clone(), table: table.clone(), registry, topology, events, channels, work };
+        (driver, DriverHandle { events: sender, last_channel: Arc::default() })
+    }
+
+    /// Returns when the registry resigns.
+    pub async fn run(mut self) {
+        loop {
+            let Some(input) = self.next_input().await else { continue };
+            // Finished work has to come after its changes, which are in the feed by now.
+            let earlier = if matches!(input, Input::Done(..)) { self.topology.len() } else { 0 };
+            for _ in 0..earlier {
+                if let Ok((version, updates)) = self.topology.try_recv()
+                    && !self.handle(Input::Topology(version, updates))
+                {
+                    return;
+                }
+            }
+            if !self.handle(input) {
+                return;
+            }
         }
     }
-    let steps = missing.into_iter().flat_map(|(_, since)| [since + RESCUE_PATIENCE, since + POD_PATIENCE]);
-    steps.filter(|&at| at > now).min()
+
+    async fn next_input(&mut self) -> Option<Input> {
+        let timeout = self.registry.next_timeout();
+        let (channel, event) = tokio::select! {
+            biased;
+            Some((task, done)) = self.work.next() => return Some(Input::Done(task, done)),
+            Some((version, updates)) = self.topology.recv() => return Some(Input::Topology(version, updates)),
+            Some(event) = self.events.recv() => event,
+            () = sleep_until(timeout.unwrap_or_else(now).into()), if timeout.is_some() => return Some(Input::Timeout),
+            else => return std::future::pending().await,
+        };
+        match event {
+            ChannelEvent::Opened(open) => self.channels.insert(channel, open).and(None),
+            ChannelEvent::Message(ToCoordinator::Register(registration)) => {
+                let &OpenChannel { node, boot, .. } = self.channels.get(&channel)?;
+                // An earlier run that is still about must not displace the present one.
+                if !self.cluster.pods().iter().any(|pod| (pod.node, pod.boot) == (node, boot)) {
+                    return self.channels.remove(&channel).and(None);
+                }
+                Some(Input::Registered { channel, node, boot, registration })
+            }
+            ChannelEvent::Message(message) => Some(Input::Message(channel, message)),
+            ChannelEvent::Closed => self.channels.remove(&channel).map(|_| Input::Disconnected(channel)),
+        }
+    }
+
+    /// Returns false if the registry has resigned.
+    fn handle(&mut self, input: Input) -> bool {
+        for effect in self.registry.handle(surroundings(&self.cluster), input) {
+            match effect {
+                Effect::Send(channel, message) => {
+                    drop(self.channels.get(&channel).map(|open| open.outbox.send(message)))
+                }
+                Effect::Close(channel) => drop(self.channels.remove(&channel)),
+                Effect::Start(task, work) => {
+                    let (cluster, table) = (self.cluster.clone(), self.table.clone());
+                    self.work.push(Box::pin(async move { (task, perform(&cluster, &table, work).await) }));
+                }
+                Effect::Resign => return false,
+            }
+        }
+        true
+    }
+}
+
+fn surroundings(cluster: &Cluster) -> Now {
+    let instant = now();
+    let leads = cluster.coordinates_until().is_some_and(|until| until.into_std() > instant);
+    Now { instant, unix_ms: unix_ms(), leads, version: cluster.version() }
+}
+
+async fn perform(cluster: &Cluster, table: &LocalTable, work: Work) -> Done {
+    let change = async |commands: Vec<_>| match commands.is_empty() {
+        true => Done::Changed(Ok(Vec::new())),
+        false => Done::Changed(cluster.change(commands).await.map_err(Error::from)),
+    };
+    let done = match work {
+        Work::Measure(records) => return Done::Measured(cluster.depths(&records).await),
+        Work::Change(commands) => change(commands).await,
+        Work::Declare { declare, retried } => {
+            let version = cluster.version();
+            change(cluster.with_resources(|in_force| commands_for(&declare, retried, in_force, version, unix_ms())))
+                .await
+        }
+        Work::Resize(size) => Done::Resized(cluster.resize(size).await),
+    };
+    table.catch_up().await;
+    done
 }

@@ -13,7 +13,7 @@ use moorline_replication::limits::CALL_TIMEOUT;
 use super::Group;
 use super::role::{Basis, Role};
 use crate::limits::FIGURES_PER_LOCK;
-use crate::protocol::{Answer, Call};
+use crate::protocol::{PeerAnswer, PeerCall};
 
 type Consumers = Vec<(StreamId, ConsumerId, Dealing)>;
 
@@ -22,14 +22,14 @@ impl Group {
         if let Some(listing) = self.listing_if_leading(queue, shelf, among.clone(), most) {
             return Some(listing);
         }
-        match self.ask_leader(Call::Listing { group: self.id(), queue, shelf, among, most }).await? {
+        match self.ask_leader(PeerCall::Listing { group: self.id(), queue, shelf, among, most }).await? {
             // A leader of version 1 knows no shelves, and lists the messages.
-            Answer::Listing(listing)
+            PeerAnswer::Listing(listing)
                 if listing.messages.iter().any(|it| it.reason.is_some() != (shelf == Shelf::DeadLetters)) =>
             {
                 None
             }
-            Answer::Listing(listing) => Some(listing),
+            PeerAnswer::Listing(listing) => Some(listing),
             _ => None,
         }
     }
@@ -38,8 +38,8 @@ impl Group {
         if let Some(consumers) = self.consumers_if_leading(queue) {
             return Some(consumers);
         }
-        match self.ask_leader(Call::Consumers { group: self.id(), queue }).await? {
-            Answer::Consumers(consumers) => Some(consumers),
+        match self.ask_leader(PeerCall::Consumers { group: self.id(), queue }).await? {
+            PeerAnswer::Consumers(consumers) => Some(consumers),
             _ => None,
         }
     }
@@ -49,8 +49,8 @@ impl Group {
         if let Some(repeats) = self.repeats_if_leading(&lots) {
             return Some(repeats);
         }
-        match self.ask_leader(Call::Repeats { group: self.id(), lots }).await? {
-            Answer::Repeats(repeats) => Some(repeats),
+        match self.ask_leader(PeerCall::Repeats { group: self.id(), lots }).await? {
+            PeerAnswer::Repeats(repeats) => Some(repeats),
             _ => None,
         }
     }
@@ -86,7 +86,7 @@ impl Group {
         seen
     }
 
-    async fn ask_leader(&self, call: Call) -> Option<Answer> {
+    async fn ask_leader(&self, call: PeerCall) -> Option<PeerAnswer> {
         let Role::Following { leader, .. } = self.0.core.lock().role else { return None };
         self.0.peers.call(leader, call, CALL_TIMEOUT).await.ok()
     }

@@ -15,7 +15,7 @@ use super::Group;
 use super::reading::BodyReader;
 use super::role::{GroupCore, Role};
 use crate::limits::{READ_SNAPSHOT_CALL_TIMEOUT, READ_SNAPSHOT_IDLE, READ_SNAPSHOT_WAIT, READ_SNAPSHOTS_PER_GROUP};
-use crate::protocol::{Answer, Call, Page, SnapshotAnswer, SnapshotCall};
+use crate::protocol::{Page, PeerAnswer, PeerCall, SnapshotAnswer, SnapshotCall};
 
 const GONE: &str = "the pod no longer has the copy that was being read: it restarted, was rebuilt or waited too long";
 
@@ -134,10 +134,10 @@ impl Group {
         match self
             .0
             .peers
-            .call(node, Call::ReadSnapshot { group: self.id(), id, call }, READ_SNAPSHOT_CALL_TIMEOUT)
+            .call(node, PeerCall::ReadSnapshot { group: self.id(), id, call }, READ_SNAPSHOT_CALL_TIMEOUT)
             .await
         {
-            Ok(Answer::ReadSnapshot(answer)) => answer,
+            Ok(PeerAnswer::ReadSnapshot(answer)) => answer,
             Ok(_) => Err(GONE.to_owned()),
             Err(error) => Err(format!("node {node} does not answer: {error}")),
         }

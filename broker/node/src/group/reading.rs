@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::Group;
 use super::role::{Basis, Role};
 use crate::limits::{COPY_LAG, COPY_LAG_ENTRIES, DEPTHS_TIMEOUT};
-use crate::protocol::{Answer, Call};
+use crate::protocol::{PeerAnswer, PeerCall};
 
 /// A batch, with its first ordinal.
 type Found = Option<(u32, Bodies)>;
@@ -27,8 +27,8 @@ impl Group {
             return Some(depths);
         }
         let Role::Following { leader, .. } = self.0.core.lock().role else { return None };
-        match self.0.peers.call(leader, Call::Depths { group: self.id(), queues }, DEPTHS_TIMEOUT).await {
-            Ok(Answer::Depths(depths)) => Some(depths),
+        match self.0.peers.call(leader, PeerCall::Depths { group: self.id(), queues }, DEPTHS_TIMEOUT).await {
+            Ok(PeerAnswer::Depths(depths)) => Some(depths),
             _ => None,
         }
     }
@@ -66,9 +66,9 @@ impl Group {
                 Role::Leading(leading) if matches!(leading.basis, Basis::StandIn) => return Ok(None),
                 _ => None,
             };
-            let call = Call::Bodies { group: self.id(), entry, ordinal };
+            let call = PeerCall::Bodies { group: self.id(), entry, ordinal };
             if let Some(leader) = leader
-                && let Ok(Answer::Bodies(found)) = self.0.peers.call(leader, call, CALL_TIMEOUT).await
+                && let Ok(PeerAnswer::Bodies(found)) = self.0.peers.call(leader, call, CALL_TIMEOUT).await
             {
                 return Ok(found);
             }

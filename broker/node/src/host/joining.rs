@@ -17,7 +17,7 @@ use super::serving::accept_peers;
 use super::topology_leader::{coordinate, watch_coordinator};
 use super::view::reports;
 use crate::limits::{CALLERS_WAIT, REBUILD_WAIT, REMINDER_PERIOD, REPORT_PERIOD};
-use crate::protocol::{Answer, Call, Rebuild};
+use crate::protocol::{PeerAnswer, PeerCall, Rebuild};
 use crate::settings::Settings;
 
 /// Returns once the topology has this run of the pod, which shows that it is up to date.
@@ -146,10 +146,10 @@ pub(crate) async fn can_rebuild(settings: &Settings) -> Result<(), String> {
     let peers = Arc::new(Peers::new(visitor, &settings.peers, settings.network.clone(), None, Tasks::default()));
     let (deadline, mut reason) = (Instant::now() + REBUILD_WAIT, "no peer answers".to_owned());
     for &node in others.iter().cycle().take_while(|_| Instant::now() < deadline) {
-        match peers.call(node, Call::Rebuild, CALL_TIMEOUT).await {
-            Ok(Answer::Rebuild(Rebuild::Safe)) => return Ok(()),
-            Ok(Answer::Rebuild(Rebuild::Never(why))) => return Err(why),
-            Ok(Answer::Rebuild(Rebuild::NotYet(why))) => reason = why,
+        match peers.call(node, PeerCall::Rebuild, CALL_TIMEOUT).await {
+            Ok(PeerAnswer::Rebuild(Rebuild::Safe)) => return Ok(()),
+            Ok(PeerAnswer::Rebuild(Rebuild::Never(why))) => return Err(why),
+            Ok(PeerAnswer::Rebuild(Rebuild::NotYet(why))) => reason = why,
             _ => {}
         }
         sleep(REPORT_PERIOD).await;

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::Host;
 use crate::limits::{REMINDER_PERIOD, REPORT_LIFETIME, REPORT_PERIOD};
 use crate::peer_status::Sample;
-use crate::protocol::{Answer, Call, Report};
+use crate::protocol::{PeerAnswer, PeerCall, Report};
 
 pub(super) async fn poll_all(host: Arc<Host>) {
     let (mut addresses, mut watched) =
@@ -30,9 +30,11 @@ async fn poll_one(host: Arc<Host>, node: NodeId) {
     loop {
         let hurried = host.pod.peer_status.hurry.notified();
         let (asked_at, written_bytes) = (Instant::now(), host.pod.log.status().written_bytes);
-        let answer = match host.pod.peers.call(node, Call::Report, REPORT_LIFETIME).await {
-            Ok(Answer::Report(report)) if is_foreign(&host, &report) => Err("it belongs to another cluster".to_owned()),
-            Ok(Answer::Report(report)) => Ok(Sample { report: report.into(), asked_at, written_bytes }),
+        let answer = match host.pod.peers.call(node, PeerCall::Report, REPORT_LIFETIME).await {
+            Ok(PeerAnswer::Report(report)) if is_foreign(&host, &report) => {
+                Err("it belongs to another cluster".to_owned())
+            }
+            Ok(PeerAnswer::Report(report)) => Ok(Sample { report: report.into(), asked_at, written_bytes }),
             Ok(_) => Err("it gave no report".to_owned()),
             Err(error) => Err(error.to_string()),
         };

@@ -13,7 +13,7 @@ use super::Host;
 use super::view::judge_rebuild;
 use crate::group::{Group, serve_remote_streams};
 use crate::limits::WELCOME_WAIT;
-use crate::protocol::{Answer, Call, Report, Service};
+use crate::protocol::{PeerAnswer, PeerCall, Report, Service};
 
 pub(super) async fn accept_peers(host: Arc<Host>, network: Arc<dyn Network>) {
     loop {
@@ -76,29 +76,29 @@ async fn await_group(host: &Host, id: GroupId) -> Option<Group> {
 async fn answer_calls(host: &Host, caller: &Pod, mut channel: Channel) -> io::Result<()> {
     loop {
         let call = channel.receiver.recv().await?;
-        let answer = answer(&host, caller, call).await.unwrap_or(Answer::Unavailable);
+        let answer = answer(&host, caller, call).await.unwrap_or(PeerAnswer::Unavailable);
         channel.sender.send(&answer).await?;
     }
 }
 
-async fn answer(host: &Host, caller: &Pod, call: Call) -> Option<Answer> {
+async fn answer(host: &Host, caller: &Pod, call: PeerCall) -> Option<PeerAnswer> {
     Some(match call {
-        Call::Report => Answer::Report(Box::new(report_to(&host, caller))),
-        Call::Rebuild => Answer::Rebuild(judge_rebuild(&host, caller.node)),
-        Call::ReadSnapshot { group, id, call } => {
-            Answer::ReadSnapshot(host.group(group)?.serve_snapshot(id, call).await)
+        PeerCall::Report => PeerAnswer::Report(Box::new(report_to(&host, caller))),
+        PeerCall::Rebuild => PeerAnswer::Rebuild(judge_rebuild(&host, caller.node)),
+        PeerCall::ReadSnapshot { group, id, call } => {
+            PeerAnswer::ReadSnapshot(host.group(group)?.serve_snapshot(id, call).await)
         }
-        Call::Raft(MemberCall { group, member, call }) => {
-            Answer::Raft(host.member(group, member)?.answer(call).await.ok()?)
+        PeerCall::Raft(MemberCall { group, member, call }) => {
+            PeerAnswer::Raft(host.member(group, member)?.answer(call).await.ok()?)
         }
-        Call::Bodies { group, entry, ordinal } => {
-            Answer::Bodies(host.group(group)?.own_bodies(entry, ordinal).await.ok()??)
+        PeerCall::Bodies { group, entry, ordinal } => {
+            PeerAnswer::Bodies(host.group(group)?.own_bodies(entry, ordinal).await.ok()??)
         }
-        Call::Depths { group, queues } => Answer::Depths(host.group(group)?.depths_if_leading(&queues)?),
-        Call::Listing { group, queue, shelf, among, most } => {
-            Answer::Listing(host.group(group)?.listing_if_leading(queue, shelf, among, most)?)
+        PeerCall::Depths { group, queues } => PeerAnswer::Depths(host.group(group)?.depths_if_leading(&queues)?),
+        PeerCall::Listing { group, queue, shelf, among, most } => {
+            PeerAnswer::Listing(host.group(group)?.listing_if_leading(queue, shelf, among, most)?)
         }
-        Call::Consumers { group, queue } => Answer::Consumers(host.group(group)?.consumers_if_leading(queue)?),
-        Call::Repeats { group, lots } => Answer::Repeats(host.group(group)?.repeats_if_leading(&lots)?),
+        PeerCall::Consumers { group, queue } => PeerAnswer::Consumers(host.group(group)?.consumers_if_leading(queue)?),
+        PeerCall::Repeats { group, lots } => PeerAnswer::Repeats(host.group(group)?.repeats_if_leading(&lots)?),
     })
 }

@@ -2,354 +2,173 @@
 
 use std::sync::Arc;
 
-use moorline_amqp::{Attach, Encoded, Error, LinkId, Role, Terminus, condition};
-use moorline_metadata::{Ending, QueueRecord};
-use moorline_model::{FilterSpec, GroupId, QueueId};
-use moorline_queue::StreamId;
-use moorline_routing::{Address, AddressKind, Form, NodeType, Side};
-use moorline_runtime::unix_ms;
-use serde::{Deserialize, Serialize};
+use moorline_metadata::{
+    Identity, Named, Need, Place, Profile, QueueEntry, QueueRecord, check_not_exclusive, check_reach, for_publishing,
+    missing_queue, serving_queue, what_is_named,
+};
+use moorline_model::{Error, ErrorKind, Role};
+use moorline_routing::{Address, AddressKind};
 
-use super::holdings::{Claim, Label, LinkKey, LinkName};
-use super::{Call, Holdings, Registry};
-use crate::access::{Need, Profile};
-use crate::clients::Identity;
-use crate::destination::{self, Named, Place};
-use crate::directory::{Directory, Node};
-use crate::limits::{LEASE, MAX_NAME_BYTES};
-use crate::management::check_not_exclusive;
-use crate::refusal::{invalid, not_implemented, nothing_to_filter, over_limit, storage_failed};
+use super::create::{claim_temporary, create_missing_queue, create_temporary, create_topic_on_demand};
+use super::subscriptions::{look_up_subscription, subscribe};
+use crate::attach_request::{Addressed, AttachRequest, Attached, Created, Found, IfMissing, Purpose, Target};
+use crate::holdings::{Anchor, Label, LinkKey, LinkName};
+use crate::limits::LEASE;
+use crate::quota::{check_room_for_consumer, check_room_for_link};
+use crate::state::stolen;
+use crate::step::{Decision, Step};
 
-pub(super) const CREATE_ON_DEMAND: &str = "create-on-demand";
-pub(super) const SHARED: &str = "shared";
-
-/// A client's request for a link.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct AttachLink {
-    client: Arc<Identity>,
-    link: LinkId,
-    attach: Attach,
-    filter: FilterSpec,
-    applied_filters: Vec<(String, Encoded)>,
-    /// Names a dynamic node. It is drawn once, so that a second try finds what the first one made.
-    node_number: Option<[u8; 16]>,
-}
-
-/// An [`AttachLink`], with its client's profile.
-pub(crate) struct Wish<'a> {
+/// A request for a link, with its client's profile.
+pub(super) struct Attaching<'a> {
+    pub request: &'a AttachRequest,
     pub client: &'a Identity,
     pub profile: &'a Profile,
-    pub link: LinkId,
-    pub attach: &'a Attach,
-    /// The source's filters, which are known to compile.
-    pub filter: &'a FilterSpec,
-    pub applied_filters: &'a [(String, Encoded)],
-    pub node_number: Option<[u8; 16]>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Attached {
-    /// Our answer.
-    pub terminus: Terminus,
-    pub purpose: Purpose,
-    pub binding: Binding,
-    pub(super) claim: Claim,
-}
-
-/// The right that a link has to keep.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Binding {
-    need: Option<Need>,
-    node: Option<QueueId>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) enum Purpose {
-    /// Without an address, each message has its own.
-    Publish(Option<Address<'static>>),
-    /// A subscription filters what it stores, and a queue's consumer what it takes.
-    Consume { queue: QueueId, group: GroupId, browse: bool, filters: bool },
-    /// Nothing flows on it.
-    Lookup,
-}
-
-impl AttachLink {
-    pub fn new(
-        client: Arc<Identity>,
-        link: LinkId,
-        attach: Attach,
-        filter: FilterSpec,
-        applied_filters: Vec<(String, Encoded)>,
-    ) -> Self {
-        let dynamic = [&attach.source, &attach.target].into_iter().flatten().any(|terminus| terminus.dynamic);
-        let random = || Some(ring::rand::generate(&ring::rand::SystemRandom::new()).ok()?.expose());
-        Self { client, link, attach, filter, applied_filters, node_number: dynamic.then(random).flatten() }
+pub(super) fn attach(step: &mut Step, request: &AttachRequest) -> Decision<Attached> {
+    let (client, key) = (&*request.client, (request.client.stream, request.link));
+    if !step.state.ledger.is_open(client.stream) {
+        return Err(Error::new(ErrorKind::LinkClosed, "the broker is closing this connection").into());
     }
-}
+    let link = Attaching { request, client, profile: &*step.state.profile_of(client)? };
+    let name = request.steals.then(|| Arc::new(link.name()));
+    for rival in name.iter().flat_map(|name| step.state.ledger.rivals(name, client.stream)).collect::<Vec<_>>() {
+        step.memo.to_review.extend(step.state.evict(rival, stolen()));
+    }
+    check_room_for_link(step.state, client)?;
 
-impl Call for AttachLink {
-    type Answer = Attached;
-
-    async fn run(&self, registry: &mut Registry<'_>) -> Result<Attached, Error> {
-        let Self { client, link, attach, filter, applied_filters, node_number } = self;
-        if !registry.is_open(client.stream) {
-            return Err(Error::new(condition::DETACH_FORCED, "the broker is closing this connection"));
+    let mut temporary = None;
+    let mut attached = match (&request.target, request.role) {
+        (Target::PerMessage, _) => Attached::new(Purpose::Publish(None), None, None, Found::default()),
+        (Target::Subscription { name, reaches_named }, _) => {
+            look_up_subscription(step.state, &link, name, *reaches_named)?
         }
-        let (profile, link, node_number) = (&registry.profile_of(client)?, *link, *node_number);
-        registry.attach(&Wish { client, profile, link, attach, filter, applied_filters, node_number }).await
-    }
-
-    fn note(&self, answer: Option<&Attached>, holdings: &mut Holdings) {
-        if let Some((attached, holding)) = answer.zip(holdings.get_mut(&self.client.stream)) {
-            holding.links.insert(self.link, attached.claim.clone());
+        (Target::Address(to), role) => {
+            let is_temporary = matches!(to.if_missing, IfMissing::CreateTemporary);
+            temporary = is_temporary.then(|| create_temporary(step, &link, to)).transpose()?;
+            let mut attached = if role == Role::Sender {
+                attach_producer(step, &link, to)?
+            } else {
+                attach_consumer(step, &link, to)?
+            };
+            attached.found.created =
+                temporary.as_ref().map(|record| Created::Queue(record.policy().into())).or(attached.found.created);
+            attached
         }
+    };
+
+    let Attached { claim, found, .. } = &mut attached;
+    if let Some(record) = claim.node.and_then(|id| step.state.table.record(id)) {
+        step.await_queue(&record)?;
+        let is_new = temporary.take_if(|made| made.id == record.id).is_some();
+        claim.creator = take_queue(step, key, &record, claim.consumes, is_new);
     }
+    // A link that subscribes to the temporary topic that it made holds only the subscription.
+    temporary.into_iter().for_each(|topic| step.state.ledger.add_anchor(client.stream, topic.id, Anchor::Connection));
+    let address = found.source.as_ref().map(|source| source.address.clone()).or_else(|| request.address.clone());
+    let filter = (!request.filter.is_empty()).then(|| Box::new(request.filter.clone()));
+    claim.label = Some(Arc::new(Label { name: request.name.clone(), role: request.role, address, filter }));
+    (claim.name, claim.since_unix_ms) = (name, step.state.now.unix_ms);
+    step.state.ledger.add_link(key, claim.clone());
+    Ok(attached)
 }
 
-impl Attached {
-    pub(crate) fn new(terminus: Terminus, purpose: Purpose, need: Option<Need>, node: Option<QueueId>) -> Self {
-        let publishes = matches!(purpose, Purpose::Publish(_));
-        let consumes = matches!(purpose, Purpose::Consume { browse: false, .. });
-        let claim = Claim { node, publishes, consumes, since_unix_ms: unix_ms(), ..Claim::default() };
-        Self { terminus, purpose, binding: Binding { need, node }, claim }
-    }
-
-    pub(crate) fn created_queue(&self) -> bool {
-        self.claim.creator && matches!(self.purpose, Purpose::Publish(_) | Purpose::Consume { filters: true, .. })
-    }
-}
-
-impl Binding {
-    /// Its subscription goes on under this id.
-    pub fn follow(&mut self, node: QueueId) {
-        self.node = Some(node);
-    }
-
-    /// Whether the profile still allows the link. A subscription's topic may have been edited since it attached.
-    pub fn check(&self, profile: &Profile, directory: &Directory) -> Result<(), Error> {
-        let subscription = self.node.and_then(|id| directory.node(id)?.record.subscriptions.first());
-        match (&self.need, subscription) {
-            (Some(Need::Subscribe(_)), Some(subscription)) => profile.check(&Need::subscribe(&subscription.topic)?),
-            (need, _) => need.iter().try_for_each(|need| profile.check(need)),
-        }
-    }
-}
-
-impl Registry<'_> {
-    async fn attach(&mut self, wish: &Wish<'_>) -> Result<Attached, Error> {
-        let attach = wish.attach;
-        if attach.coordinator {
-            return Err(not_implemented("a link to the transaction coordinator has to be a sender"));
-        }
-        if attach.name.len() > MAX_NAME_BYTES {
-            return Err(invalid(format!("the link name is longer than the limit of {MAX_NAME_BYTES} bytes")));
-        }
-        let terminus = if attach.role == Role::Sender { &attach.target } else { &attach.source };
-        let name = terminus.as_ref().and_then(|terminus| wish.stealable_name(terminus));
-        let mut touched = name.as_ref().map(|name| self.steal(name, wish)).unwrap_or_default();
-
-        let mut attached = match (attach.role, terminus) {
-            _ if let Err(no_room) = self.check_room_for_link(wish.client) => Err(no_room),
-            (Role::Sender, terminus) => self.attach_target(wish, &terminus.clone().unwrap_or_default()).await,
-            (Role::Receiver, Some(source)) => self.attach_source(wish, source).await,
-            (Role::Receiver, None) => self.look_up_subscription(wish),
-        };
-        if let Ok(Attached { claim, terminus, .. }) = &mut attached {
-            if let Some(id) = claim.node {
-                // A node that ends with its link gets a new one, when that is stolen or comes back in time.
-                let ends_with_link = |record: Arc<QueueRecord>| {
-                    record.creation().and_then(|made| made.lifetime).is_some_and(|life| life.ending == Ending::OnClose)
-                };
-                if (claim.consumes || touched.contains(&id)) && self.record(id).is_some_and(ends_with_link) {
-                    self.adopt(id, wish);
-                }
-                claim.creator = self.ledger.usage.get(&id).is_some_and(|usage| usage.creator == Some(wish.key()));
-                if claim.consumes {
-                    self.note_consumer(id);
-                }
-                touched.push(id);
-            }
-            claim.name = name;
-            let (name, role, address) = (attach.name.clone(), attach.role, terminus.address.clone());
-            let filter = (!wish.filter.is_empty()).then(|| Box::new(wish.filter.clone()));
-            claim.label = Some(Arc::new(Label { name, role, address, filter }));
-            self.ledger.add_link(wish.key(), claim.clone());
-        }
-        self.review(touched).await.map_err(storage_failed)?;
-        attached
-    }
-
-    /// Makes the link a node's creator, unless it has one.
-    pub(super) fn adopt(&mut self, id: QueueId, wish: &Wish) {
-        let usage = self.ledger.usage.entry(id).or_default();
-        usage.creator.get_or_insert(wish.key());
+/// Notes that the link is about to use the queue, and returns whether it is the queue's creator.
+fn take_queue(step: &mut Step, key: LinkKey, record: &QueueRecord, consumes: bool, is_new: bool) -> bool {
+    let Step { state, memo } = step;
+    // A queue that ends with its link gets a new one, when that is stolen or comes back in time.
+    let takes_over = (consumes || memo.to_review.contains(&record.id)) && record.lifetime().ends_with_link();
+    let has_made = is_new || (memo.has_created(record) && record.is_queue() && !record.is_last_resort());
+    let usage = state.ledger.usage.entry(record.id).or_default();
+    if takes_over || has_made {
+        usage.creator.get_or_insert(key);
         usage.anchor = None;
     }
-
-    pub(super) fn check_room_for_consumer(&self, record: &QueueRecord) -> Result<(), Error> {
-        match record.settings().limits.max_consumers {
-            Some(most) if self.consumers(record.id) >= most => {
-                Err(over_limit(format!("there are as many consumers as limits.maxConsumers allows, {most}")))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Evicts other connections' links of this name, and returns their nodes.
-    fn steal(&mut self, name: &LinkName, wish: &Wish) -> Vec<QueueId> {
-        self.rivals(name, wish.client.stream).into_iter().filter_map(|key| self.evict(key, stolen())).collect()
-    }
-
-    /// Other connections' links of this name.
-    pub(super) fn rivals(&self, name: &LinkName, client: StreamId) -> Vec<LinkKey> {
-        let links = self.ledger.named_links.get(name).into_iter().flatten().copied();
-        links.filter(|(connection, _)| *connection != client).collect()
-    }
-
-    fn note_consumer(&mut self, id: QueueId) {
-        let is_in_doubt = self.is_in_doubt();
-        self.ledger.usage.entry(id).or_default().admitted_in_doubt |= is_in_doubt;
+    if consumes {
+        usage.admitted_in_doubt |= state.pods.is_any_missing();
         // Whoever made the subscription may still be waiting for a pod to hear of it.
-        let is_new = |node: &Node| !node.record.is_queue() && node.changed_at.elapsed() < LEASE;
-        self.awaits_pods |= self.broker.directory.read().node(id).is_some_and(is_new);
+        let is_new = |entry: &QueueEntry| !record.is_queue() && state.now.instant < entry.changed_at + LEASE;
+        memo.awaits_pods |= state.table.entry(record.id).is_some_and(is_new);
     }
+    memo.to_review.push(record.id);
+    usage.creator == Some(key)
+}
 
-    async fn attach_target(&mut self, wish: &Wish<'_>, target: &Terminus) -> Result<Attached, Error> {
-        let mut reply = blank_reply(target);
-        let address = match address_of(target, Side::Target)? {
-            Some(address) => address,
-            None if target.dynamic => self.create_temporary(wish, target, &mut reply).await?,
-            None => return Ok(Attached::new(reply, Purpose::Publish(None), None, None)),
-        };
-        let resolve = |broker: &crate::broker::Broker| {
-            destination::for_publishing(&broker.directory.read(), wish.client, wish.profile, &address)
-        };
-        let mut found = resolve(self.broker)?;
-        match found.place {
-            Place::MissingQueue => {
-                self.create_queue(wish, &address, target, &mut reply).await?;
-                found = resolve(self.broker)?;
-            }
-            Place::Topic(_, None) => self.create_topic_on_demand(wish, &address, target, &mut reply).await?,
-            Place::Queue(_) | Place::Topic(..) => {}
+fn attach_producer(step: &mut Step, link: &Attaching, to: &Addressed) -> Decision<Attached> {
+    let address = &to.address;
+    let mut destination = for_publishing(&step.state.table, link.client, link.profile, address)?;
+    let mut created = None;
+    match destination.place {
+        Place::MissingQueue => {
+            create_missing_queue(step, link, to)?;
+            destination = for_publishing(&step.state.table, link.client, link.profile, address)?;
         }
-        // The type is settled now: a link to a topic does not turn into one to a queue when the Topic is deleted.
-        let (node, kind) = match (found.place, address.kind) {
-            (Place::Queue(id), AddressKind::TemporaryQueue) | (Place::Topic(_, Some(id)), _) => {
-                (Some(id), address.kind)
-            }
-            (Place::Queue(id), _) => (Some(id), AddressKind::Queue),
-            (Place::Topic(..), _) => (None, AddressKind::Topic),
-            (Place::MissingQueue, _) => return Err(destination::missing_queue(&address.name)),
-        };
-        repeat_type(target, &mut reply, kind);
-        Ok(Attached::new(reply, Purpose::Publish(Some(Address { kind, ..address })), Some(found.need), node))
+        Place::Topic(_, None) => created = create_topic_on_demand(step, link, to)?,
+        Place::Queue(id) => created = step.state.table.record(id).and_then(|record| created_queue(step, &record)),
+        Place::Topic(..) => {}
     }
-
-    async fn attach_source(&mut self, wish: &Wish<'_>, source: &Terminus) -> Result<Attached, Error> {
-        let mut reply = Terminus { filters: wish.applied_filters.to_vec(), ..blank_reply(source) };
-        let address = match address_of(source, Side::Source)? {
-            Some(address) => address,
-            None if source.dynamic => self.create_temporary(wish, source, &mut reply).await?,
-            None => return Err(invalid("the source has no address; give it one, or make it dynamic")),
-        };
-        destination::check_reach(
-            &self.broker.directory.read(),
-            wish.profile,
-            &address,
-            Need::ConsumeQueue,
-            Need::subscribe,
-        )?;
-        let named = destination::name(&self.broker.directory.read(), &wish.client.namespace, &address)?;
-        let (record, need, kind) = match named {
-            Named::Queue => {
-                let need = Need::ConsumeQueue(address.name.to_string());
-                wish.profile.check(&need)?;
-                let existing =
-                    destination::serving_queue(&self.broker.directory.read(), &wish.client.namespace, &address.name)?
-                        .map(|node| node.record.clone());
-                match existing {
-                    Some(record) => (record, need, AddressKind::Queue),
-                    None => (self.create_queue(wish, &address, source, &mut reply).await?, need, AddressKind::Queue),
-                }
-            }
-            Named::TemporaryQueue => {
-                (self.claim_temporary(wish, &address.name).await?, Need::OwnTemporary, address.kind)
-            }
-            Named::TemporaryTopic | Named::Topic(_) => return self.subscribe(wish, &address, source, reply).await,
-        };
-        check_not_exclusive(&record, wish.client)?;
-        let browse = source.distribution_mode.as_deref() == Some("copy");
-        if !browse {
-            let settings = record.settings();
-            if !wish.filter.is_empty() && [settings.message_ttl_ms, settings.limits.max_messages].contains(&Some(0)) {
-                return Err(nothing_to_filter(&address.name));
-            }
-            self.check_room_for_consumer(&record)?;
-        }
-        repeat_type(source, &mut reply, kind);
-        reply.distribution_mode =
-            source.distribution_mode.as_ref().map(|_| if browse { "copy" } else { "move" }.to_owned());
-        let purpose = Purpose::Consume { queue: record.id, group: record.group, browse, filters: true };
-        Ok(Attached::new(reply, purpose, Some(need), Some(record.id)))
-    }
-}
-
-impl Wish<'_> {
-    fn key(&self) -> LinkKey {
-        (self.client.stream, self.link)
-    }
-
-    fn stealable_name(&self, terminus: &Terminus) -> Option<Arc<LinkName>> {
-        let too_long = terminus.address.as_ref().is_some_and(|address| address.len() > MAX_NAME_BYTES);
-        (!terminus.dynamic && !terminus.has_capability(SHARED) && !too_long).then(|| {
-            Arc::new(LinkName {
-                namespace: self.client.namespace.clone(),
-                profile: self.client.profile.clone(),
-                container_id: self.client.container_id.clone(),
-                name: self.attach.name.clone(),
-                role: self.attach.role,
-                address: terminus.address.clone(),
-            })
-        })
-    }
-}
-
-pub(super) fn stolen() -> Error {
-    Error::new(condition::STOLEN, "another connection has attached this link")
-}
-
-pub(super) fn type_of(terminus: &Terminus) -> Option<NodeType> {
-    terminus.capabilities.iter().find_map(|capability| NodeType::from_capability(capability))
-}
-
-pub(super) fn asks_for_creation(terminus: &Terminus, address: &Address) -> bool {
-    terminus.has_capability(CREATE_ON_DEMAND) && address.form != Form::RabbitMq
-}
-
-/// Repeats the capabilities that hold for a node of this kind.
-pub(super) fn repeat_type(asked: &Terminus, reply: &mut Terminus, kind: AddressKind) {
-    let holds = |capability: &&String| match NodeType::from_capability(capability) {
-        Some(NodeType::Queue) => matches!(kind, AddressKind::Queue | AddressKind::TemporaryQueue),
-        Some(NodeType::Topic) => matches!(kind, AddressKind::Topic | AddressKind::TemporaryTopic),
-        Some(NodeType::TemporaryQueue) => kind == AddressKind::TemporaryQueue,
-        Some(NodeType::TemporaryTopic) => kind == AddressKind::TemporaryTopic,
-        None => *capability == CREATE_ON_DEMAND,
+    // The type is settled now: a link to a topic does not turn into one to a queue when the Topic is deleted.
+    let (queue, kind) = match (destination.place, address.kind) {
+        (Place::Queue(id), AddressKind::TemporaryQueue) | (Place::Topic(_, Some(id)), _) => (Some(id), address.kind),
+        (Place::Queue(id), _) => (Some(id), AddressKind::Queue),
+        (Place::Topic(..), _) => (None, AddressKind::Topic),
+        (Place::MissingQueue, _) => return Err(missing_queue(&address.name).into()),
     };
-    reply.capabilities.extend(asked.capabilities.iter().filter(holds).cloned());
+    let (purpose, found) = (
+        Purpose::Publish(Some(Address { kind, ..address.clone() })),
+        Found { kind: Some(kind), created, ..Found::default() },
+    );
+    Ok(Attached::new(purpose, Some(destination.need), queue, found))
 }
 
-/// The client's terminus, without what has to be honoured before it is repeated.
-fn blank_reply(asked: &Terminus) -> Terminus {
-    let (node_properties, filters, capabilities) = Default::default();
-    Terminus { node_properties, filters, capabilities, dynamic: false, ..asked.clone() }
-}
-
-fn address_of(terminus: &Terminus, side: Side) -> Result<Option<Address<'static>>, Error> {
-    let Some(raw) = terminus.address.as_deref().filter(|raw| !raw.is_empty()) else { return Ok(None) };
-    if terminus.dynamic {
-        return Err(invalid("a dynamic terminus cannot have an address; use the capability create-on-demand instead"));
+fn attach_consumer(step: &mut Step, link: &Attaching, from: &Addressed) -> Decision<Attached> {
+    let (address, namespace) = (&from.address, &link.client.namespace);
+    check_reach(&step.state.table, link.profile, address, Need::ConsumeQueue, Need::subscribe)?;
+    let (record, need, kind) = match what_is_named(&step.state.table, namespace, address)? {
+        Named::Queue => {
+            let need = Need::ConsumeQueue(address.name.to_string());
+            link.profile.check(&need)?;
+            match serving_queue(&step.state.table, namespace, &address.name)?.map(|entry| entry.record.clone()) {
+                Some(record) => (record, need, AddressKind::Queue),
+                None => (create_missing_queue(step, link, from)?, need, AddressKind::Queue),
+            }
+        }
+        Named::TemporaryQueue => (claim_temporary(step, link, &address.name)?, Need::OwnTemporary, address.kind),
+        Named::TemporaryTopic | Named::Topic(_) => return subscribe(step, link, from),
+    };
+    check_not_exclusive(&record, link.client)?;
+    if !from.browses {
+        let settings = record.settings();
+        if !link.request.filter.is_empty() && [settings.message_ttl_ms, settings.limits.max_messages].contains(&Some(0))
+        {
+            return Err(nothing_to_filter(&address.name).into());
+        }
+        check_room_for_consumer(step.state, &record)?;
     }
-    let address = Address::parse(raw, side, type_of(terminus));
-    address.map(|address| Some(address.into_owned())).map_err(|error| invalid(format!("bad address: {error}")))
+    let purpose = Purpose::Consume { queue: record.id, group: record.group, browse: from.browses, filters: true };
+    let found = Found { kind: Some(kind), created: created_queue(step, &record), ..Found::default() };
+    Ok(Attached::new(purpose, Some(need), Some(record.id), found))
+}
+
+fn created_queue(step: &Step, record: &QueueRecord) -> Option<Created> {
+    (step.memo.has_created(record) && !record.is_last_resort()).then(|| Created::Queue(record.policy().into()))
+}
+
+fn nothing_to_filter(name: &str) -> Error {
+    Error::conflict(format!(
+        "the queue {name:?} keeps no message for a filter to read: leave the filter out, or raise its TTL or length from 0"
+    ))
+}
+
+impl Attaching<'_> {
+    fn name(&self) -> LinkName {
+        LinkName {
+            namespace: self.client.namespace.clone(),
+            profile: self.client.profile.clone(),
+            container_id: self.client.container_id.clone(),
+            name: self.request.name.clone(),
+            role: self.request.role,
+            address: self.request.address.clone(),
+        }
+    }
 }

@@ -3,40 +3,44 @@
 //! Such a queue gives up its name, its links and its messages at once. Its record stays, as [`QueueName::Ended`], until
 //! the letters have left. Only an administrator's deletion, or `deletionPolicy: Delete`, destroys them.
 //!
-//! [`QueueName::Ended`]: moorline_cluster::QueueName::Ended
+//! [`QueueName::Ended`]: moorline_metadata::QueueName::Ended
 
 use std::sync::Arc;
 
 use moorline_metadata::{QueueRecord, TopologyCommand};
-use moorline_model::{ClusterVersion, QueueId, is_memory};
-use moorline_node::ClusterError;
+use moorline_model::{ClusterVersion, is_memory};
 
-use super::Registry;
+use crate::protocol::TableUpdate;
+use crate::step::{Decision, Step};
 
-impl Registry<'_> {
-    /// Deletes nodes with their messages, unless a resource in force declares them.
-    pub async fn end(&mut self, mut ids: Vec<QueueId>) -> Result<(), ClusterError> {
-        let kept = self.with_waiting_letters(ids.iter().filter_map(|&id| self.record(id)).collect()).await;
-        ids.retain(|&id| kept.iter().all(|record| record.id != id));
-        self.delete(ids).await?;
-        kept.iter().for_each(|record| self.disown(record));
-        let (in_memory, durable): (Vec<_>, Vec<_>) = kept.iter().partition(|record| is_memory(record.group));
-        if !in_memory.is_empty() {
-            self.put_in_memory(in_memory.into_iter().map(|it| QueueRecord::clone(it).into_ended()).collect()).await;
-        }
-        if !durable.is_empty() {
-            self.change(durable.iter().map(|it| TopologyCommand::EndQueue { key: it.key.clone() }).collect()).await?;
-        }
-        kept.iter().for_each(|record| self.review_soon(record.id));
-        Ok(())
+/// Deletes queues with their messages, unless a resource in force declares them.
+pub(super) fn end(step: &mut Step, mut records: Vec<Arc<QueueRecord>>) -> Decision<()> {
+    let kept = with_waiting_letters(step, records.clone())?;
+    records.retain(|record| kept.iter().all(|kept| kept.id != record.id));
+    delete(step, records, kept)
+}
+
+/// Deletes `records` with their dead letters too, and ends `kept` but for those.
+pub(super) fn delete(step: &mut Step, records: Vec<Arc<QueueRecord>>, kept: Vec<Arc<QueueRecord>>) -> Decision<()> {
+    records.iter().chain(&kept).try_for_each(|record| step.await_queue(record))?;
+    let (in_memory, durable): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| is_memory(record.group));
+    if !in_memory.is_empty() {
+        step.memo.awaits_pods = true;
+        step.state.announce(TableUpdate::Ended(in_memory.iter().map(|record| record.id).collect()));
     }
+    let (kept_in_memory, kept): (Vec<_>, Vec<_>) = kept.into_iter().partition(|record| is_memory(record.group));
+    step.put_in_memory(kept_in_memory.iter().map(|record| QueueRecord::clone(record).into_ended()).collect());
+    let deletions = durable.iter().map(|record| TopologyCommand::DeleteQueue { key: record.key.clone() });
+    step.change(
+        deletions.chain(kept.iter().map(|record| TopologyCommand::EndQueue { key: record.key.clone() })).collect(),
+    )
+}
 
-    /// Those that have to be kept for their dead letters. One whose leader is out of reach may have some.
-    pub(super) async fn with_waiting_letters(&self, mut records: Vec<Arc<QueueRecord>>) -> Vec<Arc<QueueRecord>> {
-        let can_keep = self.broker.cluster.version() >= ClusterVersion::SECOND;
-        records.retain(|record| can_keep && !record.has_ended() && record.settings().forwards_letters());
-        let depths = self.broker.depths(&records).await;
-        records.retain(|record| depths.get(&record.id).is_none_or(|depth| depth.dead_letters > 0));
-        records
-    }
+/// Those that have to be kept for their dead letters. One whose leader is out of reach may have some.
+pub(super) fn with_waiting_letters(step: &Step, mut records: Vec<Arc<QueueRecord>>) -> Decision<Vec<Arc<QueueRecord>>> {
+    let can_keep = step.state.now.version >= ClusterVersion::SECOND;
+    records.retain(|record| can_keep && !record.has_ended() && record.settings().forwards_letters());
+    step.measure(&records)?;
+    records.retain(|record| step.depth(record.id).is_none_or(|depth| depth.dead_letters > 0));
+    Ok(records)
 }
