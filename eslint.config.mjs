@@ -4,9 +4,9 @@ import globals from "globals";
 export default [
   { ignores: ["target/", ".venv/"] },
   js.configs.recommended,
-  { ignores: ["broker/server/console/**"], languageOptions: { globals: globals.node } },
+  { ignores: ["broker/admin/console/**"], languageOptions: { globals: globals.node } },
   {
-    files: ["broker/server/console/**/*.js"],
+    files: ["broker/admin/console/**/*.js"],
     languageOptions: { globals: globals.browser },
     rules: {
       // The console shows clients' text, so nothing in it may parse a string as markup or code.

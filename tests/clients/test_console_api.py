@@ -7,7 +7,7 @@ import pytest
 from support.dead_letters import reject
 from support.manifests import endpoint, queue, topic
 
-SOURCE = Path(__file__).parents[2] / "broker/server/console"
+SOURCE = Path(__file__).parents[2] / "broker/admin/console"
 API = "/api/v1/console"
 MANIFESTS = [
     topic("eu", topic="sales/eu"),

@@ -4,32 +4,32 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 
-use moorline_amqp::{Config, Connection, Error, Event, Mechanism, RemoteOpen};
+use moorline_amqp::{Config, Connection, Event, Mechanism, RemoteOpen};
+use moorline_core::limits::MAX_NAME_BYTES;
+use moorline_core::{Admitted, Broker, Credentials, Joined, Login, LoginStep, Methods, Opening, Origin, Session, join};
+use moorline_metadata::Profile;
+use moorline_model::Error;
 use moorline_model::extensions::EXPECTED_NAMESPACE;
-use moorline_runtime::{log_ratelimited, unix_ms};
-use tokio::sync::mpsc;
+use moorline_net::limits::LOGIN_TIMEOUT;
+use moorline_net::{Arrival, Socket, source_of};
+use moorline_runtime::log_ratelimited;
+use rustc_hash::FxHashMap;
 
-use super::rabbitmq::retries_refused_vhost;
-use super::wire::Wire;
-use super::{Conversation, log_fault};
-use crate::access::Profile;
-use crate::broker::Broker;
-use crate::clients::{Client, Identity, Notice};
-use crate::limits::{LOGIN_TIMEOUT, MAX_NAME_BYTES};
-use crate::listen::{Arrival, Socket};
-use crate::login::{Admitted, Login, Step, vhost_in};
-use crate::management::product_properties;
-use crate::refusal::{invalid, over_limit, unauthorized};
+use super::transport::Transport;
+use crate::compat::qpid_jms;
+use crate::compat::rabbitmq::{product_properties, retries_refused_vhost, vhost_in};
+use crate::connection::{OpenConnection, log_fault};
+use crate::peer::Peer;
 
 const SOLE_CONNECTION: &str = "sole-connection-for-container";
 
 /// Serves one client until it has gone.
-pub(crate) async fn serve(broker: Arc<Broker>, socket: Box<dyn Socket>, arrival: Arrival) {
+pub async fn serve(broker: Arc<Broker>, socket: Box<dyn Socket>, arrival: Arrival) {
     // Each stage is boxed, so that a connection pays only for the one that it is in.
-    if let Some(conversation) = Box::pin(begin(&broker, socket, arrival)).await {
-        let _open = broker.conversations.subscribe();
-        let mut wire = conversation.await;
-        Box::pin(wire.part()).await;
+    if let Some(connection) = Box::pin(begin(&broker, socket, arrival)).await {
+        let _open = broker.delay_stop();
+        let mut transport = connection.await;
+        Box::pin(transport.close()).await;
     }
 }
 
@@ -37,101 +37,127 @@ async fn begin(
     broker: &Arc<Broker>,
     socket: Box<dyn Socket>,
     arrival: Arrival,
-) -> Option<Pin<Box<impl Future<Output = Wire> + use<>>>> {
-    let mut login = Login::new(broker, &arrival);
-    let mut wire = Wire::new(socket, Connection::new(engine_config(broker, login.mechanisms()), arrival.since));
-    if let Some((open, admitted)) = arrival.seat.attend(greet(&mut wire, &mut login, &arrival)).await? {
-        let is_qpid_jms = super::qpid_jms::is_qpid_jms(&open);
-        let hangs_up = admitted.is_err() && broker.rabbitmq_compat && retries_refused_vhost(&open);
-        match join(broker, &mut wire, &arrival, open, admitted).await {
-            Ok((client, profile, notices)) => {
-                wire.engine.accept_open();
-                let conversation = Conversation::new(broker.clone(), client, profile, is_qpid_jms, wire, notices);
-                return Some(Box::pin(conversation.run()));
+) -> Option<Pin<Box<impl Future<Output = Transport> + use<>>>> {
+    let Arrival { peer, since, common_name, .. } = arrival.clone();
+    let origin = Origin { peer, source: source_of(peer.ip()), common_name, deadline: since + LOGIN_TIMEOUT };
+    let mut login = Login::new(broker, &origin);
+    let mut transport =
+        Transport::new(socket, Connection::new(engine_config(broker, mechanisms(&login, &arrival)), arrival.since));
+    if let Some((open, admitted)) = arrival.permit.unless_evicted(log_in(&mut transport, &mut login, &arrival)).await? {
+        let is_qpid_jms = qpid_jms::is_qpid_jms(&open);
+        let hangs_up = admitted.is_err() && broker.settings.rabbitmq_compat && retries_refused_vhost(&open);
+        match open_connection(broker, &mut transport, &arrival, open, admitted).await {
+            Ok(joined) => {
+                transport.engine.accept_open();
+                let peer =
+                    Peer { transport, is_qpid_jms, rabbitmq_receivers: FxHashMap::default(), answers_close: false };
+                let connection = OpenConnection::new(Session::new(broker.clone(), joined, peer));
+                return Some(Box::pin(connection.run()));
             }
             Err(error) => {
                 log_ratelimited!(20, info, peer = %arrival.peer, error = ?error.to_string(), "refused a connection");
                 if hangs_up {
                     return None;
                 }
-                wire.engine.refuse_open(error);
+                transport.engine.refuse_open(error.into());
             }
         }
     }
-    arrival.seat.attend(wire.part()).await;
+    arrival.permit.unless_evicted(transport.close()).await;
     None
 }
 
 /// Goes as far as the client's open. A client that needs TLS gets there without logging in, to be told so.
-async fn greet(
-    wire: &mut Wire,
+async fn log_in(
+    transport: &mut Transport,
     login: &mut Login<'_>,
     arrival: &Arrival,
 ) -> Option<(RemoteOpen, Result<Admitted, Error>)> {
     let mut admitted = None;
     loop {
-        match wire.engine.poll_event() {
-            Some(Event::Login(_)) if arrival.lacks_tls() => wire.engine.answer_login(true),
-            Some(Event::Login(credentials)) => match login.step(credentials, wire.engine.sasl_hostname()).await {
-                Step::Challenge(challenge) => wire.engine.challenge_login(challenge.as_bytes()),
-                Step::Accept(who, last_message) => {
-                    wire.engine.accept_login_with(last_message.as_deref().map(str::as_bytes));
-                    admitted = Some(who);
+        match transport.engine.poll_event() {
+            Some(Event::Login(_)) if arrival.lacks_tls() => transport.engine.answer_login(true),
+            Some(Event::Login(credentials)) => {
+                match login.step(credentials_of(credentials), vhost_in(transport.engine.sasl_hostname())).await {
+                    LoginStep::Challenge(challenge) => transport.engine.challenge_login(challenge.as_bytes()),
+                    LoginStep::Accept(who, last_message) => {
+                        transport.engine.accept_login_with(last_message.as_deref().map(str::as_bytes));
+                        admitted = Some(who);
+                    }
+                    LoginStep::Refuse => transport.engine.answer_login(false),
+                    LoginStep::TryLater => {
+                        transport.engine.close(Some(Error::over_limit("too many logins are waiting").into()))
+                    }
                 }
-                Step::Refuse => wire.engine.answer_login(false),
-                Step::TryLater => wire.engine.close(Some(over_limit("too many logins are waiting"))),
-            },
+            }
             Some(Event::Open(open)) => {
                 let admitted = match admitted {
-                    Some(admitted) => login.enter(admitted, open.hostname.as_deref()).await,
-                    None => Err(unauthorized("this broker requires TLS: connect to its AMQPS port")),
+                    Some(admitted) => login.enter(admitted, vhost_in(open.hostname.as_deref())).await,
+                    None => Err(Error::unauthorized("this broker requires TLS: connect to its AMQPS port")),
                 };
                 return Some((open, admitted));
             }
             Some(Event::Closed { error }) => log_fault(arrival.peer, error),
             Some(_) => {}
-            None if wire.engine.is_closed() || wire.ended => return None,
-            None => poll_fn(|cx| wire.poll_exchange(cx, true)).await,
+            None if transport.engine.is_closed() || transport.ended => return None,
+            None => poll_fn(|cx| transport.poll_exchange(cx, true)).await,
         }
     }
 }
 
-async fn join(
-    broker: &Arc<Broker>,
-    wire: &mut Wire,
+/// Clients take the strongest mechanism on offer and try no other, so each is offered only where it can succeed.
+fn mechanisms(login: &Login, arrival: &Arrival) -> Vec<Mechanism> {
+    if arrival.lacks_tls() {
+        return vec![Mechanism::Anonymous];
+    }
+    let Methods { certificate, scram, anonymous } = login.methods();
+    let offers = [
+        (Mechanism::External, certificate),
+        (Mechanism::ScramSha256, scram),
+        (Mechanism::Plain, true),
+        (Mechanism::Anonymous, anonymous),
+    ];
+    offers.into_iter().filter_map(|(mechanism, offered)| offered.then_some(mechanism)).collect()
+}
+
+fn credentials_of(sasl: moorline_amqp::Credentials) -> Credentials {
+    use moorline_amqp::Credentials as Sasl;
+    match sasl {
+        Sasl::Anonymous | Sasl::NoSasl => Credentials::Anonymous,
+        Sasl::External { act_as } => Credentials::Certificate { act_as },
+        Sasl::Plain { user, password } => Credentials::Password { user, password },
+        Sasl::Scram(message) => Credentials::Scram(message),
+    }
+}
+
+async fn open_connection(
+    broker: &Broker,
+    transport: &mut Transport,
     arrival: &Arrival,
     open: RemoteOpen,
     admitted: Result<Admitted, Error>,
-) -> Result<(Arc<Client>, Arc<Profile>, mpsc::UnboundedReceiver<Notice>), Error> {
-    let Admitted { profile, proof } = admitted?;
+) -> Result<Joined, Error> {
+    let admitted = admitted?;
     if open.container_id.len() > MAX_NAME_BYTES {
-        return Err(invalid(format!("the container id is longer than {MAX_NAME_BYTES} bytes")));
+        return Err(Error::invalid(format!("the container id is longer than {MAX_NAME_BYTES} bytes")));
     }
-    check_namespace(&open, &profile)?;
-    wire.charge_to(broker.memory.open_account(arrival.has_tls())?);
-    arrival.seat.leave();
-    let (mailbox, notices) = mpsc::unbounded_channel();
-    let identity = Arc::new(Identity {
-        stream: broker.cluster.new_stream(),
-        node: broker.node,
+    check_namespace(&open, &admitted.profile)?;
+    transport.charge_to(broker.memory.open_account(arrival.has_tls())?);
+    arrival.permit.release();
+    let opening = Opening {
         peer: arrival.peer,
-        namespace: profile.namespace.clone(),
-        profile: profile.name.clone(),
-        jms: open.desired_capabilities.iter().any(|desired| desired == SOLE_CONNECTION),
-        container_id: open.container_id,
-        since_unix_ms: unix_ms(),
+        has_client_id: open.desired_capabilities.iter().any(|desired| desired == SOLE_CONNECTION),
         vhost: vhost_in(open.hostname.as_deref()).map(str::to_owned),
-    });
-    let client = Arc::new(Client { identity, proof, mailbox });
-    broker.join(&client).await?;
-    Ok((client, profile, notices))
+        container_id: open.container_id,
+    };
+    join(broker, admitted, opening).await
 }
 
 /// An open broker ignores the namespace in a user's name, so without this a client could not tell where it is.
 fn check_namespace(open: &RemoteOpen, profile: &Profile) -> Result<(), Error> {
     let expected = open.properties.iter().find(|(key, _)| key == EXPECTED_NAMESPACE);
     match expected.is_some_and(|(_, expected)| expected.value().as_text() != Some(&profile.namespace)) {
-        true => Err(unauthorized(format!(
+        true => Err(Error::unauthorized(format!(
             "this login is in the namespace {}. To reach another, log in as one of its ClientProfiles",
             profile.namespace
         ))),
@@ -141,9 +167,9 @@ fn check_namespace(open: &RemoteOpen, profile: &Profile) -> Result<(), Error> {
 
 fn engine_config(broker: &Broker, mechanisms: Vec<Mechanism>) -> Config {
     let prefixes = [("topic-prefix", "topic://"), ("queue-prefix", "queue://")];
-    let properties = product_properties(broker).into_iter().chain(prefixes);
+    let properties = product_properties(&broker.settings).into_iter().chain(prefixes);
     Config {
-        container_id: broker.node_name.clone(),
+        container_id: broker.settings.node_name.clone(),
         offered_capabilities: ["ANONYMOUS-RELAY", "SHARED-SUBS", "DELAYED_DELIVERY", "LINK_PAIR_V1_0", SOLE_CONNECTION]
             .map(Into::into)
             .into(),

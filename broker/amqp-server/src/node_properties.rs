@@ -1,10 +1,9 @@
 //! Reads what a terminus asks of the node that it creates.
 
-use moorline_amqp::{Encoded, Error, Terminus, Value};
-use moorline_metadata::Ending;
-use moorline_model::{AccessType, Overflow, Policy};
-
-use crate::refusal::invalid;
+use moorline_amqp::{Encoded, Terminus, Value};
+use moorline_metadata::{Ending, Lifetime, LifetimePolicy, Storage};
+use moorline_model::{AccessType, Error, Overflow, Policy};
+use moorline_registry::{Created, QueueOptions};
 
 const LIFETIME_POLICIES: [(u64, &str, Ending); 4] = [
     (0x2b, "amqp:delete-on-close:list", Ending::OnClose),
@@ -14,9 +13,9 @@ const LIFETIME_POLICIES: [(u64, &str, Ending); 4] = [
 ];
 
 #[derive(Debug, Default)]
-pub(super) struct NodeProperties {
-    pub policy: Policy,
-    pub durable: Option<bool>,
+pub(crate) struct NodeProperties {
+    policy: Policy,
+    durable: Option<bool>,
     lifetime_policy: Option<Ending>,
     auto_delete: Option<bool>,
     /// Those that were understood, as they were sent.
@@ -28,7 +27,7 @@ impl NodeProperties {
         let mut read = Self::default();
         for (key, encoded) in &terminus.node_properties {
             let value = encoded.value();
-            let wrong = |expected| invalid(format!("the node property {key} must be {expected}"));
+            let wrong = |expected| Error::invalid(format!("the node property {key} must be {expected}"));
             let flag = || as_flag(value).ok_or_else(|| wrong("true or false"));
             // To Qpid, 0 means no limit.
             let limit = || as_count(value).map(|n| (n > 0).then_some(n)).ok_or_else(|| wrong("a whole number"));
@@ -58,7 +57,7 @@ impl NodeProperties {
         Ok(read)
     }
 
-    pub fn ending(&self, default: Option<Ending>) -> Option<Ending> {
+    fn ending(&self, default: Option<Ending>) -> Option<Ending> {
         self.lifetime_policy.or(match self.auto_delete {
             Some(true) => default.or(Some(Ending::NoLinks)),
             Some(false) => None,
@@ -66,12 +65,28 @@ impl NodeProperties {
         })
     }
 
-    /// The properties to repeat to the client, for a node that came out with `policy`.
-    pub fn honoured(&self, policy: Policy) -> Vec<(String, Encoded)> {
-        let (asked, got) = (self.policy.limits, policy.limits);
+    pub fn options(&self, terminus: &Terminus) -> QueueOptions {
+        let (storage, ending) = match (terminus.dynamic, self.durable) {
+            (true, Some(true)) => (Storage::Durable, Some(Ending::OnClose)),
+            (true, _) => (Storage::Memory, Some(Ending::OnClose)),
+            (false, Some(false)) => (Storage::Transient, None),
+            (false, _) => (Storage::Durable, None),
+        };
+        let policy =
+            self.ending(ending).map(|ending| LifetimePolicy { ending, timeout_seconds: terminus.timeout_seconds });
+        QueueOptions { policy: self.policy.clone(), lifetime: Lifetime { storage, policy, ..Lifetime::default() } }
+    }
+
+    /// The properties to repeat to the client.
+    pub fn honoured(&self, created: Created) -> Vec<(String, Encoded)> {
+        let (Created::Queue(policy) | Created::Topic(policy)) = &created;
+        let (asked, got, is_topic) = (self.policy.limits, policy.limits, matches!(created, Created::Topic(_)));
         let holds = |key: &str| match key {
             "qpid.max_size" => asked.max_bytes == got.max_bytes,
             "qpid.max_count" => asked.max_messages == got.max_messages,
+            // A Topic is durable, and stays until it is deleted.
+            "durable" if is_topic => self.durable == Some(true),
+            "lifetime-policy" | "auto-delete" if is_topic => self.ending(None).is_none(),
             _ => true,
         };
         self.known.iter().filter(|(key, _)| holds(key)).cloned().collect()

@@ -3,40 +3,54 @@
 use std::future::poll_fn;
 use std::mem;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::Instant;
 
-use moorline_amqp::Connection;
 use moorline_amqp::limits::SMALL_MESSAGE_BYTES;
+use moorline_amqp::{Connection, Holdings};
+use moorline_core::limits::CLOSE_TIMEOUT;
+use moorline_core::{Account, MemoryUse};
+use moorline_net::Socket;
+use moorline_runtime::now;
 use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::Sleep;
 
-use crate::limits::{FAREWELL, UNFLUSHED_BYTES};
-use crate::listen::Socket;
-use crate::memory::Account;
+use crate::limits::UNFLUSHED_BYTES;
 
-pub(super) struct Wire {
+pub(crate) struct Transport {
     pub engine: Connection,
     /// The client has gone. What it sent before may still be undecoded.
     pub ended: bool,
     socket: Box<dyn Socket>,
     /// TLS or a WebSocket may still hold some of what was written.
     unflushed: bool,
-    /// Something happened in [`Self::during`], and the engine has not been asked for its events since.
+    /// Something happened in [`Self::poll_aside`], and the engine has not been asked for its events since.
     unreported: bool,
     timer: Pin<Box<Sleep>>,
-    /// Until it opens, a connection counts against the lobby instead.
+    /// Until it opens, a connection counts against the handshake limiter instead.
     account: Option<Account>,
 }
 
-impl Wire {
+struct EngineAllowance(moorline_core::Allowance);
+
+impl moorline_amqp::Allowance for EngineAllowance {
+    fn take_for_delivery(&self, bytes: usize) -> bool {
+        self.0.take_for_delivery(bytes)
+    }
+
+    fn take_for_link(&self, bytes: usize) -> bool {
+        self.0.take_for_link(bytes)
+    }
+}
+
+impl Transport {
     pub fn new(socket: Box<dyn Socket>, engine: Connection) -> Self {
-        let timer = Box::pin(tokio::time::sleep_until(Instant::now().into()));
+        let timer = Box::pin(tokio::time::sleep_until(now().into()));
         Self { engine, ended: false, socket, unflushed: false, unreported: false, timer, account: None }
     }
 
     pub fn charge_to(&mut self, account: Account) {
-        self.engine.draw_on(account.allowance());
+        self.engine.draw_on(Arc::new(EngineAllowance(account.allowance())));
         self.account = Some(account);
     }
 
@@ -46,11 +60,11 @@ impl Wire {
         let (has_room, changed) = self.review_memory(cx);
         progressed |= changed;
         if !(may_read && has_room) {
-            self.engine.excuse_silence(Instant::now());
+            self.engine.excuse_silence(now());
         } else if self.engine.wants_input() && !self.ended {
             let read = pin!(self.socket.read_buf(self.engine.input())).poll(cx);
             match read {
-                Poll::Ready(Ok(1..)) => self.engine.handle_input(Instant::now()),
+                Poll::Ready(Ok(1..)) => self.engine.handle_input(now()),
                 Poll::Ready(_) => self.ended = true,
                 Poll::Pending => {}
             }
@@ -59,51 +73,45 @@ impl Wire {
         if progressed | self.poll_timer(cx) { Poll::Ready(()) } else { Poll::Pending }
     }
 
-    /// Awaits `work`, and meanwhile keeps writing, heartbeats included. A close waits for [`Self::part`].
-    pub async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
-        let mut work = pin!(work);
-        poll_fn(|cx| {
-            let done = work.as_mut().poll(cx);
-            let mut progressed = false;
-            while done.is_pending() && !self.engine.is_closed() && self.poll_exchange(cx, false).is_ready() {
-                progressed = true;
-            }
-            self.unreported |= progressed;
-            done
-        })
-        .await
+    /// Keeps writing, heartbeats included, while no one takes the engine's events. A close waits for [`Self::close`].
+    pub fn poll_aside(&mut self, cx: &mut Context, reads: bool) {
+        let mut progressed = false;
+        while !self.engine.is_closed() && self.poll_exchange(cx, reads && self.engine.wants_input()).is_ready() {
+            progressed = true;
+        }
+        self.unreported |= progressed;
     }
 
     /// Writes the last frames and closes.
-    pub async fn part(&mut self) {
-        let farewell = async {
+    pub async fn close(&mut self) {
+        let last_frames = async {
             poll_fn(|cx| Poll::Ready(self.review_memory(cx))).await;
             while !self.engine.output().is_empty() {
                 let count = self.socket.write(self.engine.output()).await.ok().filter(|&count| count > 0)?;
-                self.engine.consume_output(count, Instant::now());
+                self.engine.consume_output(count, now());
             }
             self.socket.shutdown().await.ok()?;
             // Closing with unread input sends a reset, which can overtake the frame that says why.
             tokio::io::copy(&mut self.socket, &mut tokio::io::sink()).await.ok()
         };
-        let _ = tokio::time::timeout(FAREWELL, farewell).await;
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, last_frames).await;
     }
 
     /// Returns whether there is room to read, and whether the engine has news.
     fn review_memory(&mut self, cx: &mut Context) -> (bool, bool) {
         let Some(account) = &self.account else { return (true, false) };
         self.engine.set_frugal(account.is_tight());
-        let mut holdings = self.engine.holdings();
-        holdings.traffic_bytes += if self.unflushed { UNFLUSHED_BYTES } else { 0 };
-        match account.review(cx, holdings, self.engine.is_starved()) {
-            Ok(leave) => {
-                if leave.to_resume {
+        let Holdings { traffic_bytes, inbound_bytes, link_bytes } = self.engine.holdings();
+        let traffic_bytes = traffic_bytes + if self.unflushed { UNFLUSHED_BYTES } else { 0 };
+        match account.review(cx, MemoryUse { traffic_bytes, inbound_bytes, link_bytes }, self.engine.is_starved()) {
+            Ok(permission) => {
+                if permission.to_resume {
                     self.engine.resume_sending();
                 }
-                (leave.to_read, leave.to_resume)
+                (permission.to_read, permission.to_resume)
             }
             Err(error) => {
-                self.engine.close(Some(error));
+                self.engine.close(Some(error.into()));
                 // A client that does not read would never get to the close, and its backlog has to go now.
                 if self.engine.output().len() > SMALL_MESSAGE_BYTES {
                     self.socket = Box::new(tokio::io::empty());
@@ -127,7 +135,7 @@ impl Wire {
                     self.engine.output().len()
                 }
             };
-            self.engine.consume_output(count, Instant::now());
+            self.engine.consume_output(count, now());
             progressed = true;
         }
         if progressed || self.unflushed {
@@ -149,7 +157,7 @@ impl Wire {
         if self.timer.as_mut().poll(cx).is_pending() {
             return false;
         }
-        self.engine.handle_timeout(Instant::now());
+        self.engine.handle_timeout(now());
         self.engine.poll_timeout().into_iter().for_each(|next| self.timer.as_mut().reset(next.into()));
         true
     }
@@ -165,13 +173,13 @@ mod tests {
 
     #[tokio::test]
     async fn what_was_written_during_other_work_is_reported_afterwards() {
-        let mut wire = Wire::new(Box::new(tokio::io::empty()), Connection::new(Config::default(), Instant::now()));
-        wire.engine.input().extend_from_slice(b"AMQP\x03\x01\0\0");
-        assert_eq!(wire.engine.poll_event(), None);
-        assert!(!wire.engine.output().is_empty());
-        wire.during(tokio::task::yield_now()).await;
-        assert!(wire.engine.output().is_empty());
-        let mut has_news = || wire.poll_exchange(&mut Context::from_waker(Waker::noop()), false).is_ready();
+        let mut transport = Transport::new(Box::new(tokio::io::empty()), Connection::new(Config::default(), now()));
+        transport.engine.input().extend_from_slice(b"AMQP\x03\x01\0\0");
+        assert_eq!(transport.engine.poll_event(), None);
+        assert!(!transport.engine.output().is_empty());
+        transport.poll_aside(&mut Context::from_waker(Waker::noop()), false);
+        assert!(transport.engine.output().is_empty());
+        let mut has_news = || transport.poll_exchange(&mut Context::from_waker(Waker::noop()), false).is_ready();
         assert_eq!([has_news(), has_news()], [true, false]);
     }
 }

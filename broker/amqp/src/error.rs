@@ -36,12 +36,13 @@ impl Error {
 type Spelling = (ErrorKind, &'static str, Option<(&'static str, &'static str)>);
 
 /// A kind with an entry comes before the plain one of the same condition, so that it is found first.
-const SPELLINGS: [Spelling; 19] = [
+const SPELLINGS: [Spelling; 20] = [
     (ErrorKind::ClientIdInUse, condition::INVALID_FIELD, Some(("invalid-field", "container-id"))),
     // RabbitMQ's clients read this entry, and the queue's name beside it.
     (ErrorKind::QueueFull, condition::RESOURCE_LIMIT_EXCEEDED, Some(("reason", "maxlen"))),
     (ErrorKind::Unavailable, condition::INTERNAL_ERROR, Some(("cause", "no-coordinator"))),
     (ErrorKind::Invalid, condition::INVALID_FIELD, None),
+    (ErrorKind::Malformed, condition::DECODE_ERROR, None),
     (ErrorKind::NotFound, condition::NOT_FOUND, None),
     (ErrorKind::Unauthorized, condition::UNAUTHORIZED_ACCESS, None),
     (ErrorKind::NotAllowed, condition::NOT_ALLOWED, None),

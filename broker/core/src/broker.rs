@@ -1,117 +1,101 @@
-//! What every connection and request shares.
+//! What every connection and request of a pod shares. Each part has its own lock, and none reaches back to this.
 
-use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+use moorline_log::Space;
 use moorline_metadata::SaltSeed;
-use moorline_model::{GroupId, NodeId};
-use moorline_node::{Cluster, Group};
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Semaphore, watch};
+use moorline_model::Error;
+use moorline_node::{ClusterError, Node};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
 
-use crate::clients::Clients;
-use crate::config::Config;
-use crate::connection::TransactionMemory;
-use crate::coordination::Liaison;
-use crate::directory::Directory;
-use crate::http::Labelling;
-use crate::limits::{ELECTION_TIME, LEADER_POLL};
-use crate::login::Logins;
-use crate::memory::Memory;
+use crate::counters::Counters;
+use crate::evaluator::FilterThreads;
+use crate::limits::SHUTDOWN_GRACE;
+use crate::login_limits::Logins;
+use crate::memory::{Budgets, Memory};
+use crate::quota::ByteQuotas;
+use crate::rate_limit::RateLimiters;
 
-pub(crate) struct Broker {
-    pub cluster: Cluster,
+#[derive(Clone)]
+pub struct BrokerSettings {
+    /// The namespace of a login that names none.
     pub namespace: String,
-    pub node: NodeId,
     pub node_name: String,
     pub rabbitmq_compat: bool,
+    /// Kubernetes alone says which resources there are.
     pub under_operator: bool,
-    peer_secret: Option<String>,
-    pub directory: RwLock<Directory>,
-    pub clients: Mutex<Clients>,
-    pub counters: Counters,
-    pub labelling: Arc<tokio::sync::Mutex<Labelling>>,
-    pub transaction_memory: Arc<TransactionMemory>,
-    /// Published and not yet confirmed, over all connections.
-    pub unconfirmed_bytes: Arc<AtomicUsize>,
-    pub memory: Arc<Memory>,
-    pub logins: Logins,
-    /// Turns on the blocking threads, for costly filters.
-    pub filtering: Arc<Semaphore>,
-    /// Publishers wait for these, so they do not queue behind the filters that may take long.
-    pub bounded_filtering: Arc<Semaphore>,
-    /// Each open connection holds a receiver until its last frames are written, so that stopping can wait for them.
-    pub conversations: watch::Sender<()>,
-    pub liaison: Liaison,
+    pub peer_secret: Option<String>,
+    pub budgets: Budgets,
+    pub cores: usize,
 }
 
-/// Since the broker started.
-#[derive(Default)]
-pub(crate) struct Counters {
-    pub received: AtomicU64,
-    pub unroutable: AtomicU64,
-    pub sent_to_alternates: AtomicU64,
-    pub refused: AtomicU64,
-    pub overflowed: AtomicU64,
-    pub delivered: AtomicU64,
-    pub letters_forwarded: AtomicU64,
-    pub letters_dropped: AtomicU64,
-    pub failed_logins: AtomicU64,
-    pub filter_limits: AtomicU64,
-    pub filters_deferred: AtomicU64,
+pub struct Broker {
+    pub settings: BrokerSettings,
+    pub node: Arc<Node>,
+    pub counters: Arc<Counters>,
+    pub memory: Arc<Memory>,
+    pub filter_threads: Arc<FilterThreads>,
+    pub(crate) logins: Logins,
+    pub(crate) quotas: ByteQuotas,
+    pub(crate) rate_limiters: RateLimiters,
+    /// Each open connection holds a receiver until its last frames are written, so that stopping can wait for them.
+    open_connections: watch::Sender<()>,
 }
 
 impl Broker {
-    pub fn new(cluster: Cluster, config: &Config) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let memory = Memory::new(config.budgets);
-        Self {
-            cluster,
-            namespace: config.namespace.clone(),
-            node: config.node,
-            node_name: config.node_name.clone(),
-            rabbitmq_compat: config.rabbitmq_compat,
-            under_operator: config.under_operator,
-            peer_secret: config.peer_secret.clone(),
-            directory: RwLock::default(),
-            clients: Mutex::default(),
-            counters: Counters::default(),
-            labelling: Arc::new(Labelling::new(config.max_labelled_queues).into()),
-            transaction_memory: TransactionMemory::new(config.budgets.transaction_bytes),
-            unconfirmed_bytes: memory.unconfirmed_bytes.clone(),
-            memory,
-            logins: Logins::new(cores),
-            // More than there are cores, so that one slow expression shares the processor instead of holding the line.
-            filtering: Arc::new(Semaphore::new(2 * cores)),
-            bounded_filtering: Arc::new(Semaphore::new(2 * cores)),
-            conversations: watch::Sender::new(()),
-            liaison: Liaison::default(),
-        }
+    pub fn new(node: Node, settings: BrokerSettings) -> Arc<Self> {
+        let (node, counters) = (Arc::new(node), Arc::<Counters>::default());
+        Arc::new(Self {
+            memory: Memory::new(settings.budgets),
+            filter_threads: FilterThreads::new(settings.cores, node.table.clone(), counters.clone()),
+            logins: Logins::new(settings.cores),
+            quotas: ByteQuotas::default(),
+            rate_limiters: RateLimiters::default(),
+            open_connections: watch::Sender::new(()),
+            settings,
+            node,
+            counters,
+        })
     }
 
     /// A secret that is the same on every pod and after a restart. At cluster version 1 the pods' own has to do.
     pub fn salt_seed(&self) -> Vec<u8> {
-        match self.cluster.salt_seed() {
+        let (cluster, peer_secret) = (&self.node.cluster, self.settings.peer_secret.as_deref().unwrap_or_default());
+        match cluster.salt_seed() {
             Some(SaltSeed(words)) => words.map(u64::to_be_bytes).concat(),
-            None => {
-                [&self.cluster.id().to_be_bytes(), self.peer_secret.as_deref().unwrap_or_default().as_bytes()].concat()
-            }
+            None => [&cluster.id().to_be_bytes(), peer_secret.as_bytes()].concat(),
         }
     }
 
-    /// Whether the group has a leader, once an election has had its time.
-    pub async fn finds_leader(&self, id: GroupId) -> bool {
-        while let Some(since) = self.group(id).leaderless_since() {
-            if since.elapsed() >= ELECTION_TIME {
-                return false;
-            }
-            tokio::time::sleep(LEADER_POLL).await;
-        }
-        true
+    /// How much more the durable queues take. A backlog that fills the memory counts as a full disk.
+    #[inline]
+    pub fn room(&self) -> (Space, u64) {
+        if self.memory.backlog_is_full() { (Space::Critical, 0) } else { self.node.cluster.room() }
     }
 
-    pub fn group(&self, id: GroupId) -> Group {
-        self.cluster.group(id).expect("a group runs before a queue in it is announced")
+    /// A connection keeps this until it has written its last frames.
+    pub fn delay_stop(&self) -> impl Send + use<> {
+        self.open_connections.subscribe()
     }
+
+    /// Transfers its leaderships, confirms what has been received, closes the clients and syncs their settlements.
+    /// `forwarder` is the task of [`forward_dead_letters`](crate::forward_dead_letters).
+    pub async fn stop(&self, forwarder: &mut JoinSet<()>) -> Result<(), ClusterError> {
+        // First, so that a client finds leaders in place wherever it connects next.
+        self.node.cluster.hand_over().await;
+        self.node.connections.lock().shut_down();
+        if timeout(SHUTDOWN_GRACE, self.open_connections.closed()).await.is_err() {
+            tracing::warn!("some connections did not close in time");
+        }
+        forwarder.shutdown().await;
+        self.node.stop_coordination().await;
+        self.node.cluster.stop().await
+    }
+}
+
+/// Why a message is refused that [`Broker::room`] has no room for.
+pub fn disk_full() -> Error {
+    Error::over_limit("the broker's disk is nearly full, or its backlog fills its memory; consume or purge its queues")
 }

@@ -2,20 +2,37 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
 use bytes::Bytes;
-use moorline_amqp::Error;
-use moorline_model::{Bodies, FilterSpec};
+use moorline_metadata::{Route, RoutingTable};
+use moorline_model::{Bodies, Error, FilterSpec};
 use moorline_routing::{Allowance, Filter, Message};
+use moorline_runtime::{blocking, now};
+use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 
-use crate::broker::Broker;
+use crate::counters::Counters;
 use crate::limits::FILTER_TURN;
-use crate::refusal::invalid;
-use crate::route::Route;
 
-pub(crate) struct Trial {
+/// What all connections' costly filters share.
+pub struct FilterThreads {
+    pub turns: Arc<Semaphore>,
+    /// Publishers wait for these, so they do not queue behind the filters that may take long.
+    bounded_turns: Arc<Semaphore>,
+    table: Arc<RwLock<RoutingTable>>,
+    counters: Arc<Counters>,
+}
+
+impl FilterThreads {
+    pub(crate) fn new(cores: usize, table: Arc<RwLock<RoutingTable>>, counters: Arc<Counters>) -> Arc<Self> {
+        // More than there are cores, so that one slow expression shares the processor and holds no one up.
+        let turns = || Arc::new(Semaphore::new(2 * cores));
+        Arc::new(Self { turns: turns(), bounded_turns: turns(), table, counters })
+    }
+}
+
+/// A filter to try a message on.
+pub struct Trial {
     pub filter: Arc<Filter>,
     /// Its consumer can apply it instead.
     pub deferrable: bool,
@@ -23,22 +40,22 @@ pub(crate) struct Trial {
 
 /// One connection's access to the blocking threads. It uses one at a time, however many links it has.
 #[derive(Clone)]
-pub(crate) struct Evaluator {
-    broker: Arc<Broker>,
+pub struct Evaluator {
+    threads: Arc<FilterThreads>,
     own_turn: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Evaluator {
-    pub fn new(broker: Arc<Broker>) -> Self {
-        Self { broker, own_turn: Arc::default() }
+    pub fn new(threads: Arc<FilterThreads>) -> Self {
+        Self { threads, own_turn: Arc::default() }
     }
 
     pub async fn compile(&self, spec: &FilterSpec) -> Result<Filter, Error> {
         if spec.xpaths.is_empty() {
-            return Filter::compile(spec).map_err(invalid);
+            return Filter::compile(spec).map_err(Error::invalid);
         }
         let spec = spec.clone();
-        self.run(&self.broker.filtering, move || Filter::compile(&spec)).await.map_err(invalid)
+        self.run(&self.threads.turns, move || Filter::compile(&spec)).await.map_err(Error::invalid)
     }
 
     /// Whether a message of a batch passes the filter, however long that takes.
@@ -46,11 +63,11 @@ impl Evaluator {
         if let Some(verdict) = filter.try_matches(&Message::new(bodies.get(position), None)) {
             return verdict;
         }
-        let (filter, bodies, broker) = (filter.clone(), bodies.clone(), self.broker.clone());
-        self.run(&self.broker.filtering, move || {
+        let (filter, bodies, threads) = (filter.clone(), bodies.clone(), self.threads.clone());
+        self.run(&self.threads.turns, move || {
             let message = Message::new(bodies.get(position), None);
             let verdict = filter.matches(&message);
-            note_limit(&broker, &message);
+            note_limit(&threads, &message);
             verdict
         })
         .await
@@ -60,41 +77,41 @@ impl Evaluator {
     /// cover get `None`, so that no subscriber can keep a publisher waiting.
     pub async fn test(&self, message: Bytes, subject: Option<String>, trials: Vec<Trial>) -> Vec<Option<bool>> {
         let bounded = trials.iter().all(|trial| trial.deferrable);
-        let turns = if bounded { &self.broker.bounded_filtering } else { &self.broker.filtering };
+        let turns = if bounded { &self.threads.bounded_turns } else { &self.threads.turns };
         let (mut verdicts, mut allowance) = (Vec::new(), Allowance::default());
         let question = Arc::new((message, subject, trials));
         while verdicts.len() < question.2.len() {
-            let (question, broker) = (question.clone(), self.broker.clone());
+            let (question, threads) = (question.clone(), self.threads.clone());
             let turn = move || {
-                let (message, started) = (Message::new(&question.0, question.1.as_deref()), Instant::now());
+                let (message, started) = (Message::new(&question.0, question.1.as_deref()), now());
                 for Trial { filter, deferrable } in &question.2[verdicts.len()..] {
                     verdicts.push(match deferrable {
                         true => filter.matches_within(&message, &mut allowance),
                         false => Some(filter.matches(&message)),
                     });
-                    if !bounded && started.elapsed() > FILTER_TURN {
+                    if !bounded && (now() - started) > FILTER_TURN {
                         break;
                     }
                 }
-                note_limit(&broker, &message);
+                note_limit(&threads, &message);
                 (verdicts, allowance)
             };
             (verdicts, allowance) = self.run(turns, turn).await;
         }
         let deferred = verdicts.iter().filter(|verdict| verdict.is_none()).count();
-        self.broker.counters.filters_deferred.fetch_add(deferred as u64, Ordering::Relaxed);
+        self.threads.counters.filters_deferred.fetch_add(deferred as u64, Ordering::Relaxed);
         verdicts
     }
 
     /// Follows a route to its end, in turns with other connections.
     pub async fn finish(&self, mut route: Box<Route>, message: Bytes) -> Box<Route> {
         loop {
-            let (broker, message) = (self.broker.clone(), message.clone());
+            let (threads, message) = (self.threads.clone(), message.clone());
             let turn = move || {
-                let started = Instant::now();
-                (route.run(&broker.directory, &message, || started.elapsed() < FILTER_TURN), route)
+                let started = now();
+                (route.run(&threads.table, &message, || (now() - started) < FILTER_TURN), route)
             };
-            match self.run(&self.broker.filtering, turn).await {
+            match self.run(&self.threads.turns, turn).await {
                 (true, finished) => return finished,
                 (false, unfinished) => route = unfinished,
             }
@@ -109,17 +126,13 @@ impl Evaluator {
             let _turns = (own_turn, turn);
             work()
         };
-        match tokio::task::spawn_blocking(work).await {
-            Ok(result) => result,
-            // The runtime is shutting down, and takes this task with it.
-            Err(_) => std::future::pending().await,
-        }
+        blocking(work).await
     }
 }
 
-fn note_limit(broker: &Broker, message: &Message) {
+fn note_limit(threads: &FilterThreads, message: &Message) {
     let Some(limit) = message.exceeded() else { return };
-    let count = broker.counters.filter_limits.fetch_add(1, Ordering::Relaxed) + 1;
+    let count = threads.counters.filter_limits.fetch_add(1, Ordering::Relaxed) + 1;
     // Ever rarer, so that a publisher cannot flood the log.
     if count.is_power_of_two() {
         tracing::warn!(count, %limit, "a message was beyond a filter's limits, and did not match");

@@ -35,6 +35,6 @@ impl Label {
 }
 
 /// A subject may be as long as a message, and a key may not.
-pub(crate) fn shortened(key: &str) -> &str {
+pub fn shortened(key: &str) -> &str {
     &key[..key.floor_char_boundary(moorline_routing::limits::MAX_KEY_BYTES)]
 }

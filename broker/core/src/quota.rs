@@ -3,22 +3,26 @@
 //! A pod asks the leaders what the namespace's queues hold, and then lets its publishers spend a share of the room that
 //! is left. When that is spent or old, it asks again. A message is refused only by a measurement that is fresh.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
-use moorline_amqp::Error;
-use moorline_model::QueueId;
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use moorline_metadata::RoutingTable;
+use moorline_model::{Error, QueueId};
+use moorline_node::Node;
+use moorline_runtime::now;
+use parking_lot::{Mutex, RwLock};
 
-use crate::broker::Broker;
-use crate::directory::Directory;
 use crate::limits::{QUOTA_REFUSAL_AGE, QUOTA_RESERVE_PARTS, QUOTA_SHARE_AGE};
-use crate::refusal::over_limit;
+
+#[derive(Default)]
+pub(crate) struct ByteQuotas(RwLock<HashMap<String, Arc<NamespaceRoom>>>);
 
 /// What this pod knows of one namespace's room.
 #[derive(Default)]
-pub(crate) struct Allowance {
+pub(crate) struct NamespaceRoom {
+    max_bytes: u64,
     last: Mutex<Option<Measurement>>,
     measuring: tokio::sync::Mutex<()>,
     /// What this pod's transactions have sent, and have yet to commit.
@@ -27,7 +31,7 @@ pub(crate) struct Allowance {
 
 /// The room that one transaction takes in each namespace. Dropping it gives that back.
 #[derive(Default)]
-pub(crate) struct Reservations(Vec<(Arc<Allowance>, u64)>);
+pub(crate) struct Reservations(Vec<(Arc<NamespaceRoom>, u64)>);
 
 #[derive(Clone, Copy)]
 struct Measurement {
@@ -44,7 +48,7 @@ pub(crate) enum Charge {
     Refused(Error),
     /// These subscribers get no copy, as their namespaces are full, or nearly so if they are retained. That is no concern of the publisher's.
     Without(Vec<QueueId>),
-    /// Give it to [`Broker::measure`] once what the connection has published is committed, and charge again.
+    /// Give it to [`ByteQuotas::measure`] once what the connection has published is committed, and charge again.
     Unmeasured(Unmeasured),
 }
 
@@ -68,7 +72,7 @@ impl Measurement {
     }
 }
 
-impl Allowance {
+impl NamespaceRoom {
     /// Says no where less than `reserve_bytes` would be left.
     fn spend(&self, bytes: u64, reserve_bytes: u64, now: Instant) -> Option<bool> {
         let mut last = self.last.lock();
@@ -84,72 +88,87 @@ impl Allowance {
     }
 }
 
-impl Reservations {
-    /// Counts one copy against its queue's namespace.
-    pub fn add(&mut self, directory: &Directory, queue: QueueId, bytes: u64) {
-        let namespace = directory.node(queue).and_then(|node| directory.namespace(&node.record.key.namespace));
-        let Some(allowance) = namespace.map(|namespace| &namespace.allowance) else { return };
-        allowance.reserved_bytes.fetch_add(bytes, Ordering::Relaxed);
-        match self.0.iter_mut().find(|(known, _)| Arc::ptr_eq(known, allowance)) {
-            Some((_, reserved)) => *reserved += bytes,
-            None => self.0.push((allowance.clone(), bytes)),
-        }
-    }
-}
-
 impl Drop for Reservations {
     fn drop(&mut self) {
-        for (allowance, bytes) in &self.0 {
-            allowance.reserved_bytes.fetch_sub(*bytes, Ordering::Relaxed);
+        for (room, bytes) in &self.0 {
+            room.reserved_bytes.fetch_sub(*bytes, Ordering::Relaxed);
         }
     }
 }
 
-impl Directory {
-    /// Counts a copy for each queue against that queue's namespace. Call it only if [`Self::limits_bytes`].
-    pub fn charge(&self, publisher: &str, queues: impl Iterator<Item = QueueId>, bytes: usize, now: Instant) -> Charge {
-        let records = queues.filter_map(|id| Some(&self.node(id)?.record));
+impl Reservations {
+    /// Counts one copy against its queue's namespace.
+    pub fn add(&mut self, quotas: &ByteQuotas, table: &RoutingTable, queue: QueueId, bytes: u64) {
+        let Some(room) = table.entry(queue).and_then(|entry| quotas.room_of(table, &entry.record.key.namespace)) else {
+            return;
+        };
+        room.reserved_bytes.fetch_add(bytes, Ordering::Relaxed);
+        match self.0.iter_mut().find(|(known, _)| Arc::ptr_eq(known, &room)) {
+            Some((_, reserved)) => *reserved += bytes,
+            None => self.0.push((room, bytes)),
+        }
+    }
+}
+
+impl ByteQuotas {
+    /// Counts a copy for each queue against that queue's namespace. Call it only if the table limits bytes.
+    pub fn charge(
+        &self,
+        table: &RoutingTable,
+        publisher: &str,
+        queues: impl Iterator<Item = QueueId>,
+        bytes: usize,
+        now: Instant,
+    ) -> Charge {
+        let records = queues.filter_map(|id| Some(&table.entry(id)?.record));
         let mut copies: Vec<_> = records.map(|it| ((&*it.key.namespace, it.is_retained()), it.id)).collect();
         copies.sort_unstable();
         let mut full = Vec::new();
         for copies in copies.chunk_by(|a, b| a.0 == b.0) {
             let ((name, retained), bytes) = (copies[0].0, (bytes * copies.len()) as u64);
-            let (Some(most), Some(namespace)) = (self.quotas().of(name).max_bytes, self.namespace(name)) else {
-                continue;
-            };
-            let reserve_bytes = if retained { most / QUOTA_RESERVE_PARTS } else { 0 };
-            match namespace.allowance.spend(bytes, reserve_bytes, now) {
+            let Some(room) = self.room_of(table, name) else { continue };
+            match room.spend(bytes, if retained { room.max_bytes / QUOTA_RESERVE_PARTS } else { 0 }, now) {
                 None => return Charge::Unmeasured(Unmeasured { namespace: name.to_owned(), bytes }),
                 Some(true) => {}
                 Some(false) if name == publisher && !retained => {
-                    let why = format!("the namespace {name} is full: the broker's quota maxBytes is {most}");
-                    return Charge::Refused(over_limit(why));
+                    let why =
+                        format!("the namespace {name} is full: the broker's quota maxBytes is {}", room.max_bytes);
+                    return Charge::Refused(Error::over_limit(why));
                 }
                 Some(false) => full.extend(copies.iter().map(|&(_, id)| id)),
             }
         }
         if full.is_empty() { Charge::Fits } else { Charge::Without(full) }
     }
-}
 
-impl Broker {
-    pub async fn measure(&self, Unmeasured { namespace: name, bytes }: Unmeasured) {
-        let allowance = self.directory.read().namespace(&name).map(|found| Arc::clone(&found.allowance));
-        let Some(allowance) = allowance else { return };
-        let _one_at_a_time = allowance.measuring.lock().await;
-        if allowance.last.lock().is_some_and(|last| last.verdict(bytes, Instant::now()).is_some()) {
+    pub async fn measure(&self, node: &Node, Unmeasured { namespace, bytes }: Unmeasured) {
+        let Some(room) = self.room_of(&node.table.read(), &namespace) else { return };
+        let _one_at_a_time = room.measuring.lock().await;
+        if room.last.lock().is_some_and(|last| last.verdict(bytes, now()).is_some()) {
             return;
         }
-        let records: Vec<_> = self.directory.read().nodes_in(&name).map(|node| node.record.clone()).collect();
+        let records: Vec<_> = node.table.read().entries_in(&namespace).map(|entry| entry.record.clone()).collect();
         // A transaction that commits meanwhile may be counted twice, but is never missed.
-        let reserved = allowance.reserved_bytes.load(Ordering::Relaxed);
-        let depths = self.depths(&records).await;
-        let reserved = reserved.max(allowance.reserved_bytes.load(Ordering::Relaxed));
-        let known = |id, group| depths.get(&id).copied().or_else(|| self.cluster.group(group)?.depth(id));
+        let reserved = room.reserved_bytes.load(Ordering::Relaxed);
+        let depths = node.cluster.depths(&records).await;
+        let reserved = reserved.max(room.reserved_bytes.load(Ordering::Relaxed));
+        let known = |id, group| depths.get(&id).copied().or_else(|| node.cluster.group(group)?.depth(id));
         let depths = records.iter().filter_map(|record| known(record.id, record.group));
         let used = reserved + depths.map(|depth| depth.bytes + depth.dead_letter_bytes).sum::<u64>();
-        let room = self.directory.read().quotas().of(&name).max_bytes.unwrap_or(u64::MAX).saturating_sub(used);
-        *allowance.last.lock() = Some(Measurement::new(room, self.cluster.pods().len() as u64, bytes, Instant::now()));
+        let pods = node.cluster.pods().len() as u64;
+        *room.last.lock() = Some(Measurement::new(room.max_bytes.saturating_sub(used), pods, bytes, now()));
+    }
+
+    /// `None` if the namespace has no quota. A new quota starts without a measurement.
+    fn room_of(&self, table: &RoutingTable, namespace: &str) -> Option<Arc<NamespaceRoom>> {
+        let max_bytes = table.quotas().of(namespace).max_bytes?;
+        let known = self.0.read().get(namespace).filter(|room| room.max_bytes == max_bytes).cloned();
+        Some(known.unwrap_or_else(|| {
+            let rooms = &mut *self.0.write();
+            rooms.retain(|name, room| table.quotas().of(name).max_bytes == Some(room.max_bytes));
+            let new = || Arc::new(NamespaceRoom { max_bytes, ..NamespaceRoom::default() });
+            rooms.entry(namespace.to_owned()).or_insert_with(new).clone()
+        }))
     }
 }
 
@@ -157,21 +176,24 @@ impl Broker {
 mod tests {
     use super::*;
 
-    fn measured(room_bytes: u64, wanted_bytes: u64, now: Instant) -> Allowance {
-        Allowance { last: Mutex::new(Some(Measurement::new(room_bytes, 3, wanted_bytes, now))), ..Allowance::default() }
+    fn measured(room_bytes: u64, wanted_bytes: u64, now: Instant) -> NamespaceRoom {
+        NamespaceRoom {
+            last: Mutex::new(Some(Measurement::new(room_bytes, 3, wanted_bytes, now))),
+            ..NamespaceRoom::default()
+        }
     }
 
     #[test]
     fn a_pod_spends_its_share_and_then_has_to_measure_again() {
-        let now = Instant::now();
-        let allowance = measured(900, 100, now);
-        assert_eq!([200, 100, 1].map(|bytes| allowance.spend(bytes, 0, now)), [Some(true), Some(true), None]);
+        let now = moorline_runtime::now();
+        let room = measured(900, 100, now);
+        assert_eq!([200, 100, 1].map(|bytes| room.spend(bytes, 0, now)), [Some(true), Some(true), None]);
         assert_eq!(measured(900, 100, now).spend(1, 0, now + QUOTA_SHARE_AGE), None);
     }
 
     #[test]
     fn a_message_may_take_all_the_room_and_is_refused_only_by_a_fresh_measurement() {
-        let now = Instant::now();
+        let now = moorline_runtime::now();
         assert_eq!(measured(900, 900, now).spend(900, 0, now), Some(true));
         assert_eq!(measured(900, 901, now).spend(901, 0, now), Some(false));
         assert_eq!(measured(900, 901, now).spend(901, 0, now + QUOTA_REFUSAL_AGE), None);
@@ -179,10 +201,10 @@ mod tests {
 
     #[test]
     fn a_retained_queue_leaves_the_reserve_to_the_others() {
-        let now = Instant::now();
-        let allowance = measured(900, 100, now);
-        assert_eq!([(); 2].map(|()| allowance.spend(100, 750, now)), [Some(true), None]);
-        let allowance = measured(800, 100, now);
-        assert_eq!([750, 0].map(|reserve| allowance.spend(100, reserve, now)), [Some(false), Some(true)]);
+        let now = moorline_runtime::now();
+        let room = measured(900, 100, now);
+        assert_eq!([(); 2].map(|()| room.spend(100, 750, now)), [Some(true), None]);
+        let room = measured(800, 100, now);
+        assert_eq!([750, 0].map(|reserve| room.spend(100, reserve, now)), [Some(false), Some(true)]);
     }
 }

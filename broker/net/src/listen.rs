@@ -1,30 +1,29 @@
 //! Accepts sockets, and takes them through TLS where the port has it.
 
 use std::io::{self, IoSlice};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
-use moorline_runtime::log_ratelimited;
+use moorline_runtime::{log_ratelimited, now};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout_at;
 
-use crate::limits::{ACCEPT_BACKLOG, ACCEPT_RETRY, GREETING_BYTES, LOGIN_TIMEOUT, TLS_GREETING_BYTES};
-use crate::memory::{Lobby, Seat};
-use crate::server::ServerError;
+use crate::handshake_limiter::{HandshakeLimiter, Permit};
+use crate::limits::{ACCEPT_BACKLOG, ACCEPT_RETRY, HANDSHAKE_BYTES, LOGIN_TIMEOUT, TLS_HANDSHAKE_BYTES};
 use crate::tls::Tls;
 
-pub(crate) trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+pub trait Socket: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Socket for T {}
 
 /// What a port does about TLS.
 #[derive(Clone)]
-pub(crate) enum Security {
+pub enum Security {
     Plain,
     /// It has none, and the broker requires it.
     Lacking,
@@ -33,35 +32,39 @@ pub(crate) enum Security {
 
 /// What is known of a client before it has said anything of its own.
 #[derive(Clone)]
-pub(crate) struct Arrival {
+pub struct Arrival {
     pub peer: SocketAddr,
     pub since: Instant,
-    pub seat: Arc<Seat>,
+    pub permit: Arc<Permit>,
     pub security: Security,
     /// From its certificate, which has been verified.
     pub common_name: Option<String>,
 }
 
-pub(crate) struct Port {
+pub struct Port {
     listener: TcpListener,
     pub address: SocketAddr,
-    lobby: Arc<Lobby>,
+    limiter: Arc<HandshakeLimiter>,
     pub security: Security,
 }
 
-/// A socket whose reads count against the lobby for as long as it sits there.
-pub(crate) struct Metered {
+/// A socket whose reads count against the limiter for as long as it sits there.
+pub struct Metered {
     pub stream: TcpStream,
-    seat: Arc<Seat>,
+    permit: Arc<Permit>,
 }
 
 impl Port {
-    pub async fn bind(address: &str, lobby: &Arc<Lobby>, security: &Security) -> Result<Self, ServerError> {
+    pub async fn bind(
+        address: &str,
+        limiter: &Arc<HandshakeLimiter>,
+        security: &Security,
+    ) -> Result<Self, ListenError> {
         let bound = TcpListener::bind(address).await.and_then(|listener| {
             SockRef::from(&listener).listen(ACCEPT_BACKLOG)?;
-            Ok(Self { address: listener.local_addr()?, listener, lobby: lobby.clone(), security: security.clone() })
+            Ok(Self { address: listener.local_addr()?, listener, limiter: limiter.clone(), security: security.clone() })
         });
-        bound.map_err(|error| ServerError::Listen { address: address.to_owned(), error })
+        bound.map_err(|error| ListenError { address: address.to_owned(), error })
     }
 
     /// Runs `serve` in a task for each client, past TLS.
@@ -93,12 +96,12 @@ impl Port {
             };
             // We batch by ourselves. A socket that refuses this is already dead, and its first read says so.
             let _ = stream.set_nodelay(true);
-            let (seat, security, serve) = (self.lobby.enter(peer.ip()).await, self.security.clone(), serve.clone());
-            let arrival = Arrival { peer, since: Instant::now(), seat: Arc::new(seat), security, common_name: None };
+            let (permit, security, serve) = (self.limiter.enter(peer.ip()).await, self.security.clone(), serve.clone());
+            let arrival = Arrival { peer, since: now(), permit: Arc::new(permit), security, common_name: None };
             tokio::spawn(async move {
                 if arrival.in_time(stream.readable()).await.is_some() {
-                    arrival.seat.weigh(|_| GREETING_BYTES);
-                    Box::pin(serve(Metered { stream, seat: arrival.seat.clone() }, arrival)).await;
+                    arrival.permit.set_bytes(|_| HANDSHAKE_BYTES);
+                    Box::pin(serve(Metered { stream, permit: arrival.permit.clone() }, arrival)).await;
                 }
             });
         }
@@ -106,9 +109,9 @@ impl Port {
 }
 
 impl Arrival {
-    /// Does `work`, unless the time to log in runs out or the lobby drops the socket.
+    /// Does `work`, unless the time to log in runs out or the limiter drops the socket.
     pub async fn in_time<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        self.seat.attend(timeout_at((self.since + LOGIN_TIMEOUT).into(), work)).await?.ok()
+        self.permit.unless_evicted(timeout_at((self.since + LOGIN_TIMEOUT).into(), work)).await?.ok()
     }
 
     pub fn has_tls(&self) -> bool {
@@ -122,7 +125,7 @@ impl Arrival {
 
 async fn secure(socket: Metered, arrival: Arrival) -> Option<(Box<dyn Socket>, Arrival)> {
     let Security::Tls(tls) = &arrival.security else { return Some((Box::new(socket), arrival)) };
-    arrival.seat.weigh(|bytes| bytes + TLS_GREETING_BYTES);
+    arrival.permit.set_bytes(|bytes| bytes + TLS_HANDSHAKE_BYTES);
     match arrival.in_time(tls.accept(socket)).await? {
         Ok((socket, common_name)) => return Some((Box::new(socket), Arrival { common_name, ..arrival })),
         // A probe that only connects.
@@ -139,7 +142,7 @@ impl AsyncRead for Metered {
         let before = buffer.filled().len();
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         // Buffers grow by doubling.
-        self.seat.weigh(|bytes| bytes + 2 * (buffer.filled().len() - before));
+        self.permit.set_bytes(|bytes| bytes + 2 * (buffer.filled().len() - before));
         Poll::Ready(Ok(()))
     }
 }
@@ -164,4 +167,16 @@ impl AsyncWrite for Metered {
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
     }
+}
+
+pub fn names_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {error}")]
+pub struct ListenError {
+    pub address: String,
+    pub error: io::Error,
 }

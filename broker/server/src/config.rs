@@ -1,10 +1,10 @@
-use std::net::IpAddr;
 use std::path::PathBuf;
 
+use moorline_core::Budgets;
 use moorline_model::{ClusterVersion, NodeId};
+use moorline_net::{TlsFiles, names_loopback};
 
 use crate::limits::MIN_PEER_SECRET_BYTES;
-use crate::memory::Budgets;
 
 /// Who gets in while there is no ClientProfile. Once there has been one, only profiles do.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,15 +14,6 @@ pub enum Admission {
     AnyoneOnLoopback,
     Anyone,
     NoOne,
-}
-
-/// PEM files, which are read again when they change.
-#[derive(Clone, Debug)]
-pub struct TlsFiles {
-    pub cert: PathBuf,
-    pub key: PathBuf,
-    /// Without it, clients are not asked for a certificate.
-    pub client_ca: Option<PathBuf>,
 }
 
 /// Addresses are `HOST:PORT`.
@@ -155,11 +146,6 @@ impl Config {
 fn host_of(address: &str) -> Option<&str> {
     let (host, port) = address.rsplit_once(':')?;
     Some(host).filter(|host| !host.is_empty() && !host.contains('/') && port.parse().is_ok_and(|port: u16| port > 0))
-}
-
-pub(crate) fn names_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost")
-        || host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
 #[cfg(test)]

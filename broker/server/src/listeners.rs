@@ -5,16 +5,13 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use moorline_admin::{Readiness, Tokens, serve_admin, serve_websocket};
+use moorline_core::{Broker, watch_backlog};
+use moorline_net::{HandshakeLimiter, Port, Security, Tls};
 use tokio::task::JoinSet;
 
-use crate::broker::Broker;
 use crate::config::{Admission, Config};
-use crate::connection;
-use crate::http::{self, Readiness, Tokens};
-use crate::listen::{Port, Security};
-use crate::memory::{Lobby, watch_backlog};
-use crate::server::ServerError;
-use crate::tls::Tls;
+use crate::error::ServerError;
 
 /// Where the broker listens, with any port 0 filled in.
 #[derive(Clone, Copy, Debug)]
@@ -42,16 +39,20 @@ pub(crate) struct Listeners {
 impl Listeners {
     /// Takes the ports. Probes are answered from now on.
     pub async fn bind(config: &Config) -> Result<Self, ServerError> {
-        let (readiness, mut tasks) = (Arc::<Readiness>::default(), JoinSet::new());
+        let (readiness, mut tasks) = (Arc::new(Readiness::new(config.max_labelled_queues)), JoinSet::new());
         let tls = config.tls.as_ref().map(Tls::load).transpose().map_err(ServerError::Config)?;
         tls.iter().for_each(|tls| drop(tasks.spawn(tls.clone().follow())));
         let (plain, secure) =
             (if config.require_tls { Security::Lacking } else { Security::Plain }, tls.map(Security::Tls));
 
-        // Probes have a lobby of their own, so that a crowd of clients does not get the pod restarted.
-        let lobby =
-            |quarters| Lobby::new(config.budgets.lobby_bytes / 4 * quarters, config.budgets.lobby_seats / 4 * quarters);
-        let (clients, probes) = (lobby(3), lobby(1));
+        // Probes have a handshake limiter of their own, so that a crowd of clients does not get the pod restarted.
+        let limiter = |quarters| {
+            HandshakeLimiter::new(
+                config.budgets.handshake_bytes / 4 * quarters,
+                config.budgets.handshake_sockets / 4 * quarters,
+            )
+        };
+        let (clients, probes) = (limiter(3), limiter(1));
         let (amqp, http) =
             (Port::bind(&config.amqp, &clients, &plain).await?, Port::bind(&config.http, &probes, &plain).await?);
         let websocket = bind_if_given(&config.websocket, &clients, Some(&plain)).await?;
@@ -68,13 +69,13 @@ impl Listeners {
             wss: address(&wss),
         };
 
-        let tokens = Arc::new(Tokens::new(config));
+        let tokens = Arc::new(Tokens::new(config.admin_token.as_deref(), config.metrics_token.as_deref()));
         for (admin, websocket) in [(Some(http), websocket), (https, wss)] {
             if let Some(port) = admin {
-                tasks.spawn(http::serve_admin(port, readiness.clone(), tokens.clone(), websocket.is_none()));
+                tasks.spawn(serve_admin(port, readiness.clone(), tokens.clone(), websocket.is_none()));
             }
             if let Some(port) = websocket {
-                tasks.spawn(http::serve_websocket(port, readiness.clone()));
+                tasks.spawn(serve_websocket(port, readiness.clone()));
             }
         }
         let (amqp, data_dir) = ([amqp].into_iter().chain(amqps).collect(), config.data_dir.clone());
@@ -85,7 +86,7 @@ impl Listeners {
     pub fn admit(&mut self, broker: &Arc<Broker>) -> Result<Addresses, ServerError> {
         let Addresses { amqp, http, websocket, amqps, https, wss } = self.addresses;
         let mut for_clients = [Some(amqp), websocket.or(Some(http)), amqps, wss.or(https)].into_iter().flatten();
-        let has_profiles = broker.directory.read().has_profiles();
+        let has_profiles = broker.node.table.read().has_profiles();
         match (self.admission, for_clients.find(|address| !address.ip().is_loopback())) {
             (Admission::Anyone, _) if has_profiles => {
                 tracing::warn!("there is a ClientProfile, so clients have to log in")
@@ -95,16 +96,16 @@ impl Listeners {
             (Admission::AnyoneOnLoopback, Some(address)) => return Err(ServerError::Unguarded(address)),
             (Admission::AnyoneOnLoopback | Admission::Anyone, _) => {
                 tracing::warn!("there is no ClientProfile, so anyone who can connect gets in, with every right");
-                broker.directory.write().open(&broker.namespace);
+                broker.node.table.write().open(&broker.settings.namespace);
             }
         }
         self.tokens.keep_in(&self.data_dir);
         self.tasks.spawn(broker.memory.clone().watch());
-        self.tasks.spawn(watch_backlog(broker.clone()));
+        self.tasks.spawn(watch_backlog(broker.memory.clone(), broker.node.cluster.clone()));
         self.readiness.serve(broker.clone());
         for port in self.amqp.drain(..) {
             let broker = broker.clone();
-            self.tasks.spawn(port.serve(move |socket, arrival| connection::serve(broker, socket, arrival)));
+            self.tasks.spawn(port.serve(move |socket, arrival| moorline_amqp_server::serve(broker, socket, arrival)));
         }
         Ok(self.addresses)
     }
@@ -118,11 +119,11 @@ impl Listeners {
 
 async fn bind_if_given(
     address: &Option<String>,
-    lobby: &Arc<Lobby>,
+    limiter: &Arc<HandshakeLimiter>,
     security: Option<&Security>,
 ) -> Result<Option<Port>, ServerError> {
     let Some((address, security)) = address.as_ref().zip(security) else { return Ok(None) };
-    Port::bind(address, lobby, security).await.map(Some)
+    Port::bind(address, limiter, security).await.map(Some).map_err(Into::into)
 }
 
 /// Each as `NAME=HOST:PORT`, by the name of its flag.

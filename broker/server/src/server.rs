@@ -1,46 +1,19 @@
 //! Starts and stops a broker.
 
-use std::io;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
+use moorline_amqp_server::version1_attach;
+use moorline_core::{Broker, BrokerSettings, declare, forward_dead_letters, live_reports};
 use moorline_log::{FileDisk, Log};
 use moorline_model::admin::{Applied, Changes, LiveReport};
-use moorline_model::{Manager, Resource};
-use moorline_node::{Cluster, ClusterError, Settings};
+use moorline_model::{ErrorKind, Manager, Resource};
+use moorline_net::peer_network;
+use moorline_node::{Node, RegistrySettings, Settings, open_log};
 use tokio::task::JoinSet;
 
-use crate::broker::Broker;
 use crate::config::Config;
-use crate::limits::SHUTDOWN_GRACE;
+use crate::error::ServerError;
 use crate::listeners::{Addresses, Listeners};
-use crate::refusal::is_unavailable;
-use crate::{live, peers};
-
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ServerError {
-    #[error("{0}")]
-    Config(String),
-    #[error("cannot listen on {address}: {error}")]
-    Listen { address: String, error: io::Error },
-    #[error("{0} is not a loopback address, and there is no ClientProfile; add one, or pass --allow-anyone")]
-    Unguarded(SocketAddr),
-    /// It may work later.
-    #[error("{0}")]
-    Unavailable(String),
-    #[error("{0}")]
-    Failed(String),
-    #[error(transparent)]
-    Storage(#[from] ClusterError),
-}
-
-impl ServerError {
-    /// The pod is no longer one of its cluster's. Nothing is wrong with it, so it can stop in good order.
-    pub fn is_dismissal(&self) -> bool {
-        matches!(self, Self::Storage(ClusterError::Left))
-    }
-}
 
 /// A broker: first [`open`](Self::open) it, then declare what it should start with, then [`admit`](Self::admit) clients.
 pub struct Server {
@@ -62,16 +35,19 @@ impl Server {
 
         let (folder, log_config) = (config.data_dir.clone(), config.budgets.log_config());
         let open = move |disk| Log::open(disk, log_config.clone());
-        let log = moorline_node::open_log(&settings, move || FileDisk::open(&folder), open).await?;
-        let broker = Arc::new(Broker::new(Cluster::start(log, settings).await?, &config));
-        broker.start_coordination().await;
-        tokio::select! {
-            () = broker.await_lease() => {}
-            error = broker.cluster.failed() => return Err(error.into()),
-        }
+        let log = open_log(&settings, move || FileDisk::open(&folder), open).await?;
+        let (definition_bytes, version1) = (config.budgets.definition_bytes, version1_attach(config.rabbitmq_compat));
+        let node = Node::start(log, settings, RegistrySettings { definition_bytes, version1 }).await?;
+        let broker = Broker::new(node, broker_settings(&config));
         let mut forwarder = JoinSet::new();
-        forwarder.spawn(crate::dead_letters::forward(broker.clone()));
+        forwarder.spawn(forward_dead_letters(broker.clone()));
         Ok(Self { handle: Handle(broker), listeners, forwarder })
+    }
+
+    /// Takes no more connections, closes those that it has, and syncs what they have done.
+    pub async fn stop(mut self) -> Result<(), ServerError> {
+        self.listeners.stop();
+        Ok(self.handle.0.stop(&mut self.forwarder).await?)
     }
 
     pub fn handle(&self) -> Handle {
@@ -82,28 +58,13 @@ impl Server {
     pub fn admit(&mut self) -> Result<Addresses, ServerError> {
         let broker = &self.handle.0;
         let addresses = self.listeners.admit(broker)?;
-        broker.cluster.note_ready();
+        broker.node.cluster.note_ready();
         Ok(addresses)
     }
 
     /// Waits for the storage to fail. Nothing is confirmed after that, and the process should stop.
     pub async fn failed(&self) -> ServerError {
-        self.handle.0.cluster.failed().await.into()
-    }
-
-    /// Hands its leaderships over, confirms what has been received, closes the clients and syncs their settlements.
-    pub async fn stop(mut self) -> Result<(), ServerError> {
-        let broker = &self.handle.0;
-        self.listeners.stop();
-        // First, so that a client finds leaders in place wherever it connects next.
-        broker.cluster.hand_over().await;
-        broker.clients.lock().shut_down();
-        if tokio::time::timeout(SHUTDOWN_GRACE, broker.conversations.closed()).await.is_err() {
-            tracing::warn!("some connections did not close in time");
-        }
-        self.forwarder.shutdown().await;
-        broker.stop_coordination().await;
-        Ok(broker.cluster.stop().await?)
+        self.handle.0.node.cluster.failed().await.into()
     }
 }
 
@@ -111,20 +72,20 @@ impl Handle {
     /// Makes `resources` all that `manager` declares. What it declared before and no longer does is retired, and never
     /// destroyed.
     pub async fn declare_only(&self, manager: Manager, resources: Vec<Resource>) -> Result<Applied, ServerError> {
-        let declared = self.0.declare(Changes { apply: resources, ..Changes::default() }, Some(manager)).await;
-        declared.map_err(|error| match is_unavailable(&error) {
-            true => ServerError::Unavailable(error.description),
-            false => ServerError::Failed(error.description),
+        let declared = declare(&self.0, Changes { apply: resources, ..Changes::default() }, Some(manager)).await;
+        declared.map_err(|error| match error.kind {
+            ErrorKind::Unavailable => ServerError::Unavailable(error.description),
+            _ => ServerError::Failed(error.description),
         })
     }
 
     pub fn has_resources_of(&self, manager: Manager) -> bool {
-        self.0.cluster.with_resources(|in_force| in_force.values().any(|resource| resource.manager == manager))
+        self.0.node.cluster.with_resources(|in_force| in_force.values().any(|resource| resource.manager == manager))
     }
 
     /// Looks at the declared resources in force. `look` holds up changes, so it should be quick.
     pub fn with_resources<T>(&self, look: impl FnOnce(&mut dyn Iterator<Item = &Resource>) -> T) -> T {
-        self.0.cluster.with_resources(|in_force| look(&mut in_force.values()))
+        self.0.node.cluster.with_resources(|in_force| look(&mut in_force.values()))
     }
 
     /// For the salts of passwords. It is a secret, and the same on every pod.
@@ -134,15 +95,29 @@ impl Handle {
 
     /// Empty unless this pod coordinates.
     pub async fn live_reports(&self) -> Vec<LiveReport> {
-        live::reports(&self.0).await.unwrap_or_default()
+        live_reports(&self.0).await.unwrap_or_default()
     }
 }
 
 async fn cluster_settings(config: &Config) -> Result<Settings, ServerError> {
     let mut settings = Settings::default();
     (settings.node, settings.name, settings.peers) = (config.node, config.node_name.clone(), config.peers.clone());
-    settings.network = peers::network(config).await?;
+    if let Some(address) = config.peer_address() {
+        settings.network = Some(peer_network(address, config.peer_secret.as_deref()).await?);
+    }
     settings.memory_group_bytes = config.budgets.memory_group_bytes;
     settings.max_version = config.max_cluster_version;
     Ok(settings)
+}
+
+fn broker_settings(config: &Config) -> BrokerSettings {
+    BrokerSettings {
+        namespace: config.namespace.clone(),
+        node_name: config.node_name.clone(),
+        rabbitmq_compat: config.rabbitmq_compat,
+        under_operator: config.under_operator,
+        peer_secret: config.peer_secret.clone(),
+        budgets: config.budgets,
+        cores: std::thread::available_parallelism().map_or(1, usize::from),
+    }
 }

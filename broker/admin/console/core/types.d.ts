@@ -1,4 +1,4 @@
-// The broker's answers. Their sources are broker/server/src/http/console and broker/model/src/admin.
+// The broker's answers. Their sources are broker/admin/src/http/console and broker/model/src/admin.
 
 /** A 64-bit integer that a client or a manifest chose, so it can be too large for a number. */
 export type Long = number | bigint;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use moorline_amqp::message::validate;
+use moorline_core::Broker;
 use moorline_log::Space;
 use moorline_model::backup::Restored;
 use moorline_model::{Bodies, BodiesBuilder, ClusterVersion, GroupId, QueueId, is_memory};
@@ -11,8 +12,7 @@ use moorline_queue::{Batch, Lot, Purpose, Refusal, Series};
 use tokio::time::timeout;
 
 use super::{RestoreError, RestoreOptions, SavedLot, name_of};
-use crate::broker::Broker;
-use crate::limits::{RESTORE_MESSAGES, RESTORE_PATIENCE};
+use crate::limits::{RESTORE_MESSAGES, RESTORE_TIMEOUT};
 
 pub(super) fn check(lots: &[SavedLot], bodies: &Bodies) -> Result<(), String> {
     let mut messages = 0u64;
@@ -30,88 +30,92 @@ pub(super) fn check(lots: &[SavedLot], bodies: &Bodies) -> Result<(), String> {
     bodies.iter().try_for_each(validate).map_err(|error| error.description)
 }
 
-impl Broker {
-    /// Takes lots that have been checked. Returns once they are synced.
-    pub async fn restore_messages(
-        &self,
-        source: u64,
-        lots: Vec<SavedLot>,
-        bodies: Bodies,
-        options: &RestoreOptions,
-    ) -> Result<Restored, RestoreError> {
-        let (mut restored, mut names, mut refusals) = (Restored::default(), BTreeMap::new(), BTreeSet::new());
-        let (mut parcels, mut position) = (BTreeMap::<GroupId, (Vec<Lot>, BodiesBuilder)>::new(), 0);
-        for SavedLot { key, id, shelf, stretches } in lots {
-            let count: u32 = stretches.iter().map(|stretch| (stretch.numbers.end - stretch.numbers.start) as u32).sum();
-            position += count;
-            if !options.scope.has_queue(&key) {
+/// Takes lots that have been checked. Returns once they are synced.
+pub(crate) async fn restore_messages(
+    broker: &Broker,
+    source: u64,
+    lots: Vec<SavedLot>,
+    bodies: Bodies,
+    options: &RestoreOptions,
+) -> Result<Restored, RestoreError> {
+    let (mut restored, mut names, mut refusals) = (Restored::default(), BTreeMap::new(), BTreeSet::new());
+    let (mut parcels, mut position) = (BTreeMap::<GroupId, (Vec<Lot>, BodiesBuilder)>::new(), 0);
+    for SavedLot { key, id, shelf, stretches } in lots {
+        let count: u32 = stretches.iter().map(|stretch| (stretch.numbers.end - stretch.numbers.start) as u32).sum();
+        position += count;
+        if !options.scope.has_queue(&key) {
+            continue;
+        }
+        let found = broker.node.table.read().named(&key.namespace, &key.name).map(|entry| entry.record.clone());
+        match found.filter(|record| !is_memory(record.group)) {
+            Some(record) => {
+                let (lots, parcel) = parcels.entry(record.group).or_default();
+                (position - count..position).for_each(|position| _ = parcel.push(bodies.get(position)));
+                lots.push(Lot { queue: record.id, series: Series { source, queue: id, shelf }, stretches });
+                names.insert(record.id, name_of(&key));
+            }
+            // The topology would have made it.
+            None if options.dry_run => {}
+            None => {
+                restored.refused_messages += u64::from(count);
+                refusals.insert(format!("{}: there is no durable queue of this name", name_of(&key)));
                 continue;
             }
-            let found = self.directory.read().named(&key.namespace, &key.name).map(|node| node.record.clone());
-            match found.filter(|record| !is_memory(record.group)) {
-                Some(record) => {
-                    let (lots, parcel) = parcels.entry(record.group).or_default();
-                    (position - count..position).for_each(|position| _ = parcel.push(bodies.get(position)));
-                    lots.push(Lot { queue: record.id, series: Series { source, queue: id, shelf }, stretches });
-                    names.insert(record.id, name_of(&key));
-                }
-                // The topology would have made it.
-                None if options.dry_run => {}
-                None => {
-                    restored.refused_messages += u64::from(count);
-                    refusals.insert(format!("{}: there is no durable queue of this name", name_of(&key)));
+        }
+        *restored.by_queue.entry(name_of(&key)).or_default() += u64::from(count);
+    }
+    drop(bodies);
+    for (group, (lots, parcel)) in parcels {
+        let passed_over = match options.dry_run {
+            true => find_repeats(&broker, group, lots).await?,
+            false => store_lots(&broker, group, lots, parcel.finish()).await?,
+        };
+        for (queue, count, reason) in passed_over {
+            restored.by_queue.entry(names[&queue].clone()).and_modify(|added| *added -= count);
+            let why = match reason {
+                Refusal::Repeat => {
+                    restored.already_there += count;
                     continue;
                 }
-            }
-            *restored.by_queue.entry(name_of(&key)).or_default() += u64::from(count);
-        }
-        drop(bodies);
-        for (group, (lots, parcel)) in parcels {
-            let passed_over = match options.dry_run {
-                true => self.find_repeats(group, lots).await?,
-                false => self.store_lots(group, lots, parcel.finish()).await?,
+                Refusal::NoSuchQueue => "the queue has been deleted",
+                _ => "the queue is full, and DropOldest would push out what it has",
             };
-            for (queue, count, reason) in passed_over {
-                restored.by_queue.entry(names[&queue].clone()).and_modify(|added| *added -= count);
-                let why = match reason {
-                    Refusal::Repeat => {
-                        restored.already_there += count;
-                        continue;
-                    }
-                    Refusal::NoSuchQueue => "the queue has been deleted",
-                    _ => "the queue is full, and DropOldest would push out what it has",
-                };
-                restored.refused_messages += count;
-                refusals.insert(format!("{}: {why}", names[&queue]));
-            }
+            restored.refused_messages += count;
+            refusals.insert(format!("{}: {why}", names[&queue]));
         }
-        restored.by_queue.retain(|_, added| *added > 0);
-        restored.messages = restored.by_queue.values().sum();
-        restored.refused.extend(refusals);
-        Ok(restored)
     }
+    restored.by_queue.retain(|_, added| *added > 0);
+    restored.messages = restored.by_queue.values().sum();
+    restored.refused.extend(refusals);
+    Ok(restored)
+}
 
-    async fn store_lots(&self, group: GroupId, lots: Vec<Lot>, bodies: Bodies) -> Result<PassedOver, RestoreError> {
-        let (space, room_bytes) = self.room();
-        if space != Space::Plenty || room_bytes < bodies.data().len() as u64 {
-            return Err(RestoreError::NoRoom);
-        }
-        let mut batch = Batch::new(0, bodies, Vec::new());
-        batch.purpose = Purpose::Restore(lots);
-        let refused = timeout(RESTORE_PATIENCE, self.group(group).store(self.cluster.new_stream(), batch)).await;
-        let refused = refused.map_err(|_| no_leader(group))?.into_iter();
-        Ok(refused.map(|it| (it.queue, it.positions.len() as u64, it.reason)).collect())
+async fn store_lots(
+    broker: &Broker,
+    group: GroupId,
+    lots: Vec<Lot>,
+    bodies: Bodies,
+) -> Result<PassedOver, RestoreError> {
+    let (space, room_bytes) = broker.room();
+    if space != Space::Plenty || room_bytes < bodies.data().len() as u64 {
+        return Err(RestoreError::NoRoom);
     }
+    let mut batch = Batch::new(0, bodies, Vec::new());
+    batch.purpose = Purpose::Restore(lots);
+    let refused =
+        timeout(RESTORE_TIMEOUT, broker.node.group(group).store(broker.node.cluster.new_stream(), batch)).await;
+    let refused = refused.map_err(|_| no_leader(group))?.into_iter();
+    Ok(refused.map(|it| (it.queue, it.positions.len() as u64, it.reason)).collect())
+}
 
-    async fn find_repeats(&self, id: GroupId, lots: Vec<Lot>) -> Result<PassedOver, RestoreError> {
-        let (group, version) = (self.group(id), self.cluster.version());
-        if version < ClusterVersion::SECOND && !*group.leading().borrow() {
-            return Err(RestoreError::Refused(format!("a dry run needs a newer cluster version than {version}")));
-        }
-        let queues: Vec<_> = lots.iter().map(|lot| lot.queue).collect();
-        let repeats = group.repeats(lots).await.ok_or_else(|| no_leader(id))?;
-        Ok(queues.into_iter().zip(repeats).map(|(queue, count)| (queue, count, Refusal::Repeat)).collect())
+async fn find_repeats(broker: &Broker, id: GroupId, lots: Vec<Lot>) -> Result<PassedOver, RestoreError> {
+    let (group, version) = (broker.node.group(id), broker.node.cluster.version());
+    if version < ClusterVersion::SECOND && !*group.leading().borrow() {
+        return Err(RestoreError::Refused(format!("a dry run needs a newer cluster version than {version}")));
     }
+    let queues: Vec<_> = lots.iter().map(|lot| lot.queue).collect();
+    let repeats = group.repeats(lots).await.ok_or_else(|| no_leader(id))?;
+    Ok(queues.into_iter().zip(repeats).map(|(queue, count)| (queue, count, Refusal::Repeat)).collect())
 }
 
 /// How many messages a queue does not take, and why.

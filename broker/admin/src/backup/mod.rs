@@ -1,7 +1,7 @@
 //! Takes backups, and restores them a frame at a time.
 //!
 //! ```text
-//! directory ─▶ Saved ──┐                    ┌─▶ topology: only what is missing
+//! table ─▶ Saved ──┐                    ┌─▶ topology: only what is missing
 //! a cut of each group ─┴─▶ Piece ─▶ file ─▶ ┴─▶ groups: each message once
 //! ```
 //!
@@ -11,11 +11,14 @@ mod messages;
 mod taking;
 mod topology;
 
+pub(crate) use self::messages::restore_messages;
+pub(crate) use self::topology::restore_topology;
+
 use std::sync::Arc;
 
 use moorline_metadata::{QueueKey, QueueRecord, TopicRecord, queue_key};
 use moorline_model::admin::Quotas;
-use moorline_model::{Bodies, QueueId, Resource};
+use moorline_model::{Bodies, Error, QueueId, Resource};
 use moorline_queue::{Shelf, Stretch};
 use serde::{Deserialize, Serialize};
 
@@ -100,8 +103,8 @@ pub(crate) enum RestoreError {
     Unavailable(String),
 }
 
-impl From<moorline_amqp::Error> for RestoreError {
-    fn from(error: moorline_amqp::Error) -> Self {
+impl From<Error> for RestoreError {
+    fn from(error: Error) -> Self {
         Self::Unavailable(error.description)
     }
 }

@@ -5,21 +5,20 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
+use moorline_core::Broker;
 use moorline_metadata::{Declaration, Holder, QueueKey, QueueName, QueueRecord};
 use moorline_model::admin::Quotas;
 use moorline_model::backup::{Contents, FrameKind, MAX_PAYLOAD_BYTES, Writer};
 use moorline_model::{BodiesBuilder, Kind, QueueId, Resource, Spec, is_memory};
-use moorline_node::ReadSnapshot;
 use moorline_node::limits::READ_SNAPSHOT_IDLE;
+use moorline_node::{Page, ReadSnapshot};
 use moorline_queue::Cursor;
+use moorline_registry::encode;
 use moorline_runtime::unix_ms;
 use tokio::time::Instant;
 
 use super::{Piece, Saved, SavedLot, Scope, name_of};
-use crate::broker::Broker;
-use crate::coordination::encode;
 use crate::limits::BACKUP_FRAME_ITEMS;
-use moorline_node::Page;
 
 pub(crate) struct Taking {
     writer: Writer,
@@ -39,7 +38,7 @@ impl Taking {
     pub async fn begin(broker: &Broker, scope: &Scope, passwords: bool) -> Result<Self, String> {
         let groups: BTreeMap<_, _> = lasting_queues(broker, scope).into_iter().map(|it| (it.group, it)).collect();
         let cut = async |record: Arc<QueueRecord>| {
-            let cut = broker.group(record.group).read_snapshot(|| broker.cluster.new_stream()).await;
+            let cut = broker.node.group(record.group).read_snapshot(|| broker.node.cluster.new_stream()).await;
             cut.map(|cut| (record.group, cut)).map_err(|why| {
                 format!("group {}, which holds {}, cannot be read: {why}", record.group, name_of(&record.key))
             })
@@ -50,13 +49,13 @@ impl Taking {
 
         // After the cuts, so that it has every queue that they have messages for.
         let records = lasting_queues(broker, scope);
-        let mut resources: Vec<_> = broker.cluster.with_resources(|in_force| {
+        let mut resources: Vec<_> = broker.node.cluster.with_resources(|in_force| {
             in_force.values().filter(|resource| scope.covers(&resource.namespace)).cloned().collect()
         });
         resources.sort_by_key(|resource| resource.spec.kind() != Kind::Topic);
         let queues: HashMap<_, _> = records.iter().map(|record| (record.id, record.clone())).collect();
         let mut contents = Contents {
-            source: format!("{:016x}", broker.cluster.lineage()),
+            source: format!("{:016x}", broker.node.cluster.lineage()),
             taken_unix_ms,
             resources: resources.len() as u64,
             queues: records.len() as u64,
@@ -84,8 +83,8 @@ impl Taking {
             Saved::Resource(Box::new(resource))
         };
         let mut topology: VecDeque<_> = others.into_iter().map(saved).collect();
-        let directory = broker.directory.read();
-        for (namespace, contents) in directory.namespaces() {
+        let table = broker.node.table.read();
+        for (namespace, contents) in table.namespaces() {
             let made = contents.topics.iter().filter(|(_, record)| record.resource.is_none());
             topology.extend(made.map(|(address, record)| Saved::Topic {
                 namespace: namespace.clone(),
@@ -94,8 +93,7 @@ impl Taking {
             }));
         }
         topology.extend(records.into_iter().map(Saved::Queue));
-        topology
-            .extend(Some(directory.quotas().clone()).filter(|quotas| *quotas != Quotas::default()).map(Saved::Quotas));
+        topology.extend(Some(table.quotas().clone()).filter(|quotas| *quotas != Quotas::default()).map(Saved::Quotas));
         topology.retain(|item| scope.has(item));
         Ok(Self {
             writer: Writer::default(),
@@ -186,7 +184,8 @@ fn lasting_queues(broker: &Broker, scope: &Scope) -> Vec<Arc<QueueRecord>> {
         scope.has_queue(&record.key)
             && !(is_memory(record.group) || is_owned || record.creation().is_some_and(|made| made.transient))
     };
-    let mut records: Vec<_> = broker.directory.read().nodes().map(|node| node.record.clone()).filter(lasts).collect();
+    let mut records: Vec<_> =
+        broker.node.table.read().entries().map(|entry| entry.record.clone()).filter(lasts).collect();
     records.sort_unstable_by_key(|record| record.id);
     records.into_iter().map(as_saved).collect()
 }

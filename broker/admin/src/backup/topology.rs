@@ -2,124 +2,122 @@
 
 use std::sync::Arc;
 
+use moorline_core::{Broker, declare};
 use moorline_metadata::{
     Exchange, ExchangeBinding, Holder, QueueKey, QueueRecord, TopicRecord, TopologyCommand, queue_key,
 };
 use moorline_model::admin::{Changes, Listed, Quotas};
 use moorline_model::backup::Restored;
 use moorline_model::{ClusterVersion, Kind, Manager, Resource, Subscription};
+use moorline_registry::Change;
 use moorline_routing::rabbitmq::built_in_kind;
 
 use super::{RestoreError, RestoreOptions, Saved, name_of};
-use crate::broker::Broker;
-use crate::registry::Change;
 
-impl Broker {
-    pub async fn restore_topology(
-        self: &Arc<Self>,
-        mut items: Vec<Saved>,
-        options: &RestoreOptions,
-    ) -> Result<Restored, RestoreError> {
-        items.retain(|item| options.scope.has(item));
-        let is_profile = |item: &Saved| matches!(item, Saved::Resource(it) if it.spec.kind() == Kind::ClientProfile);
-        let would_close = options.logins && !options.dry_run && items.iter().any(is_profile);
-        if options.stay_open && would_close && self.directory.read().open_profile().is_some() {
-            return Ok(Restored { put_off: true, ..Restored::default() });
-        }
-        let mut restored = Restored { matched: items.len() as u64, ..Restored::default() };
-        let (mut apply, mut commands, mut missing) = (Vec::new(), Vec::new(), Vec::new());
-        for item in items {
-            match item {
-                Saved::Resource(resource) => {
-                    match (self.stands_in_the_way(&resource), self.why_left_out(&resource, options)) {
-                        (Some(remark), _) => restored.kept.extend(remark),
-                        (None, Some(why)) => restored.left_out.push(format!("{}: {why}", resource.key())),
-                        // With no manager of its own, no absence from files can delete its messages.
-                        (None, None) => {
-                            apply.push(Resource { uid: None, definition_uid: None, manager: Manager::Api, ..*resource })
-                        }
+pub(crate) async fn restore_topology(
+    broker: &Arc<Broker>,
+    mut items: Vec<Saved>,
+    options: &RestoreOptions,
+) -> Result<Restored, RestoreError> {
+    items.retain(|item| options.scope.has(item));
+    let is_profile = |item: &Saved| matches!(item, Saved::Resource(it) if it.spec.kind() == Kind::ClientProfile);
+    let would_close = options.logins && !options.dry_run && items.iter().any(is_profile);
+    if options.stay_open && would_close && broker.node.table.read().open_profile().is_some() {
+        return Ok(Restored { put_off: true, ..Restored::default() });
+    }
+    let mut restored = Restored { matched: items.len() as u64, ..Restored::default() };
+    let (mut apply, mut commands, mut missing) = (Vec::new(), Vec::new(), Vec::new());
+    for item in items {
+        match item {
+            Saved::Resource(resource) => {
+                match (stands_in_the_way(&broker, &resource), why_left_out(&broker, &resource, options)) {
+                    (Some(remark), _) => restored.kept.extend(remark),
+                    (None, Some(why)) => restored.left_out.push(format!("{}: {why}", resource.key())),
+                    // With no manager of its own, no absence from files can delete its messages.
+                    (None, None) => {
+                        apply.push(Resource { uid: None, definition_uid: None, manager: Manager::Api, ..*resource })
                     }
                 }
-                Saved::Topic { namespace, address, record } => {
-                    let own = self.directory.read().topic(&namespace, &address);
-                    let routing = |record: &TopicRecord| record.exchange.as_ref().map(Exchange::spec);
-                    // A built-in exchange has no type of its own until it is stored.
-                    if own.is_some_and(|own| routing(&own) != routing(&record)) && built_in_kind(&address).is_none() {
-                        restored.kept.push(format!("the exchange {namespace}/{address} differs from the backup's"));
-                    }
-                    match restoring(namespace, address, *record, self.cluster.version()) {
-                        Ok(more) => commands.extend(more),
-                        Err(why) => restored.refused.push(why),
-                    }
+            }
+            Saved::Topic { namespace, address, record } => {
+                let own = broker.node.table.read().topic(&namespace, &address);
+                let routing = |record: &TopicRecord| record.exchange.as_ref().map(Exchange::spec);
+                // A built-in exchange has no type of its own until it is stored.
+                if own.is_some_and(|own| routing(&own) != routing(&record)) && built_in_kind(&address).is_none() {
+                    restored.kept.push(format!("the exchange {namespace}/{address} differs from the backup's"));
                 }
-                Saved::Queue(record) => match fit_for(Arc::unwrap_or_clone(record), self.cluster.version()) {
-                    Ok(record) => {
-                        missing.extend((!self.has_queue(&record.key)).then(|| record.key.clone()));
-                        commands.push(TopologyCommand::RestoreQueue(Box::new(record)));
-                    }
+                match restoring(namespace, address, *record, broker.node.cluster.version()) {
+                    Ok(more) => commands.extend(more),
                     Err(why) => restored.refused.push(why),
-                },
-                Saved::Quotas(quotas) => match self.directory.read().quotas() {
-                    own if *own == quotas => {}
-                    own if *own == Quotas::default() && !self.under_operator => {
-                        commands.push(TopologyCommand::SetQuotas(quotas));
-                    }
-                    _ => restored.kept.push("the broker has other quotas than the backup".to_owned()),
-                },
+                }
             }
+            Saved::Queue(record) => match fit_for(Arc::unwrap_or_clone(record), broker.node.cluster.version()) {
+                Ok(record) => {
+                    missing.extend((!has_queue(&broker, &record.key)).then(|| record.key.clone()));
+                    commands.push(TopologyCommand::RestoreQueue(Box::new(record)));
+                }
+                Err(why) => restored.refused.push(why),
+            },
+            Saved::Quotas(quotas) => match broker.node.table.read().quotas() {
+                own if *own == quotas => {}
+                own if *own == Quotas::default() && !broker.settings.under_operator => {
+                    commands.push(TopologyCommand::SetQuotas(quotas));
+                }
+                _ => restored.kept.push("the broker has other quotas than the backup".to_owned()),
+            },
         }
-        if options.dry_run {
-            return Ok(Restored { resources: apply.len() as u64, queues: missing.len() as u64, ..restored });
-        }
-        if !apply.is_empty() {
-            let (count, declared): (_, Vec<_>) = (apply.len(), apply.iter().filter_map(queue_key).collect());
-            let refused = self.declare(Changes { apply, ..Changes::default() }, None).await?.refused;
-            restored.resources = count.saturating_sub(refused.len()) as u64;
-            restored.refused.extend(refused.iter().map(|refusal| format!("{}: {}", refusal.key, refusal.message)));
-            missing.extend(declared.into_iter().filter(|key| self.has_queue(key)));
-        }
-        if !commands.is_empty() {
-            self.call(Change(commands)).await?;
-        }
-        missing.sort_unstable();
-        missing.dedup();
-        for key in missing {
-            match self.has_queue(&key) {
-                true => restored.queues += 1,
-                false => restored.refused.push(format!("{}: a Topic has the queue's address", name_of(&key))),
-            }
-        }
-        Ok(restored)
     }
+    if options.dry_run {
+        return Ok(Restored { resources: apply.len() as u64, queues: missing.len() as u64, ..restored });
+    }
+    if !apply.is_empty() {
+        let (count, declared): (_, Vec<_>) = (apply.len(), apply.iter().filter_map(queue_key).collect());
+        let refused = declare(broker, Changes { apply, ..Changes::default() }, None).await?.refused;
+        restored.resources = count.saturating_sub(refused.len()) as u64;
+        restored.refused.extend(refused.iter().map(|refusal| format!("{}: {}", refusal.key, refusal.message)));
+        missing.extend(declared.into_iter().filter(|key| has_queue(&broker, key)));
+    }
+    if !commands.is_empty() {
+        broker.node.call(Change(commands)).await?;
+    }
+    missing.sort_unstable();
+    missing.dedup();
+    for key in missing {
+        match has_queue(&broker, &key) {
+            true => restored.queues += 1,
+            false => restored.refused.push(format!("{}: a Topic has the queue's address", name_of(&key))),
+        }
+    }
+    Ok(restored)
+}
 
-    /// A backup may be older than a login's revocation, or than a namespace's removal from `allowedNamespaces`.
-    fn why_left_out(&self, saved: &Resource, options: &RestoreOptions) -> Option<&'static str> {
-        match saved.spec.kind() {
-            Kind::Queue | Kind::TopicEndpoint if self.under_operator => {
-                Some("its messages are retained until Kubernetes declares it")
-            }
-            _ if self.under_operator => Some("only Kubernetes declares resources on this broker"),
-            Kind::ClientProfile if !options.logins => Some("a restore revives no login; apply its manifest"),
-            _ => None,
+/// A backup may be older than a login's revocation, or than a namespace's removal from `allowedNamespaces`.
+fn why_left_out(broker: &Broker, saved: &Resource, options: &RestoreOptions) -> Option<&'static str> {
+    match saved.spec.kind() {
+        Kind::Queue | Kind::TopicEndpoint if broker.settings.under_operator => {
+            Some("its messages are retained until Kubernetes declares it")
         }
+        _ if broker.settings.under_operator => Some("only Kubernetes declares resources on this broker"),
+        Kind::ClientProfile if !options.logins => Some("a restore revives no login; apply its manifest"),
+        _ => None,
     }
+}
 
-    /// `Some` if the resource is not to be declared, with a remark unless the broker has the very same.
-    fn stands_in_the_way(&self, saved: &Resource) -> Option<Option<String>> {
-        let key = saved.key();
-        if let Some(own) = self.cluster.with_resources(|in_force| in_force.get(&key).cloned()) {
-            // Two verifiers of one password differ, by their salts.
-            let [own, saved] = [own, saved.clone()].map(|resource| Listed::from(resource).resource.spec);
-            return Some((own != saved).then(|| format!("{key} differs from the backup's")));
-        }
-        // Declaring would give that queue other limits, which could cost it messages.
-        let queue = queue_key(saved).filter(|queue| self.has_queue(queue))?;
-        Some(Some(format!("{key} is not declared, as the broker has a queue {} already", name_of(&queue))))
+/// `Some` if the resource is not to be declared, with a remark unless the broker has the very same.
+fn stands_in_the_way(broker: &Broker, saved: &Resource) -> Option<Option<String>> {
+    let key = saved.key();
+    if let Some(own) = broker.node.cluster.with_resources(|in_force| in_force.get(&key).cloned()) {
+        // Two verifiers of one password differ, by their salts.
+        let [own, saved] = [own, saved.clone()].map(|resource| Listed::from(resource).resource.spec);
+        return Some((own != saved).then(|| format!("{key} differs from the backup's")));
     }
+    // Declaring would give that queue other limits, which could cost it messages.
+    let queue = queue_key(saved).filter(|queue| has_queue(&broker, queue))?;
+    Some(Some(format!("{key} is not declared, as the broker has a queue {} already", name_of(&queue))))
+}
 
-    fn has_queue(&self, key: &QueueKey) -> bool {
-        self.directory.read().named(&key.namespace, &key.name).is_some()
-    }
+fn has_queue(broker: &Broker, key: &QueueKey) -> bool {
+    broker.node.table.read().named(&key.namespace, &key.name).is_some()
 }
 
 /// Makes a Topic, or gives the one of that address the bindings that it lacks.

@@ -8,22 +8,19 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Instant;
 
-use moorline_amqp::{Envelope, Error};
-use moorline_metadata::QueueRecord;
+use moorline_amqp::Envelope;
+use moorline_core::{Broker, is_temporary_topic, kind_of};
+use moorline_metadata::{
+    Hop, Identity, Place, Profile, QueueRecord, Route, can_create, concerns_publisher, copied_to, extra_keys,
+    for_publishing, missing_queue,
+};
 use moorline_model::admin::{Explain, Explanation, Lack, Miss, PassedOn, Verdict};
-use moorline_model::{DEAD_MESSAGE_QUEUE, QueueId};
+use moorline_model::{DEAD_MESSAGE_QUEUE, Error, QueueId};
 use moorline_queue::StreamId;
 use moorline_routing::{Address, Message, Side};
 
 use self::reasons::{Publication, obstacle};
-use crate::access::Profile;
-use crate::broker::Broker;
-use crate::clients::Identity;
-use crate::destination::{self, Place, concerns_publisher};
 use crate::limits::{DIAGNOSIS_TIME, EXPLAINED_HOPS};
-use crate::live::{is_temporary_topic, kind_of};
-use crate::refusal::{invalid, not_found, over_limit, unavailable};
-use crate::route::{Hop, Route, extra_keys};
 
 pub(crate) type Question = Explain<serde_json::Map<String, serde_json::Value>>;
 
@@ -31,19 +28,19 @@ type Reached = Vec<(Arc<QueueRecord>, String)>;
 
 pub(crate) async fn explain(broker: Arc<Broker>, question: Question) -> Result<Explanation, Error> {
     let (message, router) = (sample::encode(&question)?, broker.clone());
-    let (size_bytes, turn) = (message.len() as u64, broker.filtering.clone().acquire_owned().await);
+    let (size_bytes, turn) = (message.len() as u64, broker.filter_threads.turns.clone().acquire_owned().await);
     let routed = tokio::task::spawn_blocking(move || {
         let _turn = turn;
         route(&router, &question, &message)
     });
-    let (mut explanation, reached) = routed.await.map_err(|_| unavailable("the broker is stopping"))??;
+    let (mut explanation, reached) = routed.await.map_err(|_| Error::unavailable("the broker is stopping"))??;
 
-    let depths = broker.depths(&Vec::from_iter(reached.iter().map(|(record, _)| record.clone()))).await;
+    let depths = broker.node.cluster.depths(&Vec::from_iter(reached.iter().map(|(record, _)| record.clone()))).await;
     for (record, why) in reached {
         match obstacle(&record, depths.get(&record.id).copied().unwrap_or_default(), size_bytes) {
             Some((miss, why)) => {
                 if explanation.topic.is_none()
-                    || concerns_publisher(&broker.directory.read(), &explanation.namespace, record.id)
+                    || concerns_publisher(&broker.node.table.read(), &explanation.namespace, record.id)
                 {
                     explanation
                         .refusal
@@ -62,10 +59,10 @@ pub(crate) async fn explain(broker: Arc<Broker>, question: Question) -> Result<E
 
 /// Everything but whether the queues that are reached have room.
 fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanation, Reached), Error> {
-    let namespace = question.namespace.as_ref().unwrap_or(&broker.namespace);
+    let namespace = question.namespace.as_ref().unwrap_or(&broker.settings.namespace);
     let address = Address::parse(&question.address, Side::Target, None);
-    let mut address = address.map_err(|error| invalid(format!("bad address: {error}")))?;
-    if broker.rabbitmq_compat {
+    let mut address = address.map_err(|error| Error::invalid(format!("bad address: {error}")))?;
+    if broker.settings.rabbitmq_compat {
         address.default_to_empty_key();
     }
     let copied_by = Envelope::read(bytes).extra_keys.filter(|_| address.is_rabbitmqs());
@@ -74,44 +71,43 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
     let (mut explanation, mut reached) =
         (Explanation { namespace: namespace.clone(), ..Default::default() }, Vec::new());
 
-    let directory = broker.directory.read();
+    let table = broker.node.table.read();
     let profile = match question.profile.as_ref().filter(|name| !name.is_empty()) {
         None => Arc::new(Profile::with_every_right(namespace.clone())),
-        Some(name) => directory
+        Some(name) => table
             .profile(namespace, name)
-            .ok_or_else(|| not_found(format!("the namespace {namespace} has no ClientProfile {name:?}")))?,
+            .ok_or_else(|| Error::not_found(format!("the namespace {namespace} has no ClientProfile {name:?}")))?,
     };
     let destination = match profile.limits.max_message_bytes.filter(|&most| bytes.len() as u64 > most) {
         Some(most) => {
-            Err(over_limit(format!("the message is too large: the profile's limits.maxMessageBytes is {most}")))
+            Err(Error::over_limit(format!("the message is too large: the profile's limits.maxMessageBytes is {most}")))
         }
-        None => destination::for_publishing(&directory, &sender(broker, &profile), &profile, &address),
+        None => for_publishing(&table, &sender(broker, &profile), &profile, &address),
     };
     // Without a profile, only an open broker says who the sender would be.
-    let is_known = !profile.name.is_empty() || directory.open_profile().is_some();
-    let may_create = is_known && profile.create.on_publish && destination::can_create(&address, broker.rabbitmq_compat);
+    let is_known = !profile.name.is_empty() || table.open_profile().is_some();
+    let may_create = is_known && profile.create.on_publish && can_create(&address, broker.settings.rabbitmq_compat);
     let would_create = may_create || address.name == DEAD_MESSAGE_QUEUE;
     let (mut route, mut addressed) = (None, Vec::new());
     match destination.map(|found| found.place) {
         Err(error) => explanation.refusal = Some(error.description),
         Ok(Place::MissingQueue) if would_create => explanation.creates_queue = true,
         Ok(Place::MissingQueue) => {
-            let missing = destination::missing_queue(&address.name).description;
+            let missing = missing_queue(&address.name).description;
             explanation.refusal = Some(format!("{missing}. Only a client with create.onPublish would make it"));
         }
-        Ok(Place::Queue(id)) => match destination::copied_to(&directory, &profile, extra_keys) {
+        Ok(Place::Queue(id)) => match copied_to(&table, &profile, extra_keys) {
             Ok(copies) => addressed = [vec![id], copies].concat(),
             Err(error) => explanation.refusal = Some(error.description),
         },
         Ok(Place::Topic(topic, _)) => {
-            let (first, key) =
-                (Hop::first(&directory, namespace, &address.name, topic.clone()), address.key.as_deref());
+            let (first, key) = (Hop::first(&table, namespace, &address.name, topic.clone()), address.key.as_deref());
             route = Some(Route::new(namespace, first, key.map(str::to_owned), extra_keys, fastrand::u64(..)));
             explanation.topic = Some(topic);
         }
     }
-    let records: Vec<_> = directory.nodes().map(|node| node.record.clone()).collect();
-    drop(directory);
+    let records: Vec<_> = table.entries().map(|entry| entry.record.clone()).collect();
+    drop(table);
     if explanation.refusal.is_some() || explanation.creates_queue {
         return Ok((explanation, reached));
     }
@@ -128,7 +124,7 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
         }
         return Ok((explanation, reached));
     };
-    route.run(&broker.directory, bytes, || true);
+    route.run(&broker.node.table, bytes, || true);
     let (hops, routed) = (route.hops(), route.reached().collect::<HashMap<QueueId, _>>());
     let passed_on = |hop: &Hop| {
         let (from, to) = (hops[hop.from?].topic.clone(), hop.through.as_ref()?.0.to_string());
@@ -154,7 +150,7 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
 /// The resources that would subscribe to topics of `namespace`, had they its consent.
 fn withheld(broker: &Broker, namespace: &str) -> reasons::Withheld {
     let mut withheld = reasons::Withheld::new();
-    for listed in broker.cluster.listing().resources {
+    for listed in broker.node.cluster.listing().resources {
         for lack in listed.lacks {
             if let Lack::Consent { namespace: owner, topic } = lack
                 && owner == namespace
@@ -170,12 +166,12 @@ fn withheld(broker: &Broker, namespace: &str) -> reasons::Withheld {
 fn sender(broker: &Broker, profile: &Profile) -> Identity {
     Identity {
         stream: StreamId { boot: 0, number: 0 },
-        node: broker.node,
+        node: broker.node.id(),
         peer: SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)),
         namespace: profile.namespace.clone(),
         profile: profile.name.clone(),
         container_id: String::new(),
-        jms: false,
+        has_client_id: false,
         vhost: None,
         since_unix_ms: 0,
     }

@@ -2,11 +2,11 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use moorline_amqp::{Descriptor, Encoded, Error, message};
+use moorline_amqp::{Descriptor, Encoded, message};
+use moorline_model::Error;
 use serde_json::Value;
 
 use super::Question;
-use crate::refusal::invalid;
 
 const PROPERTIES: u64 = 0x73;
 const APPLICATION_PROPERTIES: u64 = 0x74;
@@ -18,13 +18,13 @@ pub(super) fn encode(
 ) -> Result<Vec<u8>, Error> {
     if let Some(text) = message {
         if subject.is_some() || application_properties.is_some() || body.is_some() {
-            return Err(invalid("give either message, or subject, applicationProperties and body"));
+            return Err(Error::invalid("give either message, or subject, applicationProperties and body"));
         }
-        let bytes = STANDARD.decode(text).map_err(|error| invalid(format!("message is not Base64: {error}")))?;
-        return message::validate(&bytes).map(|()| bytes).map_err(|error| invalid(error.description));
+        let bytes = STANDARD.decode(text).map_err(|error| Error::invalid(format!("message is not Base64: {error}")))?;
+        return message::validate(&bytes).map(|()| bytes).map_err(|error| Error::invalid(error.description));
     }
     let entries = application_properties.iter().flatten().map(|(name, value)| {
-        let unfit = || invalid(format!("the property {name:?} has to be a string, a number, a boolean or null"));
+        let unfit = || Error::invalid(format!("the property {name:?} has to be a string, a number, a boolean or null"));
         Ok((Encoded::string(name), scalar(value).ok_or_else(unfit)?))
     });
     let entries = entries.collect::<Result<Vec<_>, Error>>()?;

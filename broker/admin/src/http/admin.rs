@@ -11,23 +11,20 @@ use axum::http::StatusCode;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use bytes::Bytes;
-use moorline_amqp::condition;
+use moorline_core::{Broker, declare, queue_view, queue_views};
 use moorline_metadata::{QueueRecord, TopologyCommand};
-use moorline_model::QueueId;
 use moorline_model::admin::{
     Applied, Changes, ConnectionView, EXPLAIN_PATH, LINKS_PATH, Listing, QUOTAS_PATH, QueueView, Quotas,
     RESOURCES_PATH, TopicView,
 };
 use moorline_model::export::{EXPORT_PATH, Export};
 use moorline_model::membership::{self, CLUSTER_PATH, ClusterView};
+use moorline_model::{Error, ErrorKind, QueueId};
+use moorline_registry::{Change, CountConsumers, Delete, ListClients, Resize};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Current, Problem, Readiness, Ready};
-use crate::broker::Broker;
-use crate::live;
-use crate::refusal::storage_failed;
-use crate::registry::{Change, CountConsumers, Delete, ListClients, Resize};
 
 pub(super) fn routes() -> Router<Arc<Readiness>> {
     Router::new()
@@ -65,21 +62,21 @@ impl Scope {
 type Asked<T> = Result<Query<T>, QueryRejection>;
 
 async fn list_resources(Current(broker): Current) -> Json<Listing> {
-    Json(broker.cluster.listing())
+    Json(broker.node.cluster.listing())
 }
 
 async fn export(Current(broker): Current) -> Json<Export> {
-    Json(broker.cluster.export())
+    Json(broker.node.cluster.export())
 }
 
 async fn change_resources(Ready(broker): Ready, body: Result<Bytes, BytesRejection>) -> Result<Json<Applied>, Problem> {
     let changes: Changes = parse(body, "a list of changes")?;
-    Ok(Json(broker.declare(changes, None).await?))
+    Ok(Json(declare(&broker, changes, None).await?))
 }
 
 /// From what this pod knows, so that it can be asked when the others cannot.
 async fn show_cluster(Ready(broker): Ready) -> Json<ClusterView> {
-    Json(broker.cluster.view())
+    Json(broker.node.cluster.view())
 }
 
 async fn resize_cluster(
@@ -87,17 +84,17 @@ async fn resize_cluster(
     body: Result<Bytes, BytesRejection>,
 ) -> Result<Json<ClusterView>, Problem> {
     let membership::Resize { size } = parse(body, "a size")?;
-    broker.call(Resize(size)).await?.map_err(|objection| Problem(StatusCode::CONFLICT, objection))?;
-    Ok(Json(broker.cluster.view()))
+    broker.node.call(Resize(size)).await?.map_err(|objection| Problem(StatusCode::CONFLICT, objection))?;
+    Ok(Json(broker.node.cluster.view()))
 }
 
 async fn show_quotas(Current(broker): Current) -> Json<Quotas> {
-    Json(broker.directory.read().quotas().clone())
+    Json(broker.node.table.read().quotas().clone())
 }
 
 async fn set_quotas(Ready(broker): Ready, body: Result<Bytes, BytesRejection>) -> Result<Json<Quotas>, Problem> {
     let quotas: Quotas = parse(body, "a set of quotas")?;
-    broker.call(Change(vec![TopologyCommand::SetQuotas(quotas.clone())])).await?;
+    broker.node.call(Change(vec![TopologyCommand::SetQuotas(quotas.clone())])).await?;
     Ok(Json(quotas))
 }
 
@@ -106,7 +103,7 @@ async fn list_queues(Ready(broker): Ready, scope: Asked<Scope>) -> Result<Json<V
     let wanted = |record: &QueueRecord| {
         scope.has(&record.key.namespace) && scope.name.as_ref().is_none_or(|name| *name == record.key.name.to_string())
     };
-    Ok(Json(live::queues(&broker, wanted).await?))
+    Ok(Json(queue_views(&broker, wanted).await?))
 }
 
 async fn show_queue(Ready(broker): Ready, Path(id): Path<String>) -> Result<Json<QueueView>, Problem> {
@@ -118,22 +115,22 @@ async fn delete_queue(Ready(broker): Ready, Path(id): Path<String>) -> Result<St
     if view.declared {
         return Err(declared());
     }
-    broker.call(Delete(id)).await?;
+    broker.node.call(Delete(id)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 async fn purge_queue(Ready(broker): Ready, Path(id): Path<String>) -> Result<Json<QueueView>, Problem> {
     let (queue, _) = find_queue(&broker, &id).await?;
-    let group = broker.directory.read().node(queue).map(|node| node.record.group);
+    let group = broker.node.table.read().entry(queue).map(|entry| entry.record.group);
     if let Some(group) = group {
-        broker.cluster.purge(&broker.group(group), queue).await.map_err(storage_failed)?;
+        broker.node.cluster.purge(&broker.node.group(group), queue).await.map_err(Error::from)?;
     }
     find_queue(&broker, &id).await.map(|(_, view)| Json(view))
 }
 
 async fn list_topics(Current(broker): Current, scope: Asked<Scope>) -> Result<Json<Vec<TopicView>>, Problem> {
     let (scope, mut views) = (scope?, Vec::new());
-    for (namespace, contents) in broker.directory.read().namespaces().filter(|(name, _)| scope.has(name)) {
+    for (namespace, contents) in broker.node.table.read().namespaces().filter(|(name, _)| scope.has(name)) {
         views.extend(contents.topics.iter().map(|(address, record)| TopicView {
             namespace: namespace.clone(),
             address: address.clone(),
@@ -153,26 +150,26 @@ async fn delete_topic(
     Path((namespace, address)): Path<(String, String)>,
 ) -> Result<StatusCode, Problem> {
     let found =
-        broker.directory.read().namespace(&namespace).and_then(|contents| contents.topics.get(&address).cloned());
+        broker.node.table.read().namespace(&namespace).and_then(|contents| contents.topics.get(&address).cloned());
     let record = found.ok_or_else(|| Problem(StatusCode::NOT_FOUND, "no Topic has that address".to_owned()))?;
     if record.resource.is_some() {
         return Err(declared());
     }
-    broker.call(Change(vec![TopologyCommand::DeleteTopic { namespace, address }])).await?;
+    broker.node.call(Change(vec![TopologyCommand::DeleteTopic { namespace, address }])).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 async fn list_connections(Ready(broker): Ready, scope: Asked<Scope>) -> Result<Json<Vec<ConnectionView>>, Problem> {
-    let (scope, mut clients) = (scope?, broker.call(ListClients).await?);
+    let (scope, mut clients) = (scope?, broker.node.call(ListClients).await?);
     clients.retain(|client| scope.has(&client.namespace));
     clients.sort_unstable_by_key(|client| (client.node, client.stream));
-    let pods = broker.cluster.pods();
+    let pods = broker.node.cluster.pods();
     Ok(Json(clients.iter().map(|client| client.view(&pods)).collect()))
 }
 
 async fn find_queue(broker: &Arc<Broker>, id: &str) -> Result<(QueueId, QueueView), Problem> {
     let found = match id.parse().map(QueueId) {
-        Ok(id) => live::queue(broker, id).await?.map(|view| (id, view)),
+        Ok(id) => queue_view(broker, id).await?.map(|view| (id, view)),
         Err(_) => None,
     };
     found.ok_or_else(no_such_queue)
@@ -180,9 +177,9 @@ async fn find_queue(broker: &Arc<Broker>, id: &str) -> Result<(QueueId, QueueVie
 
 async fn find_record(broker: &Arc<Broker>, id: &str) -> Result<Arc<QueueRecord>, Problem> {
     let id = QueueId(id.parse().map_err(|_| no_such_queue())?);
-    // The answer brings this pod's directory up to date.
-    broker.call(CountConsumers(Some(id))).await?;
-    broker.directory.read().node(id).map(|node| node.record.clone()).ok_or_else(no_such_queue)
+    // The answer brings this pod's table up to date.
+    broker.node.call(CountConsumers(Some(id))).await?;
+    broker.node.table.read().record(id).ok_or_else(no_such_queue)
 }
 
 fn no_such_queue() -> Problem {
@@ -195,11 +192,11 @@ impl From<QueryRejection> for Problem {
     }
 }
 
-impl From<moorline_amqp::Error> for Problem {
-    fn from(error: moorline_amqp::Error) -> Self {
-        let status = match &*error.condition {
-            condition::INVALID_FIELD => StatusCode::BAD_REQUEST,
-            condition::NOT_FOUND => StatusCode::NOT_FOUND,
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let status = match error.kind {
+            ErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            ErrorKind::NotFound => StatusCode::NOT_FOUND,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self(status, error.description)

@@ -18,7 +18,7 @@ use moorline_model::backup::{
 };
 
 use super::{Current, Problem, Readiness};
-use crate::backup::{Piece, RestoreError, RestoreOptions, Scope, Taking};
+use crate::backup::{Piece, RestoreError, RestoreOptions, Scope, Taking, restore_messages, restore_topology};
 
 pub(super) fn routes() -> Router<Arc<Readiness>> {
     Router::new()
@@ -67,7 +67,7 @@ async fn restore(
     if queue.is_some() && namespace.is_none() {
         return Err(bad_request("a queue is named within its namespace: name that too".to_owned()));
     }
-    if logins && broker.under_operator {
+    if logins && broker.settings.under_operator {
         return Err(bad_request(
             "only Kubernetes says who may log in to this broker: apply the ClientProfiles".to_owned(),
         ));
@@ -77,8 +77,8 @@ async fn restore(
     let body = body.map_err(|fault| Problem(fault.status(), fault.body_text()))?;
     let decoded = tokio::task::spawn_blocking(move || Piece::decode(&body)).await;
     Ok(Json(match decoded.map_err(|error| RestoreError::Unavailable(error.to_string()))?? {
-        Piece::Topology(items) => broker.restore_topology(items, &options).await?,
-        Piece::Messages { lots, bodies } => broker.restore_messages(source, lots, bodies, &options).await?,
+        Piece::Topology(items) => restore_topology(&broker, items, &options).await?,
+        Piece::Messages { lots, bodies } => restore_messages(&broker, source, lots, bodies, &options).await?,
     }))
 }
 

@@ -8,11 +8,10 @@ use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::middleware::Next;
 use axum::response::Response;
+use moorline_net::{Arrival, names_loopback};
 
 use super::token::Tokens;
 use super::{Problem, Readiness};
-use crate::config::names_loopback;
-use crate::listen::Arrival;
 
 /// Guards the admin API on one port.
 #[derive(Clone)]
@@ -32,14 +31,14 @@ pub(super) async fn admit(
         return Err(forbidden("this broker requires TLS: use its HTTPS port"));
     }
     guard.check(request.headers())?;
-    arrival.seat.leave();
+    arrival.permit.release();
     Ok(next.run(request).await)
 }
 
 impl Guard {
     /// Whether a scrape gets the series that name queues. The others are for anyone.
     pub fn shows_names(&self, arrival: &Arrival, headers: &HeaderMap) -> Result<bool, Problem> {
-        if self.on_loopback && self.readiness.broker()?.directory.read().open_profile().is_some() {
+        if self.on_loopback && self.readiness.broker()?.node.table.read().open_profile().is_some() {
             return Ok(true);
         }
         let Tokens { admin, metrics } = &*self.tokens;
@@ -69,7 +68,7 @@ impl Guard {
         if self.tokens.admin.is_given {
             return ask_for("the admin token");
         }
-        if self.readiness.broker()?.directory.read().open_profile().is_none() {
+        if self.readiness.broker()?.node.table.read().open_profile().is_none() {
             return ask_for(&format!("the contents of the file {} in the data folder", self.tokens.admin.file_name));
         }
         // Another site's name can be made to resolve to loopback, so the Host is checked too.

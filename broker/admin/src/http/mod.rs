@@ -21,23 +21,30 @@ use axum::{Extension, Json, Router, middleware};
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use moorline_core::Broker;
 use moorline_model::admin::{Failure, MAX_REQUEST_BYTES};
+use moorline_net::Port;
+use moorline_net::limits::{HANDSHAKE_BYTES, TLS_HANDSHAKE_BYTES};
 
 use self::guard::Guard;
-pub(crate) use self::metrics::Labelling;
-pub(crate) use self::token::Tokens;
-use crate::broker::Broker;
-use crate::limits::{GREETING_BYTES, HTTP_BUFFER_BYTES, HTTP_HEAD_TIMEOUT, TLS_GREETING_BYTES};
-use crate::listen::Port;
+use self::metrics::Labelling;
+pub use self::token::Tokens;
+use crate::limits::{HTTP_BUFFER_BYTES, HTTP_HEAD_TIMEOUT};
 
 /// The listener starts before the broker, so that probes are answered during a long recovery.
-#[derive(Default)]
-pub(crate) struct Readiness {
+pub struct Readiness {
+    labelling: Arc<tokio::sync::Mutex<Labelling>>,
     broker: OnceLock<Arc<Broker>>,
     stopping: AtomicBool,
 }
 
 impl Readiness {
+    /// `max_labelled_queues` is how many queues have series of their own in this pod's metrics.
+    pub fn new(max_labelled_queues: u32) -> Self {
+        let labelling = Arc::new(Labelling::new(max_labelled_queues).into());
+        Self { labelling, broker: OnceLock::new(), stopping: AtomicBool::new(false) }
+    }
+
     pub fn serve(&self, broker: Arc<Broker>) {
         self.broker.get_or_init(|| broker);
     }
@@ -69,7 +76,7 @@ impl FromRequestParts<Arc<Readiness>> for Ready {
     }
 }
 
-/// The same, for one that answers from this pod's directory.
+/// The same, for one that answers from this pod's table.
 struct Current(Arc<Broker>);
 
 impl FromRequestParts<Arc<Readiness>> for Current {
@@ -77,7 +84,7 @@ impl FromRequestParts<Arc<Readiness>> for Current {
 
     async fn from_request_parts(_: &mut Parts, readiness: &Arc<Readiness>) -> Result<Self, Problem> {
         let broker = readiness.broker()?;
-        broker.check_ready().map(|()| Self(broker)).map_err(|why| Problem(StatusCode::SERVICE_UNAVAILABLE, why))
+        broker.node.check_ready().map(|()| Self(broker)).map_err(|why| Problem(StatusCode::SERVICE_UNAVAILABLE, why))
     }
 }
 
@@ -89,7 +96,7 @@ impl IntoResponse for Problem {
     }
 }
 
-pub(crate) async fn serve_admin(port: Port, readiness: Arc<Readiness>, tokens: Arc<Tokens>, websocket: bool) {
+pub async fn serve_admin(port: Port, readiness: Arc<Readiness>, tokens: Arc<Tokens>, websocket: bool) {
     let guard = Guard { tokens, on_loopback: port.address.ip().is_loopback(), readiness: readiness.clone() };
     let api = admin::routes()
         .merge(backup::routes())
@@ -108,7 +115,7 @@ pub(crate) async fn serve_admin(port: Port, readiness: Arc<Readiness>, tokens: A
     serve(port, routes.with_state(readiness)).await;
 }
 
-pub(crate) async fn serve_websocket(port: Port, readiness: Arc<Readiness>) {
+pub async fn serve_websocket(port: Port, readiness: Arc<Readiness>) {
     let refuse = || async { Problem(StatusCode::UPGRADE_REQUIRED, "this port serves AMQP over WebSocket".to_owned()) };
     serve(port, Router::new().fallback(refuse).layer(middleware::from_fn_with_state(readiness, websocket::intercept)))
         .await;
@@ -116,19 +123,20 @@ pub(crate) async fn serve_websocket(port: Port, readiness: Arc<Readiness>) {
 
 async fn serve(port: Port, routes: Router) {
     port.serve(|socket, arrival| async move {
-        let (routes, peer, seat) = (TowerToHyperService::new(routes), arrival.peer, arrival.seat.clone());
-        let weight_bytes = GREETING_BYTES + HTTP_BUFFER_BYTES + if arrival.has_tls() { TLS_GREETING_BYTES } else { 0 };
-        seat.weigh(|_| weight_bytes);
+        let (routes, peer, permit) = (TowerToHyperService::new(routes), arrival.peer, arrival.permit.clone());
+        let weight_bytes =
+            HANDSHAKE_BYTES + HTTP_BUFFER_BYTES + if arrival.has_tls() { TLS_HANDSHAKE_BYTES } else { 0 };
+        permit.set_bytes(|_| weight_bytes);
         let service = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
             // Earlier requests have left nothing behind.
-            arrival.seat.weigh(|_| weight_bytes);
+            arrival.permit.set_bytes(|_| weight_bytes);
             request.extensions_mut().insert(arrival.clone());
             routes.call(request)
         });
         let mut http = hyper::server::conn::http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(HTTP_HEAD_TIMEOUT).max_buf_size(HTTP_BUFFER_BYTES);
         if let Some(Err(error)) =
-            seat.attend(http.serve_connection(TokioIo::new(socket), service).with_upgrades()).await
+            permit.unless_evicted(http.serve_connection(TokioIo::new(socket), service).with_upgrades()).await
         {
             tracing::debug!(%peer, %error, "an HTTP connection failed");
         }

@@ -6,20 +6,18 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use moorline_core::random_text;
 use ring::digest::{Digest, SHA256, digest};
 
-use crate::config::Config;
-use crate::login::random_text;
-
-pub(crate) struct Tokens {
+pub struct Tokens {
     pub(super) admin: Token,
     pub(super) metrics: Token,
 }
 
 impl Tokens {
-    pub fn new(config: &Config) -> Self {
-        let admin = Token::new(config.admin_token.as_deref(), "admin-token");
-        Self { admin, metrics: Token::new(config.metrics_token.as_deref(), "metrics-token") }
+    pub fn new(admin: Option<&str>, metrics: Option<&str>) -> Self {
+        let admin = Token::new(admin, "admin-token");
+        Self { admin, metrics: Token::new(metrics, "metrics-token") }
     }
 
     pub fn keep_in(&self, folder: &Path) {

@@ -7,12 +7,12 @@ use std::io::{self, Cursor};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use moorline_net::Socket;
 use tokio::io::{AsyncBufRead, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tungstenite::protocol::frame::FrameHeader;
 use tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
 
 use crate::limits::{WEBSOCKET_READ_BYTES, WEBSOCKET_WRITE_BYTES};
-use crate::listen::Socket;
 
 const MAX_CONTROL_BYTES: u64 = 125;
 

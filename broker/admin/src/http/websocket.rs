@@ -12,13 +12,13 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use moorline_net::Arrival;
+use moorline_runtime::now;
 use tungstenite::handshake::derive_accept_key;
 
 use super::guard::{forbidden, is_from_another_site};
 use super::tunnel::Tunnel;
 use super::{Problem, Readiness, Ready};
-use crate::connection;
-use crate::listen::Arrival;
 
 const SUBPROTOCOL: &str = "amqp";
 
@@ -41,7 +41,7 @@ async fn upgrade(readiness: &Arc<Readiness>, request: Request) -> Result<Respons
     }
     // Browsers let any page open a WebSocket to any address, and lend it their certificate.
     let foreign = is_from_another_site(&parts.headers);
-    if foreign && broker.directory.read().open_profile().is_some() {
+    if foreign && broker.node.table.read().open_profile().is_some() {
         return Err(forbidden("a broker with no ClientProfile takes WebSockets only from pages on localhost"));
     }
     let common_name = arrival.common_name.clone().filter(|_| !foreign);
@@ -58,8 +58,8 @@ async fn upgrade(readiness: &Arc<Readiness>, request: Request) -> Result<Respons
     }
     tokio::spawn(async move {
         if let Ok(socket) = upgraded.await {
-            let arrival = Arrival { since: std::time::Instant::now(), common_name, ..arrival };
-            connection::serve(broker, Box::new(Tunnel::new(TokioIo::new(socket))), arrival).await;
+            let arrival = Arrival { since: now(), common_name, ..arrival };
+            moorline_amqp_server::serve(broker, Box::new(Tunnel::new(TokioIo::new(socket))), arrival).await;
         }
     });
     let accept = derive_accept_key(key.as_bytes());

@@ -4,11 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use moorline_amqp::message::LastDeath;
-use moorline_metadata::QueueRecord;
+use moorline_core::client_id_of;
+use moorline_metadata::{QueueRecord, RoutingTable};
 use moorline_model::admin::SkipReason;
-
-use crate::directory::Directory;
-use crate::live::client_id_of;
 
 type ByName = HashMap<String, Vec<Arc<QueueRecord>>>;
 
@@ -24,17 +22,18 @@ impl<'a> Origins<'a> {
         Self { namespace, subscriptions: None }
     }
 
-    pub fn find(&mut self, directory: &Directory, death: &LastDeath) -> Result<Arc<QueueRecord>, SkipReason> {
+    pub fn find(&mut self, table: &RoutingTable, death: &LastDeath) -> Result<Arc<QueueRecord>, SkipReason> {
         let namespace = self.namespace;
         let Some(client_id) = death.subscriber else {
-            let queue = directory.queue(namespace, death.queue);
-            return queue.map(|node| node.record.clone()).ok_or(SkipReason::TargetMissing);
+            let queue = table.queue(namespace, death.queue);
+            return queue.map(|entry| entry.record.clone()).ok_or(SkipReason::TargetMissing);
         };
         let by_name = self.subscriptions.get_or_insert_with(|| {
             let mut by_name = ByName::new();
-            for node in directory.nodes_in(namespace).filter(|node| !node.record.is_queue() && !node.record.has_ended())
+            for entry in
+                table.entries_in(namespace).filter(|entry| !entry.record.is_queue() && !entry.record.has_ended())
             {
-                by_name.entry(node.record.key.name.to_string()).or_default().push(node.record.clone());
+                by_name.entry(entry.record.key.name.to_string()).or_default().push(entry.record.clone());
             }
             by_name
         });

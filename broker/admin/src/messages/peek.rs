@@ -2,22 +2,21 @@
 
 use std::sync::Arc;
 
-use moorline_amqp::Error;
 use moorline_amqp::message::View;
+use moorline_core::Broker;
 use moorline_metadata::QueueRecord;
+use moorline_model::Error;
 use moorline_model::admin::{MessagePage, Peek, Peeked};
 use moorline_queue::{Seq, Shelf};
 use tokio::time::Instant;
 
-use super::{Selector, Stored};
-use crate::broker::Broker;
+use super::{Selector, Stored, read_some_messages};
 use crate::limits::{MAX_PEEK_MESSAGES, PEEK_ANSWER_BYTES, PEEK_BODY_BYTES, PEEK_MESSAGES, PEEK_SEARCH};
-use crate::refusal::invalid;
 
 pub(crate) async fn peek(broker: &Arc<Broker>, record: &QueueRecord, asked: Peek) -> Result<MessagePage<View>, Error> {
     let (limit, body_bytes) = (asked.limit.unwrap_or(PEEK_MESSAGES), asked.body_bytes.unwrap_or(PEEK_BODY_BYTES));
     if !(1..=MAX_PEEK_MESSAGES).contains(&limit) {
-        return Err(invalid(format!("limit has to be from 1 to {MAX_PEEK_MESSAGES}")));
+        return Err(Error::invalid(format!("limit has to be from 1 to {MAX_PEEK_MESSAGES}")));
     }
     let selector = Selector::compile(broker, asked.selector.as_deref())?;
     let shelf = if asked.dead_letters { Shelf::DeadLetters } else { Shelf::Messages };
@@ -25,7 +24,7 @@ pub(crate) async fn peek(broker: &Arc<Broker>, record: &QueueRecord, asked: Peek
     let (mut messages, mut weight_bytes, deadline) = (Vec::new(), 0, Instant::now() + PEEK_SEARCH);
     let mut next = Some(asked.after.map_or(0, |position| position.saturating_add(1)));
     while let Some(from) = next {
-        let page = broker.read_some_messages(record, shelf, from..Seq::MAX, most).await?;
+        let page = read_some_messages(&broker, record, shelf, from..Seq::MAX, most).await?;
         let last = page.messages.last().map(|message| message.position).filter(|_| page.next.is_none());
         for stored in page.messages {
             let position = stored.position;

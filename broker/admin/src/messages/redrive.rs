@@ -7,20 +7,20 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
+use moorline_amqp::Envelope;
 use moorline_amqp::message::{LastDeath, revived};
-use moorline_amqp::{Envelope, Error};
+use moorline_core::{Broker, disk_full, shortened};
 use moorline_metadata::QueueRecord;
 use moorline_model::admin::{MessageState, QueueRef, Redrive, Redriven, SkipReason};
-use moorline_model::{ClusterVersion, QueueId, is_memory};
+use moorline_model::{ClusterVersion, Error, QueueId, is_memory};
+use moorline_node::limits::LEADER_POLL;
 use moorline_queue::{Batch, Purpose, Reason, Refusal, Refused, Route, Seq, Shelf, Terms};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::origin::Origins;
-use super::{Selector, Stored};
-use crate::broker::Broker;
-use crate::limits::{LEADER_POLL, STORAGE_PATIENCE};
-use crate::refusal::{disk_full, invalid, not_found, unavailable};
+use super::{Selector, Stored, list_messages, read_messages};
+use crate::limits::STORAGE_TIMEOUT;
 
 struct Run<'a> {
     broker: &'a Arc<Broker>,
@@ -50,30 +50,31 @@ pub(crate) async fn redrive(broker: Arc<Broker>, source: Arc<QueueRecord>, asked
         };
         let _ = answer.send(outcome);
     });
-    answered.await.unwrap_or_else(|_| Err(unavailable("the broker is stopping")))
+    answered.await.unwrap_or_else(|_| Err(Error::unavailable("the broker is stopping")))
 }
 
 impl<'a> Run<'a> {
     fn new(broker: &'a Arc<Broker>, source: &'a QueueRecord, asked: &'a Redrive) -> Result<Self, Error> {
         let reasons = [Reason::Rejected, Reason::DeliveryLimit, Reason::Expired, Reason::MaxLen].map(Reason::as_str);
         if asked.reason.as_deref().is_some_and(|reason| !reasons.contains(&reason)) {
-            return Err(invalid(format!("the reason has to be one of {}", reasons.join(", "))));
+            return Err(Error::invalid(format!("the reason has to be one of {}", reasons.join(", "))));
         }
         let (selector, namespace) = (Selector::compile(broker, asked.selector.as_deref())?, &source.key.namespace);
         let find = |to: &QueueRef| {
-            let directory = broker.directory.read();
+            let table = broker.node.table.read();
             let (node, name) = match to {
                 QueueRef::Id(id) => {
-                    (directory.node(*id).filter(|node| node.record.key.namespace == *namespace), format!("id {id}"))
+                    (table.entry(*id).filter(|entry| entry.record.key.namespace == *namespace), format!("id {id}"))
                 }
-                QueueRef::Address(address) => (directory.queue(namespace, address), format!("address {address:?}")),
+                QueueRef::Address(address) => (table.queue(namespace, address), format!("address {address:?}")),
             };
-            let missing = || not_found(format!("no queue that serves in the namespace {namespace} has the {name}"));
-            node.map(|node| node.record.clone()).filter(|record| !record.is_retained()).ok_or_else(missing)
+            let missing =
+                || Error::not_found(format!("no queue that serves in the namespace {namespace} has the {name}"));
+            node.map(|entry| entry.record.clone()).filter(|record| !record.is_retained()).ok_or_else(missing)
         };
         let to = asked.to.as_ref().map(find).transpose()?;
         if to.as_ref().is_some_and(|to| to.id == source.id) {
-            return Err(invalid("the target is the queue that the messages are in"));
+            return Err(Error::invalid("the target is the queue that the messages are in"));
         }
         let (origins, (closed, report)) = (Origins::new(namespace), Default::default());
         Ok(Self { broker, source, asked, to, selector, origins, closed, report })
@@ -101,7 +102,7 @@ impl<'a> Run<'a> {
     /// Returns where to go on.
     async fn move_page(&mut self, from: Seq) -> Result<Option<Seq>, Error> {
         let broker = self.broker;
-        let page = broker.read_messages(self.source, from..self.report.end).await?;
+        let page = read_messages(&broker, self.source, from..self.report.end).await?;
         self.report.end = self.report.end.min(page.end);
         let mut room = self.asked.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.report.moved));
         let (mut next, mut parcels) = (page.next, BTreeMap::new());
@@ -135,10 +136,10 @@ impl<'a> Run<'a> {
         let found = match (&self.to, &death) {
             _ if stored.state == MessageState::Unacknowledged && !stored.moving => Err(SkipReason::Unacknowledged),
             (Some(to), _) => Ok(to.clone()),
-            (None, Some(death)) => self.origins.find(&self.broker.directory.read(), death),
+            (None, Some(death)) => self.origins.find(&self.broker.node.table.read(), death),
             (None, None) => Err(SkipReason::NotADeadLetter),
         };
-        let name = self.to.is_none().then_some(death).flatten().map(|death| crate::management::shortened(death.queue));
+        let name = self.to.is_none().then_some(death).flatten().map(|death| shortened(death.queue));
         let target = found.inspect_err(|&reason| self.report.note_skipped(reason, name, 1)).ok()?;
 
         let envelope = Envelope::read(&stored.bytes);
@@ -173,7 +174,7 @@ impl<'a> Run<'a> {
     async fn deliver(&mut self, target: &QueueRecord, letters: Vec<Letter>) -> Result<(), Error> {
         let name = target.key.name.to_string();
         // A move would keep the letters reserved until the target is back.
-        if !self.broker.finds_leader(target.group).await {
+        if !self.broker.node.finds_leader(target.group).await {
             self.closed.insert(target.id, SkipReason::TargetUnavailable);
             self.report.note_skipped(SkipReason::TargetUnavailable, Some(&name), letters.len() as u64);
             return Ok(());
@@ -219,11 +220,11 @@ impl<'a> Run<'a> {
     async fn sift(&mut self, mut letters: Vec<Letter>, tries: &mut Vec<Vec<Letter>>) -> Result<u64, Error> {
         let count = letters.len();
         let among = letters[0].position..letters[count - 1].position + 1;
-        let (mut waited, deadline) = (false, Instant::now() + STORAGE_PATIENCE);
+        let (mut waited, deadline) = (false, Instant::now() + STORAGE_TIMEOUT);
         let is_ours = |position: Seq| letters.binary_search_by_key(&position, |letter| letter.position).is_ok();
         // What another redrive has reserved is soon either gone or free.
         let listing = loop {
-            let listing = self.broker.list_messages(self.source, Shelf::Messages, among.clone(), u64::MAX).await?;
+            let listing = list_messages(&self.broker, self.source, Shelf::Messages, among.clone(), u64::MAX).await?;
             if !listing.messages.iter().any(|it| it.moving && is_ours(it.delivery.messages.start)) {
                 break listing;
             } else if Instant::now() >= deadline {
@@ -263,20 +264,22 @@ impl<'a> Run<'a> {
         }
         if target.group == source.group {
             copies.purpose = Purpose::Move(source.id, positions);
-            let group = broker.group(source.group);
-            let stored = group.store(broker.cluster.new_stream(), copies);
-            return Ok(timeout(STORAGE_PATIENCE, stored).await.map_err(|_| unfinished())?.pop());
+            let group = broker.node.group(source.group);
+            let stored = group.store(broker.node.cluster.new_stream(), copies);
+            return Ok(timeout(STORAGE_TIMEOUT, stored).await.map_err(|_| unfinished())?.pop());
         }
-        let version = broker.cluster.version();
+        let version = broker.node.cluster.version();
         if version < ClusterVersion::SECOND {
             let why = "a redrive between groups needs a newer cluster version than";
-            return Err(invalid(format!("{why} {version}, or it could repeat messages: finish the upgrade first")));
+            return Err(Error::invalid(format!(
+                "{why} {version}, or it could repeat messages: finish the upgrade first"
+            )));
         }
-        let moved = broker.cluster.move_messages((source, target), positions, copies);
-        timeout(STORAGE_PATIENCE, moved).await.map_err(|_| unfinished())
+        let moved = broker.node.cluster.move_messages((source, target), positions, copies);
+        timeout(STORAGE_TIMEOUT, moved).await.map_err(|_| unfinished())
     }
 }
 
 fn unfinished() -> Error {
-    unavailable("a queue's leader did not answer in time. No message is lost or repeated: redrive again")
+    Error::unavailable("a queue's leader did not answer in time. No message is lost or repeated: redrive again")
 }

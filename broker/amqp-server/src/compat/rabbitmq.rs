@@ -2,14 +2,12 @@
 
 use bytes::Bytes;
 use moorline_amqp::message::{Passage, merge_annotations, times_died_of};
-use moorline_amqp::{Attach, Connection, Encoded, Error, LinkId, RemoteOpen, Terminus};
+use moorline_amqp::{Attach, Connection, Encoded, RemoteOpen, Terminus};
+use moorline_core::BrokerSettings;
 use moorline_metadata::QueueRecord;
+use moorline_model::{Error, LinkId};
 use moorline_queue::{Delivery, Reading, Reason};
 use moorline_routing::{Address, Form, Side};
-
-use crate::login::vhost_in;
-use crate::refusal::invalid;
-use crate::registry::VOLATILE_QUEUE;
 
 /// The second is how Artemis and Qpid Broker-J spell it.
 const PRIORITY: [&str; 2] = ["rabbitmq:priority", "priority"];
@@ -18,16 +16,16 @@ const ACTIVE: &str = "rabbitmq:active";
 
 /// Whether this may be RabbitMQ's Python client with a virtual host. Told of a refusal in a close, it tries again for
 /// ever and never returns. It fails only if the broker hangs up, as RabbitMQ does.
-pub(super) fn retries_refused_vhost(open: &RemoteOpen) -> bool {
+pub(crate) fn retries_refused_vhost(open: &RemoteOpen) -> bool {
     let is_uuid = open.container_id.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
     is_uuid && open.properties.is_empty() && vhost_in(open.hostname.as_deref()).is_some()
 }
 
 /// The priority and the timeout in an attach's properties.
-pub(super) fn asked_reading(attach: &Attach) -> Result<Reading, Error> {
+pub(crate) fn asked_reading(attach: &Attach) -> Result<Reading, Error> {
     let mut reading = Reading::default();
     for (key, value) in attach.properties.iter().map(|(key, value)| (key, value.value())) {
-        let wrong = |expected| invalid(format!("the link property {key} must be {expected}"));
+        let wrong = |expected| Error::invalid(format!("the link property {key} must be {expected}"));
         if PRIORITY.contains(&key.as_str()) && !value.is_null() {
             let priority = value.as_i64().and_then(|number| number.try_into().ok());
             reading.priority = priority.ok_or_else(|| wrong("an integer of 32 bits"))?;
@@ -40,7 +38,7 @@ pub(super) fn asked_reading(attach: &Attach) -> Result<Reading, Error> {
 }
 
 /// A receiver with one of RabbitMQ's addresses, on a broker that passes for RabbitMQ.
-pub(super) struct RabbitMqReceiver {
+pub(crate) struct RabbitMqReceiver {
     /// The encoded `x-exchange` and `x-routing-key` for messages that have none. The Python client counts on them.
     pub labels: Bytes,
     /// Only a quorum queue counts deliveries in annotations, and says who is active.
@@ -51,7 +49,7 @@ pub(super) struct RabbitMqReceiver {
 }
 
 /// What RabbitMQ says of a message that has been out before.
-pub(super) struct History {
+pub(crate) struct History {
     pub delivery_count: u32,
     pub annotations: Option<Bytes>,
 }
@@ -98,3 +96,28 @@ impl RabbitMqReceiver {
         History { delivery_count, annotations }
     }
 }
+
+/// The oldest version whose clients declare every setting that we have.
+const RABBITMQ_VERSION: &str = "4.3.0";
+
+/// RabbitMQ's clients refuse any other product, or a version that they take for an old one.
+pub(crate) fn product_properties(settings: &BrokerSettings) -> Vec<(&str, &str)> {
+    let (product, version) = ("Moorline", env!("CARGO_PKG_VERSION"));
+    if !settings.rabbitmq_compat {
+        return vec![("product", product), ("version", version)];
+    }
+    vec![
+        ("product", "RabbitMQ"),
+        ("version", RABBITMQ_VERSION),
+        ("node", &settings.node_name),
+        ("moorline-product", product),
+        ("moorline-version", version),
+    ]
+}
+/// RabbitMQ's clients name a virtual host as the hostname `vhost:NAME`.
+pub(crate) fn vhost_in(hostname: Option<&str>) -> Option<&str> {
+    hostname?.strip_prefix("vhost:")
+}
+
+/// What RabbitMQ's clients call a temporary queue for replies. They take only addresses in their own form.
+pub(crate) const VOLATILE_QUEUE: &str = "rabbitmq:volatile-queue";

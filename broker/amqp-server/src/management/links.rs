@@ -2,22 +2,19 @@
 
 use std::collections::VecDeque;
 
-use moorline_amqp::{
-    Attach, AttachReply, Encoded, Error, Event, LinkId, Outcome, Role, SendError, Stamp, Terminus, condition,
-};
+use moorline_amqp::{Attach, AttachReply, Encoded, Event, Outcome, SendError, Stamp, Terminus};
+use moorline_core::Session;
+use moorline_model::{Error, ErrorKind, LinkId, Role};
 use moorline_routing::{Address, AddressKind, Side};
 
-use super::Conversation;
-use super::links::{Link, LinkKind};
+use super::answer;
 use crate::limits::{MANAGEMENT_CREDIT, MAX_MANAGEMENT_LINKS, MAX_MANAGEMENT_REQUEST_BYTES};
-use crate::management::Caller;
-use crate::refusal::{not_implemented, over_limit};
-use crate::registry::{Binding, CountLink};
+use crate::peer::Peer;
 
 const PAIRED: &str = "paired";
 
 #[derive(Default)]
-pub(super) struct Management {
+pub(crate) struct ManagementLinks {
     links: Vec<ManagementLink>,
     last_token: u64,
 }
@@ -31,8 +28,8 @@ struct ManagementLink {
     messages: VecDeque<Vec<u8>>,
 }
 
-impl Management {
-    /// Whether the event is for [`Conversation::on_management`].
+impl ManagementLinks {
+    /// Whether the event is for [`Self::handle`].
     #[inline]
     pub fn takes(&self, event: &Event) -> bool {
         match event {
@@ -53,52 +50,50 @@ impl Management {
     fn link(&mut self, id: LinkId) -> Option<&mut ManagementLink> {
         self.links.iter_mut().find(|link| link.id == id)
     }
-}
 
-impl Conversation {
-    pub(super) async fn on_management(&mut self, event: Event) {
-        let (management, engine) = (&mut self.management, &mut self.wire.engine);
-        management.links.retain(|own| self.links.get_mut(own.id).is_some());
+    pub(crate) async fn handle(&mut self, session: &mut Session<Peer>, event: Event) {
+        self.links.retain(|own| session.has_link(own.id));
         match event {
             Event::Attach { link, attach } => {
-                if let Err(error) = self.attach_management(link, *attach).await {
-                    self.wire.engine.refuse_attach(link, error);
+                if let Err(error) = self.attach(session, link, *attach).await {
+                    session.front().transport.engine.refuse_attach(link, error.into());
                 }
             }
             Event::Message { link, transaction: Some(id), .. } => {
-                let error = not_implemented("a request to /management cannot be part of a transaction");
-                self.transactions.ledger.fail(id, &error);
-                self.evict(link, error).await;
+                let error =
+                    Error::new(ErrorKind::NotImplemented, "a request to /management cannot be part of a transaction");
+                session.fail_transaction(id, &error);
+                session.evict(link, error).await;
             }
             Event::Message { link, number, payload, .. } => {
-                let Some(at) = management.links.iter().position(|own| own.id == link) else { return };
-                if management.partner(&management.links[at]).is_none() {
+                let Some(at) = self.links.iter().position(|own| own.id == link) else { return };
+                if self.partner(&self.links[at]).is_none() {
                     let advice = "attach a receiver to /management before sending requests";
-                    return self.evict(link, Error::new(condition::PRECONDITION_FAILED, advice)).await;
+                    return session.evict(link, Error::conflict(advice)).await;
                 }
-                management.links[at].messages.push_back(payload.to_vec());
-                engine.settle_incoming(link, number..number + 1, &Outcome::Accepted);
-                self.serve_requests().await;
+                self.links[at].messages.push_back(payload.to_vec());
+                session.front().transport.engine.settle_incoming(link, number..number + 1, &Outcome::Accepted);
+                self.serve_requests(session).await;
             }
             Event::Credit { link } => {
-                self.send_reply(link);
-                self.serve_requests().await;
-                self.wire.engine.finish_drain(link);
+                self.send_reply(session, link).await;
+                self.serve_requests(session).await;
+                session.front().transport.engine.finish_drain(link);
             }
-            Event::Settled { link, tokens, awaits_settlement: true, .. } => engine.settle_outgoing(link, tokens),
+            Event::Settled { link, tokens, awaits_settlement: true, .. } => {
+                session.front().transport.engine.settle_outgoing(link, tokens)
+            }
             _ => {}
         }
     }
 
-    async fn attach_management(&mut self, id: LinkId, attach: Attach) -> Result<(), Error> {
-        if self.management.links.len() >= MAX_MANAGEMENT_LINKS {
-            return Err(over_limit(format!(
+    async fn attach(&mut self, session: &mut Session<Peer>, id: LinkId, attach: Attach) -> Result<(), Error> {
+        if self.links.len() >= MAX_MANAGEMENT_LINKS {
+            return Err(Error::over_limit(format!(
                 "the connection has the limit of {MAX_MANAGEMENT_LINKS} links to /management"
             )));
         }
-        let broker = self.broker.clone();
-        self.wait_for(broker.call(CountLink::new(self.client.identity.clone(), id))).await??;
-        self.links.insert(Link { id, kind: LinkKind::Lookup, binding: Binding::default() });
+        session.add_own_link(id).await?;
 
         let address = management_terminus(&attach).and_then(|terminus| terminus.address.clone());
         let paired = attach.properties.iter().any(|(key, _)| key == PAIRED);
@@ -108,52 +103,50 @@ impl Conversation {
             max_message_bytes: Some(MAX_MANAGEMENT_REQUEST_BYTES),
             ..AttachReply::default()
         };
-        self.wire.engine.accept_attach(id, reply);
-        self.wire.engine.grant_credit(id, MANAGEMENT_CREDIT);
+        session.front().transport.engine.accept_attach(id, reply);
+        session.front().transport.engine.grant_credit(id, MANAGEMENT_CREDIT);
         let (name, role, messages) = (attach.name, attach.role, VecDeque::new());
-        self.management.links.push(ManagementLink { id, name, role, messages });
+        self.links.push(ManagementLink { id, name, role, messages });
         Ok(())
     }
 
-    async fn serve_requests(&mut self) {
-        while let Some((asked_on, request, reply_on)) = self.next_request() {
+    async fn serve_requests(&mut self, session: &mut Session<Peer>) {
+        while let Some((asked_on, request, reply_on)) = self.next_request(session) {
             // What the client published and settled before it asked has to show in the counts.
-            self.sync().await;
-            let (broker, client, profile) = (self.broker.clone(), self.client.identity.clone(), self.profile.clone());
-            let caller = Caller { broker: &broker, client: &client, profile: &profile };
-            let Ok(reply) = self.wait_for(caller.answer(&request)).await else { return };
-            if self.management.link(asked_on).is_some_and(|link| link.messages.is_empty()) {
-                self.wire.engine.grant_credit(asked_on, MANAGEMENT_CREDIT);
+            session.sync().await;
+            let requester = session.requester();
+            let Ok(reply) = session.wait_for(answer(&requester, &request)).await else { return };
+            if self.link(asked_on).is_some_and(|link| link.messages.is_empty()) {
+                session.front().transport.engine.grant_credit(asked_on, MANAGEMENT_CREDIT);
             }
-            if let Some(link) = self.management.link(reply_on) {
+            if let Some(link) = self.link(reply_on) {
                 link.messages.push_back(reply);
             }
-            self.send_reply(reply_on);
+            self.send_reply(session, reply_on).await;
         }
     }
 
-    fn send_reply(&mut self, id: LinkId) {
-        self.management.last_token += 1;
-        let token = self.management.last_token;
-        let Some(link) = self.management.link(id).filter(|link| link.role == Role::Receiver) else { return };
+    async fn send_reply(&mut self, session: &mut Session<Peer>, id: LinkId) {
+        self.last_token += 1;
+        let token = self.last_token;
+        let Some(link) = self.link(id).filter(|link| link.role == Role::Receiver) else { return };
         let Some(reply) = link.messages.front() else { return };
-        match self.wire.engine.send(id, token, reply, Stamp::default()) {
+        match session.front().transport.engine.send(id, token, reply, Stamp::default()) {
             Ok(()) => link.messages.clear(),
             Err(SendError::Blocked) => {}
-            Err(error) => self.evictions.push((id, Error::new(condition::MESSAGE_SIZE_EXCEEDED, error.to_string()))),
+            Err(error) => session.evict(id, Error::new(ErrorKind::MessageTooLarge, error)).await,
         }
     }
 
     /// A request whose reply can be sent, with the link that it came on and the link for the reply.
-    fn next_request(&mut self) -> Option<(LinkId, Vec<u8>, LinkId)> {
-        let management = &mut self.management;
+    fn next_request(&mut self, session: &mut Session<Peer>) -> Option<(LinkId, Vec<u8>, LinkId)> {
+        let engine = &session.front().transport.engine;
         let ready = |(at, link): (usize, &ManagementLink)| {
-            let partner =
-                management.partner(link).filter(|_| link.role == Role::Sender && !link.messages.is_empty())?;
-            (partner.messages.is_empty() && self.wire.engine.can_send(partner.id)).then_some((at, partner.id))
+            let partner = self.partner(link).filter(|_| link.role == Role::Sender && !link.messages.is_empty())?;
+            (partner.messages.is_empty() && engine.can_send(partner.id)).then_some((at, partner.id))
         };
-        let (at, partner) = management.links.iter().enumerate().find_map(ready)?;
-        let link = &mut management.links[at];
+        let (at, partner) = self.links.iter().enumerate().find_map(ready)?;
+        let link = &mut self.links[at];
         Some((link.id, link.messages.pop_front()?, partner))
     }
 }

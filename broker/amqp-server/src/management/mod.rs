@@ -1,137 +1,166 @@
 //! RabbitMQ's management link: queues, exchanges and bindings, as requests in the manner of HTTP.
-//!
-//! ```text
-//! request ─▶ fields, arguments ─▶ Change ─▶ registry: queues, exchanges ─▶ topology
-//!                  └─▶ what only reads, or purges, on the client's own pod ─▶ reply
-//! ```
 
 mod arguments;
-mod bindings;
-mod exchanges;
-mod greeting;
-mod labels;
-mod queues;
+mod links;
 mod reply;
-
-use std::sync::Arc;
 
 use bytes::Bytes;
 use moorline_amqp::message::Body;
-use moorline_amqp::{Encoded, Error, Sections, Value};
-use moorline_metadata::{Exchange, ExchangeBinding};
-use moorline_model::ClusterVersion;
-use moorline_routing::rabbitmq::Fields;
-use moorline_routing::{BindingDestination, ManagementPath};
-use serde::{Deserialize, Serialize};
+use moorline_amqp::{Encoded, Sections, Value};
+use moorline_core::Requester;
+use moorline_metadata::ExchangeBinding;
+use moorline_model::Error;
+use moorline_model::admin::QueueLive;
+use moorline_registry::Management;
+use moorline_routing::limits::MAX_KEY_BYTES;
+use moorline_routing::rabbitmq::{EXCHANGE_TYPES, Fields, QUEUE_TYPE, exchange_spec};
+use moorline_routing::{BindingDestination, BindingPath, ManagementPath};
+use ring::digest::{SHA256, digest};
 
-use self::arguments::QueueDefinition;
-pub(crate) use self::exchanges::kind_of;
-pub(crate) use self::greeting::product_properties;
-pub(crate) use self::labels::{Label, shortened};
-pub(crate) use self::queues::check_not_exclusive;
+use self::arguments::read_queue;
+pub(crate) use self::links::ManagementLinks;
 use self::reply::Reply;
-use crate::access::Profile;
-use crate::broker::Broker;
-use crate::clients::Identity;
 use crate::limits::MAX_ARGUMENT_BYTES;
-use crate::refusal::{invalid, over_limit};
-use crate::registry::{Call, Registry};
 
-/// What a request asks of the topology. The answer says whether anything changed.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Manage {
-    client: Arc<Identity>,
-    change: Change,
+/// The encoded reply to an encoded request.
+async fn answer(requester: &Requester, request: &[u8]) -> Vec<u8> {
+    let reply = perform(requester, request).await.unwrap_or_else(|error| {
+        tracing::debug!(peer = %requester.client.peer, error = ?error.to_string(), "refused a management request");
+        Reply::from(error)
+    });
+    reply.encode(Sections::new(request).properties().message_id())
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-enum Change {
-    PutQueue { name: String, definition: Box<QueueDefinition> },
-    DeleteQueue { name: String },
-    PutExchange { name: String, exchange: Exchange },
-    DeleteExchange { name: String },
-    Bind { queue: String, binding: ExchangeBinding },
-    Unbind { queue: String, binding: ExchangeBinding },
-    // Since version 2.
-    BindExchange { exchange: String, binding: ExchangeBinding },
-    UnbindExchange { exchange: String, binding: ExchangeBinding },
-}
-
-/// Who asks.
-pub(crate) struct Caller<'a> {
-    pub broker: &'a Arc<Broker>,
-    pub client: &'a Arc<Identity>,
-    pub profile: &'a Profile,
-}
-
-impl Caller<'_> {
-    /// The encoded reply to an encoded request.
-    pub async fn answer(&self, request: &[u8]) -> Vec<u8> {
-        let reply = self.perform(request).await.unwrap_or_else(|error| {
-            tracing::debug!(peer = %self.client.peer, error = ?error.to_string(), "refused a management request");
-            Reply::from(error)
-        });
-        reply.encode(Sections::new(request).properties().message_id())
-    }
-
-    async fn perform(&self, request: &[u8]) -> Result<Reply, Error> {
-        let properties = Sections::new(request).properties();
-        let method = properties.subject().ok_or_else(|| invalid("a request has its method as the subject"))?;
-        let path = properties.to().ok_or_else(|| invalid("a request has its path in `to`"))?;
-        let body = || match Sections::new(request).body() {
-            Body::Value(value) => Fields::of(value, "the body"),
-            Body::Absent => Fields::of(Value::NULL, "the body"),
-            Body::Binary(_) | Body::Text(_) => Err(invalid("the body must be a map")),
-        };
-        let change = match (method, ManagementPath::parse(path).map_err(invalid)?) {
-            ("GET", ManagementPath::Queue(name)) => return Ok(Reply::ok(self.describe_queue(&name).await?)),
-            ("PUT", ManagementPath::Queue(name)) => return self.put_queue(name, &body()?).await,
-            ("DELETE", ManagementPath::Queue(name)) => return self.delete_queue(name).await,
-            ("DELETE", ManagementPath::Messages(name)) => return self.purge_queue(&name).await,
-            ("PUT", ManagementPath::Exchange(name)) => return self.put_exchange(name, &body()?).await,
-            ("DELETE", ManagementPath::Exchange(name)) => Change::DeleteExchange { name },
-            ("GET", ManagementPath::BindingSearch(path)) => return self.list_bindings(&path).map(Reply::ok),
-            ("POST", ManagementPath::Bindings) => self.binding(&body()?)?,
-            ("DELETE", ManagementPath::Binding(path)) => match (self.find_binding(&path)?, path.destination) {
-                (Some(binding), BindingDestination::Queue(queue)) => Change::Unbind { queue, binding },
-                (Some(binding), BindingDestination::Exchange(exchange)) => Change::UnbindExchange { exchange, binding },
-                (None, _) => return Ok(Reply::DONE),
-            },
-            _ => return Ok(Reply::wrong_method()),
-        };
-        self.change(change).await.map(|_| Reply::DONE)
-    }
-
-    async fn change(&self, change: Change) -> Result<bool, Error> {
-        self.broker.call(Manage { client: self.client.clone(), change }).await
-    }
-}
-
-impl Call for Manage {
-    type Answer = bool;
-
-    async fn run(&self, registry: &mut Registry<'_>) -> Result<bool, Error> {
-        let (client, profile) = (&*self.client, &*registry.profile_of(&self.client)?);
-        // The client's pod goes on to read the result, even if another client made the change a moment ago.
-        registry.awaits_pods = true;
-        match self.change.clone() {
-            Change::PutQueue { name, definition } => registry.put_queue(client, profile, &name, *definition).await,
-            Change::DeleteQueue { name } => registry.delete_queue(client, profile, &name).await,
-            Change::PutExchange { name, exchange } => registry.put_exchange(profile, name, exchange).await,
-            Change::DeleteExchange { name } => registry.delete_exchange(profile, name).await,
-            Change::Bind { queue, binding } => registry.bind(client, profile, &queue, binding).await,
-            Change::Unbind { queue, binding } => registry.unbind(client, profile, &queue, binding).await,
-            Change::BindExchange { exchange, binding } => registry.bind_exchange(profile, exchange, binding).await,
-            Change::UnbindExchange { exchange, binding } => registry.unbind_exchange(profile, exchange, binding).await,
+async fn perform(requester: &Requester, request: &[u8]) -> Result<Reply, Error> {
+    let properties = Sections::new(request).properties();
+    let method = properties.subject().ok_or_else(|| Error::invalid("a request has its method as the subject"))?;
+    let path = properties.to().ok_or_else(|| Error::invalid("a request has its path in `to`"))?;
+    let body = || match Sections::new(request).body() {
+        Body::Value(value) => Ok(Fields::of(value, "the body")?),
+        Body::Absent => Ok(Fields::of(Value::NULL, "the body")?),
+        Body::Binary(_) | Body::Text(_) => Err(Error::invalid("the body must be a map")),
+    };
+    let change = match (method, ManagementPath::parse(path).map_err(Error::invalid)?) {
+        ("GET", ManagementPath::Queue(name)) => return describe_queue(requester, &name).await.map(Reply::ok),
+        ("PUT", ManagementPath::Queue(name)) => return put_queue(requester, name, &body()?).await,
+        ("DELETE", ManagementPath::Queue(name)) => return requester.delete_queue(name).await.map(message_count),
+        ("DELETE", ManagementPath::Messages(name)) => {
+            return requester.purge_queue(&name).await.map(Some).map(message_count);
         }
-    }
+        ("PUT", ManagementPath::Exchange(name)) => return put_exchange(requester, name, &body()?).await,
+        ("DELETE", ManagementPath::Exchange(name)) => Management::DeleteExchange { name },
+        ("GET", ManagementPath::BindingSearch(path)) => return list_bindings(requester, &path).map(Reply::ok),
+        ("POST", ManagementPath::Bindings) => read_binding(requester, &body()?)?,
+        ("DELETE", ManagementPath::Binding(path)) => {
+            let bindings = requester.bindings(&path.exchange, &path.destination, &path.key)?;
+            match (bindings.into_iter().find(|binding| digest_of(binding) == path.digest), path.destination) {
+                (Some(binding), BindingDestination::Queue(queue)) => Management::Unbind { queue, binding },
+                (Some(binding), BindingDestination::Exchange(exchange)) => {
+                    Management::UnbindExchange { exchange, binding }
+                }
+                (None, _) => return Ok(Reply::DONE),
+            }
+        }
+        _ => return Ok(Reply::wrong_method()),
+    };
+    requester.change(change).await.map(|_| Reply::DONE)
 }
 
-/// Refuses `what`, if there is any, until every pod can store it.
-fn check_version(broker: &Broker, what: Option<&str>) -> Result<(), Error> {
-    let version = broker.cluster.version();
-    let Some(what) = what.filter(|_| version < ClusterVersion::SECOND) else { return Ok(()) };
-    Err(invalid(format!("{what} needs a newer cluster version than {version}: finish the upgrade first")))
+async fn put_queue(requester: &Requester, name: String, body: &Fields<'_>) -> Result<Reply, Error> {
+    let (definition, ignored) = read_queue(&name, body, requester.client.stream)?;
+    let (name, created) = requester.put_queue(name, definition).await?;
+    if created && !ignored.is_empty() {
+        tracing::warn!(namespace = requester.client.namespace, queue = ?name, ?ignored, "some arguments have no effect");
+    }
+    describe_queue(requester, &name).await.map(if created { Reply::created } else { Reply::ok })
+}
+
+/// Clients cast these fields unchecked, so their types matter. The JavaScript client even needs a boolean to have two
+/// bytes.
+async fn describe_queue(requester: &Requester, name: &str) -> Result<Encoded, Error> {
+    let (record, live) = requester.describe_queue(name).await?;
+    let (lifetime, kind) = (record.lifetime(), Encoded::string(if record.is_quorum() { "quorum" } else { "classic" }));
+    let arguments =
+        record.managed().map_or_else(|| map([(QUEUE_TYPE, kind.clone())]), |made| stored_map(&made.arguments));
+    Ok(map([
+        ("name", Encoded::string(name)),
+        ("vhost", Encoded::string(requester.client.vhost.as_ref().unwrap_or(&record.key.namespace))),
+        ("type", kind),
+        ("durable", Encoded::wide_bool(lifetime.is_durable())),
+        ("auto_delete", Encoded::wide_bool(lifetime.ends_with_consumers)),
+        ("exclusive", Encoded::wide_bool(lifetime.owner.is_some())),
+        ("arguments", arguments),
+        ("leader", Encoded::string(&live.leader)),
+        ("replicas", Encoded::string_array(&live.members)),
+        ("message_count", Encoded::ulong(ready(&live))),
+        ("consumer_count", Encoded::uint(live.consumers.try_into().unwrap_or(u32::MAX))),
+    ]))
+}
+
+/// RabbitMQ does not count what consumers hold.
+fn ready(live: &QueueLive) -> u64 {
+    live.messages.saturating_sub(live.unacknowledged)
+}
+
+fn message_count(before: Option<QueueLive>) -> Reply {
+    Reply::ok(map([("message_count", Encoded::ulong(before.as_ref().map_or(0, ready)))]))
+}
+
+/// Every exchange is durable, as in RabbitMQ since it keeps its topology in a Raft log.
+async fn put_exchange(requester: &Requester, name: String, body: &Fields<'_>) -> Result<Reply, Error> {
+    let (kind, arguments) = (body.choice("type", &EXCHANGE_TYPES)?.unwrap_or_default(), body.arguments()?);
+    let (spec, ignored) = exchange_spec(kind, body.flag("internal")? == Some(true), &arguments)?;
+    if requester.put_exchange(name.clone(), spec, body.flag("auto_delete")? == Some(true)).await? && !ignored.is_empty()
+    {
+        tracing::warn!(namespace = requester.client.namespace, exchange = ?name, ?ignored, "some arguments have no effect");
+    }
+    Ok(Reply::DONE)
+}
+
+fn read_binding(requester: &Requester, body: &Fields) -> Result<Management, Error> {
+    let key = body.text("binding_key")?.unwrap_or_default();
+    if key.len() > MAX_KEY_BYTES {
+        return Err(Error::invalid(format!("`binding_key` is longer than the limit of {MAX_KEY_BYTES} bytes")));
+    }
+    let binding = ExchangeBinding {
+        exchange: body.required_text("source")?.to_owned(),
+        key: key.to_owned(),
+        arguments: stored(&body.arguments()?)?,
+        profile: requester.profile.name.clone(),
+    };
+    if let Some(exchange) = body.text("destination_exchange")? {
+        requester.check_version(Some("a binding between exchanges"))?;
+        return Ok(Management::BindExchange { exchange: exchange.to_owned(), binding });
+    }
+    Ok(Management::Bind { queue: body.required_text("destination_queue")?.to_owned(), binding })
+}
+
+fn list_bindings(requester: &Requester, path: &BindingPath) -> Result<Encoded, Error> {
+    let (field, destination) = match &path.destination {
+        BindingDestination::Queue(name) => ("destination_queue", name),
+        BindingDestination::Exchange(name) => ("destination_exchange", name),
+    };
+    let describe = |binding: ExchangeBinding| {
+        let location = BindingPath { digest: digest_of(&binding), ..path.clone() }.location();
+        map([
+            ("source", Encoded::string(&path.exchange)),
+            (field, Encoded::string(destination)),
+            ("binding_key", Encoded::string(&path.key)),
+            ("arguments", stored_map(&binding.arguments)),
+            ("location", Encoded::string(&location)),
+        ])
+    };
+    let bindings = requester.bindings(&path.exchange, &path.destination, &path.key)?;
+    Ok(Encoded::list(&bindings.into_iter().map(describe).collect::<Vec<_>>()))
+}
+
+const DIGEST_BYTES: usize = 12;
+
+fn digest_of(binding: &ExchangeBinding) -> String {
+    if binding.arguments.is_empty() {
+        return String::new();
+    }
+    digest(&SHA256, &binding.arguments).as_ref()[..DIGEST_BYTES].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// A map with string keys, as replies have them.
@@ -145,7 +174,7 @@ fn stored(arguments: &Fields) -> Result<Bytes, Error> {
     match encoded.as_bytes() {
         _ if arguments.keys().next().is_none() => Ok(Bytes::new()),
         bytes if bytes.len() <= MAX_ARGUMENT_BYTES => Ok(Bytes::copy_from_slice(bytes)),
-        _ => Err(over_limit(format!("the arguments take more than the limit of {MAX_ARGUMENT_BYTES} bytes"))),
+        _ => Err(Error::over_limit(format!("the arguments take more than the limit of {MAX_ARGUMENT_BYTES} bytes"))),
     }
 }
 

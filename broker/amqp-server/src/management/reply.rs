@@ -1,7 +1,7 @@
 //! The answers to requests.
 
-use moorline_amqp::{Descriptor, Encoded, Error, Value, condition};
-pub(super) use moorline_routing::rabbitmq::conflict;
+use moorline_amqp::{Descriptor, Encoded, Value};
+use moorline_model::{Error, ErrorKind};
 
 use super::map;
 
@@ -47,11 +47,11 @@ impl Reply {
 
 impl From<Error> for Reply {
     fn from(error: Error) -> Self {
-        let status = match error.condition.as_str() {
-            condition::INVALID_FIELD | condition::DECODE_ERROR | condition::RESOURCE_LOCKED => "400",
-            condition::UNAUTHORIZED_ACCESS | condition::RESOURCE_LIMIT_EXCEEDED => "403",
-            condition::NOT_FOUND => "404",
-            condition::PRECONDITION_FAILED => "409",
+        let status = match error.kind {
+            ErrorKind::Invalid | ErrorKind::Malformed | ErrorKind::Locked => "400",
+            ErrorKind::Unauthorized | ErrorKind::OverLimit => "403",
+            ErrorKind::NotFound => "404",
+            ErrorKind::Conflict => "409",
             _ => "503",
         };
         Self { status, body: Some(Encoded::string(&error.description)) }

@@ -50,14 +50,32 @@ impl Connection {
 
     /// Answers the client's detach in kind. Until then its deliveries can still be settled.
     pub fn answer_detach(&mut self, link: LinkId, error: Option<Error>) {
-        let Some(Pending::Detach { link: detached, closed }) = self.pending else { return };
-        if detached != link {
-            return;
-        }
-        self.pending = None;
+        let closed = match self.pending {
+            Some(Pending::Detach { link: detached, closed }) if detached == link => {
+                self.pending = None;
+                closed
+            }
+            _ => match self.deferred_detaches.extract_if(.., |(deferred, _)| *deferred == link).next() {
+                Some((_, closed)) => closed,
+                None => return,
+            },
+        };
         if let Some(link) = self.write_detach(link, closed, error.as_ref()) {
             self.release_handle(link.channel, link.handle, link.flow.local_handle);
         }
+    }
+
+    /// Goes on decoding, and leaves the client's detach unanswered until [`answer_detach`](Self::answer_detach). It does
+    /// nothing once that has been called.
+    pub fn defer_detach(&mut self) {
+        let Some(Pending::Detach { link: id, closed }) = self.pending else { return };
+        self.pending = None;
+        self.deferred_detaches.push((id, closed));
+        // The client may use its handle again at once, so the link moves to one that no frame may name.
+        let Some(link) = self.links.get_mut(id) else { return };
+        let (handles, spare) = (&mut self.sessions.at(link.channel).handles, MAX_LINKS as u32 + id.slot);
+        handles.remove(&std::mem::replace(&mut link.handle, spare));
+        handles.insert(spare, Handle::Attached(id));
     }
 
     /// Closes a link, whatever its state. No more events name it.
@@ -80,6 +98,7 @@ impl Connection {
     /// Whether the client has detached the link and awaits our answer.
     pub(super) fn is_leaving(&self, link: LinkId) -> bool {
         matches!(self.pending, Some(Pending::Detach { link: leaving, .. }) if leaving == link)
+            || self.deferred_detaches.iter().any(|&(deferred, _)| deferred == link)
     }
 
     pub(super) fn on_attach(&mut self, channel: u16, mut fields: Fields<'_>, size: usize) -> Result<(), Error> {
@@ -143,6 +162,7 @@ impl Connection {
     /// Takes a link out of the table and gives back what it held.
     pub(super) fn remove_link(&mut self, id: LinkId) -> Option<Link> {
         self.stop_sending(id);
+        self.deferred_detaches.retain(|&(deferred, _)| deferred != id);
         let link = self.links.remove(id)?;
         match &link.end {
             End::Receiver(receiver) => {

@@ -60,6 +60,9 @@ pub struct Connection {
     /// What the last frame led to. It is emptied before the next is decoded.
     events: VecDeque<Event>,
     pending: Option<Pending>,
+    /// Answers that the application has put off. A detach has whether it closes.
+    deferred_detaches: Vec<(LinkId, bool)>,
+    deferred_ends: Vec<OwedEnd>,
     sessions: Sessions,
     links: Links,
     usage: Usage,
@@ -81,9 +84,14 @@ enum Pending {
         closed: bool,
     },
     /// We answer this ourselves, once the application has seen the session's links go.
-    End {
-        local_channel: u16,
-    },
+    End(OwedEnd),
+}
+
+/// The answer to a session's end. The session keeps our channel until then.
+#[derive(Clone, Copy)]
+struct OwedEnd {
+    session: crate::SessionId,
+    local_channel: u16,
 }
 
 /// What sessions and links hold, against the bounds that cover the whole connection.
@@ -105,6 +113,8 @@ impl Connection {
             timers: Timers::new(now),
             events: VecDeque::new(),
             pending: None,
+            deferred_detaches: Vec::new(),
+            deferred_ends: Vec::new(),
             sessions: Sessions::default(),
             links: Links::default(),
             usage: Usage::default(),
@@ -186,9 +196,9 @@ impl Connection {
     fn advance(&mut self) -> Result<bool, Error> {
         match self.pending {
             None => {}
-            Some(Pending::End { local_channel }) => {
+            Some(Pending::End(owed)) => {
                 self.pending = None;
-                self.output.frame(local_channel, |out, max| control::write_end(out, None, max));
+                self.write_owed_end(owed);
             }
             Some(_) => return Ok(false),
         }
@@ -273,6 +283,7 @@ impl Connection {
         self.write_farewell(error);
         self.phase = Phase::Closed;
         self.pending = None;
+        (self.deferred_detaches, self.deferred_ends) = Default::default();
         self.input = Input::new();
         self.sessions = Sessions::default();
         self.links = Links::default();

@@ -11,7 +11,7 @@ use super::{Connection, Pending};
 use crate::frame::control::{self, Begin};
 use crate::frame::flow::{self, Flow, LinkFlow};
 use crate::frame::framing_error;
-use crate::limits::{INCOMING_WINDOW_FRAMES, MAX_SESSIONS, OUTGOING_WINDOW_FRAMES};
+use crate::limits::{INCOMING_WINDOW_FRAMES, MAX_LINKS, MAX_SESSIONS, OUTGOING_WINDOW_FRAMES};
 use crate::{DetachCause, Encoded, Error, Event, LinkId, SessionId, condition};
 
 /// Our deliveries are counted in 64 bits, of which the low 32 are the delivery id. Starting at a multiple of 2^32
@@ -200,7 +200,8 @@ impl Connection {
     /// The link that a frame names. A handle that was never attached ends the session.
     #[inline]
     pub(super) fn resolve_handle(&mut self, channel: u16, handle: u32) -> Option<LinkId> {
-        match self.sessions.at(channel).handles.get(&handle) {
+        // The handles above the limit are those of deferred detaches.
+        match self.sessions.at(channel).handles.get(&handle).filter(|_| (handle as usize) < MAX_LINKS) {
             Some(Handle::Attached(link)) => return Some(*link),
             Some(Handle::Detaching { .. }) => {}
             None => {
@@ -214,13 +215,36 @@ impl Connection {
     pub(super) fn on_end(&mut self, channel: u16) -> Result<(), Error> {
         let answer_owed = self.sessions.receiving_on(channel)?.is_some();
         self.remove_links_of_session(channel);
-        let local_channel = self.sessions.at(channel).local_channel;
+        let session = self.sessions.at(channel);
+        let owed = super::OwedEnd { session: session.id, local_channel: session.local_channel };
         self.sessions.by_channel[usize::from(channel)] = None;
-        self.sessions.local_channels.give_back(local_channel.into());
         if answer_owed {
-            self.pending = Some(Pending::End { local_channel });
+            self.pending = Some(Pending::End(owed));
+        } else {
+            self.sessions.local_channels.give_back(owed.local_channel.into());
         }
         Ok(())
+    }
+
+    /// After [`Event::SessionEnded`]: goes on decoding, and leaves the client's end unanswered until
+    /// [`answer_end`](Self::answer_end).
+    pub fn defer_end(&mut self) {
+        if let Some(Pending::End(owed)) = self.pending {
+            self.pending = None;
+            self.deferred_ends.push(owed);
+        }
+    }
+
+    pub fn answer_end(&mut self, session: SessionId) {
+        if let Some(at) = self.deferred_ends.iter().position(|owed| owed.session == session) {
+            let owed = self.deferred_ends.swap_remove(at);
+            self.write_owed_end(owed);
+        }
+    }
+
+    pub(super) fn write_owed_end(&mut self, super::OwedEnd { local_channel, .. }: super::OwedEnd) {
+        self.sessions.local_channels.give_back(local_channel.into());
+        self.output.frame(local_channel, |out, max| control::write_end(out, None, max));
     }
 
     pub(super) fn fail_session(&mut self, channel: u16, error: &Error) {

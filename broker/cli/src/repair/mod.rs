@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use moorline_client::progress::{self, ProgressBar};
 use moorline_client::{Exit, Format, output};
-use moorline_node::limits::MAX_NODES;
+use moorline_model::MAX_NODES;
+use moorline_model::NodeId;
 use moorline_node::repair::report::Report;
 use moorline_node::repair::{self, Outcome, RepairError, Stage};
-use moorline_model::NodeId;
 use serde_json::json;
 
 #[derive(Args)]

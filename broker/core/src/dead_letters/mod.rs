@@ -1,48 +1,45 @@
 //! Says where dead letters go, and records their deaths in them. The cluster does the forwarding.
 
 mod default_queue;
-mod fate;
-mod parting;
-mod target;
+mod flush;
+mod route;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use moorline_model::QueueId;
 use moorline_node::{DeadLetterRoute, DeadLetterRouter, DeadMessage};
+use moorline_runtime::blocking;
 
-pub(crate) use self::default_queue::MakeDeadMessageQueue;
-use self::default_queue::Maker;
-pub(crate) use self::fate::with_annotations;
-pub(crate) use self::target::check_target;
+use self::default_queue::QueueMaker;
+pub(crate) use self::flush::{flush_letters, flush_letters_of_ending};
+pub use self::route::with_annotations;
 use crate::broker::Broker;
 
 /// Also finishes the redrives that were interrupted. Runs until it is dropped.
-pub(crate) async fn forward(broker: Arc<Broker>) {
-    let office = Office { maker: Maker::new(broker.clone()), broker };
-    let cluster = &office.broker.cluster;
-    let (never, _) = tokio::join!(cluster.forward_dead_letters(&office), cluster.finish_abandoned_moves());
+pub async fn forward_dead_letters(broker: Arc<Broker>) {
+    let router = LetterRouter { maker: QueueMaker::new(broker.clone()), broker };
+    let cluster = &router.broker.node.cluster;
+    let (never, _) = tokio::join!(biased; cluster.forward_dead_letters(&router), cluster.finish_abandoned_moves());
     match never {}
 }
 
 #[derive(Clone)]
-struct Office {
+struct LetterRouter {
     broker: Arc<Broker>,
-    maker: Maker,
+    maker: QueueMaker,
 }
 
-impl DeadLetterRouter for Office {
+impl DeadLetterRouter for LetterRouter {
     async fn address(&self, source: QueueId, messages: Vec<DeadMessage>) -> Vec<DeadLetterRoute> {
         let messages = Arc::new(messages);
         loop {
-            self.broker.await_lease().await;
-            let (office, messages) = (self.clone(), messages.clone());
+            self.broker.node.await_lease().await;
+            let (router, messages) = (self.clone(), messages.clone());
             // Filters can be costly, and so can a thousand messages.
-            match tokio::task::spawn_blocking(move || office.fates(source, &messages)).await {
-                Ok(Ok(fates)) => return fates,
-                Ok(Err(unmeasured)) => self.broker.measure(unmeasured).await,
-                // The runtime is shutting down, and takes this task with it.
-                Err(_) => return std::future::pending().await,
+            match blocking(move || router.routes(source, &messages)).await {
+                Ok(routes) => return routes,
+                Err(unmeasured) => self.broker.quotas.measure(&self.broker.node, unmeasured).await,
             }
         }
     }
@@ -53,7 +50,7 @@ impl DeadLetterRouter for Office {
         let before = counters.letters_dropped.fetch_add(dropped, Ordering::Relaxed);
         // Ever rarer, so that a consumer cannot flood the log.
         if (before + dropped).checked_ilog2() > before.checked_ilog2() {
-            let key = self.broker.directory.read().node(source).map(|node| node.record.key.clone());
+            let key = self.broker.node.table.read().entry(source).map(|entry| entry.record.key.clone());
             let (namespace, queue) = key.map(|key| (key.namespace, key.name.to_string())).unwrap_or_default();
             tracing::warn!(namespace, ?queue, total = before + dropped, "dropped dead letters that no queue took");
         }

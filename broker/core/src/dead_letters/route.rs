@@ -1,48 +1,45 @@
-//! Decides what becomes of each dead letter.
+//! Decides where each dead letter goes.
 
 use moorline_amqp::message::{
     Death, EXCHANGE, Passage, ROUTING_KEY, annotated, has_died_of, split_rejection, would_loop,
 };
-use moorline_amqp::{Envelope, Error, Sections};
-use moorline_metadata::QueueRecord;
-use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter, QueueId};
+use moorline_amqp::{Envelope, Sections};
+use moorline_metadata::{DeadLetterWay, QueueRecord, dead_letter_queues, extra_keys};
+use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter, Error, QueueId};
 use moorline_node::{DeadLetterRoute, DeadMessage};
 use moorline_queue::Reason;
-use moorline_runtime::log_ratelimited;
-use tokio::time::Instant;
+use moorline_runtime::{log_ratelimited, now};
 
-use super::Office;
-use super::target::{self, Way};
+use super::LetterRouter;
+use crate::labels::shortened;
 use crate::limits::DEAD_LETTER_COPIES;
 use crate::live::client_id_of;
-use crate::management::shortened;
 use crate::quota::{Charge, Unmeasured};
-use crate::route::extra_keys;
 
-impl Office {
-    /// The fates of at least the first message, unless a quota has to be measured for it.
-    pub(super) fn fates(&self, source: QueueId, messages: &[DeadMessage]) -> Result<Vec<DeadLetterRoute>, Unmeasured> {
-        let source = self.broker.directory.read().node(source).map(|node| node.record.clone());
+impl LetterRouter {
+    /// The routes of at least the first message, unless a quota has to be measured for it.
+    pub(super) fn routes(&self, source: QueueId, messages: &[DeadMessage]) -> Result<Vec<DeadLetterRoute>, Unmeasured> {
+        let source = self.broker.node.table.read().record(source);
         let Some(source) = source else { return Ok(messages.iter().map(|_| DeadLetterRoute::Wait).collect()) };
         let setting = source.policy().dead_letter.unwrap_or_default();
-        let (mut fates, mut copies) = (Vec::new(), 0);
+        let (mut routes, mut copies) = (Vec::new(), 0);
         for message in messages {
-            let fate = match self.fate(&source, &setting, message) {
-                Err(_) if !fates.is_empty() => break,
-                fate => fate?,
+            let route = match self.route(&source, &setting, message) {
+                Err(_) if !routes.is_empty() => break,
+                route => route?,
             };
-            if let DeadLetterRoute::Send { targets, .. } = &fate {
+            if let DeadLetterRoute::Send { targets, .. } = &route {
                 copies += targets.len();
             }
-            fates.push(fate);
+            routes.push(route);
             if copies >= DEAD_LETTER_COPIES {
                 break;
             }
         }
-        Ok(fates)
+        Ok(routes)
     }
 
-    fn fate(
+    fn route(
         &self,
         source: &QueueRecord,
         setting: &DeadLetter,
@@ -56,7 +53,7 @@ impl Office {
         // A message's own keys include those that it was copied by. A bad list was never routed by.
         let copied_by = Envelope::read(message).extra_keys.filter(|_| setting.routing_key.is_none());
         let extra_keys = copied_by.and_then(|keys| extra_keys(keys).ok()).unwrap_or_default();
-        let send = |way: Way| {
+        let send = |way: DeadLetterWay| {
             let passages = (source.managed().is_some() || setting.exchange.is_some()).then(|| (came, way.passage()));
             let death = Death { queue: &name, reason: dead.reason.as_str(), unix_ms: dead.unix_ms, error, passages };
             self.send(source, way, &extra_keys, death.record_in(message, subscriber))
@@ -65,24 +62,26 @@ impl Office {
             matches!(dead.reason, Reason::Rejected | Reason::DeliveryLimit)
                 || has_died_of(message, Reason::DeliveryLimit.as_str())
         };
-        match send(Way::of(setting, came.key))? {
+        match send(DeadLetterWay::of(setting, came.key))? {
             // Where a loop ends, the message fares as if its queue had no `deadLetter`.
-            DeadLetterRoute::Drop if has_failed() => send(Way::Default),
-            fate => Ok(fate),
+            DeadLetterRoute::Drop if has_failed() => send(DeadLetterWay::Default),
+            route => Ok(route),
         }
     }
 
     fn send(
         &self,
         source: &QueueRecord,
-        way: Way,
+        way: DeadLetterWay,
         extra_keys: &[String],
         body: Vec<u8>,
     ) -> Result<DeadLetterRoute, Unmeasured> {
-        let (namespace, mut queues) =
-            (&source.key.namespace, target::find(&self.broker, source, way, extra_keys, &body));
+        let (namespace, mut queues) = (
+            &source.key.namespace,
+            dead_letter_queues(&self.broker.node.table, source, way, extra_keys, &body, fastrand::u64(..)),
+        );
         if queues.is_empty() {
-            if way == Way::Default || way == Way::Queue(DEAD_MESSAGE_QUEUE) {
+            if way == DeadLetterWay::Default || way == DeadLetterWay::Queue(DEAD_MESSAGE_QUEUE) {
                 self.maker.make(namespace);
                 return Ok(DeadLetterRoute::Wait);
             }
@@ -98,7 +97,7 @@ impl Office {
         // One copy only takes the place of the original. Further ones could multiply a namespace's bytes.
         let moved = queues.iter().find(|queue| is_near(queue)).map(|queue| queue.id);
         let copies = queues.iter().map(|queue| queue.id).filter(|&id| Some(id) != moved);
-        match self.broker.directory.read().charge(namespace, copies, body.len(), Instant::now()) {
+        match self.broker.quotas.charge(&self.broker.node.table.read(), namespace, copies, body.len(), now()) {
             Charge::Fits => {}
             Charge::Refused(_) => return Ok(DeadLetterRoute::NoTarget),
             Charge::Without(full) => queues.retain(|queue| !full.contains(&queue.id)),
@@ -111,7 +110,7 @@ impl Office {
 }
 
 /// The error that its consumer gave, and the message with the other annotations that outcomes have added.
-pub(crate) fn with_annotations(message: &[u8], added: &[u8]) -> (Option<Error>, Vec<u8>) {
+pub fn with_annotations(message: &[u8], added: &[u8]) -> (Option<moorline_amqp::Error>, Vec<u8>) {
     let (error, rest) = split_rejection(added);
     (error, annotated(message, &rest))
 }

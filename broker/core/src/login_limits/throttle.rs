@@ -13,7 +13,7 @@ use crate::limits::{
     FAILURE_PERIOD, FAILURE_RECORDS, FREE_FAILURES_BY_ADDRESS, FREE_FAILURES_BY_NAME, GUESS_INTERVAL, MAX_GUESS_WAIT,
 };
 
-pub(super) struct Throttle {
+pub(crate) struct Throttle {
     keys: RandomState,
     /// When `recent` is full or a period old, it takes the place of `older`.
     recent: HashMap<u64, Record>,
@@ -23,7 +23,7 @@ pub(super) struct Throttle {
 
 /// The keys of a login's address, and of its name at that address.
 #[derive(Clone, Copy)]
-pub(super) struct Attempt {
+pub(crate) struct Attempt {
     address: u64,
     name: u64,
 }
@@ -113,7 +113,7 @@ mod tests {
 
     #[test]
     fn guesses_are_paced_and_no_other_name_or_address_waits_for_them() {
-        let now = Instant::now();
+        let now = moorline_runtime::now();
         let (mut throttle, guess) = after_guessing(now);
         let turns: Vec<_> = std::iter::from_fn(|| throttle.reserve(guess, now)).map(|due| due - now).collect();
         assert_eq!(turns, [0, 1, 2, 3, 4, 5].map(|count| count * GUESS_INTERVAL));
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_success_or_a_rest_clears_the_name() {
-        let now = Instant::now();
+        let now = moorline_runtime::now();
         let ((mut succeeded, first), (mut rested, second)) = (after_guessing(now), after_guessing(now));
         succeeded.note(first, true, now);
         assert_eq!([(); 2].map(|()| succeeded.reserve(first, now)), [Some(now); 2]);
@@ -134,7 +134,7 @@ mod tests {
 
     #[test]
     fn trying_many_names_marks_the_address_and_takes_bounded_memory() {
-        let now = Instant::now();
+        let now = moorline_runtime::now();
         let mut throttle = Throttle::new(now);
         for number in 0..3 * FAILURE_RECORDS {
             throttle.note(attempt(&throttle, 1, &number.to_string()), false, now);

@@ -3,24 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use moorline_log::Space;
 use moorline_model::is_memory;
+use moorline_node::Cluster;
 
-use crate::broker::Broker;
+use super::Memory;
 use crate::limits::BACKLOG_CHECK_PERIOD;
 
-impl Broker {
-    /// How much more the durable queues take. A backlog that fills the memory counts as a full disk.
-    #[inline]
-    pub fn room(&self) -> (Space, u64) {
-        if self.memory.backlog_is_full() { (Space::Critical, 0) } else { self.cluster.room() }
-    }
-}
-
-pub(crate) async fn watch_backlog(broker: Arc<Broker>) {
+/// Runs until it is dropped.
+pub async fn watch_backlog(memory: Arc<Memory>, cluster: Arc<Cluster>) {
     while let Some(resident_bytes) = resident_bytes() {
-        let is_full = is_full(&broker, resident_bytes);
-        match (broker.memory.backlog_full.swap(is_full, Relaxed), is_full) {
+        let is_full = is_full(&memory, &cluster, resident_bytes);
+        match (memory.backlog_full.swap(is_full, Relaxed), is_full) {
             (false, true) => {
                 tracing::warn!("the backlog fills the memory, so publishers are held back until it shrinks")
             }
@@ -32,10 +25,10 @@ pub(crate) async fn watch_backlog(broker: Arc<Broker>) {
 }
 
 /// The groups' estimate alone is too high for messages of one size. Resident memory alone may never fall again.
-fn is_full(broker: &Broker, resident_bytes: u64) -> bool {
-    let durable = || broker.cluster.groups().into_iter().filter(|group| !is_memory(group.id()));
-    resident_bytes >= broker.memory.budgets.resident_bytes
-        && durable().map(|group| group.footprint_bytes()).sum::<u64>() >= broker.memory.budgets.backlog_bytes
+fn is_full(memory: &Memory, cluster: &Cluster, resident_bytes: u64) -> bool {
+    let durable = || cluster.groups().into_iter().filter(|group| !is_memory(group.id()));
+    resident_bytes >= memory.budgets.resident_bytes
+        && durable().map(|group| group.footprint_bytes()).sum::<u64>() >= memory.budgets.backlog_bytes
 }
 
 fn resident_bytes() -> Option<u64> {

@@ -16,11 +16,11 @@ pub struct Budgets {
     /// What open transactions hold.
     pub transaction_bytes: usize,
     /// What connections and links take while they are idle.
-    pub standing_bytes: usize,
+    pub idle_bytes: usize,
     pub connections: usize,
     /// Sockets that have not logged in.
-    pub lobby_bytes: usize,
-    pub lobby_seats: usize,
+    pub handshake_bytes: usize,
+    pub handshake_sockets: usize,
     /// The queues and subscriptions that clients have created, measured as JSON.
     pub definition_bytes: usize,
     /// Publishers are held back while the process and the index of its backlog are both this large.
@@ -40,17 +40,17 @@ impl Budgets {
             memory_group_bytes: (3 * sixteenth).min(256 * MIB) as u64,
             traffic_bytes: 2 * sixteenth,
             transaction_bytes: sixteenth,
-            standing_bytes: 4 * sixteenth,
+            idle_bytes: 4 * sixteenth,
             connections: sockets / 4 * 3,
-            lobby_bytes: sixteenth,
-            lobby_seats: sockets / 5,
+            handshake_bytes: sixteenth,
+            handshake_sockets: sockets / 5,
             definition_bytes: (sixteenth / 2).min(MAX_CLIENT_DEFINITION_BYTES),
             resident_bytes: 5 * sixteenth as u64,
             backlog_bytes: sixteenth as u64,
         }
     }
 
-    pub(crate) fn log_config(&self) -> moorline_log::Config {
+    pub fn log_config(&self) -> moorline_log::Config {
         moorline_log::Config { cache_bytes: self.log_cache_bytes, ..Default::default() }
     }
 }

@@ -1,16 +1,17 @@
 //! Keeps what all connections take together within the broker's memory.
 //!
-//! A socket counts against a [`Lobby`] until it opens, and has an [`Account`] from then on. As traffic nears its budget,
-//! every connection turns frugal. At the budget, large messages wait while the warden frees memory.
+//! A socket counts against the handshake limiter until it opens, and has an [`Account`] from then on. As traffic nears its budget,
+//! every connection shrinks its buffers. At the budget, large messages wait while the monitor frees memory.
 
 mod account;
 mod backlog;
 mod budgets;
-mod line;
-mod lobby;
+mod transactions;
+mod wait_queue;
+
+mod monitor;
 #[cfg(test)]
 mod tests;
-mod warden;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -19,42 +20,46 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use moorline_amqp::limits::MAX_MESSAGE_BYTES;
 use moorline_node::Group;
+use moorline_runtime::now;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, Semaphore};
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
-pub(crate) use self::account::Account;
-use self::account::{AccountId, Books};
-pub(crate) use self::backlog::watch_backlog;
-pub use self::budgets::Budgets;
-use self::line::Line;
-pub(crate) use self::lobby::{Lobby, Seat, source_of};
+pub use self::account::{Account, Allowance, MemoryUse, Permission};
+use self::account::{AccountId, AccountState};
+pub(crate) use self::transactions::{TransactionBudget, TransactionPool};
+use self::wait_queue::WaitQueue;
 use crate::limits::{ALL_UNCONFIRMED_BYTES, LOAD_CHECK_PERIOD, LOAD_TURN, UNCONFIRMED_BYTES};
 
-pub(crate) struct Memory {
+pub use self::backlog::watch_backlog;
+pub use self::budgets::Budgets;
+
+pub struct Memory {
     pub budgets: Budgets,
     backlog_full: AtomicBool,
     /// Published and not yet confirmed. It counts as traffic, but no connection can give it back.
-    pub unconfirmed_bytes: Arc<AtomicUsize>,
+    pub(crate) unconfirmed_bytes: AtomicUsize,
+    pub(crate) transactions: Arc<TransactionPool>,
     /// The sums over all accounts.
     traffic_bytes: AtomicUsize,
-    standing_bytes: AtomicUsize,
-    accounts: Mutex<FxHashMap<AccountId, Arc<Books>>>,
-    line: Mutex<Line>,
-    /// The room that the line has set aside. It counts as traffic, but no one is closed for it.
-    promised_bytes: AtomicUsize,
-    /// How far large publishers are ahead of the line. It changes under the line's lock.
+    idle_bytes: AtomicUsize,
+    last_account: AtomicUsize,
+    accounts: Mutex<FxHashMap<AccountId, Arc<AccountState>>>,
+    wait_queue: Mutex<WaitQueue>,
+    /// The room that the wait queue has set aside. It counts as traffic, but no one is closed for it.
+    reserved_bytes: AtomicUsize,
+    /// How far large publishers are ahead of the wait queue. It changes under the wait queue's lock.
     owed_bytes: AtomicUsize,
-    /// Calls the warden.
-    alarm: Notify,
+    /// Wakes the monitor.
+    wake_monitor: Notify,
     loads: Semaphore,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Level {
     Plenty,
-    /// Connections are frugal.
+    /// Connections keep their buffers small.
     Tight,
     /// Large messages wait.
     Full,
@@ -67,14 +72,16 @@ impl Memory {
         Arc::new(Self {
             budgets,
             backlog_full: AtomicBool::new(false),
-            unconfirmed_bytes: Arc::default(),
+            unconfirmed_bytes: AtomicUsize::new(0),
+            transactions: TransactionPool::new(budgets.transaction_bytes),
             traffic_bytes: AtomicUsize::new(0),
-            standing_bytes: AtomicUsize::new(0),
+            idle_bytes: AtomicUsize::new(0),
+            last_account: AtomicUsize::new(0),
             accounts: Mutex::default(),
-            line: Mutex::default(),
-            promised_bytes: AtomicUsize::new(0),
+            wait_queue: Mutex::default(),
+            reserved_bytes: AtomicUsize::new(0),
             owed_bytes: AtomicUsize::new(0),
-            alarm: Notify::new(),
+            wake_monitor: Notify::new(),
             loads: Semaphore::new((budgets.traffic_bytes / MAX_MESSAGE_BYTES).max(2)),
         })
     }
@@ -82,8 +89,8 @@ impl Memory {
     /// Fetches bodies, a few fetches at a time, since no one knows their size until they are in memory.
     pub async fn loading<T>(&self, group: &Group, load: impl Future<Output = T>) -> T {
         let (turn, mut load) = (self.loads.acquire().await, pin!(load));
-        let until = Instant::now() + LOAD_TURN;
-        while group.leaderless_since().is_none() && Instant::now() < until {
+        let until = now() + LOAD_TURN;
+        while group.leaderless_since().is_none() && now() < until {
             if let Ok(loaded) = timeout(LOAD_CHECK_PERIOD, &mut load).await {
                 return loaded;
             }
@@ -104,13 +111,13 @@ impl Memory {
 
     /// Whether publishers that await confirms should stop being read.
     #[inline]
-    pub fn is_backed_up(&self) -> bool {
+    pub(crate) fn is_backed_up(&self) -> bool {
         self.unconfirmed_bytes.load(Relaxed) >= ALL_UNCONFIRMED_BYTES.min(self.budgets.traffic_bytes / 4)
     }
 
     #[inline]
     fn level(&self) -> Level {
-        self.level_at(self.traffic_bytes.load(Relaxed) + self.promised_bytes.load(Relaxed))
+        self.level_at(self.traffic_bytes.load(Relaxed) + self.reserved_bytes.load(Relaxed))
     }
 
     /// The level if connections held this much, beside what is unconfirmed.

@@ -1,13 +1,12 @@
 use std::task::{Context, Waker};
-use std::time::Instant;
 
-use moorline_amqp::Holdings;
+use moorline_runtime::now;
 
-use super::account::Account;
+use super::account::{Account, MemoryUse};
 use super::budgets::Budgets;
-use super::warden::Warden;
+use super::monitor::MemoryMonitor;
 use super::*;
-use crate::limits::{CONNECTION_BYTES, MEMORY_TURN, ROOM_PROMISE};
+use crate::limits::{CONNECTION_BYTES, MEMORY_TURN, RESERVATION_TIME};
 
 const MIB: usize = 1 << 20;
 
@@ -20,19 +19,19 @@ fn memory_with<const N: usize>() -> (Arc<Memory>, [Account; N]) {
 
 /// Whether a connection with this much of unfinished messages is read, or `None` if it is closed.
 fn is_read(account: &Account, bytes: usize) -> Option<bool> {
-    let holdings = Holdings { traffic_bytes: bytes, inbound_bytes: bytes, link_bytes: 0 };
-    account.review(&Context::from_waker(Waker::noop()), holdings, false).ok().map(|leave| leave.to_read)
+    let in_use = MemoryUse { traffic_bytes: bytes, inbound_bytes: bytes, link_bytes: 0 };
+    account.review(&Context::from_waker(Waker::noop()), in_use, false).ok().map(|leave| leave.to_read)
 }
 
 /// Whether a connection with this much of unsent messages stays open.
 fn holds(account: &Account, bytes: usize) -> bool {
-    let holdings = Holdings { traffic_bytes: bytes, ..Holdings::default() };
-    account.review(&Context::from_waker(Waker::noop()), holdings, false).is_ok()
+    let in_use = MemoryUse { traffic_bytes: bytes, ..MemoryUse::default() };
+    account.review(&Context::from_waker(Waker::noop()), in_use, false).is_ok()
 }
 
 /// Whether a connection that was refused a delivery may try again.
 fn resumes(account: &Account) -> bool {
-    account.review(&Context::from_waker(Waker::noop()), Holdings::default(), true).unwrap().to_resume
+    account.review(&Context::from_waker(Waker::noop()), MemoryUse::default(), true).unwrap().to_resume
 }
 
 fn sends(account: &Account) -> bool {
@@ -41,140 +40,140 @@ fn sends(account: &Account) -> bool {
 
 #[test]
 fn when_memory_is_full_large_messages_finish_in_turn_and_small_ones_pass() {
-    let ((memory, [large, larger, third, small]), now) = (memory_with(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, [large, larger, third, small]), now) = (memory_with(), now());
+    let mut monitor = MemoryMonitor::default();
     assert_eq!([is_read(&large, 11 * MIB), is_read(&larger, 12 * MIB)], [Some(true); 2]);
     assert_eq!([is_read(&third, 10 * MIB), is_read(&small, 1000)], [Some(false), Some(true)]);
-    assert!(warden.patrol(&memory, now));
+    assert!(monitor.tick(&memory, now));
     assert_eq!([is_read(&large, 11 * MIB), is_read(&larger, 15 * MIB)], [Some(false), Some(true)]);
     is_read(&larger, 0);
-    assert!(!warden.patrol(&memory, now + MEMORY_TURN));
+    assert!(!monitor.tick(&memory, now + MEMORY_TURN));
     assert_eq!([is_read(&large, 11 * MIB), is_read(&larger, 0)], [Some(true); 2]);
 }
 
 #[test]
 fn only_the_connection_that_wastes_its_turn_is_closed() {
-    let ((memory, [stalled, waiting]), now) = (memory_with(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, [stalled, waiting]), now) = (memory_with(), now());
+    let mut monitor = MemoryMonitor::default();
     let review = || [is_read(&stalled, 30 * MIB), is_read(&waiting, 3 * MIB)];
     review();
-    warden.patrol(&memory, now);
-    warden.patrol(&memory, now + MEMORY_TURN / 2);
+    monitor.tick(&memory, now);
+    monitor.tick(&memory, now + MEMORY_TURN / 2);
     assert_eq!(review(), [Some(true), Some(false)]);
-    warden.patrol(&memory, now + MEMORY_TURN);
+    monitor.tick(&memory, now + MEMORY_TURN);
     assert_eq!(review(), [None, Some(false)]);
 }
 
 #[test]
 fn no_one_is_closed_for_what_waits_for_a_sync() {
-    let ((memory, [account]), now) = (memory_with(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, [account]), now) = (memory_with(), now());
+    let mut monitor = MemoryMonitor::default();
     memory.unconfirmed_bytes.store(70 * MIB, Relaxed);
     for time in [now, now + MEMORY_TURN, now + 2 * MEMORY_TURN] {
         assert_eq!(is_read(&account, MIB), Some(false));
-        warden.patrol(&memory, time);
+        monitor.tick(&memory, time);
     }
 }
 
 #[test]
 fn past_the_overdraft_the_largest_are_closed_at_once_and_no_more_than_needed() {
-    let ((memory, accounts), now) = (memory_with::<4>(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, accounts), now) = (memory_with::<4>(), now());
+    let mut monitor = MemoryMonitor::default();
     let review = || accounts.iter().zip([25, 40, 30, 0]).map(|(account, mib)| is_read(account, mib * MIB)).collect();
     let _: Vec<_> = review();
-    warden.patrol(&memory, now);
-    warden.patrol(&memory, now);
+    monitor.tick(&memory, now);
+    monitor.tick(&memory, now);
     assert_eq!(review(), [Some(false), None, Some(false), Some(false)]);
 }
 
 #[test]
 fn messages_on_their_way_to_the_disk_stop_the_reading_but_close_no_one() {
-    let ((memory, accounts), now) = (memory_with::<3>(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, accounts), now) = (memory_with::<3>(), now());
+    let mut monitor = MemoryMonitor::default();
     let review = || [0, 1, 2].map(|number| is_read(&accounts[number], (15 - number) * MIB));
     for time in [now, now + 2 * MEMORY_TURN] {
         memory.unconfirmed_bytes.store(30 * MIB, Relaxed);
         review();
-        warden.patrol(&memory, time);
-        warden.patrol(&memory, time + MEMORY_TURN / 2);
+        monitor.tick(&memory, time);
+        monitor.tick(&memory, time + MEMORY_TURN / 2);
         assert_eq!(review(), [Some(false); 3]);
         memory.unconfirmed_bytes.store(0, Relaxed);
-        warden.patrol(&memory, time + MEMORY_TURN);
+        monitor.tick(&memory, time + MEMORY_TURN);
         assert_eq!(review(), [Some(true), Some(false), Some(false)]);
     }
 }
 
 #[test]
 fn syncs_that_do_not_come_keep_everyone_unread_for_only_a_turn() {
-    let ((memory, [hoarder, modest]), now) = (memory_with(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, [hoarder, modest]), now) = (memory_with(), now());
+    let mut monitor = MemoryMonitor::default();
     let review = || [is_read(&hoarder, 50 * MIB), is_read(&modest, 1000)];
     memory.unconfirmed_bytes.store(20 * MIB, Relaxed);
     review();
-    warden.patrol(&memory, now);
+    monitor.tick(&memory, now);
     assert_eq!(review(), [Some(false); 2]);
-    warden.patrol(&memory, now + MEMORY_TURN);
+    monitor.tick(&memory, now + MEMORY_TURN);
     assert_eq!(review(), [None, Some(false)]);
 }
 
 #[test]
 fn a_connection_that_has_given_its_memory_back_before_it_hears_is_not_closed() {
-    let ((memory, [quick, other]), now) = (memory_with(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, [quick, other]), now) = (memory_with(), now());
+    let mut monitor = MemoryMonitor::default();
     let review = |mib: usize| [is_read(&quick, mib * MIB), is_read(&other, 30 * MIB)];
     review(40);
-    warden.patrol(&memory, now);
+    monitor.tick(&memory, now);
     assert_eq!(review(0), [Some(true); 2]);
     // That is no licence to take it again.
     review(40);
-    warden.patrol(&memory, now);
+    monitor.tick(&memory, now);
     assert_eq!(review(40), [None, Some(false)]);
 }
 
 #[test]
 fn a_large_delivery_waits_for_room() {
-    let ((memory, [first, second]), now) = (memory_with(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, [first, second]), now) = (memory_with(), now());
+    let mut monitor = MemoryMonitor::default();
     assert_eq!([&first, &first, &first, &second].map(sends), [true, true, true, false]);
-    warden.patrol(&memory, now);
+    monitor.tick(&memory, now);
     assert!(!resumes(&second));
     drop(first);
-    warden.patrol(&memory, now);
+    monitor.tick(&memory, now);
     assert!(resumes(&second) && sends(&second));
     drop(second);
-    assert_eq!((memory.level(), warden.patrol(&memory, now)), (Level::Plenty, false));
+    assert_eq!((memory.level(), monitor.tick(&memory, now)), (Level::Plenty, false));
 }
 
 #[test]
 fn large_deliveries_go_in_the_order_in_which_they_were_refused() {
-    let ((memory, [holder, waiting @ ..]), now) = (memory_with::<9>(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, [holder, waiting @ ..]), now) = (memory_with::<9>(), now());
+    let mut monitor = MemoryMonitor::default();
     holds(&holder, 35 * MIB);
     assert!(!waiting.iter().any(sends));
     // That leaves room for one at a time.
     holds(&holder, 20 * MIB);
     for turn in (0..waiting.len()).cycle().take(20) {
-        warden.patrol(&memory, now);
+        monitor.tick(&memory, now);
         assert_eq!(waiting.each_ref().map(resumes), std::array::from_fn(|number| number == turn));
         assert!(sends(&waiting[turn]));
         holds(&waiting[turn], 0);
-        assert!(!sends(&waiting[turn]), "it has jumped the line");
+        assert!(!sends(&waiting[turn]), "it has jumped the wait_queue");
     }
 }
 
 #[test]
 fn room_that_is_not_used_goes_to_the_next_in_line() {
-    let ((memory, [holder, gone, leaving, idle, last]), now) = (memory_with(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, [holder, gone, leaving, idle, last]), now) = (memory_with(), now());
+    let mut monitor = MemoryMonitor::default();
     holds(&holder, 35 * MIB);
     assert_eq!([&gone, &leaving, &idle, &last].map(sends), [false; 4]);
     drop(gone);
     holds(&holder, 20 * MIB);
-    warden.patrol(&memory, now);
+    monitor.tick(&memory, now);
     drop(leaving);
-    warden.patrol(&memory, now);
+    monitor.tick(&memory, now);
     assert!(!resumes(&last));
-    warden.patrol(&memory, now + ROOM_PROMISE);
+    monitor.tick(&memory, now + RESERVATION_TIME);
     // However late it looks, it must hear that it was called, or it would wait for ever.
     assert_eq!([&idle, &last].map(resumes), [true; 2]);
     assert_eq!([&idle, &last].map(sends), [false, true]);
@@ -182,31 +181,31 @@ fn room_that_is_not_used_goes_to_the_next_in_line() {
 
 #[test]
 fn a_bystander_is_not_blamed_for_room_that_was_set_aside() {
-    let ((memory, [holder, bystander, stalled @ ..]), now) = (memory_with::<5>(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, [holder, bystander, stalled @ ..]), now) = (memory_with::<5>(), now());
+    let mut monitor = MemoryMonitor::default();
     holds(&holder, 35 * MIB);
     assert!(!stalled.iter().any(sends) && holds(&bystander, MIB));
     drop(holder);
-    warden.patrol(&memory, now);
-    warden.patrol(&memory, now);
+    monitor.tick(&memory, now);
+    monitor.tick(&memory, now);
     assert!(stalled.iter().all(sends));
-    warden.patrol(&memory, now);
-    warden.patrol(&memory, now + MEMORY_TURN);
+    monitor.tick(&memory, now);
+    monitor.tick(&memory, now + MEMORY_TURN);
     assert!(holds(&bystander, MIB));
     assert_eq!(stalled.iter().filter(|stalled| !holds(stalled, 15 * MIB)).count(), 1);
 }
 
 #[test]
 fn room_goes_to_publishers_and_consumers_by_turns() {
-    let ((memory, [holder, publisher, consumer]), now) = (memory_with(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, [holder, publisher, consumer]), now) = (memory_with(), now());
+    let mut monitor = MemoryMonitor::default();
     holds(&holder, 35 * MIB);
     assert!(!sends(&consumer));
     let served = [(); 2].map(|()| {
         holds(&holder, 35 * MIB);
         assert_eq!(is_read(&publisher, MIB), Some(false));
         holds(&holder, 20 * MIB);
-        warden.patrol(&memory, now);
+        monitor.tick(&memory, now);
         (is_read(&publisher, MIB), resumes(&consumer))
     });
     assert_eq!(served, [(Some(true), false), (Some(false), true)]);
@@ -214,15 +213,15 @@ fn room_goes_to_publishers_and_consumers_by_turns() {
 
 #[test]
 fn large_publishers_wait_until_the_line_has_had_as_much_as_they_did() {
-    let ((memory, [holder, publisher, small, waiting @ ..]), now) = (memory_with::<7>(), Instant::now());
-    let mut warden = Warden::default();
+    let ((memory, [holder, publisher, small, waiting @ ..]), now) = (memory_with::<7>(), now());
+    let mut monitor = MemoryMonitor::default();
     holds(&holder, 35 * MIB);
     assert!(!waiting.iter().any(sends));
     memory.note_published([10 * MIB, 10 * MIB].into_iter().chain([1000; 20_000]));
     holds(&holder, 20 * MIB);
     for consumer in &waiting[..2] {
         assert_eq!([is_read(&publisher, MIB), is_read(&small, 1000)], [Some(false), Some(true)]);
-        warden.patrol(&memory, now);
+        monitor.tick(&memory, now);
         assert!(resumes(consumer) && sends(consumer) && holds(consumer, 0));
     }
     assert_eq!(is_read(&publisher, MIB), Some(true));
@@ -235,9 +234,9 @@ fn large_publishers_wait_until_the_line_has_had_as_much_as_they_did() {
 #[test]
 fn connections_and_links_share_one_budget_and_give_it_back() {
     let (memory, [account]) = memory_with();
-    assert!(account.allowance().take_for_link(memory.budgets.standing_bytes - CONNECTION_BYTES));
+    assert!(account.allowance().take_for_link(memory.budgets.idle_bytes - CONNECTION_BYTES));
     assert!(!account.allowance().take_for_link(1));
     assert!(memory.open_account(false).is_err_and(|error| error.description.contains("memory limit")));
     drop(account);
-    assert_eq!((memory.standing_bytes.load(Relaxed), memory.accounts.lock().len()), (0, 0));
+    assert_eq!((memory.idle_bytes.load(Relaxed), memory.accounts.lock().len()), (0, 0));
 }

@@ -5,25 +5,25 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::limits::SMALL_TRANSACTIONS_BYTES;
 
-pub(crate) struct Pool {
+pub(crate) struct TransactionPool {
     most_bytes: usize,
     used_bytes: AtomicUsize,
 }
 
 /// One connection's part of the pool. Dropping it gives that back.
-pub(super) struct Allowance {
-    pool: Arc<Pool>,
+pub(crate) struct TransactionBudget {
+    pool: Arc<TransactionPool>,
     bytes: usize,
 }
 
-impl Pool {
+impl TransactionPool {
     pub fn new(most_bytes: usize) -> Arc<Self> {
         Arc::new(Self { most_bytes, used_bytes: AtomicUsize::new(0) })
     }
 }
 
-impl Allowance {
-    pub fn new(pool: Arc<Pool>) -> Self {
+impl TransactionBudget {
+    pub fn new(pool: Arc<TransactionPool>) -> Self {
         Self { pool, bytes: 0 }
     }
 
@@ -44,7 +44,7 @@ impl Allowance {
     }
 }
 
-impl Drop for Allowance {
+impl Drop for TransactionBudget {
     fn drop(&mut self) {
         self.give_back(self.bytes);
     }

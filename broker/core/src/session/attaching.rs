@@ -1,205 +1,191 @@
-//! Brings links into a connection and takes them out.
+//! Brings links into a session and takes them out.
 
+use std::mem;
 use std::sync::Arc;
 
-use moorline_amqp::{Attach, AttachReply, DetachCause, Encoded, Error, LinkId, Role, SessionId};
-use moorline_model::extensions::CREATED_QUEUE;
-use moorline_model::{AccessType, GroupId, QueueId};
-use moorline_queue::{Reading, Request, Requeue};
-use moorline_routing::read_filters;
+use moorline_model::{AccessType, Error, FilterSpec, GroupId, LinkId, QueueId, ScopeId};
+use moorline_queue::{Reading, Requeue};
+use moorline_registry::{Attached, Claim, CountLink, Grant, Leave, Purpose};
+use moorline_routing::Filter;
+use moorline_runtime::{Bug, unix_ms};
 
-use super::Conversation;
-use super::consumer::Consumer;
+use super::Session;
+use super::barrier::Barrier;
+use super::consumer::{Consumer, ConsumerOptions, LinkEnd};
+use super::endings::Subject;
 use super::isolation::suspect_count;
 use super::links::{Link, LinkKind};
-use super::publisher::Publisher;
-use super::rabbitmq::{RabbitMqReceiver, asked_reading};
-use super::scanner::{Scanner, Sieve};
-use super::unsettled::{LinkEnd, default_requeue};
-use crate::directory::Node;
-use crate::refusal::{invalid, profile_removed};
-use crate::registry::{AttachLink, Attached, Parting, Purpose};
+use super::producer::Producer;
+use super::scanner::{ScanJob, Scanner};
+use super::shared::Shared;
+use crate::dead_letters::flush_letters_of_ending;
+use crate::front_end::FrontEnd;
 
-impl Conversation {
-    pub(super) async fn on_attach(&mut self, link: LinkId, attach: &Attach) {
-        if attach.coordinator && attach.role == Role::Sender {
-            self.attach_coordinator(link, attach);
-        } else if let Err(error) = self.attach(link, attach).await {
-            tracing::debug!(peer = %self.client.peer, link = ?attach.name, error = ?error.to_string(), "refused a link");
-            self.wire.engine.refuse_attach(link, error);
-        }
+impl<F: FrontEnd> Session<F> {
+    /// Compiles a consumer's filter, off the I/O threads if that is costly.
+    pub async fn compile(&mut self, spec: &FilterSpec) -> Result<Filter, Error> {
+        let evaluator = self.shared.evaluator.clone();
+        self.during(evaluator.compile(spec)).await
     }
 
-    /// The answer waits until what the client settled is synced, so a clean detach is a promise that it stays so.
-    pub(super) async fn on_detach(&mut self, link: LinkId, cause: DetachCause) {
-        let end = match cause {
-            DetachCause::Closed | DetachCause::Suspended => LinkEnd::Detached,
-            DetachCause::SessionEnded => LinkEnd::Closed,
-            DetachCause::Failed(_) => LinkEnd::Evicted,
-        };
-        let parting = if cause == DetachCause::Closed { Parting::Closed } else { Parting::Left };
-        let awaits_answer = end == LinkEnd::Detached;
-        self.roll_back_all(Some(link), &Requeue::FAILED);
-        let used = self.used_queues(&[link]);
-        let known = self.remove_link(link, end);
-        self.sync().await;
-        self.await_last_letters(used).await;
-        let error = if known { self.release(link, parting).await.err() } else { None };
-        if awaits_answer {
-            self.wire.engine.answer_detach(link, error);
-        }
-    }
-
-    pub(super) async fn evict(&mut self, link: LinkId, error: Error) {
-        self.abandon_outcomes_of(link, &error);
-        let used = self.used_queues(&[link]);
-        if !self.remove_link(link, LinkEnd::Evicted) {
-            return;
-        }
-        // Its last messages are confirmed first, or the client could not know what became of them.
-        self.sync().await;
-        self.wire.engine.detach(link, error);
-        self.await_last_letters(used).await;
-        // Only a closing detach can fail.
-        let _ = self.release(link, Parting::Left).await;
-    }
-
-    /// Gives back all that the connection holds, in its queues and in the registry.
-    pub(super) async fn leave(&mut self) {
-        let end = match (self.closed_in_order, &self.dismissal) {
-            (true, _) => LinkEnd::Closed,
-            (false, Some(_)) => LinkEnd::Dismissed,
-            (false, None) => LinkEnd::Lost,
-        };
-        self.roll_back_all(None, if end == LinkEnd::Dismissed { &Requeue::EXCUSED } else { &Requeue::FAILED });
-        let ids: Vec<_> = self.links.iter_mut().map(|link| link.id).collect();
-        let used = self.used_queues(&ids);
-        ids.into_iter().for_each(|id| _ = self.remove_link(id, end));
-        self.sync().await;
-        self.await_last_letters(used).await;
-        self.broker.leave(&self.client).await;
-    }
-
-    /// Ends the connection or those links that its profile no longer allows.
-    pub(super) fn follow_profile(&mut self) {
-        let directory = self.broker.directory.read();
-        let Some(profile) = directory.profile(&self.client.namespace, &self.client.profile) else {
-            self.dismissal = Some(profile_removed(&self.client.profile));
-            return;
-        };
-        if let Err(error) = profile.check_proof(&self.client.proof) {
-            self.dismissal = Some(error);
-        }
-        for link in self.links.iter_mut() {
-            if let LinkKind::Publisher(publisher) = &mut link.kind {
-                publisher.forget_plan();
-            }
-            self.evictions.extend(link.binding.check(&profile, &directory).err().map(|error| (link.id, error)));
-        }
-        drop(directory);
-        self.profile = profile;
-        self.review_credit();
-    }
-
-    async fn attach(&mut self, link: LinkId, attach: &Attach) -> Result<(), Error> {
-        let source = attach.source.as_ref().filter(|_| attach.role == Role::Receiver);
-        let (spec, applied) = read_filters(source.map_or(&[], |source| &source.filters)).map_err(invalid)?;
-        let asked = source.map(|_| asked_reading(attach)).transpose()?.unwrap_or_default();
-        let filter = self.wire.during(self.evaluator.compile(&spec)).await?;
-        let call = AttachLink::new(self.client.identity.clone(), link, attach.clone(), spec.clone(), applied);
-        let broker = self.broker.clone();
-        let attached = self.wait_for(broker.call(call)).await??;
-        let tell_created = attached.created_queue() && attach.desired_capabilities.iter().any(|it| it == CREATED_QUEUE);
-        let properties = Vec::from_iter(tell_created.then(|| (CREATED_QUEUE.to_owned(), Encoded::bool(true))));
-        let Attached { terminus, purpose, binding, .. } = attached;
-
-        let kind = match purpose {
+    /// Takes in a link that the registry has attached. Answer the client next, and then call [`Self::grant_credit`].
+    pub async fn add_link(
+        &mut self,
+        link: LinkId,
+        attached: Attached,
+        (spec, filter): (&FilterSpec, Filter),
+        mut options: ConsumerOptions,
+    ) {
+        let Shared { broker, client, profile, links, streams, evaluator, evictions, .. } = &mut self.shared;
+        let mut exclusive_in = None;
+        let kind = match attached.purpose {
             Purpose::Publish(address) => {
-                self.spent_credit.push(link);
-                LinkKind::Publisher(Publisher::new(address))
+                self.producers.low_on_credit.push(link);
+                LinkKind::Producer(Producer::new(address))
             }
             Purpose::Consume { queue, group, browse, filters } => {
-                let mut consumer = Consumer::new(self.links.consumer_id(link), link, group, queue);
-                let record = broker.directory.read().node(queue).map(|node| node.record.clone());
-                let limit = record.as_ref().and_then(|record| record.settings().delivery_limit);
-                consumer.suspect_count = suspect_count(limit.filter(|_| !browse));
-                let compatible = source.zip(record.as_deref()).filter(|_| broker.rabbitmq_compat);
-                consumer.rabbitmq = compatible.and_then(|(source, record)| RabbitMqReceiver::of(source, record));
-                consumer.default_requeue = default_requeue(source.and_then(|source| source.default_outcome.as_ref()));
                 let filtered = filters && !spec.is_empty();
-                if filtered {
-                    let (group, client, evaluator) =
-                        (self.broker.group(group), self.client.clone(), self.evaluator.clone());
-                    let (filter, memory) = (Arc::new(filter), broker.memory.clone());
-                    let sieve = Sieve { filter, no_local: spec.no_local, group, memory, client, evaluator };
-                    consumer.scanner = Some(Scanner::new(sieve));
+                options.reading =
+                    Reading { browse, filtered, ..if browse { Reading::default() } else { options.reading } };
+                let mut consumer = Consumer::new(links.consumer_id(link), link, group, queue, options);
+                if let Some(record) = broker.node.table.read().record(queue).filter(|_| !browse) {
+                    let settings = record.settings();
+                    consumer.suspect_count = suspect_count(settings.delivery_limit);
+                    exclusive_in =
+                        (record.is_queue() && settings.access_type == AccessType::Exclusive).then_some(group);
                 }
-                let hears_activity = consumer.rabbitmq.as_ref().is_some_and(|receiver| receiver.is_quorum);
-                consumer.reading = match browse {
-                    true => Reading { browse, filtered, ..Reading::default() },
-                    false => Reading { filtered, hears_activity, ..asked },
-                };
-                self.lines.push(group, Request::Subscribe { consumer: consumer.id, queue, reading: consumer.reading });
+                if filtered {
+                    let (group, client, evaluator) = (broker.node.group(group), client.clone(), evaluator.clone());
+                    let (filter, memory) = (Arc::new(filter), broker.memory.clone());
+                    consumer.scanner = Some(Scanner::new(ScanJob {
+                        filter,
+                        no_local: spec.no_local,
+                        group,
+                        memory,
+                        client,
+                        evaluator,
+                    }));
+                }
+                consumer.subscribe(streams);
                 LinkKind::Consumer(consumer)
             }
             Purpose::Lookup => LinkKind::Lookup,
         };
         // The profile may have changed during the wait, when the link was not yet there to be checked.
-        self.evictions.extend(binding.check(&self.profile, &broker.directory.read()).err().map(|error| (link, error)));
-        self.links.insert(Link { id: link, kind, binding });
-        if let Some(&mut Consumer { queue, group, reading: Reading { browse: false, .. }, .. }) =
-            self.links.consumer(link)
-        {
-            self.claim_seniority(queue, group).await;
-        }
-        let max_message_bytes = self.profile.limits.max_message_bytes;
-        let reply = AttachReply { terminus, properties, max_message_bytes, ..AttachReply::default() };
-        self.wire.engine.accept_attach(link, reply);
-        self.renew_credit();
-        Ok(())
-    }
-
-    /// On an exclusive queue, the leader has to know of a consumer before the client hears that it is attached.
-    async fn claim_seniority(&mut self, queue: QueueId, group: GroupId) {
-        self.lines.flush();
-        let is_contested =
-            |node: &Node| node.record.is_queue() && node.record.settings().access_type == AccessType::Exclusive;
-        let is_remote = !*self.lines.group(group).leading().borrow();
-        if is_remote && self.broker.directory.read().node(queue).is_some_and(is_contested) {
-            self.lines.include_in_sync(group);
+        evictions.extend(attached.grant.check(profile, &broker.node.table.read()).err().map(|error| (link, error)));
+        links.insert(Link { id: link, kind, grant: attached.grant });
+        streams.flush();
+        // On an exclusive queue, the leader has to know of a consumer before the client hears that it is attached.
+        if let Some(group) = exclusive_in.filter(|&group| !*streams.group(group).leading().borrow()) {
+            streams.include_in_sync(group);
             self.sync().await;
         }
     }
 
-    /// Takes the link out, and gives back what it held. False if it had gone.
-    fn remove_link(&mut self, id: LinkId, end: LinkEnd) -> bool {
-        let Some(link) = self.links.remove(id) else { return false };
-        if let LinkKind::Consumer(consumer) = link.kind {
-            let how = end.requeue(consumer.default_requeue.clone(), self.is_qpid_jms);
-            let keep = self.transactions.held_by(consumer.id);
-            consumer.cancel(how, keep, &mut self.lines);
+    /// Counts a link that the front end serves by itself against its profile's limit.
+    pub async fn add_own_link(&mut self, link: LinkId) -> Result<(), Error> {
+        let claim = Claim { since_unix_ms: unix_ms(), ..Claim::default() };
+        self.call(CountLink { client: self.shared.client.identity.clone(), link, claim }).await?;
+        self.shared.links.insert(Link { id: link, kind: LinkKind::Lookup, grant: Grant::default() });
+        Ok(())
+    }
+
+    pub fn has_link(&mut self, link: LinkId) -> bool {
+        self.shared.links.get_mut(link).is_some()
+    }
+
+    /// The client has detached a link, and with `closes` may delete its subscription. The answer comes through
+    /// [`FrontEnd::answer_detach`] once all that the link did is synced, so it promises that that stays so. If the link's
+    /// queue has no leader, this returns before the answer.
+    pub async fn detach(&mut self, link: LinkId, closes: bool) {
+        self.end_link(Subject::Detach(link), link, LinkEnd::Detached, closes).await;
+    }
+
+    /// The link has gone, and the client expects no answer for it.
+    pub async fn forget_link(&mut self, link: LinkId, end: LinkEnd) {
+        self.end_link(Subject::Gone(link), link, end, false).await;
+    }
+
+    /// Ends a link on the broker's account.
+    pub async fn evict(&mut self, link: LinkId, error: Error) {
+        self.transactions.abandon_outcomes_of(&mut self.shared, link, &error);
+        if self.has_link(link) {
+            self.end_link(Subject::Eviction(link, error), link, LinkEnd::Evicted, false).await;
         }
-        true
     }
 
-    fn used_queues(&mut self, links: &[LinkId]) -> Vec<QueueId> {
-        links.iter().filter_map(|&link| self.links.consumer(link)?.used_queue()).collect()
+    /// Call [`Self::forget_link`] for each of its `links` first. The answer comes as for [`Self::detach`].
+    pub async fn end_scope(&mut self, scope: ScopeId, links: Vec<LinkId>) {
+        let (node, client) = (self.shared.broker.node.clone(), self.shared.client.stream);
+        let release = async move {
+            node.end_scope(client, scope).await;
+            Ok(())
+        };
+        self.endings.add(Subject::Scope(scope, links), Vec::new(), Box::pin(release));
+        self.wait_until(|session| !session.endings.hold_up_session()).await;
     }
 
-    async fn await_last_letters(&mut self, queues: Vec<QueueId>) {
-        let broker = self.broker.clone();
-        // If it gives up, the connection ends.
-        let _ = self.wait_for(broker.await_last_letters(queues)).await;
+    /// Gives back all that the connection holds, in its queues and in the registry. `is_orderly` says that the client
+    /// closed it, and gave no error.
+    pub async fn leave(&mut self, is_orderly: bool) {
+        let (end, how) = match (is_orderly, &self.dismissal) {
+            (true, _) => (LinkEnd::Closed, Requeue::FAILED),
+            (false, Some(_)) => (LinkEnd::Dismissed, Requeue::EXCUSED),
+            (false, None) => (LinkEnd::Lost, Requeue::FAILED),
+        };
+        self.transactions.roll_back_all(&mut self.shared, None, &how);
+        let links: Vec<_> = self.shared.links.iter_mut().map(|link| link.id).collect();
+        let used = links.into_iter().filter_map(|link| self.remove_link(link, end)).map(|(queue, _)| queue).collect();
+        self.pass(Barrier::all()).await;
+        self.wait_until(|session| session.endings.is_empty()).await;
+        let (node, client) = (self.shared.broker.node.clone(), self.shared.client.clone());
+        // If it gives up, the letters go on waiting in their queues.
+        let _ = self.wait_for(flush_letters_of_ending(&node, used)).await;
+        node.connections.lock().remove(&client);
+        if !Bug::CloseNotReported.is_injected() {
+            // If it fails, the next coordinator will not be told of the client.
+            let _ = node.call(Leave(client.stream)).await;
+        }
     }
 
-    async fn release(&mut self, link: LinkId, parting: Parting) -> Result<(), Error> {
-        let (broker, client) = (self.broker.clone(), self.client.clone());
-        self.wait_for(broker.release(&client, link, parting)).await?
+    /// Keeps a link attached when its shared subscription starts again on another pod.
+    pub(super) fn move_consumer(&mut self, link: LinkId, queue: QueueId, group: GroupId) {
+        let id = self.shared.links.consumer_id(link);
+        let Some(Link { kind: LinkKind::Consumer(consumer), grant, .. }) = self.shared.links.get_mut(link) else {
+            return;
+        };
+        grant.follow(queue);
+        let mut successor = Consumer::new(id, link, group, queue, consumer.options.clone());
+        successor.suspect_count = consumer.suspect_count;
+        successor.subscribe(&mut self.shared.streams);
+        self.deliveries.mark_ready(&mut successor);
+        mem::replace(consumer, successor).cancel(Requeue::EXCUSED, Vec::new(), &mut self.shared.streams);
+        // The new queue numbers its messages afresh, so no outcome for an old one may reach it.
+        let lost = Error::not_found("its subscription has lost the pod that held it");
+        self.transactions.abandon_outcomes_of(&mut self.shared, link, &lost);
+        self.shared.front.settle_all(link);
     }
 
-    pub(super) async fn end_session(&mut self, session: SessionId) {
-        let (broker, client) = (self.broker.clone(), self.client.clone());
-        // If it gives up, the connection ends, and takes along what the session had.
-        let _ = self.wait_for(broker.end_session(&client, session)).await;
+    async fn end_link(&mut self, subject: Subject, link: LinkId, end: LinkEnd, closes: bool) {
+        self.transactions.roll_back_all(&mut self.shared, Some(link), &Requeue::FAILED);
+        let (is_registered, used, outbox) = (self.has_link(link), self.remove_link(link, end), &self.producers.outbox);
+        let groups = outbox.groups_of(link).chain(self.transactions.groups_of(link, outbox));
+        let groups = groups.chain(used.map(|(_, group)| group)).collect();
+        let (node, client) = (self.shared.broker.node.clone(), self.shared.client.stream);
+        let release = async move {
+            flush_letters_of_ending(&node, Vec::from_iter(used.map(|(queue, _)| queue))).await;
+            if is_registered { node.release(client, link, closes).await } else { Ok(()) }
+        };
+        self.endings.add(subject, groups, Box::pin(release));
+        self.wait_until(|session| !session.endings.hold_up_session()).await;
+    }
+
+    /// Takes the link out, and gives back what it held. Returns its queue, if it can have settled anything there.
+    fn remove_link(&mut self, id: LinkId, end: LinkEnd) -> Option<(QueueId, GroupId)> {
+        let LinkKind::Consumer(consumer) = self.shared.links.remove(id)?.kind else { return None };
+        let used = consumer.used_queue().map(|queue| (queue, consumer.group));
+        let (how, keep) = (consumer.options.requeue(end), self.transactions.held_by(consumer.id));
+        consumer.cancel(how, keep, &mut self.shared.streams);
+        used
     }
 }

@@ -1,48 +1,85 @@
 //! One link's side of a consumer: turns its credit into requests, and what it is dealt into transfers.
 
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use moorline_amqp::{Connection, LinkId, SendError, Stamp};
-use moorline_model::{Bodies, EntryIndex, GroupId, QueueId};
-use moorline_node::Group;
+use moorline_model::{Bodies, EntryIndex, Error, GroupId, LinkId, QueueId};
+use moorline_node::BodyReader;
 use moorline_queue::{ConsumerId, Delivery, Reading, Request, Requeue, Seq, Settlement};
-use moorline_runtime::unix_ms;
+use moorline_runtime::{now, unix_ms};
 use rangemap::RangeSet;
 
 use super::isolation::{Admission, Isolation};
-use super::lines::Lines;
-use super::rabbitmq::{History, RabbitMqReceiver};
 use super::scanner::Scanner;
+use super::streams::Streams;
 use super::unsent::Unsent;
 use super::unsettled::Unsettled;
+use crate::front_end::{FrontEnd, SendError};
 use crate::limits::{TURN_BYTES, UNSENT_MESSAGES};
 
 const UNSENT: Settlement = Settlement::Requeued(Requeue::Unsent);
+
+/// How a consumer's link ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LinkEnd {
+    /// The client detaches it.
+    Detached,
+    /// The client ends its scope, or closes its connection without an error.
+    Closed,
+    /// The broker takes the link away.
+    Evicted,
+    /// The broker closes the connection for a reason of its own, such as a shutdown.
+    Dismissed,
+    /// The connection breaks, times out or is closed with an error.
+    Lost,
+}
+
+/// What a consumer's client has asked for, or is known to expect.
+#[derive(Clone, Debug)]
+pub struct ConsumerOptions {
+    pub reading: Reading,
+    /// How the oldest unsettled delivery goes back after [`LinkEnd::Detached`], [`LinkEnd::Closed`] and
+    /// [`LinkEnd::Evicted`].
+    pub on_detach: Requeue,
+    pub on_close: Requeue,
+    pub on_eviction: Requeue,
+    /// For how long after it has failed a message it is sent no redelivery, unless it asks for more.
+    pub pause_after_failure: Option<Duration>,
+}
+
+impl ConsumerOptions {
+    pub fn requeue(&self, end: LinkEnd) -> Requeue {
+        match end {
+            LinkEnd::Detached => self.on_detach.clone(),
+            LinkEnd::Closed => self.on_close.clone(),
+            LinkEnd::Evicted => self.on_eviction.clone(),
+            LinkEnd::Dismissed => Requeue::EXCUSED,
+            LinkEnd::Lost => Requeue::FAILED,
+        }
+    }
+}
 
 pub(super) struct Consumer {
     pub id: ConsumerId,
     pub link: LinkId,
     pub group: GroupId,
     pub queue: QueueId,
-    pub reading: Reading,
+    pub options: ConsumerOptions,
     pub scanner: Option<Scanner>,
-    /// How its source's default outcome wants unsettled deliveries to go back.
-    pub default_requeue: Option<Requeue>,
+
     /// A rollback has failed some of its messages, and it has been sent none since.
     pub rolled_back: bool,
     /// The delivery count from which a message is sent in [`Isolation`].
     pub suspect_count: u32,
-    pub rabbitmq: Option<RabbitMqReceiver>,
+
     /// It has met a message that is too large for its link, which ends once the earlier ones are settled.
     is_ending: bool,
-    /// Whether it is in its connection's line for a turn.
-    pub in_line: bool,
+    /// Whether it is among its connection's consumers that wait for a turn.
+    pub is_ready: bool,
     /// Until then it is sent no message that has been out before.
     pub rests_until: Option<Instant>,
     unsent: Unsent,
-    /// The batch that holds the next message: its entry, its first ordinal and its bodies.
-    batch: Option<(EntryIndex, u32, Bodies)>,
+    reader: BodyReader,
     /// The next message was stored unfiltered, and has passed the filter since.
     passed: Option<Seq>,
     unsettled: Unsettled,
@@ -71,29 +108,27 @@ pub(super) enum Turn {
     Resting(Instant),
     /// The next message has to be read from the disk.
     Load(EntryIndex, u32),
-    /// The next message, at this position, has to pass the subscription's filter first.
-    Filter(Bodies, u32),
-    TooLarge(SendError),
+    /// The next message, which is at this position of the batch, has to pass the subscription's filter first.
+    Filter(Seq, Bodies, u32),
+    TooLarge(Error),
 }
 
 impl Consumer {
-    pub fn new(id: ConsumerId, link: LinkId, group: GroupId, queue: QueueId) -> Self {
+    pub fn new(id: ConsumerId, link: LinkId, group: GroupId, queue: QueueId, options: ConsumerOptions) -> Self {
         Self {
             id,
             link,
             group,
             queue,
-            reading: Reading::default(),
+            options,
             scanner: None,
-            default_requeue: None,
             rolled_back: false,
             suspect_count: u32::MAX,
-            rabbitmq: None,
             is_ending: false,
-            in_line: false,
+            is_ready: false,
             rests_until: None,
             unsent: Unsent::default(),
-            batch: None,
+            reader: BodyReader::default(),
             passed: None,
             unsettled: Unsettled::default(),
             overdue: RangeSet::new(),
@@ -104,9 +139,23 @@ impl Consumer {
         }
     }
 
-    /// Its queue, if what it did can have made dead letters there.
+    pub fn subscribe(&self, streams: &mut Streams) {
+        streams.push(
+            self.group,
+            Request::Subscribe { consumer: self.id, queue: self.queue, reading: self.options.reading },
+        );
+    }
+
+    /// Its client has failed a message, or a rollback has.
+    pub fn note_failure(&mut self) {
+        if let Some(pause) = self.options.pause_after_failure {
+            self.rests_until = Some(now() + pause);
+        }
+    }
+
+    /// Its queue, if it can have settled anything there.
     pub fn used_queue(&self) -> Option<QueueId> {
-        (!self.reading.browse && self.dealt > 0).then_some(self.queue)
+        (!self.options.reading.browse && self.dealt > 0).then_some(self.queue)
     }
 
     pub fn has_unsettled(&self) -> bool {
@@ -120,20 +169,20 @@ impl Consumer {
     }
 
     /// Gives back what it was dealt and has not sent. A browser holds nothing, and would not be dealt it again.
-    pub fn recall(&mut self, lines: &mut Lines) {
-        while !self.reading.browse && self.unsent.count() > 0 {
-            self.skip(u64::MAX, UNSENT, lines);
+    pub fn recall(&mut self, streams: &mut Streams) {
+        while !self.options.reading.browse && self.unsent.count() > 0 {
+            self.skip(u64::MAX, UNSENT, streams);
         }
         self.drain = Drain::NotAsked;
     }
 
     /// The queue has taken these back, and waits to hear that the consumer is done with each.
-    pub fn time_out(&mut self, mut messages: Vec<Range<Seq>>, engine: &mut Connection, lines: &mut Lines) {
+    pub fn time_out(&mut self, mut messages: Vec<Range<Seq>>, front: &mut impl FrontEnd, streams: &mut Streams) {
         messages.sort_unstable_by_key(|messages| messages.start);
-        engine.recall(self.link, &messages);
+        front.recall(self.link, &messages);
         self.overdue.extend(messages.iter().flat_map(|messages| self.unsettled.within(messages)).map(|(part, _)| part));
         for unsent in self.unsent.take_among(&messages) {
-            self.settle(unsent, UNSENT, lines);
+            self.settle(unsent, UNSENT, streams);
             self.drain = Drain::NotAsked;
         }
     }
@@ -167,32 +216,32 @@ impl Consumer {
     /// The client has sent a flow, which an earlier drain's answer says nothing about.
     pub fn note_flow(&mut self) {
         (self.drain, self.rests_until) = (Drain::NotAsked, None);
-        self.rabbitmq.iter_mut().for_each(RabbitMqReceiver::note_flow);
+    }
+
+    pub fn settle(&mut self, messages: Range<Seq>, settlement: Settlement, streams: &mut Streams) {
+        if !self.options.reading.browse {
+            self.unsettled.remove(messages.clone());
+            streams.push(self.group, Request::Settle { consumer: self.id, messages, settlement });
+        }
     }
 
     /// Takes the batch that [`Turn::Load`] asked for. Without one, the message was dropped after it was dealt.
-    pub fn load(&mut self, entry: EntryIndex, ordinal: u32, found: Option<(u32, Bodies)>, lines: &mut Lines) {
-        match found {
-            Some((first, bodies)) => self.batch = Some((entry, first, bodies)),
-            // The queue may have taken it back during the wait.
-            None if self.unsent.next().is_none_or(|next| (next.entry, next.ordinal) != (entry, ordinal)) => {}
-            None => self.skip(1, UNSENT, lines),
+    pub fn load(&mut self, entry: EntryIndex, ordinal: u32, found: Option<(u32, Bodies)>, streams: &mut Streams) {
+        // The queue may have taken it back during the wait.
+        if self.unsent.next().is_some_and(|next| (next.entry, next.ordinal) == (entry, ordinal)) {
+            match found {
+                Some(_) => self.reader.hold(entry, found),
+                None => self.skip(1, UNSENT, streams),
+            }
         }
     }
 
     /// Takes the verdict that [`Turn::Filter`] asked for.
-    pub fn note_verdict(&mut self, passes: bool, lines: &mut Lines) {
+    pub fn note_verdict(&mut self, seq: Seq, passes: bool, streams: &mut Streams) {
         if passes {
-            self.passed = self.unsent.next().map(|next| next.messages.start);
-        } else {
-            self.skip(1, Settlement::Accepted, lines);
-        }
-    }
-
-    pub fn settle(&mut self, messages: Range<Seq>, settlement: Settlement, lines: &mut Lines) {
-        if !self.reading.browse {
-            self.unsettled.remove(messages.clone());
-            lines.push(self.group, Request::Settle { consumer: self.id, messages, settlement });
+            self.passed = Some(seq);
+        } else if self.unsent.next().is_some_and(|next| next.messages.start == seq) {
+            self.skip(1, Settlement::Accepted, streams);
         }
     }
 
@@ -205,67 +254,63 @@ impl Consumer {
     ///
     /// A failure counts against one message's delivery limit: the oldest, since the rest were most likely only
     /// prefetched. Where a transaction had messages, its rollback has named the suspects.
-    pub fn cancel(mut self, mut how: Requeue, keep: Vec<Range<Seq>>, lines: &mut Lines) {
+    pub fn cancel(mut self, mut how: Requeue, keep: Vec<Range<Seq>>, streams: &mut Streams) {
         if how == Requeue::FAILED {
             if let Some(oldest) = self.unsettled.oldest().filter(|_| keep.is_empty() && !self.rolled_back) {
-                self.settle(oldest..oldest + 1, Settlement::Requeued(how), lines);
+                self.settle(oldest..oldest + 1, Settlement::Requeued(how), streams);
             }
             how = Requeue::EXCUSED;
         }
         let (sent, settlement) = (self.unsettled.ranges().collect(), Settlement::Requeued(how));
-        lines.push(self.group, Request::Cancel { consumer: self.id, sent, settlement, keep });
+        streams.push(self.group, Request::Cancel { consumer: self.id, sent, settlement, keep });
     }
 
     /// Sends what it can within one turn. Also returns how many messages that was.
-    pub fn take_turn(&mut self, engine: &mut Connection, lines: &mut Lines, isolation: &mut Isolation) -> (Turn, u64) {
+    pub fn take_turn(
+        &mut self,
+        front: &mut impl FrontEnd,
+        streams: &mut Streams,
+        isolation: &mut Isolation,
+    ) -> (Turn, u64) {
         let (mut sent_count, mut sent_bytes, mut now_unix_ms) = (0, 0, None);
-        self.rabbitmq.iter_mut().for_each(|receiver| receiver.report_activity(self.link, engine));
         let turn = loop {
-            if self.is_ending {
+            let Some(next) = self.unsent.next().filter(|_| !self.is_ending && front.can_send(self.link)) else {
                 break Turn::Finished;
-            }
-            let Some(next) = self.unsent.next().filter(|_| engine.can_send(self.link)) else { break Turn::Finished };
+            };
             if sent_bytes >= TURN_BYTES {
                 break Turn::Unfinished;
             }
-            if let Some(until) = self.rests_until.filter(|&until| !next.first_acquirer && Instant::now() < until) {
+            if let Some(until) = self.rests_until.filter(|&until| !next.first_acquirer && now() < until) {
                 break Turn::Resting(until);
             }
             let remaining_ms =
                 next.expires_unix_ms.map(|at| at.saturating_sub(*now_unix_ms.get_or_insert_with(unix_ms)));
             if remaining_ms == Some(0) {
                 // Their queue expires them.
-                self.skip(u64::MAX, UNSENT, lines);
+                self.skip(u64::MAX, UNSENT, streams);
                 continue;
             }
             let remaining_ms = remaining_ms.and_then(|left_ms| left_ms.try_into().ok());
-            let Some((first, bodies)) = batch_of(next, &mut self.batch, lines.group(self.group)) else {
+            let Some((bodies, position)) = self.reader.cached(streams.group(self.group), next.entry, next.ordinal)
+            else {
                 // What a load brings is used at once, so others have their turns before it.
                 break if sent_count > 0 { Turn::Unfinished } else { Turn::Load(next.entry, next.ordinal) };
             };
-            let Delivery { delivery_count, first_acquirer, unfiltered, expires_unix_ms, .. } = *next;
-            let position = next.ordinal - first;
+            let Delivery { delivery_count, unfiltered, expires_unix_ms, .. } = *next;
             if unfiltered && self.passed != Some(next.messages.start) {
-                break Turn::Filter(bodies.clone(), position);
+                break Turn::Filter(next.messages.start, bodies.clone(), position);
             }
-            let end = match isolation.admit(self.link, delivery_count >= self.suspect_count, Instant::now) {
+            let end = match isolation.admit(self.link, delivery_count >= self.suspect_count, now) {
                 Admission::NoneUntil(until) => break Turn::Resting(until),
                 Admission::All if !unfiltered => bodies.len(),
                 Admission::All | Admission::One => position + 1,
             };
-            let (annotations, defaults) = (next.annotations.as_deref(), self.rabbitmq.as_ref().map(|it| &*it.labels));
-            let stamp = Stamp { delivery_count, first_acquirer, remaining_ms, annotations, defaults };
+
             let (mut count, mut fault) = (0, None);
-            for (token, position) in next.messages.clone().zip(position..end) {
+            for (seq, position) in next.messages.clone().zip(position..end) {
                 let message = bodies.get(position);
-                let history = self.rabbitmq.as_ref().filter(|_| !first_acquirer).map(|it| it.history(next, message));
-                let stamp = history.as_ref().map_or(stamp, |History { delivery_count, annotations }| Stamp {
-                    delivery_count: *delivery_count,
-                    annotations: annotations.as_deref(),
-                    ..stamp
-                });
-                fault = engine.send(self.link, token, message, stamp).err();
-                if fault.is_some() {
+                if let Err(error) = front.send(self.link, seq, message, next, remaining_ms) {
+                    fault = Some(error);
                     break;
                 }
                 count += 1;
@@ -273,49 +318,49 @@ impl Consumer {
             }
             if let Some(sent) = self.unsent.take_first(count).filter(|sent| !sent.is_empty()) {
                 (sent_count, self.rolled_back) = (sent_count + count, false);
-                if engine.sends_settled(self.link) {
-                    self.settle(sent, Settlement::Accepted, lines);
-                } else if !self.reading.browse {
+                if front.sends_settled(self.link) {
+                    self.settle(sent, Settlement::Accepted, streams);
+                } else if !self.options.reading.browse {
                     self.unsettled.insert(sent, expires_unix_ms);
                 }
             }
             match fault {
                 None => {}
                 Some(SendError::Blocked) => break Turn::Finished,
-                Some(error @ SendError::TooLarge { .. }) => {
+                Some(SendError::TooLarge(error)) => {
                     self.is_ending = true;
                     break Turn::TooLarge(error);
                 }
             }
         };
-        // Kept until the next turn, it would be memory that no cache accounts for.
-        self.batch = None;
-        self.balance_credit(engine, lines);
+        // Kept until the next turn, its batch would be memory that no cache accounts for.
+        self.reader = BodyReader::default();
+        self.balance_credit(front, streams);
         (turn, sent_count)
     }
 
     /// Keeps what the group may deal equal to what the client will take.
-    fn balance_credit(&mut self, engine: &mut Connection, lines: &mut Lines) {
-        let credit = if self.is_ending { 0 } else { u64::from(engine.credit(self.link).min(UNSENT_MESSAGES)) };
+    fn balance_credit(&mut self, front: &mut impl FrontEnd, streams: &mut Streams) {
+        let credit = if self.is_ending { 0 } else { u64::from(front.consumer_credit(self.link).min(UNSENT_MESSAGES)) };
         // The client took credit back, and other consumers should have what it no longer wants.
-        while !self.reading.browse
+        while !self.options.reading.browse
             && let Some(excess) = self.unsent.take_beyond(credit)
         {
-            self.settle(excess, UNSENT, lines);
+            self.settle(excess, UNSENT, streams);
         }
-        if engine.is_draining(self.link) && (credit == 0 || self.drain == Drain::Answered) {
+        if front.is_draining(self.link) && (credit == 0 || self.drain == Drain::Answered) {
             if credit > 0 && self.unsent.count() > 0 {
                 return;
             }
-            engine.finish_drain(self.link);
+            front.finish_drain(self.link);
             self.drain = Drain::NotAsked;
         }
-        let limit = self.dealt - self.unsent.count() + credit.min(engine.credit(self.link).into());
-        let draining = engine.is_draining(self.link) && engine.credit(self.link) > 0;
+        let limit = self.dealt - self.unsent.count() + credit.min(front.consumer_credit(self.link).into());
+        let draining = front.is_draining(self.link) && front.consumer_credit(self.link) > 0;
         if limit != self.limit || (draining && self.drain == Drain::NotAsked) {
             (self.limit, self.drains_asked) = (limit, self.drains_asked + 1);
             self.drain = if draining { Drain::Asked } else { Drain::NotAsked };
-            lines.push(
+            streams.push(
                 self.group,
                 Request::Credit { consumer: self.id, limit, drain: draining.then_some(self.drains_asked) },
             );
@@ -323,9 +368,9 @@ impl Consumer {
     }
 
     /// Passes over up to `most` messages of the next delivery. Their credit is free again, so a drain has to be asked anew.
-    fn skip(&mut self, most: u64, settlement: Settlement, lines: &mut Lines) {
+    fn skip(&mut self, most: u64, settlement: Settlement, streams: &mut Streams) {
         if let Some(skipped) = self.unsent.take_first(most) {
-            self.settle(skipped, settlement, lines);
+            self.settle(skipped, settlement, streams);
             self.drain = Drain::NotAsked;
         }
     }
@@ -333,19 +378,4 @@ impl Consumer {
 
 fn within(set: &RangeSet<Seq>, bounds: &Range<Seq>) -> impl Iterator<Item = Range<Seq>> {
     set.overlapping(bounds).map(|part| part.start.max(bounds.start)..part.end.min(bounds.end))
-}
-
-/// The batch that holds a delivery's first message, with its first ordinal, if it is in memory.
-fn batch_of<'b>(
-    next: &Delivery,
-    held: &'b mut Option<(EntryIndex, u32, Bodies)>,
-    group: &Group,
-) -> Option<(u32, &'b Bodies)> {
-    let holds = |(entry, first, bodies): &(EntryIndex, u32, Bodies)| {
-        *entry == next.entry && (*first..first + bodies.len()).contains(&next.ordinal)
-    };
-    if !held.as_ref().is_some_and(holds) {
-        *held = group.cached_bodies(next.entry, next.ordinal).map(|(first, bodies)| (next.entry, first, bodies));
-    }
-    held.as_ref().map(|(_, first, bodies)| (*first, bodies))
 }

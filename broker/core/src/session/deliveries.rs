@@ -1,238 +1,251 @@
 //! Gives a connection's consumers their turns, and passes on what the client decides.
 
+use std::collections::{BTreeSet, VecDeque};
+use std::mem;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
+use std::task::{Context, Poll};
 use std::time::Instant;
 
-use moorline_amqp::limits::PAUSE_TRANSFERS_OUTPUT_BYTES;
-use moorline_amqp::message::{rejection_annotations, with_delivery_time};
-use moorline_amqp::{Error, LinkId, Outcome, TransactionId, condition};
-use moorline_model::GroupId;
-use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
-use moorline_queue::{Acknowledgement, Requeue, Seq, Settlement};
-use moorline_runtime::unix_ms;
+use futures_util::future::BoxFuture;
+use moorline_model::{Bodies, EntryIndex, Error, GroupId, LinkId};
+use moorline_node::ClusterError;
+use moorline_queue::{ConsumerId, Requeue, Seq, Settlement};
+use moorline_runtime::now;
 
-use super::Conversation;
-use super::consumer::Turn;
-use super::links::{Link, LinkKind};
-use super::transaction::{Enlisted, unknown_transaction};
-use crate::limits::LAST_OUTCOMES_TIMEOUT;
-use crate::refusal::storage_failed;
+use super::consumer::{Consumer, Turn};
+use super::isolation::Isolation;
+use super::links::{Link, LinkKind, Links};
+use super::shared::Shared;
+use super::transaction::Transactions;
+use crate::front_end::{FrontEnd, Overruling};
+use crate::limits::{LAST_OUTCOMES_TIMEOUT, LEADER_CHECK_PERIOD};
+
+#[derive(Default)]
+pub(super) struct Deliveries {
+    /// The consumers that have something to do, next first.
+    ready: VecDeque<LinkId>,
+    /// Those that are ready again when the timer fires, or a fetch ends.
+    resting: BTreeSet<LinkId>,
+    isolation: Isolation,
+    fetches: Vec<Fetch>,
+    awaited: Vec<Awaited>,
+    too_large: Vec<TooLarge>,
+    wants_sync: bool,
+}
+
+/// What one consumer needs before its next message can go.
+///
+/// A fetched batch counts against no budget, so it has to be used at once, and the other consumers wait for it. They do
+/// not if its group has no leader.
+struct Fetch {
+    consumer: ConsumerId,
+    /// For bodies.
+    group: Option<GroupId>,
+    is_stalled: bool,
+    work: BoxFuture<'static, Fetched>,
+}
+
+enum Fetched {
+    Bodies(EntryIndex, u32, Result<Option<(u32, Bodies)>, ClusterError>),
+    Verdict(Seq, bool),
+}
 
 /// Deliveries that the client keeps until their removal is synced.
-pub(super) struct Awaited {
+struct Awaited {
     group: GroupId,
     sync: u64,
     link: LinkId,
     messages: Range<Seq>,
 }
 
-/// A link that is detached once its client has settled what it has, or at the deadline.
-pub(super) struct Ending {
+/// A link that has met a message too large for it. It ends once its client has settled what it has, or at the deadline.
+struct TooLarge {
     link: LinkId,
     error: Error,
     deadline: Instant,
 }
 
-impl Conversation {
-    pub(super) fn line_up(&mut self, link: LinkId) {
-        if let Some(consumer) = self.links.consumer(link)
-            && !std::mem::replace(&mut consumer.in_line, true)
-        {
-            self.line.push_back(link);
+impl Deliveries {
+    pub fn mark_ready(&mut self, consumer: &mut Consumer) {
+        if !mem::replace(&mut consumer.is_ready, true) {
+            self.ready.push_back(consumer.link);
         }
     }
 
+    pub fn can_deliver(&self, front: &impl FrontEnd) -> bool {
+        !self.ready.is_empty() && front.has_room() && self.fetches.iter().all(|fetch| fetch.is_stalled)
+    }
+
     /// Sends until the output is full or no consumer has more to do. Those that get no turn keep their places.
-    pub(super) async fn deliver(&mut self) {
+    pub fn deliver(&mut self, shared: &mut Shared<impl FrontEnd>, transactions: &Transactions) {
         let mut delivered = 0;
-        self.review_isolation();
-        while self.wire.engine.output().len() < PAUSE_TRANSFERS_OUTPUT_BYTES
-            && let Some(link) = self.line.pop_front()
+        self.review_isolation(&mut shared.links);
+        while self.can_deliver(&shared.front)
+            && let Some(link) = self.ready.pop_front()
         {
-            let Some(consumer) = self.links.consumer(link) else { continue };
-            consumer.in_line = false;
-            let (turn, sent) = consumer.take_turn(&mut self.wire.engine, &mut self.lines, &mut self.isolation);
+            let Some(consumer) = shared.links.consumer(link) else { continue };
+            consumer.is_ready = false;
+            let (turn, sent) = consumer.take_turn(&mut shared.front, &mut shared.streams, &mut self.isolation);
             delivered += sent;
+            let (id, group) = (consumer.id, consumer.group);
             match turn {
                 Turn::Finished => {}
-                Turn::Unfinished => self.line_up(link),
+                Turn::Unfinished => self.mark_ready(consumer),
                 Turn::Resting(until) => {
-                    self.alarm.set(until);
+                    shared.timer.set(until);
                     self.resting.insert(link);
                 }
-                Turn::Load(entry, ordinal) => {
-                    let (group, memory) = (self.lines.group(consumer.group).clone(), self.broker.memory.clone());
-                    let load = Box::pin(memory.loading(&group, group.bodies(entry, ordinal)));
-                    match (self.wait_for(load).await, self.links.consumer(link)) {
-                        (Ok(Ok(found)), Some(consumer)) => {
-                            consumer.load(entry, ordinal, found, &mut self.lines);
-                            // A notice may have put it in line during the wait. A second turn does no harm.
-                            consumer.in_line = true;
-                            self.line.push_front(link);
-                        }
-                        (Ok(Err(error)), _) => self.wire.engine.close(Some(storage_failed(error))),
-                        _ => {}
-                    }
-                    // The output was being written meanwhile, so it may never fill. The client has to be heard too.
-                    break;
+                Turn::Load(..) if self.fetches.iter().any(|fetch| fetch.group == Some(group)) => {
+                    _ = self.resting.insert(link)
                 }
-                Turn::Filter(bodies, position) => {
-                    let filter = self.broker.directory.read().filter_of(consumer.queue);
-                    // Without one, the subscription has been edited or removed since.
-                    let passes = match filter {
-                        Some(filter) => self.wire.during(self.evaluator.passes(&filter, &bodies, position)).await,
-                        None => true,
+                Turn::Load(entry, ordinal) => {
+                    let (source, memory) = (shared.streams.group(group).clone(), shared.broker.memory.clone());
+                    let work = async move {
+                        Fetched::Bodies(entry, ordinal, memory.loading(&source, source.bodies(entry, ordinal)).await)
                     };
-                    consumer.note_verdict(passes, &mut self.lines);
-                    self.line_up(link);
-                    break;
+                    self.fetches.push(Fetch {
+                        consumer: id,
+                        group: Some(group),
+                        is_stalled: false,
+                        work: Box::pin(work),
+                    });
+                    shared.timer.set(now() + LEADER_CHECK_PERIOD);
+                }
+                Turn::Filter(seq, bodies, position) => {
+                    let (filter, evaluator) =
+                        (shared.broker.node.table.read().filter_of(consumer.queue), shared.evaluator.clone());
+                    let work = async move {
+                        // Without one, the subscription has been edited or removed since.
+                        let Some(filter) = filter else { return Fetched::Verdict(seq, true) };
+                        Fetched::Verdict(seq, evaluator.passes(&filter, &bodies, position).await)
+                    };
+                    self.fetches.push(Fetch { consumer: id, group: None, is_stalled: false, work: Box::pin(work) });
                 }
                 Turn::TooLarge(error) => {
-                    let description = format!("{error}: raise the receiver's max-message-size");
-                    let error = Error::new(condition::MESSAGE_SIZE_EXCEEDED, description);
-                    self.ending.push(Ending { link, error, deadline: Instant::now() + LAST_OUTCOMES_TIMEOUT });
+                    self.too_large.push(TooLarge { link, error, deadline: now() + LAST_OUTCOMES_TIMEOUT })
                 }
             }
         }
-        self.review_ending();
-        self.review_isolation();
+        self.review_too_large(shared, transactions);
+        self.review_isolation(&mut shared.links);
         if delivered > 0 {
-            self.broker.counters.delivered.fetch_add(delivered, Ordering::Relaxed);
+            shared.broker.counters.delivered.fetch_add(delivered, Ordering::Relaxed);
+        }
+        if mem::take(&mut self.wants_sync) {
+            shared.streams.ask_for_syncs();
+        }
+    }
+
+    /// Returns whether a fetch has ended.
+    pub fn poll_fetches(&mut self, cx: &mut Context, shared: &mut Shared<impl FrontEnd>) -> bool {
+        let before = self.fetches.len();
+        for mut fetch in mem::take(&mut self.fetches) {
+            let Some(consumer) = shared.links.consumer_known_as(fetch.consumer) else { continue };
+            match fetch.work.as_mut().poll(cx) {
+                Poll::Pending => self.fetches.push(fetch),
+                // Others have filled the output meanwhile. It fetches again when it has its turn.
+                Poll::Ready(Fetched::Bodies(..)) if fetch.is_stalled && !shared.front.has_room() => {
+                    self.mark_ready(consumer)
+                }
+                Poll::Ready(Fetched::Bodies(entry, ordinal, Ok(found))) => {
+                    consumer.load(entry, ordinal, found, &mut shared.streams);
+                    // It may be ready already. A second turn does no harm.
+                    consumer.is_ready = true;
+                    self.ready.push_front(consumer.link);
+                }
+                Poll::Ready(Fetched::Bodies(.., Err(error))) => shared.front.close(error.into()),
+                Poll::Ready(Fetched::Verdict(seq, passes)) => {
+                    consumer.note_verdict(seq, passes, &mut shared.streams);
+                    self.mark_ready(consumer);
+                }
+            }
+        }
+        let has_ended = self.fetches.len() < before;
+        if has_ended {
+            self.wake_resting(&mut shared.links);
+        }
+        has_ended
+    }
+
+    pub fn on_timer(&mut self, shared: &mut Shared<impl FrontEnd>) {
+        self.wake_resting(&mut shared.links);
+        for fetch in self.fetches.iter_mut().filter(|fetch| !fetch.is_stalled) {
+            fetch.is_stalled = fetch.group.is_some_and(|group| shared.streams.lacks_leader(group));
+            shared.timer.set(now() + LEADER_CHECK_PERIOD);
+        }
+    }
+
+    /// Passes on an outcome that is in no transaction.
+    #[inline]
+    pub fn settle(
+        &mut self,
+        shared: &mut Shared<impl FrontEnd>,
+        link: LinkId,
+        messages: Range<Seq>,
+        settlement: Settlement,
+        awaits_settlement: bool,
+    ) {
+        let Some(consumer) = shared.links.consumer(link) else { return };
+        for late in consumer.take_overdue(&messages) {
+            shared.front.settle(link, late, Some(Overruling::TooLate));
+        }
+        // Our settlement tells the client that the message will not come back. A requeued one is meant to.
+        let removes = !consumer.options.reading.browse && !matches!(settlement, Settlement::Requeued(_));
+        consumer.settle(messages.clone(), settlement, &mut shared.streams);
+        if awaits_settlement && removes {
+            let (group, sync) = (consumer.group, shared.streams.next_sync(consumer.group));
+            self.awaited.push(Awaited { group, sync, link, messages });
+            self.wants_sync = true;
+        } else if awaits_settlement {
+            shared.front.settle(link, messages, None);
+        }
+    }
+
+    /// The client fails messages by itself, so isolating them would only slow its retries.
+    pub fn note_failure(&mut self, links: &mut Links, link: LinkId) {
+        links.consumer(link).into_iter().for_each(Consumer::note_failure);
+        self.isolation.pause(now());
+        self.wake_resting(links);
+    }
+
+    pub fn on_synced(&mut self, front: &mut impl FrontEnd, group: GroupId, token: u64) {
+        for done in self.awaited.extract_if(.., |awaited| awaited.group == group && awaited.sync <= token) {
+            front.settle(done.link, done.messages, None);
         }
     }
 
     /// A detach would give back what the client is still working on, and it would get that again at each attach.
-    fn review_ending(&mut self) {
-        for ending in std::mem::take(&mut self.ending) {
-            let Some(consumer) = self.links.consumer(ending.link) else { continue };
-            let is_busy = consumer.has_unsettled() || !self.transactions.held_by(consumer.id).is_empty();
-            if is_busy && Instant::now() < ending.deadline {
-                self.alarm.set(ending.deadline);
-                self.ending.push(ending);
+    fn review_too_large(&mut self, shared: &mut Shared<impl FrontEnd>, transactions: &Transactions) {
+        for ending in mem::take(&mut self.too_large) {
+            let Some(consumer) = shared.links.consumer(ending.link) else { continue };
+            let is_busy = consumer.has_unsettled() || !transactions.held_by(consumer.id).is_empty();
+            if is_busy && now() < ending.deadline {
+                shared.timer.set(ending.deadline);
+                self.too_large.push(ending);
             } else {
                 // Counted, so that a client that is never in time does not go round for ever.
-                consumer.default_requeue = Some(Requeue::FAILED);
-                self.evictions.push((ending.link, ending.error));
+                consumer.options.on_eviction = Requeue::FAILED;
+                shared.evictions.push((ending.link, ending.error));
             }
         }
     }
 
-    /// Puts the consumers that waited back in line, once the wait is over.
-    fn review_isolation(&mut self) {
+    /// Makes the consumers that waited ready again, once the wait is over.
+    fn review_isolation(&mut self, links: &mut Links) {
         if self.isolation.is_waiting() {
             let is_busy = |link: &mut Link| matches!(&link.kind, LinkKind::Consumer(it) if it.has_unsettled());
-            let first = self.isolation.review(!self.links.iter_mut().any(is_busy), Instant::now());
+            let first = self.isolation.review(!links.iter_mut().any(is_busy), now());
             if !self.isolation.is_waiting() {
-                self.wake_resting();
-                self.line.make_contiguous().sort_by_key(|&link| Some(link) != first);
+                self.wake_resting(links);
+                self.ready.make_contiguous().sort_by_key(|&link| Some(link) != first);
             }
         }
     }
 
-    pub(super) fn wake_resting(&mut self) {
-        std::mem::take(&mut self.resting).into_iter().for_each(|link| self.line_up(link));
-    }
-
-    #[inline]
-    pub(super) fn on_settled(
-        &mut self,
-        link: LinkId,
-        messages: Range<Seq>,
-        outcome: Outcome,
-        awaits_settlement: bool,
-        transaction: Option<TransactionId>,
-    ) {
-        match outcome {
-            Outcome::Modified { failed: true, undeliverable_here: false, .. } => {
-                self.expect_parting(link);
-                self.isolation.pause(Instant::now());
-                self.wake_resting();
-            }
-            // Clients give back in this way what has expired in their buffers. Once released, its queue expires it.
-            Outcome::Modified { undeliverable_here: true, .. } => {
-                let expired = self.links.consumer(link).map(|consumer| consumer.expired(&messages, unix_ms()));
-                let expired = expired.unwrap_or_default();
-                for part in expired.gaps(&messages) {
-                    self.apply_outcome(link, part, outcome.clone(), awaits_settlement, transaction);
-                }
-                for part in expired {
-                    self.apply_outcome(link, part, Outcome::Released, awaits_settlement, transaction);
-                }
-                return;
-            }
-            _ => {}
-        }
-        self.apply_outcome(link, messages, outcome, awaits_settlement, transaction);
-    }
-
-    #[inline]
-    fn apply_outcome(
-        &mut self,
-        link: LinkId,
-        messages: Range<Seq>,
-        outcome: Outcome,
-        awaits_settlement: bool,
-        transaction: Option<TransactionId>,
-    ) {
-        let Some(consumer) = self.links.consumer(link) else { return };
-        let (settlement, annotation_bytes) = settlement_for(outcome);
-        self.unsynced_annotation_bytes += annotation_bytes;
-        let late = consumer.take_overdue(&messages);
-        if let Some(id) = transaction.filter(|_| !consumer.reading.browse) {
-            if !self.transactions.ledger.is_open(id) {
-                return self.evictions.push((link, unknown_transaction()));
-            }
-            consumer.note_enlisted(messages.clone());
-            let (group, queue, acknowledgement) =
-                (consumer.group, consumer.queue, Acknowledgement { consumer: consumer.id, messages, settlement });
-            return self
-                .enlist(id, Enlisted { link, group, queue, acknowledgement, annotation_bytes, awaits_settlement });
-        }
-        for messages in late {
-            self.wire.engine.settle_outgoing_as(link, messages, Some(&Outcome::Released));
-        }
-        // Our settlement tells the client that the message will not come back. A requeued one is meant to.
-        let removes = !consumer.reading.browse && !matches!(settlement, Settlement::Requeued(_));
-        consumer.settle(messages.clone(), settlement, &mut self.lines);
-        if awaits_settlement && removes {
-            let (group, sync) = (consumer.group, self.lines.next_sync(consumer.group));
-            self.awaited.push(Awaited { group, sync, link, messages });
-            self.wants_sync = true;
-        } else if awaits_settlement {
-            self.wire.engine.settle_outgoing(link, messages);
-        }
-    }
-
-    pub(super) fn on_synced(&mut self, group: GroupId, token: u64) {
-        self.lines.note_synced(group, token);
-        for done in self.awaited.extract_if(.., |awaited| awaited.group == group && awaited.sync <= token) {
-            self.wire.engine.settle_outgoing(done.link, done.messages);
-        }
-    }
-}
-
-/// With the size of the annotations that it carries.
-#[inline]
-fn settlement_for(outcome: Outcome) -> (Settlement, usize) {
-    match outcome {
-        Outcome::Accepted => (Settlement::Accepted, 0),
-        Outcome::Rejected(None) => (Settlement::Rejected, 0),
-        Outcome::Rejected(Some(error)) => {
-            let annotations = rejection_annotations(&error).as_bytes().to_vec();
-            let bytes = annotations.len();
-            (Settlement::Undeliverable(annotations.into()), bytes)
-        }
-        Outcome::Released => (Settlement::Requeued(Requeue::RELEASED), 0),
-        Outcome::Modified { failed, undeliverable_here, annotations } => {
-            let annotations = annotations.map(|map| with_delivery_time(&map, unix_ms).unwrap_or(map));
-            let annotations = annotations.filter(|map| map.len() <= MESSAGE_ANNOTATION_BYTES);
-            let bytes = annotations.as_ref().map_or(0, |map| map.len());
-            if undeliverable_here {
-                (annotations.map_or(Settlement::Rejected, Settlement::Undeliverable), bytes)
-            } else {
-                (Settlement::Requeued(Requeue::Seen { failed, excused: false, annotations }), bytes)
-            }
+    fn wake_resting(&mut self, links: &mut Links) {
+        for link in mem::take(&mut self.resting) {
+            links.consumer(link).into_iter().for_each(|consumer| self.mark_ready(consumer));
         }
     }
 }

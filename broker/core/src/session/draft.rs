@@ -11,7 +11,7 @@ use moorline_runtime::unix_ms;
 
 /// A queue that a message goes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Target {
+pub(crate) struct Target {
     pub group: GroupId,
     pub queue: QueueId,
     /// See [`Route::unfiltered`].
@@ -22,7 +22,7 @@ pub(super) struct Target {
 
 /// A routed message.
 #[derive(Clone, Copy)]
-pub(super) struct Parcel<'a> {
+pub(crate) struct RoutedMessage<'a> {
     pub message: &'a [u8],
     pub terms: Terms,
     /// Sorted.
@@ -32,7 +32,7 @@ pub(super) struct Parcel<'a> {
 }
 
 #[derive(Default)]
-pub(super) struct Draft {
+pub(crate) struct Draft {
     bodies: BodiesBuilder,
     routes: Vec<Route>,
     /// How many of the last routes end with the last message.
@@ -43,7 +43,7 @@ pub(super) struct Draft {
 
 /// What a message asks of its queues.
 #[inline]
-pub(super) fn terms_of(envelope: &Envelope) -> Terms {
+pub(crate) fn terms_of(envelope: &Envelope) -> Terms {
     let (Envelope { header, expiry_unix_ms, .. }, due_unix_ms) = (*envelope, envelope.due(unix_ms));
     // Several clients send a TTL of zero for none.
     let ttl_ms = header.ttl_ms.filter(|&ttl_ms| ttl_ms > 0);
@@ -94,8 +94,9 @@ impl Draft {
         position
     }
 
-    pub fn finish(self, sequence: u64) -> Batch {
-        let mut batch = Batch::new(sequence, self.bodies.finish(), self.routes);
+    /// Its sender numbers it.
+    pub fn finish(self) -> Batch {
+        let mut batch = Batch::new(0, self.bodies.finish(), self.routes);
         (batch.terms, batch.bystanders) = (self.terms, self.bystanders.into_iter().collect());
         batch
     }

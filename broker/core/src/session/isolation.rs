@@ -6,7 +6,7 @@
 
 use std::time::Instant;
 
-use moorline_amqp::LinkId;
+use moorline_model::LinkId;
 
 use crate::limits::{ISOLATION_PAUSE, ISOLATION_WAIT, SUSPECT_DELIVERY_COUNT};
 
@@ -90,12 +90,12 @@ mod tests {
     use super::*;
 
     fn link(slot: u32) -> LinkId {
-        serde_json::from_value(serde_json::json!({"serial": slot, "slot": slot})).unwrap()
+        LinkId { serial: slot.into(), slot }
     }
 
     #[test]
     fn a_suspect_waits_for_all_to_be_settled_and_then_all_wait_for_it() {
-        let (mut isolation, now) = (Isolation::default(), Instant::now());
+        let (mut isolation, now) = (Isolation::default(), moorline_runtime::now());
         let (waiting, at) = (NoneUntil(now + ISOLATION_WAIT), || now);
         assert_eq!(
             [false, true, false].map(|is_suspect| isolation.admit(link(1), is_suspect, at)),

@@ -1,22 +1,22 @@
-//! A connection's links, by the engine's ids and by the groups'.
+//! A connection's links, by the front end's ids and by the groups'.
 
-use moorline_amqp::LinkId;
+use moorline_model::LinkId;
 use moorline_queue::ConsumerId;
+use moorline_registry::Grant;
 
 use super::consumer::Consumer;
-use super::publisher::Publisher;
-use crate::registry::Binding;
+use super::producer::Producer;
 
 const SLOT_BITS: u32 = 20;
 
 pub(super) struct Link {
     pub id: LinkId,
     pub kind: LinkKind,
-    pub binding: Binding,
+    pub grant: Grant,
 }
 
 pub(super) enum LinkKind {
-    Publisher(Publisher),
+    Producer(Producer),
     Consumer(Consumer),
     /// No queue's messages flow on it: it has looked up a subscription, or is a management link.
     Lookup,
@@ -30,7 +30,7 @@ pub(super) struct Links {
 
 /// That of the consumer's link.
 #[inline]
-pub(crate) fn slot_of(id: ConsumerId) -> usize {
+pub fn slot_of(id: ConsumerId) -> usize {
     (id.0 % (1 << SLOT_BITS)) as usize
 }
 
@@ -67,9 +67,9 @@ impl Links {
     }
 
     #[inline]
-    pub fn publisher(&mut self, id: LinkId) -> Option<&mut Publisher> {
+    pub fn producer(&mut self, id: LinkId) -> Option<&mut Producer> {
         match &mut self.get_mut(id)?.kind {
-            LinkKind::Publisher(publisher) => Some(publisher),
+            LinkKind::Producer(producer) => Some(producer),
             _ => None,
         }
     }

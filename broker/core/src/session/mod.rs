@@ -1,275 +1,372 @@
-//! One client's connection, as one task.
+//! One client's open connection, whatever its protocol.
 //!
-//! It works through what a read brought, hands each group its requests in one go, and then waits for the socket or
-//! for a notice. An attach or a detach is finished before the next frame is looked at.
+//! A front end runs it in one task, and repeats these steps:
+//!
+//! 1. [`Session::close_if_dismissed`].
+//! 2. Pass on each request that the client has sent, in order, and then [`Session::publish`].
+//! 3. [`Session::advance`], which delivers, and hands each group its requests in one go.
+//! 4. Wait for the socket, or for [`Session::poll_work`].
+//!
+//! It ends with [`Session::leave`]. A method that waits keeps the socket going, and delivers if the wait is long.
 
 mod attaching;
+mod barrier;
 mod consumer;
-mod consuming;
-mod credit;
+mod deliveries;
 mod draft;
-mod handshake;
+mod endings;
 mod isolation;
-mod lines;
+mod joining;
 mod links;
-mod managing;
-mod moving;
 mod outbox;
-mod pace;
-mod publisher;
+mod producer;
+mod producers;
 mod publishing;
-mod qpid_jms;
-mod rabbitmq;
-mod rationing;
 mod scanner;
+mod shared;
+mod streams;
 mod transaction;
 mod unsent;
 mod unsettled;
-mod waiting;
-mod wire;
 
-use std::collections::{BTreeSet, VecDeque};
 use std::future::poll_fn;
 use std::mem;
-use std::net::SocketAddr;
+use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
-use std::time::Instant;
 
-use moorline_amqp::limits::PAUSE_TRANSFERS_OUTPUT_BYTES;
-use moorline_amqp::{Connection, Error, Event, LinkId, condition};
-use moorline_model::{GroupId, QueueId};
-use moorline_queue::{ConsumerId, Request};
-use moorline_runtime::log_ratelimited;
+use moorline_metadata::profile_removed;
+use moorline_model::{Error, ErrorKind, GroupId, LinkId, QueueId, TransactionId};
+use moorline_node::Notice;
+use moorline_queue::{Acknowledgement, ConsumerId, Event, Request, Requeue, Seq, Settlement};
+use moorline_registry::Call;
+use moorline_runtime::{now, unix_ms};
+use rangemap::RangeSet;
 use tokio::sync::mpsc;
 
+use self::barrier::{Barrier, BarrierState};
 use self::consumer::Consumer;
-use self::consuming::{Awaited, Ending};
-pub(crate) use self::handshake::serve;
-use self::isolation::Isolation;
-use self::lines::Lines;
+pub use self::consumer::{ConsumerOptions, LinkEnd};
+use self::deliveries::Deliveries;
+use self::endings::Endings;
+pub use self::joining::{Joined, Opening, join};
 use self::links::Links;
-pub(crate) use self::links::slot_of;
-use self::managing::Management;
-use self::outbox::Outbox;
-pub(crate) use self::pace::Pace;
-use self::publishing::Incoming;
-pub(crate) use self::transaction::Pool as TransactionMemory;
-use self::transaction::Transactions;
-use self::waiting::Alarm;
-use self::wire::Wire;
-use crate::access::Profile;
+pub use self::links::slot_of;
+pub use self::producers::Incoming;
+use self::producers::Producers;
+use self::shared::{Shared, Timer};
+use self::streams::Streams;
+use self::transaction::{Enlisted, Transactions, unknown_transaction};
 use crate::broker::Broker;
-use crate::clients::{Client, Notice};
 use crate::evaluator::Evaluator;
-use crate::limits::{CONNECTION_TURN, UNSYNCED_ANNOTATION_BYTES};
+use crate::front_end::{FrontEnd, Ticket};
+use crate::limits::{CLIENT_GONE_TIMEOUT, DISMISSAL_TIMEOUT, LEADER_CHECK_PERIOD, UNSYNCED_ANNOTATION_BYTES};
+use crate::manage::Requester;
 
-/// A connection that is open.
-struct Conversation {
-    broker: Arc<Broker>,
-    client: Arc<Client>,
-    profile: Arc<Profile>,
-    is_qpid_jms: bool,
-    wire: Wire,
+pub struct Session<F> {
+    shared: Shared<F>,
     notices: mpsc::UnboundedReceiver<Notice>,
-    links: Links,
-    lines: Lines,
-    evaluator: Evaluator,
-    management: Management,
+    producers: Producers,
+    deliveries: Deliveries,
     transactions: Transactions,
-    alarm: Alarm,
-    /// Something may have come in during a wait, and nothing else will say so.
-    has_news: bool,
-
-    incoming: VecDeque<Incoming>,
-    outbox: Outbox,
-    /// What the rest of `incoming` may take of the disk.
-    disk_room_bytes: u64,
-    /// Publishers that may be due more credit.
-    spent_credit: Vec<LinkId>,
-
-    /// Consumers that have something to do, next first.
-    line: VecDeque<LinkId>,
-    /// Those that get back in line at the alarm.
-    resting: BTreeSet<LinkId>,
-    isolation: Isolation,
-    awaited: Vec<Awaited>,
-    wants_sync: bool,
-    unsynced_annotation_bytes: usize,
-
-    evictions: Vec<(LinkId, Error)>,
-    ending: Vec<Ending>,
+    endings: Endings,
+    /// Links whose subscriptions have started again elsewhere.
     moves: Vec<(LinkId, QueueId, GroupId)>,
+    unsynced_annotation_bytes: usize,
+    /// Something may have come in during a wait, and nothing else will say so.
+    has_work: bool,
     /// Why the broker is about to close the connection.
     dismissal: Option<Error>,
-    /// The output ends with our answer to the client's close.
-    answers_close: bool,
-    /// The client closed the connection, and gave no error.
-    closed_in_order: bool,
     /// It has stopped waiting for the rest of the cluster, and is closed.
     gave_up: bool,
 }
 
-impl Conversation {
-    fn new(
-        broker: Arc<Broker>,
-        client: Arc<Client>,
-        profile: Arc<Profile>,
-        is_qpid_jms: bool,
-        wire: Wire,
-        notices: mpsc::UnboundedReceiver<Notice>,
-    ) -> Self {
-        Self {
-            lines: Lines::new(broker.clone(), client.clone()),
-            evaluator: Evaluator::new(broker.clone()),
-            outbox: Outbox::new(broker.clone(), client.clone()),
-            transactions: Transactions::new(&broker),
-            broker,
-            client,
-            profile,
-            is_qpid_jms,
-            wire,
+impl<F: FrontEnd> Session<F> {
+    pub fn new(broker: Arc<Broker>, Joined { client, profile, notices }: Joined, front: F) -> Self {
+        let mut session = Self {
             notices,
-            links: Links::default(),
-            management: Management::default(),
-            alarm: Alarm::default(),
-            has_news: false,
-            incoming: VecDeque::new(),
-            disk_room_bytes: 0,
-            spent_credit: Vec::new(),
-            line: VecDeque::new(),
-            resting: BTreeSet::new(),
-            isolation: Isolation::default(),
-            awaited: Vec::new(),
-            wants_sync: false,
-            unsynced_annotation_bytes: 0,
-            evictions: Vec::new(),
-            ending: Vec::new(),
+            producers: Producers::new(broker.clone(), client.clone()),
+            deliveries: Deliveries::default(),
+            transactions: Transactions::new(&broker),
+            endings: Endings::default(),
             moves: Vec::new(),
+            unsynced_annotation_bytes: 0,
+            has_work: false,
             dismissal: None,
-            answers_close: false,
-            closed_in_order: false,
             gave_up: false,
-        }
-    }
-
-    /// Returns the wire with our close still unwritten: by the time the client reads it, all that it sent is synced
-    /// and its names are free.
-    async fn run(mut self) -> Wire {
+            shared: Shared {
+                front,
+                links: Links::default(),
+                streams: Streams::new(broker.node.clone(), client.clone()),
+                evaluator: Evaluator::new(broker.filter_threads.clone()),
+                timer: Timer::default(),
+                evictions: Vec::new(),
+                broker,
+                client,
+                profile,
+            },
+        };
         // The profile may have changed since the login, before the connection could be told.
-        self.follow_profile();
-        let mut busy_since = Instant::now();
-        loop {
-            if let Some(error) = self.dismissal.clone() {
-                self.sync().await;
-                self.wire.engine.close(Some(error));
-            }
-            self.handle_events().await;
-            if self.wire.engine.is_closed() || self.wire.ended {
-                break;
-            }
-            for (link, queue, group) in mem::take(&mut self.moves) {
-                self.move_consumer(link, queue, group);
-            }
-            self.deliver().await;
-            while let Some((link, error)) = self.evictions.pop() {
-                Box::pin(self.evict(link, error)).await;
-            }
-            if mem::take(&mut self.wants_sync) {
-                self.lines.ask_for_syncs();
-            }
-            self.lines.flush();
-            self.await_news(&mut busy_since).await;
-        }
-        Box::pin(self.leave()).await;
-        self.wire
+        session.follow_profile();
+        session
     }
 
-    /// A busy connection always has news, and would keep its thread from the tasks that it has just woken.
-    async fn await_news(&mut self, busy_since: &mut Instant) {
-        let mut has_rested = busy_since.elapsed() > CONNECTION_TURN;
-        if has_rested {
-            tokio::task::yield_now().await;
+    #[inline]
+    pub fn front(&mut self) -> &mut F {
+        &mut self.shared.front
+    }
+
+    pub fn into_front(self) -> F {
+        self.shared.front
+    }
+
+    pub fn requester(&self) -> Requester {
+        let Shared { broker, client, profile, .. } = &self.shared;
+        Requester { broker: broker.clone(), client: client.identity.clone(), profile: profile.clone() }
+    }
+
+    /// False while too much of what the client has published is unconfirmed.
+    #[inline]
+    pub fn wants_input(&self) -> bool {
+        !self.producers.outbox.is_backed_up(&self.shared.streams)
+    }
+
+    /// Queues a message for [`Self::publish`].
+    #[inline]
+    pub fn receive(&mut self, message: Incoming) {
+        self.producers.incoming.push_back(message);
+    }
+
+    /// Routes what has been received. Call it before any request that is no message, outcome or credit.
+    pub async fn publish(&mut self) {
+        if !self.producers.incoming.is_empty() {
+            publishing::publish(self).await;
         }
+    }
+
+    /// The client has changed a link's credit, or what kept the link from sending has cleared. False if it is no consumer.
+    pub fn note_demand(&mut self, link: LinkId) -> bool {
+        let Some(consumer) = self.shared.links.consumer(link) else { return false };
+        consumer.note_flow();
+        self.deliveries.mark_ready(consumer);
+        true
+    }
+
+    /// Passes on a consumer's outcome. With `awaits_settlement`, [`FrontEnd::settle`] follows. Call
+    /// [`Self::limit_annotations`] afterwards.
+    #[inline]
+    pub fn settle(
+        &mut self,
+        link: LinkId,
+        messages: Range<Seq>,
+        settlement: Settlement,
+        awaits_settlement: bool,
+        transaction: Option<TransactionId>,
+    ) {
+        let annotation_bytes = match &settlement {
+            Settlement::Undeliverable(map) | Settlement::Requeued(Requeue::Seen { annotations: Some(map), .. }) => {
+                map.len()
+            }
+            _ => 0,
+        };
+        self.unsynced_annotation_bytes += annotation_bytes;
+        if matches!(settlement, Settlement::Requeued(Requeue::Seen { failed: true, .. })) {
+            self.deliveries.note_failure(&mut self.shared.links, link);
+        }
+        let enlisting = transaction.and_then(|id| Some((id, self.shared.links.consumer(link)?)));
+        let Some((id, consumer)) = enlisting.filter(|(_, consumer)| !consumer.options.reading.browse) else {
+            return self.deliveries.settle(&mut self.shared, link, messages, settlement, awaits_settlement);
+        };
+        // The commit finds out if the queue has taken them back.
+        consumer.take_overdue(&messages);
+        if !self.transactions.open.is_open(id) {
+            return self.shared.evictions.push((link, unknown_transaction()));
+        }
+        consumer.note_enlisted(messages.clone());
+        let (group, queue, acknowledgement) =
+            (consumer.group, consumer.queue, Acknowledgement { consumer: consumer.id, messages, settlement });
+        let outcome = Enlisted { link, group, queue, acknowledgement, annotation_bytes, awaits_settlement };
+        self.transactions.enlist(&mut self.shared, id, outcome);
+    }
+
+    /// Waits for a sync if outcomes have queued too much in annotations.
+    pub async fn limit_annotations(&mut self) {
+        if self.unsynced_annotation_bytes > UNSYNCED_ANNOTATION_BYTES {
+            self.unsynced_annotation_bytes = 0;
+            Box::pin(self.pass(Barrier::all())).await;
+        }
+    }
+
+    /// Those of a consumer's unsettled messages that have expired since they were sent.
+    pub fn expired(&mut self, link: LinkId, messages: &Range<Seq>) -> RangeSet<Seq> {
+        self.shared.links.consumer(link).map(|consumer| consumer.expired(messages, unix_ms())).unwrap_or_default()
+    }
+
+    /// The transaction is rolled back when `owner` goes.
+    pub fn begin_transaction(&mut self, owner: LinkId) -> Result<TransactionId, Error> {
+        self.transactions.declare(owner)
+    }
+
+    /// It fails only if there is no such transaction. Otherwise [`FrontEnd::answer_commit`] follows.
+    pub fn commit(&mut self, id: TransactionId, ticket: Ticket) -> Result<(), Error> {
+        self.transactions.commit(&mut self.shared, &mut self.producers.outbox, id, ticket)
+    }
+
+    pub fn roll_back(&mut self, id: TransactionId) -> Result<(), Error> {
+        self.transactions.roll_back(&mut self.shared, id)
+    }
+
+    /// Some of its work was lost, so it must not commit.
+    pub fn fail_transaction(&mut self, id: TransactionId, error: &Error) {
+        self.transactions.open.fail(id, error);
+    }
+
+    /// Closes the connection if the broker wants that, once what it has published is confirmed.
+    pub async fn close_if_dismissed(&mut self) {
+        if let Some(error) = self.dismissal.clone() {
+            Box::pin(self.pass(Barrier::all())).await;
+            self.shared.front.close(error);
+        }
+    }
+
+    /// Call it only while the front end has passed on all that it has decoded, as an outcome may name the messages of
+    /// a subscription that has moved since.
+    pub async fn advance(&mut self) {
+        for (link, queue, group) in mem::take(&mut self.moves) {
+            self.move_consumer(link, queue, group);
+        }
+        self.deliveries.deliver(&mut self.shared, &self.transactions);
+        while let Some((link, error)) = self.shared.evictions.pop() {
+            Box::pin(self.evict(link, error)).await;
+        }
+        self.shared.streams.flush();
+    }
+
+    /// Gives a producer that has just been attached its credit.
+    pub fn grant_credit(&mut self) {
+        self.producers.renew_credit(&mut self.shared);
+    }
+
+    /// Ready once [`Self::advance`] may have something to do.
+    pub fn poll_work(&mut self, cx: &mut Context) -> Poll<()> {
+        self.poll_groups(cx);
+        self.poll_background(cx);
+        let has_work = mem::take(&mut self.has_work) || self.dismissal.is_some();
+        if has_work || self.deliveries.can_deliver(&self.shared.front) { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// Waits until all that has been published and settled is committed, in every group that has a leader.
+    pub async fn sync(&mut self) {
+        self.pass(Barrier::needing(Vec::new())).await;
+    }
+
+    pub async fn call<C: Call>(&mut self, call: C) -> Result<C::Answer, Error> {
+        let answer = self.shared.broker.node.call(call);
+        self.wait_for(answer).await?
+    }
+
+    /// `work` has to be safe to drop. It fails if the session has to give up, and is then closed.
+    pub async fn wait_for<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Error> {
+        let mut work = pin!(work);
+        self.wait(|_, cx| work.as_mut().poll(cx)).await
+    }
+
+    async fn pass(&mut self, mut barrier: Barrier) {
+        let has_passed =
+            |this: &mut Self| barrier.check(&mut this.shared.streams, &this.producers.outbox) == BarrierState::Passed;
+        self.wait_until(has_passed).await;
+    }
+
+    async fn wait_until(&mut self, mut enough: impl FnMut(&mut Self) -> bool) {
+        // The front end is closed if this fails, so whatever the caller goes on to tell the client is lost.
+        let _ = self.wait(|this, _| if enough(this) { Poll::Ready(()) } else { Poll::Pending }).await;
+    }
+
+    /// Goes on for as long as the client does. Once that has left or has to, there is a limit.
+    async fn wait<T>(&mut self, mut poll: impl FnMut(&mut Self, &mut Context) -> Poll<T>) -> Result<T, Error> {
+        let (mut limit, mut tick, mut is_long) = (Timer::default(), Timer::default(), false);
+        let waited = poll_fn(|cx| {
+            // Each tick also has the barriers look at whether their groups still have leaders.
+            is_long |= tick.has_fired(cx);
+            self.poll_groups(cx);
+            let done = poll(self, cx);
+            self.shared.streams.flush();
+            if let Poll::Ready(done) = done {
+                return Poll::Ready(Ok(done));
+            }
+            // A short wait delivers nothing, since the client's next request may be to end the consumer.
+            let delivers = is_long && self.dismissal.is_none() && !self.shared.front.has_ended();
+            if delivers {
+                self.deliveries.deliver(&mut self.shared, &self.transactions);
+                self.poll_background(cx);
+                self.shared.streams.flush();
+            }
+            // Reading is the only way to see that the client has gone.
+            self.shared.front.poll_socket(cx, true);
+            if self.dismissal.is_some() {
+                limit.set(now() + DISMISSAL_TIMEOUT);
+            } else if self.shared.front.has_ended() {
+                limit.set(now() + CLIENT_GONE_TIMEOUT);
+            }
+            if self.gave_up || limit.has_fired(cx) {
+                return Poll::Ready(Err(self.give_up()));
+            }
+            tick.set(now() + LEADER_CHECK_PERIOD);
+            if tick.has_fired(cx) || (delivers && self.deliveries.can_deliver(&self.shared.front)) {
+                cx.waker().wake_by_ref();
+            }
+            Poll::Pending
+        });
+        let waited = waited.await;
+        self.has_work = true;
+        waited
+    }
+
+    /// Awaits work that always ends, and meanwhile keeps writing, heartbeats included.
+    async fn during<T>(&mut self, work: impl Future<Output = T>) -> T {
+        let mut work = pin!(work);
         poll_fn(|cx| {
-            let news = self.poll_news(cx);
-            has_rested |= news.is_pending();
-            news
+            let done = work.as_mut().poll(cx);
+            if done.is_pending() {
+                self.shared.front.poll_socket(cx, false);
+            }
+            done
         })
-        .await;
-        if has_rested {
-            *busy_since = Instant::now();
-        }
+        .await
     }
 
-    /// Ready once there may be something to do.
-    fn poll_news(&mut self, cx: &mut Context) -> Poll<()> {
-        let mut news = self.wire.poll_exchange(cx, !self.outbox.is_backed_up()).is_ready();
-        self.poll_notices(cx);
-        if self.alarm.has_rung(cx) {
-            self.renew_credit();
-            self.expire_transactions(Instant::now());
-            self.wake_resting();
-            news = true;
-        }
-        news |= mem::take(&mut self.has_news);
-        let can_deliver = !self.line.is_empty() && self.wire.engine.output().len() < PAUSE_TRANSFERS_OUTPUT_BYTES;
-        if news || can_deliver || self.dismissal.is_some() { Poll::Ready(()) } else { Poll::Pending }
+    fn give_up(&mut self) -> Error {
+        let error =
+            self.dismissal.clone().unwrap_or_else(|| Error::internal("the broker cannot reach a majority of its pods"));
+        self.shared.front.abort(error.clone());
+        self.gave_up = true;
+        error
     }
 
-    fn poll_notices(&mut self, cx: &mut Context) {
+    /// Takes in what the groups and the coordinator have said.
+    fn poll_groups(&mut self, cx: &mut Context) {
         while let Poll::Ready(Some(notice)) = self.notices.poll_recv(cx) {
             self.on_notice(notice);
-            self.has_news = true;
+            self.has_work = true;
+        }
+        if !self.endings.is_empty() {
+            self.has_work |= self.endings.poll(cx, &mut self.shared, &self.producers.outbox);
+            self.shared.streams.flush();
         }
     }
 
-    async fn handle_events(&mut self) {
-        while let Some(event) = self.wire.engine.poll_event() {
-            match event {
-                event if self.management.takes(&event) => {
-                    self.publish().await;
-                    Box::pin(self.on_management(event)).await;
-                }
-                Event::Message { link, number, payload, transaction, .. } => {
-                    self.incoming.push_back(Incoming { link, number, payload, transaction })
-                }
-                Event::Settled { link, tokens, outcome, awaits_settlement, transaction } => {
-                    self.on_settled(link, tokens, outcome, awaits_settlement, transaction);
-                    if self.unsynced_annotation_bytes > UNSYNCED_ANNOTATION_BYTES {
-                        self.sync().await;
-                    }
-                }
-                Event::Credit { link } => match self.links.consumer(link) {
-                    Some(consumer) => {
-                        consumer.note_flow();
-                        self.line_up(link);
-                    }
-                    None => self.wire.engine.finish_drain(link),
-                },
-                Event::Malformed { .. } => drop(self.broker.counters.refused.fetch_add(1, Ordering::Relaxed)),
-                // The rest is rare. Boxing keeps its room out of every connection's task.
-                event => {
-                    self.answers_close |= matches!(event, Event::Closed { .. });
-                    self.closed_in_order |= matches!(event, Event::Closed { error: None });
-                    self.publish().await;
-                    Box::pin(self.on_control(event)).await;
-                }
-            }
+    fn poll_background(&mut self, cx: &mut Context) {
+        self.has_work |= self.deliveries.poll_fetches(cx, &mut self.shared);
+        if !self.wants_input() {
+            // That ends without a notice if its group turns out to have no leader.
+            self.shared.timer.set(now() + LEADER_CHECK_PERIOD);
         }
-        self.publish().await;
-    }
-
-    async fn on_control(&mut self, event: Event) {
-        match event {
-            Event::Attach { link, attach } => self.on_attach(link, &attach).await,
-            Event::Detach { link, cause } => self.on_detach(link, cause).await,
-            Event::SessionEnded { session } => self.end_session(session).await,
-            Event::Control { link, number, control } => self.coordinate(link, number, control),
-            Event::Spoiled { transaction, error } => self.transactions.ledger.fail(transaction, &error),
-            Event::Closed { error } => log_fault(self.client.peer, error),
-            _ => {}
+        while self.shared.timer.has_fired(cx) {
+            self.producers.renew_credit(&mut self.shared);
+            self.transactions.on_timer(&mut self.shared);
+            self.deliveries.on_timer(&mut self.shared);
+            self.has_work = true;
         }
     }
 
@@ -277,26 +374,26 @@ impl Conversation {
         match notice {
             Notice::Group(group, event) => self.on_group_event(group, event),
             Notice::Scanned(consumer, wanted) => {
-                if let Some(&mut Consumer { group, .. }) = self.links.consumer_known_as(consumer) {
-                    self.lines.push(group, Request::Scanned { consumer, wanted });
+                if let Some(&mut Consumer { group, .. }) = self.shared.links.consumer_known_as(consumer) {
+                    self.shared.streams.push(group, Request::Scanned { consumer, wanted });
                 }
             }
-            Notice::Evicted(link, error) => self.evictions.push((link, *error)),
+            Notice::Evicted(link, error) => self.shared.evictions.push((link, *error)),
             Notice::Moved { link, queue, group } => self.moves.push((link, queue, group)),
             Notice::Dismissed(error) => self.dismissal = Some(*error),
-            Notice::RightsInDoubt => self.follow_profile(),
+            Notice::RightsChanged => self.follow_profile(),
             Notice::ShuttingDown => {
-                self.dismissal = Some(Error::new(condition::CONNECTION_FORCED, "the broker is shutting down"));
+                self.dismissal = Some(Error::new(ErrorKind::ConnectionClosed, "the broker is shutting down"))
             }
         }
     }
 
-    fn on_group_event(&mut self, group: GroupId, event: moorline_queue::Event) {
-        use moorline_queue::Event;
+    fn on_group_event(&mut self, group: GroupId, event: Event) {
         match event {
             Event::Enqueued { refused, .. } => {
-                if let Some((transaction, refusal)) = self.outbox.land(group, refused, &mut self.wire.engine) {
-                    self.on_commit_landed(transaction, refusal);
+                let outbox = &mut self.producers.outbox;
+                if let Some((transaction, refusal)) = outbox.on_enqueued(group, refused, &mut self.shared.front) {
+                    self.transactions.on_enqueued(&mut self.shared, outbox, transaction, refusal);
                 }
             }
             Event::Dealt { consumer, deliveries } => {
@@ -304,37 +401,53 @@ impl Conversation {
             }
             Event::Drained { consumer, drain } => self.with_consumer(consumer, |found, _, _| found.note_drained(drain)),
             Event::Scan { consumer, candidates } => {
-                if let Some(scanner) = self.links.consumer_known_as(consumer).and_then(|found| found.scanner.as_mut()) {
+                if let Some(scanner) =
+                    self.shared.links.consumer_known_as(consumer).and_then(|found| found.scanner.as_mut())
+                {
                     scanner.start(consumer, candidates);
                 }
             }
-            Event::Recalled { consumer } => self.with_consumer(consumer, |found, _, lines| found.recall(lines)),
-            Event::Activity { consumer, active } => self.with_consumer(consumer, |found, _, _| {
-                found.rabbitmq.iter_mut().for_each(|receiver| receiver.note_activity(active));
-            }),
+            Event::Recalled { consumer } => self.with_consumer(consumer, |found, _, streams| found.recall(streams)),
+            Event::Activity { consumer, active } => {
+                self.with_consumer(consumer, |found, front, _| front.note_activity(found.link, active))
+            }
             Event::TimedOut { consumer, messages } => {
-                self.with_consumer(consumer, |found, engine, lines| found.time_out(messages, engine, lines));
+                self.with_consumer(consumer, |found, front, streams| found.time_out(messages, front, streams));
             }
             Event::Letters(_) | Event::Committed { .. } | Event::Resumed { .. } | Event::Ranked { .. } => {}
-            Event::Synced { token } => self.on_synced(group, token),
+            Event::Synced { token } => {
+                self.shared.streams.note_synced(group, token);
+                self.deliveries.on_synced(&mut self.shared.front, group, token);
+            }
             Event::OutOfSequence { sequence, expected } => {
                 let fault = format!("a group expected batch {expected} and got {sequence}; send the unconfirmed again");
-                self.wire.engine.close(Some(Error::new(condition::INTERNAL_ERROR, fault)));
+                self.shared.front.close(Error::internal(fault));
             }
         }
     }
 
-    fn with_consumer(&mut self, id: ConsumerId, change: impl FnOnce(&mut Consumer, &mut Connection, &mut Lines)) {
-        if let Some(consumer) = self.links.consumer_known_as(id) {
-            change(consumer, &mut self.wire.engine, &mut self.lines);
-            let link = consumer.link;
-            self.line_up(link);
+    fn with_consumer(&mut self, id: ConsumerId, change: impl FnOnce(&mut Consumer, &mut F, &mut Streams)) {
+        if let Some(consumer) = self.shared.links.consumer_known_as(id) {
+            change(consumer, &mut self.shared.front, &mut self.shared.streams);
+            self.deliveries.mark_ready(consumer);
         }
     }
-}
 
-fn log_fault(peer: SocketAddr, error: Option<Error>) {
-    if let Some(error) = error {
-        log_ratelimited!(100, info, %peer, error = ?error.to_string(), "a connection closed with an error");
+    /// Ends the connection, or those of its links, that its profile no longer allows.
+    fn follow_profile(&mut self) {
+        let Shared { broker, client, links, evictions, .. } = &mut self.shared;
+        let table = broker.node.table.read();
+        let Some(profile) = table.profile(&client.namespace, &client.profile) else {
+            self.dismissal = Some(profile_removed(&client.profile));
+            return;
+        };
+        if let Err(error) = profile.check_proof(&client.proof) {
+            self.dismissal = Some(error);
+        }
+        evictions
+            .extend(links.iter_mut().filter_map(|link| Some((link.id, link.grant.check(&profile, &table).err()?))));
+        drop(table);
+        self.shared.profile = profile;
+        self.producers.follow_profile(&mut self.shared);
     }
 }

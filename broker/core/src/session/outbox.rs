@@ -1,76 +1,70 @@
 //! Packs a connection's messages into one batch for each group, and confirms them when every group has them.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::mem;
-use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
-
-use moorline_amqp::{Connection, Error, LinkId, Outcome, TransactionId};
-use moorline_model::{GroupId, QueueId};
-use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
-use moorline_queue::{Purpose, Refusal, Refused, Request};
-
-use super::draft::{Draft, Parcel};
-use super::lines::Lines;
-use crate::broker::Broker;
-use crate::clients::Client;
-use crate::destination::concerns_publisher;
-use crate::limits::{BATCH_BYTES, UNCONFIRMED_BYTES};
-use crate::refusal::{not_found, over_limit, paused};
-
 /// Consecutive messages of one link, side by side in a batch.
 #[derive(Clone, Debug)]
 struct Span {
     link: LinkId,
     numbers: Range<u64>,
     position: u32,
-    /// See [`Parcel::addressed`].
+    /// See [`RoutedMessage::addressed`].
     addressed: bool,
 }
 
-/// A batch that its group has yet to commit.
-struct Flight {
-    cargo: Cargo,
-    bytes: usize,
-}
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-enum Cargo {
+use moorline_metadata::concerns_publisher;
+use moorline_model::{Error, ErrorKind, GroupId, LinkId, QueueId, TransactionId};
+use moorline_node::{BatchSender, Client};
+use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
+use moorline_queue::{Purpose, Refusal, Refused};
+
+use super::draft::{Draft, RoutedMessage};
+use super::streams::Streams;
+use crate::broker::Broker;
+use crate::front_end::{Confirm, FrontEnd};
+use crate::limits::{BATCH_BYTES, STALLED_BYTES, STALLED_CREDIT_BYTES, UNCONFIRMED_BYTES};
+
+/// What a batch carries.
+enum Contents {
     Messages {
         spans: Vec<Span>,
-        /// The spans of all the batches that left together. The last to land confirms them.
+        /// The spans of all the batches that left together. The last to be committed confirms them.
         together: Arc<Vec<Span>>,
     },
     Commit(TransactionId),
 }
 
+/// The messages for one group.
 #[derive(Default)]
-struct Lane {
+struct GroupOutbox {
     draft: Draft,
     spans: Vec<Span>,
-    flights: VecDeque<Flight>,
-    next_sequence: u64,
+    sent: BatchSender<Contents>,
 }
 
 pub(super) struct Outbox {
     broker: Arc<Broker>,
     client: Arc<Client>,
-    lanes: BTreeMap<GroupId, Lane>,
+    groups: BTreeMap<GroupId, GroupOutbox>,
     packed_bytes: usize,
     unconfirmed_bytes: usize,
 }
 
 impl Outbox {
     pub fn new(broker: Arc<Broker>, client: Arc<Client>) -> Self {
-        Self { broker, client, lanes: BTreeMap::new(), packed_bytes: 0, unconfirmed_bytes: 0 }
+        Self { broker, client, groups: BTreeMap::new(), packed_bytes: 0, unconfirmed_bytes: 0 }
     }
 
     /// `expected_bytes` is how much more is likely to follow.
     #[inline]
-    pub fn pack(&mut self, link: LinkId, number: u64, parcel: &Parcel, expected_bytes: usize) {
-        let Parcel { message, terms, addressed, .. } = *parcel;
-        for targets in parcel.targets.chunk_by(|a, b| a.group == b.group) {
-            let Lane { draft, spans, .. } = self.lanes.entry(targets[0].group).or_default();
+    pub fn pack(&mut self, link: LinkId, number: u64, routed: &RoutedMessage, expected_bytes: usize) {
+        let RoutedMessage { message, terms, addressed, .. } = *routed;
+        for targets in routed.targets.chunk_by(|a, b| a.group == b.group) {
+            let GroupOutbox { draft, spans, .. } = self.groups.entry(targets[0].group).or_default();
             if draft.is_empty() {
                 draft.reserve(message.len() + expected_bytes.min(BATCH_BYTES));
             }
@@ -90,65 +84,106 @@ impl Outbox {
         self.packed_bytes >= BATCH_BYTES
     }
 
-    /// Whether the connection should stop reading until more is confirmed.
-    pub fn is_backed_up(&self) -> bool {
-        let all_backed_up = || self.broker.memory.is_backed_up();
-        self.unconfirmed_bytes >= UNCONFIRMED_BYTES || (self.unconfirmed_bytes > 0 && all_backed_up())
+    /// Whether the connection should stop reading until more is confirmed. What waits for a group without a leader has
+    /// a limit of its own, so that the links to other groups go on.
+    pub fn is_backed_up(&self, streams: &Streams) -> bool {
+        if self.unconfirmed_bytes < UNCONFIRMED_BYTES {
+            return self.unconfirmed_bytes > 0 && self.broker.memory.is_backed_up();
+        }
+        let stalled_bytes: usize = self.stalled(streams).map(BatchSender::unanswered_bytes).sum();
+        self.unconfirmed_bytes - stalled_bytes >= UNCONFIRMED_BYTES
+            || stalled_bytes >= STALLED_BYTES
+            || self.broker.memory.is_backed_up()
     }
 
-    pub fn dispatch(&mut self, lines: &mut Lines) {
+    /// The links that have published so much to groups without a leader that they should have no credit.
+    pub fn stalled_links(&self, streams: &Streams) -> BTreeSet<LinkId> {
+        self.stalled(streams)
+            .flat_map(BatchSender::unanswered)
+            .flat_map(Contents::spans)
+            .map(|span| span.link)
+            .collect()
+    }
+
+    /// The groups that have yet to commit messages of this link.
+    pub fn groups_of(&self, link: LinkId) -> impl Iterator<Item = GroupId> {
+        let is_own = move |contents: &Contents| contents.spans().iter().any(|span| span.link == link);
+        self.groups.iter().filter(move |(_, group)| group.sent.unanswered().any(is_own)).map(|(&id, _)| id)
+    }
+
+    /// The groups that have yet to answer a batch of a transaction.
+    pub fn committing_groups(&self) -> impl Iterator<Item = GroupId> {
+        self.commits().map(|(group, _)| group)
+    }
+
+    pub fn commits(&self) -> impl Iterator<Item = (GroupId, TransactionId)> {
+        self.groups.iter().flat_map(|(&id, group)| {
+            group.sent.unanswered().filter_map(move |contents| match *contents {
+                Contents::Commit(transaction) => Some((id, transaction)),
+                Contents::Messages { .. } => None,
+            })
+        })
+    }
+
+    /// Sends what has been packed.
+    pub fn flush(&mut self, streams: &mut Streams) {
         if mem::take(&mut self.packed_bytes) == 0 {
             return;
         }
-        let together: Arc<Vec<_>> = Arc::new(self.lanes.values().flat_map(|lane| lane.spans.clone()).collect());
+        let together: Arc<Vec<_>> = Arc::new(self.groups.values().flat_map(|group| group.spans.clone()).collect());
         let mut bytes = 0;
-        for (&group, lane) in self.lanes.iter_mut().filter(|(_, lane)| !lane.draft.is_empty()) {
-            let cargo = Cargo::Messages { spans: mem::take(&mut lane.spans), together: together.clone() };
-            let draft = mem::take(&mut lane.draft);
-            bytes += lane.launch(group, draft, Purpose::Publish, cargo, lines);
+        for (&id, group) in self.groups.iter_mut().filter(|(_, group)| !group.draft.is_empty()) {
+            let contents = Contents::Messages { spans: mem::take(&mut group.spans), together: together.clone() };
+            let draft = mem::take(&mut group.draft);
+            bytes += group.send(id, draft, Purpose::Publish, contents, streams);
         }
         self.count(bytes);
     }
 
     /// Sends one of a transaction's batches.
-    pub fn commit(&mut self, id: TransactionId, group: GroupId, draft: Draft, purpose: Purpose, lines: &mut Lines) {
-        let bytes = self.lanes.entry(group).or_default().launch(group, draft, purpose, Cargo::Commit(id), lines);
+    pub fn commit(&mut self, id: TransactionId, group: GroupId, draft: Draft, purpose: Purpose, streams: &mut Streams) {
+        let bytes = self.groups.entry(group).or_default().send(group, draft, purpose, Contents::Commit(id), streams);
         self.count(bytes);
     }
 
     /// Takes in that the group has committed its oldest batch. For a transaction's, returns why it was refused, if it was.
-    pub fn land(
+    pub fn on_enqueued(
         &mut self,
         group: GroupId,
         refused: Vec<Refused>,
-        engine: &mut Connection,
+        front: &mut impl FrontEnd,
     ) -> Option<(TransactionId, Option<Error>)> {
-        let flight = self.lanes.get_mut(&group)?.flights.pop_front()?;
-        self.unconfirmed_bytes -= flight.bytes;
-        self.broker.unconfirmed_bytes.fetch_sub(flight.bytes, Ordering::Relaxed);
+        let (contents, bytes) = self.groups.get_mut(&group)?.sent.take_answered()?;
+        self.unconfirmed_bytes -= bytes;
+        self.broker.memory.unconfirmed_bytes.fetch_sub(bytes, Ordering::Relaxed);
         for Refused { positions, .. } in refused.iter().filter(|refused| is_overflow(refused.reason)) {
             self.broker.counters.overflowed.fetch_add(positions.len() as u64, Ordering::Relaxed);
         }
-        match flight.cargo {
-            Cargo::Commit(id) => Some((id, refused.first().map(|first| self.explain(first.queue, first.reason)))),
-            Cargo::Messages { spans, together } => {
-                refused.into_iter().for_each(|refused| self.reject(refused, &spans, engine));
+        match contents {
+            Contents::Commit(id) => Some((id, refused.first().map(|first| self.explain(first.queue, first.reason)))),
+            Contents::Messages { spans, together } => {
+                refused.into_iter().for_each(|refused| self.reject(refused, &spans, front));
                 for span in Arc::into_inner(together).into_iter().flatten() {
-                    engine.settle_incoming(span.link, span.numbers, &Outcome::Accepted);
+                    front.confirm(span.link, span.numbers, None, Confirm::Accepted);
                 }
                 None
             }
         }
     }
 
-    fn count(&mut self, bytes: usize) {
-        self.unconfirmed_bytes += bytes;
-        self.broker.unconfirmed_bytes.fetch_add(bytes, Ordering::Relaxed);
+    fn stalled(&self, streams: &Streams) -> impl Iterator<Item = &BatchSender<Contents>> {
+        let large = self.groups.iter().filter(|(_, group)| group.sent.unanswered_bytes() >= STALLED_CREDIT_BYTES);
+        large.filter(|&(&id, _)| streams.lacks_leader(id)).map(|(_, group)| &group.sent)
     }
 
-    fn reject(&self, Refused { queue, positions, reason }: Refused, spans: &[Span], engine: &mut Connection) {
+    fn count(&mut self, bytes: usize) {
+        self.unconfirmed_bytes += bytes;
+        self.broker.memory.unconfirmed_bytes.fetch_add(bytes, Ordering::Relaxed);
+    }
+
+    fn reject(&self, Refused { queue, positions, reason }: Refused, spans: &[Span], front: &mut impl FrontEnd) {
         let through_topics = reason != Refusal::NoSuchQueue
-            && concerns_publisher(&self.broker.directory.read(), &self.client.namespace, queue);
+            && concerns_publisher(&self.broker.node.table.read(), &self.client.namespace, queue);
         let first = spans.partition_point(|span| span.position <= positions.start) - 1;
         let touched = spans[first..].iter().take_while(|span| span.position < positions.end);
         for span in touched.filter(|span| span.addressed || through_topics) {
@@ -158,37 +193,37 @@ impl Outbox {
             if !span.addressed {
                 error.description += ". Any other subscriber with room has the message";
             }
-            engine.settle_incoming(span.link, numbers, &Outcome::Rejected(Some(error)));
+            front.confirm(span.link, numbers, None, Confirm::Refused(&error));
         }
     }
 
     fn explain(&self, queue: QueueId, reason: Refusal) -> Error {
-        let record = self.broker.directory.read().node(queue).map(|node| node.record.clone());
+        let record = self.broker.node.table.read().record(queue);
         let name = record.as_ref().map(|record| record.key.name.to_string()).unwrap_or_default();
         let place = match record {
             Some(record) if record.is_queue() => format!("the queue {name:?}"),
             Some(_) => format!("the subscription {name:?}"),
             None => "the queue".to_owned(),
         };
-        // RabbitMQ's clients read this info, and its users look for "length" and "exceeded".
+        // RabbitMQ's users look for "length" and "exceeded".
         let full = |limit, most| {
             let description = format!("{place} is full: limits.{limit} is {most}, and its length would be exceeded");
-            over_limit(description).with_info("queue", &name).with_info("reason", "maxlen")
+            Error { queue: Some(name.as_str().into()), ..Error::new(ErrorKind::QueueFull, description) }
         };
         match reason {
-            Refusal::NoSuchQueue => not_found("the queue has been deleted, or lost with its pod"),
+            Refusal::NoSuchQueue => Error::not_found("the queue has been deleted, or lost with its pod"),
             Refusal::Paused => paused(&place),
             Refusal::Repeat | Refusal::MoveOutOfTurn(_) | Refusal::MoveAborted => {
-                over_limit(format!("{place} has had this message before"))
+                Error::over_limit(format!("{place} has had this message before"))
             }
-            Refusal::NotHeld => not_found(
+            Refusal::NotHeld => Error::not_found(
                 "a message that it settled was no longer held: its queue took it back after its consumerTimeout or the \
                  loss of a pod, dropped it under DropOldest, or was deleted",
             ),
             Refusal::MaxMessages(most) => full("maxMessages", most),
             Refusal::MaxBytes(most) => full("maxBytes", most),
             Refusal::MaxMessageBytes(most) => {
-                over_limit(format!("the message is too large for {place}: limits.maxMessageBytes is {most}"))
+                Error::over_limit(format!("the message is too large for {place}: limits.maxMessageBytes is {most}"))
             }
         }
     }
@@ -196,22 +231,37 @@ impl Outbox {
 
 impl Drop for Outbox {
     fn drop(&mut self) {
-        self.broker.unconfirmed_bytes.fetch_sub(self.unconfirmed_bytes, Ordering::Relaxed);
+        self.broker.memory.unconfirmed_bytes.fetch_sub(self.unconfirmed_bytes, Ordering::Relaxed);
     }
 }
 
-impl Lane {
+impl Contents {
+    fn spans(&self) -> &[Span] {
+        if let Self::Messages { spans, .. } = self { spans } else { &[] }
+    }
+}
+
+impl GroupOutbox {
     /// Returns the bytes that the batch is counted as.
-    fn launch(&mut self, group: GroupId, draft: Draft, purpose: Purpose, cargo: Cargo, lines: &mut Lines) -> usize {
+    fn send(
+        &mut self,
+        group: GroupId,
+        draft: Draft,
+        purpose: Purpose,
+        contents: Contents,
+        streams: &mut Streams,
+    ) -> usize {
         let draft_bytes = draft.bytes();
-        let mut batch = draft.finish(self.next_sequence);
+        let mut batch = draft.finish();
         batch.purpose = purpose;
         let bytes = draft_bytes + batch.bodies.len() as usize * MESSAGE_OVERHEAD_BYTES as usize;
-        self.next_sequence += 1;
-        self.flights.push_back(Flight { cargo, bytes });
-        lines.push(group, Request::Enqueue(batch));
+        streams.push(group, self.sent.send(batch, bytes, contents));
         bytes
     }
+}
+
+pub(super) fn paused(place: &str) -> Error {
+    Error::conflict(format!("{place} takes no messages for now: paused.ingress is set"))
 }
 
 fn is_overflow(reason: Refusal) -> bool {

@@ -5,34 +5,34 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use bytes::Bytes;
-use moorline_amqp::{Envelope, Error, Value, condition};
-use moorline_model::QueueId;
+use moorline_amqp::{Envelope, Value};
+use moorline_metadata::{
+    Hop, Need, Place, Profile, Progress, QueueEntry, Revision, Route, RoutingTable, can_create, copied_to, extra_keys,
+    for_publishing, missing_queue,
+};
+use moorline_model::{Error, ErrorKind, QueueId};
+use moorline_node::Client;
 use moorline_queue::Terms;
 use moorline_routing::{Address, AddressKind, Filter, Form, Lookup, Message, NodeType, Selection, Side};
+use moorline_runtime::now;
 
-use super::credit::Tab;
 use super::draft::{Target, terms_of};
-use crate::access::{Need, Profile};
+use super::outbox::paused;
 use crate::broker::Broker;
-use crate::clients::Client;
-use crate::destination::{self, Place, missing_queue};
-use crate::directory::{Directory, Node};
 use crate::evaluator::Trial;
+use crate::labels::Label;
 use crate::limits::INLINE_ROUTE_TIME;
-use crate::management::Label;
-use crate::refusal::{invalid, over_limit, paused, unauthorized};
-use crate::route::{Hop, Progress, Route, extra_keys};
 
 /// Who publishes, and by what table.
 pub(super) struct Router<'a> {
-    pub directory: &'a Directory,
+    pub table: &'a RoutingTable,
     pub client: &'a Client,
     pub profile: &'a Profile,
     pub broker: &'a Broker,
 }
 
 pub(super) enum Routed<'a> {
-    To(Course<'a>),
+    To(Routing<'a>),
     Costly(Undecided),
     /// The client may have this queue created.
     Missing(String),
@@ -42,7 +42,7 @@ pub(super) enum Routed<'a> {
 
 /// Where a message goes, and on what terms.
 #[derive(Clone, Copy)]
-pub(super) struct Course<'a> {
+pub(super) struct Routing<'a> {
     /// Sorted, and perhaps none.
     pub targets: &'a [Target],
     pub terms: Terms,
@@ -62,8 +62,8 @@ pub(super) struct Undecided {
     pub need: Arc<Need>,
 }
 
-impl From<Course<'_>> for Undecided {
-    fn from(Course { targets, terms, way, need }: Course) -> Self {
+impl From<Routing<'_>> for Undecided {
+    fn from(Routing { targets, terms, way, need }: Routing) -> Self {
         let (route, candidates, trials, subject) = Default::default();
         Self { route, targets: targets.to_vec(), candidates, trials, subject, terms, way, need: need.clone() }
     }
@@ -77,8 +77,17 @@ pub(super) enum Way {
     Exchange,
 }
 
-pub(super) struct Publisher {
-    pub tab: Tab,
+/// What a link owes its profile's rate.
+#[derive(Default)]
+pub(super) struct RateDebt {
+    /// Its credit when it last paid.
+    pub credit: u32,
+    /// When it may have more.
+    pub due: Option<Instant>,
+}
+
+pub(super) struct Producer {
+    pub debt: RateDebt,
     /// Without one, each message has its own.
     address: Option<Address<'static>>,
     /// The last message's `to` and `x-opt-jms-dest`, since the next is likely to have the same.
@@ -89,9 +98,13 @@ pub(super) struct Publisher {
     targets: Vec<Target>,
 }
 
-/// What an address came to, in one version of the directory.
+/// What an address came to.
 struct Plan {
+    /// The last version of the table in which it was found to hold.
     version: u64,
+    /// The address's name, and what its meaning depends on.
+    name: String,
+    revision: Revision,
     way: Way,
     need: Arc<Need>,
     subject: Option<String>,
@@ -106,10 +119,10 @@ struct Plan {
     targets: Vec<Target>,
 }
 
-impl Publisher {
+impl Producer {
     pub fn new(address: Option<Address<'static>>) -> Self {
-        let (tab, last_to, plan, selection, targets) = Default::default();
-        Self { tab, address, last_to, plan, selection, targets }
+        let (debt, last_to, plan, selection, targets) = Default::default();
+        Self { debt, address, last_to, plan, selection, targets }
     }
 
     /// The client's rights have changed.
@@ -118,9 +131,9 @@ impl Publisher {
     }
 
     /// Whether the link leads to a queue that takes no messages for now.
-    pub fn is_paused(&self, directory: &Directory, client: &Client) -> bool {
+    pub fn is_paused(&self, table: &RoutingTable, client: &Client) -> bool {
         let queue = self.address.as_ref().filter(|address| address.kind != AddressKind::Topic);
-        queue.and_then(|address| directory.queue(&client.namespace, &address.name)).is_some_and(is_paused)
+        queue.and_then(|address| table.queue(&client.namespace, &address.name)).is_some_and(is_paused)
     }
 
     /// A message for `/exchanges/…` is replaced by one that says so.
@@ -129,24 +142,26 @@ impl Publisher {
         let envelope = Envelope::read(message);
         router.admit(message.len(), envelope.user_id)?;
         if envelope.has_unreadable_time {
-            return Err(invalid("x-opt-delivery-time and x-opt-delivery-delay must be integers, in milliseconds"));
+            return Err(Error::invalid(
+                "x-opt-delivery-time and x-opt-delivery-delay must be integers, in milliseconds",
+            ));
         }
         let terms = terms_of(&envelope);
         if self.address.is_none() {
-            let no_address = || invalid("the link has no target address, so the message needs a `to`");
+            let no_address = || Error::invalid("the link has no target address, so the message needs a `to`");
             let to = envelope.to.and_then(Value::as_text).ok_or_else(no_address)?;
             let hint = envelope.jms_destination.and_then(NodeType::from_jms_dest);
             if (self.last_to.0.as_str(), self.last_to.1) != (to, hint) {
-                Address::parse(to, Side::Target, hint).map_err(|error| invalid(format!("bad `to`: {error}")))?;
+                Address::parse(to, Side::Target, hint).map_err(|error| Error::invalid(format!("bad `to`: {error}")))?;
                 (self.last_to, self.plan) = ((to.to_owned(), hint), None);
             }
         }
-        if self.plan.as_ref().is_none_or(|plan| plan.version != router.directory.version()) {
+        if self.plan.as_ref().is_none_or(|plan| plan.version != router.table.version()) && !self.renew_plan(router) {
             let is_to_topic = self.address.as_ref().is_some_and(|address| address.kind == AddressKind::Topic);
             match self.make_plan(router) {
                 Ok(None) => {}
                 Ok(Some(missing)) => return Ok(Routed::Missing(missing)),
-                Err(error) if is_to_topic && error.condition == condition::NOT_FOUND => return Ok(Routed::Gone(error)),
+                Err(error) if is_to_topic && error.kind == ErrorKind::NotFound => return Ok(Routed::Gone(error)),
                 Err(error) => return Err(error),
             }
         }
@@ -158,20 +173,28 @@ impl Publisher {
         if plan.needs_route || extra_keys.is_some() {
             return plan.follow(router, message, extra_keys.unwrap_or_default(), terms, &mut self.targets);
         }
-        let Some(lookup) = &plan.lookup else { return Ok(plan.course(terms)) };
+        let Some(lookup) = &plan.lookup else { return Ok(plan.routing(terms)) };
 
         router.select(lookup, &Message::new(message, plan.subject.as_deref()), &mut self.selection, &mut plan.targets);
         if self.selection.candidates().is_empty() {
-            return Ok(plan.course(terms));
+            return Ok(plan.routing(terms));
         }
         let candidate = |(queue, filter): &(QueueId, Arc<Filter>)| {
             // A consumer can apply its subscription's one filter, but not a Queue's several, nor see an exchange's key.
-            let deferrable = plan.subject.is_none() && !router.directory.node(*queue)?.record.is_queue();
+            let deferrable = plan.subject.is_none() && !router.table.entry(*queue)?.record.is_queue();
             Some((router.subscriber(*queue)?, Trial { filter: filter.clone(), deferrable }))
         };
         let (candidates, trials) = self.selection.candidates().iter().filter_map(candidate).unzip();
         let (targets, subject, need) = (plan.targets.clone(), plan.subject.clone(), plan.need.clone());
         Ok(Routed::Costly(Undecided { route: None, targets, candidates, trials, subject, terms, way: plan.way, need }))
+    }
+
+    /// Keeps the plan if nothing that it depends on has changed with the table.
+    fn renew_plan(&mut self, router: &Router) -> bool {
+        let holds = |plan: &&mut Plan| {
+            plan.revision == router.table.revision(&router.client.namespace, &plan.name, plan.way != Way::Queue)
+        };
+        self.plan.as_mut().filter(holds).map(|plan| plan.version = router.table.version()).is_some()
     }
 
     /// Makes a plan, or names the queue that has to be created first.
@@ -180,16 +203,19 @@ impl Publisher {
         let mut address = match &self.address {
             Some(address) => address.clone(),
             None => Address::parse(&self.last_to.0, Side::Target, self.last_to.1)
-                .map_err(|error| invalid(format!("bad `to`: {error}")))?,
+                .map_err(|error| Error::invalid(format!("bad `to`: {error}")))?,
         };
-        if router.broker.rabbitmq_compat {
+        if router.broker.settings.rabbitmq_compat {
             address.default_to_empty_key();
         }
-        let (version, subject) = (router.directory.version(), address.key.as_deref().map(str::to_owned));
-        let found = destination::for_publishing(router.directory, router.client, router.profile, &address)?;
+        let (version, subject) = (router.table.version(), address.key.as_deref().map(str::to_owned));
+        let found = for_publishing(router.table, router.client, router.profile, &address)?;
         let (need, label) = (Arc::new(found.need), Label::of(&address));
+        let is_topic = matches!(found.place, Place::Topic(..));
         let mut plan = Plan {
             version,
+            name: address.name.to_string(),
+            revision: router.table.revision(&router.client.namespace, &address.name, is_topic),
             way: Way::Queue,
             need,
             subject,
@@ -201,7 +227,7 @@ impl Publisher {
             targets: Vec::new(),
         };
         match found.place {
-            Place::Queue(queue) if router.directory.node(queue).is_some_and(is_paused) => {
+            Place::Queue(queue) if router.table.entry(queue).is_some_and(is_paused) => {
                 return Err(paused(&format!("the queue {:?}", address.name)));
             }
             Place::Queue(queue) => plan.targets.extend(router.subscriber(queue)),
@@ -209,13 +235,13 @@ impl Publisher {
                 // A link's own queue is not made again: it was deleted, and the link's detach is on the way.
                 let creates = self.address.is_none()
                     && router.profile.create.on_publish
-                    && destination::can_create(&address, router.broker.rabbitmq_compat);
+                    && can_create(&address, router.broker.settings.rabbitmq_compat);
                 return if creates { Ok(Some(address.name.into_owned())) } else { Err(missing_queue(&address.name)) };
             }
             Place::Topic(topic, _) => {
                 plan.way = if address.form == Form::RabbitMq { Way::Exchange } else { Way::Topic };
-                let first = Hop::first(router.directory, &router.client.namespace, &address.name, topic);
-                if let Some(namespace) = router.directory.namespace(&router.client.namespace) {
+                let first = Hop::first(router.table, &router.client.namespace, &address.name, topic);
+                if let Some(namespace) = router.table.namespace(&router.client.namespace) {
                     let lookup = plan.lookup.insert(namespace.index.lookup(&first.topic));
                     plan.needs_route = !first.is_last(namespace, lookup);
                 }
@@ -232,8 +258,8 @@ impl Publisher {
 
 impl Plan {
     #[inline]
-    fn course(&self, terms: Terms) -> Routed<'_> {
-        Routed::To(Course { targets: &self.targets, terms, way: self.way, need: &self.need })
+    fn routing(&self, terms: Terms) -> Routed<'_> {
+        Routed::To(Routing { targets: &self.targets, terms, way: self.way, need: &self.need })
     }
 
     /// For a message that passes through several Topics, or has several keys.
@@ -248,25 +274,25 @@ impl Plan {
     ) -> Result<Routed<'a>, Error> {
         let (way, need) = (self.way, &self.need);
         let Some(first) = self.first_hop.clone() else {
-            let copies = destination::copied_to(router.directory, router.profile, extra_keys)?;
+            let copies = copied_to(router.table, router.profile, extra_keys)?;
             *targets = router.targets(copies.into_iter().chain(self.targets.iter().map(|target| target.queue)));
-            return Ok(Routed::To(Course { targets, terms, way, need }));
+            return Ok(Routed::To(Routing { targets, terms, way, need }));
         };
         let mut route =
             Route::new(&router.client.namespace, first, self.subject.clone(), extra_keys, fastrand::u64(..));
-        let started = Instant::now();
+        let started = now();
         loop {
-            match route.advance(router.directory, message) {
+            match route.advance(router.table, message) {
                 Progress::Finished => break,
-                Progress::Unfinished if started.elapsed() < INLINE_ROUTE_TIME => {}
+                Progress::Unfinished if (now() - started) < INLINE_ROUTE_TIME => {}
                 Progress::Unfinished | Progress::NeedsFilters => {
-                    let undecided = Course { targets: &[], terms, way, need }.into();
+                    let undecided = Routing { targets: &[], terms, way, need }.into();
                     return Ok(Routed::Costly(Undecided { route: Some(Box::new(route)), ..undecided }));
                 }
             }
         }
         *targets = router.targets_of(&route);
-        Ok(Routed::To(Course { targets, terms, way, need }))
+        Ok(Routed::To(Routing { targets, terms, way, need }))
     }
 }
 
@@ -276,13 +302,13 @@ impl Router<'_> {
     fn admit(&self, size_bytes: usize, user_id: Option<Value>) -> Result<(), Error> {
         // The link's own limit is what the profile had when it attached.
         if let Some(most) = self.profile.limits.max_message_bytes.filter(|&most| size_bytes as u64 > most) {
-            return Err(over_limit(format!(
+            return Err(Error::over_limit(format!(
                 "the message is too large: the profile's limits.maxMessageBytes is {most}"
             )));
         }
         if user_id.is_some_and(|claimed| !self.is_sender(claimed)) {
             let (name, namespace) = (&self.client.profile, &self.client.namespace);
-            return Err(unauthorized(format!(
+            return Err(Error::unauthorized(format!(
                 "the user-id is not the sender's: leave it out, or make it {name}@{namespace}"
             )));
         }
@@ -292,7 +318,7 @@ impl Router<'_> {
     /// Whether this is a name that the client could have logged in with. On an open broker, any is.
     fn is_sender(&self, user_id: Value) -> bool {
         let text = user_id.as_binary().and_then(|bytes| str::from_utf8(bytes).ok()).or(user_id.as_text());
-        let home = if self.client.vhost.is_some() { &self.client.namespace } else { &self.broker.namespace };
+        let home = if self.client.vhost.is_some() { &self.client.namespace } else { &self.broker.settings.namespace };
         let login = text.map(|text| text.rsplit_once('@').unwrap_or((text, home)));
         self.client.profile.is_empty()
             || login == Some((&self.client.profile, &self.client.namespace))
@@ -300,7 +326,7 @@ impl Router<'_> {
     }
 
     fn select(&self, lookup: &Lookup, message: &Message, selection: &mut Selection, targets: &mut Vec<Target>) {
-        let namespace = self.directory.namespace(&self.client.namespace).expect("the lookup came from it");
+        let namespace = self.table.namespace(&self.client.namespace).expect("the lookup came from it");
         namespace.index.select(lookup, message, selection);
         targets.clear();
         targets.extend(selection.matched().iter().filter_map(|&queue| self.subscriber(queue)));
@@ -322,19 +348,19 @@ impl Router<'_> {
         targets
     }
 
-    /// The subscriber as a target, unless its no-local filter leaves this publisher out.
+    /// The subscriber as a target, unless its no-local filter leaves this producer out.
     fn subscriber(&self, queue: QueueId) -> Option<Target> {
-        let node = self.directory.node(queue)?;
-        let no_local = !node.record.is_queue() && node.record.subscriptions.iter().any(|rule| rule.filter.no_local);
-        (!(no_local && node.is_local_to(self.client))).then_some(Target {
-            group: node.record.group,
+        let entry = self.table.entry(queue)?;
+        let no_local = !entry.record.is_queue() && entry.record.subscriptions.iter().any(|rule| rule.filter.no_local);
+        (!(no_local && entry.is_local_to(self.client))).then_some(Target {
+            group: entry.record.group,
             queue,
             unfiltered: false,
-            bystander: node.record.is_retained() || node.record.key.namespace != self.client.namespace,
+            bystander: entry.record.is_retained() || entry.record.key.namespace != self.client.namespace,
         })
     }
 }
 
-fn is_paused(node: &Node) -> bool {
-    node.record.policy().paused.is_some_and(|paused| paused.ingress)
+fn is_paused(entry: &QueueEntry) -> bool {
+    entry.record.policy().paused.is_some_and(|paused| paused.ingress)
 }

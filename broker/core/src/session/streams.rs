@@ -4,20 +4,17 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use moorline_model::GroupId;
-use moorline_node::{Group, GroupStream};
+use moorline_node::{Client, Group, GroupStream, Node, Notice};
 use moorline_queue::Request;
 
-use crate::broker::Broker;
-use crate::clients::{Client, Notice};
-
 /// Requests gather here, so that each group's lock is taken once for all that one read brought.
-pub(super) struct Lines {
-    broker: Arc<Broker>,
+pub(super) struct Streams {
+    node: Arc<Node>,
     client: Arc<Client>,
-    lines: BTreeMap<GroupId, Line>,
+    streams: BTreeMap<GroupId, StreamState>,
 }
 
-struct Line {
+struct StreamState {
     stream: GroupStream,
     requests: Vec<Request>,
     /// Whether anything has been asked for the log since the last sync was.
@@ -26,70 +23,79 @@ struct Line {
     syncs_done: u64,
 }
 
-impl Lines {
-    pub fn new(broker: Arc<Broker>, client: Arc<Client>) -> Self {
-        Self { broker, client, lines: BTreeMap::new() }
+impl Streams {
+    pub fn new(node: Arc<Node>, client: Arc<Client>) -> Self {
+        Self { node, client, streams: BTreeMap::new() }
     }
 
     pub fn group(&mut self, id: GroupId) -> &Group {
-        self.line(id).stream.group()
+        self.state(id).stream.group()
     }
 
     #[inline]
     pub fn push(&mut self, group: GroupId, request: Request) {
-        let line = self.line(group);
-        line.unsynced |= matches!(request, Request::Enqueue(_) | Request::Settle { .. } | Request::Cancel { .. });
+        let state = self.state(group);
+        state.unsynced |= matches!(request, Request::Enqueue(_) | Request::Settle { .. } | Request::Cancel { .. });
         // Most clients settle each message by itself.
         if let Request::Settle { consumer, messages, settlement } = &request
             && let Some(Request::Settle { consumer: same, messages: before, settlement: alike }) =
-                line.requests.last_mut()
+                state.requests.last_mut()
             && (*same, before.end, &*alike) == (*consumer, messages.start, settlement)
         {
             before.end = messages.end;
         } else {
-            line.requests.push(request);
+            state.requests.push(request);
         }
     }
 
     /// The token that the group's next `Synced` will carry.
     pub fn next_sync(&mut self, group: GroupId) -> u64 {
-        self.line(group).syncs_asked + 1
+        self.state(group).syncs_asked + 1
     }
 
     /// Has the next sync cover the group, even if nothing was asked of it for the log.
     pub fn include_in_sync(&mut self, group: GroupId) {
-        self.line(group).unsynced = true;
+        self.state(group).unsynced = true;
     }
 
     /// Asks every group to say when all that was asked of it so far is committed.
     pub fn ask_for_syncs(&mut self) {
-        for line in self.lines.values_mut().filter(|line| line.unsynced) {
-            (line.unsynced, line.syncs_asked) = (false, line.syncs_asked + 1);
-            line.requests.push(Request::Sync { token: line.syncs_asked });
+        for state in self.streams.values_mut().filter(|state| state.unsynced) {
+            (state.unsynced, state.syncs_asked) = (false, state.syncs_asked + 1);
+            state.requests.push(Request::Sync { token: state.syncs_asked });
         }
     }
 
     pub fn note_synced(&mut self, group: GroupId, token: u64) {
-        self.line(group).syncs_done = token;
+        self.state(group).syncs_done = token;
     }
 
-    pub fn awaits_syncs(&self) -> bool {
-        self.lines.values().any(|line| line.syncs_done < line.syncs_asked)
+    /// The groups that have yet to answer a sync, each with the token of its last.
+    pub fn unanswered_syncs(&self) -> Vec<(GroupId, u64)> {
+        let unanswered = self.streams.iter().filter(|(_, state)| state.syncs_done < state.syncs_asked);
+        unanswered.map(|(&group, state)| (group, state.syncs_asked)).collect()
+    }
+
+    pub fn is_synced(&self, group: GroupId, token: u64) -> bool {
+        self.streams.get(&group).is_none_or(|state| state.syncs_done >= token)
+    }
+
+    pub fn lacks_leader(&self, group: GroupId) -> bool {
+        self.streams.get(&group).is_some_and(|state| state.stream.group().leaderless_since().is_some())
     }
 
     pub fn flush(&mut self) {
-        for line in self.lines.values_mut().filter(|line| !line.requests.is_empty()) {
-            line.stream.send(line.requests.drain(..));
+        for state in self.streams.values_mut().filter(|state| !state.requests.is_empty()) {
+            state.stream.send(state.requests.drain(..));
         }
     }
 
     #[inline]
-    fn line(&mut self, id: GroupId) -> &mut Line {
-        self.lines.entry(id).or_insert_with(|| {
+    fn state(&mut self, id: GroupId) -> &mut StreamState {
+        self.streams.entry(id).or_insert_with(|| {
             let client = self.client.clone();
-            let stream =
-                self.broker.group(id).connect(client.stream, move |event| client.tell(Notice::Group(id, event)));
-            Line { stream, requests: Vec::new(), unsynced: false, syncs_asked: 0, syncs_done: 0 }
+            let stream = self.node.group(id).connect(client.stream, move |event| client.tell(Notice::Group(id, event)));
+            StreamState { stream, requests: Vec::new(), unsynced: false, syncs_asked: 0, syncs_done: 0 }
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The wires between pods: TCP, and with a secret, mutual TLS.
+//! The connections between pods: TCP, and with a secret, mutual TLS.
 //!
 //! Each end first says whether it has a secret. That is only so that a mismatch can be named: an end that has one
 //! never goes on without TLS.
@@ -21,41 +21,39 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::JoinSet;
 
 use self::secret::Secret;
-use crate::config::Config;
-use crate::limits::{PEER_KEEP_ALIVE, PEER_LOBBY_BYTES, PEER_LOBBY_SEATS, PEER_SILENCE};
-use crate::listen::{Arrival, Metered, Port, Security};
-use crate::memory::Lobby;
-use crate::server::ServerError;
+use crate::handshake_limiter::HandshakeLimiter;
+use crate::limits::{PEER_HANDSHAKE_BYTES, PEER_HANDSHAKES, PEER_KEEP_ALIVE, PEER_SILENCE};
+use crate::listen::{Arrival, ListenError, Metered, Port, Security};
 
 const WITH_SECRET: [u8; 8] = *b"MOORTLS1";
 const WITHOUT_SECRET: [u8; 8] = *b"MOORTCP1";
 
-struct Peers {
+struct PeerNetwork {
     secret: Option<Secret>,
     accepted: Mutex<mpsc::Receiver<Box<dyn Pipe>>>,
     /// Dropping it closes the port.
     _listener: JoinSet<()>,
 }
 
-/// Takes the port for peers. A lone broker has none.
-pub(crate) async fn network(config: &Config) -> Result<Option<Arc<dyn Network>>, ServerError> {
-    let Some(address) = config.peer_address() else { return Ok(None) };
-    Ok(Some(Arc::new(Peers::bind(address, config.peer_secret.as_deref()).await?.0)))
+/// Takes the port for peers.
+pub async fn peer_network(address: &str, secret: Option<&str>) -> Result<Arc<dyn Network>, ListenError> {
+    Ok(Arc::new(PeerNetwork::bind(address, secret).await?.0))
 }
 
-impl Peers {
-    async fn bind(address: &str, secret: Option<&str>) -> Result<(Self, SocketAddr), ServerError> {
-        let port = Port::bind(address, &Lobby::new(PEER_LOBBY_BYTES, PEER_LOBBY_SEATS), &Security::Plain).await?;
+impl PeerNetwork {
+    async fn bind(address: &str, secret: Option<&str>) -> Result<(Self, SocketAddr), ListenError> {
+        let port = Port::bind(address, &HandshakeLimiter::new(PEER_HANDSHAKE_BYTES, PEER_HANDSHAKES), &Security::Plain)
+            .await?;
         let (local, secret) = (port.address, secret.map(Secret::new));
-        check_reach(local, secret.as_ref()).map_err(|error| ServerError::Config(error.to_string()))?;
-        let (arrivals, accepted) = mpsc::channel(PEER_LOBBY_SEATS);
+        check_reach(local, secret.as_ref()).map_err(|error| ListenError { address: address.to_owned(), error })?;
+        let (arrivals, accepted) = mpsc::channel(PEER_HANDSHAKES);
         let (mut listener, ours) = (JoinSet::new(), secret.clone());
         listener.spawn(port.accept(|socket, arrival| receive(socket, arrival, ours, arrivals)));
         Ok((Self { secret, accepted: Mutex::new(accepted), _listener: listener }, local))
     }
 }
 
-impl Network for Peers {
+impl Network for PeerNetwork {
     fn dial(&self, address: &str) -> BoxFuture<'static, io::Result<Box<dyn Pipe>>> {
         let (address, secret) = (address.to_owned(), self.secret.clone());
         Box::pin(async move {
@@ -78,7 +76,7 @@ async fn dial(address: &str, secret: Option<Secret>) -> io::Result<Box<dyn Pipe>
     candidates.iter().try_for_each(|&candidate| check_reach(candidate, secret.as_ref()))?;
     let mut stream = TcpStream::connect(&candidates[..]).await?;
     tune(&stream)?;
-    compare_notes(&mut stream, secret.is_some()).await?;
+    exchange_preambles(&mut stream, secret.is_some()).await?;
     match secret {
         Some(secret) => secret.connect(stream).await,
         None => Ok(Box::new(stream)),
@@ -88,17 +86,17 @@ async fn dial(address: &str, secret: Option<Secret>) -> io::Result<Box<dyn Pipe>
 async fn receive(mut socket: Metered, arrival: Arrival, secret: Option<Secret>, arrivals: mpsc::Sender<Box<dyn Pipe>>) {
     let handshake = async {
         tune(&socket.stream)?;
-        compare_notes(&mut socket, secret.is_some()).await?;
+        exchange_preambles(&mut socket, secret.is_some()).await?;
         let pipe = match secret {
             Some(secret) => secret.accept(socket).await?,
             None => Box::new(socket),
         };
-        // It keeps its seat until there is room for it, so that those who wait are bounded too.
+        // It keeps its permit until there is room for it, so that those who wait are bounded too.
         io::Result::Ok((arrivals.reserve().await, pipe))
     };
     match arrival.in_time(handshake).await {
         Some(Ok((Ok(room), pipe))) => {
-            arrival.seat.leave();
+            arrival.permit.release();
             room.send(pipe);
         }
         Some(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -109,7 +107,7 @@ async fn receive(mut socket: Metered, arrival: Arrival, secret: Option<Secret>, 
     }
 }
 
-async fn compare_notes(stream: &mut impl Pipe, has_secret: bool) -> io::Result<()> {
+async fn exchange_preambles(stream: &mut impl Pipe, has_secret: bool) -> io::Result<()> {
     let (ours, mut theirs) = (if has_secret { WITH_SECRET } else { WITHOUT_SECRET }, [0; WITH_SECRET.len()]);
     stream.write_all(&ours).await?;
     stream.read_exact(&mut theirs).await?;

@@ -6,8 +6,8 @@ use super::*;
 const SECRET: &str = "the secret that all these nodes share";
 const OTHER: &str = "the secret of quite another cluster";
 
-async fn node(secret: Option<&str>) -> (Peers, String) {
-    let (peers, address) = Peers::bind("127.0.0.1:0", secret).await.unwrap();
+async fn node(secret: Option<&str>) -> (PeerNetwork, String) {
+    let (peers, address) = PeerNetwork::bind("127.0.0.1:0", secret).await.unwrap();
     (peers, format!("localhost:{}", address.port()))
 }
 
@@ -23,7 +23,7 @@ async fn nodes_that_agree_exchange_bytes_while_silent_sockets_fill_the_lobby() {
     for secret in [Some(SECRET), None] {
         let ((dialler, _), (acceptor, address)) = (node(secret).await, node(secret).await);
         let mut silent = Vec::new();
-        for _ in 0..PEER_LOBBY_SEATS {
+        for _ in 0..PEER_HANDSHAKES {
             silent.push(TcpStream::connect(&address).await.unwrap());
         }
         let (near, mut far) = tokio::join!(dialler.dial(&address), acceptor.accept());

@@ -3,6 +3,7 @@
 //! No error quotes a file, since a key may have been put where a certificate belongs.
 
 use std::path::Path;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::pki_types::pem::PemObject;
@@ -10,8 +11,6 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{RootCertStore, ServerConfig};
 use x509_parser::parse_x509_certificate;
-
-use crate::config::TlsFiles;
 
 /// The files' contents.
 #[derive(PartialEq, Eq)]
@@ -95,4 +94,13 @@ pub(super) fn common_name(certificate: &CertificateDer) -> Option<String> {
     let mut names = certificate.subject().iter_common_name();
     let only = names.next().filter(|_| names.next().is_none())?;
     only.as_str().ok().map(str::to_owned)
+}
+
+/// PEM files, which are read again when they change.
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    /// Without it, clients are not asked for a certificate.
+    pub client_ca: Option<PathBuf>,
 }

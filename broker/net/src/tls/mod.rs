@@ -2,26 +2,27 @@
 
 mod material;
 
+pub use self::material::TlsFiles;
+
 use std::io;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use self::material::{Material, common_name};
-use crate::config::TlsFiles;
 use crate::limits::TLS_RELOAD_PERIOD;
-use crate::listen::Metered;
 
 #[expect(deprecated, reason = "ring has no post-quantum key exchange, but the whole project uses one provider")]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-pub(crate) struct Tls {
+pub struct Tls {
     files: TlsFiles,
     serving: RwLock<(Material, Arc<ServerConfig>)>,
 }
@@ -38,7 +39,10 @@ impl Tls {
     }
 
     /// Also returns the common name of the client's certificate, if it showed one.
-    pub async fn accept(&self, socket: Metered) -> io::Result<(TlsStream<Metered>, Option<String>)> {
+    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(
+        &self,
+        socket: S,
+    ) -> io::Result<(TlsStream<S>, Option<String>)> {
         let acceptor = TlsAcceptor::from(self.serving.read().1.clone());
         let stream = acceptor.accept(socket).await?;
         let name = stream.get_ref().1.peer_certificates().and_then(|chain| common_name(chain.first()?));

@@ -5,16 +5,16 @@ use std::collections::HashMap;
 use axum::Json;
 use axum::extract::{Path, Query};
 use axum::http::StatusCode;
+use moorline_core::slot_of;
 use moorline_model::admin::{ConnectionDetail, ConsumerView, LinkRole, LinkView};
+use moorline_registry::ListLinks;
 
 use super::{Asked, Scope, find_record};
-use crate::connection::slot_of;
 use crate::http::{Problem, Ready};
-use crate::registry::ListLinks;
 
 pub(super) async fn list_links(Ready(broker): Ready, scope: Asked<Scope>) -> Result<Json<Vec<LinkView>>, Problem> {
     let Query(Scope { namespace, queue, .. }) = scope?;
-    let found = broker.call(ListLinks { namespace, queue, connection: None }).await?;
+    let found = broker.node.call(ListLinks { namespace, queue, connection: None }).await?;
     Ok(Json(found.into_iter().flat_map(|(_, links)| links).map(|(_, view)| view).collect()))
 }
 
@@ -25,9 +25,9 @@ pub(super) async fn show_connection(
     let missing = || Problem(StatusCode::NOT_FOUND, "no open connection has that id".to_owned());
     let connection = Some(id.parse().map_err(|_| missing())?);
     let (client, links) =
-        broker.call(ListLinks { connection, ..Default::default() }).await?.pop().ok_or_else(missing)?;
+        broker.node.call(ListLinks { connection, ..Default::default() }).await?.pop().ok_or_else(missing)?;
     let links = links.into_iter().map(|(_, view)| view).collect();
-    Ok(Json(ConnectionDetail { connection: client.view(&broker.cluster.pods()), links }))
+    Ok(Json(ConnectionDetail { connection: client.view(&broker.node.cluster.pods()), links }))
 }
 
 pub(super) async fn list_consumers(
@@ -35,11 +35,11 @@ pub(super) async fn list_consumers(
     Path(id): Path<String>,
 ) -> Result<Json<Vec<ConsumerView>>, Problem> {
     let record = find_record(&broker, &id).await?;
-    let attached = broker.call(ListLinks { queue: Some(record.id), ..Default::default() }).await?;
-    let dealt = broker.group(record.group).consumers(record.id).await.unwrap_or_default();
+    let attached = broker.node.call(ListLinks { queue: Some(record.id), ..Default::default() }).await?;
+    let dealt = broker.node.group(record.group).consumers(record.id).await.unwrap_or_default();
     let dealt: HashMap<_, _> =
         dealt.into_iter().map(|(stream, id, dealing)| ((stream, slot_of(id)), dealing)).collect();
-    let (pods, mut views) = (broker.cluster.pods(), Vec::new());
+    let (pods, mut views) = (broker.node.cluster.pods(), Vec::new());
     for (client, links) in attached {
         for (link, view) in links.into_iter().filter(|(_, view)| view.role == LinkRole::Receiver) {
             let connection = client.view(&pods);

@@ -9,10 +9,10 @@ use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
+use moorline_net::Arrival;
 
 use crate::http::guard::forbidden;
 use crate::http::{Problem, Readiness};
-use crate::listen::Arrival;
 
 /// Nothing from elsewhere, nothing inline, no framing, and no way for a script to turn text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

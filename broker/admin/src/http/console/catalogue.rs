@@ -3,19 +3,18 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use moorline_core::{Broker, client_id_of, dead_letter_target};
 use moorline_metadata::QueueRecord;
 use moorline_model::QueueId;
 use moorline_model::admin::DeadLetterTarget;
 use moorline_queue::Depth;
+use moorline_registry::CountConsumers;
 use moorline_routing::TEMPORARY_TOPIC_PREFIX;
 use rustc_hash::FxHashSet;
 
 use super::Search;
-use crate::broker::Broker;
 use crate::http::Problem;
 use crate::limits::CONSOLE_NAMESPACES;
-use crate::live::{client_id_of, dead_letter_target};
-use crate::registry::CountConsumers;
 
 pub(super) struct Entry {
     pub record: Arc<QueueRecord>,
@@ -51,9 +50,9 @@ impl Entry {
 
 /// In no order, and not yet measured. Temporary topics hold nothing, and are left out.
 pub(super) async fn take(broker: &Arc<Broker>) -> Result<Vec<Entry>, Problem> {
-    // The answer also brings this pod's directory up to date.
-    let consumers = broker.call(CountConsumers(None)).await?;
-    let records: Vec<_> = broker.directory.read().nodes().map(|node| node.record.clone()).collect();
+    // The answer also brings this pod's table up to date.
+    let consumers = broker.node.call(CountConsumers(None)).await?;
+    let records: Vec<_> = broker.node.table.read().entries().map(|entry| entry.record.clone()).collect();
     let entry = |record: Arc<QueueRecord>| Entry {
         name: record.key.name.to_string(),
         consumers: consumers.get(&record.id).copied().unwrap_or(0),
@@ -74,7 +73,7 @@ pub(super) async fn take(broker: &Arc<Broker>) -> Result<Vec<Entry>, Problem> {
 /// Asks their leaders, which may be other pods, so it is worth cutting the list first.
 pub(super) async fn measure(broker: &Broker, entries: &mut [Entry]) {
     let records: Vec<_> = entries.iter().map(|entry| entry.record.clone()).collect();
-    let mut depths = broker.depths(&records).await;
+    let mut depths = broker.node.cluster.depths(&records).await;
     entries.iter_mut().for_each(|entry| entry.depth = depths.remove(&entry.record.id));
 }
 

@@ -2,11 +2,11 @@
 
 use axum::Json;
 use moorline_model::admin::ConnectionView;
+use moorline_registry::ListClients;
 use serde::{Deserialize, Serialize};
 
 use super::{Asked, Page, Search, understand};
 use crate::http::{Problem, Ready};
-use crate::registry::ListClients;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -24,7 +24,7 @@ pub(super) struct Listing {
 
 pub(super) async fn list(Ready(broker): Ready, asked: Asked<Question>) -> Result<Json<Listing>, Problem> {
     let question = understand(asked)?;
-    let (clients, pods) = (broker.call(ListClients).await?, broker.cluster.pods());
+    let (clients, pods) = (broker.node.call(ListClients).await?, broker.node.cluster.pods());
     let search = Search::new(&question.search);
     let matches = |view: &ConnectionView| {
         let mut texts =

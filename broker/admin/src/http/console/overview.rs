@@ -37,8 +37,8 @@ pub(super) async fn show(Ready(broker): Ready) -> Result<Json<Overview>, Problem
     let queues = entries.iter().filter(|entry| entry.record.is_queue()).count();
     let (troubled, attention) = top(&entries, |entry| Some((*entry.troubles().first()?, Reverse(entry.messages()))));
     Ok(Json(Overview {
-        pod: broker.node_name.clone(),
-        leaders: broker.cluster.view().groups.into_iter().map(|group| group.leader).collect(),
+        pod: broker.settings.node_name.clone(),
+        leaders: broker.node.cluster.view().groups.into_iter().map(|group| group.leader).collect(),
         queues,
         subscriptions: entries.len() - queues,
         consumers: entries.iter().map(|entry| entry.consumers).sum(),

@@ -131,7 +131,7 @@ pub(super) async fn show(Ready(broker): Ready, Path(id): Path<String>) -> Result
     let (mut entries, id) = (catalogue::take(&broker).await?, id.parse().map(QueueId).ok());
     let at = entries.iter().position(|entry| Some(entry.record.id) == id).ok_or_else(no_such_queue)?;
     catalogue::measure(&broker, &mut entries[at..=at]).await;
-    let (entry, cluster) = (&entries[at], broker.cluster.view());
+    let (entry, cluster) = (&entries[at], broker.node.cluster.view());
     let record = &entry.record;
     let mut sources: Vec<_> = entries.iter().filter(|source| source.target_id() == id).collect();
     sources.sort_unstable_by(|a, b| a.order().cmp(&b.order()));

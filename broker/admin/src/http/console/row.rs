@@ -1,5 +1,6 @@
 //! A queue as one line of a table, with what is wrong with it.
 
+use moorline_core::{client_id_of, kind_of};
 use moorline_model::admin::QueueKind;
 use moorline_model::{DEAD_MESSAGE_QUEUE, QueueId, is_memory};
 use moorline_runtime::unix_ms;
@@ -7,7 +8,6 @@ use serde::Serialize;
 
 use super::catalogue::Entry;
 use crate::limits::CONSOLE_HELD_MS;
-use crate::live::{client_id_of, kind_of};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use axum::Json;
+use moorline_core::Broker;
 use moorline_model::admin::DeadLetterTarget;
 use moorline_model::{QueueId, Subscription};
 use moorline_routing::Pattern;
@@ -14,7 +15,6 @@ use super::catalogue::{self, Entry};
 use super::queues::no_such_queue;
 use super::row::Row;
 use super::{Asked, Search, understand};
-use crate::broker::Broker;
 use crate::http::{Problem, Ready};
 use crate::limits::{CONSOLE_DRAWN_QUEUES, CONSOLE_DRAWN_RULES, CONSOLE_DRAWN_TOPICS};
 
@@ -152,7 +152,7 @@ impl Topics {
     /// The Topics that stand for a pattern that is drawn, and as many others as there is room for.
     fn add_addressed(&mut self, broker: &Broker, stands_alone: impl Fn(&str, &str, &str) -> bool) {
         let mut all = Vec::new();
-        for (namespace, contents) in broker.directory.read().namespaces() {
+        for (namespace, contents) in broker.node.table.read().namespaces() {
             let topics = contents.topics.iter();
             all.extend(topics.map(|(address, record)| (namespace.clone(), record.topic.clone(), address.clone())));
         }
@@ -170,23 +170,21 @@ impl Topics {
     /// Draws what passes messages to a topic that is drawn or gets them from one, and so on while there is room.
     fn add_passes(&mut self, broker: &Broker) {
         let mut all = Vec::new();
-        let directory = broker.directory.read();
-        for (namespace, contents) in directory.namespaces() {
+        let table = broker.node.table.read();
+        for (namespace, contents) in table.namespaces() {
             for (address, record) in &contents.topics {
                 let attracting = record.subscriptions.iter().filter(|rule| !rule.exclude);
                 for rule in attracting.take(CONSOLE_DRAWN_RULES) {
                     let pass = Pass { topic: record.topic.clone(), partly: !takes_all(rule), alternate: false };
                     all.push((namespace.clone(), rule.topic.clone(), address.clone(), pass));
                 }
-                if let Some((address, to)) =
-                    record.alternate().and_then(|it| Some((it, directory.topic(namespace, it)?)))
-                {
+                if let Some((address, to)) = record.alternate().and_then(|it| Some((it, table.topic(namespace, it)?))) {
                     let pass = Pass { topic: to.topic.clone(), partly: true, alternate: true };
                     all.push((namespace.clone(), record.topic.clone(), address.to_owned(), pass));
                 }
             }
         }
-        drop(directory);
+        drop(table);
         all.sort_unstable_by(|a, b| (&a.0, &a.1, &a.2).cmp(&(&b.0, &b.1, &b.2)));
         loop {
             let is_drawn =

@@ -4,14 +4,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use moorline_metadata::{Ending, QueueName, QueueRecord};
+use moorline_core::Broker;
+use moorline_metadata::{QueueName, QueueRecord};
+use moorline_model::QueueId;
 use moorline_model::metrics::Labels;
-use moorline_model::{QueueId, is_memory};
 use moorline_queue::{Figures, Totals};
-use moorline_routing::TEMPORARY_QUEUE_PREFIX;
 use rustc_hash::FxHashSet;
-
-use crate::broker::Broker;
 
 pub(crate) struct Labelling {
     most: usize,
@@ -57,16 +55,16 @@ impl Labelling {
     /// It holds each lock for a few queues at a time, and keeps no more of them than it may label.
     pub(super) fn take_census(&mut self, broker: &Broker) -> Census {
         let (mut census, mut chosen) = (Census::default(), BTreeMap::<Rank, Labelled>::new());
-        for group in broker.cluster.groups() {
+        for group in broker.node.cluster.groups() {
             let mut some = group.figures(None);
             while let Some(last) = some.last().map(|figures| figures.queue) {
-                let directory = broker.directory.read();
+                let table = broker.node.table.read();
                 for figures in some {
-                    if let Some(node) = directory.node(figures.queue) {
-                        self.consider(&node.record, figures, &mut chosen, &mut census);
+                    if let Some(entry) = table.entry(figures.queue) {
+                        self.consider(&entry.record, figures, &mut chosen, &mut census);
                     }
                 }
-                drop(directory);
+                drop(table);
                 some = group.figures(Some(last));
             }
         }
@@ -92,7 +90,7 @@ impl Labelling {
         census: &mut Census,
     ) {
         census.waiting_letters += figures.depth.dead_letters;
-        if is_temporary(record) {
+        if record.is_temporary() {
             return census.temporary.add(&figures);
         }
         let rank = self.rank(record, &figures);
@@ -134,14 +132,4 @@ impl Unlabelled {
         self.queues += 1;
         self.messages += figures.depth.messages;
     }
-}
-
-/// Such nodes come and go with their clients, mostly under names that are never used again.
-fn is_temporary(record: &QueueRecord) -> bool {
-    let Some(creation) = record.creation() else { return record.has_ended() };
-    is_memory(record.group)
-        || record.has_ended()
-        || creation.transient
-        || creation.lifetime.is_some_and(|lifetime| lifetime.ending == Ending::OnClose)
-        || matches!(&record.key.name, QueueName::Queue(name) if name.starts_with(TEMPORARY_QUEUE_PREFIX))
 }

@@ -13,11 +13,11 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use futures_util::stream;
 use moorline_model::metrics::CONTENT_TYPE;
+use moorline_net::Arrival;
 
 pub(crate) use self::labelling::Labelling;
 use super::guard::Guard;
 use super::{Problem, Ready};
-use crate::listen::Arrival;
 
 /// Anyone may ask. So scrapes take turns, and the queues' text, which can run to megabytes, is made as it is sent.
 pub(super) async fn scrape(
@@ -27,14 +27,14 @@ pub(super) async fn scrape(
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {
     let shows_names = guard.shows_names(&arrival, &headers)?;
-    let mut labelling = broker.labelling.clone().lock_owned().await;
+    let mut labelling = guard.readiness.labelling.clone().lock_owned().await;
     let gather = move || {
         let census = labelling.take_census(&broker);
         (pod::page(&broker, &census).into_text(), if shows_names { census.labelled } else { Vec::new() })
     };
     let gathered = tokio::task::spawn_blocking(gather).await;
     let (pod, labelled) = gathered.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    arrival.seat.weigh(|bytes| bytes + pod.len() + size_of_val(&labelled[..]));
+    arrival.permit.set_bytes(|bytes| bytes + pod.len() + size_of_val(&labelled[..]));
     let pieces = iter::once(pod).chain(queues::pieces(labelled)).map(Ok::<_, Infallible>);
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], Body::from_stream(stream::iter(pieces))))
 }

@@ -2,13 +2,13 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use moorline_core::Broker;
 use moorline_log::Space;
 use moorline_model::membership::{ClusterView, GroupView};
 use moorline_model::metrics::{Labels, Latencies, MetricType, Page};
 use moorline_queue::Totals;
 
 use super::labelling::{Census, Unlabelled};
-use crate::broker::Broker;
 
 pub(super) fn page(broker: &Broker, census: &Census) -> Page {
     let mut page = Page::default();
@@ -20,9 +20,9 @@ pub(super) fn page(broker: &Broker, census: &Census) -> Page {
 }
 
 fn counters(broker: &Broker, page: &mut Page) {
-    let (counters, log) = (&broker.counters, broker.cluster.log().status());
+    let (counters, log) = (&broker.counters, broker.node.cluster.log().status());
     let read = |counter: &AtomicU64| counter.load(Ordering::Relaxed);
-    let groups: Vec<_> = broker.cluster.groups().iter().map(|group| group.totals()).collect();
+    let groups: Vec<_> = broker.node.cluster.groups().iter().map(|group| group.totals()).collect();
     let total = |field: fn(&Totals) -> u64| groups.iter().map(field).sum();
     for (name, help, count) in [
         ("messages_received", "Messages that clients published", read(&counters.received)),
@@ -82,28 +82,32 @@ fn counters(broker: &Broker, page: &mut Page) {
 }
 
 fn levels(broker: &Broker, census: &Census, page: &mut Page) {
-    let connections = broker.clients.lock().iter().len() as u64;
-    let ClusterView { version, groups, .. } = broker.cluster.view();
+    let connections = broker.node.connections.lock().iter().len() as u64;
+    let ClusterView { version, groups, .. } = broker.node.cluster.view();
     let count =
         |holds: &dyn Fn(&GroupView) -> bool| groups.iter().filter(|group| !group.lost && holds(group)).count() as u64;
-    let queues = broker.directory.read().nodes().count() as u64;
+    let queues = broker.node.table.read().entries().count() as u64;
     for (name, help, level) in [
         ("connections", "Open AMQP connections", connections),
         ("queues", "Queues, subscriptions and temporary nodes", queues),
         ("dead_letters_waiting", "Dead letters that wait in the queues that this pod leads", census.waiting_letters),
-        ("log_disk_bytes", "What the log takes on disk", broker.cluster.log().status().disk_bytes),
+        ("log_disk_bytes", "What the log takes on disk", broker.node.cluster.log().status().disk_bytes),
         (
             "disk_low",
             "1 while publishers are held back for lack of disk space",
-            u64::from(broker.cluster.room().0 != Space::Plenty),
+            u64::from(broker.node.cluster.room().0 != Space::Plenty),
         ),
         ("memory_low", "1 while publishers or large messages wait for memory", broker.memory.is_low().into()),
         ("cluster_version", "The cluster version, as this pod knows it", version.0.into()),
-        ("lease_held", "1 while this pod is in step with the coordinator, and may route", broker.has_lease().into()),
+        (
+            "lease_held",
+            "1 while this pod is in step with the coordinator, and may route",
+            broker.node.has_lease().into(),
+        ),
         (
             "groups_led",
             "Raft groups that this pod leads",
-            count(&|group| group.leader.as_ref() == Some(&broker.node_name)),
+            count(&|group| group.leader.as_ref() == Some(&broker.settings.node_name)),
         ),
         ("groups_leaderless", "Raft groups of which this pod knows no leader", count(&|group| group.leader.is_none())),
         (
@@ -117,11 +121,11 @@ fn levels(broker: &Broker, census: &Census, page: &mut Page) {
 }
 
 fn storage(broker: &Broker, page: &mut Page) {
-    let log = broker.cluster.log().status();
+    let log = broker.node.cluster.log().status();
     page.counter("moorline_log_sync_seconds_total", "Time spent syncing the log", log.sync_time.as_secs_f64());
     page.histogram("moorline_log_sync_duration_seconds", "How long a sync of the log takes", &log.sync_latencies);
     let commits =
-        broker.cluster.groups().iter().fold(Latencies::default(), |all, group| all + group.commit_latencies());
+        broker.node.cluster.groups().iter().fold(Latencies::default(), |all, group| all + group.commit_latencies());
     let help = "How long an entry that this pod proposes takes to be synced on a majority and applied";
     page.histogram("moorline_commit_duration_seconds", help, &commits);
 
@@ -131,7 +135,7 @@ fn storage(broker: &Broker, page: &mut Page) {
         MetricType::Gauge,
         "Committed entries that another pod lacks, in the groups that this one leads",
     );
-    for (replica, entries) in broker.cluster.replica_lags() {
+    for (replica, entries) in broker.node.cluster.replica_lags() {
         page.sample(name, Labels(&[("replica", &replica)]), entries);
     }
 }

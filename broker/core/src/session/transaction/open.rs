@@ -5,30 +5,29 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use moorline_amqp::{Error, LinkId, TransactionId, condition};
-use moorline_model::{GroupId, QueueId, is_memory};
+use moorline_metadata::Need;
+use moorline_model::{Error, ErrorKind, GroupId, LinkId, QueueId, TransactionId, is_memory};
 use moorline_queue::Acknowledgement;
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
 
-use super::allowance::{Allowance, Pool};
-use crate::access::Need;
-use crate::connection::draft::{Draft, Parcel};
 use crate::limits::{OPEN_TRANSACTIONS, TRANSACTION_AGE, TRANSACTION_BYTES};
+use crate::memory::{TransactionBudget, TransactionPool};
 use crate::quota::Reservations;
-use crate::refusal::over_limit;
+use crate::session::draft::{Draft, RoutedMessage};
 
 /// What a right is counted as.
 const NEED_BYTES: usize = 384;
 
 /// `L` names a link.
-pub(in crate::connection) struct Ledger<L = LinkId> {
+pub(crate) struct OpenTransactions<L = LinkId> {
     open: BTreeMap<TransactionId, Open<L>>,
     next_id: TransactionId,
-    allowance: Allowance,
+    budget: TransactionBudget,
 }
 
-pub(in crate::connection) struct Open<L = LinkId> {
-    coordinator: L,
+pub(crate) struct Open<L = LinkId> {
+    /// The link that declared it.
+    owner: L,
     pub sends: BTreeMap<GroupId, Draft>,
     /// The queues that messages were sent to by name, and not through a topic.
     pub addressed: BTreeSet<QueueId>,
@@ -47,7 +46,7 @@ pub(in crate::connection) struct Open<L = LinkId> {
 }
 
 /// A consumer's outcome that waits for the commit.
-pub(in crate::connection) struct Enlisted<L = LinkId> {
+pub(crate) struct Enlisted<L = LinkId> {
     pub link: L,
     pub group: GroupId,
     pub queue: QueueId,
@@ -67,41 +66,45 @@ impl<L> Open<L> {
             return Ok(());
         }
         Err(Error::new(
-            condition::NOT_ALLOWED,
+            ErrorKind::NotAllowed,
             "the transaction spans queues in different Raft groups; give the durable queues and subscriptions that it \
              uses the same namespace, `shard` and `initialMemberCount`",
         ))
     }
 
-    fn check_room(&self, bytes: usize, allowance: &mut Allowance) -> Result<(), Error> {
+    fn check_room(&self, bytes: usize, budget: &mut TransactionBudget) -> Result<(), Error> {
         if self.bytes() + bytes > TRANSACTION_BYTES {
-            Err(over_limit(format!("the transaction exceeds the limit of {TRANSACTION_BYTES} bytes; commit sooner")))
-        } else if allowance.take(bytes) {
+            Err(Error::over_limit(format!(
+                "the transaction exceeds the limit of {TRANSACTION_BYTES} bytes; commit sooner"
+            )))
+        } else if budget.take(bytes) {
             Ok(())
         } else {
-            Err(over_limit("open transactions have used up the broker's memory for them; commit sooner, or try again"))
+            Err(Error::over_limit(
+                "open transactions have used up the broker's memory for them; commit sooner, or try again",
+            ))
         }
     }
 
     /// Its outcomes stay until the discharge. Given back now, they would come round again and fail once more each time.
-    fn fail(&mut self, error: &Error, allowance: &mut Allowance) {
+    fn fail(&mut self, error: &Error, budget: &mut TransactionBudget) {
         self.failure.get_or_insert_with(|| error.clone());
         (self.sends, self.addressed, self.needs, self.reservations) = Default::default();
-        allowance.give_back(mem::take(&mut self.send_bytes));
+        budget.give_back(mem::take(&mut self.send_bytes));
     }
 
     fn send(
         &mut self,
-        parcel: &Parcel,
+        routed: &RoutedMessage,
         need: &Arc<Need>,
         is_foreign: impl Fn(QueueId) -> bool,
-        allowance: &mut Allowance,
+        budget: &mut TransactionBudget,
     ) -> Result<(), Error> {
-        let Parcel { message, terms, targets, addressed } = *parcel;
+        let RoutedMessage { message, terms, targets, addressed } = *routed;
         self.failure.clone().map_or(Ok(()), Err)?;
         // A session's producers are few, and usually take turns.
         if !self.needs.iter().rev().take(16).any(|known| Arc::ptr_eq(known, need)) {
-            self.check_room(NEED_BYTES, allowance)?;
+            self.check_room(NEED_BYTES, budget)?;
             self.send_bytes += NEED_BYTES;
             self.needs.push(need.clone());
         }
@@ -115,7 +118,7 @@ impl<L> Open<L> {
             let before = draft.bytes();
             draft.push(message, terms, targets);
             let bytes = draft.bytes() - before + MESSAGE_OVERHEAD_BYTES as usize;
-            self.check_room(bytes, allowance)?;
+            self.check_room(bytes, budget)?;
             self.send_bytes += bytes;
         }
         self.addressed.extend(targets.iter().filter(|_| addressed).map(|target| target.queue));
@@ -138,18 +141,18 @@ impl<L> Open<L> {
     }
 }
 
-impl<L: Copy + PartialEq> Ledger<L> {
-    pub fn new(pool: Arc<Pool>) -> Self {
-        Self { open: BTreeMap::new(), next_id: TransactionId::FIRST, allowance: Allowance::new(pool) }
+impl<L: Copy + PartialEq> OpenTransactions<L> {
+    pub fn new(pool: Arc<TransactionPool>) -> Self {
+        Self { open: BTreeMap::new(), next_id: TransactionId::FIRST, budget: TransactionBudget::new(pool) }
     }
 
     /// `committing` is how many have been closed and are not yet finished.
-    pub fn declare(&mut self, coordinator: L, committing: usize) -> Result<TransactionId, Error> {
+    pub fn declare(&mut self, owner: L, committing: usize) -> Result<TransactionId, Error> {
         if self.open.len() + committing >= OPEN_TRANSACTIONS {
-            return Err(over_limit(format!("a connection can have {OPEN_TRANSACTIONS} open transactions")));
+            return Err(Error::over_limit(format!("a connection can have {OPEN_TRANSACTIONS} open transactions")));
         }
         let open = Open {
-            coordinator,
+            owner,
             sends: BTreeMap::new(),
             addressed: BTreeSet::new(),
             needs: Vec::new(),
@@ -175,15 +178,14 @@ impl<L: Copy + PartialEq> Ledger<L> {
     pub fn send(
         &mut self,
         id: TransactionId,
-        parcel: &Parcel,
+        routed: &RoutedMessage,
         need: &Arc<Need>,
         is_foreign: impl Fn(QueueId) -> bool,
         now: Instant,
     ) -> Result<(), Error> {
         let open = self.open.get_mut(&id).ok_or_else(unknown_transaction)?;
         open.deadline.get_or_insert(now + TRANSACTION_AGE);
-        open.send(parcel, need, is_foreign, &mut self.allowance)
-            .inspect_err(|error| open.fail(error, &mut self.allowance))
+        open.send(routed, need, is_foreign, &mut self.budget).inspect_err(|error| open.fail(error, &mut self.budget))
     }
 
     /// What a transaction holds of its namespaces' quotas, unless it can no longer commit.
@@ -196,14 +198,14 @@ impl<L: Copy + PartialEq> Ledger<L> {
         let Some(open) = self.open.get_mut(&id) else { return Some(outcome) };
         open.deadline.get_or_insert(now + TRANSACTION_AGE);
         if let Err(error) = open.use_group(outcome.group) {
-            open.fail(&error, &mut self.allowance);
+            open.fail(&error, &mut self.budget);
         }
         if open.extend_last(&outcome) {
             return None;
         }
         let bytes = size_of::<Enlisted>() + outcome.annotation_bytes;
-        if let Err(error) = open.check_room(bytes, &mut self.allowance) {
-            open.fail(&error, &mut self.allowance);
+        if let Err(error) = open.check_room(bytes, &mut self.budget) {
+            open.fail(&error, &mut self.budget);
             return Some(outcome);
         }
         open.outcome_bytes += bytes;
@@ -212,7 +214,7 @@ impl<L: Copy + PartialEq> Ledger<L> {
     }
 
     pub fn fail(&mut self, id: TransactionId, error: &Error) {
-        self.open.get_mut(&id).into_iter().for_each(|open| open.fail(error, &mut self.allowance));
+        self.open.get_mut(&id).into_iter().for_each(|open| open.fail(error, &mut self.budget));
     }
 
     /// Fails each transaction that `fault` finds one with, and returns their outcomes, which can wait no longer.
@@ -220,8 +222,8 @@ impl<L: Copy + PartialEq> Ledger<L> {
         let mut outcomes = Vec::new();
         for open in self.open.values_mut() {
             let Some(error) = fault(open) else { continue };
-            open.fail(&error, &mut self.allowance);
-            self.allowance.give_back(mem::take(&mut open.outcome_bytes));
+            open.fail(&error, &mut self.budget);
+            self.budget.give_back(mem::take(&mut open.outcome_bytes));
             outcomes.extend(mem::take(&mut open.outcomes));
             open.deadline = None;
         }
@@ -233,7 +235,7 @@ impl<L: Copy + PartialEq> Ledger<L> {
         let too_old = || format!("the transaction was not committed within {TRANSACTION_AGE:?} of its first work");
         self.abandon(|open| {
             open.deadline.filter(|&deadline| deadline <= now)?;
-            Some(Error::new(condition::TRANSACTION_TIMEOUT, too_old()))
+            Some(Error::new(ErrorKind::TransactionTimeout, too_old()))
         })
     }
 
@@ -250,17 +252,17 @@ impl<L: Copy + PartialEq> Ledger<L> {
         self.open.remove(&id).ok_or_else(unknown_transaction)
     }
 
-    /// The same for those of one coordinator link, or with `None` for all.
-    pub fn close_all(&mut self, coordinator: Option<L>) -> Vec<Open<L>> {
-        let owned = self.open.extract_if(.., |_, open| coordinator.is_none_or(|link| link == open.coordinator));
+    /// The same for those of one link, or with `None` for all.
+    pub fn close_all(&mut self, owner: Option<L>) -> Vec<Open<L>> {
+        let owned = self.open.extract_if(.., |_, open| owner.is_none_or(|link| link == open.owner));
         owned.map(|(_, open)| open).collect()
     }
 
     pub fn free(&mut self, closed: &Open<L>) {
-        self.allowance.give_back(closed.bytes());
+        self.budget.give_back(closed.bytes());
     }
 }
 
-pub(in crate::connection) fn unknown_transaction() -> Error {
-    Error::new(condition::UNKNOWN_TRANSACTION, "no open transaction of this connection has that id")
+pub(crate) fn unknown_transaction() -> Error {
+    Error::new(ErrorKind::UnknownTransaction, "no open transaction of this connection has that id")
 }

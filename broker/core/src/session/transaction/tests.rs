@@ -1,34 +1,34 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use moorline_amqp::{Error, TransactionId, condition};
-use moorline_model::{GroupId, QueueId};
+use moorline_metadata::Need;
+use moorline_model::{Error, ErrorKind, GroupId, QueueId, TransactionId};
 use moorline_queue::{Acknowledgement, ConsumerId, Seq, Settlement, Terms};
+use moorline_runtime::now;
 
-use super::allowance::Pool;
-use super::ledger::{Enlisted, Ledger};
-use crate::access::Need;
-use crate::connection::draft::{Parcel, Target};
+use super::open::{Enlisted, OpenTransactions};
 use crate::limits::{OPEN_TRANSACTIONS, SMALL_TRANSACTIONS_BYTES, TRANSACTION_AGE, TRANSACTION_BYTES};
+use crate::memory::TransactionPool;
+use crate::session::draft::{RoutedMessage, Target};
 
 const HOME: GroupId = GroupId(1);
 const CONSUMER: ConsumerId = ConsumerId(1);
 
 /// A connection with one open transaction.
 struct Client {
-    ledger: Ledger<()>,
+    open: OpenTransactions<()>,
     id: TransactionId,
     now: Instant,
 }
 
 impl Client {
-    fn new(pool: &Arc<Pool>) -> Self {
-        let mut ledger = Ledger::new(pool.clone());
-        Self { id: ledger.declare((), 0).unwrap(), ledger, now: Instant::now() }
+    fn new(pool: &Arc<TransactionPool>) -> Self {
+        let mut open = OpenTransactions::new(pool.clone());
+        Self { id: open.declare((), 0).unwrap(), open, now: now() }
     }
 
     fn alone() -> Self {
-        Self::new(&Pool::new(4 * TRANSACTION_BYTES))
+        Self::new(&TransactionPool::new(4 * TRANSACTION_BYTES))
     }
 
     fn send(&mut self, group: GroupId, bytes: usize) -> Result<(), Error> {
@@ -36,8 +36,8 @@ impl Client {
             &[Target { group, queue: QueueId(1), unfiltered: false, bystander: false }],
             &Arc::new(Need::OwnTemporary),
         );
-        let parcel = Parcel { message: &vec![0; bytes], terms: Terms::default(), targets, addressed: true };
-        self.ledger.send(self.id, &parcel, need, |_| false, self.now)
+        let routed = RoutedMessage { message: &vec![0; bytes], terms: Terms::default(), targets, addressed: true };
+        self.open.send(self.id, &routed, need, |_| false, self.now)
     }
 
     /// Returns whether the outcome is held.
@@ -52,11 +52,11 @@ impl Client {
             annotation_bytes: 0,
             awaits_settlement: false,
         };
-        self.ledger.enlist(self.id, outcome, self.now).is_none()
+        self.open.enlist(self.id, outcome, self.now).is_none()
     }
 
-    fn failure(mut self) -> Option<String> {
-        self.ledger.close(self.id).unwrap().failure.map(|error| error.condition)
+    fn failure(mut self) -> Option<ErrorKind> {
+        self.open.close(self.id).unwrap().failure.map(|error| error.kind)
     }
 }
 
@@ -64,16 +64,16 @@ impl Client {
 fn age_counts_from_the_first_work() {
     let mut client = Client::alone();
     client.now += 10 * TRANSACTION_AGE;
-    assert!(client.ledger.expire(client.now).is_empty());
+    assert!(client.open.expire(client.now).is_empty());
     assert!(client.accept(HOME, 0));
     let deadline = client.now + TRANSACTION_AGE;
     client.now += Duration::from_secs(1);
     client.send(HOME, 1).unwrap();
-    assert_eq!(client.ledger.next_deadline(), Some(deadline));
-    assert!(client.ledger.expire(deadline - Duration::from_millis(1)).is_empty());
-    assert_eq!(client.ledger.expire(deadline).len(), 1);
-    assert_eq!((client.ledger.next_deadline(), client.ledger.outcomes().count()), (None, 0));
-    assert_eq!(client.failure().as_deref(), Some(condition::TRANSACTION_TIMEOUT));
+    assert_eq!(client.open.next_deadline(), Some(deadline));
+    assert!(client.open.expire(deadline - Duration::from_millis(1)).is_empty());
+    assert_eq!(client.open.expire(deadline).len(), 1);
+    assert_eq!((client.open.next_deadline(), client.open.outcomes().count()), (None, 0));
+    assert_eq!(client.failure(), Some(ErrorKind::TransactionTimeout));
 }
 
 #[test]
@@ -83,17 +83,17 @@ fn a_second_raft_group_fails_it_and_a_memory_group_does_not() {
     client.send(HOME, 1).unwrap();
     assert!(client.accept(HOME, 0) && client.accept(GroupId(2), 1));
     assert!(client.send(HOME, 1).unwrap_err().description.contains("different Raft groups"));
-    assert_eq!(client.failure().as_deref(), Some(condition::NOT_ALLOWED));
+    assert_eq!(client.failure(), Some(ErrorKind::NotAllowed));
 }
 
 #[test]
 fn one_that_is_too_large_frees_its_messages_and_keeps_its_outcomes() {
-    let pool = Pool::new(2 * TRANSACTION_BYTES);
+    let pool = TransactionPool::new(2 * TRANSACTION_BYTES);
     let mut client = Client::new(&pool);
     assert!(client.accept(HOME, 5) && client.accept(HOME, 6));
     client.send(HOME, TRANSACTION_BYTES - 4096).unwrap();
     assert!(client.send(HOME, 4096).unwrap_err().description.contains("exceeds the limit"));
-    assert!(client.ledger.outcomes().map(|held| &held.acknowledgement.messages).eq([&(5..7)]));
+    assert!(client.open.outcomes().map(|held| &held.acknowledgement.messages).eq([&(5..7)]));
     Client::new(&pool).send(HOME, TRANSACTION_BYTES - 4096).unwrap();
 }
 
@@ -102,12 +102,12 @@ fn scattered_outcomes_are_bounded_too() {
     let mut client = Client::alone();
     let held = (0..).take_while(|&message| client.accept(HOME, 2 * message)).count();
     assert_eq!(held, TRANSACTION_BYTES / size_of::<Enlisted>());
-    assert_eq!(client.failure().as_deref(), Some(condition::RESOURCE_LIMIT_EXCEEDED));
+    assert_eq!(client.failure(), Some(ErrorKind::OverLimit));
 }
 
 #[test]
 fn large_transactions_share_one_pool_and_leave_room_for_small_ones() {
-    let pool = Pool::new(16 * SMALL_TRANSACTIONS_BYTES);
+    let pool = TransactionPool::new(16 * SMALL_TRANSACTIONS_BYTES);
     let mut hog = Client::new(&pool);
     hog.send(HOME, 12 * SMALL_TRANSACTIONS_BYTES - 4096).unwrap();
     assert!(Client::new(&pool).send(HOME, SMALL_TRANSACTIONS_BYTES).unwrap_err().description.contains("memory"));
@@ -119,6 +119,6 @@ fn large_transactions_share_one_pool_and_leave_room_for_small_ones() {
 #[test]
 fn those_that_are_committing_count_as_open() {
     let mut client = Client::alone();
-    assert!(client.ledger.declare((), OPEN_TRANSACTIONS - 2).is_ok());
-    assert!(client.ledger.declare((), OPEN_TRANSACTIONS - 2).is_err());
+    assert!(client.open.declare((), OPEN_TRANSACTIONS - 2).is_ok());
+    assert!(client.open.declare((), OPEN_TRANSACTIONS - 2).is_err());
 }

@@ -1,0 +1,9 @@
+//! HTTP: probes, metrics, the admin API, the console, backups, and the upgrade to AMQP over WebSocket.
+
+mod backup;
+mod explain;
+mod http;
+pub mod limits;
+mod messages;
+
+pub use http::{Readiness, Tokens, serve_admin, serve_websocket};

@@ -1,0 +1,45 @@
+//! This crate's bounds and timings.
+
+use std::time::Duration;
+
+/// `explain` says why queues were missed at this many of a route's first topics.
+pub(crate) const EXPLAINED_HOPS: usize = 32;
+/// How long an HTTP client may take over a request's head, or idle between requests.
+pub(crate) const HTTP_HEAD_TIMEOUT: Duration = Duration::from_secs(60);
+/// A request's head, and what one read of its body brings.
+pub(crate) const HTTP_BUFFER_BYTES: usize = 32 << 10;
+/// The rows of a page of the console, of one of its short lists, and the namespaces that it offers to choose from.
+pub(crate) const CONSOLE_PAGE_ROWS: usize = 50;
+pub(crate) const CONSOLE_TOP_ROWS: usize = 6;
+pub(crate) const CONSOLE_NAMESPACES: usize = 500;
+/// It draws attention to a queue whose consumer has held a message for this long.
+pub(crate) const CONSOLE_HELD_MS: u64 = 60_000;
+/// What its picture holds: queues, not counting their dead-letter queues; topics; and the topics of one queue.
+pub(crate) const CONSOLE_DRAWN_QUEUES: usize = 24;
+pub(crate) const CONSOLE_DRAWN_TOPICS: usize = 32;
+pub(crate) const CONSOLE_DRAWN_RULES: usize = 8;
+/// What a WebSocket reads ahead to find a frame's header, and the most that we put in one frame.
+pub(crate) const WEBSOCKET_READ_BYTES: usize = 1024;
+pub(crate) const WEBSOCKET_WRITE_BYTES: usize = 64 << 10;
+/// The resources, Topics and queues in one frame of a backup.
+pub(crate) const BACKUP_FRAME_ITEMS: usize = 256;
+/// How deeply the values in a frame of a backup may nest.
+pub(crate) const BACKUP_NESTING: usize = 32;
+/// The most messages that a restore takes in one frame, and how long it waits for a group to store them.
+pub(crate) const RESTORE_MESSAGES: u64 = 1 << 14;
+pub(crate) const RESTORE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How much of the queues' metrics is made at a time, and so what a scraper that does not read can hold.
+pub(crate) const SAMPLES_PER_PIECE: usize = 16;
+/// How long an admin request waits for a queue's leader, and how often it looks.
+pub(crate) const LEADER_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long it waits for a page of messages to be read, or a batch to be stored.
+pub(crate) const STORAGE_TIMEOUT: Duration = Duration::from_secs(30);
+/// What a peek shows unless it asks for more, and the most messages that it can ask for.
+pub(crate) const PEEK_MESSAGES: usize = 20;
+pub(crate) const PEEK_BODY_BYTES: usize = 4096;
+pub(crate) const MAX_PEEK_MESSAGES: usize = 1000;
+/// A peek answers with what it has once that is this large, or it has searched for this long.
+pub(crate) const PEEK_ANSWER_BYTES: usize = 8 << 20;
+pub(crate) const PEEK_SEARCH: Duration = Duration::from_secs(2);
+/// After this long, an explanation stops working out which part of each filter turns a message away.
+pub(crate) const DIAGNOSIS_TIME: Duration = Duration::from_secs(2);

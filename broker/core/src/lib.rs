@@ -1,0 +1,41 @@
+//! The broker with no protocol in it.
+//!
+//! ```text
+//! front end ─▶ Login ─▶ Session ─▶ Producer ─▶ routing table ─▶ Outbox ─▶ group
+//!     ▲                    │       Consumer ◀─────────────────────────────┘
+//!     └──── FrontEnd ──────┤       Transaction
+//!                          └─▶ attach, detach, manage ─▶ registry
+//! ```
+//!
+//! A front end decodes its protocol and calls a [`Session`], which answers through the [`FrontEnd`] trait. Messages are
+//! stored in AMQP 1.0's encoding, so this crate uses that codec, and never the connection engine.
+
+mod broker;
+mod counters;
+mod dead_letters;
+mod declare;
+mod evaluator;
+mod front_end;
+mod labels;
+pub mod limits;
+mod live;
+mod login;
+mod login_limits;
+mod manage;
+mod memory;
+mod quota;
+mod rate_limit;
+mod session;
+
+pub use broker::{Broker, BrokerSettings, disk_full};
+pub use counters::Counters;
+pub use dead_letters::{forward_dead_letters, with_annotations};
+pub use declare::declare;
+pub use evaluator::{Evaluator, FilterThreads, Trial};
+pub use front_end::{Confirm, FrontEnd, Overruling, SendError, Ticket};
+pub use labels::shortened;
+pub use live::{client_id_of, dead_letter_target, is_temporary_topic, kind_of, live_reports, queue_view, queue_views};
+pub use login::{Admitted, Credentials, Login, LoginStep, Methods, Origin, random_text};
+pub use manage::Requester;
+pub use memory::{Account, Allowance, Budgets, Memory, MemoryUse, Permission, watch_backlog};
+pub use session::{ConsumerOptions, Incoming, Joined, LinkEnd, Opening, Session, join, slot_of};

@@ -1,0 +1,128 @@
+//! A client's requests about queues, exchanges and bindings. What only reads or purges is done on its own pod.
+
+use std::sync::Arc;
+
+use moorline_metadata::{
+    Exchange, ExchangeBinding, Identity, Need, Profile, QueueRecord, check_not_exclusive, check_version,
+    existing_queue, find_exchange, find_queue, no_such_queue, temporary,
+};
+use moorline_model::admin::QueueLive;
+use moorline_model::{Error, ExchangeSpec};
+use moorline_registry::{Manage, Management, QueueDefinition};
+use moorline_routing::{BindingDestination, TEMPORARY_QUEUE_PREFIX, own_queue_name};
+use moorline_runtime::random_name;
+
+use crate::broker::Broker;
+use crate::dead_letters::flush_letters;
+use crate::live::queue_view;
+
+/// Who asks.
+#[derive(Clone)]
+pub struct Requester {
+    pub broker: Arc<Broker>,
+    pub client: Arc<Identity>,
+    pub profile: Arc<Profile>,
+}
+
+impl Requester {
+    /// Returns whether anything changed.
+    pub async fn change(&self, change: Management) -> Result<bool, Error> {
+        self.broker.node.call(Manage { client: self.client.clone(), change }).await
+    }
+
+    /// Refuses `what`, if there is any, until every pod can store it.
+    pub fn check_version(&self, what: Option<&str>) -> Result<(), Error> {
+        check_version(self.broker.node.cluster.version(), what)
+    }
+
+    /// Returns the queue's name, which the broker chooses if `name` is empty, and whether the queue is new.
+    pub async fn put_queue(&self, mut name: String, mut definition: QueueDefinition) -> Result<(String, bool), Error> {
+        self.check_version(definition.asked.setting_of_second_version())?;
+        if name.is_empty() {
+            (name, definition.server_named) = (format!("amq.gen-{}", random_name()), true);
+        }
+        let created =
+            self.change(Management::PutQueue { name: name.clone(), definition: Box::new(definition) }).await?;
+        Ok((name, created))
+    }
+
+    pub async fn describe_queue(&self, name: &str) -> Result<(Arc<QueueRecord>, QueueLive), Error> {
+        let record = match own_queue_name(name.into()) {
+            temporary if temporary.starts_with(TEMPORARY_QUEUE_PREFIX) => self.reply_queue(&temporary)?,
+            _ => existing_queue(&self.broker.node.table.read(), &self.profile, name)?,
+        };
+        let live = self.live(&record).await?;
+        Ok((record, live))
+    }
+
+    /// Whoever may consume the messages may throw them away. The dead letters are their target's. Returns what the
+    /// queue held before.
+    pub async fn purge_queue(&self, name: &str) -> Result<QueueLive, Error> {
+        let node = &self.broker.node;
+        self.profile.check(&Need::ConsumeQueue(name.to_owned()))?;
+        let record = existing_queue(&node.table.read(), &self.profile, name)?;
+        check_not_exclusive(&record, &self.client)?;
+        flush_letters(node, vec![record.clone()]).await;
+        let before = self.live(&record).await?;
+        node.cluster.purge_messages(&node.group(record.group), record.id).await?;
+        Ok(before)
+    }
+
+    /// Returns what the queue held, if it existed.
+    pub async fn delete_queue(&self, name: String) -> Result<Option<QueueLive>, Error> {
+        let record = find_queue(&self.broker.node.table.read(), &self.profile, &name)?;
+        flush_letters(&self.broker.node, record.iter().cloned().collect()).await;
+        let before = match record {
+            Some(record) => self.live(&record).await.ok(),
+            None => None,
+        };
+        self.change(Management::DeleteQueue { name }).await.map(|_| before)
+    }
+
+    /// Returns whether anything changed.
+    pub async fn put_exchange(&self, name: String, spec: ExchangeSpec, auto_delete: bool) -> Result<bool, Error> {
+        // An exchange that exists is compared with what a coordinator of any version can read.
+        if spec.r#type.has_weights() || self.broker.node.table.read().topic(&self.client.namespace, &name).is_none() {
+            self.check_version(spec.setting_of_second_version())?;
+        }
+        let exchange = Exchange { auto_delete, profile: self.profile.name.clone(), ..spec.into() };
+        self.change(Management::PutExchange { name, exchange }).await
+    }
+
+    /// Those from the exchange to the destination that have this key.
+    pub fn bindings(
+        &self,
+        exchange: &str,
+        destination: &BindingDestination,
+        key: &str,
+    ) -> Result<Vec<ExchangeBinding>, Error> {
+        let table = self.broker.node.table.read();
+        find_exchange(&table, &self.profile, exchange)?;
+        let is_meant = |binding: &&ExchangeBinding| binding.exchange == exchange && binding.key == key;
+        let meant = |bindings: &[ExchangeBinding]| bindings.iter().filter(is_meant).cloned().collect();
+        let found = match destination {
+            BindingDestination::Queue(name) => {
+                find_queue(&table, &self.profile, name)?.and_then(|it| Some(meant(&it.creation()?.bindings)))
+            }
+            BindingDestination::Exchange(name) => {
+                find_exchange(&table, &self.profile, name)?.map(|record| meant(&record.bindings))
+            }
+        };
+        Ok(found.unwrap_or_default())
+    }
+
+    /// A responder asks for its requester's queue, to learn whether a reply is still wanted.
+    fn reply_queue(&self, name: &str) -> Result<Arc<QueueRecord>, Error> {
+        let table = self.broker.node.table.read();
+        let entry = temporary(&table, &self.client.namespace, name);
+        if !entry.as_ref().is_ok_and(|entry| entry.owner == Some(self.client.stream)) {
+            self.profile.check(&Need::PublishToQueue(name.to_owned()))?;
+        }
+        entry.map(|entry| entry.record.clone())
+    }
+
+    async fn live(&self, record: &QueueRecord) -> Result<QueueLive, Error> {
+        let view = queue_view(&self.broker, record.id).await?;
+        view.map(|view| view.live).ok_or_else(|| no_such_queue(&record.key.name.to_string()))
+    }
+}

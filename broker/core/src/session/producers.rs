@@ -1,0 +1,315 @@
+//! Takes the messages of one read from their links to the outbox, and decides when producers get credit.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use bytes::Bytes;
+use moorline_log::Space;
+use moorline_metadata::{Profile, RoutingTable};
+use moorline_model::{Error, LinkId, TransactionId, is_memory};
+use moorline_node::{Client, Node};
+use moorline_runtime::now;
+
+use super::draft::{RoutedMessage, Target};
+use super::links::LinkKind;
+use super::outbox::Outbox;
+use super::producer::{RateDebt, Routed, Router, Routing, Undecided, Way};
+use super::shared::Shared;
+use super::transaction::OpenTransactions;
+use crate::broker::{Broker, disk_full};
+use crate::front_end::{Confirm, FrontEnd};
+use crate::limits::{CREDIT_RETRY, PUBLISHER_CREDIT, ROUTING_TURN, ROUTING_TURN_CHECK_MESSAGES, TRANSACTION_AGE};
+use crate::quota::{Charge, Unmeasured};
+use crate::rate_limit::{Rate, RateLimiter};
+
+/// A published message.
+pub struct Incoming {
+    pub link: LinkId,
+    /// Its place among the link's messages.
+    pub number: u64,
+    /// In AMQP 1.0's encoding, and known to be valid.
+    pub payload: Bytes,
+    pub transaction: Option<TransactionId>,
+}
+
+pub(super) struct Producers {
+    pub incoming: VecDeque<Incoming>,
+    pub outbox: Outbox,
+    /// Those that may be due more credit.
+    pub low_on_credit: Vec<LinkId>,
+    /// What the rest of `incoming` may take of the disk.
+    disk_room_bytes: u64,
+    rate_limiter: Option<Arc<RateLimiter>>,
+}
+
+/// What has to happen, without the routing table's lock, before the first incoming message can go on.
+pub(super) enum Interruption {
+    AwaitLease,
+    Flush,
+    Create(String),
+    Decide(Undecided),
+    Yield,
+}
+
+/// Where a routed message ends up.
+pub(super) struct Packer<'a, F> {
+    outbox: &'a mut Outbox,
+    transactions: &'a mut OpenTransactions,
+    front: &'a mut F,
+    broker: &'a Broker,
+    namespace: &'a str,
+    disk_room_bytes: &'a mut u64,
+    expected_bytes: usize,
+}
+
+impl Producers {
+    pub fn new(broker: Arc<Broker>, client: Arc<Client>) -> Self {
+        let (incoming, low_on_credit, disk_room_bytes, rate_limiter) = Default::default();
+        Self { incoming, outbox: Outbox::new(broker, client), low_on_credit, disk_room_bytes, rate_limiter }
+    }
+
+    /// Counts what is incoming, and returns the bytes to give to [`Self::finish_read`].
+    pub fn begin_read(&mut self, shared: &mut Shared<impl FrontEnd>) -> usize {
+        let broker = &shared.broker;
+        broker.counters.received.fetch_add(self.incoming.len() as u64, Ordering::Relaxed);
+        // What every connection has on its way to the disk counts against the room there, this read included.
+        let sizes = self.incoming.iter().map(|message| message.payload.len());
+        let bytes: usize = sizes.clone().sum();
+        broker.memory.note_published(sizes);
+        let others = broker.memory.unconfirmed_bytes.fetch_add(bytes, Ordering::SeqCst);
+        self.disk_room_bytes = broker.room().1.saturating_sub(others as u64);
+        for message in &self.incoming {
+            if self.low_on_credit.last() != Some(&message.link) {
+                self.low_on_credit.push(message.link);
+            }
+        }
+        if self.incoming.iter().any(|message| message.transaction.is_some()) {
+            shared.timer.set(now() + TRANSACTION_AGE);
+        }
+        bytes
+    }
+
+    pub fn finish_read(&mut self, shared: &mut Shared<impl FrontEnd>, bytes: usize) {
+        self.outbox.flush(&mut shared.streams);
+        shared.broker.memory.unconfirmed_bytes.fetch_sub(bytes, Ordering::SeqCst);
+        self.renew_credit(shared);
+    }
+
+    /// Routes under one read lock, until it is done or is interrupted.
+    pub fn route(
+        &mut self,
+        shared: &mut Shared<impl FrontEnd>,
+        transactions: &mut OpenTransactions,
+    ) -> Option<Interruption> {
+        let Shared { front, broker, client, profile, links, evictions, .. } = shared;
+        if !self.incoming.is_empty() && !broker.node.has_lease() {
+            return Some(Interruption::AwaitLease);
+        }
+        let table = broker.node.table.read();
+        let router = Router { table: &table, client, profile, broker };
+        let expected_bytes =
+            self.incoming.front().map_or(0, |first| first.payload.len()) * self.incoming.len().saturating_sub(1);
+        let (outbox, disk_room_bytes, namespace) = (&mut self.outbox, &mut self.disk_room_bytes, &client.namespace);
+        let mut packer = Packer { outbox, transactions, front, broker, namespace, disk_room_bytes, expected_bytes };
+        let started = now();
+        while let Some(message) = self.incoming.front_mut() {
+            if packer.outbox.is_full() {
+                return Some(Interruption::Flush);
+            }
+            if let Some(producer) = links.producer(message.link) {
+                match producer.route(&router, &mut message.payload) {
+                    Ok(Routed::To(routing)) => {
+                        let is_stranded = |target| is_stranded(&broker.node, &table, target);
+                        if routing.targets.iter().any(is_stranded)
+                            || packer.pack_within_quota(&table, message, routing).is_err()
+                        {
+                            return Some(Interruption::Decide(routing.into()));
+                        }
+                    }
+                    Ok(Routed::Costly(undecided)) => return Some(Interruption::Decide(undecided)),
+                    Ok(Routed::Missing(name)) => return Some(Interruption::Create(name)),
+                    Ok(Routed::Gone(error)) => {
+                        if evictions.last().is_none_or(|(link, _)| *link != message.link) {
+                            evictions.push((message.link, error.clone()));
+                        }
+                        packer.refuse_as(message, &error, Confirm::Returned);
+                    }
+                    Err(error) => packer.refuse(message, &error),
+                }
+            }
+            self.incoming.pop_front();
+            if self.incoming.len() % ROUTING_TURN_CHECK_MESSAGES == 1 && now() - started > ROUTING_TURN {
+                return Some(Interruption::Yield);
+            }
+        }
+        None
+    }
+
+    pub fn packer<'a, F>(
+        &'a mut self,
+        shared: &'a mut Shared<F>,
+        transactions: &'a mut OpenTransactions,
+    ) -> Packer<'a, F> {
+        let Shared { front, broker, client, .. } = shared;
+        let (outbox, disk_room_bytes) = (&mut self.outbox, &mut self.disk_room_bytes);
+        Packer { outbox, transactions, front, broker, namespace: &client.namespace, disk_room_bytes, expected_bytes: 0 }
+    }
+
+    /// Gives credit to the producers that have used half of theirs, unless something holds them back.
+    pub fn renew_credit(&mut self, shared: &mut Shared<impl FrontEnd>) {
+        if self.low_on_credit.is_empty() {
+            return;
+        }
+        let Shared { front, broker, client, profile, links, streams, timer, .. } = shared;
+        let takes_messages = broker.node.has_lease() && broker.room().0 == Space::Plenty;
+        let stalled = self.outbox.stalled_links(streams);
+        let (table, now) = (broker.node.table.read(), now());
+        let (rate, window) = rate_and_window(&table, profile);
+        self.low_on_credit.sort_unstable();
+        self.low_on_credit.dedup();
+        self.low_on_credit.retain(|&link| {
+            let Some(producer) = links.producer(link) else { return false };
+            let left = front.producer_credit(link);
+            let used = mem::replace(&mut producer.debt.credit, left).saturating_sub(left);
+            let paid_at =
+                rate.zip(self.rate_limiter.as_ref()).map_or(now, |(rate, limiter)| limiter.spend(used, rate, now));
+            let is_stalled = stalled.contains(&link);
+            if is_stalled && left > 0 {
+                front.set_producer_credit(link, 0);
+                producer.debt.credit = 0;
+            // The end of a pause comes as a notice.
+            } else if left > window / 2 || producer.is_paused(&table, client) {
+                return false;
+            }
+            let due = if takes_messages && !is_stalled {
+                *producer.debt.due.get_or_insert(paid_at)
+            } else {
+                now + CREDIT_RETRY
+            };
+            if due > now {
+                timer.set(due);
+                return true;
+            }
+            producer.debt = RateDebt { credit: window, due: None };
+            front.set_producer_credit(link, window);
+            false
+        });
+    }
+
+    /// Follows a change to the profile or to a queue's pause. Credit that is now too much is taken back.
+    pub fn follow_profile(&mut self, shared: &mut Shared<impl FrontEnd>) {
+        self.rate_limiter = shared.broker.rate_limiters.of(&shared.profile);
+        let table = shared.broker.node.table.read();
+        let (_, window) = rate_and_window(&table, &shared.profile);
+        for link in shared.links.iter_mut() {
+            let LinkKind::Producer(producer) = &mut link.kind else { continue };
+            producer.forget_plan();
+            let most = if producer.is_paused(&table, &shared.client) { 0 } else { window };
+            if shared.front.producer_credit(link.id) > most {
+                shared.front.set_producer_credit(link.id, most);
+            }
+            producer.debt = RateDebt { credit: producer.debt.credit.min(most), due: None };
+            self.low_on_credit.push(link.id);
+        }
+        drop(table);
+        self.renew_credit(shared);
+    }
+}
+
+fn rate_and_window(table: &RoutingTable, profile: &Profile) -> (Option<Rate>, u32) {
+    let pods = || table.publishing_pods(&profile.namespace, &profile.name);
+    let rate = profile.limits.publish_rate.map(|per_second| Rate { per_second, pods: pods() });
+    (rate, rate.map_or(PUBLISHER_CREDIT, Rate::window))
+}
+
+/// Whether the target is a retained queue whose group has no leader.
+#[inline]
+pub(super) fn is_stranded(node: &Node, table: &RoutingTable, target: &Target) -> bool {
+    target.bystander
+        && table.entry(target.queue).is_some_and(|entry| entry.record.is_retained())
+        && node.group(target.group).leaderless_since().is_some()
+}
+
+impl<F: FrontEnd> Packer<'_, F> {
+    /// Packs or refuses the message, unless that takes a measurement of a namespace's bytes first.
+    #[inline]
+    pub fn pack_within_quota(
+        &mut self,
+        table: &RoutingTable,
+        message: &Incoming,
+        routing: Routing,
+    ) -> Result<(), Unmeasured> {
+        let queues = routing.targets.iter().map(|target| target.queue);
+        let charge = || self.broker.quotas.charge(table, self.namespace, queues, message.payload.len(), now());
+        match table.limits_bytes().then(charge) {
+            None => self.pack(table, message, routing),
+            Some(Charge::Fits) => self.pack_and_reserve(table, message, routing),
+            Some(Charge::Refused(error)) => self.refuse(message, &error),
+            Some(Charge::Without(full)) => {
+                self.broker.counters.overflowed.fetch_add(full.len() as u64, Ordering::Relaxed);
+                let targets: Vec<_> = routing.targets.iter().filter(|to| !full.contains(&to.queue)).copied().collect();
+                self.pack_and_reserve(table, message, Routing { targets: &targets, ..routing });
+            }
+            Some(Charge::Unmeasured(unmeasured)) => return Err(unmeasured),
+        }
+        Ok(())
+    }
+
+    #[cold]
+    pub fn refuse(&mut self, message: &Incoming, error: &Error) {
+        self.refuse_as(message, error, Confirm::Refused(error));
+    }
+
+    /// No queue holds a transaction's message yet, so a measurement would hand out its room again.
+    fn pack_and_reserve(&mut self, table: &RoutingTable, message: &Incoming, routing: Routing) {
+        self.pack(table, message, routing);
+        if let Some(reservations) = message.transaction.and_then(|id| self.transactions.reservations(id)) {
+            for target in routing.targets {
+                reservations.add(&self.broker.quotas, table, target.queue, message.payload.len() as u64);
+            }
+        }
+    }
+
+    #[inline]
+    fn pack(&mut self, table: &RoutingTable, message: &Incoming, Routing { targets, terms, way, need }: Routing) {
+        let routed = RoutedMessage { message: &message.payload, terms, targets, addressed: way == Way::Queue };
+        if let Some(id) = message.transaction {
+            let is_foreign =
+                |queue| table.entry(queue).is_some_and(|entry| entry.record.key.namespace != self.namespace);
+            if let Err(error) = self.transactions.send(id, &routed, need, is_foreign, now()) {
+                return self.refuse(message, &error);
+            }
+        } else if targets.iter().any(|target| !is_memory(target.group)) && !self.take_disk_room(routed.message, targets)
+        {
+            return self.refuse(message, &disk_full());
+        } else if !targets.is_empty() {
+            return self.outbox.pack(message.link, message.number, &routed, self.expected_bytes);
+        }
+        if targets.is_empty() {
+            self.broker.counters.unroutable.fetch_add(1, Ordering::Relaxed);
+        }
+        self.answer(
+            message,
+            if targets.is_empty() && way == Way::Exchange { Confirm::Returned } else { Confirm::Accepted },
+        );
+    }
+
+    #[inline]
+    fn take_disk_room(&mut self, message: &[u8], targets: &[Target]) -> bool {
+        let left = self.disk_room_bytes.checked_sub((message.len() + size_of_val(targets)) as u64);
+        left.map(|left| *self.disk_room_bytes = left).is_some()
+    }
+
+    fn refuse_as(&mut self, message: &Incoming, error: &Error, confirm: Confirm) {
+        self.broker.counters.refused.fetch_add(1, Ordering::Relaxed);
+        // Clients do not wait for outcomes in a transaction, so only its failure would tell them.
+        message.transaction.into_iter().for_each(|id| self.transactions.fail(id, error));
+        self.answer(message, confirm);
+    }
+
+    fn answer(&mut self, &Incoming { link, number, transaction, .. }: &Incoming, confirm: Confirm) {
+        self.front.confirm(link, number..number + 1, transaction.filter(|&id| self.transactions.is_open(id)), confirm);
+    }
+}
