@@ -23,8 +23,8 @@ pub mod rabbitmq;
 mod rights;
 mod selector;
 mod subject;
+mod syntax;
 mod validate;
-mod xpath;
 
 pub use address::{
     Address, AddressError, AddressKind, Form, NodeType, Side, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX,
@@ -34,7 +34,7 @@ pub use filter::{Allowance, Filter, FilterError, read_filters, read_headers_bind
 pub use index::{Lookup, Selection, SubscriptionError, SubscriptionIndex, Subscriptions};
 pub use management::{BindingDestination, BindingPath, ManagementPath, PathError, reply_to_address};
 pub use message::{Exceeded, Message};
+pub use moorline_xpath::panic_is_contained;
 pub use pattern::{Pattern, validate_topic};
 pub use rights::{Rights, RightsError};
 pub use validate::{Invalid, rules, validate, validate_policy};
-pub use xpath::panic_is_contained;

@@ -1,6 +1,8 @@
 //! Every bound of this crate. Stored subscriptions are compiled again at each start, so a bound on what is accepted
 //! may rise but never fall.
 
+pub use moorline_xpath::limits::*;
+
 /// A queue's name, a topic or a topic pattern.
 pub const MAX_NAME_BYTES: usize = 250;
 pub const MAX_TOPIC_LEVELS: usize = 128;
@@ -53,19 +55,4 @@ pub(crate) const MAX_MEASURED_SECTIONS: usize = 1024;
 
 pub const MAX_XPATHS: usize = 8;
 pub const MAX_XPATH_BYTES: usize = 4096;
-/// Bounds the depth of the syntax tree, which is walked by recursion.
-pub const MAX_XPATH_TOKENS: usize = 256;
-/// The parser reads what is inside a bracket twice, so a token counts double for each bracket around it.
-pub const MAX_XPATH_NESTED_TOKENS: usize = 4096;
-/// Integers have no fixed width in XPath, and long ones take more than linear time.
-pub const MAX_XPATH_DIGITS: usize = 4096;
-/// What one filter's expressions may cost on one document. Such a step is about a tenth of a microsecond.
-pub const MAX_XPATH_STEPS: u64 = 5_000_000;
 pub const MAX_XML_BYTES: usize = 1 << 20;
-/// Elements, attributes, runs of text, comments and processing instructions.
-pub const MAX_XML_NODES: usize = 100_000;
-pub const MAX_XML_DEPTH: usize = 64;
-/// On one element.
-pub const MAX_XML_ATTRIBUTES: usize = 256;
-/// Declared on one element and its ancestors together.
-pub const MAX_XML_NAMESPACES: usize = 256;

@@ -4,13 +4,13 @@ use std::cell::{Cell, OnceCell};
 
 use moorline_amqp::message::Body;
 use moorline_amqp::{Sections, Value};
+use moorline_xpath::{Document, Limit};
 
 use crate::budget::{Budget, Spent};
 use crate::limits::{
     MAX_FILTER_STEPS, MAX_MEASURED_SECTIONS, MAX_UNMEASURED_MESSAGE_BYTES, MAX_XML_ATTRIBUTES, MAX_XML_BYTES,
     MAX_XML_DEPTH, MAX_XML_NAMESPACES, MAX_XML_NODES, MAX_XPATH_STEPS,
 };
-use crate::xpath::Document;
 
 /// Finding a field may mean passing a value every few bytes.
 const METADATA_BYTES_PER_STEP: usize = 4;
@@ -35,6 +35,18 @@ pub enum Exceeded {
     XmlAttributes,
     #[error("an element has more than the limit of {MAX_XML_NAMESPACES} namespace declarations in scope")]
     XmlNamespaces,
+}
+
+impl From<Limit> for Exceeded {
+    fn from(limit: Limit) -> Self {
+        match limit {
+            Limit::Steps => Self::XPathSteps,
+            Limit::Nodes => Self::XmlNodes,
+            Limit::Depth => Self::XmlDepth,
+            Limit::Attributes => Self::XmlAttributes,
+            Limit::Namespaces => Self::XmlNamespaces,
+        }
+    }
 }
 
 /// Making one costs nothing. Use the same one for every filter, so that its XML is parsed once.

@@ -6,20 +6,20 @@ use std::rc::Rc;
 
 use xee_xpath_ast::ast::Axis;
 
-use super::outline::{Kind, Node, Outline};
+use crate::outline::{Kind, Node, Outline};
 
 /// Far above any limit, and far enough below infinity that products stay numbers.
-pub(super) const UNAFFORDABLE: f64 = 1e30;
+pub(crate) const UNAFFORDABLE: f64 = 1e30;
 
 #[derive(Clone, Default)]
-pub(super) struct Bag {
+pub(crate) struct Bag {
     /// How often each node of the outline is yielded. `None` if none is.
     times: Option<Rc<[f64]>>,
     /// The items that are not nodes.
     values: Size,
     nodes: Size,
     /// The most items from one run.
-    pub(super) per_run: f64,
+    pub(crate) per_run: f64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -43,22 +43,22 @@ impl Size {
     }
 }
 
-pub(super) fn capped(count: f64) -> f64 {
+pub(crate) fn capped(count: f64) -> f64 {
     count.min(UNAFFORDABLE)
 }
 
 impl Bag {
-    pub(super) fn of_values(count: f64, per_run: f64, bytes: f64, longest_bytes: f64) -> Self {
+    pub(crate) fn of_values(count: f64, per_run: f64, bytes: f64, longest_bytes: f64) -> Self {
         let values = Size { count: capped(count), bytes: capped(bytes), longest_bytes: capped(longest_bytes) };
         Self { values, per_run: capped(per_run), ..Self::default() }
     }
 
     /// One value from each of `runs`.
-    pub(super) fn of_one_value(runs: f64, bytes: f64) -> Self {
+    pub(crate) fn of_one_value(runs: f64, bytes: f64) -> Self {
         Self::of_values(runs, 1.0, runs * bytes, bytes)
     }
 
-    pub(super) fn of_document(outline: &Outline, runs: f64) -> Self {
+    pub(crate) fn of_document(outline: &Outline, runs: f64) -> Self {
         let mut times = vec![0.0; outline.nodes.len()];
         times[0] = runs;
         Self::of_nodes(outline, times, 1.0)
@@ -75,28 +75,28 @@ impl Bag {
         Self { times: Some(times.into()), nodes, values: Size::default(), per_run: per_run.min(distinct) }
     }
 
-    pub(super) fn count(&self) -> f64 {
+    pub(crate) fn count(&self) -> f64 {
         self.values.count + self.nodes.count
     }
 
-    pub(super) fn bytes(&self) -> f64 {
+    pub(crate) fn bytes(&self) -> f64 {
         self.values.bytes + self.nodes.bytes
     }
 
-    pub(super) fn longest_bytes(&self) -> f64 {
+    pub(crate) fn longest_bytes(&self) -> f64 {
         self.values.longest_bytes.max(self.nodes.longest_bytes)
     }
 
     /// Nodes do not count, as arithmetic reads them as doubles.
-    pub(super) fn longest_digits(&self) -> f64 {
+    pub(crate) fn longest_digits(&self) -> f64 {
         self.values.longest_bytes
     }
 
-    pub(super) fn with_per_run(self, per_run: f64) -> Self {
+    pub(crate) fn with_per_run(self, per_run: f64) -> Self {
         Self { per_run: capped(per_run).min(self.count()), ..self }
     }
 
-    pub(super) fn repeated(&self, factor: f64) -> Self {
+    pub(crate) fn repeated(&self, factor: f64) -> Self {
         if factor == 1.0 {
             return self.clone();
         }
@@ -108,7 +108,7 @@ impl Bag {
         }
     }
 
-    pub(super) fn plus(self, other: Self) -> Self {
+    pub(crate) fn plus(self, other: Self) -> Self {
         let times = match (self.times, other.times) {
             (Some(ours), Some(theirs)) => Some(ours.iter().zip(&*theirs).map(|(ours, theirs)| ours + theirs).collect()),
             (ours, theirs) => ours.or(theirs),
@@ -118,14 +118,14 @@ impl Bag {
     }
 
     /// After duplicates are removed, no node comes more than once from each of `runs`.
-    pub(super) fn deduplicated(self, outline: &Outline, runs: f64) -> Self {
+    pub(crate) fn deduplicated(self, outline: &Outline, runs: f64) -> Self {
         let Some(times) = &self.times else { return self };
         let nodes = Self::of_nodes(outline, times.iter().map(|times| times.min(runs)).collect(), self.per_run);
         Self { values: self.values, per_run: self.per_run.min(nodes.per_run + self.values.count), ..nodes }
     }
 
     /// Follows an axis from each item. Returns the nodes that pass `test`, and how many are looked at.
-    pub(super) fn step(&self, outline: &Outline, axis: &Axis, test: impl Fn(&Node) -> bool) -> (Self, f64) {
+    pub(crate) fn step(&self, outline: &Outline, axis: &Axis, test: impl Fn(&Node) -> bool) -> (Self, f64) {
         let Some(from) = &self.times else { return (Self::default(), 0.0) };
         let mut times = reached(outline, from, axis);
         let looked_at = times.iter().sum();

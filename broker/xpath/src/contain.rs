@@ -17,7 +17,7 @@ pub fn panic_is_contained() -> bool {
 }
 
 /// `None` if `work` panicked. It must leave nothing half changed.
-pub(super) fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
+pub(crate) fn contained<T>(work: impl FnOnce() -> T) -> Option<T> {
     let before = CONTAINED.replace(true);
     let result = catch_unwind(AssertUnwindSafe(work));
     CONTAINED.set(before);

@@ -12,11 +12,11 @@ use xee_xpath_ast::ast::{
 };
 use xot::xmlname::NameStrInfo;
 
-use super::bag::{Bag, UNAFFORDABLE, capped};
-use super::functions::{self, Family};
-use super::outline::{Kind, Outline};
-use crate::filter::SyntaxError;
+use crate::bag::{Bag, UNAFFORDABLE, capped};
+use crate::error::ParseError;
+use crate::functions::{self, Family};
 use crate::limits::MAX_XPATH_DIGITS;
+use crate::outline::{Kind, Outline};
 
 const BYTES_PER_STEP: f64 = 16.0;
 const CALL_STEPS: f64 = 10.0;
@@ -35,10 +35,10 @@ const DOUBLE_DIGITS: f64 = 309.0;
 /// One character can become several, or a longer one.
 const RECODING_GROWTH: f64 = 4.0;
 
-type Estimated = Result<Bag, SyntaxError>;
+type Estimated = Result<Bag, ParseError>;
 
 /// In steps.
-pub(super) fn estimate(xpath: &XPath, outline: &Outline) -> Result<u64, SyntaxError> {
+pub(crate) fn estimate(xpath: &XPath, outline: &Outline) -> Result<u64, ParseError> {
     let mut estimator = Estimator { outline, variables: Vec::new(), steps: 0.0 };
     let focus = Binding { bag: Bag::of_document(outline, 1.0), fan_out: 1.0 };
     estimator.sequence(&xpath.0.value.0, Scope { runs: 1.0, fan_out: 1.0, focus: &focus })?;
@@ -81,8 +81,8 @@ struct Estimator<'a> {
     steps: f64,
 }
 
-fn refused(span: Span, what: &str) -> SyntaxError {
-    SyntaxError::new(span.start, format!("{what} not allowed in a filter"))
+fn refused(span: Span, what: &str) -> ParseError {
+    ParseError::new(span.start, format!("{what} not allowed in a filter"))
 }
 
 impl<'a> Estimator<'a> {
@@ -184,7 +184,7 @@ impl<'a> Estimator<'a> {
         }
     }
 
-    fn predicate(&mut self, items: &Bag, predicate: &'a ExprS, scope: Scope) -> Result<(), SyntaxError> {
+    fn predicate(&mut self, items: &Bag, predicate: &'a ExprS, scope: Scope) -> Result<(), ParseError> {
         self.focused(items, scope, |this, inner| this.sequence(&predicate.value.0, inner))?;
         self.steps += scope.runs + items.count() * PREDICATE_STEPS;
         Ok(())
@@ -223,7 +223,7 @@ impl<'a> Estimator<'a> {
             PrimaryExpr::Expr(inner) => self.sequence(inner.value.as_ref().map_or(&[], |inner| &inner.0), scope),
             PrimaryExpr::VarRef(name) => match self.variables.iter().rfind(|(bound, _)| *bound == name) {
                 Some((_, binding)) => Ok(scope.read(binding)),
-                None => Err(SyntaxError::new(span.start, "this variable is not defined")),
+                None => Err(ParseError::new(span.start, "this variable is not defined")),
             },
             PrimaryExpr::FunctionCall(call) => self.call(call, scope),
             PrimaryExpr::NamedFunctionRef(_) | PrimaryExpr::InlineFunction(_) => {

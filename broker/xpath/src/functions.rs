@@ -8,7 +8,7 @@ use xot::xmlname::NameStrInfo;
 
 /// Functions of one family cost alike.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Family {
+pub(crate) enum Family {
     /// Counts or tests its items without reading them.
     Counts,
     /// Reads its arguments and gives something short.
@@ -33,7 +33,7 @@ pub(super) enum Family {
     Root,
 }
 
-pub(super) fn function(name: &Name, arguments: usize) -> Option<Family> {
+pub(crate) fn function(name: &Name, arguments: usize) -> Option<Family> {
     if name.namespace() != FN_NAMESPACE {
         return cast_to(name).filter(|_| arguments == 1);
     }
@@ -71,7 +71,7 @@ pub(super) fn function(name: &Name, arguments: usize) -> Option<Family> {
     allowed.contains(&arguments).then_some(family)
 }
 
-pub(super) fn cast_to(name: &Name) -> Option<Family> {
+pub(crate) fn cast_to(name: &Name) -> Option<Family> {
     match (name.namespace(), name.local_name()) {
         (XS_NAMESPACE, "string") => Some(Family::Copies),
         (XS_NAMESPACE, "decimal" | "integer" | "long" | "int") => Some(Family::ParsesDigits),

@@ -12,7 +12,9 @@
 mod bag;
 mod contain;
 mod cost;
+mod error;
 mod functions;
+pub mod limits;
 mod outline;
 mod repair;
 mod screen;
@@ -27,29 +29,28 @@ use xot::Xot;
 
 use self::contain::contained;
 pub use self::contain::panic_is_contained;
+pub use self::error::{Limit, ParseError};
+use self::limits::MAX_XPATH_STEPS;
 use self::outline::Outline;
-use crate::filter::SyntaxError;
-use crate::limits::MAX_XPATH_STEPS;
-use crate::message::Exceeded;
 
 /// Holds the syntax tree, since a compiled program cannot leave its thread.
 #[derive(Debug)]
-pub(crate) struct XPath(ast::XPath);
+pub struct XPath(ast::XPath);
 
 impl XPath {
-    pub(crate) fn parse(text: &str) -> Result<Self, SyntaxError> {
+    pub fn parse(text: &str) -> Result<Self, ParseError> {
         contained(|| Self::parse_uncontained(text))
-            .unwrap_or_else(|| Err(SyntaxError::new(0, "the XPath library cannot compile this expression")))
+            .unwrap_or_else(|| Err(ParseError::new(0, "the XPath library cannot compile this expression")))
     }
 
-    fn parse_uncontained(text: &str) -> Result<Self, SyntaxError> {
+    fn parse_uncontained(text: &str) -> Result<Self, ParseError> {
         screen::screen(text)?;
         let mut tree = StaticContext::default().parse_xpath(text).map_err(|error| {
             let message = match error {
                 xee_xpath_ast::ParserError::UnknownPrefix { .. } => "unknown prefix; write *:name or Q{uri}name",
                 _ => "this is not XPath 3.1",
             };
-            SyntaxError::new(error.span().start, message)
+            ParseError::new(error.span().start, message)
         })?;
         repair::repair(&mut tree.0.value.0);
         let sample = Outline::sample();
@@ -59,20 +60,20 @@ impl XPath {
                  nest fewer searches, or build smaller values",
                 sample.nodes.len()
             );
-            return Err(SyntaxError::new(0, message));
+            return Err(ParseError::new(0, message));
         }
         let xpath = Self(tree);
         xpath.compile().map_err(|fault| {
             let at = fault.span.map_or(0, |span| span.range().start);
-            SyntaxError::new(at, format!("{} ({})", fault.error.message().trim_end_matches('.'), fault.error.code()))
+            ParseError::new(at, format!("{} ({})", fault.error.message().trim_end_matches('.'), fault.error.code()))
         })?;
         Ok(xpath)
     }
 
     /// An error during evaluation, such as text where a number is needed, is no match.
-    pub(crate) fn matches(&self, document: &Document, steps_left: &mut u64) -> Result<bool, Exceeded> {
+    pub fn matches(&self, document: &Document, steps_left: &mut u64) -> Result<bool, Limit> {
         let steps = cost::estimate(&self.0, &document.outline).unwrap_or(u64::MAX);
-        *steps_left = steps_left.checked_sub(steps).ok_or(Exceeded::XPathSteps)?;
+        *steps_left = steps_left.checked_sub(steps).ok_or(Limit::Steps)?;
         Ok(contained(|| self.evaluate(document)).is_some_and(|result| result.unwrap_or(false)))
     }
 
@@ -90,7 +91,8 @@ impl XPath {
     }
 }
 
-pub(crate) struct Document {
+/// A parsed XML body, which any number of expressions can share.
+pub struct Document {
     outline: Outline,
     tree: RefCell<Xot>,
     root: xot::Node,
@@ -98,7 +100,7 @@ pub(crate) struct Document {
 
 impl Document {
     /// `None` if the text is not XML, or has a document type declaration.
-    pub(crate) fn parse(text: &str) -> Result<Option<Self>, Exceeded> {
+    pub fn parse(text: &str) -> Result<Option<Self>, Limit> {
         let parse = || {
             let Some(outline) = Outline::scan(text)? else { return Ok(None) };
             let mut tree = Xot::new();

@@ -3,8 +3,8 @@
 use hashbrown::HashMap;
 use xmlparser::{ElementEnd, Token, Tokenizer};
 
+use crate::error::Limit;
 use crate::limits::{MAX_XML_ATTRIBUTES, MAX_XML_DEPTH, MAX_XML_NAMESPACES, MAX_XML_NODES};
-use crate::message::Exceeded;
 
 /// Passing a node while gathering an element's text costs about as much as copying this many bytes.
 const BYTES_PER_NODE: u32 = 4;
@@ -13,33 +13,33 @@ const SAMPLE_LEAVES_PER_BRANCH: usize = 7;
 const SAMPLE_TEXT_BYTES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Element,
     /// Namespace declarations too.
     Attribute,
     Other,
 }
 
-pub(super) struct Node {
-    pub(super) kind: Kind,
-    pub(super) parent: u32,
+pub(crate) struct Node {
+    pub(crate) kind: Kind,
+    pub(crate) parent: u32,
     name: u32,
     /// At least the length of its string value.
-    pub(super) bytes: u32,
+    pub(crate) bytes: u32,
 }
 
 /// The nodes in document order. The first is the document, and is its own parent.
-pub(super) struct Outline {
-    pub(super) nodes: Vec<Node>,
+pub(crate) struct Outline {
+    pub(crate) nodes: Vec<Node>,
     /// Local names. The sample has none, and passes every name test.
     names: HashMap<Box<str>, u32>,
     /// The most that asking for a node's name or namespace can read or return.
-    pub(super) name_bytes: usize,
+    pub(crate) name_bytes: usize,
 }
 
 impl Outline {
     /// `None` if the text is not XML, or has a document type declaration.
-    pub(super) fn scan(text: &str) -> Result<Option<Self>, Exceeded> {
+    pub(crate) fn scan(text: &str) -> Result<Option<Self>, Limit> {
         let mut outline = Self::empty();
         let mut current = 0;
         // For each open element, the namespace declarations on it and above it.
@@ -78,20 +78,20 @@ impl Outline {
                 Ok(_) | Err(_) => return Ok(None),
             }
             if outline.nodes.len() > MAX_XML_NODES {
-                return Err(Exceeded::XmlNodes);
+                return Err(Limit::Nodes);
             } else if namespaces.len() > MAX_XML_DEPTH {
-                return Err(Exceeded::XmlDepth);
+                return Err(Limit::Depth);
             } else if attributes > MAX_XML_ATTRIBUTES {
-                return Err(Exceeded::XmlAttributes);
+                return Err(Limit::Attributes);
             } else if namespaces.last().is_some_and(|declared| *declared > MAX_XML_NAMESPACES) {
-                return Err(Exceeded::XmlNamespaces);
+                return Err(Limit::Namespaces);
             }
         }
         Ok(Some(outline.with_text_summed()))
     }
 
     /// A small document. An expression that is too costly on it is refused outright.
-    pub(super) fn sample() -> Self {
+    pub(crate) fn sample() -> Self {
         let mut outline = Self::empty();
         let root = outline.add(Kind::Element, 0, 0);
         for _ in 0..SAMPLE_BRANCHES {
@@ -106,7 +106,7 @@ impl Outline {
     }
 
     /// A test of whether a node has this local name.
-    pub(super) fn is_named(&self, local_name: &str) -> impl Fn(&Node) -> bool + use<> {
+    pub(crate) fn is_named(&self, local_name: &str) -> impl Fn(&Node) -> bool + use<> {
         let (any, name) = (self.names.is_empty(), self.names.get(local_name).copied());
         move |node| any || Some(node.name) == name
     }

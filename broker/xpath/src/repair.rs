@@ -12,7 +12,7 @@ use xee_xpath_ast::ast::{
 };
 use xee_xpath_ast::{FN_NAMESPACE, WithSpan};
 
-use super::functions::{Family, function};
+use crate::functions::{Family, function};
 
 static TRUE_IF_NODE: LazyLock<ApplyOperator> =
     LazyLock::new(|| operator_of(". ! (if (. instance of node()) then true() else .)"));
@@ -111,7 +111,7 @@ fn call(function: &str, argument: PathExpr, span: Span) -> PathExpr {
 }
 
 /// Does not look inside the forms that are refused.
-pub(super) fn repair(expressions: &mut [ExprSingleS]) {
+pub(crate) fn repair(expressions: &mut [ExprSingleS]) {
     expressions.iter_mut().for_each(in_single);
 }
 

@@ -2,16 +2,16 @@
 
 use xee_xpath_lexer::{Token, lexer};
 
-use crate::filter::SyntaxError;
+use crate::error::ParseError;
 use crate::limits::{MAX_XPATH_NESTED_TOKENS, MAX_XPATH_TOKENS};
 
-pub(super) fn screen(text: &str) -> Result<(), SyntaxError> {
+pub(crate) fn screen(text: &str) -> Result<(), ParseError> {
     // How often the parser may read a token, for each bracket that is open.
     let mut readings = Vec::new();
     let mut total = 0;
     let mut follows_if = false;
     for (position, (token, span)) in lexer(text).enumerate() {
-        let refuse = |message: String| Err(SyntaxError::new(span.start, message));
+        let refuse = |message: String| Err(ParseError::new(span.start, message));
         if position == MAX_XPATH_TOKENS {
             return refuse(format!("the expression is longer than the limit of {MAX_XPATH_TOKENS} tokens"));
         }

@@ -1,5 +1,7 @@
 //! Why a filter is refused.
 
+use crate::syntax::SyntaxError;
+
 /// How much of a filter an error quotes.
 const QUOTED_CHARACTERS: usize = 24;
 
@@ -8,22 +10,11 @@ const QUOTED_CHARACTERS: usize = 24;
 #[error("{0}")]
 pub struct FilterError(pub(super) String);
 
-/// A fault at one place in a selector or an XPath expression.
-#[derive(Debug)]
-pub(crate) struct SyntaxError {
-    offset: usize,
-    message: String,
-}
-
-impl SyntaxError {
-    pub(crate) fn new(offset: usize, message: impl Into<String>) -> Self {
-        Self { offset, message: message.into() }
-    }
-
-    pub(super) fn locate(self, kind: &str, text: &str) -> FilterError {
-        let (before, after) = text.split_at(text.floor_char_boundary(self.offset));
-        let (position, message) = (before.chars().count() + 1, self.message);
-        FilterError(match after {
+impl FilterError {
+    pub(super) fn locate(error: SyntaxError, kind: &str, text: &str) -> Self {
+        let (before, after) = text.split_at(text.floor_char_boundary(error.offset));
+        let (position, message) = (before.chars().count() + 1, error.message);
+        Self(match after {
             "" => format!("the {kind} is wrong at its end, character {position}: {message}"),
             _ => format!("the {kind} is wrong at character {position}, near {}: {message}", quote(after)),
         })

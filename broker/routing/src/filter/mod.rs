@@ -7,9 +7,9 @@ mod read;
 use std::collections::BTreeSet;
 
 use moorline_model::{FilterSpec, HeadersBinding};
+use moorline_xpath::XPath;
 
 pub use self::error::FilterError;
-pub(crate) use self::error::SyntaxError;
 use self::error::within;
 pub use self::headers::read as read_headers_binding;
 pub use self::read::read_filters;
@@ -21,7 +21,7 @@ use crate::limits::{
 use crate::message::{Exceeded, Message};
 use crate::selector::Selector;
 use crate::subject;
-use crate::xpath::XPath;
+use crate::syntax::SyntaxError;
 
 type Bindings = [Box<str>];
 
@@ -58,7 +58,7 @@ impl Filter {
             subject_patterns: bindings(&spec.subject_patterns),
             headers: spec.headers.iter().cloned().collect(),
             selectors: parse_all(&spec.selectors, "selector", Selector::parse)?,
-            xpaths: parse_all(&spec.xpaths, "XPath expression", XPath::parse)?,
+            xpaths: parse_all(&spec.xpaths, "XPath expression", |text| Ok(XPath::parse(text)?))?,
         })
     }
 
@@ -156,7 +156,7 @@ impl Filter {
                 Ok(true) => return Ok(true),
                 Ok(false) => {}
                 // A cheaper alternative may still match.
-                Err(limit) => verdict = Err(limit),
+                Err(limit) => verdict = Err(limit.into()),
             }
         }
         verdict
@@ -179,7 +179,7 @@ fn parse_all<T>(
     kind: &str,
     parse: fn(&str) -> Result<T, SyntaxError>,
 ) -> Result<Box<[T]>, FilterError> {
-    texts.iter().map(|text| parse(text).map_err(|error| error.locate(kind, text))).collect()
+    texts.iter().map(|text| parse(text).map_err(|error| FilterError::locate(error, kind, text))).collect()
 }
 
 fn check_sizes(spec: &FilterSpec) -> Result<(), FilterError> {

@@ -33,26 +33,26 @@ impl Equivalent<Key> for KeyRef<'_> {
 }
 
 #[derive(Debug)]
-struct Node<T> {
+struct TrieNode<T> {
     /// Counted for each kind of edge, so that a walk asks the table only about kinds that are there.
     children: [u32; 3],
     value: Option<T>,
 }
 
-impl<T> Node<T> {
+impl<T> TrieNode<T> {
     const EMPTY: Self = Self { children: [0; 3], value: None };
 }
 
 #[derive(Debug)]
 pub(super) struct Trie<T> {
-    nodes: Slab<Node<T>>,
+    nodes: Slab<TrieNode<T>>,
     /// Clients choose the labels, so the hasher is seeded at random.
     edges: HashMap<Key, NodeId>,
 }
 
 impl<T> Default for Trie<T> {
     fn default() -> Self {
-        Self { nodes: [(ROOT as usize, Node::EMPTY)].into_iter().collect(), edges: HashMap::new() }
+        Self { nodes: [(ROOT as usize, TrieNode::EMPTY)].into_iter().collect(), edges: HashMap::new() }
     }
 }
 
@@ -81,7 +81,7 @@ impl<T: Default> Trie<T> {
         let mut node = ROOT;
         for (edge, label) in path {
             node = self.child(node, edge, label).unwrap_or_else(|| {
-                let child = self.nodes.insert(Node::EMPTY) as NodeId;
+                let child = self.nodes.insert(TrieNode::EMPTY) as NodeId;
                 self.nodes[node as usize].children[edge as usize] += 1;
                 self.edges.insert(Key(node, edge, label.into()), child);
                 child
@@ -105,7 +105,7 @@ impl<T: Default> Trie<T> {
             node = child;
         }
         self.nodes[node as usize].value.take_if(|value| shrink(value));
-        while let Node { children: [0, 0, 0], value: None } = self.nodes[node as usize]
+        while let TrieNode { children: [0, 0, 0], value: None } = self.nodes[node as usize]
             && let Some(key) = trail.pop()
         {
             self.nodes.remove(node as usize);

@@ -13,7 +13,7 @@ use self::like::Like;
 use self::number::{Comparison, Number, Operator};
 use crate::Message;
 use crate::budget::{Budget, Spent};
-use crate::filter::SyntaxError;
+use crate::syntax::SyntaxError;
 
 #[derive(Debug)]
 pub(crate) struct Selector(Expression);

@@ -8,7 +8,7 @@ use super::token::{Keyword, Spanned, Token, hyphenated_name_bytes, tokenize};
 use super::{Expression, Number, Operator, SyntaxError};
 use crate::limits::MAX_SELECTOR_DEPTH;
 
-type Parsed = Result<Node, SyntaxError>;
+type Parsed = Result<Subtree, SyntaxError>;
 
 pub(super) fn parse(text: &str) -> Result<Expression, SyntaxError> {
     let mut parser = Parser { text, tokens: tokenize(text)?, position: 0, depth: 0 };
@@ -27,12 +27,12 @@ enum Type {
     Text,
 }
 
-struct Node {
+struct Subtree {
     expression: Expression,
     span: Range<usize>,
 }
 
-impl Node {
+impl Subtree {
     /// `None` where only the message can tell.
     fn known_type(&self) -> Option<Type> {
         match self.expression {
@@ -125,7 +125,7 @@ impl Parser<'_> {
         Ok(self.node(start, expression))
     }
 
-    fn between(&mut self, value: Node, negated: bool) -> Result<Expression, SyntaxError> {
+    fn between(&mut self, value: Subtree, negated: bool) -> Result<Expression, SyntaxError> {
         let value = self.typed(value, Type::Number)?;
         let low = self.parse_as(Self::sum, Type::Number)?;
         self.expect(Token::Keyword(Keyword::And), "AND")?;
@@ -231,7 +231,7 @@ impl Parser<'_> {
         self.typed(node, wanted)
     }
 
-    fn typed(&self, node: Node, wanted: Type) -> Result<Expression, SyntaxError> {
+    fn typed(&self, node: Subtree, wanted: Type) -> Result<Expression, SyntaxError> {
         let node = if wanted == Type::Number { node } else { self.rejoin(node) };
         if node.known_type().is_none_or(|found| found == wanted) {
             return Ok(node.expression);
@@ -245,17 +245,17 @@ impl Parser<'_> {
     }
 
     /// Reads an unspaced subtraction such as `sales-region` as one name.
-    fn rejoin(&self, node: Node) -> Node {
+    fn rejoin(&self, node: Subtree) -> Subtree {
         let text = &self.text[node.span.clone()];
         if hyphenated_name_bytes(text) != Some(text.len()) {
             return node;
         }
-        Node { expression: Expression::Field(Field::named(text)), span: node.span }
+        Subtree { expression: Expression::Field(Field::named(text)), span: node.span }
     }
 
     /// A node from `start` to the end of the last token taken.
-    fn node(&self, start: usize, expression: Expression) -> Node {
-        Node { expression, span: start..self.tokens[self.position - 1].1.end }
+    fn node(&self, start: usize, expression: Expression) -> Subtree {
+        Subtree { expression, span: start..self.tokens[self.position - 1].1.end }
     }
 
     fn peek(&self) -> &Token {
