@@ -13,7 +13,6 @@ mod connection;
 mod error;
 mod event;
 mod frame;
-mod kind;
 pub mod limits;
 pub mod message;
 mod terminus;

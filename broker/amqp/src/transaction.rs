@@ -3,8 +3,8 @@
 use std::num::NonZero;
 
 use crate::frame::Fields;
-use crate::kind::Kind;
 use crate::message::Body;
+use crate::value::Kind;
 use crate::value::write::Write;
 use crate::{Error, Sections, Value, condition};
 

@@ -12,6 +12,7 @@
 
 mod appender;
 mod cache;
+mod chore;
 mod disk;
 mod error;
 mod folder;

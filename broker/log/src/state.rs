@@ -7,13 +7,13 @@ use moorline_model::{ClusterVersion, GroupId};
 use parking_lot::{Condvar, Mutex};
 
 use crate::cache::Cache;
+use crate::chore::Chore;
 use crate::error::{LogError, Result};
 use crate::folder::Folder;
 use crate::format::{Record, SegmentId};
 use crate::index::{Index, Segment};
 use crate::limits::{EARLY_ROLL_BYTES, MAX_CHANGE_BYTES, MAX_SEGMENT_BYTES, VOLUME_PARTS};
 use crate::unsynced::{Ticket, Unsynced};
-use crate::upkeep::Chore;
 use crate::view::View;
 use crate::{Config, OnSynced, Salvage, Space, Status};
 

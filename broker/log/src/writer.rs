@@ -6,6 +6,7 @@ use std::time::Instant;
 use moorline_model::{EntryIndex, GroupId};
 
 use crate::appender::{Appender, Ending};
+use crate::chore::Chore;
 use crate::error::{LogError, Result};
 use crate::folder::File;
 use crate::format::batch::BatchBuilder;
@@ -16,7 +17,6 @@ use crate::index::Segment;
 use crate::limits::{BATCH_BYTES, SPACE_CHECK_BYTES};
 use crate::state::{Change, Phase, Shared, State};
 use crate::unsynced::Ticket;
-use crate::upkeep::Chore;
 
 pub struct Writer {
     pub shared: Arc<Shared>,

@@ -9,6 +9,7 @@
 //! bodies by log entry and ordinal, and never reads them. The [`Dispatcher`] knows the consumers, their credit and what
 //! they hold, and is built afresh by each leader. A stream's [`Relay`] remembers what the next leader has to be told.
 
+mod amount;
 mod backlog;
 mod command;
 mod dispatch;

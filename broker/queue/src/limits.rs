@@ -1,6 +1,6 @@
 //! This crate's bounds.
 
-use crate::backlog::Amount;
+use crate::amount::Amount;
 
 /// An entry stops taking batches at this size, so that no sync keeps the others waiting for long.
 pub const ENTRY_BYTES: usize = 2 << 20;

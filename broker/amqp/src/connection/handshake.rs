@@ -6,8 +6,8 @@ use fe2o3_amqp_types::sasl::SaslCode;
 use super::Connection;
 use crate::frame::control::{self, Greeting, Open};
 use crate::frame::{self, AMQP_HEADER, Fields, Frame, Layer, SASL_HEADER, quoted, sasl};
-use crate::kind::Kind;
 use crate::limits::{MAX_FRAME_BYTES, MAX_PERFORMATIVE_BYTES, MIN_FRAME_BYTES, MIN_IDLE_TIMEOUT};
+use crate::value::Kind;
 use crate::{Credentials, Error, Event, Mechanism, Value, condition};
 
 /// The first byte that a TLS client sends.

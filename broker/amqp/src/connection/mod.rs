@@ -35,11 +35,11 @@ use crate::frame::disposition::{Disposition, Verdict};
 use crate::frame::flow::Flow;
 use crate::frame::transfer::Transfer;
 use crate::frame::{self, Frame, Layer};
-use crate::kind::Kind;
 use crate::limits::{
     MAX_FRAME_BYTES, MAX_HELD_BYTES, MAX_UNSETTLED_RANGES, PAUSE_DECODING_OUTPUT_BYTES, PAUSE_READING_INPUT_BYTES,
     PAUSE_UNSETTLED_RANGES,
 };
+use crate::value::Kind;
 use crate::{Config, Error, Event, LinkId, Outcome, condition};
 
 /// The server's end of one AMQP connection.

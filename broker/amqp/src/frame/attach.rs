@@ -2,8 +2,8 @@
 
 use super::Fields;
 use super::disposition::{read_outcome, write_outcome};
-use crate::kind::Kind;
 use crate::limits::MAX_FRAME_BYTES;
+use crate::value::Kind;
 use crate::value::write::Write;
 use crate::{
     Attach, AttachReply, Durability, Encoded, Error, ExpiryPolicy, Outcome, ReceiverSettleMode, Role, SenderSettleMode,

@@ -7,8 +7,8 @@ use fe2o3_amqp_types::performatives;
 use fe2o3_amqp_types::primitives::{self, Symbol};
 
 use super::{Fields, cut, encode, quoted};
-use crate::kind::Kind;
 use crate::limits::{INCOMING_WINDOW_FRAMES, MAX_FRAME_BYTES, MAX_LINKS, MAX_SESSIONS, OUTGOING_WINDOW_FRAMES};
+use crate::value::Kind;
 use crate::{Config, Error, RemoteOpen, Value};
 
 /// More than any frame spends around the text of its error or the annotations of its outcome.

@@ -3,9 +3,8 @@
 use bytes::{Buf, Bytes, BytesMut};
 
 use super::{Fields, Frame, HEAD_BYTES, control};
-use crate::kind::Kind;
-use crate::value::Usual;
 use crate::value::write::Write;
+use crate::value::{Kind, Usual};
 use crate::{Encoded, Error, Outcome, Role, TransactionId, Value, condition};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

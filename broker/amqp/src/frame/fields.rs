@@ -1,7 +1,7 @@
 //! Reading the fields of a composite type, in order.
 
-use crate::kind::Kind;
 use crate::limits::MAX_FIELD_ENTRIES;
+use crate::value::Kind;
 use crate::{Data, Encoded, Error, Items, Value, condition};
 
 /// Null and missing fields are alike. Errors name the type and the field.

@@ -1,6 +1,6 @@
 use super::Fields;
 use super::attach::write_map;
-use crate::kind::Kind;
+use crate::value::Kind;
 use crate::value::write::Write;
 use crate::{Encoded, Error, Value, condition};
 

@@ -1,6 +1,5 @@
 use super::{Fields, HEAD_BYTES, Layer, head};
-use crate::kind::Kind;
-use crate::value::{Usual, code};
+use crate::value::{Kind, Usual, code};
 use crate::{Error, ReceiverSettleMode, TransactionId};
 
 /// A transfer from the client.

@@ -1,8 +1,8 @@
 //! What a message is told of its past when it is dead-lettered, in RabbitMQ's format.
 
 use super::{Header, Section, Sections, annotated};
-use crate::kind::Kind;
 use crate::limits::MAX_DEATHS;
+use crate::value::Kind;
 use crate::{Data, Encoded, Entries, Error, Value};
 
 pub(super) const DEATHS: &str = "x-opt-deaths";

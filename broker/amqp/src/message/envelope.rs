@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{Header, Section, merge_annotations};
-use crate::kind::Kind;
+use crate::value::Kind;
 use crate::{Encoded, Value};
 
 /// Read in one pass, since every message pays for it. Whatever is malformed reads as absent.

@@ -1,8 +1,7 @@
 use super::Section;
 use crate::Value;
-use crate::kind::Kind;
 use crate::value::write::Write;
-use crate::value::{Usual, code};
+use crate::value::{Kind, Usual, code};
 
 const DEFAULT_PRIORITY: u8 = 4;
 

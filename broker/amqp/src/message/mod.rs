@@ -22,7 +22,7 @@ pub use sections::{Body, Properties, Sections};
 pub use stamp::{Stamp, annotated, merge_annotations};
 pub use view::{BodyEncoding, View};
 
-use crate::kind::Kind;
+use crate::value::Kind;
 use crate::{Error, Value};
 
 /// Checks that a message is a series of known, well-delimited sections with a readable header.

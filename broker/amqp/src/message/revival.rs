@@ -2,7 +2,7 @@
 
 use super::death::{DEATHS, SUBSCRIBER, deaths, text};
 use super::{Passage, Section, Sections, annotated};
-use crate::kind::Kind;
+use crate::value::Kind;
 use crate::value::write::Write;
 use crate::{Data, Encoded, Value};
 

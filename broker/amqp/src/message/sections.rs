@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use super::{Header, Section};
-use crate::kind::Kind;
+use crate::value::Kind;
 use crate::{Data, Entries, Items, Value};
 
 /// A view of a message. Making one costs nothing: the sections are found on first use.

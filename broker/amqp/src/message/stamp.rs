@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bytes::Bytes;
 
 use super::{Header, Section};
-use crate::kind::Kind;
+use crate::value::Kind;
 use crate::value::write::Write;
 use crate::{Encoded, Entries, Value};
 

@@ -7,8 +7,8 @@ use serde_json::{Map, Value as Json, json};
 
 use super::death::DEATHS;
 use super::{Body, Section, Sections};
-use crate::kind::Kind;
 use crate::limits::{MAX_NESTING_LEVELS, SHOWN_METADATA_BYTES, SHOWN_VALUE_BYTES, SHOWN_VALUES};
+use crate::value::Kind;
 use crate::{Data, Descriptor, Encoded, Value};
 
 const PROPERTIES: [&str; 13] = [

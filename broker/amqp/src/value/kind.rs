@@ -1,6 +1,6 @@
 //! The described types of the specification that a client sends us.
 
-use crate::value::{Descriptor, Value};
+use super::{Descriptor, Value};
 
 macro_rules! kinds {
     ($($kind:ident = $code:literal, $symbol:literal;)*) => {

@@ -7,6 +7,7 @@ pub(crate) mod code;
 mod descriptor;
 mod encoded;
 mod items;
+mod kind;
 pub(crate) mod scan;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ pub(crate) mod write;
 pub use descriptor::Descriptor;
 pub use encoded::Encoded;
 pub use items::{Entries, Items};
+pub(crate) use kind::Kind;
 pub(crate) use usual::Usual;
 
 /// Any AMQP value, borrowed from its encoding. Two values are equal if their encodings are.

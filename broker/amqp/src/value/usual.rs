@@ -3,8 +3,8 @@
 //! It reads and checks in one pass, but knows only the forms that clients usually write. `None` is no verdict: the
 //! general reader then has its say.
 
+use super::Kind;
 use super::code;
-use crate::kind::Kind;
 
 pub(crate) struct Usual<'a> {
     fields: &'a [u8],

@@ -1,7 +1,7 @@
 //! Writing values.
 
+use super::Kind;
 use super::{Value, code};
-use crate::kind::Kind;
 
 /// The code, size and count of a list, map or array in its wide form.
 const WIDE_HEAD_BYTES: usize = 9;

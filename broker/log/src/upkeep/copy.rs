@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId};
 
-use super::Chore;
 use super::plan::Weight;
+use crate::chore::Chore;
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::format::{Carried, Holder, LiveSet, Place, Record, Run, SegmentId};

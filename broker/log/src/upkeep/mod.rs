@@ -8,41 +8,13 @@ mod scrub;
 use std::sync::Arc;
 use std::time::Instant;
 
-use moorline_model::GroupId;
-
 use self::plan::{Planner, Task};
 use self::scrub::Scrub;
 use crate::Status;
+use crate::chore::Chore;
 use crate::error::Result;
-use crate::format::{Place, Record, SegmentId};
-use crate::index::Index;
 use crate::limits::{BUSY_PARTS, COPY_STEP_RECORDS, MAX_SPARES, SPARING_ROOM_SEGMENTS, TICK};
 use crate::state::{Phase, Shared, State};
-
-pub enum Chore {
-    Release(Vec<SegmentId>),
-    Roll(SegmentId),
-    /// Records to write anew. They were chosen by the group's snapshot at `snapshot`.
-    CopyForward {
-        group: GroupId,
-        snapshot: Place,
-        records: Vec<Record>,
-    },
-    /// An empty batch, whose header records that the one before it was synced.
-    Vouch,
-}
-
-impl Chore {
-    pub fn into_records(self, index: &Index) -> Vec<Record> {
-        let current = |group| index.groups.get(&group).and_then(|group| group.marks.snapshot);
-        match self {
-            Self::Release(segments) => segments.into_iter().map(|segment| Record::Release { segment }).collect(),
-            // A copy of an old snapshot must not follow a newer one.
-            Self::CopyForward { group, snapshot, records } if current(group) == Some(snapshot) => records,
-            Self::CopyForward { .. } | Self::Roll(_) | Self::Vouch => Vec::new(),
-        }
-    }
-}
 
 pub struct Upkeep {
     shared: Arc<Shared>,

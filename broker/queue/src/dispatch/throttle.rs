@@ -10,7 +10,7 @@ use std::mem;
 use moorline_model::QueueId;
 
 use crate::GroupState;
-use crate::backlog::Amount;
+use crate::amount::Amount;
 use crate::limits::FORWARDING_LAG;
 
 #[derive(Debug, Default)]

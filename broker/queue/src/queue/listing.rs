@@ -5,7 +5,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::Queue;
-use crate::backlog::{Amount, Arrival};
+use crate::amount::Amount;
+use crate::backlog::Arrival;
 use crate::limits::LISTING;
 use crate::ranges::within;
 use crate::{Delivery, Reason, Seq, Shelf};

@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::annotations::Annotations;
 use super::{Queue, Ration};
-use crate::backlog::{Amount, Arrival, Backlog};
+use crate::amount::Amount;
+use crate::backlog::{Arrival, Backlog};
 use crate::effect::Journal;
 use crate::limits::{LETTER_SOURCES, OFFER, OUTBOX, QUEUE_ANNOTATION_BYTES, STALLED_OUTBOX_MS};
 use crate::ranges::{length, narrow_by, split};

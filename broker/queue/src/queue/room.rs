@@ -3,7 +3,7 @@
 use moorline_model::{ClusterVersion, Limits};
 
 use super::Queue;
-use crate::backlog::Amount;
+use crate::amount::Amount;
 use crate::effect::Journal;
 use crate::limits::{MESSAGE_OVERHEAD_BYTES, OUTBOX};
 use crate::{DeadLettering, Reason, Refusal};

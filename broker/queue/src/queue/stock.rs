@@ -7,7 +7,8 @@ use moorline_model::QueueId;
 
 use super::Queue;
 use super::outbox::Outbox;
-use crate::backlog::{Amount, Arrival, Backlog};
+use crate::amount::Amount;
+use crate::backlog::{Arrival, Backlog};
 use crate::effect::Journal;
 use crate::ranges::{length, narrow, narrow_by, split};
 use crate::{Effect, Holding, Reason, Refusal, Seq, Shelf, Stretch, Terms};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Queue;
-use crate::backlog::Amount;
+use crate::amount::Amount;
 use crate::effect::Journal;
 use crate::limits::{ADVANCE_STEPS, OUTBOX};
 use crate::ranges::{ALL, narrow, split};

@@ -7,7 +7,8 @@ use std::slice;
 use moorline_model::QueueId;
 
 use super::GroupState;
-use crate::backlog::{Amount, Arrival};
+use crate::amount::Amount;
+use crate::backlog::Arrival;
 use crate::effect::Journal;
 use crate::queue::{Queue, Room};
 use crate::ranges::{count, length, within};

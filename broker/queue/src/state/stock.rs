@@ -6,7 +6,8 @@ use moorline_model::{Bodies, EntryIndex, QueueId};
 use rangemap::RangeSet;
 
 use super::GroupState;
-use crate::backlog::{Amount, Arrival};
+use crate::amount::Amount;
+use crate::backlog::Arrival;
 use crate::effect::Journal;
 use crate::limits::STOCK_PAGE;
 use crate::queue::Queue;

@@ -8,7 +8,7 @@ pub use fe2o3_amqp_types::performatives::Performative;
 pub use super::wire::field::*;
 pub use super::wire::*;
 use crate::frame::{AMQP_HEADER, Frame, Layer};
-pub(super) use crate::kind::Kind;
+pub(super) use crate::value::Kind;
 pub use crate::*;
 
 pub struct Peer {

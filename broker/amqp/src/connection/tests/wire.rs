@@ -1,7 +1,7 @@
 //! The frames that the scripted client sends, as lists of fields that a test can edit.
 
 use crate::frame::{HEAD_BYTES, Layer, head};
-use crate::kind::Kind;
+use crate::value::Kind;
 use crate::{Descriptor, Encoded, Role};
 
 pub const WIDE_WINDOW: u32 = 1 << 30;

@@ -1,0 +1,31 @@
+//! The writes that the maintenance thread asks the writer to make.
+
+use moorline_model::GroupId;
+
+use crate::format::{Place, Record, SegmentId};
+use crate::index::Index;
+
+pub enum Chore {
+    Release(Vec<SegmentId>),
+    Roll(SegmentId),
+    /// Records to write anew. They were chosen by the group's snapshot at `snapshot`.
+    CopyForward {
+        group: GroupId,
+        snapshot: Place,
+        records: Vec<Record>,
+    },
+    /// An empty batch, whose header records that the one before it was synced.
+    Vouch,
+}
+
+impl Chore {
+    pub fn into_records(self, index: &Index) -> Vec<Record> {
+        let current = |group| index.groups.get(&group).and_then(|group| group.marks.snapshot);
+        match self {
+            Self::Release(segments) => segments.into_iter().map(|segment| Record::Release { segment }).collect(),
+            // A copy of an old snapshot must not follow a newer one.
+            Self::CopyForward { group, snapshot, records } if current(group) == Some(snapshot) => records,
+            Self::CopyForward { .. } | Self::Roll(_) | Self::Vouch => Vec::new(),
+        }
+    }
+}
