@@ -128,7 +128,7 @@ fn reseal(name: &str, sound: &[u8], content: &mut [u8]) {
 
 fn settle(stepper: &mut Stepper) {
     stepper.tick();
-    assert!((0..MAX_STEPS).any(|_| !(stepper.write() | stepper.reclaim())), "upkeep never comes to rest");
+    assert!((0..MAX_STEPS).any(|_| !(stepper.write() | stepper.reclaim())), "maintenance never comes to rest");
 }
 
 fn entry(index: u64) -> Entry {

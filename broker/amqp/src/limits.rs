@@ -13,7 +13,7 @@ pub const MAX_MESSAGE_BYTES: usize = 16 * 1024 * 1024;
 /// How deep the values of a performative may nest. Messages are not descended into, so they have no such bound.
 pub const MAX_NESTING_LEVELS: usize = 32;
 /// The longest array of elements that take no bytes. Its size says nothing of what iterating it costs.
-pub(crate) const MAX_WEIGHTLESS_ELEMENTS: u32 = 255;
+pub(crate) const MAX_ZERO_WIDTH_ELEMENTS: u32 = 255;
 /// The most capabilities, filters or properties in one field of a performative.
 pub const MAX_FIELD_ENTRIES: usize = 256;
 /// How much of a client's text an error quotes or keeps.
@@ -27,7 +27,7 @@ pub const MAX_LINKS: usize = 4096;
 pub(crate) const MAX_HANDLES: usize = 2 * MAX_LINKS;
 /// The session window that we offer. It is renewed when half is used: link credit is what holds a sender back.
 pub(crate) const INCOMING_WINDOW_FRAMES: u32 = 1 << 20;
-/// We never hold ourselves back. Some clients keep windows in signed integers.
+/// Our outgoing window is effectively unlimited. Some clients keep windows in signed integers.
 pub(crate) const OUTGOING_WINDOW_FRAMES: u32 = i32::MAX as u32;
 
 /// The most bytes of partly received messages on a connection.
@@ -54,25 +54,25 @@ pub(crate) const MAX_READ_BYTES: usize = 256 * 1024;
 pub(crate) const RELEASE_BUFFERS_AFTER: Duration = Duration::from_secs(1);
 /// The shortest idle timeout that a client may ask of us.
 pub const MIN_IDLE_TIMEOUT: Duration = Duration::from_millis(100);
-/// The deaths that a dead letter has on record. Older ones are forgotten.
+/// The most entries in a dead letter's `x-opt-deaths`. Older ones are dropped.
 pub const MAX_DEATHS: usize = 64;
 
-/// What a read is offered, and how much output stops transfers, while the server is short of memory.
-pub(crate) const FRUGAL_READ_BYTES: usize = 16 * 1024;
-pub(crate) const FRUGAL_OUTPUT_BYTES: usize = 16 * 1024;
+/// In low-memory mode: the room offered to a read, and the waiting output that stops transfers.
+pub(crate) const LOW_MEMORY_READ_BYTES: usize = 16 * 1024;
+pub(crate) const LOW_MEMORY_OUTPUT_BYTES: usize = 16 * 1024;
 /// A message of up to this size never waits for memory that others hold.
 pub const SMALL_MESSAGE_BYTES: usize = 64 * 1024;
-/// What a range of unsettled deliveries, a session and a link take, here and in the application.
+/// The memory that a range of unsettled deliveries, a session and a link take, here and in the application.
 pub(crate) const RANGE_BYTES: usize = 160;
 pub(crate) const SESSION_BYTES: usize = 256;
 pub(crate) const LINK_BYTES: usize = 1536;
-/// A link takes this many times its attach besides: names are copied, and filters compiled.
+/// A link also takes this many times the size of its attach, since names are copied and filters compiled.
 pub(crate) const ATTACH_GROWTH: usize = 8;
 
 /// A message that is shown as JSON has this many values, and this much text besides its body, unless more is asked for.
 pub(crate) const SHOWN_VALUES: usize = 100_000;
 pub(crate) const SHOWN_METADATA_BYTES: usize = 64 * 1024;
-/// About what each of those values takes in memory.
+/// About how much memory each of those values takes.
 pub(crate) const SHOWN_VALUE_BYTES: usize = 96;
 
 /// How much of a rejection's condition, and of its description, a dead letter records.

@@ -1,7 +1,7 @@
 //! Adds batches to the active segment in the way that makes their syncs cheapest.
 //!
-//! It writes whole blocks, which the disk can take without the page cache. Ahead of small batches it lays zeros, so
-//! that most syncs have no new length or block to record. Recovery takes those zeros for the end of the log.
+//! It writes whole blocks, which the disk can take without the page cache. After small batches it preallocates zeros,
+//! so that most syncs have no new length or block to record. Recovery takes those zeros for the end of the log.
 
 use std::io::IoSlice;
 use std::iter;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::error::Result;
 use crate::folder::File;
 use crate::format::batch::END_MARK;
-use crate::limits::{RUNWAY_BLOCKS, SMALL_BATCH_BLOCKS};
+use crate::limits::{PREALLOCATED_BLOCKS, SMALL_BATCH_BLOCKS};
 
 static ZEROS: [u8; 4096] = [0; 4096];
 
@@ -18,7 +18,7 @@ static ZEROS: [u8; 4096] = [0; 4096];
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Zeros,
-    /// No batch is expected soon, or ever.
+    /// The file ends with the batch, because no other is expected soon.
     Nothing,
 }
 
@@ -28,10 +28,10 @@ pub struct Appender {
     /// Where the batches end, and where the file does.
     length: usize,
     file_length: usize,
-    /// Up to here, what follows the batches may be an older segment's.
+    /// Up to this offset, the bytes after the batches may be left from an older segment.
     stale_length: usize,
     /// The length when the file last ended with a batch.
-    rested_at: usize,
+    trimmed_at: usize,
     /// What the last block holds, unless it is full.
     tail: Vec<u8>,
 }
@@ -42,7 +42,7 @@ impl Appender {
         let (block_bytes, end) = (file.block_bytes(), length as usize);
         let tail = file.read(length - (end % block_bytes) as u32, end % block_bytes)?.to_vec();
         let file_length = file.size()? as usize;
-        Ok(Self { file, block_bytes, length: end, file_length, stale_length: file_length, rested_at: end, tail })
+        Ok(Self { file, block_bytes, length: end, file_length, stale_length: file_length, trimmed_at: end, tail })
     }
 
     pub fn write(&mut self, batch: &[IoSlice<'_>], ending: Ending) -> Result<()> {
@@ -58,7 +58,7 @@ impl Appender {
             if self.file_length > end {
                 self.file.truncate(end as u32)?;
             }
-            (self.file_length, self.stale_length, self.rested_at) = (end, end, end);
+            (self.file_length, self.stale_length, self.trimmed_at) = (end, end, end);
         }
         Ok(())
     }
@@ -73,10 +73,11 @@ impl Appender {
 
     /// Where a write stops whose batch ends at `end`. The zeros grow with the traffic, so a quiet log gets few.
     fn padded(&self, end: usize) -> usize {
-        let wants_runway = end > self.file_length && end - self.length < SMALL_BATCH_BLOCKS * self.block_bytes;
-        let runway = if wants_runway { ((end - self.rested_at) / 2).min(RUNWAY_BLOCKS * self.block_bytes) } else { 0 };
+        let preallocates = end > self.file_length && end - self.length < SMALL_BATCH_BLOCKS * self.block_bytes;
+        let preallocated =
+            if preallocates { ((end - self.trimmed_at) / 2).min(PREALLOCATED_BLOCKS * self.block_bytes) } else { 0 };
         let mark = if end < self.stale_length { END_MARK.len() } else { 0 };
-        (end + runway.max(mark)).next_multiple_of(self.block_bytes)
+        (end + preallocated.max(mark)).next_multiple_of(self.block_bytes)
     }
 }
 

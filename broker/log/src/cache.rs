@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use crate::format::{Place, Record};
 use crate::limits::{CACHE_BATCH_OVERHEAD_BYTES, CACHE_RECORD_OVERHEAD_BYTES};
 
-/// Recently written and read records, oldest out first. A place is never written twice, so nothing here goes stale.
+/// A FIFO cache of recently written and read records. A place is never written twice, so nothing here goes stale.
 pub struct Cache {
     records: FxHashMap<Place, Record>,
     arrivals: VecDeque<Place>,

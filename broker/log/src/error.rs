@@ -53,7 +53,7 @@ impl LogError {
         matches!(self, Self::Damaged { .. } | Self::Missing { .. })
     }
 
-    /// The message without its advice, which is for the only copy.
+    /// The message without its advice, which applies only if this folder is the data's only copy.
     pub fn finding(&self) -> String {
         match self {
             Self::Damaged { file, offset, reason } => {

@@ -14,7 +14,7 @@ use crate::log::snapshot_record;
 use crate::state::Shared;
 use crate::view::View;
 
-/// Until it is finished the group stays as it was. Dropping it, or a crash, frees what was added.
+/// An import under way. The group is unchanged until it is finished. Dropping it, or a crash, frees what was added.
 pub struct Import {
     shared: Arc<Shared>,
     group: GroupId,
@@ -55,7 +55,8 @@ impl Import {
                 let reason = format!("group {group}'s imported snapshot ends at {through}, before its purge or bodies");
                 return Err(LogError::Refused(reason));
             }
-            // Entries that end before the snapshot may never have been committed, so their bodies must not pass for its.
+            // If the group's entries end before the snapshot, they may never have been committed, so their bodies must
+            // not be taken for the snapshot's.
             let stale = view.last().is_some_and(|last| last < after);
             let truncate = stale.then(|| Record::Truncate { group, from: view.first_unpurged() });
             Ok(truncate.into_iter().chain([snapshot?(lineage), Record::Purge { group, through, log_id }]).collect())
@@ -96,7 +97,7 @@ impl Drop for Import {
             let mut state = self.shared.state.lock();
             state.index.imports.remove(&self.lineage);
             state.review_due = true;
-            self.shared.wake_upkeep.notify_one();
+            self.shared.wake_maintenance.notify_one();
         }
     }
 }

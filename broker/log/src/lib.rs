@@ -3,16 +3,26 @@
 //! ```text
 //! Log ─▶ unsynced changes ─▶ writer: one write, one sync ─▶ index, cache ─▶ callbacks
 //!  │                           ▲          │                   │
-//!  │                    chores │          ▼                   ▼
-//!  └─▶ reader ◀────────────────┼── segments, manifest ◀── upkeep: copy forward, delete, scrub
+//!  │                  requests │          ▼                   ▼
+//!  └─▶ reader ◀────────────────┼── segments, manifest ◀── maintenance: copy forward, delete, scrub
 //!                              └──────────────────────────────┘
 //! ```
 //!
 //! Heads, votes, log ids and snapshots are opaque bytes. `docs/storage.md` describes the format.
+//!
+//! | Term | Meaning |
+//! |---|---|
+//! | body | One message in an entry, named by the entry's index and its *ordinal* there |
+//! | live | Of a body: its group's latest snapshot lists it, so it outlasts the purge of its entry |
+//! | place | Where a record is: its segment, offset and length |
+//! | roll | Sealing the active segment, and beginning the next |
+//! | carried | Of a body: copied forward, so that its old segment can be released |
+//! | spare | The file of a released segment, kept to be written over |
+//! | sync marker | An empty batch, whose header records that the batch before it was synced |
+//! | scrub | The slow background check of every checksum |
 
 mod appender;
 mod cache;
-mod chore;
 mod disk;
 mod error;
 mod folder;
@@ -21,6 +31,8 @@ mod import;
 mod index;
 mod limits;
 mod log;
+mod maintenance;
+mod maintenance_write;
 mod query;
 mod reader;
 mod recovery;
@@ -33,7 +45,6 @@ mod stepper;
 #[cfg(test)]
 mod tests;
 mod unsynced;
-mod upkeep;
 mod view;
 mod writer;
 

@@ -28,10 +28,11 @@ pub const BATCH_BYTES: usize = 8 << 20;
 pub const OWN_SLICE_BYTES: usize = 8 << 10;
 /// A real file is written in whole blocks of this size.
 pub const BLOCK_BYTES: usize = 4096;
-/// A shorter batch that lengthens its file has up to the second of these in zeros laid after it.
+/// When a batch shorter than `SMALL_BATCH_BLOCKS` lengthens its file, up to `PREALLOCATED_BLOCKS` of zeros are written
+/// after it.
 pub const SMALL_BATCH_BLOCKS: usize = 8;
-pub const RUNWAY_BLOCKS: usize = 64;
-/// A write of this size goes past the page cache, in pieces of at most the second.
+pub const PREALLOCATED_BLOCKS: usize = 64;
+/// A write of at least `DIRECT_BYTES` bypasses the page cache, in pieces of at most `STAGING_BYTES`.
 pub const DIRECT_BYTES: usize = 64 << 10;
 pub const STAGING_BYTES: usize = 2 << 20;
 pub const MAX_MANIFEST_BYTES: u64 = 256 << 20;
@@ -54,9 +55,10 @@ pub const NEARLY_DEAD_PARTS: u64 = 8;
 pub const EARLY_ROLL_BYTES: u64 = 1 << 20;
 /// The log is busy while it has written one part in this many of a segment, since the tick before the last.
 pub const BUSY_PARTS: u64 = 8;
-/// A busy log keeps this many released segments to write over, if the volume has room for the second number more.
+/// A busy log keeps up to `MAX_SPARES` released segments to write over, if the volume has room for
+/// `SPARES_NEED_FREE_SEGMENTS` more.
 pub const MAX_SPARES: usize = 3;
-pub const SPARING_ROOM_SEGMENTS: u64 = 8;
+pub const SPARES_NEED_FREE_SEGMENTS: u64 = 8;
 /// A file's blocks are freed this many bytes at a time.
 pub const SHRINK_STEP_BYTES: usize = 2 << 20;
 /// One step of copying forward ends at either of these.
@@ -65,11 +67,12 @@ pub const COPY_STEP_RECORDS: usize = 8192;
 /// A record of carried bodies takes no further entry once it is this long.
 pub const CARRIED_RECORD_BYTES: usize = 256 << 10;
 
-/// How often upkeep scrubs a little, looks at free space and vouches for the last batch.
+/// How often the maintenance thread scrubs a little, measures free space, and asks for a sync marker after the last
+/// batch.
 pub const TICK: Duration = Duration::from_secs(1);
 pub const SCRUB_TICK_BYTES: u32 = 2 << 20;
-/// The rest between two passes of the scrub.
-pub const SCRUB_REST_TICKS: u32 = 6 * 3600;
+/// The pause between two passes of the scrub.
+pub const SCRUB_PAUSE_TICKS: u32 = 6 * 3600;
 
 /// A segment, and the reserve, are at most one part in this many of the volume.
 pub const VOLUME_PARTS: u64 = 16;

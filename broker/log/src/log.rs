@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use crate::error::{LogError, Result};
 use crate::folder::{Folder, Random, unpredictable};
 use crate::format::{LiveSet, Record};
+use crate::maintenance::Maintenance;
 use crate::query::{self, BatchWith, LatestSnapshot, Query, WholeEntry};
 use crate::recovery::recover;
 use crate::state::{Phase, Shared};
-use crate::upkeep::Upkeep;
 use crate::view::View;
 use crate::writer::Writer;
 use crate::{Config, Disk, Import, Salvage, Status};
@@ -44,7 +44,7 @@ impl Entry {
     }
 }
 
-/// Told once a change, and every change before it, is durable. Callbacks run in order on the writer's thread, with no
+/// Called once a change, and every change before it, is durable. Callbacks run in order on the writer's thread, with no
 /// lock held, so they should be quick. After `close`, they run at once on the caller's thread.
 pub type OnSynced = Box<dyn FnOnce(Result<()>) + Send>;
 
@@ -75,7 +75,7 @@ impl Log {
     /// Recovers the log on `disk`, or begins one.
     pub fn open(disk: impl Disk, config: Config) -> Result<Self> {
         let path = disk.path().to_owned();
-        let (log, writer, upkeep) = Self::without_threads(disk, &config, unpredictable())?;
+        let (log, writer, maintenance) = Self::without_threads(disk, &config, unpredictable())?;
         let spawn = |name: &str, run: Box<dyn FnOnce() + Send>| {
             let thread = thread::Builder::new().name(name.into()).spawn(|| {
                 ON_LOG_THREAD.set(true);
@@ -85,16 +85,20 @@ impl Log {
             Ok(())
         };
         spawn("log-writer", Box::new(|| writer.run()))?;
-        spawn("log-upkeep", Box::new(|| upkeep.run()))?;
+        spawn("log-maintenance", Box::new(|| maintenance.run()))?;
         Ok(log)
     }
 
-    pub(crate) fn without_threads(disk: impl Disk, config: &Config, random: Random) -> Result<(Self, Writer, Upkeep)> {
+    pub(crate) fn without_threads(
+        disk: impl Disk,
+        config: &Config,
+        random: Random,
+    ) -> Result<(Self, Writer, Maintenance)> {
         let folder = Folder::new(disk, random);
         let index = recover(&folder)?;
         let shared = Arc::new(Shared::new(folder, index, config)?);
-        let (writer, upkeep) = (Writer::new(shared.clone())?, Upkeep::new(shared.clone()));
-        Ok((Self(Arc::new(Owner { shared, threads: Mutex::default() })), writer, upkeep))
+        let (writer, maintenance) = (Writer::new(shared.clone())?, Maintenance::new(shared.clone()));
+        Ok((Self(Arc::new(Owner { shared, threads: Mutex::default() })), writer, maintenance))
     }
 
     /// A random number that was made with the folder and stays with it.
@@ -107,7 +111,8 @@ impl Log {
         self.0.shared.state.lock().version
     }
 
-    /// Closes the folder to brokers that cannot run `version`, before any later change is written. It never falls.
+    /// Makes brokers that cannot run `version` refuse the folder, before any later change is written. The version never
+    /// falls.
     pub fn require_version(&self, version: ClusterVersion) {
         let mut state = self.0.shared.state.lock();
         state.version = state.version.max(version);
@@ -130,7 +135,7 @@ impl Log {
         _ = self.try_append(group, entries, done);
     }
 
-    /// The same, and a refusal is also returned at once. After `Ok` the entries can be read.
+    /// As [`Log::append`], but a refusal is also returned at once. After `Ok` the entries can be read.
     pub fn try_append(&self, group: GroupId, entries: Vec<Entry>, done: OnSynced) -> Result<()> {
         self.0.shared.submit(group, done, |view| {
             let mut lowest = view.last().map_or(view.first_unpurged(), |last| last + 1);
@@ -252,7 +257,7 @@ impl Log {
     }
 
     fn submit(&self, group: GroupId, done: OnSynced, prepare: impl FnOnce(View) -> Result<Vec<Record>>) {
-        // A refusal reaches `done`.
+        // A refusal is reported through `done`.
         _ = self.0.shared.submit(group, done, prepare);
     }
 
@@ -276,9 +281,10 @@ impl Owner {
         }
         drop(state);
         self.shared.wake_writer.notify_one();
-        self.shared.wake_upkeep.notify_one();
+        self.shared.wake_maintenance.notify_one();
 
-        // A callback that closes the log cannot wait for its own thread. The folder then goes when the threads end.
+        // A callback that closes the log cannot wait for its own thread. The folder is then unlocked when the threads
+        // end.
         if ON_LOG_THREAD.get() {
             return;
         }

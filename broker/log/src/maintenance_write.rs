@@ -5,7 +5,7 @@ use moorline_model::GroupId;
 use crate::format::{Place, Record, SegmentId};
 use crate::index::Index;
 
-pub enum Chore {
+pub enum MaintenanceWrite {
     Release(Vec<SegmentId>),
     Roll(SegmentId),
     /// Records to write anew. They were chosen by the group's snapshot at `snapshot`.
@@ -15,17 +15,17 @@ pub enum Chore {
         records: Vec<Record>,
     },
     /// An empty batch, whose header records that the one before it was synced.
-    Vouch,
+    SyncMarker,
 }
 
-impl Chore {
+impl MaintenanceWrite {
     pub fn into_records(self, index: &Index) -> Vec<Record> {
-        let current = |group| index.groups.get(&group).and_then(|group| group.marks.snapshot);
+        let current = |group| index.groups.get(&group).and_then(|group| group.metadata.snapshot);
         match self {
             Self::Release(segments) => segments.into_iter().map(|segment| Record::Release { segment }).collect(),
             // A copy of an old snapshot must not follow a newer one.
             Self::CopyForward { group, snapshot, records } if current(group) == Some(snapshot) => records,
-            Self::CopyForward { .. } | Self::Roll(_) | Self::Vouch => Vec::new(),
+            Self::CopyForward { .. } | Self::Roll(_) | Self::SyncMarker => Vec::new(),
         }
     }
 }

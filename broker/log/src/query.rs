@@ -109,7 +109,7 @@ impl Query for LatestSnapshot {
         let view = state.view(self.0);
         match view.unsynced.and_then(|unsynced| unsynced.snapshot()) {
             Some(snapshot) => Lookup::Known(Some((snapshot.data.clone(), snapshot.live.clone()))),
-            None => view.durable.and_then(|group| group.marks.snapshot).map_or(Lookup::Known(None), Lookup::OnDisk),
+            None => view.durable.and_then(|group| group.metadata.snapshot).map_or(Lookup::Known(None), Lookup::OnDisk),
         }
     }
 
@@ -122,7 +122,7 @@ impl Query for LatestSnapshot {
 }
 
 pub fn read<Q: Query>(shared: &Shared, query: &Q) -> Result<Option<Q::Answer>> {
-    // It goes round again only if the record was copied forward, and its segment deleted, during the read.
+    // The loop repeats only if the record was copied forward, and its segment deleted, during the read.
     loop {
         let state = shared.state.lock();
         let place = match query.look_up(&state) {

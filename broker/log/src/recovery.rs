@@ -39,7 +39,7 @@ pub fn recover(folder: &Folder) -> Result<Index> {
     }
 
     let mut index = Index::new(manifest);
-    let synced = survey_active(folder, &mut index)?;
+    let synced = scan_active(folder, &mut index)?;
     let Segment { id, salt, length } = index.active;
     if folder.read_stop()?.is_some_and(|stop| length < stop.length_of(id, salt)) {
         return Err(folder.damaged(&segment_name(id), length, SHORTER_THAN_AT_STOP));
@@ -80,7 +80,7 @@ fn found(folder: &Folder) -> Result<Index> {
 
 /// Finds where the active segment ends, which segments it released and where the latest snapshots are.
 /// Returns the offset up to which the segment is known to have been synced.
-fn survey_active(folder: &Folder, index: &mut Index) -> Result<u32> {
+fn scan_active(folder: &Folder, index: &mut Index) -> Result<u32> {
     let file = folder.segment(index.active.id)?;
     let size = u32::try_from(file.size()?).map_err(|_| file.damaged(u32::MAX, "it is longer than a segment can be"))?;
     let mut reader = Reader::new(folder, Segment { length: size, ..index.active })?;
@@ -94,7 +94,7 @@ fn survey_active(folder: &Folder, index: &mut Index) -> Result<u32> {
         };
         for (place, payload) in batch.payloads {
             match reader.decode(place, &payload)? {
-                Record::Snapshot { group, .. } => index.group_mut(group).marks.snapshot = Some(place),
+                Record::Snapshot { group, .. } => index.group_mut(group).metadata.snapshot = Some(place),
                 release @ Record::Release { .. } => index.apply(&release, place),
                 _ => {}
             }
@@ -106,7 +106,7 @@ fn survey_active(folder: &Folder, index: &mut Index) -> Result<u32> {
 }
 
 fn load_snapshots(folder: &Folder, index: &mut Index) -> Result<()> {
-    let places: Vec<_> = index.groups.iter().filter_map(|(&id, group)| Some((id, group.marks.snapshot?))).collect();
+    let places: Vec<_> = index.groups.iter().filter_map(|(&id, group)| Some((id, group.metadata.snapshot?))).collect();
     for (id, place) in places {
         let unlisted = || folder.damaged(MANIFEST, 0, "it does not list the segment of a snapshot");
         let mut reader = Reader::new(folder, index.segment(place.segment).ok_or_else(unlisted)?)?;
@@ -179,7 +179,7 @@ fn make_durable(folder: &Folder, active: Segment, synced: u32) -> Result<()> {
         file.truncate(active.length)?;
     }
     if synced < active.length {
-        // After a failed sync Linux calls the pages clean. Only writing them again makes the next sync store them.
+        // After a failed sync Linux marks the pages clean. Only writing them again makes the next sync store them.
         let tail = file.read(synced, (active.length - synced) as usize)?;
         file.write(synced, &mut [IoSlice::new(&tail)])?;
     }

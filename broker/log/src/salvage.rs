@@ -1,4 +1,4 @@
-//! Makes way for a rebuild from other members, without destroying what a damaged folder still holds.
+//! Sets a damaged log's files aside, so that the pod can rebuild from other members without destroying them.
 
 use std::io;
 

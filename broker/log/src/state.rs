@@ -1,4 +1,4 @@
-//! What callers, the writer and upkeep share. No I/O and no callback happens under the lock.
+//! The state that callers, the writer and the maintenance thread share. No I/O and no callback happens under the lock.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::task::Waker;
@@ -7,12 +7,12 @@ use moorline_model::{ClusterVersion, GroupId};
 use parking_lot::{Condvar, Mutex};
 
 use crate::cache::Cache;
-use crate::chore::Chore;
 use crate::error::{LogError, Result};
 use crate::folder::Folder;
 use crate::format::{Record, SegmentId};
 use crate::index::{Index, Segment};
 use crate::limits::{EARLY_ROLL_BYTES, MAX_CHANGE_BYTES, MAX_SEGMENT_BYTES, VOLUME_PARTS};
+use crate::maintenance_write::MaintenanceWrite;
 use crate::unsynced::{Ticket, Unsynced};
 use crate::view::View;
 use crate::{Config, OnSynced, Salvage, Space, Status};
@@ -25,7 +25,7 @@ pub struct Shared {
     pub state: Mutex<State>,
     pub status: Mutex<Status>,
     pub wake_writer: Condvar,
-    pub wake_upkeep: Condvar,
+    pub wake_maintenance: Condvar,
 }
 
 pub struct State {
@@ -34,20 +34,21 @@ pub struct State {
     pub unsynced: BTreeMap<GroupId, Unsynced>,
     pub queue: VecDeque<Change>,
     pub next_ticket: Ticket,
-    /// What the manifest has to say before the next batch is written.
+    /// The cluster version that the manifest must have before the next batch is written.
     pub version: ClusterVersion,
 
-    /// What upkeep asks of the writer. It plans nothing more until `awaiting_chore` is over.
-    pub chore: Option<Chore>,
-    pub awaiting_chore: bool,
+    /// What the maintenance thread asks of the writer. That thread plans nothing more until
+    /// `awaiting_maintenance_write` is cleared.
+    pub maintenance_write: Option<MaintenanceWrite>,
+    pub awaiting_maintenance_write: bool,
     /// Something may have become reclaimable.
     pub review_due: bool,
     /// Segments whose release is synced, and whose files can go.
     pub released: Vec<Segment>,
     /// Released segments whose files wait to be written over.
     pub spares: Vec<Segment>,
-    /// No later batch says yet that the last records were synced, so damage to them would look like a torn write.
-    pub unvouched: bool,
+    /// No later batch records yet that the last one was synced, so damage to it would look like a torn write.
+    pub needs_sync_marker: bool,
 
     pub phase: Phase,
     pub failure: Option<LogError>,
@@ -64,11 +65,11 @@ pub enum Phase {
     Closed,
 }
 
-/// One call. A refused one waits in line too, so that callbacks keep their order.
+/// One call that changes the log. A refused one is queued too, so that callbacks keep their order.
 pub struct Change {
     pub ticket: Ticket,
     pub records: Result<Vec<Record>>,
-    /// No record says this: the manifest leaves the group out.
+    /// A group to remove. No record says this: the next manifest leaves the group out.
     pub removes: Option<GroupId>,
     pub weight_bytes: usize,
     pub done: OnSynced,
@@ -79,15 +80,15 @@ impl Shared {
         let volume_part = (folder.volume()?.total_bytes / VOLUME_PARTS).max(EARLY_ROLL_BYTES);
         let disk_bytes = index.segments_from(0).map(|segment| u64::from(segment.length)).sum();
         let state = State {
-            unvouched: !index.groups.is_empty(),
+            needs_sync_marker: !index.groups.is_empty(),
             version: index.version,
             index,
             cache: Cache::new(config.cache_bytes),
             unsynced: BTreeMap::new(),
             queue: VecDeque::new(),
             next_ticket: 0,
-            chore: None,
-            awaiting_chore: false,
+            maintenance_write: None,
+            awaiting_maintenance_write: false,
             review_due: true,
             released: Vec::new(),
             spares: Vec::new(),
@@ -102,13 +103,13 @@ impl Shared {
             state: Mutex::new(state),
             status: Mutex::new(Status { disk_bytes, ..Status::default() }),
             wake_writer: Condvar::new(),
-            wake_upkeep: Condvar::new(),
+            wake_maintenance: Condvar::new(),
         };
         shared.measure_space()?;
         Ok(shared)
     }
 
-    /// Queues the records that `prepare` makes. A refusal is both returned and, in its turn, told to `done`.
+    /// Queues the records that `prepare` makes. A refusal is returned, and also passed to `done` in its turn.
     pub fn submit(
         &self,
         group: GroupId,
@@ -173,14 +174,14 @@ impl Shared {
         };
         if before != space {
             self.state.lock().review_due = true;
-            self.wake_upkeep.notify_one();
+            self.wake_maintenance.notify_one();
         }
         Ok(())
     }
 
     /// The first failure is final: nothing is written after it.
     pub fn fail(&self, error: &LogError) {
-        // This comes first, since whoever learns of the failure may end the process.
+        // Mark the folder first, since whoever learns of the failure may end the process.
         let unmarked =
             error.is_damage().then(|| self.folder.disk().and_then(|disk| disk.mark_damaged()).err()).flatten();
         let mut state = self.state.lock();
@@ -195,7 +196,7 @@ impl Shared {
         }
     }
 
-    /// A read that failed counts for nothing if its segment was released meanwhile.
+    /// Ignores a failed read if its segment was released meanwhile.
     pub fn unless_released<T>(&self, segment: SegmentId, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
             Err(_) if self.state.lock().index.segment(segment).is_none() => Ok(None),
@@ -212,7 +213,7 @@ impl State {
     }
 
     /// Forgets the changes up to `synced`, which the index now has.
-    pub fn retire(&mut self, synced: Ticket) {
-        self.unsynced.values_mut().for_each(|unsynced| unsynced.retire(synced));
+    pub fn forget_synced(&mut self, synced: Ticket) {
+        self.unsynced.values_mut().for_each(|unsynced| unsynced.forget_synced(synced));
     }
 }

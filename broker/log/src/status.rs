@@ -33,8 +33,8 @@ pub enum Space {
 }
 
 impl Space {
-    /// With the room that is left above the reserve. A new snapshot is written before the old one goes, and one may
-    /// have to be copied forward.
+    /// The level, and the room that is left above the reserve. Snapshots count twice, since a new one is written before
+    /// the old one goes, and one may have to be copied forward.
     pub(crate) fn of(volume: Volume, snapshot_bytes: u64) -> (Self, u64) {
         let reserve = (volume.total_bytes / VOLUME_PARTS).clamp(*RESERVE_BYTES.start(), *RESERVE_BYTES.end());
         match volume.free_bytes.saturating_sub(2 * snapshot_bytes).checked_sub(reserve) {

@@ -6,22 +6,22 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use crate::error::Result;
-use crate::upkeep::Upkeep;
+use crate::maintenance::Maintenance;
 use crate::writer::Writer;
 use crate::{Config, Disk, Log};
 
-/// Does the work of the log's threads, when it is told to.
+/// Does the work of the log's threads, one step for each call.
 pub struct Stepper {
     writer: Writer,
-    upkeep: Upkeep,
+    maintenance: Maintenance,
 }
 
 impl Log {
     /// Lineages and a new folder's node id follow from `seed`, so give each opening its own.
     pub fn open_stepped(disk: impl Disk, config: Config, seed: u64) -> Result<(Self, Stepper)> {
         let rng = Mutex::new(Rng::with_seed(seed));
-        let (log, writer, upkeep) = Self::without_threads(disk, &config, Box::new(move || rng.lock().u64(..)))?;
-        Ok((log, Stepper { writer, upkeep }))
+        let (log, writer, maintenance) = Self::without_threads(disk, &config, Box::new(move || rng.lock().u64(..)))?;
+        Ok((log, Stepper { writer, maintenance }))
     }
 }
 
@@ -29,7 +29,7 @@ impl Stepper {
     /// Ready while there is a batch to write.
     pub fn poll_batch(&self, context: &mut Context) -> Poll<()> {
         let mut state = self.writer.shared.state.lock();
-        if state.queue.is_empty() && state.chore.is_none() {
+        if state.queue.is_empty() && state.maintenance_write.is_none() {
             state.stepper = Some(context.waker().clone());
             return Poll::Pending;
         }
@@ -43,11 +43,11 @@ impl Stepper {
 
     /// Does one piece of reclaiming. False if there was none.
     pub fn reclaim(&mut self) -> bool {
-        self.upkeep.step()
+        self.maintenance.step()
     }
 
     /// Does what is due once a second.
     pub fn tick(&mut self) {
-        self.upkeep.tick();
+        self.maintenance.tick();
     }
 }

@@ -19,7 +19,7 @@ pub struct Unsynced {
     purged: Option<(Ticket, (EntryIndex, Bytes))>,
     snapshot: Option<(Ticket, Snapshot)>,
     imported: VecDeque<(Ticket, Carried)>,
-    /// What the index has of the group is about to go.
+    /// The group is being removed, so what the index has of it no longer counts.
     removal: Option<Ticket>,
 }
 
@@ -58,12 +58,12 @@ impl Unsynced {
 
     /// Whether the group will exist, even if the index does not have it.
     pub fn makes_group(&self) -> bool {
-        let marks = self.vote.is_some() || self.purged.is_some() || self.snapshot.is_some();
-        marks || !self.entries.is_empty() || !self.truncations.is_empty()
+        let has_metadata = self.vote.is_some() || self.purged.is_some() || self.snapshot.is_some();
+        has_metadata || !self.entries.is_empty() || !self.truncations.is_empty()
     }
 
     /// Forgets the changes up to `synced`, which the index now has.
-    pub fn retire(&mut self, synced: Ticket) {
+    pub fn forget_synced(&mut self, synced: Ticket) {
         self.entries.drain(..self.entries.partition_point(|(ticket, _)| *ticket <= synced));
         self.truncations.retain(|(ticket, _)| *ticket > synced);
         self.vote.take_if(|(ticket, _)| *ticket <= synced);

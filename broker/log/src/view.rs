@@ -28,11 +28,11 @@ impl<'a> View<'a> {
     }
 
     pub fn vote(self) -> Option<&'a Bytes> {
-        self.unsynced.and_then(Unsynced::vote).or_else(|| self.durable?.marks.vote.as_ref())
+        self.unsynced.and_then(Unsynced::vote).or_else(|| self.durable?.metadata.vote.as_ref())
     }
 
     pub fn purged(self) -> Option<&'a (EntryIndex, Bytes)> {
-        self.unsynced.and_then(Unsynced::purged).or_else(|| self.durable?.marks.purged.as_ref())
+        self.unsynced.and_then(Unsynced::purged).or_else(|| self.durable?.metadata.purged.as_ref())
     }
 
     pub fn lineage(self) -> Option<u64> {

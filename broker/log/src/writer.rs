@@ -1,4 +1,4 @@
-//! The one thread that writes. Whatever arrived during the last sync is the next batch.
+//! The one thread that writes. It does group commit: whatever arrived during the last sync is the next batch.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -6,7 +6,6 @@ use std::time::Instant;
 use moorline_model::{EntryIndex, GroupId};
 
 use crate::appender::{Appender, Ending};
-use crate::chore::Chore;
 use crate::error::{LogError, Result};
 use crate::folder::File;
 use crate::format::batch::BatchBuilder;
@@ -15,6 +14,7 @@ use crate::format::stop::Stop;
 use crate::format::{Place, Record};
 use crate::index::Segment;
 use crate::limits::{BATCH_BYTES, SPACE_CHECK_BYTES};
+use crate::maintenance_write::MaintenanceWrite;
 use crate::state::{Change, Phase, Shared, State};
 use crate::unsynced::Ticket;
 
@@ -39,7 +39,7 @@ impl Writer {
         self.record_stop();
     }
 
-    /// Notes where the log ends, so that a segment which is cut later is not taken for one that a crash tore.
+    /// Records where the log ends, so that a segment which is cut short later is not taken for one that a crash tore.
     pub fn record_stop(&self) {
         let Segment { id: segment, salt, length } = self.active;
         if self.shared.state.lock().failure.is_none()
@@ -52,11 +52,11 @@ impl Writer {
     /// False once the log is closing and everything is written.
     fn wait_for_work(&self) -> bool {
         let mut state = self.shared.state.lock();
-        while state.queue.is_empty() && state.chore.is_none() {
+        while state.queue.is_empty() && state.maintenance_write.is_none() {
             if state.phase == Phase::Open {
                 self.shared.wake_writer.wait(&mut state);
-            } else if state.unvouched && state.failure.is_none() {
-                state.chore = Some(Chore::Vouch);
+            } else if state.needs_sync_marker && state.failure.is_none() {
+                state.maintenance_write = Some(MaintenanceWrite::SyncMarker);
             } else {
                 state.phase = Phase::Closed;
                 return false;
@@ -68,16 +68,17 @@ impl Writer {
     /// Writes one batch and answers its callers. False if there was nothing to do.
     pub fn step(&mut self) -> bool {
         let mut state = self.shared.state.lock();
-        let (chore, changes) = (state.chore.take(), take_changes(&mut state));
+        let (maintenance_write, changes) = (state.maintenance_write.take(), take_changes(&mut state));
         let failure = state.failure.clone();
-        let has_chore = chore.is_some();
-        if !has_chore && changes.is_empty() {
+        let has_maintenance_write = maintenance_write.is_some();
+        if !has_maintenance_write && changes.is_empty() {
             return false;
         }
-        let vouch = matches!(chore, Some(Chore::Vouch));
-        let roll = matches!(chore, Some(Chore::Roll(segment)) if segment == self.active.id);
-        // A chore goes first, since it was checked against the index as it is before this batch.
-        let mut records = chore.map_or_else(Vec::new, |chore| chore.into_records(&state.index));
+        let write_sync_marker = matches!(maintenance_write, Some(MaintenanceWrite::SyncMarker));
+        let roll = matches!(maintenance_write, Some(MaintenanceWrite::Roll(segment)) if segment == self.active.id);
+        // A maintenance write goes first, since it was checked against the index as it is before this batch.
+        let mut records =
+            maintenance_write.map_or_else(Vec::new, |maintenance_write| maintenance_write.into_records(&state.index));
         drop(state);
 
         let last_ticket = changes.iter().rfind(|change| change.removes.is_none()).map(|change| change.ticket);
@@ -88,7 +89,7 @@ impl Writer {
         }
         let outcome = match failure {
             Some(failure) => Err(failure),
-            None if records.is_empty() && !vouch => Ok(()),
+            None if records.is_empty() && !write_sync_marker => Ok(()),
             None => self.commit(records, last_ticket).inspect_err(|error| self.shared.fail(error)),
         };
         let outcome = match removal {
@@ -104,9 +105,9 @@ impl Writer {
         {
             self.shared.fail(&error);
         }
-        if has_chore {
-            self.shared.state.lock().awaiting_chore = false;
-            self.shared.wake_upkeep.notify_one();
+        if has_maintenance_write {
+            self.shared.state.lock().awaiting_maintenance_write = false;
+            self.shared.wake_maintenance.notify_one();
         }
         true
     }
@@ -116,15 +117,15 @@ impl Writer {
         let places = self.write_batch(&records, if records.is_empty() { Ending::Nothing } else { Ending::Zeros })?;
         let mut state = self.shared.state.lock();
         state.index.active = self.active;
-        state.unvouched = !records.is_empty();
+        state.needs_sync_marker = !records.is_empty();
         if let Some(ticket) = last_ticket {
-            state.retire(ticket);
+            state.forget_synced(ticket);
         }
         for (record, place) in records.into_iter().zip(places) {
             apply(&mut state, record, place);
         }
         if state.review_due {
-            self.shared.wake_upkeep.notify_one();
+            self.shared.wake_maintenance.notify_one();
         }
         Ok(())
     }
@@ -144,7 +145,7 @@ impl Writer {
     fn write_batch(&mut self, records: &[Record], ending: Ending) -> Result<Vec<Place>> {
         let mut batch = BatchBuilder::new(self.active.id, self.active.salt, self.active.length);
         let places = records.iter().map(|record| batch.push(record)).collect();
-        // A direct write does most of what a sync would.
+        // The write is timed too, since a direct write does most of the work of a sync.
         let started = Instant::now();
         self.appender.write(&batch.finish(), ending)?;
         self.appender.sync()?;
@@ -204,16 +205,16 @@ impl Writer {
         if let Some((group, ticket)) = removal {
             state.index.groups.remove(&group);
             state.cache.purge(group, EntryIndex(u64::MAX));
-            state.retire(ticket);
+            state.forget_synced(ticket);
         }
-        // Vouching also trims the file.
-        (state.unvouched, state.review_due) = (self.appender.has_stale_end(), true);
-        self.shared.wake_upkeep.notify_one();
+        // Writing a sync marker also trims the file.
+        (state.needs_sync_marker, state.review_due) = (self.appender.has_stale_end(), true);
+        self.shared.wake_maintenance.notify_one();
         Ok(())
     }
 }
 
-/// A removal ends the batch.
+/// Takes the changes for the next batch. The removal of a group ends the batch.
 fn take_changes(state: &mut State) -> Vec<Change> {
     let (mut changes, mut bytes) = (Vec::<Change>::new(), 0);
     while bytes < BATCH_BYTES

@@ -32,7 +32,7 @@ pub enum FrameKind {
     Profiles = 3,
     Messages = 4,
     End = 5,
-    /// In place of the end: why the broker could not go on.
+    /// Sent in place of the end frame: why the broker could not finish.
     Failure = 6,
 }
 
@@ -45,19 +45,19 @@ pub struct Frame {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Contents {
-    /// Stands for the broker. A restore knows repeats by it.
+    /// Identifies the broker that was backed up. A restore uses it to recognize repeats.
     pub source: String,
     pub taken_unix_ms: u64,
     pub resources: u64,
-    /// Subscriptions included.
+    /// Includes subscriptions.
     pub queues: u64,
     pub messages: u64,
     pub dead_letters: u64,
-    /// Of the messages and the dead letters.
+    /// The size of the messages and the dead letters.
     pub bytes: u64,
     /// Whether the profiles have their password verifiers.
     pub passwords: bool,
-    /// Unset if it is of the whole broker.
+    /// Unset for a backup of the whole broker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// The queues, as `NAMESPACE/NAME`, whose messages it lacks because their group had no leader.
@@ -78,7 +78,7 @@ pub struct RestoreQuery {
     pub version: u32,
     /// As [`Contents::source`].
     pub source: String,
-    /// Put profiles off, if they would close an open broker to the requests that are still to come.
+    /// Defer the ClientProfiles, if declaring them would close an open broker to the rest of the restore's requests.
     #[serde(default)]
     pub stay_open: bool,
     /// Only this namespace, and with `queue` only the queue or the subscriptions of that name in it.
@@ -95,12 +95,12 @@ pub struct RestoreQuery {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Restored {
-    /// What was made.
+    /// How many resources and queues were created.
     pub resources: u64,
     pub queues: u64,
-    /// These count dead letters too.
+    /// The counts of messages include dead letters.
     pub messages: u64,
-    /// Still in their queue, or restored to it before.
+    /// Messages that were still in their queue, or had been restored to it before.
     pub already_there: u64,
     pub refused_messages: u64,
     /// The messages that each queue gets, by `NAMESPACE/NAME`.
@@ -109,7 +109,7 @@ pub struct Restored {
     pub matched: u64,
     /// What a restore does not bring back, in words.
     pub left_out: Vec<String>,
-    /// Where the broker's own version stays, in words.
+    /// The resources whose existing version was kept, in words.
     pub kept: Vec<String>,
     /// What could not be restored, in words.
     pub refused: Vec<String>,
@@ -145,7 +145,7 @@ impl Writer {
 #[derive(Default)]
 pub struct Reader {
     unread: BytesMut,
-    /// Of the first unread byte.
+    /// The file offset of the first unread byte.
     offset: u64,
     last: Digest,
     ended: bool,

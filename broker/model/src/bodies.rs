@@ -65,7 +65,7 @@ impl Bodies {
     }
 }
 
-/// As two byte strings, the messages and their sizes, so that no work is done for each byte.
+/// Serializes as two byte strings, the messages and their sizes, so that no work is done for each byte.
 impl Serialize for Bodies {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let sizes: Vec<u8> = self.sizes().flat_map(u32::to_le_bytes).collect();

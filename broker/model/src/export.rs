@@ -1,4 +1,4 @@
-//! The live topology, as far as resources can say it.
+//! The live topology, as far as resources can express it.
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ pub struct Created {
     pub spec: Spec,
 }
 
-/// Something that no resource can say, or not in full.
+/// Something that resources cannot express, or not in full.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Remark {
     pub namespace: String,

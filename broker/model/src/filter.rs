@@ -66,7 +66,7 @@ pub enum Scalar {
     Encoded(Vec<u8>),
 }
 
-/// One rule by which a queue or a Topic attracts, or turns away, what is published to topics.
+/// One rule by which a queue or a Topic includes or excludes messages that are published to topics.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Subscription {

@@ -35,9 +35,9 @@ pub struct PodView {
     pub node: NodeId,
     pub name: String,
     pub reachable: bool,
-    /// It lies beyond the size, and still holds something.
+    /// The pod is beyond the cluster's size, and still has replicas to move.
     pub leaving: bool,
-    /// The highest cluster version that it can run, or the one that it is held at. Unset while it is out of reach.
+    /// The highest cluster version that the pod can run, or the one that it is held at. Unset while it is out of reach.
     #[serde(default)]
     pub max_version: Option<ClusterVersion>,
 }
@@ -49,12 +49,12 @@ pub struct GroupView {
     pub id: GroupId,
     /// Unset while no pod has a majority behind it.
     pub leader: Option<String>,
-    /// The pods that should hold it.
+    /// The pods that should have a replica of the group.
     pub members: Vec<String>,
     /// The voters that keep up with the leader, itself included.
     pub in_sync: Vec<String>,
-    /// It is gaining or losing a member.
+    /// The group is gaining or losing a member.
     pub moving: bool,
-    /// Every pod that held it lost its volume. Its queues were made again, empty, in another group.
+    /// Every member lost its volume. The group's queues were created again, empty, in another group.
     pub lost: bool,
 }

@@ -1,4 +1,4 @@
-//! Names that Kubernetes takes, out of any text.
+//! Makes valid Kubernetes names from any text.
 
 use ring::digest::{SHA256, digest};
 

@@ -43,7 +43,7 @@ impl Verifier {
         Self { iterations: ITERATIONS, salt, as_typed, as_prepared }
     }
 
-    /// Stands in for a user who does not exist. It looks and costs like any other, and no password fits it.
+    /// A verifier for a user who does not exist. It looks and costs like any other, and no password matches it.
     pub fn decoy(seed: &[u8]) -> Self {
         let no_key = vec![0; digest::SHA256_OUTPUT_LEN];
         let as_typed = Keys { stored: no_key.clone(), server: no_key };

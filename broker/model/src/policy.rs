@@ -16,7 +16,7 @@ pub enum Overflow {
     #[default]
     Reject,
     DropOldest,
-    /// Refuses it, and makes a dead letter of it too. Since version 2.
+    /// Refuses the message, and dead-letters it too. Since version 2.
     RejectAndDeadLetter,
 }
 
@@ -35,15 +35,15 @@ pub struct Limits {
     pub overflow: Option<Overflow>,
 }
 
-/// Which requeued messages wait before they are dealt again.
+/// Which requeued messages wait before they are dispatched again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum RetryType {
     #[default]
     Disabled,
     All,
-    /// Those whose delivery count rose.
+    /// Messages whose delivery count rose.
     Failed,
-    /// Those whose delivery count did not.
+    /// Messages whose delivery count did not rise.
     Returned,
 }
 
@@ -53,7 +53,7 @@ pub struct DelayedRetry {
     pub r#type: RetryType,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_ms: Option<u64>,
-    /// Unset, it is `min_ms`.
+    /// Defaults to `min_ms`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_ms: Option<u64>,
 }
@@ -64,7 +64,7 @@ pub enum DeadLetterStrategy {
     #[default]
     AtLeastOnce,
     AtMostOnce,
-    /// There is no target: what dies is dropped and counted. Since version 2.
+    /// There is no target: the message is dropped and counted. Since version 2.
     Discard,
 }
 
@@ -90,7 +90,8 @@ pub struct Paused {
     pub egress: bool,
 }
 
-/// One source's say in a queue's settings. What it leaves unset, the next source decides.
+/// A partial set of queue settings from one source, such as a resource or a template. The next source decides what it
+/// leaves unset.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Policy {
@@ -148,7 +149,7 @@ impl Policy {
         }
     }
 
-    /// A setting of it that needs cluster version 2.
+    /// The name of a setting in this policy that needs cluster version 2, if there is one.
     pub fn setting_of_second_version(&self) -> Option<&'static str> {
         let strategy = self.dead_letter.as_ref().map(|target| target.strategy);
         let settings = [

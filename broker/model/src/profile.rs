@@ -22,7 +22,7 @@ pub struct ProfileSpec {
     pub limits: ProfileLimits,
 }
 
-/// For all of a profile's clients together, over all pods.
+/// Limits for all of a profile's clients together, over all pods.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct ProfileLimits {

@@ -10,16 +10,16 @@ pub const QUOTAS_PATH: &str = "/api/v1/quotas";
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Quotas {
-    /// For each namespace by itself, wherever its own quota leaves a field unset.
+    /// Applies to each namespace separately, wherever its own quota leaves a field unset.
     pub default: Quota,
     pub namespaces: BTreeMap<String, Quota>,
 }
 
-/// Over all pods. Unset is no limit.
+/// One namespace's limits, over all pods. Unset means no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 pub struct Quota {
-    /// The messages in all its queues and subscriptions.
+    /// The size of the messages in all the namespace's queues and subscriptions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_bytes: Option<u64>,
     /// Queues and subscriptions, be they declared, retained or created by clients.

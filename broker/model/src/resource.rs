@@ -26,7 +26,7 @@ impl fmt::Display for ResourceKey {
     }
 }
 
-/// Who declared a resource. Each removes only its own when they go missing.
+/// Who declared a resource. Each manager removes only its own resources when they go missing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Manager {
     #[default]
@@ -78,7 +78,7 @@ impl Spec {
         }
     }
 
-    /// `None` unless it is a Queue or a TopicEndpoint that sets it.
+    /// `None` unless this is a Queue or a TopicEndpoint that sets `collectAfterRemoval`.
     pub fn collect_after_removal_ms(&self) -> Option<u64> {
         match self {
             Self::Queue(spec) => spec.collect_after_removal_ms,
@@ -94,7 +94,7 @@ impl Spec {
         }
     }
 
-    /// A setting of it that a cluster of this version cannot store.
+    /// The name of a setting in this spec that a cluster of this version cannot store, if there is one.
     pub fn setting_beyond(&self, version: ClusterVersion) -> Option<&'static str> {
         let of_policy = self.policies().find_map(Policy::setting_of_second_version);
         let collect = self.collect_after_removal_ms().map(|_| "collectAfterRemoval");
@@ -109,7 +109,7 @@ impl Spec {
         of_policy.or(collect).or(of_routing).filter(|_| version < ClusterVersion::SECOND)
     }
 
-    /// Its own policy, or those that it gives to what clients create.
+    /// The resource's own policy, or those that it gives to what clients create.
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         let (first, second) = match self {
             Self::Queue(spec) => (&spec.policy, None),
@@ -137,7 +137,7 @@ pub struct QueueSpec {
     pub subscriptions: Vec<Subscription>,
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
-    /// How long it goes on collecting once it is retained. Since version 2.
+    /// How long the queue goes on collecting messages once it is retained. Since version 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collect_after_removal_ms: Option<u64>,
     /// An unset access type means `NonExclusive`.
@@ -149,7 +149,7 @@ pub struct QueueSpec {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TopicSpec {
     pub address: String,
-    /// With wildcards it can only be consumed.
+    /// A topic with wildcards can only be consumed.
     pub topic: String,
     #[serde(default)]
     pub subscription_policy: Policy,
@@ -158,12 +158,12 @@ pub struct TopicSpec {
     pub allowed_namespaces: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exchange: Option<ExchangeSpec>,
-    /// What these attract is published to its own topic too. Since version 2.
+    /// Messages that match these are published to this Topic's own topic too. Since version 2.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub subscriptions: Vec<Subscription>,
 }
 
-/// What a Topic is to RabbitMQ's clients.
+/// The settings that make a Topic an exchange, for RabbitMQ's clients.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExchangeSpec {
@@ -179,7 +179,7 @@ pub struct ExchangeSpec {
 }
 
 impl ExchangeSpec {
-    /// A setting of it that needs cluster version 2.
+    /// The name of a setting here that needs cluster version 2, if there is one.
     pub fn setting_of_second_version(&self) -> Option<&'static str> {
         let alternate = self.alternate.as_ref().map(|_| "exchange.alternate");
         alternate.or(self.r#type.has_weights().then_some("this exchange.type"))
@@ -216,7 +216,7 @@ pub enum ExchangeKind {
 }
 
 impl ExchangeKind {
-    /// Whether its bindings share the messages out.
+    /// Whether each message goes to only one of the exchange's bindings, chosen by weight.
     pub fn has_weights(self) -> bool {
         matches!(self, Self::ConsistentHash | Self::Random)
     }
@@ -226,7 +226,7 @@ impl ExchangeKind {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct TopicEndpointSpec {
     pub link_name: String,
-    /// Unset, the client chooses.
+    /// If this is unset, the client chooses the topic.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub topic: Option<String>,
     /// The topic's namespace, if it is another's.
@@ -236,7 +236,7 @@ pub struct TopicEndpointSpec {
     pub selector: Option<String>,
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
-    /// How long it goes on collecting once it is retained. Since version 2.
+    /// How long the endpoint goes on collecting messages once it is retained. Since version 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collect_after_removal_ms: Option<u64>,
     /// An unset access type means `Exclusive`.

@@ -18,7 +18,7 @@ impl fmt::Display for NotText {
     }
 }
 
-/// The text, without its mark.
+/// The text, without its byte-order mark.
 pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
     match UTF_8.decode(bytes) {
         (text, _, false) => Ok(text.into_owned()),

@@ -15,7 +15,7 @@ impl Amount {
         Self { messages: self.messages.saturating_sub(other.messages), bytes: self.bytes.saturating_sub(other.bytes) }
     }
 
-    /// The lesser of each measure.
+    /// The smaller count and the smaller size.
     pub fn least(self, other: Self) -> Self {
         Self { messages: self.messages.min(other.messages), bytes: self.bytes.min(other.bytes) }
     }

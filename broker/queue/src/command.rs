@@ -1,4 +1,5 @@
-//! What a data group's log holds. These types are stored by name: add variants and defaulted fields, and rename none.
+//! What a data group's log holds. These types are stored by name: add variants and defaulted fields, and change no
+//! stored name.
 
 use std::ops::Range;
 
@@ -8,31 +9,32 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Lot, MoveId, MoveStep, Provenance, QueueSettings, is_default};
 
-/// A message's place in its queue, counted from 0 and never reused.
+/// A message's sequence number in its queue, counted from 0 and never reused.
 pub type Seq = u64;
 
-/// One connection's dealings with a group.
+/// Names a stream: the ordered requests and events between one connection and one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StreamId {
-    /// Random for each run of a pod.
+    /// The pod's incarnation: a random number that changes each time its process starts.
     pub boot: u64,
     pub number: u64,
 }
 
 impl StreamId {
-    /// A short form that is kept with every message, by which a no-local filter knows its own.
+    /// A short form of the id that is kept with every message, so that a no-local filter can recognize what its own
+    /// connection sent.
     pub fn origin(self) -> u32 {
         self.boot.wrapping_add(self.number) as u32
     }
 }
 
-/// What a publisher asks for a message, as far as a queue acts on it.
+/// The priority, expiry and delay that a publisher asks for a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "StoredTerms", into = "StoredTerms")]
 pub struct Terms {
     /// Anything above 9 counts as 9.
     pub priority: u8,
-    /// From its arrival.
+    /// Counted from the message's arrival.
     pub ttl_ms: Option<u32>,
     pub expires_unix_ms: Option<u64>,
     pub due_unix_ms: Option<u64>,
@@ -41,13 +43,13 @@ pub struct Terms {
 type StoredTerms = (u8, Option<u32>, Option<u64>, Option<u64>);
 
 impl Terms {
-    pub(crate) const USUAL_PRIORITY: u8 = 4;
+    pub(crate) const DEFAULT_PRIORITY: u8 = 4;
     pub(crate) const HIGHEST_PRIORITY: u8 = 9;
 }
 
 impl Default for Terms {
     fn default() -> Self {
-        Self { priority: Self::USUAL_PRIORITY, ttl_ms: None, expires_unix_ms: None, due_unix_ms: None }
+        Self { priority: Self::DEFAULT_PRIORITY, ttl_ms: None, expires_unix_ms: None, due_unix_ms: None }
     }
 }
 
@@ -98,7 +100,7 @@ impl From<Route> for StoredRoute {
 /// An entry without its bodies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Head {
-    /// The leader's wall clock, which is the only time that applying knows.
+    /// The leader's wall clock when it proposed the entry. Apply reads no other clock.
     pub unix_ms: u64,
     pub commands: Vec<Command>,
 }
@@ -115,8 +117,8 @@ impl Head {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Command {
-    /// Copies the topology's intent: settings for each queue, or `None` to delete it. A version older than the last
-    /// one applied is passed over, so a late copy cannot undo a newer one.
+    /// Copies the topology's settings for each queue, or `None` to delete the queue. A version older than the last one
+    /// applied is ignored, so a late copy cannot undo a newer one.
     Configure {
         version: u64,
         queues: Vec<(QueueId, Option<QueueSettings>)>,
@@ -126,10 +128,10 @@ pub enum Command {
         stream: StreamId,
         sequence: u64,
         routes: Vec<Route>,
-        /// The stream has heard the outcome of every batch before this one.
+        /// The stream has received the outcome of every batch below this sequence number.
         #[serde(default)]
         heard: u64,
-        /// By position, for the messages that ask for anything.
+        /// By position in the batch, for the messages whose options are not the default.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         terms: Vec<(Range<u32>, Terms)>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -137,7 +139,7 @@ pub enum Command {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         commit: Option<Box<Commit>>,
     },
-    /// Notes that consumers hold these, so that a later leader knows that they may have been seen.
+    /// Records that consumers hold these messages, so that a later leader knows that they may have been seen.
     Deliver {
         queue: QueueId,
         messages: Vec<Range<Seq>>,
@@ -159,8 +161,8 @@ pub enum Command {
         messages: Vec<Range<Seq>>,
         how: Requeue,
     },
-    /// Expires and wakes the messages whose time has come. The leader deals none that expires by then, so no consumer
-    /// gets one while this is being synced.
+    /// Expires the messages that are due to expire, and ends the delays that are over. The leader dispatches no message
+    /// that expires by `until_unix_ms`, so no consumer gets one while this entry is being synced.
     Advance {
         queue: QueueId,
         until_unix_ms: u64,
@@ -202,14 +204,15 @@ pub enum Command {
     },
 }
 
-/// Makes a batch a transaction: it is stored whole and these are settled, or else nothing is stored and these fail.
+/// Makes a batch a transaction. Either the whole batch is stored and `settlements` take effect, or nothing is stored
+/// and the messages in `settlements` are requeued as failed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Commit {
     pub settlements: Vec<(QueueId, Range<Seq>, Settlement)>,
-    /// Queues that may refuse their messages without harm to the rest, in order.
+    /// Queues that may refuse their messages without failing the transaction, sorted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub optional: Vec<QueueId>,
-    /// It also settles messages that their consumer no longer held.
+    /// The transaction names messages that their consumer no longer held, and so must fail.
     #[serde(default, skip_serializing_if = "is_default")]
     pub spoiled: bool,
     /// For a move between groups. Since version 2.
@@ -234,8 +237,8 @@ pub enum Settlement {
     /// Rejected, with an encoded map to merge into the dead letter's annotations.
     Undeliverable(Bytes),
     Requeued(Requeue),
-    /// Only in a [`Commit`]: no consumer holds them, and the batch has their copies. If it is refused they stay as they
-    /// were. A queue of another group is passed over.
+    /// Only in a [`Commit`]: no consumer holds the messages, and the batch has their copies. If the batch is refused
+    /// they stay as they were. A queue of another group is ignored.
     Moved,
 }
 
@@ -249,11 +252,12 @@ impl Settlement {
 /// Why a message comes back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Requeue {
-    /// It never reached the consumer.
+    /// The message never reached the consumer.
     Unsent,
     Seen {
         failed: bool,
-        /// The failure was not this message's own, and counts against no delivery limit. Since version 2.
+        /// The failure was not this message's own, as when it was only prefetched by a consumer that crashed. It raises
+        /// the delivery count, but counts against no delivery limit. Since version 2.
         #[serde(default, skip_serializing_if = "is_default")]
         excused: bool,
         /// An encoded map to merge into the message's annotations. A future `x-opt-delivery-time` in it delays the

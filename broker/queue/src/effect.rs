@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Seq, StreamId, Totals};
 
-/// What applying an entry did. Followers have no use for these.
+/// What applying an entry did, for the leader's dispatcher. Followers ignore these.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     Configured {
@@ -15,18 +15,18 @@ pub enum Effect {
     Deleted {
         queue: QueueId,
     },
-    /// Messages can be dealt: they have arrived, come back or woken.
+    /// Messages are ready to dispatch: they have arrived, been requeued or ended a delay.
     Waiting {
         queue: QueueId,
         messages: Range<Seq>,
         again: bool,
     },
-    /// Messages went, other than by being accepted.
+    /// Messages were removed, other than by being accepted.
     Dropped {
         queue: QueueId,
         messages: Range<Seq>,
     },
-    /// The time at which something expires or wakes next may have changed.
+    /// The next time at which a message expires or ends a delay may have changed.
     Rescheduled {
         queue: QueueId,
     },
@@ -43,13 +43,13 @@ pub enum Effect {
         sequence: u64,
         refused: Vec<Refused>,
     },
-    /// An `Enqueue` left a gap, and stored nothing.
+    /// An `Enqueue` left a gap in its stream's sequence numbers, and stored nothing.
     OutOfSequence {
         stream: StreamId,
         sequence: u64,
         expected: u64,
     },
-    /// What a stretch of the entry did to one queue.
+    /// The counts that consecutive commands of the entry added to one queue.
     Counted {
         queue: QueueId,
         totals: Totals,
@@ -66,7 +66,7 @@ pub struct Refused {
     pub reason: Refusal,
 }
 
-/// Each limit comes with its value, for the publisher to be told.
+/// Why a queue did not take a message. Each limit comes with its value, for the publisher's error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Refusal {
     NoSuchQueue,
@@ -85,32 +85,32 @@ pub enum Refusal {
 }
 
 /// The time of the entry that is being applied, and what it has done so far.
-pub(crate) struct Journal<'a> {
+pub(crate) struct ApplyContext<'a> {
     pub unix_ms: u64,
-    /// The state's, by whose rules the command is applied.
+    /// The state's cluster version, which decides how commands are applied.
     pub version: ClusterVersion,
     /// The queue that is being changed.
     pub queue: QueueId,
     pub effects: &'a mut Vec<Effect>,
-    /// Of that queue, since [`Journal::turn_to`] named it.
+    /// The counts for that queue since [`ApplyContext::select_queue`] chose it.
     pub totals: Totals,
     entry_totals: Totals,
 }
 
-impl<'a> Journal<'a> {
+impl<'a> ApplyContext<'a> {
     pub fn new(unix_ms: u64, version: ClusterVersion, effects: &'a mut Vec<Effect>) -> Self {
         let (totals, entry_totals) = Default::default();
         Self { unix_ms, version, queue: QueueId(0), effects, totals, entry_totals }
     }
 
-    pub fn turn_to(&mut self, queue: QueueId) {
+    pub fn select_queue(&mut self, queue: QueueId) {
         if queue != self.queue {
             self.close_count();
             self.queue = queue;
         }
     }
 
-    /// No count follows it, or the leader would keep that for good.
+    /// The counts are emitted first. If they followed the deletion, the leader would keep them for ever.
     pub fn deleted(&mut self, queue: QueueId) {
         self.close_count();
         self.effects.push(Effect::Deleted { queue });

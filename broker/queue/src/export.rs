@@ -1,5 +1,5 @@
-//! All that a queue knows of its messages, apart from the queue: for backups and repairs.
-//! These types are stored by name, in the log and in backups: add variants and defaulted fields, and rename none.
+//! Messages with all their history, in a form that stands apart from their queue, for backups and repairs. These types
+//! are stored by name, in the log and in backups: add variants and defaulted fields, and change no stored name.
 
 use std::ops::Range;
 
@@ -9,12 +9,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Reason, Seq, is_default};
 
-/// The two places in which a queue has messages. Each counts its own from 0.
+/// The two sections in which a queue has messages. Each numbers its own from 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Shelf {
     #[default]
     Messages,
-    /// Those that wait for their target.
+    /// The dead letters that wait for their target.
     DeadLetters,
 }
 
@@ -23,19 +23,20 @@ pub enum Shelf {
 #[serde(default)]
 pub struct Stretch {
     pub numbers: Range<Seq>,
-    /// With the time and the number, it tells a message from any that took its number later or elsewhere.
+    /// Together with the time and the number, this tells a message from another that got the same number later or
+    /// elsewhere.
     pub origin: u32,
-    /// When they arrived or, for dead letters, died.
+    /// When the messages arrived or, for dead letters, were dead-lettered.
     pub unix_ms: u64,
     #[serde(skip_serializing_if = "is_default")]
     pub delivery_count: u32,
-    /// How much of that count was not the messages' own failures. In the log since version 2.
+    /// How much of that count is excused, and so does not count against the delivery limit. In the log since version 2.
     #[serde(skip_serializing_if = "is_default")]
     pub excused_count: u32,
-    /// Unless it is the usual one.
+    /// `None` for the default priority.
     #[serde(skip_serializing_if = "is_default")]
     pub priority: Option<u8>,
-    /// The earliest of what the messages and their queue ask for.
+    /// The earlier of the messages' own expiry and the end of their queue's TTL.
     #[serde(skip_serializing_if = "is_default")]
     pub expires_unix_ms: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
@@ -44,12 +45,12 @@ pub struct Stretch {
     pub unfiltered: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub annotations: Option<Bytes>,
-    /// Why dead letters died.
+    /// For dead letters, why they were dead-lettered.
     #[serde(skip_serializing_if = "is_default")]
     pub reason: Option<Reason>,
 }
 
-/// A stretch whose bodies lie side by side from `ordinal` in `entry`.
+/// An exported range, whose bodies lie side by side from `ordinal` in `entry`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Holding {
     pub queue: QueueId,
@@ -59,7 +60,7 @@ pub struct Holding {
     pub ordinal: u32,
 }
 
-/// A place in the list of all that a group holds. The default is its start.
+/// A position in a group's export. The default is its start.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cursor {
     pub(crate) queue: QueueId,
@@ -68,23 +69,23 @@ pub struct Cursor {
 }
 
 impl Cursor {
-    /// This place, or the start of the first of `queues` that is after it. `queues` is in order.
+    /// This position if its queue is in `queues`, or else the start of the next queue that is. `queues` is sorted.
     pub fn within(self, queues: &[QueueId]) -> Option<Self> {
         let &queue = queues.get(queues.partition_point(|&queue| queue < self.queue))?;
         Some(self.max(Self { queue, ..Self::default() }))
     }
 }
 
-/// Whose numbers a backup's messages have.
+/// The broker, queue and section that gave a backup's messages their numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Series {
-    /// Stands for the broker that was backed up.
+    /// Identifies the broker that was backed up.
     pub source: u64,
     pub queue: QueueId,
     pub shelf: Shelf,
 }
 
-/// Messages from a backup, for one queue. No stretch is empty.
+/// Messages from a backup, for one queue. No range is empty.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lot {
     pub queue: QueueId,

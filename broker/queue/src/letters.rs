@@ -1,7 +1,7 @@
-//! Dead letters, as they pass from a queue's outbox to their target.
+//! Dead letters, as they pass from a queue's outbox to their target. *Letter* always means a dead letter.
 //!
-//! A queue numbers its dead letters in the order of their deaths, and they are forwarded in that order. A target keeps
-//! the highest number that it has taken from each source, so forwarding one again stores nothing.
+//! A queue numbers its dead letters in the order in which they were dead-lettered, and they are forwarded in that
+//! order. A target keeps the highest number that it has taken from each source, so forwarding one again stores nothing.
 
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ pub enum Reason {
 }
 
 impl Reason {
-    /// As a message's annotations have it.
+    /// The spelling in a message's annotations.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Rejected => "rejected",
@@ -29,11 +29,12 @@ impl Reason {
     }
 }
 
-/// One series of numbers.
+/// Identifies one series of dead-letter numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct LetterSource {
     pub queue: QueueId,
-    /// The time of its first death, since the id of a queue in memory may be used again after a restart.
+    /// The time of the queue's first dead letter. The id is not enough, since an in-memory queue's may be reused after
+    /// a restart.
     pub since_unix_ms: u64,
 }
 
@@ -41,19 +42,20 @@ pub struct LetterSource {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Letters {
     pub source: LetterSource,
-    /// They wait even for a target that is missing or full.
+    /// The letters wait for a target that is missing or full, instead of being dropped.
     pub patient: bool,
     pub letters: Vec<Letter>,
 }
 
-/// Dead letters that are alike, whose bodies lie side by side from `ordinal` in `entry`.
+/// Consecutive dead letters with the same reason and annotations, whose bodies lie side by side from `ordinal` in
+/// `entry`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Letter {
     pub numbers: Range<u64>,
     pub entry: EntryIndex,
     pub ordinal: u32,
     pub reason: Reason,
-    /// The time of death.
+    /// When they were dead-lettered.
     pub unix_ms: u64,
     /// What `modified` outcomes have added.
     pub annotations: Option<Bytes>,
@@ -63,8 +65,8 @@ pub struct Letter {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Provenance {
     pub source: LetterSource,
-    /// One for each body, ascending.
+    /// The dead-letter number of each body, ascending.
     pub numbers: Vec<u64>,
-    /// What is refused will be sent again, so a target that refuses one refuses the rest.
+    /// Refused letters will be sent again, so a target that refuses one must refuse the rest, to keep their order.
     pub patient: bool,
 }

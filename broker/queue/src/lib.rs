@@ -8,13 +8,26 @@
 //! [`GroupState`] is what the log replicates: which messages each queue has, and what has happened to them. It names
 //! bodies by log entry and ordinal, and never reads them. The [`Dispatcher`] knows the consumers, their credit and what
 //! they hold, and is built afresh by each leader. A stream's [`Relay`] remembers what the next leader has to be told.
+//!
+//! | Term | Meaning |
+//! |---|---|
+//! | stream | The ordered requests and events between one connection and one group |
+//! | dispatch | The leader's assigning of a waiting message to a consumer |
+//! | held | Dispatched to a consumer, and not yet settled |
+//! | round | How often a message has been requeued |
+//! | claim | A settlement together with the round that it applies to, which makes it safe to repeat |
+//! | scan | Asking a filtered consumer which of some waiting messages it wants |
+//! | excused | Of a failure: it raises the delivery count, but does not count against the delivery limit |
+//! | ring | A queue that drops its oldest messages when it is full |
+//! | letter, outbox | A dead letter, and where a queue keeps those until their target has them |
+//! | move | Taking messages from one queue to another, as a redrive does |
 
 mod amount;
 mod backlog;
 mod command;
 mod dispatch;
 mod effect;
-mod figures;
+mod export;
 mod letters;
 pub mod limits;
 mod moves;
@@ -27,14 +40,14 @@ mod resume;
 mod schedule;
 mod settings;
 mod state;
-mod stock;
+mod stats;
 #[cfg(test)]
 mod tests;
 
 pub use command::{Command, Commit, Head, Requeue, Route, Seq, Settlement, StreamId, Terms};
 pub use dispatch::{Dispatcher, Proposal, Urgency};
 pub use effect::{Effect, Refusal, Refused};
-pub use figures::{Depth, Figures, Totals};
+pub use export::{Cursor, Holding, Lot, Series, Shelf, Stretch};
 pub use letters::{Letter, LetterSource, Letters, Provenance, Reason};
 pub use moves::{MoveId, MoveStep, UnfinishedMove};
 pub use protocol::{Acknowledgement, Batch, ConsumerId, Delivery, Event, Purpose, Reading, Request, Transaction};
@@ -43,7 +56,7 @@ pub use relay::Relay;
 pub use resume::{Resume, Standing};
 pub use settings::{DeadLettering, QueueSettings};
 pub use state::GroupState;
-pub use stock::{Cursor, Holding, Lot, Series, Shelf, Stretch};
+pub use stats::{Depth, Figures, Totals};
 
 /// Keeps a stored field out of the log while it is not in use.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

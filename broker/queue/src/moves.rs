@@ -37,11 +37,11 @@ pub enum MoveStep {
     },
     /// Stores the batch, whole or not at all.
     Copy(MoveId),
-    /// Is refused unless the copies were stored before.
+    /// Aborts the move, unless its copies are already stored. A refusal means that it is aborted.
     Abort(MoveId),
 }
 
-/// A move whose source has yet to hear the decision.
+/// A move whose source has yet to learn the target's decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UnfinishedMove {
     pub id: MoveId,
@@ -99,8 +99,8 @@ impl Moves {
         of_source.flat_map(|(_, reserved)| &reserved.messages)
     }
 
-    /// Whether the copies were stored, if that is decided. One that a later move has followed is finished, and no one
-    /// acts on the answer.
+    /// Whether the copies were stored, if that is decided. A move that a later one has followed is already finished, so
+    /// the answer for it is not used.
     pub fn decision(&self, id: MoveId) -> Option<bool> {
         let last = self.decisions.get(&id.target)?.get(&id.source).filter(|last| last.number >= id.number)?;
         Some(last.number == id.number && last.copied)

@@ -29,7 +29,7 @@ impl<const COLUMNS: usize> Writer<COLUMNS> {
         self.last = row;
     }
 
-    /// A number between rows, which is stored whole.
+    /// Writes a number between rows, in full and not as a difference.
     pub fn number(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.bytes.push(number as u8 | 0x80);

@@ -17,17 +17,17 @@ pub struct ConsumerId(pub u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reading {
-    /// Takes copies, and leaves the messages.
+    /// The consumer gets copies, and the messages stay in the queue.
     pub browse: bool,
-    /// Is sent [`Event::Scan`], and dealt only what it answers that it wants.
+    /// The consumer is sent [`Event::Scan`], and gets only the messages that it answers that it wants.
     pub filtered: bool,
-    /// It is dealt only what those of a higher priority have no credit for.
+    /// The consumer gets only the messages that those of higher priority have no credit for.
     #[serde(default, skip_serializing_if = "is_default")]
     pub priority: i32,
-    /// In place of its queue's consumer timeout.
+    /// Overrides the queue's consumer timeout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timeout_ms: Option<u64>,
-    /// Is sent [`Event::Activity`].
+    /// The consumer is sent [`Event::Activity`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub hears_activity: bool,
 }
@@ -38,13 +38,13 @@ pub struct Batch {
     pub sequence: u64,
     pub bodies: Bodies,
     pub routes: Vec<Route>,
-    /// By position, ascending, for the messages whose terms are not the default.
+    /// By position, ascending, for the messages whose options are not the default.
     pub terms: Vec<(Range<u32>, Terms)>,
     pub purpose: Purpose,
-    /// Subscribers that must not slow this publisher, such as another tenant's.
+    /// Subscribing queues that must not block this publisher, such as another tenant's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bystanders: Vec<QueueId>,
-    /// These two are the relay's to fill in.
+    /// The relay fills in this field and the next.
     pub(crate) heard: u64,
     pub(crate) claims: Vec<Claim>,
 }
@@ -62,9 +62,10 @@ pub enum Purpose {
     /// If anything is refused, nothing is stored and the acknowledged messages are requeued as failed.
     Transaction(Transaction),
     Letters(Provenance),
-    /// Stores all or nothing, pushes nothing out of a ring, and in the same step removes these from their queue.
+    /// Stores all or nothing, drops no old message to make room, and in the same step removes these from their queue.
     Move(QueueId, Vec<Range<Seq>>),
-    /// In place of routes and terms. The batch has one body for each message of the lots, and a stream to itself.
+    /// Messages from a backup, in place of routes and options. The batch has one body for each of them, and a stream to
+    /// itself.
     Restore(Vec<Lot>),
     /// One step of a move to a queue of another group. Only the reservation names the messages. Since version 2.
     MoveStep(MoveStep, Vec<Range<Seq>>),
@@ -72,9 +73,9 @@ pub enum Purpose {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Transaction {
-    /// Their consumers hold these no longer, whatever the outcome.
+    /// The consumers no longer hold these messages, whatever the transaction's outcome.
     pub settlements: Vec<Acknowledgement>,
-    /// Queues that may refuse their messages without harm to the rest.
+    /// Queues that may refuse their messages without failing the transaction.
     pub optional: Vec<QueueId>,
 }
 
@@ -94,8 +95,9 @@ pub enum Request {
         queue: QueueId,
         reading: Reading,
     },
-    /// `limit` counts all that the consumer has ever been dealt, so deliveries on their way cannot confuse it. With
-    /// `drain`, running out of messages short of the limit is answered by [`Event::Drained`] with that number.
+    /// `limit` is cumulative: it counts every message ever dispatched to the consumer, so deliveries in flight do not
+    /// change its meaning. With `drain`, running out of messages short of the limit is answered by [`Event::Drained`]
+    /// with that number.
     Credit {
         consumer: ConsumerId,
         limit: u64,
@@ -134,12 +136,14 @@ pub enum Request {
     },
     /// Only a relay sends this.
     Resume(Box<Resume>),
-    /// Ends the stream. What its consumers still hold has failed, and only the oldest of each counts against a limit.
+    /// Ends the stream. The messages that its consumers still hold are requeued as failed, and only each consumer's
+    /// oldest counts against the delivery limit.
     Close,
 }
 
 impl Request {
-    /// Whether it is one of those that relay and leader both count, for [`Event::Committed`].
+    /// Whether the relay and the leader both count this request, so that [`Event::Committed`] can acknowledge it by
+    /// number.
     pub(crate) fn is_counted(&self) -> bool {
         matches!(self, Self::Settle { .. } | Self::Cancel { .. } | Self::Execute(_) | Self::Close)
     }
@@ -164,22 +168,22 @@ pub enum Event {
         consumer: ConsumerId,
         candidates: Vec<Delivery>,
     },
-    /// The consumer's limit now stands at what it has been dealt.
+    /// The consumer's limit is now the number of messages dispatched to it, so it has no credit.
     Drained {
         consumer: ConsumerId,
         drain: u64,
     },
-    /// These were held for too long, and are requeued. The consumer is dealt nothing more until it has settled them,
+    /// These messages were held for too long, and are requeued. The consumer gets no more until it has settled them,
     /// which has no other effect.
     TimedOut {
         consumer: ConsumerId,
         messages: Vec<Range<Seq>>,
     },
-    /// The leader is out of reach. The consumer should give back what it was dealt and has not sent.
+    /// The leader is out of reach. The consumer should give back the messages that it has not yet sent to its client.
     Recalled {
         consumer: ConsumerId,
     },
-    /// Whether the queue deals to the consumer, or has it stand by. A new leader says so again.
+    /// Whether the consumer is active, or a standby of an exclusive queue. A new leader sends this again.
     Activity {
         consumer: ConsumerId,
         active: bool,
@@ -187,17 +191,17 @@ pub enum Event {
     Synced {
         token: u64,
     },
-    /// No more of that queue's come until [`Request::Forwarded`].
+    /// Dead letters to forward. No more of that queue's are offered until [`Request::Forwarded`].
     Letters(Letters),
-    /// For the relay: so many of the stream's settlements and commands are committed.
+    /// For the relay: the stream's counted requests up to this number are committed.
     Committed {
         through: u64,
     },
-    /// For the relay: what follows takes this [`Resume`] into account.
+    /// For the relay: later events take the [`Resume`] with this epoch into account.
     Resumed {
         epoch: u64,
     },
-    /// For the relay.
+    /// For the relay: the consumer's seniority, to pass on to the next leader.
     Ranked {
         consumer: ConsumerId,
         standing: Standing,
@@ -218,9 +222,9 @@ pub struct Delivery {
     /// See [`Route::unfiltered`].
     pub unfiltered: bool,
     pub annotations: Option<Bytes>,
-    /// The earliest of what the messages and their queue ask for.
+    /// The earlier of the messages' own expiry and the end of their queue's TTL.
     pub expires_unix_ms: Option<u64>,
-    /// How often they have come back before.
+    /// How often the messages have been requeued, for any reason.
     pub round: u32,
     pub dealt_unix_ms: u64,
     /// How many of those rounds reached no client.
@@ -234,7 +238,8 @@ impl Delivery {
     }
 }
 
-/// Competing consumers are dealt one of these for each message, so it crosses pods without its field names.
+/// The form in which a [`Delivery`] crosses pods. It has no field names, because competing consumers get one for each
+/// message.
 #[derive(Serialize, Deserialize)]
 struct SentDelivery(
     Seq,

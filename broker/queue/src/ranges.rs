@@ -1,4 +1,4 @@
-//! Arithmetic on stretches of messages.
+//! Arithmetic on ranges of messages.
 
 use std::iter;
 use std::ops::Range;
@@ -31,7 +31,7 @@ pub(crate) fn within(set: &RangeSet<Seq>, messages: &Range<Seq>) -> impl Iterato
     set.overlapping(messages).map(|part| overlap(part, messages)).filter(|part| !part.is_empty())
 }
 
-/// Takes `messages` out of `set`, and shows `taken` the parts that were there.
+/// Removes `messages` from `set`, and passes the parts that were there to `taken`.
 pub(crate) fn take(set: &mut RangeSet<Seq>, messages: &Range<Seq>, taken: impl FnMut(Range<Seq>)) {
     if !messages.is_empty() {
         within(set, messages).for_each(taken);
@@ -39,7 +39,7 @@ pub(crate) fn take(set: &mut RangeSet<Seq>, messages: &Range<Seq>, taken: impl F
     }
 }
 
-/// The same for a map.
+/// As [`take`], for a map.
 pub(crate) fn take_values<V: Copy + Eq>(
     map: &mut RangeMap<Seq, V>,
     messages: &Range<Seq>,
@@ -51,7 +51,7 @@ pub(crate) fn take_values<V: Copy + Eq>(
     }
 }
 
-/// The message that a consumer has held longest, given when each stretch was dealt.
+/// The message that a consumer has held longest, given when each range was dispatched.
 pub(crate) fn longest_held<'a>(held: impl Iterator<Item = (&'a Range<Seq>, u64)>) -> Option<Range<Seq>> {
     held.map(|(messages, since)| (since, messages.start)).min().map(|(_, first)| first..first + 1)
 }
@@ -64,7 +64,7 @@ pub(crate) fn narrow<V>(messages: &mut Range<Seq>, first: Option<(Range<Seq>, V)
     inside.then_some(value)
 }
 
-/// Shortens `messages` until `map` says the same of them all, and returns what it says.
+/// Shortens `messages` until they all have the same value in `map`, or all have none, and returns that value.
 pub(crate) fn narrow_by<V: Copy + Eq>(messages: &mut Range<Seq>, map: &RangeMap<Seq, V>) -> Option<V> {
     let first = map.overlapping(messages.clone()).next().map(|(part, &value)| (part.clone(), value));
     narrow(messages, first)
@@ -83,7 +83,7 @@ pub(crate) fn split<V>(
     })
 }
 
-/// Splits `messages` by what `map` says of them.
+/// Splits `messages` by their values in `map`.
 pub(crate) fn split_by<V: Copy + Eq>(
     messages: Range<Seq>,
     map: &RangeMap<Seq, V>,

@@ -1,4 +1,4 @@
-//! Stands between one stream and its group, on the client's pod, so that the stream outlives any leader.
+//! Sits between one stream and its group, on the client's pod, and replays the stream's state to each new leader.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -6,24 +6,25 @@ use std::ops::Range;
 
 use crate::limits::BROWSED_RANGES;
 use crate::ranges::{ALL, length, longest_held, take_values};
-use crate::resume::{Claim, Hold, Reader};
+use crate::resume::{Claim, Hold, RelayedConsumer};
 use crate::{Batch, Command, ConsumerId, Delivery, Event, Purpose, Request, Resume, Seq, Settlement};
 
-/// It keeps only what the connection has outstanding: unconfirmed batches, held messages and uncommitted settlements.
+/// Keeps only what the connection has outstanding: unconfirmed batches, held messages and uncommitted settlements.
 #[derive(Debug, Default)]
 pub struct Relay {
     batches: VecDeque<Batch>,
     next_sequence: u64,
-    /// Each token, with the sequence number of the first batch that came after it.
+    /// The token of each unanswered sync, with the sequence number of the first batch that came after it.
     syncs: VecDeque<(u64, u64)>,
-    consumers: BTreeMap<ConsumerId, Reader>,
-    /// How many counted requests there have been. Claims and commands wait with the number of theirs.
+    consumers: BTreeMap<ConsumerId, RelayedConsumer>,
+    /// How many counted requests there have been. Each claim and command is kept with the number of its request.
     counted: u64,
     claims: VecDeque<(u64, Claim)>,
     commands: VecDeque<(u64, Command)>,
     watches_letters: bool,
     epoch: u64,
-    /// No leader has yet answered the last resume, so what is dealt is dealt by an outdated picture.
+    /// No leader has answered the last resume yet, so deliveries that arrive are based on outdated state and are
+    /// dropped.
     resuming: bool,
     closed: bool,
 }
@@ -35,16 +36,16 @@ impl Relay {
         match request {
             Request::Enqueue(batch) => self.note_batch(batch),
             &mut Request::Subscribe { consumer, queue, reading } => {
-                self.consumers.insert(consumer, Reader { queue, reading, ..Reader::default() });
+                self.consumers.insert(consumer, RelayedConsumer { queue, reading, ..RelayedConsumer::default() });
             }
             Request::Credit { consumer, limit, drain } => {
-                if let Some(reader) = self.consumers.get_mut(consumer) {
-                    (reader.limit, reader.drain) = (*limit, *drain);
+                if let Some(relayed) = self.consumers.get_mut(consumer) {
+                    (relayed.limit, relayed.drain) = (*limit, *drain);
                 }
             }
             Request::Scanned { consumer, .. } => {
-                if let Some(reader) = self.consumers.get_mut(consumer) {
-                    reader.scanning = false;
+                if let Some(relayed) = self.consumers.get_mut(consumer) {
+                    relayed.scanning = false;
                 }
             }
             Request::Settle { consumer, messages, settlement } => self.settle(*consumer, messages, settlement),
@@ -52,7 +53,7 @@ impl Relay {
             Request::Execute(command) => self.commands.push_back((self.counted, command.clone())),
             Request::Sync { token } => self.syncs.push_back((*token, self.next_sequence)),
             Request::WatchLetters => self.watches_letters = true,
-            // Letters are offered again after a resume, and their targets know the repeats.
+            // Dead letters are offered again after a resume, and their targets recognize repeats.
             Request::Forwarded { .. } | Request::Resume(_) => {}
             Request::Close => self.close(),
         }
@@ -83,13 +84,14 @@ impl Relay {
                 return None;
             }
             Event::Dealt { consumer, deliveries } => {
-                let reader = self.consumers.get_mut(consumer).filter(|reader| !reader.retired)?;
-                deliveries.iter().for_each(|delivery| reader.receive(delivery));
+                let relayed = self.consumers.get_mut(consumer).filter(|relayed| !relayed.cancelled)?;
+                deliveries.iter().for_each(|delivery| relayed.receive(delivery));
             }
             Event::Scan { consumer, .. } => self.consumers.get_mut(consumer)?.scanning = true,
             Event::Drained { consumer, drain } => {
-                if let Some(reader) = self.consumers.get_mut(consumer).filter(|reader| reader.drain == Some(*drain)) {
-                    (reader.limit, reader.drain) = (reader.dealt, None);
+                if let Some(relayed) = self.consumers.get_mut(consumer).filter(|relayed| relayed.drain == Some(*drain))
+                {
+                    (relayed.limit, relayed.drain) = (relayed.dispatched, None);
                 }
             }
             Event::TimedOut { consumer, messages } => {
@@ -101,15 +103,15 @@ impl Relay {
         Some(event)
     }
 
-    /// The leader is gone or out of reach. Returns what to tell the connection.
+    /// Notes that the leader is gone or out of reach. Returns the events for the connection.
     pub fn interrupt(&mut self) -> Vec<Event> {
         self.resuming = true;
-        let holders = self.consumers.iter().filter(|(_, reader)| !reader.retired && !reader.held.is_empty());
+        let holders = self.consumers.iter().filter(|(_, relayed)| !relayed.cancelled && !relayed.held.is_empty());
         holders.map(|(&consumer, _)| Event::Recalled { consumer }).collect()
     }
 
-    /// What a new leader, or the same one after a broken link, has to get before any other request of this stream.
-    /// These do not pass through [`Relay::note_request`].
+    /// The requests that a new leader, or the same one after a lost connection, must get before any other of this
+    /// stream. They do not pass through [`Relay::note_request`].
     pub fn resume(&mut self) -> Vec<Request> {
         (self.epoch, self.resuming) = (self.epoch + 1, true);
         let heard = self.first_unanswered();
@@ -119,7 +121,7 @@ impl Relay {
         requests.push(Request::Resume(Box::new(Resume {
             epoch: self.epoch,
             counted: self.counted - u64::from(self.closed),
-            consumers: self.consumers.iter().map(|(&id, reader)| (id, reader.clone())).collect(),
+            consumers: self.consumers.iter().map(|(&id, relayed)| (id, relayed.clone())).collect(),
             claims: self.claims.iter().map(|(_, claim)| claim.clone()).collect(),
             commands: self.commands.iter().map(|(_, command)| command.clone()).collect(),
         })));
@@ -129,7 +131,7 @@ impl Relay {
         requests
     }
 
-    /// Whether the stream is closed, and nothing is left that a new leader would have to hear.
+    /// Whether the stream is closed, and has nothing left to send to a new leader.
     pub fn is_finished(&self) -> bool {
         self.closed && self.claims.is_empty() && self.commands.is_empty()
     }
@@ -156,10 +158,10 @@ impl Relay {
     }
 
     fn cancel(&mut self, consumer: ConsumerId, sent: &[Range<Seq>], settlement: &Settlement, keep: &[Range<Seq>]) {
-        let Some(reader) = self.consumers.get_mut(&consumer) else { return };
-        let mut kept = Reader { queue: reader.queue, retired: true, ..Reader::default() };
+        let Some(relayed) = self.consumers.get_mut(&consumer) else { return };
+        let mut kept = RelayedConsumer { queue: relayed.queue, cancelled: true, ..RelayedConsumer::default() };
         for messages in keep {
-            take_values(&mut reader.held, messages, |part, hold| kept.held.insert(part, hold));
+            take_values(&mut relayed.held, messages, |part, hold| kept.held.insert(part, hold));
         }
         sent.iter().for_each(|messages| self.settle(consumer, messages, settlement));
         self.settle(consumer, &ALL, &Settlement::UNSENT);
@@ -170,13 +172,14 @@ impl Relay {
         }
     }
 
-    /// No one waits for the batches any longer, and a leader that has forgotten the stream would not know a repeat.
+    /// Unanswered batches are dropped: no client waits for them, and a leader that has forgotten the stream would store
+    /// a repeat.
     fn close(&mut self) {
         for claim in mem::take(&mut self.batches).into_iter().flat_map(|batch| batch.claims) {
             self.claims.push_back((self.counted, Claim { settlement: Settlement::FAILED, ..claim }));
         }
-        while let Some((&consumer, reader)) = self.consumers.first_key_value() {
-            if let Some(oldest) = longest_held(reader.held.iter().map(|(part, hold)| (part, hold.since_unix_ms))) {
+        while let Some((&consumer, relayed)) = self.consumers.first_key_value() {
+            if let Some(oldest) = longest_held(relayed.held.iter().map(|(part, hold)| (part, hold.since_unix_ms))) {
                 self.settle(consumer, &oldest, &Settlement::FAILED);
             }
             self.cancel(consumer, &[ALL], &Settlement::EXCUSED, &[]);
@@ -190,27 +193,27 @@ impl Relay {
 
 /// Turns what a consumer holds of `messages` into claims.
 fn give_up(
-    consumers: &mut BTreeMap<ConsumerId, Reader>,
+    consumers: &mut BTreeMap<ConsumerId, RelayedConsumer>,
     consumer: ConsumerId,
     messages: &Range<Seq>,
     settlement: &Settlement,
     mut claimed: impl FnMut(Claim),
 ) {
-    let Some(reader) = consumers.get_mut(&consumer) else { return };
-    let queue = reader.queue;
-    take_values(&mut reader.held, messages, |messages, Hold { round, .. }| {
+    let Some(relayed) = consumers.get_mut(&consumer) else { return };
+    let queue = relayed.queue;
+    take_values(&mut relayed.held, messages, |messages, Hold { round, .. }| {
         claimed(Claim { consumer, queue, messages, round, settlement: settlement.clone() });
     });
-    take_values(&mut reader.overdue, messages, |_, _| {});
-    if reader.retired && reader.held.is_empty() && reader.overdue.is_empty() {
+    take_values(&mut relayed.overdue, messages, |_, _| {});
+    if relayed.cancelled && relayed.held.is_empty() && relayed.overdue.is_empty() {
         consumers.remove(&consumer);
     }
 }
 
-impl Reader {
+impl RelayedConsumer {
     fn receive(&mut self, delivery: &Delivery) {
         let messages = delivery.messages.clone();
-        self.dealt += length(&messages);
+        self.dispatched += length(&messages);
         if !self.reading.browse {
             return self.held.insert(messages, Hold { round: delivery.round, since_unix_ms: delivery.dealt_unix_ms });
         }
@@ -222,7 +225,8 @@ impl Reader {
         }
     }
 
-    /// Returns those of `messages` that it still held. The settlements of the others are on their way.
+    /// Marks `messages` as timed out, and returns those that the consumer still held. The others' settlements are in
+    /// flight.
     fn time_out(&mut self, messages: &[Range<Seq>]) -> Vec<Range<Seq>> {
         let mut unsettled = Vec::new();
         for messages in messages {

@@ -1,4 +1,4 @@
-//! What a relay tells a leader that may know nothing of its stream, or not all.
+//! The state of a stream, which its relay sends to a leader that may have lost some or all of it.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -12,29 +12,31 @@ use crate::{Command, ConsumerId, Reading, Seq, Settlement};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resume {
     pub(crate) epoch: u64,
-    /// How many counted requests this stands for.
+    /// How many counted requests this resume covers.
     pub(crate) counted: u64,
-    pub(crate) consumers: Vec<(ConsumerId, Reader)>,
-    /// These two may or may not have been committed.
+    pub(crate) consumers: Vec<(ConsumerId, RelayedConsumer)>,
+    /// The claims and the commands may or may not have been committed already.
     pub(crate) claims: Vec<Claim>,
     pub(crate) commands: Vec<Command>,
 }
 
 /// A consumer, as its own pod knows it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Reader {
+pub(crate) struct RelayedConsumer {
     pub queue: QueueId,
     pub reading: Reading,
     pub standing: Option<Standing>,
     pub limit: u64,
-    pub dealt: u64,
+    #[serde(rename = "dealt")]
+    pub dispatched: u64,
     pub drain: Option<u64>,
-    /// It has yet to answer a scan.
+    /// The consumer has yet to answer a scan.
     pub scanning: bool,
-    /// It is cancelled, and only keeps messages for a transaction.
-    pub retired: bool,
+    /// The consumer is cancelled, and only keeps messages for a transaction.
+    #[serde(rename = "retired")]
+    pub cancelled: bool,
     pub held: RangeMap<Seq, Hold>,
-    /// What has timed out, and is not settled yet.
+    /// The messages that have timed out, and are not settled yet.
     pub overdue: RangeMap<Seq, Hold>,
     pub browsed: RangeSet<Seq>,
 }
@@ -58,15 +60,15 @@ pub(crate) struct Claim {
 /// A consumer's seniority, which its relay carries from one leader to the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Standing {
-    /// When it last became an exclusive queue's active consumer, or 0. The one that took over stays ahead of the one
-    /// that it replaced, whatever the leaders' clocks say of their arrivals.
+    /// When the consumer last became an exclusive queue's active one, or 0. A consumer that took over stays ahead of
+    /// the one that it replaced, whatever the leaders' clocks say of when they subscribed.
     pub(crate) active_since_unix_ms: u64,
-    /// Rises with the time of its arrival.
+    /// Rises with the time at which the consumer subscribed.
     pub(crate) place: u64,
 }
 
 impl Standing {
-    /// The least is the most senior.
+    /// A sort key. The lowest is the most senior.
     pub(crate) fn order(self) -> impl Ord {
         (Reverse(self.active_since_unix_ms), self.place)
     }

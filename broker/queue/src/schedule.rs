@@ -9,10 +9,10 @@ use crate::Seq;
 use crate::packed::{read_rows, write_rows};
 use crate::ranges::{length, overlap};
 
-/// Neighbours with the same time share one stretch.
+/// Neighbours with the same time share one range.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Schedule {
-    /// Each stretch's end and time, by its start.
+    /// Each range's end and time, by its start.
     by_start: BTreeMap<Seq, (Seq, u64)>,
     by_time: BTreeSet<(u64, Seq)>,
     messages: u64,
@@ -23,11 +23,11 @@ impl Schedule {
         self.messages
     }
 
-    pub fn stretches(&self) -> u64 {
+    pub fn ranges(&self) -> u64 {
         self.by_start.len() as u64
     }
 
-    /// The stretch whose time comes first.
+    /// The range whose time comes first.
     pub fn first(&self) -> Option<(Range<Seq>, u64)> {
         self.by_time.first().map(|&(unix_ms, start)| (start..self.by_start[&start].0, unix_ms))
     }
@@ -38,7 +38,7 @@ impl Schedule {
 
     /// The parts of `messages` that have a time.
     pub fn within(&self, messages: Range<Seq>) -> impl Iterator<Item = (Range<Seq>, u64)> {
-        self.touching(messages.clone()).map(move |(stretch, unix_ms)| (overlap(&stretch, &messages), unix_ms))
+        self.touching(messages.clone()).map(move |(range, unix_ms)| (overlap(&range, &messages), unix_ms))
     }
 
     /// Gives a time to messages that have none.
@@ -51,11 +51,11 @@ impl Schedule {
     }
 
     pub fn remove(&mut self, messages: &Range<Seq>) {
-        for (stretch, unix_ms) in self.touching(messages.clone()).collect::<Vec<_>>() {
-            self.messages -= length(&overlap(&stretch, messages));
-            self.by_start.remove(&stretch.start);
-            self.by_time.remove(&(unix_ms, stretch.start));
-            for left in [stretch.start..messages.start, messages.end..stretch.end] {
+        for (range, unix_ms) in self.touching(messages.clone()).collect::<Vec<_>>() {
+            self.messages -= length(&overlap(&range, messages));
+            self.by_start.remove(&range.start);
+            self.by_time.remove(&(unix_ms, range.start));
+            for left in [range.start..messages.start, messages.end..range.end] {
                 if !left.is_empty() {
                     self.add(left, unix_ms);
                 }

@@ -25,27 +25,27 @@ pub struct QueueSettings {
     pub dead_lettering: DeadLettering,
     #[serde(skip_serializing_if = "is_default")]
     pub paused: Paused,
-    /// Only its dead letters are left. Since version 2.
+    /// The queue is deleted, and only its dead letters are left. Since version 2.
     #[serde(skip_serializing_if = "is_default")]
     pub ended: bool,
 }
 
-/// Which dead messages a queue keeps to be forwarded, and how firmly. Where they go is the forwarder's business.
+/// Which messages a queue dead-letters, and with what guarantee. The forwarder decides where they go.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum DeadLettering {
     #[default]
     None,
-    /// The failed ones, for the namespace's queue of last resort.
+    /// Only rejected messages and those over the delivery limit, for the namespace's `#DEAD_MSG_QUEUE`.
     Fallback,
     AtMostOnce,
-    /// They count against the queue's limits until their target has them.
+    /// Dead letters count against the queue's limits until their target has them.
     AtLeastOnce,
-    /// For the queue of last resort: a rejected message stays where it is. Since version 2.
+    /// For `#DEAD_MSG_QUEUE` itself: a rejected message stays in the queue. Since version 2.
     Keep,
 }
 
 impl QueueSettings {
-    /// As a group of that version can store them.
+    /// These settings, reduced to what a group of that version can store.
     pub fn for_version(self, version: ClusterVersion) -> Self {
         match self.dead_lettering {
             DeadLettering::Keep if version < ClusterVersion::SECOND => {
@@ -55,7 +55,7 @@ impl QueueSettings {
         }
     }
 
-    /// Whether any dead message goes on to another queue.
+    /// Whether the queue forwards any dead letters to another.
     pub fn forwards_letters(&self) -> bool {
         self.dead_letters(Reason::Rejected)
     }
@@ -70,12 +70,12 @@ impl QueueSettings {
         self.limits.overflow == Some(Overflow::RejectAndDeadLetter) && self.dead_letters(Reason::MaxLen)
     }
 
-    /// Whether a message has to find a consumer with credit as it arrives. It dies otherwise.
+    /// Whether the TTL is 0, so that a message expires unless a consumer has credit as it arrives.
     pub(crate) fn is_immediate(&self) -> bool {
         self.ttl_ms() == Some(0)
     }
 
-    /// A ring of no messages is a queue with a TTL of 0, but for the reason that its messages die of.
+    /// A ring with a length of 0 acts like a queue with a TTL of 0, except for the reason that its dead letters record.
     pub(crate) fn is_empty_ring(&self) -> bool {
         self.is_ring() && self.limits.max_messages == Some(0)
     }
@@ -84,7 +84,7 @@ impl QueueSettings {
         if self.is_empty_ring() { Some(0) } else { self.message_ttl_ms }
     }
 
-    /// What a ring is trimmed to.
+    /// The limits that a ring is trimmed to.
     pub(crate) fn ring_limits(&self) -> Limits {
         Limits { max_messages: self.limits.max_messages.filter(|_| !self.is_empty_ring()), ..self.limits }
     }
@@ -105,7 +105,7 @@ impl QueueSettings {
         }
     }
 
-    /// How long a message waits that has come back with this delivery count.
+    /// The retry delay of a message that is requeued with this delivery count.
     pub(crate) fn retry_delay_ms(&self, failed: bool, count: u32) -> u64 {
         let DelayedRetry { r#type, min_ms, max_ms } = self.delayed_retry;
         let applies = match r#type {

@@ -1,4 +1,4 @@
-//! What a group reports of its queues.
+//! The statistics that a group reports for its queues.
 
 use std::ops::Add;
 
@@ -11,17 +11,17 @@ use crate::is_default;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Depth {
-    /// Includes the unacknowledged and the delayed.
+    /// Includes the unacknowledged and the delayed messages.
     pub messages: u64,
     pub unacknowledged: u64,
     /// Scheduled for later, or waiting for a retry.
     pub delayed: u64,
     pub bytes: u64,
     pub oldest_unix_ms: Option<u64>,
-    /// On their way to another queue. They are no part of `messages` and `bytes`.
+    /// Dead letters that wait to be forwarded. They are not counted in `messages` and `bytes`.
     pub dead_letters: u64,
     pub dead_letter_bytes: u64,
-    /// When the longest-held message went to its consumer. Only a leader has this, and the totals.
+    /// When the longest-held message went to its consumer. Only the leader knows this and `totals`.
     #[serde(skip_serializing_if = "is_default")]
     pub held_since_unix_ms: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
@@ -34,7 +34,7 @@ impl Depth {
     }
 }
 
-/// One queue, as its leader has it.
+/// One queue's statistics, as its leader knows them.
 #[derive(Clone, Copy, Debug)]
 pub struct Figures {
     pub queue: QueueId,
@@ -50,10 +50,10 @@ pub struct Totals {
     pub stored: u64,
     pub acknowledged: u64,
     pub requeued: u64,
-    /// Purged, or dead with nowhere to go.
+    /// Purged, or dead-lettered with no target.
     pub discarded: u64,
     pub dead_lettered: u64,
-    /// Each is also either discarded or dead-lettered.
+    /// Each expired message is also counted as either discarded or dead-lettered.
     pub expired: u64,
 }
 

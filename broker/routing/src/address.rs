@@ -1,4 +1,4 @@
-//! From the address that a client wrote to a name and a type.
+//! Parses the address that a client wrote into a name and a type.
 
 use std::borrow::Cow;
 
@@ -10,7 +10,7 @@ use crate::limits::{MAX_KEY_BYTES, MAX_NAME_BYTES, MAX_TOPIC_LEVELS};
 
 pub const TEMPORARY_QUEUE_PREFIX: &str = "#P2P/QTMP/";
 pub const TEMPORARY_TOPIC_PREFIX: &str = "#P2P/TTMP/";
-/// What RabbitMQ's clients know a temporary queue by, in place of its own prefix.
+/// The prefix by which RabbitMQ's clients name a temporary queue, in place of [`TEMPORARY_QUEUE_PREFIX`].
 pub(crate) const REPLY_TO_PREFIX: &str = "amq.rabbitmq.reply-to.";
 pub(crate) const DURABLE_QUEUE_PREFIX: &str = "#P2P/QUE/";
 pub(crate) const RESERVED_PREFIX: &str = "#P2P/";
@@ -22,7 +22,7 @@ pub enum Side {
     Target,
 }
 
-/// What a client says, outside the address, that it names.
+/// The type of node that a client asks for outside the address, in a capability or an annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeType {
     Queue,
@@ -63,7 +63,7 @@ pub enum AddressKind {
     TemporaryTopic,
     /// A topic written with `dsub://`.
     DurableSubscription,
-    /// It starts with `#`: a topic, unless a queue has this very name.
+    /// The name starts with `#`: a topic, unless a queue has exactly this name.
     TopicUnlessQueue,
     /// A topic if a Topic has this address, and otherwise a queue.
     Untyped,
@@ -76,7 +76,7 @@ pub enum Form {
     Plain,
     /// Written with `topic://`.
     TopicPrefix,
-    /// One of RabbitMQ's addresses that never create, which is all but `/queue/…`.
+    /// One of RabbitMQ's addresses that never create a node: all of them but `/queue/…`.
     RabbitMq,
 }
 
@@ -88,7 +88,7 @@ pub struct Address<'a> {
     pub form: Form,
     /// The `KEY` of `/exchanges/X/KEY`, which stands in for the subject.
     pub key: Option<Cow<'a, str>>,
-    /// It is one of RabbitMQ's older addresses: `/queue/…`, `/amq/queue/…`, `/exchange/…` or `/topic/…`.
+    /// Whether this is one of RabbitMQ's older addresses: `/queue/…`, `/amq/queue/…`, `/exchange/…` or `/topic/…`.
     #[serde(default)]
     pub v1: bool,
 }
@@ -172,14 +172,15 @@ impl<'a> Address<'a> {
         self.form == Form::RabbitMq || self.v1
     }
 
-    /// Whether it looks like one of those, and is none. RabbitMQ makes no queue of such a name.
+    /// Whether the address starts like one of RabbitMQ's forms but is not one. RabbitMQ creates no queue of such a
+    /// name.
     pub fn is_unknown_path(&self) -> bool {
-        // A URL's host takes the first slash with it.
+        // Stripping a URL's host also strips the first slash.
         let starts = ["/", "queues/", "exchanges/"];
         self.kind == AddressKind::Untyped && starts.iter().any(|start| self.name.starts_with(start))
     }
 
-    /// Has `/exchanges/X` stand for the empty key, as in RabbitMQ, and not for each message's subject.
+    /// Makes `/exchanges/X` route by the empty key, as in RabbitMQ, and not by each message's subject.
     pub fn default_to_empty_key(&mut self) {
         if self.form == Form::RabbitMq && self.kind == AddressKind::Topic && !self.v1 {
             self.key.get_or_insert_default();
@@ -203,7 +204,7 @@ impl<'a> Address<'a> {
         Ok(Some(Self { kind: temporary_kind(&name).unwrap_or(kind), name, form: Form::RabbitMq, key, v1: false }))
     }
 
-    /// In these, only a slash is escaped, and an empty key is no key.
+    /// Parses RabbitMQ's older addresses. In these only a slash is escaped, and an empty key means no key.
     fn parse_v1(path: &'a str) -> Result<Option<Self>, AddressError> {
         let ((name, key), kind, form) = if let Some(queue) = path.strip_prefix("/queue/") {
             ((queue, ""), AddressKind::Queue, Form::Plain)
@@ -225,7 +226,7 @@ impl<'a> Address<'a> {
     }
 }
 
-/// The name here of the queue that RabbitMQ's clients know by this one.
+/// Translates the name that RabbitMQ's clients use for a queue into this broker's.
 pub fn own_queue_name(name: Cow<'_, str>) -> Cow<'_, str> {
     name.strip_prefix(REPLY_TO_PREFIX).map(|id| format!("{TEMPORARY_QUEUE_PREFIX}{id}").into()).unwrap_or(name)
 }

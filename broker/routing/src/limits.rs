@@ -8,17 +8,17 @@ pub const MAX_NAME_BYTES: usize = 250;
 pub const MAX_TOPIC_LEVELS: usize = 128;
 /// The `KEY` of `/exchanges/X/KEY`, as in RabbitMQ.
 pub const MAX_KEY_BYTES: usize = 255;
-/// In a message's `x-cc`.
+/// The keys in a message's `x-cc`.
 pub const MAX_EXTRA_KEYS: usize = 1024;
-/// Of a queue, or of a Topic.
+/// The subscriptions of a queue, or of a Topic.
 pub const MAX_SUBSCRIPTIONS_PER_QUEUE: usize = 1024;
 pub const MAX_WEIGHT: u32 = i32::MAX as u32;
-/// In a profile's `publish` list, and again in its `consume` list.
+/// The patterns in a profile's `publish` list, and again in its `consume` list.
 pub const MAX_RIGHTS_PATTERNS: usize = 256;
 /// As in Kubernetes.
 pub const MAX_RESOURCE_NAME_BYTES: usize = 253;
 pub const MAX_NAMESPACE_BYTES: usize = 63;
-/// In a Topic's `allowedNamespaces`.
+/// The entries in a Topic's `allowedNamespaces`.
 pub const MAX_ALLOWED_NAMESPACES: usize = 1024;
 pub const MAX_COMMON_NAME_BYTES: usize = 253;
 /// Ten years, for any duration in a policy.
@@ -26,7 +26,7 @@ pub const MAX_DURATION_HOURS: u64 = 87_600;
 pub const MAX_DELIVERY_LIMIT: i64 = i32::MAX as i64;
 pub const MAX_MEMBER_COUNT: u8 = 9;
 
-/// Of all kinds together, on one link or subscription.
+/// The filters of all kinds together, on one link or subscription.
 pub const MAX_FILTERS: usize = 64;
 /// The text and values of those filters together.
 pub const MAX_FILTER_SET_BYTES: usize = 64 << 10;
@@ -41,16 +41,17 @@ pub const MAX_SELECTOR_DEPTH: usize = 32;
 pub const QUICK_FILTER_STEPS: u64 = 1 << 14;
 /// What all the subscriptions together may spend on one message on an I/O thread.
 pub const QUICK_SELECTION_STEPS: u64 = 1 << 18;
-/// What a publisher waits for, for one message, beyond that. Each is milliseconds of work.
+/// The further steps that a publisher waits for, for one message, off the I/O threads. Each bound is milliseconds of
+/// work.
 pub const ALLOWANCE_STEPS: u64 = 1 << 20;
 pub const ALLOWANCE_XPATH_STEPS: u64 = 100_000;
-/// What compiling an expression and working out its cost is charged to an allowance.
+/// The steps that are charged for compiling an XPath expression and estimating its cost.
 pub(crate) const XPATH_SETUP_STEPS: u64 = 4000;
 /// What one filter may spend on one message, XPath apart. A filter that needs more does not match.
 pub const MAX_FILTER_STEPS: u64 = 1 << 27;
-/// In a message no larger than this, finding the body would cost more than charging for it like properties.
+/// A message up to this size is charged as if it were all metadata, since finding its body would cost more.
 pub(crate) const MAX_UNMEASURED_MESSAGE_BYTES: usize = 256;
-/// Body sections beyond these are charged for like properties.
+/// Body sections beyond this many are charged as metadata.
 pub(crate) const MAX_MEASURED_SECTIONS: usize = 1024;
 
 pub const MAX_XPATHS: usize = 8;

@@ -31,7 +31,7 @@ pub struct BindingPath {
     pub exchange: String,
     pub destination: BindingDestination,
     pub key: String,
-    /// Stands for the arguments, and is empty if there are none.
+    /// A digest of the arguments, which is empty if there are none.
     pub digest: String,
 }
 

@@ -1,4 +1,4 @@
-//! A message as filters see it: read on demand, with each reading paid for in advance.
+//! A message as filters see it. It is read on demand, and each read is charged to a budget beforehand.
 
 use std::cell::{Cell, OnceCell};
 
@@ -6,18 +6,18 @@ use moorline_amqp::message::Body;
 use moorline_amqp::{Sections, Value};
 use moorline_xpath::{Document, Limit};
 
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, OutOfSteps};
 use crate::limits::{
     MAX_FILTER_STEPS, MAX_MEASURED_SECTIONS, MAX_UNMEASURED_MESSAGE_BYTES, MAX_XML_ATTRIBUTES, MAX_XML_BYTES,
     MAX_XML_DEPTH, MAX_XML_NAMESPACES, MAX_XML_NODES, MAX_XPATH_STEPS,
 };
 
-/// Finding a field may mean passing a value every few bytes.
+/// Finding a field may mean skipping a value every few bytes.
 const METADATA_BYTES_PER_STEP: usize = 4;
 const BODY_SECTIONS: [(u64, &str); 3] =
     [(0x75, "amqp:data:binary"), (0x76, "amqp:amqp-sequence:list"), (0x77, "amqp:amqp-value:*")];
 
-/// A limit that made a filter pass a message by, whatever it held.
+/// A limit that made a filter treat a message as not matching, whatever its content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Exceeded {
@@ -83,7 +83,7 @@ impl<'a> Message<'a> {
     }
 
     #[inline]
-    pub(crate) fn subject(&self, budget: &mut Budget) -> Result<Option<&'a str>, Spent> {
+    pub(crate) fn subject(&self, budget: &mut Budget) -> Result<Option<&'a str>, OutOfSteps> {
         if let Some(subject) = self.subject.get() {
             return Ok(*subject);
         }
@@ -91,9 +91,9 @@ impl<'a> Message<'a> {
         Ok(*self.subject.get_or_init(|| subject))
     }
 
-    /// Pays for reading one field, which may mean passing everything but the body.
+    /// Charges for reading one field, which may mean skipping over everything but the body.
     #[inline]
-    pub(crate) fn read(&self, budget: &mut Budget) -> Result<&Sections<'a>, Spent> {
+    pub(crate) fn read(&self, budget: &mut Budget) -> Result<&Sections<'a>, OutOfSteps> {
         let bytes = self.metadata_bytes.get_or_init(|| metadata_bytes(self.bytes));
         budget.spend(1 + bytes / METADATA_BYTES_PER_STEP)?;
         Ok(&self.sections)
@@ -116,7 +116,7 @@ impl<'a> Message<'a> {
     }
 }
 
-/// At least the size of everything but the body.
+/// An upper bound on the size of everything but the body.
 fn metadata_bytes(message: &[u8]) -> usize {
     let mut bytes = message.len();
     if bytes <= MAX_UNMEASURED_MESSAGE_BYTES {

@@ -94,7 +94,7 @@ impl Pattern {
     }
 }
 
-/// Whether a wildcard in the first level must pass this topic by.
+/// Whether a wildcard in the first level must not match this topic.
 pub(crate) fn hides_from_wildcards(topic: &str) -> bool {
     topic.starts_with(['#', '$'])
 }

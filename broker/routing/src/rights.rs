@@ -4,7 +4,7 @@ use crate::address::{DURABLE_QUEUE_PREFIX, Prefix, split_prefix};
 use crate::limits::MAX_RIGHTS_PATTERNS;
 use crate::{AddressError, Pattern};
 
-/// The default allows nothing. Ask about what an address resolves to, not about how it was spelt.
+/// The default allows nothing. Check what an address resolves to, not how it was spelt.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Rights {
     everything: bool,
@@ -32,7 +32,7 @@ impl Rights {
         let mut rights = Self::default();
         for (position, text) in patterns.iter().enumerate() {
             let (prefix, text) = split_prefix(text);
-            // A misspelt prefix would otherwise grant nothing, and say nothing.
+            // A misspelt prefix would otherwise silently grant nothing.
             let has_unknown_prefix = prefix.is_none() && text.contains("://");
             if has_unknown_prefix || prefix == Some(Prefix::DurableSubscription) {
                 return Err(RightsError::Prefix { position });

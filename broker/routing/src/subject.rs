@@ -1,6 +1,6 @@
 //! Dotted subject patterns: `*` is one word and `#` any number of words.
 
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, OutOfSteps};
 
 /// An empty subject has no words, as in AMQP 0-9-1.
 #[derive(Clone, Copy)]
@@ -28,10 +28,10 @@ impl<'a> Iterator for Words<'a> {
     }
 }
 
-/// Only the latest `#` is ever tried again, since it can absorb whatever an earlier one could.
-pub(crate) fn matches(pattern: &str, subject: Option<&str>, budget: &mut Budget) -> Result<bool, Spent> {
+/// Backtracks only to the latest `#`, since it can absorb whatever an earlier one could.
+pub(crate) fn matches(pattern: &str, subject: Option<&str>, budget: &mut Budget) -> Result<bool, OutOfSteps> {
     let Some(subject) = subject else { return Ok(pattern == "#") };
-    // Paid in advance, as one word may be the whole subject.
+    // Charged in advance, as one word may be the whole subject.
     budget.spend_on_bytes(subject.len())?;
     let (mut wanted, mut words) = (Words::of(pattern), Words::of(subject));
     let mut retry = None;

@@ -1,4 +1,4 @@
-//! Upper bounds on what one part of an expression yields, added up over every time that it runs.
+//! A *bag*, or multiset, that bounds what one part of an expression yields, added up over every time that it runs.
 //!
 //! Counts are floating point, so that they can grow without overflowing.
 

@@ -20,11 +20,11 @@ use crate::outline::{Kind, Outline};
 
 const BYTES_PER_STEP: f64 = 16.0;
 const CALL_STEPS: f64 = 10.0;
-/// For each turn of a loop.
+/// The steps for each iteration of a loop.
 const TURN_STEPS: f64 = 4.0;
-/// For deciding whether a predicate keeps an item.
+/// The steps for deciding whether a predicate keeps an item.
 const PREDICATE_STEPS: f64 = 12.0;
-/// For hashing a node and sorting it into document order.
+/// The steps for hashing a node and sorting it into document order.
 const SORT_STEPS: f64 = 6.0;
 /// The estimate itself passes over the outline for each part of the expression.
 const OUTLINE_NODES_PER_STEP: f64 = 8.0;
@@ -37,7 +37,7 @@ const RECODING_GROWTH: f64 = 4.0;
 
 type Estimated = Result<Bag, ParseError>;
 
-/// In steps.
+/// An upper bound on the steps that the expression takes on a document with this outline.
 pub(crate) fn estimate(xpath: &XPath, outline: &Outline) -> Result<u64, ParseError> {
     let mut estimator = Estimator { outline, variables: Vec::new(), steps: 0.0 };
     let focus = Binding { bag: Bag::of_document(outline, 1.0), fan_out: 1.0 };
@@ -48,7 +48,7 @@ pub(crate) fn estimate(xpath: &XPath, outline: &Outline) -> Result<u64, ParseErr
 /// A variable's values, or the context items.
 struct Binding {
     bag: Bag,
-    /// That of the scope in which it was bound.
+    /// The fan-out of the scope in which the variable was bound.
     fan_out: f64,
 }
 
@@ -64,7 +64,7 @@ struct Scope<'a> {
 impl Scope<'_> {
     /// The scope of the body of a loop over `items`, and the loop's variable.
     fn looping(self, items: &Bag) -> (Self, Binding) {
-        // Not capped, as `read` divides by it. A quotient that is not a number there gives way to `runs`.
+        // Not capped, because `read` divides by it. If that quotient is NaN, `min` picks `runs` instead.
         let fan_out = self.fan_out * items.per_run.max(1.0);
         (Self { runs: items.count(), fan_out, ..self }, Binding { bag: items.clone().with_per_run(1.0), fan_out })
     }
@@ -269,7 +269,7 @@ impl<'a> Estimator<'a> {
                 return Ok(self.number(digits, scope));
             }
             GenEq | GenNe | GenLt | GenLe | GenGt | GenGe => {
-                // Every item on one side meets every item on the other.
+                // Every item on one side is compared with every item on the other.
                 self.steps += (left.count() * right.per_run).min(right.count() * left.per_run);
                 self.steps += (left.bytes() * right.per_run + right.bytes() * left.per_run) / BYTES_PER_STEP;
                 Family::Reads
@@ -334,7 +334,7 @@ impl<'a> Estimator<'a> {
         result
     }
 
-    /// The result of arithmetic that adds little to so many digits.
+    /// The result of arithmetic that yields about `digits` digits.
     fn number(&mut self, digits: f64, scope: Scope) -> Bag {
         if digits > MAX_XPATH_DIGITS as f64 {
             self.steps = UNAFFORDABLE;

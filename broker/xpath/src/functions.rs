@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use xee_xpath_ast::{FN_NAMESPACE, Name, XS_NAMESPACE};
 use xot::xmlname::NameStrInfo;
 
-/// Functions of one family cost alike.
+/// Functions of one family have the same cost model.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Family {
     /// Counts or tests its items without reading them.

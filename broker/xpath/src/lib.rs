@@ -4,9 +4,9 @@
 //! been worked out and found affordable.
 //!
 //! ```text
-//! text ─▶ screen ─▶ tree ─▶ repair ─┐
-//!                                   ├─▶ cost ─▶ interpreter
-//! body ─▶ outline ──────────────────┘
+//! text ─▶ precheck ─▶ tree ─▶ rewrite ─┐
+//!                                      ├─▶ cost ─▶ interpreter
+//! body ─▶ outline ─────────────────────┘
 //! ```
 
 mod bag;
@@ -16,8 +16,8 @@ mod error;
 mod functions;
 pub mod limits;
 mod outline;
-mod repair;
-mod screen;
+mod precheck;
+mod rewrite;
 
 use std::cell::RefCell;
 
@@ -44,7 +44,7 @@ impl XPath {
     }
 
     fn parse_uncontained(text: &str) -> Result<Self, ParseError> {
-        screen::screen(text)?;
+        precheck::precheck(text)?;
         let mut tree = StaticContext::default().parse_xpath(text).map_err(|error| {
             let message = match error {
                 xee_xpath_ast::ParserError::UnknownPrefix { .. } => "unknown prefix; write *:name or Q{uri}name",
@@ -52,7 +52,7 @@ impl XPath {
             };
             ParseError::new(error.span().start, message)
         })?;
-        repair::repair(&mut tree.0.value.0);
+        rewrite::rewrite(&mut tree.0.value.0);
         let sample = Outline::sample();
         if cost::estimate(&tree, &sample)? > MAX_XPATH_STEPS {
             let message = format!(

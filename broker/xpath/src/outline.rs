@@ -15,7 +15,7 @@ const SAMPLE_TEXT_BYTES: usize = 8;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
     Element,
-    /// Namespace declarations too.
+    /// Includes namespace declarations.
     Attribute,
     Other,
 }
@@ -24,7 +24,7 @@ pub(crate) struct Node {
     pub(crate) kind: Kind,
     pub(crate) parent: u32,
     name: u32,
-    /// At least the length of its string value.
+    /// An upper bound on the length of the node's string value.
     pub(crate) bytes: u32,
 }
 

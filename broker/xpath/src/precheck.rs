@@ -5,7 +5,7 @@ use xee_xpath_lexer::{Token, lexer};
 use crate::error::ParseError;
 use crate::limits::{MAX_XPATH_NESTED_TOKENS, MAX_XPATH_TOKENS};
 
-pub(crate) fn screen(text: &str) -> Result<(), ParseError> {
+pub(crate) fn precheck(text: &str) -> Result<(), ParseError> {
     // How often the parser may read a token, for each bracket that is open.
     let mut readings = Vec::new();
     let mut total = 0;

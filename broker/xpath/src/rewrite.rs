@@ -59,7 +59,7 @@ fn cast(operand: &mut PathExpr) {
 
 fn in_predicate(predicate: &mut ExprS) {
     let (parts, span) = (&mut predicate.value.0, predicate.span);
-    repair(parts);
+    rewrite(parts);
     let only = if let [only] = &parts[..] { Some(unwrapped(&only.value)) } else { None };
     if only.is_some_and(yields_no_nodes) {
         return;
@@ -75,7 +75,7 @@ fn in_predicate(predicate: &mut ExprS) {
     parts.push(ExprSingle::Path(repaired).with_span(span));
 }
 
-/// `false` when in doubt.
+/// Returns `false` when in doubt.
 fn yields_no_nodes(expression: &ExprSingle) -> bool {
     use BinaryOperator::{Except, Intersect, Union};
     match expression {
@@ -111,7 +111,7 @@ fn call(function: &str, argument: PathExpr, span: Span) -> PathExpr {
 }
 
 /// Does not look inside the forms that are refused.
-pub(crate) fn repair(expressions: &mut [ExprSingleS]) {
+pub(crate) fn rewrite(expressions: &mut [ExprSingleS]) {
     expressions.iter_mut().for_each(in_single);
 }
 
@@ -136,7 +136,7 @@ fn in_single(expression: &mut ExprSingleS) {
             return;
         }
         ExprSingle::If(choice) => {
-            repair(&mut choice.condition.value.0);
+            rewrite(&mut choice.condition.value.0);
             [&mut choice.then, &mut choice.else_]
         }
         ExprSingle::Let(binding) => [&mut binding.var_expr, &mut binding.return_expr],
@@ -166,8 +166,8 @@ fn in_path(path: &mut PathExpr) {
 
 fn in_primary(primary: &mut PrimaryExpr) {
     match primary {
-        PrimaryExpr::Expr(inner) => inner.value.iter_mut().for_each(|inner| repair(&mut inner.0)),
-        PrimaryExpr::FunctionCall(call) => repair(&mut call.arguments),
+        PrimaryExpr::Expr(inner) => inner.value.iter_mut().for_each(|inner| rewrite(&mut inner.0)),
+        PrimaryExpr::FunctionCall(call) => rewrite(&mut call.arguments),
         _ => {}
     }
 }

@@ -4,7 +4,7 @@ use bytes::Buf;
 use fe2o3_amqp_types::sasl::SaslCode;
 
 use super::Connection;
-use crate::frame::control::{self, Greeting, Open};
+use crate::frame::control::{self, Open, OpenForm};
 use crate::frame::{self, AMQP_HEADER, Fields, Frame, Layer, SASL_HEADER, quoted, sasl};
 use crate::limits::{MAX_FRAME_BYTES, MAX_PERFORMATIVE_BYTES, MIN_FRAME_BYTES, MIN_IDLE_TIMEOUT};
 use crate::value::Kind;
@@ -20,7 +20,8 @@ pub(super) enum Phase {
     SaslInit,
     SaslResponse(Mechanism),
     LoginAnswer(Layer),
-    /// Ours is sent only after the client's: some clients hang if it arrives together with the SASL outcome.
+    /// The AMQP header after SASL. Ours is sent only after the client's: some clients hang if it arrives together with
+    /// the SASL outcome.
     HeaderAfterSasl,
     ClientOpen,
     OpenAnswer,
@@ -75,7 +76,7 @@ impl Connection {
         if self.phase != Phase::OpenAnswer {
             return;
         }
-        if self.output.try_frame(0, |out| control::write_open(out, &self.config, Greeting::Accepted)) {
+        if self.output.try_frame(0, |out| control::write_open(out, &self.config, OpenForm::Accepted)) {
             self.phase = Phase::Open;
         } else {
             self.fail(Error::new(condition::FRAME_SIZE_TOO_SMALL, "the server's open needs a larger max-frame-size"));
@@ -182,21 +183,21 @@ impl Connection {
         Ok(())
     }
 
-    /// Tells the client that the connection is over, as well as the present phase allows.
+    /// Tells the client that the connection is over, in whatever form the present phase allows.
     pub(super) fn write_farewell(&mut self, error: Option<&Error>) {
         match self.phase {
             Phase::FirstHeader | Phase::HeaderAfterSasl | Phase::Closed => {}
             // This is how a server says that it requires SASL.
             Phase::LoginAnswer(Layer::Amqp) => self.output.bytes.extend(SASL_HEADER),
             Phase::SaslInit | Phase::SaslResponse(_) | Phase::LoginAnswer(Layer::Sasl) => {
-                // Clients stop retrying when told that their credentials are wrong, so say it only when it is so.
+                // Clients stop retrying when told that their credentials are wrong, so send that code only if they are.
                 let refused = error.is_some_and(|error| error.condition == condition::UNAUTHORIZED_ACCESS);
                 let code = if refused { SaslCode::Auth } else { SaslCode::SysTemp };
                 self.output.sasl_frame(|out| sasl::write_outcome(out, code, None));
             }
             Phase::ClientOpen | Phase::OpenAnswer | Phase::Open => {
                 if self.phase != Phase::Open {
-                    self.output.frame(0, |out, _| control::write_open(out, &self.config, Greeting::Failed));
+                    self.output.frame(0, |out, _| control::write_open(out, &self.config, OpenForm::Failed));
                 }
                 self.output.frame(0, |out, max| control::write_close(out, error, max));
             }

@@ -2,16 +2,16 @@
 
 use bytes::BytesMut;
 
-use crate::limits::{FRUGAL_READ_BYTES, MAX_READ_BYTES, MIN_READ_BYTES};
+use crate::limits::{LOW_MEMORY_READ_BYTES, MAX_READ_BYTES, MIN_READ_BYTES};
 
 pub(super) struct Input {
     pub bytes: BytesMut,
     /// How much room to offer. It grows while reads fill it.
     read_bytes: usize,
     len_before_read: usize,
-    /// All of the allocation that `bytes` is the end of.
+    /// The size of the whole allocation, of which `bytes` is the unread end.
     pub allocated_bytes: usize,
-    pub frugal: bool,
+    pub low_memory: bool,
 }
 
 impl Input {
@@ -21,12 +21,12 @@ impl Input {
             read_bytes: MIN_READ_BYTES,
             len_before_read: 0,
             allocated_bytes: 0,
-            frugal: false,
+            low_memory: false,
         }
     }
 
     pub fn prepare(&mut self) -> &mut BytesMut {
-        // Settling for less than the full room lets many small reads share one allocation.
+        // Accepting half the wanted room lets many small reads share one allocation.
         if self.bytes.capacity() - self.bytes.len() < self.read_bytes / 2 {
             self.bytes.reserve(self.read_bytes);
             self.allocated_bytes = self.bytes.capacity();
@@ -40,12 +40,13 @@ impl Input {
         let read = self.bytes.len().saturating_sub(self.len_before_read);
         self.len_before_read = self.bytes.len();
         if read >= self.read_bytes / 2 {
-            self.read_bytes = (self.read_bytes * 4).min(if self.frugal { FRUGAL_READ_BYTES } else { MAX_READ_BYTES });
+            self.read_bytes =
+                (self.read_bytes * 4).min(if self.low_memory { LOW_MEMORY_READ_BYTES } else { MAX_READ_BYTES });
         }
         read > 0
     }
 
-    /// Gives the allocation back, unless much is still undecoded. Returns whether it did.
+    /// Frees the allocation, unless much is still undecoded. Returns whether it did.
     pub fn release(&mut self) -> bool {
         let nearly_empty = self.bytes.len() <= MIN_READ_BYTES;
         if nearly_empty {
@@ -54,10 +55,10 @@ impl Input {
         nearly_empty
     }
 
-    /// Gives back what is beyond a frugal connection's needs.
+    /// Shrinks the allocation to what low-memory mode needs.
     pub fn trim(&mut self) {
-        if self.allocated_bytes > 4 * self.bytes.len().max(FRUGAL_READ_BYTES) {
-            self.shrink(FRUGAL_READ_BYTES);
+        if self.allocated_bytes > 4 * self.bytes.len().max(LOW_MEMORY_READ_BYTES) {
+            self.shrink(LOW_MEMORY_READ_BYTES);
         }
     }
 

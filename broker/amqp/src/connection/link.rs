@@ -22,7 +22,7 @@ pub(super) enum End {
     Sender(Sender),
 }
 
-/// What a flow says about a link.
+/// A link's flow control state, as a flow frame reports it.
 pub(super) struct FlowState {
     pub local_handle: u32,
     pub delivery_count: u32,
@@ -48,7 +48,7 @@ pub(super) struct Links {
     by_slot: Vec<Option<Link>>,
     slots: Numbers,
     last_serial: u64,
-    /// What each slot's link is taken to cost, and the sum of those in use.
+    /// The estimated memory of each slot's link, and the sum for those in use.
     weights: Vec<usize>,
     pub weight_bytes: usize,
 }

@@ -1,22 +1,22 @@
-//! What a connection holds, and how a server that is short of memory keeps that down.
+//! A connection's memory use, and the low-memory mode that keeps it down.
 
 use std::sync::Arc;
 
 use super::Connection;
-use crate::limits::{FRUGAL_OUTPUT_BYTES, PAUSE_TRANSFERS_OUTPUT_BYTES, RANGE_BYTES, SESSION_BYTES};
+use crate::limits::{LOW_MEMORY_OUTPUT_BYTES, PAUSE_TRANSFERS_OUTPUT_BYTES, RANGE_BYTES, SESSION_BYTES};
 
 /// A connection's memory, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Holdings {
     /// Buffers, partly received and partly sent messages, sessions, and unsettled deliveries.
     pub traffic_bytes: usize,
-    /// The part of that which has been read and is not yet a whole message.
+    /// The part of `traffic_bytes` that has been read and is not yet a whole message.
     pub inbound_bytes: usize,
     /// An estimate for the links, with what the application keeps for each.
     pub link_bytes: usize,
 }
 
-/// The memory that a connection shares with others. It is asked before anything large is taken.
+/// A memory budget that a connection shares with others. The connection asks it before any large allocation.
 pub trait Allowance: Send + Sync {
     /// After a refusal nothing is sent until [`Connection::resume_sending`].
     fn take_for_delivery(&self, bytes: usize) -> bool;
@@ -39,19 +39,20 @@ impl Connection {
         }
     }
 
-    /// A frugal connection reads and writes in small pieces, and gives its buffers back whenever this is called.
+    /// In low-memory mode a connection reads and writes in small pieces. Each call that sets the mode also frees its
+    /// buffers.
     #[inline]
-    pub fn set_frugal(&mut self, frugal: bool) {
-        self.input.frugal = frugal;
-        self.output.pause_bytes = if frugal { FRUGAL_OUTPUT_BYTES } else { PAUSE_TRANSFERS_OUTPUT_BYTES };
-        if frugal {
+    pub fn set_frugal(&mut self, low_memory: bool) {
+        self.input.low_memory = low_memory;
+        self.output.pause_bytes = if low_memory { LOW_MEMORY_OUTPUT_BYTES } else { PAUSE_TRANSFERS_OUTPUT_BYTES };
+        if low_memory {
             self.input.trim();
             self.output.release();
             self.congested |= !self.has_room_to_send();
         }
     }
 
-    /// Whether the allowance has refused a delivery.
+    /// Whether the memory budget has refused a delivery.
     pub fn is_starved(&self) -> bool {
         self.starved
     }

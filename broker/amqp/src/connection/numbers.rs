@@ -1,4 +1,4 @@
-/// Hands out small numbers, and reuses those that come back: our channels, our handles and the slots of links.
+/// Allocates small numbers, and reuses freed ones: our channels, our handles and the slots of links.
 #[derive(Default)]
 pub(super) struct Numbers {
     next: u32,

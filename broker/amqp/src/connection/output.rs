@@ -73,7 +73,7 @@ impl Output {
         size
     }
 
-    /// Gives the allocation back, unless output is waiting. Returns whether it did.
+    /// Frees the allocation, unless output is waiting. Returns whether it did.
     pub fn release(&mut self) -> bool {
         let empty = self.bytes.is_empty();
         if empty {

@@ -23,7 +23,7 @@ pub(super) struct Receiver {
     max_message_bytes: usize,
     /// How many more deliveries we tolerate. It is above the credit after that was lowered, because the client may
     /// have sent before it knew.
-    allowance: u32,
+    tolerated_deliveries: u32,
     next_number: u64,
     /// From message numbers to delivery ids.
     unsettled: Runs<ReceiverSettleMode>,
@@ -53,7 +53,7 @@ impl Receiver {
             settle_mode: request.receiver_settle_mode,
             coordinator: request.coordinator,
             max_message_bytes: reply.message_limit_bytes() as usize,
-            allowance: 0,
+            tolerated_deliveries: 0,
             next_number: 0,
             unsettled: Runs::default(),
             unfinished: None,
@@ -75,7 +75,7 @@ impl Receiver {
         let id = transfer.delivery_id.ok_or_else(|| {
             Error::new(condition::INVALID_FIELD, "transfer: the first frame of a delivery needs a delivery-id")
         })?;
-        self.allowance = self.allowance.checked_sub(1).ok_or_else(|| {
+        self.tolerated_deliveries = self.tolerated_deliveries.checked_sub(1).ok_or_else(|| {
             Error::new(condition::TRANSFER_LIMIT_EXCEEDED, "the client sent a message without link credit")
         })?;
         let settle_mode = self.settle_mode;
@@ -125,7 +125,7 @@ impl Receiver {
 }
 
 impl Delivery {
-    /// A message to the coordinator comes with what it says.
+    /// Validates a message. For one to the transaction coordinator, also returns its request.
     #[inline]
     fn validate(&self, payload: &[u8], coordinator: bool) -> Result<Option<Control>, Error> {
         if self.format != 0 {
@@ -150,7 +150,7 @@ impl Connection {
         }
         let Some(Link { channel, flow, end: End::Receiver(receiver), .. }) = self.links.get_mut(link) else { return };
         flow.credit = credit;
-        receiver.allowance = receiver.allowance.max(credit);
+        receiver.tolerated_deliveries = receiver.tolerated_deliveries.max(credit);
         self.sessions.at(*channel).write_flow(flow.report(), &mut self.output);
     }
 
@@ -168,7 +168,7 @@ impl Connection {
         self.answer(link, numbers, State::Final(outcome));
     }
 
-    /// The same for messages in a transaction: the outcome holds if that commits.
+    /// As [`settle_incoming`](Self::settle_incoming), for messages in a transaction: the outcome holds if that commits.
     pub fn settle_incoming_in(
         &mut self,
         transaction: TransactionId,
@@ -272,7 +272,7 @@ impl Connection {
                 }
             },
         }
-        // The application tops credit up as messages reach it, and this one never will.
+        // The application renews credit as messages reach it. This one never will, so its credit is returned here.
         let credit = flow.credit.saturating_add(1);
         self.grant_credit(link, credit);
         Ok(())

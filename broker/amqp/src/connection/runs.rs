@@ -1,4 +1,4 @@
-//! Unsettled deliveries, kept a run at a time.
+//! Unsettled deliveries, stored as runs of consecutive numbers.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -26,7 +26,7 @@ pub(super) struct Sender {
     pub decided: Runs<Decision>,
 }
 
-/// A delivery of which some frames are written.
+/// A delivery of which only some frames are written so far.
 pub(super) struct HeldDelivery {
     link: LinkId,
     transfer: OutgoingTransfer,
@@ -234,21 +234,22 @@ impl Connection {
             None => self.links.iter().map(|link| link.id).collect(),
         };
         links.retain(|&link| self.can_send(link) && self.events.front() != Some(&Event::Credit { link }));
-        // The first link to be woken may use up all the room, so the round goes on from the last that got any.
+        // The first link to be woken may use up all the room, so links are woken round-robin, starting after the last
+        // that sent.
         links.sort_unstable();
         let first = links.partition_point(|&link| Some(link) <= self.last_to_send);
         links.rotate_left(first);
         self.events.extend(links.into_iter().map(|link| Event::Credit { link }));
     }
 
-    /// Takes away a link's credit and drops what is held for it.
+    /// Takes away a link's credit, and drops the rest of its partly sent delivery.
     pub(super) fn stop_sending(&mut self, id: LinkId) {
         let Some(Link { channel, flow, end: End::Sender(sender), .. }) = self.links.get_mut(id) else { return };
         flow.credit = 0;
         sender.draining = false;
         if let Some(held) = self.sessions.at(*channel).held.take_if(|held| held.link == id) {
             self.usage.held_bytes -= held.bytes.len();
-            // The session's other links were waiting behind it.
+            // The session's other links were waiting behind that delivery.
             self.congested = true;
         }
     }

@@ -51,7 +51,8 @@ impl Connection {
         self.settle_outgoing_as(link, tokens, None);
     }
 
-    /// The same, with an outcome that overrules the client's, as when its transaction was rolled back.
+    /// As [`settle_outgoing`](Self::settle_outgoing), with an outcome that overrules the client's, as when its
+    /// transaction was rolled back.
     pub fn settle_outgoing_as(&mut self, link: LinkId, tokens: Range<u64>, overruling: Option<&Outcome>) {
         let Some(Link { channel, end: End::Sender(sender), .. }) = self.links.get_mut(link) else { return };
         let local_channel = self.sessions.at(*channel).local_channel;
@@ -62,7 +63,7 @@ impl Connection {
         }
     }
 
-    /// Settles all that the link has sent, whatever the client thinks of it. None of it is reported after this.
+    /// Settles all that the link has sent, whatever outcome the client has chosen. None of it is reported after this.
     pub fn settle_all_outgoing(&mut self, link: LinkId) {
         self.settle_outgoing(link, 0..u64::MAX);
         let Some(Link { channel, end: End::Sender(sender), .. }) = self.links.get_mut(link) else { return };
@@ -75,7 +76,7 @@ impl Connection {
         sender.unsettled_count = 0;
     }
 
-    /// Tells the client that deliveries have been released without it. They stay unsettled, and [`Event::Settled`]
+    /// Tells the client that the broker has released these deliveries. They stay unsettled, and [`Event::Settled`]
     /// reports them as usual. `tokens` is sorted, and those that the client has decided on are skipped.
     pub fn recall(&mut self, link: LinkId, tokens: &[Range<u64>]) {
         let Some(found) = self.links.get(link) else { return };
@@ -99,7 +100,7 @@ impl Connection {
         verdict: &Verdict,
     ) -> Result<(), Error> {
         let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
-        // A sender that settles takes nothing back: its message is already with the application.
+        // A disposition from a sender changes nothing: its message is already with the application.
         if disposition.role == Role::Sender || (!disposition.settled && verdict.outcome.is_none()) {
             return Ok(());
         }
@@ -112,7 +113,8 @@ impl Connection {
                 self.report_outcome(delivery, run, verdict, !disposition.settled);
             }
         }
-        // The client may not know yet that we have detached the link of some, and they have gone back to their queue.
+        // Some of these deliveries may belong to a link that we have detached, unknown to the client. They are back in
+        // their queue, so the transaction must fail.
         if verdict.transaction.is_some()
             && reported <= u64::from(disposition.last.wrapping_sub(disposition.first))
             && self.sessions.at(channel).handles.values().any(|handle| matches!(handle, Handle::Detaching { .. }))

@@ -1,4 +1,4 @@
-//! The deadline to open, the idle timeouts of both ends, and giving buffers back.
+//! The deadline to open, the idle timeouts of both ends, and freeing idle buffers.
 
 use std::time::{Duration, Instant};
 
@@ -29,7 +29,7 @@ impl Timers {
         self.plan_release(now);
     }
 
-    /// Later traffic does not put the release off, or a trickle would keep what one burst had needed.
+    /// Later traffic does not postpone the release, or a trickle would keep the buffers that one burst had needed.
     fn plan_release(&mut self, now: Instant) {
         self.release_buffers_at.get_or_insert_with(|| now + RELEASE_BUFFERS_AFTER);
     }
@@ -68,7 +68,8 @@ impl Connection {
         }
     }
 
-    /// Says that the driver has chosen not to read until `now`, so the silence so far is not the client's fault.
+    /// Restarts the idle timeout at `now`. Call it when the driver has chosen not to read, so that the client is not
+    /// closed for that.
     pub fn excuse_silence(&mut self, now: Instant) {
         self.timers.last_input = now;
     }

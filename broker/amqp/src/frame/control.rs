@@ -11,11 +11,11 @@ use crate::limits::{INCOMING_WINDOW_FRAMES, MAX_FRAME_BYTES, MAX_LINKS, MAX_SESS
 use crate::value::Kind;
 use crate::{Config, Error, RemoteOpen, Value};
 
-/// More than any frame spends around the text of its error or the annotations of its outcome.
+/// An upper bound on a frame's size, apart from the text of its error or the annotations of its outcome.
 pub(super) const ENVELOPE_BYTES: usize = 96;
-/// What an entry of a map spends around its two texts, at most.
+/// An upper bound on a map entry's size, apart from its two texts.
 const ENTRY_OVERHEAD_BYTES: usize = 10;
-/// Where a name of our own is cut when it must share the smallest frame with other things.
+/// The length to which our own names are cut when they must fit in the smallest frame.
 const SHORT_NAME_BYTES: usize = 128;
 
 pub(crate) struct Open {
@@ -43,13 +43,13 @@ impl Open {
 
 /// The forms of our open.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Greeting {
+pub(crate) enum OpenForm {
     Accepted,
-    /// It says that a close follows, and fits the smallest frame.
+    /// An open that says that a close follows. It fits the smallest frame.
     Failed,
 }
 
-pub(crate) fn write_open(out: &mut Vec<u8>, config: &Config, greeting: Greeting) {
+pub(crate) fn write_open(out: &mut Vec<u8>, config: &Config, form: OpenForm) {
     let mut open = performatives::Open {
         container_id: config.container_id.clone(),
         hostname: None,
@@ -62,7 +62,7 @@ pub(crate) fn write_open(out: &mut Vec<u8>, config: &Config, greeting: Greeting)
         desired_capabilities: None,
         properties: None,
     };
-    if greeting == Greeting::Failed {
+    if form == OpenForm::Failed {
         open.container_id = cut(&config.container_id, SHORT_NAME_BYTES).to_owned();
         open.properties = map([("amqp:connection-establishment-failed", primitives::Value::Bool(true))]);
     } else {
@@ -117,7 +117,8 @@ pub(crate) struct Detach {
 
 impl Detach {
     pub fn read(mut fields: Fields<'_>) -> Result<Self, Error> {
-        // The link ends either way, and only a closing detach can delete something.
+        // An unreadable `closed` counts as false: the link ends either way, and only a closing detach can delete
+        // something.
         Ok(Self { handle: fields.required_number("handle")?, closed: fields.flag("closed").unwrap_or(false) })
     }
 

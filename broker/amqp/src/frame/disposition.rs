@@ -26,11 +26,11 @@ pub(crate) struct Verdict {
     pub transaction: Option<TransactionId>,
 }
 
-/// The state in ours.
+/// The state in a disposition that we send.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum State<'a> {
     Final(&'a Outcome),
-    /// It holds if the transaction commits.
+    /// An outcome that holds if the transaction commits.
     Provisional(TransactionId, &'a Outcome),
     Declared(TransactionId),
 }
@@ -48,8 +48,8 @@ impl Disposition {
         (is_receiver && first <= last).then_some(Self { role: Role::Receiver, first, last, settled })
     }
 
-    /// Takes in the acceptances at the start of `input` that go on where this one ends. Most clients send one for
-    /// each message.
+    /// Extends this disposition with the acceptances at the start of `input` that continue its range. Most clients send
+    /// one for each message.
     pub fn absorb_acceptances(&mut self, channel: u16, input: &mut BytesMut) {
         while let Some(body) = Frame::peek(input, channel)
             && let Some(next) = Self::read_acceptance(body)
@@ -60,12 +60,12 @@ impl Disposition {
         }
     }
 
-    /// An error means that the deliveries or the transaction cannot be told. Any other comes last.
+    /// Fails if the deliveries or the transaction cannot be identified. Any other error is returned as the last value.
     pub fn read(mut fields: Fields<'_>) -> Result<(Self, Verdict, Option<Error>), Error> {
         let role = fields.require("role", super::attach::role)?;
         let first = fields.required_number("first")?;
         let last = fields.number("last")?.unwrap_or(first);
-        // Read as a range that wraps, this slip would settle nearly every delivery.
+        // If this mistake were read as a range that wraps, it would settle nearly every delivery.
         if last < first && last.wrapping_sub(first).cast_signed() < 0 {
             let description = format!("disposition: last ({last}) comes before first ({first})");
             return Err(Error::new(condition::INVALID_FIELD, description));

@@ -75,7 +75,7 @@ impl<'a> Fields<'a> {
         self.collect(name, entries.map(|(key, value)| Some((key.as_text()?.to_owned(), value.to_encoded()))))
     }
 
-    /// The same, for a map of things that we need not know. An entry with another kind of key is one of them.
+    /// As [`Self::map`], for properties, which may be ignored. An entry with another kind of key is skipped.
     pub fn properties(&mut self) -> Result<Vec<(String, Encoded)>, Error> {
         let entries = self.read("properties", Value::as_map)?.unwrap_or_default();
         let named = entries.filter_map(|(key, value)| Some((key.as_text()?.to_owned(), value.to_encoded())));

@@ -23,7 +23,7 @@ pub(crate) struct LinkFlow {
 }
 
 impl Flow {
-    /// With the fault in the fields of its link, if there is one. Only the link's handle is then set.
+    /// Also returns the error in the link's fields, if there is one. Only the link's handle is then set.
     pub fn read(mut fields: Fields<'_>) -> Result<(Self, Option<Error>), Error> {
         let next_incoming_id = fields.number("next-incoming-id")?;
         let incoming_window = fields.required_number("incoming-window")?;

@@ -16,7 +16,7 @@ pub(crate) struct Transfer {
 }
 
 impl Transfer {
-    /// With its size, if it is outside a transaction and written in the usual way.
+    /// The fast path: reads a transfer and its size, if it is outside a transaction and written in the usual way.
     #[inline(always)]
     pub fn read_usual(body: &[u8]) -> Option<(Self, usize)> {
         let (mut fields, payload) = Usual::split(Kind::Transfer, body)?;
@@ -31,7 +31,7 @@ impl Transfer {
         Some((transfer, body.len() - payload.len()))
     }
 
-    /// An error means that the link or the transaction cannot be told. Any other comes with the transfer.
+    /// Fails if the link or the transaction cannot be identified. Any other error is returned with the transfer.
     pub fn read(mut fields: Fields<'_>) -> Result<(Self, Option<Error>), Error> {
         let handle = fields.required_number("handle")?;
         let mut fault = None;
@@ -63,7 +63,7 @@ fn or_default<T: Default>(field: Result<T, Error>, first_fault: &mut Option<Erro
 pub(crate) struct OutgoingTransfer {
     pub channel: u16,
     pub handle: u32,
-    /// It is the delivery's tag too.
+    /// Also used as the delivery's tag.
     pub delivery_id: u32,
     pub settled: bool,
 }

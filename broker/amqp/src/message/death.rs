@@ -1,4 +1,4 @@
-//! What a message is told of its past when it is dead-lettered, in RabbitMQ's format.
+//! The annotations that record a message's *deaths*, each time it is dead-lettered, in RabbitMQ's format.
 
 use super::{Header, Section, Sections, annotated};
 use crate::limits::MAX_DEATHS;
@@ -19,7 +19,7 @@ pub struct Passage<'a> {
 }
 
 impl Passage<'_> {
-    /// The encoded map of the annotations that say so.
+    /// The encoded map of the annotations `x-exchange` and `x-routing-key`.
     pub fn annotations(&self) -> Encoded {
         symbol_map(self.entries())
     }
@@ -34,20 +34,20 @@ pub struct Death<'a> {
     pub queue: &'a str,
     pub reason: &'a str,
     pub unix_ms: u64,
-    /// What the consumer rejected it with.
+    /// The error with which the consumer rejected the message.
     pub error: Option<&'a Error>,
     /// For RabbitMQ's clients: how the message came to the queue, and how it goes on.
     pub passages: Option<(Passage<'a>, Passage<'a>)>,
 }
 
 impl Death<'_> {
-    /// The message with this death on record, and with neither a TTL nor a count. Its bare message is untouched.
+    /// The message with this death recorded, and its TTL and delivery count cleared. Its bare message is untouched.
     pub fn record(&self, message: &[u8]) -> Vec<u8> {
         self.record_in(message, None)
     }
 
-    /// The same in a subscription, whose name alone would not lead back to it. `subscriber` is its client ID, or is
-    /// empty where it has none.
+    /// As [`Self::record`], for a subscription, which its name alone does not identify. `subscriber` is its client ID,
+    /// or is empty if it has none.
     pub fn record_in(&self, message: &[u8], subscriber: Option<&str>) -> Vec<u8> {
         let sections = Sections::new(message);
         let header = sections.header();
@@ -103,8 +103,9 @@ impl Death<'_> {
     }
 }
 
-/// Whether sending a dead letter to `queue` would close a loop that can turn by itself: it has died there, and no
-/// consumer has rejected it since. The `skipped` latest deaths were not in queues, whatever their names.
+/// Whether sending a dead letter to `queue` would close a loop that runs with no consumer involved: the message was
+/// dead-lettered there before, and no consumer has rejected it since. The `skipped` latest deaths were not in queues,
+/// whatever their names.
 pub fn would_loop(dead_letter: &[u8], queue: &str, skipped: usize) -> bool {
     let mut count = 0;
     for death in deaths(&Sections::new(dead_letter)) {
@@ -116,7 +117,7 @@ pub fn would_loop(dead_letter: &[u8], queue: &str, skipped: usize) -> bool {
             return true;
         }
     }
-    // A longer loop has pushed its start off the record.
+    // If the record is full, the start of a longer loop may have been dropped from it.
     count == MAX_DEATHS
 }
 

@@ -1,4 +1,4 @@
-//! What the broker has to know of every message that it takes in.
+//! The fields that the broker reads from every published message.
 
 use bytes::Bytes;
 
@@ -14,13 +14,13 @@ pub struct Envelope<'a> {
     pub due_unix_ms: Option<u64>,
     /// From `x-opt-delivery-delay`.
     pub delay_ms: Option<u64>,
-    /// One of those two is there, and is no integer or timestamp.
+    /// A delivery time or delay is present, but is not an integer or a timestamp.
     pub has_unreadable_time: bool,
     /// `x-cc`, of whatever type.
     pub extra_keys: Option<Value<'a>>,
     /// From `x-opt-jms-dest`.
     pub jms_destination: Option<i64>,
-    /// Of whatever type, because some decoders take any. An empty one names no one.
+    /// Kept whatever its type, because some decoders accept any. An empty one counts as absent.
     pub user_id: Option<Value<'a>>,
     pub to: Option<Value<'a>>,
     /// The absolute expiry time.
@@ -43,7 +43,7 @@ impl<'a> Envelope<'a> {
         envelope
     }
 
-    /// When the message should be delivered, if that is not at once. A time comes before a delay.
+    /// When the message should be delivered, if that is not at once. A delivery time takes precedence over a delay.
     #[inline]
     pub fn due(&self, unix_ms: impl FnOnce() -> u64) -> Option<u64> {
         self.due_unix_ms.or_else(|| Some(self.delay_ms?.saturating_add(unix_ms()).min(i64::MAX.unsigned_abs())))

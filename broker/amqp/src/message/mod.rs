@@ -3,8 +3,8 @@
 mod death;
 mod envelope;
 mod header;
+mod redrive;
 mod rejection;
-mod revival;
 mod sections;
 mod stamp;
 #[cfg(test)]
@@ -16,8 +16,8 @@ mod view_tests;
 pub use death::{Death, EXCHANGE, Passage, ROUTING_KEY, has_died_of, times_died_of, would_loop};
 pub use envelope::{Envelope, with_delivery_time};
 pub use header::Header;
+pub use redrive::{LastDeath, revived};
 pub use rejection::{rejection_annotations, split_rejection};
-pub use revival::{LastDeath, revived};
 pub use sections::{Body, Properties, Sections};
 pub use stamp::{Stamp, annotated, merge_annotations};
 pub use view::{BodyEncoding, View};
@@ -43,7 +43,8 @@ pub fn validate(message: &[u8]) -> Result<(), Error> {
             Kind::Header if offset > 0 => return Err(Error::decode("the header is not the message's first section")),
             Kind::Header => Header::read(contents).is_some(),
             Kind::Data => contents.as_binary().is_some(),
-            // Decoders differ on which of two counts, so the one that is checked might not be the one that is read.
+            // Decoders differ on which of two properties sections counts, so the one that is checked might not be the
+            // one that is read.
             Kind::Properties if std::mem::replace(&mut has_properties, true) => {
                 return Err(Error::decode(format!("the message has a second properties section, at byte {offset}")));
             }

@@ -1,4 +1,4 @@
-//! Turns a dead letter back into a message.
+//! Redrive: turns a dead letter back into a message.
 
 use super::death::{DEATHS, SUBSCRIBER, deaths, text};
 use super::{Passage, Section, Sections, annotated};
@@ -8,7 +8,7 @@ use crate::{Data, Encoded, Value};
 
 const REDRIVES: &str = "x-opt-redrive-count";
 
-/// What a dead letter says of its latest death. A client can have written it.
+/// A dead letter's record of its latest death. A client may have forged it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LastDeath<'a> {
     pub queue: &'a str,
@@ -34,8 +34,8 @@ impl<'a> LastDeath<'a> {
     }
 }
 
-/// The message without its record of deaths, so that none of them makes its next one look like a loop. It gets back
-/// the exchange and the key that it came by, and counts the redrive. Its bare message is untouched.
+/// The message without its record of deaths, so that dead-lettering it again does not look like a loop. It gets back
+/// its original exchange and routing key, and its redrive count rises. Its bare message is untouched.
 pub fn revived(dead_letter: &[u8]) -> Vec<u8> {
     let (mut out, mut rest) = (Vec::with_capacity(dead_letter.len()), dead_letter);
     while let Some(section) = Section::first(rest) {

@@ -1,4 +1,4 @@
-//! Carries the error that a consumer rejected a message with to the record of its death, among its annotations.
+//! Stores a consumer's rejection error among a message's annotations, until the dead letter records it.
 
 use crate::limits::MAX_REJECTION_TEXT_BYTES;
 use crate::value::write::Write;

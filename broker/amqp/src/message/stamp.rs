@@ -12,7 +12,7 @@ use crate::{Encoded, Entries, Value};
 /// A descriptor, and what widening a map adds.
 const SECTION_OVERHEAD_BYTES: usize = 9;
 
-/// What one delivery of a message says about its history.
+/// The header fields and annotations that the broker sets for one delivery of a message.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stamp<'a> {
     pub delivery_count: u32,
@@ -34,7 +34,7 @@ impl Stamp<'_> {
         let ttl_ms = old.ttl_ms.map(|ttl_ms| self.remaining_ms.map_or(ttl_ms, |left_ms| ttl_ms.min(left_ms.max(1))));
         let new = Header { delivery_count: self.delivery_count, first_acquirer: self.first_acquirer, ttl_ms, ..old };
         let mut rest = message;
-        // Without a header, first-acquirer reads as false, which is never a lie.
+        // Without a header, first-acquirer reads as false, which is always safe.
         if new != old && (after_header.len() < message.len() || self.delivery_count > 0) {
             new.write(head);
             rest = after_header;

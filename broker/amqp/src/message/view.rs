@@ -1,4 +1,4 @@
-//! A message as JSON, for whoever looks at it.
+//! A message as JSON, for peeking.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -31,7 +31,7 @@ const PROPERTIES: [&str; 13] = [
 #[serde(rename_all = "camelCase")]
 pub struct View {
     pub delivery_count: u32,
-    /// Of the whole message, in bytes.
+    /// The size of the whole message, in bytes.
     pub size: usize,
     pub durable: bool,
     pub priority: u8,
@@ -40,9 +40,9 @@ pub struct View {
     pub message_id: Json,
     pub properties: Map<String, Json>,
     pub application_properties: Map<String, Json>,
-    /// Without the deaths.
+    /// The message annotations, without the record of deaths.
     pub annotations: Map<String, Json>,
-    /// Latest first.
+    /// The record of deaths, latest first.
     pub deaths: Vec<Json>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub footer: Map<String, Json>,
@@ -74,7 +74,7 @@ impl View {
         let (sections, mut metadata) = (Sections::new(message), Budget::new(body_bytes.max(SHOWN_METADATA_BYTES)));
         let find = |kind| Section::all(message).find(|section| section.kind == kind).map(|section| section.contents);
         let entries = |kind| find(kind).and_then(Value::as_map).unwrap_or_default();
-        // These come first, so that they are what a small budget is spent on.
+        // The deaths come first, so that a small budget is spent on them.
         let deaths = match sections.annotation(DEATHS).map(|deaths| metadata.show(deaths)) {
             Some(Json::Array(deaths)) => deaths,
             other => other.into_iter().collect(),
@@ -176,7 +176,7 @@ impl Budget {
         shown
     }
 
-    /// `None` if JSON would not say all that the value does.
+    /// `None` if JSON cannot represent the value exactly.
     fn json(&mut self, value: Value, depth: usize) -> Option<Json> {
         (self.values, self.tried) = (self.values + 1, self.tried + 1);
         if depth > MAX_NESTING_LEVELS || (depth > 0 && self.tried > SHOWN_VALUES) {

@@ -1,4 +1,4 @@
-//! Showing messages, and reviving dead letters.
+//! Showing messages, and redriving dead letters.
 
 use proptest::prelude::*;
 use serde_json::json;
@@ -88,7 +88,7 @@ fn endless_properties_are_cut_short() {
 }
 
 #[test]
-fn a_revived_letter_has_no_deaths_and_counts_its_redrives() {
+fn a_redriven_letter_has_no_deaths_and_counts_its_redrives() {
     let mut message = bare_message();
     for count in 1..=2 {
         let letter = DEATH.record_in(&message, Some("till"));
@@ -103,7 +103,7 @@ fn a_revived_letter_has_no_deaths_and_counts_its_redrives() {
 
 proptest! {
     #[test]
-    fn any_bytes_can_be_shown_and_revived(bytes: Vec<u8>, body_bytes in 0..64_usize) {
+    fn any_bytes_can_be_shown_and_redriven(bytes: Vec<u8>, body_bytes in 0..64_usize) {
         for message in [bytes.clone(), [&[code::DESCRIBED, code::SMALL_ULONG, Kind::AmqpValue as u8], &bytes[..]].concat()] {
             prop_assert_eq!(View::of(&message, body_bytes).size, message.len());
             prop_assert!(revived(&message).len() <= 2 * message.len() + 64);

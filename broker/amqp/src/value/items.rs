@@ -1,7 +1,7 @@
 //! Iteration over lists, maps and arrays.
 
 use super::{Value, code, split_body, split_constructor};
-use crate::limits::MAX_WEIGHTLESS_ELEMENTS;
+use crate::limits::MAX_ZERO_WIDTH_ELEMENTS;
 
 /// The elements of a list or an array. Iteration ends early at a malformed element.
 #[derive(Clone, Debug, Default)]
@@ -32,7 +32,7 @@ impl<'a> Items<'a> {
             return Some(items);
         }
         let (constructor, code, bytes) = split_constructor(items.bytes)?;
-        if is_weightless(code) && items.remaining > MAX_WEIGHTLESS_ELEMENTS {
+        if is_zero_width(code) && items.remaining > MAX_ZERO_WIDTH_ELEMENTS {
             return None;
         }
         Some(Self { shared: Some((constructor, code)), remaining: items.remaining, bytes })
@@ -55,7 +55,7 @@ impl<'a> Items<'a> {
     }
 }
 
-pub(super) fn is_weightless(code: u8) -> bool {
+pub(super) fn is_zero_width(code: u8) -> bool {
     code >> 4 == code::NULL >> 4
 }
 

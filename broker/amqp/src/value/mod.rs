@@ -206,7 +206,7 @@ impl<'a> Value<'a> {
         Some((descriptor, Self { constructor, ..self }))
     }
 
-    /// Checks all that is inside it, as has to be done before it is shown to another client.
+    /// Checks the structure of the whole value, which is required before it is passed to another client.
     pub fn check(self) -> Result<(), crate::Error> {
         scan::check(self)
     }
@@ -247,7 +247,7 @@ fn split_constructor(bytes: &[u8]) -> Option<(&[u8], u8, &[u8])> {
     }
 }
 
-/// Descriptors may themselves be described. Counting those still owed takes the place of recursion.
+/// Descriptors may themselves be described. Counting those still to be read avoids recursion.
 fn split_long_constructor(bytes: &[u8]) -> Option<(&[u8], u8, &[u8])> {
     let mut rest = bytes;
     let mut descriptors_owed = 0_usize;

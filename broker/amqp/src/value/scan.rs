@@ -1,9 +1,9 @@
 //! The structural check that every performative passes before it is read.
 
-use super::items::is_weightless;
+use super::items::is_zero_width;
 use super::{Items, Value, code};
 use crate::Error;
-use crate::limits::{MAX_NESTING_LEVELS, MAX_WEIGHTLESS_ELEMENTS};
+use crate::limits::{MAX_NESTING_LEVELS, MAX_ZERO_WIDTH_ELEMENTS};
 
 /// Checks that every size and count inside `value` is true, that every type is known and that nesting is bounded.
 /// It takes time in proportion to the bytes, whatever the counts claim.
@@ -27,7 +27,7 @@ impl Flaw {
             Self::TooDeep => format!("values are nested more than {MAX_NESTING_LEVELS} levels deep"),
             Self::Miscounted => "the size or count of a list, map or array does not match its contents".to_owned(),
             Self::BadArray => {
-                format!("an array is cut short, or has more than {MAX_WEIGHTLESS_ELEMENTS} elements of no width")
+                format!("an array is cut short, or has more than {MAX_ZERO_WIDTH_ELEMENTS} elements of no width")
             }
             Self::UnknownType(code) => format!("{code:#04x} is not an AMQP type"),
         })
@@ -89,7 +89,7 @@ fn check_array(value: Value<'_>, levels: usize) -> Result<(), Flaw> {
     let mut items = Items::of_array(value.code, value.body).ok_or(Flaw::BadArray)?;
     let Some(prototype) = items.prototype() else { return Ok(()) };
     let levels = check_descriptors(prototype, levels)?;
-    if is_weightless(prototype.code) {
+    if is_zero_width(prototype.code) {
         return check_body(prototype, levels);
     }
     items.try_for_each(|item| check_body(item, levels))?;

@@ -168,7 +168,7 @@ fn a_long_chain_of_descriptors_is_delimited_without_recursion() {
 }
 
 #[test]
-fn a_huge_array_of_weightless_elements_is_never_iterated() {
+fn a_huge_array_of_zero_width_elements_is_never_iterated() {
     let bytes = [code::ARRAY32, 0, 0, 0, 5, 0xff, 0xff, 0xff, 0xff, code::NULL];
     assert!(matches!(whole(&bytes).data(), Data::Other));
     assert!(scan::check(whole(&bytes)).unwrap_err().description.contains("no width"));

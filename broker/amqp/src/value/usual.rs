@@ -1,14 +1,14 @@
-//! A shortcut for the lists that come with every message: a transfer, a disposition and a header.
+//! A fast path for the lists that come with every message: a transfer, a disposition and a header.
 //!
-//! It reads and checks in one pass, but knows only the forms that clients usually write. `None` is no verdict: the
-//! general reader then has its say.
+//! It reads and checks in one pass, but knows only the forms that clients usually write. `None` does not mean that the
+//! input is invalid: the caller falls back to the general reader.
 
 use super::Kind;
 use super::code;
 
 pub(crate) struct Usual<'a> {
     fields: &'a [u8],
-    /// Those beyond the count read as null.
+    /// How many fields are left. Fields beyond the count read as null.
     remaining: u32,
 }
 

@@ -1,4 +1,4 @@
-//! All that the log asks of a file system.
+//! The file system operations that the log needs.
 
 mod direct;
 mod file;

@@ -1,4 +1,4 @@
-//! A disk in memory that keeps no promise beyond what was synced.
+//! An in-memory disk for tests, on which any unsynced change may be lost.
 
 use std::collections::BTreeMap;
 use std::io::{self, IoSlice};
@@ -64,7 +64,7 @@ impl SimulatedDisk {
         self.0.lock().operations
     }
 
-    /// Cuts the power, and returns a new disk with what survived. `seed` decides the fate of each unsynced change.
+    /// Cuts the power, and returns a new disk with what survived. `seed` decides what becomes of each unsynced change.
     pub fn reboot(&self, seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let mut machine = self.stop();
@@ -194,9 +194,9 @@ impl Change {
         match (self, rng.u8(..5)) {
             (_, 0) => {}
             (Self::Write(offset, data), 1) => overwrite(file, *offset, &data[..rng.usize(..=data.len())]),
-            (Self::Write(offset, data), fate @ (2 | 3)) => {
+            (Self::Write(offset, data), outcome @ (2 | 3)) => {
                 // The file grew, and the sectors that did not arrive hold zeros or junk.
-                file.resize_with(file.len().max(offset + data.len()), || if fate == 2 { 0 } else { rng.u8(..) });
+                file.resize_with(file.len().max(offset + data.len()), || if outcome == 2 { 0 } else { rng.u8(..) });
                 let lost_one_in = rng.usize(2..=2 + data.len() / SECTOR_BYTES);
                 for (number, sector) in data.chunks(SECTOR_BYTES).enumerate() {
                     if rng.usize(..lost_one_in) != 0 {

@@ -1,6 +1,7 @@
-//! The files of released segments, which later segments are written over.
+//! Spares: the files of released segments, which later segments are written over.
 //!
-//! Blocks that a file has already cost less to write and to sync, and a disk that is told of freed blocks stalls.
+//! Blocks that a file already has cost less to write and to sync, and a disk that discards freed blocks stalls while it
+//! does.
 
 use std::io::IoSlice;
 

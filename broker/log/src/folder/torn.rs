@@ -1,4 +1,4 @@
-//! Keeps the bytes that recovery cuts from the end of the log. They are nearly always a write that no one was told of,
+//! Keeps the bytes that recovery cuts from the end of the log. They are nearly always a write that was never confirmed,
 //! but damage to the very last write looks the same.
 
 use super::Folder;

@@ -25,7 +25,7 @@ pub fn segment_header(segment: SegmentId, salt: u64) -> Vec<u8> {
     [&b"MOORLSEG"[..], &SEGMENT_VERSION.to_le_bytes(), &segment.to_le_bytes(), &salt.to_le_bytes()].concat()
 }
 
-/// Bytes that belong to another segment or another offset fail a checksum that begins like this.
+/// Starts a checksum. Since it covers the salt and the offset, bytes from another segment or offset fail it.
 fn checksum(salt: u64, offset: u32, length: u32) -> Hasher {
     let mut prefix = [0; 16];
     prefix[..8].copy_from_slice(&salt.to_le_bytes());
@@ -37,7 +37,7 @@ fn checksum(salt: u64, offset: u32, length: u32) -> Hasher {
 }
 
 pub struct BatchHeader {
-    /// Of the whole batch, this header included.
+    /// The length of the whole batch, this header included.
     pub length: u32,
     /// Everything before this offset had been synced when the batch was written.
     pub synced: u32,
@@ -74,7 +74,7 @@ pub struct BatchBuilder {
     salt: u64,
     place: Place,
     buffer: Vec<u8>,
-    /// Long data, each with the length that `buffer` had when it came.
+    /// Long data that is not copied into `buffer`, each with the offset in `buffer` at which it belongs.
     inserts: Vec<(usize, Bytes)>,
 }
 

@@ -6,7 +6,7 @@ use moorline_model::GroupId;
 use super::Place;
 
 pub trait Encode {
-    /// LEB128.
+    /// Writes an unsigned LEB128 number.
     fn number(&mut self, number: impl Into<u64>);
     fn fixed(&mut self, number: u64);
     fn count(&mut self, count: usize);

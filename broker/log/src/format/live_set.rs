@@ -5,7 +5,7 @@ use moorline_model::{BodyRange, EntryIndex};
 use super::codec::{Decoder, Encode};
 use crate::limits::LIVE_SET_STRIDE_RANGES;
 
-/// Sorted ranges of bodies. They stay encoded in memory, at about three bytes each.
+/// The bodies that a snapshot lists as live, as sorted ranges. They stay encoded in memory, at about three bytes each.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct LiveSet {
     encoded: Box<[u8]>,

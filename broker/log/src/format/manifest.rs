@@ -12,13 +12,13 @@ const MAGIC: &[u8; 8] = b"MOORLINE";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Manifest {
-    /// Nothing in the folder needs a later one.
+    /// The cluster version that a broker needs to read the folder.
     pub version: ClusterVersion,
     pub node_id: u64,
     pub active: SegmentId,
     pub active_salt: u64,
     pub sealed: BTreeMap<SegmentId, Sealed>,
-    pub groups: BTreeMap<GroupId, Marks>,
+    pub groups: BTreeMap<GroupId, GroupMetadata>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,9 +31,9 @@ pub struct Sealed {
     pub truncated: BTreeMap<GroupId, u64>,
 }
 
-/// What a group has besides entries and bodies.
+/// A group's vote, last purge and snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Marks {
+pub struct GroupMetadata {
     pub vote: Option<Bytes>,
     pub purged: Option<(EntryIndex, Bytes)>,
     pub snapshot: Option<Place>,
@@ -70,14 +70,14 @@ impl Manifest {
             }
         }
         out.count(self.groups.len());
-        for (group, marks) in &self.groups {
+        for (group, metadata) in &self.groups {
             out.number(group.0);
-            out.optional(marks.vote.as_deref(), Encode::blob);
-            out.optional(marks.purged.as_ref(), |out, (through, log_id)| {
+            out.optional(metadata.vote.as_deref(), Encode::blob);
+            out.optional(metadata.purged.as_ref(), |out, (through, log_id)| {
                 out.number(through.0);
                 out.blob(log_id);
             });
-            out.optional(marks.snapshot, Encode::place);
+            out.optional(metadata.snapshot, Encode::place);
         }
         out.extend(crc32fast::hash(&out).to_le_bytes());
         out
@@ -106,7 +106,7 @@ impl Manifest {
         let groups = input.list(|input| {
             let (group, vote) = (input.group()?, input.optional(Decoder::owned_blob)?);
             let purged = input.optional(|input| Some((EntryIndex(input.number()?), input.owned_blob()?)))?;
-            Some((group, Marks { vote, purged, snapshot: input.optional(Decoder::place)? }))
+            Some((group, GroupMetadata { vote, purged, snapshot: input.optional(Decoder::place)? }))
         })?;
         input.finish(Self { version, node_id, active, active_salt, sealed, groups })
     }

@@ -13,7 +13,7 @@ use std::ops::Range;
 pub use live_set::LiveSet;
 pub use record::{Carried, Record, Run};
 
-/// Of the segments. The manifest has the cluster version that it takes to read what they hold.
+/// The format version of the segments. The manifest has the cluster version that is needed to read their contents.
 const SEGMENT_VERSION: u32 = 1;
 
 pub type SegmentId = u32;

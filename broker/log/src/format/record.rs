@@ -18,7 +18,7 @@ const CARRIED: u8 = 6;
 const RELEASE: u8 = 7;
 const SUMMARY: u8 = 8;
 
-/// At least what a record's header and fixed fields take.
+/// An upper bound on the size of a record's header and fixed fields.
 const FIELDS_BYTES: usize = 64;
 const MAX_SMALL_NUMBER_BYTES: usize = 5;
 
@@ -34,11 +34,13 @@ pub enum Record {
     Summary { encoded: Bytes },
 }
 
-/// All the kept bodies of a range of entries, without the entries. It replaces earlier holders of that range.
+/// Bodies that were copied forward: all the kept ones of a range of entries, without the entries. The record replaces
+/// earlier holders of that range.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Carried {
-    /// The record counts only while the group's snapshot has the same lineage. So bodies that arrive ahead of
-    /// another member's snapshot take effect together with it, or never.
+    /// A random number that a group's successive snapshots share, until one is imported from another member. The record
+    /// counts only while the group's snapshot has the same lineage. So bodies that arrive ahead of an imported snapshot
+    /// take effect together with it, or never.
     pub lineage: u64,
     pub entries: Range<u64>,
     pub runs: Vec<Run>,
@@ -98,7 +100,7 @@ impl Record {
         FIELDS_BYTES + opaque + self.batches().map(batch).sum::<usize>()
     }
 
-    /// What follows the fields, and can be written from where it is.
+    /// The large data that follows the fields, and can be written without a copy.
     pub(super) fn bulk(&self) -> impl Iterator<Item = &Bytes> {
         let opaque = match self {
             Self::Snapshot { data: bytes, .. } | Self::Summary { encoded: bytes } => Some(bytes),

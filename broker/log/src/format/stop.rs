@@ -14,7 +14,7 @@ pub struct Stop {
 impl Stop {
     pub const MAX_BYTES: u64 = 32;
 
-    /// How much of this segment was synced by then.
+    /// How much of this segment was synced at the stop.
     pub fn length_of(self, segment: SegmentId, salt: u64) -> u32 {
         if (self.segment, self.salt) == (segment, salt) { self.length } else { 0 }
     }
@@ -28,7 +28,7 @@ impl Stop {
         out
     }
 
-    /// `None` if the stop that wrote it was not clean after all.
+    /// `None` if the file is incomplete or damaged, in which case the stop does not count as clean.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let (content, checksum) = bytes.split_last_chunk()?;
         let mut input = Decoder(Some(content).filter(|_| crc32fast::hash(content) == u32::from_le_bytes(*checksum))?);

@@ -9,7 +9,7 @@ use super::{Holder, Place, SegmentId};
 pub struct Section {
     pub group: GroupId,
     pub entries: Vec<Holder>,
-    /// Of the carried records.
+    /// The lineage of the carried records.
     pub lineage: u64,
     pub carried: Vec<Holder>,
 }

@@ -7,7 +7,7 @@ use moorline_model::EntryIndex;
 use rangemap::RangeMap;
 
 use super::Usage;
-use crate::format::manifest::Marks;
+use crate::format::manifest::GroupMetadata;
 use crate::format::{Holder, LiveSet, Place, SegmentId};
 
 const EVERY_ENTRY: Range<u64> = 0..u64::MAX;
@@ -35,10 +35,10 @@ fn carried_holder((entries, &(place, bodies)): (&Range<u64>, &(Place, u32))) -> 
 /// The records that one group needs, and no others.
 #[derive(Default)]
 pub struct GroupIndex {
-    pub marks: Marks,
+    pub metadata: GroupMetadata,
     lineage: Option<u64>,
     live: Arc<LiveSet>,
-    /// Unpurged entries, and purged ones with live bodies. They rise in index and in place alike.
+    /// Unpurged entries, and purged ones with live bodies, in order of both index and place.
     slots: Vec<Slot>,
     /// Carried records, each with its number of bodies.
     carried: RangeMap<u64, (Place, u32)>,
@@ -46,8 +46,8 @@ pub struct GroupIndex {
 }
 
 impl GroupIndex {
-    pub fn new(marks: Marks) -> Self {
-        Self { marks, ..Self::default() }
+    pub fn new(metadata: GroupMetadata) -> Self {
+        Self { metadata, ..Self::default() }
     }
 
     pub fn lineage(&self) -> Option<u64> {
@@ -59,7 +59,7 @@ impl GroupIndex {
     }
 
     pub fn first_unpurged(&self) -> u64 {
-        self.marks.purged.as_ref().map_or(0, |(through, _)| through.0.saturating_add(1))
+        self.metadata.purged.as_ref().map_or(0, |(through, _)| through.0.saturating_add(1))
     }
 
     /// The highest index below `limit` that still has its own record.
@@ -89,7 +89,7 @@ impl GroupIndex {
     pub fn usage(&self) -> impl Iterator<Item = (SegmentId, Usage)> {
         let snapshot =
             |place: Place| (place.segment, Usage { snapshot_bytes: place.length.into(), ..Usage::default() });
-        self.usage.iter().map(|(&segment, &usage)| (segment, usage)).chain(self.marks.snapshot.map(snapshot))
+        self.usage.iter().map(|(&segment, &usage)| (segment, usage)).chain(self.metadata.snapshot.map(snapshot))
     }
 
     /// Whether an entry with this index may come next.
@@ -123,14 +123,14 @@ impl GroupIndex {
 
     pub fn purge(&mut self, through: EntryIndex, log_id: Bytes) {
         let entries = self.first_unpurged()..through.0.saturating_add(1);
-        self.revise(entries, |group| group.marks.purged = Some((through, log_id)));
+        self.revise(entries, |group| group.metadata.purged = Some((through, log_id)));
     }
 
     pub fn set_snapshot(&mut self, place: Place, lineage: u64, live: Arc<LiveSet>, imported: Vec<Holder>) {
         if self.lineage.replace(lineage) != Some(lineage) {
             self.carried = imported.into_iter().map(|holder| (holder.entries, (holder.place, holder.bodies))).collect();
         }
-        self.marks.snapshot = Some(place);
+        self.metadata.snapshot = Some(place);
         self.live = live;
         self.usage.clear();
         self.admit(EVERY_ENTRY);

@@ -30,13 +30,13 @@ impl Segment {
 }
 
 pub struct Index {
-    /// As the manifest has it.
+    /// The cluster version in the manifest.
     pub version: ClusterVersion,
     pub node_id: u64,
     pub active: Segment,
     pub sealed: BTreeMap<SegmentId, Sealed>,
     pub groups: BTreeMap<GroupId, GroupIndex>,
-    /// By lineage.
+    /// The imports under way, by lineage.
     pub imports: BTreeMap<u64, Staged>,
 }
 
@@ -44,7 +44,7 @@ impl Index {
     /// An index without entries, bodies and live sets, which recovery adds.
     pub fn new(manifest: Manifest) -> Self {
         let Manifest { version, node_id, active, active_salt, sealed, groups } = manifest;
-        let groups = groups.into_iter().map(|(group, marks)| (group, GroupIndex::new(marks))).collect();
+        let groups = groups.into_iter().map(|(group, metadata)| (group, GroupIndex::new(metadata))).collect();
         Self { version, node_id, active: Segment::empty(active, active_salt), sealed, groups, imports: BTreeMap::new() }
     }
 
@@ -68,7 +68,7 @@ impl Index {
             Record::Entry { group, entry } => {
                 self.group_mut(*group).append(&[holder(entry.index.0..entry.index.0 + 1)])
             }
-            Record::Vote { group, vote } => self.group_mut(*group).marks.vote = Some(vote.clone()),
+            Record::Vote { group, vote } => self.group_mut(*group).metadata.vote = Some(vote.clone()),
             Record::Truncate { group, from } => {
                 for (segment, from) in self.group_mut(*group).truncate(*from) {
                     if let Some(sealed) = self.sealed.get_mut(&segment) {
@@ -103,7 +103,7 @@ impl Index {
         for (segment, usage) in self.groups.values().flat_map(GroupIndex::usage) {
             *total.entry(segment).or_default() += usage;
         }
-        // Like unpurged entries, these can be neither copied nor dropped.
+        // Like unpurged entries, an import's records can be neither copied nor dropped.
         for holder in self.imports.values().flat_map(|staged| &staged.holders) {
             *total.entry(holder.place.segment).or_default() += Usage::of_unpurged(holder);
         }
@@ -111,7 +111,7 @@ impl Index {
     }
 
     pub fn snapshot_bytes(&self) -> u64 {
-        self.groups.values().filter_map(|group| group.marks.snapshot).map(|place| u64::from(place.length)).sum()
+        self.groups.values().filter_map(|group| group.metadata.snapshot).map(|place| u64::from(place.length)).sum()
     }
 
     pub fn summarize_active(&self) -> Record {
@@ -136,7 +136,7 @@ impl Index {
     pub fn manifest_after_roll(&self, summary: Place, next: Segment) -> Manifest {
         let mut sealed = self.sealed.clone();
         sealed.insert(self.active.id, Sealed { salt: self.active.salt, summary, truncated: BTreeMap::new() });
-        let groups = self.groups.iter().map(|(&id, group)| (id, group.marks.clone())).collect();
+        let groups = self.groups.iter().map(|(&id, group)| (id, group.metadata.clone())).collect();
         Manifest {
             version: self.version,
             node_id: self.node_id,

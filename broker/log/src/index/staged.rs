@@ -2,7 +2,7 @@ use moorline_model::{EntryIndex, GroupId};
 
 use crate::format::{Holder, Place};
 
-/// The synced bodies of an import whose snapshot is not yet synced. Only memory knows that they are needed.
+/// The synced bodies of an import whose snapshot is not yet synced. Nothing on disk records that they are needed.
 pub struct Staged {
     pub group: GroupId,
     /// In the order of their entries.

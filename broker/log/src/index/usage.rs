@@ -11,7 +11,7 @@ pub struct Usage {
     pub whole_bytes: u64,
     /// Records with both live and dead bodies, at their full length.
     pub mixed_bytes: u64,
-    /// The live part of those, if their bodies are of one size.
+    /// An estimate of the live part of the mixed records, assuming that their bodies are of one size.
     pub mixed_estimate_bytes: u64,
     /// Live bodies of purged entries.
     pub bodies: u64,

@@ -1,21 +1,21 @@
-//! Reads the live bodies of a sparse segment, to weigh them or to carry them forward.
+//! Reads the live bodies of a sparse segment, to measure them or to copy them forward.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId};
 
-use super::plan::Weight;
-use crate::chore::Chore;
+use super::plan::LiveSize;
 use crate::error::Result;
 use crate::folder::Folder;
 use crate::format::{Carried, Holder, LiveSet, Place, Record, Run, SegmentId};
 use crate::index::{Index, Segment};
 use crate::limits::{CARRIED_RECORD_BYTES, COPY_STEP_BYTES};
+use crate::maintenance_write::MaintenanceWrite;
 use crate::reader::Reader;
 
-/// What one group's snapshot needs of a segment.
-pub struct Holding {
+/// The records of a segment that one group's snapshot needs.
+pub struct LiveRecords {
     group: GroupId,
     snapshot: Place,
     lineage: u64,
@@ -25,29 +25,29 @@ pub struct Holding {
 }
 
 /// The segment must hold no unpurged entry.
-pub fn holdings(index: &Index, segment: SegmentId, most_records: usize) -> impl Iterator<Item = Holding> {
+pub fn live_records(index: &Index, segment: SegmentId, most_records: usize) -> impl Iterator<Item = LiveRecords> {
     index.groups.iter().filter_map(move |(&id, group)| {
-        let (snapshot, lineage) = (group.marks.snapshot?, group.lineage()?);
+        let (snapshot, lineage) = (group.metadata.snapshot?, group.lineage()?);
         let mut holders: Vec<_> =
             group.entries_in(segment).chain(group.carried_in(segment)).take(most_records).collect();
         holders.sort_by_key(|holder| holder.entries.start);
         let holds = !holders.is_empty() || snapshot.segment == segment;
-        holds.then(|| Holding { group: id, snapshot, lineage, live: group.live().clone(), holders })
+        holds.then(|| LiveRecords { group: id, snapshot, lineage, live: group.live().clone(), holders })
     })
 }
 
-pub fn weigh(folder: &Folder, segment: Segment, holdings: &[Holding]) -> Result<Weight> {
+pub fn measure(folder: &Folder, segment: Segment, live_records: &[LiveRecords]) -> Result<LiveSize> {
     let mut reader = Reader::new(folder, segment)?;
-    let mut weight = Weight::default();
-    for Holding { live, holders, .. } in holdings {
+    let mut live_size = LiveSize::default();
+    for LiveRecords { live, holders, .. } in live_records {
         let mut live_in = live.counter(holders.first().map_or(0, |first| first.entries.start));
         for holder in holders {
             let (length, held) = (u64::from(holder.place.length), u64::from(holder.bodies));
             let bodies = live_in(holder.entries.clone()).min(held);
-            weight.bodies += bodies;
+            live_size.bodies += bodies;
             if bodies == held {
-                weight.bytes += length;
-                weight.largest_bytes = weight.largest_bytes.max(length);
+                live_size.bytes += length;
+                live_size.largest_bytes = live_size.largest_bytes.max(length);
                 continue;
             }
             let record = reader.record(holder.place, segment.length.into())?;
@@ -55,21 +55,21 @@ pub fn weigh(folder: &Folder, segment: Segment, holdings: &[Holding]) -> Result<
                 for position in positions {
                     // A body's size takes at least a byte too.
                     let bytes = batch.get(position).len() as u64 + 1;
-                    weight.bytes += bytes;
-                    weight.largest_bytes = weight.largest_bytes.max(bytes);
+                    live_size.bytes += bytes;
+                    live_size.largest_bytes = live_size.largest_bytes.max(bytes);
                 }
             }
         }
     }
-    Ok(weight)
+    Ok(live_size)
 }
 
 /// The next records to write so that the group no longer needs the segment: its bodies, and last its snapshot.
-pub fn step(folder: &Folder, segment: Segment, holding: Holding) -> Result<Chore> {
-    let Holding { group, snapshot, lineage, live, holders } = holding;
+pub fn step(folder: &Folder, segment: Segment, needed: LiveRecords) -> Result<MaintenanceWrite> {
+    let LiveRecords { group, snapshot, lineage, live, holders } = needed;
     let mut reader = Reader::new(folder, segment)?;
     if holders.is_empty() {
-        return Ok(Chore::CopyForward { group, snapshot, records: vec![reader.record(snapshot, 0)?] });
+        return Ok(MaintenanceWrite::CopyForward { group, snapshot, records: vec![reader.record(snapshot, 0)?] });
     }
     let mut records: Vec<Carried> = Vec::new();
     let (mut step_bytes, mut record_bytes) = (0, 0);
@@ -78,7 +78,8 @@ pub fn step(folder: &Folder, segment: Segment, holding: Holding) -> Result<Chore
         let copy = |(entry, first, batch, positions): Part| Run { entry, first, bodies: batch.copy_of(positions) };
         let runs: Vec<_> = live_parts(&source, &live, &holder).map(copy).collect();
         let bytes: usize = runs.iter().map(|run| run.bodies.data().len() + run.bodies.len() as usize).sum();
-        // A record stands for its whole range of entries, so it must not reach across bodies that live elsewhere.
+        // A carried record replaces its whole range of entries, so it must not span live bodies that are stored
+        // elsewhere.
         let adjoins = |last: &Carried| live.within(last.entries.end..holder.entries.start).next().is_none();
         match records.last_mut().filter(|last| record_bytes < CARRIED_RECORD_BYTES && adjoins(last)) {
             Some(last) => {
@@ -97,7 +98,7 @@ pub fn step(folder: &Folder, segment: Segment, holding: Holding) -> Result<Chore
         }
     }
     let records = records.into_iter().map(|carried| Record::Carried { group, carried }).collect();
-    Ok(Chore::CopyForward { group, snapshot, records })
+    Ok(MaintenanceWrite::CopyForward { group, snapshot, records })
 }
 
 /// Live bodies in one batch: their entry, their first ordinal, the batch, and their positions in it.

@@ -1,5 +1,5 @@
-//! The thread for slow work: it decides what to reclaim, reads what must move, deletes files and scrubs.
-//! It writes nothing itself, but hands the writer one bounded chore at a time.
+//! The maintenance thread: it decides what to reclaim, reads what must move, deletes files and scrubs. It appends
+//! nothing itself, but asks the writer for one bounded write at a time.
 
 mod copy;
 mod plan;
@@ -11,12 +11,12 @@ use std::time::Instant;
 use self::plan::{Planner, Task};
 use self::scrub::Scrub;
 use crate::Status;
-use crate::chore::Chore;
 use crate::error::Result;
-use crate::limits::{BUSY_PARTS, COPY_STEP_RECORDS, MAX_SPARES, SPARING_ROOM_SEGMENTS, TICK};
+use crate::limits::{BUSY_PARTS, COPY_STEP_RECORDS, MAX_SPARES, SPARES_NEED_FREE_SEGMENTS, TICK};
+use crate::maintenance_write::MaintenanceWrite;
 use crate::state::{Phase, Shared, State};
 
-pub struct Upkeep {
+pub struct Maintenance {
     shared: Arc<Shared>,
     planner: Planner,
     scrub: Scrub,
@@ -26,10 +26,10 @@ pub struct Upkeep {
 }
 
 fn has_work(state: &State) -> bool {
-    state.failure.is_none() && (!state.released.is_empty() || state.review_due && !state.awaiting_chore)
+    state.failure.is_none() && (!state.released.is_empty() || state.review_due && !state.awaiting_maintenance_write)
 }
 
-impl Upkeep {
+impl Maintenance {
     pub fn new(shared: Arc<Shared>) -> Self {
         let planner = Planner::new(shared.segment_bytes);
         Self { planner, shared, scrub: Scrub::default(), syncs_at_last_tick: 0, written_at_ticks: [0; 2] }
@@ -41,12 +41,12 @@ impl Upkeep {
             let mut state = self.shared.state.lock();
             if state.phase != Phase::Open {
                 drop(state);
-                // The next start removes what this cannot.
+                // If this fails, the next start removes the spares.
                 let _ = self.trim_spares(0);
                 return;
             }
             if !has_work(&state) {
-                self.shared.wake_upkeep.wait_until(&mut state, next_tick);
+                self.shared.wake_maintenance.wait_until(&mut state, next_tick);
             }
             drop(state);
             self.step();
@@ -76,10 +76,10 @@ impl Upkeep {
             return;
         }
         state.review_due |= was_busy;
-        let vouch = quiet && state.unvouched && !state.awaiting_chore;
+        let write_sync_marker = quiet && state.needs_sync_marker && !state.awaiting_maintenance_write;
         drop(state);
-        if vouch {
-            self.hand_over(Chore::Vouch);
+        if write_sync_marker {
+            self.request_write(MaintenanceWrite::SyncMarker);
         }
         let tidied = self.trim_spares(self.wanted_spares()).and_then(|()| self.shared.measure_space());
         if let Err(error) = tidied.and_then(|()| self.scrub.tick(&self.shared)) {
@@ -87,11 +87,11 @@ impl Upkeep {
         }
     }
 
-    /// A busy log would take at once whatever space it gave back.
+    /// Whether to keep spares, because the log would at once reuse any space that it freed.
     fn is_busy(&self) -> bool {
         let Status { written_bytes, room_bytes, .. } = *self.shared.status.lock();
         written_bytes - self.written_at_ticks[0] >= self.shared.segment_bytes / BUSY_PARTS
-            && room_bytes >= SPARING_ROOM_SEGMENTS * self.shared.segment_bytes
+            && room_bytes >= SPARES_NEED_FREE_SEGMENTS * self.shared.segment_bytes
     }
 
     fn wanted_spares(&self) -> usize {
@@ -127,34 +127,34 @@ impl Upkeep {
             return Ok(());
         };
         // Only this thread releases segments, so those that it reads cannot vanish.
-        let chore = match task {
+        let maintenance_write = match task {
             Task::Release(segments) => {
                 drop(state);
-                Chore::Release(segments)
+                MaintenanceWrite::Release(segments)
             }
             Task::Roll(segment) => {
                 drop(state);
-                Chore::Roll(segment)
+                MaintenanceWrite::Roll(segment)
             }
-            Task::Weigh(segment) => {
-                let holdings: Vec<_> = copy::holdings(&state.index, segment.id, usize::MAX).collect();
+            Task::Measure(segment) => {
+                let live_records: Vec<_> = copy::live_records(&state.index, segment.id, usize::MAX).collect();
                 drop(state);
-                self.planner.weighed(segment.id, copy::weigh(&shared.folder, segment, &holdings)?);
+                self.planner.note_measured(segment.id, copy::measure(&shared.folder, segment, &live_records)?);
                 return Ok(());
             }
             Task::CopyForward(segment) => {
-                let holding = copy::holdings(&state.index, segment.id, COPY_STEP_RECORDS).next();
+                let needed = copy::live_records(&state.index, segment.id, COPY_STEP_RECORDS).next();
                 drop(state);
-                copy::step(&shared.folder, segment, holding.expect("a segment that is needed holds something"))?
+                copy::step(&shared.folder, segment, needed.expect("a segment that is needed holds something"))?
             }
         };
-        self.hand_over(chore);
+        self.request_write(maintenance_write);
         Ok(())
     }
 
-    fn hand_over(&self, chore: Chore) {
+    fn request_write(&self, maintenance_write: MaintenanceWrite) {
         let mut state = self.shared.state.lock();
-        (state.chore, state.awaiting_chore) = (Some(chore), true);
+        (state.maintenance_write, state.awaiting_maintenance_write) = (Some(maintenance_write), true);
         self.shared.wake_writer.notify_one();
     }
 }

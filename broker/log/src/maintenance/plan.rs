@@ -12,21 +12,21 @@ pub enum Task {
     Roll(SegmentId),
     CopyForward(Segment),
     /// Read the sizes of the live bodies, since their number does not tell whether the segment is sparse.
-    Weigh(Segment),
+    Measure(Segment),
 }
 
-/// A segment's live bodies when it was weighed.
+/// The sizes of a segment's live bodies, when they were measured.
 #[derive(Clone, Copy, Default)]
-pub struct Weight {
+pub struct LiveSize {
     pub bodies: u64,
     pub bytes: u64,
-    /// The most that the death of one body can take away.
+    /// The size of the largest body, and so the most that freeing one can subtract.
     pub largest_bytes: u64,
 }
 
 pub struct Planner {
     early_roll_bytes: u64,
-    weights: BTreeMap<SegmentId, Weight>,
+    live_sizes: BTreeMap<SegmentId, LiveSize>,
 }
 
 /// A sealed segment without unpurged entries, and bounds on what is needed of it.
@@ -59,16 +59,16 @@ impl Candidate {
 
 impl Planner {
     pub fn new(segment_bytes: u64) -> Self {
-        Self { early_roll_bytes: EARLY_ROLL_BYTES.min(segment_bytes / 2), weights: BTreeMap::new() }
+        Self { early_roll_bytes: EARLY_ROLL_BYTES.min(segment_bytes / 2), live_sizes: BTreeMap::new() }
     }
 
-    pub fn weighed(&mut self, segment: SegmentId, weight: Weight) {
-        self.weights.insert(segment, weight);
+    pub fn note_measured(&mut self, segment: SegmentId, live_size: LiveSize) {
+        self.live_sizes.insert(segment, live_size);
     }
 
     pub fn next_task(&mut self, index: &Index, space: Space, is_busy: bool) -> Option<Task> {
         let usage = index.usage();
-        self.weights.retain(|segment, _| usage.contains_key(segment));
+        self.live_sizes.retain(|segment, _| usage.contains_key(segment));
         let unneeded: Vec<_> = index.sealed.keys().copied().filter(|id| !usage.contains_key(id)).collect();
         if !unneeded.is_empty() {
             return Some(Task::Release(unneeded));
@@ -84,21 +84,22 @@ impl Planner {
         let sealed = index.segments_from(0).filter(|segment| segment.id != index.active.id);
         let candidates: Vec<_> = sealed.filter_map(|segment| self.candidate(segment, usage[&segment.id])).collect();
         let sparse = || candidates.iter().filter(|candidate| candidate.worth_copying());
-        // The head of a backlog that is draining is sparse too, and about to go by itself. So one is let be.
+        // The oldest segment of a backlog that is draining is sparse too, and will soon be free without copying. So one
+        // sparse segment is tolerated.
         let pressing = sparse().count() > 1 || space != Space::Plenty;
         let chosen = sparse().filter(|candidate| pressing || candidate.nearly_dead());
         match chosen.min_by_key(|candidate| candidate.most_bytes) {
             Some(candidate) => Some(Task::CopyForward(candidate.segment)),
-            None => candidates.iter().find(|candidate| candidate.in_doubt()).map(|found| Task::Weigh(found.segment)),
+            None => candidates.iter().find(|candidate| candidate.in_doubt()).map(|found| Task::Measure(found.segment)),
         }
     }
 
     fn candidate(&self, segment: Segment, usage: Usage) -> Option<Candidate> {
         let (mut least, mut most) = (usage.whole_bytes, usage.whole_bytes + usage.mixed_bytes);
-        if let Some(weight) = self.weights.get(&segment.id) {
-            let died = weight.bodies.saturating_sub(usage.bodies);
-            least = least.max(weight.bytes.saturating_sub(died.saturating_mul(weight.largest_bytes)));
-            most = most.min(weight.bytes);
+        if let Some(live_size) = self.live_sizes.get(&segment.id) {
+            let died = live_size.bodies.saturating_sub(usage.bodies);
+            least = least.max(live_size.bytes.saturating_sub(died.saturating_mul(live_size.largest_bytes)));
+            most = most.min(live_size.bytes);
         }
         let snapshot_bytes = usage.snapshot_bytes;
         let (least_bytes, most_bytes) = (least + snapshot_bytes, most + snapshot_bytes);

@@ -1,7 +1,7 @@
 use crate::error::Result;
 use crate::format::SegmentId;
 use crate::format::batch::SEGMENT_HEADER_BYTES;
-use crate::limits::{SCRUB_REST_TICKS, SCRUB_TICK_BYTES};
+use crate::limits::{SCRUB_PAUSE_TICKS, SCRUB_TICK_BYTES};
 use crate::reader::Reader;
 use crate::state::Shared;
 
@@ -11,17 +11,17 @@ pub struct Scrub {
     segment: SegmentId,
     /// The next batch, or 0 for the segment's header.
     offset: u32,
-    rest_ticks: u32,
+    pause_ticks: u32,
 }
 
 impl Scrub {
     pub fn tick(&mut self, shared: &Shared) -> Result<()> {
-        if self.rest_ticks > 0 {
-            self.rest_ticks -= 1;
+        if self.pause_ticks > 0 {
+            self.pause_ticks -= 1;
             return Ok(());
         }
         let Some(segment) = shared.state.lock().index.segments_from(self.segment).next() else {
-            *self = Self { rest_ticks: SCRUB_REST_TICKS, ..Self::default() };
+            *self = Self { pause_ticks: SCRUB_PAUSE_TICKS, ..Self::default() };
             return Ok(());
         };
         let mut reader = Reader::new(&shared.folder, segment)?;

@@ -8,15 +8,15 @@ use rangemap::RangeSet;
 
 use crate::format::{Carried, Place, SegmentId};
 
-/// Unlike the index, it keeps what was purged or replaced, which may now be all that there is.
+/// One group's intact records. Unlike the index, this keeps purged and replaced ones, which may now be the only copies.
 #[derive(Default)]
 pub struct GroupRemains {
-    /// Each with its number of bodies.
+    /// The entries' records by index, each with its number of bodies.
     pub(super) entries: BTreeMap<u64, (Place, u32)>,
     /// Every copy that was carried forward, oldest first, by entry.
     carried: BTreeMap<u64, Vec<(Range<u32>, Place)>>,
     pub(super) snapshot: Option<Place>,
-    /// The segment and offset of its last entry or snapshot.
+    /// The segment and offset of the group's last entry or snapshot.
     pub(super) last_seen: (SegmentId, u32),
     /// The group is known to have had this many entries.
     pub known_entries: u64,

@@ -27,7 +27,7 @@ use crate::format::manifest::{Manifest, Unreadable};
 use crate::format::{Place, Record, SegmentId};
 use crate::salvage::DAMAGED;
 
-/// What is left of a log.
+/// The result of scanning a folder: its intact records and its damage.
 #[derive(Default)]
 pub struct Remains {
     path: PathBuf,
@@ -42,7 +42,7 @@ pub struct Remains {
 pub struct SegmentFile {
     pub name: String,
     pub bytes: u64,
-    /// The intact ones.
+    /// The number of intact records.
     pub records: u64,
 }
 
@@ -54,13 +54,13 @@ pub struct Damage {
     pub reason: &'static str,
     pub held: Held,
     segment: SegmentId,
-    /// Its segment's summary is intact, and names every entry that was there.
+    /// The segment's summary is intact, and names every entry that was there.
     summarized: bool,
 }
 
-/// What damaged bytes appear to have been. It has failed its checksum, so it is fit only to be reported.
+/// What damaged bytes appear to have been. They failed their checksum, so use this only for reports.
 pub enum Held {
-    /// Nothing that a group needs, or that cannot be worked out again.
+    /// Headers or summaries: nothing that a group needs, or that cannot be computed again.
     Framing,
     Entry(GroupId, Entry),
     Snapshot(GroupId),
@@ -70,7 +70,7 @@ pub enum Held {
 }
 
 impl Damage {
-    /// Whether it may have held entries that come after all that is known of the group.
+    /// Whether the damaged bytes may have held entries later than the group's last known one.
     pub fn may_hide_end_of(&self, group: &GroupRemains) -> bool {
         matches!(self.held, Held::Unknown) && !self.summarized && (self.segment, self.offset) > group.last_seen
     }
@@ -110,7 +110,7 @@ fn list_log(folder: &Path) -> Result<Vec<String>> {
 }
 
 impl Remains {
-    /// Reads every file, one at a time. `progress` hears how many bytes are done, and of how many.
+    /// Reads every file, one at a time. `progress` is called with the bytes done and the total.
     pub fn read(folder: &Path, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
         let names = list_log(folder)?;
         let mut remains = Self { path: folder.into(), ..Self::default() };

@@ -41,7 +41,7 @@ pub struct Replacement {
 
 impl Replacement {
     pub fn lock(folder: &Path) -> Result<Self> {
-        // Opening would make a folder whose name was misspelt.
+        // Check first, since opening would create a folder whose name was misspelt.
         list_log(folder)?;
         Ok(Self { disk: FileDisk::open(folder)? })
     }
@@ -59,8 +59,8 @@ impl Replacement {
         self.move_files(&originals).map(|()| Some(originals))
     }
 
-    /// Deletes what an interrupted repair has left beside a sound log. If that log is its work, says where the original
-    /// files are.
+    /// Deletes what an interrupted repair has left beside a sound log. If that repair had installed the log, returns
+    /// where the original files are.
     pub fn tidy(&self) -> Result<Option<PathBuf>> {
         let last = self.last_number()?.filter(|_| self.path(FINISHED_DRAFT).exists());
         self.abandon()?;
@@ -84,7 +84,7 @@ impl Replacement {
         let originals = self.path(&name);
         DirBuilder::new().mode(FOLDER_MODE).create(&originals).map_err(failed("create", &originals))?;
         self.write(&format!("{name}/{REPORT}"), report)?;
-        // One that is missing or unreadable has been reported.
+        // If the manifest is missing or unreadable, the report already says so.
         if let Ok(manifest) = fs::read(self.path(MANIFEST)) {
             self.write(&format!("{name}/{MANIFEST}"), &manifest)?;
         }

@@ -82,7 +82,7 @@ impl<'a> Scan<'a> {
         }
         for (group, &from) in sealed.iter().flat_map(|sealed| &sealed.truncated) {
             if let Some(group) = self.remains.groups.get_mut(group) {
-                // The entries of earlier segments have their own marks.
+                // Truncations of earlier segments' entries are listed with those segments.
                 let first = group.entries.range(from..).find(|(_, (place, _))| place.segment == id).map(|(&at, _)| at);
                 first.into_iter().for_each(|first| group.truncate(first));
             }
@@ -120,7 +120,8 @@ impl<'a> Scan<'a> {
         (at, batch_end)
     }
 
-    /// Zeros, or an older segment, may follow it. So without its batch's header, it is taken to end at the first mark.
+    /// Records a torn write. Zeros or an older segment may follow it, so without its batch's header it is taken to end
+    /// at the first end mark.
     fn note_torn(&mut self, id: SegmentId, bytes: &Bytes, at: usize, batch_end: usize) {
         let first_mark = || (at..bytes.len()).find(|&end| begins_blank(&bytes[end..])).unwrap_or(bytes.len());
         let span = at..if at < batch_end { batch_end.min(bytes.len()) } else { first_mark() };
@@ -194,7 +195,7 @@ impl<'a> Scan<'a> {
                 marks.purged.iter().for_each(|(through, _)| group.note_entry(through.0));
             }
         }
-        // A guess stands only if it fits the hole that it leaves.
+        // Keep a guess about a damaged entry only if its index is missing from the group.
         for damage in &mut remains.damage {
             if let Held::Entry(id, entry) = &damage.held {
                 let index = entry.index.0;
@@ -230,7 +231,7 @@ fn read_what_can_be(path: &Path) -> io::Result<Bytes> {
     Ok(bytes.into())
 }
 
-/// The salt is in the segment's header, and again in the first batch's, where a checksum vouches for it.
+/// The salt is in the segment's header, and again in the first batch's, where a checksum protects it.
 fn own_salt(bytes: &[u8]) -> u64 {
     let salt_at = |at: usize| Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
     let checked = salt_at(FIRST_BATCH)
@@ -267,7 +268,8 @@ fn next_record(bytes: &Bytes, salt: u64, at: usize) -> usize {
 /// Reads damaged bytes as one record, whatever their length and checksum say.
 fn guess(bytes: Bytes) -> Held {
     let stated = bytes.first_chunk().map(|&length| u32::from_le_bytes(length) as usize);
-    // These two take all that follows as their data, so only their length says that nothing else was there.
+    // Snapshots and summaries take all that follows as their data, so only their length shows that no other record was
+    // there.
     let is_whole = stated == Some(bytes.len());
     match (bytes.len() > RECORD_HEADER_BYTES).then(|| Record::decode(&bytes.slice(RECORD_HEADER_BYTES..))).flatten() {
         Some(Record::Entry { group, entry }) => Held::Entry(group, entry),

@@ -25,12 +25,12 @@ fn used_disk() -> (SimulatedDisk, Model) {
     (copy, workload.history.latest)
 }
 
-/// Opens the log and scrubs all of it.
-fn first_complaint(disk: &SimulatedDisk) -> Result<Rig, LogError> {
+/// Opens the log, scrubs all of it, and returns the first error.
+fn first_error(disk: &SimulatedDisk) -> Result<Rig, LogError> {
     let mut rig = Rig::open(disk, &CONFIG)?;
     let (report, reported) = mpsc::channel();
     rig.log.on_failure(move |error| _ = report.send(error));
-    rig.segments().iter().for_each(|_| rig.upkeep.tick());
+    rig.segments().iter().for_each(|_| rig.maintenance.tick());
     reported.try_recv().map_or(Ok(rig), Err)
 }
 
@@ -48,7 +48,7 @@ fn a_flipped_bit_anywhere_is_reported_with_its_file_and_offset() {
         for (position, byte) in content.iter().enumerate() {
             let disk = sound.restart_process();
             write_at(&disk, name, position, &[byte ^ 1 << (position % 8)]);
-            match first_complaint(&disk) {
+            match first_error(&disk) {
                 Err(LogError::Damaged { file, offset, .. }) => {
                     assert!(file.ends_with(name) && offset <= position as u64, "{name} {position}: {file:?} {offset}");
                 }
@@ -83,15 +83,15 @@ fn start_up_reads_no_sealed_body_and_a_read_finds_the_damage() {
 fn bad_data_is_a_torn_tail_only_if_no_later_batch_says_that_it_was_synced() {
     let mut rig = Rig::new(1 << 20);
     rig.fill(GROUP, 0..2, &[100]);
-    let spoiled = |index| {
+    let corrupted = |index| {
         let disk = rig.disk.restart_process();
         write_at(&disk, FIRST, position_of(&disk, FIRST, &body(index, 0, 100)), b"?");
         disk
     };
-    let torn = Rig::open(&spoiled(1), &rig.config).unwrap();
+    let torn = Rig::open(&corrupted(1), &rig.config).unwrap();
     assert_eq!(torn.log.group(GROUP).last, Some(EntryIndex(0)));
 
-    let disk = spoiled(0);
+    let disk = corrupted(0);
     let before = read_file(&disk, FIRST);
     assert!(matches!(Rig::open(&disk, &rig.config), Err(LogError::Damaged { offset: 44, .. })));
     assert_eq!(read_file(&disk, FIRST), before, "a damaged folder is left as it was");
@@ -197,7 +197,7 @@ fn random_bytes_are_reported_or_dropped_as_a_torn_tail() {
         let position = rng.usize(..size);
         write_at(&disk, name, position, &junk);
         let hits_the_tail = name == &names[names.len() - 2] && position + junk.len() + 20 > size;
-        let complaint = first_complaint(&disk).err();
+        let complaint = first_error(&disk).err();
         assert!(
             hits_the_tail || matches!(complaint, Some(LogError::Damaged { .. })),
             "{name} {position}: {complaint:?}"
@@ -205,7 +205,7 @@ fn random_bytes_are_reported_or_dropped_as_a_torn_tail() {
     }
 }
 
-/// Checksums hide the decoders from random bytes, so this mends them after each change.
+/// Random bytes would fail the checksums before reaching the decoders, so this recomputes them after each change.
 #[test]
 fn nonsense_under_valid_checksums_never_panics() {
     let (sound, model) = used_disk();

@@ -51,16 +51,17 @@ fn recover(disk: &SimulatedDisk, history: &History) -> Result<(Rig, Model), Stri
 }
 
 /// Recovers, works on, and loses power once more.
-fn goes_on(disk: &SimulatedDisk, history: &History, luck: u64) -> Result<(), String> {
+fn goes_on(disk: &SimulatedDisk, history: &History, reboot_seed: u64) -> Result<(), String> {
     let (mut rig, model) = recover(disk, history)?;
-    let mut workload = Workload::new(luck, model);
-    workload.run(&mut rig, luck as usize % STEPS_AFTER_RECOVERY);
-    recover(&rig.disk.reboot(luck), &workload.history).map(drop)
+    let mut workload = Workload::new(reboot_seed, model);
+    workload.run(&mut rig, reboot_seed as usize % STEPS_AFTER_RECOVERY);
+    recover(&rig.disk.reboot(reboot_seed), &workload.history).map(drop)
 }
 
 #[test]
 fn a_power_cut_at_any_operation_loses_nothing_confirmed() {
-    let reboot = |disk: &SimulatedDisk, history: &History, luck| goes_on(&disk.reboot(luck), history, luck);
+    let reboot =
+        |disk: &SimulatedDisk, history: &History, reboot_seed| goes_on(&disk.reboot(reboot_seed), history, reboot_seed);
     for seed in seeds() {
         at_every_operation(seed, SimulatedDisk::default, reboot).unwrap();
     }
@@ -68,13 +69,13 @@ fn a_power_cut_at_any_operation_loses_nothing_confirmed() {
 
 #[test]
 fn a_second_power_cut_at_any_operation_of_recovery_loses_nothing_confirmed() {
-    let cut_recovery = |disk: &SimulatedDisk, history: &History, luck| {
+    let cut_recovery = |disk: &SimulatedDisk, history: &History, reboot_seed| {
         for cut in 0.. {
-            let disk = if luck % 3 == 0 { disk.restart_process() } else { disk.reboot(luck) };
+            let disk = if reboot_seed % 3 == 0 { disk.restart_process() } else { disk.reboot(reboot_seed) };
             disk.cut_power_after(cut);
             let finished = Rig::open(&disk, &CONFIG).is_ok();
             assert!(finished || disk.list().is_err(), "only the power cut stops recovery");
-            recover(&disk.reboot(luck + cut), history)?;
+            recover(&disk.reboot(reboot_seed + cut), history)?;
             if finished {
                 break;
             }
@@ -88,7 +89,8 @@ fn a_second_power_cut_at_any_operation_of_recovery_loses_nothing_confirmed() {
 
 #[test]
 fn what_recovery_finds_after_a_kill_or_a_failed_sync_survives_a_power_cut() {
-    let kill_then_cut = |disk: &SimulatedDisk, history: &History, luck| goes_on(&disk.restart_process(), history, luck);
+    let kill_then_cut =
+        |disk: &SimulatedDisk, history: &History, reboot_seed| goes_on(&disk.restart_process(), history, reboot_seed);
     for seed in seeds() {
         at_every_operation(seed, SimulatedDisk::default, kill_then_cut).unwrap();
     }
@@ -102,10 +104,11 @@ fn the_checker_trips_when_syncs_store_nothing() {
         disk
     };
     // A log that refuses to open does not count here: the comparison with the model must be what notices.
-    let compare = |disk: &SimulatedDisk, history: &History, luck| match Rig::open(&disk.reboot(luck), &CONFIG) {
-        Ok(rig) => history.check_recovered(&rig.log).map(drop),
-        Err(_) => Ok(()),
-    };
+    let compare =
+        |disk: &SimulatedDisk, history: &History, reboot_seed| match Rig::open(&disk.reboot(reboot_seed), &CONFIG) {
+            Ok(rig) => history.check_recovered(&rig.log).map(drop),
+            Err(_) => Ok(()),
+        };
     let fault = at_every_operation(0, lying_disk, compare).unwrap_err();
     assert!(fault.contains("after call"), "{fault}");
 }

@@ -14,7 +14,7 @@ use super::rig::{GROUP, body, entry, must_sync, ranges};
 use super::workload::{CONFIG, Workload};
 use crate::{Config, FileDisk, Log, LogError};
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 fn open(path: &Path, config: Config) -> Log {
     Log::open(FileDisk::open(path).unwrap(), config).unwrap()
@@ -62,7 +62,7 @@ fn direct_and_cached_writes_can_be_read_back_while_the_next_is_under_way() {
         if let Some(earlier) = index.checked_sub(1) {
             assert_eq!(log.entry(GROUP, EntryIndex(earlier)).unwrap(), Some(nth(earlier)));
         }
-        outcome.recv_timeout(PATIENCE).unwrap().unwrap();
+        outcome.recv_timeout(TIMEOUT).unwrap().unwrap();
     }
     log.close();
     assert_eq!(fs::metadata(folder.path().join("0000000001.segment")).unwrap().len(), log.status().disk_bytes);
@@ -113,7 +113,7 @@ fn a_callback_may_use_and_close_the_log() {
         sender.send(inner.group(GROUP).vote).unwrap();
     };
     log.save_vote(GROUP, "vote".into(), Box::new(done));
-    assert_eq!(receiver.recv_timeout(PATIENCE).unwrap().unwrap(), "vote");
+    assert_eq!(receiver.recv_timeout(TIMEOUT).unwrap().unwrap(), "vote");
 }
 
 #[test]
@@ -134,12 +134,12 @@ fn a_straggler_stays_readable_while_it_moves_and_the_space_comes_back() {
             log.append(GROUP, vec![entry(index, &[30_000])], must_sync());
             log.save_snapshot(GROUP, "".into(), ranges([(0, 1..2)]), must_sync());
             log.purge(GROUP, EntryIndex(index), "".into(), done);
-            matches!(outcome.recv_timeout(PATIENCE), Ok(Ok(())))
+            matches!(outcome.recv_timeout(TIMEOUT), Ok(Ok(())))
         });
         finished.store(true, Ordering::Relaxed);
         assert!(confirmed);
     });
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while log.status().disk_bytes > 20_000 {
         assert!(Instant::now() < deadline, "{:?}", log.status());
         std::thread::sleep(Duration::from_millis(5));

@@ -73,7 +73,7 @@ fn copying_forward_goes_in_bounded_steps() {
     rig.log.save_snapshot(GROUP, "".into(), ranges((0..30).map(|index| (index, 0..1))), must_sync());
     rig.log.purge(GROUP, EntryIndex(29), "".into(), must_sync());
     let mut written = rig.log.status().written_bytes;
-    while rig.writer.step() | rig.upkeep.step() {
+    while rig.writer.step() | rig.maintenance.step() {
         let before = std::mem::replace(&mut written, rig.log.status().written_bytes);
         assert!(written - before < COPY_STEP_BYTES as u64 + 101_000);
     }
@@ -89,10 +89,10 @@ fn a_copy_of_an_old_snapshot_does_not_replace_a_newer_one() {
         rig.log.purge(GROUP, EntryIndex(0), "".into(), must_sync());
         for _ in 0..head_start {
             rig.writer.step();
-            rig.upkeep.step();
+            rig.maintenance.step();
         }
         rig.log.save_snapshot(OTHER, "newer".into(), Vec::new(), must_sync());
-        rig.overtake_chore();
+        rig.overtake_maintenance();
         rig.settle();
         assert_eq!(rig.rebooted().log.snapshot(OTHER).unwrap().unwrap(), "newer");
     }

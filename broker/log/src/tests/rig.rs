@@ -1,4 +1,4 @@
-//! The production writer and upkeep on a simulated disk, stepped by the test so that every run is repeatable.
+//! The production writer and maintenance on a simulated disk, stepped by the test so that every run is repeatable.
 
 use std::io::IoSlice;
 use std::ops::Range;
@@ -8,7 +8,7 @@ use moorline_model::{BodyRange, EntryIndex, GroupId};
 
 use crate::error::Result;
 use crate::folder::unpredictable;
-use crate::upkeep::Upkeep;
+use crate::maintenance::Maintenance;
 use crate::writer::Writer;
 use crate::{Config, Disk, Entry, Log, OnSynced, SimulatedDisk};
 
@@ -21,7 +21,7 @@ pub struct Rig {
     pub config: Config,
     pub log: Log,
     pub writer: Writer,
-    pub upkeep: Upkeep,
+    pub maintenance: Maintenance,
 }
 
 impl Rig {
@@ -30,8 +30,8 @@ impl Rig {
     }
 
     pub fn open(disk: &SimulatedDisk, config: &Config) -> Result<Self> {
-        let (log, writer, upkeep) = Log::without_threads(disk.clone(), config, unpredictable())?;
-        Ok(Self { disk: disk.clone(), config: config.clone(), log, writer, upkeep })
+        let (log, writer, maintenance) = Log::without_threads(disk.clone(), config, unpredictable())?;
+        Ok(Self { disk: disk.clone(), config: config.clone(), log, writer, maintenance })
     }
 
     pub fn rebooted(&self) -> Self {
@@ -40,22 +40,22 @@ impl Rig {
 
     /// Runs until nothing is left to write or reclaim.
     pub fn settle(&mut self) {
-        let settled = (0..MAX_SETTLING_STEPS).any(|_| !(self.writer.step() | self.upkeep.step()));
-        assert!(settled, "upkeep never comes to rest");
+        let settled = (0..MAX_SETTLING_STEPS).any(|_| !(self.writer.step() | self.maintenance.step()));
+        assert!(settled, "maintenance never comes to rest");
     }
 
-    /// The writer syncs a batch while upkeep is still reading for its chore.
-    pub fn overtake_chore(&mut self) {
-        let chore = self.writer.shared.state.lock().chore.take();
+    /// The writer syncs a batch while the maintenance thread is still reading for its next write.
+    pub fn overtake_maintenance(&mut self) {
+        let maintenance_write = self.writer.shared.state.lock().maintenance_write.take();
         self.writer.step();
-        self.writer.shared.state.lock().chore = chore;
+        self.writer.shared.state.lock().maintenance_write = maintenance_write;
     }
 
-    /// Lets enough time pass for the last batch to be vouched for.
+    /// Lets enough time pass for a sync marker to follow the last batch.
     pub fn idle(&mut self) {
         self.settle();
-        self.upkeep.tick();
-        self.upkeep.tick();
+        self.maintenance.tick();
+        self.maintenance.tick();
         self.settle();
     }
 
@@ -92,7 +92,7 @@ impl Rig {
         self.disk.list().unwrap().iter().filter(|name| name.ends_with(".spare")).count()
     }
 
-    /// Of all but the manifest.
+    /// The size of all files but the manifest.
     pub fn folder_bytes(&self) -> u64 {
         self.disk
             .list()

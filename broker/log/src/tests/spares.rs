@@ -8,13 +8,13 @@ use crate::rescue::Remains;
 use crate::{Config, Disk, LogError, SimulatedDisk};
 
 const SEGMENT_BYTES: u64 = 10_000;
-const FLOWN: u64 = 100;
+const WRITTEN: u64 = 100;
 
 /// Fills ten segments and lets go of them all, with no time passing.
 fn flow(rig: &mut Rig) {
-    rig.fill(GROUP, 0..FLOWN, &[1000]);
+    rig.fill(GROUP, 0..WRITTEN, &[1000]);
     rig.log.save_snapshot(GROUP, "".into(), Vec::new(), must_sync());
-    rig.log.purge(GROUP, EntryIndex(FLOWN - 1), "".into(), must_sync());
+    rig.log.purge(GROUP, EntryIndex(WRITTEN - 1), "".into(), must_sync());
     rig.settle();
 }
 
@@ -22,13 +22,13 @@ fn flow(rig: &mut Rig) {
 fn over_a_spare() -> (Rig, u64) {
     let mut rig = Rig::new(SEGMENT_BYTES);
     flow(&mut rig);
-    rig.fill(GROUP, FLOWN..FLOWN + 1, &[SEGMENT_BYTES as usize]);
-    rig.fill(GROUP, FLOWN + 1..FLOWN + 4, &[100]);
+    rig.fill(GROUP, WRITTEN..WRITTEN + 1, &[SEGMENT_BYTES as usize]);
+    rig.fill(GROUP, WRITTEN + 1..WRITTEN + 4, &[100]);
     assert!(rig.has_stale_end());
-    (rig, FLOWN + 3)
+    (rig, WRITTEN + 3)
 }
 
-fn spoiled(rig: &Rig, index: u64) -> SimulatedDisk {
+fn corrupted(rig: &Rig, index: u64) -> SimulatedDisk {
     let (disk, body) = (rig.disk.restart_process(), body(index, 0, 100));
     let name = disk.list().unwrap().into_iter().rfind(|name| name.ends_with(".segment")).unwrap();
     let position = read_file(&disk, &name).windows(body.len()).position(|window| window == body).unwrap();
@@ -57,7 +57,7 @@ fn a_busy_log_keeps_a_few_spares_and_a_calm_or_restarted_one_none() {
 fn a_spare_that_gets_no_batch_is_trimmed_too() {
     let mut rig = Rig::new(SEGMENT_BYTES);
     flow(&mut rig);
-    rig.fill(GROUP, FLOWN..FLOWN + 1, &[SEGMENT_BYTES as usize]);
+    rig.fill(GROUP, WRITTEN..WRITTEN + 1, &[SEGMENT_BYTES as usize]);
     assert!(rig.has_stale_end());
     rig.idle();
     assert_eq!(rig.log.status().disk_bytes, rig.folder_bytes());
@@ -69,10 +69,10 @@ fn deleting_the_spares_by_hand_does_no_harm() {
     flow(&mut rig);
     let spares = rig.disk.list().unwrap().into_iter().filter(|name| name.ends_with(".spare"));
     spares.for_each(|name| rig.disk.remove(&name).unwrap());
-    rig.fill(GROUP, FLOWN..FLOWN + 1, &[SEGMENT_BYTES as usize]);
+    rig.fill(GROUP, WRITTEN..WRITTEN + 1, &[SEGMENT_BYTES as usize]);
     rig.idle();
-    rig.fill(GROUP, FLOWN + 1..FLOWN + 2, &[100]);
-    assert_eq!(rig.rebooted().body(GROUP, FLOWN + 1, 0), Some(body(FLOWN + 1, 0, 100)));
+    rig.fill(GROUP, WRITTEN + 1..WRITTEN + 2, &[100]);
+    assert_eq!(rig.rebooted().body(GROUP, WRITTEN + 1, 0), Some(body(WRITTEN + 1, 0, 100)));
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn what_a_spare_held_is_neither_data_nor_damage() {
 #[test]
 fn over_a_spare_damage_is_still_told_from_a_torn_write() {
     let (rig, last) = over_a_spare();
-    let (damaged, torn) = (spoiled(&rig, last - 1), spoiled(&rig, last));
+    let (damaged, torn) = (corrupted(&rig, last - 1), corrupted(&rig, last));
     assert_eq!((inspect(&damaged).damage.len(), inspect(&torn).damage.len()), (1, 0));
     assert!(inspect(&torn).torn.is_some_and(|torn| torn.length < 200));
     assert!(matches!(Rig::open(&damaged, &rig.config), Err(LogError::Damaged { .. })));

@@ -84,7 +84,7 @@ impl Workload {
         Self { rng: Rng::with_seed(seed), history: History::new(start), transfer: None }
     }
 
-    /// Mixes calls with steps of the writer and of upkeep, until the disk fails or the steps are done.
+    /// Mixes calls with steps of the writer and of maintenance, until the disk fails or the steps are done.
     pub fn run(&mut self, rig: &mut Rig, steps: usize) {
         let failures = Arc::new(AtomicUsize::new(0));
         let counter = failures.clone();
@@ -93,9 +93,9 @@ impl Workload {
             match self.rng.u8(..40) {
                 0..16 => self.call(&rig.log),
                 16..24 => _ = rig.writer.step(),
-                24..27 => rig.overtake_chore(),
-                27..39 => _ = rig.upkeep.step(),
-                _ => rig.upkeep.tick(),
+                24..27 => rig.overtake_maintenance(),
+                27..39 => _ = rig.maintenance.step(),
+                _ => rig.maintenance.tick(),
             }
         }
     }

@@ -1,7 +1,7 @@
 use std::ops::Add;
 use std::time::Duration;
 
-/// From the sync of a fast disk to a pass of the operator that hangs.
+/// The buckets' upper bounds, which range from the sync of a fast disk to a pass of the operator that hangs.
 const BOUNDS_MICROS: [u32; 17] = [
     100, 250, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000,
     5_000_000, 10_000_000, 60_000_000,

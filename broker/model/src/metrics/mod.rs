@@ -1,4 +1,4 @@
-//! What the broker and the operator count, and how they tell Prometheus.
+//! The metrics of the broker and the operator, and their Prometheus format.
 
 mod latencies;
 mod page;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub use self::latencies::Latencies;
 pub use self::page::{CONTENT_TYPE, Labels, MetricType, Page};
 
-/// How many queues a pod gives series of their own, unless it is told otherwise, and the most that it can be told.
+/// How many queues on a pod get series of their own by default, and the highest value that can be configured.
 pub const DEFAULT_LABELLED_QUEUES: u32 = 1000;
 pub const MAX_LABELLED_QUEUES: u32 = 10_000;
 

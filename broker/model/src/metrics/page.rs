@@ -60,7 +60,7 @@ impl Page {
     }
 
     fn line(&mut self, text: fmt::Arguments) {
-        // A String takes whatever is written to it.
+        // Writing to a String cannot fail.
         let _ = writeln!(self.0, "{text}");
     }
 }

@@ -19,7 +19,7 @@ use crate::ranges::overlap;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Arrival {
     pub entry: EntryIndex,
-    /// Of the first body.
+    /// The ordinal of the first body in the entry.
     pub ordinal: u32,
     pub origin: u32,
     pub unix_ms: u64,
@@ -27,7 +27,7 @@ pub(crate) struct Arrival {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Backlog {
-    /// In order. A run stays whole for as long as any of its messages is in `present`.
+    /// In order of sequence number. A run stays whole for as long as any of its messages is in `present`.
     #[serde(with = "run")]
     runs: VecDeque<Run>,
     spent_runs: usize,
@@ -46,7 +46,7 @@ impl Backlog {
         self.next
     }
 
-    /// Whether it has never had a message.
+    /// Whether the backlog has never had a message.
     pub fn is_unused(&self) -> bool {
         self.next == 0
     }
@@ -125,7 +125,7 @@ impl Backlog {
         messages.start..messages.start + fitting.count().max(1) as u64
     }
 
-    /// As few of `messages`, which are all present, as have to go for the backlog to be within `most`.
+    /// The fewest leading `messages`, which are all present, that must be removed to bring the backlog within `most`.
     pub fn excess(&self, messages: Range<Seq>, most: Amount) -> Range<Seq> {
         let mut left = self.amount();
         let excess = self.sizes(messages.clone()).take_while(|&size| {

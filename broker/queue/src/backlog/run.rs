@@ -15,15 +15,15 @@ use crate::packed::{MALFORMED, Reader, Writer};
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct Run {
     pub first: Seq,
-    /// 0 once all of them are gone.
+    /// The number of messages, or 0 once all of them are gone.
     pub count: u32,
-    /// Of each message, unless `sizes` says otherwise.
+    /// The size of each message, unless `sizes` is set.
     size: u32,
     sizes: Option<Box<Sizes>>,
     pub arrival: Arrival,
 }
 
-/// Boxed twice, so that the usual run pays one word for it.
+/// The sizes of a run's messages, where they differ. Boxed twice, so that a run without them pays one word.
 #[derive(Clone, Debug, PartialEq)]
 struct Sizes(Box<[u32]>);
 
@@ -95,7 +95,7 @@ impl<'de> Visitor<'de> for Runs {
         Ok(runs)
     }
 
-    /// The first release stored a tuple for each.
+    /// The first release stored each run as a tuple.
     fn visit_seq<A: SeqAccess<'de>>(self, mut tuples: A) -> Result<Self::Value, A::Error> {
         let mut runs = VecDeque::new();
         while let Some((first, count, size, sizes, entry, ordinal, origin, unix_ms)) = tuples.next_element()? {

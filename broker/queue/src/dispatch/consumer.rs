@@ -17,31 +17,32 @@ pub(super) struct Consumer {
     pub reading: Reading,
     pub standing: Standing,
     pub limit: u64,
-    pub dealt: u64,
+    pub dispatched: u64,
     pub drain: Option<u64>,
-    /// With the time that each was dealt.
+    /// The unsettled messages, with the time at which each was dispatched.
     pub held: RangeMap<Seq, u64>,
-    /// What has timed out, and it has yet to settle.
+    /// The messages that timed out, and that the consumer has yet to settle.
     pub overdue: RangeSet<Seq>,
-    /// A hand that it gets once the entry with this number has recorded it.
+    /// Redeliveries held back until the entry with this number is applied, so that the delivery count survives a crash.
     pub withheld: Option<(u64, Vec<Delivery>)>,
-    /// Whether it is in its queue's line of consumers with credit.
-    pub in_line: bool,
-    /// It is cancelled, and only keeps messages for a transaction.
-    pub retired: bool,
+    /// Whether the consumer is in its queue's rotation of consumers with credit.
+    pub in_rotation: bool,
+    /// The consumer is cancelled, and only keeps messages for a transaction.
+    pub cancelled: bool,
     pub scanning: bool,
-    /// The first rank of its latest scan.
+    /// The first rank of the latest scan, in which the consumer's pod applies its filter to candidates.
     pub scans_from: u64,
-    /// What it was last told in [`Event::Activity`](crate::Event::Activity).
+    /// The value last sent in [`Event::Activity`](crate::Event::Activity).
     pub told_active: Option<bool>,
-    /// For a filter or a browser: the ranks that it would take, if they are still waiting.
+    /// For a filtered consumer or a browser: the ranks that it would take, if they are still waiting.
     wanted: RangeSet<u64>,
-    /// For a filter: the ranks that it has yet to look at. Each leaves once, so no arrival rescans the backlog.
+    /// For a filtered consumer: the ranks that it has yet to scan. Each is scanned once, so a new message never causes
+    /// a rescan of the backlog.
     unscanned: RangeSet<u64>,
 }
 
 impl Consumer {
-    /// A consumer of a queue whose next message will be `next`. A browser does not get again what it has `browsed`.
+    /// A consumer of a queue whose next message will be `next`. A browser is not sent the messages in `browsed` again.
     pub fn new(reading: Reading, next: Seq, browsed: &RangeSet<Seq>) -> Self {
         let mut consumer = Self { reading, ..Self::default() };
         browsed.gaps(&(0..next)).for_each(|messages| consumer.notice(messages));
@@ -49,15 +50,15 @@ impl Consumer {
     }
 
     pub fn credit(&self) -> u64 {
-        self.limit.saturating_sub(self.dealt)
+        self.limit.saturating_sub(self.dispatched)
     }
 
-    /// Whether it keeps its own view of the queue, and has to be told of every message that starts waiting.
+    /// Whether the consumer keeps its own view of the queue, and so must be told of every message that starts waiting.
     pub fn has_view(&self) -> bool {
         self.reading.filtered || self.reading.browse
     }
 
-    /// Whether all that it was dealt has timed out, so that an exclusive queue need not wait for it.
+    /// Whether every message that the consumer had has timed out, so that an exclusive queue need not wait for it.
     pub fn is_stuck(&self) -> bool {
         !self.overdue.is_empty() && self.held.is_empty()
     }
@@ -75,7 +76,7 @@ impl Consumer {
         order::arrange(&mut self.unscanned, queue);
     }
 
-    /// The next ranks of `waiting` that it should be dealt, at most `most` of them.
+    /// The next ranks of `waiting` to dispatch to this consumer, at most `most` of them.
     pub fn choose(&mut self, waiting: &RangeSet<u64>, most: u64) -> Option<Range<u64>> {
         if !self.has_view() {
             return waiting.first().map(|first| at_most(first, most));
@@ -83,21 +84,21 @@ impl Consumer {
         if self.scanning {
             return None;
         }
-        // A returned message is looked at again before anything behind it is dealt.
+        // A returned message is scanned again before any later one is dispatched.
         let before = first_waiting(&mut self.unscanned, waiting).map_or(u64::MAX, |unscanned| unscanned.start);
         let wanted = first_waiting(&mut self.wanted, waiting).filter(|wanted| wanted.start < before)?;
         Some(at_most(&(wanted.start..wanted.end.min(before)), most))
     }
 
-    /// Notes that it was dealt the ranks that it chose.
-    pub fn note_dealt(&mut self, ranks: Range<u64>) {
-        self.dealt += length(&ranks);
+    /// Records that the ranks from [`Self::choose`] were dispatched.
+    pub fn note_dispatched(&mut self, ranks: Range<u64>) {
+        self.dispatched += length(&ranks);
         if self.has_view() {
             self.wanted.remove(ranks);
         }
     }
 
-    /// The messages that it should look at next, if any.
+    /// The messages that the consumer should scan next, if any.
     pub fn start_scan(&mut self, waiting: &RangeSet<u64>) -> Vec<Range<Seq>> {
         let (mut candidates, mut room) = (Vec::new(), if self.scanning { 0 } else { SCAN_MESSAGES });
         while room > 0
@@ -122,7 +123,7 @@ impl Consumer {
     }
 }
 
-/// The first stretch of `view` that is waiting. What comes before it is gone, and is forgotten.
+/// The first range of `view` that is waiting. Earlier ranks are no longer waiting, and are removed from the view.
 fn first_waiting(view: &mut RangeSet<u64>, waiting: &RangeSet<u64>) -> Option<Range<u64>> {
     let found = view.iter().find_map(|ranks| within(waiting, ranks).next());
     match &found {

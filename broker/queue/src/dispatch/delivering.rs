@@ -1,53 +1,53 @@
-//! Deals one queue's waiting messages to its consumers.
+//! Dispatches one queue's waiting messages to its consumers.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use moorline_model::QueueId;
 
-use super::agenda::Agenda;
 use super::consumer::ConsumerKey;
-use super::dealer::Dealer;
 use super::order::{arrange, messages_of};
-use super::rotation::Reservations;
-use crate::limits::{DEALING_ROUNDS, TURN_MESSAGES};
+use super::pending::PendingProposal;
+use super::queue_dispatcher::QueueDispatcher;
+use super::rotation::PriorityBarriers;
+use crate::limits::{TURN_MESSAGES, TURNS_PER_BACKLOG};
 use crate::queue::Queue;
 use crate::{Delivery, Event, StreamId};
 
-/// What a deal reads, and where its results go.
-pub(super) struct Table<'a> {
+/// What one dispatch of a queue reads, and where its results go.
+pub(super) struct DispatchContext<'a> {
     pub id: QueueId,
     pub queue: &'a Queue,
     pub unix_ms: u64,
-    pub agenda: &'a mut Agenda,
+    pub pending: &'a mut PendingProposal,
     pub events: &'a mut Vec<(StreamId, Event)>,
 }
 
-impl Dealer {
-    /// Deals all that can be dealt.
-    pub fn deal(&mut self, table: &mut Table) {
-        let (queue, unix_ms) = (table.queue, table.unix_ms);
+impl QueueDispatcher {
+    /// Dispatches waiting messages round-robin, until messages or credit run out.
+    pub fn dispatch(&mut self, context: &mut DispatchContext) {
+        let (queue, unix_ms) = (context.queue, context.unix_ms);
         let exclusive = queue.settings.is_exclusive();
-        let active = if exclusive { self.elect(table) } else { None };
-        self.report_activity(exclusive, table.events);
-        if self.line.len() == 0 {
-            return self.answer_drains(table.events);
+        let active = if exclusive { self.choose_active(context) } else { None };
+        self.report_activity(exclusive, context.events);
+        if self.rotation.len() == 0 {
+            return self.answer_drains(context.events);
         }
         self.arrange(queue);
-        let turn = match self.line.len() as u64 {
-            rivals if rivals > 1 && !exclusive => {
-                (self.waiting.count / (rivals * DEALING_ROUNDS)).clamp(1, TURN_MESSAGES)
+        let turn = match self.rotation.len() as u64 {
+            competitors if competitors > 1 && !exclusive => {
+                (self.waiting.count / (competitors * TURNS_PER_BACKLOG)).clamp(1, TURN_MESSAGES)
             }
             _ => u64::MAX,
         };
-        let mut hands = BTreeMap::<ConsumerKey, Vec<Delivery>>::new();
-        let (mut passed, mut reservations) = (Vec::new(), Reservations::default());
+        let mut by_consumer = BTreeMap::<ConsumerKey, Vec<Delivery>>::new();
+        let (mut passed, mut barriers) = (Vec::new(), PriorityBarriers::default());
         while self.waiting.count > 0
-            && let Some((key, priority)) = self.line.take_next()
+            && let Some((key, priority)) = self.rotation.take_next()
         {
-            let consumer = self.consumers.get_mut(&key).expect("the line holds only consumers");
+            let consumer = self.consumers.get_mut(&key).expect("the rotation holds only consumers");
             if consumer.credit() == 0 {
-                consumer.in_line = false;
+                consumer.in_rotation = false;
                 continue;
             }
             let stands_by = queue.settings.paused.egress || (exclusive && active != Some(key));
@@ -56,7 +56,7 @@ impl Dealer {
                 continue;
             }
             if consumer.withheld.is_some() {
-                reservations.add(priority, 0);
+                barriers.add(priority, 0);
                 passed.push((key, priority));
                 continue;
             }
@@ -66,15 +66,15 @@ impl Dealer {
                     queue.describe(messages, self.fresh_from, unix_ms, &mut candidates);
                 }
                 if !candidates.is_empty() {
-                    table.events.push((key.0, Event::Scan { consumer: key.1, candidates }));
+                    context.events.push((key.0, Event::Scan { consumer: key.1, candidates }));
                 }
                 if consumer.scanning && !consumer.reading.browse {
-                    reservations.add(priority, consumer.scans_from);
+                    barriers.add(priority, consumer.scans_from);
                 }
                 passed.push((key, priority));
                 continue;
             };
-            let ranks = ranks.start..ranks.end.min(reservations.first_for(priority));
+            let ranks = ranks.start..ranks.end.min(barriers.first_for(priority));
             if ranks.is_empty() {
                 passed.push((key, priority));
                 continue;
@@ -83,30 +83,31 @@ impl Dealer {
             let expired = queue.expired(&messages, unix_ms);
             if !expired.is_empty() {
                 expired.iter().for_each(|part| self.waiting.take(part, |part| self.expired.insert(part)));
-                self.line.put_back(key, priority);
+                self.rotation.put_back(key, priority);
                 continue;
             }
-            consumer.note_dealt(ranks.clone());
+            consumer.note_dispatched(ranks.clone());
             if !consumer.reading.browse {
                 consumer.held.insert(messages.clone(), unix_ms);
                 self.timeouts.note_held(unix_ms, consumer.reading.timeout_ms);
                 self.waiting.remove(ranks);
-                table.agenda.mark_delivered(table.id, messages.clone());
+                context.pending.mark_delivered(context.id, messages.clone());
             }
-            queue.describe(messages, self.fresh_from, unix_ms, hands.entry(key).or_default());
-            self.line.join(key, priority);
+            queue.describe(messages, self.fresh_from, unix_ms, by_consumer.entry(key).or_default());
+            self.rotation.join(key, priority);
         }
-        passed.into_iter().rev().for_each(|(key, priority)| self.line.put_back(key, priority));
-        hands.into_iter().for_each(|(key, hand)| self.hand_out(key, hand, table));
-        self.answer_drains(table.events);
+        passed.into_iter().rev().for_each(|(key, priority)| self.rotation.put_back(key, priority));
+        by_consumer.into_iter().for_each(|(key, deliveries)| self.deliver(key, deliveries, context));
+        self.answer_drains(context.events);
     }
 
-    /// Hands out what the log has now recorded.
-    pub fn release_withheld(&mut self, table: &mut Table) {
+    /// Sends the withheld redeliveries whose entries have been applied.
+    pub fn release_withheld(&mut self, context: &mut DispatchContext) {
         self.withholding.retain(|key| {
-            let withheld = &mut self.consumers.get_mut(key).expect("hands are withheld only from consumers").withheld;
-            if let Some((_, deliveries)) = withheld.take_if(|(entry, _)| table.agenda.is_applied(*entry)) {
-                table.events.push((key.0, Event::Dealt { consumer: key.1, deliveries }));
+            let withheld =
+                &mut self.consumers.get_mut(key).expect("deliveries are withheld only from consumers").withheld;
+            if let Some((_, deliveries)) = withheld.take_if(|(entry, _)| context.pending.is_applied(*entry)) {
+                context.events.push((key.0, Event::Dealt { consumer: key.1, deliveries }));
             }
             withheld.is_some()
         });
@@ -119,31 +120,32 @@ impl Dealer {
                 return true;
             }
             if let Some(drain) = consumer.drain.take().filter(|_| consumer.credit() > 0) {
-                consumer.limit = consumer.dealt;
+                consumer.limit = consumer.dispatched;
                 events.push((key.0, Event::Drained { consumer: key.1, drain }));
             }
             false
         });
     }
 
-    /// Under a delivery limit a redelivery is recorded before it is made, so that no crash loses it from the count.
-    fn hand_out(&mut self, key: ConsumerKey, deliveries: Vec<Delivery>, table: &mut Table) {
-        let consumer = self.consumers.get_mut(&key).expect("only consumers are dealt to");
-        let counts = table.queue.settings.delivery_limit.is_some() && !consumer.reading.browse;
+    /// Sends deliveries to a consumer. Under a delivery limit a redelivery is withheld until the log has recorded it,
+    /// so that a crash cannot lose it from the count.
+    fn deliver(&mut self, key: ConsumerKey, deliveries: Vec<Delivery>, context: &mut DispatchContext) {
+        let consumer = self.consumers.get_mut(&key).expect("only consumers get deliveries");
+        let counts = context.queue.settings.delivery_limit.is_some() && !consumer.reading.browse;
         if counts && deliveries.iter().any(|delivery| delivery.round > 0 && !delivery.first_acquirer) {
-            consumer.withheld = Some((table.agenda.hurry(), deliveries));
+            consumer.withheld = Some((context.pending.mark_urgent(), deliveries));
             self.withholding.push(key);
         } else {
-            table.events.push((key.0, Event::Dealt { consumer: key.1, deliveries }));
+            context.events.push((key.0, Event::Dealt { consumer: key.1, deliveries }));
         }
     }
 
-    /// The consumer that an exclusive queue deals to: the most senior of the highest priority.
-    fn elect(&mut self, table: &mut Table) -> Option<ConsumerKey> {
+    /// The active consumer of an exclusive queue: the most senior of those with the highest priority.
+    fn choose_active(&mut self, context: &mut DispatchContext) -> Option<ConsumerKey> {
         let ready = self.seniority.iter().map(|key| &self.consumers[key]).enumerate().filter(|(_, it)| !it.is_stuck());
-        let (senior, incumbent) = ready.clone().next()?;
+        let (senior, current) = ready.clone().next()?;
         let (place, _) = ready.min_by_key(|(_, consumer)| Reverse(consumer.reading.priority))?;
-        self.is_handing_over = place != senior && !incumbent.held.is_empty();
+        self.is_handing_over = place != senior && !current.held.is_empty();
         if self.is_handing_over {
             self.active = Some(self.seniority[senior]);
             return None;
@@ -153,8 +155,8 @@ impl Dealer {
             let latest = self.consumers[&self.seniority[0]].standing.active_since_unix_ms;
             self.seniority[..=place].rotate_right(1);
             let standing = &mut self.consumers.get_mut(&key)?.standing;
-            standing.active_since_unix_ms = table.unix_ms.max(latest + 1);
-            table.events.push((key.0, Event::Ranked { consumer: key.1, standing: *standing }));
+            standing.active_since_unix_ms = context.unix_ms.max(latest + 1);
+            context.events.push((key.0, Event::Ranked { consumer: key.1, standing: *standing }));
         }
         Some(key)
     }

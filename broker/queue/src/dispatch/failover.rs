@@ -1,4 +1,7 @@
-//! Elections, broken links and dead pods.
+//! Rebuilds the consumers' state after an election, a lost connection to a pod, or a pod's death.
+//!
+//! The log records which messages are out, but not who holds them. Each stream's relay knows that, and sends it in a
+//! [`Resume`]. The leader waits a grace period for these, and then requeues the messages that no one has claimed.
 
 use std::collections::BTreeSet;
 use std::mem;
@@ -8,82 +11,87 @@ use rangemap::RangeSet;
 
 use super::Dispatcher;
 use super::consumer::{Consumer, ConsumerKey};
-use super::dealer::Dealer;
+use super::queue_dispatcher::QueueDispatcher;
 use super::requests::next_message;
 use super::throttle::Throttle;
 use crate::limits::GRACE_MS;
 use crate::ranges::at_most;
-use crate::resume::{Claim, Hold, Reader};
+use crate::resume::{Claim, Hold, RelayedConsumer};
 use crate::{Event, GroupState, Resume, Seq, Settlement, StreamId};
 
-/// A new leader's wait for the pods to say what their consumers hold.
+/// The grace period in which a new leader waits for the pods to say what their consumers hold.
 #[derive(Debug)]
-pub(super) struct Grace {
+pub(super) struct GracePeriod {
     pub until_unix_ms: u64,
     awaited: BTreeSet<u64>,
 }
 
 impl Dispatcher {
-    /// Takes over a group whose every entry is applied. `boots` has the current run of each pod.
+    /// Takes over a group whose every entry is applied. `boots` has the current incarnation of each pod.
     ///
-    /// Queues that have messages, and exclusive ones, deal nothing until all those pods have resumed or the grace is
-    /// over. What was out and is then unclaimed has failed. Enqueues do not wait.
+    /// Queues that have messages, and exclusive ones, dispatch nothing until all those pods have resumed or the grace
+    /// period is over. Delivered messages that are then unclaimed are requeued as failed. Enqueues do not wait.
     pub fn take_over(state: &GroupState, boots: &[u64], unix_ms: u64) -> Self {
         let occupied = state.queues.iter().filter(|(_, queue)| queue.backlog.messages() > 0);
         let mut dispatcher = Self {
             unix_ms,
-            dealers: occupied.map(|(&id, queue)| (id, Dealer::inherit(queue, state.moves.reserved_in(id)))).collect(),
+            queue_dispatchers: occupied
+                .map(|(&id, queue)| (id, QueueDispatcher::inherit(queue, state.moves.reserved_in(id))))
+                .collect(),
             throttle: Throttle::take_over(state),
-            grace: Some(Grace { until_unix_ms: unix_ms + GRACE_MS, awaited: boots.iter().copied().collect() }),
+            grace: Some(GracePeriod { until_unix_ms: unix_ms + GRACE_MS, awaited: boots.iter().copied().collect() }),
             ..Self::default()
         };
-        dispatcher.end_graces(state);
+        dispatcher.end_grace_periods(state);
         dispatcher
     }
 
-    /// That pod has resumed all the streams that it has. Any others of its own are closed.
+    /// Notes that a pod has resumed all the streams that it still has. Its other streams are closed.
     pub fn note_resumed(&mut self, state: &GroupState, boot: u64) {
         self.absent.remove(&boot);
-        for stream in self.streams(state, |of| of == boot) {
-            if self.lines.get(&stream).is_none_or(|line| line.silent) {
+        for stream in self.known_streams(state, |of| of == boot) {
+            if self.streams.get(&stream).is_none_or(|stream_state| stream_state.unreachable) {
                 self.close(state, stream);
             }
         }
         self.stop_awaiting(state, |of| of == boot);
     }
 
-    /// The link to that pod is broken. It is dealt nothing more, and after the grace what it holds has failed.
+    /// Notes that the connection to a pod is lost. Its consumers get no more messages, and after the grace period those
+    /// that they hold are requeued as failed.
     pub fn note_absent(&mut self, boot: u64) {
         self.absent.entry(boot).or_insert(self.unix_ms + GRACE_MS);
-        for stream in self.lines.range_mut(streams_of(boot)).map(silence).collect::<Vec<_>>() {
-            self.post.unwatch(stream);
+        for stream in self.streams.range_mut(streams_of(boot)).map(mark_unreachable).collect::<Vec<_>>() {
+            self.letter_offers.unwatch(stream);
             self.consumers_of(stream).into_iter().for_each(|key| self.set_credit(key, 0, None));
         }
     }
 
-    /// Every other run of a pod has ended for good. Its streams are closed, and their sequence numbers forgotten.
+    /// Sets the current incarnation of each pod. The streams of every other incarnation are closed, and their sequence
+    /// numbers forgotten.
     pub fn set_boots(&mut self, state: &GroupState, boots: &[u64]) {
         self.absent.retain(|boot, _| boots.contains(boot));
-        self.streams(state, |of| !boots.contains(&of)).into_iter().for_each(|stream| self.close(state, stream));
+        self.known_streams(state, |of| !boots.contains(&of)).into_iter().for_each(|stream| self.close(state, stream));
         self.stop_awaiting(state, |of| !boots.contains(&of));
     }
 
-    pub(super) fn end_graces(&mut self, state: &GroupState) {
+    pub(super) fn end_grace_periods(&mut self, state: &GroupState) {
         let unix_ms = self.unix_ms;
         while let Some((boot, _)) = self.absent.extract_if(.., |_, until| *until <= unix_ms).next() {
-            let silent = self.lines.range(streams_of(boot)).filter(|(_, line)| line.silent);
-            for key in silent.flat_map(|(&stream, _)| self.consumers_of(stream)).collect::<Vec<_>>() {
-                self.dismiss_lost(state, key);
+            let lost = self.streams.range(streams_of(boot)).filter(|(_, stream_state)| stream_state.unreachable);
+            for key in lost.flat_map(|(&stream, _)| self.consumers_of(stream)).collect::<Vec<_>>() {
+                self.remove_lost_consumer(state, key);
             }
         }
         if self.grace.take_if(|grace| grace.awaited.is_empty() || grace.until_unix_ms <= unix_ms).is_some() {
-            for id in self.dealers.keys().copied().collect::<Vec<_>>() {
-                // Who held what is no longer known, so one message of the queue takes the blame.
-                let mut unclaimed = mem::take(&mut self.dealer(id).unclaimed);
+            for id in self.queue_dispatchers.keys().copied().collect::<Vec<_>>() {
+                // It is no longer known which consumer held what, so only the queue's oldest unclaimed message counts
+                // this failure against the delivery limit.
+                let mut unclaimed = mem::take(&mut self.queue_dispatcher(id).unclaimed);
                 let oldest = unclaimed.first().map(|first| at_most(first, 1));
                 oldest.iter().for_each(|oldest| unclaimed.remove(oldest.clone()));
-                self.conclude(state, id, Vec::from_iter(oldest), Settlement::FAILED);
-                self.conclude(state, id, unclaimed.into_iter().collect(), Settlement::EXCUSED);
+                self.record_settlement(state, id, Vec::from_iter(oldest), Settlement::FAILED);
+                self.record_settlement(state, id, unclaimed.into_iter().collect(), Settlement::EXCUSED);
             }
         }
     }
@@ -92,35 +100,38 @@ impl Dispatcher {
     pub(super) fn resume(&mut self, state: &GroupState, stream: StreamId, resume: Resume) {
         let Resume { epoch, counted, consumers, claims, commands } = resume;
         self.events.push((stream, Event::Resumed { epoch }));
-        self.lines.entry(stream).or_default().counted = counted;
-        self.agenda.promise_receipt(stream, counted);
-        commands.into_iter().for_each(|command| _ = self.agenda.push_command(command));
-        claims.into_iter().for_each(|claim| self.honour(state, stream, claim));
+        self.streams.entry(stream).or_default().counted = counted;
+        self.pending.promise_receipt(stream, counted);
+        commands.into_iter().for_each(|command| _ = self.pending.push_command(command));
+        claims.into_iter().for_each(|claim| self.apply_claim(state, stream, claim));
         let mut gone: BTreeSet<_> = self.consumers_of(stream).into_iter().collect();
-        for (consumer, reader) in consumers {
+        for (consumer, relayed) in consumers {
             gone.remove(&(stream, consumer));
-            self.restore(state, (stream, consumer), reader);
+            self.restore(state, (stream, consumer), relayed);
         }
-        gone.into_iter().for_each(|key| _ = self.dismiss(state, key, never_arrived(state)));
+        gone.into_iter().for_each(|key| _ = self.remove_consumer(state, key, never_arrived(state)));
     }
 
-    fn honour(&mut self, state: &GroupState, stream: StreamId, claim: Claim) {
+    fn apply_claim(&mut self, state: &GroupState, stream: StreamId, claim: Claim) {
         let Claim { consumer, queue, messages, round, settlement } = claim;
-        let mut seized = self.seize(state, ((stream, consumer), queue), &messages, round);
-        // An acceptance that comes too late still spares another consumer the work.
-        if let Some(dealer) = self.dealers.get_mut(&queue).filter(|_| settlement == Settlement::Accepted) {
-            dealer.waiting.take(&messages, |part| seized.push(part));
+        let mut taken = self.take_claimed(state, ((stream, consumer), queue), &messages, round);
+        // A late acceptance still removes a message that is waiting, so that no other consumer repeats the work.
+        if let Some(queue_dispatcher) =
+            self.queue_dispatchers.get_mut(&queue).filter(|_| settlement == Settlement::Accepted)
+        {
+            queue_dispatcher.waiting.take(&messages, |part| taken.push(part));
         }
-        self.conclude(state, queue, seized, settlement);
+        self.record_settlement(state, queue, taken, settlement);
     }
 
-    fn restore(&mut self, state: &GroupState, key: ConsumerKey, reader: Reader) {
-        let Reader { queue, reading, limit, dealt, drain, .. } = reader;
-        let mut consumer = Consumer::new(reading, next_message(state, queue), &reader.browsed);
-        (consumer.dealt, consumer.scanning, consumer.retired) = (dealt, reader.scanning, reader.retired);
-        for (messages, Hold { round, .. }) in reader.overdue {
+    fn restore(&mut self, state: &GroupState, key: ConsumerKey, relayed: RelayedConsumer) {
+        let RelayedConsumer { queue, reading, limit, dispatched, drain, .. } = relayed;
+        let mut consumer = Consumer::new(reading, next_message(state, queue), &relayed.browsed);
+        (consumer.dispatched, consumer.scanning, consumer.cancelled) =
+            (dispatched, relayed.scanning, relayed.cancelled);
+        for (messages, Hold { round, .. }) in relayed.overdue {
             consumer.overdue.insert(messages.clone());
-            self.honour(
+            self.apply_claim(
                 state,
                 key.0,
                 Claim { consumer: key.1, queue, messages, round, settlement: Settlement::RELEASED },
@@ -128,10 +139,11 @@ impl Dispatcher {
         }
         let timeout_ms = reading.timeout_ms.or_else(|| state.queues.get(&queue)?.settings.consumer_timeout_ms);
         let mut timed_out = RangeSet::<Seq>::new();
-        for (messages, Hold { round, since_unix_ms }) in reader.held {
-            let seized = self.seize(state, (key, queue), &messages, round);
-            consumer.held.extend(seized.into_iter().map(|part| (part, since_unix_ms)));
-            // What it has lost and had for too long timed out, and the news did not reach it.
+        for (messages, Hold { round, since_unix_ms }) in relayed.held {
+            let taken = self.take_claimed(state, (key, queue), &messages, round);
+            consumer.held.extend(taken.into_iter().map(|part| (part, since_unix_ms)));
+            // If the consumer lost messages that it had held beyond its timeout, they timed out and the event never
+            // reached it.
             if timeout_ms.is_some_and(|timeout_ms| since_unix_ms.saturating_add(timeout_ms) <= self.unix_ms) {
                 timed_out.extend(consumer.held.gaps(&messages));
             }
@@ -140,35 +152,37 @@ impl Dispatcher {
             consumer.overdue.extend(timed_out.iter().cloned());
             self.events.push((key.0, Event::TimedOut { consumer: key.1, messages: timed_out.into_iter().collect() }));
         }
-        // One that comes after the grace starts at the back, since another may have taken over from it.
-        let standing =
-            self.dismiss(state, key, never_arrived(state)).or(reader.standing.filter(|_| self.grace.is_some()));
+        // A consumer that resumes after the grace period loses its seniority, since another may have taken over from
+        // it.
+        let standing = self
+            .remove_consumer(state, key, never_arrived(state))
+            .or(relayed.standing.filter(|_| self.grace.is_some()));
         self.subscribe(key, queue, consumer, standing);
         self.set_credit(key, limit, drain);
     }
 
     fn stop_awaiting(&mut self, state: &GroupState, is_done: impl Fn(u64) -> bool) {
         self.grace.iter_mut().for_each(|grace| grace.awaited.retain(|&boot| !is_done(boot)));
-        self.end_graces(state);
+        self.end_grace_periods(state);
     }
 
-    /// The streams that the leader or the state knows of, whose boot is wanted.
-    fn streams(&self, state: &GroupState, wants: impl Fn(u64) -> bool) -> BTreeSet<StreamId> {
-        self.lines.keys().chain(state.streams.keys()).copied().filter(|stream| wants(stream.boot)).collect()
+    /// The streams known to the leader or to the replicated state whose incarnation passes `wants`.
+    fn known_streams(&self, state: &GroupState, wants: impl Fn(u64) -> bool) -> BTreeSet<StreamId> {
+        self.streams.keys().chain(state.streams.keys()).copied().filter(|stream| wants(stream.boot)).collect()
     }
 }
 
-/// What becomes of messages that were dealt to a stream which knows nothing of them. With a group in memory, the
-/// stream may have had them and settled them with a stand-in.
+/// The settlement for messages that were dispatched to a stream which has no record of them. With an in-memory group,
+/// the stream may have received them and settled them with a substitute leader, so they count as seen.
 fn never_arrived(state: &GroupState) -> Settlement {
-    if state.forgiving { Settlement::RELEASED } else { Settlement::UNSENT }
+    if state.allows_gaps { Settlement::RELEASED } else { Settlement::UNSENT }
 }
 
 fn streams_of(boot: u64) -> Range<StreamId> {
     StreamId { boot, number: 0 }..StreamId { boot, number: u64::MAX }
 }
 
-fn silence((&stream, line): (&StreamId, &mut super::Line)) -> StreamId {
-    line.silent = true;
+fn mark_unreachable((&stream, stream_state): (&StreamId, &mut super::StreamState)) -> StreamId {
+    stream_state.unreachable = true;
     stream
 }

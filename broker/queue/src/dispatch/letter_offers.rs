@@ -8,8 +8,9 @@ use moorline_model::QueueId;
 use crate::{Event, GroupState, StreamId};
 
 #[derive(Debug, Default)]
-pub(super) struct Post {
-    /// The last is served. There are several only while one pod takes over from another.
+pub(super) struct LetterOffers {
+    /// The streams that asked for dead letters. The last one gets them. There are several only while one pod takes over
+    /// from another.
     watchers: Vec<StreamId>,
     /// The watcher is new, and has to be offered everything.
     starts_over: bool,
@@ -19,7 +20,7 @@ pub(super) struct Post {
     offered: BTreeSet<QueueId>,
 }
 
-impl Post {
+impl LetterOffers {
     pub fn watch(&mut self, stream: StreamId) {
         self.unwatch(stream);
         self.watchers.push(stream);

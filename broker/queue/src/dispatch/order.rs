@@ -1,7 +1,8 @@
-//! The order in which messages are dealt.
+//! The order in which messages are dispatched.
 //!
-//! A set of messages holds *ranks*: a message's place, under a lane for its priority. Lane 0 is for a queue without
-//! priorities and for messages not yet sorted, so there a rank is just the place, and priorities cost nothing.
+//! A *rank* is a message's sequence number with a *lane* for its priority in the high bits, so that ascending ranks are
+//! the order of dispatch. Lane 0 is for a queue without priorities and for messages not yet sorted. There a rank equals
+//! the sequence number, and priorities cost nothing.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -27,12 +28,12 @@ pub(super) fn arrange(set: &mut RangeSet<u64>, queue: &Queue) {
         return set.extend(moved);
     }
     for (messages, priority) in moved.into_iter().flat_map(|messages| split_by(messages, &queue.priorities)) {
-        let lane = 1 + Terms::HIGHEST_PRIORITY - priority.unwrap_or(Terms::USUAL_PRIORITY);
+        let lane = 1 + Terms::HIGHEST_PRIORITY - priority.unwrap_or(Terms::DEFAULT_PRIORITY);
         set.insert(ranks_in(lane.into(), &messages));
     }
 }
 
-/// Takes `messages` out of whichever lanes they are in, and shows `taken` the parts that were there.
+/// Removes `messages` from whichever lanes they are in, and passes the parts that were there to `taken`.
 pub(super) fn take(set: &mut RangeSet<u64>, messages: &Range<Seq>, mut taken: impl FnMut(Range<Seq>)) {
     for lane in lanes(set) {
         ranges::take(set, &ranks_in(lane, messages), |ranks| taken(messages_of(&ranks)));
@@ -47,7 +48,7 @@ fn ranks_in(lane: u64, messages: &Range<Seq>) -> Range<u64> {
     lane * LANE + messages.start..lane * LANE + messages.end
 }
 
-/// The messages that can be dealt.
+/// The messages that are ready to be dispatched.
 #[derive(Debug, Default)]
 pub(super) struct Waiting {
     pub ranks: RangeSet<u64>,
@@ -55,13 +56,13 @@ pub(super) struct Waiting {
 }
 
 impl Waiting {
-    /// Adds messages that are not among them.
+    /// Adds messages, none of which may be waiting already.
     pub fn add(&mut self, messages: Range<Seq>) {
         self.count += length(&messages);
         self.ranks.insert(messages);
     }
 
-    /// Removes ranks that are all among them.
+    /// Removes ranks, all of which must be waiting.
     pub fn remove(&mut self, ranks: Range<u64>) {
         self.count -= length(&ranks);
         self.ranks.remove(ranks);

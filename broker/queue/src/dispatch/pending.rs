@@ -1,4 +1,7 @@
-//! What is waiting to go into the next entry.
+//! The commands and batches that wait to be proposed in the next log entry.
+//!
+//! Deliveries, acceptances and rejections are collected as *marks*: sets of ranges for each queue, which become one
+//! command each. Batches wait in a queue for each stream, and the streams take turns.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
@@ -16,24 +19,25 @@ use crate::{Command, Event, Seq, StreamId};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Urgency {
     Idle,
-    /// No one waits for it, so it can wait a moment to share another's sync.
+    /// No client waits for the entry, so it can be delayed a moment to share a sync with a later one.
     Lazy,
     Now,
 }
 
 #[derive(Debug, Default)]
 pub struct Proposal {
-    /// With none, there is nothing to write.
+    /// If this is empty, there is nothing to write.
     pub commands: Vec<Command>,
     pub batches: Vec<Bodies>,
     /// The streams, with their tokens, that are told `Synced` once this is committed.
     pub syncs: Vec<(StreamId, u64)>,
 }
 
-/// What keeps its order within a stream.
+/// A request that must reach the log in the order in which its stream made it.
 #[derive(Debug)]
-pub(super) enum Item {
-    /// `bystanders` is set for a publisher's batch, which waits while any other queue of its routes holds publishers.
+pub(super) enum StreamItem {
+    /// `bystanders` is set only for a publisher's batch. Such a batch waits while any queue of its routes blocks
+    /// publishers, unless that queue is in this list.
     Enqueue {
         command: Command,
         bodies: Bodies,
@@ -51,34 +55,35 @@ struct Marks {
     delivered: RangeSet<Seq>,
     accepted: RangeSet<Seq>,
     rejected: RangeSet<Seq>,
-    /// The rejections are commands, since one had annotations and they have to keep their order.
+    /// Rejections are written as separate commands, because one had annotations and they must keep their order.
     orders_rejections: bool,
     advance_until: Option<u64>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Agenda {
+pub(super) struct PendingProposal {
     marks: BTreeMap<QueueId, Marks>,
     commands: Vec<Command>,
-    items: FxHashMap<StreamId, VecDeque<Item>>,
+    items: FxHashMap<StreamId, VecDeque<StreamItem>>,
     /// The streams in `items`, next first.
     turns: VecDeque<StreamId>,
-    /// Queues whose publishers wait, and the streams in `items` that have no turn for that reason.
-    holding: BTreeSet<QueueId>,
-    held: Vec<StreamId>,
-    /// Someone waits for the marks.
-    hurried: bool,
+    /// Queues that block their publishers, and the streams in `items` that are left out of `turns` for that reason.
+    blocking_queues: BTreeSet<QueueId>,
+    blocked_streams: Vec<StreamId>,
+    /// A consumer waits for the marks to be committed.
+    urgent: bool,
     /// For each stream, the last counted request that is in no entry yet, and the last that is in the one being synced.
     receipts: BTreeMap<StreamId, u64>,
     receipts_in_flight: BTreeMap<StreamId, u64>,
-    /// Entries are numbered from 1 by each leader.
+    /// The numbers of the last entry that was proposed and the last that was applied. Each leader numbers its entries
+    /// from 1.
     taken: u64,
     applied: u64,
 }
 
-impl Agenda {
+impl PendingProposal {
     pub fn urgency(&self) -> Urgency {
-        if self.hurried || !self.commands.is_empty() || !self.turns.is_empty() {
+        if self.urgent || !self.commands.is_empty() || !self.turns.is_empty() {
             Urgency::Now
         } else if self.marks.is_empty() {
             Urgency::Idle
@@ -109,13 +114,13 @@ impl Agenda {
         self.marks.entry(queue).or_default().advance_until = Some(unix_ms);
     }
 
-    /// Has the marks, of which there are some, written at once. Returns the number of their entry.
-    pub fn hurry(&mut self) -> u64 {
-        self.hurried = true;
+    /// Asks for the marks, which must not be empty, to be proposed at once. Returns the number of their entry.
+    pub fn mark_urgent(&mut self) -> u64 {
+        self.urgent = true;
         self.taken + 1
     }
 
-    /// Returns the number of the entry that it will be in.
+    /// Returns the number of the entry that the command will be in.
     pub fn push_command(&mut self, command: Command) -> u64 {
         self.commands.push(command);
         self.taken + 1
@@ -129,7 +134,7 @@ impl Agenda {
         self.applied < self.taken
     }
 
-    /// Has the stream told once the marks and commands so far are committed.
+    /// Sends the stream [`Event::Committed`] once the marks and commands so far are committed.
     pub fn promise_receipt(&mut self, stream: StreamId, through: u64) {
         self.receipts.insert(stream, through);
     }
@@ -139,14 +144,14 @@ impl Agenda {
         send_receipts(&mut self.receipts_in_flight, events);
     }
 
-    /// Some requests leave nothing to commit.
+    /// Sends the receipts at once if their requests left nothing to commit.
     pub fn send_idle_receipts(&mut self, events: &mut Vec<(StreamId, Event)>) {
         if !self.is_syncing() && self.marks.is_empty() && self.commands.is_empty() {
             send_receipts(&mut self.receipts, events);
         }
     }
 
-    pub fn push_item(&mut self, stream: StreamId, item: Item) {
+    pub fn push_item(&mut self, stream: StreamId, item: StreamItem) {
         let items = self.items.entry(stream).or_default();
         if items.is_empty() {
             self.turns.push_back(stream);
@@ -154,16 +159,16 @@ impl Agenda {
         items.push_back(item);
     }
 
-    pub fn hold_publishers(&mut self, queue: QueueId, holds: bool) {
-        if holds {
-            self.holding.insert(queue);
-        } else if self.holding.remove(&queue) {
-            self.turns.extend(self.held.drain(..));
+    pub fn block_publishers(&mut self, queue: QueueId, blocks: bool) {
+        if blocks {
+            self.blocking_queues.insert(queue);
+        } else if self.blocking_queues.remove(&queue) {
+            self.turns.extend(self.blocked_streams.drain(..));
         }
     }
 
-    /// The next entry, with its number. Marks come first, so that a return follows its delivery, nothing that was dealt
-    /// expires, and an enqueue finds the room that settling made.
+    /// The next entry, with its number. Marks come first, so that a return follows its delivery, no dispatched message
+    /// expires, and an enqueue can use the room that settlements freed.
     pub fn take(&mut self) -> (u64, Proposal) {
         let mut proposal = Proposal::default();
         for (queue, marks) in mem::take(&mut self.marks) {
@@ -183,27 +188,29 @@ impl Agenda {
             && let Some((stream, item)) = self.next_item()
         {
             match item {
-                Item::Enqueue { command, bodies, bytes: more, .. } => {
+                StreamItem::Enqueue { command, bodies, bytes: more, .. } => {
                     bytes += more + bodies.len() as usize * ENTRY_BYTES_PER_MESSAGE;
                     proposal.commands.push(command);
                     proposal.batches.push(bodies);
                 }
-                Item::Sync { token } => proposal.syncs.push((stream, token)),
-                Item::Close => proposal.commands.push(Command::CloseStream { stream }),
+                StreamItem::Sync { token } => proposal.syncs.push((stream, token)),
+                StreamItem::Close => proposal.commands.push(Command::CloseStream { stream }),
             }
         }
         if !proposal.commands.is_empty() {
-            (self.taken, self.hurried) = (self.taken + 1, false);
+            (self.taken, self.urgent) = (self.taken + 1, false);
             self.receipts_in_flight.append(&mut self.receipts);
         }
         (self.taken, proposal)
     }
 
     /// Streams take turns, so that a busy publisher cannot keep a quiet one waiting.
-    fn next_item(&mut self) -> Option<(StreamId, Item)> {
+    fn next_item(&mut self) -> Option<(StreamId, StreamItem)> {
         let mut stream = self.turns.pop_front()?;
-        while !self.holding.is_empty() && self.items.get(&stream)?.front().is_some_and(|item| self.has_to_wait(item)) {
-            self.held.push(stream);
+        while !self.blocking_queues.is_empty()
+            && self.items.get(&stream)?.front().is_some_and(|item| self.has_to_wait(item))
+        {
+            self.blocked_streams.push(stream);
             stream = self.turns.pop_front()?;
         }
         let items = self.items.get_mut(&stream)?;
@@ -216,11 +223,12 @@ impl Agenda {
         Some((stream, item))
     }
 
-    fn has_to_wait(&self, item: &Item) -> bool {
-        let Item::Enqueue { command: Command::Enqueue { routes, .. }, bystanders: Some(bystanders), .. } = item else {
+    fn has_to_wait(&self, item: &StreamItem) -> bool {
+        let StreamItem::Enqueue { command: Command::Enqueue { routes, .. }, bystanders: Some(bystanders), .. } = item
+        else {
             return false;
         };
-        routes.iter().any(|route| self.holding.contains(&route.queue) && !bystanders.contains(&route.queue))
+        routes.iter().any(|route| self.blocking_queues.contains(&route.queue) && !bystanders.contains(&route.queue))
     }
 }
 

@@ -14,57 +14,61 @@ use crate::queue::Queue;
 use crate::ranges::{split_by, take, take_values};
 use crate::{Seq, Standing};
 
-/// A message is waiting, expired, unclaimed or held by one consumer. Otherwise the state has it as delayed or reserved, or the
-/// agenda has what became of it.
+/// A message is waiting, expired, unclaimed or held by one consumer. If it is none of these, either the replicated
+/// state has it as delayed or reserved, or its settlement is in the pending proposal.
 #[derive(Debug, Default)]
-pub(super) struct Dealer {
+pub(super) struct QueueDispatcher {
     pub waiting: Waiting,
-    /// Passed over, until an entry removes them.
+    /// Expired messages, which are skipped until a log entry removes them.
     pub expired: RangeSet<Seq>,
-    /// What was out with consumers when this leader took over.
+    /// Messages that consumers held when this leader took over, and that no pod has claimed yet.
     pub unclaimed: RangeSet<Seq>,
-    /// Earlier messages were there before this leader, and its predecessor may have delivered them unrecorded.
+    /// The first message that arrived under this leader. The previous leader may have delivered earlier ones without
+    /// recording it.
     pub fresh_from: Seq,
-    /// Nothing is dealt before the entry with this number is applied, so that a returned message keeps its place.
+    /// Nothing is dispatched before the entry with this number is applied, so that a returned message keeps its
+    /// position.
     pub returns_in_entry: u64,
-    /// When the dispatcher's timers have it.
+    /// The time of this queue's entry in the dispatcher's timers.
     pub timer: Option<u64>,
     pub consumers: FxHashMap<ConsumerKey, Consumer>,
-    /// Those that take messages, most senior first.
+    /// The consumers that take messages, so not the browsers, most senior first.
     pub seniority: Vec<ConsumerKey>,
-    /// The one that an exclusive queue dealt to last.
+    /// The consumer that an exclusive queue last dispatched to.
     pub active: Option<ConsumerKey>,
-    /// One of a higher priority takes over once the active consumer has settled what it holds.
+    /// A consumer of higher priority takes over once the active one has settled what it holds.
     pub is_handing_over: bool,
     /// Whether the queue was exclusive, and who was active, when all consumers were last told of their activity.
     pub reported: Option<(bool, Option<ConsumerKey>)>,
-    /// Earlier messages were there at the last visit, and so have had their chance in an immediate queue.
+    /// The first message that arrived since the last dispatch. In a queue with a TTL of 0, earlier ones found no
+    /// consumer.
     pub arrivals_from: Seq,
     pub with_view: Vec<ConsumerKey>,
-    pub line: Rotation,
+    pub rotation: Rotation,
     pub draining: Vec<ConsumerKey>,
     pub withholding: Vec<ConsumerKey>,
     pub timeouts: Timeouts,
     last_place: u64,
 }
 
-impl Dealer {
-    /// `reserved` is what moves hold, which no consumer will claim.
+impl QueueDispatcher {
+    /// Builds the dispatch state on a new leader. `reserved` has the messages that moves hold, which no consumer will
+    /// claim.
     pub fn inherit<'a>(queue: &Queue, reserved: impl Iterator<Item = &'a Range<Seq>>) -> Self {
         let (unclaimed, next) = (queue.delivered.clone(), queue.backlog.next());
-        let mut dealer = Self { unclaimed, fresh_from: next, arrivals_from: next, ..Self::default() };
-        reserved.for_each(|messages| dealer.unclaimed.remove(messages.clone()));
-        queue.waiting().for_each(|messages| dealer.waiting.add(messages));
-        dealer
+        let mut queue_dispatcher = Self { unclaimed, fresh_from: next, arrivals_from: next, ..Self::default() };
+        reserved.for_each(|messages| queue_dispatcher.unclaimed.remove(messages.clone()));
+        queue.waiting().for_each(|messages| queue_dispatcher.waiting.add(messages));
+        queue_dispatcher
     }
 
-    /// The standing of a consumer that arrives now.
-    pub fn newcomer(&self, unix_ms: u64) -> Standing {
+    /// The seniority of a consumer that subscribes now.
+    pub fn next_seniority(&self, unix_ms: u64) -> Standing {
         Standing { active_since_unix_ms: 0, place: (self.last_place + 1).max(unix_ms << 10) }
     }
 
     pub fn subscribe(&mut self, key: ConsumerKey, consumer: Consumer) {
-        if !consumer.reading.browse && !consumer.retired {
+        if !consumer.reading.browse && !consumer.cancelled {
             let ahead = |other: &ConsumerKey| self.consumers[other].standing.order() <= consumer.standing.order();
             self.seniority.insert(self.seniority.partition_point(ahead), key);
         }
@@ -78,7 +82,7 @@ impl Dealer {
     }
 
     pub fn cancel(&mut self, key: ConsumerKey) -> Option<Consumer> {
-        self.line.leave(key);
+        self.rotation.leave(key);
         for list in [&mut self.seniority, &mut self.with_view, &mut self.draining, &mut self.withholding] {
             list.retain(|&other| other != key);
         }
@@ -87,10 +91,10 @@ impl Dealer {
 
     /// Returns whether there is such a consumer.
     pub fn set_credit(&mut self, key: ConsumerKey, limit: u64, drain: Option<u64>) -> bool {
-        let Some(consumer) = self.consumers.get_mut(&key).filter(|consumer| !consumer.retired) else { return false };
+        let Some(consumer) = self.consumers.get_mut(&key).filter(|consumer| !consumer.cancelled) else { return false };
         (consumer.limit, consumer.drain) = (limit, drain);
-        if consumer.credit() > 0 && !mem::replace(&mut consumer.in_line, true) {
-            self.line.join(key, consumer.reading.priority);
+        if consumer.credit() > 0 && !mem::replace(&mut consumer.in_rotation, true) {
+            self.rotation.join(key, consumer.reading.priority);
         }
         if drain.is_some() && !self.draining.contains(&key) {
             self.draining.push(key);
@@ -101,41 +105,47 @@ impl Dealer {
     pub fn add_waiting(&mut self, messages: Range<Seq>, again: bool) {
         self.waiting.add(messages.clone());
         for key in &self.with_view {
-            // A browser passes each message once.
+            // A browser sees each message only once.
             if let Some(consumer) = self.consumers.get_mut(key).filter(|consumer| !(again && consumer.reading.browse)) {
                 consumer.notice(messages.clone());
             }
         }
     }
 
-    /// The queue's TTL may have been raised.
+    /// Makes the expired messages wait again, since the queue's TTL may have been raised.
     pub fn reconsider_expired(&mut self) {
         mem::take(&mut self.expired).into_iter().for_each(|messages| self.add_waiting(messages, true));
     }
 
-    /// Takes out those of `messages` that no consumer holds.
+    /// Removes those of `messages` that no consumer holds, and passes them to `taken`.
     pub fn take_unheld(&mut self, messages: &Range<Seq>, mut taken: impl FnMut(Range<Seq>)) {
         self.waiting.take(messages, &mut taken);
         take(&mut self.expired, messages, &mut taken);
         take(&mut self.unclaimed, messages, taken);
     }
 
-    /// Takes out those of `messages` that a consumer can rightly say it was dealt in `round`: they have not come back
-    /// since, and no other has them.
-    pub fn seize(&mut self, key: ConsumerKey, messages: &Range<Seq>, round: u32, queue: &Queue) -> Vec<Range<Seq>> {
-        let mut seized = Vec::new();
-        // One that has no round has never come back, or is gone.
+    /// Removes and returns those of `messages` for which a consumer's claim is valid: they are still in `round`, so
+    /// they have not been requeued since it got them, and no other consumer holds them.
+    pub fn take_claimed(
+        &mut self,
+        key: ConsumerKey,
+        messages: &Range<Seq>,
+        round: u32,
+        queue: &Queue,
+    ) -> Vec<Range<Seq>> {
+        let mut taken = Vec::new();
+        // A message without a round has never been requeued, or is gone.
         for (part, _) in split_by(messages.clone(), &queue.rounds).filter(|(_, now)| now.is_none_or(|now| now == round))
         {
             if let Some(consumer) = self.consumers.get_mut(&key) {
-                take_values(&mut consumer.held, &part, |held, _| seized.push(held));
+                take_values(&mut consumer.held, &part, |held, _| taken.push(held));
             }
-            self.take_unheld(&part, |unheld| seized.push(unheld));
+            self.take_unheld(&part, |unheld| taken.push(unheld));
         }
-        seized
+        taken
     }
 
-    /// Passes over the waiting messages that came before `end`, for good.
+    /// Marks the waiting messages before `end` as expired.
     pub fn expire_before(&mut self, end: Seq) {
         self.waiting.take(&(0..end), |part| self.expired.insert(part));
     }

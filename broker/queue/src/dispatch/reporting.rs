@@ -13,7 +13,7 @@ impl Dispatcher {
     }
 
     pub fn held_since_unix_ms(&self, queue: QueueId) -> Option<u64> {
-        let consumers = self.dealers.get(&queue)?.consumers.values();
+        let consumers = self.queue_dispatchers.get(&queue)?.consumers.values();
         consumers.flat_map(|consumer| consumer.held.iter().map(|(_, &since)| since)).min()
     }
 
@@ -23,7 +23,10 @@ impl Dispatcher {
         state.queues.range((start, Bound::Unbounded)).map(|(&id, queue)| Figures {
             queue: id,
             depth: Depth { totals: self.totals_of(id), ..queue.depth() },
-            consumers: self.dealers.get(&id).map_or(0, |dealer| dealer.seniority.len() as u64),
+            consumers: self
+                .queue_dispatchers
+                .get(&id)
+                .map_or(0, |queue_dispatcher| queue_dispatcher.seniority.len() as u64),
         })
     }
 

@@ -7,9 +7,9 @@ use moorline_model::{ClusterVersion, QueueId};
 use rangemap::{RangeMap, RangeSet};
 
 use super::Dispatcher;
-use super::agenda::Item;
 use super::consumer::{Consumer, ConsumerKey};
-use super::dealer::Dealer;
+use super::pending::StreamItem;
+use super::queue_dispatcher::QueueDispatcher;
 use crate::ranges::{count, longest_held, take, take_values};
 use crate::resume::Claim;
 use crate::{
@@ -20,12 +20,12 @@ use crate::{
 impl Dispatcher {
     /// Takes a request that has passed through its stream's [`Relay`](crate::Relay).
     pub fn handle_request(&mut self, state: &GroupState, stream: StreamId, request: Request) {
-        let line = self.lines.entry(stream).or_default();
-        line.silent = false;
-        line.publishes |= matches!(request, Request::Enqueue(_));
+        let stream_state = self.streams.entry(stream).or_default();
+        stream_state.unreachable = false;
+        stream_state.publishes |= matches!(request, Request::Enqueue(_));
         if request.is_counted() {
-            line.counted += 1;
-            self.agenda.promise_receipt(stream, line.counted);
+            stream_state.counted += 1;
+            self.pending.promise_receipt(stream, stream_state.counted);
         }
         match request {
             Request::Enqueue(batch) => self.enqueue(state, stream, batch),
@@ -36,7 +36,9 @@ impl Dispatcher {
             Request::Credit { consumer, limit, drain } => self.set_credit((stream, consumer), limit, drain),
             Request::Scanned { consumer, wanted } => {
                 let key = (stream, consumer);
-                if let Some(consumer) = self.stir(key).and_then(|dealer| dealer.consumers.get_mut(&key)) {
+                if let Some(consumer) =
+                    self.mark_dirty_for(key).and_then(|queue_dispatcher| queue_dispatcher.consumers.get_mut(&key))
+                {
                     consumer.finish_scan(wanted);
                 }
             }
@@ -46,15 +48,15 @@ impl Dispatcher {
             Request::Cancel { consumer, sent, settlement, keep } => {
                 self.cancel(state, (stream, consumer), &sent, settlement, &keep);
             }
-            Request::Execute(command) => _ = self.agenda.push_command(command),
-            Request::Sync { token } => self.agenda.push_item(stream, Item::Sync { token }),
-            Request::WatchLetters => self.post.watch(stream),
+            Request::Execute(command) => _ = self.pending.push_command(command),
+            Request::Sync { token } => self.pending.push_item(stream, StreamItem::Sync { token }),
+            Request::WatchLetters => self.letter_offers.watch(stream),
             Request::Forwarded { queue, before } => {
                 let waiting = state.queues.get(&queue).and_then(|queue| queue.outbox.as_ref()?.numbers());
                 if waiting.is_some_and(|numbers| numbers.start < before) {
-                    self.agenda.push_command(Command::Forwarded { queue, before });
+                    self.pending.push_command(Command::Forwarded { queue, before });
                 } else {
-                    self.post.note_answer(queue);
+                    self.letter_offers.note_answer(queue);
                 }
             }
             Request::Resume(resume) => self.resume(state, stream, *resume),
@@ -62,7 +64,7 @@ impl Dispatcher {
         }
     }
 
-    /// Without a standing it is the most junior.
+    /// Adds a consumer. Without a seniority it becomes the most junior.
     pub(super) fn subscribe(
         &mut self,
         key: ConsumerKey,
@@ -71,16 +73,16 @@ impl Dispatcher {
         standing: Option<Standing>,
     ) {
         let unix_ms = self.unix_ms;
-        let dealer = self.dealer(id);
-        let standing = standing.unwrap_or_else(|| dealer.newcomer(unix_ms));
+        let queue_dispatcher = self.queue_dispatcher(id);
+        let standing = standing.unwrap_or_else(|| queue_dispatcher.next_seniority(unix_ms));
         consumer.standing = standing;
-        dealer.subscribe(key, consumer);
+        queue_dispatcher.subscribe(key, consumer);
         self.queue_of.insert(key, id);
         self.events.push((key.0, Event::Ranked { consumer: key.1, standing }));
     }
 
     pub(super) fn set_credit(&mut self, key: ConsumerKey, limit: u64, drain: Option<u64>) {
-        if !self.stir(key).is_some_and(|dealer| dealer.set_credit(key, limit, drain)) {
+        if !self.mark_dirty_for(key).is_some_and(|queue_dispatcher| queue_dispatcher.set_credit(key, limit, drain)) {
             self.events.extend(drain.map(|drain| (key.0, Event::Drained { consumer: key.1, drain })));
         }
     }
@@ -89,87 +91,114 @@ impl Dispatcher {
         self.queue_of.range((stream, ConsumerId(0))..=(stream, ConsumerId(u64::MAX))).map(|(&key, _)| key).collect()
     }
 
-    /// Ends a consumer, and gives all that it holds the settlement.
-    pub(super) fn dismiss(&mut self, state: &GroupState, key: ConsumerKey, settlement: Settlement) -> Option<Standing> {
-        let consumer = self.stir(key).and_then(|dealer| dealer.cancel(key));
+    /// Removes a consumer, and applies `settlement` to all that it holds.
+    pub(super) fn remove_consumer(
+        &mut self,
+        state: &GroupState,
+        key: ConsumerKey,
+        settlement: Settlement,
+    ) -> Option<Standing> {
+        let consumer = self.mark_dirty_for(key).and_then(|queue_dispatcher| queue_dispatcher.cancel(key));
         let (queue, mut consumer) = (self.queue_of.remove(&key)?, consumer?);
         let mut unsent = Vec::new();
-        for delivery in consumer.withheld.iter().flat_map(|(_, hand)| hand) {
+        for delivery in consumer.withheld.iter().flat_map(|(_, deliveries)| deliveries) {
             take_values(&mut consumer.held, &delivery.messages, |part, _| unsent.push(part));
         }
-        self.conclude(state, queue, unsent, Settlement::UNSENT);
-        self.conclude(state, queue, consumer.held.into_iter().map(|(messages, _)| messages).collect(), settlement);
+        self.record_settlement(state, queue, unsent, Settlement::UNSENT);
+        self.record_settlement(
+            state,
+            queue,
+            consumer.held.into_iter().map(|(messages, _)| messages).collect(),
+            settlement,
+        );
         Some(consumer.standing)
     }
 
-    /// Ends a consumer that went without a word. Any of its messages may have been processed, but those behind the
-    /// oldest were most likely only prefetched.
-    pub(super) fn dismiss_lost(&mut self, state: &GroupState, key: ConsumerKey) {
-        let oldest = self.stir(key).and_then(|dealer| dealer.consumers.get(&key)).and_then(|consumer| {
-            let is_withheld = |part: &Range<Seq>| {
-                consumer.withheld.iter().flat_map(|(_, hand)| hand).any(|it| it.messages.contains(&part.start))
-            };
-            longest_held(
-                consumer.held.iter().map(|(part, &since)| (part, since)).filter(|(part, _)| !is_withheld(part)),
-            )
-        });
+    /// Removes a consumer that was lost without detaching. Any of its messages may have been processed, but all except
+    /// the oldest were most likely only prefetched, so their failures are excused.
+    pub(super) fn remove_lost_consumer(&mut self, state: &GroupState, key: ConsumerKey) {
+        let oldest = self
+            .mark_dirty_for(key)
+            .and_then(|queue_dispatcher| queue_dispatcher.consumers.get(&key))
+            .and_then(|consumer| {
+                let is_withheld = |part: &Range<Seq>| {
+                    consumer
+                        .withheld
+                        .iter()
+                        .flat_map(|(_, deliveries)| deliveries)
+                        .any(|it| it.messages.contains(&part.start))
+                };
+                longest_held(
+                    consumer.held.iter().map(|(part, &since)| (part, since)).filter(|(part, _)| !is_withheld(part)),
+                )
+            });
         self.settle(state, key, oldest.as_slice(), Settlement::FAILED);
-        self.dismiss(state, key, Settlement::EXCUSED);
+        self.remove_consumer(state, key, Settlement::EXCUSED);
     }
 
     pub(super) fn close(&mut self, state: &GroupState, stream: StreamId) {
-        self.consumers_of(stream).into_iter().for_each(|key| self.dismiss_lost(state, key));
-        self.post.unwatch(stream);
-        if self.lines.remove(&stream).is_some_and(|line| line.publishes) || state.streams.contains_key(&stream) {
-            self.agenda.push_item(stream, Item::Close);
+        self.consumers_of(stream).into_iter().for_each(|key| self.remove_lost_consumer(state, key));
+        self.letter_offers.unwatch(stream);
+        if self.streams.remove(&stream).is_some_and(|stream_state| stream_state.publishes)
+            || state.streams.contains_key(&stream)
+        {
+            self.pending.push_item(stream, StreamItem::Close);
         }
     }
 
-    /// Takes out what the consumer can rightly say that it was dealt in `round`, and marks it as delivered.
-    pub(super) fn seize(
+    /// Takes the messages for which the consumer's claim in `round` is valid, and marks them as delivered.
+    pub(super) fn take_claimed(
         &mut self,
         state: &GroupState,
         (key, id): (ConsumerKey, QueueId),
         messages: &Range<Seq>,
         round: u32,
     ) -> Vec<Range<Seq>> {
-        let Some((dealer, queue)) = self.dealers.get_mut(&id).zip(state.queues.get(&id)) else { return Vec::new() };
-        let seized = dealer.seize(key, messages, round, queue);
-        for unmarked in seized.iter().flat_map(|part| queue.delivered.gaps(part)) {
-            self.agenda.mark_delivered(id, unmarked);
+        let Some((queue_dispatcher, queue)) = self.queue_dispatchers.get_mut(&id).zip(state.queues.get(&id)) else {
+            return Vec::new();
+        };
+        let taken = queue_dispatcher.take_claimed(key, messages, round, queue);
+        for unmarked in taken.iter().flat_map(|part| queue.delivered.gaps(part)) {
+            self.pending.mark_delivered(id, unmarked);
         }
-        seized
+        taken
     }
 
-    /// Puts on the agenda what became of messages that no consumer holds any longer.
-    pub(super) fn conclude(&mut self, state: &GroupState, queue: QueueId, messages: Vec<Range<Seq>>, how: Settlement) {
+    /// Adds to the pending proposal the settlement of messages that no consumer holds any longer.
+    pub(super) fn record_settlement(
+        &mut self,
+        state: &GroupState,
+        queue: QueueId,
+        messages: Vec<Range<Seq>>,
+        how: Settlement,
+    ) {
         if messages.is_empty() {
             return;
         }
         match how {
             Settlement::Accepted | Settlement::Moved | Settlement::Rejected => {
                 let rejected = how == Settlement::Rejected;
-                messages.into_iter().for_each(|messages| self.agenda.mark_settled(queue, messages, rejected));
+                messages.into_iter().for_each(|messages| self.pending.mark_settled(queue, messages, rejected));
             }
-            Settlement::Undeliverable(annotations) => self.agenda.push_rejection(queue, messages, annotations),
+            Settlement::Undeliverable(annotations) => self.pending.push_rejection(queue, messages, annotations),
             Settlement::Requeued(mut how) => {
                 if let Requeue::Seen { excused, .. } = &mut how {
                     *excused &= state.version() >= ClusterVersion::SECOND;
                 }
-                // Those behind a message that will be delayed need not wait for it.
+                // If the returned message will be delayed, later ones need not wait for it.
                 let is_delayed =
                     |failed| state.queues.get(&queue).is_some_and(|it| it.settings.retry_delay_ms(failed, 1) > 0);
                 let keeps_place = !matches!(how, Requeue::Seen { failed, .. } if is_delayed(failed));
-                let entry = self.agenda.push_command(Command::Return { queue, messages, how });
-                if let Some(dealer) = self.dealers.get_mut(&queue).filter(|_| keeps_place) {
-                    dealer.returns_in_entry = entry;
+                let entry = self.pending.push_command(Command::Return { queue, messages, how });
+                if let Some(queue_dispatcher) = self.queue_dispatchers.get_mut(&queue).filter(|_| keeps_place) {
+                    queue_dispatcher.returns_in_entry = entry;
                 }
             }
         }
     }
 
-    fn stir(&mut self, key: ConsumerKey) -> Option<&mut Dealer> {
-        self.stir_queue(*self.queue_of.get(&key)?)
+    fn mark_dirty_for(&mut self, key: ConsumerKey) -> Option<&mut QueueDispatcher> {
+        self.mark_dirty(*self.queue_of.get(&key)?)
     }
 
     fn enqueue(&mut self, state: &GroupState, stream: StreamId, batch: Batch) {
@@ -188,9 +217,9 @@ impl Dispatcher {
                 step @ (MoveStep::Reserve { id, .. } | MoveStep::Copy(id) | MoveStep::Abort(id)),
                 messages,
             ) => {
-                // Its sender has seen the cluster's version rise, perhaps before this leader has.
+                // The sender has seen the cluster version rise, perhaps before this leader has.
                 if state.version() < ClusterVersion::SECOND {
-                    self.agenda.push_command(Command::RaiseVersion { to: ClusterVersion::SECOND });
+                    self.pending.push_command(Command::RaiseVersion { to: ClusterVersion::SECOND });
                 }
                 (None, moved(id.source, messages, Some(step)))
             }
@@ -199,14 +228,14 @@ impl Dispatcher {
                     lots.iter_mut().flat_map(|lot| &mut lot.stretches).for_each(|stretch| stretch.excused_count = 0);
                 }
                 let command = Command::Restore { stream, sequence, lots };
-                return self.agenda.push_item(stream, Item::Enqueue { command, bodies, bytes, bystanders });
+                return self.pending.push_item(stream, StreamItem::Enqueue { command, bodies, bytes, bystanders });
             }
             Purpose::Transaction(transaction) => {
                 (None, Some(Box::new(self.prepare(state, stream, transaction, claims))))
             }
         };
         let command = Command::Enqueue { stream, sequence, routes, heard, terms, letters, commit };
-        self.agenda.push_item(stream, Item::Enqueue { command, bodies, bytes, bystanders });
+        self.pending.push_item(stream, StreamItem::Enqueue { command, bodies, bytes, bystanders });
     }
 
     /// Takes a transaction's messages from their consumers.
@@ -219,11 +248,11 @@ impl Dispatcher {
     ) -> Commit {
         let mut settlements = Vec::new();
         for Claim { consumer, queue, messages, round, settlement } in claims {
-            let seized = self.seize(state, ((stream, consumer), queue), &messages, round);
-            settlements.extend(seized.into_iter().map(|messages| (queue, messages, settlement.clone())));
+            let taken = self.take_claimed(state, ((stream, consumer), queue), &messages, round);
+            settlements.extend(taken.into_iter().map(|messages| (queue, messages, settlement.clone())));
         }
         for asked in &transaction.settlements {
-            // All that can be left of them is what has timed out.
+            // The consumer can still have these only as timed-out messages, which this clears.
             self.release(state, (stream, asked.consumer), slice::from_ref(&asked.messages), |_, _| {});
         }
         let asked = count(transaction.settlements.iter().map(|asked| &asked.messages));
@@ -238,11 +267,12 @@ impl Dispatcher {
         let queue =
             self.release(state, key, messages, |held, part| take_values(held, part, |part, _| settled.push(part)));
         if let Some(queue) = queue {
-            self.conclude(state, queue, settled, settlement);
+            self.record_settlement(state, queue, settled, settlement);
         }
     }
 
-    /// Ends what a consumer owes for `messages`, with `take_held` for those that it holds. Returns its queue.
+    /// Clears `messages` from a consumer's timed-out set, and calls `take_held` to remove those that it holds. Returns
+    /// the consumer's queue.
     fn release(
         &mut self,
         state: &GroupState,
@@ -251,15 +281,15 @@ impl Dispatcher {
         mut take_held: impl FnMut(&mut RangeMap<Seq, u64>, &Range<Seq>),
     ) -> Option<QueueId> {
         let queue = *self.queue_of.get(&key)?;
-        let dealer = self.dealers.get_mut(&queue)?;
-        let consumer = dealer.consumers.get_mut(&key)?;
-        if !consumer.overdue.is_empty() || dealer.is_handing_over {
+        let queue_dispatcher = self.queue_dispatchers.get_mut(&queue)?;
+        let consumer = queue_dispatcher.consumers.get_mut(&key)?;
+        if !consumer.overdue.is_empty() || queue_dispatcher.is_handing_over {
             messages.iter().for_each(|part| take(&mut consumer.overdue, part, drop));
-            self.stirred.insert(queue);
+            self.dirty.insert(queue);
         }
         messages.iter().for_each(|part| take_held(&mut consumer.held, part));
-        if consumer.retired && consumer.held.is_empty() {
-            self.dismiss(state, key, Settlement::UNSENT);
+        if consumer.cancelled && consumer.held.is_empty() {
+            self.remove_consumer(state, key, Settlement::UNSENT);
         }
         Some(queue)
     }
@@ -277,9 +307,9 @@ impl Dispatcher {
             take_values(held, part, |part, since| kept.held.insert(part, since));
         });
         self.settle(state, key, sent, how);
-        self.dismiss(state, key, Settlement::UNSENT);
+        self.remove_consumer(state, key, Settlement::UNSENT);
         if let Some(queue) = queue.filter(|_| !kept.held.is_empty()) {
-            kept.retired = true;
+            kept.cancelled = true;
             self.subscribe(key, queue, kept, None);
         }
     }

@@ -39,15 +39,16 @@ impl Rotation {
     }
 }
 
-/// What consumers that cannot be dealt to just now may yet take. Those of a lower priority have to leave it.
+/// Ranks that a consumer may still take although it cannot be dispatched to just now, as during a scan. Consumers of
+/// lower priority must not take them.
 #[derive(Default)]
-pub(super) struct Reservations {
-    /// By falling priority, the first rank that this priority or a higher one reserves.
+pub(super) struct PriorityBarriers {
+    /// By falling priority, the first rank that is kept for this priority or a higher one.
     from: Vec<(i32, u64)>,
 }
 
-impl Reservations {
-    /// In the order of the rotation.
+impl PriorityBarriers {
+    /// Call this in the order of the rotation.
     pub fn add(&mut self, priority: i32, first_rank: u64) {
         match self.from.last_mut() {
             Some((_, first)) if *first <= first_rank => {}

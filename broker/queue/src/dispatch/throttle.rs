@@ -1,8 +1,9 @@
-//! Slows a queue whose messages die faster than its dead letters are forwarded.
+//! Slows a queue whose messages are dead-lettered faster than they are forwarded.
 //!
-//! A throttled queue deals nothing, and if it is a ring its publishers wait, until forwarding has caught up. Only growth
-//! counts: letters that piled up while their target was away slow no one as they leave. Nor does a target that takes
-//! nothing, since consumers would otherwise wait for as long as it is away. The queue's limits bound that case.
+//! A throttled queue dispatches nothing until forwarding has caught up, and if it drops its oldest messages when full,
+//! its publishers wait too. Only growth counts: dead letters that piled up while their target was unavailable throttle
+//! nothing as they drain. Nor does a target that takes nothing, since consumers would then wait for as long as it is
+//! down. The queue's limits bound that case.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -17,7 +18,7 @@ use crate::limits::FORWARDING_LAG;
 pub(super) struct Throttle {
     /// The least that each outbox has held since its forwarding last stalled.
     baselines: BTreeMap<QueueId, Amount>,
-    /// Each with the time at which its forwarding will count as stalled.
+    /// The throttled queues, each with the time at which its forwarding will count as stalled.
     throttled: BTreeMap<QueueId, u64>,
     /// Queues whose outboxes or settings have changed.
     changed: BTreeSet<QueueId>,
@@ -29,7 +30,7 @@ impl Throttle {
         Self { baselines: loads.filter(|(_, load)| load.messages > 0).collect(), ..Self::default() }
     }
 
-    pub fn holds(&self, queue: QueueId) -> bool {
+    pub fn is_throttled(&self, queue: QueueId) -> bool {
         self.throttled.contains_key(&queue)
     }
 
@@ -41,7 +42,7 @@ impl Throttle {
         self.changed.insert(queue);
     }
 
-    /// Returns the queues that were throttled until now, or are from now on.
+    /// Returns the queues whose throttling has just begun or ended.
     pub fn review(&mut self, state: &GroupState, unix_ms: u64) -> Vec<QueueId> {
         self.changed.extend(self.throttled.iter().filter(|&(_, &stalls)| stalls <= unix_ms).map(|(&id, _)| id));
         let mut flipped = Vec::new();
@@ -55,7 +56,7 @@ impl Throttle {
             } else {
                 self.baselines.remove(&id);
             }
-            flipped.extend((self.holds(id) != was_throttled).then_some(id));
+            flipped.extend((self.is_throttled(id) != was_throttled).then_some(id));
         }
         flipped
     }

@@ -4,17 +4,17 @@ use crate::limits::TIMEOUT_CHECKS_PER_MS;
 
 #[derive(Debug, Default)]
 pub(super) struct Timeouts {
-    /// Nothing that is held under the queue's timeout, which may change, was dealt before this.
+    /// A lower bound on the dispatch time of the messages held under the queue's timeout, which may change.
     held_since: Option<u64>,
-    /// Nothing that is held under a consumer's own timeout is due before this.
+    /// A lower bound on the deadlines of the messages held under a consumer's own timeout.
     own_deadline: Option<u64>,
-    rests_until: u64,
+    next_check_unix_ms: u64,
 }
 
 impl Timeouts {
-    /// After a check of so many consumers and ranges, to which what is still held has to be added.
+    /// The state after checking `checks` consumers and ranges. Call [`Self::note_held`] for all that is still held.
     pub fn after_checks(checks: u64, unix_ms: u64) -> Self {
-        Self { rests_until: unix_ms + 1 + checks / TIMEOUT_CHECKS_PER_MS, ..Self::default() }
+        Self { next_check_unix_ms: unix_ms + 1 + checks / TIMEOUT_CHECKS_PER_MS, ..Self::default() }
     }
 
     #[inline]
@@ -29,6 +29,6 @@ impl Timeouts {
     pub fn next(&self, queue_timeout_ms: Option<u64>) -> Option<u64> {
         let by_queue =
             self.held_since.zip(queue_timeout_ms).map(|(since, timeout_ms)| since.saturating_add(timeout_ms));
-        Some(by_queue.into_iter().chain(self.own_deadline).min()?.max(self.rests_until))
+        Some(by_queue.into_iter().chain(self.own_deadline).min()?.max(self.next_check_unix_ms))
     }
 }

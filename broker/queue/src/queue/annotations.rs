@@ -20,7 +20,8 @@ pub(super) struct Annotations {
 }
 
 impl Annotations {
-    /// Adds nothing to a message where that would go beyond the bounds.
+    /// Merges the encoded map `added` into each message's annotations. A message is left unchanged if that would exceed
+    /// a bound.
     pub fn merge(&mut self, messages: Range<Seq>, added: &[u8]) {
         for seq in messages {
             let before = self.maps.get(&seq);

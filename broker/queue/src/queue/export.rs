@@ -1,4 +1,4 @@
-//! Reads a queue's messages out as stretches, and puts stretches in.
+//! Exports a queue's messages as ranges with their history, and restores such ranges.
 
 use std::iter;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use super::Queue;
 use super::outbox::Outbox;
 use crate::amount::Amount;
 use crate::backlog::{Arrival, Backlog};
-use crate::effect::Journal;
+use crate::effect::ApplyContext;
 use crate::ranges::{length, narrow, narrow_by, split};
 use crate::{Effect, Holding, Reason, Refusal, Seq, Shelf, Stretch, Terms};
 
@@ -34,7 +34,8 @@ impl Queue {
         }
     }
 
-    /// Shortens `numbers` until this queue has the very messages that the stretch was listed from, or none of them.
+    /// Shortens `numbers` until this queue has either all or none of the very messages that the range was exported
+    /// from. Returns which.
     pub fn still_has(&self, shelf: Shelf, stretch: &Stretch, numbers: &mut Range<Seq>) -> bool {
         let Some(backlog) = self.shelf(shelf) else { return false };
         let present = backlog.present().overlapping(numbers.clone()).next().map(|part| (part.clone(), ()));
@@ -46,7 +47,7 @@ impl Queue {
     }
 
     /// How many of `sizes` can be restored, and why the next cannot. Only a ring is held to its limits, since it would
-    /// otherwise push out what it has.
+    /// otherwise drop messages that it has.
     pub fn room_to_restore(&self, shelf: Shelf, sizes: &[u32]) -> (usize, Option<Refusal>) {
         if shelf == Shelf::Messages && self.settings.is_ring() {
             let (limits, mut taken) = (self.settings.limits, self.backlog.amount());
@@ -62,8 +63,15 @@ impl Queue {
         (sizes.len(), None)
     }
 
-    /// Adds one message for each of `sizes`, which is not empty, with the stretch's history.
-    pub fn restore(&mut self, shelf: Shelf, stretch: &Stretch, arrival: Arrival, sizes: &[u32], journal: &mut Journal) {
+    /// Adds one message for each of `sizes`, which is not empty, with the range's history.
+    pub fn restore(
+        &mut self,
+        shelf: Shelf,
+        stretch: &Stretch,
+        arrival: Arrival,
+        sizes: &[u32],
+        context: &mut ApplyContext,
+    ) {
         if shelf == Shelf::DeadLetters {
             let outbox = self
                 .outbox
@@ -72,15 +80,15 @@ impl Queue {
                 outbox.letters.push(Arrival { unix_ms: stretch.unix_ms.min(arrival.unix_ms), ..arrival }, sizes);
             stretch.annotations.iter().for_each(|map| outbox.annotations.merge(numbers.clone(), map));
             outbox.reasons.insert(numbers, stretch.reason.unwrap_or(Reason::Rejected));
-            return journal.effects.push(Effect::DeadLettered { queue: journal.queue });
+            return context.effects.push(Effect::DeadLettered { queue: context.queue });
         }
         let terms = Terms {
-            priority: stretch.priority.unwrap_or(Terms::USUAL_PRIORITY),
+            priority: stretch.priority.unwrap_or(Terms::DEFAULT_PRIORITY),
             ttl_ms: None,
             expires_unix_ms: stretch.expires_unix_ms,
             due_unix_ms: stretch.due_unix_ms,
         };
-        let messages = self.store(arrival, sizes, iter::once((0..sizes.len() as Seq, terms)), journal);
+        let messages = self.store(arrival, sizes, iter::once((0..sizes.len() as Seq, terms)), context);
         stretch.annotations.iter().for_each(|map| self.annotations.merge(messages.clone(), map));
         if stretch.unfiltered {
             self.mark_unfiltered(messages.clone());
@@ -88,11 +96,12 @@ impl Queue {
         if stretch.excused_count > 0 {
             self.excused.insert(messages.clone(), stretch.excused_count);
         }
-        // Even a count of 0 is noted: any of them may have been delivered since the backup was taken.
+        // Even a count of 0 is recorded, which clears first-acquirer: any of the messages may have been delivered since
+        // the backup.
         self.failures.insert(messages, stretch.delivery_count);
     }
 
-    /// Removes messages that are all present, without a trace.
+    /// Removes messages that are all present, with no effect emitted and nothing counted.
     pub fn discard(&mut self, shelf: Shelf, numbers: Range<Seq>) {
         match (shelf, &mut self.outbox) {
             _ if length(&numbers) == 0 => {}
@@ -102,7 +111,8 @@ impl Queue {
         }
     }
 
-    /// Makes its dead letters a new series, of which no target has heard.
+    /// Gives the queue's dead letters a new [`LetterSource`](crate::LetterSource), so that no target takes them for
+    /// repeats.
     pub fn begin_new_letter_series(&mut self, unix_ms: u64) {
         self.outbox.iter_mut().for_each(|outbox| outbox.since_unix_ms = unix_ms.max(outbox.since_unix_ms + 1));
     }
@@ -113,7 +123,7 @@ impl Queue {
             let (reason, annotations) = (narrow_by(part, &outbox.reasons), outbox.annotations.narrow(part).cloned());
             return Stretch { reason, annotations, ..Stretch::default() };
         }
-        let [unfiltered, lapsed] = [&self.unfiltered, &self.lapsed].map(|set| {
+        let [unfiltered, expired_while_held] = [&self.unfiltered, &self.expired_while_held].map(|set| {
             let first = set.overlapping(part.clone()).next().map(|marked| (marked.clone(), ()));
             narrow(part, first).is_some()
         });
@@ -125,8 +135,8 @@ impl Queue {
             delivery_count: narrow_by(part, &self.failures).unwrap_or(0),
             excused_count: narrow_by(part, &self.excused).unwrap_or(0),
             priority: narrow_by(part, &self.priorities),
-            // The time at which they lapsed is no longer known, and any that has passed will do.
-            expires_unix_ms: lapsed.then_some(1).or(expiry),
+            // For a message that expired while held, the expiry time is no longer known. Any past time will do.
+            expires_unix_ms: expired_while_held.then_some(1).or(expiry),
             due_unix_ms,
             unfiltered,
             annotations: self.annotations.narrow(part).cloned(),

@@ -15,21 +15,21 @@ use crate::{Delivery, Reason, Seq, Shelf};
 pub struct Listing {
     /// In order of arrival.
     pub messages: Vec<Listed>,
-    /// The first that did not fit.
+    /// The first message that did not fit in this listing.
     pub next: Option<Seq>,
-    /// The place of the next message to arrive.
+    /// The sequence number of the next message to arrive.
     pub end: Seq,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Listed {
-    /// Of this one message.
+    /// Covers only this message.
     pub delivery: Delivery,
     pub held: bool,
-    /// For a dead letter, the time of its death.
+    /// For a dead letter, when it was dead-lettered.
     pub arrived_unix_ms: u64,
     pub due_unix_ms: Option<u64>,
-    /// What holds it is a move to another group, and no consumer.
+    /// The message is held by a move to another group, and not by a consumer.
     #[serde(default)]
     pub moving: bool,
     /// Set for a dead letter that waits for its target.

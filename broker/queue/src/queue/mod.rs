@@ -1,11 +1,11 @@
 //! One queue's replicated state.
 
 mod annotations;
+mod export;
 mod listing;
 mod outbox;
 mod outcomes;
 mod room;
-mod stock;
 mod timing;
 
 use std::ops::Range;
@@ -16,11 +16,11 @@ use serde::{Deserialize, Serialize};
 
 use self::annotations::Annotations;
 pub use self::listing::{Listed, Listing};
-use self::outbox::{Intake, Outbox};
-pub(crate) use self::room::{Ration, Room};
+use self::outbox::{Outbox, ReceivedLetters};
+pub(crate) use self::room::{MemoryShare, Room};
 use crate::amount::Amount;
 use crate::backlog::{Arrival, Backlog};
-use crate::effect::Journal;
+use crate::effect::ApplyContext;
 use crate::limits::MESSAGE_OVERHEAD_BYTES;
 use crate::ranges::{count, length, narrow, narrow_by, split, within};
 use crate::schedule::Schedule;
@@ -32,41 +32,42 @@ pub(crate) struct Queue {
     pub settings: QueueSettings,
     #[serde(skip_serializing_if = "Backlog::is_unused")]
     pub backlog: Backlog,
-    /// What consumers hold, as far as the log has heard, and what moves have reserved.
+    /// The messages that consumers hold, as far as the log has recorded, and those that moves have reserved.
     #[serde(skip_serializing_if = "is_default")]
     pub delivered: RangeSet<Seq>,
     /// The delivery count of every message that a consumer may have seen before.
     #[serde(skip_serializing_if = "is_default")]
     failures: RangeMap<Seq, u32>,
-    /// How much of each delivery count was not the message's own failures. Since version 2.
+    /// How much of each delivery count is excused, and so does not count against the delivery limit. Since version 2.
     #[serde(skip_serializing_if = "is_default")]
     excused: RangeMap<Seq, u32>,
-    /// How often each message has come back, for whatever reason. It tells a consumer's claim from a stale one.
+    /// Each message's *round*: how often it has been requeued, for any reason. A claim from an earlier round is stale.
     #[serde(skip_serializing_if = "is_default", with = "crate::packed::range_map")]
     pub rounds: RangeMap<Seq, u32>,
-    /// In how many of those rounds it was never sent to its consumer. Since version 2.
+    /// In how many of those rounds the message was never sent to its consumer. Since version 2.
     #[serde(skip_serializing_if = "is_default", with = "crate::packed::range_map")]
     unsent_rounds: RangeMap<Seq, u32>,
-    /// What the subscription's filter has yet to be applied to.
+    /// The messages that the subscription's filter has yet to be applied to.
     #[serde(skip_serializing_if = "is_default")]
     unfiltered: RangeSet<Seq>,
     #[serde(skip_serializing_if = "is_default")]
     annotations: Annotations,
-    /// All but the usual one. They are kept while priorities are off, so that they can be turned on.
+    /// Every priority but the default. They are kept while priorities are off, so that the setting can be turned on
+    /// later.
     #[serde(skip_serializing_if = "is_default", with = "crate::packed::range_map")]
     pub priorities: RangeMap<Seq, u8>,
-    /// What the messages ask for themselves. The queue's own TTL is added to their arrival when it is needed.
+    /// The messages' own expiry times. The end of the queue's TTL is computed from their arrival when it is needed.
     #[serde(skip_serializing_if = "is_default")]
     expiries: Schedule,
-    /// What expired while a consumer held it, and dies if it comes back.
-    #[serde(skip_serializing_if = "is_default")]
-    lapsed: RangeSet<Seq>,
+    /// Messages that expired while a consumer held them. They are removed if they are requeued.
+    #[serde(rename = "lapsed", skip_serializing_if = "is_default")]
+    expired_while_held: RangeSet<Seq>,
     #[serde(skip_serializing_if = "is_default")]
     delays: Schedule,
     #[serde(skip_serializing_if = "is_default")]
     pub outbox: Option<Box<Outbox>>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub intake: Intake,
+    #[serde(rename = "intake", skip_serializing_if = "is_default")]
+    pub received_letters: ReceivedLetters,
 }
 
 impl Queue {
@@ -86,8 +87,8 @@ impl Queue {
 
     pub fn footprint_bytes(&self) -> u64 {
         let notes = self.failures.len() + self.excused.len() + self.rounds.len() + self.priorities.len();
-        let notes = notes + self.unsent_rounds.len() + self.intake.sources();
-        let notes = notes as u64 + self.expiries.stretches() + self.delays.stretches();
+        let notes = notes + self.unsent_rounds.len() + self.received_letters.sources();
+        let notes = notes as u64 + self.expiries.ranges() + self.delays.ranges();
         let letters = self.outbox.as_ref().map_or(0, |outbox| outbox.letters.footprint_bytes());
         size_of::<Self>() as u64 + self.backlog.footprint_bytes() + letters + notes * MESSAGE_OVERHEAD_BYTES
     }
@@ -102,20 +103,20 @@ impl Queue {
         unheld.flat_map(|part| self.undelayed(part))
     }
 
-    /// Adds one message for each of `sizes`. `terms` counts from the first of them.
+    /// Adds one message for each of `sizes`. The ranges in `terms` count from the first of them.
     pub fn store(
         &mut self,
         arrival: Arrival,
         sizes: &[u32],
         terms: impl Iterator<Item = (Range<Seq>, Terms)>,
-        journal: &mut Journal,
+        context: &mut ApplyContext,
     ) -> Range<Seq> {
         let messages = self.backlog.push(arrival, sizes);
-        journal.totals.stored += length(&messages);
+        context.totals.stored += length(&messages);
         let mut waiting = messages.clone();
         for (offsets, terms) in terms {
             let part = messages.start + offsets.start..messages.start + offsets.end;
-            if terms.priority != Terms::USUAL_PRIORITY {
+            if terms.priority != Terms::DEFAULT_PRIORITY {
                 self.priorities.insert(part.clone(), terms.priority.min(Terms::HIGHEST_PRIORITY));
             }
             let by_ttl = terms.ttl_ms.map(|ttl_ms| arrival.unix_ms.saturating_add(ttl_ms.into()));
@@ -125,15 +126,15 @@ impl Queue {
             if let Some(unix_ms) = terms.due_unix_ms.filter(|&due| due > arrival.unix_ms) {
                 self.delays.insert(part.clone(), unix_ms);
                 if waiting.start < part.start {
-                    journal.waiting(waiting.start..part.start, false);
+                    context.waiting(waiting.start..part.start, false);
                 }
                 waiting.start = part.end;
             }
         }
         if waiting.is_empty() {
-            journal.rescheduled();
+            context.rescheduled();
         } else {
-            journal.waiting(waiting, false);
+            context.waiting(waiting, false);
         }
         messages
     }
@@ -150,34 +151,34 @@ impl Queue {
         self.delivered.extend(within(self.backlog.present(), messages));
     }
 
-    pub fn purge(&mut self, journal: &mut Journal) {
-        self.purge_messages(journal);
+    pub fn purge(&mut self, context: &mut ApplyContext) {
+        self.purge_messages(context);
         if let Some(outbox) = &mut self.outbox {
-            journal.totals.discarded += outbox.remove_before(u64::MAX);
+            context.totals.discarded += outbox.remove_before(u64::MAX);
         }
     }
 
-    pub fn purge_messages(&mut self, journal: &mut Journal) {
+    pub fn purge_messages(&mut self, context: &mut ApplyContext) {
         let mut from = 0;
         while let Some(messages) = self.first_unheld(from..self.backlog.next()) {
             from = messages.end;
             self.remove(messages.clone());
-            journal.totals.discarded += length(&messages);
-            journal.dropped(messages);
+            context.totals.discarded += length(&messages);
+            context.dropped(messages);
         }
     }
 
     /// Removes every message, held or not, and leaves the dead letters.
-    pub fn discard_messages(&mut self, journal: &mut Journal) {
+    pub fn discard_messages(&mut self, context: &mut ApplyContext) {
         while let Some(messages) = self.backlog.present().first().cloned() {
             self.remove(messages.clone());
-            journal.totals.discarded += length(&messages);
-            journal.dropped(messages);
+            context.totals.discarded += length(&messages);
+            context.dropped(messages);
         }
     }
 
-    /// Splits messages by their history and by where their bodies are. Those before `fresh_from` may have been
-    /// delivered without a record.
+    /// Describes messages as deliveries, split by their history and by where their bodies are. Those before
+    /// `fresh_from` may have been delivered without a record.
     pub fn describe(&self, messages: Range<Seq>, fresh_from: Seq, unix_ms: u64, out: &mut Vec<Delivery>) {
         let history = |part: &mut Range<Seq>| {
             let inherited = narrow(part, (part.start < fresh_from).then_some((0..fresh_from, ()))).is_some();
@@ -220,7 +221,7 @@ impl Queue {
     /// Removes messages that are all present.
     fn remove(&mut self, messages: Range<Seq>) {
         self.annotations.remove(messages.clone());
-        for set in [&mut self.delivered, &mut self.unfiltered, &mut self.lapsed] {
+        for set in [&mut self.delivered, &mut self.unfiltered, &mut self.expired_while_held] {
             set.remove(messages.clone());
         }
         self.failures.remove(messages.clone());
@@ -233,7 +234,7 @@ impl Queue {
         self.backlog.remove(messages);
     }
 
-    /// The first stretch of messages in `among` that no consumer holds.
+    /// The first range of messages in `among` that no consumer holds.
     fn first_unheld(&self, among: Range<Seq>) -> Option<Range<Seq>> {
         within(self.backlog.present(), &among).find_map(|part| self.delivered.gaps(&part).next())
     }

@@ -1,4 +1,4 @@
-//! A queue's dead letters: those that wait to leave it, and those that it has taken.
+//! A queue's dead letters: the outbox of those that wait to leave it, and the record of those that it has received.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -8,10 +8,10 @@ use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 
 use super::annotations::Annotations;
-use super::{Queue, Ration};
+use super::{MemoryShare, Queue};
 use crate::amount::Amount;
 use crate::backlog::{Arrival, Backlog};
-use crate::effect::Journal;
+use crate::effect::ApplyContext;
 use crate::limits::{LETTER_SOURCES, OFFER, OUTBOX, QUEUE_ANNOTATION_BYTES, STALLED_OUTBOX_MS};
 use crate::ranges::{length, narrow_by, split};
 use crate::{DeadLettering, Effect, Letter, LetterSource, Letters, Reason, Seq, is_default};
@@ -20,8 +20,8 @@ use crate::{DeadLettering, Effect, Letter, LetterSource, Letters, Reason, Seq, i
 #[serde(default)]
 pub(crate) struct Outbox {
     pub(super) since_unix_ms: u64,
-    /// A letter's place is its number, and its arrival is its death. They leave from the front, unless a
-    /// repair finds them lost.
+    /// A letter's sequence number here is its dead-letter number, and its arrival is when it was dead-lettered. Letters
+    /// leave from the front, unless a repair finds that one is lost.
     pub letters: Backlog,
     pub(super) reasons: RangeMap<u64, Reason>,
     pub(super) annotations: Annotations,
@@ -31,7 +31,7 @@ pub(crate) struct Outbox {
 }
 
 impl Outbox {
-    /// A queue gets one with its first dead letter.
+    /// The outbox, which is created with the queue's first dead letter.
     fn of(queues: &mut Option<Box<Self>>, unix_ms: u64) -> &mut Self {
         queues.get_or_insert_with(|| Box::new(Self { since_unix_ms: unix_ms, ..Self::default() }))
     }
@@ -46,19 +46,20 @@ impl Outbox {
         Some(self.letters.oldest_unix_ms()?.max(self.forwarded_unix_ms) + STALLED_OUTBOX_MS)
     }
 
-    /// What waits. Annotations are scaled so that their bound weighs as much as [`OUTBOX`].
+    /// The amount that waits. Annotations are scaled so that reaching their bound counts as much as reaching
+    /// [`OUTBOX`].
     pub fn load(&self) -> Amount {
         let annotations = self.annotations.bytes() as u64 * (OUTBOX.bytes / QUEUE_ANNOTATION_BYTES as u64);
         self.letters.amount().plus(Amount { messages: 0, bytes: annotations })
     }
 
-    pub fn note_forwarded(&mut self, before: u64, journal: &Journal) {
-        if self.remove_before(before) > 0 && journal.version >= ClusterVersion::SECOND {
-            self.forwarded_unix_ms = journal.unix_ms;
+    pub fn note_forwarded(&mut self, before: u64, context: &ApplyContext) {
+        if self.remove_before(before) > 0 && context.version >= ClusterVersion::SECOND {
+            self.forwarded_unix_ms = context.unix_ms;
         }
     }
 
-    /// Returns how many that were.
+    /// Removes the letters numbered below `before`, and returns how many there were.
     pub fn remove_before(&mut self, before: u64) -> u64 {
         let mut removed = 0;
         while let Some(oldest) = self.numbers().filter(|oldest| oldest.start < before) {
@@ -69,7 +70,7 @@ impl Outbox {
         removed
     }
 
-    /// Takes letters that are all present.
+    /// Removes letters that are all present.
     pub(super) fn remove(&mut self, numbers: Range<u64>) {
         self.reasons.remove(numbers.clone());
         self.annotations.remove(numbers.clone());
@@ -78,29 +79,36 @@ impl Outbox {
 }
 
 impl Queue {
-    /// Takes dead messages, which are all present, out of the queue.
-    pub(super) fn bury(&mut self, messages: Range<Seq>, reason: Reason, journal: &mut Journal) {
+    /// Removes messages, which are all present, and either dead-letters or discards them, as the settings say for
+    /// `reason`.
+    pub(super) fn remove_dead(&mut self, messages: Range<Seq>, reason: Reason, context: &mut ApplyContext) {
         if reason == Reason::Expired {
-            journal.totals.expired += length(&messages);
+            context.totals.expired += length(&messages);
         }
         if self.settings.dead_letters(reason) {
-            self.post(messages.clone(), reason, journal);
+            self.add_to_outbox(messages.clone(), reason, context);
         } else {
-            journal.totals.discarded += length(&messages);
+            context.totals.discarded += length(&messages);
         }
         self.remove(messages.clone());
-        journal.dropped(messages);
+        context.dropped(messages);
     }
 
-    /// Makes a dead letter of a message that found the queue full, if its settings ask for that. While the target takes
-    /// none, the refusal has to do.
-    pub fn post_refused(&mut self, arrival: Arrival, size: u32, ration: Option<Ration>, journal: &mut Journal) {
-        if self.settings.refuses_into_letters() && !self.outbox_is_backed_up(ration, journal) {
-            let outbox = Outbox::of(&mut self.outbox, journal.unix_ms);
+    /// Dead-letters a message that found the queue full, if the settings ask for that. While the outbox is backed up,
+    /// the message is only refused.
+    pub fn dead_letter_refused(
+        &mut self,
+        arrival: Arrival,
+        size: u32,
+        memory_share: Option<MemoryShare>,
+        context: &mut ApplyContext,
+    ) {
+        if self.settings.refuses_into_letters() && !self.outbox_is_backed_up(memory_share, context) {
+            let outbox = Outbox::of(&mut self.outbox, context.unix_ms);
             let numbers = outbox.letters.push(arrival, &[size]);
             outbox.reasons.insert(numbers, Reason::MaxLen);
-            journal.totals.dead_lettered += 1;
-            journal.effects.push(Effect::DeadLettered { queue: journal.queue });
+            context.totals.dead_lettered += 1;
+            context.effects.push(Effect::DeadLettered { queue: context.queue });
         }
     }
 
@@ -122,8 +130,8 @@ impl Queue {
         })
     }
 
-    fn post(&mut self, messages: Range<Seq>, reason: Reason, journal: &mut Journal) {
-        let unix_ms = journal.unix_ms;
+    fn add_to_outbox(&mut self, messages: Range<Seq>, reason: Reason, context: &mut ApplyContext) {
+        let unix_ms = context.unix_ms;
         let outbox = Outbox::of(&mut self.outbox, unix_ms);
         let first = outbox.letters.next();
         for (part, arrival) in self.backlog.locate(messages.clone()) {
@@ -136,21 +144,21 @@ impl Queue {
         }
         // Version 1 dropped the oldest letters, and its entries replay as they ran.
         let is_bounded =
-            journal.version < ClusterVersion::SECOND && self.settings.dead_lettering != DeadLettering::AtLeastOnce;
+            context.version < ClusterVersion::SECOND && self.settings.dead_lettering != DeadLettering::AtLeastOnce;
         if let Some(all) = outbox.numbers().filter(|_| is_bounded) {
-            journal.totals.discarded += outbox.remove_before(outbox.letters.excess(all, OUTBOX).end);
+            context.totals.discarded += outbox.remove_before(outbox.letters.excess(all, OUTBOX).end);
         }
-        journal.totals.dead_lettered += length(&messages);
-        journal.effects.push(Effect::DeadLettered { queue: journal.queue });
+        context.totals.dead_lettered += length(&messages);
+        context.effects.push(Effect::DeadLettered { queue: context.queue });
     }
 }
 
-/// For each source, the number after the last dead letter that a queue took from it, and when that was.
+/// For each source, the number after the last dead letter that this queue received from it, and when that was.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Intake(BTreeMap<LetterSource, (u64, u64)>);
+pub(crate) struct ReceivedLetters(BTreeMap<LetterSource, (u64, u64)>);
 
-impl Intake {
+impl ReceivedLetters {
     pub fn sources(&self) -> usize {
         self.0.len()
     }
@@ -162,9 +170,9 @@ impl Intake {
     pub fn note(&mut self, source: LetterSource, number: u64, unix_ms: u64) {
         if self.0.len() >= LETTER_SOURCES
             && !self.0.contains_key(&source)
-            && let Some((&longest_silent, _)) = self.0.iter().min_by_key(|(_, (_, heard))| heard)
+            && let Some((&least_recent, _)) = self.0.iter().min_by_key(|(_, (_, last_unix_ms))| last_unix_ms)
         {
-            self.0.remove(&longest_silent);
+            self.0.remove(&least_recent);
         }
         self.0.insert(source, (number + 1, unix_ms));
     }

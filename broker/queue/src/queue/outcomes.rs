@@ -1,4 +1,4 @@
-//! What a consumer's word does to a message.
+//! What each settlement does to a message.
 
 use std::ops::Range;
 
@@ -7,58 +7,58 @@ use rangemap::RangeMap;
 
 use super::Queue;
 use super::annotations::delivery_time;
-use crate::effect::Journal;
+use crate::effect::ApplyContext;
 use crate::limits::KEPT_REJECTION_DELAY_MS;
 use crate::ranges::{length, narrow_by, split, split_by, within};
 use crate::{DeadLettering, Reason, Requeue, Seq, Settlement};
 
 impl Queue {
-    /// Passes over the messages that the queue no longer has.
-    pub fn settle(&mut self, messages: &Range<Seq>, settlement: &Settlement, journal: &mut Journal) {
+    /// Ignores the messages that the queue no longer has.
+    pub fn settle(&mut self, messages: &Range<Seq>, settlement: &Settlement, context: &mut ApplyContext) {
         for part in self.present(messages) {
             match settlement {
                 Settlement::Accepted => {
-                    journal.totals.acknowledged += length(&part);
+                    context.totals.acknowledged += length(&part);
                     self.remove(part);
                 }
                 Settlement::Moved => {
-                    journal.totals.acknowledged += length(&part);
+                    context.totals.acknowledged += length(&part);
                     self.remove(part.clone());
-                    journal.dropped(part);
+                    context.dropped(part);
                 }
                 Settlement::Rejected | Settlement::Undeliverable(_)
                     if self.settings.dead_lettering == DeadLettering::Keep =>
                 {
-                    self.requeue(part, &Requeue::FAILED, KEPT_REJECTION_DELAY_MS, journal);
+                    self.requeue(part, &Requeue::FAILED, KEPT_REJECTION_DELAY_MS, context);
                 }
-                Settlement::Rejected => self.bury(part, Reason::Rejected, journal),
+                Settlement::Rejected => self.remove_dead(part, Reason::Rejected, context),
                 Settlement::Undeliverable(annotations) => {
                     self.annotations.merge(part.clone(), annotations);
-                    self.bury(part, Reason::Rejected, journal);
+                    self.remove_dead(part, Reason::Rejected, context);
                 }
-                Settlement::Requeued(how) => self.requeue(part, how, 0, journal),
+                Settlement::Requeued(how) => self.requeue(part, how, 0, context),
             }
         }
     }
 
     /// Frees messages that a move had reserved, as they were before.
-    pub fn release_reserved(&mut self, messages: &Range<Seq>, journal: &mut Journal) {
+    pub fn release_reserved(&mut self, messages: &Range<Seq>, context: &mut ApplyContext) {
         self.delivered.remove(messages.clone());
         for part in self.undelayed(messages.clone()).collect::<Vec<_>>() {
-            self.put_back(part, 0, journal);
+            self.put_back(part, 0, context);
         }
-        self.bury_lapsed(messages, journal);
-        journal.rescheduled();
+        self.remove_expired_while_held(messages, context);
+        context.rescheduled();
     }
 
-    fn requeue(&mut self, messages: Range<Seq>, how: &Requeue, least_delay_ms: u64, journal: &mut Journal) {
+    fn requeue(&mut self, messages: Range<Seq>, how: &Requeue, least_delay_ms: u64, context: &mut ApplyContext) {
         self.delivered.remove(messages.clone());
         raise(&mut self.rounds, messages.clone(), 1);
         let Requeue::Seen { failed, excused, annotations } = how else {
-            if journal.version >= ClusterVersion::SECOND {
+            if context.version >= ClusterVersion::SECOND {
                 raise(&mut self.unsent_rounds, messages.clone(), 1);
             }
-            return self.put_back(messages, 0, journal);
+            return self.put_back(messages, 0, context);
         };
         raise(&mut self.failures, messages.clone(), u32::from(*failed));
         if *excused {
@@ -67,36 +67,36 @@ impl Queue {
         if let Some(added) = annotations {
             self.annotations.merge(messages.clone(), added);
         }
-        let asked = annotations.as_deref().and_then(delivery_time).filter(|&due| due > journal.unix_ms);
+        let asked = annotations.as_deref().and_then(delivery_time).filter(|&due| due > context.unix_ms);
         let own_failures = |part: &mut Range<Seq>| {
             narrow_by(part, &self.failures).unwrap_or(0).saturating_sub(narrow_by(part, &self.excused).unwrap_or(0))
         };
         for (part, count) in split(messages, own_failures).collect::<Vec<_>>() {
             if self.settings.delivery_limit.is_some_and(|limit| count > limit) {
-                self.bury(part, Reason::DeliveryLimit, journal);
+                self.remove_dead(part, Reason::DeliveryLimit, context);
             } else {
-                journal.totals.requeued += length(&part);
+                context.totals.requeued += length(&part);
                 let delay_ms = self.settings.retry_delay_ms(*failed, count).max(least_delay_ms);
-                let by_policy = journal.unix_ms.saturating_add(delay_ms);
-                self.put_back(part, asked.unwrap_or(by_policy), journal);
+                let by_policy = context.unix_ms.saturating_add(delay_ms);
+                self.put_back(part, asked.unwrap_or(by_policy), context);
             }
         }
     }
 
-    fn bury_lapsed(&mut self, messages: &Range<Seq>, journal: &mut Journal) {
-        for lapsed in within(&self.lapsed, messages).collect::<Vec<_>>() {
-            self.bury(lapsed, Reason::Expired, journal);
+    fn remove_expired_while_held(&mut self, messages: &Range<Seq>, context: &mut ApplyContext) {
+        for expired_while_held in within(&self.expired_while_held, messages).collect::<Vec<_>>() {
+            self.remove_dead(expired_while_held, Reason::Expired, context);
         }
     }
 
-    fn put_back(&mut self, messages: Range<Seq>, due_unix_ms: u64, journal: &mut Journal) {
-        self.bury_lapsed(&messages, journal);
+    fn put_back(&mut self, messages: Range<Seq>, due_unix_ms: u64, context: &mut ApplyContext) {
+        self.remove_expired_while_held(&messages, context);
         for part in self.present(&messages) {
-            if due_unix_ms > journal.unix_ms {
+            if due_unix_ms > context.unix_ms {
                 self.delays.insert(part, due_unix_ms);
-                journal.rescheduled();
+                context.rescheduled();
             } else {
-                journal.waiting(part, true);
+                context.waiting(part, true);
             }
         }
     }

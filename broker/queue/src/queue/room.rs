@@ -1,16 +1,16 @@
-//! A queue's limits: what it admits, and what a ring pushes out.
+//! A queue's limits: what it admits, and what a *ring*, a queue with `overflow: DropOldest`, drops to make room.
 
 use moorline_model::{ClusterVersion, Limits};
 
 use super::Queue;
 use crate::amount::Amount;
-use crate::effect::Journal;
+use crate::effect::ApplyContext;
 use crate::limits::{MESSAGE_OVERHEAD_BYTES, OUTBOX};
 use crate::{DeadLettering, Reason, Refusal};
 
-/// What the queues of a group in memory may take, once that runs short.
+/// The memory left to an in-memory group that is running short, and each queue's equal share of it.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Ration {
+pub(crate) struct MemoryShare {
     pub room_bytes: u64,
     pub share_bytes: u64,
 }
@@ -54,50 +54,51 @@ impl Room {
 
 impl Queue {
     /// `next_size` is that of the first message to be admitted.
-    pub fn room(&self, ration: Option<Ration>, next_size: u32, journal: &Journal) -> Room {
-        let is_backed_up = self.outbox_is_backed_up(ration, journal);
-        let letters = if self.letters_count(ration, journal) { self.dead_letters() } else { Amount::default() };
-        // Pushing a message into the outbox frees nothing, so a ring does that only while its target keeps up. One
-        // that discards what it pushes out goes on until the letters alone are more than it may hold.
+    pub fn room(&self, memory_share: Option<MemoryShare>, next_size: u32, context: &ApplyContext) -> Room {
+        let is_backed_up = self.outbox_is_backed_up(memory_share, context);
+        let letters = if self.letters_count(memory_share, context) { self.dead_letters() } else { Amount::default() };
+        // Moving a message to the outbox frees nothing, so a ring does that only while its target keeps up. A ring that
+        // discards what it drops goes on until the waiting letters alone exceed its limits.
         let can_push_out = letters.messages == 0
             || !is_backed_up
             || (self.settings.dead_lettering == DeadLettering::Fallback
-                && ration.is_none()
+                && memory_share.is_none()
                 && !letters.exceeds(most_of(&self.settings.limits)));
         let limits = if can_push_out { self.settings.ring_limits() } else { self.settings.limits };
         Room {
-            limits: ration.map_or(limits, |ration| self.rationed_limits(limits, ration, next_size)),
+            limits: memory_share
+                .map_or(limits, |memory_share| self.limits_within_share(limits, memory_share, next_size)),
             paused: self.settings.paused.ingress,
             makes_room: self.settings.is_ring() && can_push_out,
             taken: self.backlog.amount().plus(letters),
         }
     }
 
-    /// How much of its own waiting letters does not count against the dead letters that it is sent. As publishers get no
-    /// such room, they cannot fill a circle of queues so far that each waits for the next.
-    pub fn leeway_for_letters(&self, ration: Option<Ration>, journal: &Journal) -> Amount {
-        if ration.is_some() || !self.letters_count(ration, journal) {
+    /// How much of the queue's own waiting letters is not counted when it admits dead letters from others. Publishers
+    /// get no such extra room, so they cannot fill a cycle of dead-letter targets until each waits for the next.
+    pub fn uncounted_letters(&self, memory_share: Option<MemoryShare>, context: &ApplyContext) -> Amount {
+        if memory_share.is_some() || !self.letters_count(memory_share, context) {
             return Amount::default();
         }
         self.dead_letters().least(most_of(&self.settings.limits))
     }
 
-    /// Whether the waiting letters count against the limits. Version 1 dropped letters where this now holds them.
-    fn letters_count(&self, ration: Option<Ration>, journal: &Journal) -> bool {
-        // If refused messages counted, a steady publisher's would keep the queue full for good.
-        ration.is_some()
+    /// Whether the waiting letters count against the limits. Where version 2 counts them, version 1 dropped them.
+    fn letters_count(&self, memory_share: Option<MemoryShare>, context: &ApplyContext) -> bool {
+        // If dead letters made of refused messages counted, a steady publisher would keep the queue full for ever.
+        memory_share.is_some()
             || (self.settings.dead_lettering == DeadLettering::AtLeastOnce && !self.settings.refuses_into_letters())
-            || (journal.version >= ClusterVersion::SECOND && self.outbox_is_backed_up(ration, journal))
+            || (context.version >= ClusterVersion::SECOND && self.outbox_is_backed_up(memory_share, context))
     }
 
-    pub(super) fn outbox_is_backed_up(&self, ration: Option<Ration>, journal: &Journal) -> bool {
+    pub(super) fn outbox_is_backed_up(&self, memory_share: Option<MemoryShare>, context: &ApplyContext) -> bool {
         let stalls = self.outbox.as_ref().and_then(|outbox| outbox.stalls_unix_ms());
-        stalls.is_some_and(|at| ration.is_some() || at <= journal.unix_ms || self.dead_letters().exceeds(OUTBOX))
+        stalls.is_some_and(|at| memory_share.is_some() || at <= context.unix_ms || self.dead_letters().exceeds(OUTBOX))
     }
 
-    /// Brings a ring within its limits. What consumers hold goes only when nothing but the newest message is left, and
-    /// never as a dead letter, which would put it in two places.
-    pub fn trim(&mut self, limits: &Limits, journal: &mut Journal) {
+    /// Brings a ring within its limits. Messages that consumers hold are dropped only when nothing else but the newest
+    /// is left. They are never dead-lettered, which would put them in two places.
+    pub fn trim(&mut self, limits: &Limits, context: &mut ApplyContext) {
         let most = most_of(limits);
         let spares_held = self.settings.dead_letters(Reason::MaxLen);
         let mut from = 0;
@@ -107,15 +108,15 @@ impl Queue {
             from = unheld.as_ref().map_or(end, |messages| messages.start);
             let held = || self.backlog.present().first().cloned().filter(|_| !spares_held);
             let Some(oldest) = unheld.or_else(held) else { return };
-            self.bury(self.backlog.excess(oldest, most), Reason::MaxLen, journal);
+            self.remove_dead(self.backlog.excess(oldest, most), Reason::MaxLen, context);
         }
     }
 
-    fn rationed_limits(&self, limits: Limits, ration: Ration, next_size: u32) -> Limits {
+    fn limits_within_share(&self, limits: Limits, memory_share: MemoryShare, next_size: u32) -> Limits {
         // A consumer that keeps up can have one message that is larger than its share.
-        let alone = if self.backlog.messages() == 0 { ration.room_bytes.min(next_size.into()) } else { 0 };
-        let bytes = ration.share_bytes.max(alone);
-        let lower = |own: Option<u64>, ration: u64| Some(own.map_or(ration, |own| own.min(ration)));
+        let alone = if self.backlog.messages() == 0 { memory_share.room_bytes.min(next_size.into()) } else { 0 };
+        let bytes = memory_share.share_bytes.max(alone);
+        let lower = |own: Option<u64>, memory_share: u64| Some(own.map_or(memory_share, |own| own.min(memory_share)));
         Limits {
             max_bytes: lower(limits.max_bytes, bytes),
             max_messages: lower(limits.max_messages, bytes / MESSAGE_OVERHEAD_BYTES),

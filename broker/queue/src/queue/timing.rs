@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Queue;
 use crate::amount::Amount;
-use crate::effect::Journal;
+use crate::effect::ApplyContext;
 use crate::limits::{ADVANCE_STEPS, OUTBOX};
 use crate::ranges::{ALL, narrow, split};
 use crate::{DeadLettering, Reason, Seq};
@@ -15,7 +15,7 @@ impl Queue {
         if self.room_for_expired().is_none() {
             return self.delays.first_time();
         }
-        // Finding the first message that no one holds takes time, and the oldest will do until it is overdue.
+        // Finding the first unheld message is slow, so the oldest message's deadline is used until it has passed.
         let by_ttl = match self.backlog.oldest_unix_ms().and_then(|arrived| self.ttl_ends(arrived)) {
             Some(oldest) if oldest <= unix_ms => self.next_by_ttl(0).map(|(_, ends)| ends),
             oldest => oldest,
@@ -23,8 +23,8 @@ impl Queue {
         [by_ttl, self.expiries.first_time(), self.delays.first_time()].into_iter().flatten().min()
     }
 
-    /// The parts of `messages`, which are all present, that have expired. They may overlap. Which have had
-    /// their chance in an immediate queue, only its dealer knows.
+    /// The parts of `messages`, which are all present, that have expired. They may overlap. For a queue with a TTL of
+    /// 0, only the leader's dispatcher knows which messages found no consumer.
     pub fn expired(&self, messages: &Range<Seq>, unix_ms: u64) -> Vec<Range<Seq>> {
         let mut expired = Vec::new();
         if self.expiries.first_time().is_some_and(|first| first <= unix_ms) {
@@ -39,8 +39,8 @@ impl Queue {
         expired
     }
 
-    /// Does a bounded part of what is due by `until`.
-    pub fn advance(&mut self, until: u64, journal: &mut Journal) {
+    /// Expires messages and ends delays that are due by `until`, up to [`ADVANCE_STEPS`] ranges of each.
+    pub fn advance(&mut self, until: u64, context: &mut ApplyContext) {
         let mut from = 0;
         for _ in 0..ADVANCE_STEPS {
             let Some(room) = self.room_for_expired() else { break };
@@ -51,19 +51,19 @@ impl Queue {
             let held = self.delivered.overlapping(messages.clone()).next().map(|held| (held.clone(), ()));
             if narrow(&mut messages, held).is_some() {
                 self.expiries.remove(&messages);
-                self.lapsed.insert(messages);
+                self.expired_while_held.insert(messages);
             } else {
                 let reason = if self.settings.is_empty_ring() { Reason::MaxLen } else { Reason::Expired };
-                self.bury(self.backlog.fitting(messages, room), reason, journal);
+                self.remove_dead(self.backlog.fitting(messages, room), reason, context);
             }
         }
         for _ in 0..ADVANCE_STEPS {
             let Some((messages, _)) = self.delays.first().filter(|&(_, at)| at <= until) else { break };
             self.delays.remove(&messages);
             // A move may have reserved some.
-            self.delivered.gaps(&messages).for_each(|part| journal.waiting(part, self.rounds.overlaps(&messages)));
+            self.delivered.gaps(&messages).for_each(|part| context.waiting(part, self.rounds.overlaps(&messages)));
         }
-        journal.rescheduled();
+        context.rescheduled();
     }
 
     pub(super) fn ttl_ends(&self, arrived_unix_ms: u64) -> Option<u64> {
@@ -82,7 +82,8 @@ impl Queue {
         Some((messages, self.ttl_ends(arrival.unix_ms)?))
     }
 
-    /// Expired messages stay where they are, undealt, while an `AtMostOnce` outbox is half full.
+    /// How much may expire now. While an `AtMostOnce` outbox is half full this is `None`, and expired messages stay in
+    /// the queue without being dispatched.
     fn room_for_expired(&self) -> Option<Amount> {
         if self.settings.dead_lettering != DeadLettering::AtMostOnce {
             return Some(Amount { messages: u64::MAX, bytes: u64::MAX });

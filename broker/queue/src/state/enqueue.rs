@@ -9,7 +9,7 @@ use moorline_model::QueueId;
 use super::GroupState;
 use crate::amount::Amount;
 use crate::backlog::Arrival;
-use crate::effect::Journal;
+use crate::effect::ApplyContext;
 use crate::queue::{Queue, Room};
 use crate::ranges::{count, length, within};
 use crate::{Commit, MoveId, MoveStep, Provenance, Refusal, Refused, Route, Seq, Settlement, Terms, UnfinishedMove};
@@ -24,18 +24,18 @@ pub(super) struct Incoming<'a> {
 }
 
 impl GroupState {
-    pub(super) fn enqueue(&mut self, batch: &Incoming, journal: &mut Journal) -> Vec<Refused> {
+    pub(super) fn enqueue(&mut self, batch: &Incoming, context: &mut ApplyContext) -> Vec<Refused> {
         let mut refused = Vec::new();
         let Some(commit) = batch.commit else {
-            batch.routes.iter().for_each(|&route| self.offer(batch, route, &mut refused, journal));
+            batch.routes.iter().for_each(|&route| self.offer(batch, route, &mut refused, context));
             return refused;
         };
         let done = match commit.step {
-            None => self.commit(batch, commit, journal),
+            None => self.commit(batch, commit, context),
             Some(MoveStep::Reserve { id, target_group }) => {
-                self.reserve(UnfinishedMove { id, target_group }, batch, commit, journal)
+                self.reserve(UnfinishedMove { id, target_group }, batch, commit, context)
             }
-            Some(MoveStep::Copy(id)) => self.decide_move(id, |state| state.commit(batch, commit, journal)),
+            Some(MoveStep::Copy(id)) => self.decide_move(id, |state| state.commit(batch, commit, context)),
             Some(MoveStep::Abort(id)) => self.decide_move(id, |_| Err(whole(Refusal::MoveAborted))),
         };
         done.err().into_iter().collect()
@@ -46,17 +46,17 @@ impl GroupState {
         unfinished: UnfinishedMove,
         batch: &Incoming,
         commit: &Commit,
-        journal: &mut Journal,
+        context: &mut ApplyContext,
     ) -> Result<(), Refused> {
         let source = unfinished.id.source;
         self.queues.get(&source).ok_or(whole(Refusal::NotHeld))?;
-        self.rehearse(batch, commit, journal)?;
+        self.check_commit(batch, commit, context)?;
         self.moves.check_turn(unfinished.id).map_err(whole)?;
         let messages: Vec<_> = commit.settlements.iter().map(|(_, messages, _)| messages.clone()).collect();
-        self.change(source, journal, |queue, journal| {
+        self.change(source, context, |queue, context| {
             for part in &messages {
                 queue.mark_delivered(part);
-                journal.dropped(part.clone());
+                context.dropped(part.clone());
             }
         });
         self.moves.reserve(unfinished, messages);
@@ -74,37 +74,37 @@ impl GroupState {
         copied
     }
 
-    fn commit(&mut self, batch: &Incoming, commit: &Commit, journal: &mut Journal) -> Result<(), Refused> {
-        self.rehearse(batch, commit, journal).inspect_err(|_| self.roll_back(batch, journal))?;
+    fn commit(&mut self, batch: &Incoming, commit: &Commit, context: &mut ApplyContext) -> Result<(), Refused> {
+        self.check_commit(batch, commit, context).inspect_err(|_| self.roll_back(batch, context))?;
         for (queue, messages, settlement) in &commit.settlements {
-            self.settle(*queue, slice::from_ref(messages), settlement, journal);
+            self.settle(*queue, slice::from_ref(messages), settlement, context);
         }
-        let ration = self.ration;
+        let memory_share = self.memory_share;
         for &route in batch.routes {
             if commit.can_spare(route.queue) {
-                self.offer(batch, route, &mut Vec::new(), journal);
+                self.offer(batch, route, &mut Vec::new(), context);
             } else {
-                self.change(route.queue, journal, |queue, journal| {
-                    let Room { limits, .. } = queue.room(ration, batch.sizes[route.start as usize], journal);
-                    batch.store(route, queue, journal);
-                    queue.trim(&limits, journal);
+                self.change(route.queue, context, |queue, context| {
+                    let Room { limits, .. } = queue.room(memory_share, batch.sizes[route.start as usize], context);
+                    batch.store(route, queue, context);
+                    queue.trim(&limits, context);
                 });
             }
         }
         Ok(())
     }
 
-    /// Fails what a transaction would have settled.
-    pub(super) fn roll_back(&mut self, batch: &Incoming, journal: &mut Journal) {
+    /// Requeues as failed the messages that a transaction would have settled.
+    pub(super) fn roll_back(&mut self, batch: &Incoming, context: &mut ApplyContext) {
         for (queue, messages, _) in
             batch.commit.iter().filter(|commit| !commit.is_move()).flat_map(|it| &it.settlements)
         {
-            self.settle(*queue, slice::from_ref(messages), &Settlement::FAILED, journal);
+            self.settle(*queue, slice::from_ref(messages), &Settlement::FAILED, context);
         }
     }
 
-    /// Finds the first thing that would keep a transaction from being done whole.
-    fn rehearse(&self, batch: &Incoming, commit: &Commit, journal: &Journal) -> Result<(), Refused> {
+    /// Checks, without changing anything, that a transaction can be applied whole. Returns the first refusal.
+    fn check_commit(&self, batch: &Incoming, commit: &Commit, context: &ApplyContext) -> Result<(), Refused> {
         let has = |id: &QueueId, messages: &Range<Seq>| {
             let present = |queue: &Queue| count(&within(queue.backlog.present(), messages).collect::<Vec<_>>());
             let is_free = |queue: &Queue| !(commit.is_move() && queue.delivered.overlaps(messages));
@@ -127,7 +127,7 @@ impl GroupState {
             let queue = self.queues.get(&id).ok_or(refused(start, Refusal::NoSuchQueue))?;
             let sizes = &batch.sizes[start as usize..end as usize];
             let room = rooms.entry(id).or_insert_with(|| {
-                let mut room = queue.room(self.ration, sizes[0], journal);
+                let mut room = queue.room(self.memory_share, sizes[0], context);
                 room.release(freed.get(&id).copied().unwrap_or_default());
                 if commit.is_move() {
                     room.forbid_pushing_out();
@@ -142,17 +142,17 @@ impl GroupState {
     }
 
     /// Stores what the route's queue has room for.
-    fn offer(&mut self, batch: &Incoming, mut route: Route, refused: &mut Vec<Refused>, journal: &mut Journal) {
+    fn offer(&mut self, batch: &Incoming, mut route: Route, refused: &mut Vec<Refused>, context: &mut ApplyContext) {
         let id = route.queue;
         let Some(queue) = self.queues.get_mut(&id) else {
             return refuse(refused, id, route.start..route.end, Refusal::NoSuchQueue);
         };
-        journal.turn_to(id);
-        let mut room = queue.room(self.ration, batch.sizes[route.start as usize], journal);
+        context.select_queue(id);
+        let mut room = queue.room(self.memory_share, batch.sizes[route.start as usize], context);
         let in_order = batch.letters.is_some_and(|letters| letters.patient);
         if let Some(letters) = batch.letters {
-            room.release(queue.leeway_for_letters(self.ration, journal));
-            let next = queue.intake.next(letters.source);
+            room.release(queue.uncounted_letters(self.memory_share, context));
+            let next = queue.received_letters.next(letters.source);
             route.start = route.start.max(letters.numbers.partition_point(|&number| number < next) as u32);
         }
         while route.start < route.end {
@@ -163,25 +163,25 @@ impl GroupState {
             }
             let (fitting, refusal) = room.admit(&batch.sizes[route.start as usize..route.end as usize]);
             if fitting > 0 {
-                batch.store(Route { end: route.start + fitting as u32, ..route }, queue, journal);
+                batch.store(Route { end: route.start + fitting as u32, ..route }, queue, context);
                 route.start += fitting as u32;
             }
             if let Some(reason) = refusal {
-                // A refused dead letter is still its source's.
+                // A refused dead letter stays in its source's outbox, so it is not dead-lettered here too.
                 if batch.letters.is_none() && matches!(reason, Refusal::MaxMessages(_) | Refusal::MaxBytes(_)) {
                     let arrival = Arrival { ordinal: batch.arrival.ordinal + route.start, ..batch.arrival };
-                    queue.post_refused(arrival, batch.sizes[route.start as usize], self.ration, journal);
+                    queue.dead_letter_refused(arrival, batch.sizes[route.start as usize], self.memory_share, context);
                 }
                 refuse(refused, id, route.start..route.start + 1, reason);
                 route.start += 1;
             }
         }
-        queue.trim(&room.limits, journal);
+        queue.trim(&room.limits, context);
     }
 }
 
 impl Incoming<'_> {
-    fn store(&self, Route { start, end, unfiltered, .. }: Route, queue: &mut Queue, journal: &mut Journal) {
+    fn store(&self, Route { start, end, unfiltered, .. }: Route, queue: &mut Queue, context: &mut ApplyContext) {
         let terms = self.terms[self.terms.partition_point(|(positions, _)| positions.end <= start)..]
             .iter()
             .take_while(|(positions, _)| positions.start < end)
@@ -189,7 +189,7 @@ impl Incoming<'_> {
                 (Seq::from(positions.start.max(start) - start)..Seq::from(positions.end.min(end) - start), *terms)
             });
         let arrival = Arrival { ordinal: self.arrival.ordinal + start, ..self.arrival };
-        let messages = queue.store(arrival, &self.sizes[start as usize..end as usize], terms, journal);
+        let messages = queue.store(arrival, &self.sizes[start as usize..end as usize], terms, context);
         if unfiltered {
             queue.mark_unfiltered(messages.clone());
         }
@@ -197,12 +197,12 @@ impl Incoming<'_> {
             queue.mark_seen(messages);
         } else if let Some(letters) = self.letters {
             queue.mark_seen(messages);
-            queue.intake.note(letters.source, letters.numbers[end as usize - 1], journal.unix_ms);
+            queue.received_letters.note(letters.source, letters.numbers[end as usize - 1], context.unix_ms);
         }
     }
 }
 
-/// Refuses a whole batch, on account of no queue that it was for.
+/// A refusal of the whole batch, which names no queue.
 fn whole(reason: Refusal) -> Refused {
     Refused { queue: QueueId(0), positions: 0..0, reason }
 }

@@ -1,4 +1,4 @@
-//! Lists all that a group holds, restores it from a backup, and mends it after damage.
+//! Exports all of a group's messages, restores them from a backup, and repairs the state after damage.
 
 use std::ops::Range;
 
@@ -8,8 +8,8 @@ use rangemap::RangeSet;
 use super::GroupState;
 use crate::amount::Amount;
 use crate::backlog::Arrival;
-use crate::effect::Journal;
-use crate::limits::STOCK_PAGE;
+use crate::effect::ApplyContext;
+use crate::limits::EXPORT_PAGE;
 use crate::queue::Queue;
 use crate::ranges::{ALL, length, narrow, split, within};
 use crate::{Cursor, Holding, Lot, Refusal, Refused, Seq, Shelf, Stretch};
@@ -17,7 +17,7 @@ use crate::{Cursor, Holding, Lot, Refusal, Refused, Seq, Shelf, Stretch};
 impl GroupState {
     /// One page of the messages of all queues, in order, and where the next begins.
     pub fn take_stock(&self, from: Cursor) -> (Vec<Holding>, Option<Cursor>) {
-        let (mut page, mut room) = (Vec::new(), STOCK_PAGE);
+        let (mut page, mut room) = (Vec::new(), EXPORT_PAGE);
         for (&id, queue) in self.queues.range(from.queue..) {
             for shelf in [Shelf::Messages, Shelf::DeadLetters] {
                 let start = from.max(Cursor { queue: id, shelf, number: 0 });
@@ -40,17 +40,17 @@ impl GroupState {
         (page, None)
     }
 
-    /// Stores each message of the lots once, however often it is offered. `bodies` has one for each, in order.
+    /// Stores each restored message once, however often it is sent. `bodies` has one for each, in order.
     pub(super) fn restore(
         &mut self,
         lots: &[Lot],
         arrival: Arrival,
         bodies: &Bodies,
-        journal: &mut Journal,
+        context: &mut ApplyContext,
     ) -> Vec<Refused> {
         let (sizes, mut position, mut refused) = (bodies.sizes().collect::<Vec<_>>(), 0, Vec::new());
         for Lot { queue: id, series, stretches } in lots {
-            journal.turn_to(*id);
+            context.select_queue(*id);
             for stretch in stretches {
                 let mut rest = stretch.numbers.clone();
                 while !rest.is_empty() {
@@ -67,7 +67,7 @@ impl GroupState {
                                 (fitting, _) => {
                                     part.end = part.start + fitting as Seq;
                                     let arrival = Arrival { ordinal: arrival.ordinal + position, ..arrival };
-                                    queue.restore(series.shelf, stretch, arrival, &sizes[..fitting], journal);
+                                    queue.restore(series.shelf, stretch, arrival, &sizes[..fitting], context);
                                     restored.insert(part.clone());
                                     None
                                 }
@@ -83,7 +83,7 @@ impl GroupState {
         refused
     }
 
-    /// How many messages of each lot a restore would pass over as repeats.
+    /// For each queue's part of a restore, how many messages would be skipped as repeats.
     pub fn count_repeats(&self, lots: &[Lot]) -> Vec<u64> {
         let of_lot = |Lot { queue: id, series, stretches }: &Lot| {
             let Some(queue) = self.queues.get(id) else { return 0 };
@@ -96,14 +96,14 @@ impl GroupState {
         lots.iter().map(of_lot).collect()
     }
 
-    /// The number that the shelf's next message gets.
+    /// The sequence number of the next message in that section of the queue.
     pub fn next_number(&self, queue: QueueId, shelf: Shelf) -> Seq {
         self.queues.get(&queue).and_then(|queue| queue.shelf(shelf)).map_or(0, |backlog| backlog.next())
     }
 
-    /// For a repair: takes batches whose predecessors are lost.
+    /// For a repair: accepts batches whose predecessors are lost.
     pub fn forgive_gaps(&mut self) {
-        self.forgiving = true;
+        self.allows_gaps = true;
     }
 
     /// For a repair: removes messages, which are all present, whose bodies are lost.
@@ -111,19 +111,20 @@ impl GroupState {
         self.queues.get_mut(&queue).into_iter().for_each(|queue| queue.discard(shelf, numbers.clone()));
     }
 
-    /// For a repair: adds bodies to a queue, which is made if need be, that nothing else says anything of.
+    /// For a repair: adds bodies whose own queue is unknown to `queue`, which is created if need be.
     pub fn adopt(&mut self, queue: QueueId, entry: EntryIndex, ordinal: u32, bodies: &Bodies, unix_ms: u64) {
         let arrival = Arrival { entry, ordinal, origin: 0, unix_ms };
         self.queues.entry(queue).or_default().backlog.push(arrival, &bodies.sizes().collect::<Vec<_>>());
     }
 
-    /// For a repair: dead letters may get numbers that others had, which their targets would take for repeats.
+    /// For a repair: new dead letters may reuse lost ones' numbers, so this keeps their targets from taking them for
+    /// repeats.
     pub fn begin_new_letter_series(&mut self, unix_ms: u64) {
         self.queues.values_mut().for_each(|queue| queue.begin_new_letter_series(unix_ms));
     }
 }
 
-/// Shortens `part` until the queue has had all of it or none, from an earlier restore or as its own.
+/// Shortens `part` until either all or none of it is a repeat: restored before, or still in the queue. Returns which.
 fn is_repeat(
     queue: &Queue,
     restored: Option<&RangeSet<Seq>>,

@@ -1,7 +1,7 @@
 //! A data group's replicated state machine.
 
 mod enqueue;
-mod stock;
+mod export;
 mod streams;
 
 use std::collections::BTreeMap;
@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 
 use self::enqueue::Incoming;
 use crate::backlog::Arrival;
-use crate::effect::Journal;
+use crate::effect::ApplyContext;
 use crate::moves::Moves;
-use crate::queue::{Queue, Ration};
+use crate::queue::{MemoryShare, Queue};
 use crate::{
     Command, Depth, Effect, Head, Listing, QueueSettings, Refused, Seq, Series, Settlement, Shelf, StreamId,
     UnfinishedMove, is_default,
@@ -28,37 +28,39 @@ pub struct GroupState {
     pub(crate) queues: BTreeMap<QueueId, Queue>,
     /// The sequence number that each open stream sends next.
     pub(crate) streams: BTreeMap<StreamId, u64>,
-    /// What was refused of each batch, by sequence number, until its stream says that it has heard.
+    /// The refusals of each batch, by sequence number, so that a repeat gets the same answer. They are kept until the
+    /// stream confirms that it has received them.
     refusals: BTreeMap<StreamId, BTreeMap<u64, Vec<Refused>>>,
     topology_version: u64,
     /// Apply branches on this and never on what the pod runs, so that an old entry replays as it ran.
     #[serde(skip_serializing_if = "ClusterVersion::is_first")]
     version: ClusterVersion,
-    /// The messages that each queue has had from backups, by the numbers that they had there.
+    /// The messages that have been restored to each queue, by the numbers that they had in their backup.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     restored: BTreeMap<QueueId, BTreeMap<Series, RangeSet<Seq>>>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) moves: Moves,
     #[serde(skip)]
-    ration: Option<Ration>,
+    memory_share: Option<MemoryShare>,
     #[serde(skip)]
-    pub(crate) forgiving: bool,
+    pub(crate) allows_gaps: bool,
 }
 
 impl GroupState {
-    /// A state for a group that lives in one pod's memory. Another may have answered its streams while that pod was out
-    /// of reach, so their sequence numbers may jump ahead. It has no replica to agree with, and runs the newest version.
+    /// The state of a group that lives in one pod's memory. A substitute may have answered its streams while that pod
+    /// was out of reach, so their sequence numbers may have gaps. It has no replica to agree with, and runs the newest
+    /// version.
     pub fn forgiving() -> Self {
-        Self { forgiving: true, version: ClusterVersion::NEWEST, ..Self::default() }
+        Self { allows_gaps: true, version: ClusterVersion::NEWEST, ..Self::default() }
     }
 
     /// Applies one entry. `batches` has one batch for each `Enqueue` and `Restore`, in order.
     pub fn apply(&mut self, entry: EntryIndex, head: &Head, batches: &[Bodies], effects: &mut Vec<Effect>) {
-        let journal = &mut Journal::new(head.unix_ms, self.version, effects);
+        let context = &mut ApplyContext::new(head.unix_ms, self.version, effects);
         let (mut batches, mut ordinal) = (batches.iter(), 0);
         for command in &head.commands {
             match command {
-                Command::Configure { version, queues } => self.configure(*version, queues, journal),
+                Command::Configure { version, queues } => self.configure(*version, queues, context),
                 Command::Enqueue { stream, sequence, routes, heard, terms, letters, commit } => {
                     let bodies = batches.next().expect("an entry has a batch for each enqueue");
                     let arrival = Arrival { entry, ordinal, origin: stream.origin(), unix_ms: head.unix_ms };
@@ -66,32 +68,32 @@ impl GroupState {
                     let (letters, commit) = (letters.as_deref(), commit.as_deref());
                     let batch = Incoming { arrival, sizes: bodies.sizes().collect(), routes, terms, letters, commit };
                     self.forget_refusals(*stream, *heard);
-                    self.take_in_sequence(*stream, *sequence, &batch, journal);
+                    self.take_in_sequence(*stream, *sequence, &batch, context);
                 }
                 Command::Deliver { queue, messages } => {
                     if let Some(queue) = self.queues.get_mut(queue) {
                         messages.iter().for_each(|messages| queue.mark_delivered(messages));
                     }
                 }
-                Command::Settle { queue, messages } => self.settle(*queue, messages, &Settlement::Accepted, journal),
+                Command::Settle { queue, messages } => self.settle(*queue, messages, &Settlement::Accepted, context),
                 Command::Reject { queue, messages, annotations } => {
                     let settlement = annotations.clone().map_or(Settlement::Rejected, Settlement::Undeliverable);
-                    self.settle(*queue, messages, &settlement, journal);
+                    self.settle(*queue, messages, &settlement, context);
                 }
                 Command::Return { queue, messages, how } => {
-                    self.settle(*queue, messages, &Settlement::Requeued(how.clone()), journal);
+                    self.settle(*queue, messages, &Settlement::Requeued(how.clone()), context);
                 }
                 Command::Advance { queue, until_unix_ms } => {
-                    self.change(*queue, journal, |queue, journal| queue.advance(*until_unix_ms, journal));
+                    self.change(*queue, context, |queue, context| queue.advance(*until_unix_ms, context));
                 }
                 Command::Forwarded { queue, before } => {
                     if let Some(outbox) = self.queues.get_mut(queue).and_then(|queue| queue.outbox.as_mut()) {
-                        outbox.note_forwarded(*before, journal);
+                        outbox.note_forwarded(*before, context);
                     }
-                    journal.effects.push(Effect::Forwarded { queue: *queue });
+                    context.effects.push(Effect::Forwarded { queue: *queue });
                 }
-                Command::Purge { queue } => self.change(*queue, journal, Queue::purge),
-                Command::PurgeMessages { queue } => self.change(*queue, journal, Queue::purge_messages),
+                Command::Purge { queue } => self.change(*queue, context, Queue::purge),
+                Command::PurgeMessages { queue } => self.change(*queue, context, Queue::purge_messages),
                 Command::CloseStream { stream } => {
                     self.streams.remove(stream);
                     self.refusals.remove(stream);
@@ -100,18 +102,18 @@ impl GroupState {
                     let bodies = batches.next().expect("an entry has a batch for each restore");
                     let arrival = Arrival { entry, ordinal, origin: stream.origin(), unix_ms: head.unix_ms };
                     ordinal += bodies.len();
-                    let refused = self.restore(lots, arrival, bodies, journal);
-                    journal.effects.push(Effect::Enqueued { stream: *stream, sequence: *sequence, refused });
+                    let refused = self.restore(lots, arrival, bodies, context);
+                    context.effects.push(Effect::Enqueued { stream: *stream, sequence: *sequence, refused });
                 }
                 Command::RaiseVersion { to } => {
                     self.version = self.version.max(*to);
-                    journal.version = self.version;
+                    context.version = self.version;
                 }
                 Command::FinishMove { id, copied } => {
                     let messages = self.moves.finish(*id);
-                    self.change(id.source, journal, |queue, journal| match copied {
-                        true => messages.iter().for_each(|part| queue.settle(part, &Settlement::Moved, journal)),
-                        false => messages.iter().for_each(|part| queue.release_reserved(part, journal)),
+                    self.change(id.source, context, |queue, context| match copied {
+                        true => messages.iter().for_each(|part| queue.settle(part, &Settlement::Moved, context)),
+                        false => messages.iter().for_each(|part| queue.release_reserved(part, context)),
                     });
                 }
                 Command::ForgetBoots { except } => {
@@ -120,7 +122,7 @@ impl GroupState {
                 }
             }
         }
-        journal.applied();
+        context.applied();
     }
 
     pub fn version(&self) -> ClusterVersion {
@@ -164,7 +166,7 @@ impl GroupState {
         Self::live_bodies_of([self])
     }
 
-    /// The same for several states of one group.
+    /// As [`Self::live_bodies`], for several states of one group.
     pub fn live_bodies_of<'a>(states: impl IntoIterator<Item = &'a Self>) -> Vec<BodyRange> {
         let queues = states.into_iter().flat_map(|state| state.queues.values());
         let mut live: Vec<_> = queues.flat_map(Queue::bodies).collect();
@@ -179,16 +181,16 @@ impl GroupState {
         live
     }
 
-    /// Holds each queue that has messages to an equal share of `room_bytes`, on top of its own limits. This is not
-    /// replicated: it is for a group that lives in one pod's memory, when that runs short.
+    /// Limits each queue that has messages to an equal share of `room_bytes`, on top of its own limits. This is not
+    /// replicated: it is for an in-memory group whose memory runs short.
     pub fn ration(&mut self, room_bytes: Option<u64>) {
-        self.ration = room_bytes.map(|room_bytes| {
+        self.memory_share = room_bytes.map(|room_bytes| {
             let occupied = self.queues.values().filter(|queue| queue.backlog.messages() > 0).count() as u64;
-            Ration { room_bytes, share_bytes: room_bytes / occupied.max(1) }
+            MemoryShare { room_bytes, share_bytes: room_bytes / occupied.max(1) }
         });
     }
 
-    fn configure(&mut self, version: u64, queues: &[(QueueId, Option<QueueSettings>)], journal: &mut Journal) {
+    fn configure(&mut self, version: u64, queues: &[(QueueId, Option<QueueSettings>)], context: &mut ApplyContext) {
         if version < self.topology_version {
             return;
         }
@@ -196,32 +198,32 @@ impl GroupState {
         for &(id, settings) in queues {
             if let Some(settings) = settings {
                 self.queues.entry(id).or_default().settings = settings;
-                journal.effects.push(Effect::Configured { queue: id });
-                self.change(id, journal, |queue, journal| match settings.ended {
-                    true => queue.discard_messages(journal),
-                    false => queue.trim(&settings.ring_limits(), journal),
+                context.effects.push(Effect::Configured { queue: id });
+                self.change(id, context, |queue, context| match settings.ended {
+                    true => queue.discard_messages(context),
+                    false => queue.trim(&settings.ring_limits(), context),
                 });
             } else if let Some(depth) = self.queues.remove(&id).map(|queue| queue.depth()) {
                 self.restored.remove(&id);
                 self.moves.forget_queue(id);
-                journal.turn_to(id);
-                journal.totals.discarded += depth.messages + depth.dead_letters;
-                journal.deleted(id);
+                context.select_queue(id);
+                context.totals.discarded += depth.messages + depth.dead_letters;
+                context.deleted(id);
             }
         }
     }
 
-    fn settle(&mut self, id: QueueId, messages: &[Range<Seq>], settlement: &Settlement, journal: &mut Journal) {
-        self.change(id, journal, |queue, journal| {
-            messages.iter().for_each(|messages| queue.settle(messages, settlement, journal));
+    fn settle(&mut self, id: QueueId, messages: &[Range<Seq>], settlement: &Settlement, context: &mut ApplyContext) {
+        self.change(id, context, |queue, context| {
+            messages.iter().for_each(|messages| queue.settle(messages, settlement, context));
         });
     }
 
     /// Does nothing if there is no such queue.
-    fn change(&mut self, id: QueueId, journal: &mut Journal, change: impl FnOnce(&mut Queue, &mut Journal)) {
+    fn change(&mut self, id: QueueId, context: &mut ApplyContext, change: impl FnOnce(&mut Queue, &mut ApplyContext)) {
         if let Some(queue) = self.queues.get_mut(&id) {
-            journal.turn_to(id);
-            change(queue, journal);
+            context.select_queue(id);
+            change(queue, context);
         }
     }
 }

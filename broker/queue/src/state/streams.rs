@@ -2,7 +2,7 @@
 
 use super::GroupState;
 use super::enqueue::Incoming;
-use crate::effect::Journal;
+use crate::effect::ApplyContext;
 use crate::{Effect, StreamId};
 
 impl GroupState {
@@ -11,20 +11,20 @@ impl GroupState {
         stream: StreamId,
         sequence: u64,
         batch: &Incoming,
-        journal: &mut Journal,
+        context: &mut ApplyContext,
     ) {
         let expected = self.streams.get(&stream).copied().unwrap_or(0);
-        if sequence == expected || (sequence > expected && self.forgiving) {
+        if sequence == expected || (sequence > expected && self.allows_gaps) {
             self.streams.insert(stream, sequence + 1);
-            let refused = self.enqueue(batch, journal);
+            let refused = self.enqueue(batch, context);
             if !refused.is_empty() {
                 self.refusals.entry(stream).or_default().insert(sequence, refused.clone());
             }
-            return journal.effects.push(Effect::Enqueued { stream, sequence, refused });
+            return context.effects.push(Effect::Enqueued { stream, sequence, refused });
         }
-        // Whatever the leader took from consumers for this copy must not be left in no one's hands.
-        self.roll_back(batch, journal);
-        journal.effects.push(if sequence < expected {
+        // The batch is not stored, so the messages that the leader took from consumers for it must be requeued.
+        self.roll_back(batch, context);
+        context.effects.push(if sequence < expected {
             let refused = self.refusals.get(&stream).and_then(|kept| kept.get(&sequence)).cloned().unwrap_or_default();
             Effect::Enqueued { stream, sequence, refused }
         } else {

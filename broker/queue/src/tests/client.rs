@@ -10,7 +10,7 @@ impl Rig {
         self.request(stream, Request::Enqueue(Batch { sequence, ..batch }));
     }
 
-    /// The same, and returns what was refused.
+    /// As [`Self::send`], and returns what was refused.
     pub fn store(&mut self, stream: u64, batch: Batch) -> Vec<Refused> {
         self.send(stream, batch);
         self.commit();
@@ -55,7 +55,7 @@ impl Rig {
         self.request(stream, Request::Settle { consumer: CONSUMER, messages: seq..seq + 1, settlement });
     }
 
-    /// Takes out the stream's events that `read` can make something of.
+    /// Removes the stream's events for which `read` returns a value.
     pub fn pick<T>(&mut self, stream: u64, read: impl Fn(&Event) -> Option<T>) -> Vec<T> {
         let mut picked = Vec::new();
         self.events.retain(|(to, event)| read(event).filter(|_| *to == stream).map(|it| picked.push(it)).is_none());
@@ -66,7 +66,7 @@ impl Rig {
         self.pick(stream, |event| Some(event.clone()))
     }
 
-    pub fn dealt(&mut self, stream: u64) -> Vec<Got> {
+    pub fn dispatched(&mut self, stream: u64) -> Vec<Got> {
         let hand =
             |event: &Event| if let Event::Dealt { deliveries, .. } = event { Some(deliveries.clone()) } else { None };
         let deliveries = self.pick(stream, hand).concat();
@@ -74,12 +74,12 @@ impl Rig {
     }
 
     pub fn bodies(&mut self, stream: u64) -> Vec<String> {
-        self.dealt(stream).into_iter().map(|got| got.body).collect()
+        self.dispatched(stream).into_iter().map(|got| got.body).collect()
     }
 
-    /// The place, delivery count and first-acquirer flag of all that was dealt.
+    /// The sequence number, delivery count and first-acquirer flag of each dispatched message.
     pub fn history(&mut self, stream: u64) -> Vec<(Seq, u32, bool)> {
-        self.dealt(stream).into_iter().map(|got| (got.seq, got.delivery_count, got.first_acquirer)).collect()
+        self.dispatched(stream).into_iter().map(|got| (got.seq, got.delivery_count, got.first_acquirer)).collect()
     }
 
     /// Answers the stream's scans, and returns how many messages it was asked about.

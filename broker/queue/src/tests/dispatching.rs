@@ -22,7 +22,8 @@ fn a_standby_takes_over_an_exclusive_queue_in_order() {
     rig.request(1, Request::Close);
     assert!(rig.bodies(2).is_empty());
     rig.commit();
-    let got: Vec<_> = rig.dealt(2).into_iter().map(|got| (got.seq, got.delivery_count, got.first_acquirer)).collect();
+    let got: Vec<_> =
+        rig.dispatched(2).into_iter().map(|got| (got.seq, got.delivery_count, got.first_acquirer)).collect();
     assert_eq!(got, [(0, 1, false), (1, 1, false), (2, 0, true)]);
 }
 
@@ -31,11 +32,11 @@ fn only_a_failure_raises_the_delivery_count() {
     let mut rig = Rig::competing();
     rig.publish(&["a"]);
     rig.subscribe(1, PLAIN, 10);
-    let mut seen = rig.dealt(1);
+    let mut seen = rig.dispatched(1);
     for how in [Requeue::Unsent, Requeue::RELEASED, Requeue::FAILED, Requeue::RELEASED, Requeue::FAILED] {
         rig.settle(1, 0, Settlement::Requeued(how));
         rig.commit();
-        seen.extend(rig.dealt(1));
+        seen.extend(rig.dispatched(1));
     }
     let history: Vec<_> = seen.iter().map(|got| (got.delivery_count, got.first_acquirer)).collect();
     assert_eq!(history, [(0, true), (0, true), (0, false), (1, false), (1, false), (2, false)]);
@@ -52,7 +53,8 @@ fn a_restart_fails_what_was_out_and_promises_no_first_acquirer() {
     rig.restart();
     rig.publish(&["new"]);
     rig.subscribe(1, PLAIN, 10);
-    let got: Vec<_> = rig.dealt(1).into_iter().map(|got| (got.seq, got.delivery_count, got.first_acquirer)).collect();
+    let got: Vec<_> =
+        rig.dispatched(1).into_iter().map(|got| (got.seq, got.delivery_count, got.first_acquirer)).collect();
     assert_eq!(got, [(1, 1, false), (2, 0, false), (3, 0, true)]);
 }
 
@@ -164,7 +166,7 @@ fn a_late_copy_of_the_topology_does_not_undo_a_deletion() {
 }
 
 #[test]
-fn messages_stored_unfiltered_are_dealt_as_such_after_a_restart() {
+fn messages_stored_unfiltered_are_dispatched_as_such_after_a_restart() {
     let mut rig = Rig::competing();
     let routes =
         [0..1, 1..3, 3..4].map(|positions| Route { unfiltered: positions.start == 1, ..Route::new(QUEUE, positions) });
@@ -172,7 +174,7 @@ fn messages_stored_unfiltered_are_dealt_as_such_after_a_restart() {
     rig.commit();
     rig.restart();
     rig.subscribe(1, PLAIN, 9);
-    let [Event::Dealt { deliveries, .. }] = &rig.take(1)[..] else { panic!("expected one hand") };
+    let [Event::Dealt { deliveries, .. }] = &rig.take(1)[..] else { panic!("expected one event with deliveries") };
     let marks: Vec<_> = deliveries.iter().map(|delivery| (delivery.messages.clone(), delivery.unfiltered)).collect();
     assert_eq!(marks, [(0..1, false), (1..3, true), (3..4, false)]);
 }

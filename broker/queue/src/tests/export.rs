@@ -35,7 +35,7 @@ fn a_purge_takes_the_dead_letters_behind_one_that_was_lost() {
 fn a_dry_run_counts_the_repeats_that_a_restore_then_passes_over() {
     let mut rig = Rig::competing();
     rig.publish(&["a", "b", "c"]);
-    let batch = restoring(&stock(&rig));
+    let batch = restoring(&export(&rig));
     let Purpose::Restore(lots) = batch.purpose.clone() else { unreachable!() };
     rig.subscribe(1, PLAIN, 3);
     rig.settle(1, 1, Settlement::Accepted);
@@ -46,10 +46,10 @@ fn a_dry_run_counts_the_repeats_that_a_restore_then_passes_over() {
 }
 
 #[test]
-fn the_pages_of_a_stock_list_each_message_once() {
+fn the_pages_of_an_export_list_each_message_once() {
     let mut rig = Rig::competing();
-    let bodies: Vec<_> = (0..crate::limits::STOCK_PAGE.messages + 9).map(|number| number.to_string()).collect();
+    let bodies: Vec<_> = (0..crate::limits::EXPORT_PAGE.messages + 9).map(|number| number.to_string()).collect();
     bodies.chunks(1000).for_each(|batch| _ = rig.publish(batch));
     assert!(rig.state.take_stock(Cursor::default()).1.is_some());
-    assert_eq!(stock(&rig).into_iter().map(|it| it.body).collect::<Vec<_>>(), bodies);
+    assert_eq!(export(&rig).into_iter().map(|it| it.body).collect::<Vec<_>>(), bodies);
 }

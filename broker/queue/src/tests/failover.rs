@@ -3,7 +3,7 @@ use crate::limits::GRACE_MS;
 
 const FAR: u64 = 101;
 
-/// The far consumer holds the first two of "a", "b" and "c", and the log has not heard of that.
+/// The consumer on the far pod holds the first two of "a", "b" and "c", and the log has not recorded that.
 fn holding(settings: QueueSettings) -> Rig {
     let mut rig = Rig::with(settings);
     rig.publish(&["a", "b", "c"]);
@@ -15,7 +15,7 @@ fn holding(settings: QueueSettings) -> Rig {
 /// The two ways to lose the leader.
 const FAULTS: [fn(&mut Rig); 2] = [Rig::elect, Rig::break_link];
 
-/// Does the work while the far pod hears nothing, and then has the fault.
+/// Does the work while no event reaches the far pod, and then injects the fault.
 fn unheard(rig: &mut Rig, fault: fn(&mut Rig), work: impl FnOnce(&mut Rig)) {
     rig.slow = true;
     work(rig);
@@ -67,7 +67,7 @@ fn a_consumer_keeps_what_it_holds_and_its_credit_and_drain() {
 }
 
 #[test]
-fn a_new_leader_deals_nothing_that_a_pod_may_yet_claim_and_confirms_at_once() {
+fn a_new_leader_dispatches_nothing_that_a_pod_may_yet_claim_and_confirms_at_once() {
     let mut rig = holding(competing());
     rig.elect();
     rig.subscribe(1, PLAIN, 9);
@@ -77,7 +77,7 @@ fn a_new_leader_deals_nothing_that_a_pod_may_yet_claim_and_confirms_at_once() {
 }
 
 #[test]
-fn a_hand_that_was_lost_with_the_link_is_dealt_again_as_new() {
+fn a_delivery_that_was_lost_with_the_link_is_dispatched_again_as_new() {
     let mut rig = holding(competing());
     unheard(&mut rig, Rig::break_link, |rig| rig.credit(FAR, 3, None));
     rig.reconnect(FAR_POD);
@@ -159,7 +159,7 @@ fn seniority_outlasts_the_order_of_resuming_and_a_slow_clock() {
 }
 
 #[test]
-fn a_timeout_runs_on_and_is_told_even_if_the_news_was_lost() {
+fn a_timeout_runs_on_and_is_told_even_if_the_event_was_lost() {
     for (fault, before) in FAULTS.into_iter().flat_map(|fault| [(fault, 60), (fault, 100)]) {
         let mut rig = holding(QueueSettings { consumer_timeout_ms: Some(100), ..competing() });
         unheard(&mut rig, fault, |rig| rig.pass(before));
@@ -226,7 +226,7 @@ fn only_the_end_of_a_pod_or_of_its_stream_forgets_sequence_numbers() {
 }
 
 #[test]
-fn a_forgiving_state_lets_a_sequence_jump_ahead_and_never_back() {
+fn an_in_memory_state_lets_a_sequence_jump_ahead_and_never_back() {
     let mut rig = Rig::competing();
     rig.state = GroupState::forgiving();
     rig.set(QUEUE, competing());

@@ -8,7 +8,7 @@ fn dead(rig: &Rig, expected: Reason) -> String {
 }
 
 #[test]
-fn with_a_ttl_or_a_length_of_zero_a_message_is_dealt_at_once_or_dies() {
+fn with_a_ttl_or_a_length_of_zero_a_message_is_dispatched_at_once_or_dies() {
     let without_time = QueueSettings { message_ttl_ms: Some(0), ..dead_lettering() };
     let without_room = QueueSettings { limits: at_most(0, Overflow::DropOldest), ..dead_lettering() };
     for (settings, reason) in [(without_time, Reason::Expired), (without_room, Reason::MaxLen)] {

@@ -32,7 +32,7 @@ fn forward(rig: &mut Rig, stream: u64, offer: &Letters) -> Vec<Refused> {
 fn in_target(rig: &mut Rig) -> Vec<Got> {
     rig.request(9, Request::Subscribe { consumer: CONSUMER, queue: TARGET, reading: PLAIN });
     rig.credit(9, u64::MAX, None);
-    rig.dealt(9)
+    rig.dispatched(9)
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn a_new_leaders_forwarder_stores_no_letter_twice() {
 }
 
 #[test]
-fn a_full_target_takes_no_patient_letter_out_of_turn() {
+fn a_full_target_takes_no_waiting_letter_out_of_order() {
     for (dead_lettering, expected) in
         [(DeadLettering::AtLeastOnce, &["a", "large", "c"][..]), (DeadLettering::AtMostOnce, &["a", "c"])]
     {
@@ -176,7 +176,7 @@ fn a_ring_that_discards_its_overflow_goes_on_beside_a_letter_that_cannot_leave()
 #[test]
 fn the_queue_of_last_resort_keeps_what_is_rejected_and_offers_it_again_later() {
     let mut rig = rejecting(QueueSettings { dead_lettering: DeadLettering::Keep, ..competing() }, &["a"]);
-    rig.dealt(1);
+    rig.dispatched(1);
     rig.credit(1, 9, None);
     rig.pass(KEPT_REJECTION_DELAY_MS - 1);
     assert_eq!((rig.depth().messages, rig.history(1)), (1, vec![]));
@@ -199,6 +199,9 @@ fn a_queue_that_ends_loses_its_messages_and_still_offers_its_letters() {
 fn a_target_remembers_a_bounded_number_of_sources() {
     let mut queue = crate::queue::Queue::default();
     let source = |id| LetterSource { queue: QueueId(id), since_unix_ms: 0 };
-    (0..=LETTER_SOURCES as u64).rev().zip(0..).for_each(|(id, unix_ms)| queue.intake.note(source(id), 4, unix_ms));
-    assert_eq!([0, 1, LETTER_SOURCES as u64].map(|id| queue.intake.next(source(id))), [5, 5, 0]);
+    (0..=LETTER_SOURCES as u64)
+        .rev()
+        .zip(0..)
+        .for_each(|(id, unix_ms)| queue.received_letters.note(source(id), 4, unix_ms));
+    assert_eq!([0, 1, LETTER_SOURCES as u64].map(|id| queue.received_letters.next(source(id))), [5, 5, 0]);
 }

@@ -63,7 +63,7 @@ fn a_purge_leaves_what_consumers_hold() {
 }
 
 #[test]
-fn paused_ingress_refuses_and_paused_egress_deals_only_to_browsers() {
+fn paused_ingress_refuses_and_paused_egress_dispatches_only_to_browsers() {
     let mut rig = Rig::competing();
     rig.publish(&["a"]);
     rig.set(QUEUE, QueueSettings { paused: Paused { ingress: true, egress: true }, ..competing() });

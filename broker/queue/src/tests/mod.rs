@@ -1,7 +1,8 @@
 mod blame;
 mod chaos;
 mod client;
-mod dealing;
+mod dispatching;
+mod export;
 mod failover;
 mod immediate;
 mod letters;
@@ -13,7 +14,6 @@ mod properties;
 mod reading;
 mod rig;
 mod snapshots;
-mod stock;
 mod throttle;
 mod timing;
 mod transactions;

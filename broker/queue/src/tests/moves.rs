@@ -59,14 +59,14 @@ fn a_finished_move_removes_its_messages_and_its_number_is_not_taken_again() {
 }
 
 #[test]
-fn a_message_whose_delay_ends_while_it_is_reserved_is_not_dealt() {
+fn a_message_whose_delay_ends_while_it_is_reserved_is_not_dispatched() {
     let mut rig = Rig::competing();
     let due = |after_ms| Terms { due_unix_ms: Some(START + after_ms), ..Terms::default() };
     rig.publish_on(&[("soon", due(10)), ("later", due(100))]);
     rig.subscribe(1, PLAIN, 9);
     reserve(&mut rig, 1);
     rig.pass(10);
-    assert_eq!(rig.dealt(1), []);
+    assert_eq!(rig.dispatched(1), []);
     finish(&mut rig, 1, false);
     assert_eq!(rig.bodies(1), ["soon"]);
     rig.pass(90);
@@ -77,7 +77,7 @@ fn a_message_whose_delay_ends_while_it_is_reserved_is_not_dealt() {
 fn no_consumer_gets_a_message_while_the_entry_that_moves_it_is_synced() {
     let mut rig = source();
     rig.set(TARGET, competing());
-    rig.send(DRIVER, moving(&stock(&rig)[..2], TARGET));
+    rig.send(DRIVER, moving(&export(&rig)[..2], TARGET));
     let syncing = rig.dispatcher.take_proposal();
     rig.subscribe(1, PLAIN, 9);
     rig.apply(syncing);
@@ -96,5 +96,5 @@ fn the_first_step_that_a_target_applies_decides_the_move() {
     assert_eq!(step(&mut rig, MoveStep::Abort(id(3)), &[]), []);
     assert_eq!(step(&mut rig, MoveStep::Copy(id(3)), &["a"]), []);
     assert_eq!(step(&mut rig, MoveStep::Copy(id(1)), &["late"]), aborted);
-    assert_eq!(Vec::from_iter(stock(&rig).into_iter().map(|it| it.body)), ["a"]);
+    assert_eq!(Vec::from_iter(export(&rig).into_iter().map(|it| it.body)), ["a"]);
 }

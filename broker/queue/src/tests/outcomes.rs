@@ -21,7 +21,7 @@ fn delay_after(rig: &mut Rig, settlement: Settlement) -> u64 {
     rig.settle(1, 0, settlement);
     rig.commit();
     let came_back = (0..1000).position(|_| {
-        let waits = rig.dealt(1).is_empty();
+        let waits = rig.dispatched(1).is_empty();
         assert_eq!(rig.depth().delayed, u64::from(waits));
         rig.pass(waits.into());
         !waits
@@ -118,7 +118,7 @@ fn a_message_that_kills_its_consumer_dies_after_one_delivery_more_than_the_limit
             let proposal = rig.dispatcher.take_proposal();
             rig.apply(proposal);
         }
-        counts.extend(rig.dealt(stream).iter().map(|got| got.delivery_count));
+        counts.extend(rig.dispatched(stream).iter().map(|got| got.delivery_count));
         if stream % 3 == 1 {
             rig.restart();
             continue;

@@ -1,4 +1,4 @@
-//! What a consumer may ask for itself: a priority, a timeout, and news of its activity.
+//! What a consumer may ask for itself: a priority, a timeout, and events about its activity.
 
 use super::*;
 

@@ -36,13 +36,13 @@ fn step(purges: bool) -> impl Strategy<Value = Step> {
     ]
 }
 
-/// Plays the steps, checking that no message is held twice or dealt after it was settled or moved, and that a
+/// Plays the steps, checking that no message is held twice or dispatched after it was settled or moved, and that a
 /// move is whole or not at all. Returns the bodies that were published, and neither settled nor moved.
 fn play(rig: &mut Rig, steps: &[Step]) -> Vec<String> {
     let (mut published, mut settled) = (Vec::new(), BTreeSet::new());
     let mut consumers = BTreeMap::<u64, (u64, Vec<Got>)>::new();
-    let (mut syncing, mut moves, mut moved) = (None, VecDeque::<Vec<Stocked>>::new(), Vec::new());
-    let hear = |rig: &mut Rig, moves: &mut VecDeque<Vec<Stocked>>, moved: &mut Vec<String>| {
+    let (mut syncing, mut moves, mut moved) = (None, VecDeque::<Vec<Exported>>::new(), Vec::new());
+    let hear = |rig: &mut Rig, moves: &mut VecDeque<Vec<Exported>>, moved: &mut Vec<String>| {
         for refused in rig.confirms(MOVER) {
             moved.extend(moves.pop_front().unwrap().into_iter().filter(|_| refused.is_empty()).map(|it| it.body));
         }
@@ -81,7 +81,7 @@ fn play(rig: &mut Rig, steps: &[Step]) -> Vec<String> {
             }
             Step::Purge => rig.request(0, Request::Execute(Command::Purge { queue: QUEUE })),
             Step::Move(from, count) => {
-                let chosen: Vec<_> = stock_of(rig, QUEUE).into_iter().skip(from).take(count).collect();
+                let chosen: Vec<_> = export_of(rig, QUEUE).into_iter().skip(from).take(count).collect();
                 if !chosen.is_empty() {
                     rig.send(MOVER, moving(&chosen, TARGET));
                     moves.push_back(chosen);
@@ -94,7 +94,8 @@ fn play(rig: &mut Rig, steps: &[Step]) -> Vec<String> {
         for stream in 1..4 {
             rig.answer_scans(stream, |body| !body.ends_with(['0', '1', '5']));
         }
-        for (stream, got) in (1..4).flat_map(|stream| rig.dealt(stream).into_iter().map(move |got| (stream, got))) {
+        for (stream, got) in (1..4).flat_map(|stream| rig.dispatched(stream).into_iter().map(move |got| (stream, got)))
+        {
             assert!(!settled.contains(&got.body) && !moved.contains(&got.body), "{got:?} came back");
             assert!(consumers.values().flat_map(|(_, held)| held).all(|other| other.seq != got.seq), "{got:?} twice");
             consumers.get_mut(&stream).unwrap().1.push(got);
@@ -104,7 +105,7 @@ fn play(rig: &mut Rig, steps: &[Step]) -> Vec<String> {
     rig.commit();
     hear(rig, &mut moves, &mut moved);
     assert!(moves.is_empty(), "a move has no answer");
-    assert_eq!(stock_of(rig, TARGET).into_iter().map(|it| it.body).collect::<Vec<_>>(), moved);
+    assert_eq!(export_of(rig, TARGET).into_iter().map(|it| it.body).collect::<Vec<_>>(), moved);
     assert_eq!(moved.iter().collect::<BTreeSet<_>>().len(), moved.len(), "moved twice: {moved:?}");
     published.retain(|body| !settled.contains(body) && !moved.contains(body));
     published
@@ -123,7 +124,7 @@ proptest! {
         let expected = play(&mut rig, &steps);
         prop_assert_eq!(rig.depth().bytes, expected.iter().map(|body| body.len() as u64).sum::<u64>());
         let live: usize = rig.state.live_bodies().iter().map(|range| range.ordinals.len()).sum();
-        prop_assert_eq!(live, expected.len() + stock_of(&rig, TARGET).len());
+        prop_assert_eq!(live, expected.len() + export_of(&rig, TARGET).len());
         prop_assert_eq!(drain_after_restart(&mut rig), expected);
     }
 

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 
 use super::*;
 
-/// One dealt message.
+/// One dispatched message.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Got {
     pub seq: Seq,
@@ -14,7 +14,7 @@ pub struct Got {
     pub first_acquirer: bool,
 }
 
-/// What a value is after a journey to another pod, or to the disk and back.
+/// A value after it is serialized and read back, as for another pod or the disk.
 pub fn copied<T: Serialize + DeserializeOwned>(value: &T) -> T {
     rmp_serde::from_slice(&rmp_serde::to_vec_named(value).unwrap()).unwrap()
 }
@@ -56,7 +56,7 @@ pub fn forwarding(log: &[(Head, Vec<Bodies>)], offer: &Letters) -> Batch {
 
 /// A message as a backup has it.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Stocked {
+pub struct Exported {
     pub queue: QueueId,
     pub shelf: Shelf,
     /// Of this message alone.
@@ -65,13 +65,13 @@ pub struct Stocked {
 }
 
 /// All that the group holds, in order.
-pub fn stock(rig: &Rig) -> Vec<Stocked> {
+pub fn export(rig: &Rig) -> Vec<Exported> {
     let (mut all, mut cursor) = (Vec::new(), Some(Cursor::default()));
     while let Some(from) = cursor {
         let page;
         (page, cursor) = rig.state.take_stock(from);
         for Holding { queue, shelf, stretch, entry, ordinal } in page {
-            all.extend(stretch.numbers.clone().zip(u64::from(ordinal)..).map(|(number, ordinal)| Stocked {
+            all.extend(stretch.numbers.clone().zip(u64::from(ordinal)..).map(|(number, ordinal)| Exported {
                 queue,
                 shelf,
                 stretch: Stretch { numbers: number..number + 1, ..stretch.clone() },
@@ -82,17 +82,17 @@ pub fn stock(rig: &Rig) -> Vec<Stocked> {
     all
 }
 
-pub fn stock_of(rig: &Rig, queue: QueueId) -> Vec<Stocked> {
-    stock(rig).into_iter().filter(|it| (it.queue, it.shelf) == (queue, Shelf::Messages)).collect()
+pub fn export_of(rig: &Rig, queue: QueueId) -> Vec<Exported> {
+    export(rig).into_iter().filter(|it| (it.queue, it.shelf) == (queue, Shelf::Messages)).collect()
 }
 
 /// The batch that restores these to the queues with their ids.
-pub fn restoring(messages: &[Stocked]) -> Batch {
-    let follows = |a: &Stocked, b: &Stocked| {
+pub fn restoring(messages: &[Exported]) -> Batch {
+    let follows = |a: &Exported, b: &Exported| {
         let next = a.stretch.numbers.end..a.stretch.numbers.end + 1;
         b.stretch == Stretch { numbers: next, ..a.stretch.clone() }
     };
-    let join = |run: &[Stocked]| {
+    let join = |run: &[Exported]| {
         let first = run[0].stretch.numbers.start;
         Stretch { numbers: first..first + run.len() as Seq, ..run[0].stretch.clone() }
     };
@@ -106,7 +106,7 @@ pub fn restoring(messages: &[Stocked]) -> Batch {
 }
 
 /// The batch that redrives these, which are of one queue and at least one.
-pub fn moving(messages: &[Stocked], to: QueueId) -> Batch {
+pub fn moving(messages: &[Exported], to: QueueId) -> Batch {
     let purpose = Purpose::Move(messages[0].queue, messages.iter().map(|it| it.stretch.numbers.clone()).collect());
     Batch { purpose, ..batch_for(to, &messages.iter().map(|it| &it.body).collect::<Vec<_>>()) }
 }

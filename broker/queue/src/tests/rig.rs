@@ -194,7 +194,7 @@ impl Rig {
         self.elect_after(None);
     }
 
-    /// The same, with a last entry that its own leader never saw applied.
+    /// As [`Self::elect`], with a last entry that the old leader never saw applied.
     pub fn elect_after(&mut self, last: Option<Proposal>) {
         if let Some(proposal) = last {
             self.write(proposal.commands, proposal.batches);

@@ -13,7 +13,7 @@ fn behind() -> Rig {
     rig.commit();
     rig.take(1);
     rig.credit(1, u64::MAX, None);
-    assert_eq!(rig.dealt(1), []);
+    assert_eq!(rig.dispatched(1), []);
     rig
 }
 
@@ -23,17 +23,17 @@ fn forward(rig: &mut Rig, before: u64) {
 }
 
 #[test]
-fn a_queue_deals_again_once_forwarding_has_caught_up() {
+fn a_queue_dispatches_again_once_forwarding_has_caught_up() {
     let mut rig = behind();
     forward(&mut rig, 1);
-    assert_eq!(rig.dealt(1).len(), 1);
+    assert_eq!(rig.dispatched(1).len(), 1);
 }
 
 #[test]
 fn a_target_that_takes_nothing_stops_no_consumer_nor_does_what_piled_up_meanwhile() {
     let mut rig = behind();
     rig.pass(STALLED_OUTBOX_MS);
-    assert_eq!(rig.dealt(1).len(), 1);
+    assert_eq!(rig.dispatched(1).len(), 1);
     rig.settle(1, BEHIND, Settlement::Rejected);
     forward(&mut rig, 1);
     rig.publish(&["healthy"]);

@@ -36,20 +36,20 @@ fn a_message_expires_mid_queue_at_the_earliest_of_its_three_times() {
 }
 
 #[test]
-fn an_expired_message_is_not_dealt_before_the_log_has_removed_it() {
+fn an_expired_message_is_not_dispatched_before_the_log_has_removed_it() {
     let mut rig = Rig::with(with_ttl(Some(20)));
     rig.publish(&["old"]);
     rig.pass(15);
     rig.publish_on(&[("brief", lasting(5)), ("lasting", lasting(6))]);
     rig.jump(5);
     rig.subscribe(1, PLAIN, 9);
-    let [Event::Dealt { deliveries, .. }] = &rig.take(1)[..] else { panic!("expected one hand") };
-    let dealt: Vec<_> = deliveries.iter().map(|it| (it.messages.clone(), it.expires_unix_ms)).collect();
-    assert_eq!(dealt, [(2..3, Some(rig.now + 1))]);
+    let [Event::Dealt { deliveries, .. }] = &rig.take(1)[..] else { panic!("expected one event with deliveries") };
+    let dispatched: Vec<_> = deliveries.iter().map(|it| (it.messages.clone(), it.expires_unix_ms)).collect();
+    assert_eq!(dispatched, [(2..3, Some(rig.now + 1))]);
 }
 
 #[test]
-fn a_message_that_has_expired_on_arrival_is_never_dealt() {
+fn a_message_that_has_expired_on_arrival_is_never_dispatched() {
     let mut rig = Rig::with(dead_lettering());
     rig.subscribe(1, PLAIN, 9);
     rig.publish_on(&[("late", Terms { expires_unix_ms: Some(1), ..Terms::default() }), ("b", Terms::default())]);
@@ -62,7 +62,7 @@ fn a_held_message_expires_only_if_it_comes_back() {
         let mut rig = Rig::with(settings);
         rig.publish_on(&[("accepted", terms), ("released", terms), ("waiting", terms)]);
         rig.subscribe(1, PLAIN, 2);
-        rig.dealt(1);
+        rig.dispatched(1);
         rig.pass(100);
         assert_eq!((expired(&rig), rig.dispatcher.next_deadline()), (vec!["waiting".into()], None));
         rig.credit(1, 9, None);
@@ -91,7 +91,7 @@ fn a_change_of_the_queues_ttl_reaches_the_messages_that_it_has() {
 }
 
 #[test]
-fn a_message_that_was_passed_over_is_dealt_if_the_ttl_was_being_raised() {
+fn a_message_that_was_passed_over_is_dispatched_if_the_ttl_was_being_raised() {
     let mut rig = Rig::with(with_ttl(Some(10)));
     rig.publish(&["a"]);
     rig.request(0, Request::Execute(Command::Configure { version: 9, queues: vec![(QUEUE, Some(with_ttl(None)))] }));
@@ -132,7 +132,7 @@ fn messages_with_the_same_times_take_no_room_of_their_own() {
 }
 
 #[test]
-fn more_than_one_entry_can_wake_are_all_dealt_after_a_long_stop() {
+fn more_than_one_entry_can_wake_are_all_dispatched_after_a_long_stop() {
     let mut rig = Rig::competing();
     let count = ADVANCE_STEPS as u64 + 10;
     rig.publish_on(&(1..=count).map(|ms| ("m", due_in(ms))).collect::<Vec<_>>());

@@ -8,7 +8,7 @@ fn working(settings: QueueSettings) -> Rig {
     rig.set(TARGET, QueueSettings { limits: at_most(2, Overflow::Reject), ..competing() });
     rig.publish(&["a", "b"]);
     rig.subscribe(WORKER, PLAIN, 2);
-    rig.dealt(WORKER);
+    rig.dispatched(WORKER);
     rig
 }
 

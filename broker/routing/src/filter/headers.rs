@@ -5,11 +5,11 @@ use moorline_model::{HeadersBinding, Scalar};
 
 use super::error::{FilterError, quote, within};
 use crate::Message;
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, OutOfSteps};
 use crate::limits::MAX_HEADERS_PROPERTIES;
 
-/// From a map of properties, with `x-match` for whether all or any must match, and whether those that start
-/// with `x-` count.
+/// Reads a headers binding from a map of properties. Its `x-match` says whether all or any must match, and whether
+/// those that start with `x-` count.
 pub fn read(value: Value) -> Result<HeadersBinding, FilterError> {
     let fault = |message: &str| FilterError(message.to_owned());
     let entries = value.as_map().ok_or_else(|| fault("a headers binding's value must be a map"))?;
@@ -49,7 +49,7 @@ pub(super) fn bytes(binding: &HeadersBinding) -> usize {
     binding.properties.iter().map(|(name, value)| name.len() + value_bytes(value)).sum()
 }
 
-pub(super) fn matches(binding: &HeadersBinding, message: &Message, budget: &mut Budget) -> Result<bool, Spent> {
+pub(super) fn matches(binding: &HeadersBinding, message: &Message, budget: &mut Budget) -> Result<bool, OutOfSteps> {
     for (name, wanted) in &binding.properties {
         let found = message.read(budget)?.routing_header(name);
         if found.is_some_and(|found| satisfies(found, wanted)) == binding.any {

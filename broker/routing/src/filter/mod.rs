@@ -13,7 +13,7 @@ pub use self::error::FilterError;
 use self::error::within;
 pub use self::headers::read as read_headers_binding;
 pub use self::read::read_filters;
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, OutOfSteps};
 use crate::limits::{
     ALLOWANCE_STEPS, ALLOWANCE_XPATH_STEPS, MAX_BINDING_BYTES, MAX_FILTER_SET_BYTES, MAX_FILTER_STEPS, MAX_FILTERS,
     MAX_SELECTOR_BYTES, MAX_XPATH_BYTES, MAX_XPATH_STEPS, MAX_XPATHS, QUICK_FILTER_STEPS, XPATH_SETUP_STEPS,
@@ -36,7 +36,7 @@ pub struct Filter {
     xpaths: Box<[XPath]>,
 }
 
-/// The work that several filters may do together on one message.
+/// The budget that several filters share on one message.
 pub struct Allowance {
     budget: Budget,
     xpath_steps: u64,
@@ -62,7 +62,7 @@ impl Filter {
         })
     }
 
-    /// Whether it has XPath, and so can never accept a message quickly.
+    /// Whether the filter has XPath, and so can never accept a message quickly.
     pub fn is_costly(&self) -> bool {
         !self.xpaths.is_empty()
     }
@@ -81,7 +81,7 @@ impl Filter {
             || Ok(self.leading_bindings_match(message, budget)? && self.other_metadata_matches(message, budget)?);
         let verdict = match metadata_matches() {
             Ok(true) if self.is_costly() => self.body_matches(message, &mut { MAX_XPATH_STEPS }),
-            verdict => verdict.map_err(|Spent| Exceeded::FilterSteps),
+            verdict => verdict.map_err(|OutOfSteps| Exceeded::FilterSteps),
         };
         verdict.inspect_err(|limit| message.note(*limit)).unwrap_or(false)
     }
@@ -109,21 +109,21 @@ impl Filter {
         !self.subjects.is_empty() || !self.subject_patterns.is_empty()
     }
 
-    /// What an index files this filter by: its exact subjects, or else its subject patterns.
+    /// The keys by which an index stores this filter: its exact subjects, or else its subject patterns.
     pub(crate) fn leading_bindings(&self) -> (&Bindings, &Bindings) {
         (&self.subjects, if self.subjects.is_empty() { &self.subject_patterns } else { &[] })
     }
 
     /// The answer for a message that is known to match the leading bindings, if there are any.
     #[inline]
-    pub(crate) fn try_beyond_bindings(&self, message: &Message, budget: &mut Budget) -> Result<bool, Spent> {
+    pub(crate) fn try_beyond_bindings(&self, message: &Message, budget: &mut Budget) -> Result<bool, OutOfSteps> {
         match self.other_metadata_matches(message, budget)? {
-            true if self.is_costly() => Err(Spent),
+            true if self.is_costly() => Err(OutOfSteps),
             verdict => Ok(verdict),
         }
     }
 
-    fn leading_bindings_match(&self, message: &Message, budget: &mut Budget) -> Result<bool, Spent> {
+    fn leading_bindings_match(&self, message: &Message, budget: &mut Budget) -> Result<bool, OutOfSteps> {
         if self.subjects.is_empty() {
             return self.patterns_match(message, budget);
         }
@@ -131,12 +131,12 @@ impl Filter {
         Ok(subject.is_some_and(|subject| self.subjects.binary_search_by(|bound| (**bound).cmp(subject)).is_ok()))
     }
 
-    fn patterns_match(&self, message: &Message, budget: &mut Budget) -> Result<bool, Spent> {
+    fn patterns_match(&self, message: &Message, budget: &mut Budget) -> Result<bool, OutOfSteps> {
         one_matches(&self.subject_patterns, |pattern| subject::matches(pattern, message.subject(budget)?, budget))
     }
 
     #[inline]
-    fn other_metadata_matches(&self, message: &Message, budget: &mut Budget) -> Result<bool, Spent> {
+    fn other_metadata_matches(&self, message: &Message, budget: &mut Budget) -> Result<bool, OutOfSteps> {
         if !self.subjects.is_empty() && !self.patterns_match(message, budget)? {
             return Ok(false);
         }
@@ -165,7 +165,10 @@ impl Filter {
 
 /// No alternatives at all means that the filter has none of this kind.
 #[inline]
-fn one_matches<T>(alternatives: &[T], mut matches: impl FnMut(&T) -> Result<bool, Spent>) -> Result<bool, Spent> {
+fn one_matches<T>(
+    alternatives: &[T],
+    mut matches: impl FnMut(&T) -> Result<bool, OutOfSteps>,
+) -> Result<bool, OutOfSteps> {
     for alternative in alternatives {
         if matches(alternative)? {
             return Ok(true);

@@ -1,4 +1,4 @@
-//! From a source's filter set to the text that is stored.
+//! Reads a source's filter set into the [`FilterSpec`] that is stored.
 
 use moorline_amqp::{Descriptor, Encoded, Value};
 use moorline_model::FilterSpec;
@@ -38,7 +38,7 @@ pub fn read_filters(filters: &[(String, Encoded)]) -> Result<(FilterSpec, Vec<(S
         let (descriptor, value) = match filter.value().as_described() {
             Some(described) => described,
             None if filter.value().is_null() => continue,
-            // Passing it over would deliver what the client meant to leave out.
+            // Ignoring the filter would deliver messages that the client meant to exclude.
             None => {
                 let remedy = "give it a descriptor, such as apache.org:selector-filter:string";
                 return Err(FilterError(format!("filter {} is not a described value: {remedy}", quote(key))));
@@ -63,7 +63,7 @@ fn add(spec: &mut FilterSpec, kind: Kind, value: Value) -> Result<(), FilterErro
         Kind::Direct => spec.subjects.extend([text()?.to_owned()]),
         Kind::Topic => spec.subject_patterns.extend([text()?.to_owned()]),
         Kind::Headers => spec.headers.extend([headers::read(value)?]),
-        // Clients disagree on its value, which says nothing.
+        // Clients disagree on this filter's value, so it is ignored.
         Kind::NoLocal => spec.no_local = true,
         Kind::Selector => spec.selectors.extend(FilterSpec::from_selector(Some(text()?)).selectors),
         Kind::XPath => spec.xpaths.extend([text()?.to_owned()]),

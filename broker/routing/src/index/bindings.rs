@@ -1,4 +1,5 @@
-//! One topic pattern's subscriptions that name subjects, filed so that a message meets only those that it may match.
+//! One topic pattern's subscriptions that name subjects, indexed so that a message is tested only against those that it
+//! may match.
 
 use std::sync::Arc;
 
@@ -7,18 +8,18 @@ use hashbrown::HashMap;
 use super::members::{MemberId, Members};
 use super::trie::{Edge, NodeId, ROOT, Trie};
 use crate::Filter;
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, OutOfSteps};
 use crate::subject::Words;
 
 /// Following a word from one node takes up to three look-ups in a hash table.
 const STEPS_PER_NODE: usize = 8;
 
-/// A filter with both kinds of binding is filed by its exact subjects.
+/// A filter with both kinds of binding is indexed by its exact subjects.
 #[derive(Debug)]
 pub(super) struct Bindings<S> {
     exact: HashMap<Box<str>, Members<S>>,
     patterns: Trie<Members<S>>,
-    /// Everyone in the other two, once.
+    /// Every subscription in `exact` or `patterns`, once.
     pub(super) all: Members<S>,
 }
 
@@ -55,7 +56,7 @@ impl<S: Ord + Clone> Bindings<S> {
         }
     }
 
-    /// Returns whether none is left.
+    /// Removes a subscription, and returns whether none is left.
     pub(super) fn remove(&mut self, id: &MemberId<S>, filter: &Filter) -> bool {
         let (subjects, patterns) = filter.leading_bindings();
         for subject in subjects {
@@ -69,14 +70,14 @@ impl<S: Ord + Clone> Bindings<S> {
         self.all.remove(id)
     }
 
-    /// Visits those with a binding that matches the subject, or else no one and returns `Spent`.
+    /// Visits the subscriptions with a binding that matches the subject. If the budget runs out it visits none.
     pub(super) fn find(
         &self,
         subject: Option<&str>,
         walk: &mut Walk,
         budget: &mut Budget,
         mut visit: impl FnMut(&Members<S>, &mut Budget),
-    ) -> Result<(), Spent> {
+    ) -> Result<(), OutOfSteps> {
         let Some(subject) = subject else {
             let lone_hash = self.patterns.child(ROOT, Edge::Many, "").and_then(|node| self.patterns.value(node));
             lone_hash.into_iter().for_each(|members| visit(members, budget));
@@ -93,7 +94,7 @@ impl<S: Ord + Clone> Bindings<S> {
     }
 
     /// Follows every pattern at once, so that no node is tried twice for one word.
-    fn follow(&self, subject: &str, Walk { current, next }: &mut Walk, budget: &mut Budget) -> Result<(), Spent> {
+    fn follow(&self, subject: &str, Walk { current, next }: &mut Walk, budget: &mut Budget) -> Result<(), OutOfSteps> {
         current.clear();
         self.enter(Some(ROOT), current);
         for word in Words::of(subject) {

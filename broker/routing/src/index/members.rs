@@ -1,4 +1,4 @@
-//! The subscriptions filed in one place of the index.
+//! The subscriptions stored under one key of the index.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use crate::Filter;
 /// A subscriber, and the position of one of its subscriptions.
 pub(super) type MemberId<S> = (S, u32);
 
-/// Most places hold one subscription, which then needs no allocation.
+/// Most keys have one subscription, which then needs no allocation.
 #[derive(Debug, Default)]
 pub(super) enum Members<S, T = Arc<Filter>> {
     #[default]
@@ -30,7 +30,7 @@ impl<S: Ord + Clone, T> Members<S, T> {
         };
     }
 
-    /// Returns whether none is left.
+    /// Removes a subscription, and returns whether none is left.
     pub(super) fn remove(&mut self, id: &MemberId<S>) -> bool {
         let is_empty = match self {
             Self::None => true,

@@ -23,7 +23,7 @@ use self::members::{MemberId, Members};
 pub use self::selection::Selection;
 use self::trie::{Edge, NodeId, ROOT, Trie};
 use crate::address::TEMPORARY_TOPIC_PREFIX;
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, OutOfSteps};
 use crate::limits::{MAX_SUBSCRIPTIONS_PER_QUEUE, QUICK_SELECTION_STEPS};
 use crate::pattern::{Level, hides_from_wildcards};
 use crate::{AddressError, Filter, FilterError, Message, Pattern};
@@ -86,7 +86,7 @@ impl Subscriptions {
 
 /// The subscriptions to one topic pattern.
 #[derive(Debug)]
-struct Audience<S> {
+struct PatternEntry<S> {
     included: Members<S, ()>,
     excluded: Members<S, ()>,
     bound: Option<Box<Bindings<S>>>,
@@ -94,14 +94,14 @@ struct Audience<S> {
     weighted: Option<Box<Members<S, u32>>>,
 }
 
-impl<S> Default for Audience<S> {
+impl<S> Default for PatternEntry<S> {
     fn default() -> Self {
         let (included, excluded, bound, filtered, weighted) = Default::default();
         Self { included, excluded, bound, filtered, weighted }
     }
 }
 
-impl<S: Ord + Clone> Audience<S> {
+impl<S: Ord + Clone> PatternEntry<S> {
     fn insert(&mut self, id: MemberId<S>, rule: &Rule) {
         match rule {
             Rule::Include => self.included.insert(id, ()),
@@ -112,7 +112,7 @@ impl<S: Ord + Clone> Audience<S> {
         }
     }
 
-    /// Returns whether none is left.
+    /// Removes a subscription, and returns whether none is left.
     fn remove(&mut self, id: &MemberId<S>, rule: &Rule) -> bool {
         let place_is_empty = match rule {
             Rule::Include => self.included.remove(id),
@@ -130,26 +130,26 @@ impl<S: Ord + Clone> Audience<S> {
     }
 }
 
-/// The patterns that match one topic. It holds until the index changes.
+/// The patterns that match one topic. It is valid until the index changes.
 #[derive(Clone, Debug)]
 pub struct Lookup {
     version: u64,
-    audiences: SmallVec<[NodeId; 4]>,
+    pattern_nodes: SmallVec<[NodeId; 4]>,
     depends_on_message: bool,
     has_weights: bool,
 }
 
 impl Lookup {
     pub fn is_empty(&self) -> bool {
-        self.audiences.is_empty()
+        self.pattern_nodes.is_empty()
     }
 
-    /// Whether a selection can have any that are [weighted](Selection::weighted).
+    /// Whether a selection can have [weighted](Selection::weighted) subscribers.
     pub fn has_weights(&self) -> bool {
         self.has_weights
     }
 
-    /// If not, one selection serves for every message.
+    /// Whether the selection depends on the message. If not, one selection serves for every message.
     pub fn depends_on_message(&self) -> bool {
         self.depends_on_message
     }
@@ -158,7 +158,7 @@ impl Lookup {
 /// The subscriptions of one namespace.
 #[derive(Debug)]
 pub struct SubscriptionIndex<S = QueueId> {
-    topics: Trie<Box<Audience<S>>>,
+    topics: Trie<Box<PatternEntry<S>>>,
     subscribers: HashMap<S, Subscriptions>,
     version: u64,
 }
@@ -199,7 +199,8 @@ impl<S: Ord + Clone + Hash> SubscriptionIndex<S> {
     pub fn remove(&mut self, subscriber: S) {
         let Some(subscriptions) = self.subscribers.remove(&subscriber) else { return };
         for (position, (pattern, rule)) in (0..).zip(&subscriptions.0) {
-            self.topics.shrink(path(pattern), |audience| audience.remove(&(subscriber.clone(), position), rule));
+            self.topics
+                .shrink(path(pattern), |pattern_entry| pattern_entry.remove(&(subscriber.clone(), position), rule));
         }
         self.version += 1;
     }
@@ -210,8 +211,12 @@ impl<S: Ord + Clone + Hash> SubscriptionIndex<S> {
 
     /// No wildcard matches a temporary topic, since only its own connection may consume it.
     pub fn lookup(&self, topic: &str) -> Lookup {
-        let mut lookup =
-            Lookup { version: self.version, audiences: SmallVec::new(), depends_on_message: false, has_weights: false };
+        let mut lookup = Lookup {
+            version: self.version,
+            pattern_nodes: SmallVec::new(),
+            depends_on_message: false,
+            has_weights: false,
+        };
         let exact_levels = match hides_from_wildcards(topic) {
             true if topic.starts_with(TEMPORARY_TOPIC_PREFIX) => usize::MAX,
             hides => usize::from(hides),
@@ -220,7 +225,7 @@ impl<S: Ord + Clone + Hash> SubscriptionIndex<S> {
         lookup
     }
 
-    /// Whether a lookup made in this index still holds.
+    /// Whether a lookup made in this index is still valid.
     pub fn is_current(&self, lookup: &Lookup) -> bool {
         lookup.version == self.version
     }
@@ -229,10 +234,10 @@ impl<S: Ord + Clone + Hash> SubscriptionIndex<S> {
     fn descend(&self, node: Option<NodeId>, levels: Option<&str>, exact_levels: usize, lookup: &mut Lookup) {
         let Some(node) = node else { return };
         let Some(levels) = levels else {
-            if let Some(audience) = self.topics.value(node) {
-                lookup.audiences.push(node);
-                lookup.depends_on_message |= audience.has_filters();
-                lookup.has_weights |= audience.weighted.is_some();
+            if let Some(pattern_entry) = self.topics.value(node) {
+                lookup.pattern_nodes.push(node);
+                lookup.depends_on_message |= pattern_entry.has_filters();
+                lookup.has_weights |= pattern_entry.weighted.is_some();
             }
             return;
         };
@@ -258,13 +263,13 @@ impl<S: Ord + Clone + Hash> SubscriptionIndex<S> {
         let Selection { found, walk } = selection;
         found.clear();
         let budget = &mut Budget::new(QUICK_SELECTION_STEPS);
-        let audiences = || lookup.audiences.iter().filter_map(|node| self.topics.value(*node));
-        for audience in audiences() {
-            audience.included.for_each(|subscriber, ()| found.matched.push(subscriber.clone()));
-            if let Some(weighted) = &audience.weighted {
+        let pattern_nodes = || lookup.pattern_nodes.iter().filter_map(|node| self.topics.value(*node));
+        for pattern_entry in pattern_nodes() {
+            pattern_entry.included.for_each(|subscriber, ()| found.matched.push(subscriber.clone()));
+            if let Some(weighted) = &pattern_entry.weighted {
                 weighted.for_each(|subscriber, &weight| found.weighted.push((subscriber.clone(), weight)));
             }
-            if let Some(bindings) = &audience.bound {
+            if let Some(bindings) = &pattern_entry.bound {
                 let searched = message.subject(budget).and_then(|subject| {
                     bindings.find(subject, walk, budget, |members, budget| {
                         members.for_each(|subscriber, filter| {
@@ -273,16 +278,16 @@ impl<S: Ord + Clone + Hash> SubscriptionIndex<S> {
                     })
                 });
                 if searched.is_err() {
-                    bindings.all.for_each(|subscriber, filter| found.add(subscriber, filter, Err(Spent)));
+                    bindings.all.for_each(|subscriber, filter| found.add(subscriber, filter, Err(OutOfSteps)));
                 }
             }
-            audience.filtered.for_each(|subscriber, filter| {
+            pattern_entry.filtered.for_each(|subscriber, filter| {
                 found.add(subscriber, filter, filter.try_beyond_bindings(message, budget))
             });
         }
         found.remove_repeats();
-        for audience in audiences().filter(|audience| !audience.excluded.is_empty()) {
-            found.retain(|subscriber| !audience.excluded.contains(subscriber));
+        for pattern_entry in pattern_nodes().filter(|pattern_entry| !pattern_entry.excluded.is_empty()) {
+            found.retain(|subscriber| !pattern_entry.excluded.contains(subscriber));
         }
     }
 }

@@ -6,7 +6,7 @@ use moorline_model::QueueId;
 
 use super::bindings::Walk;
 use crate::Filter;
-use crate::budget::Spent;
+use crate::budget::OutOfSteps;
 
 /// Keep one and pass it to every `select`, which then allocates nothing.
 #[derive(Debug)]
@@ -30,19 +30,19 @@ impl<S> Default for Selection<S> {
 }
 
 impl<S> Selection<S> {
-    /// In ascending order, each once.
+    /// The subscribers that get the message, in ascending order, each once.
     pub fn matched(&self) -> &[S] {
         &self.found.matched
     }
 
-    /// Those that also get the message if [`Filter::matches`] says so, which must be asked off the I/O threads. None
-    /// of them is excluded or among the matched. They are in ascending order, and one with several such
+    /// The subscribers that also get the message if [`Filter::matches`] says so, which must be called off the I/O
+    /// threads. None of them is excluded or among the matched. They are in ascending order, and one with several such
     /// subscriptions comes once for each.
     pub fn candidates(&self) -> &[(S, Arc<Filter>)] {
         &self.found.candidates
     }
 
-    /// Those of which one gets the message, each with the weight of its first such subscription.
+    /// The subscribers of which exactly one gets the message, each with the weight of its first weighted subscription.
     pub fn weighted(&self) -> &[(S, u32)] {
         &self.found.weighted
     }
@@ -56,11 +56,11 @@ impl<S: Ord + Clone> Found<S> {
     }
 
     #[inline]
-    pub(super) fn add(&mut self, subscriber: &S, filter: &Arc<Filter>, verdict: Result<bool, Spent>) {
+    pub(super) fn add(&mut self, subscriber: &S, filter: &Arc<Filter>, verdict: Result<bool, OutOfSteps>) {
         match verdict {
             Ok(true) => self.matched.push(subscriber.clone()),
             Ok(false) => {}
-            Err(Spent) => self.candidates.push((subscriber.clone(), filter.clone())),
+            Err(OutOfSteps) => self.candidates.push((subscriber.clone(), filter.clone())),
         }
     }
 

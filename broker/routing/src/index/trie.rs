@@ -34,7 +34,7 @@ impl Equivalent<Key> for KeyRef<'_> {
 
 #[derive(Debug)]
 struct TrieNode<T> {
-    /// Counted for each kind of edge, so that a walk asks the table only about kinds that are there.
+    /// The number of children for each kind of edge, so that a walk looks up only the kinds that exist.
     children: [u32; 3],
     value: Option<T>,
 }

@@ -5,7 +5,7 @@ use moorline_amqp::{Data, Value};
 use super::id::Id;
 use super::{Number, Operand};
 use crate::Message;
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, OutOfSteps};
 
 #[derive(Debug)]
 pub(super) enum Field {
@@ -70,7 +70,7 @@ impl Field {
         }
     }
 
-    pub(super) fn read<'a>(&self, message: &Message<'a>, budget: &mut Budget) -> Result<Operand<'a>, Spent> {
+    pub(super) fn read<'a>(&self, message: &Message<'a>, budget: &mut Budget) -> Result<Operand<'a>, OutOfSteps> {
         let sections = message.read(budget)?;
         let (header, properties) = (|| sections.header(), || sections.properties());
         let text = |text: Option<&'a str>| text.map_or(Operand::Null, Operand::Text);

@@ -6,7 +6,7 @@ use moorline_amqp::{Data, Value};
 use smallvec::SmallVec;
 
 use super::Operand;
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, OutOfSteps};
 
 const STEPS_PER_HEX_BYTE: usize = 4;
 /// Strings that start like this are escaped, so that the client does not take them for another type.
@@ -48,8 +48,8 @@ impl<'a> Id<'a> {
     pub(super) fn any_spelling(
         self,
         budget: &mut Budget,
-        mut test: impl FnMut(&str, &mut Budget) -> Result<bool, Spent>,
-    ) -> Result<bool, Spent> {
+        mut test: impl FnMut(&str, &mut Budget) -> Result<bool, OutOfSteps>,
+    ) -> Result<bool, OutOfSteps> {
         let mut shown = Spelling::default();
         let (written, has_own_text) = match self {
             Self::Unprefixed(text) | Self::Escaped(text) => {

@@ -1,6 +1,6 @@
 //! `LIKE` patterns.
 
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, OutOfSteps};
 
 #[derive(Debug)]
 pub(super) struct Like(Vec<Piece>);
@@ -36,8 +36,8 @@ impl Like {
         Some(Self(pieces))
     }
 
-    /// Only the latest `%` is ever tried again, since it can absorb whatever an earlier one could.
-    pub(super) fn matches(&self, mut text: &str, budget: &mut Budget) -> Result<bool, Spent> {
+    /// Backtracks only to the latest `%`, since it can absorb whatever an earlier one could.
+    pub(super) fn matches(&self, mut text: &str, budget: &mut Budget) -> Result<bool, OutOfSteps> {
         let mut pieces = &self.0[..];
         let mut retry = None;
         loop {

@@ -12,7 +12,7 @@ use self::id::Id;
 use self::like::Like;
 use self::number::{Comparison, Number, Operator};
 use crate::Message;
-use crate::budget::{Budget, Spent};
+use crate::budget::{Budget, OutOfSteps};
 use crate::syntax::SyntaxError;
 
 #[derive(Debug)]
@@ -50,7 +50,7 @@ enum Operand<'a> {
     Number(Number),
     Text(&'a str),
     Id(Id<'a>),
-    /// Of a type that selectors lack. It is not null, and equals nothing.
+    /// A value of a type that selectors lack. It is not null, and equals nothing.
     Other,
 }
 
@@ -62,13 +62,13 @@ impl Selector {
         parse::parse(text).map(Self)
     }
 
-    pub(crate) fn matches(&self, message: &Message, budget: &mut Budget) -> Result<bool, Spent> {
+    pub(crate) fn matches(&self, message: &Message, budget: &mut Budget) -> Result<bool, OutOfSteps> {
         Ok(self.0.evaluate(message, budget)?.truth() == Some(true))
     }
 }
 
 impl Expression {
-    fn evaluate<'a>(&'a self, message: &'a Message, budget: &mut Budget) -> Result<Operand<'a>, Spent> {
+    fn evaluate<'a>(&'a self, message: &'a Message, budget: &mut Budget) -> Result<Operand<'a>, OutOfSteps> {
         budget.spend(1)?;
         let mut value = |of: &'a Self| of.evaluate(message, budget);
         let truth = match self {
@@ -110,8 +110,8 @@ impl Expression {
     }
 }
 
-/// `OR` if one true part is decisive, `AND` if one false part is.
-fn join(decisive: bool, parts: impl IntoIterator<Item = Result<Truth, Spent>>) -> Result<Truth, Spent> {
+/// Evaluates `OR` if `decisive` is true, and `AND` if it is false.
+fn join(decisive: bool, parts: impl IntoIterator<Item = Result<Truth, OutOfSteps>>) -> Result<Truth, OutOfSteps> {
     let mut result = Some(!decisive);
     for part in parts {
         match part? {
@@ -139,8 +139,8 @@ impl Operand<'_> {
     fn test_text(
         self,
         budget: &mut Budget,
-        mut test: impl FnMut(&str, &mut Budget) -> Result<bool, Spent>,
-    ) -> Result<Truth, Spent> {
+        mut test: impl FnMut(&str, &mut Budget) -> Result<bool, OutOfSteps>,
+    ) -> Result<Truth, OutOfSteps> {
         match self {
             Self::Null => Ok(None),
             Self::Text(text) => test(text, budget).map(Some),
@@ -150,7 +150,7 @@ impl Operand<'_> {
     }
 
     /// Values of unlike types are neither equal nor unequal.
-    fn compare(self, comparison: Comparison, other: Self, budget: &mut Budget) -> Result<Truth, Spent> {
+    fn compare(self, comparison: Comparison, other: Self, budget: &mut Budget) -> Result<Truth, OutOfSteps> {
         if let (Some(left), Some(right)) = (self.number(), other.number()) {
             return Ok(Some(left.compare(comparison, right)));
         }

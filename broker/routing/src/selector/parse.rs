@@ -33,7 +33,7 @@ struct Subtree {
 }
 
 impl Subtree {
-    /// `None` where only the message can tell.
+    /// `None` if the type depends on the message.
     fn known_type(&self) -> Option<Type> {
         match self.expression {
             Expression::Null | Expression::Field(_) => None,
@@ -253,7 +253,7 @@ impl Parser<'_> {
         Subtree { expression: Expression::Field(Field::named(text)), span: node.span }
     }
 
-    /// A node from `start` to the end of the last token taken.
+    /// A subtree that spans from `start` to the end of the last token taken.
     fn node(&self, start: usize, expression: Expression) -> Subtree {
         Subtree { expression, span: start..self.tokens[self.position - 1].1.end }
     }

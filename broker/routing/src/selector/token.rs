@@ -125,7 +125,7 @@ fn skip_blanks(text: &str, mut at: usize) -> Result<usize, SyntaxError> {
         if let Some(comment) = rest.strip_prefix("/*") {
             at += "/**/".len() + comment.find("*/").ok_or_else(|| SyntaxError::new(at, "this comment never ends"))?;
         } else if let Some(line_bytes) = rest.strip_prefix("--").and_then(|comment| comment.find('\n')) {
-            // Only a line that ends is a comment, which leaves `a--1` as arithmetic.
+            // `--` starts a comment only if a line break follows, so `a--1` stays arithmetic.
             at += "--".len() + line_bytes;
         } else {
             return Ok(at);

@@ -1,4 +1,4 @@
-//! Everything that can be wrong with a policy, wherever it stands.
+//! Validates a policy, in whichever resource it appears.
 
 use moorline_model::{
     BUILT_IN_TOPICS, DeadLetter, DeadLetterStrategy, DelayedRetry, MAX_MESSAGE_BYTES, Policy, RetryType,

@@ -10,7 +10,7 @@ pub const EXCHANGE_WITH_QUEUE: &str = "stands in place of queue: omit one of the
 pub const KEY_WITHOUT_EXCHANGE: &str = "goes with exchange: omit it";
 pub const DEAD_LETTER_TO_ITSELF: &str = "a queue cannot dead-letter to itself: name another, or use delayedRetry";
 pub const NAMESPACE_WITHOUT_TOPIC: &str = "needs a topic: set the one that this namespace shares, or omit namespace";
-/// Follows the field's name.
+/// In the message, this text follows the field's name.
 pub const IMMUTABLE: &str = "is immutable: create another resource, and delete this one once it is drained";
 
 #[cfg(test)]

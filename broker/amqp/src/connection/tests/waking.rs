@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use proptest::prelude::*;
 
 use super::peer::*;
-use crate::limits::{FRUGAL_OUTPUT_BYTES, PAUSE_TRANSFERS_OUTPUT_BYTES, SMALL_MESSAGE_BYTES};
+use crate::limits::{LOW_MEMORY_OUTPUT_BYTES, PAUSE_TRANSFERS_OUTPUT_BYTES, SMALL_MESSAGE_BYTES};
 
-const SIZES: [usize; 4] = [10, FRUGAL_OUTPUT_BYTES, 2 * SMALL_MESSAGE_BYTES, PAUSE_TRANSFERS_OUTPUT_BYTES + 9000];
+const SIZES: [usize; 4] = [10, LOW_MEMORY_OUTPUT_BYTES, 2 * SMALL_MESSAGE_BYTES, PAUSE_TRANSFERS_OUTPUT_BYTES + 9000];
 
 #[derive(Default)]
 struct Budget {
@@ -29,7 +29,7 @@ impl Allowance for Budget {
 enum Step {
     Send { link: usize, bytes: usize },
     Write { bytes: usize },
-    Frugal(bool),
+    LowMemory(bool),
     Spent(bool),
     Resume,
     Window(u32),
@@ -41,7 +41,7 @@ fn step() -> impl Strategy<Value = Step> {
     prop_oneof![
         3 => (0..2_usize, size()).prop_map(|(link, bytes)| Step::Send { link, bytes }),
         3 => size().prop_map(|bytes| Step::Write { bytes }),
-        2 => any::<bool>().prop_map(Step::Frugal),
+        2 => any::<bool>().prop_map(Step::LowMemory),
         1 => any::<bool>().prop_map(Step::Spent),
         1 => Just(Step::Resume),
         1 => prop::sample::select(&[0, 30, 1_000_000][..]).prop_map(Step::Window),
@@ -58,7 +58,7 @@ fn a_link_is_woken_when_its_message_ends_in_output_that_has_been_given_more_room
     let mut peer = with_small_frames();
     let link = peer.consumer(0, 2);
     peer.engine.set_frugal(true);
-    peer.engine.send(link, 0, &message(4 * FRUGAL_OUTPUT_BYTES), Stamp::default()).unwrap();
+    peer.engine.send(link, 0, &message(4 * LOW_MEMORY_OUTPUT_BYTES), Stamp::default()).unwrap();
     peer.engine.set_frugal(false);
     assert_eq!((peer.events(), peer.engine.can_send(link)), (vec![], false));
     peer.read();
@@ -97,7 +97,7 @@ proptest! {
                     waiting.extend(Some(links[link]).filter(|&link| !is_sent || !peer.engine.can_send(link)));
                 }
                 Step::Write { bytes } => peer.engine.consume_output(bytes, peer.now),
-                Step::Frugal(frugal) => peer.engine.set_frugal(frugal),
+                Step::LowMemory(low_memory) => peer.engine.set_frugal(low_memory),
                 Step::Spent(is_spent) => budget.is_spent.store(is_spent, Relaxed),
                 Step::Resume => peer.engine.resume_sending(),
                 Step::Window(frames) => peer.write(&session_flow(0, frames).frame()),

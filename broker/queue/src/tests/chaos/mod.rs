@@ -1,4 +1,4 @@
-//! Clients on two pods publish, consume, transact, forward and redrive, through elections and broken links.
+//! Clients on two pods publish, consume, transact, forward and redrive, through elections and lost connections.
 
 mod restoring;
 mod steps;
@@ -23,13 +23,13 @@ struct Client {
     /// With its limit, if it is subscribed.
     consumer: Option<u64>,
     held: Vec<Got>,
-    flights: VecDeque<Flight>,
+    pending_batches: VecDeque<PendingBatch>,
     sent_batches: u64,
 }
 
 /// A batch that has no answer yet.
 #[derive(Clone, Default)]
-struct Flight {
+struct PendingBatch {
     bodies: Vec<String>,
     /// What it accepts, if it is a transaction.
     inputs: Option<Vec<String>>,
@@ -50,10 +50,10 @@ struct Record {
     moved: Vec<String>,
     failures: BTreeMap<String, u32>,
     /// Elections and closes, each of which may fail a message that was on its way to a consumer.
-    upsets: u32,
+    disruptions: u32,
     broken_links: u32,
     /// Each with whether it committed, if its client heard.
-    transactions: Vec<(Flight, Option<bool>)>,
+    transactions: Vec<(PendingBatch, Option<bool>)>,
 }
 
 struct World {
@@ -80,21 +80,21 @@ impl World {
         Self { rig, timed, settings, clients, syncing: None, forwarding: None, record: Record::default() }
     }
 
-    /// Has everyone act on the events that have reached them.
+    /// Makes every client act on the events that have reached it.
     fn listen(&mut self) {
         while !self.rig.events.is_empty() {
             let (stream, event) = self.rig.events.remove(0);
             match self.clients.iter().position(|client| client.stream == stream) {
-                Some(client) => self.hear(client, event),
+                Some(client) => self.handle_event(client, event),
                 None if stream == FORWARDER => self.forward(event),
                 None => panic!("{event:?} for {stream}, which is closed"),
             }
         }
     }
 
-    fn hear(&mut self, client: usize, event: Event) {
+    fn handle_event(&mut self, client: usize, event: Event) {
         match event {
-            Event::Enqueued { sequence, refused } => self.land(client, sequence, &refused),
+            Event::Enqueued { sequence, refused } => self.note_answer(client, sequence, &refused),
             Event::Dealt { deliveries, .. } => {
                 assert!(deliveries.iter().all(|it| it.expires_unix_ms.is_none_or(|at| at > it.dealt_unix_ms)));
                 expand(&self.rig.log, &deliveries).into_iter().for_each(|got| self.receive(client, got));
@@ -114,27 +114,28 @@ impl World {
         let is_new = record.seen.insert(got.body.clone());
         assert!(is_new || !got.first_acquirer, "{got:?} was delivered before");
         // Only a lost consumer excuses a failure, and once time passes a broken link can lose one unseen.
-        let excused = record.upsets + record.broken_links;
+        let excused = record.disruptions + record.broken_links;
         assert!(self.settings.delivery_limit.is_none_or(|limit| got.delivery_count <= limit + excused), "{got:?}");
         if !self.timed {
             assert!(!record.done.contains(&got.body), "{got:?} came back");
             assert!(self.clients.iter().flat_map(|it| &it.held).all(|held| held.seq != got.seq), "{got:?} twice");
             let failures = record.failures.get(&got.body).copied().unwrap_or(0);
-            let rollbacks = self.clients.iter().flat_map(|it| &it.flights).filter(|it| it.takes(&got.body)).count();
-            let most = failures + rollbacks as u32 + record.upsets;
+            let rollbacks =
+                self.clients.iter().flat_map(|it| &it.pending_batches).filter(|it| it.takes(&got.body)).count();
+            let most = failures + rollbacks as u32 + record.disruptions;
             assert!((failures..=most).contains(&got.delivery_count), "{got:?} after {failures} failures");
         }
         self.clients[client].held.retain(|stale| stale.seq != got.seq);
         self.clients[client].held.push(got);
     }
 
-    fn land(&mut self, client: usize, sequence: u64, refused: &[Refused]) {
+    fn note_answer(&mut self, client: usize, sequence: u64, refused: &[Refused]) {
         let (client, record) = (&mut self.clients[client], &mut self.record);
-        assert_eq!(sequence, client.sent_batches - client.flights.len() as u64);
-        let flight = client.flights.pop_front().unwrap();
-        record.moved.extend(flight.moves.iter().filter(|_| refused.is_empty()).cloned());
-        let Some(inputs) = &flight.inputs else {
-            for (position, body) in (0..).zip(flight.bodies) {
+        assert_eq!(sequence, client.sent_batches - client.pending_batches.len() as u64);
+        let pending_batch = client.pending_batches.pop_front().unwrap();
+        record.moved.extend(pending_batch.moves.iter().filter(|_| refused.is_empty()).cloned());
+        let Some(inputs) = &pending_batch.inputs else {
+            for (position, body) in (0..).zip(pending_batch.bodies) {
                 let is_refused = refused.iter().any(|it| it.positions.contains(&position));
                 if is_refused { &mut record.refused } else { &mut record.confirmed }.insert(body);
             }
@@ -149,7 +150,7 @@ impl World {
                 *record.failures.entry(input).or_default() += 1;
             }
         }
-        record.transactions.push((flight, Some(refused.is_empty())));
+        record.transactions.push((pending_batch, Some(refused.is_empty())));
     }
 
     fn forward(&mut self, event: Event) {
@@ -168,7 +169,7 @@ impl World {
     }
 }
 
-impl Flight {
+impl PendingBatch {
     fn takes(&self, body: &String) -> bool {
         self.inputs.as_ref().is_some_and(|inputs| inputs.contains(body))
     }

@@ -5,7 +5,7 @@ use prop::sample::Index;
 use super::*;
 
 /// Sends one piece on a stream of its own, as a broker does. `election` says whether the piece's entry survives one.
-fn restore(rig: &mut Rig, messages: &[Stocked], election: Option<bool>) -> Vec<Refused> {
+fn restore(rig: &mut Rig, messages: &[Exported], election: Option<bool>) -> Vec<Refused> {
     let stream = 5000 + rig.sequences.len() as u64;
     rig.send(stream, restoring(messages));
     if let Some(survives) = election {
@@ -23,10 +23,10 @@ fn repeats(refused: &[Refused]) -> usize {
     refused.iter().map(|it| it.positions.len()).sum()
 }
 
-/// Without what a message gets anew where it is restored.
-fn histories(messages: Vec<Stocked>) -> Vec<Stocked> {
+/// The messages without the fields that a restore sets anew.
+fn histories(messages: Vec<Exported>) -> Vec<Exported> {
     let history = |it: Stretch| Stretch { numbers: 0..0, origin: 0, unix_ms: 0, ..it };
-    messages.into_iter().map(|it| Stocked { stretch: history(it.stretch), ..it }).collect()
+    messages.into_iter().map(|it| Exported { stretch: history(it.stretch), ..it }).collect()
 }
 
 fn target() -> Rig {
@@ -41,7 +41,7 @@ proptest! {
         steps in prop::collection::vec(step(true), 0..250),
         pieces in prop::collection::vec((any::<Index>(), 1..8usize, any::<Option<bool>>()), 0..8),
     ) {
-        let mut backup = stock(&world_after(true, steps).rig);
+        let mut backup = export(&world_after(true, steps).rig);
         // These would expire as they are restored.
         backup.retain(|it| it.stretch.expires_unix_ms.is_none_or(|at| at > START));
         let (mut rig, mut done) = (target(), 0);
@@ -54,7 +54,7 @@ proptest! {
             done = done.max(piece.end);
         }
         prop_assert_eq!(repeats(&restore(&mut rig, &backup, None)), done);
-        prop_assert_eq!(histories(stock(&rig)), histories(backup.clone()));
+        prop_assert_eq!(histories(export(&rig)), histories(backup.clone()));
 
         for queue in [QUEUE, TARGET, OUTPUT, REDRIVEN] {
             rig.request(0, Request::Execute(Command::Purge { queue }));
@@ -62,7 +62,7 @@ proptest! {
         rig.commit();
         rig.elect();
         prop_assert_eq!(repeats(&restore(&mut rig, &backup, None)), backup.len());
-        prop_assert_eq!(stock(&rig), []);
+        prop_assert_eq!(export(&rig), []);
 
         let mut follower = GroupState::default();
         for (index, (head, batches)) in (0..).zip(&rig.log) {
@@ -78,20 +78,20 @@ proptest! {
     ) {
         let mut world = world_after(false, before);
         // A ring takes only what fits.
-        let backup: Vec<_> = stock(&world.rig).into_iter().filter(|it| it.queue != REDRIVEN).collect();
+        let backup: Vec<_> = export(&world.rig).into_iter().filter(|it| it.queue != REDRIVEN).collect();
         for step in after {
             world.take(step);
             world.listen();
         }
         world.heal();
-        let places = |messages: &[Stocked]| {
+        let places = |messages: &[Exported]| {
             let mut places: Vec<_> = messages.iter().map(|it| (it.queue, it.shelf, it.body.clone())).collect();
             places.sort();
             places
         };
-        let mut expected = places(&[stock(&world.rig), backup.clone()].concat());
+        let mut expected = places(&[export(&world.rig), backup.clone()].concat());
         expected.dedup();
         repeats(&restore(&mut world.rig, &backup, None));
-        prop_assert_eq!(places(&stock(&world.rig)), expected);
+        prop_assert_eq!(places(&export(&world.rig)), expected);
     }
 }

@@ -96,7 +96,7 @@ impl World {
             },
             Step::Carry(requests, events) => self.rig.carry(requests, events),
             Step::Elect(survives) => {
-                self.record.upsets += 1;
+                self.record.disruptions += 1;
                 self.rig.elect_after(self.syncing.take().filter(|_| survives));
             }
             Step::BreakLink => {
@@ -127,7 +127,11 @@ impl World {
                 let bodies = bodies(terms.len());
                 let from_now = |it: Terms| Terms { due_unix_ms: it.due_unix_ms.map(|ms| rig.now + ms), ..it };
                 let terms = (0..).zip(terms).map(|(at, terms)| (at..at + 1, from_now(terms))).collect();
-                client.send(rig, Batch { terms, ..batch_for(QUEUE, &bodies) }, Flight { bodies, ..Flight::default() });
+                client.send(
+                    rig,
+                    Batch { terms, ..batch_for(QUEUE, &bodies) },
+                    PendingBatch { bodies, ..PendingBatch::default() },
+                );
             }
             Act::Transact(inputs, outputs) => {
                 let bodies = bodies(outputs);
@@ -135,13 +139,13 @@ impl World {
                 let (settlements, inputs): (Vec<_>, _) =
                     taken.map(|got| ((got.seq, Settlement::Accepted), got.body)).unzip();
                 let batch = transaction(&settlements, batch_for(OUTPUT, &bodies));
-                client.send(rig, batch, Flight { bodies, inputs: Some(inputs), ..Flight::default() });
+                client.send(rig, batch, PendingBatch { bodies, inputs: Some(inputs), ..PendingBatch::default() });
             }
             Act::Move(from, count) => {
-                let chosen: Vec<_> = stock_of(rig, TARGET).into_iter().skip(from).take(count).collect();
+                let chosen: Vec<_> = export_of(rig, TARGET).into_iter().skip(from).take(count).collect();
                 if !chosen.is_empty() {
                     let moves = chosen.iter().map(|it| it.body.clone()).collect();
-                    client.send(rig, moving(&chosen, REDRIVEN), Flight { moves, ..Flight::default() });
+                    client.send(rig, moving(&chosen, REDRIVEN), PendingBatch { moves, ..PendingBatch::default() });
                 }
             }
             Act::Credit(more, filtered) => {
@@ -163,8 +167,8 @@ impl World {
                 closed.held.iter().for_each(|got| record.note(&got.body, &Settlement::FAILED));
                 record
                     .transactions
-                    .extend(closed.flights.into_iter().filter(|it| it.inputs.is_some()).map(|it| (it, None)));
-                record.upsets += 1;
+                    .extend(closed.pending_batches.into_iter().filter(|it| it.inputs.is_some()).map(|it| (it, None)));
+                record.disruptions += 1;
                 rig.request(stream, Request::Close);
             }
         }
@@ -172,8 +176,8 @@ impl World {
 }
 
 impl Client {
-    fn send(&mut self, rig: &mut Rig, batch: Batch, flight: Flight) {
-        self.flights.push_back(flight);
+    fn send(&mut self, rig: &mut Rig, batch: Batch, pending_batch: PendingBatch) {
+        self.pending_batches.push_back(pending_batch);
         self.sent_batches += 1;
         rig.send(self.stream, batch);
     }

@@ -1,4 +1,4 @@
-//! Ends the faults, and holds what is left against what the clients were told.
+//! Ends the faults, and checks what is left against what the clients were told.
 
 use super::steps::Act;
 use super::*;
@@ -11,14 +11,14 @@ impl World {
         self.configure(QUEUE, dead_lettering());
         self.settings = dead_lettering();
         self.configure(TARGET, competing());
-        self.come_to_rest();
-        assert!(self.clients.iter().all(|client| client.flights.is_empty()), "a batch has no answer");
+        self.run_until_idle();
+        assert!(self.clients.iter().all(|client| client.pending_batches.is_empty()), "a batch has no answer");
         (0..self.clients.len()).for_each(|client| self.act(client, Act::Close));
         self.rig.pass(10_000);
-        self.come_to_rest();
+        self.run_until_idle();
     }
 
-    fn come_to_rest(&mut self) {
+    fn run_until_idle(&mut self) {
         for _ in 0..100 {
             self.rig.jump(0);
             self.rig.commit();
@@ -30,7 +30,7 @@ impl World {
         panic!("it never comes to rest");
     }
 
-    /// All that a queue has, which has to be all that it deals.
+    /// The queue's messages, checked to be exactly those that it dispatches.
     fn contents(&mut self, queue: QueueId) -> Vec<String> {
         let stream = 2000 + queue.0;
         self.rig.request(stream, Request::Subscribe { consumer: CONSUMER, queue, reading: PLAIN });
@@ -54,13 +54,14 @@ impl World {
             assert!(before.split(':').next() != after.split(':').next() || before < after, "out of order: {left:?}");
         }
         for body in &record.confirmed {
-            let in_doubt = record.transactions.iter().any(|(flight, heard)| heard.is_none() && flight.takes(body));
+            let in_doubt =
+                record.transactions.iter().any(|(pending_batch, heard)| heard.is_none() && pending_batch.takes(body));
             assert!(stored.contains(body) || record.accepted.contains(body) || in_doubt, "{body} is lost");
         }
         for body in record.done.iter().filter(|_| !self.timed) {
             assert_eq!((left.contains(body), dead.contains(body)), (false, !record.accepted.contains(body)), "{body}");
         }
-        for (Flight { bodies, inputs, .. }, heard) in &record.transactions {
+        for (PendingBatch { bodies, inputs, .. }, heard) in &record.transactions {
             let mut made = bodies.iter().map(|body| stored.contains(body));
             let committed = heard.or_else(|| made.next());
             assert!(made.all(|made| Some(made) == committed), "half of {bodies:?}");
