@@ -1,7 +1,7 @@
 //! Reading the fields of a composite type, in order.
 
-use crate::kind::Kind;
 use crate::limits::MAX_FIELD_ENTRIES;
+use crate::value::Kind;
 use crate::{Data, Encoded, Error, Items, Value, condition};
 
 /// Null and missing fields are alike. Errors name the type and the field.
@@ -75,7 +75,7 @@ impl<'a> Fields<'a> {
         self.collect(name, entries.map(|(key, value)| Some((key.as_text()?.to_owned(), value.to_encoded()))))
     }
 
-    /// The same, for a map of things that we need not know. An entry with another kind of key is one of them.
+    /// As [`Self::map`], for properties, which may be ignored. An entry with another kind of key is skipped.
     pub fn properties(&mut self) -> Result<Vec<(String, Encoded)>, Error> {
         let entries = self.read("properties", Value::as_map)?.unwrap_or_default();
         let named = entries.filter_map(|(key, value)| Some((key.as_text()?.to_owned(), value.to_encoded())));

@@ -7,6 +7,7 @@ pub(crate) mod code;
 mod descriptor;
 mod encoded;
 mod items;
+mod kind;
 pub(crate) mod scan;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ pub(crate) mod write;
 pub use descriptor::Descriptor;
 pub use encoded::Encoded;
 pub use items::{Entries, Items};
+pub(crate) use kind::Kind;
 pub(crate) use usual::Usual;
 
 /// Any AMQP value, borrowed from its encoding. Two values are equal if their encodings are.
@@ -204,7 +206,7 @@ impl<'a> Value<'a> {
         Some((descriptor, Self { constructor, ..self }))
     }
 
-    /// Checks all that is inside it, as has to be done before it is shown to another client.
+    /// Checks the structure of the whole value, which is required before it is passed to another client.
     pub fn check(self) -> Result<(), crate::Error> {
         scan::check(self)
     }
@@ -245,7 +247,7 @@ fn split_constructor(bytes: &[u8]) -> Option<(&[u8], u8, &[u8])> {
     }
 }
 
-/// Descriptors may themselves be described. Counting those still owed takes the place of recursion.
+/// Descriptors may themselves be described. Counting those still to be read avoids recursion.
 fn split_long_constructor(bytes: &[u8]) -> Option<(&[u8], u8, &[u8])> {
     let mut rest = bytes;
     let mut descriptors_owed = 0_usize;

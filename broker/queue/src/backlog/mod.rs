@@ -11,44 +11,15 @@ use serde::{Deserialize, Serialize};
 
 use self::run::Run;
 use crate::Seq;
+use crate::amount::Amount;
 use crate::limits::MESSAGE_OVERHEAD_BYTES;
 use crate::ranges::overlap;
-
-/// So many messages of so many bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Amount {
-    pub messages: u64,
-    pub bytes: u64,
-}
-
-impl Amount {
-    pub fn plus(self, other: Self) -> Self {
-        Self { messages: self.messages + other.messages, bytes: self.bytes + other.bytes }
-    }
-
-    pub fn minus(self, other: Self) -> Self {
-        Self { messages: self.messages.saturating_sub(other.messages), bytes: self.bytes.saturating_sub(other.bytes) }
-    }
-
-    /// The lesser of each measure.
-    pub fn least(self, other: Self) -> Self {
-        Self { messages: self.messages.min(other.messages), bytes: self.bytes.min(other.bytes) }
-    }
-
-    pub fn of_one(size: u32) -> Self {
-        Self { messages: 1, bytes: size.into() }
-    }
-
-    pub fn exceeds(self, most: Self) -> bool {
-        self.messages > most.messages || self.bytes > most.bytes
-    }
-}
 
 /// Where a batch's bodies are, and what they have in common.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Arrival {
     pub entry: EntryIndex,
-    /// Of the first body.
+    /// The ordinal of the first body in the entry.
     pub ordinal: u32,
     pub origin: u32,
     pub unix_ms: u64,
@@ -56,7 +27,7 @@ pub(crate) struct Arrival {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Backlog {
-    /// In order. A run stays whole for as long as any of its messages is in `present`.
+    /// In order of sequence number. A run stays whole for as long as any of its messages is in `present`.
     #[serde(with = "run")]
     runs: VecDeque<Run>,
     spent_runs: usize,
@@ -75,7 +46,7 @@ impl Backlog {
         self.next
     }
 
-    /// Whether it has never had a message.
+    /// Whether the backlog has never had a message.
     pub fn is_unused(&self) -> bool {
         self.next == 0
     }
@@ -154,7 +125,7 @@ impl Backlog {
         messages.start..messages.start + fitting.count().max(1) as u64
     }
 
-    /// As few of `messages`, which are all present, as have to go for the backlog to be within `most`.
+    /// The fewest leading `messages`, which are all present, that must be removed to bring the backlog within `most`.
     pub fn excess(&self, messages: Range<Seq>, most: Amount) -> Range<Seq> {
         let mut left = self.amount();
         let excess = self.sizes(messages.clone()).take_while(|&size| {
