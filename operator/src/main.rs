@@ -15,6 +15,7 @@ mod bounds;
 mod cache;
 mod certificates;
 mod commands;
+mod conditions;
 mod credentials;
 mod election;
 mod events;

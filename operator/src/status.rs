@@ -1,18 +1,17 @@
 //! Why something is not as it should be, and how its status says so.
 
-mod report;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::api::ObjectMeta;
 use moorline_crds::{Broker, BrokerStatus, Status};
 
-pub use self::report::Report;
-use self::report::{RECONCILING, STALLED};
 use crate::bounds::MAX_CONDITION_MESSAGE_BYTES;
 use crate::metrics::{Source, count_error};
 
 pub const PAUSE_ANNOTATION: &str = "moorline.dev/pause-reconcile";
-const READY: &str = "Ready";
+pub const READY: &str = "Ready";
+/// These two conditions are present only while they are true.
+pub const RECONCILING: &str = "Reconciling";
+pub const STALLED: &str = "Stalled";
 
 /// Why something is not Ready. The names appear in conditions, and users' alerts match on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +62,7 @@ impl Reason {
     }
 
     /// Not ordinary progress, and not what befalls all of a Broker's resources at once, which may be thousands.
-    fn deserves_an_event(self, kind: &str) -> bool {
+    pub fn deserves_an_event(self, kind: &str) -> bool {
         match self {
             Self::Invalid
             | Self::Conflict
@@ -117,6 +116,6 @@ fn holds(status: &Status, type_: &str) -> bool {
     condition(status, type_).is_some_and(|condition| condition.status == "True")
 }
 
-fn condition<'a>(status: &'a Status, type_: &str) -> Option<&'a Condition> {
+pub fn condition<'a>(status: &'a Status, type_: &str) -> Option<&'a Condition> {
     status.conditions.iter().flatten().find(|condition| condition.type_ == type_)
 }

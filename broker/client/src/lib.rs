@@ -6,6 +6,7 @@
 //! ```
 
 pub mod admin;
+mod backlog;
 mod backup;
 mod browse;
 mod exit;
@@ -15,7 +16,6 @@ mod messaging;
 mod named;
 pub mod output;
 pub mod progress;
-mod remedy;
 mod stdout;
 mod target;
 mod words;
@@ -39,15 +39,15 @@ pub enum Command {
     /// Show one of those in full, and why messages wait in it
     Describe(browse::Describe),
     /// Show a queue's or a subscription's messages, and leave them as they are
-    Peek(remedy::Peek),
+    Peek(backlog::Peek),
     /// Move dead letters back to the queue or subscription where they died
-    Redrive(remedy::Redrive),
+    Redrive(backlog::Redrive),
     /// Destroy the messages of a queue or a subscription, but for those that consumers hold
-    Purge(remedy::Purge),
+    Purge(backlog::Purge),
     /// Delete something that is retained, or that a client made
-    Delete(remedy::Delete),
+    Delete(backlog::Delete),
     /// Say which queues a message would reach, and why the others would not get it
-    Explain(remedy::Explain),
+    Explain(backlog::Explain),
     /// Write the topology and durable messages of a broker, or of one namespace, to a file, without consuming them
     Backup(backup::Backup),
     /// Add a backup, or one namespace or queue of it, to a broker, leaving what it has as it is

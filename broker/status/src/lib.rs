@@ -9,7 +9,7 @@
 //! Nothing here can hold the broker up: while the API server is away, only the reports wait.
 
 mod bounds;
-mod ledger;
+mod schedule;
 
 use std::convert::Infallible;
 
@@ -23,7 +23,7 @@ use serde_json::json;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::bounds::{CONCURRENT_WRITES, MAX_ATTEMPTS_PER_WRITE, ROUND_INTERVAL, WRITE_TIMEOUT};
-use crate::ledger::Ledger;
+use crate::schedule::Ledger;
 
 const FIELD_MANAGER: &str = "moorline-broker";
 

@@ -8,9 +8,9 @@ use moorline_model::admin::{Changes, Listed, Listing, RefusalReason, Removal};
 use moorline_model::{ClusterVersion, Resource, ResourceKey};
 
 use super::absence::{self, Absence};
+use super::desired::Wish;
 use super::plan::{self, Plan};
 use super::tenancy::Tenancy;
-use super::wish::Wish;
 use crate::admin::Admin;
 use crate::bounds::CONCURRENT_REQUESTS;
 use crate::metrics::{Source, count_error};

@@ -6,8 +6,9 @@ use moorline_model::admin::Lack;
 use moorline_model::membership::{ClusterView, GroupView};
 
 use super::converge::Outcome;
-use super::wish::Wish;
-use crate::status::{NotReady, Reason, Report, Verdict};
+use super::desired::Wish;
+use crate::conditions::Report;
+use crate::status::{NotReady, Reason, Verdict};
 use crate::tracked::Tracked;
 
 pub struct Finding<'a> {

@@ -6,12 +6,12 @@
 
 mod absence;
 mod converge;
+mod debounce;
+mod desired;
 mod finding;
-mod hiccups;
 mod loss;
 mod plan;
 mod tenancy;
-mod wish;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -22,10 +22,10 @@ use k8s_openapi::jiff::Timestamp;
 use moorline_crds::Broker;
 
 use self::converge::Pass;
+use self::debounce::Hiccups;
+use self::desired::Wish;
 pub use self::finding::Finding;
-use self::hiccups::Hiccups;
 use self::loss::Losses;
-use self::wish::Wish;
 use crate::bounds::{CONCURRENT_REQUESTS, MAX_STATUS_WRITES_PER_PASS};
 use crate::cache::Snapshot;
 use crate::credentials::{Tls, Verifiers};

@@ -7,7 +7,7 @@ use moorline_model::{
     ClusterVersion, DeletionPolicy, Manager, QueueSpec, Resource, ResourceKey, Spec, TopicEndpointSpec,
 };
 
-use super::wish::{Want, Wish, with_password};
+use super::desired::{Want, Wish, with_password};
 use crate::bounds::{MAX_CHANGE_BYTES_PER_REQUEST, MAX_CHANGES_PER_REQUEST};
 
 #[derive(Debug, Default, PartialEq)]

@@ -6,8 +6,9 @@ use moorline_model::membership::{ClusterView, GroupView};
 
 use super::pods::{self, Member};
 use super::{Running, Workload, roll};
+use crate::conditions::Report;
 use crate::events::Subject;
-use crate::status::{self, NotReady, Reason, Report, Verdict};
+use crate::status::{self, NotReady, Reason, Verdict};
 
 impl Workload {
     /// `topology` says whether the broker took its topology. False if something is left that no event may come for.

@@ -7,7 +7,7 @@ use moorline_model::ClusterVersion;
 use moorline_model::membership::{ClusterView, GroupView};
 
 use super::pods::{Member, State};
-use super::survey::coordinator;
+use super::poll::coordinator;
 use crate::bounds::HICCUP;
 use crate::status::{NotReady, Reason, Verdict};
 

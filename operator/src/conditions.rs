@@ -8,14 +8,12 @@ use moorline_crds::Status;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::{NotReady, PAUSE_ANNOTATION, READY, Reason, Verdict, condition};
 use crate::events::Subject;
 use crate::metrics::{Source, count_error};
 use crate::names::FIELD_MANAGER;
+use crate::status::{NotReady, PAUSE_ANNOTATION, READY, RECONCILING, Reason, STALLED, Verdict, condition};
 
-/// These three are there only while they are true.
-pub(super) const RECONCILING: &str = "Reconciling";
-pub(super) const STALLED: &str = "Stalled";
+/// Present only while it is true.
 const RECONCILE_PAUSED: &str = "ReconcilePaused";
 const RESOLVED_REFS: &str = "ResolvedRefs";
 const OWN_TYPES: [&str; 5] = [READY, RECONCILING, STALLED, RECONCILE_PAUSED, RESOLVED_REFS];
