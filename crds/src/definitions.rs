@@ -72,11 +72,6 @@ pub(crate) fn spec_schema(kind: Kind) -> JSONSchemaProps {
     property(root_schema(&mut topology_definition(kind)), "spec").clone()
 }
 
-/// Whether one of the schema's own rules says `message`, by which a size or a duration is known.
-pub(crate) fn has_rule(schema: &JSONSchemaProps, message: &str) -> bool {
-    schema.x_kubernetes_validations.iter().flatten().any(|rule| rule.message.as_deref() == Some(message))
-}
-
 pub(crate) fn broker_name_form() -> String {
     format!("^[a-z][-a-z0-9]{{0,{}}}$", MAX_BROKER_NAME_BYTES - 1)
 }

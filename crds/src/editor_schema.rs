@@ -5,8 +5,8 @@ use moorline_routing::rules::DURATION;
 use serde_json::{Value, json};
 
 use crate::API_VERSION;
-use crate::definitions::has_rule;
 use crate::duration::Duration;
+use crate::rules::has_rule;
 use crate::size::{self, Size};
 
 pub fn editor_schema(kind: &str, root: &JSONSchemaProps) -> Value {

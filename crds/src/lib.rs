@@ -23,6 +23,7 @@ mod policy;
 mod queue;
 mod quotas;
 mod reference;
+mod rules;
 mod size;
 mod status;
 mod subscription;

@@ -3,7 +3,8 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{JSONSchemaProps, JSONSchemaPropsOrArray};
 use moorline_routing::rules::DURATION;
 
-use crate::definitions::{REGENERATE, has_rule, spec_schema_named};
+use crate::definitions::{REGENERATE, spec_schema_named};
+use crate::rules::has_rule;
 
 pub const REFERENCE_PATH: &str = "docs/resources.md";
 

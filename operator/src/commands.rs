@@ -1,23 +1,22 @@
 //! The command line.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use clap::{Args, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use moorline_model::ClusterVersion;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use crate::cache::Cache;
+use crate::context::{Context, Settings};
 use crate::election::{self, Election};
 use crate::logs::LogFormat;
-use crate::names::{FIELD_MANAGER, Name};
-use crate::worker::{Context, Worker};
+use crate::names::FIELD_MANAGER;
+use crate::worker::Worker;
 use crate::{probes, watch};
 
 /// Runs Moorline brokers in Kubernetes, and keeps their topology as its resources declare it.
@@ -37,41 +36,6 @@ pub enum Command {
     Run(Box<Settings>),
     /// Create or update the CustomResourceDefinitions, and exit
     ApplyCrds,
-}
-
-#[derive(Args)]
-pub struct Settings {
-    /// The Broker of resources that have no brokerRef
-    #[arg(long, value_name = "NAMESPACE/NAME")]
-    pub default_broker: Name,
-    /// The image of Brokers that name none
-    #[arg(long, value_name = "IMAGE")]
-    pub broker_image: String,
-    /// The pull policy of Brokers that name none
-    #[arg(long, default_value = "IfNotPresent", value_parser = ["Always", "IfNotPresent", "Never"])]
-    pub broker_image_pull_policy: String,
-    /// The maxClusterVersion of Brokers that name none
-    #[arg(long, value_name = "N", env = "MOORLINE_MAX_CLUSTER_VERSION")]
-    #[arg(default_value_t = ClusterVersion::NEWEST.0, value_parser = clap::value_parser!(u8).range(1..))]
-    pub max_cluster_version: u8,
-    /// The ClusterRole that lets a broker write status, bound in each namespace that uses it
-    #[arg(long, value_name = "NAME")]
-    pub status_role: String,
-    /// The Lease by which one of several operators is chosen to act
-    #[arg(long, value_name = "NAMESPACE/NAME")]
-    pub lease: Name,
-    /// What this operator is called in the Lease. No two may share it
-    #[arg(long, value_name = "NAME")]
-    pub identity: String,
-    /// Look only at this namespace. May be repeated [default: all]
-    #[arg(long = "namespace", value_name = "NAME")]
-    namespaces: Vec<String>,
-    /// Where /healthz, /readyz and /metrics are served
-    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080")]
-    probes: SocketAddr,
-    /// Fail /readyz until the default Broker has been as its spec says, for installers that wait only for Deployments
-    #[arg(long)]
-    await_default_broker: bool,
 }
 
 impl Command {

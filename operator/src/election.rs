@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::bounds::{LEASE_DURATION, LEASE_POLL_INTERVAL, LEASE_RENEWAL_INTERVAL, LEASE_REQUEST_TIMEOUT, LEASE_TENURE};
-use crate::commands::Settings;
+use crate::context::Settings;
 use crate::metrics::{Source, count_error};
 use crate::release;
 

@@ -16,6 +16,7 @@ mod cache;
 mod certificates;
 mod commands;
 mod conditions;
+mod context;
 mod credentials;
 mod election;
 mod events;

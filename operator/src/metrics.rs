@@ -1,12 +1,11 @@
 //! Prometheus metrics. No label has a user's text, so their number is fixed. `docs/monitoring.md` lists them.
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use moorline_model::metrics::{Labels, Latencies, MetricType, Page};
 use parking_lot::Mutex;
-
-use crate::cache::Cache;
 
 const KINDS: [&str; 5] = ["Broker", "Queue", "Topic", "TopicEndpoint", "ClientProfile"];
 /// These two are in the order of their enums.
@@ -50,7 +49,8 @@ pub fn count_error(source: Source) {
     COUNTS.lock().errors[source as usize] += 1;
 }
 
-pub fn page(cache: &Cache, is_leading: bool) -> Page {
+/// `resources` has the counts by kind and readiness, once they are known.
+pub fn page(resources: Option<HashMap<(&'static str, bool), u64>>, is_leading: bool) -> Page {
     let (Counts { passes, durations, errors }, mut page) = (*COUNTS.lock(), Page::default());
     page.gauge("moorline_operator_leader", "1 while this operator holds the Lease, and acts", u8::from(is_leading));
 
@@ -69,9 +69,7 @@ pub fn page(cache: &Cache, is_leading: bool) -> Page {
 
     let name = "moorline_operator_resources";
     page.describe(name, MetricType::Gauge, "Resources, by whether their current generation is Ready");
-    // Part of a listing would look like a loss of resources.
-    if cache.is_complete() {
-        let counts = cache.count_by_readiness();
+    if let Some(counts) = resources {
         for (kind, ready) in KINDS.into_iter().flat_map(|kind| [(kind, true), (kind, false)]) {
             let count = counts.get(&(kind, ready)).unwrap_or(&0);
             page.sample(name, Labels(&[("kind", kind), ("ready", &ready.to_string())]), count);

@@ -19,7 +19,9 @@ pub async fn serve(listener: TcpListener, cache: Arc<Cache>, awaited: Option<Nam
     let counted = cache.clone();
     let scrape = move || {
         let is_leading = *leading.borrow();
-        std::future::ready(([(header::CONTENT_TYPE, CONTENT_TYPE)], metrics::page(&counted, is_leading).into_text()))
+        // Part of a listing would look like a loss of resources.
+        let resources = counted.is_complete().then(|| counted.count_by_readiness());
+        std::future::ready(([(header::CONTENT_TYPE, CONTENT_TYPE)], metrics::page(resources, is_leading).into_text()))
     };
     let reached = Arc::new(AtomicBool::new(false));
     let readiness = move || {

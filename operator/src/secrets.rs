@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use ring::rand::SystemRandom;
 
 use crate::bounds::GENERATED_SECRET_BYTES;
+use crate::context::Context;
 use crate::names::{FIELD_MANAGER, Name};
 use crate::status::NotReady;
-use crate::worker::Context;
 
 /// Each Secret, and the count of news that the watch had of it before it was read.
 type Copies = HashMap<Name, (u64, Option<Arc<Secret>>)>;

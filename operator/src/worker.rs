@@ -4,24 +4,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
-use kube::Client;
 use moorline_crds::Broker;
 use tokio::time::{sleep, timeout};
 
 use crate::bounds::{FIRST_RETRY_DELAY, MAX_REST, PASS_TIMEOUT, REST_PER_RESOURCE, RESYNC_INTERVAL};
-use crate::cache::{Cache, Snapshot};
-use crate::commands::Settings;
+use crate::cache::Snapshot;
+use crate::context::Context;
 use crate::metrics::{PassResult, count_pass};
 use crate::names::Name;
 use crate::secrets::Secrets;
 use crate::topology::{Finding, Reconciled, Topology};
 use crate::workload::Workload;
-
-pub struct Context {
-    pub client: Client,
-    pub cache: Arc<Cache>,
-    pub settings: Settings,
-}
 
 pub struct Worker {
     context: Arc<Context>,

@@ -15,7 +15,8 @@ use serde_json::Value;
 use super::Fault;
 use super::yaml::{Content, HAS_NO_BREAK_SPACE, NO_BREAK_SPACE, Node};
 use crate::bounds::MAX_SUGGESTION_EDITS;
-use crate::definitions::{has_rule, spec_schema, spec_schema_named};
+use crate::definitions::{spec_schema, spec_schema_named};
+use crate::rules::has_rule;
 use crate::size::{self, Size};
 use crate::{NAMESPACE_FORM, NAMESPACE_OR_ALL_FORM, TOPOLOGY_KINDS};
 

@@ -6,9 +6,9 @@ use kube::{Api, Client};
 use moorline_crds::api_resource;
 use moorline_model::{Kind, Resource};
 
+use crate::context::Context;
 use crate::names::Name;
 use crate::tracked::Intent;
-use crate::worker::Context;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Absence {

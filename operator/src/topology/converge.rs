@@ -13,10 +13,10 @@ use super::plan::{self, Plan};
 use super::tenancy::Tenancy;
 use crate::admin::Admin;
 use crate::bounds::CONCURRENT_REQUESTS;
+use crate::context::Context;
 use crate::metrics::{Source, count_error};
 use crate::names::Name;
 use crate::status::{NotReady, PAUSE_ANNOTATION, Reason};
-use crate::worker::Context;
 
 pub struct Pass<'a> {
     pub context: &'a Context,

@@ -28,12 +28,12 @@ pub use self::finding::Finding;
 use self::loss::Losses;
 use crate::bounds::{CONCURRENT_REQUESTS, MAX_STATUS_WRITES_PER_PASS};
 use crate::cache::Snapshot;
+use crate::context::Context;
 use crate::credentials::{Tls, Verifiers};
 use crate::events::Subject;
 use crate::secrets::Secrets;
 use crate::status::{NotReady, Verdict};
 use crate::tracked::Tracked;
-use crate::worker::Context;
 use crate::workload::Running;
 
 pub struct Topology {

@@ -13,10 +13,10 @@ use serde_json::Value;
 use super::manifests::{self, Manifest};
 use super::pods::Member;
 use crate::cache::{Part, Version};
+use crate::context::Context;
 use crate::names::{self, FIELD_MANAGER, Name};
 use crate::release;
 use crate::status::{NotReady, Reason, Verdict};
-use crate::worker::Context;
 
 pub struct Applier {
     context: Arc<Context>,

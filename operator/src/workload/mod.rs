@@ -40,11 +40,11 @@ use self::scale::{Past, Startup};
 use self::template::{Defaults, Stamps};
 use crate::admin::{Access, Admin};
 use crate::cache::{Snapshot, Version};
+use crate::context::Context;
 use crate::names::Name;
 use crate::pinning;
 use crate::secrets::Secrets;
 use crate::status::{self, NotReady, Reason, Verdict};
-use crate::worker::Context;
 
 pub struct Workload {
     context: Arc<Context>,

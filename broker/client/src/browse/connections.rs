@@ -10,7 +10,7 @@ use crate::words::{age, joined, or_dash, time};
 use crate::{Admin, Exit, Format, Table};
 
 #[derive(Serialize)]
-struct Description {
+struct ConnectionDescription {
     #[serde(flatten)]
     detail: ConnectionDetail,
     /// Those that it is attached to, or that belong to its client ID.
@@ -34,7 +34,7 @@ pub(super) async fn describe(admin: &Admin, format: Format, id: u64) -> anyhow::
         view.kind == QueueKind::Subscription
             && (view.client_id.as_ref() == Some(&connection.container_id) || is_attached())
     });
-    let description = Description { detail, subscriptions };
+    let description = ConnectionDescription { detail, subscriptions };
     format.show(&description, || {
         let mut facts = Table::default();
         facts.row(&[&"Id:", &connection.id]);

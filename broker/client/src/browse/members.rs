@@ -9,7 +9,7 @@ use crate::words::{joined, or_dash};
 use crate::{Admin, Exit, Format, Table, output};
 
 #[derive(Serialize)]
-struct Description<'a> {
+struct MemberDescription<'a> {
     #[serde(flatten)]
     pod: &'a PodView,
     groups: Vec<GroupView>,
@@ -38,7 +38,7 @@ pub(super) async fn describe(admin: &Admin, format: Format, name: &str) -> anyho
         listed => Some(listed?),
     };
     connections.iter_mut().for_each(|all| all.retain(|connection| connection.pod.as_ref() == Some(&pod.name)));
-    let description = Description { pod, groups, connections };
+    let description = MemberDescription { pod, groups, connections };
     format.show(&description, || {
         pods_table(std::slice::from_ref(pod), &description.groups).print()?;
         print_part("Groups", &description.groups, groups_table)?;

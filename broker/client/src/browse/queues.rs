@@ -27,7 +27,7 @@ struct Subscription {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Description {
+struct QueueDescription {
     #[serde(flatten)]
     view: QueueView,
     findings: Vec<Finding>,
@@ -91,7 +91,7 @@ pub(super) async fn describe(admin: &Admin, format: Format, named: &Named, kind:
     let sending: BTreeSet<_> =
         links.iter().filter(|link| link.role == LinkRole::Sender).map(|link| link.connection).collect();
     let is_client = |connection: &&ConnectionView| view.client_id.as_ref() == Some(&connection.container_id);
-    let description = Description {
+    let description = QueueDescription {
         findings: findings(&view, &receivers, &neighbours),
         senders: connections.iter().filter(|connection| sending.contains(&connection.id)).cloned().collect(),
         client_connections: connections.iter().filter(is_client).cloned().collect(),
@@ -164,7 +164,7 @@ fn notes(view: &QueueView) -> String {
     joined(notes.into_iter().flatten())
 }
 
-fn facts(Description { view, dead_letter_sources, .. }: &Description) -> Table {
+fn facts(QueueDescription { view, dead_letter_sources, .. }: &QueueDescription) -> Table {
     let (live, totals, mut table) = (&view.live, view.totals, Table::default());
     let mut fact = |name: &str, value: Option<String>| value.into_iter().for_each(|value| table.row(&[&name, &value]));
     let duration = |ms| format!("{:?}", Duration::from_millis(ms));

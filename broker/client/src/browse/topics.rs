@@ -30,7 +30,7 @@ struct Topic {
 }
 
 #[derive(Serialize)]
-struct Description<'a> {
+struct TopicDescription<'a> {
     #[serde(flatten)]
     topic: &'a Topic,
     queues: Vec<&'a QueueView>,
@@ -94,7 +94,7 @@ pub(super) async fn describe(admin: &Admin, format: Format, name: &str) -> anyho
         link.role == LinkRole::Sender && link.queue.is_none() && leads_here
     });
     let queues = queues.iter().filter(|queue| topic.subscribers.contains(&queue.id)).collect();
-    let description = Description { topic, queues, senders };
+    let description = TopicDescription { topic, queues, senders };
     format.show(&description, || {
         table(&found).print()?;
         if topic.exchange.is_some() || !topic.subscriptions.is_empty() {
