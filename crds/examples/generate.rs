@@ -1,5 +1,5 @@
-//! Writes the CustomResourceDefinitions into `crds/` and the chart, the JSON schemas into `crds/schemas/`, and the
-//! tables of fields into the manual.
+//! Writes the CustomResourceDefinitions into the chart, the JSON schemas into `crds/schemas/`, and the tables
+//! of fields into the manual.
 
 use std::path::Path;
 use std::{fs, io};
