@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::MAX_NAME_BYTES;
+use crate::from_model::{capped, unless_default};
 use crate::policy::CreationPolicy;
 use crate::size::{Size, at_most_one_message};
 use crate::status::ProfileStatus;
@@ -149,5 +150,42 @@ impl ClientProfileSpec {
                 topic_endpoint: CreationPolicy::to_model(topic_endpoint.as_ref(), "spec.templates.topicEndpoint")?,
             },
         })
+    }
+}
+
+/// The password is left out: the broker has only its verifier.
+impl From<model::ProfileSpec> for ClientProfileSpec {
+    fn from(spec: model::ProfileSpec) -> Self {
+        let model::ProfileSpec { password: _, common_name, anonymous, publish, consume, create, templates, limits } =
+            spec;
+        let model::CreateRights { queues, topic_endpoints, topics, temporary, on_publish } = create;
+        let model::Templates { queue, topic_endpoint } = templates;
+        let model::ProfileLimits { max_connections, max_links, max_endpoints, max_message_bytes, publish_rate } =
+            limits;
+        Self {
+            broker_ref: None,
+            authentication: Some(Authentication {
+                password_secret_ref: None,
+                certificate: common_name.map(|common_name| Certificate { common_name }),
+                anonymous: unless_default(anonymous),
+            }),
+            publish: Some(publish),
+            consume: Some(consume),
+            create: Some(Create {
+                queues: unless_default(queues),
+                topic_endpoints: unless_default(topic_endpoints),
+                topics: unless_default(topics),
+                temporary: unless_default(temporary),
+                on_publish: unless_default(on_publish),
+            }),
+            templates: Some(Templates { queue: Some(queue.into()), topic_endpoint: Some(topic_endpoint.into()) }),
+            limits: Some(ProfileLimits {
+                max_connections: capped(max_connections),
+                max_links: capped(max_links),
+                max_endpoints: capped(max_endpoints),
+                max_message_bytes: max_message_bytes.map(Size::of),
+                publish_rate: capped(publish_rate),
+            }),
+        }
     }
 }

@@ -24,16 +24,16 @@ impl Duration {
     }
 
     /// The shortest text for `ms` without fractions, such as `1h30m`.
-    pub fn write(mut ms: u64) -> String {
+    pub fn of(mut ms: u64) -> Self {
         if ms == 0 {
-            return "0s".to_owned();
+            return Self("0s".to_owned());
         }
         let part = |(unit, unit_ms, ..): (&str, u64, usize, usize)| {
             let count = ms / unit_ms;
             ms %= unit_ms;
             if count == 0 { String::new() } else { format!("{count}{unit}") }
         };
-        UNITS.map(part).concat()
+        Self(UNITS.map(part).concat())
     }
 
     /// A regular expression for what [`Self::milliseconds`] reads.

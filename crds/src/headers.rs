@@ -6,6 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Invalid;
+use crate::from_model::Unwritable;
+
+const UNWRITABLE_VALUE: Unwritable =
+    "a headers binding has a value that is not a string, a boolean, a 64-bit integer or a finite number";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HeadersBinding {
@@ -48,7 +52,29 @@ impl HeadersBinding {
     }
 }
 
+impl TryFrom<model::HeadersBinding> for HeadersBinding {
+    type Error = Unwritable;
+
+    fn try_from(model::HeadersBinding { any, properties }: model::HeadersBinding) -> Result<Self, Unwritable> {
+        let properties = properties.into_iter().map(|(name, value)| Property::from_model(name, value));
+        Ok(Self { match_: any.then(|| "Any".into()), properties: properties.collect::<Result<_, _>>()? })
+    }
+}
+
 impl Property {
+    fn from_model(name: String, value: Scalar) -> Result<Self, Unwritable> {
+        let mut property = Self { name, string: None, integer: None, number: None, boolean: None };
+        match value {
+            Scalar::Present => {}
+            Scalar::Text(value) => property.string = Some(value),
+            Scalar::Integer(value) => property.integer = Some(value),
+            Scalar::Float(bits) if f64::from_bits(bits).is_finite() => property.number = Some(f64::from_bits(bits)),
+            Scalar::Bool(value) => property.boolean = Some(value),
+            _ => return Err(UNWRITABLE_VALUE),
+        }
+        Ok(property)
+    }
+
     /// `None` if it has several.
     fn value(&self) -> Option<Scalar> {
         let values = [

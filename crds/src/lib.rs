@@ -17,6 +17,7 @@ mod declaration;
 mod definitions;
 mod duration;
 mod editor_schema;
+mod from_model;
 mod headers;
 pub mod manifests;
 mod policy;

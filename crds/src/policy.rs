@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Invalid;
 use crate::duration::{Duration, or_zero};
+use crate::from_model::{capped, unless_default};
 use crate::size::{Size, at_most_one_message};
 
 const RETRY_WITHOUT_TYPE: &str =
@@ -198,6 +199,72 @@ impl Policy {
     }
 }
 
+/// A field that is set stays, even at its default: in a template or a Topic's policy, it overrides the next source.
+impl From<model::Policy> for Policy {
+    fn from(policy: model::Policy) -> Self {
+        let model::Policy {
+            access_type,
+            limits,
+            // Only a `CreationPolicy` has this field.
+            auto_delete: _,
+            message_ttl_ms,
+            priorities,
+            delivery_limit,
+            consumer_timeout_ms,
+            delayed_retry,
+            dead_letter,
+            initial_member_count,
+            shard,
+            paused,
+        } = policy;
+        Self {
+            access_type,
+            limits: Some(limits.into()),
+            message_ttl: message_ttl_ms.map(Duration::of),
+            priorities,
+            delivery_limit,
+            consumer_timeout: consumer_timeout_ms.map(Duration::of),
+            delayed_retry: delayed_retry.map(Into::into),
+            dead_letter: dead_letter.map(|target| (*target).into()),
+            initial_member_count,
+            shard,
+            paused: paused.map(Into::into),
+        }
+    }
+}
+
+impl From<model::Limits> for Limits {
+    fn from(limits: model::Limits) -> Self {
+        let model::Limits { max_messages, max_bytes, max_message_bytes, max_consumers, overflow } = limits;
+        Self {
+            max_messages: capped(max_messages),
+            max_bytes: max_bytes.map(Size::of),
+            max_message_bytes: max_message_bytes.map(Size::of),
+            max_consumers: capped(max_consumers),
+            overflow,
+        }
+    }
+}
+
+impl From<model::DeadLetter> for DeadLetter {
+    fn from(model::DeadLetter { queue, exchange, routing_key, strategy }: model::DeadLetter) -> Self {
+        Self { queue, exchange, routing_key, strategy: unless_default(strategy) }
+    }
+}
+
+impl From<model::Paused> for Paused {
+    fn from(model::Paused { ingress, egress }: model::Paused) -> Self {
+        // With both off, one is spelt out, because the writer leaves out an empty object.
+        Self { ingress: (ingress || !egress).then_some(ingress), egress: unless_default(egress) }
+    }
+}
+
+impl From<model::DelayedRetry> for DelayedRetry {
+    fn from(model::DelayedRetry { r#type, min_ms, max_ms }: model::DelayedRetry) -> Self {
+        Self { type_: Some(r#type), min: min_ms.map(Duration::of), max: max_ms.map(Duration::of) }
+    }
+}
+
 impl DelayedRetry {
     fn to_model(&self, path: &str) -> Result<model::DelayedRetry, Invalid> {
         if self.type_.is_none() && self.min.is_some() {
@@ -215,5 +282,11 @@ impl CreationPolicy {
     pub fn to_model(policy: Option<&Self>, path: &str) -> Result<model::Policy, Invalid> {
         let Some(Self { policy, auto_delete }) = policy else { return Ok(model::Policy::default()) };
         Ok(model::Policy { auto_delete: *auto_delete, ..policy.to_model(path)? })
+    }
+}
+
+impl From<model::Policy> for CreationPolicy {
+    fn from(policy: model::Policy) -> Self {
+        Self { auto_delete: policy.auto_delete, policy: policy.into() }
     }
 }

@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::duration::Duration;
+use crate::from_model::{Unwritable, unless_default};
 use crate::policy::Policy;
 use crate::status::{LiveStatus, QueueCounts};
 use crate::subscription::Subscription;
@@ -38,6 +39,18 @@ pub struct QueueSpec {
 }
 
 impl QueueSpec {
+    pub fn from_model(spec: model::QueueSpec, name: &str) -> Result<Self, Unwritable> {
+        let model::QueueSpec { address, subscriptions, deletion_policy, collect_after_removal_ms, policy } = spec;
+        Ok(Self {
+            broker_ref: None,
+            address: (address != name).then_some(address),
+            subscriptions: Some(Subscription::all_from_model(subscriptions)?),
+            deletion_policy: unless_default(deletion_policy),
+            collect_after_removal: collect_after_removal_ms.map(Duration::of),
+            policy: policy.into(),
+        })
+    }
+
     pub fn to_model(&self, namespace: &str, name: &str) -> Result<model::QueueSpec, Invalid> {
         Ok(model::QueueSpec {
             address: self.address.as_deref().unwrap_or(name).to_owned(),

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::MAX_NAMESPACE_BYTES;
+use crate::from_model::Unwritable;
 use crate::headers::HeadersBinding;
 use crate::{Invalid, NAMESPACE_FORM};
 
@@ -54,6 +55,10 @@ pub struct Subscription {
 }
 
 impl Subscription {
+    pub fn all_from_model(subscriptions: Vec<model::Subscription>) -> Result<Vec<Self>, Unwritable> {
+        subscriptions.into_iter().map(Self::try_from).collect()
+    }
+
     pub fn all_to_model(listed: &Option<Vec<Self>>, own_namespace: &str) -> Result<Vec<model::Subscription>, Invalid> {
         listed.iter().flatten().enumerate().map(|(index, entry)| entry.to_model(own_namespace, index)).collect()
     }
@@ -82,6 +87,35 @@ impl Subscription {
             exclude: excluded.is_some(),
             filter,
             weight: self.weight,
+        })
+    }
+}
+
+impl TryFrom<model::Subscription> for Subscription {
+    type Error = Unwritable;
+
+    fn try_from(subscription: model::Subscription) -> Result<Self, Unwritable> {
+        let model::Subscription { topic, namespace, exclude, filter, weight } = subscription;
+        // Only a link's subscription can be no-local.
+        let FilterSpec { subjects, subject_patterns, headers, no_local: _, selectors, xpaths } = filter;
+        if !exclude && topic.starts_with('!') {
+            return Err("it subscribes to a topic that starts with !, which in a manifest is an exclusion");
+        }
+        // A `--` comment runs to the end of its line, and would take the closing bracket with it.
+        let enclosed = |text: &String| format!("({text}{})", if text.contains("--") { "\n" } else { "" });
+        let selector = match selectors.len() {
+            0 | 1 => selectors.first().cloned(),
+            _ => Some(selectors.iter().map(enclosed).collect::<Vec<_>>().join(" AND ")),
+        };
+        Ok(Self {
+            topic: if exclude { format!("!{topic}") } else { topic },
+            namespace,
+            selector,
+            subjects: Some(subjects.into_iter().collect()),
+            subject_patterns: Some(subject_patterns.into_iter().collect()),
+            headers: Some(headers.into_iter().map(TryInto::try_into).collect::<Result<_, _>>()?),
+            xpaths: Some(xpaths.into_iter().collect()),
+            weight,
         })
     }
 }

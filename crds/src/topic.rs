@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::MAX_NAMESPACE_BYTES;
+use crate::from_model::{Unwritable, unless_default};
 use crate::policy::CreationPolicy;
 use crate::status::{LiveStatus, TopicCounts};
 use crate::subscription::Subscription;
@@ -69,6 +70,20 @@ struct Exchange {
 }
 
 impl TopicSpec {
+    pub fn from_model(spec: model::TopicSpec, name: &str) -> Result<Self, Unwritable> {
+        let model::TopicSpec { address, topic, subscription_policy, allowed_namespaces, exchange, subscriptions } =
+            spec;
+        Ok(Self {
+            broker_ref: None,
+            topic: (topic != address).then_some(topic),
+            address: (address != name).then_some(address),
+            subscription_policy: Some(subscription_policy.into()),
+            allowed_namespaces: Some(allowed_namespaces),
+            exchange: exchange.map(Into::into),
+            subscriptions: Some(Subscription::all_from_model(subscriptions)?),
+        })
+    }
+
     pub fn to_model(&self, namespace: &str, name: &str) -> Result<model::TopicSpec, Invalid> {
         let address = self.address.as_deref().unwrap_or(name);
         let policy = self.subscription_policy.as_ref();
@@ -91,5 +106,16 @@ impl Exchange {
         }
         let hash = hash_header.map(model::HashInput::Header).or(hash_property.map(model::HashInput::Property));
         Ok(model::ExchangeSpec { r#type: type_, internal: internal.unwrap_or_default(), alternate, hash })
+    }
+}
+
+impl From<model::ExchangeSpec> for Exchange {
+    fn from(model::ExchangeSpec { r#type, internal, alternate, hash }: model::ExchangeSpec) -> Self {
+        let (hash_header, hash_property) = match hash {
+            Some(model::HashInput::Header(name)) => (Some(name), None),
+            Some(model::HashInput::Property(property)) => (None, Some(property)),
+            None => (None, None),
+        };
+        Self { type_: r#type, internal: unless_default(internal), alternate, hash_header, hash_property }
     }
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bounds::MAX_NAMESPACE_BYTES;
 use crate::duration::Duration;
+use crate::from_model::unless_default;
 use crate::policy::Policy;
 use crate::status::{LiveStatus, QueueCounts};
 use crate::{BrokerRef, Invalid, NAMESPACE_FORM};
@@ -43,6 +44,28 @@ pub struct TopicEndpointSpec {
 }
 
 impl TopicEndpointSpec {
+    pub fn from_model(spec: model::TopicEndpointSpec, name: &str) -> Self {
+        let model::TopicEndpointSpec {
+            link_name,
+            topic,
+            namespace,
+            selector,
+            deletion_policy,
+            collect_after_removal_ms,
+            policy,
+        } = spec;
+        Self {
+            broker_ref: None,
+            link_name: (link_name != name).then_some(link_name),
+            topic,
+            namespace,
+            selector,
+            deletion_policy: unless_default(deletion_policy),
+            collect_after_removal: collect_after_removal_ms.map(Duration::of),
+            policy: policy.into(),
+        }
+    }
+
     pub fn to_model(&self, own_namespace: &str, name: &str) -> Result<model::TopicEndpointSpec, Invalid> {
         Ok(model::TopicEndpointSpec {
             link_name: self.link_name.as_deref().unwrap_or(name).to_owned(),
