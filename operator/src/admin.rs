@@ -1,66 +1,72 @@
-//! A client of one broker pod's admin API.
+//! The admin API of a Broker's pods, with failures as reasons for a status.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
-use axum::http::{Method, Request, StatusCode};
-use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::Client;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use moorline_model::admin::{Applied, Changes, Failure, Listing, RESOURCES_PATH};
+use anyhow::Context;
+use moorline_admin_client::{Client, Dial, Error, Method, Socket, StatusCode, tls};
+use moorline_model::admin::{Applied, Changes, Listing, RESOURCES_PATH};
 use moorline_model::membership::{CLUSTER_PATH, ClusterView, Resize};
+use parking_lot::Mutex;
+use rustls::ClientConfig;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
+use tokio::net::TcpStream;
 
-use crate::bounds::{
-    ADMIN_CONNECT_TIMEOUT, ADMIN_IDLE_TIMEOUT, ADMIN_LIST_TIMEOUT, ADMIN_REQUEST_TIMEOUT, MAX_ADMIN_ANSWER_BYTES,
-};
+use crate::bounds::{ADMIN_CONNECT_TIMEOUT, ADMIN_LIST_TIMEOUT, ADMIN_REQUEST_TIMEOUT, MAX_ADMIN_ANSWER_BYTES};
 use crate::metrics::{Source, count_error};
 use crate::names::HTTPS_PORT;
-use crate::pinning;
 use crate::status::{NotReady, Reason};
 
-/// The way to any pod of one Broker. It keeps its connections.
-#[derive(Clone)]
+/// The credentials for one Broker's pods, and the open connections to them.
 pub struct Access {
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     token: String,
     fingerprints: Vec<String>,
+    tls: Arc<ClientConfig>,
+    pods: Mutex<HashMap<IpAddr, Admin>>,
 }
 
+/// A client of one pod.
 #[derive(Clone)]
-pub struct Admin {
-    access: Access,
+pub struct Admin(Arc<Client<PodDialer>>);
+
+struct PodDialer {
     address: SocketAddr,
+    tls: Arc<ClientConfig>,
 }
 
 impl Access {
-    /// `last` itself, if it has these credentials.
+    /// Returns `last` if it has these credentials, less the pods that are no longer in use.
     pub fn renew(last: Option<Self>, token: &str, fingerprints: Vec<String>) -> Self {
-        if let Some(last) = last.filter(|last| last.token == token && last.fingerprints == fingerprints) {
+        if let Some(mut last) = last.filter(|last| last.token == token && last.fingerprints == fingerprints) {
+            last.pods.get_mut().retain(|_, Admin(client)| client.prune_connections());
             return last;
         }
-        let mut tcp = HttpConnector::new();
-        tcp.set_connect_timeout(Some(ADMIN_CONNECT_TIMEOUT));
-        tcp.set_nodelay(true);
-        tcp.enforce_http(false);
-        let tls = HttpsConnectorBuilder::new().with_tls_config(pinning::client_config(fingerprints.clone()));
-        let mut client = Client::builder(TokioExecutor::new());
-        client.pool_timer(TokioTimer::new()).pool_idle_timeout(ADMIN_IDLE_TIMEOUT);
-        Self {
-            client: client.build(tls.https_only().enable_http1().wrap_connector(tcp)),
-            token: token.into(),
-            fingerprints,
-        }
+        let tls = tls::client_config(fingerprints.clone(), None);
+        Self { token: token.into(), fingerprints, tls, pods: Mutex::default() }
     }
 
     pub fn pod(&self, ip: IpAddr) -> Admin {
-        Admin { access: self.clone(), address: SocketAddr::new(ip, HTTPS_PORT) }
+        let new = || {
+            let dialer = PodDialer { address: SocketAddr::new(ip, HTTPS_PORT), tls: self.tls.clone() };
+            Admin(Arc::new(Client::new(dialer, Some(self.token.clone()), MAX_ADMIN_ANSWER_BYTES)))
+        };
+        self.pods.lock().entry(ip).or_insert_with(new).clone()
+    }
+}
+
+impl Dial for PodDialer {
+    fn authority(&self) -> String {
+        self.address.to_string()
+    }
+
+    async fn dial(&self) -> anyhow::Result<Box<dyn Socket>> {
+        let connected = tokio::time::timeout(ADMIN_CONNECT_TIMEOUT, TcpStream::connect(self.address)).await;
+        let socket = connected.unwrap_or_else(|late| Err(late.into())).context("cannot connect")?;
+        socket.set_nodelay(true)?;
+        tls::connect(self.tls.clone(), self.address.ip().into(), socket).await
     }
 }
 
@@ -70,71 +76,88 @@ impl Admin {
     }
 
     pub async fn change(&self, changes: &Changes) -> Result<Applied, NotReady> {
-        self.call(Method::POST, RESOURCES_PATH, Some(json!(changes)), ADMIN_REQUEST_TIMEOUT).await
+        self.send(Method::POST, RESOURCES_PATH, changes).await.map_err(failed)
     }
 
     pub async fn resize(&self, size: u32) -> Result<ClusterView, NotReady> {
-        match self.send(Method::PUT, CLUSTER_PATH, Some(json!(Resize { size })), ADMIN_REQUEST_TIMEOUT).await? {
-            (StatusCode::CONFLICT, body) => {
-                Err(Reason::ScaleRefused.because(format!("the broker refuses replicas: {size}{}", cause(&body))))
+        self.send(Method::PUT, CLUSTER_PATH, &Resize { size }).await.map_err(|error| match error {
+            Error::Refused { status: StatusCode::CONFLICT, cause } => {
+                let cause = cause.map(|cause| format!(": {cause}")).unwrap_or_default();
+                Reason::ScaleRefused.because(format!("the broker refuses replicas: {size}{cause}"))
             }
-            answer => read(answer),
-        }
+            error => failed(error),
+        })
     }
 
-    pub async fn get<T: DeserializeOwned>(&self, path: &str, patience: Duration) -> Result<T, NotReady> {
-        self.call(Method::GET, path, None, patience).await
+    pub async fn get<T: DeserializeOwned>(&self, path: &str, timeout: Duration) -> Result<T, NotReady> {
+        self.0.call(Method::GET, path, Vec::new(), timeout).await.map_err(failed)
     }
 
-    /// An empty answer reads as `()`.
-    pub async fn call<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<Value>,
-        patience: Duration,
-    ) -> Result<T, NotReady> {
-        read(self.send(method, path, body, patience).await?)
+    pub async fn put<T: Serialize + DeserializeOwned>(&self, path: &str, value: &T) -> Result<T, NotReady> {
+        self.send(Method::PUT, path, value).await.map_err(failed)
     }
 
-    async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<Value>,
-        patience: Duration,
-    ) -> Result<(StatusCode, Bytes), NotReady> {
-        let exchange = async {
-            let request = Request::builder()
-                .method(method)
-                .uri(format!("https://{}{path}", self.address))
-                .header(AUTHORIZATION, format!("Bearer {}", self.access.token))
-                .header(CONTENT_TYPE, "application/json")
-                .body(Full::from(body.map(|body| body.to_string()).unwrap_or_default()))?;
-            let (head, body) = self.access.client.request(request).await?.into_parts();
-            let body = Limited::new(body, MAX_ADMIN_ANSWER_BYTES).collect().await.map_err(|error| anyhow!(error))?;
-            Ok((head.status, body.to_bytes()))
-        };
-        let answer = tokio::time::timeout(patience, exchange).await;
-        answer
-            .unwrap_or_else(|_| Err(anyhow!("no answer in {patience:?}")))
-            .map_err(|error| failed(format!("{error:#}")))
+    pub async fn delete(&self, path: &str) -> Result<(), NotReady> {
+        self.0.call(Method::DELETE, path, Vec::new(), ADMIN_REQUEST_TIMEOUT).await.map_err(failed)
+    }
+
+    async fn send<T: DeserializeOwned>(&self, method: Method, path: &str, body: &impl Serialize) -> Result<T, Error> {
+        let json = serde_json::to_vec(body).expect("a request is plain data");
+        self.0.call(method, path, json, ADMIN_REQUEST_TIMEOUT).await
     }
 }
 
-fn read<T: DeserializeOwned>((status, body): (StatusCode, Bytes)) -> Result<T, NotReady> {
-    if !status.is_success() {
-        return Err(failed(format!("{status}{}", cause(&body))));
-    }
-    serde_json::from_slice(if body.is_empty() { b"null" } else { &body[..] })
-        .map_err(|error| failed(format!("its answer is not one that this operator knows: {error}")))
-}
-
-fn cause(body: &[u8]) -> String {
-    serde_json::from_slice(body).map(|Failure { error }| format!(": {error}")).unwrap_or_default()
-}
-
-fn failed(cause: String) -> NotReady {
+fn failed(error: Error) -> NotReady {
     count_error(Source::Broker);
+    let cause = match error {
+        Error::UnknownAnswer(error) => format!("its answer is not one that this operator knows: {error}"),
+        error => error.to_string(),
+    };
     Reason::BrokerUnavailable.because(format!("the admin API failed: {cause}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::net::TcpListener;
+
+    use rustls::{ServerConfig, ServerConnection, StreamOwned};
+
+    use super::*;
+
+    /// A pod on loopback that refuses one request to resize. `pin` makes the fingerprint that the client trusts.
+    fn refusing_pod(pin: impl Fn(&[u8]) -> String) -> Admin {
+        let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed([]).unwrap();
+        let config = ServerConfig::builder_with_provider(tls::provider()).with_safe_default_protocol_versions();
+        let key = signing_key.serialize_der().try_into().unwrap();
+        let config = config.unwrap().with_no_client_auth().with_single_cert(vec![cert.der().clone()], key).unwrap();
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        std::thread::spawn(move || {
+            let mut stream = StreamOwned::new(ServerConnection::new(config.into()).unwrap(), listener.accept()?.0);
+            let (mut request, mut byte) = (String::new(), [0]);
+            while !request.ends_with(r#"{"size":1}"#) {
+                stream.read_exact(&mut byte)?;
+                request.push(byte[0].into());
+            }
+            assert!(request.contains("authorization: Bearer token\r\n"), "{request}");
+            let body = r#"{"error": "no leader"}"#;
+            write!(stream, "HTTP/1.1 409 Conflict\r\ncontent-length: {}\r\n\r\n{body}", body.len())?;
+            stream.flush()
+        });
+        let dialer = PodDialer { address, tls: tls::client_config(vec![pin(cert.der())], None) };
+        Admin(Arc::new(Client::new(dialer, Some("token".into()), MAX_ADMIN_ANSWER_BYTES)))
+    }
+
+    #[tokio::test]
+    async fn a_refusal_to_resize_has_the_brokers_cause() {
+        let refusal = refusing_pod(tls::fingerprint).resize(1).await.unwrap_err();
+        assert_eq!(refusal, Reason::ScaleRefused.because("the broker refuses replicas: 1: no leader"));
+    }
+
+    #[tokio::test]
+    async fn a_pod_with_another_certificate_is_unavailable() {
+        let NotReady { reason, message } = refusing_pod(|_| tls::fingerprint(b"another")).resize(1).await.unwrap_err();
+        assert!(reason == Reason::BrokerUnavailable && message.contains("not this Broker's"), "{message}");
+    }
 }

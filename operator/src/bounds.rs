@@ -44,8 +44,6 @@ pub const GENERATED_SECRET_BYTES: usize = 24;
 /// How long a broker may take to recover its log before it is restarted.
 pub const MAX_STARTUP_SECONDS: u32 = 1800;
 
-/// Less than a broker gives an idle connection, so that no request meets one that is closing.
-pub const ADMIN_IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a Broker's quorum is checked. With the next two, it keeps a false Ready under 15 s.
 pub const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
 pub const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);

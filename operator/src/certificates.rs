@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use anyhow::{Context, ensure};
+use moorline_admin_client::tls;
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
@@ -16,7 +17,6 @@ use x509_parser::time::ASN1Time;
 
 use crate::bounds::{AUTHORITY_LIFETIME_SECONDS, CERTIFICATE_LIFETIME_SECONDS, CLOCK_SKEW_SECONDS};
 use crate::names::Name;
-use crate::pinning;
 
 /// Both as PEM.
 #[derive(Clone, PartialEq, Eq)]
@@ -37,12 +37,12 @@ impl Pair {
     pub fn inspect(&self) -> anyhow::Result<Facts> {
         let chain = parse_chain(self.certificate.as_bytes()).context("tls.crt holds no PEM certificate")?;
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).ok().context("tls.key holds no PEM key")?;
-        let matched = CertifiedKey::from_der(chain.clone(), key, &pinning::provider());
+        let matched = CertifiedKey::from_der(chain.clone(), key, &tls::provider());
         ensure!(matched.is_ok(), "tls.key is not the key of tls.crt, or is of a kind that is not supported");
         let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0]).ok().context("tls.crt is malformed")?;
         let alternatives = leaf.subject_alternative_name().ok().flatten();
         Ok(Facts {
-            fingerprint: pinning::fingerprint(&chain[0]),
+            fingerprint: tls::fingerprint(&chain[0]),
             not_before: leaf.validity().not_before.timestamp(),
             not_after: leaf.validity().not_after.timestamp(),
             hosts: alternatives.iter().flat_map(|names| &names.value.general_names).filter_map(host).collect(),
@@ -82,7 +82,7 @@ pub fn authority(current: Option<Pair>, broker: &Name, now: i64) -> anyhow::Resu
         None => KeyPair::generate()?,
     };
     // Two authorities with one name, as in a bundle during a change, confuse some clients.
-    let name = format!("Moorline CA {}", &pinning::fingerprint(key.public_key_raw())[..16]);
+    let name = format!("Moorline CA {}", &tls::fingerprint(key.public_key_raw())[..16]);
     let mut params = parameters(&name, Vec::new(), now, AUTHORITY_LIFETIME_SECONDS)?;
     params.distinguished_name.push(DnType::OrganizationalUnitName, &broker.name);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
@@ -144,7 +144,7 @@ mod tests {
         let first = |pair: &Pair| parse_chain(pair.certificate.as_bytes()).unwrap().remove(0);
         let mut roots = RootCertStore::empty();
         roots.add(first(authority)).unwrap();
-        let provider = pinning::provider();
+        let provider = tls::provider();
         let client = WebPkiServerVerifier::builder_with_provider(roots.into(), provider).build().unwrap();
         let now = UnixTime::since_unix_epoch(Duration::from_secs(now as u64));
         client.verify_server_cert(&first(leaf), &[], &host.try_into().unwrap(), &[], now).is_ok()

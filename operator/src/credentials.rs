@@ -10,15 +10,16 @@ use moorline_model::{Kind, Verifier};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use crate::names::{self, AMQP_PORT, AMQPS_PORT, BROKER_LABEL, FIELD_MANAGER, MANAGED_BY_LABEL, Name};
+use crate::names::{
+    self, AMQP_PORT, AMQPS_PORT, AUTHORITY_KEY, BROKER_LABEL, FIELD_MANAGER, HOST_KEY, MANAGED_BY_LABEL, Name,
+    PASSWORD_KEY, USERNAME_KEY,
+};
 use crate::secrets::{self, Secrets};
 use crate::status::{NotReady, Reason, Verdict};
 use crate::tracked::Intent;
 
-const PASSWORD_KEY: &str = "password";
 const PORT_KEY: &str = "port";
 const URI_KEY: &str = "uri";
-const CA_KEY: &str = "ca.crt";
 /// Tells a generated password, which is kept, from the copy of a given one, which ends with its reference.
 const ORIGIN_ANNOTATION: &str = "moorline.dev/password-origin";
 const GENERATED: &str = "generated";
@@ -132,9 +133,9 @@ fn binding(
         controller: Some(true),
         block_owner_deletion: None,
     }]);
-    let ca = tls.ca.clone().unwrap_or_else(|_| Some(secrets::value(current?, CA_KEY)?.to_vec()));
+    let ca = tls.ca.clone().unwrap_or_else(|_| Some(secrets::value(current?, AUTHORITY_KEY)?.to_vec()));
     let entries =
-        entries(profile, &password, scheme_and_port(tls, current)).into_iter().chain(ca.map(|ca| (CA_KEY, ca)));
+        entries(profile, &password, scheme_and_port(tls, current)).into_iter().chain(ca.map(|ca| (AUTHORITY_KEY, ca)));
     secret.data = Some(entries.map(|(key, value)| (key.into(), ByteString(value))).collect());
     Ok((secret, password))
 }
@@ -172,10 +173,10 @@ fn entries(
     [
         ("type", "amqp".into()),
         ("provider", "moorline".into()),
-        ("host", host.into()),
+        (HOST_KEY, host.into()),
         (PORT_KEY, port.to_string().into()),
         (URI_KEY, uri.into()),
-        ("username", username.into()),
+        (USERNAME_KEY, username.into()),
         (PASSWORD_KEY, password.into()),
     ]
 }
@@ -248,8 +249,8 @@ mod tests {
         let with = |ca, current| binding(&profile("one"), None, &Tls { ca, ..OFFERED }, current).unwrap().0;
         let first = with(Ok(Some(b"pem".into())), None);
         let later = |ca| with(ca, Some(&first));
-        assert_eq!(secrets::value(&later(Err(Reason::ApiError.because(""))), CA_KEY), Some(&b"pem"[..]));
-        assert_eq!(secrets::value(&later(Ok(None)), CA_KEY), None);
+        assert_eq!(secrets::value(&later(Err(Reason::ApiError.because(""))), AUTHORITY_KEY), Some(&b"pem"[..]));
+        assert_eq!(secrets::value(&later(Ok(None)), AUTHORITY_KEY), None);
     }
 
     #[test]

@@ -20,10 +20,8 @@ mod context;
 mod credentials;
 mod election;
 mod events;
-mod logs;
 mod metrics;
 mod names;
-mod pinning;
 mod probes;
 mod release;
 mod secrets;
@@ -37,12 +35,16 @@ mod workload;
 use std::process::ExitCode;
 
 use clap::Parser;
+use moorline_admin_client::logs::LogFormat;
 
 #[tokio::main(worker_threads = 2)]
 async fn main() -> ExitCode {
     let commands::Arguments { log_format, command } = commands::Arguments::parse();
-    log_format.begin();
+    log_format.init("info", true);
+    if let LogFormat::Json = log_format {
+        std::panic::set_hook(Box::new(|panic| tracing::error!("{panic}")));
+    }
     let Err(error) = command.run().await else { return ExitCode::SUCCESS };
-    log_format.last_words(&error);
+    log_format.report_fatal(format_args!("{error:#}"), || eprintln!("Error: {error:?}"));
     ExitCode::FAILURE
 }

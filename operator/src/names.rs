@@ -5,19 +5,15 @@ use std::fmt;
 use std::str::FromStr;
 
 use kube::api::ObjectMeta;
+use moorline_admin_client::names as shared;
+pub use moorline_admin_client::names::{
+    ADMIN_PORT, AMQP_PORT, AMQPS_PORT, AUTHORITY_KEY, BROKER_LABEL, CERTIFICATE_KEY, HOST_KEY, HTTPS_PORT,
+    PASSWORD_KEY, PEER_PORT, TOKEN_KEY, USERNAME_KEY, WEBSOCKET_PORT, WSS_PORT,
+};
 use moorline_model::Kind;
 
 pub const FIELD_MANAGER: &str = "moorline-operator";
 pub const MANAGED_BY_LABEL: &str = "app.kubernetes.io/managed-by";
-pub const BROKER_LABEL: &str = "moorline.dev/broker";
-
-pub const AMQP_PORT: u16 = 5672;
-pub const AMQPS_PORT: u16 = 5671;
-pub const ADMIN_PORT: u16 = 8672;
-pub const HTTPS_PORT: u16 = 8671;
-pub const WEBSOCKET_PORT: u16 = 8673;
-pub const WSS_PORT: u16 = 8674;
-pub const PEER_PORT: u16 = 7672;
 
 const GRANT_PREFIX: &str = "moorline-status:";
 
@@ -85,7 +81,7 @@ pub fn headless_service(broker: &Name) -> Name {
 }
 
 pub fn admin_secret(broker: &Name) -> Name {
-    broker.with_suffix("admin")
+    Name::new(&broker.namespace, shared::admin_secret(&broker.name))
 }
 
 pub fn metrics_secret(broker: &Name) -> Name {
@@ -102,11 +98,11 @@ pub fn issuer_secret(broker: &Name) -> Name {
 }
 
 pub fn serving_secret(broker: &Name) -> Name {
-    broker.with_suffix("serving-cert")
+    Name::new(&broker.namespace, shared::serving_secret(&broker.name))
 }
 
 pub fn binding_secret(profile: &Name) -> Name {
-    profile.with_suffix("moorline")
+    Name::new(&profile.namespace, shared::binding_secret(&profile.name))
 }
 
 /// The RoleBinding that lets `broker` write status in `namespace`. An owner reference cannot cross namespaces, so the

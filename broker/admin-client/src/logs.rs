@@ -1,4 +1,4 @@
-//! The broker's log, for people or for a collector.
+//! The log of the broker or the operator, as text for people or as JSON for a collector.
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
@@ -6,9 +6,6 @@ use std::io::{IsTerminal, Write};
 use clap::ValueEnum;
 use tracing::Level;
 use tracing_subscriber::EnvFilter;
-
-/// openraft narrates every election, and repeats the errors that we report ourselves.
-const DEFAULT_FILTER: &str = "info,openraft=off";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum LogFormat {
@@ -18,19 +15,22 @@ pub enum LogFormat {
 }
 
 impl LogFormat {
-    pub fn begin(self) {
-        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(DEFAULT_FILTER));
-        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    /// `default_filter` applies unless `RUST_LOG` is set. With `names_modules`, text lines say where they come from.
+    pub fn init(self, default_filter: &str, names_modules: bool) {
+        let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default_filter));
+        let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
         match self {
-            Self::Text => log.with_env_filter(filter).with_ansi(std::io::stderr().is_terminal()).init(),
+            Self::Text => {
+                log.with_target(names_modules).with_env_filter(filter).with_ansi(std::io::stderr().is_terminal()).init()
+            }
             Self::Json => {
                 let fatal = format!("{}={}", module_path!(), Level::ERROR).parse().expect("it is a directive");
-                log.json().flatten_event(true).with_env_filter(filter.add_directive(fatal)).init();
+                log.json().flatten_event(true).with_target(false).with_env_filter(filter.add_directive(fatal)).init();
             }
         }
     }
 
-    /// The one line on standard output, for scripts that start a broker on free ports. A collector reads it too.
+    /// Writes a line to standard output, for scripts that start a broker on free ports. A collector reads it too.
     pub fn announce(self, line: impl Display) {
         match self {
             // A broker whose output no one reads still serves.
@@ -45,7 +45,7 @@ impl LogFormat {
     }
 
     /// Says why the process ends, whatever `RUST_LOG` lets through.
-    pub fn last_words(self, cause: impl Display, as_text: impl FnOnce()) {
+    pub fn report_fatal(self, cause: impl Display, as_text: impl FnOnce()) {
         match self {
             Self::Text => as_text(),
             Self::Json => tracing::error!(fatal = true, "{cause}"),

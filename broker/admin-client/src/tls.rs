@@ -1,15 +1,19 @@
-//! How the operator knows a broker pod: by the very certificate that it was given.
+//! Decides which certificates of a broker to trust: those that are pinned, and optionally what an authority issued.
 //!
-//! A chain and a name would not do. Pods are reached by address, and a given certificate may name only a public host
-//! and come without its CA.
+//! A chain and a name alone would not do. Pods are reached by address or through a port-forward, and a certificate that
+//! a user gave to a Broker may name only a public host and come without its CA.
 
 use std::sync::Arc;
 
+use anyhow::Context;
 use ring::digest::{SHA256, digest};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+use tokio_rustls::TlsConnector;
+
+use crate::Socket;
 
 /// SHA-256, in hexadecimal.
 pub fn fingerprint(bytes: &[u8]) -> String {
@@ -21,17 +25,28 @@ pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-pub fn client_config(fingerprints: Vec<String>) -> ClientConfig {
+/// Trusts the certificates with these `fingerprints` under any name, and leaves all others to `fallback`, if any.
+pub fn client_config(fingerprints: Vec<String>, fallback: Option<Arc<dyn ServerCertVerifier>>) -> Arc<ClientConfig> {
     let provider = provider();
-    let pins = Pins { fingerprints, algorithms: provider.signature_verification_algorithms };
+    let pins = Pins { fingerprints, fallback, algorithms: provider.signature_verification_algorithms };
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.expect("ring has the default versions").dangerous();
-    builder.with_custom_certificate_verifier(Arc::new(pins)).with_no_client_auth()
+    Arc::new(builder.with_custom_certificate_verifier(Arc::new(pins)).with_no_client_auth())
+}
+
+/// Runs the TLS handshake over `socket`.
+pub async fn connect(
+    config: Arc<ClientConfig>,
+    name: ServerName<'static>,
+    socket: impl Socket + 'static,
+) -> anyhow::Result<Box<dyn Socket>> {
+    Ok(Box::new(TlsConnector::from(config).connect(name, socket).await.context("TLS failed")?))
 }
 
 #[derive(Debug)]
 struct Pins {
     fingerprints: Vec<String>,
+    fallback: Option<Arc<dyn ServerCertVerifier>>,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
@@ -39,13 +54,16 @@ impl ServerCertVerifier for Pins {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
-        _: &[u8],
-        _: UnixTime,
+        chain: &[CertificateDer],
+        name: &ServerName,
+        ocsp: &[u8],
+        now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let known = self.fingerprints.contains(&fingerprint(leaf));
-        known.then(ServerCertVerified::assertion).ok_or(Error::General("the certificate is not this Broker's".into()))
+        if self.fingerprints.contains(&fingerprint(leaf)) {
+            return Ok(ServerCertVerified::assertion());
+        }
+        let fallback = self.fallback.as_ref().ok_or(Error::General("the certificate is not this Broker's".into()))?;
+        fallback.verify_server_cert(leaf, chain, name, ocsp, now)
     }
 
     fn verify_tls12_signature(
@@ -79,12 +97,12 @@ mod tests {
 
     fn handshake(pin: impl Fn(&[u8]) -> String) -> Result<(), Error> {
         let rcgen::CertifiedKey { cert, signing_key } = rcgen::generate_simple_self_signed([]).unwrap();
-        let config = client_config(vec![pin(cert.der())]);
+        let config = client_config(vec![pin(cert.der())], None);
         let server = ServerConfig::builder_with_provider(config.crypto_provider().clone());
         let server = server.with_safe_default_protocol_versions()?.with_no_client_auth();
         let server = server.with_single_cert(vec![cert.der().clone()], signing_key.serialize_der().try_into().unwrap());
         let mut server = ServerConnection::new(server?.into())?;
-        let mut client = ClientConnection::new(config.into(), "10.0.0.7".try_into().unwrap())?;
+        let mut client = ClientConnection::new(config, "10.0.0.7".try_into().unwrap())?;
         while client.is_handshaking() {
             let (mut out, mut back) = (Vec::new(), Vec::new());
             client.write_tls(&mut out).unwrap();

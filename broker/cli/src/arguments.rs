@@ -1,12 +1,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
+use moorline_admin_client::logs::LogFormat;
 use moorline_crds::Size;
 use moorline_model::metrics::{DEFAULT_LABELLED_QUEUES, MAX_LABELLED_QUEUES};
 use moorline_server::Config;
 use moorline_server::limits::MIN_MEMORY_BYTES;
-
-use crate::logs::LogFormat;
 
 /// An AMQP 1.0 broker whose topology is Kubernetes resources.
 #[derive(Parser)]

@@ -2,7 +2,6 @@
 
 mod arguments;
 mod cgroup;
-mod logs;
 mod manifests;
 mod process;
 mod repair;

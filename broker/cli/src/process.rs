@@ -2,7 +2,10 @@
 
 use std::process::ExitCode;
 
-use crate::logs::LogFormat;
+use moorline_admin_client::logs::LogFormat;
+
+/// openraft narrates every election, and repeats the errors that we report ourselves.
+const DEFAULT_LOG_FILTER: &str = "info,openraft=off";
 
 /// Disk reads, password checks and costly filters share these.
 const MAX_BLOCKING_THREADS: usize = 64;
@@ -13,7 +16,7 @@ const MAX_BLOCKING_THREADS: usize = 64;
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 pub fn run(logs: LogFormat, work: impl Future<Output = anyhow::Result<()>>) -> ExitCode {
-    logs.begin();
+    logs.init(DEFAULT_LOG_FILTER, false);
     abort_on_panic(logs);
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "cannot raise the limit on open files");
@@ -28,7 +31,7 @@ pub fn run(logs: LogFormat, work: impl Future<Output = anyhow::Result<()>>) -> E
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            logs.last_words(format_args!("{error:#}"), || eprintln!("moorline: {error:#}"));
+            logs.report_fatal(format_args!("{error:#}"), || eprintln!("moorline: {error:#}"));
             ExitCode::FAILURE
         }
     }
@@ -39,7 +42,7 @@ fn abort_on_panic(logs: LogFormat) {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if !moorline_routing::panic_is_contained() {
-            logs.last_words(panic, || report(panic));
+            logs.report_fatal(panic, || report(panic));
             std::process::abort();
         }
     }));

@@ -1,50 +1,26 @@
-//! A client of the admin API.
+//! The admin API as the commands use it: with the namespace that the user means, and failures as exit codes.
 
 use std::fmt::Display;
-use std::io;
-use std::sync::Mutex;
-use std::time::Instant;
 
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
-use futures_util::{Stream, TryStreamExt};
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Full, Limited, StreamBody};
-use hyper::body::{Frame, Incoming};
-use hyper::client::conn::http1::{SendRequest, handshake};
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
-pub use hyper::{Method, Response};
-use hyper::{Request, StatusCode};
-use hyper_util::rt::TokioIo;
-use moorline_model::admin::Failure;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use http_body_util::BodyExt;
+use moorline_admin_client::names::{ADMIN_PORT, HTTPS_PORT};
+use moorline_admin_client::{Answer, Body, Client, Error, Method, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::time::timeout;
 
 use crate::Exit;
-use crate::limits::{MAX_ANSWER_BYTES, MAX_REFUSAL_BYTES, REQUEST_TIMEOUT, REUSE_WINDOW};
+use crate::limits::{MAX_ANSWER_BYTES, REQUEST_TIMEOUT};
 use crate::target::Endpoint;
 
-pub type Body = UnsyncBoxBody<Bytes, io::Error>;
-
 pub struct Admin {
-    endpoint: Endpoint,
-    token: Option<String>,
+    client: Client<Endpoint>,
     namespace: Option<String>,
-    last: Mutex<Option<(SendRequest<Body>, Instant)>>,
-}
-
-pub fn whole_body(bytes: impl Into<Bytes>) -> Body {
-    Full::new(bytes.into()).map_err(|never| match never {}).boxed_unsync()
-}
-
-pub fn streamed_body(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Body {
-    StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync()
 }
 
 /// The next piece of a streamed answer. An answer that is cut short is an error, and not an end.
-pub async fn next_chunk(answer: &mut Response<Incoming>) -> anyhow::Result<Option<Bytes>> {
+pub async fn next_chunk(answer: &mut Answer) -> anyhow::Result<Option<Bytes>> {
     while let Some(frame) = answer.body_mut().frame().await {
         let frame = frame.context("the broker's answer broke off").map_err(|error| Exit::Unavailable.because(error))?;
         if let Ok(data) = frame.into_data() {
@@ -54,21 +30,9 @@ pub async fn next_chunk(answer: &mut Response<Incoming>) -> anyhow::Result<Optio
     Ok(None)
 }
 
-/// Text as one step of a path, or as a value in a query.
-pub fn encode(text: &str) -> impl Display {
-    utf8_percent_encode(text, NON_ALPHANUMERIC)
-}
-
-/// `path`, with those parameters that have a value.
-pub fn with_query(path: &str, parameters: &[(&str, Option<&str>)]) -> String {
-    let pair = |(name, value): &(&str, Option<&str>)| value.map(|value| format!("{name}={}", encode(value)));
-    let pairs: Vec<_> = parameters.iter().filter_map(pair).collect();
-    if pairs.is_empty() { path.to_owned() } else { format!("{path}?{}", pairs.join("&")) }
-}
-
 impl Admin {
     pub(crate) fn new(endpoint: Endpoint, token: Option<String>, namespace: Option<String>) -> Self {
-        Self { endpoint, token, namespace, last: Mutex::default() }
+        Self { client: Client::new(endpoint, token, MAX_ANSWER_BYTES), namespace }
     }
 
     /// The namespace that the user means, or `None` for all.
@@ -82,7 +46,7 @@ impl Admin {
 
     /// Which broker this is, in words.
     pub fn place(&self) -> &str {
-        &self.endpoint.place
+        &self.client.dialer().place
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
@@ -103,63 +67,40 @@ impl Admin {
     }
 
     /// Returns once the head of a successful answer has come, however long that takes.
-    pub async fn request(
-        &self,
-        method: Method,
-        path: &str,
-        content_type: &str,
-        body: Body,
-    ) -> anyhow::Result<Response<Incoming>> {
-        let mut request = Request::builder().method(method).uri(path);
-        request = request.header(HOST, self.endpoint.authority()).header(CONTENT_TYPE, content_type);
-        if let Some(token) = &self.token {
-            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
-        }
-        let request = request.body(body).map_err(|error| Exit::Usage.because(format!("bad token or name: {error}")))?;
-        let mut sender = self.sender().await?;
-        let answer = sender.send_request(request).await.map_err(|error| match error.is_parse() {
-            true => self.unavailable("that port does not speak HTTP. The admin API's is 8672, or 8671 with https://"),
-            false => self.unavailable(anyhow!(error)),
-        })?;
-        *self.last.lock().expect("nothing panics under this lock") = Some((sender, Instant::now()));
-        if answer.status().is_success() { Ok(answer) } else { Err(self.refusal(answer).await) }
+    pub async fn request(&self, method: Method, path: &str, content_type: &str, body: Body) -> anyhow::Result<Answer> {
+        self.client.request(method, path, content_type, body).await.map_err(|error| self.explain(error))
     }
 
     /// Reads a whole answer as JSON.
-    pub async fn read<T: DeserializeOwned>(&self, answer: Response<Incoming>) -> anyhow::Result<T> {
-        let body = Limited::new(answer.into_body(), MAX_ANSWER_BYTES).collect().await;
-        let body = body.map_err(|error| self.unavailable(error))?.to_bytes();
-        serde_json::from_slice(if body.is_empty() { b"null" } else { &body[..] })
-            .with_context(|| format!("{} gave an answer that this version of moorline does not know", self.place()))
+    pub async fn read<T: DeserializeOwned>(&self, answer: Answer) -> anyhow::Result<T> {
+        self.client.read(answer).await.map_err(|error| self.explain(error))
     }
 
     async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Vec<u8>) -> anyhow::Result<T> {
-        let exchange =
-            async { self.read(self.request(method, path, "application/json", whole_body(body)).await?).await };
-        let late = |_| self.unavailable(format!("it has said nothing for {REQUEST_TIMEOUT:?}"));
-        timeout(REQUEST_TIMEOUT, exchange).await.map_err(late)?
+        self.client.call(method, path, body, REQUEST_TIMEOUT).await.map_err(|error| self.explain(error))
     }
 
-    async fn sender(&self) -> anyhow::Result<SendRequest<Body>> {
-        let last = self.last.lock().expect("nothing panics under this lock").take();
-        if let Some((sender, _)) = last.filter(|(sender, used)| sender.is_ready() && used.elapsed() < REUSE_WINDOW) {
-            return Ok(sender);
+    fn explain(&self, error: Error) -> anyhow::Error {
+        match error {
+            Error::BadRequest(_) => Exit::Usage.because(error),
+            Error::Dial(error) => error,
+            Error::NotHttp => {
+                self.unavailable(format!("{error}. The admin API's is {ADMIN_PORT}, or {HTTPS_PORT} with https://"))
+            }
+            Error::Transport(error) => self.unavailable(error),
+            Error::Timeout(waited) => self.unavailable(format!("it has said nothing for {waited:?}")),
+            Error::Refused { status, cause } => self.refusal(status, cause),
+            Error::UnknownAnswer(error) => anyhow!(error)
+                .context(format!("{} gave an answer that this version of moorline does not know", self.place())),
         }
-        let socket = TokioIo::new(self.endpoint.dial().await?);
-        let (sender, connection) = handshake(socket).await.map_err(|error| self.unavailable(anyhow!(error)))?;
-        tokio::spawn(connection);
-        Ok(sender)
     }
 
-    async fn refusal(&self, answer: Response<Incoming>) -> anyhow::Error {
-        let status = answer.status();
-        let body = Limited::new(answer.into_body(), MAX_REFUSAL_BYTES).collect().await;
-        let failure = body.ok().and_then(|body| serde_json::from_slice::<Failure>(&body.to_bytes()).ok());
-        let cause = failure.map_or_else(|| format!("{} answered {status}", self.place()), |failure| failure.error);
+    fn refusal(&self, status: StatusCode, cause: Option<String>) -> anyhow::Error {
+        let cause = cause.unwrap_or_else(|| format!("{} answered {status}", self.place()));
         match status {
             StatusCode::UNAUTHORIZED => {
                 let fault =
-                    if self.token.is_some() { "does not take this admin token" } else { "needs its admin token" };
+                    if self.client.has_token() { "does not take this admin token" } else { "needs its admin token" };
                 Exit::Denied.because(format!(
                     "{} {fault}; name its file with --token-file. Unless the broker was given one, that is \
                      admin-token in its data folder",

@@ -5,7 +5,7 @@
 //!                                                           └─▶ AMQP ──────┘
 //! ```
 
-pub mod admin;
+mod admin;
 mod backlog;
 mod backup;
 mod browse;

@@ -8,9 +8,6 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 /// For a whole JSON exchange. Streamed bodies have no bound.
 pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A connection that has been idle for longer is not used again, since the broker may be closing it.
-pub const REUSE_WINDOW: Duration = Duration::from_secs(10);
-
 /// How much of a backup's file is read at a time.
 pub const BACKUP_READ_BYTES: usize = 256 << 10;
 
@@ -18,9 +15,8 @@ pub const BACKUP_READ_BYTES: usize = 256 << 10;
 pub const RESTORE_RETRY: Duration = Duration::from_millis(500);
 pub const RESTORE_RETRY_FOR: Duration = Duration::from_secs(45);
 
-/// The largest JSON answer, and the most that is read of a refusal.
+/// The largest JSON answer.
 pub const MAX_ANSWER_BYTES: usize = 1 << 30;
-pub const MAX_REFUSAL_BYTES: usize = 1 << 20;
 
 /// A permission of RabbitMQ's with more alternatives than this is imported by the names that it matches.
 pub const MAX_EXPRESSION_BRANCHES: usize = 128;

@@ -1,9 +1,9 @@
 //! From what a user calls a queue or a subscription to the one that is meant.
 
 use clap::Args;
+use moorline_admin_client::with_query;
 use moorline_model::admin::{QUEUES_PATH, QueueKind, QueueView};
 
-use crate::admin::with_query;
 use crate::{Admin, Exit};
 
 #[derive(Args)]

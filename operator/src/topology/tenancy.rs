@@ -3,14 +3,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use axum::http::Method;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, ResourceExt};
-use moorline_model::admin::Listed;
-use moorline_model::{Manager, QueueId, ResourceKey};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::Deserialize;
+use moorline_admin_client::encode;
+use moorline_model::admin::{Listed, QUEUES_PATH, QueueView, TOPICS_PATH, TopicView};
+use moorline_model::{Manager, ResourceKey};
 
 use super::converge::Pass;
 use crate::bounds::{ADMIN_REQUEST_TIMEOUT, CONCURRENT_REQUESTS, MAX_LEFTOVER_DELETIONS_PER_PASS};
@@ -30,29 +28,9 @@ pub enum Tenancy {
     Undecided,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct QueueView {
-    id: QueueId,
-    namespace: String,
-    declared: bool,
-    messages: u64,
-    dead_letters: u64,
-    /// Without one, the counts mean nothing.
-    leader: String,
-}
-
-impl QueueView {
-    fn is_empty(&self) -> bool {
-        self.messages + self.dead_letters == 0 && !self.leader.is_empty()
-    }
-}
-
-#[derive(Deserialize)]
-struct TopicView {
-    namespace: String,
-    address: String,
-    declared: bool,
+/// Without a leader, a queue's counts mean nothing.
+fn is_known_to_be_empty(QueueView { live, .. }: &QueueView) -> bool {
+    live.messages + live.dead_letters == 0 && !live.leader.is_empty()
 }
 
 impl Pass<'_> {
@@ -92,9 +70,9 @@ impl Pass<'_> {
             return Ok(Tenancy::Own { uid });
         }
 
-        let mut queues: Vec<QueueView> = self.admin.get("/api/v1/queues", ADMIN_REQUEST_TIMEOUT).await?;
+        let mut queues: Vec<QueueView> = self.admin.get(QUEUES_PATH, ADMIN_REQUEST_TIMEOUT).await?;
         queues.retain(|queue| queue.namespace == namespace);
-        if !is_asked(PURGE_ANNOTATION) && !queues.iter().all(QueueView::is_empty) {
+        if !is_asked(PURGE_ANNOTATION) && !queues.iter().all(is_known_to_be_empty) {
             return Err(Reason::NamespaceReplaced.because(format!(
                 "Broker {broker} holds messages of an earlier namespace of this name. Its owner can annotate it with \
                  {ADOPT_ANNOTATION}{namespace}={uid} to hand them over, or {PURGE_ANNOTATION}{namespace}={uid} to \
@@ -106,14 +84,15 @@ impl Pass<'_> {
 
     /// Deletes what the earlier tenant left. False if there is more.
     async fn clear(&self, namespace: &str, queues: &[QueueView]) -> Result<bool, NotReady> {
-        let topics: Vec<TopicView> = self.admin.get("/api/v1/topics", ADMIN_REQUEST_TIMEOUT).await?;
-        let topics = topics.iter().filter(|topic| topic.namespace == namespace && !topic.declared).map(|topic| {
-            format!("/api/v1/topics/{namespace}/{}", utf8_percent_encode(&topic.address, NON_ALPHANUMERIC))
-        });
-        let queues = queues.iter().filter(|queue| !queue.declared).map(|queue| format!("/api/v1/queues/{}", queue.id));
+        let topics: Vec<TopicView> = self.admin.get(TOPICS_PATH, ADMIN_REQUEST_TIMEOUT).await?;
+        let topics = topics
+            .iter()
+            .filter(|topic| topic.namespace == namespace && !topic.declared)
+            .map(|topic| format!("{TOPICS_PATH}/{namespace}/{}", encode(&topic.address)));
+        let queues = queues.iter().filter(|queue| !queue.declared).map(|queue| format!("{QUEUES_PATH}/{}", queue.id));
         let paths: Vec<_> = queues.chain(topics).collect();
         let deletions = paths.iter().take(MAX_LEFTOVER_DELETIONS_PER_PASS);
-        let deletions = deletions.map(|path| self.admin.call::<()>(Method::DELETE, path, None, ADMIN_REQUEST_TIMEOUT));
+        let deletions = deletions.map(|path| self.admin.delete(path));
         let deletions: Vec<_> = deletions.collect();
         let deleted = deletions.len();
         stream::iter(deletions).buffer_unordered(CONCURRENT_REQUESTS).try_collect::<()>().await?;

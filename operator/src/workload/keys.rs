@@ -9,16 +9,14 @@ use moorline_crds::{Broker, ClientCa};
 
 use super::apply::in_the_way;
 use super::manifests::owned_metadata;
-use super::template::{PEER_SECRET_KEY, PEERS_KEY, TOKEN_KEY};
+use super::template::{PEER_SECRET_KEY, PEERS_KEY};
 use super::trust::Trust;
 use crate::certificates::{self, Pair};
-use crate::names::{self, Name, PEER_PORT};
+use crate::names::{self, AUTHORITY_KEY, CERTIFICATE_KEY, Name, PEER_PORT, TOKEN_KEY};
 use crate::secrets::{self, Secrets};
 use crate::status::{NotReady, Reason, Verdict};
 
-const CERTIFICATE_KEY: &str = "tls.crt";
 const PRIVATE_KEY: &str = "tls.key";
-const AUTHORITY_KEY: &str = "ca.crt";
 const TRUST_KEY: &str = "trusted";
 
 pub struct Keys {

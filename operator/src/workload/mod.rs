@@ -27,6 +27,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use k8s_openapi::jiff::Timestamp;
+use moorline_admin_client::tls;
 use moorline_crds::Broker;
 use moorline_model::membership::ClusterView;
 
@@ -42,7 +43,6 @@ use crate::admin::{Access, Admin};
 use crate::cache::{Snapshot, Version};
 use crate::context::Context;
 use crate::names::Name;
-use crate::pinning;
 use crate::secrets::Secrets;
 use crate::status::{self, NotReady, Reason, Verdict};
 
@@ -130,7 +130,7 @@ impl Workload {
         let mut stamps = Stamps {
             token_uid: keys.token_uid.clone(),
             metrics_token_uid: keys.metrics_token_uid.clone(),
-            peer_secret_digest: pinning::fingerprint(keys.peer_secret.as_bytes()),
+            peer_secret_digest: tls::fingerprint(keys.peer_secret.as_bytes()),
             founders: broker.spec.pod_count(),
         };
 

@@ -1,11 +1,11 @@
 //! Says what a paused Broker is missing. It does no I/O.
 
+use moorline_admin_client::tls;
 use moorline_crds::BrokerSpec;
 use serde_json::json;
 
 use super::pods::Member;
 use crate::cache::Snapshot;
-use crate::pinning;
 use crate::status::{NotReady, PAUSE_ANNOTATION, Reason, Verdict};
 
 /// On the StatefulSet: the digest of the spec that was last applied.
@@ -15,7 +15,7 @@ pub const SPEC_ANNOTATION: &str = "moorline.dev/spec";
 pub fn digest(spec: &BrokerSpec) -> String {
     let mut spec = spec.clone();
     (spec.allowed_namespaces, spec.tls.hosts) = (None, None);
-    pinning::fingerprint(json!(spec).to_string().as_bytes())
+    tls::fingerprint(json!(spec).to_string().as_bytes())
 }
 
 /// The pods' `health`, and the work that the pause holds back.

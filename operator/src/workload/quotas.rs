@@ -1,9 +1,7 @@
 //! Keeps a broker's quotas as its spec has them.
 
-use axum::http::Method;
 use moorline_crds::BrokerSpec;
 use moorline_model::admin::{QUOTAS_PATH, Quotas};
-use serde_json::json;
 use tokio::time::Instant;
 
 use crate::admin::Admin;
@@ -24,7 +22,7 @@ impl QuotaSync {
             return Ok(());
         }
         if admin.get::<Quotas>(QUOTAS_PATH, ADMIN_REQUEST_TIMEOUT).await? != wanted {
-            admin.call::<Quotas>(Method::PUT, QUOTAS_PATH, Some(json!(wanted)), ADMIN_REQUEST_TIMEOUT).await?;
+            admin.put(QUOTAS_PATH, &wanted).await?;
         }
         self.checked = Some((wanted, Instant::now()));
         Ok(())

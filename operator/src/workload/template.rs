@@ -5,11 +5,11 @@ use serde_json::{Value, json};
 
 use crate::bounds::MAX_STARTUP_SECONDS;
 use crate::names::{
-    self, ADMIN_PORT, AMQP_PORT, AMQPS_PORT, BROKER_LABEL, HTTPS_PORT, Name, PEER_PORT, WEBSOCKET_PORT, WSS_PORT,
+    self, ADMIN_PORT, AMQP_PORT, AMQPS_PORT, BROKER_LABEL, HTTPS_PORT, Name, PEER_PORT, TOKEN_KEY, WEBSOCKET_PORT,
+    WSS_PORT,
 };
 
 pub const CONTAINER: &str = "broker";
-pub const TOKEN_KEY: &str = "token";
 pub const PEER_SECRET_KEY: &str = "secret";
 pub const PEERS_KEY: &str = "peers";
 pub const TOKEN_ANNOTATION: &str = "moorline.dev/admin-secret-uid";

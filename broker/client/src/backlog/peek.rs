@@ -1,12 +1,12 @@
 //! `moorline peek`.
 
 use clap::Args;
+use moorline_admin_client::with_query;
 use moorline_amqp::message::{BodyEncoding, View};
 use moorline_model::MAX_MESSAGE_BYTES;
 use moorline_model::admin::{MessagePage, MessageState, Peeked, QueueView};
 use serde_json::{Map, Value};
 
-use crate::admin::with_query;
 use crate::limits::{PEEK_PAGE_MESSAGES, PREVIEW_CHARACTERS};
 use crate::named::{self, Named};
 use crate::words::{age, joined, or_dash, time};

@@ -1,10 +1,10 @@
 //! `moorline purge` and `moorline delete`.
 
 use clap::{Args, Subcommand};
+use moorline_admin_client::{encode, with_query};
 use moorline_model::admin::{QueueKind, QueueView, TOPICS_PATH, TopicView};
 use serde_json::json;
 
-use crate::admin::{encode, with_query};
 use crate::named::{self, Named};
 use crate::words::{counted, joined, messages};
 use crate::{Admin, Exit, Format, Target, output};

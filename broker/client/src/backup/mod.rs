@@ -9,12 +9,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
 use clap::Args;
+use moorline_admin_client::{Method, whole_body, with_query};
 use moorline_model::backup::{BACKUP_PATH, Contents, FrameKind, MAGIC, Reader};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
 pub use self::restore::Restore;
-use crate::admin::{Method, next_chunk, whole_body, with_query};
+use crate::admin::next_chunk;
 use crate::limits::{LACKING_QUEUES_NAMED, REQUEST_TIMEOUT};
 use crate::words::counted;
 use crate::{Admin, Exit, Format, Target, output, progress};

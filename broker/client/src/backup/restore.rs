@@ -7,12 +7,12 @@ use std::time::Instant;
 use anyhow::Context;
 use bytes::Bytes;
 use clap::Args;
+use moorline_admin_client::{Method, whole_body, with_query};
 use moorline_model::backup::{FrameKind, RESTORE_PATH, Restored, VERSION};
 use tokio::time::{sleep, timeout};
 
 use super::file::BackupFile;
 use super::{BINARY, check_complete, summary, topology};
-use crate::admin::{Method, whole_body, with_query};
 use crate::limits::{REQUEST_TIMEOUT, RESTORE_RETRY, RESTORE_RETRY_FOR};
 use crate::words::counted;
 use crate::{Admin, Exit, Format, Target, output};

@@ -7,9 +7,9 @@ mod queues;
 mod topics;
 
 use clap::{Args, Subcommand, ValueEnum};
+use moorline_admin_client::with_query;
 use moorline_model::admin::QueueKind;
 
-use crate::admin::with_query;
 use crate::named::Named;
 use crate::{Admin, Format, Table, Target, output};
 

@@ -15,6 +15,7 @@ use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::definitions::Fields as Properties;
 use fe2o3_amqp::types::sasl::SaslCode;
 use fe2o3_amqp::{Connection, Session};
+use moorline_admin_client::Dial;
 use moorline_amqp::condition;
 use moorline_model::extensions::{CREATED_QUEUE, EXPECTED_NAMESPACE};
 use tokio::signal::unix::{SignalKind, signal};

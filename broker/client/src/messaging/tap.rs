@@ -6,11 +6,11 @@
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use moorline_admin_client::Socket;
 use moorline_amqp::{Descriptor, Value};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream};
 
 use crate::limits::FRAME_BYTES;
-use crate::target::Socket;
 
 const HEAD_BYTES: usize = 8;
 const DATA_SECTION: [u8; 4] = [0x00, 0x53, 0x75, 0xb0];

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use hyper::Uri;
+use moorline_admin_client::names::{ADMIN_PORT, AMQP_PORT, AMQPS_PORT, HTTPS_PORT};
 use moorline_model::text;
 use percent_encoding::percent_decode_str;
 
@@ -19,8 +20,9 @@ struct Protocol {
     schemes: [(&'static str, u16); 2],
 }
 
-const ADMIN: Protocol = Protocol { variable: "MOORLINE_URL", schemes: [("http", 8672), ("https", 8671)] };
-const AMQP: Protocol = Protocol { variable: "MOORLINE_AMQP_URL", schemes: [("amqp", 5672), ("amqps", 5671)] };
+const ADMIN: Protocol = Protocol { variable: "MOORLINE_URL", schemes: [("http", ADMIN_PORT), ("https", HTTPS_PORT)] };
+const AMQP: Protocol =
+    Protocol { variable: "MOORLINE_AMQP_URL", schemes: [("amqp", AMQP_PORT), ("amqps", AMQPS_PORT)] };
 
 pub(super) fn admin(target: &Target) -> anyhow::Result<(Endpoint, Option<String>)> {
     let (endpoint, login) = endpoint(target, &ADMIN, &AMQP)?;

@@ -5,19 +5,14 @@ use std::sync::Arc;
 use anyhow::Context;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
+use moorline_admin_client::{Dial, Socket, tls};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
-use tokio_rustls::TlsConnector;
 
 use crate::Exit;
 use crate::limits::CONNECT_TIMEOUT;
-
-pub(crate) trait Socket: AsyncRead + AsyncWrite + std::fmt::Debug + Send + Sync + Unpin {}
-
-impl<T: AsyncRead + AsyncWrite + std::fmt::Debug + Send + Sync + Unpin> Socket for T {}
 
 pub(crate) struct Endpoint {
     /// Which broker this is, in words.
@@ -32,13 +27,13 @@ pub(crate) struct Endpoint {
     pub(super) advice: &'static str,
 }
 
-impl Endpoint {
-    pub fn authority(&self) -> String {
+impl Dial for Endpoint {
+    fn authority(&self) -> String {
         let Self { host, port, .. } = self;
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     }
 
-    pub async fn dial(&self) -> anyhow::Result<Box<dyn Socket>> {
+    async fn dial(&self) -> anyhow::Result<Box<dyn Socket>> {
         let mut outcome = Err(anyhow::anyhow!("none of its pods is running"));
         let ways: Vec<_> = match &self.pods {
             Some((api, names)) => names.iter().map(|name| Some((api, name.as_str()))).collect(),
@@ -56,7 +51,9 @@ impl Endpoint {
             exit.because(format!("cannot reach {}: {error:#}{}", self.place, self.advice))
         })
     }
+}
 
+impl Endpoint {
     async fn dial_once(&self, pod: Option<(&Api<Pod>, &str)>) -> anyhow::Result<Box<dyn Socket>> {
         let socket: Box<dyn Socket> = match pod {
             Some((api, name)) => {
@@ -72,6 +69,6 @@ impl Endpoint {
         };
         let Some(config) = &self.tls else { return Ok(socket) };
         let name = ServerName::try_from(self.host.clone())?;
-        Ok(Box::new(TlsConnector::from(config.clone()).connect(name, socket).await.context("TLS failed")?))
+        tls::connect(config.clone(), name, socket).await
     }
 }

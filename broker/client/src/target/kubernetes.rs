@@ -6,18 +6,16 @@ use kube::api::{DynamicObject, ListParams};
 use kube::client::UpgradeConnectionError;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
+use moorline_admin_client::names::{
+    self, AMQPS_PORT, AUTHORITY_KEY, BROKER_LABEL, CERTIFICATE_KEY, HOST_KEY, HTTPS_PORT, PASSWORD_KEY, TOKEN_KEY,
+    USERNAME_KEY,
+};
 use moorline_crds::{Broker, api_resource};
 use moorline_model::Kind;
 
 use super::{Credentials, Endpoint, Target, tls};
 use crate::Exit;
 use crate::limits::CONNECT_TIMEOUT;
-
-const BROKER_LABEL: &str = "moorline.dev/broker";
-const HTTPS_PORT: u16 = 8671;
-const AMQPS_PORT: u16 = 5671;
-const AUTHORITY_KEY: &str = "ca.crt";
-const CERTIFICATE_KEY: &str = "tls.crt";
 
 pub(super) struct Cluster {
     pub client: Client,
@@ -55,7 +53,7 @@ impl Cluster {
             None => self.only_broker().await?,
         };
         let (namespace, name) = (broker.namespace().unwrap_or_default(), broker.name_any());
-        let token = text(&self.secret(&namespace, &format!("{name}-admin")).await?, "token")?;
+        let token = text(&self.secret(&namespace, &names::admin_secret(&name)).await?, TOKEN_KEY)?;
         let serving = self.serving_secret(&broker).await?;
         let trust = [AUTHORITY_KEY, CERTIFICATE_KEY].map(|key| value(&serving, key));
         Ok((self.endpoint((&namespace, &name), HTTPS_PORT, trust).await?, token))
@@ -67,8 +65,8 @@ impl Cluster {
             Some(profile) => profile.to_owned(),
             None => self.only_profile().await?,
         };
-        let binding = self.secret(&self.namespace, &format!("{profile}-moorline")).await?;
-        let host = text(&binding, "host")?;
+        let binding = self.secret(&self.namespace, &names::binding_secret(&profile)).await?;
+        let host = text(&binding, HOST_KEY)?;
         let found = host.strip_suffix(".svc").and_then(|service| service.split_once('.'));
         let (name, namespace) = found.with_context(|| format!("the profile's host {host:?} is not a Broker's"))?;
         [namespace, name].into_iter().try_for_each(check_name)?;
@@ -83,7 +81,7 @@ impl Cluster {
         }
         let trust = [value(&binding, AUTHORITY_KEY), serving.as_ref().and_then(|it| value(it, CERTIFICATE_KEY))];
         let endpoint = self.endpoint((namespace, name), AMQPS_PORT, trust).await?;
-        Ok((endpoint, (text(&binding, "username")?, text(&binding, "password")?)))
+        Ok((endpoint, (text(&binding, USERNAME_KEY)?, text(&binding, PASSWORD_KEY)?)))
     }
 
     async fn only_profile(&self) -> anyhow::Result<String> {
@@ -134,7 +132,7 @@ impl Cluster {
     }
 
     async fn serving_secret(&self, broker: &Broker) -> anyhow::Result<Secret> {
-        let name = broker.spec.tls.secret_name.clone().unwrap_or_else(|| format!("{}-serving-cert", broker.name_any()));
+        let name = broker.spec.tls.secret_name.clone().unwrap_or_else(|| names::serving_secret(&broker.name_any()));
         self.secret(&broker.namespace().unwrap_or_default(), &name).await
     }
 

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Args;
 
-pub(crate) use self::endpoint::{Endpoint, Socket};
+pub(crate) use self::endpoint::Endpoint;
 use self::kubernetes::Cluster;
 use crate::{Admin, Exit};
 
