@@ -11,7 +11,7 @@ use moorline_crds::Broker;
 use serde_json::{Value, json};
 
 use super::template::{FOUNDERS_ANNOTATION, INNER_PORTS, PLAIN_PORTS, Port, TLS_PORTS};
-use super::volumes;
+use super::{pause, volumes};
 use crate::cache::Part;
 use crate::names::{self, BROKER_LABEL, Name};
 
@@ -114,7 +114,7 @@ pub fn stateful_set(broker: &Broker, pods: u32, template: Value, current: Option
             "resources": {"requests": {"storage": first_size.map_or(json!(storage.size), |size| json!(size))}},
         },
     });
-    let body = json!({
+    let mut body = json!({
         "metadata": owned_metadata(broker, &name),
         "spec": {
             "replicas": pods,
@@ -129,6 +129,7 @@ pub fn stateful_set(broker: &Broker, pods: u32, template: Value, current: Option
             "volumeClaimTemplates": [claim],
         },
     });
+    body["metadata"]["annotations"][pause::SPEC_ANNOTATION] = pause::digest(&broker.spec).into();
     Manifest::new::<StatefulSet>(Part::StatefulSet, name, body)
 }
 

@@ -1,14 +1,18 @@
 //! Runs a Broker's pods, and finds one that serves.
 //!
 //! ```text
-//! keys ─▶ survey ─▶ scale ─▶ manifests ─▶ volumes ─▶ roll ─▶ report
+//! keys ─▶ inventory ─▶ poll ─▶ scale ─▶ manifests ─▶ volumes ─▶ roll ─▶ report
 //! ```
+//!
+//! This module orders the steps. `apply`, `keys`, `poll`, `quotas` and `volumes` make the requests, and the other modules
+//! decide without I/O.
 //!
 //! A pass never waits for a pod. It takes the step that is safe now, and says what it is waiting for.
 
 mod apply;
 #[cfg(test)]
 mod fixtures;
+mod inventory;
 mod keys;
 mod manifests;
 mod pause;
@@ -32,16 +36,20 @@ use moorline_crds::Broker;
 use moorline_model::membership::ClusterView;
 
 use self::apply::Applier;
+use self::inventory::Inventory;
 use self::keys::{Keeper, Keys};
-use self::pods::{Member, State};
+use self::pods::Member;
 use self::poll::{Contact, Survey};
 use self::quotas::QuotaSync;
+use self::report::Steps;
 use self::roll::Patience;
 use self::scale::{Past, Startup};
 use self::template::{Defaults, Stamps};
 use crate::admin::{Access, Admin};
 use crate::cache::{Snapshot, Version};
+use crate::conditions::Report;
 use crate::context::Context;
+use crate::events::Subject;
 use crate::names::Name;
 use crate::secrets::Secrets;
 use crate::status::{self, NotReady, Reason, Verdict};
@@ -115,7 +123,6 @@ impl Workload {
     pub async fn reconcile(&mut self, broker: &Broker, snapshot: &Snapshot, secrets: &Secrets) -> Running {
         let volume_size = volumes::smallest_request(&snapshot.claims, broker.spec.pod_count());
         let keeper = Keeper { broker, secrets, now: Timestamp::now().as_second() };
-        let set = snapshot.stateful_set.as_deref();
         let mut keys = match keeper.gather().await {
             Ok(keys) => keys,
             Err(problem) => {
@@ -127,20 +134,14 @@ impl Workload {
             keys.trust.forget_former(keeper.now);
         }
         let ca = Ok(keys.trust.bundle());
-        let mut stamps = Stamps {
+        let stamps = Stamps {
             token_uid: keys.token_uid.clone(),
             metrics_token_uid: keys.metrics_token_uid.clone(),
             peer_secret_digest: tls::fingerprint(keys.peer_secret.as_bytes()),
             founders: broker.spec.pod_count(),
         };
-
         self.deleted.retain(|uid| snapshot.pods.values().any(|pod| pod.metadata.uid.as_ref() == Some(uid)));
-        let known = snapshot.pods.keys().next_back().map_or(0, |node| node + 1);
-        let past = Past::read(broker, snapshot, &self.members(snapshot, known, &stamps));
-        if let Some(founders) = set.and_then(manifests::founders).filter(|_| past.founded) {
-            stamps.founders = founders;
-        }
-        let members = self.members(snapshot, if past.pods == 0 { stamps.founders } else { past.pods }, &stamps);
+        let Inventory { stamps, past, members } = Inventory::take(broker, snapshot, stamps, &self.deleted);
         let access = Access::renew(self.access.take(), &keys.token, keys.trust.fingerprints());
         let contact = self.survey.look(self.access.insert(access), &members, past.founded).await;
         let paused = status::is_paused(&broker.metadata);
@@ -168,18 +169,26 @@ impl Workload {
         }
     }
 
-    fn members(&self, snapshot: &Snapshot, count: u32, stamps: &Stamps) -> Vec<Member> {
-        let read = |node| {
-            let member = Member::read(&self.name, node, snapshot.pods.get(&node).map(Arc::as_ref), stamps);
-            match member.uid.as_ref().is_some_and(|uid| self.deleted.contains(uid)) {
-                true => Member { state: State::Stopping, address: None, ..member },
-                false => member,
-            }
-        };
-        (0..count).map(read).collect()
+    /// `topology` says whether the broker took its topology. False if something is left that no event may come for.
+    pub async fn report(&self, broker: &Broker, running: &Running, topology: Verdict) -> bool {
+        let verdict = running.admin.as_ref().map(drop).map_err(NotReady::clone).and(topology);
+        let current = broker.status.clone().unwrap_or_default();
+        let cluster_id = running.view.as_ref().map(|view| &view.cluster_id).or(current.cluster_id.as_ref()).cloned();
+        let version = running.view.as_ref().map(|view| view.version.0.into()).or(current.cluster_version);
+        let report =
+            Report::new(&current.common, broker.metadata.generation.unwrap_or_default(), &verdict, Timestamp::now())
+                .with_pending(&running.progress)
+                .with_pause(status::is_paused(&broker.metadata))
+                .with_field("readyReplicas", &current.ready_replicas, &running.ready_pods.or(current.ready_replicas))
+                .with_field("clusterId", &current.cluster_id, &cluster_id)
+                .with_field("clusterVersion", &current.cluster_version, &version)
+                .with_field("volumeSize", &current.volume_size, &running.volume_size);
+        let written = !report.is_due() || report.write(&self.context.client, &Subject::of_broker(broker)).await;
+        let passing = |problem: &NotReady| matches!(problem.reason, Reason::ApiError | Reason::BrokerUnavailable);
+        written && !running.progress.as_ref().is_err_and(passing)
     }
 
-    /// Takes every step that it can, and returns the weightiest of what remains.
+    /// Takes every step that it can, and returns the most urgent problem that remains.
     async fn converge(&mut self, pass: &mut Pass<'_>) -> Verdict {
         let (spec, wanted) = (&pass.broker.spec, pass.broker.spec.pod_count());
         let (mut resized, mut quotas) = (Ok(()), Ok(()));
@@ -195,31 +204,28 @@ impl Workload {
         let version = self.apply_all(pass, count).await?;
         let grown = volumes::grow(&self.context.client, &spec.storage.size, &pass.snapshot.claims, wanted).await;
 
-        let members = self.members(pass.snapshot, count, &pass.stamps);
+        let members = inventory::read_pods(&self.name, pass.snapshot, count, &pass.stamps, &self.deleted);
         let default_max_version = self.context.settings.max_cluster_version;
         let max_version = template::max_version(spec, default_max_version);
         let stall = roll::stall(&[&resized, &grown, &quotas, &pass.keys.unexpired], max_version, view);
         let revision = pods::revision(&version, pass.snapshot.stateful_set.as_deref());
         let rolled = self.roll(&members, revision, view, stall).await;
-        if rolled.as_ref().is_err_and(|pending| pending.reason.needs_a_person()) {
-            return rolled;
-        }
-        let scaled = scale::progress(wanted, count, view);
-        let healthy = report::health(&members, view);
-        let (grown, growing) = match grown {
-            Err(NotReady { reason: Reason::VolumeGrowing, .. }) => (Ok(()), grown),
-            other => (other, Ok(())),
+        let steps = Steps {
+            resize: resized,
+            volumes: grown,
+            quotas,
+            roll: rolled,
+            health: report::health(&members, view),
+            scale: scale::progress(wanted, count, view),
+            certificate: pass.keys.unexpired.clone(),
+            version_hold: report::version_hold(spec, default_max_version, view),
         };
-        let unexpired = pass.keys.unexpired.clone();
-        let held = report::version_hold(spec, default_max_version, view);
-        [resized, grown, quotas, rolled, healthy, scaled, growing, unexpired, held].into_iter().collect()
+        steps.most_urgent()
     }
 
     /// Returns the version of the StatefulSet.
     async fn apply_all(&mut self, pass: &Pass<'_>, count: u32) -> Result<Version, NotReady> {
-        // The list of peers has to cover the StatefulSet as it stays, if it cannot be applied.
-        let listed = if pass.keys.mountable.is_ok() { count } else { count.max(pass.past.pods) };
-        pass.keeper.share(&pass.keys, listed).await?;
+        pass.keeper.share(&pass.keys, scale::peer_count(count, &pass.past, pass.keys.mountable.is_ok())).await?;
         for manifest in manifests::surroundings(pass.broker) {
             self.applier.apply(manifest).await?;
         }
@@ -232,9 +238,7 @@ impl Workload {
             max_cluster_version: settings.max_cluster_version,
         };
         let template = template::pod(pass.broker, &defaults, &pass.stamps);
-        let mut set = manifests::stateful_set(pass.broker, count, template, current);
-        set.body["metadata"]["annotations"][pause::SPEC_ANNOTATION] = pause::digest(&pass.broker.spec).into();
-        self.applier.apply(set).await
+        self.applier.apply(manifests::stateful_set(pass.broker, count, template, current)).await
     }
 
     async fn roll(
@@ -258,11 +262,7 @@ impl Workload {
                 }
             }
         }
-        self.patience.excuse(verdict, members, Instant::now()).map_err(|mut pending| {
-            if roll::pauses_queues(members.len(), view) {
-                pending.message += ". Queues with fewer than three members pause while a pod of theirs restarts";
-            }
-            pending
-        })
+        let verdict = self.patience.excuse(verdict, members, Instant::now());
+        verdict.map_err(|pending| roll::warn_of_pauses(pending, members.len(), view))
     }
 }

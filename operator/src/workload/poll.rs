@@ -4,16 +4,14 @@ use std::net::IpAddr;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use moorline_model::GroupId;
 use moorline_model::membership::{CLUSTER_PATH, ClusterView};
 use tokio::time::{Instant, sleep};
 
 use super::pods::{self, Member};
+use super::roll::coordinator;
 use crate::admin::{Access, Admin};
 use crate::bounds::{BUSY_SURVEY_INTERVAL, ELECTION_GRACE, SURVEY_INTERVAL, SURVEY_TIMEOUT};
 use crate::status::{NotReady, Reason};
-
-const TOPOLOGY_GROUP: GroupId = GroupId(0);
 
 /// A pod that is part of a majority.
 #[derive(Clone)]
@@ -28,11 +26,6 @@ pub struct Survey {
     last: Option<Contact>,
     /// Whether there was any pod to ask. If not, it is a pod's event that tells of a change.
     asked: bool,
-}
-
-/// The pod that leads the topology.
-pub fn coordinator(view: &ClusterView) -> Option<&String> {
-    view.groups.iter().find(|group| group.id == TOPOLOGY_GROUP)?.leader.as_ref()
 }
 
 impl Survey {

@@ -1,33 +1,41 @@
-//! A Broker's own status. Ready says whether clients can attach, and Reconciling or Stalled what is left to do.
+//! Decides what a Broker's status says. It does no I/O.
+//!
+//! Ready says whether clients can attach, and Reconciling or Stalled what is left to do.
 
-use k8s_openapi::jiff::Timestamp;
-use moorline_crds::{Broker, BrokerSpec};
+use moorline_crds::BrokerSpec;
 use moorline_model::membership::{ClusterView, GroupView};
 
 use super::pods::{self, Member};
-use super::{Running, Workload, roll};
-use crate::conditions::Report;
-use crate::events::Subject;
-use crate::status::{self, NotReady, Reason, Verdict};
+use super::roll;
+use crate::status::{NotReady, Reason, Verdict};
 
-impl Workload {
-    /// `topology` says whether the broker took its topology. False if something is left that no event may come for.
-    pub async fn report(&self, broker: &Broker, running: &Running, topology: Verdict) -> bool {
-        let verdict = running.admin.as_ref().map(drop).map_err(NotReady::clone).and(topology);
-        let current = broker.status.clone().unwrap_or_default();
-        let cluster_id = running.view.as_ref().map(|view| &view.cluster_id).or(current.cluster_id.as_ref()).cloned();
-        let version = running.view.as_ref().map(|view| view.version.0.into()).or(current.cluster_version);
-        let report =
-            Report::new(&current.common, broker.metadata.generation.unwrap_or_default(), &verdict, Timestamp::now())
-                .with_pending(&running.progress)
-                .with_pause(status::is_paused(&broker.metadata))
-                .with_field("readyReplicas", &current.ready_replicas, &running.ready_pods.or(current.ready_replicas))
-                .with_field("clusterId", &current.cluster_id, &cluster_id)
-                .with_field("clusterVersion", &current.cluster_version, &version)
-                .with_field("volumeSize", &current.volume_size, &running.volume_size);
-        let written = !report.is_due() || report.write(&self.context.client, &Subject::of_broker(broker)).await;
-        let passing = |problem: &NotReady| matches!(problem.reason, Reason::ApiError | Reason::BrokerUnavailable);
-        written && !running.progress.as_ref().is_err_and(passing)
+/// What each step of a pass has left undone.
+pub struct Steps {
+    pub resize: Verdict,
+    pub volumes: Verdict,
+    pub quotas: Verdict,
+    pub roll: Verdict,
+    pub health: Verdict,
+    pub scale: Verdict,
+    pub certificate: Verdict,
+    pub version_hold: Verdict,
+}
+
+impl Steps {
+    /// The one problem that the status has room for.
+    pub fn most_urgent(self) -> Verdict {
+        let Self { resize, volumes, quotas, roll, health, scale, certificate, version_hold } = self;
+        // A roll that waits for a person names the problem that it waits for, and so says more than that problem.
+        if roll.as_ref().is_err_and(|pending| pending.reason.needs_a_person()) {
+            return roll;
+        }
+        let (volumes_refused, volumes_growing) = match volumes {
+            Err(NotReady { reason: Reason::VolumeGrowing, .. }) => (Ok(()), volumes),
+            other => (other, Ok(())),
+        };
+        [resize, volumes_refused, quotas, roll, health, scale, volumes_growing, certificate, version_hold]
+            .into_iter()
+            .collect()
     }
 }
 
@@ -76,6 +84,28 @@ mod tests {
     use super::super::fixtures::{broker, pods, view};
     use super::super::pods::State;
     use super::*;
+
+    fn nothing_left() -> Steps {
+        let [resize, volumes, quotas, roll, health, scale, certificate, version_hold] = [const { Ok(()) }; 8];
+        Steps { resize, volumes, quotas, roll, health, scale, certificate, version_hold }
+    }
+
+    #[test]
+    fn a_refused_volume_comes_before_a_roll_and_a_growing_one_after() {
+        assert_eq!(nothing_left().most_urgent(), Ok(()));
+        let during_a_roll = |volumes: Reason| {
+            let (volumes, roll) = (Err(volumes.because("")), Err(Reason::Updating.because("")));
+            Steps { volumes, roll, ..nothing_left() }.most_urgent().unwrap_err().reason
+        };
+        assert_eq!(during_a_roll(Reason::VolumeNotGrown), Reason::VolumeNotGrown);
+        assert_eq!(during_a_roll(Reason::VolumeGrowing), Reason::Updating);
+    }
+
+    #[test]
+    fn a_roll_that_waits_for_a_person_comes_before_its_cause() {
+        let [resize, roll] = ["refused", "no pod is upgraded: refused"].map(|it| Err(Reason::ScaleRefused.because(it)));
+        assert_eq!(Steps { resize, roll: roll.clone(), ..nothing_left() }.most_urgent(), roll);
+    }
 
     #[test]
     fn a_hold_below_the_clusters_version_needs_a_person() {

@@ -3,14 +3,14 @@
 use std::cmp::Reverse;
 use std::time::Instant;
 
-use moorline_model::ClusterVersion;
 use moorline_model::membership::{ClusterView, GroupView};
+use moorline_model::{ClusterVersion, GroupId};
 
 use super::pods::{Member, State};
-use super::poll::coordinator;
 use crate::bounds::HICCUP;
 use crate::status::{NotReady, Reason, Verdict};
 
+const TOPOLOGY_GROUP: GroupId = GroupId(0);
 /// The fewest members among which a majority survives one restart.
 const MEMBERS_TO_SPARE_ONE: usize = 3;
 
@@ -66,9 +66,22 @@ pub fn next<'a>(
     })
 }
 
+/// Adds a warning to the message of a roll that pauses some queues.
+pub fn warn_of_pauses(mut pending: NotReady, pods: usize, view: Option<&ClusterView>) -> NotReady {
+    if pauses_queues(pods, view) {
+        pending.message += ". Queues with fewer than three members pause while a pod of theirs restarts";
+    }
+    pending
+}
+
 /// Whether restarting one pod takes some queue's majority away.
-pub fn pauses_queues(pods: usize, view: Option<&ClusterView>) -> bool {
+fn pauses_queues(pods: usize, view: Option<&ClusterView>) -> bool {
     pods < MEMBERS_TO_SPARE_ONE || groups(view).any(|group| group.members.len() < MEMBERS_TO_SPARE_ONE)
+}
+
+/// The pod that leads the topology.
+pub fn coordinator(view: &ClusterView) -> Option<&String> {
+    view.groups.iter().find(|group| group.id == TOPOLOGY_GROUP)?.leader.as_ref()
 }
 
 pub fn groups(view: Option<&ClusterView>) -> impl Iterator<Item = &GroupView> {

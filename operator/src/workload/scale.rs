@@ -63,6 +63,11 @@ pub fn pod_count(wanted: u32, past: &Past, view: Option<&ClusterView>) -> u32 {
     wanted.max(members).max(if free_to_shrink { 0 } else { past.pods })
 }
 
+/// How many pods the list of peers names. If the StatefulSet cannot be applied, the list must cover it as it stays.
+pub fn peer_count(count: u32, past: &Past, can_apply: bool) -> u32 {
+    if can_apply { count } else { count.max(past.pods) }
+}
+
 pub fn progress(wanted: u32, count: u32, view: Option<&ClusterView>) -> Verdict {
     let pending = |message| Err(Reason::Scaling.because(message));
     let Some(view) = view else {
@@ -94,6 +99,11 @@ mod tests {
     use super::*;
 
     const FIVE: Past = Past { pods: 5, founded: true };
+
+    #[test]
+    fn the_list_of_peers_shrinks_only_with_the_stateful_set() {
+        assert_eq!([peer_count(3, &FIVE, true), peer_count(3, &FIVE, false), peer_count(7, &FIVE, false)], [3, 5, 7]);
+    }
 
     #[test]
     fn pods_go_only_after_they_have_left() {
