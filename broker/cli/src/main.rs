@@ -6,8 +6,7 @@ mod manifests;
 mod process;
 mod repair;
 mod serve;
-mod unfinished;
-mod writers;
+mod stillness;
 
 use std::process::ExitCode;
 

@@ -1,6 +1,6 @@
 //! Keeps the broker's topology equal to its manifest files.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,53 +10,38 @@ use moorline_crds::manifests::{self, Declared};
 use moorline_model::{Manager, Spec};
 use moorline_server::{Handle, ServerError};
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::unfinished::{Shapes, only_adds};
-use crate::writers;
+use crate::stillness::{Files, STILL_PERIOD, only_adds};
 
 /// A change is read once the files have stayed the same for one period.
 const POLL_PERIOD: Duration = Duration::from_millis(200);
-/// How long files must stay the same before one that was written in place may take anything away. Its writer may be
-/// one that cannot be seen, or that opens the file anew for each part.
-const REMOVAL_DELAY: Duration = Duration::from_secs(5);
-/// Closing a file changes nothing that can be polled cheaply.
-const WRITER_POLL_PERIOD: Duration = Duration::from_secs(1);
+/// A shell's `>` empties a file before its command has written anything, and leaves it so if the command fails.
+const EMPTIED: &str = "the file has been emptied; to retire what it declared, delete it or leave a comment in it";
 
 pub struct Manifests {
     paths: Arc<[PathBuf]>,
     namespace: String,
     broker: Handle,
-    /// Of the files as they were last seen, and since when they have been so.
+    /// These two describe the files as they were last polled.
     fingerprint: u64,
-    still_since: Instant,
+    files: Files,
+    /// When the files will count as still, unless they are disturbed again.
+    still_at: Instant,
+    /// The files as they were last applied. After a start, that is not known.
+    applied: Option<Files>,
     /// What the passwords were last salted with. It changes once, when the cluster version rises to 2.
     seed: Vec<u8>,
-    /// When to read them, unless they have been dealt with.
+    /// When to read the files next, if they have a change that is neither applied nor refused.
     due: Option<Instant>,
-    /// What the log last said that they wait for.
-    awaited: String,
-    /// Those that declared something when the files were last good. After a start, that is not known.
-    files_in_force: Option<Shapes>,
 }
 
 enum Outcome {
     Applied,
-    Faulty(Vec<String>),
-    /// They changed while they were read.
-    Moving,
-    Unfinished {
-        sign: String,
-        retry: Instant,
-    },
-}
-
-/// The files at one moment.
-struct Reading {
-    declared: Result<Vec<Declared>, Vec<String>>,
-    shapes: Shapes,
-    writer: Option<String>,
-    fingerprint: u64,
+    Invalid(Vec<String>),
+    ChangedWhileRead,
+    /// The change takes something away, and the files are not still yet.
+    Postponed,
 }
 
 impl Manifests {
@@ -68,24 +53,34 @@ impl Manifests {
             namespace,
             broker,
             fingerprint: 0,
-            still_since: Instant::now(),
+            files: Files::default(),
+            still_at: Instant::now(),
+            applied: None,
             seed: Vec::new(),
             due: None,
-            awaited: String::new(),
-            files_in_force: None,
         };
+        manifests.poll().await?;
+        let first_still_at = Instant::now() + STILL_PERIOD.saturating_sub(manifests.files.age());
+        manifests.still_at = first_still_at;
         loop {
-            manifests.look().await?;
-            match manifests.read_and_apply(had_topology).await? {
-                Outcome::Moving => sleep(POLL_PERIOD).await,
-                Outcome::Faulty(faults) if !had_topology => {
+            match manifests.read_and_apply().await? {
+                Outcome::ChangedWhileRead => sleep(POLL_PERIOD).await,
+                // A right that was revoked while the broker was down must not work when it is ready. But a writer that
+                // goes on must not keep it from starting, so it waits only once.
+                Outcome::Postponed if manifests.still_at == first_still_at => {
+                    manifests.record(Outcome::Postponed);
+                    sleep_until(first_still_at).await;
+                }
+                Outcome::Invalid(faults) if !had_topology => {
                     bail!("the manifests are not valid:\n{}", faults.join("\n"))
                 }
+                Outcome::Applied => return Ok(Self { still_at: Instant::now(), due: None, ..manifests }),
                 outcome => {
-                    manifests.note(outcome);
+                    manifests.record(outcome);
                     return Ok(manifests);
                 }
             }
+            manifests.poll().await?;
         }
     }
 
@@ -93,51 +88,55 @@ impl Manifests {
     pub async fn follow(mut self) -> anyhow::Result<()> {
         loop {
             sleep(POLL_PERIOD).await;
-            self.look().await?;
+            self.poll().await?;
             if self.seed != self.broker.salt_seed() {
                 self.due.get_or_insert_with(Instant::now);
             }
             if self.due.is_some_and(|due| due <= Instant::now()) {
-                let outcome = self.read_and_apply(true).await?;
-                self.note(outcome);
+                let outcome = self.read_and_apply().await?;
+                self.record(outcome);
             }
         }
     }
 
-    async fn look(&mut self) -> anyhow::Result<()> {
-        let paths = self.paths.clone();
-        let seen = spawn_blocking(move || manifests::fingerprint(&paths)).await?;
-        if std::mem::replace(&mut self.fingerprint, seen) != seen {
-            self.still_since = Instant::now();
-            self.due = Some(self.still_since + POLL_PERIOD);
-            self.awaited.clear();
+    async fn poll(&mut self) -> anyhow::Result<()> {
+        let (paths, last) = (self.paths.clone(), self.fingerprint);
+        let changed = spawn_blocking(move || {
+            let fingerprint = manifests::fingerprint(&paths);
+            (fingerprint != last).then(|| (fingerprint, Files::stat(manifests::files(&paths))))
+        });
+        if let Some((fingerprint, files)) = changed.await? {
+            let now = Instant::now();
+            if files.disturbed_since(&self.files) {
+                self.still_at = now + STILL_PERIOD;
+            }
+            (self.fingerprint, self.files, self.due) = (fingerprint, files, Some(now + POLL_PERIOD));
         }
         Ok(())
     }
 
-    fn note(&mut self, outcome: Outcome) {
+    fn record(&mut self, outcome: Outcome) {
         match outcome {
             Outcome::Applied => self.due = None,
-            Outcome::Moving => {}
-            Outcome::Faulty(faults) => {
+            Outcome::ChangedWhileRead => {}
+            Outcome::Invalid(faults) => {
                 self.due = None;
                 faults.iter().for_each(|fault| tracing::error!("{fault}"));
                 tracing::warn!("the manifests are not valid, so the last good topology stays in force");
             }
-            Outcome::Unfinished { sign, retry } => {
-                self.due = Some(retry);
-                if sign != self.awaited {
-                    tracing::warn!("the manifests are not applied yet: {sign}");
-                }
-                self.awaited = sign;
+            Outcome::Postponed => {
+                self.due = Some(self.still_at);
+                let why =
+                    format!("the change may take something away, so the files must be still for {STILL_PERIOD:?}");
+                tracing::warn!("the manifests are not applied yet: {why}");
             }
         }
     }
 
     /// The files are read again for each try, as other pods may have newer ones in force by then.
-    async fn read_and_apply(&mut self, awaits_writers: bool) -> anyhow::Result<Outcome> {
+    async fn read_and_apply(&mut self) -> anyhow::Result<Outcome> {
         loop {
-            match self.try_to_apply(awaits_writers).await {
+            match self.try_to_apply().await {
                 Err(error) if matches!(error.downcast_ref(), Some(ServerError::Unavailable(_))) => {
                     tracing::warn!(%error, "cannot apply the manifests yet");
                 }
@@ -146,26 +145,26 @@ impl Manifests {
         }
     }
 
-    async fn try_to_apply(&mut self, awaits_writers: bool) -> anyhow::Result<Outcome> {
+    async fn try_to_apply(&mut self) -> anyhow::Result<Outcome> {
         self.seed = self.broker.salt_seed();
         let (paths, namespace, seed) = (self.paths.clone(), self.namespace.clone(), self.seed.clone());
-        let Reading { declared, mut shapes, writer, fingerprint } =
-            spawn_blocking(move || Reading::take(&paths, &namespace, &seed, awaits_writers)).await?;
-        if fingerprint != self.fingerprint {
-            return Ok(Outcome::Moving);
-        }
-        if let Some(sign) = writer {
-            return Ok(Outcome::Unfinished { sign, retry: Instant::now() + WRITER_POLL_PERIOD });
-        }
-        let emptied = self.files_in_force.as_ref().map(|before| shapes.emptied(Some(before))).unwrap_or_default();
-        let mut declared = match declared {
-            _ if !emptied.is_empty() => return Ok(Outcome::Faulty(emptied)),
-            Err(faults) => return Ok(Outcome::Faulty(faults)),
-            Ok(declared) => declared,
+        // The fingerprint comes last, so that it shows any write between the last poll and the end of the read.
+        let read = move || (manifests::read(&paths, &namespace, &seed), manifests::fingerprint(&paths));
+        let mut declared = match spawn_blocking(read).await? {
+            (_, fingerprint) if fingerprint != self.fingerprint => return Ok(Outcome::ChangedWhileRead),
+            (Err(errors), _) => return Ok(Outcome::Invalid(errors.iter().map(ToString::to_string).collect())),
+            (Ok(declared), _) => declared,
         };
         self.keep_passwords(&mut declared);
-        if let Some(doubt) = self.doubt(&shapes).filter(|_| self.takes_away(&declared)) {
-            return Ok(doubt);
+        if self.takes_away(&declared) {
+            let emptied = self.files.emptied_since(self.applied.as_ref());
+            let faults: Vec<_> = emptied.map(|file| format!("{}: {EMPTIED}", file.display())).collect();
+            if !faults.is_empty() {
+                return Ok(Outcome::Invalid(faults));
+            }
+            if Instant::now() < self.still_at {
+                return Ok(Outcome::Postponed);
+            }
         }
 
         let resources = declared.iter().map(|declared| declared.resource.clone()).collect();
@@ -175,24 +174,9 @@ impl Manifests {
                 tracing::error!("{}:{line}: {} is refused: {}", file.display(), refusal.key, refusal.message);
             }
         }
-        let declaring: HashSet<_> = declared.iter().map(|declared| declared.file.as_path()).collect();
-        shapes.retain(|file| declaring.contains(file));
-        self.files_in_force = Some(shapes);
+        self.applied = Some(self.files.clone());
         tracing::info!(resources = declared.len(), "read the manifests");
         Ok(Outcome::Applied)
-    }
-
-    /// Why valid files might yet be unfinished.
-    fn doubt(&self, shapes: &Shapes) -> Option<Outcome> {
-        let faults = self.files_in_force.as_ref().map_or_else(|| shapes.emptied(None), |before| shapes.cut(before));
-        if !faults.is_empty() {
-            return Some(Outcome::Faulty(faults));
-        }
-        let retry = Some(self.still_since + REMOVAL_DELAY).filter(|retry| *retry > Instant::now())?;
-        let file = shapes.first_rewritten(self.files_in_force.as_ref()?)?.display();
-        let sign =
-            format!("{file} was written in place and takes something away, so it must be still for {REMOVAL_DELAY:?}");
-        Some(Outcome::Unfinished { sign, retry })
     }
 
     fn takes_away(&self, declared: &[Declared]) -> bool {
@@ -223,22 +207,6 @@ impl Manifests {
                 let advice = "name a Secret among the manifests in its passwordSecretRef";
                 tracing::warn!("{}:{line}: {key} has no password here: {advice}", file.display());
             }
-        }
-    }
-}
-
-impl Reading {
-    /// The fingerprint comes last, so that it shows a writer who has come and gone since the one before.
-    fn take(paths: &[PathBuf], namespace: &str, seed: &[u8], awaits_writers: bool) -> Self {
-        let files = manifests::files(paths);
-        let writer = awaits_writers.then(|| writers::find(&files)).flatten();
-        let writer = writer.map(|(file, process)| format!("process {process} has {} open for writing", file.display()));
-        let declared = if writer.is_some() { Ok(Vec::new()) } else { manifests::read(paths, namespace, seed) };
-        Self {
-            declared: declared.map_err(|errors| errors.iter().map(ToString::to_string).collect()),
-            shapes: Shapes::of(&files),
-            writer,
-            fingerprint: manifests::fingerprint(paths),
         }
     }
 }
