@@ -6,33 +6,33 @@ use std::time::Duration;
 pub const RESYNC_INTERVAL: Duration = Duration::from_secs(10);
 /// A pass that left work undone is repeated after this, then twice as long each time, up to the resync interval.
 pub const FIRST_RETRY_DELAY: Duration = Duration::from_millis(50);
-/// A pass looks at all of a Broker's resources. Between passes it rests this long for each, so that a stream of changes
-/// is taken in batches.
-pub const REST_PER_RESOURCE: Duration = Duration::from_micros(30);
-pub const MAX_REST: Duration = Duration::from_millis(250);
+/// A pass looks at all of a Broker's resources. The worker waits this long for each between passes, so that a stream of
+/// changes is taken in batches.
+pub const BATCH_DELAY_PER_RESOURCE: Duration = Duration::from_micros(30);
+pub const MAX_BATCH_DELAY: Duration = Duration::from_millis(250);
 /// How long a group may lack a leader, or a broker fail to list its resources, before their statuses say so.
-pub const HICCUP: Duration = Duration::from_secs(4);
+pub const DEBOUNCE_PERIOD: Duration = Duration::from_secs(4);
 pub const WATCH_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Objects in one page of a list, which is what bounds memory at the start.
 pub const LIST_PAGE_OBJECTS: u32 = 250;
-/// These are others' objects, and their annotations may be large.
+/// Secrets come in smaller pages: they are not the operator's, and their annotations may be large.
 pub const LIST_PAGE_SECRETS: u32 = 100;
 
-/// To the API server, for each Broker.
+/// How many requests to the API server one Broker's worker has in flight.
 pub const CONCURRENT_REQUESTS: usize = 16;
 /// A pass that hangs on the API server is abandoned after this. Every step can be done again.
 pub const PASS_TIMEOUT: Duration = Duration::from_secs(120);
-/// More wait for the next pass, so that a new resource is not stuck behind thousands.
+/// Further statuses wait for the next pass, so that a new resource is not stuck behind thousands.
 pub const MAX_STATUS_WRITES_PER_PASS: usize = 256;
 pub const MAX_CONDITION_MESSAGE_BYTES: usize = 1024;
 /// Leaves room for what makes an Event's name unique.
 pub const MAX_EVENT_NAME_PREFIX_BYTES: usize = 200;
-/// Of the queues and Topics that an earlier namespace of the same name left.
+/// How many of the queues and Topics that an earlier namespace of the same name left are deleted in one pass.
 pub const MAX_LEFTOVER_DELETIONS_PER_PASS: usize = 128;
 
 pub const ADMIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 pub const ADMIN_REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
-/// Shorter, as it is also how long a broker that hangs keeps its resources Ready.
+/// Shorter than for other requests, as it is also how long a broker that hangs keeps its resources Ready.
 pub const ADMIN_LIST_TIMEOUT: Duration = Duration::from_secs(7);
 pub const MAX_ADMIN_ANSWER_BYTES: usize = 128 << 20;
 pub const MAX_CHANGES_PER_REQUEST: usize = 500;
@@ -45,14 +45,14 @@ pub const GENERATED_SECRET_BYTES: usize = 24;
 pub const MAX_STARTUP_SECONDS: u32 = 1800;
 
 /// How often a Broker's quorum is checked. With the next two, it keeps a false Ready under 15 s.
-pub const SURVEY_INTERVAL: Duration = Duration::from_secs(2);
-pub const SURVEY_TIMEOUT: Duration = Duration::from_secs(2);
+pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
+pub const POLL_TIMEOUT: Duration = Duration::from_secs(2);
 /// A cluster may lack a leader for this long before it counts as down.
 pub const ELECTION_GRACE: Duration = Duration::from_secs(4);
 /// How long pods that have started get to find each other and elect, before a refusal to scale down needs a person.
 pub const STARTUP_GRACE: Duration = Duration::from_secs(60);
-/// While a roll or a change of size waits for the pods.
-pub const BUSY_SURVEY_INTERVAL: Duration = Duration::from_millis(400);
+/// The interval while a roll or a change of size waits for the pods.
+pub const BUSY_POLL_INTERVAL: Duration = Duration::from_millis(400);
 
 pub const AUTHORITY_LIFETIME_SECONDS: i64 = 10 * 365 * 86_400;
 pub const CERTIFICATE_LIFETIME_SECONDS: i64 = 90 * 86_400;
@@ -65,7 +65,7 @@ pub const MAX_TRUSTED_CERTIFICATES: usize = 8;
 /// An operator takes over a Lease that has not changed for this long.
 pub const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// The holder stops acting this long after it began its last renewal.
-pub const LEASE_TENURE: Duration = Duration::from_secs(12);
+pub const LEASE_RENEW_DEADLINE: Duration = Duration::from_secs(12);
 pub const LEASE_RENEWAL_INTERVAL: Duration = Duration::from_secs(4);
 pub const LEASE_POLL_INTERVAL: Duration = Duration::from_secs(2);
 pub const LEASE_REQUEST_TIMEOUT: Duration = Duration::from_secs(3);

@@ -54,7 +54,7 @@ pub struct Snapshot {
     /// The namespaces in which the broker may write status.
     pub granted: BTreeSet<String>,
     /// The UIDs of the resources deleted since the last snapshot that may have been edited to `Retain` just before.
-    pub spared: Vec<String>,
+    pub retained_uids: Vec<String>,
 }
 
 pub struct Cache {
@@ -72,24 +72,24 @@ struct State {
     pods: HashMap<Name, ByNode<Pod>>,
     claims: HashMap<Name, ByNode<PersistentVolumeClaim>>,
     versions: HashMap<Part, HashMap<Name, Version>>,
-    workers: HashMap<Name, Attendant>,
-    unattended: mpsc::UnboundedSender<Name>,
+    workers: HashMap<Name, WorkerState>,
+    needs_worker: mpsc::UnboundedSender<Name>,
 }
 
 #[derive(Default)]
-struct Attendant {
+struct WorkerState {
     wake: Arc<Notify>,
     /// What its current pass has looked at.
     interests: HashSet<(Part, Name)>,
-    /// The Secrets that it uses, and how often the watch has had news of each. Of other Secrets nothing is kept.
+    /// The Secrets that it uses, and how many changes the watch has seen of each. Of other Secrets nothing is kept.
     secrets: HashMap<Name, u64>,
-    spared: Vec<String>,
+    retained_uids: Vec<String>,
 }
 
 impl Cache {
     /// The receiver names each Broker, existing or only referred to, that needs a worker. It holds each at most once.
     pub fn new(default_broker: Name) -> (Arc<Self>, mpsc::UnboundedReceiver<Name>) {
-        let (unattended, receiver) = mpsc::unbounded_channel();
+        let (needs_worker, receiver) = mpsc::unbounded_channel();
         let state = State {
             brokers: HashMap::new(),
             resources: HashMap::new(),
@@ -98,7 +98,7 @@ impl Cache {
             claims: HashMap::new(),
             versions: HashMap::new(),
             workers: HashMap::new(),
-            unattended,
+            needs_worker,
         };
         (Arc::new(Self { default_broker, state: Mutex::new(state), listing: watch::Sender::new(0) }), receiver)
     }
@@ -137,9 +137,9 @@ impl Cache {
             && gone.retains
             && gone.generation > 1
         {
-            state.attendant(&gone.broker).spared.push(gone.uid.clone());
+            state.worker(&gone.broker).retained_uids.push(gone.uid.clone());
         }
-        if !matches!((&old, &new), (Some(old), Some(new)) if old.is_like(new)) {
+        if !matches!((&old, &new), (Some(old), Some(new)) if old.is_equivalent(new)) {
             old.iter().chain(&new).for_each(|tracked| state.wake(&tracked.intent.broker));
         }
     }
@@ -168,25 +168,25 @@ impl Cache {
 
     /// The Secret has changed or gone. With `None`, any may have.
     pub fn note_secret(&self, name: Option<&Name>) {
-        for Attendant { secrets, wake, .. } in self.state.lock().workers.values_mut() {
+        for WorkerState { secrets, wake, .. } in self.state.lock().workers.values_mut() {
             let concerned: Vec<_> = match name {
                 Some(name) => secrets.get_mut(name).into_iter().collect(),
                 None => secrets.values_mut().collect(),
             };
-            for news in concerned {
-                *news += 1;
+            for revision in concerned {
+                *revision += 1;
                 wake.notify_one();
             }
         }
     }
 
     /// A number that changes when the Secret may have. The worker of `broker` is woken then.
-    pub fn secret_news(&self, broker: &Name, name: &Name) -> u64 {
-        *self.state.lock().attendant(broker).secrets.entry(name.clone()).or_default()
+    pub fn secret_revision(&self, broker: &Name, name: &Name) -> u64 {
+        *self.state.lock().worker(broker).secrets.entry(name.clone()).or_default()
     }
 
     pub fn retain_secrets(&self, broker: &Name, keep: impl Fn(&Name) -> bool) {
-        self.state.lock().attendant(broker).secrets.retain(|name, _| keep(name));
+        self.state.lock().worker(broker).secrets.retain(|name, _| keep(name));
     }
 
     pub fn broker(&self, name: &Name) -> Option<Arc<Broker>> {
@@ -206,15 +206,15 @@ impl Cache {
         counts
     }
 
-    /// Is notified when the worker of `broker` has something new to look at.
-    pub fn alarm(&self, broker: &Name) -> Arc<Notify> {
-        self.state.lock().attendant(broker).wake.clone()
+    /// The handle that is notified when the worker of `broker` has something new to look at.
+    pub fn waker(&self, broker: &Name) -> Arc<Notify> {
+        self.state.lock().worker(broker).wake.clone()
     }
 
     /// Starts a pass of the worker of `broker`.
     pub fn snapshot(&self, broker: &Name) -> Snapshot {
         let mut state = self.state.lock();
-        state.attendant(broker).interests = [(Part::StatefulSet, broker.clone())].into();
+        state.worker(broker).interests = [(Part::StatefulSet, broker.clone())].into();
         let mut snapshot = Snapshot {
             broker: state.brokers.get(broker).cloned(),
             stateful_set: state.stateful_sets.get(broker).cloned(),
@@ -222,7 +222,7 @@ impl Cache {
             claims: state.claims.get(broker).cloned().unwrap_or_default(),
             resources: state.resources_of(broker).cloned().collect(),
             granted: state.granted(broker).cloned().collect(),
-            spared: std::mem::take(&mut state.attendant(broker).spared),
+            retained_uids: std::mem::take(&mut state.worker(broker).retained_uids),
         };
         drop(state);
         snapshot.resources.sort_by(|a, b| (&a.intent.created, &a.intent.key).cmp(&(&b.intent.created, &b.intent.key)));
@@ -232,12 +232,12 @@ impl Cache {
     /// The object's version, if it exists. The worker of `broker` is woken when that changes.
     pub fn version(&self, broker: &Name, part: Part, name: &Name) -> Option<Version> {
         let mut state = self.state.lock();
-        state.attendant(broker).interests.insert((part, name.clone()));
+        state.worker(broker).interests.insert((part, name.clone()));
         state.versions.get(&part)?.get(name).cloned()
     }
 
-    /// Lets the worker of `broker` go, if nothing is left for it.
-    pub fn dismiss(&self, broker: &Name) -> bool {
+    /// Forgets the worker of `broker` if nothing is left for it, and returns whether it did.
+    pub fn remove_idle_worker(&self, broker: &Name) -> bool {
         let mut state = self.state.lock();
         let needed = state.brokers.contains_key(broker)
             || state.resources_of(broker).next().is_some()
@@ -247,16 +247,16 @@ impl Cache {
 }
 
 impl State {
-    fn attendant(&mut self, broker: &Name) -> &mut Attendant {
+    fn worker(&mut self, broker: &Name) -> &mut WorkerState {
         self.workers.entry(broker.clone()).or_insert_with(|| {
             // Nobody listens only while the process ends.
-            let _ = self.unattended.send(broker.clone());
-            Attendant::default()
+            let _ = self.needs_worker.send(broker.clone());
+            WorkerState::default()
         })
     }
 
     fn wake(&mut self, broker: &Name) {
-        self.attendant(broker).wake.notify_one();
+        self.worker(broker).wake.notify_one();
     }
 
     fn set_version(&mut self, part: Part, name: Name, metadata: Option<&ObjectMeta>) {

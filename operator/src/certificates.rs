@@ -25,7 +25,7 @@ pub struct Pair {
     pub key: String,
 }
 
-pub struct Facts {
+pub struct CertificateInfo {
     pub fingerprint: String,
     not_before: i64,
     pub not_after: i64,
@@ -34,14 +34,14 @@ pub struct Facts {
 
 impl Pair {
     /// Fails if a broker could not serve with it. The error quotes nothing of the key.
-    pub fn inspect(&self) -> anyhow::Result<Facts> {
+    pub fn inspect(&self) -> anyhow::Result<CertificateInfo> {
         let chain = parse_chain(self.certificate.as_bytes()).context("tls.crt holds no PEM certificate")?;
         let key = PrivateKeyDer::from_pem_slice(self.key.as_bytes()).ok().context("tls.key holds no PEM key")?;
         let matched = CertifiedKey::from_der(chain.clone(), key, &tls::provider());
         ensure!(matched.is_ok(), "tls.key is not the key of tls.crt, or is of a kind that is not supported");
         let (_, leaf) = x509_parser::parse_x509_certificate(&chain[0]).ok().context("tls.crt is malformed")?;
         let alternatives = leaf.subject_alternative_name().ok().flatten();
-        Ok(Facts {
+        Ok(CertificateInfo {
             fingerprint: tls::fingerprint(&chain[0]),
             not_before: leaf.validity().not_before.timestamp(),
             not_after: leaf.validity().not_after.timestamp(),
@@ -50,7 +50,7 @@ impl Pair {
     }
 }
 
-impl Facts {
+impl CertificateInfo {
     /// Renewing with a third of the lifetime left gives an absent operator weeks to return.
     fn is_fresh(&self, now: i64) -> bool {
         now < self.not_after - (self.not_after - self.not_before) / 3
@@ -77,7 +77,7 @@ fn host(name: &GeneralName) -> Option<String> {
 /// trusting the broker until that expires.
 pub fn authority(current: Option<Pair>, broker: &Name, now: i64) -> anyhow::Result<Pair> {
     let key = match current.and_then(|pair| Some((pair.inspect().ok()?, KeyPair::from_pem(&pair.key).ok()?, pair))) {
-        Some((facts, _, pair)) if facts.is_fresh(now) => return Ok(pair),
+        Some((info, _, pair)) if info.is_fresh(now) => return Ok(pair),
         Some((_, key, _)) => key,
         None => KeyPair::generate()?,
     };
@@ -94,7 +94,7 @@ pub fn authority(current: Option<Pair>, broker: &Name, now: i64) -> anyhow::Resu
 pub fn serving(current: Option<Pair>, authority: &Pair, hosts: &[String], now: i64) -> anyhow::Result<Pair> {
     let canonical = |host: &String| host.parse::<IpAddr>().map_or_else(|_| host.clone(), |ip| ip.to_string());
     let wanted: BTreeSet<_> = hosts.iter().map(canonical).collect();
-    let serves = |pair: &Pair| pair.inspect().is_ok_and(|facts| facts.is_fresh(now) && facts.hosts == wanted);
+    let serves = |pair: &Pair| pair.inspect().is_ok_and(|info| info.is_fresh(now) && info.hosts == wanted);
     if let Some(pair) = current.filter(serves) {
         return Ok(pair);
     }

@@ -53,7 +53,7 @@ async fn operate(client: Client, settings: Settings) -> anyhow::Result<()> {
     let listener = TcpListener::bind(settings.probes).await;
     let listener = listener.with_context(|| format!("cannot listen on {}", settings.probes))?;
     tracing::info!(address = %listener.local_addr()?, "serving probes and metrics");
-    let (cache, mut unattended) = Cache::new(settings.default_broker.clone());
+    let (cache, mut needs_worker) = Cache::new(settings.default_broker.clone());
 
     let mut tasks = JoinSet::new();
     let awaited = settings.await_default_broker.then(|| settings.default_broker.clone());
@@ -65,7 +65,7 @@ async fn operate(client: Client, settings: Settings) -> anyhow::Result<()> {
     let supervise = async {
         loop {
             tokio::select! {
-                Some(broker) = unattended.recv() => {
+                Some(broker) = needs_worker.recv() => {
                     let context = context.clone();
                     let work = move || Worker::new(context.clone(), broker.clone()).run();
                     tasks.spawn(election::while_leading(leading.subscribe(), work));
@@ -75,7 +75,7 @@ async fn operate(client: Client, settings: Settings) -> anyhow::Result<()> {
             }
         }
     };
-    // One that stands by keeps its cache, and so can take over at once. One that has none would only be in the way.
+    // A standby operator fills its cache too, so that it can take over at once. It campaigns only once that is done.
     let campaign = async {
         cache.completion().await;
         election.campaign(&leading).await;

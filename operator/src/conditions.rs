@@ -26,35 +26,35 @@ pub struct Report<'a> {
     fields: Map<String, Value>,
     fields_differ: bool,
     /// What is wrong, and was not before.
-    news: Vec<NotReady>,
+    new_problems: Vec<NotReady>,
 }
 
 impl<'a> Report<'a> {
     pub fn new(current: &'a Status, generation: i64, verdict: &Verdict, now: Timestamp) -> Self {
-        let (conditions, fields, news) = Default::default();
-        let mut report = Self { current, generation, now, conditions, fields, fields_differ: false, news };
-        report.judge(READY, verdict, "clients can attach");
+        let (conditions, fields, new_problems) = Default::default();
+        let mut report = Self { current, generation, now, conditions, fields, fields_differ: false, new_problems };
+        report.set_verdict(READY, verdict, "clients can attach");
         report.with_pending(verdict)
     }
 
-    /// Adds what is still to be done, whether or not clients can attach meanwhile. The first such problem stands.
+    /// Adds what is still to be done, whether or not clients can attach meanwhile. Only the first such problem is kept.
     pub fn with_pending(mut self, pending: &Verdict) -> Self {
         let has_one = self.conditions.iter().any(|it| it.type_ == RECONCILING || it.type_ == STALLED);
         if let (Err(problem), false) = (pending, has_one) {
-            self.complain(if problem.reason.needs_a_person() { STALLED } else { RECONCILING }, true, problem);
+            self.set_problem(if problem.reason.needs_a_person() { STALLED } else { RECONCILING }, true, problem);
         }
         self
     }
 
     pub fn with_references(mut self, references: &Verdict) -> Self {
-        self.judge(RESOLVED_REFS, references, "nothing that it refers to is missing");
+        self.set_verdict(RESOLVED_REFS, references, "nothing that it refers to is missing");
         self
     }
 
     pub fn with_pause(mut self, paused: bool) -> Self {
         if paused {
             let message = format!("remove the annotation {PAUSE_ANNOTATION} to resume");
-            self.complain(RECONCILE_PAUSED, true, &Reason::ReconcilePaused.because(message));
+            self.set_problem(RECONCILE_PAUSED, true, &Reason::ReconcilePaused.because(message));
         }
         self
     }
@@ -66,7 +66,7 @@ impl<'a> Report<'a> {
         self
     }
 
-    /// Whether the object says anything else.
+    /// Whether the stored status differs from this report.
     pub fn is_due(&self) -> bool {
         let differs = |type_| condition(self.current, type_) != self.conditions.iter().find(|it| it.type_ == type_);
         self.fields_differ
@@ -98,24 +98,24 @@ impl<'a> Report<'a> {
                 return false;
             }
         }
-        for problem in self.news.iter().filter(|problem| problem.reason.deserves_an_event(kind)) {
+        for problem in self.new_problems.iter().filter(|problem| problem.reason.deserves_an_event(kind)) {
             subject.warn(client, problem, resource_version).await;
         }
         true
     }
 
-    fn judge(&mut self, type_: &str, verdict: &Verdict, all_is_well: &str) {
+    fn set_verdict(&mut self, type_: &str, verdict: &Verdict, all_is_well: &str) {
         match verdict {
             Ok(()) => self.set(type_, true, type_.into(), all_is_well),
-            Err(problem) => self.complain(type_, false, problem),
+            Err(problem) => self.set_problem(type_, false, problem),
         }
     }
 
-    fn complain(&mut self, type_: &str, holds: bool, problem: &NotReady) {
+    fn set_problem(&mut self, type_: &str, holds: bool, problem: &NotReady) {
         let (reason, message) = (format!("{:?}", problem.reason), problem.short_message());
         let mut said = self.current.conditions.iter().flatten().chain(&self.conditions);
         if !said.any(|it| it.reason == reason && it.message == message) {
-            self.news.push(problem.clone());
+            self.new_problems.push(problem.clone());
         }
         self.set(type_, holds, reason, message);
     }
@@ -177,11 +177,11 @@ mod tests {
     }
 
     #[test]
-    fn a_problem_is_news_once() {
+    fn a_problem_is_new_only_once() {
         let missing = Err(Reason::SecretNotFound.because("a"));
         let first = report(&NEW, 1, missing.clone(), 0).with_references(&missing);
-        assert_eq!(first.news.len(), 1);
-        assert!(report(&stored(first), 2, missing, 0).news.is_empty());
+        assert_eq!(first.new_problems.len(), 1);
+        assert!(report(&stored(first), 2, missing, 0).new_problems.is_empty());
     }
 
     #[test]

@@ -239,8 +239,8 @@ mod tests {
         let plain = set_port(&secure, "5672");
         assert_ne!(plain, secure);
         assert_eq!((set_port(&secure, "5672\n"), set_port(&plain, "5671")), (plain.clone(), secure.clone()));
-        for slip in ["", "8673", "amqp"] {
-            assert_eq!((set_port(&plain, slip), set_port(&secure, slip)), (plain.clone(), secure.clone()));
+        for typo in ["", "8673", "amqp"] {
+            assert_eq!((set_port(&plain, typo), set_port(&secure, typo)), (plain.clone(), secure.clone()));
         }
     }
 

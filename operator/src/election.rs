@@ -8,7 +8,9 @@ use kube::{Api, Client};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::bounds::{LEASE_DURATION, LEASE_POLL_INTERVAL, LEASE_RENEWAL_INTERVAL, LEASE_REQUEST_TIMEOUT, LEASE_TENURE};
+use crate::bounds::{
+    LEASE_DURATION, LEASE_POLL_INTERVAL, LEASE_RENEW_DEADLINE, LEASE_RENEWAL_INTERVAL, LEASE_REQUEST_TIMEOUT,
+};
 use crate::context::Settings;
 use crate::metrics::{Source, count_error};
 use crate::release;
@@ -45,7 +47,7 @@ impl Election {
             };
             tracing::info!(identity = self.candidate.identity, "leading");
             leading.send_replace(true);
-            while let Ok(at) = timeout_at(renewed + LEASE_TENURE, self.renew()).await {
+            while let Ok(at) = timeout_at(renewed + LEASE_RENEW_DEADLINE, self.renew()).await {
                 renewed = at;
             }
             leading.send_replace(false);
@@ -81,7 +83,7 @@ impl Election {
     /// When the attempt began, if it took or kept the Lease.
     async fn attempt(&mut self) -> Option<Instant> {
         let began = Instant::now();
-        match timeout(LEASE_TENURE, self.write()).await.inspect_err(|_| count_error(Source::Lease)).ok()? {
+        match timeout(LEASE_RENEW_DEADLINE, self.write()).await.inspect_err(|_| count_error(Source::Lease)).ok()? {
             Ok(held) => held.then_some(began),
             Err(kube::Error::Api(status)) if status.code == 409 => None,
             Err(error) => {

@@ -42,7 +42,7 @@ impl Subject {
         }
     }
 
-    /// Said again for the same `occasion`, it adds no second Event. False if it has to be tried again.
+    /// Writes a warning Event, at most once for each `occasion`. False if it has to be tried again.
     pub async fn warn(&self, client: &Client, problem: &NotReady, occasion: &str) -> bool {
         let Self { resource: ApiResource { api_version, kind, .. }, name, uid, .. } = self;
         let (reason, now) = (format!("{:?}", problem.reason), Time(Timestamp::now()));

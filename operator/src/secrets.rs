@@ -16,7 +16,7 @@ use crate::context::Context;
 use crate::names::{FIELD_MANAGER, Name};
 use crate::status::NotReady;
 
-/// Each Secret, and the count of news that the watch had of it before it was read.
+/// Each Secret, and its revision in the cache just before it was read.
 type Copies = HashMap<Name, (u64, Option<Arc<Secret>>)>;
 
 pub struct Secrets {
@@ -37,25 +37,25 @@ impl Secrets {
         self.context.cache.retain_secrets(&self.broker, |name| self.last_pass.contains_key(name));
     }
 
-    /// A copy serves until the watch has news of it. `None` always comes from an uncached read.
+    /// A copy is used until the watch sees the Secret change. `None` always comes from an uncached read.
     pub async fn get(&self, name: &Name) -> Result<Option<Arc<Secret>>, NotReady> {
-        let news = self.context.cache.secret_news(&self.broker, name);
+        let revision = self.context.cache.secret_revision(&self.broker, name);
         let copy = self.this_pass.lock().get(name).or(self.last_pass.get(name)).cloned();
         let secret = match copy {
-            Some((known, copy)) if known == news => copy,
+            Some((known, copy)) if known == revision => copy,
             _ => {
                 let read = self.api(name).get_opt(&name.name).await;
                 read.map_err(|error| NotReady::api(format_args!("read Secret {name}"), &error))?.map(Arc::new)
             }
         };
-        self.this_pass.lock().insert(name.clone(), (news, secret.clone()));
+        self.this_pass.lock().insert(name.clone(), (revision, secret.clone()));
         Ok(secret)
     }
 
     /// Replaces the version that `secret` names, or else creates it. So it never overwrites what it has not seen.
     pub async fn put(&self, secret: &Secret) -> Result<Arc<Secret>, NotReady> {
         let name = Name::of(&secret.metadata);
-        let news = self.context.cache.secret_news(&self.broker, &name);
+        let revision = self.context.cache.secret_revision(&self.broker, &name);
         let params = PostParams { field_manager: Some(FIELD_MANAGER.into()), ..PostParams::default() };
         let written = match secret.metadata.resource_version {
             Some(_) => self.api(&name).replace(&name.name, &params, secret).await,
@@ -63,7 +63,7 @@ impl Secrets {
         };
         let written = Arc::new(written.map_err(|error| NotReady::api(format_args!("write Secret {name}"), &error))?);
         tracing::info!(%name, "wrote a Secret");
-        self.this_pass.lock().insert(name, (news, Some(written.clone())));
+        self.this_pass.lock().insert(name, (revision, Some(written.clone())));
         Ok(written)
     }
 

@@ -61,7 +61,7 @@ impl Reason {
         matches!(self, Self::Invalid | Self::NamespaceReplaced | Self::ScaleRefused | Self::VolumeNotGrown)
     }
 
-    /// Not ordinary progress, and not what befalls all of a Broker's resources at once, which may be thousands.
+    /// Ordinary progress gets no Event, nor does a problem that hits all of a Broker's resources at once.
     pub fn deserves_an_event(self, kind: &str) -> bool {
         match self {
             Self::Invalid

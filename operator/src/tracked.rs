@@ -54,7 +54,7 @@ impl Tracked {
     }
 
     /// Whether the two differ in nothing that a worker acts on.
-    pub fn is_like(&self, other: &Self) -> bool {
+    pub fn is_equivalent(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.intent, &other.intent)
             && (self.paused, &self.status, &self.binding, &self.placement)
                 == (other.paused, &other.status, &other.binding, &other.placement)

@@ -7,7 +7,7 @@ use std::time::Instant;
 use moorline_crds::Broker;
 use tokio::time::{sleep, timeout};
 
-use crate::bounds::{FIRST_RETRY_DELAY, MAX_REST, PASS_TIMEOUT, REST_PER_RESOURCE, RESYNC_INTERVAL};
+use crate::bounds::{BATCH_DELAY_PER_RESOURCE, FIRST_RETRY_DELAY, MAX_BATCH_DELAY, PASS_TIMEOUT, RESYNC_INTERVAL};
 use crate::cache::Snapshot;
 use crate::context::Context;
 use crate::metrics::{PassResult, count_pass};
@@ -38,12 +38,12 @@ impl Worker {
     pub async fn run(mut self) {
         let cache = self.context.cache.clone();
         cache.completion().await;
-        let alarm = cache.alarm(&self.name);
+        let waker = cache.waker(&self.name);
         let mut retry_delay = FIRST_RETRY_DELAY;
-        while !cache.dismiss(&self.name) {
+        while !cache.remove_idle_worker(&self.name) {
             let (snapshot, started) = (cache.snapshot(&self.name), Instant::now());
             let has_broker = snapshot.broker.is_some();
-            let rest = MAX_REST.min(REST_PER_RESOURCE * snapshot.resources.len() as u32);
+            let batch_delay = MAX_BATCH_DELAY.min(BATCH_DELAY_PER_RESOURCE * snapshot.resources.len() as u32);
             let result = match timeout(PASS_TIMEOUT, self.pass(snapshot)).await {
                 Ok(true) => PassResult::Finished,
                 Ok(false) => PassResult::Unfinished,
@@ -56,12 +56,12 @@ impl Worker {
             let finished = result == PassResult::Finished;
             let delay = if finished { RESYNC_INTERVAL } else { retry_delay };
             retry_delay = if finished { FIRST_RETRY_DELAY } else { RESYNC_INTERVAL.min(retry_delay * 2) };
-            sleep(rest).await;
+            sleep(batch_delay).await;
             let deadline = self.topology.deadline(started);
             let delay = deadline.map_or(delay, |end| delay.min(end.saturating_duration_since(Instant::now())));
             tokio::select! {
                 () = sleep(delay) => {}
-                () = alarm.notified() => {}
+                () = waker.notified() => {}
                 () = self.workload.changed(), if has_broker => {}
             }
         }
@@ -79,7 +79,7 @@ impl Worker {
         let granted = self.workload.grant(&users, &snapshot.granted).await;
 
         let finished = match broker {
-            Some(broker) => self.attend(broker, &snapshot).await,
+            Some(broker) => self.reconcile_broker(broker, &snapshot).await,
             None => {
                 self.topology.report(&snapshot.resources.iter().map(Finding::without_broker).collect::<Vec<_>>()).await
             }
@@ -87,7 +87,7 @@ impl Worker {
         granted && finished
     }
 
-    async fn attend(&mut self, broker: &Broker, snapshot: &Snapshot) -> bool {
+    async fn reconcile_broker(&mut self, broker: &Broker, snapshot: &Snapshot) -> bool {
         let running = self.workload.reconcile(broker, snapshot, &self.secrets).await;
         let reconciled = self.topology.reconcile(broker, snapshot, &running, &self.secrets).await;
         let Some(Reconciled { verdict, findings, settled }) = reconciled else { return false };

@@ -32,19 +32,19 @@ pub async fn serve(options: Serve) -> anyhow::Result<()> {
         () = &mut signalled => return Ok(()),
     };
 
-    // These run for as long as the broker does, unless they fail.
-    let mut chores = JoinSet::new();
+    // These tasks run for as long as the broker does, unless they fail.
+    let mut tasks = JoinSet::new();
     if !options.manifests.is_empty() {
         let manifests = tokio::select! {
             applied = Manifests::apply(options.manifests, options.namespace, server.handle()) => applied?,
             error = server.failed() => return Err(error.into()),
             () = &mut signalled => return Ok(server.stop().await?),
         };
-        chores.spawn(manifests.follow());
+        tasks.spawn(manifests.follow());
     }
     if options.report_status {
         let broker = server.handle();
-        chores.spawn(async move { match moorline_status::report(async move || broker.live_reports().await).await? {} });
+        tasks.spawn(async move { match moorline_status::report(async move || broker.live_reports().await).await? {} });
     }
     options.log_format.announce(format!("moorline ready {}", server.admit()?));
 
@@ -53,10 +53,10 @@ pub async fn serve(options: Serve) -> anyhow::Result<()> {
             true => tracing::warn!("stopping: {error}"),
             false => return Err(error.into()),
         },
-        Some(outcome) = chores.join_next() => return outcome?,
+        Some(outcome) = tasks.join_next() => return outcome?,
         () = signalled => {}
     }
-    chores.abort_all();
+    tasks.abort_all();
     Ok(server.stop().await?)
 }
 

@@ -29,7 +29,7 @@ pub enum Exit {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-struct Ending {
+struct ExitError {
     exit: Exit,
     message: String,
 }
@@ -37,11 +37,11 @@ struct Ending {
 impl Exit {
     /// An error that ends the process with this code, whatever context is added to it.
     pub fn because(self, message: impl Display) -> anyhow::Error {
-        Ending { exit: self, message: format!("{message:#}") }.into()
+        ExitError { exit: self, message: format!("{message:#}") }.into()
     }
 
     pub fn of(error: &anyhow::Error) -> Self {
-        error.chain().find_map(|cause| cause.downcast_ref::<Ending>()).map_or(Self::Failed, |ending| ending.exit)
+        error.chain().find_map(|cause| cause.downcast_ref::<ExitError>()).map_or(Self::Failed, |error| error.exit)
     }
 }
 

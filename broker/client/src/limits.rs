@@ -46,7 +46,7 @@ pub const REDRIVE_STEP_MESSAGES: u64 = 1000;
 pub const PREVIEW_CHARACTERS: usize = 60;
 
 /// How many queues `explain` lists that have nothing to do with the message.
-pub const DISTANT_MISSES: usize = 20;
+pub const UNRELATED_QUEUES_SHOWN: usize = 20;
 
 /// How many of the queues that a backup lacks are named in words. `-o json` has them all.
 pub(crate) const LACKING_QUEUES_NAMED: usize = 20;

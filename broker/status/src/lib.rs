@@ -1,7 +1,7 @@
 //! Writes what a broker pod sees onto its Kubernetes resources, as `status.live`.
 //!
 //! ```text
-//! sample() ─▶ ledger: what changed, and whose turn it is ─▶ server-side apply ─▶ API server
+//! sample() ─▶ schedule: what changed, and what is next ───▶ server-side apply ─▶ API server
 //!                ▲                                               │
 //!                └────────────────── outcome ────────────────────┘
 //! ```
@@ -23,7 +23,7 @@ use serde_json::json;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::bounds::{CONCURRENT_WRITES, MAX_ATTEMPTS_PER_WRITE, ROUND_INTERVAL, WRITE_TIMEOUT};
-use crate::schedule::Ledger;
+use crate::schedule::Schedule;
 
 const FIELD_MANAGER: &str = "moorline-broker";
 
@@ -39,13 +39,13 @@ pub async fn report(sample: impl AsyncFn() -> Vec<LiveReport>) -> Result<Infalli
     config.default_retry = false;
     let client = Client::try_from(config).map_err(|error| Error(error.into()))?;
 
-    let mut ledger = Ledger::default();
+    let mut schedule = Schedule::default();
     let mut rounds = interval(ROUND_INTERVAL);
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut failing = false;
     loop {
         rounds.tick().await;
-        let due = ledger.next_round(sample().await);
+        let due = schedule.next_round(sample().await);
         let sampled_at = Time(Timestamp::now());
         let writes = stream::iter(due).map(|report| async { (write(&client, &report, &sampled_at).await, report) });
         let mut writes = writes.buffer_unordered(CONCURRENT_WRITES);
@@ -58,7 +58,7 @@ pub async fn report(sample: impl AsyncFn() -> Vec<LiveReport>) -> Result<Infalli
                 _ => {}
             }
             failing = outcome.is_err();
-            ledger.record(report, outcome.is_ok());
+            schedule.record(report, outcome.is_ok());
         }
     }
 }

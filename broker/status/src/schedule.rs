@@ -7,7 +7,7 @@ use moorline_model::admin::{Live, LiveReport};
 use crate::bounds::{MAX_BACKOFF_ROUNDS, MAX_FIRST_REPORTS_PER_ROUND, MAX_WRITES_PER_ROUND};
 
 #[derive(Default)]
-pub struct Ledger {
+pub struct Schedule {
     round: u64,
     /// By UID, so that a resource made anew starts afresh.
     entries: HashMap<String, Entry>,
@@ -25,7 +25,7 @@ struct Entry {
     seen_in_round: u64,
 }
 
-impl Ledger {
+impl Schedule {
     /// The reports to write now: those that changed, the longest waiting first, within the budget.
     pub fn next_round(&mut self, reports: Vec<LiveReport>) -> Vec<LiveReport> {
         self.round += 1;
@@ -74,36 +74,36 @@ mod tests {
     }
 
     /// Runs a round in which every write has the same outcome, and returns the numbers of the topics tried.
-    fn round(ledger: &mut Ledger, reports: impl IntoIterator<Item = LiveReport>, succeeds: bool) -> Vec<usize> {
-        let due = ledger.next_round(reports.into_iter().collect());
+    fn round(schedule: &mut Schedule, reports: impl IntoIterator<Item = LiveReport>, succeeds: bool) -> Vec<usize> {
+        let due = schedule.next_round(reports.into_iter().collect());
         let numbers = due.iter().map(|report| report.key.name.parse().unwrap()).collect();
-        due.into_iter().for_each(|report| ledger.record(report, succeeds));
+        due.into_iter().for_each(|report| schedule.record(report, succeeds));
         numbers
     }
 
     #[test]
     fn only_changes_are_written() {
-        let mut ledger = Ledger::default();
-        assert_eq!(round(&mut ledger, [topic(0, 0), topic(1, 0)], true), [0, 1]);
-        assert!(round(&mut ledger, [topic(0, 0), topic(1, 0)], true).is_empty());
-        assert_eq!(round(&mut ledger, [topic(0, 0), topic(1, 5)], true), [1]);
+        let mut schedule = Schedule::default();
+        assert_eq!(round(&mut schedule, [topic(0, 0), topic(1, 0)], true), [0, 1]);
+        assert!(round(&mut schedule, [topic(0, 0), topic(1, 0)], true).is_empty());
+        assert_eq!(round(&mut schedule, [topic(0, 0), topic(1, 5)], true), [1]);
     }
 
     #[test]
     fn a_successor_is_written_and_a_resource_without_a_uid_is_not() {
-        let mut ledger = Ledger::default();
-        round(&mut ledger, [topic(0, 0)], true);
+        let mut schedule = Schedule::default();
+        round(&mut schedule, [topic(0, 0)], true);
         let reports = [LiveReport { uid: Some("new".into()), ..topic(0, 0) }, LiveReport { uid: None, ..topic(1, 0) }];
-        assert_eq!(round(&mut ledger, reports, true), [0]);
-        assert_eq!(ledger.entries.len(), 1);
+        assert_eq!(round(&mut schedule, reports, true), [0]);
+        assert_eq!(schedule.entries.len(), 1);
     }
 
     #[test]
     fn busy_resources_take_turns_within_the_budget() {
-        let (mut ledger, mut writes) = (Ledger::default(), [0; 5 * MAX_WRITES_PER_ROUND]);
-        while !round(&mut ledger, (0..writes.len()).map(|number| topic(number, 0)), true).is_empty() {}
+        let (mut schedule, mut writes) = (Schedule::default(), [0; 5 * MAX_WRITES_PER_ROUND]);
+        while !round(&mut schedule, (0..writes.len()).map(|number| topic(number, 0)), true).is_empty() {}
         for change in 1..=100 {
-            let written = round(&mut ledger, (0..writes.len()).map(|number| topic(number, change)), true);
+            let written = round(&mut schedule, (0..writes.len()).map(|number| topic(number, change)), true);
             assert_eq!(written.len(), MAX_WRITES_PER_ROUND);
             written.into_iter().for_each(|number| writes[number] += 1);
         }
@@ -112,19 +112,19 @@ mod tests {
 
     #[test]
     fn a_crowd_of_first_reports_does_not_hide_a_change() {
-        let mut ledger = Ledger::default();
+        let mut schedule = Schedule::default();
         assert_eq!(
-            round(&mut ledger, (0..5000).map(|number| topic(number, 0)), true).len(),
+            round(&mut schedule, (0..5000).map(|number| topic(number, 0)), true).len(),
             MAX_FIRST_REPORTS_PER_ROUND
         );
-        assert!(round(&mut ledger, (0..5000).map(|number| topic(number, u64::from(number == 3))), true).contains(&3));
+        assert!(round(&mut schedule, (0..5000).map(|number| topic(number, u64::from(number == 3))), true).contains(&3));
     }
 
     #[test]
     fn failed_writes_back_off_and_are_not_forgotten() {
-        let mut ledger = Ledger::default();
-        let tried: Vec<_> = (1..=50).filter(|_| !round(&mut ledger, [topic(0, 0)], false).is_empty()).collect();
+        let mut schedule = Schedule::default();
+        let tried: Vec<_> = (1..=50).filter(|_| !round(&mut schedule, [topic(0, 0)], false).is_empty()).collect();
         assert_eq!(tried, [1, 2, 4, 8, 16, 32, 48]);
-        assert_eq!((0..50).flat_map(|_| round(&mut ledger, [topic(0, 0)], true)).count(), 1);
+        assert_eq!((0..50).flat_map(|_| round(&mut schedule, [topic(0, 0)], true)).count(), 1);
     }
 }

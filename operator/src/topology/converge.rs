@@ -8,7 +8,7 @@ use moorline_model::admin::{Changes, Listed, Listing, RefusalReason, Removal};
 use moorline_model::{ClusterVersion, Resource, ResourceKey};
 
 use super::absence::{self, Absence};
-use super::desired::Wish;
+use super::desired::DesiredState;
 use super::plan::{self, Plan};
 use super::tenancy::Tenancy;
 use crate::admin::Admin;
@@ -24,7 +24,7 @@ pub struct Pass<'a> {
     pub admin: &'a Admin,
 }
 
-/// What became of the wishes.
+/// What became of the desired states.
 #[derive(Default)]
 pub struct Outcome {
     pub cluster_id: String,
@@ -43,8 +43,8 @@ impl Outcome {
         self.deferred.is_empty() && !self.worth_repeating
     }
 
-    /// Returns whose data each namespace holds.
-    fn take_in(&mut self, listing: Listing) -> BTreeMap<String, String> {
+    /// Takes over a listing, and returns the UID that the broker has for each namespace.
+    fn update(&mut self, listing: Listing) -> BTreeMap<String, String> {
         let Listing { cluster_id, cluster_version, resources, namespace_uids } = listing;
         (self.cluster_id, self.cluster_version) = (cluster_id, cluster_version);
         self.listed = resources.into_iter().map(|listed| (listed.resource.key(), listed)).collect();
@@ -54,13 +54,18 @@ impl Outcome {
 
 impl Pass<'_> {
     /// Fails only if the broker cannot be asked what it has.
-    pub async fn converge(&self, wishes: &[Wish], spared: &mut HashSet<String>) -> Result<Outcome, NotReady> {
+    pub async fn converge(
+        &self,
+        desired: &[DesiredState],
+        retained_uids: &mut HashSet<String>,
+    ) -> Result<Outcome, NotReady> {
         let mut outcome = Outcome::default();
-        let known_uids = outcome.take_in(self.admin.list().await?);
+        let known_uids = outcome.update(self.admin.list().await?);
         let Plan { mut apply, withdraw, missing, held_back } =
-            plan::plan(wishes, &outcome.listed, outcome.cluster_version);
-        *spared = missing.iter().filter_map(|gone| spared.take(gone.uid.as_ref()?)).collect();
-        spared.extend(missing.iter().filter(|gone| plan::has_claimant(gone, wishes)).filter_map(|it| it.uid.clone()));
+            plan::plan(desired, &outcome.listed, outcome.cluster_version);
+        *retained_uids = missing.iter().filter_map(|gone| retained_uids.take(gone.uid.as_ref()?)).collect();
+        retained_uids
+            .extend(missing.iter().filter(|gone| plan::has_claimant(gone, desired)).filter_map(|it| it.uid.clone()));
         let paused = format!("the broker does not have this generation, and {PAUSE_ANNOTATION} keeps it so");
         outcome.refused.extend(held_back.into_iter().map(|key| (key, Reason::ReconcilePaused.because(&paused))));
 
@@ -68,7 +73,7 @@ impl Pass<'_> {
         let arriving: BTreeSet<_> = new.map(|resource| resource.namespace.clone()).collect();
         let (tenancies, mut remove) = tokio::join!(
             self.tenancies(arriving, &known_uids, &outcome.listed),
-            self.consult_api_server(&missing, &mut apply, spared)
+            self.consult_api_server(&missing, &mut apply, retained_uids)
         );
         // A successor waits for its predecessor's removal, or that one's deletionPolicy would be lost.
         let removed: HashSet<_> = remove.iter().map(|removal| &removal.key).collect();
@@ -76,7 +81,7 @@ impl Pass<'_> {
         apply.retain(|resource| {
             let key = resource.key();
             match (tenancies.get(&resource.namespace), &resource.definition_uid) {
-                (Some(Tenancy::Barred(problem)), _) => drop(outcome.refused.insert(key, problem.clone())),
+                (Some(Tenancy::Refused(problem)), _) => drop(outcome.refused.insert(key, problem.clone())),
                 (Some(Tenancy::Undecided), _) | (_, None) => drop(outcome.deferred.insert(key)),
                 _ => return !outcome.deferred.contains(&key),
             }
@@ -89,7 +94,7 @@ impl Pass<'_> {
         namespace_uids.retain(|namespace, uid| known_uids.get(namespace) != Some(uid));
         if self.send(plan::batches(remove, apply, namespace_uids), &mut outcome).await {
             outcome.worth_repeating |= !outcome.refused.is_empty();
-            outcome.take_in(self.admin.list().await?);
+            outcome.update(self.admin.list().await?);
         }
         Ok(outcome)
     }
@@ -133,7 +138,7 @@ impl Pass<'_> {
         &self,
         missing: &[Resource],
         apply: &mut [Resource],
-        spared: &HashSet<String>,
+        retained_uids: &HashSet<String>,
     ) -> Vec<Removal> {
         let broker = self.broker_name();
         let reads: Vec<_> = missing.iter().map(|resource| absence::confirm(self.context, &broker, resource)).collect();
@@ -165,7 +170,7 @@ impl Pass<'_> {
             let definition = definitions.get(&resource.spec.kind())?.as_ref();
             let honour_deletion_policy = absence == Absence::Gone
                 && absence::was_deleted_on_purpose(resource, definition)
-                && resource.uid.as_ref().is_none_or(|uid| !spared.contains(uid));
+                && resource.uid.as_ref().is_none_or(|uid| !retained_uids.contains(uid));
             Some(Removal { key: resource.key(), honour_deletion_policy, uid: resource.uid.clone() })
         };
         missing.iter().zip(absences).filter_map(removal).collect()

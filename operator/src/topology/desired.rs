@@ -9,10 +9,10 @@ use crate::secrets::Secrets;
 use crate::status::{Reason, Verdict};
 use crate::tracked::{Intent, Tracked};
 
-pub struct Wish {
+pub struct DesiredState {
     pub key: ResourceKey,
     pub uid: String,
-    pub want: Want,
+    pub action: Action,
     /// A change to `Retain` reaches the broker whatever else is held back.
     pub retains: bool,
     /// What can be said without asking the broker.
@@ -20,7 +20,7 @@ pub struct Wish {
     pub binding: Option<Binding>,
 }
 
-pub enum Want {
+pub enum Action {
     InForce(Box<Resource>),
     /// Whatever the broker has stays. A password still changes, or a bad edit would keep a leaked one alive.
     LastGood {
@@ -32,24 +32,24 @@ pub enum Want {
     Withdrawn,
 }
 
-impl Wish {
+impl DesiredState {
     pub async fn new(tracked: &Tracked, broker: &Broker, tls: &Tls, secrets: &Secrets, verifiers: &Verifiers) -> Self {
         let intent @ Intent { key, uid, declaration, retains, .. } = &*tracked.intent;
-        let wish = |want, verdict, binding| Self {
+        let state = |action, verdict, binding| Self {
             key: key.clone(),
             uid: uid.clone(),
-            want,
+            action,
             retains: *retains,
             verdict,
             binding,
         };
         if !broker.allows(&key.namespace) {
             let message = format!("Broker {} does not have {} in spec.allowedNamespaces", intent.broker, key.namespace);
-            return wish(Want::Withdrawn, Err(Reason::NamespaceNotAllowed.because(message)), None);
+            return state(Action::Withdrawn, Err(Reason::NamespaceNotAllowed.because(message)), None);
         }
 
         if key.kind == Kind::ClientProfile && intent.terminating {
-            return wish(Want::Withdrawn, Err(Reason::Terminating.because("the profile is being deleted")), None);
+            return state(Action::Withdrawn, Err(Reason::Terminating.because("the profile is being deleted")), None);
         }
 
         let (mut password, mut verdict, mut binding) = (None, Ok(()), tracked.binding.clone());
@@ -58,9 +58,9 @@ impl Wish {
                 Ok(credentials) => (password, verdict) = (Some(credentials.verifier), credentials.binding),
                 // A read that failed proves no absence.
                 Err(problem) if problem.reason == Reason::ApiError => {
-                    return wish(Want::LastGood { password: None }, Err(problem), binding);
+                    return state(Action::LastGood { password: None }, Err(problem), binding);
                 }
-                Err(problem) => return wish(Want::Withdrawn, Err(problem), None),
+                Err(problem) => return state(Action::Withdrawn, Err(problem), None),
             }
             binding = verdict.is_ok().then(|| Binding { name: names::binding_secret(&intent.name()).name });
         }
@@ -68,10 +68,14 @@ impl Wish {
         match declaration.resource.clone() {
             Ok(resource) => {
                 let resource = Box::new(with_password(Resource { uid: Some(uid.clone()), ..resource }, password));
-                wish(if tracked.paused { Want::Paused(resource) } else { Want::InForce(resource) }, verdict, binding)
+                state(
+                    if tracked.paused { Action::Paused(resource) } else { Action::InForce(resource) },
+                    verdict,
+                    binding,
+                )
             }
             Err(invalid) => {
-                wish(Want::LastGood { password }, Err(Reason::Invalid.because(invalid.to_string())), binding)
+                state(Action::LastGood { password }, Err(Reason::Invalid.because(invalid.to_string())), binding)
             }
         }
     }

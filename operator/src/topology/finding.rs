@@ -6,7 +6,7 @@ use moorline_model::admin::Lack;
 use moorline_model::membership::{ClusterView, GroupView};
 
 use super::converge::Outcome;
-use super::desired::Wish;
+use super::desired::DesiredState;
 use crate::conditions::Report;
 use crate::status::{NotReady, Reason, Verdict};
 use crate::tracked::Tracked;
@@ -14,7 +14,7 @@ use crate::tracked::Tracked;
 pub struct Finding<'a> {
     pub tracked: &'a Tracked,
     verdict: Verdict,
-    /// `None` when there is no telling.
+    /// Whether all that it refers to exists. `None` when that is unknown.
     references: Option<Verdict>,
     binding: Option<Binding>,
     /// The last one known, while the broker does not have the resource or cannot be asked.
@@ -30,7 +30,7 @@ impl<'a> Finding<'a> {
     /// `None` while there is nothing new to say.
     pub(super) fn new(
         tracked: &'a Tracked,
-        Wish { key, verdict, binding, .. }: Wish,
+        DesiredState { key, verdict, binding, .. }: DesiredState,
         outcome: &Result<Outcome, NotReady>,
         view: Option<&ClusterView>,
     ) -> Option<Self> {

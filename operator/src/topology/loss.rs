@@ -1,4 +1,4 @@
-//! Says so when messages have gone with the volumes that held them.
+//! Writes Events when messages were lost with the volumes that held them.
 //!
 //! Each resource's status records where its data is, so a loss is noticed even if the operator was away at the time.
 
@@ -13,7 +13,7 @@ use super::Finding;
 use crate::events::Subject;
 use crate::status::Reason;
 
-/// What the Broker has been told of.
+/// The losses that already have an Event on the Broker.
 #[derive(Default)]
 pub struct Losses {
     cluster_id: Option<String>,
@@ -45,7 +45,7 @@ impl Losses {
 
         let Some(view) = view else { return true };
         let lost: Vec<_> = view.groups.iter().filter(|group| group.lost).map(|group| group.id).collect();
-        // A group that was lost before this run, and that no status names, is old news.
+        // A group that was lost before this run, and that no status names, has been reported already.
         let told = self.lost_groups.get_or_insert_with(|| {
             lost.iter().copied().filter(|id| recorded().all(|placement| placement.group != Some(id.0))).collect()
         });

@@ -1,7 +1,7 @@
 //! Brings a broker's topology in line with its resources, and says how each of them stands.
 //!
 //! ```text
-//! resources ─▶ wishes ─▶ plan ─▶ absence, tenancy ─▶ admin API ─▶ findings ─▶ status, Events
+//! resources ─▶ desired states ─▶ plan ─▶ absence, tenancy ─▶ admin API ─▶ findings ─▶ status, Events
 //! ```
 
 mod absence;
@@ -22,8 +22,8 @@ use k8s_openapi::jiff::Timestamp;
 use moorline_crds::Broker;
 
 use self::converge::Pass;
-use self::debounce::Hiccups;
-use self::desired::Wish;
+use self::debounce::Debounce;
+use self::desired::DesiredState;
 pub use self::finding::Finding;
 use self::loss::Losses;
 use crate::bounds::{CONCURRENT_REQUESTS, MAX_STATUS_WRITES_PER_PASS};
@@ -39,10 +39,10 @@ use crate::workload::Running;
 pub struct Topology {
     context: Arc<Context>,
     verifiers: Verifiers,
-    /// The UIDs of deleted resources whose last word was Retain, which the broker may not have heard.
-    spared: HashSet<String>,
+    /// The UIDs of deleted resources whose last `deletionPolicy` was Retain, which the broker may not have received.
+    retained_uids: HashSet<String>,
     losses: Losses,
-    hiccups: Hiccups,
+    debounce: Debounce,
 }
 
 pub struct Reconciled<'a> {
@@ -55,17 +55,17 @@ pub struct Reconciled<'a> {
 
 impl Topology {
     pub fn new(context: Arc<Context>) -> Self {
-        let (verifiers, spared, losses, hiccups) = Default::default();
-        Self { context, verifiers, spared, losses, hiccups }
+        let (verifiers, retained_uids, losses, debounce) = Default::default();
+        Self { context, verifiers, retained_uids, losses, debounce }
     }
 
     pub fn begin_pass(&mut self, snapshot: &Snapshot) {
         let uids: HashSet<_> = snapshot.resources.iter().map(|tracked| tracked.intent.uid.as_str()).collect();
         self.verifiers.retain(|uid| uids.contains(uid));
-        self.spared.extend(snapshot.spared.iter().cloned());
+        self.retained_uids.extend(snapshot.retained_uids.iter().cloned());
     }
 
-    /// `None` while a failure is too young to report.
+    /// `None` while a failure is too recent to report.
     pub async fn reconcile<'a>(
         &mut self,
         broker: &Broker,
@@ -74,26 +74,28 @@ impl Topology {
         secrets: &Secrets,
     ) -> Option<Reconciled<'a>> {
         let tls = Tls { ca: running.ca.clone(), is_required: !broker.spec.serves_plaintext() };
-        let wishes = snapshot.resources.iter().map(|it| Wish::new(it, broker, &tls, secrets, &self.verifiers));
-        let wishes: Vec<_> = stream::iter(wishes.collect::<Vec<_>>()).buffered(CONCURRENT_REQUESTS).collect().await;
+        let desired = snapshot.resources.iter().map(|it| DesiredState::new(it, broker, &tls, secrets, &self.verifiers));
+        let desired: Vec<_> = stream::iter(desired.collect::<Vec<_>>()).buffered(CONCURRENT_REQUESTS).collect().await;
         let started = Instant::now();
         let outcome = match &running.admin {
-            Ok(admin) => Pass { context: &self.context, broker, admin }.converge(&wishes, &mut self.spared).await,
+            Ok(admin) => {
+                Pass { context: &self.context, broker, admin }.converge(&desired, &mut self.retained_uids).await
+            }
             Err(problem) => Err(problem.clone()),
         };
         let view = running.view.as_ref();
-        self.hiccups.note(view, outcome.is_ok(), outcome.is_err() && running.admin.is_ok(), started);
+        self.debounce.observe(view, outcome.is_ok(), outcome.is_err() && running.admin.is_ok(), started);
         let now = Instant::now();
-        if self.hiccups.excuses_broker(now) {
+        if self.debounce.hides_broker_failure(now) {
             return None;
         }
 
         // A queue whose group is electing a leader keeps its status, as if the view did not have the group yet.
         let mut steady = view.cloned();
-        steady.iter_mut().for_each(|view| view.groups.retain(|group| !self.hiccups.excuses_group(group.id, now)));
-        let found = snapshot.resources.iter().zip(wishes);
+        steady.iter_mut().for_each(|view| view.groups.retain(|group| !self.debounce.hides_election(group.id, now)));
+        let found = snapshot.resources.iter().zip(desired);
         let findings: Vec<_> =
-            found.filter_map(|(it, wish)| Finding::new(it, wish, &outcome, steady.as_ref())).collect();
+            found.filter_map(|(it, state)| Finding::new(it, state, &outcome, steady.as_ref())).collect();
         let mut settled = findings.len() == snapshot.resources.len() && findings.iter().all(Finding::is_settled);
         match &outcome {
             Ok(outcome) => {
@@ -112,14 +114,14 @@ impl Topology {
 
     /// When a failure that a pass begun at `started` kept quiet about has to be looked at again.
     pub fn deadline(&self, started: Instant) -> Option<Instant> {
-        self.hiccups.deadline(started)
+        self.debounce.deadline(started)
     }
 
     /// Writes the statuses that differ. False if some are left.
     pub async fn report(&self, findings: &[Finding<'_>]) -> bool {
         let (client, now) = (&self.context.client, Timestamp::now());
         let mut due: Vec<_> = findings.iter().filter(|finding| finding.report(now).is_due()).collect();
-        put_in_turn(&mut due, |finding| finding.tracked);
+        sort_fairly(&mut due, |finding| finding.tracked);
         let all_fit = due.len() <= MAX_STATUS_WRITES_PER_PASS;
         let writes = due.into_iter().take(MAX_STATUS_WRITES_PER_PASS).map(|finding| async move {
             let subject = Subject::of(finding.tracked);
@@ -133,7 +135,7 @@ impl Topology {
 
 /// Someone is probably waiting for a resource that has just been applied, so those come first. Namespaces take turns,
 /// so that one tenant's thousands do not hold up another's one.
-fn put_in_turn<'a, T>(due: &mut Vec<T>, tracked: impl Fn(&T) -> &'a Tracked) {
+fn sort_fairly<'a, T>(due: &mut Vec<T>, tracked: impl Fn(&T) -> &'a Tracked) {
     let mut turns = HashMap::<_, usize>::new();
     let place = |item| {
         let Tracked { status, intent, .. } = tracked(&item);
@@ -164,7 +166,7 @@ mod tests {
                 Tracked::new(Kind::Queue, &from_value(object).unwrap(), &Name::new("infra", "main"), None)
             });
         let mut due: Vec<_> = queues.iter().collect();
-        put_in_turn(&mut due, |tracked| *tracked);
+        sort_fairly(&mut due, |tracked| *tracked);
         assert_eq!(due.iter().map(|it| it.intent.key.name.as_str()).collect::<Vec<_>>(), ["1", "3", "2", "old"]);
     }
 }

@@ -7,7 +7,7 @@ use moorline_model::{
     ClusterVersion, DeletionPolicy, Manager, QueueSpec, Resource, ResourceKey, Spec, TopicEndpointSpec,
 };
 
-use super::desired::{Want, Wish, with_password};
+use super::desired::{Action, DesiredState, with_password};
 use crate::bounds::{MAX_CHANGE_BYTES_PER_REQUEST, MAX_CHANGES_PER_REQUEST};
 
 #[derive(Debug, Default, PartialEq)]
@@ -22,30 +22,30 @@ pub struct Plan {
     pub held_back: Vec<ResourceKey>,
 }
 
-pub fn plan(wishes: &[Wish], listing: &BTreeMap<ResourceKey, Listed>, version: ClusterVersion) -> Plan {
+pub fn plan(desired: &[DesiredState], listing: &BTreeMap<ResourceKey, Listed>, version: ClusterVersion) -> Plan {
     // What others declared is never removed. Applying takes it over.
     let mut ours: BTreeMap<_, _> = listing.iter().filter(|(_, it)| it.resource.manager == Manager::Operator).collect();
     let mut plan = Plan::default();
-    for Wish { key, uid, want, retains, .. } in wishes {
+    for DesiredState { key, uid, action, retains, .. } in desired {
         let same_uid = ours.get(key).is_some_and(|listed| listed.resource.uid.as_ref() == Some(uid));
         let listed = same_uid.then(|| ours.remove(key)).flatten();
-        let mut wanted = match (want, listed) {
-            (Want::InForce(resource), _) => {
+        let mut wanted = match (action, listed) {
+            (Action::InForce(resource), _) => {
                 let definition_uid = listed.and_then(|listed| listed.resource.definition_uid.clone());
                 Some(Resource { definition_uid, ..Resource::clone(resource) })
             }
-            (Want::LastGood { password: password @ Some(_) }, Some(listed)) => {
+            (Action::LastGood { password: password @ Some(_) }, Some(listed)) => {
                 Some(with_password(listed.resource.clone(), password.clone()))
             }
-            (Want::LastGood { .. } | Want::Paused(_), Some(listed)) if *retains => made_to_retain(&listed.resource),
-            (Want::Withdrawn, Some(_)) => {
+            (Action::LastGood { .. } | Action::Paused(_), Some(listed)) if *retains => made_to_retain(&listed.resource),
+            (Action::Withdrawn, Some(_)) => {
                 plan.withdraw.push(key.clone());
                 None
             }
-            (Want::LastGood { .. } | Want::Paused(_) | Want::Withdrawn, _) => None,
+            (Action::LastGood { .. } | Action::Paused(_) | Action::Withdrawn, _) => None,
         };
         wanted.iter_mut().for_each(|wanted| wanted.spec.fit_for(version));
-        if let Want::Paused(resource) = want
+        if let Action::Paused(resource) = action
             && wanted.as_ref().or(listed.map(|listed| &listed.resource)).is_none_or(|kept| kept.spec != resource.spec)
         {
             plan.held_back.push(key.clone());
@@ -58,13 +58,14 @@ pub fn plan(wishes: &[Wish], listing: &BTreeMap<ResourceKey, Listed>, version: C
 
 /// Whether another resource waits for the address or link name of one that is gone, as after a rename. It then takes
 /// the messages over, whatever the `deletionPolicy`.
-pub fn has_claimant(gone: &Resource, wishes: &[Wish]) -> bool {
-    let mut others = wishes.iter().filter(|wish| wish.key.namespace == gone.namespace && wish.key.name != gone.name);
-    others.any(|wish| match (&wish.want, &gone.spec) {
-        (Want::InForce(other) | Want::Paused(other), Spec::Queue(own)) => {
+pub fn has_claimant(gone: &Resource, desired: &[DesiredState]) -> bool {
+    let mut others =
+        desired.iter().filter(|state| state.key.namespace == gone.namespace && state.key.name != gone.name);
+    others.any(|state| match (&state.action, &gone.spec) {
+        (Action::InForce(other) | Action::Paused(other), Spec::Queue(own)) => {
             matches!(&other.spec, Spec::Queue(other) if other.address == own.address)
         }
-        (Want::InForce(other) | Want::Paused(other), Spec::TopicEndpoint(own)) => {
+        (Action::InForce(other) | Action::Paused(other), Spec::TopicEndpoint(own)) => {
             matches!(&other.spec, Spec::TopicEndpoint(other) if other.link_name == own.link_name)
         }
         _ => false,
@@ -148,20 +149,20 @@ mod tests {
         Resource { definition_uid: Some("definition".into()), ..resource }
     }
 
-    fn plan_for(resource: &Resource, want: Want, on_broker: Resource) -> Plan {
-        let wish = Wish {
+    fn plan_for(resource: &Resource, action: Action, on_broker: Resource) -> Plan {
+        let state = DesiredState {
             key: resource.key(),
             uid: resource.uid.clone().unwrap(),
-            want,
+            action,
             retains: true,
             verdict: Ok(()),
             binding: None,
         };
-        plan(&[wish], &[(on_broker.key(), on_broker.into())].into(), ClusterVersion::NEWEST)
+        plan(&[state], &[(on_broker.key(), on_broker.into())].into(), ClusterVersion::NEWEST)
     }
 
     fn plan_to_apply(resource: Resource, on_broker: Resource) -> Plan {
-        plan_for(&resource, Want::InForce(resource.clone().into()), on_broker)
+        plan_for(&resource, Action::InForce(resource.clone().into()), on_broker)
     }
 
     #[test]
@@ -185,26 +186,26 @@ mod tests {
     #[test]
     fn an_invalid_edit_keeps_the_last_good_version_but_not_its_password() {
         let queue = queue("1", "a");
-        assert_eq!(plan_for(&queue, Want::LastGood { password: None }, queue.clone()), Plan::default());
-        let want = Want::LastGood { password: Some(Verifier::new(b"b", b"1")) };
-        assert_eq!(plan_for(&profile(b"a"), want, profile(b"a")).apply, [profile(b"b")]);
+        assert_eq!(plan_for(&queue, Action::LastGood { password: None }, queue.clone()), Plan::default());
+        let action = Action::LastGood { password: Some(Verifier::new(b"b", b"1")) };
+        assert_eq!(plan_for(&profile(b"a"), action, profile(b"a")).apply, [profile(b"b")]);
     }
 
     #[test]
     fn a_paused_resource_is_left_as_the_broker_has_it() {
-        let paused = |on_broker| plan_for(&queue("1", "a"), Want::Paused(queue("1", "a").into()), on_broker);
+        let paused = |on_broker| plan_for(&queue("1", "a"), Action::Paused(queue("1", "a").into()), on_broker);
         assert_eq!(paused(stored(queue("1", "a"))), Plan::default());
         assert_eq!(paused(queue("1", "b")), Plan { held_back: vec![queue("1", "a").key()], ..Plan::default() });
         let login = with_password(profile(b"a"), None);
-        assert_eq!(plan_for(&login, Want::Paused(login.clone().into()), profile(b"a")), Plan::default());
+        assert_eq!(plan_for(&login, Action::Paused(login.clone().into()), profile(b"a")), Plan::default());
     }
 
     #[test]
     fn a_change_to_retain_gets_past_a_pause_and_an_invalid_edit() {
         let spec = QueueSpec { address: "a".into(), deletion_policy: DeletionPolicy::Delete, ..QueueSpec::default() };
-        let doomed = Resource { spec: Spec::Queue(spec), ..queue("1", "a") };
-        for want in [Want::Paused(queue("1", "b").into()), Want::LastGood { password: None }] {
-            assert_eq!(plan_for(&doomed, want, doomed.clone()).apply, [queue("1", "a")]);
+        let deletable = Resource { spec: Spec::Queue(spec), ..queue("1", "a") };
+        for action in [Action::Paused(queue("1", "b").into()), Action::LastGood { password: None }] {
+            assert_eq!(plan_for(&deletable, action, deletable.clone()).apply, [queue("1", "a")]);
         }
     }
 
@@ -212,9 +213,9 @@ mod tests {
     fn only_another_resource_with_the_same_address_is_a_claimant() {
         let claims = |namespace: &str, name: &str, address| {
             let other = Resource { namespace: namespace.into(), name: name.into(), ..queue("2", address) };
-            let (key, want) = (other.key(), Want::InForce(other.into()));
-            let wish = Wish { key, uid: "2".into(), want, retains: false, verdict: Ok(()), binding: None };
-            has_claimant(&queue("1", "a"), &[wish])
+            let (key, action) = (other.key(), Action::InForce(other.into()));
+            let state = DesiredState { key, uid: "2".into(), action, retains: false, verdict: Ok(()), binding: None };
+            has_claimant(&queue("1", "a"), &[state])
         };
         assert!(claims("default", "two", "a"));
         assert_eq!(
@@ -227,7 +228,7 @@ mod tests {
     fn a_withdrawn_resource_is_not_taken_for_deleted() {
         let queue = queue("1", "a");
         assert_eq!(
-            plan_for(&queue, Want::Withdrawn, queue.clone()),
+            plan_for(&queue, Action::Withdrawn, queue.clone()),
             Plan { withdraw: vec![queue.key()], ..Plan::default() }
         );
     }

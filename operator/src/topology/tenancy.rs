@@ -23,8 +23,8 @@ pub enum Tenancy {
     Own {
         uid: String,
     },
-    Barred(NotReady),
-    /// A later pass will know.
+    Refused(NotReady),
+    /// A later pass will decide.
     Undecided,
 }
 
@@ -47,7 +47,7 @@ impl Pass<'_> {
         let namespaces: BTreeSet<_> = unknown.chain(&arriving).collect();
         let decisions = namespaces.into_iter().map(|namespace| async {
             let tenancy = self.tenancy(namespace, known_uids.get(namespace), in_force.contains(namespace)).await;
-            (namespace.clone(), tenancy.unwrap_or_else(Tenancy::Barred))
+            (namespace.clone(), tenancy.unwrap_or_else(Tenancy::Refused))
         });
         stream::iter(decisions.collect::<Vec<_>>()).buffer_unordered(CONCURRENT_REQUESTS).collect().await
     }

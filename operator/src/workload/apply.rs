@@ -40,7 +40,7 @@ impl Applier {
         let failed = |error| NotReady::api(format_args!("apply {} {name}", resource.kind), &error);
         let existing = api.get_metadata_opt(&name.name).await.map_err(failed)?;
         if existing.is_some_and(|existing| !names::belongs_to(&existing.metadata, &self.broker)) {
-            return Err(in_the_way(&resource.kind, &name));
+            return Err(name_conflict(&resource.kind, &name));
         }
         let params = PatchParams::apply(FIELD_MANAGER).force();
         let result = api.patch_metadata(&name.name, &params, &Patch::Apply(&body)).await.map_err(failed)?;
@@ -95,6 +95,6 @@ impl Applier {
     }
 }
 
-pub fn in_the_way(kind: &str, name: &Name) -> NotReady {
+pub fn name_conflict(kind: &str, name: &Name) -> NotReady {
     Reason::Conflict.because(format!("{kind} {name} exists and is not this Broker's: delete it, or rename the Broker"))
 }

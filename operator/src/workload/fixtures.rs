@@ -1,4 +1,4 @@
-//! A healthy Broker `infra/main`, for tests to harm.
+//! A healthy Broker `infra/main`, for tests to change.
 
 use moorline_crds::Broker;
 use moorline_model::membership::{ClusterView, GroupView, PodView};
@@ -24,7 +24,7 @@ pub fn pods(count: u32) -> Vec<Member> {
         state: State::Ready,
         address: Some([10, 0, 0, node as u8].into()),
         revision: Some("old".into()),
-        estranged: false,
+        peer_secret_outdated: false,
     };
     (0..count).map(pod).collect()
 }

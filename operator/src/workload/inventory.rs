@@ -7,30 +7,36 @@ use moorline_crds::Broker;
 
 use super::manifests;
 use super::pods::{Member, State};
-use super::scale::Past;
-use super::template::Stamps;
+use super::scale::History;
+use super::template::StartupValues;
 use crate::cache::Snapshot;
 use crate::names::Name;
 
 pub struct Inventory {
-    pub stamps: Stamps,
-    pub past: Past,
+    pub startup_values: StartupValues,
+    pub history: History,
     /// One for each pod that should exist now, whether or not it does.
     pub members: Vec<Member>,
 }
 
 impl Inventory {
-    /// `stamps.founders` is what a new cluster would have. A cluster that has formed keeps its own number.
-    pub fn take(broker: &Broker, snapshot: &Snapshot, mut stamps: Stamps, deleted: &BTreeSet<String>) -> Self {
+    /// `startup_values.founders` is what a new cluster would have. A cluster that has formed keeps its own number.
+    pub fn take(
+        broker: &Broker,
+        snapshot: &Snapshot,
+        mut startup_values: StartupValues,
+        deleted: &BTreeSet<String>,
+    ) -> Self {
         let name = Name::of(&broker.metadata);
         let cached = snapshot.pods.keys().next_back().map_or(0, |node| node + 1);
-        let past = Past::read(broker, snapshot, &read_pods(&name, snapshot, cached, &stamps, deleted));
-        if let Some(founders) = snapshot.stateful_set.as_deref().and_then(manifests::founders).filter(|_| past.founded)
+        let history = History::read(broker, snapshot, &read_pods(&name, snapshot, cached, &startup_values, deleted));
+        if let Some(founders) =
+            snapshot.stateful_set.as_deref().and_then(manifests::founders).filter(|_| history.founded)
         {
-            stamps.founders = founders;
+            startup_values.founders = founders;
         }
-        let count = if past.pods == 0 { stamps.founders } else { past.pods };
-        Self { members: read_pods(&name, snapshot, count, &stamps, deleted), stamps, past }
+        let count = if history.pods == 0 { startup_values.founders } else { history.pods };
+        Self { members: read_pods(&name, snapshot, count, &startup_values, deleted), startup_values, history }
     }
 }
 
@@ -39,11 +45,11 @@ pub fn read_pods(
     broker: &Name,
     snapshot: &Snapshot,
     count: u32,
-    stamps: &Stamps,
+    startup_values: &StartupValues,
     deleted: &BTreeSet<String>,
 ) -> Vec<Member> {
     let read = |node| {
-        let member = Member::read(broker, node, snapshot.pods.get(&node).map(Arc::as_ref), stamps);
+        let member = Member::read(broker, node, snapshot.pods.get(&node).map(Arc::as_ref), startup_values);
         match member.uid.as_ref().is_some_and(|uid| deleted.contains(uid)) {
             true => Member { state: State::Stopping, address: None, ..member },
             false => member,
@@ -63,9 +69,9 @@ mod tests {
     /// For a Broker that now asks for five pods.
     fn take(snapshot: &Snapshot, deleted: &[&str]) -> Inventory {
         let [token_uid, metrics_token_uid, peer_secret_digest] = ["t", "m", "s"].map(String::from);
-        let stamps = Stamps { token_uid, metrics_token_uid, peer_secret_digest, founders: 5 };
+        let startup_values = StartupValues { token_uid, metrics_token_uid, peer_secret_digest, founders: 5 };
         let deleted = deleted.iter().copied().map(String::from).collect();
-        Inventory::take(&broker(json!({"replicas": 5})), snapshot, stamps, &deleted)
+        Inventory::take(&broker(json!({"replicas": 5})), snapshot, startup_values, &deleted)
     }
 
     /// A StatefulSet that was made for three pods, of which only the first exists.
@@ -86,9 +92,9 @@ mod tests {
 
     #[test]
     fn the_founders_follow_the_spec_only_until_the_cluster_forms() {
-        assert_eq!(take(&three_pods("False"), &[]).stamps.founders, 5);
+        assert_eq!(take(&three_pods("False"), &[]).startup_values.founders, 5);
         let formed = take(&three_pods("True"), &[]);
-        assert_eq!((formed.stamps.founders, formed.members.len()), (3, 3));
+        assert_eq!((formed.startup_values.founders, formed.members.len()), (3, 3));
     }
 
     #[test]

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::ObjectMeta;
 use moorline_crds::{Broker, ClientCa};
 
-use super::apply::in_the_way;
+use super::apply::name_conflict;
 use super::manifests::owned_metadata;
 use super::template::{PEER_SECRET_KEY, PEERS_KEY};
 use super::trust::Trust;
@@ -30,14 +30,14 @@ pub struct Keys {
     pub unexpired: Verdict,
 }
 
-pub struct Keeper<'a> {
+pub struct KeyStore<'a> {
     pub broker: &'a Broker,
     pub secrets: &'a Secrets,
     /// Unix time, in seconds.
     pub now: i64,
 }
 
-impl Keeper<'_> {
+impl KeyStore<'_> {
     pub async fn gather(&self) -> Result<Keys, NotReady> {
         let name = self.name();
         let (token, token_uid) = self.token(&names::admin_secret(&name)).await?;
@@ -87,15 +87,15 @@ impl Keeper<'_> {
         let invalid = |cause| Reason::Invalid.because(format!("Secret {}: {cause}", Name::of(&secret.metadata)));
         let pair =
             pair(Some(&secret)).ok_or_else(|| invalid(format!("it needs {CERTIFICATE_KEY} and {PRIVATE_KEY}")))?;
-        let facts = pair.inspect().map_err(|error| invalid(error.to_string()))?;
-        if facts.not_after < self.now {
+        let info = pair.inspect().map_err(|error| invalid(error.to_string()))?;
+        if info.not_after < self.now {
             keys.unexpired = Err(invalid("its certificate has expired".into()));
         }
         let authority = text(Some(&secret), AUTHORITY_KEY);
         if authority.as_ref().is_some_and(|pem| pem.contains("PRIVATE KEY")) {
             return Err(invalid(format!("{AUTHORITY_KEY} is handed to every client, and must hold no private key")));
         }
-        keys.trust.add(facts.fingerprint, authority, self.now);
+        keys.trust.add(info.fingerprint, authority, self.now);
         Ok(())
     }
 
@@ -146,7 +146,7 @@ impl Keeper<'_> {
 
     async fn own(&self, name: &Name) -> Result<Option<Arc<Secret>>, NotReady> {
         match self.secrets.get(name).await? {
-            Some(secret) if !names::belongs_to(&secret.metadata, &self.name()) => Err(in_the_way("Secret", name)),
+            Some(secret) if !names::belongs_to(&secret.metadata, &self.name()) => Err(name_conflict("Secret", name)),
             own => Ok(own),
         }
     }

@@ -61,7 +61,7 @@ pub fn owned_metadata(broker: &Broker, name: &Name) -> Value {
 }
 
 /// What must be there before the pods.
-pub fn surroundings(broker: &Broker) -> [Manifest; 4] {
+pub fn supporting_objects(broker: &Broker) -> [Manifest; 4] {
     let name = Name::of(&broker.metadata);
     let settings = broker.spec.service.clone().unwrap_or_default();
     let port = |(name, port): &Port| json!({"name": name, "port": port, "targetPort": name, "protocol": "TCP"});

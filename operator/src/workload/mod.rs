@@ -4,8 +4,8 @@
 //! keys ─▶ inventory ─▶ poll ─▶ scale ─▶ manifests ─▶ volumes ─▶ roll ─▶ report
 //! ```
 //!
-//! This module orders the steps. `apply`, `keys`, `poll`, `quotas` and `volumes` make the requests, and the other modules
-//! decide without I/O.
+//! This module orders the steps. `apply`, `keys`, `poll`, `quotas` and `volumes` make the requests, and the other
+//! modules decide without I/O.
 //!
 //! A pass never waits for a pod. It takes the step that is safe now, and says what it is waiting for.
 
@@ -37,14 +37,14 @@ use moorline_model::membership::ClusterView;
 
 use self::apply::Applier;
 use self::inventory::Inventory;
-use self::keys::{Keeper, Keys};
+use self::keys::{KeyStore, Keys};
 use self::pods::Member;
-use self::poll::{Contact, Survey};
+use self::poll::{Contact, Poller};
 use self::quotas::QuotaSync;
 use self::report::Steps;
-use self::roll::Patience;
-use self::scale::{Past, Startup};
-use self::template::{Defaults, Stamps};
+use self::roll::BlockDebounce;
+use self::scale::{History, Startup};
+use self::template::{Defaults, StartupValues};
 use crate::admin::{Access, Admin};
 use crate::cache::{Snapshot, Version};
 use crate::conditions::Report;
@@ -59,10 +59,10 @@ pub struct Workload {
     name: Name,
     applier: Applier,
     access: Option<Access>,
-    survey: Survey,
+    poller: Poller,
     quotas: QuotaSync,
     startup: Startup,
-    patience: Patience,
+    block_debounce: BlockDebounce,
     /// The UIDs of deleted pods that the cache still shows.
     deleted: BTreeSet<String>,
     /// What the last pass left undone, if there was one.
@@ -86,10 +86,10 @@ pub struct Running {
 struct Pass<'a> {
     broker: &'a Broker,
     snapshot: &'a Snapshot,
-    keeper: Keeper<'a>,
+    key_store: KeyStore<'a>,
     keys: Keys,
-    stamps: Stamps,
-    past: Past,
+    startup_values: StartupValues,
+    history: History,
     contact: Option<Contact>,
 }
 
@@ -98,10 +98,10 @@ impl Workload {
         Self {
             applier: Applier::new(context.clone(), name.clone()),
             access: None,
-            survey: Survey::default(),
+            poller: Poller::default(),
             quotas: QuotaSync::default(),
             startup: Startup::default(),
-            patience: Patience::default(),
+            block_debounce: BlockDebounce::default(),
             deleted: BTreeSet::new(),
             progress: None,
             context,
@@ -117,13 +117,13 @@ impl Workload {
     /// Returns when a pass is due for what no watch shows: a lost quorum, or a pod that has caught up.
     pub async fn changed(&self) {
         let busy = matches!(self.progress, Some(Err(NotReady { reason: Reason::Updating | Reason::Scaling, .. })));
-        self.survey.changed(busy).await;
+        self.poller.changed(busy).await;
     }
 
     pub async fn reconcile(&mut self, broker: &Broker, snapshot: &Snapshot, secrets: &Secrets) -> Running {
         let volume_size = volumes::smallest_request(&snapshot.claims, broker.spec.pod_count());
-        let keeper = Keeper { broker, secrets, now: Timestamp::now().as_second() };
-        let mut keys = match keeper.gather().await {
+        let key_store = KeyStore { broker, secrets, now: Timestamp::now().as_second() };
+        let mut keys = match key_store.gather().await {
             Ok(keys) => keys,
             Err(problem) => {
                 let (admin, ca) = (Err(problem.clone()), Err(problem.clone()));
@@ -131,28 +131,30 @@ impl Workload {
             }
         };
         if self.progress == Some(Ok(())) && !status::is_paused(&broker.metadata) {
-            keys.trust.forget_former(keeper.now);
+            keys.trust.forget_former(key_store.now);
         }
         let ca = Ok(keys.trust.bundle());
-        let stamps = Stamps {
+        let startup_values = StartupValues {
             token_uid: keys.token_uid.clone(),
             metrics_token_uid: keys.metrics_token_uid.clone(),
             peer_secret_digest: tls::fingerprint(keys.peer_secret.as_bytes()),
             founders: broker.spec.pod_count(),
         };
         self.deleted.retain(|uid| snapshot.pods.values().any(|pod| pod.metadata.uid.as_ref() == Some(uid)));
-        let Inventory { stamps, past, members } = Inventory::take(broker, snapshot, stamps, &self.deleted);
+        let Inventory { startup_values, history, members } =
+            Inventory::take(broker, snapshot, startup_values, &self.deleted);
         let access = Access::renew(self.access.take(), &keys.token, keys.trust.fingerprints());
-        let contact = self.survey.look(self.access.insert(access), &members, past.founded).await;
+        let contact = self.poller.find_contact(self.access.insert(access), &members, history.founded).await;
         let paused = status::is_paused(&broker.metadata);
         let contact = if paused { contact.map_err(pause::explain) } else { contact };
         let view = contact.as_ref().ok().map(|contact| &contact.view);
         self.startup.observe(&members, view, Instant::now());
 
-        let mut pass = Pass { broker, snapshot, keeper, keys, stamps, past, contact: contact.clone().ok() };
+        let mut pass =
+            Pass { broker, snapshot, key_store, keys, startup_values, history, contact: contact.clone().ok() };
         let progress = match paused {
             true => {
-                let shared = pass.keeper.share(&pass.keys, members.len() as u32).await;
+                let shared = pass.key_store.share(&pass.keys, members.len() as u32).await;
                 let held = pause::progress(&broker.spec, snapshot, &members, report::health(&members, view));
                 shared.and(pass.keys.mountable.clone()).and(held).and(pass.keys.unexpired.clone())
             }
@@ -195,16 +197,16 @@ impl Workload {
         if let Some(Contact { admin, view, .. }) = &mut pass.contact {
             quotas = self.quotas.sync(admin, spec).await;
             if view.size != Some(wanted) {
-                let answer = admin.resize(wanted).await.map_err(|refusal| self.startup.excuse(refusal));
+                let answer = admin.resize(wanted).await.map_err(|refusal| self.startup.downgrade(refusal));
                 resized = answer.map(|answer| *view = answer);
             }
         }
         let view = pass.contact.as_ref().map(|contact| &contact.view);
-        let count = scale::pod_count(wanted, &pass.past, view);
+        let count = scale::pod_count(wanted, &pass.history, view);
         let version = self.apply_all(pass, count).await?;
         let grown = volumes::grow(&self.context.client, &spec.storage.size, &pass.snapshot.claims, wanted).await;
 
-        let members = inventory::read_pods(&self.name, pass.snapshot, count, &pass.stamps, &self.deleted);
+        let members = inventory::read_pods(&self.name, pass.snapshot, count, &pass.startup_values, &self.deleted);
         let default_max_version = self.context.settings.max_cluster_version;
         let max_version = template::max_version(spec, default_max_version);
         let stall = roll::stall(&[&resized, &grown, &quotas, &pass.keys.unexpired], max_version, view);
@@ -225,8 +227,8 @@ impl Workload {
 
     /// Returns the version of the StatefulSet.
     async fn apply_all(&mut self, pass: &Pass<'_>, count: u32) -> Result<Version, NotReady> {
-        pass.keeper.share(&pass.keys, scale::peer_count(count, &pass.past, pass.keys.mountable.is_ok())).await?;
-        for manifest in manifests::surroundings(pass.broker) {
+        pass.key_store.share(&pass.keys, scale::peer_count(count, &pass.history, pass.keys.mountable.is_ok())).await?;
+        for manifest in manifests::supporting_objects(pass.broker) {
             self.applier.apply(manifest).await?;
         }
         pass.keys.mountable.clone()?;
@@ -237,7 +239,7 @@ impl Workload {
             pull_policy: &settings.broker_image_pull_policy,
             max_cluster_version: settings.max_cluster_version,
         };
-        let template = template::pod(pass.broker, &defaults, &pass.stamps);
+        let template = template::pod(pass.broker, &defaults, &pass.startup_values);
         self.applier.apply(manifests::stateful_set(pass.broker, count, template, current)).await
     }
 
@@ -262,7 +264,7 @@ impl Workload {
                 }
             }
         }
-        let verdict = self.patience.excuse(verdict, members, Instant::now());
+        let verdict = self.block_debounce.apply(verdict, members, Instant::now());
         verdict.map_err(|pending| roll::warn_of_pauses(pending, members.len(), view))
     }
 }

@@ -28,7 +28,7 @@ pub fn progress(spec: &BrokerSpec, snapshot: &Snapshot, pods: &[Member], health:
     })
 }
 
-/// No pod is replaced during a pause, so waiting for that is in vain.
+/// No pod is replaced during a pause, so a wait for a replacement is reported as the pause.
 pub fn explain(unserved: NotReady) -> NotReady {
     if unserved.reason == Reason::Updating { held_back(&unserved.message) } else { unserved }
 }

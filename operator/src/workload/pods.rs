@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Pod, PodCondition, PodStatus};
 
-use super::template::{CONTAINER, PEER_SECRET_ANNOTATION, Stamps, TOKEN_ANNOTATION};
+use super::template::{CONTAINER, PEER_SECRET_ANNOTATION, StartupValues, TOKEN_ANNOTATION};
 use crate::cache::{Part, Version};
 use crate::names::{self, Name};
 
@@ -33,14 +33,14 @@ pub struct Member {
     pub address: Option<IpAddr>,
     pub revision: Option<String>,
     /// It was started with another peer secret, so new pods cannot talk to it.
-    pub estranged: bool,
+    pub peer_secret_outdated: bool,
 }
 
 impl Member {
-    pub fn read(broker: &Name, node: u32, pod: Option<&Pod>, stamps: &Stamps) -> Self {
+    pub fn read(broker: &Name, node: u32, pod: Option<&Pod>, startup_values: &StartupValues) -> Self {
         let annotation = |key| pod?.metadata.annotations.as_ref()?.get(key);
         let (state, peer_secret) = (pod.map_or(State::Missing, state), annotation(PEER_SECRET_ANNOTATION));
-        let takes_token = annotation(TOKEN_ANNOTATION) == Some(&stamps.token_uid);
+        let takes_token = annotation(TOKEN_ANNOTATION) == Some(&startup_values.token_uid);
         let ip = pod.and_then(|pod| pod.status.as_ref()?.pod_ip.as_ref()?.parse().ok());
         Self {
             node,
@@ -49,7 +49,7 @@ impl Member {
             address: ip.filter(|_| state == State::Ready && takes_token),
             state,
             revision: pod.and_then(|pod| names::label(&pod.metadata, "controller-revision-hash")).map(String::from),
-            estranged: peer_secret.is_some_and(|digest| *digest != stamps.peer_secret_digest),
+            peer_secret_outdated: peer_secret.is_some_and(|digest| *digest != startup_values.peer_secret_digest),
         }
     }
 
@@ -124,13 +124,13 @@ mod tests {
     use super::*;
 
     fn read(pod: Value) -> Member {
-        let stamps = Stamps {
+        let startup_values = StartupValues {
             token_uid: "token".into(),
             metrics_token_uid: "m".into(),
             peer_secret_digest: "secret".into(),
             founders: 3,
         };
-        Member::read(&Name::new("infra", "main"), 1, Some(&from_value(pod).unwrap()), &stamps)
+        Member::read(&Name::new("infra", "main"), 1, Some(&from_value(pod).unwrap()), &startup_values)
     }
 
     fn ready(annotations: Value) -> Value {
@@ -146,7 +146,7 @@ mod tests {
         assert_eq!((read(pod.clone()).address, read(pod).describe()), (None, "pod main-1 is stopping".into()));
 
         let former = read(ready(json!({TOKEN_ANNOTATION: "former", PEER_SECRET_ANNOTATION: "former"})));
-        assert!(former.address.is_none() && former.estranged);
+        assert!(former.address.is_none() && former.peer_secret_outdated);
     }
 
     #[test]

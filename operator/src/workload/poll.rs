@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 use super::pods::{self, Member};
 use super::roll::coordinator;
 use crate::admin::{Access, Admin};
-use crate::bounds::{BUSY_SURVEY_INTERVAL, ELECTION_GRACE, SURVEY_INTERVAL, SURVEY_TIMEOUT};
+use crate::bounds::{BUSY_POLL_INTERVAL, ELECTION_GRACE, POLL_INTERVAL, POLL_TIMEOUT};
 use crate::status::{NotReady, Reason};
 
 /// A pod that is part of a majority.
@@ -22,20 +22,20 @@ pub struct Contact {
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct Poller {
     last: Option<Contact>,
     /// Whether there was any pod to ask. If not, it is a pod's event that tells of a change.
     asked: bool,
 }
 
-impl Survey {
-    /// Sits out an election, which would otherwise rewrite the status of every resource twice.
-    pub async fn look(&mut self, access: &Access, pods: &[Member], founded: bool) -> Result<Contact, NotReady> {
+impl Poller {
+    /// Waits for an election to end, which would otherwise rewrite the status of every resource twice.
+    pub async fn find_contact(&mut self, access: &Access, pods: &[Member], founded: bool) -> Result<Contact, NotReady> {
         let askable: Vec<_> = pods.iter().filter_map(|pod| Some((pod.name.as_str(), pod.address?))).collect();
         let (last, deadline) = (self.last.take(), Instant::now() + ELECTION_GRACE);
         self.asked = !askable.is_empty();
-        let familiar = askable.iter().find(|(pod, _)| last.as_ref().is_some_and(|last| last.pod == *pod));
-        if let Some(&(pod, ip)) = familiar {
+        let last_pod = askable.iter().find(|(pod, _)| last.as_ref().is_some_and(|last| last.pod == *pod));
+        if let Some(&(pod, ip)) = last_pod {
             self.last = ask(access, pod, ip).await.ok().filter(Contact::coordinates);
         }
         loop {
@@ -44,9 +44,7 @@ impl Survey {
             }
             match ask_all(access, &askable).await {
                 Ok(contact) => self.last = Some(contact),
-                Err(_) if last.is_some() && self.asked && Instant::now() < deadline => {
-                    sleep(BUSY_SURVEY_INTERVAL).await
-                }
+                Err(_) if last.is_some() && self.asked && Instant::now() < deadline => sleep(BUSY_POLL_INTERVAL).await,
                 Err(failure) => return Err(explain(pods, founded, failure)),
             }
         }
@@ -58,9 +56,9 @@ impl Survey {
             return std::future::pending().await;
         }
         loop {
-            sleep(if busy { BUSY_SURVEY_INTERVAL } else { SURVEY_INTERVAL }).await;
+            sleep(if busy { BUSY_POLL_INTERVAL } else { POLL_INTERVAL }).await;
             let Some(Contact { admin, view, .. }) = &self.last else { return };
-            if !admin.get(CLUSTER_PATH, SURVEY_TIMEOUT).await.is_ok_and(|now: ClusterView| now == *view) {
+            if !admin.get(CLUSTER_PATH, POLL_TIMEOUT).await.is_ok_and(|now: ClusterView| now == *view) {
                 return;
             }
         }
@@ -75,7 +73,7 @@ impl Contact {
 
 async fn ask(access: &Access, pod: &str, ip: IpAddr) -> Result<Contact, NotReady> {
     let admin = access.pod(ip);
-    let view = admin.get(CLUSTER_PATH, SURVEY_TIMEOUT).await?;
+    let view = admin.get(CLUSTER_PATH, POLL_TIMEOUT).await?;
     match coordinator(&view) {
         Some(_) => Ok(Contact { admin, view, pod: pod.into() }),
         None => Err(leaderless(pod, &view)),
@@ -89,7 +87,7 @@ fn leaderless(pod: &str, view: &ClusterView) -> NotReady {
     Reason::NoQuorum.because(format!("no pod has a majority behind it: pod {pod} {cause}"))
 }
 
-/// The coordinator if it answers, since it knows best. Of the failures the first pod's is told, so that it stays put.
+/// Prefers the coordinator, whose view is the newest. If all fail, the first pod's error keeps the status steady.
 async fn ask_all(access: &Access, pods: &[(&str, IpAddr)]) -> Result<Contact, Option<NotReady>> {
     let mut answers: FuturesUnordered<_> =
         pods.iter().map(|&(pod, ip)| async move { (pod, ask(access, pod, ip).await) }).collect();

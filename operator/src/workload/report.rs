@@ -39,7 +39,7 @@ impl Steps {
     }
 }
 
-/// That there are no pods says less than why they could not be made.
+/// Prefers the reason why the pods could not be made to the fact that there are none.
 pub fn root_cause(unserved: NotReady, progress: &Verdict) -> NotReady {
     let is_cause = |problem: &&NotReady| {
         matches!(problem.reason, Reason::Conflict | Reason::SecretNotFound | Reason::Invalid | Reason::ApiError)
@@ -47,7 +47,7 @@ pub fn root_cause(unserved: NotReady, progress: &Verdict) -> NotReady {
     progress.as_ref().err().filter(is_cause).cloned().unwrap_or(unserved)
 }
 
-/// What is amiss in a cluster that may still serve. An election among ready pods is not worth a word.
+/// What is wrong in a cluster that may still serve. An election among ready pods is not reported.
 pub fn health(pods: &[Member], view: Option<&ClusterView>) -> Verdict {
     let unreachable = || {
         let peer = view?.pods.iter().find(|peer| !peer.reachable)?;
@@ -62,7 +62,7 @@ pub fn health(pods: &[Member], view: Option<&ClusterView>) -> Verdict {
     })
 }
 
-/// A hold that came too late promises a way back that there is not.
+/// Refuses a maximum below the cluster's version, since it would suggest that a rollback is still possible.
 pub fn version_hold(spec: &BrokerSpec, default: u8, view: Option<&ClusterView>) -> Verdict {
     let (held_at, setting) = match spec.max_cluster_version {
         Some(own) => (own, "maxClusterVersion"),

@@ -7,24 +7,25 @@ use moorline_model::membership::{ClusterView, GroupView};
 use moorline_model::{ClusterVersion, GroupId};
 
 use super::pods::{Member, State};
-use crate::bounds::HICCUP;
+use crate::bounds::DEBOUNCE_PERIOD;
 use crate::status::{NotReady, Reason, Verdict};
 
 const TOPOLOGY_GROUP: GroupId = GroupId(0);
 /// The fewest members among which a majority survives one restart.
-const MEMBERS_TO_SPARE_ONE: usize = 3;
+const MIN_FAULT_TOLERANT_MEMBERS: usize = 3;
 
-/// Tells a blocked roll from one that waits for an election, as it does whenever a new pod is given its groups back.
+/// Reports a roll as blocked only if that lasts. It waits for an election whenever a new pod is given its groups back.
 #[derive(Default)]
-pub struct Patience {
+pub struct BlockDebounce {
     blocked_since: Option<Instant>,
 }
 
-impl Patience {
-    pub fn excuse(&mut self, verdict: Verdict, pods: &[Member], now: Instant) -> Verdict {
+impl BlockDebounce {
+    pub fn apply(&mut self, verdict: Verdict, pods: &[Member], now: Instant) -> Verdict {
         let blocked = verdict.as_ref().is_err_and(|pending| pending.reason == Reason::RollBlocked);
         self.blocked_since = blocked.then(|| self.blocked_since.unwrap_or(now));
-        let may_pass = pods.iter().all(Member::is_ready) && self.blocked_since.is_some_and(|at| now < at + HICCUP);
+        let may_pass =
+            pods.iter().all(Member::is_ready) && self.blocked_since.is_some_and(|at| now < at + DEBOUNCE_PERIOD);
         verdict.map_err(|pending| if may_pass { Reason::Updating.because(pending.message) } else { pending })
     }
 }
@@ -47,9 +48,9 @@ pub fn next<'a>(
     let outdated = pods.iter().filter(|pod| {
         pod.revision.as_deref() != Some(revision) && !matches!(pod.state, State::Missing | State::Stopping)
     });
-    // The first two hold up no quorum, and replacing them is how a fixed spec rescues a roll. The last could form none
-    // with a new pod, so one at a time would never end.
-    let at_once = |pod: &&Member| matches!(pod.state, State::Starting | State::Stuck(_)) || pod.estranged;
+    // A starting or stuck pod is in no quorum, and replacing it is how a fixed spec rescues a roll. A pod with an
+    // outdated peer secret can form no quorum with a new one, so replacing those one at a time would never end.
+    let at_once = |pod: &&Member| matches!(pod.state, State::Starting | State::Stuck(_)) || pod.peer_secret_outdated;
     if outdated.clone().any(|pod| at_once(&pod)) {
         return Ok(outdated.filter(at_once).collect());
     }
@@ -76,7 +77,7 @@ pub fn warn_of_pauses(mut pending: NotReady, pods: usize, view: Option<&ClusterV
 
 /// Whether restarting one pod takes some queue's majority away.
 fn pauses_queues(pods: usize, view: Option<&ClusterView>) -> bool {
-    pods < MEMBERS_TO_SPARE_ONE || groups(view).any(|group| group.members.len() < MEMBERS_TO_SPARE_ONE)
+    pods < MIN_FAULT_TOLERANT_MEMBERS || groups(view).any(|group| group.members.len() < MIN_FAULT_TOLERANT_MEMBERS)
 }
 
 /// The pod that leads the topology.
@@ -209,10 +210,10 @@ mod tests {
 
     #[test]
     fn an_election_blocks_the_roll_only_if_it_lasts() {
-        let (mut patience, start) = (Patience::default(), Instant::now());
-        let mut reason = |pods: &[Member], view: &ClusterView, hiccups: u32| {
+        let (mut block_debounce, start) = (BlockDebounce::default(), Instant::now());
+        let mut reason = |pods: &[Member], view: &ClusterView, periods: u32| {
             let verdict = next(pods, "new", Some(view), None).map(drop);
-            patience.excuse(verdict, pods, start + HICCUP * hiccups).err().map(|pending| pending.reason)
+            block_debounce.apply(verdict, pods, start + DEBOUNCE_PERIOD * periods).err().map(|pending| pending.reason)
         };
         let (whole, mut electing) = (view(3, &[0, 0]), view(3, &[0, 0]));
         electing.groups[1].leader = None;
@@ -253,7 +254,7 @@ mod tests {
         let mut pods = pods(3);
         pods.iter_mut().for_each(|pod| pod.address = None);
         assert_eq!(plan(&pods, None), Ok(vec![2]));
-        pods.iter_mut().for_each(|pod| pod.estranged = true);
+        pods.iter_mut().for_each(|pod| pod.peer_secret_outdated = true);
         assert_eq!(plan(&pods, None), Ok(vec![0, 1, 2]));
     }
 

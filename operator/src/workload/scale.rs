@@ -11,15 +11,15 @@ use crate::bounds::STARTUP_GRACE;
 use crate::cache::Snapshot;
 use crate::status::{NotReady, Reason, Verdict};
 
-/// What there is to go by while no pod answers.
-pub struct Past {
+/// What Kubernetes shows of the cluster's past, which decides the count while no pod answers.
+pub struct History {
     /// The pods that run. For a new StatefulSet, all up to the highest volume that an earlier Broker of this name left.
     pub pods: u32,
     /// Whether the pods may have formed a cluster, which then needs a majority of them.
     pub founded: bool,
 }
 
-impl Past {
+impl History {
     pub fn read(broker: &Broker, snapshot: &Snapshot, pods: &[Member]) -> Self {
         let running = snapshot.stateful_set.as_ref().and_then(|set| set.spec.as_ref()?.replicas);
         let volumes = snapshot.claims.range(..MAX_REPLICAS.unsigned_abs()).next_back().map_or(0, |(node, _)| node + 1);
@@ -36,7 +36,7 @@ impl Past {
 /// Tells a cluster that is still coming up from one that is in trouble.
 #[derive(Default)]
 pub struct Startup {
-    /// When a pod was last seen starting, or no majority was. `None` once the cluster is whole or has had its time.
+    /// When a pod was last seen starting, or no majority was. `None` once the cluster is whole or the grace is over.
     seen: Option<Instant>,
 }
 
@@ -47,8 +47,8 @@ impl Startup {
         self.seen = if starting { Some(now) } else { self.seen.filter(|seen| !whole && now - *seen < STARTUP_GRACE) };
     }
 
-    /// A broker refuses to shrink while a group has no leader, which at the start passes by itself.
-    pub fn excuse(&self, refusal: NotReady) -> NotReady {
+    /// Reports a refusal to shrink as progress during startup, while groups are still electing their leaders.
+    pub fn downgrade(&self, refusal: NotReady) -> NotReady {
         match refusal.reason == Reason::ScaleRefused && self.seen.is_some() {
             true => Reason::Scaling.because("all pods stay until they have started and every group has a leader"),
             false => refusal,
@@ -57,15 +57,15 @@ impl Startup {
 }
 
 /// A pod goes only once the cluster has said that it left. A member that lacks its pod gets it back, to leave properly.
-pub fn pod_count(wanted: u32, past: &Past, view: Option<&ClusterView>) -> u32 {
+pub fn pod_count(wanted: u32, history: &History, view: Option<&ClusterView>) -> u32 {
     let members = view.iter().flat_map(|view| &view.pods).map(|pod| pod.node.0 + 1).max().unwrap_or(0);
-    let free_to_shrink = view.map_or(!past.founded, |view| view.size == Some(wanted));
-    wanted.max(members).max(if free_to_shrink { 0 } else { past.pods })
+    let free_to_shrink = view.map_or(!history.founded, |view| view.size == Some(wanted));
+    wanted.max(members).max(if free_to_shrink { 0 } else { history.pods })
 }
 
 /// How many pods the list of peers names. If the StatefulSet cannot be applied, the list must cover it as it stays.
-pub fn peer_count(count: u32, past: &Past, can_apply: bool) -> u32 {
-    if can_apply { count } else { count.max(past.pods) }
+pub fn peer_count(count: u32, history: &History, can_apply: bool) -> u32 {
+    if can_apply { count } else { count.max(history.pods) }
 }
 
 pub fn progress(wanted: u32, count: u32, view: Option<&ClusterView>) -> Verdict {
@@ -98,7 +98,7 @@ mod tests {
     use super::super::fixtures::{broker, pods, view};
     use super::*;
 
-    const FIVE: Past = Past { pods: 5, founded: true };
+    const FIVE: History = History { pods: 5, founded: true };
 
     #[test]
     fn the_list_of_peers_shrinks_only_with_the_stateful_set() {
@@ -124,12 +124,12 @@ mod tests {
     #[test]
     fn growing_waits_for_nothing_and_nor_does_shrinking_what_never_formed() {
         assert_eq!(pod_count(7, &FIVE, None), 7);
-        assert_eq!(pod_count(1, &Past { pods: 3, founded: false }, None), 1);
+        assert_eq!(pod_count(1, &History { pods: 3, founded: false }, None), 1);
     }
 
     #[test]
     fn a_member_without_a_pod_gets_one() {
-        assert_eq!(pod_count(3, &Past { pods: 3, founded: true }, Some(&view(5, &[0]))), 5);
+        assert_eq!(pod_count(3, &History { pods: 3, founded: true }, Some(&view(5, &[0]))), 5);
     }
 
     #[test]
@@ -137,7 +137,7 @@ mod tests {
         let (mut startup, start) = (Startup::default(), Instant::now());
         let mut reason = |pods: &[Member], view: &ClusterView, graces: u32| {
             startup.observe(pods, Some(view), start + STARTUP_GRACE * graces);
-            startup.excuse(Reason::ScaleRefused.because("group 1 has no leader")).reason
+            startup.downgrade(Reason::ScaleRefused.because("group 1 has no leader")).reason
         };
         let (ready, whole) = (pods(5), view(5, &[0, 4]));
         let (mut starting, mut electing) = (ready.clone(), whole.clone());
@@ -158,8 +158,8 @@ mod tests {
         broker.metadata.creation_timestamp = from_value(json!("2026-01-02T00:00:00Z")).unwrap();
         for (nodes, count) in [(vec![], 1), (vec![0, 1, 2, 500], 3), (vec![1, 2], 3), (vec![0, 1, 2, 4], 5)] {
             let claims = nodes.into_iter().map(|node| (node, Arc::new(from_value(claim.clone()).unwrap()))).collect();
-            let past = Past::read(&broker, &Snapshot { claims, ..Snapshot::default() }, &[]);
-            assert_eq!(pod_count(1, &past, None), count);
+            let history = History::read(&broker, &Snapshot { claims, ..Snapshot::default() }, &[]);
+            assert_eq!(pod_count(1, &history, None), count);
         }
     }
 }

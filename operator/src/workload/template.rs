@@ -28,7 +28,7 @@ const VOLUME_FOLDER: &str = "/var/lib/moorline";
 const USER_ID: u32 = 65532;
 
 /// What a broker reads once as it starts, so that a change needs a new pod.
-pub struct Stamps {
+pub struct StartupValues {
     pub token_uid: String,
     pub metrics_token_uid: String,
     pub peer_secret_digest: String,
@@ -48,15 +48,15 @@ pub fn max_version(spec: &BrokerSpec, default: u8) -> i32 {
     spec.max_cluster_version.unwrap_or(default.into())
 }
 
-pub fn pod(broker: &Broker, defaults: &Defaults, stamps: &Stamps) -> Value {
+pub fn pod(broker: &Broker, defaults: &Defaults, startup_values: &StartupValues) -> Value {
     let (name, spec) = (Name::of(&broker.metadata), &broker.spec);
     let mut labels = spec.pod_labels.clone().unwrap_or_default();
     labels.extend(names::labels(&name));
     let mut annotations = spec.pod_annotations.clone().unwrap_or_default();
-    annotations.insert(TOKEN_ANNOTATION.into(), stamps.token_uid.clone());
-    annotations.insert(METRICS_TOKEN_ANNOTATION.into(), stamps.metrics_token_uid.clone());
-    annotations.insert(PEER_SECRET_ANNOTATION.into(), stamps.peer_secret_digest.clone());
-    annotations.insert(FOUNDERS_ANNOTATION.into(), stamps.founders.to_string());
+    annotations.insert(TOKEN_ANNOTATION.into(), startup_values.token_uid.clone());
+    annotations.insert(METRICS_TOKEN_ANNOTATION.into(), startup_values.metrics_token_uid.clone());
+    annotations.insert(PEER_SECRET_ANNOTATION.into(), startup_values.peer_secret_digest.clone());
+    annotations.insert(FOUNDERS_ANNOTATION.into(), startup_values.founders.to_string());
     let default_security = json!({
         "runAsNonRoot": true,
         "runAsUser": USER_ID,
@@ -206,13 +206,17 @@ mod tests {
     use super::*;
 
     fn template(spec: Value) -> Value {
-        let stamps = Stamps {
+        let startup_values = StartupValues {
             token_uid: "t".into(),
             metrics_token_uid: "m".into(),
             peer_secret_digest: "s".into(),
             founders: 3,
         };
-        pod(&broker(spec), &Defaults { image: "moorline", pull_policy: "Never", max_cluster_version: 7 }, &stamps)
+        pod(
+            &broker(spec),
+            &Defaults { image: "moorline", pull_policy: "Never", max_cluster_version: 7 },
+            &startup_values,
+        )
     }
 
     #[test]

@@ -18,7 +18,7 @@ enum Need {
     Nothing,
     LargerRequest,
     /// The storage driver has yet to provide what is requested.
-    Patience,
+    Wait,
     /// The driver grows a file system only when it mounts it.
     Restart,
 }
@@ -31,7 +31,7 @@ pub async fn grow(client: &Client, wanted: &Size, claims: &ByNode<PersistentVolu
         let state = match need(claim, bytes) {
             Need::Nothing => continue,
             Need::LargerRequest => request(client, &name, wanted).await.map(|()| "is growing")?,
-            Need::Patience => "is growing",
+            Need::Wait => "is growing",
             Need::Restart => "waits for its file system to grow; if that lasts, delete its pod",
         };
         verdict = verdict.and(Err(Reason::VolumeGrowing.because(format!("claim {} {state}", name.name))));
@@ -69,7 +69,7 @@ fn need(claim: &PersistentVolumeClaim, wanted_bytes: u64) -> Need {
     } else if status.conditions.iter().flatten().any(|condition| condition.type_ == "FileSystemResizePending") {
         Need::Restart
     } else {
-        Need::Patience
+        Need::Wait
     }
 }
 
@@ -103,7 +103,7 @@ mod tests {
     fn a_bound_claim_grows_and_never_shrinks() {
         assert_eq!(need_of("Pending", "1Gi", "0", ""), Need::Nothing);
         assert_eq!(need_of("Bound", "1Gi", "1Gi", ""), Need::LargerRequest);
-        assert_eq!(need_of("Bound", "1181116006400m", "1Gi", "Resizing"), Need::Patience);
+        assert_eq!(need_of("Bound", "1181116006400m", "1Gi", "Resizing"), Need::Wait);
         assert_eq!(need_of("Bound", "1181116006400m", "1Gi", "FileSystemResizePending"), Need::Restart);
         assert_eq!(need_of("Bound", "1181116006400m", "2Gi", ""), Need::Nothing);
         assert_eq!(need_of("Bound", "5Gi", "5Gi", ""), Need::Nothing);

@@ -9,7 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use clap::Args;
 use moorline_model::admin::{self, EXPLAIN_PATH, Explanation, Miss, PassedOn};
 
-use crate::limits::DISTANT_MISSES;
+use crate::limits::UNRELATED_QUEUES_SHOWN;
 use crate::messaging::{Fields, read_whole};
 use crate::{Exit, Format, Table, Target, output};
 
@@ -81,7 +81,7 @@ fn print(
         output::line(format!("It would go on to the alternate {alternate:?}, but that {why}."))?;
     }
     let near = missed.partition_point(|verdict| verdict.reason < Some(Miss::OtherTopic));
-    let shown = if all { missed.len() } else { missed.len().min(near + DISTANT_MISSES) };
+    let shown = if all { missed.len() } else { missed.len().min(near + UNRELATED_QUEUES_SHOWN) };
     let mut table = Table::new(&["REACHED", "NAMESPACE", "NAME", "KIND", "WHY"]);
     for verdict in reached.iter().chain(&missed[..shown]) {
         let answer = if verdict.reason.is_none() { "yes" } else { "no" };

@@ -39,7 +39,7 @@ struct TopicDescription<'a> {
 
 /// The subscriptions to one namespace's topics, each pattern with its queues and whether they exclude it.
 #[derive(Default)]
-struct Audience<'a> {
+struct Subscribers<'a> {
     exact: BTreeMap<&'a str, Rules>,
     wild: BTreeMap<&'a str, Rules>,
 }
@@ -48,17 +48,17 @@ type Rules = (Pattern, Vec<(QueueId, bool)>);
 
 pub(super) async fn list(admin: &Admin, format: Format) -> anyhow::Result<()> {
     let queues: Vec<QueueView> = admin.get(QUEUES_PATH).await?;
-    let audiences = audiences(&queues);
+    let subscribers_by_pattern = subscribers_by_pattern(&queues);
     let mut topics = fetch(admin).await?;
     let named: BTreeSet<_> = topics.iter().map(|it| (it.namespace.clone(), it.topic.clone())).collect();
-    for (&namespace, audience) in audiences.iter().filter(|(namespace, _)| admin.covers(namespace)) {
-        for (&topic, (_, rules)) in audience.exact.iter().chain(&audience.wild) {
+    for (&namespace, subscribers) in subscribers_by_pattern.iter().filter(|(namespace, _)| admin.covers(namespace)) {
+        for (&topic, (_, rules)) in subscribers.exact.iter().chain(&subscribers.wild) {
             if rules.iter().any(|(_, excludes)| !excludes) && !named.contains(&(namespace.into(), topic.into())) {
                 topics.push(undeclared(namespace, topic));
             }
         }
     }
-    topics.iter_mut().for_each(|topic| topic.find_subscribers(&audiences));
+    topics.iter_mut().for_each(|topic| topic.find_subscribers(&subscribers_by_pattern));
     topics.sort_by(|a, b| (&a.namespace, &a.topic).cmp(&(&b.namespace, &b.topic)));
     format.show(&topics, || print_list(admin, "topics", &topics, table))
 }
@@ -66,12 +66,14 @@ pub(super) async fn list(admin: &Admin, format: Format) -> anyhow::Result<()> {
 pub(super) async fn describe(admin: &Admin, format: Format, name: &str) -> anyhow::Result<()> {
     let (name, queues) =
         (name.strip_prefix("topic://").unwrap_or(name), admin.get::<Vec<QueueView>>(QUEUES_PATH).await?);
-    let (audiences, mut found) = (audiences(&queues), fetch(admin).await?);
+    let (subscribers_by_pattern, mut found) = (subscribers_by_pattern(&queues), fetch(admin).await?);
     found.retain(|topic| topic.address.as_deref() == Some(name));
     if found.is_empty() {
-        found.extend(audiences.keys().filter(|namespace| admin.covers(namespace)).map(|it| undeclared(it, name)));
+        found.extend(
+            subscribers_by_pattern.keys().filter(|namespace| admin.covers(namespace)).map(|it| undeclared(it, name)),
+        );
     }
-    found.iter_mut().for_each(|topic| topic.find_subscribers(&audiences));
+    found.iter_mut().for_each(|topic| topic.find_subscribers(&subscribers_by_pattern));
     found.retain(|topic| topic.address.is_some() || !topic.subscribers.is_empty());
     let topic = match &found[..] {
         [topic] => topic,
@@ -106,16 +108,18 @@ pub(super) async fn describe(admin: &Admin, format: Format, name: &str) -> anyho
 }
 
 impl Topic {
-    fn find_subscribers(&mut self, audiences: &BTreeMap<&str, Audience>) {
-        let (Some(audience), Ok(own)) = (audiences.get(self.namespace.as_str()), Pattern::parse(&self.topic)) else {
+    fn find_subscribers(&mut self, subscribers_by_pattern: &BTreeMap<&str, Subscribers>) {
+        let (Some(subscribers), Ok(own)) =
+            (subscribers_by_pattern.get(self.namespace.as_str()), Pattern::parse(&self.topic))
+        else {
             return;
         };
         let exact: Vec<_> = match own.has_wildcards() {
-            true => audience.exact.values().collect(),
-            false => audience.exact.get(self.topic.as_str()).into_iter().collect(),
+            true => subscribers.exact.values().collect(),
+            false => subscribers.exact.get(self.topic.as_str()).into_iter().collect(),
         };
         let mut excluded = BTreeSet::new();
-        for (pattern, rules) in exact.into_iter().chain(audience.wild.values()) {
+        for (pattern, rules) in exact.into_iter().chain(subscribers.wild.values()) {
             let (covers, overlaps) = (pattern.covers(&own), pattern.overlaps(&own));
             for &(queue, excludes) in rules {
                 match excludes {
@@ -147,17 +151,18 @@ fn undeclared(namespace: &str, topic: &str) -> Topic {
     Topic { namespace: namespace.into(), topic: topic.into(), ..Topic::default() }
 }
 
-fn audiences(queues: &[QueueView]) -> BTreeMap<&str, Audience<'_>> {
-    let mut audiences = BTreeMap::<_, Audience>::new();
+fn subscribers_by_pattern(queues: &[QueueView]) -> BTreeMap<&str, Subscribers<'_>> {
+    let mut subscribers_by_pattern = BTreeMap::<_, Subscribers>::new();
     for queue in queues.iter().filter(|queue| !queue.retained) {
         for rule in &queue.subscriptions {
             let Ok(pattern) = Pattern::parse(&rule.topic) else { continue };
-            let audience = audiences.entry(rule.namespace.as_deref().unwrap_or(&queue.namespace)).or_default();
-            let patterns = if pattern.has_wildcards() { &mut audience.wild } else { &mut audience.exact };
+            let subscribers =
+                subscribers_by_pattern.entry(rule.namespace.as_deref().unwrap_or(&queue.namespace)).or_default();
+            let patterns = if pattern.has_wildcards() { &mut subscribers.wild } else { &mut subscribers.exact };
             patterns.entry(&rule.topic).or_insert((pattern, Vec::new())).1.push((queue.id, rule.exclude));
         }
     }
-    audiences
+    subscribers_by_pattern
 }
 
 fn table(topics: &[Topic]) -> Table {
@@ -198,15 +203,15 @@ mod tests {
 
     /// A rule that starts with `!` excludes.
     fn gets_some_of(topic: &str, rules: &[&str]) -> bool {
-        let mut audience = Audience::default();
+        let mut subscribers = Subscribers::default();
         for rule in rules {
             let text = rule.trim_start_matches('!');
             let pattern = Pattern::parse(text).unwrap();
-            let patterns = if pattern.has_wildcards() { &mut audience.wild } else { &mut audience.exact };
+            let patterns = if pattern.has_wildcards() { &mut subscribers.wild } else { &mut subscribers.exact };
             patterns.insert(text, (pattern, vec![(QueueId(1), rule.starts_with('!'))]));
         }
         let mut topic = undeclared("shop", topic);
-        topic.find_subscribers(&BTreeMap::from([("shop", audience)]));
+        topic.find_subscribers(&BTreeMap::from([("shop", subscribers)]));
         !topic.subscribers.is_empty()
     }
 

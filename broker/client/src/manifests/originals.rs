@@ -88,7 +88,7 @@ impl Originals {
     }
 }
 
-/// It does not while an edit is on its way to the broker, or has been refused.
+/// Whether Kubernetes' `spec` matches `manifest`. They differ while an edit is on its way to the broker, or is refused.
 fn says_the_same(spec: &Value, in_force: &Resource, manifest: &Value) -> bool {
     let Resource { namespace, name, manager, .. } = in_force;
     let written = Declaration::new(in_force.spec.kind(), namespace, name, *manager, spec).resource;

@@ -67,7 +67,7 @@ fn resource_as_json(Declared { resource, file, line, .. }: &Declared) -> Value {
     json!({"kind": key.kind, "namespace": key.namespace, "name": key.name, "file": file.to_string_lossy(), "line": line})
 }
 
-/// It is no error, since another file or a client may make the queue.
+/// A missing queue is only a warning, since another file or a client may make the queue.
 fn note_missing_targets(declared: &[Declared]) {
     let address = |Declared { resource, .. }: &Declared| match &resource.spec {
         Spec::Queue(queue) => Some((resource.namespace.clone(), queue.address.clone())),

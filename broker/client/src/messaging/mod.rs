@@ -30,24 +30,24 @@ use crate::limits::{CONNECT_TIMEOUT, FRAME_BYTES, IDLE_TIMEOUT_MS};
 use crate::target::Login;
 use crate::{Exit, Target, output};
 
-struct Conversation {
+struct AmqpClient {
     connection: ConnectionHandle<()>,
     session: SessionHandle<()>,
-    witness: Witness,
+    errors: ErrorContext,
 }
 
 /// Turns the library's errors into what the broker said.
-struct Witness {
+struct ErrorContext {
     tap: Tap,
     place: String,
 }
 
-impl Conversation {
+impl AmqpClient {
     /// With a client ID it behaves as a JMS client, whose subscriptions are its own.
     async fn open(target: &Target, login: &Login, client_id: Option<&str>) -> anyhow::Result<Self> {
         let (endpoint, credentials) = target.amqp(login).await?;
         let (socket, tap) = Tap::insert(endpoint.dial().await?);
-        let (witness, user) = (Witness { tap, place: endpoint.place }, credentials.as_ref().map(|it| it.0.clone()));
+        let (errors, user) = (ErrorContext { tap, place: endpoint.place }, credentials.as_ref().map(|it| it.0.clone()));
         let own_id = format!("moorline-cli-{:016x}", RandomState::new().hash_one(std::process::id()));
         let mut builder = Connection::builder()
             .container_id(client_id.unwrap_or(&own_id))
@@ -62,33 +62,33 @@ impl Conversation {
             builder = builder.add_desired_capabilities("sole-connection-for-container");
         }
         let opened = timeout(CONNECT_TIMEOUT, builder.open_with_stream(socket)).await;
-        let mut connection = opened.map_err(|late| witness.explain(late))?.map_err(|error| match (&error, &user) {
+        let mut connection = opened.map_err(|late| errors.explain(late))?.map_err(|error| match (&error, &user) {
             (OpenError::SaslError { code: SaslCode::SysTemp, .. }, _) => {
-                Exit::Unavailable.because(format!("{} cannot check a login just now", witness.place))
+                Exit::Unavailable.because(format!("{} cannot check a login just now", errors.place))
             }
             (OpenError::SaslError { .. }, Some(user)) => {
-                Exit::Denied.because(format!("{} does not take this password for {user:?}", witness.place))
+                Exit::Denied.because(format!("{} does not take this password for {user:?}", errors.place))
             }
             (OpenError::NotImplemented(_), Some(_)) => {
-                Exit::Denied.because(format!("{} takes no password here; try its amqps:// port", witness.place))
+                Exit::Denied.because(format!("{} takes no password here; try its amqps:// port", errors.place))
             }
             (OpenError::SaslError { .. } | OpenError::NotImplemented(_), None) => {
-                Exit::Denied.because(format!("{} needs a login; give --user, and --password-file", witness.place))
+                Exit::Denied.because(format!("{} needs a login; give --user, and --password-file", errors.place))
             }
-            _ => witness.explain(error),
+            _ => errors.explain(error),
         })?;
-        let session = witness.hear(Session::begin(&mut connection)).await?;
-        Ok(Self { connection, session, witness })
+        let session = errors.hear(Session::begin(&mut connection)).await?;
+        Ok(Self { connection, session, errors })
     }
 
     /// All that matters has been confirmed by now, so a failure is of no interest.
     async fn close(mut self) {
-        let _ = self.witness.hear(self.session.end()).await;
-        let _ = self.witness.hear(self.connection.close()).await;
+        let _ = self.errors.hear(self.session.end()).await;
+        let _ = self.errors.hear(self.connection.close()).await;
     }
 }
 
-impl Witness {
+impl ErrorContext {
     /// Waits for an answer that a working broker gives at once.
     async fn hear<T, E: Display>(&self, answer: impl Future<Output = Result<T, E>>) -> anyhow::Result<T> {
         timeout(CONNECT_TIMEOUT, answer).await.map_err(|late| self.explain(late))?.map_err(|error| self.explain(error))
@@ -102,7 +102,7 @@ impl Witness {
     }
 }
 
-/// A slip in an address would otherwise pass for a queue that has no consumers, or no messages.
+/// A typo in an address would otherwise pass for a queue that has no consumers, or no messages.
 fn note_if_created(link: &Option<Properties>, address: &str) {
     if link.iter().flat_map(Properties::keys).any(|key| key.as_str() == CREATED_QUEUE) {
         output::note(format!(

@@ -18,7 +18,7 @@ use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
 use tokio::time::timeout;
 
-use super::{Conversation, Witness, interruption, note_if_created};
+use super::{AmqpClient, ErrorContext, interruption, note_if_created};
 use crate::limits::PREFETCH_MESSAGES;
 use crate::progress::{self, ProgressBar};
 use crate::target::Login;
@@ -80,31 +80,31 @@ impl Receive {
             return Err(Exit::Failed.because(why));
         }
         let (source, name) = (self.source()?, self.durable.as_deref().unwrap_or("receive"));
-        let mut conversation = Conversation::open(&self.target, &self.login, self.client_id.as_deref()).await?;
+        let mut client = AmqpClient::open(&self.target, &self.login, self.client_id.as_deref()).await?;
         let link = Receiver::builder().name(name).source(source).credit_mode(CreditMode::Manual).auto_accept(false);
         let capabilities = [CREATED_QUEUE].into_iter().chain((!self.replace).then_some(KEEP_SUBSCRIPTION));
         let link = link.set_desired_capabilities(capabilities.map(Symbol::from).collect());
-        let attached = conversation.witness.hear(link.attach(&mut conversation.session)).await;
-        let mut receiver = attached.map_err(|error| match conversation.witness.tap.last_error() {
+        let attached = client.errors.hear(link.attach(&mut client.session)).await;
+        let mut receiver = attached.map_err(|error| match client.errors.tap.last_error() {
             Some((condition, _)) if condition == PRECONDITION_FAILED && self.durable.is_some() => {
                 Exit::Refused.because(format!("{error}. Give its own topic and selector, or add --replace"))
             }
             _ => error,
         })?;
         receiver.properties(|link| note_if_created(link, &self.address));
-        let (witness, interrupted) = (&conversation.witness, interruption()?);
+        let (errors, interrupted) = (&client.errors, interruption()?);
         let outcome = tokio::select! {
-            outcome = self.transfer(&mut receiver, witness) => outcome,
+            outcome = self.transfer(&mut receiver, errors) => outcome,
             interrupted = interrupted => Err(interrupted),
         };
         // The broker answers once the acknowledgements are stored, and puts back uncounted what has none. Closing
         // could end a durable subscription.
         let parted = match self.durable {
-            Some(_) => witness.hear(async { receiver.detach().await.map(drop).map_err(|(_, error)| error) }).await,
-            None => witness.hear(receiver.close()).await,
+            Some(_) => errors.hear(async { receiver.detach().await.map(drop).map_err(|(_, error)| error) }).await,
+            None => errors.hear(receiver.close()).await,
         };
         if parted.is_ok() {
-            conversation.close().await;
+            client.close().await;
         }
         outcome.and(parted)
     }
@@ -131,7 +131,7 @@ impl Receive {
         Ok(source.build())
     }
 
-    async fn transfer(&self, receiver: &mut Receiver, witness: &Witness) -> anyhow::Result<()> {
+    async fn transfer(&self, receiver: &mut Receiver, errors: &ErrorContext) -> anyhow::Result<()> {
         let (wanted, on_terminal) = (self.count.unwrap_or(u64::MAX), std::io::stdout().is_terminal());
         let bar = if on_terminal { ProgressBar::hidden() } else { progress::count("Received", self.count) };
         let mut asked = 0;
@@ -139,19 +139,19 @@ impl Receive {
             // Never more than is wanted, so that other consumers are not kept from the rest.
             if asked < wanted && asked - received <= PREFETCH_MESSAGES / 2 {
                 asked = wanted.min(received + PREFETCH_MESSAGES);
-                witness.hear(receiver.set_credit((asked - received) as u32)).await?;
+                errors.hear(receiver.set_credit((asked - received) as u32)).await?;
             }
             let Ok(delivery) = timeout(self.timeout.unwrap_or(Duration::MAX), receiver.recv::<Batch<Data>>()).await
             else {
                 let short = |count| format!("only {} of {count} came in time", messages(received));
                 return self.count.map_or(Ok(()), |count| Err(Exit::Incomplete.because(short(count))));
             };
-            let (receipt, wrapped) = delivery.map_err(|error| witness.explain(error))?.into_parts();
+            let (receipt, wrapped) = delivery.map_err(|error| errors.explain(error))?.into_parts();
             let message = Vec::from_iter(wrapped.body.into_iter().map(|Data(piece)| piece.into_vec())).concat();
             let shown = self.render(&message, on_terminal)?;
             // On another thread, so that a reader that has stalled does not keep a signal from being heard.
             tokio::task::spawn_blocking(move || output::write(&shown)).await??;
-            witness.hear(receiver.accept(receipt)).await?;
+            errors.hear(receiver.accept(receipt)).await?;
             bar.inc(1);
         }
         Ok(())

@@ -21,7 +21,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::input::{Bodies, read_lines, read_whole};
-use super::{Conversation, Fields, Witness, interruption, note_if_created, refusal};
+use super::{AmqpClient, ErrorContext, Fields, interruption, note_if_created, refusal};
 use crate::limits::{READ_AHEAD_MESSAGES, UNCONFIRMED_BYTES, UNCONFIRMED_MESSAGES};
 use crate::progress::{self, ProgressBar};
 use crate::target::Login;
@@ -67,7 +67,7 @@ pub struct Send {
 type Confirmation = BoxFuture<'static, (Result<Outcome, SendError>, usize)>;
 
 #[derive(Default, Serialize)]
-struct Tally {
+struct Counts {
     accepted: u64,
     refused: u64,
     /// These may or may not have been stored.
@@ -77,28 +77,28 @@ struct Tally {
 impl Send {
     pub async fn run(mut self) -> anyhow::Result<()> {
         let (bodies, total) = self.bodies()?;
-        let mut conversation = Conversation::open(&self.target, &self.login, None).await?;
+        let mut client = AmqpClient::open(&self.target, &self.login, None).await?;
         let link = Sender::builder().name("send").target(self.address.as_str()).add_desired_capabilities(CREATED_QUEUE);
-        let mut sender = conversation.witness.hear(link.attach(&mut conversation.session)).await?;
+        let mut sender = client.errors.hear(link.attach(&mut client.session)).await?;
         sender.properties(|link| note_if_created(link, &self.address));
-        let (mut tally, interrupted) = (Tally::default(), interruption()?);
+        let (mut counts, interrupted) = (Counts::default(), interruption()?);
         // A bar would draw over what is being typed.
         let is_typed = total.is_none() && self.file.is_none() && std::io::stdin().is_terminal();
         let bar = if is_typed { ProgressBar::hidden() } else { progress::count("Sent", total) };
         let outcome = tokio::select! {
-            outcome = self.transfer(bodies, &mut sender, &conversation.witness, &mut tally, &bar) => outcome,
+            outcome = self.transfer(bodies, &mut sender, &client.errors, &mut counts, &bar) => outcome,
             interrupted = interrupted => Err(interrupted),
         };
         drop(bar);
         if outcome.is_ok() {
-            let _ = conversation.witness.hear(sender.close()).await;
-            conversation.close().await;
+            let _ = client.errors.hear(sender.close()).await;
+            client.close().await;
         }
-        let shown = self.format.show(&tally, || match (tally.refused, tally.unconfirmed) {
-            (0, 0) => output::line(format!("Sent {}.", messages(tally.accepted))),
+        let shown = self.format.show(&counts, || match (counts.refused, counts.unconfirmed) {
+            (0, 0) => output::line(format!("Sent {}.", messages(counts.accepted))),
             (refused, unconfirmed) => output::line(format!(
                 "Sent {}. Refused: {refused}. Unconfirmed: {unconfirmed}.",
-                messages(tally.accepted)
+                messages(counts.accepted)
             )),
         });
         outcome.and(shown)
@@ -126,13 +126,13 @@ impl Send {
         &self,
         bodies: Bodies,
         sender: &mut Sender,
-        witness: &Witness,
-        tally: &mut Tally,
+        errors: &ErrorContext,
+        counts: &mut Counts,
         bar: &ProgressBar,
     ) -> anyhow::Result<()> {
         let (mut input, mut under_way) = (read_ahead(bodies, self.count), FuturesOrdered::<Confirmation>::new());
         let (mut failure, mut has_input, mut bytes) = (None::<anyhow::Error>, true, 0_usize);
-        let late = |what| Exit::Unavailable.because(format!("in {:?}, {} has {what}", self.timeout, witness.place));
+        let late = |what| Exit::Unavailable.because(format!("in {:?}, {} has {what}", self.timeout, errors.place));
         loop {
             let has_room = under_way.len() < UNCONFIRMED_MESSAGES && bytes < UNCONFIRMED_BYTES;
             let body: Vec<u8> = tokio::select! {
@@ -142,8 +142,8 @@ impl Send {
                         return Err(failure.unwrap_or_else(|| late("confirmed nothing")));
                     };
                     bytes -= size;
-                    failure = failure.or(judge(outcome, witness, tally).err());
-                    bar.set_position(tally.accepted);
+                    failure = failure.or(record_outcome(outcome, errors, counts).err());
+                    bar.set_position(counts.accepted);
                     continue;
                 }
                 body = input.recv(), if has_input && has_room && failure.is_none() => match body {
@@ -158,10 +158,10 @@ impl Send {
             let size = body.len();
             match timeout(self.timeout, sender.send_batchable(self.fields.message(body))).await {
                 Ok(Ok(outcome)) => {
-                    (tally.unconfirmed, bytes) = (tally.unconfirmed + 1, bytes + size);
+                    (counts.unconfirmed, bytes) = (counts.unconfirmed + 1, bytes + size);
                     under_way.push_back(outcome.map(move |outcome| (outcome, size)).boxed());
                 }
-                Ok(Err(error)) => failure = Some(unsent(error, witness)),
+                Ok(Err(error)) => failure = Some(unsent(error, errors)),
                 Err(_) => failure = Some(late("taken nothing: the queue may be paused, or a disk full")),
             }
         }
@@ -185,15 +185,19 @@ fn read_ahead(bodies: Bodies, count: u32) -> mpsc::Receiver<anyhow::Result<Vec<u
     receiver
 }
 
-fn judge(outcome: Result<Outcome, SendError>, witness: &Witness, tally: &mut Tally) -> anyhow::Result<()> {
-    let outcome = outcome.map_err(|error| witness.explain(error))?;
-    tally.unconfirmed -= 1;
+fn record_outcome(
+    outcome: Result<Outcome, SendError>,
+    errors: &ErrorContext,
+    counts: &mut Counts,
+) -> anyhow::Result<()> {
+    let outcome = outcome.map_err(|error| errors.explain(error))?;
+    counts.unconfirmed -= 1;
     if outcome.is_accepted() {
-        tally.accepted += 1;
+        counts.accepted += 1;
         return Ok(());
     }
-    tally.refused += 1;
-    let number = tally.accepted + tally.refused;
+    counts.refused += 1;
+    let number = counts.accepted + counts.refused;
     let error = match outcome {
         Outcome::Rejected(Rejected { error: Some(error) }) => {
             refusal(&symbol_of(&error.condition), &error.description.unwrap_or_default())
@@ -204,11 +208,11 @@ fn judge(outcome: Result<Outcome, SendError>, witness: &Witness, tally: &mut Tal
     Err(error.context(format!("message {number} was refused")))
 }
 
-fn unsent(error: SendError, witness: &Witness) -> anyhow::Error {
+fn unsent(error: SendError, errors: &ErrorContext) -> anyhow::Error {
     match error {
         SendError::MessageSizeExceeded(sizes) => Exit::Refused
             .because(format!("a message has {} bytes, and the broker takes at most {}", sizes.size, sizes.max_size)),
-        error => witness.explain(error),
+        error => errors.explain(error),
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) fn admin(target: &Target) -> anyhow::Result<(Endpoint, Option<String>
         (Some(file), ..) => Some(read(file, "admin token")?),
         (None, Some(token), _) => Some(token),
         (None, None, Some(file)) => Some(read(file.as_ref(), "admin token")?),
-        // The token of a broker on this machine is no business of another's.
+        // The default file has the token of a broker on this machine, which must not be sent to another host.
         (None, None, None) => is_here.then(|| text::read(DEFAULT_TOKEN_FILE.as_ref()).ok()).flatten(),
     };
     Ok((endpoint, token.map(|token| token.trim().to_owned())))

@@ -152,7 +152,7 @@ impl Cluster {
         let place = format!("the Broker {namespace}/{name} in {}", self.name);
         let listed = answer(api.list(&ListParams::default().labels(&format!("{BROKER_LABEL}={name}")))).await;
         let mut pods = listed.with_context(|| format!("cannot list the pods of {place}"))?.items;
-        // One that is not ready can still say why.
+        // A pod that is not ready stays in the list, last, since its admin API can say why.
         pods.retain(|pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running")));
         pods.sort_by_key(|pod| (!is_ready(pod), pod.metadata.deletion_timestamp.is_some()));
         let pods = Some((api, pods.iter().map(ResourceExt::name_any).collect()));

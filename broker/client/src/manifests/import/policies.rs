@@ -54,7 +54,7 @@ struct Rule {
     lost_tie: Option<(String, String)>,
 }
 
-/// The most that a policy has come to.
+/// The greatest effect that a policy has had on any queue or exchange.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Effect {
     None,
