@@ -2,13 +2,11 @@
 
 mod arguments;
 mod cgroup;
-mod logs;
 mod manifests;
 mod process;
 mod repair;
 mod serve;
-mod unfinished;
-mod writers;
+mod stillness;
 
 use std::process::ExitCode;
 
