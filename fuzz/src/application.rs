@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use moorline_amqp::message::{Death, View, annotated, merge_annotations, revived, validate, would_loop};
+use moorline_amqp::message::{Death, View, annotated, merge_annotations, redriven_message, validate, would_loop};
 use moorline_amqp::{
     AttachReply, Config, Connection, Control, Credentials, Envelope, Event, LinkId, Mechanism, Outcome, Role, Sections,
     SendError, Stamp, TransactionId, Value,
@@ -125,10 +125,10 @@ fn inspect(message: &[u8]) {
     let sections = Sections::new(message);
     let _ = (Envelope::read(message), sections.header(), sections.properties().to(), would_loop(message, "q", 0));
     sections.application_properties().for_each(|(key, value)| _ = (key.data(), value.data()));
-    let death = Death { queue: "q", reason: "expired", unix_ms: 1, error: None, passages: None };
+    let death = Death { queue: "q", reason: "expired", unix_ms: 1, error: None, exchange_routes: None };
     let note = symbol_map(&[("note", moorline_amqp::Encoded::uint(1))]);
     assert_eq!(View::of(message, 64).size, message.len());
-    for changed in [death.record(message), annotated(message, note.as_bytes()), revived(message)] {
+    for changed in [death.record(message), annotated(message, note.as_bytes()), redriven_message(message)] {
         validate(&changed).unwrap();
         assert_eq!(body(&changed), body(message));
     }

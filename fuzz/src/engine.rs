@@ -18,9 +18,9 @@ pub fn check(input: &[u8]) {
     (0..CHANNELS).for_each(|channel| application.feed(&frame(channel, END, &[], &[])));
     application.read();
     application.check_output(MAX_FRAME_BYTES as usize);
-    let holdings = application.engine.holdings();
-    assert_eq!(holdings.link_bytes, 0, "a link has outlived its session");
-    assert!(application.engine.is_closed() || (holdings.inbound_bytes == 0 && application.links.is_empty()));
+    let memory_in_use = application.engine.memory_in_use();
+    assert_eq!(memory_in_use.link_bytes, 0, "a link has outlived its session");
+    assert!(application.engine.is_closed() || (memory_in_use.inbound_bytes == 0 && application.links.is_empty()));
 }
 
 pub fn seeds() -> Vec<Vec<u8>> {
@@ -91,7 +91,7 @@ fn take_step(application: &mut Application, [kind, place, flags, amount]: [u8; 4
             application.engine.detach(link, long_error());
             application.links.remove(&link);
         }
-        (14, _) => application.engine.set_frugal(is_set(0)),
+        (14, _) => application.engine.set_low_memory(is_set(0)),
         _ => {
             application.now += Duration::from_millis(10) * amount;
             application.engine.handle_timeout(application.now);

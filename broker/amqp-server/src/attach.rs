@@ -22,7 +22,7 @@ use moorline_runtime::random;
 use serde::{Deserialize, Serialize};
 
 use crate::compat::qpid_jms;
-use crate::compat::rabbitmq::{RabbitMqReceiver, VOLATILE_QUEUE, asked_reading};
+use crate::compat::rabbitmq::{RabbitMqReceiver, VOLATILE_QUEUE, asked_consumption};
 use crate::node_properties::NodeProperties;
 use crate::outcome::consumer_options;
 use crate::peer::Peer;
@@ -77,7 +77,7 @@ pub(crate) async fn attach(session: &mut Session<Peer>, link: LinkId, attach: At
     let source = attach.source.as_ref().filter(|_| attach.role == Role::Receiver);
     let (filter, applied_filters) =
         read_filters(source.map_or(&[], |source| &source.filters)).map_err(Error::invalid)?;
-    let mut reading = source.map(|_| asked_reading(&attach)).transpose()?.unwrap_or_default();
+    let mut consumption = source.map(|_| asked_consumption(&attach)).transpose()?.unwrap_or_default();
     let compiled = session.compile(&filter).await?;
     let is_dynamic = [&attach.source, &attach.target].into_iter().flatten().any(|terminus| terminus.dynamic);
     let node_number = is_dynamic.then(|| (u128::from(random()) << 64 | u128::from(random())).to_le_bytes());
@@ -99,11 +99,11 @@ pub(crate) async fn attach(session: &mut Session<Peer>, link: LinkId, attach: At
         && let Some(receiver) =
             broker.node.table.read().record(*queue).and_then(|record| RabbitMqReceiver::of(source, &record))
     {
-        reading.hears_activity = receiver.is_quorum;
+        consumption.wants_activity = receiver.is_quorum;
         peer.rabbitmq_receivers.insert(link, receiver);
     }
     let options =
-        consumer_options(reading, source.and_then(|source| source.default_outcome.as_ref()), peer.is_qpid_jms);
+        consumer_options(consumption, source.and_then(|source| source.default_outcome.as_ref()), peer.is_qpid_jms);
     let tells_created = attached.created_queue() && attach.desired_capabilities.iter().any(|it| it == CREATED_QUEUE);
     session.add_link(link, attached, (&filter, compiled), options).await;
 

@@ -156,7 +156,9 @@ impl OpenConnection {
                 self.session.end_scope(session, mem::take(&mut self.ended_links)).await;
             }
             Event::Control { link, number, control } => self.on_transaction(link, number, control),
-            Event::Spoiled { transaction, error } => self.session.fail_transaction(transaction, &error.into()),
+            Event::TransactionFailed { transaction, error } => {
+                self.session.fail_transaction(transaction, &error.into())
+            }
             Event::Closed { error } => log_fault(self.session.requester().client.peer, error),
             _ => {}
         }

@@ -4,7 +4,7 @@ use moorline_amqp::Outcome;
 use moorline_amqp::message::{rejection_annotations, with_delivery_time};
 use moorline_core::ConsumerOptions;
 use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
-use moorline_queue::{Reading, Requeue, Settlement};
+use moorline_queue::{Consumption, Requeue, Settlement};
 use moorline_runtime::unix_ms;
 
 use crate::compat::qpid_jms::adapt_consumer;
@@ -32,14 +32,14 @@ pub(crate) fn settlement_for(outcome: Outcome) -> Settlement {
 
 /// For a source with this default outcome.
 pub(crate) fn consumer_options(
-    reading: Reading,
+    consumption: Consumption,
     default_outcome: Option<&Outcome>,
     is_qpid_jms: bool,
 ) -> ConsumerOptions {
     let default = default_requeue(default_outcome);
     let on_detach = default.clone().unwrap_or(Requeue::RELEASED);
     let (on_close, on_eviction) = (default.unwrap_or(Requeue::FAILED), on_detach.clone());
-    let mut options = ConsumerOptions { reading, on_detach, on_close, on_eviction, pause_after_failure: None };
+    let mut options = ConsumerOptions { consumption, on_detach, on_close, on_eviction, pause_after_failure: None };
     if is_qpid_jms {
         adapt_consumer(&mut options);
     }
@@ -67,7 +67,7 @@ mod tests {
         let [released, failed, excused] = [Requeue::RELEASED, Requeue::FAILED, Requeue::EXCUSED];
         let ends = |default: Option<Outcome>, jms| {
             [Detached, Closed, Dismissed, Lost]
-                .map(|end| consumer_options(Reading::default(), default.as_ref(), jms).requeue(end))
+                .map(|end| consumer_options(Consumption::default(), default.as_ref(), jms).requeue(end))
         };
         assert_eq!(ends(None, false).each_ref(), [&released, &failed, &excused, &failed]);
         assert_eq!(ends(Some(Outcome::Released), false).each_ref(), [&released, &released, &excused, &failed]);

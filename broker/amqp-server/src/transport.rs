@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use moorline_amqp::limits::SMALL_MESSAGE_BYTES;
-use moorline_amqp::{Connection, Holdings};
+use moorline_amqp::{Connection, ConnectionMemory};
 use moorline_core::limits::CLOSE_TIMEOUT;
 use moorline_core::{Account, MemoryUse};
 use moorline_net::Socket;
@@ -33,7 +33,7 @@ pub(crate) struct Transport {
 
 struct EngineAllowance(moorline_core::Allowance);
 
-impl moorline_amqp::Allowance for EngineAllowance {
+impl moorline_amqp::SharedBudget for EngineAllowance {
     fn take_for_delivery(&self, bytes: usize) -> bool {
         self.0.take_for_delivery(bytes)
     }
@@ -50,7 +50,7 @@ impl Transport {
     }
 
     pub fn charge_to(&mut self, account: Account) {
-        self.engine.draw_on(Arc::new(EngineAllowance(account.allowance())));
+        self.engine.set_shared_budget(Arc::new(EngineAllowance(account.allowance())));
         self.account = Some(account);
     }
 
@@ -60,7 +60,7 @@ impl Transport {
         let (has_room, changed) = self.review_memory(cx);
         progressed |= changed;
         if !(may_read && has_room) {
-            self.engine.excuse_silence(now());
+            self.engine.restart_idle_timeout(now());
         } else if self.engine.wants_input() && !self.ended {
             let read = pin!(self.socket.read_buf(self.engine.input())).poll(cx);
             match read {
@@ -100,10 +100,14 @@ impl Transport {
     /// Returns whether there is room to read, and whether the engine has news.
     fn review_memory(&mut self, cx: &mut Context) -> (bool, bool) {
         let Some(account) = &self.account else { return (true, false) };
-        self.engine.set_frugal(account.is_tight());
-        let Holdings { traffic_bytes, inbound_bytes, link_bytes } = self.engine.holdings();
+        self.engine.set_low_memory(account.is_tight());
+        let ConnectionMemory { traffic_bytes, inbound_bytes, link_bytes } = self.engine.memory_in_use();
         let traffic_bytes = traffic_bytes + if self.unflushed { UNFLUSHED_BYTES } else { 0 };
-        match account.review(cx, MemoryUse { traffic_bytes, inbound_bytes, link_bytes }, self.engine.is_starved()) {
+        match account.review(
+            cx,
+            MemoryUse { traffic_bytes, inbound_bytes, link_bytes },
+            self.engine.is_waiting_for_memory(),
+        ) {
             Ok(permission) => {
                 if permission.to_resume {
                     self.engine.resume_sending();

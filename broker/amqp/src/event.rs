@@ -25,7 +25,7 @@ pub enum Event {
     /// What a message on a link to the coordinator says. It is numbered like any other.
     Control { link: LinkId, number: u64, control: Control },
     /// Work in a transaction was lost before it could be reported, so the transaction must not commit.
-    Spoiled { transaction: TransactionId, error: Error },
+    TransactionFailed { transaction: TransactionId, error: Error },
     /// A message was malformed. It has been rejected, or dropped if the client had settled it, and its credit has been
     /// given back. It has no number.
     Malformed { link: LinkId, error: Error },
@@ -59,9 +59,11 @@ impl Event {
             | Self::Credit { link }
             | Self::Settled { link, .. }
             | Self::Detach { link, .. } => Some(*link),
-            Self::Login(_) | Self::Open(_) | Self::Spoiled { .. } | Self::SessionEnded { .. } | Self::Closed { .. } => {
-                None
-            }
+            Self::Login(_)
+            | Self::Open(_)
+            | Self::TransactionFailed { .. }
+            | Self::SessionEnded { .. }
+            | Self::Closed { .. } => None,
         }
     }
 }

@@ -20,7 +20,7 @@ mod transaction;
 mod value;
 
 pub use config::{Config, Mechanism};
-pub use connection::{Allowance, Connection, Holdings};
+pub use connection::{Connection, ConnectionMemory, SharedBudget};
 pub use error::{Error, condition};
 pub use event::{Credentials, DetachCause, Event, LinkId, Outcome, RemoteOpen, SendError, SessionId};
 pub use message::{Envelope, Sections, Stamp};

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 use moorline_metadata::{Route, RoutingTable};
 use moorline_model::{Bodies, Error, FilterSpec};
-use moorline_routing::{Allowance, Filter, Message};
+use moorline_routing::{Filter, FilterBudget, Message};
 use moorline_runtime::{blocking, now};
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
@@ -78,7 +78,7 @@ impl Evaluator {
     pub async fn test(&self, message: Bytes, subject: Option<String>, trials: Vec<Trial>) -> Vec<Option<bool>> {
         let bounded = trials.iter().all(|trial| trial.deferrable);
         let turns = if bounded { &self.threads.bounded_turns } else { &self.threads.turns };
-        let (mut verdicts, mut allowance) = (Vec::new(), Allowance::default());
+        let (mut verdicts, mut filter_budget) = (Vec::new(), FilterBudget::default());
         let question = Arc::new((message, subject, trials));
         while verdicts.len() < question.2.len() {
             let (question, threads) = (question.clone(), self.threads.clone());
@@ -86,7 +86,7 @@ impl Evaluator {
                 let (message, started) = (Message::new(&question.0, question.1.as_deref()), now());
                 for Trial { filter, deferrable } in &question.2[verdicts.len()..] {
                     verdicts.push(match deferrable {
-                        true => filter.matches_within(&message, &mut allowance),
+                        true => filter.matches_within(&message, &mut filter_budget),
                         false => Some(filter.matches(&message)),
                     });
                     if !bounded && (now() - started) > FILTER_TURN {
@@ -94,9 +94,9 @@ impl Evaluator {
                     }
                 }
                 note_limit(&threads, &message);
-                (verdicts, allowance)
+                (verdicts, filter_budget)
             };
-            (verdicts, allowance) = self.run(turns, turn).await;
+            (verdicts, filter_budget) = self.run(turns, turn).await;
         }
         let deferred = verdicts.iter().filter(|verdict| verdict.is_none()).count();
         self.threads.counters.filters_deferred.fetch_add(deferred as u64, Ordering::Relaxed);

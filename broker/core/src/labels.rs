@@ -1,7 +1,7 @@
 //! The annotations `x-exchange` and `x-routing-key`, which tell how a message came to its queue.
 
 use bytes::Bytes;
-use moorline_amqp::message::{Passage, annotated};
+use moorline_amqp::message::{ExchangeRoute, annotated};
 use moorline_amqp::{Encoded, Sections};
 use moorline_routing::{Address, AddressKind, Form};
 
@@ -17,7 +17,7 @@ pub(crate) enum Label {
 impl Label {
     pub fn of(address: &Address) -> Option<Self> {
         (address.form == Form::RabbitMq && address.kind == AddressKind::Topic).then(|| match &address.key {
-            Some(key) => Self::Fixed(Passage { exchange: &address.name, key }.annotations()),
+            Some(key) => Self::Fixed(ExchangeRoute { exchange: &address.name, key }.annotations()),
             None => Self::BySubject { exchange: address.name.to_string() },
         })
     }
@@ -27,7 +27,7 @@ impl Label {
             Self::Fixed(annotations) => annotated(message, annotations.as_bytes()),
             Self::BySubject { exchange } => {
                 let key = Sections::new(message).properties().subject().unwrap_or_default();
-                annotated(message, Passage { exchange, key: shortened(key) }.annotations().as_bytes())
+                annotated(message, ExchangeRoute { exchange, key: shortened(key) }.annotations().as_bytes())
             }
         }
         .into()

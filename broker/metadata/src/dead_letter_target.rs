@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use moorline_amqp::message::Passage;
+use moorline_amqp::message::ExchangeRoute;
 use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter, Error};
 use parking_lot::RwLock;
 
@@ -16,7 +16,7 @@ pub enum DeadLetterWay<'a> {
     /// To the namespace's `#DEAD_MSG_QUEUE`, which takes no right.
     Default,
     Queue(&'a str),
-    Exchange(Passage<'a>),
+    Exchange(ExchangeRoute<'a>),
 }
 
 impl<'a> DeadLetterWay<'a> {
@@ -25,15 +25,15 @@ impl<'a> DeadLetterWay<'a> {
         match (setting.queue.as_deref(), setting.exchange.as_deref()) {
             (Some(queue), _) => Self::Queue(queue),
             (None, Some("")) => Self::Queue(key),
-            (None, Some(exchange)) => Self::Exchange(Passage { exchange, key }),
+            (None, Some(exchange)) => Self::Exchange(ExchangeRoute { exchange, key }),
             (None, None) => Self::Default,
         }
     }
 
-    pub fn passage(self) -> Passage<'a> {
+    pub fn passage(self) -> ExchangeRoute<'a> {
         match self {
-            Self::Default => Passage { exchange: "", key: DEAD_MESSAGE_QUEUE },
-            Self::Queue(key) => Passage { exchange: "", key },
+            Self::Default => ExchangeRoute { exchange: "", key: DEAD_MESSAGE_QUEUE },
+            Self::Queue(key) => ExchangeRoute { exchange: "", key },
             Self::Exchange(passage) => passage,
         }
     }
@@ -42,7 +42,7 @@ impl<'a> DeadLetterWay<'a> {
         match self {
             Self::Default => Ok(()),
             Self::Queue(name) => profile.check(&Need::PublishToQueue(name.to_owned())),
-            Self::Exchange(Passage { exchange, .. }) => {
+            Self::Exchange(ExchangeRoute { exchange, .. }) => {
                 let topic = table.topic(&profile.namespace, exchange).map(|record| record.topic.clone());
                 let check = |topic: &str| profile.check(&Need::PublishToTopic(topic.to_owned()));
                 check(topic.as_deref().unwrap_or(exchange)).map_err(|error| check(exchange).err().unwrap_or(error))
@@ -76,7 +76,7 @@ pub fn dead_letter_queues(
     {
         return Vec::new();
     }
-    let DeadLetterWay::Exchange(Passage { exchange, key }) = way else {
+    let DeadLetterWay::Exchange(ExchangeRoute { exchange, key }) = way else {
         let queue = table.queue(namespace, way.passage().key).filter(|entry| !entry.record.is_retained());
         return Vec::from_iter(queue.map(|entry| entry.record.clone()));
     };

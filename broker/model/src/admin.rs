@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::clients::{
-    CONNECTIONS_PATH, ConnectionDetail, ConnectionView, ConsumerView, Dealing, LINKS_PATH, LinkRole, LinkView,
+    CONNECTIONS_PATH, ConnectionDetail, ConnectionView, ConsumerStats, ConsumerView, LINKS_PATH, LinkRole, LinkView,
 };
 pub use self::explanation::{EXPLAIN_PATH, Explain, Explanation, Miss, PassedOn, Verdict};
 pub use self::messages::{

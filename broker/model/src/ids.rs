@@ -47,7 +47,8 @@ pub struct Pod {
     pub name: String,
     /// Random for each run.
     #[serde(default)]
-    pub boot: u64,
+    #[serde(rename = "boot")]
+    pub incarnation: u64,
 }
 
 /// Node numbers lie below this.

@@ -153,7 +153,7 @@ impl Cluster {
     }
 
     pub fn new_stream(&self) -> StreamId {
-        StreamId { boot: self.boot(), number: self.last_stream.fetch_add(1, Ordering::Relaxed) + 1 }
+        StreamId { incarnation: self.incarnation(), number: self.last_stream.fetch_add(1, Ordering::Relaxed) + 1 }
     }
 
     pub fn id(&self) -> u64 {
@@ -180,8 +180,8 @@ impl Cluster {
     }
 
     /// Random for each run of a pod.
-    pub fn boot(&self) -> u64 {
-        self.host.pod.peers.own.boot
+    pub fn incarnation(&self) -> u64 {
+        self.host.pod.peers.own.incarnation
     }
 
     /// As the topology has them, whether or not they are up.

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use moorline_metadata::{Identity, Proof};
 use moorline_model::{Error, GroupId, LinkId, QueueId};
 use moorline_queue::{ConsumerId, Event, Seq, StreamId};
-use moorline_registry::Target;
 use tokio::sync::mpsc;
 
 /// What a connection is told from outside.

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use bytes::Bytes;
-use moorline_log::rescue::Remains;
+use moorline_log::rescue::ScannedLog;
 use moorline_metadata::{Topology, TopologyCommand};
 use moorline_model::{ClusterVersion, TOPOLOGY_GROUP};
 use moorline_queue::{GroupState, Head};
@@ -23,7 +23,7 @@ fn what_version_one_stored_is_written_again_byte_for_byte() {
     let (mut entries, mut snapshots) = (0, 0);
     for name in ["v1.last-everything", "v1-restored", "v1-repaired"] {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/data").join(name);
-        let remains = Remains::read(&folder, &mut |_, _| {}).unwrap();
+        let remains = ScannedLog::read(&folder, &mut |_, _| {}).unwrap();
         for (&id, group) in &remains.groups {
             let is_topology = id == TOPOLOGY_GROUP;
             if let Some(snapshot) = remains.snapshot(group).unwrap() {

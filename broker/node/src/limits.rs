@@ -74,7 +74,7 @@ pub(crate) const REBUILD_WAIT: Duration = Duration::from_secs(30);
 pub(crate) const DEPTHS_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How many queues a scrape reads while it keeps their group from its work.
-pub(crate) const FIGURES_PER_LOCK: usize = 256;
+pub(crate) const STATS_PER_LOCK: usize = 256;
 
 /// The channels that other pods have opened to the server, and that it has yet to take.
 pub(crate) const UNACCEPTED_CHANNELS: usize = 64;

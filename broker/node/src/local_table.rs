@@ -74,7 +74,7 @@ impl LocalTable {
         for entry in self.table.read().entries() {
             let is_own = self.is_own(&entry.record);
             registration.nodes.extend(is_own.then(|| entry.record.clone()));
-            let owner = entry.owner.filter(|owner| is_own || owner.boot == self.cluster.boot());
+            let owner = entry.owner.filter(|owner| is_own || owner.incarnation == self.cluster.incarnation());
             registration.owners.extend(owner.map(|owner| (entry.record.id, owner)));
         }
         registration

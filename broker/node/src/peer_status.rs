@@ -60,7 +60,8 @@ impl PeerStatus {
 
     /// A pod that has just started waits to be noticed.
     pub fn note_caller(&self, pod: &Pod) {
-        if mem::replace(&mut self.nodes.lock().entry(pod.node).or_default().caller, pod.boot) != pod.boot {
+        if mem::replace(&mut self.nodes.lock().entry(pod.node).or_default().caller, pod.incarnation) != pod.incarnation
+        {
             self.hurry.notify_waiters();
         }
     }

@@ -50,7 +50,8 @@ impl PodState {
         let (failure, tasks) = (FirstFailure::default(), Tasks::default());
         let on_failure = failure.clone();
         log.on_failure(move |error| on_failure.raise(error.into()));
-        let own = Pod { node: settings.node, raft_id: log.node_id(), name: settings.name.clone(), boot: random() };
+        let own =
+            Pod { node: settings.node, raft_id: log.node_id(), name: settings.name.clone(), incarnation: random() };
         let peers = Peers::new(own, &settings.peers, settings.network.clone(), Some(log.clone()), tasks.clone());
         let (peer_status, topology, published) = Default::default();
         Self { settings, log, peers: Arc::new(peers), peer_status, topology, published, tasks, failure }
@@ -94,7 +95,7 @@ impl PodState {
             topology.version,
             topology.cluster_version,
             records.map(|record| (record.id, record.settings().for_version(topology.cluster_version))).collect(),
-            &topology.placement.boots(),
+            &topology.placement.incarnations(),
         );
     }
 }

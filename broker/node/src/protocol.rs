@@ -3,9 +3,9 @@
 
 use std::ops::Range;
 
-use moorline_model::admin::Dealing;
+use moorline_model::admin::ConsumerStats;
 use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId, QueueId};
-use moorline_queue::{ConsumerId, Cursor, Depth, Listing, Lot, Seq, Shelf, StreamId, Stretch};
+use moorline_queue::{ConsumerId, Cursor, Depth, Listing, MessageRange, QueueSection, RestoreBatch, Seq, StreamId};
 use moorline_replication::{Hello, MemberCall, MemberReport, RaftAnswer};
 use serde::{Deserialize, Serialize};
 
@@ -51,7 +51,8 @@ pub(crate) enum PeerCall {
         group: GroupId,
         queue: QueueId,
         #[serde(default)]
-        shelf: Shelf,
+        #[serde(rename = "shelf")]
+        section: QueueSection,
         among: Range<Seq>,
         most: u64,
     },
@@ -62,7 +63,8 @@ pub(crate) enum PeerCall {
     /// Since version 2.
     Repeats {
         group: GroupId,
-        lots: Vec<Lot>,
+        #[serde(rename = "lots")]
+        restore_batches: Vec<RestoreBatch>,
     },
 }
 
@@ -78,7 +80,7 @@ pub(crate) enum PeerAnswer {
     Bodies(Option<(u32, Bodies)>),
     Depths(Vec<Option<Depth>>),
     Listing(Listing),
-    Consumers(Vec<(StreamId, ConsumerId, Dealing)>),
+    Consumers(Vec<(StreamId, ConsumerId, ConsumerStats)>),
     Repeats(Vec<u64>),
 }
 
@@ -116,7 +118,8 @@ pub(crate) struct Report {
 /// Some of a cut's messages, with one body for each.
 #[derive(Serialize, Deserialize)]
 pub struct Page {
-    pub stretches: Vec<(QueueId, Shelf, Stretch)>,
+    #[serde(rename = "stretches")]
+    pub message_ranges: Vec<(QueueId, QueueSection, MessageRange)>,
     pub bodies: Bodies,
     pub next: Option<Cursor>,
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use moorline_log::{Config, Log, SimulatedDisk};
 use moorline_metadata::{QueueKey, QueueName, QueueRecord, TopologyCommand, Update};
 use moorline_model::{GroupId, NodeId, QueueId, memory_group};
-use moorline_queue::{Batch, ConsumerId, Event, QueueSettings, Reading, Refusal, Request, Route, Settlement};
+use moorline_queue::{Batch, ConsumerId, Consumption, Event, QueueSettings, Refusal, Request, Route, Settlement};
 use moorline_replication::ClusterError;
 use tokio::sync::mpsc;
 
@@ -56,10 +56,11 @@ impl<'a> Client<'a> {
 
     /// Takes all that is waiting, with each message's place.
     async fn take_all(&mut self) -> Option<Vec<(u64, Vec<u8>)>> {
-        let subscribe = Request::Subscribe { consumer: CONSUMER, queue: self.queue, reading: Reading::default() };
+        let subscribe =
+            Request::Subscribe { consumer: CONSUMER, queue: self.queue, consumption: Consumption::default() };
         self.stream.send([subscribe, Request::Credit { consumer: CONSUMER, limit: u64::MAX, drain: Some(0) }]);
         let mut taken = Vec::new();
-        while let Event::Dealt { deliveries, .. } = self.next().await? {
+        while let Event::Dispatched { deliveries, .. } = self.next().await? {
             for delivery in deliveries {
                 for (seq, ordinal) in delivery.messages.zip(delivery.ordinal..) {
                     let (first, bodies) = self.stream.group().bodies(delivery.entry, ordinal).await.ok()?.unwrap();

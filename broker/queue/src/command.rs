@@ -7,7 +7,7 @@ use bytes::Bytes;
 use moorline_model::{ClusterVersion, QueueId};
 use serde::{Deserialize, Serialize};
 
-use crate::{Lot, MoveId, MoveStep, Provenance, QueueSettings, is_default};
+use crate::{LetterNumbers, MoveId, MoveStep, QueueSettings, RestoreBatch, is_default};
 
 /// A message's sequence number in its queue, counted from 0 and never reused.
 pub type Seq = u64;
@@ -16,7 +16,8 @@ pub type Seq = u64;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct StreamId {
     /// The pod's incarnation: a random number that changes each time its process starts.
-    pub boot: u64,
+    #[serde(rename = "boot")]
+    pub incarnation: u64,
     pub number: u64,
 }
 
@@ -24,14 +25,14 @@ impl StreamId {
     /// A short form of the id that is kept with every message, so that a no-local filter can recognize what its own
     /// connection sent.
     pub fn origin(self) -> u32 {
-        self.boot.wrapping_add(self.number) as u32
+        self.incarnation.wrapping_add(self.number) as u32
     }
 }
 
 /// The priority, expiry and delay that a publisher asks for a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(from = "StoredTerms", into = "StoredTerms")]
-pub struct Terms {
+#[serde(from = "StoredDeliveryOptions", into = "StoredDeliveryOptions")]
+pub struct DeliveryOptions {
     /// Anything above 9 counts as 9.
     pub priority: u8,
     /// Counted from the message's arrival.
@@ -40,28 +41,33 @@ pub struct Terms {
     pub due_unix_ms: Option<u64>,
 }
 
-type StoredTerms = (u8, Option<u32>, Option<u64>, Option<u64>);
+type StoredDeliveryOptions = (u8, Option<u32>, Option<u64>, Option<u64>);
 
-impl Terms {
+impl DeliveryOptions {
     pub(crate) const DEFAULT_PRIORITY: u8 = 4;
     pub(crate) const HIGHEST_PRIORITY: u8 = 9;
 }
 
-impl Default for Terms {
+impl Default for DeliveryOptions {
     fn default() -> Self {
         Self { priority: Self::DEFAULT_PRIORITY, ttl_ms: None, expires_unix_ms: None, due_unix_ms: None }
     }
 }
 
-impl From<StoredTerms> for Terms {
-    fn from((priority, ttl_ms, expires_unix_ms, due_unix_ms): StoredTerms) -> Self {
+impl From<StoredDeliveryOptions> for DeliveryOptions {
+    fn from((priority, ttl_ms, expires_unix_ms, due_unix_ms): StoredDeliveryOptions) -> Self {
         Self { priority, ttl_ms, expires_unix_ms, due_unix_ms }
     }
 }
 
-impl From<Terms> for StoredTerms {
-    fn from(terms: Terms) -> Self {
-        (terms.priority, terms.ttl_ms, terms.expires_unix_ms, terms.due_unix_ms)
+impl From<DeliveryOptions> for StoredDeliveryOptions {
+    fn from(delivery_options: DeliveryOptions) -> Self {
+        (
+            delivery_options.priority,
+            delivery_options.ttl_ms,
+            delivery_options.expires_unix_ms,
+            delivery_options.due_unix_ms,
+        )
     }
 }
 
@@ -130,12 +136,14 @@ pub enum Command {
         routes: Vec<Route>,
         /// The stream has received the outcome of every batch below this sequence number.
         #[serde(default)]
-        heard: u64,
+        #[serde(rename = "heard")]
+        answered_below: u64,
         /// By position in the batch, for the messages whose options are not the default.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
-        terms: Vec<(Range<u32>, Terms)>,
+        #[serde(rename = "terms")]
+        delivery_options: Vec<(Range<u32>, DeliveryOptions)>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        letters: Option<Box<Provenance>>,
+        letters: Option<Box<LetterNumbers>>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         commit: Option<Box<Commit>>,
     },
@@ -180,14 +188,16 @@ pub enum Command {
         stream: StreamId,
     },
     /// Forgets the streams of pods that have stopped.
-    ForgetBoots {
+    #[serde(rename = "ForgetBoots")]
+    ForgetIncarnations {
         except: Vec<u64>,
     },
     /// Stores the entry's next batch, which comes from a backup. A repeat stores nothing, whatever its sequence number.
     Restore {
         stream: StreamId,
         sequence: u64,
-        lots: Vec<Lot>,
+        #[serde(rename = "lots")]
+        restore_batches: Vec<RestoreBatch>,
     },
     /// Copies the cluster's version. The commands after it are applied by that version's rules. Since version 2.
     RaiseVersion {
@@ -214,7 +224,8 @@ pub struct Commit {
     pub optional: Vec<QueueId>,
     /// The transaction names messages that their consumer no longer held, and so must fail.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub spoiled: bool,
+    #[serde(rename = "spoiled")]
+    pub must_fail: bool,
     /// For a move between groups. Since version 2.
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: Option<MoveStep>,

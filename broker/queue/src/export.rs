@@ -11,7 +11,7 @@ use crate::{Reason, Seq, is_default};
 
 /// The two sections in which a queue has messages. Each numbers its own from 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Shelf {
+pub enum QueueSection {
     #[default]
     Messages,
     /// The dead letters that wait for their target.
@@ -21,7 +21,7 @@ pub enum Shelf {
 /// Consecutive messages with the same history.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Stretch {
+pub struct MessageRange {
     pub numbers: Range<Seq>,
     /// Together with the time and the number, this tells a message from another that got the same number later or
     /// elsewhere.
@@ -52,10 +52,10 @@ pub struct Stretch {
 
 /// An exported range, whose bodies lie side by side from `ordinal` in `entry`.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Holding {
+pub struct ExportedRange {
     pub queue: QueueId,
-    pub shelf: Shelf,
-    pub stretch: Stretch,
+    pub section: QueueSection,
+    pub message_range: MessageRange,
     pub entry: EntryIndex,
     pub ordinal: u32,
 }
@@ -64,7 +64,8 @@ pub struct Holding {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Cursor {
     pub(crate) queue: QueueId,
-    pub(crate) shelf: Shelf,
+    #[serde(rename = "shelf")]
+    pub(crate) section: QueueSection,
     pub(crate) number: Seq,
 }
 
@@ -78,17 +79,19 @@ impl Cursor {
 
 /// The broker, queue and section that gave a backup's messages their numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Series {
+pub struct RestoreSource {
     /// Identifies the broker that was backed up.
     pub source: u64,
     pub queue: QueueId,
-    pub shelf: Shelf,
+    #[serde(rename = "shelf")]
+    pub section: QueueSection,
 }
 
 /// Messages from a backup, for one queue. No range is empty.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Lot {
+pub struct RestoreBatch {
     pub queue: QueueId,
-    pub series: Series,
-    pub stretches: Vec<Stretch>,
+    pub series: RestoreSource,
+    #[serde(rename = "stretches")]
+    pub message_ranges: Vec<MessageRange>,
 }

@@ -43,7 +43,8 @@ pub struct LetterSource {
 pub struct Letters {
     pub source: LetterSource,
     /// The letters wait for a target that is missing or full, instead of being dropped.
-    pub patient: bool,
+    #[serde(rename = "patient")]
+    pub waits_for_target: bool,
     pub letters: Vec<Letter>,
 }
 
@@ -63,10 +64,11 @@ pub struct Letter {
 
 /// Where a batch of dead letters comes from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Provenance {
+pub struct LetterNumbers {
     pub source: LetterSource,
     /// The dead-letter number of each body, ascending.
     pub numbers: Vec<u64>,
     /// Refused letters will be sent again, so a target that refuses one must refuse the rest, to keep their order.
-    pub patient: bool,
+    #[serde(rename = "patient")]
+    pub waits_for_target: bool,
 }

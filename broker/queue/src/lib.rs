@@ -44,19 +44,19 @@ mod stats;
 #[cfg(test)]
 mod tests;
 
-pub use command::{Command, Commit, Head, Requeue, Route, Seq, Settlement, StreamId, Terms};
+pub use command::{Command, Commit, DeliveryOptions, Head, Requeue, Route, Seq, Settlement, StreamId};
 pub use dispatch::{Dispatcher, Proposal, Urgency};
 pub use effect::{Effect, Refusal, Refused};
-pub use export::{Cursor, Holding, Lot, Series, Shelf, Stretch};
-pub use letters::{Letter, LetterSource, Letters, Provenance, Reason};
+pub use export::{Cursor, ExportedRange, MessageRange, QueueSection, RestoreBatch, RestoreSource};
+pub use letters::{Letter, LetterNumbers, LetterSource, Letters, Reason};
 pub use moves::{MoveId, MoveStep, UnfinishedMove};
-pub use protocol::{Acknowledgement, Batch, ConsumerId, Delivery, Event, Purpose, Reading, Request, Transaction};
+pub use protocol::{Acknowledgement, Batch, ConsumerId, Consumption, Delivery, Event, Purpose, Request, Transaction};
 pub use queue::{Listed, Listing};
 pub use relay::Relay;
-pub use resume::{Resume, Standing};
+pub use resume::{Resume, Seniority};
 pub use settings::{DeadLettering, QueueSettings};
 pub use state::GroupState;
-pub use stats::{Depth, Figures, Totals};
+pub use stats::{Depth, QueueStats, Totals};
 
 /// Keeps a stored field out of the log while it is not in use.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::resume::Claim;
 use crate::{
-    Command, Letters, Lot, MoveStep, Provenance, Refused, Resume, Route, Seq, Settlement, Standing, Terms, is_default,
+    Command, DeliveryOptions, LetterNumbers, Letters, MoveStep, Refused, RestoreBatch, Resume, Route, Seniority, Seq,
+    Settlement, is_default,
 };
 
 /// Names a consumer within its stream.
@@ -16,7 +17,7 @@ use crate::{
 pub struct ConsumerId(pub u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Reading {
+pub struct Consumption {
     /// The consumer gets copies, and the messages stay in the queue.
     pub browse: bool,
     /// The consumer is sent [`Event::Scan`], and gets only the messages that it answers that it wants.
@@ -29,7 +30,8 @@ pub struct Reading {
     pub timeout_ms: Option<u64>,
     /// The consumer is sent [`Event::Activity`].
     #[serde(default, skip_serializing_if = "is_default")]
-    pub hears_activity: bool,
+    #[serde(rename = "hears_activity")]
+    pub wants_activity: bool,
 }
 
 /// Messages that are stored together.
@@ -39,13 +41,16 @@ pub struct Batch {
     pub bodies: Bodies,
     pub routes: Vec<Route>,
     /// By position, ascending, for the messages whose options are not the default.
-    pub terms: Vec<(Range<u32>, Terms)>,
+    #[serde(rename = "terms")]
+    pub delivery_options: Vec<(Range<u32>, DeliveryOptions)>,
     pub purpose: Purpose,
     /// Subscribing queues that must not block this publisher, such as another tenant's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub bystanders: Vec<QueueId>,
+    #[serde(rename = "bystanders")]
+    pub nonblocking_queues: Vec<QueueId>,
     /// The relay fills in this field and the next.
-    pub(crate) heard: u64,
+    #[serde(rename = "heard")]
+    pub(crate) answered_below: u64,
     pub(crate) claims: Vec<Claim>,
 }
 
@@ -61,12 +66,12 @@ pub enum Purpose {
     Publish,
     /// If anything is refused, nothing is stored and the acknowledged messages are requeued as failed.
     Transaction(Transaction),
-    Letters(Provenance),
+    Letters(LetterNumbers),
     /// Stores all or nothing, drops no old message to make room, and in the same step removes these from their queue.
     Move(QueueId, Vec<Range<Seq>>),
     /// Messages from a backup, in place of routes and options. The batch has one body for each of them, and a stream to
     /// itself.
-    Restore(Vec<Lot>),
+    Restore(Vec<RestoreBatch>),
     /// One step of a move to a queue of another group. Only the reservation names the messages. Since version 2.
     MoveStep(MoveStep, Vec<Range<Seq>>),
 }
@@ -93,7 +98,8 @@ pub enum Request {
     Subscribe {
         consumer: ConsumerId,
         queue: QueueId,
-        reading: Reading,
+        #[serde(rename = "reading")]
+        consumption: Consumption,
     },
     /// `limit` is cumulative: it counts every message ever dispatched to the consumer, so deliveries in flight do not
     /// change its meaning. With `drain`, running out of messages short of the limit is answered by [`Event::Drained`]
@@ -160,7 +166,8 @@ pub enum Event {
         sequence: u64,
         expected: u64,
     },
-    Dealt {
+    #[serde(rename = "Dealt")]
+    Dispatched {
         consumer: ConsumerId,
         deliveries: Vec<Delivery>,
     },
@@ -202,9 +209,11 @@ pub enum Event {
         epoch: u64,
     },
     /// For the relay: the consumer's seniority, to pass on to the next leader.
-    Ranked {
+    #[serde(rename = "Ranked")]
+    SeniorityChanged {
         consumer: ConsumerId,
-        standing: Standing,
+        #[serde(rename = "standing")]
+        consumer_seniority: Seniority,
     },
 }
 
@@ -226,7 +235,8 @@ pub struct Delivery {
     pub expires_unix_ms: Option<u64>,
     /// How often the messages have been requeued, for any reason.
     pub round: u32,
-    pub dealt_unix_ms: u64,
+    #[serde(rename = "dealt_unix_ms")]
+    pub dispatched_unix_ms: u64,
     /// How many of those rounds reached no client.
     pub unsent_rounds: u32,
 }
@@ -273,7 +283,7 @@ impl From<Delivery> for SentDelivery {
             it.annotations,
             it.expires_unix_ms,
             it.round,
-            it.dealt_unix_ms,
+            it.dispatched_unix_ms,
             it.unsent_rounds,
         )
     }
@@ -292,7 +302,7 @@ impl From<SentDelivery> for Delivery {
             annotations: it.8,
             expires_unix_ms: it.9,
             round: it.10,
-            dealt_unix_ms: it.11,
+            dispatched_unix_ms: it.11,
             unsent_rounds: it.12,
         }
     }

@@ -35,8 +35,8 @@ impl Relay {
         self.counted += u64::from(request.is_counted());
         match request {
             Request::Enqueue(batch) => self.note_batch(batch),
-            &mut Request::Subscribe { consumer, queue, reading } => {
-                self.consumers.insert(consumer, RelayedConsumer { queue, reading, ..RelayedConsumer::default() });
+            &mut Request::Subscribe { consumer, queue, consumption } => {
+                self.consumers.insert(consumer, RelayedConsumer { queue, consumption, ..RelayedConsumer::default() });
             }
             Request::Credit { consumer, limit, drain } => {
                 if let Some(relayed) = self.consumers.get_mut(consumer) {
@@ -79,11 +79,11 @@ impl Relay {
                 return None;
             }
             _ if self.resuming || self.closed => return None,
-            Event::Ranked { consumer, standing } => {
-                self.consumers.get_mut(consumer)?.standing = Some(*standing);
+            Event::SeniorityChanged { consumer, consumer_seniority } => {
+                self.consumers.get_mut(consumer)?.consumer_seniority = Some(*consumer_seniority);
                 return None;
             }
-            Event::Dealt { consumer, deliveries } => {
+            Event::Dispatched { consumer, deliveries } => {
                 let relayed = self.consumers.get_mut(consumer).filter(|relayed| !relayed.cancelled)?;
                 deliveries.iter().for_each(|delivery| relayed.receive(delivery));
             }
@@ -114,10 +114,10 @@ impl Relay {
     /// stream. They do not pass through [`Relay::note_request`].
     pub fn resume(&mut self) -> Vec<Request> {
         (self.epoch, self.resuming) = (self.epoch + 1, true);
-        let heard = self.first_unanswered();
+        let answered_below = self.first_unanswered();
         // Batches go first, so that a transaction has taken its messages before the unclaimed ones are given back.
         let mut requests: Vec<_> =
-            self.batches.iter().map(|batch| Request::Enqueue(Batch { heard, ..batch.clone() })).collect();
+            self.batches.iter().map(|batch| Request::Enqueue(Batch { answered_below, ..batch.clone() })).collect();
         requests.push(Request::Resume(Box::new(Resume {
             epoch: self.epoch,
             counted: self.counted - u64::from(self.closed),
@@ -141,7 +141,7 @@ impl Relay {
     }
 
     fn note_batch(&mut self, batch: &mut Batch) {
-        batch.heard = self.first_unanswered();
+        batch.answered_below = self.first_unanswered();
         self.next_sequence = batch.sequence + 1;
         if let Purpose::Transaction(transaction) = &batch.purpose {
             for it in &transaction.settlements {
@@ -214,8 +214,10 @@ impl RelayedConsumer {
     fn receive(&mut self, delivery: &Delivery) {
         let messages = delivery.messages.clone();
         self.dispatched += length(&messages);
-        if !self.reading.browse {
-            return self.held.insert(messages, Hold { round: delivery.round, since_unix_ms: delivery.dealt_unix_ms });
+        if !self.consumption.browse {
+            return self
+                .held
+                .insert(messages, Hold { round: delivery.round, since_unix_ms: delivery.dispatched_unix_ms });
         }
         self.browsed.insert(messages);
         if self.browsed.len() > BROWSED_RANGES

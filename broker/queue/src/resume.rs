@@ -7,7 +7,7 @@ use moorline_model::QueueId;
 use rangemap::{RangeMap, RangeSet};
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, ConsumerId, Reading, Seq, Settlement};
+use crate::{Command, ConsumerId, Consumption, Seq, Settlement};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resume {
@@ -24,8 +24,10 @@ pub struct Resume {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct RelayedConsumer {
     pub queue: QueueId,
-    pub reading: Reading,
-    pub standing: Option<Standing>,
+    #[serde(rename = "reading")]
+    pub consumption: Consumption,
+    #[serde(rename = "standing")]
+    pub consumer_seniority: Option<Seniority>,
     pub limit: u64,
     #[serde(rename = "dealt")]
     pub dispatched: u64,
@@ -59,7 +61,7 @@ pub(crate) struct Claim {
 
 /// A consumer's seniority, which its relay carries from one leader to the next.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct Seniority {
     /// When the consumer last became an exclusive queue's active one, or 0. A consumer that took over stays ahead of
     /// the one that it replaced, whatever the leaders' clocks say of when they subscribed.
     pub(crate) active_since_unix_ms: u64,
@@ -67,7 +69,7 @@ pub struct Standing {
     pub(crate) place: u64,
 }
 
-impl Standing {
+impl Seniority {
     /// A sort key. The lowest is the most senior.
     pub(crate) fn order(self) -> impl Ord {
         (Reverse(self.active_since_unix_ms), self.place)

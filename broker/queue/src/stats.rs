@@ -36,7 +36,7 @@ impl Depth {
 
 /// One queue's statistics, as its leader knows them.
 #[derive(Clone, Copy, Debug)]
-pub struct Figures {
+pub struct QueueStats {
     pub queue: QueueId,
     pub depth: Depth,
     /// Browsers are not counted.

@@ -31,7 +31,7 @@ pub enum Input {
     Registered {
         channel: ChannelId,
         node: NodeId,
-        boot: u64,
+        incarnation: u64,
         registration: Registration,
     },
     Message(ChannelId, ToCoordinator),

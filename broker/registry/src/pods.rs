@@ -20,7 +20,7 @@ pub(crate) struct Pods {
 }
 
 struct PodEntry {
-    boot: u64,
+    incarnation: u64,
     presence: Presence,
     /// The last barrier that it has confirmed.
     confirmed: u64,
@@ -49,20 +49,27 @@ pub(crate) struct Barrier {
 
 impl Pods {
     /// Any pod that has not said goodbye may have a fresh lease from the last coordinator.
-    pub fn expect(&mut self, node: NodeId, boot: u64, absence: Option<Absence>, now: Instant) {
-        let (presence, lease_until) = match absence.filter(|absence| absence.boot == boot) {
+    pub fn expect(&mut self, node: NodeId, incarnation: u64, absence: Option<Absence>, now: Instant) {
+        let (presence, lease_until) = match absence.filter(|absence| absence.incarnation == incarnation) {
             Some(Absence { stopped: true, .. }) => (Presence::Gone { stopped: true }, now),
             Some(Absence { stopped: false, .. }) => (Presence::Gone { stopped: false }, now + LEASE),
             None => (Presence::Missing { since: now }, now + LEASE),
         };
-        self.pods.insert(node, PodEntry { boot, presence, confirmed: 0, lease_until });
+        self.pods.insert(node, PodEntry { incarnation, presence, confirmed: 0, lease_until });
     }
 
     /// Replaces any earlier channel of the pod. It is sent `catch_up`, and all that is said to the pods from now on.
-    pub fn connect(&mut self, node: NodeId, boot: u64, channel: ChannelId, catch_up: Vec<TableUpdate>, now: Instant) {
+    pub fn connect(
+        &mut self,
+        node: NodeId,
+        incarnation: u64,
+        channel: ChannelId,
+        catch_up: Vec<TableUpdate>,
+        now: Instant,
+    ) {
         self.set_presence(node, Presence::Present(channel));
         let (confirmed, lease_until) = self.pods.get(&node).map_or((0, now), |pod| (pod.confirmed, pod.lease_until));
-        self.pods.insert(node, PodEntry { boot, presence: Presence::Present(channel), confirmed, lease_until });
+        self.pods.insert(node, PodEntry { incarnation, presence: Presence::Present(channel), confirmed, lease_until });
         self.send(node, ToPod::Topology(self.topology_version));
         catch_up.into_iter().for_each(|update| self.send(node, ToPod::Update(update)));
     }
@@ -165,7 +172,7 @@ impl Pods {
     pub fn absence(&self, node: NodeId) -> Option<Absence> {
         let pod = self.pods.get(&node)?;
         let Presence::Gone { stopped } = pod.presence else { return None };
-        Some(Absence { boot: pod.boot, stopped })
+        Some(Absence { incarnation: pod.incarnation, stopped })
     }
 
     fn set_presence(&mut self, node: NodeId, presence: Presence) {

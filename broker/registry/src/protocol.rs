@@ -112,7 +112,8 @@ pub enum TableUpdate {
 /// A run of a pod that no one waits for any more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Absence {
-    pub boot: u64,
+    #[serde(rename = "boot")]
+    pub incarnation: u64,
     /// It said goodbye. Otherwise it was given up, and may yet come back.
     pub stopped: bool,
 }

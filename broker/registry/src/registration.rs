@@ -20,11 +20,16 @@ use crate::rescue::{follow_successor, rescue_from};
 use crate::state::{State, client_id_taken, queue_removed, stolen};
 
 /// Takes in a pod's queues and clients, but for what has gone to others meanwhile.
-pub(crate) fn register(state: &mut State, channel: ChannelId, (node, boot): (NodeId, u64), registration: Registration) {
+pub(crate) fn register(
+    state: &mut State,
+    channel: ChannelId,
+    (node, incarnation): (NodeId, u64),
+    registration: Registration,
+) {
     let Registration { had_lease, holdings, nodes, owners } = registration;
-    let was_given_up = state.pods.absence(node).is_some_and(|absence| absence.boot == boot);
+    let was_given_up = state.pods.absence(node).is_some_and(|absence| absence.incarnation == incarnation);
     let updates = catch_up(state, node);
-    state.pods.connect(node, boot, channel, updates, state.now.instant);
+    state.pods.connect(node, incarnation, channel, updates, state.now.instant);
     forget_clients_of(state, node);
     if had_lease {
         state.ledger.transient.clear();

@@ -95,12 +95,13 @@ impl Registry {
         let transient = records().filter(|record| record.lifetime().storage == Storage::Transient);
         state.ledger.transient = transient.map(|record| record.id).collect();
         // A pod that has left the topology may have left queues behind, which go when it is given up.
-        let mut boots: BTreeMap<_, _> = records().filter_map(|record| Some((memory_home(record.group)?, 0))).collect();
-        boots.extend(start.pods.iter().map(|pod| (pod.node, pod.boot)));
-        for (node, boot) in boots {
+        let mut incarnations: BTreeMap<_, _> =
+            records().filter_map(|record| Some((memory_home(record.group)?, 0))).collect();
+        incarnations.extend(start.pods.iter().map(|pod| (pod.node, pod.incarnation)));
+        for (node, incarnation) in incarnations {
             state.pods.expect(
                 node,
-                boot,
+                incarnation,
                 start.absences.get(&node).copied().filter(|_| node != start.node),
                 now.instant,
             );
@@ -125,9 +126,9 @@ impl Registry {
         self.state.now = now;
         match input {
             Input::Topology(version, updates) => self.state.follow_topology(version, updates),
-            Input::Registered { channel, node, boot, registration } => {
+            Input::Registered { channel, node, incarnation, registration } => {
                 self.had_lease |= registration.had_lease;
-                register(&mut self.state, channel, (node, boot), registration);
+                register(&mut self.state, channel, (node, incarnation), registration);
                 self.review_pods_at = Some(now.instant);
             }
             Input::Message(channel, message) => self.on_message(channel, message),

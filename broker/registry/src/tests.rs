@@ -52,8 +52,9 @@ struct Rig {
 impl Rig {
     fn new() -> Self {
         let now = Now { instant: Instant::now(), unix_ms: 1, leads: true, version: ClusterVersion::NEWEST };
-        let pods: Vec<_> =
-            (0..2).map(|n| Pod { node: NodeId(n), raft_id: n.into(), name: String::new(), boot: n.into() }).collect();
+        let pods: Vec<_> = (0..2)
+            .map(|n| Pod { node: NodeId(n), raft_id: n.into(), name: String::new(), incarnation: n.into() })
+            .collect();
         let mut topology = Topology::default();
         topology.apply(TopologyCommand::Found { cluster_id: 1, raft_id: 0, pod: String::new(), node: NodeId(0) });
         let (table, absences, version1) = (RoutingTable::default(), BTreeMap::new(), Arc::new(NoVersion1));
@@ -80,7 +81,7 @@ impl Rig {
         self.handle(Input::Registered {
             channel: ChannelId(pod as u64),
             node: NodeId(pod as u32),
-            boot: pod as u64,
+            incarnation: pod as u64,
             registration,
         });
     }
@@ -159,7 +160,7 @@ impl Rig {
 
     fn join(&mut self, pod: usize, namespace: &str, client_id: &str) -> (Arc<Identity>, u64) {
         let client = Arc::new(Identity {
-            stream: StreamId { boot: pod as u64, number: self.last_number },
+            stream: StreamId { incarnation: pod as u64, number: self.last_number },
             node: NodeId(pod as u32),
             peer: ([127, 0, 0, 1], 1).into(),
             namespace: namespace.to_owned(),

@@ -30,7 +30,7 @@ pub use address::{
     Address, AddressError, AddressKind, Form, NodeType, Side, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX,
     own_queue_name,
 };
-pub use filter::{Allowance, Filter, FilterError, read_filters, read_headers_binding};
+pub use filter::{Filter, FilterBudget, FilterError, read_filters, read_headers_binding};
 pub use index::{Lookup, Selection, SubscriptionError, SubscriptionIndex, Subscriptions};
 pub use management::{BindingDestination, BindingPath, ManagementPath, PathError, reply_to_address};
 pub use message::{Exceeded, Message};

@@ -43,8 +43,8 @@ pub const QUICK_FILTER_STEPS: u64 = 1 << 14;
 pub const QUICK_SELECTION_STEPS: u64 = 1 << 18;
 /// The further steps that a publisher waits for, for one message, off the I/O threads. Each bound is milliseconds of
 /// work.
-pub const ALLOWANCE_STEPS: u64 = 1 << 20;
-pub const ALLOWANCE_XPATH_STEPS: u64 = 100_000;
+pub const FILTER_BUDGET_STEPS: u64 = 1 << 20;
+pub const FILTER_BUDGET_XPATH_STEPS: u64 = 100_000;
 /// The steps that are charged for compiling an XPath expression and estimating its cost.
 pub(crate) const XPATH_SETUP_STEPS: u64 = 4000;
 /// What one filter may spend on one message, XPath apart. A filter that needs more does not match.

@@ -14,7 +14,7 @@ pub fn sample(pod: &Pod, history: &mut History) {
     pod.with_cluster(|cluster| {
         for member in cluster.members() {
             let samples = history.replicas.entry((member.group(), member.applied())).or_default();
-            samples.entry((pod.node, cluster.boot())).or_insert_with(|| {
+            samples.entry((pod.node, cluster.incarnation())).or_insert_with(|| {
                 let (state, _) = member.machine.capture();
                 BuildHasherDefault::<DefaultHasher>::default().hash_one(state)
             });

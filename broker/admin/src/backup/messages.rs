@@ -8,23 +8,23 @@ use moorline_log::Space;
 use moorline_model::backup::Restored;
 use moorline_model::{Bodies, BodiesBuilder, ClusterVersion, GroupId, QueueId, is_memory};
 use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
-use moorline_queue::{Batch, Lot, Purpose, Refusal, Series};
+use moorline_queue::{Batch, Purpose, Refusal, RestoreBatch, RestoreSource};
 use tokio::time::timeout;
 
-use super::{RestoreError, RestoreOptions, SavedLot, name_of};
+use super::{RestoreError, RestoreOptions, SavedBatch, name_of};
 use crate::limits::{RESTORE_MESSAGES, RESTORE_TIMEOUT};
 
-pub(super) fn check(lots: &[SavedLot], bodies: &Bodies) -> Result<(), String> {
+pub(super) fn check(restore_batches: &[SavedBatch], bodies: &Bodies) -> Result<(), String> {
     let mut messages = 0u64;
-    for stretch in lots.iter().flat_map(|lot| &lot.stretches) {
-        if stretch.numbers.is_empty()
-            || stretch.annotations.as_ref().is_some_and(|map| map.len() > MESSAGE_ANNOTATION_BYTES)
+    for message_range in restore_batches.iter().flat_map(|restore_batch| &restore_batch.message_ranges) {
+        if message_range.numbers.is_empty()
+            || message_range.annotations.as_ref().is_some_and(|map| map.len() > MESSAGE_ANNOTATION_BYTES)
         {
             return Err("a stretch of messages is empty, or has too many annotations".to_owned());
         }
-        messages = messages.saturating_add(stretch.numbers.end - stretch.numbers.start);
+        messages = messages.saturating_add(message_range.numbers.end - message_range.numbers.start);
     }
-    if messages != u64::from(bodies.len()) || messages.max(lots.len() as u64) > RESTORE_MESSAGES {
+    if messages != u64::from(bodies.len()) || messages.max(restore_batches.len() as u64) > RESTORE_MESSAGES {
         return Err(format!("it lists {messages} messages and has {}, of at most {RESTORE_MESSAGES}", bodies.len()));
     }
     bodies.iter().try_for_each(validate).map_err(|error| error.description)
@@ -34,14 +34,17 @@ pub(super) fn check(lots: &[SavedLot], bodies: &Bodies) -> Result<(), String> {
 pub(crate) async fn restore_messages(
     broker: &Broker,
     source: u64,
-    lots: Vec<SavedLot>,
+    restore_batches: Vec<SavedBatch>,
     bodies: Bodies,
     options: &RestoreOptions,
 ) -> Result<Restored, RestoreError> {
     let (mut restored, mut names, mut refusals) = (Restored::default(), BTreeMap::new(), BTreeSet::new());
-    let (mut parcels, mut position) = (BTreeMap::<GroupId, (Vec<Lot>, BodiesBuilder)>::new(), 0);
-    for SavedLot { key, id, shelf, stretches } in lots {
-        let count: u32 = stretches.iter().map(|stretch| (stretch.numbers.end - stretch.numbers.start) as u32).sum();
+    let (mut parcels, mut position) = (BTreeMap::<GroupId, (Vec<RestoreBatch>, BodiesBuilder)>::new(), 0);
+    for SavedBatch { key, id, section, message_ranges } in restore_batches {
+        let count: u32 = message_ranges
+            .iter()
+            .map(|message_range| (message_range.numbers.end - message_range.numbers.start) as u32)
+            .sum();
         position += count;
         if !options.scope.has_queue(&key) {
             continue;
@@ -49,9 +52,13 @@ pub(crate) async fn restore_messages(
         let found = broker.node.table.read().named(&key.namespace, &key.name).map(|entry| entry.record.clone());
         match found.filter(|record| !is_memory(record.group)) {
             Some(record) => {
-                let (lots, parcel) = parcels.entry(record.group).or_default();
+                let (restore_batches, parcel) = parcels.entry(record.group).or_default();
                 (position - count..position).for_each(|position| _ = parcel.push(bodies.get(position)));
-                lots.push(Lot { queue: record.id, series: Series { source, queue: id, shelf }, stretches });
+                restore_batches.push(RestoreBatch {
+                    queue: record.id,
+                    series: RestoreSource { source, queue: id, section },
+                    message_ranges,
+                });
                 names.insert(record.id, name_of(&key));
             }
             // The topology would have made it.
@@ -65,10 +72,10 @@ pub(crate) async fn restore_messages(
         *restored.by_queue.entry(name_of(&key)).or_default() += u64::from(count);
     }
     drop(bodies);
-    for (group, (lots, parcel)) in parcels {
+    for (group, (restore_batches, parcel)) in parcels {
         let passed_over = match options.dry_run {
-            true => find_repeats(&broker, group, lots).await?,
-            false => store_lots(&broker, group, lots, parcel.finish()).await?,
+            true => find_repeats(&broker, group, restore_batches).await?,
+            false => store_batches(&broker, group, restore_batches, parcel.finish()).await?,
         };
         for (queue, count, reason) in passed_over {
             restored.by_queue.entry(names[&queue].clone()).and_modify(|added| *added -= count);
@@ -90,10 +97,10 @@ pub(crate) async fn restore_messages(
     Ok(restored)
 }
 
-async fn store_lots(
+async fn store_batches(
     broker: &Broker,
     group: GroupId,
-    lots: Vec<Lot>,
+    restore_batches: Vec<RestoreBatch>,
     bodies: Bodies,
 ) -> Result<PassedOver, RestoreError> {
     let (space, room_bytes) = broker.room();
@@ -101,20 +108,24 @@ async fn store_lots(
         return Err(RestoreError::NoRoom);
     }
     let mut batch = Batch::new(0, bodies, Vec::new());
-    batch.purpose = Purpose::Restore(lots);
+    batch.purpose = Purpose::Restore(restore_batches);
     let refused =
         timeout(RESTORE_TIMEOUT, broker.node.group(group).store(broker.node.cluster.new_stream(), batch)).await;
     let refused = refused.map_err(|_| no_leader(group))?.into_iter();
     Ok(refused.map(|it| (it.queue, it.positions.len() as u64, it.reason)).collect())
 }
 
-async fn find_repeats(broker: &Broker, id: GroupId, lots: Vec<Lot>) -> Result<PassedOver, RestoreError> {
+async fn find_repeats(
+    broker: &Broker,
+    id: GroupId,
+    restore_batches: Vec<RestoreBatch>,
+) -> Result<PassedOver, RestoreError> {
     let (group, version) = (broker.node.group(id), broker.node.cluster.version());
     if version < ClusterVersion::SECOND && !*group.leading().borrow() {
         return Err(RestoreError::Refused(format!("a dry run needs a newer cluster version than {version}")));
     }
-    let queues: Vec<_> = lots.iter().map(|lot| lot.queue).collect();
-    let repeats = group.repeats(lots).await.ok_or_else(|| no_leader(id))?;
+    let queues: Vec<_> = restore_batches.iter().map(|restore_batch| restore_batch.queue).collect();
+    let repeats = group.repeats(restore_batches).await.ok_or_else(|| no_leader(id))?;
     Ok(queues.into_iter().zip(repeats).map(|(queue, count)| (queue, count, Refusal::Repeat)).collect())
 }
 

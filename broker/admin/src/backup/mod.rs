@@ -19,7 +19,7 @@ use std::sync::Arc;
 use moorline_metadata::{QueueKey, QueueRecord, TopicRecord, queue_key};
 use moorline_model::admin::Quotas;
 use moorline_model::{Bodies, Error, QueueId, Resource};
-use moorline_queue::{Shelf, Stretch};
+use moorline_queue::{MessageRange, QueueSection};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::taking::Taking;
@@ -31,7 +31,8 @@ pub(crate) enum Piece {
     Topology(Vec<Saved>),
     /// One body for each message of the lots, in order.
     Messages {
-        lots: Vec<SavedLot>,
+        #[serde(rename = "lots")]
+        restore_batches: Vec<SavedBatch>,
         bodies: Bodies,
     },
 }
@@ -50,12 +51,14 @@ pub(crate) enum Saved {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct SavedLot {
+pub(crate) struct SavedBatch {
     key: QueueKey,
     /// In the broker that was backed up.
     id: QueueId,
-    shelf: Shelf,
-    stretches: Vec<Stretch>,
+    #[serde(rename = "shelf")]
+    section: QueueSection,
+    #[serde(rename = "stretches")]
+    message_ranges: Vec<MessageRange>,
 }
 
 /// The part of a broker that is backed up or restored. The default is all of it.
@@ -115,8 +118,8 @@ impl Piece {
         let mut decoder = rmp_serde::Deserializer::from_read_ref(payload);
         decoder.set_max_depth(BACKUP_NESTING);
         let piece = Self::deserialize(&mut decoder).map_err(|error| RestoreError::Malformed(error.to_string()))?;
-        if let Self::Messages { lots, bodies } = &piece {
-            messages::check(lots, bodies).map_err(RestoreError::Malformed)?;
+        if let Self::Messages { restore_batches, bodies } = &piece {
+            messages::check(restore_batches, bodies).map_err(RestoreError::Malformed)?;
         }
         Ok(piece)
     }

@@ -17,7 +17,7 @@ use moorline_registry::encode;
 use moorline_runtime::unix_ms;
 use tokio::time::Instant;
 
-use super::{Piece, Saved, SavedLot, Scope, name_of};
+use super::{Piece, Saved, SavedBatch, Scope, name_of};
 use crate::limits::BACKUP_FRAME_ITEMS;
 
 pub(crate) struct Taking {
@@ -158,22 +158,31 @@ impl Taking {
     }
 
     /// Leaves out the queues that are not in the backup.
-    fn piece_of(&self, Page { stretches, bodies, .. }: Page) -> Piece {
-        let (mut lots, mut kept, mut messages) = (Vec::<SavedLot>::new(), BodiesBuilder::default(), bodies.iter());
+    fn piece_of(&self, Page { message_ranges, bodies, .. }: Page) -> Piece {
+        let (mut restore_batches, mut kept, mut messages) =
+            (Vec::<SavedBatch>::new(), BodiesBuilder::default(), bodies.iter());
         kept.reserve(bodies.data().len());
-        for (id, shelf, stretch) in stretches {
-            let own = messages.by_ref().take(stretch.numbers.clone().count());
+        for (id, section, message_range) in message_ranges {
+            let own = messages.by_ref().take(message_range.numbers.clone().count());
             let Some(record) = self.queues.get(&id) else {
                 own.for_each(drop);
                 continue;
             };
             own.for_each(|body| _ = kept.push(body));
-            match lots.last_mut().filter(|lot| (lot.id, lot.shelf) == (id, shelf)) {
-                Some(lot) => lot.stretches.push(stretch),
-                None => lots.push(SavedLot { key: record.key.clone(), id, shelf, stretches: vec![stretch] }),
+            match restore_batches
+                .last_mut()
+                .filter(|restore_batch| (restore_batch.id, restore_batch.section) == (id, section))
+            {
+                Some(restore_batch) => restore_batch.message_ranges.push(message_range),
+                None => restore_batches.push(SavedBatch {
+                    key: record.key.clone(),
+                    id,
+                    section,
+                    message_ranges: vec![message_range],
+                }),
             }
         }
-        Piece::Messages { lots, bodies: kept.finish() }
+        Piece::Messages { restore_batches, bodies: kept.finish() }
     }
 }
 

@@ -165,7 +165,7 @@ fn withheld(broker: &Broker, namespace: &str) -> reasons::Withheld {
 /// A client that owns nothing.
 fn sender(broker: &Broker, profile: &Profile) -> Identity {
     Identity {
-        stream: StreamId { boot: 0, number: 0 },
+        stream: StreamId { incarnation: 0, number: 0 },
         node: broker.node.id(),
         peer: SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)),
         namespace: profile.namespace.clone(),

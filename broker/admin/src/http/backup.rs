@@ -78,7 +78,9 @@ async fn restore(
     let decoded = tokio::task::spawn_blocking(move || Piece::decode(&body)).await;
     Ok(Json(match decoded.map_err(|error| RestoreError::Unavailable(error.to_string()))?? {
         Piece::Topology(items) => restore_topology(&broker, items, &options).await?,
-        Piece::Messages { lots, bodies } => restore_messages(&broker, source, lots, bodies, &options).await?,
+        Piece::Messages { restore_batches, bodies } => {
+            restore_messages(&broker, source, restore_batches, bodies, &options).await?
+        }
     }))
 }
 

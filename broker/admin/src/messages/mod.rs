@@ -15,7 +15,7 @@ use moorline_model::admin::MessageState;
 use moorline_model::{Error, FilterSpec};
 use moorline_node::BodyReader;
 use moorline_node::limits::LEADER_POLL;
-use moorline_queue::{Listed, Listing, Seq, Shelf};
+use moorline_queue::{Listed, Listing, QueueSection, Seq};
 use moorline_routing::{Filter, Message};
 use tokio::time::{sleep, timeout};
 
@@ -51,17 +51,17 @@ pub(crate) struct Stored {
 
 /// The first page of the messages at these positions, held and delayed ones included.
 pub(crate) async fn read_messages(broker: &Broker, record: &QueueRecord, among: Range<Seq>) -> Result<Page, Error> {
-    read_some_messages(&broker, record, Shelf::Messages, among, u64::MAX).await
+    read_some_messages(&broker, record, QueueSection::Messages, among, u64::MAX).await
 }
 
 async fn read_some_messages(
     broker: &Broker,
     record: &QueueRecord,
-    shelf: Shelf,
+    section: QueueSection,
     among: Range<Seq>,
     most: u64,
 ) -> Result<Page, Error> {
-    let Listing { messages, next, end } = list_messages(&broker, record, shelf, among, most).await?;
+    let Listing { messages, next, end } = list_messages(&broker, record, section, among, most).await?;
     let messages = timeout(STORAGE_TIMEOUT, load(&broker, record, messages)).await.map_err(|_| no_leader())??;
     Ok(Page { messages, next, end })
 }
@@ -69,14 +69,14 @@ async fn read_some_messages(
 async fn list_messages(
     broker: &Broker,
     record: &QueueRecord,
-    shelf: Shelf,
+    section: QueueSection,
     among: Range<Seq>,
     most: u64,
 ) -> Result<Listing, Error> {
     let group = broker.node.group(record.group);
     let list = async {
         loop {
-            match group.listing(record.id, shelf, among.clone(), most).await {
+            match group.listing(record.id, section, among.clone(), most).await {
                 Some(listing) => return listing,
                 None => sleep(LEADER_POLL).await,
             }
@@ -102,7 +102,7 @@ async fn load(broker: &Broker, record: &QueueRecord, listed: Vec<Listed>) -> Res
             (Some(reason), added) => {
                 let (error, body) = with_annotations(body, &added.unwrap_or_default());
                 let (reason, error) = (reason.as_str(), error.as_ref());
-                let death = Death { queue: &name, reason, unix_ms: arrived_unix_ms, error, passages: None };
+                let death = Death { queue: &name, reason, unix_ms: arrived_unix_ms, error, exchange_routes: None };
                 death.record_in(&body, (!record.is_queue()).then(|| client_id_of(record).unwrap_or_default()))
             }
         };

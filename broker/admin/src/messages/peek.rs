@@ -7,7 +7,7 @@ use moorline_core::Broker;
 use moorline_metadata::QueueRecord;
 use moorline_model::Error;
 use moorline_model::admin::{MessagePage, Peek, Peeked};
-use moorline_queue::{Seq, Shelf};
+use moorline_queue::{QueueSection, Seq};
 use tokio::time::Instant;
 
 use super::{Selector, Stored, read_some_messages};
@@ -19,12 +19,12 @@ pub(crate) async fn peek(broker: &Arc<Broker>, record: &QueueRecord, asked: Peek
         return Err(Error::invalid(format!("limit has to be from 1 to {MAX_PEEK_MESSAGES}")));
     }
     let selector = Selector::compile(broker, asked.selector.as_deref())?;
-    let shelf = if asked.dead_letters { Shelf::DeadLetters } else { Shelf::Messages };
+    let section = if asked.dead_letters { QueueSection::DeadLetters } else { QueueSection::Messages };
     let most = if selector.0.is_some() { u64::MAX } else { limit as u64 };
     let (mut messages, mut weight_bytes, deadline) = (Vec::new(), 0, Instant::now() + PEEK_SEARCH);
     let mut next = Some(asked.after.map_or(0, |position| position.saturating_add(1)));
     while let Some(from) = next {
-        let page = read_some_messages(&broker, record, shelf, from..Seq::MAX, most).await?;
+        let page = read_some_messages(&broker, record, section, from..Seq::MAX, most).await?;
         let last = page.messages.last().map(|message| message.position).filter(|_| page.next.is_none());
         for stored in page.messages {
             let position = stored.position;

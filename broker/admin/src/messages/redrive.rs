@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use moorline_amqp::Envelope;
-use moorline_amqp::message::{LastDeath, revived};
+use moorline_amqp::message::{LastDeath, redriven_message};
 use moorline_core::{Broker, disk_full, shortened};
 use moorline_metadata::QueueRecord;
 use moorline_model::admin::{MessageState, QueueRef, Redrive, Redriven, SkipReason};
 use moorline_model::{ClusterVersion, Error, QueueId, is_memory};
 use moorline_node::limits::LEADER_POLL;
-use moorline_queue::{Batch, Purpose, Reason, Refusal, Refused, Route, Seq, Shelf, Terms};
+use moorline_queue::{Batch, DeliveryOptions, Purpose, QueueSection, Reason, Refusal, Refused, Route, Seq};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -37,7 +37,7 @@ struct Run<'a> {
 struct Letter {
     position: Seq,
     bytes: Bytes,
-    terms: Terms,
+    delivery_options: DeliveryOptions,
 }
 
 /// If this is dropped, the page that is under way is finished and no other is begun.
@@ -143,16 +143,19 @@ impl<'a> Run<'a> {
         let target = found.inspect_err(|&reason| self.report.note_skipped(reason, name, 1)).ok()?;
 
         let envelope = Envelope::read(&stored.bytes);
-        let terms = Terms { priority: envelope.header.priority, ..Terms::default() };
-        let (bytes, terms) = match death {
+        let delivery_options = DeliveryOptions { priority: envelope.header.priority, ..DeliveryOptions::default() };
+        let (bytes, delivery_options) = match death {
             // Its own expiry may be what it died of.
-            Some(_) => (revived(&stored.bytes).into(), terms),
+            Some(_) => (redriven_message(&stored.bytes).into(), delivery_options),
             None => {
                 let by_ttl = envelope.header.ttl_ms.filter(|&ttl_ms| ttl_ms > 0);
                 let by_ttl = by_ttl.map(|ttl_ms| stored.arrived_unix_ms + u64::from(ttl_ms));
                 let own = by_ttl.into_iter().chain(envelope.expiry_unix_ms).min();
                 let expires_unix_ms = own.filter(|_| stored.expires_unix_ms.is_some());
-                (stored.bytes.clone(), Terms { expires_unix_ms, due_unix_ms: stored.due_unix_ms, ..terms })
+                (
+                    stored.bytes.clone(),
+                    DeliveryOptions { expires_unix_ms, due_unix_ms: stored.due_unix_ms, ..delivery_options },
+                )
             }
         };
         let obstacle = match target.settings() {
@@ -166,7 +169,7 @@ impl<'a> Run<'a> {
         };
         match obstacle {
             Some(reason) => self.report.note_skipped(reason, Some(&target.key.name.to_string()), 1),
-            None => return Some((target, Letter { position: stored.position, bytes, terms })),
+            None => return Some((target, Letter { position: stored.position, bytes, delivery_options })),
         }
         None
     }
@@ -224,7 +227,8 @@ impl<'a> Run<'a> {
         let is_ours = |position: Seq| letters.binary_search_by_key(&position, |letter| letter.position).is_ok();
         // What another redrive has reserved is soon either gone or free.
         let listing = loop {
-            let listing = list_messages(&self.broker, self.source, Shelf::Messages, among.clone(), u64::MAX).await?;
+            let listing =
+                list_messages(&self.broker, self.source, QueueSection::Messages, among.clone(), u64::MAX).await?;
             if !listing.messages.iter().any(|it| it.moving && is_ours(it.delivery.messages.start)) {
                 break listing;
             } else if Instant::now() >= deadline {
@@ -255,8 +259,8 @@ impl<'a> Run<'a> {
         let (broker, source) = (self.broker, self.source);
         let route = Route::new(target.id, 0..letters.len() as u32);
         let mut copies = Batch::new(0, letters.iter().map(|letter| &letter.bytes).collect(), vec![route]);
-        let unusual = (0..).zip(letters).filter(|(_, letter)| letter.terms != Terms::default());
-        copies.terms = unusual.map(|(place, letter)| (place..place + 1, letter.terms)).collect();
+        let unusual = (0..).zip(letters).filter(|(_, letter)| letter.delivery_options != DeliveryOptions::default());
+        copies.delivery_options = unusual.map(|(place, letter)| (place..place + 1, letter.delivery_options)).collect();
         let runs = letters.chunk_by(|a, b| a.position + 1 == b.position);
         let positions = runs.map(|run| run[0].position..run[0].position + run.len() as u64).collect();
         if !is_memory(target.group) && copies.bodies.data().len() as u64 > broker.room().1 {

@@ -1,12 +1,12 @@
 //! What RabbitMQ's clients ask for in a receiver's attach, and expect on its link or after their open.
 
 use bytes::Bytes;
-use moorline_amqp::message::{Passage, merge_annotations, times_died_of};
+use moorline_amqp::message::{ExchangeRoute, merge_annotations, times_died_of};
 use moorline_amqp::{Attach, Connection, Encoded, RemoteOpen, Terminus};
 use moorline_core::BrokerSettings;
 use moorline_metadata::QueueRecord;
 use moorline_model::{Error, LinkId};
-use moorline_queue::{Delivery, Reading, Reason};
+use moorline_queue::{Consumption, Delivery, Reason};
 use moorline_routing::{Address, Form, Side};
 
 /// The second is how Artemis and Qpid Broker-J spell it.
@@ -22,19 +22,19 @@ pub(crate) fn retries_refused_vhost(open: &RemoteOpen) -> bool {
 }
 
 /// The priority and the timeout in an attach's properties.
-pub(crate) fn asked_reading(attach: &Attach) -> Result<Reading, Error> {
-    let mut reading = Reading::default();
+pub(crate) fn asked_consumption(attach: &Attach) -> Result<Consumption, Error> {
+    let mut consumption = Consumption::default();
     for (key, value) in attach.properties.iter().map(|(key, value)| (key, value.value())) {
         let wrong = |expected| Error::invalid(format!("the link property {key} must be {expected}"));
         if PRIORITY.contains(&key.as_str()) && !value.is_null() {
             let priority = value.as_i64().and_then(|number| number.try_into().ok());
-            reading.priority = priority.ok_or_else(|| wrong("an integer of 32 bits"))?;
+            consumption.priority = priority.ok_or_else(|| wrong("an integer of 32 bits"))?;
         } else if key == CONSUMER_TIMEOUT && !value.is_null() {
             let timeout_ms = value.as_u64().filter(|&timeout_ms| timeout_ms > 0);
-            reading.timeout_ms = Some(timeout_ms.ok_or_else(|| wrong("at least 1, in milliseconds"))?);
+            consumption.timeout_ms = Some(timeout_ms.ok_or_else(|| wrong("at least 1, in milliseconds"))?);
         }
     }
-    Ok(reading)
+    Ok(consumption)
 }
 
 /// A receiver with one of RabbitMQ's addresses, on a broker that passes for RabbitMQ.
@@ -62,7 +62,7 @@ impl RabbitMqReceiver {
             _ if source.has_capability(VOLATILE_QUEUE) => "",
             _ => return None,
         };
-        let labels = Bytes::copy_from_slice(Passage { exchange: "", key }.annotations().as_bytes());
+        let labels = Bytes::copy_from_slice(ExchangeRoute { exchange: "", key }.annotations().as_bytes());
         Some(Self { labels, is_quorum: queue.is_quorum(), active: None, told_active: None, has_had_flow: false })
     }
 

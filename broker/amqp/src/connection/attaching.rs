@@ -131,7 +131,7 @@ impl Connection {
             }
         };
         let weight_bytes = LINK_BYTES + ATTACH_GROWTH * size;
-        if self.allowance.as_ref().is_some_and(|allowance| !allowance.take_for_link(weight_bytes)) {
+        if self.shared_budget.as_ref().is_some_and(|shared_budget| !shared_budget.take_for_link(weight_bytes)) {
             let error = exhausted("the broker has as many connections and links as its memory limit allows");
             self.write_refusal(channel, local_handle, request, &error);
             return Ok(());
@@ -167,7 +167,7 @@ impl Connection {
         match &link.end {
             End::Receiver(receiver) => {
                 receiver.give_back(&mut self.usage);
-                self.spoil(receiver.unfinished_transaction(), &link_gone());
+                self.fail_transaction(receiver.unfinished_transaction(), &link_gone());
             }
             End::Sender(sender) => sender.give_back(id, self.sessions.at(link.channel), &mut self.usage),
         }

@@ -184,7 +184,7 @@ impl Connection {
     }
 
     /// Tells the client that the connection is over, in whatever form the present phase allows.
-    pub(super) fn write_farewell(&mut self, error: Option<&Error>) {
+    pub(super) fn write_close_for_phase(&mut self, error: Option<&Error>) {
         match self.phase {
             Phase::FirstHeader | Phase::HeaderAfterSasl | Phase::Closed => {}
             // This is how a server says that it requires SASL.

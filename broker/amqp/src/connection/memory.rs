@@ -7,7 +7,7 @@ use crate::limits::{LOW_MEMORY_OUTPUT_BYTES, PAUSE_TRANSFERS_OUTPUT_BYTES, RANGE
 
 /// A connection's memory, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Holdings {
+pub struct ConnectionMemory {
     /// Buffers, partly received and partly sent messages, sessions, and unsettled deliveries.
     pub traffic_bytes: usize,
     /// The part of `traffic_bytes` that has been read and is not yet a whole message.
@@ -17,22 +17,22 @@ pub struct Holdings {
 }
 
 /// A memory budget that a connection shares with others. The connection asks it before any large allocation.
-pub trait Allowance: Send + Sync {
+pub trait SharedBudget: Send + Sync {
     /// After a refusal nothing is sent until [`Connection::resume_sending`].
     fn take_for_delivery(&self, bytes: usize) -> bool;
     fn take_for_link(&self, bytes: usize) -> bool;
 }
 
 impl Connection {
-    pub fn draw_on(&mut self, allowance: Arc<dyn Allowance>) {
-        self.allowance = Some(allowance);
+    pub fn set_shared_budget(&mut self, shared_budget: Arc<dyn SharedBudget>) {
+        self.shared_budget = Some(shared_budget);
     }
 
-    pub fn holdings(&self) -> Holdings {
+    pub fn memory_in_use(&self) -> ConnectionMemory {
         let buffers = self.input.allocated_bytes + self.output.bytes.capacity() + self.stamped_head.capacity();
         let messages = self.usage.unfinished_bytes + self.usage.held_bytes;
         let records = self.usage.unsettled_ranges * RANGE_BYTES + self.sessions.room() * SESSION_BYTES;
-        Holdings {
+        ConnectionMemory {
             traffic_bytes: buffers + messages + records,
             inbound_bytes: self.usage.unfinished_bytes + self.input.bytes.len(),
             link_bytes: self.links.weight_bytes,
@@ -42,7 +42,7 @@ impl Connection {
     /// In low-memory mode a connection reads and writes in small pieces. Each call that sets the mode also frees its
     /// buffers.
     #[inline]
-    pub fn set_frugal(&mut self, low_memory: bool) {
+    pub fn set_low_memory(&mut self, low_memory: bool) {
         self.input.low_memory = low_memory;
         self.output.pause_bytes = if low_memory { LOW_MEMORY_OUTPUT_BYTES } else { PAUSE_TRANSFERS_OUTPUT_BYTES };
         if low_memory {
@@ -53,11 +53,11 @@ impl Connection {
     }
 
     /// Whether the memory budget has refused a delivery.
-    pub fn is_starved(&self) -> bool {
-        self.starved
+    pub fn is_waiting_for_memory(&self) -> bool {
+        self.waiting_for_memory
     }
 
     pub fn resume_sending(&mut self) {
-        self.starved = false;
+        self.waiting_for_memory = false;
     }
 }

@@ -26,12 +26,12 @@ use self::attaching::PendingAttach;
 use self::handshake::Phase;
 use self::input::Input;
 use self::link::Links;
-pub use self::memory::{Allowance, Holdings};
+pub use self::memory::{ConnectionMemory, SharedBudget};
 use self::output::Output;
 use self::session::Sessions;
 use self::timers::Timers;
 use crate::frame::control::{self, Begin, Detach};
-use crate::frame::disposition::{Disposition, Verdict};
+use crate::frame::disposition::{ClientDeliveryState, Disposition};
 use crate::frame::flow::Flow;
 use crate::frame::transfer::Transfer;
 use crate::frame::{self, Frame, Layer};
@@ -69,8 +69,8 @@ pub struct Connection {
     /// Sending has been held up by the connection as a whole, so links are to be woken when that ends.
     congested: bool,
     last_to_send: Option<LinkId>,
-    allowance: Option<Arc<dyn Allowance>>,
-    starved: bool,
+    shared_budget: Option<Arc<dyn SharedBudget>>,
+    waiting_for_memory: bool,
     /// The rewritten start of the message that is being sent.
     stamped_head: Vec<u8>,
     sasl_hostname: Option<String>,
@@ -120,8 +120,8 @@ impl Connection {
             usage: Usage::default(),
             congested: false,
             last_to_send: None,
-            allowance: None,
-            starved: false,
+            shared_budget: None,
+            waiting_for_memory: false,
             stamped_head: Vec::new(),
             sasl_hostname: None,
         }
@@ -226,7 +226,11 @@ impl Connection {
             self.on_transfer(channel, &transfer, body)
         } else if let Some(mut acceptance) = Disposition::read_acceptance(&body) {
             acceptance.absorb_acceptances(channel, &mut self.input.bytes);
-            self.on_disposition(channel, acceptance, &Verdict { outcome: Some(Outcome::Accepted), transaction: None })
+            self.on_disposition(
+                channel,
+                acceptance,
+                &ClientDeliveryState { outcome: Some(Outcome::Accepted), transaction: None },
+            )
         } else {
             self.on_other_frame(channel, body)
         }
@@ -268,7 +272,7 @@ impl Connection {
     #[inline]
     fn has_room_to_send(&self) -> bool {
         self.output.has_room_for_transfers()
-            && !self.starved
+            && !self.waiting_for_memory
             && self.usage.held_bytes < MAX_HELD_BYTES
             && self.usage.unsettled_ranges < PAUSE_UNSETTLED_RANGES
     }
@@ -280,7 +284,7 @@ impl Connection {
     }
 
     fn shut_down(&mut self, error: Option<&Error>) {
-        self.write_farewell(error);
+        self.write_close_for_phase(error);
         self.phase = Phase::Closed;
         self.pending = None;
         (self.deferred_detaches, self.deferred_ends) = Default::default();

@@ -199,13 +199,13 @@ impl Connection {
         let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
         session.note_incoming_transfer(&mut self.output);
         let Some(link) = self.resolve_handle(channel, transfer.handle) else {
-            self.spoil(transfer.transaction, &link_gone());
+            self.fail_transaction(transfer.transaction, &link_gone());
             return Ok(());
         };
         // Only the first frame of a delivery has to name its transaction.
         let mut transaction = transfer.transaction;
         if let Err(error) = self.receive(link, transfer, payload, &mut transaction) {
-            self.spoil(transaction, &error);
+            self.fail_transaction(transaction, &error);
             self.fail_link(link, error);
         }
         Ok(())
@@ -216,7 +216,7 @@ impl Connection {
     pub(super) fn on_bad_transfer(&mut self, channel: u16, transfer: &Transfer, error: Error) -> Result<(), Error> {
         let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
         session.note_incoming_transfer(&mut self.output);
-        self.spoil(transfer.transaction, &error);
+        self.fail_transaction(transfer.transaction, &error);
         if let Some(link) = self.resolve_handle(channel, transfer.handle) {
             self.fail_link(link, error);
         }
@@ -266,8 +266,9 @@ impl Connection {
                         let state = transaction.map_or(State::Final(&outcome), |id| State::Provisional(id, &outcome));
                         write_disposition(&mut self.output, local_channel, Role::Receiver, &ids, settled, state);
                     }
-                    self.events
-                        .extend(transaction.map(|transaction| Event::Spoiled { transaction, error: error.clone() }));
+                    self.events.extend(
+                        transaction.map(|transaction| Event::TransactionFailed { transaction, error: error.clone() }),
+                    );
                     self.events.push_back(Event::Malformed { link, error });
                 }
             },

@@ -148,9 +148,9 @@ impl Connection {
             return Err(SendError::TooLarge { size_bytes, max_bytes: sender.max_message_bytes });
         }
         if message.len() > SMALL_MESSAGE_BYTES
-            && self.allowance.as_ref().is_some_and(|allowance| !allowance.take_for_delivery(message.len()))
+            && self.shared_budget.as_ref().is_some_and(|shared_budget| !shared_budget.take_for_delivery(message.len()))
         {
-            (self.starved, self.congested) = (true, true);
+            (self.waiting_for_memory, self.congested) = (true, true);
             return Err(SendError::Blocked);
         }
         let session = self.sessions.at(*channel);

@@ -8,7 +8,7 @@ use super::link::{End, Link};
 use super::output::Output;
 use super::runs::Run;
 use super::session::Handle;
-use crate::frame::disposition::{Disposition, State, Verdict};
+use crate::frame::disposition::{ClientDeliveryState, Disposition, State};
 use crate::{Error, Event, LinkId, Outcome, Role, TransactionId, condition};
 
 /// How many delivery ids there are.
@@ -97,7 +97,7 @@ impl Connection {
         &mut self,
         channel: u16,
         disposition: Disposition,
-        verdict: &Verdict,
+        verdict: &ClientDeliveryState,
     ) -> Result<(), Error> {
         let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
         // A disposition from a sender changes nothing: its message is already with the application.
@@ -119,7 +119,7 @@ impl Connection {
             && reported <= u64::from(disposition.last.wrapping_sub(disposition.first))
             && self.sessions.at(channel).handles.values().any(|handle| matches!(handle, Handle::Detaching { .. }))
         {
-            self.spoil(verdict.transaction, &link_gone());
+            self.fail_transaction(verdict.transaction, &link_gone());
         }
         Ok(())
     }
@@ -130,7 +130,7 @@ impl Connection {
         &mut self,
         channel: u16,
         disposition: Disposition,
-        verdict: &Verdict,
+        verdict: &ClientDeliveryState,
         error: &Error,
     ) -> Result<(), Error> {
         let Some(session) = self.sessions.receiving_on(channel)? else { return Ok(()) };
@@ -141,17 +141,24 @@ impl Connection {
         let is_named = |first: u64, len: u64| named.iter().any(|ids| ids.start.max(first) < ids.end.min(first + len));
         let runs = session.unsettled.iter().filter(|(first, run)| is_named(*first, run.len));
         let links: BTreeSet<_> = runs.map(|(_, run)| run.tag).collect();
-        self.spoil(verdict.transaction, error);
+        self.fail_transaction(verdict.transaction, error);
         links.into_iter().for_each(|link| self.fail_link(link, error.clone()));
         Ok(())
     }
 
     #[cold]
-    pub(super) fn spoil(&mut self, transaction: Option<TransactionId>, error: &Error) {
-        self.events.extend(transaction.map(|transaction| Event::Spoiled { transaction, error: error.clone() }));
+    pub(super) fn fail_transaction(&mut self, transaction: Option<TransactionId>, error: &Error) {
+        self.events
+            .extend(transaction.map(|transaction| Event::TransactionFailed { transaction, error: error.clone() }));
     }
 
-    fn report_outcome(&mut self, delivery: u64, run: Run<LinkId>, verdict: &Verdict, awaits_settlement: bool) {
+    fn report_outcome(
+        &mut self,
+        delivery: u64,
+        run: Run<LinkId>,
+        verdict: &ClientDeliveryState,
+        awaits_settlement: bool,
+    ) {
         let (link, tokens) = (run.tag, run.first..run.first + run.len);
         if awaits_settlement {
             // A token can be sent again only once its earlier delivery is done with.

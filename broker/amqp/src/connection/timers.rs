@@ -70,7 +70,7 @@ impl Connection {
 
     /// Restarts the idle timeout at `now`. Call it when the driver has chosen not to read, so that the client is not
     /// closed for that.
-    pub fn excuse_silence(&mut self, now: Instant) {
+    pub fn restart_idle_timeout(&mut self, now: Instant) {
         self.timers.last_input = now;
     }
 

@@ -21,7 +21,7 @@ const TRANSACTIONAL_STATE_BYTES: usize = 32;
 
 /// The state in the client's disposition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Verdict {
+pub(crate) struct ClientDeliveryState {
     /// `None` for no state and for one that is not terminal.
     pub outcome: Option<Outcome>,
     pub transaction: Option<TransactionId>,
@@ -62,7 +62,7 @@ impl Disposition {
     }
 
     /// Fails if the deliveries or the transaction cannot be identified. Any other error is returned as the last value.
-    pub fn read(mut fields: Fields<'_>) -> Result<(Self, Verdict, Option<Error>), Error> {
+    pub fn read(mut fields: Fields<'_>) -> Result<(Self, ClientDeliveryState, Option<Error>), Error> {
         let role = fields.require("role", super::attach::role)?;
         let first = fields.required_number("first")?;
         let last = fields.number("last")?.unwrap_or(first);
@@ -79,7 +79,7 @@ impl Disposition {
             state => (None, state.and_then(|state| outcome_of(state, &fields, "state"))),
         };
         let fault = settled.as_ref().err().or(outcome.as_ref().err()).cloned();
-        let verdict = Verdict { transaction, outcome: outcome.unwrap_or_default() };
+        let verdict = ClientDeliveryState { transaction, outcome: outcome.unwrap_or_default() };
         Ok((Self { role, first, last, settled: settled.unwrap_or_default() }, verdict, fault))
     }
 

@@ -6,7 +6,7 @@ use fe2o3_amqp_types::performatives as theirs;
 use proptest::option::of as maybe;
 use proptest::prelude::*;
 
-use super::disposition::{Disposition, State, Verdict};
+use super::disposition::{ClientDeliveryState, Disposition, State};
 use super::flow::{Flow, LinkFlow, remaining};
 use super::transfer::{OutgoingTransfer, Transfer};
 use super::*;
@@ -127,7 +127,7 @@ proptest! {
         let ours = Disposition { role: if receiver { Role::Receiver } else { Role::Sender }, first, last, settled };
         let role = if receiver { definitions::Role::Receiver } else { definitions::Role::Sender };
         let theirs = theirs::Disposition { role, first, last: Some(last), settled, state: Some(state), batchable: false };
-        prop_assert_eq!(read(&theirs, Disposition::read), (ours, Verdict { outcome: Some(outcome.clone()), transaction: None }, None));
+        prop_assert_eq!(read(&theirs, Disposition::read), (ours, ClientDeliveryState { outcome: Some(outcome.clone()), transaction: None }, None));
         let mut out = Vec::new();
         ours.write(&mut out, State::Final(&outcome), MAX_FRAME_BYTES);
         prop_assert_eq!(serde_amqp::from_slice::<theirs::Disposition>(&out).unwrap(), theirs);

@@ -13,12 +13,12 @@ pub const ROUTING_KEY: &str = "x-routing-key";
 
 /// An exchange and a routing key. The exchange without a name leads to the queue that the key names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Passage<'a> {
+pub struct ExchangeRoute<'a> {
     pub exchange: &'a str,
     pub key: &'a str,
 }
 
-impl Passage<'_> {
+impl ExchangeRoute<'_> {
     /// The encoded map of the annotations `x-exchange` and `x-routing-key`.
     pub fn annotations(&self) -> Encoded {
         symbol_map(self.entries())
@@ -37,7 +37,7 @@ pub struct Death<'a> {
     /// The error with which the consumer rejected the message.
     pub error: Option<&'a Error>,
     /// For RabbitMQ's clients: how the message came to the queue, and how it goes on.
-    pub passages: Option<(Passage<'a>, Passage<'a>)>,
+    pub exchange_routes: Option<(ExchangeRoute<'a>, ExchangeRoute<'a>)>,
 }
 
 impl Death<'_> {
@@ -57,7 +57,7 @@ impl Death<'_> {
 
         let mut annotations = vec![(DEATHS, Encoded::map_array(all))];
         let mut summarise = |keys: [&'static str; 3]| {
-            let exchange = self.passages.map(|(came, _)| came.exchange);
+            let exchange = self.exchange_routes.map(|(came, _)| came.exchange);
             let values = [self.queue, self.reason].into_iter().chain(exchange);
             annotations.extend(keys.into_iter().zip(values.map(Encoded::string)));
         };
@@ -65,7 +65,7 @@ impl Death<'_> {
             summarise(["x-first-death-queue", "x-first-death-reason", "x-first-death-exchange"]);
         }
         summarise(["x-last-death-queue", "x-last-death-reason", "x-last-death-exchange"]);
-        annotations.extend(self.passages.into_iter().flat_map(|(_, goes)| goes.entries()));
+        annotations.extend(self.exchange_routes.into_iter().flat_map(|(_, goes)| goes.entries()));
 
         let (mut out, mut rest) = (Vec::new(), message);
         if let Some(section) = Section::first(message).filter(|section| section.kind == Kind::Header) {
@@ -94,7 +94,7 @@ impl Death<'_> {
         if let Some(Error { condition, description, .. }) = self.error {
             fields.extend([("condition", Encoded::string(condition)), ("description", Encoded::string(description))]);
         }
-        if let Some((came, _)) = self.passages {
+        if let Some((came, _)) = self.exchange_routes {
             fields.push(("exchange", Encoded::string(came.exchange)));
             fields.push(("routing-keys", Encoded::string_array(&[came.key])));
             fields.extend(ttl_ms.map(|ttl_ms| ("ttl", Encoded::uint(ttl_ms))));
@@ -160,7 +160,7 @@ mod tests {
     const BARE: &[u8] = b"\x00\x53\x73\xc0\x04\x01\xa1\x01i\x00\x53\x75\xa0\x02hi";
 
     fn die(message: &[u8], queue: &str, reason: &str, unix_ms: u64) -> Vec<u8> {
-        Death { queue, reason, unix_ms, error: None, passages: None }.record(message)
+        Death { queue, reason, unix_ms, error: None, exchange_routes: None }.record(message)
     }
 
     fn history(message: &[u8]) -> Vec<(&str, &str, [i64; 3])> {

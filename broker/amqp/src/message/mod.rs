@@ -13,10 +13,10 @@ mod view;
 #[cfg(test)]
 mod view_tests;
 
-pub use death::{Death, EXCHANGE, Passage, ROUTING_KEY, has_died_of, times_died_of, would_loop};
+pub use death::{Death, EXCHANGE, ExchangeRoute, ROUTING_KEY, has_died_of, times_died_of, would_loop};
 pub use envelope::{Envelope, with_delivery_time};
 pub use header::Header;
-pub use redrive::{LastDeath, revived};
+pub use redrive::{LastDeath, redriven_message};
 pub use rejection::{rejection_annotations, split_rejection};
 pub use sections::{Body, Properties, Sections};
 pub use stamp::{Stamp, annotated, merge_annotations};

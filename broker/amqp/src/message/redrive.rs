@@ -1,7 +1,7 @@
 //! Redrive: turns a dead letter back into a message.
 
 use super::death::{DEATHS, SUBSCRIBER, deaths, text};
-use super::{Passage, Section, Sections, annotated};
+use super::{ExchangeRoute, Section, Sections, annotated};
 use crate::value::Kind;
 use crate::value::write::Write;
 use crate::{Data, Encoded, Value};
@@ -15,7 +15,7 @@ pub struct LastDeath<'a> {
     pub reason: &'a str,
     /// See [`Death::record_in`](super::Death::record_in).
     pub subscriber: Option<&'a str>,
-    came: Option<Passage<'a>>,
+    came: Option<ExchangeRoute<'a>>,
 }
 
 impl<'a> LastDeath<'a> {
@@ -29,14 +29,14 @@ impl<'a> LastDeath<'a> {
             queue: text(&death, "queue")?,
             reason: text(&death, "reason").unwrap_or_default(),
             subscriber: text(&death, SUBSCRIBER),
-            came: text(&death, "exchange").zip(key).map(|(exchange, key)| Passage { exchange, key }),
+            came: text(&death, "exchange").zip(key).map(|(exchange, key)| ExchangeRoute { exchange, key }),
         })
     }
 }
 
 /// The message without its record of deaths, so that dead-lettering it again does not look like a loop. It gets back
 /// its original exchange and routing key, and its redrive count rises. Its bare message is untouched.
-pub fn revived(dead_letter: &[u8]) -> Vec<u8> {
+pub fn redriven_message(dead_letter: &[u8]) -> Vec<u8> {
     let (mut out, mut rest) = (Vec::with_capacity(dead_letter.len()), dead_letter);
     while let Some(section) = Section::first(rest) {
         if section.kind == Kind::MessageAnnotations {

@@ -8,7 +8,7 @@ use crate::limits::{MAX_NESTING_LEVELS, SHOWN_METADATA_BYTES, SHOWN_VALUES};
 use crate::value::code;
 use crate::{Descriptor, Encoded};
 
-const DEATH: Death = Death { queue: "orders", reason: "rejected", unix_ms: 5, error: None, passages: None };
+const DEATH: Death = Death { queue: "orders", reason: "rejected", unix_ms: 5, error: None, exchange_routes: None };
 
 fn section(kind: Kind, contents: &Encoded) -> Vec<u8> {
     Encoded::described(Descriptor::Code(kind as u64), contents).as_bytes().to_vec()
@@ -94,7 +94,7 @@ fn a_redriven_letter_has_no_deaths_and_counts_its_redrives() {
         let letter = DEATH.record_in(&message, Some("till"));
         let death = LastDeath::of(&letter).unwrap();
         assert_eq!((death.queue, death.reason, death.subscriber), ("orders", "rejected", Some("till")));
-        message = revived(&letter);
+        message = redriven_message(&letter);
         assert_eq!(LastDeath::of(&message), None);
         assert_eq!(Sections::new(&message).annotation("x-opt-redrive-count").and_then(Value::as_u64), Some(count));
         assert!(message.ends_with(&bare_message()));
@@ -106,18 +106,18 @@ proptest! {
     fn any_bytes_can_be_shown_and_redriven(bytes: Vec<u8>, body_bytes in 0..64_usize) {
         for message in [bytes.clone(), [&[code::DESCRIBED, code::SMALL_ULONG, Kind::AmqpValue as u8], &bytes[..]].concat()] {
             prop_assert_eq!(View::of(&message, body_bytes).size, message.len());
-            prop_assert!(revived(&message).len() <= 2 * message.len() + 64);
+            prop_assert!(redriven_message(&message).len() <= 2 * message.len() + 64);
         }
     }
 
     #[test]
     fn a_damaged_letter_can_be_shown_and_keeps_its_body(damage: Vec<(prop::sample::Index, u8)>, count in 0..4_usize) {
-        let came = Passage { exchange: "in", key: "key" };
-        let mut letter = Death { passages: Some((came, came)), ..DEATH }.record(&bare_message());
+        let came = ExchangeRoute { exchange: "in", key: "key" };
+        let mut letter = Death { exchange_routes: Some((came, came)), ..DEATH }.record(&bare_message());
         for (at, byte) in damage.into_iter().take(count) {
             *at.get_mut(&mut letter) = byte;
         }
-        let (shown, message) = (serde_json::to_vec(&View::of(&letter, 100)).unwrap(), revived(&letter));
+        let (shown, message) = (serde_json::to_vec(&View::of(&letter, 100)).unwrap(), redriven_message(&letter));
         prop_assert!(serde_json::from_slice::<View>(&shown).is_ok());
         if validate(&letter).is_ok() {
             prop_assert_eq!(validate(&message), Ok(()));

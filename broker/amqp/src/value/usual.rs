@@ -107,7 +107,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::frame::disposition::{Disposition, Verdict};
+    use crate::frame::disposition::{ClientDeliveryState, Disposition};
     use crate::frame::performative;
     use crate::frame::transfer::Transfer;
     use crate::message::Header;
@@ -130,7 +130,7 @@ mod tests {
             let (fields, general_size) = performative(bytes).unwrap();
             assert_eq!((Transfer::read(fields), general_size), (Ok((transfer, None)), size));
         } else if let Some(disposition) = Disposition::read_acceptance(bytes) {
-            let verdict = Verdict { outcome: Some(Outcome::Accepted), transaction: None };
+            let verdict = ClientDeliveryState { outcome: Some(Outcome::Accepted), transaction: None };
             assert_eq!(Disposition::read(performative(bytes).unwrap().0), Ok((disposition, verdict, None)));
         } else if let Some((header, rest)) = Header::split_usual(bytes) {
             let (section, general_rest) = Value::split(bytes).unwrap();

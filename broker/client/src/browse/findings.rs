@@ -1,6 +1,6 @@
 //! Why messages wait in a queue. It does no I/O.
 
-use moorline_model::admin::{ConsumerView, Dealing, QueueKind, QueueView};
+use moorline_model::admin::{ConsumerStats, ConsumerView, QueueKind, QueueView};
 use moorline_model::{DEAD_MESSAGE_QUEUE, Overflow};
 use serde::Serialize;
 
@@ -76,8 +76,8 @@ pub(super) fn dead_letter_sources<'a>(queue: &QueueView, neighbours: &'a [QueueV
 fn diagnose_consumers(queue: &QueueView, consumers: &[ConsumerView], note: &mut impl FnMut(&'static str, String)) {
     let takers = consumers.iter().filter(|consumer| !consumer.browsing);
     let dealt: Vec<_> = takers.clone().filter_map(|consumer| Some((consumer, consumer.dealing?))).collect();
-    let those = |test: fn(&Dealing) -> bool| Vec::from_iter(dealt.iter().filter(|(_, dealing)| test(dealing)));
-    let who = |consumers: &[&(&ConsumerView, Dealing)]| {
+    let those = |test: fn(&ConsumerStats) -> bool| Vec::from_iter(dealt.iter().filter(|(_, dealing)| test(dealing)));
+    let who = |consumers: &[&(&ConsumerView, ConsumerStats)]| {
         joined(consumers.iter().map(|(it, _)| format!("{:?} (connection {})", it.container_id, it.connection)))
     };
     let (ready, stuck) = (queue.ready(), those(|it| it.timed_out > 0));

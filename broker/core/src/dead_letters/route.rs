@@ -1,11 +1,11 @@
 //! Decides where each dead letter goes.
 
 use moorline_amqp::message::{
-    Death, EXCHANGE, Passage, ROUTING_KEY, annotated, has_died_of, split_rejection, would_loop,
+    Death, EXCHANGE, ExchangeRoute, ROUTING_KEY, annotated, has_died_of, split_rejection, would_loop,
 };
 use moorline_amqp::{Envelope, Sections};
 use moorline_metadata::{DeadLetterWay, QueueRecord, dead_letter_queues, extra_keys};
-use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter, Error, QueueId};
+use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter, QueueId};
 use moorline_node::{DeadLetterRoute, DeadMessage};
 use moorline_queue::Reason;
 use moorline_runtime::{log_ratelimited, now};
@@ -54,8 +54,10 @@ impl LetterRouter {
         let copied_by = Envelope::read(message).extra_keys.filter(|_| setting.routing_key.is_none());
         let extra_keys = copied_by.and_then(|keys| extra_keys(keys).ok()).unwrap_or_default();
         let send = |way: DeadLetterWay| {
-            let passages = (source.managed().is_some() || setting.exchange.is_some()).then(|| (came, way.passage()));
-            let death = Death { queue: &name, reason: dead.reason.as_str(), unix_ms: dead.unix_ms, error, passages };
+            let exchange_routes =
+                (source.managed().is_some() || setting.exchange.is_some()).then(|| (came, way.passage()));
+            let death =
+                Death { queue: &name, reason: dead.reason.as_str(), unix_ms: dead.unix_ms, error, exchange_routes };
             self.send(source, way, &extra_keys, death.record_in(message, subscriber))
         };
         let has_failed = || {
@@ -116,9 +118,9 @@ pub fn with_annotations(message: &[u8], added: &[u8]) -> (Option<moorline_amqp::
 }
 
 /// Only what was sent to `/exchanges/…` is labelled. Anything else came by its subject, or straight to the queue.
-fn passage_of<'a>(message: &Sections<'a>, source: &QueueRecord, name: &'a str) -> Passage<'a> {
+fn passage_of<'a>(message: &Sections<'a>, source: &QueueRecord, name: &'a str) -> ExchangeRoute<'a> {
     let label = |key| message.annotation(key).and_then(|value| value.as_text());
     let subject = || message.properties().subject().filter(|_| !source.subscriptions.is_empty());
     let key = label(ROUTING_KEY).or_else(subject).unwrap_or(name);
-    Passage { exchange: shortened(label(EXCHANGE).unwrap_or_default()), key: shortened(key) }
+    ExchangeRoute { exchange: shortened(label(EXCHANGE).unwrap_or_default()), key: shortened(key) }
 }

@@ -107,7 +107,7 @@ impl Account {
     /// Records what the connection holds now. `cx` is woken when the answer changes. An error is given once, and means
     /// that the connection has to close.
     #[inline]
-    pub fn review(&self, cx: &Context, in_use: MemoryUse, starved: bool) -> Result<Permission, Error> {
+    pub fn review(&self, cx: &Context, in_use: MemoryUse, is_waiting: bool) -> Result<Permission, Error> {
         let (state, memory) = (&*self.0, &*self.0.memory);
         let held = in_use.traffic_bytes / TRAFFIC_UNIT_BYTES * TRAFFIC_UNIT_BYTES;
         update_sum(&state.traffic_bytes, &memory.traffic_bytes, held);
@@ -127,7 +127,7 @@ impl Account {
         }
         let go_on = |peak| (peak > 0).then(|| if held <= peak / 2 { 0 } else { held.max(peak) });
         let has_turn = state.turn_peak_bytes.fetch_update(SeqCst, SeqCst, go_on).is_ok_and(|peak| held > peak / 2);
-        let to_resume = starved && state.has_reservation.swap(false, SeqCst);
+        let to_resume = is_waiting && state.has_reservation.swap(false, SeqCst);
         let level = memory.level();
         if level < Level::Full && !memory.owes_queue() {
             return Ok(Permission { to_read: true, to_resume });

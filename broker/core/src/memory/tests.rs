@@ -181,17 +181,17 @@ fn room_that_is_not_used_goes_to_the_next_in_line() {
 
 #[test]
 fn a_bystander_is_not_blamed_for_room_that_was_set_aside() {
-    let ((memory, [holder, bystander, stalled @ ..]), now) = (memory_with::<5>(), now());
+    let ((memory, [holder, nonblocking, stalled @ ..]), now) = (memory_with::<5>(), now());
     let mut monitor = MemoryMonitor::default();
     holds(&holder, 35 * MIB);
-    assert!(!stalled.iter().any(sends) && holds(&bystander, MIB));
+    assert!(!stalled.iter().any(sends) && holds(&nonblocking, MIB));
     drop(holder);
     monitor.tick(&memory, now);
     monitor.tick(&memory, now);
     assert!(stalled.iter().all(sends));
     monitor.tick(&memory, now);
     monitor.tick(&memory, now + MEMORY_TURN);
-    assert!(holds(&bystander, MIB));
+    assert!(holds(&nonblocking, MIB));
     assert_eq!(stalled.iter().filter(|stalled| !holds(stalled, 15 * MIB)).count(), 1);
 }
 

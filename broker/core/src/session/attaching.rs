@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use moorline_model::{AccessType, Error, FilterSpec, GroupId, LinkId, QueueId, ScopeId};
-use moorline_queue::{Reading, Requeue};
+use moorline_queue::{Consumption, Requeue};
 use moorline_registry::{Attached, Claim, CountLink, Grant, Leave, Purpose};
 use moorline_routing::Filter;
 use moorline_runtime::{Bug, unix_ms};
@@ -45,8 +45,11 @@ impl<F: FrontEnd> Session<F> {
             }
             Purpose::Consume { queue, group, browse, filters } => {
                 let filtered = filters && !spec.is_empty();
-                options.reading =
-                    Reading { browse, filtered, ..if browse { Reading::default() } else { options.reading } };
+                options.consumption = Consumption {
+                    browse,
+                    filtered,
+                    ..if browse { Consumption::default() } else { options.consumption }
+                };
                 let mut consumer = Consumer::new(links.consumer_id(link), link, group, queue, options);
                 if let Some(record) = broker.node.table.read().record(queue).filter(|_| !browse) {
                     let settings = record.settings();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use moorline_model::{Bodies, EntryIndex, Error, GroupId, LinkId, QueueId};
 use moorline_node::BodyReader;
-use moorline_queue::{ConsumerId, Delivery, Reading, Request, Requeue, Seq, Settlement};
+use moorline_queue::{ConsumerId, Consumption, Delivery, Request, Requeue, Seq, Settlement};
 use moorline_runtime::{now, unix_ms};
 use rangemap::RangeSet;
 
@@ -37,7 +37,7 @@ pub enum LinkEnd {
 /// What a consumer's client has asked for, or is known to expect.
 #[derive(Clone, Debug)]
 pub struct ConsumerOptions {
-    pub reading: Reading,
+    pub consumption: Consumption,
     /// How the oldest unsettled delivery goes back after [`LinkEnd::Detached`], [`LinkEnd::Closed`] and
     /// [`LinkEnd::Evicted`].
     pub on_detach: Requeue,
@@ -86,7 +86,7 @@ pub(super) struct Consumer {
     /// Those of the unsettled that the queue has taken back.
     overdue: RangeSet<Seq>,
     /// All that the group has dealt, and the limit that it was last given.
-    dealt: u64,
+    dispatched: u64,
     limit: u64,
     drain: Drain,
     drains_asked: u64,
@@ -132,7 +132,7 @@ impl Consumer {
             passed: None,
             unsettled: Unsettled::default(),
             overdue: RangeSet::new(),
-            dealt: 0,
+            dispatched: 0,
             limit: 0,
             drain: Drain::NotAsked,
             drains_asked: 0,
@@ -142,7 +142,7 @@ impl Consumer {
     pub fn subscribe(&self, streams: &mut Streams) {
         streams.push(
             self.group,
-            Request::Subscribe { consumer: self.id, queue: self.queue, reading: self.options.reading },
+            Request::Subscribe { consumer: self.id, queue: self.queue, consumption: self.options.consumption },
         );
     }
 
@@ -155,7 +155,7 @@ impl Consumer {
 
     /// Its queue, if it can have settled anything there.
     pub fn used_queue(&self) -> Option<QueueId> {
-        (!self.options.reading.browse && self.dealt > 0).then_some(self.queue)
+        (!self.options.consumption.browse && self.dispatched > 0).then_some(self.queue)
     }
 
     pub fn has_unsettled(&self) -> bool {
@@ -165,12 +165,12 @@ impl Consumer {
     pub fn receive(&mut self, deliveries: Vec<Delivery>) {
         let before = self.unsent.count();
         self.unsent.extend(deliveries);
-        self.dealt += self.unsent.count() - before;
+        self.dispatched += self.unsent.count() - before;
     }
 
     /// Gives back what it was dealt and has not sent. A browser holds nothing, and would not be dealt it again.
     pub fn recall(&mut self, streams: &mut Streams) {
-        while !self.options.reading.browse && self.unsent.count() > 0 {
+        while !self.options.consumption.browse && self.unsent.count() > 0 {
             self.skip(u64::MAX, UNSENT, streams);
         }
         self.drain = Drain::NotAsked;
@@ -206,7 +206,7 @@ impl Consumer {
 
     pub fn note_drained(&mut self, drain: u64) {
         if drain == self.drains_asked {
-            self.limit = self.dealt;
+            self.limit = self.dispatched;
             if self.drain == Drain::Asked {
                 self.drain = Drain::Answered;
             }
@@ -219,7 +219,7 @@ impl Consumer {
     }
 
     pub fn settle(&mut self, messages: Range<Seq>, settlement: Settlement, streams: &mut Streams) {
-        if !self.options.reading.browse {
+        if !self.options.consumption.browse {
             self.unsettled.remove(messages.clone());
             streams.push(self.group, Request::Settle { consumer: self.id, messages, settlement });
         }
@@ -320,7 +320,7 @@ impl Consumer {
                 (sent_count, self.rolled_back) = (sent_count + count, false);
                 if front.sends_settled(self.link) {
                     self.settle(sent, Settlement::Accepted, streams);
-                } else if !self.options.reading.browse {
+                } else if !self.options.consumption.browse {
                     self.unsettled.insert(sent, expires_unix_ms);
                 }
             }
@@ -343,7 +343,7 @@ impl Consumer {
     fn balance_credit(&mut self, front: &mut impl FrontEnd, streams: &mut Streams) {
         let credit = if self.is_ending { 0 } else { u64::from(front.consumer_credit(self.link).min(UNSENT_MESSAGES)) };
         // The client took credit back, and other consumers should have what it no longer wants.
-        while !self.options.reading.browse
+        while !self.options.consumption.browse
             && let Some(excess) = self.unsent.take_beyond(credit)
         {
             self.settle(excess, UNSENT, streams);
@@ -355,7 +355,7 @@ impl Consumer {
             front.finish_drain(self.link);
             self.drain = Drain::NotAsked;
         }
-        let limit = self.dealt - self.unsent.count() + credit.min(front.consumer_credit(self.link).into());
+        let limit = self.dispatched - self.unsent.count() + credit.min(front.consumer_credit(self.link).into());
         let draining = front.is_draining(self.link) && front.consumer_credit(self.link) > 0;
         if limit != self.limit || (draining && self.drain == Drain::NotAsked) {
             (self.limit, self.drains_asked) = (limit, self.drains_asked + 1);

@@ -191,7 +191,7 @@ impl Deliveries {
             shared.front.settle(link, late, Some(Overruling::TooLate));
         }
         // Our settlement tells the client that the message will not come back. A requeued one is meant to.
-        let removes = !consumer.options.reading.browse && !matches!(settlement, Settlement::Requeued(_));
+        let removes = !consumer.options.consumption.browse && !matches!(settlement, Settlement::Requeued(_));
         consumer.settle(messages.clone(), settlement, &mut shared.streams);
         if awaits_settlement && removes {
             let (group, sync) = (consumer.group, shared.streams.next_sync(consumer.group));

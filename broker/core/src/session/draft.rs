@@ -6,7 +6,7 @@ use std::ops::Range;
 use moorline_amqp::Envelope;
 use moorline_model::{BodiesBuilder, GroupId, QueueId};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
-use moorline_queue::{Batch, Route, Terms};
+use moorline_queue::{Batch, DeliveryOptions, Route};
 use moorline_runtime::unix_ms;
 
 /// A queue that a message goes to.
@@ -16,15 +16,15 @@ pub(crate) struct Target {
     pub queue: QueueId,
     /// See [`Route::unfiltered`].
     pub unfiltered: bool,
-    /// See [`Batch::bystanders`].
-    pub bystander: bool,
+    /// See [`Batch::nonblocking_queues`].
+    pub nonblocking: bool,
 }
 
 /// A routed message.
 #[derive(Clone, Copy)]
 pub(crate) struct RoutedMessage<'a> {
     pub message: &'a [u8],
-    pub terms: Terms,
+    pub delivery_options: DeliveryOptions,
     /// Sorted.
     pub targets: &'a [Target],
     /// It was sent to a queue, and not to a topic.
@@ -37,17 +37,17 @@ pub(crate) struct Draft {
     routes: Vec<Route>,
     /// How many of the last routes end with the last message.
     open_routes: usize,
-    terms: Vec<(Range<u32>, Terms)>,
-    bystanders: BTreeSet<QueueId>,
+    delivery_options: Vec<(Range<u32>, DeliveryOptions)>,
+    nonblocking_queues: BTreeSet<QueueId>,
 }
 
 /// What a message asks of its queues.
 #[inline]
-pub(crate) fn terms_of(envelope: &Envelope) -> Terms {
+pub(crate) fn delivery_options_of(envelope: &Envelope) -> DeliveryOptions {
     let (Envelope { header, expiry_unix_ms, .. }, due_unix_ms) = (*envelope, envelope.due(unix_ms));
     // Several clients send a TTL of zero for none.
     let ttl_ms = header.ttl_ms.filter(|&ttl_ms| ttl_ms > 0);
-    Terms { priority: header.priority, ttl_ms, expires_unix_ms: expiry_unix_ms, due_unix_ms }
+    DeliveryOptions { priority: header.priority, ttl_ms, expires_unix_ms: expiry_unix_ms, due_unix_ms }
 }
 
 impl Draft {
@@ -58,7 +58,7 @@ impl Draft {
     /// What it takes in memory, but for the bookkeeping of each message.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.bodies.bytes() + (self.routes.len() + self.terms.len()) * MESSAGE_OVERHEAD_BYTES as usize
+        self.bodies.bytes() + (self.routes.len() + self.delivery_options.len()) * MESSAGE_OVERHEAD_BYTES as usize
     }
 
     pub fn reserve(&mut self, bytes: usize) {
@@ -71,12 +71,14 @@ impl Draft {
 
     /// Adds a message and returns its position. `targets` is sorted, and all in this draft's group.
     #[inline]
-    pub fn push(&mut self, message: &[u8], terms: Terms, targets: &[Target]) -> u32 {
+    pub fn push(&mut self, message: &[u8], delivery_options: DeliveryOptions, targets: &[Target]) -> u32 {
         let position = self.bodies.push(message);
-        if terms != Terms::default() {
-            match self.terms.last_mut() {
-                Some((positions, alike)) if positions.end == position && *alike == terms => positions.end += 1,
-                _ => self.terms.push((position..position + 1, terms)),
+        if delivery_options != DeliveryOptions::default() {
+            match self.delivery_options.last_mut() {
+                Some((positions, alike)) if positions.end == position && *alike == delivery_options => {
+                    positions.end += 1
+                }
+                _ => self.delivery_options.push((position..position + 1, delivery_options)),
             }
         }
         let first_open = self.routes.len() - self.open_routes;
@@ -88,7 +90,7 @@ impl Draft {
             let route =
                 |&Target { queue, unfiltered, .. }| Route { queue, start: position, end: position + 1, unfiltered };
             self.routes.extend(targets.iter().map(route));
-            self.bystanders.extend(targets.iter().filter(|to| to.bystander).map(|to| to.queue));
+            self.nonblocking_queues.extend(targets.iter().filter(|to| to.nonblocking).map(|to| to.queue));
             self.open_routes = targets.len();
         }
         position
@@ -97,7 +99,8 @@ impl Draft {
     /// Its sender numbers it.
     pub fn finish(self) -> Batch {
         let mut batch = Batch::new(0, self.bodies.finish(), self.routes);
-        (batch.terms, batch.bystanders) = (self.terms, self.bystanders.into_iter().collect());
+        (batch.delivery_options, batch.nonblocking_queues) =
+            (self.delivery_options, self.nonblocking_queues.into_iter().collect());
         batch
     }
 }

@@ -175,7 +175,7 @@ impl<F: FrontEnd> Session<F> {
             self.deliveries.note_failure(&mut self.shared.links, link);
         }
         let enlisting = transaction.and_then(|id| Some((id, self.shared.links.consumer(link)?)));
-        let Some((id, consumer)) = enlisting.filter(|(_, consumer)| !consumer.options.reading.browse) else {
+        let Some((id, consumer)) = enlisting.filter(|(_, consumer)| !consumer.options.consumption.browse) else {
             return self.deliveries.settle(&mut self.shared, link, messages, settlement, awaits_settlement);
         };
         // The commit finds out if the queue has taken them back.
@@ -396,7 +396,7 @@ impl<F: FrontEnd> Session<F> {
                     self.transactions.on_enqueued(&mut self.shared, outbox, transaction, refusal);
                 }
             }
-            Event::Dealt { consumer, deliveries } => {
+            Event::Dispatched { consumer, deliveries } => {
                 self.with_consumer(consumer, |found, _, _| found.receive(deliveries))
             }
             Event::Drained { consumer, drain } => self.with_consumer(consumer, |found, _, _| found.note_drained(drain)),
@@ -414,7 +414,7 @@ impl<F: FrontEnd> Session<F> {
             Event::TimedOut { consumer, messages } => {
                 self.with_consumer(consumer, |found, front, streams| found.time_out(messages, front, streams));
             }
-            Event::Letters(_) | Event::Committed { .. } | Event::Resumed { .. } | Event::Ranked { .. } => {}
+            Event::Letters(_) | Event::Committed { .. } | Event::Resumed { .. } | Event::SeniorityChanged { .. } => {}
             Event::Synced { token } => {
                 self.shared.streams.note_synced(group, token);
                 self.deliveries.on_synced(&mut self.shared.front, group, token);

@@ -62,14 +62,14 @@ impl Outbox {
     /// `expected_bytes` is how much more is likely to follow.
     #[inline]
     pub fn pack(&mut self, link: LinkId, number: u64, routed: &RoutedMessage, expected_bytes: usize) {
-        let RoutedMessage { message, terms, addressed, .. } = *routed;
+        let RoutedMessage { message, delivery_options, addressed, .. } = *routed;
         for targets in routed.targets.chunk_by(|a, b| a.group == b.group) {
             let GroupOutbox { draft, spans, .. } = self.groups.entry(targets[0].group).or_default();
             if draft.is_empty() {
                 draft.reserve(message.len() + expected_bytes.min(BATCH_BYTES));
             }
             let bytes_before = draft.bytes();
-            let position = draft.push(message, terms, targets);
+            let position = draft.push(message, delivery_options, targets);
             self.packed_bytes += draft.bytes() - bytes_before;
             match spans.last_mut() {
                 Some(span) if (span.link, span.numbers.end, span.addressed) == (link, number, addressed) => {

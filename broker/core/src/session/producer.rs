@@ -12,11 +12,11 @@ use moorline_metadata::{
 };
 use moorline_model::{Error, ErrorKind, QueueId};
 use moorline_node::Client;
-use moorline_queue::Terms;
+use moorline_queue::DeliveryOptions;
 use moorline_routing::{Address, AddressKind, Filter, Form, Lookup, Message, NodeType, Selection, Side};
 use moorline_runtime::now;
 
-use super::draft::{Target, terms_of};
+use super::draft::{Target, delivery_options_of};
 use super::outbox::paused;
 use crate::broker::Broker;
 use crate::evaluator::Trial;
@@ -45,7 +45,7 @@ pub(super) enum Routed<'a> {
 pub(super) struct Routing<'a> {
     /// Sorted, and perhaps none.
     pub targets: &'a [Target],
-    pub terms: Terms,
+    pub delivery_options: DeliveryOptions,
     pub way: Way,
     pub need: &'a Arc<Need>,
 }
@@ -57,15 +57,24 @@ pub(super) struct Undecided {
     pub candidates: Vec<Target>,
     pub trials: Vec<Trial>,
     pub subject: Option<String>,
-    pub terms: Terms,
+    pub delivery_options: DeliveryOptions,
     pub way: Way,
     pub need: Arc<Need>,
 }
 
 impl From<Routing<'_>> for Undecided {
-    fn from(Routing { targets, terms, way, need }: Routing) -> Self {
+    fn from(Routing { targets, delivery_options, way, need }: Routing) -> Self {
         let (route, candidates, trials, subject) = Default::default();
-        Self { route, targets: targets.to_vec(), candidates, trials, subject, terms, way, need: need.clone() }
+        Self {
+            route,
+            targets: targets.to_vec(),
+            candidates,
+            trials,
+            subject,
+            delivery_options,
+            way,
+            need: need.clone(),
+        }
     }
 }
 
@@ -146,7 +155,7 @@ impl Producer {
                 "x-opt-delivery-time and x-opt-delivery-delay must be integers, in milliseconds",
             ));
         }
-        let terms = terms_of(&envelope);
+        let delivery_options = delivery_options_of(&envelope);
         if self.address.is_none() {
             let no_address = || Error::invalid("the link has no target address, so the message needs a `to`");
             let to = envelope.to.and_then(Value::as_text).ok_or_else(no_address)?;
@@ -171,13 +180,13 @@ impl Producer {
             *message = label.put_on(message);
         }
         if plan.needs_route || extra_keys.is_some() {
-            return plan.follow(router, message, extra_keys.unwrap_or_default(), terms, &mut self.targets);
+            return plan.follow(router, message, extra_keys.unwrap_or_default(), delivery_options, &mut self.targets);
         }
-        let Some(lookup) = &plan.lookup else { return Ok(plan.routing(terms)) };
+        let Some(lookup) = &plan.lookup else { return Ok(plan.routing(delivery_options)) };
 
         router.select(lookup, &Message::new(message, plan.subject.as_deref()), &mut self.selection, &mut plan.targets);
         if self.selection.candidates().is_empty() {
-            return Ok(plan.routing(terms));
+            return Ok(plan.routing(delivery_options));
         }
         let candidate = |(queue, filter): &(QueueId, Arc<Filter>)| {
             // A consumer can apply its subscription's one filter, but not a Queue's several, nor see an exchange's key.
@@ -186,7 +195,16 @@ impl Producer {
         };
         let (candidates, trials) = self.selection.candidates().iter().filter_map(candidate).unzip();
         let (targets, subject, need) = (plan.targets.clone(), plan.subject.clone(), plan.need.clone());
-        Ok(Routed::Costly(Undecided { route: None, targets, candidates, trials, subject, terms, way: plan.way, need }))
+        Ok(Routed::Costly(Undecided {
+            route: None,
+            targets,
+            candidates,
+            trials,
+            subject,
+            delivery_options,
+            way: plan.way,
+            need,
+        }))
     }
 
     /// Keeps the plan if nothing that it depends on has changed with the table.
@@ -258,8 +276,8 @@ impl Producer {
 
 impl Plan {
     #[inline]
-    fn routing(&self, terms: Terms) -> Routed<'_> {
-        Routed::To(Routing { targets: &self.targets, terms, way: self.way, need: &self.need })
+    fn routing(&self, delivery_options: DeliveryOptions) -> Routed<'_> {
+        Routed::To(Routing { targets: &self.targets, delivery_options, way: self.way, need: &self.need })
     }
 
     /// For a message that passes through several Topics, or has several keys.
@@ -269,14 +287,14 @@ impl Plan {
         router: &Router,
         message: &[u8],
         extra_keys: Vec<String>,
-        terms: Terms,
+        delivery_options: DeliveryOptions,
         targets: &'a mut Vec<Target>,
     ) -> Result<Routed<'a>, Error> {
         let (way, need) = (self.way, &self.need);
         let Some(first) = self.first_hop.clone() else {
             let copies = copied_to(router.table, router.profile, extra_keys)?;
             *targets = router.targets(copies.into_iter().chain(self.targets.iter().map(|target| target.queue)));
-            return Ok(Routed::To(Routing { targets, terms, way, need }));
+            return Ok(Routed::To(Routing { targets, delivery_options, way, need }));
         };
         let mut route =
             Route::new(&router.client.namespace, first, self.subject.clone(), extra_keys, fastrand::u64(..));
@@ -286,13 +304,13 @@ impl Plan {
                 Progress::Finished => break,
                 Progress::Unfinished if (now() - started) < INLINE_ROUTE_TIME => {}
                 Progress::Unfinished | Progress::NeedsFilters => {
-                    let undecided = Routing { targets: &[], terms, way, need }.into();
+                    let undecided = Routing { targets: &[], delivery_options, way, need }.into();
                     return Ok(Routed::Costly(Undecided { route: Some(Box::new(route)), ..undecided }));
                 }
             }
         }
         *targets = router.targets_of(&route);
-        Ok(Routed::To(Routing { targets, terms, way, need }))
+        Ok(Routed::To(Routing { targets, delivery_options, way, need }))
     }
 }
 
@@ -356,7 +374,7 @@ impl Router<'_> {
             group: entry.record.group,
             queue,
             unfiltered: false,
-            bystander: entry.record.is_retained() || entry.record.key.namespace != self.client.namespace,
+            nonblocking: entry.record.is_retained() || entry.record.key.namespace != self.client.namespace,
         })
     }
 }

@@ -227,7 +227,7 @@ fn rate_and_window(table: &RoutingTable, profile: &Profile) -> (Option<Rate>, u3
 /// Whether the target is a retained queue whose group has no leader.
 #[inline]
 pub(super) fn is_stranded(node: &Node, table: &RoutingTable, target: &Target) -> bool {
-    target.bystander
+    target.nonblocking
         && table.entry(target.queue).is_some_and(|entry| entry.record.is_retained())
         && node.group(target.group).leaderless_since().is_some()
 }
@@ -273,8 +273,14 @@ impl<F: FrontEnd> Packer<'_, F> {
     }
 
     #[inline]
-    fn pack(&mut self, table: &RoutingTable, message: &Incoming, Routing { targets, terms, way, need }: Routing) {
-        let routed = RoutedMessage { message: &message.payload, terms, targets, addressed: way == Way::Queue };
+    fn pack(
+        &mut self,
+        table: &RoutingTable,
+        message: &Incoming,
+        Routing { targets, delivery_options, way, need }: Routing,
+    ) {
+        let routed =
+            RoutedMessage { message: &message.payload, delivery_options, targets, addressed: way == Way::Queue };
         if let Some(id) = message.transaction {
             let is_foreign =
                 |queue| table.entry(queue).is_some_and(|entry| entry.record.key.namespace != self.namespace);

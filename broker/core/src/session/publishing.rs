@@ -54,7 +54,7 @@ pub(super) async fn publish(session: &mut Session<impl FrontEnd>) {
 
 /// Runs the costly filters for the first incoming message, and packs it once its quota has been measured.
 async fn decide(session: &mut Session<impl FrontEnd>, undecided: Undecided) {
-    let Undecided { route, mut targets, candidates, trials, subject, terms, way, need } = undecided;
+    let Undecided { route, mut targets, candidates, trials, subject, delivery_options, way, need } = undecided;
     let Some(message) = session.producers.incoming.pop_front() else { return };
     let (broker, evaluator) = (session.shared.broker.clone(), session.shared.evaluator.clone());
     if let Some(route) = route {
@@ -81,7 +81,7 @@ async fn decide(session: &mut Session<impl FrontEnd>, undecided: Undecided) {
         }
     }
 
-    let routing = Routing { targets: &targets, terms, way, need: &need };
+    let routing = Routing { targets: &targets, delivery_options, way, need: &need };
     loop {
         let Session { shared, producers, transactions, .. } = session;
         let packed = producers.packer(shared, &mut transactions.open).pack_within_quota(

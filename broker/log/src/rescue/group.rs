@@ -10,7 +10,7 @@ use crate::format::{Carried, Place, SegmentId};
 
 /// One group's intact records. Unlike the index, this keeps purged and replaced ones, which may now be the only copies.
 #[derive(Default)]
-pub struct GroupRemains {
+pub struct ScannedGroup {
     /// The entries' records by index, each with its number of bodies.
     pub(super) entries: BTreeMap<u64, (Place, u32)>,
     /// Every copy that was carried forward, oldest first, by entry.
@@ -22,7 +22,7 @@ pub struct GroupRemains {
     pub known_entries: u64,
 }
 
-impl GroupRemains {
+impl ScannedGroup {
     pub fn has_body(&self, entry: EntryIndex, ordinal: u32) -> bool {
         self.place_of(entry, ordinal).is_some()
     }

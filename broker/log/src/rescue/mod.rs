@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use bytes::Bytes;
 use moorline_model::{Bodies, EntryIndex, GroupId};
 
-pub use self::group::GroupRemains;
+pub use self::group::ScannedGroup;
 pub use self::replace::{Replacement, kept_report};
 use crate::Entry;
 use crate::disk::LOCK_FILE;
@@ -29,14 +29,14 @@ use crate::salvage::DAMAGED;
 
 /// The result of scanning a folder: its intact records and its damage.
 #[derive(Default)]
-pub struct Remains {
+pub struct ScannedLog {
     path: PathBuf,
     salts: BTreeMap<SegmentId, u64>,
     pub segments: Vec<SegmentFile>,
     pub damage: Vec<Damage>,
     /// Bad bytes at the very end, which no later batch says were synced. A broker sets them aside as it starts.
     pub torn: Option<Damage>,
-    pub groups: BTreeMap<GroupId, GroupRemains>,
+    pub groups: BTreeMap<GroupId, ScannedGroup>,
 }
 
 pub struct SegmentFile {
@@ -71,7 +71,7 @@ pub enum Held {
 
 impl Damage {
     /// Whether the damaged bytes may have held entries later than the group's last known one.
-    pub fn may_hide_end_of(&self, group: &GroupRemains) -> bool {
+    pub fn may_hide_end_of(&self, group: &ScannedGroup) -> bool {
         matches!(self.held, Held::Unknown) && !self.summarized && (self.segment, self.offset) > group.last_seen
     }
 
@@ -109,7 +109,7 @@ fn list_log(folder: &Path) -> Result<Vec<String>> {
     names.iter().any(|name| is_log_file(name)).then_some(names).ok_or_else(none)
 }
 
-impl Remains {
+impl ScannedLog {
     /// Reads every file, one at a time. `progress` is called with the bytes done and the total.
     pub fn read(folder: &Path, progress: &mut dyn FnMut(u64, u64)) -> Result<Self> {
         let names = list_log(folder)?;
@@ -135,7 +135,7 @@ impl Remains {
     }
 
     /// The data of the group's latest intact snapshot.
-    pub fn snapshot(&self, group: &GroupRemains) -> Result<Option<Bytes>> {
+    pub fn snapshot(&self, group: &ScannedGroup) -> Result<Option<Bytes>> {
         Ok(match group.snapshot.map(|place| self.record(place)).transpose()? {
             Some(Record::Snapshot { data, .. }) => Some(data),
             _ => None,
@@ -143,7 +143,7 @@ impl Remains {
     }
 
     /// The intact entries from `first` on, in order. There may be gaps between them.
-    pub fn entries(&self, group: &GroupRemains, first: u64) -> impl Iterator<Item = Result<Entry>> {
+    pub fn entries(&self, group: &ScannedGroup, first: u64) -> impl Iterator<Item = Result<Entry>> {
         group.entries.range(first..).map(|(_, &(place, _))| match self.record(place)? {
             Record::Entry { entry, .. } => Ok(entry),
             _ => Err(self.changed(place)),
@@ -151,7 +151,7 @@ impl Remains {
     }
 
     /// An intact batch that holds the body, and its first ordinal.
-    pub fn bodies(&self, group: &GroupRemains, entry: EntryIndex, ordinal: u32) -> Result<Option<(u32, Bodies)>> {
+    pub fn bodies(&self, group: &ScannedGroup, entry: EntryIndex, ordinal: u32) -> Result<Option<(u32, Bodies)>> {
         let Some(place) = group.place_of(entry, ordinal) else { return Ok(None) };
         let found = self.record(place)?.find(entry, ordinal).map(|(first, bodies)| (first, bodies.clone()));
         found.ok_or_else(|| self.changed(place)).map(Some)

@@ -10,7 +10,7 @@ use std::path::Path;
 use bytes::Bytes;
 use moorline_model::{Bodies, GroupId};
 
-use super::{Damage, Held, Remains, SegmentFile};
+use super::{Damage, Held, ScannedLog, SegmentFile};
 use crate::error::{LogError, Result};
 use crate::folder::{MANIFEST, STOP, segment_name};
 use crate::format::batch::{
@@ -28,7 +28,7 @@ const FIRST_BATCH: usize = SEGMENT_HEADER_BYTES as usize;
 const KINDS: Range<u8> = 1..9;
 
 pub(super) struct Scan<'a> {
-    remains: &'a mut Remains,
+    remains: &'a mut ScannedLog,
     manifest: Option<&'a Manifest>,
     stop: Option<Stop>,
     present: &'a [SegmentId],
@@ -40,7 +40,7 @@ pub(super) struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(remains: &'a mut Remains, manifest: Option<&'a Manifest>, present: &'a [SegmentId]) -> Self {
+    pub fn new(remains: &'a mut ScannedLog, manifest: Option<&'a Manifest>, present: &'a [SegmentId]) -> Self {
         let stop = fs::read(remains.path.join(STOP)).ok().and_then(|bytes| Stop::decode(&bytes));
         Self { remains, manifest, stop, present, released: BTreeSet::new(), recent: BTreeSet::new(), sealed: false }
     }

@@ -4,7 +4,7 @@ use moorline_model::EntryIndex;
 
 use super::rig::{GROUP, Rig, body, entry, must_sync, read_file, write_at};
 use crate::limits::{MAX_SPARES, RESERVE_BYTES};
-use crate::rescue::Remains;
+use crate::rescue::ScannedLog;
 use crate::{Config, Disk, LogError, SimulatedDisk};
 
 const SEGMENT_BYTES: u64 = 10_000;
@@ -36,10 +36,10 @@ fn corrupted(rig: &Rig, index: u64) -> SimulatedDisk {
     disk
 }
 
-fn inspect(disk: &SimulatedDisk) -> Remains {
+fn inspect(disk: &SimulatedDisk) -> ScannedLog {
     let folder = tempfile::tempdir().unwrap();
     disk.list().unwrap().iter().for_each(|name| fs::write(folder.path().join(name), read_file(disk, name)).unwrap());
-    Remains::read(folder.path(), &mut |_, _| {}).unwrap()
+    ScannedLog::read(folder.path(), &mut |_, _| {}).unwrap()
 }
 
 #[test]

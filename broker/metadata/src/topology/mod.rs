@@ -233,7 +233,7 @@ impl Topology {
             TopologyCommand::Found { cluster_id, raft_id, pod, node } => {
                 if self.cluster_id.is_none() {
                     self.cluster_id = Some(cluster_id);
-                    self.place(PlacementCommand::Admit(Pod { node, raft_id, name: pod, boot: 0 }));
+                    self.place(PlacementCommand::Admit(Pod { node, raft_id, name: pod, incarnation: 0 }));
                 }
             }
             TopologyCommand::Place(command) => self.place(command),

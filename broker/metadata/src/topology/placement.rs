@@ -104,8 +104,8 @@ impl Placement {
                 }
             }
             PlacementCommand::Dismiss { node } => {
-                if let Some(boot) = self.pod(node).filter(|pod| self.is_spare(pod)).map(|pod| pod.boot) {
-                    self.departed.insert(node, boot);
+                if let Some(incarnation) = self.pod(node).filter(|pod| self.is_spare(pod)).map(|pod| pod.incarnation) {
+                    self.departed.insert(node, incarnation);
                     self.pods.retain(|pod| pod.node != node);
                 }
             }
@@ -124,8 +124,8 @@ impl Placement {
         self.pods.iter().find(|pod| pod.raft_id == raft_id)
     }
 
-    pub fn boots(&self) -> Vec<u64> {
-        self.pods.iter().map(|pod| pod.boot).collect()
+    pub fn incarnations(&self) -> Vec<u64> {
+        self.pods.iter().map(|pod| pod.incarnation).collect()
     }
 
     pub fn groups(&self) -> impl Iterator<Item = (GroupId, &DataGroup)> {
@@ -167,7 +167,9 @@ impl Placement {
             (None, Some(size)) if self.is_leaving(node) && self.pod(node).is_none() => {
                 Some(format!("the cluster's size is {size}, which leaves out node {node}; raise it first"))
             }
-            _ if self.departed.get(&node) == Some(&pod.boot) => Some("it has left the cluster; restart it".to_owned()),
+            _ if self.departed.get(&node) == Some(&pod.incarnation) => {
+                Some("it has left the cluster; restart it".to_owned())
+            }
             _ => None,
         }
     }

@@ -6,7 +6,7 @@ use super::*;
 
 /// A pod's Raft id is its node times 1,000, plus the number of its volume.
 fn admit(topology: &mut Topology, node: u32, volume: u64) {
-    let pod = Pod { node: NodeId(node), raft_id: u64::from(node) * 1000 + volume, name: String::new(), boot: 1 };
+    let pod = Pod { node: NodeId(node), raft_id: u64::from(node) * 1000 + volume, name: String::new(), incarnation: 1 };
     topology.apply(TopologyCommand::Place(PlacementCommand::Admit(pod)));
 }
 
@@ -67,7 +67,7 @@ fn a_pod_is_dismissed_only_once_its_seats_are_vacated_and_returns_under_another_
     admit(&mut topology, 2, 0);
     assert_eq!(topology.placement.pods.len(), 2, "the run that was dismissed stays out");
 
-    let restarted = Pod { node: NodeId(2), raft_id: 2000, name: String::new(), boot: 2 };
+    let restarted = Pod { node: NodeId(2), raft_id: 2000, name: String::new(), incarnation: 2 };
     topology.apply(TopologyCommand::Place(PlacementCommand::Admit(restarted)));
     assert_ne!(topology.placement.group(group).unwrap().replica_of(2000).unwrap().id, 2000);
 }

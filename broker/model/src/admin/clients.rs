@@ -74,13 +74,13 @@ pub struct ConsumerView {
     pub since_unix_ms: u64,
     /// Missing while the queue has no leader, or that has yet to hear of the link.
     #[serde(flatten)]
-    pub dealing: Option<Dealing>,
+    pub dealing: Option<ConsumerStats>,
 }
 
 /// What a queue's leader knows of a consumer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Dealing {
+pub struct ConsumerStats {
     /// How many more messages it may be dealt now.
     pub credit: u64,
     pub unacknowledged: u64,

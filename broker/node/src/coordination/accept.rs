@@ -16,22 +16,22 @@ use super::driver::DriverHandle;
 pub(super) async fn accept_pods(coordination: Arc<Coordination>) {
     let mut channels = JoinSet::new();
     loop {
-        let (node, boot, channel) = coordination.cluster.accept().await;
+        let (node, incarnation, channel) = coordination.cluster.accept().await;
         while channels.try_join_next().is_some() {}
-        channels.spawn(serve(coordination.driver.subscribe(), node, boot, channel));
+        channels.spawn(serve(coordination.driver.subscribe(), node, incarnation, channel));
     }
 }
 
 async fn serve(
     mut drivers: watch::Receiver<Option<DriverHandle>>,
     node: NodeId,
-    boot: u64,
+    incarnation: u64,
     channel: Channel,
 ) -> Option<()> {
     // The others can hear of an election before the winner is ready.
     let driver = timeout(REGISTRATION_WINDOW, drivers.wait_for(Option::is_some)).await.ok()?.ok()?.clone()?;
     let (sender, receiver) = channel.split();
-    let (port, unsent) = driver.open(node, boot);
+    let (port, unsent) = driver.open(node, incarnation);
     let mut receiver = BatchReceiver::new(receiver);
     let listen = async {
         loop {

@@ -40,7 +40,7 @@ enum ChannelEvent {
 
 struct OpenChannel {
     node: NodeId,
-    boot: u64,
+    incarnation: u64,
     outbox: mpsc::UnboundedSender<ToPod>,
 }
 
@@ -57,10 +57,10 @@ pub(super) struct Driver {
 
 impl DriverHandle {
     /// Returns the way in, and what has to be sent to the pod.
-    pub(super) fn open(&self, node: NodeId, boot: u64) -> (Port, mpsc::UnboundedReceiver<ToPod>) {
+    pub(super) fn open(&self, node: NodeId, incarnation: u64) -> (Port, mpsc::UnboundedReceiver<ToPod>) {
         let channel = ChannelId(self.last_channel.fetch_add(1, Ordering::Relaxed));
         let (port, (outbox, unsent)) = (Port { events: self.events.clone(), channel }, mpsc::unbounded_channel());
-        port.tell(ChannelEvent::Opened(OpenChannel { node, boot, outbox }));
+        port.tell(ChannelEvent::Opened(OpenChannel { node, incarnation, outbox }));
         (port, unsent)
     }
 }
@@ -135,12 +135,12 @@ impl Driver {
         match event {
             ChannelEvent::Opened(open) => self.channels.insert(channel, open).and(None),
             ChannelEvent::Message(ToCoordinator::Register(registration)) => {
-                let &OpenChannel { node, boot, .. } = self.channels.get(&channel)?;
+                let &OpenChannel { node, incarnation, .. } = self.channels.get(&channel)?;
                 // An earlier run that is still about must not displace the present one.
-                if !self.cluster.pods().iter().any(|pod| (pod.node, pod.boot) == (node, boot)) {
+                if !self.cluster.pods().iter().any(|pod| (pod.node, pod.incarnation) == (node, incarnation)) {
                     return self.channels.remove(&channel).and(None);
                 }
-                Some(Input::Registered { channel, node, boot, registration })
+                Some(Input::Registered { channel, node, incarnation, registration })
             }
             ChannelEvent::Message(message) => Some(Input::Message(channel, message)),
             ChannelEvent::Closed => self.channels.remove(&channel).map(|_| Input::Disconnected(channel)),

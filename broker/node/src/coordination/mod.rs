@@ -110,7 +110,7 @@ impl Coordination {
     /// Runs the registry, and follows it as every other pod does.
     async fn coordinate(&self, ended: impl Future<Output = ()>) -> io::Result<()> {
         let (driver, handle) = Driver::new(self).await;
-        let (port, inbox) = handle.open(self.cluster.node(), self.cluster.boot());
+        let (port, inbox) = handle.open(self.cluster.node(), self.cluster.incarnation());
         self.register(Box::new(move |message| port.send(message)));
         let mut task = JoinSet::new();
         task.spawn(driver.run());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use moorline_model::{BodiesBuilder, GroupId, QueueId, is_memory};
-use moorline_queue::{Batch, Letters, Provenance, Purpose, Refusal, Refused, Route, Terms};
+use moorline_queue::{Batch, DeliveryOptions, LetterNumbers, Letters, Purpose, Refusal, Refused, Route};
 use moorline_replication::ClusterError;
 use tokio::time::{sleep, timeout};
 
@@ -45,7 +45,7 @@ pub(super) struct Round<'a, C> {
 struct Parcel {
     bodies: BodiesBuilder,
     routes: BTreeMap<QueueId, Vec<Range<u32>>>,
-    terms: Vec<(Range<u32>, Terms)>,
+    delivery_options: Vec<(Range<u32>, DeliveryOptions)>,
     numbers: Vec<u64>,
 }
 
@@ -67,8 +67,8 @@ impl<C: DeadLetterRouter> Round<'_, C> {
     /// Tries the letters below `end`, and returns the first that has to be tried again.
     async fn forward(&self, mut end: u64) -> Result<u64, ClusterError> {
         let Forwarder { cluster, router, lanes, readers } = self.forwarder;
-        let Letters { source, patient, .. } = self.offer;
-        let reading = readers.acquire().await;
+        let Letters { source, waits_for_target, .. } = self.offer;
+        let permit = readers.acquire().await;
         let (numbers, messages) = self.read(end).await?;
         let mut parcels = BTreeMap::<GroupId, Parcel>::new();
         let decided = router.address(source.queue, messages).await;
@@ -82,7 +82,7 @@ impl<C: DeadLetterRouter> Round<'_, C> {
                     }
                 }
                 DeadLetterRoute::Drop => {}
-                DeadLetterRoute::NoTarget if !patient => {}
+                DeadLetterRoute::NoTarget if !waits_for_target => {}
                 DeadLetterRoute::NoTarget | DeadLetterRoute::Wait => {
                     end = number;
                     break;
@@ -94,7 +94,7 @@ impl<C: DeadLetterRouter> Round<'_, C> {
         // Letters wait for a group that is only busy, without their bodies.
         let congested: Vec<_> = parcels.keys().filter_map(|&group| lanes.congestion(group)).collect();
         if !congested.is_empty() {
-            drop((parcels, reading));
+            drop((parcels, permit));
             let _ = timeout(LETTER_LANE_TIMEOUT, join_all(congested)).await;
             return Ok(first);
         }
@@ -108,7 +108,7 @@ impl<C: DeadLetterRouter> Round<'_, C> {
             async move { (group, numbers, routes, answer.await) }
         };
         let answers = join_all(parcels.into_iter().map(send).collect::<Vec<_>>());
-        drop(reading);
+        drop(permit);
         let mut taken = BTreeSet::new();
         for (group, numbers, routes, answer) in answers.await {
             let Ok(refused) = answer else {
@@ -116,7 +116,8 @@ impl<C: DeadLetterRouter> Round<'_, C> {
                 continue;
             };
             // As for a publisher, a subscriber that is not durable is not waited for.
-            let is_retried = |refused: &&Refused| !is_memory(group) && (patient || refused.reason == Refusal::Paused);
+            let is_retried =
+                |refused: &&Refused| !is_memory(group) && (waits_for_target || refused.reason == Refusal::Paused);
             end = refused.iter().filter(is_retried).map(|it| numbers[it.positions.start as usize]).fold(end, u64::min);
             let mut copies = vec![0_i64; numbers.len()];
             routes.iter().flat_map(|route| route.start..route.end).for_each(|at| copies[at as usize] += 1);
@@ -160,11 +161,11 @@ impl Parcel {
                 _ => runs.push(position..position + 1),
             }
         }
-        let terms = Terms { priority, ..Terms::default() };
-        match self.terms.last_mut() {
-            Some((run, same)) if (run.end, *same) == (position, terms) => run.end += 1,
-            _ if terms == Terms::default() => {}
-            _ => self.terms.push((position..position + 1, terms)),
+        let delivery_options = DeliveryOptions { priority, ..DeliveryOptions::default() };
+        match self.delivery_options.last_mut() {
+            Some((run, same)) if (run.end, *same) == (position, delivery_options) => run.end += 1,
+            _ if delivery_options == DeliveryOptions::default() => {}
+            _ => self.delivery_options.push((position..position + 1, delivery_options)),
         }
     }
 
@@ -172,9 +173,12 @@ impl Parcel {
         let routes =
             self.routes.into_iter().flat_map(|(queue, runs)| runs.into_iter().map(move |run| Route::new(queue, run)));
         let mut batch = Batch::new(0, self.bodies.finish(), routes.collect());
-        batch.terms = self.terms;
-        batch.purpose =
-            Purpose::Letters(Provenance { source: offer.source, numbers: self.numbers, patient: offer.patient });
+        batch.delivery_options = self.delivery_options;
+        batch.purpose = Purpose::Letters(LetterNumbers {
+            source: offer.source,
+            numbers: self.numbers,
+            waits_for_target: offer.waits_for_target,
+        });
         batch
     }
 }

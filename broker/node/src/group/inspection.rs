@@ -3,29 +3,36 @@
 use std::ops::Range;
 
 use moorline_model::QueueId;
-use moorline_model::admin::Dealing;
+use moorline_model::admin::ConsumerStats;
 use moorline_model::metrics::Latencies;
 use moorline_queue::{
-    ConsumerId, Depth, Dispatcher, Figures, GroupState, Listing, Lot, Seq, Shelf, StreamId, UnfinishedMove,
+    ConsumerId, Depth, Dispatcher, GroupState, Listing, QueueSection, QueueStats, RestoreBatch, Seq, StreamId,
+    UnfinishedMove,
 };
 use moorline_replication::limits::CALL_TIMEOUT;
 
 use super::Group;
 use super::role::{Basis, Role};
-use crate::limits::FIGURES_PER_LOCK;
+use crate::limits::STATS_PER_LOCK;
 use crate::protocol::{PeerAnswer, PeerCall};
 
-type Consumers = Vec<(StreamId, ConsumerId, Dealing)>;
+type Consumers = Vec<(StreamId, ConsumerId, ConsumerStats)>;
 
 impl Group {
-    pub async fn listing(&self, queue: QueueId, shelf: Shelf, among: Range<Seq>, most: u64) -> Option<Listing> {
-        if let Some(listing) = self.listing_if_leading(queue, shelf, among.clone(), most) {
+    pub async fn listing(
+        &self,
+        queue: QueueId,
+        section: QueueSection,
+        among: Range<Seq>,
+        most: u64,
+    ) -> Option<Listing> {
+        if let Some(listing) = self.listing_if_leading(queue, section, among.clone(), most) {
             return Some(listing);
         }
-        match self.ask_leader(PeerCall::Listing { group: self.id(), queue, shelf, among, most }).await? {
+        match self.ask_leader(PeerCall::Listing { group: self.id(), queue, section, among, most }).await? {
             // A leader of version 1 knows no shelves, and lists the messages.
             PeerAnswer::Listing(listing)
-                if listing.messages.iter().any(|it| it.reason.is_some() != (shelf == Shelf::DeadLetters)) =>
+                if listing.messages.iter().any(|it| it.reason.is_some() != (section == QueueSection::DeadLetters)) =>
             {
                 None
             }
@@ -45,11 +52,11 @@ impl Group {
     }
 
     /// How many messages of each lot a restore would pass over. It needs cluster version 2, unless this pod leads.
-    pub async fn repeats(&self, lots: Vec<Lot>) -> Option<Vec<u64>> {
-        if let Some(repeats) = self.repeats_if_leading(&lots) {
+    pub async fn repeats(&self, restore_batches: Vec<RestoreBatch>) -> Option<Vec<u64>> {
+        if let Some(repeats) = self.repeats_if_leading(&restore_batches) {
             return Some(repeats);
         }
-        match self.ask_leader(PeerCall::Repeats { group: self.id(), lots }).await? {
+        match self.ask_leader(PeerCall::Repeats { group: self.id(), restore_batches }).await? {
             PeerAnswer::Repeats(repeats) => Some(repeats),
             _ => None,
         }
@@ -60,18 +67,18 @@ impl Group {
         self.if_leading(|_, state| state.unfinished_moves().collect()).unwrap_or_default()
     }
 
-    pub(crate) fn repeats_if_leading(&self, lots: &[Lot]) -> Option<Vec<u64>> {
-        self.if_leading(|_, state| state.count_repeats(lots))
+    pub(crate) fn repeats_if_leading(&self, restore_batches: &[RestoreBatch]) -> Option<Vec<u64>> {
+        self.if_leading(|_, state| state.count_repeats(restore_batches))
     }
 
     pub(crate) fn listing_if_leading(
         &self,
         queue: QueueId,
-        shelf: Shelf,
+        section: QueueSection,
         among: Range<Seq>,
         most: u64,
     ) -> Option<Listing> {
-        self.if_leading(|_, state| state.list(queue, shelf, among, most))
+        self.if_leading(|_, state| state.list(queue, section, among, most))
     }
 
     pub(crate) fn consumers_if_leading(&self, queue: QueueId) -> Option<Consumers> {
@@ -92,12 +99,12 @@ impl Group {
     }
 
     /// The next few queues, in order of id. There are none unless this pod leads, so no two pods report one queue.
-    pub fn figures(&self, after: Option<QueueId>) -> Vec<Figures> {
-        let mut figures = Vec::new();
+    pub fn queue_stats(&self, after: Option<QueueId>) -> Vec<QueueStats> {
+        let mut queue_stats = Vec::new();
         self.0.core.lock().direct(|leading, state| {
-            figures.extend(leading.dispatcher.figures(state, after).take(FIGURES_PER_LOCK));
+            queue_stats.extend(leading.dispatcher.queue_stats(state, after).take(STATS_PER_LOCK));
         });
-        figures
+        queue_stats
     }
 
     /// From proposing an entry to applying it, while this pod led the group.

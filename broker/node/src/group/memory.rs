@@ -49,8 +49,8 @@ impl Group {
         }
     }
 
-    pub(crate) fn set_boots(&self, boots: &[u64]) {
-        self.0.core.lock().direct(|leading, state| leading.set_boots(state, boots));
+    pub(crate) fn set_incarnations(&self, incarnations: &[u64]) {
+        self.0.core.lock().direct(|leading, state| leading.set_incarnations(state, incarnations));
     }
 
     /// Keeps the queues' times, and frees what consumers have taken when no new messages come to prompt that.
@@ -77,8 +77,8 @@ impl Group {
     fn lead_empty(&self, basis: Basis) {
         let mut core = self.0.core.lock();
         core.resign();
-        core.state = GroupState::forgiving();
-        core.lead(basis, &[self.0.peers.own.boot], |_, _| {});
+        core.state = GroupState::in_memory_group();
+        core.lead(basis, &[self.0.peers.own.incarnation], |_, _| {});
     }
 }
 
@@ -151,7 +151,7 @@ impl MemoryStore {
         // that runs out, and one that keeps up needs next to none.
         let room = self.budget_bytes.saturating_sub(kept_bytes);
         let is_short = room < self.budget_bytes / 2;
-        state.ration(is_short.then_some(room / 2));
+        state.set_memory_share(is_short.then_some(room / 2));
         // A sweep accepted every queue, so with many of them it waits longer, as far as there is room to spare.
         self.allowance_bytes = (kept_bytes / 8).max(if is_short { 0 } else { state_bytes.min(room / 4) });
     }

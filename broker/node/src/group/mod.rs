@@ -27,7 +27,6 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, timeout_at};
 
-use self::leader_client::Item;
 pub(crate) use self::leader_client::{follow_home, follow_leader};
 pub use self::read_snapshot::ReadSnapshot;
 pub use self::reading::BodyReader;
@@ -54,7 +53,7 @@ struct Shared {
 impl Group {
     pub(crate) fn new(id: GroupId, log: Log, peers: Arc<Peers>) -> Self {
         let (work, (announce, leading)) = (Arc::<Notify>::default(), watch::channel(false));
-        let core = Mutex::new(GroupCore::new(peers.own.boot, work.clone(), announce));
+        let core = Mutex::new(GroupCore::new(peers.own.incarnation, work.clone(), announce));
         Self(Arc::new(Shared {
             id,
             core,
@@ -127,8 +126,8 @@ impl Group {
     }
 
     /// Passes on a change of the topology, and of the pods' runs if there was one.
-    pub(crate) fn configure(&self, version: u64, queues: QueueChanges, boots: Option<&[u64]>) {
-        self.0.core.lock().direct(|leading, state| leading.configure(state, version, queues, boots));
+    pub(crate) fn configure(&self, version: u64, queues: QueueChanges, incarnations: Option<&[u64]>) {
+        self.0.core.lock().direct(|leading, state| leading.configure(state, version, queues, incarnations));
     }
 
     /// Passes on a rise of the cluster's version. It has to come before any change that needs that version.

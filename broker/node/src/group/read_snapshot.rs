@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use moorline_model::{BodiesBuilder, BodyRange, NodeId, QueueId};
-use moorline_queue::{Cursor, Depth, GroupState, Holding, StreamId};
+use moorline_queue::{Cursor, Depth, ExportedRange, GroupState, StreamId};
 use moorline_replication::limits::RETRY;
 use moorline_runtime::blocking;
 use parking_lot::Mutex;
@@ -111,20 +111,20 @@ impl Group {
 
     /// Blocks on the disk.
     fn read_page(&self, state: &GroupState, from: Cursor) -> Result<Page, String> {
-        let (holdings, next) = state.take_stock(from);
-        let (mut stretches, mut bodies) = (Vec::new(), BodiesBuilder::default());
+        let (ranges, next) = state.export_page(from);
+        let (mut message_ranges, mut bodies) = (Vec::new(), BodiesBuilder::default());
         let mut reader = BodyReader::default();
-        for Holding { queue, shelf, stretch, entry, ordinal } in holdings {
-            for (ordinal, _) in (ordinal..).zip(stretch.numbers.clone()) {
+        for ExportedRange { queue, section, message_range, entry, ordinal } in ranges {
+            for (ordinal, _) in (ordinal..).zip(message_range.numbers.clone()) {
                 if reader.held(entry, ordinal).is_none() {
                     reader.hold(entry, self.0.log.bodies(self.id(), entry, ordinal).map_err(|error| error.finding())?);
                 }
                 let (batch, position) = reader.held(entry, ordinal).ok_or(GONE)?;
                 bodies.push(batch.get(position));
             }
-            stretches.push((queue, shelf, stretch));
+            message_ranges.push((queue, section, message_range));
         }
-        Ok(Page { stretches, bodies: bodies.finish(), next })
+        Ok(Page { message_ranges, bodies: bodies.finish(), next })
     }
 
     async fn call_snapshot(&self, node: NodeId, id: StreamId, call: SnapshotCall) -> Result<SnapshotAnswer, String> {

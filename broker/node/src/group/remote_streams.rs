@@ -13,14 +13,19 @@ use crate::limits::{LINK_SILENCE, WELCOME_WAIT};
 use crate::pod_state::PodState;
 
 /// Serves the streams of one run of a pod, until the link breaks or this pod leads no longer.
-pub(crate) async fn serve_remote_streams(group: &Group, pod: &PodState, boot: u64, channel: Channel) -> io::Result<()> {
+pub(crate) async fn serve_remote_streams(
+    group: &Group,
+    pod: &PodState,
+    incarnation: u64,
+    channel: Channel,
+) -> io::Result<()> {
     let (mut sender, mut receiver) = channel.split();
     let (remote, events) = mpsc::unbounded_channel();
     let (link, mut welcome) = (remote.downgrade(), false);
-    if timeout(WELCOME_WAIT, may_serve(&group, pod, boot)).await == Ok(true) {
+    if timeout(WELCOME_WAIT, may_serve(&group, pod, incarnation)).await == Ok(true) {
         group.0.core.lock().direct(|leading, _| {
-            if leading.remotes.insert(boot, remote).is_some() {
-                leading.dispatcher.note_absent(boot);
+            if leading.remotes.insert(incarnation, remote).is_some() {
+                leading.dispatcher.note_absent(incarnation);
             }
             welcome = true;
         });
@@ -39,7 +44,7 @@ pub(crate) async fn serve_remote_streams(group: &Group, pod: &PodState, boot: u6
             group.0.core.lock().direct(|leading, state| {
                 for item in items.into_iter().filter(|_| is_current()) {
                     match item {
-                        Item::Resumed => leading.dispatcher.note_resumed(state, boot),
+                        Item::Resumed => leading.dispatcher.note_resumed(state, incarnation),
                         Item::Requests(id, requests) => {
                             requests
                                 .into_iter()
@@ -61,19 +66,19 @@ pub(crate) async fn serve_remote_streams(group: &Group, pod: &PodState, boot: u6
     };
     group.0.core.lock().direct(|leading, _| {
         if is_current() {
-            leading.remotes.remove(&boot);
-            leading.dispatcher.note_absent(boot);
+            leading.remotes.remove(&incarnation);
+            leading.dispatcher.note_absent(incarnation);
         }
     });
     ended
 }
 
 /// Waits while this pod is about to lead, or has yet to hear of the remote's run.
-async fn may_serve(group: &Group, pod: &PodState, boot: u64) -> bool {
+async fn may_serve(group: &Group, pod: &PodState, incarnation: u64) -> bool {
     let mut leading = group.leading();
     loop {
         if *leading.borrow_and_update() {
-            if pod.published().placement.pods.iter().any(|pod| pod.boot == boot) {
+            if pod.published().placement.pods.iter().any(|pod| pod.incarnation == incarnation) {
                 return true;
             }
             sleep(RETRY).await;

@@ -21,7 +21,7 @@ use crate::membership::group_members;
 use crate::pod_state::PodState;
 
 /// Stands for the leader, in requests that it makes itself.
-const LEADER_STREAM: StreamId = StreamId { boot: 0, number: 0 };
+const LEADER_STREAM: StreamId = StreamId { incarnation: 0, number: 0 };
 
 /// Settings for queues, or `None` to delete one.
 pub(crate) type QueueChanges = Vec<(QueueId, Option<QueueSettings>)>;
@@ -110,7 +110,7 @@ async fn lead(group: &Group, pod: &PodState, member: &Arc<Member>, term: Term) -
     // An earlier leader may have known a later topology, and this one must not undo what that one did.
     let known = group.0.core.lock().state.topology_version();
     pod.reach_version(known).await;
-    pod.with_queues(group.id(), |version, cluster_version, mut wanted, boots| {
+    pod.with_queues(group.id(), |version, cluster_version, mut wanted, incarnations| {
         let mut core = group.0.core.lock();
         let mut changes: QueueChanges = Vec::new();
         for (queue, settings) in core.state.settings() {
@@ -119,9 +119,9 @@ async fn lead(group: &Group, pod: &PodState, member: &Arc<Member>, term: Term) -
         }
         changes.extend(wanted.into_iter().map(|(queue, settings)| (queue, Some(settings))));
         let basis = Basis::Raft { member: member.clone(), term, lease: Instant::now() };
-        core.lead(basis, boots, |leading, state| {
+        core.lead(basis, incarnations, |leading, state| {
             leading.raise_version(state, cluster_version);
-            leading.configure(state, version, changes, Some(boots));
+            leading.configure(state, version, changes, Some(incarnations));
         });
     });
     tracing::debug!(group = %group.id(), term = term.term, "leading");
@@ -187,10 +187,10 @@ pub(super) fn instant_at(deadline_unix_ms: u64) -> Instant {
 
 impl Leading {
     /// The version is stored even if no queue changed: no later leader may then go by an older list of boots.
-    pub fn configure(&mut self, state: &GroupState, version: u64, queues: QueueChanges, boots: Option<&[u64]>) {
+    pub fn configure(&mut self, state: &GroupState, version: u64, queues: QueueChanges, incarnations: Option<&[u64]>) {
         let configure = Request::Execute(Command::Configure { version, queues });
         self.dispatcher.handle_request(state, LEADER_STREAM, configure);
-        boots.into_iter().for_each(|boots| self.set_boots(state, boots));
+        incarnations.into_iter().for_each(|incarnations| self.set_incarnations(state, incarnations));
     }
 
     pub fn raise_version(&mut self, state: &GroupState, to: ClusterVersion) {
@@ -199,9 +199,9 @@ impl Leading {
         }
     }
 
-    pub fn set_boots(&mut self, state: &GroupState, boots: &[u64]) {
-        self.remotes.retain(|boot, _| boots.contains(boot));
-        self.dispatcher.set_boots(state, boots);
+    pub fn set_incarnations(&mut self, state: &GroupState, incarnations: &[u64]) {
+        self.remotes.retain(|incarnation, _| incarnations.contains(incarnation));
+        self.dispatcher.set_incarnations(state, incarnations);
     }
 }
 

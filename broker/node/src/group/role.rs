@@ -29,7 +29,7 @@ pub(super) struct GroupCore {
     pub role: Role,
     /// Earlier states of the copy, which backups are reading.
     pub snapshots: BTreeMap<StreamId, Arc<Frozen>>,
-    boot: u64,
+    incarnation: u64,
     streams: FxHashMap<StreamId, LocalStream>,
     effects: Vec<Effect>,
     past_totals: Totals,
@@ -69,7 +69,7 @@ pub(super) enum Basis {
 }
 
 impl GroupCore {
-    pub fn new(boot: u64, work: Arc<Notify>, announce: watch::Sender<bool>) -> Self {
+    pub fn new(incarnation: u64, work: Arc<Notify>, announce: watch::Sender<bool>) -> Self {
         let (role, (state, streams, effects, past_totals)) =
             (Role::Waiting { since: Instant::now() }, Default::default());
         Self {
@@ -77,7 +77,7 @@ impl GroupCore {
             generation: 0,
             role,
             snapshots: BTreeMap::new(),
-            boot,
+            incarnation,
             streams,
             effects,
             past_totals,
@@ -126,16 +126,16 @@ impl GroupCore {
     }
 
     /// `prepare` is heard before any stream.
-    pub fn lead(&mut self, basis: Basis, boots: &[u64], prepare: impl FnOnce(&mut Leading, &GroupState)) {
+    pub fn lead(&mut self, basis: Basis, incarnations: &[u64], prepare: impl FnOnce(&mut Leading, &GroupState)) {
         self.resign();
         let for_real = !matches!(basis, Basis::StandIn);
-        let dispatcher = Dispatcher::take_over(&self.state, boots, unix_ms());
+        let dispatcher = Dispatcher::take_over(&self.state, incarnations, unix_ms());
         let mut leading = Box::new(Leading { dispatcher, basis, remotes: BTreeMap::new() });
         prepare(&mut leading, &self.state);
         for (id, requests) in self.resume_streams() {
             requests.into_iter().for_each(|request| leading.dispatcher.handle_request(&self.state, id, request));
         }
-        leading.dispatcher.note_resumed(&self.state, self.boot);
+        leading.dispatcher.note_resumed(&self.state, self.incarnation);
         self.role = Role::Leading(leading);
         self.finish(None);
         self.announce.send_replace(for_real);
@@ -271,7 +271,7 @@ fn post(
     id: StreamId,
     event: Event,
 ) {
-    match remotes.get(&id.boot) {
+    match remotes.get(&id.incarnation) {
         Some(remote) => _ = remote.send((id, event)),
         None => deliver(streams, id, event),
     }

@@ -142,7 +142,7 @@ pub(crate) async fn can_rebuild(settings: &Settings) -> Result<(), String> {
     if others.is_empty() {
         return Err("it has no peers to rebuild from".to_owned());
     }
-    let visitor = Pod { node: settings.node, raft_id: 0, name: settings.name.clone(), boot: 0 };
+    let visitor = Pod { node: settings.node, raft_id: 0, name: settings.name.clone(), incarnation: 0 };
     let peers = Arc::new(Peers::new(visitor, &settings.peers, settings.network.clone(), None, Tasks::default()));
     let (deadline, mut reason) = (Instant::now() + REBUILD_WAIT, "no peer answers".to_owned());
     for &node in others.iter().cycle().take_while(|_| Instant::now() < deadline) {

@@ -62,7 +62,8 @@ pub(crate) fn publish(host: &Arc<Host>) {
     }
     deleted.into_iter().for_each(|(group, queue)| changes.entry(group).or_default().push((queue, None)));
     let changed: Vec<_> = changes.keys().map(|&group| (group, now.version)).collect();
-    let boots = Some(now.placement.boots()).filter(|boots| *boots != before.placement.boots());
+    let incarnations =
+        Some(now.placement.incarnations()).filter(|incarnations| *incarnations != before.placement.incarnations());
     let has_risen = now.cluster_version > before.cluster_version;
     if has_risen {
         tracing::info!("the cluster version is {}", now.cluster_version);
@@ -71,10 +72,10 @@ pub(crate) fn publish(host: &Arc<Host>) {
         if has_risen && !is_memory(group.id()) {
             group.raise_version(now.cluster_version);
         }
-        match (changes.remove(&group.id()), &boots) {
+        match (changes.remove(&group.id()), &incarnations) {
             (None, None) => {}
-            (_, Some(boots)) if is_memory(group.id()) => group.set_boots(boots),
-            (queues, boots) => group.configure(now.version, queues.unwrap_or_default(), boots.as_deref()),
+            (_, Some(incarnations)) if is_memory(group.id()) => group.set_incarnations(incarnations),
+            (queues, incarnations) => group.configure(now.version, queues.unwrap_or_default(), incarnations.as_deref()),
         }
     }
     host.pod.published.send_replace(now.clone());

@@ -59,9 +59,9 @@ async fn serve(host: &Host, pipe: Box<dyn Pipe>) -> io::Result<()> {
         }
         Service::Streams { group } => {
             let group = await_group(&host, group).await.ok_or_else(missing)?;
-            serve_remote_streams(&group, &host.pod, caller.boot, channel).await
+            serve_remote_streams(&group, &host.pod, caller.incarnation, channel).await
         }
-        Service::Server => host.accepted.send((caller.node, caller.boot, channel)).await.map_err(|_| missing()),
+        Service::Server => host.accepted.send((caller.node, caller.incarnation, channel)).await.map_err(|_| missing()),
     }
 }
 
@@ -95,10 +95,12 @@ async fn answer(host: &Host, caller: &Pod, call: PeerCall) -> Option<PeerAnswer>
             PeerAnswer::Bodies(host.group(group)?.own_bodies(entry, ordinal).await.ok()??)
         }
         PeerCall::Depths { group, queues } => PeerAnswer::Depths(host.group(group)?.depths_if_leading(&queues)?),
-        PeerCall::Listing { group, queue, shelf, among, most } => {
-            PeerAnswer::Listing(host.group(group)?.listing_if_leading(queue, shelf, among, most)?)
+        PeerCall::Listing { group, queue, section, among, most } => {
+            PeerAnswer::Listing(host.group(group)?.listing_if_leading(queue, section, among, most)?)
         }
         PeerCall::Consumers { group, queue } => PeerAnswer::Consumers(host.group(group)?.consumers_if_leading(queue)?),
-        PeerCall::Repeats { group, lots } => PeerAnswer::Repeats(host.group(group)?.repeats_if_leading(&lots)?),
+        PeerCall::Repeats { group, restore_batches } => {
+            PeerAnswer::Repeats(host.group(group)?.repeats_if_leading(&restore_batches)?)
+        }
     })
 }

@@ -57,7 +57,7 @@ mod tests {
     const NEW: ClusterVersion = ClusterVersion::NEWEST;
 
     fn pods() -> Vec<Pod> {
-        (0..3).map(|n| Pod { node: NodeId(n), raft_id: n.into(), name: n.to_string(), boot: 1 }).collect()
+        (0..3).map(|n| Pod { node: NodeId(n), raft_id: n.into(), name: n.to_string(), incarnation: 1 }).collect()
     }
 
     fn reports(pods: &[Pod]) -> Vec<Report> {
@@ -119,7 +119,7 @@ mod tests {
             |reports| drop(reports.pop()),
             |reports| reports[2].ready = false,
             |reports| reports[2].stopping = true,
-            |reports| reports[2].hello.pod.boot += 1,
+            |reports| reports[2].hello.pod.incarnation += 1,
         ];
         for harm in harms {
             let mut harmed = whole();
@@ -131,9 +131,9 @@ mod tests {
 
     #[test]
     fn a_pod_that_keeps_restarting_holds_it() {
-        let run = |boot| {
+        let run = |incarnation| {
             let mut pods = pods();
-            pods[2].boot = boot;
+            pods[2].incarnation = incarnation;
             (pods.clone(), reports(&pods))
         };
         assert_eq!(rises((1..4).map(run)), [None; 3]);

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use moorline_amqp::{Data, Sections};
 use moorline_log::Entry;
-use moorline_log::rescue::{GroupRemains, Held, Remains};
+use moorline_log::rescue::{Held, ScannedGroup, ScannedLog};
 use moorline_model::{Bodies, EntryIndex, GroupId, QueueId};
-use moorline_queue::{Command, Cursor, Head, Holding, Shelf};
+use moorline_queue::{Command, Cursor, ExportedRange, Head, QueueSection};
 use moorline_replication::decode;
 use moorline_replication::offline::{Content, read_entry};
 
@@ -15,9 +15,9 @@ use super::replay::DataReplay;
 use super::report::{Gap, Loss, Queue, Sighting};
 
 pub(super) struct Audit<'a> {
-    pub remains: &'a Remains,
+    pub remains: &'a ScannedLog,
     pub id: GroupId,
-    pub group: &'a GroupRemains,
+    pub group: &'a ScannedGroup,
 }
 
 impl Audit<'_> {
@@ -28,13 +28,13 @@ impl Audit<'_> {
         let mut previous = None;
         while let Some(from) = cursor {
             let page;
-            (page, cursor) = replay.state.take_stock(from);
-            for Holding { queue: id, shelf, stretch, entry, ordinal } in page {
+            (page, cursor) = replay.state.export_page(from);
+            for ExportedRange { queue: id, section, message_range, entry, ordinal } in page {
                 let queue = queues.entry(id).or_default();
-                let doubts_below = if all_in_doubt { u64::MAX } else { replay.doubts_below(id, shelf) };
-                for (number, ordinal) in stretch.numbers.zip(ordinal..) {
+                let doubts_below = if all_in_doubt { u64::MAX } else { replay.doubts_below(id, section) };
+                for (number, ordinal) in message_range.numbers.zip(ordinal..) {
                     let place = self.group.has_body(entry, ordinal).then_some((entry, ordinal));
-                    let before = previous.replace((id, shelf, place)).filter(|it| (it.0, it.1) == (id, shelf));
+                    let before = previous.replace((id, section, place)).filter(|it| (it.0, it.1) == (id, section));
                     let loss = queue.losses.last_mut().filter(|_| before.is_some_and(|(.., place)| place.is_none()));
                     if place.is_some() {
                         queue.may_be_delivered_again += u64::from(number < doubts_below);
@@ -43,12 +43,13 @@ impl Audit<'_> {
                         }
                         continue;
                     }
-                    let (message_ids, unix_ms) = (Vec::from_iter(self.id_in_damage(entry, ordinal)), stretch.unix_ms);
+                    let (message_ids, unix_ms) =
+                        (Vec::from_iter(self.id_in_damage(entry, ordinal)), message_range.unix_ms);
                     match loss {
                         Some(loss) => loss.extend_to(number, unix_ms, message_ids),
                         None => queue.losses.push(Loss {
                             messages: 1,
-                            dead_letters: shelf == Shelf::DeadLetters,
+                            dead_letters: section == QueueSection::DeadLetters,
                             positions: number..=number,
                             arrived_unix_ms: unix_ms..=unix_ms,
                             after: self.id_at(before.and_then(|(.., place)| place))?,
@@ -58,13 +59,13 @@ impl Audit<'_> {
                     }
                     queue.lost += 1;
                     match gone.last_mut() {
-                        Some((of, on, _, end)) if (*of, *on, *end) == (id, shelf, number) => *end += 1,
-                        _ => gone.push((id, shelf, number, number + 1)),
+                        Some((of, on, _, end)) if (*of, *on, *end) == (id, section, number) => *end += 1,
+                        _ => gone.push((id, section, number, number + 1)),
                     }
                 }
             }
         }
-        gone.into_iter().for_each(|(id, shelf, start, end)| replay.state.discard(id, shelf, start..end));
+        gone.into_iter().for_each(|(id, section, start, end)| replay.state.discard(id, section, start..end));
         for (&id, queue) in &mut queues {
             let depth = replay.state.depth(id).unwrap_or_default();
             (queue.messages, queue.dead_letters) = (depth.messages, depth.dead_letters);

@@ -15,7 +15,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use moorline_log::LogError;
-use moorline_log::rescue::{Remains, Replacement, kept_report, lock_for_reading};
+use moorline_log::rescue::{Replacement, ScannedLog, kept_report, lock_for_reading};
 use moorline_model::NodeId;
 use moorline_replication::ClusterError;
 
@@ -70,7 +70,7 @@ pub enum Outcome {
 /// Says what a repair would save and lose. It writes nothing.
 pub fn inspect(folder: &Path, progress: Progress) -> Result<Report, RepairError> {
     let _lock = lock_for_reading(folder)?;
-    let remains = Remains::read(folder, &mut |done, total| progress(Stage::Reading, done, total))?;
+    let remains = ScannedLog::read(folder, &mut |done, total| progress(Stage::Reading, done, total))?;
     Ok(Plan::make(&remains)?.report)
 }
 
@@ -87,7 +87,7 @@ pub fn repair(
     if let Some(originals) = replacement.resume()? {
         return Ok(finished(originals));
     }
-    let remains = Remains::read(folder, &mut |done, total| progress(Stage::Reading, done, total))?;
+    let remains = ScannedLog::read(folder, &mut |done, total| progress(Stage::Reading, done, total))?;
     let mut plan = Plan::make(&remains)?;
     let own_node = plan.topology.placement.pods.first().map(|pod| pod.node).unwrap_or_default();
     match (plan.report.clustered, alone) {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use moorline_log::rescue::{self, GroupRemains, Held, Remains};
+use moorline_log::rescue::{self, Held, ScannedGroup, ScannedLog};
 use moorline_metadata::Topology;
 use moorline_model::{DEFAULT_NAMESPACE, GroupId, QueueId, TOPOLOGY_GROUP};
 use moorline_queue::{Command, GroupState, Head};
@@ -23,7 +23,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn make(remains: &Remains) -> Result<Self, RepairError> {
+    pub fn make(remains: &ScannedLog) -> Result<Self, RepairError> {
         let mut replays = BTreeMap::new();
         for (&id, group) in remains.groups.iter().filter(|(id, _)| **id != TOPOLOGY_GROUP) {
             replays.insert(id, Replayed::of(remains, id, group, DataReplay::default())?);
@@ -32,7 +32,7 @@ impl Plan {
         let last_queue = states().flat_map(GroupState::settings).map(|(id, _)| id).max().unwrap_or_default();
         let version = states().map(GroupState::topology_version).max().unwrap_or(0);
 
-        let nothing = GroupRemains::default();
+        let nothing = ScannedGroup::default();
         let group = remains.groups.get(&TOPOLOGY_GROUP).unwrap_or(&nothing);
         let machine = TopologyReplay { last_queue, ..TopologyReplay::default() };
         let Replayed { machine, members, gaps, .. } = Replayed::of(remains, TOPOLOGY_GROUP, group, machine)?;
@@ -64,20 +64,20 @@ impl Plan {
             .filter(|&id| plan.doubts_topology || !plan.topology.has_allotted(id))
             .collect();
         plan.topology.skip_ids_through(last_queue);
-        let mut figures = BTreeMap::new();
+        let mut queue_stats = BTreeMap::new();
         for (id, replayed) in replays {
-            figures.append(&mut plan.add_group(
+            queue_stats.append(&mut plan.add_group(
                 Audit { remains, id, group: &remains.groups[&id] },
                 replayed,
                 &strays,
             )?);
         }
-        plan.list_queues(figures);
+        plan.list_queues(queue_stats);
         Ok(plan)
     }
 
     /// `version` is the latest that a data group has heard of.
-    fn judge_topology(&mut self, remains: &Remains, group: &GroupRemains, version: u64) {
+    fn judge_topology(&mut self, remains: &ScannedLog, group: &ScannedGroup, version: u64) {
         let lost =
             "resources, queues, subscriptions and bindings may be missing or out of date, and deleted ones may be back";
         let doubt = match hiding_place(remains, group) {
@@ -120,9 +120,9 @@ impl Plan {
                 }
             }
         }
-        let mut figures = audit.queues(&mut machine, hidden.is_some())?;
+        let mut queue_stats = audit.queues(&mut machine, hidden.is_some())?;
         let namespace = self.namespace_of(id);
-        for (&queue, found) in figures.iter_mut().filter(|(queue, _)| !own.contains(*queue)) {
+        for (&queue, found) in queue_stats.iter_mut().filter(|(queue, _)| !own.contains(*queue)) {
             self.topology.shelter(queue, id, &namespace);
             found.recovered = true;
             if queue == orphanage {
@@ -133,8 +133,8 @@ impl Plan {
         if !gaps.is_empty() || hidden.is_some() {
             machine.state.begin_new_letter_series(unix_ms());
             self.topology.repairs += 1;
-            own.iter().for_each(|&queue| _ = figures.entry(queue).or_default());
-            figures.values_mut().for_each(|queue| queue.may_have_lost_more = true);
+            own.iter().for_each(|&queue| _ = queue_stats.entry(queue).or_default());
+            queue_stats.values_mut().for_each(|queue| queue.may_have_lost_more = true);
         }
         if !gaps.is_empty() {
             self.report.unknown.push(format!(
@@ -148,7 +148,7 @@ impl Plan {
         }));
         self.report.gaps.append(&mut gaps);
         self.groups.insert(id, (machine.state, entries));
-        Ok(figures)
+        Ok(queue_stats)
     }
 
     /// Messages of unknown origin go to a tenant's namespace only if they can have come from no other.
@@ -159,10 +159,10 @@ impl Plan {
         only.copied().unwrap_or(DEFAULT_NAMESPACE).to_owned()
     }
 
-    fn list_queues(&mut self, mut figures: BTreeMap<QueueId, Queue>) {
+    fn list_queues(&mut self, mut queue_stats: BTreeMap<QueueId, Queue>) {
         let mut absent = BTreeSet::new();
         for record in self.topology.queues.values() {
-            let found = figures.remove(&record.id).unwrap_or_default();
+            let found = queue_stats.remove(&record.id).unwrap_or_default();
             let is_absent = !self.groups.contains_key(&record.group);
             absent.extend(is_absent.then_some(record.group));
             self.report.queues.push(Queue {
@@ -188,7 +188,7 @@ impl Plan {
 }
 
 /// Damage that may have held entries after the last that is known of the group.
-fn hiding_place(remains: &Remains, group: &GroupRemains) -> Option<String> {
+fn hiding_place(remains: &ScannedLog, group: &ScannedGroup) -> Option<String> {
     let damage = remains.damage.iter().find(|damage| damage.may_hide_end_of(group))?;
     Some(if damage.length == 0 { damage.file.clone() } else { format!("{} at offset {}", damage.file, damage.offset) })
 }

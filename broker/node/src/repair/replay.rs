@@ -8,13 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::ops::Range;
 
-use moorline_log::rescue::{GroupRemains, Remains};
+use moorline_log::rescue::{ScannedGroup, ScannedLog};
 use moorline_metadata::{Topology, TopologyCommand};
 use moorline_model::{EntryIndex, GroupId, Limits, Paused, QueueId};
-use moorline_queue::{Command, GroupState, Head, QueueSettings, Seq, Shelf};
+use moorline_queue::{Command, GroupState, Head, QueueSection, QueueSettings, Seq};
 use moorline_replication::offline::{Content, read_entry, read_snapshot};
 use moorline_replication::{Payload, decode};
-use moorline_runtime::unix_ms;
 
 use super::RepairError;
 use super::report::Gap;
@@ -35,7 +34,7 @@ pub(super) struct Replayed<M> {
 }
 
 impl<M: Replayable> Replayed<M> {
-    pub fn of(remains: &Remains, id: GroupId, group: &GroupRemains, machine: M) -> Result<Self, RepairError> {
+    pub fn of(remains: &ScannedLog, id: GroupId, group: &ScannedGroup, machine: M) -> Result<Self, RepairError> {
         let (mut replayed, mut unix_ms) = (Self { machine, entries: 0, members: 0, gaps: Vec::new() }, None);
         if let Some(data) = remains.snapshot(group)? {
             let (entries, members, state) = read_snapshot(&data)?;
@@ -103,7 +102,7 @@ impl Replayable for TopologyReplay {
 pub(super) struct DataReplay {
     pub state: GroupState,
     /// Set at the first gap: for each shelf, the number from which numbers cannot be trusted.
-    trusted: Option<BTreeMap<(QueueId, Shelf), Seq>>,
+    trusted: Option<BTreeMap<(QueueId, QueueSection), Seq>>,
     /// The queues for which something was passed over, so that any of their messages may be spent.
     unsettled: BTreeSet<QueueId>,
     /// A second gap may have settled anything.
@@ -112,12 +111,12 @@ pub(super) struct DataReplay {
 
 impl DataReplay {
     /// The messages that are numbered below this may have been dealt with, for all that the state says.
-    pub fn doubts_below(&self, queue: QueueId, shelf: Shelf) -> Seq {
-        if self.gaps > 1 || self.unsettled.contains(&queue) { Seq::MAX } else { self.trusted_end(queue, shelf) }
+    pub fn doubts_below(&self, queue: QueueId, section: QueueSection) -> Seq {
+        if self.gaps > 1 || self.unsettled.contains(&queue) { Seq::MAX } else { self.trusted_end(queue, section) }
     }
 
-    fn trusted_end(&self, queue: QueueId, shelf: Shelf) -> Seq {
-        self.trusted.as_ref().and_then(|trusted| trusted.get(&(queue, shelf)).copied()).unwrap_or(0)
+    fn trusted_end(&self, queue: QueueId, section: QueueSection) -> Seq {
+        self.trusted.as_ref().and_then(|trusted| trusted.get(&(queue, section)).copied()).unwrap_or(0)
     }
 
     /// What can safely be done of a command that follows a gap.
@@ -132,18 +131,20 @@ impl DataReplay {
             Command::Enqueue { routes, commit, .. } => {
                 if let Some(commit) = commit.take() {
                     self.unsettled.extend(commit.settlements.iter().map(|(queue, ..)| *queue));
-                    routes.retain(|_| !commit.spoiled);
+                    routes.retain(|_| !commit.must_fail);
                 }
                 self.make_missing(routes.iter().map(|route| route.queue), tempered);
             }
-            Command::Restore { lots, .. } => self.make_missing(lots.iter().map(|lot| lot.queue), tempered),
+            Command::Restore { restore_batches, .. } => {
+                self.make_missing(restore_batches.iter().map(|restore_batch| restore_batch.queue), tempered)
+            }
             Command::Deliver { queue, messages }
             | Command::Settle { queue, messages }
             | Command::Reject { queue, messages, .. }
             | Command::Return { queue, messages, .. } => self.clip(*queue, messages),
             Command::Forwarded { queue, before } => {
                 self.unsettled.insert(*queue);
-                *before = self.trusted_end(*queue, Shelf::DeadLetters).min(*before);
+                *before = self.trusted_end(*queue, QueueSection::DeadLetters).min(*before);
             }
             Command::Purge { queue } | Command::PurgeMessages { queue } => {
                 self.unsettled.insert(*queue);
@@ -153,7 +154,7 @@ impl DataReplay {
             Command::Advance { .. } => return,
             // A move names its messages in its reservation, and none that follows a gap is made.
             Command::FinishMove { .. } => {}
-            Command::CloseStream { .. } | Command::ForgetBoots { .. } | Command::RaiseVersion { .. } => {}
+            Command::CloseStream { .. } | Command::ForgetIncarnations { .. } | Command::RaiseVersion { .. } => {}
         }
         tempered.push(command);
     }
@@ -173,7 +174,7 @@ impl DataReplay {
     }
 
     fn clip(&mut self, queue: QueueId, messages: &mut Vec<Range<Seq>>) {
-        let end = self.trusted_end(queue, Shelf::Messages);
+        let end = self.trusted_end(queue, QueueSection::Messages);
         if messages.iter().any(|range| range.end > end) {
             self.unsettled.insert(queue);
         }
@@ -210,11 +211,13 @@ impl Replayable for DataReplay {
         if self.trusted.is_some() {
             return;
         }
-        let shelves = self.state.settings().flat_map(|(id, _)| [(id, Shelf::Messages), (id, Shelf::DeadLetters)]);
-        self.trusted = Some(shelves.map(|(id, shelf)| ((id, shelf), self.state.next_number(id, shelf))).collect());
+        let shelves =
+            self.state.settings().flat_map(|(id, _)| [(id, QueueSection::Messages), (id, QueueSection::DeadLetters)]);
+        self.trusted =
+            Some(shelves.map(|(id, section)| ((id, section), self.state.next_number(id, section))).collect());
         let queues = self.state.settings().map(|(id, settings)| (id, Some(boundless(settings)))).collect();
         let commands = vec![Command::Configure { version: self.state.topology_version(), queues }];
         self.state.apply(EntryIndex(0), &Head { unix_ms: 0, commands }, &[], &mut Vec::new());
-        self.state.forgive_gaps();
+        self.state.allow_gaps();
     }
 }

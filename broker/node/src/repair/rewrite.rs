@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::mpsc;
 
 use bytes::Bytes;
-use moorline_log::rescue::Remains;
+use moorline_log::rescue::ScannedLog;
 use moorline_log::{Import, Log, LogError, OnSynced};
 use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId, NodeId, Pod, TOPOLOGY_GROUP};
 use moorline_replication::encode;
@@ -17,7 +17,7 @@ use super::{Progress, RepairError, Stage};
 
 pub(super) fn write(
     plan: &mut Plan,
-    remains: &Remains,
+    remains: &ScannedLog,
     log: &Log,
     node: NodeId,
     progress: Progress,
@@ -60,7 +60,7 @@ pub(super) fn write(
     if plan.report.clustered || topology.cluster_id.is_none() {
         topology.cluster_id = Some(random());
     }
-    let pod = Pod { node, raft_id: log.node_id(), name: format!("moorline-{node}"), boot: random() | 1 };
+    let pod = Pod { node, raft_id: log.node_id(), name: format!("moorline-{node}"), incarnation: random() | 1 };
     topology.placement.leave_to(pod, &plan.groups.keys().copied().collect());
     finish(
         log,

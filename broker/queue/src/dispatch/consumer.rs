@@ -8,14 +8,14 @@ use super::order;
 use crate::limits::SCAN_MESSAGES;
 use crate::queue::Queue;
 use crate::ranges::{at_most, length, within};
-use crate::{ConsumerId, Delivery, Reading, Seq, Standing, StreamId};
+use crate::{ConsumerId, Consumption, Delivery, Seniority, Seq, StreamId};
 
 pub(super) type ConsumerKey = (StreamId, ConsumerId);
 
 #[derive(Debug, Default)]
 pub(super) struct Consumer {
-    pub reading: Reading,
-    pub standing: Standing,
+    pub consumption: Consumption,
+    pub consumer_seniority: Seniority,
     pub limit: u64,
     pub dispatched: u64,
     pub drain: Option<u64>,
@@ -43,8 +43,8 @@ pub(super) struct Consumer {
 
 impl Consumer {
     /// A consumer of a queue whose next message will be `next`. A browser is not sent the messages in `browsed` again.
-    pub fn new(reading: Reading, next: Seq, browsed: &RangeSet<Seq>) -> Self {
-        let mut consumer = Self { reading, ..Self::default() };
+    pub fn new(consumption: Consumption, next: Seq, browsed: &RangeSet<Seq>) -> Self {
+        let mut consumer = Self { consumption, ..Self::default() };
         browsed.gaps(&(0..next)).for_each(|messages| consumer.notice(messages));
         consumer
     }
@@ -55,7 +55,7 @@ impl Consumer {
 
     /// Whether the consumer keeps its own view of the queue, and so must be told of every message that starts waiting.
     pub fn has_view(&self) -> bool {
-        self.reading.filtered || self.reading.browse
+        self.consumption.filtered || self.consumption.browse
     }
 
     /// Whether every message that the consumer had has timed out, so that an exclusive queue need not wait for it.
@@ -64,9 +64,9 @@ impl Consumer {
     }
 
     pub fn notice(&mut self, messages: Range<Seq>) {
-        if self.reading.filtered {
+        if self.consumption.filtered {
             self.unscanned.insert(messages);
-        } else if self.reading.browse {
+        } else if self.consumption.browse {
             self.wanted.insert(messages);
         }
     }

@@ -51,7 +51,7 @@ impl QueueDispatcher {
                 continue;
             }
             let stands_by = queue.settings.paused.egress || (exclusive && active != Some(key));
-            if (stands_by && !consumer.reading.browse) || !consumer.overdue.is_empty() {
+            if (stands_by && !consumer.consumption.browse) || !consumer.overdue.is_empty() {
                 passed.push((key, priority));
                 continue;
             }
@@ -68,7 +68,7 @@ impl QueueDispatcher {
                 if !candidates.is_empty() {
                     context.events.push((key.0, Event::Scan { consumer: key.1, candidates }));
                 }
-                if consumer.scanning && !consumer.reading.browse {
+                if consumer.scanning && !consumer.consumption.browse {
                     barriers.add(priority, consumer.scans_from);
                 }
                 passed.push((key, priority));
@@ -87,9 +87,9 @@ impl QueueDispatcher {
                 continue;
             }
             consumer.note_dispatched(ranks.clone());
-            if !consumer.reading.browse {
+            if !consumer.consumption.browse {
                 consumer.held.insert(messages.clone(), unix_ms);
-                self.timeouts.note_held(unix_ms, consumer.reading.timeout_ms);
+                self.timeouts.note_held(unix_ms, consumer.consumption.timeout_ms);
                 self.waiting.remove(ranks);
                 context.pending.mark_delivered(context.id, messages.clone());
             }
@@ -107,7 +107,7 @@ impl QueueDispatcher {
             let withheld =
                 &mut self.consumers.get_mut(key).expect("deliveries are withheld only from consumers").withheld;
             if let Some((_, deliveries)) = withheld.take_if(|(entry, _)| context.pending.is_applied(*entry)) {
-                context.events.push((key.0, Event::Dealt { consumer: key.1, deliveries }));
+                context.events.push((key.0, Event::Dispatched { consumer: key.1, deliveries }));
             }
             withheld.is_some()
         });
@@ -131,12 +131,12 @@ impl QueueDispatcher {
     /// so that a crash cannot lose it from the count.
     fn deliver(&mut self, key: ConsumerKey, deliveries: Vec<Delivery>, context: &mut DispatchContext) {
         let consumer = self.consumers.get_mut(&key).expect("only consumers get deliveries");
-        let counts = context.queue.settings.delivery_limit.is_some() && !consumer.reading.browse;
+        let counts = context.queue.settings.delivery_limit.is_some() && !consumer.consumption.browse;
         if counts && deliveries.iter().any(|delivery| delivery.round > 0 && !delivery.first_acquirer) {
             consumer.withheld = Some((context.pending.mark_urgent(), deliveries));
             self.withholding.push(key);
         } else {
-            context.events.push((key.0, Event::Dealt { consumer: key.1, deliveries }));
+            context.events.push((key.0, Event::Dispatched { consumer: key.1, deliveries }));
         }
     }
 
@@ -144,7 +144,7 @@ impl QueueDispatcher {
     fn choose_active(&mut self, context: &mut DispatchContext) -> Option<ConsumerKey> {
         let ready = self.seniority.iter().map(|key| &self.consumers[key]).enumerate().filter(|(_, it)| !it.is_stuck());
         let (senior, current) = ready.clone().next()?;
-        let (place, _) = ready.min_by_key(|(_, consumer)| Reverse(consumer.reading.priority))?;
+        let (place, _) = ready.min_by_key(|(_, consumer)| Reverse(consumer.consumption.priority))?;
         self.is_handing_over = place != senior && !current.held.is_empty();
         if self.is_handing_over {
             self.active = Some(self.seniority[senior]);
@@ -152,11 +152,13 @@ impl QueueDispatcher {
         }
         let key = self.seniority[place];
         if self.active.replace(key) != Some(key) || place > 0 {
-            let latest = self.consumers[&self.seniority[0]].standing.active_since_unix_ms;
+            let latest = self.consumers[&self.seniority[0]].consumer_seniority.active_since_unix_ms;
             self.seniority[..=place].rotate_right(1);
-            let standing = &mut self.consumers.get_mut(&key)?.standing;
-            standing.active_since_unix_ms = context.unix_ms.max(latest + 1);
-            context.events.push((key.0, Event::Ranked { consumer: key.1, standing: *standing }));
+            let consumer_seniority = &mut self.consumers.get_mut(&key)?.consumer_seniority;
+            consumer_seniority.active_since_unix_ms = context.unix_ms.max(latest + 1);
+            context
+                .events
+                .push((key.0, Event::SeniorityChanged { consumer: key.1, consumer_seniority: *consumer_seniority }));
         }
         Some(key)
     }
@@ -165,7 +167,7 @@ impl QueueDispatcher {
         if self.reported.replace((exclusive, self.active)) == Some((exclusive, self.active)) {
             return;
         }
-        for (&key, consumer) in self.consumers.iter_mut().filter(|(_, consumer)| consumer.reading.hears_activity) {
+        for (&key, consumer) in self.consumers.iter_mut().filter(|(_, consumer)| consumer.consumption.wants_activity) {
             let active = !exclusive || self.active == Some(key);
             if consumer.told_active.replace(active) != Some(active) {
                 events.push((key.0, Event::Activity { consumer: key.1, active }));

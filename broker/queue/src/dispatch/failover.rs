@@ -27,11 +27,11 @@ pub(super) struct GracePeriod {
 }
 
 impl Dispatcher {
-    /// Takes over a group whose every entry is applied. `boots` has the current incarnation of each pod.
+    /// Takes over a group whose every entry is applied. `incarnations` has the current incarnation of each pod.
     ///
     /// Queues that have messages, and exclusive ones, dispatch nothing until all those pods have resumed or the grace
     /// period is over. Delivered messages that are then unclaimed are requeued as failed. Enqueues do not wait.
-    pub fn take_over(state: &GroupState, boots: &[u64], unix_ms: u64) -> Self {
+    pub fn take_over(state: &GroupState, incarnations: &[u64], unix_ms: u64) -> Self {
         let occupied = state.queues.iter().filter(|(_, queue)| queue.backlog.messages() > 0);
         let mut dispatcher = Self {
             unix_ms,
@@ -39,7 +39,10 @@ impl Dispatcher {
                 .map(|(&id, queue)| (id, QueueDispatcher::inherit(queue, state.moves.reserved_in(id))))
                 .collect(),
             throttle: Throttle::take_over(state),
-            grace: Some(GracePeriod { until_unix_ms: unix_ms + GRACE_MS, awaited: boots.iter().copied().collect() }),
+            grace: Some(GracePeriod {
+                until_unix_ms: unix_ms + GRACE_MS,
+                awaited: incarnations.iter().copied().collect(),
+            }),
             ..Self::default()
         };
         dispatcher.end_grace_periods(state);
@@ -47,21 +50,21 @@ impl Dispatcher {
     }
 
     /// Notes that a pod has resumed all the streams that it still has. Its other streams are closed.
-    pub fn note_resumed(&mut self, state: &GroupState, boot: u64) {
-        self.absent.remove(&boot);
-        for stream in self.known_streams(state, |of| of == boot) {
+    pub fn note_resumed(&mut self, state: &GroupState, incarnation: u64) {
+        self.absent.remove(&incarnation);
+        for stream in self.known_streams(state, |of| of == incarnation) {
             if self.streams.get(&stream).is_none_or(|stream_state| stream_state.unreachable) {
                 self.close(state, stream);
             }
         }
-        self.stop_awaiting(state, |of| of == boot);
+        self.stop_awaiting(state, |of| of == incarnation);
     }
 
     /// Notes that the connection to a pod is lost. Its consumers get no more messages, and after the grace period those
     /// that they hold are requeued as failed.
-    pub fn note_absent(&mut self, boot: u64) {
-        self.absent.entry(boot).or_insert(self.unix_ms + GRACE_MS);
-        for stream in self.streams.range_mut(streams_of(boot)).map(mark_unreachable).collect::<Vec<_>>() {
+    pub fn note_absent(&mut self, incarnation: u64) {
+        self.absent.entry(incarnation).or_insert(self.unix_ms + GRACE_MS);
+        for stream in self.streams.range_mut(streams_of(incarnation)).map(mark_unreachable).collect::<Vec<_>>() {
             self.letter_offers.unwatch(stream);
             self.consumers_of(stream).into_iter().for_each(|key| self.set_credit(key, 0, None));
         }
@@ -69,16 +72,18 @@ impl Dispatcher {
 
     /// Sets the current incarnation of each pod. The streams of every other incarnation are closed, and their sequence
     /// numbers forgotten.
-    pub fn set_boots(&mut self, state: &GroupState, boots: &[u64]) {
-        self.absent.retain(|boot, _| boots.contains(boot));
-        self.known_streams(state, |of| !boots.contains(&of)).into_iter().for_each(|stream| self.close(state, stream));
-        self.stop_awaiting(state, |of| !boots.contains(&of));
+    pub fn set_incarnations(&mut self, state: &GroupState, incarnations: &[u64]) {
+        self.absent.retain(|incarnation, _| incarnations.contains(incarnation));
+        self.known_streams(state, |of| !incarnations.contains(&of))
+            .into_iter()
+            .for_each(|stream| self.close(state, stream));
+        self.stop_awaiting(state, |of| !incarnations.contains(&of));
     }
 
     pub(super) fn end_grace_periods(&mut self, state: &GroupState) {
         let unix_ms = self.unix_ms;
-        while let Some((boot, _)) = self.absent.extract_if(.., |_, until| *until <= unix_ms).next() {
-            let lost = self.streams.range(streams_of(boot)).filter(|(_, stream_state)| stream_state.unreachable);
+        while let Some((incarnation, _)) = self.absent.extract_if(.., |_, until| *until <= unix_ms).next() {
+            let lost = self.streams.range(streams_of(incarnation)).filter(|(_, stream_state)| stream_state.unreachable);
             for key in lost.flat_map(|(&stream, _)| self.consumers_of(stream)).collect::<Vec<_>>() {
                 self.remove_lost_consumer(state, key);
             }
@@ -125,8 +130,8 @@ impl Dispatcher {
     }
 
     fn restore(&mut self, state: &GroupState, key: ConsumerKey, relayed: RelayedConsumer) {
-        let RelayedConsumer { queue, reading, limit, dispatched, drain, .. } = relayed;
-        let mut consumer = Consumer::new(reading, next_message(state, queue), &relayed.browsed);
+        let RelayedConsumer { queue, consumption, limit, dispatched, drain, .. } = relayed;
+        let mut consumer = Consumer::new(consumption, next_message(state, queue), &relayed.browsed);
         (consumer.dispatched, consumer.scanning, consumer.cancelled) =
             (dispatched, relayed.scanning, relayed.cancelled);
         for (messages, Hold { round, .. }) in relayed.overdue {
@@ -137,7 +142,7 @@ impl Dispatcher {
                 Claim { consumer: key.1, queue, messages, round, settlement: Settlement::RELEASED },
             );
         }
-        let timeout_ms = reading.timeout_ms.or_else(|| state.queues.get(&queue)?.settings.consumer_timeout_ms);
+        let timeout_ms = consumption.timeout_ms.or_else(|| state.queues.get(&queue)?.settings.consumer_timeout_ms);
         let mut timed_out = RangeSet::<Seq>::new();
         for (messages, Hold { round, since_unix_ms }) in relayed.held {
             let taken = self.take_claimed(state, (key, queue), &messages, round);
@@ -154,21 +159,21 @@ impl Dispatcher {
         }
         // A consumer that resumes after the grace period loses its seniority, since another may have taken over from
         // it.
-        let standing = self
+        let consumer_seniority = self
             .remove_consumer(state, key, never_arrived(state))
-            .or(relayed.standing.filter(|_| self.grace.is_some()));
-        self.subscribe(key, queue, consumer, standing);
+            .or(relayed.consumer_seniority.filter(|_| self.grace.is_some()));
+        self.subscribe(key, queue, consumer, consumer_seniority);
         self.set_credit(key, limit, drain);
     }
 
     fn stop_awaiting(&mut self, state: &GroupState, is_done: impl Fn(u64) -> bool) {
-        self.grace.iter_mut().for_each(|grace| grace.awaited.retain(|&boot| !is_done(boot)));
+        self.grace.iter_mut().for_each(|grace| grace.awaited.retain(|&incarnation| !is_done(incarnation)));
         self.end_grace_periods(state);
     }
 
     /// The streams known to the leader or to the replicated state whose incarnation passes `wants`.
     fn known_streams(&self, state: &GroupState, wants: impl Fn(u64) -> bool) -> BTreeSet<StreamId> {
-        self.streams.keys().chain(state.streams.keys()).copied().filter(|stream| wants(stream.boot)).collect()
+        self.streams.keys().chain(state.streams.keys()).copied().filter(|stream| wants(stream.incarnation)).collect()
     }
 }
 
@@ -178,8 +183,8 @@ fn never_arrived(state: &GroupState) -> Settlement {
     if state.allows_gaps { Settlement::RELEASED } else { Settlement::UNSENT }
 }
 
-fn streams_of(boot: u64) -> Range<StreamId> {
-    StreamId { boot, number: 0 }..StreamId { boot, number: u64::MAX }
+fn streams_of(incarnation: u64) -> Range<StreamId> {
+    StreamId { incarnation, number: 0 }..StreamId { incarnation, number: u64::MAX }
 }
 
 fn mark_unreachable((&stream, stream_state): (&StreamId, &mut super::StreamState)) -> StreamId {

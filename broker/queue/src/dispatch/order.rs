@@ -10,7 +10,7 @@ use rangemap::RangeSet;
 
 use crate::queue::Queue;
 use crate::ranges::{self, length, split_by};
-use crate::{Seq, Terms};
+use crate::{DeliveryOptions, Seq};
 
 const LANE: u64 = 1 << 56;
 
@@ -28,7 +28,7 @@ pub(super) fn arrange(set: &mut RangeSet<u64>, queue: &Queue) {
         return set.extend(moved);
     }
     for (messages, priority) in moved.into_iter().flat_map(|messages| split_by(messages, &queue.priorities)) {
-        let lane = 1 + Terms::HIGHEST_PRIORITY - priority.unwrap_or(Terms::DEFAULT_PRIORITY);
+        let lane = 1 + DeliveryOptions::HIGHEST_PRIORITY - priority.unwrap_or(DeliveryOptions::DEFAULT_PRIORITY);
         set.insert(ranks_in(lane.into(), &messages));
     }
 }

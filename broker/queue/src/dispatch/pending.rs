@@ -36,13 +36,13 @@ pub struct Proposal {
 /// A request that must reach the log in the order in which its stream made it.
 #[derive(Debug)]
 pub(super) enum StreamItem {
-    /// `bystanders` is set only for a publisher's batch. Such a batch waits while any queue of its routes blocks
+    /// `nonblocking_queues` is set only for a publisher's batch. Such a batch waits while any queue of its routes blocks
     /// publishers, unless that queue is in this list.
     Enqueue {
         command: Command,
         bodies: Bodies,
         bytes: usize,
-        bystanders: Option<Vec<QueueId>>,
+        nonblocking_queues: Option<Vec<QueueId>>,
     },
     Sync {
         token: u64,
@@ -224,11 +224,17 @@ impl PendingProposal {
     }
 
     fn has_to_wait(&self, item: &StreamItem) -> bool {
-        let StreamItem::Enqueue { command: Command::Enqueue { routes, .. }, bystanders: Some(bystanders), .. } = item
+        let StreamItem::Enqueue {
+            command: Command::Enqueue { routes, .. },
+            nonblocking_queues: Some(nonblocking_queues),
+            ..
+        } = item
         else {
             return false;
         };
-        routes.iter().any(|route| self.blocking_queues.contains(&route.queue) && !bystanders.contains(&route.queue))
+        routes
+            .iter()
+            .any(|route| self.blocking_queues.contains(&route.queue) && !nonblocking_queues.contains(&route.queue))
     }
 }
 

@@ -12,7 +12,7 @@ use super::rotation::Rotation;
 use super::timeouts::Timeouts;
 use crate::queue::Queue;
 use crate::ranges::{split_by, take, take_values};
-use crate::{Seq, Standing};
+use crate::{Seniority, Seq};
 
 /// A message is waiting, expired, unclaimed or held by one consumer. If it is none of these, either the replicated
 /// state has it as delayed or reserved, or its settlement is in the pending proposal.
@@ -63,21 +63,23 @@ impl QueueDispatcher {
     }
 
     /// The seniority of a consumer that subscribes now.
-    pub fn next_seniority(&self, unix_ms: u64) -> Standing {
-        Standing { active_since_unix_ms: 0, place: (self.last_place + 1).max(unix_ms << 10) }
+    pub fn next_seniority(&self, unix_ms: u64) -> Seniority {
+        Seniority { active_since_unix_ms: 0, place: (self.last_place + 1).max(unix_ms << 10) }
     }
 
     pub fn subscribe(&mut self, key: ConsumerKey, consumer: Consumer) {
-        if !consumer.reading.browse && !consumer.cancelled {
-            let ahead = |other: &ConsumerKey| self.consumers[other].standing.order() <= consumer.standing.order();
+        if !consumer.consumption.browse && !consumer.cancelled {
+            let ahead = |other: &ConsumerKey| {
+                self.consumers[other].consumer_seniority.order() <= consumer.consumer_seniority.order()
+            };
             self.seniority.insert(self.seniority.partition_point(ahead), key);
         }
         if consumer.has_view() {
             self.with_view.push(key);
         }
-        self.last_place = self.last_place.max(consumer.standing.place);
-        consumer.held.iter().for_each(|(_, &since)| self.timeouts.note_held(since, consumer.reading.timeout_ms));
-        self.reported = self.reported.filter(|_| !consumer.reading.hears_activity);
+        self.last_place = self.last_place.max(consumer.consumer_seniority.place);
+        consumer.held.iter().for_each(|(_, &since)| self.timeouts.note_held(since, consumer.consumption.timeout_ms));
+        self.reported = self.reported.filter(|_| !consumer.consumption.wants_activity);
         self.consumers.insert(key, consumer);
     }
 
@@ -94,7 +96,7 @@ impl QueueDispatcher {
         let Some(consumer) = self.consumers.get_mut(&key).filter(|consumer| !consumer.cancelled) else { return false };
         (consumer.limit, consumer.drain) = (limit, drain);
         if consumer.credit() > 0 && !mem::replace(&mut consumer.in_rotation, true) {
-            self.rotation.join(key, consumer.reading.priority);
+            self.rotation.join(key, consumer.consumption.priority);
         }
         if drain.is_some() && !self.draining.contains(&key) {
             self.draining.push(key);
@@ -106,7 +108,9 @@ impl QueueDispatcher {
         self.waiting.add(messages.clone());
         for key in &self.with_view {
             // A browser sees each message only once.
-            if let Some(consumer) = self.consumers.get_mut(key).filter(|consumer| !(again && consumer.reading.browse)) {
+            if let Some(consumer) =
+                self.consumers.get_mut(key).filter(|consumer| !(again && consumer.consumption.browse))
+            {
                 consumer.notice(messages.clone());
             }
         }
@@ -163,7 +167,7 @@ impl QueueDispatcher {
         let checks = self.consumers.values().map(|consumer| consumer.held.len() as u64 + 1).sum();
         self.timeouts = Timeouts::after_checks(checks, unix_ms);
         for (&key, consumer) in &mut self.consumers {
-            let own_timeout_ms = consumer.reading.timeout_ms;
+            let own_timeout_ms = consumer.consumption.timeout_ms;
             let timeout_ms = own_timeout_ms.or(queue.settings.consumer_timeout_ms).unwrap_or(u64::MAX);
             let is_overdue = |since: u64| consumer.withheld.is_none() && since.saturating_add(timeout_ms) <= unix_ms;
             let overdue: Vec<_> =

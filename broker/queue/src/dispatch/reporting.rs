@@ -5,7 +5,7 @@ use std::ops::Bound;
 use moorline_model::QueueId;
 
 use super::Dispatcher;
-use crate::{Depth, Figures, GroupState, Totals};
+use crate::{Depth, GroupState, QueueStats, Totals};
 
 impl Dispatcher {
     pub fn totals_of(&self, queue: QueueId) -> Totals {
@@ -18,9 +18,9 @@ impl Dispatcher {
     }
 
     /// In order of id.
-    pub fn figures(&self, state: &GroupState, after: Option<QueueId>) -> impl Iterator<Item = Figures> {
+    pub fn queue_stats(&self, state: &GroupState, after: Option<QueueId>) -> impl Iterator<Item = QueueStats> {
         let start = after.map_or(Bound::Unbounded, Bound::Excluded);
-        state.queues.range((start, Bound::Unbounded)).map(|(&id, queue)| Figures {
+        state.queues.range((start, Bound::Unbounded)).map(|(&id, queue)| QueueStats {
             queue: id,
             depth: Depth { totals: self.totals_of(id), ..queue.depth() },
             consumers: self

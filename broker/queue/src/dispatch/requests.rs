@@ -13,8 +13,8 @@ use super::queue_dispatcher::QueueDispatcher;
 use crate::ranges::{count, longest_held, take, take_values};
 use crate::resume::Claim;
 use crate::{
-    Batch, Command, Commit, ConsumerId, Event, GroupState, MoveStep, Purpose, Request, Requeue, Seq, Settlement,
-    Standing, StreamId, Transaction,
+    Batch, Command, Commit, ConsumerId, Event, GroupState, MoveStep, Purpose, Request, Requeue, Seniority, Seq,
+    Settlement, StreamId, Transaction,
 };
 
 impl Dispatcher {
@@ -29,8 +29,8 @@ impl Dispatcher {
         }
         match request {
             Request::Enqueue(batch) => self.enqueue(state, stream, batch),
-            Request::Subscribe { consumer, queue, reading } => {
-                let subscriber = Consumer::new(reading, next_message(state, queue), &RangeSet::new());
+            Request::Subscribe { consumer, queue, consumption } => {
+                let subscriber = Consumer::new(consumption, next_message(state, queue), &RangeSet::new());
                 self.subscribe((stream, consumer), queue, subscriber, None);
             }
             Request::Credit { consumer, limit, drain } => self.set_credit((stream, consumer), limit, drain),
@@ -70,15 +70,15 @@ impl Dispatcher {
         key: ConsumerKey,
         id: QueueId,
         mut consumer: Consumer,
-        standing: Option<Standing>,
+        consumer_seniority: Option<Seniority>,
     ) {
         let unix_ms = self.unix_ms;
         let queue_dispatcher = self.queue_dispatcher(id);
-        let standing = standing.unwrap_or_else(|| queue_dispatcher.next_seniority(unix_ms));
-        consumer.standing = standing;
+        let consumer_seniority = consumer_seniority.unwrap_or_else(|| queue_dispatcher.next_seniority(unix_ms));
+        consumer.consumer_seniority = consumer_seniority;
         queue_dispatcher.subscribe(key, consumer);
         self.queue_of.insert(key, id);
-        self.events.push((key.0, Event::Ranked { consumer: key.1, standing }));
+        self.events.push((key.0, Event::SeniorityChanged { consumer: key.1, consumer_seniority }));
     }
 
     pub(super) fn set_credit(&mut self, key: ConsumerKey, limit: u64, drain: Option<u64>) {
@@ -97,7 +97,7 @@ impl Dispatcher {
         state: &GroupState,
         key: ConsumerKey,
         settlement: Settlement,
-    ) -> Option<Standing> {
+    ) -> Option<Seniority> {
         let consumer = self.mark_dirty_for(key).and_then(|queue_dispatcher| queue_dispatcher.cancel(key));
         let (queue, mut consumer) = (self.queue_of.remove(&key)?, consumer?);
         let mut unsent = Vec::new();
@@ -111,7 +111,7 @@ impl Dispatcher {
             consumer.held.into_iter().map(|(messages, _)| messages).collect(),
             settlement,
         );
-        Some(consumer.standing)
+        Some(consumer.consumer_seniority)
     }
 
     /// Removes a consumer that was lost without detaching. Any of its messages may have been processed, but all except
@@ -202,9 +202,14 @@ impl Dispatcher {
     }
 
     fn enqueue(&mut self, state: &GroupState, stream: StreamId, batch: Batch) {
-        let Batch { sequence, bodies, routes, terms, purpose, bystanders, heard, claims } = batch;
-        let bytes = bodies.data().len() + size_of_val(&routes[..]) + size_of_val(&terms[..]) + size_of_val(&claims[..]);
-        let bystanders = matches!(purpose, Purpose::Publish | Purpose::Transaction(_)).then_some(bystanders);
+        let Batch { sequence, bodies, routes, delivery_options, purpose, nonblocking_queues, answered_below, claims } =
+            batch;
+        let bytes = bodies.data().len()
+            + size_of_val(&routes[..])
+            + size_of_val(&delivery_options[..])
+            + size_of_val(&claims[..]);
+        let nonblocking_queues =
+            matches!(purpose, Purpose::Publish | Purpose::Transaction(_)).then_some(nonblocking_queues);
         let moved = |queue, messages: Vec<_>, step| {
             let settlements = messages.into_iter().map(|part| (queue, part, Settlement::Moved)).collect();
             Some(Box::new(Commit { settlements, step, ..Commit::default() }))
@@ -223,19 +228,24 @@ impl Dispatcher {
                 }
                 (None, moved(id.source, messages, Some(step)))
             }
-            Purpose::Restore(mut lots) => {
+            Purpose::Restore(mut restore_batches) => {
                 if state.version() < ClusterVersion::SECOND {
-                    lots.iter_mut().flat_map(|lot| &mut lot.stretches).for_each(|stretch| stretch.excused_count = 0);
+                    restore_batches
+                        .iter_mut()
+                        .flat_map(|restore_batch| &mut restore_batch.message_ranges)
+                        .for_each(|message_range| message_range.excused_count = 0);
                 }
-                let command = Command::Restore { stream, sequence, lots };
-                return self.pending.push_item(stream, StreamItem::Enqueue { command, bodies, bytes, bystanders });
+                let command = Command::Restore { stream, sequence, restore_batches };
+                return self
+                    .pending
+                    .push_item(stream, StreamItem::Enqueue { command, bodies, bytes, nonblocking_queues });
             }
             Purpose::Transaction(transaction) => {
                 (None, Some(Box::new(self.prepare(state, stream, transaction, claims))))
             }
         };
-        let command = Command::Enqueue { stream, sequence, routes, heard, terms, letters, commit };
-        self.pending.push_item(stream, StreamItem::Enqueue { command, bodies, bytes, bystanders });
+        let command = Command::Enqueue { stream, sequence, routes, answered_below, delivery_options, letters, commit };
+        self.pending.push_item(stream, StreamItem::Enqueue { command, bodies, bytes, nonblocking_queues });
     }
 
     /// Takes a transaction's messages from their consumers.
@@ -256,10 +266,10 @@ impl Dispatcher {
             self.release(state, (stream, asked.consumer), slice::from_ref(&asked.messages), |_, _| {});
         }
         let asked = count(transaction.settlements.iter().map(|asked| &asked.messages));
-        let spoiled = count(settlements.iter().map(|(_, messages, _)| messages)) != asked;
+        let must_fail = count(settlements.iter().map(|(_, messages, _)| messages)) != asked;
         let mut optional = transaction.optional;
         optional.sort_unstable();
-        Commit { settlements, optional, spoiled, step: None }
+        Commit { settlements, optional, must_fail, step: None }
     }
 
     fn settle(&mut self, state: &GroupState, key: ConsumerKey, messages: &[Range<Seq>], settlement: Settlement) {

@@ -11,45 +11,46 @@ use crate::amount::Amount;
 use crate::backlog::{Arrival, Backlog};
 use crate::effect::ApplyContext;
 use crate::ranges::{length, narrow, narrow_by, split};
-use crate::{Effect, Holding, Reason, Refusal, Seq, Shelf, Stretch, Terms};
+use crate::{DeliveryOptions, Effect, ExportedRange, MessageRange, QueueSection, Reason, Refusal, Seq};
 
 impl Queue {
-    pub fn shelf(&self, shelf: Shelf) -> Option<&Backlog> {
-        match shelf {
-            Shelf::Messages => Some(&self.backlog),
-            Shelf::DeadLetters => self.outbox.as_ref().map(|outbox| &outbox.letters),
+    pub fn section(&self, section: QueueSection) -> Option<&Backlog> {
+        match section {
+            QueueSection::Messages => Some(&self.backlog),
+            QueueSection::DeadLetters => self.outbox.as_ref().map(|outbox| &outbox.letters),
         }
     }
 
     /// Splits messages that are all present by their history and by where their bodies are.
-    pub fn list(&self, queue: QueueId, shelf: Shelf, numbers: Range<Seq>, out: &mut Vec<Holding>) {
-        let Some(backlog) = self.shelf(shelf) else { return };
-        for (part, history) in split(numbers, |part| self.history(shelf, part)) {
+    pub fn list(&self, queue: QueueId, section: QueueSection, numbers: Range<Seq>, out: &mut Vec<ExportedRange>) {
+        let Some(backlog) = self.section(section) else { return };
+        for (part, history) in split(numbers, |part| self.history(section, part)) {
             out.extend(backlog.locate(part).map(|(numbers, Arrival { entry, ordinal, origin, unix_ms })| {
-                let by_queue = self.ttl_ends(unix_ms).filter(|_| shelf == Shelf::Messages);
+                let by_queue = self.ttl_ends(unix_ms).filter(|_| section == QueueSection::Messages);
                 let expires_unix_ms = history.expires_unix_ms.into_iter().chain(by_queue).min();
-                let stretch = Stretch { numbers, origin, unix_ms, expires_unix_ms, ..history.clone() };
-                Holding { queue, shelf, stretch, entry, ordinal }
+                let message_range = MessageRange { numbers, origin, unix_ms, expires_unix_ms, ..history.clone() };
+                ExportedRange { queue, section, message_range, entry, ordinal }
             }));
         }
     }
 
     /// Shortens `numbers` until this queue has either all or none of the very messages that the range was exported
     /// from. Returns which.
-    pub fn still_has(&self, shelf: Shelf, stretch: &Stretch, numbers: &mut Range<Seq>) -> bool {
-        let Some(backlog) = self.shelf(shelf) else { return false };
+    pub fn still_has(&self, section: QueueSection, message_range: &MessageRange, numbers: &mut Range<Seq>) -> bool {
+        let Some(backlog) = self.section(section) else { return false };
         let present = backlog.present().overlapping(numbers.clone()).next().map(|part| (part.clone(), ()));
         if narrow(numbers, present).is_none() {
             return false;
         }
         let arrival = narrow(numbers, backlog.locate(numbers.clone()).next());
-        arrival.is_some_and(|arrival| (arrival.origin, arrival.unix_ms) == (stretch.origin, stretch.unix_ms))
+        arrival
+            .is_some_and(|arrival| (arrival.origin, arrival.unix_ms) == (message_range.origin, message_range.unix_ms))
     }
 
     /// How many of `sizes` can be restored, and why the next cannot. Only a ring is held to its limits, since it would
     /// otherwise drop messages that it has.
-    pub fn room_to_restore(&self, shelf: Shelf, sizes: &[u32]) -> (usize, Option<Refusal>) {
-        if shelf == Shelf::Messages && self.settings.is_ring() {
+    pub fn room_to_restore(&self, section: QueueSection, sizes: &[u32]) -> (usize, Option<Refusal>) {
+        if section == QueueSection::Messages && self.settings.is_ring() {
             let (limits, mut taken) = (self.settings.limits, self.backlog.amount());
             for (fitting, &size) in sizes.iter().enumerate() {
                 taken = taken.plus(Amount::of_one(size));
@@ -66,48 +67,48 @@ impl Queue {
     /// Adds one message for each of `sizes`, which is not empty, with the range's history.
     pub fn restore(
         &mut self,
-        shelf: Shelf,
-        stretch: &Stretch,
+        section: QueueSection,
+        message_range: &MessageRange,
         arrival: Arrival,
         sizes: &[u32],
         context: &mut ApplyContext,
     ) {
-        if shelf == Shelf::DeadLetters {
+        if section == QueueSection::DeadLetters {
             let outbox = self
                 .outbox
                 .get_or_insert_with(|| Box::new(Outbox { since_unix_ms: arrival.unix_ms, ..Outbox::default() }));
             let numbers =
-                outbox.letters.push(Arrival { unix_ms: stretch.unix_ms.min(arrival.unix_ms), ..arrival }, sizes);
-            stretch.annotations.iter().for_each(|map| outbox.annotations.merge(numbers.clone(), map));
-            outbox.reasons.insert(numbers, stretch.reason.unwrap_or(Reason::Rejected));
+                outbox.letters.push(Arrival { unix_ms: message_range.unix_ms.min(arrival.unix_ms), ..arrival }, sizes);
+            message_range.annotations.iter().for_each(|map| outbox.annotations.merge(numbers.clone(), map));
+            outbox.reasons.insert(numbers, message_range.reason.unwrap_or(Reason::Rejected));
             return context.effects.push(Effect::DeadLettered { queue: context.queue });
         }
-        let terms = Terms {
-            priority: stretch.priority.unwrap_or(Terms::DEFAULT_PRIORITY),
+        let delivery_options = DeliveryOptions {
+            priority: message_range.priority.unwrap_or(DeliveryOptions::DEFAULT_PRIORITY),
             ttl_ms: None,
-            expires_unix_ms: stretch.expires_unix_ms,
-            due_unix_ms: stretch.due_unix_ms,
+            expires_unix_ms: message_range.expires_unix_ms,
+            due_unix_ms: message_range.due_unix_ms,
         };
-        let messages = self.store(arrival, sizes, iter::once((0..sizes.len() as Seq, terms)), context);
-        stretch.annotations.iter().for_each(|map| self.annotations.merge(messages.clone(), map));
-        if stretch.unfiltered {
+        let messages = self.store(arrival, sizes, iter::once((0..sizes.len() as Seq, delivery_options)), context);
+        message_range.annotations.iter().for_each(|map| self.annotations.merge(messages.clone(), map));
+        if message_range.unfiltered {
             self.mark_unfiltered(messages.clone());
         }
-        if stretch.excused_count > 0 {
-            self.excused.insert(messages.clone(), stretch.excused_count);
+        if message_range.excused_count > 0 {
+            self.excused.insert(messages.clone(), message_range.excused_count);
         }
         // Even a count of 0 is recorded, which clears first-acquirer: any of the messages may have been delivered since
         // the backup.
-        self.failures.insert(messages, stretch.delivery_count);
+        self.failures.insert(messages, message_range.delivery_count);
     }
 
     /// Removes messages that are all present, with no effect emitted and nothing counted.
-    pub fn discard(&mut self, shelf: Shelf, numbers: Range<Seq>) {
-        match (shelf, &mut self.outbox) {
+    pub fn discard(&mut self, section: QueueSection, numbers: Range<Seq>) {
+        match (section, &mut self.outbox) {
             _ if length(&numbers) == 0 => {}
-            (Shelf::Messages, _) => self.remove(numbers),
-            (Shelf::DeadLetters, Some(outbox)) => outbox.remove(numbers),
-            (Shelf::DeadLetters, None) => {}
+            (QueueSection::Messages, _) => self.remove(numbers),
+            (QueueSection::DeadLetters, Some(outbox)) => outbox.remove(numbers),
+            (QueueSection::DeadLetters, None) => {}
         }
     }
 
@@ -118,10 +119,10 @@ impl Queue {
     }
 
     /// Shortens `part` until its messages have one history, and returns that.
-    fn history(&self, shelf: Shelf, part: &mut Range<Seq>) -> Stretch {
-        if let (Shelf::DeadLetters, Some(outbox)) = (shelf, &self.outbox) {
+    fn history(&self, section: QueueSection, part: &mut Range<Seq>) -> MessageRange {
+        if let (QueueSection::DeadLetters, Some(outbox)) = (section, &self.outbox) {
             let (reason, annotations) = (narrow_by(part, &outbox.reasons), outbox.annotations.narrow(part).cloned());
-            return Stretch { reason, annotations, ..Stretch::default() };
+            return MessageRange { reason, annotations, ..MessageRange::default() };
         }
         let [unfiltered, expired_while_held] = [&self.unfiltered, &self.expired_while_held].map(|set| {
             let first = set.overlapping(part.clone()).next().map(|marked| (marked.clone(), ()));
@@ -131,7 +132,7 @@ impl Queue {
             let first = schedule.within(part.clone()).next();
             narrow(part, first)
         });
-        Stretch {
+        MessageRange {
             delivery_count: narrow_by(part, &self.failures).unwrap_or(0),
             excused_count: narrow_by(part, &self.excused).unwrap_or(0),
             priority: narrow_by(part, &self.priorities),
@@ -140,7 +141,7 @@ impl Queue {
             due_unix_ms,
             unfiltered,
             annotations: self.annotations.narrow(part).cloned(),
-            ..Stretch::default()
+            ..MessageRange::default()
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::amount::Amount;
 use crate::backlog::Arrival;
 use crate::limits::LISTING;
 use crate::ranges::within;
-use crate::{Delivery, Reason, Seq, Shelf};
+use crate::{Delivery, QueueSection, Reason, Seq};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Listing {
@@ -39,17 +39,17 @@ pub struct Listed {
 
 impl Queue {
     /// The first messages of `among`, at most `most` of them.
-    pub fn listing(&self, shelf: Shelf, among: Range<Seq>, most: u64) -> Listing {
-        let Some(backlog) = self.shelf(shelf) else { return Listing::default() };
+    pub fn listing(&self, section: QueueSection, among: Range<Seq>, most: u64) -> Listing {
+        let Some(backlog) = self.section(section) else { return Listing::default() };
         let mut listing = Listing { end: backlog.next(), ..Listing::default() };
         if among.is_empty() {
             return listing;
         }
         let mut taken = Amount::default();
         for seq in within(backlog.present(), &among).flatten() {
-            let listed = match shelf {
-                Shelf::Messages => self.listed_message(seq),
-                Shelf::DeadLetters => self.listed_letter(seq),
+            let listed = match section {
+                QueueSection::Messages => self.listed_message(seq),
+                QueueSection::DeadLetters => self.listed_letter(seq),
             };
             let Some(listed) = listed else { continue };
             taken = backlog.sizes(seq..seq + 1).map(Amount::of_one).fold(taken, Amount::plus);

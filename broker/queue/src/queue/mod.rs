@@ -24,7 +24,7 @@ use crate::effect::ApplyContext;
 use crate::limits::MESSAGE_OVERHEAD_BYTES;
 use crate::ranges::{count, length, narrow, narrow_by, split, within};
 use crate::schedule::Schedule;
-use crate::{Delivery, Depth, QueueSettings, Seq, Terms, is_default};
+use crate::{Delivery, DeliveryOptions, Depth, QueueSettings, Seq, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -103,27 +103,27 @@ impl Queue {
         unheld.flat_map(|part| self.undelayed(part))
     }
 
-    /// Adds one message for each of `sizes`. The ranges in `terms` count from the first of them.
+    /// Adds one message for each of `sizes`. The ranges in `delivery_options` count from the first of them.
     pub fn store(
         &mut self,
         arrival: Arrival,
         sizes: &[u32],
-        terms: impl Iterator<Item = (Range<Seq>, Terms)>,
+        delivery_options: impl Iterator<Item = (Range<Seq>, DeliveryOptions)>,
         context: &mut ApplyContext,
     ) -> Range<Seq> {
         let messages = self.backlog.push(arrival, sizes);
         context.totals.stored += length(&messages);
         let mut waiting = messages.clone();
-        for (offsets, terms) in terms {
+        for (offsets, delivery_options) in delivery_options {
             let part = messages.start + offsets.start..messages.start + offsets.end;
-            if terms.priority != Terms::DEFAULT_PRIORITY {
-                self.priorities.insert(part.clone(), terms.priority.min(Terms::HIGHEST_PRIORITY));
+            if delivery_options.priority != DeliveryOptions::DEFAULT_PRIORITY {
+                self.priorities.insert(part.clone(), delivery_options.priority.min(DeliveryOptions::HIGHEST_PRIORITY));
             }
-            let by_ttl = terms.ttl_ms.map(|ttl_ms| arrival.unix_ms.saturating_add(ttl_ms.into()));
-            if let Some(unix_ms) = by_ttl.into_iter().chain(terms.expires_unix_ms).min() {
+            let by_ttl = delivery_options.ttl_ms.map(|ttl_ms| arrival.unix_ms.saturating_add(ttl_ms.into()));
+            if let Some(unix_ms) = by_ttl.into_iter().chain(delivery_options.expires_unix_ms).min() {
                 self.expiries.insert(part.clone(), unix_ms);
             }
-            if let Some(unix_ms) = terms.due_unix_ms.filter(|&due| due > arrival.unix_ms) {
+            if let Some(unix_ms) = delivery_options.due_unix_ms.filter(|&due| due > arrival.unix_ms) {
                 self.delays.insert(part.clone(), unix_ms);
                 if waiting.start < part.start {
                     context.waiting(waiting.start..part.start, false);
@@ -203,7 +203,7 @@ impl Queue {
                 annotations: annotations.cloned(),
                 expires_unix_ms: expiry.into_iter().chain(ttl_ends(arrival.unix_ms)).min(),
                 round: round.unwrap_or(0),
-                dealt_unix_ms: unix_ms,
+                dispatched_unix_ms: unix_ms,
                 unsent_rounds: unsent.unwrap_or(0),
             }));
         }

@@ -125,7 +125,7 @@ impl Queue {
         });
         Some(Letters {
             source: LetterSource { queue: id, since_unix_ms: outbox.since_unix_ms },
-            patient: self.settings.dead_lettering != DeadLettering::AtMostOnce,
+            waits_for_target: self.settings.dead_lettering != DeadLettering::AtMostOnce,
             letters: letters.collect(),
         })
     }

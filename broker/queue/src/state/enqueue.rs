@@ -12,14 +12,16 @@ use crate::backlog::Arrival;
 use crate::effect::ApplyContext;
 use crate::queue::{Queue, Room};
 use crate::ranges::{count, length, within};
-use crate::{Commit, MoveId, MoveStep, Provenance, Refusal, Refused, Route, Seq, Settlement, Terms, UnfinishedMove};
+use crate::{
+    Commit, DeliveryOptions, LetterNumbers, MoveId, MoveStep, Refusal, Refused, Route, Seq, Settlement, UnfinishedMove,
+};
 
 pub(super) struct Incoming<'a> {
     pub arrival: Arrival,
     pub sizes: Vec<u32>,
     pub routes: &'a [Route],
-    pub terms: &'a [(Range<u32>, Terms)],
-    pub letters: Option<&'a Provenance>,
+    pub delivery_options: &'a [(Range<u32>, DeliveryOptions)],
+    pub letters: Option<&'a LetterNumbers>,
     pub commit: Option<&'a Commit>,
 }
 
@@ -110,7 +112,7 @@ impl GroupState {
             let is_free = |queue: &Queue| !(commit.is_move() && queue.delivered.overlaps(messages));
             self.queues.get(id).map_or(commit.is_move(), |queue| present(queue) == length(messages) && is_free(queue))
         };
-        if commit.spoiled || !commit.settlements.iter().all(|(queue, messages, _)| has(queue, messages)) {
+        if commit.must_fail || !commit.settlements.iter().all(|(queue, messages, _)| has(queue, messages)) {
             return Err(whole(Refusal::NotHeld));
         }
         let mut freed = BTreeMap::<QueueId, Amount>::new();
@@ -149,7 +151,7 @@ impl GroupState {
         };
         context.select_queue(id);
         let mut room = queue.room(self.memory_share, batch.sizes[route.start as usize], context);
-        let in_order = batch.letters.is_some_and(|letters| letters.patient);
+        let in_order = batch.letters.is_some_and(|letters| letters.waits_for_target);
         if let Some(letters) = batch.letters {
             room.release(queue.uncounted_letters(self.memory_share, context));
             let next = queue.received_letters.next(letters.source);
@@ -182,14 +184,18 @@ impl GroupState {
 
 impl Incoming<'_> {
     fn store(&self, Route { start, end, unfiltered, .. }: Route, queue: &mut Queue, context: &mut ApplyContext) {
-        let terms = self.terms[self.terms.partition_point(|(positions, _)| positions.end <= start)..]
+        let delivery_options = self.delivery_options
+            [self.delivery_options.partition_point(|(positions, _)| positions.end <= start)..]
             .iter()
             .take_while(|(positions, _)| positions.start < end)
-            .map(|(positions, terms)| {
-                (Seq::from(positions.start.max(start) - start)..Seq::from(positions.end.min(end) - start), *terms)
+            .map(|(positions, delivery_options)| {
+                (
+                    Seq::from(positions.start.max(start) - start)..Seq::from(positions.end.min(end) - start),
+                    *delivery_options,
+                )
             });
         let arrival = Arrival { ordinal: self.arrival.ordinal + start, ..self.arrival };
-        let messages = queue.store(arrival, &self.sizes[start as usize..end as usize], terms, context);
+        let messages = queue.store(arrival, &self.sizes[start as usize..end as usize], delivery_options, context);
         if unfiltered {
             queue.mark_unfiltered(messages.clone());
         }

@@ -12,26 +12,26 @@ use crate::effect::ApplyContext;
 use crate::limits::EXPORT_PAGE;
 use crate::queue::Queue;
 use crate::ranges::{ALL, length, narrow, split, within};
-use crate::{Cursor, Holding, Lot, Refusal, Refused, Seq, Shelf, Stretch};
+use crate::{Cursor, ExportedRange, MessageRange, QueueSection, Refusal, Refused, RestoreBatch, Seq};
 
 impl GroupState {
     /// One page of the messages of all queues, in order, and where the next begins.
-    pub fn take_stock(&self, from: Cursor) -> (Vec<Holding>, Option<Cursor>) {
+    pub fn export_page(&self, from: Cursor) -> (Vec<ExportedRange>, Option<Cursor>) {
         let (mut page, mut room) = (Vec::new(), EXPORT_PAGE);
         for (&id, queue) in self.queues.range(from.queue..) {
-            for shelf in [Shelf::Messages, Shelf::DeadLetters] {
-                let start = from.max(Cursor { queue: id, shelf, number: 0 });
-                let Some(backlog) = queue.shelf(shelf).filter(|_| start.shelf == shelf) else { continue };
+            for section in [QueueSection::Messages, QueueSection::DeadLetters] {
+                let start = from.max(Cursor { queue: id, section, number: 0 });
+                let Some(backlog) = queue.section(section).filter(|_| start.section == section) else { continue };
                 for part in within(backlog.present(), &(start.number..ALL.end)) {
                     if room.messages == 0 || room.bytes == 0 {
                         return (page, Some(Cursor { number: part.start, ..start }));
                     }
                     let (fitting, listed) = (backlog.fitting(part.clone(), room), page.len());
-                    queue.list(id, shelf, fitting.clone(), &mut page);
+                    queue.list(id, section, fitting.clone(), &mut page);
                     if fitting.end < part.end {
                         return (page, Some(Cursor { number: fitting.end, ..start }));
                     }
-                    let added = page[listed..].iter().flat_map(|holding| &holding.stretch.annotations);
+                    let added = page[listed..].iter().flat_map(|holding| &holding.message_range.annotations);
                     let sizes = backlog.sizes(fitting.clone()).map(u64::from).chain(added.map(|map| map.len() as u64));
                     room = room.minus(Amount { messages: length(&fitting), bytes: sizes.sum() });
                 }
@@ -43,31 +43,31 @@ impl GroupState {
     /// Stores each restored message once, however often it is sent. `bodies` has one for each, in order.
     pub(super) fn restore(
         &mut self,
-        lots: &[Lot],
+        restore_batches: &[RestoreBatch],
         arrival: Arrival,
         bodies: &Bodies,
         context: &mut ApplyContext,
     ) -> Vec<Refused> {
         let (sizes, mut position, mut refused) = (bodies.sizes().collect::<Vec<_>>(), 0, Vec::new());
-        for Lot { queue: id, series, stretches } in lots {
+        for RestoreBatch { queue: id, series, message_ranges } in restore_batches {
             context.select_queue(*id);
-            for stretch in stretches {
-                let mut rest = stretch.numbers.clone();
+            for message_range in message_ranges {
+                let mut rest = message_range.numbers.clone();
                 while !rest.is_empty() {
                     let mut part = rest.clone();
                     let refusal = match self.queues.get_mut(id) {
                         None => Some(Refusal::NoSuchQueue),
                         Some(queue) => {
                             let restored = self.restored.entry(*id).or_default().entry(*series).or_default();
-                            let is_repeat = is_repeat(queue, Some(restored), series.shelf, stretch, &mut part);
+                            let is_repeat = is_repeat(queue, Some(restored), series.section, message_range, &mut part);
                             let sizes = &sizes[position as usize..][..length(&part) as usize];
-                            match queue.room_to_restore(series.shelf, sizes) {
+                            match queue.room_to_restore(series.section, sizes) {
                                 _ if is_repeat => Some(Refusal::Repeat),
                                 (0, full) => full,
                                 (fitting, _) => {
                                     part.end = part.start + fitting as Seq;
                                     let arrival = Arrival { ordinal: arrival.ordinal + position, ..arrival };
-                                    queue.restore(series.shelf, stretch, arrival, &sizes[..fitting], context);
+                                    queue.restore(series.section, message_range, arrival, &sizes[..fitting], context);
                                     restored.insert(part.clone());
                                     None
                                 }
@@ -84,31 +84,33 @@ impl GroupState {
     }
 
     /// For each queue's part of a restore, how many messages would be skipped as repeats.
-    pub fn count_repeats(&self, lots: &[Lot]) -> Vec<u64> {
-        let of_lot = |Lot { queue: id, series, stretches }: &Lot| {
+    pub fn count_repeats(&self, restore_batches: &[RestoreBatch]) -> Vec<u64> {
+        let of_restore_batch = |RestoreBatch { queue: id, series, message_ranges }: &RestoreBatch| {
             let Some(queue) = self.queues.get(id) else { return 0 };
             let restored = self.restored.get(id).and_then(|restored| restored.get(series));
-            let parts = stretches.iter().flat_map(|stretch| {
-                split(stretch.numbers.clone(), move |part| is_repeat(queue, restored, series.shelf, stretch, part))
+            let parts = message_ranges.iter().flat_map(|message_range| {
+                split(message_range.numbers.clone(), move |part| {
+                    is_repeat(queue, restored, series.section, message_range, part)
+                })
             });
             parts.filter(|(_, repeats)| *repeats).map(|(part, _)| length(&part)).sum()
         };
-        lots.iter().map(of_lot).collect()
+        restore_batches.iter().map(of_restore_batch).collect()
     }
 
     /// The sequence number of the next message in that section of the queue.
-    pub fn next_number(&self, queue: QueueId, shelf: Shelf) -> Seq {
-        self.queues.get(&queue).and_then(|queue| queue.shelf(shelf)).map_or(0, |backlog| backlog.next())
+    pub fn next_number(&self, queue: QueueId, section: QueueSection) -> Seq {
+        self.queues.get(&queue).and_then(|queue| queue.section(section)).map_or(0, |backlog| backlog.next())
     }
 
     /// For a repair: accepts batches whose predecessors are lost.
-    pub fn forgive_gaps(&mut self) {
+    pub fn allow_gaps(&mut self) {
         self.allows_gaps = true;
     }
 
     /// For a repair: removes messages, which are all present, whose bodies are lost.
-    pub fn discard(&mut self, queue: QueueId, shelf: Shelf, numbers: Range<Seq>) {
-        self.queues.get_mut(&queue).into_iter().for_each(|queue| queue.discard(shelf, numbers.clone()));
+    pub fn discard(&mut self, queue: QueueId, section: QueueSection, numbers: Range<Seq>) {
+        self.queues.get_mut(&queue).into_iter().for_each(|queue| queue.discard(section, numbers.clone()));
     }
 
     /// For a repair: adds bodies whose own queue is unknown to `queue`, which is created if need be.
@@ -128,10 +130,10 @@ impl GroupState {
 fn is_repeat(
     queue: &Queue,
     restored: Option<&RangeSet<Seq>>,
-    shelf: Shelf,
-    stretch: &Stretch,
+    section: QueueSection,
+    message_range: &MessageRange,
     part: &mut Range<Seq>,
 ) -> bool {
     let earlier = restored.and_then(|restored| restored.overlapping(part.clone()).next());
-    narrow(part, earlier.map(|known| (known.clone(), ()))).is_some() || queue.still_has(shelf, stretch, part)
+    narrow(part, earlier.map(|known| (known.clone(), ()))).is_some() || queue.still_has(section, message_range, part)
 }

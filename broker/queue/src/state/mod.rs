@@ -17,8 +17,8 @@ use crate::effect::ApplyContext;
 use crate::moves::Moves;
 use crate::queue::{MemoryShare, Queue};
 use crate::{
-    Command, Depth, Effect, Head, Listing, QueueSettings, Refused, Seq, Series, Settlement, Shelf, StreamId,
-    UnfinishedMove, is_default,
+    Command, Depth, Effect, Head, Listing, QueueSection, QueueSettings, Refused, RestoreSource, Seq, Settlement,
+    StreamId, UnfinishedMove, is_default,
 };
 
 /// Every member reaches the same state from the same entries. Serialized, it is the group's snapshot.
@@ -37,7 +37,7 @@ pub struct GroupState {
     version: ClusterVersion,
     /// The messages that have been restored to each queue, by the numbers that they had in their backup.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    restored: BTreeMap<QueueId, BTreeMap<Series, RangeSet<Seq>>>,
+    restored: BTreeMap<QueueId, BTreeMap<RestoreSource, RangeSet<Seq>>>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) moves: Moves,
     #[serde(skip)]
@@ -50,7 +50,7 @@ impl GroupState {
     /// The state of a group that lives in one pod's memory. A substitute may have answered its streams while that pod
     /// was out of reach, so their sequence numbers may have gaps. It has no replica to agree with, and runs the newest
     /// version.
-    pub fn forgiving() -> Self {
+    pub fn in_memory_group() -> Self {
         Self { allows_gaps: true, version: ClusterVersion::NEWEST, ..Self::default() }
     }
 
@@ -61,13 +61,20 @@ impl GroupState {
         for command in &head.commands {
             match command {
                 Command::Configure { version, queues } => self.configure(*version, queues, context),
-                Command::Enqueue { stream, sequence, routes, heard, terms, letters, commit } => {
+                Command::Enqueue { stream, sequence, routes, answered_below, delivery_options, letters, commit } => {
                     let bodies = batches.next().expect("an entry has a batch for each enqueue");
                     let arrival = Arrival { entry, ordinal, origin: stream.origin(), unix_ms: head.unix_ms };
                     ordinal += bodies.len();
                     let (letters, commit) = (letters.as_deref(), commit.as_deref());
-                    let batch = Incoming { arrival, sizes: bodies.sizes().collect(), routes, terms, letters, commit };
-                    self.forget_refusals(*stream, *heard);
+                    let batch = Incoming {
+                        arrival,
+                        sizes: bodies.sizes().collect(),
+                        routes,
+                        delivery_options,
+                        letters,
+                        commit,
+                    };
+                    self.forget_refusals(*stream, *answered_below);
                     self.take_in_sequence(*stream, *sequence, &batch, context);
                 }
                 Command::Deliver { queue, messages } => {
@@ -98,11 +105,11 @@ impl GroupState {
                     self.streams.remove(stream);
                     self.refusals.remove(stream);
                 }
-                Command::Restore { stream, sequence, lots } => {
+                Command::Restore { stream, sequence, restore_batches } => {
                     let bodies = batches.next().expect("an entry has a batch for each restore");
                     let arrival = Arrival { entry, ordinal, origin: stream.origin(), unix_ms: head.unix_ms };
                     ordinal += bodies.len();
-                    let refused = self.restore(lots, arrival, bodies, context);
+                    let refused = self.restore(restore_batches, arrival, bodies, context);
                     context.effects.push(Effect::Enqueued { stream: *stream, sequence: *sequence, refused });
                 }
                 Command::RaiseVersion { to } => {
@@ -116,9 +123,9 @@ impl GroupState {
                         false => messages.iter().for_each(|part| queue.release_reserved(part, context)),
                     });
                 }
-                Command::ForgetBoots { except } => {
-                    self.streams.retain(|stream, _| except.contains(&stream.boot));
-                    self.refusals.retain(|stream, _| except.contains(&stream.boot));
+                Command::ForgetIncarnations { except } => {
+                    self.streams.retain(|stream, _| except.contains(&stream.incarnation));
+                    self.refusals.retain(|stream, _| except.contains(&stream.incarnation));
                 }
             }
         }
@@ -143,8 +150,8 @@ impl GroupState {
     }
 
     /// The first messages or dead letters of `among`, at most `most` of them.
-    pub fn list(&self, id: QueueId, shelf: Shelf, among: Range<Seq>, most: u64) -> Listing {
-        let mut listing = self.queues.get(&id).map(|queue| queue.listing(shelf, among, most)).unwrap_or_default();
+    pub fn list(&self, id: QueueId, section: QueueSection, among: Range<Seq>, most: u64) -> Listing {
+        let mut listing = self.queues.get(&id).map(|queue| queue.listing(section, among, most)).unwrap_or_default();
         let reserved: RangeSet<_> = self.moves.reserved_in(id).cloned().collect();
         for listed in listing.messages.iter_mut().filter(|listed| listed.held) {
             listed.moving = reserved.overlaps(&listed.delivery.messages);
@@ -183,7 +190,7 @@ impl GroupState {
 
     /// Limits each queue that has messages to an equal share of `room_bytes`, on top of its own limits. This is not
     /// replicated: it is for an in-memory group whose memory runs short.
-    pub fn ration(&mut self, room_bytes: Option<u64>) {
+    pub fn set_memory_share(&mut self, room_bytes: Option<u64>) {
         self.memory_share = room_bytes.map(|room_bytes| {
             let occupied = self.queues.values().filter(|queue| queue.backlog.messages() > 0).count() as u64;
             MemoryShare { room_bytes, share_bytes: room_bytes / occupied.max(1) }

@@ -32,9 +32,9 @@ impl GroupState {
         });
     }
 
-    pub(super) fn forget_refusals(&mut self, stream: StreamId, heard: u64) {
+    pub(super) fn forget_refusals(&mut self, stream: StreamId, answered_below: u64) {
         if let Some(kept) = self.refusals.get_mut(&stream) {
-            *kept = kept.split_off(&heard);
+            *kept = kept.split_off(&answered_below);
             if kept.is_empty() {
                 self.refusals.remove(&stream);
             }

@@ -36,14 +36,17 @@ impl Rig {
         self.store(PUBLISHER, batch_for(QUEUE, bodies))
     }
 
-    pub fn publish_on(&mut self, messages: &[(&str, Terms)]) {
-        let (bodies, terms): (Vec<_>, Vec<_>) = messages.iter().copied().unzip();
-        let terms = (0..).zip(terms).map(|(position, terms)| (position..position + 1, terms)).collect();
-        assert_eq!(self.store(PUBLISHER, Batch { terms, ..batch_for(QUEUE, &bodies) }), []);
+    pub fn publish_on(&mut self, messages: &[(&str, DeliveryOptions)]) {
+        let (bodies, delivery_options): (Vec<_>, Vec<_>) = messages.iter().copied().unzip();
+        let delivery_options = (0..)
+            .zip(delivery_options)
+            .map(|(position, delivery_options)| (position..position + 1, delivery_options))
+            .collect();
+        assert_eq!(self.store(PUBLISHER, Batch { delivery_options, ..batch_for(QUEUE, &bodies) }), []);
     }
 
-    pub fn subscribe(&mut self, stream: u64, reading: Reading, limit: u64) {
-        self.request(stream, Request::Subscribe { consumer: CONSUMER, queue: QUEUE, reading });
+    pub fn subscribe(&mut self, stream: u64, consumption: Consumption, limit: u64) {
+        self.request(stream, Request::Subscribe { consumer: CONSUMER, queue: QUEUE, consumption });
         self.credit(stream, limit, None);
     }
 
@@ -67,8 +70,9 @@ impl Rig {
     }
 
     pub fn dispatched(&mut self, stream: u64) -> Vec<Got> {
-        let hand =
-            |event: &Event| if let Event::Dealt { deliveries, .. } = event { Some(deliveries.clone()) } else { None };
+        let hand = |event: &Event| {
+            if let Event::Dispatched { deliveries, .. } = event { Some(deliveries.clone()) } else { None }
+        };
         let deliveries = self.pick(stream, hand).concat();
         expand(&self.log, &deliveries)
     }

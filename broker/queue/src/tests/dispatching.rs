@@ -64,7 +64,7 @@ fn a_drain_is_answered_after_what_is_queued() {
     rig.publish(&["a", "b"]);
     rig.subscribe(1, PLAIN, 0);
     rig.credit(1, 5, Some(9));
-    assert!(matches!(rig.take(1)[..], [Event::Dealt { .. }, Event::Drained { drain: 9, .. }]));
+    assert!(matches!(rig.take(1)[..], [Event::Dispatched { .. }, Event::Drained { drain: 9, .. }]));
     rig.publish(&["c"]);
     assert_eq!(rig.take(1), []);
 }
@@ -99,7 +99,7 @@ fn a_filter_gets_a_returned_message_before_those_behind_it() {
 #[test]
 fn a_browser_sees_each_message_once_and_takes_none() {
     let mut rig = Rig::new(AccessType::Exclusive, Limits::default());
-    rig.subscribe(1, Reading { browse: true, ..PLAIN }, 10);
+    rig.subscribe(1, Consumption { browse: true, ..PLAIN }, 10);
     rig.publish(&["a", "b"]);
     rig.subscribe(2, PLAIN, 2);
     assert_eq!(rig.bodies(2), ["a", "b"]);
@@ -120,7 +120,7 @@ fn settlements_wait_for_a_sync_to_share_unless_someone_asks() {
     assert_eq!(rig.dispatcher.urgency(), Urgency::Now);
     let proposal = rig.dispatcher.take_proposal();
     assert!(matches!(proposal.commands[..], [Command::Settle { .. }]));
-    assert_eq!(proposal.syncs, [(StreamId { boot: 1, number: 1 }, 4)]);
+    assert_eq!(proposal.syncs, [(StreamId { incarnation: 1, number: 1 }, 4)]);
 }
 
 #[test]
@@ -174,22 +174,22 @@ fn messages_stored_unfiltered_are_dispatched_as_such_after_a_restart() {
     rig.commit();
     rig.restart();
     rig.subscribe(1, PLAIN, 9);
-    let [Event::Dealt { deliveries, .. }] = &rig.take(1)[..] else { panic!("expected one event with deliveries") };
+    let [Event::Dispatched { deliveries, .. }] = &rig.take(1)[..] else { panic!("expected one event with deliveries") };
     let marks: Vec<_> = deliveries.iter().map(|delivery| (delivery.messages.clone(), delivery.unfiltered)).collect();
     assert_eq!(marks, [(0..1, false), (1..3, true), (3..4, false)]);
 }
 
 fn publish_by_priority(rig: &mut Rig, messages: &[(&str, u8)]) {
-    let with_terms = |&(body, priority)| (body, Terms { priority, ..Terms::default() });
+    let with_terms = |&(body, priority)| (body, DeliveryOptions { priority, ..DeliveryOptions::default() });
     rig.publish_on(&messages.iter().map(with_terms).collect::<Vec<_>>());
 }
 
 #[test]
 fn priorities_can_be_turned_on_and_off_under_a_backlog() {
-    for reading in [PLAIN, FILTERED] {
+    for consumption in [PLAIN, FILTERED] {
         let mut rig = Rig::competing();
         publish_by_priority(&mut rig, &[("a", 0), ("b", 0), ("c", 4), ("d", 9), ("e", 200), ("f", 5), ("g", 1)]);
-        rig.subscribe(1, reading, 0);
+        rig.subscribe(1, consumption, 0);
         for (priorities, limit) in [(false, 1), (true, 4), (false, 7)] {
             rig.set(QUEUE, QueueSettings { priorities, ..competing() });
             rig.credit(1, limit, None);
@@ -216,7 +216,7 @@ fn a_consumer_may_come_before_its_queue_is_configured() {
     let mut rig = Rig::competing();
     let configure = Command::Configure { version: 2, queues: vec![(TARGET, Some(competing()))] };
     rig.request(0, Request::Execute(configure));
-    rig.request(1, Request::Subscribe { consumer: CONSUMER, queue: TARGET, reading: PLAIN });
+    rig.request(1, Request::Subscribe { consumer: CONSUMER, queue: TARGET, consumption: PLAIN });
     rig.credit(1, 1, None);
     rig.store(PUBLISHER, batch_for(TARGET, &["a"]));
     assert_eq!(rig.bodies(1), ["a"]);

@@ -7,7 +7,7 @@ fn with_a_lost_dead_letter() -> Rig {
     rig.commit();
     (0..3).for_each(|seq| rig.settle(1, seq, Settlement::Rejected));
     rig.commit();
-    rig.state.discard(QUEUE, Shelf::DeadLetters, 1..2);
+    rig.state.discard(QUEUE, QueueSection::DeadLetters, 1..2);
     rig.restart();
     rig
 }
@@ -36,13 +36,13 @@ fn a_dry_run_counts_the_repeats_that_a_restore_then_passes_over() {
     let mut rig = Rig::competing();
     rig.publish(&["a", "b", "c"]);
     let batch = restoring(&export(&rig));
-    let Purpose::Restore(lots) = batch.purpose.clone() else { unreachable!() };
+    let Purpose::Restore(restore_batches) = batch.purpose.clone() else { unreachable!() };
     rig.subscribe(1, PLAIN, 3);
     rig.settle(1, 1, Settlement::Accepted);
     rig.commit();
-    assert_eq!(rig.state.count_repeats(&lots), [2]);
+    assert_eq!(rig.state.count_repeats(&restore_batches), [2]);
     assert_eq!(rig.store(2, batch).iter().map(|it| it.positions.len()).sum::<usize>(), 2);
-    assert_eq!(rig.state.count_repeats(&lots), [3]);
+    assert_eq!(rig.state.count_repeats(&restore_batches), [3]);
 }
 
 #[test]
@@ -50,6 +50,6 @@ fn the_pages_of_an_export_list_each_message_once() {
     let mut rig = Rig::competing();
     let bodies: Vec<_> = (0..crate::limits::EXPORT_PAGE.messages + 9).map(|number| number.to_string()).collect();
     bodies.chunks(1000).for_each(|batch| _ = rig.publish(batch));
-    assert!(rig.state.take_stock(Cursor::default()).1.is_some());
+    assert!(rig.state.export_page(Cursor::default()).1.is_some());
     assert_eq!(export(&rig).into_iter().map(|it| it.body).collect::<Vec<_>>(), bodies);
 }

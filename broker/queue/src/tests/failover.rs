@@ -181,7 +181,7 @@ fn a_scan_that_is_out_is_not_doubled_and_a_browser_keeps_its_place() {
     for fault in FAULTS {
         let mut rig = Rig::competing();
         rig.publish(&["no", "yes"]);
-        rig.subscribe(102, Reading { browse: true, ..PLAIN }, 1);
+        rig.subscribe(102, Consumption { browse: true, ..PLAIN }, 1);
         rig.subscribe(FAR, FILTERED, 9);
         fault(&mut rig);
         rig.reconnect(FAR_POD);
@@ -220,7 +220,7 @@ fn only_the_end_of_a_pod_or_of_its_stream_forgets_sequence_numbers() {
     rig.reconnect(FAR_POD);
     rig.commit();
     assert_eq!(rig.state.streams.keys().collect::<Vec<_>>(), [&rig.id(FAR)]);
-    rig.dispatcher.set_boots(&rig.state, &[1]);
+    rig.dispatcher.set_incarnations(&rig.state, &[1]);
     rig.commit();
     assert!(rig.state.streams.is_empty());
 }
@@ -228,7 +228,7 @@ fn only_the_end_of_a_pod_or_of_its_stream_forgets_sequence_numbers() {
 #[test]
 fn an_in_memory_state_lets_a_sequence_jump_ahead_and_never_back() {
     let mut rig = Rig::competing();
-    rig.state = GroupState::forgiving();
+    rig.state = GroupState::in_memory_group();
     rig.set(QUEUE, competing());
     for (sequence, messages) in [(3, 1), (2, 1), (4, 2)] {
         rig.sequences.insert(PUBLISHER, sequence);

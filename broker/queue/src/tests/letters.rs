@@ -30,7 +30,7 @@ fn forward(rig: &mut Rig, stream: u64, offer: &Letters) -> Vec<Refused> {
 }
 
 fn in_target(rig: &mut Rig) -> Vec<Got> {
-    rig.request(9, Request::Subscribe { consumer: CONSUMER, queue: TARGET, reading: PLAIN });
+    rig.request(9, Request::Subscribe { consumer: CONSUMER, queue: TARGET, consumption: PLAIN });
     rig.credit(9, u64::MAX, None);
     rig.dispatched(9)
 }
@@ -191,7 +191,7 @@ fn a_queue_that_ends_loses_its_messages_and_still_offers_its_letters() {
     rig.credit(1, 2, None);
     rig.set(QUEUE, QueueSettings { ended: true, ..dead_lettering() });
     assert_eq!((rig.depth().messages, rig.dead()), (0, vec![("a".into(), Reason::Rejected)]));
-    let listed = rig.state.list(QUEUE, Shelf::DeadLetters, 0..9, 9).messages;
+    let listed = rig.state.list(QUEUE, QueueSection::DeadLetters, 0..9, 9).messages;
     assert_eq!(Vec::from_iter(listed.iter().map(|it| it.reason)), [Some(Reason::Rejected)]);
 }
 

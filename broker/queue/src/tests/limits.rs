@@ -72,7 +72,7 @@ fn paused_ingress_refuses_and_paused_egress_dispatches_only_to_browsers() {
     rig.credit(1, 5, Some(1));
     assert!(matches!(rig.take(1)[..], [Event::Drained { .. }]));
     rig.credit(1, 5, None);
-    rig.subscribe(2, Reading { browse: true, ..PLAIN }, 5);
+    rig.subscribe(2, Consumption { browse: true, ..PLAIN }, 5);
     assert_eq!((rig.bodies(1).len(), rig.bodies(2).len()), (0, 1));
     rig.set(QUEUE, competing());
     assert_eq!(rig.bodies(1), ["a"]);

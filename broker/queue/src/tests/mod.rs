@@ -32,8 +32,9 @@ const QUEUE: QueueId = QueueId(7);
 const TARGET: QueueId = QueueId(8);
 const PUBLISHER: u64 = 1000;
 const CONSUMER: ConsumerId = ConsumerId(0);
-const PLAIN: Reading = Reading { browse: false, filtered: false, priority: 0, timeout_ms: None, hears_activity: false };
-const FILTERED: Reading = Reading { filtered: true, ..PLAIN };
+const PLAIN: Consumption =
+    Consumption { browse: false, filtered: false, priority: 0, timeout_ms: None, wants_activity: false };
+const FILTERED: Consumption = Consumption { filtered: true, ..PLAIN };
 
 fn competing() -> QueueSettings {
     QueueSettings { access_type: AccessType::NonExclusive, ..QueueSettings::default() }

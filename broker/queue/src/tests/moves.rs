@@ -61,7 +61,7 @@ fn a_finished_move_removes_its_messages_and_its_number_is_not_taken_again() {
 #[test]
 fn a_message_whose_delay_ends_while_it_is_reserved_is_not_dispatched() {
     let mut rig = Rig::competing();
-    let due = |after_ms| Terms { due_unix_ms: Some(START + after_ms), ..Terms::default() };
+    let due = |after_ms| DeliveryOptions { due_unix_ms: Some(START + after_ms), ..DeliveryOptions::default() };
     rig.publish_on(&[("soon", due(10)), ("later", due(100))]);
     rig.subscribe(1, PLAIN, 9);
     reserve(&mut rig, 1);

@@ -2,8 +2,8 @@
 
 use super::*;
 
-fn at(priority: i32) -> Reading {
-    Reading { priority, hears_activity: true, ..PLAIN }
+fn at(priority: i32) -> Consumption {
+    Consumption { priority, wants_activity: true, ..PLAIN }
 }
 
 fn activity(rig: &mut Rig, stream: u64) -> Vec<bool> {
@@ -29,7 +29,7 @@ fn the_highest_priority_with_credit_gets_the_messages_and_equals_take_turns() {
 fn a_lower_priority_gets_only_what_a_higher_ones_filter_has_declined() {
     let mut rig = Rig::competing();
     rig.subscribe(1, PLAIN, 9);
-    rig.subscribe(2, Reading { priority: 1, ..FILTERED }, 9);
+    rig.subscribe(2, Consumption { priority: 1, ..FILTERED }, 9);
     rig.publish(&["yes", "no", "yes"]);
     assert_eq!(rig.bodies(1), [""; 0]);
     rig.answer_scans(2, |body| body == "yes");
@@ -59,8 +59,8 @@ fn a_higher_priority_takes_an_exclusive_queue_over_once_all_is_settled() {
 #[test]
 fn competing_consumers_are_all_active_and_only_those_that_ask_are_told() {
     let mut rig = Rig::competing();
-    for (stream, reading) in [(1, at(0)), (2, at(0)), (3, PLAIN)] {
-        rig.subscribe(stream, reading, 0);
+    for (stream, consumption) in [(1, at(0)), (2, at(0)), (3, PLAIN)] {
+        rig.subscribe(stream, consumption, 0);
     }
     assert_eq!([1, 2, 3].map(|stream| activity(&mut rig, stream)), [vec![true], vec![true], vec![]]);
     rig.set(QUEUE, QueueSettings::default());
@@ -71,7 +71,7 @@ fn competing_consumers_are_all_active_and_only_those_that_ask_are_told() {
 fn a_consumers_own_timeout_comes_before_its_queues() {
     let mut rig = Rig::with(QueueSettings { consumer_timeout_ms: Some(200), ..competing() });
     for (stream, timeout_ms) in [(1, Some(100)), (2, None), (3, Some(300))] {
-        rig.subscribe(stream, Reading { timeout_ms, ..PLAIN }, 1);
+        rig.subscribe(stream, Consumption { timeout_ms, ..PLAIN }, 1);
     }
     rig.publish(&["a", "b", "c"]);
     let timed_out = |rig: &mut Rig| {
@@ -96,7 +96,7 @@ fn a_round_that_reached_no_client_is_no_acquisition() {
         rig.commit();
     }
     let counted = |event: &Event| match event {
-        Event::Dealt { deliveries, .. } => Some(deliveries[0].acquisitions()),
+        Event::Dispatched { deliveries, .. } => Some(deliveries[0].acquisitions()),
         _ => None,
     };
     assert_eq!(rig.pick(1, counted), [0, 0, 1, 1, 2]);

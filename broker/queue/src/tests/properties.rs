@@ -57,7 +57,7 @@ fn play(rig: &mut Rig, steps: &[Step]) -> Vec<String> {
             }
             Step::Subscribe(stream, filtered) => {
                 consumers.entry(stream).or_insert_with(|| {
-                    rig.subscribe(stream, Reading { filtered, ..PLAIN }, 0);
+                    rig.subscribe(stream, Consumption { filtered, ..PLAIN }, 0);
                     Default::default()
                 });
             }

@@ -50,7 +50,8 @@ pub fn open(log: &[(Head, Vec<Bodies>)], offer: &Letters) -> Vec<(u64, String, R
 /// The batch that takes an offer to `TARGET`.
 pub fn forwarding(log: &[(Head, Vec<Bodies>)], offer: &Letters) -> Batch {
     let (numbers, bodies): (Vec<_>, Vec<_>) = open(log, offer).into_iter().map(|(n, body, _)| (n, body)).unzip();
-    let purpose = Purpose::Letters(Provenance { source: offer.source, numbers, patient: offer.patient });
+    let purpose =
+        Purpose::Letters(LetterNumbers { source: offer.source, numbers, waits_for_target: offer.waits_for_target });
     Batch { purpose, ..batch_for(TARGET, &bodies) }
 }
 
@@ -58,9 +59,9 @@ pub fn forwarding(log: &[(Head, Vec<Bodies>)], offer: &Letters) -> Batch {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Exported {
     pub queue: QueueId,
-    pub shelf: Shelf,
+    pub section: QueueSection,
     /// Of this message alone.
-    pub stretch: Stretch,
+    pub message_range: MessageRange,
     pub body: String,
 }
 
@@ -69,12 +70,12 @@ pub fn export(rig: &Rig) -> Vec<Exported> {
     let (mut all, mut cursor) = (Vec::new(), Some(Cursor::default()));
     while let Some(from) = cursor {
         let page;
-        (page, cursor) = rig.state.take_stock(from);
-        for Holding { queue, shelf, stretch, entry, ordinal } in page {
-            all.extend(stretch.numbers.clone().zip(u64::from(ordinal)..).map(|(number, ordinal)| Exported {
+        (page, cursor) = rig.state.export_page(from);
+        for ExportedRange { queue, section, message_range, entry, ordinal } in page {
+            all.extend(message_range.numbers.clone().zip(u64::from(ordinal)..).map(|(number, ordinal)| Exported {
                 queue,
-                shelf,
-                stretch: Stretch { numbers: number..number + 1, ..stretch.clone() },
+                section,
+                message_range: MessageRange { numbers: number..number + 1, ..message_range.clone() },
                 body: body_at(&rig.log, entry, ordinal),
             }));
         }
@@ -83,31 +84,33 @@ pub fn export(rig: &Rig) -> Vec<Exported> {
 }
 
 pub fn export_of(rig: &Rig, queue: QueueId) -> Vec<Exported> {
-    export(rig).into_iter().filter(|it| (it.queue, it.shelf) == (queue, Shelf::Messages)).collect()
+    export(rig).into_iter().filter(|it| (it.queue, it.section) == (queue, QueueSection::Messages)).collect()
 }
 
 /// The batch that restores these to the queues with their ids.
 pub fn restoring(messages: &[Exported]) -> Batch {
     let follows = |a: &Exported, b: &Exported| {
-        let next = a.stretch.numbers.end..a.stretch.numbers.end + 1;
-        b.stretch == Stretch { numbers: next, ..a.stretch.clone() }
+        let next = a.message_range.numbers.end..a.message_range.numbers.end + 1;
+        b.message_range == MessageRange { numbers: next, ..a.message_range.clone() }
     };
     let join = |run: &[Exported]| {
-        let first = run[0].stretch.numbers.start;
-        Stretch { numbers: first..first + run.len() as Seq, ..run[0].stretch.clone() }
+        let first = run[0].message_range.numbers.start;
+        MessageRange { numbers: first..first + run.len() as Seq, ..run[0].message_range.clone() }
     };
-    let lots = messages.chunk_by(|a, b| (a.queue, a.shelf) == (b.queue, b.shelf)).map(|lot| Lot {
-        queue: lot[0].queue,
-        series: Series { source: 1, queue: lot[0].queue, shelf: lot[0].shelf },
-        stretches: lot.chunk_by(follows).map(join).collect(),
-    });
+    let restore_batches =
+        messages.chunk_by(|a, b| (a.queue, a.section) == (b.queue, b.section)).map(|restore_batch| RestoreBatch {
+            queue: restore_batch[0].queue,
+            series: RestoreSource { source: 1, queue: restore_batch[0].queue, section: restore_batch[0].section },
+            message_ranges: restore_batch.chunk_by(follows).map(join).collect(),
+        });
     let bodies = messages.iter().map(|it| &it.body).collect();
-    Batch { purpose: Purpose::Restore(lots.collect()), ..Batch::new(0, bodies, Vec::new()) }
+    Batch { purpose: Purpose::Restore(restore_batches.collect()), ..Batch::new(0, bodies, Vec::new()) }
 }
 
 /// The batch that redrives these, which are of one queue and at least one.
 pub fn moving(messages: &[Exported], to: QueueId) -> Batch {
-    let purpose = Purpose::Move(messages[0].queue, messages.iter().map(|it| it.stretch.numbers.clone()).collect());
+    let purpose =
+        Purpose::Move(messages[0].queue, messages.iter().map(|it| it.message_range.numbers.clone()).collect());
     Batch { purpose, ..batch_for(to, &messages.iter().map(|it| &it.body).collect::<Vec<_>>()) }
 }
 

@@ -20,7 +20,7 @@ pub struct Rig {
     pub link: Option<Link>,
     /// What is sent over the link waits there for [`Rig::carry`].
     pub slow: bool,
-    boot: u64,
+    incarnation: u64,
 }
 
 #[derive(Default)]
@@ -49,7 +49,7 @@ impl Rig {
             now: START,
             link: Some(Link::default()),
             slow: false,
-            boot: 1,
+            incarnation: 1,
         };
         rig.request(0, Request::Execute(Command::RaiseVersion { to: version }));
         rig.configure(1, Some(settings));
@@ -76,7 +76,7 @@ impl Rig {
     }
 
     pub fn id(&self, number: u64) -> StreamId {
-        StreamId { boot: if (100..200).contains(&number) { FAR_POD } else { self.boot }, number }
+        StreamId { incarnation: if (100..200).contains(&number) { FAR_POD } else { self.incarnation }, number }
     }
 
     pub fn request(&mut self, stream: u64, mut request: Request) {
@@ -85,7 +85,7 @@ impl Rig {
     }
 
     fn pass_on(&mut self, id: StreamId, request: Request) {
-        if id.boot != FAR_POD {
+        if id.incarnation != FAR_POD {
             self.dispatcher.handle_request(&self.state, id, request);
         } else if let Some(link) = &mut self.link {
             link.requests.push_back(Some((id, copied(&request))));
@@ -123,7 +123,7 @@ impl Rig {
     }
 
     fn tell(&mut self, to: StreamId, event: Event) {
-        if to.boot != FAR_POD {
+        if to.incarnation != FAR_POD {
             self.receive(to.number, event);
         } else if let Some(link) = &mut self.link {
             link.events.push_back((to.number, copied(&event)));
@@ -181,11 +181,11 @@ impl Rig {
     /// A lone pod starts again, and loses all that was not committed.
     pub fn restart(&mut self) {
         self.state = copied(&self.state);
-        self.boot += 1;
+        self.incarnation += 1;
         (self.relays, self.events, self.sequences) = Default::default();
-        self.dispatcher = Dispatcher::take_over(&self.state, &[self.boot], self.now);
-        self.dispatcher.set_boots(&self.state, &[self.boot]);
-        self.reconnect(self.boot);
+        self.dispatcher = Dispatcher::take_over(&self.state, &[self.incarnation], self.now);
+        self.dispatcher.set_incarnations(&self.state, &[self.incarnation]);
+        self.reconnect(self.incarnation);
         self.commit();
     }
 
@@ -200,9 +200,9 @@ impl Rig {
             self.write(proposal.commands, proposal.batches);
         }
         self.state = copied(&self.state);
-        self.dispatcher = Dispatcher::take_over(&self.state, &[self.boot, FAR_POD], self.now);
+        self.dispatcher = Dispatcher::take_over(&self.state, &[self.incarnation, FAR_POD], self.now);
         self.link = None;
-        self.reconnect(self.boot);
+        self.reconnect(self.incarnation);
     }
 
     pub fn break_link(&mut self) {
@@ -211,20 +211,21 @@ impl Rig {
         self.poll();
     }
 
-    pub fn reconnect(&mut self, boot: u64) {
-        if boot == FAR_POD {
+    pub fn reconnect(&mut self, incarnation: u64) {
+        if incarnation == FAR_POD {
             self.link = Some(Link::default());
         }
         self.relays.retain(|_, relay| !relay.is_finished());
-        let streams: Vec<_> = self.relays.keys().map(|&number| self.id(number)).filter(|id| id.boot == boot).collect();
+        let streams: Vec<_> =
+            self.relays.keys().map(|&number| self.id(number)).filter(|id| id.incarnation == incarnation).collect();
         for id in streams {
             for request in self.relays.get_mut(&id.number).unwrap().resume() {
                 self.pass_on(id, request);
             }
         }
-        match self.link.as_mut().filter(|_| boot == FAR_POD) {
+        match self.link.as_mut().filter(|_| incarnation == FAR_POD) {
             Some(link) => link.requests.push_back(None),
-            None => self.dispatcher.note_resumed(&self.state, boot),
+            None => self.dispatcher.note_resumed(&self.state, incarnation),
         }
         self.poll();
     }

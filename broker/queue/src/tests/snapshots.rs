@@ -19,8 +19,10 @@ fn a_message_with_a_sync_of_its_own_takes_under_eight_bytes() {
 #[test]
 fn a_message_with_a_time_of_its_own_takes_under_seven_bytes() {
     let mut rig = Rig::competing();
-    let scattered =
-        |n: u64| Terms { due_unix_ms: Some(1_800_000_000_000 + n * 7_654_321 % 3_600_000), ..Terms::default() };
+    let scattered = |n: u64| DeliveryOptions {
+        due_unix_ms: Some(1_800_000_000_000 + n * 7_654_321 % 3_600_000),
+        ..DeliveryOptions::default()
+    };
     rig.publish_on(&(0..2000).map(|n| ("m", scattered(n))).collect::<Vec<_>>());
     assert!(snapshot_bytes(&rig) < 7 * 2000);
 }

@@ -48,7 +48,7 @@ fn a_ring_slows_its_own_publishers_and_no_other_for_as_long_as_letters_leave() {
     rig.publish(&vec!["m"; BEHIND as usize + 3]);
     rig.offer(&["slowed"]);
     assert_eq!(rig.store(2, batch_for(TARGET, &["elsewhere"])), []);
-    assert_eq!(rig.store(3, Batch { bystanders: vec![QUEUE], ..batch_for(QUEUE, &["foreign"]) }), []);
+    assert_eq!(rig.store(3, Batch { nonblocking_queues: vec![QUEUE], ..batch_for(QUEUE, &["foreign"]) }), []);
     for before in 1..=3 {
         rig.pass(STALLED_OUTBOX_MS - 1);
         forward(&mut rig, before);

@@ -1,12 +1,12 @@
 use super::*;
 use crate::limits::{ADVANCE_STEPS, OUTBOX};
 
-fn lasting(ttl_ms: u32) -> Terms {
-    Terms { ttl_ms: Some(ttl_ms), ..Terms::default() }
+fn lasting(ttl_ms: u32) -> DeliveryOptions {
+    DeliveryOptions { ttl_ms: Some(ttl_ms), ..DeliveryOptions::default() }
 }
 
-fn due_in(ms: u64) -> Terms {
-    Terms { due_unix_ms: Some(START + ms), ..Terms::default() }
+fn due_in(ms: u64) -> DeliveryOptions {
+    DeliveryOptions { due_unix_ms: Some(START + ms), ..DeliveryOptions::default() }
 }
 
 fn with_ttl(message_ttl_ms: Option<u64>) -> QueueSettings {
@@ -20,7 +20,7 @@ fn expired(rig: &Rig) -> Vec<String> {
 #[test]
 fn a_message_expires_mid_queue_at_the_earliest_of_its_three_times() {
     let mut rig = Rig::with(with_ttl(Some(30)));
-    let until = |ms, terms| Terms { expires_unix_ms: Some(START + ms), ..terms };
+    let until = |ms, delivery_options| DeliveryOptions { expires_unix_ms: Some(START + ms), ..delivery_options };
     rig.publish_on(&[
         ("queue", until(90, lasting(80))),
         ("absolute", until(20, lasting(25))),
@@ -43,7 +43,7 @@ fn an_expired_message_is_not_dispatched_before_the_log_has_removed_it() {
     rig.publish_on(&[("brief", lasting(5)), ("lasting", lasting(6))]);
     rig.jump(5);
     rig.subscribe(1, PLAIN, 9);
-    let [Event::Dealt { deliveries, .. }] = &rig.take(1)[..] else { panic!("expected one event with deliveries") };
+    let [Event::Dispatched { deliveries, .. }] = &rig.take(1)[..] else { panic!("expected one event with deliveries") };
     let dispatched: Vec<_> = deliveries.iter().map(|it| (it.messages.clone(), it.expires_unix_ms)).collect();
     assert_eq!(dispatched, [(2..3, Some(rig.now + 1))]);
 }
@@ -52,15 +52,24 @@ fn an_expired_message_is_not_dispatched_before_the_log_has_removed_it() {
 fn a_message_that_has_expired_on_arrival_is_never_dispatched() {
     let mut rig = Rig::with(dead_lettering());
     rig.subscribe(1, PLAIN, 9);
-    rig.publish_on(&[("late", Terms { expires_unix_ms: Some(1), ..Terms::default() }), ("b", Terms::default())]);
+    rig.publish_on(&[
+        ("late", DeliveryOptions { expires_unix_ms: Some(1), ..DeliveryOptions::default() }),
+        ("b", DeliveryOptions::default()),
+    ]);
     assert_eq!((rig.bodies(1), expired(&rig)), (vec!["b".into()], vec!["late".into()]));
 }
 
 #[test]
 fn a_held_message_expires_only_if_it_comes_back() {
-    for (settings, terms) in [(with_ttl(None), lasting(10)), (with_ttl(Some(10)), Terms::default())] {
+    for (settings, delivery_options) in
+        [(with_ttl(None), lasting(10)), (with_ttl(Some(10)), DeliveryOptions::default())]
+    {
         let mut rig = Rig::with(settings);
-        rig.publish_on(&[("accepted", terms), ("released", terms), ("waiting", terms)]);
+        rig.publish_on(&[
+            ("accepted", delivery_options),
+            ("released", delivery_options),
+            ("waiting", delivery_options),
+        ]);
         rig.subscribe(1, PLAIN, 2);
         rig.dispatched(1);
         rig.pass(100);
@@ -107,7 +116,7 @@ fn a_message_that_was_passed_over_is_dispatched_if_the_ttl_was_being_raised() {
 #[test]
 fn a_scheduled_message_waits_while_others_flow_and_may_expire_first() {
     let mut rig = Rig::with(dead_lettering());
-    let doomed = Terms { ttl_ms: Some(15), ..due_in(16) };
+    let doomed = DeliveryOptions { ttl_ms: Some(15), ..due_in(16) };
     rig.publish_on(&[("second", due_in(20)), ("now", due_in(0)), ("first", due_in(10)), ("doomed", doomed)]);
     rig.restart();
     rig.subscribe(1, PLAIN, 9);
@@ -123,9 +132,12 @@ fn a_scheduled_message_waits_while_others_flow_and_may_expire_first() {
 #[test]
 fn messages_with_the_same_times_take_no_room_of_their_own() {
     let mut rig = Rig::competing();
-    let terms = Terms { priority: 7, ttl_ms: Some(9000), ..due_in(5000) };
+    let delivery_options = DeliveryOptions { priority: 7, ttl_ms: Some(9000), ..due_in(5000) };
     for _ in 0..10 {
-        rig.store(PUBLISHER, Batch { terms: vec![(0..10_000, terms)], ..batch_for(QUEUE, &["m"; 10_000]) });
+        rig.store(
+            PUBLISHER,
+            Batch { delivery_options: vec![(0..10_000, delivery_options)], ..batch_for(QUEUE, &["m"; 10_000]) },
+        );
     }
     assert_eq!(rig.depth().delayed, 100_000);
     assert!(rmp_serde::to_vec_named(&rig.state).unwrap().len() < 1000);

@@ -14,7 +14,6 @@ use moorline_routing::rabbitmq::{binding_subscription, built_in_kind};
 
 use super::exchanges::find_destination;
 use super::queues::changeable;
-use super::{exchanges, queues};
 use crate::quota::check_room_for_definitions;
 use crate::step::{Decision, Step};
 

@@ -8,7 +8,7 @@ use moorline_metadata::{
 };
 use moorline_model::{DEAD_MESSAGE_QUEUE, Error, Spec, TopicSpec};
 use moorline_routing::Pattern;
-use moorline_routing::rabbitmq::{built_in_kind, conflict};
+use moorline_routing::rabbitmq::built_in_kind;
 
 use super::create::create_topic;
 use super::queues::RESERVED_PREFIX;

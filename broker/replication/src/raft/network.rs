@@ -21,7 +21,7 @@ use tokio::time::{Instant, timeout};
 use super::wire::{MemberCall, RaftAnswer, RaftCall};
 use super::{LogStore, Progress, Types, transfer};
 use crate::limits::{CALL_TIMEOUT, HEARTBEAT_TIMEOUT, SLOWEST_BYTES_PER_SECOND, VOTE_TIMEOUT};
-use crate::rpc::{Network, Peers};
+use crate::rpc::Peers;
 
 /// Raft's variants among a pod's calls, answers and services. The side that accepts them has the whole enums.
 #[derive(Serialize)]

@@ -1,10 +1,9 @@
 //! The runtime that openraft gets in the simulation.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use openraft::type_config::alias::AsyncRuntimeOf;
 use openraft::{AsyncRuntime, OptionalSend};
-use parking_lot::Mutex;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 

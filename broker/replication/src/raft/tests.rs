@@ -43,7 +43,7 @@ fn of_version(index: u64, version: ClusterVersion) -> EntryOf<Types> {
 async fn follower() -> Arc<Member> {
     let (store, sizes) = (store(), LogSizes { snapshot_after_bytes: 1 << 20, retained_log_bytes: 1 << 20 });
     Member::found(&store.log, GROUP, &BTreeSet::from([1, 2])).await.unwrap();
-    let pod = Pod { node: NodeId(0), raft_id: 1, name: String::new(), boot: 1 };
+    let pod = Pod { node: NodeId(0), raft_id: 1, name: String::new(), incarnation: 1 };
     let peers = Arc::new(Peers::new(pod, &[], None, None, Default::default()));
     Member::start(store, 1, Arc::<Recorder>::default(), peers, sizes).await.unwrap()
 }

@@ -234,7 +234,7 @@ mod tests {
     use super::*;
 
     fn hello(node: u32, version: u8, newest: u8) -> Hello {
-        let pod = Pod { node: NodeId(node), raft_id: node.into(), name: String::new(), boot: 1 };
+        let pod = Pod { node: NodeId(node), raft_id: node.into(), name: String::new(), incarnation: 1 };
         let (version, newest_version) = (ClusterVersion(version), ClusterVersion(newest));
         Hello { version, newest_version, cluster: None, pod, address: String::new() }
     }

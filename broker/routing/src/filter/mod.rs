@@ -15,8 +15,9 @@ pub use self::headers::read as read_headers_binding;
 pub use self::read::read_filters;
 use crate::budget::{Budget, OutOfSteps};
 use crate::limits::{
-    ALLOWANCE_STEPS, ALLOWANCE_XPATH_STEPS, MAX_BINDING_BYTES, MAX_FILTER_SET_BYTES, MAX_FILTER_STEPS, MAX_FILTERS,
-    MAX_SELECTOR_BYTES, MAX_XPATH_BYTES, MAX_XPATH_STEPS, MAX_XPATHS, QUICK_FILTER_STEPS, XPATH_SETUP_STEPS,
+    FILTER_BUDGET_STEPS, FILTER_BUDGET_XPATH_STEPS, MAX_BINDING_BYTES, MAX_FILTER_SET_BYTES, MAX_FILTER_STEPS,
+    MAX_FILTERS, MAX_SELECTOR_BYTES, MAX_XPATH_BYTES, MAX_XPATH_STEPS, MAX_XPATHS, QUICK_FILTER_STEPS,
+    XPATH_SETUP_STEPS,
 };
 use crate::message::{Exceeded, Message};
 use crate::selector::Selector;
@@ -37,14 +38,14 @@ pub struct Filter {
 }
 
 /// The budget that several filters share on one message.
-pub struct Allowance {
+pub struct FilterBudget {
     budget: Budget,
     xpath_steps: u64,
 }
 
-impl Default for Allowance {
+impl Default for FilterBudget {
     fn default() -> Self {
-        Self { budget: Budget::new(ALLOWANCE_STEPS), xpath_steps: ALLOWANCE_XPATH_STEPS }
+        Self { budget: Budget::new(FILTER_BUDGET_STEPS), xpath_steps: FILTER_BUDGET_XPATH_STEPS }
     }
 }
 
@@ -86,16 +87,17 @@ impl Filter {
         verdict.inspect_err(|limit| message.note(*limit)).unwrap_or(false)
     }
 
-    /// The answer of [`matches`](Self::matches), or `None` if that would take more than is left of `allowance`.
-    pub fn matches_within(&self, message: &Message, allowance: &mut Allowance) -> Option<bool> {
-        let budget = &mut allowance.budget;
+    /// The answer of [`matches`](Self::matches), or `None` if that would take more than is left of `filter_budget`.
+    pub fn matches_within(&self, message: &Message, filter_budget: &mut FilterBudget) -> Option<bool> {
+        let budget = &mut filter_budget.budget;
         let metadata_matches =
             self.leading_bindings_match(message, budget).ok()? && self.other_metadata_matches(message, budget).ok()?;
         if !metadata_matches || !self.is_costly() {
             return Some(metadata_matches);
         }
-        allowance.xpath_steps = allowance.xpath_steps.checked_sub(XPATH_SETUP_STEPS * self.xpaths.len() as u64)?;
-        match self.body_matches(message, &mut allowance.xpath_steps) {
+        filter_budget.xpath_steps =
+            filter_budget.xpath_steps.checked_sub(XPATH_SETUP_STEPS * self.xpaths.len() as u64)?;
+        match self.body_matches(message, &mut filter_budget.xpath_steps) {
             Err(Exceeded::XPathSteps) => None,
             verdict => Some(verdict.inspect_err(|limit| message.note(*limit)).unwrap_or(false)),
         }

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use moorline_model::{Bodies, DEAD_MESSAGE_QUEUE, EntryIndex};
-use moorline_queue::{Depth, Event, Reading, Request};
+use moorline_queue::{Consumption, Depth, Event, Request};
 use tokio::time::sleep;
 
-use super::consumer::{CONSUMER, Dealt};
+use super::consumer::{CONSUMER, Received};
 use super::history::MessageId;
 use super::queues::{Client, DEAD, LANES, REDRIVEN, Site, archive, work};
 
@@ -54,14 +54,14 @@ async fn browse(site: &Site, name: &str) -> Vec<MessageId> {
         Request::Subscribe {
             consumer: CONSUMER,
             queue: queue.id,
-            reading: Reading { browse: true, ..Reading::default() },
+            consumption: Consumption { browse: true, ..Consumption::default() },
         },
         Request::Credit { consumer: CONSUMER, limit: u64::MAX, drain: Some(0) },
     ]);
     let (mut found, mut batch) = (Vec::new(), None::<(EntryIndex, u32, Bodies)>);
-    while let Some(Event::Dealt { deliveries, .. }) = client.events.recv().await {
-        for dealt in Dealt::all(deliveries) {
-            let Dealt { entry, ordinal, .. } = dealt;
+    while let Some(Event::Dispatched { deliveries, .. }) = client.events.recv().await {
+        for dispatched in Received::all(deliveries) {
+            let Received { entry, ordinal, .. } = dispatched;
             batch.take_if(|(of, first, bodies)| *of != entry || !(*first..*first + bodies.len()).contains(&ordinal));
             if batch.is_none() {
                 let read = client.stream.group().bodies(entry, ordinal).await.ok().flatten();
@@ -72,7 +72,7 @@ async fn browse(site: &Site, name: &str) -> Vec<MessageId> {
             match body.and_then(MessageId::of) {
                 Some(message) if is_held() => found.push(message),
                 _ => {
-                    let complaint = format!("pod {} lost the body of {dealt:?} in {name}: {body:?}", site.node);
+                    let complaint = format!("pod {} lost the body of {dispatched:?} in {name}: {body:?}", site.node);
                     site.history.lock().complaints.push(complaint);
                 }
             }

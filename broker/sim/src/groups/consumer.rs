@@ -6,7 +6,7 @@ use std::time::Duration;
 use moorline_model::EntryIndex;
 use moorline_node::{ClusterError, Group};
 use moorline_queue::{
-    Acknowledgement, ConsumerId, Delivery, Event, Purpose, Reading, Request, Requeue, Seq, Settlement, Transaction,
+    Acknowledgement, ConsumerId, Consumption, Delivery, Event, Purpose, Request, Requeue, Seq, Settlement, Transaction,
 };
 use tokio::time::{Instant, sleep_until};
 
@@ -21,14 +21,14 @@ const PAUSE: Duration = Duration::from_millis(300);
 
 /// One message of a delivery.
 #[derive(Clone, Copy, Debug)]
-pub struct Dealt {
+pub struct Received {
     seq: Seq,
     pub entry: EntryIndex,
     pub ordinal: u32,
     first_acquirer: bool,
 }
 
-impl Dealt {
+impl Received {
     pub fn all(deliveries: Vec<Delivery>) -> impl Iterator<Item = Self> {
         deliveries.into_iter().flat_map(|Delivery { messages, entry, ordinal, first_acquirer, .. }| {
             messages.zip(ordinal..).map(move |(seq, ordinal)| Self { seq, entry, ordinal, first_acquirer })
@@ -43,15 +43,15 @@ impl Dealt {
 struct Consumer {
     client: Client,
     lane: usize,
-    unsent: VecDeque<Dealt>,
+    unsent: VecDeque<Received>,
     held: Vec<(Seq, MessageId)>,
-    dealt: u64,
+    dispatched: u64,
 }
 
 pub async fn consume(site: Site, lane: usize) {
     loop {
         let client = Client::connect(&site, &work(lane));
-        Consumer { client, lane, unsent: VecDeque::new(), held: Vec::new(), dealt: 0 }.run().await;
+        Consumer { client, lane, unsent: VecDeque::new(), held: Vec::new(), dispatched: 0 }.run().await;
     }
 }
 
@@ -59,7 +59,11 @@ impl Consumer {
     /// Returns when its connection is to be lost.
     async fn run(mut self) {
         let (queue, group) = (self.client.site.queues[&work(self.lane)].id, self.client.stream.group().clone());
-        self.client.stream.send([Request::Subscribe { consumer: CONSUMER, queue, reading: Reading::default() }]);
+        self.client.stream.send([Request::Subscribe {
+            consumer: CONSUMER,
+            queue,
+            consumption: Consumption::default(),
+        }]);
         let (mut next_turn, mut limit) = (Instant::now(), 0);
         loop {
             let next = self.unsent.front().copied();
@@ -80,7 +84,7 @@ impl Consumer {
                     }
                     self.settle_some();
                     next_turn = Instant::now() + up_to(PAUSE);
-                    let wanted = self.dealt + CREDIT.saturating_sub((self.unsent.len() + self.held.len()) as u64);
+                    let wanted = self.dispatched + CREDIT.saturating_sub((self.unsent.len() + self.held.len()) as u64);
                     if wanted > limit {
                         limit = wanted;
                         self.client.stream.send([Request::Credit { consumer: CONSUMER, limit, drain: None }]);
@@ -96,22 +100,22 @@ impl Consumer {
 
     fn handle(&mut self, event: Event) {
         match event {
-            Event::Dealt { deliveries, .. } => {
-                for dealt in Dealt::all(deliveries) {
-                    self.dealt += 1;
-                    self.unsent.push_back(dealt);
+            Event::Dispatched { deliveries, .. } => {
+                for dispatched in Received::all(deliveries) {
+                    self.dispatched += 1;
+                    self.unsent.push_back(dispatched);
                 }
             }
             Event::Recalled { .. } => {
                 let unsent = self.unsent.drain(..);
-                self.client.stream.send(unsent.map(|dealt| settle(dealt.seq, UNSENT)));
+                self.client.stream.send(unsent.map(|dispatched| settle(dispatched.seq, UNSENT)));
             }
             other => self.client.note(&other),
         }
     }
 
     fn deliver(&mut self, body: Option<Vec<u8>>) {
-        let Some(Dealt { seq, first_acquirer, .. }) = self.unsent.pop_front() else { return };
+        let Some(Received { seq, first_acquirer, .. }) = self.unsent.pop_front() else { return };
         let Some(body) = body else { return self.client.stream.send([settle(seq, UNSENT)]) };
         let mut history = self.client.site.history.lock();
         let Some(message) = MessageId::of(&body) else {

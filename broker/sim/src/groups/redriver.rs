@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use moorline_model::{ClusterVersion, DEAD_MESSAGE_QUEUE};
-use moorline_queue::{Batch, Route, Seq, Shelf};
+use moorline_queue::{Batch, QueueSection, Route, Seq};
 use tokio::time::{sleep, timeout};
 
 use super::queues::{REDRIVEN, Site};
@@ -29,7 +29,7 @@ async fn move_some(site: &Site) -> Option<()> {
     let (source, target) = (&site.queues[DEAD_MESSAGE_QUEUE], &site.queues[REDRIVEN]);
     let group = site.cluster.group(source.group)?;
     let (mut positions, mut bodies) = (Vec::new(), Vec::new());
-    for listed in group.listing(source.id, Shelf::Messages, 0..Seq::MAX, LETTERS).await?.messages {
+    for listed in group.listing(source.id, QueueSection::Messages, 0..Seq::MAX, LETTERS).await?.messages {
         let (first, batch) = group.bodies(listed.delivery.entry, listed.delivery.ordinal).await.ok()??;
         bodies.push(batch.get(listed.delivery.ordinal - first).to_vec());
         positions.push(listed.delivery.messages);

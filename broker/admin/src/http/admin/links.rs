@@ -36,9 +36,9 @@ pub(super) async fn list_consumers(
 ) -> Result<Json<Vec<ConsumerView>>, Problem> {
     let record = find_record(&broker, &id).await?;
     let attached = broker.node.call(ListLinks { queue: Some(record.id), ..Default::default() }).await?;
-    let dealt = broker.node.group(record.group).consumers(record.id).await.unwrap_or_default();
-    let dealt: HashMap<_, _> =
-        dealt.into_iter().map(|(stream, id, dealing)| ((stream, slot_of(id)), dealing)).collect();
+    let dispatched = broker.node.group(record.group).consumers(record.id).await.unwrap_or_default();
+    let dispatched: HashMap<_, _> =
+        dispatched.into_iter().map(|(stream, id, dealing)| ((stream, slot_of(id)), dealing)).collect();
     let (pods, mut views) = (broker.node.cluster.pods(), Vec::new());
     for (client, links) in attached {
         for (link, view) in links.into_iter().filter(|(_, view)| view.role == LinkRole::Receiver) {
@@ -53,7 +53,7 @@ pub(super) async fn list_consumers(
                 browsing: !view.consumes,
                 filter: view.filter,
                 since_unix_ms: view.since_unix_ms,
-                dealing: dealt.get(&(client.stream, link.slot())).copied(),
+                dealing: dispatched.get(&(client.stream, link.slot())).copied(),
             });
         }
     }

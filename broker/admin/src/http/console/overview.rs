@@ -6,7 +6,7 @@ use axum::Json;
 use serde::Serialize;
 
 use super::catalogue::{self, Entry};
-use super::row::{Figures, Row};
+use super::row::{QueueStats, Row};
 use crate::http::{Problem, Ready};
 use crate::limits::CONSOLE_TOP_ROWS;
 
@@ -21,9 +21,9 @@ pub(super) struct Overview {
     subscriptions: usize,
     consumers: u64,
     leaderless: usize,
-    all: Figures,
+    all: QueueStats,
     /// Rates come from these, since the others take their counts with them whenever a client leaves.
-    durable: Figures,
+    durable: QueueStats,
     dead_letters: u64,
     troubled: usize,
     attention: Vec<Row>,
@@ -43,9 +43,9 @@ pub(super) async fn show(Ready(broker): Ready) -> Result<Json<Overview>, Problem
         subscriptions: entries.len() - queues,
         consumers: entries.iter().map(|entry| entry.consumers).sum(),
         leaderless: entries.iter().filter(|entry| entry.depth.is_none()).count(),
-        all: Figures::sum(&entries),
-        durable: Figures::sum(entries.iter().filter(|entry| entry.is_durable())),
-        dead_letters: Figures::sum(entries.iter().filter(|entry| entry.takes_dead_letters)).messages,
+        all: QueueStats::sum(&entries),
+        durable: QueueStats::sum(entries.iter().filter(|entry| entry.is_durable())),
+        dead_letters: QueueStats::sum(entries.iter().filter(|entry| entry.takes_dead_letters)).messages,
         troubled,
         attention,
         deepest: top(&entries, |entry| (entry.messages() > 0).then(|| Reverse(entry.messages()))).1,

@@ -22,14 +22,14 @@ pub(super) struct Row {
     takes_dead_letters: bool,
     consumers: u64,
     /// Unset while no leader is within reach.
-    figures: Option<Figures>,
+    figures: Option<QueueStats>,
     troubles: Vec<Trouble>,
 }
 
 /// Of one queue, or the sum of several.
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Figures {
+pub(super) struct QueueStats {
     pub messages: u64,
     unacknowledged: u64,
     delayed: u64,
@@ -59,7 +59,7 @@ pub(super) enum Trouble {
     Retained,
 }
 
-impl Figures {
+impl QueueStats {
     pub fn sum<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
         let (mut sum, now_unix_ms) = (Self::default(), unix_ms());
         for depth in entries.into_iter().filter_map(|entry| entry.depth) {
@@ -136,7 +136,7 @@ impl Entry {
             durable: self.is_durable(),
             takes_dead_letters: self.takes_dead_letters,
             consumers: self.consumers,
-            figures: self.depth.map(|_| Figures::sum([self])),
+            figures: self.depth.map(|_| QueueStats::sum([self])),
             troubles: self.troubles(),
         }
     }

@@ -8,7 +8,7 @@ use moorline_core::Broker;
 use moorline_metadata::{QueueName, QueueRecord};
 use moorline_model::QueueId;
 use moorline_model::metrics::Labels;
-use moorline_queue::{Figures, Totals};
+use moorline_queue::{QueueStats, Totals};
 use rustc_hash::FxHashSet;
 
 pub(crate) struct Labelling {
@@ -27,7 +27,7 @@ pub(super) struct Census {
 
 pub(super) struct Labelled {
     record: Arc<QueueRecord>,
-    pub figures: Figures,
+    pub queue_stats: QueueStats,
 }
 
 #[derive(Default)]
@@ -56,16 +56,16 @@ impl Labelling {
     pub(super) fn take_census(&mut self, broker: &Broker) -> Census {
         let (mut census, mut chosen) = (Census::default(), BTreeMap::<Rank, Labelled>::new());
         for group in broker.node.cluster.groups() {
-            let mut some = group.figures(None);
-            while let Some(last) = some.last().map(|figures| figures.queue) {
+            let mut some = group.queue_stats(None);
+            while let Some(last) = some.last().map(|queue_stats| queue_stats.queue) {
                 let table = broker.node.table.read();
-                for figures in some {
-                    if let Some(entry) = table.entry(figures.queue) {
-                        self.consider(&entry.record, figures, &mut chosen, &mut census);
+                for queue_stats in some {
+                    if let Some(entry) = table.entry(queue_stats.queue) {
+                        self.consider(&entry.record, queue_stats, &mut chosen, &mut census);
                     }
                 }
                 drop(table);
-                some = group.figures(Some(last));
+                some = group.queue_stats(Some(last));
             }
         }
         // A queue may have been replaced meanwhile, and two odd names may be spelt alike. Either would spoil the scrape.
@@ -74,36 +74,36 @@ impl Labelling {
         for queue in chosen.into_values().rev() {
             match spellings.insert(queue.labels()) {
                 true => census.labelled.push(queue),
-                false => census.beyond_limit.add(&queue.figures),
+                false => census.beyond_limit.add(&queue.queue_stats),
             }
         }
         census.labelled.sort_unstable_by(|a, b| a.record.key.cmp(&b.record.key));
-        self.incumbents = census.labelled.iter().map(|queue| queue.figures.queue).collect();
+        self.incumbents = census.labelled.iter().map(|queue| queue.queue_stats.queue).collect();
         census
     }
 
     fn consider(
         &self,
         record: &Arc<QueueRecord>,
-        figures: Figures,
+        queue_stats: QueueStats,
         chosen: &mut BTreeMap<Rank, Labelled>,
         census: &mut Census,
     ) {
-        census.waiting_letters += figures.depth.dead_letters;
+        census.waiting_letters += queue_stats.depth.dead_letters;
         if record.is_temporary() {
-            return census.temporary.add(&figures);
+            return census.temporary.add(&queue_stats);
         }
-        let rank = self.rank(record, &figures);
+        let rank = self.rank(record, &queue_stats);
         if chosen.len() >= self.most {
             let Some(least) = chosen.first_entry().filter(|least| *least.key() < rank) else {
-                return census.beyond_limit.add(&figures);
+                return census.beyond_limit.add(&queue_stats);
             };
-            census.beyond_limit.add(&least.remove().figures);
+            census.beyond_limit.add(&least.remove().queue_stats);
         }
-        chosen.insert(rank, Labelled { record: record.clone(), figures });
+        chosen.insert(rank, Labelled { record: record.clone(), queue_stats });
     }
 
-    fn rank(&self, record: &QueueRecord, Figures { queue, depth, consumers }: &Figures) -> Rank {
+    fn rank(&self, record: &QueueRecord, QueueStats { queue, depth, consumers }: &QueueStats) -> Rank {
         let is_incumbent = self.incumbents.contains(queue);
         let magnitude = (depth.messages + depth.dead_letters).checked_ilog2();
         Rank {
@@ -128,8 +128,8 @@ impl Labelled {
 }
 
 impl Unlabelled {
-    fn add(&mut self, figures: &Figures) {
+    fn add(&mut self, queue_stats: &QueueStats) {
         self.queues += 1;
-        self.messages += figures.depth.messages;
+        self.messages += queue_stats.depth.messages;
     }
 }

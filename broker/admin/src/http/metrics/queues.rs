@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use moorline_model::metrics::MetricType::{self, Counter, Gauge};
 use moorline_model::metrics::Page;
-use moorline_queue::Figures;
+use moorline_queue::QueueStats;
 use moorline_runtime::unix_ms;
 
 use super::labelling::Labelled;
 use crate::limits::SAMPLES_PER_PIECE;
 
-type Metric = (&'static str, MetricType, &'static str, fn(&Figures) -> u64);
+type Metric = (&'static str, MetricType, &'static str, fn(&QueueStats) -> u64);
 
 const METRICS: [Metric; 12] = [
     ("moorline_queue_messages_ready", Gauge, "Messages that wait for a consumer", |it| it.depth.ready()),
@@ -50,7 +50,7 @@ pub(super) fn pieces(queues: Vec<Labelled>) -> impl Iterator<Item = String> {
                 page.describe(name, type_, help);
             }
             for queue in queues[first..].iter().take(SAMPLES_PER_PIECE) {
-                page.sample(name, queue.labels(), read(&queue.figures));
+                page.sample(name, queue.labels(), read(&queue.queue_stats));
             }
             page.into_text()
         })

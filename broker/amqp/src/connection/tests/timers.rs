@@ -44,7 +44,7 @@ fn a_silent_client_is_closed_and_heartbeats_keep_one_open() {
 fn a_client_is_not_blamed_while_the_driver_does_not_read() {
     let mut peer = Peer::ready();
     peer.now += 100 * SECOND;
-    peer.engine.excuse_silence(peer.now);
+    peer.engine.restart_idle_timeout(peer.now);
     peer.wait(59 * SECOND);
     assert!(!peer.engine.is_closed());
 }

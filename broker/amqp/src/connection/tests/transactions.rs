@@ -90,7 +90,7 @@ fn an_outcome_in_a_transaction_can_be_overruled() {
 
 #[test]
 fn work_that_is_lost_spoils_its_transaction() {
-    let spoils = |events: Vec<Event>| matches!(events.first(), Some(Event::Spoiled { transaction: ID, .. }));
+    let spoils = |events: Vec<Event>| matches!(events.first(), Some(Event::TransactionFailed { transaction: ID, .. }));
     let send = |id, payload: &[u8]| transfer(0, id, payload).with(TRANSFER_STATE, in_transaction());
     let mut peer = Peer::ready();
     let (producer, consumer) = (peer.producer(attach(0, Role::Sender), 9), peer.consumer(1, 9));

@@ -15,7 +15,7 @@ struct Budget {
     is_spent: AtomicBool,
 }
 
-impl Allowance for Budget {
+impl SharedBudget for Budget {
     fn take_for_delivery(&self, _: usize) -> bool {
         !self.is_spent.load(Relaxed)
     }
@@ -57,9 +57,9 @@ fn with_small_frames() -> Peer {
 fn a_link_is_woken_when_its_message_ends_in_output_that_has_been_given_more_room() {
     let mut peer = with_small_frames();
     let link = peer.consumer(0, 2);
-    peer.engine.set_frugal(true);
+    peer.engine.set_low_memory(true);
     peer.engine.send(link, 0, &message(4 * LOW_MEMORY_OUTPUT_BYTES), Stamp::default()).unwrap();
-    peer.engine.set_frugal(false);
+    peer.engine.set_low_memory(false);
     assert_eq!((peer.events(), peer.engine.can_send(link)), (vec![], false));
     peer.read();
     assert_eq!(peer.events(), [Event::Credit { link }]);
@@ -69,7 +69,7 @@ fn a_link_is_woken_when_its_message_ends_in_output_that_has_been_given_more_room
 fn a_link_that_was_refused_memory_is_first_when_there_is_some() {
     let (mut peer, budget) = (with_small_frames(), Arc::<Budget>::default());
     let links = [0, 1, 2, 3].map(|handle| peer.consumer(handle, 9));
-    peer.engine.draw_on(budget.clone());
+    peer.engine.set_shared_budget(budget.clone());
     let large = message(PAUSE_TRANSFERS_OUTPUT_BYTES);
     for (token, link) in (0..).zip(links) {
         budget.is_spent.store(true, Relaxed);
@@ -88,7 +88,7 @@ proptest! {
     fn a_link_that_could_not_send_hears_when_it_can(steps in prop::collection::vec(step(), 0..60)) {
         let (mut peer, budget) = (with_small_frames(), Arc::<Budget>::default());
         let links = [0, 1].map(|handle| peer.consumer(handle, 100));
-        peer.engine.draw_on(budget.clone());
+        peer.engine.set_shared_budget(budget.clone());
         let mut waiting = Vec::new();
         for (token, step) in (0..).zip(steps) {
             match step {
@@ -97,7 +97,7 @@ proptest! {
                     waiting.extend(Some(links[link]).filter(|&link| !is_sent || !peer.engine.can_send(link)));
                 }
                 Step::Write { bytes } => peer.engine.consume_output(bytes, peer.now),
-                Step::LowMemory(low_memory) => peer.engine.set_frugal(low_memory),
+                Step::LowMemory(low_memory) => peer.engine.set_low_memory(low_memory),
                 Step::Spent(is_spent) => budget.is_spent.store(is_spent, Relaxed),
                 Step::Resume => peer.engine.resume_sending(),
                 Step::Window(frames) => peer.write(&session_flow(0, frames).frame()),

@@ -100,7 +100,7 @@ impl<L> Open<L> {
         is_foreign: impl Fn(QueueId) -> bool,
         budget: &mut TransactionBudget,
     ) -> Result<(), Error> {
-        let RoutedMessage { message, terms, targets, addressed } = *routed;
+        let RoutedMessage { message, delivery_options, targets, addressed } = *routed;
         self.failure.clone().map_or(Ok(()), Err)?;
         // A session's producers are few, and usually take turns.
         if !self.needs.iter().rev().take(16).any(|known| Arc::ptr_eq(known, need)) {
@@ -116,7 +116,7 @@ impl<L> Open<L> {
             }
             let draft = self.sends.entry(group).or_default();
             let before = draft.bytes();
-            draft.push(message, terms, targets);
+            draft.push(message, delivery_options, targets);
             let bytes = draft.bytes() - before + MESSAGE_OVERHEAD_BYTES as usize;
             self.check_room(bytes, budget)?;
             self.send_bytes += bytes;

@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 
 use moorline_metadata::Need;
 use moorline_model::{Error, ErrorKind, GroupId, QueueId, TransactionId};
-use moorline_queue::{Acknowledgement, ConsumerId, Seq, Settlement, Terms};
+use moorline_queue::{Acknowledgement, ConsumerId, DeliveryOptions, Seq, Settlement};
 use moorline_runtime::now;
 
 use super::open::{Enlisted, OpenTransactions};
@@ -33,10 +33,15 @@ impl Client {
 
     fn send(&mut self, group: GroupId, bytes: usize) -> Result<(), Error> {
         let (targets, need) = (
-            &[Target { group, queue: QueueId(1), unfiltered: false, bystander: false }],
+            &[Target { group, queue: QueueId(1), unfiltered: false, nonblocking: false }],
             &Arc::new(Need::OwnTemporary),
         );
-        let routed = RoutedMessage { message: &vec![0; bytes], terms: Terms::default(), targets, addressed: true };
+        let routed = RoutedMessage {
+            message: &vec![0; bytes],
+            delivery_options: DeliveryOptions::default(),
+            targets,
+            addressed: true,
+        };
         self.open.send(self.id, &routed, need, |_| false, self.now)
     }
 

@@ -95,8 +95,8 @@ impl World {
     fn handle_event(&mut self, client: usize, event: Event) {
         match event {
             Event::Enqueued { sequence, refused } => self.note_answer(client, sequence, &refused),
-            Event::Dealt { deliveries, .. } => {
-                assert!(deliveries.iter().all(|it| it.expires_unix_ms.is_none_or(|at| at > it.dealt_unix_ms)));
+            Event::Dispatched { deliveries, .. } => {
+                assert!(deliveries.iter().all(|it| it.expires_unix_ms.is_none_or(|at| at > it.dispatched_unix_ms)));
                 expand(&self.rig.log, &deliveries).into_iter().for_each(|got| self.receive(client, got));
             }
             Event::Scan { consumer, candidates } => {

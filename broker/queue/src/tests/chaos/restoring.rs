@@ -25,8 +25,8 @@ fn repeats(refused: &[Refused]) -> usize {
 
 /// The messages without the fields that a restore sets anew.
 fn histories(messages: Vec<Exported>) -> Vec<Exported> {
-    let history = |it: Stretch| Stretch { numbers: 0..0, origin: 0, unix_ms: 0, ..it };
-    messages.into_iter().map(|it| Exported { stretch: history(it.stretch), ..it }).collect()
+    let history = |it: MessageRange| MessageRange { numbers: 0..0, origin: 0, unix_ms: 0, ..it };
+    messages.into_iter().map(|it| Exported { message_range: history(it.message_range), ..it }).collect()
 }
 
 fn target() -> Rig {
@@ -43,7 +43,7 @@ proptest! {
     ) {
         let mut backup = export(&world_after(true, steps).rig);
         // These would expire as they are restored.
-        backup.retain(|it| it.stretch.expires_unix_ms.is_none_or(|at| at > START));
+        backup.retain(|it| it.message_range.expires_unix_ms.is_none_or(|at| at > START));
         let (mut rig, mut done) = (target(), 0);
         for (from, length, election) in pieces {
             let from = from.index(done + 1);
@@ -85,7 +85,7 @@ proptest! {
         }
         world.heal();
         let places = |messages: &[Exported]| {
-            let mut places: Vec<_> = messages.iter().map(|it| (it.queue, it.shelf, it.body.clone())).collect();
+            let mut places: Vec<_> = messages.iter().map(|it| (it.queue, it.section, it.body.clone())).collect();
             places.sort();
             places
         };

@@ -21,7 +21,7 @@ pub enum Step {
 
 #[derive(Clone, Debug)]
 pub enum Act {
-    Publish(Vec<Terms>),
+    Publish(Vec<DeliveryOptions>),
     /// Subscribes first, with a filter or without.
     Credit(u64, bool),
     Settle(usize, Settlement),
@@ -32,15 +32,15 @@ pub enum Act {
     Close,
 }
 
-fn terms(timed: bool) -> impl Strategy<Value = Terms> + Clone {
+fn delivery_options(timed: bool) -> impl Strategy<Value = DeliveryOptions> + Clone {
     let time = move || prop::option::weighted(0.2, 1..1500u32).prop_map(move |ms| ms.filter(|_| timed));
-    let terms = |(priority, ttl_ms, due): (u8, _, Option<u32>)| Terms {
+    let delivery_options = |(priority, ttl_ms, due): (u8, _, Option<u32>)| DeliveryOptions {
         priority,
         ttl_ms,
         expires_unix_ms: None,
         due_unix_ms: due.map(u64::from),
     };
-    (3..6u8, time(), time()).prop_map(terms)
+    (3..6u8, time(), time()).prop_map(delivery_options)
 }
 
 fn settings(timed: bool) -> impl Strategy<Value = QueueSettings> {
@@ -66,7 +66,7 @@ fn settings(timed: bool) -> impl Strategy<Value = QueueSettings> {
 pub fn step(timed: bool) -> impl Strategy<Value = Step> {
     let settlements = vec![Settlement::Accepted, Settlement::Rejected, Settlement::FAILED, Settlement::RELEASED];
     let act = prop_oneof![
-        6 => prop::collection::vec(terms(timed), 1..4).prop_map(Act::Publish),
+        6 => prop::collection::vec(delivery_options(timed), 1..4).prop_map(Act::Publish),
         7 => (1..4u64, prop::bool::weighted(0.2)).prop_map(|(more, filtered)| Act::Credit(more, filtered)),
         10 => (0..9usize, prop::sample::select(settlements)).prop_map(|(which, how)| Act::Settle(which, how)),
         3 => (0..3usize, 0..3usize).prop_map(|(inputs, outputs)| Act::Transact(inputs, outputs)),
@@ -123,13 +123,17 @@ impl World {
         let mut bodies =
             |count| (0..count).map(|_| format!("{stream}:{:05}", record.next_number())).collect::<Vec<_>>();
         match act {
-            Act::Publish(terms) => {
-                let bodies = bodies(terms.len());
-                let from_now = |it: Terms| Terms { due_unix_ms: it.due_unix_ms.map(|ms| rig.now + ms), ..it };
-                let terms = (0..).zip(terms).map(|(at, terms)| (at..at + 1, from_now(terms))).collect();
+            Act::Publish(delivery_options) => {
+                let bodies = bodies(delivery_options.len());
+                let from_now =
+                    |it: DeliveryOptions| DeliveryOptions { due_unix_ms: it.due_unix_ms.map(|ms| rig.now + ms), ..it };
+                let delivery_options = (0..)
+                    .zip(delivery_options)
+                    .map(|(at, delivery_options)| (at..at + 1, from_now(delivery_options)))
+                    .collect();
                 client.send(
                     rig,
-                    Batch { terms, ..batch_for(QUEUE, &bodies) },
+                    Batch { delivery_options, ..batch_for(QUEUE, &bodies) },
                     PendingBatch { bodies, ..PendingBatch::default() },
                 );
             }
@@ -150,7 +154,7 @@ impl World {
             }
             Act::Credit(more, filtered) => {
                 if client.consumer.is_none() {
-                    rig.subscribe(stream, Reading { filtered, priority: (stream % 3 / 2) as i32, ..PLAIN }, 0);
+                    rig.subscribe(stream, Consumption { filtered, priority: (stream % 3 / 2) as i32, ..PLAIN }, 0);
                 }
                 let limit = client.consumer.get_or_insert(0);
                 *limit += more;

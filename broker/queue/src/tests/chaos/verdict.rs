@@ -33,7 +33,7 @@ impl World {
     /// The queue's messages, checked to be exactly those that it dispatches.
     fn contents(&mut self, queue: QueueId) -> Vec<String> {
         let stream = 2000 + queue.0;
-        self.rig.request(stream, Request::Subscribe { consumer: CONSUMER, queue, reading: PLAIN });
+        self.rig.request(stream, Request::Subscribe { consumer: CONSUMER, queue, consumption: PLAIN });
         self.rig.credit(stream, u64::MAX, None);
         self.rig.commit();
         let (bodies, depth) = (self.rig.bodies(stream), self.rig.state.depth(queue).unwrap());
@@ -54,16 +54,18 @@ impl World {
             assert!(before.split(':').next() != after.split(':').next() || before < after, "out of order: {left:?}");
         }
         for body in &record.confirmed {
-            let in_doubt =
-                record.transactions.iter().any(|(pending_batch, heard)| heard.is_none() && pending_batch.takes(body));
+            let in_doubt = record
+                .transactions
+                .iter()
+                .any(|(pending_batch, answered_below)| answered_below.is_none() && pending_batch.takes(body));
             assert!(stored.contains(body) || record.accepted.contains(body) || in_doubt, "{body} is lost");
         }
         for body in record.done.iter().filter(|_| !self.timed) {
             assert_eq!((left.contains(body), dead.contains(body)), (false, !record.accepted.contains(body)), "{body}");
         }
-        for (PendingBatch { bodies, inputs, .. }, heard) in &record.transactions {
+        for (PendingBatch { bodies, inputs, .. }, answered_below) in &record.transactions {
             let mut made = bodies.iter().map(|body| stored.contains(body));
-            let committed = heard.or_else(|| made.next());
+            let committed = answered_below.or_else(|| made.next());
             assert!(made.all(|made| Some(made) == committed), "half of {bodies:?}");
             assert!(
                 committed != Some(true) || inputs.iter().flatten().all(|body| !stored.contains(body)),
