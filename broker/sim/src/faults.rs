@@ -1,26 +1,33 @@
 //! Chooses the faults, and ends each after a while.
 
+use crate::brokers::history::Outage;
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::world::{Doom, MOST_PODS, World};
+use super::world::{Crash, MOST_PODS, World};
 use super::{Node, one_in, up_to};
-use crate::groups::checkers::Verdict;
 use crate::groups::history::Slowness;
 use crate::groups::producer::LONGEST_PAUSE;
+use crate::verdict::Verdict;
 
 const BETWEEN_FAULTS: Duration = Duration::from_millis(3000);
 const LONGEST_FAULT: Duration = Duration::from_secs(6);
 const LONGEST_DELAY: Duration = Duration::from_millis(700);
-/// A doomed disk fails within this many writes and syncs, so that some are torn.
-const DOOMED_OPERATIONS: u64 = 8;
+/// The disk of a crashing pod fails within this many writes and syncs, so that some are torn.
+const OPERATIONS_BEFORE_CRASH: u64 = 8;
 const SLOW_SYNC_MS: RangeInclusive<u64> = 300..=1500;
-/// How many slow syncs may pass between two confirms of a lane: one that is under way, the entry's own and one to spare.
+/// How many slow syncs may pass between two confirms of a shard: one that is under way, the entry's own and one to spare.
 const SYNCS_BETWEEN_CONFIRMS: u32 = 3;
 /// The same across an election, which adds two votes that may be contested and two empty entries.
 const SYNCS_ACROSS_ELECTION: u32 = 14;
 /// What an election and the hand-over of the clients take on any disk.
 const ELECTION_TIME: Duration = Duration::from_secs(4);
+/// An election, the lease of the pod that is away, and a client's round that had begun before.
+const OUTAGE_RECOVERY: Duration = Duration::from_secs(7);
+/// A small disk's reserve is 4 MiB, and publishers are held back from twice that.
+const FULL_DISK_FREE_BYTES: u64 = 2 << 20;
+const NEARLY_FULL_DISK_FREE_BYTES: u64 = (8 << 20) + (256 << 10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -34,7 +41,7 @@ pub enum Fault {
     Mute,
     Deafen,
     Split,
-    CutOneWire,
+    CutOnePair,
     ResetConnections,
     SlowNetwork,
     SlowDisk,
@@ -46,14 +53,29 @@ pub enum Fault {
     Upgrade,
     /// The reverse, for as long as any pod is held.
     RollBack,
+    /// Leaves a disk anything from less than its reserve to a little more than what holds publishers back.
+    FillDisk,
+    /// Leaves a disk less than its reserve, with no other fault, for long enough to show what is confirmed.
+    FullDisk,
+    /// Takes one pod away, with no other fault, for long enough to show whether the others' clients go on.
+    Outage,
 }
 
 impl Fault {
     #[rustfmt::skip]
-    pub const ALL: [Self; 20] = [
+    pub const FOR_GROUPS: [Self; 20] = [
         Self::Kill, Self::Terminate, Self::FailDisk, Self::CutPower, Self::CutAllPower, Self::Pause, Self::Isolate,
-        Self::Mute, Self::Deafen, Self::Split, Self::CutOneWire, Self::ResetConnections, Self::SlowNetwork,
+        Self::Mute, Self::Deafen, Self::Split, Self::CutOnePair, Self::ResetConnections, Self::SlowNetwork,
         Self::SlowDisk, Self::SlowAllDisks, Self::Wipe, Self::Damage, Self::Resize, Self::Upgrade, Self::RollBack,
+    ];
+
+    /// Damage is left out: a queue with one member would keep its pod down, as it should.
+    #[rustfmt::skip]
+    pub const FOR_BROKERS: [Self; 21] = [
+        Self::Kill, Self::Terminate, Self::FailDisk, Self::CutPower, Self::CutAllPower, Self::Pause, Self::Isolate,
+        Self::Mute, Self::Deafen, Self::Split, Self::CutOnePair, Self::ResetConnections, Self::SlowNetwork,
+        Self::SlowDisk, Self::Wipe, Self::Resize, Self::Upgrade, Self::RollBack, Self::FillDisk, Self::FullDisk,
+        Self::Outage,
     ];
 
     /// No replication survives the loss of several copies at once, so these wait until the cluster is whole.
@@ -68,17 +90,18 @@ enum Lasting {
     Pause(Node),
     SlowNetwork(Node),
     SlowDisk(Node),
-    Doom(Node),
+    Crash(Node),
+    FillDisk(Node),
 }
 
 #[derive(Default)]
-pub struct Nemesis {
+pub struct FaultInjector {
     lasting: Vec<(Duration, Lasting)>,
 }
 
-impl Nemesis {
-    /// Inflicts the faults in order, and then ends all that last.
-    pub fn rage(&mut self, world: &mut World, faults: &[Fault]) -> Verdict {
+impl FaultInjector {
+    /// Injects the faults in order, and then ends all that last.
+    pub fn inject_all(&mut self, world: &mut World, faults: &[Fault]) -> Verdict {
         for &fault in faults {
             // Faults in quick succession meet the recovery from the one before.
             self.wait(world, up_to(if one_in(3) { BETWEEN_FAULTS / 10 } else { BETWEEN_FAULTS }))?;
@@ -88,14 +111,17 @@ impl Nemesis {
                 }
                 world.run_until("the cluster to be whole", World::is_whole)?;
             }
-            if fault == Fault::SlowAllDisks {
+            if matches!(fault, Fault::SlowAllDisks | Fault::FullDisk | Fault::Outage) {
                 self.end_those_due(world, Duration::MAX);
-                slow_all_disks(world, Duration::from_millis(fastrand::u64(SLOW_SYNC_MS)), one_in(2))?;
-                continue;
             }
-            let leaders = world.leaders();
-            let victim = fastrand::choice(if leaders.is_empty() || one_in(2) { world.nodes() } else { leaders });
-            self.inflict(world, fault, victim.unwrap_or_default());
+            match fault {
+                Fault::SlowAllDisks => {
+                    slow_all_disks(world, Duration::from_millis(fastrand::u64(SLOW_SYNC_MS)), one_in(2))?
+                }
+                Fault::FullDisk => full_disk(world)?,
+                Fault::Outage => outage(world)?,
+                _ => self.inject(world, fault, choose_victim(world)),
+            }
         }
         self.wait(world, BETWEEN_FAULTS)?;
         self.end_those_due(world, Duration::MAX);
@@ -112,40 +138,38 @@ impl Nemesis {
         Ok(())
     }
 
-    fn inflict(&mut self, world: &mut World, fault: Fault, victim: Node) {
+    fn inject(&mut self, world: &mut World, fault: Fault, victim: Node) {
         // A lone pod has the only copy.
         if world.size == 1 && matches!(fault, Fault::Wipe | Fault::Damage) {
             return;
         }
-        let (until, wires) = (world.now + up_to(LONGEST_FAULT), world.surroundings.wires.clone());
+        let (until, network) = (world.now + up_to(LONGEST_FAULT), world.environment.network.clone());
         let outbound = (0..MOST_PODS).filter(|&other| other != victim).map(|other| (victim, other));
         let inbound = outbound.clone().map(|(one, other)| (other, one));
         let mut detail = String::new();
         let mut last = |lasting| self.lasting.push((until, lasting));
         match fault {
             Fault::Kill => world.end(victim),
-            Fault::Terminate => {
-                world.pod(victim).process.iter().for_each(|process| process.inside.sigterm.notify_one())
-            }
+            Fault::Terminate => world.pod(victim).process.iter().for_each(|process| process.state.sigterm.notify_one()),
             Fault::FailDisk | Fault::CutPower => {
-                world.pod(victim).disk.cut_power_after(fastrand::u64(..DOOMED_OPERATIONS));
-                world.doomed.insert(victim, if fault == Fault::CutPower { Doom::Machine } else { Doom::Process });
-                last(Lasting::Doom(victim));
+                world.pod(victim).disk.cut_power_after(fastrand::u64(..OPERATIONS_BEFORE_CRASH));
+                world.crashing.insert(victim, if fault == Fault::CutPower { Crash::Machine } else { Crash::Process });
+                last(Lasting::Crash(victim));
             }
             Fault::CutAllPower => {
                 for node in world.nodes() {
-                    world.doomed.insert(node, Doom::Machine);
+                    world.crashing.insert(node, Crash::Machine);
                     world.end(node);
                 }
             }
             Fault::Pause => {
-                world.pod(victim).process.iter_mut().for_each(|process| process.paused = true);
+                world.pod(victim).set_paused(true);
                 last(Lasting::Pause(victim));
             }
             Fault::Isolate => last(Lasting::Cuts(outbound.chain(inbound).collect())),
             Fault::Mute => last(Lasting::Cuts(outbound.collect())),
             Fault::Deafen => last(Lasting::Cuts(inbound.collect())),
-            Fault::Split | Fault::CutOneWire => {
+            Fault::Split | Fault::CutOnePair => {
                 let others: Vec<_> = world.nodes().into_iter().filter(|&node| node != victim).collect();
                 let other = fastrand::choice(others).unwrap_or(victim + 1);
                 let side = |node| node == victim || node == other;
@@ -156,22 +180,26 @@ impl Nemesis {
                 }));
                 detail = format!(" and pod {other}");
             }
-            Fault::ResetConnections => wires.reset(victim),
+            Fault::ResetConnections => network.reset(victim),
             Fault::SlowNetwork => {
-                wires.delay(victim, up_to(LONGEST_DELAY));
+                network.delay(victim, up_to(LONGEST_DELAY));
                 last(Lasting::SlowNetwork(victim));
             }
             Fault::SlowDisk => {
                 delay_syncs(world, victim, up_to(2 * LONGEST_DELAY));
                 last(Lasting::SlowDisk(victim));
             }
-            Fault::SlowAllDisks => unreachable!("it has the cluster to itself"),
+            Fault::FillDisk => {
+                world.pod(victim).limit_disk(Some(fastrand::u64(FULL_DISK_FREE_BYTES..NEARLY_FULL_DISK_FREE_BYTES)));
+                last(Lasting::FillDisk(victim));
+            }
+            Fault::SlowAllDisks | Fault::FullDisk | Fault::Outage => unreachable!("it has the cluster to itself"),
             Fault::Upgrade => {
                 world.pod(victim).held = false;
                 world.end(victim);
             }
             Fault::RollBack => {
-                let is_rolling = world.surroundings.history.lock().rolled_at.is_none();
+                let is_rolling = world.environment.history.lock().rolled_at.is_none();
                 world.pod(victim).held |= is_rolling;
                 world.end(victim);
             }
@@ -186,7 +214,9 @@ impl Nemesis {
                 detail = format!(", to {} pods", world.size);
             }
         }
-        world.tell(format!("{fault:?}: pod {victim}{detail}"));
+        world.note(format!("{fault:?}: pod {victim}{detail}"));
+        world.environment.clients.history.lock().note_disturbance();
+        world.has_fault = !self.lasting.is_empty();
         self.apply_cuts(world);
     }
 
@@ -195,18 +225,20 @@ impl Nemesis {
             match lasting {
                 Lasting::Cuts(cuts) => {
                     self.apply_cuts(world);
-                    world.tell(format!("healed: {cuts:?}"));
+                    world.note(format!("healed: {cuts:?}"));
                 }
                 Lasting::Pause(node) => {
-                    world.pod(node).process.iter_mut().for_each(|process| process.paused = false);
-                    world.tell(format!("pod {node} is resumed"));
+                    world.pod(node).set_paused(false);
+                    world.note(format!("pod {node} is resumed"));
                 }
-                Lasting::SlowNetwork(node) => world.surroundings.wires.delay(node, Duration::ZERO),
+                Lasting::SlowNetwork(node) => world.environment.network.delay(node, Duration::ZERO),
                 Lasting::SlowDisk(node) => delay_syncs(world, node, Duration::ZERO),
-                Lasting::Doom(node) if world.doomed.contains_key(&node) => world.end(node),
-                Lasting::Doom(_) => {}
+                Lasting::Crash(node) if world.crashing.contains_key(&node) => world.end(node),
+                Lasting::Crash(_) => {}
+                Lasting::FillDisk(node) => world.pod(node).limit_disk(None),
             }
         }
+        world.has_fault = !self.lasting.is_empty();
     }
 
     fn apply_cuts(&self, world: &mut World) {
@@ -218,6 +250,47 @@ impl Nemesis {
     }
 }
 
+/// Pods that lead are chosen more often.
+fn choose_victim(world: &World) -> Node {
+    let leaders = world.leaders();
+    fastrand::choice(if leaders.is_empty() || one_in(2) { world.nodes() } else { leaders }).unwrap_or_default()
+}
+
+fn full_disk(world: &mut World) -> Verdict {
+    world.run_until("the cluster to be whole", World::is_whole)?;
+    let (victim, start) = (choose_victim(world), world.now);
+    world.note(format!("FullDisk: pod {victim}"));
+    world.pod(victim).limit_disk(Some(FULL_DISK_FREE_BYTES));
+    run_with_fault(world, LONGEST_FAULT)?;
+    world.pod(victim).limit_disk(None);
+    world.environment.clients.history.lock().full_disks.push(start..world.now);
+    Ok(())
+}
+
+fn outage(world: &mut World) -> Verdict {
+    world.run_until("the cluster to be whole", World::is_whole)?;
+    let (victim, start, length) = (choose_victim(world), world.now, OUTAGE_RECOVERY + LONGEST_FAULT);
+    let others: Vec<_> = world.nodes().into_iter().filter(|&node| node != victim).collect();
+    let how = [Fault::Kill, Fault::Pause, Fault::Isolate][fastrand::usize(..3)];
+    world.note(format!("Outage: pod {victim}, by {how:?}"));
+    match how {
+        Fault::Kill => world.keep_down(victim, start + length),
+        Fault::Pause => world.pod(victim).set_paused(true),
+        _ => world.isolate(victim),
+    }
+    run_with_fault(world, length)?;
+    world.pod(victim).set_paused(false);
+    world.set_cuts(BTreeSet::new());
+    world.environment.clients.history.lock().outages.push(Outage { time: start + OUTAGE_RECOVERY..world.now, others });
+    Ok(())
+}
+
+fn run_with_fault(world: &mut World, time: Duration) -> Verdict {
+    world.environment.clients.history.lock().note_disturbance();
+    world.has_fault = true;
+    world.run_for(time).map(|()| world.has_fault = false)
+}
+
 fn delay_syncs(world: &mut World, node: Node, most: Duration) {
     *world.pod(node).sync_delay.lock() = Duration::ZERO..most;
 }
@@ -227,7 +300,7 @@ fn delay_syncs(world: &mut World, node: Node, most: Duration) {
 pub fn slow_all_disks(world: &mut World, sync: Duration, kill_leader: bool) -> Verdict {
     world.await_rest()?;
     let victim = fastrand::choice(world.leaders()).filter(|_| kill_leader && world.size >= 3);
-    world.tell(format!("every sync takes {sync:?}, and {victim:?} is killed"));
+    world.note(format!("every sync takes {sync:?}, and {victim:?} is killed"));
     world.pods.iter().for_each(|pod| *pod.sync_delay.lock() = sync..sync);
     let longest_wait = match victim {
         Some(_) => SYNCS_ACROSS_ELECTION * sync + ELECTION_TIME,
@@ -237,7 +310,7 @@ pub fn slow_all_disks(world: &mut World, sync: Duration, kill_leader: bool) -> V
     world.run_for(2 * sync)?;
     victim.into_iter().for_each(|victim| world.end(victim));
     world.run_for(longest_wait + LONGEST_FAULT)?;
-    world.surroundings.history.lock().slownesses.push(Slowness { time: start..world.now, longest_wait });
+    world.environment.history.lock().slownesses.push(Slowness { time: start..world.now, longest_wait });
     (0..MOST_PODS).for_each(|node| delay_syncs(world, node, Duration::ZERO));
     Ok(())
 }

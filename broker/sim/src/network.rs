@@ -29,9 +29,9 @@ pub fn address(node: Node) -> String {
     format!("pod-{node}")
 }
 
-/// All the wires between the pods.
+/// All the network between the pods.
 #[derive(Clone, Default)]
-pub struct Wires(Arc<Mutex<State>>);
+pub struct SimulatedNetwork(Arc<Mutex<State>>);
 
 #[derive(Default)]
 struct State {
@@ -65,11 +65,11 @@ impl Flow {
     }
 }
 
-impl Wires {
+impl SimulatedNetwork {
     pub fn listen(&self, node: Node) -> Arc<dyn Network> {
         let (sender, accepted) = mpsc::unbounded_channel();
         self.0.lock().listeners.insert(address(node), (node, sender));
-        Arc::new(Port { wires: self.clone(), node, accepted: accepted.into() })
+        Arc::new(Port { network: self.clone(), node, accepted: accepted.into() })
     }
 
     pub fn deliver(&self, now: Duration) {
@@ -131,7 +131,7 @@ impl Wires {
             state.flows.insert(id, Flow { route, ..Flow::default() });
         }
         drop(state);
-        let [near, far] = [id, id + 1].map(|outbound| Box::new(End { wires: self.clone(), outbound }));
+        let [near, far] = [id, id + 1].map(|outbound| Box::new(End { network: self.clone(), outbound }));
         match listener.send(far) {
             Ok(()) => Some(Ok(near)),
             // A pod that is down refuses, or does not answer at all.
@@ -151,18 +151,18 @@ impl State {
 }
 
 struct Port {
-    wires: Wires,
+    network: SimulatedNetwork,
     node: Node,
     accepted: tokio::sync::Mutex<mpsc::UnboundedReceiver<Box<dyn Pipe>>>,
 }
 
 impl Network for Port {
     fn dial(&self, address: &str) -> BoxFuture<'static, io::Result<Box<dyn Pipe>>> {
-        let (wires, node, address) = (self.wires.clone(), self.node, address.to_owned());
+        let (network, node, address) = (self.network.clone(), self.node, address.to_owned());
         async move {
             sleep(up_to(USUAL_DELAY)).await;
             loop {
-                if let Some(outcome) = wires.connect(node, &address) {
+                if let Some(outcome) = network.connect(node, &address) {
                     return outcome;
                 }
                 sleep(RETRANSMIT).await;
@@ -177,7 +177,7 @@ impl Network for Port {
 }
 
 struct End {
-    wires: Wires,
+    network: SimulatedNetwork,
     outbound: u64,
 }
 
@@ -189,7 +189,7 @@ impl End {
 
 impl AsyncRead for End {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let mut state = self.wires.0.lock();
+        let mut state = self.network.0.lock();
         let flow = state.flows.get_mut(&self.inbound()).expect("a flow lasts as long as its reader");
         if flow.arrived.is_empty() && !flow.ended {
             flow.reader = Some(context.waker().clone());
@@ -206,7 +206,7 @@ impl AsyncRead for End {
 
 impl AsyncWrite for End {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let mut state = self.wires.0.lock();
+        let mut state = self.network.0.lock();
         if state.flows[&self.inbound()].ended {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
@@ -223,7 +223,7 @@ impl AsyncWrite for End {
     }
 
     fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        let mut state = self.wires.0.lock();
+        let mut state = self.network.0.lock();
         if state.flows.get(&self.outbound).is_some_and(|flow| !flow.unflushed.is_empty()) {
             state.send(self.outbound, |flow| Some(flow.unflushed.split()));
         }
@@ -232,14 +232,14 @@ impl AsyncWrite for End {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
         let flushed = self.as_mut().poll_flush(context);
-        self.wires.0.lock().send(self.outbound, |_| None);
+        self.network.0.lock().send(self.outbound, |_| None);
         flushed
     }
 }
 
 impl Drop for End {
     fn drop(&mut self) {
-        let mut state = self.wires.0.lock();
+        let mut state = self.network.0.lock();
         state.send(self.outbound, |_| None);
         let inbound = state.flows.remove(&self.inbound());
         drop(state);

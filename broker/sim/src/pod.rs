@@ -18,13 +18,15 @@ use tokio::task::JoinSet;
 use tokio::time::{advance, interval, sleep};
 
 use super::hooks::EPOCH_UNIX_MS;
-use super::network::{Wires, address};
-use super::upgrade::OLD_VERSION;
+use super::network::{SimulatedNetwork, address};
 use super::{Node, up_to};
+use crate::OLD_VERSION;
+use crate::brokers::clients::Context;
+use crate::brokers::process::run_broker;
 use crate::groups::consumer::consume;
 use crate::groups::history::History;
 use crate::groups::producer::produce;
-use crate::groups::queues::{LANES, Site, await_queues, forward_dead_letters};
+use crate::groups::queues::{PodContext, SHARDS, await_queues, forward_dead_letters};
 use crate::groups::redriver::redrive;
 
 const USUAL_SYNC: Duration = Duration::from_millis(6);
@@ -32,15 +34,24 @@ const CLOCK_SKEW: Duration = Duration::from_secs(3);
 /// The scrub that begins with each start reads one segment a second.
 const SOON_SCRUBBED_SEGMENTS: usize = 6;
 const RECLAIM_STEPS: usize = 4;
+const ROOMY_DISK_BYTES: u64 = 1 << 40;
 
 /// What all pods of a run share. The sizes are so small that a short run rolls, purges and streams snapshots.
 #[derive(Clone)]
-pub struct Surroundings {
-    pub wires: Wires,
+pub struct Environment {
+    pub workload: Workload,
+    pub clients: Context,
+    pub network: SimulatedNetwork,
     pub history: Arc<Mutex<History>>,
     pub producing: watch::Sender<bool>,
     pub log: Config,
     pub log_sizes: LogSizes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Workload {
+    Brokers,
+    Groups,
 }
 
 pub struct Pod {
@@ -60,18 +71,18 @@ pub struct Pod {
 pub type SyncDelay = Arc<Mutex<Range<Duration>>>;
 
 pub struct Process {
-    pub inside: Arc<Inside>,
+    pub state: Arc<ProcessState>,
     runtime: Runtime,
     /// The world's time that its own clock has reached.
     ran_until: Duration,
     pub paused: bool,
 }
 
-/// Where the world and a process meet.
+/// What the world sees of a process, and how it signals it.
 #[derive(Default)]
-pub struct Inside {
+pub struct ProcessState {
     pub cluster: OnceLock<Arc<Cluster>>,
-    pub site: OnceLock<Site>,
+    pub context: OnceLock<PodContext>,
     pub producers: Mutex<JoinSet<()>>,
     pub exit: OnceLock<Result<(), ClusterError>>,
     pub sigterm: Notify,
@@ -92,21 +103,23 @@ impl Pod {
         }
     }
 
-    pub fn start(&mut self, size: u32, surroundings: &Surroundings, now: Duration) {
+    pub fn start(&mut self, size: u32, environment: &Environment, now: Duration) {
         let settings = Settings {
             node: NodeId(self.node),
             name: address(self.node),
             peers: (0..size.max(self.node + 1)).map(address).collect(),
-            network: Some(surroundings.wires.listen(self.node)),
+            network: Some(environment.network.listen(self.node)),
             max_version: if self.held { OLD_VERSION } else { ClusterVersion::NEWEST },
-            log_sizes: surroundings.log_sizes,
+            log_sizes: environment.log_sizes,
             ..Settings::default()
         };
-        let (runtime, inside) =
-            (paused_runtime(), Arc::new(Inside { sync_delay: self.sync_delay.clone(), ..Inside::default() }));
-        let (disk, surroundings, main) = (self.disk.clone(), surroundings.clone(), inside.clone());
-        runtime.spawn(async move { drop(main.exit.set(main.run(disk, settings, surroundings).await)) });
-        self.process = Some(Process { inside, runtime, ran_until: now, paused: false });
+        let (runtime, state) = (
+            paused_runtime(),
+            Arc::new(ProcessState { sync_delay: self.sync_delay.clone(), ..ProcessState::default() }),
+        );
+        let (disk, environment, main) = (self.disk.clone(), environment.clone(), state.clone());
+        runtime.spawn(async move { drop(main.exit.set(main.run(disk, settings, environment).await)) });
+        self.process = Some(Process { state, runtime, ran_until: now, paused: false });
     }
 
     /// Runs the process from `now` for one tick.
@@ -122,6 +135,10 @@ impl Pod {
         });
     }
 
+    pub fn set_paused(&mut self, paused: bool) {
+        self.process.iter_mut().for_each(|process| process.paused = paused);
+    }
+
     pub fn is_running(&self) -> bool {
         self.process.as_ref().is_some_and(|process| !process.paused)
     }
@@ -130,11 +147,17 @@ impl Pod {
     pub fn with_cluster<T>(&self, look: impl FnOnce(&Arc<Cluster>) -> T) -> Option<T> {
         let process = self.process.as_ref().filter(|process| !process.paused)?;
         let _clock = process.runtime.enter();
-        process.inside.cluster.get().map(look)
+        process.state.cluster.get().map(look)
     }
 
-    pub fn site(&self) -> Option<&Site> {
-        self.process.as_ref()?.inside.site.get()
+    pub fn context(&self) -> Option<&PodContext> {
+        self.process.as_ref()?.state.context.get()
+    }
+
+    /// Leaves this much of the disk free, or with `None` takes the limit away.
+    pub fn limit_disk(&self, free_bytes: Option<u64>) {
+        let used_bytes = || self.disk.volume().map_or(0, |volume| volume.total_bytes - volume.free_bytes);
+        self.disk.set_capacity(free_bytes.map_or(ROOMY_DISK_BYTES, |free_bytes| used_bytes() + free_bytes));
     }
 
     /// What was written and not synced stays in the page cache.
@@ -143,12 +166,12 @@ impl Pod {
         self.process = None;
     }
 
-    pub fn cut_power(&mut self, wires: &Wires) {
+    pub fn cut_power(&mut self, network: &SimulatedNetwork) {
         if self.disk_lies {
             self.disk.drop_write_cache();
         }
         self.disk = self.disk.reboot(fastrand::u64(..));
-        wires.silence(self.node);
+        network.silence(self.node);
         self.process = None;
     }
 
@@ -204,11 +227,11 @@ impl Drop for Process {
     fn drop(&mut self) {
         // What the cluster owns may spawn or read the clock as it goes.
         let _clock = self.runtime.enter();
-        drop(std::mem::take(&mut self.inside));
+        drop(std::mem::take(&mut self.state));
     }
 }
 
-fn paused_runtime() -> Runtime {
+pub fn paused_runtime() -> Runtime {
     let mut builder = Builder::new_current_thread();
     let _seed = fastrand::u64(..);
     #[cfg(tokio_unstable)]
@@ -216,37 +239,41 @@ fn paused_runtime() -> Runtime {
     builder.enable_time().start_paused(true).build().expect("a runtime without threads can be built")
 }
 
-impl Inside {
+impl ProcessState {
     /// Does what the server does, from opening the folder to SIGTERM.
     async fn run(
         self: &Arc<Self>,
         disk: SimulatedDisk,
         settings: Settings,
-        around: Surroundings,
+        environment: Environment,
     ) -> Result<(), ClusterError> {
-        let (inside, config) = (self.clone(), around.log.clone());
+        let (state, config) = (self.clone(), environment.log.clone());
         let open = move |disk| {
             let (log, stepper) = Log::open_stepped(disk, config.clone(), fastrand::u64(..))?;
-            tokio::spawn(inside.clone().drive(stepper));
+            tokio::spawn(state.clone().drive(stepper));
             Ok(log)
         };
         let log = open_log(&settings, move || Ok(disk.clone()), open).await?;
+        if environment.workload == Workload::Brokers {
+            return run_broker(log, settings, environment.clients.ports, &self.cluster, &self.sigterm).await;
+        }
         let cluster = Arc::new(Cluster::start(log, settings).await?);
         let node = self.cluster.get_or_init(|| cluster.clone()).node().0;
-        around.history.lock().cluster_ids.push((node, cluster.id()));
+        environment.history.lock().cluster_ids.push((node, cluster.id()));
 
         let mut consumers = JoinSet::new();
         let serve = async {
-            let strategy = around.history.lock().strategy;
+            let strategy = environment.history.lock().strategy;
             let queues = Arc::new(await_queues(&cluster, strategy).await);
-            let (history, producing) = (around.history.clone(), around.producing.subscribe());
-            let site = self.site.get_or_init(|| Site { node, cluster: cluster.clone(), history, producing, queues });
-            for lane in 0..LANES {
-                self.producers.lock().spawn(produce(site.clone(), lane));
-                consumers.spawn(consume(site.clone(), lane));
+            let (history, producing) = (environment.history.clone(), environment.producing.subscribe());
+            let context =
+                self.context.get_or_init(|| PodContext { node, cluster: cluster.clone(), history, producing, queues });
+            for shard in 0..SHARDS {
+                self.producers.lock().spawn(produce(context.clone(), shard));
+                consumers.spawn(consume(context.clone(), shard));
             }
-            self.producers.lock().spawn(redrive(site.clone()));
-            consumers.spawn(forward_dead_letters(site.clone()));
+            self.producers.lock().spawn(redrive(context.clone()));
+            consumers.spawn(forward_dead_letters(context.clone()));
             cluster.note_ready();
             self.sigterm.notified().await;
             cluster.hand_over().await;

@@ -1,4 +1,4 @@
-//! The pods and their wires on one clock, with what an operator does for them: it restarts pods, and resizes.
+//! The pods and their network on one clock, with what an operator does for them: it restarts pods, and resizes.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,23 +10,28 @@ use moorline_replication::LogSizes;
 use moorline_replication::limits::RETURN_LEADERSHIP_AFTER;
 use tokio::sync::watch;
 
-use super::network::{Wires, address};
-use super::pod::{Pod, Surroundings};
+use super::network::{SimulatedNetwork, address};
+use super::pod::{Environment, Pod, Workload, paused_runtime};
 use super::{Node, hooks, one_in, replicas, up_to, upgrade};
-use crate::groups::checkers::Verdict;
+use crate::brokers::clients::Context;
 use crate::groups::history::Isolation;
 use crate::groups::queues::is_coordinator;
+use crate::verdict::Verdict;
+use moorline_model::TOPOLOGY_GROUP;
+use moorline_node::CoordinatorTerm;
+use tokio::runtime::Runtime;
+use tokio::time::sleep;
 
 pub const MOST_PODS: u32 = 5;
 const TICK: Duration = Duration::from_millis(4);
 const RECONCILE: Duration = Duration::from_millis(200);
 /// How long each step of a recovery may take once no fault lasts.
-const PATIENCE: Duration = Duration::from_secs(40);
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(40);
 const LONGEST_RESTART: Duration = Duration::from_secs(3);
 
 pub struct World {
     pub now: Duration,
-    pub surroundings: Surroundings,
+    pub environment: Environment,
     pub pods: Vec<Pod>,
     /// How many pods there should be.
     pub size: u32,
@@ -36,26 +41,34 @@ pub struct World {
     wanted: BTreeSet<Node>,
     restarts: BTreeMap<Node, Duration>,
     /// Pods whose disk is about to fail, and whether the machine goes with it.
-    pub doomed: BTreeMap<Node, Doom>,
+    pub crashing: BTreeMap<Node, Crash>,
     cuts: BTreeSet<(Node, Node)>,
     /// Where in the history each isolation is that still lasts.
     isolated: BTreeMap<Node, usize>,
     /// Every queue has had three voters, so that no pod is a majority by itself.
     replicated: bool,
-    pub story: Vec<String>,
+    /// Some fault has not ended yet.
+    pub has_fault: bool,
+    /// The leaders, and each pod's coordinator, when they were last looked at.
+    seen: (Vec<Node>, Vec<Option<CoordinatorTerm>>),
+    /// Runs the AMQP clients, which no fault touches.
+    pub outside: Runtime,
+    pub timeline: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Doom {
+pub enum Crash {
     Process,
     Machine,
 }
 
 impl World {
-    pub fn new(size: u32) -> Self {
+    pub fn new(workload: Workload, size: u32) -> Self {
         let kibibytes = |choices: [u64; 3]| choices[fastrand::usize(..3)] << 10;
-        let surroundings = Surroundings {
-            wires: Wires::default(),
+        let environment = Environment {
+            workload,
+            clients: Context::default(),
+            network: SimulatedNetwork::default(),
             history: Arc::default(),
             producing: watch::Sender::new(true),
             log: Config { segment_bytes: kibibytes([8, 32, 128]), cache_bytes: kibibytes([0, 16, 1024]) as usize },
@@ -66,23 +79,26 @@ impl World {
         };
         Self {
             now: Duration::ZERO,
-            surroundings,
+            environment,
             pods: (0..MOST_PODS).map(Pod::new).collect(),
             size,
             resized: false,
             wanted: BTreeSet::new(),
             restarts: BTreeMap::new(),
-            doomed: BTreeMap::new(),
+            crashing: BTreeMap::new(),
             cuts: BTreeSet::new(),
             isolated: BTreeMap::new(),
             replicated: false,
-            story: Vec::new(),
+            has_fault: false,
+            seen: Default::default(),
+            outside: paused_runtime(),
+            timeline: Vec::new(),
         }
     }
 
-    pub fn tell(&mut self, what: String) {
-        tracing::info!("STORY {what}");
-        self.story.push(format!("{:>7.3} {what}", self.now.as_secs_f64()));
+    pub fn note(&mut self, what: String) {
+        tracing::info!("TIMELINE {what}");
+        self.timeline.push(format!("{:>7.3} {what}", self.now.as_secs_f64()));
     }
 
     pub fn pod(&mut self, node: Node) -> &mut Pod {
@@ -94,8 +110,13 @@ impl World {
     }
 
     pub fn set_cuts(&mut self, cuts: BTreeSet<(Node, Node)>) {
-        self.surroundings.wires.set_cuts(cuts.clone());
+        self.environment.network.set_cuts(cuts.clone());
         self.cuts = cuts;
+    }
+
+    pub fn isolate(&mut self, node: Node) {
+        let others = (0..MOST_PODS).filter(|&other| other != node);
+        self.set_cuts(others.flat_map(|other| [(node, other), (other, node)]).collect());
     }
 
     pub fn run_for(&mut self, time: Duration) -> Verdict {
@@ -108,10 +129,10 @@ impl World {
 
     /// Fails if `done` does not come to hold in time.
     pub fn run_until(&mut self, what: &str, mut done: impl FnMut(&mut Self) -> bool) -> Verdict {
-        let deadline = self.now + PATIENCE;
+        let deadline = self.now + RECOVERY_TIMEOUT;
         while !done(self) {
             if self.now > deadline {
-                return Err(format!("no progress: waited {PATIENCE:?} for {what}\n{}", self.describe()));
+                return Err(format!("no progress: waited {RECOVERY_TIMEOUT:?} for {what}\n{}", self.describe()));
             }
             self.run_for(RECONCILE)?;
         }
@@ -121,13 +142,16 @@ impl World {
     /// Whether every pod runs and says that nothing is missing, behind or moving. Only then may a volume be lost.
     pub fn is_whole(&mut self) -> bool {
         let size = self.size as usize;
-        let sound = |pod: &mut Pod| !pod.is_damaged() && pod.site().is_some();
-        if self.wanted.len() != size || !self.doomed.is_empty() || !self.pods[..size].iter_mut().all(sound) {
+        let has_brokers = self.environment.workload == Workload::Brokers;
+        let sound = |pod: &mut Pod| !pod.is_damaged() && (has_brokers || pod.context().is_some());
+        if self.wanted.len() != size || !self.crashing.is_empty() || !self.pods[..size].iter_mut().all(sound) {
             return false;
         }
         let at_rest = |group: &GroupView| {
             let in_sync = group.members.iter().all(|member| group.in_sync.contains(member));
-            group.leader.is_some() && !group.moving && in_sync && group.members.len() >= size.min(3)
+            let is_unreplicated = has_brokers && group.id != TOPOLOGY_GROUP && group.members.len() == 1;
+            let has_members = is_unreplicated || group.members.len() >= size.min(3);
+            group.leader.is_some() && !group.moving && in_sync && has_members
         };
         let whole = |view: ClusterView| {
             let all_there = view.pods.len() == size && view.pods.iter().all(|pod| pod.reachable && !pod.leaving);
@@ -166,32 +190,37 @@ impl World {
         self.pods.iter().filter(|pod| pod.process.is_some()).map(describe).collect::<Vec<_>>().join("\n")
     }
 
-    fn tick(&mut self) -> Verdict {
+    pub fn tick(&mut self) -> Verdict {
         if self.now.as_millis().is_multiple_of(RECONCILE.as_millis()) {
             self.reconcile();
-            upgrade::observe(self);
-            self.pods.iter().for_each(|pod| replicas::sample(pod, &mut self.surroundings.history.lock()));
+            upgrade::observe(&self.pods, &mut self.environment.history.lock());
+            if self.environment.workload == Workload::Brokers {
+                self.note_disturbance();
+            }
+            self.pods.iter().for_each(|pod| replicas::sample(pod, &mut self.environment.history.lock()));
         }
         self.note_isolations();
-        self.surroundings.wires.deliver(self.now);
+        self.environment.network.deliver(self.now);
         self.now += TICK;
-        self.surroundings.history.lock().now = self.now;
+        self.environment.history.lock().now = self.now;
         for node in 0..MOST_PODS {
             let start = self.now - TICK;
             hooks::set_place(start, node);
             self.pod(node).step(start, TICK);
             self.notice_exit(node)?;
         }
+        self.environment.clients.history.lock().now = self.now;
+        self.outside.block_on(async { sleep(TICK).await });
         hooks::take_panic().map_or(Ok(()), Err)
     }
 
     fn notice_exit(&mut self, node: Node) -> Verdict {
-        let exit = self.pod(node).process.as_ref().and_then(|process| process.inside.exit.get().cloned());
+        let exit = self.pod(node).process.as_ref().and_then(|process| process.state.exit.get().cloned());
         let Some(exit) = exit else { return Ok(()) };
         match exit {
-            Ok(()) => self.tell(format!("pod {node} has stopped")),
-            Err(error) if self.doomed.contains_key(&node) || self.pod(node).is_damaged() || node >= self.size => {
-                self.tell(format!("pod {node} ends: {}", error.to_string().split(". ").next().unwrap_or_default()));
+            Ok(()) => self.note(format!("pod {node} has stopped")),
+            Err(error) if self.crashing.contains_key(&node) || self.pod(node).is_damaged() || node >= self.size => {
+                self.note(format!("pod {node} ends: {}", error.to_string().split(". ").next().unwrap_or_default()));
             }
             Err(error) => return Err(format!("pod {node} failed for no reason: {error}")),
         }
@@ -199,12 +228,18 @@ impl World {
         Ok(())
     }
 
-    /// Ends the process, and the machine if that was doomed.
+    /// Ends the process, and the machine if that was crashing.
     pub fn end(&mut self, node: Node) {
-        match self.doomed.remove(&node) {
-            Some(Doom::Machine) => self.pods[node as usize].cut_power(&self.surroundings.wires),
+        match self.crashing.remove(&node) {
+            Some(Crash::Machine) => self.pods[node as usize].cut_power(&self.environment.network),
             _ => self.pod(node).kill(),
         }
+    }
+
+    /// Ends the process, and starts no other until then.
+    pub fn keep_down(&mut self, node: Node, until: Duration) {
+        self.end(node);
+        self.restarts.insert(node, until);
     }
 
     fn reconcile(&mut self) {
@@ -233,8 +268,8 @@ impl World {
                 && *self.restarts.entry(node).or_insert_with(|| self.now + up_to(LONGEST_RESTART)) <= self.now
             {
                 self.restarts.remove(&node);
-                self.tell(format!("pod {node} starts"));
-                self.pods[node as usize].start(size, &self.surroundings, self.now);
+                self.note(format!("pod {node} starts"));
+                self.pods[node as usize].start(size, &self.environment, self.now);
             }
         }
     }
@@ -247,14 +282,28 @@ impl World {
         if !keeps_volume {
             self.pod(node).wipe();
         }
-        self.tell(format!("pod {node} has left, {} its volume", if keeps_volume { "with" } else { "without" }));
+        self.note(format!("pod {node} has left, {} its volume", if keeps_volume { "with" } else { "without" }));
+    }
+
+    fn note_disturbance(&mut self) {
+        let coordinator = |pod: &Pod| pod.with_cluster(|cluster| *cluster.coordinator().borrow()).flatten();
+        let seen = (self.leaders(), self.pods.iter().map(coordinator).collect());
+        let is_disturbed = self.has_fault || seen != self.seen || !self.is_whole();
+        let history = &mut *self.environment.clients.history.lock();
+        if is_disturbed {
+            history.note_disturbance();
+        }
+        if seen.1 != self.seen.1 {
+            history.coordinator_changes.push(self.now.saturating_sub(RECONCILE)..self.now);
+        }
+        self.seen = seen;
     }
 
     fn note_isolations(&mut self) {
         if self.cuts.is_empty() && self.isolated.is_empty() {
             return;
         }
-        let isolations = &mut self.surroundings.history.lock().isolations;
+        let isolations = &mut self.environment.history.lock().isolations;
         for node in 0..MOST_PODS {
             let others = || (0..MOST_PODS).filter(|&other| other != node);
             let unheard = others().all(|other| self.cuts.contains(&(node, other)));

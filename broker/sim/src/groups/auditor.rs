@@ -8,22 +8,22 @@ use tokio::time::sleep;
 
 use super::consumer::{CONSUMER, Received};
 use super::history::MessageId;
-use super::queues::{Client, DEAD, LANES, REDRIVEN, Site, archive, work};
+use super::queues::{Client, DEAD, PodContext, REDRIVEN, SHARDS, archive, work};
 
 const RETRY: Duration = Duration::from_millis(200);
 
 /// Returns once the consumers have emptied their queues, and no dead letter is still on its way.
-pub async fn await_drained(site: Site) {
-    for lane in 0..LANES {
-        await_depth(&site, &work(lane), |depth| depth.messages + depth.dead_letters == 0).await;
+pub async fn await_drained(context: PodContext) {
+    for shard in 0..SHARDS {
+        await_depth(&context, &work(shard), |depth| depth.messages + depth.dead_letters == 0).await;
     }
     // Only a move holds anything there.
-    await_depth(&site, DEAD_MESSAGE_QUEUE, |depth| depth.unacknowledged == 0).await;
+    await_depth(&context, DEAD_MESSAGE_QUEUE, |depth| depth.unacknowledged == 0).await;
 }
 
-async fn await_depth(site: &Site, name: &str, is_drained: fn(Depth) -> bool) {
-    let queue = &site.queues[name];
-    let group = site.cluster.group(queue.group).expect("an update has named the group");
+async fn await_depth(context: &PodContext, name: &str, is_drained: fn(Depth) -> bool) {
+    let queue = &context.queues[name];
+    let group = context.cluster.group(queue.group).expect("an update has named the group");
     loop {
         let depth = group.depths(vec![queue.id]).await.and_then(|depths| depths[0]);
         if depth.is_some_and(is_drained) {
@@ -35,21 +35,21 @@ async fn await_depth(site: &Site, name: &str, is_drained: fn(Depth) -> bool) {
 }
 
 /// Reads the queues of which this pod has a copy.
-pub async fn audit(site: Site) {
-    let has_copy = |name: &str| site.cluster.log().groups().contains(&site.queues[name].group);
-    for lane in (0..LANES).filter(|&lane| has_copy(&archive(lane))) {
-        let found = browse(&site, &archive(lane)).await;
-        site.history.lock().archives.insert((lane, site.node), found);
+pub async fn audit(context: PodContext) {
+    let has_copy = |name: &str| context.cluster.log().groups().contains(&context.queues[name].group);
+    for shard in (0..SHARDS).filter(|&shard| has_copy(&archive(shard))) {
+        let found = browse(&context, &archive(shard)).await;
+        context.history.lock().archives.insert((shard, context.node), found);
     }
     for name in [DEAD_MESSAGE_QUEUE, DEAD, REDRIVEN].into_iter().filter(|name| has_copy(name)) {
-        let found = browse(&site, name).await;
-        site.history.lock().dead_letters.insert(name, found);
+        let found = browse(&context, name).await;
+        context.history.lock().dead_letters.insert(name, found);
     }
 }
 
 /// A member has to have each body in its own log, or it could not stand in for the others.
-async fn browse(site: &Site, name: &str) -> Vec<MessageId> {
-    let (mut client, queue, cluster) = (Client::connect(site, name), &site.queues[name], &site.cluster);
+async fn browse(context: &PodContext, name: &str) -> Vec<MessageId> {
+    let (mut client, queue, cluster) = (Client::connect(context, name), &context.queues[name], &context.cluster);
     client.stream.send([
         Request::Subscribe {
             consumer: CONSUMER,
@@ -72,8 +72,8 @@ async fn browse(site: &Site, name: &str) -> Vec<MessageId> {
             match body.and_then(MessageId::of) {
                 Some(message) if is_held() => found.push(message),
                 _ => {
-                    let complaint = format!("pod {} lost the body of {dispatched:?} in {name}: {body:?}", site.node);
-                    site.history.lock().complaints.push(complaint);
+                    let violation = format!("pod {} lost the body of {dispatched:?} in {name}: {body:?}", context.node);
+                    context.history.lock().violations.push(violation);
                 }
             }
         }

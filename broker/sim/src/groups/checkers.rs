@@ -5,25 +5,16 @@ use std::time::Duration;
 
 use moorline_model::DeadLetterStrategy;
 
-use super::history::{History, MessageId, Sending};
-use super::queues::{EXCLUSIVE_LANE, LANES};
+use super::history::{History, MessageId, SentBatch};
+use super::queues::{EXCLUSIVE_SHARD, SHARDS};
+use crate::verdict::{Verdict, demand};
 
 /// How long a pod that is cut off may go on delivering, before it has to have noticed.
 const NOTICE: Duration = Duration::from_secs(3);
 
-pub type Verdict = Result<(), String>;
-
-macro_rules! demand {
-    ($condition:expr, $($complaint:tt)+) => {
-        if !$condition {
-            return Err(format!($($complaint)+));
-        }
-    };
-}
-
 /// The promises that can be judged at any time.
 pub fn check_so_far(history: &History) -> Verdict {
-    history.complaints.first().cloned().map_or(Ok(()), Err)?;
+    history.violations.first().cloned().map_or(Ok(()), Err)?;
     one_cluster(history)?;
     a_cut_off_pod_serves_no_one(history)?;
     redeliveries_are_flagged(history)?;
@@ -43,7 +34,7 @@ pub fn check_at_end(history: &History) -> Verdict {
     replicas_agree(history)
 }
 
-fn replicas_agree(history: &History) -> Verdict {
+pub fn replicas_agree(history: &History) -> Verdict {
     for ((group, applied), states) in &history.replicas {
         let distinct: BTreeSet<_> = states.values().collect();
         demand!(distinct.len() <= 1, "the replicas of group {group} differ after {applied} entries: {states:x?}");
@@ -60,14 +51,14 @@ fn a_held_pod_can_go_back(history: &History) -> Verdict {
 }
 
 fn slow_syncs_stop_no_confirms(history: &History) -> Verdict {
-    for (slowness, lane) in history.slownesses.iter().flat_map(|it| (0..LANES).map(move |lane| (it, lane))) {
-        let answers = history.sendings.iter().filter(|sending| sending.lane == lane).filter_map(|it| it.answer);
+    for (slowness, shard) in history.slownesses.iter().flat_map(|it| (0..SHARDS).map(move |shard| (it, shard))) {
+        let answers = history.sendings.iter().filter(|sending| sending.shard == shard).filter_map(|it| it.answer);
         let confirms = answers.filter(|answer| answer.confirmed).map(|answer| answer.at);
         let mut times: Vec<_> = confirms.filter(|at| slowness.time.contains(at)).collect();
         times.extend([slowness.time.start, slowness.time.end]);
         times.sort_unstable();
         let wait = times.windows(2).find(|pair| pair[1] - pair[0] > slowness.longest_wait);
-        demand!(wait.is_none(), "no confirm in lane {lane} between {wait:?}, during {slowness:?}");
+        demand!(wait.is_none(), "no confirm in shard {shard} between {wait:?}, during {slowness:?}");
     }
     Ok(())
 }
@@ -103,23 +94,24 @@ fn redeliveries_are_flagged(history: &History) -> Verdict {
 
 fn an_exclusive_consumer_sees_the_order(history: &History) -> Verdict {
     let mut latest = BTreeMap::new();
-    for receipt in history.receipts.iter().filter(|receipt| receipt.lane == EXCLUSIVE_LANE && receipt.first_acquirer) {
+    for receipt in history.receipts.iter().filter(|receipt| receipt.shard == EXCLUSIVE_SHARD && receipt.first_acquirer)
+    {
         let before = latest.insert((receipt.consumer, receipt.message.sender), receipt.message);
         demand!(before < Some(receipt.message), "delivered out of order: {receipt:?} after {before:?}");
     }
     Ok(())
 }
 
-/// Returns the messages in the archives, each with its lane.
+/// Returns the messages in the archives, each with its shard.
 fn stored_once_and_in_order(history: &History) -> Result<BTreeMap<MessageId, usize>, String> {
-    let mut lanes = BTreeMap::new();
-    for (&(lane, node), archive) in &history.archives {
-        demand!(*lanes.entry(lane).or_insert(archive) == archive, "pod {node} has another archive of lane {lane}");
+    let mut shards = BTreeMap::new();
+    for (&(shard, node), archive) in &history.archives {
+        demand!(*shards.entry(shard).or_insert(archive) == archive, "pod {node} has another archive of shard {shard}");
     }
     let (mut stored, mut latest) = (BTreeMap::new(), BTreeMap::new());
-    for (lane, archive) in lanes {
+    for (shard, archive) in shards {
         for &message in archive {
-            demand!(stored.insert(message, lane).is_none(), "stored twice: {message:?}");
+            demand!(stored.insert(message, shard).is_none(), "stored twice: {message:?}");
             let before = latest.insert(message.sender, message);
             demand!(before < Some(message), "stored out of order: {message:?} after {before:?}");
         }
@@ -138,20 +130,20 @@ fn nothing_is_lost_or_invented(history: &History, stored: &BTreeMap<MessageId, u
             demand!(found == 0 || !after_gap.contains(&sending.sender), "stored after a gap: {sending:?}");
             after_gap.extend((found == 0).then_some(sending.sender));
         }
-        sent.extend(sending.messages().map(|message| (message, sending.lane)));
+        sent.extend(sending.messages().map(|message| (message, sending.shard)));
     }
-    for (message, lane) in stored {
-        demand!(sent.get(message) == Some(lane), "invented: {message:?} in lane {lane}");
+    for (message, shard) in stored {
+        demand!(sent.get(message) == Some(shard), "invented: {message:?} in shard {shard}");
     }
     for receipt in &history.receipts {
-        demand!(stored.get(&receipt.message) == Some(&receipt.lane), "delivered, and lost or invented: {receipt:?}");
+        demand!(stored.get(&receipt.message) == Some(&receipt.shard), "delivered, and lost or invented: {receipt:?}");
     }
     Ok(())
 }
 
 /// What the transactions that committed have acknowledged, and the dead letters, wherever those are now.
 fn exact_ends<'a>(history: &'a History, stored: &BTreeMap<MessageId, usize>) -> impl Iterator<Item = &'a MessageId> {
-    let is_stored = |sending: &&Sending| sending.messages().all(|message| stored.contains_key(&message));
+    let is_stored = |sending: &&SentBatch| sending.messages().all(|message| stored.contains_key(&message));
     let committed = history.sendings.iter().filter(is_stored).flat_map(|sending| &sending.acknowledges).flatten();
     committed.chain(history.dead_letters.values().flatten())
 }
@@ -175,7 +167,7 @@ fn only_its_own_failures_kill_a_message(history: &History) -> Verdict {
 /// Every stored message ends acknowledged, in a queue, or dropped by a rule that its queue's owner set.
 fn messages_are_conserved(history: &History, stored: &BTreeMap<MessageId, usize>) -> Verdict {
     let discards = |message: &&MessageId| {
-        history.strategy == DeadLetterStrategy::Discard && stored.get(message) == Some(&EXCLUSIVE_LANE)
+        history.strategy == DeadLetterStrategy::Discard && stored.get(message) == Some(&EXCLUSIVE_SHARD)
     };
     let discarded = history.rejected.iter().filter(discards);
     let ended: BTreeSet<_> = exact_ends(history, stored).chain(&history.accepted).chain(discarded).collect();
@@ -199,19 +191,26 @@ mod tests {
 
     /// Of three messages, one was accepted, one taken by a transaction and one rejected.
     fn sound() -> History {
-        let (lane, at) = (EXCLUSIVE_LANE, Duration::from_secs);
+        let (shard, at) = (EXCLUSIVE_SHARD, Duration::from_secs);
         let answer = Some(Answer { confirmed: true, at: at(2) });
-        let sending =
-            |sender, numbers, acknowledges| Sending { lane, node: 0, sender, numbers, acknowledges, at: at(1), answer };
+        let sending = |sender, numbers, acknowledges| SentBatch {
+            shard,
+            node: 0,
+            sender,
+            numbers,
+            acknowledges,
+            at: at(1),
+            answer,
+        };
         let receipt =
-            |number| Receipt { message: id(1, number), lane, node: 1, consumer: 2, first_acquirer: true, at: at(9) };
+            |number| Receipt { message: id(1, number), shard, node: 1, consumer: 2, first_acquirer: true, at: at(9) };
         History {
             sendings: vec![sending(1, 0..2, None), sending(1, 2..3, None), sending(2, 0..1, Some(vec![id(1, 1)]))],
             receipts: (0..3).map(receipt).collect(),
             accepted: vec![id(1, 0)],
             rejected: vec![id(1, 2)],
             dead_letters: [("dead", vec![id(1, 2)])].into(),
-            archives: [((lane, 0), vec![id(1, 0), id(1, 1), id(1, 2), id(2, 0)])].into(),
+            archives: [((shard, 0), vec![id(1, 0), id(1, 1), id(1, 2), id(2, 0)])].into(),
             cluster_ids: vec![(0, 7), (1, 7)],
             replicas: [((GroupId(1), 5), [((0, 1), 77), ((1, 1), 77)].into())].into(),
             rolled_at: Some(at(3)),
@@ -234,7 +233,7 @@ mod tests {
             ("ever compared", |history| history.replicas.clear()),
             ("while a pod was held", |history| history.rolled_at = None),
             ("while a pod was held", |history| history.rolled_at = Some(Duration::from_secs(9))),
-            ("no confirm in lane", |history| {
+            ("no confirm in shard", |history| {
                 let at = Duration::from_secs;
                 history.slownesses.push(Slowness { time: at(0)..at(9), longest_wait: at(8) });
             }),
@@ -243,7 +242,7 @@ mod tests {
             ("delivered while cut off", |history| isolate(history, 1)),
             ("without a flag", |history| history.receipts.push(history.receipts[2].clone())),
             ("delivered out of order", |history| history.receipts.swap(0, 1)),
-            ("another archive", |history| _ = history.archives.insert((EXCLUSIVE_LANE, 1), Vec::new())),
+            ("another archive", |history| _ = history.archives.insert((EXCLUSIVE_SHARD, 1), Vec::new())),
             ("stored twice", |history| archive(history).push(id(1, 2))),
             ("stored out of order", |history| archive(history).swap(0, 1)),
             ("confirmed, and lost", |history| _ = archive(history).remove(2)),
@@ -267,11 +266,11 @@ mod tests {
         assert_eq!(check_at_end(&sound()), Ok(()));
         let discarded = History { strategy: DeadLetterStrategy::Discard, dead_letters: BTreeMap::new(), ..sound() };
         assert_eq!(check_at_end(&discarded), Ok(()));
-        for (complaint, spoil) in cases {
+        for (violation, spoil) in cases {
             let mut history = sound();
             spoil(&mut history);
             let verdict = check_at_end(&history);
-            assert!(verdict.as_ref().is_err_and(|found| found.contains(complaint)), "{complaint}: {verdict:?}");
+            assert!(verdict.as_ref().is_err_and(|found| found.contains(violation)), "{violation}: {verdict:?}");
         }
     }
 }

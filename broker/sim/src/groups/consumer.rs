@@ -11,7 +11,7 @@ use moorline_queue::{
 use tokio::time::{Instant, sleep_until};
 
 use super::history::{MessageId, Receipt};
-use super::queues::{Client, DEFAULT_LANE, Site, work};
+use super::queues::{Client, DEFAULT_SHARD, PodContext, work};
 use crate::{one_in, up_to};
 
 pub const CONSUMER: ConsumerId = ConsumerId(0);
@@ -42,23 +42,23 @@ impl Received {
 
 struct Consumer {
     client: Client,
-    lane: usize,
+    shard: usize,
     unsent: VecDeque<Received>,
     held: Vec<(Seq, MessageId)>,
     dispatched: u64,
 }
 
-pub async fn consume(site: Site, lane: usize) {
+pub async fn consume(context: PodContext, shard: usize) {
     loop {
-        let client = Client::connect(&site, &work(lane));
-        Consumer { client, lane, unsent: VecDeque::new(), held: Vec::new(), dispatched: 0 }.run().await;
+        let client = Client::connect(&context, &work(shard));
+        Consumer { client, shard, unsent: VecDeque::new(), held: Vec::new(), dispatched: 0 }.run().await;
     }
 }
 
 impl Consumer {
     /// Returns when its connection is to be lost.
     async fn run(mut self) {
-        let (queue, group) = (self.client.site.queues[&work(self.lane)].id, self.client.stream.group().clone());
+        let (queue, group) = (self.client.context.queues[&work(self.shard)].id, self.client.stream.group().clone());
         self.client.stream.send([Request::Subscribe {
             consumer: CONSUMER,
             queue,
@@ -117,17 +117,17 @@ impl Consumer {
     fn deliver(&mut self, body: Option<Vec<u8>>) {
         let Some(Received { seq, first_acquirer, .. }) = self.unsent.pop_front() else { return };
         let Some(body) = body else { return self.client.stream.send([settle(seq, UNSENT)]) };
-        let mut history = self.client.site.history.lock();
+        let mut history = self.client.context.history.lock();
         let Some(message) = MessageId::of(&body) else {
-            return history.complaints.push(format!("invented: a body that no one sent, {body:?}"));
+            return history.violations.push(format!("invented: a body that no one sent, {body:?}"));
         };
-        let (lane, node, consumer, at) = (self.lane, self.client.site.node, self.client.id, history.now);
-        history.receipts.push(Receipt { message, lane, node, consumer, first_acquirer, at });
+        let (shard, node, consumer, at) = (self.shard, self.client.context.node, self.client.id, history.now);
+        history.receipts.push(Receipt { message, shard, node, consumer, first_acquirer, at });
         self.held.push((seq, message));
     }
 
     fn settle_some(&mut self) {
-        let poison = self.held.extract_if(.., |(_, message)| self.lane == DEFAULT_LANE && message.is_poison());
+        let poison = self.held.extract_if(.., |(_, message)| self.shard == DEFAULT_SHARD && message.is_poison());
         self.client.stream.send(poison.map(|(seq, _)| settle(seq, Settlement::Requeued(Requeue::FAILED))));
         let chosen: Vec<_> = self.held.extract_if(.., |_| !one_in(8)).collect();
         if !chosen.is_empty() && one_in(3) {
@@ -140,9 +140,13 @@ impl Consumer {
             let transaction =
                 Transaction { settlements: chosen.iter().map(acknowledge).collect(), optional: Vec::new() };
             let taken = chosen.iter().map(|&(_, message)| message).collect();
-            return self.client.send(self.lane, fastrand::u32(1..=3), Some((Purpose::Transaction(transaction), taken)));
+            return self.client.send(
+                self.shard,
+                fastrand::u32(1..=3),
+                Some((Purpose::Transaction(transaction), taken)),
+            );
         }
-        let mut history = self.client.site.history.lock();
+        let mut history = self.client.context.history.lock();
         let choose = |(seq, message)| match fastrand::u8(..12) {
             0 => settle(seq, Settlement::Requeued(Requeue::RELEASED)),
             1 => settle(seq, Settlement::Requeued(Requeue::FAILED)),

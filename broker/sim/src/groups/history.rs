@@ -27,7 +27,7 @@ impl MessageId {
         body
     }
 
-    /// In the lane with default settings, every consumer fails such a message.
+    /// In the shard with default settings, every consumer fails such a message.
     pub fn is_poison(self) -> bool {
         self.number % 200 == 7
     }
@@ -42,8 +42,8 @@ impl MessageId {
 
 /// Messages that were sent in one piece: a producer's, or a consumer's transaction.
 #[derive(Clone, Debug, Hash)]
-pub struct Sending {
-    pub lane: usize,
+pub struct SentBatch {
+    pub shard: usize,
     pub node: Node,
     pub sender: ClientId,
     pub numbers: Range<u32>,
@@ -62,7 +62,7 @@ pub struct Answer {
 #[derive(Clone, Debug, Hash)]
 pub struct Receipt {
     pub message: MessageId,
-    pub lane: usize,
+    pub shard: usize,
     pub node: Node,
     pub consumer: ClientId,
     pub first_acquirer: bool,
@@ -80,7 +80,7 @@ pub struct Isolation {
 #[derive(Clone, Debug, Hash)]
 pub struct Slowness {
     pub time: Range<Duration>,
-    /// How long each lane may go without a confirm.
+    /// How long each shard may go without a confirm.
     pub longest_wait: Duration,
 }
 
@@ -93,7 +93,7 @@ pub struct Stored {
 #[derive(Clone, Debug, Default, Hash)]
 pub struct History {
     pub now: Duration,
-    pub sendings: Vec<Sending>,
+    pub sendings: Vec<SentBatch>,
     pub receipts: Vec<Receipt>,
     pub accepted: Vec<MessageId>,
     pub rejected: Vec<MessageId>,
@@ -107,20 +107,20 @@ pub struct History {
     pub first_stored_new: Option<Stored>,
     /// What each pod said that its cluster's id was.
     pub cluster_ids: Vec<(Node, u64)>,
-    /// What each member found in the end in each lane's archive, in order.
+    /// What each member found in the end in each shard's archive, in order.
     pub archives: BTreeMap<(usize, Node), Vec<MessageId>>,
     /// The same for each queue that dead letters go to, or are redriven to.
     pub dead_letters: BTreeMap<&'static str, Vec<MessageId>>,
     /// How many moves between groups their drivers saw succeed.
     pub redrives: u32,
-    /// What the exclusive lane's `deadLetter` says.
+    /// What the exclusive shard's `deadLetter` says.
     pub strategy: DeadLetterStrategy,
     /// What a client saw that needs no other record to be wrong.
-    pub complaints: Vec<String>,
+    pub violations: Vec<String>,
     pub clients: ClientId,
 }
 
-impl Sending {
+impl SentBatch {
     pub fn messages(&self) -> impl Iterator<Item = MessageId> + use<> {
         let sender = self.sender;
         self.numbers.clone().map(move |number| MessageId { sender, number })

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
-use super::queues::{Client, Site, work};
+use super::queues::{Client, PodContext, work};
 use crate::{one_in, up_to};
 
 const WINDOW_BATCHES: usize = 4;
@@ -10,20 +10,20 @@ const BATCH_MESSAGES: u32 = 4;
 pub const LONGEST_PAUSE: Duration = Duration::from_millis(400);
 
 /// Returns once producing is over and all that it sent is answered.
-pub async fn produce(site: Site, lane: usize) {
-    let mut client = Client::connect(&site, &work(lane));
+pub async fn produce(context: PodContext, shard: usize) {
+    let mut client = Client::connect(&context, &work(shard));
     let mut next_turn = Instant::now();
-    while *site.producing.borrow() || client.unanswered() > 0 {
+    while *context.producing.borrow() || client.unanswered() > 0 {
         tokio::select! {
             biased;
             Some(event) = client.events.recv() => client.note(&event),
             () = sleep_until(next_turn) => {
                 // Bursts leave several batches under way at once.
                 next_turn = Instant::now() + if one_in(3) { Duration::from_millis(1) } else { up_to(LONGEST_PAUSE) };
-                if *site.producing.borrow() && client.unanswered() < WINDOW_BATCHES {
-                    client.send(lane, fastrand::u32(1..=BATCH_MESSAGES), None);
+                if *context.producing.borrow() && client.unanswered() < WINDOW_BATCHES {
+                    client.send(shard, fastrand::u32(1..=BATCH_MESSAGES), None);
                     if one_in(200) {
-                        client = Client::connect(&site, &work(lane));
+                        client = Client::connect(&context, &work(shard));
                     }
                 }
             }

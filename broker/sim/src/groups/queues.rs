@@ -1,6 +1,6 @@
 //! The queues of a run, and a client's way to them.
 //!
-//! A lane is a group with two queues that get the same messages. Consumers work on one. The other, the archive, is read
+//! A shard is a group with two queues that get the same messages. Consumers work on one. The other, the archive, is read
 //! only at the end: it shows what was stored, and it is the backlog that a snapshot has to carry.
 
 use std::collections::BTreeMap;
@@ -15,25 +15,25 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 use tokio::time::sleep;
 
-use super::history::{Answer, ClientId, History, MessageId, Sending};
+use super::history::{Answer, ClientId, History, MessageId, SentBatch};
 use crate::{Node, hooks};
 
-pub const LANES: usize = 2;
+pub const SHARDS: usize = 2;
 /// Its work queue has no setting at all, so its dead letters go to `#DEAD_MSG_QUEUE`.
-pub const DEFAULT_LANE: usize = 0;
-pub const EXCLUSIVE_LANE: usize = 1;
+pub const DEFAULT_SHARD: usize = 0;
+pub const EXCLUSIVE_SHARD: usize = 1;
 /// In a group of its own, so that dead letters cross from one group to another.
 pub const DEAD: &str = "dead";
 /// Where `#DEAD_MSG_QUEUE` is redriven to, in another group.
 pub const REDRIVEN: &str = "redriven";
 const RETRY: Duration = Duration::from_millis(100);
 
-pub fn work(lane: usize) -> String {
-    format!("work-{lane}")
+pub fn work(shard: usize) -> String {
+    format!("work-{shard}")
 }
 
-pub fn archive(lane: usize) -> String {
-    format!("archive-{lane}")
+pub fn archive(shard: usize) -> String {
+    format!("archive-{shard}")
 }
 
 fn policies(strategy: DeadLetterStrategy) -> BTreeMap<String, Policy> {
@@ -43,17 +43,17 @@ fn policies(strategy: DeadLetterStrategy) -> BTreeMap<String, Policy> {
         access_type: Some(AccessType::Exclusive),
         dead_letter: Some(Box::new(DeadLetter { queue, strategy, ..DeadLetter::default() })),
         delivery_limit: Some(-1),
-        ..on_shard(EXCLUSIVE_LANE)
+        ..on_shard(EXCLUSIVE_SHARD)
     };
-    let archives = (0..LANES).map(|lane| (archive(lane), on_shard(lane)));
-    let targets = [(DEAD_MESSAGE_QUEUE, Policy::default()), (DEAD, on_shard(LANES)), (REDRIVEN, on_shard(LANES))];
-    let work = [(work(DEFAULT_LANE), Policy::default()), (work(EXCLUSIVE_LANE), exclusive)];
+    let archives = (0..SHARDS).map(|shard| (archive(shard), on_shard(shard)));
+    let targets = [(DEAD_MESSAGE_QUEUE, Policy::default()), (DEAD, on_shard(SHARDS)), (REDRIVEN, on_shard(SHARDS))];
+    let work = [(work(DEFAULT_SHARD), Policy::default()), (work(EXCLUSIVE_SHARD), exclusive)];
     archives.chain(targets.map(|(name, policy)| (name.to_owned(), policy))).chain(work).collect()
 }
 
 /// What the clients of one run of a pod share.
 #[derive(Clone)]
-pub struct Site {
+pub struct PodContext {
     pub node: Node,
     pub cluster: Arc<Cluster>,
     pub history: Arc<Mutex<History>>,
@@ -86,16 +86,16 @@ pub async fn await_queues(cluster: &Cluster, strategy: DeadLetterStrategy) -> BT
     }
 }
 
-pub async fn forward_dead_letters(site: Site) {
+pub async fn forward_dead_letters(context: PodContext) {
     let (never, _) =
-        tokio::join!(biased; site.cluster.forward_dead_letters(&site), site.cluster.finish_abandoned_moves());
+        tokio::join!(biased; context.cluster.forward_dead_letters(&context), context.cluster.finish_abandoned_moves());
     match never {}
 }
 
-impl DeadLetterRouter for Site {
+impl DeadLetterRouter for PodContext {
     async fn address(&self, source: QueueId, messages: Vec<DeadMessage>) -> Vec<DeadLetterRoute> {
         let target =
-            &self.queues[if source == self.queues[&work(DEFAULT_LANE)].id { DEAD_MESSAGE_QUEUE } else { DEAD }];
+            &self.queues[if source == self.queues[&work(DEFAULT_SHARD)].id { DEAD_MESSAGE_QUEUE } else { DEAD }];
         let targets = Vec::from_iter((!hooks::DROP_DEAD_LETTERS.get()).then_some((target.group, target.id)));
         messages
             .iter()
@@ -107,13 +107,13 @@ impl DeadLetterRouter for Site {
 }
 
 pub fn is_coordinator(cluster: &Cluster) -> bool {
-    cluster.coordinator().borrow().is_some_and(|reign| reign.node == cluster.node())
+    cluster.coordinator().borrow().is_some_and(|term| term.node == cluster.node())
 }
 
 /// One connection's stream to a group, with the record of what it sent.
 pub struct Client {
     pub id: ClientId,
-    pub site: Site,
+    pub context: PodContext,
     pub stream: GroupStream,
     pub events: mpsc::UnboundedReceiver<Event>,
     /// Where in the history each batch is, by sequence number.
@@ -123,29 +123,29 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn connect(site: &Site, queue: &str) -> Self {
+    pub fn connect(context: &PodContext, queue: &str) -> Self {
         let (sender, events) = mpsc::unbounded_channel();
-        let group = site.cluster.group(site.queues[queue].group).expect("an update has named the group");
-        let stream = group.connect(site.cluster.new_stream(), move |event| drop(sender.send(event)));
-        let id = site.history.lock().new_client();
-        Self { id, site: site.clone(), stream, events, sendings: Vec::new(), answered: 0, next_number: 0 }
+        let group = context.cluster.group(context.queues[queue].group).expect("an update has named the group");
+        let stream = group.connect(context.cluster.new_stream(), move |event| drop(sender.send(event)));
+        let id = context.history.lock().new_client();
+        Self { id, context: context.clone(), stream, events, sendings: Vec::new(), answered: 0, next_number: 0 }
     }
 
     pub fn unanswered(&self) -> usize {
         self.sendings.len() - self.answered
     }
 
-    /// Sends new messages to both queues of the lane or, with a transaction, to its archive.
-    pub fn send(&mut self, lane: usize, count: u32, transaction: Option<(Purpose, Vec<MessageId>)>) {
+    /// Sends new messages to both queues of the shard or, with a transaction, to its archive.
+    pub fn send(&mut self, shard: usize, count: u32, transaction: Option<(Purpose, Vec<MessageId>)>) {
         let (purpose, acknowledges) = transaction.unzip();
         let numbers = self.next_number..self.next_number + count;
         self.next_number = numbers.end;
-        let mut history = self.site.history.lock();
-        let (node, at) = (self.site.node, history.now);
-        let sending = Sending { lane, node, sender: self.id, numbers, acknowledges, at, answer: None };
+        let mut history = self.context.history.lock();
+        let (node, at) = (self.context.node, history.now);
+        let sending = SentBatch { shard, node, sender: self.id, numbers, acknowledges, at, answer: None };
         let bodies: Bodies = sending.messages().map(MessageId::body).collect();
-        let queues = purpose.is_none().then(|| work(lane)).into_iter().chain([archive(lane)]);
-        let routes = queues.map(|queue| Route::new(self.site.queues[&queue].id, 0..count)).collect();
+        let queues = purpose.is_none().then(|| work(shard)).into_iter().chain([archive(shard)]);
+        let routes = queues.map(|queue| Route::new(self.context.queues[&queue].id, 0..count)).collect();
         let mut batch = Batch::new(self.sendings.len() as u64, bodies, routes);
         batch.purpose = purpose.unwrap_or_default();
         self.sendings.push(history.sendings.len());
@@ -154,19 +154,19 @@ impl Client {
         self.stream.send([Request::Enqueue(batch)]);
     }
 
-    /// Takes the answer to the oldest batch. Any other event is a complaint.
+    /// Takes the answer to the oldest batch. Any other event is a violation.
     pub fn note(&mut self, event: &Event) {
-        let history = &mut *self.site.history.lock();
+        let history = &mut *self.context.history.lock();
         match (event, self.sendings.get(self.answered)) {
             (Event::Enqueued { sequence, refused }, Some(&position)) if *sequence == self.answered as u64 => {
                 let sending = &mut history.sendings[position];
                 sending.answer = Some(Answer { confirmed: refused.is_empty(), at: history.now });
                 self.answered += 1;
                 if !refused.is_empty() && sending.acknowledges.is_none() {
-                    history.complaints.push(format!("refused for no reason: {sending:?}: {refused:?}"));
+                    history.violations.push(format!("refused for no reason: {sending:?}: {refused:?}"));
                 }
             }
-            _ => history.complaints.push(format!("client {} on pod {} got {event:?}", self.id, self.site.node)),
+            _ => history.violations.push(format!("client {} on pod {} got {event:?}", self.id, self.context.node)),
         }
     }
 }

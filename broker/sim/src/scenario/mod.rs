@@ -1,36 +1,45 @@
 //! One run: faults under traffic, then calm, then the verdict.
 
-use std::collections::BTreeSet;
+mod brokers;
+mod groups;
+mod roll;
+
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::ops::Range;
 
 use moorline_model::DeadLetterStrategy;
 use moorline_runtime::Bug;
 use moorline_runtime::simulation::BUG;
+use serde_json::json;
 
-use super::nemesis::{Fault, Nemesis};
-use super::pod::Pod;
-use super::world::World;
-use super::{hooks, replicas, upgrade};
-use crate::groups::auditor::{audit, await_drained};
-use crate::groups::checkers::{Verdict, check_at_end, check_so_far};
-use crate::groups::queues::{LANES, Site};
+pub use self::roll::finish_roll;
+use crate::brokers::checkers;
+use crate::brokers::resources::{workload_quotas, workload_resources};
+use crate::faults::{Fault, FaultInjector};
+use crate::groups::checkers::{check_at_end, check_so_far, replicas_agree};
+use crate::pod::{Pod, Workload};
+use crate::verdict::{Verdict, all_of};
+use crate::world::{MOST_PODS, World};
+use crate::{hooks, replicas};
 
-/// Each of these seeds has every fault once, with another number of pods to begin with.
-pub const QUICK_SEEDS: Range<u64> = 0..3;
-const FAULTS: usize = 20;
+/// One seed in this many runs the groups' workload.
+const SEEDS_FOR_ONE_OF_GROUPS: u64 = 20;
+/// Each of these has every fault of its workload once.
+pub const QUICK_SEEDS: [u64; 5] = [0, 1, 19, 39, 59];
+const GROUP_FAULTS: usize = 20;
+const BROKER_FAULTS: usize = 6;
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
     pub seed: u64,
+    pub workload: Workload,
     pub size: u32,
     pub faults: Vec<Fault>,
     /// Otherwise the faults begin while the cluster is being founded.
     pub starts_calm: bool,
     /// The founders are held at the old version, and are upgraded during the faults or after them.
     pub starts_held: bool,
-    /// Of the lane that has a `deadLetter`.
+    /// Of the groups' queue that has a `deadLetter`.
     pub strategy: DeadLetterStrategy,
     pub sabotage: Option<Sabotage>,
 }
@@ -38,10 +47,12 @@ pub struct Scenario {
 /// Breaks what the promises rest on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Sabotage {
+    Bug(Bug),
     SyncsStoreNothing,
-    NoMajorityWait,
     OneReplicaDiverges,
     DeadLettersAreDropped,
+    NothingIsExclusive,
+    NoQuotas,
 }
 
 pub struct Outcome {
@@ -49,114 +60,104 @@ pub struct Outcome {
     /// A hash of all that the clients saw, and when.
     fingerprint: u64,
     summary: String,
-    story: Vec<String>,
+    timeline: Vec<String>,
 }
 
 impl Scenario {
     /// Most seeds have only some kinds of fault, so that those come often enough to meet.
     pub fn of(seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let mut faults = Fault::ALL.to_vec();
+        let (workload, mut faults, count, number, sizes) = match (seed + 1).is_multiple_of(SEEDS_FOR_ONE_OF_GROUPS) {
+            true => (
+                Workload::Groups,
+                Fault::FOR_GROUPS.to_vec(),
+                GROUP_FAULTS,
+                seed / SEEDS_FOR_ONE_OF_GROUPS,
+                &[3, 1, 5, 3, 3, 3][..],
+            ),
+            false => (Workload::Brokers, Fault::FOR_BROKERS.to_vec(), BROKER_FAULTS, seed, &[3, 3, 3, 3, 3, 3, 5][..]),
+        };
         rng.shuffle(&mut faults);
         if !QUICK_SEEDS.contains(&seed) {
             let kinds = rng.usize(2..=faults.len());
-            faults = (0..FAULTS).map(|_| faults[rng.usize(..kinds)]).collect();
+            faults = (0..count).map(|_| faults[rng.usize(..kinds)]).collect();
         }
-        let size = [3, 1, 5, 3, 3, 3][seed as usize % 6];
+        let size = sizes[number as usize % sizes.len()];
         if size == 1 {
             faults.insert(rng.usize(..3), Fault::Resize);
         }
-        let (starts_calm, starts_held) = (rng.bool(), seed.is_multiple_of(2));
-        let strategy = match seed % 5 {
+        let starts_calm = rng.u8(..4) < if workload == Workload::Groups { 2 } else { 3 };
+        let starts_held = number.is_multiple_of(if workload == Workload::Groups { 2 } else { 4 });
+        let strategy = match number % 5 {
             // A broker refuses it while the cluster is held.
             1 if !starts_held => DeadLetterStrategy::Discard,
             2 | 3 => DeadLetterStrategy::AtMostOnce,
             _ => DeadLetterStrategy::AtLeastOnce,
         };
-        Self { seed, size, faults, starts_calm, starts_held, strategy, sabotage: None }
+        Self { seed, workload, size, faults, starts_calm, starts_held, strategy, sabotage: None }
     }
 
     pub fn run(&self) -> Outcome {
         fastrand::seed(self.seed);
         drop(hooks::take_panic());
-        BUG.set(None);
-        hooks::DROP_DEAD_LETTERS.set(false);
-        let mut world = World::new(self.size);
-        world.surroundings.history.lock().strategy = self.strategy;
+        let mut world = World::new(self.workload, self.size);
+        world.environment.history.lock().strategy = self.strategy;
         world.pods[..self.size as usize].iter_mut().for_each(|pod| pod.held = self.starts_held);
         let verdict = self.play(&mut world);
+        BUG.set(None);
+        hooks::DROP_DEAD_LETTERS.set(false);
 
-        let history = world.surroundings.history.lock().clone();
+        let history = world.environment.history.lock().clone();
+        let clients = world.environment.clients.history.lock().clone();
         // A broken promise says more than the stall that may follow from it.
-        let verdict = check_so_far(&history).and(verdict).and_then(|()| check_at_end(&history));
-        let confirmed = || history.sendings.iter().filter(|sending| sending.is_confirmed());
-        let summary = format!(
-            "seed {}: {:.0?}, {} messages and {} transactions confirmed, {} deliveries, {} dead letters, {} redrives",
-            self.seed,
-            world.now,
-            confirmed().map(|sending| sending.numbers.len()).sum::<usize>(),
-            confirmed().filter(|sending| sending.acknowledges.is_some()).count(),
-            history.receipts.len(),
-            history.dead_letters.values().map(Vec::len).sum::<usize>(),
-            history.redrives,
-        );
-        let fingerprint = BuildHasherDefault::<DefaultHasher>::default().hash_one(&history);
-        Outcome { verdict, fingerprint, summary, story: std::mem::take(&mut world.story) }
+        let (verdict, summary) = match self.workload {
+            Workload::Groups => {
+                (check_so_far(&history).and(verdict).and_then(|()| check_at_end(&history)), groups::summary(&history))
+            }
+            Workload::Brokers => {
+                let found = [checkers::check(&clients), check_so_far(&history), verdict, replicas_agree(&history)];
+                (all_of(found), brokers::summary(&clients))
+            }
+        };
+        Outcome {
+            verdict,
+            fingerprint: BuildHasherDefault::<DefaultHasher>::default().hash_one((history, clients)),
+            summary: format!("seed {}, {:?}: {:.0?}, {summary}", self.seed, self.workload, world.now),
+            timeline: std::mem::take(&mut world.timeline),
+        }
     }
 
     fn play(&self, world: &mut World) -> Verdict {
+        let clients = (self.workload == Workload::Brokers).then(|| {
+            let access = if self.sabotage == Some(Sabotage::NothingIsExclusive) { "NonExclusive" } else { "Exclusive" };
+            let quotas = if self.sabotage == Some(Sabotage::NoQuotas) { json!({}) } else { workload_quotas() };
+            brokers::start(world, workload_resources(MOST_PODS, access), quotas)
+        });
         if self.starts_calm {
-            world.run_until("the cluster to be founded", World::is_whole)?;
+            let has_begun =
+                |world: &World| clients.is_none() || !world.environment.clients.history.lock().rounds.is_empty();
+            world.run_until("the cluster to be founded", |world| world.is_whole() && has_begun(world))?;
         }
         match self.sabotage {
+            Some(Sabotage::Bug(bug)) => BUG.set(Some(bug)),
             Some(Sabotage::SyncsStoreNothing) => world.pods.iter_mut().for_each(Pod::ignore_syncs),
-            Some(Sabotage::NoMajorityWait) => BUG.set(Some(Bug::NoMajorityWait)),
             Some(Sabotage::OneReplicaDiverges) => {
                 world.await_rest()?;
                 replicas::make_diverge(&world.pods[0]);
             }
             Some(Sabotage::DeadLettersAreDropped) => hooks::DROP_DEAD_LETTERS.set(true),
-            None => {}
+            Some(Sabotage::NothingIsExclusive | Sabotage::NoQuotas) | None => {}
         }
-        Nemesis::default().rage(world, &self.faults)?;
-        world.tell("the faults are over".into());
+        FaultInjector::default().inject_all(world, &self.faults)?;
+        world.note("the faults are over".into());
 
         world.run_until("the cluster to be whole", World::is_whole)?;
-        upgrade::finish(world)?;
-        let calm_since = world.now;
-        world.run_until("a confirm for each lane on each pod", |world| {
-            let history = world.surroundings.history.lock();
-            let recent = history.sendings.iter().rev().take_while(|sending| sending.at >= calm_since);
-            let served: BTreeSet<_> = recent.filter(|it| it.is_confirmed()).map(|it| (it.node, it.lane)).collect();
-            served.len() == world.size as usize * LANES
-        })?;
-        if self.sabotage.is_none() {
-            world.run_until("a redrive", |world| world.surroundings.history.lock().redrives > 0)?;
+        finish_roll(world)?;
+        match clients {
+            Some(clients) => brokers::finish(world, &clients),
+            None => groups::finish(world, self.sabotage.is_none()),
         }
-        world.surroundings.producing.send_replace(false);
-        world.run_until("every producer's last confirms", |world| world.pods.iter().all(producers_are_done))?;
-        on_every_pod(world, "the queues to drain", await_drained)?;
-        on_every_pod(world, "the archives to be read", audit)
     }
-}
-
-fn producers_are_done(pod: &Pod) -> bool {
-    pod.process.iter().all(|process| {
-        let mut producers = process.inside.producers.lock();
-        while producers.try_join_next().is_some() {}
-        producers.is_empty()
-    })
-}
-
-fn on_every_pod<F: Future<Output = ()> + Send + 'static>(
-    world: &mut World,
-    what: &str,
-    work: fn(Site) -> F,
-) -> Verdict {
-    world.run_until("the cluster to stay whole", World::is_whole)?;
-    let start = |pod: &Pod| pod.with_cluster(|_| pod.site().map(|site| tokio::spawn(work(site.clone()))))?;
-    let tasks: Vec<_> = world.pods.iter().filter_map(start).collect();
-    world.run_until(what, |_| tasks.iter().all(|task| task.is_finished()))
 }
 
 impl fmt::Display for Outcome {
@@ -164,7 +165,7 @@ impl fmt::Display for Outcome {
         write!(f, "{}, fingerprint {:016x}", self.summary, self.fingerprint)?;
         match &self.verdict {
             Ok(()) => Ok(()),
-            Err(fault) => write!(f, "\n{}\nFAILED: {fault}", self.story.join("\n")),
+            Err(fault) => write!(f, "\n{}\nFAILED: {fault}", self.timeline.join("\n")),
         }
     }
 }

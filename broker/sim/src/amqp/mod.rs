@@ -1,0 +1,7 @@
+//! A small AMQP 1.0 client that runs on the simulated clock. It has one session, and sends text.
+
+mod client;
+mod frames;
+
+pub use client::{Client, Failure, Link, Login};
+pub use frames::{Message, Terminus};

@@ -1,0 +1,57 @@
+//! The start and the end of a run of whole brokers.
+
+use std::time::Duration;
+
+use moorline_model::Resource;
+use serde_json::Value;
+use tokio::task::JoinHandle;
+use tokio::time::sleep;
+
+use crate::brokers::clients::{Context, await_no_leftovers, run_clients};
+use crate::brokers::history::{History, Outage, Outcome};
+use crate::brokers::resources::{declare_only, set_quotas};
+use crate::verdict::Verdict;
+use crate::world::{MOST_PODS, World};
+
+const RETRY: Duration = Duration::from_millis(200);
+/// How long the clients go on once the cluster has settled.
+const CALM: Duration = Duration::from_secs(4);
+
+pub fn summary(history: &History) -> String {
+    let confirmed = history.publications.iter().filter(|sent| matches!(sent.outcome, Outcome::Confirmed(_))).count();
+    let (subscriptions, holds, failures) = (history.subscriptions.len(), history.holds.len(), history.failures.len());
+    format!("{confirmed} messages confirmed, {subscriptions} subscriptions, {holds} claims, {failures} failed attempts")
+}
+
+/// The clients begin once the resources and the quotas are in force.
+pub fn start(world: &World, resources: Vec<Resource>, quotas: Value) -> JoinHandle<()> {
+    let context = world.environment.clients.clone();
+    world.outside.spawn(async move {
+        while !set_up(&context, resources.clone(), quotas.clone()).await {
+            sleep(RETRY).await;
+        }
+        run_clients(context, MOST_PODS).await;
+    })
+}
+
+async fn set_up(context: &Context, resources: Vec<Resource>, quotas: Value) -> bool {
+    let work = |broker| async move {
+        set_quotas(Clone::clone(&broker), quotas).await.and(declare_only(broker, resources).await)
+    };
+    context.ports.run(context.any_pod(), work).await.is_some_and(|done| done.is_ok())
+}
+
+pub fn finish(world: &mut World, clients: &JoinHandle<()>) -> Verdict {
+    let context = world.environment.clients.clone();
+    world.run_until("the cluster to settle", |world| {
+        let history = context.history.lock();
+        !history.rounds.is_empty() && history.disturbances.last().is_none_or(|last| last.end < world.now)
+    })?;
+    let start = world.now;
+    world.run_for(CALM)?;
+    context.history.lock().outages.push(Outage { time: start..world.now, others: world.nodes() });
+    context.stop();
+    world.run_until("the clients to finish", |_| clients.is_finished())?;
+    let inquiry = world.outside.spawn(await_no_leftovers(context));
+    world.run_until("all that the clients held to end", |_| inquiry.is_finished())
+}

@@ -1,0 +1,3 @@
+mod groups;
+mod sabotage;
+mod seeds;

@@ -1,0 +1,116 @@
+//! Shows that the checkers can fail.
+
+use std::time::Duration;
+
+use moorline_model::DeadLetterStrategy;
+use moorline_runtime::Bug;
+
+use crate::brokers::checkers::{FULL_DISK_NOTICE, check};
+use crate::brokers::history::{Claim, History, Outcome, Publication, Service};
+use crate::brokers::resources::TENANT_BYTES;
+use crate::faults::Fault;
+use crate::pod::Workload;
+use crate::scenario::{Sabotage, Scenario};
+
+/// Runs seeds until one is reported with the `words`.
+fn assert_trips(workload: Workload, sabotage: Sabotage, faults: &[Fault], words: &str) {
+    let scenario = |seed| Scenario {
+        seed,
+        workload,
+        size: 3,
+        faults: faults.to_vec(),
+        starts_calm: true,
+        starts_held: false,
+        strategy: DeadLetterStrategy::default(),
+        sabotage: Some(sabotage),
+    };
+    let violations = (0..40).filter_map(|seed| scenario(seed).run().verdict.err());
+    assert!(violations.inspect(|found| println!("{found}")).any(|found| found.contains(words)));
+}
+
+#[test]
+fn syncs_that_store_nothing_lose_a_message() {
+    assert_trips(Workload::Groups, Sabotage::SyncsStoreNothing, &[Fault::CutAllPower; 2], "confirmed, and lost");
+}
+
+#[test]
+fn leaders_that_wait_for_no_majority_confirm_while_cut_off() {
+    assert_trips(Workload::Groups, Sabotage::Bug(Bug::NoMajorityWait), &[Fault::Isolate; 2], "confirmed while cut off");
+}
+
+#[test]
+fn a_replica_that_diverges_is_noticed() {
+    assert_trips(
+        Workload::Groups,
+        Sabotage::OneReplicaDiverges,
+        &[Fault::ResetConnections; 2],
+        "the replicas of group",
+    );
+}
+
+#[test]
+fn dropped_dead_letters_are_missed() {
+    assert_trips(
+        Workload::Groups,
+        Sabotage::DeadLettersAreDropped,
+        &[Fault::ResetConnections; 2],
+        "lost from its queue",
+    );
+}
+
+#[test]
+fn a_lease_that_never_ends_routes_by_a_stale_table() {
+    assert_trips(Workload::Brokers, Sabotage::Bug(Bug::LeaseNeverEnds), &[Fault::Isolate; 6], "stale table");
+}
+
+#[test]
+fn clients_that_are_not_registered_share_a_client_id() {
+    assert_trips(Workload::Brokers, Sabotage::Bug(Bug::ClientsNotRegistered), &[Fault::Terminate; 6], "ClientId");
+}
+
+#[test]
+fn a_queue_that_is_not_exclusive_has_two_holders() {
+    assert_trips(Workload::Brokers, Sabotage::NothingIsExclusive, &[], "two holders of one Exclusive");
+}
+
+#[test]
+fn a_close_that_is_not_reported_leaves_something_behind() {
+    assert_trips(Workload::Brokers, Sabotage::Bug(Bug::CloseNotReported), &[], "left behind");
+}
+
+#[test]
+fn a_connection_that_waits_for_every_group_makes_no_progress() {
+    assert_trips(
+        Workload::Brokers,
+        Sabotage::Bug(Bug::WaitForEveryGroup),
+        &[Fault::Outage],
+        "no progress on the sound pod",
+    );
+}
+
+#[test]
+fn a_tenant_without_quotas_holds_too_much() {
+    assert_trips(Workload::Brokers, Sabotage::NoQuotas, &[], "holders of a Tenant");
+}
+
+#[test]
+fn each_other_checker_of_brokers_refuses_a_history_that_breaks_its_promise() {
+    let at = Duration::from_secs;
+    let confirmed = |sent_at| vec![Publication { node: 0, sent_at, outcome: Outcome::Confirmed(sent_at) }];
+    let served = |holder, second| Service { claim: Claim::ClientId, holder, time: at(second)..at(second) };
+    let sound = History::default;
+    assert_eq!(check(&sound()), Ok(()));
+    for (history, words) in [
+        (History { services: vec![served(1, 1), served(2, 2), served(1, 3)], ..sound() }, "by turns"),
+        (History { publications: confirmed(at(1)), ..sound() }, "never delivered"),
+        (
+            History { full_disks: vec![at(0)..at(9)], publications: confirmed(2 * FULL_DISK_NOTICE), ..sound() },
+            "confirmed while a disk",
+        ),
+        (History { full_disks: vec![at(0)..at(9)], ..sound() }, "no link attached"),
+        (History { tenant_bytes: 3 * TENANT_BYTES, ..sound() }, "under a quota"),
+        (History { failures: vec![(at(1)..at(2), String::new())], ..sound() }, "no fault about"),
+    ] {
+        assert!(check(&history).is_err_and(|violation| violation.contains(words)), "{words}");
+    }
+}
