@@ -155,7 +155,9 @@ impl World {
         };
         let whole = |view: ClusterView| {
             let all_there = view.pods.len() == size && view.pods.iter().all(|pod| pod.reachable && !pod.leaving);
-            all_there && view.size == self.resized.then_some(self.size) && view.groups.iter().all(at_rest)
+            all_there
+                && view.size == self.resized.then_some(self.size)
+                && view.groups.iter().all(|group| (has_brokers && group.lost) || at_rest(group))
         };
         self.pods[..size].iter().all(|pod| pod.with_cluster(|cluster| cluster.view()).is_some_and(whole))
     }

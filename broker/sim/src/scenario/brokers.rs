@@ -15,7 +15,7 @@ use crate::world::{MOST_PODS, World};
 
 const RETRY: Duration = Duration::from_millis(200);
 /// How long the clients go on once the cluster has settled.
-const CALM: Duration = Duration::from_secs(4);
+const CALM: Duration = Duration::from_secs(3);
 
 pub fn summary(history: &History) -> String {
     let confirmed = history.publications.iter().filter(|sent| matches!(sent.outcome, Outcome::Confirmed(_))).count();

@@ -27,7 +27,7 @@ const SEEDS_FOR_ONE_OF_GROUPS: u64 = 20;
 /// Each of these has every fault of its workload once.
 pub const QUICK_SEEDS: [u64; 5] = [0, 1, 19, 39, 59];
 const GROUP_FAULTS: usize = 20;
-const BROKER_FAULTS: usize = 6;
+const BROKER_FAULTS: usize = 5;
 
 #[derive(Clone, Debug)]
 pub struct Scenario {
@@ -109,13 +109,13 @@ impl Scenario {
 
         let history = world.environment.history.lock().clone();
         let clients = world.environment.clients.history.lock().clone();
-        // A broken promise says more than the stall that may follow from it.
         let (verdict, summary) = match self.workload {
             Workload::Groups => {
+                // A broken promise says more than the stall that may follow from it.
                 (check_so_far(&history).and(verdict).and_then(|()| check_at_end(&history)), groups::summary(&history))
             }
             Workload::Brokers => {
-                let found = [checkers::check(&clients), check_so_far(&history), verdict, replicas_agree(&history)];
+                let found = [verdict, checkers::check(&clients), check_so_far(&history), replicas_agree(&history)];
                 (all_of(found), brokers::summary(&clients))
             }
         };

@@ -24,9 +24,10 @@ pub async fn stand_by(context: Context, node: Node) {
     let mut kept = None;
     while context.is_running() {
         sleep(LONGEST_ROUND / 6 + up_to(LONGEST_ROUND / 6)).await;
-        if context.ports.listening().contains(&node) {
-            kept = context.attempt("a bystander", Duration::ZERO, round(&context, node, kept)).await;
-        }
+        kept = match context.ports.listening().contains(&node) {
+            true => context.attempt("a bystander", Duration::ZERO, round(&context, node, kept)).await,
+            false => None,
+        };
     }
 }
 

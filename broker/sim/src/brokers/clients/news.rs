@@ -43,14 +43,16 @@ pub async fn publish(context: Context) {
             }
             Ok(())
         };
-        context.attempt("a publisher", Duration::ZERO, send).await;
-        let finish = async {
-            while !pending.is_empty() {
-                note_outcome(&context, &mut client, &mut pending).await?;
-            }
-            leave(client).await
-        };
-        context.attempt("a publisher's last confirms", Duration::ZERO, finish).await;
+        let has_sent = context.attempt("a publisher", Duration::ZERO, send).await.is_some();
+        if has_sent {
+            let finish = async {
+                while !pending.is_empty() {
+                    note_outcome(&context, &mut client, &mut pending).await?;
+                }
+                leave(client).await
+            };
+            context.attempt("a publisher's last confirms", Duration::ZERO, finish).await;
+        }
         let history = &mut *context.history.lock();
         pending.into_values().for_each(|number| history.publications[number].outcome = Outcome::Unconfirmed);
     }
