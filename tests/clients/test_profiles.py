@@ -1,26 +1,18 @@
-"""Logins, rights and namespaces."""
+"""Logins and profiles that change. The patterns of rights are tested in the simulation."""
 
 import pytest
-from proton import Message
 
 from support.client import ConnectionEnded
-from support.links import Refused, refused
-from support.manifests import ANYTHING, CREATE_ALL, PASSWORD, endpoint, profile, queue, topic
+from support.links import refused
+from support.manifests import ANYTHING, CREATE_ALL, PASSWORD, profile, queue
 from support.waiting import eventually
 
 DENIED = "amqp:unauthorized-access"
 ALL_RIGHTS = {"publish": ANYTHING, "consume": ANYTHING, "create": CREATE_ALL}
 MANIFESTS = [
     queue("orders"),
-    queue("orders-eu"),
-    queue("payroll"),
-    queue("orders", "billing"),
-    topic("order-feed", topic="orders/feed"),
-    topic("disguised", address="orders/disguised", topic="payroll/feed"),
-    endpoint("payslips", topic="payroll/slips"),
     *profile("admin", **ALL_RIGHTS),
     *profile("admin", "billing", password="another one", **ALL_RIGHTS),
-    *profile("nobody"),
     *profile(
         "shop",
         publish=["queue://orders", "topic://orders/>"],
@@ -33,11 +25,6 @@ MANIFESTS = [
 @pytest.fixture
 def shop(broker):
     return broker.connect("shop")
-
-
-@pytest.fixture
-def billing(broker):
-    return broker.connect("admin@billing", password="another one")
 
 
 @pytest.mark.parametrize("user", ["shop", "shop@default"])
@@ -70,94 +57,6 @@ def test_passwords_appear_in_no_log_listing_or_file(broker, shop):
     seen = broker.log() + "".join(broker.http("GET", f"/api/v1/{p}").text for p in ("resources", "connections"))
     assert PASSWORD not in seen
     assert not any(PASSWORD.encode() in path.read_bytes() for path in broker.data_dir.rglob("*") if path.is_file())
-
-
-@pytest.mark.parametrize("role", ["sender", "receiver"])
-@pytest.mark.parametrize("address", ["orders", "topic://orders/new", "amq.topic", "missing"])
-def test_a_profile_denies_what_it_does_not_list(broker, role, address):
-    with refused(DENIED):
-        getattr(broker.connect("nobody"), role)(address)
-
-
-def test_publishing_and_consuming_are_separate_rights(shop):
-    assert shop.take_all("orders-eu") == []
-    with refused(DENIED, "orders-eu"):
-        shop.sender("orders-eu")
-
-
-@pytest.mark.parametrize("role", ["sender", "receiver"])
-@pytest.mark.parametrize(
-    "address",
-    ["payroll", "QUEUE://payroll", "amqp://host/payroll", "#P2P/QUE/payroll", "/queues/%70ayroll", "topic://orders"],
-)
-def test_no_spelling_gets_round_a_right(shop, role, address):
-    with refused(DENIED):
-        getattr(shop, role)(address)
-
-
-@pytest.mark.parametrize("address", ["#P2P/QUE/orders", "/queues/%6Frders", "amqp://host/Queue://orders"])
-def test_every_spelling_has_the_right(shop, address):
-    shop.send(address, "hello")
-    assert shop.take_all(address) == ["hello"]
-
-
-def test_a_topics_address_is_checked_as_its_topic(shop):
-    subscriber = shop.receiver("order-feed")
-    shop.send("order-feed", "hello")
-    assert subscriber.take_all() == ["hello"]
-    for attach in (shop.sender, shop.receiver):
-        with refused(DENIED):
-            attach("topic://orders/disguised")
-
-
-def test_each_to_is_checked(broker, shop):
-    sender = shop.sender()
-    assert sender.post(Message("no", address="payroll")).error.name == DENIED
-    sender.send(Message("yes", address="orders"))
-    admin = broker.connect("admin")
-    assert (admin.take_all("payroll"), admin.take_all("orders")) == ([], ["yes"])
-
-
-@pytest.mark.parametrize("pattern", ["orders/>", "orders/*", "orders/eu*/>", "stock/*/low", "stock/a*/low"])
-def test_a_subscription_inside_a_consume_pattern_is_allowed(shop, pattern):
-    assert shop.receiver(f"topic://{pattern}").address == f"topic://{pattern}"
-
-
-@pytest.mark.parametrize("prefix", ["topic://", "dsub://"])
-@pytest.mark.parametrize("pattern", [">", "*/new", "orders*/new", "stock/>", "stock/a/*", "stock/a/low*"])
-def test_a_subscription_that_reaches_outside_is_denied(shop, prefix, pattern):
-    with refused(DENIED):
-        shop.receiver(prefix + pattern)
-
-
-def test_a_right_to_create_does_not_widen_the_patterns(broker, shop, name):
-    for attach in (shop.sender, shop.receiver):
-        with refused(DENIED):
-            attach(name, capabilities=["create-on-demand"])
-    assert broker.queues(name) == []
-
-
-def test_a_subscriptions_name_does_not_give_access_to_its_topic(broker, shop):
-    broker.connect("admin").send("topic://payroll/slips", "private")
-    with pytest.raises(Refused):
-        shop.receiver("dsub://orders/new", name="payslips")
-    with refused(DENIED):
-        shop.receiver("dsub://payroll/slips", name="payslips")
-    broker.queue("payslips", messages=1, unacknowledged=0)
-
-
-@pytest.mark.parametrize("address", ["orders", "topic://events", "amq.fanout"])
-def test_each_namespace_is_its_own_address_space(broker, billing, address):
-    clients = {"default": broker.connect("admin"), "billing": billing}
-    receivers = [client.receiver(address) for client in clients.values()]
-    for namespace, client in clients.items():
-        client.send(address, namespace)
-    assert [receiver.take_all() for receiver in receivers] == [["default"], ["billing"]]
-
-
-def test_another_namespaces_queue_does_not_exist(billing):
-    with refused("amqp:not-found"):
-        billing.sender("payroll")
 
 
 def test_client_ids_and_subscription_names_belong_to_a_namespace(broker, name):
@@ -198,20 +97,6 @@ def test_a_bare_name_logs_in_to_the_namespace_that_the_broker_was_given(start_br
     broker = start_broker(*manifests, args=["--namespace", "edge"])
     broker.connect("shop").send("orders", "hello")
     broker.queue("orders", namespace="edge", messages=1)
-
-
-def test_a_change_of_rights_reaches_live_links(start_broker):
-    queues = [queue("kept"), queue("revoked"), queue("granted")]
-    before, after = ["queue://kept", "queue://revoked"], ["queue://kept", "queue://granted"]
-    broker = start_broker(*queues, *profile("shop", publish=before, consume=before))
-    shop = broker.connect("shop")
-    kept, relay, revoked = shop.sender("kept"), shop.sender(), [shop.sender("revoked"), shop.receiver("revoked")]
-    relay.send(Message("allowed so far", address="revoked"))
-    broker.apply(*queues, *profile("shop", publish=after, consume=after))
-    assert [link.await_detach().condition for link in revoked] == [DENIED, DENIED]
-    assert relay.post(Message("no longer", address="revoked")).error.name == DENIED
-    kept.send("still allowed")
-    shop.send("granted", "now allowed")
 
 
 def test_a_new_password_replaces_the_old(start_broker):

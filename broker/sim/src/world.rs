@@ -232,6 +232,7 @@ impl World {
 
     /// Ends the process, and the machine if that was crashing.
     pub fn end(&mut self, node: Node) {
+        self.environment.clients.history.lock().note_disturbance();
         match self.crashing.remove(&node) {
             Some(Crash::Machine) => self.pods[node as usize].cut_power(&self.environment.network),
             _ => self.pod(node).kill(),

@@ -120,10 +120,6 @@ impl Client {
         self.links[link.0 as usize].answer.clone().and_then(|(_, address)| address).unwrap_or_default()
     }
 
-    pub fn name(&self, link: Link) -> String {
-        self.links[link.0 as usize].name.clone()
-    }
-
     pub fn credit(&self, link: Link) -> u32 {
         let link = &self.links[link.0 as usize];
         if link.end.is_some() { 0 } else { link.delivery_limit.saturating_sub(link.delivery_count) }
@@ -165,13 +161,21 @@ impl Client {
     }
 
     pub fn accept(&mut self, delivery: &Delivery) {
-        let (id, yes) = (Encoded::uint(delivery.id), Encoded::bool(true));
-        self.write(frames::DISPOSITION, &[yes.clone(), id.clone(), id, yes, composite(frames::ACCEPTED, &[])]);
+        self.settle(delivery, frames::ACCEPTED);
     }
 
-    /// Accepts all that the link's queue has now, up to `most` messages.
-    pub async fn drain(&mut self, link: Link, most: u32) -> Result<Vec<String>, Failure> {
-        self.flow(link, most, true);
+    pub fn release(&mut self, delivery: &Delivery) {
+        self.settle(delivery, frames::RELEASED);
+    }
+
+    fn settle(&mut self, delivery: &Delivery, outcome: u64) {
+        let (id, yes) = (Encoded::uint(delivery.id), Encoded::bool(true));
+        self.write(frames::DISPOSITION, &[yes.clone(), id.clone(), id, yes, composite(outcome, &[])]);
+    }
+
+    /// Accepts all that the link's queue has now.
+    pub async fn drain(&mut self, link: Link) -> Result<Vec<String>, Failure> {
+        self.flow(link, WINDOW, true);
         self.until_on(link, |client| (client.credit(link) == 0).then_some(())).await?;
         let deliveries = mem::take(&mut self.links[link.0 as usize].deliveries);
         deliveries.iter().for_each(|delivery| self.accept(delivery));

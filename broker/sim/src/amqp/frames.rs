@@ -17,6 +17,7 @@ pub const DETACH: u64 = 0x16;
 pub const END: u64 = 0x17;
 pub const CLOSE: u64 = 0x18;
 pub const ACCEPTED: u64 = 0x24;
+pub const RELEASED: u64 = 0x26;
 pub const SASL_INIT: u64 = 0x41;
 pub const SASL_OUTCOME: u64 = 0x44;
 const SOURCE: u64 = 0x28;
@@ -91,6 +92,10 @@ impl Terminus {
         Self::at(address).capability("create-on-demand")
     }
 
+    pub fn address(self, address: Option<&str>) -> Self {
+        Self { address: address.map(str::to_owned), ..self }
+    }
+
     pub fn named(self, name: &str) -> Self {
         Self { name: Some(name.to_owned()), ..self }
     }
@@ -139,6 +144,12 @@ impl Terminus {
 
 impl From<&str> for Terminus {
     fn from(address: &str) -> Self {
+        Self::at(address)
+    }
+}
+
+impl From<&String> for Terminus {
+    fn from(address: &String) -> Self {
         Self::at(address)
     }
 }

@@ -110,8 +110,8 @@ fn a_full_disk_takes_nothing(history: &History) -> Verdict {
             let is_early = matches!(sent.outcome, Outcome::Confirmed(at) if at < time.end);
             demand!(!is_early, "confirmed while a disk was full: {sent:?}");
         }
-        let is_served = history.services.iter().any(|it| it.claim == Claim::ClientId && time.contains(&it.time.end));
-        demand!(is_served, "no link attached while a disk was full, in {time:?}");
+        let is_served = history.holds.iter().any(|hold| time.contains(&hold.time.start));
+        demand!(is_served, "no client was let in while a disk was full, in {time:?}");
     }
     Ok(())
 }

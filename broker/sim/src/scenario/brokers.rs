@@ -10,7 +10,7 @@ use tokio::time::sleep;
 use crate::brokers::clients::{Context, await_no_leftovers, run_clients};
 use crate::brokers::history::{History, Outage, Outcome};
 use crate::brokers::resources::{declare_only, set_quotas};
-use crate::verdict::Verdict;
+use crate::verdict::{Verdict, all_of};
 use crate::world::{MOST_PODS, World};
 
 const RETRY: Duration = Duration::from_millis(200);
@@ -51,7 +51,9 @@ pub fn finish(world: &mut World, clients: &JoinHandle<()>) -> Verdict {
     world.run_for(CALM)?;
     context.history.lock().outages.push(Outage { time: start..world.now, others: world.nodes() });
     context.stop();
-    world.run_until("the clients to finish", |_| clients.is_finished())?;
+    let finished = world.run_until("the clients to finish", |_| clients.is_finished());
+    // What was left behind may be why they cannot.
+    clients.abort();
     let inquiry = world.outside.spawn(await_no_leftovers(context));
-    world.run_until("all that the clients held to end", |_| inquiry.is_finished())
+    all_of([finished, world.run_until("all that the clients held to end", |_| inquiry.is_finished())])
 }

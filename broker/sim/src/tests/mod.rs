@@ -1,3 +1,4 @@
+mod cases;
 mod groups;
 mod sabotage;
 mod seeds;

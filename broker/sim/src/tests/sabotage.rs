@@ -60,12 +60,17 @@ fn dropped_dead_letters_are_missed() {
 
 #[test]
 fn a_lease_that_never_ends_routes_by_a_stale_table() {
-    assert_trips(Workload::Brokers, Sabotage::Bug(Bug::LeaseNeverEnds), &[Fault::Isolate; 6], "stale table");
+    assert_trips(Workload::Brokers, Sabotage::Bug(Bug::LeaseNeverEnds), &[Fault::Outage], "stale table");
 }
 
 #[test]
 fn clients_that_are_not_registered_share_a_client_id() {
-    assert_trips(Workload::Brokers, Sabotage::Bug(Bug::ClientsNotRegistered), &[Fault::Terminate; 6], "ClientId");
+    assert_trips(
+        Workload::Brokers,
+        Sabotage::Bug(Bug::ClientsNotRegistered),
+        &[Fault::ResetConnections],
+        "holders of a ClientId",
+    );
 }
 
 #[test]
@@ -107,7 +112,7 @@ fn each_other_checker_of_brokers_refuses_a_history_that_breaks_its_promise() {
             History { full_disks: vec![at(0)..at(9)], publications: confirmed(2 * FULL_DISK_NOTICE), ..sound() },
             "confirmed while a disk",
         ),
-        (History { full_disks: vec![at(0)..at(9)], ..sound() }, "no link attached"),
+        (History { full_disks: vec![at(0)..at(9)], ..sound() }, "no client was let in"),
         (History { tenant_bytes: 3 * TENANT_BYTES, ..sound() }, "under a quota"),
         (History { failures: vec![(at(1)..at(2), String::new())], ..sound() }, "no fault about"),
     ] {

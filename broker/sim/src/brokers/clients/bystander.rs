@@ -33,7 +33,7 @@ pub async fn stand_by(context: Context, node: Node) {
 
 async fn connect(context: &Context, node: Node) -> Result<Connection, Failure> {
     let (mut client, own) = (context.ports.connect(node, &Login::new(APP)).await?, queue_of(node));
-    let (sender, receiver) = (client.sender(own.as_str()).await?, client.receiver(own.as_str()).await?);
+    let (sender, receiver) = (client.sender(&own).await?, client.receiver(&own).await?);
     client.grant(receiver, CREDIT);
     Ok(Connection { client, sender, receiver, unreplicated: Vec::new() })
 }

@@ -20,21 +20,25 @@ pub async fn contend_for_client_id(context: Context) {
     while context.is_running() {
         let open = async { unless_refused(CLIENT_ID_IN_USE, context.connect(Login::new(APP).client_id("sole")).await) };
         let Some(Some(mut client)) = context.attempt("a client ID", PAUSE, open).await else { continue };
-        let (holding, holder, end) =
-            (context.hold(Claim::ClientId), fastrand::u32(..), Instant::now() + up_to(LONGEST_HOLD));
-        let hold = async {
-            // The registry answers an attach only for a connection that it counts.
-            while Instant::now() < end && context.is_running() {
-                let since = context.now();
-                let link = client.sender(Terminus::default()).await?;
-                context.note_service(Claim::ClientId, holder, since);
-                client.start_detach(link, true);
-                client.idle(up_to(BETWEEN_ATTACHES)).await?;
-            }
-            drop(holding);
-            leave(client).await
-        };
-        context.attempt("a client ID", Duration::ZERO, hold).await;
+        let (holding, holder) = (context.hold(Claim::ClientId), fastrand::u32(..));
+        // The registry answers an attach only for a connection that it counts. One that never asks has to be told.
+        let (end, attaches, mut is_connected) = (Instant::now() + up_to(2 * LONGEST_HOLD), fastrand::bool(), true);
+        while is_connected && Instant::now() < end && context.is_running() {
+            let step = async {
+                if attaches {
+                    let since = context.now();
+                    let link = client.sender(Terminus::default()).await?;
+                    context.note_service(Claim::ClientId, holder, since);
+                    client.start_detach(link, true);
+                }
+                client.idle(up_to(BETWEEN_ATTACHES)).await
+            };
+            is_connected = context.attempt("a client ID", Duration::ZERO, step).await.is_some();
+        }
+        drop(holding);
+        if is_connected {
+            context.attempt("a client ID", Duration::ZERO, leave(client)).await;
+        }
     }
 }
 

@@ -10,7 +10,7 @@ mod tenant;
 
 use tokio::task::JoinSet;
 
-pub use self::context::Context;
+pub use self::context::{Context, LOCKED, OVER_LIMIT};
 pub use self::leftovers::await_no_leftovers;
 use super::checkers::TENANT_CLIENTS;
 use super::history::Claim;

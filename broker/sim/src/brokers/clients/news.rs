@@ -13,12 +13,12 @@ use crate::up_to;
 
 const PAUSE: Duration = Duration::from_millis(300);
 const BETWEEN_MESSAGES: Duration = Duration::from_millis(600);
-/// Longer than a lease, so that a publisher goes on sending to a pod that has lost its own.
-const LONGEST_PUBLISHING: Duration = Duration::from_secs(5);
+const USUAL_PUBLISHING: Duration = Duration::from_secs(5);
 const LONGEST_SUBSCRIPTION: Duration = Duration::from_secs(2);
 const POLL: Duration = Duration::from_millis(200);
 const CREDIT: u32 = 10_000;
 
+/// A publisher leaves only once it has its outcomes. Until then it goes on sending, also to a pod that has no lease.
 pub async fn publish(context: Context) {
     while context.is_running() {
         let (mut pending, node) = (BTreeMap::new(), context.any_pod());
@@ -27,31 +27,27 @@ pub async fn publish(context: Context) {
             client.sender(NEWS).await.map(|link| (client, link))
         };
         let Some((mut client, link)) = context.attempt("a publisher", PAUSE, connect).await else { continue };
-        let send = async {
-            let end = Instant::now() + up_to(LONGEST_PUBLISHING);
-            while Instant::now() < end && context.is_running() {
-                let number = context.history.lock().publications.len();
-                if let Some(id) = client.post(link, number.to_string().as_str()) {
-                    let sent = Publication { node, sent_at: context.now(), outcome: Outcome::Pending };
-                    context.history.lock().publications.push(sent);
-                    pending.insert(id, number);
-                }
-                let next = Instant::now() + up_to(BETWEEN_MESSAGES);
+        let (end, mut is_connected) = (Instant::now() + up_to(USUAL_PUBLISHING), true);
+        while is_connected && (!pending.is_empty() || (Instant::now() < end && context.is_running())) {
+            let number = context.history.lock().publications.len();
+            if context.is_running()
+                && let Some(id) = client.post(link, number.to_string().as_str())
+            {
+                let sent = Publication { node, sent_at: context.now(), outcome: Outcome::Pending };
+                context.history.lock().publications.push(sent);
+                pending.insert(id, number);
+            }
+            let next = Instant::now() + up_to(BETWEEN_MESSAGES);
+            let wait = async {
                 while let Ok(noted) = timeout_at(next, note_outcome(&context, &mut client, &mut pending)).await {
                     noted?;
                 }
-            }
-            Ok(())
-        };
-        let has_sent = context.attempt("a publisher", Duration::ZERO, send).await.is_some();
-        if has_sent {
-            let finish = async {
-                while !pending.is_empty() {
-                    note_outcome(&context, &mut client, &mut pending).await?;
-                }
-                leave(client).await
+                Ok(())
             };
-            context.attempt("a publisher's last confirms", Duration::ZERO, finish).await;
+            is_connected = context.attempt("a publisher", Duration::ZERO, wait).await.is_some();
+        }
+        if is_connected {
+            context.attempt("a publisher", Duration::ZERO, leave(client)).await;
         }
         let history = &mut *context.history.lock();
         pending.into_values().for_each(|number| history.publications[number].outcome = Outcome::Unconfirmed);

@@ -1,0 +1,10 @@
+//! One behaviour each, through AMQP and on the simulated clock. Leases and timeouts cost no real time here.
+
+mod cluster;
+mod failover;
+mod leaderless;
+mod limits;
+mod node_creation;
+mod rights;
+mod subscriptions;
+mod temporary_nodes;
