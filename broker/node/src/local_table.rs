@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use moorline_metadata::{Compiled, Consequences, QueueRecord, RoutingTable, Update};
-use moorline_model::{Subscription, memory_group};
+use moorline_model::{Subscription, memory_group, memory_home};
 use moorline_queue::QueueSettings;
 use moorline_registry::{Registration, TableUpdate};
 use moorline_routing::Subscriptions;
@@ -73,6 +73,7 @@ impl LocalTable {
         let mut registration = Registration { had_lease, ..Registration::default() };
         for entry in self.table.read().entries() {
             let is_own = self.is_own(&entry.record);
+            registration.homes.extend(memory_home(entry.record.group));
             registration.nodes.extend(is_own.then(|| entry.record.clone()));
             let owner = entry.owner.filter(|owner| is_own || owner.incarnation == self.cluster.incarnation());
             registration.owners.extend(owner.map(|owner| (entry.record.id, owner)));

@@ -2,6 +2,7 @@
 //!
 //! It goes by field name, and pods of the last release speak it too: add variants and defaulted fields only.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -90,6 +91,8 @@ pub struct Registration {
     /// Those in its memory.
     pub nodes: Vec<Arc<QueueRecord>>,
     pub owners: Vec<(QueueId, StreamId)>,
+    /// The pods in whose memory its table has any queue.
+    pub homes: BTreeSet<NodeId>,
 }
 
 /// What the coordinator tells every pod, beside the topology.

@@ -3,7 +3,7 @@
 //! A missing pod's claims yield to new ones, so that its clients can carry on elsewhere at once. But no queue ends for
 //! lack of them until the pod is back or given up.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -26,9 +26,9 @@ pub(crate) fn register(
     (node, incarnation): (NodeId, u64),
     registration: Registration,
 ) {
-    let Registration { had_lease, holdings, nodes, owners } = registration;
+    let Registration { had_lease, holdings, nodes, owners, homes } = registration;
     let was_given_up = state.pods.absence(node).is_some_and(|absence| absence.incarnation == incarnation);
-    let updates = catch_up(state, node);
+    let updates = catch_up(state, node, homes);
     state.pods.connect(node, incarnation, channel, updates, state.now.instant);
     forget_clients_of(state, node);
     if had_lease {
@@ -97,8 +97,9 @@ pub(crate) fn publishers(state: &State) -> TableUpdate {
 }
 
 /// What brings a pod's table up to date, but for the topology and for its own queues.
-fn catch_up(state: &State, pod: NodeId) -> Vec<TableUpdate> {
-    let mut homes: BTreeMap<_, Vec<_>> = state.pods.nodes().map(|node| (node, Vec::new())).collect();
+fn catch_up(state: &State, pod: NodeId, known_to_it: BTreeSet<NodeId>) -> Vec<TableUpdate> {
+    // It may still have the queues of a pod that left the cluster before this coordinator started.
+    let mut homes: BTreeMap<_, Vec<_>> = state.pods.nodes().chain(known_to_it).map(|node| (node, Vec::new())).collect();
     let mut owners = Vec::new();
     for entry in state.table.entries() {
         owners.extend(entry.owner.map(|owner| (entry.record.id, owner)));

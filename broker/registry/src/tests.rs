@@ -19,7 +19,7 @@ use crate::effect::{Done, Effect, Input, Now, TaskId, Work};
 use crate::holdings::Holding;
 use crate::limits::{COORDINATOR_TIMEOUT, LEASE, MAJORITY_RETRY, POD_TIMEOUT};
 use crate::pod_client::PodClient;
-use crate::protocol::{ChannelId, ClientCommand, Kind, Registration, ToCoordinator, ToPod, decode};
+use crate::protocol::{ChannelId, ClientCommand, Kind, Registration, TableUpdate, ToCoordinator, ToPod, decode};
 use crate::registry::{Registry, Start};
 
 const OWN: usize = 0;
@@ -347,4 +347,12 @@ fn a_pod_repeats_its_unanswered_calls_after_its_registration_but_for_those_of_a_
 
     pod.disconnect(now);
     assert_eq!(pod.connect(now + COORDINATOR_TIMEOUT, Registration::default()).len(), 1);
+}
+
+#[test]
+fn a_pod_is_told_to_forget_the_queues_of_a_pod_that_the_coordinator_never_knew() {
+    let (mut rig, departed) = (Rig::new(), NodeId(7));
+    rig.register(OTHER, Registration { homes: [departed].into(), ..Registration::default() });
+    let is_cleared = |sent: &ToPod| matches!(sent, ToPod::Update(TableUpdate::Home { node, nodes, .. }) if *node == departed && nodes.is_empty());
+    assert!(rig.sent[OTHER].iter().any(is_cleared));
 }
