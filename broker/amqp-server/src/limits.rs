@@ -9,7 +9,7 @@ pub(crate) const TRANSACTION_LINK_CREDIT: u32 = 256;
 pub(crate) const TRANSACTION_LINK_MESSAGE_BYTES: u64 = 4096;
 /// How long a Qpid JMS consumer that has failed a message is sent no redelivery, unless it asks for credit.
 pub(crate) const REDELIVERY_PAUSE: Duration = Duration::from_millis(250);
-/// What an idle connection takes without its links, and besides for TLS. As much waits in TLS or a WebSocket at most.
+/// The most that waits inside TLS or a WebSocket to be written.
 pub(crate) const UNFLUSHED_BYTES: usize = 64 << 10;
 /// A connection's links to `/management`, of which a client needs two.
 pub const MAX_MANAGEMENT_LINKS: usize = 16;

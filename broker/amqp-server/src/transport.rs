@@ -97,7 +97,7 @@ impl Transport {
         let _ = tokio::time::timeout(CLOSE_TIMEOUT, last_frames).await;
     }
 
-    /// Returns whether there is room to read, and whether the engine has news.
+    /// Returns whether there is room to read, and whether the engine has events.
     fn review_memory(&mut self, cx: &mut Context) -> (bool, bool) {
         let Some(account) = &self.account else { return (true, false) };
         self.engine.set_low_memory(account.is_tight());
@@ -183,7 +183,7 @@ mod tests {
         assert!(!transport.engine.output().is_empty());
         transport.poll_aside(&mut Context::from_waker(Waker::noop()), false);
         assert!(transport.engine.output().is_empty());
-        let mut has_news = || transport.poll_exchange(&mut Context::from_waker(Waker::noop()), false).is_ready();
-        assert_eq!([has_news(), has_news()], [true, false]);
+        let mut has_events = || transport.poll_exchange(&mut Context::from_waker(Waker::noop()), false).is_ready();
+        assert_eq!([has_events(), has_events()], [true, false]);
     }
 }

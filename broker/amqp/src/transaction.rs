@@ -1,26 +1,10 @@
-//! What a client says to the transaction coordinator, and the ids that tie its work to a transaction.
+//! What a client says to the transaction coordinator.
 
-use std::num::NonZero;
-
-pub use moorline_model::TransactionId;
-
-use crate::frame::Fields;
+use crate::frame::{Fields, read_transaction_id};
 use crate::message::Body;
 use crate::value::Kind;
-use crate::value::write::Write;
-use crate::{Error, Sections, Value, condition};
-
-/// Stands for all bytes that cannot be an id of ours, which has eight.
-const FOREIGN_ID: TransactionId = TransactionId(NonZero::<u64>::MAX);
-
-pub(crate) fn read_transaction_id(fields: &mut Fields<'_>) -> Result<TransactionId, Error> {
-    let bytes = fields.require("txn-id", Value::as_binary)?;
-    Ok(bytes.try_into().ok().map(u64::from_be_bytes).and_then(NonZero::new).map_or(FOREIGN_ID, TransactionId))
-}
-
-pub(crate) fn write_transaction_id(id: TransactionId, out: &mut Vec<u8>) {
-    out.binary(&id.0.get().to_be_bytes());
-}
+use crate::{Error, Sections, condition};
+pub use moorline_model::TransactionId;
 
 /// A message to the coordinator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

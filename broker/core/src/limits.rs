@@ -49,14 +49,14 @@ pub(crate) const ROUTING_TURN: Duration = Duration::from_millis(2);
 pub(crate) const ROUTING_TURN_CHECK_MESSAGES: usize = 32;
 /// How long one message's route through several Topics may take before it leaves the I/O thread.
 pub(crate) const INLINE_ROUTE_TIME: Duration = Duration::from_micros(250);
-/// How patiently a client ID that is in use is waited for.
+/// How often an open with a client ID that is in use is tried again, and after what pause.
 pub(crate) const CLIENT_ID_TRIES: u32 = 25;
 pub(crate) const CLIENT_ID_RETRY: Duration = Duration::from_millis(20);
 /// How long a closing connection gets to take our last frames.
 pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a stopping broker waits for its connections.
 pub(crate) const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
-/// What an idle connection takes without its links, and besides for TLS. As much waits in TLS or a WebSocket at most.
+/// What an idle connection takes without its links, and besides for TLS.
 pub(crate) const CONNECTION_BYTES: usize = 18 << 10;
 pub(crate) const TLS_CONNECTION_BYTES: usize = 12 << 10;
 /// Traffic is counted in whole units of this. What is left over is part of `CONNECTION_BYTES`.
@@ -86,7 +86,7 @@ pub(crate) const NAMESAKE_REFUSAL_TIME: Duration = Duration::from_millis(250);
 pub(crate) const FAILURE_PERIOD: Duration = Duration::from_secs(60);
 pub(crate) const FAILURE_RECORDS: usize = 8192;
 pub(crate) const MAX_SCRAM_MESSAGE_BYTES: usize = 2048;
-/// It stops when no more than this part of its namespace's quota is left, which stays for the queues in force.
+/// A retained queue stops collecting when one part in this many of the quota is left, which stays for the others.
 pub(crate) const QUOTA_RESERVE_PARTS: u64 = 10;
 /// For how long a measurement of a namespace's bytes lets messages in, and for how long it turns them away.
 pub(crate) const QUOTA_SHARE_AGE: Duration = Duration::from_secs(1);
@@ -99,7 +99,8 @@ pub(crate) const LETTER_FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) const LETTER_FLUSH_POLL: Duration = Duration::from_millis(10);
 /// A message that has failed this often is sent by itself. Once is too common: any restart of a consumer does that.
 pub(crate) const SUSPECT_DELIVERY_COUNT: u32 = 2;
-/// How long a connection's deliveries wait for that, and for how long a client that was too slow is not tried again.
+/// How long a connection's deliveries wait for the client to settle all else first, and for how long a client that was
+/// too slow at that is not tried again.
 pub(crate) const ISOLATION_WAIT: Duration = Duration::from_millis(250);
 pub(crate) const ISOLATION_PAUSE: Duration = Duration::from_secs(60);
 /// How often a waiting connection looks at whether a group still has its leader. After this long it delivers meanwhile.

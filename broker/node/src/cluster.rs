@@ -218,7 +218,7 @@ impl Cluster {
         self.host.pod.peers.dial(node, Service::Server).await
     }
 
-    /// The next channel that a pod has opened, with its node and its boot.
+    /// The next channel that a pod has opened, with its node and its incarnation.
     pub async fn accept(&self) -> (NodeId, u64, Channel) {
         self.accepted.lock().await.recv().await.expect("the host holds the sender")
     }

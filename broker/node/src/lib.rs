@@ -4,10 +4,12 @@
 //! Cluster::change ─▶ topology group ─▶ Update ─▶ routing table
 //!                         │ Configure
 //!                         ▼
-//! GroupStream::send ───▶ data groups ─▶ Event          the memory group: the same queues, without Raft or a log
+//! GroupStream::send ───▶ data groups ─▶ Event
 //!                         │
 //!                        log
 //! ```
+//!
+//! The memory group has the same queues, without Raft or a log.
 //!
 //! The `host` joins this pod to the others. A lone broker runs each group with one member, on the same path.
 

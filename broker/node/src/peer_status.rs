@@ -20,7 +20,7 @@ pub(crate) struct PeerStatus {
     /// Asks every pod again at once.
     pub hurry: Notify,
     /// Says that a report has come.
-    pub news: Notify,
+    pub changed: Notify,
 }
 
 #[derive(Default)]
@@ -111,7 +111,7 @@ impl PeerStatus {
                     tracing::info!(%node, "reached a peer");
                 }
                 seen.latest = Some(sample);
-                self.news.notify_waiters();
+                self.changed.notify_waiters();
             }
             Err(trouble) => {
                 if seen.trouble.is_none() && is_member {

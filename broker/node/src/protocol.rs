@@ -115,7 +115,7 @@ pub(crate) struct Report {
     pub members: Vec<MemberReport>,
 }
 
-/// Some of a cut's messages, with one body for each.
+/// Some of a read snapshot's messages, with one body for each.
 #[derive(Serialize, Deserialize)]
 pub struct Page {
     #[serde(rename = "stretches")]

@@ -57,7 +57,6 @@ pub const TRANSFER_PART_RUNS: usize = 8192;
 pub(crate) const TRANSFER_SILENCE: Duration = Duration::from_secs(10);
 /// The least time that a member gets to catch up from a snapshot, before the log that follows it may be purged.
 pub(crate) const CATCH_UP_ALLOWANCE: Duration = Duration::from_secs(5);
-
 /// How many messages go out together on a channel that sends batches, and the size of the pieces that carry them.
 pub(crate) const BATCH_MESSAGES: usize = 256;
 pub(crate) const PIECE_BYTES: usize = 256 << 10;

@@ -20,7 +20,7 @@ pub(super) fn check(restore_batches: &[SavedBatch], bodies: &Bodies) -> Result<(
         if message_range.numbers.is_empty()
             || message_range.annotations.as_ref().is_some_and(|map| map.len() > MESSAGE_ANNOTATION_BYTES)
         {
-            return Err("a stretch of messages is empty, or has too many annotations".to_owned());
+            return Err("a range of messages is empty, or has too many annotations".to_owned());
         }
         messages = messages.saturating_add(message_range.numbers.end - message_range.numbers.start);
     }
@@ -39,7 +39,7 @@ pub(crate) async fn restore_messages(
     options: &RestoreOptions,
 ) -> Result<Restored, RestoreError> {
     let (mut restored, mut names, mut refusals) = (Restored::default(), BTreeMap::new(), BTreeSet::new());
-    let (mut parcels, mut position) = (BTreeMap::<GroupId, (Vec<RestoreBatch>, BodiesBuilder)>::new(), 0);
+    let (mut by_group, mut position) = (BTreeMap::<GroupId, (Vec<RestoreBatch>, BodiesBuilder)>::new(), 0);
     for SavedBatch { key, id, section, message_ranges } in restore_batches {
         let count: u32 = message_ranges
             .iter()
@@ -52,8 +52,8 @@ pub(crate) async fn restore_messages(
         let found = broker.node.table.read().named(&key.namespace, &key.name).map(|entry| entry.record.clone());
         match found.filter(|record| !is_memory(record.group)) {
             Some(record) => {
-                let (restore_batches, parcel) = parcels.entry(record.group).or_default();
-                (position - count..position).for_each(|position| _ = parcel.push(bodies.get(position)));
+                let (restore_batches, group_bodies) = by_group.entry(record.group).or_default();
+                (position - count..position).for_each(|position| _ = group_bodies.push(bodies.get(position)));
                 restore_batches.push(RestoreBatch {
                     queue: record.id,
                     series: RestoreSource { source, queue: id, section },
@@ -72,10 +72,10 @@ pub(crate) async fn restore_messages(
         *restored.by_queue.entry(name_of(&key)).or_default() += u64::from(count);
     }
     drop(bodies);
-    for (group, (restore_batches, parcel)) in parcels {
+    for (group, (restore_batches, group_bodies)) in by_group {
         let passed_over = match options.dry_run {
             true => find_repeats(&broker, group, restore_batches).await?,
-            false => store_batches(&broker, group, restore_batches, parcel.finish()).await?,
+            false => store_batches(&broker, group, restore_batches, group_bodies.finish()).await?,
         };
         for (queue, count, reason) in passed_over {
             restored.by_queue.entry(names[&queue].clone()).and_modify(|added| *added -= count);

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! table ─▶ Saved ──┐                    ┌─▶ topology: only what is missing
-//! a cut of each group ─┴─▶ Piece ─▶ file ─▶ ┴─▶ groups: each message once
+//!    read snapshots ──┴─▶ Piece ─▶ file ─▶ ┴─▶ groups: each message once
 //! ```
 //!
 //! These types are stored by name, in backups: add variants and defaulted fields, and rename none.

@@ -28,7 +28,7 @@ pub(crate) struct Taking {
     profiles: Option<Vec<Saved>>,
     queues: HashMap<QueueId, Arc<QueueRecord>>,
     /// The first is being read.
-    cuts: VecDeque<ReadSnapshot>,
+    snapshots: VecDeque<ReadSnapshot>,
     cursor: Cursor,
     kept_at: Instant,
     ended: bool,
@@ -37,15 +37,17 @@ pub(crate) struct Taking {
 impl Taking {
     pub async fn begin(broker: &Broker, scope: &Scope, passwords: bool) -> Result<Self, String> {
         let groups: BTreeMap<_, _> = lasting_queues(broker, scope).into_iter().map(|it| (it.group, it)).collect();
-        let cut = async |record: Arc<QueueRecord>| {
-            let cut = broker.node.group(record.group).read_snapshot(|| broker.node.cluster.new_stream()).await;
-            cut.map(|cut| (record.group, cut)).map_err(|why| {
+        let snapshot = async |record: Arc<QueueRecord>| {
+            let snapshot = broker.node.group(record.group).read_snapshot(|| broker.node.cluster.new_stream()).await;
+            snapshot.map(|snapshot| (record.group, snapshot)).map_err(|why| {
                 format!("group {}, which holds {}, cannot be read: {why}", record.group, name_of(&record.key))
             })
         };
-        let (taken_unix_ms, cuts) = (unix_ms(), try_join_all(groups.into_values().map(cut).collect::<Vec<_>>()).await?);
-        let leaderless: Vec<_> = cuts.iter().filter(|(_, cut)| cut.is_none()).map(|&(group, _)| group).collect();
-        let mut cuts: Vec<_> = cuts.into_iter().filter_map(|(_, cut)| cut).collect();
+        let (taken_unix_ms, snapshots) =
+            (unix_ms(), try_join_all(groups.into_values().map(snapshot).collect::<Vec<_>>()).await?);
+        let leaderless: Vec<_> =
+            snapshots.iter().filter(|(_, snapshot)| snapshot.is_none()).map(|&(group, _)| group).collect();
+        let mut snapshots: Vec<_> = snapshots.into_iter().filter_map(|(_, snapshot)| snapshot).collect();
 
         // After the cuts, so that it has every queue that they have messages for.
         let records = lasting_queues(broker, scope);
@@ -67,8 +69,8 @@ impl Taking {
         if !leaderless.is_empty() {
             tracing::warn!(?leaderless, queues = contents.lacks.len(), "a backup lacks the groups that have no leader");
         }
-        cuts.iter_mut().for_each(|cut| cut.depths.retain(|(id, _)| queues.contains_key(id)));
-        for (_, depth) in cuts.iter().flat_map(|cut| &cut.depths) {
+        snapshots.iter_mut().for_each(|snapshot| snapshot.depths.retain(|(id, _)| queues.contains_key(id)));
+        for (_, depth) in snapshots.iter().flat_map(|snapshot| &snapshot.depths) {
             contents.messages += depth.messages;
             contents.dead_letters += depth.dead_letters;
             contents.bytes += depth.bytes + depth.dead_letter_bytes;
@@ -101,7 +103,7 @@ impl Taking {
             topology,
             profiles: (!profiles.is_empty()).then(|| profiles.into_iter().map(saved).collect()),
             queues,
-            cuts: cuts.into_iter().filter(|cut| !cut.depths.is_empty()).collect(),
+            snapshots: snapshots.into_iter().filter(|snapshot| !snapshot.depths.is_empty()).collect(),
             cursor: Cursor::default(),
             kept_at: Instant::now(),
             ended: false,
@@ -130,7 +132,7 @@ impl Taking {
     async fn next_payload(&mut self) -> Result<(FrameKind, Bytes), String> {
         if self.kept_at.elapsed() > READ_SNAPSHOT_IDLE / 8 {
             self.kept_at = Instant::now();
-            try_join_all(self.cuts.iter().map(ReadSnapshot::keep).collect::<Vec<_>>()).await?;
+            try_join_all(self.snapshots.iter().map(ReadSnapshot::keep).collect::<Vec<_>>()).await?;
         }
         if let Some(contents) = self.contents.take() {
             return Ok((FrameKind::Contents, serde_json::to_vec(&contents).map_err(|error| error.to_string())?.into()));
@@ -142,17 +144,17 @@ impl Taking {
         if let Some(profiles) = self.profiles.take() {
             return Ok((FrameKind::Profiles, encode(&Piece::Topology(profiles))));
         }
-        let Some(cut) = self.cuts.front() else {
+        let Some(snapshot) = self.snapshots.front() else {
             self.ended = true;
             return Ok((FrameKind::End, Bytes::new()));
         };
         // The group's other queues may be outside the backup.
-        let wanted: Vec<_> = cut.depths.iter().map(|&(id, _)| id).collect();
-        let page = cut.read(self.cursor.within(&wanted).unwrap_or(self.cursor)).await?;
+        let wanted: Vec<_> = snapshot.depths.iter().map(|&(id, _)| id).collect();
+        let page = snapshot.read(self.cursor.within(&wanted).unwrap_or(self.cursor)).await?;
         let next = page.next.and_then(|next| next.within(&wanted));
         self.cursor = next.unwrap_or_default();
         if next.is_none() {
-            self.cuts.pop_front();
+            self.snapshots.pop_front();
         }
         Ok((FrameKind::Messages, encode(&self.piece_of(page))))
     }

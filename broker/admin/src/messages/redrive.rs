@@ -105,7 +105,7 @@ impl<'a> Run<'a> {
         let page = read_messages(&broker, self.source, from..self.report.end).await?;
         self.report.end = self.report.end.min(page.end);
         let mut room = self.asked.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.report.moved));
-        let (mut next, mut parcels) = (page.next, BTreeMap::new());
+        let (mut next, mut by_target) = (page.next, BTreeMap::new());
         for stored in page.messages {
             if room == 0 {
                 next = Some(stored.position);
@@ -115,11 +115,11 @@ impl<'a> Run<'a> {
             if self.selector.matches(&stored.bytes).await
                 && let Some((target, letter)) = self.address(&stored)
             {
-                parcels.entry(target.id).or_insert_with(|| (target, Vec::new())).1.push(letter);
+                by_target.entry(target.id).or_insert_with(|| (target, Vec::new())).1.push(letter);
                 room -= 1;
             }
         }
-        for (target, letters) in parcels.into_values() {
+        for (target, letters) in by_target.into_values() {
             self.deliver(&target, letters).await?;
         }
         Ok(next)

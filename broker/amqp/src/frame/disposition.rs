@@ -2,8 +2,8 @@
 
 use bytes::{Buf, Bytes, BytesMut};
 
+use super::transaction_id::{read_transaction_id, write_transaction_id};
 use super::{Fields, Frame, HEAD_BYTES, control};
-use crate::transaction::{read_transaction_id, write_transaction_id};
 use crate::value::write::Write;
 use crate::value::{Kind, Usual};
 use crate::{Encoded, Error, Outcome, Role, TransactionId, Value, condition};

@@ -11,7 +11,10 @@ pub(crate) mod flow;
 pub(crate) mod sasl;
 #[cfg(test)]
 mod tests;
+mod transaction_id;
 pub(crate) mod transfer;
+
+pub(crate) use transaction_id::read_transaction_id;
 
 use bytes::{Buf, Bytes, BytesMut};
 

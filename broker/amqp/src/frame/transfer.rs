@@ -45,7 +45,7 @@ impl Transfer {
             or_default(fields.read("rcv-settle-mode", super::attach::receiver_settle_mode), &mut fault);
         let state = or_default(fields.composite("state"), &mut fault);
         let mut state = state.filter(|state| state.kind == Kind::TransactionalState);
-        let transaction = state.as_mut().map(crate::transaction::read_transaction_id).transpose()?;
+        let transaction = state.as_mut().map(super::transaction_id::read_transaction_id).transpose()?;
         fields.skip(1);
         let aborted = or_default(fields.flag("aborted"), &mut fault);
         let transfer =

@@ -75,8 +75,8 @@ pub(super) fn dead_letter_sources<'a>(queue: &QueueView, neighbours: &'a [QueueV
 
 fn diagnose_consumers(queue: &QueueView, consumers: &[ConsumerView], note: &mut impl FnMut(&'static str, String)) {
     let takers = consumers.iter().filter(|consumer| !consumer.browsing);
-    let dealt: Vec<_> = takers.clone().filter_map(|consumer| Some((consumer, consumer.dealing?))).collect();
-    let those = |test: fn(&ConsumerStats) -> bool| Vec::from_iter(dealt.iter().filter(|(_, dealing)| test(dealing)));
+    let with_stats: Vec<_> = takers.clone().filter_map(|consumer| Some((consumer, consumer.stats?))).collect();
+    let those = |test: fn(&ConsumerStats) -> bool| Vec::from_iter(with_stats.iter().filter(|(_, stats)| test(stats)));
     let who = |consumers: &[&(&ConsumerView, ConsumerStats)]| {
         joined(consumers.iter().map(|(it, _)| format!("{:?} (connection {})", it.container_id, it.connection)))
     };
@@ -93,7 +93,7 @@ fn diagnose_consumers(queue: &QueueView, consumers: &[ConsumerView], note: &mut 
     if ready > 0 && open.is_empty() && !idle.is_empty() {
         note("noCredit", format!("These ask for no messages, having given no credit: {}", who(&idle)));
     }
-    let oldest = holders.iter().filter_map(|(_, dealing)| dealing.oldest_unacknowledged_unix_ms).min();
+    let oldest = holders.iter().filter_map(|(_, stats)| stats.oldest_unacknowledged_unix_ms).min();
     if let Some(oldest) = oldest.filter(|_| ready == 0 || open.is_empty()) {
         let (held, oldest, who) = (are(queue.live.unacknowledged), age(oldest), who(&holders));
         let more = if ready > 0 { ", and they ask for no more" } else { "" };

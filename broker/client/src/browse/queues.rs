@@ -236,11 +236,11 @@ fn consumers_table(consumers: &[ConsumerView]) -> Table {
         "NOTES",
     ]);
     for consumer in consumers {
-        let (dealing, filter) = (consumer.dealing, &consumer.filter);
+        let (stats, filter) = (consumer.stats, &consumer.filter);
         let notes = [
             consumer.browsing.then(|| "browsing".to_owned()),
-            dealing.filter(|it| it.standby).map(|_| "standing by".to_owned()),
-            dealing.filter(|it| it.timed_out > 0).map(|it| format!("{} timed out", it.timed_out)),
+            stats.filter(|it| it.standby).map(|_| "standing by".to_owned()),
+            stats.filter(|it| it.timed_out > 0).map(|it| format!("{} timed out", it.timed_out)),
             (!filter.is_empty()).then(|| filter.to_string()),
         ];
         table.row(&[
@@ -250,9 +250,9 @@ fn consumers_table(consumers: &[ConsumerView]) -> Table {
             &consumer.peer,
             &or_dash(consumer.pod.as_ref()),
             &consumer.link_name,
-            &or_dash(dealing.map(|it| it.credit)),
-            &or_dash(dealing.map(|it| it.unacknowledged)),
-            &or_dash(dealing.and_then(|it| it.oldest_unacknowledged_unix_ms).map(age)),
+            &or_dash(stats.map(|it| it.credit)),
+            &or_dash(stats.map(|it| it.unacknowledged)),
+            &or_dash(stats.and_then(|it| it.oldest_unacknowledged_unix_ms).map(age)),
             &joined(notes.into_iter().flatten()),
         ]);
     }

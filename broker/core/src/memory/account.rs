@@ -41,7 +41,7 @@ pub(super) struct AccountState {
     pub traffic_bytes: AtomicUsize,
     /// The most that it has held in its turn, or 0 if it is not its turn.
     pub turn_peak_bytes: AtomicUsize,
-    /// What it held when the monitor told it to close, or 0 if it has no such news.
+    /// What it held when the monitor told it to close, or 0 if it has not been told to.
     pub evicted_for_bytes: AtomicUsize,
     pub is_closing: AtomicBool,
     /// It has come to the head of the wait queue, and has yet to hear of it.

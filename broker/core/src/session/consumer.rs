@@ -1,4 +1,4 @@
-//! One link's side of a consumer: turns its credit into requests, and what it is dealt into transfers.
+//! One link's side of a consumer: turns its credit into requests, and what is dispatched to it into transfers.
 
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -85,7 +85,7 @@ pub(super) struct Consumer {
     unsettled: Unsettled,
     /// Those of the unsettled that the queue has taken back.
     overdue: RangeSet<Seq>,
-    /// All that the group has dealt, and the limit that it was last given.
+    /// All that the group has dispatched, and the limit that it was last given.
     dispatched: u64,
     limit: u64,
     drain: Drain,
@@ -168,7 +168,7 @@ impl Consumer {
         self.dispatched += self.unsent.count() - before;
     }
 
-    /// Gives back what it was dealt and has not sent. A browser holds nothing, and would not be dealt it again.
+    /// Gives back what was dispatched to it and it has not sent. A browser holds nothing, and would not get it again.
     pub fn recall(&mut self, streams: &mut Streams) {
         while !self.options.consumption.browse && self.unsent.count() > 0 {
             self.skip(u64::MAX, UNSENT, streams);
@@ -225,7 +225,7 @@ impl Consumer {
         }
     }
 
-    /// Takes the batch that [`Turn::Load`] asked for. Without one, the message was dropped after it was dealt.
+    /// Takes the batch that [`Turn::Load`] asked for. Without one, the message was dropped after it was dispatched.
     pub fn load(&mut self, entry: EntryIndex, ordinal: u32, found: Option<(u32, Bodies)>, streams: &mut Streams) {
         // The queue may have taken it back during the wait.
         if self.unsent.next().is_some_and(|next| (next.entry, next.ordinal) == (entry, ordinal)) {
@@ -339,7 +339,7 @@ impl Consumer {
         (turn, sent_count)
     }
 
-    /// Keeps what the group may deal equal to what the client will take.
+    /// Keeps what the group may dispatch equal to what the client will take.
     fn balance_credit(&mut self, front: &mut impl FrontEnd, streams: &mut Streams) {
         let credit = if self.is_ending { 0 } else { u64::from(front.consumer_credit(self.link).min(UNSENT_MESSAGES)) };
         // The client took credit back, and other consumers should have what it no longer wants.

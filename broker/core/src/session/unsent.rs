@@ -1,4 +1,4 @@
-//! What a consumer has been dealt, and has yet to send.
+//! What has been dispatched to a consumer, and it has yet to send.
 
 use std::collections::VecDeque;
 use std::ops::Range;

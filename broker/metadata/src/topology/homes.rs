@@ -13,7 +13,7 @@ impl Topology {
     }
 
     pub(super) fn place(&mut self, command: PlacementCommand) {
-        // Format 1 began without homes, and with one pod that had no boot.
+        // Format 1 began without homes, and with one pod that had no incarnation.
         if matches!(&self.placement.pods[..], [only] if only.incarnation == 0) {
             let home = |record: &QueueRecord| (Home::of(&record.key.namespace, &record.policy()), record.group);
             self.homes = self.queues.values().map(|record| home(record)).collect();

@@ -74,7 +74,7 @@ pub struct ConsumerView {
     pub since_unix_ms: u64,
     /// Missing while the queue has no leader, or that has yet to hear of the link.
     #[serde(flatten)]
-    pub dealing: Option<ConsumerStats>,
+    pub stats: Option<ConsumerStats>,
 }
 
 /// What a queue's leader knows of a consumer.

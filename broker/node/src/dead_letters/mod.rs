@@ -5,10 +5,10 @@
 //! ```
 //!
 //! Nothing here is stored. A target passes over the letters that it already has, so after any fault they are simply
-//! sent again. Each source queue goes at its own pace, so one whose target is stuck holds up no other.
+//! sent again. Each source queue goes at its own speed, so one whose target is stuck holds up no other.
 
-mod lane;
 mod round;
+mod target_stream;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -21,8 +21,8 @@ use moorline_model::{GroupId, QueueId};
 use moorline_queue::{Event, Reason, Request};
 use tokio::sync::{Semaphore, mpsc};
 
-use self::lane::Lanes;
-use self::round::{Pace, Round};
+use self::round::{Backoff, Round};
+use self::target_stream::TargetStreams;
 use crate::cluster::Cluster;
 use crate::group::Group;
 use crate::limits::LETTER_READERS;
@@ -66,16 +66,16 @@ pub trait DeadLetterRouter: Sync {
 struct Forwarder<'a, C> {
     cluster: &'a Cluster,
     router: &'a C,
-    lanes: Lanes<'a>,
-    /// Bounds the bodies that are in memory and in no lane yet.
+    streams: TargetStreams<'a>,
+    /// Bounds the bodies that are in memory and not sent yet.
     readers: Semaphore,
 }
 
 impl Cluster {
     /// Runs until it is dropped.
     pub async fn forward_dead_letters(&self, router: &impl DeadLetterRouter) -> Infallible {
-        let (lanes, readers) = (Lanes::new(self), Semaphore::new(LETTER_READERS));
-        let forwarder = Forwarder { cluster: self, router, lanes, readers };
+        let (streams, readers) = (TargetStreams::new(self), Semaphore::new(LETTER_READERS));
+        let forwarder = Forwarder { cluster: self, router, streams, readers };
         let (mut versions, mut known, mut served) =
             (self.topology_versions(), BTreeSet::new(), FuturesUnordered::new());
         loop {
@@ -113,15 +113,15 @@ impl<C: DeadLetterRouter> Forwarder<'_, C> {
         loop {
             tokio::select! {
                 biased;
-                Some((queue, before, pace)) = rounds.next() => {
+                Some((queue, before, backoff)) = rounds.next() => {
                     busy.remove(&queue);
-                    slowed.extend(Some((queue, pace)).filter(|_| pace != Pace::FULL));
+                    slowed.extend(Some((queue, backoff)).filter(|_| backoff != Backoff::NONE));
                     stream.send([Request::Forwarded { queue, before }]);
                 }
                 // A resumed stream may be offered again what it is working on.
                 Some(event) = events.recv() => if let Event::Letters(offer) = event && busy.insert(offer.source.queue) {
-                    let pace = slowed.remove(&offer.source.queue).unwrap_or(Pace::FULL);
-                    rounds.push(Round { forwarder: self, group, offer }.run(pace));
+                    let backoff = slowed.remove(&offer.source.queue).unwrap_or(Backoff::NONE);
+                    rounds.push(Round { forwarder: self, group, offer }.run(backoff));
                 },
                 else => return pending().await,
             }

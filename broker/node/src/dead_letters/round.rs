@@ -12,21 +12,21 @@ use tokio::time::{sleep, timeout};
 
 use super::{DeadLetterRoute, DeadLetterRouter, DeadMessage, Forwarder};
 use crate::group::{BodyReader, Group};
-use crate::limits::{FIRST_LETTER_RETRY, LAST_LETTER_RETRY, LETTER_LANE_TIMEOUT};
+use crate::limits::{FIRST_LETTER_RETRY, LAST_LETTER_RETRY, LETTER_STREAM_TIMEOUT};
 
 /// A refused batch is written to the target's log all the same, so a stuck source tries one letter, and seldom.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Pace {
+pub(super) struct Backoff {
     letters: u64,
     pause: Duration,
 }
 
-impl Pace {
-    pub const FULL: Self = Self { letters: u64::MAX, pause: Duration::ZERO };
+impl Backoff {
+    pub const NONE: Self = Self { letters: u64::MAX, pause: Duration::ZERO };
 
     fn after(self, offered: u64, done: u64) -> Self {
         match done {
-            _ if done == offered => Self::FULL,
+            _ if done == offered => Self::NONE,
             _ if done == self.letters => Self { letters: 4 * done, pause: Duration::ZERO },
             0 => Self { letters: 1, pause: (2 * self.pause).clamp(FIRST_LETTER_RETRY, LAST_LETTER_RETRY) },
             _ => Self { letters: done, pause: FIRST_LETTER_RETRY },
@@ -42,7 +42,7 @@ pub(super) struct Round<'a, C> {
 
 /// The letters for one group.
 #[derive(Default)]
-struct Parcel {
+struct LetterBatch {
     bodies: BodiesBuilder,
     routes: BTreeMap<QueueId, Vec<Range<u32>>>,
     delivery_options: Vec<(Range<u32>, DeliveryOptions)>,
@@ -50,27 +50,27 @@ struct Parcel {
 }
 
 impl<C: DeadLetterRouter> Round<'_, C> {
-    /// Returns the source, the number below which its letters are dealt with, and the pace for the next round.
-    pub async fn run(self, pace: Pace) -> (QueueId, u64, Pace) {
+    /// Returns the source, the number below which its letters are forwarded or dropped, and the backoff for the next round.
+    pub async fn run(self, backoff: Backoff) -> (QueueId, u64, Backoff) {
         let numbers = || self.offer.letters.iter().flat_map(|letter| letter.numbers.clone());
         let (first, offered) = (numbers().next().unwrap_or(0), numbers().count() as u64);
-        let end = numbers().take(pace.letters.min(offered) as usize).last().map_or(first, |last| last + 1);
+        let end = numbers().take(backoff.letters.min(offered) as usize).last().map_or(first, |last| last + 1);
         // Whatever kept the bodies from being read either passes or stops the process.
         let before = self.forward(end).await.unwrap_or(first);
-        let pace = pace.after(offered, numbers().take_while(|&number| number < before).count() as u64);
-        if !pace.pause.is_zero() {
-            sleep(pace.pause).await;
+        let backoff = backoff.after(offered, numbers().take_while(|&number| number < before).count() as u64);
+        if !backoff.pause.is_zero() {
+            sleep(backoff.pause).await;
         }
-        (self.offer.source.queue, before, pace)
+        (self.offer.source.queue, before, backoff)
     }
 
     /// Tries the letters below `end`, and returns the first that has to be tried again.
     async fn forward(&self, mut end: u64) -> Result<u64, ClusterError> {
-        let Forwarder { cluster, router, lanes, readers } = self.forwarder;
+        let Forwarder { cluster, router, streams, readers } = self.forwarder;
         let Letters { source, waits_for_target, .. } = self.offer;
         let permit = readers.acquire().await;
         let (numbers, messages) = self.read(end).await?;
-        let mut parcels = BTreeMap::<GroupId, Parcel>::new();
+        let mut batches = BTreeMap::<GroupId, LetterBatch>::new();
         let decided = router.address(source.queue, messages).await;
         end = numbers.get(decided.len()).copied().unwrap_or(end);
         for (&number, route) in numbers.iter().zip(decided) {
@@ -78,7 +78,7 @@ impl<C: DeadLetterRouter> Round<'_, C> {
                 DeadLetterRoute::Send { body, priority, targets } => {
                     for group in targets.iter().map(|(group, _)| *group).collect::<BTreeSet<_>>() {
                         let queues = targets.iter().filter(|target| target.0 == group).map(|target| target.1);
-                        parcels.entry(group).or_default().push(number, &body, priority, queues);
+                        batches.entry(group).or_default().push(number, &body, priority, queues);
                     }
                 }
                 DeadLetterRoute::Drop => {}
@@ -92,22 +92,22 @@ impl<C: DeadLetterRouter> Round<'_, C> {
         let first = numbers.first().copied().unwrap_or(end);
 
         // Letters wait for a group that is only busy, without their bodies.
-        let congested: Vec<_> = parcels.keys().filter_map(|&group| lanes.congestion(group)).collect();
+        let congested: Vec<_> = batches.keys().filter_map(|&group| streams.congestion(group)).collect();
         if !congested.is_empty() {
-            drop((parcels, permit));
-            let _ = timeout(LETTER_LANE_TIMEOUT, join_all(congested)).await;
+            drop((batches, permit));
+            let _ = timeout(LETTER_STREAM_TIMEOUT, join_all(congested)).await;
             return Ok(first);
         }
-        if parcels.values().map(|parcel| parcel.bodies.bytes() as u64).sum::<u64>() > cluster.room().1 {
+        if batches.values().map(|letters| letters.bodies.bytes() as u64).sum::<u64>() > cluster.room().1 {
             return Ok(first);
         }
 
-        let send = |(group, parcel): (GroupId, Parcel)| {
-            let (numbers, batch) = (parcel.numbers.clone(), parcel.into_batch(&self.offer));
-            let (routes, answer) = (batch.routes.clone(), lanes.send(group, batch));
+        let send = |(group, letters): (GroupId, LetterBatch)| {
+            let (numbers, batch) = (letters.numbers.clone(), letters.into_batch(&self.offer));
+            let (routes, answer) = (batch.routes.clone(), streams.send(group, batch));
             async move { (group, numbers, routes, answer.await) }
         };
-        let answers = join_all(parcels.into_iter().map(send).collect::<Vec<_>>());
+        let answers = join_all(batches.into_iter().map(send).collect::<Vec<_>>());
         drop(permit);
         let mut taken = BTreeSet::new();
         for (group, numbers, routes, answer) in answers.await {
@@ -150,7 +150,7 @@ impl<C: DeadLetterRouter> Round<'_, C> {
     }
 }
 
-impl Parcel {
+impl LetterBatch {
     fn push(&mut self, number: u64, body: &[u8], priority: u8, queues: impl Iterator<Item = QueueId>) {
         let position = self.bodies.push(body);
         self.numbers.push(number);
@@ -189,9 +189,9 @@ mod tests {
 
     #[test]
     fn a_stuck_source_tries_one_letter_ever_more_seldom_and_then_picks_up_speed() {
-        let stuck = (0..20).fold(Pace::FULL.after(1000, 10), |pace, _| pace.after(1000, 0));
-        assert_eq!(stuck, Pace { letters: 1, pause: LAST_LETTER_RETRY });
-        assert_eq!(stuck.after(1000, 1).after(999, 4), Pace { letters: 16, pause: Duration::ZERO });
-        assert_eq!(stuck.after(1, 1), Pace::FULL);
+        let stuck = (0..20).fold(Backoff::NONE.after(1000, 10), |backoff, _| backoff.after(1000, 0));
+        assert_eq!(stuck, Backoff { letters: 1, pause: LAST_LETTER_RETRY });
+        assert_eq!(stuck.after(1000, 1).after(999, 4), Backoff { letters: 16, pause: Duration::ZERO });
+        assert_eq!(stuck.after(1, 1), Backoff::NONE);
     }
 }

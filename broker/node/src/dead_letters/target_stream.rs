@@ -10,14 +10,14 @@ use tokio::sync::{oneshot, watch};
 use crate::batch_sender::BatchSender;
 use crate::cluster::Cluster;
 use crate::group::GroupStream;
-use crate::limits::LETTER_LANE_BYTES;
+use crate::limits::LETTER_STREAM_BYTES;
 
-pub(super) struct Lanes<'a> {
+pub(super) struct TargetStreams<'a> {
     cluster: &'a Cluster,
-    open: Mutex<BTreeMap<GroupId, Lane>>,
+    open: Mutex<BTreeMap<GroupId, TargetStream>>,
 }
 
-struct Lane {
+struct TargetStream {
     stream: GroupStream,
 
     in_flight: watch::Sender<InFlight>,
@@ -31,14 +31,14 @@ struct InFlight {
     broken: bool,
 }
 
-impl<'a> Lanes<'a> {
+impl<'a> TargetStreams<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         Self { cluster, open: Mutex::default() }
     }
 
     /// If the group is behind with what it has been sent, something that ends when it has caught up.
     pub fn congestion(&self, group: GroupId) -> Option<impl Future<Output = ()> + use<>> {
-        let has_room = |in_flight: &InFlight| in_flight.batches.unanswered_bytes() < LETTER_LANE_BYTES;
+        let has_room = |in_flight: &InFlight| in_flight.batches.unanswered_bytes() < LETTER_STREAM_BYTES;
         let mut in_flight = self.open.lock().get(&group)?.in_flight.subscribe();
         let congested = !has_room(&in_flight.borrow());
         congested.then_some(async move { drop(in_flight.wait_for(has_room).await) })
@@ -48,23 +48,23 @@ impl<'a> Lanes<'a> {
     pub fn send(&self, group: GroupId, batch: Batch) -> oneshot::Receiver<Vec<Refused>> {
         let (answer, answered) = oneshot::channel();
         let mut open = self.open.lock();
-        let usable = open.remove(&group).filter(|lane| !lane.in_flight.borrow().broken);
-        if let Some(lane) = usable.or_else(|| self.connect(group)) {
+        let usable = open.remove(&group).filter(|target| !target.in_flight.borrow().broken);
+        if let Some(target) = usable.or_else(|| self.connect(group)) {
             let bytes = batch.bodies.data().len() + size_of_val(&*batch.routes) + size_of::<Batch>();
             let mut request = None;
-            lane.in_flight.send_modify(|in_flight| request = Some(in_flight.batches.send(batch, bytes, answer)));
-            lane.stream.send(request);
-            open.insert(group, lane);
+            target.in_flight.send_modify(|in_flight| request = Some(in_flight.batches.send(batch, bytes, answer)));
+            target.stream.send(request);
+            open.insert(group, target);
         }
         answered
     }
 
-    fn connect(&self, group: GroupId) -> Option<Lane> {
+    fn connect(&self, group: GroupId) -> Option<TargetStream> {
         let in_flight = watch::Sender::<InFlight>::default();
         let shared = in_flight.clone();
         let mailbox = move |event| shared.send_modify(|in_flight| in_flight.handle(event));
         let stream = self.cluster.group(group)?.connect(self.cluster.new_stream(), mailbox);
-        Some(Lane { stream, in_flight })
+        Some(TargetStream { stream, in_flight })
     }
 }
 

@@ -50,7 +50,7 @@ impl Group {
         applied.then(|| self.0.log.cached_bodies(self.id(), entry, ordinal))?
     }
 
-    /// The same, wherever it is. `None` if the message has been dropped since it was dealt. It waits while no pod
+    /// The same, wherever it is. `None` if the message has been dropped since it was dispatched. It waits while no pod
     /// within reach has the entry, and is safe to drop.
     pub async fn bodies(&self, entry: EntryIndex, ordinal: u32) -> Result<Found, ClusterError> {
         loop {

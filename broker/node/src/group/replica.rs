@@ -1,4 +1,4 @@
-//! Holds this pod's replica in a data group, and carries the agenda through Raft while it leads.
+//! Runs this pod's replica of a data group. As leader, it proposes the pending commands.
 
 use std::convert::Infallible;
 use std::io;

@@ -53,7 +53,7 @@ pub(super) enum Role {
 pub(super) struct Leading {
     pub dispatcher: Dispatcher,
     pub basis: Basis,
-    /// The other pods, by boot.
+    /// The other pods, by incarnation.
     pub remotes: BTreeMap<u64, mpsc::UnboundedSender<(StreamId, Event)>>,
 }
 

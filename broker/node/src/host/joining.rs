@@ -109,7 +109,7 @@ async fn founders(host: &Host) -> Option<BTreeSet<u64>> {
         sleep(CALLERS_WAIT).await;
     }
     loop {
-        let news = host.pod.peer_status.news.notified();
+        let change = host.pod.peer_status.changed.notified();
         let reports = reports(&host, None);
         if reports.iter().any(|report| !report.empty) {
             return None;
@@ -120,7 +120,7 @@ async fn founders(host: &Host) -> Option<BTreeSet<u64>> {
         if let Some(founders) = known.into_iter().map(id_of).collect() {
             return Some(founders);
         }
-        drop(timeout(REPORT_PERIOD, news).await);
+        drop(timeout(REPORT_PERIOD, change).await);
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) use self::view::{cluster_view, objection_to_size, replica_lags};
 use crate::group::{Group, follow_home, follow_leader, run_replica};
 use crate::pod_state::PodState;
 
-/// A channel that a pod has opened to this one's server, with that pod's node and boot.
+/// A channel that a pod has opened to this one's server, with that pod's node and incarnation.
 pub(crate) type Accepted = (NodeId, u64, Channel);
 
 pub(crate) struct Host {

@@ -84,7 +84,7 @@ async fn lead_topology(host: &Arc<Host>, member: &Member, term: Term) -> Result<
     host.pod.peer_status.hurry.notify_waiters();
     let mut rise = VersionRise::default();
     loop {
-        let news = host.pod.peer_status.news.notified();
+        let change = host.pod.peer_status.changed.notified();
         let Published { placement, cluster_version, .. } = host.pod.published();
         let mut reports = reports(&host, Some(since));
         // A connection from before the version rose may still bring reports from a pod that cannot run it.
@@ -104,7 +104,7 @@ async fn lead_topology(host: &Arc<Host>, member: &Member, term: Term) -> Result<
             .filter(|_| commands.is_empty());
         if host.pod.peers.cluster.get().is_none() {
             if commands.len() < voters.len() && since.elapsed() < FOUNDERS_WAIT {
-                drop(timeout(REPORT_PERIOD, news).await);
+                drop(timeout(REPORT_PERIOD, change).await);
                 continue;
             }
             let heard = reports.iter().map(|report| report.hello.pod.raft_id);
@@ -130,7 +130,7 @@ async fn lead_topology(host: &Arc<Host>, member: &Member, term: Term) -> Result<
         if member.arrange(&desired, |other| host.pod.is_stopping(other)).await? {
             return Ok(());
         }
-        drop(timeout(REPORT_PERIOD, news).await);
+        drop(timeout(REPORT_PERIOD, change).await);
     }
 }
 

@@ -101,7 +101,7 @@ impl Replayable for TopologyReplay {
 #[derive(Default)]
 pub(super) struct DataReplay {
     pub state: GroupState,
-    /// Set at the first gap: for each shelf, the number from which numbers cannot be trusted.
+    /// Set at the first gap: for each queue section, the number from which numbers cannot be trusted.
     trusted: Option<BTreeMap<(QueueId, QueueSection), Seq>>,
     /// The queues for which something was passed over, so that any of their messages may be spent.
     unsettled: BTreeSet<QueueId>,
@@ -110,7 +110,7 @@ pub(super) struct DataReplay {
 }
 
 impl DataReplay {
-    /// The messages that are numbered below this may have been dealt with, for all that the state says.
+    /// The messages that are numbered below this may have been settled, for all that the state says.
     pub fn doubts_below(&self, queue: QueueId, section: QueueSection) -> Seq {
         if self.gaps > 1 || self.unsettled.contains(&queue) { Seq::MAX } else { self.trusted_end(queue, section) }
     }

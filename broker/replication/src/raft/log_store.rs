@@ -188,8 +188,8 @@ impl RaftLogStorage<Types> for LogStore {
 
     /// Raft does nothing else meanwhile, so a wait here also holds up heartbeats.
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        // The term and the candidate are synced already, and only the news that it has won is not. Waiting for that on
-        // a slow disk would cost the new leader its lease. `Member::start` makes up for a crash that loses the news.
+        // The term and the candidate are synced already, and only the fact that it has won is not. Waiting for that on
+        // a slow disk would cost the new leader its lease. `Member::start` makes up for a crash that loses it.
         if self.vote()?.is_some_and(|stored| stored.leader_id == vote.leader_id) {
             self.log.save_vote(self.group, format::encode_vote(vote), Box::new(drop));
             return Ok(());

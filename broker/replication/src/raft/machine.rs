@@ -89,7 +89,7 @@ impl StateMachine {
                 self.applied.last_membership = StoredMembership::new(Some(entry.log_id), members);
             }
             EntryPayload::Normal(payload) => {
-                // The machine may deal this entry's bodies, and they are read only from applied entries.
+                // The machine may dispatch this entry's bodies, and they are read only from applied entries.
                 self.progress.applied.send_replace(entry.log_id.index + 1);
                 response = self.machine.apply(EntryIndex(entry.log_id.index), entry.log_id.leader_id, &payload)?;
                 bytes += payload.bytes();

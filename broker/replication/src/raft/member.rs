@@ -68,7 +68,7 @@ impl Member {
         peers: Arc<Peers>,
         sizes: LogSizes,
     ) -> Result<Arc<Self>, ClusterError> {
-        // The candidate may have won, and hold a lease from this member, though the news of that was not synced.
+        // The candidate may have won, and hold a lease from this member, though that was not synced.
         if store.vote().map_err(ClusterError::raft)?.is_some_and(|vote| !vote.committed && vote.leader_id.node_id != id)
         {
             sleep(LEADER_LEASE).await;

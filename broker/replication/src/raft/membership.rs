@@ -1,4 +1,4 @@
-//! A leader's care of its group: who keeps up, bringing the membership to the topology's replicas, and handing over.
+//! A leader's tasks: it tracks who is in sync, changes the membership to what the topology asks, and transfers leadership.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};

@@ -126,7 +126,7 @@ impl Member {
         let _one_at_a_time = self.installing.lock().await;
         *self.progress.staged.lock() = Some(Staged { last: meta.last_log_id, data: data.freeze(), live, import });
         let response = self.raft.install_full_snapshot(vote.into(), Snapshot { meta, snapshot }).await;
-        // Raft passes over a snapshot from a stepped_down leader, or one that is no news.
+        // Raft passes over a snapshot from a leader that has stepped down, or one that it already has.
         self.progress.staged.lock().take();
         tracing::info!(group = %self.store.group, "received a copy of the group from its leader");
         channel.sender.send(&Ballot::from(response.map_err(io::Error::other)?.vote)).await

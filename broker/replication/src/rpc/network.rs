@@ -1,4 +1,4 @@
-//! What the cluster needs of the wires between pods.
+//! What the cluster needs of the network between pods.
 
 use std::io;
 

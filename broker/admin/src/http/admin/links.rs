@@ -38,7 +38,7 @@ pub(super) async fn list_consumers(
     let attached = broker.node.call(ListLinks { queue: Some(record.id), ..Default::default() }).await?;
     let dispatched = broker.node.group(record.group).consumers(record.id).await.unwrap_or_default();
     let dispatched: HashMap<_, _> =
-        dispatched.into_iter().map(|(stream, id, dealing)| ((stream, slot_of(id)), dealing)).collect();
+        dispatched.into_iter().map(|(stream, id, stats)| ((stream, slot_of(id)), stats)).collect();
     let (pods, mut views) = (broker.node.cluster.pods(), Vec::new());
     for (client, links) in attached {
         for (link, view) in links.into_iter().filter(|(_, view)| view.role == LinkRole::Receiver) {
@@ -53,7 +53,7 @@ pub(super) async fn list_consumers(
                 browsing: !view.consumes,
                 filter: view.filter,
                 since_unix_ms: view.since_unix_ms,
-                dealing: dispatched.get(&(client.stream, link.slot())).copied(),
+                stats: dispatched.get(&(client.stream, link.slot())).copied(),
             });
         }
     }

@@ -10,7 +10,7 @@ use crate::http::{Problem, Ready};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Question {
+pub(super) struct ConnectionsQuery {
     search: String,
     offset: usize,
 }
@@ -22,10 +22,10 @@ pub(super) struct Listing {
     rows: Vec<ConnectionView>,
 }
 
-pub(super) async fn list(Ready(broker): Ready, asked: Asked<Question>) -> Result<Json<Listing>, Problem> {
-    let question = understand(asked)?;
+pub(super) async fn list(Ready(broker): Ready, asked: Asked<ConnectionsQuery>) -> Result<Json<Listing>, Problem> {
+    let query = understand(asked)?;
     let (clients, pods) = (broker.node.call(ListClients).await?, broker.node.cluster.pods());
-    let search = Search::new(&question.search);
+    let search = Search::new(&query.search);
     let matches = |view: &ConnectionView| {
         let mut texts =
             [&view.container_id, &view.peer, &view.namespace].into_iter().chain(&view.profile).chain(&view.pod);
@@ -33,6 +33,6 @@ pub(super) async fn list(Ready(broker): Ready, asked: Asked<Question>) -> Result
     };
     let mut rows: Vec<_> = clients.iter().map(|client| client.view(&pods)).filter(matches).collect();
     rows.sort_unstable_by(|a, b| (&a.container_id, a.id).cmp(&(&b.container_id, b.id)));
-    let page = Page::cut(&mut rows, question.offset);
+    let page = Page::cut(&mut rows, query.offset);
     Ok(Json(Listing { total: clients.len(), page, rows }))
 }

@@ -17,7 +17,7 @@ use crate::limits::{CONSOLE_PAGE_ROWS, CONSOLE_TOP_ROWS};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Question {
+pub(super) struct QueuesQuery {
     search: String,
     namespace: String,
     show: Show,
@@ -86,8 +86,8 @@ struct Source {
     name: String,
 }
 
-pub(super) async fn list(Ready(broker): Ready, asked: Asked<Question>) -> Result<Json<Listing>, Problem> {
-    let Question { search, namespace, show, sort, reverse, offset } = understand(asked)?;
+pub(super) async fn list(Ready(broker): Ready, asked: Asked<QueuesQuery>) -> Result<Json<Listing>, Problem> {
+    let QueuesQuery { search, namespace, show, sort, reverse, offset } = understand(asked)?;
     let mut entries = catalogue::take(&broker).await?;
     let (total, namespaces, search) = (entries.len(), catalogue::namespaces(&entries), Search::new(&search));
     entries.retain(|entry| entry.matches(&namespace, &search));

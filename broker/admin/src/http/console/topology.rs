@@ -20,7 +20,7 @@ use crate::limits::{CONSOLE_DRAWN_QUEUES, CONSOLE_DRAWN_RULES, CONSOLE_DRAWN_TOP
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Question {
+pub(super) struct DiagramQuery {
     search: String,
     namespace: String,
     /// Only this queue, and those whose dead letters it takes.
@@ -71,24 +71,24 @@ struct Queue {
     target: Option<DeadLetterTarget>,
 }
 
-pub(super) async fn show(Ready(broker): Ready, asked: Asked<Question>) -> Result<Json<Picture>, Problem> {
-    let question = understand(asked)?;
-    let search = Search::new(&question.search);
+pub(super) async fn show(Ready(broker): Ready, asked: Asked<DiagramQuery>) -> Result<Json<Picture>, Problem> {
+    let query = understand(asked)?;
+    let search = Search::new(&query.search);
     let entries = catalogue::take(&broker).await?;
     let namespaces = catalogue::namespaces(&entries);
-    if question.queue.is_some_and(|id| entries.iter().all(|entry| entry.record.id != id)) {
+    if query.queue.is_some_and(|id| entries.iter().all(|entry| entry.record.id != id)) {
         return Err(no_such_queue());
     }
-    let (mut chosen, mut others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| match question.queue {
+    let (mut chosen, mut others): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| match query.queue {
         Some(id) => entry.record.id == id || entry.target_id() == Some(id),
-        None => entry.matches(&question.namespace, &search),
+        None => entry.matches(&query.namespace, &search),
     });
 
     catalogue::measure(&broker, &mut chosen).await;
     let rank = |entry: &Entry| {
         let has_target = entry.target.as_ref().is_some_and(|target| !target.implicit);
         let is_routed = has_target || !entry.record.subscriptions.is_empty();
-        Reverse((question.queue == Some(entry.record.id), entry.messages(), is_routed))
+        Reverse((query.queue == Some(entry.record.id), entry.messages(), is_routed))
     };
     chosen.sort_unstable_by(|a, b| rank(a).cmp(&rank(b)).then_with(|| a.order().cmp(&b.order())));
     let surplus = chosen.split_off(chosen.len().min(CONSOLE_DRAWN_QUEUES));
@@ -105,8 +105,8 @@ pub(super) async fn show(Ready(broker): Ready, asked: Asked<Question>) -> Result
     let mut topics = Topics::default();
     topics.add_patterns(&chosen);
     let stands_alone = |namespace: &str, address: &str, topic: &str| {
-        let in_namespace = question.namespace.is_empty() || question.namespace == namespace;
-        question.queue.is_none() && in_namespace && (search.finds(address) || search.finds(topic))
+        let in_namespace = query.namespace.is_empty() || query.namespace == namespace;
+        query.queue.is_none() && in_namespace && (search.finds(address) || search.finds(topic))
     };
     topics.add_addressed(&broker, stands_alone);
     topics.add_passes(&broker);
