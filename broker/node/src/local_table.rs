@@ -16,8 +16,9 @@ use tokio::sync::{mpsc, watch};
 use crate::cluster::Cluster;
 use crate::connections::{Connections, Notice};
 
-/// The changes of the topology, each with the version that it leads to.
-pub(crate) type TopologyFeed = mpsc::UnboundedReceiver<(u64, Vec<Update>)>;
+/// Changes of the topology, with the version that they lead to.
+type Changes = (u64, Vec<Update>);
+pub(crate) type TopologyFeed = mpsc::UnboundedReceiver<Changes>;
 
 pub(crate) struct LocalTable {
     cluster: Arc<Cluster>,
@@ -26,7 +27,7 @@ pub(crate) struct LocalTable {
     /// The version of the topology that the table has.
     version: watch::Sender<u64>,
     /// Held while changes of the topology are taken in. It has the registry's feed, while that runs on this pod.
-    feed: tokio::sync::Mutex<Option<mpsc::UnboundedSender<(u64, Vec<Update>)>>>,
+    feed: tokio::sync::Mutex<Option<mpsc::UnboundedSender<Changes>>>,
 }
 
 impl LocalTable {

@@ -184,12 +184,12 @@ macro_rules! calls {
         })*
 
         /// A call as the coordinator has it.
-        pub(crate) enum Request {
+        pub(crate) enum Received {
             $($call(Arc<$call>),)*
             EncodedAttach(Bytes),
         }
 
-        impl Request {
+        impl Received {
             pub fn decode(kind: Kind, call: Bytes) -> Result<Self, Error> {
                 Ok(match kind {
                     $(Kind::$call => Self::$call(decode(&call)?),)*

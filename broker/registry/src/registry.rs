@@ -10,7 +10,7 @@ use moorline_metadata::{RoutingTable, Storage};
 use moorline_model::{Error, NodeId, Pod, memory_home};
 
 use crate::attach_request::Version1Attach;
-use crate::call::Request;
+use crate::call::Received;
 use crate::decide::{Upkeep, decide, due_upkeep, next_collector_at, review};
 use crate::effect::{Done, Effect, Input, Now, TaskId, Work};
 use crate::limits::{LEASE, MAJORITY_RETRY, REGISTRATION_WINDOW};
@@ -81,7 +81,7 @@ enum Job {
     Call {
         channel: ChannelId,
         number: u64,
-        request: Request,
+        request: Received,
     },
     /// The registry's own changes, such as ending a queue whose time has come.
     Upkeep(Upkeep),
@@ -176,7 +176,7 @@ impl Registry {
             ToCoordinator::Call { .. } | ToCoordinator::Renew if self.phase != Phase::Serving => {
                 self.early.push((channel, message))
             }
-            ToCoordinator::Call { number, kind, retried, call } => match Request::decode(kind, call) {
+            ToCoordinator::Call { number, kind, retried, call } => match Received::decode(kind, call) {
                 Ok(request) => self.start(Job::Call { channel, number, request }, Memo { retried, ..Memo::default() }),
                 Err(error) => self.unsent.push((channel, ToPod::Answer(number, Err(error.into())))),
             },
@@ -249,7 +249,7 @@ impl Registry {
         let (Job::Call { channel, number, request }, Some(outcome)) = (job, outcome) else { return };
         let Some(caller) = self.state.pods.node_on(channel) else { return };
         // No client can have been told of a queue by these, so no pod has to have what they changed.
-        let only_ends = matches!(request, Request::Leave(_) | Request::Release(_) | Request::EndScope(_));
+        let only_ends = matches!(request, Received::Leave(_) | Received::Release(_) | Received::EndScope(_));
         let awaits_pods = memo.awaits_pods && outcome.is_ok() && !only_ends;
         let answer = ToPod::Answer(number, outcome.map_err(Into::into));
         match awaits_pods.then(|| self.state.pods.raise_barrier(caller, self.state.now.instant)).flatten() {

@@ -74,8 +74,8 @@ pub(crate) async fn restore_messages(
     drop(bodies);
     for (group, (restore_batches, group_bodies)) in by_group {
         let passed_over = match options.dry_run {
-            true => find_repeats(&broker, group, restore_batches).await?,
-            false => store_batches(&broker, group, restore_batches, group_bodies.finish()).await?,
+            true => find_repeats(broker, group, restore_batches).await?,
+            false => store_batches(broker, group, restore_batches, group_bodies.finish()).await?,
         };
         for (queue, count, reason) in passed_over {
             restored.by_queue.entry(names[&queue].clone()).and_modify(|added| *added -= count);

@@ -30,7 +30,7 @@ pub(crate) async fn restore_topology(
     for item in items {
         match item {
             Saved::Resource(resource) => {
-                match (stands_in_the_way(&broker, &resource), why_left_out(&broker, &resource, options)) {
+                match (stands_in_the_way(broker, &resource), why_left_out(broker, &resource, options)) {
                     (Some(remark), _) => restored.kept.extend(remark),
                     (None, Some(why)) => restored.left_out.push(format!("{}: {why}", resource.key())),
                     // With no manager of its own, no absence from files can delete its messages.
@@ -53,7 +53,7 @@ pub(crate) async fn restore_topology(
             }
             Saved::Queue(record) => match fit_for(Arc::unwrap_or_clone(record), broker.node.cluster.version()) {
                 Ok(record) => {
-                    missing.extend((!has_queue(&broker, &record.key)).then(|| record.key.clone()));
+                    missing.extend((!has_queue(broker, &record.key)).then(|| record.key.clone()));
                     commands.push(TopologyCommand::RestoreQueue(Box::new(record)));
                 }
                 Err(why) => restored.refused.push(why),
@@ -75,7 +75,7 @@ pub(crate) async fn restore_topology(
         let refused = declare(broker, Changes { apply, ..Changes::default() }, None).await?.refused;
         restored.resources = count.saturating_sub(refused.len()) as u64;
         restored.refused.extend(refused.iter().map(|refusal| format!("{}: {}", refusal.key, refusal.message)));
-        missing.extend(declared.into_iter().filter(|key| has_queue(&broker, key)));
+        missing.extend(declared.into_iter().filter(|key| has_queue(broker, key)));
     }
     if !commands.is_empty() {
         broker.node.call(Change(commands)).await?;
@@ -83,7 +83,7 @@ pub(crate) async fn restore_topology(
     missing.sort_unstable();
     missing.dedup();
     for key in missing {
-        match has_queue(&broker, &key) {
+        match has_queue(broker, &key) {
             true => restored.queues += 1,
             false => restored.refused.push(format!("{}: a Topic has the queue's address", name_of(&key))),
         }
@@ -112,7 +112,7 @@ fn stands_in_the_way(broker: &Broker, saved: &Resource) -> Option<Option<String>
         return Some((own != saved).then(|| format!("{key} differs from the backup's")));
     }
     // Declaring would give that queue other limits, which could cost it messages.
-    let queue = queue_key(saved).filter(|queue| has_queue(&broker, queue))?;
+    let queue = queue_key(saved).filter(|queue| has_queue(broker, queue))?;
     Some(Some(format!("{key} is not declared, as the broker has a queue {} already", name_of(&queue))))
 }
 

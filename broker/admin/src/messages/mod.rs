@@ -51,7 +51,7 @@ pub(crate) struct Stored {
 
 /// The first page of the messages at these positions, held and delayed ones included.
 pub(crate) async fn read_messages(broker: &Broker, record: &QueueRecord, among: Range<Seq>) -> Result<Page, Error> {
-    read_some_messages(&broker, record, QueueSection::Messages, among, u64::MAX).await
+    read_some_messages(broker, record, QueueSection::Messages, among, u64::MAX).await
 }
 
 async fn read_some_messages(
@@ -61,8 +61,8 @@ async fn read_some_messages(
     among: Range<Seq>,
     most: u64,
 ) -> Result<Page, Error> {
-    let Listing { messages, next, end } = list_messages(&broker, record, section, among, most).await?;
-    let messages = timeout(STORAGE_TIMEOUT, load(&broker, record, messages)).await.map_err(|_| no_leader())??;
+    let Listing { messages, next, end } = list_messages(broker, record, section, among, most).await?;
+    let messages = timeout(STORAGE_TIMEOUT, load(broker, record, messages)).await.map_err(|_| no_leader())??;
     Ok(Page { messages, next, end })
 }
 

@@ -24,7 +24,7 @@ pub(crate) async fn peek(broker: &Arc<Broker>, record: &QueueRecord, asked: Peek
     let (mut messages, mut weight_bytes, deadline) = (Vec::new(), 0, Instant::now() + PEEK_SEARCH);
     let mut next = Some(asked.after.map_or(0, |position| position.saturating_add(1)));
     while let Some(from) = next {
-        let page = read_some_messages(&broker, record, section, from..Seq::MAX, most).await?;
+        let page = read_some_messages(broker, record, section, from..Seq::MAX, most).await?;
         let last = page.messages.last().map(|message| message.position).filter(|_| page.next.is_none());
         for stored in page.messages {
             let position = stored.position;

@@ -102,7 +102,7 @@ impl<'a> Run<'a> {
     /// Returns where to go on.
     async fn move_page(&mut self, from: Seq) -> Result<Option<Seq>, Error> {
         let broker = self.broker;
-        let page = read_messages(&broker, self.source, from..self.report.end).await?;
+        let page = read_messages(broker, self.source, from..self.report.end).await?;
         self.report.end = self.report.end.min(page.end);
         let mut room = self.asked.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.report.moved));
         let (mut next, mut by_target) = (page.next, BTreeMap::new());
@@ -228,7 +228,7 @@ impl<'a> Run<'a> {
         // What another redrive has reserved is soon either gone or free.
         let listing = loop {
             let listing =
-                list_messages(&self.broker, self.source, QueueSection::Messages, among.clone(), u64::MAX).await?;
+                list_messages(self.broker, self.source, QueueSection::Messages, among.clone(), u64::MAX).await?;
             if !listing.messages.iter().any(|it| it.moving && is_ours(it.delivery.messages.start)) {
                 break listing;
             } else if Instant::now() >= deadline {

@@ -40,9 +40,9 @@ pub(crate) async fn follow_leader(group: &Group, pod: &PodState) {
         let member = group.member();
         let known = member.as_ref().and_then(|member| member.leader());
         let attempt = async {
-            if let Some(node) = likely_leader(&group, pod, known, failures) {
-                drop(stream_to(&group, pod, node).await);
-                stop_following(&group);
+            if let Some(node) = likely_leader(group, pod, known, failures) {
+                drop(stream_to(group, pod, node).await);
+                stop_following(group);
             }
             let settled = known.is_some() && failures == 0 && *group.0.leading.borrow();
             sleep(if settled { REPORT_PERIOD } else { RETRY }).await;
@@ -52,7 +52,7 @@ pub(crate) async fn follow_leader(group: &Group, pod: &PodState) {
             () = leader_changed(member, known) => 0,
             () = attempt => if *group.0.leading.borrow() { 0 } else { failures + 1 },
         };
-        stop_following(&group);
+        stop_following(group);
     }
 }
 
@@ -60,7 +60,7 @@ pub(crate) async fn follow_leader(group: &Group, pod: &PodState) {
 pub(crate) async fn follow_home(group: &Group, pod: &PodState) {
     let home = memory_home(group.id()).expect("only a memory group has a home");
     loop {
-        drop(stream_to(&group, pod, home).await);
+        drop(stream_to(group, pod, home).await);
         group.stand_in();
         drop(pod.published.subscribe().wait_for(|published| published.placement.pod(home).is_some()).await);
         let mut published = pod.published.subscribe();

@@ -22,7 +22,7 @@ pub(crate) async fn serve_remote_streams(
     let (mut sender, mut receiver) = channel.split();
     let (remote, events) = mpsc::unbounded_channel();
     let (link, mut welcome) = (remote.downgrade(), false);
-    if timeout(WELCOME_WAIT, may_serve(&group, pod, incarnation)).await == Ok(true) {
+    if timeout(WELCOME_WAIT, may_serve(group, pod, incarnation)).await == Ok(true) {
         group.0.core.lock().direct(|leading, _| {
             if leading.remotes.insert(incarnation, remote).is_some() {
                 leading.dispatcher.note_absent(incarnation);

@@ -42,7 +42,7 @@ pub(crate) async fn run_replica(group: &Group, pod: &PodState) -> Result<Infalli
         let placement = published.borrow().placement.clone();
         let plan = placement.group(id).expect("a group is tended once it is placed");
         let moved = async { drop(published.wait_for(|now| place_in(&now.placement) != place_in(&placement)).await) };
-        let generation = begin_afresh(&group);
+        let generation = begin_afresh(group);
         let store = LogStore::new(pod.log.clone(), id);
         let Some(Replica { id: replica, .. }) = plan.replica_of(pod.peers.own.raft_id) else {
             if pod.log.groups().contains(&id) {
@@ -66,7 +66,7 @@ pub(crate) async fn run_replica(group: &Group, pod: &PodState) -> Result<Infalli
             () = moved => {}
             error = member.failed() => return Err(error),
             error = member.run_upkeep(|other| pod.peer_status.applied_by(id, other)) => return Err(error),
-            failed = lead_when_elected(&group, pod, &member, plan.replicas[0].id == replica) => return failed,
+            failed = lead_when_elected(group, pod, &member, plan.replicas[0].id == replica) => return failed,
         }
         group.release_member();
         member.stop().await?;
@@ -95,8 +95,8 @@ async fn lead_when_elected(
         let outcome = tokio::select! {
             biased;
             () = member.stepped_down(term) => Ok(()),
-            outcome = lead(&group, pod, member, term) => outcome,
-            outcome = arrange(&group, pod, member) => outcome,
+            outcome = lead(group, pod, member, term) => outcome,
+            outcome = arrange(group, pod, member) => outcome,
         };
         let mut core = group.0.core.lock();
         if core.term().is_some() {
@@ -125,7 +125,7 @@ async fn lead(group: &Group, pod: &PodState, member: &Arc<Member>, term: Term) -
         });
     });
     tracing::debug!(group = %group.id(), term = term.term, "leading");
-    propose(&group, member).await
+    propose(group, member).await
 }
 
 /// Proposes one entry at a time, so that what arrives during a sync is the next batch. Returns once stepped_down.

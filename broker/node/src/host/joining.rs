@@ -26,12 +26,12 @@ pub(crate) async fn join(host: &Arc<Host>) -> Result<(), ClusterError> {
     let remind = async {
         loop {
             reminders.tick().await;
-            tracing::warn!(reason = ?reason_to_wait(&host), "waiting to join the cluster");
+            tracing::warn!(reason = ?reason_to_wait(host), "waiting to join the cluster");
         }
     };
     tokio::select! {
         biased;
-        joined = be_admitted(&host) => joined,
+        joined = be_admitted(host) => joined,
         never = remind => never,
     }
 }
@@ -44,7 +44,7 @@ async fn be_admitted(host: &Arc<Host>) -> Result<(), ClusterError> {
     }
     if own.node == NodeId(0)
         && !has_entries(&host.pod.log, TOPOLOGY_GROUP)
-        && let Some(founders) = founders(&host).await
+        && let Some(founders) = founders(host).await
     {
         Member::found(&host.pod.log, TOPOLOGY_GROUP, &founders).await?;
     }
@@ -110,7 +110,7 @@ async fn founders(host: &Host) -> Option<BTreeSet<u64>> {
     }
     loop {
         let change = host.pod.peer_status.changed.notified();
-        let reports = reports(&host, None);
+        let reports = reports(host, None);
         if reports.iter().any(|report| !report.empty) {
             return None;
         }
@@ -125,7 +125,7 @@ async fn founders(host: &Host) -> Option<BTreeSet<u64>> {
 }
 
 fn reason_to_wait(host: &Host) -> String {
-    let (reports, troubles) = (reports(&host, None), host.pod.peer_status.troubles());
+    let (reports, troubles) = (reports(host, None), host.pod.peer_status.troubles());
     let objection = host.pod.peer_status.reports(None).iter().find_map(|report| report.objection.clone());
     objection.unwrap_or_else(|| {
         let need = match reports.iter().all(|report| report.empty) {

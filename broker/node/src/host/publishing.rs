@@ -40,7 +40,7 @@ pub(crate) fn publish(host: &Arc<Host>) {
     let mut now = Published { version: topology.version, cluster_version: topology.cluster_version, ..before.clone() };
     if topology.placement != *before.placement {
         now.placement = Arc::new(topology.placement.clone());
-        note_members(&host, &now.placement);
+        note_members(host, &now.placement);
     }
     if now.admitted_at.is_none() && now.placement.pods.contains(&host.pod.peers.own) {
         now.admitted_at = Some(now.version);
@@ -80,7 +80,7 @@ pub(crate) fn publish(host: &Arc<Host>) {
     }
     host.pod.published.send_replace(now.clone());
     if !Arc::ptr_eq(&now.placement, &before.placement) {
-        open_groups(&host, &now.placement, &before);
+        open_groups(host, &now.placement, &before);
     }
 
     let mut outgoing = host.outgoing.lock();

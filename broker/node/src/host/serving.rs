@@ -52,13 +52,13 @@ async fn serve(host: &Host, pipe: Box<dyn Pipe>) -> io::Result<()> {
     match service {
         Service::Calls => {
             host.pod.peer_status.note_caller(&caller);
-            answer_calls(&host, &caller, channel).await
+            answer_calls(host, &caller, channel).await
         }
         Service::Snapshot { group, member } => {
             host.member(group, member).ok_or_else(missing)?.receive_snapshot(channel).await
         }
         Service::Streams { group } => {
-            let group = await_group(&host, group).await.ok_or_else(missing)?;
+            let group = await_group(host, group).await.ok_or_else(missing)?;
             serve_remote_streams(&group, &host.pod, caller.incarnation, channel).await
         }
         Service::Server => host.accepted.send((caller.node, caller.incarnation, channel)).await.map_err(|_| missing()),
@@ -76,15 +76,15 @@ async fn await_group(host: &Host, id: GroupId) -> Option<Group> {
 async fn answer_calls(host: &Host, caller: &Pod, mut channel: Channel) -> io::Result<()> {
     loop {
         let call = channel.receiver.recv().await?;
-        let answer = answer(&host, caller, call).await.unwrap_or(PeerAnswer::Unavailable);
+        let answer = answer(host, caller, call).await.unwrap_or(PeerAnswer::Unavailable);
         channel.sender.send(&answer).await?;
     }
 }
 
 async fn answer(host: &Host, caller: &Pod, call: PeerCall) -> Option<PeerAnswer> {
     Some(match call {
-        PeerCall::Report => PeerAnswer::Report(Box::new(report_to(&host, caller))),
-        PeerCall::Rebuild => PeerAnswer::Rebuild(judge_rebuild(&host, caller.node)),
+        PeerCall::Report => PeerAnswer::Report(Box::new(report_to(host, caller))),
+        PeerCall::Rebuild => PeerAnswer::Rebuild(judge_rebuild(host, caller.node)),
         PeerCall::ReadSnapshot { group, id, call } => {
             PeerAnswer::ReadSnapshot(host.group(group)?.serve_snapshot(id, call).await)
         }

@@ -41,7 +41,7 @@ pub(crate) async fn write_topology(
         () = member.stepped_down(term) => return Err(ClusterError::NotLeading),
         written = member.write(Payload { commands, batches: Vec::new() }) => written?,
     };
-    publish(&host);
+    publish(host);
     Ok(refused)
 }
 
@@ -80,13 +80,13 @@ pub(super) async fn watch_coordinator(host: Arc<Host>, member: Arc<Member>) {
 async fn lead_topology(host: &Arc<Host>, member: &Member, term: Term) -> Result<(), ClusterError> {
     // An older report may be of a run that has ended, and whose successor an earlier coordinator admitted.
     let since = Instant::now();
-    publish(&host);
+    publish(host);
     host.pod.peer_status.hurry.notify_waiters();
     let mut rise = VersionRise::default();
     loop {
         let change = host.pod.peer_status.changed.notified();
         let Published { placement, cluster_version, .. } = host.pod.published();
-        let mut reports = reports(&host, Some(since));
+        let mut reports = reports(host, Some(since));
         // A connection from before the version rose may still bring reports from a pod that cannot run it.
         reports.retain(|report| report.hello.newest_version >= cluster_version);
         let voters = member.voters().await?;
@@ -121,7 +121,7 @@ async fn lead_topology(host: &Arc<Host>, member: &Member, term: Term) -> Result<
         }
         if !commands.is_empty() {
             tracing::debug!(?commands, "changing the placement");
-            write_topology(&host, &commands).await?;
+            write_topology(host, &commands).await?;
         }
         let coordinator = Some(CoordinatorTerm { node: host.pod.peers.own.node, term: term.term });
         host.coordinator.send_if_modified(|known| std::mem::replace(known, coordinator) != coordinator);

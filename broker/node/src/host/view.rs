@@ -20,12 +20,12 @@ use crate::protocol::{Rebuild, Report};
 /// Its own among them.
 pub(super) fn reports(host: &Host, since: Option<Instant>) -> Vec<Arc<Report>> {
     let mut reports = host.pod.peer_status.reports(since);
-    reports.push(Arc::new(report_to(&host, &host.pod.peers.own)));
+    reports.push(Arc::new(report_to(host, &host.pod.peers.own)));
     reports
 }
 
 pub(crate) fn cluster_view(host: &Host) -> ClusterView {
-    let (Published { placement, cluster_version, .. }, reports) = (host.pod.published(), reports(&host, None));
+    let (Published { placement, cluster_version, .. }, reports) = (host.pod.published(), reports(host, None));
     let name_of = |node| placement.pod(node).map(|pod| pod.name.clone());
     let describe = |id, members: Vec<&Pod>, desired: DesiredMembership| {
         let leader = leader_among(&reports, id);
@@ -81,15 +81,15 @@ pub(crate) fn replica_lags(host: &Host) -> BTreeMap<String, u64> {
 /// that, so a yes waits for new ones.
 pub(crate) async fn objection_to_size(host: &Host, size: u32) -> Option<String> {
     let (since, pods) = (Instant::now(), host.pod.published().placement.pods.clone());
-    if let Some(objection) = objection_by(&host, size, &reports(&host, None)) {
+    if let Some(objection) = objection_by(host, size, &reports(host, None)) {
         return Some(objection);
     }
     host.pod.peer_status.hurry.notify_waiters();
-    let is_heard = |pod: &Pod| is_running(pod, &reports(&host, Some(since))) || !is_running(pod, &reports(&host, None));
+    let is_heard = |pod: &Pod| is_running(pod, &reports(host, Some(since))) || !is_running(pod, &reports(host, None));
     while !pods.iter().all(is_heard) {
         sleep(RETRY).await;
     }
-    objection_by(&host, size, &reports(&host, Some(since)))
+    objection_by(host, size, &reports(host, Some(since)))
 }
 
 fn objection_by(host: &Host, size: u32, reports: &[Arc<Report>]) -> Option<String> {
@@ -115,7 +115,7 @@ fn objection_by(host: &Host, size: u32, reports: &[Arc<Report>]) -> Option<Strin
 
 /// A pod may discard its folder if every group that it holds has a majority without it.
 pub(super) fn judge_rebuild(host: &Host, node: NodeId) -> Rebuild {
-    let (published, reports) = (host.pod.published(), reports(&host, None));
+    let (published, reports) = (host.pod.published(), reports(host, None));
     let led_elsewhere = |id| leader_among(&reports, id).is_some_and(|(leader, _)| leader != node);
     let pod = published.placement.pod(node);
     let held = || pod.into_iter().flat_map(|pod| replicas_of(&published.placement, pod));

@@ -31,7 +31,7 @@ pub(crate) use self::review::review;
 use self::stats::{count_consumers, list_clients, list_links};
 pub(crate) use self::upkeep::{Upkeep, due_upkeep, next_collector_at};
 use crate::attach_request::Version1Attach;
-use crate::call::{Declare, Manage, Management, Request};
+use crate::call::{Declare, Manage, Management, Received};
 use crate::effect::Work;
 use crate::holdings::Anchor;
 use crate::locks::Key;
@@ -41,43 +41,43 @@ use crate::state::{State, client_id_taken};
 use crate::step::{Decision, Step};
 
 /// Returns the encoded answer.
-pub(crate) fn decide(step: &mut Step, request: &Request, version1: &dyn Version1Attach) -> Decision<Bytes> {
+pub(crate) fn decide(step: &mut Step, request: &Received, version1: &dyn Version1Attach) -> Decision<Bytes> {
     Ok(match request {
-        Request::Join(call) => encode(&join(step.state, &call.0)?),
-        Request::Leave(call) => {
+        Received::Join(call) => encode(&join(step.state, &call.0)?),
+        Received::Leave(call) => {
             step.memo.to_review = step.state.ledger.remove_client(call.0);
             encode(&())
         }
-        Request::AttachRequest(request) => encode(&attach(step, request)?),
-        Request::EncodedAttach(call) => version1.answer(call, attach(step, &version1.request(call)?)?)?,
-        Request::Release(call) => encode(&release(step, call)?),
-        Request::EndScope(call) => {
+        Received::AttachRequest(request) => encode(&attach(step, request)?),
+        Received::EncodedAttach(call) => version1.answer(call, attach(step, &version1.request(call)?)?)?,
+        Received::Release(call) => encode(&release(step, call)?),
+        Received::EndScope(call) => {
             step.memo.to_review = step.state.ledger.remove_anchors(call.0, |anchor| anchor == Anchor::Scope(call.1));
             encode(&())
         }
-        Request::CountLink(call) => {
+        Received::CountLink(call) => {
             check_room_for_link(step.state, &call.client)?;
             step.state.ledger.add_link((call.client.stream, call.link), call.claim.clone());
             encode(&())
         }
-        Request::CreateOnPublish(call) => encode(&create_on_publish(step, call)?),
-        Request::MakeDeadMessageQueue(call) => encode(&dead_message_queue(step, &call.namespace).map(drop)?),
-        Request::Manage(call) => encode(&manage(step, call)?),
-        Request::Declare(call) => encode(&declare(step, call)?),
-        Request::Change(call) => encode(&step.change(call.0.clone())?),
-        Request::Delete(call) => {
+        Received::CreateOnPublish(call) => encode(&create_on_publish(step, call)?),
+        Received::MakeDeadMessageQueue(call) => encode(&dead_message_queue(step, &call.namespace).map(drop)?),
+        Received::Manage(call) => encode(&manage(step, call)?),
+        Received::Declare(call) => encode(&declare(step, call)?),
+        Received::Change(call) => encode(&step.change(call.0.clone())?),
+        Received::Delete(call) => {
             step.memo.awaits_pods = true;
             encode(&delete(step, Vec::from_iter(step.state.table.record(call.0)), Vec::new())?)
         }
-        Request::Resize(call) => {
+        Received::Resize(call) => {
             let start = || step.start(Work::Resize(call.0), vec![(Key::Resources, None)]);
             let resized = step.memo.resized.clone().ok_or_else(start)?;
             step.memo.awaits_pods = resized.is_ok();
             encode(&resized)
         }
-        Request::CountConsumers(call) => encode(&count_consumers(step.state, call.0)),
-        Request::ListClients(call) => encode(&list_clients(step.state, call)),
-        Request::ListLinks(call) => encode(&list_links(step.state, call)),
+        Received::CountConsumers(call) => encode(&count_consumers(step.state, call.0)),
+        Received::ListClients(call) => encode(&list_clients(step.state, call)),
+        Received::ListLinks(call) => encode(&list_links(step.state, call)),
     })
 }
 
