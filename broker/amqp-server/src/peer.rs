@@ -5,7 +5,7 @@ use std::task::Context;
 
 use moorline_amqp::limits::PAUSE_TRANSFERS_OUTPUT_BYTES;
 use moorline_amqp::{Outcome, Stamp};
-use moorline_core::{Confirm, FrontEnd, Overruling, SendError, Ticket};
+use moorline_core::{CommitRequest, Confirm, FrontEnd, Overruling, SendError};
 use moorline_model::{Error, ErrorKind, LinkId, ScopeId, TransactionId};
 use moorline_queue::{Delivery, Seq};
 use moorline_runtime::now;
@@ -138,7 +138,7 @@ impl FrontEnd for Peer {
         }
     }
 
-    fn answer_commit(&mut self, (link, number): Ticket, outcome: Result<(), Error>) {
+    fn answer_commit(&mut self, (link, number): CommitRequest, outcome: Result<(), Error>) {
         let outcome = outcome
             .map_or_else(|cause| Outcome::Rejected(Some(rolled_back(cause, self.is_qpid_jms))), |()| Outcome::Accepted);
         self.transport.engine.settle_incoming(link, number..number + 1, &outcome);

@@ -33,7 +33,7 @@ pub enum SendError {
 }
 
 /// Where the front end answers a commit: the link that asked, and the number of the request on it.
-pub type Ticket = (LinkId, u64);
+pub type CommitRequest = (LinkId, u64);
 
 /// A front end ignores calls about a link that has gone. Published messages are numbered on each link, and delivered
 /// ones go by their [`Seq`].
@@ -80,7 +80,7 @@ pub trait FrontEnd: Send {
     fn note_activity(&mut self, link: LinkId, active: bool);
 
     /// An error is why the transaction was rolled back.
-    fn answer_commit(&mut self, ticket: Ticket, outcome: Result<(), Error>);
+    fn answer_commit(&mut self, ticket: CommitRequest, outcome: Result<(), Error>);
     fn answer_detach(&mut self, link: LinkId, error: Option<Error>);
     fn answer_end(&mut self, scope: ScopeId);
     /// Ends a link on the broker's account.

@@ -1,7 +1,7 @@
 //! The broker with no protocol in it.
 //!
 //! ```text
-//! front end ─▶ Login ─▶ Session ─▶ Producer ─▶ routing table ─▶ Outbox ─▶ group
+//! front end ─▶ Login ─▶ Session ─▶ Producer ─▶ routing table ─▶ batch ──▶ group
 //!     ▲                    │       Consumer ◀─────────────────────────────┘
 //!     └──── FrontEnd ──────┤       Transaction
 //!                          └─▶ attach, detach, manage ─▶ registry
@@ -32,7 +32,7 @@ pub use counters::Counters;
 pub use dead_letters::{forward_dead_letters, with_annotations};
 pub use declare::declare;
 pub use evaluator::{Evaluator, FilterThreads, Trial};
-pub use front_end::{Confirm, FrontEnd, Overruling, SendError, Ticket};
+pub use front_end::{CommitRequest, Confirm, FrontEnd, Overruling, SendError};
 pub use labels::shortened;
 pub use live::{client_id_of, dead_letter_target, is_temporary_topic, kind_of, live_reports, queue_view, queue_views};
 pub use login::{Admitted, Credentials, Login, LoginStep, Methods, Origin, random_text};

@@ -154,15 +154,15 @@ function arrange(boxes, arrows) {
     const wishes = inColumn(column).map((box) => {
       const ends = arrows.flatMap(({ from, to }) => (from === box ? [to] : to === box ? [from] : []));
       const rows = ends.filter((end) => end.column === beside).map((end) => end.row);
-      return { box, wish: rows.length > 0 ? rows.reduce((a, b) => a + b) / rows.length : Number.MAX_VALUE };
+      return { box, preferredRow: rows.length > 0 ? rows.reduce((a, b) => a + b) / rows.length : Number.MAX_VALUE };
     });
     const height = Math.max(wishes.length, inColumn(beside).length);
     let free = 0;
     wishes
-      .sort((a, b) => a.wish - b.wish)
-      .forEach(({ box, wish }, index) => {
+      .sort((a, b) => a.preferredRow - b.preferredRow)
+      .forEach(({ box, preferredRow }, index) => {
         const latest = height - (wishes.length - index);
-        box.row = packed || wish === Number.MAX_VALUE ? free : Math.max(free, Math.min(wish, latest));
+        box.row = packed || preferredRow === Number.MAX_VALUE ? free : Math.max(free, Math.min(preferredRow, latest));
         free = box.row + 1;
       });
   };

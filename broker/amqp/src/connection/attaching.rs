@@ -1,5 +1,7 @@
 //! Attaching and detaching links.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use super::link::{End, FlowState, Link};
 use super::receiving::Receiver;
 use super::sending::Sender;
@@ -19,6 +21,10 @@ pub(super) struct PendingAttach {
     request: Request,
 }
 
+fn name_hash(request: &Request) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one((&request.name, request.role == Role::Sender))
+}
+
 impl Connection {
     /// Answers [`Event::Attach`]. If the answer cannot fit the client's frames, the link is refused after all and
     /// [`Event::Detach`] follows.
@@ -31,14 +37,14 @@ impl Connection {
             self.events.push_back(Event::Detach { link, cause: DetachCause::Failed(error.clone()) });
             return self.write_refusal(channel, local_handle, request, &error);
         }
-        let handle = request.handle;
+        let (handle, name_hash) = (request.handle, name_hash(&request));
         session.handles.insert(handle, Handle::Attached(link));
         let (delivery_count, end) = match request.role {
             Role::Sender => (request.initial_delivery_count, End::Receiver(Receiver::new(&request, &reply))),
             Role::Receiver => (0, End::Sender(Sender::new(request, reply))),
         };
         let flow = FlowState { local_handle, delivery_count, credit: 0, drain: false };
-        self.links.insert(Link { id: link, channel, handle, flow, end });
+        self.links.insert(Link { id: link, channel, handle, name_hash, flow, end });
     }
 
     /// Answers [`Event::Attach`] with a null terminus and a detach. The session goes on.
@@ -176,8 +182,23 @@ impl Connection {
 
     fn take_pending_attach(&mut self, link: LinkId) -> Option<PendingAttach> {
         match self.pending.take_if(|pending| matches!(pending, Pending::Attach(attach) if attach.link == link)) {
-            Some(Pending::Attach(attach)) => Some(*attach),
+            Some(Pending::Attach(attach)) => {
+                self.answer_detach_of_namesake(&attach.request);
+                Some(*attach)
+            }
             _ => None,
+        }
+    }
+
+    /// A client takes an attach for a name whose detach is still unanswered as a protocol error. A sender sees which of its
+    /// messages have no outcome. A receiver cannot tell what became of its outcomes, and so gets an error.
+    fn answer_detach_of_namesake(&mut self, request: &Request) {
+        let links = &mut self.links;
+        let is_namesake = |&link: &LinkId| links.get_mut(link).is_some_and(|it| it.name_hash == name_hash(request));
+        if let Some(link) = self.deferred_detaches.iter().map(|&(link, _)| link).find(is_namesake) {
+            let unsynced =
+                "the link was attached again before its outcomes were stored, so its messages may come again";
+            self.answer_detach(link, (request.role == Role::Receiver).then(|| Error::new(condition::STOLEN, unsynced)));
         }
     }
 

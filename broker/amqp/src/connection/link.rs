@@ -12,6 +12,8 @@ pub(super) struct Link {
     /// The client's channel and handle.
     pub channel: u16,
     pub handle: u32,
+    /// A hash of its name and the client's role, which together identify it.
+    pub name_hash: u64,
     pub flow: FlowState,
     pub end: End,
 }

@@ -27,7 +27,7 @@ pub(crate) struct Request {
     pub max_message_bytes: Option<u64>,
     pub default_outcome: Option<Outcome>,
     pub coordinator: bool,
-    name: String,
+    pub name: String,
     /// The terminus at the client's end.
     own_terminus: Option<Encoded>,
 }

@@ -141,7 +141,7 @@ impl Account {
 }
 
 impl AccountState {
-    /// The monitor goes by the last review, so a connection that has halved its in_use since then is let off.
+    /// The monitor goes by the last review, so a connection that has halved its use since then is not closed.
     #[inline]
     fn has_to_close(&self, held: usize) -> bool {
         let evicted_for = self.evicted_for_bytes.load(SeqCst);

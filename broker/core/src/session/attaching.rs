@@ -10,7 +10,7 @@ use moorline_routing::Filter;
 use moorline_runtime::{Bug, unix_ms};
 
 use super::Session;
-use super::barrier::Barrier;
+use super::barrier::{SyncBarrier, SyncState};
 use super::consumer::{Consumer, ConsumerOptions, LinkEnd};
 use super::endings::Subject;
 use super::isolation::suspect_count;
@@ -98,7 +98,7 @@ impl<F: FrontEnd> Session<F> {
     }
 
     /// The client has detached a link, and with `closes` may delete its subscription. The answer comes through
-    /// [`FrontEnd::answer_detach`] once all that the link did is synced, so it promises that that stays so. If the link's
+    /// [`FrontEnd::answer_detach`] once all that the link did is synced, so it promises that that is durable. If the link's
     /// queue has no leader, this returns before the answer.
     pub async fn detach(&mut self, link: LinkId, closes: bool) {
         self.end_link(Subject::Detach(link), link, LinkEnd::Detached, closes).await;
@@ -138,16 +138,27 @@ impl<F: FrontEnd> Session<F> {
         };
         self.transactions.roll_back_all(&mut self.shared, None, &how);
         let links: Vec<_> = self.shared.links.iter_mut().map(|link| link.id).collect();
-        let used = links.into_iter().filter_map(|link| self.remove_link(link, end)).map(|(queue, _)| queue).collect();
-        self.pass(Barrier::all()).await;
-        self.wait_until(|session| session.endings.is_empty()).await;
+        let (used, mut groups): (Vec<_>, Vec<_>) =
+            links.into_iter().filter_map(|link| self.remove_link(link, end)).unzip();
+        groups.extend(self.producers.outbox.busy_groups());
         let (node, client) = (self.shared.broker.node.clone(), self.shared.client.clone());
+        let (mut barrier, mut state) = (SyncBarrier::needing(groups), SyncState::Waiting);
+        self.wait_until(|session| {
+            state = barrier.check(&mut session.shared.streams, &session.producers.outbox);
+            state != SyncState::Waiting && !session.endings.hold_up_session()
+        })
+        .await;
+        // A client that has lost its connection comes back at once, and must not wait for a leader to get its client ID.
+        let leaves_early = !is_orderly && (state == SyncState::Stalled || !self.endings.is_empty());
+        let early_leave = leaves_early.then(|| node.call(Leave(client.stream)));
+        self.pass(barrier).await;
+        self.wait_until(|session| session.endings.is_empty()).await;
         // If it gives up, the letters go on waiting in their queues.
         let _ = self.wait_for(flush_letters_of_ending(&node, used)).await;
         node.connections.lock().remove(&client);
         if !Bug::CloseNotReported.is_injected() {
             // If it fails, the next coordinator will not be told of the client.
-            let _ = node.call(Leave(client.stream)).await;
+            let _ = early_leave.unwrap_or_else(|| node.call(Leave(client.stream))).await;
         }
     }
 

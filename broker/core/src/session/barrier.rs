@@ -5,12 +5,11 @@
 use moorline_model::GroupId;
 use moorline_runtime::Bug;
 
-use super::outbox::Outbox;
+use super::outbox::PendingBatches;
 use super::streams::Streams;
 
-pub(super) struct Barrier {
-    /// `None` for all.
-    needed: Option<Vec<GroupId>>,
+pub(super) struct SyncBarrier {
+    needed: Vec<GroupId>,
     /// Each group's sync that has yet to be answered. They are asked for once no transaction is committing, since a
     /// commit can lead to further requests.
     syncs: Option<Vec<(GroupId, u64)>>,
@@ -18,32 +17,28 @@ pub(super) struct Barrier {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum BarrierState {
+pub(super) enum SyncState {
     Waiting,
-    /// All that it waits for is groups that it needs, and that had no leader when it looked.
+    /// It waits only for needed groups that had no leader when it looked.
     Stalled,
     Passed,
 }
 
-impl Barrier {
-    pub fn all() -> Self {
-        Self { needed: None, syncs: None, is_stalled: false }
-    }
-
-    /// Covers these groups, and any other that has a leader.
-    pub fn needing(groups: Vec<GroupId>) -> Self {
-        Self { needed: Some(groups).filter(|_| !Bug::WaitForEveryGroup.is_injected()), ..Self::all() }
+impl SyncBarrier {
+    /// Covers these groups, and any other that has a leader. Once it has stalled, it covers only these.
+    pub fn needing(needed: Vec<GroupId>) -> Self {
+        Self { needed, syncs: None, is_stalled: false }
     }
 
     pub fn needed(&self) -> &[GroupId] {
-        self.needed.as_deref().unwrap_or_default()
+        &self.needed
     }
 
     /// Nothing says that a group has lost its leader, so call it now and then.
-    pub fn check(&mut self, streams: &mut Streams, outbox: &Outbox) -> BarrierState {
+    pub fn check(&mut self, streams: &mut Streams, outbox: &PendingBatches) -> SyncState {
         if self.syncs.is_none() {
             match self.judge(outbox.committing_groups(), streams) {
-                BarrierState::Passed => streams.ask_for_syncs(),
+                SyncState::Passed => streams.ask_for_syncs(),
                 unfinished => return unfinished,
             }
         }
@@ -54,17 +49,17 @@ impl Barrier {
         state
     }
 
-    fn judge(&mut self, unfinished: impl Iterator<Item = GroupId>, streams: &Streams) -> BarrierState {
-        let mut state = BarrierState::Passed;
+    fn judge(&mut self, unfinished: impl Iterator<Item = GroupId>, streams: &Streams) -> SyncState {
+        let mut state = SyncState::Passed;
         for group in unfinished {
-            let Some(needed) = self.needed.as_ref().filter(|_| self.is_stalled || streams.lacks_leader(group)) else {
-                return BarrierState::Waiting;
-            };
-            if needed.contains(&group) {
-                state = BarrierState::Stalled;
+            if !(self.is_stalled || streams.lacks_leader(group)) || Bug::WaitForEveryGroup.is_injected() {
+                return SyncState::Waiting;
+            }
+            if self.needed.contains(&group) {
+                state = SyncState::Stalled;
             }
         }
-        self.is_stalled |= state == BarrierState::Stalled;
+        self.is_stalled |= state == SyncState::Stalled;
         state
     }
 }

@@ -9,8 +9,8 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 use moorline_model::{Error, GroupId, LinkId, ScopeId};
 
-use super::barrier::{Barrier, BarrierState};
-use super::outbox::Outbox;
+use super::barrier::{SyncBarrier, SyncState};
+use super::outbox::PendingBatches;
 use super::shared::Shared;
 use crate::front_end::FrontEnd;
 use crate::limits::MAX_STALLED_LINKS;
@@ -21,7 +21,7 @@ pub(super) struct Endings(Vec<Ending>);
 struct Ending {
     subject: Subject,
     /// `None` once it has passed.
-    barrier: Option<Barrier>,
+    barrier: Option<SyncBarrier>,
     /// Tells the registry. It starts after the barrier, or another consumer might be let in too soon.
     release: BoxFuture<'static, Result<(), Error>>,
     is_stalled: bool,
@@ -52,8 +52,8 @@ impl Endings {
     pub fn add(&mut self, subject: Subject, mut groups: Vec<GroupId>, release: BoxFuture<'static, Result<(), Error>>) {
         // A client may detach a link whose eviction it has yet to hear of.
         let earlier = self.0.iter().filter(|ending| ending.subject.link() == subject.link());
-        groups.extend(earlier.flat_map(|ending| &ending.barrier).flat_map(Barrier::needed));
-        let barrier = subject.link().map(|_| Barrier::needing(groups));
+        groups.extend(earlier.flat_map(|ending| &ending.barrier).flat_map(SyncBarrier::needed));
+        let barrier = subject.link().map(|_| SyncBarrier::needing(groups));
         self.0.push(Ending { subject, barrier, release, is_stalled: false });
     }
 
@@ -67,13 +67,13 @@ impl Endings {
     }
 
     /// Takes each as far as it can go. Returns whether the front end has been told anything.
-    pub fn poll(&mut self, cx: &mut Context, shared: &mut Shared<impl FrontEnd>, outbox: &Outbox) -> bool {
+    pub fn poll(&mut self, cx: &mut Context, shared: &mut Shared<impl FrontEnd>, outbox: &PendingBatches) -> bool {
         let (mut has_told, mut unfinished) = (false, BTreeSet::new());
         self.0.retain_mut(|ending| {
             if let Some(barrier) = &mut ending.barrier {
                 let state = barrier.check(&mut shared.streams, outbox);
-                ending.is_stalled |= state == BarrierState::Stalled;
-                ending.barrier.take_if(|_| state == BarrierState::Passed);
+                ending.is_stalled |= state == SyncState::Stalled;
+                ending.barrier.take_if(|_| state == SyncState::Passed);
                 if let (None, Subject::Eviction(link, error)) = (&ending.barrier, &ending.subject) {
                     shared.front.evict(*link, error.clone());
                     has_told = true;

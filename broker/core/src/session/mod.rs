@@ -45,7 +45,7 @@ use moorline_runtime::{now, unix_ms};
 use rangemap::RangeSet;
 use tokio::sync::mpsc;
 
-use self::barrier::{Barrier, BarrierState};
+use self::barrier::{SyncBarrier, SyncState};
 use self::consumer::Consumer;
 pub use self::consumer::{ConsumerOptions, LinkEnd};
 use self::deliveries::Deliveries;
@@ -60,7 +60,7 @@ use self::streams::Streams;
 use self::transaction::{Enlisted, Transactions, unknown_transaction};
 use crate::broker::Broker;
 use crate::evaluator::Evaluator;
-use crate::front_end::{FrontEnd, Ticket};
+use crate::front_end::{CommitRequest, FrontEnd};
 use crate::limits::{CLIENT_GONE_TIMEOUT, DISMISSAL_TIMEOUT, LEADER_CHECK_PERIOD, UNSYNCED_ANNOTATION_BYTES};
 use crate::manage::Requester;
 
@@ -74,6 +74,8 @@ pub struct Session<F> {
     /// Links whose subscriptions have started again elsewhere.
     moves: Vec<(LinkId, QueueId, GroupId)>,
     unsynced_annotation_bytes: usize,
+    /// The groups that those annotations are for.
+    annotated_groups: Vec<GroupId>,
     /// Something may have come in during a wait, and nothing else will say so.
     has_work: bool,
     /// Why the broker is about to close the connection.
@@ -92,6 +94,7 @@ impl<F: FrontEnd> Session<F> {
             endings: Endings::default(),
             moves: Vec::new(),
             unsynced_annotation_bytes: 0,
+            annotated_groups: Vec::new(),
             has_work: false,
             dismissal: None,
             gave_up: false,
@@ -170,7 +173,12 @@ impl<F: FrontEnd> Session<F> {
             }
             _ => 0,
         };
-        self.unsynced_annotation_bytes += annotation_bytes;
+        if annotation_bytes > 0
+            && let Some(&mut Consumer { group, .. }) = self.shared.links.consumer(link)
+        {
+            self.unsynced_annotation_bytes += annotation_bytes;
+            self.annotated_groups.extend((!self.annotated_groups.contains(&group)).then_some(group));
+        }
         if matches!(settlement, Settlement::Requeued(Requeue::Seen { failed: true, .. })) {
             self.deliveries.note_failure(&mut self.shared.links, link);
         }
@@ -194,7 +202,8 @@ impl<F: FrontEnd> Session<F> {
     pub async fn limit_annotations(&mut self) {
         if self.unsynced_annotation_bytes > UNSYNCED_ANNOTATION_BYTES {
             self.unsynced_annotation_bytes = 0;
-            Box::pin(self.pass(Barrier::all())).await;
+            let barrier = SyncBarrier::needing(mem::take(&mut self.annotated_groups));
+            Box::pin(self.pass(barrier)).await;
         }
     }
 
@@ -209,7 +218,7 @@ impl<F: FrontEnd> Session<F> {
     }
 
     /// It fails only if there is no such transaction. Otherwise [`FrontEnd::answer_commit`] follows.
-    pub fn commit(&mut self, id: TransactionId, ticket: Ticket) -> Result<(), Error> {
+    pub fn commit(&mut self, id: TransactionId, ticket: CommitRequest) -> Result<(), Error> {
         self.transactions.commit(&mut self.shared, &mut self.producers.outbox, id, ticket)
     }
 
@@ -225,7 +234,7 @@ impl<F: FrontEnd> Session<F> {
     /// Closes the connection if the broker wants that, once what it has published is confirmed.
     pub async fn close_if_dismissed(&mut self) {
         if let Some(error) = self.dismissal.clone() {
-            Box::pin(self.pass(Barrier::all())).await;
+            Box::pin(self.pass(SyncBarrier::needing(self.producers.outbox.busy_groups().collect()))).await;
             self.shared.front.close(error);
         }
     }
@@ -258,7 +267,7 @@ impl<F: FrontEnd> Session<F> {
 
     /// Waits until all that has been published and settled is committed, in every group that has a leader.
     pub async fn sync(&mut self) {
-        self.pass(Barrier::needing(Vec::new())).await;
+        self.pass(SyncBarrier::needing(Vec::new())).await;
     }
 
     pub async fn call<C: Call>(&mut self, call: C) -> Result<C::Answer, Error> {
@@ -272,9 +281,9 @@ impl<F: FrontEnd> Session<F> {
         self.wait(|_, cx| work.as_mut().poll(cx)).await
     }
 
-    async fn pass(&mut self, mut barrier: Barrier) {
+    async fn pass(&mut self, mut barrier: SyncBarrier) {
         let has_passed =
-            |this: &mut Self| barrier.check(&mut this.shared.streams, &this.producers.outbox) == BarrierState::Passed;
+            |this: &mut Self| barrier.check(&mut this.shared.streams, &this.producers.outbox) == SyncState::Passed;
         self.wait_until(has_passed).await;
     }
 

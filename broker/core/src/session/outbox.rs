@@ -46,7 +46,7 @@ struct GroupOutbox {
     sent: BatchSender<Contents>,
 }
 
-pub(super) struct Outbox {
+pub(super) struct PendingBatches {
     broker: Arc<Broker>,
     client: Arc<Client>,
     groups: BTreeMap<GroupId, GroupOutbox>,
@@ -54,7 +54,7 @@ pub(super) struct Outbox {
     unconfirmed_bytes: usize,
 }
 
-impl Outbox {
+impl PendingBatches {
     pub fn new(broker: Arc<Broker>, client: Arc<Client>) -> Self {
         Self { broker, client, groups: BTreeMap::new(), packed_bytes: 0, unconfirmed_bytes: 0 }
     }
@@ -109,6 +109,11 @@ impl Outbox {
     pub fn groups_of(&self, link: LinkId) -> impl Iterator<Item = GroupId> {
         let is_own = move |contents: &Contents| contents.spans().iter().any(|span| span.link == link);
         self.groups.iter().filter(move |(_, group)| group.sent.unanswered().any(is_own)).map(|(&id, _)| id)
+    }
+
+    /// The groups that have yet to answer any batch.
+    pub fn busy_groups(&self) -> impl Iterator<Item = GroupId> {
+        self.groups.iter().filter(|(_, group)| group.sent.unanswered().next().is_some()).map(|(&id, _)| id)
     }
 
     /// The groups that have yet to answer a batch of a transaction.
@@ -229,7 +234,7 @@ impl Outbox {
     }
 }
 
-impl Drop for Outbox {
+impl Drop for PendingBatches {
     fn drop(&mut self) {
         self.broker.memory.unconfirmed_bytes.fetch_sub(self.unconfirmed_bytes, Ordering::Relaxed);
     }

@@ -14,7 +14,7 @@ use moorline_runtime::now;
 
 use super::draft::{RoutedMessage, Target};
 use super::links::LinkKind;
-use super::outbox::Outbox;
+use super::outbox::PendingBatches;
 use super::producer::{RateDebt, Routed, Router, Routing, Undecided, Way};
 use super::shared::Shared;
 use super::transaction::OpenTransactions;
@@ -36,7 +36,7 @@ pub struct Incoming {
 
 pub(super) struct Producers {
     pub incoming: VecDeque<Incoming>,
-    pub outbox: Outbox,
+    pub outbox: PendingBatches,
     /// Those that may be due more credit.
     pub low_on_credit: Vec<LinkId>,
     /// What the rest of `incoming` may take of the disk.
@@ -55,7 +55,7 @@ pub(super) enum Interruption {
 
 /// Where a routed message ends up.
 pub(super) struct Packer<'a, F> {
-    outbox: &'a mut Outbox,
+    outbox: &'a mut PendingBatches,
     transactions: &'a mut OpenTransactions,
     front: &'a mut F,
     broker: &'a Broker,
@@ -67,7 +67,7 @@ pub(super) struct Packer<'a, F> {
 impl Producers {
     pub fn new(broker: Arc<Broker>, client: Arc<Client>) -> Self {
         let (incoming, low_on_credit, disk_room_bytes, rate_limiter) = Default::default();
-        Self { incoming, outbox: Outbox::new(broker, client), low_on_credit, disk_room_bytes, rate_limiter }
+        Self { incoming, outbox: PendingBatches::new(broker, client), low_on_credit, disk_room_bytes, rate_limiter }
     }
 
     /// Counts what is incoming, and returns the bytes to give to [`Self::finish_read`].

@@ -4,7 +4,7 @@ use moorline_registry::CreateOnPublish;
 use moorline_runtime::log_ratelimited;
 
 use super::Session;
-use super::barrier::Barrier;
+use super::barrier::SyncBarrier;
 use super::draft::Target;
 use super::producer::{Router, Routing, Undecided};
 use super::producers::{Interruption, is_stranded};
@@ -92,7 +92,7 @@ async fn decide(session: &mut Session<impl FrontEnd>, undecided: Undecided) {
         let Err(unmeasured) = packed else { return };
         // A measurement sees only what is committed.
         producers.outbox.flush(&mut shared.streams);
-        session.pass(Barrier::needing(targets.iter().map(|target| target.group).collect())).await;
+        session.pass(SyncBarrier::needing(targets.iter().map(|target| target.group).collect())).await;
         if session.wait_for(broker.quotas.measure(&broker.node, unmeasured)).await.is_err() {
             return;
         }

@@ -81,7 +81,7 @@ pub struct ConsumerView {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ConsumerStats {
-    /// How many more messages it may be dealt now.
+    /// How many more messages may be dispatched to it now.
     pub credit: u64,
     pub unacknowledged: u64,
     pub oldest_unacknowledged_unix_ms: Option<u64>,

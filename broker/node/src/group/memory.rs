@@ -127,7 +127,7 @@ impl MemoryStore {
         entry
     }
 
-    /// Drops the bodies that no queue needs, and rations the queues if too much is left.
+    /// Drops the bodies that no queue needs, and limits the queues if too much is left.
     fn sweep(&mut self, state: &mut GroupState) {
         let live = state.live_bodies();
         for ((entry, first), batch) in mem::take(&mut self.batches) {

@@ -100,7 +100,7 @@ impl Group {
         self.0.member.read().clone()
     }
 
-    /// Returns once the command, and all that was on the agenda before it, is committed.
+    /// Returns once the command, and all that was pending before it, is committed.
     pub(crate) async fn execute(&self, stream: StreamId, command: Option<Command>) {
         let (sender, mut receiver) = mpsc::unbounded_channel();
         let stream = self.connect(stream, move |event| drop(sender.send(event)));

@@ -128,7 +128,7 @@ async fn lead(group: &Group, pod: &PodState, member: &Arc<Member>, term: Term) -
     propose(group, member).await
 }
 
-/// Proposes one entry at a time, so that what arrives during a sync is the next batch. Returns once stepped_down.
+/// Proposes one entry at a time, so that what arrives during a sync is the next batch. Returns once it has stepped down.
 async fn propose(group: &Group, member: &Member) -> Result<(), ClusterError> {
     let mut lazy_until = None;
     loop {
@@ -164,7 +164,7 @@ async fn propose(group: &Group, member: &Member) -> Result<(), ClusterError> {
     }
 }
 
-/// Brings the membership to the replicas. Returns once it has transferred the leadership on.
+/// Changes the Raft membership to match the wanted replicas. Returns once it has transferred leadership.
 async fn arrange(group: &Group, pod: &PodState, member: &Member) -> Result<(), ClusterError> {
     loop {
         sleep(REPORT_PERIOD).await;

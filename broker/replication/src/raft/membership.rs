@@ -217,7 +217,7 @@ impl FollowerProgress {
         if !staying && let Some(&transferee) = desired.voters.intersection(voters).find(in_sync) {
             return Some(Step::TransferTo(transferee));
         }
-        // A leader that is to leave stays a voter until it has an transferee.
+        // A leader that is to leave stays a voter until it has a transferee.
         let target: BTreeSet<_> = desired.voters.iter().copied().chain([metrics.id]).collect();
         if target != *voters {
             let caught_up = target.difference(voters).all(|id| in_sync(&id));

@@ -43,11 +43,11 @@ fn nothing_confirmed_is_lost(history: &History) -> Verdict {
 /// A holder whose pod is missing yields to another, and does not know it. So two may both think that they hold
 /// something, but the broker may not serve them by turns.
 fn one_holder_is_served(history: &History) -> Verdict {
-    // A new coordinator keeps whichever registers first. A queue goes back to a consumer once the other has left.
+    // A new coordinator keeps whichever registers first. A queue may go back to a consumer, but not twice.
     let rules = [
-        (Claim::ClientId, 3, &history.coordinator_changes),
-        (Claim::ExclusiveSubscription, 4, &history.disturbances),
-        (Claim::ExclusiveQueue, 4, &history.disturbances),
+        (Claim::ClientId, 3, &history.coordinator_changes[..]),
+        (Claim::ExclusiveSubscription, 4, &[]),
+        (Claim::ExclusiveQueue, 4, &[]),
     ];
     for (claim, turns, excuses) in rules {
         let services: Vec<_> = history.services.iter().filter(|service| service.claim == claim).collect();

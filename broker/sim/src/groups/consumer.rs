@@ -67,7 +67,7 @@ impl Consumer {
         let (mut next_turn, mut limit) = (Instant::now(), 0);
         loop {
             let next = self.unsent.front().copied();
-            // A socket that is full leaves messages dealt and not sent.
+            // A socket that is full leaves messages dispatched and not sent.
             let writable = Instant::now() + if one_in(40) { up_to(PAUSE) } else { Duration::ZERO };
             let body = async {
                 if writable > Instant::now() {

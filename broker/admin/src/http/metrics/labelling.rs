@@ -14,11 +14,11 @@ use rustc_hash::FxHashSet;
 pub(crate) struct Labelling {
     most: usize,
     /// Those of the last scrape.
-    incumbents: FxHashSet<QueueId>,
+    already_labelled: FxHashSet<QueueId>,
 }
 
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct QueueTotals {
     pub labelled: Vec<Labelled>,
     pub temporary: Unlabelled,
     pub beyond_limit: Unlabelled,
@@ -49,19 +49,19 @@ struct Rank {
 
 impl Labelling {
     pub fn new(most: u32) -> Self {
-        Self { most: most as usize, incumbents: FxHashSet::default() }
+        Self { most: most as usize, already_labelled: FxHashSet::default() }
     }
 
     /// It holds each lock for a few queues at a time, and keeps no more of them than it may label.
-    pub(super) fn take_census(&mut self, broker: &Broker) -> Census {
-        let (mut census, mut chosen) = (Census::default(), BTreeMap::<Rank, Labelled>::new());
+    pub(super) fn collect_totals(&mut self, broker: &Broker) -> QueueTotals {
+        let (mut totals, mut chosen) = (QueueTotals::default(), BTreeMap::<Rank, Labelled>::new());
         for group in broker.node.cluster.groups() {
             let mut some = group.queue_stats(None);
             while let Some(last) = some.last().map(|queue_stats| queue_stats.queue) {
                 let table = broker.node.table.read();
                 for queue_stats in some {
                     if let Some(entry) = table.entry(queue_stats.queue) {
-                        self.consider(&entry.record, queue_stats, &mut chosen, &mut census);
+                        self.consider(&entry.record, queue_stats, &mut chosen, &mut totals);
                     }
                 }
                 drop(table);
@@ -70,16 +70,16 @@ impl Labelling {
         }
         // A queue may have been replaced meanwhile, and two odd names may be spelt alike. Either would spoil the scrape.
         let mut spellings = HashSet::new();
-        census.labelled.reserve_exact(chosen.len());
+        totals.labelled.reserve_exact(chosen.len());
         for queue in chosen.into_values().rev() {
             match spellings.insert(queue.labels()) {
-                true => census.labelled.push(queue),
-                false => census.beyond_limit.add(&queue.queue_stats),
+                true => totals.labelled.push(queue),
+                false => totals.beyond_limit.add(&queue.queue_stats),
             }
         }
-        census.labelled.sort_unstable_by(|a, b| a.record.key.cmp(&b.record.key));
-        self.incumbents = census.labelled.iter().map(|queue| queue.queue_stats.queue).collect();
-        census
+        totals.labelled.sort_unstable_by(|a, b| a.record.key.cmp(&b.record.key));
+        self.already_labelled = totals.labelled.iter().map(|queue| queue.queue_stats.queue).collect();
+        totals
     }
 
     fn consider(
@@ -87,24 +87,24 @@ impl Labelling {
         record: &Arc<QueueRecord>,
         queue_stats: QueueStats,
         chosen: &mut BTreeMap<Rank, Labelled>,
-        census: &mut Census,
+        totals: &mut QueueTotals,
     ) {
-        census.waiting_letters += queue_stats.depth.dead_letters;
+        totals.waiting_letters += queue_stats.depth.dead_letters;
         if record.is_temporary() {
-            return census.temporary.add(&queue_stats);
+            return totals.temporary.add(&queue_stats);
         }
         let rank = self.rank(record, &queue_stats);
         if chosen.len() >= self.most {
             let Some(least) = chosen.first_entry().filter(|least| *least.key() < rank) else {
-                return census.beyond_limit.add(&queue_stats);
+                return totals.beyond_limit.add(&queue_stats);
             };
-            census.beyond_limit.add(&least.remove().queue_stats);
+            totals.beyond_limit.add(&least.remove().queue_stats);
         }
         chosen.insert(rank, Labelled { record: record.clone(), queue_stats });
     }
 
     fn rank(&self, record: &QueueRecord, QueueStats { queue, depth, consumers }: &QueueStats) -> Rank {
-        let is_incumbent = self.incumbents.contains(queue);
+        let is_incumbent = self.already_labelled.contains(queue);
         let magnitude = (depth.messages + depth.dead_letters).checked_ilog2();
         Rank {
             backlog: magnitude.map_or(0, |magnitude| magnitude + 1 + u32::from(is_incumbent)),

@@ -29,8 +29,8 @@ pub(super) async fn scrape(
     let shows_names = guard.shows_names(&arrival, &headers)?;
     let mut labelling = guard.readiness.labelling.clone().lock_owned().await;
     let gather = move || {
-        let census = labelling.take_census(&broker);
-        (pod::page(&broker, &census).into_text(), if shows_names { census.labelled } else { Vec::new() })
+        let totals = labelling.collect_totals(&broker);
+        (pod::page(&broker, &totals).into_text(), if shows_names { totals.labelled } else { Vec::new() })
     };
     let gathered = tokio::task::spawn_blocking(gather).await;
     let (pod, labelled) = gathered.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;

@@ -8,14 +8,14 @@ use moorline_model::membership::{ClusterView, GroupView};
 use moorline_model::metrics::{Labels, Latencies, MetricType, Page};
 use moorline_queue::Totals;
 
-use super::labelling::{Census, Unlabelled};
+use super::labelling::{QueueTotals, Unlabelled};
 
-pub(super) fn page(broker: &Broker, census: &Census) -> Page {
+pub(super) fn page(broker: &Broker, totals: &QueueTotals) -> Page {
     let mut page = Page::default();
     counters(broker, &mut page);
-    levels(broker, census, &mut page);
+    levels(broker, totals, &mut page);
     storage(broker, &mut page);
-    unlabelled(census, &mut page);
+    unlabelled(totals, &mut page);
     page
 }
 
@@ -81,7 +81,7 @@ fn counters(broker: &Broker, page: &mut Page) {
     }
 }
 
-fn levels(broker: &Broker, census: &Census, page: &mut Page) {
+fn levels(broker: &Broker, totals: &QueueTotals, page: &mut Page) {
     let connections = broker.node.connections.lock().iter().len() as u64;
     let ClusterView { version, groups, .. } = broker.node.cluster.view();
     let count =
@@ -90,7 +90,7 @@ fn levels(broker: &Broker, census: &Census, page: &mut Page) {
     for (name, help, level) in [
         ("connections", "Open AMQP connections", connections),
         ("queues", "Queues, subscriptions and temporary nodes", queues),
-        ("dead_letters_waiting", "Dead letters that wait in the queues that this pod leads", census.waiting_letters),
+        ("dead_letters_waiting", "Dead letters that wait in the queues that this pod leads", totals.waiting_letters),
         ("log_disk_bytes", "What the log takes on disk", broker.node.cluster.log().status().disk_bytes),
         (
             "disk_low",
@@ -140,11 +140,11 @@ fn storage(broker: &Broker, page: &mut Page) {
     }
 }
 
-fn unlabelled(census: &Census, page: &mut Page) {
+fn unlabelled(totals: &QueueTotals, page: &mut Page) {
     let mut gauge = |name: &str, help: &str, read: fn(&Unlabelled) -> u64| {
         page.describe(name, MetricType::Gauge, help);
-        page.sample(name, Labels(&[("reason", "limit")]), read(&census.beyond_limit));
-        page.sample(name, Labels(&[("reason", "temporary")]), read(&census.temporary));
+        page.sample(name, Labels(&[("reason", "limit")]), read(&totals.beyond_limit));
+        page.sample(name, Labels(&[("reason", "temporary")]), read(&totals.temporary));
     };
     gauge("moorline_unlabelled_queues", "Queues that this pod leads and that have no series", |it| it.queues);
     gauge("moorline_unlabelled_messages", "The messages in those queues", |it| it.messages);

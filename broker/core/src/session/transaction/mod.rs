@@ -18,10 +18,10 @@ use moorline_runtime::now;
 use self::open::Open;
 pub(super) use self::open::{Enlisted, OpenTransactions, unknown_transaction};
 use super::draft::Draft;
-use super::outbox::Outbox;
+use super::outbox::PendingBatches;
 use super::shared::Shared;
 use crate::broker::{Broker, disk_full};
-use crate::front_end::{FrontEnd, Overruling, Ticket};
+use crate::front_end::{CommitRequest, FrontEnd, Overruling};
 use crate::limits::TRANSACTION_AGE;
 
 pub(super) struct Transactions {
@@ -32,7 +32,7 @@ pub(super) struct Transactions {
 /// A transaction that the client wants committed, and has yet to hear of.
 struct Commit {
     id: TransactionId,
-    ticket: Ticket,
+    ticket: CommitRequest,
     open: Open,
     /// The group that decides, until it has.
     deciding: Option<GroupId>,
@@ -54,7 +54,7 @@ impl Transactions {
     }
 
     /// The groups that have yet to answer a commit that the link asked for, or that has outcomes of it.
-    pub fn groups_of<'a>(&'a self, link: LinkId, outbox: &'a Outbox) -> impl Iterator<Item = GroupId> + 'a {
+    pub fn groups_of<'a>(&'a self, link: LinkId, outbox: &'a PendingBatches) -> impl Iterator<Item = GroupId> + 'a {
         let concerns =
             move |commit: &&Commit| commit.ticket.0 == link || commit.open.outcomes.iter().any(|it| it.link == link);
         let own =
@@ -76,9 +76,9 @@ impl Transactions {
     pub fn commit(
         &mut self,
         shared: &mut Shared<impl FrontEnd>,
-        outbox: &mut Outbox,
+        outbox: &mut PendingBatches,
         id: TransactionId,
-        ticket: Ticket,
+        ticket: CommitRequest,
     ) -> Result<(), Error> {
         let mut open = self.open.close(id)?;
         if let Err(cause) = check_commit(shared, &open) {
@@ -106,7 +106,7 @@ impl Transactions {
     pub fn on_enqueued(
         &mut self,
         shared: &mut Shared<impl FrontEnd>,
-        outbox: &mut Outbox,
+        outbox: &mut PendingBatches,
         id: TransactionId,
         refusal: Option<Error>,
     ) {

@@ -97,3 +97,34 @@ fn a_queue_that_waits_for_the_disk_holds_up_no_login_and_no_temporary_queue() {
         Ok(())
     });
 }
+
+#[test]
+fn a_close_waits_for_no_group_that_has_confirmed_all_it_was_sent() {
+    on_cluster(3, resources(), async |cluster| {
+        let [near, victim, _] = cluster.coordinator_and_others();
+        let (single, mut client) = (single_on(cluster, victim).await, cluster.connect_to(near, Login::new(APP)).await?);
+        let sender = client.sender(&single).await?;
+        client.send(sender, "confirmed").await?;
+        client.receiver(&single).await?;
+
+        cluster.kill(victim);
+        sleep(5 * PROMPTLY).await;
+        tokio::time::timeout(PROMPTLY, client.close()).await.unwrap()
+    });
+}
+
+#[test]
+fn a_lost_connection_that_waits_for_a_leader_frees_its_client_id_at_once() {
+    on_cluster(3, resources(), async |cluster| {
+        let ([near, victim, other], login) = (cluster.coordinator_and_others(), || Login::new(APP).client_id("sole"));
+        let (single, mut client) = (single_on(cluster, victim).await, cluster.connect_to(near, login()).await?);
+        let sender = client.sender(&single).await?;
+        client.send(sender, "confirmed").await?;
+
+        cluster.kill(victim);
+        client.post(sender, "waiting").unwrap();
+        client.idle(5 * PROMPTLY).await?;
+        drop(client);
+        cluster.connect_to(other, login()).await.map(drop)
+    });
+}
