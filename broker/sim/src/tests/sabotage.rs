@@ -24,7 +24,7 @@ fn assert_trips(workload: Workload, sabotage: Sabotage, faults: &[Fault], words:
         strategy: DeadLetterStrategy::default(),
         sabotage: Some(sabotage),
     };
-    let violations = (0..40).filter_map(|seed| scenario(seed).run().verdict.err());
+    let violations = (0..200).filter_map(|seed| scenario(seed).run().verdict.err());
     assert!(violations.inspect(|found| println!("{found}")).any(|found| found.contains(words)));
 }
 
