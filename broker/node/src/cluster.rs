@@ -227,8 +227,10 @@ impl Cluster {
         &self.host.pod.log
     }
 
-    pub fn listing(&self) -> Listing {
-        self.host.pod.topology.lock().listing()
+    /// With the version of the topology that it shows.
+    pub fn listing(&self) -> (Listing, u64) {
+        let topology = self.host.pod.topology.lock();
+        (topology.listing(), topology.version)
     }
 
     pub fn export(&self) -> moorline_model::export::Export {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use moorline_log::Log;
 use moorline_metadata::RoutingTable;
+use moorline_model::admin::Listing;
 use moorline_model::{Error, GroupId, LinkId, NodeId, ScopeId};
 use moorline_queue::StreamId;
 use moorline_registry::{Call, EndScope, Release};
@@ -27,6 +28,7 @@ pub struct Node {
     /// Current only while the pod has its lease. Never lock it twice at once.
     pub table: Arc<RwLock<RoutingTable>>,
     pub connections: Arc<Mutex<Connections>>,
+    local: Arc<LocalTable>,
     coordination: Arc<Coordination>,
     /// The one that [`Self::stop_coordination`] waits for, and the one that keeps the table.
     coordination_task: Mutex<JoinSet<()>>,
@@ -44,7 +46,7 @@ impl Node {
         let coordination =
             Arc::new(Coordination::new(cluster.clone(), local.clone(), Arc::clone(&connections), registry));
         let (mut table_task, mut coordination_task) = (JoinSet::new(), JoinSet::new());
-        table_task.spawn(local.follow_topology());
+        table_task.spawn(local.clone().follow_topology());
         coordination_task.spawn(coordination.clone().run());
         tokio::select! {
             biased;
@@ -55,6 +57,7 @@ impl Node {
             cluster,
             table,
             connections,
+            local,
             coordination,
             coordination_task: coordination_task.into(),
             _table_task: table_task,
@@ -68,6 +71,13 @@ impl Node {
 
     pub fn group(&self, id: GroupId) -> Group {
         self.cluster.group(id).expect("a group runs before a queue in it is announced")
+    }
+
+    /// The declared resources. It returns once this pod routes by them, since callers take them to be in force.
+    pub async fn listing(&self) -> Listing {
+        let (listing, version) = self.cluster.listing();
+        self.local.reach(version).await;
+        listing
     }
 
     /// Whether the group has a leader, once an election has had its time.

@@ -150,7 +150,7 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
 /// The resources that would subscribe to topics of `namespace`, had they its consent.
 fn withheld(broker: &Broker, namespace: &str) -> reasons::Withheld {
     let mut withheld = reasons::Withheld::new();
-    for listed in broker.node.cluster.listing().resources {
+    for listed in broker.node.cluster.listing().0.resources {
         for lack in listed.lacks {
             if let Lack::Consent { namespace: owner, topic } = lack
                 && owner == namespace

@@ -62,7 +62,7 @@ impl Scope {
 type Asked<T> = Result<Query<T>, QueryRejection>;
 
 async fn list_resources(Current(broker): Current) -> Json<Listing> {
-    Json(broker.node.cluster.listing())
+    Json(broker.node.listing().await)
 }
 
 async fn export(Current(broker): Current) -> Json<Export> {
