@@ -261,9 +261,9 @@ fn full_disk(world: &mut World) -> Verdict {
     let (victim, start) = (choose_victim(world), world.now);
     world.note(format!("FullDisk: pod {victim}"));
     world.pod(victim).limit_disk(Some(FULL_DISK_FREE_BYTES));
-    run_with_fault(world, LONGEST_FAULT)?;
+    let was_alone = run_with_fault(world, LONGEST_FAULT, &world.nodes())?;
     world.pod(victim).limit_disk(None);
-    world.environment.clients.history.lock().full_disks.push(start..world.now);
+    world.environment.clients.history.lock().full_disks.extend(was_alone.then_some(start..world.now));
     Ok(())
 }
 
@@ -278,17 +278,25 @@ fn outage(world: &mut World) -> Verdict {
         Fault::Pause => world.pod(victim).set_paused(true),
         _ => world.isolate(victim),
     }
-    run_with_fault(world, length)?;
+    let was_alone = run_with_fault(world, length, &others)?;
     world.pod(victim).set_paused(false);
     world.set_cuts(BTreeSet::new());
-    world.environment.clients.history.lock().outages.push(Outage { time: start + OUTAGE_RECOVERY..world.now, others });
+    let outage = Outage { time: start + OUTAGE_RECOVERY..world.now, others };
+    world.environment.clients.history.lock().outages.extend(was_alone.then_some(outage));
     Ok(())
 }
 
-fn run_with_fault(world: &mut World, time: Duration) -> Verdict {
+/// Returns whether the `sound` pods ran throughout. One may have been stopping already, after an earlier SIGTERM.
+fn run_with_fault(world: &mut World, time: Duration, sound: &[Node]) -> Result<bool, String> {
+    let incarnations = |world: &World| -> Vec<_> {
+        sound.iter().map(|&node| world.pods[node as usize].with_cluster(|it| it.incarnation())).collect()
+    };
+    let before = incarnations(world);
     world.environment.clients.history.lock().note_disturbance();
     world.has_fault = true;
-    world.run_for(time).map(|()| world.has_fault = false)
+    world.run_for(time)?;
+    world.has_fault = false;
+    Ok(incarnations(world) == before)
 }
 
 fn delay_syncs(world: &mut World, node: Node, most: Duration) {
