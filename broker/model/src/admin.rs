@@ -1,5 +1,6 @@
 //! The admin API's requests and answers, as JSON.
 
+mod alarms;
 mod clients;
 mod explanation;
 mod messages;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::alarms::{ALARMS_PATH, Alarm, AlarmReason};
 pub use self::clients::{
     CONNECTIONS_PATH, ConnectionDetail, ConnectionView, ConsumerStats, ConsumerView, LINKS_PATH, LinkRole, LinkView,
 };

@@ -3,18 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 use std::{io, mem};
 
 use futures_util::future::join_all;
 use moorline_log::{Log, Space};
 use moorline_metadata::{PlacementCommand, QueueRecord, SaltSeed, Subject, TopologyCommand, Update};
-use moorline_model::admin::{Listing, Refusal};
+use moorline_model::admin::{Alarm, Listing, Refusal};
 use moorline_model::membership::ClusterView;
 use moorline_model::{ClusterVersion, GroupId, NodeId, Pod, QueueId, Resource, ResourceKey, is_memory, memory_group};
 use moorline_queue::{Command, QueueSettings, StreamId};
 use moorline_registry::Depths;
 use moorline_replication::{Channel, ClusterError, Member};
-use moorline_runtime::blocking;
+use moorline_runtime::{blocking, now};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -211,6 +212,36 @@ impl Cluster {
     /// The state of the fullest disk within reach, and how much more it takes.
     pub fn room(&self) -> (Space, u64) {
         self.host.pod.peer_status.least_room(self.host.pod.log.status())
+    }
+
+    /// The alarm ends after `lasts`, unless one with the same reason, namespace and queue is raised before then.
+    pub fn raise_alarm(&self, alarm: Alarm, lasts: Duration) {
+        let pod = &self.host.pod;
+        pod.alarms.raise(Alarm { pod: pod.peers.own.name.clone(), ..alarm }, lasts, now());
+    }
+
+    /// Those that this pod has raised.
+    pub fn own_alarms(&self) -> Vec<Alarm> {
+        self.host.pod.alarms.list(usize::MAX, now())
+    }
+
+    /// This pod's, and those of all pods within reach. They are in the same order on every pod.
+    pub fn alarms(&self) -> Vec<Alarm> {
+        let mut alarms = self.own_alarms();
+        alarms.extend(self.host.pod.peer_status.reports(None).iter().flat_map(|report| report.alarms.iter().cloned()));
+        alarms
+            .sort_by(|a, b| (&a.namespace, a.reason, a.queue, &a.pod).cmp(&(&b.namespace, b.reason, b.queue, &b.pod)));
+        alarms
+    }
+
+    /// Counts messages that subscribers in the namespace were not given.
+    pub fn note_missed(&self, namespace: &str, count: u64) {
+        self.host.pod.alarms.note_missed(namespace, count, now());
+    }
+
+    /// By the subscribers' namespace, since this pod started.
+    pub fn missed(&self) -> Vec<(String, u64)> {
+        self.host.pod.alarms.missed()
     }
 
     /// Opens a channel to another pod's [`Self::accept`].

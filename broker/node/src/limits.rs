@@ -38,6 +38,15 @@ pub(crate) const GROUP_WAIT: Duration = Duration::from_secs(3);
 /// How often each pod asks each other for its report, and how long after the asking a report is believed.
 pub(crate) const REPORT_PERIOD: Duration = Duration::from_millis(500);
 pub(crate) const REPORT_LIFETIME: Duration = Duration::from_millis(1500);
+/// A namespace's queues have an alarm each up to this many. The rest share one about the whole namespace.
+pub(crate) const ALARMS_PER_NAMESPACE: usize = 32;
+/// How many alarms a pod tells the others of in each report, and how long the message of one may be.
+pub(crate) const ALARMS_PER_REPORT: usize = 256;
+pub(crate) const ALARM_MESSAGE_BYTES: usize = 512;
+/// How often a pod that has alarms looks for those that have ended.
+pub(crate) const ALARM_SWEEP_PERIOD: Duration = Duration::from_secs(1);
+/// How many namespaces' missed messages are counted. The one that has missed none for the longest is forgotten.
+pub(crate) const MISSED_NAMESPACES: usize = 1024;
 /// How often a pod that waits to join says what it waits for, and asks a node that is not in the cluster.
 pub(crate) const REMINDER_PERIOD: Duration = Duration::from_secs(5);
 /// How long every pod has to be ready for a newer cluster version before it rises. A last pod that fails as it starts

@@ -16,6 +16,7 @@ use moorline_runtime::{Tasks, random};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::alarms::Alarms;
 use crate::failure::FirstFailure;
 use crate::peer_status::PeerStatus;
 use crate::settings::Settings;
@@ -25,6 +26,7 @@ pub(crate) struct PodState {
     pub log: Log,
     pub peers: Arc<Peers>,
     pub peer_status: PeerStatus,
+    pub alarms: Arc<Alarms>,
     pub topology: Arc<TopologyMachine>,
     /// The topology that the groups led here have been told of.
     pub published: watch::Sender<Published>,
@@ -54,7 +56,9 @@ impl PodState {
             Pod { node: settings.node, raft_id: log.node_id(), name: settings.name.clone(), incarnation: random() };
         let peers = Peers::new(own, &settings.peers, settings.network.clone(), Some(log.clone()), tasks.clone());
         let (peer_status, topology, published) = Default::default();
-        Self { settings, log, peers: Arc::new(peers), peer_status, topology, published, tasks, failure }
+        let alarms = Arc::<Alarms>::default();
+        tasks.spawn(alarms.clone().keep_sweeping());
+        Self { settings, log, peers: Arc::new(peers), peer_status, alarms, topology, published, tasks, failure }
     }
 
     /// A copy. A borrow that is still held at a second one would deadlock with a change in between.

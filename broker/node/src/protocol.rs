@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use moorline_model::admin::ConsumerStats;
+use moorline_model::admin::{Alarm, ConsumerStats};
 use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId, QueueId};
 use moorline_queue::{ConsumerId, Cursor, Depth, Listing, MessageRange, QueueSection, RestoreBatch, Seq, StreamId};
 use moorline_replication::{Hello, MemberCall, MemberReport, RaftAnswer};
@@ -113,6 +113,8 @@ pub(crate) struct Report {
     pub disk_room_bytes: u64,
     pub disk_is_low: bool,
     pub members: Vec<MemberReport>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alarms: Vec<Alarm>,
 }
 
 /// Some of a read snapshot's messages, with one body for each.

@@ -7,12 +7,13 @@ use std::sync::atomic::Ordering;
 use moorline_log::Space;
 use moorline_model::{ClusterVersion, GroupId, Pod, TOPOLOGY_GROUP};
 use moorline_replication::{Channel, MemberCall, Network, Pipe, has_entries};
+use moorline_runtime::now;
 use tokio::time::timeout;
 
 use super::Host;
 use super::view::judge_rebuild;
 use crate::group::{Group, serve_remote_streams};
-use crate::limits::WELCOME_WAIT;
+use crate::limits::{ALARMS_PER_REPORT, WELCOME_WAIT};
 use crate::protocol::{PeerAnswer, PeerCall, Report, Service};
 
 pub(super) async fn accept_peers(host: Arc<Host>, network: Arc<dyn Network>) {
@@ -42,6 +43,7 @@ pub(crate) fn report_to(host: &Host, caller: &Pod) -> Report {
         disk_room_bytes: status.room_bytes,
         disk_is_low: status.space != Space::Plenty,
         members: host.members().iter().map(|member| member.report()).collect(),
+        alarms: host.pod.alarms.list(ALARMS_PER_REPORT, now()),
     }
 }
 

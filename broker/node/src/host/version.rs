@@ -80,6 +80,7 @@ mod tests {
             disk_room_bytes: 0,
             disk_is_low: false,
             members: Vec::new(),
+            alarms: Vec::new(),
         };
         pods.iter().map(report).collect()
     }
