@@ -20,6 +20,7 @@ mod link;
 pub mod membership;
 pub mod metrics;
 pub mod names;
+pub mod packed;
 mod password;
 mod policy;
 mod profile;
