@@ -38,3 +38,5 @@ pub use moorline_xpath::panic_is_contained;
 pub use pattern::{Pattern, validate_topic};
 pub use rights::{Rights, RightsError};
 pub use validate::{Invalid, rules, validate, validate_policy, validate_spec};
+
+pub use selector::keys_of;

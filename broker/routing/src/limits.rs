@@ -57,3 +57,6 @@ pub(crate) const MAX_MEASURED_SECTIONS: usize = 1024;
 pub const MAX_XPATHS: usize = 8;
 pub const MAX_XPATH_BYTES: usize = 4096;
 pub const MAX_XML_BYTES: usize = 1 << 20;
+
+/// What reading one message's keys may take. That is enough for about 4 KiB of metadata.
+pub(crate) const KEY_STEPS: u64 = 8192;

@@ -68,6 +68,11 @@ impl Filter {
         !self.xpaths.is_empty()
     }
 
+    /// If there is one, a key that is among the [`keys_of`](crate::keys_of) every message that matches.
+    pub fn key(&self) -> Option<u64> {
+        self.selectors.iter().find_map(Selector::key)
+    }
+
     /// For I/O threads: the answer within microseconds, or `None` if [`matches`](Self::matches) must give it.
     pub fn try_matches(&self, message: &Message) -> Option<bool> {
         let budget = &mut Budget::new(QUICK_FILTER_STEPS);

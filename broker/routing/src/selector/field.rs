@@ -7,7 +7,7 @@ use super::{Number, Operand};
 use crate::Message;
 use crate::budget::{Budget, OutOfSteps};
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) enum Field {
     Property(Box<str>),
     DeliveryMode,
@@ -108,7 +108,7 @@ fn exact<'a>(value: impl Into<i128>) -> Operand<'a> {
     Operand::Number(Number::Exact(value.into()))
 }
 
-fn operand(value: Value<'_>) -> Operand<'_> {
+pub(super) fn operand(value: Value<'_>) -> Operand<'_> {
     match value.data() {
         Data::Null => Operand::Null,
         Data::Bool(value) => Operand::Bool(value),

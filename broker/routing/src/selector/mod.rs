@@ -2,6 +2,7 @@
 
 mod field;
 mod id;
+mod key;
 mod like;
 mod number;
 mod parse;
@@ -14,6 +15,8 @@ use self::number::{Comparison, Number, Operator};
 use crate::Message;
 use crate::budget::{Budget, OutOfSteps};
 use crate::syntax::SyntaxError;
+
+pub use self::key::keys_of;
 
 #[derive(Debug)]
 pub(crate) struct Selector(Expression);

@@ -63,7 +63,7 @@ impl Number {
         }
     }
 
-    fn approximate(self) -> f64 {
+    pub(super) fn approximate(self) -> f64 {
         match self {
             Self::Exact(value) => value as f64,
             Self::Approximate(value) => value,

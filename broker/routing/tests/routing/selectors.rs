@@ -192,3 +192,13 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_selector_that_waits_for_one_value_has_a_key_that_other_messages_lack() {
+    let key = |text| compile(&selector(text)).key();
+    let keys = moorline_routing::keys_of(&Draft::default().property("k", Encoded::long(1)).encode()).unwrap();
+    let has = |text| keys.contains(&key(text).unwrap());
+    assert!(has("k = 1") && has("1.0 = k") && has("j > 3 AND k = 1"));
+    assert!(!has("k = 2") && !has("j = 1") && !has("k = '1'") && !has("JMSCorrelationID = '1'"));
+    assert_eq!(["k > 1", "k = 1 OR j = 2", "NOT k = 1", "k = j", "JMSPriority = 4"].map(key), [None; 5]);
+}

@@ -58,6 +58,9 @@ impl Draft {
         let verdict = filter.matches(&message);
         assert_eq!(message.exceeded(), None);
         assert!(quick.is_none_or(|quick| quick == verdict));
+        if let (true, Some(key), Some(keys)) = (verdict, filter.key(), moorline_routing::keys_of(&bytes)) {
+            assert!(keys.contains(&key), "a queue would not have offered the message to this filter");
+        }
         verdict
     }
 }
