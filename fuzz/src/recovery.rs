@@ -7,10 +7,10 @@ use std::ops::Range;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use moorline_log::{Config, Disk, Entry, Log, LogError, OnSynced, SimulatedDisk, Stepper};
+use moorline_log::{Config, Disk, Entry, LiveSet, Log, LogError, OnSynced, SimulatedDisk, Stepper};
 use moorline_model::{BodyRange, EntryIndex, GroupId};
 
-const CONFIG: Config = Config { segment_bytes: 400, cache_bytes: 0 };
+const CONFIG: Config = Config { segment_bytes: 400, cache_bytes: 0, indexed_entries: 2 };
 const GROUPS: [GroupId; 2] = [GroupId(1), GroupId(2)];
 const ENTRIES: u64 = 12;
 const MAX_STEPS: usize = 1000;
@@ -45,7 +45,7 @@ pub fn check(input: &[u8]) {
     // Whatever opened has to stand being written, reclaimed and opened again.
     for group in GROUPS {
         log.append(group, vec![entry(100)], ignore());
-        log.save_snapshot(group, "later".into(), vec![live(2), live(100)], ignore());
+        log.save_snapshot(group, "later".into(), live([2, 100]), ignore());
         log.purge(group, EntryIndex(100), "later".into(), ignore());
     }
     settle(&mut stepper);
@@ -65,7 +65,7 @@ fn used_log() -> (Files, String) {
         match index {
             3 | 11 => log.save_vote(group, format!("vote {index}").into(), ignore()),
             7 => {
-                log.save_snapshot(group, "snapshot".into(), vec![live(2), live(5)], ignore());
+                log.save_snapshot(group, "snapshot".into(), live([2, 5]), ignore());
                 log.purge(group, EntryIndex(6), "id".into(), ignore());
             }
             9 => {
@@ -92,7 +92,7 @@ fn used_log() -> (Files, String) {
 fn contents(log: &Log) -> Result<String, LogError> {
     let mut found = String::new();
     for group in log.groups() {
-        found += &format!("{group} {:?} {:?}", log.group(group), log.live_ranges(group)?);
+        found += &format!("{group} {:?} {:?}", log.group(group), log.snapshot_with_live(group)?);
         for index in (0..ENTRIES).map(EntryIndex) {
             found += &format!("{:?} {:?}", log.entry(group, index)?, log.bodies(group, index, 1)?);
         }
@@ -136,10 +136,6 @@ fn entry(index: u64) -> Entry {
     Entry { index: EntryIndex(index), head: Bytes::from("head"), batches: vec![bodies] }
 }
 
-fn live(index: u64) -> BodyRange {
-    BodyRange { entry: EntryIndex(index), ordinals: 1..2 }
-}
-
 fn ignore() -> OnSynced {
     Box::new(drop)
 }
@@ -152,4 +148,9 @@ fn resealing_a_sound_file_changes_nothing() {
         reseal(name, sound, &mut content);
         assert_eq!(content, *sound, "{name}");
     }
+}
+
+fn live(indexes: [u64; 2]) -> LiveSet {
+    LiveSet::new(indexes.map(|index| BodyRange { entry: EntryIndex(index), ordinals: 1..2 }))
+        .expect("they are in order")
 }

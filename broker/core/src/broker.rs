@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use moorline_log::Space;
 use moorline_metadata::SaltSeed;
-use moorline_model::Error;
 use moorline_node::{ClusterError, Node};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -15,6 +13,7 @@ use crate::evaluator::FilterThreads;
 use crate::limits::SHUTDOWN_GRACE;
 use crate::login_limits::Logins;
 use crate::memory::{Budgets, Memory};
+use crate::pressure::Bursts;
 use crate::quota::ByteQuotas;
 use crate::rate_limit::RateLimiters;
 
@@ -39,6 +38,7 @@ pub struct Broker {
     pub filter_threads: Arc<FilterThreads>,
     pub(crate) logins: Logins,
     pub(crate) quotas: ByteQuotas,
+    pub(crate) bursts: Bursts,
     pub(crate) rate_limiters: RateLimiters,
     /// Each open connection holds a receiver until its last frames are written, so that stopping can wait for them.
     open_connections: watch::Sender<()>,
@@ -52,6 +52,7 @@ impl Broker {
             filter_threads: FilterThreads::new(settings.cores, node.table.clone(), counters.clone()),
             logins: Logins::new(settings.cores),
             quotas: ByteQuotas::default(),
+            bursts: Bursts::default(),
             rate_limiters: RateLimiters::default(),
             open_connections: watch::Sender::new(()),
             settings,
@@ -67,12 +68,6 @@ impl Broker {
             Some(SaltSeed(words)) => words.map(u64::to_be_bytes).concat(),
             None => [&cluster.id().to_be_bytes(), peer_secret.as_bytes()].concat(),
         }
-    }
-
-    /// How much more the durable queues take. A backlog that fills the memory counts as a full disk.
-    #[inline]
-    pub fn room(&self) -> (Space, u64) {
-        if self.memory.backlog_is_full() { (Space::Critical, 0) } else { self.node.cluster.room() }
     }
 
     /// A connection keeps this until it has written its last frames.
@@ -93,9 +88,4 @@ impl Broker {
         self.node.stop_coordination().await;
         self.node.cluster.stop().await
     }
-}
-
-/// Why a message is refused that [`Broker::room`] has no room for.
-pub fn disk_full() -> Error {
-    Error::over_limit("the broker's disk is nearly full, or its backlog fills its memory; consume or purge its queues")
 }

@@ -66,7 +66,17 @@ pub(crate) const MEMORY_TURN: Duration = Duration::from_secs(5);
 pub(crate) const MEMORY_CHECK_PERIOD: Duration = Duration::from_millis(20);
 /// How long room is kept for a large delivery whose turn has come.
 pub(crate) const RESERVATION_TIME: Duration = Duration::from_secs(2);
-pub(crate) const BACKLOG_CHECK_PERIOD: Duration = Duration::from_millis(250);
+/// How often a pod measures its backlogs, and how long an alarm about them outlasts the last measurement that raised it.
+pub(crate) const PRESSURE_CHECK_PERIOD: Duration = Duration::from_millis(250);
+pub(crate) const PRESSURE_ALARM_TIME: Duration = Duration::from_secs(2);
+/// However little room is left, a namespace may grow by one part in this many of the room at which a shortage begins.
+pub(crate) const LEAST_GROWTH_PARTS: u64 = 64;
+/// What a namespace publishes to low disks is remembered for between one and two of these.
+pub(crate) const BURST_PERIOD: Duration = Duration::from_secs(1);
+/// How long a subscriber's alarm outlasts the last message that it missed.
+pub(crate) const MISSED_ALARM_TIME: Duration = Duration::from_secs(60);
+/// How many later bodies a fetch names, for a pod that has no copy.
+pub(crate) const READ_AHEAD_BODIES: usize = 2048;
 /// A fetch of bodies that takes longer, or whose group is seen to have no leader, stops holding up the next.
 pub(crate) const LOAD_TURN: Duration = Duration::from_secs(5);
 pub(crate) const LOAD_CHECK_PERIOD: Duration = Duration::from_millis(100);

@@ -52,6 +52,7 @@ mod writer;
 pub use disk::SimulatedDisk;
 pub use disk::{Disk, DiskFile, FileDisk, Volume};
 pub use error::LogError;
+pub use format::{LiveSet, LiveSetBuilder};
 pub use import::Import;
 pub use limits::Config;
 pub use log::{Entry, GroupLog, Log, OnSynced};

@@ -10,11 +10,13 @@ pub struct Config {
     pub segment_bytes: u64,
     /// Memory for recently written and read entries, overhead included.
     pub cache_bytes: usize,
+    /// Beyond this many purged entries with records of their own, the smallest are copied into shared records.
+    pub indexed_entries: u64,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { segment_bytes: 64 << 20, cache_bytes: 16 << 20 }
+        Self { segment_bytes: 64 << 20, cache_bytes: 16 << 20, indexed_entries: 1 << 18 }
     }
 }
 
@@ -44,8 +46,8 @@ pub const READ_AHEAD_RECORDS: usize = 2048;
 /// What the cache charges for a record, and for each batch in it, beyond their contents.
 pub const CACHE_RECORD_OVERHEAD_BYTES: usize = 256;
 pub const CACHE_BATCH_OVERHEAD_BYTES: usize = 128;
-/// A lookup in a live set decodes at most this many ranges before the one that it wants.
-pub const LIVE_SET_STRIDE_RANGES: usize = 64;
+/// A lookup in a live set decodes at most this many ranges before the one that it wants. It is part of the format.
+pub const LIVE_SET_BLOCK_RANGES: usize = 128;
 
 /// A segment is sparse when less than one part in this many is needed.
 pub const SPARSE_PARTS: u64 = 2;
@@ -66,6 +68,10 @@ pub const COPY_STEP_BYTES: usize = 1 << 20;
 pub const COPY_STEP_RECORDS: usize = 8192;
 /// A record of carried bodies takes no further entry once it is this long.
 pub const CARRIED_RECORD_BYTES: usize = 256 << 10;
+/// Towards that, each run counts as this much more, which is about what it takes once it is read.
+pub const CARRIED_RUN_BYTES: usize = 128;
+/// Entries of this size or more keep their own records, since sharing one would save little of the index.
+pub const SMALL_ENTRY_BYTES: u64 = 32 << 10;
 
 /// How often the maintenance thread scrubs a little, measures free space, and asks for a sync marker after the last
 /// batch.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use bytes::Bytes;
-use moorline_model::{Bodies, BodyRange, ClusterVersion, EntryIndex, GroupId};
+use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId};
 use parking_lot::Mutex;
 
 use crate::error::{LogError, Result};
@@ -97,7 +97,7 @@ impl Log {
         let folder = Folder::new(disk, random);
         let index = recover(&folder)?;
         let shared = Arc::new(Shared::new(folder, index, config)?);
-        let (writer, maintenance) = (Writer::new(shared.clone())?, Maintenance::new(shared.clone()));
+        let (writer, maintenance) = (Writer::new(shared.clone())?, Maintenance::new(shared.clone(), config));
         Ok((Self(Arc::new(Owner { shared, threads: Mutex::default() })), writer, maintenance))
     }
 
@@ -170,15 +170,23 @@ impl Log {
         });
     }
 
-    /// Replaces the group's snapshot. `live` is sorted, and cannot bring back a body that is no longer kept.
-    pub fn save_snapshot(&self, group: GroupId, data: Bytes, live: Vec<BodyRange>, done: OnSynced) {
-        let (snapshot, random) = (snapshot_record(group, live, data), &self.0.shared.folder.random);
-        self.submit(group, done, |view| Ok(vec![snapshot?(view.lineage().unwrap_or_else(random))]));
+    /// Replaces the group's snapshot. `live` cannot bring back a body that is no longer kept.
+    pub fn save_snapshot(&self, group: GroupId, data: Bytes, live: LiveSet, done: OnSynced) {
+        let (live, is_packed) = (Arc::new(live), !self.version().is_first());
+        self.submit(group, done, |view| {
+            let lineage = view.lineage().unwrap_or_else(&self.0.shared.folder.random);
+            Ok(vec![Record::Snapshot { group, lineage, live, is_packed, data, import: None }])
+        });
     }
 
     /// Begins to receive another member's snapshot, with its bodies.
     pub fn begin_import(&self, group: GroupId) -> Import {
-        Import::begin(self.0.shared.clone(), group)
+        Import::begin(self.0.shared.clone(), group, false)
+    }
+
+    /// As [`Log::begin_import`], for a snapshot that follows from the group's own. See [`Import::first_entry`].
+    pub fn begin_incremental_import(&self, group: GroupId) -> Import {
+        Import::begin(self.0.shared.clone(), group, true)
     }
 
     /// Forgets the group's vote, entries, snapshot and bodies. The id may be used again at once.
@@ -193,8 +201,18 @@ impl Log {
 
     /// The latest snapshot's data, and the bodies that it lists. They are kept only until a later snapshot stops
     /// listing them. May block on the disk.
-    pub fn live_ranges(&self, group: GroupId) -> Result<Option<(Bytes, Vec<BodyRange>)>> {
-        Ok(self.read(&LatestSnapshot(group))?.map(|(data, live)| (data, live.iter().collect())))
+    pub fn snapshot_with_live(&self, group: GroupId) -> Result<Option<(Bytes, Arc<LiveSet>)>> {
+        self.read(&LatestSnapshot(group))
+    }
+
+    /// The bodies that the latest durable snapshot lists.
+    pub fn live(&self, group: GroupId) -> Arc<LiveSet> {
+        self.0.shared.state.lock().index.groups.get(&group).map(|group| group.live().clone()).unwrap_or_default()
+    }
+
+    /// About what those take, from this entry on.
+    pub fn live_bytes_from(&self, group: GroupId, first: EntryIndex) -> u64 {
+        self.0.shared.state.lock().index.groups.get(&group).map_or(0, |group| group.live_bytes_from(first.0))
     }
 
     /// An unpurged entry, if it is in memory.
@@ -264,13 +282,6 @@ impl Log {
     fn read<Q: Query>(&self, query: &Q) -> Result<Option<Q::Answer>> {
         query::read(&self.0.shared, query).inspect_err(|error| self.0.shared.fail(error))
     }
-}
-
-/// Does the slow part of making a snapshot's record, which then needs only its lineage.
-pub fn snapshot_record(group: GroupId, live: Vec<BodyRange>, data: Bytes) -> Result<impl FnOnce(u64) -> Record> {
-    let unsorted = || LogError::Refused(format!("group {group}'s live ranges are not sorted"));
-    let live = Arc::new(LiveSet::new(live).ok_or_else(unsorted)?);
-    Ok(move |lineage| Record::Snapshot { group, lineage, live, data })
 }
 
 impl Owner {

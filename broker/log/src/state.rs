@@ -15,7 +15,7 @@ use crate::limits::{EARLY_ROLL_BYTES, MAX_CHANGE_BYTES, MAX_SEGMENT_BYTES, VOLUM
 use crate::maintenance_write::MaintenanceWrite;
 use crate::unsynced::{Ticket, Unsynced};
 use crate::view::View;
-use crate::{Config, OnSynced, Salvage, Space, Status};
+use crate::{Config, OnSynced, Salvage, Status};
 
 pub type OnFailure = Box<dyn FnOnce(LogError) + Send>;
 
@@ -165,14 +165,13 @@ impl Shared {
     pub fn measure_space(&self) -> Result<()> {
         let snapshot_bytes = self.state.lock().index.snapshot_bytes();
         let written_before = self.status.lock().written_bytes;
-        let (space, room_bytes) = Space::of(self.folder.volume()?, snapshot_bytes);
-        let before = {
-            let mut status = self.status.lock();
-            // The measurement may have missed what was written while it was taken.
-            status.room_bytes = room_bytes.saturating_sub(status.written_bytes - written_before);
-            std::mem::replace(&mut status.space, space)
-        };
-        if before != space {
+        let volume = self.folder.volume()?;
+        let mut status = self.status.lock();
+        let (before, unseen_bytes) = (status.space, status.written_bytes - written_before);
+        status.note_volume(volume, snapshot_bytes, unseen_bytes);
+        let has_changed = status.space != before;
+        drop(status);
+        if has_changed {
             self.state.lock().review_due = true;
             self.wake_maintenance.notify_one();
         }

@@ -15,6 +15,9 @@ pub struct Status {
     pub space: Space,
     /// How much more may be written before only the reserve is left.
     pub room_bytes: u64,
+    /// The size of the reserve, and how much of it is left.
+    pub reserve_bytes: u64,
+    pub reserve_left_bytes: u64,
     /// How many batches were synced since the log was opened, and how long the syncs took together.
     pub syncs: u64,
     pub sync_time: Duration,
@@ -26,21 +29,30 @@ pub struct Status {
 pub enum Space {
     #[default]
     Plenty,
-    /// Publishers should get no more credit.
+    /// Less than one more reserve is left.
     Low,
     /// Only the reserve is left. New messages should be rejected.
     Critical,
 }
 
-impl Space {
-    /// The level, and the room that is left above the reserve. Snapshots count twice, since a new one is written before
-    /// the old one goes, and one may have to be copied forward.
-    pub(crate) fn of(volume: Volume, snapshot_bytes: u64) -> (Self, u64) {
+impl Status {
+    /// Takes in a measurement that may have missed the last `unseen_bytes` written. Snapshots count twice, since a new
+    /// one is written before the old one goes, and one may have to be copied forward.
+    pub(crate) fn note_volume(&mut self, volume: Volume, snapshot_bytes: u64, unseen_bytes: u64) {
         let reserve = (volume.total_bytes / VOLUME_PARTS).clamp(*RESERVE_BYTES.start(), *RESERVE_BYTES.end());
-        match volume.free_bytes.saturating_sub(2 * snapshot_bytes).checked_sub(reserve) {
-            None => (Self::Critical, 0),
-            Some(room) if room < reserve => (Self::Low, room),
-            Some(room) => (Self::Plenty, room),
-        }
+        let free = volume.free_bytes.saturating_sub(2 * snapshot_bytes);
+        self.space = match free.checked_sub(reserve) {
+            None => Space::Critical,
+            Some(room) if room < reserve => Space::Low,
+            Some(_) => Space::Plenty,
+        };
+        (self.room_bytes, self.reserve_bytes) = (free.saturating_sub(reserve), reserve);
+        self.reserve_left_bytes = volume.free_bytes.min(reserve);
+        self.spend(unseen_bytes);
+    }
+
+    pub(crate) fn spend(&mut self, bytes: u64) {
+        self.reserve_left_bytes = self.reserve_left_bytes.saturating_sub(bytes.saturating_sub(self.room_bytes));
+        self.room_bytes = self.room_bytes.saturating_sub(bytes);
     }
 }

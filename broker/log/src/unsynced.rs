@@ -5,7 +5,7 @@ use bytes::Bytes;
 use moorline_model::EntryIndex;
 
 use crate::Entry;
-use crate::format::{Carried, LiveSet, Record};
+use crate::format::{Carried, ImportId, LiveSet, Record};
 
 /// Numbers the calls that change the log, in order.
 pub type Ticket = u64;
@@ -19,6 +19,7 @@ pub struct Unsynced {
     purged: Option<(Ticket, (EntryIndex, Bytes))>,
     snapshot: Option<(Ticket, Snapshot)>,
     imported: VecDeque<(Ticket, Carried)>,
+    finished_import: Option<(Ticket, ImportId)>,
     /// The group is being removed, so what the index has of it no longer counts.
     removal: Option<Ticket>,
 }
@@ -39,7 +40,8 @@ impl Unsynced {
                 self.truncations.push_back((ticket, *from));
             }
             Record::Purge { through, log_id, .. } => self.purged = Some((ticket, (*through, log_id.clone()))),
-            Record::Snapshot { lineage, live, data, .. } => {
+            Record::Snapshot { lineage, live, data, import, .. } => {
+                self.finished_import = import.map(|id| (ticket, id)).or(self.finished_import);
                 self.snapshot = Some((ticket, Snapshot { lineage: *lineage, live: live.clone(), data: data.clone() }));
             }
             Record::Carried { carried, .. } => self.imported.push_back((ticket, carried.clone())),
@@ -70,12 +72,17 @@ impl Unsynced {
         self.purged.take_if(|(ticket, _)| *ticket <= synced);
         self.snapshot.take_if(|(ticket, _)| *ticket <= synced);
         self.imported.retain(|(ticket, _)| *ticket > synced);
+        self.finished_import.take_if(|(ticket, _)| *ticket <= synced);
         self.removal.take_if(|ticket| *ticket <= synced);
     }
 
-    pub fn imported(&self, lineage: u64, index: EntryIndex) -> Option<&Carried> {
+    pub fn finished_import(&self) -> Option<ImportId> {
+        self.finished_import.map(|(_, id)| id)
+    }
+
+    pub fn imported(&self, import: ImportId, index: EntryIndex) -> Option<&Carried> {
         let mut imported = self.imported.iter().map(|(_, carried)| carried);
-        imported.find(|carried| carried.lineage == lineage && carried.entries.contains(&index.0))
+        imported.find(|carried| carried.import == Some(import) && carried.entries.contains(&index.0))
     }
 
     pub fn entry(&self, index: EntryIndex) -> Option<&Entry> {

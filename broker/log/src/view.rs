@@ -4,7 +4,7 @@ use bytes::Bytes;
 use moorline_model::EntryIndex;
 
 use crate::Entry;
-use crate::format::{Carried, Place};
+use crate::format::{Carried, ImportId, Place};
 use crate::index::{GroupIndex, Staged};
 use crate::unsynced::Unsynced;
 
@@ -13,7 +13,7 @@ use crate::unsynced::Unsynced;
 pub struct View<'a> {
     pub durable: Option<&'a GroupIndex>,
     pub unsynced: Option<&'a Unsynced>,
-    pub imports: &'a BTreeMap<u64, Staged>,
+    pub imports: &'a BTreeMap<ImportId, Staged>,
 }
 
 pub enum Source<'a> {
@@ -54,10 +54,10 @@ impl<'a> View<'a> {
 
     pub fn bodies(self, index: EntryIndex) -> Option<Source<'a>> {
         // An import that is finished, and not yet synced, hides what it replaces.
-        if let Some((&lineage, staged)) = self.lineage().and_then(|lineage| self.imports.get_key_value(&lineage))
-            && index <= staged.through
+        if let Some((&id, staged)) = self.unsynced.and_then(|it| self.imports.get_key_value(&it.finished_import()?))
+            && (staged.from..=staged.through).contains(&index)
         {
-            let unsynced = || self.unsynced?.imported(lineage, index).map(Source::Imported);
+            let unsynced = || self.unsynced?.imported(id, index).map(Source::Imported);
             return staged.place(index).map(Source::Durable).or_else(unsynced);
         }
         let carried = self.durable.and_then(|durable| durable.carried_place(index.0));

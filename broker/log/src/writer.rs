@@ -163,7 +163,7 @@ impl Writer {
         let mut status = self.shared.status.lock();
         status.written_bytes += u64::from(bytes);
         status.disk_bytes += u64::from(bytes);
-        status.room_bytes = status.room_bytes.saturating_sub(bytes.into());
+        status.spend(bytes.into());
     }
 
     fn prepare_for_next(&mut self, roll_early: bool) -> Result<()> {

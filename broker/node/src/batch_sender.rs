@@ -28,13 +28,22 @@ impl<T> BatchSender<T> {
         Request::Enqueue(batch)
     }
 
-    /// PeerCall it for each `Event::Enqueued`.
+    /// Call it for each `Event::Enqueued`.
     pub fn take_answered(&mut self) -> Option<(T, usize)> {
         self.unanswered.pop_front().inspect(|(_, bytes)| self.unanswered_bytes -= bytes)
     }
 
     pub fn unanswered(&self) -> impl Iterator<Item = &T> {
         self.unanswered.iter().map(|(context, _)| context)
+    }
+
+    /// Calls `forget` on each unanswered batch. One for which it returns true is no longer counted.
+    pub fn forget_bytes(&mut self, mut forget: impl FnMut(&mut T) -> bool) {
+        for (context, bytes) in &mut self.unanswered {
+            if forget(context) {
+                self.unanswered_bytes -= std::mem::take(bytes);
+            }
+        }
     }
 
     pub fn unanswered_bytes(&self) -> usize {

@@ -23,9 +23,10 @@ use crate::group::Group;
 use crate::host::{
     Accepted, CoordinatorTerm, Host, can_rebuild, cluster_view, join, objection_to_size, replica_lags, write_topology,
 };
-use crate::limits::{GROUP_WAIT, HAND_OVER_WAIT, UNACCEPTED_CHANNELS};
+use crate::limits::{ELECTION_TIME, GROUP_WAIT, HAND_OVER_WAIT, UNACCEPTED_CHANNELS};
 use crate::pod_state::PodState;
 use crate::protocol::Service;
+use crate::room::{PodRoom, Pressure, Rooms};
 use crate::settings::Settings;
 
 /// Dropping it ends its tasks, as a crash would.
@@ -209,9 +210,63 @@ impl Cluster {
         self.change(vec![resize]).await.map(drop).map_err(|error| error.to_string())
     }
 
-    /// The state of the fullest disk within reach, and how much more it takes.
-    pub fn room(&self) -> (Space, u64) {
-        self.host.pod.peer_status.least_room(self.host.pod.log.status())
+    /// How much any group takes from anyone before some pod is short of room. It is quick, and 0 if one is.
+    pub fn ample_bytes(&self) -> u64 {
+        let (pod, own) = (&self.host.pod, self.host.pod.log.status());
+        let ample = |room_bytes: u64, reserve_bytes, is_short| {
+            if is_short { 0 } else { room_bytes.saturating_sub(reserve_bytes) }
+        };
+        let mut least = ample(own.room_bytes, own.reserve_bytes, !pod.pressure.lock().held_for_memory.is_empty());
+        pod.peer_status.for_each_room(&own, |report, room_bytes| {
+            let lacks_memory = report.pressure.as_ref().is_some_and(|it| !it.held_for_memory.is_empty());
+            least = least.min(ample(room_bytes, report.disk_reserve_bytes, report.disk_is_low || lacks_memory));
+        });
+        least
+    }
+
+    pub fn rooms(&self) -> Rooms {
+        let (pod, own) = (&self.host.pod, self.host.pod.log.status());
+        let mut pods = vec![PodRoom {
+            node: self.node(),
+            room_bytes: own.room_bytes,
+            reserve_bytes: own.reserve_bytes,
+            reserve_left_bytes: own.reserve_left_bytes,
+            is_low: own.space != Space::Plenty,
+            pressure: Some(pod.pressure.lock().clone()),
+            behind_in: self.groups_lacking_room(),
+        }];
+        pod.peer_status.for_each_room(&own, |report, room_bytes| {
+            pods.push(PodRoom {
+                node: report.hello.pod.node,
+                room_bytes,
+                reserve_bytes: report.disk_reserve_bytes,
+                reserve_left_bytes: report.disk_reserve_left_bytes,
+                is_low: report.disk_is_low,
+                pressure: report.pressure.clone(),
+                behind_in: report.members.iter().filter(|it| it.lacks_room).map(|it| it.group).collect(),
+            });
+        });
+        Rooms { pods, placement: pod.published().placement }
+    }
+
+    /// Tells every pod whom this one holds back.
+    pub fn set_pressure(&self, pressure: Pressure) {
+        *self.host.pod.pressure.lock() = Arc::new(pressure);
+    }
+
+    /// Those that this pod cannot catch up with, as its disk has no room.
+    pub fn groups_lacking_room(&self) -> Vec<GroupId> {
+        self.host.members().iter().filter(|member| member.lacks_room()).map(|member| member.group()).collect()
+    }
+
+    /// Whether the group has no leader, and is not merely electing one.
+    pub fn is_unavailable(&self, group: &Group) -> bool {
+        let Some(since) = group.leaderless_since().filter(|_| !is_memory(group.id())) else { return false };
+        let (pod, placement) = (&self.host.pod, self.host.pod.published().placement);
+        let is_up = |node| node == self.node() || pod.peer_status.report_of(node).is_some();
+        let replicas = || placement.group(group.id()).into_iter().flat_map(|plan| plan.staying());
+        let up = replicas().filter(|replica| placement.pod_with_id(replica.pod).is_some_and(|pod| is_up(pod.node)));
+        since.elapsed() >= ELECTION_TIME || 2 * up.count() <= replicas().count()
     }
 
     /// The alarm ends after `lasts`, unless one with the same reason, namespace and queue is raised before then.

@@ -74,6 +74,8 @@ pub(crate) const FRAME_ITEMS: usize = 32;
 /// A consumer waits this long for its pod's copy to have an entry, if that is this close. Then it asks the leader.
 pub(crate) const COPY_LAG: Duration = Duration::from_millis(20);
 pub(crate) const COPY_LAG_ENTRIES: u64 = 8;
+/// A pod without a copy gets about this much of bodies from one call, which is what a consumer sends in one turn.
+pub(crate) const READ_AHEAD_BYTES: usize = 256 << 10;
 /// A member keeps this much log for another that is behind, or half the folder if that is more.
 pub(crate) const RETAINED_LOG_BYTES: u64 = 256 << 20;
 /// How often a pod asks the coordinator for a new lease.

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
-use moorline_log::{Space, Status};
+use moorline_log::Status;
 use moorline_model::{GroupId, NodeId, Pod};
-use moorline_replication::LeaderReport;
+use moorline_replication::{LeaderReport, MemberReport};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
@@ -83,23 +83,26 @@ impl PeerStatus {
         members.find(|found| (found.group, found.id) == (group, member)).map_or(0, |found| found.applied)
     }
 
-    pub fn knows_placement_after(&self, revision: u64) -> bool {
-        self.reports(None).iter().any(|report| report.placement_revision > revision)
+    /// The first entry to keep for a member. None is kept for one that has no room for them: a snapshot lets it drop
+    /// what has been consumed.
+    pub fn needs_log_from(&self, group: GroupId, member: u64) -> u64 {
+        let is_stuck = |found: &MemberReport| (found.group, found.id) == (group, member) && found.lacks_room;
+        let lacks_room = self.reports(None).iter().any(|report| report.members.iter().any(is_stuck));
+        if lacks_room { u64::MAX } else { self.applied_by(group, member) }
     }
 
-    /// The least room on any pod. The others are taken to have written as much since their reports as this one has.
-    pub fn least_room(&self, own: Status) -> (Space, u64) {
-        let (mut space, mut room_bytes) = (own.space, own.room_bytes);
+    /// Shows each pod within reach, with the room on its disk. They are taken to have written as much since their reports
+    /// as this one has.
+    pub fn for_each_room(&self, own: &Status, mut look: impl FnMut(&Arc<Report>, u64)) {
         for Sample { report, written_bytes, .. } in self.nodes.lock().values().filter_map(Seen::fresh) {
             if report.knows_caller {
-                let written_since = own.written_bytes.saturating_sub(*written_bytes);
-                room_bytes = room_bytes.min(report.disk_room_bytes.saturating_sub(written_since));
-                if report.disk_is_low && space == Space::Plenty {
-                    space = Space::Low;
-                }
+                look(report, report.disk_room_bytes.saturating_sub(own.written_bytes.saturating_sub(*written_bytes)));
             }
         }
-        (space, room_bytes)
+    }
+
+    pub fn knows_placement_after(&self, revision: u64) -> bool {
+        self.reports(None).iter().any(|report| report.placement_revision > revision)
     }
 
     pub fn note(&self, node: NodeId, answer: Result<Sample, String>, is_member: bool) {

@@ -5,13 +5,12 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use moorline_log::Log;
+use moorline_log::{LiveSet, Log};
 use moorline_metadata::{Placement, Topology, TopologyCommand};
 use moorline_model::admin::Refusal;
-use moorline_model::{BodyRange, ClusterVersion, EntryIndex, GroupId, Pod, QueueId};
+use moorline_model::{ClusterVersion, EntryIndex, GroupId, Pod, QueueId};
 use moorline_queue::QueueSettings;
-use moorline_replication::{ClusterError, Machine, Payload, Peers, Term, decode, encode};
+use moorline_replication::{ClusterError, Encoder, Machine, Payload, Peers, Term, decode, encode};
 use moorline_runtime::{Tasks, random};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -19,6 +18,7 @@ use tokio::sync::watch;
 use crate::alarms::Alarms;
 use crate::failure::FirstFailure;
 use crate::peer_status::PeerStatus;
+use crate::room::Pressure;
 use crate::settings::Settings;
 
 pub(crate) struct PodState {
@@ -27,6 +27,7 @@ pub(crate) struct PodState {
     pub peers: Arc<Peers>,
     pub peer_status: PeerStatus,
     pub alarms: Arc<Alarms>,
+    pub pressure: Mutex<Arc<Pressure>>,
     pub topology: Arc<TopologyMachine>,
     /// The topology that the groups led here have been told of.
     pub published: watch::Sender<Published>,
@@ -58,7 +59,18 @@ impl PodState {
         let (peer_status, topology, published) = Default::default();
         let alarms = Arc::<Alarms>::default();
         tasks.spawn(alarms.clone().keep_sweeping());
-        Self { settings, log, peers: Arc::new(peers), peer_status, alarms, topology, published, tasks, failure }
+        Self {
+            settings,
+            log,
+            peers: Arc::new(peers),
+            peer_status,
+            alarms,
+            pressure: Mutex::default(),
+            topology,
+            published,
+            tasks,
+            failure,
+        }
     }
 
     /// A copy. A borrow that is still held at a second one would deadlock with a change in between.
@@ -122,9 +134,10 @@ impl Machine for TopologyMachine {
         Ok(commands.into_iter().flat_map(|command| topology.apply(command)).collect())
     }
 
-    fn capture(&self) -> (Bytes, Vec<BodyRange>) {
+    fn capture(&self) -> Encoder {
         let topology = self.lock();
-        (encode(topology.cluster_version, &*topology), Vec::new())
+        let state = encode(topology.cluster_version, &*topology);
+        Box::new(|| (state, LiveSet::default()))
     }
 
     fn restore(&self, state: &[u8]) -> io::Result<()> {

@@ -2,12 +2,15 @@
 //! sent only once the cluster version has risen.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use moorline_model::admin::{Alarm, ConsumerStats};
 use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId, QueueId};
 use moorline_queue::{ConsumerId, Cursor, Depth, Listing, MessageRange, QueueSection, RestoreBatch, Seq, StreamId};
 use moorline_replication::{Hello, MemberCall, MemberReport, RaftAnswer};
 use serde::{Deserialize, Serialize};
+
+use crate::room::Pressure;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) enum Service {
@@ -16,11 +19,11 @@ pub(crate) enum Service {
     Snapshot {
         group: GroupId,
         member: u64,
+        #[serde(default)]
+        is_incremental: bool,
     },
     /// A pod's streams to a group's leader.
-    Streams {
-        group: GroupId,
-    },
+    Streams { group: GroupId },
     /// Handed to [`Cluster::accept`](crate::Cluster::accept).
     Server,
 }
@@ -42,6 +45,9 @@ pub(crate) enum PeerCall {
         group: GroupId,
         entry: EntryIndex,
         ordinal: u32,
+        /// Bodies that the caller will want next. Only one that names any is answered with `Batches`.
+        #[serde(default)]
+        later: Vec<(EntryIndex, u32)>,
     },
     Depths {
         group: GroupId,
@@ -82,6 +88,7 @@ pub(crate) enum PeerAnswer {
     Listing(Listing),
     Consumers(Vec<(StreamId, ConsumerId, ConsumerStats)>),
     Repeats(Vec<u64>),
+    Batches(Vec<(EntryIndex, u32, Bodies)>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -112,6 +119,13 @@ pub(crate) struct Report {
     pub objection: Option<String>,
     pub disk_room_bytes: u64,
     pub disk_is_low: bool,
+    /// A pod of version 1 sends none of these three.
+    #[serde(default)]
+    pub disk_reserve_bytes: u64,
+    #[serde(default)]
+    pub disk_reserve_left_bytes: u64,
+    #[serde(default)]
+    pub pressure: Option<Arc<Pressure>>,
     pub members: Vec<MemberReport>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub alarms: Vec<Alarm>,

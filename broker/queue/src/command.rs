@@ -46,6 +46,14 @@ type StoredDeliveryOptions = (u8, Option<u32>, Option<u64>, Option<u64>);
 impl DeliveryOptions {
     pub(crate) const DEFAULT_PRIORITY: u8 = 4;
     pub(crate) const HIGHEST_PRIORITY: u8 = 9;
+
+    pub(crate) fn effective_priority(&self) -> u8 {
+        self.priority.min(Self::HIGHEST_PRIORITY)
+    }
+
+    pub(crate) fn has_times(&self) -> bool {
+        self.ttl_ms.is_some() || self.expires_unix_ms.is_some() || self.due_unix_ms.is_some()
+    }
 }
 
 impl Default for DeliveryOptions {
@@ -229,6 +237,19 @@ pub struct Commit {
     /// For a move between groups. Since version 2.
     #[serde(default, skip_serializing_if = "is_default")]
     pub step: Option<MoveStep>,
+    /// Since version 2.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ceiling: Ceiling,
+}
+
+/// In what a transaction may store no more than it accepts, because its namespace is short of room.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ceiling {
+    /// Copies of messages, which take memory.
+    pub copies: bool,
+    /// The bytes of bodies, which take disk.
+    pub bytes: bool,
 }
 
 impl Commit {

@@ -4,6 +4,9 @@ use std::ops::Range;
 use moorline_model::{ClusterVersion, QueueId};
 use serde::{Deserialize, Serialize};
 
+use crate::backlog::SharedPages;
+use crate::limits::REMOVAL_STEP_MESSAGES;
+use crate::merger::Merger;
 use crate::{Seq, StreamId, Totals};
 
 /// What applying an entry did, for the leader's dispatcher. Followers ignore these.
@@ -21,7 +24,7 @@ pub enum Effect {
         messages: Range<Seq>,
         again: bool,
     },
-    /// Messages were removed, other than by being accepted.
+    /// Messages were removed, other than by being accepted. The range may cover some that were gone before.
     Dropped {
         queue: QueueId,
         messages: Range<Seq>,
@@ -82,6 +85,10 @@ pub enum Refusal {
     MoveOutOfTurn(u64),
     /// A move's copies were not stored, and never will be. Since version 2.
     MoveAborted,
+    /// A transaction may not grow the backlog, and would. Since version 2.
+    Grows,
+    /// The batch contradicts itself, so the leader has left it out of the log. Since version 2.
+    Malformed,
 }
 
 /// The time of the entry that is being applied, and what it has done so far.
@@ -94,13 +101,21 @@ pub(crate) struct ApplyContext<'a> {
     pub effects: &'a mut Vec<Effect>,
     /// The counts for that queue since [`ApplyContext::select_queue`] chose it.
     pub totals: Totals,
+    pub pages: SharedPages,
+    pub merger: Merger,
     entry_totals: Totals,
 }
 
 impl<'a> ApplyContext<'a> {
     pub fn new(unix_ms: u64, version: ClusterVersion, effects: &'a mut Vec<Effect>) -> Self {
         let (totals, entry_totals) = Default::default();
-        Self { unix_ms, version, queue: QueueId(0), effects, totals, entry_totals }
+        let (pages, merger) = (SharedPages::default(), Merger::for_command(version));
+        Self { unix_ms, version, queue: QueueId(0), effects, totals, pages, merger, entry_totals }
+    }
+
+    /// How many messages a command may expire or drop from one queue.
+    pub fn removal_step(&self) -> u64 {
+        if self.version.is_first() { u64::MAX } else { REMOVAL_STEP_MESSAGES }
     }
 
     pub fn select_queue(&mut self, queue: QueueId) {

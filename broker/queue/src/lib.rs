@@ -25,11 +25,13 @@
 mod amount;
 mod backlog;
 mod command;
+mod counts;
 mod dispatch;
 mod effect;
 mod export;
 mod letters;
 pub mod limits;
+mod merger;
 mod moves;
 mod packed;
 mod protocol;
@@ -38,13 +40,16 @@ mod ranges;
 mod relay;
 mod resume;
 mod schedule;
+mod seq_set;
 mod settings;
 mod state;
 mod stats;
 #[cfg(test)]
 mod tests;
+mod validity;
 
-pub use command::{Command, Commit, DeliveryOptions, Head, Requeue, Route, Seq, Settlement, StreamId};
+pub use backlog::Usage;
+pub use command::{Ceiling, Command, Commit, DeliveryOptions, Head, Requeue, Route, Seq, Settlement, StreamId};
 pub use dispatch::{Dispatcher, Proposal, Urgency};
 pub use effect::{Effect, Refusal, Refused};
 pub use export::{Cursor, ExportedRange, MessageRange, QueueSection, RestoreBatch, RestoreSource};

@@ -17,6 +17,12 @@ pub(crate) const TURNS_PER_BACKLOG: u64 = 32;
 /// The most that one of several competing consumers takes in a turn.
 pub(crate) const TURN_MESSAGES: u64 = 64;
 
+/// How often one dispatch of a queue may look for a message in vain. It then goes on a millisecond later.
+pub(crate) const SEARCH_STEPS: u64 = 8192;
+/// How many messages' priorities one such step reads.
+pub(crate) const SEARCH_STEP_MESSAGES: u64 = 128;
+/// With fewer keyed consumers than this on a queue, asking each costs less than reading every message's keys.
+pub(crate) const KEYED_CONSUMERS: usize = 4;
 /// How long a pod has to say what its consumers hold, after an election or a lost connection to the leader.
 pub const GRACE_MS: u64 = 1000;
 
@@ -49,12 +55,18 @@ pub const MESSAGE_ANNOTATION_BYTES: usize = 16 << 10;
 /// The annotations that `modified` outcomes may add to one queue's messages, which are held in memory.
 pub const QUEUE_ANNOTATION_BYTES: usize = 8 << 20;
 
+/// How much of annotations one command may read to merge them. Since version 2.
+pub(crate) const MERGED_ANNOTATION_BYTES: usize = QUEUE_ANNOTATION_BYTES;
 /// The most that the bookkeeping for one message takes, counted wherever memory is bounded.
 pub const MESSAGE_OVERHEAD_BYTES: u64 = 64;
 
 /// How many ranges of one queue's messages expire, and how many end their delay, in one entry.
 pub(crate) const ADVANCE_STEPS: usize = 4096;
 
+/// How many messages of one queue expire, and how many a ring drops, for one command. Each range counts as
+/// [`REMOVED_RANGE_COST`] more. Since version 2.
+pub(crate) const REMOVAL_STEP_MESSAGES: u64 = 1 << 17;
+pub(crate) const REMOVED_RANGE_COST: u64 = 15;
 /// When more dead letters than this wait, they count against their queue's limits, whatever the strategy.
 pub(crate) const OUTBOX: Amount = Amount { messages: 100_000, bytes: 64 << 20 };
 

@@ -6,8 +6,7 @@
 use std::iter;
 
 use bytes::Bytes;
-use serde::de::Error;
-use serde::{Deserialize, Deserializer, Serializer};
+use moorline_model::packed::{read_difference, read_number, write_difference, write_number};
 
 pub(crate) const MALFORMED: &str = "a packed list ends within a row";
 
@@ -23,23 +22,18 @@ impl<const COLUMNS: usize> Writer<COLUMNS> {
 
     pub fn row(&mut self, row: [u64; COLUMNS]) {
         for (now, before) in iter::zip(row, self.last) {
-            let step = now.wrapping_sub(before).cast_signed();
-            self.number(((step << 1) ^ (step >> 63)).cast_unsigned());
+            write_difference(now.wrapping_sub(before), &mut self.bytes);
         }
         self.last = row;
     }
 
     /// Writes a number between rows, in full and not as a difference.
-    pub fn number(&mut self, mut number: u64) {
-        while number >= 0x80 {
-            self.bytes.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        self.bytes.push(number as u8);
+    pub fn number(&mut self, number: u64) {
+        write_number(number, &mut self.bytes);
     }
 
-    pub fn finish<S: Serializer>(self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(&self.bytes)
+    pub fn finish(self) -> Bytes {
+        self.bytes.into()
     }
 }
 
@@ -59,62 +53,26 @@ impl<'a, const COLUMNS: usize> Reader<'a, COLUMNS> {
 
     pub fn row(&mut self) -> Option<[u64; COLUMNS]> {
         for column in 0..COLUMNS {
-            let step = self.number()?;
-            self.last[column] = self.last[column].wrapping_add((step >> 1) ^ (step & 1).wrapping_neg());
+            self.last[column] = self.last[column].wrapping_add(read_difference(&mut self.bytes)?);
         }
         Some(self.last)
     }
 
     pub fn number(&mut self) -> Option<u64> {
-        let mut number = 0;
-        for shift in (0..u64::BITS).step_by(7) {
-            let byte = *self.bytes.split_off_first()?;
-            number |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(number);
-            }
-        }
-        None
+        read_number(&mut self.bytes)
     }
 }
 
-pub(crate) fn write_rows<S: Serializer, const COLUMNS: usize>(
-    rows: impl Iterator<Item = [u64; COLUMNS]>,
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
+pub(crate) fn write_rows<const COLUMNS: usize>(rows: impl Iterator<Item = [u64; COLUMNS]>) -> Bytes {
     let mut writer = Writer::new();
     rows.for_each(|row| writer.row(row));
-    writer.finish(serializer)
+    writer.finish()
 }
 
-pub(crate) fn read_rows<'de, D: Deserializer<'de>, T, All: FromIterator<T>, const COLUMNS: usize>(
-    deserializer: D,
-    read: impl Fn([u64; COLUMNS]) -> Option<T>,
-) -> Result<All, D::Error> {
-    let bytes = Bytes::deserialize(deserializer)?;
-    let mut reader = Reader::new(&bytes);
-    let rows = iter::from_fn(|| (!reader.is_done()).then(|| reader.row().and_then(&read)));
-    rows.collect::<Option<_>>().ok_or_else(|| D::Error::custom(MALFORMED))
-}
-
-/// For `#[serde(with)]`.
-pub(crate) mod range_map {
-    use rangemap::RangeMap;
-
-    use super::*;
-
-    pub fn serialize<V: Copy + Into<u64>, S: Serializer>(
-        map: &RangeMap<u64, V>,
-        serializer: S,
-    ) -> Result<S::Ok, S::Error> {
-        write_rows(map.iter().map(|(range, &value)| [range.start, range.end, value.into()]), serializer)
-    }
-
-    pub fn deserialize<'de, V: Copy + Eq + TryFrom<u64>, D: Deserializer<'de>>(
-        deserializer: D,
-    ) -> Result<RangeMap<u64, V>, D::Error> {
-        read_rows(deserializer, |[start, end, value]| (start < end).then_some(start..end).zip(value.try_into().ok()))
-    }
+/// Yields `None` where the list is malformed.
+pub(crate) fn read_rows<const COLUMNS: usize>(bytes: &[u8]) -> impl Iterator<Item = Option<[u64; COLUMNS]>> {
+    let mut reader = Reader::new(bytes);
+    iter::from_fn(move || (!reader.is_done()).then(|| reader.row()))
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use moorline_model::{Bodies, EntryIndex, QueueId};
 use serde::{Deserialize, Serialize};
 
+use crate::command::Ceiling;
 use crate::resume::Claim;
 use crate::{
     Command, DeliveryOptions, LetterNumbers, Letters, MoveStep, Refused, RestoreBatch, Resume, Route, Seniority, Seq,
@@ -32,6 +33,9 @@ pub struct Consumption {
     #[serde(default, skip_serializing_if = "is_default")]
     #[serde(rename = "hears_activity")]
     pub wants_activity: bool,
+    /// A hash that is among the keys of every message that the filter takes. The leader need not offer it any other.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub key: Option<u64>,
 }
 
 /// Messages that are stored together.
@@ -82,6 +86,9 @@ pub struct Transaction {
     pub settlements: Vec<Acknowledgement>,
     /// Queues that may refuse their messages without failing the transaction.
     pub optional: Vec<QueueId>,
+    /// Since version 2.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ceiling: Ceiling,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -82,11 +82,3 @@ pub(crate) fn split<V>(
         Some((part, value))
     })
 }
-
-/// Splits `messages` by their values in `map`.
-pub(crate) fn split_by<V: Copy + Eq>(
-    messages: Range<Seq>,
-    map: &RangeMap<Seq, V>,
-) -> impl Iterator<Item = (Range<Seq>, Option<V>)> {
-    split(messages, |part| narrow_by(part, map))
-}

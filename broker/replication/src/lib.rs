@@ -15,7 +15,7 @@ mod rpc;
 
 pub use error::ClusterError;
 pub use raft::{
-    DesiredMembership, LeaderReport, LogSizes, LogStore, Machine, Member, MemberCall, MemberReport, Payload,
-    RaftAnswer, Term, decode, encode, has_entries, offline,
+    DesiredMembership, Encoder, LeaderReport, LogSizes, LogStore, Machine, Member, MemberCall, MemberReport, Payload,
+    RaftAnswer, Term, decode, encode, has_entries, offline, receive_snapshot,
 };
 pub use rpc::{BatchReceiver, Channel, Hello, Network, Peers, Pipe, Receiver, Sender, send_batches};

@@ -55,6 +55,15 @@ pub const TRANSFER_PART_BYTES: usize = 2 << 20;
 pub const TRANSFER_PART_RUNS: usize = 8192;
 /// A transfer that makes no progress for this long is begun again.
 pub(crate) const TRANSFER_SILENCE: Duration = Duration::from_secs(10);
+/// The pause after a transfer that has failed, in which the group can take a newer snapshot.
+pub(crate) const TRANSFER_RETRY: Duration = Duration::from_secs(2);
+/// How long an import waits for the log to give back space, and how often it looks.
+pub(crate) const RECLAIM_TIMEOUT: Duration = Duration::from_secs(3);
+pub(crate) const RECLAIM_POLL: Duration = Duration::from_millis(50);
+/// After an import has run out of room, one that seems too large is not tried for this long.
+pub(crate) const DOUBTFUL_IMPORT_PERIOD: Duration = Duration::from_secs(600);
+/// No more entries than this are kept for a member that is behind, since each takes memory in the log's index.
+pub(crate) const RETAINED_ENTRIES: u64 = 1 << 19;
 /// The least time that a member gets to catch up from a snapshot, before the log that follows it may be purged.
 pub(crate) const CATCH_UP_ALLOWANCE: Duration = Duration::from_secs(5);
 /// How many messages go out together on a channel that sends batches, and the size of the pieces that carry them.

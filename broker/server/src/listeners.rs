@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use moorline_admin::{Readiness, Tokens, serve_admin, serve_websocket};
-use moorline_core::{Broker, watch_backlog};
+use moorline_core::{Broker, watch_pressure};
 use moorline_net::{HandshakeLimiter, Port, Security, Tls};
 use tokio::task::JoinSet;
 
@@ -101,7 +101,7 @@ impl Listeners {
         }
         self.tokens.keep_in(&self.data_dir);
         self.tasks.spawn(broker.memory.clone().watch());
-        self.tasks.spawn(watch_backlog(broker.memory.clone(), broker.node.cluster.clone()));
+        self.tasks.spawn(watch_pressure(broker.node.clone(), broker.settings.budgets));
         self.readiness.serve(broker.clone());
         for port in self.amqp.drain(..) {
             let broker = broker.clone();

@@ -54,6 +54,7 @@ pub struct World {
     /// Runs the AMQP clients, which no fault touches.
     pub outside: Runtime,
     pub timeline: Vec<String>,
+    states: replicas::DistinctStates,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +72,11 @@ impl World {
             network: SimulatedNetwork::default(),
             history: Arc::default(),
             producing: watch::Sender::new(true),
-            log: Config { segment_bytes: kibibytes([8, 32, 128]), cache_bytes: kibibytes([0, 16, 1024]) as usize },
+            log: Config {
+                segment_bytes: kibibytes([8, 32, 128]),
+                cache_bytes: kibibytes([0, 16, 1024]) as usize,
+                indexed_entries: 16,
+            },
             log_sizes: LogSizes {
                 snapshot_after_bytes: kibibytes([2, 16, 1024]),
                 retained_log_bytes: kibibytes([0, 16, 1024]),
@@ -93,6 +98,7 @@ impl World {
             seen: Default::default(),
             outside: paused_runtime(),
             timeline: Vec::new(),
+            states: BTreeMap::new(),
         }
     }
 
@@ -199,7 +205,9 @@ impl World {
             if self.environment.workload == Workload::Brokers {
                 self.note_disturbance();
             }
-            self.pods.iter().for_each(|pod| replicas::sample(pod, &mut self.environment.history.lock()));
+            self.pods
+                .iter()
+                .for_each(|pod| replicas::sample(pod, &mut self.states, &mut self.environment.history.lock()));
         }
         self.note_isolations();
         self.environment.network.deliver(self.now);

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use moorline_amqp::message::validate;
 use moorline_core::Broker;
-use moorline_log::Space;
 use moorline_model::backup::Restored;
 use moorline_model::{Bodies, BodiesBuilder, ClusterVersion, GroupId, QueueId, is_memory};
 use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
@@ -103,8 +102,14 @@ async fn store_batches(
     restore_batches: Vec<RestoreBatch>,
     bodies: Bodies,
 ) -> Result<PassedOver, RestoreError> {
-    let (space, room_bytes) = broker.room();
-    if space != Space::Plenty || room_bytes < bodies.data().len() as u64 {
+    let (rooms, bytes) = (broker.node.cluster.rooms(), bodies.data().len() as u64);
+    let has_room = |batch: &RestoreBatch| {
+        let record = broker.node.table.read().record(batch.queue);
+        // A restore is one long burst.
+        let room = rooms.of(group, record.as_ref().map_or("", |record| &record.key.namespace), u64::MAX);
+        room.shortage.or(room.refusal(bytes)).is_none()
+    };
+    if !restore_batches.iter().all(has_room) {
         return Err(RestoreError::NoRoom);
     }
     let mut batch = Batch::new(0, bodies, Vec::new());

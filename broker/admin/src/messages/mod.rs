@@ -92,7 +92,7 @@ async fn load(broker: &Broker, record: &QueueRecord, listed: Vec<Listed>) -> Res
     for Listed { delivery, held, arrived_unix_ms, due_unix_ms, moving, reason } in listed {
         let (entry, ordinal) = (delivery.entry, delivery.ordinal);
         if reader.held(entry, ordinal).is_none() {
-            reader.hold(entry, broker.memory.loading(group, group.bodies(entry, ordinal)).await?);
+            reader.hold(broker.memory.loading(group, group.bodies_ahead(entry, ordinal, Vec::new())).await?);
         }
         let Some(body) = reader.held(entry, ordinal).map(|(bodies, position)| bodies.get(position)) else { continue };
         // A copy, so that one message does not keep its whole batch in memory.

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moorline_amqp::Envelope;
 use moorline_amqp::message::{LastDeath, redriven_message};
-use moorline_core::{Broker, disk_full, shortened};
+use moorline_core::{Broker, no_room, shortened};
 use moorline_metadata::QueueRecord;
 use moorline_model::admin::{MessageState, QueueRef, Redrive, Redriven, SkipReason};
-use moorline_model::{ClusterVersion, Error, QueueId, is_memory};
+use moorline_model::{ClusterVersion, Error, QueueId};
 use moorline_node::limits::LEADER_POLL;
 use moorline_queue::{Batch, DeliveryOptions, Purpose, QueueSection, Reason, Refusal, Refused, Route, Seq};
 use tokio::sync::oneshot;
@@ -202,7 +202,9 @@ impl<'a> Run<'a> {
                     }
                     continue;
                 }
-                Refusal::MoveOutOfTurn(_) | Refusal::MoveAborted => return Err(unfinished()),
+                Refusal::MoveOutOfTurn(_) | Refusal::MoveAborted | Refusal::Grows | Refusal::Malformed => {
+                    return Err(unfinished());
+                }
                 Refusal::NoSuchQueue => SkipReason::TargetMissing,
                 Refusal::Paused => SkipReason::TargetPaused,
                 Refusal::MaxMessageBytes(_) => SkipReason::TooLarge,
@@ -263,8 +265,9 @@ impl<'a> Run<'a> {
         copies.delivery_options = unusual.map(|(place, letter)| (place..place + 1, letter.delivery_options)).collect();
         let runs = letters.chunk_by(|a, b| a.position + 1 == b.position);
         let positions = runs.map(|run| run[0].position..run[0].position + run.len() as u64).collect();
-        if !is_memory(target.group) && copies.bodies.data().len() as u64 > broker.room().1 {
-            return Err(disk_full());
+        let (groups, bytes) = ((source.group, target.group), copies.bodies.data().len() as u64);
+        if let Some(shortage) = broker.node.cluster.rooms().refusal_to_move(groups, &target.key.namespace, bytes) {
+            return Err(no_room(shortage));
         }
         if target.group == source.group {
             copies.purpose = Purpose::Move(source.id, positions);

@@ -14,6 +14,8 @@ use super::LetterRouter;
 use crate::labels::shortened;
 use crate::limits::DEAD_LETTER_COPIES;
 use crate::live::client_id_of;
+use crate::missed::{OVER_QUOTA, note_missed, note_overflow};
+use crate::pressure::no_room;
 use crate::quota::{Charge, Unmeasured};
 
 impl LetterRouter {
@@ -96,13 +98,31 @@ impl LetterRouter {
         let closes_loop = |queue: &QueueRecord| would_loop(&body, &queue.key.name.to_string(), skipped);
         queues.retain(|queue| !(queue.is_queue() && is_near(queue) && closes_loop(queue)));
 
+        if self.broker.node.cluster.ample_bytes() < body.len() as u64 {
+            let rooms = self.broker.node.cluster.rooms();
+            let refusal = |to: &QueueRecord| {
+                rooms.refusal_to_move((source.group, to.group), &to.key.namespace, body.len() as u64)
+            };
+            if queues.iter().any(|queue| is_near(queue) && refusal(queue).is_some()) {
+                return Ok(DeadLetterRoute::Wait);
+            }
+            // For another namespace it is a new message.
+            let refusal = |to: &QueueRecord| rooms.of(to.group, &to.key.namespace, 0).refusal(body.len() as u64);
+            queues.retain(|queue| {
+                let shortage = refusal(queue).filter(|_| !is_near(queue));
+                shortage.inspect(|&shortage| note_overflow(&self.broker, queue, no_room(shortage))).is_none()
+            });
+        }
         // One copy only takes the place of the original. Further ones could multiply a namespace's bytes.
         let moved = queues.iter().find(|queue| is_near(queue)).map(|queue| queue.id);
         let copies = queues.iter().map(|queue| queue.id).filter(|&id| Some(id) != moved);
         match self.broker.quotas.charge(&self.broker.node.table.read(), namespace, copies, body.len(), now()) {
             Charge::Fits => {}
             Charge::Refused(_) => return Ok(DeadLetterRoute::NoTarget),
-            Charge::Without(full) => queues.retain(|queue| !full.contains(&queue.id)),
+            Charge::Without(full) => {
+                let missed = queues.extract_if(.., |queue| full.contains(&queue.id));
+                missed.for_each(|queue| note_missed(&self.broker, &queue, 1, OVER_QUOTA));
+            }
             Charge::Unmeasured(unmeasured) => return Err(unmeasured),
         }
         let targets: Vec<_> = queues.iter().map(|queue| (queue.group, queue.id)).collect();

@@ -1,4 +1,4 @@
-//! Shares out the memory limit. What is not shared out here is for the program, the topology and the queues' indexes.
+//! Shares out the memory limit. What is not shared out here is for the program and the topology.
 
 use crate::limits::{MAX_CLIENT_DEFINITION_BYTES, MIN_MEMORY_BYTES, RESERVED_FILES};
 
@@ -23,9 +23,8 @@ pub struct Budgets {
     pub handshake_sockets: usize,
     /// The queues and subscriptions that clients have created, measured as JSON.
     pub definition_bytes: usize,
-    /// Publishers are held back while the process and the index of its backlog are both this large.
-    pub resident_bytes: u64,
-    pub backlog_bytes: u64,
+    /// The index of the durable queues' messages. A snapshot takes up to twice as much again, for a moment.
+    pub index_bytes: u64,
 }
 
 impl Budgets {
@@ -45,9 +44,13 @@ impl Budgets {
             handshake_bytes: sixteenth,
             handshake_sockets: sockets / 5,
             definition_bytes: (sixteenth / 2).min(MAX_CLIENT_DEFINITION_BYTES),
-            resident_bytes: 5 * sixteenth as u64,
-            backlog_bytes: sixteenth as u64,
+            index_bytes: 4 * sixteenth as u64,
         }
+    }
+
+    /// With less of the index's budget left than this, the largest namespace is held back.
+    pub(crate) fn index_stretch_bytes(&self) -> u64 {
+        self.index_bytes / 8 * 3
     }
 
     pub fn log_config(&self) -> moorline_log::Config {

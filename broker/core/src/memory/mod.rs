@@ -4,8 +4,9 @@
 //! every connection shrinks its buffers. At the budget, large messages wait while the monitor frees memory.
 
 mod account;
-mod backlog;
+
 mod budgets;
+mod stalled;
 mod transactions;
 mod wait_queue;
 
@@ -15,8 +16,8 @@ mod tests;
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use moorline_amqp::limits::MAX_MESSAGE_BYTES;
 use moorline_node::Group;
@@ -28,18 +29,19 @@ use tokio::time::timeout;
 
 pub use self::account::{Account, Allowance, MemoryUse, Permission};
 use self::account::{AccountId, AccountState};
+use self::stalled::StalledPool;
 pub(crate) use self::transactions::{TransactionBudget, TransactionPool};
 use self::wait_queue::WaitQueue;
 use crate::limits::{ALL_UNCONFIRMED_BYTES, LOAD_CHECK_PERIOD, LOAD_TURN, UNCONFIRMED_BYTES};
 
-pub use self::backlog::watch_backlog;
 pub use self::budgets::Budgets;
 
 pub struct Memory {
     pub budgets: Budgets,
-    backlog_full: AtomicBool,
+
     /// Published and not yet confirmed. It counts as traffic, but no connection can give it back.
     pub(crate) unconfirmed_bytes: AtomicUsize,
+    pub(crate) stalled: StalledPool,
     pub(crate) transactions: Arc<TransactionPool>,
     /// The sums over all accounts.
     traffic_bytes: AtomicUsize,
@@ -71,7 +73,7 @@ impl Memory {
     pub fn new(budgets: Budgets) -> Arc<Self> {
         Arc::new(Self {
             budgets,
-            backlog_full: AtomicBool::new(false),
+            stalled: StalledPool::new(budgets.traffic_bytes / 2),
             unconfirmed_bytes: AtomicUsize::new(0),
             transactions: TransactionPool::new(budgets.transaction_bytes),
             traffic_bytes: AtomicUsize::new(0),
@@ -99,14 +101,9 @@ impl Memory {
         load.await
     }
 
-    #[inline]
-    pub fn backlog_is_full(&self) -> bool {
-        self.backlog_full.load(Relaxed)
-    }
-
-    /// Whether large messages, or all publishers, have to wait.
+    /// Whether large messages have to wait.
     pub fn is_low(&self) -> bool {
-        self.level() >= Level::Full || self.backlog_is_full()
+        self.level() >= Level::Full
     }
 
     /// Whether publishers that await confirms should stop being read.

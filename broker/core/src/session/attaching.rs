@@ -48,6 +48,7 @@ impl<F: FrontEnd> Session<F> {
                 options.consumption = Consumption {
                     browse,
                     filtered,
+                    key: filter.key().filter(|_| filtered),
                     ..if browse { Consumption::default() } else { options.consumption }
                 };
                 let mut consumer = Consumer::new(links.consumer_id(link), link, group, queue, options);

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use moorline_model::{Bodies, EntryIndex, Error, GroupId, LinkId, QueueId};
-use moorline_node::BodyReader;
+use moorline_node::{BodyReader, Found};
 use moorline_queue::{ConsumerId, Consumption, Delivery, Request, Requeue, Seq, Settlement};
 use moorline_runtime::{now, unix_ms};
 use rangemap::RangeSet;
@@ -15,7 +15,7 @@ use super::streams::Streams;
 use super::unsent::Unsent;
 use super::unsettled::Unsettled;
 use crate::front_end::{FrontEnd, SendError};
-use crate::limits::{TURN_BYTES, UNSENT_MESSAGES};
+use crate::limits::{READ_AHEAD_BODIES, TURN_BYTES, UNSENT_MESSAGES};
 
 const UNSENT: Settlement = Settlement::Requeued(Requeue::Unsent);
 
@@ -225,14 +225,16 @@ impl Consumer {
         }
     }
 
+    /// The first body of each delivery after the next.
+    pub fn later_bodies(&self) -> Vec<(EntryIndex, u32)> {
+        self.unsent.iter().skip(1).take(READ_AHEAD_BODIES).map(|delivery| (delivery.entry, delivery.ordinal)).collect()
+    }
+
     /// Takes the batch that [`Turn::Load`] asked for. Without one, the message was dropped after it was dispatched.
-    pub fn load(&mut self, entry: EntryIndex, ordinal: u32, found: Option<(u32, Bodies)>, streams: &mut Streams) {
+    pub fn load(&mut self, entry: EntryIndex, ordinal: u32, found: Found, streams: &mut Streams) {
         // The queue may have taken it back during the wait.
         if self.unsent.next().is_some_and(|next| (next.entry, next.ordinal) == (entry, ordinal)) {
-            match found {
-                Some(_) => self.reader.hold(entry, found),
-                None => self.skip(1, UNSENT, streams),
-            }
+            if found.is_empty() { self.skip(1, UNSENT, streams) } else { self.reader.hold(found) }
         }
     }
 

@@ -8,8 +8,8 @@ use std::task::{Context, Poll};
 use std::time::Instant;
 
 use futures_util::future::BoxFuture;
-use moorline_model::{Bodies, EntryIndex, Error, GroupId, LinkId};
-use moorline_node::ClusterError;
+use moorline_model::{EntryIndex, Error, GroupId, LinkId};
+use moorline_node::{ClusterError, Found};
 use moorline_queue::{ConsumerId, Requeue, Seq, Settlement};
 use moorline_runtime::now;
 
@@ -47,7 +47,7 @@ struct Fetch {
 }
 
 enum Fetched {
-    Bodies(EntryIndex, u32, Result<Option<(u32, Bodies)>, ClusterError>),
+    Bodies(EntryIndex, u32, Result<Found, ClusterError>),
     Verdict(Seq, bool),
 }
 
@@ -101,8 +101,13 @@ impl Deliveries {
                 }
                 Turn::Load(entry, ordinal) => {
                     let (source, memory) = (shared.streams.group(group).clone(), shared.broker.memory.clone());
+                    let later = consumer.later_bodies();
                     let work = async move {
-                        Fetched::Bodies(entry, ordinal, memory.loading(&source, source.bodies(entry, ordinal)).await)
+                        Fetched::Bodies(
+                            entry,
+                            ordinal,
+                            memory.loading(&source, source.bodies_ahead(entry, ordinal, later)).await,
+                        )
                     };
                     self.fetches.push(Fetch {
                         consumer: id,

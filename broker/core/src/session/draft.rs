@@ -69,6 +69,11 @@ impl Draft {
         self.routes.iter().map(|route| route.queue)
     }
 
+    /// Whether it is only for subscribers that must not hold the publisher up.
+    pub fn is_nonblocking(&self) -> bool {
+        !self.nonblocking_queues.is_empty() && self.queues().all(|queue| self.nonblocking_queues.contains(&queue))
+    }
+
     /// Adds a message and returns its position. `targets` is sorted, and all in this draft's group.
     #[inline]
     pub fn push(&mut self, message: &[u8], delivery_options: DeliveryOptions, targets: &[Target]) -> u32 {

@@ -22,6 +22,7 @@ mod outbox;
 mod producer;
 mod producers;
 mod publishing;
+mod room_check;
 mod scanner;
 mod shared;
 mod streams;
@@ -167,16 +168,19 @@ impl<F: FrontEnd> Session<F> {
         awaits_settlement: bool,
         transaction: Option<TransactionId>,
     ) {
+        let settlement = self.within_memory(link, settlement);
         let annotation_bytes = match &settlement {
             Settlement::Undeliverable(map) | Settlement::Requeued(Requeue::Seen { annotations: Some(map), .. }) => {
                 map.len()
             }
             _ => 0,
         };
+        // Every message of the range gets its own copy.
+        let all_bytes = annotation_bytes.saturating_mul((messages.end - messages.start) as usize);
         if annotation_bytes > 0
             && let Some(&mut Consumer { group, .. }) = self.shared.links.consumer(link)
         {
-            self.unsynced_annotation_bytes += annotation_bytes;
+            self.unsynced_annotation_bytes = self.unsynced_annotation_bytes.saturating_add(all_bytes);
             self.annotated_groups.extend((!self.annotated_groups.contains(&group)).then_some(group));
         }
         if matches!(settlement, Settlement::Requeued(Requeue::Seen { failed: true, .. })) {
@@ -198,6 +202,23 @@ impl<F: FrontEnd> Session<F> {
         self.transactions.enlist(&mut self.shared, id, outcome);
     }
 
+    /// Annotations stay in memory, so a namespace whose backlog has filled that can add none.
+    #[inline]
+    fn within_memory(&mut self, link: LinkId, settlement: Settlement) -> Settlement {
+        let Shared { broker, client, links, .. } = &mut self.shared;
+        let mut is_full = || {
+            let group = links.consumer(link).filter(|_| broker.node.cluster.ample_bytes() == 0).map(|it| it.group);
+            group.is_some_and(|group| !broker.node.cluster.rooms().of(group, &client.namespace, 0).has_memory)
+        };
+        match settlement {
+            Settlement::Undeliverable(_) if is_full() => Settlement::Rejected,
+            Settlement::Requeued(Requeue::Seen { failed, excused, annotations: Some(_) }) if is_full() => {
+                Settlement::Requeued(Requeue::Seen { failed, excused, annotations: None })
+            }
+            settlement => settlement,
+        }
+    }
+
     /// Waits for a sync if outcomes have queued too much in annotations.
     pub async fn limit_annotations(&mut self) {
         if self.unsynced_annotation_bytes > UNSYNCED_ANNOTATION_BYTES {
@@ -214,6 +235,7 @@ impl<F: FrontEnd> Session<F> {
 
     /// The transaction is rolled back when `owner` goes.
     pub fn begin_transaction(&mut self, owner: LinkId) -> Result<TransactionId, Error> {
+        self.producers.has_transactions = true;
         self.transactions.declare(owner)
     }
 
@@ -357,6 +379,12 @@ impl<F: FrontEnd> Session<F> {
     fn poll_groups(&mut self, cx: &mut Context) {
         while let Poll::Ready(Some(notice)) = self.notices.poll_recv(cx) {
             self.on_notice(notice);
+            self.has_work = true;
+        }
+        while self.producers.outbox.is_review_due(cx) {
+            for id in self.producers.outbox.review(&mut self.shared.streams, &mut self.shared.front) {
+                self.transactions.on_enqueued(&mut self.shared, &mut self.producers.outbox, id, None);
+            }
             self.has_work = true;
         }
         if !self.endings.is_empty() {

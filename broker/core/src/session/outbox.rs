@@ -15,18 +15,22 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::Context;
 
 use moorline_metadata::concerns_publisher;
 use moorline_model::{Error, ErrorKind, GroupId, LinkId, QueueId, TransactionId};
 use moorline_node::{BatchSender, Client};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
-use moorline_queue::{Purpose, Refusal, Refused};
+use moorline_queue::{Purpose, Refusal, Refused, Route, Transaction};
+use moorline_runtime::now;
 
 use super::draft::{Draft, RoutedMessage};
+use super::shared::Timer;
 use super::streams::Streams;
 use crate::broker::Broker;
 use crate::front_end::{Confirm, FrontEnd};
-use crate::limits::{BATCH_BYTES, STALLED_BYTES, STALLED_CREDIT_BYTES, UNCONFIRMED_BYTES};
+use crate::limits::{BATCH_BYTES, LEADER_CHECK_PERIOD, STALLED_BYTES, STALLED_CREDIT_BYTES, UNCONFIRMED_BYTES};
+use crate::missed::{NO_LEADER, note_missed};
 
 /// What a batch carries.
 enum Contents {
@@ -35,7 +39,19 @@ enum Contents {
         /// The spans of all the batches that left together. The last to be committed confirms them.
         together: Arc<Vec<Span>>,
     },
-    Commit(TransactionId),
+    Commit {
+        id: TransactionId,
+        /// The queues that may refuse their messages without failing it. For a batch that follows the decision, all may.
+        optional: Option<Vec<QueueId>>,
+    },
+    /// No one waits for the batch any longer.
+    Released,
+}
+
+struct Sent {
+    contents: Contents,
+    /// Its routes, if it is only for subscribers that must not hold the publisher up.
+    nonblocking_routes: Option<Vec<Route>>,
 }
 
 /// The messages for one group.
@@ -43,7 +59,9 @@ enum Contents {
 struct GroupOutbox {
     draft: Draft,
     spans: Vec<Span>,
-    sent: BatchSender<Contents>,
+    sent: BatchSender<Sent>,
+    /// The group is unavailable, so these bytes count as stalled and not as traffic.
+    stalled_bytes: usize,
 }
 
 pub(super) struct PendingBatches {
@@ -51,12 +69,21 @@ pub(super) struct PendingBatches {
     client: Arc<Client>,
     groups: BTreeMap<GroupId, GroupOutbox>,
     packed_bytes: usize,
+    /// Without those that are stalled.
     unconfirmed_bytes: usize,
+    review_timer: Timer,
 }
 
 impl PendingBatches {
     pub fn new(broker: Arc<Broker>, client: Arc<Client>) -> Self {
-        Self { broker, client, groups: BTreeMap::new(), packed_bytes: 0, unconfirmed_bytes: 0 }
+        Self {
+            broker,
+            client,
+            groups: BTreeMap::new(),
+            packed_bytes: 0,
+            unconfirmed_bytes: 0,
+            review_timer: Timer::default(),
+        }
     }
 
     /// `expected_bytes` is how much more is likely to follow.
@@ -80,6 +107,10 @@ impl PendingBatches {
         }
     }
 
+    pub fn packed_bytes(&self) -> usize {
+        self.packed_bytes
+    }
+
     pub fn is_full(&self) -> bool {
         self.packed_bytes >= BATCH_BYTES
     }
@@ -87,19 +118,28 @@ impl PendingBatches {
     /// Whether the connection should stop reading until more is confirmed. What waits for a group without a leader has
     /// a limit of its own, so that the links to other groups go on.
     pub fn is_backed_up(&self, streams: &Streams) -> bool {
-        if self.unconfirmed_bytes < UNCONFIRMED_BYTES {
-            return self.unconfirmed_bytes > 0 && self.broker.memory.is_backed_up();
+        let memory = &self.broker.memory;
+        let is_stalled = self.groups.values().any(|group| group.stalled_bytes > 0);
+        if self.unconfirmed_bytes < UNCONFIRMED_BYTES && !is_stalled {
+            return self.unconfirmed_bytes > 0 && memory.is_backed_up();
         }
-        let stalled_bytes: usize = self.stalled(streams).map(BatchSender::unanswered_bytes).sum();
-        self.unconfirmed_bytes - stalled_bytes >= UNCONFIRMED_BYTES
-            || stalled_bytes >= STALLED_BYTES
-            || self.broker.memory.is_backed_up()
+        let (mut waiting_bytes, mut leaderless_bytes) = (0, 0);
+        for (&id, group) in &self.groups {
+            *(if self.is_stalled(id, group, streams) { &mut leaderless_bytes } else { &mut waiting_bytes }) +=
+                group.sent.unanswered_bytes();
+        }
+        waiting_bytes >= UNCONFIRMED_BYTES
+            || leaderless_bytes >= STALLED_BYTES
+            || (self.unconfirmed_bytes > 0 && memory.is_backed_up())
+            || (leaderless_bytes >= STALLED_CREDIT_BYTES && !memory.stalled.has_room(&self.client.namespace, 0))
     }
 
     /// The links that have published so much to groups without a leader that they should have no credit.
     pub fn stalled_links(&self, streams: &Streams) -> BTreeSet<LinkId> {
-        self.stalled(streams)
-            .flat_map(BatchSender::unanswered)
+        self.groups
+            .iter()
+            .filter(|&(&id, group)| self.is_stalled(id, group, streams))
+            .flat_map(|(_, group)| group.awaited())
             .flat_map(Contents::spans)
             .map(|span| span.link)
             .collect()
@@ -108,12 +148,12 @@ impl PendingBatches {
     /// The groups that have yet to commit messages of this link.
     pub fn groups_of(&self, link: LinkId) -> impl Iterator<Item = GroupId> {
         let is_own = move |contents: &Contents| contents.spans().iter().any(|span| span.link == link);
-        self.groups.iter().filter(move |(_, group)| group.sent.unanswered().any(is_own)).map(|(&id, _)| id)
+        self.groups.iter().filter(move |(_, group)| group.awaited().any(is_own)).map(|(&id, _)| id)
     }
 
     /// The groups that have yet to answer any batch.
     pub fn busy_groups(&self) -> impl Iterator<Item = GroupId> {
-        self.groups.iter().filter(|(_, group)| group.sent.unanswered().next().is_some()).map(|(&id, _)| id)
+        self.groups.iter().filter(|(_, group)| group.awaited().next().is_some()).map(|(&id, _)| id)
     }
 
     /// The groups that have yet to answer a batch of a transaction.
@@ -123,9 +163,9 @@ impl PendingBatches {
 
     pub fn commits(&self) -> impl Iterator<Item = (GroupId, TransactionId)> {
         self.groups.iter().flat_map(|(&id, group)| {
-            group.sent.unanswered().filter_map(move |contents| match *contents {
-                Contents::Commit(transaction) => Some((id, transaction)),
-                Contents::Messages { .. } => None,
+            group.awaited().filter_map(move |contents| match *contents {
+                Contents::Commit { id: transaction, .. } => Some((id, transaction)),
+                _ => None,
             })
         })
     }
@@ -145,51 +185,107 @@ impl PendingBatches {
         self.count(bytes);
     }
 
-    /// Sends one of a transaction's batches.
-    pub fn commit(&mut self, id: TransactionId, group: GroupId, draft: Draft, purpose: Purpose, streams: &mut Streams) {
-        let bytes = self.groups.entry(group).or_default().send(group, draft, purpose, Contents::Commit(id), streams);
+    /// Sends one of a transaction's batches: the one that decides, or with `None` one that follows.
+    pub fn commit(
+        &mut self,
+        id: TransactionId,
+        group: GroupId,
+        draft: Draft,
+        deciding: Option<Transaction>,
+        streams: &mut Streams,
+    ) {
+        let contents = Contents::Commit { id, optional: deciding.as_ref().map(|it| it.optional.clone()) };
+        let purpose = deciding.map_or(Purpose::Publish, Purpose::Transaction);
+        let bytes = self.groups.entry(group).or_default().send(group, draft, purpose, contents, streams);
         self.count(bytes);
     }
 
     /// Takes in that the group has committed its oldest batch. For a transaction's, returns why it was refused, if it was.
     pub fn on_enqueued(
         &mut self,
-        group: GroupId,
+        id: GroupId,
         refused: Vec<Refused>,
         front: &mut impl FrontEnd,
     ) -> Option<(TransactionId, Option<Error>)> {
-        let (contents, bytes) = self.groups.get_mut(&group)?.sent.take_answered()?;
-        self.unconfirmed_bytes -= bytes;
-        self.broker.memory.unconfirmed_bytes.fetch_sub(bytes, Ordering::Relaxed);
+        let group = self.groups.get_mut(&id)?;
+        self.broker.memory.stalled.remove(&self.client.namespace, group.stalled_bytes);
+        let resumed_bytes = mem::take(&mut group.stalled_bytes);
+        let (Sent { contents, .. }, bytes) = group.sent.take_answered()?;
+        self.unconfirmed_bytes = self.unconfirmed_bytes + resumed_bytes - bytes;
+        self.broker.memory.unconfirmed_bytes.fetch_add(resumed_bytes.wrapping_sub(bytes), Ordering::Relaxed);
         for Refused { positions, .. } in refused.iter().filter(|refused| is_overflow(refused.reason)) {
             self.broker.counters.overflowed.fetch_add(positions.len() as u64, Ordering::Relaxed);
         }
         match contents {
-            Contents::Commit(id) => Some((id, refused.first().map(|first| self.explain(first.queue, first.reason)))),
             Contents::Messages { spans, together } => {
                 refused.into_iter().for_each(|refused| self.reject(refused, &spans, front));
-                for span in Arc::into_inner(together).into_iter().flatten() {
-                    front.confirm(span.link, span.numbers, None, Confirm::Accepted);
-                }
+                confirm_if_last(together, front);
+                None
+            }
+            Contents::Commit { id, optional } => {
+                let is_fatal = |it: &&Refused| optional.as_ref().is_some_and(|all| !all.contains(&it.queue));
+                let failure = refused.iter().find(is_fatal).map(|first| self.explain(first.queue, first.reason));
+                refused.iter().filter(|_| failure.is_none()).for_each(|it| self.note_missed(it, it.positions.len()));
+                Some((id, failure))
+            }
+            Contents::Released => {
+                refused.iter().for_each(|it| self.note_missed(it, it.positions.len()));
                 None
             }
         }
     }
 
-    fn stalled(&self, streams: &Streams) -> impl Iterator<Item = &BatchSender<Contents>> {
-        let large = self.groups.iter().filter(|(_, group)| group.sent.unanswered_bytes() >= STALLED_CREDIT_BYTES);
-        large.filter(|&(&id, _)| streams.lacks_leader(id)).map(|(_, group)| &group.sent)
+    pub fn is_review_due(&mut self, cx: &mut Context) -> bool {
+        self.review_timer.has_fired(cx)
+    }
+
+    /// Looks for groups that have become unavailable. It stops waiting for those of their batches that must not hold the
+    /// publisher up, which are still stored if the group comes back in time. Returns the transactions that had such.
+    pub fn review(&mut self, streams: &mut Streams, front: &mut impl FrontEnd) -> Vec<TransactionId> {
+        let (mut transactions, Broker { node, memory, .. }) = (Vec::new(), &*self.broker);
+        for (&id, group) in
+            self.groups.iter_mut().filter(|(_, group)| group.sent.unanswered_bytes() > group.stalled_bytes)
+        {
+            if !node.cluster.is_unavailable(streams.group(id)) {
+                self.review_timer.set(now() + LEADER_CHECK_PERIOD);
+                continue;
+            }
+            let bytes = group.sent.unanswered_bytes() - group.stalled_bytes;
+            self.unconfirmed_bytes -= bytes;
+            memory.unconfirmed_bytes.fetch_sub(bytes, Ordering::Relaxed);
+            group.sent.forget_bytes(|Sent { contents, nonblocking_routes }| {
+                match nonblocking_routes.as_ref().map(|_| mem::replace(contents, Contents::Released)) {
+                    Some(Contents::Messages { together, .. }) => confirm_if_last(together, front),
+                    Some(Contents::Commit { id, .. }) => transactions.push(id),
+                    Some(Contents::Released) | None => {}
+                }
+                nonblocking_routes.is_some()
+            });
+            memory.stalled.add(&self.client.namespace, group.sent.unanswered_bytes() - group.stalled_bytes);
+            group.stalled_bytes = group.sent.unanswered_bytes();
+        }
+        transactions
+    }
+
+    /// Whether so much waits for a group without a leader that no more should be sent to it.
+    fn is_stalled(&self, id: GroupId, group: &GroupOutbox, streams: &Streams) -> bool {
+        let is_pool_short = || !self.broker.memory.stalled.has_room(&self.client.namespace, STALLED_CREDIT_BYTES);
+        (group.sent.unanswered_bytes() >= STALLED_CREDIT_BYTES && streams.lacks_leader(id))
+            || (group.stalled_bytes > 0 && is_pool_short())
     }
 
     fn count(&mut self, bytes: usize) {
         self.unconfirmed_bytes += bytes;
         self.broker.memory.unconfirmed_bytes.fetch_add(bytes, Ordering::Relaxed);
+        self.review_timer.set(now() + LEADER_CHECK_PERIOD);
     }
 
-    fn reject(&self, Refused { queue, positions, reason }: Refused, spans: &[Span], front: &mut impl FrontEnd) {
-        let through_topics = reason != Refusal::NoSuchQueue
-            && concerns_publisher(&self.broker.node.table.read(), &self.client.namespace, queue);
-        let first = spans.partition_point(|span| span.position <= positions.start) - 1;
+    fn reject(&self, refused: Refused, spans: &[Span], front: &mut impl FrontEnd) {
+        let Refused { queue, ref positions, reason } = refused;
+        let through_topics = reason == Refusal::Malformed
+            || (reason != Refusal::NoSuchQueue
+                && concerns_publisher(&self.broker.node.table.read(), &self.client.namespace, queue));
+        let (first, mut untold) = (spans.partition_point(|span| span.position <= positions.start) - 1, positions.len());
         let touched = spans[first..].iter().take_while(|span| span.position < positions.end);
         for span in touched.filter(|span| span.addressed || through_topics) {
             let number_at = |position: u32| span.numbers.start + u64::from(position.saturating_sub(span.position));
@@ -198,7 +294,16 @@ impl PendingBatches {
             if !span.addressed {
                 error.description += ". Any other subscriber with room has the message";
             }
+            untold -= (numbers.end - numbers.start) as usize;
             front.confirm(span.link, numbers, None, Confirm::Refused(&error));
+        }
+        self.note_missed(&refused, untold);
+    }
+
+    fn note_missed(&self, &Refused { queue, reason, .. }: &Refused, count: usize) {
+        let record = self.broker.node.table.read().record(queue);
+        if let Some(record) = record.filter(|it| count > 0 && reason != Refusal::NoSuchQueue && !it.has_ended()) {
+            note_missed(&self.broker, &record, count as u64, self.explain(queue, reason));
         }
     }
 
@@ -218,6 +323,13 @@ impl PendingBatches {
         match reason {
             Refusal::NoSuchQueue => Error::not_found("the queue has been deleted, or lost with its pod"),
             Refusal::Paused => paused(&place),
+            Refusal::Malformed => {
+                Error::internal("the broker has made a batch that it cannot store; send the message again")
+            }
+            Refusal::Grows => Error::over_limit(
+                "the broker's disk is nearly full, or its backlog fills its memory, so a transaction may send no more \
+                 than it accepts",
+            ),
             Refusal::Repeat | Refusal::MoveOutOfTurn(_) | Refusal::MoveAborted => {
                 Error::over_limit(format!("{place} has had this message before"))
             }
@@ -234,19 +346,40 @@ impl PendingBatches {
     }
 }
 
-impl Drop for PendingBatches {
-    fn drop(&mut self) {
-        self.broker.memory.unconfirmed_bytes.fetch_sub(self.unconfirmed_bytes, Ordering::Relaxed);
-    }
-}
-
 impl Contents {
     fn spans(&self) -> &[Span] {
         if let Self::Messages { spans, .. } = self { spans } else { &[] }
     }
 }
 
+pub(super) fn paused(place: &str) -> Error {
+    Error::conflict(format!("{place} takes no messages for now: paused.ingress is set"))
+}
+
+fn is_overflow(reason: Refusal) -> bool {
+    !matches!(reason, Refusal::NoSuchQueue | Refusal::Paused | Refusal::NotHeld | Refusal::Grows | Refusal::Malformed)
+}
+
+impl Drop for PendingBatches {
+    fn drop(&mut self) {
+        let Self { broker, client, groups, .. } = &*self;
+        broker.memory.unconfirmed_bytes.fetch_sub(self.unconfirmed_bytes, Ordering::Relaxed);
+        broker.memory.stalled.remove(&client.namespace, groups.values().map(|group| group.stalled_bytes).sum());
+        let released =
+            groups.values().flat_map(|it| it.sent.unanswered()).filter(|it| matches!(it.contents, Contents::Released));
+        for route in released.flat_map(|sent| sent.nonblocking_routes.iter().flatten()) {
+            let record = broker.node.table.read().record(route.queue);
+            record.inspect(|record| note_missed(broker, record, (route.end - route.start).into(), NO_LEADER));
+        }
+    }
+}
+
 impl GroupOutbox {
+    /// The unanswered batches that the client waits for.
+    fn awaited(&self) -> impl Iterator<Item = &Contents> {
+        self.sent.unanswered().map(|sent| &sent.contents).filter(|contents| !matches!(contents, Contents::Released))
+    }
+
     /// Returns the bytes that the batch is counted as.
     fn send(
         &mut self,
@@ -256,19 +389,19 @@ impl GroupOutbox {
         contents: Contents,
         streams: &mut Streams,
     ) -> usize {
-        let draft_bytes = draft.bytes();
+        let (draft_bytes, is_nonblocking) =
+            (draft.bytes(), matches!(purpose, Purpose::Publish) && draft.is_nonblocking());
         let mut batch = draft.finish();
         batch.purpose = purpose;
         let bytes = draft_bytes + batch.bodies.len() as usize * MESSAGE_OVERHEAD_BYTES as usize;
-        streams.push(group, self.sent.send(batch, bytes, contents));
+        let sent = Sent { contents, nonblocking_routes: is_nonblocking.then(|| batch.routes.clone()) };
+        streams.push(group, self.sent.send(batch, bytes, sent));
         bytes
     }
 }
 
-pub(super) fn paused(place: &str) -> Error {
-    Error::conflict(format!("{place} takes no messages for now: paused.ingress is set"))
-}
-
-fn is_overflow(reason: Refusal) -> bool {
-    !matches!(reason, Refusal::NoSuchQueue | Refusal::Paused | Refusal::NotHeld)
+fn confirm_if_last(together: Arc<Vec<Span>>, front: &mut impl FrontEnd) {
+    for span in Arc::into_inner(together).into_iter().flatten() {
+        front.confirm(span.link, span.numbers, None, Confirm::Accepted);
+    }
 }

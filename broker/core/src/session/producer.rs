@@ -1,5 +1,6 @@
 //! Finds the queues that a link's messages go to.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -10,7 +11,7 @@ use moorline_metadata::{
     Hop, Need, Place, Profile, Progress, QueueEntry, Revision, Route, RoutingTable, can_create, copied_to, extra_keys,
     for_publishing, missing_queue,
 };
-use moorline_model::{Error, ErrorKind, QueueId};
+use moorline_model::{Error, ErrorKind, GroupId, QueueId};
 use moorline_node::Client;
 use moorline_queue::DeliveryOptions;
 use moorline_routing::{Address, AddressKind, Filter, Form, Lookup, Message, NodeType, Selection, Side};
@@ -137,6 +138,15 @@ impl Producer {
     /// The client's rights have changed.
     pub fn forget_plan(&mut self) {
         self.plan = None;
+    }
+
+    /// The groups that its messages wait for: that of its queue, or else those that its last message went to.
+    pub fn groups(&self, table: &RoutingTable, client: &Client) -> BTreeSet<GroupId> {
+        let queue = self.address.as_ref().filter(|address| address.kind != AddressKind::Topic);
+        let own =
+            queue.and_then(|address| table.queue(&client.namespace, &address.name)).map(|entry| entry.record.group);
+        let last = self.plan.iter().flat_map(|plan| if plan.needs_route { &self.targets } else { &plan.targets });
+        last.filter(|target| !target.nonblocking).map(|target| target.group).chain(own).collect()
     }
 
     /// Whether the link leads to a queue that takes no messages for now.

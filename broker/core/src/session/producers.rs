@@ -6,21 +6,24 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
-use moorline_log::Space;
+use moorline_amqp::limits::SMALL_MESSAGE_BYTES;
 use moorline_metadata::{Profile, RoutingTable};
 use moorline_model::{Error, LinkId, TransactionId, is_memory};
-use moorline_node::{Client, Node};
+use moorline_node::Client;
 use moorline_runtime::now;
 
 use super::draft::{RoutedMessage, Target};
 use super::links::LinkKind;
 use super::outbox::PendingBatches;
 use super::producer::{RateDebt, Routed, Router, Routing, Undecided, Way};
+use super::room_check::RoomCheck;
 use super::shared::Shared;
 use super::transaction::OpenTransactions;
-use crate::broker::{Broker, disk_full};
+use crate::broker::Broker;
 use crate::front_end::{Confirm, FrontEnd};
 use crate::limits::{CREDIT_RETRY, PUBLISHER_CREDIT, ROUTING_TURN, ROUTING_TURN_CHECK_MESSAGES, TRANSACTION_AGE};
+use crate::missed::{NO_LEADER, OVER_QUOTA, note_missed, note_overflow};
+use crate::pressure::no_room;
 use crate::quota::{Charge, Unmeasured};
 use crate::rate_limit::{Rate, RateLimiter};
 
@@ -39,8 +42,9 @@ pub(super) struct Producers {
     pub outbox: PendingBatches,
     /// Those that may be due more credit.
     pub low_on_credit: Vec<LinkId>,
-    /// What the rest of `incoming` may take of the disk.
-    disk_room_bytes: u64,
+    /// The client has declared a transaction. A shortage then costs it no credit, since its commits may shrink a backlog.
+    pub has_transactions: bool,
+    room_check: RoomCheck,
     rate_limiter: Option<Arc<RateLimiter>>,
 }
 
@@ -60,14 +64,21 @@ pub(super) struct Packer<'a, F> {
     front: &'a mut F,
     broker: &'a Broker,
     namespace: &'a str,
-    disk_room_bytes: &'a mut u64,
+    room_check: &'a mut RoomCheck,
     expected_bytes: usize,
 }
 
 impl Producers {
     pub fn new(broker: Arc<Broker>, client: Arc<Client>) -> Self {
-        let (incoming, low_on_credit, disk_room_bytes, rate_limiter) = Default::default();
-        Self { incoming, outbox: PendingBatches::new(broker, client), low_on_credit, disk_room_bytes, rate_limiter }
+        let (incoming, low_on_credit, has_transactions, room_check, rate_limiter) = Default::default();
+        Self {
+            incoming,
+            outbox: PendingBatches::new(broker, client),
+            low_on_credit,
+            has_transactions,
+            room_check,
+            rate_limiter,
+        }
     }
 
     /// Counts what is incoming, and returns the bytes to give to [`Self::finish_read`].
@@ -79,7 +90,7 @@ impl Producers {
         let bytes: usize = sizes.clone().sum();
         broker.memory.note_published(sizes);
         let others = broker.memory.unconfirmed_bytes.fetch_add(bytes, Ordering::SeqCst);
-        self.disk_room_bytes = broker.room().1.saturating_sub(others as u64);
+        self.room_check = RoomCheck::new(broker, others, bytes);
         for message in &self.incoming {
             if self.low_on_credit.last() != Some(&message.link) {
                 self.low_on_credit.push(message.link);
@@ -111,8 +122,8 @@ impl Producers {
         let router = Router { table: &table, client, profile, broker };
         let expected_bytes =
             self.incoming.front().map_or(0, |first| first.payload.len()) * self.incoming.len().saturating_sub(1);
-        let (outbox, disk_room_bytes, namespace) = (&mut self.outbox, &mut self.disk_room_bytes, &client.namespace);
-        let mut packer = Packer { outbox, transactions, front, broker, namespace, disk_room_bytes, expected_bytes };
+        let (outbox, room_check, namespace) = (&mut self.outbox, &mut self.room_check, &client.namespace);
+        let mut packer = Packer { outbox, transactions, front, broker, namespace, room_check, expected_bytes };
         let started = now();
         while let Some(message) = self.incoming.front_mut() {
             if packer.outbox.is_full() {
@@ -121,10 +132,7 @@ impl Producers {
             if let Some(producer) = links.producer(message.link) {
                 match producer.route(&router, &mut message.payload) {
                     Ok(Routed::To(routing)) => {
-                        let is_stranded = |target| is_stranded(&broker.node, &table, target);
-                        if routing.targets.iter().any(is_stranded)
-                            || packer.pack_within_quota(&table, message, routing).is_err()
-                        {
+                        if packer.pack_within_quota(&table, message, routing).is_err() {
                             return Some(Interruption::Decide(routing.into()));
                         }
                     }
@@ -153,8 +161,8 @@ impl Producers {
         transactions: &'a mut OpenTransactions,
     ) -> Packer<'a, F> {
         let Shared { front, broker, client, .. } = shared;
-        let (outbox, disk_room_bytes) = (&mut self.outbox, &mut self.disk_room_bytes);
-        Packer { outbox, transactions, front, broker, namespace: &client.namespace, disk_room_bytes, expected_bytes: 0 }
+        let (outbox, room_check) = (&mut self.outbox, &mut self.room_check);
+        Packer { outbox, transactions, front, broker, namespace: &client.namespace, room_check, expected_bytes: 0 }
     }
 
     /// Gives credit to the producers that have used half of theirs, unless something holds them back.
@@ -163,7 +171,8 @@ impl Producers {
             return;
         }
         let Shared { front, broker, client, profile, links, streams, timer, .. } = shared;
-        let takes_messages = broker.node.has_lease() && broker.room().0 == Space::Plenty;
+        let (has_lease, mut room_check) = (broker.node.has_lease(), RoomCheck::new(broker, 0, 0));
+        let may_be_short = !self.has_transactions && !room_check.is_ample(1);
         let stalled = self.outbox.stalled_links(streams);
         let (table, now) = (broker.node.table.read(), now());
         let (rate, window) = rate_and_window(&table, profile);
@@ -183,7 +192,10 @@ impl Producers {
             } else if left > window / 2 || producer.is_paused(&table, client) {
                 return false;
             }
-            let due = if takes_messages && !is_stalled {
+            let is_short =
+                |group| room_check.room(broker, &client.namespace, group, &client.namespace).shortage.is_some();
+            let is_held_back = may_be_short && producer.groups(&table, client).into_iter().any(is_short);
+            let due = if has_lease && !is_held_back && !is_stalled {
                 *producer.debt.due.get_or_insert(paid_at)
             } else {
                 now + CREDIT_RETRY
@@ -224,14 +236,6 @@ fn rate_and_window(table: &RoutingTable, profile: &Profile) -> (Option<Rate>, u3
     (rate, rate.map_or(PUBLISHER_CREDIT, Rate::window))
 }
 
-/// Whether the target is a retained queue whose group has no leader.
-#[inline]
-pub(super) fn is_stranded(node: &Node, table: &RoutingTable, target: &Target) -> bool {
-    target.nonblocking
-        && table.entry(target.queue).is_some_and(|entry| entry.record.is_retained())
-        && node.group(target.group).leaderless_since().is_some()
-}
-
 impl<F: FrontEnd> Packer<'_, F> {
     /// Packs or refuses the message, unless that takes a measurement of a namespace's bytes first.
     #[inline]
@@ -248,7 +252,9 @@ impl<F: FrontEnd> Packer<'_, F> {
             Some(Charge::Fits) => self.pack_and_reserve(table, message, routing),
             Some(Charge::Refused(error)) => self.refuse(message, &error),
             Some(Charge::Without(full)) => {
-                self.broker.counters.overflowed.fetch_add(full.len() as u64, Ordering::Relaxed);
+                full.iter()
+                    .filter_map(|&id| table.entry(id))
+                    .for_each(|entry| note_overflow(self.broker, &entry.record, OVER_QUOTA));
                 let targets: Vec<_> = routing.targets.iter().filter(|to| !full.contains(&to.queue)).copied().collect();
                 self.pack_and_reserve(table, message, Routing { targets: &targets, ..routing });
             }
@@ -273,7 +279,59 @@ impl<F: FrontEnd> Packer<'_, F> {
     }
 
     #[inline]
-    fn pack(
+    fn pack(&mut self, table: &RoutingTable, message: &Incoming, routing: Routing) {
+        let bytes = (message.payload.len() + size_of_val(routing.targets)) as u64;
+        let is_plain = message.payload.len() <= SMALL_MESSAGE_BYTES && !routing.targets.iter().any(|to| to.nonblocking);
+        if is_plain && self.room_check.is_ample(bytes) {
+            self.room_check.spend(bytes);
+            return self.store(table, message, routing);
+        }
+        match self.admit(table, message, routing.targets, bytes) {
+            Ok(targets) => self.store(table, message, Routing { targets: &targets, ..routing }),
+            Err(error) => self.refuse(message, &error),
+        }
+    }
+
+    /// The targets that get the message. A subscriber that must not fail the publisher misses it instead.
+    #[inline(never)]
+    fn admit(
+        &mut self,
+        table: &RoutingTable,
+        message: &Incoming,
+        targets: &[Target],
+        bytes: u64,
+    ) -> Result<Vec<Target>, Error> {
+        let (broker, namespace, size) = (self.broker, self.namespace, message.payload.len());
+        // A transaction is judged as a whole, when it commits.
+        for to in targets.iter().filter(|to| !to.nonblocking && message.transaction.is_none()) {
+            if let Some(shortage) = self.room_check.refusal(broker, table, namespace, to, bytes) {
+                return Err(no_room(shortage));
+            }
+            if size > SMALL_MESSAGE_BYTES
+                && self.room_check.is_unavailable(broker, to.group)
+                && !broker.memory.stalled.has_room(namespace, size + self.outbox.packed_bytes())
+            {
+                return Err(Error::over_limit(
+                    "the queue has no leader, and as much as may is already waiting for one; send the message again later",
+                ));
+            }
+        }
+        let mut takes_it = |to: &Target| {
+            let Some(entry) = table.entry(to.queue).filter(|_| to.nonblocking) else { return true };
+            if self.room_check.is_unavailable(broker, to.group) {
+                note_missed(broker, &entry.record, 1, NO_LEADER);
+                return false;
+            }
+            let shortage = self.room_check.refusal(broker, table, namespace, to, bytes);
+            shortage.inspect(|&shortage| note_overflow(broker, &entry.record, no_room(shortage))).is_none()
+        };
+        let targets: Vec<_> = targets.iter().copied().filter(|to| takes_it(to)).collect();
+        self.room_check.spend(if targets.iter().all(|to| is_memory(to.group)) { 0 } else { bytes });
+        Ok(targets)
+    }
+
+    #[inline]
+    fn store(
         &mut self,
         table: &RoutingTable,
         message: &Incoming,
@@ -287,9 +345,6 @@ impl<F: FrontEnd> Packer<'_, F> {
             if let Err(error) = self.transactions.send(id, &routed, need, is_foreign, now()) {
                 return self.refuse(message, &error);
             }
-        } else if targets.iter().any(|target| !is_memory(target.group)) && !self.take_disk_room(routed.message, targets)
-        {
-            return self.refuse(message, &disk_full());
         } else if !targets.is_empty() {
             return self.outbox.pack(message.link, message.number, &routed, self.expected_bytes);
         }
@@ -300,12 +355,6 @@ impl<F: FrontEnd> Packer<'_, F> {
             message,
             if targets.is_empty() && way == Way::Exchange { Confirm::Returned } else { Confirm::Accepted },
         );
-    }
-
-    #[inline]
-    fn take_disk_room(&mut self, message: &[u8], targets: &[Target]) -> bool {
-        let left = self.disk_room_bytes.checked_sub((message.len() + size_of_val(targets)) as u64);
-        left.map(|left| *self.disk_room_bytes = left).is_some()
     }
 
     fn refuse_as(&mut self, message: &Incoming, error: &Error, confirm: Confirm) {

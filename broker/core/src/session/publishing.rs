@@ -1,13 +1,12 @@
 //! The waits that a published message may need. The connection's later messages wait behind it, to keep their order.
 
 use moorline_registry::CreateOnPublish;
-use moorline_runtime::log_ratelimited;
 
 use super::Session;
 use super::barrier::SyncBarrier;
 use super::draft::Target;
 use super::producer::{Router, Routing, Undecided};
-use super::producers::{Interruption, is_stranded};
+use super::producers::Interruption;
 use super::shared::Shared;
 use crate::front_end::FrontEnd;
 
@@ -71,16 +70,6 @@ async fn decide(session: &mut Session<impl FrontEnd>, undecided: Undecided) {
     targets.sort_unstable();
     targets.dedup();
 
-    // A retained queue holds no publisher up for longer than an election takes. After that it misses messages.
-    let find =
-        |targets: &[Target]| targets.iter().position(|to| is_stranded(&broker.node, &broker.node.table.read(), to));
-    while let Some(place) = find(&targets) {
-        if session.wait_for(broker.node.finds_leader(targets[place].group)).await != Ok(true) {
-            let queue = targets.remove(place).queue;
-            log_ratelimited!(1, warn, %queue, "a retained queue misses messages, since it has no leader");
-        }
-    }
-
     let routing = Routing { targets: &targets, delivery_options, way, need: &need };
     loop {
         let Session { shared, producers, transactions, .. } = session;
@@ -92,7 +81,11 @@ async fn decide(session: &mut Session<impl FrontEnd>, undecided: Undecided) {
         let Err(unmeasured) = packed else { return };
         // A measurement sees only what is committed.
         producers.outbox.flush(&mut shared.streams);
-        session.pass(SyncBarrier::needing(targets.iter().map(|target| target.group).collect())).await;
+        session
+            .pass(SyncBarrier::needing(
+                targets.iter().filter(|target| !target.nonblocking).map(|target| target.group).collect(),
+            ))
+            .await;
         if session.wait_for(broker.quotas.measure(&broker.node, unmeasured)).await.is_err() {
             return;
         }

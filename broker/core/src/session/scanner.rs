@@ -50,17 +50,15 @@ impl Drop for Scanner {
 }
 
 impl ScanJob {
-    async fn scan(&self, candidates: Vec<Delivery>) -> Result<Vec<Range<Seq>>, ClusterError> {
+    async fn scan(&self, mut candidates: Vec<Delivery>) -> Result<Vec<Range<Seq>>, ClusterError> {
         let (mut wanted, mut reader) = (Vec::<Range<Seq>>::new(), BodyReader::default());
-        for candidate in
-            candidates.iter().filter(|found| !(self.no_local && found.origin == self.client.stream.origin()))
-        {
+        candidates.retain(|found| !(self.no_local && found.origin == self.client.stream.origin()));
+        for (place, candidate) in candidates.iter().enumerate() {
             for (seq, ordinal) in candidate.messages.clone().zip(candidate.ordinal..) {
                 if reader.held(candidate.entry, ordinal).is_none() {
-                    reader.hold(
-                        candidate.entry,
-                        self.memory.loading(&self.group, self.group.bodies(candidate.entry, ordinal)).await?,
-                    );
+                    let later = candidates[place + 1..].iter().map(|later| (later.entry, later.ordinal)).collect();
+                    let found = self.group.bodies_ahead(candidate.entry, ordinal, later);
+                    reader.hold(self.memory.loading(&self.group, found).await?);
                 }
                 let Some((bodies, position)) = reader.held(candidate.entry, ordinal) else { continue };
                 if self.evaluator.passes(&self.filter, bodies, position).await {

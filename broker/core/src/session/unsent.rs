@@ -21,6 +21,10 @@ impl Unsent {
         self.deliveries.front()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Delivery> {
+        self.deliveries.iter()
+    }
+
     pub fn extend(&mut self, deliveries: Vec<Delivery>) {
         self.count += deliveries.iter().map(|delivery| delivery.messages.end - delivery.messages.start).sum::<u64>();
         self.deliveries.extend(deliveries);

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use moorline_model::GroupId;
+use moorline_model::packed::{read_number, write_number};
 
 use super::Place;
 
@@ -18,12 +19,7 @@ pub trait Encode {
 impl Encode for Vec<u8> {
     #[inline]
     fn number(&mut self, number: impl Into<u64>) {
-        let mut number = number.into();
-        while number >= 0x80 {
-            self.push(number as u8 | 0x80);
-            number >>= 7;
-        }
-        self.push(number as u8);
+        write_number(number.into(), self);
     }
 
     fn fixed(&mut self, number: u64) {
@@ -65,16 +61,7 @@ impl<'a> Decoder<'a> {
 
     #[inline]
     pub fn number(&mut self) -> Option<u64> {
-        let (mut number, mut shift) = (0, 0);
-        while shift < u64::BITS {
-            let byte = self.byte()?;
-            number |= u64::from(byte & 0x7f) << shift;
-            if byte < 0x80 {
-                return Some(number);
-            }
-            shift += 7;
-        }
-        None
+        read_number(&mut self.0)
     }
 
     #[inline]

@@ -10,8 +10,8 @@ pub mod summary;
 
 use std::ops::Range;
 
-pub use live_set::LiveSet;
-pub use record::{Carried, Record, Run};
+pub use live_set::{LiveSet, LiveSetBuilder};
+pub use record::{Carried, ImportId, Record, Run};
 
 /// The format version of the segments. The manifest has the cluster version that is needed to read their contents.
 const SEGMENT_VERSION: u32 = 1;

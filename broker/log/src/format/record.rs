@@ -1,3 +1,4 @@
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -5,7 +6,8 @@ use bytes::Bytes;
 use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId};
 
 use super::codec::{Decoder, Encode};
-use super::{LiveSet, SegmentId};
+use super::live_set::{read_triples, write_triples};
+use super::{LiveSet, LiveSetBuilder, SegmentId};
 use crate::Entry;
 
 // The kind is also the record's version: a changed layout takes a new number.
@@ -17,6 +19,8 @@ const SNAPSHOT: u8 = 5;
 const CARRIED: u8 = 6;
 const RELEASE: u8 = 7;
 const SUMMARY: u8 = 8;
+/// Since version 2.
+const PACKED_SNAPSHOT: u8 = 9;
 
 /// An upper bound on the size of a record's header and fixed fields.
 const FIELDS_BYTES: usize = 64;
@@ -24,15 +28,45 @@ const MAX_SMALL_NUMBER_BYTES: usize = 5;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Record {
-    Entry { group: GroupId, entry: Entry },
-    Vote { group: GroupId, vote: Bytes },
-    Truncate { group: GroupId, from: u64 },
-    Purge { group: GroupId, through: EntryIndex, log_id: Bytes },
-    Snapshot { group: GroupId, lineage: u64, live: Arc<LiveSet>, data: Bytes },
-    Carried { group: GroupId, carried: Carried },
-    Release { segment: SegmentId },
-    Summary { encoded: Bytes },
+    Entry {
+        group: GroupId,
+        entry: Entry,
+    },
+    Vote {
+        group: GroupId,
+        vote: Bytes,
+    },
+    Truncate {
+        group: GroupId,
+        from: u64,
+    },
+    Purge {
+        group: GroupId,
+        through: EntryIndex,
+        log_id: Bytes,
+    },
+    Snapshot {
+        group: GroupId,
+        lineage: u64,
+        live: Arc<LiveSet>,
+        is_packed: bool,
+        data: Bytes,
+        import: Option<ImportId>,
+    },
+    Carried {
+        group: GroupId,
+        carried: Carried,
+    },
+    Release {
+        segment: SegmentId,
+    },
+    Summary {
+        encoded: Bytes,
+    },
 }
+
+/// Names an import under way, in the records that it adds. It is not stored.
+pub type ImportId = u64;
 
 /// Bodies that were copied forward: all the kept ones of a range of entries, without the entries. The record replaces
 /// earlier holders of that range.
@@ -44,6 +78,7 @@ pub struct Carried {
     pub lineage: u64,
     pub entries: Range<u64>,
     pub runs: Vec<Run>,
+    pub import: Option<ImportId>,
 }
 
 /// Consecutive bodies of one entry. Never empty.
@@ -87,13 +122,27 @@ impl Record {
         }
     }
 
+    /// The batches that hold bodies of an entry, each with its first ordinal.
+    pub fn batches_of(&self, index: EntryIndex) -> Vec<(u32, &Bodies)> {
+        match self {
+            Self::Entry { entry, .. } if entry.index == index => {
+                entry.batches.iter().scan(0, |next, it| Some((mem::replace(next, *next + it.len()), it))).collect()
+            }
+            Self::Carried { carried, .. } => {
+                let runs = carried.runs[carried.runs.partition_point(|run| run.entry < index)..].iter();
+                runs.take_while(|run| run.entry == index).map(|run| (run.first, &run.bodies)).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
     /// Roughly what the record takes, on disk or in memory.
     pub fn weight_bytes(&self) -> usize {
         let opaque = match self {
             Self::Entry { entry, .. } => entry.head.len(),
             Self::Vote { vote: bytes, .. } | Self::Purge { log_id: bytes, .. } => bytes.len(),
             Self::Summary { encoded } => encoded.len(),
-            Self::Snapshot { live, data, .. } => live.encoded().len() + data.len(),
+            Self::Snapshot { live, data, .. } => live.packed().len() + data.len(),
             Self::Truncate { .. } | Self::Carried { .. } | Self::Release { .. } => 0,
         };
         let batch = |bodies: &Bodies| bodies.data().len() + (bodies.len() as usize + 1) * MAX_SMALL_NUMBER_BYTES;
@@ -135,17 +184,17 @@ impl Record {
                 out.number(through.0);
                 out.blob(log_id);
             }
-            Self::Snapshot { group, lineage, live, .. } => {
-                begin(SNAPSHOT, group.0);
+            Self::Snapshot { group, lineage, live, is_packed, .. } => {
+                begin(if *is_packed { PACKED_SNAPSHOT } else { SNAPSHOT }, group.0);
                 out.fixed(*lineage);
-                out.blob(live.encoded());
+                if *is_packed { out.blob(live.packed()) } else { out.blob(&write_triples(live.iter())) }
             }
             Self::Carried { group, carried } => {
                 begin(CARRIED, group.0);
                 out.fixed(carried.lineage);
                 out.number(carried.entries.start);
                 out.number(carried.entries.end);
-                out.blob(LiveSet::new(carried.runs.iter().map(Run::range)).expect("runs are in order").encoded());
+                out.blob(&write_triples(carried.runs.iter().map(Run::range)));
             }
             Self::Release { segment } => begin(RELEASE, *segment),
             Self::Summary { .. } => out.push(SUMMARY),
@@ -170,9 +219,10 @@ impl Record {
             PURGE => {
                 Self::Purge { group: input.group()?, through: EntryIndex(input.number()?), log_id: input.owned_blob()? }
             }
-            SNAPSHOT => {
-                let (group, lineage, live) = (input.group()?, input.fixed()?, LiveSet::decode(input.blob()?.into())?);
-                Self::Snapshot { group, lineage, live: Arc::new(live), data: rest(&mut input) }
+            kind @ (SNAPSHOT | PACKED_SNAPSHOT) => {
+                let (group, lineage, is_packed) = (input.group()?, input.fixed()?, kind == PACKED_SNAPSHOT);
+                let live = Arc::new(decode_live(input.blob()?, is_packed)?);
+                Self::Snapshot { group, lineage, live, is_packed, data: rest(&mut input), import: None }
             }
             CARRIED => Self::Carried { group: input.group()?, carried: decode_carried(payload, &mut input)? },
             RELEASE => Self::Release { segment: input.small()? },
@@ -183,13 +233,22 @@ impl Record {
     }
 }
 
+fn decode_live(bytes: &[u8], is_packed: bool) -> Option<LiveSet> {
+    if is_packed {
+        return LiveSet::from_packed(bytes);
+    }
+    let mut live = LiveSetBuilder::default();
+    read_triples(bytes).try_for_each(|range| live.push(&range?))?;
+    Some(live.finish())
+}
+
 fn decode_carried(payload: &Bytes, input: &mut Decoder) -> Option<Carried> {
     let (lineage, entries) = (input.fixed()?, input.number()?..input.number()?);
-    let ranges = LiveSet::decode(input.blob()?.into())?;
+    let ranges: Vec<_> = read_triples(input.blob()?).collect::<Option<_>>()?;
     let counts: Vec<u32> = ranges.iter().map(|range| range.ordinals.len() as u32).collect();
     let run = |(range, bodies): (BodyRange, Bodies)| Run { entry: range.entry, first: range.ordinals.start, bodies };
-    let runs = ranges.iter().zip(decode_batches(payload, input, &counts)?).map(run).collect();
-    (!entries.is_empty()).then_some(Carried { lineage, entries, runs })
+    let runs = ranges.into_iter().zip(decode_batches(payload, input, &counts)?).map(run).collect();
+    (!entries.is_empty()).then_some(Carried { lineage, entries, runs, import: None })
 }
 
 /// The sizes of all bodies come first, and then their bytes.

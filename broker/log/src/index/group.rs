@@ -92,6 +92,17 @@ impl GroupIndex {
         self.usage.iter().map(|(&segment, &usage)| (segment, usage)).chain(self.metadata.snapshot.map(snapshot))
     }
 
+    /// About what the live bodies of the entries from `first` on take.
+    pub fn live_bytes_from(&self, first: u64) -> u64 {
+        let bytes = |holders: &mut dyn Iterator<Item = Holder>| {
+            let mut live_in = self.live.counter();
+            let usage = holders.filter_map(|holder| Usage::of_purged(&holder, live_in(holder.entries.clone())));
+            usage.map(|usage| usage.whole_bytes + usage.mixed_estimate_bytes).sum::<u64>()
+        };
+        bytes(&mut self.slots[self.position(first)..].iter().map(Slot::holder))
+            + bytes(&mut self.carried.overlapping(first..u64::MAX).map(carried_holder))
+    }
+
     /// Whether an entry with this index may come next.
     pub fn can_append(&self, index: u64) -> bool {
         self.slots.last().is_none_or(|last| last.index < index)
@@ -128,8 +139,9 @@ impl GroupIndex {
 
     pub fn set_snapshot(&mut self, place: Place, lineage: u64, live: Arc<LiveSet>, imported: Vec<Holder>) {
         if self.lineage.replace(lineage) != Some(lineage) {
-            self.carried = imported.into_iter().map(|holder| (holder.entries, (holder.place, holder.bodies))).collect();
+            self.carried.clear();
         }
+        self.carried.extend(imported.into_iter().map(|holder| (holder.entries, (holder.place, holder.bodies))));
         self.metadata.snapshot = Some(place);
         self.live = live;
         self.usage.clear();
@@ -185,7 +197,7 @@ impl GroupIndex {
         };
 
         // Entries come first, since a carried record replaces them even if it is empty and is forgotten below.
-        let mut live_in = self.live.counter(entries.start);
+        let mut live_in = self.live.counter();
         let first_unpurged = self.first_unpurged();
         let positions = self.position(entries.start)..self.position(entries.end);
         let unneeded = |slot: &mut Slot| {
@@ -194,13 +206,13 @@ impl GroupIndex {
                 Some(Usage::of_unpurged(&holder))
             } else {
                 let usage = Usage::of_purged(&holder, live_in(holder.entries.clone()));
-                usage.filter(|_| !self.carried.contains_key(&slot.index))
+                usage.filter(|_| !self.carried.contains_key(&slot.index)).map(|it| Usage { purged_entries: 1, ..it })
             };
             usage.map(|usage| count(&holder, usage)).is_none()
         };
         self.slots.extract_if(positions, unneeded).for_each(drop);
 
-        let mut live_in = self.live.counter(entries.start);
+        let mut live_in = self.live.counter();
         for holder in self.carried.overlapping(&entries).map(carried_holder).collect::<Vec<_>>() {
             match Usage::of_purged(&holder, live_in(holder.entries.clone())) {
                 Some(usage) => count(&holder, usage),

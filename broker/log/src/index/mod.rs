@@ -13,7 +13,7 @@ pub use self::staged::Staged;
 pub use self::usage::Usage;
 use crate::format::batch::SEGMENT_HEADER_BYTES;
 use crate::format::manifest::{Manifest, Sealed};
-use crate::format::{Holder, Place, Record, SegmentId, summary};
+use crate::format::{Holder, ImportId, Place, Record, SegmentId, summary};
 
 /// A segment, as far as it is synced.
 #[derive(Clone, Copy, Debug)]
@@ -36,8 +36,8 @@ pub struct Index {
     pub active: Segment,
     pub sealed: BTreeMap<SegmentId, Sealed>,
     pub groups: BTreeMap<GroupId, GroupIndex>,
-    /// The imports under way, by lineage.
-    pub imports: BTreeMap<u64, Staged>,
+    /// The imports under way.
+    pub imports: BTreeMap<ImportId, Staged>,
 }
 
 impl Index {
@@ -77,14 +77,15 @@ impl Index {
                 }
             }
             Record::Purge { group, through, log_id } => self.group_mut(*group).purge(*through, log_id.clone()),
-            Record::Snapshot { group, lineage, live, .. } => {
-                let imported = self.imports.remove(lineage).map_or_else(Vec::new, |staged| staged.holders);
+            Record::Snapshot { group, lineage, live, import, .. } => {
+                let imported =
+                    import.and_then(|id| self.imports.remove(&id)).map_or_else(Vec::new, |staged| staged.holders);
                 self.group_mut(*group).set_snapshot(place, *lineage, live.clone(), imported);
             }
             Record::Carried { group, carried } => {
                 let holder = holder(carried.entries.clone());
-                if let Some(staged) = self.imports.get_mut(&carried.lineage) {
-                    staged.holders.push(holder);
+                if let Some(id) = carried.import {
+                    self.imports.get_mut(&id).into_iter().for_each(|staged| staged.holders.push(holder.clone()));
                 } else if let Some(group) = self.groups.get_mut(group) {
                     group.carry(carried.lineage, holder);
                 }
@@ -123,10 +124,10 @@ impl Index {
                 summary::encode_section(&mut out, id, entries, group.lineage().unwrap_or_default(), &carried);
             }
         }
-        for (&lineage, Staged { group, holders, .. }) in &self.imports {
+        for Staged { group, lineage, holders, .. } in self.imports.values() {
             let carried = &holders[holders.partition_point(|holder| holder.place.segment < self.active.id)..];
             if !carried.is_empty() {
-                summary::encode_section(&mut out, *group, std::iter::empty(), lineage, carried);
+                summary::encode_section(&mut out, *group, std::iter::empty(), *lineage, carried);
             }
         }
         Record::Summary { encoded: out.into() }

@@ -5,6 +5,9 @@ use crate::format::{Holder, Place};
 /// The synced bodies of an import whose snapshot is not yet synced. Nothing on disk records that they are needed.
 pub struct Staged {
     pub group: GroupId,
+    pub lineage: u64,
+    /// The group keeps its own bodies of earlier entries.
+    pub from: EntryIndex,
     /// In the order of their entries.
     pub holders: Vec<Holder>,
     /// Where the snapshot ends, once it has been given.
@@ -12,8 +15,8 @@ pub struct Staged {
 }
 
 impl Staged {
-    pub fn new(group: GroupId) -> Self {
-        Self { group, holders: Vec::new(), through: EntryIndex(0) }
+    pub fn new(group: GroupId, lineage: u64, from: EntryIndex) -> Self {
+        Self { group, lineage, from, holders: Vec::new(), through: EntryIndex(0) }
     }
 
     pub fn place(&self, index: EntryIndex) -> Option<Place> {

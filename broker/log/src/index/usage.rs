@@ -15,6 +15,8 @@ pub struct Usage {
     pub mixed_estimate_bytes: u64,
     /// Live bodies of purged entries.
     pub bodies: u64,
+    /// Purged entries that still have their own records.
+    pub purged_entries: u64,
 }
 
 impl Usage {
@@ -41,6 +43,7 @@ impl Usage {
         self.mixed_bytes = combine(self.mixed_bytes, other.mixed_bytes);
         self.mixed_estimate_bytes = combine(self.mixed_estimate_bytes, other.mixed_estimate_bytes);
         self.bodies = combine(self.bodies, other.bodies);
+        self.purged_entries = combine(self.purged_entries, other.purged_entries);
     }
 }
 

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::folder::Folder;
 use crate::format::{Carried, Holder, LiveSet, Place, Record, Run, SegmentId};
 use crate::index::{Index, Segment};
-use crate::limits::{CARRIED_RECORD_BYTES, COPY_STEP_BYTES};
+use crate::limits::{CARRIED_RECORD_BYTES, CARRIED_RUN_BYTES, COPY_STEP_BYTES};
 use crate::maintenance_write::MaintenanceWrite;
 use crate::reader::Reader;
 
@@ -40,7 +40,7 @@ pub fn measure(folder: &Folder, segment: Segment, live_records: &[LiveRecords]) 
     let mut reader = Reader::new(folder, segment)?;
     let mut live_size = LiveSize::default();
     for LiveRecords { live, holders, .. } in live_records {
-        let mut live_in = live.counter(holders.first().map_or(0, |first| first.entries.start));
+        let mut live_in = live.counter();
         for holder in holders {
             let (length, held) = (u64::from(holder.place.length), u64::from(holder.bodies));
             let bodies = live_in(holder.entries.clone()).min(held);
@@ -76,8 +76,9 @@ pub fn step(folder: &Folder, segment: Segment, needed: LiveRecords) -> Result<Ma
     for holder in holders {
         let source = reader.record(holder.place, segment.length.into())?;
         let copy = |(entry, first, batch, positions): Part| Run { entry, first, bodies: batch.copy_of(positions) };
-        let runs: Vec<_> = live_parts(&source, &live, &holder).map(copy).collect();
-        let bytes: usize = runs.iter().map(|run| run.bodies.data().len() + run.bodies.len() as usize).sum();
+        let runs: Vec<_> = live_parts(&source, &live, &holder).into_iter().map(copy).collect();
+        let bytes: usize =
+            runs.iter().map(|run| run.bodies.data().len() + run.bodies.len() as usize + CARRIED_RUN_BYTES).sum();
         // A carried record replaces its whole range of entries, so it must not span live bodies that are stored
         // elsewhere.
         let adjoins = |last: &Carried| live.within(last.entries.end..holder.entries.start).next().is_none();
@@ -88,7 +89,7 @@ pub fn step(folder: &Folder, segment: Segment, needed: LiveRecords) -> Result<Ma
                 record_bytes += bytes;
             }
             None => {
-                records.push(Carried { lineage, entries: holder.entries, runs });
+                records.push(Carried { lineage, entries: holder.entries, runs, import: None });
                 record_bytes = bytes;
             }
         }
@@ -104,13 +105,20 @@ pub fn step(folder: &Folder, segment: Segment, needed: LiveRecords) -> Result<Ma
 /// Live bodies in one batch: their entry, their first ordinal, the batch, and their positions in it.
 type Part<'a> = (EntryIndex, u32, &'a Bodies, Range<u32>);
 
-fn live_parts<'a>(record: &'a Record, live: &'a LiveSet, holder: &Holder) -> impl Iterator<Item = Part<'a>> + use<'a> {
-    live.within(holder.entries.clone()).flat_map(move |BodyRange { entry, mut ordinals }| {
-        std::iter::from_fn(move || {
-            let start = ordinals.clone().next()?;
-            let (first, batch) = record.find(entry, start)?;
-            ordinals.start = ordinals.end.min(first + batch.len());
-            Some((entry, start, batch, start - first..ordinals.start - first))
-        })
-    })
+/// A snapshot may list bodies that are no longer kept, so a range can have holes anywhere.
+fn live_parts<'a>(record: &'a Record, live: &LiveSet, holder: &Holder) -> Vec<Part<'a>> {
+    let (mut parts, mut batches) = (Vec::new(), (None, Vec::new()));
+    for BodyRange { entry, ordinals } in live.within(holder.entries.clone()) {
+        if batches.0 != Some(entry) {
+            batches = (Some(entry), record.batches_of(entry));
+        }
+        let later = &batches.1[batches.1.partition_point(|(first, batch)| first + batch.len() <= ordinals.start)..];
+        for &(first, batch) in
+            later.iter().take_while(|(first, _)| *first < ordinals.end).filter(|(_, it)| !it.is_empty())
+        {
+            let start = ordinals.start.max(first);
+            parts.push((entry, start, batch, start - first..(ordinals.end - first).min(batch.len())));
+        }
+    }
+    parts
 }

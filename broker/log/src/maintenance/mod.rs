@@ -12,7 +12,7 @@ use self::plan::{Planner, Task};
 use self::scrub::Scrub;
 use crate::Status;
 use crate::error::Result;
-use crate::limits::{BUSY_PARTS, COPY_STEP_RECORDS, MAX_SPARES, SPARES_NEED_FREE_SEGMENTS, TICK};
+use crate::limits::{BUSY_PARTS, COPY_STEP_RECORDS, Config, MAX_SPARES, SPARES_NEED_FREE_SEGMENTS, TICK};
 use crate::maintenance_write::MaintenanceWrite;
 use crate::state::{Phase, Shared, State};
 
@@ -30,8 +30,8 @@ fn has_work(state: &State) -> bool {
 }
 
 impl Maintenance {
-    pub fn new(shared: Arc<Shared>) -> Self {
-        let planner = Planner::new(shared.segment_bytes);
+    pub fn new(shared: Arc<Shared>, config: &Config) -> Self {
+        let planner = Planner::new(shared.segment_bytes, config.indexed_entries);
         Self { planner, shared, scrub: Scrub::default(), syncs_at_last_tick: 0, written_at_ticks: [0; 2] }
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use crate::Space;
 use crate::format::SegmentId;
 use crate::index::{Index, Segment, Usage};
-use crate::limits::{COPY_STEP_BYTES, EARLY_ROLL_BYTES, NEARLY_DEAD_PARTS, SPARSE_PARTS};
+use crate::limits::{COPY_STEP_BYTES, EARLY_ROLL_BYTES, NEARLY_DEAD_PARTS, SMALL_ENTRY_BYTES, SPARSE_PARTS};
 
 pub enum Task {
     Release(Vec<SegmentId>),
@@ -27,6 +27,9 @@ pub struct LiveSize {
 pub struct Planner {
     early_roll_bytes: u64,
     live_sizes: BTreeMap<SegmentId, LiveSize>,
+    indexed_entries: u64,
+    /// The segment whose entries are being copied into shared records.
+    condensing: Option<SegmentId>,
 }
 
 /// A sealed segment without unpurged entries, and bounds on what is needed of it.
@@ -58,8 +61,9 @@ impl Candidate {
 }
 
 impl Planner {
-    pub fn new(segment_bytes: u64) -> Self {
-        Self { early_roll_bytes: EARLY_ROLL_BYTES.min(segment_bytes / 2), live_sizes: BTreeMap::new() }
+    pub fn new(segment_bytes: u64, indexed_entries: u64) -> Self {
+        let early_roll_bytes = EARLY_ROLL_BYTES.min(segment_bytes / 2);
+        Self { early_roll_bytes, live_sizes: BTreeMap::new(), indexed_entries, condensing: None }
     }
 
     pub fn note_measured(&mut self, segment: SegmentId, live_size: LiveSize) {
@@ -90,8 +94,31 @@ impl Planner {
         let chosen = sparse().filter(|candidate| pressing || candidate.nearly_dead());
         match chosen.min_by_key(|candidate| candidate.most_bytes) {
             Some(candidate) => Some(Task::CopyForward(candidate.segment)),
-            None => candidates.iter().find(|candidate| candidate.in_doubt()).map(|found| Task::Measure(found.segment)),
+            None => {
+                let in_doubt = candidates.iter().find(|candidate| candidate.in_doubt());
+                let condensed = || self.condense(&candidates, &usage, space).map(Task::CopyForward);
+                in_doubt.map(|found| Task::Measure(found.segment)).or_else(condensed)
+            }
         }
+    }
+
+    /// The index has a slot for each entry with a record of its own, and only one for a carried record of a thousand
+    /// entries. So a long backlog that came a message at a time is copied once, to keep the index small.
+    fn condense(
+        &mut self,
+        candidates: &[Candidate],
+        usage: &BTreeMap<SegmentId, Usage>,
+        space: Space,
+    ) -> Option<Segment> {
+        let entries_in = |segment: &Segment| usage[&segment.id].purged_entries;
+        let segments = candidates.iter().map(|candidate| candidate.segment).filter(|segment| entries_in(segment) > 0);
+        let is_due =
+            space == Space::Plenty && segments.clone().map(|it| entries_in(&it)).sum::<u64>() > self.indexed_entries;
+        let has_small_entries = |segment: &Segment| entries_in(segment) * SMALL_ENTRY_BYTES > segment.length.into();
+        let begun = segments.clone().find(|segment| Some(segment.id) == self.condensing);
+        let chosen = begun.or_else(|| segments.filter(|it| is_due && has_small_entries(it)).max_by_key(entries_in));
+        self.condensing = chosen.map(|segment| segment.id);
+        chosen
     }
 
     fn candidate(&self, segment: Segment, usage: Usage) -> Option<Candidate> {

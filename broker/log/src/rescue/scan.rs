@@ -25,7 +25,7 @@ use crate::recovery::SHORTER_THAN_AT_STOP;
 const SECTOR_BYTES: usize = 4096;
 const FIRST_BATCH: usize = SEGMENT_HEADER_BYTES as usize;
 /// The kinds of record that there are.
-const KINDS: Range<u8> = 1..9;
+const KINDS: Range<u8> = 1..10;
 
 pub(super) struct Scan<'a> {
     remains: &'a mut ScannedLog,

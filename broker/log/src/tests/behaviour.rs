@@ -2,10 +2,9 @@
 
 use std::sync::mpsc::{self, Receiver};
 
-use bytes::Bytes;
 use moorline_model::EntryIndex;
 
-use super::rig::{GROUP, OTHER, Rig, entry, must_sync, ranges};
+use super::rig::{GROUP, OTHER, Rig, entry, must_sync};
 use crate::error::Result;
 use crate::{Config, GroupLog, LogError, OnSynced, SimulatedDisk, Space};
 
@@ -65,16 +64,13 @@ fn a_purge_may_pass_the_last_entry_and_never_goes_back() {
 fn a_call_that_breaks_the_rules_is_refused_whole_and_the_log_goes_on() {
     let mut rig = Rig::new(1 << 20);
     rig.fill(GROUP, 0..2, &[10]);
-    let ((first, repeated), (second, unsorted)) = (watched(), watched());
+    let (first, repeated) = watched();
     rig.log.append(GROUP, vec![entry(2, &[10]), entry(2, &[10])], first);
-    rig.log.save_snapshot(GROUP, Bytes::new(), ranges([(1, 0..1), (0, 0..1)]), second);
+
     rig.fill(GROUP, 2..3, &[20]);
-    for outcome in [repeated, unsorted] {
-        assert!(matches!(outcome.try_recv(), Ok(Err(LogError::Refused(_)))));
-    }
+    assert!(matches!(repeated.try_recv(), Ok(Err(LogError::Refused(_)))));
     let rig = rig.rebooted();
     assert_eq!(rig.log.entry(GROUP, EntryIndex(2)).unwrap(), Some(entry(2, &[20])));
-    assert_eq!(rig.log.snapshot(GROUP).unwrap(), None);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use moorline_model::EntryIndex;
+use moorline_model::{ClusterVersion, EntryIndex};
 
 use super::behaviour::watched;
 use super::rig::{GROUP, OTHER, Rig, body, must_sync, ranges};
@@ -89,4 +89,60 @@ fn a_removed_group_frees_its_space_and_its_successor_inherits_nothing() {
     assert_eq!(rig.log.group(GROUP), GroupLog { vote: None, purged: None, last: Some(EntryIndex(0)) });
     assert_eq!((rig.body(GROUP, 0, 0), rig.body(GROUP, 1, 0)), (Some(body(0, 0, 20)), None));
     assert_eq!(rig.log.snapshot(GROUP).unwrap(), None);
+}
+
+/// A group whose bodies 0 and 1 of ten entries are live, most of them in carried records.
+fn with_backlog() -> Rig {
+    let mut rig = Rig::new(4000);
+    rig.log.require_version(ClusterVersion::SECOND);
+    rig.fill(GROUP, 0..10, &[10, 10, 2000]);
+    rig.compact(GROUP, 9, (0..10).map(|index| (index, 0..2)));
+    rig
+}
+
+fn stage_later(rig: &mut Rig) -> Import {
+    let mut import = rig.log.begin_incremental_import(GROUP);
+    assert_eq!(import.first_entry(), EntryIndex(10));
+    for index in 10..30 {
+        import.add(vec![(EntryIndex(index), 1, [body(index, 1, SIZE)].into_iter().collect())], must_sync());
+        rig.settle();
+    }
+    import
+}
+
+#[test]
+fn an_incremental_import_keeps_the_bodies_that_the_group_has_even_across_its_own_snapshot() {
+    let mut rig = with_backlog();
+    let import = stage_later(&mut rig);
+    rig.compact(GROUP, 9, (0..10).map(|index| (index, 0..2)));
+    finish(import, 5..30, must_sync());
+    let size = |index| if index < 10 { 10 } else { SIZE };
+    let check = |rig: &Rig| (5..30).for_each(|at| assert_eq!(rig.body(GROUP, at, 1), Some(body(at, 1, size(at)))));
+    check(&rig);
+    rig.idle();
+    check(&rig);
+    check(&rig.rebooted());
+}
+
+#[test]
+fn an_incremental_import_that_is_cut_short_leaves_the_group_as_it_was() {
+    let mut rig = with_backlog();
+    let _import = stage_later(&mut rig);
+    let mut rig = rig.rebooted();
+    rig.idle();
+    (0..10).for_each(|index| assert_eq!(rig.body(GROUP, index, 0), Some(body(index, 0, 10))));
+    assert!(rig.folder_bytes() < 20 * SIZE as u64 / 2, "{} bytes are left", rig.folder_bytes());
+}
+
+#[test]
+fn a_snapshot_that_lists_a_body_which_is_gone_loses_none_of_those_after_it() {
+    let mut rig = Rig::new(4000);
+    rig.fill(GROUP, 0..1, &[10, 10, 10, 5000]);
+    rig.compact(GROUP, 0, [(0, 2..3)]);
+    rig.compact(GROUP, 0, [(0, 0..3)]);
+    let before = rig.segments();
+    rig.fill(OTHER, 0..3, &[5000]);
+    rig.compact(OTHER, 2, []);
+    assert!(!rig.segments().contains(&before[0]), "the body was not copied forward again");
+    assert_eq!(rig.body(GROUP, 0, 2), Some(body(0, 2, 10)));
 }

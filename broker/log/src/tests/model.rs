@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
-use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId};
+use moorline_model::{Bodies, EntryIndex, GroupId};
 
-use crate::{Entry, GroupLog, Import, Log, OnSynced};
+use super::rig::ranges;
+use crate::{Entry, GroupLog, Import, LiveSet, Log, OnSynced};
 
 pub const GROUPS: [GroupId; 3] = [GroupId(0), GroupId(7), GroupId(u32::MAX)];
 /// The checker looks this far past the last entry for ones that should not exist.
@@ -54,17 +55,6 @@ impl Operation {
             Self::Remove => log.remove_group(group, done),
         }
     }
-}
-
-fn merged(live: &BTreeSet<BodyId>) -> Vec<BodyRange> {
-    let mut ranges: Vec<BodyRange> = Vec::new();
-    for &(entry, ordinal) in live {
-        match ranges.last_mut() {
-            Some(last) if last.entry.0 == entry && last.ordinals.end == ordinal => last.ordinals.end += 1,
-            _ => ranges.push(BodyRange { entry: EntryIndex(entry), ordinals: ordinal..ordinal + 1 }),
-        }
-    }
-    ranges
 }
 
 #[derive(Clone, Default)]
@@ -124,8 +114,8 @@ impl GroupModel {
         let purged = self.purged.clone().map(|(through, log_id)| (EntryIndex(through), log_id));
         let expected = GroupLog { vote: self.vote.clone(), purged, last: self.last().map(EntryIndex) };
         same("state", log.group(group), expected)?;
-        let snapshot = self.snapshot.clone().map(|data| (data, merged(&self.live)));
-        same("snapshot", log.live_ranges(group).map_err(|error| error.to_string())?, snapshot)?;
+        let snapshot = self.snapshot.clone().map(|data| (data, merged(&self.live).into()));
+        same("snapshot", log.snapshot_with_live(group).map_err(|error| error.to_string())?, snapshot)?;
 
         for index in 0..self.next_index() + LOOK_BEYOND_ENTRIES {
             let (entry, unpurged) = (self.entries.get(&index), index >= self.first_unpurged());
@@ -167,4 +157,8 @@ impl Model {
 
 fn same<T: PartialEq + std::fmt::Debug>(what: &str, found: T, expected: T) -> Result<(), String> {
     if found == expected { Ok(()) } else { Err(format!("{what} is {found:?}, not {expected:?}")) }
+}
+
+fn merged(live: &BTreeSet<BodyId>) -> LiveSet {
+    ranges(live.iter().map(|&(entry, ordinal)| (entry, ordinal..ordinal + 1)))
 }

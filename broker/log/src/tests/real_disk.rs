@@ -119,7 +119,7 @@ fn a_callback_may_use_and_close_the_log() {
 #[test]
 fn a_straggler_stays_readable_while_it_moves_and_the_space_comes_back() {
     let folder = tempfile::tempdir().unwrap();
-    let log = open(folder.path(), Config { segment_bytes: 20_000, cache_bytes: 0 });
+    let log = open(folder.path(), Config { segment_bytes: 20_000, cache_bytes: 0, ..Config::default() });
     log.append(GROUP, vec![entry(0, &[100, 100])], must_sync());
     let finished = AtomicBool::new(false);
     std::thread::scope(|threads| {

@@ -91,7 +91,7 @@ fn a_copy_of_an_old_snapshot_does_not_replace_a_newer_one() {
             rig.writer.step();
             rig.maintenance.step();
         }
-        rig.log.save_snapshot(OTHER, "newer".into(), Vec::new(), must_sync());
+        rig.log.save_snapshot(OTHER, "newer".into(), ranges([]), must_sync());
         rig.overtake_maintenance();
         rig.settle();
         assert_eq!(rig.rebooted().log.snapshot(OTHER).unwrap().unwrap(), "newer");
@@ -122,4 +122,22 @@ fn a_group_learns_how_much_its_unpurged_entries_pin() {
     assert!(rig.log.pinned_bytes(OTHER) >= SEGMENT_BYTES);
     rig.compact(OTHER, 0, []);
     assert_eq!((rig.log.pinned_bytes(OTHER), rig.segments().len()), (0, 1));
+}
+
+#[test]
+fn a_backlog_of_small_entries_comes_to_share_records_once_the_index_has_many() {
+    let indexed =
+        |rig: &Rig| rig.writer.shared.state.lock().index.usage().values().map(|it| it.purged_entries).sum::<u64>();
+    for (indexed_entries, most) in [(5000, 2000), (300, 300 + 200)] {
+        let config = crate::Config { segment_bytes: 20_000, indexed_entries, ..Default::default() };
+        let mut rig = Rig::open(&Default::default(), &config).unwrap();
+        rig.fill(GROUP, 0..2000, &[100]);
+        rig.compact(GROUP, 1999, (0..2000).map(|index| (index, 0..1)));
+        let check = |rig: &Rig| {
+            assert!((most / 4..=most).contains(&indexed(rig)), "{} entries have their own records", indexed(rig));
+            (0..2000).for_each(|index| assert_eq!(rig.body(GROUP, index, 0), Some(body(index, 0, 100))));
+        };
+        check(&rig);
+        check(&rig.rebooted());
+    }
 }

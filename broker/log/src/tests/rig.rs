@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::folder::unpredictable;
 use crate::maintenance::Maintenance;
 use crate::writer::Writer;
-use crate::{Config, Disk, Entry, Log, OnSynced, SimulatedDisk};
+use crate::{Config, Disk, Entry, LiveSet, Log, OnSynced, SimulatedDisk};
 
 pub const GROUP: GroupId = GroupId(1);
 pub const OTHER: GroupId = GroupId(2);
@@ -120,8 +120,8 @@ pub fn entry(index: u64, sizes: &[usize]) -> Entry {
     Entry { index: EntryIndex(index), head: Bytes::from(format!("head {index}")), batches: vec![bodies] }
 }
 
-pub fn ranges(live: impl IntoIterator<Item = (u64, Range<u32>)>) -> Vec<BodyRange> {
-    live.into_iter().map(|(entry, ordinals)| BodyRange { entry: EntryIndex(entry), ordinals }).collect()
+pub fn ranges(live: impl IntoIterator<Item = (u64, Range<u32>)>) -> LiveSet {
+    LiveSet::new(live.into_iter().map(|(entry, ordinals)| BodyRange { entry: EntryIndex(entry), ordinals })).unwrap()
 }
 
 pub fn read_file(disk: &SimulatedDisk, name: &str) -> Vec<u8> {

@@ -2,7 +2,7 @@ use std::fs;
 
 use moorline_model::EntryIndex;
 
-use super::rig::{GROUP, Rig, body, entry, must_sync, read_file, write_at};
+use super::rig::{GROUP, Rig, body, entry, must_sync, ranges, read_file, write_at};
 use crate::limits::{MAX_SPARES, RESERVE_BYTES};
 use crate::rescue::ScannedLog;
 use crate::{Config, Disk, LogError, SimulatedDisk};
@@ -13,7 +13,7 @@ const WRITTEN: u64 = 100;
 /// Fills ten segments and lets go of them all, with no time passing.
 fn flow(rig: &mut Rig) {
     rig.fill(GROUP, 0..WRITTEN, &[1000]);
-    rig.log.save_snapshot(GROUP, "".into(), Vec::new(), must_sync());
+    rig.log.save_snapshot(GROUP, "".into(), ranges([]), must_sync());
     rig.log.purge(GROUP, EntryIndex(WRITTEN - 1), "".into(), must_sync());
     rig.settle();
 }

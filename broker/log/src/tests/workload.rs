@@ -14,7 +14,7 @@ use super::rig::Rig;
 use crate::{Config, Entry, Import, Log};
 
 /// Small enough that a short run rolls, evicts and reclaims many times.
-pub const CONFIG: Config = Config { segment_bytes: 1200, cache_bytes: 2000 };
+pub const CONFIG: Config = Config { segment_bytes: 1200, cache_bytes: 2000, indexed_entries: 3 };
 
 /// The calls made since the log was opened, and how many of them were confirmed.
 pub struct History {

@@ -98,7 +98,9 @@ impl<C: DeadLetterRouter> Round<'_, C> {
             let _ = timeout(LETTER_STREAM_TIMEOUT, join_all(congested)).await;
             return Ok(first);
         }
-        if batches.values().map(|letters| letters.bodies.bytes() as u64).sum::<u64>() > cluster.room().1 {
+        let (bytes, rooms) =
+            (batches.values().map(|letters| letters.bodies.bytes() as u64).sum::<u64>(), cluster.rooms());
+        if batches.keys().any(|&group| bytes > rooms.replacement_bytes(group)) {
             return Ok(first);
         }
 

@@ -129,7 +129,7 @@ impl MemoryStore {
 
     /// Drops the bodies that no queue needs, and limits the queues if too much is left.
     fn sweep(&mut self, state: &mut GroupState) {
-        let live = state.live_bodies();
+        let live = Vec::from_iter(state.live_bodies());
         for ((entry, first), batch) in mem::take(&mut self.batches) {
             let end = first + batch.len();
             let before = |range: &BodyRange| (range.entry, range.ordinals.end) <= (entry, first);

@@ -20,8 +20,8 @@ use std::sync::Arc;
 
 use moorline_log::Log;
 use moorline_model::metrics::Latencies;
-use moorline_model::{ClusterVersion, GroupId};
-use moorline_queue::{Batch, Command, Event, Refused, Request, StreamId, Totals};
+use moorline_model::{ClusterVersion, GroupId, QueueId};
+use moorline_queue::{Batch, Command, Event, Refused, Request, StreamId, Totals, Usage};
 use moorline_replication::{Member, Peers};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, watch};
@@ -29,7 +29,7 @@ use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::leader_client::{follow_home, follow_leader};
 pub use self::read_snapshot::ReadSnapshot;
-pub use self::reading::BodyReader;
+pub use self::reading::{BodyReader, Found};
 pub(crate) use self::remote_streams::serve_remote_streams;
 pub(crate) use self::replica::{QueueChanges, run_replica};
 use self::role::GroupCore;
@@ -87,8 +87,13 @@ impl Group {
     }
 
     /// An estimate of the memory that this pod's copy of the queues takes, without bodies.
-    pub fn footprint_bytes(&self) -> u64 {
+    fn footprint_bytes(&self) -> u64 {
         self.0.core.lock().state.footprint_bytes()
+    }
+
+    /// What the messages of each queue take in this pod's copy.
+    pub fn usage(&self) -> Vec<(QueueId, Usage)> {
+        self.0.core.lock().state.usage().collect()
     }
 
     /// Since when requests have been waiting for a leader, if they are.

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use moorline_model::{BodiesBuilder, BodyRange, NodeId, QueueId};
+use moorline_model::{BodiesBuilder, NodeId, QueueId};
 use moorline_queue::{Cursor, Depth, ExportedRange, GroupState, StreamId};
 use moorline_replication::limits::RETRY;
 use moorline_runtime::blocking;
@@ -13,14 +13,14 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Group;
 use super::reading::BodyReader;
-use super::role::{GroupCore, Role};
+use super::role::Role;
 use crate::limits::{READ_SNAPSHOT_CALL_TIMEOUT, READ_SNAPSHOT_IDLE, READ_SNAPSHOT_WAIT, READ_SNAPSHOTS_PER_GROUP};
 use crate::protocol::{Page, PeerAnswer, PeerCall, SnapshotAnswer, SnapshotCall};
 
 const GONE: &str = "the pod no longer has the copy that was being read: it restarted, was rebuilt or waited too long";
 
 pub(super) struct Frozen {
-    state: GroupState,
+    pub state: GroupState,
     used_at: Mutex<Instant>,
 }
 
@@ -117,7 +117,8 @@ impl Group {
         for ExportedRange { queue, section, message_range, entry, ordinal } in ranges {
             for (ordinal, _) in (ordinal..).zip(message_range.numbers.clone()) {
                 if reader.held(entry, ordinal).is_none() {
-                    reader.hold(entry, self.0.log.bodies(self.id(), entry, ordinal).map_err(|error| error.finding())?);
+                    let found = self.0.log.bodies(self.id(), entry, ordinal).map_err(|error| error.finding())?;
+                    reader.hold(found.map(|(first, batch)| (entry, first, batch)));
                 }
                 let (batch, position) = reader.held(entry, ordinal).ok_or(GONE)?;
                 bodies.push(batch.get(position));
@@ -168,12 +169,5 @@ impl Drop for ReadSnapshot {
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move { drop(group.call_snapshot(node, id, SnapshotCall::Release).await) });
         }
-    }
-}
-
-impl GroupCore {
-    /// The bodies that the queues or a snapshot need.
-    pub(super) fn live_bodies(&self) -> Vec<BodyRange> {
-        GroupState::live_bodies_of(self.snapshots.values().map(|kept| &kept.state).chain([&self.state]))
     }
 }

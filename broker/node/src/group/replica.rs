@@ -5,12 +5,12 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use moorline_log::LiveSet;
 use moorline_metadata::{Placement, Replica};
 use moorline_model::admin::Refusal;
-use moorline_model::{BodyRange, ClusterVersion, EntryIndex, QueueId};
+use moorline_model::{ClusterVersion, EntryIndex, QueueId};
 use moorline_queue::{Command, GroupState, Head, QueueSettings, Request, StreamId, Urgency};
-use moorline_replication::{ClusterError, LogStore, Machine, Member, Payload, Term, decode, encode};
+use moorline_replication::{ClusterError, Encoder, LogStore, Machine, Member, Payload, Term, decode, encode};
 use moorline_runtime::unix_ms;
 use tokio::time::{Instant, sleep};
 
@@ -65,7 +65,7 @@ pub(crate) async fn run_replica(group: &Group, pod: &PodState) -> Result<Infalli
             biased;
             () = moved => {}
             error = member.failed() => return Err(error),
-            error = member.run_upkeep(|other| pod.peer_status.applied_by(id, other)) => return Err(error),
+            error = member.run_upkeep(|other| pod.peer_status.needs_log_from(id, other)) => return Err(error),
             failed = lead_when_elected(group, pod, &member, plan.replicas[0].id == replica) => return failed,
         }
         group.release_member();
@@ -215,9 +215,16 @@ impl Machine for ReplicaMachine {
         Ok(Vec::new())
     }
 
-    fn capture(&self) -> (Bytes, Vec<BodyRange>) {
+    fn capture(&self) -> Encoder {
         let core = self.group.0.core.lock();
-        (encode(core.state.version(), &core.state), core.live_bodies())
+        let (state, read_snapshots) = (core.state.clone(), Vec::from_iter(core.snapshots.values().cloned()));
+        Box::new(move || {
+            let states = read_snapshots.iter().map(|kept| &kept.state).chain([&state]);
+            (
+                encode(state.version(), &state),
+                LiveSet::new(GroupState::live_bodies_of(states)).expect("they are in order"),
+            )
+        })
     }
 
     fn restore(&self, state: &[u8]) -> io::Result<()> {

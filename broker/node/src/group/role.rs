@@ -9,6 +9,7 @@ use moorline_queue::{
     Dispatcher, Effect, Event, GroupState, Head, Proposal, Relay, Request, StreamId, Totals, Urgency,
 };
 use moorline_replication::{Member, Term};
+use moorline_routing::keys_of;
 use moorline_runtime::unix_ms;
 use rustc_hash::FxHashMap;
 use tokio::sync::{Notify, mpsc, watch};
@@ -175,6 +176,8 @@ impl GroupCore {
         self.begin();
         if let Role::Leading(leading) = &mut self.role {
             self.effects.drain(..).for_each(|effect| leading.dispatcher.handle_effect(effect));
+            let keys = |entry, ordinal| keys_of(body_in(batches, ordinal).filter(|_| entry == index)?);
+            leading.dispatcher.match_keys(&self.state, keys);
         }
         self.effects.clear();
         self.post_events();
@@ -284,4 +287,14 @@ fn deliver(streams: &mut FxHashMap<StreamId, LocalStream>, id: StreamId, event: 
         (_, None) if stream.relay.is_finished() => _ = streams.remove(&id),
         _ => {}
     }
+}
+
+fn body_in(batches: &[Bodies], mut ordinal: u32) -> Option<&[u8]> {
+    for batch in batches {
+        match ordinal.checked_sub(batch.len()) {
+            Some(later) => ordinal = later,
+            None => return Some(batch.get(ordinal)),
+        }
+    }
+    None
 }

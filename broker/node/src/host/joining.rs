@@ -72,7 +72,7 @@ async fn be_admitted(host: &Arc<Host>) -> Result<(), ClusterError> {
         tokio::select! {
             biased;
             error = maintained.failed() => Err(error),
-            error = maintained.run_upkeep(|other| pod.peer_status.applied_by(TOPOLOGY_GROUP, other)) => Err(error),
+            error = maintained.run_upkeep(|other| pod.peer_status.needs_log_from(TOPOLOGY_GROUP, other)) => Err(error),
         }
     });
     if own.node == NodeId(0) {

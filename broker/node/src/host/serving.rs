@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use moorline_log::Space;
 use moorline_model::{ClusterVersion, GroupId, Pod, TOPOLOGY_GROUP};
-use moorline_replication::{Channel, MemberCall, Network, Pipe, has_entries};
+use moorline_replication::{Channel, MemberCall, Network, Pipe, has_entries, receive_snapshot};
 use moorline_runtime::now;
 use tokio::time::timeout;
 
@@ -42,6 +42,9 @@ pub(crate) fn report_to(host: &Host, caller: &Pod) -> Report {
         objection: published.placement.objection_to(caller),
         disk_room_bytes: status.room_bytes,
         disk_is_low: status.space != Space::Plenty,
+        disk_reserve_bytes: status.reserve_bytes,
+        disk_reserve_left_bytes: status.reserve_left_bytes,
+        pressure: Some(host.pod.pressure.lock().clone()),
         members: host.members().iter().map(|member| member.report()).collect(),
         alarms: host.pod.alarms.list(ALARMS_PER_REPORT, now()),
     }
@@ -56,8 +59,8 @@ async fn serve(host: &Host, pipe: Box<dyn Pipe>) -> io::Result<()> {
             host.pod.peer_status.note_caller(&caller);
             answer_calls(host, &caller, channel).await
         }
-        Service::Snapshot { group, member } => {
-            host.member(group, member).ok_or_else(missing)?.receive_snapshot(channel).await
+        Service::Snapshot { group, member, is_incremental } => {
+            receive_snapshot(&*host.member(group, member).ok_or_else(missing)?, channel, is_incremental).await
         }
         Service::Streams { group } => {
             let group = await_group(host, group).await.ok_or_else(missing)?;
@@ -93,8 +96,14 @@ async fn answer(host: &Host, caller: &Pod, call: PeerCall) -> Option<PeerAnswer>
         PeerCall::Raft(MemberCall { group, member, call }) => {
             PeerAnswer::Raft(host.member(group, member)?.answer(call).await.ok()?)
         }
-        PeerCall::Bodies { group, entry, ordinal } => {
-            PeerAnswer::Bodies(host.group(group)?.own_bodies(entry, ordinal).await.ok()??)
+        PeerCall::Bodies { group, entry, ordinal, later } => {
+            let group = host.group(group)?;
+            match group.own_bodies(entry, ordinal).await.ok()?? {
+                Some((first, batch)) if !later.is_empty() => {
+                    PeerAnswer::Batches(group.read_ahead(vec![(entry, first, batch)], later).await)
+                }
+                found => PeerAnswer::Bodies(found),
+            }
         }
         PeerCall::Depths { group, queues } => PeerAnswer::Depths(host.group(group)?.depths_if_leading(&queues)?),
         PeerCall::Listing { group, queue, section, among, most } => {

@@ -79,6 +79,9 @@ mod tests {
             objection: None,
             disk_room_bytes: 0,
             disk_is_low: false,
+            disk_reserve_bytes: 0,
+            disk_reserve_left_bytes: 0,
+            pressure: None,
             members: Vec::new(),
             alarms: Vec::new(),
         };

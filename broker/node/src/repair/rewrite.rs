@@ -5,7 +5,7 @@ use std::sync::mpsc;
 
 use bytes::Bytes;
 use moorline_log::rescue::ScannedLog;
-use moorline_log::{Import, Log, LogError, OnSynced};
+use moorline_log::{Import, LiveSet, Log, LogError, OnSynced};
 use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId, NodeId, Pod, TOPOLOGY_GROUP};
 use moorline_replication::encode;
 use moorline_replication::limits::{TRANSFER_PART_BYTES, TRANSFER_PART_RUNS};
@@ -28,10 +28,10 @@ pub(super) fn write(
     plan.topology.cluster_version = version;
     log.require_version(version);
     for (&id, (state, entries)) in &plan.groups {
-        let (mut import, live) = (log.begin_import(id), state.live_bodies());
+        let (mut import, live) = (log.begin_import(id), LiveSet::new(state.live_bodies()).expect("they are in order"));
         let (mut runs, mut bytes) = (Vec::<(EntryIndex, u32, Bodies)>::new(), 0);
         let mut batch = (EntryIndex(0), 0, Bodies::default());
-        for BodyRange { entry, mut ordinals } in live.iter().cloned() {
+        for BodyRange { entry, mut ordinals } in live.iter() {
             // The log wants all of an entry's runs together.
             let is_full = bytes >= TRANSFER_PART_BYTES || runs.len() >= TRANSFER_PART_RUNS;
             if is_full && runs.last().is_some_and(|run| run.0 != entry) {
@@ -68,7 +68,7 @@ pub(super) fn write(
         log.begin_import(TOPOLOGY_GROUP),
         EntryIndex(1),
         encode(version, &*topology),
-        Vec::new(),
+        LiveSet::default(),
     )
 }
 
@@ -78,7 +78,7 @@ fn finish(
     import: Import,
     last: EntryIndex,
     state: Bytes,
-    live: Vec<BodyRange>,
+    live: LiveSet,
 ) -> Result<(), RepairError> {
     let Beginning { vote, log_id, snapshot } = begin_alone(log.node_id(), last, state)?;
     synced(|synced| import.finish(snapshot, live, last, log_id, synced))?;

@@ -1,107 +1,131 @@
-//! Consecutive messages whose bodies lie side by side in one entry, and how a snapshot stores them.
+//! Consecutive messages whose bodies lie side by side in one entry.
 
-use std::collections::VecDeque;
-use std::fmt;
 use std::ops::Range;
 
+use bytes::Bytes;
 use moorline_model::EntryIndex;
-use serde::de::{Error, SeqAccess, Visitor};
-use serde::{Deserializer, Serializer};
+use moorline_model::packed::{Table, write_table};
 
-use super::Arrival;
-use crate::Seq;
-use crate::packed::{MALFORMED, Reader, Writer};
+use crate::command::{DeliveryOptions, Seq};
+use crate::ranges::length;
 
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct Run {
-    pub first: Seq,
-    /// The number of messages, or 0 once all of them are gone.
-    pub count: u32,
-    /// The size of each message, unless `sizes` is set.
-    size: u32,
-    sizes: Option<Box<Sizes>>,
-    pub arrival: Arrival,
+const SIZE: usize = 0;
+const PRIORITY: usize = 1;
+
+/// Where a batch's bodies are, and what they have in common.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Arrival {
+    pub entry: EntryIndex,
+    /// The ordinal of the first body in the entry.
+    pub ordinal: u32,
+    pub origin: u32,
+    pub unix_ms: u64,
 }
 
-/// The sizes of a run's messages, where they differ. Boxed twice, so that a run without them pays one word.
-#[derive(Clone, Debug, PartialEq)]
-struct Sizes(Box<[u32]>);
+/// A set of priorities, with one bit for each.
+pub(crate) type Priorities = u16;
+
+/// The sizes and priorities of some messages. Queues that get the same messages share one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Attributes<Data = Bytes> {
+    pub(super) count: u32,
+    /// That of each message or, with a table, of all together.
+    pub(super) size: u32,
+    /// That of each message or, with a table, their [`Priorities`].
+    pub(super) priority: u16,
+    /// The size and the priority of each message. It is empty if they are all alike.
+    pub(super) table: Data,
+}
+
+impl Attributes {
+    /// `sizes` is not empty. `priorities` is as long, or is empty if all have the default.
+    pub fn new(sizes: &[u32], priorities: &[u8]) -> Self {
+        let (count, priority) =
+            (sizes.len() as u32, priorities.first().copied().unwrap_or(DeliveryOptions::DEFAULT_PRIORITY));
+        if sizes.iter().all(|&size| size == sizes[0]) && priorities.iter().all(|&other| other == priority) {
+            return Self { count, size: sizes[0], priority: priority.into(), table: Bytes::new() };
+        }
+        let row = |(at, &size): (usize, &u32)| [size.into(), priorities.get(at).copied().unwrap_or(priority).into()];
+        let mut table = Vec::new();
+        write_table::<2>(&sizes.iter().enumerate().map(row).collect::<Vec<_>>(), &mut table);
+        let priority = priorities.iter().fold(1 << priority, |all, one| all | 1 << one);
+        Self { count, size: sizes.iter().sum(), priority, table: table.into_boxed_slice().into() }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Run<Data = Bytes> {
+    pub first: Seq,
+    pub arrival: Arrival,
+    pub attributes: Attributes<Data>,
+}
+
+/// A run as it is read, be it from a page or not.
+pub(super) type RunView<'a> = Run<&'a [u8]>;
+
+impl<Data> Run<Data> {
+    #[inline]
+    pub fn messages(&self) -> Range<Seq> {
+        self.first..self.first + u64::from(self.attributes.count)
+    }
+
+    pub fn arrival_of(&self, seq: Seq) -> Arrival {
+        Arrival { ordinal: self.arrival.ordinal + (seq - self.first) as u32, ..self.arrival }
+    }
+}
 
 impl Run {
-    /// `sizes` is not empty.
-    pub fn new(first: Seq, arrival: Arrival, sizes: &[u32]) -> Self {
-        let uniform = sizes.iter().all(|&size| size == sizes[0]);
-        let (count, size) = (sizes.len() as u32, sizes[0]);
-        Self { first, count, size, sizes: (!uniform).then(|| Box::new(Sizes(sizes.into()))), arrival }
+    #[inline]
+    pub fn view(&self) -> RunView<'_> {
+        let Attributes { count, size, priority, ref table } = self.attributes;
+        Run { first: self.first, arrival: self.arrival, attributes: Attributes { count, size, priority, table } }
     }
+}
 
-    pub fn spend(&mut self) {
-        (self.count, self.sizes) = (0, None);
-    }
-
-    pub fn messages(&self) -> Range<Seq> {
-        self.first..self.first + u64::from(self.count)
-    }
-
-    pub fn bytes(&self, messages: &Range<Seq>) -> u64 {
-        let within = (messages.start - self.first) as usize..(messages.end - self.first) as usize;
-        match &self.sizes {
-            Some(sizes) => sizes.0[within].iter().map(|&size| u64::from(size)).sum(),
-            None => within.len() as u64 * u64::from(self.size),
+/// Each `part` lies within the run.
+impl<'a> RunView<'a> {
+    pub fn bytes(self, part: Range<Seq>) -> u64 {
+        match self.attributes {
+            Attributes { size, table: [], .. } => length(&part) * u64::from(size),
+            Attributes { size, .. } if part == self.messages() => size.into(),
+            _ => self.column(part, SIZE, 0).sum(),
         }
     }
-}
 
-pub(super) fn serialize<S: Serializer>(runs: &VecDeque<Run>, serializer: S) -> Result<S::Ok, S::Error> {
-    let mut writer = Writer::new();
-    for &Run { first, count, size, ref sizes, arrival: Arrival { entry, ordinal, origin, unix_ms } } in runs {
-        let shape = u64::from(count) << 1 | u64::from(sizes.is_some());
-        writer.row([first, shape, size.into(), entry.0, ordinal.into(), origin.into(), unix_ms]);
-        sizes.iter().flat_map(|sizes| &sizes.0).for_each(|&size| writer.number(size.into()));
-    }
-    writer.finish(serializer)
-}
-
-pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<VecDeque<Run>, D::Error> {
-    deserializer.deserialize_any(Runs)
-}
-
-fn unpack(reader: &mut Reader<7>) -> Option<Run> {
-    let [first, shape, size, entry, ordinal, origin, unix_ms] = reader.row()?;
-    let count = (shape >> 1) as u32;
-    let mut sizes = None;
-    if shape & 1 == 1 {
-        sizes = Some(Box::new(Sizes((0..count).map(|_| Some(reader.number()? as u32)).collect::<Option<_>>()?)));
-    }
-    let arrival = Arrival { entry: EntryIndex(entry), ordinal: ordinal as u32, origin: origin as u32, unix_ms };
-    Some(Run { first, count, size: size as u32, sizes, arrival })
-}
-
-struct Runs;
-
-impl<'de> Visitor<'de> for Runs {
-    type Value = VecDeque<Run>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a queue's runs")
+    pub fn sizes(self, part: Range<Seq>) -> impl Iterator<Item = u32> + use<'a> {
+        self.column(part, SIZE, self.attributes.size.into()).map(|size| size as u32)
     }
 
-    fn visit_bytes<E: Error>(self, bytes: &[u8]) -> Result<Self::Value, E> {
-        let (mut reader, mut runs) = (Reader::new(bytes), VecDeque::new());
-        while !reader.is_done() {
-            runs.push_back(unpack(&mut reader).ok_or_else(|| E::custom(MALFORMED))?);
+    pub fn priority_of_each(self, part: Range<Seq>) -> impl Iterator<Item = u8> + use<'a> {
+        self.column(part, PRIORITY, self.attributes.priority.into()).map(|priority| priority as u8)
+    }
+
+    pub fn priorities(self) -> Priorities {
+        if self.attributes.table.is_empty() { 1 << self.attributes.priority } else { self.attributes.priority }
+    }
+
+    /// The first messages of `part` that have this priority.
+    pub fn first_with(self, priority: u8, part: Range<Seq>) -> Option<Range<Seq>> {
+        match self.priorities() {
+            all if all == 1 << priority => Some(part),
+            all if all & 1 << priority == 0 => None,
+            _ => {
+                let mut each = self.priority_of_each(part.clone());
+                let start = part.start + each.position(|other| other == priority)? as u64;
+                Some(start..start + 1 + each.take_while(|&other| other == priority).count() as u64)
+            }
         }
-        runs.shrink_to_fit();
-        Ok(runs)
     }
 
-    /// The first release stored each run as a tuple.
-    fn visit_seq<A: SeqAccess<'de>>(self, mut tuples: A) -> Result<Self::Value, A::Error> {
-        let mut runs = VecDeque::new();
-        while let Some((first, count, size, sizes, entry, ordinal, origin, unix_ms)) = tuples.next_element()? {
-            let sizes = Option::map(sizes, |sizes| Box::new(Sizes(sizes)));
-            runs.push_back(Run { first, count, size, sizes, arrival: Arrival { entry, ordinal, origin, unix_ms } });
+    pub fn attributes_of(self, part: Range<Seq>) -> Attributes {
+        if let Attributes { size, priority, table: [], .. } = self.attributes {
+            return Attributes { count: length(&part) as u32, size, priority, table: Bytes::new() };
         }
-        Ok(runs)
+        Attributes::new(&Vec::from_iter(self.sizes(part.clone())), &Vec::from_iter(self.priority_of_each(part)))
+    }
+
+    fn column(self, part: Range<Seq>, column: usize, alike: u64) -> impl Iterator<Item = u64> + use<'a> {
+        let table = Table::<2>::read(&mut { self.attributes.table });
+        part.map(move |seq| table.as_ref().map_or(alike, |table| table.cell((seq - self.first) as usize, column)))
     }
 }

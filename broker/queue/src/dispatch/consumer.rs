@@ -4,10 +4,9 @@ use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
 
-use super::order;
+use super::order::{Search, Unfinished, View, Waiting, messages_of};
 use crate::limits::SCAN_MESSAGES;
-use crate::queue::Queue;
-use crate::ranges::{at_most, length, within};
+use crate::ranges::length;
 use crate::{ConsumerId, Consumption, Delivery, Seniority, Seq, StreamId};
 
 pub(super) type ConsumerKey = (StreamId, ConsumerId);
@@ -35,10 +34,10 @@ pub(super) struct Consumer {
     /// The value last sent in [`Event::Activity`](crate::Event::Activity).
     pub told_active: Option<bool>,
     /// For a filtered consumer or a browser: the ranks that it would take, if they are still waiting.
-    wanted: RangeSet<u64>,
+    wanted: View,
     /// For a filtered consumer: the ranks that it has yet to scan. Each is scanned once, so a new message never causes
     /// a rescan of the backlog.
-    unscanned: RangeSet<u64>,
+    unscanned: View,
 }
 
 impl Consumer {
@@ -65,29 +64,55 @@ impl Consumer {
 
     pub fn notice(&mut self, messages: Range<Seq>) {
         if self.consumption.filtered {
-            self.unscanned.insert(messages);
+            self.unscanned.add(messages);
         } else if self.consumption.browse {
-            self.wanted.insert(messages);
+            self.wanted.add(messages);
         }
     }
 
-    pub fn arrange_view(&mut self, queue: &Queue) {
-        order::arrange(&mut self.wanted, queue);
-        order::arrange(&mut self.unscanned, queue);
+    /// The key by which the consumer is offered messages, if it has one.
+    pub fn key(&self) -> Option<u64> {
+        self.consumption.key.filter(|_| self.consumption.filtered)
     }
 
     /// The next ranks of `waiting` to dispatch to this consumer, at most `most` of them.
-    pub fn choose(&mut self, waiting: &RangeSet<u64>, most: u64) -> Option<Range<u64>> {
+    pub fn choose(
+        &mut self,
+        waiting: &mut Waiting,
+        most: u64,
+        search: &mut Search,
+    ) -> Result<Option<Range<u64>>, Unfinished> {
         if !self.has_view() {
-            return waiting.first().map(|first| at_most(first, most));
+            return waiting.first(most, search);
         }
         if self.scanning {
-            return None;
+            return Ok(None);
+        }
+        for view in [&mut self.wanted, &mut self.unscanned] {
+            view.arrange(search.queue, self.consumption.browse);
         }
         // A returned message is scanned again before any later one is dispatched.
-        let before = first_waiting(&mut self.unscanned, waiting).map_or(u64::MAX, |unscanned| unscanned.start);
-        let wanted = first_waiting(&mut self.wanted, waiting).filter(|wanted| wanted.start < before)?;
-        Some(at_most(&(wanted.start..wanted.end.min(before)), most))
+        let before = self.unscanned.first(waiting.messages(), 1, search)?.map_or(u64::MAX, |unscanned| unscanned.start);
+        let wanted = self.wanted.first(waiting.messages(), most, search)?;
+        Ok(wanted.map(|wanted| wanted.start..wanted.end.min(before)).filter(|wanted| !wanted.is_empty()))
+    }
+
+    /// The messages that the consumer should scan next, if any. Call it after [`Self::choose`] has found none.
+    pub fn start_scan(&mut self, waiting: &Waiting, search: &mut Search) -> Vec<Range<Seq>> {
+        let (mut candidates, mut room) = (Vec::new(), if self.scanning { 0 } else { SCAN_MESSAGES });
+        while room > 0
+            && let Ok(Some(part)) = self.unscanned.first(waiting.messages(), room, search)
+        {
+            if candidates.is_empty() {
+                self.scans_from = part.start;
+            }
+            room -= length(&part);
+            self.unscanned.remove(part.clone());
+            self.wanted.remove(part.clone());
+            candidates.push(messages_of(&part));
+        }
+        self.scanning |= !candidates.is_empty();
+        candidates
     }
 
     /// Records that the ranks from [`Self::choose`] were dispatched.
@@ -98,38 +123,8 @@ impl Consumer {
         }
     }
 
-    /// The messages that the consumer should scan next, if any.
-    pub fn start_scan(&mut self, waiting: &RangeSet<u64>) -> Vec<Range<Seq>> {
-        let (mut candidates, mut room) = (Vec::new(), if self.scanning { 0 } else { SCAN_MESSAGES });
-        while room > 0
-            && let Some(unscanned) = first_waiting(&mut self.unscanned, waiting)
-        {
-            let part = at_most(&unscanned, room);
-            if candidates.is_empty() {
-                self.scans_from = part.start;
-            }
-            room -= length(&part);
-            self.unscanned.remove(part.clone());
-            self.wanted.remove(part.clone());
-            candidates.push(order::messages_of(&part));
-        }
-        self.scanning |= !candidates.is_empty();
-        candidates
-    }
-
     pub fn finish_scan(&mut self, wanted: Vec<Range<Seq>>) {
-        self.wanted.extend(wanted.into_iter().filter(|messages| !messages.is_empty()));
+        wanted.into_iter().for_each(|messages| self.wanted.add(messages));
         self.scanning = false;
     }
-}
-
-/// The first range of `view` that is waiting. Earlier ranks are no longer waiting, and are removed from the view.
-fn first_waiting(view: &mut RangeSet<u64>, waiting: &RangeSet<u64>) -> Option<Range<u64>> {
-    let found = view.iter().find_map(|ranks| within(waiting, ranks).next());
-    match &found {
-        Some(ranks) if ranks.start > 0 => view.remove(0..ranks.start),
-        Some(_) => {}
-        None => view.clear(),
-    }
-    found
 }

@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 use moorline_model::QueueId;
 
 use super::consumer::ConsumerKey;
-use super::order::{arrange, messages_of};
+use super::order::{Search, messages_of};
 use super::pending::PendingProposal;
 use super::queue_dispatcher::QueueDispatcher;
 use super::rotation::PriorityBarriers;
-use crate::limits::{TURN_MESSAGES, TURNS_PER_BACKLOG};
+use crate::limits::{SEARCH_STEPS, TURN_MESSAGES, TURNS_PER_BACKLOG};
 use crate::queue::Queue;
 use crate::{Delivery, Event, StreamId};
 
@@ -30,19 +30,22 @@ impl QueueDispatcher {
         let exclusive = queue.settings.is_exclusive();
         let active = if exclusive { self.choose_active(context) } else { None };
         self.report_activity(exclusive, context.events);
+        self.is_searching = false;
         if self.rotation.len() == 0 {
             return self.answer_drains(context.events);
         }
-        self.arrange(queue);
+        // With a TTL of 0, what this dispatch leaves expires.
+        let mut search = Search { queue, steps: if queue.settings.is_immediate() { u64::MAX } else { SEARCH_STEPS } };
         let turn = match self.rotation.len() as u64 {
             competitors if competitors > 1 && !exclusive => {
-                (self.waiting.count / (competitors * TURNS_PER_BACKLOG)).clamp(1, TURN_MESSAGES)
+                (self.waiting.messages().count() / (competitors * TURNS_PER_BACKLOG)).clamp(1, TURN_MESSAGES)
             }
             _ => u64::MAX,
         };
         let mut by_consumer = BTreeMap::<ConsumerKey, Vec<Delivery>>::new();
         let (mut passed, mut barriers) = (Vec::new(), PriorityBarriers::default());
-        while self.waiting.count > 0
+        while !self.waiting.messages().is_empty()
+            && !self.is_searching
             && let Some((key, priority)) = self.rotation.take_next()
         {
             let consumer = self.consumers.get_mut(&key).expect("the rotation holds only consumers");
@@ -60,9 +63,14 @@ impl QueueDispatcher {
                 passed.push((key, priority));
                 continue;
             }
-            let Some(ranks) = consumer.choose(&self.waiting.ranks, consumer.credit().min(turn)) else {
+            let Ok(chosen) = consumer.choose(&mut self.waiting, consumer.credit().min(turn), &mut search) else {
+                self.is_searching = true;
+                passed.push((key, priority));
+                continue;
+            };
+            let Some(ranks) = chosen else {
                 let mut candidates = Vec::new();
-                for messages in consumer.start_scan(&self.waiting.ranks) {
+                for messages in consumer.start_scan(&self.waiting, &mut search) {
                     queue.describe(messages, self.fresh_from, unix_ms, &mut candidates);
                 }
                 if !candidates.is_empty() {
@@ -71,7 +79,8 @@ impl QueueDispatcher {
                 if consumer.scanning && !consumer.consumption.browse {
                     barriers.add(priority, consumer.scans_from);
                 }
-                passed.push((key, priority));
+                consumer.in_rotation = consumer.scanning || consumer.key().is_none();
+                passed.extend(consumer.in_rotation.then_some((key, priority)));
                 continue;
             };
             let ranks = ranks.start..ranks.end.min(barriers.first_for(priority));
@@ -83,6 +92,8 @@ impl QueueDispatcher {
             let expired = queue.expired(&messages, unix_ms);
             if !expired.is_empty() {
                 expired.iter().for_each(|part| self.waiting.take(part, |part| self.expired.insert(part)));
+                search.steps = search.steps.saturating_sub(expired.len() as u64);
+                self.is_searching = search.steps == 0;
                 self.rotation.put_back(key, priority);
                 continue;
             }
@@ -90,7 +101,7 @@ impl QueueDispatcher {
             if !consumer.consumption.browse {
                 consumer.held.insert(messages.clone(), unix_ms);
                 self.timeouts.note_held(unix_ms, consumer.consumption.timeout_ms);
-                self.waiting.remove(ranks);
+                self.waiting.remove(messages.clone());
                 context.pending.mark_delivered(context.id, messages.clone());
             }
             queue.describe(messages, self.fresh_from, unix_ms, by_consumer.entry(key).or_default());
@@ -116,7 +127,7 @@ impl QueueDispatcher {
     pub fn answer_drains(&mut self, events: &mut Vec<(StreamId, Event)>) {
         self.draining.retain(|key| {
             let consumer = self.consumers.get_mut(key).expect("only consumers drain");
-            if consumer.scanning || consumer.withheld.is_some() {
+            if self.is_searching || consumer.scanning || consumer.withheld.is_some() {
                 return true;
             }
             if let Some(drain) = consumer.drain.take().filter(|_| consumer.credit() > 0) {
@@ -172,13 +183,6 @@ impl QueueDispatcher {
             if consumer.told_active.replace(active) != Some(active) {
                 events.push((key.0, Event::Activity { consumer: key.1, active }));
             }
-        }
-    }
-
-    fn arrange(&mut self, queue: &Queue) {
-        arrange(&mut self.waiting.ranks, queue);
-        for key in &self.with_view {
-            self.consumers.get_mut(key).expect("only consumers have views").arrange_view(queue);
         }
     }
 }

@@ -93,10 +93,10 @@ impl Dispatcher {
                 // It is no longer known which consumer held what, so only the queue's oldest unclaimed message counts
                 // this failure against the delivery limit.
                 let mut unclaimed = mem::take(&mut self.queue_dispatcher(id).unclaimed);
-                let oldest = unclaimed.first().map(|first| at_most(first, 1));
+                let oldest = unclaimed.first().map(|first| at_most(&first, 1));
                 oldest.iter().for_each(|oldest| unclaimed.remove(oldest.clone()));
                 self.record_settlement(state, id, Vec::from_iter(oldest), Settlement::FAILED);
-                self.record_settlement(state, id, unclaimed.into_iter().collect(), Settlement::EXCUSED);
+                self.record_settlement(state, id, unclaimed.iter().collect(), Settlement::EXCUSED);
             }
         }
     }
@@ -107,7 +107,7 @@ impl Dispatcher {
         self.events.push((stream, Event::Resumed { epoch }));
         self.streams.entry(stream).or_default().counted = counted;
         self.pending.promise_receipt(stream, counted);
-        commands.into_iter().for_each(|command| _ = self.pending.push_command(command));
+        commands.into_iter().for_each(|command| self.execute(command));
         claims.into_iter().for_each(|claim| self.apply_claim(state, stream, claim));
         let mut gone: BTreeSet<_> = self.consumers_of(stream).into_iter().collect();
         for (consumer, relayed) in consumers {

@@ -4,6 +4,7 @@ mod consumer;
 mod consumer_stats;
 mod delivering;
 mod failover;
+mod keys;
 mod letter_offers;
 mod order;
 mod pending;
@@ -16,7 +17,7 @@ mod timeouts;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use moorline_model::QueueId;
+use moorline_model::{EntryIndex, QueueId};
 use rustc_hash::FxHashMap;
 
 use self::consumer::ConsumerKey;
@@ -27,6 +28,7 @@ use self::pending::PendingProposal;
 pub use self::pending::{Proposal, Urgency};
 use self::queue_dispatcher::QueueDispatcher;
 use self::throttle::Throttle;
+use crate::effect::Refused;
 use crate::queue::Queue;
 use crate::{Command, Effect, Event, GroupState, Settlement, StreamId, Totals};
 
@@ -49,6 +51,8 @@ pub struct Dispatcher {
     letter_offers: LetterOffers,
     throttle: Throttle,
     pending: PendingProposal,
+    /// The answers for malformed batches, by stream and sequence number. Empty ones take their place in the log.
+    malformed: BTreeMap<(StreamId, u64), Refused>,
     events: Vec<(StreamId, Event)>,
     totals: Totals,
     /// Only for queues that have counted something under this leader.
@@ -79,7 +83,7 @@ impl Dispatcher {
             }
             Effect::Counted { queue, totals } => self.count(queue, totals),
             Effect::Waiting { queue, messages, again } => self.queue_dispatcher(queue).add_waiting(messages, again),
-            Effect::Dropped { queue, messages } => self.queue_dispatcher(queue).take_unheld(&messages, drop),
+            Effect::Dropped { queue, messages } => self.queue_dispatcher(queue).drop_unheld(messages),
             Effect::Rescheduled { queue } => _ = self.queue_dispatcher(queue),
             Effect::DeadLettered { queue } => {
                 self.letter_offers.note_letters(queue);
@@ -91,16 +95,28 @@ impl Dispatcher {
                 self.letter_offers.note_answer(queue);
                 self.throttle.note_change(queue);
             }
-            Effect::Enqueued { stream, sequence, refused } => {
+            Effect::Enqueued { stream, sequence, mut refused } => {
+                refused.splice(..0, self.malformed.remove(&(stream, sequence)));
                 self.events.push((stream, Event::Enqueued { sequence, refused }));
             }
             Effect::OutOfSequence { stream, sequence, expected } => {
+                self.malformed.remove(&(stream, sequence));
                 self.events.push((stream, Event::OutOfSequence { sequence, expected }));
             }
             Effect::Applied(totals) => {
                 self.totals = self.totals + totals;
                 self.pending.note_applied(&mut self.events);
                 self.dirty.append(&mut self.deferred);
+            }
+        }
+    }
+
+    /// Call it after an entry's effects. `keys_of` gives the keys of a body, if that is at hand. See
+    /// [`Consumption::key`](crate::Consumption::key).
+    pub fn match_keys(&mut self, state: &GroupState, mut keys_of: impl FnMut(EntryIndex, u32) -> Option<Vec<u64>>) {
+        for id in &self.dirty {
+            if let Some((queue_dispatcher, queue)) = self.queue_dispatchers.get_mut(id).zip(state.queues.get(id)) {
+                queue_dispatcher.match_keys(queue, &mut keys_of);
             }
         }
     }
@@ -180,6 +196,7 @@ impl Dispatcher {
 
     fn visit(&mut self, state: &GroupState, id: QueueId) {
         let Some(queue_dispatcher) = self.queue_dispatchers.get_mut(&id) else { return };
+        queue_dispatcher.offer_unmatched();
         let queue = state.queues.get(&id);
         if queue_dispatcher.consumers.is_empty() && queue.is_none_or(|queue| queue.backlog.messages() == 0) {
             return self.remove_queue_dispatcher(id);
@@ -229,7 +246,8 @@ impl Dispatcher {
             self.pending.mark_due(id, self.unix_ms);
         }
         // A timer that is too early does no harm, and is cheaper than moving it for every batch.
-        let due = due.into_iter().chain(queue_dispatcher.next_timeout(queue)).min();
+        let search = queue_dispatcher.is_searching.then_some(self.unix_ms + 1);
+        let due = due.into_iter().chain(queue_dispatcher.next_timeout(queue)).chain(search).min();
         if let Some(due) = due.filter(|&due| queue_dispatcher.timer.is_none_or(|set| due < set)) {
             if let Some(set) = queue_dispatcher.timer.replace(due) {
                 self.timers.remove(&(set, id));

@@ -3,15 +3,18 @@
 use std::mem;
 use std::ops::Range;
 
-use rangemap::RangeSet;
+use moorline_model::EntryIndex;
 use rustc_hash::FxHashMap;
 
 use super::consumer::{Consumer, ConsumerKey};
+use super::keys::KeyedConsumers;
 use super::order::Waiting;
 use super::rotation::Rotation;
 use super::timeouts::Timeouts;
+use crate::limits::KEYED_CONSUMERS;
 use crate::queue::Queue;
-use crate::ranges::{split_by, take, take_values};
+use crate::ranges::take_values;
+use crate::seq_set::SeqSet;
 use crate::{Seniority, Seq};
 
 /// A message is waiting, expired, unclaimed or held by one consumer. If it is none of these, either the replicated
@@ -20,9 +23,9 @@ use crate::{Seniority, Seq};
 pub(super) struct QueueDispatcher {
     pub waiting: Waiting,
     /// Expired messages, which are skipped until a log entry removes them.
-    pub expired: RangeSet<Seq>,
+    pub expired: SeqSet,
     /// Messages that consumers held when this leader took over, and that no pod has claimed yet.
-    pub unclaimed: RangeSet<Seq>,
+    pub unclaimed: SeqSet,
     /// The first message that arrived under this leader. The previous leader may have delivered earlier ones without
     /// recording it.
     pub fresh_from: Seq,
@@ -43,7 +46,11 @@ pub(super) struct QueueDispatcher {
     /// The first message that arrived since the last dispatch. In a queue with a TTL of 0, earlier ones found no
     /// consumer.
     pub arrivals_from: Seq,
-    pub with_view: Vec<ConsumerKey>,
+    /// The consumers that have a view and no key, and so are told of every message.
+    with_view: Vec<ConsumerKey>,
+    keyed: KeyedConsumers,
+    /// The last dispatch ran out of steps, and has to go on.
+    pub is_searching: bool,
     pub rotation: Rotation,
     pub draining: Vec<ConsumerKey>,
     pub withholding: Vec<ConsumerKey>,
@@ -58,7 +65,7 @@ impl QueueDispatcher {
         let (unclaimed, next) = (queue.delivered.clone(), queue.backlog.next());
         let mut queue_dispatcher = Self { unclaimed, fresh_from: next, arrivals_from: next, ..Self::default() };
         reserved.for_each(|messages| queue_dispatcher.unclaimed.remove(messages.clone()));
-        queue.waiting().for_each(|messages| queue_dispatcher.waiting.add(messages));
+        queue_dispatcher.waiting = Waiting::new(queue.waiting());
         queue_dispatcher
     }
 
@@ -74,8 +81,9 @@ impl QueueDispatcher {
             };
             self.seniority.insert(self.seniority.partition_point(ahead), key);
         }
-        if consumer.has_view() {
-            self.with_view.push(key);
+        match consumer.key() {
+            Some(hash) => self.keyed.add(hash, key),
+            None => self.with_view.extend(consumer.has_view().then_some(key)),
         }
         self.last_place = self.last_place.max(consumer.consumer_seniority.place);
         consumer.held.iter().for_each(|(_, &since)| self.timeouts.note_held(since, consumer.consumption.timeout_ms));
@@ -88,7 +96,7 @@ impl QueueDispatcher {
         for list in [&mut self.seniority, &mut self.with_view, &mut self.draining, &mut self.withholding] {
             list.retain(|&other| other != key);
         }
-        self.consumers.remove(&key)
+        self.consumers.remove(&key).inspect(|gone| gone.key().into_iter().for_each(|hash| self.keyed.remove(hash, key)))
     }
 
     /// Returns whether there is such a consumer.
@@ -114,18 +122,67 @@ impl QueueDispatcher {
                 consumer.notice(messages.clone());
             }
         }
+        if self.keyed.count() > 0 {
+            self.keyed.unmatched.push((messages, again));
+        }
+    }
+
+    /// Tells each keyed consumer of the new messages that have its key, and of those whose keys `keys_of` does not know.
+    pub fn match_keys(&mut self, queue: &Queue, mut keys_of: impl FnMut(EntryIndex, u32) -> Option<Vec<u64>>) {
+        if self.keyed.count() < KEYED_CONSUMERS {
+            return;
+        }
+        let mut unknown = SeqSet::default();
+        for (arrived, _) in Vec::from_iter(self.keyed.unmatched.extract_if(.., |(_, again)| !*again)) {
+            for (part, arrival) in queue.backlog.present().within(arrived).flat_map(|part| queue.backlog.locate(part)) {
+                for (seq, ordinal) in part.clone().zip(arrival.ordinal..) {
+                    let Some(keys) = keys_of(arrival.entry, ordinal) else {
+                        unknown.insert(seq..part.end);
+                        break;
+                    };
+                    let matched = Vec::from_iter(keys.into_iter().flat_map(|key| self.keyed.with_key(key)));
+                    matched.into_iter().for_each(|key| self.offer(key, seq..seq + 1, false));
+                }
+            }
+        }
+        self.keyed.unmatched.extend(unknown.iter().map(|messages| (messages, false)));
+    }
+
+    /// Tells every keyed consumer of the messages that were not matched.
+    pub fn offer_unmatched(&mut self) {
+        for (messages, again) in mem::take(&mut self.keyed.unmatched) {
+            Vec::from_iter(self.keyed.all()).into_iter().for_each(|key| self.offer(key, messages.clone(), again));
+        }
+    }
+
+    /// A keyed consumer leaves the rotation while it has nothing to scan, and this brings it back.
+    fn offer(&mut self, key: ConsumerKey, messages: Range<Seq>, again: bool) {
+        let Some(consumer) = self.consumers.get_mut(&key).filter(|it| !(again && it.consumption.browse)) else {
+            return;
+        };
+        consumer.notice(messages);
+        if consumer.credit() > 0 && !mem::replace(&mut consumer.in_rotation, true) {
+            self.rotation.join(key, consumer.consumption.priority);
+        }
     }
 
     /// Makes the expired messages wait again, since the queue's TTL may have been raised.
     pub fn reconsider_expired(&mut self) {
-        mem::take(&mut self.expired).into_iter().for_each(|messages| self.add_waiting(messages, true));
+        mem::take(&mut self.expired).iter().for_each(|messages| self.add_waiting(messages, true));
+    }
+
+    /// Forgets the messages in `span` that no consumer holds.
+    pub fn drop_unheld(&mut self, span: Range<Seq>) {
+        self.waiting.remove(span.clone());
+        self.expired.remove(span.clone());
+        self.unclaimed.remove(span);
     }
 
     /// Removes those of `messages` that no consumer holds, and passes them to `taken`.
     pub fn take_unheld(&mut self, messages: &Range<Seq>, mut taken: impl FnMut(Range<Seq>)) {
         self.waiting.take(messages, &mut taken);
-        take(&mut self.expired, messages, &mut taken);
-        take(&mut self.unclaimed, messages, taken);
+        self.expired.take(messages, &mut taken);
+        self.unclaimed.take(messages, taken);
     }
 
     /// Removes and returns those of `messages` for which a consumer's claim is valid: they are still in `round`, so
@@ -139,8 +196,7 @@ impl QueueDispatcher {
     ) -> Vec<Range<Seq>> {
         let mut taken = Vec::new();
         // A message without a round has never been requeued, or is gone.
-        for (part, _) in split_by(messages.clone(), &queue.rounds).filter(|(_, now)| now.is_none_or(|now| now == round))
-        {
+        for (part, _) in queue.rounds.split(messages.clone()).filter(|(_, now)| now.is_none_or(|now| now == round)) {
             if let Some(consumer) = self.consumers.get_mut(&key) {
                 take_values(&mut consumer.held, &part, |held, _| taken.push(held));
             }

@@ -10,6 +10,8 @@ use super::Dispatcher;
 use super::consumer::{Consumer, ConsumerKey};
 use super::pending::StreamItem;
 use super::queue_dispatcher::QueueDispatcher;
+use crate::command::Ceiling;
+use crate::effect::{Refusal, Refused};
 use crate::ranges::{count, longest_held, take, take_values};
 use crate::resume::Claim;
 use crate::{
@@ -48,7 +50,7 @@ impl Dispatcher {
             Request::Cancel { consumer, sent, settlement, keep } => {
                 self.cancel(state, (stream, consumer), &sent, settlement, &keep);
             }
-            Request::Execute(command) => _ = self.pending.push_command(command),
+            Request::Execute(command) => self.execute(command),
             Request::Sync { token } => self.pending.push_item(stream, StreamItem::Sync { token }),
             Request::WatchLetters => self.letter_offers.watch(stream),
             Request::Forwarded { queue, before } => {
@@ -158,7 +160,7 @@ impl Dispatcher {
             return Vec::new();
         };
         let taken = queue_dispatcher.take_claimed(key, messages, round, queue);
-        for unmarked in taken.iter().flat_map(|part| queue.delivered.gaps(part)) {
+        for unmarked in taken.iter().flat_map(|part| queue.delivered.gaps(part.clone())) {
             self.pending.mark_delivered(id, unmarked);
         }
         taken
@@ -201,7 +203,29 @@ impl Dispatcher {
         self.mark_dirty(*self.queue_of.get(&key)?)
     }
 
+    pub(super) fn execute(&mut self, command: Command) {
+        if !command.needs_bodies() {
+            self.pending.push_command(command);
+        }
+    }
+
+    /// Returns a batch that only takes the malformed one's sequence number, and rolls back its transaction.
+    fn refuse_malformed(&mut self, state: &GroupState, stream: StreamId, batch: Batch) -> Batch {
+        let reason = if state.version().is_first() { Refusal::NoSuchQueue } else { Refusal::Malformed };
+        let refused = Refused { queue: QueueId(0), positions: 0..batch.bodies.len(), reason };
+        self.malformed.insert((stream, batch.sequence), refused);
+        let fail = |claim| Claim { settlement: Settlement::FAILED, ..claim };
+        Batch {
+            sequence: batch.sequence,
+            answered_below: batch.answered_below,
+            claims: batch.claims.into_iter().map(fail).collect(),
+            purpose: if matches!(batch.purpose, Purpose::Transaction(_)) { batch.purpose } else { Purpose::Publish },
+            ..Batch::default()
+        }
+    }
+
     fn enqueue(&mut self, state: &GroupState, stream: StreamId, batch: Batch) {
+        let batch = if batch.is_valid() { batch } else { self.refuse_malformed(state, stream, batch) };
         let Batch { sequence, bodies, routes, delivery_options, purpose, nonblocking_queues, answered_below, claims } =
             batch;
         let bytes = bodies.data().len()
@@ -269,7 +293,11 @@ impl Dispatcher {
         let must_fail = count(settlements.iter().map(|(_, messages, _)| messages)) != asked;
         let mut optional = transaction.optional;
         optional.sort_unstable();
-        Commit { settlements, optional, must_fail, step: None }
+        // The sender has seen the cluster version rise, perhaps before this leader has.
+        if transaction.ceiling != Ceiling::default() && state.version().is_first() {
+            self.pending.push_command(Command::RaiseVersion { to: ClusterVersion::SECOND });
+        }
+        Commit { settlements, optional, must_fail, step: None, ceiling: transaction.ceiling }
     }
 
     fn settle(&mut self, state: &GroupState, key: ConsumerKey, messages: &[Range<Seq>], settlement: Settlement) {

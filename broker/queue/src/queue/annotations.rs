@@ -5,11 +5,11 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use moorline_amqp::Value;
-use moorline_amqp::message::merge_annotations;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Seq;
 use crate::limits::{MESSAGE_ANNOTATION_BYTES, MESSAGE_OVERHEAD_BYTES, QUEUE_ANNOTATION_BYTES};
+use crate::merger::Merger;
 use crate::ranges::narrow;
 
 /// An encoded map for each message that has any.
@@ -22,14 +22,17 @@ pub(super) struct Annotations {
 impl Annotations {
     /// Merges the encoded map `added` into each message's annotations. A message is left unchanged if that would exceed
     /// a bound.
-    pub fn merge(&mut self, messages: Range<Seq>, added: &[u8]) {
-        for seq in messages {
+    pub fn merge(&mut self, mut messages: Range<Seq>, added: &Bytes, merger: &mut Merger) {
+        while let Some(seq) = messages.next() {
             let before = self.maps.get(&seq);
-            let merged = merge_annotations(before.map(|map| &map[..]), added);
+            let Some(merged) = merger.merge(before, added) else { return };
             let total = self.bytes - before.map_or(0, weight) + weight(&merged);
             if merged.len() <= MESSAGE_ANNOTATION_BYTES && total <= QUEUE_ANNOTATION_BYTES {
                 self.maps.insert(seq, merged);
                 self.bytes = total;
+            } else if before.is_none() {
+                // Nor will it fit any other message that has none.
+                messages.start = self.within(messages.clone()).next().map_or(messages.end, |(seq, _)| seq);
             }
         }
     }

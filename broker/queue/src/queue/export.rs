@@ -8,8 +8,9 @@ use moorline_model::QueueId;
 use super::Queue;
 use super::outbox::Outbox;
 use crate::amount::Amount;
-use crate::backlog::{Arrival, Backlog};
+use crate::backlog::{Arrival, Attributes, Backlog};
 use crate::effect::ApplyContext;
+use crate::merger::Merger;
 use crate::ranges::{length, narrow, narrow_by, split};
 use crate::{DeliveryOptions, Effect, ExportedRange, MessageRange, QueueSection, Reason, Refusal, Seq};
 
@@ -18,6 +19,13 @@ impl Queue {
         match section {
             QueueSection::Messages => Some(&self.backlog),
             QueueSection::DeadLetters => self.outbox.as_ref().map(|outbox| &outbox.letters),
+        }
+    }
+
+    pub fn section_mut(&mut self, section: QueueSection) -> Option<&mut Backlog> {
+        match section {
+            QueueSection::Messages => Some(&mut self.backlog),
+            QueueSection::DeadLetters => self.outbox.as_mut().map(|outbox| &mut outbox.letters),
         }
     }
 
@@ -38,8 +46,7 @@ impl Queue {
     /// from. Returns which.
     pub fn still_has(&self, section: QueueSection, message_range: &MessageRange, numbers: &mut Range<Seq>) -> bool {
         let Some(backlog) = self.section(section) else { return false };
-        let present = backlog.present().overlapping(numbers.clone()).next().map(|part| (part.clone(), ()));
-        if narrow(numbers, present).is_none() {
+        if !backlog.present().narrow(numbers) {
             return false;
         }
         let arrival = narrow(numbers, backlog.locate(numbers.clone()).next());
@@ -77,9 +84,12 @@ impl Queue {
             let outbox = self
                 .outbox
                 .get_or_insert_with(|| Box::new(Outbox { since_unix_ms: arrival.unix_ms, ..Outbox::default() }));
-            let numbers =
-                outbox.letters.push(Arrival { unix_ms: message_range.unix_ms.min(arrival.unix_ms), ..arrival }, sizes);
-            message_range.annotations.iter().for_each(|map| outbox.annotations.merge(numbers.clone(), map));
+            let arrival = Arrival { unix_ms: message_range.unix_ms.min(arrival.unix_ms), ..arrival };
+            let numbers = outbox.letters.push(arrival, Attributes::new(sizes, &[]), &mut context.pages);
+            message_range
+                .annotations
+                .iter()
+                .for_each(|map| outbox.annotations.merge(numbers.clone(), map, &mut { Merger::UNBOUNDED }));
             outbox.reasons.insert(numbers, message_range.reason.unwrap_or(Reason::Rejected));
             return context.effects.push(Effect::DeadLettered { queue: context.queue });
         }
@@ -89,8 +99,12 @@ impl Queue {
             expires_unix_ms: message_range.expires_unix_ms,
             due_unix_ms: message_range.due_unix_ms,
         };
-        let messages = self.store(arrival, sizes, iter::once((0..sizes.len() as Seq, delivery_options)), context);
-        message_range.annotations.iter().for_each(|map| self.annotations.merge(messages.clone(), map));
+        let attributes = Attributes::new(sizes, &vec![delivery_options.effective_priority(); sizes.len()]);
+        let messages = self.store(arrival, attributes, iter::once((0..sizes.len() as Seq, delivery_options)), context);
+        message_range
+            .annotations
+            .iter()
+            .for_each(|map| self.annotations.merge(messages.clone(), map, &mut { Merger::UNBOUNDED }));
         if message_range.unfiltered {
             self.mark_unfiltered(messages.clone());
         }
@@ -106,7 +120,7 @@ impl Queue {
     pub fn discard(&mut self, section: QueueSection, numbers: Range<Seq>) {
         match (section, &mut self.outbox) {
             _ if length(&numbers) == 0 => {}
-            (QueueSection::Messages, _) => self.remove(numbers),
+            (QueueSection::Messages, _) => _ = self.remove(numbers),
             (QueueSection::DeadLetters, Some(outbox)) => outbox.remove(numbers),
             (QueueSection::DeadLetters, None) => {}
         }
@@ -124,18 +138,15 @@ impl Queue {
             let (reason, annotations) = (narrow_by(part, &outbox.reasons), outbox.annotations.narrow(part).cloned());
             return MessageRange { reason, annotations, ..MessageRange::default() };
         }
-        let [unfiltered, expired_while_held] = [&self.unfiltered, &self.expired_while_held].map(|set| {
-            let first = set.overlapping(part.clone()).next().map(|marked| (marked.clone(), ()));
-            narrow(part, first).is_some()
-        });
+        let [unfiltered, expired_while_held] = [&self.unfiltered, &self.expired_while_held].map(|set| set.narrow(part));
         let [expiry, due_unix_ms] = [&self.expiries, &self.delays].map(|schedule| {
             let first = schedule.within(part.clone()).next();
             narrow(part, first)
         });
         MessageRange {
-            delivery_count: narrow_by(part, &self.failures).unwrap_or(0),
-            excused_count: narrow_by(part, &self.excused).unwrap_or(0),
-            priority: narrow_by(part, &self.priorities),
+            delivery_count: self.failures.narrow(part).unwrap_or(0),
+            excused_count: self.excused.narrow(part).unwrap_or(0),
+            priority: self.backlog.narrow_by_priority(part).filter(|&it| it != DeliveryOptions::DEFAULT_PRIORITY),
             // For a message that expired while held, the expiry time is no longer known. Any past time will do.
             expires_unix_ms: expired_while_held.then_some(1).or(expiry),
             due_unix_ms,

@@ -8,7 +8,6 @@ use super::Queue;
 use crate::amount::Amount;
 use crate::backlog::Arrival;
 use crate::limits::LISTING;
-use crate::ranges::within;
 use crate::{Delivery, QueueSection, Reason, Seq};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,7 +45,7 @@ impl Queue {
             return listing;
         }
         let mut taken = Amount::default();
-        for seq in within(backlog.present(), &among).flatten() {
+        for seq in backlog.present().within(among).flatten() {
             let listed = match section {
                 QueueSection::Messages => self.listed_message(seq),
                 QueueSection::DeadLetters => self.listed_letter(seq),
@@ -68,7 +67,7 @@ impl Queue {
         self.describe(seq..seq + 1, 0, 0, &mut described);
         Some(Listed {
             delivery: described.pop()?,
-            held: self.delivered.contains(&seq),
+            held: self.delivered.overlaps(&(seq..seq + 1)),
             arrived_unix_ms: self.backlog.locate(seq..seq + 1).next()?.1.unix_ms,
             due_unix_ms: self.delays.within(seq..seq + 1).next().map(|(_, due)| due),
             moving: false,

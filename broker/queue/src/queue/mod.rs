@@ -6,68 +6,56 @@ mod listing;
 mod outbox;
 mod outcomes;
 mod room;
+mod stored;
 mod timing;
 
+use std::iter;
 use std::ops::Range;
 
-use moorline_model::BodyRange;
-use rangemap::{RangeMap, RangeSet};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use self::annotations::Annotations;
 pub use self::listing::{Listed, Listing};
 use self::outbox::{Outbox, ReceivedLetters};
 pub(crate) use self::room::{MemoryShare, Room};
+pub(crate) use self::stored::StoredQueue;
 use crate::amount::Amount;
-use crate::backlog::{Arrival, Backlog};
+use crate::backlog::{Arrival, Attributes, Backlog, Meter, Usage};
+use crate::counts::Counts;
 use crate::effect::ApplyContext;
-use crate::limits::MESSAGE_OVERHEAD_BYTES;
-use crate::ranges::{count, length, narrow, narrow_by, split, within};
+use crate::ranges::{length, narrow, split};
 use crate::schedule::Schedule;
-use crate::{Delivery, DeliveryOptions, Depth, QueueSettings, Seq, is_default};
+use crate::seq_set::SeqSet;
+use crate::{Delivery, DeliveryOptions, Depth, QueueSettings, Seq};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(try_from = "StoredQueue")]
 pub(crate) struct Queue {
     pub settings: QueueSettings,
-    #[serde(skip_serializing_if = "Backlog::is_unused")]
+    /// It keeps priorities while they are off, so that the setting can be turned on later.
     pub backlog: Backlog,
     /// The messages that consumers hold, as far as the log has recorded, and those that moves have reserved.
-    #[serde(skip_serializing_if = "is_default")]
-    pub delivered: RangeSet<Seq>,
+    pub delivered: SeqSet,
     /// The delivery count of every message that a consumer may have seen before.
-    #[serde(skip_serializing_if = "is_default")]
-    failures: RangeMap<Seq, u32>,
-    /// How much of each delivery count is excused, and so does not count against the delivery limit. Since version 2.
-    #[serde(skip_serializing_if = "is_default")]
-    excused: RangeMap<Seq, u32>,
+    failures: Counts,
+    /// How much of each delivery count is excused, and so does not count against the delivery limit.
+    excused: Counts,
     /// Each message's *round*: how often it has been requeued, for any reason. A claim from an earlier round is stale.
-    #[serde(skip_serializing_if = "is_default", with = "crate::packed::range_map")]
-    pub rounds: RangeMap<Seq, u32>,
-    /// In how many of those rounds the message was never sent to its consumer. Since version 2.
-    #[serde(skip_serializing_if = "is_default", with = "crate::packed::range_map")]
-    unsent_rounds: RangeMap<Seq, u32>,
+    pub rounds: Counts,
+    /// In how many of those rounds the message was never sent to its consumer.
+    unsent_rounds: Counts,
     /// The messages that the subscription's filter has yet to be applied to.
-    #[serde(skip_serializing_if = "is_default")]
-    unfiltered: RangeSet<Seq>,
-    #[serde(skip_serializing_if = "is_default")]
+    unfiltered: SeqSet,
     annotations: Annotations,
-    /// Every priority but the default. They are kept while priorities are off, so that the setting can be turned on
-    /// later.
-    #[serde(skip_serializing_if = "is_default", with = "crate::packed::range_map")]
-    pub priorities: RangeMap<Seq, u8>,
     /// The messages' own expiry times. The end of the queue's TTL is computed from their arrival when it is needed.
-    #[serde(skip_serializing_if = "is_default")]
     expiries: Schedule,
     /// Messages that expired while a consumer held them. They are removed if they are requeued.
-    #[serde(rename = "lapsed", skip_serializing_if = "is_default")]
-    expired_while_held: RangeSet<Seq>,
-    #[serde(skip_serializing_if = "is_default")]
+    expired_while_held: SeqSet,
     delays: Schedule,
-    #[serde(skip_serializing_if = "is_default")]
     pub outbox: Option<Box<Outbox>>,
-    #[serde(rename = "intake", skip_serializing_if = "is_default")]
     pub received_letters: ReceivedLetters,
+    /// It is a ring with more to drop than one entry may, and goes on at the next [`Queue::advance`].
+    is_trimming: bool,
 }
 
 impl Queue {
@@ -75,8 +63,8 @@ impl Queue {
         let (own, letters) = (self.backlog.amount(), self.dead_letters());
         Depth {
             messages: own.messages,
-            unacknowledged: count(self.delivered.iter()),
-            delayed: self.delays.messages(),
+            unacknowledged: self.delivered.count(),
+            delayed: self.delays.messages().count(),
             bytes: own.bytes,
             oldest_unix_ms: self.backlog.oldest_unix_ms(),
             dead_letters: letters.messages,
@@ -85,40 +73,46 @@ impl Queue {
         }
     }
 
-    pub fn footprint_bytes(&self) -> u64 {
-        let notes = self.failures.len() + self.excused.len() + self.rounds.len() + self.priorities.len();
-        let notes = notes + self.unsent_rounds.len() + self.received_letters.sources();
-        let notes = notes as u64 + self.expiries.ranges() + self.delays.ranges();
-        let letters = self.outbox.as_ref().map_or(0, |outbox| outbox.letters.footprint_bytes());
-        size_of::<Self>() as u64 + self.backlog.footprint_bytes() + letters + notes * MESSAGE_OVERHEAD_BYTES
+    /// What its messages take. An empty queue takes nothing.
+    pub fn usage(&self, meter: &mut Meter) -> Usage {
+        let mut usage = Usage::default();
+        self.backlogs().for_each(|backlog| usage += meter.measure(backlog));
+        let sets = [&self.delivered, &self.unfiltered, &self.expired_while_held].map(SeqSet::footprint_bytes);
+        let counts = [&self.failures, &self.excused, &self.rounds, &self.unsent_rounds].map(Counts::footprint_bytes);
+        let times = [&self.expiries, &self.delays].map(Schedule::footprint_bytes);
+        let letters = self.outbox.as_deref().map(Outbox::notes_bytes);
+        usage.index_bytes += sets.into_iter().chain(counts).chain(times).chain(letters).sum::<u64>();
+        usage.index_bytes += self.annotations.bytes() as u64;
+        usage
     }
 
-    pub fn bodies(&self) -> impl Iterator<Item = BodyRange> {
-        self.backlog.bodies().chain(self.outbox.iter().flat_map(|outbox| outbox.letters.bodies()))
+    /// Its messages, and its dead letters.
+    pub fn backlogs(&self) -> impl Iterator<Item = &Backlog> {
+        iter::once(&self.backlog).chain(self.outbox.as_ref().map(|outbox| &outbox.letters))
     }
 
     /// The messages that are neither held nor delayed.
-    pub fn waiting(&self) -> impl Iterator<Item = Range<Seq>> {
-        let unheld = self.backlog.present().iter().flat_map(|part| self.delivered.gaps(part));
-        unheld.flat_map(|part| self.undelayed(part))
+    pub fn waiting(&self) -> SeqSet {
+        let mut waiting = self.backlog.present().clone();
+        waiting.subtract(&self.delivered);
+        waiting.subtract(self.delays.messages());
+        waiting
     }
 
-    /// Adds one message for each of `sizes`. The ranges in `delivery_options` count from the first of them.
+    /// Adds messages. `delivery_options` has their times, by ranges that count from the first of them.
     pub fn store(
         &mut self,
         arrival: Arrival,
-        sizes: &[u32],
+        attributes: Attributes,
         delivery_options: impl Iterator<Item = (Range<Seq>, DeliveryOptions)>,
         context: &mut ApplyContext,
     ) -> Range<Seq> {
-        let messages = self.backlog.push(arrival, sizes);
+        let messages = self.backlog.push(arrival, attributes, &mut context.pages);
         context.totals.stored += length(&messages);
         let mut waiting = messages.clone();
         for (offsets, delivery_options) in delivery_options {
             let part = messages.start + offsets.start..messages.start + offsets.end;
-            if delivery_options.priority != DeliveryOptions::DEFAULT_PRIORITY {
-                self.priorities.insert(part.clone(), delivery_options.priority.min(DeliveryOptions::HIGHEST_PRIORITY));
-            }
+
             let by_ttl = delivery_options.ttl_ms.map(|ttl_ms| arrival.unix_ms.saturating_add(ttl_ms.into()));
             if let Some(unix_ms) = by_ttl.into_iter().chain(delivery_options.expires_unix_ms).min() {
                 self.expiries.insert(part.clone(), unix_ms);
@@ -148,7 +142,7 @@ impl Queue {
     }
 
     pub fn mark_delivered(&mut self, messages: &Range<Seq>) {
-        self.delivered.extend(within(self.backlog.present(), messages));
+        self.delivered.extend(self.backlog.present().within(messages.clone()));
     }
 
     pub fn purge(&mut self, context: &mut ApplyContext) {
@@ -159,22 +153,14 @@ impl Queue {
     }
 
     pub fn purge_messages(&mut self, context: &mut ApplyContext) {
-        let mut from = 0;
-        while let Some(messages) = self.first_unheld(from..self.backlog.next()) {
-            from = messages.end;
-            self.remove(messages.clone());
-            context.totals.discarded += length(&messages);
-            context.dropped(messages);
+        for unheld in Vec::from_iter(self.delivered.gaps(0..self.backlog.next())) {
+            self.discard_span(unheld, context);
         }
     }
 
     /// Removes every message, held or not, and leaves the dead letters.
     pub fn discard_messages(&mut self, context: &mut ApplyContext) {
-        while let Some(messages) = self.backlog.present().first().cloned() {
-            self.remove(messages.clone());
-            context.totals.discarded += length(&messages);
-            context.dropped(messages);
-        }
+        self.discard_span(0..self.backlog.next(), context);
     }
 
     /// Describes messages as deliveries, split by their history and by where their bodies are. Those before
@@ -182,12 +168,11 @@ impl Queue {
     pub fn describe(&self, messages: Range<Seq>, fresh_from: Seq, unix_ms: u64, out: &mut Vec<Delivery>) {
         let history = |part: &mut Range<Seq>| {
             let inherited = narrow(part, (part.start < fresh_from).then_some((0..fresh_from, ()))).is_some();
-            let unfiltered = self.unfiltered.overlapping(part.clone()).next().map(|marked| (marked.clone(), ()));
-            let unfiltered = narrow(part, unfiltered).is_some();
+            let unfiltered = self.unfiltered.narrow(part);
             let expiry = self.expiries.within(part.clone()).next();
             let expiry = narrow(part, expiry);
-            let (failures, round) = (narrow_by(part, &self.failures), narrow_by(part, &self.rounds));
-            let unsent = narrow_by(part, &self.unsent_rounds);
+            let (failures, round) = (self.failures.narrow(part), self.rounds.narrow(part));
+            let unsent = self.unsent_rounds.narrow(part);
             (inherited, unfiltered, expiry, failures, round, unsent, self.annotations.narrow(part))
         };
         let ttl_ends = |arrived| self.ttl_ends(arrived).filter(|_| !self.settings.is_immediate());
@@ -215,11 +200,18 @@ impl Queue {
 
     /// The parts of `messages` that the queue still has.
     fn present(&self, messages: &Range<Seq>) -> Vec<Range<Seq>> {
-        within(self.backlog.present(), messages).collect()
+        self.backlog.present().within(messages.clone()).collect()
     }
 
-    /// Removes messages that are all present.
-    fn remove(&mut self, messages: Range<Seq>) {
+    fn discard_span(&mut self, span: Range<Seq>, context: &mut ApplyContext) {
+        if let Some(first) = self.backlog.present().first_within(&span) {
+            context.totals.discarded += self.remove(first.start..span.end);
+            context.dropped(first.start..span.end);
+        }
+    }
+
+    /// Removes those of `messages` that are present, and returns how many they were.
+    fn remove(&mut self, messages: Range<Seq>) -> u64 {
         self.annotations.remove(messages.clone());
         for set in [&mut self.delivered, &mut self.unfiltered, &mut self.expired_while_held] {
             set.remove(messages.clone());
@@ -228,14 +220,14 @@ impl Queue {
         self.excused.remove(messages.clone());
         self.rounds.remove(messages.clone());
         self.unsent_rounds.remove(messages.clone());
-        self.priorities.remove(messages.clone());
+
         self.expiries.remove(&messages);
         self.delays.remove(&messages);
-        self.backlog.remove(messages);
+        self.backlog.remove(messages)
     }
 
     /// The first range of messages in `among` that no consumer holds.
     fn first_unheld(&self, among: Range<Seq>) -> Option<Range<Seq>> {
-        within(self.backlog.present(), &among).find_map(|part| self.delivered.gaps(&part).next())
+        self.backlog.present().within(among).find_map(|part| self.delivered.gaps(part).next())
     }
 }

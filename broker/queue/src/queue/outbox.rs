@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::annotations::Annotations;
 use super::{MemoryShare, Queue};
 use crate::amount::Amount;
-use crate::backlog::{Arrival, Backlog};
+use crate::backlog::{Arrival, Attributes, Backlog};
 use crate::effect::ApplyContext;
-use crate::limits::{LETTER_SOURCES, OFFER, OUTBOX, QUEUE_ANNOTATION_BYTES, STALLED_OUTBOX_MS};
+use crate::limits::{LETTER_SOURCES, MESSAGE_OVERHEAD_BYTES, OFFER, OUTBOX, QUEUE_ANNOTATION_BYTES, STALLED_OUTBOX_MS};
+use crate::merger::Merger;
 use crate::ranges::{length, narrow_by, split};
-use crate::{DeadLettering, Effect, Letter, LetterSource, Letters, Reason, Seq, is_default};
+use crate::{DeadLettering, Effect, Letter, LetterSource, Letters, Reason, Seq};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Outbox {
     pub(super) since_unix_ms: u64,
     /// A letter's sequence number here is its dead-letter number, and its arrival is when it was dead-lettered. Letters
@@ -26,7 +26,6 @@ pub(crate) struct Outbox {
     pub(super) reasons: RangeMap<u64, Reason>,
     pub(super) annotations: Annotations,
     /// When letters last left. Since version 2.
-    #[serde(skip_serializing_if = "is_default")]
     pub(super) forwarded_unix_ms: u64,
 }
 
@@ -38,7 +37,7 @@ impl Outbox {
 
     /// The oldest letters, up to the first hole that a repair has left.
     pub fn numbers(&self) -> Option<Range<u64>> {
-        self.letters.present().first().cloned()
+        self.letters.present().first()
     }
 
     /// When forwarding will count as stalled, unless a letter leaves before. `None` if none waits.
@@ -53,6 +52,11 @@ impl Outbox {
         self.letters.amount().plus(Amount { messages: 0, bytes: annotations })
     }
 
+    /// What the letters' reasons and annotations take in memory.
+    pub fn notes_bytes(&self) -> u64 {
+        self.reasons.len() as u64 * MESSAGE_OVERHEAD_BYTES + self.annotations.bytes() as u64
+    }
+
     pub fn note_forwarded(&mut self, before: u64, context: &ApplyContext) {
         if self.remove_before(before) > 0 && context.version >= ClusterVersion::SECOND {
             self.forwarded_unix_ms = context.unix_ms;
@@ -61,16 +65,14 @@ impl Outbox {
 
     /// Removes the letters numbered below `before`, and returns how many there were.
     pub fn remove_before(&mut self, before: u64) -> u64 {
-        let mut removed = 0;
-        while let Some(oldest) = self.numbers().filter(|oldest| oldest.start < before) {
-            let gone = oldest.start..oldest.end.min(before);
-            removed += length(&gone);
-            self.remove(gone);
+        let messages = self.letters.messages();
+        if before > 0 {
+            self.remove(0..before);
         }
-        removed
+        messages - self.letters.messages()
     }
 
-    /// Removes letters that are all present.
+    /// `numbers` is not empty.
     pub(super) fn remove(&mut self, numbers: Range<u64>) {
         self.reasons.remove(numbers.clone());
         self.annotations.remove(numbers.clone());
@@ -105,7 +107,7 @@ impl Queue {
     ) {
         if self.settings.refuses_into_letters() && !self.outbox_is_backed_up(memory_share, context) {
             let outbox = Outbox::of(&mut self.outbox, context.unix_ms);
-            let numbers = outbox.letters.push(arrival, &[size]);
+            let numbers = outbox.letters.push(arrival, Attributes::new(&[size], &[]), &mut context.pages);
             outbox.reasons.insert(numbers, Reason::MaxLen);
             context.totals.dead_lettered += 1;
             context.effects.push(Effect::DeadLettered { queue: context.queue });
@@ -134,13 +136,15 @@ impl Queue {
         let unix_ms = context.unix_ms;
         let outbox = Outbox::of(&mut self.outbox, unix_ms);
         let first = outbox.letters.next();
+        let mut sizes = self.backlog.sizes(messages.clone());
         for (part, arrival) in self.backlog.locate(messages.clone()) {
-            outbox.letters.push(Arrival { unix_ms, ..arrival }, &self.backlog.sizes(part).collect::<Vec<_>>());
+            let sizes = Vec::from_iter(sizes.by_ref().take(length(&part) as usize));
+            outbox.letters.push(Arrival { unix_ms, ..arrival }, Attributes::new(&sizes, &[]), &mut context.pages);
         }
         outbox.reasons.insert(first..outbox.letters.next(), reason);
         for (seq, map) in self.annotations.within(messages.clone()) {
             let number = first + (seq - messages.start);
-            outbox.annotations.merge(number..number + 1, map);
+            outbox.annotations.merge(number..number + 1, map, &mut { Merger::UNBOUNDED });
         }
         // Version 1 dropped the oldest letters, and its entries replay as they ran.
         let is_bounded =
@@ -159,10 +163,6 @@ impl Queue {
 pub(crate) struct ReceivedLetters(BTreeMap<LetterSource, (u64, u64)>);
 
 impl ReceivedLetters {
-    pub fn sources(&self) -> usize {
-        self.0.len()
-    }
-
     pub fn next(&self, source: LetterSource) -> u64 {
         self.0.get(&source).map_or(0, |&(next, _)| next)
     }

@@ -3,13 +3,12 @@
 use std::ops::Range;
 
 use moorline_model::ClusterVersion;
-use rangemap::RangeMap;
 
 use super::Queue;
 use super::annotations::delivery_time;
 use crate::effect::ApplyContext;
 use crate::limits::KEPT_REJECTION_DELAY_MS;
-use crate::ranges::{length, narrow_by, split, split_by, within};
+use crate::ranges::{length, split};
 use crate::{DeadLettering, Reason, Requeue, Seq, Settlement};
 
 impl Queue {
@@ -33,7 +32,7 @@ impl Queue {
                 }
                 Settlement::Rejected => self.remove_dead(part, Reason::Rejected, context),
                 Settlement::Undeliverable(annotations) => {
-                    self.annotations.merge(part.clone(), annotations);
+                    self.annotations.merge(part.clone(), annotations, &mut context.merger);
                     self.remove_dead(part, Reason::Rejected, context);
                 }
                 Settlement::Requeued(how) => self.requeue(part, how, 0, context),
@@ -44,7 +43,7 @@ impl Queue {
     /// Frees messages that a move had reserved, as they were before.
     pub fn release_reserved(&mut self, messages: &Range<Seq>, context: &mut ApplyContext) {
         self.delivered.remove(messages.clone());
-        for part in self.undelayed(messages.clone()).collect::<Vec<_>>() {
+        for part in self.delays.messages().gaps(messages.clone()).collect::<Vec<_>>() {
             self.put_back(part, 0, context);
         }
         self.remove_expired_while_held(messages, context);
@@ -53,23 +52,23 @@ impl Queue {
 
     fn requeue(&mut self, messages: Range<Seq>, how: &Requeue, least_delay_ms: u64, context: &mut ApplyContext) {
         self.delivered.remove(messages.clone());
-        raise(&mut self.rounds, messages.clone(), 1);
+        self.rounds.raise(messages.clone(), 1);
         let Requeue::Seen { failed, excused, annotations } = how else {
             if context.version >= ClusterVersion::SECOND {
-                raise(&mut self.unsent_rounds, messages.clone(), 1);
+                self.unsent_rounds.raise(messages.clone(), 1);
             }
             return self.put_back(messages, 0, context);
         };
-        raise(&mut self.failures, messages.clone(), u32::from(*failed));
+        self.failures.raise(messages.clone(), u32::from(*failed));
         if *excused {
-            raise(&mut self.excused, messages.clone(), u32::from(*failed));
+            self.excused.raise(messages.clone(), u32::from(*failed));
         }
         if let Some(added) = annotations {
-            self.annotations.merge(messages.clone(), added);
+            self.annotations.merge(messages.clone(), added, &mut context.merger);
         }
         let asked = annotations.as_deref().and_then(delivery_time).filter(|&due| due > context.unix_ms);
         let own_failures = |part: &mut Range<Seq>| {
-            narrow_by(part, &self.failures).unwrap_or(0).saturating_sub(narrow_by(part, &self.excused).unwrap_or(0))
+            self.failures.narrow(part).unwrap_or(0).saturating_sub(self.excused.narrow(part).unwrap_or(0))
         };
         for (part, count) in split(messages, own_failures).collect::<Vec<_>>() {
             if self.settings.delivery_limit.is_some_and(|limit| count > limit) {
@@ -84,7 +83,7 @@ impl Queue {
     }
 
     fn remove_expired_while_held(&mut self, messages: &Range<Seq>, context: &mut ApplyContext) {
-        for expired_while_held in within(&self.expired_while_held, messages).collect::<Vec<_>>() {
+        for expired_while_held in self.expired_while_held.within(messages.clone()).collect::<Vec<_>>() {
             self.remove_dead(expired_while_held, Reason::Expired, context);
         }
     }
@@ -99,11 +98,5 @@ impl Queue {
                 context.waiting(part, true);
             }
         }
-    }
-}
-
-fn raise(counts: &mut RangeMap<Seq, u32>, messages: Range<Seq>, by: u32) {
-    for (part, count) in split_by(messages, counts).collect::<Vec<_>>() {
-        counts.insert(part, count.unwrap_or(0).saturating_add(by));
     }
 }

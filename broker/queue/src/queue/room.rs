@@ -5,7 +5,8 @@ use moorline_model::{ClusterVersion, Limits};
 use super::Queue;
 use crate::amount::Amount;
 use crate::effect::ApplyContext;
-use crate::limits::{MESSAGE_OVERHEAD_BYTES, OUTBOX};
+use crate::limits::{MESSAGE_OVERHEAD_BYTES, OUTBOX, REMOVED_RANGE_COST};
+use crate::ranges::{at_most, length};
 use crate::{DeadLettering, Reason, Refusal};
 
 /// The memory left to an in-memory group that is running short, and each queue's equal share of it.
@@ -101,14 +102,20 @@ impl Queue {
     pub fn trim(&mut self, limits: &Limits, context: &mut ApplyContext) {
         let most = most_of(limits);
         let spares_held = self.settings.dead_letters(Reason::MaxLen);
-        let mut from = 0;
+        let (mut from, mut step) = (0, context.removal_step());
         while self.settings.is_ring() && self.backlog.amount().exceeds(most) {
+            if step == 0 {
+                self.is_trimming = true;
+                return context.rescheduled();
+            }
             let end = self.backlog.next() - u64::from(!spares_held);
             let unheld = self.first_unheld(from..end);
             from = unheld.as_ref().map_or(end, |messages| messages.start);
-            let held = || self.backlog.present().first().cloned().filter(|_| !spares_held);
+            let held = || self.backlog.present().first().filter(|_| !spares_held);
             let Some(oldest) = unheld.or_else(held) else { return };
-            self.remove_dead(self.backlog.excess(oldest, most), Reason::MaxLen, context);
+            let excess = self.backlog.excess(at_most(&oldest, step), most);
+            step = step.saturating_sub(length(&excess) + REMOVED_RANGE_COST);
+            self.remove_dead(excess, Reason::MaxLen, context);
         }
     }
 

@@ -1,22 +1,27 @@
 //! Expiry and delays.
 
+use std::mem;
 use std::ops::Range;
 
 use super::Queue;
 use crate::amount::Amount;
 use crate::effect::ApplyContext;
-use crate::limits::{ADVANCE_STEPS, OUTBOX};
-use crate::ranges::{ALL, narrow, split};
+use crate::limits::{ADVANCE_STEPS, OUTBOX, REMOVED_RANGE_COST};
+use crate::ranges::{ALL, at_most, length};
 use crate::{DeadLettering, Reason, Seq};
 
 impl Queue {
     /// No later than when [`Queue::advance`] next has something to do. If that is not after `unix_ms`, it does have.
     pub fn next_deadline(&self, unix_ms: u64) -> Option<u64> {
+        if self.is_trimming {
+            return Some(0);
+        }
         if self.room_for_expired().is_none() {
             return self.delays.first_time();
         }
         // Finding the first unheld message is slow, so the oldest message's deadline is used until it has passed.
-        let by_ttl = match self.backlog.oldest_unix_ms().and_then(|arrived| self.ttl_ends(arrived)) {
+        let arrived = self.settings.ttl_ms().and_then(|_| self.backlog.oldest_unix_ms());
+        let by_ttl = match arrived.and_then(|arrived| self.ttl_ends(arrived)) {
             Some(oldest) if oldest <= unix_ms => self.next_by_ttl(0).map(|(_, ends)| ends),
             oldest => oldest,
         };
@@ -41,38 +46,39 @@ impl Queue {
 
     /// Expires messages and ends delays that are due by `until`, up to [`ADVANCE_STEPS`] ranges of each.
     pub fn advance(&mut self, until: u64, context: &mut ApplyContext) {
-        let mut from = 0;
+        if mem::take(&mut self.is_trimming) {
+            self.trim(&self.settings.ring_limits(), context);
+        }
+        let (mut from, mut step) = (0, context.removal_step());
         for _ in 0..ADVANCE_STEPS {
-            let Some(room) = self.room_for_expired() else { break };
+            let Some(room) = self.room_for_expired().filter(|_| step > 0) else { break };
             let by_ttl = self.next_by_ttl(from);
             let first = by_ttl.iter().cloned().chain(self.expiries.first()).min_by_key(|&(_, at)| at);
             let Some((mut messages, _)) = first.filter(|&(_, at)| at <= until) else { break };
             from = by_ttl.map_or(self.backlog.next(), |(unheld, _)| unheld.start);
-            let held = self.delivered.overlapping(messages.clone()).next().map(|held| (held.clone(), ()));
-            if narrow(&mut messages, held).is_some() {
+            if self.delivered.narrow(&mut messages) {
                 self.expiries.remove(&messages);
                 self.expired_while_held.insert(messages);
             } else {
                 let reason = if self.settings.is_empty_ring() { Reason::MaxLen } else { Reason::Expired };
-                self.remove_dead(self.backlog.fitting(messages, room), reason, context);
+                let expired = self.backlog.fitting(at_most(&messages, step), room);
+                step = step.saturating_sub(length(&expired) + REMOVED_RANGE_COST);
+                self.remove_dead(expired, reason, context);
             }
         }
         for _ in 0..ADVANCE_STEPS {
             let Some((messages, _)) = self.delays.first().filter(|&(_, at)| at <= until) else { break };
             self.delays.remove(&messages);
             // A move may have reserved some.
-            self.delivered.gaps(&messages).for_each(|part| context.waiting(part, self.rounds.overlaps(&messages)));
+            self.delivered
+                .gaps(messages.clone())
+                .for_each(|part| context.waiting(part, self.rounds.overlaps(&messages)));
         }
         context.rescheduled();
     }
 
     pub(super) fn ttl_ends(&self, arrived_unix_ms: u64) -> Option<u64> {
         self.settings.ttl_ms().map(|ttl_ms| arrived_unix_ms.saturating_add(ttl_ms))
-    }
-
-    pub(super) fn undelayed(&self, messages: Range<Seq>) -> impl Iterator<Item = Range<Seq>> {
-        let parts = split(messages, |part| narrow(part, self.delays.within(part.clone()).next()));
-        parts.filter(|(_, due)| due.is_none()).map(|(part, _)| part)
     }
 
     /// The first messages at or after `from` that no consumer holds, with the end of the queue's TTL for them.

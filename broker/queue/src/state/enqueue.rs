@@ -1,28 +1,35 @@
 //! Stores one batch: a publisher's, a transaction's, a move's or one of dead letters.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::slice;
+use std::sync::Arc;
 
-use moorline_model::QueueId;
+use moorline_model::{Bodies, QueueId};
 
 use super::GroupState;
 use crate::amount::Amount;
-use crate::backlog::Arrival;
+use crate::backlog::{Arrival, Attributes};
+use crate::command::Ceiling;
 use crate::effect::ApplyContext;
 use crate::queue::{Queue, Room};
-use crate::ranges::{count, length, within};
 use crate::{
     Commit, DeliveryOptions, LetterNumbers, MoveId, MoveStep, Refusal, Refused, Route, Seq, Settlement, UnfinishedMove,
 };
 
 pub(super) struct Incoming<'a> {
-    pub arrival: Arrival,
-    pub sizes: Vec<u32>,
-    pub routes: &'a [Route],
-    pub delivery_options: &'a [(Range<u32>, DeliveryOptions)],
-    pub letters: Option<&'a LetterNumbers>,
-    pub commit: Option<&'a Commit>,
+    arrival: Arrival,
+    sizes: Vec<u32>,
+    /// Empty if all have the default.
+    priorities: Vec<u8>,
+    /// The options of the messages that expire or are delayed.
+    times: Vec<(Range<u32>, DeliveryOptions)>,
+    /// Those of the positions that were stored last. The next subscriber usually gets the same.
+    last_attributes: RefCell<Option<(Range<usize>, Attributes)>>,
+    routes: &'a [Route],
+    letters: Option<&'a LetterNumbers>,
+    commit: Option<&'a Commit>,
 }
 
 impl GroupState {
@@ -33,14 +40,19 @@ impl GroupState {
             return refused;
         };
         let done = match commit.step {
-            None => self.commit(batch, commit, context),
+            None => self.commit(batch, commit, &mut refused, context),
             Some(MoveStep::Reserve { id, target_group }) => {
                 self.reserve(UnfinishedMove { id, target_group }, batch, commit, context)
             }
-            Some(MoveStep::Copy(id)) => self.decide_move(id, |state| state.commit(batch, commit, context)),
+            Some(MoveStep::Copy(id)) => {
+                self.decide_move(id, |state| state.commit(batch, commit, &mut refused, context))
+            }
             Some(MoveStep::Abort(id)) => self.decide_move(id, |_| Err(whole(Refusal::MoveAborted))),
         };
-        done.err().into_iter().collect()
+        // A pod of version 1 takes any refusal for a failed transaction.
+        refused.retain(|_| !context.version.is_first());
+        refused.extend(done.err());
+        refused
     }
 
     fn reserve(
@@ -76,7 +88,14 @@ impl GroupState {
         copied
     }
 
-    fn commit(&mut self, batch: &Incoming, commit: &Commit, context: &mut ApplyContext) -> Result<(), Refused> {
+    /// Adds to `spared` what the optional queues did not take.
+    fn commit(
+        &mut self,
+        batch: &Incoming,
+        commit: &Commit,
+        spared: &mut Vec<Refused>,
+        context: &mut ApplyContext,
+    ) -> Result<(), Refused> {
         self.check_commit(batch, commit, context).inspect_err(|_| self.roll_back(batch, context))?;
         for (queue, messages, settlement) in &commit.settlements {
             self.settle(*queue, slice::from_ref(messages), settlement, context);
@@ -84,7 +103,7 @@ impl GroupState {
         let memory_share = self.memory_share;
         for &route in batch.routes {
             if commit.can_spare(route.queue) {
-                self.offer(batch, route, &mut Vec::new(), context);
+                self.offer(batch, route, spared, context);
             } else {
                 self.change(route.queue, context, |queue, context| {
                     let Room { limits, .. } = queue.room(memory_share, batch.sizes[route.start as usize], context);
@@ -108,9 +127,9 @@ impl GroupState {
     /// Checks, without changing anything, that a transaction can be applied whole. Returns the first refusal.
     fn check_commit(&self, batch: &Incoming, commit: &Commit, context: &ApplyContext) -> Result<(), Refused> {
         let has = |id: &QueueId, messages: &Range<Seq>| {
-            let present = |queue: &Queue| count(&within(queue.backlog.present(), messages).collect::<Vec<_>>());
+            let is_present = |queue: &Queue| queue.backlog.present().gaps(messages.clone()).next().is_none();
             let is_free = |queue: &Queue| !(commit.is_move() && queue.delivered.overlaps(messages));
-            self.queues.get(id).map_or(commit.is_move(), |queue| present(queue) == length(messages) && is_free(queue))
+            self.queues.get(id).map_or(commit.is_move(), |queue| is_present(queue) && is_free(queue))
         };
         if commit.must_fail || !commit.settlements.iter().all(|(queue, messages, _)| has(queue, messages)) {
             return Err(whole(Refusal::NotHeld));
@@ -118,7 +137,10 @@ impl GroupState {
         let mut freed = BTreeMap::<QueueId, Amount>::new();
         for (id, messages, _) in commit.settlements.iter().filter(|(_, _, how)| *how == Settlement::Accepted) {
             let freed = freed.entry(*id).or_default();
-            *freed = self.queues[id].backlog.sizes(messages.clone()).map(Amount::of_one).fold(*freed, Amount::plus);
+            *freed = freed.plus(self.queues[id].backlog.amount_in(messages.clone()));
+        }
+        if batch.exceeds(commit.ceiling, freed.values().copied().fold(Amount::default(), Amount::plus)) {
+            return Err(whole(Refusal::Grows));
         }
         let mut rooms = BTreeMap::new();
         for &Route { queue: id, start, end, .. } in batch.routes {
@@ -146,7 +168,7 @@ impl GroupState {
     /// Stores what the route's queue has room for.
     fn offer(&mut self, batch: &Incoming, mut route: Route, refused: &mut Vec<Refused>, context: &mut ApplyContext) {
         let id = route.queue;
-        let Some(queue) = self.queues.get_mut(&id) else {
+        let Some(queue) = self.queues.get_mut(&id).map(Arc::make_mut) else {
             return refuse(refused, id, route.start..route.end, Refusal::NoSuchQueue);
         };
         context.select_queue(id);
@@ -182,10 +204,42 @@ impl GroupState {
     }
 }
 
-impl Incoming<'_> {
+impl<'a> Incoming<'a> {
+    pub fn new(
+        arrival: Arrival,
+        bodies: &Bodies,
+        routes: &'a [Route],
+        delivery_options: &[(Range<u32>, DeliveryOptions)],
+        letters: Option<&'a LetterNumbers>,
+        commit: Option<&'a Commit>,
+    ) -> Self {
+        let mut priorities = Vec::new();
+        for (positions, options) in
+            delivery_options.iter().filter(|(_, it)| it.priority != DeliveryOptions::DEFAULT_PRIORITY)
+        {
+            priorities.resize(bodies.len() as usize, DeliveryOptions::DEFAULT_PRIORITY);
+            priorities[positions.start as usize..positions.end as usize].fill(options.effective_priority());
+        }
+        let times = delivery_options.iter().filter(|(_, options)| options.has_times()).cloned().collect();
+        let (sizes, last_attributes) = (bodies.sizes().collect(), RefCell::default());
+        Self { arrival, sizes, priorities, times, last_attributes, routes, letters, commit }
+    }
+
+    fn exceeds(&self, ceiling: Ceiling, accepted: Amount) -> bool {
+        let copies = || self.routes.iter().map(|route| u64::from(route.end - route.start)).sum::<u64>();
+        let bytes = || self.sizes.iter().map(|&size| u64::from(size)).sum::<u64>();
+        (ceiling.copies && copies() > accepted.messages) || (ceiling.bytes && bytes() > accepted.bytes)
+    }
+
+    fn attributes(&self, positions: Range<usize>) -> Attributes {
+        let mut last = self.last_attributes.borrow_mut();
+        last.take_if(|(known, _)| *known != positions);
+        let priorities = self.priorities.get(positions.clone()).unwrap_or_default();
+        last.get_or_insert_with(|| (positions.clone(), Attributes::new(&self.sizes[positions], priorities))).1.clone()
+    }
+
     fn store(&self, Route { start, end, unfiltered, .. }: Route, queue: &mut Queue, context: &mut ApplyContext) {
-        let delivery_options = self.delivery_options
-            [self.delivery_options.partition_point(|(positions, _)| positions.end <= start)..]
+        let delivery_options = self.times[self.times.partition_point(|(positions, _)| positions.end <= start)..]
             .iter()
             .take_while(|(positions, _)| positions.start < end)
             .map(|(positions, delivery_options)| {
@@ -195,7 +249,7 @@ impl Incoming<'_> {
                 )
             });
         let arrival = Arrival { ordinal: self.arrival.ordinal + start, ..self.arrival };
-        let messages = queue.store(arrival, &self.sizes[start as usize..end as usize], delivery_options, context);
+        let messages = queue.store(arrival, self.attributes(start as usize..end as usize), delivery_options, context);
         if unfiltered {
             queue.mark_unfiltered(messages.clone());
         }

@@ -1,17 +1,18 @@
 //! Exports all of a group's messages, restores them from a backup, and repairs the state after damage.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use moorline_model::{Bodies, EntryIndex, QueueId};
-use rangemap::RangeSet;
 
 use super::GroupState;
 use crate::amount::Amount;
-use crate::backlog::Arrival;
+use crate::backlog::{Arrival, Attributes, SharedPages};
 use crate::effect::ApplyContext;
 use crate::limits::EXPORT_PAGE;
 use crate::queue::Queue;
-use crate::ranges::{ALL, length, narrow, split, within};
+use crate::ranges::{ALL, length, split};
+use crate::seq_set::SeqSet;
 use crate::{Cursor, ExportedRange, MessageRange, QueueSection, Refusal, Refused, RestoreBatch, Seq};
 
 impl GroupState {
@@ -22,7 +23,7 @@ impl GroupState {
             for section in [QueueSection::Messages, QueueSection::DeadLetters] {
                 let start = from.max(Cursor { queue: id, section, number: 0 });
                 let Some(backlog) = queue.section(section).filter(|_| start.section == section) else { continue };
-                for part in within(backlog.present(), &(start.number..ALL.end)) {
+                for part in backlog.present().within(start.number..ALL.end) {
                     if room.messages == 0 || room.bytes == 0 {
                         return (page, Some(Cursor { number: part.start, ..start }));
                     }
@@ -55,7 +56,7 @@ impl GroupState {
                 let mut rest = message_range.numbers.clone();
                 while !rest.is_empty() {
                     let mut part = rest.clone();
-                    let refusal = match self.queues.get_mut(id) {
+                    let refusal = match self.queues.get_mut(id).map(Arc::make_mut) {
                         None => Some(Refusal::NoSuchQueue),
                         Some(queue) => {
                             let restored = self.restored.entry(*id).or_default().entry(*series).or_default();
@@ -110,30 +111,34 @@ impl GroupState {
 
     /// For a repair: removes messages, which are all present, whose bodies are lost.
     pub fn discard(&mut self, queue: QueueId, section: QueueSection, numbers: Range<Seq>) {
-        self.queues.get_mut(&queue).into_iter().for_each(|queue| queue.discard(section, numbers.clone()));
+        self.queue_mut(queue).into_iter().for_each(|queue| queue.discard(section, numbers.clone()));
     }
 
     /// For a repair: adds bodies whose own queue is unknown to `queue`, which is created if need be.
     pub fn adopt(&mut self, queue: QueueId, entry: EntryIndex, ordinal: u32, bodies: &Bodies, unix_ms: u64) {
         let arrival = Arrival { entry, ordinal, origin: 0, unix_ms };
-        self.queues.entry(queue).or_default().backlog.push(arrival, &bodies.sizes().collect::<Vec<_>>());
+        let attributes = Attributes::new(&Vec::from_iter(bodies.sizes()), &[]);
+        Arc::make_mut(self.queues.entry(queue).or_default()).backlog.push(
+            arrival,
+            attributes,
+            &mut SharedPages::default(),
+        );
     }
 
     /// For a repair: new dead letters may reuse lost ones' numbers, so this keeps their targets from taking them for
     /// repeats.
     pub fn begin_new_letter_series(&mut self, unix_ms: u64) {
-        self.queues.values_mut().for_each(|queue| queue.begin_new_letter_series(unix_ms));
+        self.queues.values_mut().for_each(|queue| Arc::make_mut(queue).begin_new_letter_series(unix_ms));
     }
 }
 
 /// Shortens `part` until either all or none of it is a repeat: restored before, or still in the queue. Returns which.
 fn is_repeat(
     queue: &Queue,
-    restored: Option<&RangeSet<Seq>>,
+    restored: Option<&SeqSet>,
     section: QueueSection,
     message_range: &MessageRange,
     part: &mut Range<Seq>,
 ) -> bool {
-    let earlier = restored.and_then(|restored| restored.overlapping(part.clone()).next());
-    narrow(part, earlier.map(|known| (known.clone(), ()))).is_some() || queue.still_has(section, message_range, part)
+    restored.is_some_and(|restored| restored.narrow(part)) || queue.still_has(section, message_range, part)
 }

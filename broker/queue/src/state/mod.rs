@@ -2,30 +2,33 @@
 
 mod enqueue;
 mod export;
+mod stored;
 mod streams;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use moorline_model::{Bodies, BodyRange, ClusterVersion, EntryIndex, QueueId};
 use rangemap::RangeSet;
-use serde::{Deserialize, Serialize};
 
 use self::enqueue::Incoming;
-use crate::backlog::Arrival;
+use crate::backlog::{Arrival, Meter, Usage, live_bodies};
 use crate::effect::ApplyContext;
+use crate::merger::Merger;
 use crate::moves::Moves;
 use crate::queue::{MemoryShare, Queue};
+use crate::seq_set::SeqSet;
 use crate::{
     Command, Depth, Effect, Head, Listing, QueueSection, QueueSettings, Refused, RestoreSource, Seq, Settlement,
-    StreamId, UnfinishedMove, is_default,
+    StreamId, UnfinishedMove,
 };
 
 /// Every member reaches the same state from the same entries. Serialized, it is the group's snapshot.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct GroupState {
-    pub(crate) queues: BTreeMap<QueueId, Queue>,
+    /// A clone shares each queue until that changes, so a snapshot or a backup takes its copy in a moment.
+    pub(crate) queues: BTreeMap<QueueId, Arc<Queue>>,
     /// The sequence number that each open stream sends next.
     pub(crate) streams: BTreeMap<StreamId, u64>,
     /// The refusals of each batch, by sequence number, so that a repeat gets the same answer. They are kept until the
@@ -33,16 +36,11 @@ pub struct GroupState {
     refusals: BTreeMap<StreamId, BTreeMap<u64, Vec<Refused>>>,
     topology_version: u64,
     /// Apply branches on this and never on what the pod runs, so that an old entry replays as it ran.
-    #[serde(skip_serializing_if = "ClusterVersion::is_first")]
     version: ClusterVersion,
     /// The messages that have been restored to each queue, by the numbers that they had in their backup.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    restored: BTreeMap<QueueId, BTreeMap<RestoreSource, RangeSet<Seq>>>,
-    #[serde(skip_serializing_if = "is_default")]
+    restored: BTreeMap<QueueId, BTreeMap<RestoreSource, SeqSet>>,
     pub(crate) moves: Moves,
-    #[serde(skip)]
     memory_share: Option<MemoryShare>,
-    #[serde(skip)]
     pub(crate) allows_gaps: bool,
 }
 
@@ -59,6 +57,7 @@ impl GroupState {
         let context = &mut ApplyContext::new(head.unix_ms, self.version, effects);
         let (mut batches, mut ordinal) = (batches.iter(), 0);
         for command in &head.commands {
+            context.merger = Merger::for_command(self.version);
             match command {
                 Command::Configure { version, queues } => self.configure(*version, queues, context),
                 Command::Enqueue { stream, sequence, routes, answered_below, delivery_options, letters, commit } => {
@@ -66,19 +65,12 @@ impl GroupState {
                     let arrival = Arrival { entry, ordinal, origin: stream.origin(), unix_ms: head.unix_ms };
                     ordinal += bodies.len();
                     let (letters, commit) = (letters.as_deref(), commit.as_deref());
-                    let batch = Incoming {
-                        arrival,
-                        sizes: bodies.sizes().collect(),
-                        routes,
-                        delivery_options,
-                        letters,
-                        commit,
-                    };
+                    let batch = Incoming::new(arrival, bodies, routes, delivery_options, letters, commit);
                     self.forget_refusals(*stream, *answered_below);
                     self.take_in_sequence(*stream, *sequence, &batch, context);
                 }
                 Command::Deliver { queue, messages } => {
-                    if let Some(queue) = self.queues.get_mut(queue) {
+                    if let Some(queue) = self.queue_mut(*queue) {
                         messages.iter().for_each(|messages| queue.mark_delivered(messages));
                     }
                 }
@@ -94,7 +86,7 @@ impl GroupState {
                     self.change(*queue, context, |queue, context| queue.advance(*until_unix_ms, context));
                 }
                 Command::Forwarded { queue, before } => {
-                    if let Some(outbox) = self.queues.get_mut(queue).and_then(|queue| queue.outbox.as_mut()) {
+                    if let Some(outbox) = self.queue_mut(*queue).and_then(|queue| queue.outbox.as_mut()) {
                         outbox.note_forwarded(*before, context);
                     }
                     context.effects.push(Effect::Forwarded { queue: *queue });
@@ -146,7 +138,7 @@ impl GroupState {
     }
 
     pub fn depth(&self, queue: QueueId) -> Option<Depth> {
-        self.queues.get(&queue).map(Queue::depth)
+        self.queues.get(&queue).map(|queue| queue.depth())
     }
 
     /// The first messages or dead letters of `among`, at most `most` of them.
@@ -163,29 +155,26 @@ impl GroupState {
         self.moves.unfinished()
     }
 
+    /// What each queue's messages take. What several share is counted for the first of them.
+    pub fn usage(&self) -> impl Iterator<Item = (QueueId, Usage)> {
+        let (queues, mut meter) = (self.queues.iter(), Meter::default());
+        let occupied = queues.filter(|(_, queue)| queue.backlogs().any(|backlog| backlog.messages() > 0));
+        occupied.map(move |(&id, queue)| (id, queue.usage(&mut meter)))
+    }
+
     /// About how much memory the state takes, and so what a snapshot of it costs. Bodies are no part of it.
     pub fn footprint_bytes(&self) -> u64 {
-        self.queues.values().map(Queue::footprint_bytes).sum()
+        (self.queues.len() * size_of::<Queue>()) as u64 + self.usage().map(|(_, usage)| usage.index_bytes).sum::<u64>()
     }
 
     /// The bodies that some queue still needs, in order and merged.
-    pub fn live_bodies(&self) -> Vec<BodyRange> {
+    pub fn live_bodies(&self) -> impl Iterator<Item = BodyRange> {
         Self::live_bodies_of([self])
     }
 
     /// As [`Self::live_bodies`], for several states of one group.
-    pub fn live_bodies_of<'a>(states: impl IntoIterator<Item = &'a Self>) -> Vec<BodyRange> {
-        let queues = states.into_iter().flat_map(|state| state.queues.values());
-        let mut live: Vec<_> = queues.flat_map(Queue::bodies).collect();
-        live.sort_unstable_by_key(|range| (range.entry, range.ordinals.start));
-        live.dedup_by(|next, kept| {
-            let joins = next.entry == kept.entry && next.ordinals.start <= kept.ordinals.end;
-            if joins {
-                kept.ordinals.end = kept.ordinals.end.max(next.ordinals.end);
-            }
-            joins
-        });
-        live
+    pub fn live_bodies_of<'a>(states: impl IntoIterator<Item = &'a Self>) -> impl Iterator<Item = BodyRange> {
+        live_bodies(states.into_iter().flat_map(|state| state.queues.values()).flat_map(|queue| queue.backlogs()))
     }
 
     /// Limits each queue that has messages to an equal share of `room_bytes`, on top of its own limits. This is not
@@ -204,7 +193,7 @@ impl GroupState {
         self.topology_version = version;
         for &(id, settings) in queues {
             if let Some(settings) = settings {
-                self.queues.entry(id).or_default().settings = settings;
+                Arc::make_mut(self.queues.entry(id).or_default()).settings = settings;
                 context.effects.push(Effect::Configured { queue: id });
                 self.change(id, context, |queue, context| match settings.ended {
                     true => queue.discard_messages(context),
@@ -226,9 +215,13 @@ impl GroupState {
         });
     }
 
+    fn queue_mut(&mut self, id: QueueId) -> Option<&mut Queue> {
+        self.queues.get_mut(&id).map(Arc::make_mut)
+    }
+
     /// Does nothing if there is no such queue.
     fn change(&mut self, id: QueueId, context: &mut ApplyContext, change: impl FnOnce(&mut Queue, &mut ApplyContext)) {
-        if let Some(queue) = self.queues.get_mut(&id) {
+        if let Some(queue) = self.queue_mut(id) {
             context.select_queue(id);
             change(queue, context);
         }

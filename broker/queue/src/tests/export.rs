@@ -28,7 +28,7 @@ fn a_purge_takes_the_dead_letters_behind_one_that_was_lost() {
     let mut rig = with_a_lost_dead_letter();
     rig.request(0, Request::Execute(Command::Purge { queue: QUEUE }));
     rig.commit();
-    assert_eq!((rig.depth().dead_letters, rig.state.live_bodies()), (0, Vec::new()));
+    assert_eq!((rig.depth().dead_letters, Vec::from_iter(rig.state.live_bodies())), (0, Vec::new()));
 }
 
 #[test]

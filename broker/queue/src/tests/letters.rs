@@ -41,11 +41,14 @@ fn letters_are_offered_a_batch_at_a_time_and_keep_their_bodies_until_forwarded()
     for (expected, before) in [(OFFER.messages, 0), (OFFER.messages, OFFER.messages), (2, OFFER.messages + 2)] {
         let offer = offered(&mut rig, FORWARDER).unwrap();
         assert_eq!(open(&rig.log, &offer).len() as u64, expected);
-        assert_eq!(rig.state.live_bodies().len(), 1);
+        assert_eq!(rig.state.live_bodies().count(), 1);
         rig.request(FORWARDER, Request::Forwarded { queue: QUEUE, before });
         rig.commit();
     }
-    assert_eq!((offered(&mut rig, FORWARDER), rig.state.live_bodies(), rig.depth()), (None, vec![], Depth::default()));
+    assert_eq!(
+        (offered(&mut rig, FORWARDER), Vec::from_iter(rig.state.live_bodies()), rig.depth()),
+        (None, vec![], Depth::default())
+    );
 }
 
 #[test]
@@ -139,7 +142,7 @@ fn no_outbox_drops_a_letter_since_version_2_and_a_purge_empties_it() {
             assert_eq!((rig.depth().dead_letters, rig.dispatcher.totals().discarded), (count - dropped, dropped));
             rig.request(0, Request::Execute(Command::Purge { queue: QUEUE }));
             rig.commit();
-            assert_eq!((rig.depth(), rig.state.live_bodies()), (Depth::default(), vec![]));
+            assert_eq!((rig.depth(), Vec::from_iter(rig.state.live_bodies())), (Depth::default(), vec![]));
         }
     }
 }

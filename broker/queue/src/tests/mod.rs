@@ -4,7 +4,10 @@ mod client;
 mod dispatching;
 mod export;
 mod failover;
+mod growth;
 mod immediate;
+mod index;
+mod keys;
 mod letters;
 mod limits;
 mod moves;
@@ -17,6 +20,7 @@ mod snapshots;
 mod throttle;
 mod timing;
 mod transactions;
+mod validity;
 
 use bytes::Bytes;
 use moorline_model::{
@@ -33,7 +37,7 @@ const TARGET: QueueId = QueueId(8);
 const PUBLISHER: u64 = 1000;
 const CONSUMER: ConsumerId = ConsumerId(0);
 const PLAIN: Consumption =
-    Consumption { browse: false, filtered: false, priority: 0, timeout_ms: None, wants_activity: false };
+    Consumption { browse: false, filtered: false, priority: 0, timeout_ms: None, wants_activity: false, key: None };
 const FILTERED: Consumption = Consumption { filtered: true, ..PLAIN };
 
 fn competing() -> QueueSettings {

@@ -123,7 +123,7 @@ proptest! {
         let mut rig = Rig::competing();
         let expected = play(&mut rig, &steps);
         prop_assert_eq!(rig.depth().bytes, expected.iter().map(|body| body.len() as u64).sum::<u64>());
-        let live: usize = rig.state.live_bodies().iter().map(|range| range.ordinals.len()).sum();
+        let live: usize = rig.state.live_bodies().map(|range| range.ordinals.len()).sum();
         prop_assert_eq!(live, expected.len() + export_of(&rig, TARGET).len());
         prop_assert_eq!(drain_after_restart(&mut rig), expected);
     }

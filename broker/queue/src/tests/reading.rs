@@ -128,5 +128,8 @@ pub fn transaction(settlements: &[(Seq, Settlement)], batch: Batch) -> Batch {
         settlement: settlement.clone(),
     };
     let settlements = settlements.iter().map(acknowledge).collect();
-    Batch { purpose: Purpose::Transaction(Transaction { settlements, optional: Vec::new() }), ..batch }
+    Batch {
+        purpose: Purpose::Transaction(Transaction { settlements, optional: Vec::new(), ..Transaction::default() }),
+        ..batch
+    }
 }

@@ -45,6 +45,7 @@ fn runs_are_read_as_the_first_release_stored_them() {
     let origin = rig.id(PUBLISHER).origin();
     let runs = [(0, 1, 1, None, 1, 0, origin, START), (1, 2, 2, Some([2, 3]), 2, 0, origin, START)];
     let stored = Stored { runs, spent_runs: 0, present: [(0, 3)], next: 3, messages: 3, bytes: 6 };
-    let read: crate::backlog::Backlog = rmp_serde::from_slice(&rmp_serde::to_vec_named(&stored).unwrap()).unwrap();
-    assert_eq!(read, rig.state.queues[&QUEUE].backlog);
+    let read: crate::backlog::StoredBacklog =
+        rmp_serde::from_slice(&rmp_serde::to_vec_named(&stored).unwrap()).unwrap();
+    assert_eq!(read.load(&[]).unwrap(), rig.state.queues[&QUEUE].backlog);
 }

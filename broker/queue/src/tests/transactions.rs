@@ -51,13 +51,14 @@ fn a_full_or_missing_queue_stores_nothing_and_fails_what_was_acknowledged() {
 }
 
 #[test]
-fn an_optional_queue_may_be_gone() {
+fn an_optional_queue_may_be_gone_and_the_answer_says_so() {
     let mut rig = working(competing());
     let mut batch = moving(&["x"]);
     batch.routes.push(Route::new(QueueId(1), 0..1));
     let Purpose::Transaction(transaction) = &mut batch.purpose else { unreachable!() };
     transaction.optional = [3, 2, 1].map(QueueId).into();
-    assert_eq!((rig.store(WORKER, batch), depths(&rig)), (vec![], [0, 1]));
+    let missed = Refused { queue: QueueId(1), positions: 0..1, reason: Refusal::NoSuchQueue };
+    assert_eq!((rig.store(WORKER, batch), depths(&rig)), (vec![missed], [0, 1]));
 }
 
 #[test]

@@ -7,7 +7,9 @@ use tokio::time::{Instant, MissedTickBehavior};
 
 use super::Member;
 use crate::error::ClusterError;
-use crate::limits::{HOUSEKEEPING_PERIOD, PINNED_BYTES, QUIET_SNAPSHOT_BYTES_PER_SECOND, SNAPSHOT_SPACING};
+use crate::limits::{
+    HOUSEKEEPING_PERIOD, PINNED_BYTES, QUIET_SNAPSHOT_BYTES_PER_SECOND, RETAINED_ENTRIES, SNAPSHOT_SPACING,
+};
 
 impl Member {
     /// Runs until the group fails. `applied_by` says how many entries another member is known to have.
@@ -62,7 +64,11 @@ impl Member {
             let most = self.retained_log_bytes.max(self.store.log.status().disk_bytes / 2);
             has_space && self.store.log.pinned_bytes(self.store.group) < most
         };
-        let needed_from = others.into_iter().map(applied_by).min().filter(|&from| from < covered && affordable());
+        let needed_from = others
+            .into_iter()
+            .map(applied_by)
+            .min()
+            .filter(|&from| from < covered && covered - from <= RETAINED_ENTRIES && affordable());
         let end = needed_from.unwrap_or(covered);
         if end > purged {
             self.raft.trigger().purge_log(end - 1).await.map_err(ClusterError::raft)?;

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
-use moorline_log::{Import, Log, LogError, OnSynced};
+use moorline_log::{Import, LiveSet, Log, LogError, OnSynced};
+use moorline_model::EntryIndex;
 use moorline_model::admin::Refusal;
-use moorline_model::{BodyRange, EntryIndex};
 use moorline_runtime::blocking;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
@@ -20,12 +20,15 @@ use crate::limits::{APPEND_BYTES, SNAPSHOT_SPACING};
 /// About what an entry takes in the log, besides its payload.
 const ENTRY_OVERHEAD_BYTES: u64 = 64;
 
+/// Encodes a captured state, and lists the bodies that it names. It may take long, while later entries are applied.
+pub type Encoder = Box<dyn FnOnce() -> (Bytes, LiveSet) + Send + Sync>;
+
 /// A state that a group replicates.
 pub trait Machine: Send + Sync + 'static {
     fn apply(&self, index: EntryIndex, term: Term, payload: &Payload) -> io::Result<Vec<Refusal>>;
 
-    /// The state, and the bodies that it names.
-    fn capture(&self) -> (Bytes, Vec<BodyRange>);
+    /// Holds the state as it is now. No entry is applied meanwhile.
+    fn capture(&self) -> Encoder;
 
     fn restore(&self, state: &[u8]) -> io::Result<()>;
 
@@ -37,7 +40,7 @@ pub trait Machine: Send + Sync + 'static {
 pub(super) struct Staged {
     pub last: Option<LogIdOf<Types>>,
     pub data: Bytes,
-    pub live: Vec<BodyRange>,
+    pub live: LiveSet,
     pub import: Import,
 }
 
@@ -52,6 +55,30 @@ impl Progress {
     pub(super) fn is_snapshot_due(&self) -> bool {
         let due = self.snapshot_after_bytes.max(SNAPSHOT_SPACING * self.snapshot_bytes.load(Ordering::Relaxed));
         self.log_bytes.load(Ordering::Relaxed) >= due
+    }
+
+    /// Stores a snapshot that covers this many entries, unless a later one has overtaken it.
+    pub(super) async fn save_snapshot(
+        &self,
+        store: &LogStore,
+        entries: u64,
+        data: Bytes,
+        live: LiveSet,
+    ) -> io::Result<()> {
+        let save = |log: &Log, group, done: OnSynced| {
+            let mut saved = self.saved.lock();
+            if entries < *saved {
+                return done(Ok(()));
+            }
+            *saved = entries;
+            log.save_snapshot(group, data, live, done);
+        };
+        store.synced(save).await
+    }
+
+    /// A state that packs well costs no less to capture.
+    fn note_snapshot(&self, machine: &dyn Machine, state: &[u8]) {
+        self.snapshot_bytes.store(machine.footprint_bytes().max(state.len() as u64), Ordering::Relaxed);
     }
 }
 
@@ -104,23 +131,12 @@ impl StateMachine {
         Ok(response)
     }
 
-    async fn capture(&self) -> io::Result<Capture> {
+    async fn capture(&self) -> Capture {
         let machine = self.machine.clone();
-        let (state, live) = blocking(move || machine.capture()).await;
-        self.note_snapshot(&state);
-        Ok(Capture {
-            store: self.store.clone(),
-            progress: self.progress.clone(),
-            meta: self.applied.clone(),
-            state,
-            live,
-        })
-    }
-
-    fn note_snapshot(&self, state: &[u8]) {
+        let encoder = blocking(move || machine.capture()).await;
         self.progress.log_bytes.store(0, Ordering::Relaxed);
-        // A state that packs well costs no less to capture.
-        self.progress.snapshot_bytes.store(self.machine.footprint_bytes().max(state.len() as u64), Ordering::Relaxed);
+        let (store, progress, machine) = (self.store.clone(), self.progress.clone(), self.machine.clone());
+        Capture { store, progress, machine, meta: self.applied.clone(), encoder }
     }
 }
 
@@ -166,14 +182,14 @@ impl RaftStateMachine<Types> for StateMachine {
             };
             self.store.synced(finish).await?;
         }
-        self.note_snapshot(&state);
-        let machine = self.machine.clone();
-        blocking(move || machine.restore(&state)).await?;
+        self.progress.log_bytes.store(0, Ordering::Relaxed);
+        let (machine, progress) = (self.machine.clone(), self.progress.clone());
+        blocking(move || machine.restore(&state).map(|()| progress.note_snapshot(&*machine, &state))).await?;
         self.applied = meta.clone();
         self.progress.applied.send_replace(entries_in(meta));
         // A restart installs the snapshot that the log already has.
         if !received && self.get_current_snapshot().await?.is_none_or(|stored| stored.meta != *meta) {
-            self.capture().await?.save().await?;
+            self.capture().await.save().await?;
         }
         Ok(())
     }
@@ -190,37 +206,37 @@ struct Capture {
     store: LogStore,
     progress: Arc<Progress>,
     meta: SnapshotMetaOf<Types>,
-    state: Bytes,
-    live: Vec<BodyRange>,
+    machine: Arc<dyn Machine>,
+    encoder: Encoder,
 }
 
 impl Capture {
     async fn save(self) -> io::Result<SnapshotOf<Types, Bytes>> {
-        let data = format::encode_snapshot(&self.meta, self.state.clone());
-        let save = |log: &Log, group, done: OnSynced| {
-            let mut saved = self.progress.saved.lock();
-            // A snapshot from the leader may have overtaken this one.
-            if entries_in(&self.meta) < *saved {
-                return done(Ok(()));
-            }
-            *saved = entries_in(&self.meta);
-            log.save_snapshot(group, data, self.live, done);
+        let Self { store, progress, meta, machine, encoder } = self;
+        let (shared, own_meta) = (progress.clone(), meta.clone());
+        let encode = move || {
+            let (state, live) = encoder();
+            shared.note_snapshot(&*machine, &state);
+            // The data ends with the state, so only one copy is kept while it is written.
+            let (state_bytes, data) = (state.len(), format::encode_snapshot(&own_meta, state));
+            (data.slice(data.len() - state_bytes..), data, live)
         };
-        self.store.synced(save).await?;
-        Ok(Snapshot { meta: self.meta, snapshot: self.state })
+        let (snapshot, data, live) = blocking(encode).await;
+        progress.save_snapshot(&store, entries_in(&meta), data, live).await?;
+        Ok(Snapshot { meta, snapshot })
     }
 }
 
-pub(crate) struct SnapshotBuilder(Option<io::Result<Capture>>);
+pub(crate) struct SnapshotBuilder(Option<Capture>);
 
 impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     type SnapshotData = Bytes;
 
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, Bytes>> {
-        self.0.take().ok_or_else(|| io::Error::other("a snapshot was built twice"))??.save().await
+        self.0.take().ok_or_else(|| io::Error::other("a snapshot was built twice"))?.save().await
     }
 }
 
-fn entries_in(meta: &SnapshotMetaOf<Types>) -> u64 {
+pub(super) fn entries_in(meta: &SnapshotMetaOf<Types>) -> u64 {
     meta.last_log_id.map_or(0, |id| id.index + 1)
 }

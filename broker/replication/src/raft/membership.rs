@@ -78,7 +78,14 @@ impl Member {
             let (current_members, settled_revision) = (members_of(metrics), followers.settled_revision);
             Some(LeaderReport { term: metrics.current_term, in_sync, current_members, settled_revision })
         });
-        MemberReport { group: self.store.group, id: self.id, applied: self.applied(), leading }
+
+        MemberReport {
+            group: self.store.group,
+            id: self.id,
+            applied: self.applied(),
+            lacks_room: self.lacks_room(),
+            leading,
+        }
     }
 
     /// While it leads: how many committed entries each other member lacks. One that has not answered this leader is
@@ -94,6 +101,11 @@ impl Member {
             (id, committed.saturating_sub(if matched > 0 { matched } else { applied(id) }))
         };
         known.into_iter().flatten().map(lag).collect()
+    }
+
+    /// Whether its disk has no room for what it would need to catch up.
+    pub fn lacks_room(&self) -> bool {
+        self.progress.room.lacks_room() && !self.is_candidate_or_leader()
     }
 
     pub fn group(&self) -> GroupId {
@@ -261,6 +273,9 @@ pub struct MemberReport {
     pub id: u64,
     /// How many entries it has applied, which it will not ask for again.
     pub applied: u64,
+    /// Its disk has no room for what it would need to catch up.
+    #[serde(default)]
+    pub lacks_room: bool,
     /// Set while it leads with a majority behind it.
     pub leading: Option<LeaderReport>,
 }

@@ -9,7 +9,9 @@ mod member;
 mod membership;
 mod network;
 pub mod offline;
+mod receiving;
 mod reversion;
+mod room;
 #[cfg(feature = "simulation")]
 mod seeded;
 #[cfg(test)]
@@ -29,11 +31,13 @@ use tokio::time::Instant;
 
 pub use self::format::{decode, encode};
 pub use self::log_store::LogStore;
-pub use self::machine::Machine;
 use self::machine::Staged;
+pub use self::machine::{Encoder, Machine};
 pub use self::member::{LogSizes, Member, Term, has_entries};
 pub use self::membership::{DesiredMembership, LeaderReport, MemberReport};
+pub use self::receiving::receive_snapshot;
 use self::reversion::Reversions;
+use self::room::RoomState;
 pub use self::wire::{MemberCall, RaftAnswer};
 
 #[cfg(not(feature = "simulation"))]
@@ -84,4 +88,5 @@ struct Progress {
     /// A member is being sent the snapshot, or is catching up from it.
     held_until: Mutex<Option<Instant>>,
     reversions: Reversions,
+    room: RoomState,
 }

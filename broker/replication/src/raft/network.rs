@@ -37,7 +37,7 @@ enum Answer {
 
 #[derive(Serialize)]
 enum Service {
-    Snapshot { group: GroupId, member: u64 },
+    Snapshot { group: GroupId, member: u64, is_incremental: bool },
 }
 
 #[derive(Clone)]
@@ -174,8 +174,9 @@ impl RaftNetworkV2<Types> for RaftClient {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let RaftClients { peers, store, progress } = &self.clients;
         let send = async {
-            let channel =
-                peers.dial(self.node()?, Service::Snapshot { group: store.group, member: self.member }).await?;
+            let channel = peers
+                .dial(self.node()?, Service::Snapshot { group: store.group, member: self.member, is_incremental: true })
+                .await?;
             let theirs = transfer::send(channel, vote, store, progress).await?;
             let last = snapshot.meta.last_log_id;
             last.inspect(|id| progress.reversions.note_acknowledged(vote.leader_id, self.member, id.index));

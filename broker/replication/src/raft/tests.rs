@@ -4,11 +4,10 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use moorline_log::{Config, Log, SimulatedDisk};
 use moorline_model::admin::Refusal;
-use moorline_model::{BodyRange, ClusterVersion, EntryIndex, GroupId, NodeId, Pod};
+use moorline_model::{ClusterVersion, EntryIndex, GroupId, NodeId, Pod};
 use openraft::raft::AppendEntriesRequest;
 use openraft::storage::{IOFlushed, RaftLogStorage, RaftStateMachine};
 use openraft::testing::log::{StoreBuilder, Suite};
@@ -91,8 +90,8 @@ impl Machine for Recorder {
         Ok(Vec::new())
     }
 
-    fn capture(&self) -> (Bytes, Vec<BodyRange>) {
-        Default::default()
+    fn capture(&self) -> Encoder {
+        Box::new(Default::default)
     }
 
     fn restore(&self, _: &[u8]) -> io::Result<()> {

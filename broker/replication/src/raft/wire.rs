@@ -85,6 +85,7 @@ impl RaftAnswer {
 
 impl Member {
     pub async fn answer(&self, call: RaftCall) -> io::Result<RaftAnswer> {
+        let body_bytes = call.body_bytes() as u64;
         match call {
             RaftCall::Append { vote, previous, committed, entries } => {
                 let previous = previous.map(LogIdOf::<Types>::from);
@@ -99,6 +100,15 @@ impl Member {
                 let indexes = request.entries.iter().map(|entry| entry.log_id.index);
                 if let Some((_, missing)) = indexes.zip(previous.next_index()..).find(|(index, due)| index != due) {
                     return Err(io::Error::other(format!("the leader's entries have a hole at {missing}")));
+                }
+                if let Some(last) = request.entries.last().map(|entry| entry.log_id)
+                    && !self.progress.room.admit_entries(
+                        &self.store.log.status(),
+                        body_bytes,
+                        Some(last) <= request.leader_commit,
+                    )
+                {
+                    return Err(io::ErrorKind::StorageFull.into());
                 }
                 Ok(match self.raft.append_entries(request).await.map_err(io::Error::other)? {
                     Ok(_) => RaftAnswer::Appended,

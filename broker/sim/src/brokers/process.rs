@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use moorline_amqp_server::version1_attach;
-use moorline_core::{Broker, BrokerSettings, Budgets, forward_dead_letters};
+use moorline_core::{Broker, BrokerSettings, Budgets, forward_dead_letters, watch_pressure};
 use moorline_log::Log;
 use moorline_model::DEFAULT_NAMESPACE;
 use moorline_node::{Cluster, ClusterError, Node, RegistrySettings, Settings};
@@ -36,6 +36,7 @@ pub async fn run_broker(
     let (mut forwarder, mut listeners) = (JoinSet::new(), JoinSet::new());
     forwarder.spawn(forward_dead_letters(broker.clone()));
     listeners.spawn(broker.memory.clone().watch());
+    listeners.spawn(watch_pressure(broker.node.clone(), budgets));
     let (mut jobs, served) = (ports.listen(cluster.node().0), broker.clone());
     listeners.spawn(async move {
         while let Some(job) = jobs.recv().await {

@@ -138,7 +138,7 @@ impl Consumer {
                 settlement: settlement.clone(),
             };
             let transaction =
-                Transaction { settlements: chosen.iter().map(acknowledge).collect(), optional: Vec::new() };
+                Transaction { settlements: chosen.iter().map(acknowledge).collect(), ..Transaction::default() };
             let taken = chosen.iter().map(|&(_, message)| message).collect();
             return self.client.send(
                 self.shard,

@@ -99,8 +99,9 @@ pub struct History {
     pub rejected: Vec<MessageId>,
     pub isolations: Vec<Isolation>,
     pub slownesses: Vec<Slowness>,
-    /// By group and number of applied entries: the hash of the state, on each run of a pod that was seen there.
+    /// By group and number of applied entries: a number for the state, on each run of a pod that was seen there.
     pub replicas: BTreeMap<(GroupId, u64), BTreeMap<(Node, u64), u64>>,
+
     /// When no pod was held at the old version any longer.
     pub rolled_at: Option<Duration>,
     /// The first data folder that the old version could not open.

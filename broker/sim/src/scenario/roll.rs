@@ -19,7 +19,7 @@ pub fn finish_roll(world: &mut World) -> Verdict {
     let newest = ClusterVersion::NEWEST;
     let has_risen = |pod: &Pod| {
         let risen = pod.with_cluster(|cluster| {
-            let stored_as = |member: &std::sync::Arc<Member>| member.machine.capture().0[0];
+            let stored_as = |member: &std::sync::Arc<Member>| member.machine.capture()().0[0];
             cluster.view().version == newest && cluster.members().iter().all(|member| stored_as(member) == newest.0)
         });
         risen == Some(true)

@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use moorline_core::Broker;
-use moorline_log::Space;
 use moorline_model::membership::{ClusterView, GroupView};
 use moorline_model::metrics::{Labels, Latencies, MetricType, Page};
 use moorline_queue::Totals;
@@ -87,17 +86,18 @@ fn levels(broker: &Broker, totals: &QueueTotals, page: &mut Page) {
     let count =
         |holds: &dyn Fn(&GroupView) -> bool| groups.iter().filter(|group| !group.lost && holds(group)).count() as u64;
     let queues = broker.node.table.read().entries().count() as u64;
+    let rooms = broker.node.cluster.rooms();
     for (name, help, level) in [
         ("connections", "Open AMQP connections", connections),
         ("queues", "Queues, subscriptions and temporary nodes", queues),
         ("dead_letters_waiting", "Dead letters that wait in the queues that this pod leads", totals.waiting_letters),
         ("log_disk_bytes", "What the log takes on disk", broker.node.cluster.log().status().disk_bytes),
+        ("disk_low", "1 while publishers are held back for lack of disk space", u64::from(rooms.has_low_disk())),
         (
-            "disk_low",
-            "1 while publishers are held back for lack of disk space",
-            u64::from(broker.node.cluster.room().0 != Space::Plenty),
+            "memory_low",
+            "1 while publishers or large messages wait for memory",
+            (broker.memory.is_low() || rooms.has_low_memory()).into(),
         ),
-        ("memory_low", "1 while publishers or large messages wait for memory", broker.memory.is_low().into()),
         ("cluster_version", "The cluster version, as this pod knows it", version.0.into()),
         (
             "lease_held",

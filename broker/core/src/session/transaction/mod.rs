@@ -12,17 +12,19 @@ use std::ops::Range;
 
 use moorline_metadata::concerns_publisher;
 use moorline_model::{Error, GroupId, LinkId, QueueId, TransactionId, is_memory};
-use moorline_queue::{Acknowledgement, ConsumerId, Purpose, Request, Requeue, Seq, Settlement, Transaction};
+use moorline_queue::{Acknowledgement, Ceiling, ConsumerId, Request, Requeue, Seq, Settlement, Transaction};
 use moorline_runtime::now;
 
 use self::open::Open;
 pub(super) use self::open::{Enlisted, OpenTransactions, unknown_transaction};
 use super::draft::Draft;
 use super::outbox::PendingBatches;
+use super::room_check::RoomCheck;
 use super::shared::Shared;
-use crate::broker::{Broker, disk_full};
+use crate::broker::Broker;
 use crate::front_end::{CommitRequest, FrontEnd, Overruling};
 use crate::limits::TRANSACTION_AGE;
+use crate::pressure::no_room;
 
 pub(super) struct Transactions {
     pub open: OpenTransactions,
@@ -37,6 +39,16 @@ struct Commit {
     /// The group that decides, until it has.
     deciding: Option<GroupId>,
     unanswered_batches: usize,
+}
+
+impl Commit {
+    /// Sends what does not decide the transaction.
+    fn send_following(&mut self, shared: &mut Shared<impl FrontEnd>, outbox: &mut PendingBatches) {
+        while let Some((group, draft)) = self.open.sends.pop_first() {
+            outbox.commit(self.id, group, draft, None, &mut shared.streams);
+            self.unanswered_batches += 1;
+        }
+    }
 }
 
 impl Transactions {
@@ -81,23 +93,34 @@ impl Transactions {
         ticket: CommitRequest,
     ) -> Result<(), Error> {
         let mut open = self.open.close(id)?;
-        if let Err(cause) = check_commit(shared, &open) {
-            self.give_up(shared, open, &Requeue::FAILED);
-            shared.front.answer_commit(ticket, Err(cause));
-            return Ok(());
-        }
-        let in_memory = open.outcomes.first().map(|outcome| outcome.group).or(open.sends.keys().next().copied());
+        let ceiling = match check_commit(shared, &open).and_then(|()| check_room(shared, &open)) {
+            Ok(ceiling) => ceiling,
+            Err(cause) => {
+                self.give_up(shared, open, &Requeue::FAILED);
+                shared.front.answer_commit(ticket, Err(cause));
+                return Ok(());
+            }
+        };
+        let in_memory = open
+            .outcomes
+            .iter()
+            .map(|outcome| outcome.group)
+            .chain(open.sends.keys().copied())
+            .find(|&it| is_memory(it));
         let deciding = open.home.or(in_memory);
         if let Some(group) = deciding {
             let draft = open.sends.remove(&group).unwrap_or_default();
             let settlements = settlements_in(shared, group, &open);
-            let transaction = Transaction { settlements, optional: optional_queues(shared, &draft, &open) };
-            outbox.commit(id, group, draft, Purpose::Transaction(transaction), &mut shared.streams);
+            let transaction = Transaction { settlements, optional: optional_queues(shared, &draft, &open), ceiling };
+            outbox.commit(id, group, draft, Some(transaction), &mut shared.streams);
         }
-        let commit = Commit { id, ticket, open, deciding, unanswered_batches: 1 };
-        match deciding {
-            Some(_) => self.commits.push(commit),
-            None => self.finish(&mut shared.front, commit, Ok(())),
+        let mut commit = Commit { id, ticket, open, deciding, unanswered_batches: deciding.is_some().into() };
+        if deciding.is_none() {
+            commit.send_following(shared, outbox);
+        }
+        match commit.unanswered_batches {
+            0 => self.finish(&mut shared.front, commit, Ok(())),
+            _ => self.commits.push(commit),
         }
         Ok(())
     }
@@ -123,10 +146,7 @@ impl Transactions {
             if let Some(cause) = refusal {
                 return self.finish(&mut shared.front, commit, Err(cause));
             }
-            while let Some((group, draft)) = commit.open.sends.pop_first() {
-                outbox.commit(id, group, draft, Purpose::Publish, &mut shared.streams);
-                commit.unanswered_batches += 1;
-            }
+            commit.send_following(shared, outbox);
         }
         if commit.unanswered_batches == 0 {
             self.finish(&mut shared.front, commit, Ok(()));
@@ -200,9 +220,27 @@ fn check_commit(shared: &Shared<impl FrontEnd>, open: &Open) -> Result<(), Error
     if open.addressed.iter().any(|&queue| table.entry(queue).is_none_or(|entry| entry.record.is_retained())) {
         return Err(Error::not_found("a queue that it sent to has been deleted"));
     }
-    let durable = open.sends.iter().filter(|(group, _)| !is_memory(**group));
-    let disk_bytes: usize = durable.map(|(_, draft)| draft.bytes()).sum();
-    if disk_bytes as u64 > shared.broker.room().1 { Err(disk_full()) } else { Ok(()) }
+    Ok(())
+}
+
+/// Where its namespace has no room, a transaction may still replace messages. Its group sees to it that it does no more.
+fn check_room(shared: &Shared<impl FrontEnd>, open: &Open) -> Result<Ceiling, Error> {
+    let (broker, namespace) = (&shared.broker, &*shared.client.namespace);
+    let Some((group, draft)) = open.home.and_then(|home| Some((home, open.sends.get(&home)?))) else {
+        return Ok(Ceiling::default());
+    };
+    let bytes = draft.bytes() as u64;
+    if bytes <= broker.node.cluster.ample_bytes() {
+        return Ok(Ceiling::default());
+    }
+    let room = RoomCheck::new(broker, 0, 0).room(broker, namespace, group, namespace);
+    let Some(shortage) = room.refusal(bytes) else { return Ok(Ceiling::default()) };
+    let accepts =
+        open.outcomes.iter().any(|it| it.group == group && it.acknowledgement.settlement == Settlement::Accepted);
+    if !accepts || bytes > room.replacement_bytes || broker.node.cluster.version().is_first() {
+        return Err(no_room(shortage));
+    }
+    Ok(Ceiling { copies: !room.has_memory, bytes: bytes > room.disk_bytes })
 }
 
 /// The subscribers that could not have rejected the messages outside a transaction either.

@@ -97,6 +97,6 @@ impl World {
             dead_lettered,
             [TARGET, REDRIVEN].iter().map(|&id| follower.depth(id).unwrap().messages).sum::<u64>()
         );
-        assert_eq!(follower.live_bodies().iter().map(|range| range.ordinals.len() as u64).sum::<u64>(), present);
+        assert_eq!(follower.live_bodies().map(|range| range.ordinals.len() as u64).sum::<u64>(), present);
     }
 }

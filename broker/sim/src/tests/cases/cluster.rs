@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use moorline_core::queue_views;
 use moorline_model::Resource;
+use moorline_model::admin::AlarmReason;
+use moorline_node::Cluster;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -139,7 +141,27 @@ impl TestCluster {
         *self.world.borrow_mut().pod(node).sync_delay.lock() = time..time;
     }
 
-    async fn await_whole(&self) {
+    /// Leaves this much of the pod's disk free, or with `None` takes the limit away.
+    pub fn limit_disk(&self, node: Node, free_bytes: Option<u64>) {
+        self.world.borrow_mut().pod(node).limit_disk(free_bytes);
+    }
+
+    /// Starts the pod, and does not wait for it to catch up.
+    pub fn restart(&self, node: Node) {
+        self.world.borrow_mut().keep_down(node, Duration::ZERO);
+    }
+
+    /// Waits until the pod knows of such an alarm, or with `is_raised` false of none.
+    pub async fn await_alarm(&self, node: Node, reason: AlarmReason, namespace: Option<&str>, is_raised: bool) {
+        let has_it = |cluster: &std::sync::Arc<Cluster>| {
+            cluster.alarms().iter().any(|alarm| (alarm.reason, alarm.namespace.as_deref()) == (reason, namespace))
+        };
+        while self.world.borrow_mut().pod(node).with_cluster(has_it) != Some(is_raised) {
+            sleep(POLL).await;
+        }
+    }
+
+    pub async fn await_whole(&self) {
         while !self.world.borrow_mut().is_whole() {
             sleep(POLL).await;
         }

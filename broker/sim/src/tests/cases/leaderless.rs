@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use moorline_model::Resource;
+use moorline_model::admin::AlarmReason;
 use serde_json::json;
 use tokio::time::sleep;
 
 use super::cluster::{TestCluster, on_cluster, send, take_all};
 use crate::amqp::{Client, Login, Terminus};
-use crate::brokers::resources::{APP, queue};
+use crate::brokers::resources::{APP, queue, topic};
 
 /// Long enough for a few round trips, and far shorter than the fault.
 const PROMPTLY: Duration = Duration::from_secs(1);
@@ -126,5 +127,41 @@ fn a_lost_connection_that_waits_for_a_leader_frees_its_client_id_at_once() {
         client.idle(5 * PROMPTLY).await?;
         drop(client);
         cluster.connect_to(other, login()).await.map(drop)
+    });
+}
+
+#[test]
+fn another_tenants_subscriber_without_a_leader_holds_up_no_confirm_and_says_what_it_misses() {
+    let subscriber = |shard: u32| {
+        let subscriptions = json!([{"topic": "prices", "namespace": "default"}]);
+        queue(
+            &format!("theirs-{shard}@other"),
+            json!({"subscriptions": subscriptions, "policy": {"initialMemberCount": 1, "shard": shard}}),
+        )
+    };
+    let own = queue("own", json!({"subscriptions": [{"topic": "prices"}]}));
+    let resources = vec![
+        topic("prices", json!({"allowedNamespaces": ["other"]})),
+        own,
+        subscriber(0),
+        subscriber(1),
+        subscriber(2),
+    ];
+    on_cluster(3, resources, async |cluster| {
+        let (leader, [coordinator, ..]) =
+            (cluster.queue("own").await.unwrap()["leader"].clone(), cluster.coordinator_and_others());
+        let victim = (0..3).find(|&node| node != coordinator && leader != format!("pod-{node}")).unwrap();
+        let mut client = cluster.connect_to(coordinator, Login::new(APP)).await?;
+        let link = client.sender("topic://prices").await?;
+        client.send(link, "before").await?;
+        cluster.kill(victim);
+        for body in ["in flight", "later"] {
+            let start = cluster.now();
+            client.send(link, body).await?;
+            assert!(cluster.now() - start < PROMPTLY, "{body:?} took {:?}", cluster.now() - start);
+        }
+        cluster.await_alarm(coordinator, AlarmReason::MessagesMissed, Some("other"), true).await;
+        assert_eq!(take_all(&mut client, "own").await?, ["before", "in flight", "later"]);
+        client.close().await
     });
 }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod failover;
+mod full_disks;
 mod leaderless;
 mod limits;
 mod node_creation;

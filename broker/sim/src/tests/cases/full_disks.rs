@@ -1,0 +1,153 @@
+//! A disk that runs low holds back whoever has filled it, and a pod that was away comes back however full it is.
+
+use std::time::Duration;
+
+use moorline_model::Resource;
+use moorline_model::admin::AlarmReason::{CannotCatchUp, DiskLow, MessagesMissed};
+use serde_json::json;
+use tokio::time::{sleep, timeout};
+
+use super::cluster::{TestCluster, on_cluster, send, take_all};
+use crate::amqp::{Client, Failure, Link, Login, Terminus};
+use crate::brokers::resources::{APP, profile, queue, topic};
+
+const MIB: u64 = 1 << 20;
+const BODY_BYTES: u64 = 128 << 10;
+const PROMPTLY: Duration = Duration::from_secs(1);
+const OTHER: &str = "app@other";
+
+fn resources() -> Vec<Resource> {
+    let prices = json!([{"topic": "prices", "namespace": "other"}]);
+    let mut offered = topic("prices", json!({"allowedNamespaces": ["default"]}));
+    offered.namespace = "other".to_owned();
+    vec![
+        queue("large", json!({"subscriptions": prices})),
+        queue("small@other", json!({})),
+        offered,
+        profile(OTHER, json!({})),
+    ]
+}
+
+fn body(number: u64) -> String {
+    format!("{number:08}").repeat(BODY_BYTES as usize / 8)
+}
+
+/// Sends until the broker refuses, and returns how many it took.
+async fn fill(client: &mut Client, link: Link) -> u64 {
+    let mut sent = 0;
+    while client.send(link, body(sent).as_str()).await.is_ok() {
+        sent += 1;
+    }
+    sent
+}
+
+/// Waits for room, as a real client would.
+async fn send_numbered(client: &mut Client, numbers: std::ops::Range<u64>) -> Result<(), Failure> {
+    let link = client.sender("large").await?;
+    for number in numbers {
+        while client.credit(link) == 0 || client.send(link, body(number).as_str()).await.is_err() {
+            client.idle(PROMPTLY / 10).await?;
+        }
+    }
+    client.detach(link, true).await
+}
+
+async fn consume(client: &mut Client, numbers: std::ops::Range<u64>) -> Result<(), Failure> {
+    let link = client.receiver("large").await?;
+    client.grant(link, (numbers.end - numbers.start) as u32);
+    for number in numbers {
+        let delivery = client.receive(link).await?;
+        assert!(delivery.body == body(number), "message {number} is missing or damaged");
+        client.accept(&delivery);
+    }
+    client.detach(link, true).await
+}
+
+async fn leader_of(cluster: &TestCluster, name: &str) -> u32 {
+    cluster.queue(name).await.unwrap()["leader"].as_str().unwrap()["pod-".len()..].parse().unwrap()
+}
+
+#[test]
+fn the_tenant_that_fills_a_disk_is_held_back_on_every_pod_and_the_others_go_on() {
+    on_cluster(3, resources(), async |cluster| {
+        cluster.limit_disk(0, Some(16 * MIB));
+        sleep(2 * PROMPTLY).await;
+        let mut tenant = cluster.connect_to(1, Login::new(APP)).await?;
+        let link = tenant.sender("large").await?;
+        let sent = fill(&mut tenant, link).await;
+        cluster.await_alarm(2, DiskLow, Some("default"), true).await;
+
+        let mut again = cluster.connect_to(2, Login::new(APP)).await?;
+        assert!(timeout(PROMPTLY, send(&mut again, "large", &["more"])).await.is_err(), "it got credit");
+        let (mut bystander, start) = (cluster.connect_to(2, Login::new(OTHER)).await?, cluster.now());
+        send(&mut bystander, "small", &["one", "two"]).await?;
+        send(&mut bystander, "topic://prices", &[&body(0), &body(0)]).await?;
+        assert!(cluster.now() - start < PROMPTLY);
+        cluster.await_alarm(0, MessagesMissed, Some("default"), true).await;
+        cluster.await_alarm(0, DiskLow, Some("other"), false).await;
+
+        consume(&mut tenant, 0..sent).await?;
+        cluster.await_alarm(2, DiskLow, Some("default"), false).await;
+        send(&mut tenant, "large", &["more"]).await
+    });
+}
+
+#[test]
+fn a_full_disk_holds_back_only_what_is_stored_on_it() {
+    let single =
+        |shard: u32| queue(&format!("single-{shard}"), json!({"policy": {"initialMemberCount": 1, "shard": shard}}));
+    on_cluster(3, vec![single(0), single(1)], async |cluster| {
+        let full = leader_of(cluster, "single-0").await;
+        cluster.limit_disk(full, Some(2 * MIB));
+        cluster.await_alarm(full, DiskLow, Some("default"), true).await;
+        let mut client = cluster.connect_to(full, Login::new(APP)).await?;
+        send(&mut client, "single-1", &["elsewhere"]).await?;
+        let replies = client.receiver(Terminus::dynamic()).await?;
+        let address = client.address(replies);
+        send(&mut client, &address, &["in memory"]).await?;
+        assert!(timeout(PROMPTLY, send(&mut client, "single-0", &["here"])).await.is_err(), "it got credit");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_pod_catches_up_on_equal_disks_that_are_four_fifths_full() {
+    const DISK_BYTES: u64 = 64 * MIB;
+    const BACKLOG: u64 = DISK_BYTES / 5 * 4 / BODY_BYTES;
+    on_cluster(3, vec![queue("large", json!({}))], async |cluster| {
+        (0..3).for_each(|node| cluster.limit_disk(node, Some(DISK_BYTES)));
+        let leader = leader_of(cluster, "large").await;
+        let (away, mut client) = ((leader + 1) % 3, cluster.connect_to(leader, Login::new(APP)).await?);
+        send_numbered(&mut client, 0..BACKLOG).await?;
+        sleep(2 * PROMPTLY).await;
+        cluster.kill(away);
+        consume(&mut client, 0..BACKLOG / 2).await?;
+        send_numbered(&mut client, BACKLOG..BACKLOG * 3 / 2).await?;
+        cluster.start(&[away]).await;
+
+        // A consumer reads from its own pod's copy.
+        consume(&mut cluster.connect_to(away, Login::new(APP)).await?, BACKLOG / 2..BACKLOG * 3 / 2).await
+    });
+}
+
+#[test]
+fn a_pod_whose_disk_is_too_small_says_so_and_catches_up_once_the_backlog_fits() {
+    on_cluster(3, resources(), async |cluster| {
+        let leader = leader_of(cluster, "large").await;
+        let (small, mut client) = ((leader + 1) % 3, cluster.connect_to(leader, Login::new(APP)).await?);
+        cluster.kill(small);
+        cluster.limit_disk(small, Some(14 * MIB));
+        sleep(2 * PROMPTLY).await;
+        send_numbered(&mut client, 0..160).await?;
+        cluster.restart(small);
+        cluster.await_alarm(leader, CannotCatchUp, None, true).await;
+        let mut bystander = cluster.connect_to(small, Login::new(OTHER)).await?;
+        send(&mut bystander, "small", &["served"]).await?;
+        assert_eq!(take_all(&mut bystander, "small").await?, ["served"]);
+
+        consume(&mut client, 0..140).await?;
+        cluster.await_whole().await;
+        cluster.await_alarm(leader, CannotCatchUp, None, false).await;
+        consume(&mut cluster.connect_to(small, Login::new(APP)).await?, 140..160).await
+    });
+}
