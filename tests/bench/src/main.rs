@@ -32,7 +32,7 @@ use crate::scenarios::{Programs, Scale, Scenario};
 /// reordered, altered or refused.
 #[derive(Parser)]
 struct Options {
-    /// The scenarios to run [default: all]
+    /// The scenarios to run [default: all but soak]
     scenarios: Vec<Scenario>,
     /// Runs every scenario of one table. It may be given more than once
     #[arg(long)]
@@ -73,7 +73,9 @@ struct Options {
 impl Options {
     fn chose(&self, scenario: Scenario) -> bool {
         let all = self.scenarios.is_empty() && self.part.is_empty();
-        all || self.scenarios.contains(&scenario) || self.part.contains(&scenario.part())
+        (all && scenario != Scenario::Soak)
+            || self.scenarios.contains(&scenario)
+            || self.part.contains(&scenario.part())
     }
 
     fn docs(&self) -> Result<Option<Docs>> {

@@ -95,9 +95,20 @@ impl Connection {
 
     /// Sets the credit of the first link, on which this many transfer frames have come so far.
     pub fn grant_credit(&mut self, transfers: u32, delivery_count: u32, credit: u32) {
-        let next_id = self.first_incoming_id.wrapping_add(transfers);
+        self.grant_link_credit([transfers, 0], 0, delivery_count, credit);
+    }
+
+    /// The session has received and sent this many transfer frames.
+    pub(super) fn grant_link_credit(
+        &mut self,
+        [received, sent]: [u32; 2],
+        handle: u32,
+        delivery_count: u32,
+        credit: u32,
+    ) {
+        let next_id = self.first_incoming_id.wrapping_add(received);
         let window = SESSION_WINDOW_FRAMES;
-        self.send(composite(code::FLOW, [next_id, window, 0, window, 0, delivery_count, credit].map(Uint)));
+        self.send(composite(code::FLOW, [next_id, window, sent, window, handle, delivery_count, credit].map(Uint)));
     }
 
     /// Leaves it unsettled.

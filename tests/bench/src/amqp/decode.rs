@@ -33,6 +33,15 @@ pub fn described(bytes: &[u8]) -> Option<(u64, &[u8])> {
     }
 }
 
+/// The bytes of a string or of a binary.
+pub fn contents(value: &[u8]) -> Option<&[u8]> {
+    match value.first()? {
+        0xa0 | 0xa1 => value.get(2..),
+        0xb0 | 0xb1 => value.get(5..),
+        _ => None,
+    }
+}
+
 /// The value that an encoded map has for a short string.
 pub fn map_entry<'a>(map: &'a [u8], key: &str) -> Option<&'a [u8]> {
     let mut items = match map.first()? {

@@ -3,13 +3,15 @@ use super::encode::{Value, composite};
 
 const DIRECT_BINDING: u64 = 0x0000_468C_0000_0000;
 const TOPIC_BINDING: u64 = 0x0000_468C_0000_0001;
+const SELECTOR: u64 = 0x0000_468C_0000_0004;
 const DURABLE_UNSETTLED_STATE: u32 = 2;
 
-/// A filter on the subject.
+/// A filter on the subject, or a JMS selector.
 #[derive(Clone)]
 pub enum Binding {
     Direct(String),
     Topic(String),
+    Selector(String),
 }
 
 /// What to attach. Deliveries are sent unsettled, in both directions, unless the link is one of a pair.
@@ -23,6 +25,10 @@ pub struct Link {
     pub binding: Option<Binding>,
     /// One of two links of the same name, for requests and their answers.
     pub paired: bool,
+    /// It asks for a temporary queue.
+    pub dynamic: bool,
+    /// It sends to the transaction coordinator.
+    pub coordinates: bool,
 }
 
 impl Link {
@@ -41,17 +47,22 @@ impl Link {
         if self.durable {
             (node[1], node[2]) = (Uint(DURABLE_UNSETTLED_STATE), Symbol("never"));
         }
+        if self.dynamic {
+            node.extend([Null, Bool(true)]);
+        }
         if let Some(binding) = &self.binding {
             let (descriptor, key) = match binding {
                 Binding::Direct(subject) => (DIRECT_BINDING, subject),
                 Binding::Topic(pattern) => (TOPIC_BINDING, pattern),
+                Binding::Selector(selector) => (SELECTOR, selector),
             };
             node.resize(7, Null);
             node.push(Map(vec![Symbol("binding"), Described(descriptor, Box::new(Text(key)))]));
         }
         let own = if self.paired { node.clone() } else { Vec::new() };
         let (source, target, delivery_count) = if self.sends { (own, node, Uint(0)) } else { (node, own, Null) };
-        let (source, target) = (composite(code::SOURCE, source), composite(code::TARGET, target));
+        let target = if self.coordinates { composite(code::COORDINATOR, []) } else { composite(code::TARGET, target) };
+        let source = composite(code::SOURCE, source);
         let (name, role, settled, settle_first) =
             (Text(&self.name), Bool(!self.sends), Ubyte(self.paired.into()), Ubyte(0));
         let mut fields =

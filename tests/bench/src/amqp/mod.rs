@@ -1,5 +1,6 @@
 //! Just enough of an AMQP 1.0 client: one session a connection, and it sends only messages that fit one frame.
 
+mod client;
 mod connection;
 pub mod decode;
 pub mod encode;
@@ -8,6 +9,7 @@ mod request;
 mod socket;
 mod template;
 
+pub use client::Client;
 pub use connection::{Connection, Endpoint, wait_for_any};
 pub use link::{Binding, Link};
 pub use request::put;
@@ -25,8 +27,14 @@ pub mod code {
     pub const END: u64 = 0x17;
     pub const CLOSE: u64 = 0x18;
     pub const ACCEPTED: u64 = 0x24;
+    pub const REJECTED: u64 = 0x25;
     pub const SOURCE: u64 = 0x28;
     pub const TARGET: u64 = 0x29;
+    pub const COORDINATOR: u64 = 0x30;
+    pub const DECLARE: u64 = 0x31;
+    pub const DISCHARGE: u64 = 0x32;
+    pub const DECLARED: u64 = 0x33;
+    pub const TRANSACTIONAL: u64 = 0x34;
     pub const SASL_MECHANISMS: u64 = 0x40;
     pub const SASL_INIT: u64 = 0x41;
     pub const SASL_OUTCOME: u64 = 0x44;

@@ -142,6 +142,10 @@ impl Moorline {
         queue.cloned().with_context(|| format!("the admin API lists no queue {name}"))
     }
 
+    pub fn purge(&self, queue: &str) -> Result<()> {
+        self.request("DELETE", &format!("queues/{}/messages", self.queue(queue)?["id"]), "").map(drop)
+    }
+
     pub fn get(&self, path: &str) -> Result<Value> {
         self.request("GET", path, "")
     }

@@ -12,8 +12,14 @@ pub struct Pods(pub Vec<Moorline>);
 
 impl Pods {
     pub fn start(launcher: &Launcher) -> Result<Self> {
+        Self::start_with(launcher, &[])
+    }
+
+    pub fn start_with(launcher: &Launcher, flags: &[&str]) -> Result<Self> {
         let peers: Vec<_> = free_addresses(MEMBERS)?.iter().map(ToString::to_string).collect();
-        let launch = |node: usize| launcher.launch(&["--node-id", &node.to_string(), "--peers", &peers.join(",")], &[]);
+        let launch = |node: usize| {
+            launcher.launch(&[&["--node-id", &node.to_string(), "--peers", &peers.join(",")], flags].concat(), &[])
+        };
         let starting = (0..MEMBERS).map(launch).collect::<Result<Vec<_>>>()?;
         Ok(Self(starting.into_iter().map(|pod| pod.ready("amqp=")).collect::<Result<_>>()?))
     }

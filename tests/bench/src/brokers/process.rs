@@ -72,6 +72,11 @@ impl Process {
         Ok(self.figure("status", "VmRSS:")? / 1024.0)
     }
 
+    /// Resident memory but for the pages of files, which the kernel can drop.
+    pub fn anonymous_mib(&self) -> Result<f64> {
+        Ok(self.figure("status", "RssAnon:")? / 1024.0)
+    }
+
     /// The most resident memory that the process had while `work` ran.
     pub fn peak_mib_during(&self, work: impl FnOnce() -> Result<()>) -> Result<f64> {
         const RESET_PEAK: &str = "5";

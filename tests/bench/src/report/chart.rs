@@ -44,6 +44,7 @@ impl Bar {
             Goal::SlowerAtMost(most) => (ours / theirs, 1.0 / most),
             Goal::RatioAtMost(most) => (theirs / ours, 1.0 / most),
             Goal::Under(limit) => (theirs / ours, theirs / limit),
+            Goal::Zero => return None,
         };
         let figures = format!("{} against {}", reading.unit.show(ours), reading.unit.show(theirs));
         let goal_in_words = match reading.goal? {

@@ -9,6 +9,8 @@ pub enum Unit {
     Bytes,
     Milliseconds,
     PercentOfCore,
+    Microseconds,
+    Count,
 }
 
 impl Unit {
@@ -19,6 +21,8 @@ impl Unit {
             Self::Megabytes => format!("{value:.0} MB"),
             Self::Kibibytes => format!("{value:.1} KiB"),
             Self::Milliseconds => format!("{} ms", figure(value)),
+            Self::Microseconds => format!("{} µs", figure(value)),
+            Self::Count => thousands(value.round() as u64),
             Self::Bytes => format!("{value:.0} B"),
             Self::PercentOfCore => format!("{value:.1}% of a core"),
         }
@@ -27,6 +31,7 @@ impl Unit {
 
 #[derive(Clone, Copy)]
 pub enum Goal {
+    Zero,
     Under(f64),
     RatioAtLeast(f64),
     RatioAtMost(f64),
@@ -37,6 +42,7 @@ impl Goal {
     /// The goal in words, and whether it is met. `None` for one that needs a baseline, when there is none.
     fn judge(self, unit: Unit, value: f64, ratio: Option<f64>) -> Option<(String, bool)> {
         Some(match self {
+            Self::Zero => ("none".into(), value == 0.0),
             Self::Under(limit) => (format!("under {}", unit.show(limit)), value < limit),
             Self::RatioAtLeast(least) => (format!("at least {least}×"), ratio? >= least),
             Self::RatioAtMost(most) => (format!("at most {}×", (most * 100.0).round() / 100.0), ratio? <= most),

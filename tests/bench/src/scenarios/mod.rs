@@ -6,6 +6,7 @@ mod growth;
 mod queues;
 mod routing;
 mod security;
+mod soak;
 mod topics;
 mod work;
 
@@ -81,6 +82,8 @@ pub enum Scenario {
     Connections,
     /// A durable queue over TLS, against plain TCP
     Tls,
+    /// An hour of mixed work at a low rate on three pods
+    Soak,
 }
 
 type OnMoorline = fn(&Launcher, Scale) -> Result<Vec<Reading>>;
@@ -129,6 +132,7 @@ impl Scenario {
             Self::Straggler => Way::MoorlineOnly(bystanders::straggler),
             Self::Connections => Way::MoorlineOnly(security::connections),
             Self::Tls => Way::MoorlineOnly(security::tls),
+            Self::Soak => Way::MoorlineOnly(soak::soak),
         }
     }
 
@@ -137,7 +141,9 @@ impl Scenario {
             _ if self < Self::Proton => Part::Speed,
             _ if self < Self::DeepQueue => Part::Clients,
             _ if self < Self::WriteOnce => Part::Growth,
-            _ => Part::Features,
+            _ if self <= Self::Tls => Part::Features,
+            Self::Soak => Part::Soak,
+            _ => Part::Bounds,
         }
     }
 
@@ -164,6 +170,7 @@ impl Scenario {
     /// These measure what the machine's pace has little say in.
     pub fn runs_once(self) -> bool {
         matches!(self, Self::Trickle | Self::WriteOnce | Self::IdleQueues | Self::Straggler | Self::Connections)
+            || self > Self::Tls
     }
 
     pub fn on_moorline(self, launcher: &Launcher, programs: &Programs, scale: Scale) -> Result<Vec<Reading>> {
