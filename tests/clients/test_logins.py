@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import http.client
 import stat
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -63,6 +64,14 @@ def test_only_what_can_succeed_is_offered(broker, start_broker):
         with RawClient(each.address) as raw:
             offers.append(raw.start_sasl())
     assert offers == [["SCRAM-SHA-256", "PLAIN"], ["SCRAM-SHA-256", "PLAIN", "ANONYMOUS"], ["PLAIN", "ANONYMOUS"]]
+
+
+def test_a_remembered_password_waits_for_the_throttle_like_a_guess(broker):
+    assert by_plain(broker, "shop", PASSWORD, "127.0.0.4") == OK
+    assert [by_plain(broker, "shop", f"guess {n}", "127.0.0.4") for n in range(5)] == [AUTH] * 5
+    started = time.monotonic()
+    assert [by_plain(broker, "shop", password, "127.0.0.4") for password in ("guess", PASSWORD)] == [AUTH, OK]
+    assert time.monotonic() - started >= 1
 
 
 def test_a_burst_of_guesses_is_mostly_not_checked_and_locks_no_one_else_out(broker):

@@ -22,6 +22,8 @@ pub struct HandshakeLimiter {
     max_bytes: usize,
     max_sockets: usize,
     all: Mutex<Sockets>,
+    /// Sockets that have spoken line up here for the memory of a handshake.
+    starting: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -70,7 +72,7 @@ pub fn source_of(address: IpAddr) -> IpAddr {
 
 impl HandshakeLimiter {
     pub fn new(max_bytes: usize, max_sockets: usize) -> Arc<Self> {
-        Arc::new(Self { max_bytes, max_sockets, all: Mutex::default() })
+        Arc::new(Self { max_bytes, max_sockets, all: Mutex::default(), starting: Default::default() })
     }
 
     /// Waits for a free slot, or until the oldest socket that has not logged in can be evicted.
@@ -85,12 +87,9 @@ impl HandshakeLimiter {
 
     fn try_enter(self: &Arc<Self>, address: IpAddr, now: Instant) -> Option<Permit> {
         let mut all = self.all.lock();
-        // The last quarter is left for what these sockets have yet to send.
-        while all.sockets >= self.max_sockets || all.bytes >= self.max_bytes / 4 * 3 {
-            let grace = |socket: &PendingSocket| {
-                if socket.bytes == SILENT_SOCKET_BYTES { SILENT_GRACE } else { HANDSHAKE_GRACE }
-            };
-            all.evict_if(|socket| now >= socket.since + grace(socket))?;
+        // The rest is left for the handshakes of these sockets.
+        while all.sockets >= self.max_sockets || all.bytes >= self.max_bytes / 8 * 5 {
+            all.evict_if(|socket| socket.has_had_its_chance(now))?;
         }
         (all.arrivals, all.sockets) = (all.arrivals + 1, all.sockets + 1);
         let (source, number, eviction) = (source_of(address), all.arrivals, Arc::<Eviction>::default());
@@ -98,6 +97,12 @@ impl HandshakeLimiter {
         all.by_address.entry(source).or_default().pending.insert(number, socket);
         all.set_bytes(source, number, |_| SILENT_SOCKET_BYTES);
         Some(Permit { limiter: self.clone(), source, number, left: AtomicBool::new(false), eviction })
+    }
+}
+
+impl PendingSocket {
+    fn has_had_its_chance(&self, now: Instant) -> bool {
+        now >= self.since + if self.bytes == SILENT_SOCKET_BYTES { SILENT_GRACE } else { HANDSHAKE_GRACE }
     }
 }
 
@@ -134,6 +139,26 @@ impl Sockets {
 }
 
 impl Permit {
+    /// The socket has spoken, and waits until there is room for a handshake of this size. If it took that room at once,
+    /// the clients of a burst would evict each other.
+    pub async fn begin_handshake(&self, bytes: usize) {
+        // It is no longer silent, which lengthens its grace.
+        self.set_bytes(|bytes| bytes + 1);
+        let _turn = self.limiter.starting.lock().await;
+        while self.try_begin_handshake(bytes, now()).is_none() {
+            tokio::time::sleep(HANDSHAKE_RETRY).await;
+        }
+    }
+
+    fn try_begin_handshake(&self, bytes: usize, now: Instant) -> Option<()> {
+        let mut all = self.limiter.all.lock();
+        // The last quarter is left for what the sockets have yet to send.
+        while all.bytes >= self.limiter.max_bytes / 4 * 3 {
+            all.evict_if(|socket| socket.has_had_its_chance(now))?;
+        }
+        all.set_bytes(self.source, self.number, |_| bytes)
+    }
+
     /// Changes how much memory the socket is taken to hold.
     #[inline]
     pub fn set_bytes(&self, weight: impl FnOnce(usize) -> usize) {
@@ -206,6 +231,22 @@ mod tests {
         drop((modest, greedy, known));
         let all = limiter.all.lock();
         assert_eq!((all.bytes, all.sockets, all.by_address.len()), (0, 0, 0));
+    }
+
+    #[test]
+    fn sockets_that_all_speak_at_once_take_turns_and_only_a_stalled_one_is_evicted() {
+        let (limiter, start, size) = (HandshakeLimiter::new(1 << 20, 1000), now(), 10 << 10);
+        let burst: Vec<_> = std::iter::from_fn(|| limiter.try_enter(host(1), start)).collect();
+        burst.iter().for_each(|permit| permit.set_bytes(|bytes| bytes + 1));
+        assert!(burst.len() * size > 2 << 20);
+        let begun = burst.iter().take_while(|permit| permit.try_begin_handshake(size, start).is_some()).count();
+        burst[1].release();
+        assert!(burst[begun].try_begin_handshake(size, start + SILENT_GRACE).is_some());
+        assert!(burst.iter().all(|permit| evicted([permit]) == [false]));
+
+        burst[2].set_bytes(|bytes| bytes + size / 2);
+        assert!(burst[begun + 1].try_begin_handshake(size, start + HANDSHAKE_GRACE).is_some());
+        assert_eq!(evicted([&burst[0], &burst[2]]), [true, false]);
     }
 
     #[test]

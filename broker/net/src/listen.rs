@@ -99,8 +99,10 @@ impl Port {
             let (permit, security, serve) = (self.limiter.enter(peer.ip()).await, self.security.clone(), serve.clone());
             let arrival = Arrival { peer, since: now(), permit: Arc::new(permit), security, common_name: None };
             tokio::spawn(async move {
-                if arrival.in_time(stream.readable()).await.is_some() {
-                    arrival.permit.set_bytes(|_| HANDSHAKE_BYTES);
+                let bytes = HANDSHAKE_BYTES + if arrival.has_tls() { TLS_HANDSHAKE_BYTES } else { 0 };
+                if arrival.in_time(stream.readable()).await.is_some()
+                    && arrival.in_time(arrival.permit.begin_handshake(bytes)).await.is_some()
+                {
                     Box::pin(serve(Metered { stream, permit: arrival.permit.clone() }, arrival)).await;
                 }
             });
@@ -125,7 +127,7 @@ impl Arrival {
 
 async fn secure(socket: Metered, arrival: Arrival) -> Option<(Box<dyn Socket>, Arrival)> {
     let Security::Tls(tls) = &arrival.security else { return Some((Box::new(socket), arrival)) };
-    arrival.permit.set_bytes(|bytes| bytes + TLS_HANDSHAKE_BYTES);
+
     match arrival.in_time(tls.accept(socket)).await? {
         Ok((socket, common_name)) => return Some((Box::new(socket), Arrival { common_name, ..arrival })),
         // A probe that only connects.

@@ -25,7 +25,7 @@ use tokio::time::{sleep, sleep_until, timeout_at};
 use self::scram::Exchange;
 use crate::broker::Broker;
 use crate::limits::{MAX_NAME_BYTES, MAX_NAMESAKES, NAMESAKE_REFUSAL_TIME, REFUSAL_DELAY};
-use crate::login_limits::{Attempt, Logins};
+use crate::login_limits::{Attempt, Logins, PasswordMac};
 
 /// What is known of a client before it has said anything of its own.
 pub struct Origin {
@@ -121,7 +121,7 @@ impl<'a> Login<'a> {
             Credentials::Scram(message) => match self.scram.take() {
                 Some(exchange) => {
                     let user = exchange.user.clone();
-                    self.check_password(&user, Vec::new(), move |verifier| {
+                    self.check_password(&user, Vec::new(), None, move |verifier| {
                         exchange.finish(&message, verifier).map(Some)
                     })
                     .await
@@ -178,7 +178,8 @@ impl<'a> Login<'a> {
     }
 
     async fn check_plain(&self, user: &str, password: String, namesakes: Vec<Arc<Profile>>) -> LoginStep {
-        self.check_password(user, namesakes, move |verifier| verifier.accepts(password.as_bytes()).then_some(None))
+        let mac = Some(self.broker.logins.known.mac(&password));
+        self.check_password(user, namesakes, mac, move |verifier| verifier.accepts(password.as_bytes()).then_some(None))
             .await
     }
 
@@ -202,12 +203,18 @@ impl<'a> Login<'a> {
     }
 
     /// `check` runs on a blocking thread. If the password is right, it gives the mechanism's last message. The
-    /// namesakes are tried if it is not the user's.
-    async fn check_password<F>(&self, user: &str, namesakes: Vec<Arc<Profile>>, check: F) -> LoginStep
+    /// namesakes are tried if it is not the user's. A password that is known by its `mac` needs no check.
+    async fn check_password<F>(
+        &self,
+        user: &str,
+        namesakes: Vec<Arc<Profile>>,
+        mac: Option<PasswordMac>,
+        check: F,
+    ) -> LoginStep
     where
         F: Fn(&Verifier) -> Option<Option<String>> + Send + 'static,
     {
-        let Logins { throttle, hashing, suspects } = &self.broker.logins;
+        let Logins { throttle, known, hashing, suspects } = &self.broker.logins;
         let attempt = throttle.lock().attempt(self.origin.source, self.split(user));
         let wait_for_turn = async {
             // The record is read with a turn in hand, or a burst would all be let through before its first failure.
@@ -227,12 +234,23 @@ impl<'a> Login<'a> {
             return LoginStep::TryLater;
         };
         let (profile, verifier) = self.look_up(user);
-        let own = profile.clone();
-        let find = move || {
+        // Only now that the throttle has let it through, or a guesser would take a slow answer for a no.
+        let is_known = |candidate: &&Arc<Profile>| mac.is_some_and(|mac| known.fits(candidate, mac));
+        let (own, known_owner) = (profile.clone(), profile.iter().chain(&namesakes).find(is_known).cloned());
+        let find = move |turn| {
             let fitting = |other: Arc<Profile>| Some((check(other.password.as_ref()?)?, other));
             (check(&verifier).zip(own).or_else(|| namesakes.into_iter().find_map(fitting)), turn)
         };
-        let (verdict, turn) = blocking(find).await;
+        let (verdict, turn) = match known_owner {
+            Some(owner) => (Some((None, owner)), turn),
+            None => {
+                let (verdict, turn) = blocking(move || find(turn)).await;
+                if let Some(((_, owner), mac)) = verdict.as_ref().zip(mac) {
+                    known.remember(owner, mac);
+                }
+                (verdict, turn)
+            }
+        };
         // A namesake's success must not clear the record of guesses at this user's password.
         if verdict.as_ref().is_none_or(|(_, found)| found.namespace == self.split(user).1) {
             throttle.lock().note(attempt, verdict.is_some(), now());
