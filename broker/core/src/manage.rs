@@ -48,7 +48,7 @@ impl Requester {
 
     pub async fn describe_queue(&self, name: &str) -> Result<(Arc<QueueRecord>, QueueLive), Error> {
         let record = match own_queue_name(name.into()) {
-            temporary if temporary.starts_with(TEMPORARY_QUEUE_PREFIX) => self.reply_queue(&temporary)?,
+            temporary if temporary.starts_with(TEMPORARY_QUEUE_PREFIX) => self.reply_queue(&temporary).await?,
             _ => existing_queue(&self.broker.node.table.read(), &self.profile, name)?,
         };
         let live = self.live(&record).await?;
@@ -112,7 +112,10 @@ impl Requester {
     }
 
     /// A responder asks for its requester's queue, to learn whether a reply is still wanted.
-    fn reply_queue(&self, name: &str) -> Result<Arc<QueueRecord>, Error> {
+    async fn reply_queue(&self, name: &str) -> Result<Arc<QueueRecord>, Error> {
+        if self.broker.node.table.read().queue(&self.client.namespace, name).is_none() {
+            self.broker.node.catch_up().await?;
+        }
         let table = self.broker.node.table.read();
         let entry = temporary(&table, &self.client.namespace, name);
         if !entry.as_ref().is_ok_and(|entry| entry.owner == Some(self.client.stream)) {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use moorline_log::Log;
 use moorline_metadata::RoutingTable;
 use moorline_model::admin::Listing;
-use moorline_model::{Error, GroupId, LinkId, NodeId, ScopeId};
+use moorline_model::{ClusterVersion, Error, GroupId, LinkId, NodeId, QueueId, ScopeId};
 use moorline_queue::StreamId;
-use moorline_registry::{Call, EndScope, Release};
+use moorline_registry::{Call, CatchUp, CountConsumers, EndScope, Release};
 use moorline_replication::ClusterError;
 use parking_lot::{Mutex, RwLock};
 use tokio::task::JoinSet;
@@ -117,6 +117,15 @@ impl Node {
         let unavailable =
             move || Error::unavailable(format!("{}; try again, or try another pod", why_out_of_touch(&name, &cluster)));
         async move { answer.await.unwrap_or_else(|| Err(unavailable())) }
+    }
+
+    /// Returns once the table has every temporary queue that any client has been told of.
+    pub async fn catch_up(&self) -> Result<(), Error> {
+        if self.cluster.version() >= ClusterVersion::SECOND {
+            return self.call(CatchUp).await;
+        }
+        // The version may have risen without this pod knowing yet. Every coordinator answers this call, and in order.
+        self.call(CountConsumers(Some(QueueId(0)))).await.map(drop)
     }
 
     /// Tells the registry that a link has gone. It fails only if closing should have deleted a subscription, and could not.

@@ -92,6 +92,10 @@ pub struct MakeDeadMessageQueue {
     pub namespace: String,
 }
 
+/// Changes nothing. Its answer follows every earlier change on the pod's channel.
+#[derive(Serialize, Deserialize)]
+pub struct CatchUp;
+
 /// Counts a link that has no queue against its profile's limit.
 #[derive(Serialize, Deserialize)]
 pub struct CountLink {
@@ -207,6 +211,7 @@ calls! {
     Release -> (), |call| Note::Release { link: (call.client, call.link), closes: call.closes };
     EndScope -> (), |call| Note::EndScope(call.0, call.1);
     CountLink -> (), |call| Note::Count((call.client.stream, call.link), call.claim.clone());
+    CatchUp -> ();
     CreateOnPublish -> ();
     MakeDeadMessageQueue -> ();
     Manage -> bool;

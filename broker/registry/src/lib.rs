@@ -35,8 +35,8 @@ pub use attach_request::{
     SubscriptionRequest, Target, Version1Attach,
 };
 pub use call::{
-    Call, Change, CountConsumers, CountLink, CreateOnPublish, Declare, Delete, EncodedAttach, EndScope, Join, Leave,
-    ListClients, ListLinks, MakeDeadMessageQueue, Manage, Management, QueueDefinition, Release, Resize,
+    Call, CatchUp, Change, CountConsumers, CountLink, CreateOnPublish, Declare, Delete, EncodedAttach, EndScope, Join,
+    Leave, ListClients, ListLinks, MakeDeadMessageQueue, Manage, Management, QueueDefinition, Release, Resize,
 };
 pub use declare::commands_for;
 pub use effect::{Depths, Done, Effect, Input, Now, TaskId, Work};

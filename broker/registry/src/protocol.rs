@@ -45,6 +45,8 @@ pub enum Kind {
     CountConsumers,
     ListClients,
     ListLinks,
+    /// Since version 2.
+    CatchUp,
 }
 
 #[derive(Serialize, Deserialize)]

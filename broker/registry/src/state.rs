@@ -5,8 +5,9 @@ use std::sync::Arc;
 use moorline_metadata::{
     Consequences, Identity, Profile, QueueKey, QueueName, QueueRecord, RoutingTable, Update, profile_removed,
 };
-use moorline_model::{Error, ErrorKind, NodeId, QueueId, is_memory, memory_home};
+use moorline_model::{ClusterVersion, Error, ErrorKind, NodeId, QueueId, is_memory, memory_home};
 use moorline_queue::StreamId;
+use moorline_routing::is_temporary_name;
 
 use crate::effect::Now;
 use crate::holdings::LinkKey;
@@ -63,6 +64,16 @@ impl State {
                 return QueueId(self.last_memory_queue);
             }
         }
+    }
+
+    /// Whether a change to the queue is answered only once every pod has it. A temporary queue's is not: it is reached
+    /// only by name, and a pod that lacks such a name catches up before it refuses. Pods of version 1 do not.
+    pub fn needs_every_pod(&self, record: &QueueRecord) -> bool {
+        let is_temporary = matches!(&record.key.name, QueueName::Queue(name) if is_temporary_name(name));
+        !(is_temporary
+            && is_memory(record.group)
+            && record.subscriptions.is_empty()
+            && self.now.version >= ClusterVersion::SECOND)
     }
 
     /// Whether the queue is in the memory of a pod that is missing.

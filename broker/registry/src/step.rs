@@ -117,7 +117,7 @@ impl Step<'_> {
 
     /// Changes queues in memory, which takes no work.
     pub fn put_in_memory(&mut self, records: Vec<QueueRecord>) {
-        self.memo.awaits_pods |= !records.is_empty();
+        self.memo.awaits_pods |= records.iter().any(|record| self.state.needs_every_pod(record));
         self.state.put_in_memory(records);
     }
 

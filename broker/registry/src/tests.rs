@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use moorline_metadata::{Ending, Identity, Lifetime, LifetimePolicy, RoutingTable, Topology, TopologyCommand};
+use moorline_metadata::{Ending, Identity, Lifetime, LifetimePolicy, RoutingTable, Storage, Topology, TopologyCommand};
 use moorline_model::admin::{Quota, Quotas};
 use moorline_model::{ClusterVersion, Error, ErrorKind, FilterSpec, LinkId, NodeId, Pod, QueueId, Role};
 use moorline_queue::{Depth, StreamId};
@@ -175,9 +175,13 @@ impl Rig {
 
     /// Attaches a consumer, and has its queue created.
     fn consume(&mut self, client: &Arc<Identity>, address: &str, lifetime: Lifetime) -> u64 {
+        self.consume_or(IfMissing::Create, client, address, lifetime)
+    }
+
+    fn consume_or(&mut self, if_missing: IfMissing, client: &Arc<Identity>, address: &str, lifetime: Lifetime) -> u64 {
         let addressed = Addressed {
             address: Address::parse(address, Side::Source, None).unwrap().into_owned(),
-            if_missing: IfMissing::Create,
+            if_missing,
             creates_topic: false,
             options: Ok(QueueOptions { lifetime, ..QueueOptions::default() }),
             browses: false,
@@ -265,6 +269,21 @@ fn a_change_is_answered_once_every_pod_with_a_lease_has_it_or_has_lost_that() {
         } else {
             rig.pass(Duration::from_millis(1))
         }
+        assert!(rig.is_granted(call));
+    }
+}
+
+#[test]
+fn a_temporary_queue_waits_for_the_other_pods_only_while_some_may_be_of_version_1() {
+    for (version, is_prompt) in [(ClusterVersion::FIRST, false), (ClusterVersion::SECOND, true)] {
+        let mut rig = Rig::new();
+        rig.now.version = version;
+        rig.say(OTHER, ToCoordinator::Renew);
+        let (client, _) = rig.join(OWN, "shop", "app");
+        let in_memory = Lifetime { storage: Storage::Memory, ..until_unused() };
+        let call = rig.consume_or(IfMissing::CreateTemporary, &client, "#P2P/QTMP/replies", in_memory);
+        assert_eq!(rig.is_granted(call), is_prompt);
+        rig.confirm(OTHER);
         assert!(rig.is_granted(call));
     }
 }

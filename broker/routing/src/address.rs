@@ -231,6 +231,11 @@ pub fn own_queue_name(name: Cow<'_, str>) -> Cow<'_, str> {
     name.strip_prefix(REPLY_TO_PREFIX).map(|id| format!("{TEMPORARY_QUEUE_PREFIX}{id}").into()).unwrap_or(name)
 }
 
+/// Whether it is the name of a temporary queue or topic.
+pub fn is_temporary_name(name: &str) -> bool {
+    temporary_kind(name).is_some()
+}
+
 fn temporary_kind(name: &str) -> Option<AddressKind> {
     if name.starts_with(TEMPORARY_QUEUE_PREFIX) {
         Some(AddressKind::TemporaryQueue)

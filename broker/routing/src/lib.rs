@@ -28,7 +28,7 @@ mod validate;
 
 pub use address::{
     Address, AddressError, AddressKind, Form, NodeType, Side, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX,
-    own_queue_name,
+    is_temporary_name, own_queue_name,
 };
 pub use filter::{Filter, FilterBudget, FilterError, read_filters, read_headers_binding};
 pub use index::{Lookup, Selection, SubscriptionError, SubscriptionIndex, Subscriptions};

@@ -13,7 +13,9 @@ use moorline_metadata::{
 use moorline_model::{Error, ErrorKind, QueueId};
 use moorline_node::Client;
 use moorline_queue::DeliveryOptions;
-use moorline_routing::{Address, AddressKind, Filter, Form, Lookup, Message, NodeType, Selection, Side};
+use moorline_routing::{
+    Address, AddressKind, Filter, Form, Lookup, Message, NodeType, Selection, Side, is_temporary_name, own_queue_name,
+};
 use moorline_runtime::now;
 
 use super::draft::{Target, delivery_options_of};
@@ -36,6 +38,8 @@ pub(super) enum Routed<'a> {
     Costly(Undecided),
     /// The client may have this queue created.
     Missing(String),
+    /// It names a temporary node, which may be too new for the table.
+    Unknown,
     /// The link's exchange has been deleted.
     Gone(Error),
 }
@@ -147,7 +151,7 @@ impl Producer {
 
     /// A message for `/exchanges/…` is replaced by one that says so.
     #[inline]
-    pub fn route(&mut self, router: &Router, message: &mut Bytes) -> Result<Routed<'_>, Error> {
+    pub fn route(&mut self, router: &Router, message: &mut Bytes, has_caught_up: bool) -> Result<Routed<'_>, Error> {
         let envelope = Envelope::read(message);
         router.admit(message.len(), envelope.user_id)?;
         if envelope.has_unreadable_time {
@@ -171,11 +175,20 @@ impl Producer {
                 Ok(None) => {}
                 Ok(Some(missing)) => return Ok(Routed::Missing(missing)),
                 Err(error) if is_to_topic && error.kind == ErrorKind::NotFound => return Ok(Routed::Gone(error)),
+                Err(error) if error.kind == ErrorKind::NotFound && !has_caught_up && self.is_to_temporary() => {
+                    return Ok(Routed::Unknown);
+                }
                 Err(error) => return Err(error),
             }
         }
         let plan = self.plan.as_mut().expect("there is a plan by now");
         let extra_keys = envelope.extra_keys.filter(|_| plan.has_extra_keys).map(extra_keys).transpose()?;
+        if !has_caught_up
+            && plan.first_hop.is_none()
+            && extra_keys.iter().flatten().any(|key| router.lacks_temporary(key))
+        {
+            return Ok(Routed::Unknown);
+        }
         if let Some(label) = &plan.label {
             *message = label.put_on(message);
         }
@@ -205,6 +218,12 @@ impl Producer {
             way: plan.way,
             need,
         }))
+    }
+
+    fn is_to_temporary(&self) -> bool {
+        let address =
+            self.address.clone().or_else(|| Address::parse(&self.last_to.0, Side::Target, self.last_to.1).ok());
+        address.is_some_and(|address| is_temporary_name(&address.name))
     }
 
     /// Keeps the plan if nothing that it depends on has changed with the table.
@@ -331,6 +350,10 @@ impl Router<'_> {
             )));
         }
         Ok(())
+    }
+
+    fn lacks_temporary(&self, key: &str) -> bool {
+        is_temporary_name(&own_queue_name(key.into())) && self.table.queue_by_key(&self.client.namespace, key).is_none()
     }
 
     /// Whether this is a name that the client could have logged in with. On an open broker, any is.

@@ -48,6 +48,7 @@ pub(super) struct Producers {
 pub(super) enum Interruption {
     AwaitLease,
     Flush,
+    CatchUp,
     Create(String),
     Decide(Undecided),
     Yield,
@@ -102,6 +103,7 @@ impl Producers {
         &mut self,
         shared: &mut Shared<impl FrontEnd>,
         transactions: &mut OpenTransactions,
+        has_caught_up: bool,
     ) -> Option<Interruption> {
         let Shared { front, broker, client, profile, links, evictions, .. } = shared;
         if !self.incoming.is_empty() && !broker.node.has_lease() {
@@ -119,7 +121,7 @@ impl Producers {
                 return Some(Interruption::Flush);
             }
             if let Some(producer) = links.producer(message.link) {
-                match producer.route(&router, &mut message.payload) {
+                match producer.route(&router, &mut message.payload, has_caught_up) {
                     Ok(Routed::To(routing)) => {
                         let is_stranded = |target| is_stranded(&broker.node, &table, target);
                         if routing.targets.iter().any(is_stranded)
@@ -130,6 +132,7 @@ impl Producers {
                     }
                     Ok(Routed::Costly(undecided)) => return Some(Interruption::Decide(undecided)),
                     Ok(Routed::Missing(name)) => return Some(Interruption::Create(name)),
+                    Ok(Routed::Unknown) => return Some(Interruption::CatchUp),
                     Ok(Routed::Gone(error)) => {
                         if evictions.last().is_none_or(|(link, _)| *link != message.link) {
                             evictions.push((message.link, error.clone()));

@@ -1,5 +1,6 @@
 //! The waits that a published message may need. The connection's later messages wait behind it, to keep their order.
 
+use moorline_model::Error;
 use moorline_registry::CreateOnPublish;
 use moorline_runtime::log_ratelimited;
 
@@ -14,7 +15,11 @@ use crate::front_end::FrontEnd;
 /// Routes all that is incoming.
 pub(super) async fn publish(session: &mut Session<impl FrontEnd>) {
     let bytes = session.producers.begin_read(&mut session.shared);
-    while let Some(interruption) = session.producers.route(&mut session.shared, &mut session.transactions.open) {
+    // Once is enough, since all of these messages were sent before it.
+    let mut has_caught_up = false;
+    while let Some(interruption) =
+        session.producers.route(&mut session.shared, &mut session.transactions.open, has_caught_up)
+    {
         let Session { shared, producers, .. } = session;
         match interruption {
             Interruption::AwaitLease => {
@@ -31,15 +36,17 @@ pub(super) async fn publish(session: &mut Session<impl FrontEnd>) {
                     Box::pin(session.wait_until(|session| session.wants_input())).await;
                 }
             }
+            Interruption::CatchUp => {
+                let node = shared.broker.node.clone();
+                match Box::pin(session.wait_for(node.catch_up())).await.flatten() {
+                    Ok(()) => has_caught_up = true,
+                    Err(error) => refuse_first(session, &error),
+                }
+            }
             Interruption::Create(address) => {
                 let create = CreateOnPublish { client: shared.client.identity.clone(), address };
-                if let Err(error) = Box::pin(session.call(create)).await
-                    && let Some(message) = session.producers.incoming.pop_front()
-                {
-                    session
-                        .producers
-                        .packer(&mut session.shared, &mut session.transactions.open)
-                        .refuse(&message, &error);
+                if let Err(error) = Box::pin(session.call(create)).await {
+                    refuse_first(session, &error);
                 }
             }
             Interruption::Decide(undecided) => Box::pin(decide(session, undecided)).await,
@@ -50,6 +57,12 @@ pub(super) async fn publish(session: &mut Session<impl FrontEnd>) {
         }
     }
     session.producers.finish_read(&mut session.shared, bytes);
+}
+
+fn refuse_first(session: &mut Session<impl FrontEnd>, error: &Error) {
+    if let Some(message) = session.producers.incoming.pop_front() {
+        session.producers.packer(&mut session.shared, &mut session.transactions.open).refuse(&message, error);
+    }
 }
 
 /// Runs the costly filters for the first incoming message, and packs it once its quota has been measured.

@@ -135,7 +135,7 @@ pub(super) fn create_temporary(step: &mut Step, link: &Attaching, to: &Addressed
         None => create(step, Some(link.client), queue)?,
     };
     step.await_queue(&record)?;
-    step.memo.awaits_pods = true;
+    step.memo.awaits_pods |= step.state.needs_every_pod(&record);
     step.state.set_owner(record.id, link.client.stream);
 
     // If the link is refused after all, the queue has to end.

@@ -25,7 +25,7 @@ pub(super) fn delete(step: &mut Step, records: Vec<Arc<QueueRecord>>, kept: Vec<
     records.iter().chain(&kept).try_for_each(|record| step.await_queue(record))?;
     let (in_memory, durable): (Vec<_>, Vec<_>) = records.into_iter().partition(|record| is_memory(record.group));
     if !in_memory.is_empty() {
-        step.memo.awaits_pods = true;
+        step.memo.awaits_pods |= in_memory.iter().any(|record| step.state.needs_every_pod(record));
         step.state.announce(TableUpdate::Ended(in_memory.iter().map(|record| record.id).collect()));
     }
     let (kept_in_memory, kept): (Vec<_>, Vec<_>) = kept.into_iter().partition(|record| is_memory(record.group));

@@ -60,6 +60,11 @@ pub(crate) fn decide(step: &mut Step, request: &Received, version1: &dyn Version
             step.state.ledger.add_link((call.client.stream, call.link), call.claim.clone());
             encode(&())
         }
+        Received::CatchUp(_call) => {
+            // A pod that has yet to register may have a temporary queue that only the last coordinator knew of.
+            step.memo.awaits_pods = step.state.pods.is_any_missing();
+            encode(&())
+        }
         Received::CreateOnPublish(call) => encode(&create_on_publish(step, call)?),
         Received::MakeDeadMessageQueue(call) => encode(&dead_message_queue(step, &call.namespace).map(drop)?),
         Received::Manage(call) => encode(&manage(step, call)?),

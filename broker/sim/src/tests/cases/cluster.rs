@@ -135,6 +135,11 @@ impl TestCluster {
         self.world.borrow_mut().pod(node).set_paused(paused);
     }
 
+    /// What the pod sends to the others takes up to this much longer.
+    pub fn delay_network(&self, node: Node, most: Duration) {
+        self.world.borrow().environment.network.delay(node, most);
+    }
+
     pub fn delay_syncs(&self, node: Node, time: Duration) {
         *self.world.borrow_mut().pod(node).sync_delay.lock() = time..time;
     }

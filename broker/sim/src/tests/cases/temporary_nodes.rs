@@ -11,8 +11,8 @@ use super::cluster::{
     DELETED, DENIED, Leaving, NOT_FOUND, TestCluster, assert_failure, assert_refused, attach, on_cluster, send,
     take_all,
 };
-use crate::amqp::{Client, Login, Terminus};
-use crate::brokers::resources::profile;
+use crate::amqp::{Client, Login, Message, Terminus};
+use crate::brokers::resources::{APP, profile};
 
 const KINDS: [&str; 2] = ["temporary-queue", "temporary-topic"];
 
@@ -237,6 +237,61 @@ fn messages_that_no_one_could_ever_consume_do_not_keep_a_temporary_queue() {
             client.close().await?;
             cluster.await_gone(&address).await;
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_paused_pod_holds_up_subscriptions_elsewhere_but_no_temporary_queue() {
+    on_cluster(3, resources(), async |cluster| {
+        let [coordinator, near, slow] = cluster.coordinator_and_others();
+        let pause = Duration::from_secs(1);
+        for pod in [coordinator, near] {
+            let mut client = cluster.connect_to(pod, Login::new(APP)).await?;
+            cluster.set_paused(slow, true);
+            let start = cluster.now();
+            for kind in KINDS {
+                let link = client.sender(Terminus::dynamic().capability(kind)).await?;
+                client.detach(link, true).await?;
+            }
+            assert!(cluster.now() - start < pause / 4);
+
+            let mut subscribing = std::pin::pin!(client.receiver("topic://news"));
+            assert!(tokio::time::timeout(pause, &mut subscribing).await.is_err(), "the paused pod would miss it");
+            cluster.set_paused(slow, false);
+            subscribing.await?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_reply_through_a_pod_that_has_not_yet_heard_of_its_queue_is_accepted() {
+    on_cluster(3, resources(), async |cluster| {
+        let [coordinator, far, _] = cluster.coordinator_and_others();
+        let mut asker = cluster.connect_to(coordinator, Login::new("asker")).await?;
+        let mut replier = cluster.connect_to(far, Login::new("replier")).await?;
+        let relay = replier.sender(Terminus::default()).await?;
+        cluster.delay_network(coordinator, Duration::from_millis(100));
+        for _ in 0..10 {
+            let replies = asker.receiver(Terminus::dynamic()).await?;
+            replier.send(relay, Message::to(&asker.address(replies), "reply")).await?;
+            assert_eq!(asker.drain(replies).await?, ["reply"]);
+        }
+        assert_refused(replier.send(relay, Message::to("#P2P/QTMP/never", "reply")).await, NOT_FOUND, "");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_temporary_queue_holds_64_mib_by_default_on_any_pod() {
+    on_cluster(3, resources(), async |cluster| {
+        let mut client = cluster.connect_to(2, Login::new("asker")).await?;
+        let (link, body) = (client.sender(Terminus::dynamic()).await?, "x".repeat(200 << 10));
+        for _ in 0..(64 << 20) / body.len() {
+            client.send(link, body.as_str()).await?;
+        }
+        assert_refused(client.send(link, body.as_str()).await, "amqp:resource-limit-exceeded", "maxBytes");
         Ok(())
     });
 }
