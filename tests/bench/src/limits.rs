@@ -10,6 +10,8 @@ pub const BODY_BYTES: usize = 100;
 
 /// RabbitMQ's own limit. A body of 64 KiB fits one frame.
 pub const MAX_FRAME_BYTES: u32 = 128 << 10;
+/// A longer message is sent in parts of this size.
+pub const PART_BYTES: usize = 120 << 10;
 pub const INPUT_BYTES: usize = 512 << 10;
 /// The producer adds no message while this much waits to be written.
 pub const OUTPUT_BYTES: usize = 256 << 10;
@@ -33,6 +35,11 @@ pub const LONGEST_REST: Duration = Duration::from_secs(5);
 pub const PROFILER_START: Duration = Duration::from_millis(700);
 /// How much of a failed broker's output is shown.
 pub const LOG_TAIL_LINES: usize = 20;
+
+/// The cgroup of the scenarios that have one.
+pub const MEMORY_LIMIT_MIB: u64 = 256;
+/// The pause between two messages of a bystander, and between two looks at a broker's memory.
+pub const PROBE_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Below the ports of outgoing connections, one of which might take a port before its broker has bound it.
 pub const PORTS: std::ops::Range<u16> = 20_000..32_000;

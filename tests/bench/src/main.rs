@@ -6,7 +6,8 @@
 //!   └─────▶ report: tables, chart, the manual's page
 //! ```
 //!
-//! It shares no code with the broker, so a fault or a slowdown there cannot hide itself here.
+//! It shares no code with the broker, so a fault or a slowdown there cannot hide itself here. Only
+//! `brokers/single_entries.rs` uses the log, to prepare a data folder.
 
 mod amqp;
 mod brokers;
@@ -105,7 +106,7 @@ fn main() -> Result<()> {
 
     let (machine, scale) = (machine::describe(&options.data_dir)?, Scale(options.scale));
     let mut rounds = Rounds {
-        launcher: Launcher { binary: options.moorline, data_dir: options.data_dir, profiler: options.profiler },
+        launcher: Launcher::new(options.moorline, options.data_dir, options.profiler),
         programs: Programs {
             folder: PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("clients"),
             python: options.python,

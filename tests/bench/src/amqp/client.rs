@@ -63,9 +63,19 @@ impl Client {
         self.send(coordinator, &body(composite(code::DISCHARGE, [Binary(id), Bool(false)])))
     }
 
-    /// Takes one message, and settles it with this outcome.
+    /// Asks for one message, takes it, and settles it with this outcome.
     pub fn receive(&mut self, link: &mut Attached, outcome: u64) -> Result<Vec<u8>> {
+        self.ask(link)?;
+        self.take(link, outcome)
+    }
+
+    pub fn ask(&mut self, link: &Attached) -> Result<()> {
         self.connection.grant_link_credit([self.received, self.sent], link.handle, link.delivery_count, 1);
+        self.connection.flush()
+    }
+
+    /// For a message that has been asked for.
+    pub fn take(&mut self, link: &mut Attached, outcome: u64) -> Result<Vec<u8>> {
         let read = |transfer: &Performative| (transfer.number(1), transfer.payload.to_vec());
         let (id, message) = self.connection.await_frame(code::TRANSFER, read)?;
         (self.received, link.delivery_count) = (self.received + 1, link.delivery_count.wrapping_add(1));

@@ -1,4 +1,4 @@
-//! Just enough of an AMQP 1.0 client: one session a connection, and it sends only messages that fit one frame.
+//! Just enough of an AMQP 1.0 client: one session a connection.
 
 mod client;
 mod connection;

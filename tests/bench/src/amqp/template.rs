@@ -19,6 +19,13 @@ impl Template {
         Self::new(&composite(code::TRANSFER, fields), message_bytes)
     }
 
+    /// The same, for a part of a message that more will follow.
+    pub fn partial_transfer(part_bytes: usize) -> Self {
+        let tag = PLACEHOLDER.to_be_bytes();
+        let fields = [Uint(0), Uint(PLACEHOLDER), Binary(&tag), Uint(0), Bool(false), Bool(true)];
+        Self::new(&composite(code::TRANSFER, fields), part_bytes)
+    }
+
     /// A disposition that accepts. Its numbers are the first and the last delivery.
     pub fn acceptance() -> Self {
         let fields = [Bool(true), Uint(PLACEHOLDER), Uint(PLACEHOLDER), Bool(true), composite(code::ACCEPTED, [])];

@@ -1,10 +1,12 @@
 //! Starts the brokers on loopback, each with a fresh data folder, and stops them when dropped.
 
+mod cgroup;
 mod meter;
 mod moorline;
 mod pods;
 mod process;
 mod rabbitmq;
+mod single_entries;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -16,6 +18,7 @@ pub use self::moorline::{Launcher, Moorline};
 pub use self::pods::Pods;
 pub use self::process::{Process, Signal};
 pub use self::rabbitmq::RabbitMq;
+pub use self::single_entries::append_single_entries;
 use crate::amqp::Endpoint;
 use crate::limits::PORTS;
 

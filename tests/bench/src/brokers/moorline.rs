@@ -3,7 +3,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -12,9 +12,10 @@ use rustls::{ClientConfig, RootCertStore};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::cgroup::Cgroup;
 use super::{Broker, Process, SUBSCRIBERS, Signal};
 use crate::amqp::Endpoint;
-use crate::limits::{QUEUES_PER_REQUEST, SILENCE};
+use crate::limits::{MEMORY_LIMIT_MIB, POLL_INTERVAL, QUEUES_PER_REQUEST, SILENCE};
 
 const ANY_PORT: &str = "127.0.0.1:0";
 const USER: &str = "bench";
@@ -26,6 +27,13 @@ pub struct Launcher {
     pub binary: PathBuf,
     pub data_dir: PathBuf,
     pub profiler: Option<String>,
+    confinement: Option<Confinement>,
+}
+
+struct Confinement {
+    /// Without one, the broker is only told the limit.
+    cgroup: Option<Cgroup>,
+    worker_threads: Option<u32>,
 }
 
 /// A broker that is not known to be ready.
@@ -45,25 +53,41 @@ pub struct Moorline {
 }
 
 impl Launcher {
+    pub fn new(binary: PathBuf, data_dir: PathBuf, profiler: Option<String>) -> Self {
+        Self { binary, data_dir, profiler, confinement: None }
+    }
+
+    /// One whose brokers have a limit on their memory. It has to outlive them.
+    pub fn confined(&self, worker_threads: Option<u32>) -> Self {
+        let cgroup = Cgroup::create(MEMORY_LIMIT_MIB << 20);
+        let cgroup = cgroup.inspect_err(|error| eprintln!("  No cgroup, so only --memory-limit: {error:#}")).ok();
+        let confinement = Some(Confinement { cgroup, worker_threads });
+        Self { confinement, ..Self::new(self.binary.clone(), self.data_dir.clone(), self.profiler.clone()) }
+    }
+
+    pub fn has_cgroup(&self) -> bool {
+        self.confinement.as_ref().is_some_and(|confinement| confinement.cgroup.is_some())
+    }
+
+    /// Runs one of the binary's other commands against a broker, in that one's folder.
+    pub fn run_command(&self, broker: &Moorline, arguments: &[&str]) -> Result<()> {
+        let mut command = Command::new(std::path::absolute(&self.binary)?);
+        command.args(arguments).args(["--url", &format!("http://{}", broker.http)]);
+        let output = command.current_dir(broker.folder.path()).stdout(Stdio::null()).output()?;
+        ensure!(output.status.success(), "{arguments:?} failed: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(())
+    }
+
     pub fn start(&self) -> Result<Moorline> {
         self.launch(&[], &[])?.ready("amqp=")
     }
 
     /// Its clients log in with a password, and may use `queue`.
     pub fn start_with_profile(&self, queue: &str) -> Result<Moorline> {
-        let resource = |kind, name, spec| json!({ "apiVersion": "moorline.dev/v1", "kind": kind, "metadata": { "name": name }, "spec": spec });
-        let authentication = json!({ "passwordSecretRef": { "name": USER, "key": "password" } });
-        let manifests = [
-            resource("Queue", queue, json!({})),
-            resource("ClientProfile", USER, json!({ "authentication": authentication, "consume": [queue] })),
-            json!({
-                "apiVersion": "v1", "kind": "Secret", "metadata": { "name": USER }, "stringData": { "password": PASSWORD },
-            }),
-        ];
-        let manifests = manifests.map(|manifest| manifest.to_string()).join("\n---\n");
-        let mut broker = self.launch(&["topology.yaml"], &[("topology.yaml", &manifests)])?.ready("amqp=")?;
-        broker.endpoint.login = Some((USER, PASSWORD));
-        Ok(broker)
+        Ok(self
+            .launch(&["topology.yaml"], &[("topology.yaml", &profile_manifests(queue))])?
+            .ready("amqp=")?
+            .with_login())
     }
 
     /// Its clients use TLS.
@@ -95,9 +119,25 @@ impl Launcher {
         Ok((self.launch_in(broker.folder, &[])?.ready("amqp=")?, started))
     }
 
+    /// Stops a broker that `start` gave, has its data folder changed, and starts another on that.
+    pub fn restart_after(&self, mut broker: Moorline, change: impl FnOnce(&Path) -> Result<()>) -> Result<Moorline> {
+        broker.process.end(Signal::Terminate)?;
+        change(&broker.folder.path().join("data"))?;
+        self.launch_in(broker.folder, &[])?.ready("amqp=")
+    }
+
     fn launch_in(&self, folder: TempDir, flags: &[&str]) -> Result<Starting> {
-        let mut command = Command::new(std::path::absolute(&self.binary)?);
+        let binary = std::path::absolute(&self.binary)?;
+        let mut command = Command::new(&binary);
+        if let Some(cgroup) = self.confinement.as_ref().and_then(|confinement| confinement.cgroup.as_ref()) {
+            command = Command::new("sh");
+            command.args(["-c", r#"echo $$ >"$0" && exec "$@""#]).arg(cgroup.members_file()).arg(binary);
+        }
         command.args(["serve", "--amqp", ANY_PORT, "--http", ANY_PORT, "--data-dir", "data"]).args(flags);
+        if let Some(Confinement { cgroup, worker_threads }) = &self.confinement {
+            command.args(cgroup.is_none().then(|| format!("--memory-limit={MEMORY_LIMIT_MIB}Mi")));
+            command.envs(worker_threads.map(|threads| ("TOKIO_WORKER_THREADS", threads.to_string())));
+        }
         let process = Process::spawn(command.current_dir(folder.path()), folder.path().join("output"))?;
         Ok(Starting { process, profiler: self.profiler.clone(), folder })
     }
@@ -114,6 +154,24 @@ impl Starting {
 }
 
 impl Moorline {
+    pub(super) fn with_login(mut self) -> Self {
+        self.endpoint.login = Some((USER, PASSWORD));
+        self
+    }
+
+    /// Waits until a queue has this many messages.
+    pub fn await_depth(&self, name: &str, messages: u64) -> Result<()> {
+        let (path, started) = (format!("queues/{}", self.queue(name)?["id"]), Instant::now());
+        loop {
+            let found = &self.get(&path)?["messages"];
+            if *found == messages {
+                return Ok(());
+            }
+            ensure!(started.elapsed() < SILENCE, "{name} has {found} messages, and not {messages}");
+            std::thread::sleep(POLL_INTERVAL);
+        }
+    }
+
     /// Declares queues, each by its name and the topics that it subscribes to.
     pub fn declare(&self, queues: &[(String, &[String])]) -> Result<()> {
         let spec = |(name, topics): &(String, &[String])| {
@@ -158,14 +216,32 @@ impl Moorline {
     fn request(&self, method: &str, path: &str, body: &str) -> Result<Value> {
         let mut socket = TcpStream::connect(self.http)?;
         socket.set_read_timeout(Some(SILENCE))?;
-        let headers =
+        let mut headers =
             format!("Host: {}\r\nContent-Type: application/json\r\nContent-Length: {}", self.http, body.len());
+        if self.endpoint.login.is_some() {
+            let token = fs::read_to_string(self.folder.path().join("data/admin-token"))?;
+            headers += &format!("\r\nAuthorization: Bearer {}", token.trim());
+        }
         socket.write_all(format!("{method} /api/v1/{path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes())?;
         let mut answer = String::new();
         socket.read_to_string(&mut answer).context("read the admin API's answer")?;
         let body = answer.split_once("\r\n\r\n").filter(|(head, _)| head.split(' ').nth(1) == Some("200"));
         Ok(serde_json::from_str(body.with_context(|| format!("the admin API answered: {answer}"))?.1)?)
     }
+}
+
+/// A queue, and a profile with a password that may use it.
+pub(super) fn profile_manifests(queue: &str) -> String {
+    let resource = |kind, name, spec| json!({ "apiVersion": "moorline.dev/v1", "kind": kind, "metadata": { "name": name }, "spec": spec });
+    let authentication = json!({ "passwordSecretRef": { "name": USER, "key": "password" } });
+    let manifests = [
+        resource("Queue", queue, json!({})),
+        resource("ClientProfile", USER, json!({ "authentication": authentication, "consume": [queue] })),
+        json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": { "name": USER }, "stringData": { "password": PASSWORD },
+        }),
+    ];
+    manifests.map(|manifest| manifest.to_string()).join("\n---\n")
 }
 
 fn listener(output: &str, label: &str) -> Option<SocketAddr> {

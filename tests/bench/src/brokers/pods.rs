@@ -3,6 +3,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use super::moorline::profile_manifests;
 use super::{Broker, Launcher, MEMBERS, Moorline, Process, free_addresses};
 use crate::amqp::Endpoint;
 use crate::limits::{POLL_INTERVAL, START_UP};
@@ -12,13 +13,20 @@ pub struct Pods(pub Vec<Moorline>);
 
 impl Pods {
     pub fn start(launcher: &Launcher) -> Result<Self> {
-        Self::start_with(launcher, &[])
+        Self::start_with(launcher, &[], &[])
     }
 
-    pub fn start_with(launcher: &Launcher, flags: &[&str]) -> Result<Self> {
+    /// Its clients log in with a password.
+    pub fn start_with_profile(launcher: &Launcher, queue: &str, flags: &[&str]) -> Result<Self> {
+        let (flags, manifests) = ([flags, &["topology.yaml"]].concat(), profile_manifests(queue));
+        let pods = Self::start_with(launcher, &flags, &[("topology.yaml", &manifests)])?;
+        Ok(Self(pods.0.into_iter().map(Moorline::with_login).collect()))
+    }
+
+    pub fn start_with(launcher: &Launcher, flags: &[&str], files: &[(&str, &str)]) -> Result<Self> {
         let peers: Vec<_> = free_addresses(MEMBERS)?.iter().map(ToString::to_string).collect();
         let launch = |node: usize| {
-            launcher.launch(&[&["--node-id", &node.to_string(), "--peers", &peers.join(",")], flags].concat(), &[])
+            launcher.launch(&[&["--node-id", &node.to_string(), "--peers", &peers.join(",")], flags].concat(), files)
         };
         let starting = (0..MEMBERS).map(launch).collect::<Result<Vec<_>>>()?;
         Ok(Self(starting.into_iter().map(|pod| pod.ready("amqp=")).collect::<Result<_>>()?))

@@ -51,9 +51,9 @@ impl Consumer {
             if frame.flag(5) || self.partial.is_some() {
                 self.partial.get_or_insert_with(|| (id, Vec::new())).1.extend_from_slice(frame.payload);
                 let Some((_, whole)) = self.partial.take_if(|_| !frame.flag(5)) else { continue };
-                check(&mut self.due, messages, &whole)?;
+                check(&mut self.due, self.manner.stride, messages, &whole)?;
             } else {
-                check(&mut self.due, messages, frame.payload)?;
+                check(&mut self.due, self.manner.stride, messages, frame.payload)?;
             }
             self.received += 1;
             if self.manner.batches {
@@ -84,11 +84,11 @@ impl Consumer {
 
 /// Each producer's messages must come in order, however the producers are interleaved.
 #[inline]
-fn check(due: &mut [u64], messages: &Messages, message: &[u8]) -> Result<()> {
+fn check(due: &mut [u64], stride: u64, messages: &Messages, message: &[u8]) -> Result<()> {
     let claimed = messages.claimed_sequence(message).unwrap_or(0);
     let due = due.iter_mut().min_by_key(|due| due.abs_diff(claimed)).context("a message arrived from no producer")?;
     messages.check(*due, message)?;
-    *due += 1;
+    *due += stride;
     Ok(())
 }
 
@@ -103,7 +103,7 @@ mod tests {
         let verdicts = [0, 5000, 5001, 1, 5003, 1].map(|sequence| {
             let mut message = Vec::new();
             messages.write(sequence, &mut message);
-            check(&mut due, &messages, &message).is_ok()
+            check(&mut due, 1, &messages, &message).is_ok()
         });
         assert_eq!(verdicts, [true, true, true, true, false, false]);
     }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::amqp::code;
 use crate::amqp::decode::{described, split_value};
-use crate::amqp::encode::Value::{Binary, Bool, Described, Map, Null, Symbol, Text, Timestamp, Uint};
+use crate::amqp::encode::Value::{Binary, Bool, Described, Map, Null, Symbol, Text, Timestamp, Ubyte, Uint};
 use crate::amqp::encode::composite;
 use crate::limits::BODY_BYTES;
 
@@ -18,12 +18,13 @@ const FILLINGS: usize = 4093;
 /// How many different keys the messages of a run go through.
 const KEYS: u64 = 1000;
 
-/// A property that differs from message to message, made from a number below `KEYS`. All must be of one length.
+/// A property that differs from message to message, made from a number below `KEYS`.
 #[derive(Clone, Copy)]
 pub enum Key {
     None,
     To(fn(u64) -> String),
     Subject(fn(u64) -> String),
+    Correlation(fn(u64) -> String),
     /// The properties that the programs in `clients` set too.
     Order,
 }
@@ -50,7 +51,8 @@ impl Times {
 }
 
 pub struct Messages {
-    header: Vec<u8>,
+    /// They take turns.
+    headers: Vec<Vec<u8>>,
     times: Option<Times>,
     body_bytes: usize,
     /// For each key, the bare message up to its body.
@@ -73,6 +75,9 @@ impl Messages {
             Key::None => Vec::new(),
             Key::To(to) => composite(code::PROPERTIES, [Null, Null, Text(&to(number))]).encode(),
             Key::Subject(subject) => composite(code::PROPERTIES, [Null, Null, Null, Text(&subject(number))]).encode(),
+            Key::Correlation(id) => {
+                composite(code::PROPERTIES, [Null, Null, Null, Null, Null, Text(&id(number))]).encode()
+            }
             Key::Order => order_properties(number),
         };
         let data = Described(code::DATA, Box::new(Binary(&vec![0; body_bytes]))).encode();
@@ -80,19 +85,35 @@ impl Messages {
         let openings = (0..keys).map(|number| [&properties(number), &data[..data.len() - body_bytes]].concat());
         let noise = (0..FILLINGS + body_bytes)
             .map(|position| BuildHasherDefault::<DefaultHasher>::new().hash_one(position) as u8);
-        let header = composite(code::HEADER, [Bool(durable)]).encode();
-        Self { header, times: None, body_bytes, openings: openings.collect(), noise: noise.collect() }
+        let headers = vec![composite(code::HEADER, [Bool(durable)]).encode()];
+        Self { headers, times: None, body_bytes, openings: openings.collect(), noise: noise.collect() }
     }
 
+    /// They are durable, and each one's priority is the last digit of its number.
+    pub fn with_priorities(self) -> Self {
+        let header = |priority| composite(code::HEADER, [Bool(true), Ubyte(priority)]).encode();
+        Self { headers: (0..10).map(header).collect(), ..self }
+    }
+
+    pub fn get(&self, sequence: u64) -> Vec<u8> {
+        let mut message = Vec::new();
+        self.write(sequence, &mut message);
+        message
+    }
+
+    /// Of the first. Keys of different lengths make the others differ a little.
     pub fn size(&self) -> usize {
         let times = self.times.map_or(0, |times| times.sections(0).len());
-        self.header.len() + times + self.openings[0].len() + self.body_bytes
+        self.headers[0].len() + times + self.openings[0].len() + self.body_bytes
     }
 
     #[inline]
     pub fn write(&self, sequence: u64, out: &mut Vec<u8>) {
         let (opening, filling) = self.parts(sequence);
-        out.extend_from_slice(&self.header);
+        out.extend_from_slice(match &self.headers[..] {
+            [only] => only,
+            several => &several[sequence as usize % several.len()],
+        });
         if let Some(times) = self.times {
             out.extend(times.sections(sequence));
         }
@@ -168,7 +189,7 @@ mod tests {
         let messages = Messages::new(true, Key::None);
         let annotations =
             Described(code::MESSAGE_ANNOTATIONS, Box::new(Map(vec![Symbol("x-exchange"), Text("")]))).encode();
-        messages.check(5, &[&annotations, &message(&messages, 5)[messages.header.len()..]].concat()).unwrap();
+        messages.check(5, &[&annotations, &message(&messages, 5)[messages.headers[0].len()..]].concat()).unwrap();
     }
 
     #[test]
@@ -185,7 +206,7 @@ mod tests {
         let sent = message(&messages, 5);
         assert_eq!(sent.len(), messages.size());
         messages.check(5, &sent).unwrap();
-        for position in messages.header.len()..sent.len() {
+        for position in messages.headers[0].len()..sent.len() {
             let mut altered = sent.clone();
             altered[position] ^= 1;
             assert!(messages.check(5, &altered).is_err() && messages.check(5, &sent[..position]).is_err());

@@ -40,6 +40,8 @@ pub struct Manner {
     pub per_second: Option<u32>,
     /// Otherwise each message has a write of its own, and so has the disposition that accepts it.
     pub batches: bool,
+    /// A consumer expects one message in this many, because of its selector or of priorities.
+    pub stride: u64,
 }
 
 impl Default for Manner {
@@ -50,7 +52,11 @@ impl Default for Manner {
 
 impl Manner {
     pub fn window(window: u32) -> Self {
-        Self { window, per_second: None, batches: true }
+        Self { window, per_second: None, batches: true, stride: 1 }
+    }
+
+    pub fn one_in(stride: u64) -> Self {
+        Self { stride, ..Self::default() }
     }
 
     pub fn steady(per_second: u32) -> Self {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::{Amount, Manner, Messages, Timings};
 use crate::amqp::decode::{described, readable};
 use crate::amqp::{Connection, Endpoint, Link, Template, code};
-use crate::limits::OUTPUT_BYTES;
+use crate::limits::{OUTPUT_BYTES, PART_BYTES};
 
 /// Its times count from the start of the run.
 pub struct Producer {
@@ -21,7 +21,8 @@ pub struct Producer {
     confirmed_at: Option<Duration>,
     manner: Manner,
     transfer: Template,
-    /// Each message is one frame, so link credit and the session's window count alike.
+    /// The frames of each message, which the session's window counts.
+    frames: u64,
     credit_end: u32,
     window_end: u32,
 }
@@ -31,9 +32,12 @@ impl Producer {
         // Under one container id, a second producer for a queue would steal the first one's link.
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let mut connection = Connection::open(endpoint, &format!("producer-{}", NEXT.fetch_add(1, Ordering::Relaxed)))?;
-        let transfer = Template::transfer(message_bytes);
+        let transfer = Template::transfer(0);
         let most = connection.max_frame_bytes as usize;
-        ensure!(transfer.size() + message_bytes <= most, "a message does not fit the broker's frames of {most} bytes");
+        ensure!(
+            transfer.size() + message_bytes.min(PART_BYTES) < most,
+            "the broker's frames of {most} bytes are too small"
+        );
         connection.attach(&[Link::sender(address)])?;
         Ok(Self {
             window_end: connection.outgoing_window,
@@ -46,6 +50,7 @@ impl Producer {
             confirmed_at: None,
             manner,
             transfer,
+            frames: message_bytes.div_ceil(PART_BYTES) as u64,
             credit_end: 0,
         })
     }
@@ -68,16 +73,25 @@ impl Producer {
 
     /// Sends what is due and the windows allow, until `most` are sent or the socket is full.
     pub fn send(&mut self, messages: &Messages, most: u64, now: Duration) -> Result<()> {
-        let room = |end: u32| u64::try_from(end.wrapping_sub(self.sent as u32) as i32).unwrap_or(0);
-        let allowed = self.sent + room(self.credit_end).min(room(self.window_end));
+        let room = |end: u32, used: u64| u64::try_from(end.wrapping_sub(used as u32) as i32).unwrap_or(0);
+        let window_room = room(self.window_end, self.sent * self.frames) / self.frames;
+        let allowed = self.sent + room(self.credit_end, self.sent).min(window_room);
         let due = self.timings.as_ref().map_or(u64::MAX, |timings| timings.due_by(now));
         let end = most.min(due).min(allowed).min(self.confirmed + u64::from(self.manner.window));
         let batch_bytes = if self.manner.batches { OUTPUT_BYTES } else { 1 };
         loop {
             let output = &mut self.connection.output;
             while self.sent < end && output.len() < batch_bytes {
-                self.transfer.write([self.sent as u32; 2], output);
-                messages.write(self.first_sequence + self.sent, output);
+                let (numbers, sequence) = ([self.sent as u32; 2], self.first_sequence + self.sent);
+                if self.frames == 1 {
+                    let start = output.len();
+                    self.transfer.write(numbers, output);
+                    messages.write(sequence, output);
+                    let size = (output.len() - start) as u32;
+                    output[start..][..4].copy_from_slice(&size.to_be_bytes());
+                } else {
+                    write_in_parts(numbers, &messages.get(sequence), output);
+                }
                 self.sent += 1;
             }
             self.connection.flush()?;
@@ -113,5 +127,14 @@ impl Producer {
             timings.reach(self.confirmed, now);
         }
         Ok(())
+    }
+}
+
+fn write_in_parts(numbers: [u32; 2], message: &[u8], output: &mut Vec<u8>) {
+    let mut parts = message.chunks(PART_BYTES).peekable();
+    while let Some(part) = parts.next() {
+        let template = if parts.peek().is_some() { Template::partial_transfer } else { Template::transfer };
+        template(part.len()).write(numbers, output);
+        output.extend_from_slice(part);
     }
 }

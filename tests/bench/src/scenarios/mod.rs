@@ -1,13 +1,19 @@
 mod bystanders;
 mod clients;
 mod cluster;
+mod costs;
 mod fairness;
 mod growth;
+mod logins;
+mod memory;
+mod pauses;
+mod probe;
 mod queues;
 mod routing;
 mod security;
 mod soak;
 mod topics;
+mod trial;
 mod work;
 
 use std::fmt;
@@ -82,6 +88,26 @@ pub enum Scenario {
     Connections,
     /// A durable queue over TLS, against plain TCP
     Tls,
+    /// Under 256 MiB: a selector takes every other one of ten million messages
+    Gaps,
+    /// Under 256 MiB: ten million messages that came one to a log entry
+    SingleEntries,
+    /// Under 256 MiB: ten million messages of mixed priorities
+    Priorities,
+    /// Under 256 MiB: 2,000 subscribers behind by 100,000 messages
+    Subscribers,
+    /// Under 256 MiB: 100,000 declared queues, listed and exported
+    Definitions,
+    /// Under 256 MiB: large messages with 64 worker threads
+    ManyCores,
+    /// Another queue's confirms while a deep one is snapshotted, backed up, taken over and purged
+    Pauses,
+    /// CPU for a message beside 1,000 waiting selectors, against 10
+    Selectors,
+    /// CPU for draining a trickled backlog through a pod with no copy, against on the leader
+    RemoteDrain,
+    /// 5,000 clients log in again after kill -9 of the coordinator
+    Logins,
     /// An hour of mixed work at a low rate on three pods
     Soak,
 }
@@ -132,6 +158,16 @@ impl Scenario {
             Self::Straggler => Way::MoorlineOnly(bystanders::straggler),
             Self::Connections => Way::MoorlineOnly(security::connections),
             Self::Tls => Way::MoorlineOnly(security::tls),
+            Self::Gaps => Way::MoorlineOnly(memory::gaps),
+            Self::SingleEntries => Way::MoorlineOnly(memory::single_entries),
+            Self::Priorities => Way::MoorlineOnly(memory::priorities),
+            Self::Subscribers => Way::MoorlineOnly(memory::subscribers),
+            Self::Definitions => Way::MoorlineOnly(memory::definitions),
+            Self::ManyCores => Way::MoorlineOnly(memory::many_cores),
+            Self::Pauses => Way::MoorlineOnly(pauses::pauses),
+            Self::Selectors => Way::MoorlineOnly(costs::selectors),
+            Self::RemoteDrain => Way::MoorlineOnly(costs::remote_drain),
+            Self::Logins => Way::MoorlineOnly(logins::after_failover),
             Self::Soak => Way::MoorlineOnly(soak::soak),
         }
     }

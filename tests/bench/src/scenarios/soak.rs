@@ -23,7 +23,7 @@ const UNREAD_QUEUE: &str = "unread";
 const DEAD_QUEUE: &str = "#DEAD_MSG_QUEUE";
 
 pub fn soak(launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>> {
-    let pods = Pods::start_with(launcher, &["--memory-limit", "256Mi"])?;
+    let pods = Pods::start_with(launcher, &["--memory-limit", "256Mi"], &[])?;
     pods.0[0].declare(&[WORK_QUEUE, UNREAD_QUEUE].map(|name| (name.into(), &[][..])))?;
     pods.await_rest()?;
     let messages = Messages::sized(BODY_BYTES, true, Key::None);
@@ -70,8 +70,7 @@ fn round(pods: &Pods, messages: &Messages, number: u64) -> Result<()> {
     let pod = |step: u64| &pods.0[(number + step) as usize % MEMBERS];
     let mut near = Client::open(pod(0).endpoint(), &format!("near-{number}"))?;
     let mut far = Client::open(pod(1).endpoint(), &format!("far-{number}"))?;
-    let mut message = Vec::new();
-    messages.write(number, &mut message);
+    let message = messages.get(number);
     let sender = |address: &str| Link { name: format!("to-{address}"), ..Link::sender(Some(address)) };
 
     let mut replies = near.attach(&Link { name: "replies".into(), dynamic: true, ..Link::default() })?;
