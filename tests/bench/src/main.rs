@@ -6,7 +6,8 @@
 //!   └─────▶ report: tables, chart, the manual's page
 //! ```
 //!
-//! It shares no code with the broker, so a fault or a slowdown there cannot hide itself here.
+//! It shares no code with the broker, so a fault or a slowdown there cannot hide itself here. Only
+//! `brokers/single_entries.rs` uses the log, to prepare a data folder.
 
 mod amqp;
 mod brokers;
@@ -32,7 +33,7 @@ use crate::scenarios::{Programs, Scale, Scenario};
 /// reordered, altered or refused.
 #[derive(Parser)]
 struct Options {
-    /// The scenarios to run [default: all]
+    /// The scenarios to run [default: all but soak]
     scenarios: Vec<Scenario>,
     /// Runs every scenario of one table. It may be given more than once
     #[arg(long)]
@@ -73,7 +74,9 @@ struct Options {
 impl Options {
     fn chose(&self, scenario: Scenario) -> bool {
         let all = self.scenarios.is_empty() && self.part.is_empty();
-        all || self.scenarios.contains(&scenario) || self.part.contains(&scenario.part())
+        (all && scenario != Scenario::Soak)
+            || self.scenarios.contains(&scenario)
+            || self.part.contains(&scenario.part())
     }
 
     fn docs(&self) -> Result<Option<Docs>> {
@@ -103,7 +106,7 @@ fn main() -> Result<()> {
 
     let (machine, scale) = (machine::describe(&options.data_dir)?, Scale(options.scale));
     let mut rounds = Rounds {
-        launcher: Launcher { binary: options.moorline, data_dir: options.data_dir, profiler: options.profiler },
+        launcher: Launcher::new(options.moorline, options.data_dir, options.profiler),
         programs: Programs {
             folder: PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("clients"),
             python: options.python,

@@ -52,6 +52,7 @@ pub(super) struct Producers {
 pub(super) enum Interruption {
     AwaitLease,
     Flush,
+    CatchUp,
     Create(String),
     Decide(Undecided),
     Yield,
@@ -113,6 +114,7 @@ impl Producers {
         &mut self,
         shared: &mut Shared<impl FrontEnd>,
         transactions: &mut OpenTransactions,
+        has_caught_up: bool,
     ) -> Option<Interruption> {
         let Shared { front, broker, client, profile, links, evictions, .. } = shared;
         if !self.incoming.is_empty() && !broker.node.has_lease() {
@@ -130,7 +132,7 @@ impl Producers {
                 return Some(Interruption::Flush);
             }
             if let Some(producer) = links.producer(message.link) {
-                match producer.route(&router, &mut message.payload) {
+                match producer.route(&router, &mut message.payload, has_caught_up) {
                     Ok(Routed::To(routing)) => {
                         if packer.pack_within_quota(&table, message, routing).is_err() {
                             return Some(Interruption::Decide(routing.into()));
@@ -138,6 +140,7 @@ impl Producers {
                     }
                     Ok(Routed::Costly(undecided)) => return Some(Interruption::Decide(undecided)),
                     Ok(Routed::Missing(name)) => return Some(Interruption::Create(name)),
+                    Ok(Routed::Unknown) => return Some(Interruption::CatchUp),
                     Ok(Routed::Gone(error)) => {
                         if evictions.last().is_none_or(|(link, _)| *link != message.link) {
                             evictions.push((message.link, error.clone()));

@@ -1,12 +1,19 @@
 mod bystanders;
 mod clients;
 mod cluster;
+mod costs;
 mod fairness;
 mod growth;
+mod logins;
+mod memory;
+mod pauses;
+mod probe;
 mod queues;
 mod routing;
 mod security;
+mod soak;
 mod topics;
+mod trial;
 mod work;
 
 use std::fmt;
@@ -81,6 +88,28 @@ pub enum Scenario {
     Connections,
     /// A durable queue over TLS, against plain TCP
     Tls,
+    /// Under 256 MiB: a selector takes every other one of ten million messages
+    Gaps,
+    /// Under 256 MiB: ten million messages that came one to a log entry
+    SingleEntries,
+    /// Under 256 MiB: ten million messages of mixed priorities
+    Priorities,
+    /// Under 256 MiB: 2,000 subscribers behind by 100,000 messages
+    Subscribers,
+    /// Under 256 MiB: 100,000 declared queues, listed and exported
+    Definitions,
+    /// Under 256 MiB: large messages with 64 worker threads
+    ManyCores,
+    /// Another queue's confirms while a deep one is snapshotted, backed up, taken over and purged
+    Pauses,
+    /// CPU for a message beside 1,000 waiting selectors, against 10
+    Selectors,
+    /// CPU for draining a trickled backlog through a pod with no copy, against on the leader
+    RemoteDrain,
+    /// 5,000 clients log in again after kill -9 of the coordinator
+    Logins,
+    /// An hour of mixed work at a low rate on three pods
+    Soak,
 }
 
 type OnMoorline = fn(&Launcher, Scale) -> Result<Vec<Reading>>;
@@ -129,6 +158,17 @@ impl Scenario {
             Self::Straggler => Way::MoorlineOnly(bystanders::straggler),
             Self::Connections => Way::MoorlineOnly(security::connections),
             Self::Tls => Way::MoorlineOnly(security::tls),
+            Self::Gaps => Way::MoorlineOnly(memory::gaps),
+            Self::SingleEntries => Way::MoorlineOnly(memory::single_entries),
+            Self::Priorities => Way::MoorlineOnly(memory::priorities),
+            Self::Subscribers => Way::MoorlineOnly(memory::subscribers),
+            Self::Definitions => Way::MoorlineOnly(memory::definitions),
+            Self::ManyCores => Way::MoorlineOnly(memory::many_cores),
+            Self::Pauses => Way::MoorlineOnly(pauses::pauses),
+            Self::Selectors => Way::MoorlineOnly(costs::selectors),
+            Self::RemoteDrain => Way::MoorlineOnly(costs::remote_drain),
+            Self::Logins => Way::MoorlineOnly(logins::after_failover),
+            Self::Soak => Way::MoorlineOnly(soak::soak),
         }
     }
 
@@ -137,7 +177,9 @@ impl Scenario {
             _ if self < Self::Proton => Part::Speed,
             _ if self < Self::DeepQueue => Part::Clients,
             _ if self < Self::WriteOnce => Part::Growth,
-            _ => Part::Features,
+            _ if self <= Self::Tls => Part::Features,
+            Self::Soak => Part::Soak,
+            _ => Part::Bounds,
         }
     }
 
@@ -164,6 +206,7 @@ impl Scenario {
     /// These measure what the machine's pace has little say in.
     pub fn runs_once(self) -> bool {
         matches!(self, Self::Trickle | Self::WriteOnce | Self::IdleQueues | Self::Straggler | Self::Connections)
+            || self > Self::Tls
     }
 
     pub fn on_moorline(self, launcher: &Launcher, programs: &Programs, scale: Scale) -> Result<Vec<Reading>> {
