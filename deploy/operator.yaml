@@ -217,6 +217,10 @@ spec:
               value: text
             - name: GLIBC_TUNABLES
               value: glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=131072
+            - name: MOORLINE_MEMORY_LIMIT_BYTES
+              valueFrom:
+                resourceFieldRef:
+                  resource: limits.memory
             - name: POD_NAME
               valueFrom:
                 fieldRef:

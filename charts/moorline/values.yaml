@@ -29,7 +29,7 @@ broker:
   #   secretName: moorline-tls    # by default the operator issues a certificate
   #   required: true
   # quotas:
-  #   default: {maxBytes: 1Gi, maxQueues: 100, maxConnections: 100}
+  #   default: {maxBytes: 1Gi, maxQueues: 100, maxConnections: 100, minMemberCount: 3}
 
 operator:
   # One acts, and the others stand by.

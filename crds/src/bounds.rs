@@ -27,6 +27,8 @@ pub const MAX_NODES_PER_FILE: usize = 4_000_000;
 pub const MAX_SCALAR_BYTES_PER_FILE: usize = MAX_FILE_BYTES as usize;
 pub const MAX_NESTING_LEVELS: usize = 64;
 pub const PARSER_STACK_BYTES: usize = 16 << 20;
+/// How many parsed documents may wait to be checked.
+pub const PARSED_DOCUMENTS_AHEAD: usize = 4;
 /// In a broker's log, and among the faults of one resource that its schema does not show.
 pub const MAX_REPORTED_ERRORS: usize = 100;
 /// A field further than this from every known one gets no "did you mean".

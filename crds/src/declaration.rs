@@ -65,12 +65,14 @@ fn translate(kind: Kind, namespace: &str, name: &str, spec: &Value) -> Result<Sp
     let unreadable = |error: serde_json::Error| Invalid::new("spec", error.to_string());
     Ok(match kind {
         Kind::Queue => Spec::Queue(QueueSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?),
-        Kind::Topic => Spec::Topic(TopicSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?),
-        Kind::TopicEndpoint => {
-            Spec::TopicEndpoint(TopicEndpointSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?)
+        Kind::Topic => {
+            Spec::Topic(Box::new(TopicSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?))
         }
+        Kind::TopicEndpoint => Spec::TopicEndpoint(Box::new(
+            TopicEndpointSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?,
+        )),
         Kind::ClientProfile => {
-            Spec::ClientProfile(ClientProfileSpec::deserialize(spec).map_err(unreadable)?.to_model()?)
+            Spec::ClientProfile(Box::new(ClientProfileSpec::deserialize(spec).map_err(unreadable)?.to_model()?))
         }
     })
 }

@@ -47,7 +47,7 @@ impl QueueSpec {
             subscriptions: Some(Subscription::all_from_model(subscriptions)?),
             deletion_policy: unless_default(deletion_policy),
             collect_after_removal: collect_after_removal_ms.map(Duration::of),
-            policy: policy.into(),
+            policy: model::Policy::clone(&policy).into(),
         })
     }
 
@@ -62,7 +62,7 @@ impl QueueSpec {
                 &self.collect_after_removal,
                 Duration::milliseconds,
             )?,
-            policy: self.policy.to_model("spec")?,
+            policy: self.policy.to_model("spec")?.into(),
         })
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use moorline_model::admin as model;
+use moorline_routing::limits::MAX_MEMBER_COUNT;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,9 @@ struct Quota {
     max_queues: Option<u64>,
     /// The most connections. Unlimited by default.
     max_connections: Option<u64>,
+    /// The fewest pods that a new durable queue or subscription is placed on. A resource that asks for fewer is refused.
+    #[schemars(range(min = 1, max = MAX_MEMBER_COUNT))]
+    min_member_count: Option<u8>,
 }
 
 /// In a map, the API server deems a size's usual CEL rule too costly.
@@ -49,6 +53,11 @@ impl Quotas {
 impl Quota {
     fn to_model(&self) -> Result<model::Quota, &'static str> {
         let max_bytes = self.max_bytes.as_ref().map(Size::bytes).transpose()?;
-        Ok(model::Quota { max_bytes, max_queues: self.max_queues, max_connections: self.max_connections })
+        Ok(model::Quota {
+            max_bytes,
+            max_queues: self.max_queues,
+            max_connections: self.max_connections,
+            min_member_count: self.min_member_count,
+        })
     }
 }

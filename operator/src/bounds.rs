@@ -15,6 +15,13 @@ pub const DEBOUNCE_PERIOD: Duration = Duration::from_secs(4);
 pub const WATCH_RETRY_DELAY: Duration = Duration::from_secs(1);
 /// Objects in one page of a list, which is what bounds memory at the start.
 pub const LIST_PAGE_OBJECTS: u32 = 250;
+/// Tenants' resources come in smaller pages, since each may take megabytes once it is parsed.
+pub const LIST_PAGE_RESOURCES: u32 = 20;
+/// The specs in the cache may have one byte of rules for each so many of the memory limit. A pass makes a few copies.
+pub const MEMORY_BYTES_PER_RULE_BYTE: u64 = 16;
+/// A resource with more bytes of rules than this is not sent again for a while, once it is refused as over a quota.
+pub const LARGE_RULE_BYTES: u64 = 4096;
+pub const LARGE_RETRY_DELAY: Duration = Duration::from_secs(30);
 /// Secrets come in smaller pages: they are not the operator's, and their annotations may be large.
 pub const LIST_PAGE_SECRETS: u32 = 100;
 

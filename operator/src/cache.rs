@@ -12,8 +12,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 
 use crate::names::{self, Name, kind_name};
+use crate::spec_budget::SpecBudget;
 use crate::status::is_ready;
-use crate::tracked::Tracked;
+use crate::tracked::{Intent, Tracked};
 
 /// A built-in kind that workers depend on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -67,6 +68,7 @@ pub struct Cache {
 struct State {
     brokers: HashMap<Name, Arc<Broker>>,
     resources: HashMap<ResourceKey, Tracked>,
+    specs: SpecBudget,
     stateful_sets: HashMap<Name, Arc<StatefulSet>>,
     /// These two are by Broker.
     pods: HashMap<Name, ByNode<Pod>>,
@@ -88,11 +90,12 @@ struct WorkerState {
 
 impl Cache {
     /// The receiver names each Broker, existing or only referred to, that needs a worker. It holds each at most once.
-    pub fn new(default_broker: Name) -> (Arc<Self>, mpsc::UnboundedReceiver<Name>) {
+    pub fn new(default_broker: Name, memory_limit_bytes: u64) -> (Arc<Self>, mpsc::UnboundedReceiver<Name>) {
         let (needs_worker, receiver) = mpsc::unbounded_channel();
         let state = State {
             brokers: HashMap::new(),
             resources: HashMap::new(),
+            specs: SpecBudget::new(memory_limit_bytes),
             stateful_sets: HashMap::new(),
             pods: HashMap::new(),
             claims: HashMap::new(),
@@ -131,6 +134,18 @@ impl Cache {
         let previous = self.state.lock().resources.get(&key).map(|tracked| tracked.intent.clone());
         let new = object.map(|object| Tracked::new(kind, &object, &self.default_broker, previous));
         let mut state = self.state.lock();
+        let held = state.resources.get(&key).map(|tracked| tracked.intent.clone());
+        let new = match (new, held) {
+            (Some(new), Some(held)) if Arc::ptr_eq(&new.intent, &held) => Some(new),
+            (Some(new), held) => {
+                let intent = Arc::new(state.specs.replace(held.as_deref(), Arc::unwrap_or_clone(new.intent)));
+                Some(Tracked { intent, ..new })
+            }
+            (None, held) => {
+                held.iter().for_each(|held| state.specs.release(held));
+                None
+            }
+        };
         let old = set(&mut state.resources, key, new.clone());
         if let Some(Tracked { intent: gone, .. }) = &old
             && new.as_ref().is_none_or(|new| new.intent.uid != gone.uid)
@@ -141,6 +156,24 @@ impl Cache {
         }
         if !matches!((&old, &new), (Some(old), Some(new)) if old.is_equivalent(new)) {
             old.iter().chain(&new).for_each(|tracked| state.wake(&tracked.intent.broker));
+        }
+    }
+
+    /// Whether its spec was dropped, and would fit now.
+    pub fn can_take_back(&self, intent: &Intent) -> bool {
+        intent.dropped_bytes.is_some_and(|bytes| self.state.lock().specs.has_room(&intent.key.namespace, bytes))
+    }
+
+    /// Takes a dropped spec from a read that was no part of the watch, unless the watch has another generation.
+    pub fn take_back(&self, kind: Kind, object: &DynamicObject) {
+        let read = Intent::new(kind, object, &self.default_broker);
+        let mut state = self.state.lock();
+        let (State { resources, specs, .. }, broker) = (&mut *state, read.broker.clone());
+        if let Some(Tracked { intent, .. }) = resources.get_mut(&read.key)
+            && (&intent.uid, intent.generation) == (&read.uid, read.generation)
+        {
+            *intent = Arc::new(specs.replace(Some(intent), read));
+            state.wake(&broker);
         }
     }
 
@@ -296,5 +329,44 @@ fn set<K: Eq + std::hash::Hash, V>(map: &mut HashMap<K, V>, key: K, value: Optio
     match value {
         Some(value) => map.insert(key, value),
         None => map.remove(&key),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn large_queue(namespace: &str, name: &str, generation: i64) -> DynamicObject {
+        let selector = format!("customer = '{}'", "x".repeat(3000));
+        let metadata = json!({"namespace": namespace, "name": name, "uid": name, "generation": generation});
+        from_value(json!({"metadata": metadata, "spec": {"subscriptions": [{"topic": "t", "selector": selector}]}}))
+            .unwrap()
+    }
+
+    #[test]
+    fn specs_beyond_a_namespaces_share_are_dropped_and_taken_back_once_there_is_room() {
+        let broker = Name::new("infra", "main");
+        let (cache, _workers) = Cache::new(broker.clone(), 16 * 14_000);
+        let put = |namespace, name| {
+            cache.set_resource(Kind::Queue, Name::new(namespace, name), Some(large_queue(namespace, name, 1)))
+        };
+        let dropped = || {
+            let intents = cache.snapshot(&broker).resources.into_iter().map(|tracked| tracked.intent);
+            intents.filter(|intent| intent.declaration.resource.is_err()).collect::<Vec<_>>()
+        };
+        ["a", "b", "c", "d", "d"].into_iter().for_each(|name| put("greedy", name));
+        put("other", "e");
+        let [last] = &dropped()[..] else { panic!("exactly one is beyond the share") };
+        assert!(last.key.name == "d" && !cache.can_take_back(last));
+
+        cache.set_resource(Kind::Queue, Name::new("other", "e"), None);
+        cache.set_resource(Kind::Queue, Name::new("greedy", "a"), None);
+        assert!(cache.can_take_back(last));
+        cache.take_back(Kind::Queue, &large_queue("greedy", "d", 2));
+        assert_eq!(dropped().len(), 1);
+        cache.take_back(Kind::Queue, &large_queue("greedy", "d", 1));
+        assert!(dropped().is_empty());
     }
 }

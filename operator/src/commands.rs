@@ -53,7 +53,7 @@ async fn operate(client: Client, settings: Settings) -> anyhow::Result<()> {
     let listener = TcpListener::bind(settings.probes).await;
     let listener = listener.with_context(|| format!("cannot listen on {}", settings.probes))?;
     tracing::info!(address = %listener.local_addr()?, "serving probes and metrics");
-    let (cache, mut needs_worker) = Cache::new(settings.default_broker.clone());
+    let (cache, mut needs_worker) = Cache::new(settings.default_broker.clone(), settings.memory_limit_bytes);
 
     let mut tasks = JoinSet::new();
     let awaited = settings.await_default_broker.then(|| settings.default_broker.clone());

@@ -31,6 +31,9 @@ pub struct Settings {
     #[arg(long, value_name = "N", env = "MOORLINE_MAX_CLUSTER_VERSION")]
     #[arg(default_value_t = ClusterVersion::NEWEST.0, value_parser = clap::value_parser!(u8).range(1..))]
     pub max_cluster_version: u8,
+    /// The memory that the operator may use, which bounds the specs that it keeps
+    #[arg(long, value_name = "BYTES", env = "MOORLINE_MEMORY_LIMIT_BYTES", default_value_t = 256 << 20)]
+    pub memory_limit_bytes: u64,
     /// The ClusterRole that lets a broker write status, bound in each namespace that uses it
     #[arg(long, value_name = "NAME")]
     pub status_role: String,

@@ -25,6 +25,7 @@ mod names;
 mod probes;
 mod release;
 mod secrets;
+mod spec_budget;
 mod status;
 mod topology;
 mod tracked;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::DynamicObject;
-use moorline_crds::{Binding, Declaration, Placement, Status};
+use moorline_crds::{Binding, Declaration, Invalid, Placement, Status};
 use moorline_model::{Kind, Manager, ResourceKey};
 use serde::Deserialize;
 
@@ -22,6 +22,7 @@ pub struct Tracked {
 }
 
 /// The part that changes only with the generation.
+#[derive(Clone)]
 pub struct Intent {
     pub key: ResourceKey,
     pub uid: String,
@@ -33,6 +34,8 @@ pub struct Intent {
     pub declaration: Declaration,
     /// It does not ask for its messages to be destroyed with it. This is known even when the rest is invalid.
     pub retains: bool,
+    /// Set if there was no room for its spec: how many bytes of rules that has. The declaration then holds the reason.
+    pub dropped_bytes: Option<u64>,
 }
 
 impl Tracked {
@@ -78,7 +81,13 @@ impl Intent {
             broker,
             declaration,
             retains: object.data["spec"]["deletionPolicy"] != "Delete",
+            dropped_bytes: None,
         }
+    }
+
+    pub fn drop_spec(&mut self, bytes: u64, message: String) {
+        self.declaration.resource = Err(Invalid { field: "spec".into(), message });
+        self.dropped_bytes = Some(bytes);
     }
 
     pub fn name(&self) -> Name {

@@ -17,7 +17,7 @@ use moorline_crds::{TOPOLOGY_KINDS, api_resource};
 use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 
-use crate::bounds::{LIST_PAGE_OBJECTS, LIST_PAGE_SECRETS, WATCH_RETRY_DELAY};
+use crate::bounds::{LIST_PAGE_OBJECTS, LIST_PAGE_RESOURCES, LIST_PAGE_SECRETS, WATCH_RETRY_DELAY};
 use crate::cache::{Cache, Part};
 use crate::metrics::{Source, count_error};
 use crate::names::{BROKER_LABEL, FIELD_MANAGER, MANAGED_BY_LABEL, Name};
@@ -37,7 +37,9 @@ pub fn start(client: &Client, namespaces: &BTreeSet<String>, cache: &Arc<Cache>,
                 Some(namespace) => Api::namespaced_with(client.clone(), namespace, &api_resource(kind)),
                 None => Api::all_with(client.clone(), &api_resource(kind)),
             };
-            watches.add(api, &all, move |cache, name, object| cache.set_resource(kind, name, object));
+            watches.add(api, &all.clone().page_size(LIST_PAGE_RESOURCES), move |cache, name, object| {
+                cache.set_resource(kind, name, object)
+            });
         }
         watches.add(watches.api(), &ours, Cache::set_stateful_set);
         watches.add(watches.api(), &ours, Cache::set_pod);

@@ -40,3 +40,40 @@ def test_the_quota_of_queues_covers_the_declared_and_the_created(start_broker):
     assert refusal["reason"] == "OverQuota"
     assert broker.http("DELETE", f"/api/v1/queues/{broker.queue('created')['id']}").status == 204
     assert broker.http("POST", "/api/v1/resources", {"apply": [third]}).json()["refused"] == []
+
+
+def test_the_least_member_count_is_checked_and_refuses_a_queue_that_asks_for_fewer(start_broker):
+    broker = start_broker()
+    assert broker.http("PUT", QUOTAS, {"default": {"minMemberCount": 0}}).status == 400
+    set_quotas(broker, namespaces={"shop": {"minMemberCount": 3}})
+    spec = {"queue": {"address": "lone", "policy": {"initialMemberCount": 1}}}
+    apply = [{"namespace": namespace, "name": "lone", "spec": spec} for namespace in ("shop", "billing")]
+    (refusal,) = broker.http("POST", "/api/v1/resources", {"apply": apply}).json()["refused"]
+    assert (refusal["key"]["namespace"], refusal["reason"]) == ("shop", "OverQuota")
+    assert "minMemberCount" in refusal["message"]
+
+
+def test_definitions_beyond_a_namespaces_share_are_refused_and_others_have_room(start_broker):
+    broker = start_broker(args=["--memory-limit", "128Mi"])
+    rules = [{"topic": f"t/{n}", "filter": {"selectors": [f"customer = '{'x' * 5000}'"]}} for n in range(60)]
+
+    def declare(namespace, count):
+        specs = {f"q{n}": {"queue": {"address": f"q{n}", "subscriptions": rules}} for n in range(count)}
+        apply = [{"namespace": namespace, "name": name, "spec": spec} for name, spec in specs.items()]
+        return broker.http("POST", "/api/v1/resources", {"apply": apply}).json()["refused"]
+
+    refused = declare("greedy", 8)
+    assert [refusal["reason"] for refusal in refused] == ["OverQuota"] * 3
+    assert "namespace greedy" in refused[0]["message"]
+    assert declare("other", 1) == []
+
+
+def test_lists_of_several_pages_are_whole(start_broker):
+    broker = start_broker()
+    names = [f"q{n:04}" for n in range(1100)]
+    apply = [{"namespace": "shop", "name": name, "spec": {"queue": {"address": name}}} for name in names]
+    assert broker.http("POST", "/api/v1/resources", {"apply": apply}).json()["refused"] == []
+    for listed in (broker.get("/api/v1/resources")["resources"], broker.get("/api/v1/export")["declared"]):
+        assert [item["resource"]["name"] for item in listed] == names
+    assert [view["name"] for view in broker.get("/api/v1/queues")] == names
+    assert broker.get("/api/v1/queues?name=none") == []

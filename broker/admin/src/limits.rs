@@ -30,6 +30,8 @@ pub(crate) const RESTORE_MESSAGES: u64 = 1 << 14;
 pub(crate) const RESTORE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How much of the queues' metrics is made at a time, and so what a scraper that does not read can hold.
 pub(crate) const SAMPLES_PER_PIECE: usize = 16;
+/// How many resources are put into JSON at a time, and so looked up under one hold of the topology's lock.
+pub(crate) const LISTED_PER_PAGE: usize = 256;
 /// How long an admin request waits for a queue's leader.
 pub(crate) const LEADER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long it waits for a page of messages to be read, or a batch to be stored.

@@ -167,15 +167,21 @@ impl Manifests {
             }
         }
 
-        let resources = declared.iter().map(|declared| declared.resource.clone()).collect();
-        for refusal in self.broker.declare_only(Manager::Files, resources).await?.refused.iter() {
-            if let Some(Declared { file, line, .. }) = declared.iter().find(|found| found.resource.key() == refusal.key)
-            {
-                tracing::error!("{}:{line}: {} is refused: {}", file.display(), refusal.key, refusal.message);
+        let (count, mut places) = (declared.len(), Vec::with_capacity(declared.len()));
+        let mut resources = Vec::with_capacity(count);
+        for Declared { resource, file, line, .. } in declared {
+            places.push((resource.key(), file, line));
+            resources.push(resource);
+        }
+        let refused = self.broker.declare_only(Manager::Files, resources).await?.refused;
+        let refused: BTreeMap<_, _> = refused.into_iter().map(|refusal| (refusal.key, refusal.message)).collect();
+        for (key, file, line) in places {
+            if let Some(message) = refused.get(&key) {
+                tracing::error!("{}:{line}: {key} is refused: {message}", file.display());
             }
         }
         self.applied = Some(self.files.clone());
-        tracing::info!(resources = declared.len(), "read the manifests");
+        tracing::info!(resources = count, "read the manifests");
         Ok(Outcome::Applied)
     }
 

@@ -62,12 +62,17 @@ pub fn only_adds(old: &Spec, new: &Spec) -> bool {
         }
         (Spec::Topic(old), Spec::Topic(new)) => {
             receives_more(&old.subscriptions, &new.subscriptions)
-                && *old == TopicSpec { subscriptions: old.subscriptions.clone(), ..new.clone() }
+                && **old == TopicSpec { subscriptions: old.subscriptions.clone(), ..TopicSpec::clone(new) }
         }
         (Spec::ClientProfile(old), Spec::ClientProfile(new)) => {
             includes(&new.publish, &old.publish)
                 && includes(&new.consume, &old.consume)
-                && *old == ProfileSpec { publish: old.publish.clone(), consume: old.consume.clone(), ..new.clone() }
+                && **old
+                    == ProfileSpec {
+                        publish: old.publish.clone(),
+                        consume: old.consume.clone(),
+                        ..ProfileSpec::clone(new)
+                    }
         }
         _ => old == new,
     }

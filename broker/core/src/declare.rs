@@ -2,12 +2,13 @@
 
 use moorline_model::admin::{Applied, Changes, Refusal, RefusalReason};
 use moorline_model::{ClusterVersion, Error, Manager, Resource, Spec};
-use moorline_registry::Declare;
+use moorline_registry::{Declare, refuse_excess};
 use moorline_runtime::blocking;
 
 use crate::broker::Broker;
 
-/// Applies the changes that are valid and conflict with nothing. With `only`, that manager's other resources go.
+/// Applies the changes that are valid, fit the budget and conflict with nothing. With `only`, that manager's other
+/// resources go.
 pub async fn declare(broker: &Broker, mut changes: Changes, only: Option<Manager>) -> Result<Applied, Error> {
     let only = only.map(|manager| (manager, changes.apply.iter().map(Resource::key).collect()));
     let (own_namespace, version) = (broker.settings.namespace.clone(), broker.node.cluster.version());
@@ -23,7 +24,11 @@ pub async fn declare(broker: &Broker, mut changes: Changes, only: Option<Manager
         (changes, invalid)
     };
     let (changes, mut refused) = blocking(validate).await;
-    refused.extend(broker.node.call(Declare { changes, only }).await?);
+    let mut declare = Declare { changes, only };
+    // The coordinator decides again. This keeps an excess of any size from being copied and sent there.
+    let budget = broker.settings.budgets.declared;
+    refused.extend(broker.node.cluster.with_topology(|topology| refuse_excess(&mut declare, topology, budget)));
+    refused.extend(broker.node.call(declare).await?);
     Ok(Applied { refused })
 }
 

@@ -34,7 +34,9 @@ pub use declare::declare;
 pub use evaluator::{Evaluator, FilterThreads, Trial};
 pub use front_end::{CommitRequest, Confirm, FrontEnd, Overruling, SendError};
 pub use labels::shortened;
-pub use live::{client_id_of, dead_letter_target, is_temporary_topic, kind_of, live_reports, queue_view, queue_views};
+pub use live::{
+    QueuePages, client_id_of, dead_letter_target, is_temporary_topic, kind_of, live_reports, queue_view, queue_views,
+};
 pub use login::{Admitted, Credentials, Login, LoginStep, Methods, Origin, random_text};
 pub use manage::Requester;
 pub use memory::{Account, Allowance, Budgets, Memory, MemoryUse, Permission, watch_backlog};

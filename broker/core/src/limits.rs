@@ -11,6 +11,10 @@ pub const MAX_NAME_BYTES: usize = 1024;
 /// The definitions of all the queues and subscriptions that clients have created, measured as JSON. A plain one takes
 /// about 600 bytes.
 pub const MAX_CLIENT_DEFINITION_BYTES: usize = 128 << 20;
+/// One resource may be declared for each so many bytes of the memory limit.
+pub(crate) const MEMORY_BYTES_PER_RESOURCE: u64 = 2 << 10;
+/// How many queues are measured and described at a time, where all are listed.
+pub const QUEUES_PER_PAGE: usize = 1024;
 /// The credit that a publisher gets. It is renewed when half is used. More is no faster, and keeps others waiting.
 pub(crate) const PUBLISHER_CREDIT: u32 = 8192;
 /// Under a `publishRate`, a publisher gets this much of the rate as credit at a time.

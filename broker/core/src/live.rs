@@ -1,27 +1,44 @@
 //! What the broker sees of its queues and its declared resources.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::vec;
 
-use moorline_metadata::{QueueEntry, QueueName, QueueRecord};
+use moorline_metadata::{QueueName, QueueRecord, Resources, queue_key};
 use moorline_model::admin::{DeadLetterQueueLive, DeadLetterTarget, Live, LiveReport, QueueKind, QueueLive, QueueView};
 use moorline_model::membership::ClusterView;
-use moorline_model::{DEAD_MESSAGE_QUEUE, Error, GroupId, QueueId, Spec, is_memory, memory_home};
+use moorline_model::{DEAD_MESSAGE_QUEUE, Error, GroupId, Kind, QueueId, Resource, Spec, is_memory, memory_home};
 use moorline_registry::{CountConsumers, Depths, ListClients};
 use moorline_routing::TEMPORARY_TOPIC_PREFIX;
 use moorline_runtime::unix_ms;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::broker::Broker;
+use crate::limits::QUEUES_PER_PAGE;
 
 /// What the coordinator and the leaders say of some queues.
 struct Observed {
     consumers: FxHashMap<QueueId, u64>,
     depths: Depths,
+    /// The groups that gave no answer.
+    silent: BTreeSet<GroupId>,
     cluster: ClusterView,
 }
 
 impl Observed {
+    fn new(broker: &Broker, consumers: FxHashMap<QueueId, u64>) -> Self {
+        Self { consumers, depths: Depths::default(), silent: BTreeSet::new(), cluster: broker.node.cluster.view() }
+    }
+
+    /// Asks for the depths of these queues and of their dead-letter queues, and forgets the earlier ones.
+    async fn measure(&mut self, broker: &Broker, records: &[Arc<QueueRecord>]) {
+        let target_of = |record: &Arc<QueueRecord>| dead_letter_target(broker, record)?.id;
+        let targets: FxHashSet<_> = records.iter().filter_map(target_of).collect();
+        let targets = targets.into_iter().filter_map(|id| Some(broker.node.table.read().entry(id)?.record.clone()));
+        let records: Vec<_> = records.iter().cloned().chain(targets).collect();
+        self.depths = broker.node.cluster.depths_unless_silent(&records, &mut self.silent).await;
+    }
+
     /// A group's leader, and its members that are in sync.
     fn holders(&self, id: GroupId) -> Option<(Option<String>, Vec<String>)> {
         if let Some(home) = memory_home(id) {
@@ -33,81 +50,90 @@ impl Observed {
     }
 }
 
-async fn observe(broker: &Broker, records: &[Arc<QueueRecord>], consumers: FxHashMap<QueueId, u64>) -> Observed {
-    let target_of = |record: &Arc<QueueRecord>| dead_letter_target(broker, record)?.id;
-    let targets: FxHashSet<_> = records.iter().filter_map(target_of).collect();
-    let targets = targets.into_iter().filter_map(|id| Some(broker.node.table.read().entry(id)?.record.clone()));
-    let records: Vec<_> = records.iter().cloned().chain(targets).collect();
-    Observed { consumers, depths: broker.node.cluster.depths(&records).await, cluster: broker.node.cluster.view() }
+/// The views of many queues, made a page at a time. In order of id. Temporary topics hold nothing, and are left out.
+pub struct QueuePages {
+    records: vec::IntoIter<Arc<QueueRecord>>,
+    observed: Observed,
+}
+
+impl QueuePages {
+    pub async fn new(broker: &Broker, wanted: impl Fn(&QueueRecord) -> bool) -> Result<Self, Error> {
+        let consumers = broker.node.call(CountConsumers(None)).await?;
+        let mut records: Vec<_> = broker.node.table.read().entries().map(|entry| entry.record.clone()).collect();
+        records.retain(|record| !is_temporary_topic(record) && wanted(record));
+        records.sort_unstable_by_key(|record| record.id);
+        Ok(Self { records: records.into_iter(), observed: Observed::new(broker, consumers) })
+    }
+
+    pub async fn next_page(&mut self, broker: &Broker) -> Option<Vec<QueueView>> {
+        let page: Vec<_> = self.records.by_ref().take(QUEUES_PER_PAGE).collect();
+        page.first()?;
+        self.observed.measure(broker, &page).await;
+        Some(page.iter().map(|record| view(broker, record, &self.observed)).collect())
+    }
 }
 
 pub async fn queue_view(broker: &Broker, id: QueueId) -> Result<Option<QueueView>, Error> {
     // The answer also brings this pod's table up to date.
     let consumers = broker.node.call(CountConsumers(Some(id))).await?;
     let Some(record) = broker.node.table.read().record(id) else { return Ok(None) };
-    Ok(Some(view(broker, &record, &observe(broker, std::slice::from_ref(&record), consumers).await)))
+    let mut observed = Observed::new(broker, consumers);
+    observed.measure(broker, std::slice::from_ref(&record)).await;
+    Ok(Some(view(broker, &record, &observed)))
 }
 
-/// In order of id. Temporary topics hold nothing, and are left out.
+/// All of [`QueuePages`] at once.
 pub async fn queue_views(broker: &Broker, wanted: impl Fn(&QueueRecord) -> bool) -> Result<Vec<QueueView>, Error> {
-    let consumers = broker.node.call(CountConsumers(None)).await?;
-    let mut records: Vec<_> = broker.node.table.read().entries().map(|entry| entry.record.clone()).collect();
-    records.retain(|record| !is_temporary_topic(record) && wanted(record));
-    records.sort_unstable_by_key(|record| record.id);
-    let observed = observe(broker, &records, consumers).await;
-    Ok(records.iter().map(|record| view(broker, record, &observed)).collect())
+    let (mut pages, mut views) = (QueuePages::new(broker, wanted).await?, Vec::new());
+    while let Some(page) = pages.next_page(broker).await {
+        views.extend(page);
+    }
+    Ok(views)
 }
 
-/// Empty but on the coordinator's pod, so that a status has one writer. A queue without a leader is left out.
+/// Of the resources that came from Kubernetes. Empty but on the coordinator's pod, so that a status has one writer. A
+/// queue without a leader is left out.
 pub async fn live_reports(broker: &Broker) -> Result<Vec<LiveReport>, Error> {
     if !broker.node.coordinates() {
         return Ok(Vec::new());
     }
     let (consumers, clients) = (broker.node.call(CountConsumers(None)).await?, broker.node.call(ListClients).await?);
-    let declared = broker.node.cluster.with_resources(|resources| {
-        let subject = |spec: &Spec| match spec {
-            Spec::Queue(queue) => Reported::Queue(QueueName::Queue(queue.address.clone())),
-            Spec::TopicEndpoint(endpoint) => {
-                Reported::Queue(QueueName::Durable { client_id: None, name: endpoint.link_name.clone() })
-            }
-            Spec::Topic(topic) => Reported::Topic(topic.topic.clone()),
-            Spec::ClientProfile(_) => Reported::Profile,
-        };
-        resources.iter().map(|(key, held)| (key.clone(), held.uid.clone(), subject(&held.spec))).collect::<Vec<_>>()
-    });
-    let is_declared = |entry: &&QueueEntry| entry.record.declaration().is_some();
-    let records: Vec<_> =
-        broker.node.table.read().entries().filter(is_declared).map(|entry| entry.record.clone()).collect();
-    let observed = observe(broker, &records, consumers).await;
+    let mut declared = broker.node.cluster.with_resources(Resources::shared);
+    declared.retain(|resource| resource.uid.is_some());
     let mut connections = HashMap::<_, u64>::new();
     for client in clients {
         *connections.entry((client.namespace.clone(), client.profile.clone())).or_default() += 1;
     }
-    let subscribers = if declared.iter().any(|(.., subject)| matches!(subject, Reported::Topic(_))) {
+    let subscribers = if declared.iter().any(|resource| resource.spec.kind() == Kind::Topic) {
         subscribers(broker)
     } else {
         HashMap::new()
     };
 
-    let report = |(key, uid, subject): (moorline_model::ResourceKey, _, _)| {
-        let count = |counts: &HashMap<_, u64>, name| counts.get(&(key.namespace.clone(), name)).copied().unwrap_or(0);
-        let live = match subject {
-            Reported::Profile => Live::Profile { connections: count(&connections, key.name.clone()) },
-            Reported::Topic(topic) => Live::Topic { subscribers: count(&subscribers, topic) },
-            Reported::Queue(name) => {
-                let record = broker.node.table.read().named(&key.namespace, &name)?.record.clone();
-                Live::Queue(Some(view(broker, &record, &observed).live).filter(|live| !live.leader.is_empty())?)
-            }
-        };
-        Some(LiveReport { key, uid, live })
+    let record_of = |resource: &Resource| {
+        let key = queue_key(resource)?;
+        Some(broker.node.table.read().named(&key.namespace, &key.name)?.record.clone())
     };
-    Ok(declared.into_iter().filter_map(report).collect())
-}
-
-enum Reported {
-    Queue(QueueName),
-    Topic(String),
-    Profile,
+    let (mut observed, mut reports) = (Observed::new(broker, consumers), Vec::with_capacity(declared.len()));
+    for page in declared.chunks(QUEUES_PER_PAGE) {
+        let records: Vec<_> = page.iter().filter_map(|resource| record_of(resource)).collect();
+        observed.measure(broker, &records).await;
+        reports.extend(page.iter().filter_map(|resource| {
+            let count = |counts: &HashMap<_, u64>, name: &String| {
+                counts.get(&(resource.namespace.clone(), name.clone())).copied().unwrap_or(0)
+            };
+            let live = match &resource.spec {
+                Spec::ClientProfile(_) => Live::Profile { connections: count(&connections, &resource.name) },
+                Spec::Topic(spec) => Live::Topic { subscribers: count(&subscribers, &spec.topic) },
+                Spec::Queue(_) | Spec::TopicEndpoint(_) => {
+                    let record = record_of(resource)?;
+                    Live::Queue(Some(view(broker, &record, &observed).live).filter(|live| !live.leader.is_empty())?)
+                }
+            };
+            Some(LiveReport { key: resource.key(), uid: resource.uid.clone(), live })
+        }));
+    }
+    Ok(reports)
 }
 
 /// How many subscriptions name each topic, in each namespace.
@@ -186,7 +212,7 @@ pub fn client_id_of(record: &QueueRecord) -> Option<&str> {
     match record.key.name.original() {
         QueueName::Queue(_) | QueueName::Ended { .. } => None,
         QueueName::Durable { client_id, .. } | QueueName::Shared { client_id, .. } => client_id.as_deref(),
-        QueueName::Link { container_id, .. } => Some(container_id),
+        QueueName::Link(link) => Some(&link.container_id),
     }
 }
 

@@ -29,7 +29,7 @@ pub use lookup::{
 pub use route::{Hop, Progress, Route, extra_keys};
 pub use routing_table::{Compiled, Consequences, Namespace, QueueEntry, Revision, RoutingTable};
 pub use topology::{
-    Creation, DataGroup, Declaration, Ending, Exchange, ExchangeBinding, ExchangeKind, Holder, Lifetime,
-    LifetimePolicy, Managed, Placement, PlacementCommand, QueueKey, QueueName, QueueRecord, Replica, SaltSeed, Source,
-    Storage, Subject, TopicRecord, Topology, TopologyCommand, Update, queue_key,
+    Admission, Creation, DataGroup, Declaration, Ending, Exchange, ExchangeBinding, ExchangeKind, Holder, Lifetime,
+    LifetimePolicy, LinkName, Managed, Placement, PlacementCommand, QueueKey, QueueName, QueueRecord, Replica,
+    Resources, SaltSeed, Source, Storage, Subject, TopicRecord, Topology, TopologyCommand, Update, queue_key,
 };

@@ -44,11 +44,11 @@ pub fn find_exchange(table: &RoutingTable, profile: &Profile, name: &str) -> Res
     if name.is_empty() {
         return Err(Error::unauthorized("the exchange without a name cannot be declared, deleted or bound"));
     }
-    validate_request(&Spec::Topic(TopicSpec {
+    validate_request(&Spec::Topic(Box::new(TopicSpec {
         address: name.to_owned(),
         topic: name.to_owned(),
         ..TopicSpec::default()
-    }))?;
+    })))?;
     let record = table.topic(&profile.namespace, name);
     let topic = record.as_ref().map_or(name, |record| &record.topic);
     let check = |topic: &str| {
@@ -64,7 +64,11 @@ pub fn exchange_kind(name: &str, record: &TopicRecord) -> Option<ExchangeKind> {
 }
 
 pub fn validate_queue(name: &str, policy: Policy) -> Result<(), Error> {
-    validate_request(&Spec::Queue(QueueSpec { address: name.to_owned(), policy, ..QueueSpec::default() }))
+    validate_request(&Spec::Queue(QueueSpec {
+        address: name.to_owned(),
+        policy: policy.into(),
+        ..QueueSpec::default()
+    }))
 }
 
 /// Holds what a client asks for to the rules for declared resources.

@@ -1,5 +1,7 @@
 //! A pod's view of the topology, with the queues in memory groups, indexed for routing.
 
+use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
@@ -41,9 +43,39 @@ impl QueueEntry {
     }
 }
 
+/// A record that compares as its name does, so that a set of them needs no copy of the names.
+#[derive(Clone)]
+struct ByName(Arc<QueueRecord>);
+
+impl Borrow<QueueName> for ByName {
+    fn borrow(&self) -> &QueueName {
+        &self.0.key.name
+    }
+}
+
+impl Ord for ByName {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.key.name.cmp(&other.0.key.name)
+    }
+}
+
+impl PartialOrd for ByName {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ByName {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.key.name == other.0.key.name
+    }
+}
+
+impl Eq for ByName {}
+
 #[derive(Default)]
 pub struct Namespace {
-    queues: BTreeMap<QueueName, QueueId>,
+    queues: BTreeSet<ByName>,
     pub topics: BTreeMap<String, Arc<TopicRecord>>,
     /// Who subscribes to its topics, from other namespaces too.
     pub index: SubscriptionIndex,
@@ -55,6 +87,7 @@ pub struct Namespace {
     topics_revision: u64,
     subscribers_revision: u64,
     counted_queues: u64,
+    client_definition_bytes: usize,
     /// How many entries the clients of each profile have created.
     endpoints: HashMap<String, u64>,
 }
@@ -67,6 +100,11 @@ impl Namespace {
     /// Those that count against its quota.
     pub fn counted_queues(&self) -> u64 {
         self.counted_queues
+    }
+
+    /// Its part of [`RoutingTable::client_definition_bytes`].
+    pub fn client_definition_bytes(&self) -> usize {
+        self.client_definition_bytes
     }
 
     pub fn endpoints_of(&self, profile: &str) -> u64 {
@@ -152,6 +190,7 @@ impl RoutingTable {
             topics: of.topics.clone(),
             profiles: of.profiles.clone(),
             counted_queues: of.counted_queues,
+            client_definition_bytes: of.client_definition_bytes,
             endpoints: of.endpoints.clone(),
             ..Namespace::default()
         };
@@ -238,11 +277,11 @@ impl RoutingTable {
     }
 
     pub fn entries_in(&self, namespace: &str) -> impl Iterator<Item = &QueueEntry> {
-        self.namespace(namespace).into_iter().flat_map(|found| found.queues.values()).filter_map(|&id| self.entry(id))
+        self.namespace(namespace).into_iter().flat_map(|found| &found.queues).filter_map(|named| self.entry(named.0.id))
     }
 
     pub fn named(&self, namespace: &str, name: &QueueName) -> Option<&QueueEntry> {
-        self.entry(*self.namespace(namespace)?.queues.get(name)?)
+        self.entry(self.namespace(namespace)?.queues.get(name)?.0.id)
     }
 
     pub fn queue(&self, namespace: &str, address: &str) -> Option<&QueueEntry> {
@@ -318,9 +357,9 @@ impl RoutingTable {
             }
             self.note_subscriber(&record);
             self.collectors.extend(record.collects_until_unix_ms().map(|until_unix_ms| (until_unix_ms, record.id)));
-            self.client_definition_bytes += definition_bytes(&record);
+            self.count_client_bytes(&key.namespace, definition_bytes(&record), 0);
             let namespace = self.namespace_mut(&key.namespace);
-            namespace.queues.insert(key.name.clone(), record.id);
+            namespace.queues.replace(ByName(record.clone()));
             namespace.count(&record, 1);
             self.entries
                 .insert(record.id, QueueEntry { record, owner, changed_at: now, revision: self.version, filter });
@@ -330,7 +369,7 @@ impl RoutingTable {
 
     fn remove_entry(&mut self, key: &QueueKey) -> Option<QueueEntry> {
         let namespace = self.namespaces.get_mut(&key.namespace)?;
-        let entry = self.entries.remove(&namespace.queues.remove(&key.name)?)?;
+        let entry = self.entries.remove(&namespace.queues.take(&key.name)?.0.id)?;
         namespace.count(&entry.record, -1);
         for source in entry.record.subscriptions.iter().map(|rule| rule.namespace.as_ref().unwrap_or(&key.namespace)) {
             self.namespace_mut(source).index.remove(entry.record.id);
@@ -339,8 +378,14 @@ impl RoutingTable {
         if let Some(until_unix_ms) = entry.record.collects_until_unix_ms() {
             self.collectors.remove(&(until_unix_ms, entry.record.id));
         }
-        self.client_definition_bytes -= definition_bytes(&entry.record);
+        self.count_client_bytes(&key.namespace, 0, definition_bytes(&entry.record));
         Some(entry)
+    }
+
+    fn count_client_bytes(&mut self, namespace: &str, added: usize, removed: usize) {
+        self.client_definition_bytes = self.client_definition_bytes + added - removed;
+        let own = &mut self.namespace_mut(namespace).client_definition_bytes;
+        *own = *own + added - removed;
     }
 
     fn namespace_mut(&mut self, name: &str) -> &mut Namespace {
@@ -375,15 +420,17 @@ impl RoutingTable {
 
     pub fn set_topic(&mut self, namespace: String, address: String, topic: Option<(Arc<TopicRecord>, Compiled)>) {
         self.version += 1;
-        let Namespace { topics, topic_index, topics_revision, .. } = self.namespaces.entry(namespace).or_default();
+        let Namespace { topics, topic_index, topics_revision, .. } =
+            self.namespaces.entry(namespace.clone()).or_default();
         *topics_revision = self.version;
-        self.client_definition_bytes -= topics.remove(&address).map_or(0, |before| binding_bytes(&before));
+        let removed = topics.remove(&address).map_or(0, |before| binding_bytes(&before));
+        let added = topic.as_ref().map_or(0, |(record, _)| binding_bytes(record));
         topic_index.remove(address.as_str().into());
         if let Some((record, compiled)) = topic {
             compiled.into_iter().for_each(|(_, rules)| topic_index.insert_compiled(address.as_str().into(), rules));
-            self.client_definition_bytes += binding_bytes(&record);
             topics.insert(address, record);
         }
+        self.count_client_bytes(&namespace, added, removed);
     }
 
     pub fn set_profile(&mut self, namespace: &str, name: &str, profile: Option<Arc<Profile>>) {
@@ -420,13 +467,13 @@ mod tests {
     use moorline_model::{GroupId, Subscription};
 
     use super::*;
-    use crate::topology::{Creation, Holder};
+    use crate::topology::Holder;
 
     fn put(table: &mut RoutingTable, id: u64, name: &str, topic: Option<&str>) {
         let key = QueueKey { namespace: "shop".into(), name: QueueName::Queue(name.into()) };
         let subscriptions =
             Vec::from_iter(topic.map(|topic| Subscription { topic: topic.into(), ..Default::default() }));
-        let holder = Holder::Client(Creation::default());
+        let holder = Holder::Client(Box::default());
         let record = QueueRecord { key: key.clone(), id: QueueId(id), group: GroupId(1), subscriptions, holder };
         table.set_queue(&key, Some((Arc::new(record), Vec::new())), Instant::now());
     }

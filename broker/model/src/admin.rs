@@ -130,7 +130,7 @@ pub enum RefusalReason {
     Invalid,
     /// Something else holds the address; the message names it.
     Conflict,
-    /// Its namespace has as many queues as its quota allows.
+    /// It goes beyond its namespace's quota, or its namespace's share of the budget for definitions.
     OverQuota,
 }
 

@@ -11,6 +11,7 @@
 pub mod admin;
 pub mod backup;
 mod bodies;
+mod cost;
 mod error;
 pub mod export;
 pub mod extensions;
@@ -25,10 +26,12 @@ mod policy;
 mod profile;
 mod quota;
 mod resource;
+mod shared_policy;
 pub mod text;
 mod version;
 
 pub use bodies::{Bodies, BodiesBuilder, BodyRange};
+pub use cost::{Cost, Shortage, fits_share};
 pub use error::{Error, ErrorKind};
 pub use filter::{FilterSpec, HeadersBinding, Scalar, Subscription};
 pub use ids::{
@@ -44,6 +47,7 @@ pub use resource::{
     DeletionPolicy, ExchangeKind, ExchangeSpec, HashInput, HashProperty, Kind, Manager, QueueSpec, Resource,
     ResourceKey, Spec, TopicEndpointSpec, TopicSpec,
 };
+pub use shared_policy::SharedPolicy;
 pub use version::ClusterVersion;
 
 /// The namespace of a manifest that names none, and of a broker outside Kubernetes.

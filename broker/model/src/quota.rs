@@ -27,6 +27,9 @@ pub struct Quota {
     pub max_queues: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_connections: Option<u64>,
+    /// The fewest pods that a new durable queue or subscription is placed on. Since version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_member_count: Option<u8>,
 }
 
 impl Quotas {
@@ -36,6 +39,17 @@ impl Quotas {
             max_bytes: own.max_bytes.or(self.default.max_bytes),
             max_queues: own.max_queues.or(self.default.max_queues),
             max_connections: own.max_connections.or(self.default.max_connections),
+            min_member_count: own.min_member_count.or(self.default.min_member_count),
         }
+    }
+
+    /// Every `minMemberCount` that is set.
+    pub fn min_member_counts(&self) -> impl Iterator<Item = u8> {
+        self.namespaces.values().chain([&self.default]).filter_map(|quota| quota.min_member_count)
+    }
+
+    /// The name of a setting here that needs cluster version 2, if there is one.
+    pub fn setting_of_second_version(&self) -> Option<&'static str> {
+        self.min_member_counts().next().map(|_| "the quota minMemberCount")
     }
 }

@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterVersion, Policy, ProfileSpec, Subscription};
+use crate::{ClusterVersion, Policy, ProfileSpec, SharedPolicy, Subscription};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
@@ -60,12 +60,12 @@ impl Resource {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-#[allow(clippy::large_enum_variant, reason = "every variant is mostly policies")]
 pub enum Spec {
     Queue(QueueSpec),
-    Topic(TopicSpec),
-    TopicEndpoint(TopicEndpointSpec),
-    ClientProfile(ProfileSpec),
+    // The rarer kinds are boxed, so that a Queue does not take the room of the largest.
+    Topic(Box<TopicSpec>),
+    TopicEndpoint(Box<TopicEndpointSpec>),
+    ClientProfile(Box<ProfileSpec>),
 }
 
 impl Spec {
@@ -89,7 +89,9 @@ impl Spec {
 
     /// Leaves out what a cluster of this version cannot store, and can do without.
     pub fn fit_for(&mut self, version: ClusterVersion) {
-        if let Self::ClientProfile(ProfileSpec { password: Some(verifier), .. }) = self {
+        if let Self::ClientProfile(profile) = self
+            && let Some(verifier) = &mut profile.password
+        {
             verifier.fit_for(version);
         }
     }
@@ -112,7 +114,7 @@ impl Spec {
     /// The resource's own policy, or those that it gives to what clients create.
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         let (first, second) = match self {
-            Self::Queue(spec) => (&spec.policy, None),
+            Self::Queue(spec) => (&*spec.policy, None),
             Self::Topic(spec) => (&spec.subscription_policy, None),
             Self::TopicEndpoint(spec) => (&spec.policy, None),
             Self::ClientProfile(spec) => (&spec.templates.queue, Some(&spec.templates.topic_endpoint)),
@@ -142,7 +144,7 @@ pub struct QueueSpec {
     pub collect_after_removal_ms: Option<u64>,
     /// An unset access type means `NonExclusive`.
     #[serde(default)]
-    pub policy: Policy,
+    pub policy: SharedPolicy,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -7,10 +7,12 @@ use std::{io, mem};
 
 use futures_util::future::join_all;
 use moorline_log::{Log, Space};
-use moorline_metadata::{PlacementCommand, QueueRecord, SaltSeed, Subject, TopologyCommand, Update};
-use moorline_model::admin::{Listing, Refusal};
+use moorline_metadata::{
+    PlacementCommand, QueueRecord, Resources, SaltSeed, Subject, Topology, TopologyCommand, Update,
+};
+use moorline_model::admin::Refusal;
 use moorline_model::membership::ClusterView;
-use moorline_model::{ClusterVersion, GroupId, NodeId, Pod, QueueId, Resource, ResourceKey, is_memory, memory_group};
+use moorline_model::{ClusterVersion, GroupId, NodeId, Pod, QueueId, is_memory, memory_group};
 use moorline_queue::{Command, QueueSettings, StreamId};
 use moorline_registry::Depths;
 use moorline_replication::{Channel, ClusterError, Member};
@@ -90,13 +92,23 @@ impl Cluster {
 
     /// As their leaders have them. Those whose leader is out of reach are left out.
     pub async fn depths(&self, records: &[Arc<QueueRecord>]) -> Depths {
+        self.depths_unless_silent(records, &mut BTreeSet::new()).await
+    }
+
+    /// For one page of many. A group that gives no answer is added to `silent` and not asked again, so that it delays
+    /// only one page.
+    pub async fn depths_unless_silent(&self, records: &[Arc<QueueRecord>], silent: &mut BTreeSet<GroupId>) -> Depths {
         let mut by_group = BTreeMap::<_, Vec<_>>::new();
         records.iter().for_each(|record| by_group.entry(record.group).or_default().push(record.id));
+        by_group.retain(|group, _| !silent.contains(group));
+        let groups: Vec<_> = by_group.keys().copied().collect();
         let ask = |(group, ids): (GroupId, Vec<QueueId>)| async move {
             let depths = self.group(group)?.depths(ids.clone()).await?;
             Some(ids.into_iter().zip(depths).filter_map(|(id, depth)| Some((id, depth?))))
         };
-        join_all(by_group.into_iter().map(ask)).await.into_iter().flatten().flatten().collect()
+        let answers = join_all(by_group.into_iter().map(ask)).await;
+        silent.extend(groups.into_iter().zip(&answers).filter(|(_, answer)| answer.is_none()).map(|(group, _)| group));
+        answers.into_iter().flatten().flatten().collect()
     }
 
     /// What has changed since the last call, in order, and the version that it leads to. The first call lists all.
@@ -167,7 +179,7 @@ impl Cluster {
 
     /// `None` at version 1.
     pub fn salt_seed(&self) -> Option<SaltSeed> {
-        self.host.pod.topology.lock().salt_seed
+        self.host.pod.published.borrow().salt_seed
     }
 
     /// Within one lineage, a queue's id and a message's number are never used twice. A repair may begin another.
@@ -227,18 +239,13 @@ impl Cluster {
         &self.host.pod.log
     }
 
-    /// With the version of the topology that it shows.
-    pub fn listing(&self) -> (Listing, u64) {
-        let topology = self.host.pod.topology.lock();
-        (topology.listing(), topology.version)
-    }
-
-    pub fn export(&self) -> moorline_model::export::Export {
-        self.host.pod.topology.lock().export()
+    /// `look` holds up changes, so it should be quick.
+    pub fn with_topology<T>(&self, look: impl FnOnce(&Topology) -> T) -> T {
+        look(&self.host.pod.topology.lock())
     }
 
     /// Looks at the declared resources in force. `look` holds up changes, so it should be quick.
-    pub fn with_resources<T>(&self, look: impl FnOnce(&BTreeMap<ResourceKey, Resource>) -> T) -> T {
+    pub fn with_resources<T>(&self, look: impl FnOnce(&Resources) -> T) -> T {
         look(&self.host.pod.topology.lock().resources)
     }
 

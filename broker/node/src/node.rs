@@ -6,7 +6,7 @@ use std::sync::Arc;
 use moorline_log::Log;
 use moorline_metadata::RoutingTable;
 use moorline_model::admin::Listing;
-use moorline_model::{Error, GroupId, LinkId, NodeId, ScopeId};
+use moorline_model::{Error, GroupId, LinkId, NodeId, Resource, ScopeId};
 use moorline_queue::StreamId;
 use moorline_registry::{Call, EndScope, Release};
 use moorline_replication::ClusterError;
@@ -73,11 +73,14 @@ impl Node {
         self.cluster.group(id).expect("a group runs before a queue in it is announced")
     }
 
-    /// The declared resources. It returns once this pod routes by them, since callers take them to be in force.
-    pub async fn listing(&self) -> Listing {
-        let (listing, version) = self.cluster.listing();
+    /// A listing that lacks its resources, and those resources. It returns once this pod routes by them, since callers take
+    /// them to be in force.
+    pub async fn listing(&self) -> (Listing, Vec<Arc<Resource>>) {
+        let (listing, resources, version) = self
+            .cluster
+            .with_topology(|topology| (topology.empty_listing(), topology.resources.shared(), topology.version));
         self.local.reach(version).await;
-        listing
+        (listing, resources)
     }
 
     /// Whether the group has a leader, once an election has had its time.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use moorline_log::Log;
-use moorline_metadata::{Placement, Topology, TopologyCommand};
+use moorline_metadata::{Placement, SaltSeed, Topology, TopologyCommand};
 use moorline_model::admin::Refusal;
 use moorline_model::{BodyRange, ClusterVersion, EntryIndex, GroupId, Pod, QueueId};
 use moorline_queue::QueueSettings;
@@ -36,6 +36,7 @@ pub(crate) struct PodState {
 pub(crate) struct Published {
     pub version: u64,
     pub cluster_version: ClusterVersion,
+    pub salt_seed: Option<SaltSeed>,
     pub placement: Arc<Placement>,
     /// The version that first had this run of the pod. Before that the topology may be old, and is not acted on.
     pub admitted_at: Option<u64>,
@@ -131,7 +132,7 @@ impl Machine for TopologyMachine {
 
     fn footprint_bytes(&self) -> u64 {
         let topology = self.lock();
-        let subscriptions: usize = topology.queues.values().map(|record| record.subscriptions.len()).sum();
+        let subscriptions = topology.queues.subscription_count();
         (topology.resources.len() + topology.queues.len()) as u64 * RECORD_BYTES
             + subscriptions as u64 * SUBSCRIPTION_BYTES
     }

@@ -38,7 +38,7 @@ pub use call::{
     Call, Change, CountConsumers, CountLink, CreateOnPublish, Declare, Delete, EncodedAttach, EndScope, Join, Leave,
     ListClients, ListLinks, MakeDeadMessageQueue, Manage, Management, QueueDefinition, Release, Resize,
 };
-pub use declare::commands_for;
+pub use declare::{commands_for, refuse_excess};
 pub use effect::{Depths, Done, Effect, Input, Now, TaskId, Work};
 pub use holdings::{Anchor, Claim};
 pub use pod_client::PodClient;

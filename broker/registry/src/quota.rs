@@ -2,8 +2,8 @@
 
 use std::cmp::Reverse;
 
-use moorline_metadata::{Identity, QueueKey, QueueRecord};
-use moorline_model::{Error, ProfileLimits};
+use moorline_metadata::{Identity, Namespace, QueueKey, QueueRecord};
+use moorline_model::{Error, ProfileLimits, fits_share};
 
 use crate::limits::MAX_CLIENT_TOPICS;
 use crate::locks::Creating;
@@ -26,17 +26,23 @@ pub(crate) fn check_room_for_consumer(state: &State, record: &QueueRecord) -> Re
     }
 }
 
-pub(crate) fn check_room_for_definitions(state: &State) -> Result<(), Error> {
-    if state.table.client_definition_bytes() < state.definition_bytes {
+pub(crate) fn check_room_for_definitions(state: &State, namespace: &str) -> Result<(), Error> {
+    let own = state.table.namespace(namespace).map_or(0, Namespace::client_definition_bytes);
+    let (total, budget) = (state.table.client_definition_bytes(), state.definition_bytes);
+    if total < budget && fits_share(own as u64, total as u64, budget as u64) {
         return Ok(());
     }
-    let most = state.definition_bytes >> 20;
-    Err(Error::over_limit(format!("clients' queues and subscriptions take the limit of {most} MiB; delete some")))
+    Err(Error::over_limit(format!(
+        "the queues, subscriptions and bindings that clients created in the namespace {namespace} take {} KiB, which is its \
+         share of the broker's limit of {} MiB; delete some",
+        own >> 10,
+        budget >> 20
+    )))
 }
 
 /// Queues that other tasks are creating count. One that would replace a queue of the same key takes no more room.
 pub(crate) fn check_room_for_queue(state: &State, client: &Identity, key: &QueueKey) -> Result<(), Error> {
-    check_room_for_definitions(state)?;
+    check_room_for_definitions(state, &key.namespace)?;
     if state.named(key).is_some() {
         return Ok(());
     }

@@ -112,7 +112,8 @@ impl State {
 
     /// Only a client of the same profile can come back to a link's subscription.
     pub fn is_unresumable(&self, record: &QueueRecord) -> bool {
-        let QueueName::Link { profile, .. } = &record.key.name else { return false };
+        let QueueName::Link(link) = &record.key.name else { return false };
+        let profile = &link.profile;
         !profile.is_empty() && self.table.profile(&record.key.namespace, profile).is_none()
     }
 

@@ -37,7 +37,12 @@ impl Server {
         let open = move |disk| Log::open(disk, log_config.clone());
         let log = open_log(&settings, move || FileDisk::open(&folder), open).await?;
         let (definition_bytes, version1) = (config.budgets.definition_bytes, version1_attach(config.rabbitmq_compat));
-        let node = Node::start(log, settings, RegistrySettings { definition_bytes, version1 }).await?;
+        let node = Node::start(
+            log,
+            settings,
+            RegistrySettings { definition_bytes, declared: config.budgets.declared, version1 },
+        )
+        .await?;
         let broker = Broker::new(node, broker_settings(&config));
         let mut forwarder = JoinSet::new();
         forwarder.spawn(forward_dead_letters(broker.clone()));

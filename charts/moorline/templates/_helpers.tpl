@@ -91,6 +91,10 @@ env:
   {{- /* Left alone, glibc keeps the memory of the largest listing in each thread's heap. */}}
   - name: GLIBC_TUNABLES
     value: glibc.malloc.arena_max=1:glibc.malloc.mmap_threshold=131072
+  - name: MOORLINE_MEMORY_LIMIT_BYTES
+    valueFrom:
+      resourceFieldRef:
+        resource: limits.memory
   - name: POD_NAME
     valueFrom:
       fieldRef:

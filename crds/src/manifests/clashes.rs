@@ -3,28 +3,27 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use moorline_model::{ProfileSpec, QueueSpec, ResourceKey, Spec, TopicSpec};
+use moorline_model::{Kind, Spec};
 
 use super::document::Manifest;
+use super::{ANONYMOUS_FIELD, COMMON_NAME_FIELD};
 use crate::Invalid;
 
-const ANONYMOUS_FIELD: &str = "spec.authentication.anonymous";
-
-/// What only one resource can hold.
+/// What only one resource can hold. Where there are two texts, the first is a namespace.
 #[derive(PartialEq, Eq, Hash)]
-enum Claim {
-    Name(ResourceKey),
-    QueueAddress { namespace: String, address: String },
-    TopicAddress { namespace: String, address: String },
-    LinkName { namespace: String, link_name: String },
+enum Claim<'a> {
+    Name(Kind, &'a str, &'a str),
+    QueueAddress(&'a str, &'a str),
+    TopicAddress(&'a str, &'a str),
+    LinkName(&'a str, &'a str),
     AnonymousLogin,
-    CommonName(String),
+    CommonName(&'a str),
 }
 
 pub(super) struct Claims<'a> {
     /// `None` where it is not known.
     broker_namespace: Option<&'a str>,
-    holders: HashMap<Claim, (ResourceKey, &'a Path, u64)>,
+    holders: HashMap<Claim<'a>, (&'a Path, &'a Manifest)>,
 }
 
 impl<'a> Claims<'a> {
@@ -32,40 +31,41 @@ impl<'a> Claims<'a> {
         Self { broker_namespace, holders: HashMap::new() }
     }
 
-    pub fn add(&mut self, file: &'a Path, manifest: &Manifest) -> Result<(), Invalid> {
-        let (key, namespace) = (manifest.resource.key(), manifest.resource.namespace.clone());
+    pub fn add(&mut self, file: &'a Path, manifest: &'a Manifest) -> Result<(), Invalid> {
+        let (resource, namespace) = (&manifest.resource, manifest.resource.namespace.as_str());
         let broker_namespace = self.broker_namespace.unwrap_or(&manifest.resource.namespace);
         let mut claim = |claim, field: &str, what: &str| match self.holders.get(&claim) {
-            Some((holder, file, line)) => {
+            Some((file, Manifest { resource, line, .. })) => {
+                let holder = resource.key();
                 Err(Invalid::new(field, format!("{what} is already taken by {holder} at {}:{line}", file.display())))
             }
             None => {
-                self.holders.insert(claim, (key.clone(), file, manifest.line));
+                self.holders.insert(claim, (file, manifest));
                 Ok(())
             }
         };
-        claim(Claim::Name(key.clone()), "metadata.name", "the name")?;
-        if let Spec::ClientProfile(ProfileSpec { common_name: Some(name), .. }) = &manifest.resource.spec {
-            let field = "spec.authentication.certificate.commonName";
-            claim(Claim::CommonName(name.clone()), field, &format!("the common name {name:?}"))?;
+        claim(Claim::Name(resource.spec.kind(), namespace, &resource.name), "metadata.name", "the name")?;
+        if let Spec::ClientProfile(profile) = &resource.spec
+            && let Some(name) = &profile.common_name
+        {
+            claim(Claim::CommonName(name), COMMON_NAME_FIELD, &format!("the common name {name:?}"))?;
         }
         match &manifest.resource.spec {
-            Spec::Queue(QueueSpec { address, .. }) => {
-                let what = format!("the address {address:?}");
-                claim(Claim::QueueAddress { namespace, address: address.clone() }, "spec.address", &what)
+            Spec::Queue(queue) => {
+                let what = format!("the address {:?}", queue.address);
+                claim(Claim::QueueAddress(namespace, &queue.address), "spec.address", &what)
             }
-            Spec::Topic(TopicSpec { address, exchange, .. }) => {
-                let (what, address) = (format!("the address {address:?}"), address.clone());
+            Spec::Topic(topic) => {
+                let what = format!("the address {:?}", topic.address);
                 // Only an exchange may share its address with a queue.
-                if exchange.is_none() {
-                    let of_queue = Claim::QueueAddress { namespace: namespace.clone(), address: address.clone() };
-                    claim(of_queue, "spec.address", &what)?;
+                if topic.exchange.is_none() {
+                    claim(Claim::QueueAddress(namespace, &topic.address), "spec.address", &what)?;
                 }
-                claim(Claim::TopicAddress { namespace, address }, "spec.address", &what)
+                claim(Claim::TopicAddress(namespace, &topic.address), "spec.address", &what)
             }
             Spec::TopicEndpoint(endpoint) => {
                 let what = format!("the link name {:?}", endpoint.link_name);
-                claim(Claim::LinkName { namespace, link_name: endpoint.link_name.clone() }, "spec.linkName", &what)
+                claim(Claim::LinkName(namespace, &endpoint.link_name), "spec.linkName", &what)
             }
             Spec::ClientProfile(profile) if !profile.anonymous => Ok(()),
             Spec::ClientProfile(_) if namespace != broker_namespace => Err(Invalid::new(

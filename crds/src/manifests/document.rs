@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::excise::excise;
 use super::secrets::Secret;
 use super::yaml::{Content, Node};
-use super::{Fault, PASSWORD_OMITTED, schema};
+use super::{ANONYMOUS_FIELD, COMMON_NAME_FIELD, Fault, PASSWORD_FIELD, PASSWORD_OMITTED, schema};
 use crate::bounds::{
     MAX_NAME_BYTES, MAX_NAMESPACE_BYTES, MAX_PROFILE_NAME_BYTES, MAX_REPORTED_ERRORS, MAX_SUGGESTION_EDITS,
 };
@@ -34,6 +34,10 @@ const METADATA_FIELDS: [&str; 15] = [
     "uid",
 ];
 
+/// The fields in which a fault may show only beside other documents.
+const LATER_FIELDS: [&str; 6] =
+    ["metadata.name", "spec.address", "spec.linkName", ANONYMOUS_FIELD, COMMON_NAME_FIELD, PASSWORD_FIELD];
+
 pub(super) enum Document {
     Topology(Box<Manifest>),
     Secret(Secret),
@@ -47,12 +51,14 @@ pub(super) struct Manifest {
     /// The namespace and the name in its `brokerRef`.
     pub broker: Option<(String, String)>,
     pub line: u64,
-    root: Node,
+    /// The line of each of [`LATER_FIELDS`]. The tree itself is too large to keep.
+    lines: [u64; LATER_FIELDS.len()],
 }
 
 impl Manifest {
-    pub fn fault(&self, invalid: Invalid) -> Fault {
-        locate(&self.root, invalid)
+    pub fn fault(&self, Invalid { field, message }: Invalid) -> Fault {
+        let line = LATER_FIELDS.iter().position(|known| *known == field).map_or(self.line, |at| self.lines[at]);
+        Fault::in_field(line, field, message)
     }
 }
 
@@ -188,7 +194,8 @@ fn read_topology(kind: Kind, root: Node, default_namespace: &str, faults: &mut V
             Ok(resource) if is_sound => {
                 let broker = broker_ref.map(|broker| (broker.namespace.unwrap_or(namespace.to_owned()), broker.name));
                 let (line, omits_password) = (root.line, kind == Kind::ClientProfile && omits_password(&root));
-                return Some(Box::new(Manifest { resource, password_secret_ref, omits_password, broker, line, root }));
+                let lines = LATER_FIELDS.map(|field| root.line_of(field));
+                return Some(Box::new(Manifest { resource, password_secret_ref, omits_password, broker, line, lines }));
             }
             Err(invalid) if is_sound || invalid.field != "spec" => invalid,
             _ => return None,

@@ -30,6 +30,8 @@ pub use self::write::{Names, omit_password, to_manifest, to_yaml};
 use crate::Invalid;
 use crate::bounds::MAX_REPORTED_ERRORS;
 
+const ANONYMOUS_FIELD: &str = "spec.authentication.anonymous";
+const COMMON_NAME_FIELD: &str = "spec.authentication.certificate.commonName";
 const PASSWORD_FIELD: &str = "spec.authentication.passwordSecretRef";
 /// With this value, the annotation says that a profile has a password which is not among the manifests.
 const PASSWORD_OMITTED: (&str, &str) = ("moorline.dev/password", "omitted");
@@ -164,9 +166,8 @@ impl Reading<'_> {
         let mut all_read = errors.is_empty();
         for file in files {
             let (mut faults, mut broker_faults) = (Vec::new(), Vec::new());
-            let documents = read_text(file).and_then(|text| yaml::parse(&text)).map_err(|fault| faults.push(fault));
-            all_read &= documents.is_ok();
-            for root in documents.unwrap_or_default() {
+            let earlier = manifests.len();
+            let interpret = |root| {
                 document::interpret(root, self.default_namespace, &mut faults, &mut |document| match document {
                     Document::Topology(manifest) => manifests.push((file, manifest)),
                     Document::Secret(secret) => secrets.add(file, secret),
@@ -176,18 +177,29 @@ impl Reading<'_> {
                     }
                     Document::Broker(_) => {}
                 });
+            };
+            if let Err(fault) = read_text(file).and_then(|text| yaml::parse(&text, interpret)) {
+                (faults, broker_faults, all_read) = (vec![fault], Vec::new(), false);
+                manifests.truncate(earlier);
             }
             faults.append(&mut broker_faults);
             faults.sort_by_key(|fault| fault.line);
             errors.extend(faults.into_iter().map(|fault| fault.of(file)));
         }
 
-        let (mut declared, mut claims) = (Vec::new(), HashMap::new());
         let serves = self.destination == Destination::Serve;
-        for (file, mut manifest) in manifests {
-            let broker = manifest.broker.clone().filter(|_| !serves);
+        let (mut claims, mut clashes) = (HashMap::new(), HashMap::new());
+        for (position, (file, manifest)) in manifests.iter().enumerate() {
+            let broker = manifest.broker.as_ref().filter(|_| !serves);
             let claims = claims.entry(broker).or_insert_with(|| Claims::new(serves.then_some(self.default_namespace)));
-            errors.extend(claims.add(file, &manifest).err().map(|invalid| manifest.fault(invalid).of(file)));
+            clashes
+                .extend(claims.add(file, manifest).err().map(|invalid| (position, manifest.fault(invalid).of(file))));
+        }
+        drop(claims);
+
+        let mut declared = Vec::with_capacity(manifests.len());
+        for (position, (file, mut manifest)) in manifests.into_iter().enumerate() {
+            errors.extend(clashes.remove(&position));
             let is_given = |reference| secrets.has(&manifest.resource.namespace, reference);
             let has_secret = manifest.password_secret_ref.as_ref().is_some_and(is_given);
             let keeps_password = manifest.omits_password && !has_secret;

@@ -29,6 +29,7 @@ fn read_from(opened: io::Result<impl Read>) -> Result<String, Fault> {
         return Err(Fault::whole_file(format!("is larger than {} MiB: split it", MAX_FILE_BYTES >> 20)));
     }
     let text = text::decode(&bytes).map_err(|fault| Fault::on_line(fault.line, fault.to_string()))?;
+    drop(bytes);
     // The parser would take a NUL for the end of the file, and the resources after it would be retired.
     if let Some((before, _)) = text.split_once('\0') {
         let message = "holds a NUL character: the file is damaged, or is UTF-16 without a byte-order mark";

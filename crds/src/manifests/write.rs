@@ -24,9 +24,9 @@ pub fn to_manifest(namespace: &str, name: &str, spec: &Spec) -> Result<Value, Un
     }
     let fields = match spec.clone() {
         Spec::Queue(spec) => json!(QueueSpec::from_model(spec, name)?),
-        Spec::Topic(spec) => json!(TopicSpec::from_model(spec, name)?),
-        Spec::TopicEndpoint(spec) => json!(TopicEndpointSpec::from_model(spec, name)),
-        Spec::ClientProfile(spec) => json!(ClientProfileSpec::from(spec)),
+        Spec::Topic(spec) => json!(TopicSpec::from_model(*spec, name)?),
+        Spec::TopicEndpoint(spec) => json!(TopicEndpointSpec::from_model(*spec, name)),
+        Spec::ClientProfile(spec) => json!(ClientProfileSpec::from(*spec)),
     };
     let metadata = json!({"name": name, "namespace": namespace});
     Ok(pruned(json!({"apiVersion": API_VERSION, "kind": spec.kind(), "metadata": metadata, "spec": fields})))

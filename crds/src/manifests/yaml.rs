@@ -1,6 +1,8 @@
 //! Parses YAML, and so JSON, into trees that remember their lines.
 
 use std::borrow::Cow;
+use std::cell::RefCell;
+use std::sync::mpsc::{SyncSender, sync_channel};
 use std::{fmt, panic, thread};
 
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
@@ -10,7 +12,7 @@ use serde_saphyr::{Budget, Error, NonFiniteFloatPolicy, Options, Spanned};
 use super::Fault;
 use crate::bounds::{
     HINT_REACH_LINES, MAX_DOCUMENTS_PER_FILE, MAX_NESTING_LEVELS, MAX_NODES_PER_FILE, MAX_SCALAR_BYTES_PER_FILE,
-    PARSER_STACK_BYTES,
+    PARSED_DOCUMENTS_AHEAD, PARSER_STACK_BYTES,
 };
 
 pub(super) const NO_BREAK_SPACE: char = '\u{a0}';
@@ -70,14 +72,40 @@ impl Node {
     }
 }
 
-/// The documents of `text`. The streaming reader would not do, as it applies the bounds to each document apart.
-pub(super) fn parse(text: &str) -> Result<Vec<Node>, Fault> {
+thread_local! {
+/// Where the parser's thread sends each document.
+static DOCUMENTS: RefCell<Option<SyncSender<Node>>> = const { RefCell::new(None) };
+}
+
+/// A document that was sent on as soon as it was parsed. Trees take many times the room of their text, so a file's
+/// must not be in memory all at once.
+struct Sent;
+
+impl<'de> Deserialize<'de> for Sent {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let node = Node::deserialize(deserializer)?;
+        // The receiver is gone only if its thread has panicked.
+        DOCUMENTS.with_borrow(|documents| documents.as_ref().map(|documents| documents.send(node)));
+        Ok(Self)
+    }
+}
+
+/// Gives `found` each document of `text`, up to the first fault. The streaming reader would not do, as it applies the
+/// bounds to each document apart.
+pub(super) fn parse(text: &str, found: impl FnMut(Node)) -> Result<(), Fault> {
     let text = separate_json_values(text);
-    let parse = || serde_saphyr::from_multiple_with_options(&text, options()).map_err(|error| describe(&error, &text));
+    let (sender, documents) = sync_channel(PARSED_DOCUMENTS_AHEAD);
+    let parse = || {
+        DOCUMENTS.set(Some(sender));
+        let parsed = serde_saphyr::from_multiple_with_options::<Sent>(&text, options());
+        DOCUMENTS.set(None);
+        parsed.map(drop).map_err(|error| describe(&error, &text))
+    };
     // The parser's frames are large, and the caller's stack may not hold the deepest nesting allowed.
     thread::scope(|scope| {
         let parser = thread::Builder::new().stack_size(PARSER_STACK_BYTES).spawn_scoped(scope, parse);
         let parser = parser.map_err(|error| Fault::whole_file(format!("cannot be read: {error}")))?;
+        documents.into_iter().for_each(found);
         parser.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
     })
 }

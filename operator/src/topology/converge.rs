@@ -1,6 +1,7 @@
 //! Carries a plan out, as far as the API server and the broker allow. What holds one resource up holds up no other.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::time::Instant;
 
 use futures_util::{StreamExt, stream};
 use moorline_crds::Broker;
@@ -9,6 +10,7 @@ use moorline_model::{ClusterVersion, Resource, ResourceKey};
 
 use super::absence::{self, Absence};
 use super::desired::DesiredState;
+use super::excess::LargeRefusals;
 use super::plan::{self, Plan};
 use super::tenancy::Tenancy;
 use crate::admin::Admin;
@@ -58,6 +60,7 @@ impl Pass<'_> {
         &self,
         desired: &[DesiredState],
         retained_uids: &mut HashSet<String>,
+        large_refusals: &mut LargeRefusals,
     ) -> Result<Outcome, NotReady> {
         let mut outcome = Outcome::default();
         let known_uids = outcome.update(self.admin.list().await?);
@@ -68,6 +71,8 @@ impl Pass<'_> {
             .extend(missing.iter().filter(|gone| plan::has_claimant(gone, desired)).filter_map(|it| it.uid.clone()));
         let paused = format!("the broker does not have this generation, and {PAUSE_ANNOTATION} keeps it so");
         outcome.refused.extend(held_back.into_iter().map(|key| (key, Reason::ReconcilePaused.because(&paused))));
+
+        outcome.refused.extend(large_refusals.hold_back(&mut apply, Instant::now()));
 
         let new = apply.iter().filter(|resource| resource.definition_uid.is_none());
         let arriving: BTreeSet<_> = new.map(|resource| resource.namespace.clone()).collect();
@@ -92,7 +97,7 @@ impl Pass<'_> {
         let own = |(namespace, tenancy)| if let Tenancy::Own { uid } = tenancy { Some((namespace, uid)) } else { None };
         let mut namespace_uids: BTreeMap<_, _> = tenancies.into_iter().filter_map(own).collect();
         namespace_uids.retain(|namespace, uid| known_uids.get(namespace) != Some(uid));
-        if self.send(plan::batches(remove, apply, namespace_uids), &mut outcome).await {
+        if self.send(plan::batches(remove, apply, namespace_uids), &mut outcome, large_refusals).await {
             outcome.worth_repeating |= !outcome.refused.is_empty();
             outcome.update(self.admin.list().await?);
         }
@@ -104,7 +109,7 @@ impl Pass<'_> {
     }
 
     /// Returns whether the broker took anything.
-    async fn send(&self, batches: Vec<Changes>, outcome: &mut Outcome) -> bool {
+    async fn send(&self, batches: Vec<Changes>, outcome: &mut Outcome, large_refusals: &mut LargeRefusals) -> bool {
         let (broker, mut changed, mut batches) = (self.broker_name(), false, batches.into_iter());
         while let Some(changes) = batches.next() {
             let refused = match self.admin.change(&changes).await {
@@ -128,6 +133,12 @@ impl Pass<'_> {
                     RefusalReason::OverQuota => Reason::OverQuota,
                 };
                 outcome.refused.insert(refusal.key, reason.because(refusal.message));
+            }
+            for resource in &changes.apply {
+                if let Some(problem) = outcome.refused.get(&resource.key()).filter(|it| it.reason == Reason::OverQuota)
+                {
+                    large_refusals.note(resource, problem, Instant::now());
+                }
             }
         }
         changed

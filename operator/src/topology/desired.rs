@@ -74,6 +74,9 @@ impl DesiredState {
                     binding,
                 )
             }
+            Err(dropped) if intent.dropped_bytes.is_some() => {
+                state(Action::LastGood { password }, Err(Reason::OverQuota.because(dropped.message)), binding)
+            }
             Err(invalid) => {
                 state(Action::LastGood { password }, Err(Reason::Invalid.because(invalid.to_string())), binding)
             }

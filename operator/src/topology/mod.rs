@@ -8,6 +8,7 @@ mod absence;
 mod converge;
 mod debounce;
 mod desired;
+mod excess;
 mod finding;
 mod loss;
 mod plan;
@@ -24,6 +25,7 @@ use moorline_crds::Broker;
 use self::converge::Pass;
 use self::debounce::Debounce;
 use self::desired::DesiredState;
+use self::excess::LargeRefusals;
 pub use self::finding::Finding;
 use self::loss::Losses;
 use crate::bounds::{CONCURRENT_REQUESTS, MAX_STATUS_WRITES_PER_PASS};
@@ -41,6 +43,7 @@ pub struct Topology {
     verifiers: Verifiers,
     /// The UIDs of deleted resources whose last `deletionPolicy` was Retain, which the broker may not have received.
     retained_uids: HashSet<String>,
+    large_refusals: LargeRefusals,
     losses: Losses,
     debounce: Debounce,
 }
@@ -55,8 +58,8 @@ pub struct Reconciled<'a> {
 
 impl Topology {
     pub fn new(context: Arc<Context>) -> Self {
-        let (verifiers, retained_uids, losses, debounce) = Default::default();
-        Self { context, verifiers, retained_uids, losses, debounce }
+        let (verifiers, retained_uids, large_refusals, losses, debounce) = Default::default();
+        Self { context, verifiers, retained_uids, large_refusals, losses, debounce }
     }
 
     pub fn begin_pass(&mut self, snapshot: &Snapshot) {
@@ -73,13 +76,16 @@ impl Topology {
         running: &Running,
         secrets: &Secrets,
     ) -> Option<Reconciled<'a>> {
+        excess::take_back_dropped(&self.context, &snapshot.resources).await;
         let tls = Tls { ca: running.ca.clone(), is_required: !broker.spec.serves_plaintext() };
         let desired = snapshot.resources.iter().map(|it| DesiredState::new(it, broker, &tls, secrets, &self.verifiers));
         let desired: Vec<_> = stream::iter(desired.collect::<Vec<_>>()).buffered(CONCURRENT_REQUESTS).collect().await;
         let started = Instant::now();
         let outcome = match &running.admin {
             Ok(admin) => {
-                Pass { context: &self.context, broker, admin }.converge(&desired, &mut self.retained_uids).await
+                Pass { context: &self.context, broker, admin }
+                    .converge(&desired, &mut self.retained_uids, &mut self.large_refusals)
+                    .await
             }
             Err(problem) => Err(problem.clone()),
         };

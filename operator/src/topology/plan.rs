@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use moorline_model::admin::{Changes, Listed, Removal};
-use moorline_model::{
-    ClusterVersion, DeletionPolicy, Manager, QueueSpec, Resource, ResourceKey, Spec, TopicEndpointSpec,
-};
+use moorline_model::{ClusterVersion, DeletionPolicy, Manager, Resource, ResourceKey, Spec};
 
 use super::desired::{Action, DesiredState, with_password};
 use crate::bounds::{MAX_CHANGE_BYTES_PER_REQUEST, MAX_CHANGES_PER_REQUEST};
@@ -79,12 +77,11 @@ fn is_in_force(wanted: &Resource, listed: &Listed) -> bool {
 
 fn made_to_retain(resource: &Resource) -> Option<Resource> {
     let mut resource = resource.clone();
-    let (Spec::Queue(QueueSpec { deletion_policy, .. })
-    | Spec::TopicEndpoint(TopicEndpointSpec { deletion_policy, .. })) = &mut resource.spec
-    else {
-        return None;
-    };
-    *deletion_policy = DeletionPolicy::Retain;
+    match &mut resource.spec {
+        Spec::Queue(spec) => spec.deletion_policy = DeletionPolicy::Retain,
+        Spec::TopicEndpoint(spec) => spec.deletion_policy = DeletionPolicy::Retain,
+        Spec::Topic(_) | Spec::ClientProfile(_) => return None,
+    }
     Some(resource)
 }
 
@@ -125,7 +122,7 @@ impl Batches {
 
 #[cfg(test)]
 mod tests {
-    use moorline_model::{ProfileSpec, Verifier};
+    use moorline_model::{ProfileSpec, QueueSpec, Verifier};
 
     use super::*;
 
@@ -141,7 +138,7 @@ mod tests {
     }
 
     fn profile(password: &[u8]) -> Resource {
-        let profile = Resource { spec: Spec::ClientProfile(ProfileSpec::default()), ..queue("1", "") };
+        let profile = Resource { spec: Spec::ClientProfile(Box::new(ProfileSpec::default())), ..queue("1", "") };
         with_password(profile, Some(Verifier::new(password, b"1")))
     }
 

@@ -206,6 +206,7 @@ fn lasting_queues(broker: &Broker, scope: &Scope) -> Vec<Arc<QueueRecord>> {
 fn as_saved(record: Arc<QueueRecord>) -> Arc<QueueRecord> {
     let (QueueName::Ended { id, was }, Some(_)) = (&record.key.name, record.creation()) else { return record };
     let name = QueueName::Ended { id: QueueId(!id.0), was: was.clone() };
-    let holder = Holder::Declared(Declaration { policy: record.policy(), retained: true, ..Declaration::default() });
+    let holder =
+        Holder::Declared(Declaration { policy: record.policy().into(), retained: true, ..Declaration::default() });
     Arc::new(QueueRecord { key: QueueKey { name, ..record.key.clone() }, holder, ..QueueRecord::clone(&record) })
 }

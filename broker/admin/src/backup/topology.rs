@@ -1,10 +1,11 @@
 //! Restores the topology. Whatever the broker has under the same name stays as it is.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use moorline_core::{Broker, declare};
 use moorline_metadata::{
-    Exchange, ExchangeBinding, Holder, QueueKey, QueueRecord, TopicRecord, TopologyCommand, queue_key,
+    Admission, Exchange, ExchangeBinding, Holder, QueueKey, QueueRecord, TopicRecord, TopologyCommand, queue_key,
 };
 use moorline_model::admin::{Changes, Listed, Quotas};
 use moorline_model::backup::Restored;
@@ -60,6 +61,9 @@ pub(crate) async fn restore_topology(
             },
             Saved::Quotas(quotas) => match broker.node.table.read().quotas() {
                 own if *own == quotas => {}
+                _ if quotas.setting_of_second_version().is_some() && broker.node.cluster.version().is_first() => {
+                    restored.refused.push("the quotas: they need a newer cluster version than 1".to_owned());
+                }
                 own if *own == Quotas::default() && !broker.settings.under_operator => {
                     commands.push(TopologyCommand::SetQuotas(quotas));
                 }
@@ -77,6 +81,18 @@ pub(crate) async fn restore_topology(
         restored.refused.extend(refused.iter().map(|refusal| format!("{}: {}", refusal.key, refusal.message)));
         missing.extend(declared.into_iter().filter(|key| has_queue(broker, key)));
     }
+    broker.node.cluster.with_topology(|topology| {
+        let (mut admission, mut left_out) =
+            (Admission::new(topology, broker.settings.budgets.declared), BTreeSet::new());
+        commands.retain(|command| {
+            let TopologyCommand::RestoreQueue(record) = command else { return true };
+            let Err(why) = admission.admit_saved(record) else { return true };
+            restored.refused.push(format!("{}: {why}", name_of(&record.key)));
+            left_out.insert(record.key.clone());
+            false
+        });
+        missing.retain(|key| !left_out.contains(key));
+    });
     if !commands.is_empty() {
         broker.node.call(Change(commands)).await?;
     }
@@ -146,7 +162,7 @@ fn fit_for(mut record: QueueRecord, version: ClusterVersion) -> Result<QueueReco
     let policies = match &mut record.holder {
         Holder::Declared(declaration) => {
             declaration.collects_until_unix_ms = None;
-            vec![&declaration.policy]
+            vec![&*declaration.policy]
         }
         Holder::Client(made) => vec![&made.topic_policy, &made.template, &made.asked],
     };

@@ -11,8 +11,8 @@ use std::time::Instant;
 use moorline_amqp::Envelope;
 use moorline_core::{Broker, is_temporary_topic, kind_of};
 use moorline_metadata::{
-    Hop, Identity, Place, Profile, QueueRecord, Route, can_create, concerns_publisher, copied_to, extra_keys,
-    for_publishing, missing_queue,
+    Hop, Identity, Place, Profile, QueueRecord, Resources, Route, can_create, concerns_publisher, copied_to,
+    extra_keys, for_publishing, missing_queue,
 };
 use moorline_model::admin::{Explain, Explanation, Lack, Miss, PassedOn, Verdict};
 use moorline_model::{DEAD_MESSAGE_QUEUE, Error, QueueId};
@@ -150,12 +150,13 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
 /// The resources that would subscribe to topics of `namespace`, had they its consent.
 fn withheld(broker: &Broker, namespace: &str) -> reasons::Withheld {
     let mut withheld = reasons::Withheld::new();
-    for listed in broker.node.cluster.listing().0.resources {
-        for lack in listed.lacks {
+    let cluster = &broker.node.cluster;
+    for resource in cluster.with_resources(Resources::shared).iter().filter(|it| it.namespace != namespace) {
+        for lack in cluster.with_topology(|topology| topology.lacks(resource)) {
             if let Lack::Consent { namespace: owner, topic } = lack
                 && owner == namespace
             {
-                withheld.entry(listed.resource.key()).or_default().push(topic);
+                withheld.entry(resource.key()).or_default().push(topic);
             }
         }
     }

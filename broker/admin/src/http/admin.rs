@@ -1,6 +1,7 @@
 //! The admin API's routes.
 
 mod links;
+mod lists;
 mod messages;
 
 use std::sync::Arc;
@@ -11,16 +12,17 @@ use axum::http::StatusCode;
 use axum::routing::{delete, get, post};
 use axum::{Json, Router};
 use bytes::Bytes;
-use moorline_core::{Broker, declare, queue_view, queue_views};
-use moorline_metadata::{QueueRecord, TopologyCommand};
+use moorline_core::{Broker, declare, queue_view};
+use moorline_metadata::{QueueRecord, TopologyCommand, check_version};
 use moorline_model::admin::{
-    Applied, Changes, ConnectionView, EXPLAIN_PATH, LINKS_PATH, Listing, QUOTAS_PATH, QueueView, Quotas,
-    RESOURCES_PATH, TopicView,
+    Applied, Changes, ConnectionView, EXPLAIN_PATH, LINKS_PATH, QUOTAS_PATH, QueueView, Quotas, RESOURCES_PATH,
+    TopicView,
 };
-use moorline_model::export::{EXPORT_PATH, Export};
+use moorline_model::export::EXPORT_PATH;
 use moorline_model::membership::{self, CLUSTER_PATH, ClusterView};
 use moorline_model::{Error, ErrorKind, QueueId};
 use moorline_registry::{Change, CountConsumers, Delete, ListClients, Resize};
+use moorline_routing::limits::MAX_MEMBER_COUNT;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -28,11 +30,11 @@ use super::{Current, Problem, Readiness, Ready};
 
 pub(super) fn routes() -> Router<Arc<Readiness>> {
     Router::new()
-        .route(RESOURCES_PATH, get(list_resources).post(change_resources))
-        .route(EXPORT_PATH, get(export))
+        .route(RESOURCES_PATH, get(lists::list_resources).post(change_resources))
+        .route(EXPORT_PATH, get(lists::export))
         .route(CLUSTER_PATH, get(show_cluster).put(resize_cluster))
         .route(QUOTAS_PATH, get(show_quotas).put(set_quotas))
-        .route("/api/v1/queues", get(list_queues))
+        .route("/api/v1/queues", get(lists::list_queues))
         .route("/api/v1/queues/{id}", get(show_queue).delete(delete_queue))
         .route("/api/v1/queues/{id}/messages", get(messages::peek).delete(purge_queue))
         .route("/api/v1/queues/{id}/redrive", post(messages::redrive))
@@ -61,14 +63,6 @@ impl Scope {
 
 type Asked<T> = Result<Query<T>, QueryRejection>;
 
-async fn list_resources(Current(broker): Current) -> Json<Listing> {
-    Json(broker.node.listing().await)
-}
-
-async fn export(Current(broker): Current) -> Json<Export> {
-    Json(broker.node.cluster.export())
-}
-
 async fn change_resources(Ready(broker): Ready, body: Result<Bytes, BytesRejection>) -> Result<Json<Applied>, Problem> {
     let changes: Changes = parse(body, "a list of changes")?;
     Ok(Json(declare(&broker, changes, None).await?))
@@ -94,16 +88,12 @@ async fn show_quotas(Current(broker): Current) -> Json<Quotas> {
 
 async fn set_quotas(Ready(broker): Ready, body: Result<Bytes, BytesRejection>) -> Result<Json<Quotas>, Problem> {
     let quotas: Quotas = parse(body, "a set of quotas")?;
+    if quotas.min_member_counts().any(|count| !(1..=MAX_MEMBER_COUNT).contains(&count)) {
+        return Err(Error::invalid(format!("minMemberCount must be from 1 to {MAX_MEMBER_COUNT}")).into());
+    }
+    check_version(broker.node.cluster.version(), quotas.setting_of_second_version())?;
     broker.node.call(Change(vec![TopologyCommand::SetQuotas(quotas.clone())])).await?;
     Ok(Json(quotas))
-}
-
-async fn list_queues(Ready(broker): Ready, scope: Asked<Scope>) -> Result<Json<Vec<QueueView>>, Problem> {
-    let scope = scope?;
-    let wanted = |record: &QueueRecord| {
-        scope.has(&record.key.namespace) && scope.name.as_ref().is_none_or(|name| *name == record.key.name.to_string())
-    };
-    Ok(Json(queue_views(&broker, wanted).await?))
 }
 
 async fn show_queue(Ready(broker): Ready, Path(id): Path<String>) -> Result<Json<QueueView>, Problem> {

@@ -1,6 +1,8 @@
 //! Shares out the memory limit. What is not shared out here is for the program, the topology and the queues' indexes.
 
-use crate::limits::{MAX_CLIENT_DEFINITION_BYTES, MIN_MEMORY_BYTES, RESERVED_FILES};
+use moorline_model::Cost;
+
+use crate::limits::{MAX_CLIENT_DEFINITION_BYTES, MEMORY_BYTES_PER_RESOURCE, MIN_MEMORY_BYTES, RESERVED_FILES};
 
 const MIB: usize = 1 << 20;
 
@@ -23,6 +25,8 @@ pub struct Budgets {
     pub handshake_sockets: usize,
     /// The queues and subscriptions that clients have created, measured as JSON.
     pub definition_bytes: usize,
+    /// Declared resources and retained queues.
+    pub declared: Cost,
     /// Publishers are held back while the process and the index of its backlog are both this large.
     pub resident_bytes: u64,
     pub backlog_bytes: u64,
@@ -45,6 +49,10 @@ impl Budgets {
             handshake_bytes: sixteenth,
             handshake_sockets: sockets / 5,
             definition_bytes: (sixteenth / 2).min(MAX_CLIENT_DEFINITION_BYTES),
+            declared: Cost {
+                resources: sixteenth as u64 * 16 / MEMORY_BYTES_PER_RESOURCE,
+                rule_bytes: sixteenth as u64 / 4,
+            },
             resident_bytes: 5 * sixteenth as u64,
             backlog_bytes: sixteenth as u64,
         }

@@ -7,7 +7,7 @@ use moorline_routing::Subscriptions;
 use moorline_routing::rabbitmq::binding_subscription;
 
 use super::*;
-use crate::topology::{Creation, Exchange, Holder, QueueKey, QueueName, QueueRecord};
+use crate::topology::{Exchange, Holder, QueueKey, QueueName, QueueRecord};
 
 const NAMESPACE: &str = "shop";
 
@@ -47,7 +47,7 @@ impl Rig {
     fn node(&mut self, namespace: &str, name: &str, group: GroupId, subscriptions: Vec<Subscription>) {
         let compiled = vec![(Some(NAMESPACE.into()), Subscriptions::compile(&subscriptions).unwrap())];
         let key = QueueKey { namespace: namespace.into(), name: QueueName::Queue(name.into()) };
-        let (id, holder) = (QueueId(self.names.len() as u64), Holder::Client(Creation::default()));
+        let (id, holder) = (QueueId(self.names.len() as u64), Holder::Client(Box::default()));
         let record = Arc::new(QueueRecord { key: key.clone(), id, group, subscriptions, holder });
         self.names.push(name.into());
         self.table.write().set_queue(&key, Some((record, compiled)), Instant::now());

@@ -1,9 +1,10 @@
 //! Puts declared resources in force, and takes them out of it.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use moorline_model::admin::{Changes, Refusal, RefusalReason, Removal};
-use moorline_model::{DeletionPolicy, Kind, ProfileSpec, Resource, ResourceKey, Spec, Subscription, TopicSpec};
+use moorline_model::{DeletionPolicy, Kind, ProfileSpec, Resource, Spec, Subscription, TopicSpec};
 
 use super::tenants::{Resolved, subscribes_in};
 use super::{Declaration, Exchange, Holder, QueueKey, QueueName, QueueRecord, TopicRecord, Topology};
@@ -17,7 +18,7 @@ impl Topology {
 
         changes.remove.iter().for_each(|removal| self.remove(removal));
         // One resource may take an address that another gives up later in the list, so the refused try again.
-        let mut waiting = changes.apply;
+        let mut waiting: Vec<_> = changes.apply.into_iter().map(Arc::new).collect();
         loop {
             let before = waiting.len();
             waiting.retain(|resource| {
@@ -39,22 +40,23 @@ impl Topology {
 
     fn refusal(&self, resource: &Resource) -> Option<Refusal> {
         let conflict = self.conflict(resource).map(|message| (RefusalReason::Conflict, message));
-        let (reason, message) = conflict.or_else(|| Some((RefusalReason::OverQuota, self.over_quota(resource)?)))?;
+        let (reason, message) = conflict.or_else(|| {
+            Some((RefusalReason::OverQuota, self.too_few_members(resource).or_else(|| self.over_quota(resource))?))
+        })?;
         Some(Refusal { key: resource.key(), reason, message })
     }
 
+    pub(super) fn removed_by(&self, removal: &Removal) -> Option<&Resource> {
+        self.resources.get(&removal.key).filter(|held| removal.uid.is_none() || held.uid == removal.uid)
+    }
+
     fn remove(&mut self, removal: &Removal) {
-        if removal.uid.is_some() && self.resources.get(&removal.key).is_some_and(|held| held.uid != removal.uid) {
+        if self.removed_by(removal).is_none() {
             return;
         }
         let Some(resource) = self.resources.remove(&removal.key) else { return };
-        let policy = match &resource.spec {
-            Spec::Queue(spec) => spec.deletion_policy,
-            Spec::TopicEndpoint(spec) => spec.deletion_policy,
-            Spec::Topic(_) | Spec::ClientProfile(_) => DeletionPolicy::Retain,
-        };
         match queue_key(&resource) {
-            Some(key) if removal.honour_deletion_policy && policy == DeletionPolicy::Delete => self.delete_queue(&key),
+            Some(key) if destroys_messages(removal, &resource) => self.delete_queue(&key),
             _ => self.retire(&resource),
         }
     }
@@ -75,7 +77,7 @@ impl Topology {
 
     /// Why the resource cannot have what it claims.
     fn conflict(&self, resource: &Resource) -> Option<String> {
-        let before = self.resources.get(&resource.key()).filter(|before| before.uid == resource.uid);
+        let before = self.resources.version_of(resource).filter(|before| before.uid == resource.uid);
         if before.is_some_and(|before| shard(before) != shard(resource)) {
             return Some(
                 "spec.shard: shard is immutable: declare another queue, and remove this one once it is drained".into(),
@@ -116,10 +118,12 @@ impl Topology {
 
     /// These logins name no namespace, so each belongs to one profile of the whole broker.
     fn login_conflict(&self, resource: &Resource, spec: &ProfileSpec) -> Option<String> {
-        let first = ResourceKey { kind: Kind::ClientProfile, namespace: String::new(), name: String::new() };
         let holder = |claims: &dyn Fn(&ProfileSpec) -> bool| {
-            let mut others = self.resources.range(&first..).filter(|(key, _)| **key != resource.key());
-            others.find(|(_, held)| matches!(&held.spec, Spec::ClientProfile(held) if claims(held))).map(|(key, _)| key)
+            let mut others = self
+                .resources
+                .of_kind(Kind::ClientProfile, "")
+                .filter(|held| (&held.namespace, &held.name) != (&resource.namespace, &resource.name));
+            others.find(|held| matches!(&held.spec, Spec::ClientProfile(held) if claims(held))).map(Resource::key)
         };
         if let Some(owner) = spec.anonymous.then(|| holder(&|held| held.anonymous)).flatten() {
             return Some(format!("anonymous clients already belong to {owner}"));
@@ -131,8 +135,8 @@ impl Topology {
         Some(format!("the common name {name:?} belongs to {owner}"))
     }
 
-    fn put(&mut self, resource: &Resource) {
-        let before = self.resources.insert(resource.key(), resource.clone());
+    fn put(&mut self, resource: &Arc<Resource>) {
+        let before = self.resources.insert(resource.clone());
         if before.as_ref().is_some_and(|before| before.spec == resource.spec) {
             return;
         }
@@ -143,7 +147,8 @@ impl Topology {
             Spec::ClientProfile(_) => drop(self.changed.profiles.insert(resource.key())),
             Spec::Topic(spec) => self.put_declared_topic(resource, spec),
         }
-        let followers: Vec<_> = self.queues.values().filter_map(|record| record.following(resource)).collect();
+        let followers: Vec<_> =
+            self.queues.of_namespace(&resource.namespace).filter_map(|record| record.following(resource)).collect();
         followers.into_iter().for_each(|record| self.put_record(record));
     }
 
@@ -190,10 +195,10 @@ impl Topology {
                     declaration.chosen_by = record.client_id().to_owned();
                     declaration.chosen = match &record.holder {
                         Holder::Declared(earlier) => earlier.chosen.clone(),
-                        Holder::Client(_) => record.subscriptions.first().cloned(),
+                        Holder::Client(_) => record.subscriptions.first().cloned().map(Box::new),
                     };
                 }
-                (Vec::from_iter(declaration.subscription(declaration.chosen.as_ref())), declaration)
+                (Vec::from_iter(declaration.subscription(declaration.chosen.as_deref())), declaration)
             }
             Spec::Topic(_) | Spec::ClientProfile(_) => return,
         };
@@ -215,6 +220,15 @@ impl Topology {
         }
         self.review_collectors(namespaces);
     }
+}
+
+pub(super) fn destroys_messages(removal: &Removal, resource: &Resource) -> bool {
+    let policy = match &resource.spec {
+        Spec::Queue(spec) => spec.deletion_policy,
+        Spec::TopicEndpoint(spec) => spec.deletion_policy,
+        Spec::Topic(_) | Spec::ClientProfile(_) => DeletionPolicy::Retain,
+    };
+    removal.honour_deletion_policy && policy == DeletionPolicy::Delete
 }
 
 pub fn queue_key(resource: &Resource) -> Option<QueueKey> {

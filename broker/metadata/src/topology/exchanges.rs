@@ -9,7 +9,7 @@ use moorline_queue::StreamId;
 use moorline_routing::rabbitmq;
 use serde::{Deserialize, Serialize};
 
-use super::{Creation, Holder, QueueKey, QueueName, QueueRecord, TopicKey, TopicRecord, Topology};
+use super::{Creation, Holder, QueueKey, QueueRecord, TopicKey, TopicRecord, Topology};
 pub use moorline_model::ExchangeKind;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -102,7 +102,11 @@ impl QueueRecord {
     fn with_bindings<'a>(&self, kept: impl Iterator<Item = (&'a ExchangeBinding, &'a Subscription)>) -> Option<Self> {
         let creation = self.creation().filter(|_| self.is_queue())?;
         let (bindings, subscriptions) = kept.map(|(binding, rule)| (binding.clone(), rule.clone())).unzip();
-        Some(Self { holder: Holder::Client(Creation { bindings, ..creation.clone() }), subscriptions, ..self.clone() })
+        Some(Self {
+            holder: Holder::Client(Box::new(Creation { bindings, ..creation.clone() })),
+            subscriptions,
+            ..self.clone()
+        })
     }
 
     fn is_bound_to(&self, exchange: &str) -> bool {
@@ -226,8 +230,6 @@ impl Topology {
     }
 
     fn queues_in(&self, namespace: &str) -> impl Iterator<Item = &Arc<QueueRecord>> {
-        let first = QueueKey { namespace: namespace.to_owned(), name: QueueName::Queue(String::new()) };
-        let records = self.queues.range(first..).map(|(_, record)| record);
-        records.take_while(move |record| record.key.namespace == namespace && record.is_queue())
+        self.queues.of_namespace(namespace).take_while(|record| record.is_queue())
     }
 }

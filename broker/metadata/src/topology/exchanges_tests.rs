@@ -70,8 +70,9 @@ fn an_exchange_and_a_queue_share_a_name_from_version_two_on() {
 
 #[test]
 fn a_topic_that_shares_a_queues_address_has_to_stay_an_exchange() {
-    let topic =
-        |exchange| Spec::Topic(TopicSpec { address: "a".into(), topic: "a".into(), exchange, ..Default::default() });
+    let topic = |exchange| {
+        Spec::Topic(Box::new(TopicSpec { address: "a".into(), topic: "a".into(), exchange, ..Default::default() }))
+    };
     let queue = Spec::Queue(QueueSpec { address: "a".into(), ..QueueSpec::default() });
     let mut topology = at(ClusterVersion::SECOND);
     after(&mut topology, [declare([("a", topic(Some(ExchangeSpec::default()))), ("a", queue)])]);
@@ -83,11 +84,17 @@ fn a_topic_that_shares_a_queues_address_has_to_stay_an_exchange() {
 fn a_declared_topic_follows_the_topics_that_it_names() {
     let exchange = Some(ExchangeSpec { alternate: Some("a".into()), ..ExchangeSpec::default() });
     let (address, topic) = ("b".to_owned(), "b".to_owned());
-    let b = Spec::Topic(TopicSpec { address, topic, exchange, subscriptions: vec![to("a")], ..Default::default() });
+    let b = Spec::Topic(Box::new(TopicSpec {
+        address,
+        topic,
+        exchange,
+        subscriptions: vec![to("a")],
+        ..Default::default()
+    }));
     let mut topology = at(ClusterVersion::SECOND);
     assert_eq!(after(&mut topology, [declare([("b", b)]), bind("x", "b"), delete("b")]), "b(a)");
     assert_eq!(topology.listing().resources[0].lacks, [Lack::Alternate("a".into())]);
-    let a = Spec::Topic(TopicSpec { address: "a".into(), topic: "t".into(), ..TopicSpec::default() });
+    let a = Spec::Topic(Box::new(TopicSpec { address: "a".into(), topic: "t".into(), ..TopicSpec::default() }));
     assert_eq!(after(&mut topology, [declare([("a", a)])]), "a()b(t)");
     assert!(topology.listing().resources.iter().all(|listed| listed.lacks.is_empty()));
 }

@@ -22,9 +22,9 @@ const WIDER_REACH: &str =
     "is left out: once declared, it would pass messages on to where its maker's ClientProfile may not publish";
 
 impl Topology {
-    pub fn export(&self) -> Export {
-        let declared = self.resources.values().map(|resource| resource.clone().into()).collect();
-        let mut export = Export { declared, ..Export::default() };
+    /// Leaves out the declared resources, which are too many to copy at once.
+    pub fn export_created(&self) -> Export {
+        let mut export = Export::default();
         let mut add = |namespace: &str, subject: String, (spec, remark): Outcome| {
             let namespace = namespace.to_owned();
             export.created.extend(spec.map(|spec| Created { namespace: namespace.clone(), spec }));
@@ -33,11 +33,11 @@ impl Topology {
         for ((namespace, address), record) in self.topics.iter().filter(|(_, record)| record.resource.is_none()) {
             add(namespace, format!("topic {address:?}"), self.topic_spec(namespace, address, record));
         }
-        let per_client: HashSet<_> = (self.queues.keys())
+        let per_client: HashSet<_> = (self.queues.values().map(|record| &record.key))
             .filter(|key| matches!(key.name, QueueName::Durable { client_id: Some(_), .. }))
             .map(|key| (&key.namespace, key.name.to_string()))
             .collect();
-        for record in self.queues.values() {
+        for record in self.queues.values().filter(|record| record.creation().is_some() || record.is_retained()) {
             let (namespace, name) = (&record.key.namespace, record.key.name.to_string());
             let subject = format!("{} {name:?}", if record.is_queue() { "queue" } else { "subscription" });
             let outcome = match (&record.holder, &record.key.name) {
@@ -84,7 +84,7 @@ impl Topology {
         };
         let has_owner = record.maker.as_ref().is_some_and(|maker| !maker.is_empty());
         (
-            Some(Spec::Topic(spec)),
+            Some(Spec::Topic(Box::new(spec))),
             (has_owner && record.subscription_policy != Policy::default()).then_some(WIDER_POLICY),
         )
     }
@@ -95,7 +95,12 @@ impl Topology {
             Subscription { topic: self.spelling(&record.key.namespace, exchange, &rule.topic), ..rule.clone() }
         });
         let policy = declared_policy(record, AccessType::NonExclusive);
-        Spec::Queue(QueueSpec { address, subscriptions: bound.collect(), policy, ..QueueSpec::default() })
+        Spec::Queue(QueueSpec {
+            address,
+            subscriptions: bound.collect(),
+            policy: policy.into(),
+            ..QueueSpec::default()
+        })
     }
 
     fn endpoint_spec(&self, link_name: String, record: &QueueRecord, made: &Creation) -> Outcome {
@@ -105,11 +110,11 @@ impl Topology {
         let can_be_declared =
             |rule: &&Subscription| rule.filter == FilterSpec::from_selector(selector(rule).as_deref());
         let Some(rule) = record.subscriptions.first().filter(can_be_declared) else {
-            return (Some(Spec::TopicEndpoint(spec)), Some(OTHER_FILTERS));
+            return (Some(Spec::TopicEndpoint(Box::new(spec))), Some(OTHER_FILTERS));
         };
         spec.topic = Some(self.spelling(&record.key.namespace, made.via_topic.as_ref(), &rule.topic));
         spec.selector = selector(rule);
-        (Some(Spec::TopicEndpoint(spec)), None)
+        (Some(Spec::TopicEndpoint(Box::new(spec))), None)
     }
 
     fn may_dead_letter(&self, namespace: &str, made: &Creation) -> bool {

@@ -4,11 +4,16 @@ use moorline_model::GroupId;
 
 use super::placement::{Home, PlacementCommand};
 use super::{QueueRecord, Topology};
+use crate::limits::DEFAULT_MEMBERS;
 
 impl Topology {
     /// A home keeps its group when pods come and go, so that its new queues are atomic with its old ones.
     pub(super) fn group_for(&mut self, record: &QueueRecord) -> GroupId {
-        let home = Home::of(&record.key.namespace, &record.policy());
+        let (namespace, mut policy) = (&record.key.namespace, record.policy());
+        if let Some(least) = self.quotas.of(namespace).min_member_count {
+            policy.initial_member_count = Some(policy.initial_member_count.unwrap_or(DEFAULT_MEMBERS).max(least));
+        }
+        let home = Home::of(namespace, &policy);
         *self.homes.entry(home).or_insert_with_key(|home| self.placement.group_for(home))
     }
 

@@ -3,34 +3,46 @@
 use std::collections::{BTreeMap, HashSet};
 
 use moorline_model::admin::{Lack, Listed, Listing};
-use moorline_model::{BUILT_IN_TOPICS, DEAD_MESSAGE_QUEUE, ExchangeSpec, Resource, Spec, TopicSpec};
+use moorline_model::{BUILT_IN_TOPICS, DEAD_MESSAGE_QUEUE, ExchangeSpec, Resource, Spec};
 
 use super::Topology;
 use super::declare::queue_key;
 
 impl Topology {
-    pub fn listing(&self) -> Listing {
-        let listed = |resource: &Resource| Listed {
+    pub fn listed(&self, resource: &Resource) -> Listed {
+        Listed {
             group: queue_key(resource).and_then(|key| self.queues.get(&key)).map(|record| record.group),
             lacks: self.lacks(resource),
             ..resource.clone().into()
-        };
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn listing(&self) -> Listing {
+        Listing {
+            resources: self.resources.values().map(|resource| self.listed(resource)).collect(),
+            ..self.empty_listing()
+        }
+    }
+
+    /// Without its resources, which are too many to copy at once.
+    pub fn empty_listing(&self) -> Listing {
         Listing {
             cluster_id: format!("{:016x}", self.cluster_id.unwrap_or_default()),
             cluster_version: self.cluster_version,
-            resources: self.resources.values().map(listed).collect(),
+            resources: Vec::new(),
             namespace_uids: self.namespace_uids.clone(),
         }
     }
 
-    fn lacks(&self, resource: &Resource) -> Vec<Lack> {
+    pub fn lacks(&self, resource: &Resource) -> Vec<Lack> {
         let targets = resource.spec.policies().filter_map(|policy| policy.dead_letter.as_ref()?.queue.as_ref());
         let is_missing = |address: &&String| {
             *address != DEAD_MESSAGE_QUEUE && self.serving_queue(&resource.namespace, address).is_none()
         };
         let mut lacks: Vec<_> = targets.filter(is_missing).cloned().map(Lack::DeadLetterQueue).collect();
-        if let Spec::Topic(TopicSpec { exchange: Some(ExchangeSpec { alternate: Some(address), .. }), .. }) =
-            &resource.spec
+        if let Spec::Topic(spec) = &resource.spec
+            && let Some(ExchangeSpec { alternate: Some(address), .. }) = &spec.exchange
             && !(address.is_empty() || BUILT_IN_TOPICS.contains(&address.as_str()))
             && self.topic(&resource.namespace, address).is_none()
         {
@@ -45,8 +57,8 @@ impl Topology {
     pub(super) fn note_namespaces(&mut self, uids: BTreeMap<String, String>) {
         self.namespace_uids.extend(uids);
         if !self.namespace_uids.is_empty() {
-            let in_use: HashSet<_> = (self.resources.keys().map(|key| &key.namespace))
-                .chain(self.queues.keys().map(|key| &key.namespace))
+            let in_use: HashSet<_> = (self.resources.costs().keys())
+                .chain(self.queues.sums().keys())
                 .chain(self.topics.keys().map(|(namespace, _)| namespace))
                 .collect();
             self.namespace_uids.retain(|namespace, _| in_use.contains(namespace));

@@ -2,6 +2,9 @@
 //!
 //! Like a data group's state, it does no I/O and reads no clock.
 
+mod admission;
+#[cfg(test)]
+mod admission_tests;
 mod collecting;
 mod declare;
 mod exchanges;
@@ -14,11 +17,14 @@ mod listing;
 mod placement;
 #[cfg(test)]
 mod placement_tests;
+mod queues;
 mod record;
 mod repair;
+mod resources;
 mod restore;
 mod saved;
 mod settings;
+mod stored_map;
 mod tenants;
 #[cfg(test)]
 mod tenants_tests;
@@ -35,13 +41,18 @@ use moorline_model::{
 };
 use serde::{Deserialize, Serialize};
 
+pub use self::admission::Admission;
 pub use self::declare::queue_key;
 pub use self::exchanges::{Exchange, ExchangeBinding, ExchangeKind, Managed};
 use self::placement::Home;
 
 pub use self::lifetime::{Ending, Lifetime, LifetimePolicy, Storage};
 pub use self::placement::{DataGroup, Placement, PlacementCommand, Replica};
-pub use self::record::{Creation, Declaration, Holder, QueueKey, QueueName, QueueRecord, Source, TopicRecord};
+use self::queues::{ByKey, Queues};
+pub use self::record::{
+    Creation, Declaration, Holder, LinkName, QueueKey, QueueName, QueueRecord, Source, TopicRecord,
+};
+pub use self::resources::Resources;
 
 /// A namespace and an address in it.
 type TopicKey = (String, String);
@@ -205,8 +216,8 @@ pub struct Topology {
     pub salt_seed: Option<SaltSeed>,
     pub placement: Placement,
     homes: BTreeMap<Home, GroupId>,
-    pub resources: BTreeMap<ResourceKey, Resource>,
-    pub queues: BTreeMap<QueueKey, Arc<QueueRecord>>,
+    pub resources: Resources,
+    pub queues: Queues,
     topics: BTreeMap<TopicKey, TopicRecord>,
     namespace_uids: BTreeMap<String, String>,
     quotas: Quotas,
@@ -219,7 +230,8 @@ pub struct Topology {
 
 #[derive(Debug, Default)]
 struct ChangedKeys {
-    queues: BTreeSet<QueueKey>,
+    /// Only the keys of these records matter.
+    queues: BTreeSet<ByKey>,
     topics: BTreeSet<TopicKey>,
     profiles: BTreeSet<ResourceKey>,
     quotas: bool,
@@ -246,7 +258,7 @@ impl Topology {
                     self.cluster_version >= ClusterVersion::SECOND && record.is_last_resort() && record.is_retained()
                 };
                 if !is_topic && self.queues.get(&key).is_none_or(yields) {
-                    self.put_queue(key, subscriptions, Holder::Client(*creation));
+                    self.put_queue(key, subscriptions, Holder::Client(creation));
                 }
             }
             TopologyCommand::DeleteQueue { key } => {
@@ -298,9 +310,9 @@ impl Topology {
 
     /// Makes the next [`Self::take_updates`] list all that there is.
     pub fn touch_all(&mut self) {
-        self.changed.queues.extend(self.queues.keys().cloned());
+        self.changed.queues.extend(self.queues.values().cloned().map(ByKey));
         self.changed.topics.extend(self.topics.keys().cloned());
-        self.changed.profiles.extend(self.resources.keys().filter(|key| key.kind == Kind::ClientProfile).cloned());
+        self.changed.profiles.extend(self.resources.of_kind(Kind::ClientProfile, "").map(Resource::key));
         self.changed.quotas |= self.quotas != Quotas::default();
     }
 
@@ -309,7 +321,7 @@ impl Topology {
         let changed = mem::take(&mut self.changed);
         let profiles = changed.profiles.into_iter().map(|key| {
             let spec = match self.resources.get(&key) {
-                Some(Resource { spec: Spec::ClientProfile(spec), .. }) => Some(Box::new(spec.clone())),
+                Some(Resource { spec: Spec::ClientProfile(spec), .. }) => Some(spec.clone()),
                 _ => None,
             };
             Update::Profile { namespace: key.namespace, name: key.name, spec }
@@ -318,8 +330,10 @@ impl Topology {
             let record = self.topics.get(&key).cloned().map(Arc::new);
             Update::Topic { namespace: key.0, address: key.1, record }
         });
-        let queues =
-            changed.queues.into_iter().map(|key| Update::Queue { record: self.queues.get(&key).cloned(), key });
+        let queues = changed.queues.into_iter().map(|ByKey(changed)| Update::Queue {
+            key: changed.key.clone(),
+            record: self.queues.get(&changed.key).cloned(),
+        });
         let quotas = changed.quotas.then(|| Update::Quotas(self.quotas.clone()));
         (profiles.chain(topics).chain(queues).chain(quotas).collect(), changed.deleted)
     }
@@ -328,7 +342,7 @@ impl Topology {
         if self.cluster_version < ClusterVersion::SECOND && to >= ClusterVersion::SECOND {
             for record in self.queues.values().filter(|record| record.is_last_resort()).cloned().collect::<Vec<_>>() {
                 // Its settings depend on the version, so its group has to hear of it in any case.
-                self.changed.queues.insert(record.key.clone());
+                self.changed.queues.insert(ByKey(record.clone()));
                 self.put_record(QueueRecord::clone(&record).migrated());
             }
         }
@@ -340,7 +354,8 @@ impl Topology {
         let declaration = match &record.holder {
             Holder::Declared(declaration) => declaration,
             Holder::Client(creation) => {
-                let holder = Holder::Client(Creation { container_id: chosen_by, ..creation.clone() });
+                let holder =
+                    Holder::Client(Box::new(Creation { container_id: chosen_by, ..Creation::clone(creation) }));
                 return self.put_record(QueueRecord { holder, ..QueueRecord::clone(&record) });
             }
         };
@@ -348,7 +363,8 @@ impl Topology {
         if !record.subscriptions.is_empty() && record.subscriptions != subscriptions {
             if keeps_letters { self.end_queue(&key) } else { self.delete_queue(&key) }
         }
-        let holder = Holder::Declared(Declaration { chosen: Some(subscription), chosen_by, ..declaration.clone() });
+        let holder =
+            Holder::Declared(Declaration { chosen: Some(Box::new(subscription)), chosen_by, ..declaration.clone() });
         self.put_queue(key, subscriptions, holder);
     }
 
@@ -365,21 +381,22 @@ impl Topology {
 
     fn put_record(&mut self, record: QueueRecord) {
         if self.queues.get(&record.key).is_none_or(|before| **before != record) {
-            self.changed.queues.insert(record.key.clone());
-            self.queues.insert(record.key.clone(), Arc::new(record));
+            let record = Arc::new(record);
+            self.changed.queues.replace(ByKey(record.clone()));
+            self.queues.insert(record);
         }
     }
 
     fn end_queue(&mut self, key: &QueueKey) {
         if let Some(record) = self.queues.remove(key) {
-            self.changed.queues.insert(key.clone());
+            self.changed.queues.insert(ByKey(record.clone()));
             self.put_record(Arc::unwrap_or_clone(record).into_ended());
         }
     }
 
     fn delete_queue(&mut self, key: &QueueKey) {
         if let Some(record) = self.queues.remove(key) {
-            self.changed.queues.insert(key.clone());
+            self.changed.queues.insert(ByKey(record.clone()));
             self.changed.deleted.push((record.group, record.id));
             self.give_up_if_stranded_and_empty(record.group);
         }

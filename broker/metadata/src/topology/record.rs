@@ -4,8 +4,8 @@ use std::fmt;
 
 use bytes::Bytes;
 use moorline_model::{
-    AccessType, DEAD_MESSAGE_QUEUE, FilterSpec, GroupId, Policy, QueueId, Resource, Spec, Subscription, Templates,
-    TopicEndpointSpec,
+    AccessType, DEAD_MESSAGE_QUEUE, FilterSpec, GroupId, Policy, QueueId, Resource, SharedPolicy, Spec, Subscription,
+    Templates, TopicEndpointSpec,
 };
 use serde::{Deserialize, Serialize};
 
@@ -28,10 +28,20 @@ pub enum QueueName {
     Durable { client_id: Option<String>, name: String },
     /// A non-durable shared subscription, known in the same way.
     Shared { client_id: Option<String>, name: String },
-    /// One link's non-durable subscription. `serial` tells apart links that are alike in all else.
-    Link { profile: String, container_id: String, link_name: String, address: String, serial: u64 },
+    /// One link's non-durable subscription.
+    Link(Box<LinkName>),
     /// What is left of one that ended while dead letters waited in it. Its name is free again. Since version 2.
     Ended { id: QueueId, was: Box<Self> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct LinkName {
+    pub profile: String,
+    pub container_id: String,
+    pub link_name: String,
+    pub address: String,
+    /// Tells apart links that are alike in all else.
+    pub serial: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,10 +56,9 @@ pub struct QueueRecord {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[allow(clippy::large_enum_variant, reason = "a record is behind an Arc")]
 pub enum Holder {
     Declared(Declaration),
-    Client(Creation),
+    Client(Box<Creation>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,7 +66,7 @@ pub enum Holder {
 pub struct Declaration {
     /// The name of the Queue or TopicEndpoint.
     pub resource: String,
-    pub policy: Policy,
+    pub policy: SharedPolicy,
     /// The resource is gone. The queue keeps its messages and serves no one.
     pub retained: bool,
     /// Until then a retained queue still gets what is published to its topics. Since version 2.
@@ -73,7 +82,7 @@ pub struct Declaration {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub withheld: bool,
     /// What a client chose of the rest.
-    pub chosen: Option<Subscription>,
+    pub chosen: Option<Box<Subscription>>,
     /// That client's ID.
     pub chosen_by: String,
 }
@@ -83,7 +92,7 @@ impl Declaration {
         let selector = FilterSpec::from_selector(spec.selector.as_deref()).selectors.pop_first();
         let (topic, namespace, withheld) =
             resolved.map(|found| (Some(found.topic), found.namespace, !found.allowed)).unwrap_or_default();
-        let (resource, policy) = (resource.to_owned(), spec.policy.clone());
+        let (resource, policy) = (resource.to_owned(), spec.policy.clone().into());
         Self { resource, policy, topic, selector, namespace, withheld, ..Self::default() }
     }
 
@@ -189,14 +198,21 @@ impl QueueRecord {
     /// What stands in for it once it has ended: the same id and the same way for its dead letters, and no lifetime.
     pub fn into_ended(self) -> Self {
         let creation = match self.holder {
-            Holder::Declared(declaration) => Creation { template: declaration.policy, ..Creation::default() },
+            Holder::Declared(declaration) => {
+                Creation { template: Policy::clone(&declaration.policy), ..Creation::default() }
+            }
             Holder::Client(made) => {
+                let made = *made;
                 let managed = made.managed.map(|it| Box::new(Managed { quorum: it.quorum, ..Managed::default() }));
                 Creation { managed, lifetime: None, transient: false, source: None, bindings: Vec::new(), ..made }
             }
         };
         let name = QueueName::Ended { id: self.id, was: Box::new(self.key.name) };
-        Self { key: QueueKey { name, namespace: self.key.namespace }, holder: Holder::Client(creation), ..self }
+        Self {
+            key: QueueKey { name, namespace: self.key.namespace },
+            holder: Holder::Client(Box::new(creation)),
+            ..self
+        }
     }
 
     /// The client ID whose messages a durable subscription's no-local filter leaves out.
@@ -213,7 +229,7 @@ impl QueueRecord {
 
     pub fn policy(&self) -> Policy {
         match &self.holder {
-            Holder::Declared(declaration) => declaration.policy.clone(),
+            Holder::Declared(declaration) => Policy::clone(&declaration.policy),
             Holder::Client(made) => {
                 let asked = made.asked.clone().capped_by(made.template.limits);
                 made.topic_policy.clone().or(&asked).or(&made.template).or(&made.defaults())
@@ -234,14 +250,16 @@ impl QueueRecord {
     }
 
     pub fn following_topic(&self, topic: &str, policy: &Policy) -> Option<Self> {
-        let holder = Holder::Client(Creation { topic_policy: policy.clone(), ..self.creation()?.clone() });
+        let holder = Holder::Client(Box::new(Creation { topic_policy: policy.clone(), ..self.creation()?.clone() }));
         let moved = self.subscriptions.iter().map(|rule| Subscription { topic: topic.to_owned(), ..rule.clone() });
         Some(Self { holder, subscriptions: moved.collect(), ..self.clone() }).filter(|changed| changed != self)
     }
 
     pub fn following_templates(&self, templates: &Templates) -> Option<Self> {
-        let holder =
-            Holder::Client(Creation { template: self.key.name.template(templates), ..self.creation()?.clone() });
+        let holder = Holder::Client(Box::new(Creation {
+            template: self.key.name.template(templates),
+            ..self.creation()?.clone()
+        }));
         Some(Self { holder, ..self.clone() }).filter(|changed| changed != self)
     }
 }
@@ -251,7 +269,7 @@ impl fmt::Display for QueueName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Queue(name) | Self::Durable { name, .. } | Self::Shared { name, .. } => f.write_str(name),
-            Self::Link { container_id, link_name, .. } => write!(f, "{container_id}_{link_name}"),
+            Self::Link(link) => write!(f, "{}_{}", link.container_id, link.link_name),
             Self::Ended { was, .. } => was.fmt(f),
         }
     }

@@ -32,14 +32,8 @@ impl Topology {
         }
         let (key, declaration) =
             (key(&address), Declaration { resource: address, retained: true, ..Declaration::default() });
-        let record = QueueRecord {
-            key: key.clone(),
-            id,
-            group,
-            subscriptions: Vec::new(),
-            holder: Holder::Declared(declaration),
-        };
-        self.queues.insert(key, Arc::new(record));
+        let record = QueueRecord { key, id, group, subscriptions: Vec::new(), holder: Holder::Declared(declaration) };
+        self.queues.insert(Arc::new(record));
         self.skip_ids_through(id);
     }
 }

@@ -12,7 +12,7 @@ impl Topology {
         // A TopicEndpoint that leaves its topic to a client, and to which none has come yet.
         if let (Some(Declaration { chosen: None, retained: false, .. }), true) =
             (present.declaration(), present.subscriptions.is_empty() && !present.is_queue())
-            && let Some(chosen) = saved.declaration().map_or(saved.subscriptions.first(), |it| it.chosen.as_ref())
+            && let Some(chosen) = saved.declaration().map_or(saved.subscriptions.first(), |it| it.chosen.as_deref())
         {
             self.choose(saved.key.clone(), chosen.clone(), saved.client_id().to_owned(), false);
         }

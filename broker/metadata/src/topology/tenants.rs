@@ -1,13 +1,13 @@
-//! What keeps namespaces apart: a Topic's consent to subscribers from outside, and the quota of queues.
+//! What keeps namespaces apart: a Topic's consent to subscribers from outside, and the quotas for queues.
 
 use std::collections::BTreeSet;
 
 use moorline_model::admin::Lack;
-use moorline_model::{DEAD_MESSAGE_QUEUE, Kind, Resource, ResourceKey, Spec, TopicSpec};
+use moorline_model::{DEAD_MESSAGE_QUEUE, Kind, Resource, Spec, TopicSpec};
 use moorline_routing::Pattern;
 
 use super::declare::queue_key;
-use super::{QueueKey, QueueName, Topology};
+use super::{QueueName, Topology};
 
 /// What a declared subscription comes to.
 pub(super) struct Resolved {
@@ -48,9 +48,7 @@ impl Topology {
         let namespace = &resource.namespace;
         let most = self.quotas.of(namespace).max_queues?;
         queue_key(resource).filter(|key| !self.queues.contains_key(key))?;
-        let first = QueueKey { namespace: namespace.clone(), name: QueueName::Queue(String::new()) };
-        let keys = self.queues.range(first..).map(|(key, _)| key).take_while(|key| key.namespace == *namespace);
-        (keys.filter(|key| key.name.counts_against_quota()).count() as u64 >= most).then(|| {
+        (self.queues.sums().get(namespace).map_or(0, |sums| sums.counted) >= most).then(|| {
             format!(
                 "the namespace {namespace} may have {most} queues and subscriptions, by the broker's quota maxQueues; \
                  retained ones count too"
@@ -58,10 +56,26 @@ impl Topology {
         })
     }
 
+    /// Why a resource may not ask for the member count that it does. A queue that exists stays, and so does a template
+    /// that is in force, whose new queues get the least count all the same.
+    pub(super) fn too_few_members(&self, resource: &Resource) -> Option<String> {
+        let namespace = &resource.namespace;
+        let least = self.quotas.of(namespace).min_member_count?;
+        let fewest = |of: &Resource| of.spec.policies().filter_map(|policy| policy.initial_member_count).min();
+        let asked = fewest(resource).filter(|&asked| asked < least)?;
+        let exists = match queue_key(resource) {
+            Some(key) => self.queues.contains_key(&key),
+            None => self.resources.version_of(resource).and_then(fewest) == Some(asked),
+        };
+        (!exists).then(|| format!(
+"initialMemberCount is {asked}, but queues in the namespace {namespace} need at least {least} members, by \
+                 the broker's quota minMemberCount; raise it or leave it out"
+))
+    }
+
     fn topics_of(&self, namespace: &str) -> impl Iterator<Item = &TopicSpec> {
-        let first = ResourceKey { kind: Kind::Topic, namespace: namespace.to_owned(), name: String::new() };
-        self.resources.range(first..).map_while(move |(key, resource)| match &resource.spec {
-            Spec::Topic(spec) if key.namespace == namespace => Some(spec),
+        self.resources.of_kind(Kind::Topic, namespace).map_while(move |resource| match &resource.spec {
+            Spec::Topic(spec) if resource.namespace == namespace => Some(&**spec),
             _ => None,
         })
     }

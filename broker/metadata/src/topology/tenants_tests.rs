@@ -11,7 +11,11 @@ fn resource(namespace: &str, name: &str, spec: Spec) -> Resource {
 
 fn offer(topic: &str, to: &str) -> Resource {
     let (address, topic, allowed_namespaces) = ("feed".into(), topic.into(), vec![to.into()]);
-    resource("pricing", "feed", Spec::Topic(TopicSpec { address, topic, allowed_namespaces, ..Default::default() }))
+    resource(
+        "pricing",
+        "feed",
+        Spec::Topic(Box::new(TopicSpec { address, topic, allowed_namespaces, ..Default::default() })),
+    )
 }
 
 fn queue(name: &str, foreign_topics: &[&str]) -> Resource {
@@ -53,7 +57,11 @@ fn a_client_cannot_bring_back_what_a_topic_endpoint_lost_the_consent_for() {
     let (topic, namespace) = (Some("prices/eur".into()), Some("pricing".into()));
     let endpoint = TopicEndpointSpec { link_name: "e".into(), topic, namespace, ..Default::default() };
     let mut topology = Topology::default();
-    declare(&mut topology, &[resource("shop", "e", Spec::TopicEndpoint(endpoint)), offer("prices/>", "shop")], &[]);
+    declare(
+        &mut topology,
+        &[resource("shop", "e", Spec::TopicEndpoint(Box::new(endpoint))), offer("prices/>", "shop")],
+        &[],
+    );
     let record = topology.queues.values().next().unwrap().clone();
     assert_eq!(record.subscriptions[0].namespace.as_deref(), Some("pricing"));
 

@@ -32,12 +32,12 @@ fn topic(address: &str, topic: &str, max_messages: Option<u64>) -> Resource {
     let subscription_policy = Policy { limits: Limits { max_messages, ..Default::default() }, ..Default::default() };
     resource(
         address,
-        Spec::Topic(TopicSpec {
+        Spec::Topic(Box::new(TopicSpec {
             address: address.into(),
             topic: topic.into(),
             subscription_policy,
             ..Default::default()
-        }),
+        })),
     )
 }
 
@@ -148,7 +148,7 @@ fn choosing_another_topic_for_an_endpoint_starts_a_new_queue() {
     let (mut topology, key) = (Topology::default(), key(QueueName::Durable { client_id: None, name: "audit".into() }));
     topology.put_all(&[resource(
         "audit",
-        Spec::TopicEndpoint(TopicEndpointSpec { link_name: "audit".into(), ..Default::default() }),
+        Spec::TopicEndpoint(Box::new(TopicEndpointSpec { link_name: "audit".into(), ..Default::default() })),
     )]);
     let ids = ["a", "a", "b"].map(|topic| {
         topology.apply(TopologyCommand::Choose {
@@ -209,7 +209,7 @@ fn a_namespaces_uid_is_kept_while_it_holds_anything() {
 
 #[test]
 fn a_common_name_has_one_profile_whose_name_stays_in_its_namespace() {
-    let spec = Spec::ClientProfile(ProfileSpec { common_name: Some("a".into()), ..Default::default() });
+    let spec = Spec::ClientProfile(Box::new(ProfileSpec { common_name: Some("a".into()), ..Default::default() }));
     let stranger = Resource { namespace: "other".into(), ..resource("third", spec.clone()) };
     let refused = Topology::default().put_all(&[resource("first", spec.clone()), resource("second", spec), stranger]);
     let owners = ["ClientProfile shop/first", "a profile in another namespace"];

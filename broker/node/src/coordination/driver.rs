@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use moorline_model::{Error, NodeId};
+use moorline_model::{Cost, Error, NodeId};
 use moorline_registry::{
     ChannelId, Done, Effect, Input, Now, Registry, Start, TaskId, ToCoordinator, ToPod, Work, commands_for,
 };
@@ -48,6 +48,8 @@ pub(super) struct Driver {
     cluster: Arc<Cluster>,
     table: Arc<LocalTable>,
     registry: Registry,
+    /// The budget for declared resources.
+    declared: Cost,
     topology: TopologyFeed,
     events: mpsc::UnboundedReceiver<(ChannelId, ChannelEvent)>,
     channels: BTreeMap<ChannelId, OpenChannel>,
@@ -98,8 +100,16 @@ impl Driver {
         };
         let (registry, (sender, events)) = (Registry::new(surroundings(cluster), start), mpsc::unbounded_channel());
         let (channels, work) = Default::default();
-        let driver =
-            Self { cluster: cluster.clone(), table: table.clone(), registry, topology, events, channels, work };
+        let driver = Self {
+            cluster: cluster.clone(),
+            table: table.clone(),
+            registry,
+            declared: settings.declared,
+            topology,
+            events,
+            channels,
+            work,
+        };
         (driver, DriverHandle { events: sender, last_channel: Arc::default() })
     }
 
@@ -156,8 +166,8 @@ impl Driver {
                 }
                 Effect::Close(channel) => drop(self.channels.remove(&channel)),
                 Effect::Start(task, work) => {
-                    let (cluster, table) = (self.cluster.clone(), self.table.clone());
-                    self.work.push(Box::pin(async move { (task, perform(&cluster, &table, work).await) }));
+                    let (cluster, table, declared) = (self.cluster.clone(), self.table.clone(), self.declared);
+                    self.work.push(Box::pin(async move { (task, perform(&cluster, &table, declared, work).await) }));
                 }
                 Effect::Resign => return false,
             }
@@ -172,7 +182,7 @@ fn surroundings(cluster: &Cluster) -> Now {
     Now { instant, unix_ms: unix_ms(), leads, version: cluster.version() }
 }
 
-async fn perform(cluster: &Cluster, table: &LocalTable, work: Work) -> Done {
+async fn perform(cluster: &Cluster, table: &LocalTable, declared: Cost, work: Work) -> Done {
     let change = async |commands: Vec<_>| match commands.is_empty() {
         true => Done::Changed(Ok(Vec::new())),
         false => Done::Changed(cluster.change(commands).await.map_err(Error::from)),
@@ -182,8 +192,12 @@ async fn perform(cluster: &Cluster, table: &LocalTable, work: Work) -> Done {
         Work::Change(commands) => change(commands).await,
         Work::Declare { declare, retried } => {
             let version = cluster.version();
-            change(cluster.with_resources(|in_force| commands_for(&declare, retried, in_force, version, unix_ms())))
-                .await
+            let (commands, over_budget) = cluster
+                .with_topology(|topology| commands_for(&declare, retried, topology, declared, version, unix_ms()));
+            match change(commands).await {
+                Done::Changed(Ok(refused)) => Done::Changed(Ok([over_budget, refused].concat())),
+                failed => failed,
+            }
         }
         Work::Resize(size) => Done::Resized(cluster.resize(size).await),
     };

@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
-use moorline_model::NodeId;
+use moorline_model::{Cost, NodeId};
 use moorline_registry::{Absence, Version1Attach};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -40,6 +40,8 @@ use crate::local_table::LocalTable;
 pub struct RegistrySettings {
     /// The most that the definitions of clients' queues may take.
     pub definition_bytes: usize,
+    /// The budget for declared resources and retained queues.
+    pub declared: Cost,
     pub version1: Arc<dyn Version1Attach>,
 }
 

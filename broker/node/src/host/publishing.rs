@@ -38,6 +38,7 @@ pub(crate) fn publish(host: &Arc<Host>) {
     }
     topology.cluster_id.map(|id| host.pod.peers.cluster.set(id));
     let mut now = Published { version: topology.version, cluster_version: topology.cluster_version, ..before.clone() };
+    now.salt_seed = topology.salt_seed;
     if topology.placement != *before.placement {
         now.placement = Arc::new(topology.placement.clone());
         note_members(host, &now.placement);

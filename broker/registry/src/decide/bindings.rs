@@ -38,7 +38,7 @@ pub(super) fn bind(
         return Ok(false);
     }
     check_may_rebind(&record, client, profile)?;
-    check_room_for_binding(step, &record.subscriptions)?;
+    check_room_for_binding(step, &profile.namespace, &record.subscriptions)?;
     let bind = TopologyCommand::Bind { key: record.key.clone(), binding, subscription: subscription? };
     step.change(vec![bind]).map(|()| true)
 }
@@ -85,7 +85,7 @@ pub(super) fn bind_exchange(
         ))
         .into());
     }
-    check_room_for_binding(step, &destination.subscriptions)?;
+    check_room_for_binding(step, &profile.namespace, &destination.subscriptions)?;
     let namespace = profile.namespace.clone();
     // A built-in exchange is stored once it has bindings to keep.
     let create = built_in_kind(&address).map(|kind| {
@@ -113,13 +113,13 @@ pub(super) fn unbind_exchange(
     step.change(vec![unbind]).map(|()| true)
 }
 
-fn check_room_for_binding(step: &Step, present: &[Subscription]) -> Result<(), Error> {
+fn check_room_for_binding(step: &Step, namespace: &str, present: &[Subscription]) -> Result<(), Error> {
     if present.len() >= MAX_SUBSCRIPTIONS_PER_QUEUE {
         return Err(Error::over_limit(format!(
             "the destination has the limit of {MAX_SUBSCRIPTIONS_PER_QUEUE} bindings"
         )));
     }
-    check_room_for_definitions(step.state)
+    check_room_for_definitions(step.state, namespace)
 }
 
 /// What removes the bindings that their makers' profiles no longer allow, which would go on feeding their queues.

@@ -59,7 +59,7 @@ pub(super) fn create(step: &mut Step, client: Option<&Identity>, queue: CreateQu
             id,
             group: memory_group(home),
             subscriptions,
-            holder: Holder::Client(creation),
+            holder: Holder::Client(Box::new(creation)),
         };
         let ended = kept.map(|record| QueueRecord::clone(&record).into_ended());
         step.put_in_memory(ended.into_iter().chain([record]).collect());

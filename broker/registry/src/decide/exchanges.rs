@@ -94,12 +94,12 @@ pub(super) fn find_destination(
 /// An alternate passes messages on as a binding does, and takes the same rights.
 fn check_settings(table: &RoutingTable, profile: &Profile, name: &str, exchange: &Exchange) -> Result<(), Error> {
     let (address, topic) = (name.to_owned(), name.to_owned());
-    validate_request(&Spec::Topic(TopicSpec {
+    validate_request(&Spec::Topic(Box::new(TopicSpec {
         address,
         topic,
         exchange: Some(exchange.spec()),
         ..TopicSpec::default()
-    }))?;
+    })))?;
     let Some(alternate) = &exchange.alternate else { return Ok(()) };
     profile.check(&Need::subscribe(name)?)?;
     // The queues behind the empty name are checked for each message.

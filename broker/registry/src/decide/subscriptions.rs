@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use moorline_metadata::{
-    Creation, Declaration, Ending, ExchangeBinding, Holder, Lifetime, LifetimePolicy, Need, QueueName, QueueRecord,
-    Storage, TopologyCommand, exchange_kind, retained,
+    Creation, Declaration, Ending, ExchangeBinding, Holder, Lifetime, LifetimePolicy, LinkName, Need, QueueName,
+    QueueRecord, Storage, TopologyCommand, exchange_kind, retained,
 };
 use moorline_model::{AccessType, Error, ExchangeKind, FilterSpec, Subscription, is_memory};
 use moorline_routing::{Address, AddressKind, Form};
@@ -130,12 +130,14 @@ fn name_subscription(state: &State, link: &Attaching, from: &Addressed) -> Queue
         SubscriptionKind::Shared => QueueName::Shared { client_id, name },
         // A link resumes the subscription that it left, and never joins one that is in use.
         SubscriptionKind::Private => {
-            let mut names = (0..).map(|serial| QueueName::Link {
-                profile: client.profile.clone(),
-                container_id: client.container_id.clone(),
-                link_name: link.request.name.clone(),
-                address: from.address.name.to_string(),
-                serial,
+            let mut names = (0..).map(|serial| {
+                QueueName::Link(Box::new(LinkName {
+                    profile: client.profile.clone(),
+                    container_id: client.container_id.clone(),
+                    link_name: link.request.name.clone(),
+                    address: from.address.name.to_string(),
+                    serial,
+                }))
             });
             let is_free = |name: &QueueName| find(name).is_none_or(|found| state.ledger.consumers(found.id) == 0);
             names.find(is_free).expect("the serials outnumber the links")
@@ -246,7 +248,7 @@ fn choose(step: &Step, link: &Attaching, mut queue: CreateQueue, keeps_letters: 
 fn renew_lifetime(step: &mut Step, record: &QueueRecord, asked: &CreateQueue) {
     let differs = |made: &&Creation| made.profile == asked.creation.profile && made.lifetime != asked.lifetime.policy;
     if let Some(made) = record.creation().filter(differs) {
-        let holder = Holder::Client(made.clone().with_lifetime(asked.lifetime));
+        let holder = Holder::Client(Box::new(made.clone().with_lifetime(asked.lifetime)));
         step.put_in_memory(vec![QueueRecord { holder, ..record.clone() }]);
     }
 }

@@ -30,23 +30,23 @@ fn subscribed(topic: &str, exclude: bool, text: &str) -> Spec {
 }
 
 fn topic(address: &str, topic: &str) -> Spec {
-    Spec::Topic(TopicSpec { address: address.into(), topic: topic.into(), ..TopicSpec::default() })
+    Spec::Topic(Box::new(TopicSpec { address: address.into(), topic: topic.into(), ..TopicSpec::default() }))
 }
 
 fn exchange(address: &str, exchange: ExchangeSpec, rule: Subscription) -> Spec {
     let (address, topic, subscriptions) = (address.into(), address.into(), vec![rule]);
-    Spec::Topic(TopicSpec { address, topic, exchange: Some(exchange), subscriptions, ..TopicSpec::default() })
+    Spec::Topic(Box::new(TopicSpec { address, topic, exchange: Some(exchange), subscriptions, ..TopicSpec::default() }))
 }
 
 fn endpoint(link_name: &str, selector: &str, policy: Policy) -> Spec {
     let (link_name, selector) = (link_name.into(), Some(selector.into()));
-    Spec::TopicEndpoint(TopicEndpointSpec { link_name, selector, policy, ..TopicEndpointSpec::default() })
+    Spec::TopicEndpoint(Box::new(TopicEndpointSpec { link_name, selector, policy, ..TopicEndpointSpec::default() }))
 }
 
 fn profile(consume: &[&str], topic_endpoint: Policy) -> Spec {
     let consume = consume.iter().map(ToString::to_string).collect();
     let templates = Templates { topic_endpoint, ..Templates::default() };
-    Spec::ClientProfile(ProfileSpec { consume, templates, ..ProfileSpec::default() })
+    Spec::ClientProfile(Box::new(ProfileSpec { consume, templates, ..ProfileSpec::default() }))
 }
 
 #[test]

@@ -30,7 +30,11 @@ pub async fn run_broker(
         budgets,
         cores: 2,
     };
-    let registry = RegistrySettings { definition_bytes: budgets.definition_bytes, version1: version1_attach(false) };
+    let registry = RegistrySettings {
+        definition_bytes: budgets.definition_bytes,
+        declared: budgets.declared,
+        version1: version1_attach(false),
+    };
     let broker = Broker::new(Node::start(log, settings, registry).await?, broker_settings);
     let cluster = started.get_or_init(|| broker.node.cluster.clone());
     let (mut forwarder, mut listeners) = (JoinSet::new(), JoinSet::new());

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use moorline_core::limits::QUEUES_PER_PAGE;
 use moorline_core::{Broker, client_id_of, dead_letter_target};
 use moorline_metadata::QueueRecord;
 use moorline_model::QueueId;
@@ -62,7 +63,8 @@ pub(super) async fn take(broker: &Arc<Broker>) -> Result<Vec<Entry>, Problem> {
         record,
     };
     let is_topic = |entry: &Entry| entry.record.is_queue() && entry.name.starts_with(TEMPORARY_TOPIC_PREFIX);
-    let mut entries: Vec<_> = records.into_iter().map(entry).filter(|entry| !is_topic(entry)).collect();
+    let mut entries: Vec<_> = records.into_iter().map(entry).collect();
+    entries.retain(|entry| !is_topic(entry));
     let targets: FxHashSet<_> = entries.iter().filter_map(Entry::target_id).collect();
     for entry in &mut entries {
         entry.takes_dead_letters = entry.record.is_last_resort() || targets.contains(&entry.record.id);
@@ -72,9 +74,12 @@ pub(super) async fn take(broker: &Arc<Broker>) -> Result<Vec<Entry>, Problem> {
 
 /// Asks their leaders, which may be other pods, so it is worth cutting the list first.
 pub(super) async fn measure(broker: &Broker, entries: &mut [Entry]) {
-    let records: Vec<_> = entries.iter().map(|entry| entry.record.clone()).collect();
-    let mut depths = broker.node.cluster.depths(&records).await;
-    entries.iter_mut().for_each(|entry| entry.depth = depths.remove(&entry.record.id));
+    let mut silent = BTreeSet::new();
+    for page in entries.chunks_mut(QUEUES_PER_PAGE) {
+        let records: Vec<_> = page.iter().map(|entry| entry.record.clone()).collect();
+        let mut depths = broker.node.cluster.depths_unless_silent(&records, &mut silent).await;
+        page.iter_mut().for_each(|entry| entry.depth = depths.remove(&entry.record.id));
+    }
 }
 
 /// The first few, to choose from.

@@ -81,5 +81,5 @@ impl Vhost<'_> {
 
 fn topic(name: &str, exchange: ExchangeSpec, subscriptions: Vec<Subscription>) -> Spec {
     let (address, topic) = (name.to_owned(), name.to_owned());
-    Spec::Topic(TopicSpec { address, topic, exchange: Some(exchange), subscriptions, ..TopicSpec::default() })
+    Spec::Topic(Box::new(TopicSpec { address, topic, exchange: Some(exchange), subscriptions, ..TopicSpec::default() }))
 }

@@ -48,7 +48,8 @@ impl Vhost<'_> {
                     self.remark(&subject, format!("dead-letters to {missing:?}, which is not imported"));
                 }
                 let subscriptions = subscriptions.unwrap_or_default();
-                let spec = QueueSpec { address: name.clone(), subscriptions, policy, ..QueueSpec::default() };
+                let spec =
+                    QueueSpec { address: name.clone(), subscriptions, policy: policy.into(), ..QueueSpec::default() };
                 self.add(&subject, name, &Spec::Queue(spec));
             }
         }
@@ -100,7 +101,9 @@ fn read_policy(queue: &str, arguments: &Table) -> Result<Policy, String> {
     let encoded = arguments.to_amqp();
     let policy = Fields::of(encoded.value(), "the arguments").and_then(|fields| queue_policy(queue, &fields));
     let policy = policy.map_err(|error| error.description)?;
-    let spec = |policy| Spec::Queue(QueueSpec { address: queue.to_owned(), policy, ..QueueSpec::default() });
+    let spec = |policy: Policy| {
+        Spec::Queue(QueueSpec { address: queue.to_owned(), policy: policy.into(), ..QueueSpec::default() })
+    };
     match check(&spec(policy.clone())) {
         // A bad name is not the arguments' fault.
         Err(cause) if check(&spec(Policy::default())).is_ok() => Err(cause),

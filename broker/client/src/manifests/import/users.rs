@@ -46,7 +46,7 @@ impl Vhost<'_> {
 
     fn add_profile(&mut self, subject: &str, user: &str, profile: ProfileSpec, password: Option<&str>, home: &str) {
         let namespace = self.namespace.clone();
-        let Some(manifest) = self.add(subject, user, &Spec::ClientProfile(profile)) else { return };
+        let Some(manifest) = self.add(subject, user, &Spec::ClientProfile(Box::new(profile))) else { return };
         let name = manifest["metadata"]["name"].as_str().unwrap_or_default().to_owned();
         let secret = format!("{name}-password");
         manifest["spec"]["authentication"]["passwordSecretRef"]["name"] = json!(secret);
