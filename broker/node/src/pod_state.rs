@@ -6,7 +6,7 @@ use std::io;
 use std::sync::Arc;
 
 use moorline_log::{LiveSet, Log};
-use moorline_metadata::{Placement, Topology, TopologyCommand};
+use moorline_metadata::{Placement, SaltSeed, Topology, TopologyCommand};
 use moorline_model::admin::Refusal;
 use moorline_model::{ClusterVersion, EntryIndex, GroupId, Pod, QueueId};
 use moorline_queue::QueueSettings;
@@ -39,6 +39,7 @@ pub(crate) struct PodState {
 pub(crate) struct Published {
     pub version: u64,
     pub cluster_version: ClusterVersion,
+    pub salt_seed: Option<SaltSeed>,
     pub placement: Arc<Placement>,
     /// The version that first had this run of the pod. Before that the topology may be old, and is not acted on.
     pub admitted_at: Option<u64>,
@@ -148,7 +149,7 @@ impl Machine for TopologyMachine {
 
     fn footprint_bytes(&self) -> u64 {
         let topology = self.lock();
-        let subscriptions: usize = topology.queues.values().map(|record| record.subscriptions.len()).sum();
+        let subscriptions = topology.queues.subscription_count();
         (topology.resources.len() + topology.queues.len()) as u64 * RECORD_BYTES
             + subscriptions as u64 * SUBSCRIPTION_BYTES
     }

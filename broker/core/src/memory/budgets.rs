@@ -1,6 +1,8 @@
 //! Shares out the memory limit. What is not shared out here is for the program and the topology.
 
-use crate::limits::{MAX_CLIENT_DEFINITION_BYTES, MIN_MEMORY_BYTES, RESERVED_FILES};
+use moorline_model::Cost;
+
+use crate::limits::{MAX_CLIENT_DEFINITION_BYTES, MEMORY_BYTES_PER_RESOURCE, MIN_MEMORY_BYTES, RESERVED_FILES};
 
 const MIB: usize = 1 << 20;
 
@@ -23,6 +25,8 @@ pub struct Budgets {
     pub handshake_sockets: usize,
     /// The queues and subscriptions that clients have created, measured as JSON.
     pub definition_bytes: usize,
+    /// Declared resources and retained queues.
+    pub declared: Cost,
     /// The index of the durable queues' messages. A snapshot takes up to twice as much again, for a moment.
     pub index_bytes: u64,
 }
@@ -44,6 +48,10 @@ impl Budgets {
             handshake_bytes: sixteenth,
             handshake_sockets: sockets / 5,
             definition_bytes: (sixteenth / 2).min(MAX_CLIENT_DEFINITION_BYTES),
+            declared: Cost {
+                resources: sixteenth as u64 * 16 / MEMORY_BYTES_PER_RESOURCE,
+                rule_bytes: sixteenth as u64 / 4,
+            },
             index_bytes: 4 * sixteenth as u64,
         }
     }
