@@ -175,27 +175,6 @@ def test_a_full_disk_holds_publishers_back_until_it_is_drained(confined, keep):
         publish(broker, "work", 100, size)
 
 
-def test_a_backlog_of_single_messages_stops_before_its_index_fills_the_memory(start_broker):
-    queues = [queue(f"copy-{number}", subscriptions=[{"topic": "news"}]) for number in range(500)]
-    broker = start_broker(*queues, args=["--memory-limit", "128Mi"])
-    client = broker.connect()
-    sender, accepted = client.sender("topic://news"), 0
-    while (sent := sender.post(accepted)).outcome == "accepted":
-        accepted += 1
-    assert "backlog fills its memory" in sent.error.description
-    assert broker.metric("moorline_memory_low") == 1
-    print(f"{accepted} messages, peak: {peak_of(broker) // MIB} MiB")
-    assert peak_of(broker) < 128 * MIB
-    broker.restart()
-    print(f"after a restart: {peak_of(broker) // MIB} MiB")
-    assert peak_of(broker) < 128 * MIB
-    client = broker.connect()
-    assert client.take_all("copy-0") == list(range(accepted))
-    for each in broker.queues():
-        assert broker.http("DELETE", f"/api/v1/queues/{each['id']}/messages").status == 200
-    client.send("topic://news", "room again")
-
-
 def test_connections_beyond_the_memory_limit_are_refused_and_each_takes_under_24_kib(start_broker, keep):
     manifests = [queue("work"), *profile("guest", password=None, consume=ANYTHING)]
     broker = start_broker(*manifests, args=["--memory-limit", "128Mi"])

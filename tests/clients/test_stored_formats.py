@@ -8,6 +8,7 @@
 - `-restored`: the entries of a restore and of a redrive.
 - `-repaired`: the same after a repair that lost an entry, whose snapshots remember both the restore and the repair.
 - `-kept-log` and `-kept-snapshot`, from version 2: excused failures, a move, and ended and collecting queues.
+- `-paged`, from version 2: a snapshot with pages that two subscribers share, and packed ranges.
 - `-routed-log` and `-routed-snapshot`, from version 2: exchanges' routes, limits of 0, and a client's purge.
 
 `v1.last-everything` is from the release of version 1 itself. `v1-everything` is from an earlier build, which also wrote
@@ -50,6 +51,7 @@ KEPT = [
     queue("scratch"),
     topic("sport", topic="sport"),
 ]
+PAGED = [str(number * number) for number in range(2500)]
 AUDIT = {"address": "dsub://news/>", "name": "audit"}
 READER = {"address": "headlines", "name": "reader", "filters": {"s": selector("region = 'US'")}, **DURABLE}
 
@@ -186,7 +188,15 @@ def check_routed(broker):
     assert broker.queue("scratch")["messages"] == 0
 
 
+def check_paged(broker):
+    client = broker.connect("shop")
+    assert client.take_all("gaps") == [body for number, body in enumerate(PAGED) if number % 2]
+    ranked = sorted(enumerate(PAGED), key=lambda it: -(it[0] % 10))
+    assert client.take_all("ranked") == [body for _, body in ranked]
+
+
 CHECKS = {
+    "paged": check_paged,
     "routed-log": check_routed,
     "routed-snapshot": check_routed,
     "kept-log": check_kept,
@@ -258,6 +268,22 @@ def test_todays_data_folder_keeps_the_routes_through_exchanges(start_broker, for
     record(broker, form)
     broker.manifest_paths = []
     check_routed(broker.start())
+
+
+def test_todays_data_folder_keeps_pages(start_broker):
+    news = {"subscriptions": [{"topic": "news"}]}
+    shop = profile("shop", publish=ANYTHING, consume=ANYTHING)
+    broker = start_broker(*shop, queue("gaps", **news), queue("ranked", priorities=True, **news), queue("scratch"))
+    client = broker.connect("shop")
+    client.send("topic://news", *(Message(body, priority=number % 10) for number, body in enumerate(PAGED)))
+    client.take_all("gaps", filters={"s": selector(" OR ".join(f"JMSPriority = {n}" for n in range(0, 10, 2)))})
+    broker.queue("gaps", messages=len(PAGED) // 2)
+    compact(broker, "scratch")
+    broker.kill()
+    assert any(b"\xa5pages" in it.data for it in snapshots(broker.data_dir, 1))
+    record(broker, "paged")
+    broker.manifest_paths = []
+    check_paged(broker.start())
 
 
 def test_todays_data_folder_keeps_all_that_is_known_of_a_message(start_broker):

@@ -10,7 +10,7 @@ from typing import Any
 
 from .broker import Broker, binary
 
-ENTRY, SNAPSHOT, CARRIED, SUMMARY = 1, 5, 6, 8
+ENTRY, SNAPSHOT, CARRIED, SUMMARY, PACKED_SNAPSHOT = 1, 5, 6, 8, 9
 SEGMENT_HEADER_BYTES, BATCH_HEADER_BYTES, RECORD_HEADER_BYTES = 24, 20, 8
 # Reading a folder takes a moment, unless the machine is very busy.
 COMMAND_SECONDS = 120
@@ -24,7 +24,9 @@ class Record:
 
     @property
     def kind(self) -> int:
-        return self.data[RECORD_HEADER_BYTES]
+        """A snapshot of either layout is a `SNAPSHOT`."""
+        kind = self.data[RECORD_HEADER_BYTES]
+        return SNAPSHOT if kind == PACKED_SNAPSHOT else kind
 
     @property
     def group(self) -> int:
