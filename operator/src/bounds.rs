@@ -49,6 +49,8 @@ pub const POLL_INTERVAL: Duration = Duration::from_secs(2);
 pub const POLL_TIMEOUT: Duration = Duration::from_secs(2);
 /// A cluster may lack a leader for this long before it counts as down.
 pub const ELECTION_GRACE: Duration = Duration::from_secs(4);
+/// How long a data group gets to elect a leader among the pods that are ready, before a roll goes on without one.
+pub const LEADERLESS_GRACE: Duration = Duration::from_secs(8);
 /// How long pods that have started get to find each other and elect, before a refusal to scale down needs a person.
 pub const STARTUP_GRACE: Duration = Duration::from_secs(60);
 /// The interval while a roll or a change of size waits for the pods.

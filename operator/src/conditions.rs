@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 use crate::events::Subject;
 use crate::metrics::{Source, count_error};
 use crate::names::FIELD_MANAGER;
-use crate::status::{NotReady, PAUSE_ANNOTATION, READY, RECONCILING, Reason, STALLED, Verdict, condition};
+use crate::status::{NotReady, PAUSE_ANNOTATION, READY, RECONCILING, Reason, STALLED, Verdict, WARNINGS, condition};
 
 /// Present only while it is true.
 const RECONCILE_PAUSED: &str = "ReconcilePaused";
@@ -59,6 +59,21 @@ impl<'a> Report<'a> {
         self
     }
 
+    /// Adds a condition for each, and an Event if it is new. A message that differs only in its figures is not written
+    /// again, since one alarm may concern thousands of resources.
+    pub fn with_warnings(mut self, warnings: &[NotReady]) -> Self {
+        let words = |text: &str| {
+            text.split(' ').filter(|word| !word.starts_with(|c: char| c.is_ascii_digit())).collect::<String>()
+        };
+        for warning in warnings {
+            let (type_, message) = (format!("{:?}", warning.reason), warning.short_message());
+            let stored = condition(self.current, &type_).map(|it| it.message.as_str());
+            self.new_problems.extend(stored.is_none().then(|| warning.clone()));
+            self.set(&type_, true, type_.clone(), stored.filter(|it| words(it) == words(message)).unwrap_or(message));
+        }
+        self
+    }
+
     /// Adds a field beside the conditions. `current` is what the object has there now.
     pub fn with_field<T: Serialize + PartialEq>(mut self, name: &str, current: &Option<T>, new: &Option<T>) -> Self {
         self.fields_differ |= current != new;
@@ -68,10 +83,12 @@ impl<'a> Report<'a> {
 
     /// Whether the stored status differs from this report.
     pub fn is_due(&self) -> bool {
-        let differs = |type_| condition(self.current, type_) != self.conditions.iter().find(|it| it.type_ == type_);
+        let differs =
+            |type_: &str| condition(self.current, type_) != self.conditions.iter().find(|it| it.type_ == type_);
         self.fields_differ
             || self.current.observed_generation != Some(self.generation)
             || OWN_TYPES.into_iter().any(differs)
+            || WARNINGS.iter().any(|reason| differs(&format!("{reason:?}")))
     }
 
     /// Also writes an Event for each new problem. False if it has to be tried again. The API server checks no UID in a
@@ -165,6 +182,20 @@ mod tests {
     fn a_condition_that_no_longer_holds_is_written_away() {
         let status = stored(report(&NEW, 1, Ok(()), 10).with_pause(true));
         assert!(report(&status, 1, Ok(()), 20).is_due());
+    }
+
+    #[test]
+    fn a_warning_comes_with_one_event_leaves_ready_alone_and_goes_again() {
+        let warned =
+            |current, message: &str| report(current, 1, Ok(()), 0).with_warnings(&[Reason::DiskLow.because(message)]);
+        assert_eq!(summary(warned(&NEW, "")), ["Ready=True", "DiskLow=True"]);
+        let first = warned(&NEW, "main-0 has 9 MiB");
+        assert!(first.new_problems.len() == 1 && first.new_problems[0].reason.deserves_an_event("Queue"));
+        let status = stored(first);
+        assert!(!warned(&status, "main-0 has 8 MiB").is_due());
+        let moved = warned(&status, "main-1 has 9 MiB");
+        assert!(moved.is_due() && moved.new_problems.is_empty());
+        assert!(report(&status, 1, Ok(()), 0).is_due());
     }
 
     #[test]

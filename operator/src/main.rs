@@ -11,6 +11,7 @@
 //! no Broker waits for another.
 
 mod admin;
+mod alarms;
 mod bounds;
 mod cache;
 mod certificates;

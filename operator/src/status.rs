@@ -13,6 +13,16 @@ pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
 
+/// The reasons that are also types of condition, each present only while it is true.
+pub const WARNINGS: [Reason; 6] = [
+    Reason::DiskLow,
+    Reason::MemoryLow,
+    Reason::QuotaReached,
+    Reason::MessagesMissed,
+    Reason::CannotCatchUp,
+    Reason::QueuesLeaderless,
+];
+
 /// Why something is not Ready. The names appear in conditions, and users' alerts match on them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reason {
@@ -37,6 +47,14 @@ pub enum Reason {
     VolumeNotGrown,
     Terminating,
     ReconcilePaused,
+    /// The broker's alarms. Each has a condition of its own name, and leaves Ready alone.
+    DiskLow,
+    MemoryLow,
+    QuotaReached,
+    MessagesMissed,
+    CannotCatchUp,
+    /// On a Broker: some tenants' queues have no leader, though their pods are ready.
+    QueuesLeaderless,
     /// Only in Events.
     DataLost,
     /// The API server refused a request, or did not answer it.
@@ -77,7 +95,7 @@ impl Reason {
             | Self::ScaleRefused
             | Self::VolumeNotGrown => true,
             Self::NoQuorum => kind == "Broker",
-            _ => false,
+            _ => WARNINGS.contains(&self),
         }
     }
 }

@@ -1,7 +1,9 @@
 """Quotas through the admin API. Their effects, and a profile's limits, are tested in the simulation."""
 
+from support.cli import Cli
 from support.links import refused
-from support.manifests import ANYTHING, CREATE_ALL, profile, queue
+from support.manifests import ANYTHING, CREATE_ALL, profile, queue, topic
+from support.metrics import scrape
 
 FULL = "amqp:resource-limit-exceeded"
 QUOTAS = "/api/v1/quotas"
@@ -34,9 +36,44 @@ def test_the_quota_of_queues_covers_the_declared_and_the_created(start_broker):
         with refused(FULL, "quota maxQueues"):
             shop.receiver(**source)
     broker.connect("app@billing").send("third", "hello")
+    assert [(it["namespace"], it["quota"]) for it in broker.get("/api/v1/alarms")] == [("shop", "maxQueues")]
+    assert "maxQueues" in Cli(broker)("explain", "third", "-n", "shop", "--profile", "app", exits=6).text
 
     third = {"namespace": "shop", "name": "third", "spec": {"queue": {"address": "third"}}}
     (refusal,) = broker.http("POST", "/api/v1/resources", {"apply": [third]}).json()["refused"]
     assert refusal["reason"] == "OverQuota"
     assert broker.http("DELETE", f"/api/v1/queues/{broker.queue('created')['id']}").status == 204
     assert broker.http("POST", "/api/v1/resources", {"apply": [third]}).json()["refused"] == []
+
+
+def test_a_full_namespace_shows_wherever_one_looks(start_broker):
+    broker = start_broker(
+        *TENANTS,
+        topic("news", "shop", topic="news", allowedNamespaces=["billing"]),
+        queue("own", "shop", subscriptions=[{"topic": "news"}]),
+        queue("invoices", "billing", subscriptions=[{"topic": "news", "namespace": "shop"}]),
+    )
+    cli, body = Cli(broker), "x" * 1000
+    set_quotas(broker, namespaces={"billing": {"maxBytes": 1500}})
+    explain = ("explain", "topic://news", body, "-n", "shop")
+    assert len(cli.json(*explain)["reached"]) == 2
+    broker.connect("app@shop").send("topic://news", body, body)
+
+    (alarm,) = [it for it in broker.get("/api/v1/alarms") if it["reason"] == "QuotaReached"]
+    assert (alarm["namespace"], alarm["quota"]) == ("billing", "maxBytes")
+    assert alarm in broker.queue("invoices")["alarms"]
+    assert "alarms" not in broker.queue("own")
+    assert alarm["message"] in broker.log()
+    assert alarm["message"] in cli("list", "members").text
+    assert "quotaReached" in [
+        it["cause"] for it in cli.json("describe", "queue", "invoices", "-n", "billing")["findings"]
+    ]
+    assert scrape(broker).value("moorline_alarms", reason="QuotaReached", namespace="billing") == 1
+    assert "billing" not in broker.http("GET", "/metrics", token="").text
+
+    explained = cli.json(*explain, exits=7)
+    assert [(it["name"], it["reason"]) for it in explained["missed"]] == [("invoices", "quota")]
+    assert alarm in explained["alarms"]
+    assert "billing is full" in cli("explain", "invoices", body, "-n", "billing", exits=6).text
+    set_quotas(broker, namespaces={"shop": {"maxBytes": 2500}})
+    assert cli.json(*explain, exits=6)["reached"] == []

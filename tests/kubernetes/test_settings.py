@@ -21,7 +21,7 @@ from cluster import (
     until,
 )
 from flow import flowing
-from observe import can_log_in
+from observe import await_conditions, await_warning, can_log_in
 
 from support.cli import Cli
 from support.client import Connection, ConnectionEnded
@@ -61,6 +61,8 @@ def test_the_memory_limit_and_the_quotas_reach_the_broker(solo):
     home.connect()
     with pytest.raises(ConnectionEnded, match="resource-limit-exceeded"):
         home.connect()
+    await_conditions(home, "queue/orders", Ready="True", ResolvedRefs="True", QuotaReached="True")
+    await_warning(home, "queue/orders", "QuotaReached", "maxConnections")
     solo.change(quotas=None)
     home.connect()
 

@@ -11,6 +11,7 @@ BROKER = {"namespace": "system", "broker": "system/moorline"}
 POD, OTHER_POD = (BROKER | {"job": "moorline", "pod": f"moorline-{node}"} for node in (0, 1))
 QUEUE = {"broker": "system/moorline", "namespace": "shop", "queue": "orders", "kind": "queue"}
 LED, LED_BEFORE = POD | QUEUE, OTHER_POD | QUEUE
+TENANT = {"broker": "system/moorline", "namespace": "shop"}
 OPERATOR = {"namespace": "system", "job": "moorline-operator"}
 # A sample each minute, for 20 minutes.
 ZERO, ONE, RISING, OLD = "0+0x20", "1+0x20", "0+60x20", "1000+60x20"
@@ -24,6 +25,11 @@ def level(metric, labels, alerted, bad=ONE, good=ZERO):
 
 def counter(metric, labels, alerted):
     return level(metric, labels, alerted, bad=RISING, good=ONE)
+
+
+def alarm(reason, scope, alerted, calm):
+    labels = POD | {"reason": reason, "scope": scope} | (TENANT if scope == "namespace" else {})
+    return alerted, [("moorline_alarms", labels, ONE)], [("moorline_alarms", labels | calm, ONE)]
 
 
 def commits(within_half_a_second):
@@ -77,6 +83,10 @@ CASES = {
         [("moorline_unlabelled_messages", POD | {"reason": "limit"}, ONE)],
         [("moorline_unlabelled_messages", POD | {"reason": "temporary"}, ONE)],
     ),
+    "MoorlineCannotCatchUp": alarm("CannotCatchUp", "pod", BROKER | {"pod": "moorline-0"}, {"reason": "DiskLow"}),
+    "MoorlineNamespaceHeldBack": alarm("DiskLow", "namespace", TENANT | {"reason": "DiskLow"}, {"scope": "pod"}),
+    "MoorlineQuotaReached": alarm("QuotaReached", "namespace", TENANT, {"reason": "DiskLow"}),
+    "MoorlineMessagesMissed": counter("moorline_messages_missed_total", POD | TENANT, TENANT),
     "MoorlineOperatorDown": level("moorline_operator_leader", OPERATOR, {}, bad=ZERO, good=ONE),
     "MoorlineOperatorErrors": counter(
         "moorline_operator_errors_total", OPERATOR | {"source": "watch"}, {"namespace": "system", "source": "watch"}

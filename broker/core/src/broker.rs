@@ -1,10 +1,11 @@
 //! What every connection and request of a pod shares. Each part has its own lock, and none reaches back to this.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use moorline_log::Space;
-use moorline_metadata::SaltSeed;
-use moorline_model::Error;
+use moorline_metadata::{QueueRecord, SaltSeed};
+use moorline_model::{Error, QueueId};
 use moorline_node::{ClusterError, Node};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -51,7 +52,7 @@ impl Broker {
             memory: Memory::new(settings.budgets),
             filter_threads: FilterThreads::new(settings.cores, node.table.clone(), counters.clone()),
             logins: Logins::new(settings.cores),
-            quotas: ByteQuotas::default(),
+            quotas: ByteQuotas::new(node.cluster.clone()),
             rate_limiters: RateLimiters::default(),
             open_connections: watch::Sender::new(()),
             settings,
@@ -73,6 +74,11 @@ impl Broker {
     #[inline]
     pub fn room(&self) -> (Space, u64) {
         if self.memory.backlog_is_full() { (Space::Critical, 0) } else { self.node.cluster.room() }
+    }
+
+    /// Those of these queues whose namespace's quota has no room for a message that goes to all, each with the reason.
+    pub async fn over_quota(&self, queues: &[Arc<QueueRecord>], message_bytes: u64) -> HashMap<QueueId, String> {
+        self.quotas.without_room(&self.node, queues, message_bytes).await
     }
 
     /// A connection keeps this until it has written its last frames.

@@ -1,7 +1,8 @@
 //! The way in for declared resources, whoever sends them.
 
-use moorline_model::admin::{Applied, Changes, Refusal, RefusalReason};
+use moorline_model::admin::{Alarm, Applied, Changes, Refusal, RefusalReason};
 use moorline_model::{ClusterVersion, Error, Manager, Resource, Spec};
+use moorline_node::limits::QUOTA_ALARM_TIME;
 use moorline_registry::Declare;
 use moorline_runtime::blocking;
 
@@ -24,6 +25,9 @@ pub async fn declare(broker: &Broker, mut changes: Changes, only: Option<Manager
     };
     let (changes, mut refused) = blocking(validate).await;
     refused.extend(broker.node.call(Declare { changes, only }).await?);
+    for Refusal { key, message, .. } in refused.iter().filter(|it| it.reason == RefusalReason::OverQuota) {
+        broker.node.cluster.raise_alarm(Alarm::quota_reached(&key.namespace, None, message), QUOTA_ALARM_TIME);
+    }
     Ok(Applied { refused })
 }
 

@@ -88,6 +88,8 @@ pub(crate) const FAILURE_RECORDS: usize = 8192;
 pub(crate) const MAX_SCRAM_MESSAGE_BYTES: usize = 2048;
 /// A retained queue stops collecting when one part in this many of the quota is left, which stays for the others.
 pub(crate) const QUOTA_RESERVE_PARTS: u64 = 10;
+/// How often the refusals of one namespace renew its alarm.
+pub(crate) const QUOTA_ALARM_RENEWAL: Duration = Duration::from_secs(1);
 /// For how long a measurement of a namespace's bytes lets messages in, and for how long it turns them away.
 pub(crate) const QUOTA_SHARE_AGE: Duration = Duration::from_secs(1);
 pub(crate) const QUOTA_REFUSAL_AGE: Duration = Duration::from_millis(50);

@@ -164,6 +164,7 @@ fn view(broker: &Broker, record: &QueueRecord, observed: &Observed) -> QueueView
         oldest_age_seconds: depth.oldest_unix_ms.map(|since| unix_ms().saturating_sub(since) / 1000),
         delayed: depth.delayed,
         totals: depth.totals.into(),
+        alarms: observed.cluster.alarms_of(&record.key.namespace, record.id, record.group),
         live: QueueLive {
             messages: depth.messages,
             unacknowledged: depth.unacknowledged,

@@ -8,16 +8,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use moorline_metadata::RoutingTable;
+use moorline_metadata::{QueueRecord, RoutingTable};
+use moorline_model::admin::Alarm;
 use moorline_model::{Error, QueueId};
-use moorline_node::Node;
+use moorline_node::limits::QUOTA_ALARM_TIME;
+use moorline_node::{Cluster, Node};
 use moorline_runtime::now;
 use parking_lot::{Mutex, RwLock};
 
-use crate::limits::{QUOTA_REFUSAL_AGE, QUOTA_RESERVE_PARTS, QUOTA_SHARE_AGE};
+use crate::limits::{QUOTA_ALARM_RENEWAL, QUOTA_REFUSAL_AGE, QUOTA_RESERVE_PARTS, QUOTA_SHARE_AGE};
 
-#[derive(Default)]
-pub(crate) struct ByteQuotas(RwLock<HashMap<String, Arc<NamespaceRoom>>>);
+pub(crate) struct ByteQuotas {
+    cluster: Arc<Cluster>,
+    rooms: RwLock<HashMap<String, Arc<NamespaceRoom>>>,
+}
 
 /// What this pod knows of one namespace's room.
 #[derive(Default)]
@@ -27,6 +31,7 @@ pub(crate) struct NamespaceRoom {
     measuring: tokio::sync::Mutex<()>,
     /// What this pod's transactions have sent, and have yet to commit.
     reserved_bytes: AtomicU64,
+    alarmed_at: Mutex<Option<Instant>>,
 }
 
 /// The room that one transaction takes in each namespace. Dropping it gives that back.
@@ -73,6 +78,15 @@ impl Measurement {
 }
 
 impl NamespaceRoom {
+    /// What a copy has to leave free.
+    fn reserve_bytes(&self, retained: bool) -> u64 {
+        if retained { self.max_bytes / QUOTA_RESERVE_PARTS } else { 0 }
+    }
+
+    fn why_full(&self, namespace: &str) -> String {
+        format!("the namespace {namespace} is full: the broker's quota maxBytes is {}", self.max_bytes)
+    }
+
     /// Says no where less than `reserve_bytes` would be left.
     fn spend(&self, bytes: u64, reserve_bytes: u64, now: Instant) -> Option<bool> {
         let mut last = self.last.lock();
@@ -111,6 +125,10 @@ impl Reservations {
 }
 
 impl ByteQuotas {
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        Self { cluster, rooms: RwLock::default() }
+    }
+
     /// Counts a copy for each queue against that queue's namespace. Call it only if the table limits bytes.
     pub fn charge(
         &self,
@@ -127,13 +145,15 @@ impl ByteQuotas {
         for copies in copies.chunk_by(|a, b| a.0 == b.0) {
             let ((name, retained), bytes) = (copies[0].0, (bytes * copies.len()) as u64);
             let Some(room) = self.room_of(table, name) else { continue };
-            match room.spend(bytes, if retained { room.max_bytes / QUOTA_RESERVE_PARTS } else { 0 }, now) {
+            let fits = room.spend(bytes, room.reserve_bytes(retained), now);
+            if fits == Some(false) && !retained {
+                self.raise_alarm(name, &room, now);
+            }
+            match fits {
                 None => return Charge::Unmeasured(Unmeasured { namespace: name.to_owned(), bytes }),
                 Some(true) => {}
                 Some(false) if name == publisher && !retained => {
-                    let why =
-                        format!("the namespace {name} is full: the broker's quota maxBytes is {}", room.max_bytes);
-                    return Charge::Refused(Error::over_limit(why));
+                    return Charge::Refused(Error::over_limit(room.why_full(name)));
                 }
                 Some(false) => full.extend(copies.iter().map(|&(_, id)| id)),
             }
@@ -147,7 +167,37 @@ impl ByteQuotas {
         if room.last.lock().is_some_and(|last| last.verdict(bytes, now()).is_some()) {
             return;
         }
-        let records: Vec<_> = node.table.read().entries_in(&namespace).map(|entry| entry.record.clone()).collect();
+        let (room_bytes, pods) = (Self::room_bytes(node, &namespace, &room).await, node.cluster.pods().len() as u64);
+        *room.last.lock() = Some(Measurement::new(room_bytes, pods, bytes, now()));
+    }
+
+    /// The queues for which [`Self::charge`] would find no room now, each with the reason. It charges nothing.
+    pub async fn without_room(&self, node: &Node, queues: &[Arc<QueueRecord>], bytes: u64) -> HashMap<QueueId, String> {
+        let mut copies: Vec<_> = queues.iter().map(|it| ((&*it.key.namespace, it.is_retained()), it.id)).collect();
+        copies.sort_unstable();
+        let mut full = HashMap::new();
+        for copies in copies.chunk_by(|a, b| a.0 == b.0) {
+            let (name, retained) = copies[0].0;
+            let Some(room) = self.room_of(&node.table.read(), name) else { continue };
+            if bytes * copies.len() as u64 + room.reserve_bytes(retained) > Self::room_bytes(node, name, &room).await {
+                full.extend(copies.iter().map(|&(_, id)| (id, room.why_full(name))));
+            }
+        }
+        full
+    }
+
+    #[cold]
+    fn raise_alarm(&self, namespace: &str, room: &NamespaceRoom, now: Instant) {
+        let mut alarmed_at = room.alarmed_at.lock();
+        if alarmed_at.is_none_or(|at| now >= at + QUOTA_ALARM_RENEWAL) {
+            *alarmed_at = Some(now);
+            let message = room.why_full(namespace) + "; consume or purge its queues, or have the quota raised";
+            self.cluster.raise_alarm(Alarm::quota_reached(namespace, Some("maxBytes"), &message), QUOTA_ALARM_TIME);
+        }
+    }
+
+    async fn room_bytes(node: &Node, namespace: &str, room: &NamespaceRoom) -> u64 {
+        let records: Vec<_> = node.table.read().entries_in(namespace).map(|entry| entry.record.clone()).collect();
         // A transaction that commits meanwhile may be counted twice, but is never missed.
         let reserved = room.reserved_bytes.load(Ordering::Relaxed);
         let depths = node.cluster.depths(&records).await;
@@ -155,16 +205,15 @@ impl ByteQuotas {
         let known = |id, group| depths.get(&id).copied().or_else(|| node.cluster.group(group)?.depth(id));
         let depths = records.iter().filter_map(|record| known(record.id, record.group));
         let used = reserved + depths.map(|depth| depth.bytes + depth.dead_letter_bytes).sum::<u64>();
-        let pods = node.cluster.pods().len() as u64;
-        *room.last.lock() = Some(Measurement::new(room.max_bytes.saturating_sub(used), pods, bytes, now()));
+        room.max_bytes.saturating_sub(used)
     }
 
     /// `None` if the namespace has no quota. A new quota starts without a measurement.
     fn room_of(&self, table: &RoutingTable, namespace: &str) -> Option<Arc<NamespaceRoom>> {
         let max_bytes = table.quotas().of(namespace).max_bytes?;
-        let known = self.0.read().get(namespace).filter(|room| room.max_bytes == max_bytes).cloned();
+        let known = self.rooms.read().get(namespace).filter(|room| room.max_bytes == max_bytes).cloned();
         Some(known.unwrap_or_else(|| {
-            let rooms = &mut *self.0.write();
+            let rooms = &mut *self.rooms.write();
             rooms.retain(|name, room| table.quotas().of(name).max_bytes == Some(room.max_bytes));
             let new = || Arc::new(NamespaceRoom { max_bytes, ..NamespaceRoom::default() });
             rooms.entry(namespace.to_owned()).or_insert_with(new).clone()

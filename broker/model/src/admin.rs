@@ -21,7 +21,7 @@ pub use self::messages::{
 };
 pub use self::nodes::{DeadLetterTarget, QUEUES_PATH, QueueKind, QueueView, TOPICS_PATH, TopicView};
 pub use crate::quota::{QUOTAS_PATH, Quota, Quotas};
-use crate::{ClusterVersion, GroupId, Resource, ResourceKey, Spec};
+use crate::{ClusterVersion, GroupId, QueueId, Resource, ResourceKey, Spec};
 
 /// `GET` answers a [`Listing`]. `POST` takes [`Changes`] and answers [`Applied`].
 pub const RESOURCES_PATH: &str = "/api/v1/resources";
@@ -51,6 +51,9 @@ pub struct Listed {
     pub resource: Resource,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_fingerprint: Option<String>,
+    /// The id of the queue of a Queue or a TopicEndpoint.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queue_id: Option<QueueId>,
     /// The group that holds the messages of a Queue or a TopicEndpoint.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<GroupId>,
@@ -77,7 +80,7 @@ impl From<Resource> for Listed {
             _ => None,
         };
         let password_fingerprint = password.map(|verifier| verifier.fingerprint());
-        Self { resource, password_fingerprint, group: None, lacks: Vec::new() }
+        Self { resource, password_fingerprint, queue_id: None, group: None, lacks: Vec::new() }
     }
 }
 

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterVersion, GroupId, NodeId};
+use crate::admin::Alarm;
+use crate::{ClusterVersion, GroupId, NodeId, QueueId};
 
 /// `GET` answers a [`ClusterView`]. `PUT` takes a [`Resize`], and answers the same or 409 with the reason.
 pub const CLUSTER_PATH: &str = "/api/v1/cluster";
@@ -25,8 +26,22 @@ pub struct ClusterView {
     pub size: Option<u32>,
     /// A pod that has left is not listed.
     pub pods: Vec<PodView>,
-    /// Group 0 holds the topology.
+    /// Group 0 holds the topology. One that was given up with no queue in it is not listed.
     pub groups: Vec<GroupView>,
+    /// Those of the pods within reach, in order of namespace, reason and quota.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alarms: Vec<Alarm>,
+}
+
+impl ClusterView {
+    /// The alarms that concern a queue. One that several pods have raised is given once.
+    pub fn alarms_of(&self, namespace: &str, queue: QueueId, group: GroupId) -> Vec<Alarm> {
+        let first = self.alarms.partition_point(|alarm| alarm.namespace.as_deref() < Some(namespace));
+        let own = self.alarms[first..].iter().take_while(|alarm| alarm.namespace.as_deref() == Some(namespace));
+        let mut found: Vec<_> = own.filter(|alarm| alarm.concerns(namespace, queue, group)).collect();
+        found.dedup_by(|a, b| (a.reason, &a.quota) == (b.reason, &b.quota));
+        found.into_iter().cloned().collect()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -57,4 +72,20 @@ pub struct GroupView {
     pub moving: bool,
     /// Every member lost its volume. The group's queues were created again, empty, in another group.
     pub lost: bool,
+    /// No queue is in it, so no client depends on it.
+    #[serde(default)]
+    pub empty: bool,
+    /// While it has no leader: a few of its queues as `NAMESPACE/NAME`, and how many more there are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub queues: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub more_queues: Option<u64>,
+}
+
+impl GroupView {
+    /// Its queues in words, as far as the view names them.
+    pub fn named_queues(&self) -> Option<String> {
+        let more = self.more_queues.map(|count| format!(" and {count} more")).unwrap_or_default();
+        (!self.queues.is_empty()).then(|| self.queues.join(", ") + &more)
+    }
 }

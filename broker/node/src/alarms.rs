@@ -24,21 +24,21 @@ pub(crate) struct Alarms {
 }
 
 /// Each with its end. Those about the whole namespace sort first.
-type OfNamespace = BTreeMap<(Option<QueueId>, AlarmReason), (Alarm, Instant)>;
+type OfNamespace = BTreeMap<(Option<QueueId>, AlarmReason, Option<String>), (Alarm, Instant)>;
 
 impl Alarms {
     pub fn raise(&self, mut alarm: Alarm, lasts: Duration, now: Instant) {
         let mut raised = self.raised.lock();
         let own = raised.entry(alarm.namespace.clone()).or_default();
-        if alarm.queue.is_some() && own.len() >= ALARMS_PER_NAMESPACE && !own.contains_key(&(alarm.queue, alarm.reason))
-        {
-            alarm.queue = None;
+        let mut key = (alarm.queue, alarm.reason, alarm.quota.clone());
+        if alarm.queue.is_some() && own.len() >= ALARMS_PER_NAMESPACE && !own.contains_key(&key) {
+            (alarm.queue, key.0) = (None, None);
             alarm.message = format!("too many of the namespace's queues to list; for one of them: {}", alarm.message);
         }
         if let Some(end) = (0..=ALARM_MESSAGE_BYTES).rfind(|&end| alarm.message.is_char_boundary(end)) {
             alarm.message.truncate(end);
         }
-        let key = (alarm.queue, alarm.reason);
+
         let earlier_end = own.get(&key).map(|&(_, end)| end);
         if earlier_end.is_none() {
             let (reason, queue) = (alarm.reason.as_str(), alarm.queue.map(|id| id.0));
@@ -59,7 +59,7 @@ impl Alarms {
 
     fn sweep(&self, now: Instant) {
         self.raised.lock().retain(|namespace, own| {
-            own.retain(|&(queue, reason), &mut (_, end)| {
+            own.retain(|&(queue, reason, _), &mut (_, end)| {
                 if end <= now {
                     tracing::info!(reason = reason.as_str(), namespace, queue = queue.map(|id| id.0), "an alarm ended");
                 }

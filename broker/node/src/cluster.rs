@@ -21,7 +21,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::group::Group;
 use crate::host::{
-    Accepted, CoordinatorTerm, Host, can_rebuild, cluster_view, join, objection_to_size, replica_lags, write_topology,
+    Accepted, CoordinatorTerm, Host, all_alarms, can_rebuild, cluster_view, join, objection_to_size, replica_lags,
+    write_topology,
 };
 use crate::limits::{GROUP_WAIT, HAND_OVER_WAIT, UNACCEPTED_CHANNELS};
 use crate::pod_state::PodState;
@@ -214,7 +215,7 @@ impl Cluster {
         self.host.pod.peer_status.least_room(self.host.pod.log.status())
     }
 
-    /// The alarm ends after `lasts`, unless one with the same reason, namespace and queue is raised before then.
+    /// The alarm ends after `lasts`, unless one with the same reason, namespace, queue and quota is raised before then.
     pub fn raise_alarm(&self, alarm: Alarm, lasts: Duration) {
         let pod = &self.host.pod;
         pod.alarms.raise(Alarm { pod: pod.peers.own.name.clone(), ..alarm }, lasts, now());
@@ -227,11 +228,7 @@ impl Cluster {
 
     /// This pod's, and those of all pods within reach. They are in the same order on every pod.
     pub fn alarms(&self) -> Vec<Alarm> {
-        let mut alarms = self.own_alarms();
-        alarms.extend(self.host.pod.peer_status.reports(None).iter().flat_map(|report| report.alarms.iter().cloned()));
-        alarms
-            .sort_by(|a, b| (&a.namespace, a.reason, a.queue, &a.pod).cmp(&(&b.namespace, b.reason, b.queue, &b.pod)));
-        alarms
+        all_alarms(&self.host)
     }
 
     /// Counts messages that subscribers in the namespace were not given.

@@ -47,6 +47,12 @@ pub(crate) const ALARM_MESSAGE_BYTES: usize = 512;
 pub(crate) const ALARM_SWEEP_PERIOD: Duration = Duration::from_secs(1);
 /// How many namespaces' missed messages are counted. The one that has missed none for the longest is forgotten.
 pub(crate) const MISSED_NAMESPACES: usize = 1024;
+/// How many of a leaderless group's queues are named, in all and of one namespace, and how much of each name is given.
+pub(crate) const NAMED_QUEUES: usize = 6;
+pub(crate) const NAMED_QUEUES_PER_NAMESPACE: usize = 2;
+pub(crate) const NAMED_QUEUE_CHARS: usize = 64;
+/// How long an alarm lasts after a quota has last refused something. A scrape each minute still sees it.
+pub const QUOTA_ALARM_TIME: Duration = Duration::from_secs(60);
 /// How often a pod that waits to join says what it waits for, and asks a node that is not in the cluster.
 pub(crate) const REMINDER_PERIOD: Duration = Duration::from_secs(5);
 /// How long every pod has to be ready for a newer cluster version before it rises. A last pod that fails as it starts

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use moorline_metadata::{QueueRecord, TopologyCommand, Update};
-use moorline_model::admin::Refusal;
+use moorline_model::admin::{Alarm, Refusal};
 use moorline_model::{ClusterVersion, Error, NodeId, QueueId};
 use moorline_queue::Depth;
 use rustc_hash::FxHashMap;
@@ -46,6 +46,8 @@ pub enum Effect {
     Close(ChannelId),
     /// Answer with [`Input::Done`]. Several may be under way at once.
     Start(TaskId, Work),
+    /// A quota has refused a client.
+    Alarm(Alarm),
     /// Drop the registry. The next one, here or on another pod, starts from what the pods hold.
     Resign,
 }

@@ -3,13 +3,15 @@
 use std::cmp::Reverse;
 
 use moorline_metadata::{Identity, QueueKey, QueueRecord};
+use moorline_model::admin::Alarm;
 use moorline_model::{Error, ProfileLimits};
 
+use crate::effect::Effect;
 use crate::limits::MAX_CLIENT_TOPICS;
 use crate::locks::Creating;
 use crate::state::State;
 
-pub(crate) fn check_room_for_connection(state: &State, client: &Identity) -> Result<(), Error> {
+pub(crate) fn check_room_for_connection(state: &mut State, client: &Identity) -> Result<(), Error> {
     check_connections(state, client, 1)
 }
 
@@ -35,7 +37,7 @@ pub(crate) fn check_room_for_definitions(state: &State) -> Result<(), Error> {
 }
 
 /// Queues that other tasks are creating count. One that would replace a queue of the same key takes no more room.
-pub(crate) fn check_room_for_queue(state: &State, client: &Identity, key: &QueueKey) -> Result<(), Error> {
+pub(crate) fn check_room_for_queue(state: &mut State, client: &Identity, key: &QueueKey) -> Result<(), Error> {
     check_room_for_definitions(state)?;
     if state.named(key).is_some() {
         return Ok(());
@@ -60,7 +62,7 @@ pub(crate) fn check_room_for_queue(state: &State, client: &Identity, key: &Queue
         "queues and subscriptions of its own",
     )?;
     let quota = state.table.quotas().of(&key.namespace).max_queues;
-    within_quota(client, queues + 1, quota, "maxQueues", "queues and subscriptions")
+    within_quota(state, client, queues + 1, quota, "maxQueues", "queues and subscriptions")
 }
 
 pub(crate) fn check_room_for_topic(state: &State, namespace: &str) -> Result<(), Error> {
@@ -99,14 +101,14 @@ pub(crate) fn enforce_limits(state: &mut State) {
     }
 }
 
-fn check_connections(state: &State, client: &Identity, more: u64) -> Result<(), Error> {
+fn check_connections(state: &mut State, client: &Identity, more: u64) -> Result<(), Error> {
     check_profile_connections(state, client, more)?;
     let open = state.ledger.tenants.get(&client.namespace).map_or(0, |tenant| tenant.connections);
     let quota = state.table.quotas().of(&client.namespace).max_connections;
-    within_quota(client, open + more, quota, "maxConnections", "connections")
+    within_quota(state, client, open + more, quota, "maxConnections", "connections")
 }
 
-fn check_profile_connections(state: &State, client: &Identity, more: u64) -> Result<(), Error> {
+fn check_profile_connections(state: &mut State, client: &Identity, more: u64) -> Result<(), Error> {
     let open = state.ledger.counts(client).map_or(0, |counts| counts.connections);
     within_profile(client, open + more, limits_of(state, client).max_connections, "maxConnections", "connections")
 }
@@ -128,10 +130,16 @@ fn within_profile(client: &Identity, count: u64, limit: Option<u64>, field: &str
     )))
 }
 
-fn within_quota(client: &Identity, count: u64, quota: Option<u64>, field: &str, what: &str) -> Result<(), Error> {
+fn within_quota(
+    state: &mut State,
+    client: &Identity,
+    count: u64,
+    quota: Option<u64>,
+    field: &str,
+    what: &str,
+) -> Result<(), Error> {
     let Some(most) = quota.filter(|&most| count > most) else { return Ok(()) };
-    Err(Error::over_limit(format!(
-        "the namespace {} may have {most} {what}, by the broker's quota {field}",
-        client.namespace
-    )))
+    let why = format!("the namespace {} may have {most} {what}, by the broker's quota {field}", client.namespace);
+    state.pods.effects.push(Effect::Alarm(Alarm::quota_reached(&client.namespace, Some(field), &why)));
+    Err(Error::over_limit(why))
 }

@@ -91,6 +91,7 @@ impl Rig {
             match effect {
                 Effect::Send(channel, message) => self.sent[channel.0 as usize].push(message),
                 Effect::Start(task, work) => self.work.push((task, work)),
+                Effect::Alarm(_) => {}
                 Effect::Resign => self.has_resigned = true,
                 Effect::Close(_) => {}
             }

@@ -45,6 +45,13 @@ groups:
         annotations:
           summary: "{{ $labels.pod }} of {{ $labels.broker }} holds publishers back for lack of memory"
           description: Shorten the backlog, or raise the memory limit.
+      - alert: MoorlineCannotCatchUp
+        expr: max by (namespace, broker, pod) (moorline_alarms{reason="CannotCatchUp", scope="pod"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod }} of {{ $labels.broker }} has a replica that cannot catch up"
+          description: Its queues have one copy fewer. The Broker's condition CannotCatchUp has the cause.
       - alert: MoorlineSlowCommits
         expr: histogram_quantile(0.99, rate(moorline_commit_duration_seconds_bucket[5m])) > 0.5
         for: 10m
@@ -113,6 +120,31 @@ groups:
         annotations:
           summary: "{{ $labels.broker }} has more queues with a backlog than it may label"
           description: No alert watches the others. Raise the Broker's maxLabelledQueues.
+  # These have the namespace of the tenant concerned, and so can be routed to it.
+  - name: moorline-namespaces
+    rules:
+      - alert: MoorlineNamespaceHeldBack
+        expr: max by (broker, namespace, reason) (moorline_alarms{reason=~"DiskLow|MemoryLow", scope="namespace"}) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: Publishers to {{ $labels.namespace }} are held back ({{ $labels.reason }})
+          description: Consume or purge its largest queues.
+      - alert: MoorlineQuotaReached
+        expr: max by (broker, namespace) (max_over_time(moorline_alarms{reason="QuotaReached"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.namespace }} has reached a quota of {{ $labels.broker }}"
+          description: Messages, queues or connections were refused. The pod's log and its Queues' Events name the quota.
+      - alert: MoorlineMessagesMissed
+        # A counter's first sample is no increase, so the alarm stands in for it.
+        expr: |-
+          sum by (broker, namespace) (increase(moorline_messages_missed_total[10m])) > 0
+          or max by (broker, namespace) (max_over_time(moorline_alarms{reason="MessagesMissed"}[10m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Subscribers in {{ $labels.namespace }} miss messages
+          description: Their publishers were confirmed, so the messages will not come again. The subscribers' Events say why.
   - name: moorline-operator
     rules:
       - alert: MoorlineOperatorDown

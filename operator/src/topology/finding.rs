@@ -7,6 +7,7 @@ use moorline_model::membership::{ClusterView, GroupView};
 
 use super::converge::Outcome;
 use super::desired::DesiredState;
+use crate::alarms;
 use crate::conditions::Report;
 use crate::status::{NotReady, Reason, Verdict};
 use crate::tracked::Tracked;
@@ -16,6 +17,7 @@ pub struct Finding<'a> {
     verdict: Verdict,
     /// Whether all that it refers to exists. `None` when that is unknown.
     references: Option<Verdict>,
+    warnings: Vec<NotReady>,
     binding: Option<Binding>,
     /// The last one known, while the broker does not have the resource or cannot be asked.
     pub placement: Option<Placement>,
@@ -24,7 +26,14 @@ pub struct Finding<'a> {
 impl<'a> Finding<'a> {
     pub fn without_broker(tracked: &'a Tracked) -> Self {
         let verdict = Err(Reason::BrokerNotFound.because(format!("Broker {} does not exist", tracked.intent.broker)));
-        Self { tracked, verdict, references: None, binding: None, placement: tracked.placement.clone() }
+        Self {
+            tracked,
+            verdict,
+            references: None,
+            warnings: Vec::new(),
+            binding: None,
+            placement: tracked.placement.clone(),
+        }
     }
 
     /// `None` while there is nothing new to say.
@@ -61,7 +70,18 @@ impl<'a> Finding<'a> {
             cluster_id: outcome.cluster_id.clone(),
             group: listed.group.map(|id| id.0),
         });
-        Some(Self { tracked, verdict, references, binding, placement: placement.or_else(|| tracked.placement.clone()) })
+        let concerning = listed
+            .zip(view)
+            .and_then(|((_, listed), view)| Some(view.alarms_of(&key.namespace, listed.queue_id?, listed.group?)));
+        let warnings = alarms::of_queue(&concerning.unwrap_or_default());
+        Some(Self {
+            tracked,
+            verdict,
+            references,
+            warnings,
+            binding,
+            placement: placement.or_else(|| tracked.placement.clone()),
+        })
     }
 
     /// No watch tells when an API recovers.
@@ -73,6 +93,7 @@ impl<'a> Finding<'a> {
         let tracked = self.tracked;
         let report = Report::new(&tracked.status, tracked.intent.generation, &self.verdict, now)
             .with_pause(tracked.paused)
+            .with_warnings(&self.warnings)
             .with_field("binding", &tracked.binding, &self.binding)
             .with_field("placement", &tracked.placement, &self.placement);
         self.references.iter().fold(report, Report::with_references)

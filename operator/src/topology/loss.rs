@@ -50,12 +50,22 @@ impl Losses {
             lost.iter().copied().filter(|id| recorded().all(|placement| placement.group != Some(id.0))).collect()
         });
         for id in lost {
-            let message = format!(
-                "every pod that held group {id} lost its volume: its messages are lost, and its queues were made again"
+            if told.contains(&id) {
+                continue;
+            }
+            // Pods of cluster version 1 also call a group lost that had no queue left, or that still had a volume.
+            let mut message = format!(
+                "group {id} was given up after a pod that held it lost its volume: any queues that it still had were made again, empty"
             );
-            if !told.contains(&id)
-                && !subject.warn(client, &Reason::DataLost.because(message), &format!("{cluster_id}/{id}")).await
-            {
+            let held = findings
+                .iter()
+                .map(|it| it.tracked)
+                .filter(|it| it.placement.as_ref().is_some_and(|at| at.group == Some(id.0)));
+            let names: Vec<_> = held.map(|tracked| tracked.intent.name().to_string()).collect();
+            if !names.is_empty() {
+                message += &format!(". Among them are {}", names.join(", "));
+            }
+            if !subject.warn(client, &Reason::DataLost.because(message), &format!("{cluster_id}/{id}")).await {
                 return false;
             }
             told.insert(id);

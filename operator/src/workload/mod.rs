@@ -14,6 +14,7 @@ mod apply;
 mod fixtures;
 mod inventory;
 mod keys;
+mod leaderless;
 mod manifests;
 mod pause;
 mod pods;
@@ -38,6 +39,7 @@ use moorline_model::membership::ClusterView;
 use self::apply::Applier;
 use self::inventory::Inventory;
 use self::keys::{KeyStore, Keys};
+use self::leaderless::Leaderless;
 use self::pods::Member;
 use self::poll::{Contact, Poller};
 use self::quotas::QuotaSync;
@@ -46,6 +48,7 @@ use self::roll::BlockDebounce;
 use self::scale::{History, Startup};
 use self::template::{Defaults, StartupValues};
 use crate::admin::{Access, Admin};
+use crate::alarms;
 use crate::cache::{Snapshot, Version};
 use crate::conditions::Report;
 use crate::context::Context;
@@ -63,6 +66,7 @@ pub struct Workload {
     quotas: QuotaSync,
     startup: Startup,
     block_debounce: BlockDebounce,
+    leaderless: Leaderless,
     /// The UIDs of deleted pods that the cache still shows.
     deleted: BTreeSet<String>,
     /// What the last pass left undone, if there was one.
@@ -102,6 +106,7 @@ impl Workload {
             quotas: QuotaSync::default(),
             startup: Startup::default(),
             block_debounce: BlockDebounce::default(),
+            leaderless: Leaderless::default(),
             deleted: BTreeSet::new(),
             progress: None,
             context,
@@ -149,6 +154,7 @@ impl Workload {
         let contact = if paused { contact.map_err(pause::explain) } else { contact };
         let view = contact.as_ref().ok().map(|contact| &contact.view);
         self.startup.observe(&members, view, Instant::now());
+        self.leaderless.observe(&members, view, Instant::now());
 
         let mut pass =
             Pass { broker, snapshot, key_store, keys, startup_values, history, contact: contact.clone().ok() };
@@ -177,10 +183,13 @@ impl Workload {
         let current = broker.status.clone().unwrap_or_default();
         let cluster_id = running.view.as_ref().map(|view| &view.cluster_id).or(current.cluster_id.as_ref()).cloned();
         let version = running.view.as_ref().map(|view| view.version.0.into()).or(current.cluster_version);
+        let mut warnings = running.view.as_ref().map(|view| alarms::of_broker(&view.alarms)).unwrap_or_default();
+        warnings.extend(running.view.as_ref().and(self.leaderless.warning()));
         let report =
             Report::new(&current.common, broker.metadata.generation.unwrap_or_default(), &verdict, Timestamp::now())
                 .with_pending(&running.progress)
                 .with_pause(status::is_paused(&broker.metadata))
+                .with_warnings(&warnings)
                 .with_field("readyReplicas", &current.ready_replicas, &running.ready_pods.or(current.ready_replicas))
                 .with_field("clusterId", &current.cluster_id, &cluster_id)
                 .with_field("clusterVersion", &current.cluster_version, &version)
@@ -211,14 +220,15 @@ impl Workload {
         let max_version = template::max_version(spec, default_max_version);
         let stall = roll::stall(&[&resized, &grown, &quotas, &pass.keys.unexpired], max_version, view);
         let revision = pods::revision(&version, pass.snapshot.stateful_set.as_deref());
-        let rolled = self.roll(&members, revision, view, stall).await;
+        let led = view.map(|view| self.leaderless.without_lasting(view));
+        let rolled = self.roll(&members, revision, led.as_ref(), stall).await;
         let steps = Steps {
             resize: resized,
             volumes: grown,
             quotas,
             roll: rolled,
             health: report::health(&members, view),
-            scale: scale::progress(wanted, count, view),
+            scale: scale::progress(wanted, count, led.as_ref()),
             certificate: pass.keys.unexpired.clone(),
             version_hold: report::version_hold(spec, default_max_version, view),
         };

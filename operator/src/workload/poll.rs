@@ -58,7 +58,7 @@ impl Poller {
         loop {
             sleep(if busy { BUSY_POLL_INTERVAL } else { POLL_INTERVAL }).await;
             let Some(Contact { admin, view, .. }) = &self.last else { return };
-            if !admin.get(CLUSTER_PATH, POLL_TIMEOUT).await.is_ok_and(|now: ClusterView| now == *view) {
+            if !admin.get(CLUSTER_PATH, POLL_TIMEOUT).await.is_ok_and(|now: ClusterView| is_alike(now, view.clone())) {
                 return;
             }
         }
@@ -69,6 +69,12 @@ impl Contact {
     fn coordinates(&self) -> bool {
         coordinator(&self.view) == Some(&self.pod)
     }
+}
+
+/// The figures in an alarm's message keep changing, and are not worth a pass.
+fn is_alike(mut one: ClusterView, mut other: ClusterView) -> bool {
+    one.alarms.iter_mut().chain(&mut other.alarms).for_each(|alarm| alarm.message.clear());
+    one == other
 }
 
 async fn ask(access: &Access, pod: &str, ip: IpAddr) -> Result<Contact, NotReady> {

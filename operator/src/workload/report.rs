@@ -57,7 +57,7 @@ pub fn health(pods: &[Member], view: Option<&ClusterView>) -> Verdict {
     let is_ready = |name: &&String| pods.iter().any(|pod| pod.name == **name && pod.is_ready());
     let lacks_majority = |group: &&GroupView| group.members.iter().filter(is_ready).count() * 2 <= group.members.len();
     Err(match roll::groups(view).filter(|group| group.leader.is_none()).find(lacks_majority) {
-        Some(group) => Reason::NoQuorum.because(format!("the queues of group {} pause: {away}", group.id)),
+        Some(group) => Reason::NoQuorum.because(format!("the queues of {} pause: {away}", roll::name_of(group))),
         None => Reason::PodNotReady.because(away),
     })
 }
@@ -123,7 +123,9 @@ mod tests {
         pods[2].state = State::Stopping;
         assert_eq!(health(&pods, Some(&view)), Err(Reason::PodNotReady.because("pod main-2 is stopping")));
         view.groups[1].members = vec!["main-2".into()];
-        let paused = Reason::NoQuorum.because("the queues of group 1 pause: pod main-2 is stopping");
+        (view.groups[1].queues, view.groups[1].more_queues) = (vec!["shop/orders".into()], Some(2));
+        let paused =
+            Reason::NoQuorum.because("the queues of group 1 (shop/orders and 2 more) pause: pod main-2 is stopping");
         assert_eq!(health(&pods, Some(&view)), Err(paused));
     }
 }

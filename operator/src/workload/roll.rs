@@ -14,7 +14,7 @@ const TOPOLOGY_GROUP: GroupId = GroupId(0);
 /// The fewest members among which a majority survives one restart.
 const MIN_FAULT_TOLERANT_MEMBERS: usize = 3;
 
-/// Reports a roll as blocked only if that lasts. It waits for an election whenever a new pod is given its groups back.
+/// Reports a roll as blocked only if that lasts. Its peers take a moment to reach a new pod.
 #[derive(Default)]
 pub struct BlockDebounce {
     blocked_since: Option<Instant>,
@@ -85,8 +85,15 @@ pub fn coordinator(view: &ClusterView) -> Option<&String> {
     view.groups.iter().find(|group| group.id == TOPOLOGY_GROUP)?.leader.as_ref()
 }
 
+/// Those that a client may depend on.
 pub fn groups(view: Option<&ClusterView>) -> impl Iterator<Item = &GroupView> {
-    view.into_iter().flat_map(|view| &view.groups).filter(|group| !group.lost)
+    view.into_iter().flat_map(|view| &view.groups).filter(|group| !group.lost && !group.empty)
+}
+
+/// With the queues that wait, if it has no leader.
+pub fn name_of(group: &GroupView) -> String {
+    let queues = group.named_queues().map(|queues| format!(" ({queues})")).unwrap_or_default();
+    format!("group {}{queues}", group.id)
 }
 
 fn can_spare(pod: &Member, pods: &[Member], view: Option<&ClusterView>) -> Verdict {
@@ -127,7 +134,7 @@ fn can_spare(pod: &Member, pods: &[Member], view: Option<&ClusterView>) -> Verdi
 fn group_can_spare(pod: &str, group: &GroupView) -> Verdict {
     let behind = group.members.iter().find(|member| *member != pod && !group.in_sync.contains(member));
     match (&group.leader, behind) {
-        (None, _) => Err(Reason::RollBlocked.because(format!("group {} has no leader", group.id))),
+        (None, _) => Err(Reason::Updating.because(format!("{} has no leader", name_of(group)))),
         (_, Some(member)) => {
             Err(Reason::Updating.because(format!("pod {member} is catching up in group {}", group.id)))
         }
@@ -209,18 +216,18 @@ mod tests {
     }
 
     #[test]
-    fn an_election_blocks_the_roll_only_if_it_lasts() {
+    fn a_pod_out_of_reach_blocks_the_roll_only_if_it_lasts() {
         let (mut block_debounce, start) = (BlockDebounce::default(), Instant::now());
         let mut reason = |pods: &[Member], view: &ClusterView, periods: u32| {
             let verdict = next(pods, "new", Some(view), None).map(drop);
             block_debounce.apply(verdict, pods, start + DEBOUNCE_PERIOD * periods).err().map(|pending| pending.reason)
         };
-        let (whole, mut electing) = (view(3, &[0, 0]), view(3, &[0, 0]));
-        electing.groups[1].leader = None;
-        assert_eq!(reason(&pods(3), &electing, 0), Some(Reason::Updating));
-        assert_eq!(reason(&pods(3), &electing, 1), Some(Reason::RollBlocked));
+        let (whole, mut cut_off) = (view(3, &[0, 0]), view(3, &[0, 0]));
+        cut_off.pods[1].reachable = false;
+        assert_eq!(reason(&pods(3), &cut_off, 0), Some(Reason::Updating));
+        assert_eq!(reason(&pods(3), &cut_off, 1), Some(Reason::RollBlocked));
         assert_eq!(reason(&pods(3), &whole, 1), None);
-        assert_eq!(reason(&pods(3), &electing, 1), Some(Reason::Updating));
+        assert_eq!(reason(&pods(3), &cut_off, 1), Some(Reason::Updating));
 
         assert_eq!(reason(&pods(3), &whole, 2), None);
         let stuck = renewed(pods(3), 2, State::Stuck("cannot get its image x".into()));
@@ -256,6 +263,13 @@ mod tests {
         assert_eq!(plan(&pods, None), Ok(vec![2]));
         pods.iter_mut().for_each(|pod| pod.peer_secret_outdated = true);
         assert_eq!(plan(&pods, None), Ok(vec![0, 1, 2]));
+    }
+
+    #[test]
+    fn an_empty_group_is_not_waited_for() {
+        let mut view = view(3, &[0, 0]);
+        view.groups[1] = GroupView { empty: true, members: vec!["main-2".into()], ..GroupView::default() };
+        assert!(plan(&pods(3), Some(&view)) == Ok(vec![2]) && !pauses_queues(3, Some(&view)));
     }
 
     #[test]

@@ -83,7 +83,10 @@ pub fn progress(wanted: u32, count: u32, view: Option<&ClusterView>) -> Verdict 
     if view.pods.len() < wanted as usize {
         return pending(format!("{} of {wanted} pods have joined", view.pods.len()));
     }
-    match view.groups.iter().find(|group| group.moving && !group.lost) {
+    match roll::groups(Some(view)).find(|group| group.moving) {
+        Some(group) if group.leader.is_none() => {
+            pending(format!("{} needs a leader to change its members", roll::name_of(group)))
+        }
         Some(group) => pending(format!("group {} is changing its members", group.id)),
         None => Ok(()),
     }

@@ -86,12 +86,21 @@ export interface Group {
   inSync: string[];
   moving: boolean;
   lost: boolean;
+  empty: boolean;
+}
+
+export interface Alarm {
+  reason: "DiskLow" | "MemoryLow" | "QuotaReached" | "MessagesMissed" | "CannotCatchUp";
+  pod: string;
+  namespace?: string;
+  message: string;
 }
 
 export interface Cluster {
   version: number;
   pods: Pod[];
   groups: Group[];
+  alarms?: Alarm[];
 }
 
 export interface Target {
@@ -139,6 +148,7 @@ export interface Details extends Row {
   sourceCount: number;
   group: Group | null;
   home: string | null;
+  alarms: Alarm[];
 }
 
 export interface DrawnQueue extends Row {

@@ -18,6 +18,7 @@ const TOPOLOGY_GROUP = 0;
  */
 function stateOf(group) {
   if (group.lost) return { gravity: 1, tone: "idle", label: "Lost with its volumes" };
+  if (group.empty) return { gravity: 0, tone: "idle", label: "Empty" };
   if (!group.leader) return { gravity: 4, tone: "bad", label: "No leader" };
   if (group.moving) return { gravity: 2, tone: "info", label: "Moving" };
   if (group.members.some((pod) => !group.inSync.includes(pod))) return { gravity: 3, tone: "warn", label: "Degraded" };
@@ -28,13 +29,14 @@ function stateOf(group) {
  * One badge for the whole cluster, which names the gravest fault.
  * @param {Cluster} cluster
  */
-export function verdict({ pods, groups }) {
+export function verdict({ pods, groups, alarms = [] }) {
   const states = groups.map(stateOf);
   const leaderless = states.filter(({ tone }) => tone === "bad").length;
   const degraded = states.filter(({ tone }) => tone === "warn").length;
   const away = pods.filter((pod) => !pod.reachable).length;
   if (leaderless > 0) return badge("bad", `${counted(leaderless, "group")} without a leader`);
   if (away > 0) return badge("warn", `${counted(away, "pod")} out of reach`);
+  if (alarms.length > 0) return badge("warn", counted(alarms.length, "alarm"));
   if (degraded > 0) return badge("warn", `${counted(degraded, "group")} degraded`);
   return badge("good", `${counted(pods.length, "pod")}, all in sync`);
 }

@@ -4,6 +4,7 @@ import { get, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { bytes, count, counted, duration } from "../core/format.js";
 import { record, recordRows, samplesOf } from "../core/history.js";
+import { alarmCard } from "../parts/alarms.js";
 import { answered, card, empty, heading, name, tiles } from "../parts/basics.js";
 import { Charts } from "../parts/chart.js";
 import { clusterCards, verdict } from "../parts/cluster.js";
@@ -64,7 +65,8 @@ export function overview(page) {
     const pod = sums.data && h("span.aside", {}, "As ", name(sums.data.pod), " sees it");
     const title = heading("Overview", cluster.data && !isStale && verdict(cluster.data), pod);
     const isGrave = sums.failure?.status === 503 || cluster.data?.pods.some(({ reachable }) => !reachable);
-    return isGrave ? [title, cards, answered(sums, draw)] : [title, answered(sums, draw), cards];
+    const alarms = !isStale && alarmCard(cluster.data?.alarms ?? []);
+    return [title, alarms, isGrave ? [cards, answered(sums, draw)] : [answered(sums, draw), cards]];
   };
 }
 

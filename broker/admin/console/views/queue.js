@@ -5,6 +5,7 @@ import { h } from "../core/dom.js";
 import { bytes, count, duration } from "../core/format.js";
 import { recordRows, samplesOf } from "../core/history.js";
 import { purge, remove } from "../parts/actions.js";
+import { alarmNotice } from "../parts/alarms.js";
 import { answered, badge, heading, name, notice, tiles } from "../parts/basics.js";
 import { Charts } from "../parts/chart.js";
 import { consumerTable } from "../parts/consumers.js";
@@ -88,6 +89,7 @@ export function queue(page) {
     queue.troubles
       .map((trouble) => TROUBLES[trouble])
       .map(({ tone, label, advice }) => notice(tone, `${label}.`, advice)),
+    queue.alarms.map(alarmNotice),
     figures(queue),
     charts.draw(samplesOf(queue.id)),
     h("div.toolbar", {}, choice("Details", TABS, tab, choose)),

@@ -14,12 +14,12 @@ use moorline_metadata::{
     Hop, Identity, Place, Profile, QueueRecord, Route, can_create, concerns_publisher, copied_to, extra_keys,
     for_publishing, missing_queue,
 };
-use moorline_model::admin::{Explain, Explanation, Lack, Miss, PassedOn, Verdict};
+use moorline_model::admin::{Alarm, Explain, Explanation, Lack, Miss, PassedOn, Verdict};
 use moorline_model::{DEAD_MESSAGE_QUEUE, Error, QueueId};
 use moorline_queue::StreamId;
 use moorline_routing::{Address, Message, Side};
 
-use self::reasons::{Publication, obstacle};
+use self::reasons::{Publication, held_back, obstacle};
 use crate::limits::{DIAGNOSIS_TIME, EXPLAINED_HOPS};
 
 pub(crate) type Question = Explain<serde_json::Map<String, serde_json::Value>>;
@@ -35,9 +35,34 @@ pub(crate) async fn explain(broker: Arc<Broker>, question: Question) -> Result<E
     });
     let (mut explanation, reached) = routed.await.map_err(|_| Error::unavailable("the broker is stopping"))??;
 
-    let depths = broker.node.cluster.depths(&Vec::from_iter(reached.iter().map(|(record, _)| record.clone()))).await;
+    let records = Vec::from_iter(reached.iter().map(|(record, _)| record.clone()));
+    let (depths, cluster) = (broker.node.cluster.depths(&records).await, broker.node.cluster.view());
+    let over_quota = broker.over_quota(&records, size_bytes).await;
+    // The sender's own quota refuses the message whole, so that no subscriber gets it.
+    let mut own = records.iter().filter(|it| it.key.namespace == explanation.namespace && !it.is_retained());
+    let refused_whole = own.find_map(|record| over_quota.get(&record.id));
+    explanation.refusal = explanation.refusal.or(refused_whole.cloned());
+    let is_general = |alarm: &&Alarm| {
+        alarm.queue.is_none()
+            && alarm.groups.is_empty()
+            && alarm.namespace.as_ref().is_none_or(|it| *it == explanation.namespace)
+    };
+    explanation.alarms = cluster.alarms.iter().filter(is_general).cloned().collect();
     for (record, why) in reached {
-        match obstacle(&record, depths.get(&record.id).copied().unwrap_or_default(), size_bytes) {
+        let (depth, alarms) =
+            (depths.get(&record.id), cluster.alarms_of(&record.key.namespace, record.id, record.group));
+        let quota = refused_whole
+            .or(over_quota.get(&record.id))
+            .map(|why| (Miss::Quota, format!("it is routed there, but {why}")));
+        let found = quota
+            .or_else(|| obstacle(&record, depth.copied().unwrap_or_default(), size_bytes))
+            .or_else(|| held_back(&record, depth.is_some(), &alarms));
+        for alarm in alarms {
+            if !explanation.alarms.contains(&alarm) {
+                explanation.alarms.push(alarm);
+            }
+        }
+        match found {
             Some((miss, why)) => {
                 if explanation.topic.is_none()
                     || concerns_publisher(&broker.node.table.read(), &explanation.namespace, record.id)
@@ -91,7 +116,14 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
     let (mut route, mut addressed) = (None, Vec::new());
     match destination.map(|found| found.place) {
         Err(error) => explanation.refusal = Some(error.description),
-        Ok(Place::MissingQueue) if would_create => explanation.creates_queue = true,
+        Ok(Place::MissingQueue) if would_create => {
+            let queues = table.namespace(namespace).map_or(0, |contents| contents.counted_queues());
+            let reached = table.quotas().of(namespace).max_queues.filter(|&most| queues >= most);
+            explanation.refusal = reached.filter(|_| address.name != DEAD_MESSAGE_QUEUE).map(|most| {
+                format!("no queue has that address, and the broker's quota maxQueues allows no more than {most}")
+            });
+            explanation.creates_queue = explanation.refusal.is_none();
+        }
         Ok(Place::MissingQueue) => {
             let missing = missing_queue(&address.name).description;
             explanation.refusal = Some(format!("{missing}. Only a client with create.onPublish would make it"));

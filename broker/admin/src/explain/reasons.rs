@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use moorline_metadata::QueueRecord;
-use moorline_model::admin::Miss;
-use moorline_model::{FilterSpec, Kind, Limits, Overflow, ResourceKey, Subscription};
+use moorline_model::admin::{Alarm, AlarmReason, Miss};
+use moorline_model::{FilterSpec, Kind, Limits, Overflow, ResourceKey, Subscription, is_memory};
 use moorline_queue::{DeadLettering, Depth};
 use moorline_routing::{Filter, Message, Pattern};
 
@@ -130,4 +130,17 @@ pub(super) fn obstacle(record: &QueueRecord, depth: Depth, size_bytes: u64) -> O
         .or_else(|| beyond(max_message_bytes, size_bytes, Miss::TooLarge, "is too large: limits.maxMessageBytes"))
         .or_else(|| beyond(max_messages, messages, Miss::Full, "there is no room: limits.maxMessages"))
         .or_else(|| beyond(max_bytes, bytes, Miss::Full, "there is no room: limits.maxBytes"))
+}
+
+/// What keeps messages from a queue that has room for them. `alarms` are those that concern it.
+pub(super) fn held_back(record: &QueueRecord, has_leader: bool, alarms: &[Alarm]) -> Option<(Miss, String)> {
+    let is_stored = !is_memory(record.group);
+    let holds_back = |alarm: &&Alarm| match alarm.reason {
+        AlarmReason::DiskLow => is_stored,
+        AlarmReason::MemoryLow => true,
+        AlarmReason::QuotaReached | AlarmReason::MessagesMissed | AlarmReason::CannotCatchUp => false,
+    };
+    let cause = alarms.iter().find(holds_back).map(|alarm| alarm.message.as_str());
+    let cause = cause.or((is_stored && !has_leader).then_some("it has no leader"))?;
+    Some((Miss::HeldBack, format!("it is routed there, but held back: {cause}")))
 }

@@ -14,8 +14,8 @@ use bytes::Bytes;
 use moorline_core::{Broker, declare, queue_view, queue_views};
 use moorline_metadata::{QueueRecord, TopologyCommand};
 use moorline_model::admin::{
-    Applied, Changes, ConnectionView, EXPLAIN_PATH, LINKS_PATH, Listing, QUOTAS_PATH, QueueView, Quotas,
-    RESOURCES_PATH, TopicView,
+    ALARMS_PATH, Alarm, Applied, Changes, ConnectionView, EXPLAIN_PATH, LINKS_PATH, Listing, QUOTAS_PATH, QueueView,
+    Quotas, RESOURCES_PATH, TopicView,
 };
 use moorline_model::export::{EXPORT_PATH, Export};
 use moorline_model::membership::{self, CLUSTER_PATH, ClusterView};
@@ -31,6 +31,7 @@ pub(super) fn routes() -> Router<Arc<Readiness>> {
         .route(RESOURCES_PATH, get(list_resources).post(change_resources))
         .route(EXPORT_PATH, get(export))
         .route(CLUSTER_PATH, get(show_cluster).put(resize_cluster))
+        .route(ALARMS_PATH, get(list_alarms))
         .route(QUOTAS_PATH, get(show_quotas).put(set_quotas))
         .route("/api/v1/queues", get(list_queues))
         .route("/api/v1/queues/{id}", get(show_queue).delete(delete_queue))
@@ -86,6 +87,12 @@ async fn resize_cluster(
     let membership::Resize { size } = parse(body, "a size")?;
     broker.node.call(Resize(size)).await?.map_err(|objection| Problem(StatusCode::CONFLICT, objection))?;
     Ok(Json(broker.node.cluster.view()))
+}
+
+async fn list_alarms(Ready(broker): Ready, scope: Asked<Scope>) -> Result<Json<Vec<Alarm>>, Problem> {
+    let (scope, mut alarms) = (scope?, broker.node.cluster.alarms());
+    alarms.retain(|alarm| alarm.namespace.as_ref().is_none_or(|namespace| scope.has(namespace)));
+    Ok(Json(alarms))
 }
 
 async fn show_quotas(Current(broker): Current) -> Json<Quotas> {

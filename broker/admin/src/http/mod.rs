@@ -22,7 +22,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use moorline_core::Broker;
-use moorline_model::admin::{Failure, MAX_REQUEST_BYTES};
+use moorline_model::admin::{AlarmReason, Failure, MAX_REQUEST_BYTES};
 use moorline_net::Port;
 use moorline_net::limits::{HANDSHAKE_BYTES, TLS_HANDSHAKE_BYTES};
 
@@ -106,13 +106,21 @@ pub async fn serve_admin(port: Port, readiness: Arc<Readiness>, tokens: Arc<Toke
     let mut routes = api
         .merge(console::pages())
         .route("/healthz", get(|| async { "ok\n" }))
-        .route("/readyz", get(|_: Current| async { "ready\n" }))
+        .route("/readyz", get(ready))
         .route("/metrics", get(metrics::scrape).layer(Extension(guard)))
         .fallback(|| async { Problem(StatusCode::NOT_FOUND, "there is nothing at this path".to_owned()) });
     if websocket {
         routes = routes.layer(middleware::from_fn_with_state(readiness.clone(), websocket::intercept));
     }
     serve(port, routes.with_state(readiness)).await;
+}
+
+/// A pod whose replica is behind still serves clients, through the leaders. Anyone may ask, so this names no queue.
+async fn ready(Current(broker): Current) -> &'static str {
+    match broker.node.cluster.own_alarms().iter().any(|alarm| alarm.reason == AlarmReason::CannotCatchUp) {
+        true => "ready, but a replica on this pod cannot catch up: see `moorline list members`\n",
+        false => "ready\n",
+    }
 }
 
 pub async fn serve_websocket(port: Port, readiness: Arc<Readiness>) {

@@ -9,6 +9,7 @@ use base64::engine::general_purpose::STANDARD;
 use clap::Args;
 use moorline_model::admin::{self, EXPLAIN_PATH, Explanation, Miss, PassedOn};
 
+use crate::browse::print_alarms;
 use crate::limits::UNRELATED_QUEUES_SHOWN;
 use crate::messaging::{Fields, read_whole};
 use crate::{Exit, Format, Table, Target, output};
@@ -60,13 +61,17 @@ impl Explain {
                 Err(Exit::NotFound.because("no queue has that address, so sending would make one"))
             }
             None if explanation.reached.is_empty() => Err(Exit::NotFound.because("the message would reach no queue")),
+            None if explanation.missed.iter().any(|it| matches!(it.reason, Some(Miss::Quota | Miss::HeldBack))) => {
+                Err(Exit::Incomplete
+                    .because("the sender would be confirmed, but some subscribers would miss the message"))
+            }
             None => Ok(()),
         }
     }
 }
 
 fn print(
-    Explanation { namespace, topic, passed_on, missing_alternates, reached, missed, .. }: &Explanation,
+    Explanation { namespace, topic, passed_on, missing_alternates, reached, missed, alarms, .. }: &Explanation,
     all: bool,
 ) -> anyhow::Result<()> {
     if let Some(topic) = topic {
@@ -93,5 +98,5 @@ fn print(
     if shown < missed.len() {
         output::note(format!("{} more have nothing to do with it. --all lists them.", missed.len() - shown));
     }
-    Ok(())
+    print_alarms(alarms)
 }

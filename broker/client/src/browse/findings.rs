@@ -1,6 +1,6 @@
 //! Why messages wait in a queue. It does no I/O.
 
-use moorline_model::admin::{ConsumerStats, ConsumerView, QueueKind, QueueView};
+use moorline_model::admin::{AlarmReason, ConsumerStats, ConsumerView, QueueKind, QueueView};
 use moorline_model::{DEAD_MESSAGE_QUEUE, Overflow};
 use serde::Serialize;
 
@@ -16,6 +16,16 @@ pub(super) struct Finding {
 pub(super) fn findings(queue: &QueueView, consumers: &[ConsumerView], neighbours: &[QueueView]) -> Vec<Finding> {
     let (mut found, live) = (Vec::new(), &queue.live);
     let mut note = |cause, detail: String| found.push(Finding { cause, detail });
+    for alarm in &queue.alarms {
+        let (cause, lead) = match alarm.reason {
+            AlarmReason::DiskLow => ("diskLow", "Disk space is low"),
+            AlarmReason::MemoryLow => ("memoryLow", "Memory is low"),
+            AlarmReason::QuotaReached => ("quotaReached", "A quota is reached"),
+            AlarmReason::MessagesMissed => ("messagesMissed", "Messages were missed"),
+            AlarmReason::CannotCatchUp => ("cannotCatchUp", "A replica cannot catch up"),
+        };
+        note(cause, format!("{lead}: {}", alarm.message));
+    }
     if live.leader.is_empty() {
         let detail = "No leader is within reach, so nothing moves and the figures may be old. See `list members`";
         note("noLeader", detail.into());

@@ -1,6 +1,6 @@
 //! The broker's pods.
 
-use moorline_model::admin::{CONNECTIONS_PATH, ConnectionView};
+use moorline_model::admin::{Alarm, CONNECTIONS_PATH, ConnectionView};
 use moorline_model::membership::{CLUSTER_PATH, ClusterView, GroupView, PodView};
 use serde::Serialize;
 
@@ -13,6 +13,7 @@ struct MemberDescription<'a> {
     #[serde(flatten)]
     pod: &'a PodView,
     groups: Vec<GroupView>,
+    alarms: Vec<Alarm>,
     /// Unset while there is no majority to ask.
     connections: Option<Vec<ConnectionView>>,
 }
@@ -20,14 +21,15 @@ struct MemberDescription<'a> {
 pub(super) async fn list(admin: &Admin, format: Format) -> anyhow::Result<()> {
     let cluster: ClusterView = admin.get(CLUSTER_PATH).await?;
     format.show(&cluster, || {
-        pods_table(&cluster.pods, &cluster.groups).print()?;
+        pods_table(&cluster.pods, &cluster.groups, &cluster.alarms).print()?;
         print_part("Groups", &cluster.groups, groups_table)?;
+        print_alarms(&cluster.alarms)?;
         output::write(format!("\nCluster version: {}\n", cluster.version).as_bytes())
     })
 }
 
 pub(super) async fn describe(admin: &Admin, format: Format, name: &str) -> anyhow::Result<()> {
-    let ClusterView { pods, mut groups, .. } = admin.get(CLUSTER_PATH).await?;
+    let ClusterView { pods, mut groups, mut alarms, .. } = admin.get(CLUSTER_PATH).await?;
     let pod = pods.iter().find(|pod| pod.name == name || pod.node.to_string() == name).ok_or_else(|| {
         let known = joined(pods.iter().map(|pod| &pod.name));
         Exit::NotFound.because(format!("{} has no member {name:?}, but has {known}", admin.place()))
@@ -38,22 +40,35 @@ pub(super) async fn describe(admin: &Admin, format: Format, name: &str) -> anyho
         listed => Some(listed?),
     };
     connections.iter_mut().for_each(|all| all.retain(|connection| connection.pod.as_ref() == Some(&pod.name)));
-    let description = MemberDescription { pod, groups, connections };
+    alarms.retain(|alarm| alarm.pod == pod.name);
+    let description = MemberDescription { pod, groups, alarms, connections };
     format.show(&description, || {
-        pods_table(std::slice::from_ref(pod), &description.groups).print()?;
+        pods_table(std::slice::from_ref(pod), &description.groups, &description.alarms).print()?;
         print_part("Groups", &description.groups, groups_table)?;
+        print_alarms(&description.alarms)?;
         print_part("Connections", description.connections.as_deref().unwrap_or_default(), connections::table)
     })
 }
 
-fn pods_table(pods: &[PodView], groups: &[GroupView]) -> Table {
+pub(crate) fn print_alarms(alarms: &[Alarm]) -> anyhow::Result<()> {
+    print_part("Alarms", alarms, |alarms| {
+        let mut table = Table::new(&["REASON", "POD", "NAMESPACE", "MESSAGE"]);
+        for Alarm { reason, pod, namespace, message, .. } in alarms {
+            table.row(&[&reason.as_str(), pod, &or_dash(namespace.as_ref()), message]);
+        }
+        table
+    })
+}
+
+fn pods_table(pods: &[PodView], groups: &[GroupView], alarms: &[Alarm]) -> Table {
     let mut table = Table::new(&["NAME", "NODE", "STATE", "GROUPS", "IN SYNC", "LEADS", "MAX VERSION"]);
     for PodView { node, name, reachable, leaving, max_version } in pods {
         let state = [Some(if *reachable { "up" } else { "unreachable" }), leaving.then_some("leaving")];
+        let own = alarms.iter().filter(|alarm| alarm.pod == *name && alarm.namespace.is_none());
         table.row(&[
             name,
             node,
-            &joined(state.into_iter().flatten()),
+            &joined(state.into_iter().flatten().chain(own.map(|alarm| alarm.reason.as_str()))),
             &groups.iter().filter(|group| group.members.contains(name)).count(),
             &groups.iter().filter(|group| group.in_sync.contains(name)).count(),
             &groups.iter().filter(|group| group.leader.as_ref() == Some(name)).count(),
@@ -65,8 +80,16 @@ fn pods_table(pods: &[PodView], groups: &[GroupView]) -> Table {
 
 fn groups_table(groups: &[GroupView]) -> Table {
     let mut table = Table::new(&["GROUP", "LEADER", "IN SYNC", "BEHIND", "NOTES"]);
-    for GroupView { id, leader, members, in_sync, moving, lost } in groups {
-        let notes = [(id.0 == 0, "topology"), (leader.is_none(), "no leader"), (*moving, "moving"), (*lost, "lost")];
+    for group in groups {
+        let GroupView { id, leader, members, in_sync, moving, lost, empty, .. } = group;
+        let no_leader = group.named_queues().map_or("no leader".to_owned(), |queues| format!("no leader for {queues}"));
+        let notes = [
+            (id.0 == 0, "topology"),
+            (leader.is_none(), &no_leader),
+            (*moving, "moving"),
+            (*lost, "lost"),
+            (*empty && !lost, "empty"),
+        ];
         let behind = joined(members.iter().filter(|member| !in_sync.contains(member)));
         let notes = joined(notes.into_iter().filter_map(|(holds, note)| holds.then_some(note)));
         table.row(&[id, &or_dash(leader.as_ref()), &joined(in_sync), &behind, &notes]);

@@ -10,6 +10,7 @@ use clap::{Args, Subcommand, ValueEnum};
 use moorline_admin_client::with_query;
 use moorline_model::admin::QueueKind;
 
+pub(crate) use self::members::print_alarms;
 use crate::named::Named;
 use crate::{Admin, Format, Table, Target, output};
 

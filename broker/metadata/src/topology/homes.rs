@@ -1,6 +1,6 @@
 //! Gives each new queue its group, and makes queues again whose group is lost.
 
-use moorline_model::GroupId;
+use moorline_model::{ClusterVersion, GroupId};
 
 use super::placement::{Home, PlacementCommand};
 use super::{QueueRecord, Topology};
@@ -18,6 +18,10 @@ impl Topology {
             let home = |record: &QueueRecord| (Home::of(&record.key.namespace, &record.policy()), record.group);
             self.homes = self.queues.values().map(|record| home(record)).collect();
         }
+        if matches!(command, PlacementCommand::GiveUp { group } if !self.is_empty_group(group)) {
+            return;
+        }
+        let lost_before = self.lost_groups();
         self.placement.apply(command);
 
         let stranded = self.placement.groups().filter(|(_, group)| self.placement.is_stranded(group));
@@ -25,7 +29,15 @@ impl Topology {
             self.homes.retain(|_, group| *group != id);
             self.give_up_if_stranded_and_empty(id);
         }
-        let lost: Vec<_> = self.placement.groups().filter(|(_, group)| group.lost).map(|(id, _)| id).collect();
+        let lost = self.lost_groups();
+        if self.cluster_version >= ClusterVersion::SECOND {
+            // Nothing is lost with an empty group, so nothing has to be reported, nor its volumes kept out.
+            for &id in lost.iter().filter(|id| !lost_before.contains(id)) {
+                if self.is_empty_group(id) {
+                    self.placement.give_up(id);
+                }
+            }
+        }
         if !lost.is_empty() {
             self.homes.retain(|_, group| !lost.contains(group));
             let orphans: Vec<_> = self.queues.values().filter(|record| lost.contains(&record.group)).cloned().collect();
@@ -39,8 +51,16 @@ impl Topology {
     /// What survives of such a group is kept for as long as one of its queues is.
     pub(super) fn give_up_if_stranded_and_empty(&mut self, id: GroupId) {
         let is_stranded = self.placement.group(id).is_some_and(|group| self.placement.is_stranded(group));
-        if is_stranded && self.queues.values().all(|record| record.group != id) {
+        if is_stranded && self.is_empty_group(id) {
             self.placement.give_up(id);
         }
+    }
+
+    fn is_empty_group(&self, id: GroupId) -> bool {
+        self.queues.values().all(|record| record.group != id)
+    }
+
+    fn lost_groups(&self) -> Vec<GroupId> {
+        self.placement.groups().filter(|(_, group)| group.lost).map(|(id, _)| id).collect()
     }
 }

@@ -10,10 +10,14 @@ use super::declare::queue_key;
 
 impl Topology {
     pub fn listing(&self) -> Listing {
-        let listed = |resource: &Resource| Listed {
-            group: queue_key(resource).and_then(|key| self.queues.get(&key)).map(|record| record.group),
-            lacks: self.lacks(resource),
-            ..resource.clone().into()
+        let listed = |resource: &Resource| {
+            let record = queue_key(resource).and_then(|key| self.queues.get(&key));
+            Listed {
+                queue_id: record.map(|record| record.id),
+                group: record.map(|record| record.group),
+                lacks: self.lacks(resource),
+                ..resource.clone().into()
+            }
         };
         Listing {
             cluster_id: format!("{:016x}", self.cluster_id.unwrap_or_default()),

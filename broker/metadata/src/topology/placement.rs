@@ -24,6 +24,10 @@ pub enum PlacementCommand {
     Dismiss {
         node: NodeId,
     },
+    /// Ends a group that cannot move for lack of a leader. Passed over if it has a queue by then. Since version 2.
+    GiveUp {
+        group: GroupId,
+    },
 }
 
 /// There is at most one group for each pod and member count, so an idle queue costs no heartbeat.
@@ -58,7 +62,7 @@ pub struct DataGroup {
     pub founders: BTreeSet<u64>,
     /// The placement's revision when the replicas last changed.
     pub revision: u64,
-    /// Every replica's volume is gone, or a majority of them and all its queues.
+    /// Every replica's volume is gone, or it was given up with no queue in it.
     pub lost: bool,
     /// The volumes that held it when it was lost. Should one turn up again, it must not be cleared.
     last_held_by: Vec<u64>,
@@ -107,6 +111,11 @@ impl Placement {
                 if let Some(incarnation) = self.pod(node).filter(|pod| self.is_spare(pod)).map(|pod| pod.incarnation) {
                     self.departed.insert(node, incarnation);
                     self.pods.retain(|pod| pod.node != node);
+                }
+            }
+            PlacementCommand::GiveUp { group } => {
+                if self.group(group).is_some_and(|group| !group.lost) {
+                    self.give_up(group);
                 }
             }
         }
@@ -203,6 +212,7 @@ impl Placement {
         self.revision += 1;
         let group = &mut self.groups[position_of(id)];
         (group.lost, group.replicas, group.revision) = (true, Vec::new(), self.revision);
+        group.last_held_by.clear();
     }
 
     /// For a repair: makes this the only pod, and the only member of every group. It has copies of those in `held`.
@@ -266,6 +276,11 @@ impl Placement {
 }
 
 impl DataGroup {
+    /// It has ended, and no message was lost with it.
+    pub fn was_given_up(&self) -> bool {
+        self.lost && self.last_held_by.is_empty()
+    }
+
     pub fn staying(&self) -> impl Iterator<Item = &Replica> {
         self.replicas.iter().filter(|replica| !replica.leaving)
     }

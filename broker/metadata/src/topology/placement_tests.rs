@@ -113,3 +113,28 @@ fn a_group_that_lost_its_majority_takes_no_new_queue_and_goes_with_its_last() {
     topology.apply(TopologyCommand::DeleteQueue { key: stuck.key.clone() });
     assert_eq!(replicas(&topology, stuck.group), []);
 }
+
+#[test]
+fn a_group_is_given_up_only_while_it_is_empty() {
+    let mut topology = cluster_of(3);
+    let queue = create(&mut topology, "single", 2, 1);
+    let give_up = TopologyCommand::Place(PlacementCommand::GiveUp { group: queue.group });
+    topology.apply(give_up.clone());
+    assert_eq!((replicas(&topology, queue.group), &topology.queues[&queue.key]), (vec![(2000, false)], &queue));
+
+    topology.apply(TopologyCommand::DeleteQueue { key: queue.key.clone() });
+    topology.apply(give_up);
+    assert!(topology.placement.group(queue.group).unwrap().was_given_up());
+    assert_ne!(create(&mut topology, "single", 2, 1).group, queue.group);
+}
+
+#[test]
+fn a_lost_volume_is_a_loss_only_for_the_groups_that_had_queues() {
+    let mut topology = cluster_of(3);
+    topology.apply(TopologyCommand::RaiseVersion { to: ClusterVersion::SECOND });
+    let (kept, deleted) = (create(&mut topology, "kept", 1, 1), create(&mut topology, "deleted", 2, 1));
+    topology.apply(TopologyCommand::DeleteQueue { key: deleted.key.clone() });
+    (1..3).for_each(|node| admit(&mut topology, node, 1));
+    let was_given_up = |group| topology.placement.group(group).unwrap().was_given_up();
+    assert_eq!([kept.group, deleted.group].map(was_given_up), [false, true]);
+}

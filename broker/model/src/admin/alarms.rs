@@ -46,13 +46,22 @@ pub struct Alarm {
     /// If there are any, it concerns only the namespace's queues in these groups.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<GroupId>,
+    /// Which field of the namespace's quota has refused a client, such as `maxBytes`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quota: Option<String>,
     /// The cause and the remedy. The namespace's users read it, so it must name no other namespace's queues.
     pub message: String,
 }
 
 impl Alarm {
     pub fn new(reason: AlarmReason, message: impl Into<String>) -> Self {
-        Self { reason, pod: String::new(), namespace: None, queue: None, groups: Vec::new(), message: message.into() }
+        let (pod, namespace, queue, groups, quota) = Default::default();
+        Self { reason, pod, namespace, queue, groups, quota, message: message.into() }
+    }
+
+    pub fn quota_reached(namespace: &str, quota: Option<&str>, message: &str) -> Self {
+        let (namespace, quota) = (Some(namespace.to_owned()), quota.map(str::to_owned));
+        Self { namespace, quota, ..Self::new(AlarmReason::QuotaReached, message) }
     }
 
     pub fn concerns(&self, namespace: &str, queue: QueueId, group: GroupId) -> bool {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::QueueKind;
+use super::{Alarm, QueueKind};
 use crate::QueueId;
 
 /// `POST` takes an [`Explain`] and answers an [`Explanation`]. Nothing is sent.
@@ -44,6 +44,9 @@ pub struct Explanation {
     pub reached: Vec<Verdict>,
     /// The nearest misses come first.
     pub missed: Vec<Verdict>,
+    /// Those of the queues that it is routed to, of the sender's namespace, and of whole pods.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alarms: Vec<Alarm>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,6 +74,10 @@ pub struct Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Miss {
+    /// The queue's namespace has no room under its `maxBytes`.
+    Quota,
+    /// Disk or memory is low, or the queue has no leader.
+    HeldBack,
     Full,
     TooLarge,
     Paused,

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::QueueLive;
+use super::{Alarm, QueueLive};
 use crate::metrics::QueueTotals;
 use crate::{AccessType, DeadLetterStrategy, GroupId, Limits, Paused, Policy, QueueId, Subscription};
 
@@ -65,6 +65,8 @@ pub struct QueueView {
     pub delayed: u64,
     #[serde(default)]
     pub totals: QueueTotals,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub alarms: Vec<Alarm>,
     #[serde(flatten)]
     pub live: QueueLive,
 }

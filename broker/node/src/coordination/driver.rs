@@ -17,6 +17,7 @@ use tokio::time::sleep_until;
 
 use super::Coordination;
 use crate::cluster::Cluster;
+use crate::limits::QUOTA_ALARM_TIME;
 use crate::local_table::{LocalTable, TopologyFeed};
 
 /// How channels reach the task.
@@ -159,6 +160,7 @@ impl Driver {
                     let (cluster, table) = (self.cluster.clone(), self.table.clone());
                     self.work.push(Box::pin(async move { (task, perform(&cluster, &table, work).await) }));
                 }
+                Effect::Alarm(alarm) => self.cluster.raise_alarm(alarm, QUOTA_ALARM_TIME),
                 Effect::Resign => return false,
             }
         }

@@ -1,6 +1,7 @@
 //! This pod as a part of its cluster: it joins, follows the topology, opens the groups and answers the other pods.
 
 mod joining;
+mod occupancy;
 mod polling;
 mod publishing;
 mod rebuild;
@@ -21,11 +22,12 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{mpsc, watch};
 
 pub(crate) use self::joining::{can_rebuild, join};
+use self::occupancy::OccupancyCache;
 use self::publishing::Outgoing;
 pub use self::rebuild::open_log;
 pub use self::topology_leader::CoordinatorTerm;
 pub(crate) use self::topology_leader::write_topology;
-pub(crate) use self::view::{cluster_view, objection_to_size, replica_lags};
+pub(crate) use self::view::{all_alarms, cluster_view, objection_to_size, replica_lags};
 use crate::group::{Group, follow_home, follow_leader, run_replica};
 use crate::pod_state::PodState;
 
@@ -46,6 +48,7 @@ pub(crate) struct Host {
     /// It lets clients in.
     pub ready: AtomicBool,
     pub stopping: AtomicBool,
+    occupancy: OccupancyCache,
 }
 
 impl Host {
@@ -61,6 +64,7 @@ impl Host {
             accepted,
             ready,
             stopping,
+            occupancy: OccupancyCache::default(),
         })
     }
 

@@ -100,7 +100,8 @@ fn note_members(host: &Host, placement: &Placement) {
 fn open_groups(host: &Arc<Host>, placement: &Placement, before: &Published) {
     for (id, group) in placement.groups() {
         host.open_group(id);
-        if group.lost && before.admitted_at.is_some() && before.placement.group(id).is_some_and(|was| !was.lost) {
+        let has_lost_data = group.lost && !group.was_given_up();
+        if has_lost_data && before.admitted_at.is_some() && before.placement.group(id).is_some_and(|was| !was.lost) {
             tracing::error!(group = %id, "the group has lost its volumes; any queues that it had begin again, empty");
         }
     }

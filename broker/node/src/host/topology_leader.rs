@@ -14,7 +14,7 @@ use tokio::time::{Instant, timeout};
 use super::Host;
 use super::publishing::publish;
 use super::version::{VersionRise, allowed_by};
-use super::view::reports;
+use super::view::{groups_to_give_up, reports};
 use crate::limits::{FOUNDERS_WAIT, REPORT_PERIOD};
 use crate::membership::topology_members;
 use crate::peer_status::leader_among;
@@ -98,6 +98,8 @@ async fn lead_topology(host: &Arc<Host>, member: &Member, term: Term) -> Result<
                 || placement.pod_with_id(id).is_some()
         };
         let mut commands: Vec<_> = plan(&placement, &reports, is_ours).map(TopologyCommand::Place).collect();
+        let give_up = |group| TopologyCommand::Place(PlacementCommand::GiveUp { group });
+        commands.extend(groups_to_give_up(host).into_iter().map(give_up));
         // A pod that is about to be admitted has a say too.
         let mut allowed = rise
             .observe(Instant::now(), &placement.pods, voters.iter().copied(), &reports)

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use moorline_metadata::Placement;
+use moorline_metadata::{DataGroup, Placement};
+use moorline_model::admin::Alarm;
 use moorline_model::membership::{ClusterView, GroupView, PodView};
-use moorline_model::{GroupId, NodeId, Pod, TOPOLOGY_GROUP};
+use moorline_model::{ClusterVersion, GroupId, NodeId, Pod, TOPOLOGY_GROUP};
 use moorline_replication::DesiredMembership;
 use moorline_replication::limits::RETRY;
+use moorline_runtime::now;
 use tokio::time::{Instant, sleep};
 
 use super::Host;
@@ -38,16 +40,25 @@ pub(crate) fn cluster_view(host: &Host) -> ClusterView {
             members: members.into_iter().map(|pod| pod.name.clone()).collect(),
             in_sync: in_sync.into_iter().filter_map(name_of).collect(),
             moving: leader.is_some_and(|(_, leading)| !desired.is_met_by(leading.current_members.as_ref())),
-            lost: false,
+            ..GroupView::default()
         }
     };
     let voters = placement.topology_voters().collect();
     let mut groups = vec![describe(TOPOLOGY_GROUP, voters, topology_members(&placement))];
-    for (id, plan) in placement.groups() {
+    let occupancy = host.occupancy.get(&host.pod.topology);
+    for (id, plan) in placement.groups().filter(|(_, plan)| !plan.was_given_up()) {
         let members = plan.staying().filter_map(|replica| placement.pod_with_id(replica.pod)).collect();
         let view = describe(id, members, group_members(plan));
         let moving = view.moving || plan.replicas.iter().any(|replica| replica.leaving);
-        groups.push(GroupView { moving, lost: plan.lost, ..view });
+        let waiting = occupancy.get(&id).filter(|_| view.leader.is_none());
+        groups.push(GroupView {
+            moving,
+            lost: plan.lost,
+            empty: !occupancy.contains_key(&id),
+            queues: waiting.map(|queues| queues.named.clone()).unwrap_or_default(),
+            more_queues: waiting.map(|queues| queues.unnamed).filter(|&count| count > 0),
+            ..view
+        });
     }
     let pod_view = |pod: &Pod| PodView {
         node: pod.node,
@@ -62,7 +73,33 @@ pub(crate) fn cluster_view(host: &Host) -> ClusterView {
         size: placement.size,
         pods: placement.pods.iter().map(pod_view).collect(),
         groups,
+        alarms: all_alarms(host),
     }
+}
+
+pub(crate) fn all_alarms(host: &Host) -> Vec<Alarm> {
+    let mut alarms = host.pod.alarms.list(usize::MAX, now());
+    alarms.extend(host.pod.peer_status.reports(None).iter().flat_map(|report| report.alarms.iter().cloned()));
+    alarms.sort_by_cached_key(|it| (it.namespace.clone(), it.reason, it.quota.clone(), it.queue, it.pod.clone()));
+    alarms
+}
+
+/// The empty groups that have to move, and cannot until a pod comes back.
+pub(super) fn groups_to_give_up(host: &Host) -> Vec<GroupId> {
+    let Published { placement, cluster_version, .. } = host.pod.published();
+    let has_to_move = |group: &DataGroup| group.replicas.iter().any(|replica| replica.leaving);
+    let mut moving: Vec<_> = placement.groups().filter(|(_, group)| has_to_move(group)).collect();
+    if moving.is_empty() || cluster_version < ClusterVersion::SECOND {
+        return Vec::new();
+    }
+    let reports = reports(host, None);
+    let is_away = |pod| placement.pod_with_id(pod).is_none_or(|pod| !is_running(pod, &reports));
+    moving.retain(|&(id, group)| {
+        leader_among(&reports, id).is_none()
+            && group.replicas.iter().any(|replica| is_away(replica.pod))
+            && !host.occupancy.get(&host.pod.topology).contains_key(&id)
+    });
+    moving.into_iter().map(|(id, _)| id).collect()
 }
 
 pub(crate) fn replica_lags(host: &Host) -> BTreeMap<String, u64> {
@@ -93,7 +130,9 @@ pub(crate) async fn objection_to_size(host: &Host, size: u32) -> Option<String> 
 }
 
 fn objection_by(host: &Host, size: u32, reports: &[Arc<Report>]) -> Option<String> {
-    let placement = host.pod.published().placement;
+    let Published { placement, cluster_version, .. } = host.pod.published();
+    let occupancy = host.occupancy.get(&host.pod.topology);
+    let can_give_up = |id| cluster_version >= ClusterVersion::SECOND && !occupancy.contains_key(&id);
     let (staying, leaving): (Vec<_>, Vec<_>) = placement.pods.iter().partition(|pod| pod.node.0 < size);
     if staying.is_empty() {
         return Some(format!("a size of {size} would leave no pod"));
@@ -103,12 +142,14 @@ fn objection_by(host: &Host, size: u32, reports: &[Arc<Report>]) -> Option<Strin
         absent.map(|pod| format!("{} is to take over data and is out of reach; bring it back first", pod.name));
     absent.or_else(|| {
         leaving.iter().find_map(|pod| {
-            let (group, _) = replicas_of(&placement, pod).find(|&(id, _)| leader_among(reports, id).is_none())?;
+            let (group, _) = replicas_of(&placement, pod)
+                .find(|&(id, _)| leader_among(reports, id).is_none() && !can_give_up(id))?;
             let remedy = match placement.group(group).is_some_and(|plan| placement.is_stranded(plan)) {
                 true => "it has lost a majority of its volumes, so delete its queues first",
                 false => "bring its pods back first",
             };
-            Some(format!("{} holds group {group}, which has no leader and so cannot move; {remedy}", pod.name))
+            let example = occupancy.get(&group).map(|it| format!(" (with {})", it.named[0])).unwrap_or_default();
+            Some(format!("{} holds group {group}{example}, which has no leader and so cannot move; {remedy}", pod.name))
         })
     })
 }

@@ -36,6 +36,7 @@ static FILES: &[(&str, &str)] = files![
     "core/history.js",
     "core/page.js",
     "parts/actions.js",
+    "parts/alarms.js",
     "parts/basics.js",
     "parts/chart.js",
     "parts/cluster.js",

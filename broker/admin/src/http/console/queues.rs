@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::Path;
 use axum::http::StatusCode;
-use moorline_model::admin::DeadLetterTarget;
+use moorline_model::admin::{Alarm, DeadLetterTarget};
 use moorline_model::membership::GroupView;
 use moorline_model::{QueueId, Subscription, memory_home};
 use moorline_queue::QueueSettings;
@@ -78,6 +78,7 @@ pub(super) struct Details {
     /// Unset for one in memory, which has a `home` pod.
     group: Option<GroupView>,
     home: Option<String>,
+    alarms: Vec<Alarm>,
 }
 
 #[derive(Serialize)]
@@ -147,6 +148,7 @@ pub(super) async fn show(Ready(broker): Ready, Path(id): Path<String>) -> Result
         target: entry.target.clone(),
         sources: sources.iter().take(CONSOLE_TOP_ROWS).map(source).collect(),
         source_count: sources.len(),
+        alarms: cluster.alarms_of(&record.key.namespace, record.id, record.group),
         home: home.map(|pod| pod.name.clone()),
         group: cluster.groups.iter().find(|group| group.id == record.group).cloned(),
     }))

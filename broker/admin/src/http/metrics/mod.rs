@@ -1,5 +1,6 @@
 //! Prometheus metrics, read afresh at each scrape. `docs/monitoring.md` lists them.
 
+mod alarms;
 mod labelling;
 mod pod;
 mod queues;
@@ -30,7 +31,7 @@ pub(super) async fn scrape(
     let mut labelling = guard.readiness.labelling.clone().lock_owned().await;
     let gather = move || {
         let totals = labelling.collect_totals(&broker);
-        (pod::page(&broker, &totals).into_text(), if shows_names { totals.labelled } else { Vec::new() })
+        (pod::page(&broker, &totals, shows_names).into_text(), if shows_names { totals.labelled } else { Vec::new() })
     };
     let gathered = tokio::task::spawn_blocking(gather).await;
     let (pod, labelled) = gathered.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;

@@ -8,14 +8,16 @@ use moorline_model::membership::{ClusterView, GroupView};
 use moorline_model::metrics::{Labels, Latencies, MetricType, Page};
 use moorline_queue::Totals;
 
+use super::alarms;
 use super::labelling::{QueueTotals, Unlabelled};
 
-pub(super) fn page(broker: &Broker, totals: &QueueTotals) -> Page {
+pub(super) fn page(broker: &Broker, totals: &QueueTotals, shows_names: bool) -> Page {
     let mut page = Page::default();
     counters(broker, &mut page);
     levels(broker, totals, &mut page);
     storage(broker, &mut page);
     unlabelled(totals, &mut page);
+    alarms::write(broker, shows_names, &mut page);
     page
 }
 
@@ -109,11 +111,15 @@ fn levels(broker: &Broker, totals: &QueueTotals, page: &mut Page) {
             "Raft groups that this pod leads",
             count(&|group| group.leader.as_ref() == Some(&broker.settings.node_name)),
         ),
-        ("groups_leaderless", "Raft groups of which this pod knows no leader", count(&|group| group.leader.is_none())),
+        (
+            "groups_leaderless",
+            "Raft groups in use of which this pod knows no leader",
+            count(&|group| !group.empty && group.leader.is_none()),
+        ),
         (
             "groups_degraded",
-            "Raft groups with a member that is not in sync",
-            count(&|group| group.members.iter().any(|member| !group.in_sync.contains(member))),
+            "Raft groups in use with a member that is not in sync",
+            count(&|group| !group.empty && group.members.iter().any(|member| !group.in_sync.contains(member))),
         ),
     ] {
         page.gauge(&format!("moorline_{name}"), help, level);

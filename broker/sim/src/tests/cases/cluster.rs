@@ -5,8 +5,10 @@ use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use moorline_core::queue_views;
-use moorline_model::Resource;
+use moorline_core::{Broker, queue_views};
+use moorline_model::membership::ClusterView;
+use moorline_model::{QueueId, Resource};
+use moorline_registry::{Delete, Resize};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -90,6 +92,10 @@ impl TestCluster {
         }
     }
 
+    pub async fn view(&self, node: Node) -> ClusterView {
+        self.ports.run(node, async |broker: std::sync::Arc<Broker>| broker.node.cluster.view()).await.unwrap()
+    }
+
     /// Waits until the queue has these fields.
     pub async fn await_queue(&self, name: &str, fields: Value) -> Value {
         loop {
@@ -99,6 +105,18 @@ impl TestCluster {
                 None => sleep(POLL).await,
             }
         }
+    }
+
+    pub async fn resize(&self, size: u32) -> Result<(), String> {
+        let resize = async move |broker: std::sync::Arc<Broker>| broker.node.call(Resize(size)).await;
+        self.ports.run(0, resize).await.unwrap().unwrap()
+    }
+
+    /// For a queue that no resource declares.
+    pub async fn delete(&self, name: &str) {
+        let id = QueueId(self.queue(name).await.unwrap()["id"].as_u64().unwrap());
+        let delete = async move |broker: std::sync::Arc<Broker>| broker.node.call(Delete(id)).await;
+        self.ports.run(self.last_pod(), delete).await.unwrap().unwrap();
     }
 
     pub async fn await_gone(&self, name: &str) {

@@ -128,3 +128,26 @@ fn a_lost_connection_that_waits_for_a_leader_frees_its_client_id_at_once() {
         cluster.connect_to(other, login()).await.map(drop)
     });
 }
+
+#[test]
+fn a_dead_pod_may_leave_once_its_leaderless_group_is_empty() {
+    on_cluster(3, resources(), async |cluster| {
+        let name = single_on(cluster, 2).await;
+        cluster.kill(2);
+        sleep(5 * PROMPTLY).await;
+        let leaderless = async || cluster.view(0).await.groups.into_iter().find(|group| group.leader.is_none());
+        let group = leaderless().await.unwrap();
+        assert!(!group.empty && group.named_queues().unwrap().ends_with(&format!("/{name}")));
+        assert!(cluster.resize(2).await.unwrap_err().contains(&name));
+
+        cluster.declare(Vec::new()).await;
+        cluster.delete(&name).await;
+        assert!(leaderless().await.unwrap().empty);
+        cluster.resize(2).await.unwrap();
+        while cluster.view(0).await.pods.len() > 2 {
+            sleep(PROMPTLY).await;
+        }
+        assert_eq!(leaderless().await, None);
+        Ok(())
+    });
+}

@@ -127,3 +127,21 @@ fn the_quota_of_bytes_covers_every_copy_whatever_the_queues_allow() {
         Ok(())
     });
 }
+
+#[test]
+fn a_quota_that_refuses_raises_an_alarm_on_every_pod_for_a_while() {
+    on_cluster(3, tenants(), async |cluster| {
+        cluster.set_quotas(json!({"namespaces": {"shop": {"maxConnections": 1, "maxBytes": 10}}})).await;
+        let mut shop = cluster.connect("app@shop").await?;
+        assert_refused(cluster.connect("app@shop").await, OVER_LIMIT, "quota maxConnections");
+        assert_refused(send(&mut shop, "first", &["more than ten bytes"]).await, OVER_LIMIT, "quota maxBytes");
+        for (wait_seconds, expected) in [(1, &["maxBytes", "maxConnections"][..]), (61, &[])] {
+            tokio::time::sleep(Duration::from_secs(wait_seconds)).await;
+            for node in 0..3 {
+                let alarms = cluster.view(node).await.alarms;
+                assert_eq!(Vec::from_iter(alarms.iter().filter_map(|alarm| alarm.quota.as_deref())), expected);
+            }
+        }
+        Ok(())
+    });
+}
