@@ -1,8 +1,10 @@
 //! What every connection and request of a pod shares. Each part has its own lock, and none reaches back to this.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use moorline_metadata::SaltSeed;
+use moorline_metadata::{QueueRecord, SaltSeed};
+use moorline_model::QueueId;
 use moorline_node::{ClusterError, Node};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -51,7 +53,7 @@ impl Broker {
             memory: Memory::new(settings.budgets),
             filter_threads: FilterThreads::new(settings.cores, node.table.clone(), counters.clone()),
             logins: Logins::new(settings.cores),
-            quotas: ByteQuotas::default(),
+            quotas: ByteQuotas::new(node.cluster.clone()),
             bursts: Bursts::default(),
             rate_limiters: RateLimiters::default(),
             open_connections: watch::Sender::new(()),
@@ -68,6 +70,11 @@ impl Broker {
             Some(SaltSeed(words)) => words.map(u64::to_be_bytes).concat(),
             None => [&cluster.id().to_be_bytes(), peer_secret.as_bytes()].concat(),
         }
+    }
+
+    /// Those of these queues whose namespace's quota has no room for a message that goes to all, each with the reason.
+    pub async fn over_quota(&self, queues: &[Arc<QueueRecord>], message_bytes: u64) -> HashMap<QueueId, String> {
+        self.quotas.without_room(&self.node, queues, message_bytes).await
     }
 
     /// A connection keeps this until it has written its last frames.

@@ -10,8 +10,10 @@ use super::declare::queue_key;
 
 impl Topology {
     pub fn listed(&self, resource: &Resource) -> Listed {
+        let record = queue_key(resource).and_then(|key| self.queues.get(&key));
         Listed {
-            group: queue_key(resource).and_then(|key| self.queues.get(&key)).map(|record| record.group),
+            queue_id: record.map(|record| record.id),
+            group: record.map(|record| record.group),
             lacks: self.lacks(resource),
             ..resource.clone().into()
         }
