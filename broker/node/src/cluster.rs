@@ -8,7 +8,9 @@ use std::{io, mem};
 
 use futures_util::future::join_all;
 use moorline_log::{Log, Space};
-use moorline_metadata::{PlacementCommand, QueueRecord, Resources, SaltSeed, Subject, Topology, TopologyCommand, Update};
+use moorline_metadata::{
+    PlacementCommand, QueueRecord, Resources, SaltSeed, Subject, Topology, TopologyCommand, Update,
+};
 use moorline_model::admin::{Alarm, Refusal};
 use moorline_model::membership::ClusterView;
 use moorline_model::{ClusterVersion, GroupId, NodeId, Pod, QueueId, is_memory, memory_group};

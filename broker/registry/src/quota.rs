@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 
 use moorline_metadata::{Identity, Namespace, QueueKey, QueueRecord};
-use moorline_model::{Error, ProfileLimits, fits_share};
 use moorline_model::admin::Alarm;
+use moorline_model::{Error, ProfileLimits, fits_share};
 
 use crate::effect::Effect;
 use crate::limits::MAX_CLIENT_TOPICS;

@@ -138,7 +138,7 @@ mod tests {
     }
 
     fn profile(password: &[u8]) -> Resource {
-        let profile = Resource { spec: Spec::ClientProfile(Box::new(ProfileSpec::default())), ..queue("1", "") };
+        let profile = Resource { spec: Spec::ClientProfile(Box::default()), ..queue("1", "") };
         with_password(profile, Some(Verifier::new(password, b"1")))
     }
 

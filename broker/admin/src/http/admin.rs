@@ -15,8 +15,8 @@ use bytes::Bytes;
 use moorline_core::{Broker, declare, queue_view};
 use moorline_metadata::{QueueRecord, TopologyCommand, check_version};
 use moorline_model::admin::{
-    ALARMS_PATH, Alarm, Applied, Changes, ConnectionView, EXPLAIN_PATH, LINKS_PATH, QUOTAS_PATH, QueueView,
-    Quotas, RESOURCES_PATH, TopicView,
+    ALARMS_PATH, Alarm, Applied, Changes, ConnectionView, EXPLAIN_PATH, LINKS_PATH, QUOTAS_PATH, QueueView, Quotas,
+    RESOURCES_PATH, TopicView,
 };
 use moorline_model::export::EXPORT_PATH;
 use moorline_model::membership::{self, CLUSTER_PATH, ClusterView};

@@ -35,7 +35,8 @@ impl OccupancyCache {
 
 fn count(topology: &Topology) -> Occupancy {
     let mut groups = Occupancy::new();
-    for (key, record) in &topology.queues {
+    for record in topology.queues.values() {
+        let key = &record.key;
         let Occupants { named, unnamed } = groups.entry(record.group).or_default();
         let is_neighbour = |name: &&String| name.split('/').next() == Some(&key.namespace);
         if named.len() < NAMED_QUEUES && named.iter().filter(is_neighbour).count() < NAMED_QUEUES_PER_NAMESPACE {

@@ -6,11 +6,11 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use moorline_core::{Broker, queue_views};
+use moorline_model::admin::AlarmReason;
 use moorline_model::membership::ClusterView;
 use moorline_model::{QueueId, Resource};
-use moorline_registry::{Delete, Resize};
-use moorline_model::admin::AlarmReason;
 use moorline_node::Cluster;
+use moorline_registry::{Delete, Resize};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
