@@ -122,7 +122,7 @@ impl Batches {
 
 #[cfg(test)]
 mod tests {
-    use moorline_model::{ProfileSpec, QueueSpec, Verifier};
+    use moorline_model::{QueueSpec, Verifier};
 
     use super::*;
 
