@@ -264,3 +264,14 @@ def test_whatever_clients_write_is_shown_as_text(start_broker, open_console):
     spare = console.page.context.new_page()
     spare.goto(f"{console.origin}/console/")
     assert spare.evaluate(attempt, "<b>markup</b>") == "TypeError"
+
+
+def test_an_alarm_shows_in_the_overview_and_on_its_queue(start_broker, open_console):
+    broker = start_broker(queue("orders"))
+    assert broker.http("PUT", "/api/v1/quotas", {"default": {"maxBytes": 10}}).status == 200
+    assert broker.connect().sender("orders").post("more than ten bytes").outcome == "rejected"
+    console = open_console(broker)
+    for route in ("/", route_of(broker, "orders")):
+        console.page.goto(f"{console.origin}/console/#{route}")
+        expect(console.page.get_by_text("quota maxBytes is 10")).to_be_visible()
+    expect(console.page.get_by_role("status").filter(has_text="Quota reached:")).to_be_visible()

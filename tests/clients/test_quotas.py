@@ -16,6 +16,10 @@ def set_quotas(broker, **quotas):
     assert response.status == 200, response
 
 
+def admin_cli(broker):
+    return Cli(broker, MOORLINE_TOKEN_FILE=broker.data_dir / "admin-token")
+
+
 def test_quotas_are_stored_and_checked_for_misspellings(start_broker):
     broker = start_broker()
     quotas = {"default": {"maxQueues": 5}, "namespaces": {"shop": {"maxBytes": 1000}}}
@@ -37,7 +41,7 @@ def test_the_quota_of_queues_covers_the_declared_and_the_created(start_broker):
             shop.receiver(**source)
     broker.connect("app@billing").send("third", "hello")
     assert [(it["namespace"], it["quota"]) for it in broker.get("/api/v1/alarms")] == [("shop", "maxQueues")]
-    assert "maxQueues" in Cli(broker)("explain", "third", "-n", "shop", "--profile", "app", exits=6).text
+    assert "maxQueues" in admin_cli(broker)("explain", "third", "-n", "shop", "--profile", "app", exits=6).text
 
     third = {"namespace": "shop", "name": "third", "spec": {"queue": {"address": "third"}}}
     (refusal,) = broker.http("POST", "/api/v1/resources", {"apply": [third]}).json()["refused"]
@@ -53,7 +57,7 @@ def test_a_full_namespace_shows_wherever_one_looks(start_broker):
         queue("own", "shop", subscriptions=[{"topic": "news"}]),
         queue("invoices", "billing", subscriptions=[{"topic": "news", "namespace": "shop"}]),
     )
-    cli, body = Cli(broker), "x" * 1000
+    cli, body = admin_cli(broker), "x" * 1000
     set_quotas(broker, namespaces={"billing": {"maxBytes": 1500}})
     explain = ("explain", "topic://news", body, "-n", "shop")
     assert len(cli.json(*explain)["reached"]) == 2
