@@ -14,6 +14,8 @@ use crate::report::{Goal, Reading, Unit, thousands};
 const CLIENTS: u64 = 5000;
 /// The least round figure under which one pod takes them all.
 const MEMORY_LIMIT: &str = "512Mi";
+/// Threads for the first logins. One alone might leave the earliest silent for too long.
+const OPENERS: usize = 100;
 const RETRY: Duration = Duration::from_millis(100);
 const STACK_BYTES: usize = 128 << 10;
 
@@ -29,7 +31,14 @@ pub fn after_failover(launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>>
         (Pods::start_with_profile(launcher, FLOWING_QUEUE, &["--memory-limit", MEMORY_LIMIT])?, scale.count(CLIENTS));
     let coordinator = pods.coordinator()?;
     let open = |number| Connection::open(pods.0[coordinator].endpoint(), &format!("client-{number}"));
-    let connections = (0..count).map(open).collect::<Result<Vec<_>>>()?;
+    let connections = thread::scope(|scope| {
+        let share = |first| scope.spawn(move || (first..count).step_by(OPENERS).map(open).collect::<Vec<_>>());
+        let openers: Vec<_> = (0..OPENERS as u64).map(share).collect();
+        openers
+            .into_iter()
+            .flat_map(|opener| opener.join().expect("a client does not panic"))
+            .collect::<Result<Vec<_>>>()
+    })?;
 
     let (killed, returns) = thread::scope(|scope| -> Result<_> {
         let spawn = |(number, connection): (usize, Connection)| {
@@ -68,7 +77,7 @@ fn fail_over(mut old: Connection, next: &Endpoint, number: usize) -> Return {
     drop(old);
     let (started, mut errors) = (Instant::now(), Vec::new());
     while started.elapsed() < SILENCE {
-        match Connection::open(next, &format!("client-{number}")) {
+        match Connection::open(next, &format!("returning-{number}")) {
             Ok(connection) => return Return { connection: Some(connection), at: Instant::now(), errors },
             Err(error) => errors.push(error),
         }
