@@ -10,7 +10,6 @@ use moorline_model::{ClusterVersion, EntryIndex};
 use openraft::impls::leader_id_adv::LeaderId;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, VoteOf};
 use openraft::{BasicNode, EntryPayload, LogId, Membership, SnapshotMeta, StoredMembership, Vote};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Payload, Types};
@@ -25,7 +24,7 @@ pub fn encode(version: ClusterVersion, value: &impl Serialize) -> Bytes {
     bytes.into()
 }
 
-pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> io::Result<T> {
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> io::Result<T> {
     version_of(bytes)?;
     rmp_serde::from_slice(&bytes[1..]).map_err(|error| {
         io::Error::other(format!("the log holds a record that this version cannot read ({error}); run a newer one"))
@@ -143,11 +142,11 @@ pub(super) fn decode_vote(bytes: &[u8]) -> io::Result<VoteOf<Types>> {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Snapshot {
+struct Snapshot<S> {
     applied: Option<Id>,
     members_since: Option<Id>,
     members: Members,
-    state: Bytes,
+    state: S,
 }
 
 pub(super) fn encode_snapshot(meta: &SnapshotMetaOf<Types>, state: Bytes) -> Bytes {
@@ -160,8 +159,10 @@ pub(super) fn encode_snapshot(meta: &SnapshotMetaOf<Types>, state: Bytes) -> Byt
     encode(RAFT_VERSION, &snapshot)
 }
 
-pub(super) fn decode_snapshot(bytes: &[u8]) -> io::Result<(SnapshotMetaOf<Types>, Bytes)> {
+/// The state is a part of `bytes` and no copy, since it may take a good part of the memory limit.
+pub(super) fn decode_snapshot(bytes: &Bytes) -> io::Result<(SnapshotMetaOf<Types>, Bytes)> {
     let Snapshot { applied, members_since, members, state } = decode(bytes)?;
+    let state = bytes.slice_ref(state);
     let last_membership = StoredMembership::new(members_since.map(Into::into), members.into_membership()?);
     Ok((SnapshotMeta { last_log_id: applied.map(Into::into), last_membership }, state))
 }

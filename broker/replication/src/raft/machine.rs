@@ -180,7 +180,7 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, Bytes>>> {
         let stored = self.store.blocking(|log, group| log.snapshot(group)).await?;
-        let decoded = stored.as_deref().map(format::decode_snapshot).transpose()?;
+        let decoded = stored.as_ref().map(format::decode_snapshot).transpose()?;
         Ok(decoded.map(|(meta, snapshot)| Snapshot { meta, snapshot }))
     }
 }

@@ -25,7 +25,7 @@ pub fn read_entry(entry: moorline_log::Entry) -> io::Result<Content> {
 }
 
 /// How many entries the snapshot covers, how many members the group had, and the machine's state.
-pub fn read_snapshot(data: &[u8]) -> io::Result<(u64, usize, Bytes)> {
+pub fn read_snapshot(data: &Bytes) -> io::Result<(u64, usize, Bytes)> {
     let (meta, state) = format::decode_snapshot(data)?;
     Ok((meta.last_log_id.map_or(0, |id| id.index + 1), meta.last_membership.membership().nodes().count(), state))
 }

@@ -121,10 +121,11 @@ impl Member {
                 Part::End(vote) => break vote,
             }
         };
+        let data = data.freeze();
         let (meta, snapshot) = format::decode_snapshot(&data)?;
         self.store.require_version_of(&snapshot)?;
         let _one_at_a_time = self.installing.lock().await;
-        *self.progress.staged.lock() = Some(Staged { last: meta.last_log_id, data: data.freeze(), live, import });
+        *self.progress.staged.lock() = Some(Staged { last: meta.last_log_id, data, live, import });
         let response = self.raft.install_full_snapshot(vote.into(), Snapshot { meta, snapshot }).await;
         // Raft passes over a snapshot from a leader that has stepped down, or one that it already has.
         self.progress.staged.lock().take();
