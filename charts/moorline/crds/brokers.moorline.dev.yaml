@@ -616,6 +616,14 @@ spec:
                         format: int64
                         minimum: 0.0
                         type: integer
+                      minMemberCount:
+                        description: >-
+                          The fewest pods that a new durable queue or subscription is placed on. A
+                          resource that asks for fewer is refused.
+                        format: int64
+                        maximum: 9.0
+                        minimum: 1.0
+                        type: integer
                     type: object
                   namespaces:
                     additionalProperties:
@@ -642,6 +650,15 @@ spec:
                             clients. Unlimited by default.
                           format: uint64
                           minimum: 0.0
+                          nullable: true
+                          type: integer
+                        minMemberCount:
+                          description: >-
+                            The fewest pods that a new durable queue or subscription is placed on. A
+                            resource that asks for fewer is refused.
+                          format: uint8
+                          maximum: 9.0
+                          minimum: 1.0
                           nullable: true
                           type: integer
                       type: object
