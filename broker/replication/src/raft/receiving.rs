@@ -42,11 +42,9 @@ pub async fn receive_snapshot(member: &Member, mut channel: Channel, is_incremen
             Part::End(vote) => break vote,
         }
     };
+    let data = data.freeze();
     let (meta, snapshot) = format::decode_snapshot(&data)?;
     store.require_version_of(&snapshot)?;
-    let data = data.freeze();
-    // The data ends with the state, so only one copy is kept.
-    let snapshot = data.slice(data.len() - { snapshot }.len()..);
     *progress.staged.lock() = Some(Staged { last: meta.last_log_id, data, live: live.finish(), import });
     let response = member.raft.install_full_snapshot(vote.into(), Snapshot { meta, snapshot }).await;
     // Raft passes over a snapshot from a leader that has stepped down, or one that it already has.
