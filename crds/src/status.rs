@@ -13,7 +13,8 @@ pub struct Status {
     pub observed_generation: Option<i64>,
     /// Ready is true while this generation is in force and clients can attach. Reconciling says what the operator is
     /// waiting for, and Stalled what needs a person. ResolvedRefs is false while a dead-letter queue, a Secret or
-    /// another namespace's consent is missing.
+    /// another namespace's consent is missing. DiskLow, MemoryLow, QuotaReached and MessagesMissed are there while the broker
+    /// holds back or drops messages.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Option<Vec<Condition>>,
 }

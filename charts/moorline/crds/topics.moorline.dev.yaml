@@ -457,7 +457,8 @@ spec:
                   Ready is true while this generation is in force and clients can attach.
                   Reconciling says what the operator is waiting for, and Stalled what needs a person.
                   ResolvedRefs is false while a dead-letter queue, a Secret or another namespace's
-                  consent is missing.
+                  consent is missing. DiskLow, MemoryLow, QuotaReached and MessagesMissed are there
+                  while the broker holds back or drops messages.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

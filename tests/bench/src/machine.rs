@@ -4,9 +4,13 @@ use std::fs;
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
+
+use crate::limits::PROBE_INTERVAL;
 
 const SYNCS: usize = 101;
 const SYNCED_BYTES: usize = 4096;
@@ -15,13 +19,35 @@ const SYNCED_BYTES: usize = 4096;
 pub fn sync_ms(folder: &Path) -> Result<f64> {
     let (mut file, mut times) = (tempfile::NamedTempFile::new_in(folder)?, Vec::new());
     for _ in 0..SYNCS {
-        let started = Instant::now();
-        file.write_all(&[1; SYNCED_BYTES])?;
-        file.as_file().sync_data()?;
-        times.push(started.elapsed());
+        times.push(timed_sync(file.as_file_mut())?);
     }
     times.sort_unstable();
     Ok(times[SYNCS / 2].as_secs_f64() * 1000.0)
+}
+
+/// Runs `work`, and gives the longest sync of another file meanwhile. That is the part of a wait that the disk causes.
+pub fn with_longest_sync_ms<T>(folder: &Path, work: impl FnOnce() -> T) -> Result<(T, f64)> {
+    let (mut file, is_done) = (tempfile::tempfile_in(folder)?, AtomicBool::new(false));
+    thread::scope(|scope| {
+        let probe = scope.spawn(|| -> Result<Duration> {
+            let mut longest = Duration::ZERO;
+            while !is_done.load(Ordering::Relaxed) {
+                longest = longest.max(timed_sync(&mut file)?);
+                thread::sleep(PROBE_INTERVAL);
+            }
+            Ok(longest)
+        });
+        let outcome = work();
+        is_done.store(true, Ordering::Relaxed);
+        Ok((outcome, probe.join().expect("syncing does not panic")?.as_secs_f64() * 1000.0))
+    })
+}
+
+fn timed_sync(file: &mut fs::File) -> Result<Duration> {
+    let started = Instant::now();
+    file.write_all(&[1; SYNCED_BYTES])?;
+    file.sync_data()?;
+    Ok(started.elapsed())
 }
 
 pub fn describe(data_dir: &Path) -> Result<String> {

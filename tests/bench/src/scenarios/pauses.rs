@@ -25,7 +25,7 @@ const BALLAST_PER_SECOND: u32 = 250;
 const BALLAST_BYTES: usize = 64_000;
 
 pub fn pauses(launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>> {
-    let (sync_ms, pods, gaps) = (machine::sync_ms(&launcher.data_dir)?, Pods::start(launcher)?, Gaps::new(scale));
+    let (pods, gaps) = (Pods::start(launcher)?, Gaps::new(scale));
     pods.0[0].declare(&[BYSTANDER_QUEUE, BACKLOG_QUEUE, FLOWING_QUEUE].map(|name| (name.into(), &[][..])))?;
     let group = pods.0[0].queue(BYSTANDER_QUEUE)?["group"].clone();
     ensure!(pods.0[0].queue(BACKLOG_QUEUE)?["group"] == group, "the queues are in different groups");
@@ -33,20 +33,24 @@ pub fn pauses(launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>> {
     let [leader, near, far] = [0, 1, 2].map(|step| &pods.0[(node + step) % MEMBERS]);
 
     let aftermath = || sleep(AFTERMATH.mul_f64(scale.0));
-    let idle_ms = with_bystander(near, aftermath).1?.longest_ms(None);
+
     gaps.fill(leader)?;
     let (subject, mut failures) = (format!("Beside {} with gaps", thousands(gaps.count)), Failures::default());
     let mut readings = Vec::new();
     // A step may say from when the wait counts.
     let mut measure = |what: &str, step: &dyn Fn() -> Result<Option<Instant>>| {
-        let (from, confirms) = with_bystander(near, || step().inspect(|_| aftermath()).context(what.to_owned()));
+        let work = || with_bystander(near, || step().inspect(|_| aftermath()).context(what.to_owned()));
+        let Some(((from, confirms), sync_ms)) = failures.note(machine::with_longest_sync_ms(&launcher.data_dir, work))
+        else {
+            return;
+        };
         if let Some((from, confirms)) = failures.note(from).zip(failures.note(confirms)) {
             let reading = Reading::new(
                 format!("{subject}: longest confirm, {what}"),
                 Unit::Milliseconds,
                 confirms.longest_ms(from),
             );
-            readings.push(reading.against("idle", idle_ms).goal(Goal::Under(ALLOWANCE_MS + sync_ms)));
+            readings.push(reading.against("the longest sync", sync_ms).goal(Goal::Under(ALLOWANCE_MS + sync_ms)));
         }
     };
 
