@@ -61,7 +61,11 @@ pub fn pauses(launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>> {
         let load = load.manner(Manner::steady(BALLAST_PER_SECOND)).producer(Some(FLOWING_QUEUE))?;
         load.run(scale.time(BALLAST_TIME)).map(|_| None)
     });
-    measure("during a backup", &|| launcher.run_command(leader, &["backup", "backup"]).map(|()| None));
+    measure("during a backup", &|| {
+        // A backup belongs on another machine. Syncing it to the pods' disk would hold up their syncs.
+        let elsewhere = tempfile::tempdir_in("/dev/shm")?;
+        launcher.run_command(leader, &["backup", &elsewhere.path().join("backup").to_string_lossy()]).map(|()| None)
+    });
     measure("once a new leader is in place", &|| {
         let old = leader_in_view(near, &group)?;
         ensure!(old == format!("moorline-{node}"), "the leader changed with no fault");
