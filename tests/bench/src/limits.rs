@@ -13,6 +13,8 @@ pub const MAX_FRAME_BYTES: u32 = 128 << 10;
 /// A longer message is sent in parts of this size.
 pub const PART_BYTES: usize = 120 << 10;
 pub const INPUT_BYTES: usize = 512 << 10;
+/// Until a read fills it. Zeroing whole buffers for thousands of connections would take longer than their logins.
+pub const FIRST_INPUT_BYTES: usize = 4 << 10;
 /// The producer adds no message while this much waits to be written.
 pub const OUTPUT_BYTES: usize = 256 << 10;
 pub const SESSION_WINDOW_FRAMES: u32 = 1 << 30;

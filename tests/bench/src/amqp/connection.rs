@@ -11,7 +11,9 @@ use super::encode::Value::{Binary, Null, Symbol, Text, Uint};
 use super::encode::{Layer, Value, composite, frame};
 use super::socket::Socket;
 use super::{Link, code};
-use crate::limits::{INPUT_BYTES, MAX_FRAME_BYTES, PIPELINED_ATTACHES, SESSION_WINDOW_FRAMES, SILENCE};
+use crate::limits::{
+    FIRST_INPUT_BYTES, INPUT_BYTES, MAX_FRAME_BYTES, PIPELINED_ATTACHES, SESSION_WINDOW_FRAMES, SILENCE,
+};
 
 const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
 const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
@@ -27,7 +29,7 @@ pub struct Endpoint {
 /// A socket that never blocks, with one session begun.
 pub struct Connection {
     socket: Socket,
-    input: Box<[u8]>,
+    input: Vec<u8>,
     unread: std::ops::Range<usize>,
     pub output: Vec<u8>,
     /// From the broker's begin.
@@ -40,7 +42,7 @@ pub struct Connection {
 impl Connection {
     pub fn open(endpoint: &Endpoint, container: &str) -> Result<Self> {
         let socket = Socket::connect(endpoint)?;
-        let (input, output) = (vec![0; INPUT_BYTES].into(), SASL_HEADER.to_vec());
+        let (input, output) = (vec![0; FIRST_INPUT_BYTES], SASL_HEADER.to_vec());
         let mut connection =
             Self { socket, input, unread: 0..0, output, first_incoming_id: 0, outgoing_window: 0, max_frame_bytes: 0 };
         connection.log_in(endpoint)?;
@@ -150,6 +152,9 @@ impl Connection {
 
     /// Reads once from the socket. Every whole frame must have been taken first.
     pub fn fill(&mut self) -> Result<()> {
+        if self.unread.end == self.input.len() {
+            self.input.resize(INPUT_BYTES, 0);
+        }
         self.input.copy_within(self.unread.clone(), 0);
         self.unread = 0..self.unread.len();
         self.unread.end += self.socket.read(&mut self.input[self.unread.end..]).context("read from the broker")?;
