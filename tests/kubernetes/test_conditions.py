@@ -1,6 +1,8 @@
 """A resource's conditions and Events say how it stands, and the broker is kept as it declares."""
 
-from cluster import needs_own_node, profile, resource, run, until
+import json
+
+from cluster import needs_own_node, profile, ready_condition, resource, run, until
 from observe import PAUSE, AdminApi, await_conditions, await_warning, is_refused, warnings
 
 WELL = {"Ready": "True", "ResolvedRefs": "True"}
@@ -113,3 +115,35 @@ def test_a_queue_alone_says_that_its_pod_is_away_and_then_that_its_volume_was_lo
     client = namespace.connect()
     client.send("lone", "new")
     assert (client.take_all("lone"), client.take_all("replicated")) == (["new"], ["one"])
+
+
+def test_definitions_beyond_a_namespaces_share_are_refused_and_no_pod_is_killed(release, make_namespace):
+    greedy, bystander = make_namespace(), make_namespace()
+
+    def restarts():
+        pods = release.namespace.get("pods")["items"]
+        return sum(it["restartCount"] for pod in pods for it in pod["status"].get("containerStatuses", []))
+
+    def is_final(ready):
+        return ready.get("status") == "True" or ready.get("reason") == "OverQuota"
+
+    def verdicts():
+        return [ready_condition(found) for found in greedy.get("queues")["items"]]
+
+    # Each Queue has 1 MB of selectors. A namespace's share is under 7 of them on the broker, and 14 in the operator.
+    rules = [{"topic": f"t/{number}", "selector": f"customer = '{'x' * 1000}'"} for number in range(1000)]
+    before = restarts()
+    try:
+        for number in range(16):
+            greedy.kubectl("create", "-f-", stdin=json.dumps(resource("Queue", f"q{number}", subscriptions=rules)))
+        found = until(verdicts, lambda all_: all(map(is_final, all_)))
+        refusals = [it["message"] for it in found if it["reason"] == "OverQuota"]
+        assert 0 < len(refusals) < len(found)
+        assert all(greedy.name in message for message in refusals)
+        assert {"operator's budget" in message for message in refusals} == {True, False}
+        bystander.declare(resource("Queue", "orders", subscriptions=rules[:10]), profile())
+        bystander.connect().send("orders", "served")
+        assert restarts() == before
+    finally:
+        for number in range(16):
+            greedy.patch(f"queue/q{number}", subscriptions=None)
