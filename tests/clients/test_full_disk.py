@@ -1,11 +1,13 @@
 """A volume that publishers fill."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
-from support.manifests import queue
+from support.manifests import ANYTHING, profile, queue
 from support.overload import small_volume
+from support.transactions import Coordinator, Failed
 from support.waiting import eventually
 
 MEGABYTE = 1 << 20

@@ -41,6 +41,8 @@ pub struct Broker {
     pub(crate) logins: Logins,
     pub(crate) quotas: ByteQuotas,
     pub(crate) bursts: Bursts,
+    /// The same for messages that only replace others.
+    pub(crate) replacements: Bursts,
     pub(crate) rate_limiters: RateLimiters,
     /// Each open connection holds a receiver until its last frames are written, so that stopping can wait for them.
     open_connections: watch::Sender<()>,
@@ -55,6 +57,7 @@ impl Broker {
             logins: Logins::new(settings.cores),
             quotas: ByteQuotas::new(node.cluster.clone()),
             bursts: Bursts::default(),
+            replacements: Bursts::default(),
             rate_limiters: RateLimiters::default(),
             open_connections: watch::Sender::new(()),
             settings,

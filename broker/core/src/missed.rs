@@ -10,8 +10,13 @@ use crate::broker::Broker;
 use crate::limits::MISSED_ALARM_TIME;
 
 pub(crate) fn note_missed(broker: &Broker, subscriber: &QueueRecord, count: u64, cause: impl Display) {
+    broker.node.cluster.note_missed(&subscriber.key.namespace, count);
+    raise_missed_alarm(broker, subscriber, cause);
+}
+
+/// By itself, this is for messages that were confirmed and may yet be stored, so they are not counted.
+pub(crate) fn raise_missed_alarm(broker: &Broker, subscriber: &QueueRecord, cause: impl Display) {
     let (cluster, namespace) = (&broker.node.cluster, &subscriber.key.namespace);
-    cluster.note_missed(namespace, count);
     let message =
         format!("{:?} misses messages of the topics that it subscribes to: {cause}", subscriber.key.name.to_string());
     let alarm = Alarm::new(AlarmReason::MessagesMissed, message);

@@ -6,7 +6,7 @@ use std::time::Duration;
 /// The bounds that a caller may choose. None of them is part of the stored format.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// A segment is sealed once it is this long, or a sixteenth of a small volume. At most 1 GiB.
+    /// A segment is sealed once it is this long, or a 128th of a small volume. At most 1 GiB.
     pub segment_bytes: u64,
     /// Memory for recently written and read entries, overhead included.
     pub cache_bytes: usize,
@@ -51,6 +51,8 @@ pub const LIVE_SET_BLOCK_RANGES: usize = 128;
 
 /// A segment is sparse when less than one part in this many is needed.
 pub const SPARSE_PARTS: u64 = 2;
+/// While space is low, a segment is emptied for as little as one part in this many of a full one.
+pub const SCARCE_GAIN_PARTS: u64 = 32;
 /// A segment is nearly dead when less than one part in this many is needed.
 pub const NEARLY_DEAD_PARTS: u64 = 8;
 /// A nearly dead active segment is sealed once it is this long, or half a segment.
@@ -80,8 +82,10 @@ pub const SCRUB_TICK_BYTES: u32 = 2 << 20;
 /// The pause between two passes of the scrub.
 pub const SCRUB_PAUSE_TICKS: u32 = 6 * 3600;
 
-/// A segment, and the reserve, are at most one part in this many of the volume.
+/// The reserve is one part in this many of the volume.
 pub const VOLUME_PARTS: u64 = 16;
+/// A segment is at most one part in this many. Space comes back a segment at a time, so the reserve must hold several.
+pub const SEGMENT_VOLUME_PARTS: u64 = 8 * VOLUME_PARTS;
 /// The space kept for settlements, votes and copying forward. Room for snapshots comes on top.
 pub const RESERVE_BYTES: RangeInclusive<u64> = 4 << 20..=512 << 20;
 /// The writer looks at free space whenever it has written this much.

@@ -11,7 +11,7 @@ use crate::error::{LogError, Result};
 use crate::folder::Folder;
 use crate::format::{Record, SegmentId};
 use crate::index::{Index, Segment};
-use crate::limits::{EARLY_ROLL_BYTES, MAX_CHANGE_BYTES, MAX_SEGMENT_BYTES, VOLUME_PARTS};
+use crate::limits::{EARLY_ROLL_BYTES, MAX_CHANGE_BYTES, MAX_SEGMENT_BYTES, SEGMENT_VOLUME_PARTS};
 use crate::maintenance_write::MaintenanceWrite;
 use crate::unsynced::{Ticket, Unsynced};
 use crate::view::View;
@@ -77,7 +77,7 @@ pub struct Change {
 
 impl Shared {
     pub fn new(folder: Folder, index: Index, config: &Config) -> Result<Self> {
-        let volume_part = (folder.volume()?.total_bytes / VOLUME_PARTS).max(EARLY_ROLL_BYTES);
+        let volume_part = (folder.volume()?.total_bytes / SEGMENT_VOLUME_PARTS).max(EARLY_ROLL_BYTES);
         let disk_bytes = index.segments_from(0).map(|segment| u64::from(segment.length)).sum();
         let state = State {
             needs_sync_marker: !index.groups.is_empty(),

@@ -223,18 +223,20 @@ impl Cluster {
         self.change(vec![resize]).await.map(drop).map_err(|error| error.to_string())
     }
 
-    /// How much any group takes from anyone before some pod is short of room. It is quick, and 0 if one is.
+    /// How much any group takes from this pod's clients before some pod is short of room. It is quick, and 0 if one is.
     pub fn ample_bytes(&self) -> u64 {
         let (pod, own) = (&self.host.pod, self.host.pod.log.status());
         let ample = |room_bytes: u64, reserve_bytes, is_short| {
             if is_short { 0 } else { room_bytes.saturating_sub(reserve_bytes) }
         };
+        let mut spenders = 1;
         let mut least = ample(own.room_bytes, own.reserve_bytes, !pod.pressure.lock().held_for_memory.is_empty());
         pod.peer_status.for_each_room(&own, |report, room_bytes| {
             let lacks_memory = report.pressure.as_ref().is_some_and(|it| !it.held_for_memory.is_empty());
             least = least.min(ample(room_bytes, report.disk_reserve_bytes, report.disk_is_low || lacks_memory));
+            spenders += 1;
         });
-        least
+        least / spenders
     }
 
     pub fn rooms(&self) -> Rooms {

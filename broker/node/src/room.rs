@@ -7,6 +7,8 @@
 //! | A namespace that the pod holds back | At once | From half of the stretch |
 //! | One that is publishing in a burst, which the pod may not have measured yet | At once | From three quarters |
 //! | Any other | At its end | At its end |
+//!
+//! Every pod's publishers spend the same room at once, so for the first two each pod counts on its own part of it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -40,6 +42,10 @@ pub struct Room {
     pub has_memory: bool,
     /// What the disks take of messages that only replace others.
     pub replacement_bytes: u64,
+    /// How much of those a namespace may lately have sent. The disk frees what they replace only a moment later.
+    pub recent_replacement_bytes: u64,
+    /// It is short of room only because of its burst, so no pod's pressure names it.
+    pub is_held_for_burst: bool,
 }
 
 impl Room {
@@ -80,14 +86,14 @@ impl Rooms {
 
     /// `burst_bytes` is what the namespace has lately published to low disks.
     pub fn of(&self, group: GroupId, namespace: &str, burst_bytes: u64) -> Room {
-        least_room(self.holders(group), group, namespace, burst_bytes)
+        self.least_room(self.holders(group), group, namespace, burst_bytes)
     }
 
     /// Why messages cannot move between groups. On a pod that holds both, they only replace others.
     pub fn refusal_to_move(&self, (from, to): (GroupId, GroupId), namespace: &str, bytes: u64) -> Option<Shortage> {
         let new_holders = self.holders(to).filter(|pod| !self.holders(from).any(|source| source.node == pod.node));
         let disk = (bytes > self.replacement_bytes(to)).then_some(Shortage::Disk);
-        disk.or_else(|| least_room(new_holders, to, namespace, 0).refusal(bytes))
+        disk.or_else(|| self.least_room(new_holders, to, namespace, 0).refusal(bytes))
     }
 
     pub fn replacement_bytes(&self, group: GroupId) -> u64 {
@@ -101,10 +107,33 @@ impl Rooms {
         };
         self.pods.iter().filter(has_replica)
     }
+
+    fn least_room<'a>(
+        &self,
+        pods: impl Iterator<Item = &'a PodRoom>,
+        group: GroupId,
+        namespace: &str,
+        burst_bytes: u64,
+    ) -> Room {
+        least_room(pods, self.pods.len() as u64, group, namespace, burst_bytes)
+    }
 }
 
-fn least_room<'a>(pods: impl Iterator<Item = &'a PodRoom>, group: GroupId, namespace: &str, burst_bytes: u64) -> Room {
-    let mut room = Room { shortage: None, disk_bytes: u64::MAX, has_memory: true, replacement_bytes: u64::MAX };
+fn least_room<'a>(
+    pods: impl Iterator<Item = &'a PodRoom>,
+    spenders: u64,
+    group: GroupId,
+    namespace: &str,
+    burst_bytes: u64,
+) -> Room {
+    let mut room = Room {
+        shortage: None,
+        disk_bytes: u64::MAX,
+        has_memory: true,
+        replacement_bytes: u64::MAX,
+        recent_replacement_bytes: u64::MAX,
+        is_held_for_burst: false,
+    };
     for pod in pods {
         let is_held = pod.pressure.as_ref().is_some_and(|it| it.held_for_disk.contains(namespace));
         // A member that is stuck stores nothing new, so its disk concerns only the namespace that has filled it.
@@ -113,13 +142,17 @@ fn least_room<'a>(pods: impl Iterator<Item = &'a PodRoom>, group: GroupId, names
         }
         let is_bursting = burst_bytes > pod.reserve_bytes / 8;
         let kept_quarters = if is_held { 2 } else { u64::from(is_bursting) };
-        room.disk_bytes = room.disk_bytes.min(pod.room_bytes.saturating_sub(kept_quarters * pod.reserve_bytes / 4));
+        let own_part = |kept_quarters| pod.room_bytes.saturating_sub(kept_quarters * pod.reserve_bytes / 4) / spenders;
+        room.disk_bytes = room.disk_bytes.min(if kept_quarters > 0 { own_part(kept_quarters) } else { pod.room_bytes });
+        let recent_bytes = own_part(1).max(pod.reserve_bytes / 16 / spenders);
+        room.recent_replacement_bytes = room.recent_replacement_bytes.min(recent_bytes);
         let spare_reserve = pod.reserve_left_bytes.saturating_sub(pod.reserve_bytes / 2);
         room.replacement_bytes = room.replacement_bytes.min(pod.room_bytes + spare_reserve);
         let is_low = pod.is_low || pod.room_bytes < pod.reserve_bytes;
         if pod.room_bytes == 0 || (is_low && (is_held || is_bursting || pod.pressure.is_none())) {
             room.shortage = Some(Shortage::Disk);
         }
+        room.is_held_for_burst |= is_low && is_bursting && !is_held && pod.room_bytes > 0;
         if let Some(pressure) = pod.pressure.as_ref().filter(|it| it.held_for_memory.contains(namespace)) {
             room.shortage.get_or_insert(Shortage::Memory);
             room.has_memory &= !pressure.memory_is_full;
@@ -148,7 +181,7 @@ mod tests {
     }
 
     fn seen(pod: &PodRoom, namespace: &str, burst_bytes: u64) -> (Option<Shortage>, u64) {
-        let room = least_room([pod].into_iter(), GROUP, namespace, burst_bytes);
+        let room = least_room([pod].into_iter(), 1, GROUP, namespace, burst_bytes);
         (room.shortage, room.disk_bytes)
     }
 
@@ -165,6 +198,15 @@ mod tests {
     }
 
     #[test]
+    fn the_pods_together_spend_no_more_than_a_namespaces_part() {
+        let low = pod(700, Pressure { held_for_disk: ["large".into()].into(), ..Pressure::default() });
+        let room = |namespace, burst_bytes| least_room([&low].into_iter(), 2, GROUP, namespace, burst_bytes);
+        assert_eq!([room("large", 0), room("small", 101), room("small", 0)].map(|it| it.disk_bytes), [150, 250, 700]);
+        assert_eq!([room("large", 101), room("small", 101)].map(|it| it.is_held_for_burst), [false, true]);
+        assert_eq!(room("large", 0).recent_replacement_bytes, 250);
+    }
+
+    #[test]
     fn a_low_pod_of_the_first_version_holds_everyone_back() {
         assert_eq!(
             seen(&PodRoom { pressure: None, ..pod(500, Pressure::default()) }, "small", 0).0,
@@ -178,7 +220,7 @@ mod tests {
             9000,
             Pressure { held_for_memory: ["large".into()].into(), memory_is_full: true, ..Pressure::default() },
         );
-        let refusal = |namespace| least_room([&full].into_iter(), GROUP, namespace, 0).refusal(1);
+        let refusal = |namespace| least_room([&full].into_iter(), 1, GROUP, namespace, 0).refusal(1);
         assert_eq!([refusal("large"), refusal("small")], [Some(Shortage::Memory), None]);
     }
 }

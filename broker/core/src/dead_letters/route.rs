@@ -6,7 +6,7 @@ use moorline_amqp::message::{
 use moorline_amqp::{Envelope, Sections};
 use moorline_metadata::{DeadLetterWay, QueueRecord, dead_letter_queues, extra_keys};
 use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter, QueueId};
-use moorline_node::{DeadLetterRoute, DeadMessage};
+use moorline_node::{DeadLetterRoute, DeadMessage, Shortage};
 use moorline_queue::Reason;
 use moorline_runtime::{log_ratelimited, now};
 
@@ -103,7 +103,12 @@ impl LetterRouter {
             let refusal = |to: &QueueRecord| {
                 rooms.refusal_to_move((source.group, to.group), &to.key.namespace, body.len() as u64)
             };
-            if queues.iter().any(|queue| is_near(queue) && refusal(queue).is_some()) {
+            let is_too_soon = |to: &QueueRecord| {
+                let (room, bytes) = (rooms.of(to.group, namespace, u64::MAX), body.len() as u64);
+                room.shortage == Some(Shortage::Disk)
+                    && !self.broker.replacements.try_add(namespace, bytes, room.recent_replacement_bytes, now())
+            };
+            if queues.iter().any(|queue| is_near(queue) && (refusal(queue).is_some() || is_too_soon(queue))) {
                 return Ok(DeadLetterRoute::Wait);
             }
             // For another namespace it is a new message.

@@ -23,7 +23,22 @@ struct Periods {
 impl Bursts {
     /// Adds `bytes`, and returns the sum over this period and the one before.
     pub fn add(&self, namespace: &str, bytes: u64, now: Instant) -> u64 {
-        let Periods { since, present, previous } = &mut *self.0.lock();
+        self.0.lock().add(namespace, bytes, now)
+    }
+
+    /// Adds `bytes` if they are the first, or the sum stays within `most_bytes`.
+    pub fn try_add(&self, namespace: &str, bytes: u64, most_bytes: u64, now: Instant) -> bool {
+        let mut periods = self.0.lock();
+        let earlier = periods.add(namespace, 0, now);
+        let fits = earlier == 0 || earlier + bytes <= most_bytes;
+        periods.add(namespace, if fits { bytes } else { 0 }, now);
+        fits
+    }
+}
+
+impl Periods {
+    fn add(&mut self, namespace: &str, bytes: u64, now: Instant) -> u64 {
+        let Self { since, present, previous } = self;
         let age = now - *since.get_or_insert(now);
         if age >= BURST_PERIOD {
             (*since, *previous) = (Some(now), mem::take(present));

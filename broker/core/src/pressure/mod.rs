@@ -113,6 +113,16 @@ fn raise_alarms(node: &Node, pressure: &Pressure, disk: Gauge, measured: &Measur
     }
 }
 
+pub(crate) fn note_burst(node: &Node, namespace: &str, group: GroupId) {
+    let message = "a pod is short of disk space, and this namespace is publishing fast: its publishers are held back for a moment";
+    let alarm = Alarm {
+        namespace: Some(namespace.to_owned()),
+        groups: vec![group],
+        ..Alarm::new(AlarmReason::DiskLow, message.to_owned())
+    };
+    node.cluster.raise_alarm(alarm, PRESSURE_ALARM_TIME);
+}
+
 /// Why a message is refused that there is no room for.
 pub fn no_room(shortage: Shortage) -> Error {
     Error::over_limit(match shortage {

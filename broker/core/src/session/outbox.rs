@@ -30,7 +30,7 @@ use super::streams::Streams;
 use crate::broker::Broker;
 use crate::front_end::{Confirm, FrontEnd};
 use crate::limits::{BATCH_BYTES, LEADER_CHECK_PERIOD, STALLED_BYTES, STALLED_CREDIT_BYTES, UNCONFIRMED_BYTES};
-use crate::missed::{NO_LEADER, note_missed};
+use crate::missed::{NO_LEADER, note_missed, raise_missed_alarm};
 
 /// What a batch carries.
 enum Contents {
@@ -253,7 +253,9 @@ impl PendingBatches {
             let bytes = group.sent.unanswered_bytes() - group.stalled_bytes;
             self.unconfirmed_bytes -= bytes;
             memory.unconfirmed_bytes.fetch_sub(bytes, Ordering::Relaxed);
+            let mut at_risk = BTreeSet::new();
             group.sent.forget_bytes(|Sent { contents, nonblocking_routes }| {
+                at_risk.extend(nonblocking_routes.iter().flatten().map(|route| route.queue));
                 match nonblocking_routes.as_ref().map(|_| mem::replace(contents, Contents::Released)) {
                     Some(Contents::Messages { together, .. }) => confirm_if_last(together, front),
                     Some(Contents::Commit { id, .. }) => transactions.push(id),
@@ -261,6 +263,9 @@ impl PendingBatches {
                 }
                 nonblocking_routes.is_some()
             });
+            for record in at_risk.into_iter().filter_map(|queue| node.table.read().record(queue)) {
+                raise_missed_alarm(&self.broker, &record, NO_LEADER);
+            }
             memory.stalled.add(&self.client.namespace, group.sent.unanswered_bytes() - group.stalled_bytes);
             group.stalled_bytes = group.sent.unanswered_bytes();
         }

@@ -1,5 +1,7 @@
 //! Finds out, for one read's messages, which of their queues can take them.
 
+use std::mem;
+
 use moorline_metadata::RoutingTable;
 use moorline_model::{GroupId, is_memory};
 use moorline_node::{Room, Rooms, Shortage};
@@ -7,6 +9,7 @@ use moorline_runtime::now;
 
 use super::draft::Target;
 use crate::broker::Broker;
+use crate::pressure::note_burst;
 
 #[derive(Default)]
 pub(super) struct RoomCheck {
@@ -19,6 +22,7 @@ pub(super) struct RoomCheck {
     rooms: Option<(Rooms, u64)>,
     /// The groups that have been asked about, with whether each is unavailable.
     groups: Vec<(GroupId, bool)>,
+    has_raised_alarm: bool,
 }
 
 impl RoomCheck {
@@ -59,7 +63,11 @@ impl RoomCheck {
         let look = || (broker.node.cluster.rooms(), broker.bursts.add(publisher, self.read_bytes, now()));
         let (rooms, burst_bytes) = self.rooms.get_or_insert_with(look);
         // Another namespace's subscriber must not miss messages only because its publisher is busy.
-        rooms.of(group, namespace, if namespace == publisher { *burst_bytes } else { 0 })
+        let room = rooms.of(group, namespace, if namespace == publisher { *burst_bytes } else { 0 });
+        if room.is_held_for_burst && !mem::replace(&mut self.has_raised_alarm, true) {
+            note_burst(&broker.node, namespace, group);
+        }
+        room
     }
 
     pub fn is_unavailable(&mut self, broker: &Broker, group: GroupId) -> bool {

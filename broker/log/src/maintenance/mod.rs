@@ -113,7 +113,7 @@ impl Maintenance {
     fn reclaim(&mut self) -> Result<()> {
         let shared = &*self.shared;
         let is_busy = self.is_busy();
-        let space = shared.status.lock().space;
+        let status = *shared.status.lock();
         let mut state = shared.state.lock();
         if let Some(segment) = state.released.pop() {
             drop(state);
@@ -122,7 +122,7 @@ impl Maintenance {
             self.trim_spares(self.wanted_spares())?;
             return shared.measure_space();
         }
-        let Some(task) = self.planner.next_task(&state.index, space, is_busy) else {
+        let Some(task) = self.planner.next_task(&state.index, &status, is_busy) else {
             state.review_due = false;
             return Ok(());
         };

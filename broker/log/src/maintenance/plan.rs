@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::Space;
 use crate::format::SegmentId;
 use crate::index::{Index, Segment, Usage};
-use crate::limits::{COPY_STEP_BYTES, EARLY_ROLL_BYTES, NEARLY_DEAD_PARTS, SMALL_ENTRY_BYTES, SPARSE_PARTS};
+use crate::limits::{
+    COPY_STEP_BYTES, EARLY_ROLL_BYTES, NEARLY_DEAD_PARTS, SCARCE_GAIN_PARTS, SMALL_ENTRY_BYTES, SPARSE_PARTS,
+};
+use crate::{Space, Status};
 
 pub enum Task {
     Release(Vec<SegmentId>),
@@ -26,6 +28,7 @@ pub struct LiveSize {
 
 pub struct Planner {
     early_roll_bytes: u64,
+    least_gain_bytes: u64,
     live_sizes: BTreeMap<SegmentId, LiveSize>,
     indexed_entries: u64,
     /// The segment whose entries are being copied into shared records.
@@ -50,9 +53,12 @@ impl Candidate {
     }
 
     fn worth_copying(&self) -> bool {
-        // A snapshot moves in one piece, so a long one stays unless much is gained.
-        let light = self.snapshot_bytes <= COPY_STEP_BYTES as u64;
-        self.nearly_dead() || light && under_one_in(SPARSE_PARTS, self.most_bytes, self.segment)
+        self.nearly_dead() || self.is_light() && under_one_in(SPARSE_PARTS, self.most_bytes, self.segment)
+    }
+
+    /// A snapshot moves in one piece, so a long one stays unless much is gained.
+    fn is_light(&self) -> bool {
+        self.snapshot_bytes <= COPY_STEP_BYTES as u64
     }
 
     fn in_doubt(&self) -> bool {
@@ -63,15 +69,16 @@ impl Candidate {
 impl Planner {
     pub fn new(segment_bytes: u64, indexed_entries: u64) -> Self {
         let early_roll_bytes = EARLY_ROLL_BYTES.min(segment_bytes / 2);
-        Self { early_roll_bytes, live_sizes: BTreeMap::new(), indexed_entries, condensing: None }
+        let least_gain_bytes = segment_bytes / SCARCE_GAIN_PARTS;
+        Self { early_roll_bytes, least_gain_bytes, live_sizes: BTreeMap::new(), indexed_entries, condensing: None }
     }
 
     pub fn note_measured(&mut self, segment: SegmentId, live_size: LiveSize) {
         self.live_sizes.insert(segment, live_size);
     }
 
-    pub fn next_task(&mut self, index: &Index, space: Space, is_busy: bool) -> Option<Task> {
-        let usage = index.usage();
+    pub fn next_task(&mut self, index: &Index, status: &Status, is_busy: bool) -> Option<Task> {
+        let (usage, space) = (index.usage(), status.space);
         self.live_sizes.retain(|segment, _| usage.contains_key(segment));
         let unneeded: Vec<_> = index.sealed.keys().copied().filter(|id| !usage.contains_key(id)).collect();
         if !unneeded.is_empty() {
@@ -97,9 +104,26 @@ impl Planner {
             None => {
                 let in_doubt = candidates.iter().find(|candidate| candidate.in_doubt());
                 let condensed = || self.condense(&candidates, &usage, space).map(Task::CopyForward);
-                in_doubt.map(|found| Task::Measure(found.segment)).or_else(condensed)
+                in_doubt
+                    .map(|found| Task::Measure(found.segment))
+                    .or_else(condensed)
+                    .or_else(|| self.compact(&candidates, status))
             }
         }
+    }
+
+    /// While space is low, small holes are worth closing too. Together they could take all the room that is left.
+    fn compact(&self, candidates: &[Candidate], status: &Status) -> Option<Task> {
+        let free_bytes = status.room_bytes + status.reserve_left_bytes.saturating_sub(status.reserve_bytes / 2);
+        let is_movable =
+            |it: &&Candidate| status.space != Space::Plenty && it.is_light() && it.most_bytes <= free_bytes;
+        let gain = |it: &Candidate, live_bytes| u64::from(it.segment.length).saturating_sub(live_bytes);
+        let mut movable = candidates.iter().filter(is_movable);
+        let best = movable.clone().max_by_key(|it| gain(it, it.most_bytes));
+        let sure = best.filter(|it| gain(it, it.most_bytes) >= self.least_gain_bytes);
+        // Reading a segment's sizes is worthwhile if it may have twice that.
+        let mut doubtful = || movable.find(|it| gain(it, it.least_bytes) >= 2 * self.least_gain_bytes);
+        sure.map(|it| Task::CopyForward(it.segment)).or_else(|| doubtful().map(|it| Task::Measure(it.segment)))
     }
 
     /// The index has a slot for each entry with a record of its own, and only one for a carried record of a thousand

@@ -240,6 +240,11 @@ fn check_room(shared: &Shared<impl FrontEnd>, open: &Open) -> Result<Ceiling, Er
     if !accepts || bytes > room.replacement_bytes || broker.node.cluster.version().is_first() {
         return Err(no_room(shortage));
     }
+    if bytes > room.disk_bytes && !broker.replacements.try_add(namespace, bytes, room.recent_replacement_bytes, now()) {
+        return Err(Error::over_limit(
+            "the broker's disk is nearly full, and has yet to free what earlier transactions replaced; try again in a second",
+        ));
+    }
     Ok(Ceiling { copies: !room.has_memory, bytes: bytes > room.disk_bytes })
 }
 

@@ -159,8 +159,8 @@ fn another_tenants_subscriber_without_a_leader_holds_up_no_confirm_and_says_what
             let start = cluster.now();
             client.send(link, body).await?;
             assert!(cluster.now() - start < PROMPTLY, "{body:?} took {:?}", cluster.now() - start);
+            cluster.await_alarm(coordinator, AlarmReason::MessagesMissed, Some("other"), true).await;
         }
-        cluster.await_alarm(coordinator, AlarmReason::MessagesMissed, Some("other"), true).await;
         assert_eq!(take_all(&mut client, "own").await?, ["before", "in flight", "later"]);
         client.close().await
     });
