@@ -38,3 +38,49 @@ def test_publishers_cannot_fill_the_disk_so_far_that_it_cannot_be_drained(crampe
     assert len(client.take_all("orders")) == accepted
     eventually(lambda: broker.disk_bytes() < 8 * MEGABYTE, "the space to come back")
     eventually(lambda: senders[0].post(bytes(6 * MEGABYTE)).outcome == "accepted", "publishing to resume")
+
+
+@pytest.fixture
+def cramped_cluster(make_cluster):
+    rights = {"publish": ANYTHING, "consume": ANYTHING}
+    queues = [queue("backlog", "greedy"), queue("moved", "greedy"), queue("orders", "modest")]
+    cluster = make_cluster(*profile("app", "greedy", **rights), *profile("app", "modest", **rights), *queues)
+    with ExitStack() as stack:
+        for pod in cluster:
+            stack.enter_context(small_volume(pod.data_dir))
+        yield cluster.start()
+
+
+def fill_through(pod):
+    sender = pod.connect("app@greedy").sender("backlog")
+    while all([sent.outcome == "accepted" for sent in [sender.post(bytes(MEGABYTE // 4)) for _ in range(16)]]):
+        pass
+    return sender
+
+
+def test_a_tenant_that_fills_three_disks_and_moves_its_backlog_leaves_room_for_another(cramped_cluster):
+    with ThreadPoolExecutor() as pool:
+        filler, *_ = pool.map(fill_through, cramped_cluster)
+    while filler.post(bytes(MEGABYTE // 4)).outcome == "accepted":
+        pass
+    worker, modest = cramped_cluster[0].connect("app@greedy"), cramped_cluster[1].connect("app@modest")
+    coordinator, source, target = Coordinator(worker), worker.receiver("backlog"), worker.sender("moved")
+    orders, shipping, moves = modest.sender("orders"), modest.receiver("orders"), []
+
+    def move_one():
+        orders.send(bytes(1000))
+        shipping.take(1)
+        transaction, delivery = coordinator.begin(), source.receive()
+        transaction.settle(delivery)
+        transaction.send(target, delivery.body)
+        try:
+            transaction.commit()
+        except Failed as failure:
+            assert "try again" in failure.description
+            return False
+        return True
+
+    # That is more than the room that is left, so what the moves replace has to be freed.
+    while len(moves) < 12:
+        moves.append(eventually(move_one, "a move to commit"))
+    cramped_cluster[0].queue("moved", messages=len(moves))
