@@ -51,18 +51,18 @@ def cramped_cluster(make_cluster):
         yield cluster.start()
 
 
-def fill_through(pod):
-    sender = pod.connect("app@greedy").sender("backlog")
-    while all([sent.outcome == "accepted" for sent in [sender.post(bytes(MEGABYTE // 4)) for _ in range(16)]]):
-        pass
-    return sender
+def fill(sender, window):
+    outcomes = {"accepted"}
+    while outcomes == {"accepted"}:
+        posted = [sender.post(bytes(MEGABYTE // 4)) for _ in range(window)]
+        outcomes = {sent.outcome for sent in posted}
 
 
 def test_a_tenant_that_fills_three_disks_and_moves_its_backlog_leaves_room_for_another(cramped_cluster):
+    senders = [pod.connect("app@greedy").sender("backlog") for pod in cramped_cluster]
     with ThreadPoolExecutor() as pool:
-        filler, *_ = pool.map(fill_through, cramped_cluster)
-    while filler.post(bytes(MEGABYTE // 4)).outcome == "accepted":
-        pass
+        list(pool.map(lambda sender: fill(sender, window=16), senders))
+    fill(senders[0], window=1)
     worker, modest = cramped_cluster[0].connect("app@greedy"), cramped_cluster[1].connect("app@modest")
     coordinator, source, target = Coordinator(worker), worker.receiver("backlog"), worker.sender("moved")
     orders, shipping, moves = modest.sender("orders"), modest.receiver("orders"), []
@@ -76,7 +76,8 @@ def test_a_tenant_that_fills_three_disks_and_moves_its_backlog_leaves_room_for_a
         try:
             transaction.commit()
         except Failed as failure:
-            assert "try again" in failure.description
+            if "try again" not in failure.description:
+                raise
             return False
         return True
 
