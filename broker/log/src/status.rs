@@ -22,6 +22,14 @@ pub struct Status {
     pub syncs: u64,
     pub sync_time: Duration,
     pub sync_latencies: Latencies,
+    copying: Copying,
+}
+
+/// Copies out of a segment that is yet to be freed. The reserve pays for them, so that they take no one's room.
+#[derive(Clone, Copy, Debug, Default)]
+struct Copying {
+    expected_bytes: u64,
+    written_bytes: u64,
 }
 
 /// How close the volume is to full. The log itself refuses nothing, since draining needs writes too.
@@ -40,19 +48,66 @@ impl Status {
     /// one is written before the old one goes, and one may have to be copied forward.
     pub(crate) fn note_volume(&mut self, volume: Volume, snapshot_bytes: u64, unseen_bytes: u64) {
         let reserve = (volume.total_bytes / VOLUME_PARTS).clamp(*RESERVE_BYTES.start(), *RESERVE_BYTES.end());
-        let free = volume.free_bytes.saturating_sub(2 * snapshot_bytes);
+        let free = (volume.free_bytes + self.copying.written_bytes).saturating_sub(2 * snapshot_bytes);
         self.space = match free.checked_sub(reserve) {
             None => Space::Critical,
             Some(room) if room < reserve => Space::Low,
             Some(_) => Space::Plenty,
         };
         (self.room_bytes, self.reserve_bytes) = (free.saturating_sub(reserve), reserve);
-        self.reserve_left_bytes = volume.free_bytes.min(reserve);
-        self.spend(unseen_bytes);
+        self.reserve_left_bytes = volume.free_bytes.saturating_sub(self.room_bytes).min(reserve);
+        self.spend_room(unseen_bytes);
+    }
+
+    /// What the volume has left, reserve included.
+    pub(crate) fn free_bytes(&self) -> u64 {
+        self.room_bytes + self.reserve_left_bytes
+    }
+
+    pub(crate) fn expect_copy(&mut self, bytes: u64) {
+        self.copying.expected_bytes =
+            bytes.min((self.reserve_bytes / 4 * 3).saturating_sub(self.copying.written_bytes));
+    }
+
+    pub(crate) fn end_copying(&mut self) {
+        self.copying = Copying::default();
     }
 
     pub(crate) fn spend(&mut self, bytes: u64) {
+        let copied_bytes = bytes.min(self.copying.expected_bytes);
+        self.copying.expected_bytes -= copied_bytes;
+        self.copying.written_bytes += copied_bytes;
+        self.spend_room(bytes - copied_bytes);
+        self.reserve_left_bytes = self.reserve_left_bytes.saturating_sub(copied_bytes);
+    }
+
+    fn spend_room(&mut self, bytes: u64) {
         self.reserve_left_bytes = self.reserve_left_bytes.saturating_sub(bytes.saturating_sub(self.room_bytes));
         self.room_bytes = self.room_bytes.saturating_sub(bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn copies_take_no_room_until_they_pass_three_quarters_of_the_reserve() {
+        const MIB: u64 = 1 << 20;
+        let mut status = Status::default();
+        let measure = |status: &mut Status, free| {
+            status.note_volume(Volume { total_bytes: 64 * MIB, free_bytes: free * MIB }, 0, 0);
+        };
+        measure(&mut status, 6);
+        for (free, room) in [(4, 2), (2, 1)] {
+            status.expect_copy(2 * MIB);
+            status.spend(2 * MIB);
+            assert_eq!(status.room_bytes, room * MIB);
+            measure(&mut status, free);
+            assert_eq!((status.room_bytes, status.free_bytes()), (room * MIB, free * MIB));
+        }
+        status.end_copying();
+        measure(&mut status, 7);
+        assert_eq!(status.room_bytes, 3 * MIB);
     }
 }

@@ -120,10 +120,13 @@ impl Maintenance {
             shared.folder.make_spare(segment.id)?;
             shared.state.lock().spares.push(segment);
             self.trim_spares(self.wanted_spares())?;
+            shared.status.lock().end_copying();
             return shared.measure_space();
         }
         let Some(task) = self.planner.next_task(&state.index, &status, is_busy) else {
             state.review_due = false;
+            drop(state);
+            shared.status.lock().end_copying();
             return Ok(());
         };
         // Only this thread releases segments, so those that it reads cannot vanish.
@@ -148,6 +151,9 @@ impl Maintenance {
                 copy::step(&shared.folder, segment, needed.expect("a segment that is needed holds something"))?
             }
         };
+        if let MaintenanceWrite::CopyForward { records, .. } = &maintenance_write {
+            shared.status.lock().expect_copy(records.iter().map(|record| record.weight_bytes() as u64).sum());
+        }
         self.request_write(maintenance_write);
         Ok(())
     }

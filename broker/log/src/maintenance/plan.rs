@@ -114,7 +114,7 @@ impl Planner {
 
     /// While space is low, small holes are worth closing too. Together they could take all the room that is left.
     fn compact(&self, candidates: &[Candidate], status: &Status) -> Option<Task> {
-        let free_bytes = status.room_bytes + status.reserve_left_bytes.saturating_sub(status.reserve_bytes / 2);
+        let free_bytes = status.free_bytes().saturating_sub(status.reserve_bytes / 4);
         let is_movable =
             |it: &&Candidate| status.space != Space::Plenty && it.is_light() && it.most_bytes <= free_bytes;
         let gain = |it: &Candidate, live_bytes| u64::from(it.segment.length).saturating_sub(live_bytes);
