@@ -22,12 +22,12 @@ pub struct Status {
     pub syncs: u64,
     pub sync_time: Duration,
     pub sync_latencies: Latencies,
-    copying: Copying,
+    pub(crate) copying: Copying,
 }
 
 /// Copies out of a segment that is yet to be freed. The reserve pays for them, so that they take no one's room.
 #[derive(Clone, Copy, Debug, Default)]
-struct Copying {
+pub(crate) struct Copying {
     expected_bytes: u64,
     written_bytes: u64,
 }
