@@ -49,6 +49,10 @@ def cramped_cluster(make_cluster):
         for pod in cluster:
             stack.enter_context(small_volume(pod.data_dir))
         yield cluster.start()
+        # A pod that lost its volume while it ran would stop with an error.
+        cluster.check()
+        for pod in cluster:
+            pod.kill()
 
 
 def fill(sender, window):

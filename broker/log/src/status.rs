@@ -12,6 +12,8 @@ pub struct Status {
     pub disk_bytes: u64,
     /// All that was written to segments since the log was opened.
     pub written_bytes: u64,
+    /// The part of that which took room, since it was no copy.
+    pub spent_bytes: u64,
     pub space: Space,
     /// How much more may be written before only the reserve is left.
     pub room_bytes: u64,
@@ -77,6 +79,7 @@ impl Status {
         let copied_bytes = bytes.min(self.copying.expected_bytes);
         self.copying.expected_bytes -= copied_bytes;
         self.copying.written_bytes += copied_bytes;
+        self.spent_bytes += bytes - copied_bytes;
         self.spend_room(bytes - copied_bytes);
         self.reserve_left_bytes = self.reserve_left_bytes.saturating_sub(copied_bytes);
     }

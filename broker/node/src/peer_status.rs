@@ -36,7 +36,7 @@ pub(crate) struct Sample {
     pub report: Arc<Report>,
     pub asked_at: Instant,
     /// What this pod's own log had written by then.
-    pub written_bytes: u64,
+    pub spent_bytes: u64,
 }
 
 impl Seen {
@@ -94,9 +94,9 @@ impl PeerStatus {
     /// Shows each pod within reach, with the room on its disk. They are taken to have written as much since their reports
     /// as this one has.
     pub fn for_each_room(&self, own: &Status, mut look: impl FnMut(&Arc<Report>, u64)) {
-        for Sample { report, written_bytes, .. } in self.nodes.lock().values().filter_map(Seen::fresh) {
+        for Sample { report, spent_bytes, .. } in self.nodes.lock().values().filter_map(Seen::fresh) {
             if report.knows_caller {
-                look(report, report.disk_room_bytes.saturating_sub(own.written_bytes.saturating_sub(*written_bytes)));
+                look(report, report.disk_room_bytes.saturating_sub(own.spent_bytes.saturating_sub(*spent_bytes)));
             }
         }
     }

@@ -29,12 +29,12 @@ pub(super) async fn poll_all(host: Arc<Host>) {
 async fn poll_one(host: Arc<Host>, node: NodeId) {
     loop {
         let hurried = host.pod.peer_status.hurry.notified();
-        let (asked_at, written_bytes) = (Instant::now(), host.pod.log.status().written_bytes);
+        let (asked_at, spent_bytes) = (Instant::now(), host.pod.log.status().spent_bytes);
         let answer = match host.pod.peers.call(node, PeerCall::Report, REPORT_LIFETIME).await {
             Ok(PeerAnswer::Report(report)) if is_foreign(&host, &report) => {
                 Err("it belongs to another cluster".to_owned())
             }
-            Ok(PeerAnswer::Report(report)) => Ok(Sample { report: report.into(), asked_at, written_bytes }),
+            Ok(PeerAnswer::Report(report)) => Ok(Sample { report: report.into(), asked_at, spent_bytes }),
             Ok(_) => Err("it gave no report".to_owned()),
             Err(error) => Err(error.to_string()),
         };
