@@ -155,10 +155,11 @@ fn another_tenants_subscriber_without_a_leader_holds_up_no_confirm_and_says_what
         let link = client.sender("topic://prices").await?;
         client.send(link, "before").await?;
         cluster.kill(victim);
-        for body in ["in flight", "later"] {
+        // A pod that ends without closing its sockets is missed only once its last report is 1.5 s old.
+        for (body, longest) in [("in flight", 2 * PROMPTLY), ("later", PROMPTLY)] {
             let start = cluster.now();
             client.send(link, body).await?;
-            assert!(cluster.now() - start < PROMPTLY, "{body:?} took {:?}", cluster.now() - start);
+            assert!(cluster.now() - start < longest, "{body:?} took {:?}", cluster.now() - start);
             cluster.await_alarm(coordinator, AlarmReason::MessagesMissed, Some("other"), true).await;
         }
         assert_eq!(take_all(&mut client, "own").await?, ["before", "in flight", "later"]);
