@@ -1,12 +1,15 @@
 //! Chooses the faults, and ends each after a while.
 
-use crate::brokers::history::Outage;
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use moorline_node::Cluster;
+
 use super::world::{Crash, MOST_PODS, World};
 use super::{Node, one_in, up_to};
+use crate::brokers::history::Outage;
+use crate::brokers::resources::EXCLUSIVE_QUEUE;
 use crate::groups::history::Slowness;
 use crate::groups::producer::LONGEST_PAUSE;
 use crate::verdict::Verdict;
@@ -263,8 +266,20 @@ fn full_disk(world: &mut World) -> Verdict {
     world.pod(victim).limit_disk(Some(FULL_DISK_FREE_BYTES));
     let was_alone = run_with_fault(world, LONGEST_FAULT, &world.nodes())?;
     world.pod(victim).limit_disk(None);
-    world.environment.clients.history.lock().full_disks.extend(was_alone.then_some(start..world.now));
+    let holds_back = was_alone && world.pod(victim).with_cluster(|cluster| stores_news(cluster)) == Some(true);
+    world.environment.clients.history.lock().full_disks.extend(holds_back.then_some(start..world.now));
     Ok(())
+}
+
+/// A full disk holds back only the publishers of the queues that it has a copy of.
+fn stores_news(cluster: &Cluster) -> bool {
+    let group = cluster.with_topology(|topology| {
+        topology.queues.values().find(|it| it.key.name.to_string() == EXCLUSIVE_QUEUE).map(|it| it.group)
+    });
+    let view = cluster.view();
+    let own = view.pods.iter().find(|pod| pod.node == cluster.node());
+    let found = view.groups.iter().find(|it| Some(it.id) == group);
+    found.zip(own).is_some_and(|(found, own)| found.members.contains(&own.name))
 }
 
 fn outage(world: &mut World) -> Verdict {
