@@ -83,6 +83,14 @@ mod tests {
     }
 
     #[test]
+    fn a_replica_that_cannot_catch_up_concerns_the_queues_of_its_group() {
+        let behind = Alarm { groups: vec![GroupId(2)], ..Alarm::new(AlarmReason::CannotCatchUp, "no room") };
+        let view = ClusterView { alarms: vec![behind], ..ClusterView::default() };
+        let warnings = [1, 2].map(|group| of_queue(&view.alarms_of("a", QueueId(1), GroupId(group))));
+        assert_eq!(warnings, [vec![], vec![Reason::CannotCatchUp.because("no room")]]);
+    }
+
+    #[test]
     fn the_broker_names_the_pod_and_the_namespaces() {
         assert_eq!(of_broker(&alarms()), [Reason::DiskLow.because("pod main-1: nearly full. Namespaces concerned: a")]);
     }

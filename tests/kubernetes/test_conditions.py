@@ -65,6 +65,19 @@ def test_another_namespaces_topic_flows_only_with_its_consent(make_namespace):
     assert shop.connect().take_all("eur") == ["True"]
 
 
+def test_a_subscriber_that_misses_messages_says_so_and_its_publisher_does_not(make_namespace):
+    pricing, shop = make_namespace(), make_namespace()
+    prices = resource("Topic", "prices", allowedNamespaces=[shop.name])
+    pricing.declare(prices, resource("Queue", "all", subscriptions=[{"topic": "prices"}]), profile())
+    subscriptions = [{"topic": "prices", "namespace": pricing.name}]
+    shop.declare(resource("Queue", "small", subscriptions=subscriptions, limits={"maxMessages": 1}), profile())
+    await_conditions(shop, "queue/small", **WELL)
+    pricing.connect().send("topic://prices", "taken", "missed")
+    await_conditions(shop, "queue/small", MessagesMissed="True", **WELL)
+    await_warning(shop, "queue/small", "MessagesMissed", "maxMessages")
+    await_conditions(pricing, "queue/all", **WELL)
+
+
 def test_drift_is_put_back_unless_the_resource_is_paused(release, namespace):
     names = ["edited", "removed", "paused"]
     namespace.declare(*(resource("Queue", name, limits={"maxMessages": 5}) for name in names), profile())

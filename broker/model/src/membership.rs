@@ -38,7 +38,8 @@ impl ClusterView {
     pub fn alarms_of(&self, namespace: &str, queue: QueueId, group: GroupId) -> Vec<Alarm> {
         let first = self.alarms.partition_point(|alarm| alarm.namespace.as_deref() < Some(namespace));
         let own = self.alarms[first..].iter().take_while(|alarm| alarm.namespace.as_deref() == Some(namespace));
-        let mut found: Vec<_> = own.filter(|alarm| alarm.concerns(namespace, queue, group)).collect();
+        let of_pods = self.alarms.iter().take_while(|alarm| alarm.namespace.is_none());
+        let mut found: Vec<_> = of_pods.chain(own).filter(|alarm| alarm.concerns(namespace, queue, group)).collect();
         found.dedup_by(|a, b| (a.reason, &a.quota) == (b.reason, &b.quota));
         found.into_iter().cloned().collect()
     }

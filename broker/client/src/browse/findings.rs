@@ -1,7 +1,7 @@
 //! Why messages wait in a queue. It does no I/O.
 
 use moorline_model::admin::{AlarmReason, ConsumerStats, ConsumerView, QueueKind, QueueView};
-use moorline_model::{DEAD_MESSAGE_QUEUE, Overflow};
+use moorline_model::{DEAD_MESSAGE_QUEUE, Overflow, Subscription};
 use serde::Serialize;
 
 use crate::words::{age, joined, messages, time};
@@ -71,10 +71,14 @@ pub(super) fn findings(queue: &QueueView, consumers: &[ConsumerView], neighbours
     }
     if is_full(queue) {
         let is_ring = queue.limits.overflow == Some(Overflow::DropOldest);
-        note(
-            "full",
-            format!("It is at its limit, so {}", if is_ring { "the oldest go" } else { "senders are refused" }),
-        );
+        let is_foreign =
+            |rule: &Subscription| !rule.exclude && rule.namespace.as_ref().is_some_and(|it| *it != queue.namespace);
+        let effect = match queue.subscriptions.iter().any(is_foreign) {
+            _ if is_ring => "the oldest go",
+            true => "it misses what other namespaces publish, and senders in its own are refused",
+            false => "senders are refused",
+        };
+        note("full", format!("It is at its limit, so {effect}"));
     }
     found
 }

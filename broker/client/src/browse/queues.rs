@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use moorline_model::admin::{
-    CONNECTIONS_PATH, ConnectionView, ConsumerView, DeadLetterTarget, LINKS_PATH, LinkRole, LinkView, QUEUES_PATH,
-    QueueKind, QueueView,
+    AlarmReason, CONNECTIONS_PATH, ConnectionView, ConsumerView, DeadLetterTarget, LINKS_PATH, LinkRole, LinkView,
+    QUEUES_PATH, QueueKind, QueueView,
 };
 use moorline_model::{Limits, QueueId};
 use serde::Serialize;
@@ -152,10 +152,16 @@ async fn fetch(admin: &Admin, kind: QueueKind) -> anyhow::Result<Vec<QueueView>>
 
 fn notes(view: &QueueView) -> String {
     let (letters, note) = (view.live.dead_letters, |holds: bool, note: &str| holds.then(|| note.to_owned()));
+    let alarm = |reason, text| note(view.alarms.iter().any(|alarm| alarm.reason == reason), text);
     let notes = [
         note(view.live.leader.is_empty(), "no leader"),
         note(view.retained, if view.ended { "ended" } else { "retained" }),
         note(view.collects_until_unix_ms.is_some(), "still collecting"),
+        alarm(AlarmReason::DiskLow, "disk low"),
+        alarm(AlarmReason::MemoryLow, "memory low"),
+        alarm(AlarmReason::QuotaReached, "quota reached"),
+        alarm(AlarmReason::MessagesMissed, "misses messages"),
+        alarm(AlarmReason::CannotCatchUp, "a replica is behind"),
         note(view.paused.ingress, "ingress paused"),
         note(view.paused.egress, "egress paused"),
         note(letters > 0, &format!("dead letters wait: {letters}")),

@@ -43,7 +43,7 @@ pub struct Alarm {
     /// If set, it concerns only this queue.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queue: Option<QueueId>,
-    /// If there are any, it concerns only the namespace's queues in these groups.
+    /// If there are any, it concerns only the queues in these groups: the namespace's, or without one everybody's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub groups: Vec<GroupId>,
     /// Which field of the namespace's quota has refused a client, such as `maxBytes`.
@@ -65,7 +65,7 @@ impl Alarm {
     }
 
     pub fn concerns(&self, namespace: &str, queue: QueueId, group: GroupId) -> bool {
-        self.namespace.as_deref() == Some(namespace)
+        self.namespace.as_deref().map_or(!self.groups.is_empty(), |own| own == namespace)
             && self.queue.is_none_or(|only| only == queue)
             && (self.groups.is_empty() || self.groups.contains(&group))
     }
