@@ -177,6 +177,7 @@ def test_a_full_disk_holds_publishers_back_until_it_is_drained(confined, keep):
 
 def test_connections_beyond_the_memory_limit_are_refused_and_each_takes_under_24_kib(start_broker, keep):
     manifests = [queue("work"), *profile("guest", password=None, consume=ANYTHING)]
+    manifests += [queue("work", "other"), *profile("app", "other", publish=ANYTHING, consume=ANYTHING)]
     broker = start_broker(*manifests, args=["--memory-limit", "128Mi"])
     login = frame("sasl-init", mechanism="ANONYMOUS")
 
@@ -201,3 +202,9 @@ def test_connections_beyond_the_memory_limit_are_refused_and_each_takes_under_24
     print(f"{count} more connections took {each:.0f} bytes each")
     assert (refusal[0], "memory limit" in refusal[1], count > 1000) == (OVER_LIMIT, True, True)
     assert each < 24 << 10
+
+    other = broker.connect("app@other")
+    other.send("work", "served")
+    assert other.take_all("work") == ["served"]
+    (alarm,) = eventually(lambda: broker.get("/api/v1/alarms"), "the alarm")
+    assert (alarm["reason"], alarm["namespace"]) == ("QuotaReached", "default")

@@ -4,6 +4,7 @@ from support.cli import Cli
 from support.links import refused
 from support.manifests import ANYTHING, CREATE_ALL, profile, queue, topic
 from support.metrics import scrape
+from support.transactions import begin
 
 FULL = "amqp:resource-limit-exceeded"
 QUOTAS = "/api/v1/quotas"
@@ -87,6 +88,37 @@ def test_lists_of_several_pages_are_whole(start_broker):
     assert broker.get("/api/v1/queues?name=none") == []
 
 
+def test_a_subscriber_misses_a_transactions_messages_only_if_it_commits(start_broker):
+    broker = start_broker(
+        *TENANTS,
+        topic("news", "shop", topic="news", allowedNamespaces=["billing"]),
+        queue("invoices", "billing", subscriptions=[{"topic": "news", "namespace": "shop"}]),
+    )
+    set_quotas(broker, namespaces={"billing": {"maxBytes": 1}})
+    shop = broker.connect("app@shop")
+    sender, abandoned, committed = shop.sender("topic://news"), begin(shop), begin(shop)
+    abandoned.send(sender, "one", "two", "three")
+    abandoned.roll_back()
+    committed.send(sender, "four", "five")
+    assert "MessagesMissed" not in [it["reason"] for it in broker.get("/api/v1/alarms")]
+    committed.commit()
+    assert scrape(broker).value("moorline_messages_missed_total", namespace="billing") == 2
+
+
+def test_a_full_subscriber_of_another_namespace_is_described_as_missing_messages(start_broker):
+    subscriptions = [{"topic": "news", "namespace": "shop"}]
+    broker = start_broker(
+        *TENANTS,
+        topic("news", "shop", topic="news", allowedNamespaces=["billing"]),
+        queue("invoices", "billing", subscriptions=subscriptions, limits={"maxMessages": 1}),
+    )
+    broker.connect("app@shop").send("topic://news", "fills it")
+    assert (
+        "misses what other namespaces publish"
+        in admin_cli(broker)("describe", "queue", "invoices", "-n", "billing").text
+    )
+
+
 def test_a_full_namespace_shows_wherever_one_looks(start_broker):
     broker = start_broker(
         *TENANTS,
@@ -109,6 +141,7 @@ def test_a_full_namespace_shows_wherever_one_looks(start_broker):
     assert "quotaReached" in [
         it["cause"] for it in cli.json("describe", "queue", "invoices", "-n", "billing")["findings"]
     ]
+    assert "quota reached, misses messages" in cli("list", "queues", "-n", "billing").text
     assert scrape(broker).value("moorline_alarms", reason="QuotaReached", namespace="billing") == 1
     assert "billing" not in broker.http("GET", "/metrics", token="").text
 

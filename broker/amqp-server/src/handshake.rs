@@ -142,7 +142,7 @@ async fn open_connection(
         return Err(Error::invalid(format!("the container id is longer than {MAX_NAME_BYTES} bytes")));
     }
     check_namespace(&open, &admitted.profile)?;
-    transport.charge_to(broker.memory.open_account(arrival.has_tls())?);
+    transport.charge_to(broker.memory.open_account(&admitted.profile.namespace, arrival.has_tls())?);
     arrival.permit.release();
     let opening = Opening {
         peer: arrival.peer,

@@ -5,9 +5,32 @@ use std::sync::atomic::Ordering;
 
 use moorline_metadata::QueueRecord;
 use moorline_model::admin::{Alarm, AlarmReason};
+use moorline_node::Shortage;
 
 use crate::broker::Broker;
 use crate::limits::MISSED_ALARM_TIME;
+use crate::pressure::no_room;
+
+/// Why a subscriber is left out of a message's route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Omission {
+    NoLeader,
+    OverQuota,
+    NoRoom(Shortage),
+}
+
+impl Omission {
+    pub fn note(self, broker: &Broker, subscriber: &QueueRecord, count: u64) {
+        if self != Self::NoLeader {
+            broker.counters.overflowed.fetch_add(count, Ordering::Relaxed);
+        }
+        match self {
+            Self::NoLeader => note_missed(broker, subscriber, count, NO_LEADER),
+            Self::OverQuota => note_missed(broker, subscriber, count, OVER_QUOTA),
+            Self::NoRoom(shortage) => note_missed(broker, subscriber, count, no_room(shortage)),
+        }
+    }
+}
 
 pub(crate) fn note_missed(broker: &Broker, subscriber: &QueueRecord, count: u64, cause: impl Display) {
     broker.node.cluster.note_missed(&subscriber.key.namespace, count);
@@ -24,12 +47,6 @@ pub(crate) fn raise_missed_alarm(broker: &Broker, subscriber: &QueueRecord, caus
         Alarm { namespace: Some(namespace.to_string()), queue: Some(subscriber.id), ..alarm },
         MISSED_ALARM_TIME,
     );
-}
-
-/// For a subscriber whose namespace has reached its quota, or that has no room on a pod.
-pub(crate) fn note_overflow(broker: &Broker, subscriber: &QueueRecord, cause: impl Display) {
-    broker.counters.overflowed.fetch_add(1, Ordering::Relaxed);
-    note_missed(broker, subscriber, 1, cause);
 }
 
 pub(crate) const OVER_QUOTA: &str = "its namespace has reached the broker's quota maxBytes";

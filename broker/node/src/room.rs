@@ -27,7 +27,7 @@ pub struct Pressure {
     pub memory_is_full: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shortage {
     Disk,
     Memory,

@@ -101,7 +101,7 @@ impl Listeners {
         }
         self.tokens.keep_in(&self.data_dir);
         self.tasks.spawn(broker.memory.clone().watch());
-        self.tasks.spawn(watch_pressure(broker.node.clone(), broker.settings.budgets));
+        self.tasks.spawn(watch_pressure(broker.clone()));
         self.readiness.serve(broker.clone());
         for port in self.amqp.drain(..) {
             let broker = broker.clone();

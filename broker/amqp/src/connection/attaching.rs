@@ -138,7 +138,8 @@ impl Connection {
         };
         let weight_bytes = LINK_BYTES + ATTACH_GROWTH * size;
         if self.shared_budget.as_ref().is_some_and(|shared_budget| !shared_budget.take_for_link(weight_bytes)) {
-            let error = exhausted("the broker has as many connections and links as its memory limit allows");
+            let error =
+                exhausted("this namespace has as many connections and links as the broker's memory limit allows");
             self.write_refusal(channel, local_handle, request, &error);
             return Ok(());
         }

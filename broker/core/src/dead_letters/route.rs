@@ -14,8 +14,8 @@ use super::LetterRouter;
 use crate::labels::shortened;
 use crate::limits::DEAD_LETTER_COPIES;
 use crate::live::client_id_of;
-use crate::missed::{OVER_QUOTA, note_missed, note_overflow};
-use crate::pressure::no_room;
+use crate::missed::{OVER_QUOTA, Omission, note_missed};
+
 use crate::quota::{Charge, Unmeasured};
 
 impl LetterRouter {
@@ -115,7 +115,7 @@ impl LetterRouter {
             let refusal = |to: &QueueRecord| rooms.of(to.group, &to.key.namespace, 0).refusal(body.len() as u64);
             queues.retain(|queue| {
                 let shortage = refusal(queue).filter(|_| !is_near(queue));
-                shortage.inspect(|&shortage| note_overflow(&self.broker, queue, no_room(shortage))).is_none()
+                shortage.inspect(|&shortage| Omission::NoRoom(shortage).note(&self.broker, queue, 1)).is_none()
             });
         }
         // One copy only takes the place of the original. Further ones could multiply a namespace's bytes.

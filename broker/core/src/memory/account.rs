@@ -10,6 +10,7 @@ use moorline_amqp::limits::SMALL_MESSAGE_BYTES;
 use moorline_model::Error;
 use moorline_runtime::log_ratelimited;
 
+use super::pool::Portion;
 use super::{Level, Memory};
 use crate::limits::{CONNECTION_BYTES, TLS_CONNECTION_BYTES, TRAFFIC_UNIT_BYTES};
 
@@ -36,8 +37,10 @@ pub(super) type AccountId = usize;
 pub(super) struct AccountState {
     id: AccountId,
     memory: Arc<Memory>,
+    /// What the connection takes without its links.
     own_bytes: usize,
-    link_bytes: AtomicUsize,
+    idle: Portion,
+    socket: Portion,
     pub traffic_bytes: AtomicUsize,
     /// The most that it has held in its turn, or 0 if it is not its turn.
     pub turn_peak_bytes: AtomicUsize,
@@ -61,20 +64,25 @@ pub struct Permission {
 }
 
 impl Memory {
-    pub fn open_account(self: &Arc<Self>, has_tls: bool) -> Result<Account, Error> {
+    pub fn open_account(self: &Arc<Self>, namespace: &str, has_tls: bool) -> Result<Account, Error> {
         let own_bytes = CONNECTION_BYTES + if has_tls { TLS_CONNECTION_BYTES } else { 0 };
-        let mut accounts = self.accounts.lock();
-        if accounts.len() >= self.budgets.connections {
-            return Err(Error::over_limit("the broker has as many connections as its limit on open files allows"));
+        let (socket, idle) = (self.sockets.portion(namespace), self.idle.portion(namespace));
+        if !socket.take(1, 0) {
+            return Err(Error::over_limit(
+                "this namespace has as many connections as the broker's limit on open files allows",
+            ));
         }
-        if !self.take_idle(own_bytes) {
-            return Err(Error::over_limit("the broker has as many connections and links as its memory limit allows"));
+        if !idle.take(own_bytes, 0) {
+            return Err(Error::over_limit(
+                "this namespace has as many connections and links as the broker's memory limit allows",
+            ));
         }
         let state = Arc::new(AccountState {
             id: self.last_account.fetch_add(1, Relaxed),
             memory: self.clone(),
             own_bytes,
-            link_bytes: AtomicUsize::new(0),
+            idle,
+            socket,
             traffic_bytes: AtomicUsize::new(0),
             turn_peak_bytes: AtomicUsize::new(0),
             evicted_for_bytes: AtomicUsize::new(0),
@@ -84,13 +92,8 @@ impl Memory {
             awaits_end_of_critical: AtomicBool::new(false),
             waker: AtomicWaker::new(),
         });
-        accounts.insert(state.id, state.clone());
+        self.accounts.lock().insert(state.id, state.clone());
         Ok(Account(state))
-    }
-
-    fn take_idle(&self, bytes: usize) -> bool {
-        let add = |used: usize| Some(used + bytes).filter(|&used| used <= self.budgets.idle_bytes);
-        self.idle_bytes.fetch_update(Relaxed, Relaxed, add).is_ok()
     }
 }
 
@@ -111,7 +114,7 @@ impl Account {
         let (state, memory) = (&*self.0, &*self.0.memory);
         let held = in_use.traffic_bytes / TRAFFIC_UNIT_BYTES * TRAFFIC_UNIT_BYTES;
         update_sum(&state.traffic_bytes, &memory.traffic_bytes, held);
-        update_sum(&state.link_bytes, &memory.idle_bytes, in_use.link_bytes);
+        state.idle.set(state.own_bytes + in_use.link_bytes);
         state.waker.register(cx.waker());
         if state.has_to_close(held) {
             log_ratelimited!(
@@ -177,9 +180,7 @@ impl Allowance {
     }
 
     pub fn take_for_link(&self, bytes: usize) -> bool {
-        let taken = self.0.memory.take_idle(bytes);
-        self.0.link_bytes.fetch_add(if taken { bytes } else { 0 }, Relaxed);
-        taken
+        self.0.idle.take(bytes, 0)
     }
 }
 
@@ -188,7 +189,8 @@ impl Drop for Account {
         let (state, memory) = (&self.0, &self.0.memory);
         update_sum(&state.traffic_bytes, &memory.traffic_bytes, 0);
         state.turn_peak_bytes.store(0, SeqCst);
-        memory.idle_bytes.fetch_sub(state.own_bytes + state.link_bytes.load(Relaxed), Relaxed);
+        state.idle.set(0);
+        state.socket.set(0);
         memory.leave_queue(state.id);
         memory.accounts.lock().remove(&state.id);
     }

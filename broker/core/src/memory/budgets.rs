@@ -15,7 +15,7 @@ pub struct Budgets {
     pub memory_group_bytes: u64,
     /// Messages on their way in and out. From here large ones take turns, and at twice as much connections are closed.
     pub traffic_bytes: usize,
-    /// What open transactions hold.
+    /// What open transactions hold. One namespace may have four fifths of this, and of the next two.
     pub transaction_bytes: usize,
     /// What connections and links take while they are idle.
     pub idle_bytes: usize,
@@ -42,8 +42,8 @@ impl Budgets {
             log_cache_bytes: (sixteenth / 2).min(16 * MIB),
             memory_group_bytes: (3 * sixteenth).min(256 * MIB) as u64,
             traffic_bytes: 2 * sixteenth,
-            transaction_bytes: sixteenth,
-            idle_bytes: 4 * sixteenth,
+            transaction_bytes: sixteenth / 4 * 5,
+            idle_bytes: 5 * sixteenth,
             connections: sockets / 4 * 3,
             handshake_bytes: sixteenth,
             handshake_sockets: sockets / 5,

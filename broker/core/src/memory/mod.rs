@@ -4,15 +4,14 @@
 //! every connection shrinks its buffers. At the budget, large messages wait while the monitor frees memory.
 
 mod account;
-
 mod budgets;
-mod stalled;
-mod transactions;
-mod wait_queue;
-
 mod monitor;
+mod pool;
+mod stalled;
 #[cfg(test)]
 mod tests;
+mod transactions;
+mod wait_queue;
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -29,12 +28,12 @@ use tokio::time::timeout;
 
 pub use self::account::{Account, Allowance, MemoryUse, Permission};
 use self::account::{AccountId, AccountState};
+pub use self::budgets::Budgets;
+pub(crate) use self::pool::Pool;
 use self::stalled::StalledPool;
-pub(crate) use self::transactions::{TransactionBudget, TransactionPool};
+pub(crate) use self::transactions::TransactionBudget;
 use self::wait_queue::WaitQueue;
 use crate::limits::{ALL_UNCONFIRMED_BYTES, LOAD_CHECK_PERIOD, LOAD_TURN, UNCONFIRMED_BYTES};
-
-pub use self::budgets::Budgets;
 
 pub struct Memory {
     pub budgets: Budgets,
@@ -42,10 +41,13 @@ pub struct Memory {
     /// Published and not yet confirmed. It counts as traffic, but no connection can give it back.
     pub(crate) unconfirmed_bytes: AtomicUsize,
     pub(crate) stalled: StalledPool,
-    pub(crate) transactions: Arc<TransactionPool>,
-    /// The sums over all accounts.
+    pub(crate) transactions: Arc<Pool>,
+    /// The bytes that connections and links take while they are idle.
+    idle: Arc<Pool>,
+    /// The files that connections have open: one each.
+    sockets: Arc<Pool>,
+    /// The sum over all accounts.
     traffic_bytes: AtomicUsize,
-    idle_bytes: AtomicUsize,
     last_account: AtomicUsize,
     accounts: Mutex<FxHashMap<AccountId, Arc<AccountState>>>,
     wait_queue: Mutex<WaitQueue>,
@@ -75,9 +77,10 @@ impl Memory {
             budgets,
             stalled: StalledPool::new(budgets.traffic_bytes / 2),
             unconfirmed_bytes: AtomicUsize::new(0),
-            transactions: TransactionPool::new(budgets.transaction_bytes),
+            transactions: Pool::new(budgets.transaction_bytes),
+            idle: Pool::new(budgets.idle_bytes),
+            sockets: Pool::new(budgets.connections),
             traffic_bytes: AtomicUsize::new(0),
-            idle_bytes: AtomicUsize::new(0),
             last_account: AtomicUsize::new(0),
             accounts: Mutex::default(),
             wait_queue: Mutex::default(),
@@ -99,6 +102,16 @@ impl Memory {
         }
         drop(turn);
         load.await
+    }
+
+    /// The namespaces that have been refused something since the last call, each with what it has no more room for.
+    pub(crate) fn take_refused(&self) -> impl Iterator<Item = (String, &'static str)> {
+        let pools = [
+            (&self.transactions, "memory for open transactions"),
+            (&self.idle, "memory for connections and links"),
+            (&self.sockets, "open files"),
+        ];
+        pools.into_iter().flat_map(|(pool, what)| pool.take_refused().into_iter().map(move |name| (name, what)))
     }
 
     /// Whether large messages have to wait.

@@ -13,7 +13,7 @@ const MIB: usize = 1 << 20;
 /// It is full at 32 MiB, and critical at 68.
 fn memory_with<const N: usize>() -> (Arc<Memory>, [Account; N]) {
     let memory = Memory::new(Budgets::new(256 << 20, 1 << 16));
-    let accounts = [(); N].map(|()| memory.open_account(false).unwrap());
+    let accounts = [(); N].map(|()| memory.open_account("a", false).unwrap());
     (memory, accounts)
 }
 
@@ -233,10 +233,21 @@ fn large_publishers_wait_until_the_line_has_had_as_much_as_they_did() {
 
 #[test]
 fn connections_and_links_share_one_budget_and_give_it_back() {
-    let (memory, [account]) = memory_with();
-    assert!(account.allowance().take_for_link(memory.budgets.idle_bytes - CONNECTION_BYTES));
-    assert!(!account.allowance().take_for_link(1));
-    assert!(memory.open_account(false).is_err_and(|error| error.description.contains("memory limit")));
-    drop(account);
-    assert_eq!((memory.idle_bytes.load(Relaxed), memory.accounts.lock().len()), (0, 0));
+    let (memory, []) = memory_with();
+    for _ in 0..2 {
+        let account = memory.open_account("a", false).unwrap();
+        assert!(account.allowance().take_for_link(64 * MIB - CONNECTION_BYTES));
+        assert!(!account.allowance().take_for_link(1));
+        assert!(memory.open_account("a", false).is_err_and(|error| error.description.contains("memory limit")));
+        assert!(memory.open_account("b", true).unwrap().allowance().take_for_link(MIB));
+        assert!(memory.take_refused().eq([("a".to_owned(), "memory for connections and links")]));
+    }
+    assert!(memory.accounts.lock().is_empty());
+}
+
+#[test]
+fn one_namespace_cannot_take_all_open_files() {
+    let memory = Memory::new(Budgets::new(256 << 20, 1256));
+    let fill = |namespace| Vec::from_iter(std::iter::from_fn(|| memory.open_account(namespace, false).ok()));
+    assert_eq!([fill("a"), fill("b")].map(|accounts| accounts.len()), [600, 120]);
 }

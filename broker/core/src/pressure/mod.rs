@@ -9,23 +9,25 @@ use std::sync::Arc;
 
 use moorline_model::admin::{Alarm, AlarmReason};
 use moorline_model::{Error, GroupId, is_memory};
+use moorline_node::limits::QUOTA_ALARM_TIME;
 use moorline_node::{Node, Pressure, Shortage};
 use tokio::time::sleep;
 
 pub(crate) use self::bursts::Bursts;
 use self::share::{Gauge, Shares, Usages};
+use crate::broker::Broker;
 use crate::limits::{PRESSURE_ALARM_TIME, PRESSURE_CHECK_PERIOD};
-use crate::memory::Budgets;
 
 /// Runs until it is dropped.
-pub async fn watch_pressure(node: Arc<Node>, budgets: Budgets) {
+pub async fn watch_pressure(broker: Arc<Broker>) {
+    let (node, budgets) = (&broker.node, broker.memory.budgets);
     let (mut disk_shares, mut memory_shares) = (Shares::default(), Shares::default());
     let (mut measured, mut written_before) = (Measured::default(), [None; 2]);
     loop {
         let status = node.cluster.log().status();
         // An entry is applied a moment after it is written, so the last write is followed by two measurements.
         if written_before[0] != Some(status.written_bytes) {
-            measured = measure(&node);
+            measured = measure(node);
         }
         written_before = [written_before[1], Some(status.written_bytes)];
 
@@ -37,7 +39,8 @@ pub async fn watch_pressure(node: Arc<Node>, budgets: Budgets) {
             held_for_memory: memory_shares.review(memory, &measured.index),
             memory_is_full: memory.room_bytes < memory.stretch_bytes / 2,
         };
-        raise_alarms(&node, &pressure, disk, &measured);
+        raise_alarms(node, &pressure, disk, &measured);
+        raise_refusals(&broker);
         node.cluster.set_pressure(pressure);
         sleep(PRESSURE_CHECK_PERIOD).await;
     }
@@ -110,6 +113,13 @@ fn raise_alarms(node: &Node, pressure: &Pressure, disk: Gauge, measured: &Measur
             Vec::from_iter(behind.iter().map(GroupId::to_string)).join(", ")
         );
         raise(AlarmReason::CannotCatchUp, None, &behind, message);
+    }
+}
+
+fn raise_refusals(broker: &Broker) {
+    for (namespace, what) in broker.memory.take_refused() {
+        let message = format!("this namespace has used its share of a pod's {what}, and a client was refused");
+        broker.node.cluster.raise_alarm(Alarm::quota_reached(&namespace, None, &message), QUOTA_ALARM_TIME);
     }
 }
 

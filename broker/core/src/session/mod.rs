@@ -91,7 +91,7 @@ impl<F: FrontEnd> Session<F> {
             notices,
             producers: Producers::new(broker.clone(), client.clone()),
             deliveries: Deliveries::default(),
-            transactions: Transactions::new(&broker),
+            transactions: Transactions::new(&broker, &client.namespace),
             endings: Endings::default(),
             moves: Vec::new(),
             unsynced_annotation_bytes: 0,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use moorline_amqp::limits::SMALL_MESSAGE_BYTES;
-use moorline_metadata::{Profile, RoutingTable};
+use moorline_metadata::{Profile, QueueRecord, RoutingTable};
 use moorline_model::{Error, LinkId, TransactionId, is_memory};
 use moorline_node::Client;
 use moorline_runtime::now;
@@ -22,7 +22,7 @@ use super::transaction::OpenTransactions;
 use crate::broker::Broker;
 use crate::front_end::{Confirm, FrontEnd};
 use crate::limits::{CREDIT_RETRY, PUBLISHER_CREDIT, ROUTING_TURN, ROUTING_TURN_CHECK_MESSAGES, TRANSACTION_AGE};
-use crate::missed::{NO_LEADER, OVER_QUOTA, note_missed, note_overflow};
+use crate::missed::Omission;
 use crate::pressure::no_room;
 use crate::quota::{Charge, Unmeasured};
 use crate::rate_limit::{Rate, RateLimiter};
@@ -257,7 +257,7 @@ impl<F: FrontEnd> Packer<'_, F> {
             Some(Charge::Without(full)) => {
                 full.iter()
                     .filter_map(|&id| table.entry(id))
-                    .for_each(|entry| note_overflow(self.broker, &entry.record, OVER_QUOTA));
+                    .for_each(|entry| self.omit(message, &entry.record, Omission::OverQuota));
                 let targets: Vec<_> = routing.targets.iter().filter(|to| !full.contains(&to.queue)).copied().collect();
                 self.pack_and_reserve(table, message, Routing { targets: &targets, ..routing });
             }
@@ -321,16 +321,23 @@ impl<F: FrontEnd> Packer<'_, F> {
         }
         let mut takes_it = |to: &Target| {
             let Some(entry) = table.entry(to.queue).filter(|_| to.nonblocking) else { return true };
-            if self.room_check.is_unavailable(broker, to.group) {
-                note_missed(broker, &entry.record, 1, NO_LEADER);
-                return false;
-            }
-            let shortage = self.room_check.refusal(broker, table, namespace, to, bytes);
-            shortage.inspect(|&shortage| note_overflow(broker, &entry.record, no_room(shortage))).is_none()
+            let omission = match self.room_check.is_unavailable(broker, to.group) {
+                true => Some(Omission::NoLeader),
+                false => self.room_check.refusal(broker, table, namespace, to, bytes).map(Omission::NoRoom),
+            };
+            omission.inspect(|&omission| self.omit(message, &entry.record, omission)).is_none()
         };
         let targets: Vec<_> = targets.iter().copied().filter(|to| takes_it(to)).collect();
         self.room_check.spend(if targets.iter().all(|to| is_memory(to.group)) { 0 } else { bytes });
         Ok(targets)
+    }
+
+    /// A transaction's message is missed only if the transaction commits.
+    fn omit(&mut self, message: &Incoming, subscriber: &QueueRecord, omission: Omission) {
+        match message.transaction {
+            Some(id) => self.transactions.omit(id, subscriber.id, omission),
+            None => omission.note(self.broker, subscriber, 1),
+        }
     }
 
     #[inline]

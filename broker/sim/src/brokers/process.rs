@@ -40,7 +40,7 @@ pub async fn run_broker(
     let (mut forwarder, mut listeners) = (JoinSet::new(), JoinSet::new());
     forwarder.spawn(forward_dead_letters(broker.clone()));
     listeners.spawn(broker.memory.clone().watch());
-    listeners.spawn(watch_pressure(broker.node.clone(), budgets));
+    listeners.spawn(watch_pressure(broker.clone()));
     let (mut jobs, served) = (ports.listen(cluster.node().0), broker.clone());
     listeners.spawn(async move {
         while let Some(job) = jobs.recv().await {

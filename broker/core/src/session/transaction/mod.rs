@@ -24,6 +24,7 @@ use super::shared::Shared;
 use crate::broker::Broker;
 use crate::front_end::{CommitRequest, FrontEnd, Overruling};
 use crate::limits::TRANSACTION_AGE;
+use crate::memory::TransactionBudget;
 use crate::pressure::no_room;
 
 pub(super) struct Transactions {
@@ -52,8 +53,9 @@ impl Commit {
 }
 
 impl Transactions {
-    pub fn new(broker: &Broker) -> Self {
-        Self { open: OpenTransactions::new(broker.memory.transactions.clone()), commits: Vec::new() }
+    pub fn new(broker: &Broker, namespace: &str) -> Self {
+        let budget = TransactionBudget(broker.memory.transactions.portion(namespace));
+        Self { open: OpenTransactions::new(budget), commits: Vec::new() }
     }
 
     /// The messages of a consumer whose outcomes its group has not been told yet.
@@ -119,7 +121,7 @@ impl Transactions {
             commit.send_following(shared, outbox);
         }
         match commit.unanswered_batches {
-            0 => self.finish(&mut shared.front, commit, Ok(())),
+            0 => self.finish(shared, commit, Ok(())),
             _ => self.commits.push(commit),
         }
         Ok(())
@@ -144,12 +146,12 @@ impl Transactions {
                 shared.streams.push(*group, Request::Settle { consumer, messages, settlement });
             }
             if let Some(cause) = refusal {
-                return self.finish(&mut shared.front, commit, Err(cause));
+                return self.finish(shared, commit, Err(cause));
             }
             commit.send_following(shared, outbox);
         }
         if commit.unanswered_batches == 0 {
-            self.finish(&mut shared.front, commit, Ok(()));
+            self.finish(shared, commit, Ok(()));
         } else {
             self.commits.insert(at, commit);
         }
@@ -177,8 +179,18 @@ impl Transactions {
         self.open.next_deadline().into_iter().for_each(|deadline| shared.timer.set(deadline));
     }
 
-    fn finish(&mut self, front: &mut impl FrontEnd, Commit { ticket, open, .. }: Commit, outcome: Result<(), Error>) {
+    fn finish(
+        &mut self,
+        shared: &mut Shared<impl FrontEnd>,
+        Commit { ticket, open, .. }: Commit,
+        outcome: Result<(), Error>,
+    ) {
+        let Shared { front, broker, .. } = shared;
         self.open.free(&open);
+        for (&(queue, omission), &count) in open.omitted.iter().filter(|_| outcome.is_ok()) {
+            let subscriber = broker.node.table.read().record(queue);
+            subscriber.inspect(|subscriber| omission.note(broker, subscriber, count));
+        }
         for enlisted in open.outcomes.into_iter().filter(|enlisted| enlisted.awaits_settlement) {
             front.settle(
                 enlisted.link,

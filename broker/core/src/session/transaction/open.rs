@@ -11,12 +11,14 @@ use moorline_queue::Acknowledgement;
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
 
 use crate::limits::{OPEN_TRANSACTIONS, TRANSACTION_AGE, TRANSACTION_BYTES};
-use crate::memory::{TransactionBudget, TransactionPool};
+use crate::memory::TransactionBudget;
+use crate::missed::Omission;
 use crate::quota::Reservations;
 use crate::session::draft::{Draft, RoutedMessage};
 
 /// What a right is counted as.
 const NEED_BYTES: usize = 384;
+const OMISSION_BYTES: usize = 64;
 
 /// `L` names a link.
 pub(crate) struct OpenTransactions<L = LinkId> {
@@ -34,6 +36,8 @@ pub(crate) struct Open<L = LinkId> {
     /// The rights that the sends took.
     pub needs: Vec<Arc<Need>>,
     pub outcomes: Vec<Enlisted<L>>,
+    /// How many of the sends each subscriber was left out of.
+    pub omitted: BTreeMap<(QueueId, Omission), u64>,
     /// Why it can no longer commit.
     pub failure: Option<Error>,
     /// The one Raft group in which it has work for its own namespace.
@@ -81,7 +85,7 @@ impl<L> Open<L> {
             Ok(())
         } else {
             Err(Error::over_limit(
-                "open transactions have used up the broker's memory for them; commit sooner, or try again",
+                "this namespace's open transactions have used up the broker's memory for them; commit sooner, or try again",
             ))
         }
     }
@@ -89,7 +93,7 @@ impl<L> Open<L> {
     /// Its outcomes stay until the discharge. Given back now, they would come round again and fail once more each time.
     fn fail(&mut self, error: &Error, budget: &mut TransactionBudget) {
         self.failure.get_or_insert_with(|| error.clone());
-        (self.sends, self.addressed, self.needs, self.reservations) = Default::default();
+        (self.sends, self.addressed, self.needs, self.omitted, self.reservations) = Default::default();
         budget.give_back(mem::take(&mut self.send_bytes));
     }
 
@@ -142,8 +146,8 @@ impl<L> Open<L> {
 }
 
 impl<L: Copy + PartialEq> OpenTransactions<L> {
-    pub fn new(pool: Arc<TransactionPool>) -> Self {
-        Self { open: BTreeMap::new(), next_id: TransactionId::FIRST, budget: TransactionBudget::new(pool) }
+    pub fn new(budget: TransactionBudget) -> Self {
+        Self { open: BTreeMap::new(), next_id: TransactionId::FIRST, budget }
     }
 
     /// `committing` is how many have been closed and are not yet finished.
@@ -157,6 +161,7 @@ impl<L: Copy + PartialEq> OpenTransactions<L> {
             addressed: BTreeSet::new(),
             needs: Vec::new(),
             outcomes: Vec::new(),
+            omitted: BTreeMap::new(),
             failure: None,
             home: None,
             reservations: Reservations::default(),
@@ -186,6 +191,18 @@ impl<L: Copy + PartialEq> OpenTransactions<L> {
         let open = self.open.get_mut(&id).ok_or_else(unknown_transaction)?;
         open.deadline.get_or_insert(now + TRANSACTION_AGE);
         open.send(routed, need, is_foreign, &mut self.budget).inspect_err(|error| open.fail(error, &mut self.budget))
+    }
+
+    /// Records that a subscriber does not get one of the transaction's messages.
+    pub fn omit(&mut self, id: TransactionId, subscriber: QueueId, omission: Omission) {
+        let Some(open) = self.open.get_mut(&id).filter(|open| open.failure.is_none()) else { return };
+        if !open.omitted.contains_key(&(subscriber, omission)) {
+            if let Err(error) = open.check_room(OMISSION_BYTES, &mut self.budget) {
+                return open.fail(&error, &mut self.budget);
+            }
+            open.send_bytes += OMISSION_BYTES;
+        }
+        *open.omitted.entry((subscriber, omission)).or_default() += 1;
     }
 
     /// What a transaction holds of its namespaces' quotas, unless it can no longer commit.

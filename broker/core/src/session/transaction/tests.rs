@@ -8,7 +8,7 @@ use moorline_runtime::now;
 
 use super::open::{Enlisted, OpenTransactions};
 use crate::limits::{OPEN_TRANSACTIONS, SMALL_TRANSACTIONS_BYTES, TRANSACTION_AGE, TRANSACTION_BYTES};
-use crate::memory::TransactionPool;
+use crate::memory::{Pool, TransactionBudget};
 use crate::session::draft::{RoutedMessage, Target};
 
 const HOME: GroupId = GroupId(1);
@@ -22,13 +22,17 @@ struct Client {
 }
 
 impl Client {
-    fn new(pool: &Arc<TransactionPool>) -> Self {
-        let mut open = OpenTransactions::new(pool.clone());
+    fn new(pool: &Arc<Pool>) -> Self {
+        Self::of("a", pool)
+    }
+
+    fn of(namespace: &str, pool: &Arc<Pool>) -> Self {
+        let mut open = OpenTransactions::new(TransactionBudget(pool.portion(namespace)));
         Self { id: open.declare((), 0).unwrap(), open, now: now() }
     }
 
     fn alone() -> Self {
-        Self::new(&TransactionPool::new(4 * TRANSACTION_BYTES))
+        Self::new(&Pool::new(4 * TRANSACTION_BYTES))
     }
 
     fn send(&mut self, group: GroupId, bytes: usize) -> Result<(), Error> {
@@ -93,7 +97,7 @@ fn a_second_raft_group_fails_it_and_a_memory_group_does_not() {
 
 #[test]
 fn one_that_is_too_large_frees_its_messages_and_keeps_its_outcomes() {
-    let pool = TransactionPool::new(2 * TRANSACTION_BYTES);
+    let pool = Pool::new(2 * TRANSACTION_BYTES);
     let mut client = Client::new(&pool);
     assert!(client.accept(HOME, 5) && client.accept(HOME, 6));
     client.send(HOME, TRANSACTION_BYTES - 4096).unwrap();
@@ -112,13 +116,21 @@ fn scattered_outcomes_are_bounded_too() {
 
 #[test]
 fn large_transactions_share_one_pool_and_leave_room_for_small_ones() {
-    let pool = TransactionPool::new(16 * SMALL_TRANSACTIONS_BYTES);
+    let pool = Pool::new(20 * SMALL_TRANSACTIONS_BYTES);
     let mut hog = Client::new(&pool);
     hog.send(HOME, 12 * SMALL_TRANSACTIONS_BYTES - 4096).unwrap();
     assert!(Client::new(&pool).send(HOME, SMALL_TRANSACTIONS_BYTES).unwrap_err().description.contains("memory"));
     Client::new(&pool).send(HOME, SMALL_TRANSACTIONS_BYTES / 2).unwrap();
     drop(hog);
     Client::new(&pool).send(HOME, 11 * SMALL_TRANSACTIONS_BYTES).unwrap();
+}
+
+#[test]
+fn many_small_transactions_of_one_namespace_leave_room_for_another() {
+    let (pool, bytes) = (Pool::new(20 * SMALL_TRANSACTIONS_BYTES), SMALL_TRANSACTIONS_BYTES - 1024);
+    let mut crowd = [(); 20].map(|()| Client::new(&pool));
+    assert_eq!(crowd.iter_mut().filter_map(|client| client.send(HOME, bytes).ok()).count(), 16);
+    Client::of("b", &pool).send(HOME, bytes).unwrap();
 }
 
 #[test]
