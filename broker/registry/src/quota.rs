@@ -28,18 +28,20 @@ pub(crate) fn check_room_for_consumer(state: &State, record: &QueueRecord) -> Re
     }
 }
 
-pub(crate) fn check_room_for_definitions(state: &State, namespace: &str) -> Result<(), Error> {
+pub(crate) fn check_room_for_definitions(state: &mut State, namespace: &str) -> Result<(), Error> {
     let own = state.table.namespace(namespace).map_or(0, Namespace::client_definition_bytes);
     let (total, budget) = (state.table.client_definition_bytes(), state.definition_bytes);
     if total < budget && fits_share(own as u64, total as u64, budget as u64) {
         return Ok(());
     }
-    Err(Error::over_limit(format!(
+    let why = format!(
         "the queues, subscriptions and bindings that clients created in the namespace {namespace} take {} KiB, which is its \
          share of the broker's limit of {} MiB; delete some",
         own >> 10,
         budget >> 20
-    )))
+    );
+    state.pods.effects.push(Effect::Alarm(Alarm::quota_reached(namespace, None, &why)));
+    Err(Error::over_limit(why))
 }
 
 /// Queues that other tasks are creating count. One that would replace a queue of the same key takes no more room.

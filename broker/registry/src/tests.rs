@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use moorline_metadata::{Ending, Identity, Lifetime, LifetimePolicy, RoutingTable, Storage, Topology, TopologyCommand};
-use moorline_model::admin::{Quota, Quotas};
+use moorline_model::admin::{Alarm, AlarmReason, Quota, Quotas};
 use moorline_model::{ClusterVersion, Error, ErrorKind, FilterSpec, LinkId, NodeId, Pod, QueueId, Role};
 use moorline_queue::{Depth, StreamId};
 use moorline_routing::{Address, Side};
@@ -45,12 +45,17 @@ struct Rig {
     work: Vec<(TaskId, Work)>,
     /// What each pod has been sent.
     sent: [Vec<ToPod>; 2],
+    alarms: Vec<Alarm>,
     last_number: u64,
     has_resigned: bool,
 }
 
 impl Rig {
     fn new() -> Self {
+        Self::with_budget(1 << 20)
+    }
+
+    fn with_budget(definition_bytes: usize) -> Self {
         let now = Now { instant: Instant::now(), unix_ms: 1, leads: true, version: ClusterVersion::NEWEST };
         let pods: Vec<_> = (0..2)
             .map(|n| Pod { node: NodeId(n), raft_id: n.into(), name: String::new(), incarnation: n.into() })
@@ -64,13 +69,13 @@ impl Rig {
             topology_version: 0,
             pods,
             absences,
-            definition_bytes: 1 << 20,
+            definition_bytes,
             version1,
             random: 0,
         };
-        let (work, sent, last_number, has_resigned) = Default::default();
+        let (work, sent, alarms, last_number, has_resigned) = Default::default();
         let mut rig =
-            Self { registry: Registry::new(now, start), now, topology, work, sent, last_number, has_resigned };
+            Self { registry: Registry::new(now, start), now, topology, work, sent, alarms, last_number, has_resigned };
         for pod in [OWN, OTHER] {
             rig.register(pod, Registration::default());
         }
@@ -91,7 +96,7 @@ impl Rig {
             match effect {
                 Effect::Send(channel, message) => self.sent[channel.0 as usize].push(message),
                 Effect::Start(task, work) => self.work.push((task, work)),
-                Effect::Alarm(_) => {}
+                Effect::Alarm(alarm) => self.alarms.push(alarm),
                 Effect::Resign => self.has_resigned = true,
                 Effect::Close(_) => {}
             }
@@ -252,6 +257,21 @@ fn queues_that_are_being_created_count_against_the_quota() {
         .map(|(client, name)| rig.consume(client, name, Lifetime::default()));
     rig.settle();
     assert_eq!(calls.map(|call| rig.answer(call).unwrap().err()), [None, None, Some(ErrorKind::OverLimit), None]);
+}
+
+#[test]
+fn a_namespace_that_has_used_its_share_of_the_definitions_gets_an_alarm_and_leaves_room() {
+    let mut rig = Rig::with_budget(20_000);
+    let [(shop, _), (billing, _)] = ["shop", "billing"].map(|namespace| rig.join(OWN, namespace, "app"));
+    let mut creates = |client, name: &str| {
+        let call = rig.consume(client, name, Lifetime::default());
+        rig.settle();
+        rig.is_granted(call)
+    };
+    assert!((0..200).any(|number| !creates(&shop, &number.to_string())));
+    assert!(creates(&billing, "first"));
+    let raised = Vec::from_iter(rig.alarms.iter().map(|alarm| (alarm.reason, alarm.namespace.as_deref())));
+    assert_eq!(raised, [(AlarmReason::QuotaReached, Some("shop"))]);
 }
 
 #[test]

@@ -18,7 +18,7 @@ use crate::quota::check_room_for_definitions;
 use crate::step::{Decision, Step};
 
 pub(super) fn bind(
-    step: &Step,
+    step: &mut Step,
     client: &Identity,
     profile: &Profile,
     queue: &str,
@@ -57,7 +57,7 @@ pub(super) fn unbind(
 }
 
 pub(super) fn bind_exchange(
-    step: &Step,
+    step: &mut Step,
     profile: &Profile,
     address: String,
     binding: ExchangeBinding,
@@ -113,7 +113,7 @@ pub(super) fn unbind_exchange(
     step.change(vec![unbind]).map(|()| true)
 }
 
-fn check_room_for_binding(step: &Step, namespace: &str, present: &[Subscription]) -> Result<(), Error> {
+fn check_room_for_binding(step: &mut Step, namespace: &str, present: &[Subscription]) -> Result<(), Error> {
     if present.len() >= MAX_SUBSCRIPTIONS_PER_QUEUE {
         return Err(Error::over_limit(format!(
             "the destination has the limit of {MAX_SUBSCRIPTIONS_PER_QUEUE} bindings"
