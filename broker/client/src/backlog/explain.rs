@@ -61,9 +61,12 @@ impl Explain {
                 Err(Exit::NotFound.because("no queue has that address, so sending would make one"))
             }
             None if explanation.reached.is_empty() => Err(Exit::NotFound.because("the message would reach no queue")),
-            None if explanation.missed.iter().any(|it| matches!(it.reason, Some(Miss::Quota | Miss::HeldBack))) => {
+            None if explanation.missed.iter().any(|it| {
+                matches!(it.reason, Some(Miss::Quota | Miss::HeldBack | Miss::Full | Miss::TooLarge | Miss::Paused))
+            }) =>
+            {
                 Err(Exit::Incomplete
-                    .because("the sender would be confirmed, but some subscribers would miss the message"))
+                    .because("the sender would be confirmed, but some subscribers could miss the message"))
             }
             None => Ok(()),
         }

@@ -24,7 +24,7 @@ pub(super) fn findings(queue: &QueueView, consumers: &[ConsumerView], neighbours
             AlarmReason::MessagesMissed => ("messagesMissed", "Messages were missed"),
             AlarmReason::CannotCatchUp => ("cannotCatchUp", "A replica cannot catch up"),
         };
-        note(cause, format!("{lead}: {}", alarm.message));
+        note(cause, format!("{lead} on {}: {}", alarm.pod, alarm.message));
     }
     if live.leader.is_empty() {
         let detail = "No leader is within reach, so nothing moves and the figures may be old. See `list members`";
