@@ -208,3 +208,50 @@ def test_connections_beyond_the_memory_limit_are_refused_and_each_takes_under_24
     assert other.take_all("work") == ["served"]
     (alarm,) = eventually(lambda: broker.get("/api/v1/alarms"), "the alarm")
     assert (alarm["reason"], alarm["namespace"]) == ("QuotaReached", "default")
+
+
+@pytest.fixture
+def two_tenants(start_broker):
+    """With the least memory. `RawClient` comes into the namespace default."""
+    manifests = [queue("work"), *profile("guest", password=None, publish=ANYTHING, consume=ANYTHING)]
+    manifests += [queue("work", "other"), *profile("app", "other", publish=ANYTHING, consume=ANYTHING)]
+    return start_broker(*manifests, args=["--memory-limit", "128Mi"])
+
+
+def alarms_of(broker):
+    return {(alarm["reason"], alarm.get("namespace")) for alarm in broker.get("/api/v1/alarms")}
+
+
+def test_a_tenant_that_fills_its_temporary_queues_leaves_room_for_those_of_another(two_tenants, keep):
+    greedy, raw = two_tenants.connect(), keep(RawClient(two_tenants.address)).begin()
+    size, refusals = MIB, []
+    # An empty queue takes one message, and ever smaller ones fill what is left.
+    for handle in range(100):
+        raw.attach_sender(handle, greedy.receiver(dynamic=True).address)
+        send_in_frames(raw, handle, numbered(0, size), handle)
+        if (answer := raw.expect("disposition")).outcome != "accepted":
+            refusals.append(answer.error[1])
+            size = max(size // 2, 100)
+    assert "its pod is short of memory for temporary queues" in refusals[0]
+
+    other, body = two_tenants.connect("app@other"), bytes(MIB)
+    replies = other.receiver(dynamic=True)
+    other.send(replies.address, body)
+    assert replies.take_all() == [body]
+    eventually(lambda: alarms_of(two_tenants) == {("QuotaReached", "default")}, "the alarm")
+
+
+def test_large_messages_pass_those_that_another_tenant_does_not_read(two_tenants, keep):
+    count, body = 30, bytes(MIB)
+    publish(two_tenants, "work", count, 8 * MIB, window=1)
+    for _ in range(count):
+        subscribe(keep(RawClient(two_tenants.address)), "work", 1)
+    eventually(lambda: ("MemoryLow", None) in alarms_of(two_tenants), "the alarm")
+
+    other = two_tenants.connect("app@other")
+    for _ in range(5):
+        other.send("work", body)
+        assert other.take_all("work") == [body]
+    # Stalled clients are closed one at a time, so most of their messages still wait.
+    assert len(two_tenants.get("/api/v1/connections")) > count // 2
+    eventually(lambda: ("QuotaReached", "default") in alarms_of(two_tenants), "the alarm of the stalled tenant")

@@ -73,6 +73,8 @@ pub(crate) const RESERVATION_TIME: Duration = Duration::from_secs(2);
 /// How often a pod measures its backlogs, and how long an alarm about them outlasts the last measurement that raised it.
 pub(crate) const PRESSURE_CHECK_PERIOD: Duration = Duration::from_millis(250);
 pub(crate) const PRESSURE_ALARM_TIME: Duration = Duration::from_secs(2);
+/// Large messages fill the traffic budget for a moment in normal work.
+pub(crate) const TRAFFIC_ALARM_DELAY: Duration = Duration::from_secs(1);
 /// However little room is left, a namespace may grow by one part in this many of the room at which a shortage begins.
 pub(crate) const LEAST_GROWTH_PARTS: u64 = 64;
 /// What a namespace publishes to low disks is remembered for between one and two of these.

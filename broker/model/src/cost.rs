@@ -41,6 +41,11 @@ pub fn fits_share(own: u64, total: u64, budget: u64) -> bool {
     own <= budget.saturating_sub(total).saturating_mul(SHARE_FACTOR)
 }
 
+/// The most that a namespace may have of what the other namespaces leave of a budget.
+pub fn share_of(left: u64) -> u64 {
+    left.saturating_mul(SHARE_FACTOR) / (SHARE_FACTOR + 1)
+}
+
 impl Cost {
     pub fn of(resource: &Resource) -> Self {
         let Resource { namespace, name, uid, definition_uid, spec, .. } = resource;
@@ -88,8 +93,8 @@ impl Cost {
 
     /// The most of this budget that a namespace may have, while the other namespaces have `others`.
     pub fn share(self, others: Self) -> Self {
-        let share = |free: u64| free.saturating_mul(SHARE_FACTOR) / (SHARE_FACTOR + 1);
-        Self { resources: share((self - others).resources), rule_bytes: share((self - others).rule_bytes) }
+        let left = self - others;
+        Self { resources: share_of(left.resources), rule_bytes: share_of(left.rule_bytes) }
     }
 }
 

@@ -32,7 +32,7 @@ pub mod text;
 mod version;
 
 pub use bodies::{Bodies, BodiesBuilder, BodyRange};
-pub use cost::{Cost, Shortage, fits_share};
+pub use cost::{Cost, Shortage, fits_share, share_of};
 pub use error::{Error, ErrorKind};
 pub use filter::{FilterSpec, HeadersBinding, Scalar, Subscription};
 pub use ids::{

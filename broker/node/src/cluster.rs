@@ -139,9 +139,15 @@ impl Cluster {
         )
     }
 
-    /// Creates, changes or (with `None`) deletes queues of this pod's memory group.
-    pub async fn configure_memory(&self, queues: Vec<(QueueId, Option<QueueSettings>)>) {
-        let group = self.host.open_group(memory_group(self.node()));
+    /// Creates, changes or (with `None`) deletes queues of this pod's memory group. Each comes with its namespace.
+    pub async fn configure_memory(&self, changes: Vec<(QueueId, Arc<str>, Option<QueueSettings>)>) {
+        let (group, mut queues) = (self.host.open_group(memory_group(self.node())), Vec::new());
+        for (id, namespace, settings) in changes {
+            if settings.is_some() {
+                group.set_namespace(id, namespace);
+            }
+            queues.push((id, settings));
+        }
         group.execute(self.new_stream(), Some(Command::Configure { version: 0, queues })).await;
     }
 

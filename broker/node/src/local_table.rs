@@ -121,8 +121,10 @@ impl LocalTable {
         records: impl Iterator<Item = &'r QueueRecord>,
         settings: fn(&QueueRecord) -> Option<QueueSettings>,
     ) -> BoxFuture<'_, ()> {
-        let queues: Vec<_> =
-            records.filter(|record| self.is_own(record)).map(|record| (record.id, settings(record))).collect();
+        let queues: Vec<_> = records
+            .filter(|record| self.is_own(record))
+            .map(|record| (record.id, record.key.namespace.as_str().into(), settings(record)))
+            .collect();
         Box::pin(async move {
             if !queues.is_empty() {
                 self.cluster.configure_memory(queues).await;

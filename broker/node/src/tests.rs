@@ -158,7 +158,9 @@ async fn a_disk_that_does_not_sync_breaks_the_promises() {
 #[tokio::test]
 async fn stuck_subscribers_share_a_bounded_memory_with_one_that_keeps_up() {
     let (cluster, _) = open(&SimulatedDisk::default()).await.unwrap();
-    cluster.configure_memory((0..5).map(|id| (QueueId(id), Some(QueueSettings::default()))).collect()).await;
+    cluster
+        .configure_memory((0..5).map(|id| (QueueId(id), "a".into(), Some(QueueSettings::default()))).collect())
+        .await;
     let mut clients: Vec<_> = (0..5).map(|id| Client::new(&cluster, memory_group(NodeId(0)), QueueId(id))).collect();
     let (body, mut held) = (vec![7; 1 << 20], 0);
     for client in &mut clients[1..] {
@@ -171,6 +173,27 @@ async fn stuck_subscribers_share_a_bounded_memory_with_one_that_keeps_up() {
     let largest = vec![1; moorline_model::MAX_MESSAGE_BYTES as usize];
     assert_eq!(clients[0].publish(&largest).await, Some(None));
     assert!(clients[0].take_all().await.unwrap() == [(0, largest)]);
+}
+
+#[tokio::test]
+async fn one_namespace_with_many_full_queues_leaves_memory_for_another() {
+    let (cluster, _) = open(&SimulatedDisk::default()).await.unwrap();
+    let queue = |id| (QueueId(id), if id == 0 { "modest" } else { "greedy" }.into(), Some(QueueSettings::default()));
+    cluster.configure_memory((0..400).map(queue).collect()).await;
+    let client = |id| Client::new(&cluster, memory_group(NodeId(0)), QueueId(id));
+    let (mut body, mut held) = (vec![7; 4 << 20], 0);
+    // Each empty queue takes one message, and ever smaller ones fill what is left.
+    for id in 1..400 {
+        match client(id).publish(&body).await.unwrap() {
+            None => held += body.len() as u64,
+            Some(_) => body.truncate(body.len() / 2),
+        }
+    }
+    assert!((MEMORY_GROUP_BYTES / 4 * 3..MEMORY_GROUP_BYTES).contains(&held), "{held}");
+    let mut modest = client(0);
+    for _ in 0..4 {
+        assert_eq!(modest.publish(&vec![1; 1 << 20]).await, Some(None));
+    }
 }
 
 #[tokio::test]

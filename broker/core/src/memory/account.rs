@@ -41,7 +41,7 @@ pub(super) struct AccountState {
     own_bytes: usize,
     idle: Portion,
     socket: Portion,
-    pub traffic_bytes: AtomicUsize,
+    pub traffic: Portion,
     /// The most that it has held in its turn, or 0 if it is not its turn.
     pub turn_peak_bytes: AtomicUsize,
     /// What it held when the monitor told it to close, or 0 if it has not been told to.
@@ -83,7 +83,7 @@ impl Memory {
             own_bytes,
             idle,
             socket,
-            traffic_bytes: AtomicUsize::new(0),
+            traffic: self.traffic.pool.portion(namespace),
             turn_peak_bytes: AtomicUsize::new(0),
             evicted_for_bytes: AtomicUsize::new(0),
             is_closing: AtomicBool::new(false),
@@ -113,10 +113,11 @@ impl Account {
     pub fn review(&self, cx: &Context, in_use: MemoryUse, is_waiting: bool) -> Result<Permission, Error> {
         let (state, memory) = (&*self.0, &*self.0.memory);
         let held = in_use.traffic_bytes / TRAFFIC_UNIT_BYTES * TRAFFIC_UNIT_BYTES;
-        update_sum(&state.traffic_bytes, &memory.traffic_bytes, held);
+        memory.traffic.set(&state.traffic, held);
         state.idle.set(state.own_bytes + in_use.link_bytes);
         state.waker.register(cx.waker());
         if state.has_to_close(held) {
+            state.traffic.note_refusal();
             log_ratelimited!(
                 20,
                 warn,
@@ -135,7 +136,8 @@ impl Account {
         if level < Level::Full && !memory.owes_queue() {
             return Ok(Permission { to_read: true, to_resume });
         }
-        let may_grow = has_turn || in_use.inbound_bytes <= SMALL_MESSAGE_BYTES;
+        let may_grow =
+            has_turn || in_use.inbound_bytes <= SMALL_MESSAGE_BYTES || memory.traffic.fits_reserve(&state.traffic, 0);
         state.awaits_room.store(!may_grow, SeqCst);
         state.awaits_end_of_critical.store(level == Level::Critical, SeqCst);
         memory.wake_monitor.notify_one();
@@ -162,21 +164,9 @@ impl AccountState {
     }
 }
 
-/// Only a connection's own task changes its figure.
-#[inline]
-fn update_sum(own: &AtomicUsize, sum: &AtomicUsize, bytes: usize) {
-    let before = own.load(Relaxed);
-    if before != bytes {
-        own.store(bytes, Relaxed);
-        sum.fetch_add(bytes.wrapping_sub(before), Relaxed);
-    }
-}
-
 impl Allowance {
     pub fn take_for_delivery(&self, bytes: usize) -> bool {
-        let taken = self.0.memory.take_or_wait(self.0.id, bytes);
-        self.0.traffic_bytes.fetch_add(if taken { bytes } else { 0 }, Relaxed);
-        taken
+        self.0.memory.take_or_wait(self.0.id, &self.0.traffic, bytes)
     }
 
     pub fn take_for_link(&self, bytes: usize) -> bool {
@@ -187,7 +177,7 @@ impl Allowance {
 impl Drop for Account {
     fn drop(&mut self) {
         let (state, memory) = (&self.0, &self.0.memory);
-        update_sum(&state.traffic_bytes, &memory.traffic_bytes, 0);
+        memory.traffic.set(&state.traffic, 0);
         state.turn_peak_bytes.store(0, SeqCst);
         state.idle.set(0);
         state.socket.set(0);

@@ -10,6 +10,7 @@ mod pool;
 mod stalled;
 #[cfg(test)]
 mod tests;
+mod traffic;
 mod transactions;
 mod wait_queue;
 
@@ -31,6 +32,7 @@ use self::account::{AccountId, AccountState};
 pub use self::budgets::Budgets;
 pub(crate) use self::pool::Pool;
 use self::stalled::StalledPool;
+use self::traffic::Traffic;
 pub(crate) use self::transactions::TransactionBudget;
 use self::wait_queue::WaitQueue;
 use crate::limits::{ALL_UNCONFIRMED_BYTES, LOAD_CHECK_PERIOD, LOAD_TURN, UNCONFIRMED_BYTES};
@@ -46,8 +48,7 @@ pub struct Memory {
     idle: Arc<Pool>,
     /// The files that connections have open: one each.
     sockets: Arc<Pool>,
-    /// The sum over all accounts.
-    traffic_bytes: AtomicUsize,
+    traffic: Traffic,
     last_account: AtomicUsize,
     accounts: Mutex<FxHashMap<AccountId, Arc<AccountState>>>,
     wait_queue: Mutex<WaitQueue>,
@@ -65,7 +66,7 @@ enum Level {
     Plenty,
     /// Connections keep their buffers small.
     Tight,
-    /// Large messages wait.
+    /// Large messages wait, unless they fit the reserve for light namespaces.
     Full,
     /// No one is read, and the connections that hold most are closed.
     Critical,
@@ -80,7 +81,7 @@ impl Memory {
             transactions: Pool::new(budgets.transaction_bytes),
             idle: Pool::new(budgets.idle_bytes),
             sockets: Pool::new(budgets.connections),
-            traffic_bytes: AtomicUsize::new(0),
+            traffic: Traffic::new(budgets.traffic_bytes),
             last_account: AtomicUsize::new(0),
             accounts: Mutex::default(),
             wait_queue: Mutex::default(),
@@ -110,6 +111,7 @@ impl Memory {
             (&self.transactions, "memory for open transactions"),
             (&self.idle, "memory for connections and links"),
             (&self.sockets, "open files"),
+            (&self.traffic.pool, "memory for messages on their way in and out"),
         ];
         pools.into_iter().flat_map(|(pool, what)| pool.take_refused().into_iter().map(move |name| (name, what)))
     }
@@ -127,7 +129,7 @@ impl Memory {
 
     #[inline]
     fn level(&self) -> Level {
-        self.level_at(self.traffic_bytes.load(Relaxed) + self.reserved_bytes.load(Relaxed))
+        self.level_at(self.traffic.pool.used() + self.reserved_bytes.load(Relaxed))
     }
 
     /// The level if connections held this much, beside what is unconfirmed.
@@ -144,7 +146,7 @@ impl Memory {
         match used {
             _ if used < budget / 2 => Level::Plenty,
             _ if used < budget => Level::Tight,
-            _ if used < budget + overdraft => Level::Full,
+            _ if used < budget + overdraft + self.traffic.reserve_used() => Level::Full,
             _ => Level::Critical,
         }
     }

@@ -61,7 +61,7 @@ impl MemoryMonitor {
         }
 
         let going: usize = self.leaving.iter().map(|(state, _)| held_by(state)).sum();
-        let mut staying = memory.traffic_bytes.load(Relaxed).saturating_sub(going);
+        let mut staying = memory.traffic.pool.used().saturating_sub(going);
         let stays = |state: &&Arc<AccountState>| !self.leaving.iter().any(|(leaving, _)| Arc::ptr_eq(leaving, state));
         let holders = accounts.values().filter(|state| held_by(state) > 0).filter(stays);
         if let Some(since) = self.critical_since {
@@ -69,7 +69,7 @@ impl MemoryMonitor {
             let is_overdue = now >= since + MEMORY_TURN;
             let level_with = |held| if is_overdue { memory.level_at(held) } else { memory.level_of(held) };
             let mut holders: Vec<_> = holders.map(|state| (held_by(state), state.clone())).collect();
-            holders.sort_unstable_by_key(|(held, _)| Reverse(*held));
+            holders.sort_by_cached_key(|(held, state)| (memory.traffic.is_light(&state.traffic), Reverse(*held)));
             for (held, state) in holders {
                 if staying <= memory.budgets.traffic_bytes || level_with(staying) < Level::Critical {
                     break;
@@ -102,10 +102,15 @@ impl MemoryMonitor {
                 state.waker.wake();
             }
         }
+        for id in memory.release_light(|id| accounts.get(&id).map(|state| &state.traffic)) {
+            accounts[&id].has_reservation.store(true, SeqCst);
+            accounts[&id].waker.wake();
+        }
         let level = memory.level();
         let has_room = level < Level::Full && !memory.owes_queue();
         for state in accounts.values() {
-            let may_read = has_room && state.awaits_room.swap(false, SeqCst);
+            let may_read =
+                (has_room || memory.traffic.fits_reserve(&state.traffic, 0)) && state.awaits_room.swap(false, SeqCst);
             if may_read | (level < Level::Critical && state.awaits_end_of_critical.swap(false, SeqCst)) {
                 state.waker.wake();
             }
@@ -121,5 +126,5 @@ impl MemoryMonitor {
 }
 
 fn held_by(state: &AccountState) -> usize {
-    state.traffic_bytes.load(Relaxed)
+    state.traffic.held()
 }

@@ -33,6 +33,11 @@ impl Pool {
         Arc::new(Self { budget, used: AtomicUsize::new(0), namespaces: Mutex::default() })
     }
 
+    #[inline]
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
     /// An empty portion.
     pub fn portion(self: &Arc<Self>, namespace: &str) -> Portion {
         let namespace = self.namespaces.lock().entry(namespace.to_owned()).or_default().clone();
@@ -59,13 +64,23 @@ impl Portion {
         self.held.load(Relaxed)
     }
 
+    /// What its whole namespace has.
+    #[inline]
+    pub fn namespace_used(&self) -> usize {
+        self.namespace.used.load(Relaxed)
+    }
+
+    pub fn note_refusal(&self) {
+        self.namespace.was_refused.store(true, Relaxed);
+    }
+
     /// Takes `amount`, if the namespace could take `spare` more after that.
     #[must_use]
     pub fn take(&self, amount: usize, spare: usize) -> bool {
-        let (own, wanted) = (self.namespace.used.load(Relaxed), amount + spare);
+        let (own, wanted) = (self.namespace_used(), amount + spare);
         let fits = |total: usize| fits_share((own + wanted) as u64, (total + wanted) as u64, self.pool.budget as u64);
         if self.pool.used.fetch_update(Relaxed, Relaxed, |total| fits(total).then(|| total + amount)).is_err() {
-            self.namespace.was_refused.store(true, Relaxed);
+            self.note_refusal();
             return false;
         }
         self.namespace.used.fetch_add(amount, Relaxed);
@@ -73,15 +88,15 @@ impl Portion {
         true
     }
 
-    /// Records what the connection holds now, whether or not that fits.
+    /// Records what the connection holds now, whether or not that fits. If that is a change, returns what the namespace had
+    /// before and after.
     #[inline]
-    pub fn set(&self, amount: usize) {
-        let change = amount.wrapping_sub(self.held());
-        if change != 0 {
-            self.held.store(amount, Relaxed);
-            self.namespace.used.fetch_add(change, Relaxed);
-            self.pool.used.fetch_add(change, Relaxed);
-        }
+    pub fn set(&self, amount: usize) -> Option<(usize, usize)> {
+        let change = Some(amount.wrapping_sub(self.held())).filter(|&change| change != 0)?;
+        self.held.store(amount, Relaxed);
+        self.pool.used.fetch_add(change, Relaxed);
+        let before = self.namespace.used.fetch_add(change, Relaxed);
+        Some((before, before.wrapping_add(change)))
     }
 }
 

@@ -232,6 +232,45 @@ fn large_publishers_wait_until_the_line_has_had_as_much_as_they_did() {
 }
 
 #[test]
+fn a_light_namespace_sends_and_receives_past_one_that_is_stalled() {
+    let ((memory, [holder, waiting @ ..]), now) = (memory_with::<4>(), now());
+    let mut monitor = MemoryMonitor::default();
+    let [consumer, publisher] = [(); 2].map(|()| memory.open_account("b", false).unwrap());
+    holds(&holder, 35 * MIB);
+    assert!(!waiting.iter().any(|account| account.allowance().take_for_delivery(MIB)));
+    memory.note_published([MIB].into_iter());
+    assert!(consumer.allowance().take_for_delivery(3 * MIB));
+    assert_eq!([is_read(&publisher, 3 * MIB), is_read(&waiting[0], MIB)], [Some(true), Some(false)]);
+
+    // Beyond its share of the reserve it waits too, but only for its own clients.
+    assert!(!consumer.allowance().take_for_delivery(3 * MIB));
+    assert_eq!(is_read(&publisher, 4 * MIB), Some(false));
+    is_read(&publisher, 0);
+    monitor.tick(&memory, now);
+    assert!(resumes(&consumer) && consumer.allowance().take_for_delivery(3 * MIB));
+    assert!(!waiting.iter().any(resumes));
+}
+
+#[test]
+fn many_light_namespaces_take_no_more_than_the_reserve() {
+    let (memory, [holder]) = memory_with();
+    holds(&holder, 35 * MIB);
+    let light = Vec::from_iter((0..30).map(|number| memory.open_account(&number.to_string(), false).unwrap()));
+    assert_eq!(light.iter().filter(|account| account.allowance().take_for_delivery(MIB)).count(), 7);
+}
+
+#[test]
+fn past_the_overdraft_the_namespace_that_holds_much_loses_connections_and_is_reported() {
+    let ((memory, crowd), now) = (memory_with::<80>(), now());
+    let light = memory.open_account("b", false).unwrap();
+    assert!(holds(&light, 5 * MIB) && crowd.iter().all(|account| holds(account, MIB)));
+    MemoryMonitor::default().tick(&memory, now);
+    assert!(holds(&light, 5 * MIB));
+    assert_eq!(crowd.iter().filter(|account| !holds(account, MIB)).count(), 13);
+    assert!(memory.take_refused().map(|(namespace, _)| namespace).eq(["a"]));
+}
+
+#[test]
 fn connections_and_links_share_one_budget_and_give_it_back() {
     let (memory, []) = memory_with();
     for _ in 0..2 {

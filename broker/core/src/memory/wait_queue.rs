@@ -11,6 +11,7 @@ use moorline_amqp::limits::SMALL_MESSAGE_BYTES;
 use rustc_hash::FxHashMap;
 
 use super::account::AccountId;
+use super::pool::Portion;
 use super::{Level, Memory};
 use crate::limits::RESERVATION_TIME;
 
@@ -28,18 +29,40 @@ struct Reservation {
 
 impl Memory {
     /// Counts the bytes as traffic, or else puts the account in wait queue.
-    pub(super) fn take_or_wait(&self, account: AccountId, bytes: usize) -> bool {
+    pub(super) fn take_or_wait(&self, account: AccountId, traffic: &Portion, bytes: usize) -> bool {
         let mut wait_queue = self.wait_queue.lock();
         let reserved = wait_queue.reservations.remove(&account).map_or(0, |reservation| reservation.bytes);
-        let is_taken = reserved >= bytes || (wait_queue.waiting.is_empty() && self.level() < Level::Full);
+        let is_taken = reserved >= bytes
+            || (wait_queue.waiting.is_empty() && self.level() < Level::Full)
+            || self.may_pass(traffic, bytes);
         if is_taken {
-            self.traffic_bytes.fetch_add(bytes, Relaxed);
+            self.traffic.set(traffic, traffic.held() + bytes);
         } else {
             wait_queue.waiting.push_back((account, bytes));
             self.wake_monitor.notify_one();
         }
         self.reserved_bytes.fetch_sub(reserved, Relaxed);
         is_taken
+    }
+
+    /// Whether a message may go ahead of the wait queue.
+    fn may_pass(&self, traffic: &Portion, bytes: usize) -> bool {
+        self.traffic.fits_reserve(traffic, bytes) && self.level() < Level::Critical
+    }
+
+    /// Takes out of the wait queue those whose messages have come to fit the reserve.
+    pub(super) fn release_light<'a>(&self, traffic_of: impl Fn(AccountId) -> Option<&'a Portion>) -> Vec<AccountId> {
+        let (mut wait_queue, mut released, mut promised_bytes) = (self.wait_queue.lock(), Vec::new(), 0);
+        wait_queue.waiting.retain(|&(account, bytes)| {
+            let may_pass = traffic_of(account).is_some_and(|traffic| self.may_pass(traffic, promised_bytes + bytes));
+            if may_pass {
+                promised_bytes += bytes;
+                released.push(account);
+            }
+            !may_pass
+        });
+        self.change_debt(&wait_queue, |owed| owed.saturating_sub(promised_bytes));
+        released
     }
 
     /// Takes note of messages of these sizes that have been received.

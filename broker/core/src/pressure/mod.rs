@@ -11,18 +11,20 @@ use moorline_model::admin::{Alarm, AlarmReason};
 use moorline_model::{Error, GroupId, is_memory};
 use moorline_node::limits::QUOTA_ALARM_TIME;
 use moorline_node::{Node, Pressure, Shortage};
+use moorline_runtime::now;
 use tokio::time::sleep;
 
 pub(crate) use self::bursts::Bursts;
 use self::share::{Gauge, Shares, Usages};
 use crate::broker::Broker;
-use crate::limits::{PRESSURE_ALARM_TIME, PRESSURE_CHECK_PERIOD};
+use crate::limits::{PRESSURE_ALARM_TIME, PRESSURE_CHECK_PERIOD, TRAFFIC_ALARM_DELAY};
 
 /// Runs until it is dropped.
 pub async fn watch_pressure(broker: Arc<Broker>) {
     let (node, budgets) = (&broker.node, broker.memory.budgets);
     let (mut disk_shares, mut memory_shares) = (Shares::default(), Shares::default());
     let (mut measured, mut written_before) = (Measured::default(), [None; 2]);
+    let mut low_since = None;
     loop {
         let status = node.cluster.log().status();
         // An entry is applied a moment after it is written, so the last write is followed by two measurements.
@@ -40,7 +42,15 @@ pub async fn watch_pressure(broker: Arc<Broker>) {
             memory_is_full: memory.room_bytes < memory.stretch_bytes / 2,
         };
         raise_alarms(node, &pressure, disk, &measured);
-        raise_refusals(&broker);
+        for (namespace, what) in broker.memory.take_refused() {
+            raise_share_alarm(node, &namespace, what);
+        }
+        low_since = broker.memory.is_low().then(|| low_since.unwrap_or_else(now));
+        if low_since.is_some_and(|since| since + TRAFFIC_ALARM_DELAY <= now()) {
+            let message =
+                "messages that clients have not finished, read or settled fill their memory, so large ones wait";
+            node.cluster.raise_alarm(Alarm::new(AlarmReason::MemoryLow, message), PRESSURE_ALARM_TIME);
+        }
         node.cluster.set_pressure(pressure);
         sleep(PRESSURE_CHECK_PERIOD).await;
     }
@@ -116,11 +126,9 @@ fn raise_alarms(node: &Node, pressure: &Pressure, disk: Gauge, measured: &Measur
     }
 }
 
-fn raise_refusals(broker: &Broker) {
-    for (namespace, what) in broker.memory.take_refused() {
-        let message = format!("this namespace has used its share of a pod's {what}, and a client was refused");
-        broker.node.cluster.raise_alarm(Alarm::quota_reached(&namespace, None, &message), QUOTA_ALARM_TIME);
-    }
+pub(crate) fn raise_share_alarm(node: &Node, namespace: &str, what: &str) {
+    let message = format!("this namespace has used its share of a pod's {what}, and a client was refused");
+    node.cluster.raise_alarm(Alarm::quota_reached(namespace, None, &message), QUOTA_ALARM_TIME);
 }
 
 pub(crate) fn note_burst(node: &Node, namespace: &str, group: GroupId) {

@@ -17,8 +17,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Context;
 
-use moorline_metadata::concerns_publisher;
-use moorline_model::{Error, ErrorKind, GroupId, LinkId, QueueId, TransactionId};
+use moorline_metadata::{QueueRecord, concerns_publisher};
+use moorline_model::{Error, ErrorKind, GroupId, LinkId, QueueId, TransactionId, is_memory};
 use moorline_node::{BatchSender, Client};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
 use moorline_queue::{Purpose, Refusal, Refused, Route, Transaction};
@@ -31,6 +31,7 @@ use crate::broker::Broker;
 use crate::front_end::{Confirm, FrontEnd};
 use crate::limits::{BATCH_BYTES, LEADER_CHECK_PERIOD, STALLED_BYTES, STALLED_CREDIT_BYTES, UNCONFIRMED_BYTES};
 use crate::missed::{NO_LEADER, note_missed, raise_missed_alarm};
+use crate::pressure::raise_share_alarm;
 
 /// What a batch carries.
 enum Contents {
@@ -216,6 +217,16 @@ impl PendingBatches {
         for Refused { positions, .. } in refused.iter().filter(|refused| is_overflow(refused.reason)) {
             self.broker.counters.overflowed.fetch_add(positions.len() as u64, Ordering::Relaxed);
         }
+        for it in &refused {
+            let record = self.broker.node.table.read().record(it.queue);
+            if let Some(record) = record.filter(|record| lacks_memory(record, it.reason)) {
+                raise_share_alarm(
+                    &self.broker.node,
+                    &record.key.namespace,
+                    "memory for temporary queues and non-durable subscriptions",
+                );
+            }
+        }
         match contents {
             Contents::Messages { spans, together } => {
                 refused.into_iter().for_each(|refused| self.reject(refused, &spans, front));
@@ -315,6 +326,7 @@ impl PendingBatches {
     fn explain(&self, queue: QueueId, reason: Refusal) -> Error {
         let record = self.broker.node.table.read().record(queue);
         let name = record.as_ref().map(|record| record.key.name.to_string()).unwrap_or_default();
+        let lacks_memory = record.as_ref().is_some_and(|record| lacks_memory(record, reason));
         let place = match record {
             Some(record) if record.is_queue() => format!("the queue {name:?}"),
             Some(_) => format!("the subscription {name:?}"),
@@ -322,7 +334,11 @@ impl PendingBatches {
         };
         // RabbitMQ's users look for "length" and "exceeded".
         let full = |limit, most| {
-            let description = format!("{place} is full: limits.{limit} is {most}, and its length would be exceeded");
+            let cause = match lacks_memory {
+                true => "its pod is short of memory for temporary queues and non-durable subscriptions".to_owned(),
+                false => format!("limits.{limit} is {most}"),
+            };
+            let description = format!("{place} is full: {cause}, and its length would be exceeded");
             Error { queue: Some(name.as_str().into()), ..Error::new(ErrorKind::QueueFull, description) }
         };
         match reason {
@@ -359,6 +375,16 @@ impl Contents {
 
 pub(super) fn paused(place: &str) -> Error {
     Error::conflict(format!("{place} takes no messages for now: paused.ingress is set"))
+}
+
+/// Whether the limit that refused is the queue's share of its pod's memory, which is below its own.
+fn lacks_memory(record: &QueueRecord, reason: Refusal) -> bool {
+    let (most, own) = match reason {
+        Refusal::MaxMessages(most) => (most, record.settings().limits.max_messages),
+        Refusal::MaxBytes(most) => (most, record.settings().limits.max_bytes),
+        _ => return false,
+    };
+    is_memory(record.group) && own.is_none_or(|own| most < own)
 }
 
 fn is_overflow(reason: Refusal) -> bool {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::mem;
+use std::sync::Arc;
 
-use moorline_model::{Bodies, BodyRange, EntryIndex};
+use moorline_model::{Bodies, BodyRange, EntryIndex, QueueId};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
 use moorline_queue::{Command, GroupState, Head, Proposal};
 use moorline_replication::limits::HOUSEKEEPING_PERIOD;
@@ -34,6 +35,10 @@ impl Group {
     /// Makes this pod the group's home.
     pub(crate) fn keep_in_memory(&self, budget_bytes: u64) {
         self.lead_empty(Basis::Memory(MemoryStore { budget_bytes, ..MemoryStore::default() }));
+    }
+
+    pub(crate) fn set_namespace(&self, queue: QueueId, namespace: Arc<str>) {
+        self.0.core.lock().state.set_namespace(queue, namespace);
     }
 
     pub(super) fn stand_in(&self) {
@@ -151,7 +156,7 @@ impl MemoryStore {
         // that runs out, and one that keeps up needs next to none.
         let room = self.budget_bytes.saturating_sub(kept_bytes);
         let is_short = room < self.budget_bytes / 2;
-        state.set_memory_share(is_short.then_some(room / 2));
+        state.share_memory(is_short.then_some(room));
         // A sweep accepted every queue, so with many of them it waits longer, as far as there is room to spare.
         self.allowance_bytes = (kept_bytes / 8).max(if is_short { 0 } else { state_bytes.min(room / 4) });
     }

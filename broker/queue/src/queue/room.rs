@@ -9,7 +9,7 @@ use crate::limits::{MESSAGE_OVERHEAD_BYTES, OUTBOX, REMOVED_RANGE_COST};
 use crate::ranges::{at_most, length};
 use crate::{DeadLettering, Reason, Refusal};
 
-/// The memory left to an in-memory group that is running short, and each queue's equal share of it.
+/// What a namespace may still take of an in-memory group that is running short, and each queue's equal share of that.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct MemoryShare {
     pub room_bytes: u64,

@@ -100,11 +100,12 @@ impl GroupState {
         for (queue, messages, settlement) in &commit.settlements {
             self.settle(*queue, slice::from_ref(messages), settlement, context);
         }
-        let memory_share = self.memory_share;
+
         for &route in batch.routes {
             if commit.can_spare(route.queue) {
                 self.offer(batch, route, spared, context);
             } else {
+                let memory_share = self.memory_shares.of(route.queue);
                 self.change(route.queue, context, |queue, context| {
                     let Room { limits, .. } = queue.room(memory_share, batch.sizes[route.start as usize], context);
                     batch.store(route, queue, context);
@@ -151,7 +152,7 @@ impl GroupState {
             let queue = self.queues.get(&id).ok_or(refused(start, Refusal::NoSuchQueue))?;
             let sizes = &batch.sizes[start as usize..end as usize];
             let room = rooms.entry(id).or_insert_with(|| {
-                let mut room = queue.room(self.memory_share, sizes[0], context);
+                let mut room = queue.room(self.memory_shares.of(id), sizes[0], context);
                 room.release(freed.get(&id).copied().unwrap_or_default());
                 if commit.is_move() {
                     room.forbid_pushing_out();
@@ -172,10 +173,11 @@ impl GroupState {
             return refuse(refused, id, route.start..route.end, Refusal::NoSuchQueue);
         };
         context.select_queue(id);
-        let mut room = queue.room(self.memory_share, batch.sizes[route.start as usize], context);
+        let memory_share = self.memory_shares.of(id);
+        let mut room = queue.room(memory_share, batch.sizes[route.start as usize], context);
         let in_order = batch.letters.is_some_and(|letters| letters.waits_for_target);
         if let Some(letters) = batch.letters {
-            room.release(queue.uncounted_letters(self.memory_share, context));
+            room.release(queue.uncounted_letters(memory_share, context));
             let next = queue.received_letters.next(letters.source);
             route.start = route.start.max(letters.numbers.partition_point(|&number| number < next) as u32);
         }
@@ -194,7 +196,7 @@ impl GroupState {
                 // A refused dead letter stays in its source's outbox, so it is not dead-lettered here too.
                 if batch.letters.is_none() && matches!(reason, Refusal::MaxMessages(_) | Refusal::MaxBytes(_)) {
                     let arrival = Arrival { ordinal: batch.arrival.ordinal + route.start, ..batch.arrival };
-                    queue.dead_letter_refused(arrival, batch.sizes[route.start as usize], self.memory_share, context);
+                    queue.dead_letter_refused(arrival, batch.sizes[route.start as usize], memory_share, context);
                 }
                 refuse(refused, id, route.start..route.start + 1, reason);
                 route.start += 1;

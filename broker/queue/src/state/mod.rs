@@ -2,6 +2,7 @@
 
 mod enqueue;
 mod export;
+mod memory_shares;
 mod stored;
 mod streams;
 
@@ -13,11 +14,12 @@ use moorline_model::{Bodies, BodyRange, ClusterVersion, EntryIndex, QueueId};
 use rangemap::RangeSet;
 
 use self::enqueue::Incoming;
+use self::memory_shares::MemoryShares;
 use crate::backlog::{Arrival, Meter, Usage, live_bodies};
 use crate::effect::ApplyContext;
 use crate::merger::Merger;
 use crate::moves::Moves;
-use crate::queue::{MemoryShare, Queue};
+use crate::queue::Queue;
 use crate::seq_set::SeqSet;
 use crate::{
     Command, Depth, Effect, Head, Listing, QueueSection, QueueSettings, Refused, RestoreSource, Seq, Settlement,
@@ -40,7 +42,7 @@ pub struct GroupState {
     /// The messages that have been restored to each queue, by the numbers that they had in their backup.
     restored: BTreeMap<QueueId, BTreeMap<RestoreSource, SeqSet>>,
     pub(crate) moves: Moves,
-    memory_share: Option<MemoryShare>,
+    memory_shares: MemoryShares,
     pub(crate) allows_gaps: bool,
 }
 
@@ -177,13 +179,17 @@ impl GroupState {
         live_bodies(states.into_iter().flat_map(|state| state.queues.values()).flat_map(|queue| queue.backlogs()))
     }
 
-    /// Limits each queue that has messages to an equal share of `room_bytes`, on top of its own limits. This is not
+    /// Tells an in-memory group whose queue this is, for [`Self::share_memory`].
+    pub fn set_namespace(&mut self, queue: QueueId, namespace: Arc<str>) {
+        self.memory_shares.add_queue(queue, namespace);
+    }
+
+    /// Limits each queue to a share of `room_bytes`, on top of its own limits, or with `None` to those alone. This is not
     /// replicated: it is for an in-memory group whose memory runs short.
-    pub fn set_memory_share(&mut self, room_bytes: Option<u64>) {
-        self.memory_share = room_bytes.map(|room_bytes| {
-            let occupied = self.queues.values().filter(|queue| queue.backlog.messages() > 0).count() as u64;
-            MemoryShare { room_bytes, share_bytes: room_bytes / occupied.max(1) }
-        });
+    pub fn share_memory(&mut self, room_bytes: Option<u64>) {
+        let Some(room_bytes) = room_bytes else { return self.memory_shares.lift() };
+        let occupied = Vec::from_iter(self.usage().map(|(id, usage)| (id, usage.index_bytes + usage.body_bytes)));
+        self.memory_shares.divide(room_bytes, &occupied);
     }
 
     fn configure(&mut self, version: u64, queues: &[(QueueId, Option<QueueSettings>)], context: &mut ApplyContext) {
@@ -202,6 +208,7 @@ impl GroupState {
             } else if let Some(depth) = self.queues.remove(&id).map(|queue| queue.depth()) {
                 self.restored.remove(&id);
                 self.moves.forget_queue(id);
+                self.memory_shares.remove_queue(id);
                 context.select_queue(id);
                 context.totals.discarded += depth.messages + depth.dead_letters;
                 context.deleted(id);

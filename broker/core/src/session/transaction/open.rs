@@ -83,6 +83,11 @@ impl<L> Open<L> {
             )))
         } else if budget.take(bytes) {
             Ok(())
+        } else if self.bytes() + bytes > budget.most_bytes() {
+            Err(Error::over_limit(format!(
+                "the transaction exceeds the {} bytes that the broker's memory limit allows; commit sooner",
+                budget.most_bytes()
+            )))
         } else {
             Err(Error::over_limit(
                 "this namespace's open transactions have used up the broker's memory for them; commit sooner, or try again",

@@ -134,6 +134,24 @@ fn many_small_transactions_of_one_namespace_leave_room_for_another() {
 }
 
 #[test]
+fn a_large_transaction_fits_beside_a_namespace_that_has_used_its_share() {
+    let pool = Pool::new(25 * SMALL_TRANSACTIONS_BYTES);
+    let mut crowd = [(); 25].map(|()| Client::new(&pool));
+    assert!(crowd.iter_mut().any(|client| client.send(HOME, SMALL_TRANSACTIONS_BYTES - 1024).is_err()));
+    Client::of("b", &pool).send(HOME, 2 * SMALL_TRANSACTIONS_BYTES).unwrap();
+}
+
+#[test]
+fn a_transaction_that_can_never_fit_is_not_told_to_try_again() {
+    let pool = Pool::new(20 * SMALL_TRANSACTIONS_BYTES);
+    let error = Client::new(&pool).send(HOME, 13 * SMALL_TRANSACTIONS_BYTES).unwrap_err().description;
+    assert!(
+        error.contains("3145728 bytes that the broker's memory limit allows") && !error.contains("again"),
+        "{error}"
+    );
+}
+
+#[test]
 fn those_that_are_committing_count_as_open() {
     let mut client = Client::alone();
     assert!(client.open.declare((), OPEN_TRANSACTIONS - 2).is_ok());
