@@ -157,7 +157,7 @@ fn large_deliveries_go_in_the_order_in_which_they_were_refused() {
         assert_eq!(waiting.each_ref().map(resumes), std::array::from_fn(|number| number == turn));
         assert!(sends(&waiting[turn]));
         holds(&waiting[turn], 0);
-        assert!(!sends(&waiting[turn]), "it has jumped the wait_queue");
+        assert!(!sends(&waiting[turn]), "it has jumped the wait queue");
     }
 }
 

@@ -39,7 +39,7 @@ impl Traffic {
     /// Whether the portion's namespace could take this much more from the reserve.
     pub fn fits_reserve(&self, portion: &Portion, bytes: usize) -> bool {
         let (own, total) = (portion.namespace_used() + bytes, self.reserve_used() + bytes);
-        fits_share(own as u64, total as u64, self.reserve_bytes as u64)
+        self.is_light(portion) && fits_share(own as u64, total as u64, self.reserve_bytes as u64)
     }
 
     #[inline]
