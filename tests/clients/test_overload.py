@@ -213,8 +213,9 @@ def test_connections_beyond_the_memory_limit_are_refused_and_each_takes_under_24
 @pytest.fixture
 def two_tenants(start_broker):
     """With the least memory. `RawClient` comes into the namespace default."""
-    manifests = [queue("work"), *profile("guest", password=None, publish=ANYTHING, consume=ANYTHING)]
-    manifests += [queue("work", "other"), *profile("app", "other", publish=ANYTHING, consume=ANYTHING)]
+    rights = {"publish": ANYTHING, "consume": ANYTHING, "create": {"temporary": True}}
+    manifests = [queue("work"), *profile("guest", password=None, **rights)]
+    manifests += [queue("work", "other"), *profile("app", "other", **rights)]
     return start_broker(*manifests, args=["--memory-limit", "128Mi"])
 
 
