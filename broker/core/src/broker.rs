@@ -10,12 +10,12 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use crate::bursts::Bursts;
 use crate::counters::Counters;
 use crate::evaluator::FilterThreads;
 use crate::limits::SHUTDOWN_GRACE;
 use crate::login_limits::Logins;
 use crate::memory::{Budgets, Memory};
-use crate::pressure::Bursts;
 use crate::quota::ByteQuotas;
 use crate::rate_limit::RateLimiters;
 

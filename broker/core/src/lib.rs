@@ -11,6 +11,7 @@
 //! stored in AMQP 1.0's encoding, so this crate uses that codec, and never the connection engine.
 
 mod broker;
+mod bursts;
 mod counters;
 mod dead_letters;
 mod declare;

@@ -2,7 +2,6 @@
 //!
 //! Each pod measures its own replicas, and its reports carry its [`Pressure`] to the pods where clients publish.
 
-mod bursts;
 mod share;
 
 use std::sync::Arc;
@@ -14,7 +13,6 @@ use moorline_node::{Node, Pressure, Shortage};
 use moorline_runtime::now;
 use tokio::time::sleep;
 
-pub(crate) use self::bursts::Bursts;
 use self::share::{Gauge, Shares, Usages};
 use crate::broker::Broker;
 use crate::limits::{PRESSURE_ALARM_TIME, PRESSURE_CHECK_PERIOD, TRAFFIC_ALARM_DELAY};
