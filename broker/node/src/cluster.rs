@@ -17,18 +17,19 @@ use moorline_model::{ClusterVersion, GroupId, NodeId, Pod, QueueId, is_memory, m
 use moorline_queue::{Command, QueueSettings, StreamId};
 use moorline_registry::Depths;
 use moorline_replication::{Channel, ClusterError, Member};
-use moorline_runtime::{blocking, now};
+use moorline_runtime::{blocking, now, unix_ms};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::group::Group;
+use crate::history::{self, Point, Round};
 use crate::host::{
     Accepted, CoordinatorTerm, Host, all_alarms, can_rebuild, cluster_view, join, objection_to_size, replica_lags,
     write_topology,
 };
-use crate::limits::{ELECTION_TIME, GROUP_WAIT, HAND_OVER_WAIT, UNACCEPTED_CHANNELS};
+use crate::limits::{ELECTION_TIME, GROUP_WAIT, HAND_OVER_WAIT, HISTORY_TIMEOUT, UNACCEPTED_CHANNELS};
 use crate::pod_state::PodState;
-use crate::protocol::Service;
+use crate::protocol::{PeerAnswer, PeerCall, Service};
 use crate::room::{PodRoom, Pressure, Rooms};
 use crate::settings::Settings;
 
@@ -112,6 +113,25 @@ impl Cluster {
         let answers = join_all(by_group.into_iter().map(ask)).await;
         silent.extend(groups.into_iter().zip(&answers).filter(|(_, answer)| answer.is_none()).map(|(group, _)| group));
         answers.into_iter().flatten().flatten().collect()
+    }
+
+    pub(crate) fn record_history(&self, now_unix_ms: u64, round: &Round) {
+        self.host.pod.history.lock().record(now_unix_ms, round);
+    }
+
+    /// Empty if that pod is out of reach, or may be of a release that keeps none.
+    pub(crate) async fn history_on(&self, node: NodeId, subject: &history::Subject) -> Vec<Point> {
+        let pod = &self.host.pod;
+        if node == self.node() {
+            return pod.history.lock().points(subject, unix_ms());
+        }
+        if self.version() < ClusterVersion::SECOND || pod.peer_status.report_of(node).is_none() {
+            return Vec::new();
+        }
+        match pod.peers.call(node, PeerCall::History(subject.clone()), HISTORY_TIMEOUT).await {
+            Ok(PeerAnswer::History(points)) => points,
+            _ => Vec::new(),
+        }
     }
 
     /// What has changed since the last call, in order, and the version that it leads to. The first call lists all.

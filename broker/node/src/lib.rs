@@ -23,6 +23,7 @@ mod failure;
 #[cfg(test)]
 mod format_tests;
 mod group;
+pub mod history;
 mod host;
 pub mod limits;
 mod local_table;
@@ -34,6 +35,7 @@ mod pod_state;
 mod protocol;
 pub mod repair;
 mod room;
+mod sampling;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -49,4 +51,5 @@ pub use moorline_replication::ClusterError;
 pub use node::Node;
 pub use protocol::Page;
 pub use room::{Pressure, Room, Rooms, Shortage};
+pub use sampling::{read_history, record_history};
 pub use settings::Settings;

@@ -98,3 +98,11 @@ pub const LEADER_POLL: Duration = Duration::from_millis(50);
 pub(crate) const ELECTION_TIME: Duration = Duration::from_secs(3);
 /// How often a call that has no coordinator looks at whether it has waited too long.
 pub(crate) const CALL_EXPIRY_PERIOD: Duration = Duration::from_millis(100);
+/// The history has a point for each period, and an hour of them.
+pub const HISTORY_PERIOD_MS: u64 = 10_000;
+pub(crate) const HISTORY_POINTS: u32 = 360;
+/// How many queues and namespaces have a history. Each takes up to 12 kB.
+pub(crate) const HISTORY_SERIES: usize = 512;
+/// How many pods keep the history, from the first on, and how long one may take to answer for it.
+pub(crate) const HISTORY_PODS: u32 = 3;
+pub(crate) const HISTORY_TIMEOUT: Duration = Duration::from_secs(1);

@@ -17,6 +17,7 @@ use tokio::sync::watch;
 
 use crate::alarms::Alarms;
 use crate::failure::FirstFailure;
+use crate::history::History;
 use crate::peer_status::PeerStatus;
 use crate::room::Pressure;
 use crate::settings::Settings;
@@ -28,6 +29,7 @@ pub(crate) struct PodState {
     pub peer_status: PeerStatus,
     pub alarms: Arc<Alarms>,
     pub pressure: Mutex<Arc<Pressure>>,
+    pub history: Mutex<History>,
     pub topology: Arc<TopologyMachine>,
     /// The topology that the groups led here have been told of.
     pub published: watch::Sender<Published>,
@@ -67,6 +69,7 @@ impl PodState {
             peer_status,
             alarms,
             pressure: Mutex::default(),
+            history: Mutex::default(),
             topology,
             published,
             tasks,

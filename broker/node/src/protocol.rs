@@ -10,6 +10,7 @@ use moorline_queue::{ConsumerId, Cursor, Depth, Listing, MessageRange, QueueSect
 use moorline_replication::{Hello, MemberCall, MemberReport, RaftAnswer};
 use serde::{Deserialize, Serialize};
 
+use crate::history::{Point, Subject};
 use crate::room::Pressure;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -72,6 +73,8 @@ pub(crate) enum PeerCall {
         #[serde(rename = "lots")]
         restore_batches: Vec<RestoreBatch>,
     },
+    /// Since version 2.
+    History(Subject),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -89,6 +92,7 @@ pub(crate) enum PeerAnswer {
     Consumers(Vec<(StreamId, ConsumerId, ConsumerStats)>),
     Repeats(Vec<u64>),
     Batches(Vec<(EntryIndex, u32, Bodies)>),
+    History(Vec<Point>),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use moorline_admin::{Readiness, Tokens, serve_admin, serve_websocket};
 use moorline_core::{Broker, watch_pressure};
 use moorline_net::{HandshakeLimiter, Port, Security, Tls};
+use moorline_node::record_history;
 use tokio::task::JoinSet;
 
 use crate::config::{Admission, Config};
@@ -102,6 +103,7 @@ impl Listeners {
         self.tokens.keep_in(&self.data_dir);
         self.tasks.spawn(broker.memory.clone().watch());
         self.tasks.spawn(watch_pressure(broker.clone()));
+        self.tasks.spawn(record_history(broker.node.clone()));
         self.readiness.serve(broker.clone());
         for port in self.amqp.drain(..) {
             let broker = broker.clone();

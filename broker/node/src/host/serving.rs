@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use moorline_log::Space;
 use moorline_model::{ClusterVersion, GroupId, Pod, TOPOLOGY_GROUP};
 use moorline_replication::{Channel, MemberCall, Network, Pipe, has_entries, receive_snapshot};
-use moorline_runtime::now;
+use moorline_runtime::{now, unix_ms};
 use tokio::time::timeout;
 
 use super::Host;
@@ -110,6 +110,7 @@ async fn answer(host: &Host, caller: &Pod, call: PeerCall) -> Option<PeerAnswer>
             PeerAnswer::Listing(host.group(group)?.listing_if_leading(queue, section, among, most)?)
         }
         PeerCall::Consumers { group, queue } => PeerAnswer::Consumers(host.group(group)?.consumers_if_leading(queue)?),
+        PeerCall::History(subject) => PeerAnswer::History(host.pod.history.lock().points(&subject, unix_ms())),
         PeerCall::Repeats { group, restore_batches } => {
             PeerAnswer::Repeats(host.group(group)?.repeats_if_leading(&restore_batches)?)
         }
