@@ -56,6 +56,8 @@ pub struct Route {
     keys: Vec<Option<String>>,
     /// A random number, for exchanges that choose by chance.
     draw: u64,
+    /// What a forecast has left. It has no message, and whatever might take one counts as reached.
+    forecast_steps: Option<usize>,
     hops: Vec<Hop>,
     visited: HashSet<Arc<str>>,
     /// The present hop, how many of the keys have been selected for there, and whether anything took the message.
@@ -93,6 +95,7 @@ impl Route {
             namespace: namespace.to_owned(),
             keys: [key].into_iter().chain(extra_keys.into_iter().map(Some)).collect(),
             draw,
+            forecast_steps: None,
             visited: first.through.iter().map(|(address, _)| address.clone()).collect(),
             hops: vec![first],
             current: 0,
@@ -103,6 +106,21 @@ impl Route {
             reached: BTreeMap::new(),
             missing_alternates: Vec::new(),
         }
+    }
+
+    /// The route to every queue that some message with this key, or with `None` any key, would reach. It spends a step
+    /// on each hop and each subscriber that it finds, and ends early once there are none left.
+    pub fn forecast(
+        table: &RwLock<RoutingTable>,
+        namespace: &str,
+        first: Hop,
+        key: Option<String>,
+        steps: &mut usize,
+    ) -> Self {
+        let mut route = Self { forecast_steps: Some(*steps), ..Self::new(namespace, first, key, Vec::new(), 0) };
+        while route.advance(&table.read(), &[]) != Progress::Finished {}
+        *steps = route.forecast_steps.unwrap_or(0);
+        route
     }
 
     pub fn hops(&self) -> &[Hop] {
@@ -139,7 +157,11 @@ impl Route {
         let Some(namespace) = table.namespace(&self.namespace).filter(|_| self.current < self.hops.len()) else {
             return Progress::Finished;
         };
-        self.select(table, namespace, message);
+        match self.forecast_steps {
+            None => self.select(table, namespace, message),
+            Some(0) => return Progress::Finished,
+            Some(left) => self.forecast_steps = Some(left.saturating_sub(1 + self.select_possible(table, namespace))),
+        }
         Progress::Unfinished
     }
 
@@ -186,6 +208,18 @@ impl Route {
             self.matched.extend(share::choose(table, seed, queues.weighted(), topics.weighted()));
         }
         self.keys_done += 1;
+    }
+
+    /// Returns how many subscribers it found. One that only might take the message does not keep it from the alternate.
+    fn select_possible(&mut self, table: &RoutingTable, namespace: &Namespace) -> usize {
+        let (topic, key) = (&self.hops[self.current].topic, self.keys[self.keys_done].as_deref());
+        let (queues, topics) = (namespace.index.forecast(topic, key), namespace.topic_index.forecast(topic, key));
+        self.matched.extend(queues.matched().iter().map(|&queue| Subscriber::Queue(queue)));
+        self.matched.extend(topics.matched().iter().cloned().map(Subscriber::Topic));
+        queues.uncertain().for_each(|&queue| _ = self.reached.entry(queue).or_insert(self.current));
+        topics.uncertain().for_each(|address| self.pass_on(table, address.clone(), false));
+        self.keys_done += 1;
+        self.matched.len() + queues.uncertain().count() + topics.uncertain().count()
     }
 
     fn take_in(&mut self, table: &RoutingTable, subscriber: Subscriber) {

@@ -172,3 +172,24 @@ fn extra_keys_are_a_bounded_list_of_strings() {
         assert_eq!(read(bad), None);
     }
 }
+
+#[test]
+fn a_forecast_has_every_queue_that_some_key_reaches() {
+    let mut rig = Rig::default();
+    rig.exchange("in", with_alternate("rest"), vec![]);
+    rig.exchange("rest", Exchange::default(), vec![]);
+    rig.exchange("onward", Exchange::default(), vec![keyed("in", "us.*")]);
+    rig.queue("eu", vec![keyed("in", "eu.*")]);
+    rig.queue("us", vec![all_of("onward")]);
+    rig.queue("other", vec![all_of("rest")]);
+    rig.queue("apart", vec![all_of("elsewhere")]);
+    let forecast = |key: Option<&str>, mut steps| {
+        let first = Hop::first(&rig.table.read(), NAMESPACE, "in", "in".into());
+        let route = Route::forecast(&rig.table, NAMESPACE, first, key.map(str::to_owned), &mut steps);
+        Vec::from_iter(route.reached().map(|(id, _)| rig.names[id.0 as usize].as_str())).join(" ")
+    };
+    assert_eq!([100, 1].map(|steps| forecast(None, steps)), ["eu us other", "eu"]);
+    for key in ["eu.1", "us.1", "asia.1"] {
+        assert_eq!(forecast(Some(key), 100), rig.send("in", &[key], &[]));
+    }
+}

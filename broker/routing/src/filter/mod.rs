@@ -112,6 +112,14 @@ impl Filter {
         !self.has_bindings() && self.headers.is_empty() && self.selectors.is_empty() && self.xpaths.is_empty()
     }
 
+    /// Whether its leading bindings are all that it asks of a message.
+    pub(crate) fn has_only_leading_bindings(&self) -> bool {
+        (self.subjects.is_empty() || self.subject_patterns.is_empty())
+            && self.headers.is_empty()
+            && self.selectors.is_empty()
+            && self.xpaths.is_empty()
+    }
+
     pub(crate) fn has_bindings(&self) -> bool {
         !self.subjects.is_empty() || !self.subject_patterns.is_empty()
     }

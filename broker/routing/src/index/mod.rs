@@ -290,4 +290,31 @@ impl<S: Ord + Clone + Hash> SubscriptionIndex<S> {
             found.retain(|subscriber| !pattern_entry.excluded.contains(subscriber));
         }
     }
+
+    /// As [`Self::select`], for a message of which only the topic and perhaps the subject are known. The subscribers
+    /// that it depends on the rest for are left as candidates.
+    pub fn forecast(&self, topic: &str, subject: Option<&str>) -> Selection<S> {
+        let (lookup, mut selection) = (self.lookup(topic), Selection::default());
+        let (Selection { found, walk }, budget) = (&mut selection, &mut Budget::new(QUICK_SELECTION_STEPS));
+        let pattern_nodes = || lookup.pattern_nodes.iter().filter_map(|node| self.topics.value(*node));
+        for PatternEntry { included, bound, filtered, weighted, .. } in pattern_nodes().map(Box::as_ref) {
+            included.for_each(|subscriber, ()| found.matched.push(subscriber.clone()));
+            filtered.for_each(|subscriber, filter| found.add(subscriber, filter, Err(OutOfSteps)));
+            if let Some(weighted) = weighted {
+                weighted.for_each(|subscriber, &weight| found.weighted.push((subscriber.clone(), weight)));
+            }
+            let Some(bindings) = bound else { continue };
+            let searched = bindings.find(subject, walk, budget, |members, _| {
+                members.for_each(|subscriber, filter| {
+                    found.add(subscriber, filter, filter.has_only_leading_bindings().then_some(true).ok_or(OutOfSteps));
+                });
+            });
+            if searched.is_err() || subject.is_none() {
+                bindings.all.for_each(|subscriber, filter| found.add(subscriber, filter, Err(OutOfSteps)));
+            }
+        }
+        found.remove_repeats();
+        found.retain(|subscriber| !pattern_nodes().any(|pattern_entry| pattern_entry.excluded.contains(subscriber)));
+        selection
+    }
 }

@@ -46,6 +46,11 @@ impl<S> Selection<S> {
     pub fn weighted(&self) -> &[(S, u32)] {
         &self.found.weighted
     }
+
+    /// The candidates and the weighted subscribers. One may come several times, or be among the matched too.
+    pub fn uncertain(&self) -> impl Iterator<Item = &S> {
+        self.candidates().iter().map(|(it, _)| it).chain(self.weighted().iter().map(|(it, _)| it))
+    }
 }
 
 impl<S: Ord + Clone> Found<S> {
