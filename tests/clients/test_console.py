@@ -48,7 +48,7 @@ def test_the_overview_leads_from_a_backlog_to_its_cause(start_broker, open_conso
     expect(console.names(console.card("Oldest"))).to_have_text(["old", "deep"])
     expect(console.names(console.card("Needs attention"))).to_have_text(["deep"])
     console.names(console.card("Needs attention")).click()
-    expect(console.main).to_contain_text("no client is attached to take them")
+    expect(console.main).to_contain_text("No consumer is attached, and 3 messages are waiting")
     expect(console.page).to_have_title("deep · Moorline")
 
 
@@ -135,10 +135,11 @@ def test_a_peek_pages_and_selects_and_consumes_nothing(broker, console, client, 
 
 def test_a_peek_shows_the_dead_letters_that_wait(broker, console, client):
     reject(client, "stuck", "dead")
-    client.send("stuck", "alive")
+    broker.queue("stuck", deadLetters=1)
     bodies = console.visit(route_of(broker, "stuck")).main.locator("summary code")
-    expect(bodies).to_have_text(["alive"])
-    for button, body in [("Show waiting dead letters", "dead"), ("Show messages", "alive")]:
+    expect(bodies).to_have_text(["dead"])
+    client.send("stuck", "alive")
+    for button, body in [("Show messages", "alive"), ("Show waiting dead letters", "dead")]:
         console.button(button).click()
         expect(bodies).to_have_text([body])
 
@@ -186,6 +187,7 @@ def test_purging_and_deleting_ask_first(broker, console, client, name):
     console.button("Purge…").click()
     console.button("Purge").click()
     expect(console.main).to_contain_text("No messages")
+    expect(console.button("Purge…")).to_be_focused()
     assert broker.queue(name)["messages"] == 0
     console.button("Delete…").click()
     console.button("Delete").click()
@@ -196,7 +198,7 @@ def test_purging_and_deleting_ask_first(broker, console, client, name):
 def test_a_declared_queue_is_read_only_and_says_so(broker, console):
     console.visit(route_of(broker, "billing", "tab=settings"))
     expect(console.main).to_contain_text(
-        "read-only here. To change them, edit the manifest of the Queue default/billing"
+        "edit the manifest of the Queue default/billing. To remove it, delete that resource."
     )
     expect(console.card("Routes and storage")).to_contain_text("sales/>")
     expect(console.button("Delete…")).to_have_count(0)
@@ -215,7 +217,7 @@ def test_a_wrong_address_says_what_is_wrong(console):
     wrong = {
         "/queues/987654": "no queue has that id",
         "/queues/..": "no such page",
-        "/queues?sort=x": "unknown variant",
+        "/queues?sort=x&show=y&offset=-1&search=no such thing": "Nothing matches",
     }
     for route, saying in wrong.items():
         expect(console.visit(route).main).to_contain_text(saying, ignore_case=True)

@@ -72,6 +72,11 @@ def test_it_works_over_https_and_only_there_if_tls_is_required(start_broker, ope
     console = open_console(f"https://{broker.listeners['https']}", ignore_https_errors=True).visit("/queues")
     console.sign_in((broker.data_dir / "admin-token").read_text().strip())
     console.link("orders").click()
+    console.link("Send…").click()
+    console.button("Send").click()
+    expect(console.card("Message")).to_contain_text("Accepted")
+    console.link("orders").click()
+    expect(console.figure("Messages")).to_have_text("1")
     console.page.evaluate("sessionStorage.setItem(sessionStorage.key(0), 'one that was replaced')")
     expect(console.page.get_by_role("alert")).to_contain_text("no longer takes that token")
 
@@ -118,7 +123,8 @@ def test_it_asks_only_for_what_is_in_view_and_for_nothing_while_paused(start_bro
         console.page.evaluate("fetch('/healthz').then(answer => answer.text())")
         return {request.url.removeprefix(console.origin) for request in console.requests} - {"/healthz"}
 
-    assert asked_in_a_minute() <= {f"/api/v1/console/queues/{broker.queue('orders')['id']}"}
+    shown = broker.queue("orders")["id"]
+    assert asked_in_a_minute() <= {f"/api/v1/console/queues/{shown}", f"/api/v1/console/history?queue={shown}"}
     console.button("Live").click()
     broker.connect().send("orders", "unseen")
     assert asked_in_a_minute() == set()
@@ -145,7 +151,7 @@ def test_ten_thousand_queues_make_no_view_large(start_broker, open_console):
         expect(console.main).to_contain_text("q07654")
         assert console.page.locator("*").count() < 1500, route
     asked = {request.url.partition("/api/v1/")[2].partition("?")[0] for request in console.requests}
-    assert asked == {"", "cluster", *(f"console/{answer}" for answer in views.values())}
+    assert asked == {"", "cluster", "console/history", *(f"console/{answer}" for answer in views.values())}
 
     expect(console.main).to_contain_text("of 10,000")
     console.button("Next").click()

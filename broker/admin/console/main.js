@@ -2,14 +2,17 @@
 
 import { hasToken, login, signOut } from "./core/api.js";
 import { h, render, visible } from "./core/dom.js";
+import { clock } from "./core/format.js";
 import { forgetAll } from "./core/history.js";
 import { Page } from "./core/page.js";
+import { recallScroll, restoreScroll } from "./core/scroll.js";
 import { empty } from "./parts/basics.js";
 import { connection, connections } from "./views/connections.js";
 import { loginView } from "./views/login.js";
 import { overview } from "./views/overview.js";
 import { queue } from "./views/queue.js";
 import { queues } from "./views/queues.js";
+import { send } from "./views/send.js";
 import { topology } from "./views/topology.js";
 
 /** @import {View} from "./core/page.js" */
@@ -20,6 +23,7 @@ const SECTIONS = [
   { path: "topology", label: "Topology", view: topology },
   { path: "queues", label: "Queues", view: queues, one: queue },
   { path: "connections", label: "Connections", view: connections, one: connection },
+  { path: "send", label: "Send", view: send },
 ];
 
 const bar = /** @type {HTMLElement} */ (document.querySelector("header"));
@@ -43,9 +47,9 @@ function open(view) {
   opened.title = section?.label ?? "";
   draw = (view ?? (named || nowhere))(opened);
   main.replaceChildren();
+  recallScroll();
   redraw();
-  (locked ? main.querySelector("input") : main)?.focus();
-  scrollTo(0, 0);
+  (locked ? main.querySelector("input") : main)?.focus({ preventScroll: true });
 }
 
 /** @type {View} */
@@ -57,11 +61,21 @@ function redraw() {
   render(main, draw());
   render(bar, h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), "Moorline"), !locked && controls());
   document.title = visible([page?.title, "Moorline"].filter(Boolean).join(" · "));
+  restoreScroll(!page?.feeds.some((feed) => feed.loading));
+}
+
+/** @returns {[label: string, tone: string]} */
+function freshness() {
+  const polled = page?.feeds.filter((feed) => feed.isPolled() && feed.failure?.status !== 404) ?? [];
+  const old = polled.find((feed) => feed.isOld);
+  if (paused) return ["Paused", "idle"];
+  if (polled.some((feed) => feed.failure)) return ["Retrying", "bad"];
+  if (polled.some((feed) => feed.isOverdue)) return ["No answer", "bad"];
+  return old ? [`As of ${clock(old.answeredAt)}`, "warn"] : ["Live", "good"];
 }
 
 function controls() {
-  const failing = page?.feeds.some((feed) => feed.isPolled() && feed.failure && feed.failure.status !== 404);
-  const [state, tone] = paused ? ["Paused", "idle"] : failing ? ["Retrying", "bad"] : ["Live", "good"];
+  const [state, tone] = freshness();
   const title = paused ? "Resume updates" : "Pause updates";
   const links = SECTIONS.map(({ path, label }) =>
     h("a", { href: `#/${path}`, "aria-current": path === page?.section && "page" }, label),
@@ -95,7 +109,7 @@ addEventListener("hashchange", () => open());
 document.addEventListener("visibilitychange", resume);
 document.addEventListener("keydown", (event) => {
   const search = main.querySelector("input");
-  const isTyping = event.target instanceof Element && event.target.closest("input, select, dialog");
+  const isTyping = event.target instanceof Element && event.target.closest("input, select, textarea, dialog");
   if (event.key === "/" && search && !isTyping && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     search.select();

@@ -5,5 +5,6 @@ mod explain;
 mod http;
 pub mod limits;
 mod messages;
+mod send;
 
 pub use http::{Readiness, Tokens, serve_admin, serve_websocket};

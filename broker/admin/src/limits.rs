@@ -12,8 +12,10 @@ pub(crate) const HTTP_BUFFER_BYTES: usize = 32 << 10;
 pub(crate) const CONSOLE_PAGE_ROWS: usize = 50;
 pub(crate) const CONSOLE_TOP_ROWS: usize = 6;
 pub(crate) const CONSOLE_NAMESPACES: usize = 500;
-/// It draws attention to a queue whose consumer has held a message for this long.
-pub(crate) const CONSOLE_HELD_MS: u64 = 60_000;
+/// Of how many queues with waiting messages one request examines the consumers: in one namespace, in all, and at once.
+pub(crate) const CONSOLE_EXAMINED_PER_NAMESPACE: usize = 64;
+pub(crate) const CONSOLE_EXAMINED: usize = 512;
+pub(crate) const CONSOLE_EXAMINED_AT_ONCE: usize = 8;
 /// What its picture holds: queues, not counting their dead-letter queues; topics; and the topics of one queue.
 pub(crate) const CONSOLE_DRAWN_QUEUES: usize = 24;
 pub(crate) const CONSOLE_DRAWN_TOPICS: usize = 32;
@@ -45,3 +47,8 @@ pub(crate) const PEEK_ANSWER_BYTES: usize = 8 << 20;
 pub(crate) const PEEK_SEARCH: Duration = Duration::from_secs(2);
 /// After this long, an explanation stops working out which part of each filter turns a message away.
 pub(crate) const DIAGNOSIS_TIME: Duration = Duration::from_secs(2);
+/// The largest message that the admin API sends. It is outside the budget for traffic until it is published.
+pub(crate) const SEND_MESSAGE_BYTES: usize = 1 << 20;
+/// How long such a message waits for credit, and how long its answer waits for its session to leave.
+pub(crate) const SEND_CREDIT_TIMEOUT: Duration = Duration::from_secs(2);
+pub(crate) const SEND_LEAVE_TIMEOUT: Duration = Duration::from_secs(1);

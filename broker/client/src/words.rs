@@ -4,18 +4,10 @@ use std::fmt::Display;
 use std::time::{Duration, SystemTime};
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+pub(crate) use moorline_model::words::{counted, messages, span};
 
 pub(crate) fn unix_ms() -> u64 {
     SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
-}
-
-pub(crate) fn span(seconds: u64) -> String {
-    match seconds {
-        ..120 => format!("{seconds}s"),
-        120..7200 => format!("{}m", seconds / 60),
-        7200..172_800 => format!("{}h", seconds / 3600),
-        _ => format!("{}d", seconds / 86_400),
-    }
 }
 
 pub(crate) fn age(since_unix_ms: u64) -> String {
@@ -25,14 +17,6 @@ pub(crate) fn age(since_unix_ms: u64) -> String {
 pub(crate) fn time(unix_ms: u64) -> String {
     let time = i64::try_from(unix_ms).ok().and_then(|unix_ms| Timestamp::from_millisecond(unix_ms).ok());
     time.map_or_else(|| unix_ms.to_string(), |time| time.to_string())
-}
-
-pub(crate) fn counted(count: u64, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-pub(crate) fn messages(count: u64) -> String {
-    counted(count, "message")
 }
 
 pub(crate) fn or_dash(value: Option<impl Display>) -> String {
@@ -52,11 +36,6 @@ pub(crate) fn parse_duration(text: &str) -> Result<Duration, &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_span_has_the_largest_unit_that_it_holds_twice() {
-        assert_eq!([0, 119, 120, 7199, 7200, 172_800].map(span), ["0s", "119s", "2m", "119m", "2h", "2d"]);
-    }
 
     #[test]
     fn a_time_beyond_the_calendar_stays_a_number() {

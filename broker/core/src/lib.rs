@@ -13,6 +13,7 @@
 mod broker;
 mod bursts;
 mod counters;
+mod dead_letter_targets;
 mod dead_letters;
 mod declare;
 mod evaluator;
@@ -32,14 +33,13 @@ mod session;
 
 pub use broker::{Broker, BrokerSettings};
 pub use counters::Counters;
+pub use dead_letter_targets::DeadLetterTargets;
 pub use dead_letters::{forward_dead_letters, with_annotations};
 pub use declare::declare;
 pub use evaluator::{Evaluator, FilterThreads, Trial};
 pub use front_end::{CommitRequest, Confirm, FrontEnd, Overruling, SendError};
 pub use labels::shortened;
-pub use live::{
-    QueuePages, client_id_of, dead_letter_target, is_temporary_topic, kind_of, live_reports, queue_view, queue_views,
-};
+pub use live::{QueuePages, client_id_of, is_temporary_topic, kind_of, live_reports, queue_view, queue_views};
 pub use login::{Admitted, Credentials, Login, LoginStep, Methods, Origin, random_text};
 pub use manage::Requester;
 pub use memory::{Account, Allowance, Budgets, Memory, MemoryUse, Permission};

@@ -129,3 +129,7 @@ pub(crate) const STALLED_CREDIT_BYTES: usize = 1 << 20;
 pub(crate) const STALLED_BYTES: usize = 12 << 20;
 /// A connection waits as a whole once this many of its ended links wait for a leader.
 pub(crate) const MAX_STALLED_LINKS: usize = 1024;
+/// A queue's view names this many of the queues that its dead-letter exchange leads to.
+pub(crate) const DEAD_LETTER_QUEUES_SHOWN: usize = 64;
+/// How many Topics and subscribers one request visits in a namespace, to find those or the queues of a topic.
+pub const FORECAST_STEPS: usize = 50_000;

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::vec;
 
 use moorline_metadata::{QueueName, QueueRecord, Resources, queue_key};
-use moorline_model::admin::{DeadLetterQueueLive, DeadLetterTarget, Live, LiveReport, QueueKind, QueueLive, QueueView};
+use moorline_model::admin::{DeadLetterQueueLive, Live, LiveReport, QueueKind, QueueLive, QueueView};
 use moorline_model::membership::ClusterView;
-use moorline_model::{DEAD_MESSAGE_QUEUE, Error, GroupId, Kind, QueueId, Resource, Spec, is_memory, memory_home};
+use moorline_model::{Error, GroupId, Kind, QueueId, Resource, Spec, is_memory, memory_home};
 use moorline_registry::{CountConsumers, Depths, ListClients};
 use moorline_routing::TEMPORARY_TOPIC_PREFIX;
 use moorline_runtime::unix_ms;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::broker::Broker;
+use crate::dead_letter_targets::{DeadLetterTargets, named_target};
 use crate::limits::QUEUES_PER_PAGE;
 
 /// What the coordinator and the leaders say of some queues.
@@ -23,16 +24,19 @@ struct Observed {
     /// The groups that gave no answer.
     silent: BTreeSet<GroupId>,
     cluster: ClusterView,
+    /// Set if dead-letter exchanges are to be followed, which only an administrator's views are worth.
+    targets: Option<DeadLetterTargets>,
 }
 
 impl Observed {
     fn new(broker: &Broker, consumers: FxHashMap<QueueId, u64>) -> Self {
-        Self { consumers, depths: Depths::default(), silent: BTreeSet::new(), cluster: broker.node.cluster.view() }
+        let (depths, silent, targets) = Default::default();
+        Self { consumers, depths, silent, targets, cluster: broker.node.cluster.view() }
     }
 
     /// Asks for the depths of these queues and of their dead-letter queues, and forgets the earlier ones.
     async fn measure(&mut self, broker: &Broker, records: &[Arc<QueueRecord>]) {
-        let target_of = |record: &Arc<QueueRecord>| dead_letter_target(broker, record)?.id;
+        let target_of = |record: &Arc<QueueRecord>| named_target(broker, record)?.id;
         let targets: FxHashSet<_> = records.iter().filter_map(target_of).collect();
         let targets = targets.into_iter().filter_map(|id| Some(broker.node.table.read().entry(id)?.record.clone()));
         let records: Vec<_> = records.iter().cloned().chain(targets).collect();
@@ -62,24 +66,39 @@ impl QueuePages {
         let mut records: Vec<_> = broker.node.table.read().entries().map(|entry| entry.record.clone()).collect();
         records.retain(|record| !is_temporary_topic(record) && wanted(record));
         records.sort_unstable_by_key(|record| record.id);
-        Ok(Self { records: records.into_iter(), observed: Observed::new(broker, consumers) })
+        Ok(Self::of(broker, records, consumers))
+    }
+
+    /// For a caller that has chosen the queues and counted their consumers. The views come in the same order.
+    pub fn of(broker: &Broker, records: Vec<Arc<QueueRecord>>, consumers: FxHashMap<QueueId, u64>) -> Self {
+        let observed = Observed { targets: Some(DeadLetterTargets::default()), ..Observed::new(broker, consumers) };
+        Self { records: records.into_iter(), observed }
     }
 
     pub async fn next_page(&mut self, broker: &Broker) -> Option<Vec<QueueView>> {
         let page: Vec<_> = self.records.by_ref().take(QUEUES_PER_PAGE).collect();
         page.first()?;
         self.observed.measure(broker, &page).await;
-        Some(page.iter().map(|record| view(broker, record, &self.observed)).collect())
+        Some(page.iter().map(|record| view(broker, record, &mut self.observed)).collect())
     }
 }
 
 pub async fn queue_view(broker: &Broker, id: QueueId) -> Result<Option<QueueView>, Error> {
+    one_view(broker, id, Some(DeadLetterTargets::default())).await
+}
+
+/// Without `targets`, it does not say where a dead-letter exchange leads.
+pub(crate) async fn one_view(
+    broker: &Broker,
+    id: QueueId,
+    targets: Option<DeadLetterTargets>,
+) -> Result<Option<QueueView>, Error> {
     // The answer also brings this pod's table up to date.
     let consumers = broker.node.call(CountConsumers(Some(id))).await?;
     let Some(record) = broker.node.table.read().record(id) else { return Ok(None) };
-    let mut observed = Observed::new(broker, consumers);
+    let mut observed = Observed { targets, ..Observed::new(broker, consumers) };
     observed.measure(broker, std::slice::from_ref(&record)).await;
-    Ok(Some(view(broker, &record, &observed)))
+    Ok(Some(view(broker, &record, &mut observed)))
 }
 
 /// All of [`QueuePages`] at once.
@@ -127,7 +146,7 @@ pub async fn live_reports(broker: &Broker) -> Result<Vec<LiveReport>, Error> {
                 Spec::Topic(spec) => Live::Topic { subscribers: count(&subscribers, &spec.topic) },
                 Spec::Queue(_) | Spec::TopicEndpoint(_) => {
                     let record = record_of(resource)?;
-                    Live::Queue(Some(view(broker, &record, &observed).live).filter(|live| !live.leader.is_empty())?)
+                    Live::Queue(Some(view(broker, &record, &mut observed).live).filter(|live| !live.leader.is_empty())?)
                 }
             };
             Some(LiveReport { key: resource.key(), uid: resource.uid.clone(), live })
@@ -156,11 +175,14 @@ fn subscribers(broker: &Broker) -> HashMap<(String, String), u64> {
     counts
 }
 
-fn view(broker: &Broker, record: &QueueRecord, observed: &Observed) -> QueueView {
+fn view(broker: &Broker, record: &QueueRecord, observed: &mut Observed) -> QueueView {
     let (settings, led_depth) = (record.settings(), observed.depths.get(&record.id).copied());
     let depth = led_depth.or_else(|| broker.node.group(record.group).depth(record.id)).unwrap_or_default();
     let (leader, members) = observed.holders(record.group).unwrap_or_default();
-    let dead_letter = dead_letter_target(broker, record);
+    let dead_letter = match &mut observed.targets {
+        Some(targets) => targets.of(broker, record),
+        None => named_target(broker, record),
+    };
     let dead_letter_queue = dead_letter.as_ref().and_then(|target| {
         Some(DeadLetterQueueLive {
             address: target.queue.clone()?,
@@ -188,6 +210,7 @@ fn view(broker: &Broker, record: &QueueRecord, observed: &Observed) -> QueueView
         dead_letter,
         subscriptions: record.subscriptions.clone(),
         oldest_age_seconds: depth.oldest_unix_ms.map(|since| unix_ms().saturating_sub(since) / 1000),
+        oldest_unix_ms: depth.oldest_unix_ms,
         delayed: depth.delayed,
         totals: depth.totals.into(),
         alarms: observed.cluster.alarms_of(&record.key.namespace, record.id, record.group),
@@ -215,23 +238,6 @@ pub fn client_id_of(record: &QueueRecord) -> Option<&str> {
         QueueName::Durable { client_id, .. } | QueueName::Shared { client_id, .. } => client_id.as_deref(),
         QueueName::Link(link) => Some(&link.container_id),
     }
-}
-
-/// `None` where what fails goes to no other queue.
-pub fn dead_letter_target(broker: &Broker, record: &QueueRecord) -> Option<DeadLetterTarget> {
-    record.settings().forwards_letters().then_some(())?;
-    let setting = record.policy().dead_letter;
-    let (implicit, setting) = (setting.is_none(), *setting.unwrap_or_default());
-    let queue = setting.queue.or_else(|| match setting.exchange.as_deref() {
-        None => Some(DEAD_MESSAGE_QUEUE.to_owned()),
-        Some("") => setting.routing_key.clone(),
-        Some(_) => None,
-    });
-    let table = broker.node.table.read();
-    let entry = queue.as_ref().and_then(|address| table.queue(&record.key.namespace, address));
-    let id = entry.filter(|entry| !entry.record.is_retained()).map(|entry| entry.record.id);
-    let (exchange, routing_key, strategy) = (setting.exchange, setting.routing_key, setting.strategy);
-    Some(DeadLetterTarget { queue, id, exchange, routing_key, strategy, implicit })
 }
 
 pub fn is_temporary_topic(record: &QueueRecord) -> bool {

@@ -14,7 +14,7 @@ use moorline_runtime::random_name;
 
 use crate::broker::Broker;
 use crate::dead_letters::flush_letters;
-use crate::live::queue_view;
+use crate::live::one_view;
 
 /// Who asks.
 #[derive(Clone)]
@@ -125,7 +125,7 @@ impl Requester {
     }
 
     async fn live(&self, record: &QueueRecord) -> Result<QueueLive, Error> {
-        let view = queue_view(&self.broker, record.id).await?;
+        let view = one_view(&self.broker, record.id, None).await?;
         view.map(|view| view.live).ok_or_else(|| no_such_queue(&record.key.name.to_string()))
     }
 }

@@ -24,7 +24,11 @@ pub struct Profile {
 pub enum Proof {
     Nothing,
     Password,
-    Certificate { common_name: String },
+    Certificate {
+        common_name: String,
+    },
+    /// The admin API vouches for it.
+    Admin,
 }
 
 /// A right that a link or a message takes, by what its address resolved to.
@@ -67,6 +71,7 @@ impl Profile {
     /// Whether a client that logged in this way may stay. A new password ends no connection, so that it can be rolled out.
     pub fn check_proof(&self, proof: &Proof) -> Result<(), Error> {
         let (holds, what) = match proof {
+            Proof::Admin => return Ok(()),
             Proof::Nothing => (self.anonymous, "anonymous clients"),
             Proof::Password => (self.password.is_some(), "a password"),
             Proof::Certificate { common_name } => (self.common_name.as_ref() == Some(common_name), "this certificate"),

@@ -2,7 +2,9 @@
 
 mod alarms;
 mod clients;
+mod dead_letter_queues;
 mod explanation;
+mod findings;
 mod messages;
 mod nodes;
 mod wording;
@@ -15,9 +17,12 @@ pub use self::alarms::{ALARMS_PATH, Alarm, AlarmReason};
 pub use self::clients::{
     CONNECTIONS_PATH, ConnectionDetail, ConnectionView, ConsumerStats, ConsumerView, LINKS_PATH, LinkRole, LinkView,
 };
+pub use self::dead_letter_queues::{DeadLetterSource, dead_letter_queues};
 pub use self::explanation::{EXPLAIN_PATH, Explain, Explanation, Miss, PassedOn, Verdict};
+pub use self::findings::{Cause, Evidence, Finding, STALLED_SECONDS, Severity, findings};
 pub use self::messages::{
-    MessagePage, MessageState, Peek, Peeked, QueueRef, Redrive, Redriven, SkipReason, Skipped, TargetCount,
+    MESSAGES_PATH, MessagePage, MessageState, Peek, Peeked, QueueRef, Redrive, Redriven, SendOutcome, Sent, SkipReason,
+    Skipped, TargetCount,
 };
 pub use self::nodes::{DeadLetterTarget, QUEUES_PATH, QueueKind, QueueView, TOPICS_PATH, TopicView};
 pub use crate::quota::{QUOTAS_PATH, Quota, Quotas};

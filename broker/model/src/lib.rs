@@ -30,6 +30,7 @@ mod resource;
 mod shared_policy;
 pub mod text;
 mod version;
+pub mod words;
 
 pub use bodies::{Bodies, BodiesBuilder, BodyRange};
 pub use cost::{Cost, Shortage, fits_share, share_of};

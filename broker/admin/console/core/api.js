@@ -5,6 +5,8 @@ const TOKEN_KEY = "moorline-admin-token";
 const ROOT = new URL("../../api/v1/", import.meta.url);
 // A broker without a majority answers within 5 s, so a read that takes this long is lost.
 const READ_PATIENCE_MS = 30_000;
+// The broker gives up on a change after 30 s.
+const CHANGE_TIMEOUT_MS = 60_000;
 
 /** @typedef {Record<string, string | number | boolean | null | undefined>} Query */
 
@@ -17,6 +19,11 @@ export class Failure extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
+  }
+
+  /** The broker may have acted on the request, and asking again may succeed. */
+  get isInconclusive() {
+    return this.status === 0 || this.status >= 500;
   }
 
   /** @param {unknown} error */
@@ -72,7 +79,7 @@ export function get(path, query, signal) {
  * @param {object} [body]
  */
 export function change(method, path, body) {
-  return withToken((token) => exchange(method, path, token, null, body));
+  return withToken((token) => exchange(method, path, token, AbortSignal.timeout(CHANGE_TIMEOUT_MS), body));
 }
 
 /** @param {(token: string | null) => Promise<any>} request */

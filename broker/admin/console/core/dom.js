@@ -34,16 +34,17 @@ export function visible(text) {
 }
 
 /**
- * @param {Element} parent
+ * @param {HTMLElement} parent
  * @param {Children} children
  */
 export function render(parent, ...children) {
   const focused = document.activeElement;
+  const hadFocus = parent.contains(focused);
   reconcile(parent, flatten(children));
-  // An element that moves loses the focus.
-  if ((focused instanceof HTMLElement || focused instanceof SVGElement) && focused !== document.activeElement) {
-    focused.focus({ preventScroll: true });
-  }
+  if (!hadFocus || !(focused instanceof HTMLElement)) return;
+  // An element that moves loses the focus. One that is removed or disabled cannot take it back, so `parent` does.
+  const successor = focused.isConnected && !focused.matches(":disabled") ? focused : parent;
+  if (successor !== document.activeElement) successor.focus({ preventScroll: true });
 }
 
 /**

@@ -100,6 +100,18 @@ export function plain(value) {
 }
 
 /**
+ * Shortens a name in the middle, since names that begin alike tend to differ at the end.
+ * @param {string} text
+ * @param {number} most In characters.
+ */
+export function elided(text, most) {
+  const characters = [...text];
+  if (characters.length <= most) return text;
+  const tail = Math.floor(most / 2);
+  return `${characters.slice(0, most - tail - 1).join("")}…${characters.slice(-tail).join("")}`;
+}
+
+/**
  * The broker's errors are clauses.
  * @param {string} clause
  */

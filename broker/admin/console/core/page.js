@@ -9,6 +9,23 @@ const POLL_MS = 2000;
 const SLOWEST_POLL_MS = 20_000;
 /** A slow answer earns a rest this many times as long, so that a console never keeps a struggling broker busy. */
 const REST_FACTOR = 10;
+/** Figures are marked once a request for new ones has been unanswered for the first, or they are as old as the second. */
+const OVERDUE_MS = 2500;
+const OLD_MS = 5000;
+
+const NUMBER = /^\d{1,15}$/;
+/** @type {Record<string, RegExp>} An address can be typed or outdated, so a parameter that does not fit is dropped. */
+const PARAMETERS = {
+  after: NUMBER,
+  deadLetters: /^(true|false)$/,
+  offset: NUMBER,
+  opened: NUMBER,
+  queue: NUMBER,
+  reason: /^(rejected|delivery_limit|expired|maxlen)$/,
+  reverse: /^true$/,
+  show: /^(queues|subscriptions|deadLetters|troubled)$/,
+  sort: /^(name|consumers|messages|unacknowledged|bytes|oldest)$/,
+};
 
 /**
  * The latest answer to one question. An answer outlasts a later failure.
@@ -21,8 +38,14 @@ export class Feed {
   failure;
   answeredAt = 0;
   loading = false;
+  /** The present request has waited too long for its answer. */
+  isOverdue = false;
+  isOld = false;
+  periodMs = POLL_MS;
   #request = new AbortController();
   #timer = 0;
+  #ageing = 0;
+  #tookMs = 0;
 
   /**
    * @param {Page} page
@@ -35,6 +58,11 @@ export class Feed {
     this.isPolled = isPolled;
   }
 
+  /** Whether its answer can be stated as the present. */
+  get isCurrent() {
+    return this.data !== undefined && !this.failure && !this.isOverdue && !this.isOld;
+  }
+
   /** Asks now. An answer to an earlier question is dropped. */
   async refresh() {
     this.stop();
@@ -42,17 +70,23 @@ export class Feed {
     const { signal } = (this.#request = new AbortController());
     const started = performance.now();
     this.loading = true;
+    this.#timer = this.#after(OVERDUE_MS, () => (this.isOverdue = true));
     try {
       const data = await this.load(signal);
       if (signal.aborted) return;
-      [this.data, this.failure, this.answeredAt] = [data, undefined, Date.now()];
+      [this.data, this.failure, this.answeredAt, this.isOld] = [data, undefined, Date.now(), false];
+      clearTimeout(this.#ageing);
+      this.#ageing = this.#after(Math.max(OLD_MS, 2 * this.periodMs), () => (this.isOld = true));
     } catch (error) {
       if (signal.aborted) return;
       this.failure = Failure.of(error);
     }
-    this.loading = false;
-    const rest = this.failure ? 0 : Math.min((performance.now() - started) * REST_FACTOR, SLOWEST_POLL_MS);
-    this.#timer = setTimeout(() => this.poll(), Math.max(POLL_MS, rest));
+    clearTimeout(this.#timer);
+    this.loading = this.isOverdue = false;
+    // It takes two slow answers, since after a single stall the broker is wanted at once.
+    const [before, took] = [this.#tookMs, (this.#tookMs = performance.now() - started)];
+    const rest = this.failure ? 0 : Math.min(Math.min(before, took) * REST_FACTOR, SLOWEST_POLL_MS);
+    this.#timer = setTimeout(() => this.poll(), Math.max(this.periodMs, rest));
     this.page.redraw();
   }
 
@@ -64,6 +98,17 @@ export class Feed {
     clearTimeout(this.#timer);
     this.#request.abort();
     this.loading = false;
+  }
+
+  /**
+   * @param {number} delayMs
+   * @param {() => void} change
+   */
+  #after(delayMs, change) {
+    return setTimeout(() => {
+      change();
+      this.page.redraw();
+    }, delayMs);
   }
 }
 
@@ -82,7 +127,9 @@ export class Page {
     const [path = "", ...query] = route.split("?");
     [this.section = "", this.id = ""] = path.split("/").filter(Boolean);
     this.path = path || "/";
-    this.parameters = Object.fromEntries(new URLSearchParams(query.join("?")));
+    const fits = (/** @type {[string, string]} */ [name, value]) =>
+      !Object.hasOwn(PARAMETERS, name) || PARAMETERS[name]?.test(value);
+    this.parameters = Object.fromEntries([...new URLSearchParams(query.join("?"))].filter(fits));
     this.isLive = isLive;
     this.redraw = () => this.closed || redraw();
   }
@@ -117,7 +164,7 @@ export class Page {
   set(changes) {
     if (this.closed) return;
     this.parameters = { ...this.parameters, ...changes };
-    history.replaceState(null, "", `#${withQuery(this.path, this.parameters)}`);
+    history.replaceState(history.state, "", `#${withQuery(this.path, this.parameters)}`);
     this.redraw();
   }
 

@@ -3,18 +3,17 @@
 /** A 64-bit integer that a client or a manifest chose, so it can be too large for a number. */
 export type Long = number | bigint;
 
-export type Trouble =
-  | "noLeader"
-  | "full"
-  | "targetMissing"
-  | "deliveryPaused"
-  | "publishingPaused"
-  | "holdsDeadLetters"
-  | "noConsumers"
-  | "unsettled"
-  | "ended"
-  | "collecting"
-  | "retained";
+export interface Finding {
+  cause: string;
+  severity: "info" | "warning" | "critical";
+  detail: string;
+}
+
+export interface History {
+  nowUnixMs: number;
+  periodMs: number;
+  points: { unixMs: number; messages: number; unacknowledged: number; rates: number[] | null }[];
+}
 
 export interface Figures {
   messages: number;
@@ -39,7 +38,7 @@ export interface Row {
   takesDeadLetters: boolean;
   consumers: number;
   figures: Figures | null;
-  troubles: Trouble[];
+  findings: Finding[];
 }
 
 export interface Paging {
@@ -58,6 +57,7 @@ export interface Listing {
 export interface Overview {
   pod: string;
   leaders: (string | null)[];
+  namespaces: string[];
   queues: number;
   subscriptions: number;
   consumers: number;
@@ -110,6 +110,7 @@ export interface Target {
   routingKey?: string;
   strategy: string;
   implicit: boolean;
+  reaches?: number[];
 }
 
 export interface Filter {
@@ -144,15 +145,17 @@ export interface Details extends Row {
   subscriptions: { topic: string; namespace?: string; exclude?: boolean; weight?: number; filter?: Filter }[];
   subscriptionCount: number;
   target: Target | null;
+  reached: { id: number; name: string }[];
   sources: { id: number; name: string }[];
   sourceCount: number;
   group: Group | null;
   home: string | null;
-  alarms: Alarm[];
+  receivers: Consumer[];
 }
 
 export interface DrawnQueue extends Row {
   target: Target | null;
+  exchangeTopic: string | null;
 }
 
 export interface Picture {
@@ -162,7 +165,8 @@ export interface Picture {
   topics: {
     namespace: string;
     topic: string;
-    address: string | null;
+    addresses: string[];
+    addressCount: number;
     feeds: { queue: number; partly: boolean }[];
     passes: { topic: string; partly: boolean; alternate: boolean }[];
   }[];
@@ -192,6 +196,7 @@ export interface Link {
 
 export interface Consumer {
   connection: number;
+  connectedUnixMs: number;
   pod: string | null;
   peer: string;
   profile: string | null;
@@ -225,7 +230,7 @@ export interface Message {
   annotations: Record<string, unknown>;
   footer?: Record<string, unknown>;
   // A publisher can write these too, so they may hold anything.
-  deaths: (Record<string, unknown> | null)[];
+  deaths: unknown[];
   body: unknown;
   bodyEncoding: "text" | "base64" | "json" | "amqp" | "none";
   truncated: boolean;
@@ -238,4 +243,29 @@ export interface Redriven {
   skipped: { reason: string; target: string | null; count: number }[];
   next: number | null;
   end: number;
+}
+
+export interface Verdict {
+  id: number;
+  namespace: string;
+  name: string;
+  reason?: string;
+  why: string;
+}
+
+export interface Explanation {
+  namespace: string;
+  topic: string | null;
+  refusal: string | null;
+  createsQueue: boolean;
+  passedOn?: { from: string; to: string; alternate: boolean }[];
+  missingAlternates?: string[];
+  reached: Verdict[];
+  missed: Verdict[];
+  alarms?: Alarm[];
+}
+
+export interface Sent {
+  outcome: "accepted" | "released" | "refused";
+  reason?: string;
 }

@@ -1,11 +1,13 @@
 // The pieces that every view is made of.
 
-import { h } from "../core/dom.js";
-import { clock, sentence } from "../core/format.js";
+import { h, visible } from "../core/dom.js";
+import { clock, elided, sentence } from "../core/format.js";
 
 /** @import {Child, Children} from "../core/dom.js" */
 /** @import {Feed} from "../core/page.js" */
 /** @typedef {"good" | "warn" | "bad" | "idle" | "info"} Tone */
+
+const NAME_CHARACTERS = 72;
 
 /**
  * Someone else's text, kept from turning the text around it.
@@ -13,6 +15,15 @@ import { clock, sentence } from "../core/format.js";
  */
 export function name(text) {
   return h("bdi", {}, text);
+}
+
+/**
+ * The same where a long one would crowd out the rest, as in a table.
+ * @param {string} text
+ */
+export function shortName(text, most = NAME_CHARACTERS) {
+  const shown = elided(text, most);
+  return h("bdi", { title: shown !== text && visible(text) }, shown);
 }
 
 /**
@@ -86,20 +97,30 @@ export function facts(pairs) {
 }
 
 /**
+ * Whether a feed's answer is to be greyed out. One that only waits for its next poll is not.
+ * @param {Feed<any>} feed
+ */
+export function isStale({ failure, isOverdue, isOld, loading, page }) {
+  return failure !== undefined || isOverdue || (isOld && (loading || !page.isLive()));
+}
+
+/**
  * Draws a feed's latest answer, and says so if it is stale or there is none.
  * @template T
  * @param {Feed<T>} feed
  * @param {(data: T) => Child} draw
  * @returns {Child}
  */
-export function answered({ data, failure, answeredAt }, draw) {
+export function answered(feed, draw) {
+  const { data, failure, isOverdue, answeredAt } = feed;
   if (failure?.status === 404) return empty("It is not there", sentence(failure.message));
   if (failure?.status === 400) return notice("bad", "The broker cannot answer that.", sentence(failure.message));
+  const fault = failure ? sentence(failure.message) : isOverdue && "The broker has yet to answer.";
   if (data === undefined) {
-    return failure
-      ? notice("bad", sentence(failure.message), "The console keeps trying.")
-      : h("div.empty.loading", { role: "status" }, "Loading…");
+    return fault ? notice("bad", fault, "The console keeps trying.") : h("div.empty.loading", { role: "status" }, "Loading…");
   }
-  const stale = failure && notice("bad", sentence(failure.message), `What follows is from ${clock(answeredAt)}.`);
-  return [stale, h("div.stack", { class: failure && "stale" }, draw(data))];
+  const age = `What follows is from ${clock(answeredAt)}.`;
+  const isPaused = feed.isOld && !feed.page.isLive();
+  const warning = fault ? notice("bad", fault, age) : isPaused && notice("idle", "Updates are paused.", age);
+  return [warning, h("div.stack", { class: isStale(feed) && "stale" }, draw(data))];
 }

@@ -2,18 +2,20 @@
 
 import { h } from "../core/dom.js";
 import { clock, count, duration, rate, short } from "../core/format.js";
-import { GAP_MS, KEPT_MS } from "../core/history.js";
+import { GAP_MS, merged } from "../core/history.js";
 import { card } from "./basics.js";
 
 /** @import {Sample} from "../core/history.js" */
 /** @typedef {{label: string, colour: string, value: (sample: Sample) => number | undefined}} Series */
 
-const SPANS_MS = [60_000, 120_000, 300_000, 600_000];
+const HOUR_MS = 3_600_000;
+/** A graph covers the shortest of these that holds all its samples. */
+const SPANS_MS = [1, 2, 5, 10, 20, 30].map((minutes) => minutes * 60_000);
 
 /** @type {Series[]} */
 const DEPTH = [
-  { label: "Messages", colour: "first", value: (sample) => sample.figures.messages },
-  { label: "Unacknowledged", colour: "second", value: (sample) => sample.figures.unacknowledged },
+  { label: "Messages", colour: "first", value: (sample) => sample.messages },
+  { label: "Unacknowledged", colour: "second", value: (sample) => sample.unacknowledged },
 ];
 /** @type {Series[]} */
 const RATE = [
@@ -33,22 +35,35 @@ export class Charts {
   }
 
   /**
-   * @param {Sample[]} depths
-   * @param {Sample[]} rates
+   * @param {Sample[] | undefined} stored The broker's samples.
+   * @param {Sample[]} ownDepths
+   * @param {Sample[]} ownRates
    */
-  draw(depths, rates = depths, rateTitle = "Rate") {
-    return h("div.pair", {}, this.#chart("Depth", depths, DEPTH, count), this.#chart(rateTitle, rates, RATE, rate));
+  draw(stored, ownDepths, ownRates = ownDepths, rateTitle = "Rate") {
+    const depths = merged(stored, ownDepths);
+    const rates = merged(
+      stored,
+      ownRates.filter((sample) => sample.stored !== undefined),
+    );
+    const end = depths.at(-1)?.at ?? Date.now();
+    const span = SPANS_MS.find((span) => span >= end - (depths[0]?.at ?? end)) ?? HOUR_MS;
+    const within = (/** @type {Sample[]} */ samples) => samples.filter(({ at }) => at >= end - span);
+    return h(
+      "div.pair",
+      {},
+      this.#chart("Depth", within(depths), { end, span }, DEPTH, count),
+      this.#chart(rateTitle, within(rates), { end, span }, RATE, rate),
+    );
   }
 
   /**
    * @param {string} title
    * @param {Sample[]} samples
+   * @param {{end: number, span: number}} period
    * @param {Series[]} series
    * @param {(value: number | undefined) => string} format
    */
-  #chart(title, samples, series, format) {
-    const end = samples.at(-1)?.at ?? 0;
-    const span = SPANS_MS.find((span) => span >= end - (samples[0]?.at ?? 0)) ?? KEPT_MS;
+  #chart(title, samples, { end, span }, series, format) {
     const top = ceiling(Math.max(0, ...samples.flatMap((sample) => series.map(({ value }) => value(sample) ?? 0))));
     const x = (/** @type {Sample} */ sample) => 100 - ((end - sample.at) / span) * 100;
     const y = (/** @type {number} */ value) => 100 - (value / top) * 100;
@@ -63,10 +78,9 @@ export class Charts {
       h("line.grid", { x1: 0, x2: "100%", y1: `${y(value)}%`, y2: `${y(value)}%` }),
       h("text", { x: -8, y: `${y(value)}%`, dy: 4, "text-anchor": "end" }, short(value)),
     ]);
-    const times = [
-      h("text", { x: 0, y: "100%", dy: 18 }, `${duration(span / 1000)} earlier`),
-      shown && h("text", { x: "100%", y: "100%", dy: 18, "text-anchor": "end" }, clock(shown.at)),
-    ];
+    const times = ["start", "middle", "end"].map((anchor, step) =>
+      h("text", { x: `${step * 50}%`, y: "100%", dy: 18, "text-anchor": anchor }, clock(end - span + (step * span) / 2)),
+    );
     const curves = series.toReversed().flatMap(({ colour, value }) =>
       runs(samples, value).map((run) => {
         const points = run.map((sample) => /** @type {[number, number]} */ ([x(sample), y(value(sample) ?? 0)]));
@@ -85,7 +99,9 @@ export class Charts {
         role: "img",
         "aria-label": `${title} over the last ${duration(span / 1000)}`,
         onpointermove: (event) => this.#point(event),
-        onpointerleave: () => this.#point(),
+        onpointerdown: (event) => this.#point(event),
+        // A finger leaves as it is lifted, which is when its reading can be seen.
+        onpointerleave: (event) => event.pointerType === "touch" || this.#point(),
       },
       grid,
       times,
@@ -93,7 +109,7 @@ export class Charts {
       pointing && h("line.cursor", { x1: `${x(shown)}%`, x2: `${x(shown)}%`, y1: 0, y2: "100%" }),
       dots,
     );
-    return card(title, h("div.legend", {}, legend), h("div.chart", {}, plot));
+    return card(title, h("div.legend", {}, pointing && h("span", {}, `At ${clock(shown.at)}`), legend), h("div.chart", {}, plot));
   }
 
   /** @param {{clientX: number, currentTarget: Element}} [event] */

@@ -1,8 +1,8 @@
-// A queue's consumers, and why each is or is not being dealt messages.
+// A queue's consumers, and why each is or is not getting messages.
 
-import { h, visible } from "../core/dom.js";
+import { h } from "../core/dom.js";
 import { count, since } from "../core/format.js";
-import { badge, empty, name } from "./basics.js";
+import { badge, empty, shortName } from "./basics.js";
 import { filterOf } from "./settings.js";
 import { paged, table } from "./table.js";
 
@@ -10,8 +10,8 @@ import { paged, table } from "./table.js";
 
 /** @type {import("./table.js").Column<Consumer>[]} */
 const COLUMNS = [
-  { label: "Client", cell: (consumer) => client(consumer.connection, consumer) },
-  { label: "Link", cell: ({ linkName, filter }) => h("div.subject", {}, name(linkName), filterOf(filter)) },
+  { label: "Client", cell: client },
+  { label: "Link", cell: ({ linkName, filter }) => h("div.subject", {}, shortName(linkName), filterOf(filter)) },
   { label: "State", cell: state },
   { label: "Credit", numeric: true, cell: ({ credit }) => count(credit) },
   { label: "Unacked", numeric: true, cell: ({ unacknowledged }) => count(unacknowledged) },
@@ -19,24 +19,22 @@ const COLUMNS = [
 ];
 
 /**
+ * A pod numbers its connections afresh when it restarts, so the address also says when this one opened.
  * @param {number} id
- * @param {{containerId: string}} connection
+ * @param {number} openedUnixMs
+ * @param {string} containerId
  */
-export function connectionLink(id, { containerId }) {
-  const attributes = { href: `#/connections/${id}`, title: visible(containerId) };
-  return h("a.name", attributes, name(containerId || "(no container id)"));
+export function connectionLink(id, openedUnixMs, containerId) {
+  return h("a.name", { href: `#/connections/${id}?opened=${openedUnixMs}` }, shortName(containerId || "(no container id)"));
 }
 
-/**
- * @param {number} id
- * @param {Consumer} consumer
- */
-function client(id, consumer) {
+/** @param {Consumer} consumer */
+function client(consumer) {
   const { profile, peer, pod } = consumer;
   return h(
     "div.subject",
     {},
-    connectionLink(id, consumer),
+    connectionLink(consumer.connection, consumer.connectedUnixMs, consumer.containerId),
     h("small", {}, [profile, peer, pod].filter(Boolean).join(" · ")),
   );
 }

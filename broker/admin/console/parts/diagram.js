@@ -1,10 +1,11 @@
-// The picture: topics, the queues that they feed, and where dead letters go, in three columns.
+// The picture: topics, the queues that they feed, and where dead letters go, in columns.
 
 import { withQuery } from "../core/api.js";
 import { h, visible } from "../core/dom.js";
-import { counted, isNought, short } from "../core/format.js";
+import { counted, elided, isNought, short } from "../core/format.js";
 import { name } from "./basics.js";
-import { rateOf, TROUBLES } from "./queue.js";
+import { troublesOf } from "./findings.js";
+import { rateOf } from "./queue.js";
 
 /** @import {DrawnQueue, Picture} from "../core/types.js" */
 /**
@@ -20,9 +21,12 @@ import { rateOf, TROUBLES } from "./queue.js";
  */
 /** @typedef {{from: Box, to: Box, look: string}} Arrow */
 
-const HEADINGS = ["Topics", "Queues and subscriptions", "Dead-letter queues"];
-// Widths are percentages, and heights pixels. The style sheet gives boxes the same.
-const [BOX_WIDTH, COLUMN_STEP, ROW_HEIGHT, BOX_HEIGHT] = [24, 38, 58, 48];
+const HEADINGS = ["Topics", "Queues and subscriptions", "Dead-letter exchanges", "Dead-letter queues"];
+const [TOPICS, QUEUES, EXCHANGES, DEAD_LETTER_QUEUES] = [0, 1, 2, 3];
+// Widths are percentages, and heights pixels. The style sheet gives boxes the same heights.
+const [ROW_HEIGHT, BOX_HEIGHT] = [58, 48];
+const THREE_COLUMNS = { boxWidth: 24, step: 38, characters: 30 };
+const FOUR_COLUMNS = { boxWidth: 19, step: 27, characters: 24 };
 
 /**
  * @param {Picture} picture
@@ -31,6 +35,10 @@ const [BOX_WIDTH, COLUMN_STEP, ROW_HEIGHT, BOX_HEIGHT] = [24, 38, 58, 48];
  */
 export function diagram(picture, lit, light) {
   const { boxes, arrows } = connect(picture);
+  const hasExchanges = boxes.some((box) => box.column === EXCHANGES);
+  const headings = HEADINGS.filter((_, column) => hasExchanges || column !== EXCHANGES);
+  const layout = hasExchanges ? FOUR_COLUMNS : THREE_COLUMNS;
+  for (const box of boxes) box.column = Math.min(box.column, headings.length - 1);
   arrange(boxes, arrows);
   const height = (Math.max(...boxes.map((box) => box.row)) + 1) * ROW_HEIGHT;
   const litBox = boxes.find((box) => box.key === lit);
@@ -41,7 +49,7 @@ export function diagram(picture, lit, light) {
 
   const paths = arrows.map((arrow) => {
     const label = h("title", {}, `${arrow.from.title} → ${arrow.to.title}`);
-    return h("path.arrow", { class: `${arrow.look} ${litArrows.has(arrow) ? "" : "dim"}`, d: curve(arrow) }, label);
+    return h("path.arrow", { class: `${arrow.look} ${litArrows.has(arrow) ? "" : "dim"}`, d: curve(arrow, layout, headings.length - 1) }, label);
   });
   const drawBox = (/** @type {Box} */ box) => {
     const [enter, leave] = [() => light(box.key), () => light()];
@@ -57,25 +65,29 @@ export function diagram(picture, lit, light) {
         style: `top: ${box.row * ROW_HEIGHT}px`,
         ...events,
       },
-      h("strong", {}, name(box.title)),
+      h("strong", {}, name(elided(box.title, layout.characters))),
       h("b", {}, box.figure),
-      h("small", {}, box.note),
+      h("small", { title: visible(box.note) }, box.note),
+      // These stand in for the arrows on a narrow screen.
+      arrows
+        .filter(({ from }) => from === box)
+        .map(({ to, look }) => h("small.route", { class: look }, name(elided(to.title, THREE_COLUMNS.characters)))),
     );
   };
-  const columns = HEADINGS.map((heading, column) => {
+  const columns = headings.map((heading, column) => {
     const own = boxes.filter((box) => box.column === column).sort((a, b) => a.row - b.row);
     return h("div.column", { role: "group", "aria-label": heading }, own.map(drawBox));
   });
   const drawing = h("svg", { viewBox: `0 0 100 ${height}`, preserveAspectRatio: "none", "aria-hidden": "true" }, paths);
   return h(
     "div.diagram",
-    {},
+    { style: `--columns: ${headings.length}; --box-width: ${layout.boxWidth}%; --height: ${height}px` },
     h(
-      "div.columns",
+      "div.headings",
       {},
-      HEADINGS.map((heading) => h("h2", {}, heading)),
+      headings.map((heading) => h("h2", {}, heading)),
     ),
-    h("div.columns", { style: `height: ${height}px` }, drawing, columns),
+    h("div.columns", {}, drawing, columns),
   );
 }
 
@@ -83,7 +95,14 @@ export function diagram(picture, lit, light) {
 function connect({ topics, queues, namespaces }) {
   /** @type {(namespace: string, ...notes: (string | false)[]) => string} */
   const noteOf = (namespace, ...notes) => [namespaces.length > 1 && namespace, ...notes].filter(Boolean).join(" · ");
-  const fed = new Set(topics.flatMap((topic) => topic.feeds.map((feed) => feed.queue)));
+  const deadLetterQueues = new Set(queues.filter((queue) => queue.takesDeadLetters).map((queue) => queue.id));
+  // An exchange that also feeds working queues stays among the topics.
+  const exchanges = topics.filter(
+    ({ namespace, topic, feeds }) =>
+      queues.some((queue) => queue.namespace === namespace && queue.exchangeTopic === topic) &&
+      feeds.every((feed) => deadLetterQueues.has(feed.queue)),
+  );
+  const fed = new Set(topics.flatMap((topic) => (exchanges.includes(topic) ? [] : topic.feeds.map((feed) => feed.queue))));
   /** @type {Map<string, Box>} */
   const boxes = new Map();
   /** @type {Arrow[]} */
@@ -94,13 +113,13 @@ function connect({ topics, queues, namespaces }) {
     from && to && arrows.push({ from, to, look });
 
   for (const queue of queues) {
-    const trouble = queue.troubles[0] && TROUBLES[queue.troubles[0]];
-    const calm = queue.takesDeadLetters ? "Empty" : counted(queue.consumers, "consumer");
+    const trouble = troublesOf(queue)[0];
+    const calm = queue.takesDeadLetters && !queue.figures?.messages ? "Empty" : counted(queue.consumers, "consumer");
     const inflow = rateOf(queue, "stored");
     add({
       key: `queue ${queue.id}`,
       // An arrow from a topic to the last column would run behind the middle one.
-      column: queue.takesDeadLetters && !fed.has(queue.id) ? 2 : 1,
+      column: queue.takesDeadLetters && !fed.has(queue.id) ? DEAD_LETTER_QUEUES : QUEUES,
       title: queue.name,
       note: noteOf(queue.namespace, trouble ? trouble.label : calm, !isNought(inflow) && `${inflow} in`),
       figure: queue.figures ? short(queue.figures.messages) : "–",
@@ -108,10 +127,13 @@ function connect({ topics, queues, namespaces }) {
       look: trouble?.tone,
     });
   }
-  for (const { namespace, topic, address, feeds } of topics) {
-    const note = noteOf(namespace, address !== null && `Topic ${address}`);
-    const href = withQuery("#/topology", { search: topic });
-    const box = add({ key: `topic ${namespace} ${topic}`, column: 0, title: topic, note, href, look: "topic" });
+  for (const drawn of topics) {
+    const { namespace, topic, addresses, addressCount, feeds } = drawn;
+    const others = addressCount > addresses.length ? ` and ${addressCount - addresses.length} more` : "";
+    const note = noteOf(namespace, addressCount > 0 && `Topic${addressCount > 1 ? "s" : ""} ${addresses.join(", ")}${others}`);
+    const href = withQuery("#/topology", { search: topic, namespace: namespaces.length > 1 && namespace });
+    const column = exchanges.includes(drawn) ? EXCHANGES : TOPICS;
+    const box = add({ key: `topic ${namespace} ${topic}`, column, title: topic, note, href, look: "topic" });
     for (const feed of feeds) join(box, boxes.get(`queue ${feed.queue}`), feed.partly ? "partly" : "wholly");
   }
   for (const { namespace, topic, passes } of topics) {
@@ -122,25 +144,27 @@ function connect({ topics, queues, namespaces }) {
   }
   for (const queue of queues) {
     const standIn = standInFor(queue);
-    const target = standIn ? add(standIn) : boxes.get(`queue ${queue.target?.id}`);
+    const key = queue.exchangeTopic === null ? `queue ${queue.target?.id}` : `topic ${queue.namespace} ${queue.exchangeTopic}`;
+    const target = standIn ? add(standIn) : boxes.get(key);
     join(boxes.get(`queue ${queue.id}`), target, queue.target?.implicit ? "dead fallback" : "dead");
   }
   return { boxes: [...boxes.values()], arrows };
 }
 
 /**
- * A box for a dead-letter target that is not a queue.
+ * A box for a dead-letter target that has none of its own.
  * @param {DrawnQueue} queue
  */
-function standInFor({ target, namespace, troubles }) {
-  if (!target) return null;
-  if (target.queue === null) {
-    const href = withQuery("#/topology", { search: target.exchange, namespace });
-    const title = target.exchange || "(default)";
-    return { key: `exchange ${namespace} ${title}`, column: 2, title, note: "Exchange", href, look: "topic" };
-  }
-  const box = { key: `missing ${namespace} ${target.queue}`, column: 2, title: target.queue, look: "bad missing" };
-  return troubles.includes("targetMissing") ? { ...box, note: "There is no such queue" } : null;
+function standInFor({ target, namespace, exchangeTopic }) {
+  if (!target || target.id !== null || exchangeTopic !== null) return null;
+  const title = target.queue ?? (target.exchange || "(default)");
+  const box = { key: `missing ${namespace} ${title}`, column: DEAD_LETTER_QUEUES, title };
+  // The broker makes the default queue when it is first needed.
+  if (target.queue === "#DEAD_MSG_QUEUE") return null;
+  if (target.queue !== null) return { ...box, look: "bad missing", note: "There is no such queue" };
+  if (!target.exchange) return { ...box, look: "topic", note: "The queue that each one's key names" };
+  if (!target.reaches) return { ...box, look: "bad missing", note: "This exchange leads nowhere" };
+  return { ...box, look: "topic", note: "Exchange", href: withQuery("#/topology", { search: title, namespace }) };
 }
 
 /**
@@ -150,27 +174,28 @@ function standInFor({ target, namespace, troubles }) {
  */
 function arrange(boxes, arrows) {
   const inColumn = (/** @type {number} */ column) => boxes.filter((box) => box.column === column);
-  const settle = (/** @type {number} */ column, /** @type {number} */ beside, packed = false) => {
-    const wishes = inColumn(column).map((box) => {
+  const settle = (/** @type {number} */ column, /** @type {number[]} */ beside, packed = false) => {
+    const placed = inColumn(column).map((box) => {
       const ends = arrows.flatMap(({ from, to }) => (from === box ? [to] : to === box ? [from] : []));
-      const rows = ends.filter((end) => end.column === beside).map((end) => end.row);
+      const rows = ends.filter((end) => beside.includes(end.column)).map((end) => end.row);
       return { box, preferredRow: rows.length > 0 ? rows.reduce((a, b) => a + b) / rows.length : Number.MAX_VALUE };
     });
-    const height = Math.max(wishes.length, inColumn(beside).length);
+    const height = Math.max(placed.length, ...beside.map((other) => inColumn(other).length));
     let free = 0;
-    wishes
+    placed
       .sort((a, b) => a.preferredRow - b.preferredRow)
       .forEach(({ box, preferredRow }, index) => {
-        const latest = height - (wishes.length - index);
+        const latest = height - (placed.length - index);
         box.row = packed || preferredRow === Number.MAX_VALUE ? free : Math.max(free, Math.min(preferredRow, latest));
         free = box.row + 1;
       });
   };
   inColumn(1).forEach((box, row) => (box.row = row));
-  settle(0, 1, true);
-  settle(1, 0, true);
-  settle(0, 1);
-  settle(2, 1);
+  settle(0, [1], true);
+  settle(1, [0], true);
+  settle(0, [1]);
+  settle(2, [1]);
+  settle(3, [1, 2]);
 }
 
 /**
@@ -191,16 +216,18 @@ function follow(start, arrows, near, far) {
 /**
  * A curve, and the head that shows its direction.
  * @param {Arrow} arrow
+ * @param {{boxWidth: number, step: number}} layout
+ * @param {number} lastColumn
  */
-function curve({ from, to }) {
+function curve({ from, to }, { boxWidth, step }, lastColumn) {
   const y = (/** @type {Box} */ box) => box.row * ROW_HEIGHT + BOX_HEIGHT / 2;
   // Within a column an arrow loops out at the side, and the last column has room only on its left.
   const side = (/** @type {Box} */ box, /** @type {Box} */ other) =>
-    box.column === 2 || other.column < box.column ? -1 : 1;
+    box.column === lastColumn || other.column < box.column ? -1 : 1;
   const x = (/** @type {Box} */ box, /** @type {number} */ side) =>
-    box.column * COLUMN_STEP + (side > 0 ? BOX_WIDTH : 0);
+    box.column * step + (side > 0 ? boxWidth : 0);
   const [out, into] = [side(from, to), side(to, from)];
-  const [start, end, bend] = [x(from, out), x(to, into), from.column === to.column ? 4 : 7];
+  const [start, end, bend] = [x(from, out), x(to, into), from.column === to.column ? 4 : (step - boxWidth) / 2];
   const startY = y(from) + (to.column <= from.column ? 10 : 0);
   const head = `m${into * 0.5},-4L${end},${y(to)}l${into * 0.5},4`;
   return `M${start},${startY}C${start + out * bend},${startY} ${end + into * bend},${y(to)} ${end},${y(to)}${head}`;

@@ -2,11 +2,13 @@
 
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { bytes, clock, count, duration, moment, plain, sentence, since } from "../core/format.js";
+import { bytes, clock, count, counted, duration, moment, plain, sentence, since } from "../core/format.js";
 import { badge, empty, facts, name, notice } from "./basics.js";
+import { readDeath, reasonOptions } from "./deaths.js";
 
 /** @import {Page} from "../core/page.js" */
-/** @import {Message} from "../core/types.js" */
+/** @import {Details, Message} from "../core/types.js" */
+/** @import {Narrowing} from "./redrive.js" */
 /** @typedef {{messages: Message[], next: number | null}} Peeked */
 
 const PAGE_MESSAGES = 25;
@@ -26,24 +28,31 @@ export class Messages {
   /** @type {Set<number>} The positions of those that are unfolded. */
   #open = new Set();
 
-  /** @param {Page} page */
-  constructor(page) {
+  /** @type {Narrowing} What the form holds, whether or not it has been peeked with. */
+  typed;
+
+  /**
+   * @param {Page} page
+   * @param {() => boolean} isShown
+   */
+  constructor(page, isShown) {
     this.page = page;
-    // Reading bodies costs the broker, and they would move under the reader, so they are fetched only on request.
+    this.typed = page.pick("selector", "reason", "from");
+    // Reading bodies costs the broker, and they would move under the reader, so only a peek that failed is repeated.
     this.feed = page.feed(
       (signal) => this.#peek(signal),
-      () => false,
+      /** @returns {boolean} */ () => isShown() && Boolean(this.feed.failure?.isInconclusive),
     );
   }
 
   /** @param {AbortSignal} signal */
   async #peek(signal) {
-    const { selector, after, deadLetters } = this.page.parameters;
+    const { after, ...wanted } = this.page.pick("selector", "reason", "from", "deadLetters", "after");
     /** @type {Peeked} */
     const found = { messages: [], next: null };
     for (let look = 0; look < LOOKS && found.messages.length < PAGE_MESSAGES; look++) {
       const limit = PAGE_MESSAGES - found.messages.length;
-      const query = { selector, deadLetters, after: found.next ?? after, limit, bodyBytes: BODY_BYTES };
+      const query = { ...wanted, after: found.next ?? after, limit, bodyBytes: BODY_BYTES };
       /** @type {Peeked} */
       const { messages, next } = await get(`queues/${this.page.id}/messages`, query, signal);
       found.messages.push(...messages);
@@ -60,37 +69,55 @@ export class Messages {
     this.page.redraw();
   }
 
-  /** @param {number} waitingLetters */
-  draw(waitingLetters) {
-    const showsLetters = Boolean(this.page.parameters.deadLetters);
-    const onclick = () => this.peek({ deadLetters: showsLetters ? "" : "true" });
+  /** @param {Details} queue */
+  draw(queue) {
+    const [showsLetters, waiting] = [this.page.parameters.deadLetters === "true", queue.figures?.deadLetters ?? 0];
+    const onclick = () => this.peek({ deadLetters: String(!showsLetters) });
     const toggle =
-      (showsLetters || waitingLetters > 0) &&
+      (showsLetters || waiting > 0) &&
       h("button", { type: "button", onclick }, showsLetters ? "Show messages" : "Show waiting dead letters");
     const { data, failure, loading, answeredAt } = this.feed;
-    const onsubmit = (/** @type {SubmitEvent & {target: HTMLFormElement}} */ event) => {
+    const onsubmit = (/** @type {Event} */ event) => {
       event.preventDefault();
-      this.peek({ selector: event.target.querySelector("input")?.value.trim() ?? "" });
+      const { selector = "", reason = "", from = "" } = this.typed;
+      this.peek({ selector: selector.trim(), reason, from });
     };
+    const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) =>
+      (this.typed = { ...this.typed, [target.name]: target.value });
+    const { selector, reason, from } = this.typed;
     const placeholder = "Selector, such as region = 'EU' AND total > 100";
-    const field = h("input.selector", {
-      "aria-label": "Selector",
-      placeholder,
-      spellcheck: "false",
-      value: this.page.parameters.selector,
-    });
+    const fields = [
+      h("input.selector", { name: "selector", "aria-label": "Selector", placeholder, spellcheck: "false", value: selector }),
+      (queue.takesDeadLetters || queue.sourceCount > 0 || showsLetters || reason || from) && [
+        h("select", { name: "reason", "aria-label": "Reason" }, reasonOptions(reason)),
+        h("input.source", { name: "from", "aria-label": "Died in", placeholder: "Died in any queue", list: "sources", value: from }),
+        h(
+          "datalist",
+          { id: "sources" },
+          queue.sources.map((source) => h("option", { value: source.name })),
+        ),
+      ],
+    ];
     const status = loading ? "Looking…" : data && !failure && `As of ${clock(answeredAt)}. Peeking consumes nothing.`;
     return h(
       "div.card",
       { key: "messages" },
-      h("form.toolbar", { onsubmit }, field, h("button", {}, "Peek"), toggle, h("span.aside", { role: "status" }, status)),
-      failure ? notice("bad", "That could not be peeked at.", sentence(failure.message)) : data && this.#list(data),
+      h("form.toolbar", { onsubmit, oninput }, fields, h("button", {}, "Peek"), toggle, h("span.aside", { role: "status" }, status)),
+      failure
+        ? notice("bad", "That could not be peeked at.", sentence(failure.message))
+        : data && this.#list(data, showsLetters, waiting),
     );
   }
 
-  /** @param {Peeked} peeked */
-  #list({ messages, next }) {
-    const { selector, after } = this.page.parameters;
+  /**
+   * @param {Peeked} peeked
+   * @param {boolean} showsLetters
+   * @param {number} waiting How many dead letters wait to leave.
+   */
+  #list({ messages, next }, showsLetters, waiting) {
+    const { selector, reason, from, after } = this.page.parameters;
+    const none = selector || reason || from ? "No message matches" : showsLetters ? "No dead letters wait" : "No messages";
+    const aside = !showsLetters && waiting > 0 && `Apart from ${counted(waiting, "dead letter")} waiting to leave.`;
     const labels = ["Position", "Subject or id", "Body", "State"].map((label) => h("span", {}, label));
     const turns = [
       h("span", {}, next === null ? "That is the end of the queue." : ""),
@@ -103,7 +130,7 @@ export class Messages {
             h("div.message-head", {}, labels, h("span.numeric", {}, "Age")),
             messages.map((message) => this.#message(message)),
           ]
-        : empty(selector ? "No message matches" : "No messages", next !== null && "There are more to look through."),
+        : empty(none, next === null ? aside : "There are more to look through."),
       (after || next !== null) && h("div.pager", {}, turns),
     ];
   }
@@ -137,11 +164,12 @@ function bodyOf({ body, bodyEncoding }) {
 
 /** @param {Message} message */
 function state({ state, deaths, deliveryCount, unfiltered }) {
-  const death = deaths[0];
+  const death = readDeath(deaths[0]);
   if (state === "unacknowledged") return badge("info", "With a consumer");
   if (state === "delayed") return badge("idle", "Delayed");
   if (unfiltered) return badge("idle", "Not yet filtered", "The subscription's filter may still discard it.");
-  if (death) return badge("warn", [name(plain(death.reason)), " in ", name(plain(death.queue))]);
+  if (death) return badge("warn", [name(death.reason), " in ", name(death.queue)]);
+  if (deaths.length > 0) return badge("idle", "Malformed record of deaths");
   return deliveryCount > 0 ? badge("warn", `Failed ${count(deliveryCount)}×`) : badge("idle", "Ready");
 }
 
@@ -154,11 +182,9 @@ function contents(message) {
   };
   const given = (/** @type {object} */ fields) =>
     Object.entries(fields).filter(([, value]) => value !== null && value !== undefined);
-  const deaths = message.deaths.map((death) => {
-    const last = death?.["last-time"];
-    const when = `${plain(death?.count)}×, last at ${typeof last === "number" ? moment(last) : plain(last)}`;
-    const error = [death?.condition, death?.description].filter(Boolean).map((text) => `: ${plain(text)}`);
-    return /** @type {[string, string]} */ ([plain(death?.queue), `${plain(death?.reason)} ${when}${error.join("")}`]);
+  const deaths = message.deaths.map((entry) => {
+    const death = readDeath(entry);
+    return /** @type {[string, unknown]} */ (death ? [death.queue, death.account] : ["Malformed", entry]);
   });
   const delivery = {
     arrived: moment(message.arrivedUnixMs),

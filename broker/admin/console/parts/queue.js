@@ -1,92 +1,22 @@
-// How a queue is named and judged, wherever it appears.
+// How a queue is named and counted, wherever it appears.
 
-import { h, visible } from "../core/dom.js";
+import { h } from "../core/dom.js";
 import { count, duration, rate } from "../core/format.js";
 import { GAP_MS, samplesOf } from "../core/history.js";
-import { badge, name } from "./basics.js";
+import { shortName } from "./basics.js";
+import { troubleBadges } from "./findings.js";
 
-/** @import {Row, Trouble} from "../core/types.js" */
-/** @import {Tone} from "./basics.js" */
+/** @import {Row} from "../core/types.js" */
 /** @import {Column} from "./table.js" */
-
-/** @type {Record<Trouble, {tone: Tone, label: string, advice: string}>} */
-export const TROUBLES = {
-  noLeader: {
-    tone: "bad",
-    label: "No leader",
-    advice: "It takes and delivers nothing until a majority of its pods is back. The overview shows which are away.",
-  },
-  full: {
-    tone: "bad",
-    label: "Full",
-    advice: "It has reached a limit, so it refuses new messages or drops its oldest, as its overflow setting says.",
-  },
-  targetMissing: {
-    tone: "bad",
-    label: "Dead-letter queue missing",
-    advice:
-      "Its dead letters wait here, or under AtMostOnce are dropped, until a queue has the name that it sends them to.",
-  },
-  deliveryPaused: {
-    tone: "warn",
-    label: "Delivery paused",
-    advice: "Consumers get nothing while paused.egress is set.",
-  },
-  publishingPaused: {
-    tone: "warn",
-    label: "Publishing paused",
-    advice: "It takes nothing while paused.ingress is set.",
-  },
-  holdsDeadLetters: {
-    tone: "warn",
-    label: "Holds dead letters",
-    advice: "Its messages say where and why they died. Once the cause is gone, a redrive sends them back.",
-  },
-  noConsumers: {
-    tone: "warn",
-    label: "No consumers",
-    advice: "Messages are waiting, and no client is attached to take them.",
-  },
-  unsettled: {
-    tone: "warn",
-    label: "Not being settled",
-    advice: "A consumer has held a message for over a minute. A consumerTimeout would take it back.",
-  },
-  ended: {
-    tone: "warn",
-    label: "Ended",
-    advice: "It is kept only until its dead letters have left for their target. Deleting it destroys them.",
-  },
-  collecting: {
-    tone: "warn",
-    label: "Retained, still collecting",
-    advice: "Its resource was removed. For a while it gets what is published to its topics, so apply that again soon.",
-  },
-  retained: {
-    tone: "idle",
-    label: "Retained",
-    advice: "Its resource is gone. It keeps its messages and serves no one, until the resource is applied again.",
-  },
-};
 
 /** @param {{id: number, name: string}} queue */
 export function queueLink(queue) {
-  return h("a.name", { href: `#/queues/${queue.id}`, title: visible(queue.name) }, name(queue.name));
+  return h("a.name", { href: `#/queues/${queue.id}` }, shortName(queue.name));
 }
 
 /** @param {Row} row */
 export function kindOf(row) {
   return row.takesDeadLetters ? "dead-letter queue" : row.kind;
-}
-
-/** @param {Row} row */
-export function troubleBadges(row) {
-  const badges = row.troubles.map((trouble) => TROUBLES[trouble]);
-  return h(
-    "span.badges",
-    {},
-    badges.map(({ tone, label, advice }) => badge(tone, label, advice)),
-  );
 }
 
 /**
@@ -100,7 +30,7 @@ export function rateOf(row, counter) {
 
 /** @param {Row} row */
 function identify(row) {
-  const notes = [row.namespace, kindOf(row), !row.durable && "not durable", row.clientId && name(row.clientId)];
+  const notes = [row.namespace, kindOf(row), !row.durable && "not durable", row.clientId && shortName(row.clientId)];
   return h(
     "div.subject",
     {},

@@ -7,7 +7,7 @@ import { members } from "./cluster.js";
 import { queueLink } from "./queue.js";
 
 /** @import {Child} from "../core/dom.js" */
-/** @import {Details, Filter, Long, Target} from "../core/types.js" */
+/** @import {Details, Filter, Long} from "../core/types.js" */
 
 /** @type {Record<string, string>} */
 const WHEN_FULL = {
@@ -61,7 +61,7 @@ export function settingsCards(queue) {
   const routes = facts([
     ["Topics", list(queue.subscriptions.map(rule), queue.subscriptionCount) || "None"],
     ["Dead letters from", list(queue.sources.map(queueLink), queue.sourceCount)],
-    ["Dead letters to", targetOf(queue.target)],
+    ["Dead letters to", targetOf(queue)],
     ["Kept in", queue.group ? `Group ${queue.group.id}` : ["The memory of ", name(queue.home ?? "a pod that is away")]],
     ["Leader", queue.group && name(queue.group.leader ?? "None")],
     ["Members", queue.group && members(queue.group)],
@@ -73,7 +73,7 @@ export function settingsCards(queue) {
         "These settings are read-only here.",
         "To change them, edit the manifest of the ",
         name(resourceOf(queue)),
-        ".",
+        ". To remove it, delete that resource. Its messages are then retained, unless its deletionPolicy is Delete.",
       ),
     h("div.pair", {}, card("Settings", null, policy), card("Routes and storage", null, routes)),
   ];
@@ -108,11 +108,13 @@ function list(items, total) {
   );
 }
 
-/** @param {Target | null} target */
-function targetOf(target) {
+/** @param {Details} queue */
+function targetOf({ target, reached }) {
   if (!target) return "Nowhere: they are dropped";
   const { queue, id, exchange, routingKey } = target;
   const note = h("small", {}, " ", target.implicit ? "only what has failed" : target.strategy);
   if (queue !== null) return [id === null ? name(queue) : queueLink({ id, name: queue }), note];
-  return ["The exchange ", name(exchange || "(default)"), routingKey && [", with the key ", name(routingKey)], note];
+  const onward = list(reached.map(queueLink), target.reaches?.length ?? 0);
+  const key = routingKey && [", with the key ", name(routingKey)];
+  return ["The exchange ", name(exchange || "(default)"), key, note, onward && [h("small", {}, ", and from there to"), onward]];
 }

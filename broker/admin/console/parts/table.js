@@ -23,11 +23,11 @@ const TYPING_MS = 150;
  */
 export function table(columns, rows, keyOf, sorting) {
   const cells = (/** @type {T} */ row) =>
-    columns.map(({ cell, numeric }) => {
+    columns.map(({ label, cell, numeric }) => {
       const contents = cell(row);
       // Muted, so that the other figures stand out.
       const muted = typeof contents === "string" && isNought(contents);
-      return h(numeric ? "td.numeric" : "td", { class: muted && "nought" }, contents);
+      return h(numeric ? "td.numeric" : "td", { class: muted && "nought", "data-label": label }, contents);
     });
   const head = h(
     "thead",
@@ -99,17 +99,17 @@ export class Filters {
 
   /**
    * @param {Page} page
-   * @param {Feed<any>} feed
+   * @param {Feed<any>[]} feeds
    */
-  constructor(page, feed) {
+  constructor(page, ...feeds) {
     this.page = page;
-    this.feed = feed;
+    this.feeds = feeds;
   }
 
   /** @param {Record<string, string>} changes */
   set(changes) {
     this.page.set({ offset: "", ...changes });
-    this.feed.refresh();
+    for (const feed of this.feeds) feed.refresh();
   }
 
   /** @param {string} label */

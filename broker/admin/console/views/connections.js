@@ -1,9 +1,9 @@
 // The clients, and the links of one.
 
-import { get } from "../core/api.js";
+import { Failure, get } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, moment, since } from "../core/format.js";
-import { answered, badge, card, empty, facts, heading, name } from "../parts/basics.js";
+import { answered, badge, card, empty, facts, heading, name, shortName } from "../parts/basics.js";
 import { connectionLink } from "../parts/consumers.js";
 import { queueLink } from "../parts/queue.js";
 import { filterOf } from "../parts/settings.js";
@@ -17,7 +17,7 @@ import { Filters, paged, table } from "../parts/table.js";
 
 /** @type {Column<Connection>[]} */
 const COLUMNS = [
-  { label: "Container id", cell: (row) => h("div.subject", {}, connectionLink(row.id, row)) },
+  { label: "Container id", cell: (row) => h("div.subject", {}, connectionLink(row.id, row.sinceUnixMs, row.containerId)) },
   { label: "Namespace", cell: (row) => name(row.namespace) },
   { label: "Profile", cell: (row) => name(row.profile ?? "–") },
   { label: "From", cell: (row) => row.peer },
@@ -27,9 +27,9 @@ const COLUMNS = [
 
 /** @type {Column<Link>[]} */
 const LINK_COLUMNS = [
-  { label: "Name", cell: (link) => h("div.subject", {}, name(link.name), filterOf(link.filter)) },
+  { label: "Name", cell: (link) => h("div.subject", {}, shortName(link.name), filterOf(link.filter)) },
   { label: "Role", cell: role },
-  { label: "Address", cell: (link) => name(link.address ?? "Each message's own") },
+  { label: "Address", cell: (link) => shortName(link.address ?? "Each message's own") },
   {
     label: "Queue",
     cell: ({ queue: id, queueName }) => (id === null ? "–" : queueLink({ id, name: queueName ?? String(id) })),
@@ -75,6 +75,9 @@ export function connection(page) {
   const feed = page.follow(async (signal) => {
     /** @type {Detail} */
     const detail = await get(`connections/${page.id}`, {}, signal);
+    const { opened = String(detail.sinceUnixMs) } = page.parameters;
+    if (opened !== String(detail.sinceUnixMs)) throw new Failure(404, "that connection has closed");
+    if (!page.parameters.opened) page.set({ opened });
     page.title = detail.containerId;
     return detail;
   });

@@ -3,13 +3,13 @@
 import { get, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { bytes, count, counted, duration } from "../core/format.js";
-import { record, recordRows, samplesOf } from "../core/history.js";
+import { followHistory, record, recordRows, samplesOf } from "../core/history.js";
 import { alarmCard } from "../parts/alarms.js";
-import { answered, card, empty, heading, name, tiles } from "../parts/basics.js";
+import { answered, card, empty, heading, isStale, name, tiles } from "../parts/basics.js";
 import { Charts } from "../parts/chart.js";
 import { clusterCards, verdict } from "../parts/cluster.js";
 import { COLUMNS } from "../parts/queue.js";
-import { table } from "../parts/table.js";
+import { Filters, table } from "../parts/table.js";
 
 /** @import {Query} from "../core/api.js" */
 /** @import {Cluster, Overview, Row} from "../core/types.js" */
@@ -17,41 +17,45 @@ import { table } from "../parts/table.js";
 
 /** @type {import("../core/page.js").View} */
 export function overview(page) {
+  const scope = () => page.pick("namespace");
+  const subject = (/** @type {string} */ sum) => `${sum} ${page.parameters.namespace ?? ""}`;
   // Apart from the rest, because a pod that has lost its majority can answer only this.
   const cluster = page.follow((signal) => /** @type {Promise<Cluster>} */ (get("cluster", {}, signal)));
   const sums = page.follow(async (signal) => {
     /** @type {Overview} */
-    const answer = await get("console/overview", {}, signal);
+    const answer = await get("console/overview", scope(), signal);
     if (answer.leaderless === 0) {
-      record("all", answer.all);
-      record("durable", answer.durable, answer.leaders.join());
+      record(subject("all"), answer.all);
+      record(subject("durable"), answer.durable, answer.leaders.join());
     }
     recordRows([...answer.attention, ...answer.deepest, ...answer.oldest]);
     return answer;
   });
+  const history = followHistory(page, scope);
+  const filters = new Filters(page, sums, history);
   const charts = new Charts(page.redraw);
 
   const draw = (/** @type {Overview} */ answer) => [
-    figures(answer),
+    figures(answer, scope()),
     answer.troubled > 0 &&
       shortList(
         "Needs attention",
         answer.attention,
-        { show: "troubled", sort: "messages" },
+        { ...scope(), show: "troubled", sort: "messages" },
         `All ${count(answer.troubled)}`,
         [COLUMNS.name, COLUMNS.state, COLUMNS.messages, COLUMNS.oldest, COLUMNS.consumers, COLUMNS.in, COLUMNS.out],
       ),
-    charts.draw(samplesOf("all"), samplesOf("durable"), "Rate of durable queues"),
+    charts.draw(history.data, samplesOf(subject("all")), samplesOf(subject("durable")), "Rate of durable queues"),
     h(
       "div.pair",
       {},
-      shortList("Deepest", answer.deepest, { sort: "messages" }, "All by depth", [
+      shortList("Deepest", answer.deepest, { ...scope(), sort: "messages" }, "All by depth", [
         COLUMNS.name,
         COLUMNS.messages,
         COLUMNS.in,
         COLUMNS.out,
       ]),
-      shortList("Oldest", answer.oldest, { sort: "oldest" }, "All by age", [
+      shortList("Oldest", answer.oldest, { ...scope(), sort: "oldest" }, "All by age", [
         COLUMNS.name,
         COLUMNS.oldest,
         COLUMNS.consumers,
@@ -59,21 +63,27 @@ export function overview(page) {
     ),
   ];
   return () => {
-    const isStale = cluster.failure !== undefined;
+    const isOld = isStale(cluster);
     const cards =
-      cluster.data && h("div.stack", { key: "cluster", class: isStale && "stale" }, clusterCards(page, cluster.data));
+      cluster.data && h("div.stack", { key: "cluster", class: isOld && "stale" }, clusterCards(page, cluster.data));
     const pod = sums.data && h("span.aside", {}, "As ", name(sums.data.pod), " sees it");
-    const title = heading("Overview", cluster.data && !isStale && verdict(cluster.data), pod);
+    const known = sums.data?.namespaces ?? [];
+    const namespace = (known.length > 1 || page.parameters.namespace) && filters.namespace(known);
+    const title = heading("Overview", cluster.data && !isOld && verdict(cluster.data), pod, namespace);
     const isGrave = sums.failure?.status === 503 || cluster.data?.pods.some(({ reachable }) => !reachable);
-    const alarms = !isStale && alarmCard(cluster.data?.alarms ?? []);
+    const alarms = !cluster.failure && alarmCard(cluster.data?.alarms ?? []);
     return [title, alarms, isGrave ? [cards, answered(sums, draw)] : [answered(sums, draw), cards]];
   };
 }
 
-/** @param {Overview} overview */
-function figures({ all, queues, subscriptions, consumers, deadLetters, leaderless }) {
+/**
+ * @param {Overview} overview
+ * @param {Query} scope
+ */
+function figures({ all, queues, subscriptions, consumers, deadLetters, leaderless }, scope) {
   const unseen = leaderless > 0 && `Without ${counted(leaderless, "queue")} out of reach`;
-  const deadLetterQueues = h("a", { href: "#/queues?show=deadLetters&sort=messages" }, "In dead-letter queues");
+  const href = withQuery("#/queues", { ...scope, show: "deadLetters", sort: "messages" });
+  const deadLetterQueues = h("a", { href }, "In dead-letter queues");
   return tiles([
     ["Messages", count(all.messages), unseen || bytes(all.bytes)],
     ["Oldest", duration(all.oldestAgeSeconds), "Of all queues"],

@@ -1,21 +1,21 @@
 // One queue or subscription: what is wrong, its graphs, and its consumers, messages or settings.
 
-import { get } from "../core/api.js";
+import { get, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { bytes, count, duration } from "../core/format.js";
-import { recordRows, samplesOf } from "../core/history.js";
+import { followHistory, recordRows, samplesOf } from "../core/history.js";
 import { purge, remove } from "../parts/actions.js";
-import { alarmNotice } from "../parts/alarms.js";
-import { answered, badge, heading, name, notice, tiles } from "../parts/basics.js";
+import { answered, badge, heading, name, tiles } from "../parts/basics.js";
 import { Charts } from "../parts/chart.js";
 import { consumerTable } from "../parts/consumers.js";
+import { findingNotices } from "../parts/findings.js";
 import { Messages } from "../parts/messages.js";
-import { kindOf, TROUBLES } from "../parts/queue.js";
+import { kindOf } from "../parts/queue.js";
 import { redrive } from "../parts/redrive.js";
 import { resourceOf, settingsCards } from "../parts/settings.js";
 import { choice } from "../parts/table.js";
 
-/** @import {Consumer, Details} from "../core/types.js" */
+/** @import {Details} from "../core/types.js" */
 
 /** @type {[string, string][]} */
 const TABS = [
@@ -32,20 +32,24 @@ export function queue(page) {
     const answer = await get(`console/queues/${page.id}`, {}, signal);
     recordRows([answer]);
     page.title = answer.name;
-    if (!tab) show(TABS.find(([known]) => known === page.parameters.tab)?.[0] ?? firstTab(answer));
+    if (!tab) begin(answer);
     return answer;
   });
-  const consumers = page.feed(
-    (signal) => /** @type {Promise<Consumer[]>} */ (get(`queues/${page.id}/consumers`, {}, signal)),
-    () => tab === "consumers",
-  );
-  const messages = new Messages(page);
+  const history = followHistory(page, () => ({ queue: page.id }));
+  const messages = new Messages(page, () => tab === "messages");
   const charts = new Charts(page.redraw);
+
+  /** @param {Details} queue */
+  function begin({ consumers, figures }) {
+    const holdsOnlyLetters = figures?.messages === 0 && figures.deadLetters > 0;
+    if (holdsOnlyLetters && !page.parameters.deadLetters) page.set({ deadLetters: "true" });
+    const usual = holdsOnlyLetters || (consumers === 0 && figures?.messages) ? "messages" : "consumers";
+    show(TABS.find(([known]) => known === page.parameters.tab)?.[0] ?? usual);
+  }
 
   /** @param {string} chosen */
   function show(chosen) {
     tab = chosen;
-    if (tab === "consumers") consumers.refresh();
     if (tab === "messages") messages.feed.refresh();
   }
 
@@ -62,19 +66,17 @@ export function queue(page) {
 
   /** @param {Details} queue */
   function actions(queue) {
-    const isEmpty = !queue.figures || queue.figures.messages + queue.figures.deadLetters === 0;
-    const startRedrive = () => redrive(queue, page.parameters.selector, changed);
+    const startRedrive = () => redrive(queue, messages.typed, changed);
     const leave = () => location.replace("#/queues");
+    const address = addressOf(queue);
+    // None is disabled for an empty queue: the figures here may be old, and each dialog counts for itself.
     return h(
       "div.actions",
       {},
       h("a.button", { href: `#/topology?queue=${queue.id}` }, "Show routes"),
-      h(
-        "button",
-        { class: queue.takesDeadLetters && "primary", key: "redrive", disabled: isEmpty, onclick: startRedrive },
-        "Redrive…",
-      ),
-      h("button.danger", { disabled: isEmpty, onclick: () => purge(queue, changed) }, "Purge…"),
+      address && h("a.button", { href: withQuery("#/send", { namespace: queue.namespace, address }) }, "Send…"),
+      h("button", { class: queue.takesDeadLetters && "primary", key: "redrive", onclick: startRedrive }, "Redrive…"),
+      h("button.danger", { onclick: () => purge(queue, changed) }, "Purge…"),
       !queue.declared && h("button.danger", { onclick: () => remove(queue, leave) }, "Delete…"),
     );
   }
@@ -86,28 +88,25 @@ export function queue(page) {
       heading(name(queue.name), queue.declared && badge("info", "Declared · read-only"), actions(queue)),
       origin(queue),
     ),
-    queue.troubles
-      .map((trouble) => TROUBLES[trouble])
-      .map(({ tone, label, advice }) => notice(tone, `${label}.`, advice)),
-    queue.alarms.map(alarmNotice),
+    findingNotices(queue),
     figures(queue),
-    charts.draw(samplesOf(queue.id)),
+    charts.draw(history.data, samplesOf(queue.id)),
     h("div.toolbar", {}, choice("Details", TABS, tab, choose)),
-    tab === "consumers" &&
-      h(
-        "div.card",
-        { key: "consumers" },
-        answered(consumers, (all) => consumerTable(page, all)),
-      ),
-    tab === "messages" && messages.draw(queue.figures?.deadLetters ?? 0),
+    tab === "consumers" && h("div.card", { key: "consumers" }, consumerTable(page, queue.receivers)),
+    tab === "messages" && messages.draw(queue),
     tab === "settings" && h("div.stack", {}, settingsCards(queue)),
   ];
   return () => answered(details, draw);
 }
 
-/** @param {Details} queue */
-function firstTab({ consumers, figures }) {
-  return consumers === 0 && figures?.messages ? "messages" : "consumers";
+/**
+ * Where to send a message for it. A subscription has no address but its topic's.
+ * @param {Details} queue
+ */
+function addressOf({ kind, name, subscriptions }) {
+  if (kind === "queue") return name.startsWith("#") ? name : `queue://${name}`;
+  const own = subscriptions.find(({ namespace, exclude }) => !namespace && !exclude);
+  return own && `topic://${own.topic}`;
 }
 
 /** @param {Details} queue */
@@ -117,6 +116,7 @@ function origin(queue) {
     `${queue.durable ? "durable" : "non-durable"} ${kindOf(queue)}`,
     queue.clientId && ["client ID ", name(queue.clientId)],
     queue.resource && [queue.declared ? "declared by the " : "left by the ", name(resourceOf(queue))],
+    queue.declared && "to remove it, delete that resource",
     queue.creator && queue.creator !== queue.clientId && ["made by the client ", name(queue.creator)],
   ];
   return h(

@@ -1,7 +1,7 @@
 //! Says which queues a message would reach. The route that a publisher's would take decides that, and this adds the reasons.
 
 mod reasons;
-mod sample;
+pub(crate) mod sample;
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,8 +11,8 @@ use std::time::Instant;
 use moorline_amqp::Envelope;
 use moorline_core::{Broker, is_temporary_topic, kind_of};
 use moorline_metadata::{
-    Hop, Identity, Place, Profile, QueueRecord, Resources, Route, can_create, concerns_publisher, copied_to,
-    extra_keys, for_publishing, missing_queue,
+    Hop, Identity, Place, Profile, QueueRecord, Resources, Route, RoutingTable, can_create, concerns_publisher,
+    copied_to, extra_keys, for_publishing, missing_queue,
 };
 use moorline_model::admin::{Alarm, Explain, Explanation, Lack, Miss, PassedOn, Verdict};
 use moorline_model::{DEAD_MESSAGE_QUEUE, Error, QueueId};
@@ -85,11 +85,7 @@ pub(crate) async fn explain(broker: Arc<Broker>, question: Question) -> Result<E
 /// Everything but whether the queues that are reached have room.
 fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanation, Reached), Error> {
     let namespace = question.namespace.as_ref().unwrap_or(&broker.settings.namespace);
-    let address = Address::parse(&question.address, Side::Target, None);
-    let mut address = address.map_err(|error| Error::invalid(format!("bad address: {error}")))?;
-    if broker.settings.rabbitmq_compat {
-        address.default_to_empty_key();
-    }
+    let address = address_of(broker, question)?;
     let copied_by = Envelope::read(bytes).extra_keys.filter(|_| address.is_rabbitmqs());
     let extra_keys = copied_by.map(extra_keys).transpose()?.unwrap_or_default();
     let message = Message::new(bytes, address.key.as_deref());
@@ -97,22 +93,14 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
         (Explanation { namespace: namespace.clone(), ..Default::default() }, Vec::new());
 
     let table = broker.node.table.read();
-    let profile = match question.profile.as_ref().filter(|name| !name.is_empty()) {
-        None => Arc::new(Profile::with_every_right(namespace.clone())),
-        Some(name) => table
-            .profile(namespace, name)
-            .ok_or_else(|| Error::not_found(format!("the namespace {namespace} has no ClientProfile {name:?}")))?,
-    };
+    let profile = profile_of(&table, namespace, question)?;
     let destination = match profile.limits.max_message_bytes.filter(|&most| bytes.len() as u64 > most) {
         Some(most) => {
             Err(Error::over_limit(format!("the message is too large: the profile's limits.maxMessageBytes is {most}")))
         }
         None => for_publishing(&table, &sender(broker, &profile), &profile, &address),
     };
-    // Without a profile, only an open broker says who the sender would be.
-    let is_known = !profile.name.is_empty() || table.open_profile().is_some();
-    let may_create = is_known && profile.create.on_publish && can_create(&address, broker.settings.rabbitmq_compat);
-    let would_create = may_create || address.name == DEAD_MESSAGE_QUEUE;
+    let would_create = creates_on_publish(broker, &table, &profile, &address) || address.name == DEAD_MESSAGE_QUEUE;
     let (mut route, mut addressed) = (None, Vec::new());
     match destination.map(|found| found.place) {
         Err(error) => explanation.refusal = Some(error.description),
@@ -177,6 +165,31 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
         }
     }
     Ok((explanation, reached))
+}
+
+pub(crate) fn address_of<'q>(broker: &Broker, question: &'q Question) -> Result<Address<'q>, Error> {
+    let address = Address::parse(&question.address, Side::Target, None);
+    let mut address = address.map_err(|error| Error::invalid(format!("bad address: {error}")))?;
+    if broker.settings.rabbitmq_compat {
+        address.default_to_empty_key();
+    }
+    Ok(address)
+}
+
+pub(crate) fn profile_of(table: &RoutingTable, namespace: &str, question: &Question) -> Result<Arc<Profile>, Error> {
+    match question.profile.as_ref().filter(|name| !name.is_empty()) {
+        None => Ok(Arc::new(Profile::with_every_right(namespace.to_owned()))),
+        Some(name) => table
+            .profile(namespace, name)
+            .ok_or_else(|| Error::not_found(format!("the namespace {namespace} has no ClientProfile {name:?}"))),
+    }
+}
+
+/// Whether sending to the address makes its queue, should that be missing.
+pub(crate) fn creates_on_publish(broker: &Broker, table: &RoutingTable, profile: &Profile, address: &Address) -> bool {
+    // Without a profile, only an open broker says who the sender would be.
+    let is_known = !profile.name.is_empty() || table.open_profile().is_some();
+    is_known && profile.create.on_publish && can_create(address, broker.settings.rabbitmq_compat)
 }
 
 /// The resources that would subscribe to topics of `namespace`, had they its consent.

@@ -13,7 +13,7 @@ const APPLICATION_PROPERTIES: u64 = 0x74;
 const AMQP_VALUE: u64 = 0x77;
 const DOUBLE: u8 = 0x82;
 
-pub(super) fn encode(
+pub(crate) fn encode(
     Question { subject, application_properties, body, message, .. }: &Question,
 ) -> Result<Vec<u8>, Error> {
     if let Some(text) = message {

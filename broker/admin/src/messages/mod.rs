@@ -1,5 +1,6 @@
 //! Reads and stores messages on an administrator's behalf, from any pod and without a link.
 
+mod death_filter;
 mod origin;
 mod peek;
 mod redrive;

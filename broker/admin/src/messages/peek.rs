@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use moorline_amqp::message::View;
+use moorline_amqp::message::{LastDeath, View};
 use moorline_core::Broker;
 use moorline_metadata::QueueRecord;
 use moorline_model::Error;
@@ -10,6 +10,7 @@ use moorline_model::admin::{MessagePage, Peek, Peeked};
 use moorline_queue::{QueueSection, Seq};
 use tokio::time::Instant;
 
+use super::death_filter::DeathFilter;
 use super::{Selector, Stored, read_some_messages};
 use crate::limits::{MAX_PEEK_MESSAGES, PEEK_ANSWER_BYTES, PEEK_BODY_BYTES, PEEK_MESSAGES, PEEK_SEARCH};
 
@@ -19,8 +20,9 @@ pub(crate) async fn peek(broker: &Arc<Broker>, record: &QueueRecord, asked: Peek
         return Err(Error::invalid(format!("limit has to be from 1 to {MAX_PEEK_MESSAGES}")));
     }
     let selector = Selector::compile(broker, asked.selector.as_deref())?;
+    let deaths = DeathFilter::new(asked.from.as_deref(), asked.reason.as_deref())?;
     let section = if asked.dead_letters { QueueSection::DeadLetters } else { QueueSection::Messages };
-    let most = if selector.0.is_some() { u64::MAX } else { limit as u64 };
+    let most = if selector.0.is_some() || !deaths.is_empty() { u64::MAX } else { limit as u64 };
     let (mut messages, mut weight_bytes, deadline) = (Vec::new(), 0, Instant::now() + PEEK_SEARCH);
     let mut next = Some(asked.after.map_or(0, |position| position.saturating_add(1)));
     while let Some(from) = next {
@@ -28,7 +30,7 @@ pub(crate) async fn peek(broker: &Arc<Broker>, record: &QueueRecord, asked: Peek
         let last = page.messages.last().map(|message| message.position).filter(|_| page.next.is_none());
         for stored in page.messages {
             let position = stored.position;
-            if selector.matches(&stored.bytes).await {
+            if deaths.matches(LastDeath::of(&stored.bytes)) && selector.matches(&stored.bytes).await {
                 let shown = show(stored, body_bytes);
                 weight_bytes += shown.message.weight_bytes;
                 messages.push(shown);

@@ -14,10 +14,11 @@ use moorline_metadata::QueueRecord;
 use moorline_model::admin::{MessageState, QueueRef, Redrive, Redriven, SkipReason};
 use moorline_model::{ClusterVersion, Error, QueueId};
 use moorline_node::limits::LEADER_POLL;
-use moorline_queue::{Batch, DeliveryOptions, Purpose, QueueSection, Reason, Refusal, Refused, Route, Seq};
+use moorline_queue::{Batch, DeliveryOptions, Purpose, QueueSection, Refusal, Refused, Route, Seq};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::death_filter::DeathFilter;
 use super::origin::Origins;
 use super::{Selector, Stored, list_messages, read_messages};
 use crate::limits::STORAGE_TIMEOUT;
@@ -28,6 +29,7 @@ struct Run<'a> {
     asked: &'a Redrive,
     to: Option<Arc<QueueRecord>>,
     selector: Selector,
+    deaths: DeathFilter<'a>,
     origins: Origins<'a>,
     /// Targets that have refused. They are sent nothing more, since a refused batch takes room in the log too.
     closed: HashMap<QueueId, SkipReason>,
@@ -55,10 +57,7 @@ pub(crate) async fn redrive(broker: Arc<Broker>, source: Arc<QueueRecord>, asked
 
 impl<'a> Run<'a> {
     fn new(broker: &'a Arc<Broker>, source: &'a QueueRecord, asked: &'a Redrive) -> Result<Self, Error> {
-        let reasons = [Reason::Rejected, Reason::DeliveryLimit, Reason::Expired, Reason::MaxLen].map(Reason::as_str);
-        if asked.reason.as_deref().is_some_and(|reason| !reasons.contains(&reason)) {
-            return Err(Error::invalid(format!("the reason has to be one of {}", reasons.join(", "))));
-        }
+        let deaths = DeathFilter::new(asked.from.as_deref(), asked.reason.as_deref())?;
         let (selector, namespace) = (Selector::compile(broker, asked.selector.as_deref())?, &source.key.namespace);
         let find = |to: &QueueRef| {
             let table = broker.node.table.read();
@@ -77,7 +76,7 @@ impl<'a> Run<'a> {
             return Err(Error::invalid("the target is the queue that the messages are in"));
         }
         let (origins, (closed, report)) = (Origins::new(namespace), Default::default());
-        Ok(Self { broker, source, asked, to, selector, origins, closed, report })
+        Ok(Self { broker, source, asked, to, selector, deaths, origins, closed, report })
     }
 
     async fn run(mut self, is_abandoned: impl Fn() -> bool) -> Result<Redriven, Error> {
@@ -128,9 +127,7 @@ impl<'a> Run<'a> {
     /// `None` if the message is not wanted, or is noted as skipped.
     fn address(&mut self, stored: &Stored) -> Option<(Arc<QueueRecord>, Letter)> {
         let death = LastDeath::of(&stored.bytes);
-        let differs = |wanted: &Option<String>, found| wanted.is_some() && wanted.as_deref() != found;
-        if differs(&self.asked.from, death.map(|it| it.queue)) || differs(&self.asked.reason, death.map(|it| it.reason))
-        {
+        if !self.deaths.matches(death) {
             return None;
         }
         let found = match (&self.to, &death) {

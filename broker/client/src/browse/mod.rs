@@ -1,7 +1,6 @@
 //! `moorline list` and `moorline describe`.
 
 mod connections;
-mod findings;
 mod members;
 mod queues;
 mod topics;

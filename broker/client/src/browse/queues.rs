@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use moorline_model::admin::{
-    AlarmReason, CONNECTIONS_PATH, ConnectionView, ConsumerView, DeadLetterTarget, LINKS_PATH, LinkRole, LinkView,
-    QUEUES_PATH, QueueKind, QueueView,
+    AlarmReason, CONNECTIONS_PATH, ConnectionView, ConsumerView, DeadLetterTarget, Evidence, Finding, LINKS_PATH,
+    LinkRole, LinkView, QUEUES_PATH, QueueKind, QueueView, dead_letter_queues, findings,
 };
 use moorline_model::{Limits, QueueId};
 use serde::Serialize;
 
-use super::findings::{Finding, dead_letter_sources, findings};
 use super::{connections, print_list, print_part, within};
 use crate::named::{self, Named};
-use crate::words::{age, joined, messages, or_dash, span};
+use crate::words::{age, joined, messages, or_dash, span, unix_ms};
 use crate::{Admin, Format, Table, output};
 
 #[derive(Serialize)]
@@ -91,11 +90,23 @@ pub(super) async fn describe(admin: &Admin, format: Format, named: &Named, kind:
     let sending: BTreeSet<_> =
         links.iter().filter(|link| link.role == LinkRole::Sender).map(|link| link.connection).collect();
     let is_client = |connection: &&ConnectionView| view.client_id.as_ref() == Some(&connection.container_id);
+    let feeds = |from: &QueueView, to: &QueueView| from.dead_letter.iter().any(|it| it.queues().any(|id| id == to.id));
+    let sources: Vec<_> = neighbours.iter().filter_map(QueueView::as_dead_letter_source).collect();
+    let evidence = Evidence {
+        consumers: &receivers,
+        targets: &Vec::from_iter(neighbours.iter().filter(|to| feeds(&view, to))),
+        is_dead_letter_queue: dead_letter_queues(&sources).contains(&view.id),
+        now_unix_ms: unix_ms(),
+    };
     let description = QueueDescription {
-        findings: findings(&view, &receivers, &neighbours),
+        findings: findings(&view, evidence),
         senders: connections.iter().filter(|connection| sending.contains(&connection.id)).cloned().collect(),
         client_connections: connections.iter().filter(is_client).cloned().collect(),
-        dead_letter_sources: dead_letter_sources(&view, &neighbours).iter().map(|from| from.name.clone()).collect(),
+        dead_letter_sources: neighbours
+            .iter()
+            .filter(|from| feeds(from, &view))
+            .map(|from| from.name.clone())
+            .collect(),
         receivers,
         view,
     };

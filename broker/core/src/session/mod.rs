@@ -37,7 +37,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use moorline_metadata::profile_removed;
+use moorline_metadata::{Proof, profile_removed};
 use moorline_model::{Error, ErrorKind, GroupId, LinkId, QueueId, TransactionId};
 use moorline_node::Notice;
 use moorline_queue::{Acknowledgement, ConsumerId, Event, Request, Requeue, Seq, Settlement};
@@ -472,9 +472,11 @@ impl<F: FrontEnd> Session<F> {
 
     /// Ends the connection, or those of its links, that its profile no longer allows.
     fn follow_profile(&mut self) {
-        let Shared { broker, client, links, evictions, .. } = &mut self.shared;
+        let Shared { broker, client, profile, links, evictions, .. } = &mut self.shared;
         let table = broker.node.table.read();
-        let Some(profile) = table.profile(&client.namespace, &client.profile) else {
+        // An administrator who acts as no profile keeps every right, even on a broker that is closed.
+        let unchanged = || (client.proof == Proof::Admin && client.profile.is_empty()).then(|| profile.clone());
+        let Some(profile) = table.profile(&client.namespace, &client.profile).or_else(unchanged) else {
             self.dismissal = Some(profile_removed(&client.profile));
             return;
         };

@@ -77,6 +77,15 @@ pub struct ConsumerView {
     pub stats: Option<ConsumerStats>,
 }
 
+impl ConsumerView {
+    pub fn new(connection: ConnectionView, link: LinkView, stats: Option<ConsumerStats>) -> Self {
+        let ConnectionView { id, pod, peer, profile, container_id, .. } = connection;
+        let LinkView { name: link_name, consumes, filter, since_unix_ms, .. } = link;
+        let browsing = !consumes;
+        Self { connection: id, pod, peer, profile, container_id, link_name, browsing, filter, since_unix_ms, stats }
+    }
+}
+
 /// What a queue's leader knows of a consumer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,8 +1,31 @@
-//! Looking at a queue's messages, and moving them.
+//! Looking at a queue's messages, moving them, and sending one.
 
 use serde::{Deserialize, Serialize};
 
 use crate::QueueId;
+
+/// `POST` takes an [`Explain`](super::Explain), publishes its message, and answers [`Sent`].
+pub const MESSAGES_PATH: &str = "/api/v1/messages";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sent {
+    pub outcome: SendOutcome,
+    /// Why it was refused, as a client would be told.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+/// AMQP's outcomes for a published message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SendOutcome {
+    /// Every queue that it is for has it. A topic may have none.
+    Accepted,
+    /// It was for an exchange that led to no queue.
+    Released,
+    /// A topic's other subscribers may have it all the same.
+    Refused,
+}
 
 /// The query of `GET /api/v1/queues/ID/messages`, which answers a [`MessagePage`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -12,6 +35,9 @@ pub struct Peek {
     /// A position, such as the last page's `next`.
     pub after: Option<u64>,
     pub selector: Option<String>,
+    /// As in a [`Redrive`].
+    pub from: Option<String>,
+    pub reason: Option<String>,
     /// Where each body is cut.
     pub body_bytes: Option<usize>,
     /// Lists the dead letters that wait for their target, which have positions of their own.

@@ -62,6 +62,9 @@ pub struct QueueView {
     pub dead_letter: Option<DeadLetterTarget>,
     pub subscriptions: Vec<Subscription>,
     pub oldest_age_seconds: Option<u64>,
+    /// The same more exactly, by which the broker sorts. It is not sent.
+    #[serde(skip)]
+    pub oldest_unix_ms: Option<u64>,
     pub delayed: u64,
     #[serde(default)]
     pub totals: QueueTotals,
@@ -93,6 +96,16 @@ pub struct DeadLetterTarget {
     pub strategy: DeadLetterStrategy,
     /// No setting names a target, so only what has failed goes there.
     pub implicit: bool,
+    /// The first few queues of the same namespace that the exchange may route them to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reaches: Vec<QueueId>,
+}
+
+impl DeadLetterTarget {
+    /// The queues that get the dead letters, by name or through the exchange.
+    pub fn queues(&self) -> impl Iterator<Item = QueueId> {
+        self.id.into_iter().chain(self.reaches.iter().copied())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,31 +1,39 @@
 //! Every queue and subscription with where its dead letters go, taken for one request.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use moorline_core::limits::QUEUES_PER_PAGE;
-use moorline_core::{Broker, client_id_of, dead_letter_target};
-use moorline_metadata::QueueRecord;
+use moorline_core::limits::FORECAST_STEPS;
+use moorline_core::{Broker, DeadLetterTargets, QueuePages, client_id_of, is_temporary_topic};
+use moorline_metadata::{Hop, Named, QueueRecord, Route, what_is_named};
 use moorline_model::QueueId;
-use moorline_model::admin::DeadLetterTarget;
-use moorline_queue::Depth;
+use moorline_model::admin::{DeadLetterSource, DeadLetterTarget, Finding, QueueView, dead_letter_queues};
 use moorline_registry::CountConsumers;
-use moorline_routing::TEMPORARY_TOPIC_PREFIX;
+use moorline_routing::{Address, AddressKind, Side, validate_topic};
 use rustc_hash::FxHashSet;
 
-use super::Search;
+use super::{Search, is_within};
 use crate::http::Problem;
-use crate::limits::CONSOLE_NAMESPACES;
+use crate::limits::{CONSOLE_DRAWN_TOPICS, CONSOLE_NAMESPACES};
+
+pub(super) struct Catalogue {
+    /// In order of id, and not yet measured. Temporary topics hold nothing, and are left out.
+    pub entries: Vec<Entry>,
+    /// The first few of all namespaces, to choose from.
+    pub namespaces: Vec<String>,
+}
 
 pub(super) struct Entry {
     pub record: Arc<QueueRecord>,
     pub name: String,
     pub consumers: u64,
     pub target: Option<DeadLetterTarget>,
-    /// Dead letters are sent to it by name.
+    /// Dead letters come to rest in it.
     pub takes_dead_letters: bool,
-    /// As its leader has it. Unset until it is measured, and while no leader is within reach.
-    pub depth: Option<Depth>,
+    /// Unset until it is measured.
+    pub view: Option<Box<QueueView>>,
+    /// Empty until it is diagnosed.
+    pub findings: Vec<Finding>,
 }
 
 impl Entry {
@@ -37,54 +45,101 @@ impl Entry {
         (self.namespace(), &self.name, self.record.id)
     }
 
-    pub fn target_id(&self) -> Option<QueueId> {
-        self.target.as_ref()?.id
+    pub fn target_ids(&self) -> impl Iterator<Item = QueueId> {
+        self.target.iter().flat_map(DeadLetterTarget::queues)
     }
 
-    /// An empty namespace means any.
-    pub fn matches(&self, namespace: &str, search: &Search) -> bool {
+    /// Whether its name, its client ID or one of its patterns contains the text.
+    pub fn mentions(&self, search: &Search) -> bool {
         let topics = self.record.subscriptions.iter().filter(|rule| !rule.exclude).map(|rule| rule.topic.as_str());
-        let mut texts = [self.name.as_str()].into_iter().chain(client_id_of(&self.record)).chain(topics);
-        (namespace.is_empty() || namespace == self.namespace()) && texts.any(|text| search.finds(text))
+        [self.name.as_str()].into_iter().chain(client_id_of(&self.record)).chain(topics).any(|text| search.finds(text))
     }
 }
 
-/// In no order, and not yet measured. Temporary topics hold nothing, and are left out.
-pub(super) async fn take(broker: &Arc<Broker>) -> Result<Vec<Entry>, Problem> {
+/// Of one namespace, or with an empty one of all.
+pub(super) async fn take(broker: &Broker, namespace: &str) -> Result<Catalogue, Problem> {
     // The answer also brings this pod's table up to date.
     let consumers = broker.node.call(CountConsumers(None)).await?;
-    let records: Vec<_> = broker.node.table.read().entries().map(|entry| entry.record.clone()).collect();
+    let mut records: Vec<_> = broker.node.table.read().entries().map(|entry| entry.record.clone()).collect();
+    records.retain(|record| !is_temporary_topic(record));
+    let mut all = BTreeSet::new();
+    all.extend(records.iter().map(|record| &record.key.namespace));
+    let namespaces = all.into_iter().take(CONSOLE_NAMESPACES).cloned().collect();
+    records.retain(|record| is_within(namespace, &record.key.namespace));
+    records.sort_unstable_by_key(|record| record.id);
+
+    let mut targets = DeadLetterTargets::default();
     let entry = |record: Arc<QueueRecord>| Entry {
         name: record.key.name.to_string(),
         consumers: consumers.get(&record.id).copied().unwrap_or(0),
-        target: dead_letter_target(broker, &record),
+        target: targets.of(broker, &record),
         takes_dead_letters: false,
-        depth: None,
+        view: None,
+        findings: Vec::new(),
         record,
     };
-    let is_topic = |entry: &Entry| entry.record.is_queue() && entry.name.starts_with(TEMPORARY_TOPIC_PREFIX);
     let mut entries: Vec<_> = records.into_iter().map(entry).collect();
-    entries.retain(|entry| !is_topic(entry));
-    let targets: FxHashSet<_> = entries.iter().filter_map(Entry::target_id).collect();
+    let resting = dead_letter_queues(&Vec::from_iter(entries.iter().filter_map(as_source)));
     for entry in &mut entries {
-        entry.takes_dead_letters = entry.record.is_last_resort() || targets.contains(&entry.record.id);
+        entry.takes_dead_letters = entry.record.is_last_resort() || resting.contains(&entry.record.id);
     }
-    Ok(entries)
+    Ok(Catalogue { entries, namespaces })
+}
+
+fn as_source(entry: &Entry) -> Option<DeadLetterSource<'_>> {
+    let (id, target) = (entry.record.id, entry.target.as_ref()?);
+    Some(DeadLetterSource { id, target, has_ttl: entry.record.settings().message_ttl_ms.is_some() })
 }
 
 /// Asks their leaders, which may be other pods, so it is worth cutting the list first.
 pub(super) async fn measure(broker: &Broker, entries: &mut [Entry]) {
-    let mut silent = BTreeSet::new();
-    for page in entries.chunks_mut(QUEUES_PER_PAGE) {
-        let records: Vec<_> = page.iter().map(|entry| entry.record.clone()).collect();
-        let mut depths = broker.node.cluster.depths_unless_silent(&records, &mut silent).await;
-        page.iter_mut().for_each(|entry| entry.depth = depths.remove(&entry.record.id));
+    let records = entries.iter().map(|entry| entry.record.clone()).collect();
+    let consumers = entries.iter().map(|entry| (entry.record.id, entry.consumers)).collect();
+    let (mut pages, mut entries) = (QueuePages::of(broker, records, consumers), entries.iter_mut());
+    while let Some(page) = pages.next_page(broker).await {
+        page.into_iter().zip(&mut entries).for_each(|(view, entry)| entry.view = Some(Box::new(view)));
+        tokio::task::yield_now().await;
     }
 }
 
-/// The first few, to choose from.
-pub(super) fn namespaces(entries: &[Entry]) -> Vec<String> {
-    let mut all = BTreeSet::new();
-    all.extend(entries.iter().map(Entry::namespace));
-    all.into_iter().take(CONSOLE_NAMESPACES).map(str::to_owned).collect()
+/// Where a message would go, if the text of a search is taken as the topic or the Topic that it is sent to.
+#[derive(Default)]
+pub(super) struct Routed {
+    /// The first topics on its way, by the namespaces in which it reaches a queue.
+    pub topics: BTreeMap<String, Vec<String>>,
+    pub queues: FxHashSet<QueueId>,
+}
+
+impl Routed {
+    pub fn find(broker: &Broker, wanted: &str, text: &str) -> Self {
+        let (mut routed, lock) = (Self::default(), &broker.node.table);
+        let Ok(address) = Address::parse(text.trim(), Side::Target, None) else { return routed };
+        let namespaces = Vec::from_iter(lock.read().namespaces().map(|(name, _)| name.clone()));
+        for namespace in namespaces.into_iter().filter(|name| is_within(wanted, name)) {
+            let table = lock.read();
+            let topic = match what_is_named(&table, &namespace, &address) {
+                Ok(Named::Topic(Some(record))) => record.topic.clone(),
+                Ok(Named::Topic(None)) => address.name.to_string(),
+                // People leave out `topic://`.
+                Ok(Named::Queue) if address.kind == AddressKind::Untyped => address.name.to_string(),
+                _ => continue,
+            };
+            if validate_topic(&topic).is_err() {
+                continue;
+            }
+            let first = Hop::first(&table, &namespace, &address.name, topic);
+            drop(table);
+            let route = Route::forecast(lock, &namespace, first, address.key.as_deref().map(str::to_owned), &mut {
+                FORECAST_STEPS
+            });
+            if route.reached().next().is_some() {
+                routed.queues.extend(route.reached().map(|(id, _)| id));
+                routed.topics.insert(
+                    namespace,
+                    route.hops().iter().take(CONSOLE_DRAWN_TOPICS + 1).map(|hop| hop.topic.clone()).collect(),
+                );
+            }
+        }
+        routed
+    }
 }

@@ -5,13 +5,14 @@ use moorline_model::admin::ConnectionView;
 use moorline_registry::ListClients;
 use serde::{Deserialize, Serialize};
 
-use super::{Asked, Page, Search, understand};
+use super::{Asked, Page, Search, is_within, understand};
 use crate::http::{Problem, Ready};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ConnectionsQuery {
     search: String,
+    namespace: String,
     offset: usize,
 }
 
@@ -24,7 +25,8 @@ pub(super) struct Listing {
 
 pub(super) async fn list(Ready(broker): Ready, asked: Asked<ConnectionsQuery>) -> Result<Json<Listing>, Problem> {
     let query = understand(asked)?;
-    let (clients, pods) = (broker.node.call(ListClients).await?, broker.node.cluster.pods());
+    let (mut clients, pods) = (broker.node.call(ListClients).await?, broker.node.cluster.pods());
+    clients.retain(|client| is_within(&query.namespace, &client.namespace));
     let search = Search::new(&query.search);
     let matches = |view: &ConnectionView| {
         let mut texts =

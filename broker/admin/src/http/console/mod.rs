@@ -6,9 +6,13 @@
 mod assets;
 mod catalogue;
 mod connections;
+mod diagnosis;
+mod history;
 mod overview;
 mod queues;
 mod row;
+mod send;
+mod topics;
 mod topology;
 
 use std::sync::Arc;
@@ -17,8 +21,9 @@ use axum::Router;
 use axum::extract::Query;
 use axum::extract::rejection::QueryRejection;
 use axum::http::StatusCode;
-use axum::routing::get;
-use serde::Serialize;
+use axum::routing::{get, post};
+use moorline_model::admin::MESSAGES_PATH;
+use serde::{Deserialize, Serialize};
 
 pub(super) use self::assets::routes as pages;
 use super::{Problem, Readiness};
@@ -32,12 +37,26 @@ pub(super) fn routes() -> Router<Arc<Readiness>> {
         .route("/api/v1/console/queues", get(queues::list))
         .route("/api/v1/console/queues/{id}", get(queues::show))
         .route("/api/v1/console/connections", get(connections::list))
+        .route("/api/v1/console/history", get(history::show))
+        .route(MESSAGES_PATH, post(send::send))
 }
 
 type Asked<T> = Result<Query<T>, QueryRejection>;
 
 fn understand<T>(asked: Asked<T>) -> Result<T, Problem> {
     asked.map(|Query(question)| question).map_err(|fault| Problem(StatusCode::BAD_REQUEST, fault.body_text()))
+}
+
+/// The query of a route that takes only a namespace.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct NamespaceQuery {
+    namespace: String,
+}
+
+/// Every route takes a `namespace`. An empty one means all.
+fn is_within(wanted: &str, namespace: &str) -> bool {
+    wanted.is_empty() || wanted == namespace
 }
 
 /// Where one page lies in a list.

@@ -1,12 +1,15 @@
 //! The sums over all queues, and the few that deserve a look.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use axum::Json;
 use serde::Serialize;
 
-use super::catalogue::{self, Entry};
+use super::catalogue::{self, Catalogue, Entry};
+use super::diagnosis::diagnose;
 use super::row::{QueueStats, Row};
+use super::{Asked, NamespaceQuery, understand};
 use crate::http::{Problem, Ready};
 use crate::limits::CONSOLE_TOP_ROWS;
 
@@ -17,6 +20,7 @@ pub(super) struct Overview {
     pod: String,
     /// Of each group. Counts start again when one changes.
     leaders: Vec<Option<String>>,
+    namespaces: Vec<String>,
     queues: usize,
     subscriptions: usize,
     consumers: u64,
@@ -31,31 +35,49 @@ pub(super) struct Overview {
     oldest: Vec<Row>,
 }
 
-pub(super) async fn show(Ready(broker): Ready) -> Result<Json<Overview>, Problem> {
-    let mut entries = catalogue::take(&broker).await?;
+pub(super) async fn show(Ready(broker): Ready, asked: Asked<NamespaceQuery>) -> Result<Json<Overview>, Problem> {
+    let Catalogue { mut entries, namespaces } = catalogue::take(&broker, &understand(asked)?.namespace).await?;
     catalogue::measure(&broker, &mut entries).await;
+    diagnose(&broker, &mut entries).await?;
     let queues = entries.iter().filter(|entry| entry.record.is_queue()).count();
-    let (troubled, attention) = top(&entries, |entry| Some((*entry.troubles().first()?, Reverse(entry.messages()))));
+    let (troubled, attention) = needing_attention(&entries);
     Ok(Json(Overview {
         pod: broker.settings.node_name.clone(),
         leaders: broker.node.cluster.view().groups.into_iter().map(|group| group.leader).collect(),
+        namespaces,
         queues,
         subscriptions: entries.len() - queues,
         consumers: entries.iter().map(|entry| entry.consumers).sum(),
-        leaderless: entries.iter().filter(|entry| entry.depth.is_none()).count(),
+        leaderless: entries.iter().filter(|entry| entry.led().is_none()).count(),
         all: QueueStats::sum(&entries),
         durable: QueueStats::sum(entries.iter().filter(|entry| entry.is_durable())),
         dead_letters: QueueStats::sum(entries.iter().filter(|entry| entry.takes_dead_letters)).messages,
         troubled,
         attention,
-        deepest: top(&entries, |entry| (entry.messages() > 0).then(|| Reverse(entry.messages()))).1,
-        oldest: top(&entries, Entry::oldest_unix_ms).1,
+        deepest: top(&entries, |entry| (entry.messages() > 0).then(|| Reverse(entry.messages()))),
+        oldest: top(&entries, Entry::oldest_unix_ms),
     }))
 }
 
-/// How many have a rank, and those with the lowest.
-fn top<R: Ord>(entries: &[Entry], rank: impl Fn(&Entry) -> Option<R>) -> (usize, Vec<Row>) {
+/// How many need it, and the first few. Causes take turns, so that many queues with one fault hide none with another.
+fn needing_attention(entries: &[Entry]) -> (usize, Vec<Row>) {
+    let mut troubled: Vec<_> = entries.iter().filter_map(|entry| Some((entry.trouble()?, entry))).collect();
+    troubled.sort_unstable_by_key(|&(trouble, entry)| (Reverse((trouble.severity, entry.messages())), entry.order()));
+    let (mut turns, mut ranked) = (HashMap::<_, usize>::new(), Vec::new());
+    for (place, (trouble, _)) in troubled.iter().enumerate() {
+        let turn = turns.entry(trouble.cause).or_default();
+        ranked.push((*turn, place));
+        *turn += 1;
+    }
+    ranked.sort_unstable();
+    ranked.truncate(CONSOLE_TOP_ROWS.max(turns.len()));
+    ranked.sort_unstable_by_key(|&(_, place)| place);
+    (troubled.len(), ranked.into_iter().map(|(_, place)| troubled[place].1.row()).collect())
+}
+
+/// Those with the lowest rank.
+fn top<R: Ord>(entries: &[Entry], rank: impl Fn(&Entry) -> Option<R>) -> Vec<Row> {
     let mut ranked: Vec<_> = entries.iter().filter_map(|entry| Some(((rank(entry)?, entry.order()), entry))).collect();
     ranked.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-    (ranked.len(), ranked.iter().take(CONSOLE_TOP_ROWS).map(|(_, entry)| entry.row()).collect())
+    ranked.iter().take(CONSOLE_TOP_ROWS).map(|(_, entry)| entry.row()).collect()
 }

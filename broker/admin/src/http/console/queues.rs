@@ -3,15 +3,16 @@
 use axum::Json;
 use axum::extract::Path;
 use axum::http::StatusCode;
-use moorline_model::admin::{Alarm, DeadLetterTarget};
+use moorline_model::admin::DeadLetterTarget;
 use moorline_model::membership::GroupView;
 use moorline_model::{QueueId, Subscription, memory_home};
 use moorline_queue::QueueSettings;
 use serde::{Deserialize, Serialize};
 
-use super::catalogue::{self, Entry};
+use super::catalogue::{self, Catalogue, Entry, Routed};
+use super::diagnosis::{Receiver, diagnose, diagnose_one};
 use super::row::Row;
-use super::{Asked, Page, Search, understand};
+use super::{Asked, NamespaceQuery, Page, Search, understand};
 use crate::http::{Problem, Ready};
 use crate::limits::{CONSOLE_PAGE_ROWS, CONSOLE_TOP_ROWS};
 
@@ -72,37 +73,42 @@ pub(super) struct Details {
     subscriptions: Vec<Subscription>,
     subscription_count: usize,
     target: Option<DeadLetterTarget>,
+    /// The first few queues that its dead-letter exchange leads to.
+    reached: Vec<QueueLink>,
     /// The first few whose dead letters it takes, of `source_count`.
-    sources: Vec<Source>,
+    sources: Vec<QueueLink>,
     source_count: usize,
     /// Unset for one in memory, which has a `home` pod.
     group: Option<GroupView>,
     home: Option<String>,
-    alarms: Vec<Alarm>,
+    receivers: Vec<Receiver>,
 }
 
 #[derive(Serialize)]
-struct Source {
+struct QueueLink {
     id: QueueId,
     name: String,
 }
 
 pub(super) async fn list(Ready(broker): Ready, asked: Asked<QueuesQuery>) -> Result<Json<Listing>, Problem> {
     let QueuesQuery { search, namespace, show, sort, reverse, offset } = understand(asked)?;
-    let mut entries = catalogue::take(&broker).await?;
-    let (total, namespaces, search) = (entries.len(), catalogue::namespaces(&entries), Search::new(&search));
-    entries.retain(|entry| entry.matches(&namespace, &search));
+    let Catalogue { mut entries, namespaces } = catalogue::take(&broker, &namespace).await?;
+    let (total, routed, search) = (entries.len(), Routed::find(&broker, &namespace, &search), Search::new(&search));
+    entries.retain(|entry| entry.mentions(&search) || routed.queues.contains(&entry.record.id));
 
     let measures_all = show == Show::Troubled || !matches!(sort, Sort::Name | Sort::Consumers);
     if measures_all {
         catalogue::measure(&broker, &mut entries).await;
+    }
+    if show == Show::Troubled {
+        diagnose(&broker, &mut entries).await?;
     }
     entries.retain(|entry| match show {
         Show::All => true,
         Show::Queues => entry.record.is_queue(),
         Show::Subscriptions => !entry.record.is_queue(),
         Show::DeadLetters => entry.takes_dead_letters,
-        Show::Troubled => !entry.troubles().is_empty(),
+        Show::Troubled => entry.trouble().is_some(),
     });
     entries.sort_unstable_by(|a, b| sort.figure(b).cmp(&sort.figure(a)).then_with(|| a.order().cmp(&b.order())));
     if reverse {
@@ -111,6 +117,9 @@ pub(super) async fn list(Ready(broker): Ready, asked: Asked<QueuesQuery>) -> Res
     let page = Page::cut(&mut entries, offset);
     if !measures_all {
         catalogue::measure(&broker, &mut entries).await;
+    }
+    if show != Show::Troubled {
+        diagnose(&broker, &mut entries).await?;
     }
     Ok(Json(Listing { total, namespaces, page, rows: entries.iter().map(Entry::row).collect() }))
 }
@@ -121,22 +130,30 @@ impl Sort {
             Self::Name => 0,
             Self::Consumers => entry.consumers,
             Self::Messages => entry.messages(),
-            Self::Unacknowledged => entry.depth.map_or(0, |depth| depth.unacknowledged),
-            Self::Bytes => entry.depth.map_or(0, |depth| depth.bytes),
+            Self::Unacknowledged => entry.led().map_or(0, |view| view.live.unacknowledged),
+            Self::Bytes => entry.led().map_or(0, |view| view.live.bytes),
             Self::Oldest => entry.oldest_unix_ms().map_or(0, |since| u64::MAX - since),
         }
     }
 }
 
-pub(super) async fn show(Ready(broker): Ready, Path(id): Path<String>) -> Result<Json<Details>, Problem> {
-    let (mut entries, id) = (catalogue::take(&broker).await?, id.parse().map(QueueId).ok());
-    let at = entries.iter().position(|entry| Some(entry.record.id) == id).ok_or_else(no_such_queue)?;
+pub(super) async fn show(
+    Ready(broker): Ready,
+    Path(id): Path<String>,
+    asked: Asked<NamespaceQuery>,
+) -> Result<Json<Details>, Problem> {
+    let id = QueueId(id.parse().map_err(|_| no_such_queue())?);
+    let mut entries = catalogue::take(&broker, &understand(asked)?.namespace).await?.entries;
+    let at = entries.iter().position(|entry| entry.record.id == id).ok_or_else(no_such_queue)?;
     catalogue::measure(&broker, &mut entries[at..=at]).await;
+    let receivers = diagnose_one(&broker, &mut entries[at]).await?;
     let (entry, cluster) = (&entries[at], broker.node.cluster.view());
     let record = &entry.record;
-    let mut sources: Vec<_> = entries.iter().filter(|source| source.target_id() == id).collect();
+    let mut sources: Vec<_> = entries.iter().filter(|source| source.target_ids().any(|target| target == id)).collect();
     sources.sort_unstable_by(|a, b| a.order().cmp(&b.order()));
-    let source = |entry: &&Entry| Source { id: entry.record.id, name: entry.name.clone() };
+    let link = |entry: &&Entry| QueueLink { id: entry.record.id, name: entry.name.clone() };
+    let reaches = entry.target.as_ref().map_or(&[][..], |target| &target.reaches);
+    let reached = entries.iter().filter(|other| reaches.contains(&other.record.id)).take(CONSOLE_TOP_ROWS);
     let home = memory_home(record.group).and_then(|home| cluster.pods.iter().find(|pod| pod.node == home));
     Ok(Json(Details {
         row: entry.row(),
@@ -146,9 +163,10 @@ pub(super) async fn show(Ready(broker): Ready, Path(id): Path<String>) -> Result
         subscriptions: record.subscriptions.iter().take(CONSOLE_PAGE_ROWS).cloned().collect(),
         subscription_count: record.subscriptions.len(),
         target: entry.target.clone(),
-        sources: sources.iter().take(CONSOLE_TOP_ROWS).map(source).collect(),
+        reached: reached.map(|entry| link(&entry)).collect(),
+        sources: sources.iter().take(CONSOLE_TOP_ROWS).map(link).collect(),
         source_count: sources.len(),
-        alarms: cluster.alarms_of(&record.key.namespace, record.id, record.group),
+        receivers,
         home: home.map(|pod| pod.name.clone()),
         group: cluster.groups.iter().find(|group| group.id == record.group).cloned(),
     }))
