@@ -38,7 +38,7 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, delete]
+    verbs: [get, list, watch, delete]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [list, watch, patch]
@@ -56,8 +56,12 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [rbac.authorization.k8s.io]
-    resources: [rolebindings]
+    resources: [roles, rolebindings]
     verbs: [get, list, watch, create, patch, delete]
+  # It passes these on to teams, for a Broker's own pods, and Kubernetes lets no one grant what they do not have.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
 ---
 # What the operator reads outside any namespace.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -96,6 +100,44 @@ rules:
   - apiGroups: [moorline.dev]
     resources: [queues/status, topics/status, topicendpoints/status, clientprofiles/status]
     verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+---
+# Kubernetes adds these rules to its view role, and so to edit and admin.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorline-view
+  labels:
+    app.kubernetes.io/name: moorline
+    app.kubernetes.io/instance: "moorline"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [moorline.dev]
+    resources: [queues, topics, topicendpoints, clientprofiles]
+    verbs: [get, list, watch]
+---
+# And these to edit, and so to admin. Brokers are left to the platform's team, since they set the quotas.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: moorline-edit
+  labels:
+    app.kubernetes.io/name: moorline
+    app.kubernetes.io/instance: "moorline"
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [moorline.dev]
+    resources: [queues, topics, topicendpoints, clientprofiles]
+    verbs: [create, update, patch, delete, deletecollection]
+  # The operator lets this account forward ports to the pods of the namespace's Brokers.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [moorline-port-forward]
+    verbs: [impersonate]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

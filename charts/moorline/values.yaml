@@ -28,8 +28,13 @@ broker:
   # tls:
   #   secretName: moorline-tls    # by default the operator issues a certificate
   #   required: true
+  # oidcIssuers:
+  #   - {name: corp, issuer: "https://login.example.com", audience: moorline}
   # quotas:
   #   default: {maxBytes: 1Gi, maxQueues: 100, maxConnections: 100, minMemberCount: 3}
+
+# Adds Queues, Topics, TopicEndpoints and ClientProfiles to Kubernetes' view, edit and admin roles.
+aggregateRoles: true
 
 operator:
   # One acts, and the others stand by.

@@ -35,3 +35,5 @@ pub const MAX_REPORTED_ERRORS: usize = 100;
 pub const MAX_SUGGESTION_EDITS: usize = 2;
 /// How far above a syntax error its cause is looked for.
 pub const HINT_REACH_LINES: u64 = 3;
+pub const MAX_URL_BYTES: usize = 2048;
+pub const MAX_ISSUERS: usize = 16;

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::Status;
-use crate::bounds::{MAX_NAME_BYTES, MAX_NAMESPACE_BYTES, MAX_REPLICAS};
+use crate::bounds::{MAX_ISSUERS, MAX_NAME_BYTES, MAX_NAMESPACE_BYTES, MAX_REPLICAS};
+use crate::issuer::OidcIssuer;
 use crate::quotas::Quotas;
 use crate::size::Size;
 
@@ -48,6 +49,10 @@ pub struct BrokerSpec {
     /// Bounds on each namespace, which its own resources cannot raise.
     #[serde(default, skip_serializing_if = "is_default")]
     pub quotas: Quotas,
+    /// The issuers whose tokens can log in, where a ClientProfile takes them. Changing them replaces the pods.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_ISSUERS))]
+    pub oidc_issuers: Vec<OidcIssuer>,
     /// Announces the broker as RabbitMQ, for clients that talk to nothing else. The default is false.
     pub rabbitmq_compat: Option<bool>,
     /// How the pods write their logs: text, the default, or json, with one object on each line.

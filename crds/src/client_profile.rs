@@ -1,10 +1,13 @@
+use std::collections::BTreeMap;
+
 use kube::CustomResource;
 use moorline_model as model;
-use moorline_routing::limits::MAX_COMMON_NAME_BYTES;
+use moorline_routing::limits::{MAX_CLAIMS, MAX_COMMON_NAME_BYTES};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::MAX_NAME_BYTES;
+use crate::duration::{Duration, or_zero};
 use crate::from_model::{capped, unless_default};
 use crate::policy::CreationPolicy;
 use crate::size::{Size, at_most_one_message};
@@ -21,6 +24,10 @@ pub struct ClientProfileSpec {
     broker_ref: Option<BrokerRef>,
     /// How clients prove who they are. In Kubernetes, the operator generates a password by default.
     authentication: Option<Authentication>,
+    /// What this login may do with its namespace in the admin API, the command line and the console. View shows lists,
+    /// depths, findings and routes. Operate adds peek, send, redrive, purge, delete, backup and restore. The default is
+    /// no access.
+    admin: Option<Admin>,
     /// Where clients may send: patterns such as queue://orders or topic://orders/>. #P2P/> allows replying to
     /// others' temporary nodes.
     publish: Option<Vec<String>>,
@@ -34,15 +41,47 @@ pub struct ClientProfileSpec {
     limits: Option<ProfileLimits>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+enum Admin {
+    View,
+    Operate,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 struct Authentication {
     /// The Secret, in the profile's namespace, that holds the password. Every byte counts, a final newline too.
     password_secret_ref: Option<SecretKeyRef>,
+    /// How long the last password still logs in once it is replaced, so that clients can be given the new one. The
+    /// default is 15m. 0s also ends an overlap that is under way.
+    #[schemars(transform = or_zero)]
+    password_overlap: Option<Duration>,
+    /// The ServiceAccount whose pods log in with a projected token. Its audience is BROKER.NAMESPACE.svc.
+    service_account: Option<ServiceAccount>,
+    /// The tokens of an OpenID Connect issuer that log in as this profile.
+    oidc: Option<Oidc>,
     /// The client certificates that log in as this profile, by SASL EXTERNAL.
     certificate: Option<Certificate>,
     /// Clients that give no name get this profile. A Broker has at most one such, in its own namespace.
     anonymous: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+struct ServiceAccount {
+    /// Its name, in the profile's namespace.
+    #[schemars(length(min = 1, max = MAX_NAME_BYTES), pattern("^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$"))]
+    name: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+struct Oidc {
+    /// The name of one of the Broker's oidcIssuers.
+    #[schemars(length(min = 1, max = model::MAX_ISSUER_NAME_BYTES))]
+    issuer: String,
+    /// A token needs all of these, such as groups: shop. A claim that is a list, or scope, has to contain the value.
+    /// Dots in a name lead into nested claims.
+    #[schemars(extend("minProperties" = 1, "maxProperties" = MAX_CLAIMS))]
+    claims: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -119,9 +158,22 @@ impl ClientProfileSpec {
         let create = self.create.unwrap_or_default();
         let Templates { queue, topic_endpoint } = self.templates.clone().unwrap_or_default();
         let limits = self.limits.clone().unwrap_or_default();
-        let certificate = self.authentication.as_ref().and_then(|login| login.certificate.as_ref());
+        let login = self.authentication.clone().unwrap_or_default();
         Ok(model::ProfileSpec {
-            common_name: certificate.map(|certificate| certificate.common_name.clone()),
+            common_name: login.certificate.map(|certificate| certificate.common_name),
+            service_account: login.service_account.map(|account| account.name),
+            oidc: login.oidc.map(|Oidc { issuer, claims }| model::OidcRule { issuer, claims }),
+            password_overlap_ms: Invalid::read(
+                "spec.authentication",
+                "passwordOverlap",
+                &login.password_overlap,
+                Duration::milliseconds,
+            )?,
+            previous_password: None,
+            admin: self.admin.map(|admin| match admin {
+                Admin::View => model::AdminAccess::View,
+                Admin::Operate => model::AdminAccess::Operate,
+            }),
             limits: model::ProfileLimits {
                 max_connections: limits.max_connections,
                 max_links: limits.max_links,
@@ -135,7 +187,7 @@ impl ClientProfileSpec {
                 publish_rate: limits.publish_rate,
             },
             password: None,
-            anonymous: self.authentication.as_ref().and_then(|login| login.anonymous).unwrap_or_default(),
+            anonymous: login.anonymous.unwrap_or_default(),
             publish: self.publish.clone().unwrap_or_default(),
             consume: self.consume.clone().unwrap_or_default(),
             create: model::CreateRights {
@@ -156,16 +208,36 @@ impl ClientProfileSpec {
 /// The password is left out: the broker has only its verifier.
 impl From<model::ProfileSpec> for ClientProfileSpec {
     fn from(spec: model::ProfileSpec) -> Self {
-        let model::ProfileSpec { password: _, common_name, anonymous, publish, consume, create, templates, limits } =
-            spec;
+        let model::ProfileSpec {
+            password: _,
+            previous_password: _,
+            service_account,
+            oidc,
+            admin,
+            password_overlap_ms,
+            common_name,
+            anonymous,
+            publish,
+            consume,
+            create,
+            templates,
+            limits,
+        } = spec;
         let model::CreateRights { queues, topic_endpoints, topics, temporary, on_publish } = create;
         let model::Templates { queue, topic_endpoint } = templates;
         let model::ProfileLimits { max_connections, max_links, max_endpoints, max_message_bytes, publish_rate } =
             limits;
         Self {
             broker_ref: None,
+            admin: admin.map(|admin| match admin {
+                model::AdminAccess::View => Admin::View,
+                model::AdminAccess::Operate => Admin::Operate,
+            }),
             authentication: Some(Authentication {
                 password_secret_ref: None,
+                password_overlap: password_overlap_ms.map(Duration::of),
+                service_account: service_account.map(|name| ServiceAccount { name }),
+                oidc: oidc.map(|model::OidcRule { issuer, claims }| Oidc { issuer, claims }),
                 certificate: common_name.map(|common_name| Certificate { common_name }),
                 anonymous: unless_default(anonymous),
             }),

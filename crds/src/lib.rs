@@ -19,6 +19,7 @@ mod duration;
 mod editor_schema;
 mod from_model;
 mod headers;
+mod issuer;
 pub mod manifests;
 mod policy;
 mod queue;
@@ -36,6 +37,7 @@ pub use broker::{Broker, BrokerRef, BrokerSpec, BrokerStatus, ClientCa, ServiceS
 pub use client_profile::SecretKeyRef;
 pub use declaration::{Declaration, Invalid};
 pub use definitions::{TOPOLOGY_KINDS, api_resource, definition_files, definitions};
+pub use issuer::{OidcIssuer, SecretKey, check_issuers};
 pub use reference::{REFERENCE_PATH, refresh_reference};
 pub use size::Size;
 pub use status::{Binding, Placement, Status};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use moorline_admin_client::{Client, Dial, Error, Method, Socket, StatusCode, tls};
+use moorline_admin_client::{Authorization, Client, Dial, Error, Method, Socket, StatusCode, tls};
 use moorline_model::admin::{Applied, Changes, Listing, RESOURCES_PATH};
 use moorline_model::membership::{CLUSTER_PATH, ClusterView, Resize};
 use parking_lot::Mutex;
@@ -51,7 +51,11 @@ impl Access {
     pub fn pod(&self, ip: IpAddr) -> Admin {
         let new = || {
             let dialer = PodDialer { address: SocketAddr::new(ip, HTTPS_PORT), tls: self.tls.clone() };
-            Admin(Arc::new(Client::new(dialer, Some(self.token.clone()), MAX_ADMIN_ANSWER_BYTES)))
+            Admin(Arc::new(Client::new(
+                dialer,
+                Some(Authorization::Bearer(self.token.clone())),
+                MAX_ADMIN_ANSWER_BYTES,
+            )))
         };
         self.pods.lock().entry(ip).or_insert_with(new).clone()
     }
@@ -146,7 +150,7 @@ mod tests {
             stream.flush()
         });
         let dialer = PodDialer { address, tls: tls::client_config(vec![pin(cert.der())], None) };
-        Admin(Arc::new(Client::new(dialer, Some("token".into()), MAX_ADMIN_ANSWER_BYTES)))
+        Admin(Arc::new(Client::new(dialer, Some(Authorization::Bearer("token".into())), MAX_ADMIN_ANSWER_BYTES)))
     }
 
     #[tokio::test]

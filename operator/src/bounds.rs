@@ -46,6 +46,8 @@ pub const MAX_CHANGES_PER_REQUEST: usize = 500;
 /// Leaves room for the JSON around the changes.
 pub const MAX_CHANGE_BYTES_PER_REQUEST: usize = moorline_model::admin::MAX_REQUEST_BYTES / 2;
 
+/// A profile keeps its password for this long after its Secret has gone, and then until the next pass.
+pub const MISSING_SECRET_GRACE: Duration = Duration::from_secs(5);
 /// The randomness in a generated password or token.
 pub const GENERATED_SECRET_BYTES: usize = 24;
 /// How long a broker may take to recover its log before it is restarted.

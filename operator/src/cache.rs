@@ -20,6 +20,7 @@ use crate::tracked::{Intent, Tracked};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Part {
     DisruptionBudget,
+    Role,
     RoleBinding,
     Service,
     ServiceAccount,

@@ -1,6 +1,7 @@
 //! A ClientProfile's password, and the Secret from which its clients take it.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
@@ -10,6 +11,7 @@ use moorline_model::{Kind, Verifier};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
+use crate::bounds::MISSING_SECRET_GRACE;
 use crate::names::{
     self, AMQP_PORT, AMQPS_PORT, AUTHORITY_KEY, BROKER_LABEL, FIELD_MANAGER, HOST_KEY, MANAGED_BY_LABEL, Name,
     PASSWORD_KEY, USERNAME_KEY,
@@ -41,7 +43,14 @@ pub struct Credentials {
 
 /// Each profile's last password and verifier, by UID, since deriving one takes milliseconds.
 #[derive(Default)]
-pub struct Verifiers(Mutex<HashMap<String, (Vec<u8>, Verifier)>>);
+pub struct Verifiers(Mutex<HashMap<String, Known>>);
+
+struct Known {
+    password: Vec<u8>,
+    verifier: Verifier,
+    /// Since when the Secret that had it is gone.
+    missing_since: Option<Instant>,
+}
 
 impl Verifiers {
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
@@ -50,11 +59,20 @@ impl Verifiers {
 
     fn get(&self, uid: &str, password: Vec<u8>) -> Verifier {
         let mut known = self.0.lock();
-        if known.get(uid).is_none_or(|(last, _)| *last != password) {
+        if known.get(uid).is_none_or(|last| last.password != password) {
             let verifier = tokio::task::block_in_place(|| Verifier::new(&password, uid.as_bytes()));
-            known.insert(uid.to_owned(), (password, verifier));
+            known.insert(uid.to_owned(), Known { password, verifier, missing_since: None });
         }
-        known[uid].1.clone()
+        known[uid].verifier.clone()
+    }
+
+    /// Notes whether the profile's Secret exists. One that is being replaced is gone for a moment, and for that long
+    /// this gives the last password.
+    fn bridge_absence(&self, uid: &str, exists: bool, now: Instant) -> Option<Vec<u8>> {
+        let mut known = self.0.lock();
+        let Known { password, missing_since, .. } = known.get_mut(uid)?;
+        *missing_since = (!exists).then(|| missing_since.unwrap_or(now));
+        missing_since.filter(|&since| now < since + MISSING_SECRET_GRACE).map(|_| password.clone())
     }
 }
 
@@ -67,7 +85,7 @@ pub async fn establish(
 ) -> Result<Credentials, NotReady> {
     let (password, binding) = match &profile.declaration.password_secret_ref {
         Some(reference) => {
-            let password = given_password(&profile.key.namespace, reference, secrets).await?;
+            let password = given_password(profile, reference, secrets, verifiers).await?;
             (password.clone(), bind(profile, Some(password), tls, secrets).await.map(drop))
         }
         None => (bind(profile, None, tls, secrets).await?, Ok(())),
@@ -75,10 +93,19 @@ pub async fn establish(
     Ok(Credentials { verifier: verifiers.get(&profile.uid, password), binding })
 }
 
-async fn given_password(namespace: &str, reference: &SecretKeyRef, secrets: &Secrets) -> Result<Vec<u8>, NotReady> {
-    let (name, key) = (Name::new(namespace, &reference.name), &reference.key);
+async fn given_password(
+    profile: &Intent,
+    reference: &SecretKeyRef,
+    secrets: &Secrets,
+    verifiers: &Verifiers,
+) -> Result<Vec<u8>, NotReady> {
+    let (name, key) = (Name::new(&profile.key.namespace, &reference.name), &reference.key);
     let missing = |message| Reason::SecretNotFound.because(message);
-    let secret = secrets.get(&name).await?.ok_or_else(|| missing(format!("Secret {name} does not exist")))?;
+    let secret = secrets.get(&name).await?;
+    if let Some(last) = verifiers.bridge_absence(&profile.uid, secret.is_some(), Instant::now()) {
+        return Ok(last);
+    }
+    let secret = secret.ok_or_else(|| missing(format!("Secret {name} does not exist")))?;
     if !may_hold_a_password(&secret) {
         return Err(missing(format!(
             "Secret {name} belongs to a Broker or to Kubernetes: name one made for passwords"
@@ -165,7 +192,7 @@ fn entries(
     password: &[u8],
     (scheme, port): (&str, u16),
 ) -> [(&'static str, Vec<u8>); 7] {
-    let host = format!("{}.{}.svc", broker.name, broker.namespace);
+    let host = names::host(broker);
     let username =
         if key.namespace == broker.namespace { key.name.clone() } else { format!("{}@{}", key.name, key.namespace) };
     let escape = |text| percent_encode(text, RESERVED_IN_URI);
@@ -215,6 +242,18 @@ mod tests {
     fn a_given_password_does_not_outlive_its_reference() {
         let (secret, _) = binding(&profile("one"), Some(b"given".into()), &OFFERED, None).unwrap();
         assert_ne!(binding(&profile("one"), None, &OFFERED, Some(&secret)).unwrap().1, b"given");
+    }
+
+    #[test]
+    fn a_password_outlasts_its_secret_for_a_moment_each_time() {
+        let (verifiers, start) = (Verifiers::default(), Instant::now());
+        let bridges = |exists, periods| {
+            verifiers.bridge_absence("one", exists, start + MISSING_SECRET_GRACE * periods / 2).is_some()
+        };
+        assert!(!bridges(false, 0));
+        verifiers.get("one", b"word".into());
+        assert_eq!([0, 1, 2].map(|halves| bridges(false, halves)), [true, true, false]);
+        assert_eq!([bridges(true, 3), bridges(false, 4)], [false, true]);
     }
 
     #[test]

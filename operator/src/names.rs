@@ -8,7 +8,7 @@ use kube::api::ObjectMeta;
 use moorline_admin_client::names as shared;
 pub use moorline_admin_client::names::{
     ADMIN_PORT, AMQP_PORT, AMQPS_PORT, AUTHORITY_KEY, BROKER_LABEL, CERTIFICATE_KEY, HOST_KEY, HTTPS_PORT,
-    PASSWORD_KEY, PEER_PORT, TOKEN_KEY, USERNAME_KEY, WEBSOCKET_PORT, WSS_PORT,
+    PASSWORD_KEY, PEER_PORT, PORT_FORWARD_ACCOUNT, TOKEN_KEY, USERNAME_KEY, WEBSOCKET_PORT, WSS_PORT,
 };
 use moorline_model::Kind;
 
@@ -74,6 +74,11 @@ pub fn owner_of_pod(pod: &Name) -> Option<(Name, u32)> {
 
 pub fn owner_of_claim(claim: &Name) -> Option<(Name, u32)> {
     owner_of_pod(&Name::new(&claim.namespace, claim.name.strip_prefix("data-")?))
+}
+
+/// The clients' Service, and the audience of the ServiceAccount tokens that log in.
+pub fn host(broker: &Name) -> String {
+    format!("{}.{}.svc", broker.name, broker.namespace)
 }
 
 pub fn headless_service(broker: &Name) -> Name {

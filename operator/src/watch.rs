@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{Secret, Service, ServiceAccount};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use k8s_openapi::api::rbac::v1::RoleBinding;
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::core::PartialObjectMeta;
 use kube::runtime::watcher::{Config, Event, watcher};
 use kube::{Api, Client, Resource};
@@ -48,6 +48,7 @@ pub fn start(client: &Client, namespaces: &BTreeSet<String>, cache: &Arc<Cache>,
         watches.add_metadata::<PodDisruptionBudget>(Part::DisruptionBudget, &ours);
         watches.add_metadata::<Service>(Part::Service, &ours);
         watches.add_metadata::<ServiceAccount>(Part::ServiceAccount, &ours);
+        watches.add_metadata::<Role>(Part::Role, &ours);
         watches.add_metadata::<RoleBinding>(Part::RoleBinding, &ours);
         // Any Secret may be named as a password.
         let cache = cache.clone();

@@ -79,7 +79,10 @@ impl Worker {
         let granted = self.workload.grant(&users, &snapshot.granted).await;
 
         let finished = match broker {
-            Some(broker) => self.reconcile_broker(broker, &snapshot).await,
+            Some(broker) => {
+                let allowed = self.workload.allow_port_forwarding(broker, &users).await;
+                self.reconcile_broker(broker, &snapshot).await && allowed
+            }
             None => {
                 self.topology.report(&snapshot.resources.iter().map(Finding::without_broker).collect::<Vec<_>>()).await
             }

@@ -4,6 +4,8 @@ use std::fmt::Debug;
 use std::io;
 use std::time::{Duration, Instant};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use futures_util::{Stream, TryStreamExt};
 use http_body_util::combinators::UnsyncBoxBody;
@@ -66,10 +68,28 @@ impl From<hyper::Error> for Error {
     }
 }
 
+pub enum Authorization {
+    Bearer(String),
+    /// A ClientProfile, with its password or a token.
+    Basic {
+        user: String,
+        password: String,
+    },
+}
+
+impl Authorization {
+    fn header(&self) -> String {
+        match self {
+            Self::Bearer(token) => format!("Bearer {token}"),
+            Self::Basic { user, password } => format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))),
+        }
+    }
+}
+
 /// Concurrent requests each get a connection, and later ones use those again.
 pub struct Client<D> {
     dialer: D,
-    token: Option<String>,
+    authorization: Option<Authorization>,
     max_answer_bytes: usize,
     /// Each open connection, and when its last answer began.
     connections: Mutex<Vec<(SendRequest<Body>, Instant)>>,
@@ -85,16 +105,16 @@ pub fn streamed_body(chunks: impl Stream<Item = io::Result<Bytes>> + Send + 'sta
 
 impl<D: Dial> Client<D> {
     /// `max_answer_bytes` bounds the answers that are read as JSON. Streamed ones have no bound.
-    pub fn new(dialer: D, token: Option<String>, max_answer_bytes: usize) -> Self {
-        Self { dialer, token, max_answer_bytes, connections: Mutex::default() }
+    pub fn new(dialer: D, authorization: Option<Authorization>, max_answer_bytes: usize) -> Self {
+        Self { dialer, authorization, max_answer_bytes, connections: Mutex::default() }
     }
 
     pub fn dialer(&self) -> &D {
         &self.dialer
     }
 
-    pub fn has_token(&self) -> bool {
-        self.token.is_some()
+    pub fn authorization(&self) -> Option<&Authorization> {
+        self.authorization.as_ref()
     }
 
     /// Closes the connections that have been idle for too long, and returns whether any is left.
@@ -121,8 +141,8 @@ impl<D: Dial> Client<D> {
     pub async fn request(&self, method: Method, path: &str, content_type: &str, body: Body) -> Result<Answer, Error> {
         let mut request = Request::builder().method(method).uri(path);
         request = request.header(HOST, self.dialer.authority()).header(CONTENT_TYPE, content_type);
-        if let Some(token) = &self.token {
-            request = request.header(AUTHORIZATION, format!("Bearer {token}"));
+        if let Some(authorization) = &self.authorization {
+            request = request.header(AUTHORIZATION, authorization.header());
         }
         let (sender, answer) = self.send(request.body(body).map_err(Error::BadRequest)?).await?;
         self.connections.lock().push((sender, Instant::now()));

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{IsTerminal, Write};
 
 use clap::ValueEnum;
+use moorline_model::audit::AUDIT_TARGET;
 use tracing::Level;
 use tracing_subscriber::EnvFilter;
 
@@ -18,6 +19,8 @@ impl LogFormat {
     /// `default_filter` applies unless `RUST_LOG` is set. With `names_modules`, text lines say where they come from.
     pub fn init(self, default_filter: &str, names_modules: bool) {
         let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(default_filter));
+        let filter =
+            filter.add_directive(format!("{AUDIT_TARGET}={}", Level::INFO).parse().expect("it is a directive"));
         let log = tracing_subscriber::fmt().with_writer(std::io::stderr);
         match self {
             Self::Text => {

@@ -11,6 +11,10 @@ pub const PEER_PORT: u16 = 7672;
 /// On a Broker's pods and other objects. Its value is the Broker's name.
 pub const BROKER_LABEL: &str = "moorline.dev/broker";
 
+/// In each namespace that uses a Broker, this ServiceAccount may forward ports to that Broker's pods. It need not exist:
+/// whoever may edit the namespace impersonates it.
+pub const PORT_FORWARD_ACCOUNT: &str = "moorline-port-forward";
+
 /// Keys within the Secrets.
 pub const TOKEN_KEY: &str = "token";
 pub const AUTHORITY_KEY: &str = "ca.crt";

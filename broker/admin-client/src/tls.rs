@@ -5,12 +5,13 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use ring::digest::{SHA256, digest};
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
+use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
 
 use crate::Socket;
@@ -32,6 +33,13 @@ pub fn client_config(fingerprints: Vec<String>, fallback: Option<Arc<dyn ServerC
     let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
     let builder = builder.expect("ring has the default versions").dangerous();
     Arc::new(builder.with_custom_certificate_verifier(Arc::new(pins)).with_no_client_auth())
+}
+
+pub fn authorities(pem: &[u8]) -> anyhow::Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
+    ensure!(!roots.is_empty(), "there is no PEM certificate among the authorities to trust");
+    Ok(roots)
 }
 
 /// Runs the TLS handshake over `socket`.

@@ -1,5 +1,6 @@
 //! HTTP: probes, metrics, the admin API, the console, backups, and the upgrade to AMQP over WebSocket.
 
+mod access;
 mod backup;
 mod explain;
 mod http;

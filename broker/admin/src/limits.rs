@@ -52,3 +52,11 @@ pub(crate) const SEND_MESSAGE_BYTES: usize = 1 << 20;
 /// How long such a message waits for credit, and how long its answer waits for its session to leave.
 pub(crate) const SEND_CREDIT_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) const SEND_LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How many of a redrive's targets its audit record names.
+pub(crate) const AUDITED_TARGETS: usize = 8;
+/// The requests that one namespace may have under way on a pod: those that only look, and those that need `Operate`.
+pub(crate) const TEAM_VIEWS: usize = 8;
+pub(crate) const TEAM_OPERATIONS: usize = 3;
+/// How long a further one waits for its turn, and how long a request's body may take to arrive.
+pub(crate) const TEAM_TURN_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const TEAM_BODY_TIMEOUT: Duration = Duration::from_secs(300);

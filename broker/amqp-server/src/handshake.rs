@@ -84,16 +84,19 @@ async fn log_in(
                         transport.engine.accept_login_with(last_message.as_deref().map(str::as_bytes));
                         admitted = Some(who);
                     }
+                    LoginStep::AcceptToken => transport.engine.answer_login(true),
                     LoginStep::Refuse => transport.engine.answer_login(false),
-                    LoginStep::TryLater => {
-                        transport.engine.close(Some(Error::over_limit("too many logins are waiting").into()))
-                    }
+                    LoginStep::TryLater(why) => transport.engine.close(Some(Error::over_limit(why).into())),
                 }
             }
             Some(Event::Open(open)) => {
+                let vhost = vhost_in(open.hostname.as_deref());
                 let admitted = match admitted {
-                    Some(admitted) => login.enter(admitted, vhost_in(open.hostname.as_deref())).await,
-                    None => Err(Error::unauthorized("this broker requires TLS: connect to its AMQPS port")),
+                    Some(admitted) => login.enter(admitted, vhost).await,
+                    None if arrival.lacks_tls() => {
+                        Err(Error::unauthorized("this broker requires TLS: connect to its AMQPS port"))
+                    }
+                    None => login.enter_with_token(vhost),
                 };
                 return Some((open, admitted));
             }
@@ -110,11 +113,12 @@ fn mechanisms(login: &Login, arrival: &Arrival) -> Vec<Mechanism> {
     if arrival.lacks_tls() {
         return vec![Mechanism::Anonymous];
     }
-    let Methods { certificate, scram, anonymous } = login.methods();
+    let Methods { certificate, scram, token, anonymous } = login.methods();
     let offers = [
         (Mechanism::External, certificate),
         (Mechanism::ScramSha256, scram),
         (Mechanism::Plain, true),
+        (Mechanism::XOAuth2, token),
         (Mechanism::Anonymous, anonymous),
     ];
     offers.into_iter().filter_map(|(mechanism, offered)| offered.then_some(mechanism)).collect()
@@ -126,6 +130,7 @@ fn credentials_of(sasl: moorline_amqp::Credentials) -> Credentials {
         Sasl::Anonymous | Sasl::NoSasl => Credentials::Anonymous,
         Sasl::External { act_as } => Credentials::Certificate { act_as },
         Sasl::Plain { user, password } => Credentials::Password { user, password },
+        Sasl::Token { user, token } => Credentials::Token { user, token },
         Sasl::Scram(message) => Credentials::Scram(message),
     }
 }

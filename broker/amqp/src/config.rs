@@ -34,6 +34,7 @@ pub enum Mechanism {
     External,
     ScramSha256,
     Plain,
+    XOAuth2,
     Anonymous,
 }
 
@@ -43,6 +44,7 @@ impl Mechanism {
             Self::External => "EXTERNAL",
             Self::ScramSha256 => "SCRAM-SHA-256",
             Self::Plain => "PLAIN",
+            Self::XOAuth2 => "XOAUTH2",
             Self::Anonymous => "ANONYMOUS",
         }
     }

@@ -88,6 +88,11 @@ pub enum Credentials {
         user: String,
         password: String,
     },
+    /// A bearer token, by XOAUTH2. The user may be empty.
+    Token {
+        user: String,
+        token: String,
+    },
     /// The client's first SCRAM-SHA-256 message, or its answer to `challenge_login`.
     Scram(Vec<u8>),
     /// Its certificate says who it is. It may also name whom it means to be.
@@ -102,6 +107,7 @@ pub enum Credentials {
 impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
+            Self::Token { user, .. } => f.debug_struct("Token").field("user", user).finish_non_exhaustive(),
             Self::Plain { user, .. } => f.debug_struct("Plain").field("user", user).finish_non_exhaustive(),
             Self::Scram(_) => f.write_str("Scram(..)"),
             Self::External { act_as } => f.debug_struct("External").field("act_as", act_as).finish(),

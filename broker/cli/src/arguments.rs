@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand};
 use moorline_admin_client::logs::LogFormat;
 use moorline_crds::Size;
+use moorline_model::IssuerSettings;
 use moorline_model::metrics::{DEFAULT_LABELLED_QUEUES, MAX_LABELLED_QUEUES};
 use moorline_server::Config;
 use moorline_server::limits::MIN_MEMORY_BYTES;
@@ -68,6 +69,15 @@ pub struct Serve {
     /// token in DIR/metrics-token]
     #[arg(long, value_name = "FILE", env = "MOORLINE_METRICS_TOKEN_FILE")]
     pub metrics_token_file: Option<PathBuf>,
+
+    /// An issuer whose tokens can log in, as YAML or JSON: '{name: corp, issuer: "https://login.example.com", audience:
+    /// moorline}'. It may be repeated
+    #[arg(long, value_name = "SETTINGS", value_parser = issuer)]
+    pub oidc_issuer: Vec<IssuerSettings>,
+
+    /// In a pod: let the cluster's ServiceAccounts log in with tokens for this audience
+    #[arg(long, value_name = "AUDIENCE", env = "MOORLINE_SERVICE_ACCOUNT_AUDIENCE")]
+    pub service_account_audience: Option<String>,
 
     /// The namespace of manifests and logins that name none
     #[arg(long, default_value_t = Config::default().namespace)]
@@ -160,6 +170,11 @@ pub struct Cluster {
     /// the version [default: the newest, or 1 with --report-status]
     #[arg(long, value_name = "N", env = "MOORLINE_MAX_CLUSTER_VERSION", value_parser = clap::value_parser!(u8).range(1..))]
     pub max_cluster_version: Option<u8>,
+}
+
+fn issuer(text: &str) -> Result<IssuerSettings, String> {
+    let settings: IssuerSettings = serde_saphyr::from_str(text).map_err(|error| error.to_string())?;
+    settings.check().map(|()| settings)
 }
 
 fn memory_limit(text: &str) -> Result<u64, String> {

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::pin::pin;
 
 use anyhow::{Context, ensure};
-use moorline_model::{ClusterVersion, NodeId};
+use moorline_model::{ClusterVersion, IssuerSettings, NodeId};
 use moorline_server::limits::MIN_MEMORY_BYTES;
 use moorline_server::{Admission, Budgets, Config, Server, TlsFiles};
 use tokio::signal::unix::{SignalKind, signal};
@@ -43,7 +43,10 @@ pub async fn serve(options: Serve) -> anyhow::Result<()> {
         tasks.spawn(manifests.follow());
     }
     if options.report_status {
-        let broker = server.handle();
+        let (broker, events) = (server.handle(), moorline_status::Events::default());
+        let pending = events.clone();
+        broker.on_audit(move |record| pending.add(record));
+        tasks.spawn(async move { match events.write().await? {} });
         tasks.spawn(async move { match moorline_status::report(async move || broker.live_reports().await).await? {} });
     }
     options.log_format.announce(format!("moorline ready {}", server.admit()?));
@@ -69,6 +72,8 @@ fn config(options: &Serve) -> anyhow::Result<Config> {
     config.namespace.clone_from(&options.namespace);
     config.admin_token = read_secret("admin token", options.admin_token_file.as_deref())?;
     config.metrics_token = read_secret("metrics token", options.metrics_token_file.as_deref())?;
+    config.issuers.clone_from(&options.oidc_issuer);
+    config.issuers.extend(options.service_account_audience.clone().map(IssuerSettings::of_own_cluster));
     config.under_operator = options.report_status;
     config.rabbitmq_compat = options.rabbitmq_compat;
     config.max_labelled_queues = options.max_labelled_queues;

@@ -71,6 +71,7 @@ pub fn only_adds(old: &Spec, new: &Spec) -> bool {
                     == ProfileSpec {
                         publish: old.publish.clone(),
                         consume: old.consume.clone(),
+                        previous_password: old.previous_password.clone(),
                         ..ProfileSpec::clone(new)
                     }
         }

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use moorline_admin_client::names::{ADMIN_PORT, HTTPS_PORT};
-use moorline_admin_client::{Answer, Body, Client, Error, Method, StatusCode};
+use moorline_admin_client::{Answer, Authorization, Body, Client, Error, Method, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -31,8 +31,8 @@ pub async fn next_chunk(answer: &mut Answer) -> anyhow::Result<Option<Bytes>> {
 }
 
 impl Admin {
-    pub(crate) fn new(endpoint: Endpoint, token: Option<String>, namespace: Option<String>) -> Self {
-        Self { client: Client::new(endpoint, token, MAX_ANSWER_BYTES), namespace }
+    pub(crate) fn new(endpoint: Endpoint, authorization: Option<Authorization>, namespace: Option<String>) -> Self {
+        Self { client: Client::new(endpoint, authorization, MAX_ANSWER_BYTES), namespace }
     }
 
     /// The namespace that the user means, or `None` for all.
@@ -98,15 +98,18 @@ impl Admin {
     fn refusal(&self, status: StatusCode, cause: Option<String>) -> anyhow::Error {
         let cause = cause.unwrap_or_else(|| format!("{} answered {status}", self.place()));
         match status {
-            StatusCode::UNAUTHORIZED => {
-                let fault =
-                    if self.client.has_token() { "does not take this admin token" } else { "needs its admin token" };
-                Exit::Denied.because(format!(
-                    "{} {fault}; name its file with --token-file. Unless the broker was given one, that is \
-                     admin-token in its data folder",
-                    self.place()
-                ))
-            }
+            StatusCode::UNAUTHORIZED => Exit::Denied.because(match self.client.authorization() {
+                Some(Authorization::Basic { user, .. }) => format!("{} does not let {user:?} in: {cause}", self.place()),
+                Some(Authorization::Bearer(token)) if token.split('.').count() == 3 => {
+                    format!("{} does not take this token: {cause}", self.place())
+                }
+                token => format!(
+                    "{} {}; name its file with --token-file, or log in as a ClientProfile with --user. Unless the broker \
+                     was given a token, it is admin-token in its data folder",
+                    self.place(),
+                    if token.is_some() { "does not take this admin token" } else { "needs its admin token" }
+                ),
+            }),
             StatusCode::FORBIDDEN => Exit::Denied.because(cause),
             StatusCode::BAD_REQUEST => Exit::Usage.because(cause),
             StatusCode::NOT_FOUND => Exit::NotFound.because(cause),

@@ -6,14 +6,17 @@ use std::sync::Arc;
 use moorline_metadata::{QueueRecord, SaltSeed};
 use moorline_model::QueueId;
 use moorline_node::{ClusterError, Node};
+use moorline_runtime::now;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use crate::audit::DropLog;
 use crate::bursts::Bursts;
 use crate::counters::Counters;
 use crate::evaluator::FilterThreads;
-use crate::limits::SHUTDOWN_GRACE;
+use crate::issuers::Issuers;
+use crate::limits::{DROP_POLL_PERIOD, DROP_RECORD_PERIOD, SHUTDOWN_GRACE};
 use crate::login_limits::Logins;
 use crate::memory::{Budgets, Memory};
 use crate::quota::ByteQuotas;
@@ -30,6 +33,7 @@ pub struct BrokerSettings {
     pub peer_secret: Option<String>,
     pub budgets: Budgets,
     pub cores: usize,
+    pub issuers: Issuers,
 }
 
 pub struct Broker {
@@ -39,6 +43,7 @@ pub struct Broker {
     pub memory: Arc<Memory>,
     pub filter_threads: Arc<FilterThreads>,
     pub(crate) logins: Logins,
+    pub(crate) drops: DropLog,
     pub(crate) quotas: ByteQuotas,
     pub(crate) bursts: Bursts,
     /// The same for messages that only replace others.
@@ -55,6 +60,7 @@ impl Broker {
             memory: Memory::new(settings.budgets),
             filter_threads: FilterThreads::new(settings.cores, node.table.clone(), counters.clone()),
             logins: Logins::new(settings.cores),
+            drops: DropLog::default(),
             quotas: ByteQuotas::new(node.cluster.clone()),
             bursts: Bursts::default(),
             replacements: Bursts::default(),
@@ -80,6 +86,15 @@ impl Broker {
         self.quotas.without_room(&self.node, queues, message_bytes).await
     }
 
+    /// Records what queues destroy by their own settings. Runs until it is dropped.
+    pub async fn audit_drops(self: Arc<Self>) {
+        loop {
+            sleep(DROP_POLL_PERIOD).await;
+            let now = now();
+            self.drops.write(&self.node, now, now);
+        }
+    }
+
     /// A connection keeps this until it has written its last frames.
     pub fn delay_stop(&self) -> impl Send + use<> {
         self.open_connections.subscribe()
@@ -95,6 +110,7 @@ impl Broker {
             tracing::warn!("some connections did not close in time");
         }
         forwarder.shutdown().await;
+        self.drops.write(&self.node, now(), now() + DROP_RECORD_PERIOD);
         self.node.stop_coordination().await;
         self.node.cluster.stop().await
     }

@@ -10,6 +10,7 @@
 //! A front end decodes its protocol and calls a [`Session`], which answers through the [`FrontEnd`] trait. Messages are
 //! stored in AMQP 1.0's encoding, so this crate uses that codec, and never the connection engine.
 
+mod audit;
 mod broker;
 mod bursts;
 mod counters;
@@ -18,6 +19,7 @@ mod dead_letters;
 mod declare;
 mod evaluator;
 mod front_end;
+mod issuers;
 mod labels;
 pub mod limits;
 mod live;
@@ -31,6 +33,7 @@ mod quota;
 mod rate_limit;
 mod session;
 
+pub use audit::{AuditEntry, purge};
 pub use broker::{Broker, BrokerSettings};
 pub use counters::Counters;
 pub use dead_letter_targets::DeadLetterTargets;
@@ -38,6 +41,7 @@ pub use dead_letters::{forward_dead_letters, with_annotations};
 pub use declare::declare;
 pub use evaluator::{Evaluator, FilterThreads, Trial};
 pub use front_end::{CommitRequest, Confirm, FrontEnd, Overruling, SendError};
+pub use issuers::{Issuer, Issuers};
 pub use labels::shortened;
 pub use live::{QueuePages, client_id_of, is_temporary_topic, kind_of, live_reports, queue_view, queue_views};
 pub use login::{Admitted, Credentials, Login, LoginStep, Methods, Origin, random_text};

@@ -102,6 +102,12 @@ pub(crate) const NAMESAKE_REFUSAL_TIME: Duration = Duration::from_millis(250);
 pub(crate) const FAILURE_PERIOD: Duration = Duration::from_secs(60);
 pub(crate) const FAILURE_RECORDS: usize = 8192;
 pub(crate) const MAX_SCRAM_MESSAGE_BYTES: usize = 2048;
+/// How long a token that no known key has signed waits for its issuer's keys to be read again.
+pub(crate) const NEW_KEYS_TIMEOUT: Duration = Duration::from_secs(4);
+/// How long a new token for an open connection may wait for its check.
+pub(crate) const REFRESH_TIMEOUT: Duration = Duration::from_secs(10);
+/// The wall clock may be set, so a connection compares its token's expiry with it at least this often.
+pub(crate) const EXPIRY_CHECK_PERIOD: Duration = Duration::from_secs(60);
 /// A retained queue stops collecting when one part in this many of the quota is left, which stays for the others.
 pub(crate) const QUOTA_RESERVE_PARTS: u64 = 10;
 /// How often the refusals of one namespace renew its alarm.
@@ -133,3 +139,6 @@ pub(crate) const MAX_STALLED_LINKS: usize = 1024;
 pub(crate) const DEAD_LETTER_QUEUES_SHOWN: usize = 64;
 /// How many Topics and subscribers one request visits in a namespace, to find those or the queues of a topic.
 pub const FORECAST_STEPS: usize = 50_000;
+/// How often the groups are asked what their queues have dropped, and the least time between two records for one queue.
+pub(crate) const DROP_POLL_PERIOD: Duration = Duration::from_secs(1);
+pub(crate) const DROP_RECORD_PERIOD: Duration = Duration::from_secs(60);

@@ -7,11 +7,13 @@ use moorline_metadata::{
     existing_queue, find_exchange, find_queue, no_such_queue, temporary,
 };
 use moorline_model::admin::QueueLive;
+use moorline_model::audit::{Action, Outcome};
 use moorline_model::{Error, ExchangeSpec};
 use moorline_registry::{Manage, Management, QueueDefinition};
 use moorline_routing::{BindingDestination, TEMPORARY_QUEUE_PREFIX, own_queue_name};
 use moorline_runtime::random_name;
 
+use crate::audit::{AuditEntry, purge};
 use crate::broker::Broker;
 use crate::dead_letters::flush_letters;
 use crate::live::one_view;
@@ -27,7 +29,24 @@ pub struct Requester {
 impl Requester {
     /// Returns whether anything changed.
     pub async fn change(&self, change: Management) -> Result<bool, Error> {
-        self.broker.node.call(Manage { client: self.client.clone(), change }).await
+        let (action, object) = match &change {
+            Management::PutQueue { name, .. } => (Action::Create, format!("queue {name}")),
+            Management::PutExchange { name, .. } => (Action::Create, format!("topic {name}")),
+            Management::DeleteQueue { name } => (Action::Delete, format!("queue {name}")),
+            Management::DeleteExchange { name } => (Action::Delete, format!("topic {name}")),
+            Management::Bind { queue, .. } | Management::Unbind { queue, .. } => {
+                (Action::Update, format!("queue {queue}"))
+            }
+            Management::BindExchange { exchange, .. } | Management::UnbindExchange { exchange, .. } => {
+                (Action::Update, format!("topic {exchange}"))
+            }
+        };
+        let changed = self.broker.node.call(Manage { client: self.client.clone(), change }).await;
+        // The coordinator records what does change.
+        if changed.as_ref().is_err_and(|error| Outcome::from(error) == Outcome::Denied) {
+            self.audit(action, object).end(&changed);
+        }
+        changed
     }
 
     /// Refuses `what`, if there is any, until every pod can store it.
@@ -58,14 +77,18 @@ impl Requester {
     /// Whoever may consume the messages may throw them away. The dead letters are their target's. Returns what the
     /// queue held before.
     pub async fn purge_queue(&self, name: &str) -> Result<QueueLive, Error> {
-        let node = &self.broker.node;
-        self.profile.check(&Need::ConsumeQueue(name.to_owned()))?;
-        let record = existing_queue(&node.table.read(), &self.profile, name)?;
-        check_not_exclusive(&record, &self.client)?;
-        flush_letters(node, vec![record.clone()]).await;
-        let before = self.live(&record).await?;
-        node.cluster.purge_messages(&node.group(record.group), record.id).await?;
-        Ok(before)
+        let (node, entry) = (&self.broker.node, self.audit(Action::Purge, format!("queue {name}")));
+        let purged = async {
+            self.profile.check(&Need::ConsumeQueue(name.to_owned()))?;
+            let record = existing_queue(&node.table.read(), &self.profile, name)?;
+            check_not_exclusive(&record, &self.client)?;
+            flush_letters(node, vec![record.clone()]).await;
+            let before = self.live(&record).await?;
+            purge(node, &record, false, &entry).await.map(|()| before)
+        };
+        let purged = purged.await;
+        entry.end(&purged);
+        purged
     }
 
     /// Returns what the queue held, if it existed.
@@ -109,6 +132,12 @@ impl Requester {
             }
         };
         Ok(found.unwrap_or_default())
+    }
+
+    fn audit(&self, action: Action, object: String) -> AuditEntry {
+        let entry = AuditEntry::new(&self.broker.node, action, self.client.caller());
+        entry.about(Some(&self.client.namespace), object);
+        entry
     }
 
     /// A responder asks for its requester's queue, to learn whether a reply is still wanted.

@@ -1,6 +1,8 @@
 //! Who a client is, and what it may do.
 
-use moorline_model::{CreateRights, Error, ProfileLimits, ProfileSpec, Templates, Verifier};
+use moorline_model::{
+    AdminAccess, CreateRights, Error, OidcRule, PreviousPassword, ProfileLimits, ProfileSpec, Templates, Verifier,
+};
 use moorline_routing::{Pattern, Rights};
 use serde::{Deserialize, Serialize};
 
@@ -12,9 +14,13 @@ pub struct Profile {
     pub templates: Templates,
     pub limits: ProfileLimits,
     pub anonymous: bool,
-    pub password: Option<Verifier>,
     pub common_name: Option<String>,
+    pub service_account: Option<String>,
+    pub oidc: Option<OidcRule>,
+    pub admin: Option<AdminAccess>,
 
+    password: Option<Verifier>,
+    previous_password: Option<PreviousPassword>,
     publish: Rights,
     consume: Rights,
 }
@@ -29,6 +35,29 @@ pub enum Proof {
     },
     /// The admin API vouches for it.
     Admin,
+    Token(Box<TokenProof>),
+}
+
+/// What is kept of a token. Its claims are not, as they can be large.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TokenProof {
+    pub rule: TokenRule,
+    /// Who holds it, as its issuer says.
+    pub subject: String,
+    pub expires_unix_ms: u64,
+}
+
+/// The setting by which a profile took a token.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TokenRule {
+    ServiceAccount(String),
+    Oidc(OidcRule),
+}
+
+impl Proof {
+    pub fn token(&self) -> Option<&TokenProof> {
+        if let Self::Token(token) = self { Some(token) } else { None }
+    }
 }
 
 /// A right that a link or a message takes, by what its address resolved to.
@@ -52,9 +81,35 @@ impl Profile {
         // Resources are validated before they are stored. Should a later version be stricter, it denies.
         let rights = |patterns| Rights::parse(patterns).unwrap_or_default();
         let (publish, consume) = (rights(&spec.publish), rights(&spec.consume));
-        let ProfileSpec { create, templates, anonymous, password, common_name, limits, .. } = spec;
+        Self {
+            namespace,
+            name,
+            create: spec.create,
+            templates: spec.templates,
+            limits: spec.limits,
+            anonymous: spec.anonymous,
+            common_name: spec.common_name,
+            service_account: spec.service_account,
+            oidc: spec.oidc,
+            admin: spec.admin,
+            password: spec.password,
+            previous_password: spec.previous_password,
+            publish,
+            consume,
+        }
+    }
 
-        Self { namespace, name, create, templates, anonymous, password, common_name, limits, publish, consume }
+    /// What a password has to fit at this time, and until when at most that holds.
+    pub fn verifier(&self, unix_ms: u64) -> Option<(Verifier, u64)> {
+        let current = self.password.as_ref()?;
+        Some(match self.previous_password.as_ref().filter(|previous| unix_ms < previous.ends_unix_ms()) {
+            Some(previous) => (current.or(&previous.verifier), previous.ends_unix_ms()),
+            None => (current.clone(), u64::MAX),
+        })
+    }
+
+    pub fn takes_tokens(&self) -> bool {
+        self.service_account.is_some() || self.oidc.is_some()
     }
 
     pub fn with_every_right(namespace: String) -> Self {
@@ -75,6 +130,10 @@ impl Profile {
             Proof::Nothing => (self.anonymous, "anonymous clients"),
             Proof::Password => (self.password.is_some(), "a password"),
             Proof::Certificate { common_name } => (self.common_name.as_ref() == Some(common_name), "this certificate"),
+            Proof::Token(token) => match &token.rule {
+                TokenRule::ServiceAccount(name) => (self.service_account.as_ref() == Some(name), "this ServiceAccount"),
+                TokenRule::Oidc(rule) => (self.oidc.as_ref().is_some_and(|own| rule.implies(own)), "this token"),
+            },
         };
         if holds {
             Ok(())
@@ -110,6 +169,8 @@ impl Profile {
 pub fn profile_removed(name: &str) -> Error {
     Error::unauthorized(match name {
         "" => "the broker now has a ClientProfile, so clients have to log in".to_owned(),
-        name => format!("the ClientProfile {name:?} has been removed"),
+        name => format!(
+            "the ClientProfile {name:?} has been removed from the broker. If it still exists, its status says why"
+        ),
     })
 }

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 
 use moorline_model::admin::ConnectionView;
+use moorline_model::audit::{Actor, Caller};
 use moorline_model::{NodeId, Pod};
 use moorline_queue::StreamId;
 use serde::{Deserialize, Serialize};
@@ -27,12 +28,23 @@ pub struct Identity {
     /// The virtual host that it named in its open.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vhost: Option<String>,
+    /// Who holds the token that it logged in with. Since version 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
 }
 
 impl Identity {
     /// What the admin API knows it by.
     pub fn id(&self) -> u64 {
         u64::from(self.node.0) << CONNECTION_NUMBER_BITS | self.stream.number
+    }
+
+    pub fn caller(&self) -> Caller {
+        let actor = match self.profile.as_str() {
+            "" => Actor::Anyone,
+            name => Actor::Profile { login: format!("{name}@{}", self.namespace), subject: self.subject.clone() },
+        };
+        Caller { actor, from: Some(self.peer) }
     }
 
     pub fn view(&self, pods: &[Pod]) -> ConnectionView {
@@ -42,6 +54,7 @@ impl Identity {
             peer: self.peer.to_string(),
             namespace: self.namespace.clone(),
             profile: Some(self.profile.clone()).filter(|name| !name.is_empty()),
+            subject: self.subject.clone(),
             container_id: self.container_id.clone(),
             since_unix_ms: self.since_unix_ms,
         }

@@ -15,7 +15,7 @@ mod route;
 mod routing_table;
 mod topology;
 
-pub use access::{Need, Profile, Proof, profile_removed};
+pub use access::{Need, Profile, Proof, TokenProof, TokenRule, profile_removed};
 pub use dead_letter_target::{DeadLetterWay, check_dead_letter_target, dead_letter_queues};
 pub use destination::{
     Destination, Named, Place, can_create, check_reach, concerns_publisher, copied_to, for_publishing, missing_queue,
@@ -27,9 +27,9 @@ pub use lookup::{
     validate_queue, validate_request,
 };
 pub use route::{Hop, Progress, Route, extra_keys};
-pub use routing_table::{Compiled, Consequences, Namespace, QueueEntry, Revision, RoutingTable};
+pub use routing_table::{Compiled, Consequences, Namespace, QueueEntry, Revision, RoutingTable, definition_bytes};
 pub use topology::{
     Admission, Creation, DataGroup, Declaration, Ending, Exchange, ExchangeBinding, ExchangeKind, Holder, Lifetime,
     LifetimePolicy, LinkName, Managed, Placement, PlacementCommand, QueueKey, QueueName, QueueRecord, Replica,
-    Resources, SaltSeed, Source, Storage, Subject, TopicRecord, Topology, TopologyCommand, Update, queue_key,
+    Resources, SaltSeed, Source, Storage, Subject, TopicRecord, Topology, TopologyCommand, Update, audit, queue_key,
 };

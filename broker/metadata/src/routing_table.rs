@@ -97,6 +97,10 @@ impl Namespace {
         self.queues.is_empty() && self.topics.is_empty()
     }
 
+    pub fn profiles(&self) -> impl Iterator<Item = &Arc<Profile>> {
+        self.profiles.values()
+    }
+
     /// Those that count against its quota.
     pub fn counted_queues(&self) -> u64 {
         self.counted_queues
@@ -452,7 +456,8 @@ fn binding_bytes(record: &TopicRecord) -> usize {
     record.bindings().filter_map(|binding| serde_json::to_vec(&binding).ok()).map(|json| json.len()).sum()
 }
 
-fn definition_bytes(record: &QueueRecord) -> usize {
+/// What a queue takes of the budget for what clients create.
+pub fn definition_bytes(record: &QueueRecord) -> usize {
     record.creation().and_then(|_| serde_json::to_vec(record).ok()).map_or(0, |json| json.len())
 }
 

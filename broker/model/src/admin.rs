@@ -1,5 +1,6 @@
 //! The admin API's requests and answers, as JSON.
 
+mod access;
 mod alarms;
 mod clients;
 mod dead_letter_queues;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::access::{ACCESS_PATH, AccessView, RouteView};
 pub use self::alarms::{ALARMS_PATH, Alarm, AlarmReason};
 pub use self::clients::{
     CONNECTIONS_PATH, ConnectionDetail, ConnectionView, ConsumerStats, ConsumerView, LINKS_PATH, LinkRole, LinkView,
@@ -80,6 +82,7 @@ pub enum Lack {
 
 impl From<Resource> for Listed {
     fn from(mut resource: Resource) -> Self {
+        resource.spec.forget_previous_password();
         let password = match &mut resource.spec {
             Spec::ClientProfile(profile) => profile.password.take(),
             _ => None,

@@ -61,7 +61,10 @@ impl Cost {
                 (Some(&spec.link_name), topic + spec.selector.as_ref().map_or(0, String::len))
             }
             Spec::ClientProfile(spec) => {
-                (spec.common_name.as_ref(), LARGE_KIND_BYTES + rules(&spec.publish) + rules(&spec.consume))
+                let claims = spec.oidc.iter().flat_map(|rule| &rule.claims);
+                let logins = claims.map(|(name, value)| RULE_BYTES + name.len() + value.len()).sum::<usize>()
+                    + spec.service_account.as_ref().map_or(0, String::len);
+                (spec.common_name.as_ref(), LARGE_KIND_BYTES + rules(&spec.publish) + rules(&spec.consume) + logins)
             }
         };
         let names = [namespace, name].into_iter().chain(uid).chain(definition_uid).chain(address);

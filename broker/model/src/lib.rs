@@ -9,6 +9,7 @@
 //! [`ClusterVersion`]: see "Changing a format" in `docs/architecture.md`.
 
 pub mod admin;
+pub mod audit;
 pub mod backup;
 mod bodies;
 mod cost;
@@ -17,6 +18,7 @@ pub mod export;
 pub mod extensions;
 mod filter;
 mod ids;
+mod issuer;
 mod link;
 pub mod membership;
 pub mod metrics;
@@ -39,12 +41,15 @@ pub use filter::{FilterSpec, HeadersBinding, Scalar, Subscription};
 pub use ids::{
     EntryIndex, GroupId, MAX_NODES, NodeId, Pod, QueueId, TOPOLOGY_GROUP, is_memory, memory_group, memory_home,
 };
+pub use issuer::{
+    IssuerSettings, KUBERNETES_ISSUER, MAX_ISSUER_NAME_BYTES, PUBLIC_KEY_ALGORITHMS, SHARED_SECRET_ALGORITHMS,
+};
 pub use link::{LinkId, Role, ScopeId, TransactionId};
 pub use password::{Verifier, password_in};
 pub use policy::{
     AccessType, DeadLetter, DeadLetterStrategy, DelayedRetry, Limits, Overflow, Paused, Policy, RetryType,
 };
-pub use profile::{CreateRights, ProfileLimits, ProfileSpec, Templates};
+pub use profile::{AdminAccess, CreateRights, OidcRule, PreviousPassword, ProfileLimits, ProfileSpec, Templates};
 pub use resource::{
     DeletionPolicy, ExchangeKind, ExchangeSpec, HashInput, HashProperty, Kind, Manager, QueueSpec, Resource,
     ResourceKey, Spec, TopicEndpointSpec, TopicSpec,

@@ -25,6 +25,8 @@ pub struct Verifier {
     as_typed: Keys,
     /// Since version 2.
     as_prepared: Option<Keys>,
+    /// Another password that fits too. It is never stored.
+    alternative: Option<Box<Self>>,
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -40,14 +42,20 @@ impl Verifier {
         let salt = salt_from(seed);
         let derive = |password: &[u8]| Keys::derive(password, &salt, ITERATIONS);
         let (as_typed, as_prepared) = (derive(password), prepared(password).as_deref().map(derive));
-        Self { iterations: ITERATIONS, salt, as_typed, as_prepared }
+        Self { iterations: ITERATIONS, salt, as_typed, as_prepared, alternative: None }
     }
 
     /// A verifier for a user who does not exist. It looks and costs like any other, and no password matches it.
     pub fn decoy(seed: &[u8]) -> Self {
         let no_key = vec![0; digest::SHA256_OUTPUT_LEN];
         let as_typed = Keys { stored: no_key.clone(), server: no_key };
-        Self { iterations: ITERATIONS, salt: salt_from(seed), as_typed, as_prepared: None }
+        Self { iterations: ITERATIONS, salt: salt_from(seed), as_typed, as_prepared: None, alternative: None }
+    }
+
+    /// A verifier that both passwords fit. With one salt for both, a check costs what any other does. With two, only
+    /// this one's password can be used with SCRAM, whose challenge has one salt.
+    pub fn or(&self, other: &Self) -> Self {
+        Self { alternative: Some(Box::new(other.clone())), ..self.clone() }
     }
 
     /// Leaves out what a cluster of this version cannot store.
@@ -63,7 +71,7 @@ impl Verifier {
     /// Checks a SCRAM client's proof over the exchange's `AuthMessage`, and returns the server's signature.
     pub fn check_proof(&self, exchange: &[u8], proof: &[u8]) -> Option<Vec<u8>> {
         let sign = |key: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), exchange);
-        self.keys().find_map(|keys| {
+        self.fitting_keys().find_map(|keys| {
             let client_key: Vec<_> = proof.iter().zip(sign(&keys.stored).as_ref()).map(|(a, b)| a ^ b).collect();
             let fits = self.is_stored_in(keys, digest::digest(&digest::SHA256, &client_key).as_ref());
             (fits && proof.len() == client_key.len()).then(|| sign(&keys.server).as_ref().to_vec())
@@ -74,9 +82,13 @@ impl Verifier {
     pub fn accepts(&self, password: &[u8]) -> bool {
         let fits = |password: &[u8]| {
             let offered = Keys::derive(password, &self.salt, self.iterations).stored;
-            self.keys().any(|keys| self.is_stored_in(keys, &offered))
+            self.fitting_keys().any(|keys| self.is_stored_in(keys, &offered))
         };
-        fits(password) || prepared(password).is_some_and(|prepared| fits(&prepared))
+        let salted_apart =
+            self.alternative.as_ref().filter(|other| other.scram_parameters() != self.scram_parameters());
+        fits(password)
+            || prepared(password).is_some_and(|prepared| fits(&prepared))
+            || salted_apart.is_some_and(|other| other.accepts(password))
     }
 
     /// Tells verifiers apart without giving a guesser anything to test against, since the salt is left out.
@@ -87,6 +99,10 @@ impl Verifier {
 
     fn keys(&self) -> impl Iterator<Item = &Keys> {
         [&self.as_typed].into_iter().chain(&self.as_prepared)
+    }
+
+    fn fitting_keys(&self) -> impl Iterator<Item = &Keys> {
+        self.keys().chain(self.alternative.iter().flat_map(|other| other.keys()))
     }
 
     /// Comparing through a MAC takes the same time wherever the keys differ.
@@ -106,6 +122,7 @@ impl Verifier {
                 Some(text) => Some(Keys::parse(text)?),
                 None => None,
             },
+            alternative: None,
         })
     }
 }
@@ -189,6 +206,14 @@ mod tests {
         assert_ne!(verifier.fingerprint(), fingerprint);
         assert_eq!(String::from(verifier).matches('$').count(), 2);
         assert!(Verifier::new("\u{1f511}\t".as_bytes(), b"uid").accepts("\u{1f511}\t".as_bytes()));
+    }
+
+    #[test]
+    fn two_passwords_fit_whether_or_not_they_share_a_salt() {
+        for seed in [b"uid", b"far"] {
+            let both = Verifier::new(b"new", b"uid").or(&Verifier::new(b"old", seed));
+            assert_eq!([b"new", b"old", b"odd"].map(|it| both.accepts(it)), [true, true, false]);
+        }
     }
 
     #[test]

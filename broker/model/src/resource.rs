@@ -89,10 +89,15 @@ impl Spec {
 
     /// Leaves out what a cluster of this version cannot store, and can do without.
     pub fn fit_for(&mut self, version: ClusterVersion) {
-        if let Self::ClientProfile(profile) = self
-            && let Some(verifier) = &mut profile.password
-        {
-            verifier.fit_for(version);
+        if let Self::ClientProfile(profile) = self {
+            profile.password.iter_mut().for_each(|verifier| verifier.fit_for(version));
+        }
+    }
+
+    /// Leaves out what the broker has noted itself, and so is no part of a declaration.
+    pub fn forget_previous_password(&mut self) {
+        if let Self::ClientProfile(profile) = self {
+            profile.previous_password = None;
         }
     }
 
@@ -100,15 +105,16 @@ impl Spec {
     pub fn setting_beyond(&self, version: ClusterVersion) -> Option<&'static str> {
         let of_policy = self.policies().find_map(Policy::setting_of_second_version);
         let collect = self.collect_after_removal_ms().map(|_| "collectAfterRemoval");
-        let of_routing = match self {
+        let of_kind = match self {
             Self::Queue(spec) => {
                 spec.subscriptions.iter().find_map(|rule| rule.weight).map(|_| "a subscription's weight")
             }
             Self::Topic(spec) if !spec.subscriptions.is_empty() => Some("a Topic's subscriptions"),
             Self::Topic(spec) => spec.exchange.as_ref().and_then(ExchangeSpec::setting_of_second_version),
-            Self::TopicEndpoint(_) | Self::ClientProfile(_) => None,
+            Self::ClientProfile(spec) => spec.setting_of_second_version(),
+            Self::TopicEndpoint(_) => None,
         };
-        of_policy.or(collect).or(of_routing).filter(|_| version < ClusterVersion::SECOND)
+        of_policy.or(collect).or(of_kind).filter(|_| version < ClusterVersion::SECOND)
     }
 
     /// The resource's own policy, or those that it gives to what clients create.

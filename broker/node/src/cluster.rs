@@ -21,6 +21,7 @@ use moorline_runtime::{blocking, now, unix_ms};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use crate::audit::Audit;
 use crate::group::Group;
 use crate::history::{self, Point, Round};
 use crate::host::{
@@ -35,6 +36,7 @@ use crate::settings::Settings;
 
 /// Dropping it ends its tasks, as a crash would.
 pub struct Cluster {
+    pub audit: Audit,
     host: Arc<Host>,
     last_stream: AtomicU64,
     accepted: tokio::sync::Mutex<mpsc::Receiver<Accepted>>,
@@ -46,7 +48,7 @@ impl Cluster {
     pub async fn start(log: Log, settings: Settings) -> Result<Self, ClusterError> {
         let (acceptor, accepted) = mpsc::channel(UNACCEPTED_CHANNELS);
         let host = Host::new(PodState::new(log, settings), acceptor);
-        let cluster = Self { host, last_stream: AtomicU64::new(0), accepted: accepted.into() };
+        let cluster = Self { audit: Audit::default(), host, last_stream: AtomicU64::new(0), accepted: accepted.into() };
         // When the log fails, all that Raft says is that it has stopped.
         cluster
             .unless_failed(join(&cluster.host))

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use moorline_metadata::{Identity, Proof};
+use moorline_metadata::Identity;
 use moorline_model::{Error, GroupId, LinkId, QueueId};
 use moorline_queue::{ConsumerId, Event, Seq, StreamId};
 use tokio::sync::mpsc;
@@ -32,7 +32,7 @@ pub enum Notice {
 /// A connection on this pod.
 pub struct Client {
     pub identity: Arc<Identity>,
-    pub proof: Proof,
+
     /// Credit bounds what groups send, so this needs no bound of its own.
     pub mailbox: mpsc::UnboundedSender<Notice>,
 }

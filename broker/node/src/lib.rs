@@ -14,6 +14,7 @@
 //! The `host` joins this pod to the others. A lone broker runs each group with one member, on the same path.
 
 mod alarms;
+mod audit;
 mod batch_sender;
 mod cluster;
 mod connections;
@@ -40,6 +41,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
+pub use audit::Audit;
 pub use batch_sender::BatchSender;
 pub use cluster::Cluster;
 pub use connections::{Client, Connections, Notice};

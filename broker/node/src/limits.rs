@@ -106,3 +106,5 @@ pub(crate) const HISTORY_SERIES: usize = 512;
 /// How many pods keep the history, from the first on, and how long one may take to answer for it.
 pub(crate) const HISTORY_PODS: u32 = 3;
 pub(crate) const HISTORY_TIMEOUT: Duration = Duration::from_secs(1);
+/// Clients choose much of an audit record's text, so each field is cut here.
+pub(crate) const AUDIT_TEXT_BYTES: usize = 1024;

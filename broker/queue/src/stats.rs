@@ -1,6 +1,6 @@
 //! The statistics that a group reports for its queues.
 
-use std::ops::Add;
+use std::ops::{Add, AddAssign};
 
 use moorline_model::QueueId;
 use moorline_model::metrics::QueueTotals;
@@ -55,6 +55,8 @@ pub struct Totals {
     pub dead_lettered: u64,
     /// Each expired message is also counted as either discarded or dead-lettered.
     pub expired: u64,
+    /// The part of `discarded` that the queue's own settings destroyed. The rest was purged or deleted.
+    pub dropped: u64,
 }
 
 impl Add for Totals {
@@ -68,7 +70,26 @@ impl Add for Totals {
             discarded: self.discarded + other.discarded,
             dead_lettered: self.dead_lettered + other.dead_lettered,
             expired: self.expired + other.expired,
+            dropped: self.dropped + other.dropped,
         }
+    }
+}
+
+/// Messages that a queue's own settings have destroyed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Drops {
+    pub expired: u64,
+    /// Pushed out of a full queue, or failed, with no dead-letter target.
+    pub discarded: u64,
+    /// Dead letters that no queue took.
+    pub dead_letters: u64,
+}
+
+impl AddAssign for Drops {
+    fn add_assign(&mut self, other: Self) {
+        self.expired += other.expired;
+        self.discarded += other.discarded;
+        self.dead_letters += other.dead_letters;
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moorline_metadata::{Exchange, ExchangeBinding, Identity, Lifetime, Managed, Storage, TopologyCommand};
 use moorline_model::admin::{Changes, LinkView, Refusal};
+use moorline_model::audit::Caller;
 use moorline_model::{Error, LinkId, Manager, Policy, QueueId, ResourceKey, ScopeId};
 use moorline_queue::StreamId;
 use rustc_hash::FxHashMap;
@@ -146,6 +147,8 @@ pub struct Declare {
     pub changes: Changes,
     /// Retires whatever else this manager has declared.
     pub only: Option<(Manager, BTreeSet<ResourceKey>)>,
+    #[serde(default)]
+    pub caller: Caller,
 }
 
 /// Commands that do no harm if they are applied twice.

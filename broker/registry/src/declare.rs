@@ -1,10 +1,11 @@
 //! Turns a declaration into the commands that it takes, given the resources in force.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use moorline_metadata::{Admission, Resources, Topology, TopologyCommand, queue_key};
 use moorline_model::admin::{Changes, Refusal, Removal};
-use moorline_model::{ClusterVersion, Cost, Resource};
+use moorline_model::{ClusterVersion, Cost, Resource, Spec};
 
 use crate::call::Declare;
 use crate::limits::COLLECT_AFTER_REMOVAL_MS;
@@ -26,15 +27,19 @@ pub fn commands_for(
     unix_ms: u64,
 ) -> (Vec<TopologyCommand>, Vec<Refusal>) {
     let in_force = &topology.resources;
-    let is_in_force = |new: &Resource| in_force.version_of(new) == Some(new);
+    let following = |new| following(new, in_force, version, unix_ms);
+    let is_in_force = |new| in_force.version_of(new) == Some(&*following(new));
     // Removing a second time what the first try put back would destroy the messages that came in between.
     let put_back: HashSet<_> =
         declare.changes.apply.iter().filter(|new| retried && is_in_force(new)).map(Resource::key).collect();
     let mut remove = removals(declare, in_force);
     remove.retain(|removal| in_force.get(&removal.key).is_some() && !put_back.contains(&removal.key));
     let removed: HashSet<_> = remove.iter().map(|removal| &removal.key).collect();
-    let mut apply =
-        declare.changes.apply.iter().filter(|new| !is_in_force(new) || removed.contains(&new.key())).cloned().collect();
+    let to_apply = |new| match removed.contains(&Resource::key(new)) {
+        true => Some(new.clone()),
+        false => (!is_in_force(new)).then(|| following(new).into_owned()),
+    };
+    let mut apply = declare.changes.apply.iter().filter_map(to_apply).collect();
     let refused = keep_admitted(&mut apply, &remove, Admission::new(topology, budget));
     let changes = Changes { remove, apply, namespace_uids: declare.changes.namespace_uids.clone() };
     if changes == Changes::default() {
@@ -43,6 +48,18 @@ pub fn commands_for(
     let collecting =
         if version >= ClusterVersion::SECOND { start_collecting(in_force, &changes, unix_ms) } else { Vec::new() };
     ([TopologyCommand::Declare(changes)].into_iter().chain(collecting).collect(), refused)
+}
+
+/// The resource as it is stored. A profile's last password overlaps with its new one, but not with a successor's.
+fn following<'a>(new: &'a Resource, in_force: &Resources, version: ClusterVersion, unix_ms: u64) -> Cow<'a, Resource> {
+    let earlier = in_force.version_of(new).filter(|old| old.uid == new.uid && version >= ClusterVersion::SECOND);
+    let mut stored = Cow::Borrowed(new);
+    if let Some(Resource { spec: Spec::ClientProfile(earlier), .. }) = earlier
+        && let Spec::ClientProfile(profile) = &mut stored.to_mut().spec
+    {
+        profile.follow(earlier, unix_ms);
+    }
+    stored
 }
 
 /// Those that it asks for, and those that follow from `only`.

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use moorline_metadata::{QueueRecord, TopologyCommand, Update};
 use moorline_model::admin::{Alarm, Refusal};
+use moorline_model::audit::Caller;
 use moorline_model::{ClusterVersion, Error, NodeId, QueueId};
 use moorline_queue::Depth;
 use rustc_hash::FxHashMap;
@@ -44,8 +45,9 @@ pub enum Input {
 pub enum Effect {
     Send(ChannelId, ToPod),
     Close(ChannelId),
-    /// Answer with [`Input::Done`]. Several may be under way at once.
-    Start(TaskId, Work),
+    /// Answer with [`Input::Done`]. Several may be under way at once. With a caller, its changes go into the audit
+    /// trail. The admin API records the others itself.
+    Start(TaskId, Work, Option<Caller>),
     /// A quota has refused a client.
     Alarm(Alarm),
     /// Drop the registry. The next one, here or on another pod, starts from what the pods hold.

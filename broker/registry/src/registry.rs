@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use moorline_metadata::{RoutingTable, Storage};
+use moorline_model::audit::{Actor, Caller};
 use moorline_model::{Error, NodeId, Pod, memory_home};
 
 use crate::attach_request::Version1Attach;
@@ -236,9 +237,10 @@ impl Registry {
                 self.state.locks.wait(*key, id);
             }
             Err(Halt::Work(work, keys)) => {
+                let caller = task.caller(&self.state, &*self.version1);
                 task.work = Some((Work::clone(&work), keys.iter().map(|(key, _)| key.clone()).collect()));
                 keys.into_iter().for_each(|(key, creating)| self.state.locks.hold(key, creating));
-                self.state.pods.effects.push(Effect::Start(id, *work));
+                self.state.pods.effects.push(Effect::Start(id, *work, caller));
             }
         }
         self.tasks.insert(id, task);
@@ -302,6 +304,25 @@ impl Registry {
 }
 
 impl Task {
+    /// On whose account its next work is. What ends once it has decided does so by its lifetime.
+    fn caller(&self, state: &State, version1: &dyn Version1Attach) -> Option<Caller> {
+        let by_policy = || Actor::Policy.into();
+        let Job::Call { request, .. } = &self.job else { return Some(by_policy()) };
+        Some(match request {
+            Received::Release(call) if !self.memo.to_end.is_empty() => {
+                state.ledger.holdings.get(&call.client).map_or_else(by_policy, |held| held.client.caller())
+            }
+            _ if self.outcome.is_some() => by_policy(),
+            Received::AttachRequest(call) => call.client.caller(),
+            Received::EncodedAttach(call) => version1.request(call).ok()?.client.caller(),
+            Received::CreateOnPublish(call) => call.client.caller(),
+            Received::Manage(call) => call.client.caller(),
+            Received::Declare(call) => call.caller.clone(),
+            Received::Change(_) | Received::Delete(_) => return None,
+            _ => by_policy(),
+        })
+    }
+
     /// Succeeds once it has decided, and has ended the queues that its decision has left without a use.
     fn run(&mut self, state: &mut State, version1: &dyn Version1Attach) -> Decision<()> {
         let mut step = Step { state, memo: &mut self.memo };

@@ -95,7 +95,7 @@ impl Rig {
         for effect in self.registry.handle(self.now, input) {
             match effect {
                 Effect::Send(channel, message) => self.sent[channel.0 as usize].push(message),
-                Effect::Start(task, work) => self.work.push((task, work)),
+                Effect::Start(task, work, _) => self.work.push((task, work)),
                 Effect::Alarm(alarm) => self.alarms.push(alarm),
                 Effect::Resign => self.has_resigned = true,
                 Effect::Close(_) => {}
@@ -175,6 +175,7 @@ impl Rig {
             has_client_id: true,
             since_unix_ms: 1,
             vhost: None,
+            subject: None,
         });
         (client.clone(), self.call(pod, Join(client)))
     }

@@ -60,3 +60,6 @@ pub const MAX_XML_BYTES: usize = 1 << 20;
 
 /// What reading one message's keys may take. That is enough for about 4 KiB of metadata.
 pub(crate) const KEY_STEPS: u64 = 8192;
+/// The claims that a ClientProfile asks of a token, and the length of each name and value.
+pub const MAX_CLAIMS: usize = 8;
+pub const MAX_CLAIM_BYTES: usize = 256;

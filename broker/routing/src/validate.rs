@@ -6,16 +6,16 @@ pub mod rules;
 use std::fmt::Display;
 
 use moorline_model::{
-    BUILT_IN_TOPICS, ExchangeKind, ExchangeSpec, FilterSpec, HashInput, Policy, ProfileSpec, QueueSpec, Resource, Spec,
-    Subscription, TopicEndpointSpec, TopicSpec,
+    BUILT_IN_TOPICS, ExchangeKind, ExchangeSpec, FilterSpec, HashInput, MAX_ISSUER_NAME_BYTES, OidcRule, Policy,
+    ProfileSpec, QueueSpec, Resource, Spec, Subscription, TopicEndpointSpec, TopicSpec,
 };
 
 pub use self::policy::validate_policy;
 use self::policy::{at_least_one, message_size};
 use crate::address::{RESERVED_PREFIX, TEMPORARY_TOPIC_PREFIX, validate_name};
 use crate::limits::{
-    MAX_ALLOWED_NAMESPACES, MAX_COMMON_NAME_BYTES, MAX_KEY_BYTES, MAX_NAMESPACE_BYTES, MAX_RESOURCE_NAME_BYTES,
-    MAX_SUBSCRIPTIONS_PER_QUEUE, MAX_WEIGHT,
+    MAX_ALLOWED_NAMESPACES, MAX_CLAIM_BYTES, MAX_CLAIMS, MAX_COMMON_NAME_BYTES, MAX_KEY_BYTES, MAX_NAMESPACE_BYTES,
+    MAX_RESOURCE_NAME_BYTES, MAX_SUBSCRIPTIONS_PER_QUEUE, MAX_WEIGHT,
 };
 use crate::rabbitmq::built_in_kind;
 use crate::{Address, AddressKind, Filter, Pattern, Rights, RightsError, Side};
@@ -189,6 +189,13 @@ fn profile(spec: &ProfileSpec) -> Checked {
     if let Some(name) = &spec.common_name {
         identifier("spec.authentication.certificate.commonName", name, MAX_COMMON_NAME_BYTES)?;
     }
+    if let Some(name) = &spec.service_account {
+        identifier("spec.authentication.serviceAccount.name", name, MAX_RESOURCE_NAME_BYTES)?;
+    }
+    spec.oidc.iter().try_for_each(oidc)?;
+    let overlap_ms = spec.password_overlap_ms;
+    policy::duration("spec.authentication", "passwordOverlap", overlap_ms.filter(|&ms| ms > 0))?;
+    require(!(spec.anonymous && spec.admin.is_some()), "spec.admin", rules::ANONYMOUS_ADMIN)?;
     let limits = spec.limits;
     let counts = [
         ("maxConnections", limits.max_connections),
@@ -201,6 +208,14 @@ fn profile(spec: &ProfileSpec) -> Checked {
     message_size("spec", limits.max_message_bytes)?;
     validate_policy("spec.templates.queue", &spec.templates.queue)?;
     validate_policy("spec.templates.topicEndpoint", &spec.templates.topic_endpoint)
+}
+
+fn oidc(rule: &OidcRule) -> Checked {
+    identifier("spec.authentication.oidc.issuer", &rule.issuer, MAX_ISSUER_NAME_BYTES)?;
+    let field = "spec.authentication.oidc.claims";
+    let why = format_args!("must have 1 to {MAX_CLAIMS} claims: with none, every user of the issuer would get in");
+    require((1..=MAX_CLAIMS).contains(&rule.claims.len()), field, why)?;
+    rule.claims.iter().flat_map(<[_; 2]>::from).try_for_each(|text| identifier(field, text, MAX_CLAIM_BYTES))
 }
 
 fn namespace(field: &str, text: &str) -> Checked {

@@ -1,9 +1,10 @@
 use std::path::PathBuf;
 
 use moorline_core::Budgets;
-use moorline_model::{ClusterVersion, NodeId};
+use moorline_model::{ClusterVersion, IssuerSettings, NodeId};
 use moorline_net::{TlsFiles, names_loopback};
 
+use crate::issuer_keys::check_url;
 use crate::limits::MIN_PEER_SECRET_BYTES;
 
 /// Who gets in while there is no ClientProfile. Once there has been one, only profiles do.
@@ -40,6 +41,8 @@ pub struct Config {
     pub admin_token: Option<String>,
     /// Lets its holder read the metrics that name queues, and nothing else.
     pub metrics_token: Option<String>,
+    /// Those whose tokens can log in.
+    pub issuers: Vec<IssuerSettings>,
     /// Kubernetes alone says which resources there are.
     pub under_operator: bool,
     pub node: NodeId,
@@ -74,6 +77,7 @@ impl Default for Config {
             admission: Admission::default(),
             admin_token: None,
             metrics_token: None,
+            issuers: Vec::new(),
             under_operator: false,
             node: NodeId(0),
             peers: Vec::new(),
@@ -99,7 +103,22 @@ impl Config {
             return Err("the metrics token is the admin token: give --metrics-token-file one of its own".to_owned());
         }
         self.check_tls()?;
+        self.check_issuers()?;
         self.check_peers()
+    }
+
+    fn check_issuers(&self) -> Result<(), String> {
+        for (position, issuer) in self.issuers.iter().enumerate() {
+            let IssuerSettings { name, keys_url, .. } = issuer;
+            if self.issuers[..position].iter().any(|earlier| earlier.name == *name) {
+                return Err(format!("two issuers have the name {name}"));
+            }
+            if issuer.keys_file.is_none() && !issuer.is_own_cluster() {
+                check_url(keys_url.as_ref().unwrap_or(&issuer.issuer))
+                    .map_err(|why| format!("the keys of the issuer {name} cannot be fetched: {why}"))?;
+            }
+        }
+        Ok(())
     }
 
     fn check_tls(&self) -> Result<(), String> {

@@ -5,6 +5,7 @@ mod error;
 #[cfg(test)]
 #[path = "../../../fuzz/src/lib.rs"]
 mod fuzzing;
+mod issuer_keys;
 pub mod limits;
 mod listeners;
 mod server;

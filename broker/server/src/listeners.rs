@@ -83,8 +83,8 @@ impl Listeners {
         Ok(Self { addresses, admission: config.admission, amqp, tokens, data_dir, readiness, tasks })
     }
 
-    /// Lets clients in, and turns ready.
-    pub fn admit(&mut self, broker: &Arc<Broker>) -> Result<Addresses, ServerError> {
+    /// Lets clients in, and turns ready. With `wants_logins` the broker is closed even if it has no ClientProfile.
+    pub fn admit(&mut self, broker: &Arc<Broker>, wants_logins: bool) -> Result<Addresses, ServerError> {
         let Addresses { amqp, http, websocket, amqps, https, wss } = self.addresses;
         let mut for_clients = [Some(amqp), websocket.or(Some(http)), amqps, wss.or(https)].into_iter().flatten();
         let has_profiles = broker.node.table.read().has_profiles();
@@ -93,6 +93,7 @@ impl Listeners {
                 tracing::warn!("there is a ClientProfile, so clients have to log in")
             }
             _ if has_profiles => {}
+            _ if wants_logins => tracing::warn!("every ClientProfile was refused, so no one can log in"),
             (Admission::NoOne, _) => tracing::info!("there is no ClientProfile yet, so no one can log in"),
             (Admission::AnyoneOnLoopback, Some(address)) => return Err(ServerError::Unguarded(address)),
             (Admission::AnyoneOnLoopback | Admission::Anyone, _) => {

@@ -1,18 +1,23 @@
 //! Starts and stops a broker.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
+use futures_util::future::join_all;
 use moorline_amqp_server::version1_attach;
-use moorline_core::{Broker, BrokerSettings, declare, forward_dead_letters, live_reports};
+use moorline_core::{Broker, BrokerSettings, Issuers, declare, forward_dead_letters, live_reports};
 use moorline_log::{FileDisk, Log};
 use moorline_model::admin::{Applied, Changes, LiveReport};
-use moorline_model::{ErrorKind, Manager, Resource};
+use moorline_model::audit::{Actor, Record};
+use moorline_model::{ErrorKind, Kind, Manager, Resource};
 use moorline_net::peer_network;
 use moorline_node::{Node, RegistrySettings, Settings, open_log};
 use tokio::task::JoinSet;
 
 use crate::config::Config;
 use crate::error::ServerError;
+use crate::issuer_keys::follow;
 use crate::listeners::{Addresses, Listeners};
 
 /// A broker: first [`open`](Self::open) it, then declare what it should start with, then [`admit`](Self::admit) clients.
@@ -20,11 +25,17 @@ pub struct Server {
     handle: Handle,
     listeners: Listeners,
     forwarder: JoinSet<()>,
+    /// These end with the server.
+    _background: JoinSet<()>,
 }
 
 /// Reaches a broker from other tasks.
 #[derive(Clone)]
-pub struct Handle(Arc<Broker>);
+pub struct Handle {
+    broker: Arc<Broker>,
+    /// A ClientProfile has been declared, even if it was refused.
+    wants_logins: Arc<AtomicBool>,
+}
 
 impl Server {
     /// Takes the ports, recovers the data folder and waits for a majority of the pods. It may be dropped meanwhile.
@@ -46,13 +57,22 @@ impl Server {
         let broker = Broker::new(node, broker_settings(&config));
         let mut forwarder = JoinSet::new();
         forwarder.spawn(forward_dead_letters(broker.clone()));
-        Ok(Self { handle: Handle(broker), listeners, forwarder })
+        let (mut background, issuers) = (JoinSet::new(), broker.settings.issuers.clone());
+        background
+            .spawn(async move { _ = join_all(issuers.iter().map(|issuer| follow(issuer, &config.data_dir))).await });
+        background.spawn(broker.clone().audit_drops());
+        Ok(Self {
+            handle: Handle { broker, wants_logins: Arc::default() },
+            listeners,
+            forwarder,
+            _background: background,
+        })
     }
 
     /// Takes no more connections, closes those that it has, and syncs what they have done.
     pub async fn stop(mut self) -> Result<(), ServerError> {
         self.listeners.stop();
-        Ok(self.handle.0.stop(&mut self.forwarder).await?)
+        Ok(self.handle.broker.stop(&mut self.forwarder).await?)
     }
 
     pub fn handle(&self) -> Handle {
@@ -61,15 +81,15 @@ impl Server {
 
     /// Lets clients in, and turns ready. Call it once.
     pub fn admit(&mut self) -> Result<Addresses, ServerError> {
-        let broker = &self.handle.0;
-        let addresses = self.listeners.admit(broker)?;
+        let broker = &self.handle.broker;
+        let addresses = self.listeners.admit(broker, self.handle.wants_logins.load(Relaxed))?;
         broker.node.cluster.note_ready();
         Ok(addresses)
     }
 
     /// Waits for the storage to fail. Nothing is confirmed after that, and the process should stop.
     pub async fn failed(&self) -> ServerError {
-        self.handle.0.node.cluster.failed().await.into()
+        self.handle.broker.node.cluster.failed().await.into()
     }
 }
 
@@ -77,7 +97,14 @@ impl Handle {
     /// Makes `resources` all that `manager` declares. What it declared before and no longer does is retired, and never
     /// destroyed.
     pub async fn declare_only(&self, manager: Manager, resources: Vec<Resource>) -> Result<Applied, ServerError> {
-        let declared = declare(&self.0, Changes { apply: resources, ..Changes::default() }, Some(manager)).await;
+        self.wants_logins.store(resources.iter().any(|it| it.spec.kind() == Kind::ClientProfile), Relaxed);
+        let declared = declare(
+            &self.broker,
+            Changes { apply: resources, ..Changes::default() },
+            Some(manager),
+            Actor::Files.into(),
+        )
+        .await;
         declared.map_err(|error| match error.kind {
             ErrorKind::Unavailable => ServerError::Unavailable(error.description),
             _ => ServerError::Failed(error.description),
@@ -85,22 +112,30 @@ impl Handle {
     }
 
     pub fn has_resources_of(&self, manager: Manager) -> bool {
-        self.0.node.cluster.with_resources(|in_force| in_force.values().any(|resource| resource.manager == manager))
+        self.broker
+            .node
+            .cluster
+            .with_resources(|in_force| in_force.values().any(|resource| resource.manager == manager))
     }
 
     /// Looks at the declared resources in force. `look` holds up changes, so it should be quick.
     pub fn with_resources<T>(&self, look: impl FnOnce(&mut dyn Iterator<Item = &Resource>) -> T) -> T {
-        self.0.node.cluster.with_resources(|in_force| look(&mut in_force.values()))
+        self.broker.node.cluster.with_resources(|in_force| look(&mut in_force.values()))
     }
 
     /// For the salts of passwords. It is a secret, and the same on every pod.
     pub fn salt_seed(&self) -> Vec<u8> {
-        self.0.salt_seed()
+        self.broker.salt_seed()
+    }
+
+    /// Passes on every later audit record of this pod. `listener` must not block.
+    pub fn on_audit(&self, listener: impl Fn(Record) + Send + Sync + 'static) {
+        self.broker.node.cluster.audit.listen(listener);
     }
 
     /// Empty unless this pod coordinates.
     pub async fn live_reports(&self) -> Vec<LiveReport> {
-        live_reports(&self.0).await.unwrap_or_default()
+        live_reports(&self.broker).await.unwrap_or_default()
     }
 }
 
@@ -123,6 +158,7 @@ fn broker_settings(config: &Config) -> BrokerSettings {
         under_operator: config.under_operator,
         peer_secret: config.peer_secret.clone(),
         budgets: config.budgets,
+        issuers: Issuers::new(config.issuers.clone()),
         cores: std::thread::available_parallelism().map_or(1, usize::from),
     }
 }

@@ -14,3 +14,8 @@ pub const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 pub const MAX_ATTEMPTS_PER_WRITE: u32 = 3;
 /// A write that keeps failing waits twice as long each time, up to this.
 pub const MAX_BACKOFF_ROUNDS: u64 = 16;
+/// The Events of one namespace that wait, and that are written in a round.
+pub const MAX_PENDING_EVENTS_PER_NAMESPACE: usize = 64;
+pub const MAX_EVENTS_PER_NAMESPACE_AND_ROUND: usize = 2;
+/// Leaves room for what makes an Event's name unique.
+pub const MAX_EVENT_NAME_PREFIX_BYTES: usize = 200;

@@ -1,4 +1,5 @@
-//! Writes what a broker pod sees onto its Kubernetes resources, as `status.live`.
+//! Writes what a broker pod sees onto its Kubernetes resources, as `status.live`, and what destroys or moves their
+//! messages as Events.
 //!
 //! ```text
 //! sample() ─▶ schedule: what changed, and what is next ───▶ server-side apply ─▶ API server
@@ -9,6 +10,8 @@
 //! Nothing here can hold the broker up: while the API server is away, only the reports wait.
 
 mod bounds;
+mod connect;
+mod events;
 mod schedule;
 
 use std::convert::Infallible;
@@ -17,29 +20,20 @@ use futures_util::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DynamicObject, Patch, PatchParams};
-use kube::{Api, Client, Config};
+use kube::{Api, Client};
 use moorline_model::admin::LiveReport;
 use serde_json::json;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::bounds::{CONCURRENT_WRITES, MAX_ATTEMPTS_PER_WRITE, ROUND_INTERVAL, WRITE_TIMEOUT};
+pub use crate::connect::Error;
+use crate::connect::{FIELD_MANAGER, client};
+pub use crate::events::Events;
 use crate::schedule::Schedule;
-
-const FIELD_MANAGER: &str = "moorline-broker";
-
-/// Why reporting cannot start.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot report status without a pod's access to Kubernetes: {0}")]
-pub struct Error(Box<dyn std::error::Error + Send + Sync>);
 
 /// Calls `sample` about once a second, forever, and writes what changed. It fails only at the start, outside a pod.
 pub async fn report(sample: impl AsyncFn() -> Vec<LiveReport>) -> Result<Infallible, Error> {
-    let mut config = Config::incluster().map_err(|error| Error(error.into()))?;
-    // A later round retries, with newer figures.
-    config.default_retry = false;
-    let client = Client::try_from(config).map_err(|error| Error(error.into()))?;
-
-    let mut schedule = Schedule::default();
+    let (client, mut schedule) = (client()?, Schedule::default());
     let mut rounds = interval(ROUND_INTERVAL);
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut failing = false;

@@ -497,6 +497,107 @@ spec:
                   type: string
                 description: Labels that a node must have to run the pods.
                 type: object
+              oidcIssuers:
+                description: >-
+                  The issuers whose tokens can log in, where a ClientProfile takes them. Changing
+                  them replaces the pods.
+                items:
+                  properties:
+                    algorithms:
+                      description: >-
+                        The default is all that have public keys. HS256, HS384 and HS512 need
+                        keysSecretRef.
+                      items:
+                        enum:
+                        - RS256
+                        - RS384
+                        - RS512
+                        - PS256
+                        - PS384
+                        - PS512
+                        - ES256
+                        - ES384
+                        - EdDSA
+                        - HS256
+                        - HS384
+                        - HS512
+                        type: string
+                      type: array
+                    audience:
+                      description: What a token's aud has to contain. Give each broker its own.
+                      maxLength: 2048
+                      minLength: 1
+                      type: string
+                    caSecretRef:
+                      description: >-
+                        A Secret with the CA of its HTTPS certificate, as PEM. The default is Mozilla's
+                        list.
+                      properties:
+                        key:
+                          description: The key within the Secret.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        name:
+                          description: The Secret's name, in the Broker's namespace.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                    issuer:
+                      description: >-
+                        The iss of its tokens, such as https://login.example.com. By default its keys
+                        are discovered there.
+                      maxLength: 2048
+                      minLength: 1
+                      type: string
+                    keysSecretRef:
+                      description: >-
+                        A Secret with its JWK Set. Nothing is fetched then, and the pods follow the
+                        Secret.
+                      properties:
+                        key:
+                          description: The key within the Secret.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                        name:
+                          description: The Secret's name, in the Broker's namespace.
+                          maxLength: 253
+                          minLength: 1
+                          type: string
+                      required:
+                      - key
+                      - name
+                      type: object
+                    keysUrl:
+                      description: Where its JWK Set is, for an issuer that has no discovery document.
+                      maxLength: 2048
+                      pattern: ^https://
+                      type: string
+                    name:
+                      description: What ClientProfiles call it.
+                      maxLength: 40
+                      minLength: 1
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    userClaim:
+                      description: >-
+                        The claim that names a token's holder in the audit trail, such as email. The
+                        default is sub.
+                      maxLength: 253
+                      minLength: 1
+                      type: string
+                  required:
+                  - audience
+                  - issuer
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
               podAnnotations:
                 additionalProperties:
                   type: string

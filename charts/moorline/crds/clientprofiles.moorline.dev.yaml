@@ -44,6 +44,16 @@ spec:
             default: {}
             description: The profile's credentials and rights. What it does not list is denied.
             properties:
+              admin:
+                description: >-
+                  What this login may do with its namespace in the admin API, the command line
+                  and the console. View shows lists, depths, findings and routes. Operate adds peek,
+                  send, redrive, purge, delete, backup and restore. The default is no access.
+                enum:
+                - View
+                - Operate
+                - null
+                type: string
               authentication:
                 description: >-
                   How clients prove who they are. In Kubernetes, the operator generates a
@@ -67,6 +77,38 @@ spec:
                     required:
                     - commonName
                     type: object
+                  oidc:
+                    description: The tokens of an OpenID Connect issuer that log in as this profile.
+                    properties:
+                      claims:
+                        additionalProperties:
+                          type: string
+                        description: "A token needs all of these, such as groups: shop. A claim that is a list, or scope, has to contain the value. Dots in a name lead into nested claims."
+                        maxProperties: 8
+                        minProperties: 1
+                        type: object
+                      issuer:
+                        description: The name of one of the Broker's oidcIssuers.
+                        maxLength: 40
+                        minLength: 1
+                        type: string
+                    required:
+                    - claims
+                    - issuer
+                    type: object
+                  passwordOverlap:
+                    description: >-
+                      How long the last password still logs in once it is replaced, so that clients
+                      can be given the new one. The default is 15m. 0s also ends an overlap that is
+                      under way.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                        duration('0s') && duration(self) <= duration('87600h')
                   passwordSecretRef:
                     description: >-
                       The Secret, in the profile's namespace, that holds the password. Every byte
@@ -80,6 +122,20 @@ spec:
                         type: string
                       name:
                         description: The Secret's name.
+                        maxLength: 253
+                        minLength: 1
+                        pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  serviceAccount:
+                    description: >-
+                      The ServiceAccount whose pods log in with a projected token. Its audience is
+                      BROKER.NAMESPACE.svc.
+                    properties:
+                      name:
+                        description: Its name, in the profile's namespace.
                         maxLength: 253
                         minLength: 1
                         pattern: ^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$

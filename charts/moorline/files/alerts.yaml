@@ -107,6 +107,13 @@ groups:
         annotations:
           summary: Queues of {{ $labels.broker }} refuse messages
           description: A queue or a subscription has reached its limits.
+      - alert: MoorlineIssuerKeys
+        expr: max by (namespace, broker, issuer) (moorline_issuer_keys_failing) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.broker }} cannot read the keys of the issuer {{ $labels.issuer }}"
+          description: It uses the last keys that it read, so logins will fail once they rotate. The pods' logs say why.
       - alert: MoorlineFilterLimits
         expr: sum by (namespace, broker) (increase(moorline_filter_limits_exceeded_total[10m])) > 0
         labels: {severity: warning}

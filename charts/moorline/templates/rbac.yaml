@@ -39,7 +39,7 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [list, watch, delete]
+    verbs: [get, list, watch, delete]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [list, watch, patch]
@@ -57,8 +57,12 @@ rules:
     resources: [poddisruptionbudgets]
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [rbac.authorization.k8s.io]
-    resources: [rolebindings]
+    resources: [roles, rolebindings]
     verbs: [get, list, watch, create, patch, delete]
+  # It passes these on to teams, for a Broker's own pods, and Kubernetes lets no one grant what they do not have.
+  - apiGroups: [""]
+    resources: [pods/portforward]
+    verbs: [get, create]
 {{- range include "moorline.namespaces" . | fromJsonArray | default (list "") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -151,3 +155,39 @@ rules:
   - apiGroups: [moorline.dev]
     resources: [queues/status, topics/status, topicendpoints/status, clientprofiles/status]
     verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+{{- if .Values.aggregateRoles }}
+---
+# Kubernetes adds these rules to its view role, and so to edit and admin.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $prefix }}-view
+  labels:
+    {{- include "moorline.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [moorline.dev]
+    resources: [queues, topics, topicendpoints, clientprofiles]
+    verbs: [get, list, watch]
+---
+# And these to edit, and so to admin. Brokers are left to the platform's team, since they set the quotas.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $prefix }}-edit
+  labels:
+    {{- include "moorline.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - apiGroups: [moorline.dev]
+    resources: [queues, topics, topicendpoints, clientprofiles]
+    verbs: [create, update, patch, delete, deletecollection]
+  # The operator lets this account forward ports to the pods of the namespace's Brokers.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    resourceNames: [moorline-port-forward]
+    verbs: [impersonate]
+{{- end }}

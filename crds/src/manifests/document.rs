@@ -13,6 +13,7 @@ use crate::bounds::{
 };
 use crate::broker::{HOSTS_WITH_SECRET, PLAINTEXT_WITH_TLS_REQUIRED};
 use crate::definitions::{broker_name_form, broker_name_rule, profile_name_too_long};
+use crate::issuer::check_issuers;
 use crate::{API_VERSION, Declaration, GROUP, Invalid, SecretKeyRef, TOPOLOGY_KINDS};
 
 const ROOT_FIELDS: [&str; 5] = ["apiVersion", "kind", "metadata", "spec", "status"];
@@ -150,6 +151,8 @@ pub(super) fn check_broker(root: &Node, faults: &mut Vec<Fault>) {
     if spec.get("tls").is_some_and(|tls| tls.get("secretName").is_some() && tls.get("hosts").is_some()) {
         faults.push(locate(root, Invalid::new("spec.tls.hosts", HOSTS_WITH_SECRET)));
     }
+    let issuers = spec.get("oidcIssuers").and_then(|listed| serde_json::from_value::<Vec<_>>(listed.to_json()).ok());
+    faults.extend(issuers.and_then(|issuers| check_issuers(&issuers).err()).map(|invalid| locate(root, invalid)));
     let is_true = |part, field| spec.get(part).and_then(|part| part.get(field)).is_some_and(|it| it.to_json() == true);
     if is_true("service", "plaintext") && is_true("tls", "required") {
         faults.push(locate(root, Invalid::new("spec.service.plaintext", PLAINTEXT_WITH_TLS_REQUIRED)));

@@ -218,11 +218,17 @@ fn add_password(file: &Path, manifest: &mut Manifest, secrets: &Secrets, seed: &
     let refuse = |message: String| manifest.fault(Invalid::new(PASSWORD_FIELD, message)).of(file);
     let password = match &manifest.password_secret_ref {
         Some(reference) => secrets.value(&manifest.resource.namespace, reference, refuse)?,
-        None if profile.anonymous || profile.common_name.is_some() => return Ok(()),
+        None if profile.anonymous
+            || profile.common_name.is_some()
+            || profile.service_account.is_some()
+            || profile.oidc.is_some() =>
+        {
+            return Ok(());
+        }
         None => {
             return Err(refuse(
                 "is required outside Kubernetes, where nothing generates a password: name a Secret among the \
-                 manifests, or set spec.authentication.certificate or anonymous"
+                 manifests, or set spec.authentication.certificate, oidc or anonymous"
                     .into(),
             ));
         }

@@ -77,7 +77,9 @@ impl Applier {
             problems
                 .extend(deleted.err().map(|error| NotReady::api(format_args!("delete RoleBinding {grant}"), &error)));
         }
-        self.applied.retain(|(part, name), _| *part != Part::RoleBinding || wanted.contains(name.namespace.as_str()));
+        self.applied.retain(|(part, name), _| {
+            *part != Part::RoleBinding || names::grantee(name).is_none() || wanted.contains(name.namespace.as_str())
+        });
         for problem in &problems {
             tracing::warn!(broker = %self.broker, error = problem.message, "cannot set the broker's status rights");
         }

@@ -1,9 +1,11 @@
 //! The objects that make up a Broker. It does no I/O.
 
+use std::collections::BTreeSet;
+
 use k8s_openapi::api::apps::v1::StatefulSet;
 use k8s_openapi::api::core::v1::{Service, ServiceAccount};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use k8s_openapi::api::rbac::v1::RoleBinding;
+use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::Resource;
 use kube::api::ApiResource;
@@ -13,7 +15,7 @@ use serde_json::{Value, json};
 use super::template::{FOUNDERS_ANNOTATION, INNER_PORTS, PLAIN_PORTS, Port, TLS_PORTS};
 use super::{pause, volumes};
 use crate::cache::Part;
-use crate::names::{self, BROKER_LABEL, Name};
+use crate::names::{self, BROKER_LABEL, Name, PORT_FORWARD_ACCOUNT};
 
 pub struct Manifest {
     pub part: Part,
@@ -151,4 +153,27 @@ pub fn grant(broker: &Name, namespace: &str, role: &OwnerReference) -> Manifest 
         "subjects": [{"kind": "ServiceAccount", "namespace": broker.namespace, "name": broker.name}],
     });
     Manifest::new::<RoleBinding>(Part::RoleBinding, name, body)
+}
+
+/// Lets the command line reach this Broker's pods, and no others, on behalf of those who may edit these namespaces. They
+/// still have to log in.
+pub fn port_forwarding(broker: &Broker, namespaces: &BTreeSet<&str>) -> [Manifest; 2] {
+    let own = Name::of(&broker.metadata);
+    let name = own.with_suffix("port-forward");
+    let pods: Vec<_> = (0..broker.spec.pod_count()).map(|node| names::pod(&own, node).name).collect();
+    let rule = |resource: &str, verbs: &[&str]| json!({"apiGroups": [""], "resources": [resource], "resourceNames": pods, "verbs": verbs});
+    let role = json!({
+        "metadata": owned_metadata(broker, &name),
+        "rules": [rule("pods", &["get"]), rule("pods/portforward", &["get", "create"])],
+    });
+    let account = |namespace| json!({"kind": "ServiceAccount", "namespace": namespace, "name": PORT_FORWARD_ACCOUNT});
+    let binding = json!({
+        "metadata": owned_metadata(broker, &name),
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": name.name},
+        "subjects": namespaces.iter().map(account).collect::<Value>(),
+    });
+    [
+        Manifest::new::<Role>(Part::Role, name.clone(), role),
+        Manifest::new::<RoleBinding>(Part::RoleBinding, name, binding),
+    ]
 }

@@ -33,7 +33,7 @@ use std::time::Instant;
 
 use k8s_openapi::jiff::Timestamp;
 use moorline_admin_client::tls;
-use moorline_crds::Broker;
+use moorline_crds::{Broker, check_issuers};
 use moorline_model::membership::ClusterView;
 
 use self::apply::Applier;
@@ -117,6 +117,17 @@ impl Workload {
     /// Gives the broker status rights in the `wanted` namespaces and no others. False if that has to be tried again.
     pub async fn grant(&mut self, wanted: &BTreeSet<&str>, granted: &BTreeSet<String>) -> bool {
         self.applier.grant(wanted, granted).await
+    }
+
+    /// Lets these namespaces' teams reach the pods. False if that has to be tried again.
+    pub async fn allow_port_forwarding(&mut self, broker: &Broker, namespaces: &BTreeSet<&str>) -> bool {
+        for manifest in manifests::port_forwarding(broker, namespaces) {
+            if let Err(problem) = self.applier.apply(manifest).await {
+                tracing::warn!(broker = %self.name, error = problem.message, "cannot let teams forward ports");
+                return false;
+            }
+        }
+        true
     }
 
     /// Returns when a pass is due for what no watch shows: a lost quorum, or a pod that has caught up.
@@ -242,6 +253,8 @@ impl Workload {
             self.applier.apply(manifest).await?;
         }
         pass.keys.mountable.clone()?;
+        check_issuers(&pass.broker.spec.oidc_issuers)
+            .map_err(|invalid| Reason::Invalid.because(invalid.to_string()))?;
         let current = pass.snapshot.stateful_set.as_deref();
         let settings = &self.context.settings;
         let defaults = Defaults {

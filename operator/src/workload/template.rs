@@ -1,6 +1,6 @@
 //! A broker's pod. Any change here replaces every pod of every Broker. It does no I/O.
 
-use moorline_crds::{Broker, BrokerSpec};
+use moorline_crds::{Broker, BrokerSpec, OidcIssuer, SecretKey};
 use serde_json::{Value, json};
 
 use crate::bounds::MAX_STARTUP_SECONDS;
@@ -25,6 +25,7 @@ pub const INNER_PORTS: [Port; 3] = [("admin", ADMIN_PORT), ("https", HTTPS_PORT)
 
 const SECRETS_FOLDER: &str = "/etc/moorline";
 const VOLUME_FOLDER: &str = "/var/lib/moorline";
+const ISSUER_FILE: &str = "file";
 const USER_ID: u32 = 65532;
 
 /// What a broker reads once as it starts, so that a change needs a new pod.
@@ -101,7 +102,7 @@ pub fn pod(broker: &Broker, defaults: &Defaults, startup_values: &StartupValues)
 }
 
 /// Each is mounted in a folder of its name.
-fn secret_volumes(name: &Name, spec: &BrokerSpec) -> Vec<(&'static str, Value)> {
+fn secret_volumes(name: &Name, spec: &BrokerSpec) -> Vec<(String, Value)> {
     let one =
         |secret: &str, key: &str, path: &str| json!({"secretName": secret, "items": [{"key": key, "path": path}]});
     let serving = spec.tls.secret_name.clone().unwrap_or_else(|| names::serving_secret(name).name);
@@ -113,10 +114,27 @@ fn secret_volumes(name: &Name, spec: &BrokerSpec) -> Vec<(&'static str, Value)> 
     ];
     // The Secret of a CA may hold its key too.
     volumes.extend(spec.tls.client_ca.iter().map(|ca| ("client-ca", one(&ca.name, &ca.key, "ca.crt"))));
+    let mut volumes: Vec<_> = volumes.into_iter().map(|(name, secret)| (name.to_owned(), secret)).collect();
+    for issuer in &spec.oidc_issuers {
+        for (volume, reference) in
+            issuer_volumes(issuer).into_iter().zip([&issuer.keys_secret_ref, &issuer.ca_secret_ref])
+        {
+            let Some(SecretKey { name, key }) = reference else { continue };
+            let mut secret = one(name, key, ISSUER_FILE);
+            // Without it only that issuer's logins fail, and the pod says why.
+            secret["optional"] = true.into();
+            volumes.push((volume, secret));
+        }
+    }
     volumes
 }
 
-fn container(name: &Name, spec: &BrokerSpec, defaults: &Defaults, secret_volumes: &[(&str, Value)]) -> Value {
+/// For its keys, and for its CA.
+fn issuer_volumes(issuer: &OidcIssuer) -> [String; 2] {
+    ["keys", "ca"].map(|what| format!("issuer-{what}-{}", issuer.name))
+}
+
+fn container(name: &Name, spec: &BrokerSpec, defaults: &Defaults, secret_volumes: &[(String, Value)]) -> Value {
     let probe = |path: &str, period_seconds: u32, failures: u32| {
         json!({
             "httpGet": {"path": path, "port": "admin"},
@@ -137,6 +155,7 @@ fn container(name: &Name, spec: &BrokerSpec, defaults: &Defaults, secret_volumes
         ),
         // Not flags, which an image of version 1 would refuse.
         json!({"name": "MOORLINE_MAX_CLUSTER_VERSION", "value": max_version.to_string()}),
+        json!({"name": "MOORLINE_SERVICE_ACCOUNT_AUDIENCE", "value": names::host(name)}),
         json!({"name": "MOORLINE_METRICS_TOKEN_FILE", "value": format!("{SECRETS_FOLDER}/metrics/{TOKEN_KEY}")}),
     ];
     let mut mounts = vec![json!({"name": "data", "mountPath": VOLUME_FOLDER})];
@@ -197,6 +216,11 @@ fn arguments(name: &Name, spec: &BrokerSpec) -> Vec<String> {
     arguments.extend(optional.into_iter().filter_map(|(wanted, argument)| wanted.then_some(argument)));
     arguments.extend(spec.log_format.iter().map(|format| format!("--log-format={format}")));
     arguments.extend(spec.max_labelled_queues.map(|most| format!("--max-labelled-queues={most}")));
+    for issuer in &spec.oidc_issuers {
+        let [keys, ca] = issuer_volumes(issuer).map(|volume| format!("{SECRETS_FOLDER}/{volume}/{ISSUER_FILE}"));
+        // Kubernetes would expand $(NAME).
+        arguments.push(format!("--oidc-issuer={}", json!(issuer.to_model(keys.into(), ca.into()))).replace('$', "$$"));
+    }
     arguments
 }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use moorline_amqp::message::validate;
 use moorline_core::Broker;
 use moorline_model::backup::Restored;
-use moorline_model::{Bodies, BodiesBuilder, ClusterVersion, GroupId, QueueId, is_memory};
+use moorline_model::{Bodies, BodiesBuilder, ClusterVersion, Error, GroupId, QueueId, is_memory};
 use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
 use moorline_queue::{Batch, Purpose, Refusal, RestoreBatch, RestoreSource};
 use tokio::time::timeout;
@@ -72,10 +72,21 @@ pub(crate) async fn restore_messages(
     }
     drop(bodies);
     for (group, (restore_batches, group_bodies)) in by_group {
+        let queues: Vec<_> =
+            restore_batches.iter().filter_map(|it| broker.node.table.read().record(it.queue)).collect();
+        let (group_bodies, count) = (group_bodies.finish(), restore_batches.iter().map(message_count).sum::<u64>());
+        if options.is_team && !options.dry_run {
+            let full = broker.over_quota(&queues[..queues.len().min(1)], group_bodies.data().len() as u64).await;
+            full.into_values().next().map_or(Ok(()), |why| Err(RestoreError::OverQuota(why)))?;
+        }
         let passed_over = match options.dry_run {
             true => find_repeats(broker, group, restore_batches).await?,
-            false => store_batches(broker, group, restore_batches, group_bodies.finish()).await?,
+            false => store_batches(broker, group, restore_batches, group_bodies).await?,
         };
+        if !options.dry_run {
+            options.entry.count(count - passed_over.iter().map(|(_, count, _)| count).sum::<u64>());
+            queues.iter().for_each(|queue| options.entry.affects(queue));
+        }
         for (queue, count, reason) in passed_over {
             restored.by_queue.entry(names[&queue].clone()).and_modify(|added| *added -= count);
             let why = match reason {
@@ -94,6 +105,10 @@ pub(crate) async fn restore_messages(
     restored.messages = restored.by_queue.values().sum();
     restored.refused.extend(refusals);
     Ok(restored)
+}
+
+fn message_count(batch: &RestoreBatch) -> u64 {
+    batch.message_ranges.iter().map(|range| range.numbers.end - range.numbers.start).sum()
 }
 
 async fn store_batches(
@@ -138,5 +153,5 @@ async fn find_repeats(
 type PassedOver = Vec<(QueueId, u64, Refusal)>;
 
 fn no_leader(group: GroupId) -> RestoreError {
-    RestoreError::Unavailable(format!("group {group} has no leader within reach"))
+    Error::unavailable(format!("group {group} has no leader within reach")).into()
 }

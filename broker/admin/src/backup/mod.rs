@@ -10,19 +10,24 @@
 mod messages;
 mod taking;
 mod topology;
-
-pub(crate) use self::messages::restore_messages;
-pub(crate) use self::topology::restore_topology;
+mod untrusted;
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use moorline_core::{AuditEntry, Broker};
 use moorline_metadata::{QueueKey, QueueRecord, TopicRecord, queue_key};
 use moorline_model::admin::Quotas;
+use moorline_model::audit::Caller;
+use moorline_model::backup::Restored;
 use moorline_model::{Bodies, Error, QueueId, Resource};
 use moorline_queue::{MessageRange, QueueSection};
+use moorline_runtime::blocking;
 use serde::{Deserialize, Serialize};
 
+use self::messages::restore_messages;
 pub(crate) use self::taking::Taking;
+use self::topology::restore_topology;
 use crate::limits::BACKUP_NESTING;
 
 /// The payload of a frame of topology, profiles or messages.
@@ -97,19 +102,54 @@ pub(crate) struct RestoreOptions {
     pub dry_run: bool,
     pub logins: bool,
     pub stay_open: bool,
+    /// A team can write a backup of its own, so it gets no more from one than its namespace could ask for.
+    pub is_team: bool,
+    pub caller: Caller,
+    pub entry: AuditEntry,
 }
 
 pub(crate) enum RestoreError {
     Malformed(String),
     Refused(String),
     NoRoom,
-    Unavailable(String),
+    /// With the reason.
+    OverQuota(String),
+    Other(Error),
 }
 
 impl From<Error> for RestoreError {
     fn from(error: Error) -> Self {
-        Self::Unavailable(error.description)
+        Self::Other(error)
     }
+}
+
+/// Restores one frame of the backup whose `source` this is.
+pub(crate) async fn restore(
+    broker: &Arc<Broker>,
+    source: &str,
+    frame: Bytes,
+    options: &RestoreOptions,
+) -> Result<Restored, RestoreError> {
+    if options.scope.queue.is_some() && options.scope.namespace.is_none() {
+        return Err(Error::invalid("a queue is named within its namespace: name that too").into());
+    }
+    if options.logins && broker.settings.under_operator {
+        return Err(
+            Error::invalid("only Kubernetes says who may log in to this broker: apply the ClientProfiles").into()
+        );
+    }
+    let source = u64::from_str_radix(source, 16).map_err(|_| Error::invalid("source is not a backup's"))?;
+    let restored = match blocking(move || Piece::decode(&frame)).await? {
+        Piece::Topology(items) => restore_topology(broker, items, options).await?,
+        Piece::Messages { restore_batches, bodies } => {
+            restore_messages(broker, source, restore_batches, bodies, options).await?
+        }
+    };
+    let (Restored { resources, queues, .. }, refused) = (&restored, restored.refused.len());
+    let detail = format!("{resources} resources, {queues} queues, {refused} refusals");
+    options.entry.edit(|record| record.detail = if options.dry_run { "a dry run".to_owned() } else { detail });
+    options.entry.count(0);
+    Ok(restored)
 }
 
 impl Piece {

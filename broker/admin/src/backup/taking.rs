@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
-use moorline_core::Broker;
+use moorline_core::{AuditEntry, Broker};
 use moorline_metadata::{Declaration, Holder, QueueKey, QueueName, QueueRecord};
 use moorline_model::admin::Quotas;
+use moorline_model::audit::Outcome;
 use moorline_model::backup::{Contents, FrameKind, MAX_PAYLOAD_BYTES, Writer};
 use moorline_model::{BodiesBuilder, Kind, QueueId, Resource, Spec, is_memory};
 use moorline_node::limits::READ_SNAPSHOT_IDLE;
@@ -32,10 +33,11 @@ pub(crate) struct Taking {
     cursor: Cursor,
     kept_at: Instant,
     ended: bool,
+    entry: AuditEntry,
 }
 
 impl Taking {
-    pub async fn begin(broker: &Broker, scope: &Scope, passwords: bool) -> Result<Self, String> {
+    pub async fn begin(broker: &Broker, scope: &Scope, passwords: bool, entry: AuditEntry) -> Result<Self, String> {
         let groups: BTreeMap<_, _> = lasting_queues(broker, scope).into_iter().map(|it| (it.group, it)).collect();
         let snapshot = async |record: Arc<QueueRecord>| {
             let snapshot = broker.node.group(record.group).read_snapshot(|| broker.node.cluster.new_stream()).await;
@@ -79,6 +81,7 @@ impl Taking {
         let (profiles, others): (Vec<_>, Vec<_>) =
             resources.into_iter().partition(|it| it.spec.kind() == Kind::ClientProfile);
         let saved = |mut resource: Resource| {
+            resource.spec.forget_previous_password();
             if let Spec::ClientProfile(profile) = &mut resource.spec {
                 profile.password.take_if(|_| !passwords);
             }
@@ -97,6 +100,7 @@ impl Taking {
         topology.extend(records.into_iter().map(Saved::Queue));
         topology.extend(Some(table.quotas().clone()).filter(|quotas| *quotas != Quotas::default()).map(Saved::Quotas));
         topology.retain(|item| scope.has(item));
+        entry.count(contents.messages + contents.dead_letters);
         Ok(Self {
             writer: Writer::default(),
             contents: Some(contents),
@@ -107,6 +111,7 @@ impl Taking {
             cursor: Cursor::default(),
             kept_at: Instant::now(),
             ended: false,
+            entry,
         })
     }
 
@@ -117,6 +122,12 @@ impl Taking {
     /// The file's next bytes. An error is the last of them, and says why they are.
     pub async fn next(&mut self) -> Option<Result<Bytes, Bytes>> {
         if self.ended {
+            // The reader has asked for more, so it has been given the last frame.
+            self.entry.edit(|record| {
+                if record.outcome == Outcome::Unknown {
+                    record.outcome = Outcome::Done
+                }
+            });
             return None;
         }
         let too_long = || format!("a part of the topology takes more than {MAX_PAYLOAD_BYTES} bytes");
@@ -124,6 +135,7 @@ impl Taking {
         let frame = payload.and_then(|(kind, payload)| self.writer.frame(kind, &payload).ok_or_else(too_long));
         Some(frame.map_err(|why| {
             tracing::warn!(?why, "a backup failed");
+            self.entry.edit(|record| record.end(Outcome::Failed, &why));
             self.ended = true;
             self.writer.frame(FrameKind::Failure, why.as_bytes()).unwrap_or_default()
         }))

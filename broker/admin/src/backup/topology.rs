@@ -13,6 +13,7 @@ use moorline_model::{ClusterVersion, Kind, Manager, Resource, Subscription};
 use moorline_registry::Change;
 use moorline_routing::rabbitmq::built_in_kind;
 
+use super::untrusted::Allowance;
 use super::{RestoreError, RestoreOptions, Saved, name_of};
 
 pub(crate) async fn restore_topology(
@@ -28,7 +29,12 @@ pub(crate) async fn restore_topology(
     }
     let mut restored = Restored { matched: items.len() as u64, ..Restored::default() };
     let (mut apply, mut commands, mut missing) = (Vec::new(), Vec::new(), Vec::new());
-    for item in items {
+    let mut allowance = options.is_team.then(|| Allowance::of(broker));
+    for mut item in items {
+        if let Some(Err(why)) = allowance.as_mut().map(|allowance| allowance.admit(&mut item)) {
+            restored.refused.push(why);
+            continue;
+        }
         match item {
             Saved::Resource(resource) => {
                 match (stands_in_the_way(broker, &resource), why_left_out(broker, &resource, options)) {
@@ -76,7 +82,8 @@ pub(crate) async fn restore_topology(
     }
     if !apply.is_empty() {
         let (count, declared): (_, Vec<_>) = (apply.len(), apply.iter().filter_map(queue_key).collect());
-        let refused = declare(broker, Changes { apply, ..Changes::default() }, None).await?.refused;
+        let refused =
+            declare(broker, Changes { apply, ..Changes::default() }, None, options.caller.clone()).await?.refused;
         restored.resources = count.saturating_sub(refused.len()) as u64;
         restored.refused.extend(refused.iter().map(|refusal| format!("{}: {}", refusal.key, refusal.message)));
         missing.extend(declared.into_iter().filter(|key| has_queue(broker, key)));
@@ -86,7 +93,7 @@ pub(crate) async fn restore_topology(
             (Admission::new(topology, broker.settings.budgets.declared), BTreeSet::new());
         commands.retain(|command| {
             let TopologyCommand::RestoreQueue(record) = command else { return true };
-            let Err(why) = admission.admit_saved(record) else { return true };
+            let Err(why) = admission.admit_saved(record, options.is_team) else { return true };
             restored.refused.push(format!("{}: {why}", name_of(&record.key)));
             left_out.insert(record.key.clone());
             false

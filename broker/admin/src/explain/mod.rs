@@ -26,14 +26,19 @@ pub(crate) type Question = Explain<serde_json::Map<String, serde_json::Value>>;
 
 type Reached = Vec<(Arc<QueueRecord>, String)>;
 
-pub(crate) async fn explain(broker: Arc<Broker>, question: Question) -> Result<Explanation, Error> {
+/// With `is_confined`, it leaves out the queues of other namespaces than the sender's.
+pub(crate) async fn explain(broker: Arc<Broker>, question: Question, is_confined: bool) -> Result<Explanation, Error> {
     let (message, router) = (sample::encode(&question)?, broker.clone());
     let (size_bytes, turn) = (message.len() as u64, broker.filter_threads.turns.clone().acquire_owned().await);
     let routed = tokio::task::spawn_blocking(move || {
         let _turn = turn;
         route(&router, &question, &message)
     });
-    let (mut explanation, reached) = routed.await.map_err(|_| Error::unavailable("the broker is stopping"))??;
+    let (mut explanation, mut reached) = routed.await.map_err(|_| Error::unavailable("the broker is stopping"))??;
+    if is_confined {
+        reached.retain(|(record, _)| record.key.namespace == explanation.namespace);
+        explanation.missed.retain(|verdict| verdict.namespace == explanation.namespace);
+    }
 
     let records = Vec::from_iter(reached.iter().map(|(record, _)| record.clone()));
     let (depths, cluster) = (broker.node.cluster.depths(&records).await, broker.node.cluster.view());
@@ -219,6 +224,7 @@ fn sender(broker: &Broker, profile: &Profile) -> Identity {
         container_id: String::new(),
         has_client_id: false,
         vhost: None,
+        subject: None,
         since_unix_ms: 0,
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::{FromRequestParts, Request, State};
+use axum::extract::{Request, State};
 use axum::http::header::{
     CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_VERSION, UPGRADE,
 };
@@ -16,9 +16,10 @@ use moorline_net::Arrival;
 use moorline_runtime::now;
 use tungstenite::handshake::derive_accept_key;
 
-use super::guard::{forbidden, is_from_another_site};
+use super::guard::is_from_another_site;
+use super::problem::{Problem, forbidden};
+use super::readiness::Readiness;
 use super::tunnel::Tunnel;
-use super::{Problem, Readiness, Ready};
 
 const SUBPROTOCOL: &str = "amqp";
 
@@ -34,7 +35,7 @@ pub(super) async fn intercept(State(readiness): State<Arc<Readiness>>, request: 
 async fn upgrade(readiness: &Arc<Readiness>, request: Request) -> Result<Response, Problem> {
     let bad = |why: &str| Problem(StatusCode::BAD_REQUEST, why.to_owned());
     let (mut parts, _) = request.into_parts();
-    let Ready(broker) = Ready::from_request_parts(&mut parts, readiness).await?;
+    let broker = readiness.broker()?;
     let arrival = parts.extensions.remove::<Arrival>().expect("every request is given one");
     if arrival.lacks_tls() {
         return Err(forbidden("this broker requires TLS: use wss://"));

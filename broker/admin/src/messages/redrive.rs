@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moorline_amqp::Envelope;
 use moorline_amqp::message::{LastDeath, redriven_message};
-use moorline_core::{Broker, no_room, shortened};
+use moorline_core::{AuditEntry, Broker, no_room, shortened};
 use moorline_metadata::QueueRecord;
 use moorline_model::admin::{MessageState, QueueRef, Redrive, Redriven, SkipReason};
 use moorline_model::{ClusterVersion, Error, QueueId};
@@ -21,12 +21,13 @@ use tokio::time::{Instant, sleep, timeout};
 use super::death_filter::DeathFilter;
 use super::origin::Origins;
 use super::{Selector, Stored, list_messages, read_messages};
-use crate::limits::STORAGE_TIMEOUT;
+use crate::limits::{AUDITED_TARGETS, STORAGE_TIMEOUT};
 
 struct Run<'a> {
     broker: &'a Arc<Broker>,
     source: &'a QueueRecord,
     asked: &'a Redrive,
+    entry: &'a AuditEntry,
     to: Option<Arc<QueueRecord>>,
     selector: Selector,
     deaths: DeathFilter<'a>,
@@ -43,20 +44,31 @@ struct Letter {
 }
 
 /// If this is dropped, the page that is under way is finished and no other is begun.
-pub(crate) async fn redrive(broker: Arc<Broker>, source: Arc<QueueRecord>, asked: Redrive) -> Result<Redriven, Error> {
+pub(crate) async fn redrive(
+    broker: Arc<Broker>,
+    source: Arc<QueueRecord>,
+    asked: Redrive,
+    entry: AuditEntry,
+) -> Result<Redriven, Error> {
     let (answer, answered) = oneshot::channel();
     tokio::spawn(async move {
-        let outcome = match Run::new(&broker, &source, &asked) {
+        let outcome = match Run::new(&broker, &source, &asked, &entry) {
             Ok(run) => run.run(|| answer.is_closed()).await,
             Err(error) => Err(error),
         };
+        entry.end(&outcome);
         let _ = answer.send(outcome);
     });
     answered.await.unwrap_or_else(|_| Err(Error::unavailable("the broker is stopping")))
 }
 
 impl<'a> Run<'a> {
-    fn new(broker: &'a Arc<Broker>, source: &'a QueueRecord, asked: &'a Redrive) -> Result<Self, Error> {
+    fn new(
+        broker: &'a Arc<Broker>,
+        source: &'a QueueRecord,
+        asked: &'a Redrive,
+        entry: &'a AuditEntry,
+    ) -> Result<Self, Error> {
         let deaths = DeathFilter::new(asked.from.as_deref(), asked.reason.as_deref())?;
         let (selector, namespace) = (Selector::compile(broker, asked.selector.as_deref())?, &source.key.namespace);
         let find = |to: &QueueRef| {
@@ -76,7 +88,10 @@ impl<'a> Run<'a> {
             return Err(Error::invalid("the target is the queue that the messages are in"));
         }
         let (origins, (closed, report)) = (Origins::new(namespace), Default::default());
-        Ok(Self { broker, source, asked, to, selector, deaths, origins, closed, report })
+
+        entry.count(0);
+        entry.edit(|record| record.detail.extend(asked.dry_run.then_some("a dry run")));
+        Ok(Self { broker, source, asked, entry, to, selector, deaths, origins, closed, report })
     }
 
     async fn run(mut self, is_abandoned: impl Fn() -> bool) -> Result<Redriven, Error> {
@@ -188,6 +203,7 @@ impl<'a> Run<'a> {
         while let Some(mut letters) = tries.pop() {
             let Some(Refused { positions, reason, .. }) = self.send(target, &letters).await? else {
                 self.report.note_moved(target.id, &name, letters.len() as u64);
+                self.audit_move(letters.len() as u64);
                 continue;
             };
             let reason = match reason {
@@ -213,6 +229,14 @@ impl<'a> Run<'a> {
             tries.extend(Some(letters).filter(|fitting| !fitting.is_empty()));
         }
         Ok(())
+    }
+
+    fn audit_move(&self, moved: u64) {
+        let targets: Vec<_> = self.report.targets.iter().take(AUDITED_TARGETS).map(|it| it.name.as_str()).collect();
+        let more = if self.report.targets.len() > AUDITED_TARGETS { " and more" } else { "" };
+        self.entry.edit(|record| record.detail = format!("to {}{more}", targets.join(", ")));
+        self.entry.affects(self.source);
+        self.entry.count(moved);
     }
 
     /// Adds to `tries` those of some refused letters that are still free, and counts those that consumers hold.

@@ -7,7 +7,7 @@ use moorline_core::Session;
 use moorline_model::{Error, ErrorKind, LinkId, Role};
 use moorline_routing::{Address, AddressKind, Side};
 
-use super::answer;
+use super::{answer, refresh_token, token_in};
 use crate::limits::{MANAGEMENT_CREDIT, MAX_MANAGEMENT_LINKS, MAX_MANAGEMENT_REQUEST_BYTES};
 use crate::peer::Peer;
 
@@ -112,10 +112,16 @@ impl ManagementLinks {
 
     async fn serve_requests(&mut self, session: &mut Session<Peer>) {
         while let Some((asked_on, request, reply_on)) = self.next_request(session) {
-            // What the client published and settled before it asked has to show in the counts.
-            session.sync().await;
-            let requester = session.requester();
-            let Ok(reply) = session.wait_for(answer(&requester, &request)).await else { return };
+            let reply = match token_in(&request) {
+                Some(token) => refresh_token(session, &request, &token).await,
+                None => {
+                    // What the client published and settled before it asked has to show in the counts.
+                    session.sync().await;
+                    let requester = session.requester();
+                    let Ok(reply) = session.wait_for(answer(&requester, &request)).await else { return };
+                    reply
+                }
+            };
             if self.link(asked_on).is_some_and(|link| link.messages.is_empty()) {
                 session.front().transport.engine.grant_credit(asked_on, MANAGEMENT_CREDIT);
             }

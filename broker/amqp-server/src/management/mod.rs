@@ -7,10 +7,11 @@ mod reply;
 use bytes::Bytes;
 use moorline_amqp::message::Body;
 use moorline_amqp::{Encoded, Sections, Value};
-use moorline_core::Requester;
+use moorline_core::{Requester, Session};
 use moorline_metadata::ExchangeBinding;
 use moorline_model::Error;
 use moorline_model::admin::QueueLive;
+use moorline_net::source_of;
 use moorline_registry::Management;
 use moorline_routing::limits::MAX_KEY_BYTES;
 use moorline_routing::rabbitmq::{EXCHANGE_TYPES, Fields, QUEUE_TYPE, exchange_spec};
@@ -21,6 +22,9 @@ use self::arguments::read_queue;
 pub(crate) use self::links::ManagementLinks;
 use self::reply::Reply;
 use crate::limits::MAX_ARGUMENT_BYTES;
+use crate::peer::Peer;
+
+const TOKENS_PATH: &str = "/auth/tokens";
 
 /// The encoded reply to an encoded request.
 async fn answer(requester: &Requester, request: &[u8]) -> Vec<u8> {
@@ -28,6 +32,24 @@ async fn answer(requester: &Requester, request: &[u8]) -> Vec<u8> {
         tracing::debug!(peer = %requester.client.peer, error = ?error.to_string(), "refused a management request");
         Reply::from(error)
     });
+    reply.encode(Sections::new(request).properties().message_id())
+}
+
+/// The new token, if this is a request to refresh the connection's.
+fn token_in(request: &[u8]) -> Option<String> {
+    let properties = Sections::new(request).properties();
+    (properties.subject()? == "PUT" && properties.to()? == TOKENS_PATH).then_some(())?;
+    let token = match Sections::new(request).body() {
+        Body::Binary(bytes) => String::from_utf8_lossy(&bytes).into_owned(),
+        Body::Text(text) => text.to_owned(),
+        Body::Value(_) | Body::Absent => String::new(),
+    };
+    Some(token)
+}
+
+async fn refresh_token(session: &mut Session<Peer>, request: &[u8], token: &str) -> Vec<u8> {
+    let source = source_of(session.requester().client.peer.ip());
+    let reply = session.refresh_token(source, token).await.map_or_else(Reply::from, |()| Reply::DONE);
     reply.encode(Sections::new(request).properties().message_id())
 }
 

@@ -150,7 +150,9 @@ impl Connection {
         let response = fields.read("initial-response", Value::as_binary)?.unwrap_or_default();
         self.sasl_hostname = fields.value().and_then(Value::as_text).map(str::to_owned);
         match self.config.mechanisms.iter().find(|mechanism| mechanism.name() == name) {
-            Some(&mechanism @ (Mechanism::Plain | Mechanism::ScramSha256)) if response.is_empty() => {
+            Some(&mechanism @ (Mechanism::Plain | Mechanism::ScramSha256 | Mechanism::XOAuth2))
+                if response.is_empty() =>
+            {
                 self.challenge(mechanism, &[]);
             }
             Some(&mechanism) => self.ask_login(Layer::Sasl, sasl::read_response(mechanism, response)?),

@@ -24,8 +24,19 @@ pub(crate) fn read_response(mechanism: Mechanism, response: &[u8]) -> Result<Cre
         Mechanism::External => Ok(Credentials::External { act_as: String::from_utf8_lossy(response).into_owned() }),
         Mechanism::ScramSha256 => Ok(Credentials::Scram(response.to_vec())),
         Mechanism::Plain => read_plain(response),
+        Mechanism::XOAuth2 => read_xoauth2(response),
         Mechanism::Anonymous => Ok(Credentials::Anonymous),
     }
+}
+
+/// Reads `user=NAME` and `auth=Bearer TOKEN`, each of which ends with the byte 1.
+fn read_xoauth2(response: &[u8]) -> Result<Credentials, Error> {
+    let response = str::from_utf8(response).unwrap_or_default();
+    let field = |name| response.split('\x01').find_map(|pair| pair.strip_prefix(name));
+    let bearer = field("auth=").and_then(|auth| auth.split_once(' ')).filter(|it| it.0.eq_ignore_ascii_case("bearer"));
+    let missing = || Error::new(condition::UNAUTHORIZED_ACCESS, "the XOAUTH2 response has no auth=Bearer TOKEN");
+    let (_, token) = bearer.ok_or_else(missing)?;
+    Ok(Credentials::Token { user: field("user=").unwrap_or_default().to_owned(), token: token.to_owned() })
 }
 
 /// Reads a PLAIN response: whom to act as, the user and the password, with a zero byte between them (RFC 4616).

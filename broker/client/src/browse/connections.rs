@@ -42,6 +42,7 @@ pub(super) async fn describe(admin: &Admin, format: Format, id: u64) -> anyhow::
         facts.row(&[&"Namespace:", &connection.namespace]);
         facts.row(&[&"Profile:", &or_dash(connection.profile.as_ref())]);
         facts.row(&[&"Peer:", &connection.peer]);
+        connection.subject.iter().for_each(|subject| facts.row(&[&"Token of:", subject]));
         facts.row(&[&"Pod:", &or_dash(connection.pod.as_ref())]);
         facts.row(&[&"Since:", &time(connection.since_unix_ms)]);
         facts.print()?;
@@ -52,7 +53,7 @@ pub(super) async fn describe(admin: &Admin, format: Format, id: u64) -> anyhow::
 
 pub(super) fn table(connections: &[ConnectionView]) -> Table {
     let mut table = Table::new(&["NAMESPACE", "CONNECTION", "CLIENT", "PROFILE", "PEER", "POD", "AGE"]);
-    for ConnectionView { id, pod, peer, namespace, profile, container_id, since_unix_ms } in connections {
+    for ConnectionView { id, pod, peer, namespace, profile, container_id, since_unix_ms, .. } in connections {
         let (profile, pod) = (or_dash(profile.as_ref()), or_dash(pod.as_ref()));
         table.row(&[namespace, id, container_id, &profile, peer, &pod, &age(*since_unix_ms)]);
     }

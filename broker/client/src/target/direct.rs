@@ -4,13 +4,16 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use hyper::Uri;
+use moorline_admin_client::Authorization;
 use moorline_admin_client::names::{ADMIN_PORT, AMQP_PORT, AMQPS_PORT, HTTPS_PORT};
 use moorline_model::text;
 use percent_encoding::percent_decode_str;
 
-use super::{Credentials, Endpoint, Login, Target, tls};
+use super::{Credentials, Endpoint, Target, tls};
 use crate::Exit;
 
+/// No resource in Kubernetes has this name, so the broker chooses the profile that takes the token.
+const ANY_PROFILE: &str = "*";
 const DEFAULT_TOKEN_FILE: &str = "moorline-data/admin-token";
 
 /// One of the two things that a broker speaks.
@@ -24,37 +27,70 @@ const ADMIN: Protocol = Protocol { variable: "MOORLINE_URL", schemes: [("http", 
 const AMQP: Protocol =
     Protocol { variable: "MOORLINE_AMQP_URL", schemes: [("amqp", AMQP_PORT), ("amqps", AMQPS_PORT)] };
 
-pub(super) fn admin(target: &Target) -> anyhow::Result<(Endpoint, Option<String>)> {
+pub(super) fn admin(target: &Target) -> anyhow::Result<(Endpoint, Option<Authorization>)> {
     let (endpoint, login) = endpoint(target, &ADMIN, &AMQP)?;
     if login.is_some() {
-        return Err(Exit::Usage.because("the admin API takes no login in its URL; use --token-file"));
+        return Err(Exit::Usage.because("the admin API takes no login in its URL; use --token-file or --user"));
+    }
+    let basic = |(user, password)| Authorization::Basic { user, password };
+    if target.user.is_some() || target.password_file.is_some() {
+        return Ok((endpoint, credentials(target, target.user.clone(), None)?.map(basic)));
     }
     let is_here = endpoint.host == "localhost" || endpoint.host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-    let token = match (&target.token_file, variable("MOORLINE_TOKEN"), variable("MOORLINE_TOKEN_FILE")) {
-        (Some(file), ..) => Some(read(file, "admin token")?),
-        (None, Some(token), _) => Some(token),
-        (None, None, Some(file)) => Some(read(file.as_ref(), "admin token")?),
-        // The default file has the token of a broker on this machine, which must not be sent to another host.
-        (None, None, None) => is_here.then(|| text::read(DEFAULT_TOKEN_FILE.as_ref()).ok()).flatten(),
+    // The default file has the token of a broker on this machine, which must not be sent to another host.
+    let default = || Some(text::read(DEFAULT_TOKEN_FILE.as_ref()).ok()?.trim().to_owned());
+    let authorization = match given_token(target)?.or_else(|| is_here.then(default).flatten()) {
+        // The admin token is never taken for a password. A JSON Web Token can be one, and `-n` then chooses its profile.
+        Some(token)
+            if token.split('.').count() == 3
+                && token.starts_with("eyJ")
+                && let Some(namespace) = target.namespace() =>
+        {
+            Some(basic((format!("@{namespace}"), token)))
+        }
+        Some(token) => Some(Authorization::Bearer(token)),
+        // The variable may be there for `send` alone.
+        None => credentials(target, None, None).ok().flatten().map(basic),
     };
-    Ok((endpoint, token.map(|token| token.trim().to_owned())))
+    Ok((endpoint, authorization))
 }
 
-pub(super) fn amqp(target: &Target, login: &Login) -> anyhow::Result<(Endpoint, Option<Credentials>)> {
+pub(super) fn read_token(file: &Path) -> anyhow::Result<String> {
+    Ok(read(file, "token")?.trim().to_owned())
+}
+
+fn given_token(target: &Target) -> anyhow::Result<Option<String>> {
+    match (&target.token_file, variable("MOORLINE_TOKEN"), variable("MOORLINE_TOKEN_FILE")) {
+        (Some(file), ..) => read_token(file).map(Some),
+        (None, Some(token), _) => Ok(Some(token.trim().to_owned())),
+        (None, None, file) => file.map(|file| read_token(file.as_ref())).transpose(),
+    }
+}
+
+pub(super) fn amqp(target: &Target, user: Option<&str>) -> anyhow::Result<(Endpoint, Option<Credentials>)> {
     let (endpoint, in_url) = endpoint(target, &AMQP, &ADMIN)?;
     let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let mut in_url = in_url.iter().flat_map(|login| login.splitn(2, ':')).map(decode);
     let (url_user, url_password) = (in_url.next(), in_url.next());
-    let Some(user) = login.user.clone().or(url_user).or_else(|| variable("MOORLINE_USER")) else {
-        if login.password_file.is_some() {
+    Ok((endpoint, credentials(target, user.map(str::to_owned).or(url_user), url_password)?))
+}
+
+/// A token needs no name, and travels as the password.
+fn credentials(target: &Target, user: Option<String>, password: Option<String>) -> anyhow::Result<Option<Credentials>> {
+    let nameless = target.token_file.as_ref().map(|_| ANY_PROFILE.to_owned());
+    let Some(user) = user.or_else(|| variable("MOORLINE_USER")).or(nameless) else {
+        if target.password_file.is_some() {
             return Err(Exit::Usage.because("a password belongs to a login; give --user"));
         }
-        return Ok((endpoint, None));
+        return Ok(None);
     };
-    let password = match &login.password_file {
-        Some(file) => read(file, "password")?.trim_end_matches(['\r', '\n']).to_owned(),
-        None => url_password.or_else(|| variable("MOORLINE_PASSWORD")).ok_or_else(|| {
-            Exit::Usage.because(format!("{user:?} needs a password; give --password-file, or set MOORLINE_PASSWORD"))
+    let password = match (&target.password_file, &target.token_file) {
+        (Some(file), _) => read(file, "password")?.trim_end_matches(['\r', '\n']).to_owned(),
+        (None, Some(file)) => read_token(file)?,
+        (None, None) => password.or_else(|| variable("MOORLINE_PASSWORD")).ok_or_else(|| {
+            Exit::Usage.because(format!(
+                "{user:?} needs a password; give --password-file or --token-file, or set MOORLINE_PASSWORD"
+            ))
         })?,
     };
     let user = match (target.namespace(), user.rsplit_once('@')) {
@@ -64,7 +100,7 @@ pub(super) fn amqp(target: &Target, login: &Login) -> anyhow::Result<(Endpoint, 
         }
         _ => user,
     };
-    Ok((endpoint, Some((user, password))))
+    Ok(Some((user, password)))
 }
 
 /// With the `USER:PASSWORD` that its URL has.

@@ -1,24 +1,30 @@
 //! A Broker in a cluster, found by the names that the operator gives to its Secrets and pods.
 
 use anyhow::{Context, anyhow};
+use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::api::{DynamicObject, ListParams};
 use kube::client::UpgradeConnectionError;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, ResourceExt};
+use moorline_admin_client::Authorization;
 use moorline_admin_client::names::{
-    self, AMQPS_PORT, AUTHORITY_KEY, BROKER_LABEL, CERTIFICATE_KEY, HOST_KEY, HTTPS_PORT, PASSWORD_KEY, TOKEN_KEY,
-    USERNAME_KEY,
+    self, AMQPS_PORT, AUTHORITY_KEY, BROKER_LABEL, CERTIFICATE_KEY, HOST_KEY, HTTPS_PORT, PASSWORD_KEY,
+    PORT_FORWARD_ACCOUNT, TOKEN_KEY, USERNAME_KEY,
 };
-use moorline_crds::{Broker, api_resource};
-use moorline_model::Kind;
+use moorline_crds::{Broker, MAX_REPLICAS, api_resource};
+use moorline_model::{AdminAccess, Kind};
+use serde::Deserialize;
+use serde_json::Value;
 
+use super::direct::read_token;
 use super::{Credentials, Endpoint, Target, tls};
 use crate::Exit;
 use crate::limits::CONNECT_TIMEOUT;
 
 pub(super) struct Cluster {
     pub client: Client,
+    config: Config,
     /// Which cluster this is, in words.
     name: String,
     pub namespace: String,
@@ -43,11 +49,33 @@ impl Cluster {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         let namespace = target.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         check_name(&namespace)?;
-        Ok(Self { client: Client::try_from(config).map_err(failed)?, name, namespace })
+        Ok(Self { client: Client::try_from(config.clone()).map_err(failed)?, config, name, namespace })
     }
 
-    /// The admin API and its token.
-    pub async fn admin(&self, named: Option<&str>) -> anyhow::Result<(Endpoint, String)> {
+    /// The admin API, with the admin token for those who may read it, and otherwise with a ClientProfile's login.
+    pub async fn admin(&self, target: &Target) -> anyhow::Result<(Endpoint, Authorization)> {
+        let mut without_token = None;
+        if target.user.is_none() && target.token_file.is_none() {
+            match self.with_admin_token(target.broker.as_deref()).await {
+                Err(error) if matches!(Exit::of(&error), Exit::Denied | Exit::NotFound) => without_token = Some(error),
+                found => return found.map(|(endpoint, token)| (endpoint, Authorization::Bearer(token))),
+            }
+        }
+        let profile = match (&target.user, self.only_profile(Some(target)), without_token) {
+            (Some(profile), ..) => profile.clone(),
+            (None, profile, None) => profile.await?,
+            (None, profile, Some(first)) => profile.await.map_err(|second| match Exit::of(&second) {
+                Exit::Usage => second,
+                _ => {
+                    Exit::of(&first).because(format!("{first:#}\nA ClientProfile's login would do too, but {second:#}"))
+                }
+            })?,
+        };
+        let (endpoint, (user, password)) = self.as_profile(target, &profile, HTTPS_PORT).await?;
+        Ok((endpoint, Authorization::Basic { user, password }))
+    }
+
+    async fn with_admin_token(&self, named: Option<&str>) -> anyhow::Result<(Endpoint, String)> {
         let broker = match named {
             Some(named) => self.broker(self.split(named)).await?,
             None => self.only_broker().await?,
@@ -59,18 +87,22 @@ impl Cluster {
         Ok((self.endpoint((&namespace, &name), HTTPS_PORT, trust).await?, token))
     }
 
-    /// The Broker that a ClientProfile's Secret names. It takes no right to the Broker's own Secrets.
-    pub async fn amqp(&self, named: Option<&str>, profile: Option<&str>) -> anyhow::Result<(Endpoint, Credentials)> {
+    pub async fn amqp(&self, target: &Target, profile: Option<&str>) -> anyhow::Result<(Endpoint, Credentials)> {
         let profile = match profile {
             Some(profile) => profile.to_owned(),
-            None => self.only_profile().await?,
+            None => self.only_profile(None).await?,
         };
-        let binding = self.secret(&self.namespace, &names::binding_secret(&profile)).await?;
+        self.as_profile(target, &profile, AMQPS_PORT).await
+    }
+
+    /// The Broker that a ClientProfile's Secret names. It takes no right to the Broker's own Secrets.
+    async fn as_profile(&self, target: &Target, profile: &str, port: u16) -> anyhow::Result<(Endpoint, Credentials)> {
+        let binding = self.secret(&self.namespace, &names::binding_secret(profile)).await?;
         let host = text(&binding, HOST_KEY)?;
         let found = host.strip_suffix(".svc").and_then(|service| service.split_once('.'));
         let (name, namespace) = found.with_context(|| format!("the profile's host {host:?} is not a Broker's"))?;
         [namespace, name].into_iter().try_for_each(check_name)?;
-        if named.is_some_and(|named| self.split(named) != (namespace, name)) {
+        if target.broker.as_ref().is_some_and(|named| self.split(named) != (namespace, name)) {
             return Err(Exit::Usage.because(format!("the ClientProfile {profile} is on the Broker {namespace}/{name}")));
         }
         let mut serving = None;
@@ -80,18 +112,28 @@ impl Cluster {
             serving = self.serving_secret(&broker).await.ok();
         }
         let trust = [value(&binding, AUTHORITY_KEY), serving.as_ref().and_then(|it| value(it, CERTIFICATE_KEY))];
-        let endpoint = self.endpoint((namespace, name), AMQPS_PORT, trust).await?;
-        Ok((endpoint, (text(&binding, USERNAME_KEY)?, text(&binding, PASSWORD_KEY)?)))
+        let endpoint = self.endpoint((namespace, name), port, trust).await?;
+        let password = target.token_file.as_deref().map_or_else(|| text(&binding, PASSWORD_KEY), read_token)?;
+        Ok((endpoint, (text(&binding, USERNAME_KEY)?, password)))
     }
 
-    async fn only_profile(&self) -> anyhow::Result<String> {
+    /// For the admin API it is the one with the most access, among those that take tokens if one is given.
+    async fn only_profile(&self, for_admin: Option<&Target>) -> anyhow::Result<String> {
         let (namespace, resource) = (&self.namespace, api_resource(Kind::ClientProfile));
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &resource);
         let listed = answer(api.list(&ListParams::default())).await;
-        let profiles = listed.with_context(|| format!("cannot list the ClientProfiles in {}", self.name))?;
+        let mut profiles = listed.with_context(|| format!("cannot list the ClientProfiles in {}", self.name))?.items;
+        if let Some(target) = for_admin {
+            let takes_tokens = |login: &Value| !(login["oidc"].is_null() && login["serviceAccount"].is_null());
+            profiles.retain(|it| target.token_file.is_none() || takes_tokens(&it.data["spec"]["authentication"]));
+            let access = |profile: &DynamicObject| AdminAccess::deserialize(&profile.data["spec"]["admin"]).ok();
+            let most = profiles.iter().filter_map(access).max();
+            profiles.retain(|profile| most.is_some() && access(profile) == most);
+        }
+        let lacking = if for_admin.is_some() { "with spec.admin" } else { "to log in as" };
         match &Vec::from_iter(profiles.iter().map(ResourceExt::name_any))[..] {
             [only] => Ok(only.clone()),
-            [] => Err(Exit::NotFound.because(format!("the namespace {namespace} has no ClientProfile to log in as"))),
+            [] => Err(Exit::NotFound.because(format!("the namespace {namespace} has no ClientProfile {lacking}"))),
             names => Err(Exit::Usage.because(format!("choose a ClientProfile with --user: {}", names.join(", ")))),
         }
     }
@@ -142,16 +184,34 @@ impl Cluster {
         found.with_context(|| format!("cannot read the Secret {namespace}/{name} in {}", self.name))
     }
 
+    fn as_port_forward_account(&self) -> anyhow::Result<Client> {
+        let mut config = self.config.clone();
+        config.auth_info.impersonate = Some(format!("system:serviceaccount:{}:{PORT_FORWARD_ACCOUNT}", self.namespace));
+        config.auth_info.impersonate_groups = None;
+        Client::try_from(config).map_err(failed)
+    }
+
     async fn endpoint(
         &self,
         (namespace, name): (&str, &str),
         port: u16,
         [authorities, certificate]: [Option<&[u8]>; 2],
     ) -> anyhow::Result<Endpoint> {
-        let api = Api::<Pod>::namespaced(self.client.clone(), namespace);
+        let mut api = Api::<Pod>::namespaced(self.client.clone(), namespace);
         let place = format!("the Broker {namespace}/{name} in {}", self.name);
         let listed = answer(api.list(&ListParams::default().labels(&format!("{BROKER_LABEL}={name}")))).await;
-        let mut pods = listed.with_context(|| format!("cannot list the pods of {place}"))?.items;
+        let mut pods = match listed.with_context(|| format!("cannot list the pods of {place}")) {
+            Err(own) if Exit::of(&own) == Exit::Denied => {
+                api = Api::namespaced(self.as_port_forward_account()?, namespace);
+                let refused = |error| {
+                    Exit::of(&error).because(format!(
+                        "{own:#}\nThe rights of the namespace's edit role would do too, but {error:#}"
+                    ))
+                };
+                pods_by_name(&api, name).await.map_err(refused)?
+            }
+            listed => listed?.items,
+        };
         // A pod that is not ready stays in the list, last, since its admin API can say why.
         pods.retain(|pod| pod.status.as_ref().is_some_and(|status| status.phase.as_deref() == Some("Running")));
         pods.sort_by_key(|pod| (!is_ready(pod), pod.metadata.deletion_timestamp.is_some()));
@@ -159,6 +219,15 @@ impl Cluster {
         let tls = Some(tls::config(authorities, certificate)?);
         Ok(Endpoint { place, host: format!("{name}.{namespace}.svc"), port, tls, pods, advice: "" })
     }
+}
+
+/// For an account that may read only the Broker's own pods, and so cannot list them.
+async fn pods_by_name(api: &Api<Pod>, broker: &str) -> anyhow::Result<Vec<Pod>> {
+    let get = async |node| answer(api.get_opt(&format!("{broker}-{node}"))).await;
+    let mut found = join_all((0..MAX_REPLICAS).map(get)).await.into_iter();
+    // Every Broker has the first. Those beyond its size are refused.
+    let first = found.next().transpose()?.flatten();
+    Ok(first.into_iter().chain(found.flatten().flatten()).collect())
 }
 
 async fn answer<T>(request: impl Future<Output = kube::Result<T>>) -> anyhow::Result<T> {

@@ -35,7 +35,16 @@ pub struct Target {
     #[arg(long, global = true)]
     url: Option<String>,
 
-    /// A file with the admin token [env: MOORLINE_TOKEN_FILE, or the token in MOORLINE_TOKEN] [default on loopback:
+    /// The ClientProfile to log in as [env: MOORLINE_USER, unless there is a token] [default in Kubernetes: the
+    /// namespace's only one that fits, unless you may read the admin token]
+    #[arg(short, long, value_name = "NAME", global = true)]
+    user: Option<String>,
+
+    /// A file with its password [env: the password in MOORLINE_PASSWORD]. In Kubernetes, its Secret has that
+    #[arg(long, value_name = "FILE", global = true, conflicts_with = "token_file")]
+    password_file: Option<PathBuf>,
+
+    /// A file with the admin token, or with a token that a ClientProfile takes [env: MOORLINE_TOKEN_FILE, or the token in MOORLINE_TOKEN] [default on loopback:
     /// moorline-data/admin-token]
     #[arg(long, value_name = "FILE", global = true)]
     token_file: Option<PathBuf>,
@@ -64,13 +73,9 @@ pub struct Target {
 #[derive(Args)]
 #[command(next_help_heading = "Login")]
 pub(crate) struct Login {
-    /// The ClientProfile to log in as [env: MOORLINE_USER] [default in Kubernetes: the namespace's only one]
-    #[arg(short, long, visible_alias = "profile", value_name = "NAME")]
-    user: Option<String>,
-
-    /// A file with its password [env: the password in MOORLINE_PASSWORD]. In Kubernetes, its Secret has that
-    #[arg(long, value_name = "FILE")]
-    password_file: Option<PathBuf>,
+    /// Another name for --user
+    #[arg(long, value_name = "NAME", conflicts_with = "user")]
+    profile: Option<String>,
 }
 
 /// A user's name and password.
@@ -79,26 +84,25 @@ type Credentials = (String, String);
 impl Target {
     pub async fn admin(&self) -> anyhow::Result<Admin> {
         if !self.means_kubernetes()? {
-            let (endpoint, token) = direct::admin(self)?;
-            return Ok(Admin::new(endpoint, token, self.namespace.clone()));
+            let (endpoint, authorization) = direct::admin(self)?;
+            return Ok(Admin::new(endpoint, authorization, self.namespace.clone()));
         }
         let cluster = Cluster::open(self).await?;
-        let (endpoint, token) = cluster.admin(self.broker.as_deref()).await?;
-        Ok(Admin::new(endpoint, Some(token), (!self.all_namespaces).then_some(cluster.namespace)))
+        let (endpoint, authorization) = cluster.admin(self).await?;
+        Ok(Admin::new(endpoint, Some(authorization), (!self.all_namespaces).then_some(cluster.namespace)))
     }
 
     pub(crate) async fn amqp(&self, login: &Login) -> anyhow::Result<(Endpoint, Option<Credentials>)> {
-        if self.all_namespaces || self.token_file.is_some() {
-            return Err(Exit::Usage.because("-A and --token-file are for the admin API; this logs in with --user"));
+        if self.all_namespaces {
+            return Err(Exit::Usage.because("-A is for the admin API; this works in the namespace of its login"));
         }
+        let user = self.user.as_deref().or(login.profile.as_deref());
         if !self.means_kubernetes()? {
-            return direct::amqp(self, login);
+            return direct::amqp(self, user);
         }
-        if login.password_file.is_some() {
-            return Err(Exit::Usage.because("in Kubernetes, the password comes from the ClientProfile's Secret"));
-        }
+
         let cluster = Cluster::open(self).await?;
-        let (endpoint, credentials) = cluster.amqp(self.broker.as_deref(), login.user.as_deref()).await?;
+        let (endpoint, credentials) = cluster.amqp(self, user).await?;
         Ok((endpoint, Some(credentials)))
     }
 
@@ -132,10 +136,12 @@ impl Target {
         let asked = self.kubernetes || self.context.is_some() || self.kubeconfig.is_some() || self.broker.is_some();
         let program = std::env::args_os().next().unwrap_or_default();
         let by_default = self.url.is_none() && Path::new(&program).file_name() == Some(OsStr::new(PLUGIN_NAME));
-        if (asked || by_default) && (self.url.is_some() || self.token_file.is_some() || self.ca_file.is_some()) {
-            return Err(Exit::Usage.because(
-                "--url, --token-file and --ca-file are for a broker that is reached directly, and not through Kubernetes",
-            ));
+        if (asked || by_default) && (self.url.is_some() || self.ca_file.is_some()) {
+            return Err(Exit::Usage
+                .because("--url and --ca-file are for a broker that is reached directly, and not through Kubernetes"));
+        }
+        if (asked || by_default) && self.password_file.is_some() {
+            return Err(Exit::Usage.because("in Kubernetes, the password comes from the ClientProfile's Secret"));
         }
         Ok(asked || by_default)
     }

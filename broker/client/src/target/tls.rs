@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
-use moorline_admin_client::tls::{client_config, fingerprint, provider};
+use anyhow::Context;
+use moorline_admin_client::tls::{self, client_config, fingerprint, provider};
+use rustls::ClientConfig;
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, RootCertStore};
 
 /// Trusts what the `authorities`, or else the system's, have issued for the host. It also trusts the very certificate
 /// that is `pinned`, since one that was given to a Broker may name only a public host. Both are PEM.
@@ -26,8 +26,6 @@ fn issued_by(pem: Option<&[u8]>) -> anyhow::Result<Arc<dyn ServerCertVerifier>> 
         let verifier = rustls_platform_verifier::Verifier::new(provider());
         return Ok(Arc::new(verifier.context("cannot read the system's authorities; name one with --ca-file")?));
     };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(CertificateDer::pem_slice_iter(pem).flatten());
-    ensure!(!roots.is_empty(), "there is no PEM certificate among the authorities to trust");
-    Ok(WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build()?)
+
+    Ok(WebPkiServerVerifier::builder_with_provider(tls::authorities(pem)?.into(), provider()).build()?)
 }

@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering;
 
 use moorline_model::QueueId;
 use moorline_node::{DeadLetterRoute, DeadLetterRouter, DeadMessage};
-use moorline_runtime::blocking;
+use moorline_queue::Drops;
+use moorline_runtime::{blocking, now};
 
 use self::default_queue::QueueMaker;
 pub(crate) use self::flush::{flush_letters, flush_letters_of_ending};
@@ -47,6 +48,14 @@ impl DeadLetterRouter for LetterRouter {
     fn note(&self, source: QueueId, forwarded: u64, dropped: u64) {
         let counters = &self.broker.counters;
         counters.letters_forwarded.fetch_add(forwarded, Ordering::Relaxed);
+        if dropped > 0 {
+            self.broker.drops.note(
+                &self.broker.node,
+                source,
+                Drops { dead_letters: dropped, ..Drops::default() },
+                now(),
+            );
+        }
         let before = counters.letters_dropped.fetch_add(dropped, Ordering::Relaxed);
         // Ever rarer, so that a consumer cannot flood the log.
         if (before + dropped).checked_ilog2() > before.checked_ilog2() {

@@ -7,6 +7,7 @@
 //! which comes after SASL. So their password is kept until then, and checked again if the namespace is another.
 
 mod scram;
+mod token;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -18,14 +19,16 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use moorline_metadata::{Profile, Proof};
 use moorline_model::names::namespace_of_vhost;
 use moorline_model::{Error, Verifier};
-use moorline_runtime::{blocking, log_ratelimited, now};
+use moorline_runtime::{blocking, log_ratelimited, now, unix_ms};
+use moorline_tokens::{Fault, Token, Unverified};
 use ring::rand::SystemRandom;
-use tokio::time::{sleep, sleep_until, timeout_at};
+use tokio::time::sleep_until;
 
 use self::scram::Exchange;
+pub(crate) use self::token::refresh;
 use crate::broker::Broker;
-use crate::limits::{MAX_NAME_BYTES, MAX_NAMESAKES, NAMESAKE_REFUSAL_TIME, REFUSAL_DELAY};
-use crate::login_limits::{Attempt, Logins, PasswordMac};
+use crate::limits::{MAX_NAME_BYTES, MAX_NAMESAKES, NAMESAKE_REFUSAL_TIME};
+use crate::login_limits::{BUSY, PasswordMac};
 
 /// What is known of a client before it has said anything of its own.
 pub struct Origin {
@@ -49,6 +52,11 @@ pub enum Credentials {
         user: String,
         password: String,
     },
+    /// A token may also come as a password.
+    Token {
+        user: String,
+        token: String,
+    },
     /// The first message of SCRAM-SHA-256, or the answer to [`LoginStep::Challenge`].
     Scram(Vec<u8>),
 }
@@ -57,6 +65,7 @@ pub enum Credentials {
 pub struct Methods {
     pub certificate: bool,
     pub scram: bool,
+    pub token: bool,
     pub anonymous: bool,
 }
 
@@ -69,6 +78,9 @@ pub struct Login<'a> {
     home: String,
     /// A bare user name and its password, until the open has come.
     plain: Option<(String, String)>,
+    /// A user name and a token that is good, until the open has said in which namespace.
+    token: Option<(String, Token)>,
+    token_fault: Option<Fault>,
 }
 
 pub struct Admitted {
@@ -81,19 +93,30 @@ pub enum LoginStep {
     Challenge(String),
     /// With the mechanism's last message, if it has one.
     Accept(Admitted, Option<String>),
+    /// The token is good. [`Login::enter_with_token`] finds its profile.
+    AcceptToken,
     Refuse,
-    TryLater,
+    TryLater(String),
 }
 
 impl<'a> Login<'a> {
     pub fn new(broker: &'a Broker, origin: &'a Origin) -> Self {
-        Self { broker, origin, scram: None, home: broker.settings.namespace.clone(), plain: None }
+        Self {
+            broker,
+            origin,
+            scram: None,
+            home: broker.settings.namespace.clone(),
+            plain: None,
+            token: None,
+            token_fault: None,
+        }
     }
 
     pub fn methods(&self) -> Methods {
         let (certificate, table) = (self.certified().is_some(), self.broker.node.table.read());
         let is_open = table.open_profile().is_some();
-        Methods { certificate, scram: !is_open, anonymous: is_open || table.anonymous_profile().is_some() }
+        let token = table.profiles().any(|profile| profile.takes_tokens());
+        Methods { certificate, token, scram: !is_open, anonymous: is_open || table.anonymous_profile().is_some() }
     }
 
     pub async fn step(&mut self, credentials: Credentials, vhost: Option<&str>) -> LoginStep {
@@ -108,6 +131,10 @@ impl<'a> Login<'a> {
             _ if open.is_some() => self.admit_or_refuse(open, Proof::Nothing, "the broker is closed"),
             Credentials::Anonymous => self.admit_or_refuse(anonymous, Proof::Nothing, "no ClientProfile is anonymous"),
             Credentials::Certificate { act_as } => self.check_certificate(&act_as),
+            Credentials::Token { user, token } => self.check_token(user, &token).await,
+            Credentials::Password { user, password } if self.is_token(&password) => {
+                self.check_token(user, &password).await
+            }
             Credentials::Password { user, password } => {
                 self.plain = (!user.contains('@')).then(|| (user.clone(), password.clone()));
                 let searches = may_be_elsewhere && self.plain.is_some();
@@ -137,9 +164,7 @@ impl<'a> Login<'a> {
     /// Moves a login to the namespace that the virtual host in its open names, or says why it cannot be there.
     pub async fn enter(&mut self, admitted: Admitted, vhost: Option<&str>) -> Result<Admitted, Error> {
         let plain = self.plain.take();
-        if vhost.is_some_and(|name| name.len() > MAX_NAME_BYTES) {
-            return Err(Error::invalid(format!("the virtual host's name is longer than {MAX_NAME_BYTES} bytes")));
-        }
+        check_vhost(vhost)?;
         // A bare name may have been let in as a namesake, who gets no further without a virtual host.
         let own = || plain.as_ref().filter(|_| admitted.proof == Proof::Password).map(|_| self.home.clone());
         let wanted = vhost.and_then(namespace_of_vhost).or_else(own);
@@ -160,11 +185,74 @@ impl<'a> Login<'a> {
         };
         match step {
             LoginStep::Accept(admitted, _) => Ok(admitted),
-            LoginStep::TryLater => Err(Error::over_limit("too many logins are waiting")),
-            LoginStep::Refuse | LoginStep::Challenge(_) => Err(Error::unauthorized(format!(
+            LoginStep::TryLater(why) => Err(Error::over_limit(why)),
+            LoginStep::Refuse | LoginStep::Challenge(_) | LoginStep::AcceptToken => Err(Error::unauthorized(format!(
                 "the virtual host is the namespace {wanted}: log in as one of its ClientProfiles, NAME@{wanted}"
             ))),
         }
+    }
+
+    /// Follows [`LoginStep::AcceptToken`].
+    pub fn enter_with_token(&mut self, vhost: Option<&str>) -> Result<Admitted, Error> {
+        check_vhost(vhost)?;
+        let (user, token) = self.token.take().ok_or_else(|| Error::unauthorized("the client has not logged in"))?;
+        // An e-mail address, which XOAUTH2's clients like to send, names no namespace.
+        let named = user
+            .rsplit_once('@')
+            .filter(|(_, it)| !it.contains('.') || self.broker.node.table.read().namespace(it).is_some());
+        let (name, by_name) = named.map_or((user.as_str(), None), |(name, namespace)| (name, Some(namespace)));
+        let by_vhost = vhost.and_then(namespace_of_vhost);
+        let chosen = match (by_name, by_vhost.as_deref()) {
+            (Some(one), Some(other)) if one != other => Err(Error::unauthorized(format!(
+                "the login is in the namespace {one}, and the virtual host is {other}"
+            ))),
+            (one, other) => {
+                let namespace = one.or(other).or(token.service_account().map(|(own, _)| own)).unwrap_or(&self.home);
+                token::profile_for(&self.broker.node.table.read(), &token, namespace, name)
+            }
+        };
+        chosen.map(|(profile, proof)| Admitted { profile, proof }).inspect_err(|error| {
+            self.refuse(None, &format!("a token of {:?}: {:?}", token.subject, error.description));
+        })
+    }
+
+    /// A whole login in one step, for a protocol that has no open.
+    pub async fn complete(&mut self, credentials: Credentials) -> Result<Admitted, Error> {
+        let home = self.broker.settings.namespace.clone();
+        match self.step(credentials, Some(&home)).await {
+            LoginStep::Accept(admitted, _) => Ok(admitted),
+            LoginStep::AcceptToken => self.enter_with_token(None),
+            LoginStep::TryLater(why) => Err(Error::over_limit(why)),
+            LoginStep::Refuse | LoginStep::Challenge(_) => Err(Error::unauthorized(match self.token_fault {
+                Some(fault) => fault.to_string(),
+                None => "the login is wrong: a ClientProfile logs in as NAME@NAMESPACE".to_owned(),
+            })),
+        }
+    }
+
+    /// A password stays one, whatever it looks like, unless it names an issuer that the broker trusts.
+    fn is_token(&mut self, password: &str) -> bool {
+        let Ok(token) = Unverified::parse(password) else { return false };
+        let is_trusted = self.broker.settings.issuers.may_have_issued(&token);
+        self.token_fault = (!is_trusted).then_some(Fault::Issuer);
+        is_trusted
+    }
+
+    async fn check_token(&mut self, user: String, text: &str) -> LoginStep {
+        let why = match token::verify(self.broker, self.origin.source, self.origin.deadline, text).await {
+            Some(Ok(token)) => {
+                self.token = Some((user, token));
+                return LoginStep::AcceptToken;
+            }
+            Some(Err(fault @ Fault::NoKeys)) => fault.to_string(),
+            Some(Err(fault)) => {
+                self.token_fault = Some(fault);
+                return self.refuse(None, &fault.to_string());
+            }
+            None => BUSY.to_owned(),
+        };
+        self.refuse(None, &why);
+        LoginStep::TryLater(why)
     }
 
     /// The profiles of this name in other namespaces than the one where it is looked up.
@@ -214,61 +302,48 @@ impl<'a> Login<'a> {
     where
         F: Fn(&Verifier) -> Option<Option<String>> + Send + 'static,
     {
-        let Logins { throttle, known, hashing, suspects } = &self.broker.logins;
-        let attempt = throttle.lock().attempt(self.origin.source, self.split(user));
-        let wait_for_turn = async {
-            // The record is read with a turn in hand, or a burst would all be let through before its first failure.
-            let turn = hashing.clone().acquire_owned().await.ok()?;
-            let (now, suspect) = (moorline_runtime::now(), self.is_suspect(attempt));
-            let not_before = throttle.lock().reserve(attempt, now)?;
-            if not_before <= now && !suspect {
-                return Some((turn, None));
-            }
-            drop(turn);
-            sleep_until(not_before.into()).await;
-            let place_in_queue = suspects.acquire().await.ok()?;
-            Some((hashing.clone().acquire_owned().await.ok()?, Some(place_in_queue)))
-        };
-        let Ok(Some((turn, place_in_queue))) = timeout_at(self.origin.deadline.into(), wait_for_turn).await else {
+        let logins = &self.broker.logins;
+        let attempt = logins.throttle.lock().attempt(self.origin.source, self.split(user));
+        let Some(turn) = logins.turn(attempt, self.origin.deadline).await else {
             self.refuse(self.look_up(user).0.as_deref(), "it would have waited too long behind other attempts");
-            return LoginStep::TryLater;
+            return LoginStep::TryLater(BUSY.to_owned());
         };
-        let (profile, verifier) = self.look_up(user);
+        let (unix_ms, (profile, verifier)) = (unix_ms(), self.look_up(user));
         // Only now that the throttle has let it through, or a guesser would take a slow answer for a no.
-        let is_known = |candidate: &&Arc<Profile>| mac.is_some_and(|mac| known.fits(candidate, mac));
+        let is_known = |candidate: &&Arc<Profile>| mac.is_some_and(|mac| logins.known.fits(candidate, mac, unix_ms));
         let (own, known_owner) = (profile.clone(), profile.iter().chain(&namesakes).find(is_known).cloned());
         let find = move |turn| {
-            let fitting = |other: Arc<Profile>| Some((check(other.password.as_ref()?)?, other));
+            let fitting = |other: Arc<Profile>| Some((check(&other.verifier(unix_ms)?.0)?, other));
             (check(&verifier).zip(own).or_else(|| namesakes.into_iter().find_map(fitting)), turn)
         };
         let (verdict, turn) = match known_owner {
             Some(owner) => (Some((None, owner)), turn),
             None => {
                 let (verdict, turn) = blocking(move || find(turn)).await;
-                if let Some(((_, owner), mac)) = verdict.as_ref().zip(mac) {
-                    known.remember(owner, mac);
+                if let Some(((_, owner), mac)) = verdict.as_ref().zip(mac)
+                    && let Some((_, until_unix_ms)) = owner.verifier(unix_ms)
+                {
+                    logins.known.remember(owner, mac, until_unix_ms);
                 }
                 (verdict, turn)
             }
         };
         // A namesake's success must not clear the record of guesses at this user's password.
         if verdict.as_ref().is_none_or(|(_, found)| found.namespace == self.split(user).1) {
-            throttle.lock().note(attempt, verdict.is_some(), now());
+            logins.throttle.lock().note(attempt, verdict.is_some(), now());
         }
-        drop((turn, place_in_queue));
+        drop(turn);
         if let Some((last_message, profile)) = verdict {
             return LoginStep::Accept(Admitted { profile, proof: Proof::Password }, last_message);
         }
-        let why = if profile.is_some() { "the password is wrong" } else { "no ClientProfile has that name" };
+        let why = match (self.token_fault, &profile) {
+            (Some(fault), _) => &fault.to_string(),
+            (None, Some(_)) => "the password is wrong",
+            (None, None) => "no ClientProfile has that name",
+        };
         let refusal = self.refuse(profile.as_deref(), why);
-        if self.is_suspect(attempt) {
-            sleep(REFUSAL_DELAY).await;
-        }
+        logins.delay_refusal(attempt).await;
         refusal
-    }
-
-    fn is_suspect(&self, attempt: Attempt) -> bool {
-        self.broker.logins.throttle.lock().is_suspect(attempt, now())
     }
 
     /// The name and the namespace.
@@ -281,8 +356,8 @@ impl<'a> Login<'a> {
         let (name, namespace) = self.split(user);
         let decoy = Verifier::decoy(&[self.broker.salt_seed(), format!("{name}@{namespace}").into_bytes()].concat());
         let profile = self.broker.node.table.read().profile(namespace, name);
-        let verifier = profile.as_ref().and_then(|profile| profile.password.clone());
-        (profile, verifier.unwrap_or(decoy))
+        let verifier = profile.as_ref().and_then(|profile| profile.verifier(unix_ms()));
+        (profile, verifier.map_or(decoy, |(verifier, _)| verifier))
     }
 
     fn admit_or_refuse(&self, profile: Option<Arc<Profile>>, proof: Proof, why: &str) -> LoginStep {
@@ -295,6 +370,13 @@ impl<'a> Login<'a> {
         let user = profile.map(|profile| format!("{}@{}", profile.name, profile.namespace));
         log_ratelimited!(50, warn, peer = %self.origin.peer, user, "refused a login: {why}");
         LoginStep::Refuse
+    }
+}
+
+fn check_vhost(vhost: Option<&str>) -> Result<(), Error> {
+    match vhost.is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+        true => Err(Error::invalid(format!("the virtual host's name is longer than {MAX_NAME_BYTES} bytes"))),
+        false => Ok(()),
     }
 }
 

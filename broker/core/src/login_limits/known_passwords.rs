@@ -1,6 +1,6 @@
-//! Remembers the password that last fitted each profile, so that clients which return together cost one PBKDF2.
+//! Remembers the passwords that last fitted each profile, so that clients which return together cost one PBKDF2.
 //!
-//! Only a MAC of it is kept, under a key that never leaves this process. A profile that changes is a new `Profile`, so
+//! Only a MAC of each is kept, under a key that never leaves this process. A profile that changes is a new `Profile`, so
 //! what was known of the old one no longer counts.
 
 use std::collections::HashMap;
@@ -18,8 +18,11 @@ pub(crate) struct PasswordMac([u8; 32]);
 pub(crate) struct KnownPasswords {
     key: hmac::Key,
     /// By the profile's address, which the weak reference keeps from being used again.
-    by_profile: Mutex<HashMap<usize, (Weak<Profile>, PasswordMac)>>,
+    by_profile: Mutex<HashMap<usize, (Weak<Profile>, Fitted)>>,
 }
+
+/// Two, since a new password overlaps with the last. Each is known until the given time, in Unix milliseconds.
+type Fitted = [(PasswordMac, u64); 2];
 
 impl KnownPasswords {
     pub fn new() -> Self {
@@ -32,14 +35,16 @@ impl KnownPasswords {
     }
 
     /// `false` does not mean that the password is wrong.
-    pub fn fits(&self, profile: &Arc<Profile>, password: PasswordMac) -> bool {
-        self.by_profile.lock().get(&Arc::as_ptr(profile).addr()).is_some_and(|(_, known)| *known == password)
+    pub fn fits(&self, profile: &Arc<Profile>, password: PasswordMac, unix_ms: u64) -> bool {
+        let fits = |&(known, until): &(PasswordMac, u64)| known == password && unix_ms < until;
+        self.by_profile.lock().get(&Arc::as_ptr(profile).addr()).is_some_and(|(_, known)| known.iter().any(fits))
     }
 
-    pub fn remember(&self, profile: &Arc<Profile>, password: PasswordMac) {
-        let mut by_profile = self.by_profile.lock();
+    pub fn remember(&self, profile: &Arc<Profile>, password: PasswordMac, until_unix_ms: u64) {
+        let (mut by_profile, new) = (self.by_profile.lock(), (password, until_unix_ms));
         by_profile.retain(|_, (profile, _)| profile.strong_count() > 0);
-        by_profile.insert(Arc::as_ptr(profile).addr(), (Arc::downgrade(profile), password));
+        let (_, known) = by_profile.entry(Arc::as_ptr(profile).addr()).or_insert((Arc::downgrade(profile), [new; 2]));
+        *known = [new, if known[0].0 == password { known[1] } else { known[0] }];
     }
 }
 
@@ -51,14 +56,20 @@ mod tests {
     fn a_password_is_known_for_one_version_of_one_profile() {
         let (known, profile) = (KnownPasswords::new(), || Arc::new(Profile::with_every_right("shop".into())));
         let (first, right, wrong) = (profile(), known.mac("right"), known.mac("wrong"));
-        assert!(!known.fits(&first, right));
-        known.remember(&first, right);
-        assert_eq!([right, wrong].map(|password| known.fits(&first, password)), [true, false]);
+        assert!(!known.fits(&first, right, 0));
+        known.remember(&first, right, 1);
+        assert_eq!([right, wrong].map(|password| known.fits(&first, password, 0)), [true, false]);
+        let newer = known.mac("newer");
+        known.remember(&first, newer, 2);
+        assert_eq!(
+            [0, 1].map(|unix_ms| [right, newer].map(|it| known.fits(&first, it, unix_ms))),
+            [[true; 2], [false, true]]
+        );
 
         drop(first);
         let changed = profile();
-        assert!(!known.fits(&changed, right));
-        known.remember(&changed, wrong);
+        assert!(!known.fits(&changed, right, 0));
+        known.remember(&changed, wrong, 1);
         assert_eq!(known.by_profile.lock().len(), 1);
     }
 }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use moorline_metadata::{Identity, Profile};
+use moorline_metadata::{Identity, Profile, Proof};
 use moorline_model::{Error, ErrorKind};
 use moorline_node::{Client, Notice};
 use moorline_registry::Join;
@@ -28,6 +28,7 @@ pub struct Opening {
 pub struct Joined {
     pub(super) client: Arc<Client>,
     pub(super) profile: Arc<Profile>,
+    pub(super) proof: Proof,
     pub(super) notices: mpsc::UnboundedReceiver<Notice>,
 }
 
@@ -43,16 +44,17 @@ pub async fn join(broker: &Broker, Admitted { profile, proof }: Admitted, openin
         has_client_id,
         container_id,
         since_unix_ms: unix_ms(),
+        subject: proof.token().map(|token| token.subject.clone()).filter(|subject| !subject.is_empty()),
         vhost,
     });
     let (mailbox, notices) = mpsc::unbounded_channel();
-    let client = Arc::new(Client { identity, proof, mailbox });
+    let client = Arc::new(Client { identity, mailbox });
     // The coordinator may have commands for it as soon as it has joined.
     node.connections.lock().add(&client);
     let mut tries = 1;
     let error = loop {
         match node.call(Join(client.identity.clone())).await {
-            Ok(()) => return Ok(Joined { client, profile, notices }),
+            Ok(()) => return Ok(Joined { client, profile, proof, notices }),
             // A client that reconnects at once can get here before its old connection has been cleared away.
             Err(error) if error.kind == ErrorKind::ClientIdInUse && tries < CLIENT_ID_TRIES => tries += 1,
             Err(error) if error.kind == ErrorKind::Unavailable => break Error::new(ErrorKind::ConnectionClosed, error),

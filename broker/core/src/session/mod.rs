@@ -32,10 +32,12 @@ mod unsettled;
 
 use std::future::poll_fn;
 use std::mem;
+use std::net::IpAddr;
 use std::ops::Range;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use moorline_metadata::{Proof, profile_removed};
 use moorline_model::{Error, ErrorKind, GroupId, LinkId, QueueId, TransactionId};
@@ -62,11 +64,16 @@ use self::transaction::{Enlisted, Transactions, unknown_transaction};
 use crate::broker::Broker;
 use crate::evaluator::Evaluator;
 use crate::front_end::{CommitRequest, FrontEnd};
-use crate::limits::{CLIENT_GONE_TIMEOUT, DISMISSAL_TIMEOUT, LEADER_CHECK_PERIOD, UNSYNCED_ANNOTATION_BYTES};
+use crate::limits::{
+    CLIENT_GONE_TIMEOUT, DISMISSAL_TIMEOUT, EXPIRY_CHECK_PERIOD, LEADER_CHECK_PERIOD, UNSYNCED_ANNOTATION_BYTES,
+};
+use crate::login::refresh;
 use crate::manage::Requester;
 
 pub struct Session<F> {
     shared: Shared<F>,
+    /// What the client showed to log in, or its latest token.
+    proof: Proof,
     notices: mpsc::UnboundedReceiver<Notice>,
     producers: Producers,
     deliveries: Deliveries,
@@ -86,9 +93,10 @@ pub struct Session<F> {
 }
 
 impl<F: FrontEnd> Session<F> {
-    pub fn new(broker: Arc<Broker>, Joined { client, profile, notices }: Joined, front: F) -> Self {
+    pub fn new(broker: Arc<Broker>, Joined { client, profile, proof, notices }: Joined, front: F) -> Self {
         let mut session = Self {
             notices,
+            proof,
             producers: Producers::new(broker.clone(), client.clone()),
             deliveries: Deliveries::default(),
             transactions: Transactions::new(&broker, &client.namespace),
@@ -113,6 +121,7 @@ impl<F: FrontEnd> Session<F> {
         };
         // The profile may have changed since the login, before the connection could be told.
         session.follow_profile();
+        session.check_expiry();
         session
     }
 
@@ -127,7 +136,25 @@ impl<F: FrontEnd> Session<F> {
 
     pub fn requester(&self) -> Requester {
         let Shared { broker, client, profile, .. } = &self.shared;
+
         Requester { broker: broker.clone(), client: client.identity.clone(), profile: profile.clone() }
+    }
+
+    /// Takes a new token in place of the one that the client logged in with. A bad one ends the connection.
+    pub async fn refresh_token(&mut self, source: IpAddr, token: &str) -> Result<(), Error> {
+        let held =
+            self.proof.token().cloned().ok_or_else(|| Error::invalid("this connection did not log in with a token"))?;
+        let (broker, profile) = (self.shared.broker.clone(), self.shared.profile.clone());
+        match self.during(refresh(&broker, source, &profile, &held, token)).await {
+            Ok(proof) => self.proof = proof,
+            Err(error) => {
+                self.dismissal =
+                    self.dismissal.take().or((error.kind == ErrorKind::Unauthorized).then(|| error.clone()));
+                return Err(error);
+            }
+        }
+        self.check_expiry();
+        Ok(())
     }
 
     /// False while too much of what the client has published is unconfirmed.
@@ -403,6 +430,7 @@ impl<F: FrontEnd> Session<F> {
             self.producers.renew_credit(&mut self.shared);
             self.transactions.on_timer(&mut self.shared);
             self.deliveries.on_timer(&mut self.shared);
+            self.check_expiry();
             self.has_work = true;
         }
     }
@@ -470,17 +498,30 @@ impl<F: FrontEnd> Session<F> {
         }
     }
 
+    /// Ends the connection if its token has expired, and otherwise has the timer come back by then.
+    fn check_expiry(&mut self) {
+        let Some(token) = self.proof.token() else { return };
+        match token.expires_unix_ms.saturating_sub(unix_ms()) {
+            0 => {
+                _ = self
+                    .dismissal
+                    .get_or_insert_with(|| Error::unauthorized("credential expired: the token has run out"))
+            }
+            left_ms => self.shared.timer.set(now() + Duration::from_millis(left_ms).min(EXPIRY_CHECK_PERIOD)),
+        }
+    }
+
     /// Ends the connection, or those of its links, that its profile no longer allows.
     fn follow_profile(&mut self) {
         let Shared { broker, client, profile, links, evictions, .. } = &mut self.shared;
         let table = broker.node.table.read();
         // An administrator who acts as no profile keeps every right, even on a broker that is closed.
-        let unchanged = || (client.proof == Proof::Admin && client.profile.is_empty()).then(|| profile.clone());
+        let unchanged = || (self.proof == Proof::Admin && client.profile.is_empty()).then(|| profile.clone());
         let Some(profile) = table.profile(&client.namespace, &client.profile).or_else(unchanged) else {
             self.dismissal = Some(profile_removed(&client.profile));
             return;
         };
-        if let Err(error) = profile.check_proof(&client.proof) {
+        if let Err(error) = profile.check_proof(&self.proof) {
             self.dismissal = Some(error);
         }
         evictions

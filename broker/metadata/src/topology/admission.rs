@@ -59,12 +59,20 @@ impl<'a> Admission<'a> {
     }
 
     /// For a queue that a restore would leave retained. Shares depend on who came first, and a backup has to fit a
-    /// broker like its own, so only the whole budget counts here.
-    pub fn admit_saved(&mut self, saved: &QueueRecord) -> Result<(), String> {
+    /// broker like its own, so only the whole budget counts here, unless it is `within_share`.
+    pub fn admit_saved(&mut self, saved: &QueueRecord, within_share: bool) -> Result<(), String> {
         let Some(declaration) = saved.declaration().filter(|_| !self.topology.queues.contains_key(&saved.key)) else {
             return Ok(());
         };
-        let (total, Cost { resources, rule_bytes }) = (self.total + cost_of(saved, declaration), self.budget);
+        let (namespace, growth) = (&saved.key.namespace, cost_of(saved, declaration));
+        if within_share {
+            let own = self.own(namespace);
+            if let Some(shortage) = self.budget.shortage(own, self.total, growth) {
+                return Err(self.describe(shortage, namespace, own, growth));
+            }
+            self.namespaces.insert(namespace.clone(), own + growth);
+        }
+        let (total, Cost { resources, rule_bytes }) = (self.total + growth, self.budget);
         if total - self.budget != Cost::default() {
             return Err(format!(
                 "the broker's budget for definitions, {resources} resources and {rule_bytes} bytes of rules, has no room \

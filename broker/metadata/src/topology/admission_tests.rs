@@ -79,7 +79,7 @@ fn a_restore_may_fill_the_whole_budget_and_no_more() {
     source.apply(TopologyCommand::Declare(Changes { apply: queues("a", 12), ..Changes::default() }));
     let empty = Topology::default();
     let mut admission = Admission::new(&empty, BUDGET);
-    assert_eq!(source.queues.values().filter(|record| admission.admit_saved(record).is_ok()).count(), 10);
+    assert_eq!(source.queues.values().filter(|record| admission.admit_saved(record, false).is_ok()).count(), 10);
 }
 
 #[test]

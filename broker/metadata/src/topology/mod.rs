@@ -5,6 +5,7 @@
 mod admission;
 #[cfg(test)]
 mod admission_tests;
+pub mod audit;
 mod collecting;
 mod declare;
 mod exchanges;

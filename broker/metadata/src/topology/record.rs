@@ -281,6 +281,11 @@ impl QueueName {
         if let Self::Ended { was, .. } = self { was } else { self }
     }
 
+    /// With what it is, such as `queue orders`.
+    pub fn in_words(&self) -> String {
+        format!("{} {self}", if matches!(self.original(), Self::Queue(_)) { "queue" } else { "subscription" })
+    }
+
     /// The template that a queue of this name is made from.
     pub fn template(&self, templates: &Templates) -> Policy {
         if matches!(self.original(), Self::Queue(_)) {

@@ -19,6 +19,9 @@ pub struct ConnectionView {
     pub namespace: String,
     /// Unset on a broker that lets anyone in.
     pub profile: Option<String>,
+    /// Who holds the token that it logged in with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
     pub container_id: String,
     #[serde(default)]
     pub since_unix_ms: u64,

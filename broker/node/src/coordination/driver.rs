@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use moorline_model::{Cost, Error, NodeId};
+use moorline_model::audit::Caller;
+use moorline_model::{Cost, NodeId};
 use moorline_registry::{
     ChannelId, Done, Effect, Input, Now, Registry, Start, TaskId, ToCoordinator, ToPod, Work, commands_for,
 };
@@ -15,7 +16,7 @@ use moorline_runtime::{now, random, unix_ms};
 use tokio::sync::mpsc;
 use tokio::time::sleep_until;
 
-use super::Coordination;
+use super::{Coordination, audited};
 use crate::cluster::Cluster;
 use crate::limits::QUOTA_ALARM_TIME;
 use crate::local_table::{LocalTable, TopologyFeed};
@@ -166,9 +167,10 @@ impl Driver {
                     drop(self.channels.get(&channel).map(|open| open.outbox.send(message)))
                 }
                 Effect::Close(channel) => drop(self.channels.remove(&channel)),
-                Effect::Start(task, work) => {
+                Effect::Start(task, work, caller) => {
                     let (cluster, table, declared) = (self.cluster.clone(), self.table.clone(), self.declared);
-                    self.work.push(Box::pin(async move { (task, perform(&cluster, &table, declared, work).await) }));
+                    self.work
+                        .push(Box::pin(async move { (task, perform(&cluster, &table, declared, work, caller).await) }));
                 }
                 Effect::Alarm(alarm) => self.cluster.raise_alarm(alarm, QUOTA_ALARM_TIME),
                 Effect::Resign => return false,
@@ -184,11 +186,8 @@ fn surroundings(cluster: &Cluster) -> Now {
     Now { instant, unix_ms: unix_ms(), leads, version: cluster.version() }
 }
 
-async fn perform(cluster: &Cluster, table: &LocalTable, declared: Cost, work: Work) -> Done {
-    let change = async |commands: Vec<_>| match commands.is_empty() {
-        true => Done::Changed(Ok(Vec::new())),
-        false => Done::Changed(cluster.change(commands).await.map_err(Error::from)),
-    };
+async fn perform(cluster: &Cluster, table: &LocalTable, declared: Cost, work: Work, caller: Option<Caller>) -> Done {
+    let change = async |commands| Done::Changed(audited::change(cluster, commands, caller.as_ref()).await);
     let done = match work {
         Work::Measure(records) => return Done::Measured(cluster.depths(&records).await),
         Work::Change(commands) => change(commands).await,

@@ -8,6 +8,7 @@
 //! ```
 
 mod accept;
+mod audited;
 mod client;
 mod driver;
 mod follow;

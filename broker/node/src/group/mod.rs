@@ -21,7 +21,7 @@ use std::sync::Arc;
 use moorline_log::Log;
 use moorline_model::metrics::Latencies;
 use moorline_model::{ClusterVersion, GroupId, QueueId};
-use moorline_queue::{Batch, Command, Event, Refused, Request, StreamId, Totals, Usage};
+use moorline_queue::{Batch, Command, Drops, Event, Refused, Request, StreamId, Totals, Usage};
 use moorline_replication::{Member, Peers};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, watch};
@@ -84,6 +84,11 @@ impl Group {
     /// Counted while this pod led the group.
     pub fn totals(&self) -> Totals {
         self.0.core.lock().totals()
+    }
+
+    /// What the queues' own settings have destroyed while this pod led, since the last call.
+    pub fn take_drops(&self) -> Vec<(QueueId, Drops)> {
+        self.0.core.lock().take_drops()
     }
 
     /// An estimate of the memory that this pod's copy of the queues takes, without bodies.

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
+use moorline_model::QueueId;
 use moorline_model::{Bodies, EntryIndex, NodeId};
 use moorline_queue::{
-    Dispatcher, Effect, Event, GroupState, Head, Proposal, Relay, Request, StreamId, Totals, Urgency,
+    Dispatcher, Drops, Effect, Event, GroupState, Head, Proposal, Relay, Request, StreamId, Totals, Urgency,
 };
 use moorline_replication::{Member, Term};
 use moorline_routing::keys_of;
@@ -34,6 +35,8 @@ pub(super) struct GroupCore {
     streams: FxHashMap<StreamId, LocalStream>,
     effects: Vec<Effect>,
     past_totals: Totals,
+    /// What it had counted, and not handed over, when it last stopped leading.
+    past_drops: Vec<(QueueId, Drops)>,
     work: Arc<Notify>,
     announce: watch::Sender<bool>,
 }
@@ -71,7 +74,7 @@ pub(super) enum Basis {
 
 impl GroupCore {
     pub fn new(incarnation: u64, work: Arc<Notify>, announce: watch::Sender<bool>) -> Self {
-        let (role, (state, streams, effects, past_totals)) =
+        let (role, (state, streams, effects, past_totals, past_drops)) =
             (Role::Waiting { since: Instant::now() }, Default::default());
         Self {
             state,
@@ -82,6 +85,7 @@ impl GroupCore {
             streams,
             effects,
             past_totals,
+            past_drops,
             work,
             announce,
         }
@@ -154,9 +158,10 @@ impl GroupCore {
         if self.waiting_since().is_some() {
             return;
         }
-        if let Role::Leading(leading) = mem::replace(&mut self.role, Role::Waiting { since: Instant::now() }) {
+        if let Role::Leading(mut leading) = mem::replace(&mut self.role, Role::Waiting { since: Instant::now() }) {
             if !matches!(leading.basis, Basis::StandIn) {
                 self.past_totals = self.past_totals + leading.dispatcher.totals();
+                self.past_drops.extend(leading.dispatcher.take_drops());
             }
             self.announce.send_replace(false);
             self.work.notify_one();
@@ -208,6 +213,15 @@ impl GroupCore {
 
     pub fn waiting_since(&self) -> Option<Instant> {
         if let Role::Waiting { since } = self.role { Some(since) } else { None }
+    }
+
+    pub fn take_drops(&mut self) -> Vec<(QueueId, Drops)> {
+        if let Role::Leading(leading) = &mut self.role
+            && !matches!(leading.basis, Basis::StandIn)
+        {
+            self.past_drops.extend(leading.dispatcher.take_drops());
+        }
+        mem::take(&mut self.past_drops)
     }
 
     pub fn totals(&self) -> Totals {

@@ -30,7 +30,7 @@ use self::queue_dispatcher::QueueDispatcher;
 use self::throttle::Throttle;
 use crate::effect::Refused;
 use crate::queue::Queue;
-use crate::{Command, Effect, Event, GroupState, Settlement, StreamId, Totals};
+use crate::{Command, Drops, Effect, Event, GroupState, Settlement, StreamId, Totals};
 
 /// Dispatches all the queues of a group, on its leader. After each request or change of time, and after all the effects
 /// of an entry, call [`Dispatcher::poll_events`].
@@ -57,6 +57,8 @@ pub struct Dispatcher {
     totals: Totals,
     /// Only for queues that have counted something under this leader.
     queue_totals: FxHashMap<QueueId, Totals>,
+    /// Since they were last taken.
+    drops: FxHashMap<QueueId, Drops>,
 }
 
 /// What the leader knows of one stream.

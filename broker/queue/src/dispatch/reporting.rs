@@ -1,11 +1,12 @@
 //! What the leader tells monitoring of each queue.
 
+use std::mem;
 use std::ops::Bound;
 
 use moorline_model::QueueId;
 
 use super::Dispatcher;
-use crate::{Depth, GroupState, QueueStats, Totals};
+use crate::{Depth, Drops, GroupState, QueueStats, Totals};
 
 impl Dispatcher {
     pub fn totals_of(&self, queue: QueueId) -> Totals {
@@ -33,5 +34,14 @@ impl Dispatcher {
     pub(super) fn count(&mut self, queue: QueueId, counted: Totals) {
         let totals = self.queue_totals.entry(queue).or_default();
         *totals = *totals + counted;
+        if counted.dropped > 0 {
+            let expired = counted.expired.min(counted.dropped);
+            *self.drops.entry(queue).or_default() +=
+                Drops { expired, discarded: counted.dropped - expired, dead_letters: 0 };
+        }
+    }
+
+    pub fn take_drops(&mut self) -> impl Iterator<Item = (QueueId, Drops)> + use<> {
+        mem::take(&mut self.drops).into_iter()
     }
 }

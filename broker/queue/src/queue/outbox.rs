@@ -91,6 +91,7 @@ impl Queue {
             self.add_to_outbox(messages.clone(), reason, context);
         } else {
             context.totals.discarded += length(&messages);
+            context.totals.dropped += length(&messages);
         }
         self.remove(messages.clone());
         context.dropped(messages);
@@ -150,7 +151,9 @@ impl Queue {
         let is_bounded =
             context.version < ClusterVersion::SECOND && self.settings.dead_lettering != DeadLettering::AtLeastOnce;
         if let Some(all) = outbox.numbers().filter(|_| is_bounded) {
-            context.totals.discarded += outbox.remove_before(outbox.letters.excess(all, OUTBOX).end);
+            let dropped = outbox.remove_before(outbox.letters.excess(all, OUTBOX).end);
+            context.totals.discarded += dropped;
+            context.totals.dropped += dropped;
         }
         context.totals.dead_lettered += length(&messages);
         context.effects.push(Effect::DeadLettered { queue: context.queue });

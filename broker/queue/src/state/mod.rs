@@ -160,8 +160,14 @@ impl GroupState {
     /// What each queue's messages take. What several share is counted for the first of them.
     pub fn usage(&self) -> impl Iterator<Item = (QueueId, Usage)> {
         let (queues, mut meter) = (self.queues.iter(), Meter::default());
-        let occupied = queues.filter(|(_, queue)| queue.backlogs().any(|backlog| backlog.messages() > 0));
-        occupied.map(move |(&id, queue)| (id, queue.usage(&mut meter)))
+        let occupied = queues.filter(|(_, queue)| is_occupied(queue));
+        let restored_bytes = |id| self.restored.get(&id).map_or(0, restored_bytes);
+        let is_empty = |id: &&QueueId| self.queues.get(id).is_none_or(|queue| !is_occupied(queue));
+        let emptied = self.restored.keys().filter(is_empty).map(|&id| (id, Usage::default()));
+        occupied
+            .map(move |(&id, queue)| (id, queue.usage(&mut meter)))
+            .chain(emptied)
+            .map(move |(id, usage)| (id, Usage { index_bytes: usage.index_bytes + restored_bytes(id), ..usage }))
     }
 
     /// About how much memory the state takes, and so what a snapshot of it costs. Bodies are no part of it.
@@ -233,4 +239,13 @@ impl GroupState {
             change(queue, context);
         }
     }
+}
+
+fn is_occupied(queue: &Queue) -> bool {
+    queue.backlogs().any(|backlog| backlog.messages() > 0)
+}
+
+/// A namespace can restore backups of its own making, so what is remembered of them counts as its backlog.
+fn restored_bytes(sources: &BTreeMap<RestoreSource, SeqSet>) -> u64 {
+    sources.values().map(|numbers| 2 * size_of::<(RestoreSource, SeqSet)>() as u64 + numbers.footprint_bytes()).sum()
 }

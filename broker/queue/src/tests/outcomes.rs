@@ -146,7 +146,7 @@ fn without_a_target_only_failed_messages_are_kept() {
     assert_eq!(rig.dead(), [("rejected".into(), Reason::Rejected), ("failed".into(), Reason::DeliveryLimit)]);
     assert_eq!(
         rig.dispatcher.totals(),
-        Totals { stored: 4, discarded: 2, dead_lettered: 2, expired: 1, ..Totals::default() }
+        Totals { stored: 4, discarded: 2, dropped: 2, dead_lettered: 2, expired: 1, ..Totals::default() }
     );
 }
 

@@ -12,6 +12,7 @@ pub const DEAD_LETTER_TO_ITSELF: &str = "a queue cannot dead-letter to itself: n
 pub const NAMESPACE_WITHOUT_TOPIC: &str = "needs a topic: set the one that this namespace shares, or omit namespace";
 /// In the message, this text follows the field's name.
 pub const IMMUTABLE: &str = "is immutable: create another resource, and delete this one once it is drained";
+pub const ANONYMOUS_ADMIN: &str = "the admin API takes no anonymous callers: give admin to another profile";
 
 #[cfg(test)]
 mod tests {

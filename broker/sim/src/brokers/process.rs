@@ -29,6 +29,7 @@ pub async fn run_broker(
         peer_secret: None,
         budgets,
         cores: 2,
+        issuers: Default::default(),
     };
     let registry = RegistrySettings {
         definition_bytes: budgets.definition_bytes,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use moorline_core::{Broker, declare};
 use moorline_metadata::TopologyCommand;
 use moorline_model::admin::Changes;
+use moorline_model::audit::Actor;
 use moorline_model::{Error, Manager, Resource};
 use moorline_registry::Change;
 use serde_json::{Value, from_value, json};
@@ -64,7 +65,8 @@ pub fn profile(name: &str, spec: Value) -> Resource {
 
 /// Makes these all the declared resources.
 pub async fn declare_only(broker: Arc<Broker>, apply: Vec<Resource>) -> Result<(), Error> {
-    let applied = declare(&broker, Changes { apply, ..Changes::default() }, Some(Manager::Files)).await?;
+    let applied =
+        declare(&broker, Changes { apply, ..Changes::default() }, Some(Manager::Files), Actor::Files.into()).await?;
     assert_eq!(applied.refused, []);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Prometheus metrics, read afresh at each scrape. `docs/monitoring.md` lists them.
 
 mod alarms;
-mod labelling;
+
 mod pod;
 mod queues;
 
@@ -10,24 +10,24 @@ use std::iter;
 
 use axum::Extension;
 use axum::body::Body;
+use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::IntoResponse;
 use futures_util::stream;
 use moorline_model::metrics::CONTENT_TYPE;
 use moorline_net::Arrival;
 
-pub(crate) use self::labelling::Labelling;
 use super::guard::Guard;
-use super::{Problem, Ready};
+use super::problem::Problem;
 
 /// Anyone may ask. So scrapes take turns, and the queues' text, which can run to megabytes, is made as it is sent.
 pub(super) async fn scrape(
-    Ready(broker): Ready,
+    State(guard): State<Guard>,
     Extension(arrival): Extension<Arrival>,
-    Extension(guard): Extension<Guard>,
+
     headers: HeaderMap,
 ) -> Result<impl IntoResponse, Problem> {
-    let shows_names = guard.shows_names(&arrival, &headers)?;
+    let (broker, shows_names) = (guard.readiness.broker()?, guard.shows_names(&arrival, &headers)?);
     let mut labelling = guard.readiness.labelling.clone().lock_owned().await;
     let gather = move || {
         let totals = labelling.collect_totals(&broker);

@@ -8,7 +8,7 @@ use moorline_model::metrics::{Labels, Latencies, MetricType, Page};
 use moorline_queue::Totals;
 
 use super::alarms;
-use super::labelling::{QueueTotals, Unlabelled};
+use crate::http::labelling::{QueueTotals, Unlabelled};
 
 pub(super) fn page(broker: &Broker, totals: &QueueTotals, shows_names: bool) -> Page {
     let mut page = Page::default();
@@ -16,6 +16,7 @@ pub(super) fn page(broker: &Broker, totals: &QueueTotals, shows_names: bool) -> 
     levels(broker, totals, &mut page);
     storage(broker, &mut page);
     unlabelled(totals, &mut page);
+    issuers(broker, &mut page);
     alarms::write(broker, shows_names, &mut page);
     page
 }
@@ -75,10 +76,19 @@ fn counters(broker: &Broker, page: &mut Page) {
             read(&counters.filters_deferred),
         ),
         ("logins_failed", "Logins that were refused", read(&counters.failed_logins)),
+        ("audit_records", "Records written to the audit trail", broker.node.cluster.audit.written()),
         ("log_written_bytes", "Bytes written to the log", log.written_bytes),
         ("log_syncs", "Syncs of the log", log.syncs),
     ] {
         page.counter(&format!("moorline_{name}_total"), help, count);
+    }
+}
+
+fn issuers(broker: &Broker, page: &mut Page) {
+    let name = "moorline_issuer_keys_failing";
+    page.describe(name, MetricType::Gauge, "1 while an issuer's keys cannot be read");
+    for issuer in broker.settings.issuers.iter() {
+        page.sample(name, Labels(&[("issuer", &issuer.settings.name)]), u64::from(issuer.is_failing()));
     }
 }
 

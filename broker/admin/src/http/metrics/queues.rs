@@ -7,7 +7,7 @@ use moorline_model::metrics::Page;
 use moorline_queue::QueueStats;
 use moorline_runtime::unix_ms;
 
-use super::labelling::Labelled;
+use crate::http::labelling::Labelled;
 use crate::limits::SAMPLES_PER_PIECE;
 
 type Metric = (&'static str, MetricType, &'static str, fn(&QueueStats) -> u64);

@@ -6,20 +6,20 @@ use std::sync::Arc;
 use moorline_core::limits::FORECAST_STEPS;
 use moorline_core::{Broker, DeadLetterTargets, QueuePages, client_id_of, is_temporary_topic};
 use moorline_metadata::{Hop, Named, QueueRecord, Route, what_is_named};
-use moorline_model::QueueId;
 use moorline_model::admin::{DeadLetterSource, DeadLetterTarget, Finding, QueueView, dead_letter_queues};
+use moorline_model::{Error, QueueId};
 use moorline_registry::CountConsumers;
 use moorline_routing::{Address, AddressKind, Side, validate_topic};
 use rustc_hash::FxHashSet;
 
-use super::{Search, is_within};
-use crate::http::Problem;
+use super::{Search, within};
+use crate::access::Access;
 use crate::limits::{CONSOLE_DRAWN_TOPICS, CONSOLE_NAMESPACES};
 
 pub(super) struct Catalogue {
     /// In order of id, and not yet measured. Temporary topics hold nothing, and are left out.
     pub entries: Vec<Entry>,
-    /// The first few of all namespaces, to choose from.
+    /// The first few of the namespaces that the caller sees, to choose from.
     pub namespaces: Vec<String>,
 }
 
@@ -57,15 +57,16 @@ impl Entry {
 }
 
 /// Of one namespace, or with an empty one of all.
-pub(super) async fn take(broker: &Broker, namespace: &str) -> Result<Catalogue, Problem> {
+pub(super) async fn take(access: &Access, namespace: &str) -> Result<Catalogue, Error> {
+    let (broker, wanted) = (&access.broker, within(access, namespace)?.scope);
     // The answer also brings this pod's table up to date.
     let consumers = broker.node.call(CountConsumers(None)).await?;
-    let mut records: Vec<_> = broker.node.table.read().entries().map(|entry| entry.record.clone()).collect();
+    let mut records = access.records();
     records.retain(|record| !is_temporary_topic(record));
     let mut all = BTreeSet::new();
     all.extend(records.iter().map(|record| &record.key.namespace));
     let namespaces = all.into_iter().take(CONSOLE_NAMESPACES).cloned().collect();
-    records.retain(|record| is_within(namespace, &record.key.namespace));
+    records.retain(|record| wanted.has(&record.key.namespace));
     records.sort_unstable_by_key(|record| record.id);
 
     let mut targets = DeadLetterTargets::default();
@@ -84,6 +85,10 @@ pub(super) async fn take(broker: &Broker, namespace: &str) -> Result<Catalogue, 
         entry.takes_dead_letters = entry.record.is_last_resort() || resting.contains(&entry.record.id);
     }
     Ok(Catalogue { entries, namespaces })
+}
+
+pub(super) fn no_such_queue() -> Error {
+    Error::not_found("no queue has that id: it has ended or been deleted")
 }
 
 fn as_source(entry: &Entry) -> Option<DeadLetterSource<'_>> {
@@ -111,11 +116,11 @@ pub(super) struct Routed {
 }
 
 impl Routed {
-    pub fn find(broker: &Broker, wanted: &str, text: &str) -> Self {
+    pub fn find(Access { broker, scope, .. }: &Access, text: &str) -> Self {
         let (mut routed, lock) = (Self::default(), &broker.node.table);
         let Ok(address) = Address::parse(text.trim(), Side::Target, None) else { return routed };
         let namespaces = Vec::from_iter(lock.read().namespaces().map(|(name, _)| name.clone()));
-        for namespace in namespaces.into_iter().filter(|name| is_within(wanted, name)) {
+        for namespace in namespaces.into_iter().filter(|name| scope.has(name)) {
             let table = lock.read();
             let topic = match what_is_named(&table, &namespace, &address) {
                 Ok(Named::Topic(Some(record))) => record.topic.clone(),
@@ -132,8 +137,10 @@ impl Routed {
             let route = Route::forecast(lock, &namespace, first, address.key.as_deref().map(str::to_owned), &mut {
                 FORECAST_STEPS
             });
-            if route.reached().next().is_some() {
-                routed.queues.extend(route.reached().map(|(id, _)| id));
+            let is_seen = |id: &QueueId| lock.read().entry(*id).is_some_and(|it| scope.has(&it.record.key.namespace));
+            let reached = Vec::from_iter(route.reached().map(|(id, _)| id).filter(is_seen));
+            if !reached.is_empty() {
+                routed.queues.extend(reached);
                 routed.topics.insert(
                     namespace,
                     route.hops().iter().take(CONSOLE_DRAWN_TOPICS + 1).map(|hop| hop.topic.clone()).collect(),

@@ -3,19 +3,19 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use axum::Json;
+use moorline_model::Error;
 use serde::Serialize;
 
+use super::NamespaceQuery;
 use super::catalogue::{self, Catalogue, Entry};
 use super::diagnosis::diagnose;
 use super::row::{QueueStats, Row};
-use super::{Asked, NamespaceQuery, understand};
-use crate::http::{Problem, Ready};
+use crate::access::Access;
 use crate::limits::CONSOLE_TOP_ROWS;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Overview {
+pub(crate) struct Overview {
     /// The one that answers.
     pod: String,
     /// Of each group. Counts start again when one changes.
@@ -35,15 +35,15 @@ pub(super) struct Overview {
     oldest: Vec<Row>,
 }
 
-pub(super) async fn show(Ready(broker): Ready, asked: Asked<NamespaceQuery>) -> Result<Json<Overview>, Problem> {
-    let Catalogue { mut entries, namespaces } = catalogue::take(&broker, &understand(asked)?.namespace).await?;
-    catalogue::measure(&broker, &mut entries).await;
-    diagnose(&broker, &mut entries).await?;
+pub(crate) async fn show(access: Access, query: NamespaceQuery) -> Result<Overview, Error> {
+    let Catalogue { mut entries, namespaces } = catalogue::take(&access, &query.namespace).await?;
+    catalogue::measure(&access.broker, &mut entries).await;
+    diagnose(&access.broker, &mut entries).await?;
     let queues = entries.iter().filter(|entry| entry.record.is_queue()).count();
     let (troubled, attention) = needing_attention(&entries);
-    Ok(Json(Overview {
-        pod: broker.settings.node_name.clone(),
-        leaders: broker.node.cluster.view().groups.into_iter().map(|group| group.leader).collect(),
+    Ok(Overview {
+        pod: access.broker.settings.node_name.clone(),
+        leaders: access.cluster().groups.into_iter().map(|group| group.leader).collect(),
         namespaces,
         queues,
         subscriptions: entries.len() - queues,
@@ -56,7 +56,7 @@ pub(super) async fn show(Ready(broker): Ready, asked: Asked<NamespaceQuery>) -> 
         attention,
         deepest: top(&entries, |entry| (entry.messages() > 0).then(|| Reverse(entry.messages()))),
         oldest: top(&entries, Entry::oldest_unix_ms),
-    }))
+    })
 }
 
 /// How many need it, and the first few. Causes take turns, so that many queues with one fault hide none with another.

@@ -1,7 +1,5 @@
 //! The console's files. They hold nothing of the broker's, so they need no token: one of them asks for it.
 
-use std::sync::Arc;
-
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
@@ -11,8 +9,7 @@ use axum::routing::get;
 use axum::{Extension, Router};
 use moorline_net::Arrival;
 
-use crate::http::guard::forbidden;
-use crate::http::{Problem, Readiness};
+use super::problem::{Problem, forbidden};
 
 /// Nothing from elsewhere, nothing inline, no framing, and no way for a script to turn text into markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -22,7 +19,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 /// Each name with its contents, which stay on the disk until they are asked for.
 macro_rules! files {
     ($($name:literal),+ $(,)?) => {
-        &[$(($name, include_str!(concat!("../../../console/", $name)))),+]
+        &[$(($name, include_str!(concat!("../../console/", $name)))),+]
     };
 }
 
@@ -64,7 +61,7 @@ static FILES: &[(&str, &str)] = files![
     "views/topology.js",
 ];
 
-pub(in crate::http) fn routes() -> Router<Arc<Readiness>> {
+pub(super) fn routes() -> Router {
     // Relative, so that it also works under a proxy's prefix.
     let lead_there = get(|| async { Redirect::temporary("console/") });
     Router::new()

@@ -3,43 +3,34 @@
 use std::convert::Infallible;
 use std::future::ready;
 
+use axum::Extension;
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::{Stream, StreamExt, stream};
-use moorline_core::QueuePages;
-use moorline_metadata::QueueRecord;
+
 use moorline_model::admin::Listed;
 
 use serde::Serialize;
 
-use super::{Asked, Scope};
-use crate::http::{Current, Problem, Ready};
+use super::request::{Asked, ListQuery, Viewing};
+use crate::http::problem::Problem;
 use crate::limits::LISTED_PER_PAGE;
 
-pub(super) async fn list_resources(Current(broker): Current) -> Response {
-    let (listing, resources) = broker.node.listing().await;
-    let pages = pages(resources).map(move |page| {
-        broker.node.cluster.with_topology(|topology| page.iter().map(|resource| topology.listed(resource)).collect())
-    });
-    respond(fill(&listing, "resources", pages))
+pub(super) async fn resources(Extension(access): Viewing) -> Result<Response, Problem> {
+    let (listing, resources) = access.listing().await?;
+    Ok(respond(fill(&listing, "resources", pages(resources).map(move |page| access.listed(&page)))))
 }
 
-pub(super) async fn export(Current(broker): Current) -> Response {
-    let (export, declared) =
-        broker.node.cluster.with_topology(|topology| (topology.export_created(), topology.resources.shared()));
+pub(super) async fn export(access: Viewing) -> Result<Response, Problem> {
+    let (export, declared) = access.export()?;
     let pages = pages(declared).map(|page| page.iter().map(|resource| Listed::from((**resource).clone())).collect());
-    respond(fill(&export, "declared", pages))
+    Ok(respond(fill(&export, "declared", pages)))
 }
 
-pub(super) async fn list_queues(Ready(broker): Ready, scope: Asked<Scope>) -> Result<Response, Problem> {
-    let scope = scope?;
-    let wanted = |record: &QueueRecord| {
-        scope.has(&record.key.namespace) && scope.name.as_ref().is_none_or(|name| *name == record.key.name.to_string())
-    };
-    let pages = stream::unfold((QueuePages::new(&broker, wanted).await?, broker), |(mut pages, broker)| async move {
-        Some((pages.next_page(&broker).await?, (pages, broker)))
-    });
+pub(super) async fn queues(Extension(access): Viewing, query: Asked<ListQuery>) -> Result<Response, Problem> {
+    let ListQuery { namespace, name, .. } = query?.0;
+    let pages = access.within(namespace.as_deref())?.queues(name).await?;
     Ok(respond(array(String::new(), pages, String::new())))
 }
 

@@ -1,62 +1,35 @@
-//! The web console: its files, and the compact answers that it polls.
+//! The compact answers that the web console polls.
 //!
 //! The admin API's listings grow with the broker. These are searched, sorted and cut here, so that an answer has the
 //! same size with ten queues as with ten thousand. They serve the console of the same binary, and promise no stability.
 
-mod assets;
 mod catalogue;
-mod connections;
+pub mod connections;
 mod diagnosis;
-mod history;
-mod overview;
-mod queues;
+pub mod history;
+pub mod overview;
+pub mod queues;
 mod row;
-mod send;
+
 mod topics;
-mod topology;
+pub mod topology;
 
-use std::sync::Arc;
-
-use axum::Router;
-use axum::extract::Query;
-use axum::extract::rejection::QueryRejection;
-use axum::http::StatusCode;
-use axum::routing::{get, post};
-use moorline_model::admin::MESSAGES_PATH;
+use moorline_model::Error;
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::assets::routes as pages;
-use super::{Problem, Readiness};
+use super::Access;
 use crate::limits::CONSOLE_PAGE_ROWS;
-
-/// These go behind the admin guard.
-pub(super) fn routes() -> Router<Arc<Readiness>> {
-    Router::new()
-        .route("/api/v1/console/overview", get(overview::show))
-        .route("/api/v1/console/topology", get(topology::show))
-        .route("/api/v1/console/queues", get(queues::list))
-        .route("/api/v1/console/queues/{id}", get(queues::show))
-        .route("/api/v1/console/connections", get(connections::list))
-        .route("/api/v1/console/history", get(history::show))
-        .route(MESSAGES_PATH, post(send::send))
-}
-
-type Asked<T> = Result<Query<T>, QueryRejection>;
-
-fn understand<T>(asked: Asked<T>) -> Result<T, Problem> {
-    asked.map(|Query(question)| question).map_err(|fault| Problem(StatusCode::BAD_REQUEST, fault.body_text()))
-}
 
 /// The query of a route that takes only a namespace.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct NamespaceQuery {
+pub(crate) struct NamespaceQuery {
     namespace: String,
 }
 
-/// Every route takes a `namespace`. An empty one means all.
-fn is_within(wanted: &str, namespace: &str) -> bool {
-    wanted.is_empty() || wanted == namespace
+/// Every route takes a `namespace`. An empty one means all that the caller sees.
+fn within(access: &Access, namespace: &str) -> Result<Access, Error> {
+    access.clone().within(Some(namespace).filter(|namespace| !namespace.is_empty()))
 }
 
 /// Where one page lies in a list.

@@ -13,7 +13,7 @@ use moorline_routing::{Pattern, Selection};
 use serde::Serialize;
 
 use super::catalogue::Entry;
-use super::is_within;
+use crate::access::Access;
 use crate::limits::{CONSOLE_DRAWN_RULES, CONSOLE_DRAWN_TOPICS};
 
 /// A topic, or a pattern that something subscribes to.
@@ -61,9 +61,9 @@ pub(super) struct Topics<'a> {
 }
 
 impl<'a> Topics<'a> {
-    pub fn new(broker: &'a Broker, wanted: &str) -> Self {
+    pub fn new(Access { broker, scope, .. }: &'a Access) -> Self {
         let (table, mut addressed) = (broker.node.table.read(), Vec::new());
-        for (namespace, contents) in table.namespaces().filter(|(name, _)| is_within(wanted, name)) {
+        for (namespace, contents) in table.namespaces().filter(|(name, _)| scope.has(name)) {
             addressed.extend(contents.topics.iter().map(|(address, record)| Addressed {
                 namespace: namespace.clone(),
                 address: address.clone(),

@@ -2,24 +2,24 @@
 
 use std::cmp::Reverse;
 
-use axum::Json;
+use moorline_model::Error;
 use moorline_model::QueueId;
 use moorline_model::admin::DeadLetterTarget;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::catalogue::{self, Catalogue, Entry, Routed};
+use super::catalogue::{self, Catalogue, Entry, Routed, no_such_queue};
 use super::diagnosis::diagnose;
-use super::queues::no_such_queue;
+
 use super::row::Row;
 use super::topics::{Topic, Topics};
-use super::{Asked, Search, understand};
-use crate::http::{Problem, Ready};
+use super::{Search, within};
+use crate::access::Access;
 use crate::limits::CONSOLE_DRAWN_QUEUES;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct DiagramQuery {
+pub(crate) struct DiagramQuery {
     search: String,
     namespace: String,
     /// Only this queue, and those whose dead letters it takes.
@@ -28,7 +28,7 @@ pub(super) struct DiagramQuery {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Picture {
+pub(crate) struct Picture {
     namespaces: Vec<String>,
     /// How many queues that match there was no room for.
     queues_left_out: usize,
@@ -47,10 +47,10 @@ struct Queue {
     exchange_topic: Option<String>,
 }
 
-pub(super) async fn show(Ready(broker): Ready, asked: Asked<DiagramQuery>) -> Result<Json<Picture>, Problem> {
-    let query = understand(asked)?;
-    let Catalogue { entries, namespaces } = catalogue::take(&broker, &query.namespace).await?;
-    let (search, routed) = (Search::new(&query.search), Routed::find(&broker, &query.namespace, &query.search));
+pub(crate) async fn show(access: Access, query: DiagramQuery) -> Result<Picture, Error> {
+    let Catalogue { entries, namespaces } = catalogue::take(&access, &query.namespace).await?;
+    let access = within(&access, &query.namespace)?;
+    let (search, routed) = (Search::new(&query.search), Routed::find(&access, &query.search));
     if query.queue.is_some_and(|id| entries.iter().all(|entry| entry.record.id != id)) {
         return Err(no_such_queue());
     }
@@ -59,7 +59,7 @@ pub(super) async fn show(Ready(broker): Ready, asked: Asked<DiagramQuery>) -> Re
         None => entry.mentions(&search) || routed.queues.contains(&entry.record.id),
     });
 
-    catalogue::measure(&broker, &mut chosen).await;
+    catalogue::measure(&access.broker, &mut chosen).await;
     let rank = |entry: &Entry| {
         let has_target = entry.target.as_ref().is_some_and(|target| !target.implicit);
         let is_routed = has_target || !entry.record.subscriptions.is_empty();
@@ -76,12 +76,12 @@ pub(super) async fn show(Ready(broker): Ready, asked: Asked<DiagramQuery>) -> Re
     others.retain(|entry| targets.contains(&entry.record.id));
     others.sort_by_key(|entry| !named.contains(&entry.record.id));
     queues_left_out += others.drain(others.len().min(CONSOLE_DRAWN_QUEUES)..).count();
-    catalogue::measure(&broker, &mut others).await;
+    catalogue::measure(&access.broker, &mut others).await;
     chosen.extend(others);
     chosen.sort_unstable_by(|a, b| a.order().cmp(&b.order()));
-    diagnose(&broker, &mut chosen).await?;
+    diagnose(&access.broker, &mut chosen).await?;
 
-    let mut topics = Topics::new(&broker, &query.namespace);
+    let mut topics = Topics::new(&access);
     for (namespace, route) in &routed.topics {
         route.iter().for_each(|topic| _ = topics.place(namespace, topic));
     }
@@ -94,5 +94,5 @@ pub(super) async fn show(Ready(broker): Ready, asked: Asked<DiagramQuery>) -> Re
     let queue =
         |(entry, exchange_topic): (&Entry, _)| Queue { row: entry.row(), target: entry.target.clone(), exchange_topic };
     let queues = chosen.iter().zip(exchanges).map(queue).collect();
-    Ok(Json(Picture { namespaces, queues_left_out, topics_left_out, topics, queues }))
+    Ok(Picture { namespaces, queues_left_out, topics_left_out, topics, queues })
 }

@@ -1,24 +1,22 @@
 //! A page of queues, and all about one.
 
-use axum::Json;
-use axum::extract::Path;
-use axum::http::StatusCode;
+use moorline_model::Error;
 use moorline_model::admin::DeadLetterTarget;
 use moorline_model::membership::GroupView;
 use moorline_model::{QueueId, Subscription, memory_home};
 use moorline_queue::QueueSettings;
 use serde::{Deserialize, Serialize};
 
-use super::catalogue::{self, Catalogue, Entry, Routed};
+use super::catalogue::{self, Catalogue, Entry, Routed, no_such_queue};
 use super::diagnosis::{Receiver, diagnose, diagnose_one};
 use super::row::Row;
-use super::{Asked, NamespaceQuery, Page, Search, understand};
-use crate::http::{Problem, Ready};
+use super::{NamespaceQuery, Page, Search, within};
+use crate::access::Access;
 use crate::limits::{CONSOLE_PAGE_ROWS, CONSOLE_TOP_ROWS};
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct QueuesQuery {
+pub(crate) struct QueuesQuery {
     search: String,
     namespace: String,
     show: Show,
@@ -52,7 +50,7 @@ enum Sort {
 }
 
 #[derive(Serialize)]
-pub(super) struct Listing {
+pub(crate) struct Listing {
     total: usize,
     namespaces: Vec<String>,
     page: Page,
@@ -61,7 +59,7 @@ pub(super) struct Listing {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Details {
+pub(crate) struct Details {
     #[serde(flatten)]
     row: Row,
     /// The Queue or TopicEndpoint that declares it, or did.
@@ -90,18 +88,19 @@ struct QueueLink {
     name: String,
 }
 
-pub(super) async fn list(Ready(broker): Ready, asked: Asked<QueuesQuery>) -> Result<Json<Listing>, Problem> {
-    let QueuesQuery { search, namespace, show, sort, reverse, offset } = understand(asked)?;
-    let Catalogue { mut entries, namespaces } = catalogue::take(&broker, &namespace).await?;
-    let (total, routed, search) = (entries.len(), Routed::find(&broker, &namespace, &search), Search::new(&search));
+pub(crate) async fn list(access: Access, query: QueuesQuery) -> Result<Listing, Error> {
+    let QueuesQuery { search, namespace, show, sort, reverse, offset } = query;
+    let Catalogue { mut entries, namespaces } = catalogue::take(&access, &namespace).await?;
+    let (total, routed, search) =
+        (entries.len(), Routed::find(&within(&access, &namespace)?, &search), Search::new(&search));
     entries.retain(|entry| entry.mentions(&search) || routed.queues.contains(&entry.record.id));
 
     let measures_all = show == Show::Troubled || !matches!(sort, Sort::Name | Sort::Consumers);
     if measures_all {
-        catalogue::measure(&broker, &mut entries).await;
+        catalogue::measure(&access.broker, &mut entries).await;
     }
     if show == Show::Troubled {
-        diagnose(&broker, &mut entries).await?;
+        diagnose(&access.broker, &mut entries).await?;
     }
     entries.retain(|entry| match show {
         Show::All => true,
@@ -116,12 +115,12 @@ pub(super) async fn list(Ready(broker): Ready, asked: Asked<QueuesQuery>) -> Res
     }
     let page = Page::cut(&mut entries, offset);
     if !measures_all {
-        catalogue::measure(&broker, &mut entries).await;
+        catalogue::measure(&access.broker, &mut entries).await;
     }
     if show != Show::Troubled {
-        diagnose(&broker, &mut entries).await?;
+        diagnose(&access.broker, &mut entries).await?;
     }
-    Ok(Json(Listing { total, namespaces, page, rows: entries.iter().map(Entry::row).collect() }))
+    Ok(Listing { total, namespaces, page, rows: entries.iter().map(Entry::row).collect() })
 }
 
 impl Sort {
@@ -137,17 +136,13 @@ impl Sort {
     }
 }
 
-pub(super) async fn show(
-    Ready(broker): Ready,
-    Path(id): Path<String>,
-    asked: Asked<NamespaceQuery>,
-) -> Result<Json<Details>, Problem> {
+pub(crate) async fn show(access: Access, id: &str, query: NamespaceQuery) -> Result<Details, Error> {
     let id = QueueId(id.parse().map_err(|_| no_such_queue())?);
-    let mut entries = catalogue::take(&broker, &understand(asked)?.namespace).await?.entries;
+    let mut entries = catalogue::take(&access, &query.namespace).await?.entries;
     let at = entries.iter().position(|entry| entry.record.id == id).ok_or_else(no_such_queue)?;
-    catalogue::measure(&broker, &mut entries[at..=at]).await;
-    let receivers = diagnose_one(&broker, &mut entries[at]).await?;
-    let (entry, cluster) = (&entries[at], broker.node.cluster.view());
+    catalogue::measure(&access.broker, &mut entries[at..=at]).await;
+    let receivers = diagnose_one(&access.broker, &mut entries[at]).await?;
+    let (entry, cluster) = (&entries[at], access.cluster());
     let record = &entry.record;
     let mut sources: Vec<_> = entries.iter().filter(|source| source.target_ids().any(|target| target == id)).collect();
     sources.sort_unstable_by(|a, b| a.order().cmp(&b.order()));
@@ -155,7 +150,7 @@ pub(super) async fn show(
     let reaches = entry.target.as_ref().map_or(&[][..], |target| &target.reaches);
     let reached = entries.iter().filter(|other| reaches.contains(&other.record.id)).take(CONSOLE_TOP_ROWS);
     let home = memory_home(record.group).and_then(|home| cluster.pods.iter().find(|pod| pod.node == home));
-    Ok(Json(Details {
+    Ok(Details {
         row: entry.row(),
         resource: record.declaration().map(|declaration| declaration.resource.clone()),
         creator: record.creation().map(|made| made.container_id.clone()).filter(|id| !id.is_empty()),
@@ -169,9 +164,5 @@ pub(super) async fn show(
         receivers,
         home: home.map(|pod| pod.name.clone()),
         group: cluster.groups.iter().find(|group| group.id == record.group).cloned(),
-    }))
-}
-
-pub(super) fn no_such_queue() -> Problem {
-    Problem(StatusCode::NOT_FOUND, "no queue has that id: it has ended or been deleted".to_owned())
+    })
 }

@@ -1,0 +1,33 @@
+//! What handlers take from a request, and what they give back.
+
+use axum::extract::Query;
+use axum::extract::rejection::{BytesRejection, QueryRejection};
+use axum::http::StatusCode;
+use axum::{Extension, Json};
+use bytes::Bytes;
+use moorline_model::QueueId;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::access::{Access, Operation};
+use crate::http::problem::Problem;
+
+pub(super) type Viewing = Extension<Access>;
+pub(super) type Operating = Extension<Operation>;
+pub(super) type Asked<T> = Result<Query<T>, QueryRejection>;
+pub(super) type RequestBody = Result<Bytes, BytesRejection>;
+
+pub(super) type Answer<T> = Result<Json<T>, Problem>;
+
+/// Narrows a list.
+#[derive(Deserialize)]
+pub(super) struct ListQuery {
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    pub queue: Option<QueueId>,
+}
+
+pub(super) fn parse<T: DeserializeOwned>(body: RequestBody, expected: &str) -> Result<T, Problem> {
+    serde_json::from_slice(&body?)
+        .map_err(|error| Problem(StatusCode::BAD_REQUEST, format!("the body is not {expected}: {error}")))
+}
