@@ -67,7 +67,14 @@ def test_a_given_password_is_awaited_followed_and_revoked(namespace):
     namespace.apply(secret("login", word="second"))
     second = until(namespace.binding, lambda binding: binding["password"] == "second")
     until(lambda: can_log_in(namespace, second))
+    assert can_log_in(namespace, first)
+    namespace.declare(profile(authentication=GIVEN | {"passwordOverlap": "0s"}))
     assert not can_log_in(namespace, first)
+
+    client = namespace.connect(second)
+    namespace.kubectl("replace", "--force", "-f-", stdin=json.dumps(secret("login", word="second")))
+    namespace.declare(resource("Queue", "orders"))
+    client.send("orders", "the Secret was gone for a moment")
 
     namespace.kubectl("delete", "secret/login")
     namespace.await_not_ready("clientprofile/app", "SecretNotFound")

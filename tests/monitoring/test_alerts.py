@@ -48,6 +48,7 @@ CASES = {
     "MoorlinePodCutOff": level("moorline_lease_held", POD, POD, bad=ZERO, good=ONE),
     "MoorlineReplicaBehind": level("moorline_groups_degraded", POD, BROKER, good="0+0x15 1+0x4"),
     "MoorlineDiskLow": level("moorline_disk_low", POD, BROKER),
+    "MoorlineIssuerKeys": level("moorline_issuer_keys_failing", POD | {"issuer": "corp"}, BROKER | {"issuer": "corp"}),
     "MoorlineMemoryLow": level("moorline_memory_low", POD, POD),
     "MoorlineSlowCommits": (POD, commits(ZERO), commits(RISING)),
     "MoorlineQueueBacklog": (

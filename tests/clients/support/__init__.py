@@ -22,6 +22,8 @@ overload   a broker under a memory limit, and clients that move gigabytes
 segments   a data folder's records, damage to them, and the commands that find it
 scram      logins by Cyrus SASL
 tls        certificates, and the flags and contexts that use them
+tokens     an issuer of JSON Web Tokens, on loopback
+teams      the admin API as a ClientProfile calls it, and the audit trail
 tooling    Helm and other programs, for tests/monitoring
 waiting    waiting for a condition
 """

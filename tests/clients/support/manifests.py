@@ -37,8 +37,17 @@ def profile(name: str, namespace: str | None = None, password: str | None = PASS
         return [_resource("ClientProfile", name, namespace, {"authentication": {"anonymous": True}, **spec})]
     metadata = _metadata(f"{name}-password", namespace)
     secret = {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"password": password}}
-    authentication = {"passwordSecretRef": {"name": metadata["name"], "key": "password"}}
+    authentication = {"passwordSecretRef": {"name": metadata["name"], "key": "password"}} | spec.pop(
+        "authentication", {}
+    )
     return [_resource("ClientProfile", name, namespace, {"authentication": authentication, **spec}), secret]
+
+
+def token_profile(name: str, namespace: str | None, claims: dict[str, str], **spec: Any) -> Manifest:
+    """A ClientProfile that has no password, and takes the tokens of the issuer `corp`."""
+    return _resource(
+        "ClientProfile", name, namespace, {"authentication": {"oidc": {"issuer": "corp", "claims": claims}}, **spec}
+    )
 
 
 def to_yaml(manifests: Iterable[Manifest | str]) -> str:
