@@ -10,11 +10,12 @@ from playwright.sync_api import expect
 from proton import Message, symbol
 
 from support.cli import Cli
+from support.console import PHONE
 from support.dead_letters import reject
 from support.manifests import endpoint, queue, topic
 from support.termini import selector
+from support.waiting import eventually
 
-PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 LONG = "long-" * 45
 MANIFESTS = [
     queue("orders", subscriptions=[{"topic": "orders/>"}], deadLetter={"exchange": "dlx"}),
@@ -120,7 +121,7 @@ def test_a_redrive_that_is_stopped_says_how_far_it_came(broker, console, client,
     console.button("Stop").click()
     expect(console.dialog).to_contain_text("Stopping…")
     # The first step moves two messages, and says that there are more.
-    (step,) = held
+    (step,) = eventually(lambda: console.page.title() and held, "the first step")
     answer = step.fetch(post_data=step.request.post_data_json | {"limit": 2}).json()
     step.fulfill(json=answer | {"next": 1})
     expect(console.dialog).to_contain_text("Stopped after moving 2 messages.")
@@ -227,7 +228,10 @@ def test_long_names_differ_and_nothing_is_cut_or_off_to_the_side(start_broker, o
         client.send(LONG + ending, "waits")
     client.receiver(LONG + "eu", name=LONG)
     console = open_console(broker, **options)
-    overflowing = """() => [...document.querySelectorAll("html, nav, .scrolls, td, .badge, .tile, summary .numeric")]
+    # Ages are then at their widest: 23 h 58 min.
+    console.page.clock.install(time=time.time() + 24 * 3600 - 100)
+    whole = "html, nav, .scrolls, td, .badge, .tile, .box bdi + bdi, summary .numeric"
+    overflowing = """whole => [...document.querySelectorAll(whole)]
         .filter(it => it.scrollWidth > it.clientWidth + 1 || it.getBoundingClientRect().right > screen.width)
         .map(it => it.outerHTML.slice(0, 80))"""
     views = {
@@ -240,7 +244,7 @@ def test_long_names_differ_and_nothing_is_cut_or_off_to_the_side(start_broker, o
     }
     for route, text in views.items():
         expect(console.visit(route).main).to_contain_text(text)
-        assert console.page.evaluate(overflowing) == [], route
+        assert console.page.evaluate(overflowing, whole) == [], route
     heights = console.main.locator("tbody tr").evaluate_all("rows => rows.map(row => row.offsetHeight)")
     assert max(heights) < (200 if options is PHONE else 100)
     expect(console.visit("/queues").names()).to_have_text([re.compile(f"….*-{ending}$") for ending in ("eu", "us")])

@@ -7,7 +7,7 @@ import pytest
 from support.cli import Cli
 from support.dead_letters import reject
 from support.manifests import endpoint, queue, topic
-from support.versions import held
+from support.versions import OLD_VERSION
 from support.waiting import eventually
 
 SOURCE = Path(__file__).parents[2] / "broker/admin/console"
@@ -191,8 +191,10 @@ def test_every_pod_has_the_same_history_and_it_outlives_the_leader(make_cluster)
         assert kept[before[-1]["unixMs"]] == 3
 
 
-def test_before_the_version_rises_a_pod_answers_from_its_own_history_and_sends_nothing(start_broker):
-    broker = start_broker(queue("orders"), args=held()[2:])
-    assert eventually(lambda: history(broker), "the first sample")[0]["messages"] == 0
-    refusal = broker.http("POST", "/api/v1/messages", {"address": "orders"})
+def test_before_the_version_rises_no_pod_asks_another_for_history_or_sends(make_cluster):
+    cluster = make_cluster(queue("orders"), size=4, args=[f"--max-cluster-version={OLD_VERSION}"]).start()
+    eventually(lambda: history(cluster[0]), "the first sample")
+    # The fourth pod keeps none of its own.
+    assert history(cluster[3]) == []
+    refusal = cluster[0].http("POST", "/api/v1/messages", {"address": "orders"})
     assert (refusal.status, "cluster version 2" in refusal.text) == (503, True)

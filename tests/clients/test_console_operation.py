@@ -7,6 +7,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
+from support.console import PHONE
 from support.manifests import profile, queue
 from support.tls import Authority, tls_flags
 
@@ -69,7 +70,7 @@ def test_it_works_over_https_and_only_there_if_tls_is_required(start_broker, ope
     broker = start_broker(queue("orders"), *profile("shop"), args=flags)
     refusal = broker.http("GET", "/console/")
     assert (refusal.status, "HTTPS port" in refusal.text) == (403, True)
-    console = open_console(f"https://{broker.listeners['https']}", ignore_https_errors=True).visit("/queues")
+    console = open_console(f"https://{broker.listeners['https']}", ignore_https_errors=True, **PHONE).visit("/queues")
     console.sign_in((broker.data_dir / "admin-token").read_text().strip())
     console.link("orders").click()
     console.link("Send…").click()

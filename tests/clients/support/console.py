@@ -21,6 +21,7 @@ FLAGS = [
     "--no-first-run",
     "--no-proxy-server",
 ]
+PHONE = {"viewport": {"width": 390, "height": 844}, "is_mobile": True, "has_touch": True}
 # After a slow answer the console rests for up to 20 s.
 PATIENCE_MS = (PATIENCE_SECONDS + 20) * 1000
 

@@ -81,7 +81,14 @@ export function followHistory(page, query) {
     feed.periodMs = periodMs;
     return points.map(({ unixMs, messages, unacknowledged, rates }) => {
       const [stored, acknowledged, deadLettered] = rates ?? [];
-      return /** @type {Sample} */ ({ at: unixMs + skew, messages, unacknowledged, stored, acknowledged, deadLettered });
+      return /** @type {Sample} */ ({
+        at: unixMs + skew,
+        messages,
+        unacknowledged,
+        stored,
+        acknowledged,
+        deadLettered,
+      });
     });
   });
   return feed;

@@ -46,7 +46,8 @@ function confirm(verb, queue, effect, lost, act) {
     const { figures, isCounting, feed } = dialog;
     if (feed.failure?.status === 404) return `The ${queue.kind} is no longer there.`;
     if (!figures) return isCounting ? "Counting…" : "How many that is now is unknown.";
-    const letters = figures.deadLetters > 0 ? `, and ${counted(figures.deadLetters, "dead letter")} waiting to leave` : "";
+    const letters =
+      figures.deadLetters > 0 ? `, and ${counted(figures.deadLetters, "dead letter")} waiting to leave` : "";
     return `That is ${counted(lost(figures), "message")} now${letters}.`;
   }
 

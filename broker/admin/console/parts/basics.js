@@ -117,7 +117,9 @@ export function answered(feed, draw) {
   if (failure?.status === 400) return notice("bad", "The broker cannot answer that.", sentence(failure.message));
   const fault = failure ? sentence(failure.message) : isOverdue && "The broker has yet to answer.";
   if (data === undefined) {
-    return fault ? notice("bad", fault, "The console keeps trying.") : h("div.empty.loading", { role: "status" }, "Loading…");
+    return fault
+      ? notice("bad", fault, "The console keeps trying.")
+      : h("div.empty.loading", { role: "status" }, "Loading…");
   }
   const age = `What follows is from ${clock(answeredAt)}.`;
   const isPaused = feed.isOld && !feed.page.isLive();

@@ -79,7 +79,11 @@ export class Charts {
       h("text", { x: -8, y: `${y(value)}%`, dy: 4, "text-anchor": "end" }, short(value)),
     ]);
     const times = ["start", "middle", "end"].map((anchor, step) =>
-      h("text", { x: `${step * 50}%`, y: "100%", dy: 18, "text-anchor": anchor }, clock(end - span + (step * span) / 2)),
+      h(
+        "text",
+        { x: `${step * 50}%`, y: "100%", dy: 18, "text-anchor": anchor },
+        clock(end - span + (step * span) / 2),
+      ),
     );
     const curves = series.toReversed().flatMap(({ colour, value }) =>
       runs(samples, value).map((run) => {
@@ -109,7 +113,11 @@ export class Charts {
       pointing && h("line.cursor", { x1: `${x(shown)}%`, x2: `${x(shown)}%`, y1: 0, y2: "100%" }),
       dots,
     );
-    return card(title, h("div.legend", {}, pointing && h("span", {}, `At ${clock(shown.at)}`), legend), h("div.chart", {}, plot));
+    return card(
+      title,
+      h("div.legend", {}, pointing && h("span", {}, `At ${clock(shown.at)}`), legend),
+      h("div.chart", {}, plot),
+    );
   }
 
   /** @param {{clientX: number, currentTarget: Element}} [event] */

@@ -25,7 +25,11 @@ const COLUMNS = [
  * @param {string} containerId
  */
 export function connectionLink(id, openedUnixMs, containerId) {
-  return h("a.name", { href: `#/connections/${id}?opened=${openedUnixMs}` }, shortName(containerId || "(no container id)"));
+  return h(
+    "a.name",
+    { href: `#/connections/${id}?opened=${openedUnixMs}` },
+    shortName(containerId || "(no container id)"),
+  );
 }
 
 /** @param {Consumer} consumer */

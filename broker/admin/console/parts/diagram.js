@@ -2,8 +2,8 @@
 
 import { withQuery } from "../core/api.js";
 import { h, visible } from "../core/dom.js";
-import { counted, elided, isNought, short } from "../core/format.js";
-import { name } from "./basics.js";
+import { counted, isNought, short } from "../core/format.js";
+import { name, shortName } from "./basics.js";
 import { troublesOf } from "./findings.js";
 import { rateOf } from "./queue.js";
 
@@ -25,8 +25,10 @@ const HEADINGS = ["Topics", "Queues and subscriptions", "Dead-letter exchanges",
 const [TOPICS, QUEUES, EXCHANGES, DEAD_LETTER_QUEUES] = [0, 1, 2, 3];
 // Widths are percentages, and heights pixels. The style sheet gives boxes the same heights.
 const [ROW_HEIGHT, BOX_HEIGHT] = [58, 48];
-const THREE_COLUMNS = { boxWidth: 24, step: 38, characters: 30 };
-const FOUR_COLUMNS = { boxWidth: 19, step: 27, characters: 24 };
+const THREE_COLUMNS = { boxWidth: 24, step: 38 };
+const FOUR_COLUMNS = { boxWidth: 19, step: 27 };
+/** A box cuts a name that is too long before its last few characters, since similar names tend to differ there. */
+const TAIL_CHARACTERS = 8;
 
 /**
  * @param {Picture} picture
@@ -49,7 +51,11 @@ export function diagram(picture, lit, light) {
 
   const paths = arrows.map((arrow) => {
     const label = h("title", {}, `${arrow.from.title} → ${arrow.to.title}`);
-    return h("path.arrow", { class: `${arrow.look} ${litArrows.has(arrow) ? "" : "dim"}`, d: curve(arrow, layout, headings.length - 1) }, label);
+    return h(
+      "path.arrow",
+      { class: `${arrow.look} ${litArrows.has(arrow) ? "" : "dim"}`, d: curve(arrow, layout, headings.length - 1) },
+      label,
+    );
   });
   const drawBox = (/** @type {Box} */ box) => {
     const [enter, leave] = [() => light(box.key), () => light()];
@@ -65,13 +71,13 @@ export function diagram(picture, lit, light) {
         style: `top: ${box.row * ROW_HEIGHT}px`,
         ...events,
       },
-      h("strong", {}, name(elided(box.title, layout.characters))),
+      h("strong", {}, titleParts(box.title)),
       h("b", {}, box.figure),
       h("small", { title: visible(box.note) }, box.note),
       // These stand in for the arrows on a narrow screen.
       arrows
         .filter(({ from }) => from === box)
-        .map(({ to, look }) => h("small.route", { class: look }, name(elided(to.title, THREE_COLUMNS.characters)))),
+        .map(({ to, look }) => h("small.route", { class: look }, shortName(to.title))),
     );
   };
   const columns = headings.map((heading, column) => {
@@ -91,6 +97,13 @@ export function diagram(picture, lit, light) {
   );
 }
 
+/** @param {string} title */
+function titleParts(title) {
+  const characters = [...title];
+  if (characters.length <= 2 * TAIL_CHARACTERS) return name(title);
+  return [characters.slice(0, -TAIL_CHARACTERS), characters.slice(-TAIL_CHARACTERS)].map((part) => name(part.join("")));
+}
+
 /** @param {Picture} picture */
 function connect({ topics, queues, namespaces }) {
   /** @type {(namespace: string, ...notes: (string | false)[]) => string} */
@@ -102,7 +115,9 @@ function connect({ topics, queues, namespaces }) {
       queues.some((queue) => queue.namespace === namespace && queue.exchangeTopic === topic) &&
       feeds.every((feed) => deadLetterQueues.has(feed.queue)),
   );
-  const fed = new Set(topics.flatMap((topic) => (exchanges.includes(topic) ? [] : topic.feeds.map((feed) => feed.queue))));
+  const fed = new Set(
+    topics.flatMap((topic) => (exchanges.includes(topic) ? [] : topic.feeds.map((feed) => feed.queue))),
+  );
   /** @type {Map<string, Box>} */
   const boxes = new Map();
   /** @type {Arrow[]} */
@@ -130,7 +145,8 @@ function connect({ topics, queues, namespaces }) {
   for (const drawn of topics) {
     const { namespace, topic, addresses, addressCount, feeds } = drawn;
     const others = addressCount > addresses.length ? ` and ${addressCount - addresses.length} more` : "";
-    const note = noteOf(namespace, addressCount > 0 && `Topic${addressCount > 1 ? "s" : ""} ${addresses.join(", ")}${others}`);
+    const standing = addressCount > 0 && `Topic${addressCount > 1 ? "s" : ""} ${addresses.join(", ")}${others}`;
+    const note = [standing, noteOf(namespace)].filter(Boolean).join(" · ");
     const href = withQuery("#/topology", { search: topic, namespace: namespaces.length > 1 && namespace });
     const column = exchanges.includes(drawn) ? EXCHANGES : TOPICS;
     const box = add({ key: `topic ${namespace} ${topic}`, column, title: topic, note, href, look: "topic" });
@@ -144,7 +160,8 @@ function connect({ topics, queues, namespaces }) {
   }
   for (const queue of queues) {
     const standIn = standInFor(queue);
-    const key = queue.exchangeTopic === null ? `queue ${queue.target?.id}` : `topic ${queue.namespace} ${queue.exchangeTopic}`;
+    const key =
+      queue.exchangeTopic === null ? `queue ${queue.target?.id}` : `topic ${queue.namespace} ${queue.exchangeTopic}`;
     const target = standIn ? add(standIn) : boxes.get(key);
     join(boxes.get(`queue ${queue.id}`), target, queue.target?.implicit ? "dead fallback" : "dead");
   }
@@ -224,8 +241,7 @@ function curve({ from, to }, { boxWidth, step }, lastColumn) {
   // Within a column an arrow loops out at the side, and the last column has room only on its left.
   const side = (/** @type {Box} */ box, /** @type {Box} */ other) =>
     box.column === lastColumn || other.column < box.column ? -1 : 1;
-  const x = (/** @type {Box} */ box, /** @type {number} */ side) =>
-    box.column * step + (side > 0 ? boxWidth : 0);
+  const x = (/** @type {Box} */ box, /** @type {number} */ side) => box.column * step + (side > 0 ? boxWidth : 0);
   const [out, into] = [side(from, to), side(to, from)];
   const [start, end, bend] = [x(from, out), x(to, into), from.column === to.column ? 4 : (step - boxWidth) / 2];
   const startY = y(from) + (to.column <= from.column ? 10 : 0);

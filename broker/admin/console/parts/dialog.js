@@ -23,7 +23,9 @@ export class QueueDialog {
   constructor(verb, queue, redraw) {
     const page = new Page("", () => true, redraw);
     this.title = h("h2", { id: "dialog-title" }, `${verb} `, shortName(`${queue.namespace}/${queue.name}`));
-    this.feed = page.follow((signal) => /** @type {Promise<Details>} */ (get(`console/queues/${queue.id}`, {}, signal)));
+    this.feed = page.follow(
+      (signal) => /** @type {Promise<Details>} */ (get(`console/queues/${queue.id}`, {}, signal)),
+    );
     this.feed.periodMs = POLL_MS;
     this.element.setAttribute("aria-labelledby", "dialog-title");
     this.element.addEventListener("close", () => {

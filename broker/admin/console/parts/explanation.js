@@ -24,7 +24,11 @@ export function explained(explanation) {
     return verdicts.length > 0 && h("div", { key: title }, h("h3", {}, title), items);
   };
   const steps = [
-    ...passedOn.map(({ from, to, alternate }) => [shortName(from), alternate ? " falls back to " : " passes it to ", shortName(to)]),
+    ...passedOn.map(({ from, to, alternate }) => [
+      shortName(from),
+      alternate ? " falls back to " : " passes it to ",
+      shortName(to),
+    ]),
     ...missingAlternates.map((address) => ["The alternate ", shortName(address), " is missing or forbidden"]),
   ];
   return [

@@ -57,5 +57,14 @@ export function troubleBadges(row) {
 
 /** @param {Row} row */
 export function findingNotices(row) {
-  return described(row).map(({ tone, label, detail }) => notice(tone, `${label}:`, `${detail}.`));
+  return described(row).map(({ tone, label, detail }) => notice(tone, `${label}:`, withCommands(detail), "."));
+}
+
+/**
+ * The broker puts commands between backticks. A finding that quotes a user's text stays as it is.
+ * @param {string} detail
+ */
+function withCommands(detail) {
+  if (detail.includes('"')) return detail;
+  return detail.split(/`(peek|redrive|list members)`/).map((part, at) => (at % 2 ? h("code", {}, part) : part));
 }

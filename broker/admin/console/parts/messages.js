@@ -87,10 +87,22 @@ export class Messages {
     const { selector, reason, from } = this.typed;
     const placeholder = "Selector, such as region = 'EU' AND total > 100";
     const fields = [
-      h("input.selector", { name: "selector", "aria-label": "Selector", placeholder, spellcheck: "false", value: selector }),
+      h("input.selector", {
+        name: "selector",
+        "aria-label": "Selector",
+        placeholder,
+        spellcheck: "false",
+        value: selector,
+      }),
       (queue.takesDeadLetters || queue.sourceCount > 0 || showsLetters || reason || from) && [
         h("select", { name: "reason", "aria-label": "Reason" }, reasonOptions(reason)),
-        h("input.source", { name: "from", "aria-label": "Died in", placeholder: "Died in any queue", list: "sources", value: from }),
+        h("input.source", {
+          name: "from",
+          "aria-label": "Died in",
+          placeholder: "Died in any queue",
+          list: "sources",
+          value: from,
+        }),
         h(
           "datalist",
           { id: "sources" },
@@ -102,7 +114,14 @@ export class Messages {
     return h(
       "div.card",
       { key: "messages" },
-      h("form.toolbar", { onsubmit, oninput }, fields, h("button", {}, "Peek"), toggle, h("span.aside", { role: "status" }, status)),
+      h(
+        "form.toolbar",
+        { onsubmit, oninput },
+        fields,
+        h("button", {}, "Peek"),
+        toggle,
+        h("span.aside", { role: "status" }, status),
+      ),
       failure
         ? notice("bad", "That could not be peeked at.", sentence(failure.message))
         : data && this.#list(data, showsLetters, waiting),
@@ -116,7 +135,8 @@ export class Messages {
    */
   #list({ messages, next }, showsLetters, waiting) {
     const { selector, reason, from, after } = this.page.parameters;
-    const none = selector || reason || from ? "No message matches" : showsLetters ? "No dead letters wait" : "No messages";
+    const none =
+      selector || reason || from ? "No message matches" : showsLetters ? "No dead letters wait" : "No messages";
     const aside = !showsLetters && waiting > 0 && `Apart from ${counted(waiting, "dead letter")} waiting to leave.`;
     const labels = ["Position", "Subject or id", "Body", "State"].map((label) => h("span", {}, label));
     const turns = [

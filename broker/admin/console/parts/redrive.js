@@ -132,22 +132,35 @@ class Redrive {
     };
     const control = { disabled: busy || stage === "ended", oninput };
     /** @type {(label: string, attributes: import("../core/dom.js").Attributes) => Child} */
-    const field = (label, attributes) => h("label", {}, label, h("input", { ...attributes, ...control, spellcheck: "false" }));
-    const leave = stage === "moving" && !this.isStopping ? "Stop" : stage === "moving" || stage === "ended" ? "Close" : "Cancel";
+    const field = (label, attributes) =>
+      h("label", {}, label, h("input", { ...attributes, ...control, spellcheck: "false" }));
+    const leave =
+      stage === "moving" && !this.isStopping ? "Stop" : stage === "moving" || stage === "ended" ? "Close" : "Cancel";
     const isCounted = stage === "checked" && this.isPreviewCurrent();
     const move = isCounted ? `Move ${counted(outcome.moved, "message")}` : "Move those that remain";
     const form = h(
       "form.stack",
       { onsubmit },
       this.dialog.title,
-      field("Selector", { name: "selector", class: "selector", placeholder: "Every message", value: narrowing.selector }),
+      field("Selector", {
+        name: "selector",
+        class: "selector",
+        placeholder: "Every message",
+        value: narrowing.selector,
+      }),
       h(
         "div.pair",
         {},
         h("label", {}, "Reason", h("select", { name: "reason", ...control }, reasonOptions(narrowing.reason))),
         field("Died in", { name: "from", placeholder: "Any queue", value: narrowing.from }),
         field("To the queue", { name: "to", placeholder: "Where each one died" }),
-        field("At most", { name: "limit", type: "number", min: 1, max: Number.MAX_SAFE_INTEGER, placeholder: "No limit" }),
+        field("At most", {
+          name: "limit",
+          type: "number",
+          min: 1,
+          max: Number.MAX_SAFE_INTEGER,
+          placeholder: "No limit",
+        }),
       ),
       stage !== "choosing" && this.report(),
       this.complaint,
@@ -187,7 +200,9 @@ class Redrive {
     const hasEnded = this.stage === "ended";
     if (!hasEnded && !this.isPreviewCurrent()) {
       const again = h("button", { type: "button", onclick: () => this.previewAgain() }, "Preview again");
-      const why = this.dialog.figures ? "The queue has changed since the preview." : "The queue's figures are out of reach.";
+      const why = this.dialog.figures
+        ? "The queue has changed since the preview."
+        : "The queue's figures are out of reach.";
       return notice("warn", "How many would move is unknown.", why, h("span.line", {}, again));
     }
     const lines = [

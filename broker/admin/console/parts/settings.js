@@ -116,5 +116,11 @@ function targetOf({ target, reached }) {
   if (queue !== null) return [id === null ? name(queue) : queueLink({ id, name: queue }), note];
   const onward = list(reached.map(queueLink), target.reaches?.length ?? 0);
   const key = routingKey && [", with the key ", name(routingKey)];
-  return ["The exchange ", name(exchange || "(default)"), key, note, onward && [h("small", {}, ", and from there to"), onward]];
+  return [
+    "The exchange ",
+    name(exchange || "(default)"),
+    key,
+    note,
+    onward && [h("small", {}, ", and from there to"), onward],
+  ];
 }

@@ -17,7 +17,10 @@ import { Filters, paged, table } from "../parts/table.js";
 
 /** @type {Column<Connection>[]} */
 const COLUMNS = [
-  { label: "Container id", cell: (row) => h("div.subject", {}, connectionLink(row.id, row.sinceUnixMs, row.containerId)) },
+  {
+    label: "Container id",
+    cell: (row) => h("div.subject", {}, connectionLink(row.id, row.sinceUnixMs, row.containerId)),
+  },
   { label: "Namespace", cell: (row) => name(row.namespace) },
   { label: "Profile", cell: (row) => name(row.profile ?? "–") },
   { label: "From", cell: (row) => row.peer },

@@ -47,7 +47,8 @@ export function queues(page) {
   const filters = new Filters(page, feed);
 
   const draw = (/** @type {Listing} */ { rows, total, page: paging }) => {
-    if (total === 0 && !page.parameters.namespace) return empty("There are no queues yet", "Apply a Queue, or let a client create one.");
+    if (total === 0 && !page.parameters.namespace)
+      return empty("There are no queues yet", "Apply a Queue, or let a client create one.");
     if (rows.length === 0) return empty("Nothing matches", h("a", { href: "#/queues" }, "Show all queues"));
     /** @type {import("../parts/table.js").Sorting} */
     const sorting = {

@@ -69,9 +69,15 @@ export function send(page) {
 
   /** @type {(label: string, name: string, attributes: Attributes) => Child} */
   const field = (label, name, attributes) =>
-    h("label", {}, label, h("input", { name, spellcheck: "false", autocapitalize: "off", value: typed[name], ...attributes }));
+    h(
+      "label",
+      {},
+      label,
+      h("input", { name, spellcheck: "false", autocapitalize: "off", value: typed[name], ...attributes }),
+    );
   /** @type {(label: string, name: string, attributes: Attributes) => Child} */
-  const area = (label, name, attributes) => h("label", {}, label, h("textarea", { name, spellcheck: "false", ...attributes }));
+  const area = (label, name, attributes) =>
+    h("label", {}, label, h("textarea", { name, spellcheck: "false", ...attributes }));
 
   function form() {
     const namespaces = (queues.data?.namespaces ?? []).map((value) => h("option", { value }));
@@ -86,7 +92,10 @@ export function send(page) {
       h(
         "div.pair",
         {},
-        field("Namespace", "namespace", { placeholder: explanation.data?.namespace ?? "The default", list: "namespaces" }),
+        field("Namespace", "namespace", {
+          placeholder: explanation.data?.namespace ?? "The default",
+          list: "namespaces",
+        }),
         field("As the ClientProfile", "profile", { placeholder: "None: every right" }),
       ),
       h("datalist", { id: "namespaces" }, namespaces),
@@ -108,7 +117,8 @@ export function send(page) {
   function answer() {
     const { data, failure, answeredAt } = explanation;
     const title = "Where it goes";
-    if (!typed.address || !(data || failure)) return card(title, null, empty("Give an address", "Nothing is sent until you press Send."));
+    if (!typed.address || !(data || failure))
+      return card(title, null, empty("Give an address", "Nothing is sent until you press Send."));
     const contents = failure ? notice("bad", sentence(failure.message)) : data && explained(data);
     const age = !failure && h("span.aside", {}, `As of ${clock(answeredAt)}`);
     return card(title, age, h("div.stack.padded", { class: isEdited && "stale" }, contents));
