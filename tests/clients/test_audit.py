@@ -92,7 +92,8 @@ def test_what_clients_change_is_recorded_with_their_tokens_holder(start_broker):
     subscriber = client.receiver("topic://news", name="feed", **DURABLE)
     the_record(broker, action="create", object="subscription feed", **by_app)
     client.send("topic://news", 1, 2, 3, 4)
-    subscriber.close()
+    subscriber.detach()
+    client.receiver(source=None, name="feed").close()
     the_record(broker, action="delete", object="subscription feed", messages=4, **by_app)
 
     Management(broker.connect("viewer@shop")).purge_queue("orders")
@@ -141,7 +142,7 @@ def test_each_resource_that_changes_is_recorded_at_any_log_level(start_broker, m
     broker.connect().send("doomed", 1, 2)
     removal = {"key": {"kind": "Queue", "namespace": "default", "name": "doomed"}, "honourDeletionPolicy": True}
     broker.http("POST", "/api/v1/resources", {"remove": [removal]})
-    the_record(broker, action="remove", object="Queue doomed", messages=2, who="anyone", outcome="done")
+    the_record(broker, action="remove", object="Queue doomed", messages=2, who="admin", outcome="done")
 
 
 def test_a_backup_that_is_abandoned_is_not_recorded_as_done(start_broker):

@@ -48,7 +48,7 @@ def test_the_token_is_asked_for_and_travels_only_in_a_header(start_broker, open_
     broker = start_broker(queue("orders"), args=token_flags)
     with port_forward(broker.address_of("http")) as port:
         console = open_console(f"http://localhost:{port}").visit("/queues?search=ord")
-        expect(console.page.get_by_label("Admin token")).to_be_focused()
+        expect(console.page.get_by_label("ClientProfile")).to_be_focused()
         console.sign_in("a guess")
         expect(console.page.get_by_role("alert")).to_contain_text("not the admin token")
         console.sign_in(TOKEN)
@@ -79,7 +79,7 @@ def test_it_works_over_https_and_only_there_if_tls_is_required(start_broker, ope
     console.link("orders").click()
     expect(console.figure("Messages")).to_have_text("1")
     console.page.evaluate("sessionStorage.setItem(sessionStorage.key(0), 'one that was replaced')")
-    expect(console.page.get_by_role("alert")).to_contain_text("no longer takes that token")
+    expect(console.page.get_by_role("alert")).to_contain_text("no longer takes that login")
 
 
 def test_any_pod_shows_the_whole_cluster_and_what_it_has_lost(make_cluster, open_console):

@@ -1,12 +1,12 @@
 // Shows the view that the address names, under the bar that all views share.
 
-import { hasToken, login, signOut } from "./core/api.js";
+import { caller, hasLogin, identify, login, mayOperate, signOut } from "./core/api.js";
 import { h, render, visible } from "./core/dom.js";
 import { clock } from "./core/format.js";
 import { forgetAll } from "./core/history.js";
 import { Page } from "./core/page.js";
 import { recallScroll, restoreScroll } from "./core/scroll.js";
-import { empty } from "./parts/basics.js";
+import { empty, name } from "./parts/basics.js";
 import { connection, connections } from "./views/connections.js";
 import { loginView } from "./views/login.js";
 import { overview } from "./views/overview.js";
@@ -83,8 +83,15 @@ function controls() {
   return [
     h("nav", { "aria-label": "Views" }, links),
     h("button.quiet", { key: "pause", title, onclick: togglePause }, h("span.dot", { class: tone }), state),
-    hasToken() && h("button.quiet", { onclick: () => lock(false) }, "Sign out"),
+    signedInAs(),
+    hasLogin() && h("button.quiet", { onclick: () => lock(false) }, "Sign out"),
   ];
+}
+
+function signedInAs() {
+  const { who = "", subject, namespace } = caller() ?? {};
+  const parts = [subject && [name(subject), " as "], name(who), !mayOperate() && " · view only"];
+  return namespace && h("span.aside.caller", { role: "note", "aria-label": "Signed in as" }, parts);
 }
 
 function togglePause() {
@@ -97,15 +104,18 @@ function resume() {
   for (const feed of page?.feeds ?? []) feed.poll();
 }
 
-/** @param {boolean} expired The broker no longer takes the token that it took before. */
+/** @param {boolean} expired The broker no longer takes the login that it took before. */
 function lock(expired) {
   signOut();
   forgetAll();
   open(loginView(expired, () => open()));
 }
 
-login.addEventListener("refused", () => locked || lock(hasToken()));
-addEventListener("hashchange", () => open());
+login.addEventListener("refused", () => locked || lock(hasLogin()));
+addEventListener("hashchange", () => {
+  open();
+  identify().then(redraw);
+});
 document.addEventListener("visibilitychange", resume);
 document.addEventListener("keydown", (event) => {
   const search = main.querySelector("input");
@@ -116,4 +126,6 @@ document.addEventListener("keydown", (event) => {
     search.focus();
   }
 });
-open();
+// First, so that no view asks for what this login may not have.
+await identify();
+if (!locked) open();

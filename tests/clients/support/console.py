@@ -83,8 +83,9 @@ class Console:
         """The first column of a table of queues or clients."""
         return (within or self.main).locator("td:first-child a")
 
-    def sign_in(self, token: str) -> None:
-        self.page.get_by_label("Admin token").fill(token)
+    def sign_in(self, secret: str, profile: str = "") -> None:
+        self.page.get_by_label("ClientProfile").fill(profile)
+        self.page.get_by_label("Password or admin token").fill(secret)
         self.page.keyboard.press("Enter")
 
     def next_answer(self, path: str, visiting: str | None = None) -> bytes:

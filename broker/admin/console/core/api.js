@@ -1,6 +1,6 @@
-// The admin API. The token stays in this tab's session storage, and leaves it only in a header.
+// The admin API. The login stays in this tab's session storage, and leaves it only in a header.
 
-const TOKEN_KEY = "moorline-admin-token";
+const LOGIN_KEY = "moorline-authorization";
 // Relative, so that the console also works under a proxy's prefix.
 const ROOT = new URL("../../api/v1/", import.meta.url);
 // A broker without a majority answers within 5 s, so a read that takes this long is lost.
@@ -32,24 +32,51 @@ export class Failure extends Error {
   }
 }
 
-/** Says `refused` when the broker wants another token. */
+/** Says `refused` when the broker wants another login. */
 export const login = new EventTarget();
 
-export function hasToken() {
-  return sessionStorage.getItem(TOKEN_KEY) !== null;
+/** @type {import("./types.js").Access | undefined} */
+let access;
+
+export function hasLogin() {
+  return sessionStorage.getItem(LOGIN_KEY) !== null;
+}
+
+/** Who the broker takes this tab for, once it has said. */
+export function caller() {
+  return access;
+}
+
+/** Until the broker has said, everything is offered. It checks each request in any case. */
+export function mayOperate() {
+  return access?.admin !== "View";
+}
+
+/** Asks who this tab is. With no login, that is whom the browser's certificate names, or anyone on an open broker. */
+export async function identify() {
+  try {
+    access = await get("access", {}, AbortSignal.timeout(READ_PATIENCE_MS));
+  } catch (error) {
+    if (Failure.of(error).status === 403) login.dispatchEvent(new Event("refused"));
+  }
 }
 
 /**
- * Keeps the token, if the broker takes it.
- * @param {string} token
+ * Keeps the login, if the broker takes it.
+ * @param {string} profile Empty for the admin token, or for a token that needs no name.
+ * @param {string} secret
  */
-export async function signIn(token) {
-  await exchange("GET", "cluster", token, AbortSignal.timeout(READ_PATIENCE_MS));
-  sessionStorage.setItem(TOKEN_KEY, token);
+export async function signIn(profile, secret) {
+  // A header holds bytes, and the broker reads them as UTF-8.
+  const bytes = (/** @type {string} */ text) => String.fromCharCode(...new TextEncoder().encode(text));
+  const header = profile ? `Basic ${btoa(bytes(`${profile}:${secret}`))}` : `Bearer ${bytes(secret.trim())}`;
+  access = await exchange("GET", "access", header, AbortSignal.timeout(READ_PATIENCE_MS));
+  sessionStorage.setItem(LOGIN_KEY, header);
 }
 
 export function signOut() {
-  sessionStorage.removeItem(TOKEN_KEY);
+  access = undefined;
+  sessionStorage.removeItem(LOGIN_KEY);
 }
 
 /**
@@ -70,7 +97,7 @@ export function withQuery(path, query) {
  */
 export function get(path, query, signal) {
   const patience = AbortSignal.any([signal, AbortSignal.timeout(READ_PATIENCE_MS)]);
-  return withToken((token) => exchange("GET", withQuery(path, query), token, patience));
+  return withLogin((header) => exchange("GET", withQuery(path, query), header, patience));
 }
 
 /**
@@ -79,13 +106,13 @@ export function get(path, query, signal) {
  * @param {object} [body]
  */
 export function change(method, path, body) {
-  return withToken((token) => exchange(method, path, token, AbortSignal.timeout(CHANGE_TIMEOUT_MS), body));
+  return withLogin((header) => exchange(method, path, header, AbortSignal.timeout(CHANGE_TIMEOUT_MS), body));
 }
 
-/** @param {(token: string | null) => Promise<any>} request */
-async function withToken(request) {
+/** @param {(header: string | null) => Promise<any>} request */
+async function withLogin(request) {
   try {
-    return await request(sessionStorage.getItem(TOKEN_KEY));
+    return await request(sessionStorage.getItem(LOGIN_KEY));
   } catch (error) {
     if (Failure.of(error).status === 401) login.dispatchEvent(new Event("refused"));
     throw error;
@@ -95,15 +122,14 @@ async function withToken(request) {
 /**
  * @param {string} method
  * @param {string} path
- * @param {string | null} token
+ * @param {string | null} authorization
  * @param {AbortSignal | null} signal
  * @param {object} [body]
  * @returns {Promise<any>}
  */
-async function exchange(method, path, token, signal, body) {
+async function exchange(method, path, authorization, signal, body) {
   const headers = new Headers(body && { "Content-Type": "application/json" });
-  // A header holds bytes, and the broker compares them with the token's UTF-8.
-  if (token !== null) headers.set("Authorization", `Bearer ${String.fromCharCode(...new TextEncoder().encode(token))}`);
+  if (authorization !== null) headers.set("Authorization", authorization);
   const options = { method, headers, signal, body: body && JSON.stringify(body) };
   const response = await fetch(new URL(path, ROOT), { ...options, cache: "no-store", redirect: "error" });
   if (response.status === 204) return null;

@@ -173,12 +173,20 @@ export interface Picture {
   queues: DrawnQueue[];
 }
 
+export interface Access {
+  who: string;
+  subject: string | null;
+  namespace: string | null;
+  admin: "View" | "Operate";
+}
+
 export interface Connection {
   id: number;
   pod: string | null;
   peer: string;
   namespace: string;
   profile: string | null;
+  subject?: string;
   containerId: string;
   sinceUnixMs: number;
 }

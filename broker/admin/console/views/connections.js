@@ -84,10 +84,10 @@ export function connection(page) {
     page.title = detail.containerId;
     return detail;
   });
-  const draw = (/** @type {Detail} */ { containerId, namespace, profile, peer, pod, sinceUnixMs, links }) => {
+  const draw = (/** @type {Detail} */ { containerId, namespace, profile, subject, peer, pod, sinceUnixMs, links }) => {
     const about = facts([
       ["Namespace", name(namespace)],
-      ["Profile", profile ? name(profile) : "None: the broker lets anyone in"],
+      ["Profile", profile ? [name(profile), subject && [", with a token of ", name(subject)]] : "None: every right"],
       ["From", peer],
       ["Pod", pod && name(pod)],
       ["Opened", `${moment(sinceUnixMs)}, ${since(sinceUnixMs)} ago`],

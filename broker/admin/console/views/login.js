@@ -1,4 +1,4 @@
-// Asks for the admin token.
+// Asks for a ClientProfile's login, or for the admin token.
 
 import { Failure, signIn } from "../core/api.js";
 import { h } from "../core/dom.js";
@@ -13,23 +13,32 @@ import { facts, notice } from "../parts/basics.js";
 export function loginView(expired, done) {
   return (page) => {
     page.title = "Sign in";
-    let complaint = expired ? "The broker no longer takes that token." : "";
+    let complaint = expired ? "The broker no longer takes that login." : "";
 
     const onsubmit = async (/** @type {SubmitEvent & {target: HTMLFormElement}} */ event) => {
       event.preventDefault();
+      const [profile = "", secret = ""] = [...event.target.querySelectorAll("input")].map((input) => input.value);
       try {
-        await signIn(event.target.querySelector("input")?.value.trim() ?? "");
+        await signIn(profile.trim(), secret);
         done();
       } catch (error) {
         const { status, message } = Failure.of(error);
-        complaint = status === 401 ? "That is not the admin token." : sentence(message);
+        const meansAdmin = !profile.trim() && secret.split(".").length !== 3;
+        complaint = status === 401 && meansAdmin ? "That is not the admin token." : sentence(message);
         page.redraw();
       }
     };
-    // The field has no name, so that no way of sending the form could put the token in a URL.
+    // The fields have no names, so that no way of sending the form could put them in a URL.
+    const user = h("input", {
+      placeholder: "NAME@NAMESPACE, or none for the admin token",
+      autocomplete: "username",
+      autocapitalize: "off",
+      spellcheck: "false",
+    });
     const field = h("input", { type: "password", required: true, autocomplete: "current-password" });
     const places = facts([
-      ["On Kubernetes", h("code", {}, "kubectl get secret moorline-admin -o jsonpath='{.data.token}' | base64 -d")],
+      ["A team", ["Its ClientProfile needs ", h("code", {}, "spec.admin"), ". A token can stand in for the password."]],
+      ["The admin token, on Kubernetes", h("code", {}, "kubectl get secret moorline-admin -o jsonpath='{.data.token}' | base64 -d")],
       [
         "Elsewhere",
         [
@@ -46,8 +55,9 @@ export function loginView(expired, done) {
         "form.card.login",
         { onsubmit },
         h("h1", {}, "Sign in"),
-        !isSecureContext && notice("warn", "This page came without TLS.", "Anyone on the way can read the token."),
-        h("label", {}, "Admin token", field),
+        !isSecureContext && notice("warn", "This page came without TLS.", "Anyone on the way can read your login."),
+        h("label", {}, "ClientProfile", user),
+        h("label", {}, "Password or admin token", field),
         complaint && notice("bad", complaint),
         h("button.primary", {}, "Sign in"),
         places,

@@ -1,11 +1,11 @@
 // One queue or subscription: what is wrong, its graphs, and its consumers, messages or settings.
 
-import { get, withQuery } from "../core/api.js";
+import { get, mayOperate, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { bytes, count, duration } from "../core/format.js";
 import { followHistory, recordRows, samplesOf } from "../core/history.js";
 import { purge, remove } from "../parts/actions.js";
-import { answered, badge, heading, name, tiles } from "../parts/basics.js";
+import { answered, badge, empty, heading, name, tiles } from "../parts/basics.js";
 import { Charts } from "../parts/chart.js";
 import { consumerTable } from "../parts/consumers.js";
 import { findingNotices } from "../parts/findings.js";
@@ -36,21 +36,22 @@ export function queue(page) {
     return answer;
   });
   const history = followHistory(page, () => ({ queue: page.id }));
-  const messages = new Messages(page, () => tab === "messages");
+  const messages = new Messages(page, () => tab === "messages" && mayOperate());
   const charts = new Charts(page.redraw);
 
   /** @param {Details} queue */
   function begin({ consumers, figures }) {
     const holdsOnlyLetters = figures?.messages === 0 && figures.deadLetters > 0;
     if (holdsOnlyLetters && !page.parameters.deadLetters) page.set({ deadLetters: "true" });
-    const usual = holdsOnlyLetters || (consumers === 0 && figures?.messages) ? "messages" : "consumers";
+    const isUnattended = holdsOnlyLetters || (consumers === 0 && figures?.messages);
+    const usual = isUnattended && mayOperate() ? "messages" : "consumers";
     show(TABS.find(([known]) => known === page.parameters.tab)?.[0] ?? usual);
   }
 
   /** @param {string} chosen */
   function show(chosen) {
     tab = chosen;
-    if (tab === "messages") messages.feed.refresh();
+    if (tab === "messages" && mayOperate()) messages.feed.refresh();
   }
 
   /** @param {string} chosen */
@@ -69,11 +70,13 @@ export function queue(page) {
     const startRedrive = () => redrive(queue, messages.typed, changed);
     const leave = () => location.replace("#/queues");
     const address = addressOf(queue);
+    const routes = h("a.button", { href: `#/topology?queue=${queue.id}` }, "Show routes");
+    if (!mayOperate()) return h("div.actions", {}, routes);
     // None is disabled for an empty queue: the figures here may be old, and each dialog counts for itself.
     return h(
       "div.actions",
       {},
-      h("a.button", { href: `#/topology?queue=${queue.id}` }, "Show routes"),
+      routes,
       address && h("a.button", { href: withQuery("#/send", { namespace: queue.namespace, address }) }, "Send…"),
       h("button", { class: queue.takesDeadLetters && "primary", key: "redrive", onclick: startRedrive }, "Redrive…"),
       h("button.danger", { onclick: () => purge(queue, changed) }, "Purge…"),
@@ -93,7 +96,7 @@ export function queue(page) {
     charts.draw(history.data, samplesOf(queue.id)),
     h("div.toolbar", {}, choice("Details", TABS, tab, choose)),
     tab === "consumers" && h("div.card", { key: "consumers" }, consumerTable(page, queue.receivers)),
-    tab === "messages" && messages.draw(queue),
+    tab === "messages" && (mayOperate() ? messages.draw(queue) : empty("Reading messages takes admin: Operate")),
     tab === "settings" && h("div.stack", {}, settingsCards(queue)),
   ];
   return () => answered(details, draw);

@@ -1,6 +1,6 @@
 // A test message: a form, and beside it where the message would go.
 
-import { change, Failure, get } from "../core/api.js";
+import { caller, change, Failure, get, mayOperate } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { clock, sentence } from "../core/format.js";
 import { card, empty, heading, notice } from "../parts/basics.js";
@@ -96,7 +96,7 @@ export function send(page) {
           placeholder: explanation.data?.namespace ?? "The default",
           list: "namespaces",
         }),
-        field("As the ClientProfile", "profile", { placeholder: "None: every right" }),
+        field("As the ClientProfile", "profile", { placeholder: ownProfile() ?? "None: every right" }),
       ),
       h("datalist", { id: "namespaces" }, namespaces),
       field("Subject", "subject", {}),
@@ -107,8 +107,8 @@ export function send(page) {
         {},
         // Enter in a field presses the first of these, which sends nothing.
         h("button", { disabled: !typed.address }, "Explain"),
-        h("button.primary", { type: "button", disabled: !typed.address, onclick: publish }, "Send"),
-        h("span.aside", {}, "Consumers get it like any other message."),
+        h("button.primary", { type: "button", disabled: !typed.address || !mayOperate(), onclick: publish }, "Send"),
+        h("span.aside", {}, mayOperate() ? "Consumers get it like any other message." : "It takes admin: Operate."),
       ),
       result,
     );
@@ -129,12 +129,19 @@ export function send(page) {
   return () => [heading("Send a test message"), h("div.pair", {}, card("Message", null, form()), answer())];
 }
 
+/** A team sends as its own profile, so the explanation has to be for that one too. */
+function ownProfile() {
+  const { who = "", namespace } = caller() ?? {};
+  return namespace ? who.split("@")[0] : undefined;
+}
+
 /**
  * The body of both requests.
  * @param {Record<string, string | undefined>} typed
  */
 function question({ namespace, profile, address, subject, properties = "", body }) {
-  const given = Object.entries({ namespace, profile, address, subject, body }).filter(([, value]) => value);
+  const fields = { namespace, profile: profile || ownProfile(), address, subject, body };
+  const given = Object.entries(fields).filter(([, value]) => value);
   return { ...Object.fromEntries(given), applicationProperties: properties.trim() ? parsed(properties) : undefined };
 }
 
