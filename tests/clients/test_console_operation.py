@@ -152,7 +152,7 @@ def test_ten_thousand_queues_make_no_view_large(start_broker, open_console):
         expect(console.main).to_contain_text("q07654")
         assert console.page.locator("*").count() < 1500, route
     asked = {request.url.partition("/api/v1/")[2].partition("?")[0] for request in console.requests}
-    assert asked == {"", "cluster", "console/history", *(f"console/{answer}" for answer in views.values())}
+    assert asked == {"", "access", "cluster", "console/history", *(f"console/{answer}" for answer in views.values())}
 
     expect(console.main).to_contain_text("of 10,000")
     console.button("Next").click()

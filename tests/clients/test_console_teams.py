@@ -64,7 +64,7 @@ def test_a_viewer_signs_in_with_a_token_and_is_offered_no_action(start_broker, o
     expect(console.main).to_contain_text("takes admin: Operate")
     expect(console.button("Purge…")).to_have_count(0)
     assert console.page.evaluate("document.documentElement.scrollWidth") <= 390
-    assert [request.url for request in console.requests if "/messages" in request.url] == []
+    assert [request.url for request in console.requests if "/messages?" in request.url] == []
 
 
 def test_a_browser_with_a_certificate_needs_no_sign_in(start_broker, open_console, tmp_path):

@@ -99,10 +99,10 @@ def test_a_bare_name_logs_in_to_the_namespace_that_the_broker_was_given(start_br
     broker.queue("orders", namespace="edge", messages=1)
 
 
-def test_a_new_password_replaces_the_old(start_broker):
+def test_a_new_password_with_no_overlap_replaces_the_old(start_broker):
     broker = start_broker(*profile("shop"))
     broker.connect("shop")
-    broker.apply(*profile("shop", password="rotated"))
+    broker.apply(*profile("shop", password="rotated", authentication={"passwordOverlap": "0s"}))
     broker.connect("shop", password="rotated")
     with pytest.raises(ConnectionEnded):
         broker.connect("shop")
