@@ -218,7 +218,7 @@ def test_rabbitmqs_client_logs_in_and_refreshes_with_a_shared_secret(start_broke
 
 def test_the_admin_api_and_the_command_line_take_tokens(start_broker, issuer, tmp_path):
     broker = start_broker(*SHOP, queue("accounts", "bank"), args=[issuer.flag()])
-    token = issuer.token(groups="shop")
+    token = issuer.token(groups=["shop", "x" * 4000])
     bearer = {"Authorization": f"Bearer {token}"}
     for headers in (bearer | {"Moorline-Profile": "@shop"}, basic("app@shop", token)):
         assert [it["name"] for it in Caller(broker, headers).get("queues")] == ["orders"]

@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use moorline_admin_client::names::{ADMIN_PORT, HTTPS_PORT};
-use moorline_admin_client::{Answer, Authorization, Body, Client, Error, Method, StatusCode};
+use moorline_admin_client::{Answer, Authorization, Body, Client, Error, Method, StatusCode, is_token};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -100,7 +100,7 @@ impl Admin {
         match status {
             StatusCode::UNAUTHORIZED => Exit::Denied.because(match self.client.authorization() {
                 Some(Authorization::Basic { user, .. }) => format!("{} does not let {user:?} in: {cause}", self.place()),
-                Some(Authorization::Bearer(token)) if token.split('.').count() == 3 => {
+                Some(Authorization::Bearer(token)) if is_token(token) => {
                     format!("{} does not take this token: {cause}", self.place())
                 }
                 token => format!(

@@ -3,19 +3,20 @@
 mod fields;
 mod input;
 mod receive;
+mod sasl;
 mod send;
 mod tap;
 
 use std::fmt::Display;
 use std::hash::{BuildHasher, RandomState};
 
-use fe2o3_amqp::connection::{ConnectionHandle, OpenError};
-use fe2o3_amqp::sasl_profile::SaslProfile;
+use fe2o3_amqp::connection::ConnectionHandle;
+
 use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::definitions::Fields as Properties;
 use fe2o3_amqp::types::sasl::SaslCode;
 use fe2o3_amqp::{Connection, Session};
-use moorline_admin_client::Dial;
+use moorline_admin_client::{Dial, Socket, is_token};
 use moorline_amqp::condition;
 use moorline_model::extensions::{CREATED_QUEUE, EXPECTED_NAMESPACE};
 use tokio::signal::unix::{SignalKind, signal};
@@ -27,7 +28,7 @@ pub use self::receive::Receive;
 pub use self::send::Send;
 use self::tap::Tap;
 use crate::limits::{CONNECT_TIMEOUT, FRAME_BYTES, IDLE_TIMEOUT_MS};
-use crate::target::Login;
+use crate::target::{Endpoint, Login};
 use crate::{Exit, Target, output};
 
 struct AmqpClient {
@@ -46,37 +47,21 @@ impl AmqpClient {
     /// With a client ID it behaves as a JMS client, whose subscriptions are its own.
     async fn open(target: &Target, login: &Login, client_id: Option<&str>) -> anyhow::Result<Self> {
         let (endpoint, credentials) = target.amqp(login).await?;
-        let (socket, tap) = Tap::insert(endpoint.dial().await?);
+        let (socket, tap) = Tap::insert(log_in(&endpoint, credentials.as_ref()).await?);
         let (errors, user) = (ErrorContext { tap, place: endpoint.place }, credentials.as_ref().map(|it| it.0.clone()));
         let own_id = format!("moorline-cli-{:016x}", RandomState::new().hash_one(std::process::id()));
         let mut builder = Connection::builder()
             .container_id(client_id.unwrap_or(&own_id))
             .hostname(endpoint.host.as_str())
             .max_frame_size(FRAME_BYTES)
-            .idle_time_out(IDLE_TIMEOUT_MS)
-            .sasl_profile(credentials.map_or(SaslProfile::Anonymous, SaslProfile::from));
+            .idle_time_out(IDLE_TIMEOUT_MS);
         if let Some(namespace) = target.namespace().or_else(|| Some(user.as_deref()?.rsplit_once('@')?.1)) {
             builder = builder.properties(Properties::from_iter([(EXPECTED_NAMESPACE.into(), namespace.into())]));
         }
         if client_id.is_some() {
             builder = builder.add_desired_capabilities("sole-connection-for-container");
         }
-        let opened = timeout(CONNECT_TIMEOUT, builder.open_with_stream(socket)).await;
-        let mut connection = opened.map_err(|late| errors.explain(late))?.map_err(|error| match (&error, &user) {
-            (OpenError::SaslError { code: SaslCode::SysTemp, .. }, _) => {
-                Exit::Unavailable.because(format!("{} cannot check a login just now", errors.place))
-            }
-            (OpenError::SaslError { .. }, Some(user)) => {
-                Exit::Denied.because(format!("{} does not take this password for {user:?}", errors.place))
-            }
-            (OpenError::NotImplemented(_), Some(_)) => {
-                Exit::Denied.because(format!("{} takes no password here; try its amqps:// port", errors.place))
-            }
-            (OpenError::SaslError { .. } | OpenError::NotImplemented(_), None) => {
-                Exit::Denied.because(format!("{} needs a login; give --user, and --password-file", errors.place))
-            }
-            _ => errors.explain(error),
-        })?;
+        let mut connection = errors.hear(builder.open_with_stream(socket)).await?;
         let session = errors.hear(Session::begin(&mut connection)).await?;
         Ok(Self { connection, session, errors })
     }
@@ -86,6 +71,25 @@ impl AmqpClient {
         let _ = self.errors.hear(self.session.end()).await;
         let _ = self.errors.hear(self.connection.close()).await;
     }
+}
+
+async fn log_in(endpoint: &Endpoint, credentials: Option<&(String, String)>) -> anyhow::Result<Box<dyn Socket>> {
+    let (mut socket, place) = (endpoint.dial().await?, &endpoint.place);
+    let outcome =
+        timeout(CONNECT_TIMEOUT, sasl::log_in(&mut socket, credentials)).await.unwrap_or_else(|late| Err(late.into()));
+    Err(match (outcome, credentials) {
+        (Ok(Some(SaslCode::Ok)), _) => return Ok(socket),
+        (Err(error), _) => Exit::Unavailable.because(format!("the connection to {place} failed: {error}")),
+        (Ok(Some(SaslCode::SysTemp)), _) => Exit::Unavailable.because(format!("{place} cannot check a login just now")),
+        (Ok(Some(_)), Some((_, secret))) if is_token(secret) => {
+            Exit::Denied.because(format!("{place} does not take this token. Its log says why"))
+        }
+        (Ok(Some(_)), Some((user, _))) => {
+            Exit::Denied.because(format!("{place} does not take this password for {user:?}"))
+        }
+        (Ok(None), Some(_)) => Exit::Denied.because(format!("{place} takes no password here; try its amqps:// port")),
+        (Ok(_), None) => Exit::Denied.because(format!("{place} needs a login; give --user, and --password-file")),
+    })
 }
 
 impl ErrorContext {

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use hyper::Uri;
-use moorline_admin_client::Authorization;
 use moorline_admin_client::names::{ADMIN_PORT, AMQP_PORT, AMQPS_PORT, HTTPS_PORT};
+use moorline_admin_client::{Authorization, is_token};
 use moorline_model::text;
 use percent_encoding::percent_decode_str;
 
@@ -42,8 +42,7 @@ pub(super) fn admin(target: &Target) -> anyhow::Result<(Endpoint, Option<Authori
     let authorization = match given_token(target)?.or_else(|| is_here.then(default).flatten()) {
         // The admin token is never taken for a password. A JSON Web Token can be one, and `-n` then chooses its profile.
         Some(token)
-            if token.split('.').count() == 3
-                && token.starts_with("eyJ")
+            if is_token(&token)
                 && let Some(namespace) = target.namespace() =>
         {
             Some(basic((format!("@{namespace}"), token)))
