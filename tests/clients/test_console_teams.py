@@ -10,7 +10,6 @@ from support.manifests import ANYTHING, PASSWORD, profile, queue, token_profile
 from support.tls import Authority, tls_flags
 from support.tokens import Issuer
 
-
 TEAMS = [
     queue("orders", "shop", deadLetter={"queue": "dead"}),
     queue("dead", "shop"),
@@ -29,7 +28,10 @@ def test_a_team_signs_in_with_its_password_and_works_on_its_own_queues(start_bro
     reject(broker.connect("team@shop"), "orders", "failed")
     broker.queue("dead", messages=1)
     console = open_console(broker).visit("/queues")
-    for user, password, complaint in [("team@shop", "guess", "login is wrong"), ("app@shop", PASSWORD, "admin: View")]:
+    for user, password, complaint in [
+        ("team@shop", "guess", "password is wrong"),
+        ("app@shop", PASSWORD, "admin: View"),
+    ]:
         console.sign_in(password, user)
         expect(console.page.get_by_role("alert")).to_contain_text(complaint)
     console.sign_in(PASSWORD, "team@shop")

@@ -1,5 +1,6 @@
 // Tables, and the controls that search, sort and page them.
 
+import { caller } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { count, isNought } from "../core/format.js";
 
@@ -132,6 +133,8 @@ export class Filters {
   /** @param {string[]} known */
   namespace(known = []) {
     const chosen = this.page.parameters.namespace ?? "";
+    // A team has nothing to choose, unless a link has named another namespace.
+    if (caller()?.namespace && !chosen) return null;
     const options = [...new Set(["", ...known, chosen])].map((value) =>
       h("option", { key: `=${value}`, value, selected: value === chosen }, value || "All namespaces"),
     );

@@ -47,7 +47,7 @@ export function topology(page) {
     );
     const advice = page.parameters.queue
       ? "The queue's settings list its topics."
-      : "The deepest queues are drawn. Search, or choose a namespace, to see others.";
+      : "The deepest queues are drawn. Narrow the search to see others.";
     return [
       leftOut.length > 0 && notice("info", `There is no room for ${leftOut.join(" and ")}.`, advice),
       h("div.card.scrolls", {}, diagram(picture, lit, light)),
