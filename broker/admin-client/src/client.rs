@@ -77,11 +77,6 @@ pub enum Authorization {
     },
 }
 
-/// Whether it looks like a JSON Web Token, whose header always starts with `{"`.
-pub fn is_token(secret: &str) -> bool {
-    secret.starts_with("eyJ") && secret.split('.').count() == 3
-}
-
 impl Authorization {
     fn header(&self) -> String {
         match self {

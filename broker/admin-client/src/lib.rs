@@ -14,5 +14,5 @@ pub mod tls;
 
 pub use hyper::{Method, StatusCode};
 
-pub use self::client::{Answer, Authorization, Body, Client, Dial, Error, Socket, is_token, streamed_body, whole_body};
+pub use self::client::{Answer, Authorization, Body, Client, Dial, Error, Socket, streamed_body, whole_body};
 pub use self::paths::{encode, with_query};

@@ -6,7 +6,8 @@ use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use moorline_admin_client::names::{ADMIN_PORT, HTTPS_PORT};
-use moorline_admin_client::{Answer, Authorization, Body, Client, Error, Method, StatusCode, is_token};
+use moorline_admin_client::{Answer, Authorization, Body, Client, Error, Method, StatusCode};
+use moorline_model::is_token;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -78,3 +78,8 @@ impl IssuerSettings {
         }
     }
 }
+
+/// Whether it looks like a JSON Web Token, whose header always starts with `{"`.
+pub fn is_token(secret: &str) -> bool {
+    secret.starts_with("eyJ") && secret.split('.').count() == 3
+}

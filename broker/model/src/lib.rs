@@ -42,7 +42,7 @@ pub use ids::{
     EntryIndex, GroupId, MAX_NODES, NodeId, Pod, QueueId, TOPOLOGY_GROUP, is_memory, memory_group, memory_home,
 };
 pub use issuer::{
-    IssuerSettings, KUBERNETES_ISSUER, MAX_ISSUER_NAME_BYTES, PUBLIC_KEY_ALGORITHMS, SHARED_SECRET_ALGORITHMS,
+    IssuerSettings, KUBERNETES_ISSUER, MAX_ISSUER_NAME_BYTES, PUBLIC_KEY_ALGORITHMS, SHARED_SECRET_ALGORITHMS, is_token,
 };
 pub use link::{LinkId, Role, ScopeId, TransactionId};
 pub use password::{Verifier, password_in};

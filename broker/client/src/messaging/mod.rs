@@ -16,9 +16,10 @@ use fe2o3_amqp::session::SessionHandle;
 use fe2o3_amqp::types::definitions::Fields as Properties;
 use fe2o3_amqp::types::sasl::SaslCode;
 use fe2o3_amqp::{Connection, Session};
-use moorline_admin_client::{Dial, Socket, is_token};
+use moorline_admin_client::{Dial, Socket};
 use moorline_amqp::condition;
 use moorline_model::extensions::{CREATED_QUEUE, EXPECTED_NAMESPACE};
+use moorline_model::is_token;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 

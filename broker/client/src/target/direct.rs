@@ -4,9 +4,9 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use hyper::Uri;
+use moorline_admin_client::Authorization;
 use moorline_admin_client::names::{ADMIN_PORT, AMQP_PORT, AMQPS_PORT, HTTPS_PORT};
-use moorline_admin_client::{Authorization, is_token};
-use moorline_model::text;
+use moorline_model::{is_token, text};
 use percent_encoding::percent_decode_str;
 
 use super::{Credentials, Endpoint, Target, tls};

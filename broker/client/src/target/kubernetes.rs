@@ -61,7 +61,7 @@ impl Cluster {
                 found => return found.map(|(endpoint, token)| (endpoint, Authorization::Bearer(token))),
             }
         }
-        let profile = match (&target.user, self.only_profile(Some(target)), without_token) {
+        let profile = match (&target.user, self.only_profile(target, true), without_token) {
             (Some(profile), ..) => profile.clone(),
             (None, profile, None) => profile.await?,
             (None, profile, Some(first)) => profile.await.map_err(|second| match Exit::of(&second) {
@@ -90,7 +90,7 @@ impl Cluster {
     pub async fn amqp(&self, target: &Target, profile: Option<&str>) -> anyhow::Result<(Endpoint, Credentials)> {
         let profile = match profile {
             Some(profile) => profile.to_owned(),
-            None => self.only_profile(None).await?,
+            None => self.only_profile(target, false).await?,
         };
         self.as_profile(target, &profile, AMQPS_PORT).await
     }
@@ -117,20 +117,19 @@ impl Cluster {
         Ok((endpoint, (text(&binding, USERNAME_KEY)?, password)))
     }
 
-    /// For the admin API it is the one with the most access, among those that take tokens if one is given.
-    async fn only_profile(&self, for_admin: Option<&Target>) -> anyhow::Result<String> {
+    /// Of several it is the one with the most `admin`, as that is meant for people. If a token is given, only those count
+    /// that take tokens.
+    async fn only_profile(&self, target: &Target, needs_admin: bool) -> anyhow::Result<String> {
         let (namespace, resource) = (&self.namespace, api_resource(Kind::ClientProfile));
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &resource);
         let listed = answer(api.list(&ListParams::default())).await;
         let mut profiles = listed.with_context(|| format!("cannot list the ClientProfiles in {}", self.name))?.items;
-        if let Some(target) = for_admin {
-            let takes_tokens = |login: &Value| !(login["oidc"].is_null() && login["serviceAccount"].is_null());
-            profiles.retain(|it| target.token_file.is_none() || takes_tokens(&it.data["spec"]["authentication"]));
-            let access = |profile: &DynamicObject| AdminAccess::deserialize(&profile.data["spec"]["admin"]).ok();
-            let most = profiles.iter().filter_map(access).max();
-            profiles.retain(|profile| most.is_some() && access(profile) == most);
-        }
-        let lacking = if for_admin.is_some() { "with spec.admin" } else { "to log in as" };
+        let takes_tokens = |login: &Value| !(login["oidc"].is_null() && login["serviceAccount"].is_null());
+        profiles.retain(|it| target.token_file.is_none() || takes_tokens(&it.data["spec"]["authentication"]));
+        let access = |profile: &DynamicObject| AdminAccess::deserialize(&profile.data["spec"]["admin"]).ok();
+        let most = profiles.iter().filter_map(access).max();
+        profiles.retain(|profile| access(profile) == most && (most.is_some() || !needs_admin));
+        let lacking = if needs_admin { "with spec.admin" } else { "to log in as" };
         match &Vec::from_iter(profiles.iter().map(ResourceExt::name_any))[..] {
             [only] => Ok(only.clone()),
             [] => Err(Exit::NotFound.because(format!("the namespace {namespace} has no ClientProfile {lacking}"))),
