@@ -2,7 +2,8 @@
 
 import json
 import struct
-from concurrent.futures import ThreadPoolExecutor
+import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import ExitStack, closing
 
 import msgpack
@@ -242,6 +243,102 @@ def test_a_backup_written_by_hand_gets_no_more_than_a_client_could(start_broker,
     restored = team("POST", "restore?version=1&source=1", msgpack.packb({"Topology": [{"Queue": record}]})).json()
     assert (restored["queues"], why in restored["refused"][0]) == (0, True), restored["refused"][0][:600]
     assert {it["name"] for it in team.get("queues")} == {"orders", "dead"}
+
+
+def messages_frame(*ranges, body=b"\x00Sw\xa1\x02hi", shelf="Messages", queue_name="orders", id_=1):
+    """One message for each range."""
+    numbered = [{"numbers": {"start": n, "end": n + 1}} | fields for n, fields in enumerate(ranges)]
+    lot = {
+        "key": {"namespace": "shop", "name": {"Queue": queue_name}},
+        "id": id_,
+        "shelf": shelf,
+        "stretches": numbered,
+    }
+    bodies = [body * len(ranges), struct.pack("<I", len(body)) * len(ranges)]
+    return msgpack.packb({"Messages": {"lots": [lot], "bodies": bodies}})
+
+
+def test_a_request_that_would_cost_far_more_than_its_size_is_refused_unbuilt(start_broker):
+    broker = start_broker(*SHOP)
+    team, restore = Caller(broker, basic("operator@shop")), "restore?version=1&source=1"
+    topic_record = {"topic": "t", "subscription_policy": {}, "resource": None}
+    huge = b"\x00Su\xb0" + struct.pack(">I", 17 << 20) + bytes(17 << 20)
+    for path, body, why in [
+        (
+            "explain",
+            {"address": "orders", "applicationProperties": {"a": [{"a": 0}] * 20_000}},
+            "applicationProperties",
+        ),
+        (
+            "messages",
+            {"address": "orders", "applicationProperties": {"a": [{"a": 0}] * 20_000}},
+            "applicationProperties",
+        ),
+        ("explain", ["orders", {"a": [{"a": 0}] * 20_000}], "the body is not"),
+        ("queues/1/redrive", {"to": [[]] * 100_000}, "more than"),
+        (restore, msgpack.packb({"Messages": {"lots": [{"stretches": [{}] * 200_000}]}}), "more values"),
+        (
+            restore,
+            msgpack.packb(
+                {"Topology": [{"Topic": {"namespace": "shop", "address": "t", "record": topic_record}}] * 300}
+            ),
+            "more than 256",
+        ),
+        (restore, messages_frame({}, body=huge), "a message of more than"),
+        (restore, messages_frame({"numbers": {"start": 2**64 - 2, "end": 2**64 - 1}}), "too high"),
+    ]:
+        answer = team("POST", path, body)
+        assert (answer.status in (400, 413), why in answer.text) == (True, True), (path, answer.text[:300])
+
+    annotations = b"\xd1" + struct.pack(">II", 9014, 2) + b"\xa3\x03x-a\xb0" + struct.pack(">I", 9000) + bytes(9000)
+    restored = team("POST", restore, messages_frame({"annotations": annotations})).json()
+    assert (restored["messages"], "annotations" in restored["leftOut"][0]) == (1, True)
+    assert "x-a" not in team("GET", f"queues/{broker.queue('orders')['id']}/messages").text
+
+
+@pytest.mark.parametrize("shelf", ["Messages", "DeadLetters"])
+def test_no_history_that_a_team_gives_its_messages_harms_the_broker(start_broker, shelf):
+    retried = {"deliveryLimit": 2, "messageTTL": "1h", "delayedRetry": {"type": "All", "min": "1ms"}}
+    broker = start_broker(*SHOP, queue("odd", "shop", deadLetter={"queue": "dead"}, **retried))
+    team, most = Caller(broker, basic("operator@shop")), 2**64 - 1
+    histories = [
+        *({field: value} for field in ("unix_ms", "expires_unix_ms", "due_unix_ms") for value in (0, 2**63, most)),
+        *({field: 2**32 - 1} for field in ("origin", "delivery_count", "excused_count")),
+        {"delivery_count": 2**32 - 1, "excused_count": 2**32 - 1},
+        {"priority": 255},
+        {"unfiltered": True},
+        {"reason": "Rejected"},
+        {"numbers": {"start": 2**63 - 1, "end": 2**63}},
+        *({"annotations": odd} for odd in (b"", b"\x40", b"\xc1\xff", b"\xc1\x02\x01\x40")),
+    ]
+    now = {"unix_ms": int(time.time() * 1000)}
+    for id_, history in enumerate(histories):
+        frame = messages_frame(now | history, shelf=shelf, queue_name="odd", id_=id_)
+        assert team("POST", "restore?version=1&source=1", frame).status in (200, 400), history
+    client, (odd, dead) = broker.connect("app@shop"), (broker.queue(name)["id"] for name in ("odd", "dead"))
+    for _ in range(3):
+        assert [team("GET", f"queues/{id_}/messages?limit=99").status for id_ in (odd, dead)] == [200, 200]
+        receiver = client.receiver("odd")
+        for delivery in receiver.drain():
+            delivery.modify(failed=True)
+        receiver.close()
+        assert team("POST", f"queues/{dead}/redrive", {}).status == 200
+    assert team("POST", f"queues/{odd}/redrive", {"to": "orders"}).status == 200
+    assert team("GET", "backup").status == 200
+    broker.restart()
+    broker.connect("app@shop").send("odd", "still serving")
+
+
+def test_guesses_at_a_generated_password_do_not_delay_its_owner_at_the_same_address(start_broker):
+    generated = "g" * 32
+    broker = start_broker(*profile("team", "shop", generated, admin="View"))
+    guess, owner = (Caller(broker, basic("team@shop", password)) for password in ("guess", generated))
+    with ThreadPoolExecutor(14) as pool:
+        for answer in as_completed([pool.submit(guess, "GET", "queues") for _ in range(14)]):
+            if answer.result().status == 429:
+                assert owner("GET", "queues").status == 200
+                return
+    raise AssertionError("the guesses were not throttled")
 
 
 def test_a_certificate_logs_in_but_not_for_another_sites_page(start_broker, tmp_path):

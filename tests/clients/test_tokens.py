@@ -148,7 +148,7 @@ def test_keys_rotate_and_logins_outlast_the_issuer_and_a_restart(start_broker, i
 
 
 def test_a_connection_ends_with_its_token_unless_that_is_refreshed(start_broker, issuer):
-    broker = start_broker(*SHOP, *profile("plain", "shop"), args=[issuer.flag()])
+    broker = start_broker(*SHOP, *profile("plain", "shop"), args=[issuer.flag(userClaim="email")])
     assert sasl_code(broker, issuer.token()) == OK
     brief = issuer.token(groups="shop", lasts=3)
     refreshed, lapsing = (broker.connect("app@shop", password=brief) for _ in range(2))
@@ -158,11 +158,11 @@ def test_a_connection_ends_with_its_token_unless_that_is_refreshed(start_broker,
     refreshed.send("orders", "after the first token's end")
 
     for bad, why in [
-        (issuer.token(groups="shop", sub="other"), "another user"),
+        (issuer.token(groups="shop", sub="other", email="same"), "another user"),
         (issuer.token(), "does not take"),
-        ("x", "not a signed"),
+        ("x", "malformed"),
     ]:
-        client = broker.connect("app@shop", password=issuer.token(groups="shop"))
+        client = broker.connect("app@shop", password=issuer.token(groups="shop", email="same"))
         assert Management(client).request("PUT", "/auth/tokens", bad.encode()).status == 403
         assert why in client.await_end().description
     assert Management(broker.connect("plain@shop")).request("PUT", "/auth/tokens", brief.encode()).status == 400

@@ -6,6 +6,7 @@ mod explain;
 mod http;
 pub mod limits;
 mod messages;
+mod names;
 mod send;
 
 pub use http::{Readiness, Tokens, serve_admin, serve_websocket};

@@ -52,11 +52,25 @@ pub(crate) const SEND_MESSAGE_BYTES: usize = 1 << 20;
 /// How long such a message waits for credit, and how long its answer waits for its session to leave.
 pub(crate) const SEND_CREDIT_TIMEOUT: Duration = Duration::from_secs(2);
 pub(crate) const SEND_LEAVE_TIMEOUT: Duration = Duration::from_secs(1);
-/// How many of a redrive's targets its audit record names.
-pub(crate) const AUDITED_TARGETS: usize = 8;
+/// How many queues the audit record of a redrive or a restore names.
+pub(crate) const AUDITED_QUEUES: usize = 8;
 /// The requests that one namespace may have under way on a pod: those that only look, and those that need `Operate`.
 pub(crate) const TEAM_VIEWS: usize = 8;
 pub(crate) const TEAM_OPERATIONS: usize = 3;
 /// How long a further one waits for its turn, and how long a request's body may take to arrive.
 pub(crate) const TEAM_TURN_TIMEOUT: Duration = Duration::from_secs(10);
 pub(crate) const TEAM_BODY_TIMEOUT: Duration = Duration::from_secs(300);
+/// The largest body of a route that takes no message and no resources. JSON can take fifty times its size once parsed.
+pub(crate) const SMALL_BODY_BYTES: usize = 128 << 10;
+/// The same bound for the application properties of a message that is given as JSON.
+pub(crate) const JSON_PROPERTIES_BYTES: usize = 64 << 10;
+/// A frame of a backup that a team restores: its size, its maps and arrays, and all its values. Each has room for the
+/// largest that the broker writes of messages, and for 30,000 subscriptions.
+pub(crate) const TEAM_FRAME_BYTES: usize = 24 << 20;
+pub(crate) const TEAM_FRAME_CONTAINERS: usize = 100_000;
+pub(crate) const TEAM_FRAME_VALUES: usize = 1_000_000;
+/// What a record of deaths may add to the largest message.
+pub(crate) const DEATHS_BYTES: usize = 256 << 10;
+/// Annotations are stored beside a message, and no quota counts them. So a team restores up to this many times the
+/// message's own size of them.
+pub(crate) const TEAM_ANNOTATION_FACTOR: usize = 16;

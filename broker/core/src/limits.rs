@@ -94,6 +94,8 @@ pub(crate) const MAX_GUESS_WAIT: Duration = Duration::from_secs(5);
 /// After this many, whatever the names, an address shares one thread with its like, and its refusals are delayed.
 pub(crate) const FREE_FAILURES_BY_ADDRESS: u32 = 20;
 pub(crate) const REFUSAL_DELAY: Duration = Duration::from_secs(1);
+/// The length of the passwords that the operator generates.
+pub(crate) const UNGUESSABLE_PASSWORD_BYTES: usize = 32;
 /// In how many other namespaces a bare user name is tried, for a client that has yet to name its virtual host.
 pub(crate) const MAX_NAMESAKES: usize = 64;
 /// Such a login is refused no sooner, so that the time does not tell how many namespaces have the name.

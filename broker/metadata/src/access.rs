@@ -44,6 +44,8 @@ pub struct TokenProof {
     pub rule: TokenRule,
     /// Who holds it, as its issuer says.
     pub subject: String,
+    /// Equal for all tokens of one user.
+    pub holder: [u8; 32],
     pub expires_unix_ms: u64,
 }
 

@@ -14,7 +14,7 @@ use crate::token::{SERVICE_ACCOUNT_PREFIX, Token};
 /// Why a token is refused. None quotes the token, so these are safe to log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Fault {
-    #[error("the token is not a signed JSON Web Token of at most {MAX_TOKEN_BYTES} bytes")]
+    #[error("the token is malformed, not signed, or longer than {MAX_TOKEN_BYTES} bytes")]
     Malformed,
     #[error("the broker does not trust the token's issuer")]
     Issuer,
@@ -40,7 +40,7 @@ pub struct Unverified {
     algorithm: Algorithm,
     key_id: Option<String>,
     pub issuer: String,
-    pub subject: String,
+    subject: String,
 }
 
 impl Unverified {

@@ -1,7 +1,8 @@
 //! A token that has been verified, and the rules that it satisfies.
 
 use moorline_model::{IssuerSettings, OidcRule};
-use serde_json::{Map, Value};
+use ring::digest::{SHA256, digest};
+use serde_json::{Map, Value, json};
 
 use crate::limits::MAX_SUBJECT_BYTES;
 
@@ -13,6 +14,8 @@ pub struct Token {
     pub issuer: String,
     /// Who holds it, by the issuer's `userClaim`. It is empty if the token does not say.
     pub subject: String,
+    /// A digest of its issuer and of the claims that identify its user, which a `userClaim` need not do.
+    pub holder: [u8; 32],
     pub expires_unix_ms: u64,
     names_service_account: bool,
     claims: Map<String, Value>,
@@ -23,8 +26,10 @@ impl Token {
         let names = issuer.user_claim.as_deref().into_iter().chain(["sub", "client_id"]);
         let subject = names.filter_map(|name| claim(&claims, name)?.as_str()).next().unwrap_or_default();
         let subject = subject[..subject.floor_char_boundary(MAX_SUBJECT_BYTES)].to_owned();
+        let identity = json!([issuer.name, claims.get("sub").or(claims.get("client_id"))]).to_string();
+        let holder = digest(&SHA256, identity.as_bytes()).as_ref().try_into().expect("SHA-256 gives 32 bytes");
         let names_service_account = issuer.service_accounts;
-        Self { issuer: issuer.name.clone(), subject, expires_unix_ms, names_service_account, claims }
+        Self { issuer: issuer.name.clone(), subject, holder, expires_unix_ms, names_service_account, claims }
     }
 
     /// Its namespace and its name. Only an issuer that is a Kubernetes cluster is believed in this.

@@ -17,9 +17,10 @@ pub(super) fn check(restore_batches: &[SavedBatch], bodies: &Bodies) -> Result<(
     let mut messages = 0u64;
     for message_range in restore_batches.iter().flat_map(|restore_batch| &restore_batch.message_ranges) {
         if message_range.numbers.is_empty()
+            || message_range.numbers.end > 1 << 63
             || message_range.annotations.as_ref().is_some_and(|map| map.len() > MESSAGE_ANNOTATION_BYTES)
         {
-            return Err("a range of messages is empty, or has too many annotations".to_owned());
+            return Err("a range of messages is empty, is numbered too high, or has too many annotations".to_owned());
         }
         messages = messages.saturating_add(message_range.numbers.end - message_range.numbers.start);
     }
@@ -84,11 +85,13 @@ pub(crate) async fn restore_messages(
             false => store_batches(broker, group, restore_batches, group_bodies).await?,
         };
         if !options.dry_run {
-            options.entry.count(count - passed_over.iter().map(|(_, count, _)| count).sum::<u64>());
+            options.entry.count(count.saturating_sub(passed_over.iter().map(|(_, count, _)| count).sum()));
             queues.iter().for_each(|queue| options.entry.affects(queue));
         }
         for (queue, count, reason) in passed_over {
-            restored.by_queue.entry(names[&queue].clone()).and_modify(|added| *added -= count);
+            let name =
+                names.get(&queue).ok_or_else(|| RestoreError::Malformed("its group has refused it".to_owned()))?;
+            restored.by_queue.entry(name.clone()).and_modify(|added| *added -= count);
             let why = match reason {
                 Refusal::Repeat => {
                     restored.already_there += count;
@@ -98,7 +101,7 @@ pub(crate) async fn restore_messages(
                 _ => "the queue is full, and DropOldest would push out what it has",
             };
             restored.refused_messages += count;
-            refusals.insert(format!("{}: {why}", names[&queue]));
+            refusals.insert(format!("{name}: {why}"));
         }
     }
     restored.by_queue.retain(|_, added| *added > 0);

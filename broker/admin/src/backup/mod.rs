@@ -12,6 +12,7 @@ mod taking;
 mod topology;
 mod untrusted;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -29,6 +30,7 @@ use self::messages::restore_messages;
 pub(crate) use self::taking::Taking;
 use self::topology::restore_topology;
 use crate::limits::BACKUP_NESTING;
+use crate::names::some_of;
 
 /// The payload of a frame of topology, profiles or messages.
 #[derive(Serialize, Deserialize)]
@@ -67,11 +69,24 @@ pub(crate) struct SavedBatch {
 }
 
 /// The part of a broker that is backed up or restored. The default is all of it.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Scope {
     pub namespace: Option<String>,
     /// A queue's address, or the name of subscriptions.
     pub queue: Option<String>,
+}
+
+impl Saved {
+    /// How it is named to people. A name that was written by hand may have any length.
+    fn name(&self) -> String {
+        let name = match self {
+            Self::Resource(resource) => resource.key().to_string(),
+            Self::Topic { namespace, address, .. } => format!("the Topic {namespace}/{address}"),
+            Self::Queue(record) => name_of(&record.key),
+            Self::Quotas(_) => "the quotas".to_owned(),
+        };
+        format!("{name:.300}")
+    }
 }
 
 impl Scope {
@@ -139,14 +154,35 @@ pub(crate) async fn restore(
         );
     }
     let source = u64::from_str_radix(source, 16).map_err(|_| Error::invalid("source is not a backup's"))?;
-    let restored = match blocking(move || Piece::decode(&frame)).await? {
+    let (is_team, scope) = (options.is_team, options.scope.clone());
+    let read = move || {
+        if !is_team {
+            return Ok((Piece::decode(&frame)?, Restored::default()));
+        }
+        untrusted::check_size(&frame).map_err(RestoreError::Malformed)?;
+        let mut piece = Piece::decode(&frame)?;
+        let remarks = untrusted::sift(&mut piece, &scope).map_err(RestoreError::Malformed)?;
+        Ok::<_, RestoreError>((piece, remarks))
+    };
+    let (piece, remarks) = blocking(read).await?;
+    let names = match &piece {
+        Piece::Topology(items) => some_of(items.iter().filter(|item| options.scope.has(item)).map(Saved::name)),
+        Piece::Messages { restore_batches, .. } => {
+            let keys = restore_batches.iter().map(|batch| &batch.key).filter(|key| options.scope.has_queue(key));
+            some_of(keys.collect::<BTreeSet<_>>().into_iter().map(name_of))
+        }
+    };
+    let mut restored = match piece {
         Piece::Topology(items) => restore_topology(broker, items, options).await?,
         Piece::Messages { restore_batches, bodies } => {
             restore_messages(broker, source, restore_batches, bodies, options).await?
         }
     };
+    restored.refused.extend(remarks.refused);
+    restored.left_out.extend(remarks.left_out);
+    restored.matched += remarks.matched;
     let (Restored { resources, queues, .. }, refused) = (&restored, restored.refused.len());
-    let detail = format!("{resources} resources, {queues} queues, {refused} refusals");
+    let detail = format!("{resources} resources, {queues} queues, {refused} refusals, of {names}");
     options.entry.edit(|record| record.detail = if options.dry_run { "a dry run".to_owned() } else { detail });
     options.entry.count(0);
     Ok(restored)

@@ -30,8 +30,8 @@ pub(crate) async fn restore_topology(
     let mut restored = Restored { matched: items.len() as u64, ..Restored::default() };
     let (mut apply, mut commands, mut missing) = (Vec::new(), Vec::new(), Vec::new());
     let mut allowance = options.is_team.then(|| Allowance::of(broker));
-    for mut item in items {
-        if let Some(Err(why)) = allowance.as_mut().map(|allowance| allowance.admit(&mut item)) {
+    for item in items {
+        if let Some(Err(why)) = allowance.as_mut().map(|allowance| allowance.admit(&item)) {
             restored.refused.push(why);
             continue;
         }
@@ -48,6 +48,9 @@ pub(crate) async fn restore_topology(
             }
             Saved::Topic { namespace, address, record } => {
                 let own = broker.node.table.read().topic(&namespace, &address);
+                if own.as_deref() == Some(&*record) && built_in_kind(&address).is_none() {
+                    continue;
+                }
                 let routing = |record: &TopicRecord| record.exchange.as_ref().map(Exchange::spec);
                 // A built-in exchange has no type of its own until it is stored.
                 if own.is_some_and(|own| routing(&own) != routing(&record)) && built_in_kind(&address).is_none() {

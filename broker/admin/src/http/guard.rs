@@ -7,11 +7,10 @@ use axum::http::{HeaderMap, StatusCode, Uri};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use moorline_core::{Admitted, Credentials, Login, Origin};
-use moorline_model::ErrorKind;
+use moorline_model::{ErrorKind, is_token};
 use moorline_net::limits::LOGIN_TIMEOUT;
 use moorline_net::{Arrival, names_loopback, source_of};
 use moorline_runtime::now;
-use moorline_tokens::Unverified;
 
 use super::problem::{Problem, forbidden};
 use super::readiness::Readiness;
@@ -117,7 +116,7 @@ fn credentials(arrival: &Arrival, headers: &HeaderMap) -> Result<Option<Credenti
             let (user, password) = login.as_deref().and_then(|login| login.split_once(':')).ok_or_else(malformed)?;
             Some(Credentials::Password { user: user.to_owned(), password: password.to_owned() })
         }
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && Unverified::parse(token).is_ok() => {
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") && is_token(token) => {
             Some(Credentials::Token { user: named, token: token.to_owned() })
         }
         _ => None,

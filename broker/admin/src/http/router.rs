@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::StatusCode;
+use axum::http::{Method, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
@@ -20,6 +20,7 @@ use super::guard::{Guard, Principal};
 use super::problem::{Problem, forbidden};
 use super::team_limits::Meter;
 use crate::access::{Access, Operation};
+use crate::limits::TEAM_FRAME_BYTES;
 
 #[derive(Clone)]
 struct Gate {
@@ -51,6 +52,10 @@ async fn admit(
     next: Next,
 ) -> Result<Response, Problem> {
     let principal = guard.authenticate(&arrival, request.headers()).await?;
+    // It would do the work and show nothing, and be recorded as if it had.
+    if request.method() == Method::HEAD && need.action().is_some() {
+        return Err(Problem(StatusCode::METHOD_NOT_ALLOWED, "this route takes GET".to_owned()));
+    }
     let broker = guard.readiness.broker()?;
     let (actor, profile) = match principal {
         Principal::Admin => (Actor::Admin, None),
@@ -76,7 +81,7 @@ async fn admit(
         arrival.permit.release();
         let turn = guard.readiness.turns.take(&profile.namespace, need.action().is_some()).await?;
         let (head, body) = request.into_parts();
-        let answer = match meter.read(body, max_body_bytes).await {
+        let answer = match meter.read(body, max_body_bytes.min(TEAM_FRAME_BYTES)).await {
             Ok(body) => next.run(Request::from_parts(head, Body::from(body))).await,
             Err(problem) => problem.into_response(),
         };

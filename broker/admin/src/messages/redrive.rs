@@ -21,7 +21,8 @@ use tokio::time::{Instant, sleep, timeout};
 use super::death_filter::DeathFilter;
 use super::origin::Origins;
 use super::{Selector, Stored, list_messages, read_messages};
-use crate::limits::{AUDITED_TARGETS, STORAGE_TIMEOUT};
+use crate::limits::STORAGE_TIMEOUT;
+use crate::names::some_of;
 
 struct Run<'a> {
     broker: &'a Arc<Broker>,
@@ -232,9 +233,8 @@ impl<'a> Run<'a> {
     }
 
     fn audit_move(&self, moved: u64) {
-        let targets: Vec<_> = self.report.targets.iter().take(AUDITED_TARGETS).map(|it| it.name.as_str()).collect();
-        let more = if self.report.targets.len() > AUDITED_TARGETS { " and more" } else { "" };
-        self.entry.edit(|record| record.detail = format!("to {}{more}", targets.join(", ")));
+        let targets = some_of(self.report.targets.iter().map(|target| &target.name));
+        self.entry.edit(|record| record.detail = format!("to {targets}"));
         self.entry.affects(self.source);
         self.entry.count(moved);
     }

@@ -27,8 +27,8 @@ use tokio::time::sleep_until;
 use self::scram::Exchange;
 pub(crate) use self::token::refresh;
 use crate::broker::Broker;
-use crate::limits::{MAX_NAME_BYTES, MAX_NAMESAKES, NAMESAKE_REFUSAL_TIME};
-use crate::login_limits::{BUSY, PasswordMac};
+use crate::limits::{MAX_NAME_BYTES, MAX_NAMESAKES, NAMESAKE_REFUSAL_TIME, UNGUESSABLE_PASSWORD_BYTES};
+use crate::login_limits::{Attempt, BUSY, PasswordMac};
 
 /// What is known of a client before it has said anything of its own.
 pub struct Origin {
@@ -148,7 +148,7 @@ impl<'a> Login<'a> {
             Credentials::Scram(message) => match self.scram.take() {
                 Some(exchange) => {
                     let user = exchange.user.clone();
-                    self.check_password(&user, Vec::new(), None, move |verifier| {
+                    self.check_password(&user, self.attempt(&user), Vec::new(), None, move |verifier| {
                         exchange.finish(&message, verifier).map(Some)
                     })
                     .await
@@ -225,7 +225,7 @@ impl<'a> Login<'a> {
             LoginStep::TryLater(why) => Err(Error::over_limit(why)),
             LoginStep::Refuse | LoginStep::Challenge(_) => Err(Error::unauthorized(match self.token_fault {
                 Some(fault) => fault.to_string(),
-                None => "the login is wrong: a ClientProfile logs in as NAME@NAMESPACE".to_owned(),
+                None => "the name or the password is wrong".to_owned(),
             })),
         }
     }
@@ -266,9 +266,16 @@ impl<'a> Login<'a> {
     }
 
     async fn check_plain(&self, user: &str, password: String, namesakes: Vec<Arc<Profile>>) -> LoginStep {
-        let mac = Some(self.broker.logins.known.mac(&password));
-        self.check_password(user, namesakes, mac, move |verifier| verifier.accepts(password.as_bytes()).then_some(None))
-            .await
+        let (logins, source) = (&self.broker.logins, self.origin.source);
+        let mac = logins.known.mac(&password);
+        let attempt = match password.len() >= UNGUESSABLE_PASSWORD_BYTES {
+            true => logins.throttle.lock().attempt_with(source, (self.split(user), mac)),
+            false => self.attempt(user),
+        };
+        self.check_password(user, attempt, namesakes, Some(mac), move |verifier| {
+            verifier.accepts(password.as_bytes()).then_some(None)
+        })
+        .await
     }
 
     /// The one profile that claims the certificate's name. The topology refuses a second claim.
@@ -295,6 +302,7 @@ impl<'a> Login<'a> {
     async fn check_password<F>(
         &self,
         user: &str,
+        attempt: Attempt,
         namesakes: Vec<Arc<Profile>>,
         mac: Option<PasswordMac>,
         check: F,
@@ -303,7 +311,6 @@ impl<'a> Login<'a> {
         F: Fn(&Verifier) -> Option<Option<String>> + Send + 'static,
     {
         let logins = &self.broker.logins;
-        let attempt = logins.throttle.lock().attempt(self.origin.source, self.split(user));
         let Some(turn) = logins.turn(attempt, self.origin.deadline).await else {
             self.refuse(self.look_up(user).0.as_deref(), "it would have waited too long behind other attempts");
             return LoginStep::TryLater(BUSY.to_owned());
@@ -344,6 +351,10 @@ impl<'a> Login<'a> {
         let refusal = self.refuse(profile.as_deref(), why);
         logins.delay_refusal(attempt).await;
         refusal
+    }
+
+    fn attempt(&self, user: &str) -> Attempt {
+        self.broker.logins.throttle.lock().attempt(self.origin.source, self.split(user))
     }
 
     /// The name and the namespace.

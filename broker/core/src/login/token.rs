@@ -16,7 +16,7 @@ use crate::broker::Broker;
 use crate::limits::REFRESH_TIMEOUT;
 use crate::login_limits::BUSY;
 
-/// `None` if it would wait too long behind other attempts. Failures are throttled by the subject that it claims.
+/// `None` if it would wait too long behind other attempts.
 pub(super) async fn verify(
     broker: &Broker,
     source: IpAddr,
@@ -24,8 +24,7 @@ pub(super) async fn verify(
     text: &str,
 ) -> Option<Result<Token, Fault>> {
     let (logins, issuers, token) = (&broker.logins, &broker.settings.issuers, Arc::new(Unverified::parse(text)));
-    let claimed = (*token).as_ref().map_or(("", ""), |token| (&token.subject, &token.issuer));
-    let attempt = logins.throttle.lock().attempt(source, claimed);
+    let attempt = logins.throttle.lock().attempt_with(source, text);
     let check = async || {
         let (turn, issuers, token) = (logins.turn(attempt, deadline).await?, issuers.clone(), token.clone());
         let check = move || ((*token).as_ref().map_err(|fault| *fault).and_then(|token| issuers.verify(token)), turn);
@@ -85,8 +84,8 @@ pub(super) fn proof_for(profile: &Profile, token: &Token) -> Option<Proof> {
     let is_own = |name: &&String| token.service_account() == Some((&profile.namespace, name));
     let as_account = profile.service_account.as_ref().filter(is_own).cloned().map(TokenRule::ServiceAccount);
     let rule = as_account.or_else(|| profile.oidc.clone().filter(|rule| token.satisfies(rule)).map(TokenRule::Oidc))?;
-    let (subject, expires_unix_ms) = (token.subject.clone(), token.expires_unix_ms);
-    Some(Proof::Token(Box::new(TokenProof { rule, subject, expires_unix_ms })))
+    let (subject, holder, expires_unix_ms) = (token.subject.clone(), token.holder, token.expires_unix_ms);
+    Some(Proof::Token(Box::new(TokenProof { rule, subject, holder, expires_unix_ms })))
 }
 
 /// The proof that takes the place of `held`, if the new token is the same holder's and the profile takes it.
@@ -102,7 +101,7 @@ pub(crate) async fn refresh(
         Err(fault @ Fault::NoKeys) => return Err(Error::unavailable(fault)),
         verdict => verdict.map_err(Error::unauthorized)?,
     };
-    if token.subject != held.subject {
+    if token.holder != held.holder {
         return Err(Error::unauthorized("the new token is another user's"));
     }
     let refused = || Error::unauthorized(format!("the ClientProfile {:?} does not take the new token", profile.name));

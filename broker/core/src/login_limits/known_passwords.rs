@@ -12,7 +12,7 @@ use ring::hmac;
 use ring::rand::SystemRandom;
 
 /// No client can work one out, so the time that comparing two takes tells nothing.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 pub(crate) struct PasswordMac([u8; 32]);
 
 pub(crate) struct KnownPasswords {

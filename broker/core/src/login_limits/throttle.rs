@@ -4,7 +4,7 @@
 //! guesser would take a slow answer for a no.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::mem;
 use std::net::IpAddr;
 use std::time::Instant;
@@ -41,6 +41,12 @@ impl Throttle {
 
     pub fn attempt(&self, source: IpAddr, user: (&str, &str)) -> Attempt {
         Attempt { address: self.keys.hash_one(source), name: self.keys.hash_one((source, user)) }
+    }
+
+    /// For a secret that is too long to guess. Failures with other secrets do not delay it, so clients that share an
+    /// address, as all who come through a port-forward do, cannot hold up each other's names.
+    pub fn attempt_with(&self, source: IpAddr, secret: impl Hash) -> Attempt {
+        Attempt { address: self.keys.hash_one(source), name: self.keys.hash_one((source, secret)) }
     }
 
     pub fn is_suspect(&mut self, attempt: Attempt, now: Instant) -> bool {

@@ -89,7 +89,11 @@ fn find_unused(schema: &JSONSchemaProps, values: &[&Value], path: &str, unused: 
 #[test]
 fn every_field_that_the_broker_holds_comes_back() {
     let to_queue = every_field(json!({"queue": "dead", "strategy": "AtMostOnce"}), &json!({"hashHeader": "h"}));
-    let to_exchange = every_field(json!({"exchange": "", "routingKey": "key"}), &json!({"hashProperty": "MessageId"}));
+    let mut to_exchange =
+        every_field(json!({"exchange": "", "routingKey": "key"}), &json!({"hashProperty": "MessageId"}));
+    // An anonymous profile cannot have `admin`.
+    let logins = json!({"passwordOverlap": "0s", "serviceAccount": {"name": "a"}, "oidc": {"issuer": "b", "claims": {"c.d": "e"}}});
+    to_exchange[3] = manifest("ClientProfile", json!({"admin": "Operate", "authentication": logins}));
     let mut unused = BTreeSet::new();
     for ((kind, first), second) in TOPOLOGY_KINDS.into_iter().zip(&to_queue).zip(&to_exchange) {
         [first, second].into_iter().for_each(assert_round_trip);

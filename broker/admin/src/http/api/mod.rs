@@ -20,6 +20,7 @@ use moorline_model::export::EXPORT_PATH;
 use moorline_model::membership::CLUSTER_PATH;
 
 pub(super) use self::backup::Streamed;
+use crate::limits::SMALL_BODY_BYTES;
 
 pub(super) struct Route {
     pub method: Method,
@@ -54,33 +55,36 @@ pub(super) fn routes() -> Vec<Route> {
         route(get, CONNECTIONS_PATH, View, views::connections),
         route(get, "/api/v1/connections/{id}", View, views::connection),
         route(get, LINKS_PATH, View, views::links),
-        route(post, EXPLAIN_PATH, View, views::explain),
+        route(post, EXPLAIN_PATH, View, views::explain).taking(MAX_REQUEST_BYTES),
         route(get, "/api/v1/console/overview", View, console::overview),
         route(get, "/api/v1/console/topology", View, console::topology),
         route(get, "/api/v1/console/queues", View, console::queues),
         route(get, "/api/v1/console/queues/{id}", View, console::queue),
         route(get, "/api/v1/console/connections", View, console::connections),
         route(get, "/api/v1/console/history", View, console::history),
-        route(post, MESSAGES_PATH, Operate(Action::Send), operations::send),
+        route(post, MESSAGES_PATH, Operate(Action::Send), operations::send).taking(MAX_REQUEST_BYTES),
         route(get, "/api/v1/queues/{id}/messages", Operate(Action::Peek), operations::peek),
         route(delete, "/api/v1/queues/{id}/messages", Operate(Action::Purge), operations::purge),
         route(post, "/api/v1/queues/{id}/redrive", Operate(Action::Redrive), operations::redrive),
         route(delete, "/api/v1/queues/{id}", Operate(Action::Delete), operations::delete_queue),
         route(delete, "/api/v1/topics/{namespace}/{*address}", Operate(Action::Delete), operations::delete_topic),
         route(get, BACKUP_PATH, Operate(Action::Backup), backup::back_up),
-        Route {
-            max_body_bytes: MAX_PAYLOAD_BYTES,
-            ..route(post, RESTORE_PATH, Operate(Action::Restore), backup::restore)
-        },
-        route(post, RESOURCES_PATH, AdminToken(Action::Apply), operations::change_resources),
-        route(put, QUOTAS_PATH, AdminToken(Action::SetQuotas), operations::set_quotas),
+        route(post, RESTORE_PATH, Operate(Action::Restore), backup::restore).taking(MAX_PAYLOAD_BYTES),
+        route(post, RESOURCES_PATH, AdminToken(Action::Apply), operations::change_resources).taking(MAX_REQUEST_BYTES),
+        route(put, QUOTAS_PATH, AdminToken(Action::SetQuotas), operations::set_quotas).taking(MAX_REQUEST_BYTES),
         route(put, CLUSTER_PATH, AdminToken(Action::Resize), operations::resize),
     ]
 }
 
 fn route<T: 'static>(method: &Method, path: &'static str, need: Need, handler: impl Handler<T, ()>) -> Route {
     let filter = MethodFilter::try_from(method.clone()).expect("it is one of HTTP's own methods");
-    Route { method: method.clone(), path, need, max_body_bytes: MAX_REQUEST_BYTES, handler: on(filter, handler) }
+    Route { method: method.clone(), path, need, max_body_bytes: SMALL_BODY_BYTES, handler: on(filter, handler) }
+}
+
+impl Route {
+    fn taking(self, max_body_bytes: usize) -> Self {
+        Self { max_body_bytes, ..self }
+    }
 }
 
 impl Need {

@@ -9,7 +9,7 @@ use moorline_model::membership::{ClusterView, Resize};
 
 use moorline_net::Arrival;
 
-use super::request::{Answer, Asked, Operating, RequestBody, parse};
+use super::request::{Answer, Asked, Operating, RequestBody, parse, parse_message};
 use crate::http::problem::Problem;
 
 pub(super) async fn peek(
@@ -25,7 +25,7 @@ pub(super) async fn redrive(operation: Operating, Path(id): Path<String>, body: 
 }
 
 pub(super) async fn send(operation: Operating, arrival: Extension<Arrival>, body: RequestBody) -> Answer<Sent> {
-    Ok(Json(operation.send(arrival.peer, parse(body, "a message to send")?).await?))
+    Ok(Json(operation.send(arrival.peer, parse_message(body, "a message to send")?).await?))
 }
 
 pub(super) async fn purge(operation: Operating, Path(id): Path<String>) -> Answer<QueueView> {

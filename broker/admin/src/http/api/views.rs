@@ -10,7 +10,7 @@ use moorline_model::admin::{
 };
 use moorline_model::membership::ClusterView;
 
-use super::request::{Answer, Asked, ListQuery, RequestBody, Viewing, parse};
+use super::request::{Answer, Asked, ListQuery, RequestBody, Viewing, parse_message};
 
 pub(super) async fn access(
     Extension(view): Extension<AccessView>,
@@ -57,5 +57,5 @@ pub(super) async fn links(Extension(access): Viewing, query: Asked<ListQuery>) -
 }
 
 pub(super) async fn explain(access: Viewing, body: RequestBody) -> Answer<Explanation> {
-    Ok(Json(access.explain(parse(body, "a message to explain")?).await?))
+    Ok(Json(access.explain(parse_message(body, "a message to explain")?).await?))
 }
