@@ -30,7 +30,7 @@ export function loginView(expired, done) {
     };
     // The fields have no names, so that no way of sending the form could put them in a URL.
     const user = h("input", {
-      placeholder: "NAME@NAMESPACE, or none for the admin token",
+      placeholder: "NAME@NAMESPACE, if you have one",
       autocomplete: "username",
       autocapitalize: "off",
       spellcheck: "false",
