@@ -93,7 +93,8 @@ fn every_field_that_the_broker_holds_comes_back() {
         every_field(json!({"exchange": "", "routingKey": "key"}), &json!({"hashProperty": "MessageId"}));
     // An anonymous profile cannot have `admin`.
     let logins = json!({"passwordOverlap": "0s", "serviceAccount": {"name": "a"}, "oidc": {"issuer": "b", "claims": {"c.d": "e"}}});
-    to_exchange[3] = manifest("ClientProfile", json!({"admin": "Operate", "authentication": logins}));
+    let spec = &mut to_exchange[3]["spec"];
+    (spec["admin"], spec["authentication"]) = (json!("Operate"), logins);
     let mut unused = BTreeSet::new();
     for ((kind, first), second) in TOPOLOGY_KINDS.into_iter().zip(&to_queue).zip(&to_exchange) {
         [first, second].into_iter().for_each(assert_round_trip);
