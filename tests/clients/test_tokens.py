@@ -11,7 +11,7 @@ import jwt
 import pytest
 import rabbitmq_amqp_python_client as rabbitmq
 
-from support.cli import DENIED, Cli
+from support.cli import DENIED, USAGE, Cli
 from support.client import ConnectionEnded
 from support.management import Management
 from support.manifests import ANYTHING, CREATE_ALL, profile, queue, token_profile
@@ -230,6 +230,8 @@ def test_the_admin_api_and_the_command_line_take_tokens(start_broker, issuer, tm
     assert [it["messages"] for it in cli.json("list", "queues", "-n", "shop", "--token-file", file)] == [1]
     file.write_text(issuer.token(groups="shop", lasts=-1))
     assert "expired" in cli("list", "queues", "-n", "shop", "--token-file", file, exits=DENIED).err
+    file.write_text("\n")
+    assert "is empty" in cli("send", "orders", "hello", "--token-file", file, exits=USAGE).err
 
 
 @pytest.mark.parametrize(

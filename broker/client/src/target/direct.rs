@@ -55,7 +55,10 @@ pub(super) fn admin(target: &Target) -> anyhow::Result<(Endpoint, Option<Authori
 }
 
 pub(super) fn read_token(file: &Path) -> anyhow::Result<String> {
-    Ok(read(file, "token")?.trim().to_owned())
+    match read(file, "token")?.trim() {
+        "" => Err(Exit::Usage.because(format!("the token file {} is empty", file.display()))),
+        token => Ok(token.to_owned()),
+    }
 }
 
 fn given_token(target: &Target) -> anyhow::Result<Option<String>> {
