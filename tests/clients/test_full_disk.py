@@ -1,5 +1,6 @@
 """A volume that publishers fill."""
 
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -89,3 +90,49 @@ def test_a_tenant_that_fills_three_disks_and_moves_its_backlog_leaves_room_for_a
     while len(moves) < 12:
         moves.append(eventually(move_one, "a move to commit"))
     cramped_cluster[0].queue("moved", messages=len(moves))
+
+
+@pytest.fixture
+def cramped_holder(make_cluster):
+    """The one pod that has the queues `backlog` and `orders`, on a small volume, and a pod that has no copy of them."""
+    rights, alone = {"publish": ANYTHING, "consume": ANYTHING}, {"initialMemberCount": 1, "shard": 0}
+    queues = [queue("backlog", "greedy", **alone), queue("orders", "modest", **alone)]
+    cluster = make_cluster(*profile("app", "greedy", **rights), *profile("app", "modest", **rights), *queues)
+    with ExitStack() as stack:
+        for pod in cluster:
+            stack.enter_context(small_volume(pod.data_dir))
+        holder = cluster.start().leader_of("backlog")
+        yield holder, cluster.others(holder)[0]
+        cluster.check()
+        for pod in cluster:
+            pod.kill()
+
+
+def publish_until_refused(client):
+    sender, accepted = client.sender("backlog"), 0
+    while True:
+        refusals = [sent for sent in [sender.post(bytes(MEGABYTE)) for _ in range(4)] if sent.outcome != "accepted"]
+        accepted += 4 - len(refusals)
+        if refusals:
+            return accepted, refusals[0].error.description
+
+
+def commit_until_refused(client):
+    sender, coordinator = client.sender("backlog"), Coordinator(client)
+    for accepted in itertools.count():
+        transaction = coordinator.begin()
+        transaction.send(sender, bytes(MEGABYTE))
+        try:
+            transaction.commit()
+        except Failed as failure:
+            return accepted, failure.description
+
+
+@pytest.mark.parametrize("send_until_refused", [publish_until_refused, commit_until_refused])
+def test_a_tenant_cannot_overfill_a_disk_through_a_pod_without_a_copy(cramped_holder, send_until_refused):
+    holder, other = cramped_holder
+    with ThreadPoolExecutor() as pool:
+        results = list(pool.map(send_until_refused, [other.connect("app@greedy") for _ in range(3)]))
+    assert all("disk is nearly full" in cause for _, cause in results)
+    eventually(lambda: other.connect("app@modest").sender("orders").post(b"served").outcome == "accepted", "room")
+    holder.queue("backlog", messages=sum(accepted for accepted, _ in results))

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use moorline_metadata::{QueueRecord, SaltSeed};
 use moorline_model::QueueId;
-use moorline_node::{ClusterError, Node};
+use moorline_node::{Bursts, ClusterError, Node};
 use moorline_runtime::now;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::audit::DropLog;
-use crate::bursts::Bursts;
+
 use crate::counters::Counters;
 use crate::evaluator::FilterThreads;
 use crate::issuers::Issuers;

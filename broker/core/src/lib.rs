@@ -12,7 +12,7 @@
 
 mod audit;
 mod broker;
-mod bursts;
+
 mod counters;
 mod dead_letter_targets;
 mod dead_letters;

@@ -77,8 +77,7 @@ pub(crate) const PRESSURE_ALARM_TIME: Duration = Duration::from_secs(2);
 pub(crate) const TRAFFIC_ALARM_DELAY: Duration = Duration::from_secs(1);
 /// However little room is left, a namespace may grow by one part in this many of the room at which a shortage begins.
 pub(crate) const LEAST_GROWTH_PARTS: u64 = 64;
-/// What a namespace publishes to low disks is remembered for between one and two of these.
-pub(crate) const BURST_PERIOD: Duration = Duration::from_secs(1);
+
 /// How long a subscriber's alarm outlasts the last message that it missed.
 pub(crate) const MISSED_ALARM_TIME: Duration = Duration::from_secs(60);
 /// How many later bodies a fetch names, for a pod that has no copy.

@@ -83,6 +83,7 @@ impl Writer {
 
         let last_ticket = changes.iter().rfind(|change| change.removes.is_none()).map(|change| change.ticket);
         let removal = changes.last().and_then(|change| Some((change.removes?, change.ticket)));
+        let weight_bytes: usize = changes.iter().map(|change| change.weight_bytes).sum();
         let mut callers = Vec::with_capacity(changes.len());
         for change in changes {
             callers.push((change.done, change.records.map(|more| records.extend(more))));
@@ -96,6 +97,7 @@ impl Writer {
             Some(_) => outcome.and_then(|()| self.roll(removal).inspect_err(|error| self.shared.fail(error))),
             None => outcome,
         };
+        self.shared.state.lock().unsynced_bytes -= weight_bytes;
         for (done, accepted) in callers {
             done(outcome.clone().and(accepted));
         }

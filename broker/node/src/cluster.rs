@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 use futures_util::future::join_all;
-use moorline_log::{Log, Space};
+use moorline_log::Log;
 use moorline_metadata::{
     PlacementCommand, QueueRecord, Resources, SaltSeed, Subject, Topology, TopologyCommand, Update,
 };
@@ -31,7 +31,7 @@ use crate::host::{
 use crate::limits::{ELECTION_TIME, GROUP_WAIT, HAND_OVER_WAIT, HISTORY_TIMEOUT, UNACCEPTED_CHANNELS};
 use crate::pod_state::PodState;
 use crate::protocol::{PeerAnswer, PeerCall, Service};
-use crate::room::{PodRoom, Pressure, Rooms};
+use crate::room::{Pressure, Rooms};
 use crate::settings::Settings;
 
 /// Dropping it ends its tasks, as a crash would.
@@ -253,43 +253,11 @@ impl Cluster {
 
     /// How much any group takes from this pod's clients before some pod is short of room. It is quick, and 0 if one is.
     pub fn ample_bytes(&self) -> u64 {
-        let (pod, own) = (&self.host.pod, self.host.pod.log.status());
-        let ample = |room_bytes: u64, reserve_bytes, is_short| {
-            if is_short { 0 } else { room_bytes.saturating_sub(reserve_bytes) }
-        };
-        let mut spenders = 1;
-        let mut least = ample(own.room_bytes, own.reserve_bytes, !pod.pressure.lock().held_for_memory.is_empty());
-        pod.peer_status.for_each_room(&own, |report, room_bytes| {
-            let lacks_memory = report.pressure.as_ref().is_some_and(|it| !it.held_for_memory.is_empty());
-            least = least.min(ample(room_bytes, report.disk_reserve_bytes, report.disk_is_low || lacks_memory));
-            spenders += 1;
-        });
-        least / spenders
+        self.host.pod.ample_bytes()
     }
 
     pub fn rooms(&self) -> Rooms {
-        let (pod, own) = (&self.host.pod, self.host.pod.log.status());
-        let mut pods = vec![PodRoom {
-            node: self.node(),
-            room_bytes: own.room_bytes,
-            reserve_bytes: own.reserve_bytes,
-            reserve_left_bytes: own.reserve_left_bytes,
-            is_low: own.space != Space::Plenty,
-            pressure: Some(pod.pressure.lock().clone()),
-            behind_in: self.groups_lacking_room(),
-        }];
-        pod.peer_status.for_each_room(&own, |report, room_bytes| {
-            pods.push(PodRoom {
-                node: report.hello.pod.node,
-                room_bytes,
-                reserve_bytes: report.disk_reserve_bytes,
-                reserve_left_bytes: report.disk_reserve_left_bytes,
-                is_low: report.disk_is_low,
-                pressure: report.pressure.clone(),
-                behind_in: report.members.iter().filter(|it| it.lacks_room).map(|it| it.group).collect(),
-            });
-        });
-        Rooms { pods, placement: pod.published().placement }
+        self.host.pod.rooms(self.groups_lacking_room())
     }
 
     /// Tells every pod whom this one holds back.

@@ -16,6 +16,7 @@
 mod alarms;
 mod audit;
 mod batch_sender;
+mod bursts;
 mod cluster;
 mod connections;
 mod coordination;
@@ -43,6 +44,7 @@ mod tests;
 
 pub use audit::Audit;
 pub use batch_sender::BatchSender;
+pub use bursts::Bursts;
 pub use cluster::Cluster;
 pub use connections::{Client, Connections, Notice};
 pub use coordination::RegistrySettings;

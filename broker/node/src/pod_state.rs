@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use moorline_log::{LiveSet, Log};
+use moorline_log::{LiveSet, Log, Space};
 use moorline_metadata::{Placement, SaltSeed, Topology, TopologyCommand};
 use moorline_model::admin::Refusal;
 use moorline_model::{ClusterVersion, EntryIndex, GroupId, Pod, QueueId};
@@ -16,10 +16,11 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::alarms::Alarms;
+use crate::bursts::Bursts;
 use crate::failure::FirstFailure;
 use crate::history::History;
 use crate::peer_status::PeerStatus;
-use crate::room::Pressure;
+use crate::room::{PodRoom, Pressure, Rooms};
 use crate::settings::Settings;
 
 pub(crate) struct PodState {
@@ -29,6 +30,8 @@ pub(crate) struct PodState {
     pub peer_status: PeerStatus,
     pub alarms: Arc<Alarms>,
     pub pressure: Mutex<Arc<Pressure>>,
+    /// What the groups led here have been asked to store.
+    pub proposed: Bursts,
     pub history: Mutex<History>,
     pub topology: Arc<TopologyMachine>,
     /// The topology that the groups led here have been told of.
@@ -69,6 +72,7 @@ impl PodState {
             peer_status,
             alarms,
             pressure: Mutex::default(),
+            proposed: Bursts::default(),
             history: Mutex::default(),
             topology,
             published,
@@ -92,6 +96,48 @@ impl PodState {
             .node_of(member)
             .and_then(|node| self.peer_status.report_of(node))
             .is_none_or(|report| report.stopping)
+    }
+
+    /// How much may be written from here before some pod is short of room.
+    pub fn ample_bytes(&self) -> u64 {
+        let own = self.log.status();
+        let ample = |room_bytes: u64, reserve_bytes, is_short| {
+            if is_short { 0 } else { room_bytes.saturating_sub(reserve_bytes) }
+        };
+        let mut spenders = 1;
+        let mut least = ample(own.room_bytes, own.reserve_bytes, !self.pressure.lock().held_for_memory.is_empty());
+        self.peer_status.for_each_room(&own, |report, room_bytes| {
+            let lacks_memory = report.pressure.as_ref().is_some_and(|it| !it.held_for_memory.is_empty());
+            least = least.min(ample(room_bytes, report.disk_reserve_bytes, report.disk_is_low || lacks_memory));
+            spenders += 1;
+        });
+        least / spenders
+    }
+
+    /// `behind_in` has the groups that this pod cannot catch up with.
+    pub fn rooms(&self, behind_in: Vec<GroupId>) -> Rooms {
+        let own = self.log.status();
+        let mut pods = vec![PodRoom {
+            node: self.peers.own.node,
+            room_bytes: own.room_bytes,
+            reserve_bytes: own.reserve_bytes,
+            reserve_left_bytes: own.reserve_left_bytes,
+            is_low: own.space != Space::Plenty,
+            pressure: Some(self.pressure.lock().clone()),
+            behind_in,
+        }];
+        self.peer_status.for_each_room(&own, |report, room_bytes| {
+            pods.push(PodRoom {
+                node: report.hello.pod.node,
+                room_bytes,
+                reserve_bytes: report.disk_reserve_bytes,
+                reserve_left_bytes: report.disk_reserve_left_bytes,
+                is_low: report.disk_is_low,
+                pressure: report.pressure.clone(),
+                behind_in: report.members.iter().filter(|it| it.lacks_room).map(|it| it.group).collect(),
+            });
+        });
+        Rooms { pods, placement: self.published().placement }
     }
 
     pub fn supervise(&self, task: impl Future<Output = Result<Infallible, ClusterError>> + Send + 'static) {

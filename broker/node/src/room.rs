@@ -9,12 +9,16 @@
 //! | Any other | At its end | At its end |
 //!
 //! Every pod's publishers spend the same room at once, so for the first two each pod counts on its own part of it.
+//!
+//! That is an estimate, from reports and from what the pod has written since. One that lags or has no copy has written
+//! less than the others, so the group's leader [checks](Rooms::admits) each batch again.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use moorline_metadata::Placement;
 use moorline_model::{GroupId, NodeId};
+use moorline_queue::RoomNeed;
 use serde::{Deserialize, Serialize};
 
 /// The namespaces whose backlogs one pod holds back.
@@ -91,9 +95,16 @@ impl Rooms {
 
     /// Why messages cannot move between groups. On a pod that holds both, they only replace others.
     pub fn refusal_to_move(&self, (from, to): (GroupId, GroupId), namespace: &str, bytes: u64) -> Option<Shortage> {
-        let new_holders = self.holders(to).filter(|pod| !self.holders(from).any(|source| source.node == pod.node));
+        let new_holders = self.holders(to).filter(|pod| !self.holds(pod, from));
         let disk = (bytes > self.replacement_bytes(to)).then_some(Shortage::Disk);
         disk.or_else(|| self.least_room(new_holders, to, namespace, 0).refusal(bytes))
+    }
+
+    /// Whether the group's leader may write this much more. It counts on all the room, as it writes for every pod.
+    pub(crate) fn admits(&self, group: GroupId, need: &RoomNeed, burst_bytes: u64, bytes: u64) -> bool {
+        let growing = self.holders(group).filter(|pod| need.moved_from.is_none_or(|from| !self.holds(pod, from)));
+        bytes <= self.replacement_bytes(group)
+            && bytes <= least_room(growing, 1, group, &need.namespace, burst_bytes).disk_bytes
     }
 
     pub fn replacement_bytes(&self, group: GroupId) -> u64 {
@@ -101,11 +112,12 @@ impl Rooms {
     }
 
     fn holders(&self, group: GroupId) -> impl Iterator<Item = &PodRoom> {
-        let has_replica = move |pod: &&PodRoom| {
-            let found = self.placement.group(group).zip(self.placement.pod(pod.node));
-            found.is_some_and(|(plan, pod)| plan.replica_of(pod.raft_id).is_some())
-        };
-        self.pods.iter().filter(has_replica)
+        self.pods.iter().filter(move |pod| self.holds(pod, group))
+    }
+
+    fn holds(&self, pod: &PodRoom, group: GroupId) -> bool {
+        let found = self.placement.group(group).zip(self.placement.pod(pod.node));
+        found.is_some_and(|(plan, pod)| plan.replica_of(pod.raft_id).is_some())
     }
 
     fn least_room<'a>(

@@ -154,6 +154,10 @@ pub enum Command {
         letters: Option<Box<LetterNumbers>>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         commit: Option<Box<Commit>>,
+        /// How many messages the leader has left out for lack of room. If any, the batch has no bodies or routes. The
+        /// refusal has to be in the log, or the next leader would confirm a repeat of the batch. Since version 2.
+        #[serde(default, skip_serializing_if = "is_default")]
+        left_out: u32,
     },
     /// Records that consumers hold these messages, so that a later leader knows that they may have been seen.
     Deliver {
@@ -255,6 +259,10 @@ pub struct Ceiling {
 impl Commit {
     pub(crate) fn is_move(&self) -> bool {
         self.step.is_some() || matches!(self.settlements.first(), Some((_, _, Settlement::Moved)))
+    }
+
+    pub(crate) fn accepts_any(&self) -> bool {
+        self.settlements.iter().any(|(_, _, how)| *how == Settlement::Accepted)
     }
 
     pub(crate) fn can_spare(&self, queue: QueueId) -> bool {

@@ -89,6 +89,9 @@ pub enum Refusal {
     Grows,
     /// The batch contradicts itself, so the leader has left it out of the log. Since version 2.
     Malformed,
+    /// The group's disks had no room for the batch, so the leader has left it out of the log. This names no queue. Since
+    /// version 2.
+    NoRoom,
 }
 
 /// The time of the entry that is being applied, and what it has done so far.

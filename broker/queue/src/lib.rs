@@ -55,7 +55,9 @@ pub use effect::{Effect, Refusal, Refused};
 pub use export::{Cursor, ExportedRange, MessageRange, QueueSection, RestoreBatch, RestoreSource};
 pub use letters::{Letter, LetterNumbers, LetterSource, Letters, Reason};
 pub use moves::{MoveId, MoveStep, UnfinishedMove};
-pub use protocol::{Acknowledgement, Batch, ConsumerId, Consumption, Delivery, Event, Purpose, Request, Transaction};
+pub use protocol::{
+    Acknowledgement, Batch, ConsumerId, Consumption, Delivery, Event, Purpose, Request, RoomNeed, Transaction,
+};
 pub use queue::{Listed, Listing};
 pub use relay::Relay;
 pub use resume::{Resume, Seniority};

@@ -1,9 +1,10 @@
 //! What a connection and a group's leader say to each other. It is plain data, so the two need not share a pod.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use moorline_model::{Bodies, EntryIndex, QueueId};
+use moorline_model::{Bodies, EntryIndex, GroupId, QueueId};
 use serde::{Deserialize, Serialize};
 
 use crate::command::Ceiling;
@@ -52,10 +53,21 @@ pub struct Batch {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[serde(rename = "bystanders")]
     pub nonblocking_queues: Vec<QueueId>,
+    /// If it is set, the leader refuses the batch unless the disks have room.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub needs_room: Option<RoomNeed>,
     /// The relay fills in this field and the next.
     #[serde(rename = "heard")]
     pub(crate) answered_below: u64,
     pub(crate) claims: Vec<Claim>,
+}
+
+/// Whose room on the disks a batch takes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RoomNeed {
+    pub namespace: Arc<str>,
+    /// The group that the messages leave. On a pod that holds both groups, they only replace others.
+    pub moved_from: Option<GroupId>,
 }
 
 impl Batch {

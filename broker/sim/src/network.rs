@@ -39,6 +39,8 @@ struct State {
     /// Sources and destinations. Packets wait there until the cut heals.
     cuts: BTreeSet<(Node, Node)>,
     delays: BTreeMap<Node, Duration>,
+    /// In place of [`WINDOW_BYTES`].
+    window_bytes: Option<usize>,
     listeners: BTreeMap<String, (Node, mpsc::UnboundedSender<Box<dyn Pipe>>)>,
     /// The two of a connection differ in their lowest bit. A flow goes when its reader does.
     flows: BTreeMap<u64, Flow>,
@@ -95,6 +97,11 @@ impl SimulatedNetwork {
     /// What the pod sends takes up to this much longer.
     pub fn delay(&self, node: Node, most: Duration) {
         self.0.lock().delays.insert(node, most);
+    }
+
+    /// Lets every connection carry this much in one round trip. Call it once, with more than the usual.
+    pub fn widen(&self, window_bytes: usize) {
+        self.0.lock().window_bytes = Some(window_bytes);
     }
 
     /// Ends about half of the pod's connections, with whatever they were carrying.
@@ -210,8 +217,9 @@ impl AsyncWrite for End {
         if state.flows[&self.inbound()].ended {
             return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
         }
+        let window_bytes = state.window_bytes.unwrap_or(WINDOW_BYTES);
         let Some(flow) = state.flows.get_mut(&self.outbound) else { return Poll::Ready(Ok(bytes.len())) };
-        let length = bytes.len().min(WINDOW_BYTES - flow.unread_bytes);
+        let length = bytes.len().min(window_bytes - flow.unread_bytes);
         flow.unflushed.extend_from_slice(&bytes[..length]);
         flow.unread_bytes += length;
         if length < bytes.len() {

@@ -7,7 +7,7 @@ use moorline_core::Broker;
 use moorline_model::backup::Restored;
 use moorline_model::{Bodies, BodiesBuilder, ClusterVersion, Error, GroupId, QueueId, is_memory};
 use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
-use moorline_queue::{Batch, Purpose, Refusal, RestoreBatch, RestoreSource};
+use moorline_queue::{Batch, Purpose, Refusal, RestoreBatch, RestoreSource, RoomNeed};
 use tokio::time::timeout;
 
 use super::{RestoreError, RestoreOptions, SavedBatch, name_of};
@@ -121,21 +121,26 @@ async fn store_batches(
     bodies: Bodies,
 ) -> Result<PassedOver, RestoreError> {
     let (rooms, bytes) = (broker.node.cluster.rooms(), bodies.data().len() as u64);
-    let has_room = |batch: &RestoreBatch| {
-        let record = broker.node.table.read().record(batch.queue);
+    let records = Vec::from_iter(restore_batches.iter().filter_map(|it| broker.node.table.read().record(it.queue)));
+    let has_room = |namespace: &str| {
         // A restore is one long burst.
-        let room = rooms.of(group, record.as_ref().map_or("", |record| &record.key.namespace), u64::MAX);
+        let room = rooms.of(group, namespace, u64::MAX);
         room.shortage.or(room.refusal(bytes)).is_none()
     };
-    if !restore_batches.iter().all(has_room) {
+    if !records.iter().all(|record| has_room(&record.key.namespace)) {
         return Err(RestoreError::NoRoom);
     }
     let mut batch = Batch::new(0, bodies, Vec::new());
     batch.purpose = Purpose::Restore(restore_batches);
+    batch.needs_room =
+        records.first().map(|it| RoomNeed { namespace: it.key.namespace.as_str().into(), moved_from: None });
     let refused =
         timeout(RESTORE_TIMEOUT, broker.node.group(group).store(broker.node.cluster.new_stream(), batch)).await;
-    let refused = refused.map_err(|_| no_leader(group))?.into_iter();
-    Ok(refused.map(|it| (it.queue, it.positions.len() as u64, it.reason)).collect())
+    let refused = refused.map_err(|_| no_leader(group))?;
+    if refused.iter().any(|it| it.reason == Refusal::NoRoom) {
+        return Err(RestoreError::NoRoom);
+    }
+    Ok(refused.into_iter().map(|it| (it.queue, it.positions.len() as u64, it.reason)).collect())
 }
 
 async fn find_repeats(

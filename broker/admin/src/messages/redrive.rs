@@ -13,8 +13,9 @@ use moorline_core::{AuditEntry, Broker, no_room, shortened};
 use moorline_metadata::QueueRecord;
 use moorline_model::admin::{MessageState, QueueRef, Redrive, Redriven, SkipReason};
 use moorline_model::{ClusterVersion, Error, QueueId};
+use moorline_node::Shortage;
 use moorline_node::limits::LEADER_POLL;
-use moorline_queue::{Batch, DeliveryOptions, Purpose, QueueSection, Refusal, Refused, Route, Seq};
+use moorline_queue::{Batch, DeliveryOptions, Purpose, QueueSection, Refusal, Refused, RoomNeed, Route, Seq};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -219,6 +220,7 @@ impl<'a> Run<'a> {
                 Refusal::MoveOutOfTurn(_) | Refusal::MoveAborted | Refusal::Grows | Refusal::Malformed => {
                     return Err(unfinished());
                 }
+                Refusal::NoRoom => return Err(no_room(Shortage::Disk)),
                 Refusal::NoSuchQueue => SkipReason::TargetMissing,
                 Refusal::Paused => SkipReason::TargetPaused,
                 Refusal::MaxMessageBytes(_) => SkipReason::TooLarge,
@@ -290,6 +292,8 @@ impl<'a> Run<'a> {
         if let Some(shortage) = broker.node.cluster.rooms().refusal_to_move(groups, &target.key.namespace, bytes) {
             return Err(no_room(shortage));
         }
+        copies.needs_room =
+            Some(RoomNeed { namespace: target.key.namespace.as_str().into(), moved_from: Some(source.group) });
         if target.group == source.group {
             copies.purpose = Purpose::Move(source.id, positions);
             let group = broker.node.group(source.group);

@@ -45,6 +45,10 @@ impl DeadLetterRouter for LetterRouter {
         }
     }
 
+    fn namespace_of(&self, source: QueueId) -> Option<Arc<str>> {
+        Some(self.broker.node.table.read().entry(source)?.record.key.namespace.as_str().into())
+    }
+
     fn note(&self, source: QueueId, forwarded: u64, dropped: u64) {
         let counters = &self.broker.counters;
         counters.letters_forwarded.fetch_add(forwarded, Ordering::Relaxed);

@@ -19,9 +19,9 @@ use std::task::Context;
 
 use moorline_metadata::{QueueRecord, concerns_publisher};
 use moorline_model::{Error, ErrorKind, GroupId, LinkId, QueueId, TransactionId, is_memory};
-use moorline_node::{BatchSender, Client};
+use moorline_node::{BatchSender, Client, Shortage};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
-use moorline_queue::{Purpose, Refusal, Refused, Route, Transaction};
+use moorline_queue::{Purpose, Refusal, Refused, RoomNeed, Route, Transaction};
 use moorline_runtime::now;
 
 use super::draft::{Draft, RoutedMessage};
@@ -31,7 +31,7 @@ use crate::broker::Broker;
 use crate::front_end::{Confirm, FrontEnd};
 use crate::limits::{BATCH_BYTES, LEADER_CHECK_PERIOD, STALLED_BYTES, STALLED_CREDIT_BYTES, UNCONFIRMED_BYTES};
 use crate::missed::{NO_LEADER, note_missed, raise_missed_alarm};
-use crate::pressure::raise_share_alarm;
+use crate::pressure::{no_room, raise_share_alarm};
 
 /// What a batch carries.
 enum Contents {
@@ -68,6 +68,7 @@ struct GroupOutbox {
 pub(super) struct PendingBatches {
     broker: Arc<Broker>,
     client: Arc<Client>,
+    needs_room: RoomNeed,
     groups: BTreeMap<GroupId, GroupOutbox>,
     packed_bytes: usize,
     /// Without those that are stalled.
@@ -78,6 +79,7 @@ pub(super) struct PendingBatches {
 impl PendingBatches {
     pub fn new(broker: Arc<Broker>, client: Arc<Client>) -> Self {
         Self {
+            needs_room: RoomNeed { namespace: client.namespace.as_str().into(), moved_from: None },
             broker,
             client,
             groups: BTreeMap::new(),
@@ -181,7 +183,9 @@ impl PendingBatches {
         for (&id, group) in self.groups.iter_mut().filter(|(_, group)| !group.draft.is_empty()) {
             let contents = Contents::Messages { spans: mem::take(&mut group.spans), together: together.clone() };
             let draft = mem::take(&mut group.draft);
-            bytes += group.send(id, draft, Purpose::Publish, contents, streams);
+            // Messages that are only for other namespaces' subscribers take none of the publisher's room.
+            let needs_room = (!draft.is_nonblocking()).then(|| self.needs_room.clone());
+            bytes += group.send(id, draft, (Purpose::Publish, needs_room), contents, streams);
         }
         self.count(bytes);
     }
@@ -196,8 +200,10 @@ impl PendingBatches {
         streams: &mut Streams,
     ) {
         let contents = Contents::Commit { id, optional: deciding.as_ref().map(|it| it.optional.clone()) };
+        // A batch that follows the decision can no longer fail the transaction, and so is not refused.
+        let needs_room = deciding.is_some().then(|| self.needs_room.clone());
         let purpose = deciding.map_or(Purpose::Publish, Purpose::Transaction);
-        let bytes = self.groups.entry(group).or_default().send(group, draft, purpose, contents, streams);
+        let bytes = self.groups.entry(group).or_default().send(group, draft, (purpose, needs_room), contents, streams);
         self.count(bytes);
     }
 
@@ -214,10 +220,13 @@ impl PendingBatches {
         let (Sent { contents, .. }, bytes) = group.sent.take_answered()?;
         self.unconfirmed_bytes = self.unconfirmed_bytes + resumed_bytes - bytes;
         self.broker.memory.unconfirmed_bytes.fetch_add(resumed_bytes.wrapping_sub(bytes), Ordering::Relaxed);
-        for Refused { positions, .. } in refused.iter().filter(|refused| is_overflow(refused.reason)) {
-            self.broker.counters.overflowed.fetch_add(positions.len() as u64, Ordering::Relaxed);
-        }
         for it in &refused {
+            let count = it.positions.len() as u64;
+            if is_overflow(it.reason) {
+                self.broker.counters.overflowed.fetch_add(count, Ordering::Relaxed);
+            } else if it.reason == Refusal::NoRoom {
+                self.broker.counters.refused.fetch_add(count, Ordering::Relaxed);
+            }
             let record = self.broker.node.table.read().record(it.queue);
             if let Some(record) = record.filter(|record| lacks_memory(record, it.reason)) {
                 raise_share_alarm(
@@ -298,7 +307,7 @@ impl PendingBatches {
 
     fn reject(&self, refused: Refused, spans: &[Span], front: &mut impl FrontEnd) {
         let Refused { queue, ref positions, reason } = refused;
-        let through_topics = reason == Refusal::Malformed
+        let through_topics = matches!(reason, Refusal::Malformed | Refusal::NoRoom)
             || (reason != Refusal::NoSuchQueue
                 && concerns_publisher(&self.broker.node.table.read(), &self.client.namespace, queue));
         let (first, mut untold) = (spans.partition_point(|span| span.position <= positions.start) - 1, positions.len());
@@ -347,6 +356,7 @@ impl PendingBatches {
             Refusal::Malformed => {
                 Error::internal("the broker has made a batch that it cannot store; send the message again")
             }
+            Refusal::NoRoom => no_room(Shortage::Disk),
             Refusal::Grows => Error::over_limit(
                 "the broker's disk is nearly full, or its backlog fills its memory, so a transaction may send no more \
                  than it accepts",
@@ -388,7 +398,15 @@ fn lacks_memory(record: &QueueRecord, reason: Refusal) -> bool {
 }
 
 fn is_overflow(reason: Refusal) -> bool {
-    !matches!(reason, Refusal::NoSuchQueue | Refusal::Paused | Refusal::NotHeld | Refusal::Grows | Refusal::Malformed)
+    !matches!(
+        reason,
+        Refusal::NoSuchQueue
+            | Refusal::Paused
+            | Refusal::NotHeld
+            | Refusal::Grows
+            | Refusal::Malformed
+            | Refusal::NoRoom
+    )
 }
 
 impl Drop for PendingBatches {
@@ -416,14 +434,14 @@ impl GroupOutbox {
         &mut self,
         group: GroupId,
         draft: Draft,
-        purpose: Purpose,
+        (purpose, needs_room): (Purpose, Option<RoomNeed>),
         contents: Contents,
         streams: &mut Streams,
     ) -> usize {
         let (draft_bytes, is_nonblocking) =
             (draft.bytes(), matches!(purpose, Purpose::Publish) && draft.is_nonblocking());
         let mut batch = draft.finish();
-        batch.purpose = purpose;
+        (batch.purpose, batch.needs_room) = (purpose, needs_room);
         let bytes = draft_bytes + batch.bodies.len() as usize * MESSAGE_OVERHEAD_BYTES as usize;
         let sent = Sent { contents, nonblocking_routes: is_nonblocking.then(|| batch.routes.clone()) };
         streams.push(group, self.sent.send(batch, bytes, sent));

@@ -13,6 +13,7 @@ mod target_stream;
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::future::pending;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -58,6 +59,9 @@ pub trait DeadLetterRouter: Sync {
     /// source's target.
     fn address(&self, source: QueueId, messages: Vec<DeadMessage>)
     -> impl Future<Output = Vec<DeadLetterRoute>> + Send;
+
+    /// Whose room on the disks the source's letters take.
+    fn namespace_of(&self, source: QueueId) -> Option<Arc<str>>;
 
     /// Hears of the letters that have left their outbox: with a target that took them, and without.
     fn note(&self, source: QueueId, forwarded: u64, dropped: u64);

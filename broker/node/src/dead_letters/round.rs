@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use moorline_model::{BodiesBuilder, GroupId, QueueId, is_memory};
-use moorline_queue::{Batch, DeliveryOptions, LetterNumbers, Letters, Purpose, Refusal, Refused, Route};
+use moorline_queue::{Batch, DeliveryOptions, LetterNumbers, Letters, Purpose, Refusal, Refused, RoomNeed, Route};
 use moorline_replication::ClusterError;
 use tokio::time::{sleep, timeout};
 
@@ -104,8 +104,12 @@ impl<C: DeadLetterRouter> Round<'_, C> {
             return Ok(first);
         }
 
+        let needs_room = router
+            .namespace_of(source.queue)
+            .map(|namespace| RoomNeed { namespace, moved_from: Some(self.group.id()) });
         let send = |(group, letters): (GroupId, LetterBatch)| {
-            let (numbers, batch) = (letters.numbers.clone(), letters.into_batch(&self.offer));
+            let (numbers, mut batch) = (letters.numbers.clone(), letters.into_batch(&self.offer));
+            batch.needs_room = needs_room.clone();
             let (routes, answer) = (batch.routes.clone(), streams.send(group, batch));
             async move { (group, numbers, routes, answer.await) }
         };
@@ -118,8 +122,9 @@ impl<C: DeadLetterRouter> Round<'_, C> {
                 continue;
             };
             // As for a publisher, a subscriber that is not durable is not waited for.
-            let is_retried =
-                |refused: &&Refused| !is_memory(group) && (waits_for_target || refused.reason == Refusal::Paused);
+            let is_retried = |refused: &&Refused| {
+                !is_memory(group) && (waits_for_target || matches!(refused.reason, Refusal::Paused | Refusal::NoRoom))
+            };
             end = refused.iter().filter(is_retried).map(|it| numbers[it.positions.start as usize]).fold(end, u64::min);
             let mut copies = vec![0_i64; numbers.len()];
             routes.iter().flat_map(|route| route.start..route.end).for_each(|at| copies[at as usize] += 1);

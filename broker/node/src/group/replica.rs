@@ -8,10 +8,10 @@ use std::time::Duration;
 use moorline_log::LiveSet;
 use moorline_metadata::{Placement, Replica};
 use moorline_model::admin::Refusal;
-use moorline_model::{ClusterVersion, EntryIndex, QueueId};
-use moorline_queue::{Command, GroupState, Head, QueueSettings, Request, StreamId, Urgency};
+use moorline_model::{ClusterVersion, EntryIndex, GroupId, QueueId};
+use moorline_queue::{Command, GroupState, Head, Proposal, QueueSettings, Request, StreamId, Urgency};
 use moorline_replication::{ClusterError, Encoder, LogStore, Machine, Member, Payload, Term, decode, encode};
-use moorline_runtime::unix_ms;
+use moorline_runtime::{now, unix_ms};
 use tokio::time::{Instant, sleep};
 
 use super::Group;
@@ -125,11 +125,11 @@ async fn lead(group: &Group, pod: &PodState, member: &Arc<Member>, term: Term) -
         });
     });
     tracing::debug!(group = %group.id(), term = term.term, "leading");
-    propose(group, member).await
+    propose(group, pod, member).await
 }
 
 /// Proposes one entry at a time, so that what arrives during a sync is the next batch. Returns once it has stepped down.
-async fn propose(group: &Group, member: &Member) -> Result<(), ClusterError> {
+async fn propose(group: &Group, pod: &PodState, member: &Member) -> Result<(), ClusterError> {
     let mut lazy_until = None;
     loop {
         let (proposal, wake_at, version) = {
@@ -146,11 +146,14 @@ async fn propose(group: &Group, member: &Member) -> Result<(), ClusterError> {
             let wake_at = due_at.into_iter().chain(dispatcher.next_deadline().map(instant_at)).min();
             (due_at.filter(|&at| at <= now).map(|_| dispatcher.take_proposal()), wake_at, version)
         };
-        let Some(proposal) = proposal else {
+        let Some(mut proposal) = proposal else {
             group.await_work(wake_at).await;
             continue;
         };
         lazy_until = None;
+        if !proposal.batches.is_empty() && !version.is_first() {
+            refuse_without_room(&mut proposal, group.id(), pod);
+        }
         if !proposal.commands.is_empty() {
             let head = Head { unix_ms: unix_ms(), commands: proposal.commands };
             let proposed_at = Instant::now();
@@ -162,6 +165,19 @@ async fn propose(group: &Group, member: &Member) -> Result<(), ClusterError> {
             group.0.core.lock().post_syncs(proposal.syncs);
         }
     }
+}
+
+fn refuse_without_room(proposal: &mut Proposal, group: GroupId, pod: &PodState) {
+    // Followers can commit an entry before the leader's own disk has it.
+    let unsynced_bytes = pod.log.unsynced_bytes();
+    if unsynced_bytes + proposal.body_bytes() <= pod.ample_bytes() {
+        return;
+    }
+    let rooms = pod.rooms(Vec::new());
+    proposal.keep_fitting(|need, bytes, earlier_bytes| {
+        let burst_bytes = pod.proposed.add(&need.namespace, bytes, now());
+        rooms.admits(group, need, burst_bytes, unsynced_bytes + earlier_bytes + bytes)
+    });
 }
 
 /// Changes the Raft membership to match the wanted replicas. Returns once it has transferred leadership.

@@ -12,8 +12,9 @@ use moorline_model::{Bodies, QueueId};
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
+use super::proposal::Proposal;
 use crate::limits::{ENTRY_BYTES, ENTRY_BYTES_PER_MESSAGE};
-use crate::{Command, Event, Seq, StreamId};
+use crate::{Command, Event, RoomNeed, Seq, StreamId};
 
 /// How soon the next entry should be proposed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,15 +23,6 @@ pub enum Urgency {
     /// No client waits for the entry, so it can be delayed a moment to share a sync with a later one.
     Lazy,
     Now,
-}
-
-#[derive(Debug, Default)]
-pub struct Proposal {
-    /// If this is empty, there is nothing to write.
-    pub commands: Vec<Command>,
-    pub batches: Vec<Bodies>,
-    /// The streams, with their tokens, that are told `Synced` once this is committed.
-    pub syncs: Vec<(StreamId, u64)>,
 }
 
 /// A request that must reach the log in the order in which its stream made it.
@@ -43,6 +35,7 @@ pub(super) enum StreamItem {
         bodies: Bodies,
         bytes: usize,
         nonblocking_queues: Option<Vec<QueueId>>,
+        needs_room: Option<RoomNeed>,
     },
     Sync {
         token: u64,
@@ -188,10 +181,11 @@ impl PendingProposal {
             && let Some((stream, item)) = self.next_item()
         {
             match item {
-                StreamItem::Enqueue { command, bodies, bytes: more, .. } => {
+                StreamItem::Enqueue { command, bodies, bytes: more, needs_room, .. } => {
                     bytes += more + bodies.len() as usize * ENTRY_BYTES_PER_MESSAGE;
                     proposal.commands.push(command);
                     proposal.batches.push(bodies);
+                    proposal.room_needs.push(needs_room);
                 }
                 StreamItem::Sync { token } => proposal.syncs.push((stream, token)),
                 StreamItem::Close => proposal.commands.push(Command::CloseStream { stream }),

@@ -226,8 +226,17 @@ impl Dispatcher {
 
     fn enqueue(&mut self, state: &GroupState, stream: StreamId, batch: Batch) {
         let batch = if batch.is_valid() { batch } else { self.refuse_malformed(state, stream, batch) };
-        let Batch { sequence, bodies, routes, delivery_options, purpose, nonblocking_queues, answered_below, claims } =
-            batch;
+        let Batch {
+            sequence,
+            bodies,
+            routes,
+            delivery_options,
+            purpose,
+            nonblocking_queues,
+            needs_room,
+            answered_below,
+            claims,
+        } = batch;
         let bytes = bodies.data().len()
             + size_of_val(&routes[..])
             + size_of_val(&delivery_options[..])
@@ -262,14 +271,23 @@ impl Dispatcher {
                 let command = Command::Restore { stream, sequence, restore_batches };
                 return self
                     .pending
-                    .push_item(stream, StreamItem::Enqueue { command, bodies, bytes, nonblocking_queues });
+                    .push_item(stream, StreamItem::Enqueue { command, bodies, bytes, nonblocking_queues, needs_room });
             }
             Purpose::Transaction(transaction) => {
                 (None, Some(Box::new(self.prepare(state, stream, transaction, claims))))
             }
         };
-        let command = Command::Enqueue { stream, sequence, routes, answered_below, delivery_options, letters, commit };
-        self.pending.push_item(stream, StreamItem::Enqueue { command, bodies, bytes, nonblocking_queues });
+        let command = Command::Enqueue {
+            stream,
+            sequence,
+            routes,
+            answered_below,
+            delivery_options,
+            letters,
+            commit,
+            left_out: 0,
+        };
+        self.pending.push_item(stream, StreamItem::Enqueue { command, bodies, bytes, nonblocking_queues, needs_room });
     }
 
     /// Takes a transaction's messages from their consumers.

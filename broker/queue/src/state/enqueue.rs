@@ -30,10 +30,15 @@ pub(super) struct Incoming<'a> {
     routes: &'a [Route],
     letters: Option<&'a LetterNumbers>,
     commit: Option<&'a Commit>,
+    /// How many messages the leader has left out for lack of room.
+    pub left_out: u32,
 }
 
 impl GroupState {
     pub(super) fn enqueue(&mut self, batch: &Incoming, context: &mut ApplyContext) -> Vec<Refused> {
+        if batch.left_out > 0 {
+            return Vec::from_iter(self.refuse_for_room(batch, context).err());
+        }
         let mut refused = Vec::new();
         let Some(commit) = batch.commit else {
             batch.routes.iter().for_each(|&route| self.offer(batch, route, &mut refused, context));
@@ -53,6 +58,16 @@ impl GroupState {
         refused.retain(|_| !context.version.is_first());
         refused.extend(done.err());
         refused
+    }
+
+    /// A move that was decided before keeps that outcome.
+    fn refuse_for_room(&mut self, batch: &Incoming, context: &mut ApplyContext) -> Result<(), Refused> {
+        self.roll_back(batch, context);
+        let refused = Err(Refused { positions: 0..batch.left_out, ..whole(Refusal::NoRoom) });
+        match batch.commit.and_then(|commit| commit.step) {
+            Some(MoveStep::Copy(id)) => self.decide_move(id, |_| refused),
+            _ => refused,
+        }
     }
 
     fn reserve(
@@ -224,7 +239,7 @@ impl<'a> Incoming<'a> {
         }
         let times = delivery_options.iter().filter(|(_, options)| options.has_times()).cloned().collect();
         let (sizes, last_attributes) = (bodies.sizes().collect(), RefCell::default());
-        Self { arrival, sizes, priorities, times, last_attributes, routes, letters, commit }
+        Self { arrival, sizes, priorities, times, last_attributes, routes, letters, commit, left_out: 0 }
     }
 
     fn exceeds(&self, ceiling: Ceiling, accepted: Amount) -> bool {

@@ -62,12 +62,22 @@ impl GroupState {
             context.merger = Merger::for_command(self.version);
             match command {
                 Command::Configure { version, queues } => self.configure(*version, queues, context),
-                Command::Enqueue { stream, sequence, routes, answered_below, delivery_options, letters, commit } => {
+                Command::Enqueue {
+                    stream,
+                    sequence,
+                    routes,
+                    answered_below,
+                    delivery_options,
+                    letters,
+                    commit,
+                    left_out,
+                } => {
                     let bodies = batches.next().expect("an entry has a batch for each enqueue");
                     let arrival = Arrival { entry, ordinal, origin: stream.origin(), unix_ms: head.unix_ms };
                     ordinal += bodies.len();
                     let (letters, commit) = (letters.as_deref(), commit.as_deref());
-                    let batch = Incoming::new(arrival, bodies, routes, delivery_options, letters, commit);
+                    let mut batch = Incoming::new(arrival, bodies, routes, delivery_options, letters, commit);
+                    batch.left_out = *left_out;
                     self.forget_refusals(*stream, *answered_below);
                     self.take_in_sequence(*stream, *sequence, &batch, context);
                 }

@@ -16,6 +16,7 @@ mod priority;
 mod properties;
 mod reading;
 mod rig;
+mod room;
 mod snapshots;
 mod throttle;
 mod timing;

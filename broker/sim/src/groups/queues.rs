@@ -103,6 +103,10 @@ impl DeadLetterRouter for PodContext {
             .collect()
     }
 
+    fn namespace_of(&self, _: QueueId) -> Option<Arc<str>> {
+        Some("default".into())
+    }
+
     fn note(&self, _: QueueId, _: u64, _: u64) {}
 }
 

@@ -160,6 +160,11 @@ impl TestCluster {
         self.world.borrow().environment.network.delay(node, most);
     }
 
+    /// Lets a pod send a small disk's worth between two reports.
+    pub fn speed_up_network(&self) {
+        self.world.borrow().environment.network.widen(4 << 20);
+    }
+
     pub fn delay_syncs(&self, node: Node, time: Duration) {
         *self.world.borrow_mut().pod(node).sync_delay.lock() = time..time;
     }

@@ -1,13 +1,16 @@
 //! A disk that runs low holds back whoever has filled it, and a pod that was away comes back however full it is.
 
+use std::slice;
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use moorline_model::Resource;
 use moorline_model::admin::AlarmReason::{CannotCatchUp, DiskLow, MessagesMissed};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::cluster::{TestCluster, on_cluster, send, take_all};
+use super::cluster::{TestCluster, assert_failure, on_cluster, send, take_all};
+use crate::Node;
 use crate::amqp::{Client, Failure, Link, Login, Terminus};
 use crate::brokers::resources::{APP, profile, queue, topic};
 
@@ -15,6 +18,7 @@ const MIB: u64 = 1 << 20;
 const BODY_BYTES: u64 = 128 << 10;
 const PROMPTLY: Duration = Duration::from_secs(1);
 const OTHER: &str = "app@other";
+const WINDOW: u64 = 4;
 
 fn resources() -> Vec<Resource> {
     let prices = json!([{"topic": "prices", "namespace": "other"}]);
@@ -89,6 +93,85 @@ fn the_tenant_that_fills_a_disk_is_held_back_on_every_pod_and_the_others_go_on()
         consume(&mut tenant, 0..sent).await?;
         cluster.await_alarm(2, DiskLow, Some("default"), false).await;
         send(&mut tenant, "large", &["more"]).await
+    });
+}
+
+/// Sends many at a time until the broker refuses one or gives no credit, and returns how many it took.
+async fn flood(cluster: &TestCluster, through: Node) -> Result<u64, Failure> {
+    let mut tenant = cluster.connect_to(through, Login::new(APP)).await?;
+    let (link, mut confirmed) = (tenant.sender("large").await?, 0);
+    loop {
+        let (posted, before) =
+            (Vec::from_iter((0..WINDOW).filter_map(|_| tenant.post(link, body(0).as_str()))), confirmed);
+        for id in posted {
+            match tenant.outcome(id).await {
+                Ok(()) => confirmed += 1,
+                Err(failure) => assert_failure(failure, "amqp:resource-limit-exceeded", "disk is nearly full"),
+            }
+        }
+        if confirmed < before + WINDOW {
+            return Ok(confirmed);
+        }
+    }
+}
+
+/// Fills the disks through one pod, faster than the pods report. The queue has just the messages that were confirmed.
+async fn assert_filling_leaves_room(cluster: &TestCluster, through: Node) -> Result<(), Failure> {
+    cluster.speed_up_network();
+    let confirmed: u64 = try_join_all((0..4).map(|_| flood(cluster, through))).await?.iter().sum();
+    assert!(confirmed * BODY_BYTES >= 6 * MIB, "only {confirmed} messages fitted");
+    sleep(3 * PROMPTLY).await;
+    let mut bystander = cluster.connect_to(through, Login::new(OTHER)).await?;
+    timeout(10 * PROMPTLY, send(&mut bystander, "small", &["served"])).await.expect("the other tenant has no room")?;
+    cluster.await_queue("large", json!({"messages": confirmed})).await;
+    Ok(())
+}
+
+#[test]
+fn a_pod_with_a_slow_disk_does_not_overfill_the_others() {
+    for steps_from_leader in [0, 1] {
+        on_cluster(3, resources(), async |cluster| {
+            let slow = (leader_of(cluster, "large").await + steps_from_leader) % 3;
+            (0..3).for_each(|node| cluster.limit_disk(node, Some(16 * MIB)));
+            sleep(2 * PROMPTLY).await;
+            cluster.delay_syncs(slow, PROMPTLY / 2);
+            assert_filling_leaves_room(cluster, slow).await
+        });
+    }
+}
+
+fn on_one_pod() -> [Resource; 3] {
+    let single = |name| queue(name, json!({"policy": {"initialMemberCount": 1, "shard": 0}}));
+    [single("large"), single("small@other"), profile(OTHER, json!({}))]
+}
+
+#[test]
+fn a_pod_without_a_copy_does_not_overfill_the_one_that_has_it() {
+    on_cluster(3, on_one_pod().into(), async |cluster| {
+        let holder = leader_of(cluster, "large").await;
+        assert_eq!(leader_of(cluster, "small").await, holder);
+        cluster.limit_disk(holder, Some(16 * MIB));
+        sleep(2 * PROMPTLY).await;
+        assert_filling_leaves_room(cluster, (holder + 1) % 3).await
+    });
+}
+
+#[test]
+fn dead_letters_from_a_pod_without_a_copy_wait_for_room_and_none_is_lost() {
+    const LETTERS: u64 = 200;
+    let policy = json!({"initialMemberCount": 1, "shard": 1, "messageTtlMs": 1, "deadLetter": {"queue": "large"}});
+    let (source, [target, others @ ..]) = (queue("source", json!({"policy": policy})), on_one_pod());
+    on_cluster(3, [&others[..], slice::from_ref(&source)].concat(), async |cluster| {
+        cluster.speed_up_network();
+        cluster.limit_disk(leader_of(cluster, "small").await, Some(16 * MIB));
+        let mut tenant = cluster.connect(APP).await?;
+        let bodies = Vec::from_iter((0..LETTERS).map(body));
+        send(&mut tenant, "source", &Vec::from_iter(bodies.iter().map(String::as_str))).await?;
+        cluster.declare([&others[..], &[source.clone(), target]].concat()).await;
+        cluster.await_alarm(0, DiskLow, Some("default"), true).await;
+        let mut bystander = cluster.connect(OTHER).await?;
+        timeout(PROMPTLY, send(&mut bystander, "small", &["served"])).await.expect("the other tenant has no room")?;
+        consume(&mut tenant, 0..LETTERS).await
     });
 }
 

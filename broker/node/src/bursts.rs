@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use crate::limits::BURST_PERIOD;
 
 #[derive(Default)]
-pub(crate) struct Bursts(Mutex<Periods>);
+pub struct Bursts(Mutex<Periods>);
 
 #[derive(Default)]
 struct Periods {
