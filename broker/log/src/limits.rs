@@ -24,7 +24,7 @@ impl Default for Config {
 pub const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 /// The most that one call may write.
 pub const MAX_CHANGE_BYTES: usize = 1 << 30;
-/// A batch takes no further change once it is this long.
+/// A batch takes no further change once it is this long, or fills its segment.
 pub const BATCH_BYTES: usize = 8 << 20;
 /// Shorter data is copied into the batch's buffer, which is cheaper than a slice of its own in the write.
 pub const OWN_SLICE_BYTES: usize = 8 << 10;

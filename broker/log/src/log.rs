@@ -260,11 +260,6 @@ impl Log {
         *self.0.shared.status.lock()
     }
 
-    /// About how much has been submitted that [`Self::status`] does not count yet.
-    pub fn unsynced_bytes(&self) -> u64 {
-        self.0.shared.state.lock().unsynced_bytes as u64
-    }
-
     /// Calls `handler` when a write or a sync fails, or a read or the scrub finds damage; at once if that has happened.
     /// From then on every change fails.
     pub fn on_failure(&self, handler: impl FnOnce(LogError) + Send + 'static) {

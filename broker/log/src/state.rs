@@ -34,8 +34,7 @@ pub struct State {
     pub unsynced: BTreeMap<GroupId, Unsynced>,
     pub queue: VecDeque<Change>,
     pub next_ticket: Ticket,
-    /// About what the changes that are not synced yet will take.
-    pub unsynced_bytes: usize,
+
     /// The cluster version that the manifest must have before the next batch is written.
     pub version: ClusterVersion,
 
@@ -89,7 +88,7 @@ impl Shared {
             unsynced: BTreeMap::new(),
             queue: VecDeque::new(),
             next_ticket: 0,
-            unsynced_bytes: 0,
+
             maintenance_write: None,
             awaiting_maintenance_write: false,
             review_due: true,
@@ -149,7 +148,7 @@ impl Shared {
         }
         let ticket = state.next_ticket;
         state.next_ticket += 1;
-        state.unsynced_bytes += weight_bytes;
+        self.status.lock().unsynced_bytes += weight_bytes as u64;
         for record in records.iter().flatten() {
             state.unsynced.entry(group).or_default().add(ticket, record);
         }

@@ -25,6 +25,8 @@ pub struct Status {
     pub sync_time: Duration,
     pub sync_latencies: Latencies,
     pub(crate) copying: Copying,
+    /// About what the changes take that are submitted and not yet written.
+    pub(crate) unsynced_bytes: u64,
 }
 
 /// Copies out of a segment that is yet to be freed. The reserve pays for them, so that they take no one's room.
@@ -59,6 +61,13 @@ impl Status {
         (self.room_bytes, self.reserve_bytes) = (free.saturating_sub(reserve), reserve);
         self.reserve_left_bytes = volume.free_bytes.saturating_sub(self.room_bytes).min(reserve);
         self.spend_room(unseen_bytes);
+    }
+
+    /// About the room that is left once all that was submitted is written.
+    pub fn once_synced(mut self) -> Self {
+        self.spent_bytes += self.unsynced_bytes;
+        self.spend_room(self.unsynced_bytes);
+        Self { unsynced_bytes: 0, ..self }
     }
 
     /// What the volume has left, reserve included.

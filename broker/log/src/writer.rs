@@ -13,7 +13,7 @@ use crate::format::manifest::Manifest;
 use crate::format::stop::Stop;
 use crate::format::{Place, Record};
 use crate::index::Segment;
-use crate::limits::{BATCH_BYTES, SPACE_CHECK_BYTES};
+use crate::limits::{BATCH_BYTES, EARLY_ROLL_BYTES, SPACE_CHECK_BYTES};
 use crate::maintenance_write::MaintenanceWrite;
 use crate::state::{Change, Phase, Shared, State};
 use crate::unsynced::Ticket;
@@ -23,13 +23,15 @@ pub struct Writer {
     active: Segment,
     appender: Appender,
     unmeasured_bytes: u64,
+    /// What the status still counts as unsynced for the batch that is being written.
+    taken_bytes: u64,
 }
 
 impl Writer {
     pub fn new(shared: Arc<Shared>) -> Result<Self> {
         let active = shared.state.lock().index.active;
         let appender = Appender::new(shared.folder.segment(active.id)?, active.length)?;
-        Ok(Self { appender, shared, active, unmeasured_bytes: 0 })
+        Ok(Self { appender, shared, active, unmeasured_bytes: 0, taken_bytes: 0 })
     }
 
     pub fn run(mut self) {
@@ -67,8 +69,11 @@ impl Writer {
 
     /// Writes one batch and answers its callers. False if there was nothing to do.
     pub fn step(&mut self) -> bool {
+        // A segment far over its size could not be compacted within a small volume's reserve.
+        let left_bytes = self.shared.segment_bytes.max(EARLY_ROLL_BYTES).saturating_sub(self.active.length.into());
+        let batch_bytes = (left_bytes as usize).clamp(1, BATCH_BYTES);
         let mut state = self.shared.state.lock();
-        let (maintenance_write, changes) = (state.maintenance_write.take(), take_changes(&mut state));
+        let (maintenance_write, changes) = (state.maintenance_write.take(), take_changes(&mut state, batch_bytes));
         let failure = state.failure.clone();
         let has_maintenance_write = maintenance_write.is_some();
         if !has_maintenance_write && changes.is_empty() {
@@ -83,7 +88,7 @@ impl Writer {
 
         let last_ticket = changes.iter().rfind(|change| change.removes.is_none()).map(|change| change.ticket);
         let removal = changes.last().and_then(|change| Some((change.removes?, change.ticket)));
-        let weight_bytes: usize = changes.iter().map(|change| change.weight_bytes).sum();
+        self.taken_bytes += changes.iter().map(|change| change.weight_bytes as u64).sum::<u64>();
         let mut callers = Vec::with_capacity(changes.len());
         for change in changes {
             callers.push((change.done, change.records.map(|more| records.extend(more))));
@@ -97,7 +102,7 @@ impl Writer {
             Some(_) => outcome.and_then(|()| self.roll(removal).inspect_err(|error| self.shared.fail(error))),
             None => outcome,
         };
-        self.shared.state.lock().unsynced_bytes -= weight_bytes;
+
         for (done, accepted) in callers {
             done(outcome.clone().and(accepted));
         }
@@ -165,6 +170,7 @@ impl Writer {
         let mut status = self.shared.status.lock();
         status.written_bytes += u64::from(bytes);
         status.disk_bytes += u64::from(bytes);
+        status.unsynced_bytes -= std::mem::take(&mut self.taken_bytes);
         status.spend(bytes.into());
     }
 
@@ -217,9 +223,9 @@ impl Writer {
 }
 
 /// Takes the changes for the next batch. The removal of a group ends the batch.
-fn take_changes(state: &mut State) -> Vec<Change> {
+fn take_changes(state: &mut State, batch_bytes: usize) -> Vec<Change> {
     let (mut changes, mut bytes) = (Vec::<Change>::new(), 0);
-    while bytes < BATCH_BYTES
+    while bytes < batch_bytes
         && changes.last().is_none_or(|last| last.removes.is_none())
         && let Some(change) = state.queue.pop_front()
     {

@@ -253,11 +253,11 @@ impl Cluster {
 
     /// How much any group takes from this pod's clients before some pod is short of room. It is quick, and 0 if one is.
     pub fn ample_bytes(&self) -> u64 {
-        self.host.pod.ample_bytes()
+        self.host.pod.ample_bytes(&self.log().status())
     }
 
     pub fn rooms(&self) -> Rooms {
-        self.host.pod.rooms(self.groups_lacking_room())
+        self.host.pod.rooms(&self.log().status(), self.groups_lacking_room())
     }
 
     /// Tells every pod whom this one holds back.

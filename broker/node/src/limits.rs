@@ -38,6 +38,8 @@ pub(crate) const GROUP_WAIT: Duration = Duration::from_secs(3);
 /// How often each pod asks each other for its report, and how long after the asking a report is believed.
 pub(crate) const REPORT_PERIOD: Duration = Duration::from_millis(500);
 pub(crate) const REPORT_LIFETIME: Duration = Duration::from_millis(1500);
+/// Between two reports, a peer's room is not taken to fall below one part in this many of its reserve.
+pub(crate) const LEAST_ESTIMATE_PARTS: u64 = 16;
 /// What a namespace publishes to low disks is remembered for between one and two of these.
 pub(crate) const BURST_PERIOD: Duration = Duration::from_secs(1);
 /// A namespace's queues have an alarm each up to this many. The rest share one about the whole namespace.

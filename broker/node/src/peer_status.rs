@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 
-use moorline_log::Status;
 use moorline_model::{GroupId, NodeId, Pod};
 use moorline_replication::{LeaderReport, MemberReport};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::limits::REPORT_LIFETIME;
+use crate::limits::{LEAST_ESTIMATE_PARTS, REPORT_LIFETIME};
 use crate::protocol::Report;
 
 #[derive(Default)]
@@ -35,7 +34,7 @@ struct Seen {
 pub(crate) struct Sample {
     pub report: Arc<Report>,
     pub asked_at: Instant,
-    /// What this pod's own log had written by then.
+    /// What this pod's own log had been given to write by then.
     pub spent_bytes: u64,
 }
 
@@ -92,11 +91,13 @@ impl PeerStatus {
     }
 
     /// Shows each pod within reach, with the room on its disk. They are taken to have written as much since their reports
-    /// as this one has.
-    pub fn for_each_room(&self, own: &Status, mut look: impl FnMut(&Arc<Report>, u64)) {
+    /// as this one has. That is too much while this one catches up, so only a report can say that a disk is full.
+    pub fn for_each_room(&self, own_spent_bytes: u64, mut look: impl FnMut(&Arc<Report>, u64)) {
         for Sample { report, spent_bytes, .. } in self.nodes.lock().values().filter_map(Seen::fresh) {
             if report.knows_caller {
-                look(report, report.disk_room_bytes.saturating_sub(own.spent_bytes.saturating_sub(*spent_bytes)));
+                let estimate = report.disk_room_bytes.saturating_sub(own_spent_bytes.saturating_sub(*spent_bytes));
+                let least = report.disk_room_bytes.min(report.disk_reserve_bytes / LEAST_ESTIMATE_PARTS);
+                look(report, estimate.max(least));
             }
         }
     }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use moorline_log::{LiveSet, Log, Space};
+use moorline_log::{LiveSet, Log, Space, Status};
 use moorline_metadata::{Placement, SaltSeed, Topology, TopologyCommand};
 use moorline_model::admin::Refusal;
 use moorline_model::{ClusterVersion, EntryIndex, GroupId, Pod, QueueId};
@@ -99,14 +99,13 @@ impl PodState {
     }
 
     /// How much may be written from here before some pod is short of room.
-    pub fn ample_bytes(&self) -> u64 {
-        let own = self.log.status();
+    pub fn ample_bytes(&self, own: &Status) -> u64 {
         let ample = |room_bytes: u64, reserve_bytes, is_short| {
             if is_short { 0 } else { room_bytes.saturating_sub(reserve_bytes) }
         };
         let mut spenders = 1;
         let mut least = ample(own.room_bytes, own.reserve_bytes, !self.pressure.lock().held_for_memory.is_empty());
-        self.peer_status.for_each_room(&own, |report, room_bytes| {
+        self.peer_status.for_each_room(own.spent_bytes, |report, room_bytes| {
             let lacks_memory = report.pressure.as_ref().is_some_and(|it| !it.held_for_memory.is_empty());
             least = least.min(ample(room_bytes, report.disk_reserve_bytes, report.disk_is_low || lacks_memory));
             spenders += 1;
@@ -115,8 +114,7 @@ impl PodState {
     }
 
     /// `behind_in` has the groups that this pod cannot catch up with.
-    pub fn rooms(&self, behind_in: Vec<GroupId>) -> Rooms {
-        let own = self.log.status();
+    pub fn rooms(&self, own: &Status, behind_in: Vec<GroupId>) -> Rooms {
         let mut pods = vec![PodRoom {
             node: self.peers.own.node,
             room_bytes: own.room_bytes,
@@ -126,7 +124,7 @@ impl PodState {
             pressure: Some(self.pressure.lock().clone()),
             behind_in,
         }];
-        self.peer_status.for_each_room(&own, |report, room_bytes| {
+        self.peer_status.for_each_room(own.spent_bytes, |report, room_bytes| {
             pods.push(PodRoom {
                 node: report.hello.pod.node,
                 room_bytes,

@@ -169,14 +169,14 @@ async fn propose(group: &Group, pod: &PodState, member: &Member) -> Result<(), C
 
 fn refuse_without_room(proposal: &mut Proposal, group: GroupId, pod: &PodState) {
     // Followers can commit an entry before the leader's own disk has it.
-    let unsynced_bytes = pod.log.unsynced_bytes();
-    if unsynced_bytes + proposal.body_bytes() <= pod.ample_bytes() {
+    let own = pod.log.status().once_synced();
+    if proposal.body_bytes() <= pod.ample_bytes(&own) {
         return;
     }
-    let rooms = pod.rooms(Vec::new());
+    let rooms = pod.rooms(&own, Vec::new());
     proposal.keep_fitting(|need, bytes, earlier_bytes| {
         let burst_bytes = pod.proposed.add(&need.namespace, bytes, now());
-        rooms.admits(group, need, burst_bytes, unsynced_bytes + earlier_bytes + bytes)
+        rooms.admits(group, need, burst_bytes, earlier_bytes + bytes)
     });
 }
 

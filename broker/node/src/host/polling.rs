@@ -29,7 +29,7 @@ pub(super) async fn poll_all(host: Arc<Host>) {
 async fn poll_one(host: Arc<Host>, node: NodeId) {
     loop {
         let hurried = host.pod.peer_status.hurry.notified();
-        let (asked_at, spent_bytes) = (Instant::now(), host.pod.log.status().spent_bytes);
+        let (asked_at, spent_bytes) = (Instant::now(), host.pod.log.status().once_synced().spent_bytes);
         let answer = match host.pod.peers.call(node, PeerCall::Report, REPORT_LIFETIME).await {
             Ok(PeerAnswer::Report(report)) if is_foreign(&host, &report) => {
                 Err("it belongs to another cluster".to_owned())

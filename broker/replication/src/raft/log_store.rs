@@ -212,9 +212,14 @@ impl RaftLogStorage<Types> for LogStore {
             }
             Ok(format::encode_entry(entry))
         };
-        let entries = entries.into_iter().map(encode).collect::<io::Result<_>>()?;
+        let mut entries = entries.into_iter().map(encode).collect::<io::Result<Vec<_>>>()?;
+        // Each entry is a change of its own, so that a segment can end between two. The log syncs in order.
+        let last = entries.split_off(entries.len().saturating_sub(1));
+        for entry in entries {
+            self.log.try_append(self.group, vec![entry], Box::new(drop)).map_err(io::Error::other)?;
+        }
         // After `Ok` Raft may apply these indexes before it hears from `done`.
-        self.log.try_append(self.group, entries, done).map_err(io::Error::other)
+        self.log.try_append(self.group, last, done).map_err(io::Error::other)
     }
 
     async fn truncate_after(&mut self, keep: Option<LogIdOf<Types>>) -> io::Result<()> {

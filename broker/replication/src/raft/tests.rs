@@ -5,9 +5,9 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use moorline_log::{Config, Log, SimulatedDisk};
+use moorline_log::{Config, Disk, Log, SimulatedDisk};
 use moorline_model::admin::Refusal;
-use moorline_model::{ClusterVersion, EntryIndex, GroupId, NodeId, Pod};
+use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId, NodeId, Pod};
 use openraft::raft::AppendEntriesRequest;
 use openraft::storage::{IOFlushed, RaftLogStorage, RaftStateMachine};
 use openraft::testing::log::{StoreBuilder, Suite};
@@ -136,6 +136,24 @@ async fn a_folder_needs_the_version_of_its_newest_entry_whether_or_not_that_is_c
     assert_eq!(member.store.log.version(), ClusterVersion::FIRST);
     append(&member, vec![blank(1), of_version(2, ClusterVersion::NEWEST)]).await.unwrap();
     assert_eq!((member.store.log.version(), member.applied()), (ClusterVersion::NEWEST, 0));
+}
+
+#[tokio::test]
+async fn a_member_that_catches_up_keeps_its_segments_small_enough_to_compact() {
+    const SEGMENT_BYTES: u64 = 1 << 20;
+    const BODY_BYTES: u64 = SEGMENT_BYTES / 3;
+    let (disk, config) = (SimulatedDisk::default(), Config { segment_bytes: SEGMENT_BYTES, ..Config::default() });
+    let mut store = LogStore::new(Log::open(disk.clone(), config).unwrap(), GROUP);
+    let batches = vec![Bodies::from_iter([vec![1; BODY_BYTES as usize]])];
+    let payload = EntryPayload::Normal(Payload { commands: encode(ClusterVersion::FIRST, &0), batches });
+    let entries = (0..12).map(|index| EntryOf::<Types> { payload: payload.clone(), ..blank(index) });
+    store.append(entries, IOFlushed::noop()).await.unwrap();
+    store.synced(|log, group, done| log.append(group, Vec::new(), done)).await.unwrap();
+
+    let segments = disk.list().unwrap().into_iter().filter(|name| name.ends_with(".segment"));
+    let sizes = Vec::from_iter(segments.map(|name| disk.open(&name).unwrap().size().unwrap()));
+    assert!(sizes.iter().sum::<u64>() > 12 * BODY_BYTES, "{sizes:?}");
+    assert!(sizes.iter().all(|&size| size < SEGMENT_BYTES + BODY_BYTES), "{sizes:?}");
 }
 
 struct FreshStores;
