@@ -1,15 +1,15 @@
 """A volume that publishers fill."""
 
-import itertools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from threading import Barrier
 
 import pytest
 
-from support.manifests import ANYTHING, profile, queue
+from support.manifests import ANYTHING, profile, queue, topic
 from support.overload import small_volume
 from support.transactions import Coordinator, Failed
-from support.waiting import eventually
+from support.waiting import PATIENCE_SECONDS, eventually
 
 MEGABYTE = 1 << 20
 
@@ -94,9 +94,11 @@ def test_a_tenant_that_fills_three_disks_and_moves_its_backlog_leaves_room_for_a
 
 @pytest.fixture
 def cramped_holder(make_cluster):
-    """The one pod that has the queues `backlog` and `orders`, on a small volume, and a pod that has no copy of them."""
+    """The one pod that has the queues, on a small volume, and a pod that has no copy of them."""
     rights, alone = {"publish": ANYTHING, "consume": ANYTHING}, {"initialMemberCount": 1, "shard": 0}
     queues = [queue("backlog", "greedy", **alone), queue("orders", "modest", **alone)]
+    queues += [queue("jobs", "greedy", **alone), topic("news", "greedy", topic="news", allowedNamespaces=["reader"])]
+    queues += [queue("inbox", "reader", subscriptions=[{"topic": "news", "namespace": "greedy"}], **alone)]
     cluster = make_cluster(*profile("app", "greedy", **rights), *profile("app", "modest", **rights), *queues)
     with ExitStack() as stack:
         for pod in cluster:
@@ -108,8 +110,9 @@ def cramped_holder(make_cluster):
             pod.kill()
 
 
-def publish_until_refused(client):
+def publish_until_refused(client, attached):
     sender, accepted = client.sender("backlog"), 0
+    attached.wait()
     while True:
         refusals = [sent for sent in [sender.post(bytes(MEGABYTE)) for _ in range(4)] if sent.outcome != "accepted"]
         accepted += 4 - len(refusals)
@@ -117,22 +120,55 @@ def publish_until_refused(client):
             return accepted, refusals[0].error.description
 
 
-def commit_until_refused(client):
-    sender, coordinator = client.sender("backlog"), Coordinator(client)
-    for accepted in itertools.count():
+def commit_until_refused(client, attached, jobs=None):
+    sender, coordinator, accepted = client.sender("backlog"), Coordinator(client), 0
+    attached.wait()
+    while True:
         transaction = coordinator.begin()
+        if jobs:
+            transaction.settle(jobs.receive())
         transaction.send(sender, bytes(MEGABYTE))
         try:
             transaction.commit()
         except Failed as failure:
             return accepted, failure.description
+        accepted += 1
 
 
-@pytest.mark.parametrize("send_until_refused", [publish_until_refused, commit_until_refused])
+def work_until_refused(client, attached):
+    client.send("jobs", *range(64))
+    return commit_until_refused(client, attached, client.receiver("jobs"))
+
+
+@pytest.mark.parametrize("send_until_refused", [publish_until_refused, commit_until_refused, work_until_refused])
 def test_a_tenant_cannot_overfill_a_disk_through_a_pod_without_a_copy(cramped_holder, send_until_refused):
     holder, other = cramped_holder
-    with ThreadPoolExecutor() as pool:
-        results = list(pool.map(send_until_refused, [other.connect("app@greedy") for _ in range(3)]))
+    clients = [other.connect("app@greedy") for _ in range(6)]
+    # A link that attaches once the disk is low gets no credit.
+    attached = Barrier(len(clients), timeout=PATIENCE_SECONDS)
+    with ThreadPoolExecutor(len(clients)) as pool:
+        results = list(pool.map(lambda client: send_until_refused(client, attached), clients))
     assert all("disk is nearly full" in cause for _, cause in results)
     eventually(lambda: other.connect("app@modest").sender("orders").post(b"served").outcome == "accepted", "room")
     holder.queue("backlog", messages=sum(accepted for accepted, _ in results))
+
+
+@pytest.mark.parametrize("is_transacted", [False, True])
+def test_a_subscriber_on_a_full_disk_misses_what_another_tenant_publishes_and_is_told(cramped_holder, is_transacted):
+    holder, other = cramped_holder
+
+    def publish(client):
+        sender, coordinator = client.sender("topic://news"), Coordinator(client)
+        for _ in range(10):
+            if is_transacted:
+                transaction = coordinator.begin()
+                transaction.send(sender, *[bytes(MEGABYTE)] * 4)
+                transaction.commit()
+            else:
+                sender.send(*[bytes(MEGABYTE)] * 4)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(publish, [other.connect("app@greedy") for _ in range(3)]))
+    eventually(lambda: other.connect("app@modest").sender("orders").post(b"served").outcome == "accepted", "room")
+    missed = other.metric("moorline_messages_missed_total")
+    holder.queue("inbox", messages=120 - missed)

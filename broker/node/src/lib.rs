@@ -13,6 +13,7 @@
 //!
 //! The `host` joins this pod to the others. A lone broker runs each group with one member, on the same path.
 
+mod admission;
 mod alarms;
 mod audit;
 mod batch_sender;

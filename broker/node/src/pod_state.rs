@@ -15,8 +15,8 @@ use moorline_runtime::{Tasks, random};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::admission::Admissions;
 use crate::alarms::Alarms;
-use crate::bursts::Bursts;
 use crate::failure::FirstFailure;
 use crate::history::History;
 use crate::peer_status::PeerStatus;
@@ -30,8 +30,7 @@ pub(crate) struct PodState {
     pub peer_status: PeerStatus,
     pub alarms: Arc<Alarms>,
     pub pressure: Mutex<Arc<Pressure>>,
-    /// What the groups led here have been asked to store.
-    pub proposed: Bursts,
+    pub admissions: Admissions,
     pub history: Mutex<History>,
     pub topology: Arc<TopologyMachine>,
     /// The topology that the groups led here have been told of.
@@ -72,7 +71,7 @@ impl PodState {
             peer_status,
             alarms,
             pressure: Mutex::default(),
-            proposed: Bursts::default(),
+            admissions: Admissions::default(),
             history: Mutex::default(),
             topology,
             published,

@@ -11,14 +11,14 @@
 //! Every pod's publishers spend the same room at once, so for the first two each pod counts on its own part of it.
 //!
 //! That is an estimate, from reports and from what the pod has written since. One that lags or has no copy has written
-//! less than the others, so the group's leader [checks](Rooms::admits) each batch again.
+//! less than the others, so the group's leader checks each batch again: see `admission`.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use moorline_metadata::Placement;
 use moorline_model::{GroupId, NodeId};
-use moorline_queue::RoomNeed;
+
 use serde::{Deserialize, Serialize};
 
 /// The namespaces whose backlogs one pod holds back.
@@ -100,11 +100,17 @@ impl Rooms {
         disk.or_else(|| self.least_room(new_holders, to, namespace, 0).refusal(bytes))
     }
 
-    /// Whether the group's leader may write this much more. It counts on all the room, as it writes for every pod.
-    pub(crate) fn admits(&self, group: GroupId, need: &RoomNeed, burst_bytes: u64, bytes: u64) -> bool {
-        let growing = self.holders(group).filter(|pod| need.moved_from.is_none_or(|from| !self.holds(pod, from)));
-        bytes <= self.replacement_bytes(group)
-            && bytes <= least_room(growing, 1, group, &need.namespace, burst_bytes).disk_bytes
+    /// The room as the group's leader counts it: whole, since it writes for every pod. Pods that hold `moved_from` are
+    /// left out.
+    pub(crate) fn for_leader(
+        &self,
+        group: GroupId,
+        moved_from: Option<GroupId>,
+        namespace: &str,
+        burst_bytes: u64,
+    ) -> Room {
+        let growing = self.holders(group).filter(|pod| moved_from.is_none_or(|from| !self.holds(pod, from)));
+        least_room(growing, 1, group, namespace, burst_bytes)
     }
 
     pub fn replacement_bytes(&self, group: GroupId) -> u64 {

@@ -50,13 +50,13 @@ mod validity;
 
 pub use backlog::Usage;
 pub use command::{Ceiling, Command, Commit, DeliveryOptions, Head, Requeue, Route, Seq, Settlement, StreamId};
-pub use dispatch::{Dispatcher, Proposal, Urgency};
+pub use dispatch::{Admission, Candidate, Dispatcher, Proposal, Urgency};
 pub use effect::{Effect, Refusal, Refused};
 pub use export::{Cursor, ExportedRange, MessageRange, QueueSection, RestoreBatch, RestoreSource};
 pub use letters::{Letter, LetterNumbers, LetterSource, Letters, Reason};
 pub use moves::{MoveId, MoveStep, UnfinishedMove};
 pub use protocol::{
-    Acknowledgement, Batch, ConsumerId, Consumption, Delivery, Event, Purpose, Request, RoomNeed, Transaction,
+    Acknowledgement, Batch, ConsumerId, Consumption, Delivery, Event, Purpose, Request, RoomNeed, RoomUse, Transaction,
 };
 pub use queue::{Listed, Listing};
 pub use relay::Relay;

@@ -62,12 +62,20 @@ pub struct Batch {
     pub(crate) claims: Vec<Claim>,
 }
 
-/// Whose room on the disks a batch takes.
+/// Who wants room on the disks for a batch, and for what.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RoomNeed {
     pub namespace: Arc<str>,
-    /// The group that the messages leave. On a pod that holds both groups, they only replace others.
-    pub moved_from: Option<GroupId>,
+    pub used_for: RoomUse,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum RoomUse {
+    OwnQueues,
+    /// Only subscribers that must not block the publisher, and so miss what does not fit.
+    NonblockingQueues,
+    /// The messages leave this group. On a pod that holds both groups, they only replace others.
+    MovedFrom(GroupId),
 }
 
 impl Batch {

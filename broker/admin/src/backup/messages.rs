@@ -7,7 +7,7 @@ use moorline_core::Broker;
 use moorline_model::backup::Restored;
 use moorline_model::{Bodies, BodiesBuilder, ClusterVersion, Error, GroupId, QueueId, is_memory};
 use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
-use moorline_queue::{Batch, Purpose, Refusal, RestoreBatch, RestoreSource, RoomNeed};
+use moorline_queue::{Batch, Purpose, Refusal, RestoreBatch, RestoreSource, RoomNeed, RoomUse};
 use tokio::time::timeout;
 
 use super::{RestoreError, RestoreOptions, SavedBatch, name_of};
@@ -132,8 +132,9 @@ async fn store_batches(
     }
     let mut batch = Batch::new(0, bodies, Vec::new());
     batch.purpose = Purpose::Restore(restore_batches);
-    batch.needs_room =
-        records.first().map(|it| RoomNeed { namespace: it.key.namespace.as_str().into(), moved_from: None });
+    batch.needs_room = records
+        .first()
+        .map(|it| RoomNeed { namespace: it.key.namespace.as_str().into(), used_for: RoomUse::OwnQueues });
     let refused =
         timeout(RESTORE_TIMEOUT, broker.node.group(group).store(broker.node.cluster.new_stream(), batch)).await;
     let refused = refused.map_err(|_| no_leader(group))?;

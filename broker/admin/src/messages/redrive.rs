@@ -15,7 +15,7 @@ use moorline_model::admin::{MessageState, QueueRef, Redrive, Redriven, SkipReaso
 use moorline_model::{ClusterVersion, Error, QueueId};
 use moorline_node::Shortage;
 use moorline_node::limits::LEADER_POLL;
-use moorline_queue::{Batch, DeliveryOptions, Purpose, QueueSection, Refusal, Refused, RoomNeed, Route, Seq};
+use moorline_queue::{Batch, DeliveryOptions, Purpose, QueueSection, Refusal, Refused, RoomNeed, RoomUse, Route, Seq};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -292,8 +292,10 @@ impl<'a> Run<'a> {
         if let Some(shortage) = broker.node.cluster.rooms().refusal_to_move(groups, &target.key.namespace, bytes) {
             return Err(no_room(shortage));
         }
-        copies.needs_room =
-            Some(RoomNeed { namespace: target.key.namespace.as_str().into(), moved_from: Some(source.group) });
+        copies.needs_room = Some(RoomNeed {
+            namespace: target.key.namespace.as_str().into(),
+            used_for: RoomUse::MovedFrom(source.group),
+        });
         if target.group == source.group {
             copies.purpose = Purpose::Move(source.id, positions);
             let group = broker.node.group(source.group);

@@ -19,9 +19,9 @@ use std::task::Context;
 
 use moorline_metadata::{QueueRecord, concerns_publisher};
 use moorline_model::{Error, ErrorKind, GroupId, LinkId, QueueId, TransactionId, is_memory};
-use moorline_node::{BatchSender, Client, Shortage};
+use moorline_node::{BatchSender, Client};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
-use moorline_queue::{Purpose, Refusal, Refused, RoomNeed, Route, Transaction};
+use moorline_queue::{Purpose, Refusal, Refused, RoomNeed, RoomUse, Route, Transaction};
 use moorline_runtime::now;
 
 use super::draft::{Draft, RoutedMessage};
@@ -31,7 +31,7 @@ use crate::broker::Broker;
 use crate::front_end::{Confirm, FrontEnd};
 use crate::limits::{BATCH_BYTES, LEADER_CHECK_PERIOD, STALLED_BYTES, STALLED_CREDIT_BYTES, UNCONFIRMED_BYTES};
 use crate::missed::{NO_LEADER, note_missed, raise_missed_alarm};
-use crate::pressure::{no_room, raise_share_alarm};
+use crate::pressure::raise_share_alarm;
 
 /// What a batch carries.
 enum Contents {
@@ -68,7 +68,7 @@ struct GroupOutbox {
 pub(super) struct PendingBatches {
     broker: Arc<Broker>,
     client: Arc<Client>,
-    needs_room: RoomNeed,
+    namespace: Arc<str>,
     groups: BTreeMap<GroupId, GroupOutbox>,
     packed_bytes: usize,
     /// Without those that are stalled.
@@ -79,7 +79,7 @@ pub(super) struct PendingBatches {
 impl PendingBatches {
     pub fn new(broker: Arc<Broker>, client: Arc<Client>) -> Self {
         Self {
-            needs_room: RoomNeed { namespace: client.namespace.as_str().into(), moved_from: None },
+            namespace: client.namespace.as_str().into(),
             broker,
             client,
             groups: BTreeMap::new(),
@@ -183,9 +183,7 @@ impl PendingBatches {
         for (&id, group) in self.groups.iter_mut().filter(|(_, group)| !group.draft.is_empty()) {
             let contents = Contents::Messages { spans: mem::take(&mut group.spans), together: together.clone() };
             let draft = mem::take(&mut group.draft);
-            // Messages that are only for other namespaces' subscribers take none of the publisher's room.
-            let needs_room = (!draft.is_nonblocking()).then(|| self.needs_room.clone());
-            bytes += group.send(id, draft, (Purpose::Publish, needs_room), contents, streams);
+            bytes += group.send((id, &self.namespace), draft, Purpose::Publish, contents, streams);
         }
         self.count(bytes);
     }
@@ -200,10 +198,10 @@ impl PendingBatches {
         streams: &mut Streams,
     ) {
         let contents = Contents::Commit { id, optional: deciding.as_ref().map(|it| it.optional.clone()) };
-        // A batch that follows the decision can no longer fail the transaction, and so is not refused.
-        let needs_room = deciding.is_some().then(|| self.needs_room.clone());
+
         let purpose = deciding.map_or(Purpose::Publish, Purpose::Transaction);
-        let bytes = self.groups.entry(group).or_default().send(group, draft, (purpose, needs_room), contents, streams);
+        let bytes =
+            self.groups.entry(group).or_default().send((group, &self.namespace), draft, purpose, contents, streams);
         self.count(bytes);
     }
 
@@ -211,21 +209,26 @@ impl PendingBatches {
     pub fn on_enqueued(
         &mut self,
         id: GroupId,
-        refused: Vec<Refused>,
+        mut refused: Vec<Refused>,
         front: &mut impl FrontEnd,
     ) -> Option<(TransactionId, Option<Error>)> {
         let group = self.groups.get_mut(&id)?;
         self.broker.memory.stalled.remove(&self.client.namespace, group.stalled_bytes);
         let resumed_bytes = mem::take(&mut group.stalled_bytes);
-        let (Sent { contents, .. }, bytes) = group.sent.take_answered()?;
+        let (Sent { contents, nonblocking_routes }, bytes) = group.sent.take_answered()?;
+        // A lack of room names no queue, and each of these subscribers has to be counted as missing its messages.
+        if let Some(routes) = nonblocking_routes.filter(|_| refused.iter().any(|it| it.reason == Refusal::NoRoom)) {
+            let missed = |it: Route| Refused { queue: it.queue, positions: it.start..it.end, reason: Refusal::NoRoom };
+            refused = routes.into_iter().map(missed).collect();
+        }
         self.unconfirmed_bytes = self.unconfirmed_bytes + resumed_bytes - bytes;
         self.broker.memory.unconfirmed_bytes.fetch_add(resumed_bytes.wrapping_sub(bytes), Ordering::Relaxed);
         for it in &refused {
             let count = it.positions.len() as u64;
-            if is_overflow(it.reason) {
-                self.broker.counters.overflowed.fetch_add(count, Ordering::Relaxed);
-            } else if it.reason == Refusal::NoRoom {
+            if is_left_out(it) {
                 self.broker.counters.refused.fetch_add(count, Ordering::Relaxed);
+            } else if is_overflow(it.reason) {
+                self.broker.counters.overflowed.fetch_add(count, Ordering::Relaxed);
             }
             let record = self.broker.node.table.read().record(it.queue);
             if let Some(record) = record.filter(|record| lacks_memory(record, it.reason)) {
@@ -307,7 +310,7 @@ impl PendingBatches {
 
     fn reject(&self, refused: Refused, spans: &[Span], front: &mut impl FrontEnd) {
         let Refused { queue, ref positions, reason } = refused;
-        let through_topics = matches!(reason, Refusal::Malformed | Refusal::NoRoom)
+        let through_topics = is_left_out(&refused)
             || (reason != Refusal::NoSuchQueue
                 && concerns_publisher(&self.broker.node.table.read(), &self.client.namespace, queue));
         let (first, mut untold) = (spans.partition_point(|span| span.position <= positions.start) - 1, positions.len());
@@ -317,7 +320,10 @@ impl PendingBatches {
             let numbers = number_at(positions.start)..number_at(positions.end).min(span.numbers.end);
             let mut error = self.explain(queue, reason);
             if !span.addressed {
-                error.description += ". Any other subscriber with room has the message";
+                error.description += match is_left_out(&refused) {
+                    true => ". Some subscribers may have the message",
+                    false => ". Any other subscriber with room has the message",
+                };
             }
             untold -= (numbers.end - numbers.start) as usize;
             front.confirm(span.link, numbers, None, Confirm::Refused(&error));
@@ -356,7 +362,9 @@ impl PendingBatches {
             Refusal::Malformed => {
                 Error::internal("the broker has made a batch that it cannot store; send the message again")
             }
-            Refusal::NoRoom => no_room(Shortage::Disk),
+            Refusal::NoRoom => Error::over_limit(
+                "the broker's disk is nearly full; try again in a second, or consume or purge its queues",
+            ),
             Refusal::Grows => Error::over_limit(
                 "the broker's disk is nearly full, or its backlog fills its memory, so a transaction may send no more \
                  than it accepts",
@@ -397,16 +405,13 @@ fn lacks_memory(record: &QueueRecord, reason: Refusal) -> bool {
     is_memory(record.group) && own.is_none_or(|own| most < own)
 }
 
+/// Whether the leader has refused a whole batch, and not one queue its part.
+fn is_left_out(refused: &Refused) -> bool {
+    refused.queue == QueueId(0) && matches!(refused.reason, Refusal::Malformed | Refusal::NoRoom)
+}
+
 fn is_overflow(reason: Refusal) -> bool {
-    !matches!(
-        reason,
-        Refusal::NoSuchQueue
-            | Refusal::Paused
-            | Refusal::NotHeld
-            | Refusal::Grows
-            | Refusal::Malformed
-            | Refusal::NoRoom
-    )
+    !matches!(reason, Refusal::NoSuchQueue | Refusal::Paused | Refusal::NotHeld | Refusal::Grows | Refusal::Malformed)
 }
 
 impl Drop for PendingBatches {
@@ -432,16 +437,18 @@ impl GroupOutbox {
     /// Returns the bytes that the batch is counted as.
     fn send(
         &mut self,
-        group: GroupId,
+        (group, namespace): (GroupId, &Arc<str>),
         draft: Draft,
-        (purpose, needs_room): (Purpose, Option<RoomNeed>),
+        purpose: Purpose,
         contents: Contents,
         streams: &mut Streams,
     ) -> usize {
         let (draft_bytes, is_nonblocking) =
             (draft.bytes(), matches!(purpose, Purpose::Publish) && draft.is_nonblocking());
         let mut batch = draft.finish();
-        (batch.purpose, batch.needs_room) = (purpose, needs_room);
+        batch.purpose = purpose;
+        let used_for = if is_nonblocking { RoomUse::NonblockingQueues } else { RoomUse::OwnQueues };
+        batch.needs_room = Some(RoomNeed { namespace: namespace.clone(), used_for });
         let bytes = draft_bytes + batch.bodies.len() as usize * MESSAGE_OVERHEAD_BYTES as usize;
         let sent = Sent { contents, nonblocking_routes: is_nonblocking.then(|| batch.routes.clone()) };
         streams.push(group, self.sent.send(batch, bytes, sent));

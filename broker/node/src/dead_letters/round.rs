@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use moorline_model::{BodiesBuilder, GroupId, QueueId, is_memory};
-use moorline_queue::{Batch, DeliveryOptions, LetterNumbers, Letters, Purpose, Refusal, Refused, RoomNeed, Route};
+use moorline_queue::{
+    Batch, DeliveryOptions, LetterNumbers, Letters, Purpose, Refusal, Refused, RoomNeed, RoomUse, Route,
+};
 use moorline_replication::ClusterError;
 use tokio::time::{sleep, timeout};
 
@@ -106,7 +108,7 @@ impl<C: DeadLetterRouter> Round<'_, C> {
 
         let needs_room = router
             .namespace_of(source.queue)
-            .map(|namespace| RoomNeed { namespace, moved_from: Some(self.group.id()) });
+            .map(|namespace| RoomNeed { namespace, used_for: RoomUse::MovedFrom(self.group.id()) });
         let send = |(group, letters): (GroupId, LetterBatch)| {
             let (numbers, mut batch) = (letters.numbers.clone(), letters.into_batch(&self.offer));
             batch.needs_room = needs_room.clone();

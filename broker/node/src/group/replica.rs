@@ -174,10 +174,7 @@ fn refuse_without_room(proposal: &mut Proposal, group: GroupId, pod: &PodState) 
         return;
     }
     let rooms = pod.rooms(&own, Vec::new());
-    proposal.keep_fitting(|need, bytes, earlier_bytes| {
-        let burst_bytes = pod.proposed.add(&need.namespace, bytes, now());
-        rooms.admits(group, need, burst_bytes, earlier_bytes + bytes)
-    });
+    proposal.admit(|candidate| pod.admissions.judge(&rooms, group, candidate, now()));
 }
 
 /// Changes the Raft membership to match the wanted replicas. Returns once it has transferred leadership.

@@ -27,7 +27,7 @@ use self::failover::GracePeriod;
 use self::letter_offers::LetterOffers;
 use self::pending::PendingProposal;
 pub use self::pending::Urgency;
-pub use self::proposal::Proposal;
+pub use self::proposal::{Admission, Candidate, Proposal};
 use self::queue_dispatcher::QueueDispatcher;
 use self::throttle::Throttle;
 use crate::effect::Refused;

@@ -6,7 +6,7 @@ use std::mem;
 
 use moorline_model::Bodies;
 
-use crate::{Command, RoomNeed, StreamId};
+use crate::{Command, Commit, RoomNeed, StreamId};
 
 #[derive(Debug, Default)]
 pub struct Proposal {
@@ -19,29 +19,55 @@ pub struct Proposal {
     pub(super) room_needs: Vec<Option<RoomNeed>>,
 }
 
+/// A batch that needs room.
+pub struct Candidate<'a> {
+    pub need: &'a RoomNeed,
+    pub bytes: u64,
+    /// Of the batches that stay in the entry before it.
+    pub earlier_bytes: u64,
+    /// It is a transaction that accepts messages, and so may be no more than their replacement.
+    pub may_replace: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Admission {
+    Fits,
+    /// The batch is written, and fails if it is larger than what it accepts.
+    ReplacesOnly,
+    NoRoom,
+}
+
 impl Proposal {
     pub fn body_bytes(&self) -> u64 {
         self.batches.iter().map(|bodies| bodies.data().len() as u64).sum()
     }
 
-    /// Refuses the batches that `fits` turns down. That is given a batch's need, its bytes, and the bytes of the batches
-    /// that stay before it. Only for a state of version 2 or later.
-    pub fn keep_fitting(&mut self, mut fits: impl FnMut(&RoomNeed, u64, u64) -> bool) {
+    /// Does to each batch what `judge` says. Only for a state of version 2 or later.
+    pub fn admit(&mut self, mut judge: impl FnMut(&Candidate) -> Admission) {
         let (commands, mut earlier_bytes) = (self.commands.iter_mut().filter(|command| command.needs_bodies()), 0);
         for ((command, bodies), need) in commands.zip(&mut self.batches).zip(&self.room_needs) {
             let bytes = bodies.data().len() as u64;
-            if bytes > 0 && need.as_ref().is_some_and(|need| !fits(need, bytes, earlier_bytes)) {
-                refuse(command, bodies);
+            if let Some(need) = need.as_ref().filter(|_| bytes > 0) {
+                let replacing = replacing_commit(command);
+                let candidate = Candidate { need, bytes, earlier_bytes, may_replace: replacing.is_some() };
+                match (judge(&candidate), replacing) {
+                    (Admission::Fits, _) => {}
+                    (Admission::ReplacesOnly, Some(commit)) => commit.ceiling.bytes = true,
+                    _ => leave_out(command, bodies),
+                }
             }
             earlier_bytes += bodies.data().len() as u64;
         }
     }
 }
 
-fn refuse(command: &mut Command, bodies: &mut Bodies) {
+fn replacing_commit(command: &mut Command) -> Option<&mut Commit> {
+    let Command::Enqueue { commit, .. } = command else { return None };
+    commit.as_deref_mut().filter(|commit| commit.accepts_any())
+}
+
+fn leave_out(command: &mut Command, bodies: &mut Bodies) {
     let (stream, sequence, answered_below, commit) = match command {
-        // A transaction may still replace what it accepts. Only apply knows how large that is.
-        Command::Enqueue { commit: Some(commit), .. } if commit.accepts_any() => return commit.ceiling.bytes = true,
         Command::Enqueue { stream, sequence, answered_below, commit, .. } => {
             (*stream, *sequence, *answered_below, commit.take())
         }

@@ -3,12 +3,13 @@
 use super::*;
 
 fn needing_room(batch: Batch) -> Batch {
-    Batch { needs_room: Some(RoomNeed { namespace: "team".into(), moved_from: None }), ..batch }
+    Batch { needs_room: Some(RoomNeed { namespace: "team".into(), used_for: RoomUse::OwnQueues }), ..batch }
 }
 
 fn proposal_within(rig: &mut Rig, room_bytes: u64) -> Proposal {
     let mut proposal = rig.dispatcher.take_proposal();
-    proposal.keep_fitting(|_, bytes, earlier_bytes| earlier_bytes + bytes <= room_bytes);
+    proposal
+        .admit(|it| if it.earlier_bytes + it.bytes <= room_bytes { Admission::Fits } else { Admission::ReplacesOnly });
     proposal
 }
 
@@ -65,6 +66,20 @@ fn a_transaction_may_still_replace_what_it_accepts() {
         assert_eq!([QUEUE, TARGET].map(|queue| rig.state.depth(queue).unwrap().messages), depths);
         assert_eq!(rig.depth().unacknowledged, 0);
     }
+}
+
+#[test]
+fn a_transaction_that_is_left_out_gives_back_what_it_accepted() {
+    let mut rig = Rig::competing();
+    rig.publish(&["one"]);
+    rig.subscribe(1, PLAIN, 1);
+    rig.send(1, needing_room(transaction(&[(0, Settlement::Accepted)], batch_for(QUEUE, &["two"]))));
+    let mut proposal = rig.dispatcher.take_proposal();
+    proposal.admit(|_| Admission::NoRoom);
+    rig.apply(proposal);
+    assert_eq!(reasons(&rig.confirms(1)[0]), [Refusal::NoRoom]);
+    rig.subscribe(2, PLAIN, 9);
+    assert_eq!(rig.bodies(2), ["one"]);
 }
 
 #[test]
