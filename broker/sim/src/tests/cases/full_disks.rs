@@ -157,6 +157,33 @@ fn a_pod_without_a_copy_does_not_overfill_the_one_that_has_it() {
 }
 
 #[test]
+fn a_subscriber_misses_what_would_overfill_its_disk_and_its_publisher_goes_on() {
+    let [_, small, other] = on_one_pod();
+    let subscriptions = json!([{"topic": "news", "namespace": "default"}]);
+    let inbox =
+        queue("inbox@reader", json!({"policy": {"initialMemberCount": 1, "shard": 0}, "subscriptions": subscriptions}));
+    on_cluster(
+        3,
+        vec![small, other, inbox, topic("news", json!({"allowedNamespaces": ["reader"]}))],
+        async |cluster| {
+            let holder = leader_of(cluster, "inbox").await;
+            cluster.speed_up_network();
+            cluster.limit_disk(holder, Some(16 * MIB));
+            sleep(2 * PROMPTLY).await;
+            let (through, body) = ((holder + 1) % 3, body(0));
+            let publish = async |_| {
+                let mut publisher = cluster.connect_to(through, Login::new(APP)).await?;
+                send(&mut publisher, "topic://news", &[body.as_str(); 24]).await
+            };
+            try_join_all((0..8).map(publish)).await?;
+            cluster.await_alarm(through, MessagesMissed, Some("reader"), true).await;
+            let mut bystander = cluster.connect_to(holder, Login::new(OTHER)).await?;
+            timeout(PROMPTLY, send(&mut bystander, "small", &["served"])).await.expect("the other tenant has no room")
+        },
+    );
+}
+
+#[test]
 fn dead_letters_from_a_pod_without_a_copy_wait_for_room_and_none_is_lost() {
     const LETTERS: u64 = 200;
     let policy = json!({"initialMemberCount": 1, "shard": 1, "messageTtlMs": 1, "deadLetter": {"queue": "large"}});
