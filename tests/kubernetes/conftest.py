@@ -47,6 +47,9 @@ def make_namespace(release):
     yield make
     for namespace in [*made, release.namespace]:
         namespace.disconnect()
+    # A Broker that a failed test left behind would fail the later tests too.
+    for namespace in made:
+        namespace.kubectl("delete", "brokers", "--all", "--wait=false")
 
 
 @pytest.fixture
