@@ -30,7 +30,7 @@ use crate::groups::queues::{PodContext, SHARDS, await_queues, forward_dead_lette
 use crate::groups::redriver::redrive;
 
 const USUAL_SYNC: Duration = Duration::from_millis(6);
-const CLOCK_SKEW: Duration = Duration::from_secs(3);
+pub const CLOCK_SKEW: Duration = Duration::from_secs(3);
 /// The scrub that begins with each start reads one segment a second.
 const SOON_SCRUBBED_SEGMENTS: usize = 6;
 const RECLAIM_STEPS: usize = 4;

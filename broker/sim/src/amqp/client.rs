@@ -33,19 +33,30 @@ impl Failure {
 }
 
 pub struct Login {
-    /// The common name of its certificate.
+    /// Without a password, the common name of its certificate.
     pub user: String,
+    pub password: Option<String>,
     pub container: String,
     pub has_client_id: bool,
 }
 
 impl Login {
     pub fn new(user: &str) -> Self {
-        Self { user: user.to_owned(), container: format!("{:x}", fastrand::u64(..)), has_client_id: false }
+        Self {
+            user: user.to_owned(),
+            password: None,
+            container: format!("{:x}", fastrand::u64(..)),
+            has_client_id: false,
+        }
     }
 
     pub fn container(self, container: &str) -> Self {
         Self { container: container.to_owned(), ..self }
+    }
+
+    #[cfg(test)]
+    pub fn password(self, password: &str) -> Self {
+        Self { password: Some(password.to_owned()), ..self }
     }
 
     pub fn client_id(self, id: &str) -> Self {
@@ -95,7 +106,11 @@ impl Client {
         let output = frames::SASL_HEADER.into();
         let mut client =
             Self { socket, input, output, stage: 0, links, transfers_in: 0, transfers_out: 0, outcomes, end: None };
-        client.write(frames::SASL_INIT, &[Encoded::symbol("EXTERNAL"), Encoded::binary(&[])]);
+        let (mechanism, response) = match &login.password {
+            Some(password) => ("PLAIN", format!("\0{}\0{password}", login.user)),
+            None => ("EXTERNAL", String::new()),
+        };
+        client.write(frames::SASL_INIT, &[Encoded::symbol(mechanism), Encoded::binary(response.as_bytes())]);
         client.reach(frames::SASL_OUTCOME).await?;
         let mut open = vec![Encoded::string(&login.container)];
         open.resize(8, Encoded::null());

@@ -48,9 +48,10 @@ impl Ports {
         answered.map(Result::ok)
     }
 
-    /// The client comes with a certificate, so that no run spends its time on hashing passwords.
+    /// A client without a password comes with a certificate, which spares a run the time of hashing.
     pub async fn connect(&self, node: Node, login: &Login) -> Result<Client, Failure> {
-        let ((near, far), common_name) = (tokio::io::duplex(SOCKET_BYTES), Some(login.user.clone()));
+        let (near, far) = tokio::io::duplex(SOCKET_BYTES);
+        let common_name = login.password.is_none().then(|| login.user.clone());
         drop(self.run(node, |broker| async move {
             let peer = SocketAddr::from((Ipv4Addr::LOCALHOST, 1));
             let permit =

@@ -36,7 +36,17 @@ pub struct TestCluster {
 
 /// The profile `app` has every right, unless the resources say otherwise.
 pub fn on_cluster(size: u32, resources: Vec<Resource>, test: impl AsyncFnOnce(&TestCluster) -> Result<(), Failure>) {
-    fastrand::seed(0);
+    on_seeded_cluster(0, size, resources, test);
+}
+
+/// The seed chooses the pods' clocks, the log's sizes and the timing.
+pub fn on_seeded_cluster(
+    seed: u64,
+    size: u32,
+    resources: Vec<Resource>,
+    test: impl AsyncFnOnce(&TestCluster) -> Result<(), Failure>,
+) {
+    fastrand::seed(seed);
     let world = World::new(Workload::Brokers, size);
     let (ports, runtime) = (world.environment.clients.ports.clone(), world.outside.handle().clone());
     let cluster = TestCluster { world: RefCell::new(world), ports };
@@ -136,6 +146,12 @@ impl TestCluster {
     /// It stays down until it is started.
     pub fn kill(&self, node: Node) {
         self.world.borrow_mut().keep_down(node, Duration::MAX);
+    }
+
+    /// The pod stays down until it is started.
+    pub fn lose_volume(&self, node: Node) {
+        self.kill(node);
+        self.world.borrow_mut().pod(node).wipe();
     }
 
     pub async fn terminate(&self, node: Node) {

@@ -6,6 +6,7 @@ mod full_disks;
 mod leaderless;
 mod limits;
 mod node_creation;
+mod passwords;
 mod rights;
 mod subscriptions;
 mod temporary_nodes;
