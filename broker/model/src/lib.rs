@@ -47,7 +47,8 @@ pub use issuer::{
 pub use link::{LinkId, Role, ScopeId, TransactionId};
 pub use password::{Verifier, password_in};
 pub use policy::{
-    AccessType, DeadLetter, DeadLetterStrategy, DelayedRetry, Limits, Overflow, Paused, Policy, RetryType,
+    AccessType, DeadLetter, DeadLetterStrategy, Deduplication, DelayedRetry, Groups, LastValue, Limits, Overflow,
+    Paused, Policy, RetryType,
 };
 pub use profile::{AdminAccess, CreateRights, OidcRule, PreviousPassword, ProfileLimits, ProfileSpec, Templates};
 pub use resource::{

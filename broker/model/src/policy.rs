@@ -90,6 +90,43 @@ pub struct Paused {
     pub egress: bool,
 }
 
+/// Keeps the messages of one key in order, and with one consumer at a time. Since version 2.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Groups {
+    /// True unless it is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub enabled: Option<bool>,
+    /// The application property that has the key, in place of `group-id` and `JMSXGroupID`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub property: Option<String>,
+}
+
+/// Stores a message once, however often it is published within a window. Since version 2.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct Deduplication {
+    /// [`Self::DEFAULT_WINDOW_MS`] unless it is set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window_ms: Option<u64>,
+    /// The application property that has the id. A message without it goes by `_AMQ_DUPL_ID`, or else by `message-id`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub property: Option<String>,
+}
+
+impl Deduplication {
+    /// Apply reads this, so it is part of the stored format.
+    pub const DEFAULT_WINDOW_MS: u64 = 600_000;
+}
+
+/// Lets a new message replace the waiting one of its key. Since version 2.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+pub struct LastValue {
+    /// The application property that has the key.
+    pub property: String,
+}
+
 /// A partial set of queue settings from one source, such as a resource or a template. The next source decides what it
 /// leaves unset.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,6 +158,12 @@ pub struct Policy {
     pub shard: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused: Option<Paused>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub groups: Option<Box<Groups>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deduplication: Option<Box<Deduplication>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_value: Option<Box<LastValue>>,
 }
 
 impl Policy {
@@ -146,6 +189,9 @@ impl Policy {
             initial_member_count: self.initial_member_count.or(fallback.initial_member_count),
             shard: self.shard.or(fallback.shard),
             paused: self.paused.or(fallback.paused),
+            groups: self.groups.or_else(|| fallback.groups.clone()),
+            deduplication: self.deduplication.or_else(|| fallback.deduplication.clone()),
+            last_value: self.last_value.or_else(|| fallback.last_value.clone()),
         }
     }
 
@@ -157,6 +203,9 @@ impl Policy {
             (self.limits.overflow == Some(Overflow::RejectAndDeadLetter), "limits.overflow: RejectAndDeadLetter"),
             (self.limits.max_messages == Some(0), "limits.maxMessages: 0"),
             (self.message_ttl_ms == Some(0), "messageTTL: 0s"),
+            (self.groups.is_some(), "groups"),
+            (self.deduplication.is_some(), "deduplication"),
+            (self.last_value.is_some(), "lastValue"),
         ];
         settings.into_iter().find_map(|(is_set, name)| is_set.then_some(name))
     }

@@ -63,7 +63,7 @@ pub use relay::Relay;
 pub use resume::{Resume, Seniority};
 pub use settings::{DeadLettering, QueueSettings};
 pub use state::GroupState;
-pub use stats::{Depth, Drops, QueueStats, Totals};
+pub use stats::{BlockingKey, Depth, Drops, QueueStats, Totals};
 
 /// Keeps a stored field out of the log while it is not in use.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -6,7 +6,7 @@ use moorline_model::QueueId;
 use moorline_model::metrics::QueueTotals;
 use serde::{Deserialize, Serialize};
 
-use crate::is_default;
+use crate::{ConsumerId, StreamId, is_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -21,6 +21,12 @@ pub struct Depth {
     /// Dead letters that wait to be forwarded. They are not counted in `messages` and `bytes`.
     pub dead_letters: u64,
     pub dead_letter_bytes: u64,
+    /// How many different group keys its messages have.
+    #[serde(skip_serializing_if = "is_default")]
+    pub group_keys: u64,
+    /// How many ids are in its deduplication window.
+    #[serde(skip_serializing_if = "is_default")]
+    pub remembered_ids: u64,
     /// When the longest-held message went to its consumer. Only the leader knows this and `totals`.
     #[serde(skip_serializing_if = "is_default")]
     pub held_since_unix_ms: Option<u64>,
@@ -43,6 +49,20 @@ pub struct QueueStats {
     pub consumers: u64,
 }
 
+/// A group key whose messages wait behind some that are unacknowledged or delayed, or for its consumer's credit.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BlockingKey {
+    /// A client's text. Bytes that are not UTF-8 are shown in hexadecimal.
+    pub key: String,
+    /// The consumer that holds its unacknowledged messages, or else the one that it is tied to.
+    pub consumer: Option<(StreamId, ConsumerId)>,
+    pub waiting: u64,
+    pub unacknowledged: u64,
+    pub delayed: u64,
+    /// When the longest-held of its messages went to the consumer.
+    pub held_since_unix_ms: Option<u64>,
+}
+
 /// Messages counted since a leader took over.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -57,6 +77,10 @@ pub struct Totals {
     pub expired: u64,
     /// The part of `discarded` that the queue's own settings destroyed. The rest was purged or deleted.
     pub dropped: u64,
+    /// Confirmed and not stored, because their ids were in the deduplication window.
+    pub duplicates: u64,
+    /// Removed because a newer message had their last-value key.
+    pub replaced: u64,
 }
 
 impl Add for Totals {
@@ -71,6 +95,8 @@ impl Add for Totals {
             dead_lettered: self.dead_lettered + other.dead_lettered,
             expired: self.expired + other.expired,
             dropped: self.dropped + other.dropped,
+            duplicates: self.duplicates + other.duplicates,
+            replaced: self.replaced + other.replaced,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Bound;
 use moorline_model::QueueId;
 
 use super::Dispatcher;
-use crate::{Depth, Drops, GroupState, QueueStats, Totals};
+use crate::{BlockingKey, Depth, Drops, GroupState, QueueStats, Totals};
 
 impl Dispatcher {
     pub fn totals_of(&self, queue: QueueId) -> Totals {
@@ -16,6 +16,11 @@ impl Dispatcher {
     pub fn held_since_unix_ms(&self, queue: QueueId) -> Option<u64> {
         let consumers = self.queue_dispatchers.get(&queue)?.consumers.values();
         consumers.flat_map(|consumer| consumer.held.iter().map(|(_, &since)| since)).min()
+    }
+
+    /// The few keys with the most waiting messages, most first.
+    pub fn blocking_keys(&self, _state: &GroupState, _queue: QueueId) -> Vec<BlockingKey> {
+        Vec::new()
     }
 
     /// In order of id.
