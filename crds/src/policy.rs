@@ -1,10 +1,12 @@
 //! The settings that a Queue, a TopicEndpoint, a Topic's policy and a profile's templates share.
 
 use moorline_model::{self as model, AccessType, DeadLetterStrategy, Overflow, RetryType};
-use moorline_routing::limits::{MAX_DELIVERY_LIMIT, MAX_KEY_BYTES, MAX_MEMBER_COUNT, MAX_NAME_BYTES};
+use moorline_routing::limits::{
+    MAX_DELIVERY_LIMIT, MAX_KEY_BYTES, MAX_MEMBER_COUNT, MAX_NAME_BYTES, MAX_PROPERTY_NAME_BYTES,
+};
 use moorline_routing::rules::{
-    DEAD_LETTER_WITHOUT_QUEUE, DISCARD_WITH_TARGET, EXCHANGE_WITH_QUEUE, KEY_WITHOUT_EXCHANGE, RETRY_MAX_BELOW_MIN,
-    RETRY_WITHOUT_MIN,
+    DEAD_LETTER_WITHOUT_QUEUE, DISCARD_WITH_TARGET, EXCHANGE_WITH_QUEUE, KEY_WITHOUT_EXCHANGE, PROPERTY_WITHOUT_GROUPS,
+    RETRY_MAX_BELOW_MIN, RETRY_WITHOUT_MIN,
 };
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -55,6 +57,14 @@ pub struct Policy {
     shard: Option<u32>,
     /// Stops messages from entering or leaving. Links stay attached.
     paused: Option<Paused>,
+    /// Keeps the messages of one key in order, and with one consumer at a time. On by default, by a message's group-id,
+    /// or else its JMSXGroupID property.
+    groups: Option<Groups>,
+    /// Stores a message once, however often its id is published within a window. With {} the id is the message-id.
+    /// Without it, only messages with an _AMQ_DUPL_ID property are checked, for 10m.
+    deduplication: Option<Deduplication>,
+    /// Lets a new message replace the waiting one of its key. Off by default.
+    last_value: Option<LastValue>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -146,6 +156,36 @@ struct Paused {
     egress: Option<bool>,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "!has(self.property) || !has(self.enabled) || self.enabled",
+    "fieldPath": ".property",
+    "message": PROPERTY_WITHOUT_GROUPS,
+}]))]
+struct Groups {
+    /// False delivers messages without regard to their keys. The default is true.
+    enabled: Option<bool>,
+    /// The application property that has the key, in place of group-id and JMSXGroupID.
+    #[schemars(length(min = 1, max = MAX_PROPERTY_NAME_BYTES))]
+    property: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+struct Deduplication {
+    /// How long an id is remembered, such as 1h. The default is 10m.
+    window: Option<Duration>,
+    /// The application property that has the id. A message without it goes by _AMQ_DUPL_ID, or else by its message-id.
+    #[schemars(length(min = 1, max = MAX_PROPERTY_NAME_BYTES))]
+    property: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+struct LastValue {
+    /// The application property that has the key. A message without it queues as usual.
+    #[schemars(length(min = 1, max = MAX_PROPERTY_NAME_BYTES))]
+    property: String,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CreationPolicy {
@@ -195,6 +235,12 @@ impl Policy {
             initial_member_count: self.initial_member_count,
             shard: self.shard,
             paused: self.paused.map(paused),
+            groups: self
+                .groups
+                .clone()
+                .map(|Groups { enabled, property }| Box::new(model::Groups { enabled, property })),
+            deduplication: self.deduplication.as_ref().map(|it| it.to_model(path).map(Box::new)).transpose()?,
+            last_value: self.last_value.clone().map(|LastValue { property }| Box::new(model::LastValue { property })),
         })
     }
 }
@@ -216,6 +262,9 @@ impl From<model::Policy> for Policy {
             initial_member_count,
             shard,
             paused,
+            groups,
+            deduplication,
+            last_value,
         } = policy;
         Self {
             access_type,
@@ -229,6 +278,9 @@ impl From<model::Policy> for Policy {
             initial_member_count,
             shard,
             paused: paused.map(Into::into),
+            groups: groups.map(|groups| (*groups).into()),
+            deduplication: deduplication.map(|deduplication| (*deduplication).into()),
+            last_value: last_value.map(|last_value| (*last_value).into()),
         }
     }
 }
@@ -275,6 +327,33 @@ impl DelayedRetry {
             min_ms: Invalid::read(path, "delayedRetry.min", &self.min, Duration::milliseconds)?,
             max_ms: Invalid::read(path, "delayedRetry.max", &self.max, Duration::milliseconds)?,
         })
+    }
+}
+
+impl From<model::Groups> for Groups {
+    fn from(model::Groups { enabled, property }: model::Groups) -> Self {
+        Self { enabled, property }
+    }
+}
+
+impl From<model::Deduplication> for Deduplication {
+    fn from(model::Deduplication { window_ms, property }: model::Deduplication) -> Self {
+        Self { window: window_ms.map(Duration::of), property }
+    }
+}
+
+impl Deduplication {
+    fn to_model(&self, path: &str) -> Result<model::Deduplication, Invalid> {
+        Ok(model::Deduplication {
+            window_ms: Invalid::read(path, "deduplication.window", &self.window, Duration::milliseconds)?,
+            property: self.property.clone(),
+        })
+    }
+}
+
+impl From<model::LastValue> for LastValue {
+    fn from(model::LastValue { property }: model::LastValue) -> Self {
+        Self { property }
     }
 }
 

@@ -25,6 +25,8 @@ pub const MAX_COMMON_NAME_BYTES: usize = 253;
 pub const MAX_DURATION_HOURS: u64 = 87_600;
 pub const MAX_DELIVERY_LIMIT: i64 = i32::MAX as i64;
 pub const MAX_MEMBER_COUNT: u8 = 9;
+/// The name of the application property in which a policy finds a key or an id.
+pub const MAX_PROPERTY_NAME_BYTES: usize = 255;
 
 /// The filters of all kinds together, on one link or subscription.
 pub const MAX_FILTERS: usize = 64;

@@ -315,6 +315,30 @@ spec:
                         - fieldPath: .routingKey
                           message: "goes with exchange: omit it"
                           rule: has(self.exchange) || !has(self.routingKey)
+                      deduplication:
+                        description: >-
+                          Stores a message once, however often its id is published within a window. With
+                          {} the id is the message-id. Without it, only messages with an _AMQ_DUPL_ID
+                          property are checked, for 10m.
+                        properties:
+                          property:
+                            description: >-
+                              The application property that has the id. A message without it goes by
+                              _AMQ_DUPL_ID, or else by its message-id.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          window:
+                            description: How long an id is remembered, such as 1h. The default is 10m.
+                            maxLength: 64
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                              rule: >-
+                                self != '' &&
+                                self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                                duration('1ms') && duration(self) <= duration('87600h')
+                        type: object
                       delayedRetry:
                         description: Makes requeued messages wait, while those behind them flow.
                         properties:
@@ -369,6 +393,24 @@ spec:
                         maximum: 2147483647.0
                         minimum: -1.0
                         type: integer
+                      groups:
+                        description: >-
+                          Keeps the messages of one key in order, and with one consumer at a time. On by
+                          default, by a message's group-id, or else its JMSXGroupID property.
+                        properties:
+                          enabled:
+                            description: False delivers messages without regard to their keys. The default is true.
+                            type: boolean
+                          property:
+                            description: The application property that has the key, in place of group-id and JMSXGroupID.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .property
+                          message: "does nothing with enabled: false; omit one of them"
+                          rule: "!has(self.property) || !has(self.enabled) || self.enabled"
                       initialMemberCount:
                         description: >-
                           How many pods hold the queue, as far as there are that many. Only its value
@@ -377,6 +419,17 @@ spec:
                         maximum: 9.0
                         minimum: 1.0
                         type: integer
+                      lastValue:
+                        description: Lets a new message replace the waiting one of its key. Off by default.
+                        properties:
+                          property:
+                            description: The application property that has the key. A message without it queues as usual.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                        required:
+                        - property
+                        type: object
                       limits:
                         description: Bounds on what the queue holds and serves.
                         properties:
@@ -527,6 +580,30 @@ spec:
                         - fieldPath: .routingKey
                           message: "goes with exchange: omit it"
                           rule: has(self.exchange) || !has(self.routingKey)
+                      deduplication:
+                        description: >-
+                          Stores a message once, however often its id is published within a window. With
+                          {} the id is the message-id. Without it, only messages with an _AMQ_DUPL_ID
+                          property are checked, for 10m.
+                        properties:
+                          property:
+                            description: >-
+                              The application property that has the id. A message without it goes by
+                              _AMQ_DUPL_ID, or else by its message-id.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          window:
+                            description: How long an id is remembered, such as 1h. The default is 10m.
+                            maxLength: 64
+                            type: string
+                            x-kubernetes-validations:
+                            - message: must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h
+                              rule: >-
+                                self != '' &&
+                                self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
+                                duration('1ms') && duration(self) <= duration('87600h')
+                        type: object
                       delayedRetry:
                         description: Makes requeued messages wait, while those behind them flow.
                         properties:
@@ -581,6 +658,24 @@ spec:
                         maximum: 2147483647.0
                         minimum: -1.0
                         type: integer
+                      groups:
+                        description: >-
+                          Keeps the messages of one key in order, and with one consumer at a time. On by
+                          default, by a message's group-id, or else its JMSXGroupID property.
+                        properties:
+                          enabled:
+                            description: False delivers messages without regard to their keys. The default is true.
+                            type: boolean
+                          property:
+                            description: The application property that has the key, in place of group-id and JMSXGroupID.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .property
+                          message: "does nothing with enabled: false; omit one of them"
+                          rule: "!has(self.property) || !has(self.enabled) || self.enabled"
                       initialMemberCount:
                         description: >-
                           How many pods hold the queue, as far as there are that many. Only its value
@@ -589,6 +684,17 @@ spec:
                         maximum: 9.0
                         minimum: 1.0
                         type: integer
+                      lastValue:
+                        description: Lets a new message replace the waiting one of its key. Off by default.
+                        properties:
+                          property:
+                            description: The application property that has the key. A message without it queues as usual.
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                        required:
+                        - property
+                        type: object
                       limits:
                         description: Bounds on what the queue holds and serves.
                         properties:

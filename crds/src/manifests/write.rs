@@ -74,12 +74,13 @@ impl Names {
     }
 }
 
-/// Without the fields that are null or empty. A headers binding needs its `properties` even then.
+/// Without the fields that are null or empty. A headers binding needs its `properties` even then, an empty
+/// `deduplication` turns that on, and an empty `groups` overrides the next source.
 fn pruned(value: Value) -> Value {
     let says_something = |(name, value): &(String, Value)| match value {
         Value::Null => false,
         Value::Array(items) => !items.is_empty() || name == "properties",
-        Value::Object(fields) => !fields.is_empty(),
+        Value::Object(fields) => !fields.is_empty() || name == "deduplication" || name == "groups",
         _ => true,
     };
     match value {

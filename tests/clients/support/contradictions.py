@@ -25,6 +25,7 @@ def _queue(spec: dict[str, Any], policy: dict[str, Any], field: str, saying: str
 _NO_MIN = {"delayedRetry": {"type": "Failed"}}
 _TWO_TARGETS = {"deadLetter": {"queue": "b", "exchange": "c"}}
 _STRAY_KEY = {"deadLetter": {"queue": "b", "routingKey": "c"}}
+_UNUSED_PROPERTY = {"groups": {"enabled": False, "property": "customer"}}
 _SET_MIN = "is required with this type or with max: set the first delay"
 _DURATION = "must be a duration from 1ms to 87600h"
 
@@ -44,6 +45,10 @@ CONTRADICTIONS = [
     ),
     _queue(_TWO_TARGETS, _TWO_TARGETS, "spec.deadLetter.exchange", "stands in place of queue"),
     _queue(_STRAY_KEY, _STRAY_KEY, "spec.deadLetter.routingKey", "goes with exchange"),
+    _queue(_UNUSED_PROPERTY, _UNUSED_PROPERTY, "spec.groups.property", "does nothing with enabled: false"),
+    _queue(
+        {"deduplication": {"window": "0s"}}, {"deduplication": {"windowMs": 0}}, "spec.deduplication.window", _DURATION
+    ),
     _queue({"consumerTimeout": "0s"}, {"consumerTimeoutMs": 0}, "spec.consumerTimeout", _DURATION),
     _queue({"messageTTL": "87601h"}, {"messageTtlMs": 87_601 * 3_600_000}, "spec.messageTTL", _DURATION),
     Contradiction(

@@ -1,11 +1,11 @@
 //! Validates a policy, in whichever resource it appears.
 
 use moorline_model::{
-    BUILT_IN_TOPICS, DeadLetter, DeadLetterStrategy, DelayedRetry, MAX_MESSAGE_BYTES, Policy, RetryType,
+    BUILT_IN_TOPICS, DeadLetter, DeadLetterStrategy, DelayedRetry, Groups, MAX_MESSAGE_BYTES, Policy, RetryType,
 };
 
 use super::{Checked, Invalid, address, invalid, require, rules};
-use crate::limits::{MAX_DELIVERY_LIMIT, MAX_DURATION_HOURS, MAX_KEY_BYTES, MAX_MEMBER_COUNT};
+use crate::limits::{MAX_DELIVERY_LIMIT, MAX_DURATION_HOURS, MAX_KEY_BYTES, MAX_MEMBER_COUNT, MAX_PROPERTY_NAME_BYTES};
 
 /// `path` is where the policy stands in its manifest.
 pub fn validate_policy(path: &str, policy: &Policy) -> Result<(), Invalid> {
@@ -30,7 +30,13 @@ pub fn validate_policy(path: &str, policy: &Policy) -> Result<(), Invalid> {
         format_args!("must be from 1 to {MAX_MEMBER_COUNT}"),
     )?;
     policy.delayed_retry.iter().try_for_each(|retry| delayed_retry(path, retry))?;
-    policy.dead_letter.iter().try_for_each(|target| dead_letter(path, target))
+    policy.dead_letter.iter().try_for_each(|target| dead_letter(path, target))?;
+    policy.groups.iter().try_for_each(|settings| groups(path, settings))?;
+    if let Some(deduplication) = &policy.deduplication {
+        duration(path, "deduplication.window", deduplication.window_ms)?;
+        property_name(path, "deduplication", deduplication.property.as_deref())?;
+    }
+    property_name(path, "lastValue", policy.last_value.as_ref().map(|last_value| last_value.property.as_str()))
 }
 
 pub(super) fn at_least_one(path: &str, limits: &[(&str, Option<u64>)]) -> Checked {
@@ -46,6 +52,23 @@ pub(super) fn message_size(path: &str, bytes: Option<u64>) -> Checked {
 pub(super) fn duration(path: &str, name: &str, ms: Option<u64>) -> Checked {
     let in_range = ms.is_none_or(|ms| (1..=MAX_DURATION_HOURS * 3_600_000).contains(&ms));
     require(in_range, format_args!("{path}.{name}"), rules::DURATION)
+}
+
+fn property_name(path: &str, setting: &str, name: Option<&str>) -> Checked {
+    require(
+        name.is_none_or(|name| (1..=MAX_PROPERTY_NAME_BYTES).contains(&name.len())),
+        format_args!("{path}.{setting}.property"),
+        format_args!("must name an application property, in 1 to {MAX_PROPERTY_NAME_BYTES} bytes"),
+    )
+}
+
+fn groups(path: &str, groups: &Groups) -> Checked {
+    property_name(path, "groups", groups.property.as_deref())?;
+    require(
+        groups.property.is_none() || groups.enabled != Some(false),
+        format_args!("{path}.groups.property"),
+        rules::PROPERTY_WITHOUT_GROUPS,
+    )
 }
 
 fn delayed_retry(path: &str, retry: &DelayedRetry) -> Checked {

@@ -8,6 +8,7 @@ pub const DEAD_LETTER_WITHOUT_QUEUE: &str = "is required: name a queue, or omit 
 pub const DISCARD_WITH_TARGET: &str = "Discard sends nothing anywhere: omit queue and exchange";
 pub const EXCHANGE_WITH_QUEUE: &str = "stands in place of queue: omit one of them";
 pub const KEY_WITHOUT_EXCHANGE: &str = "goes with exchange: omit it";
+pub const PROPERTY_WITHOUT_GROUPS: &str = "does nothing with enabled: false; omit one of them";
 pub const DEAD_LETTER_TO_ITSELF: &str = "a queue cannot dead-letter to itself: name another, or use delayedRetry";
 pub const NAMESPACE_WITHOUT_TOPIC: &str = "needs a topic: set the one that this namespace shares, or omit namespace";
 /// In the message, this text follows the field's name.

@@ -26,6 +26,11 @@ fn a_bad_field_is_named_with_its_file_and_line() {
         ("delayedRetry:\n  type: All", "5: spec.delayedRetry.min: is required"),
         ("delayedRetry:\n  min: 1s", "5: spec.delayedRetry.type: is required"),
         ("delayedRetry:\n  type: All\n  min: 1m\n  max: 59s", "8: spec.delayedRetry.max: must not be below min"),
+        ("groups:\n  enabled: false\n  property: a", "7: spec.groups.property: does nothing with enabled: false"),
+        ("groups:\n  property: ''", "6: spec.groups.property: must not be empty"),
+        ("deduplication:\n  window: 1d", "6: spec.deduplication.window: must be a duration"),
+        ("deduplication: true", "5: spec.deduplication: must be a map of fields"),
+        ("lastValue: {}", "5: spec.lastValue.property: is required"),
         ("deadLetter:\n  queue: a", "6: spec.deadLetter.queue: a queue cannot dead-letter to itself"),
         ("deadLetter:\n  strategy: AtMostOnce", "5: spec.deadLetter.queue: is required"),
         ("subscriptions:\n- topic: a\n  namespace: B", "7: spec.subscriptions[0].namespace: must name a namespace"),
@@ -51,6 +56,15 @@ fn a_bad_field_is_named_with_its_file_and_line() {
     ];
     for (spec, expected) in cases {
         assert_error(manifest("Queue", "a", spec), &format!("m.yaml:{expected}"));
+    }
+}
+
+#[test]
+fn the_name_of_a_property_is_bounded_in_bytes() {
+    for setting in ["groups", "deduplication", "lastValue"] {
+        let spec = format!("{setting}: {{property: {}}}", "é".repeat(128));
+        let expected = format!("m.yaml:5: spec.{setting}.property: must name an application property, in 1 to 255");
+        assert_error(manifest("Queue", "a", &spec), &expected);
     }
 }
 

@@ -37,6 +37,8 @@ fn every_field(dead_letter: Value, hashing: &Value) -> [Value; 4] {
         "limits": {"maxMessages": 5, "maxBytes": "1Gi", "maxMessageBytes": 4097, "maxConsumers": 2, "overflow": "Reject"},
         "consumerTimeout": "1s500ms", "delayedRetry": {"type": "Failed", "min": "1ms", "max": "87600h"},
         "deadLetter": dead_letter, "initialMemberCount": 5, "shard": 0, "paused": {"ingress": true, "egress": true},
+        "groups": {"enabled": true, "property": "customer"}, "deduplication": {"window": "1h", "property": "order"},
+        "lastValue": {"property": "symbol"},
     });
     let template = with(json!({"autoDelete": false}), &policy);
     let properties = json!([
@@ -109,6 +111,14 @@ fn every_field_that_the_broker_holds_comes_back() {
 fn a_setting_that_is_spelt_out_as_off_stays() {
     assert_round_trip(&manifest("Queue", json!({"paused": {"ingress": false}, "delayedRetry": {"type": "Disabled"}})));
     assert_round_trip(&manifest("Queue", json!({"messageTTL": "0s", "limits": {"maxMessages": 0}})));
+    assert_round_trip(&manifest("Queue", json!({"groups": {"enabled": false}})));
+}
+
+#[test]
+fn a_setting_that_is_on_without_any_field_stays() {
+    let policy = json!({"groups": {}, "deduplication": {}});
+    assert_round_trip(&manifest("Topic", json!({"subscriptionPolicy": policy})));
+    assert_round_trip(&manifest("Queue", policy));
 }
 
 #[test]

@@ -35,12 +35,15 @@ fn every_field_of_a_queue_reaches_the_model() {
 fn a_policy_means_the_same_in_all_its_places() {
     let fields = "messageTTL: 1h30m, priorities: true, deliveryLimit: -1, consumerTimeout: 500ms, \
         delayedRetry: {type: Failed, min: 1s, max: 0.5m}, deadLetter: {queue: dead, strategy: AtMostOnce}, \
-        initialMemberCount: 5, shard: 2, paused: {egress: true}";
+        initialMemberCount: 5, shard: 2, paused: {egress: true}, groups: {property: customer}, \
+        deduplication: {window: 1h, property: order}, lastValue: {property: symbol}";
     let expected = json!({
         "limits": {}, "messageTtlMs": 5_400_000, "priorities": true, "deliveryLimit": -1, "consumerTimeoutMs": 500,
         "delayedRetry": {"type": "Failed", "minMs": 1000, "maxMs": 30_000},
         "deadLetter": {"queue": "dead", "strategy": "AtMostOnce"},
         "initialMemberCount": 5, "shard": 2, "paused": {"ingress": false, "egress": true},
+        "groups": {"property": "customer"}, "deduplication": {"windowMs": 3_600_000, "property": "order"},
+        "lastValue": {"property": "symbol"},
     });
     let template = |name| format!("{{authentication: {{anonymous: true}}, templates: {{{name}: {{{fields}}}}}}}");
     for (kind, spec, place) in [
