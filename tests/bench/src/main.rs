@@ -44,6 +44,9 @@ struct Options {
     /// The broker's binary
     #[arg(long)]
     moorline: PathBuf,
+    /// Another binary of the broker, which the scenario plain compares with
+    #[arg(long)]
+    earlier: Option<PathBuf>,
     /// A conda environment that holds RabbitMQ. Without it, only Moorline is measured
     #[arg(long)]
     rabbitmq: Option<PathBuf>,
@@ -106,7 +109,7 @@ fn main() -> Result<()> {
 
     let (machine, scale) = (machine::describe(&options.data_dir)?, Scale(options.scale));
     let mut rounds = Rounds {
-        launcher: Launcher::new(options.moorline, options.data_dir, options.profiler),
+        launcher: Launcher::new(options.moorline, options.data_dir, options.profiler).with_earlier(options.earlier),
         programs: Programs {
             folder: PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("clients"),
             python: options.python,

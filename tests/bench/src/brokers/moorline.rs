@@ -27,6 +27,8 @@ pub struct Launcher {
     pub binary: PathBuf,
     pub data_dir: PathBuf,
     pub profiler: Option<String>,
+    /// A binary to compare with.
+    earlier: Option<PathBuf>,
     confinement: Option<Confinement>,
 }
 
@@ -54,7 +56,15 @@ pub struct Moorline {
 
 impl Launcher {
     pub fn new(binary: PathBuf, data_dir: PathBuf, profiler: Option<String>) -> Self {
-        Self { binary, data_dir, profiler, confinement: None }
+        Self { binary, data_dir, profiler, earlier: None, confinement: None }
+    }
+
+    pub fn with_earlier(self, earlier: Option<PathBuf>) -> Self {
+        Self { earlier, ..self }
+    }
+
+    pub fn of_earlier_binary(&self) -> Option<Self> {
+        Some(Self::new(self.earlier.clone()?, self.data_dir.clone(), self.profiler.clone()))
     }
 
     /// One whose brokers have a limit on their memory. It has to outlive them.

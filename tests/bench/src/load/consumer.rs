@@ -1,5 +1,6 @@
 use anyhow::{Context, Result, bail, ensure};
 
+use super::sharing::Sharing;
 use super::{Manner, Messages};
 use crate::amqp::{Connection, Endpoint, Link, Template, code};
 
@@ -36,8 +37,24 @@ impl Consumer {
         })
     }
 
-    /// Checks and accepts what has arrived.
+    /// Checks and accepts what has arrived. Every message of the lane is due here.
     pub fn take_frames(&mut self, messages: &Messages) -> Result<()> {
+        let (mut due, stride) = (std::mem::take(&mut self.due), self.manner.stride);
+        let taken = self.take_checked(|message| check(&mut due, stride, messages, message));
+        self.due = due;
+        taken
+    }
+
+    /// The same for one of several consumers that compete, which has this `number` among them.
+    pub fn take_share(&mut self, messages: &Messages, sharing: &mut Sharing, number: usize) -> Result<()> {
+        self.take_checked(|message| {
+            let claimed = messages.claimed_sequence(message).unwrap_or(0);
+            messages.check(claimed, message)?;
+            sharing.note(number, claimed)
+        })
+    }
+
+    fn take_checked(&mut self, mut check: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         let mut arrived = None;
         while let Some(frame) = self.connection.next_frame()? {
             match frame.code {
@@ -51,9 +68,9 @@ impl Consumer {
             if frame.flag(5) || self.partial.is_some() {
                 self.partial.get_or_insert_with(|| (id, Vec::new())).1.extend_from_slice(frame.payload);
                 let Some((_, whole)) = self.partial.take_if(|_| !frame.flag(5)) else { continue };
-                check(&mut self.due, self.manner.stride, messages, &whole)?;
+                check(&whole)?;
             } else {
-                check(&mut self.due, self.manner.stride, messages, frame.payload)?;
+                check(frame.payload)?;
             }
             self.received += 1;
             if self.manner.batches {

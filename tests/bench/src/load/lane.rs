@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::consumer::Consumer;
 use super::producer::Producer;
+use super::sharing::Sharing;
 use super::{Amount, Messages, Timings};
 use crate::amqp::Connection;
 use crate::limits::LEAD_MESSAGES;
@@ -25,11 +26,13 @@ pub enum Coupling {
     Rest { taken: u64 },
 }
 
-/// Producers, and the consumers that must each get all that those send.
+/// Producers, and the consumers that must get all that those send.
 #[derive(Default)]
 pub struct Lane {
     pub producers: Vec<Producer>,
     pub consumers: Vec<Consumer>,
+    /// Set if the consumers compete. Otherwise each gets every message.
+    pub sharing: Option<Sharing>,
     pub coupling: Coupling,
     /// If its only producer is steady, the times until every consumer has a message.
     pub timings: Option<Timings>,
@@ -57,8 +60,11 @@ impl Lane {
     /// Deals with what has been read, and sends what it can. Says whether the lane is finished.
     pub fn step(&mut self, messages: &Messages, amount: Amount, now: Duration) -> Result<bool> {
         let is_behind = matches!(self.coupling, Coupling::Behind { .. });
-        for consumer in &mut self.consumers {
-            consumer.take_frames(messages)?;
+        for (number, consumer) in self.consumers.iter_mut().enumerate() {
+            match &mut self.sharing {
+                Some(sharing) => consumer.take_share(messages, sharing, number)?,
+                None => consumer.take_frames(messages)?,
+            }
             if !is_behind {
                 consumer.ask(u64::MAX)?;
             }
@@ -79,7 +85,10 @@ impl Lane {
             self.consumers.iter_mut().try_for_each(|consumer| consumer.ask(total))?;
         }
         let confirmed = self.producers.iter().all(|producer| producer.confirmed == producer.total(amount, now));
-        Ok(confirmed && self.consumers.iter().all(|consumer| consumer.received == total))
+        let mut received = self.consumers.iter().map(|consumer| consumer.received);
+        let arrived =
+            if self.sharing.is_some() { received.sum::<u64>() == total } else { received.all(|count| count == total) };
+        Ok(confirmed && arrived)
     }
 
     /// How many have been sent, by this run or for it.

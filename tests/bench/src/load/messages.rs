@@ -1,9 +1,11 @@
 //! The messages of a run. Each follows from its sequence number, so a consumer can check every byte.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 
+use super::label::{LONGEST_LABEL_BYTES, Label};
 use crate::amqp::code;
 use crate::amqp::decode::{described, split_value};
 use crate::amqp::encode::Value::{Binary, Bool, Described, Map, Null, Symbol, Text, Timestamp, Ubyte, Uint};
@@ -57,6 +59,8 @@ pub struct Messages {
     body_bytes: usize,
     /// For each key, the bare message up to its body.
     openings: Vec<Vec<u8>>,
+    /// With its place in the opening.
+    label: Option<(Label, Range<usize>)>,
     noise: Vec<u8>,
 }
 
@@ -68,6 +72,21 @@ impl Messages {
     /// Messages that are never to be received.
     pub fn timed(times: Times) -> Self {
         Self { times: Some(times), ..Self::new(true, Key::None) }
+    }
+
+    /// Durable messages, each with a group key or an id.
+    pub fn labelled(label: Label) -> Self {
+        let (plain, properties) = (Self::new(true, Key::None), label.properties());
+        let place = properties.len() - label.blank().len()..properties.len();
+        Self { openings: vec![[&properties[..], &plain.openings[0]].concat()], label: Some((label, place)), ..plain }
+    }
+
+    /// How many group keys take turns, if they have any.
+    pub fn group_keys(&self) -> Option<u64> {
+        match self.label {
+            Some((Label::GroupIds(keys), _)) => Some(keys),
+            _ => None,
+        }
     }
 
     pub fn sized(body_bytes: usize, durable: bool, key: Key) -> Self {
@@ -86,7 +105,7 @@ impl Messages {
         let noise = (0..FILLINGS + body_bytes)
             .map(|position| BuildHasherDefault::<DefaultHasher>::new().hash_one(position) as u8);
         let headers = vec![composite(code::HEADER, [Bool(durable)]).encode()];
-        Self { headers, times: None, body_bytes, openings: openings.collect(), noise: noise.collect() }
+        Self { headers, times: None, body_bytes, openings: openings.collect(), label: None, noise: noise.collect() }
     }
 
     /// They are durable, and each one's priority is the last digit of its number.
@@ -117,8 +136,12 @@ impl Messages {
         if let Some(times) = self.times {
             out.extend(times.sections(sequence));
         }
+        let start = out.len();
         for part in [opening, &sequence.to_be_bytes(), filling] {
             out.extend_from_slice(part);
+        }
+        if let Some((label, place)) = &self.label {
+            label.fill(sequence, &mut out[start..][place.clone()]);
         }
     }
 
@@ -145,7 +168,16 @@ impl Messages {
     #[inline]
     fn is(&self, sequence: u64, bare: &[u8]) -> bool {
         let (opening, filling) = self.parts(sequence);
-        bare.strip_prefix(opening).and_then(|body| body.strip_prefix(&sequence.to_be_bytes())) == Some(filling)
+        let body = match &self.label {
+            None => bare.strip_prefix(opening),
+            Some((label, place)) => {
+                let text = &mut [0; LONGEST_LABEL_BYTES][..place.len()];
+                text.copy_from_slice(&opening[place.clone()]);
+                label.fill(sequence, text);
+                [&opening[..place.start], text, &opening[place.end..]].into_iter().try_fold(bare, <[u8]>::strip_prefix)
+            }
+        };
+        body.and_then(|body| body.strip_prefix(&sequence.to_be_bytes())) == Some(filling)
     }
 
     #[inline]
@@ -202,14 +234,16 @@ mod tests {
 
     #[test]
     fn any_change_to_the_bare_message_is_noticed() {
-        let messages = Messages::new(false, Key::Subject(|number| format!("{number:03}")));
-        let sent = message(&messages, 5);
-        assert_eq!(sent.len(), messages.size());
-        messages.check(5, &sent).unwrap();
-        for position in messages.headers[0].len()..sent.len() {
-            let mut altered = sent.clone();
-            altered[position] ^= 1;
-            assert!(messages.check(5, &altered).is_err() && messages.check(5, &sent[..position]).is_err());
+        let with_subjects = Messages::new(false, Key::Subject(|number| format!("{number:03}")));
+        for messages in [with_subjects, Messages::labelled(Label::GroupIds(3)), Messages::labelled(Label::RandomIds)] {
+            let sent = message(&messages, 5);
+            assert_eq!(sent.len(), messages.size());
+            messages.check(5, &sent).unwrap();
+            for position in messages.headers[0].len()..sent.len() {
+                let mut altered = sent.clone();
+                altered[position] ^= 1;
+                assert!(messages.check(5, &altered).is_err() && messages.check(5, &sent[..position]).is_err());
+            }
         }
     }
 }

@@ -1,10 +1,12 @@
 //! One thread drives producers and their consumers, each on a connection of its own.
-//! Every consumer must get every message of its lane, once, in order and unaltered.
+//! Every consumer must get every message of its lane, once, in order and unaltered, unless the consumers compete.
 
 mod consumer;
+mod label;
 mod lane;
 mod messages;
 mod producer;
+mod sharing;
 mod timings;
 
 use std::fs;
@@ -14,12 +16,14 @@ use anyhow::{Context, Result};
 use rustix::time::{ClockId, clock_gettime};
 
 use self::consumer::Consumer;
+pub use self::label::Label;
 use self::lane::{Coupling, Lane};
 pub use self::messages::{Key, Messages, Times};
 use self::producer::Producer;
+use self::sharing::Sharing;
 pub use self::timings::Timings;
 use crate::amqp::{Link, wait_for_any};
-use crate::brokers::{Broker, Meter};
+use crate::brokers::{Broker, Meter, await_rest};
 use crate::limits::WINDOW_MESSAGES;
 use crate::report::Sample;
 
@@ -78,6 +82,8 @@ pub struct Outcome {
     pub elapsed: Duration,
     pub broker_cpu: Duration,
     pub client_cpu: Duration,
+    /// How many consumers got no message.
+    pub idle_consumers: usize,
     /// The longest time from one confirm to the next.
     pub longest_wait: Duration,
     /// Of the steady producer, if there is one.
@@ -86,6 +92,15 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// Adds the messages, the time and the CPU of another run.
+    pub fn and(mut self, other: &Self) -> Self {
+        self.messages += other.messages;
+        self.elapsed += other.elapsed;
+        self.broker_cpu += other.broker_cpu;
+        self.client_cpu += other.client_cpu;
+        self
+    }
+
     /// Messages a second, with what they cost.
     pub fn rate(&self) -> Sample {
         Sample {
@@ -124,6 +139,20 @@ impl<'a> Load<'a> {
     pub fn consumers(mut self, links: &[Link]) -> Result<Self> {
         let attach = |link| Consumer::attach(self.broker.endpoint(), link, self.manner);
         self.lane().consumers = links.iter().map(attach).collect::<Result<_>>()?;
+        Ok(self)
+    }
+
+    /// Consumers that share the messages of the lane's one producer, or else those that an earlier run left.
+    pub fn competing(mut self, links: &[Link]) -> Result<Self> {
+        self = self.consumers(links)?;
+        let has_backlog = self.lane().producers.is_empty();
+        if !has_backlog {
+            // A consumer joins with its first credit, and keys may move then. So all join before the first message.
+            self.lane().consumers.iter_mut().try_for_each(|consumer| consumer.ask(u64::MAX))?;
+            await_rest(self.broker)?;
+        }
+        let by_key = self.messages.group_keys().map(|keys| Sharing::by_key(keys, has_backlog));
+        self.lane().sharing = Some(by_key.unwrap_or_else(|| Sharing::free(links.len())));
         Ok(self)
     }
 
@@ -172,6 +201,12 @@ impl<'a> Load<'a> {
             client_cpu: own_cpu()? - cpu_before,
             broker_cpu: meter.stop()?,
             messages: self.lanes.iter().map(|lane| lane.messages(amount)).sum(),
+            idle_consumers: self
+                .lanes
+                .iter()
+                .flat_map(|lane| &lane.consumers)
+                .filter(|each| each.received == 0)
+                .count(),
             longest_wait: self.producers().map(|producer| producer.longest_wait).max().unwrap_or_default(),
             confirms: self.producers().find_map(|producer| producer.timings.clone()).unwrap_or_default(),
             deliveries: self.lanes.iter().find_map(|lane| lane.timings.clone()).unwrap_or_default(),

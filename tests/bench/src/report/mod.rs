@@ -29,6 +29,8 @@ pub enum Part {
     Growth,
     /// What routing, failover, delays, connections and TLS cost
     Features,
+    /// What groups and deduplication cost
+    Keys,
     /// Memory under a limit, pauses, and costs that must not grow
     Bounds,
     /// Memory over an hour. It runs only when it is named

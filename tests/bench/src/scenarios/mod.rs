@@ -4,6 +4,7 @@ mod cluster;
 mod costs;
 mod fairness;
 mod growth;
+mod keys;
 mod logins;
 mod memory;
 mod pauses;
@@ -88,6 +89,18 @@ pub enum Scenario {
     Connections,
     /// A durable queue over TLS, against plain TCP
     Tls,
+    /// The durable rate without keys, against the binary that --earlier names
+    Plain,
+    /// Eight consumers that compete for messages without keys
+    Competing,
+    /// Eight consumers that compete for 10,000 keys
+    Groups,
+    /// The durable rate with deduplication, by counted ids and by random ones
+    Deduplication,
+    /// Memory with ten million messages queued over a million keys
+    ManyKeys,
+    /// Memory with ten million ids in a deduplication window
+    ManyIds,
     /// Under 256 MiB: a selector takes every other one of ten million messages
     Gaps,
     /// Under 256 MiB: ten million messages that came one to a log entry
@@ -158,6 +171,12 @@ impl Scenario {
             Self::Straggler => Way::MoorlineOnly(bystanders::straggler),
             Self::Connections => Way::MoorlineOnly(security::connections),
             Self::Tls => Way::MoorlineOnly(security::tls),
+            Self::Plain => Way::MoorlineOnly(keys::plain),
+            Self::Competing => Way::MoorlineOnly(keys::competing),
+            Self::Groups => Way::MoorlineOnly(keys::groups),
+            Self::Deduplication => Way::MoorlineOnly(keys::deduplication),
+            Self::ManyKeys => Way::MoorlineOnly(keys::many_keys),
+            Self::ManyIds => Way::MoorlineOnly(keys::many_ids),
             Self::Gaps => Way::MoorlineOnly(memory::gaps),
             Self::SingleEntries => Way::MoorlineOnly(memory::single_entries),
             Self::Priorities => Way::MoorlineOnly(memory::priorities),
@@ -178,6 +197,7 @@ impl Scenario {
             _ if self < Self::DeepQueue => Part::Clients,
             _ if self < Self::WriteOnce => Part::Growth,
             _ if self <= Self::Tls => Part::Features,
+            _ if self < Self::Gaps => Part::Keys,
             Self::Soak => Part::Soak,
             _ => Part::Bounds,
         }
@@ -206,7 +226,7 @@ impl Scenario {
     /// These measure what the machine's pace has little say in.
     pub fn runs_once(self) -> bool {
         matches!(self, Self::Trickle | Self::WriteOnce | Self::IdleQueues | Self::Straggler | Self::Connections)
-            || self > Self::Tls
+            || self >= Self::ManyKeys
     }
 
     pub fn on_moorline(self, launcher: &Launcher, programs: &Programs, scale: Scale) -> Result<Vec<Reading>> {

@@ -8,7 +8,7 @@ use crate::brokers::{Broker, FLOWING_QUEUE, WARM_UP_QUEUE};
 use crate::limits::BODY_BYTES;
 use crate::load::{Key, Load, Manner, Messages, Outcome};
 
-const WARM_UP_TIME: Duration = Duration::from_millis(200);
+pub const WARM_UP_TIME: Duration = Duration::from_millis(200);
 pub const FLOWING_TIME: Duration = Duration::from_secs(2);
 
 /// Durable queues, each with a producer and a consumer of its own.
