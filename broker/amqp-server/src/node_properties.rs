@@ -2,8 +2,9 @@
 
 use moorline_amqp::{Encoded, Terminus, Value};
 use moorline_metadata::{Ending, Lifetime, LifetimePolicy, Storage};
-use moorline_model::{AccessType, Error, Overflow, Policy};
+use moorline_model::{AccessType, Error, Groups, LastValue, Overflow, Policy};
 use moorline_registry::{Created, QueueOptions};
+use moorline_routing::limits::MAX_PROPERTY_NAME_BYTES;
 
 const LIFETIME_POLICIES: [(u64, &str, Ending); 4] = [
     (0x2b, "amqp:delete-on-close:list", Ending::OnClose),
@@ -27,10 +28,15 @@ impl NodeProperties {
         let mut read = Self::default();
         for (key, encoded) in &terminus.node_properties {
             let value = encoded.value();
-            let wrong = |expected| Error::invalid(format!("the node property {key} must be {expected}"));
+            let wrong = |expected: &str| Error::invalid(format!("the node property {key} must be {expected}"));
             let flag = || as_flag(value).ok_or_else(|| wrong("true or false"));
             // To Qpid, 0 means no limit.
             let limit = || as_count(value).map(|n| (n > 0).then_some(n)).ok_or_else(|| wrong("a whole number"));
+            let property_name = || {
+                let name = value.as_text().filter(|name| (1..=MAX_PROPERTY_NAME_BYTES).contains(&name.len()));
+                let expected = || wrong(&format!("the name of a property, in 1 to {MAX_PROPERTY_NAME_BYTES} bytes"));
+                name.map(str::to_owned).ok_or_else(expected)
+            };
             match key.as_str() {
                 "lifetime-policy" => {
                     read.lifetime_policy = Some(as_ending(value).ok_or_else(|| wrong("a lifetime policy"))?)
@@ -49,6 +55,20 @@ impl NodeProperties {
                         Some("reject") => Overflow::Reject,
                         _ => return Err(wrong("ring or reject")),
                     });
+                }
+                "qpid.group_header_key" => {
+                    // JMS clients send JMSXGroupID as the group-id, and the default reads both.
+                    let property = Some(property_name()?).filter(|name| name != "JMSXGroupID");
+                    read.policy.groups = Some(Box::new(Groups { enabled: Some(true), property }));
+                }
+                // It chooses between Qpid's two kinds of group, and the one kind here stands for both.
+                "qpid.shared_msg_group" => {
+                    if !matches!(as_count(value), Some(0 | 1)) {
+                        flag()?;
+                    }
+                }
+                "qpid.last_value_queue_key" => {
+                    read.policy.last_value = Some(Box::new(LastValue { property: property_name()? }));
                 }
                 _ => continue,
             }
@@ -84,6 +104,9 @@ impl NodeProperties {
         let holds = |key: &str| match key {
             "qpid.max_size" => asked.max_bytes == got.max_bytes,
             "qpid.max_count" => asked.max_messages == got.max_messages,
+            "qpid.group_header_key" => self.policy.groups == policy.groups,
+            "qpid.shared_msg_group" => self.policy.groups.is_some() && self.policy.groups == policy.groups,
+            "qpid.last_value_queue_key" => self.policy.last_value == policy.last_value,
             // A Topic is durable, and stays until it is deleted.
             "durable" if is_topic => self.durable == Some(true),
             "lifetime-policy" | "auto-delete" if is_topic => self.ending(None).is_none(),

@@ -6,7 +6,7 @@ use moorline_metadata::{
     Creation, Holder, Identity, Lifetime, Need, Profile, QueueEntry, QueueKey, QueueName, QueueRecord, Storage,
     TopicRecord, TopologyCommand, missing_queue, temporary,
 };
-use moorline_model::{AccessType, ClusterVersion, DEAD_MESSAGE_QUEUE, Error, Role, Subscription, memory_group};
+use moorline_model::{AccessType, ClusterVersion, DEAD_MESSAGE_QUEUE, Error, Policy, Role, Subscription, memory_group};
 
 use super::attach::Attaching;
 use super::end::with_waiting_letters;
@@ -99,6 +99,16 @@ pub(super) fn dead_message_queue(step: &mut Step, namespace: &str) -> Decision<A
     create(step, None, CreateQueue { key, subscriptions: Vec::new(), lifetime: Lifetime::default(), creation })
 }
 
+/// What a link asks of the node that it creates. Pods of cluster version 1 cannot store the settings for keys, and pass
+/// over a request for them, so until the version has risen this pod does the same.
+fn asked_options(step: &Step, to: &Addressed) -> Result<QueueOptions, Error> {
+    let mut options = to.options.clone()?;
+    if step.state.now.version < ClusterVersion::SECOND {
+        options.policy = Policy { groups: None, deduplication: None, last_value: None, ..options.policy };
+    }
+    Ok(options)
+}
+
 /// Creates the missing queue that a link names, if the client may.
 pub(super) fn create_missing_queue(step: &mut Step, link: &Attaching, to: &Addressed) -> Decision<Arc<QueueRecord>> {
     let (name, rights) = (&*to.address.name, link.profile.create);
@@ -110,7 +120,7 @@ pub(super) fn create_missing_queue(step: &mut Step, link: &Attaching, to: &Addre
     match &to.if_missing {
         IfMissing::Create => {
             link.profile.check_create(rights.queues || by_profile, "queues")?;
-            QueueOptions { policy: queue.creation.asked, lifetime: queue.lifetime } = to.options.clone()?;
+            QueueOptions { policy: queue.creation.asked, lifetime: queue.lifetime } = asked_options(step, to)?;
             queue.creation.default_access = AccessType::NonExclusive;
         }
         IfMissing::CreateByProfile if by_profile => queue.creation.default_access = AccessType::Exclusive,
@@ -124,7 +134,7 @@ pub(super) fn create_missing_queue(step: &mut Step, link: &Attaching, to: &Addre
 pub(super) fn create_temporary(step: &mut Step, link: &Attaching, to: &Addressed) -> Decision<Arc<QueueRecord>> {
     link.profile.check(&Need::OwnTemporary)?;
     let mut queue = CreateQueue::new(link.client, link.profile, QueueName::Queue(to.address.name.to_string()));
-    QueueOptions { policy: queue.creation.asked, lifetime: queue.lifetime } = to.options.clone()?;
+    QueueOptions { policy: queue.creation.asked, lifetime: queue.lifetime } = asked_options(step, to)?;
     if queue.lifetime.storage != Storage::Memory {
         link.profile.check_create(link.profile.create.queues, "queues")?;
     }
@@ -176,7 +186,7 @@ pub(super) fn create_topic_on_demand(step: &Step, link: &Attaching, to: &Address
     }
     let record = TopicRecord {
         topic: name.clone(),
-        subscription_policy: to.options.clone()?.policy.capped_by(link.profile.templates.topic_endpoint.limits),
+        subscription_policy: asked_options(step, to)?.policy.capped_by(link.profile.templates.topic_endpoint.limits),
         maker: Some(link.client.profile.clone()),
         ..TopicRecord::default()
     };
