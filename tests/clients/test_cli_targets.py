@@ -54,6 +54,7 @@ def test_the_new_routes_are_behind_the_token(broker):
     for method, path in [
         ("GET", "queues/1/messages"),
         ("GET", "queues/1/consumers"),
+        ("GET", "queues/1/blocking-keys"),
         ("GET", "connections/1"),
         ("GET", "links"),
         ("POST", "queues/1/redrive"),

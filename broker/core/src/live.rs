@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::vec;
 
 use moorline_metadata::{QueueName, QueueRecord, Resources, queue_key};
-use moorline_model::admin::{DeadLetterQueueLive, Live, LiveReport, QueueKind, QueueLive, QueueView};
+use moorline_model::admin::{DeadLetterQueueLive, KeyFigures, Live, LiveReport, QueueKind, QueueLive, QueueView};
 use moorline_model::membership::ClusterView;
 use moorline_model::{Error, GroupId, Kind, QueueId, Resource, Spec, is_memory, memory_home};
 use moorline_registry::{CountConsumers, Depths, ListClients};
@@ -189,6 +189,7 @@ fn view(broker: &Broker, record: &QueueRecord, observed: &mut Observed) -> Queue
             messages: observed.depths.get(&target.id?)?.messages,
         })
     });
+    let policy = record.policy();
     QueueView {
         id: record.id,
         group: Some(record.group).filter(|&group| !is_memory(group)),
@@ -203,16 +204,23 @@ fn view(broker: &Broker, record: &QueueRecord, observed: &mut Observed) -> Queue
         ended: record.has_ended(),
         access_type: settings.access_type,
         limits: settings.limits,
-        paused: record.policy().paused.unwrap_or_default(),
+        paused: policy.paused.unwrap_or_default(),
         delivery_limit: settings.delivery_limit,
         message_ttl_ms: settings.message_ttl_ms,
         consumer_timeout_ms: settings.consumer_timeout_ms,
+        key_settings: policy.into(),
         dead_letter,
         subscriptions: record.subscriptions.clone(),
         oldest_age_seconds: depth.oldest_unix_ms.map(|since| unix_ms().saturating_sub(since) / 1000),
         oldest_unix_ms: depth.oldest_unix_ms,
         delayed: depth.delayed,
         totals: depth.totals.into(),
+        key_figures: KeyFigures {
+            group_keys: depth.group_keys,
+            remembered_ids: depth.remembered_ids,
+            duplicates: depth.totals.duplicates,
+            replaced: depth.totals.replaced,
+        },
         alarms: observed.cluster.alarms_of(&record.key.namespace, record.id, record.group),
         live: QueueLive {
             messages: depth.messages,

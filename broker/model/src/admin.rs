@@ -6,6 +6,7 @@ mod clients;
 mod dead_letter_queues;
 mod explanation;
 mod findings;
+mod keys;
 mod messages;
 mod nodes;
 mod wording;
@@ -22,6 +23,7 @@ pub use self::clients::{
 pub use self::dead_letter_queues::{DeadLetterSource, dead_letter_queues};
 pub use self::explanation::{EXPLAIN_PATH, Explain, Explanation, Miss, PassedOn, Verdict};
 pub use self::findings::{Cause, Evidence, Finding, STALLED_SECONDS, Severity, findings};
+pub use self::keys::{BlockingKeyView, KeyConsumer, KeyFigures, KeySettingsView};
 pub use self::messages::{
     MESSAGES_PATH, MessagePage, MessageState, Peek, Peeked, QueueRef, Redrive, Redriven, SendOutcome, Sent, SkipReason,
     Skipped, TargetCount,

@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use moorline_model::admin::{Alarm, ConsumerStats};
 use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId, QueueId};
-use moorline_queue::{ConsumerId, Cursor, Depth, Listing, MessageRange, QueueSection, RestoreBatch, Seq, StreamId};
+use moorline_queue::{
+    BlockingKey, ConsumerId, Cursor, Depth, Listing, MessageRange, QueueSection, RestoreBatch, Seq, StreamId,
+};
 use moorline_replication::{Hello, MemberCall, MemberReport, RaftAnswer};
 use serde::{Deserialize, Serialize};
 
@@ -75,6 +77,11 @@ pub(crate) enum PeerCall {
     },
     /// Since version 2.
     History(Subject),
+    /// Since version 2.
+    BlockingKeys {
+        group: GroupId,
+        queue: QueueId,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,6 +100,7 @@ pub(crate) enum PeerAnswer {
     Repeats(Vec<u64>),
     Batches(Vec<(EntryIndex, u32, Bodies)>),
     History(Vec<Point>),
+    BlockingKeys(Vec<BlockingKey>),
 }
 
 #[derive(Serialize, Deserialize)]

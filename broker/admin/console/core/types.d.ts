@@ -139,10 +139,28 @@ export interface Settings {
   delayed_retry?: { type: string; minMs?: Long; maxMs?: Long };
 }
 
+export interface KeySettings {
+  groups?: { enabled?: boolean; property?: string };
+  deduplication?: { windowMs: Long; property?: string };
+  lastValue?: { property: string };
+}
+
+export interface BlockingKey {
+  key: string | null;
+  consumer: { connection: number; connectedUnixMs: number; containerId: string; linkName: string } | null;
+  waiting: number;
+  unacknowledged: number;
+  delayed: number;
+  heldSinceUnixMs: number | null;
+}
+
 export interface Details extends Row {
   resource: string | null;
   creator: string | null;
   settings: Settings;
+  keySettings: KeySettings;
+  keyFigures: { groupKeys: number; rememberedIds: number; duplicates: number; replaced: number } | null;
+  blockingKeys: BlockingKey[];
   subscriptions: { topic: string; namespace?: string; exclude?: boolean; weight?: number; filter?: Filter }[];
   subscriptionCount: number;
   target: Target | null;

@@ -20,6 +20,7 @@ const LABELS = {
   ended: "Ended",
   filtered: "Not selected",
   full: "Full",
+  grouped: "Waiting in groups",
   ingressPaused: "Publishing paused",
   memoryLow: "Memory low",
   messagesMissed: "Messages missed",

@@ -44,6 +44,7 @@ export function filterOf({
 export function settingsCards(queue) {
   const { limits = {}, delayed_retry: retry, ...settings } = queue.settings;
   const period = (/** @type {Long | undefined} */ ms) => ms !== undefined && duration(Number(ms) / 1000);
+  const { groups, deduplication, lastValue } = queue.keySettings;
   const hasBound = limits.maxMessages !== undefined || limits.maxBytes !== undefined;
   const policy = facts([
     ["Access", settings.access_type === "Exclusive" ? "Exclusive: one consumer at a time" : "Shared among consumers"],
@@ -57,6 +58,12 @@ export function settingsCards(queue) {
     ["Delivery limit", settings.delivery_limit ?? "None"],
     ["Consumer timeout", period(settings.consumer_timeout_ms)],
     ["Delayed retry", retry && [retry.type, period(retry.minMs), period(retry.maxMs)].filter(Boolean).join(" · ")],
+    ["Groups", groups?.enabled === false ? "Off" : keySource(groups?.property, "group-id")],
+    [
+      "Deduplication",
+      deduplication && [keySource(deduplication.property, "message-id"), `, for ${period(deduplication.windowMs)}`],
+    ],
+    ["Last values", lastValue && keySource(lastValue.property)],
   ]);
   const routes = facts([
     ["Topics", list(queue.subscriptions.map(rule), queue.subscriptionCount) || "None"],
@@ -77,6 +84,14 @@ export function settingsCards(queue) {
       ),
     h("div.pair", {}, card("Settings", null, policy), card("Routes and storage", null, routes)),
   ];
+}
+
+/**
+ * @param {string | undefined} property
+ * @param {string} [field] What is read where no property is named.
+ */
+function keySource(property, field) {
+  return property === undefined ? `By ${field}` : ["By the property ", h("code", {}, name(property))];
 }
 
 /** @param {Details["subscriptions"][0]} subscription */

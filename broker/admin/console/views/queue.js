@@ -9,6 +9,7 @@ import { answered, badge, empty, heading, name, tiles } from "../parts/basics.js
 import { Charts } from "../parts/chart.js";
 import { consumerTable } from "../parts/consumers.js";
 import { findingNotices } from "../parts/findings.js";
+import { blockingKeysCard, keyTiles } from "../parts/keys.js";
 import { Messages } from "../parts/messages.js";
 import { kindOf } from "../parts/queue.js";
 import { redrive } from "../parts/redrive.js";
@@ -96,6 +97,7 @@ export function queue(page) {
     charts.draw(history.data, samplesOf(queue.id)),
     h("div.toolbar", {}, choice("Details", TABS, tab, choose)),
     tab === "consumers" && h("div.card", { key: "consumers" }, consumerTable(page, queue.receivers)),
+    tab === "consumers" && blockingKeysCard(queue),
     tab === "messages" && (mayOperate() ? messages.draw(queue) : empty("Reading messages takes admin: Operate")),
     tab === "settings" && h("div.stack", {}, settingsCards(queue)),
   ];
@@ -130,7 +132,8 @@ function origin(queue) {
 }
 
 /** @param {Details} queue */
-function figures({ figures, consumers, settings }) {
+function figures(queue) {
+  const { figures, consumers, settings } = queue;
   const ready = figures && Math.max(0, figures.messages - figures.unacknowledged - figures.delayed);
   const { maxMessages, maxBytes, maxConsumers } = settings.limits ?? {};
   const waiting = [
@@ -144,5 +147,6 @@ function figures({ figures, consumers, settings }) {
     ["Oldest", duration(figures?.oldestAgeSeconds), null],
     ["Size", bytes(figures?.bytes), maxBytes !== undefined && `At most ${bytes(maxBytes)}`],
     ["Consumers", count(consumers), maxConsumers !== undefined && `At most ${count(maxConsumers)}`],
+    ...keyTiles(queue),
   ]);
 }

@@ -8,6 +8,7 @@
 //! A handler is given one of these two, and never the broker. Each method leaves out what is not in the caller's
 //! namespace, so to a team another's queue is one that does not exist.
 
+mod blocking_keys;
 pub mod console;
 mod operation;
 mod scope;
@@ -19,14 +20,15 @@ use futures_util::{Stream, stream};
 use moorline_core::{Broker, QueuePages, queue_view, slot_of};
 use moorline_metadata::{Profile, QueueRecord};
 use moorline_model::admin::{
-    Alarm, ConnectionDetail, ConnectionView, ConsumerView, Explanation, LinkRole, LinkView, Listed, Listing, QueueView,
-    Quotas, TopicView,
+    Alarm, BlockingKeyView, ConnectionDetail, ConnectionView, ConsumerView, Explanation, LinkRole, LinkView, Listed,
+    Listing, QueueView, Quotas, TopicView,
 };
 use moorline_model::export::Export;
 use moorline_model::membership::ClusterView;
-use moorline_model::{Error, QueueId, Resource};
+use moorline_model::{AdminAccess, Error, QueueId, Resource};
 use moorline_registry::{CountConsumers, ListClients, ListLinks};
 
+use self::blocking_keys::blocking_keys;
 pub(crate) use self::operation::Operation;
 use self::scope::Scope;
 use crate::explain::{Question, explain};
@@ -128,6 +130,12 @@ impl Access {
             }
         }
         Ok(views)
+    }
+
+    /// A key is part of a message, so only a caller that may read messages gets its text.
+    pub async fn blocking_keys(&self, id: &str) -> Result<Vec<BlockingKeyView>, Error> {
+        let shows_keys = self.profile.as_ref().is_none_or(|profile| profile.admin == Some(AdminAccess::Operate));
+        blocking_keys(&self.broker, &*self.record(id).await?, shows_keys).await
     }
 
     pub fn topics(&self) -> Result<Vec<TopicView>, Error> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use moorline_core::Broker;
 use moorline_metadata::{QueueName, QueueRecord};
 use moorline_model::metrics::Labels;
-use moorline_model::{Limits, QueueId};
+use moorline_model::{Limits, Policy, QueueId};
 use moorline_queue::{QueueStats, Totals};
 use rustc_hash::FxHashSet;
 
@@ -136,6 +136,10 @@ impl Labelling {
 impl Labelled {
     pub fn limits(&self) -> Limits {
         self.record.settings().limits
+    }
+
+    pub fn policy(&self) -> Policy {
+        self.record.policy()
     }
 
     pub fn labels(&self) -> String {

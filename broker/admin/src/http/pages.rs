@@ -44,6 +44,7 @@ static FILES: &[(&str, &str)] = files![
     "parts/dialog.js",
     "parts/explanation.js",
     "parts/findings.js",
+    "parts/keys.js",
     "parts/messages.js",
     "parts/queue.js",
     "parts/redrive.js",

@@ -1,6 +1,7 @@
 //! `moorline list` and `moorline describe`.
 
 mod connections;
+mod keys;
 mod members;
 mod queues;
 mod topics;

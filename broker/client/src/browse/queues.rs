@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use indicatif::HumanBytes;
 use moorline_model::admin::{
-    AlarmReason, CONNECTIONS_PATH, ConnectionView, ConsumerView, DeadLetterTarget, Evidence, Finding, LINKS_PATH,
-    LinkRole, LinkView, QUEUES_PATH, QueueKind, QueueView, dead_letter_queues, findings,
+    AlarmReason, BlockingKeyView, CONNECTIONS_PATH, ConnectionView, ConsumerView, DeadLetterTarget, Evidence, Finding,
+    LINKS_PATH, LinkRole, LinkView, QUEUES_PATH, QueueKind, QueueView, dead_letter_queues, findings,
 };
 use moorline_model::{Limits, QueueId};
 use serde::Serialize;
 
-use super::{connections, print_list, print_part, within};
+use super::{connections, keys, print_list, print_part, within};
 use crate::named::{self, Named};
 use crate::words::{age, joined, messages, or_dash, span, unix_ms};
 use crate::{Admin, Format, Table, output};
@@ -31,6 +31,7 @@ struct QueueDescription {
     view: QueueView,
     findings: Vec<Finding>,
     receivers: Vec<ConsumerView>,
+    blocking_keys: Vec<BlockingKeyView>,
     senders: Vec<ConnectionView>,
     /// The connections that have its client ID, attached or not.
     client_connections: Vec<ConnectionView>,
@@ -84,6 +85,12 @@ pub(super) async fn list_subscriptions(admin: &Admin, format: Format) -> anyhow:
 pub(super) async fn describe(admin: &Admin, format: Format, named: &Named, kind: QueueKind) -> anyhow::Result<()> {
     let view = named.find(admin, Some(kind)).await?;
     let receivers: Vec<ConsumerView> = admin.get(&named::path(&view, "/consumers")).await?;
+    // A broker of the last release has neither keys nor this route.
+    let blocking_keys = if view.key_figures.group_keys > 0 {
+        admin.get(&named::path(&view, "/blocking-keys")).await?
+    } else {
+        Vec::new()
+    };
     let neighbours: Vec<QueueView> = admin.get(&within(QUEUES_PATH, Some(&view.namespace))).await?;
     let links: Vec<LinkView> = admin.get(&format!("{LINKS_PATH}?queue={}", view.id)).await?;
     let connections: Vec<ConnectionView> = admin.get(&within(CONNECTIONS_PATH, Some(&view.namespace))).await?;
@@ -108,6 +115,7 @@ pub(super) async fn describe(admin: &Admin, format: Format, named: &Named, kind:
             .map(|from| from.name.clone())
             .collect(),
         receivers,
+        blocking_keys,
         view,
     };
     format.show(&description, || {
@@ -117,6 +125,7 @@ pub(super) async fn describe(admin: &Admin, format: Format, named: &Named, kind:
         }
         description.findings.iter().try_for_each(|finding| output::line(format!("- {}.", finding.detail)))?;
         print_part("Consumers", &description.receivers, consumers_table)?;
+        print_part("Keys that hold it up", &description.blocking_keys, keys::table)?;
         print_part("Senders", &description.senders, connections::table)?;
         print_part("Connections of its client", &description.client_connections, connections::table)
     })
@@ -210,6 +219,7 @@ fn facts(QueueDescription { view, dead_letter_sources, .. }: &QueueDescription) 
     fact("Message TTL:", view.message_ttl_ms.map(duration));
     fact("Consumer timeout:", view.consumer_timeout_ms.map(duration));
     fact("Delivery limit:", view.delivery_limit.map(|limit| limit.to_string()));
+    keys::facts(view).into_iter().for_each(|(name, value)| fact(name, value));
     fact("Dead letters go to:", view.dead_letter.as_ref().map(dead_letter_target));
     fact("That queue holds:", live.dead_letter_queue.as_ref().map(|target| messages(target.messages)));
     fact("Dead letters of:", (!dead_letter_sources.is_empty()).then(|| joined(dead_letter_sources)));

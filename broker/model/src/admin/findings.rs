@@ -39,6 +39,7 @@ pub enum Cause {
     NoCredit,
     Unacknowledged,
     Filtered,
+    Grouped,
     Delayed,
     Redelivering,
     DeadLettersWaiting,
@@ -219,6 +220,9 @@ impl Findings {
             let (left, filters) = (are(ready), first_few(filters));
             let detail = format!("{left} left by the filters of the consumers with credit: {filters}");
             self.note(Cause::Filtered, if_stalled, detail);
+        } else if ready > 0 && queue.key_figures.group_keys > 0 && !open.is_empty() {
+            let detail = format!("Some consumers have credit, but {} waiting in groups that are busy", are(ready));
+            self.note(Cause::Grouped, Severity::Info, detail);
         }
     }
 }
@@ -290,6 +294,19 @@ mod tests {
         let at = |now_unix_ms| judged(&backlog(90, 1), Evidence { consumers, now_unix_ms, ..Evidence::default() });
         let expected = [Severity::Info, Severity::Info, Severity::Warning].map(|it| vec![(Cause::Unacknowledged, it)]);
         assert_eq!([0, 99_999, 100_000].map(at), expected);
+    }
+
+    #[test]
+    fn groups_explain_a_backlog_only_beside_a_consumer_with_credit() {
+        let (plain, mut grouped) = (backlog(0, 1), backlog(0, 1));
+        grouped.key_figures.group_keys = 2;
+        let with_credit = |queue, credit| {
+            let consumers = &[consumer(ConsumerStats { credit, ..Default::default() })];
+            judged(queue, Evidence { consumers, ..Evidence::default() })
+        };
+        assert_eq!(with_credit(&grouped, 5), [(Cause::Grouped, Severity::Info)]);
+        assert_eq!(with_credit(&grouped, 0), [(Cause::NoCredit, Severity::Info)]);
+        assert_eq!(with_credit(&plain, 5), []);
     }
 
     #[test]

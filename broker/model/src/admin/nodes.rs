@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Alarm, QueueLive};
+use super::{Alarm, KeyFigures, KeySettingsView, QueueLive};
 use crate::metrics::QueueTotals;
 use crate::{AccessType, DeadLetterStrategy, GroupId, Limits, Paused, Policy, QueueId, Subscription};
 
@@ -58,6 +58,8 @@ pub struct QueueView {
     pub message_ttl_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub consumer_timeout_ms: Option<u64>,
+    #[serde(flatten)]
+    pub key_settings: KeySettingsView,
     /// Unset where what fails goes to no other queue.
     pub dead_letter: Option<DeadLetterTarget>,
     pub subscriptions: Vec<Subscription>,
@@ -68,6 +70,8 @@ pub struct QueueView {
     pub delayed: u64,
     #[serde(default)]
     pub totals: QueueTotals,
+    #[serde(flatten)]
+    pub key_figures: KeyFigures,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub alarms: Vec<Alarm>,
     #[serde(flatten)]

@@ -6,8 +6,8 @@ use moorline_model::QueueId;
 use moorline_model::admin::ConsumerStats;
 use moorline_model::metrics::Latencies;
 use moorline_queue::{
-    ConsumerId, Depth, Dispatcher, GroupState, Listing, QueueSection, QueueStats, RestoreBatch, Seq, StreamId,
-    UnfinishedMove,
+    BlockingKey, ConsumerId, Depth, Dispatcher, GroupState, Listing, QueueSection, QueueStats, RestoreBatch, Seq,
+    StreamId, UnfinishedMove,
 };
 use moorline_replication::limits::CALL_TIMEOUT;
 
@@ -51,6 +51,17 @@ impl Group {
         }
     }
 
+    /// It needs cluster version 2, unless this pod leads.
+    pub async fn blocking_keys(&self, queue: QueueId) -> Option<Vec<BlockingKey>> {
+        if let Some(keys) = self.blocking_keys_if_leading(queue) {
+            return Some(keys);
+        }
+        match self.ask_leader(PeerCall::BlockingKeys { group: self.id(), queue }).await? {
+            PeerAnswer::BlockingKeys(keys) => Some(keys),
+            _ => None,
+        }
+    }
+
     /// How many messages of each lot a restore would pass over. It needs cluster version 2, unless this pod leads.
     pub async fn repeats(&self, restore_batches: Vec<RestoreBatch>) -> Option<Vec<u64>> {
         if let Some(repeats) = self.repeats_if_leading(&restore_batches) {
@@ -83,6 +94,10 @@ impl Group {
 
     pub(crate) fn consumers_if_leading(&self, queue: QueueId) -> Option<Consumers> {
         self.if_leading(|dispatcher, state| dispatcher.consumers(state, queue))
+    }
+
+    pub(crate) fn blocking_keys_if_leading(&self, queue: QueueId) -> Option<Vec<BlockingKey>> {
+        self.if_leading(|dispatcher, state| dispatcher.blocking_keys(state, queue))
     }
 
     fn if_leading<T>(&self, look: impl FnOnce(&Dispatcher, &GroupState) -> T) -> Option<T> {

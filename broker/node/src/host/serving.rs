@@ -110,6 +110,9 @@ async fn answer(host: &Host, caller: &Pod, call: PeerCall) -> Option<PeerAnswer>
             PeerAnswer::Listing(host.group(group)?.listing_if_leading(queue, section, among, most)?)
         }
         PeerCall::Consumers { group, queue } => PeerAnswer::Consumers(host.group(group)?.consumers_if_leading(queue)?),
+        PeerCall::BlockingKeys { group, queue } => {
+            PeerAnswer::BlockingKeys(host.group(group)?.blocking_keys_if_leading(queue)?)
+        }
         PeerCall::History(subject) => PeerAnswer::History(host.pod.history.lock().points(&subject, unix_ms())),
         PeerCall::Repeats { group, restore_batches } => {
             PeerAnswer::Repeats(host.group(group)?.repeats_if_leading(&restore_batches)?)

@@ -1,7 +1,7 @@
 //! A page of queues, and all about one.
 
 use moorline_model::Error;
-use moorline_model::admin::DeadLetterTarget;
+use moorline_model::admin::{BlockingKeyView, DeadLetterTarget, KeyFigures, KeySettingsView};
 use moorline_model::membership::GroupView;
 use moorline_model::{QueueId, Subscription, memory_home};
 use moorline_queue::QueueSettings;
@@ -67,6 +67,10 @@ pub(crate) struct Details {
     /// The container id of the client that made it.
     creator: Option<String>,
     settings: QueueSettings,
+    key_settings: KeySettingsView,
+    /// Unset while no leader is within reach.
+    key_figures: Option<KeyFigures>,
+    blocking_keys: Vec<BlockingKeyView>,
     /// The first few, of `subscription_count`.
     subscriptions: Vec<Subscription>,
     subscription_count: usize,
@@ -144,6 +148,8 @@ pub(crate) async fn show(access: Access, id: &str, query: NamespaceQuery) -> Res
     let receivers = diagnose_one(&access.broker, &mut entries[at]).await?;
     let (entry, cluster) = (&entries[at], access.cluster());
     let record = &entry.record;
+    let has_keys = entry.led().is_some_and(|view| view.key_figures.group_keys > 0);
+    let blocking_keys = if has_keys { access.blocking_keys(&id.to_string()).await? } else { Vec::new() };
     let mut sources: Vec<_> = entries.iter().filter(|source| source.target_ids().any(|target| target == id)).collect();
     sources.sort_unstable_by(|a, b| a.order().cmp(&b.order()));
     let link = |entry: &&Entry| QueueLink { id: entry.record.id, name: entry.name.clone() };
@@ -155,6 +161,9 @@ pub(crate) async fn show(access: Access, id: &str, query: NamespaceQuery) -> Res
         resource: record.declaration().map(|declaration| declaration.resource.clone()),
         creator: record.creation().map(|made| made.container_id.clone()).filter(|id| !id.is_empty()),
         settings: record.settings(),
+        key_settings: record.policy().into(),
+        key_figures: entry.led().map(|view| view.key_figures),
+        blocking_keys,
         subscriptions: record.subscriptions.iter().take(CONSOLE_PAGE_ROWS).cloned().collect(),
         subscription_count: record.subscriptions.len(),
         target: entry.target.clone(),

@@ -51,6 +51,7 @@ pub(super) fn routes() -> Vec<Route> {
         route(get, QUEUES_PATH, View, lists::queues),
         route(get, "/api/v1/queues/{id}", View, views::queue),
         route(get, "/api/v1/queues/{id}/consumers", View, views::consumers),
+        route(get, "/api/v1/queues/{id}/blocking-keys", View, views::blocking_keys),
         route(get, TOPICS_PATH, View, views::topics),
         route(get, CONNECTIONS_PATH, View, views::connections),
         route(get, "/api/v1/connections/{id}", View, views::connection),

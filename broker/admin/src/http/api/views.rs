@@ -5,8 +5,8 @@ use std::sync::Arc;
 use axum::extract::Path;
 use axum::{Extension, Json};
 use moorline_model::admin::{
-    AccessView, Alarm, ConnectionDetail, ConnectionView, ConsumerView, Explanation, LinkView, QueueView, Quotas,
-    RouteView, TopicView,
+    AccessView, Alarm, BlockingKeyView, ConnectionDetail, ConnectionView, ConsumerView, Explanation, LinkView,
+    QueueView, Quotas, RouteView, TopicView,
 };
 use moorline_model::membership::ClusterView;
 
@@ -37,6 +37,10 @@ pub(super) async fn queue(access: Viewing, Path(id): Path<String>) -> Answer<Que
 
 pub(super) async fn consumers(access: Viewing, Path(id): Path<String>) -> Answer<Vec<ConsumerView>> {
     Ok(Json(access.consumers(&id).await?))
+}
+
+pub(super) async fn blocking_keys(access: Viewing, Path(id): Path<String>) -> Answer<Vec<BlockingKeyView>> {
+    Ok(Json(access.blocking_keys(&id).await?))
 }
 
 pub(super) async fn topics(Extension(access): Viewing, query: Asked<ListQuery>) -> Answer<Vec<TopicView>> {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use moorline_model::Limits;
 use moorline_model::metrics::MetricType::{self, Counter, Gauge};
 use moorline_model::metrics::Page;
 use moorline_queue::QueueStats;
@@ -40,23 +39,45 @@ const METRICS: [Metric; 12] = [
     }),
 ];
 
-/// Only a queue that has the limit has the series.
-type Limit = (&'static str, &'static str, fn(Limits) -> Option<u64>);
+/// Only a queue that has the limit, or uses the feature, has the series.
+type OptionalMetric = (&'static str, MetricType, &'static str, fn(&Labelled) -> Option<u64>);
 
-const LIMITS: [Limit; 2] = [
-    ("moorline_queue_limit_messages", "The most messages that the queue may hold", |limits| limits.max_messages),
-    ("moorline_queue_limit_bytes", "The most bytes that the queue may hold", |limits| limits.max_bytes),
+const OPTIONAL_METRICS: [OptionalMetric; 6] = [
+    ("moorline_queue_limit_messages", Gauge, "The most messages that the queue may hold", |it| {
+        it.limits().max_messages
+    }),
+    ("moorline_queue_limit_bytes", Gauge, "The most bytes that the queue may hold", |it| it.limits().max_bytes),
+    ("moorline_queue_group_keys", Gauge, "The different group keys that its messages have", |it| {
+        Some(it.queue_stats.depth.group_keys).filter(|&keys| keys > 0 || it.policy().groups.is_some())
+    }),
+    ("moorline_queue_remembered_ids", Gauge, "The ids in its deduplication window", |it| {
+        deduplicates(it).then_some(it.queue_stats.depth.remembered_ids)
+    }),
+    ("moorline_queue_messages_duplicate_total", Counter, "Repeats that were confirmed and not stored", |it| {
+        deduplicates(it).then_some(it.queue_stats.depth.totals.duplicates)
+    }),
+    ("moorline_queue_messages_replaced_total", Counter, "Messages that a newer one of their key replaced", |it| {
+        Some(it.queue_stats.depth.totals.replaced).filter(|&replaced| replaced > 0 || it.policy().last_value.is_some())
+    }),
 ];
+
+/// `_AMQ_DUPL_ID` needs no setting.
+fn deduplicates(queue: &Labelled) -> bool {
+    let depth = &queue.queue_stats.depth;
+    depth.remembered_ids > 0 || depth.totals.duplicates > 0 || queue.policy().deduplication.is_some()
+}
 
 pub(super) fn pieces(queues: Vec<Labelled>) -> impl Iterator<Item = String> {
     let queues = Arc::new(queues);
-    let of_limits = queues.clone();
+    let of_optional = queues.clone();
     let levels = METRICS.into_iter().flat_map(move |(name, type_, help, read)| {
         samples(queues.clone(), (name, type_, help), move |queue| Some(read(&queue.queue_stats)))
     });
-    levels.chain(LIMITS.into_iter().flat_map(move |(name, help, read)| {
-        samples(of_limits.clone(), (name, Gauge, help), move |queue| read(queue.limits()))
-    }))
+    levels.chain(
+        OPTIONAL_METRICS
+            .into_iter()
+            .flat_map(move |(name, type_, help, read)| samples(of_optional.clone(), (name, type_, help), read)),
+    )
 }
 
 fn samples(
