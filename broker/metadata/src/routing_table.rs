@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use moorline_model::admin::Quotas;
 use moorline_model::{BUILT_IN_TOPICS, QueueId, is_memory};
-use moorline_queue::StreamId;
+use moorline_queue::{KeySettings, StreamId};
 use moorline_routing::{Filter, SubscriptionIndex, Subscriptions, TEMPORARY_TOPIC_PREFIX, own_queue_name};
 use rustc_hash::FxHashMap;
 
@@ -31,6 +31,8 @@ pub struct QueueEntry {
     /// The table's version when it last changed.
     revision: u64,
     filter: Option<Arc<Filter>>,
+    /// `None` stands for the defaults.
+    pub key_settings: Option<Arc<KeySettings>>,
 }
 
 impl QueueEntry {
@@ -365,8 +367,11 @@ impl RoutingTable {
             let namespace = self.namespace_mut(&key.namespace);
             namespace.queues.replace(ByName(record.clone()));
             namespace.count(&record, 1);
-            self.entries
-                .insert(record.id, QueueEntry { record, owner, changed_at: now, revision: self.version, filter });
+            let key_settings = KeySettings::of(&record.policy());
+            self.entries.insert(
+                record.id,
+                QueueEntry { record, owner, changed_at: now, revision: self.version, filter, key_settings },
+            );
         }
         before.map(|entry| entry.record)
     }

@@ -7,7 +7,7 @@ use moorline_log::Log;
 use moorline_metadata::RoutingTable;
 use moorline_model::admin::Listing;
 use moorline_model::{ClusterVersion, Error, GroupId, LinkId, NodeId, QueueId, Resource, ScopeId};
-use moorline_queue::StreamId;
+use moorline_queue::{Batch, StreamId};
 use moorline_registry::{Call, CatchUp, CountConsumers, EndScope, Release};
 use moorline_replication::ClusterError;
 use parking_lot::{Mutex, RwLock};
@@ -67,6 +67,14 @@ impl Node {
 
     pub fn id(&self) -> NodeId {
         self.cluster.node()
+    }
+
+    /// Gives a batch the keys that its queues want, unless some pod could not store them yet. It reads the table.
+    pub fn read_keys(&self, batch: &mut Batch) {
+        if self.cluster.version() >= ClusterVersion::SECOND {
+            let table = self.table.read();
+            batch.read_keys(|queue| table.entry(queue)?.key_settings.clone());
+        }
     }
 
     pub fn group(&self, id: GroupId) -> Group {

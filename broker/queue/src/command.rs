@@ -7,7 +7,7 @@ use bytes::Bytes;
 use moorline_model::{ClusterVersion, QueueId};
 use serde::{Deserialize, Serialize};
 
-use crate::{LetterNumbers, MoveId, MoveStep, QueueSettings, RestoreBatch, is_default};
+use crate::{KeyColumn, LetterNumbers, MoveId, MoveStep, QueueSettings, RestoreBatch, TieChange, is_default};
 
 /// A message's sequence number in its queue, counted from 0 and never reused.
 pub type Seq = u64;
@@ -97,6 +97,10 @@ impl Route {
     pub fn new(queue: QueueId, positions: Range<u32>) -> Self {
         Self { queue, start: positions.start, end: positions.end, unfiltered: false }
     }
+
+    pub fn positions(&self) -> Range<u32> {
+        self.start..self.end
+    }
 }
 
 impl From<StoredRoute> for Route {
@@ -158,6 +162,9 @@ pub enum Command {
         /// refusal has to be in the log, or the next leader would confirm a repeat of the batch. Since version 2.
         #[serde(default, skip_serializing_if = "is_default")]
         left_out: u32,
+        /// Since version 2.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        keys: Vec<KeyColumn>,
     },
     /// Records that consumers hold these messages, so that a later leader knows that they may have been seen.
     Deliver {
@@ -210,6 +217,9 @@ pub enum Command {
         sequence: u64,
         #[serde(rename = "lots")]
         restore_batches: Vec<RestoreBatch>,
+        /// Since version 2.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        keys: Vec<KeyColumn>,
     },
     /// Copies the cluster's version. The commands after it are applied by that version's rules. Since version 2.
     RaiseVersion {
@@ -223,6 +233,11 @@ pub enum Command {
     /// Removes every message that no consumer holds, and leaves the dead letters. Since version 2.
     PurgeMessages {
         queue: QueueId,
+    },
+    /// Records which consumers the leader has tied group keys to. Since version 2.
+    Tie {
+        queue: QueueId,
+        changes: Vec<TieChange>,
     },
 }
 

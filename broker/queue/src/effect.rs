@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::backlog::SharedPages;
 use crate::limits::REMOVAL_STEP_MESSAGES;
 use crate::merger::Merger;
-use crate::{Seq, StreamId, Totals};
+use crate::{Delivery, Seq, StreamId, Totals};
 
 /// What applying an entry did, for the leader's dispatcher. Followers ignore these.
 #[derive(Clone, Debug, PartialEq)]
@@ -28,6 +28,16 @@ pub enum Effect {
     Dropped {
         queue: QueueId,
         messages: Range<Seq>,
+    },
+    /// Messages have begun to wait for a time. Only a queue with group keys reports this.
+    Delayed {
+        queue: QueueId,
+        messages: Range<Seq>,
+    },
+    /// A message was replaced in the entry that stored it, so no browser has had the chance to see it.
+    Replaced {
+        queue: QueueId,
+        delivery: Box<Delivery>,
     },
     /// The next time at which a message expires or ends a delay may have changed.
     Rescheduled {
@@ -92,6 +102,8 @@ pub enum Refusal {
     /// The group's disks had no room for the batch, so the leader has left it out of the log. This names no queue. Since
     /// version 2.
     NoRoom,
+    /// The message's id or last-value key is over [`KEY_BYTES`](crate::limits::KEY_BYTES). Since version 2.
+    KeyTooLong,
 }
 
 /// The time of the entry that is being applied, and what it has done so far.
@@ -145,6 +157,10 @@ impl<'a> ApplyContext<'a> {
 
     pub fn dropped(&mut self, messages: Range<Seq>) {
         self.effects.push(Effect::Dropped { queue: self.queue, messages });
+    }
+
+    pub fn delayed(&mut self, messages: Range<Seq>) {
+        self.effects.push(Effect::Delayed { queue: self.queue, messages });
     }
 
     pub fn rescheduled(&mut self) {

@@ -20,6 +20,8 @@
 //! | excused | Of a failure: it raises the delivery count, but does not count against the delivery limit |
 //! | ring | A queue that drops its oldest messages when it is full |
 //! | letter, outbox | A dead letter, and where a queue keeps those until their target has them |
+//! | key | A message's group key, last-value key or id. A *selector key* is another thing: see [`Consumption::key`] |
+//! | tie | A group key's staying with one consumer |
 //! | move | Taking messages from one queue to another, as a redrive does |
 
 mod amount;
@@ -29,6 +31,7 @@ mod counts;
 mod dispatch;
 mod effect;
 mod export;
+mod keys;
 mod letters;
 pub mod limits;
 mod merger;
@@ -53,6 +56,7 @@ pub use command::{Ceiling, Command, Commit, DeliveryOptions, Head, Requeue, Rout
 pub use dispatch::{Admission, Candidate, Dispatcher, Proposal, Urgency};
 pub use effect::{Effect, Refusal, Refused};
 pub use export::{Cursor, ExportedRange, MessageRange, QueueSection, RestoreBatch, RestoreSource};
+pub use keys::{KeyColumn, KeySettings, TieChange, key_bytes_of};
 pub use letters::{Letter, LetterNumbers, LetterSource, Letters, Reason};
 pub use moves::{MoveId, MoveStep, UnfinishedMove};
 pub use protocol::{

@@ -1,5 +1,7 @@
 //! This crate's bounds.
 
+use std::ops::RangeInclusive;
+
 use crate::amount::Amount;
 
 /// An entry takes no more batches at this size, so that one sync does not delay other publishers for long.
@@ -46,6 +48,31 @@ pub(crate) const LISTING: Amount = Amount { messages: 1024, bytes: 4 << 20 };
 /// How far the dead letters of one queue may get ahead of their forwarding, before the queue is slowed.
 pub(crate) const FORWARDING_LAG: Amount = Amount { messages: OUTBOX.messages / 4, bytes: OUTBOX.bytes / 4 };
 
+/// How many messages of one group key a consumer is sent before its other keys have their turns.
+pub(crate) const KEY_TURN_MESSAGES: u64 = 64;
+
+/// How many group keys a queue ties to consumers. Further ones go by their hash. Consuming frees no ties, so once a Raft
+/// group has [`TIES_PER_GROUP`], its queues stop at [`TIES_IN_ANY_QUEUE`].
+pub(crate) const TIES_PER_QUEUE: u64 = 1 << 16;
+pub(crate) const TIES_PER_GROUP: u64 = 1 << 18;
+pub(crate) const TIES_IN_ANY_QUEUE: u64 = 1 << 10;
+
+/// What a search has passed over is forgotten once it is this much more than twice what waits.
+pub(crate) const STALE_RANKS: u64 = 4096;
+
+/// For each message that a filtered consumer is sent, it may look again at this many that it has passed over.
+pub(crate) const PASSED_PER_DISPATCHED: u64 = 8;
+
+/// How many keys that hold a queue up are reported, and among how many messages they are looked for.
+pub(crate) const REPORTED_KEYS: usize = 10;
+pub(crate) const REPORTED_KEY_SEARCH: usize = 8192;
+
+/// A message with more application properties than this gets an index of them while its keys are read.
+pub(crate) const UNINDEXED_PROPERTIES: usize = 32;
+
+/// What a key takes in a queue's memory, besides its bytes.
+pub(crate) const KEY_OVERHEAD_BYTES: u64 = 80;
+
 // Apply reads the constants below, so they are part of the stored format: replicas that differed in one would diverge.
 // To change one, branch on the state's cluster version.
 
@@ -82,3 +109,15 @@ pub(crate) const MOVE_SOURCES: usize = 4096;
 
 /// How long a rejected message waits in a queue that keeps it, so that a consumer that rejects all does not spin.
 pub const KEPT_REJECTION_DELAY_MS: u64 = 60_000;
+
+/// The longest id or last-value key, and how much of a group key counts. Since version 2, like all that follows.
+pub const KEY_BYTES: usize = 512;
+
+/// A removal of more messages than this leaves their keys to be freed in steps.
+pub(crate) const RELEASED_AT_ONCE: u64 = 1024;
+
+/// An id is freed a sixteenth of its window after it has left it, but within these bounds.
+pub(crate) const SWEEP_DELAY_MS: RangeInclusive<u64> = 500..=60_000;
+
+/// How many branches of one queue's window are swept for one command. Each has some thousand ids.
+pub(crate) const SWEPT_BRANCHES: usize = 8;

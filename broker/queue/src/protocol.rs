@@ -1,5 +1,6 @@
 //! What a connection and a group's leader say to each other. It is plain data, so the two need not share a pod.
 
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,10 +9,11 @@ use moorline_model::{Bodies, EntryIndex, GroupId, QueueId};
 use serde::{Deserialize, Serialize};
 
 use crate::command::Ceiling;
+use crate::ranges::count;
 use crate::resume::Claim;
 use crate::{
-    Command, DeliveryOptions, LetterNumbers, Letters, MoveStep, Refused, RestoreBatch, Resume, Route, Seniority, Seq,
-    Settlement, is_default,
+    Command, DeliveryOptions, KeyColumn, KeySettings, LetterNumbers, Letters, MoveStep, Refused, RestoreBatch, Resume,
+    Route, Seniority, Seq, Settlement, is_default,
 };
 
 /// Names a consumer within its stream.
@@ -56,6 +58,9 @@ pub struct Batch {
     /// If it is set, the leader refuses the batch unless the disks have room.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub needs_room: Option<RoomNeed>,
+    /// See [`Batch::read_keys`]. Since version 2.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) keys: Vec<KeyColumn>,
     /// The relay fills in this field and the next.
     #[serde(rename = "heard")]
     pub(crate) answered_below: u64,
@@ -81,6 +86,22 @@ pub enum RoomUse {
 impl Batch {
     pub fn new(sequence: u64, bodies: Bodies, routes: Vec<Route>) -> Self {
         Self { sequence, bodies, routes, ..Self::default() }
+    }
+
+    /// Reads the keys that the batch's queues want of its messages. Call it once the batch has its purpose, and only at
+    /// cluster version 2 or later. `settings_of` gives `None` for a queue with the defaults.
+    pub fn read_keys(&mut self, settings_of: impl Fn(QueueId) -> Option<Arc<KeySettings>>) {
+        let mut routes = Vec::from_iter(self.routes.iter().map(|route| (route.queue, route.start..route.end)));
+        if let Purpose::Restore(parts) = &self.purpose {
+            let mut start = 0;
+            for RestoreBatch { queue, message_ranges, .. } in parts {
+                let end = start + count(message_ranges.iter().map(|range| &range.numbers)) as u32;
+                routes.push((*queue, mem::replace(&mut start, end)..end));
+            }
+        }
+        routes.retain(|(_, positions)| !positions.is_empty());
+        let published = matches!(self.purpose, Purpose::Publish | Purpose::Transaction(_));
+        self.keys = KeyColumn::read_all(&self.bodies, &routes, settings_of, published);
     }
 }
 

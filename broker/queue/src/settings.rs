@@ -1,11 +1,13 @@
 //! A queue's settings, with every default filled in. They are stored by name.
 
+use std::sync::Arc;
+
 use moorline_model::{AccessType, ClusterVersion, DelayedRetry, Limits, Overflow, Paused, RetryType};
 use serde::{Deserialize, Serialize};
 
-use crate::{Reason, is_default};
+use crate::{KeySettings, Reason, is_default};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct QueueSettings {
     pub access_type: AccessType,
@@ -28,6 +30,9 @@ pub struct QueueSettings {
     /// The queue is deleted, and only its dead letters are left. Since version 2.
     #[serde(skip_serializing_if = "is_default")]
     pub ended: bool,
+    /// `None` stands for the defaults. Since version 2.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keys: Option<Arc<KeySettings>>,
 }
 
 /// Which messages a queue dead-letters, and with what guarantee. The forwarder decides where they go.
@@ -48,11 +53,19 @@ impl QueueSettings {
     /// These settings, reduced to what a group of that version can store.
     pub fn for_version(self, version: ClusterVersion) -> Self {
         match self.dead_lettering {
-            DeadLettering::Keep if version < ClusterVersion::SECOND => {
-                Self { dead_lettering: DeadLettering::None, ..self }
-            }
-            _ => self,
+            _ if version >= ClusterVersion::SECOND => self,
+            DeadLettering::Keep => Self { dead_lettering: DeadLettering::None, keys: None, ..self },
+            _ => Self { keys: None, ..self },
         }
+    }
+
+    pub(crate) fn keys(&self) -> &KeySettings {
+        self.keys.as_deref().unwrap_or(KeySettings::DEFAULT)
+    }
+
+    /// Whether a message that arrives can remove an older one that must then not go to a consumer too.
+    pub(crate) fn arrivals_remove(&self) -> bool {
+        self.overflows_into_letters() || self.keys().last_value_property.is_some()
     }
 
     /// Whether the queue forwards any dead letters to another.

@@ -32,6 +32,7 @@ impl Batch {
             }
         };
         fits_purpose
+            && self.keys.iter().all(|column| column.fits(bodies))
             && self.routes.iter().all(|route| fits(&(route.start..route.end)))
             && self.delivery_options.iter().all(|(positions, _)| fits(positions))
             && self.delivery_options.is_sorted_by(|(a, _), (b, _)| a.end <= b.start)

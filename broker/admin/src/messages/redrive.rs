@@ -223,7 +223,7 @@ impl<'a> Run<'a> {
                 Refusal::NoRoom => return Err(no_room(Shortage::Disk)),
                 Refusal::NoSuchQueue => SkipReason::TargetMissing,
                 Refusal::Paused => SkipReason::TargetPaused,
-                Refusal::MaxMessageBytes(_) => SkipReason::TooLarge,
+                Refusal::MaxMessageBytes(_) | Refusal::KeyTooLong => SkipReason::TooLarge,
                 Refusal::MaxMessages(_) | Refusal::MaxBytes(_) => SkipReason::TargetFull,
             };
             let rest = letters.split_off(positions.start as usize);
@@ -287,7 +287,7 @@ impl<'a> Run<'a> {
         let unusual = (0..).zip(letters).filter(|(_, letter)| letter.delivery_options != DeliveryOptions::default());
         copies.delivery_options = unusual.map(|(place, letter)| (place..place + 1, letter.delivery_options)).collect();
         let runs = letters.chunk_by(|a, b| a.position + 1 == b.position);
-        let positions = runs.map(|run| run[0].position..run[0].position + run.len() as u64).collect();
+        let positions: Vec<_> = runs.map(|run| run[0].position..run[0].position + run.len() as u64).collect();
         let (groups, bytes) = ((source.group, target.group), copies.bodies.data().len() as u64);
         if let Some(shortage) = broker.node.cluster.rooms().refusal_to_move(groups, &target.key.namespace, bytes) {
             return Err(no_room(shortage));
@@ -296,8 +296,10 @@ impl<'a> Run<'a> {
             namespace: target.key.namespace.as_str().into(),
             used_for: RoomUse::MovedFrom(source.group),
         });
+        // A move within a group has this purpose. One between groups is given another, which reads the same keys.
+        copies.purpose = Purpose::Move(source.id, Vec::clone(&positions));
+        broker.node.read_keys(&mut copies);
         if target.group == source.group {
-            copies.purpose = Purpose::Move(source.id, positions);
             let group = broker.node.group(source.group);
             let stored = group.store(broker.node.cluster.new_stream(), copies);
             return Ok(timeout(STORAGE_TIMEOUT, stored).await.map_err(|_| unfinished())?.pop());

@@ -3,6 +3,7 @@
 mod death;
 mod envelope;
 mod header;
+mod key_fields;
 mod redrive;
 mod rejection;
 mod sections;
@@ -16,6 +17,7 @@ mod view_tests;
 pub use death::{Death, EXCHANGE, ExchangeRoute, ROUTING_KEY, has_died_of, times_died_of, would_loop};
 pub use envelope::{Envelope, with_delivery_time};
 pub use header::Header;
+pub use key_fields::KeyFields;
 pub use redrive::{LastDeath, redriven_message};
 pub use rejection::{rejection_annotations, split_rejection};
 pub use sections::{Body, Properties, Sections};

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 
 use moorline_model::QueueId;
 use moorline_node::{DeadLetterRoute, DeadLetterRouter, DeadMessage};
+use moorline_queue::Batch;
 use moorline_queue::Drops;
 use moorline_runtime::{blocking, now};
 
@@ -43,6 +44,10 @@ impl DeadLetterRouter for LetterRouter {
                 Err(unmeasured) => self.broker.quotas.measure(&self.broker.node, unmeasured).await,
             }
         }
+    }
+
+    fn read_keys(&self, batch: &mut Batch) {
+        self.broker.node.read_keys(batch);
     }
 
     fn namespace_of(&self, source: QueueId) -> Option<Arc<str>> {

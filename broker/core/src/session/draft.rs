@@ -6,7 +6,7 @@ use std::ops::Range;
 use moorline_amqp::Envelope;
 use moorline_model::{BodiesBuilder, GroupId, QueueId};
 use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
-use moorline_queue::{Batch, DeliveryOptions, Route};
+use moorline_queue::{Batch, DeliveryOptions, Route, key_bytes_of};
 use moorline_runtime::unix_ms;
 
 /// A queue that a message goes to.
@@ -18,6 +18,8 @@ pub(crate) struct Target {
     pub unfiltered: bool,
     /// See [`Batch::nonblocking_queues`].
     pub nonblocking: bool,
+    /// The queue has settings for groups, deduplication or last values.
+    pub has_key_settings: bool,
 }
 
 /// A routed message.
@@ -39,6 +41,8 @@ pub(crate) struct Draft {
     open_routes: usize,
     delivery_options: Vec<(Range<u32>, DeliveryOptions)>,
     nonblocking_queues: BTreeSet<QueueId>,
+    /// What keys will take in the queues of the messages that go to several, which share their bodies but not their keys.
+    key_bytes: usize,
 }
 
 /// What a message asks of its queues.
@@ -58,7 +62,9 @@ impl Draft {
     /// What it takes in memory, but for the bookkeeping of each message.
     #[inline]
     pub fn bytes(&self) -> usize {
-        self.bodies.bytes() + (self.routes.len() + self.delivery_options.len()) * MESSAGE_OVERHEAD_BYTES as usize
+        self.bodies.bytes()
+            + self.key_bytes
+            + (self.routes.len() + self.delivery_options.len()) * MESSAGE_OVERHEAD_BYTES as usize
     }
 
     pub fn reserve(&mut self, bytes: usize) {
@@ -85,6 +91,11 @@ impl Draft {
                 }
                 _ => self.delivery_options.push((position..position + 1, delivery_options)),
             }
+        }
+        if let [_, others @ ..] = targets
+            && !others.is_empty()
+        {
+            self.key_bytes += others.len() * key_bytes_of(message, targets.iter().any(|to| to.has_key_settings));
         }
         let first_open = self.routes.len() - self.open_routes;
         let open = &mut self.routes[first_open..];

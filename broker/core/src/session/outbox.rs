@@ -20,7 +20,7 @@ use std::task::Context;
 use moorline_metadata::{QueueRecord, concerns_publisher};
 use moorline_model::{Error, ErrorKind, GroupId, LinkId, QueueId, TransactionId, is_memory};
 use moorline_node::{BatchSender, Client};
-use moorline_queue::limits::MESSAGE_OVERHEAD_BYTES;
+use moorline_queue::limits::{KEY_BYTES, MESSAGE_OVERHEAD_BYTES};
 use moorline_queue::{Purpose, Refusal, Refused, RoomNeed, RoomUse, Route, Transaction};
 use moorline_runtime::now;
 
@@ -183,7 +183,7 @@ impl PendingBatches {
         for (&id, group) in self.groups.iter_mut().filter(|(_, group)| !group.draft.is_empty()) {
             let contents = Contents::Messages { spans: mem::take(&mut group.spans), together: together.clone() };
             let draft = mem::take(&mut group.draft);
-            bytes += group.send((id, &self.namespace), draft, Purpose::Publish, contents, streams);
+            bytes += group.send(&self.broker, (id, &self.namespace), draft, Purpose::Publish, contents, streams);
         }
         self.count(bytes);
     }
@@ -200,8 +200,14 @@ impl PendingBatches {
         let contents = Contents::Commit { id, optional: deciding.as_ref().map(|it| it.optional.clone()) };
 
         let purpose = deciding.map_or(Purpose::Publish, Purpose::Transaction);
-        let bytes =
-            self.groups.entry(group).or_default().send((group, &self.namespace), draft, purpose, contents, streams);
+        let bytes = self.groups.entry(group).or_default().send(
+            &self.broker,
+            (group, &self.namespace),
+            draft,
+            purpose,
+            contents,
+            streams,
+        );
         self.count(bytes);
     }
 
@@ -376,6 +382,9 @@ impl PendingBatches {
                 "a message that it settled was no longer held: its queue took it back after its consumerTimeout or the \
                  loss of a pod, dropped it under DropOldest, or was deleted",
             ),
+            Refusal::KeyTooLong => Error::over_limit(format!(
+                "the message's id or last-value key is too long for {place}: it may have {KEY_BYTES} bytes"
+            )),
             Refusal::MaxMessages(most) => full("maxMessages", most),
             Refusal::MaxBytes(most) => full("maxBytes", most),
             Refusal::MaxMessageBytes(most) => {
@@ -411,7 +420,15 @@ fn is_left_out(refused: &Refused) -> bool {
 }
 
 fn is_overflow(reason: Refusal) -> bool {
-    !matches!(reason, Refusal::NoSuchQueue | Refusal::Paused | Refusal::NotHeld | Refusal::Grows | Refusal::Malformed)
+    !matches!(
+        reason,
+        Refusal::NoSuchQueue
+            | Refusal::Paused
+            | Refusal::NotHeld
+            | Refusal::Grows
+            | Refusal::Malformed
+            | Refusal::KeyTooLong
+    )
 }
 
 impl Drop for PendingBatches {
@@ -437,6 +454,7 @@ impl GroupOutbox {
     /// Returns the bytes that the batch is counted as.
     fn send(
         &mut self,
+        broker: &Broker,
         (group, namespace): (GroupId, &Arc<str>),
         draft: Draft,
         purpose: Purpose,
@@ -447,6 +465,7 @@ impl GroupOutbox {
             (draft.bytes(), matches!(purpose, Purpose::Publish) && draft.is_nonblocking());
         let mut batch = draft.finish();
         batch.purpose = purpose;
+        broker.node.read_keys(&mut batch);
         let used_for = if is_nonblocking { RoomUse::NonblockingQueues } else { RoomUse::OwnQueues };
         batch.needs_room = Some(RoomNeed { namespace: namespace.clone(), used_for });
         let bytes = draft_bytes + batch.bodies.len() as usize * MESSAGE_OVERHEAD_BYTES as usize;

@@ -407,6 +407,7 @@ impl Router<'_> {
             group: entry.record.group,
             queue,
             unfiltered: false,
+            has_key_settings: entry.key_settings.is_some(),
             nonblocking: entry.record.is_retained() || entry.record.key.namespace != self.client.namespace,
         })
     }

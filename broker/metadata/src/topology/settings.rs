@@ -1,7 +1,7 @@
 //! Fills in what a queue's policy leaves unset.
 
 use moorline_model::{AccessType, DeadLetterStrategy, Paused, is_memory};
-use moorline_queue::{DeadLettering, QueueSettings};
+use moorline_queue::{DeadLettering, KeySettings, QueueSettings};
 
 use super::{Holder, QueueRecord};
 use crate::limits::MEMORY_QUEUE_BYTES;
@@ -24,6 +24,7 @@ impl QueueRecord {
         // What fails there has nowhere further to go.
         let is_last_resort = self.is_last_resort();
         let (ended, paused) = (self.has_ended(), policy.paused.unwrap_or_default());
+        let keys = KeySettings::of(&policy);
         QueueSettings {
             access_type: policy.access_type.unwrap_or(default_access),
             limits,
@@ -46,6 +47,7 @@ impl QueueRecord {
             },
             paused: Paused { ingress: paused.ingress || ended, ..paused },
             ended,
+            keys,
         }
     }
 }

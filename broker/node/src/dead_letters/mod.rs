@@ -19,7 +19,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use moorline_model::{GroupId, QueueId};
-use moorline_queue::{Event, Reason, Request};
+use moorline_queue::{Batch, Event, Reason, Request};
 use tokio::sync::{Semaphore, mpsc};
 
 use self::round::{Backoff, Round};
@@ -59,6 +59,9 @@ pub trait DeadLetterRouter: Sync {
     /// source's target.
     fn address(&self, source: QueueId, messages: Vec<DeadMessage>)
     -> impl Future<Output = Vec<DeadLetterRoute>> + Send;
+
+    /// See [`Batch::read_keys`].
+    fn read_keys(&self, batch: &mut Batch);
 
     /// Whose room on the disks the source's letters take.
     fn namespace_of(&self, source: QueueId) -> Option<Arc<str>>;

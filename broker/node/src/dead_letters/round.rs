@@ -112,6 +112,7 @@ impl<C: DeadLetterRouter> Round<'_, C> {
         let send = |(group, letters): (GroupId, LetterBatch)| {
             let (numbers, mut batch) = (letters.numbers.clone(), letters.into_batch(&self.offer));
             batch.needs_room = needs_room.clone();
+            router.read_keys(&mut batch);
             let (routes, answer) = (batch.routes.clone(), streams.send(group, batch));
             async move { (group, numbers, routes, answer.await) }
         };

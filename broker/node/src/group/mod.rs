@@ -98,7 +98,12 @@ impl Group {
 
     /// What the messages of each queue take in this pod's copy.
     pub fn usage(&self) -> Vec<(QueueId, Usage)> {
-        self.0.core.lock().state.usage().collect()
+        let mut core = self.0.core.lock();
+        let mut usages = Vec::from_iter(core.state.usage());
+        if let Some(leading) = core.leading() {
+            usages.iter_mut().for_each(|(queue, usage)| usage.index_bytes += leading.dispatcher.grouping_bytes(*queue));
+        }
+        usages
     }
 
     /// Since when requests have been waiting for a leader, if they are.

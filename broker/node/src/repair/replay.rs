@@ -126,7 +126,7 @@ impl DataReplay {
                 queues
                     .iter_mut()
                     .flat_map(|(_, settings)| settings)
-                    .for_each(|settings| *settings = boundless(*settings));
+                    .for_each(|settings| *settings = boundless(settings.clone()));
             }
             Command::Enqueue { routes, commit, .. } => {
                 if let Some(commit) = commit.take() {
@@ -154,7 +154,10 @@ impl DataReplay {
             Command::Advance { .. } => return,
             // A move names its messages in its reservation, and none that follows a gap is made.
             Command::FinishMove { .. } => {}
-            Command::CloseStream { .. } | Command::ForgetIncarnations { .. } | Command::RaiseVersion { .. } => {}
+            Command::Tie { .. }
+            | Command::CloseStream { .. }
+            | Command::ForgetIncarnations { .. }
+            | Command::RaiseVersion { .. } => {}
         }
         tempered.push(command);
     }

@@ -66,6 +66,11 @@ impl Backlog {
         self.next
     }
 
+    /// From its first message to its last.
+    pub fn span(&self) -> Range<Seq> {
+        self.present.first().map_or(self.next, |first| first.start)..self.next
+    }
+
     pub fn messages(&self) -> u64 {
         self.present.count()
     }

@@ -3,13 +3,18 @@
 use std::ops::Range;
 
 use rangemap::{RangeMap, RangeSet};
+use rustc_hash::FxHashMap;
 
 use super::order::{Search, Unfinished, View, Waiting, messages_of};
 use crate::limits::SCAN_MESSAGES;
+use crate::queue::Queue;
 use crate::ranges::length;
+use crate::seq_set::SeqSet;
 use crate::{ConsumerId, Consumption, Delivery, Seniority, Seq, StreamId};
 
 pub(super) type ConsumerKey = (StreamId, ConsumerId);
+
+pub(super) type Consumers = FxHashMap<ConsumerKey, Consumer>;
 
 #[derive(Debug, Default)]
 pub(super) struct Consumer {
@@ -17,6 +22,9 @@ pub(super) struct Consumer {
     pub consumer_seniority: Seniority,
     pub limit: u64,
     pub dispatched: u64,
+    /// Group keys are spread over a consumer only from then on, or it would miss them all while its first credit is on
+    /// the way.
+    pub has_had_credit: bool,
     pub drain: Option<u64>,
     /// The unsettled messages, with the time at which each was dispatched.
     pub held: RangeMap<Seq, u64>,
@@ -34,10 +42,12 @@ pub(super) struct Consumer {
     /// The value last sent in [`Event::Activity`](crate::Event::Activity).
     pub told_active: Option<bool>,
     /// For a filtered consumer or a browser: the ranks that it would take, if they are still waiting.
-    wanted: View,
+    pub wanted: View,
     /// For a filtered consumer: the ranks that it has yet to scan. Each is scanned once, so a new message never causes
     /// a rescan of the backlog.
     unscanned: View,
+    /// The candidates of the scan that is under way.
+    being_scanned: SeqSet,
 }
 
 impl Consumer {
@@ -85,6 +95,16 @@ impl Consumer {
         if !self.has_view() {
             return waiting.first(most, search);
         }
+        self.first_wanted(waiting.messages(), most, search)
+    }
+
+    /// As [`Self::choose`], for a consumer that has a view.
+    pub fn first_wanted(
+        &mut self,
+        waiting: &SeqSet,
+        most: u64,
+        search: &mut Search,
+    ) -> Result<Option<Range<u64>>, Unfinished> {
         if self.scanning {
             return Ok(None);
         }
@@ -92,8 +112,8 @@ impl Consumer {
             view.arrange(search.queue, self.consumption.browse);
         }
         // A returned message is scanned again before any later one is dispatched.
-        let before = self.unscanned.first(waiting.messages(), 1, search)?.map_or(u64::MAX, |unscanned| unscanned.start);
-        let wanted = self.wanted.first(waiting.messages(), most, search)?;
+        let before = self.unscanned.first(waiting, 1, search)?.map_or(u64::MAX, |unscanned| unscanned.start);
+        let wanted = self.wanted.first(waiting, most, search)?;
         Ok(wanted.map(|wanted| wanted.start..wanted.end.min(before)).filter(|wanted| !wanted.is_empty()))
     }
 
@@ -109,6 +129,7 @@ impl Consumer {
             room -= length(&part);
             self.unscanned.remove(part.clone());
             self.wanted.remove(part.clone());
+            self.being_scanned.insert(messages_of(&part));
             candidates.push(messages_of(&part));
         }
         self.scanning |= !candidates.is_empty();
@@ -125,6 +146,25 @@ impl Consumer {
 
     pub fn finish_scan(&mut self, wanted: Vec<Range<Seq>>) {
         wanted.into_iter().for_each(|messages| self.wanted.add(messages));
-        self.scanning = false;
+        (self.scanning, self.being_scanned) = Default::default();
+    }
+
+    pub fn has_more_to_scan(&self) -> bool {
+        self.scanning || self.unscanned.count() > 0
+    }
+
+    /// Whether the consumer would take a waiting message, or has yet to say.
+    pub fn may_want(&self, queue: &Queue, seq: Seq) -> bool {
+        !self.consumption.filtered
+            || self.being_scanned.contains(seq)
+            || self.wanted.has(queue, seq)
+            || self.unscanned.has(queue, seq)
+    }
+
+    /// The candidates of the scan that is under way, without those that it has found `wanted`.
+    pub fn unwanted(&self, wanted: &[Range<Seq>]) -> SeqSet {
+        let mut unwanted = self.being_scanned.clone();
+        wanted.iter().for_each(|messages| unwanted.remove(messages.clone()));
+        unwanted
     }
 }

@@ -63,9 +63,23 @@ impl QueueDispatcher {
                 passed.push((key, priority));
                 continue;
             }
-            let Ok(chosen) = consumer.choose(&mut self.waiting, consumer.credit().min(turn), &mut search) else {
+            let most = consumer.credit().min(turn);
+            let mut grouping = self.grouping.as_deref_mut().filter(|_| !consumer.consumption.browse);
+            let (chosen, consumer) = match &mut grouping {
+                None => (consumer.choose(&mut self.waiting, most, &mut search), consumer),
+                Some(grouping) => (
+                    grouping.choose(key, &mut self.consumers, self.waiting.messages(), most, &mut search),
+                    self.consumers.get_mut(&key).expect("it has just asked"),
+                ),
+            };
+            let Ok(chosen) = chosen else {
                 self.is_searching = true;
-                passed.push((key, priority));
+                // Passing over a slow key takes long, and the key's own consumer must have its turns meanwhile.
+                if grouping.is_some() {
+                    self.rotation.join(key, priority)
+                } else {
+                    passed.push((key, priority))
+                }
                 continue;
             };
             let Some(ranks) = chosen else {
@@ -79,7 +93,8 @@ impl QueueDispatcher {
                 if consumer.scanning && !consumer.consumption.browse {
                     barriers.add(priority, consumer.scans_from);
                 }
-                consumer.in_rotation = consumer.scanning || consumer.key().is_none();
+                consumer.in_rotation =
+                    consumer.scanning || consumer.key().is_none() || grouping.is_some_and(|it| it.has_passed_over(key));
                 passed.extend(consumer.in_rotation.then_some((key, priority)));
                 continue;
             };
@@ -98,6 +113,7 @@ impl QueueDispatcher {
                 continue;
             }
             consumer.note_dispatched(ranks.clone());
+            grouping.into_iter().for_each(|grouping| grouping.note_dispatched(queue, key, &ranks));
             if !consumer.consumption.browse {
                 consumer.held.insert(messages.clone(), unix_ms);
                 self.timeouts.note_held(unix_ms, consumer.consumption.timeout_ms);
@@ -108,6 +124,11 @@ impl QueueDispatcher {
             self.rotation.join(key, priority);
         }
         passed.into_iter().rev().for_each(|(key, priority)| self.rotation.put_back(key, priority));
+        if let Some(grouping) = &mut self.grouping {
+            self.is_searching |= grouping.take_news();
+            context.pending.mark_ties(context.id, grouping.take_tie_changes());
+        }
+        self.add_replaced(&mut by_consumer);
         by_consumer.into_iter().for_each(|(key, deliveries)| self.deliver(key, deliveries, context));
         self.answer_drains(context.events);
     }
@@ -136,6 +157,24 @@ impl QueueDispatcher {
             }
             false
         });
+    }
+
+    /// Lets the browsers that have credit left, and so have seen all else, see the last values that never waited.
+    fn add_replaced(&mut self, by_consumer: &mut BTreeMap<ConsumerKey, Vec<Delivery>>) {
+        if self.replaced.is_empty() || self.is_searching {
+            return;
+        }
+        for (&key, browser) in
+            self.consumers.iter_mut().filter(|(_, it)| it.consumption.browse && !it.consumption.filtered)
+        {
+            let shown = &self.replaced[self.replaced.len().saturating_sub(browser.credit() as usize)..];
+            if !shown.is_empty() {
+                browser.dispatched += shown.len() as u64;
+                let deliveries = by_consumer.entry(key).or_default();
+                deliveries.extend_from_slice(shown);
+                deliveries.sort_by_key(|delivery| delivery.messages.start);
+            }
+        }
     }
 
     /// Sends deliveries to a consumer. Under a delivery limit a redelivery is withheld until the log has recorded it,

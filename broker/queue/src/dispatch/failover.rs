@@ -32,7 +32,7 @@ impl Dispatcher {
     /// Queues that have messages, and exclusive ones, dispatch nothing until all those pods have resumed or the grace
     /// period is over. Delivered messages that are then unclaimed are requeued as failed. Enqueues do not wait.
     pub fn take_over(state: &GroupState, incarnations: &[u64], unix_ms: u64) -> Self {
-        let occupied = state.queues.iter().filter(|(_, queue)| queue.backlog.messages() > 0);
+        let occupied = state.queues.iter().filter(|(_, queue)| queue.backlog.messages() > 0 || queue.has_keys());
         let mut dispatcher = Self {
             unix_ms,
             queue_dispatchers: occupied

@@ -4,7 +4,7 @@ mod consumer;
 mod consumer_stats;
 mod delivering;
 mod failover;
-mod keys;
+mod grouping;
 mod letter_offers;
 mod order;
 mod pending;
@@ -13,10 +13,12 @@ mod queue_dispatcher;
 mod reporting;
 mod requests;
 mod rotation;
+mod selector_keys;
 mod throttle;
 mod timeouts;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use moorline_model::{EntryIndex, QueueId};
 use rustc_hash::FxHashMap;
@@ -78,7 +80,7 @@ impl Dispatcher {
     pub fn handle_effect(&mut self, effect: Effect) {
         match effect {
             Effect::Configured { queue } => {
-                self.mark_dirty(queue).into_iter().for_each(QueueDispatcher::reconsider_expired);
+                self.mark_dirty(queue).into_iter().for_each(QueueDispatcher::note_configured);
             }
             Effect::Deleted { queue } => {
                 self.queue_totals.remove(&queue);
@@ -88,6 +90,13 @@ impl Dispatcher {
             Effect::Counted { queue, totals } => self.count(queue, totals),
             Effect::Waiting { queue, messages, again } => self.queue_dispatcher(queue).add_waiting(messages, again),
             Effect::Dropped { queue, messages } => self.queue_dispatcher(queue).drop_unheld(messages),
+            Effect::Delayed { queue, messages } => {
+                self.queue_dispatcher(queue)
+                    .grouping
+                    .iter_mut()
+                    .for_each(|grouping| grouping.note_delayed(messages.clone()));
+            }
+            Effect::Replaced { queue, delivery } => self.queue_dispatcher(queue).replaced.push(*delivery),
             Effect::Rescheduled { queue } => _ = self.queue_dispatcher(queue),
             Effect::DeadLettered { queue } => {
                 self.letter_offers.note_letters(queue);
@@ -145,7 +154,7 @@ impl Dispatcher {
     /// Dispatches what the requests, effects and time so far allow, and yields the events for the streams.
     pub fn poll_events(&mut self, state: &GroupState) -> impl Iterator<Item = (StreamId, Event)> {
         for id in self.throttle.review(state, self.unix_ms) {
-            let settings = state.queues.get(&id).map(|queue| queue.settings);
+            let settings = state.queues.get(&id).map(|queue| &queue.settings);
             let overflows = settings.is_some_and(|it| it.overflows_into_letters() || it.refuses_into_letters());
             // In-memory queues are bounded by their own budget, and never block a publisher.
             self.pending.block_publishers(id, overflows && !state.allows_gaps && self.throttle.is_throttled(id));
@@ -166,13 +175,17 @@ impl Dispatcher {
     /// The next entry to propose. Call this only once the previous entry is applied.
     pub fn take_proposal(&mut self) -> Proposal {
         let (entry, proposal) = self.pending.take();
-        // A message that is being moved must not go to a consumer too.
         for command in &proposal.commands {
-            if let Command::Enqueue { commit: Some(commit), .. } = command
-                && let Some((source, _, Settlement::Moved)) = commit.settlements.first()
-                && let Some(queue_dispatcher) = self.queue_dispatchers.get_mut(source)
-            {
-                queue_dispatcher.returns_in_entry = entry;
+            let Command::Enqueue { commit: Some(commit), .. } = command else { continue };
+            for (queue, messages, settlement) in &commit.settlements {
+                let Some(queue_dispatcher) = self.queue_dispatchers.get_mut(queue) else { continue };
+                if *settlement == Settlement::Moved {
+                    // A message that is being moved must not go to a consumer too.
+                    queue_dispatcher.returns_in_entry = entry;
+                } else if let Some(grouping) = &mut queue_dispatcher.grouping {
+                    grouping.note_settling(messages.clone(), entry);
+                    self.deferred.insert(*queue);
+                }
             }
         }
         proposal
@@ -202,29 +215,32 @@ impl Dispatcher {
         let Some(queue_dispatcher) = self.queue_dispatchers.get_mut(&id) else { return };
         queue_dispatcher.offer_unmatched();
         let queue = state.queues.get(&id);
-        if queue_dispatcher.consumers.is_empty() && queue.is_none_or(|queue| queue.backlog.messages() == 0) {
+        let is_empty = |queue: &Arc<Queue>| queue.backlog.messages() == 0 && !queue.has_keys();
+        if queue_dispatcher.consumers.is_empty() && queue.is_none_or(is_empty) {
             return self.remove_queue_dispatcher(id);
         }
         // Consumers may come before their queue is configured.
         let Some(queue) = queue else { return queue_dispatcher.answer_drains(&mut self.events) };
+        queue_dispatcher.begin_grouping(queue);
         // Consumers that have yet to resume may hold this queue's messages, or be more senior.
         if self.grace.is_some() && (queue_dispatcher.fresh_from > 0 || queue.settings.is_exclusive()) {
-            return;
+            return queue_dispatcher.replaced.clear();
         }
         for ((stream, consumer), messages) in queue_dispatcher.time_out(queue, self.unix_ms) {
             self.events.push((stream, Event::TimedOut { consumer, messages: messages.clone() }));
             self.record_settlement(state, id, messages, Settlement::RELEASED);
         }
-        self.dispatch(id, queue);
+        self.dispatch(id, queue, state.ties);
         self.set_timer(id, queue);
     }
 
-    fn dispatch(&mut self, id: QueueId, queue: &Queue) {
+    fn dispatch(&mut self, id: QueueId, queue: &Queue, ties_in_group: u64) {
         let Some(queue_dispatcher) = self.queue_dispatchers.get_mut(&id) else { return };
-        // The entry that is being synced may push messages out as dead letters, and those must not go to a consumer
-        // too.
-        let may_overflow = self.pending.is_syncing() && queue.settings.overflows_into_letters();
-        let waits = may_overflow || !self.pending.is_applied(queue_dispatcher.returns_in_entry);
+        let is_settling = queue_dispatcher.review_grouping(id, queue, &mut self.pending);
+        queue_dispatcher.grouping.iter_mut().for_each(|grouping| grouping.set_ties_in_group(ties_in_group));
+        // The entry that is being synced may replace messages, or push them out as dead letters.
+        let may_remove = self.pending.is_syncing() && queue.settings.arrivals_remove();
+        let waits = may_remove || !self.pending.is_applied(queue_dispatcher.returns_in_entry);
         let mut context =
             DispatchContext { id, queue, unix_ms: self.unix_ms, pending: &mut self.pending, events: &mut self.events };
         queue_dispatcher.release_withheld(&mut context);
@@ -238,7 +254,8 @@ impl Dispatcher {
             queue_dispatcher.dispatch(&mut context);
         }
         queue_dispatcher.arrivals_from = queue.backlog.next();
-        if waits || !queue_dispatcher.withholding.is_empty() {
+        queue_dispatcher.replaced = Vec::new();
+        if waits || is_settling || !queue_dispatcher.withholding.is_empty() {
             self.deferred.insert(id);
         }
     }

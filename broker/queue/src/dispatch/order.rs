@@ -22,6 +22,15 @@ pub(super) fn messages_of(ranks: &Range<u64>) -> Range<Seq> {
     first..first + length(ranks)
 }
 
+pub(super) fn message_of(rank: u64) -> Seq {
+    rank % LANE
+}
+
+/// The first rank of the next lower priority.
+pub(super) fn lane_end(rank: u64) -> u64 {
+    rank - rank % LANE + LANE
+}
+
 fn ranks_in(lane: u64, messages: &Range<Seq>) -> Range<u64> {
     lane * LANE + messages.start..lane * LANE + messages.end
 }
@@ -45,6 +54,13 @@ pub(super) struct Search<'a> {
 /// A search has used up its steps. What it has passed over is not looked at again.
 pub(super) struct Unfinished;
 
+impl Search<'_> {
+    pub fn spend(&mut self, steps: u64) -> Result<(), Unfinished> {
+        self.steps = self.steps.saturating_sub(steps);
+        if self.steps == 0 { Err(Unfinished) } else { Ok(()) }
+    }
+}
+
 /// Ranks at which there may be a message to dispatch.
 #[derive(Debug, Default)]
 pub(super) struct View(SeqSet);
@@ -56,6 +72,41 @@ impl View {
 
     pub fn remove(&mut self, ranks: Range<u64>) {
         self.0.remove(ranks);
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        self.0.add(&other.0);
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.count()
+    }
+
+    pub fn footprint_bytes(&self) -> u64 {
+        self.0.footprint_bytes()
+    }
+
+    /// Whether it has the message, sorted into its lane or not.
+    pub fn has(&self, queue: &Queue, seq: Seq) -> bool {
+        let priority = || queue.settings.priorities.then(|| queue.backlog.narrow_by_priority(&mut (seq..seq + 1)))?;
+        self.0.contains(seq) || priority().is_some_and(|priority| self.0.contains(lane_of(priority) * LANE + seq))
+    }
+
+    /// As [`Self::first`], for the ranks below `end`.
+    pub fn first_before(
+        &mut self,
+        end: u64,
+        waiting: &SeqSet,
+        most: u64,
+        search: &mut Search,
+    ) -> Result<Option<Range<u64>>, Unfinished> {
+        if !self.0.overlaps(&(0..end)) {
+            return Ok(None);
+        }
+        Ok(self
+            .first(waiting, most, search)?
+            .map(|ranks| ranks.start..ranks.end.min(end))
+            .filter(|ranks| !ranks.is_empty()))
     }
 
     /// Moves every message into the lanes that the queue's settings call for. Without `is_exact`, turning priorities off

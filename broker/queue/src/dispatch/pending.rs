@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::proposal::Proposal;
 use crate::limits::{ENTRY_BYTES, ENTRY_BYTES_PER_MESSAGE};
-use crate::{Command, Event, RoomNeed, Seq, StreamId};
+use crate::{Command, Event, RoomNeed, Seq, StreamId, TieChange};
 
 /// How soon the next entry should be proposed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,6 +51,7 @@ struct Marks {
     /// Rejections are written as separate commands, because one had annotations and they must keep their order.
     orders_rejections: bool,
     advance_until: Option<u64>,
+    ties: Vec<TieChange>,
 }
 
 #[derive(Debug, Default)]
@@ -101,6 +102,17 @@ impl PendingProposal {
     pub fn push_rejection(&mut self, queue: QueueId, messages: Vec<Range<Seq>>, annotations: Bytes) {
         self.marks.entry(queue).or_default().orders_rejections = true;
         self.commands.push(Command::Reject { queue, messages, annotations: Some(annotations) });
+    }
+
+    pub fn mark_ties(&mut self, queue: QueueId, mut changes: Vec<TieChange>) {
+        if !changes.is_empty() {
+            self.marks.entry(queue).or_default().ties.append(&mut changes);
+        }
+    }
+
+    /// The number of the entry that what is marked now will be in.
+    pub fn next_entry(&self) -> u64 {
+        self.taken + 1
     }
 
     pub fn mark_due(&mut self, queue: QueueId, unix_ms: u64) {
@@ -173,6 +185,7 @@ impl PendingProposal {
             proposal
                 .commands
                 .extend(marks.advance_until.map(|until_unix_ms| Command::Advance { queue, until_unix_ms }));
+            proposal.commands.extend((!marks.ties.is_empty()).then_some(Command::Tie { queue, changes: marks.ties }));
         }
         proposal.commands.append(&mut self.commands);
 

@@ -74,8 +74,17 @@ fn leave_out(command: &mut Command, bodies: &mut Bodies) {
         Command::Restore { stream, sequence, .. } => (*stream, *sequence, 0, None),
         _ => return,
     };
-    let (routes, delivery_options, letters) = Default::default();
+    let (routes, delivery_options, letters, keys) = Default::default();
     let left_out = mem::take(bodies).len();
-    *command =
-        Command::Enqueue { stream, sequence, routes, answered_below, delivery_options, letters, commit, left_out };
+    *command = Command::Enqueue {
+        stream,
+        sequence,
+        routes,
+        answered_below,
+        delivery_options,
+        letters,
+        commit,
+        left_out,
+        keys,
+    };
 }

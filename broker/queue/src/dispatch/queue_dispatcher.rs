@@ -3,19 +3,20 @@
 use std::mem;
 use std::ops::Range;
 
-use moorline_model::EntryIndex;
-use rustc_hash::FxHashMap;
+use moorline_model::{EntryIndex, QueueId};
 
-use super::consumer::{Consumer, ConsumerKey};
-use super::keys::KeyedConsumers;
+use super::consumer::{Consumer, ConsumerKey, Consumers};
+use super::grouping::Grouping;
 use super::order::Waiting;
+use super::pending::PendingProposal;
 use super::rotation::Rotation;
+use super::selector_keys::KeyedConsumers;
 use super::timeouts::Timeouts;
 use crate::limits::KEYED_CONSUMERS;
 use crate::queue::Queue;
 use crate::ranges::take_values;
 use crate::seq_set::SeqSet;
-use crate::{Seniority, Seq};
+use crate::{Delivery, Seniority, Seq};
 
 /// A message is waiting, expired, unclaimed or held by one consumer. If it is none of these, either the replicated
 /// state has it as delayed or reserved, or its settlement is in the pending proposal.
@@ -34,7 +35,7 @@ pub(super) struct QueueDispatcher {
     pub returns_in_entry: u64,
     /// The time of this queue's entry in the dispatcher's timers.
     pub timer: Option<u64>,
-    pub consumers: FxHashMap<ConsumerKey, Consumer>,
+    pub consumers: Consumers,
     /// The consumers that take messages, so not the browsers, most senior first.
     pub seniority: Vec<ConsumerKey>,
     /// The consumer that an exclusive queue last dispatched to.
@@ -55,6 +56,12 @@ pub(super) struct QueueDispatcher {
     pub draining: Vec<ConsumerKey>,
     pub withholding: Vec<ConsumerKey>,
     pub timeouts: Timeouts,
+    /// While the queue has group keys.
+    pub grouping: Option<Box<Grouping>>,
+    /// The consumers among which group keys are spread may have changed.
+    pub has_new_members: bool,
+    /// Last values that were replaced as they arrived, oldest first. Only browsers get them, in the next dispatch.
+    pub replaced: Vec<Delivery>,
     last_place: u64,
 }
 
@@ -63,10 +70,32 @@ impl QueueDispatcher {
     /// claim.
     pub fn inherit<'a>(queue: &Queue, reserved: impl Iterator<Item = &'a Range<Seq>>) -> Self {
         let (unclaimed, next) = (queue.delivered.clone(), queue.backlog.next());
-        let mut queue_dispatcher = Self { unclaimed, fresh_from: next, arrivals_from: next, ..Self::default() };
+        // A queue that has only ids left need not wait for the pods to resume.
+        let fresh_from = if queue.backlog.messages() > 0 || queue.keys().has_groups() { next } else { 0 };
+        let mut queue_dispatcher = Self { unclaimed, fresh_from, arrivals_from: next, ..Self::default() };
+        queue_dispatcher.begin_grouping(queue);
         reserved.for_each(|messages| queue_dispatcher.unclaimed.remove(messages.clone()));
         queue_dispatcher.waiting = Waiting::new(queue.waiting());
         queue_dispatcher
+    }
+
+    /// Call it after every entry that changes the queue, before a consumer can get or claim its new messages.
+    pub fn begin_grouping(&mut self, queue: &Queue) {
+        if self.grouping.is_none() && queue.has_keys() && queue.keys().has_groups() {
+            (self.grouping, self.has_new_members) = (Some(Box::new(Grouping::new(queue))), true);
+        }
+    }
+
+    /// Takes in what has been applied, and who has come and gone. Returns whether a key waits for a later entry.
+    pub fn review_grouping(&mut self, id: QueueId, queue: &Queue, pending: &mut PendingProposal) -> bool {
+        let Some(grouping) = &mut self.grouping else { return false };
+        let is_settling = grouping.note_applied(|entry| pending.is_applied(entry));
+        if mem::take(&mut self.has_new_members) {
+            grouping.follow_consumers(queue, &mut self.consumers);
+            pending.mark_ties(id, grouping.take_tie_changes());
+        }
+        self.grouping.take_if(|grouping| grouping.is_idle(queue));
+        is_settling
     }
 
     /// The seniority of a consumer that subscribes now.
@@ -89,10 +118,12 @@ impl QueueDispatcher {
         consumer.held.iter().for_each(|(_, &since)| self.timeouts.note_held(since, consumer.consumption.timeout_ms));
         self.reported = self.reported.filter(|_| !consumer.consumption.wants_activity);
         self.consumers.insert(key, consumer);
+        self.has_new_members = true;
     }
 
     pub fn cancel(&mut self, key: ConsumerKey) -> Option<Consumer> {
         self.rotation.leave(key);
+        self.has_new_members = true;
         for list in [&mut self.seniority, &mut self.with_view, &mut self.draining, &mut self.withholding] {
             list.retain(|&other| other != key);
         }
@@ -103,6 +134,7 @@ impl QueueDispatcher {
     pub fn set_credit(&mut self, key: ConsumerKey, limit: u64, drain: Option<u64>) -> bool {
         let Some(consumer) = self.consumers.get_mut(&key).filter(|consumer| !consumer.cancelled) else { return false };
         (consumer.limit, consumer.drain) = (limit, drain);
+        self.has_new_members |= limit > 0 && !mem::replace(&mut consumer.has_had_credit, true);
         if consumer.credit() > 0 && !mem::replace(&mut consumer.in_rotation, true) {
             self.rotation.join(key, consumer.consumption.priority);
         }
@@ -114,6 +146,7 @@ impl QueueDispatcher {
 
     pub fn add_waiting(&mut self, messages: Range<Seq>, again: bool) {
         self.waiting.add(messages.clone());
+        self.grouping.iter_mut().for_each(|grouping| grouping.note_waiting(&messages));
         for key in &self.with_view {
             // A browser sees each message only once.
             if let Some(consumer) =
@@ -167,12 +200,15 @@ impl QueueDispatcher {
     }
 
     /// Makes the expired messages wait again, since the queue's TTL may have been raised.
-    pub fn reconsider_expired(&mut self) {
+    pub fn note_configured(&mut self) {
+        self.grouping.iter_mut().for_each(|grouping| grouping.note_configured());
+        self.has_new_members = true;
         mem::take(&mut self.expired).iter().for_each(|messages| self.add_waiting(messages, true));
     }
 
     /// Forgets the messages in `span` that no consumer holds.
     pub fn drop_unheld(&mut self, span: Range<Seq>) {
+        self.grouping.iter_mut().for_each(|grouping| grouping.note_dropped(&span));
         self.waiting.remove(span.clone());
         self.expired.remove(span.clone());
         self.unclaimed.remove(span);
@@ -233,6 +269,7 @@ impl QueueDispatcher {
                 consumer.overdue.insert(messages.clone());
             }
             consumer.held.iter().for_each(|(_, &since)| self.timeouts.note_held(since, own_timeout_ms));
+            self.has_new_members |= !overdue.is_empty();
             timed_out.extend((!overdue.is_empty()).then_some((key, overdue)));
         }
         timed_out

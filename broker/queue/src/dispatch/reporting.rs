@@ -19,8 +19,16 @@ impl Dispatcher {
     }
 
     /// The few keys with the most waiting messages, most first.
-    pub fn blocking_keys(&self, _state: &GroupState, _queue: QueueId) -> Vec<BlockingKey> {
-        Vec::new()
+    pub fn blocking_keys(&self, state: &GroupState, queue: QueueId) -> Vec<BlockingKey> {
+        let Some((queue_dispatcher, queue)) = self.queue_dispatchers.get(&queue).zip(state.queues.get(&queue)) else {
+            return Vec::new();
+        };
+        queue_dispatcher.grouping.iter().flat_map(|it| it.blocking_keys(queue, &queue_dispatcher.consumers)).collect()
+    }
+
+    /// What the leader keeps in memory to dispatch the queue's groups.
+    pub fn grouping_bytes(&self, queue: QueueId) -> u64 {
+        self.queue_dispatchers.get(&queue).and_then(|it| it.grouping.as_ref()).map_or(0, |it| it.footprint_bytes())
     }
 
     /// In order of id.

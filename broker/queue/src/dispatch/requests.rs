@@ -36,14 +36,7 @@ impl Dispatcher {
                 self.subscribe((stream, consumer), queue, subscriber, None);
             }
             Request::Credit { consumer, limit, drain } => self.set_credit((stream, consumer), limit, drain),
-            Request::Scanned { consumer, wanted } => {
-                let key = (stream, consumer);
-                if let Some(consumer) =
-                    self.mark_dirty_for(key).and_then(|queue_dispatcher| queue_dispatcher.consumers.get_mut(&key))
-                {
-                    consumer.finish_scan(wanted);
-                }
-            }
+            Request::Scanned { consumer, wanted } => self.finish_scan(state, (stream, consumer), wanted),
             Request::Settle { consumer, messages, settlement } => {
                 self.settle(state, (stream, consumer), &[messages], settlement);
             }
@@ -87,6 +80,16 @@ impl Dispatcher {
         if !self.mark_dirty_for(key).is_some_and(|queue_dispatcher| queue_dispatcher.set_credit(key, limit, drain)) {
             self.events.extend(drain.map(|drain| (key.0, Event::Drained { consumer: key.1, drain })));
         }
+    }
+
+    fn finish_scan(&mut self, state: &GroupState, key: ConsumerKey, wanted: Vec<Range<Seq>>) {
+        let queue = self.queue_of.get(&key).and_then(|id| state.queues.get(id));
+        let Some(QueueDispatcher { consumers, grouping, .. }) = self.mark_dirty_for(key) else { return };
+        let Some(consumer) = consumers.get_mut(&key) else { return };
+        if let Some((grouping, queue)) = grouping.as_mut().zip(queue) {
+            grouping.note_scanned(queue, consumer, &wanted);
+        }
+        consumer.finish_scan(wanted);
     }
 
     pub(super) fn consumers_of(&self, stream: StreamId) -> Vec<ConsumerKey> {
@@ -160,6 +163,9 @@ impl Dispatcher {
             return Vec::new();
         };
         let taken = queue_dispatcher.take_claimed(key, messages, round, queue);
+        if let Some(grouping) = &mut queue_dispatcher.grouping {
+            taken.iter().for_each(|part| grouping.note_held(queue, part.clone(), key));
+        }
         for unmarked in taken.iter().flat_map(|part| queue.delivered.gaps(part.clone())) {
             self.pending.mark_delivered(id, unmarked);
         }
@@ -177,6 +183,12 @@ impl Dispatcher {
         if messages.is_empty() {
             return;
         }
+        let grouping = self.queue_dispatchers.get_mut(&queue).and_then(|it| it.grouping.as_mut());
+        let has_groups = grouping.is_some();
+        if let Some(grouping) = grouping {
+            messages.iter().for_each(|part| grouping.note_settling(part.clone(), self.pending.next_entry()));
+            self.deferred.insert(queue);
+        }
         match how {
             Settlement::Accepted | Settlement::Moved | Settlement::Rejected => {
                 let rejected = how == Settlement::Rejected;
@@ -187,10 +199,10 @@ impl Dispatcher {
                 if let Requeue::Seen { excused, .. } = &mut how {
                     *excused &= state.version() >= ClusterVersion::SECOND;
                 }
-                // If the returned message will be delayed, later ones need not wait for it.
+                // If the returned message will be delayed, later ones need not wait for it, unless they may be of its group.
                 let is_delayed =
                     |failed| state.queues.get(&queue).is_some_and(|it| it.settings.retry_delay_ms(failed, 1) > 0);
-                let keeps_place = !matches!(how, Requeue::Seen { failed, .. } if is_delayed(failed));
+                let keeps_place = has_groups || !matches!(how, Requeue::Seen { failed, .. } if is_delayed(failed));
                 let entry = self.pending.push_command(Command::Return { queue, messages, how });
                 if let Some(queue_dispatcher) = self.queue_dispatchers.get_mut(&queue).filter(|_| keeps_place) {
                     queue_dispatcher.returns_in_entry = entry;
@@ -234,13 +246,19 @@ impl Dispatcher {
             purpose,
             nonblocking_queues,
             needs_room,
+            keys,
             answered_below,
             claims,
         } = batch;
+        // The sender has seen the cluster version rise, perhaps before this leader has.
+        if !keys.is_empty() && state.version().is_first() {
+            self.pending.push_command(Command::RaiseVersion { to: ClusterVersion::SECOND });
+        }
         let bytes = bodies.data().len()
             + size_of_val(&routes[..])
             + size_of_val(&delivery_options[..])
-            + size_of_val(&claims[..]);
+            + size_of_val(&claims[..])
+            + keys.iter().map(|column| column.fan_out_bytes(&routes, bodies.len())).sum::<usize>();
         let nonblocking_queues =
             matches!(purpose, Purpose::Publish | Purpose::Transaction(_)).then_some(nonblocking_queues);
         let moved = |queue, messages: Vec<_>, step| {
@@ -268,7 +286,7 @@ impl Dispatcher {
                         .flat_map(|restore_batch| &mut restore_batch.message_ranges)
                         .for_each(|message_range| message_range.excused_count = 0);
                 }
-                let command = Command::Restore { stream, sequence, restore_batches };
+                let command = Command::Restore { stream, sequence, restore_batches, keys };
                 return self
                     .pending
                     .push_item(stream, StreamItem::Enqueue { command, bodies, bytes, nonblocking_queues, needs_room });
@@ -286,6 +304,7 @@ impl Dispatcher {
             letters,
             commit,
             left_out: 0,
+            keys,
         };
         self.pending.push_item(stream, StreamItem::Enqueue { command, bodies, bytes, nonblocking_queues, needs_room });
     }
@@ -340,7 +359,9 @@ impl Dispatcher {
         let queue_dispatcher = self.queue_dispatchers.get_mut(&queue)?;
         let consumer = queue_dispatcher.consumers.get_mut(&key)?;
         if !consumer.overdue.is_empty() || queue_dispatcher.is_handing_over {
+            let was_stuck = !consumer.overdue.is_empty();
             messages.iter().for_each(|part| take(&mut consumer.overdue, part, drop));
+            queue_dispatcher.has_new_members |= was_stuck && consumer.overdue.is_empty();
             self.dirty.insert(queue);
         }
         messages.iter().for_each(|part| take_held(&mut consumer.held, part));

@@ -71,7 +71,7 @@ impl Queue {
         (sizes.len(), None)
     }
 
-    /// Adds one message for each of `sizes`, which is not empty, with the range's history.
+    /// Adds one message for each of `sizes`, which is not empty, with the range's history. They have no keys yet.
     pub fn restore(
         &mut self,
         section: QueueSection,

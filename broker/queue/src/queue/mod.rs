@@ -11,7 +11,9 @@ mod timing;
 
 use std::iter;
 use std::ops::Range;
+use std::sync::LazyLock;
 
+use moorline_model::EntryIndex;
 use serde::Deserialize;
 
 use self::annotations::Annotations;
@@ -23,10 +25,11 @@ use crate::amount::Amount;
 use crate::backlog::{Arrival, Attributes, Backlog, Meter, Usage};
 use crate::counts::Counts;
 use crate::effect::ApplyContext;
+use crate::keys::{Mark, QueueKeys, Row};
 use crate::ranges::{length, narrow, split};
 use crate::schedule::Schedule;
 use crate::seq_set::SeqSet;
-use crate::{Delivery, DeliveryOptions, Depth, QueueSettings, Seq};
+use crate::{Delivery, DeliveryOptions, Depth, Effect, QueueSettings, Seq, TieChange};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "StoredQueue")]
@@ -56,6 +59,8 @@ pub(crate) struct Queue {
     pub received_letters: ReceivedLetters,
     /// It is a ring with more to drop than one entry may, and goes on at the next [`Queue::advance`].
     is_trimming: bool,
+    /// `None` while it would be empty.
+    keys: Option<Box<QueueKeys>>,
 }
 
 impl Queue {
@@ -69,6 +74,8 @@ impl Queue {
             oldest_unix_ms: self.backlog.oldest_unix_ms(),
             dead_letters: letters.messages,
             dead_letter_bytes: letters.bytes,
+            group_keys: self.keys().groups.count(),
+            remembered_ids: self.keys().ids.count(),
             ..Depth::default()
         }
     }
@@ -83,7 +90,29 @@ impl Queue {
         let letters = self.outbox.as_deref().map(Outbox::notes_bytes);
         usage.index_bytes += sets.into_iter().chain(counts).chain(times).chain(letters).sum::<u64>();
         usage.index_bytes += self.annotations.bytes() as u64;
+        usage.index_bytes += self.keys.as_ref().map_or(0, |keys| keys.footprint_bytes());
         usage
+    }
+
+    #[inline]
+    pub fn keys(&self) -> &QueueKeys {
+        static NONE: LazyLock<QueueKeys> = LazyLock::new(QueueKeys::default);
+        self.keys.as_deref().unwrap_or_else(|| &NONE)
+    }
+
+    /// Whether it has keys, ties or ids. Those may outlast its messages.
+    pub fn has_keys(&self) -> bool {
+        self.keys.is_some()
+    }
+
+    pub fn delayed(&self) -> &SeqSet {
+        self.delays.messages()
+    }
+
+    pub fn configure(&mut self, settings: QueueSettings) {
+        let before = std::mem::replace(&mut self.settings, settings);
+        self.keys.iter_mut().for_each(|keys| keys.follow(before.keys(), self.settings.keys()));
+        self.drop_empty_keys();
     }
 
     /// Its messages, and its dead letters.
@@ -131,6 +160,60 @@ impl Queue {
             context.waiting(waiting, false);
         }
         messages
+    }
+
+    /// Gives group keys to messages that were just stored. `seq_of` turns a position in their batch into a number.
+    pub fn add_group_keys(&mut self, rows: &[Row], seq_of: impl Fn(u32) -> Seq, context: &mut ApplyContext) {
+        let Some((first, last)) = rows.first().zip(rows.last()).filter(|_| !self.settings.keys().ignores_groups) else {
+            return;
+        };
+        let groups = &mut self.keys.get_or_insert_default().groups;
+        rows.iter().for_each(|row| _ = groups.push(seq_of(row.position), row.key, row.mark == Mark::EndsGroup));
+        self.report_delays(seq_of(first.position)..seq_of(last.position) + 1, context);
+    }
+
+    /// Gives a last-value key to a message that was just stored. Returns the message that had it last, if that is still here.
+    pub fn add_last_value_key(&mut self, seq: Seq, key: &[u8]) -> Option<Seq> {
+        let older = self.keys.get_or_insert_default().last_values.push(seq, key, false);
+        older.filter(|&older| self.backlog.present().contains(older))
+    }
+
+    /// Removes a message for which `entry` has stored a newer value, unless a consumer holds it.
+    pub fn replace(&mut self, seq: Seq, entry: EntryIndex, context: &mut ApplyContext) {
+        let message = seq..seq + 1;
+        if self.delivered.contains(seq) {
+            return self.keys.get_or_insert_default().replaced_while_held.insert(message);
+        }
+        let mut deliveries = Vec::new();
+        self.describe(message.clone(), 0, context.unix_ms, &mut deliveries);
+        let unseen = deliveries.pop().filter(|delivery| delivery.entry == entry && !self.delayed().contains(seq));
+        context.effects.extend(unseen.map(|it| Effect::Replaced { queue: context.queue, delivery: Box::new(it) }));
+        self.remove_replaced(message, context);
+    }
+
+    /// The size of the message that a new one with this last-value key would remove.
+    pub fn size_of_waiting_value(&self, key: &[u8]) -> Option<u32> {
+        let seq = self.keys().last_values.find(key)?.newest;
+        let waits = self.backlog.present().contains(seq) && !self.delivered.contains(seq);
+        waits.then(|| self.backlog.sizes(seq..seq + 1).next())?
+    }
+
+    /// Adds ids to the deduplication window, up to the first that is there already. Returns how many it added.
+    pub fn remember_ids<'a>(&mut self, ids: impl Iterator<Item = &'a [u8]>, unix_ms: u64) -> usize {
+        let added = self.keys.get_or_insert_default().ids.add_new(ids, unix_ms, self.settings.keys().window_ms());
+        self.drop_empty_keys();
+        added
+    }
+
+    pub fn forget_ids(&mut self, rows: &[Row]) {
+        self.keys.iter_mut().for_each(|keys| rows.iter().for_each(|row| keys.ids.remove(row.key)));
+        self.drop_empty_keys();
+    }
+
+    pub fn change_ties(&mut self, changes: &[TieChange]) {
+        let ties = &mut self.keys.get_or_insert_default().ties;
+        changes.iter().for_each(|change| ties.apply(change));
+        self.drop_empty_keys();
     }
 
     pub fn mark_unfiltered(&mut self, messages: Range<Seq>) {
@@ -194,6 +277,22 @@ impl Queue {
         }
     }
 
+    fn drop_empty_keys(&mut self) {
+        self.keys.take_if(|keys| keys.is_empty());
+    }
+
+    /// Tells the leader which of `messages` are delayed, since those hold up their groups.
+    fn report_delays(&self, messages: Range<Seq>, context: &mut ApplyContext) {
+        if !self.keys().groups.is_empty() {
+            self.delayed().within(messages).for_each(|part| context.delayed(part));
+        }
+    }
+
+    fn remove_replaced(&mut self, messages: Range<Seq>, context: &mut ApplyContext) {
+        context.totals.replaced += self.remove(messages.clone());
+        context.dropped(messages);
+    }
+
     fn dead_letters(&self) -> Amount {
         self.outbox.as_ref().map(|outbox| outbox.letters.amount()).unwrap_or_default()
     }
@@ -212,6 +311,10 @@ impl Queue {
 
     /// Removes those of `messages` that are present, and returns how many they were.
     fn remove(&mut self, messages: Range<Seq>) -> u64 {
+        if let Some(keys) = &mut self.keys {
+            keys.remove(&messages, self.backlog.present());
+            self.drop_empty_keys();
+        }
         self.annotations.remove(messages.clone());
         for set in [&mut self.delivered, &mut self.unfiltered, &mut self.expired_while_held] {
             set.remove(messages.clone());

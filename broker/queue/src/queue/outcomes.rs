@@ -46,7 +46,8 @@ impl Queue {
         for part in self.delays.messages().gaps(messages.clone()).collect::<Vec<_>>() {
             self.put_back(part, 0, context);
         }
-        self.remove_expired_while_held(messages, context);
+        self.remove_ended_while_held(messages, context);
+        self.report_delays(messages.clone(), context);
         context.rescheduled();
     }
 
@@ -82,17 +83,22 @@ impl Queue {
         }
     }
 
-    fn remove_expired_while_held(&mut self, messages: &Range<Seq>, context: &mut ApplyContext) {
+    /// Removes those that were replaced, or expired, while a consumer held them.
+    fn remove_ended_while_held(&mut self, messages: &Range<Seq>, context: &mut ApplyContext) {
+        for replaced in self.keys().replaced_while_held.within(messages.clone()).collect::<Vec<_>>() {
+            self.remove_replaced(replaced, context);
+        }
         for expired_while_held in self.expired_while_held.within(messages.clone()).collect::<Vec<_>>() {
             self.remove_dead(expired_while_held, Reason::Expired, context);
         }
     }
 
     fn put_back(&mut self, messages: Range<Seq>, due_unix_ms: u64, context: &mut ApplyContext) {
-        self.remove_expired_while_held(&messages, context);
+        self.remove_ended_while_held(&messages, context);
         for part in self.present(&messages) {
             if due_unix_ms > context.unix_ms {
-                self.delays.insert(part, due_unix_ms);
+                self.delays.insert(part.clone(), due_unix_ms);
+                self.report_delays(part, context);
                 context.rescheduled();
             } else {
                 context.waiting(part, true);

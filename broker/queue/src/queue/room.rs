@@ -44,6 +44,13 @@ impl Room {
         (sizes.len(), None)
     }
 
+    /// Counts one message if it fits once another, of the size given, has left for it. Otherwise says why not.
+    pub fn admit_in_place_of(&mut self, size: u32, replaced_size: Option<u32>) -> Option<Refusal> {
+        let before = self.taken;
+        self.release(replaced_size.map(Amount::of_one).unwrap_or_default());
+        self.admit(&[size]).1.inspect(|_| self.taken = before)
+    }
+
     pub fn forbid_pushing_out(&mut self) {
         self.makes_room = false;
     }

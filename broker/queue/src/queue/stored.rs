@@ -11,6 +11,7 @@ use super::outbox::{Outbox, ReceivedLetters};
 use crate::backlog::StoredBacklog;
 use crate::counts::StoredCounts;
 use crate::is_default;
+use crate::keys::QueueKeys;
 use crate::letters::Reason;
 use crate::packed::MALFORMED;
 use crate::schedule::Schedule;
@@ -54,6 +55,9 @@ pub(crate) struct StoredQueue {
     /// Since version 2.
     #[serde(skip_serializing_if = "is_default")]
     is_trimming: bool,
+    /// Since version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    keys: Option<Box<QueueKeys>>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -71,7 +75,7 @@ struct StoredOutbox {
 impl StoredQueue {
     pub fn new(queue: &Queue, version: ClusterVersion) -> Self {
         Self {
-            settings: queue.settings,
+            settings: queue.settings.clone(),
             backlog: StoredBacklog::new(&queue.backlog, version),
             delivered: StoredSet::new(&queue.delivered, version),
             failures: StoredCounts::new(&queue.failures, version),
@@ -93,6 +97,7 @@ impl StoredQueue {
             }),
             received_letters: queue.received_letters.clone(),
             is_trimming: queue.is_trimming,
+            keys: queue.keys.clone(),
         }
     }
 }
@@ -121,6 +126,7 @@ impl TryFrom<StoredQueue> for Queue {
             outbox: stored.outbox.map(|stored| outbox(stored).ok_or(MALFORMED)).transpose()?,
             received_letters: stored.received_letters,
             is_trimming: stored.is_trimming,
+            keys: stored.keys,
         })
     }
 }

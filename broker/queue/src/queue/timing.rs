@@ -13,6 +13,11 @@ use crate::{DeadLettering, Reason, Seq};
 impl Queue {
     /// No later than when [`Queue::advance`] next has something to do. If that is not after `unix_ms`, it does have.
     pub fn next_deadline(&self, unix_ms: u64) -> Option<u64> {
+        let for_keys = self.keys.as_ref().and_then(|keys| keys.next_deadline(self.settings.keys()));
+        self.next_deadline_of_messages(unix_ms).into_iter().chain(for_keys).min()
+    }
+
+    fn next_deadline_of_messages(&self, unix_ms: u64) -> Option<u64> {
         if self.is_trimming {
             return Some(0);
         }
@@ -74,6 +79,8 @@ impl Queue {
                 .gaps(messages.clone())
                 .for_each(|part| context.waiting(part, self.rounds.overlaps(&messages)));
         }
+        self.keys.iter_mut().for_each(|keys| keys.advance(until, self.settings.keys()));
+        self.drop_empty_keys();
         context.rescheduled();
     }
 

@@ -40,6 +40,15 @@ impl Bitmap {
         }
     }
 
+    pub fn add(&mut self, other: &Self) {
+        other.words.iter().enumerate().for_each(|(index, &mask)| self.set_word(index, mask, true));
+    }
+
+    #[inline]
+    pub fn contains(&self, bit: u64) -> bool {
+        self.words[(bit / WORD) as usize] >> (bit % WORD) & 1 == 1
+    }
+
     pub fn subtract(&mut self, other: &Self) {
         other.words.iter().enumerate().for_each(|(index, &mask)| self.set_word(index, mask, false));
     }

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use rangemap::RangeSet;
 
 use self::bitmap::{BLOCK, Bitmap};
-pub(crate) use self::stored::StoredSet;
+pub(crate) use self::stored::{StoredSet, newest_form};
 use crate::command::Seq;
 use crate::ranges::{ALL, length, narrow, overlap, within};
 
@@ -71,6 +71,20 @@ impl SeqSet {
         Some(found)
     }
 
+    #[inline]
+    pub fn contains(&self, seq: Seq) -> bool {
+        let Some(members) = self.0.as_deref() else { return false };
+        members
+            .bitmaps
+            .get(&block_of(seq))
+            .map_or_else(|| members.ranges.contains(&seq), |bitmap| bitmap.contains(seq % BLOCK))
+    }
+
+    /// The lowest number that is no member.
+    pub fn first_gap(&self) -> Seq {
+        self.first().filter(|first| first.start == 0).map_or(0, |first| first.end)
+    }
+
     pub fn overlaps(&self, messages: &Range<Seq>) -> bool {
         self.first_within(messages).is_some()
     }
@@ -123,6 +137,16 @@ impl SeqSet {
     pub fn take(&mut self, messages: &Range<Seq>, taken: impl FnMut(Range<Seq>)) {
         self.within(messages.clone()).for_each(taken);
         self.remove(messages.clone());
+    }
+
+    /// Adds the members of `other`, a bitmap at a time.
+    pub fn add(&mut self, other: &Self) {
+        let Some(other) = other.0.as_deref() else { return };
+        let members = self.0.get_or_insert_default();
+        other.ranges.iter().for_each(|range| members.set(range.clone(), true));
+        for (&start, bitmap) in &other.bitmaps {
+            members.change_block(start, |own| own.add(bitmap));
+        }
     }
 
     /// Removes the members of `other`, a bitmap at a time.

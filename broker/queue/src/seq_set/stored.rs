@@ -28,6 +28,19 @@ struct WithBitmaps {
     bitmaps: Vec<(Seq, Bytes)>,
 }
 
+/// For `serde(with)`, on a set that version 1 does not have.
+pub(crate) mod newest_form {
+    use super::{ClusterVersion, Deserialize, Deserializer, SeqSet, Serialize, Serializer, StoredSet};
+
+    pub fn serialize<S: Serializer>(set: &SeqSet, serializer: S) -> Result<S::Ok, S::Error> {
+        StoredSet::new(set, ClusterVersion::NEWEST).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<SeqSet, D::Error> {
+        StoredSet::deserialize(deserializer).map(|stored| stored.set)
+    }
+}
+
 impl StoredSet {
     pub fn new(set: &SeqSet, version: ClusterVersion) -> Self {
         Self { set: set.clone(), version }

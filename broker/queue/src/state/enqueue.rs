@@ -9,10 +9,12 @@ use std::sync::Arc;
 use moorline_model::{Bodies, QueueId};
 
 use super::GroupState;
+use super::admission::{KeyedRoom, Leading, check_ids};
 use crate::amount::Amount;
 use crate::backlog::{Arrival, Attributes};
 use crate::command::Ceiling;
 use crate::effect::ApplyContext;
+use crate::keys::BatchKeys;
 use crate::queue::{Queue, Room};
 use crate::{
     Commit, DeliveryOptions, LetterNumbers, MoveId, MoveStep, Refusal, Refused, Route, Seq, Settlement, UnfinishedMove,
@@ -32,6 +34,7 @@ pub(super) struct Incoming<'a> {
     commit: Option<&'a Commit>,
     /// How many messages the leader has left out for lack of room.
     pub left_out: u32,
+    pub keys: BatchKeys<'a>,
 }
 
 impl GroupState {
@@ -79,7 +82,7 @@ impl GroupState {
     ) -> Result<(), Refused> {
         let source = unfinished.id.source;
         self.queues.get(&source).ok_or(whole(Refusal::NotHeld))?;
-        self.check_commit(batch, commit, context)?;
+        self.check_commit(batch, batch.routes, commit, context)?;
         self.moves.check_turn(unfinished.id).map_err(whole)?;
         let messages: Vec<_> = commit.settlements.iter().map(|(_, messages, _)| messages.clone()).collect();
         self.change(source, context, |queue, context| {
@@ -111,12 +114,24 @@ impl GroupState {
         spared: &mut Vec<Refused>,
         context: &mut ApplyContext,
     ) -> Result<(), Refused> {
-        self.check_commit(batch, commit, context).inspect_err(|_| self.roll_back(batch, context))?;
+        let mut routes = Vec::new();
+        let checked = self.leave_out_duplicates(batch, commit, &mut routes, context.unix_ms);
+        let duplicates =
+            checked.and_then(|duplicates| self.check_commit(batch, &routes, commit, context).map(|()| duplicates));
+        let duplicates = duplicates.inspect_err(|_| {
+            for route in routes.iter().filter(|route| !commit.can_spare(route.queue)) {
+                self.forget_ids(batch, route.queue, route.positions());
+            }
+            self.roll_back(batch, context);
+        })?;
+        duplicates
+            .into_iter()
+            .for_each(|queue| self.change(queue, context, |_, context| context.totals.duplicates += 1));
         for (queue, messages, settlement) in &commit.settlements {
             self.settle(*queue, slice::from_ref(messages), settlement, context);
         }
 
-        for &route in batch.routes {
+        for route in routes {
             if commit.can_spare(route.queue) {
                 self.offer(batch, route, spared, context);
             } else {
@@ -131,6 +146,55 @@ impl GroupState {
         Ok(())
     }
 
+    /// Adds to `routes` those of a transaction without its duplicates, and puts their ids in the windows. Optional queues are
+    /// left for [`Self::offer`]. Returns the queue of each duplicate.
+    fn leave_out_duplicates(
+        &mut self,
+        batch: &Incoming,
+        commit: &Commit,
+        routes: &mut Vec<Route>,
+        unix_ms: u64,
+    ) -> Result<Vec<QueueId>, Refused> {
+        let mut duplicates = Vec::new();
+        for mut route in batch.routes.iter().copied() {
+            while route.start < route.end {
+                let leading = if commit.can_spare(route.queue) {
+                    Leading::New(route.positions())
+                } else {
+                    self.check_ids(batch, route, unix_ms)
+                };
+                route.start = match leading {
+                    Leading::New(positions) => routes.push_mut(Route { end: positions.end, ..route }).end,
+                    Leading::Duplicate => {
+                        duplicates.push(route.queue);
+                        route.start + 1
+                    }
+                    Leading::IdTooLong => {
+                        return Err(Refused {
+                            queue: route.queue,
+                            positions: route.positions(),
+                            reason: Refusal::KeyTooLong,
+                        });
+                    }
+                };
+            }
+        }
+        Ok(duplicates)
+    }
+
+    fn check_ids(&mut self, batch: &Incoming, route: Route, unix_ms: u64) -> Leading {
+        let ids = batch.keys.ids(route.queue, &route.positions());
+        match (!ids.is_empty()).then(|| self.queue_mut(route.queue)).flatten() {
+            Some(queue) => check_ids(queue, route.positions(), ids, unix_ms),
+            None => Leading::New(route.positions()),
+        }
+    }
+
+    fn forget_ids(&mut self, batch: &Incoming, queue: QueueId, positions: Range<u32>) {
+        let ids = batch.keys.ids(queue, &positions);
+        self.queue_mut(queue).into_iter().for_each(|queue| queue.forget_ids(ids));
+    }
+
     /// Requeues as failed the messages that a transaction would have settled.
     pub(super) fn roll_back(&mut self, batch: &Incoming, context: &mut ApplyContext) {
         for (queue, messages, _) in
@@ -141,7 +205,13 @@ impl GroupState {
     }
 
     /// Checks, without changing anything, that a transaction can be applied whole. Returns the first refusal.
-    fn check_commit(&self, batch: &Incoming, commit: &Commit, context: &ApplyContext) -> Result<(), Refused> {
+    fn check_commit(
+        &self,
+        batch: &Incoming,
+        routes: &[Route],
+        commit: &Commit,
+        context: &ApplyContext,
+    ) -> Result<(), Refused> {
         let has = |id: &QueueId, messages: &Range<Seq>| {
             let is_present = |queue: &Queue| queue.backlog.present().gaps(messages.clone()).next().is_none();
             let is_free = |queue: &Queue| !(commit.is_move() && queue.delivered.overlaps(messages));
@@ -159,30 +229,64 @@ impl GroupState {
             return Err(whole(Refusal::Grows));
         }
         let mut rooms = BTreeMap::new();
-        for &Route { queue: id, start, end, .. } in batch.routes {
+        for &Route { queue: id, start, end, .. } in routes {
             if commit.can_spare(id) {
                 continue;
             }
             let refused = |from, reason| Refused { queue: id, positions: from..end, reason };
             let queue = self.queues.get(&id).ok_or(refused(start, Refusal::NoSuchQueue))?;
-            let sizes = &batch.sizes[start as usize..end as usize];
+
             let room = rooms.entry(id).or_insert_with(|| {
-                let mut room = queue.room(self.memory_shares.of(id), sizes[0], context);
+                let mut room = queue.room(self.memory_shares.of(id), batch.sizes[start as usize], context);
                 room.release(freed.get(&id).copied().unwrap_or_default());
                 if commit.is_move() {
                     room.forbid_pushing_out();
                 }
-                room
+                KeyedRoom::new(room)
             });
-            if let (fitting, Some(reason)) = room.admit(sizes) {
+            if let (fitting, Some(reason)) = batch.admit(id, queue, start..end, room) {
                 return Err(refused(start + fitting as u32, reason));
             }
         }
         Ok(())
     }
 
-    /// Stores what the route's queue has room for.
+    /// Stores what the route's queue has room for, and has not had before.
     fn offer(&mut self, batch: &Incoming, mut route: Route, refused: &mut Vec<Refused>, context: &mut ApplyContext) {
+        if batch.keys.ids(route.queue, &route.positions()).is_empty() {
+            return self.offer_new(batch, route, refused, context);
+        }
+        while route.start < route.end {
+            let (id, first) = (route.queue, route.start..route.start + 1);
+            route.start = match self.check_ids(batch, route, context.unix_ms) {
+                Leading::New(positions) => {
+                    let mut turned_away = Vec::new();
+                    self.offer_new(batch, Route { end: positions.end, ..route }, &mut turned_away, context);
+                    for Refused { positions, reason, .. } in turned_away {
+                        self.forget_ids(batch, id, positions.clone());
+                        refuse(refused, id, positions, reason);
+                    }
+                    positions.end
+                }
+                Leading::Duplicate => {
+                    self.change(id, context, |_, context| context.totals.duplicates += 1);
+                    first.end
+                }
+                Leading::IdTooLong => {
+                    refuse(refused, id, first.clone(), Refusal::KeyTooLong);
+                    first.end
+                }
+            };
+        }
+    }
+
+    fn offer_new(
+        &mut self,
+        batch: &Incoming,
+        mut route: Route,
+        refused: &mut Vec<Refused>,
+        context: &mut ApplyContext,
+    ) {
         let id = route.queue;
         let Some(queue) = self.queues.get_mut(&id).map(Arc::make_mut) else {
             return refuse(refused, id, route.start..route.end, Refusal::NoSuchQueue);
@@ -196,13 +300,14 @@ impl GroupState {
             let next = queue.received_letters.next(letters.source);
             route.start = route.start.max(letters.numbers.partition_point(|&number| number < next) as u32);
         }
+        let mut room = KeyedRoom::new(room);
         while route.start < route.end {
             // Taking a later letter would make the refused one look like a repeat.
             if in_order && let Some(&Refused { reason, .. }) = refused.iter().rfind(|earlier| earlier.queue == id) {
                 refuse(refused, id, route.start..route.end, reason);
                 break;
             }
-            let (fitting, refusal) = room.admit(&batch.sizes[route.start as usize..route.end as usize]);
+            let (fitting, refusal) = batch.admit(id, queue, route.positions(), &mut room);
             if fitting > 0 {
                 batch.store(Route { end: route.start + fitting as u32, ..route }, queue, context);
                 route.start += fitting as u32;
@@ -217,7 +322,7 @@ impl GroupState {
                 route.start += 1;
             }
         }
-        queue.trim(&room.limits, context);
+        queue.trim(&room.room.limits, context);
     }
 }
 
@@ -239,13 +344,46 @@ impl<'a> Incoming<'a> {
         }
         let times = delivery_options.iter().filter(|(_, options)| options.has_times()).cloned().collect();
         let (sizes, last_attributes) = (bodies.sizes().collect(), RefCell::default());
-        Self { arrival, sizes, priorities, times, last_attributes, routes, letters, commit, left_out: 0 }
+        Self {
+            arrival,
+            sizes,
+            priorities,
+            times,
+            last_attributes,
+            routes,
+            letters,
+            commit,
+            left_out: 0,
+            keys: BatchKeys::default(),
+        }
     }
 
     fn exceeds(&self, ceiling: Ceiling, accepted: Amount) -> bool {
         let copies = || self.routes.iter().map(|route| u64::from(route.end - route.start)).sum::<u64>();
         let bytes = || self.sizes.iter().map(|&size| u64::from(size)).sum::<u64>();
         (ceiling.copies && copies() > accepted.messages) || (ceiling.bytes && bytes() > accepted.bytes)
+    }
+
+    fn admit(
+        &self,
+        id: QueueId,
+        queue: &Queue,
+        positions: Range<u32>,
+        room: &mut KeyedRoom<'a>,
+    ) -> (usize, Option<Refusal>) {
+        let keys = self.keys.last_values(id, &positions, queue.settings.keys());
+        room.admit(queue, &self.sizes, positions, keys)
+    }
+
+    /// Gives their keys to the messages at `positions`, which the queue has just stored from `first` on.
+    fn add_keys(&self, queue: &mut Queue, positions: Range<u32>, first: Seq, context: &mut ApplyContext) {
+        let seq_of = |position| first + Seq::from(position - positions.start);
+        queue.add_group_keys(self.keys.groups(context.queue, &positions), seq_of, context);
+        for row in self.keys.last_values(context.queue, &positions, queue.settings.keys()) {
+            if let Some(older) = queue.add_last_value_key(seq_of(row.position), row.key) {
+                queue.replace(older, self.arrival.entry, context);
+            }
+        }
     }
 
     fn attributes(&self, positions: Range<usize>) -> Attributes {
@@ -271,10 +409,13 @@ impl<'a> Incoming<'a> {
             queue.mark_unfiltered(messages.clone());
         }
         if self.commit.is_some_and(Commit::is_move) {
-            queue.mark_seen(messages);
+            queue.mark_seen(messages.clone());
         } else if let Some(letters) = self.letters {
-            queue.mark_seen(messages);
+            queue.mark_seen(messages.clone());
             queue.received_letters.note(letters.source, letters.numbers[end as usize - 1], context.unix_ms);
+        }
+        if !self.keys.is_empty() {
+            self.add_keys(queue, start..end, messages.start, context);
         }
     }
 }

@@ -9,6 +9,7 @@ use super::GroupState;
 use crate::amount::Amount;
 use crate::backlog::{Arrival, Attributes, SharedPages};
 use crate::effect::ApplyContext;
+use crate::keys::BatchKeys;
 use crate::limits::EXPORT_PAGE;
 use crate::queue::Queue;
 use crate::ranges::{ALL, length, split};
@@ -47,6 +48,7 @@ impl GroupState {
         restore_batches: &[RestoreBatch],
         arrival: Arrival,
         bodies: &Bodies,
+        keys: &BatchKeys,
         context: &mut ApplyContext,
     ) -> Vec<Refused> {
         let (sizes, mut position, mut refused) = (bodies.sizes().collect::<Vec<_>>(), 0, Vec::new());
@@ -68,7 +70,11 @@ impl GroupState {
                                 (fitting, _) => {
                                     part.end = part.start + fitting as Seq;
                                     let arrival = Arrival { ordinal: arrival.ordinal + position, ..arrival };
+                                    let first = queue.backlog.next();
                                     queue.restore(series.section, message_range, arrival, &sizes[..fitting], context);
+                                    if series.section == QueueSection::Messages {
+                                        restore_keys(queue, keys, position..position + fitting as u32, first, context);
+                                    }
                                     restored.insert(part.clone());
                                     None
                                 }
@@ -129,6 +135,15 @@ impl GroupState {
     /// repeats.
     pub fn begin_new_letter_series(&mut self, unix_ms: u64) {
         self.queues.values_mut().for_each(|queue| Arc::make_mut(queue).begin_new_letter_series(unix_ms));
+    }
+}
+
+/// A restored message replaces none, since the one that the queue has may be newer.
+fn restore_keys(queue: &mut Queue, keys: &BatchKeys, positions: Range<u32>, first: Seq, context: &mut ApplyContext) {
+    let seq_of = |position| first + Seq::from(position - positions.start);
+    queue.add_group_keys(keys.groups(context.queue, &positions), seq_of, context);
+    for row in keys.last_values(context.queue, &positions, queue.settings.keys()) {
+        queue.add_last_value_key(seq_of(row.position), row.key);
     }
 }
 

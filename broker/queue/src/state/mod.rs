@@ -1,5 +1,6 @@
 //! A data group's replicated state machine.
 
+mod admission;
 mod enqueue;
 mod export;
 mod memory_shares;
@@ -17,13 +18,14 @@ use self::enqueue::Incoming;
 use self::memory_shares::MemoryShares;
 use crate::backlog::{Arrival, Meter, Usage, live_bodies};
 use crate::effect::ApplyContext;
+use crate::keys::BatchKeys;
 use crate::merger::Merger;
 use crate::moves::Moves;
 use crate::queue::Queue;
 use crate::seq_set::SeqSet;
 use crate::{
     Command, Depth, Effect, Head, Listing, QueueSection, QueueSettings, Refused, RestoreSource, Seq, Settlement,
-    StreamId, UnfinishedMove,
+    StreamId, TieChange, UnfinishedMove,
 };
 
 /// Every member reaches the same state from the same entries. Serialized, it is the group's snapshot.
@@ -44,6 +46,8 @@ pub struct GroupState {
     pub(crate) moves: Moves,
     memory_shares: MemoryShares,
     pub(crate) allows_gaps: bool,
+    /// How many group keys all its queues have tied to consumers.
+    pub(crate) ties: u64,
 }
 
 impl GroupState {
@@ -71,13 +75,14 @@ impl GroupState {
                     letters,
                     commit,
                     left_out,
+                    keys,
                 } => {
                     let bodies = batches.next().expect("an entry has a batch for each enqueue");
                     let arrival = Arrival { entry, ordinal, origin: stream.origin(), unix_ms: head.unix_ms };
                     ordinal += bodies.len();
                     let (letters, commit) = (letters.as_deref(), commit.as_deref());
                     let mut batch = Incoming::new(arrival, bodies, routes, delivery_options, letters, commit);
-                    batch.left_out = *left_out;
+                    (batch.left_out, batch.keys) = (*left_out, BatchKeys::new(keys));
                     self.forget_refusals(*stream, *answered_below);
                     self.take_in_sequence(*stream, *sequence, &batch, context);
                 }
@@ -109,11 +114,11 @@ impl GroupState {
                     self.streams.remove(stream);
                     self.refusals.remove(stream);
                 }
-                Command::Restore { stream, sequence, restore_batches } => {
+                Command::Restore { stream, sequence, restore_batches, keys } => {
                     let bodies = batches.next().expect("an entry has a batch for each restore");
                     let arrival = Arrival { entry, ordinal, origin: stream.origin(), unix_ms: head.unix_ms };
                     ordinal += bodies.len();
-                    let refused = self.restore(restore_batches, arrival, bodies, context);
+                    let refused = self.restore(restore_batches, arrival, bodies, &BatchKeys::new(keys), context);
                     context.effects.push(Effect::Enqueued { stream: *stream, sequence: *sequence, refused });
                 }
                 Command::RaiseVersion { to } => {
@@ -127,6 +132,7 @@ impl GroupState {
                         false => messages.iter().for_each(|part| queue.release_reserved(part, context)),
                     });
                 }
+                Command::Tie { queue, changes } => self.tie(*queue, changes, context),
                 Command::ForgetIncarnations { except } => {
                     self.streams.retain(|stream, _| except.contains(&stream.incarnation));
                     self.refusals.retain(|stream, _| except.contains(&stream.incarnation));
@@ -146,7 +152,7 @@ impl GroupState {
     }
 
     pub fn settings(&self) -> impl Iterator<Item = (QueueId, QueueSettings)> {
-        self.queues.iter().map(|(&id, queue)| (id, queue.settings))
+        self.queues.iter().map(|(&id, queue)| (id, queue.settings.clone()))
     }
 
     pub fn depth(&self, queue: QueueId) -> Option<Depth> {
@@ -213,15 +219,17 @@ impl GroupState {
             return;
         }
         self.topology_version = version;
-        for &(id, settings) in queues {
+        for &(id, ref settings) in queues {
             if let Some(settings) = settings {
-                Arc::make_mut(self.queues.entry(id).or_default()).settings = settings;
+                Arc::make_mut(self.queues.entry(id).or_default()).configure(settings.clone());
                 context.effects.push(Effect::Configured { queue: id });
                 self.change(id, context, |queue, context| match settings.ended {
                     true => queue.discard_messages(context),
                     false => queue.trim(&settings.ring_limits(), context),
                 });
-            } else if let Some(depth) = self.queues.remove(&id).map(|queue| queue.depth()) {
+            } else if let Some(queue) = self.queues.remove(&id) {
+                let depth = queue.depth();
+                self.ties -= queue.keys().ties.count();
                 self.restored.remove(&id);
                 self.moves.forget_queue(id);
                 self.memory_shares.remove_queue(id);
@@ -238,6 +246,15 @@ impl GroupState {
         });
     }
 
+    fn tie(&mut self, id: QueueId, changes: &[TieChange], context: &mut ApplyContext) {
+        let Some(queue) = self.queues.get_mut(&id).map(Arc::make_mut) else { return };
+        self.ties -= queue.keys().ties.count();
+        queue.change_ties(changes);
+        self.ties += queue.keys().ties.count();
+        // The leader may have let go of the queue meanwhile.
+        context.effects.push(Effect::Rescheduled { queue: id });
+    }
+
     fn queue_mut(&mut self, id: QueueId) -> Option<&mut Queue> {
         self.queues.get_mut(&id).map(Arc::make_mut)
     }
@@ -252,7 +269,7 @@ impl GroupState {
 }
 
 fn is_occupied(queue: &Queue) -> bool {
-    queue.backlogs().any(|backlog| backlog.messages() > 0)
+    queue.has_keys() || queue.backlogs().any(|backlog| backlog.messages() > 0)
 }
 
 /// A namespace can restore backups of its own making, so what is remembered of them counts as its backlog.

@@ -95,6 +95,7 @@ impl<'de> Deserialize<'de> for GroupState {
         let loaded =
             |sources: BTreeMap<_, StoredSet>| sources.into_iter().map(|(source, it)| (source, it.set)).collect();
         let restored = restored.into_iter().map(|(id, sources)| (id, loaded(sources))).collect();
-        Ok(Self { queues, streams, refusals, topology_version, version, restored, moves, ..Self::default() })
+        let ties = queues.values().map(|queue| queue.keys().ties.count()).sum();
+        Ok(Self { queues, ties, streams, refusals, topology_version, version, restored, moves, ..Self::default() })
     }
 }

@@ -51,7 +51,7 @@ fn an_excused_failure_takes_no_try_from_a_message_nor_does_a_restore() {
         before.settle(1, 0, Settlement::EXCUSED);
         before.commit();
     }
-    let mut rig = Rig::with(before.state.queues[&QUEUE].settings);
+    let mut rig = Rig::with(before.state.queues[&QUEUE].settings.clone());
     rig.store(PUBLISHER, restoring(&export(&before)[..1]));
     rig.subscribe(1, PLAIN, 9);
     for count in [3, 4] {

@@ -1,13 +1,18 @@
 mod blame;
 mod chaos;
 mod client;
+mod deduplication;
 mod dispatching;
 mod export;
 mod failover;
+mod groups;
+mod groups_under_faults;
 mod growth;
 mod immediate;
 mod index;
-mod keys;
+
+mod keyed;
+mod last_values;
 mod letters;
 mod limits;
 mod moves;
@@ -17,6 +22,7 @@ mod properties;
 mod reading;
 mod rig;
 mod room;
+mod selector_keys;
 mod snapshots;
 mod throttle;
 mod timing;
@@ -28,6 +34,7 @@ use moorline_model::{
     AccessType, Bodies, ClusterVersion, DelayedRetry, EntryIndex, Limits, Overflow, Paused, QueueId, RetryType,
 };
 
+use self::keyed::*;
 use self::reading::*;
 use self::rig::*;
 use crate::*;

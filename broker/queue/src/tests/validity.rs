@@ -30,7 +30,15 @@ fn a_malformed_batch_is_refused_without_reaching_the_log_and_its_stream_goes_on(
     for batch in malformed {
         assert_eq!(reasons(&rig.store(PUBLISHER, batch)), [Refusal::Malformed]);
     }
-    rig.request(0, Request::Execute(Command::Restore { stream: rig.id(0), sequence: 0, restore_batches: Vec::new() }));
+    rig.request(
+        0,
+        Request::Execute(Command::Restore {
+            stream: rig.id(0),
+            sequence: 0,
+            restore_batches: Vec::new(),
+            keys: Vec::new(),
+        }),
+    );
     assert_eq!((rig.publish(&["c"]), rig.depth().messages), (vec![], 1));
 }
 

@@ -93,6 +93,9 @@ pub async fn forward_dead_letters(context: PodContext) {
 }
 
 impl DeadLetterRouter for PodContext {
+    /// These scenarios' messages are not AMQP, and have no keys.
+    fn read_keys(&self, _: &mut moorline_queue::Batch) {}
+
     async fn address(&self, source: QueueId, messages: Vec<DeadMessage>) -> Vec<DeadLetterRoute> {
         let target =
             &self.queues[if source == self.queues[&work(DEFAULT_SHARD)].id { DEAD_MESSAGE_QUEUE } else { DEAD }];

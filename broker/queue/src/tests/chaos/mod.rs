@@ -70,7 +70,7 @@ struct World {
 
 impl World {
     fn new(timed: bool, settings: QueueSettings) -> Self {
-        let mut rig = Rig::with(settings);
+        let mut rig = Rig::with(settings.clone());
         rig.set(TARGET, competing());
         rig.set(OUTPUT, QueueSettings { limits: at_most(6, Overflow::Reject), ..competing() });
         rig.set(REDRIVEN, QueueSettings { limits: at_most(4, Overflow::DropOldest), ..competing() });

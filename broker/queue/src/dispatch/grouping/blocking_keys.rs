@@ -1,0 +1,48 @@
+//! Finds the keys that hold a queue up, for `describe` and the console.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::gate::Gate;
+use crate::dispatch::consumer::Consumers;
+use crate::keys::Key;
+use crate::limits::{REPORTED_KEY_SEARCH, REPORTED_KEYS};
+use crate::queue::Queue;
+use crate::stats::BlockingKey;
+
+/// It runs under the group's lock, so besides the `parked` keys it looks only at those of the oldest unsettled and
+/// delayed messages.
+pub(super) fn report(gate: &Gate, parked: Vec<&Key>, queue: &Queue, consumers: &Consumers) -> Vec<BlockingKey> {
+    let mut oldest_unsettled = BTreeMap::new();
+    for (seq, key) in gate.holds.unsettled().take(REPORTED_KEY_SEARCH) {
+        oldest_unsettled.entry(key).or_insert(Some(seq));
+    }
+    for key in gate.holds.delayed().take(REPORTED_KEY_SEARCH).chain(parked) {
+        oldest_unsettled.entry(key).or_insert(None);
+    }
+    let counts = |key: &Key| gate.holds.of(key).map_or((0, 0), |hold| (hold.unsettled, hold.delayed.len() as u64));
+    let with_waiting = |(key, oldest): (&'_ Key, _)| {
+        let waiting = queue.keys().groups.find(key)?.messages.checked_sub(counts(key).0 + counts(key).1)?;
+        (waiting > 0).then(|| (Reverse(waiting), key.clone(), oldest))
+    };
+    let mut found = Vec::from_iter(oldest_unsettled.into_iter().filter_map(with_waiting));
+    found.sort_unstable();
+    found.truncate(REPORTED_KEYS);
+    let describe = |(Reverse(waiting), key, oldest): (Reverse<u64>, Key, Option<u64>)| {
+        let hold = gate.holds.of(&key);
+        let holder = hold.filter(|hold| hold.unsettled > 0).and_then(|hold| hold.holder);
+        BlockingKey {
+            key: as_text(&key),
+            consumer: holder.or_else(|| gate.member_at(gate.owner(&key, consumers, |_| true)?)),
+            waiting,
+            unacknowledged: hold.map_or(0, |hold| hold.unsettled),
+            delayed: hold.map_or(0, |hold| hold.delayed.len() as u64),
+            held_since_unix_ms: holder.and_then(|holder| consumers.get(&holder)?.held.get(&oldest?).copied()),
+        }
+    };
+    found.into_iter().map(describe).collect()
+}
+
+fn as_text(key: &[u8]) -> String {
+    str::from_utf8(key).map_or_else(|_| key.iter().map(|byte| format!("{byte:02x}")).collect(), str::to_owned)
+}
