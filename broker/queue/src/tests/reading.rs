@@ -25,8 +25,11 @@ pub fn batch_for<T: AsRef<[u8]>>(queue: QueueId, bodies: &[T]) -> Batch {
 }
 
 pub fn body_at(log: &[(Head, Vec<Bodies>)], entry: EntryIndex, ordinal: u64) -> String {
-    let body = log[entry.0 as usize].1.iter().flat_map(Bodies::iter).nth(ordinal as usize).unwrap();
-    String::from_utf8(body.to_vec()).unwrap()
+    let mut position = ordinal as u32;
+    let mut batches = log[entry.0 as usize].1.iter();
+    let batch =
+        batches.find(|batch| position.checked_sub(batch.len()).map(|later| position = later).is_none()).unwrap();
+    String::from_utf8(batch.get(position).to_vec()).unwrap()
 }
 
 pub fn expand(log: &[(Head, Vec<Bodies>)], deliveries: &[Delivery]) -> Vec<Got> {

@@ -37,7 +37,7 @@ impl Client {
 
     fn send(&mut self, group: GroupId, bytes: usize) -> Result<(), Error> {
         let (targets, need) = (
-            &[Target { group, queue: QueueId(1), unfiltered: false, nonblocking: false }],
+            &[Target { group, queue: QueueId(1), unfiltered: false, nonblocking: false, has_key_settings: false }],
             &Arc::new(Need::OwnTemporary),
         );
         let routed = RoutedMessage {
