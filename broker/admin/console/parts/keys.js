@@ -20,7 +20,7 @@ const COLUMNS = [
 
 /** @param {BlockingKey} key */
 function holder({ consumer }) {
-  if (!consumer) return h("small", {}, "No consumer");
+  if (!consumer) return h("small", {}, "Not held");
   return h(
     "div.subject",
     {},
