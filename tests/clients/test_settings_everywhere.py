@@ -92,6 +92,42 @@ def ingress(node):
     assert "paused.ingress" in node.producer.post(Message("refused", address=node.target)).error.description
 
 
+@scenario(accessType="NonExclusive", delayedRetry={"type": "All", "min": "1h"}, groups={"property": "customer"})
+def groups(node):
+    node.send(Message("failing", properties={"customer": "a"}))
+    node.consumer.receive().release()
+    node.await_figures(delayed=1)
+    yield
+    node.send(Message("behind", properties={"customer": "a"}), Message("other", properties={"customer": "b"}))
+    assert node.consumer.take_all() == ["other"]
+
+
+@scenario(delayedRetry={"type": "All", "min": "1h"}, groups={"enabled": False})
+def ungrouped(node):
+    node.send(Message("failing", group_id="a"))
+    node.consumer.receive().release()
+    node.await_figures(delayed=1)
+    yield
+    node.send(Message("behind", group_id="a"))
+    assert node.consumer.take_all() == ["behind"]
+
+
+@scenario(deduplication={"window": "1h"})
+def deduplication(node):
+    node.send(Message("first", id="a"))
+    yield
+    node.send(Message("repeat", id="a"), Message("other", id="b"))
+    assert node.consumer.take_all() == ["first", "other"]
+
+
+@scenario(lastValue={"property": "symbol"})
+def latest(node):
+    node.send(Message("old", properties={"symbol": "a"}), Message("other", properties={"symbol": "b"}))
+    yield
+    node.send(Message("new", properties={"symbol": "a"}))
+    assert node.consumer.take_all() == ["other", "new"]
+
+
 class Node:
     """A queue or a subscription that gets its policy from one kind of resource."""
 
