@@ -14,7 +14,8 @@ from support.waiting import PATIENCE_SECONDS
 
 SCRIPT = Path(__file__).parent / "rhea" / "scenarios.mjs"
 RIGHTS = {"publish": ANYTHING, "consume": ANYTHING, "create": CREATE_ALL}
-MANIFESTS = [queue("orders"), *profile("shop", **RIGHTS)]
+KEYED = queue("keyed", deduplication={}, lastValue={"property": "symbol"})
+MANIFESTS = [queue("orders"), KEYED, *profile("shop", **RIGHTS)]
 
 
 def node(scenario, url):
@@ -61,6 +62,11 @@ def test_a_delivery_time_holds_a_message_back_on_publish_and_on_requeue(url):
 
 def test_a_failed_delivery_comes_again(url):
     assert seen_by("redelivery", url) == [0, 1]
+
+
+def test_groups_deduplication_and_last_values_read_the_keys_that_it_writes(broker, url):
+    assert seen_by("keys", url) == ["a1", ["b1", "new"], "a2"]
+    broker.queue("keyed", messages=0)
 
 
 def test_a_refusal_reaches_the_application(url):

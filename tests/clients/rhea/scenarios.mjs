@@ -121,6 +121,23 @@ const scenarios = {
     return [waited, isDue(onRequeue)];
   },
 
+  async keys(connection) {
+    const holder = await consume(connection, { address: "keyed" }, { autoaccept: false, credit_window: 0 });
+    const order = (body, number) => ({ body, message_id: `${url.protocol}${number}`, group_id: body[0] });
+    const price = (body) => ({ body, application_properties: { symbol: "x" } });
+    await send(connection, "keyed", [order("a1", 1), order("a2", 2), order("b1", 3), order("b1 again", 3)]);
+    await send(connection, "keyed", [price("old"), price("new")]);
+    holder.receiver.add_credit(1);
+    const [held] = await holder.take(1);
+    const other = await consume(connection, { address: "keyed" });
+    const meanwhile = await other.bodies(2);
+    held.delivery.accept();
+    holder.receiver.add_credit(1);
+    const [next] = await holder.take(1);
+    next.delivery.accept();
+    return [held.message.body, meanwhile.sort(), next.message.body];
+  },
+
   async refusal(connection) {
     const receiver = connection.open_receiver("/queues/missing");
     await once(receiver, "receiver_error");
