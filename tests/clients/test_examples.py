@@ -107,6 +107,22 @@ def test_a_reply_comes_back_on_a_temporary_queue(serve):
     eventually(lambda: [(q["name"], q["messages"]) for q in broker.queues()] == [("quotes", 0)], "nothing to be left")
 
 
+def test_keys_keep_order_drop_a_repeat_and_keep_the_last_value(serve):
+    broker = serve("keys")
+    for _ in range(2):
+        assert run(broker, "keys/shop.py") == [
+            "first worker: ada placed",
+            "second worker: bob placed",
+            "second worker: bob paid",
+            "first worker: ada paid",
+            "payments: ada 30, bob 12",
+            "price now: tea 4",
+            "price now: rope 16",
+            "price update: tea 5",
+        ]
+    assert {q["name"]: q["messages"] for q in broker.queues()} == {"orders": 0, "payments": 0, "prices": 2}
+
+
 def test_the_jms_tour_works_and_leaves_nothing_behind(serve):
     broker = serve("jms")
     assert run(broker, "jms/tour.py") == [
