@@ -10,6 +10,7 @@
 - `-kept-log` and `-kept-snapshot`, from version 2: excused failures, a move, and ended and collecting queues.
 - `-paged`, from version 2: a snapshot with pages that two subscribers share, and packed ranges.
 - `-routed-log` and `-routed-snapshot`, from version 2: exchanges' routes, limits of 0, and a client's purge.
+- `-keys-log` and `-keys-snapshot`, from version 2: group keys, ties, a deduplication window and last values.
 
 `v1.last-everything` is from the release of version 1 itself. `v1-everything` is from an earlier build, which also wrote
 the fields that had their defaults.
@@ -19,11 +20,12 @@ To add a version's, run this file with MOORLINE_RECORD=v3.
 
 import os
 import shutil
+import uuid
 from datetime import date
 from pathlib import Path
 
 import pytest
-from proton import Condition, Message, symbol
+from proton import Condition, Message, symbol, ulong
 
 from support import everything, exchanges
 from support.links import refused
@@ -51,6 +53,14 @@ KEPT = [
     queue("scratch"),
     topic("sport", topic="sport"),
 ]
+KEYS = [
+    *profile("shop", publish=ANYTHING, consume=ANYTHING),
+    queue("grouped"),
+    queue("deduplicated", deduplication={"window": "87600h"}),
+    queue("latest", lastValue={"property": "symbol"}),
+    queue("scratch"),
+]
+IDS = ["order-1", "order-2", "no number", str(uuid.UUID(int=1 << 100)), uuid.UUID(int=7), ulong(7), b"\xff"]
 PAGED = [str(number * number) for number in range(2500)]
 AUDIT = {"address": "dsub://news/>", "name": "audit"}
 READER = {"address": "headlines", "name": "reader", "filters": {"s": selector("region = 'US'")}, **DURABLE}
@@ -195,7 +205,39 @@ def check_paged(broker):
     assert client.take_all("ranked") == [body for _, body in ranked]
 
 
+def values(*bodies):
+    return [Message(body, properties={"symbol": body[0]}) for body in bodies]
+
+
+def fill_keys(broker):
+    client = broker.connect("shop")
+    # Keys are tied only where there are several consumers.
+    assert client.receiver("grouped").drain() == []
+    client.send("grouped", *(Message(body, group_id=body[0]) for body in ("a1", "b1", "a2", "c1")), "no key")
+    _held, accepted = (receiver := client.receiver("grouped")).receive(), receiver.receive()
+    accepted.accept()
+    broker.queue("grouped", messages=4)
+    client.send("deduplicated", *(Message("first", id=id_) for id_ in IDS * 2))
+    assert len(client.take_all("deduplicated")) == len(IDS)
+    client.send("latest", *values("a1"))
+    client.receiver("latest").receive()
+    client.send("latest", *values("b1", "c1", "a2", "b2"))
+
+
+def check_keys(broker):
+    client = broker.connect("shop")
+    assert client.receiver("grouped").receive().body == "a1"
+    assert sorted(client.take_all("grouped")) == ["c1", "no key"]
+    client.send("deduplicated", *(Message("repeat", id=id_) for id_ in IDS), Message("new", id="order-3"))
+    # The first of these folders is from 2027, and its window is ten years.
+    assert client.take_all("deduplicated") == ["new"] or date.today().year >= 2036
+    client.send("latest", *values("c2"))
+    assert client.take_all("latest") == ["a2", "b2", "c2"]
+
+
 CHECKS = {
+    "keys-log": check_keys,
+    "keys-snapshot": check_keys,
     "paged": check_paged,
     "routed-log": check_routed,
     "routed-snapshot": check_routed,
@@ -224,10 +266,13 @@ def test_a_released_data_folder_opens_whole(make_broker, folder):
 
 def test_the_kept_folders_have_what_they_are_kept_for():
     names = {"v1-restored": [b"RestoreQueue", b"\xa7Restore", b"Moved"], "v1-repaired": [b"restored", b"repairs\x01"]}
+    # Ties name consumers that are gone after a restart, so no client can tell that they were read.
+    names |= {"v2-keys-log": [b"\xa6Spread", b"\xa3Tie"], "v2-keys-snapshot": [b"\xa6places\x82"]}
     for folder, wanted in names.items():
         assert [name for name in wanted if not any(name in it.data for it in records(DATA / folder))] == []
     # A snapshot would have the broker pass over the entries before it.
     assert not [*snapshots(DATA / "v1-restored", 0), *snapshots(DATA / "v1-restored", 1)]
+    assert not snapshots(DATA / "v2-keys-log", 1)
 
 
 @pytest.mark.parametrize("form", ["log", "snapshot"])
@@ -268,6 +313,18 @@ def test_todays_data_folder_keeps_the_routes_through_exchanges(start_broker, for
     record(broker, form)
     broker.manifest_paths = []
     check_routed(broker.start())
+
+
+@pytest.mark.parametrize("form", ["keys-log", "keys-snapshot"])
+def test_todays_data_folder_keeps_keys_and_ids(start_broker, form):
+    broker = start_broker(*KEYS)
+    fill_keys(broker)
+    if form == "keys-snapshot":
+        compact(broker, "scratch")
+    broker.kill()
+    record(broker, form)
+    broker.manifest_paths = []
+    check_keys(broker.start())
 
 
 def test_todays_data_folder_keeps_pages(start_broker):
