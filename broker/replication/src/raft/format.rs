@@ -141,6 +141,9 @@ pub(super) fn decode_vote(bytes: &[u8]) -> io::Result<VoteOf<Types>> {
     decode::<Ballot>(bytes).map(Into::into)
 }
 
+/// MessagePack's marker, and a length of 0.
+const EMPTY_BINARY_BYTES: usize = 2;
+
 #[derive(Serialize, Deserialize)]
 struct Snapshot<S> {
     applied: Option<Id>,
@@ -149,14 +152,23 @@ struct Snapshot<S> {
     state: S,
 }
 
+/// It reuses the state's memory, since that may be a good part of the memory limit.
 pub(super) fn encode_snapshot(meta: &SnapshotMetaOf<Types>, state: Bytes) -> Bytes {
     let snapshot = Snapshot {
         applied: meta.last_log_id.as_ref().map(Id::from),
         members_since: meta.last_membership.log_id().as_ref().map(Id::from),
         members: meta.last_membership.membership().into(),
-        state,
+        state: Bytes::new(),
     };
-    encode(RAFT_VERSION, &snapshot)
+    // The state is the last field, so the real one can take the place of the empty one.
+    let mut head = Vec::from(encode(RAFT_VERSION, &snapshot));
+    head.truncate(head.len() - EMPTY_BINARY_BYTES);
+    let length = state.len().try_into().expect("a state is under 4 GiB");
+    rmp::encode::write_bin_len(&mut head, length).expect("a vector takes any bytes");
+    let mut bytes = Vec::from(state);
+    bytes.reserve_exact(head.len());
+    bytes.splice(..0, head);
+    bytes.into()
 }
 
 /// The state is a part of `bytes` and no copy, since it may take a good part of the memory limit.
