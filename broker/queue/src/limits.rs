@@ -57,6 +57,9 @@ pub(crate) const TIES_PER_QUEUE: u64 = 1 << 16;
 pub(crate) const TIES_PER_GROUP: u64 = 1 << 18;
 pub(crate) const TIES_IN_ANY_QUEUE: u64 = 1 << 10;
 
+/// A new key goes to the consumer with the fewest keys among this many, so that tying it takes no longer with thousands.
+pub(crate) const TIE_CANDIDATES: usize = 32;
+
 /// What a search has passed over is forgotten once it is this much more than twice what waits.
 pub(crate) const STALE_RANKS: u64 = 4096;
 

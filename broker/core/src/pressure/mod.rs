@@ -87,17 +87,27 @@ fn raise_alarms(node: &Node, pressure: &Pressure, disk: Gauge, measured: &Measur
             Alarm { namespace: namespace.map(str::to_owned), groups: groups.to_vec(), ..Alarm::new(reason, message) };
         node.cluster.raise_alarm(alarm, PRESSURE_ALARM_TIME);
     };
-    let held = |what: &str, used: u64| {
+    let held = |what: &str, used: u64, or_else: &str| {
         format!(
             "the pod is short of {what}, and this namespace's messages take {used} bytes of it: its publishers are held \
-             back until its queues are consumed or purged"
+             back until its queues are consumed or purged{or_else}"
         )
     };
     for namespace in &pressure.held_for_disk {
-        raise(AlarmReason::DiskLow, Some(namespace), &measured.groups, held("disk space", measured.bodies[namespace]));
+        raise(
+            AlarmReason::DiskLow,
+            Some(namespace),
+            &measured.groups,
+            held("disk space", measured.bodies[namespace], ""),
+        );
     }
     for namespace in &pressure.held_for_memory {
-        raise(AlarmReason::MemoryLow, Some(namespace), &measured.groups, held("memory", measured.index[namespace]));
+        raise(
+            AlarmReason::MemoryLow,
+            Some(namespace),
+            &measured.groups,
+            held("memory", measured.index[namespace], ", or ids leave their deduplication windows"),
+        );
     }
     if disk.room_bytes < disk.stretch_bytes {
         let message =
@@ -142,6 +152,8 @@ pub(crate) fn note_burst(node: &Node, namespace: &str, group: GroupId) {
 pub fn no_room(shortage: Shortage) -> Error {
     Error::over_limit(match shortage {
         Shortage::Disk => "the broker's disk is nearly full; consume or purge its queues",
-        Shortage::Memory => "this namespace's backlog fills the broker's memory; consume or purge its queues",
+        Shortage::Memory => {
+            "this namespace's backlog fills the broker's memory; consume or purge its queues, or shorten their deduplication windows"
+        }
     })
 }

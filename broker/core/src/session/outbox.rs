@@ -373,7 +373,7 @@ impl PendingBatches {
             ),
             Refusal::Grows => Error::over_limit(
                 "the broker's disk is nearly full, or its backlog fills its memory, so a transaction may send no more \
-                 than it accepts",
+                 than it accepts, and may be unable to add ids for deduplication",
             ),
             Refusal::Repeat | Refusal::MoveOutOfTurn(_) | Refusal::MoveAborted => {
                 Error::over_limit(format!("{place} has had this message before"))

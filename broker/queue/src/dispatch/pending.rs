@@ -106,7 +106,11 @@ impl PendingProposal {
 
     pub fn mark_ties(&mut self, queue: QueueId, mut changes: Vec<TieChange>) {
         if !changes.is_empty() {
-            self.marks.entry(queue).or_default().ties.append(&mut changes);
+            let ties = &mut self.marks.entry(queue).or_default().ties;
+            if matches!(changes[0], TieChange::Spread(_)) {
+                ties.clear();
+            }
+            ties.append(&mut changes);
         }
     }
 

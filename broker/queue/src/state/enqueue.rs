@@ -225,7 +225,10 @@ impl GroupState {
             let freed = freed.entry(*id).or_default();
             *freed = freed.plus(self.queues[id].backlog.amount_in(messages.clone()));
         }
-        if batch.exceeds(commit.ceiling, freed.values().copied().fold(Amount::default(), Amount::plus)) {
+        // An id takes memory that accepting a message does not give back.
+        let adds_ids = || routes.iter().any(|route| !batch.keys.ids(route.queue, &route.positions()).is_empty());
+        let accepted = freed.values().copied().fold(Amount::default(), Amount::plus);
+        if batch.exceeds(commit.ceiling, accepted) || (commit.ceiling.copies && adds_ids()) {
             return Err(whole(Refusal::Grows));
         }
         let mut rooms = BTreeMap::new();

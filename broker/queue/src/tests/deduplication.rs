@@ -109,3 +109,17 @@ fn a_move_is_not_checked_and_each_queue_has_its_own_window() {
     assert_eq!(rig.store(PUBLISHER, rig.keyed(ID, moved)), []);
     assert_eq!(rig.contents(), ["a1", "a2"]);
 }
+
+#[test]
+fn a_transaction_adds_no_id_while_memory_is_full() {
+    let mut rig = Rig::competing();
+    rig.subscribe(1, PLAIN, 10);
+    rig.publish(&["one", "two"]);
+    let mut replace = |seq, body| {
+        let mut batch = transaction(&[(seq, Settlement::Accepted)], batch_for(QUEUE, &[body]));
+        let Purpose::Transaction(Transaction { ceiling, .. }) = &mut batch.purpose else { unreachable!() };
+        ceiling.copies = true;
+        reasons(&rig.store(1, rig.keyed(ID, batch)))
+    };
+    assert_eq!([replace(0, "1"), replace(1, "a1")], [vec![], vec![Refusal::Grows]]);
+}

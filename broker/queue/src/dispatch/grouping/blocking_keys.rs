@@ -33,7 +33,7 @@ pub(super) fn report(gate: &Gate, parked: Vec<&Key>, queue: &Queue, consumers: &
         let holder = hold.filter(|hold| hold.unsettled > 0).and_then(|hold| hold.holder);
         BlockingKey {
             key: as_text(&key),
-            consumer: holder.or_else(|| gate.member_at(gate.owner(&key, consumers, |_| true)?)),
+            consumer: holder.or_else(|| gate.member_at(gate.owner(&key, |_| true)?)),
             waiting,
             unacknowledged: hold.map_or(0, |hold| hold.unsettled),
             delayed: hold.map_or(0, |hold| hold.delayed.len() as u64),

@@ -2,13 +2,11 @@
 
 use std::cmp::Reverse;
 
-use xxhash_rust::xxh64::xxh64;
-
 use super::holds::Holds;
 use crate::command::Seq;
 use crate::dispatch::consumer::{Consumer, ConsumerKey, Consumers};
 use crate::keys::{TieChange, Ties};
-use crate::limits::{TIES_IN_ANY_QUEUE, TIES_PER_GROUP, TIES_PER_QUEUE};
+use crate::limits::{TIE_CANDIDATES, TIES_IN_ANY_QUEUE, TIES_PER_GROUP, TIES_PER_QUEUE};
 
 /// A member's *place* is its position in [`Ties::consumers`]. Unless there are several, whoever asks has place 0.
 #[derive(Debug)]
@@ -18,11 +16,24 @@ pub(super) struct Gate {
     ties: Ties,
     pub changes: Vec<TieChange>,
     pub ties_in_group: u64,
+    /// The places, by falling priority, and how many have the highest.
+    by_priority: Vec<usize>,
+    highest: usize,
+    /// Where among those the candidates for the next tie begin.
+    next_candidate: usize,
 }
 
 impl Gate {
     pub fn new(ties: Ties, holds: Holds) -> Self {
-        Self { holds, ties, changes: Vec::new(), ties_in_group: 0 }
+        Self {
+            holds,
+            ties,
+            changes: Vec::new(),
+            ties_in_group: 0,
+            by_priority: Vec::new(),
+            highest: 0,
+            next_candidate: 0,
+        }
     }
 
     pub fn is_idle(&self) -> bool {
@@ -50,6 +61,10 @@ impl Gate {
         if is_exclusive || members.len() == 1 {
             members.clear();
         }
+        let priority = |&place: &usize| Reverse(consumers[&members[place]].consumption.priority);
+        self.by_priority = Vec::from_iter(0..members.len());
+        self.by_priority.sort_by_key(priority);
+        self.highest = self.by_priority.partition_point(|place| priority(place) == priority(&self.by_priority[0]));
         let has_changed = members != self.ties.consumers();
         if has_changed {
             self.changes.clear();
@@ -60,16 +75,14 @@ impl Gate {
 
     /// The member that the key stays with, if that is decided. `can_take` says who could use the message at hand.
     #[inline]
-    pub fn owner(&self, key: &[u8], consumers: &Consumers, can_take: impl Fn(ConsumerKey) -> bool) -> Option<usize> {
+    pub fn owner(&self, key: &[u8], can_take: impl Fn(ConsumerKey) -> bool) -> Option<usize> {
         let (members, hash) = (self.ties.consumers(), Ties::hash(key));
         match self.ties.place_of(hash) {
             Some(place) => can_take(members[place]).then_some(place),
-            // Rendezvous hashing, among those of the highest priority.
             None if self.ties.is_full() => {
-                (0..members.len()).filter(|&place| can_take(members[place])).max_by_key(|&place| {
-                    let priority = consumers.get(&members[place]).map(|it| it.consumption.priority);
-                    (priority, xxh64(&hash.to_le_bytes(), place as u64))
-                })
+                let (before, from) = self.by_priority.split_at(hash.checked_rem(self.highest as u64)? as usize);
+                let (highest, lower) = from.split_at(self.highest - before.len());
+                highest.iter().chain(before).chain(lower).copied().find(|&place| can_take(members[place]))
             }
             None => None,
         }
@@ -88,7 +101,7 @@ impl Gate {
         if self.ties.consumers().is_empty() {
             return self.holds.allows(key, seq, asker).then_some(0);
         }
-        let place = self.owner(key, consumers, &can_take).unwrap_or_else(|| self.tie(key, asker, consumers, &can_take));
+        let place = self.owner(key, &can_take).unwrap_or_else(|| self.tie(key, asker, consumers, &can_take));
         self.holds.allows(key, seq, self.ties.consumers()[place]).then_some(place)
     }
 
@@ -112,12 +125,19 @@ impl Gate {
         can_take: impl Fn(ConsumerKey) -> bool,
     ) -> usize {
         let holder = self.holds.of(key).filter(|hold| hold.unsettled > 0).and_then(|hold| hold.holder);
-        let preference = |(place, &member): (usize, &ConsumerKey)| {
+        let preference = |place: usize| {
+            let member = self.member_at(place)?;
             let consumer = consumers.get(&member).filter(|it| it.credit() > 0 || holder == Some(member))?;
             let order = (Reverse(consumer.consumption.priority), self.ties.count_of(place));
             can_take(member).then_some((order, holder != Some(member), member != asker, place))
         };
-        let best = self.ties.consumers().iter().enumerate().filter_map(preference).min();
+        let (before, from) = self.by_priority.split_at(self.next_candidate % self.by_priority.len().max(1));
+        let candidates = from.iter().chain(before).take(TIE_CANDIDATES).copied();
+        let best = candidates
+            .chain(holder.into_iter().chain([asker]).map(|it| self.place_of(it)))
+            .filter_map(preference)
+            .min();
+        self.next_candidate = before.len() + TIE_CANDIDATES;
         let place = best.map_or_else(|| self.place_of(asker), |(.., place)| place);
         self.change(TieChange::Tie(Ties::hash(key), place as u32));
         let most = if self.ties_in_group < TIES_PER_GROUP { TIES_PER_QUEUE } else { TIES_IN_ANY_QUEUE };

@@ -146,8 +146,7 @@ impl Passes {
                 let keyed = queue.keys().groups.of(seq);
                 let skipped = keyed.filter(|keyed| {
                     let own_place = gate.place_of(asker);
-                    let is_anothers =
-                        gate.owner(keyed.key, consumers, can_take).is_some_and(|place| place != own_place);
+                    let is_anothers = gate.owner(keyed.key, can_take).is_some_and(|place| place != own_place);
                     // A blocked key is not routed, or it could change its owner again and again.
                     if is_anothers || !gate.holds.allows(keyed.key, seq, asker) {
                         return true;
