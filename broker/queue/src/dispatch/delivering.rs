@@ -32,6 +32,9 @@ impl QueueDispatcher {
         self.report_activity(exclusive, context.events);
         self.is_searching = false;
         if self.rotation.len() == 0 {
+            // Otherwise the keys that a delay holds up would not be reported until some consumer has credit.
+            let search = &mut Search { queue, steps: SEARCH_STEPS };
+            self.is_searching = self.grouping.as_mut().is_some_and(|grouping| grouping.index_delays(search).is_err());
             return self.answer_drains(context.events);
         }
         // With a TTL of 0, what this dispatch leaves expires.

@@ -88,13 +88,32 @@ fn a_sequence_of_minus_one_ends_the_tie() {
 }
 
 #[test]
+fn a_key_whose_holder_has_no_credit_goes_to_whoever_has_some_once_it_is_settled() {
+    let mut rig = two_consumers(competing(), 1);
+    rig.publish_grouped(&["a1!", "a2"]);
+    assert_eq!(rig.accept_all(1), ["a1!"]);
+    assert_eq!(rig.bodies(2), ["a2"]);
+}
+
+#[test]
+fn a_busy_consumer_keeps_its_share_of_the_keys_when_another_joins() {
+    let mut rig = Rig::competing();
+    rig.subscribe(1, PLAIN, 4);
+    rig.publish_grouped(&["a1", "b1", "c1", "d1", "a2", "b2", "c2", "d2"]);
+    rig.subscribe(2, PLAIN, 100);
+    rig.credit(1, 100, None);
+    assert_eq!([1, 2].map(|stream| rig.accept_all(stream).len()), [6, 2]);
+}
+
+#[test]
 fn a_delayed_message_holds_up_its_own_key_alone_also_under_a_new_leader() {
     let mut rig = Rig::with(retrying());
     rig.subscribe(1, PLAIN, 1);
     rig.publish_grouped(&["a1", "a2", "b1", "1"]);
     rig.settle(1, 0, Settlement::FAILED);
-    rig.credit(1, 3, None);
     rig.commit();
+    assert_eq!(rig.dispatcher.blocking_keys(&rig.state, QUEUE)[0].consumer, Some((rig.id(1), CONSUMER)));
+    rig.credit(1, 3, None);
     assert_eq!(rig.bodies(1), ["a1", "b1", "1"]);
     rig.elect();
     rig.reconnect(FAR_POD);

@@ -28,12 +28,14 @@ pub(super) fn report(gate: &Gate, parked: Vec<&Key>, queue: &Queue, consumers: &
     let mut found = Vec::from_iter(oldest_unsettled.into_iter().filter_map(with_waiting));
     found.sort_unstable();
     found.truncate(REPORTED_KEYS);
+    let mut takers = consumers.iter().filter(|(_, it)| !it.consumption.browse && !it.cancelled).map(|(&key, _)| key);
+    let lone = takers.next().filter(|_| takers.next().is_none());
     let describe = |(Reverse(waiting), key, oldest): (Reverse<u64>, Key, Option<u64>)| {
         let hold = gate.holds.of(&key);
-        let holder = hold.filter(|hold| hold.unsettled > 0).and_then(|hold| hold.holder);
+        let holder = gate.holds.holder_of(&key);
         BlockingKey {
             key: as_text(&key),
-            consumer: holder.or_else(|| gate.member_at(gate.owner(&key, |_| true)?)),
+            consumer: holder.or_else(|| gate.member_at(gate.owner(&key, |_| true)?)).or(lone),
             waiting,
             unacknowledged: hold.map_or(0, |hold| hold.unsettled),
             delayed: hold.map_or(0, |hold| hold.delayed.len() as u64),

@@ -101,7 +101,8 @@ impl Gate {
         if self.ties.consumers().is_empty() {
             return self.holds.allows(key, seq, asker).then_some(0);
         }
-        let place = self.owner(key, &can_take).unwrap_or_else(|| self.tie(key, asker, consumers, &can_take));
+        let place = (self.owner(key, &can_take).or_else(|| self.busy_holder(key, consumers)))
+            .unwrap_or_else(|| self.tie(key, asker, consumers, &can_take));
         self.holds.allows(key, seq, self.ties.consumers()[place]).then_some(place)
     }
 
@@ -115,8 +116,15 @@ impl Gate {
         self.ties.place_of(hash).inspect(|_| self.change(TieChange::Untie(hash))).is_some()
     }
 
-    /// Ties the key to the member with the fewest keys, of those with credit and the highest priority. Its holder counts
-    /// as having credit, or a busy consumer would lose every key to one that joins.
+    /// A key is not tied while its holder has no credit, or a busy consumer would lose every key to one that joins. It is
+    /// routed again when the holder asks for it, or has settled it.
+    fn busy_holder(&mut self, key: &[u8], consumers: &Consumers) -> Option<usize> {
+        let holder =
+            self.holds.holder_of(key).filter(|holder| consumers.get(holder).is_some_and(|it| it.credit() == 0))?;
+        self.ties.consumers().binary_search(&holder).ok().inspect(|_| self.holds.note_awaited(key))
+    }
+
+    /// Ties the key to the member with the fewest keys, of those with credit and the highest priority. Its holder wins a draw.
     fn tie(
         &mut self,
         key: &[u8],
@@ -124,10 +132,10 @@ impl Gate {
         consumers: &Consumers,
         can_take: impl Fn(ConsumerKey) -> bool,
     ) -> usize {
-        let holder = self.holds.of(key).filter(|hold| hold.unsettled > 0).and_then(|hold| hold.holder);
+        let holder = self.holds.holder_of(key);
         let preference = |place: usize| {
             let member = self.member_at(place)?;
-            let consumer = consumers.get(&member).filter(|it| it.credit() > 0 || holder == Some(member))?;
+            let consumer = consumers.get(&member).filter(|it| it.credit() > 0)?;
             let order = (Reverse(consumer.consumption.priority), self.ties.count_of(place));
             can_take(member).then_some((order, holder != Some(member), member != asker, place))
         };

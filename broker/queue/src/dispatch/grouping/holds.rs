@@ -34,7 +34,7 @@ pub(super) struct Holds {
 pub(super) struct Hold {
     pub unsettled: u64,
     /// It is `None` although some are unsettled if a pod came back late, and two consumers have some.
-    pub holder: Option<ConsumerKey>,
+    holder: Option<ConsumerKey>,
     pub delayed: BTreeSet<Seq>,
     /// A search has found the key blocked, and has to hear when that changes.
     is_awaited: bool,
@@ -61,6 +61,15 @@ impl Holds {
 
     pub fn of(&self, key: &[u8]) -> Option<&Hold> {
         self.by_key.get(key)
+    }
+
+    pub fn holder_of(&self, key: &[u8]) -> Option<ConsumerKey> {
+        self.of(key).filter(|hold| hold.unsettled > 0)?.holder
+    }
+
+    /// Has the key reported once it loses its holder.
+    pub fn note_awaited(&mut self, key: &[u8]) {
+        self.by_key.get_mut(key).into_iter().for_each(|hold| hold.is_awaited = true);
     }
 
     /// Oldest first.

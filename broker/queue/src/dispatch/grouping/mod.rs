@@ -107,11 +107,16 @@ impl Grouping {
         most: u64,
         search: &mut Search,
     ) -> Result<Option<Range<u64>>, Unfinished> {
-        self.gate.holds.index_delays(search)?;
+        self.index_delays(search)?;
         match &mut self.finder {
             Finder::Parking(parking) => parking.choose(&mut self.gate, asker, consumers, waiting, most, search),
             Finder::Passes(passes) => passes.choose(&mut self.gate, asker, consumers, waiting, most, search),
         }
+    }
+
+    /// Reads the keys of the messages that have become delayed. [`Self::choose`] does so too.
+    pub fn index_delays(&mut self, search: &mut Search) -> Result<(), Unfinished> {
+        self.gate.holds.index_delays(search)
     }
 
     /// Records that the leading ranks of those from [`Self::choose`] were dispatched.
@@ -201,7 +206,7 @@ impl Grouping {
 
     fn unblock(&mut self, keys: Vec<Key>) {
         match &mut self.finder {
-            Finder::Parking(parking) => keys.into_iter().for_each(|key| parking.unblock(key)),
+            Finder::Parking(parking) => keys.into_iter().for_each(|key| parking.route_later(key)),
             Finder::Passes(passes) if !keys.is_empty() => passes.note_unblocked(),
             Finder::Passes(_) => {}
         }

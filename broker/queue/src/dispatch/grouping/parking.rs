@@ -121,12 +121,6 @@ impl Parking {
         self.lines.resize_with(places, Line::default);
     }
 
-    pub fn unblock(&mut self, key: Key) {
-        if self.keys.get(&key).is_some_and(|parked| parked.ticket.is_none()) {
-            self.route_later(key);
-        }
-    }
-
     pub fn choose(
         &mut self,
         gate: &mut Gate,
@@ -247,10 +241,15 @@ impl Parking {
         let Some((rank, ticket)) = self.give_ticket(&key, place.is_some()).filter(|_| place.is_some()) else { return };
         let round_ahead = u64::from(self.lines.len() > 1);
         let line = &mut self.lines[place.unwrap_or(0)];
+        // A member without credit never comes to its void entries.
+        if line.turns.len() > 2 * self.keys.len() + STALE_RANKS as usize {
+            line.turns.retain(|turn, key| self.keys.get(key).is_some_and(|it| it.ticket == Some(turn.ticket)));
+        }
         line.turns.insert(Turn { lane_end: lane_end(rank), round: line.round + round_ahead, rank, ticket }, key);
     }
 
-    fn route_later(&mut self, key: Key) {
+    /// Does nothing unless the key is parked.
+    pub fn route_later(&mut self, key: Key) {
         let first = self.give_ticket(&key, true);
         self.unrouted.extend(first.map(|first| (first, key)));
     }
