@@ -9,7 +9,7 @@ use moorline_node::Cluster;
 use super::world::{Crash, MOST_PODS, World};
 use super::{Node, one_in, up_to};
 use crate::brokers::history::Outage;
-use crate::brokers::resources::EXCLUSIVE_QUEUE;
+use crate::brokers::resources::{EXCLUSIVE_QUEUE, group_of};
 use crate::groups::history::Slowness;
 use crate::groups::producer::LONGEST_PAUSE;
 use crate::verdict::Verdict;
@@ -273,9 +273,7 @@ fn full_disk(world: &mut World) -> Verdict {
 
 /// A full disk holds back only the publishers of the queues that it has a copy of.
 fn stores_news(cluster: &Cluster) -> bool {
-    let group = cluster.with_topology(|topology| {
-        topology.queues.values().find(|it| it.key.name.to_string() == EXCLUSIVE_QUEUE).map(|it| it.group)
-    });
+    let group = group_of(cluster, EXCLUSIVE_QUEUE);
     let view = cluster.view();
     let own = view.pods.iter().find(|pod| pod.node == cluster.node());
     let found = view.groups.iter().find(|it| Some(it.id) == group);

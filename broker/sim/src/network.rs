@@ -99,6 +99,16 @@ impl SimulatedNetwork {
         self.0.lock().delays.insert(node, most);
     }
 
+    pub fn delay_of(&self, node: Node) -> Duration {
+        self.0.lock().delays.get(&node).copied().unwrap_or_default()
+    }
+
+    /// In either direction.
+    pub fn is_cut(&self, one: Node, other: Node) -> bool {
+        let cuts = &self.0.lock().cuts;
+        cuts.contains(&(one, other)) || cuts.contains(&(other, one))
+    }
+
     /// Lets every connection carry this much in one round trip. Call it once, with more than the usual.
     pub fn widen(&self, window_bytes: usize) {
         self.0.lock().window_bytes = Some(window_bytes);

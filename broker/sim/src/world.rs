@@ -14,6 +14,7 @@ use super::network::{SimulatedNetwork, address};
 use super::pod::{Environment, Pod, Workload, paused_runtime};
 use super::{Node, hooks, one_in, replicas, up_to, upgrade};
 use crate::brokers::clients::Context;
+use crate::brokers::keys::reach::Reach;
 use crate::groups::history::Isolation;
 use crate::groups::queues::is_coordinator;
 use crate::verdict::Verdict;
@@ -55,6 +56,7 @@ pub struct World {
     pub outside: Runtime,
     pub timeline: Vec<String>,
     states: replicas::DistinctStates,
+    reach: Reach,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -99,6 +101,7 @@ impl World {
             outside: paused_runtime(),
             timeline: Vec::new(),
             states: BTreeMap::new(),
+            reach: Reach::default(),
         }
     }
 
@@ -218,6 +221,10 @@ impl World {
             hooks::set_place(start, node);
             self.pod(node).step(start, TICK);
             self.notice_exit(node)?;
+        }
+        if self.environment.workload == Workload::Brokers {
+            let absences = &mut self.environment.clients.history.lock().keys.absences;
+            self.reach.observe(self.now, &self.pods, &self.environment.network, absences);
         }
         self.environment.clients.history.lock().now = self.now;
         self.outside.block_on(async { sleep(TICK).await });

@@ -171,21 +171,32 @@ impl Client {
         self.flow(link, credit, false);
     }
 
+    pub fn add_credit(&mut self, link: Link, more: u32) {
+        if more > 0 {
+            self.grant(link, self.credit(link) + more);
+        }
+    }
+
     pub async fn receive(&mut self, link: Link) -> Result<Delivery, Failure> {
         self.until_on(link, |client| client.links[link.0 as usize].deliveries.pop_front()).await
     }
 
     pub fn accept(&mut self, delivery: &Delivery) {
-        self.settle(delivery, frames::ACCEPTED);
+        self.settle(delivery, frames::ACCEPTED, &[]);
     }
 
     pub fn release(&mut self, delivery: &Delivery) {
-        self.settle(delivery, frames::RELEASED);
+        self.settle(delivery, frames::RELEASED, &[]);
     }
 
-    fn settle(&mut self, delivery: &Delivery, outcome: u64) {
+    /// Settles it as modified, with delivery-failed.
+    pub fn fail(&mut self, delivery: &Delivery) {
+        self.settle(delivery, frames::MODIFIED, &[Encoded::bool(true)]);
+    }
+
+    fn settle(&mut self, delivery: &Delivery, outcome: u64, fields: &[Encoded]) {
         let (id, yes) = (Encoded::uint(delivery.id), Encoded::bool(true));
-        self.write(frames::DISPOSITION, &[yes.clone(), id.clone(), id, yes, composite(outcome, &[])]);
+        self.write(frames::DISPOSITION, &[yes.clone(), id.clone(), id, yes, composite(outcome, fields)]);
     }
 
     /// Accepts all that the link's queue has now.

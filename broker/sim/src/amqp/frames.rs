@@ -18,12 +18,17 @@ pub const END: u64 = 0x17;
 pub const CLOSE: u64 = 0x18;
 pub const ACCEPTED: u64 = 0x24;
 pub const RELEASED: u64 = 0x26;
+pub const MODIFIED: u64 = 0x27;
 pub const SASL_INIT: u64 = 0x41;
 pub const SASL_OUTCOME: u64 = 0x44;
 const SOURCE: u64 = 0x28;
 const TARGET: u64 = 0x29;
 const PROPERTIES: u64 = 0x73;
+const APPLICATION_PROPERTIES: u64 = 0x74;
 const AMQP_VALUE: u64 = 0x77;
+
+/// The application property that has a message's `key`.
+pub const KEY_PROPERTY: &str = "key";
 
 pub fn composite(code: u64, fields: &[Encoded]) -> Encoded {
     Encoded::described(Descriptor::Code(code), &Encoded::list(fields))
@@ -68,6 +73,7 @@ pub struct Terminus {
     is_absent: bool,
     is_dynamic: bool,
     is_durable: bool,
+    browses: bool,
     expiry: Option<&'static str>,
     timeout_seconds: u32,
     capability: Option<&'static str>,
@@ -104,6 +110,10 @@ impl Terminus {
         Self { is_durable: true, ..self.expiry("never", 0) }
     }
 
+    pub fn browsing(self) -> Self {
+        Self { browses: true, ..self }
+    }
+
     pub fn expiry(self, policy: &'static str, timeout_seconds: u32) -> Self {
         Self { expiry: Some(policy), timeout_seconds, ..self }
     }
@@ -136,6 +146,7 @@ impl Terminus {
             Encoded::bool(self.is_dynamic),
             if self.node_properties.is_empty() { Encoded::null() } else { Encoded::map(&self.node_properties) },
         ];
+        fields.extend(self.browses.then(|| Encoded::symbol("copy")));
         fields.resize(if is_source { 10 } else { 6 }, Encoded::null());
         fields.push(symbol(self.capability));
         composite(if is_source { SOURCE } else { TARGET }, &fields)
@@ -154,28 +165,37 @@ impl From<&String> for Terminus {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Message<'a> {
+    pub id: Option<&'a str>,
     pub to: Option<&'a str>,
+    pub group: Option<&'a str>,
+    pub key: Option<&'a str>,
     pub body: &'a str,
 }
 
 impl<'a> Message<'a> {
     pub fn to(address: &'a str, body: &'a str) -> Self {
-        Self { to: Some(address), body }
+        Self { to: Some(address), body, ..Self::default() }
     }
 
     pub fn encode(self) -> Vec<u8> {
-        let properties =
-            self.to.map(|to| composite(PROPERTIES, &[Encoded::null(), Encoded::null(), Encoded::string(to)]));
+        let mut fields = [None; 11];
+        (fields[0], fields[2], fields[10]) = (self.id, self.to, self.group);
+        let encoded = fields.map(|text| text.map_or_else(Encoded::null, Encoded::string));
+        let properties = fields.iter().rposition(Option::is_some).map(|last| composite(PROPERTIES, &encoded[..=last]));
+        let key = self.key.map(|key| {
+            let map = Encoded::map(&[(Encoded::string(KEY_PROPERTY), Encoded::string(key))]);
+            Encoded::described(Descriptor::Code(APPLICATION_PROPERTIES), &map)
+        });
         let body = Encoded::described(Descriptor::Code(AMQP_VALUE), &Encoded::string(self.body));
-        properties.iter().chain([&body]).flat_map(Encoded::as_bytes).copied().collect()
+        properties.iter().chain(&key).chain([&body]).flat_map(Encoded::as_bytes).copied().collect()
     }
 }
 
 impl<'a> From<&'a str> for Message<'a> {
     fn from(body: &'a str) -> Self {
-        Self { to: None, body }
+        Self { body, ..Self::default() }
     }
 }
 

@@ -3,5 +3,5 @@
 mod client;
 mod frames;
 
-pub use client::{Client, Failure, Link, Login};
-pub use frames::{Message, Terminus};
+pub use client::{Client, Delivery, Failure, Link, Login};
+pub use frames::{KEY_PROPERTY, Message, Terminus};

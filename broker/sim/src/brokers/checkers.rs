@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::history::{Claim, History, Outcome, Period, Service, overlaps};
+use super::keys;
 use super::resources::{TENANT_BYTES, TENANT_CONNECTIONS, TENANT_QUEUES};
 use crate::verdict::{Verdict, all_of, demand};
 
@@ -25,6 +26,7 @@ pub fn check(history: &History) -> Verdict {
         nothing_fails_without_a_fault,
         nothing_is_left_behind,
         nothing_confirmed_is_lost,
+        |history: &History| keys::checkers::check(&history.keys),
     ];
     all_of(checkers.map(|checker| checker(history)))
 }
@@ -144,5 +146,8 @@ fn sound_pods_make_progress(history: &History) -> Verdict {
 fn nothing_fails_without_a_fault(history: &History) -> Verdict {
     let unexcused = history.failures.iter().find(|(time, _)| !overlaps(&history.disturbances, time));
     demand!(unexcused.is_none(), "a client failed with no fault about: {unexcused:?}");
+    // An absence excuses a second holder of a key, so none may outlast the faults.
+    let absence = history.keys.absences.iter().find(|it| !overlaps(&history.disturbances, &(it.time.end..it.time.end)));
+    demand!(absence.is_none(), "a pod was out of its leader's reach with no fault about: {absence:?}");
     Ok(())
 }

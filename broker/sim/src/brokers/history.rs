@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
+use super::keys::history::KeyHistory;
 use crate::Node;
 
 /// How long a fault may be felt after it has ended: a pod registers again, and then closes the clients that lost.
@@ -37,6 +38,7 @@ pub struct History {
     pub in_doubt: BTreeSet<String>,
     /// What the brokers still had, when last asked after all clients had gone.
     pub leftovers: Vec<String>,
+    pub keys: KeyHistory,
 }
 
 /// One pod was away, and nothing else was wrong.

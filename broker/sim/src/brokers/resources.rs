@@ -6,7 +6,8 @@ use moorline_core::{Broker, declare};
 use moorline_metadata::TopologyCommand;
 use moorline_model::admin::Changes;
 use moorline_model::audit::Actor;
-use moorline_model::{Error, Manager, Resource};
+use moorline_model::{Error, GroupId, Manager, Resource};
+use moorline_node::Cluster;
 use moorline_registry::Change;
 use serde_json::{Value, from_value, json};
 
@@ -31,6 +32,12 @@ pub const TENANT_BYTES: usize = 16 << 10;
 /// A replicated queue for the clients of one pod.
 pub fn queue_of(node: Node) -> String {
     format!("own-{node}")
+}
+
+pub fn group_of(cluster: &Cluster, queue: &str) -> Option<GroupId> {
+    cluster.with_topology(|topology| {
+        topology.queues.values().find(|it| it.key.name.to_string() == queue).map(|it| it.group)
+    })
 }
 
 /// `name` may end in `@NAMESPACE`.

@@ -1,7 +1,9 @@
 //! The start and the end of a run of whole brokers.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use moorline_core::Broker;
 use moorline_model::Resource;
 use serde_json::Value;
 use tokio::task::JoinHandle;
@@ -9,6 +11,7 @@ use tokio::time::sleep;
 
 use crate::brokers::clients::{Context, await_no_leftovers, run_clients};
 use crate::brokers::history::{History, Outage, Outcome};
+use crate::brokers::keys::resources::plain_queues;
 use crate::brokers::resources::{declare_only, set_quotas};
 use crate::verdict::{Verdict, all_of};
 use crate::world::{MOST_PODS, World};
@@ -20,17 +23,29 @@ const CALM: Duration = Duration::from_secs(3);
 pub fn summary(history: &History) -> String {
     let confirmed = history.publications.iter().filter(|sent| matches!(sent.outcome, Outcome::Confirmed(_))).count();
     let (subscriptions, holds, failures) = (history.subscriptions.len(), history.holds.len(), history.failures.len());
-    format!("{confirmed} messages confirmed, {subscriptions} subscriptions, {holds} claims, {failures} failed attempts")
+    let keyed = (0..history.keys.sent.len()).filter(|&number| history.keys.is_promised(number)).count();
+    format!(
+        "{confirmed} messages confirmed, {keyed} sent to keyed queues, {subscriptions} subscriptions, {holds} claims, \
+         {failures} failed attempts"
+    )
 }
 
-/// The clients begin once the resources and the quotas are in force.
-pub fn start(world: &World, resources: Vec<Resource>, quotas: Value) -> JoinHandle<()> {
+/// The clients begin once the resources and the quotas are in force. The `keyed` queues begin without their
+/// settings, and get them under traffic once the cluster's version allows it.
+pub fn start(world: &World, resources: Vec<Resource>, keyed: Vec<Resource>, quotas: Value) -> JoinHandle<()> {
     let context = world.environment.clients.clone();
     world.outside.spawn(async move {
-        while !set_up(&context, resources.clone(), quotas.clone()).await {
+        while !set_up(&context, [resources.clone(), plain_queues()].concat(), quotas.clone()).await {
             sleep(RETRY).await;
         }
-        run_clients(context, MOST_PODS).await;
+        let turn_on_keys = async {
+            while !declare_at_second_version(&context, [&resources[..], &keyed].concat()).await {
+                sleep(RETRY).await;
+            }
+            let history = &mut *context.history.lock();
+            history.keys.in_force_from = Some(history.now);
+        };
+        tokio::join!(biased; turn_on_keys, run_clients(context.clone(), MOST_PODS));
     })
 }
 
@@ -41,11 +56,19 @@ async fn set_up(context: &Context, resources: Vec<Resource>, quotas: Value) -> b
     context.ports.run(context.any_pod(), work).await.is_some_and(|done| done.is_ok())
 }
 
+async fn declare_at_second_version(context: &Context, resources: Vec<Resource>) -> bool {
+    let work = async |broker: Arc<Broker>| {
+        !broker.node.cluster.version().is_first() && declare_only(broker, resources).await.is_ok()
+    };
+    context.ports.run(context.any_pod(), work).await == Some(true)
+}
+
 pub fn finish(world: &mut World, clients: &JoinHandle<()>) -> Verdict {
     let context = world.environment.clients.clone();
     world.run_until("the cluster to settle", |world| {
         let history = context.history.lock();
-        !history.rounds.is_empty() && history.disturbances.last().is_none_or(|last| last.end < world.now)
+        let has_begun = !history.rounds.is_empty() && history.keys.in_force_from.is_some();
+        has_begun && history.disturbances.last().is_none_or(|last| last.end < world.now)
     })?;
     let start = world.now;
     world.run_for(CALM)?;

@@ -16,6 +16,8 @@ use serde_json::json;
 pub use self::groups::finish as finish_groups;
 pub use self::roll::finish_roll;
 use crate::brokers::checkers;
+use crate::brokers::keys::history::Feature;
+use crate::brokers::keys::resources::keyed_queues;
 use crate::brokers::resources::{workload_quotas, workload_resources};
 use crate::faults::{Fault, FaultInjector};
 use crate::groups::checkers::{check_at_end, check_so_far, replicas_agree};
@@ -55,6 +57,7 @@ pub enum Sabotage {
     DeadLettersAreDropped,
     NothingIsExclusive,
     NoQuotas,
+    FeatureIsOff(Feature),
 }
 
 pub struct Outcome {
@@ -133,7 +136,8 @@ impl Scenario {
         let clients = (self.workload == Workload::Brokers).then(|| {
             let access = if self.sabotage == Some(Sabotage::NothingIsExclusive) { "NonExclusive" } else { "Exclusive" };
             let quotas = if self.sabotage == Some(Sabotage::NoQuotas) { json!({}) } else { workload_quotas() };
-            brokers::start(world, workload_resources(MOST_PODS, access), quotas)
+            let off = Feature::ALL.into_iter().find(|&feature| self.sabotage == Some(Sabotage::FeatureIsOff(feature)));
+            brokers::start(world, workload_resources(MOST_PODS, access), keyed_queues(off), quotas)
         });
         if self.starts_calm {
             let has_begun =
@@ -148,7 +152,7 @@ impl Scenario {
                 replicas::make_diverge(&world.pods[0]);
             }
             Some(Sabotage::DeadLettersAreDropped) => hooks::DROP_DEAD_LETTERS.set(true),
-            Some(Sabotage::NothingIsExclusive | Sabotage::NoQuotas) | None => {}
+            Some(Sabotage::NothingIsExclusive | Sabotage::NoQuotas | Sabotage::FeatureIsOff(_)) | None => {}
         }
         FaultInjector::default().inject_all(world, &self.faults)?;
         world.note("the faults are over".into());

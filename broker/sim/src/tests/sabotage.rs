@@ -7,6 +7,7 @@ use moorline_runtime::Bug;
 
 use crate::brokers::checkers::{FULL_DISK_NOTICE, check};
 use crate::brokers::history::{Claim, History, Outcome, Publication, Service};
+use crate::brokers::keys::history::{Absence, Feature, KeyHistory};
 use crate::brokers::resources::TENANT_BYTES;
 use crate::faults::Fault;
 use crate::pod::Workload;
@@ -99,10 +100,31 @@ fn a_tenant_without_quotas_holds_too_much() {
 }
 
 #[test]
+fn a_queue_without_groups_gives_a_key_to_two_consumers() {
+    assert_trips(Workload::Brokers, Sabotage::FeatureIsOff(Feature::Groups), &[], "two consumers held");
+}
+
+#[test]
+fn a_queue_without_groups_sends_a_key_out_of_order() {
+    assert_trips(Workload::Brokers, Sabotage::FeatureIsOff(Feature::Groups), &[], "a key went out of order");
+}
+
+#[test]
+fn a_queue_without_deduplication_stores_a_resent_message_twice() {
+    assert_trips(Workload::Brokers, Sabotage::FeatureIsOff(Feature::Deduplication), &[], "stored twice");
+}
+
+#[test]
+fn a_queue_without_last_values_keeps_two_of_a_key() {
+    assert_trips(Workload::Brokers, Sabotage::FeatureIsOff(Feature::LastValues), &[], "two values of one key waited");
+}
+
+#[test]
 fn each_other_checker_of_brokers_refuses_a_history_that_breaks_its_promise() {
     let at = Duration::from_secs;
     let confirmed = |sent_at| vec![Publication { node: 0, sent_at, outcome: Outcome::Confirmed(sent_at) }];
     let served = |holder, second| Service { claim: Claim::ClientId, holder, time: at(second)..at(second) };
+    let absent = KeyHistory { absences: vec![Absence { node: 0, time: at(1)..at(2) }], ..KeyHistory::default() };
     let sound = History::default;
     assert_eq!(check(&sound()), Ok(()));
     for (history, words) in [
@@ -115,6 +137,7 @@ fn each_other_checker_of_brokers_refuses_a_history_that_breaks_its_promise() {
         (History { full_disks: vec![at(0)..at(9)], ..sound() }, "no client was let in"),
         (History { tenant_bytes: 3 * TENANT_BYTES, ..sound() }, "under a quota"),
         (History { failures: vec![(at(1)..at(2), String::new())], ..sound() }, "no fault about"),
+        (History { keys: absent, ..sound() }, "out of its leader's reach"),
     ] {
         assert!(check(&history).is_err_and(|violation| violation.contains(words)), "{words}");
     }

@@ -10,12 +10,13 @@ mod tenant;
 
 use tokio::task::JoinSet;
 
-pub use self::context::{Context, LOCKED, OVER_LIMIT};
+pub use self::context::{Context, LOCKED, OVER_LIMIT, leave};
 pub use self::leftovers::await_no_leftovers;
 use super::checkers::TENANT_CLIENTS;
 use super::history::Claim;
+use super::keys;
 
-/// Returns once they have all gone, and the exclusive queue is drained.
+/// Returns once they have all gone, and the queues are drained.
 pub async fn run_clients(context: Context, pods: u32) {
     let mut clients = JoinSet::new();
     for number in 0..3 {
@@ -34,6 +35,7 @@ pub async fn run_clients(context: Context, pods: u32) {
     for node in 0..pods {
         clients.spawn(bystander::stand_by(context.clone(), node));
     }
+    clients.spawn(keys::run_clients(context.clone()));
     clients.join_all().await;
     contenders::drain_exclusive_queue(context).await;
 }

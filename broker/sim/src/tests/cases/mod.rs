@@ -3,6 +3,7 @@
 mod cluster;
 mod failover;
 mod full_disks;
+mod keys;
 mod leaderless;
 mod limits;
 mod node_creation;
