@@ -43,10 +43,14 @@ impl Reach {
         let Some(id) = self.group else { return };
         let group = |pod: &Pod| pod.with_cluster(|cluster| cluster.group(id)).flatten();
         let leads = |pod: &&Pod| group(pod).is_some_and(|group| *group.leading().borrow());
-        let leaders: Vec<_> = pods.iter().filter(leads).map(|pod| pod.node).collect();
+        let mut leaders: Vec<_> = pods.iter().filter(leads).map(|pod| pod.node).collect();
+        let is_leaderless = leaders.is_empty();
+        // A pod can lead before it has started, and cannot be asked until then.
+        let is_starting = |pod: &&Pod| pod.is_running() && pod.with_cluster(|_| ()).is_none();
+        leaders.extend(pods.iter().filter(is_starting).map(|pod| pod.node).filter(|_| is_leaderless));
         // A paused leader's grace periods run on, unless it gets a successor.
         let is_paused = |node: Node| pods[node as usize].process.as_ref().is_some_and(|process| process.paused);
-        self.links.retain(|&node, _| leaders.contains(&node) || (leaders.is_empty() && is_paused(node)));
+        self.links.retain(|&node, _| leaders.contains(&node) || (is_leaderless && is_paused(node)));
 
         for leader in leaders {
             let links = self.links.entry(leader).or_default();
