@@ -15,7 +15,7 @@ pub const LONGEST_LABEL_BYTES: usize = UUID.len();
 #[derive(Clone, Copy)]
 pub enum Label {
     /// A group-id such as `customer-0000042`. This many take turns.
-    GroupIds(u64),
+    GroupKeys(u64),
     /// A message-id such as `order-0000000042`.
     CountedIds,
     /// A message-id that is a random UUID, as text.
@@ -25,7 +25,7 @@ pub enum Label {
 impl Label {
     pub fn blank(self) -> &'static str {
         match self {
-            Self::GroupIds(_) => "customer-0000000",
+            Self::GroupKeys(_) => "customer-0000000",
             Self::CountedIds => "order-0000000000",
             Self::RandomIds => UUID,
         }
@@ -33,7 +33,7 @@ impl Label {
 
     /// A properties section that ends in the blank label.
     pub fn properties(self) -> Vec<u8> {
-        let mut fields = vec![Null; if matches!(self, Self::GroupIds(_)) { GROUP_ID_FIELD } else { 0 }];
+        let mut fields = vec![Null; if matches!(self, Self::GroupKeys(_)) { GROUP_ID_FIELD } else { 0 }];
         fields.push(Text(self.blank()));
         composite(code::PROPERTIES, fields).encode()
     }
@@ -43,7 +43,7 @@ impl Label {
     pub fn fill(self, sequence: u64, label: &mut [u8]) {
         let length = label.len();
         match self {
-            Self::GroupIds(keys) => write_decimal(sequence % keys, &mut label[length - KEY_DIGITS..]),
+            Self::GroupKeys(keys) => write_decimal(sequence % keys, &mut label[length - KEY_DIGITS..]),
             Self::CountedIds => write_decimal(sequence, &mut label[length - COUNTER_DIGITS..]),
             Self::RandomIds => write_uuid(sequence, label),
         }
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn labels_look_like_those_of_applications() {
-        assert_eq!(text(Label::GroupIds(10_000), 30_042), "customer-0000042");
+        assert_eq!(text(Label::GroupKeys(10_000), 30_042), "customer-0000042");
         assert_eq!(text(Label::CountedIds, 30_042), "order-0000030042");
         assert_eq!(text(Label::RandomIds, 0), "e220a839-7b1d-4daf-ae78-9e6aa1b965f4");
     }

@@ -84,7 +84,7 @@ impl Messages {
     /// How many group keys take turns, if they have any.
     pub fn group_keys(&self) -> Option<u64> {
         match self.label {
-            Some((Label::GroupIds(keys), _)) => Some(keys),
+            Some((Label::GroupKeys(keys), _)) => Some(keys),
             _ => None,
         }
     }
@@ -235,7 +235,7 @@ mod tests {
     #[test]
     fn any_change_to_the_bare_message_is_noticed() {
         let with_subjects = Messages::new(false, Key::Subject(|number| format!("{number:03}")));
-        for messages in [with_subjects, Messages::labelled(Label::GroupIds(3)), Messages::labelled(Label::RandomIds)] {
+        for messages in [with_subjects, Messages::labelled(Label::GroupKeys(3)), Messages::labelled(Label::RandomIds)] {
             let sent = message(&messages, 5);
             assert_eq!(sent.len(), messages.size());
             messages.check(5, &sent).unwrap();

@@ -37,7 +37,7 @@ pub fn competing(launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>> {
 }
 
 pub fn groups(launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>> {
-    let grouped = shared_flow(&launcher.start()?, &Messages::labelled(Label::GroupIds(FLOWING_KEYS)), scale)?;
+    let grouped = shared_flow(&launcher.start()?, &Messages::labelled(Label::GroupKeys(FLOWING_KEYS)), scale)?;
     let label = format!("{} keys, {CONSUMERS} consumers", thousands(FLOWING_KEYS));
     Ok(vec![against_plain(label, &grouped, launcher, scale)?.goal(Goal::RatioAtLeast(0.5))])
 }
@@ -53,7 +53,7 @@ pub fn deduplication(launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>> 
 
 pub fn many_keys(launcher: &Launcher, scale: Scale) -> Result<Vec<Reading>> {
     let (count, keys) = (scale.count(DEEP_MESSAGES), scale.count(DEEP_KEYS));
-    let (broker, messages) = (launcher.start()?, Messages::labelled(Label::GroupIds(keys)));
+    let (broker, messages) = (launcher.start()?, Messages::labelled(Label::GroupKeys(keys)));
     declare(&broker, FLOWING_QUEUE, json!({ "accessType": "NonExclusive" }))?;
     Load::new(&broker, &messages).producer(Some(FLOWING_QUEUE))?.measure(Amount::Count(count))?;
     let subject = format!("{} queued over {} keys", thousands(count), thousands(keys));
