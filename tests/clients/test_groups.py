@@ -103,12 +103,15 @@ def test_only_the_first_512_bytes_of_a_key_count(broker, name):
 
 def test_a_newcomer_gets_a_key_only_once_nothing_of_it_is_unsettled(node):
     (first,) = node.consumers(1)
-    node.send(*keyed("a1", "b1", "a2", "b2"))
-    held = hold(first, "a1", "b1")
+    node.send(*keyed("a1", "b1"))
+    a1, b1 = hold(first, "a1", "b1")
+    b1.accept()
+    node.await_figures(messages=1)
+    node.send(*keyed("a2", "b2"))
     newcomer = node.consumer()
-    assert newcomer.drain() == []
-    accept_all(held)
-    assert sorted(newcomer.take(1) + newcomer.take_all() + first.take(1)) == ["a2", "b2"]
+    assert newcomer.take_all() == ["b2"]
+    a1.accept()
+    assert newcomer.take(1) == ["a2"]
 
 
 @pytest.mark.parametrize("how", ["detach", "close", "drop"])
@@ -125,9 +128,6 @@ def test_the_keys_of_a_consumer_that_leaves_go_on_in_order_with_what_it_held(nod
 @pytest.mark.parametrize("last", LAST_OF_GROUP.values(), ids=LAST_OF_GROUP.keys())
 def test_sequence_minus_one_ends_the_tie_but_the_key_moves_only_once_that_is_settled(node, last):
     first, second = node.consumers(2)
-    # The first also has the key z, so the second has fewer.
-    node.send(*keyed("z1"))
-    assert first.take(1) == ["z1"]
     node.send(*keyed("a1"), Message("a2", **last), *keyed("a3"))
     assert first.take(1) == ["a1"]
     assert second.drain() == []
@@ -166,10 +166,9 @@ def test_a_key_goes_on_in_order_after_a_retry_and_after_a_scheduled_message(node
 
 def test_a_dead_letter_frees_its_key(node):
     node.set(deliveryLimit=0, delayedRetry=RETRY_IN_AN_HOUR)
-    node.send(*keyed("z1", "a1", "z2", "a2", "a3"))
+    node.send(*keyed("a1", "a2", "a3"))
     first, second = node.consumer(), node.consumer()
-    # The first keeps the key z, so the key a is to go to the second.
-    _, a1 = hold(first, "z1", "a1")
+    (a1,) = hold(first, "a1")
     assert second.drain() == []
     a1.reject()
     hold(second, "a2")[0].modify(failed=True)

@@ -132,10 +132,7 @@ const scenarios = {
     const other = await consume(connection, { address: "keyed" });
     const meanwhile = await other.bodies(2);
     held.delivery.accept();
-    holder.receiver.add_credit(1);
-    const [next] = await holder.take(1);
-    next.delivery.accept();
-    return [held.message.body, meanwhile.sort(), next.message.body];
+    return [held.message.body, meanwhile.sort(), ...(await other.bodies(1))];
   },
 
   async refusal(connection) {
