@@ -31,7 +31,7 @@ pub(super) enum StreamItem {
     /// `nonblocking_queues` is set only for a publisher's batch. Such a batch waits while any queue of its routes blocks
     /// publishers, unless that queue is in this list.
     Enqueue {
-        command: Command,
+        command: Box<Command>,
         bodies: Bodies,
         bytes: usize,
         nonblocking_queues: Option<Vec<QueueId>>,
@@ -200,7 +200,7 @@ impl PendingProposal {
             match item {
                 StreamItem::Enqueue { command, bodies, bytes: more, needs_room, .. } => {
                     bytes += more + bodies.len() as usize * ENTRY_BYTES_PER_MESSAGE;
-                    proposal.commands.push(command);
+                    proposal.commands.push(*command);
                     proposal.batches.push(bodies);
                     proposal.room_needs.push(needs_room);
                 }
@@ -235,14 +235,10 @@ impl PendingProposal {
     }
 
     fn has_to_wait(&self, item: &StreamItem) -> bool {
-        let StreamItem::Enqueue {
-            command: Command::Enqueue { routes, .. },
-            nonblocking_queues: Some(nonblocking_queues),
-            ..
-        } = item
-        else {
+        let StreamItem::Enqueue { command, nonblocking_queues: Some(nonblocking_queues), .. } = item else {
             return false;
         };
+        let Command::Enqueue { routes, .. } = &**command else { return false };
         routes
             .iter()
             .any(|route| self.blocking_queues.contains(&route.queue) && !nonblocking_queues.contains(&route.queue))

@@ -287,9 +287,10 @@ impl Dispatcher {
                         .for_each(|message_range| message_range.excused_count = 0);
                 }
                 let command = Command::Restore { stream, sequence, restore_batches, keys };
-                return self
-                    .pending
-                    .push_item(stream, StreamItem::Enqueue { command, bodies, bytes, nonblocking_queues, needs_room });
+                return self.pending.push_item(
+                    stream,
+                    StreamItem::Enqueue { command: command.into(), bodies, bytes, nonblocking_queues, needs_room },
+                );
             }
             Purpose::Transaction(transaction) => {
                 (None, Some(Box::new(self.prepare(state, stream, transaction, claims))))
@@ -306,7 +307,10 @@ impl Dispatcher {
             left_out: 0,
             keys,
         };
-        self.pending.push_item(stream, StreamItem::Enqueue { command, bodies, bytes, nonblocking_queues, needs_room });
+        self.pending.push_item(
+            stream,
+            StreamItem::Enqueue { command: command.into(), bodies, bytes, nonblocking_queues, needs_room },
+        );
     }
 
     /// Takes a transaction's messages from their consumers.

@@ -3,6 +3,7 @@
 //! It is a copy-on-write B+ tree of two levels. Sorted ids share their beginnings, so a counter takes a few bytes, and
 //! no table of hashes has to stand beside them. An id that has left the window is ignored until a sweep frees it.
 
+use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
@@ -60,8 +61,11 @@ impl IdWindow {
     pub fn remove(&mut self, id: &[u8]) {
         let Some((branch, leaf)) = self.locate(id) else { return };
         let mut writer = LeafWriter::new();
-        self.branches[branch].leaves[leaf]
-            .for_each(|other, tick| (other != id).then(|| writer.push(other, tick)).unwrap_or(()));
+        self.branches[branch].leaves[leaf].for_each(|other, tick| {
+            if other != id {
+                writer.push(other, tick);
+            }
+        });
         self.replace(branch, leaf..leaf + 1, writer.finish());
     }
 
@@ -130,7 +134,7 @@ impl IdWindow {
     }
 
     /// Replaces some leaves of a branch, and then splits or removes it if need be.
-    fn replace(&mut self, index: usize, old: std::ops::Range<usize>, new: Vec<Leaf>) {
+    fn replace(&mut self, index: usize, old: Range<usize>, new: Vec<Leaf>) {
         self.recount(totals(&self.branches[index].leaves[old.clone()]), totals(&new));
         let branch = Arc::make_mut(&mut self.branches[index]);
         branch.leaves.splice(old, new);

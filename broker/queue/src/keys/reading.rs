@@ -109,8 +109,10 @@ impl<'a> Reader<'a> {
                 write_as_text(value, key);
                 // Two long keys that begin alike become one group, which costs only parallelism.
                 key.truncate(KEY_BYTES);
-                let sequence = fields.group_sequence.or_else(|| named(GROUP_SEQUENCE)).and_then(Value::as_i64);
-                return if sequence.is_some_and(|it| it == -1 || it == i64::from(u32::MAX)) {
+                // Proton sends a sequence of 0 with every `group-id`, so that must not hide the property.
+                let mut sequences =
+                    fields.group_sequence.into_iter().chain(named(GROUP_SEQUENCE)).filter_map(Value::as_i64);
+                return if sequences.any(|it| it == -1 || it == i64::from(u32::MAX)) {
                     Mark::EndsGroup
                 } else {
                     Mark::None

@@ -105,7 +105,7 @@ fn a_move_is_not_checked_and_each_queue_has_its_own_window() {
     rig.set(TARGET, competing());
     rig.publish_keyed(ID, &["a1"]);
     rig.store(PUBLISHER, rig.keyed(ID, batch_for(TARGET, &["a2"])));
-    let moved = Batch { purpose: Purpose::Move(TARGET, vec![0..1]), ..batch_for(QUEUE, &["a2"]) };
+    let moved = Batch { purpose: Purpose::Move(TARGET, Vec::from_iter(Some(0..1))), ..batch_for(QUEUE, &["a2"]) };
     assert_eq!(rig.store(PUBLISHER, rig.keyed(ID, moved)), []);
     assert_eq!(rig.contents(), ["a1", "a2"]);
 }

@@ -227,7 +227,12 @@ fn a_transaction_holds_its_key_until_it_is_decided() {
     rig.publish_grouped(&["a1", "a2"]);
     rig.request(
         1,
-        Request::Cancel { consumer: CONSUMER, sent: Vec::new(), settlement: Settlement::RELEASED, keep: vec![0..1] },
+        Request::Cancel {
+            consumer: CONSUMER,
+            sent: Vec::new(),
+            settlement: Settlement::RELEASED,
+            keep: Vec::from_iter(Some(0..1)),
+        },
     );
     rig.subscribe(2, PLAIN, 100);
     rig.commit();

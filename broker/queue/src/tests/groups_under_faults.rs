@@ -87,7 +87,7 @@ impl Run {
             10 => self.settle(stream, number.into(), Settlement::RELEASED),
             11 => self.settle(stream, number.into(), Settlement::FAILED),
             12 if self.clients.remove(&stream).is_some() => {
-                let sent = vec![0..Seq::MAX];
+                let sent = Vec::from_iter(Some(0..Seq::MAX));
                 self.rig.request(
                     stream,
                     Request::Cancel { consumer: CONSUMER, sent, settlement: Settlement::RELEASED, keep: Vec::new() },

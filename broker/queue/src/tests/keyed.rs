@@ -33,7 +33,9 @@ impl Rig {
         let twin = |body: &[u8]| {
             let body = str::from_utf8(body).unwrap();
             let sequence = Encoded::long(if body.ends_with('!') { -1 } else { 1 });
-            message(&[], &[(name, Encoded::string(key_of(body))), ("JMSXGroupSeq", sequence)])
+            // As from Proton, the sequence among the properties is 0.
+            let fields = [vec![Encoded::null(); 11], vec![Encoded::long(0)]].concat();
+            message(&fields, &[(name, Encoded::string(key_of(body))), ("JMSXGroupSeq", sequence)])
         };
         let twins = Vec::from_iter(batch.bodies.iter().map(twin));
         self.keyed_as(batch, twins)
