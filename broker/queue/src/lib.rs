@@ -43,6 +43,7 @@ mod ranges;
 mod relay;
 mod resume;
 mod schedule;
+mod seq_map;
 mod seq_set;
 mod settings;
 mod state;
@@ -65,6 +66,7 @@ pub use protocol::{
 pub use queue::{Listed, Listing};
 pub use relay::Relay;
 pub use resume::{Resume, Seniority};
+pub use seq_map::SeqMap;
 pub use settings::{DeadLettering, QueueSettings};
 pub use state::GroupState;
 pub use stats::{BlockingKey, Depth, Drops, QueueStats, Totals};

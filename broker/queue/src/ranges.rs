@@ -39,20 +39,8 @@ pub(crate) fn take(set: &mut RangeSet<Seq>, messages: &Range<Seq>, taken: impl F
     }
 }
 
-/// As [`take`], for a map.
-pub(crate) fn take_values<V: Copy + Eq>(
-    map: &mut RangeMap<Seq, V>,
-    messages: &Range<Seq>,
-    mut taken: impl FnMut(Range<Seq>, V),
-) {
-    if !messages.is_empty() {
-        map.overlapping(messages).for_each(|(part, &value)| taken(overlap(part, messages), value));
-        map.remove(messages.clone());
-    }
-}
-
 /// The message that a consumer has held longest, given when each range was dispatched.
-pub(crate) fn longest_held<'a>(held: impl Iterator<Item = (&'a Range<Seq>, u64)>) -> Option<Range<Seq>> {
+pub(crate) fn longest_held(held: impl Iterator<Item = (Range<Seq>, u64)>) -> Option<Range<Seq>> {
     held.map(|(messages, since)| (since, messages.start)).min().map(|(_, first)| first..first + 1)
 }
 

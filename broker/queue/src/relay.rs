@@ -5,7 +5,7 @@ use std::mem;
 use std::ops::Range;
 
 use crate::limits::BROWSED_RANGES;
-use crate::ranges::{ALL, length, longest_held, take_values};
+use crate::ranges::{ALL, length, longest_held};
 use crate::resume::{Claim, Hold, RelayedConsumer};
 use crate::{Batch, Command, ConsumerId, Delivery, Event, Purpose, Request, Resume, Seq, Settlement};
 
@@ -161,7 +161,7 @@ impl Relay {
         let Some(relayed) = self.consumers.get_mut(&consumer) else { return };
         let mut kept = RelayedConsumer { queue: relayed.queue, cancelled: true, ..RelayedConsumer::default() };
         for messages in keep {
-            take_values(&mut relayed.held, messages, |part, hold| kept.held.insert(part, hold));
+            relayed.held.take(messages, |part, hold| kept.held.insert(part, hold));
         }
         sent.iter().for_each(|messages| self.settle(consumer, messages, settlement));
         self.settle(consumer, &ALL, &Settlement::UNSENT);
@@ -201,10 +201,10 @@ fn give_up(
 ) {
     let Some(relayed) = consumers.get_mut(&consumer) else { return };
     let queue = relayed.queue;
-    take_values(&mut relayed.held, messages, |messages, Hold { round, .. }| {
+    relayed.held.take(messages, |messages, Hold { round, .. }| {
         claimed(Claim { consumer, queue, messages, round, settlement: settlement.clone() });
     });
-    take_values(&mut relayed.overdue, messages, |_, _| {});
+    relayed.overdue.take(messages, |_, _| {});
     if relayed.cancelled && relayed.held.is_empty() && relayed.overdue.is_empty() {
         consumers.remove(&consumer);
     }
@@ -232,7 +232,7 @@ impl RelayedConsumer {
     fn time_out(&mut self, messages: &[Range<Seq>]) -> Vec<Range<Seq>> {
         let mut unsettled = Vec::new();
         for messages in messages {
-            take_values(&mut self.held, messages, |part, hold| {
+            self.held.take(messages, |part, hold| {
                 self.overdue.insert(part.clone(), hold);
                 unsettled.push(part);
             });

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use moorline_model::QueueId;
-use rangemap::{RangeMap, RangeSet};
+use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
-use crate::{Command, ConsumerId, Consumption, Seq, Settlement};
+use crate::{Command, ConsumerId, Consumption, Seq, SeqMap, Settlement};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Resume {
@@ -37,9 +37,9 @@ pub(crate) struct RelayedConsumer {
     /// The consumer is cancelled, and only keeps messages for a transaction.
     #[serde(rename = "retired")]
     pub cancelled: bool,
-    pub held: RangeMap<Seq, Hold>,
+    pub held: SeqMap<Hold>,
     /// The messages that have timed out, and are not settled yet.
-    pub overdue: RangeMap<Seq, Hold>,
+    pub overdue: SeqMap<Hold>,
     pub browsed: RangeSet<Seq>,
 }
 

@@ -48,6 +48,13 @@ impl<T: Copy + PartialEq> Runs<T> {
         if keys.is_empty() {
             return None;
         }
+        // Clients mostly settle in order, and a consumer of groups has a run for each delivery.
+        if let Some(first) =
+            self.by_first_key.first_entry().filter(|it| keys.contains(it.key()) && it.key() + it.get().len <= keys.end)
+        {
+            *tally -= 1;
+            return Some(first.remove_entry());
+        }
         let straddling = self.by_first_key.range(..=keys.start).next_back();
         let straddling = straddling.filter(|(key, run)| **key + run.len > keys.start);
         let (&key, &run) = straddling.or_else(|| self.by_first_key.range(keys.clone()).next())?;

@@ -2,12 +2,11 @@
 
 use std::ops::Range;
 
-use moorline_queue::Seq;
-use rangemap::RangeMap;
+use moorline_queue::{Seq, SeqMap};
 
 #[derive(Default)]
 pub(super) struct Unsettled {
-    messages: RangeMap<Seq, Sent>,
+    messages: SeqMap<Sent>,
     /// Rises whenever a message is sent after one that is behind it in its queue.
     run: u64,
     run_end: Seq,
@@ -27,7 +26,7 @@ impl Unsettled {
     }
 
     pub fn remove(&mut self, messages: Range<Seq>) {
-        self.messages.remove(messages);
+        self.messages.take(&messages, |_, _| {});
     }
 
     pub fn is_empty(&self) -> bool {
@@ -35,13 +34,12 @@ impl Unsettled {
     }
 
     pub fn ranges(&self) -> impl Iterator<Item = Range<Seq>> {
-        self.messages.iter().map(|(messages, _)| messages.clone())
+        self.messages.iter().map(|(messages, _)| messages)
     }
 
     /// The parts of `bounds` that are unsettled, each with its expiry.
     pub fn within(&self, bounds: &Range<Seq>) -> impl Iterator<Item = (Range<Seq>, Option<u64>)> {
-        let parts = self.messages.overlapping(bounds);
-        parts.map(|(part, sent)| (part.start.max(bounds.start)..part.end.min(bounds.end), sent.expires_unix_ms))
+        self.messages.within(bounds.clone()).map(|(part, sent)| (part, sent.expires_unix_ms))
     }
 
     /// The one that was sent first.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rangemap::{RangeMap, RangeSet};
+use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
 use super::order::{Search, Unfinished, View, Waiting, messages_of};
@@ -10,7 +10,7 @@ use crate::limits::SCAN_MESSAGES;
 use crate::queue::Queue;
 use crate::ranges::length;
 use crate::seq_set::SeqSet;
-use crate::{ConsumerId, Consumption, Delivery, Seniority, Seq, StreamId};
+use crate::{ConsumerId, Consumption, Delivery, Seniority, Seq, SeqMap, StreamId};
 
 pub(super) type ConsumerKey = (StreamId, ConsumerId);
 
@@ -27,7 +27,7 @@ pub(super) struct Consumer {
     pub has_had_credit: bool,
     pub drain: Option<u64>,
     /// The unsettled messages, with the time at which each was dispatched.
-    pub held: RangeMap<Seq, u64>,
+    pub held: SeqMap<u64>,
     /// The messages that timed out, and that the consumer has yet to settle.
     pub overdue: RangeSet<Seq>,
     /// Redeliveries held back until the entry with this number is applied, so that the delivery count survives a crash.

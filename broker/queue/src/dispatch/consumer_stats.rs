@@ -4,7 +4,7 @@ use moorline_model::QueueId;
 use moorline_model::admin::ConsumerStats;
 
 use super::Dispatcher;
-use crate::ranges::count;
+use crate::ranges::{count, length};
 use crate::{ConsumerId, GroupState, StreamId};
 
 impl Dispatcher {
@@ -15,8 +15,8 @@ impl Dispatcher {
         for (&key, consumer) in queue_dispatcher.consumers.iter().filter(|(_, consumer)| !consumer.cancelled) {
             let stats = ConsumerStats {
                 credit: consumer.credit(),
-                unacknowledged: count(consumer.held.iter().map(|(messages, _)| messages)),
-                oldest_unacknowledged_unix_ms: consumer.held.iter().map(|(_, &since)| since).min(),
+                unacknowledged: consumer.held.iter().map(|(messages, _)| length(&messages)).sum(),
+                oldest_unacknowledged_unix_ms: consumer.held.iter().map(|(_, since)| since).min(),
                 timed_out: count(consumer.overdue.iter()),
                 standby: exclusive
                     && !consumer.consumption.browse

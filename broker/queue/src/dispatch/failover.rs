@@ -134,7 +134,7 @@ impl Dispatcher {
         let mut consumer = Consumer::new(consumption, next_message(state, queue), &relayed.browsed);
         (consumer.dispatched, consumer.scanning, consumer.cancelled) =
             (dispatched, relayed.scanning, relayed.cancelled);
-        for (messages, Hold { round, .. }) in relayed.overdue {
+        for (messages, Hold { round, .. }) in relayed.overdue.iter() {
             consumer.overdue.insert(messages.clone());
             self.apply_claim(
                 state,
@@ -144,13 +144,14 @@ impl Dispatcher {
         }
         let timeout_ms = consumption.timeout_ms.or_else(|| state.queues.get(&queue)?.settings.consumer_timeout_ms);
         let mut timed_out = RangeSet::<Seq>::new();
-        for (messages, Hold { round, since_unix_ms }) in relayed.held {
+        for (messages, Hold { round, since_unix_ms }) in relayed.held.iter() {
             let taken = self.take_claimed(state, (key, queue), &messages, round);
-            consumer.held.extend(taken.into_iter().map(|part| (part, since_unix_ms)));
+            taken.iter().for_each(|part| consumer.held.insert(part.clone(), since_unix_ms));
             // If the consumer lost messages that it had held beyond its timeout, they timed out and the event never
             // reached it.
             if timeout_ms.is_some_and(|timeout_ms| since_unix_ms.saturating_add(timeout_ms) <= self.unix_ms) {
-                timed_out.extend(consumer.held.gaps(&messages));
+                timed_out.insert(messages);
+                taken.into_iter().for_each(|part| timed_out.remove(part));
             }
         }
         if !timed_out.is_empty() {

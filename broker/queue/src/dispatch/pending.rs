@@ -9,11 +9,12 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use moorline_model::{Bodies, QueueId};
-use rangemap::RangeSet;
+
 use rustc_hash::FxHashMap;
 
 use super::proposal::Proposal;
 use crate::limits::{ENTRY_BYTES, ENTRY_BYTES_PER_MESSAGE};
+use crate::seq_set::SeqSet;
 use crate::{Command, Event, RoomNeed, Seq, StreamId, TieChange};
 
 /// How soon the next entry should be proposed.
@@ -45,9 +46,9 @@ pub(super) enum StreamItem {
 
 #[derive(Debug, Default)]
 struct Marks {
-    delivered: RangeSet<Seq>,
-    accepted: RangeSet<Seq>,
-    rejected: RangeSet<Seq>,
+    delivered: SeqSet,
+    accepted: SeqSet,
+    rejected: SeqSet,
     /// Rejections are written as separate commands, because one had annotations and they must keep their order.
     orders_rejections: bool,
     advance_until: Option<u64>,
@@ -181,7 +182,7 @@ impl PendingProposal {
     pub fn take(&mut self) -> (u64, Proposal) {
         let mut proposal = Proposal::default();
         for (queue, marks) in mem::take(&mut self.marks) {
-            let listed = |set: RangeSet<Seq>| (!set.is_empty()).then(|| set.into_iter().collect());
+            let listed = |set: SeqSet| (!set.is_empty()).then(|| set.iter().collect());
             proposal.commands.extend(listed(marks.delivered).map(|messages| Command::Deliver { queue, messages }));
             proposal.commands.extend(listed(marks.accepted).map(|messages| Command::Settle { queue, messages }));
             let reject = |messages| Command::Reject { queue, messages, annotations: None };

@@ -14,7 +14,7 @@ use super::selector_keys::KeyedConsumers;
 use super::timeouts::Timeouts;
 use crate::limits::KEYED_CONSUMERS;
 use crate::queue::Queue;
-use crate::ranges::take_values;
+
 use crate::seq_set::SeqSet;
 use crate::{Delivery, Seniority, Seq};
 
@@ -115,7 +115,7 @@ impl QueueDispatcher {
             None => self.with_view.extend(consumer.has_view().then_some(key)),
         }
         self.last_place = self.last_place.max(consumer.consumer_seniority.place);
-        consumer.held.iter().for_each(|(_, &since)| self.timeouts.note_held(since, consumer.consumption.timeout_ms));
+        consumer.held.iter().for_each(|(_, since)| self.timeouts.note_held(since, consumer.consumption.timeout_ms));
         self.reported = self.reported.filter(|_| !consumer.consumption.wants_activity);
         self.consumers.insert(key, consumer);
         self.has_new_members = true;
@@ -234,7 +234,7 @@ impl QueueDispatcher {
         // A message without a round has never been requeued, or is gone.
         for (part, _) in queue.rounds.split(messages.clone()).filter(|(_, now)| now.is_none_or(|now| now == round)) {
             if let Some(consumer) = self.consumers.get_mut(&key) {
-                take_values(&mut consumer.held, &part, |held, _| taken.push(held));
+                consumer.held.take(&part, |held, _| taken.push(held));
             }
             self.take_unheld(&part, |unheld| taken.push(unheld));
         }
@@ -263,12 +263,12 @@ impl QueueDispatcher {
             let timeout_ms = own_timeout_ms.or(queue.settings.consumer_timeout_ms).unwrap_or(u64::MAX);
             let is_overdue = |since: u64| consumer.withheld.is_none() && since.saturating_add(timeout_ms) <= unix_ms;
             let overdue: Vec<_> =
-                consumer.held.iter().filter(|(_, since)| is_overdue(**since)).map(|(part, _)| part.clone()).collect();
+                consumer.held.iter().filter(|(_, since)| is_overdue(*since)).map(|(part, _)| part).collect();
             for messages in &overdue {
-                consumer.held.remove(messages.clone());
+                consumer.held.take(messages, |_, _| {});
                 consumer.overdue.insert(messages.clone());
             }
-            consumer.held.iter().for_each(|(_, &since)| self.timeouts.note_held(since, own_timeout_ms));
+            consumer.held.iter().for_each(|(_, since)| self.timeouts.note_held(since, own_timeout_ms));
             self.has_new_members |= !overdue.is_empty();
             timed_out.extend((!overdue.is_empty()).then_some((key, overdue)));
         }

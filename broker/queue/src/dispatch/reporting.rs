@@ -15,7 +15,7 @@ impl Dispatcher {
 
     pub fn held_since_unix_ms(&self, queue: QueueId) -> Option<u64> {
         let consumers = self.queue_dispatchers.get(&queue)?.consumers.values();
-        consumers.flat_map(|consumer| consumer.held.iter().map(|(_, &since)| since)).min()
+        consumers.flat_map(|consumer| consumer.held.iter().map(|(_, since)| since)).min()
     }
 
     /// The few keys with the most waiting messages, most first.

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::slice;
 
 use moorline_model::{ClusterVersion, QueueId};
-use rangemap::{RangeMap, RangeSet};
+use rangemap::RangeSet;
 
 use super::Dispatcher;
 use super::consumer::{Consumer, ConsumerKey};
@@ -12,10 +12,10 @@ use super::pending::StreamItem;
 use super::queue_dispatcher::QueueDispatcher;
 use crate::command::Ceiling;
 use crate::effect::{Refusal, Refused};
-use crate::ranges::{count, longest_held, take, take_values};
+use crate::ranges::{count, longest_held, take};
 use crate::resume::Claim;
 use crate::{
-    Batch, Command, Commit, ConsumerId, Event, GroupState, MoveStep, Purpose, Request, Requeue, Seniority, Seq,
+    Batch, Command, Commit, ConsumerId, Event, GroupState, MoveStep, Purpose, Request, Requeue, Seniority, Seq, SeqMap,
     Settlement, StreamId, Transaction,
 };
 
@@ -107,15 +107,10 @@ impl Dispatcher {
         let (queue, mut consumer) = (self.queue_of.remove(&key)?, consumer?);
         let mut unsent = Vec::new();
         for delivery in consumer.withheld.iter().flat_map(|(_, deliveries)| deliveries) {
-            take_values(&mut consumer.held, &delivery.messages, |part, _| unsent.push(part));
+            consumer.held.take(&delivery.messages, |part, _| unsent.push(part));
         }
         self.record_settlement(state, queue, unsent, Settlement::UNSENT);
-        self.record_settlement(
-            state,
-            queue,
-            consumer.held.into_iter().map(|(messages, _)| messages).collect(),
-            settlement,
-        );
+        self.record_settlement(state, queue, consumer.held.iter().map(|(messages, _)| messages).collect(), settlement);
         Some(consumer.consumer_seniority)
     }
 
@@ -133,9 +128,7 @@ impl Dispatcher {
                         .flat_map(|(_, deliveries)| deliveries)
                         .any(|it| it.messages.contains(&part.start))
                 };
-                longest_held(
-                    consumer.held.iter().map(|(part, &since)| (part, since)).filter(|(part, _)| !is_withheld(part)),
-                )
+                longest_held(consumer.held.iter().filter(|(part, _)| !is_withheld(part)))
             });
         self.settle(state, key, oldest.as_slice(), Settlement::FAILED);
         self.remove_consumer(state, key, Settlement::EXCUSED);
@@ -343,8 +336,7 @@ impl Dispatcher {
 
     fn settle(&mut self, state: &GroupState, key: ConsumerKey, messages: &[Range<Seq>], settlement: Settlement) {
         let mut settled = Vec::new();
-        let queue =
-            self.release(state, key, messages, |held, part| take_values(held, part, |part, _| settled.push(part)));
+        let queue = self.release(state, key, messages, |held, part| held.take(part, |part, _| settled.push(part)));
         if let Some(queue) = queue {
             self.record_settlement(state, queue, settled, settlement);
         }
@@ -357,7 +349,7 @@ impl Dispatcher {
         state: &GroupState,
         key: ConsumerKey,
         messages: &[Range<Seq>],
-        mut take_held: impl FnMut(&mut RangeMap<Seq, u64>, &Range<Seq>),
+        mut take_held: impl FnMut(&mut SeqMap<u64>, &Range<Seq>),
     ) -> Option<QueueId> {
         let queue = *self.queue_of.get(&key)?;
         let queue_dispatcher = self.queue_dispatchers.get_mut(&queue)?;
@@ -385,7 +377,7 @@ impl Dispatcher {
     ) {
         let mut kept = Consumer::default();
         let queue = self.release(state, key, keep, |held, part| {
-            take_values(held, part, |part, since| kept.held.insert(part, since));
+            held.take(part, |part, since| kept.held.insert(part, since));
         });
         self.settle(state, key, sent, how);
         self.remove_consumer(state, key, Settlement::UNSENT);

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use hashbrown::{DefaultHashBuilder, HashTable};
 use moorline_model::packed::{read_number, write_number};
 use serde::de::Error;
+use serde::ser::SerializeSeq;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Key;
@@ -37,7 +38,7 @@ pub(super) struct Dictionary {
     /// A new key gets the lowest free number, so a replica that began from a snapshot gives the same.
     used: SeqSet,
     /// Each number with its key's hash, so that the table grows without reading the keys.
-    index: HashTable<(u32, KeyNumber)>,
+    index: Arc<HashTable<(u32, KeyNumber)>>,
     hasher: DefaultHashBuilder,
     key_bytes: u64,
 }
@@ -85,11 +86,12 @@ impl Dictionary {
             entry.messages == 0
         };
         let Some(Entry { key, .. }) = self.slot(number).take_if(is_last) else { return };
-        if let Ok(found) = self.index.find_entry(widened(self.hash(&key)), |&(_, other)| other == number) {
+        let (hash, index) = (self.hash(&key), Arc::make_mut(&mut self.index));
+        if let Ok(found) = index.find_entry(widened(hash), |&(_, other)| other == number) {
             found.remove();
         }
-        if self.index.capacity() > 8 * self.index.len().max(CHUNK_KEYS) {
-            self.index.shrink_to(2 * self.index.len(), |&(hash, _)| widened(hash));
+        if index.capacity() > 8 * index.len().max(CHUNK_KEYS) {
+            index.shrink_to(2 * index.len(), |&(hash, _)| widened(hash));
         }
         self.key_bytes -= key.len() as u64;
         self.used.remove(number.into()..u64::from(number) + 1);
@@ -118,7 +120,7 @@ impl Dictionary {
 
     fn insert(&mut self, number: KeyNumber, hash: u32, entry: Entry) {
         self.used.insert(number.into()..u64::from(number) + 1);
-        self.index.insert_unique(widened(hash), (hash, number), |&(hash, _)| widened(hash));
+        Arc::make_mut(&mut self.index).insert_unique(widened(hash), (hash, number), |&(hash, _)| widened(hash));
         self.key_bytes += entry.key.len() as u64;
         *self.slot(number) = Some(entry);
     }
@@ -157,7 +159,6 @@ impl PartialEq for Dictionary {
 
 impl Serialize for Dictionary {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        use serde::ser::SerializeSeq;
         let mut list = serializer.serialize_seq(Some(self.chunks.iter().filter(|chunk| !chunk.is_empty()).count()))?;
         self.stored_chunks().try_for_each(|chunk| list.serialize_element(&chunk))?;
         list.end()
@@ -167,7 +168,7 @@ impl Serialize for Dictionary {
 impl<'de> Deserialize<'de> for Dictionary {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut dictionary = Self::default();
-        let loaded = Vec::<Bytes>::deserialize(deserializer)?.into_iter().try_for_each(|it| dictionary.load_chunk(&it));
+        let loaded = Vec::<&[u8]>::deserialize(deserializer)?.into_iter().try_for_each(|it| dictionary.load_chunk(it));
         loaded.map(|()| dictionary).ok_or_else(|| D::Error::custom(MALFORMED))
     }
 }

@@ -6,6 +6,7 @@
 //! ```
 
 use std::cmp::Ordering;
+use std::mem;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -30,7 +31,8 @@ pub(super) struct Leaf {
 struct Entry<'a> {
     shared: usize,
     rest: &'a [u8],
-    time_step: u64,
+    /// Still encoded, since a search passes over most.
+    time_step: &'a [u8],
 }
 
 /// Where in a leaf an id is, or belongs.
@@ -46,7 +48,9 @@ pub(super) struct Place {
 
 /// Prefixes are in the order of their ids, or equal.
 pub(super) fn prefix_of(id: &[u8]) -> u64 {
-    id.iter().take(8).zip((0..8).rev()).fold(0, |prefix, (&byte, place)| prefix | u64::from(byte) << (8 * place))
+    let mut bytes = [0; 8];
+    bytes.iter_mut().zip(id).for_each(|(byte, own)| *byte = *own);
+    u64::from_be_bytes(bytes)
 }
 
 fn shared_length(a: &[u8], b: &[u8]) -> usize {
@@ -56,16 +60,33 @@ fn shared_length(a: &[u8], b: &[u8]) -> usize {
 impl<'a> Entry<'a> {
     #[inline(always)]
     fn read(input: &mut &'a [u8]) -> Option<Self> {
-        let (shared, length) = (read_number(input)? as usize, read_number(input)? as usize);
-        Some(Self { shared, rest: input.split_off(..length)?, time_step: read_difference(input)? })
+        let (shared, length) = match **input {
+            [shared @ ..0x80, length @ ..0x80, ref after @ ..] => {
+                *input = after;
+                (shared.into(), length.into())
+            }
+            _ => (read_number(input)? as usize, read_number(input)? as usize),
+        };
+        let rest = input.split_off(..length)?;
+        let time_step = match **input {
+            [..0x80, ref after @ ..] => &mem::replace(input, after)[..1],
+            [_, ..0x80, ref after @ ..] => &mem::replace(input, after)[..2],
+            _ => input.split_off(..=input.iter().position(|&byte| byte < 0x80)?)?,
+        };
+        Some(Self { shared, rest, time_step })
     }
 
-    fn write(&self, out: &mut Vec<u8>) {
-        write_number(self.shared as u64, out);
-        write_number(self.rest.len() as u64, out);
-        out.extend_from_slice(self.rest);
-        write_difference(self.time_step, out);
+    fn time(&self, base: u64) -> u64 {
+        base.wrapping_add(read_difference(&mut { self.time_step }).unwrap_or(0))
     }
+}
+
+/// Writes an entry up to its time.
+#[inline]
+fn write_id(shared: usize, rest: &[u8], out: &mut Vec<u8>) {
+    write_number(shared as u64, out);
+    write_number(rest.len() as u64, out);
+    out.extend_from_slice(rest);
 }
 
 impl Leaf {
@@ -93,6 +114,11 @@ impl Leaf {
         self.prefix.cmp(&prefix).then_with(|| first().cmp(&Some(id))) != Ordering::Greater
     }
 
+    /// Reads from every cache line of the leaf, so that a search soon after need not wait for memory.
+    pub fn touch(&self) {
+        std::hint::black_box(self.bytes.iter().step_by(64).fold(0, |all, byte| all | byte));
+    }
+
     pub fn find(&self, id: &[u8]) -> Place {
         let ((base, mut unread), mut shared_before) = (self.entries(), 0);
         loop {
@@ -107,7 +133,7 @@ impl Leaf {
                     let more = shared_length(entry.rest, &id[shared_before..]);
                     match entry.rest.get(more).cmp(&id.get(shared_before + more)) {
                         Ordering::Less => shared_before += more,
-                        Ordering::Equal => return place(id.len(), Some(base.wrapping_add(entry.time_step))),
+                        Ordering::Equal => return place(id.len(), Some(entry.time(base))),
                         Ordering::Greater => return place(shared_before + more, None),
                     }
                 }
@@ -118,16 +144,19 @@ impl Leaf {
     /// Adds the id at its place, or gives it a new time. `buffer` only spares an allocation.
     pub fn put(&mut self, id: &[u8], time: u64, place: &Place, buffer: &mut Vec<u8>) {
         let ((before, mut after), time_step) = (self.bytes.split_at(place.offset), time.wrapping_sub(self.entries().0));
+        let is_first = after.len() == self.entries().1.len();
         buffer.clear();
         buffer.extend_from_slice(before);
         buffer[0] += u8::from(place.time.is_none());
-        Entry { shared: place.shared_before, rest: &id[place.shared_before..], time_step }.write(buffer);
+        write_id(place.shared_before, &id[place.shared_before..], buffer);
+        write_difference(time_step, buffer);
         if let Some(next) = Entry::read(&mut after).filter(|_| place.time.is_none()) {
-            Entry { shared: place.shared_after, rest: &next.rest[place.shared_after - next.shared..], ..next }
-                .write(buffer);
+            write_id(place.shared_after, &next.rest[place.shared_after - next.shared..], buffer);
+            buffer.extend_from_slice(next.time_step);
         }
         buffer.extend_from_slice(after);
-        *self = Self::new(buffer).expect("the leaf has an id");
+        self.bytes = buffer[..].into();
+        self.prefix = if is_first { prefix_of(id) } else { self.prefix };
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(&[u8], u64)) {
@@ -135,7 +164,7 @@ impl Leaf {
         while let Some(entry) = Entry::read(&mut unread) {
             id.truncate(entry.shared);
             id.extend_from_slice(entry.rest);
-            visit(&id, base.wrapping_add(entry.time_step));
+            visit(&id, entry.time(base));
         }
     }
 
@@ -177,7 +206,8 @@ impl LeafWriter {
             self.base = time;
         }
         let shared = shared_length(id, &self.last_id);
-        Entry { shared, rest: &id[shared..], time_step: time.wrapping_sub(self.base) }.write(&mut self.open);
+        write_id(shared, &id[shared..], &mut self.open);
+        write_difference(time.wrapping_sub(self.base), &mut self.open);
         self.open[0] += 1;
         id.clone_into(&mut self.last_id);
     }

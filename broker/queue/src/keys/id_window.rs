@@ -16,6 +16,8 @@ use crate::limits::{SWEEP_DELAY_MS, SWEPT_BRANCHES};
 const TICK_MS: u64 = 128;
 const BRANCH_LEAVES: usize = 256;
 
+const LOOKAHEAD_IDS: usize = 16;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "Vec<Arc<Branch>>", into = "Vec<Arc<Branch>>")]
 pub(crate) struct IdWindow {
@@ -33,6 +35,9 @@ struct Branch {
     /// None of its ids is older.
     oldest_tick: u64,
 }
+
+/// Of a branch, and of a leaf in that.
+type Position = (usize, usize);
 
 fn has_left(tick: u64, unix_ms: u64, window_ms: u64) -> bool {
     (tick * TICK_MS).saturating_add(window_ms) < unix_ms
@@ -52,14 +57,33 @@ impl IdWindow {
     }
 
     /// Adds `ids` up to the first that is in the window already. Returns how many it added.
-    pub fn add_new<'a>(&mut self, ids: impl Iterator<Item = &'a [u8]>, unix_ms: u64, window_ms: u64) -> usize {
-        let mut buffer = Vec::new();
-        ids.take_while(|id| self.add(id, unix_ms, window_ms, &mut buffer)).count()
+    pub fn add_new<'a>(&mut self, mut ids: impl Iterator<Item = &'a [u8]>, unix_ms: u64, window_ms: u64) -> usize {
+        let (mut buffer, mut added, mut step_ids) = (Vec::new(), 0, 1);
+        let mut step = Vec::<(&[u8], Position)>::new();
+        // Random ids each wait for memory. Finding several leaves before reading any lets those waits overlap.
+        loop {
+            let mut last = step.last().map_or((0, 0), |&(_, position)| position);
+            step.clear();
+            for id in ids.by_ref().take(step_ids) {
+                last = self.locate(id, last).unwrap_or_default();
+                step.push((id, last));
+            }
+            step.chunk_by(|a, b| a.1 == b.1).filter_map(|alike| self.leaf(alike[0].1)).for_each(Leaf::touch);
+            let new = step
+                .iter()
+                .take_while(|&&(id, position)| self.add(id, position, unix_ms, window_ms, &mut buffer))
+                .count();
+            added += new;
+            if new < step_ids {
+                return added;
+            }
+            step_ids = LOOKAHEAD_IDS.min(2 * step_ids);
+        }
     }
 
     /// Takes back an id whose message was refused.
     pub fn remove(&mut self, id: &[u8]) {
-        let Some((branch, leaf)) = self.locate(id) else { return };
+        let Some((branch, leaf)) = self.locate(id, (0, 0)) else { return };
         let mut writer = LeafWriter::new();
         self.branches[branch].leaves[leaf].for_each(|other, tick| {
             if other != id {
@@ -99,9 +123,9 @@ impl IdWindow {
         self.find_oldest();
     }
 
-    fn add(&mut self, id: &[u8], unix_ms: u64, window_ms: u64, buffer: &mut Vec<u8>) -> bool {
+    fn add(&mut self, id: &[u8], guess: Position, unix_ms: u64, window_ms: u64, buffer: &mut Vec<u8>) -> bool {
         let tick = unix_ms.div_ceil(TICK_MS);
-        let Some((index, place_of_leaf)) = self.locate(id) else {
+        let Some((index, place_of_leaf)) = self.locate(id, guess) else {
             let mut writer = LeafWriter::new();
             writer.push(id, tick);
             *self = vec![Arc::new(Branch { leaves: writer.finish(), oldest_tick: tick })].into();
@@ -125,10 +149,23 @@ impl IdWindow {
         true
     }
 
-    /// The branch and the leaf in which an id is, or belongs.
-    fn locate(&self, id: &[u8]) -> Option<(usize, usize)> {
+    fn leaf(&self, (branch, leaf): Position) -> Option<&Leaf> {
+        self.branches.get(branch)?.leaves.get(leaf)
+    }
+
+    /// The leaf in which an id is, or belongs. It tries `guess` and the next leaf first.
+    fn locate(&self, id: &[u8], guess: Position) -> Option<Position> {
         let prefix = prefix_of(id);
         let is_before = |leaf: &Leaf| leaf.starts_at_or_before(id, prefix);
+        if self.leaf(guess).is_some_and(is_before) {
+            let next = |(branch, leaf): Position| {
+                if self.leaf((branch, leaf + 1)).is_some() { (branch, leaf + 1) } else { (branch + 1, 0) }
+            };
+            let is_last_before = |&position: &Position| !self.leaf(next(position)).is_some_and(is_before);
+            if let Some(position) = [guess, next(guess)].into_iter().find(is_last_before) {
+                return Some(position);
+            }
+        }
         let branch = self.branches.partition_point(|branch| is_before(&branch.leaves[0])).saturating_sub(1);
         Some((branch, self.branches.get(branch)?.leaves.partition_point(is_before).saturating_sub(1)))
     }

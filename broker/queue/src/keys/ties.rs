@@ -5,13 +5,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use hashbrown::HashMap;
+use serde::{Deserialize, Serialize, Serializer};
 use xxhash_rust::xxh64::xxh64;
 
 use crate::command::StreamId;
 use crate::protocol::ConsumerId;
 
-const TIE_BYTES: u64 = 24;
+const TIE_BYTES: u64 = 32;
 
 /// It is stored by name.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,7 +23,8 @@ pub(crate) struct Ties {
     /// How many keys each of them has.
     counts: Vec<u64>,
     /// By a key's hash, its consumer's place in that list.
-    places: Arc<BTreeMap<u64, u32>>,
+    #[serde(serialize_with = "sorted")]
+    places: Arc<HashMap<u64, u32>>,
     /// No further key is tied. Those without a tie go by their hash.
     is_full: bool,
 }
@@ -35,6 +37,11 @@ pub enum TieChange {
     Tie(u64, u32),
     Untie(u64),
     Full,
+}
+
+/// Every replica then writes the same bytes.
+fn sorted<S: Serializer>(places: &HashMap<u64, u32>, serializer: S) -> Result<S::Ok, S::Error> {
+    BTreeMap::from_iter(places).serialize(serializer)
 }
 
 impl Ties {

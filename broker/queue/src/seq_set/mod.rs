@@ -166,6 +166,11 @@ impl Members {
         if bounds.is_empty() {
             return None;
         }
+        // Where members are scattered, the next is usually in the same bitmap.
+        let block = block_of(bounds.start);
+        if let Some(bits) = self.bitmaps.get(&block).and_then(|bitmap| bitmap.first_within(bits_of(bounds, block))) {
+            return Some(block + bits.start..block + bits.end);
+        }
         let sparse = self.ranges.overlapping(bounds).next().map(|range| overlap(range, bounds));
         if self.bitmaps.is_empty() {
             return sparse;
@@ -178,6 +183,10 @@ impl Members {
     }
 
     fn set(&mut self, messages: Range<Seq>, value: bool) {
+        let block = block_of(messages.start);
+        if messages.end - block <= BLOCK && self.bitmaps.contains_key(&block) {
+            return self.change_block(block, |bitmap| bitmap.set(bits_of(&messages, block), value));
+        }
         let mut from = messages.start;
         while from < messages.end
             && let Some((&start, _)) = self.bitmaps.range(block_of(from)..messages.end).next()

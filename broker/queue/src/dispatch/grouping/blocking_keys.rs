@@ -39,7 +39,8 @@ pub(super) fn report(gate: &Gate, parked: Vec<&Key>, queue: &Queue, consumers: &
             waiting,
             unacknowledged: hold.map_or(0, |hold| hold.unsettled),
             delayed: hold.map_or(0, |hold| hold.delayed.len() as u64),
-            held_since_unix_ms: holder.and_then(|holder| consumers.get(&holder)?.held.get(&oldest?).copied()),
+            held_since_unix_ms: holder
+                .and_then(|holder| Some(consumers.get(&holder)?.held.within(oldest?..oldest? + 1).next()?.1)),
         }
     };
     found.into_iter().map(describe).collect()
