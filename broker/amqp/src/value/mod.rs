@@ -156,7 +156,7 @@ impl<'a> Value<'a> {
     }
 
     #[inline]
-    pub(crate) fn text_bytes(self) -> Option<&'a [u8]> {
+    pub fn text_bytes(self) -> Option<&'a [u8]> {
         match self.plain_code() {
             code::STRING8 | code::SYMBOL8 => self.body.get(1..),
             code::STRING32 | code::SYMBOL32 => self.body.get(4..),

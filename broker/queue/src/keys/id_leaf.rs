@@ -119,8 +119,12 @@ impl Leaf {
         std::hint::black_box(self.bytes.iter().step_by(64).fold(0, |all, byte| all | byte));
     }
 
-    pub fn find(&self, id: &[u8]) -> Place {
+    /// `known` is an id of this leaf, with where its entry ends. A search for a higher one begins there.
+    pub fn find(&self, id: &[u8], known: Option<(&[u8], usize)>) -> Place {
         let ((base, mut unread), mut shared_before) = (self.entries(), 0);
+        if let Some((lower, end)) = known.filter(|&(other, _)| other < id) {
+            (unread, shared_before) = (&self.bytes[end..], shared_length(lower, id));
+        }
         loop {
             let offset = self.bytes.len() - unread.len();
             let place = |shared_after, time| Place { offset, shared_before, shared_after, time };
@@ -141,8 +145,8 @@ impl Leaf {
         }
     }
 
-    /// Adds the id at its place, or gives it a new time. `buffer` only spares an allocation.
-    pub fn put(&mut self, id: &[u8], time: u64, place: &Place, buffer: &mut Vec<u8>) {
+    /// Adds the id at its place, or gives it a new time. Returns where its entry ends. `buffer` only spares an allocation.
+    pub fn put(&mut self, id: &[u8], time: u64, place: &Place, buffer: &mut Vec<u8>) -> usize {
         let ((before, mut after), time_step) = (self.bytes.split_at(place.offset), time.wrapping_sub(self.entries().0));
         let is_first = after.len() == self.entries().1.len();
         buffer.clear();
@@ -150,6 +154,7 @@ impl Leaf {
         buffer[0] += u8::from(place.time.is_none());
         write_id(place.shared_before, &id[place.shared_before..], buffer);
         write_difference(time_step, buffer);
+        let end = buffer.len();
         if let Some(next) = Entry::read(&mut after).filter(|_| place.time.is_none()) {
             write_id(place.shared_after, &next.rest[place.shared_after - next.shared..], buffer);
             buffer.extend_from_slice(next.time_step);
@@ -157,6 +162,7 @@ impl Leaf {
         buffer.extend_from_slice(after);
         self.bytes = buffer[..].into();
         self.prefix = if is_first { prefix_of(id) } else { self.prefix };
+        end
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(&[u8], u64)) {

@@ -39,6 +39,15 @@ struct Branch {
 /// Of a branch, and of a leaf in that.
 type Position = (usize, usize);
 
+/// What carries over from one id of a batch to the next.
+struct Adding<'a> {
+    unix_ms: u64,
+    window_ms: u64,
+    /// The last id's leaf, and the id with where its entry ends. The next id is often just above it.
+    last: Option<(Position, (&'a [u8], usize))>,
+    buffer: Vec<u8>,
+}
+
 fn has_left(tick: u64, unix_ms: u64, window_ms: u64) -> bool {
     (tick * TICK_MS).saturating_add(window_ms) < unix_ms
 }
@@ -58,7 +67,8 @@ impl IdWindow {
 
     /// Adds `ids` up to the first that is in the window already. Returns how many it added.
     pub fn add_new<'a>(&mut self, mut ids: impl Iterator<Item = &'a [u8]>, unix_ms: u64, window_ms: u64) -> usize {
-        let (mut buffer, mut added, mut step_ids) = (Vec::new(), 0, 1);
+        let (mut adding, mut added, mut step_ids) =
+            (Adding { unix_ms, window_ms, last: None, buffer: Vec::new() }, 0, 1);
         let mut step = Vec::<(&[u8], Position)>::new();
         // Random ids each wait for memory. Finding several leaves before reading any lets those waits overlap.
         loop {
@@ -69,10 +79,7 @@ impl IdWindow {
                 step.push((id, last));
             }
             step.chunk_by(|a, b| a.1 == b.1).filter_map(|alike| self.leaf(alike[0].1)).for_each(Leaf::touch);
-            let new = step
-                .iter()
-                .take_while(|&&(id, position)| self.add(id, position, unix_ms, window_ms, &mut buffer))
-                .count();
+            let new = step.iter().take_while(|&&(id, position)| self.add(id, position, &mut adding)).count();
             added += new;
             if new < step_ids {
                 return added;
@@ -123,7 +130,8 @@ impl IdWindow {
         self.find_oldest();
     }
 
-    fn add(&mut self, id: &[u8], guess: Position, unix_ms: u64, window_ms: u64, buffer: &mut Vec<u8>) -> bool {
+    fn add<'a>(&mut self, id: &'a [u8], guess: Position, adding: &mut Adding<'a>) -> bool {
+        let Adding { unix_ms, window_ms, .. } = *adding;
         let tick = unix_ms.div_ceil(TICK_MS);
         let Some((index, place_of_leaf)) = self.locate(id, guess) else {
             let mut writer = LeafWriter::new();
@@ -131,7 +139,8 @@ impl IdWindow {
             *self = vec![Arc::new(Branch { leaves: writer.finish(), oldest_tick: tick })].into();
             return true;
         };
-        let place = self.branches[index].leaves[place_of_leaf].find(id);
+        let known = adding.last.filter(|&(position, _)| position == (index, place_of_leaf)).map(|(_, entry)| entry);
+        let place = self.branches[index].leaves[place_of_leaf].find(id, known);
         if place.time.is_some_and(|first| !has_left(first, unix_ms, window_ms)) {
             return false;
         }
@@ -141,10 +150,11 @@ impl IdWindow {
         self.oldest_tick = self.oldest_tick.min(Some(tick));
         let leaf = &mut branch.leaves[place_of_leaf];
         let before = totals(slice::from_ref(leaf));
-        leaf.put(id, tick, &place, buffer);
+        let end = leaf.put(id, tick, &place, &mut adding.buffer);
         let after = totals(slice::from_ref(leaf));
         let halves = leaf.is_overfull().then(|| LeafWriter::halves_of(leaf));
         self.recount(before, after);
+        adding.last = halves.is_none().then_some(((index, place_of_leaf), (id, end)));
         halves.into_iter().for_each(|halves| self.replace(index, place_of_leaf..place_of_leaf + 1, halves));
         true
     }
@@ -222,7 +232,7 @@ impl From<IdWindow> for Vec<Arc<Branch>> {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeMap;
+    use std::collections::{BTreeMap, BTreeSet};
     use std::iter;
 
     use proptest::collection::vec;
@@ -249,6 +259,20 @@ mod tests {
                 }
             }
             prop_assert_eq!(&window, &IdWindow::from(window.branches.clone()));
+        }
+
+        #[test]
+        fn a_batch_is_added_up_to_its_first_repeat(batches in vec(vec(vec(0..4u8, 0..7), 0..40), 0..60), sorts: bool) {
+            let (mut window, mut model) = (IdWindow::default(), BTreeSet::new());
+            for mut ids in batches {
+                if sorts {
+                    ids.sort();
+                }
+                let new = ids.iter().take_while(|&id| model.insert(id.clone())).count();
+                prop_assert_eq!(window.add_new(ids.iter().map(Vec::as_slice), 0, WINDOW_MS), new);
+            }
+            prop_assert_eq!(window.count(), model.len() as u64);
+            prop_assert!(model.iter().all(|id| window.add_new(iter::once(&id[..]), 0, WINDOW_MS) == 0));
         }
     }
 

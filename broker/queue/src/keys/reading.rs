@@ -30,8 +30,8 @@ pub fn key_bytes_of(message: &[u8], has_key_settings: bool) -> usize {
 #[inline]
 fn has_default_key(message: &[u8]) -> bool {
     let fields = KeyFields::read(message);
-    let is_key = |name: &str| name == GROUP_ID || name == DUPLICATE_ID;
-    fields.group_id.is_some() || fields.application_properties.filter_map(|(name, _)| name.as_text()).any(is_key)
+    let is_key = |name: &[u8]| name == GROUP_ID.as_bytes() || name == DUPLICATE_ID.as_bytes();
+    fields.group_id.is_some() || fields.application_properties.filter_map(|(name, _)| name.text_bytes()).any(is_key)
 }
 
 impl KeyColumn {
@@ -150,7 +150,7 @@ impl<'a> Reader<'a> {
 
 /// Some clients send an empty string for a field that was never set.
 fn is_given(value: Value) -> bool {
-    !matches!(value.data(), Data::Null | Data::String("") | Data::Symbol("") | Data::Binary([]))
+    !value.is_null() && value.text_bytes().or_else(|| value.as_binary()).is_none_or(|bytes| !bytes.is_empty())
 }
 
 /// As in Qpid, the number 7 and the text "7" are one key. A type without a text form follows a byte that no text has.
