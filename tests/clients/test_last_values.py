@@ -129,14 +129,14 @@ def test_a_change_applies_to_later_messages_while_the_publisher_stays(client, no
     assert node.take_all() == ["a1", "a3", "a4"]
 
 
-def test_dead_letters_and_redriven_messages_replace_by_the_key_of_their_new_queue(broker, client, name):
+def test_dead_letters_replace_by_the_key_of_their_new_queue_and_redriven_messages_replace_nothing(broker, client, name):
     dead, target = (Node(broker, f"{name}-{role}", lastValue=BY_SYMBOL) for role in ("dead", "target"))
     Node(broker, name, deadLetter={"queue": dead.name})
     target.send(*values("a0", "c0"))
     reject(client, name, *values("a1", "b1", "a2"))
     dead.await_figures(messages=2, replaced=1)
     run("redrive", dead.name, "--to", target.name, *at(broker))
-    assert target.take_all() == ["c0", "b1", "a2"]
+    assert target.take_all() == ["a0", "c0", "b1", "a2"]
 
 
 def test_values_are_replaced_after_a_crash_and_after_a_restore(start_broker, tmp_path):

@@ -34,7 +34,7 @@ pub enum Effect {
         queue: QueueId,
         messages: Range<Seq>,
     },
-    /// A message was replaced in the entry that stored it, so no browser has had the chance to see it.
+    /// A waiting message was replaced by a newer value. A browser may have yet to see it.
     Replaced {
         queue: QueueId,
         delivery: Box<Delivery>,

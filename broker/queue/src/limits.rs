@@ -69,6 +69,10 @@ pub(crate) const PASSED_PER_DISPATCHED: u64 = 8;
 /// How many keys that hold a queue up are reported, and among how many messages they are looked for.
 pub(crate) const REPORTED_KEYS: usize = 10;
 pub(crate) const REPORTED_KEY_SEARCH: usize = 8192;
+pub(crate) const REPORTED_KEY_CHARACTERS: usize = 100;
+
+/// How many replaced last values are kept for browsers while their queue cannot dispatch.
+pub(crate) const REPLACED_FOR_BROWSERS: usize = 1 << 15;
 
 /// A message with more application properties than this gets an index of them while its keys are read.
 pub(crate) const UNINDEXED_PROPERTIES: usize = 32;

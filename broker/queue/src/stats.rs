@@ -52,7 +52,7 @@ pub struct QueueStats {
 /// A group key whose messages wait behind some that are unacknowledged or delayed, or for its consumer's credit.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct BlockingKey {
-    /// A client's text. Bytes that are not UTF-8 are shown in hexadecimal.
+    /// A client's text, cut short if it is long. Bytes that are not UTF-8 are shown in hexadecimal.
     pub key: String,
     /// The consumer that holds its unacknowledged messages, or else the one that it is tied to.
     pub consumer: Option<(StreamId, ConsumerId)>,

@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 
 use moorline_model::QueueId;
 
-use super::consumer::ConsumerKey;
-use super::order::{Search, messages_of};
+use super::consumer::{Consumer, ConsumerKey};
+use super::order::{Search, Waiting, messages_of};
 use super::pending::PendingProposal;
 use super::queue_dispatcher::QueueDispatcher;
 use super::rotation::PriorityBarriers;
 use crate::limits::{SEARCH_STEPS, TURN_MESSAGES, TURNS_PER_BACKLOG};
 use crate::queue::Queue;
-use crate::{Delivery, Event, StreamId};
+use crate::{Delivery, Event, Seq, StreamId};
 
 /// What one dispatch of a queue reads, and where its results go.
 pub(super) struct DispatchContext<'a> {
@@ -23,6 +23,24 @@ pub(super) struct DispatchContext<'a> {
     pub events: &'a mut Vec<(StreamId, Event)>,
 }
 
+/// Asks a filtered consumer about the next messages that it has not seen, unless it is being asked.
+fn start_scan(
+    key: ConsumerKey,
+    consumer: &mut Consumer,
+    waiting: &Waiting,
+    fresh_from: Seq,
+    search: &mut Search,
+    context: &mut DispatchContext,
+) {
+    let mut candidates = Vec::new();
+    for messages in consumer.start_scan(waiting, search) {
+        context.queue.describe(messages, fresh_from, context.unix_ms, &mut candidates);
+    }
+    if !candidates.is_empty() {
+        context.events.push((key.0, Event::Scan { consumer: key.1, candidates }));
+    }
+}
+
 impl QueueDispatcher {
     /// Dispatches waiting messages round-robin, until messages or credit run out.
     pub fn dispatch(&mut self, context: &mut DispatchContext) {
@@ -31,6 +49,7 @@ impl QueueDispatcher {
         let active = if exclusive { self.choose_active(context) } else { None };
         self.report_activity(exclusive, context.events);
         self.is_searching = false;
+        let replaced = self.take_replaced(queue);
         if self.rotation.len() == 0 {
             // Otherwise the keys that a delay holds up would not be reported until some consumer has credit.
             let search = &mut Search { queue, steps: SEARCH_STEPS };
@@ -86,13 +105,7 @@ impl QueueDispatcher {
                 continue;
             };
             let Some(ranks) = chosen else {
-                let mut candidates = Vec::new();
-                for messages in consumer.start_scan(&self.waiting, &mut search) {
-                    queue.describe(messages, self.fresh_from, unix_ms, &mut candidates);
-                }
-                if !candidates.is_empty() {
-                    context.events.push((key.0, Event::Scan { consumer: key.1, candidates }));
-                }
+                start_scan(key, consumer, &self.waiting, self.fresh_from, &mut search, context);
                 if consumer.scanning && !consumer.consumption.browse {
                     barriers.add(priority, consumer.scans_from);
                 }
@@ -130,8 +143,23 @@ impl QueueDispatcher {
         if let Some(grouping) = &mut self.grouping {
             self.is_searching |= grouping.take_news();
             context.pending.mark_ties(context.id, grouping.take_tie_changes());
+            // An owner without credit has to scan too, or what it does not want would wait for it.
+            let owners = if grouping.awaits_scans() { &self.seniority[..] } else { &[] };
+            for &key in owners {
+                let Some(consumer) = self.consumers.get_mut(&key).filter(|it| it.credit() == 0) else { continue };
+                start_scan(
+                    key,
+                    consumer,
+                    &self.waiting,
+                    self.fresh_from,
+                    &mut Search { queue, steps: SEARCH_STEPS },
+                    context,
+                );
+            }
         }
-        self.add_replaced(&mut by_consumer);
+        for (key, unseen) in replaced {
+            self.show_replaced(key, &unseen, &mut by_consumer);
+        }
         by_consumer.into_iter().for_each(|(key, deliveries)| self.deliver(key, deliveries, context));
         self.answer_drains(context.events);
     }
@@ -162,21 +190,36 @@ impl QueueDispatcher {
         });
     }
 
-    /// Lets the browsers that have credit left, and so have seen all else, see the last values that never waited.
-    fn add_replaced(&mut self, by_consumer: &mut BTreeMap<ConsumerKey, Vec<Delivery>>) {
-        if self.replaced.is_empty() || self.is_searching {
-            return;
+    /// For each browser with credit, the last values that were replaced before it could see them. Its search forgets that.
+    fn take_replaced(&mut self, queue: &Queue) -> Vec<(ConsumerKey, Vec<Delivery>)> {
+        if self.replaced.is_empty() {
+            return Vec::new();
         }
-        for (&key, browser) in
-            self.consumers.iter_mut().filter(|(_, it)| it.consumption.browse && !it.consumption.filtered)
-        {
-            let shown = &self.replaced[self.replaced.len().saturating_sub(browser.credit() as usize)..];
-            if !shown.is_empty() {
-                browser.dispatched += shown.len() as u64;
-                let deliveries = by_consumer.entry(key).or_default();
-                deliveries.extend_from_slice(shown);
-                deliveries.sort_by_key(|delivery| delivery.messages.start);
-            }
+        let replaced = std::mem::take(&mut self.replaced);
+        let browsers = self
+            .consumers
+            .iter()
+            .filter(|(_, it)| it.consumption.browse && !it.consumption.filtered && it.credit() > 0);
+        let unseen_by = |browser: &Consumer| {
+            replaced.iter().filter(|it| browser.wanted.has(queue, it.messages.start)).cloned().collect()
+        };
+        browsers.map(|(&key, browser)| (key, unseen_by(browser))).collect()
+    }
+
+    /// The present values come first, so this has only the credit that they have left.
+    fn show_replaced(
+        &mut self,
+        key: ConsumerKey,
+        unseen: &[Delivery],
+        by_consumer: &mut BTreeMap<ConsumerKey, Vec<Delivery>>,
+    ) {
+        let browser = self.consumers.get_mut(&key).expect("it was a browser a moment ago");
+        let shown = &unseen[unseen.len().saturating_sub(browser.credit() as usize)..];
+        if !shown.is_empty() {
+            browser.dispatched += shown.len() as u64;
+            let deliveries = by_consumer.entry(key).or_default();
+            deliveries.extend_from_slice(shown);
+            deliveries.sort_by_key(|delivery| delivery.messages.start);
         }
     }
 

@@ -96,7 +96,7 @@ impl Dispatcher {
                     .iter_mut()
                     .for_each(|grouping| grouping.note_delayed(messages.clone()));
             }
-            Effect::Replaced { queue, delivery } => self.queue_dispatcher(queue).replaced.push(*delivery),
+            Effect::Replaced { queue, delivery } => self.queue_dispatcher(queue).note_replaced(*delivery),
             Effect::Rescheduled { queue } => _ = self.queue_dispatcher(queue),
             Effect::DeadLettered { queue } => {
                 self.letter_offers.note_letters(queue);
@@ -224,7 +224,7 @@ impl Dispatcher {
         queue_dispatcher.begin_grouping(queue);
         // Consumers that have yet to resume may hold this queue's messages, or be more senior.
         if self.grace.is_some() && (queue_dispatcher.fresh_from > 0 || queue.settings.is_exclusive()) {
-            return queue_dispatcher.replaced.clear();
+            return;
         }
         for ((stream, consumer), messages) in queue_dispatcher.time_out(queue, self.unix_ms) {
             self.events.push((stream, Event::TimedOut { consumer, messages: messages.clone() }));
@@ -254,7 +254,7 @@ impl Dispatcher {
             queue_dispatcher.dispatch(&mut context);
         }
         queue_dispatcher.arrivals_from = queue.backlog.next();
-        queue_dispatcher.replaced = Vec::new();
+
         if waits || is_settling || !queue_dispatcher.withholding.is_empty() {
             self.deferred.insert(id);
         }

@@ -26,6 +26,12 @@ pub(super) fn message_of(rank: u64) -> Seq {
     rank % LANE
 }
 
+/// Of a message that is present.
+pub(super) fn rank_of(queue: &Queue, seq: Seq) -> u64 {
+    let priority = queue.settings.priorities.then(|| queue.backlog.narrow_by_priority(&mut (seq..seq + 1))).flatten();
+    priority.map_or(0, lane_of) * LANE + seq
+}
+
 /// The first rank of the next lower priority.
 pub(super) fn lane_end(rank: u64) -> u64 {
     rank - rank % LANE + LANE
@@ -88,8 +94,7 @@ impl View {
 
     /// Whether it has the message, sorted into its lane or not.
     pub fn has(&self, queue: &Queue, seq: Seq) -> bool {
-        let priority = || queue.settings.priorities.then(|| queue.backlog.narrow_by_priority(&mut (seq..seq + 1)))?;
-        self.0.contains(seq) || priority().is_some_and(|priority| self.0.contains(lane_of(priority) * LANE + seq))
+        self.0.contains(seq) || (queue.settings.priorities && self.0.contains(rank_of(queue, seq)))
     }
 
     /// As [`Self::first`], for the ranks below `end`.

@@ -1,5 +1,6 @@
 //! One queue on the leader: its consumers, and where each of its messages is.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use super::pending::PendingProposal;
 use super::rotation::Rotation;
 use super::selector_keys::KeyedConsumers;
 use super::timeouts::Timeouts;
-use crate::limits::KEYED_CONSUMERS;
+use crate::limits::{KEYED_CONSUMERS, REPLACED_FOR_BROWSERS};
 use crate::queue::Queue;
 
 use crate::seq_set::SeqSet;
@@ -60,8 +61,8 @@ pub(super) struct QueueDispatcher {
     pub grouping: Option<Box<Grouping>>,
     /// The consumers among which group keys are spread may have changed.
     pub has_new_members: bool,
-    /// Last values that were replaced as they arrived, oldest first. Only browsers get them, in the next dispatch.
-    pub replaced: Vec<Delivery>,
+    /// Last values that were replaced since the last dispatch, for the browsers that had yet to see them.
+    pub replaced: VecDeque<Delivery>,
     last_place: u64,
 }
 
@@ -204,6 +205,13 @@ impl QueueDispatcher {
         self.grouping.iter_mut().for_each(|grouping| grouping.note_configured());
         self.has_new_members = true;
         mem::take(&mut self.expired).iter().for_each(|messages| self.add_waiting(messages, true));
+    }
+
+    pub fn note_replaced(&mut self, delivery: Delivery) {
+        if !self.with_view.is_empty() {
+            self.replaced.drain(..usize::from(self.replaced.len() == REPLACED_FOR_BROWSERS));
+            self.replaced.push_back(delivery);
+        }
     }
 
     /// Forgets the messages in `span` that no consumer holds.

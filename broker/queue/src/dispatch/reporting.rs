@@ -23,7 +23,11 @@ impl Dispatcher {
         let Some((queue_dispatcher, queue)) = self.queue_dispatchers.get(&queue).zip(state.queues.get(&queue)) else {
             return Vec::new();
         };
-        queue_dispatcher.grouping.iter().flat_map(|it| it.blocking_keys(queue, &queue_dispatcher.consumers)).collect()
+        queue_dispatcher
+            .grouping
+            .iter()
+            .flat_map(|it| it.blocking_keys(queue, queue_dispatcher.waiting.messages(), &queue_dispatcher.consumers))
+            .collect()
     }
 
     /// What the leader keeps in memory to dispatch the queue's groups.

@@ -121,11 +121,16 @@ impl<'a> BatchKeys<'a> {
         self.rows(queue, positions, |source| matches!(source, Source::Group { .. }))
     }
 
-    pub fn ids(&self, queue: QueueId, positions: &Range<u32>) -> &[Row<'a>] {
-        self.rows(queue, positions, |source| matches!(source, Source::Id { .. }))
+    /// The sender may have read another property than the queue has now, and such ids must not be taken for its own.
+    pub fn ids(&self, queue: QueueId, positions: &Range<u32>, settings: &KeySettings) -> &[Row<'a>] {
+        self.rows(
+            queue,
+            positions,
+            |it| matches!(it, Source::Id { property, .. } if property.is_none() || *property == settings.id_property),
+        )
     }
 
-    /// The sender may have read another property than the queue has now, and such keys must replace nothing.
+    /// Likewise, the keys of another property must replace nothing.
     pub fn last_values(&self, queue: QueueId, positions: &Range<u32>, settings: &KeySettings) -> &[Row<'a>] {
         let wanted = settings.last_value_property.as_ref();
         self.rows(queue, positions, |it| matches!(it, Source::LastValue { property } if wanted == Some(property)))

@@ -70,10 +70,14 @@ impl QueueKeys {
         self.replaced_while_held.remove(span.clone());
     }
 
-    /// Forgets the keys that the new settings have no use for. Ids are kept, and leave as the new window says.
+    /// Forgets the keys that the new settings have no use for.
     pub fn follow(&mut self, before: &KeySettings, now: &KeySettings) {
         if now.ignores_groups {
             self.groups = MessageKeys::default();
+        }
+        // The window does not say which property an id was from, and a new message could pass for a repeat.
+        if before.id_property.is_some() && before.id_property != now.id_property {
+            self.ids = IdWindow::default();
         }
         if before.last_value_property != now.last_value_property {
             (self.last_values, self.replaced_while_held) = Default::default();

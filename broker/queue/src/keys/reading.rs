@@ -13,12 +13,11 @@ use moorline_model::{Bodies, QueueId};
 use rangemap::RangeSet;
 
 use super::column::{KeyColumn, Mark, Row, RowWriter, Source};
-use super::settings::KeySettings;
+use super::settings::{DUPLICATE_ID, KeySettings};
 use crate::limits::{KEY_BYTES, KEY_OVERHEAD_BYTES, UNINDEXED_PROPERTIES};
 
 const GROUP_ID: &str = "JMSXGroupID";
 const GROUP_SEQUENCE: &str = "JMSXGroupSeq";
-const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
 
 /// About the most that a message's keys take in the memory of one queue, which may or may not have the default settings.
 pub fn key_bytes_of(message: &[u8], has_key_settings: bool) -> usize {
@@ -160,6 +159,13 @@ fn write_as_text(value: Value, key: &mut Vec<u8>) {
         Data::Binary(bytes) => key.write_all(bytes),
         Data::Unsigned(number) => write!(key, "{number}"),
         Data::Signed(number) => write!(key, "{number}"),
+        Data::Float(number) => write!(key, "{number:?}"),
+        Data::Double(number) => write!(key, "{number:?}"),
+        Data::Char(character) => write!(key, "{character}"),
+        Data::Uuid(bytes) => {
+            let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+            write!(key, "{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
+        }
         Data::Bool(truth) => write!(key, "{truth}"),
         _ => key.write_all(&[0xff]).and_then(|()| key.write_all(value.to_encoded().as_bytes())),
     };

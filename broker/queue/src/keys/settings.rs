@@ -5,6 +5,8 @@ use std::sync::Arc;
 use moorline_model::{Deduplication, Policy};
 use serde::{Deserialize, Serialize};
 
+pub(super) const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct KeySettings {
@@ -32,7 +34,10 @@ impl KeySettings {
             ignores_groups: groups.is_some_and(|it| it.enabled == Some(false)),
             group_property: groups.and_then(|it| it.property.as_deref()).map(Arc::from),
             deduplication_window_ms: deduplication.map(|it| it.window_ms.unwrap_or(Deduplication::DEFAULT_WINDOW_MS)),
-            id_property: deduplication.and_then(|it| it.property.as_deref()).map(Arc::from),
+            id_property: deduplication
+                .and_then(|it| it.property.as_deref())
+                .filter(|&name| name != DUPLICATE_ID)
+                .map(Arc::from),
             last_value_property: policy.last_value.as_ref().map(|it| it.property.as_str().into()),
         };
         (settings != *Self::DEFAULT).then(|| Arc::new(settings))

@@ -13,7 +13,6 @@ use std::iter;
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use moorline_model::EntryIndex;
 use serde::Deserialize;
 
 use self::annotations::Annotations;
@@ -178,15 +177,15 @@ impl Queue {
         older.filter(|&older| self.backlog.present().contains(older))
     }
 
-    /// Removes a message for which `entry` has stored a newer value, unless a consumer holds it.
-    pub fn replace(&mut self, seq: Seq, entry: EntryIndex, context: &mut ApplyContext) {
+    /// Removes a message for which a newer value has come, unless a consumer holds it.
+    pub fn replace(&mut self, seq: Seq, context: &mut ApplyContext) {
         let message = seq..seq + 1;
         if self.delivered.contains(seq) {
             return self.keys.get_or_insert_default().replaced_while_held.insert(message);
         }
         let mut deliveries = Vec::new();
         self.describe(message.clone(), 0, context.unix_ms, &mut deliveries);
-        let unseen = deliveries.pop().filter(|delivery| delivery.entry == entry && !self.delayed().contains(seq));
+        let unseen = deliveries.pop().filter(|_| !self.delayed().contains(seq));
         context.effects.extend(unseen.map(|it| Effect::Replaced { queue: context.queue, delivery: Box::new(it) }));
         self.remove_replaced(message, context);
     }

@@ -14,7 +14,7 @@ use crate::amount::Amount;
 use crate::backlog::{Arrival, Attributes};
 use crate::command::Ceiling;
 use crate::effect::ApplyContext;
-use crate::keys::BatchKeys;
+use crate::keys::{BatchKeys, Row};
 use crate::queue::{Queue, Room};
 use crate::{
     Commit, DeliveryOptions, LetterNumbers, MoveId, MoveStep, Refusal, Refused, Route, Seq, Settlement, UnfinishedMove,
@@ -182,8 +182,12 @@ impl GroupState {
         Ok(duplicates)
     }
 
+    fn ids<'b>(&self, batch: &'b Incoming, id: QueueId, positions: Range<u32>) -> &'b [Row<'b>] {
+        self.queues.get(&id).map_or(&[], |queue| batch.keys.ids(id, &positions, queue.settings.keys()))
+    }
+
     fn check_ids(&mut self, batch: &Incoming, route: Route, unix_ms: u64) -> Leading {
-        let ids = batch.keys.ids(route.queue, &route.positions());
+        let ids = self.ids(batch, route.queue, route.positions());
         match (!ids.is_empty()).then(|| self.queue_mut(route.queue)).flatten() {
             Some(queue) => check_ids(queue, route.positions(), ids, unix_ms),
             None => Leading::New(route.positions()),
@@ -191,7 +195,7 @@ impl GroupState {
     }
 
     fn forget_ids(&mut self, batch: &Incoming, queue: QueueId, positions: Range<u32>) {
-        let ids = batch.keys.ids(queue, &positions);
+        let ids = self.ids(batch, queue, positions);
         self.queue_mut(queue).into_iter().for_each(|queue| queue.forget_ids(ids));
     }
 
@@ -226,7 +230,7 @@ impl GroupState {
             *freed = freed.plus(self.queues[id].backlog.amount_in(messages.clone()));
         }
         // An id takes memory that accepting a message does not give back.
-        let adds_ids = || routes.iter().any(|route| !batch.keys.ids(route.queue, &route.positions()).is_empty());
+        let adds_ids = || routes.iter().any(|route| !self.ids(batch, route.queue, route.positions()).is_empty());
         let accepted = freed.values().copied().fold(Amount::default(), Amount::plus);
         if batch.exceeds(commit.ceiling, accepted) || (commit.ceiling.copies && adds_ids()) {
             return Err(whole(Refusal::Grows));
@@ -256,7 +260,7 @@ impl GroupState {
 
     /// Stores what the route's queue has room for, and has not had before.
     fn offer(&mut self, batch: &Incoming, mut route: Route, refused: &mut Vec<Refused>, context: &mut ApplyContext) {
-        if batch.keys.ids(route.queue, &route.positions()).is_empty() {
+        if batch.keys.is_empty() || self.ids(batch, route.queue, route.positions()).is_empty() {
             return self.offer_new(batch, route, refused, context);
         }
         while route.start < route.end {
@@ -375,7 +379,12 @@ impl<'a> Incoming<'a> {
         room: &mut KeyedRoom<'a>,
     ) -> (usize, Option<Refusal>) {
         let keys = self.keys.last_values(id, &positions, queue.settings.keys());
-        room.admit(queue, &self.sizes, positions, keys)
+        room.admit(queue, &self.sizes, positions, if self.replaces() { keys } else { &[] })
+    }
+
+    /// A redriven message replaces no last value, since the one that the queue has is likely to be newer.
+    fn replaces(&self) -> bool {
+        !self.commit.is_some_and(Commit::is_move)
     }
 
     /// Gives their keys to the messages at `positions`, which the queue has just stored from `first` on.
@@ -383,8 +392,8 @@ impl<'a> Incoming<'a> {
         let seq_of = |position| first + Seq::from(position - positions.start);
         queue.add_group_keys(self.keys.groups(context.queue, &positions), seq_of, context);
         for row in self.keys.last_values(context.queue, &positions, queue.settings.keys()) {
-            if let Some(older) = queue.add_last_value_key(seq_of(row.position), row.key) {
-                queue.replace(older, self.arrival.entry, context);
+            if let Some(older) = queue.add_last_value_key(seq_of(row.position), row.key).filter(|_| self.replaces()) {
+                queue.replace(older, context);
             }
         }
     }

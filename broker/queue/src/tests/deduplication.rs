@@ -123,3 +123,21 @@ fn a_transaction_adds_no_id_while_memory_is_full() {
     };
     assert_eq!([replace(0, "1"), replace(1, "a1")], [vec![], vec![Refusal::Grows]]);
 }
+
+#[test]
+fn the_ids_of_two_properties_are_not_taken_for_each_other() {
+    let by = |property: &str| {
+        with_keys(KeySettings {
+            id_property: Some(property.into()),
+            deduplication_window_ms: Some(1000),
+            ..KeySettings::default()
+        })
+    };
+    let mut rig = Rig::with(by("order"));
+    rig.publish_keyed("order", &["a1"]);
+    let late = rig.keyed("order", batch_for(QUEUE, &["b1"]));
+    rig.set(QUEUE, by("payment"));
+    rig.store(PUBLISHER, late);
+    rig.publish_keyed("payment", &["a2", "b2", "a3"]);
+    assert_eq!(rig.contents(), ["a1", "b1", "a2", "b2"]);
+}

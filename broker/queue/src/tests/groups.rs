@@ -209,6 +209,34 @@ fn priorities_order_a_key_and_leave_it_with_one_consumer() {
 }
 
 #[test]
+fn with_priorities_a_delayed_message_holds_up_those_that_go_after_it() {
+    let mut rig = Rig::competing();
+    let options = |priority, due_unix_ms| DeliveryOptions { priority, due_unix_ms, ..DeliveryOptions::default() };
+    let delivery_options = vec![(0..1, options(4, Some(1000))), (1..2, options(1, None)), (2..3, options(9, None))];
+    rig.store(PUBLISHER, rig.keyed("JMSXGroupID", Batch { delivery_options, ..batch_for(QUEUE, &["a1", "a2", "a3"]) }));
+    rig.subscribe(1, PLAIN, 10);
+    assert_eq!(rig.bodies(1), NOTHING);
+    rig.set(QUEUE, QueueSettings { priorities: true, ..competing() });
+    assert_eq!(rig.bodies(1), ["a3"]);
+    rig.pass(1000);
+    assert_eq!(rig.bodies(1), ["a1", "a2"]);
+}
+
+#[test]
+fn a_key_waits_for_an_owner_without_credit_only_if_that_wants_it() {
+    let mut rig = Rig::competing();
+    rig.subscribe(1, FILTERED, 1);
+    rig.subscribe(2, FILTERED, 10);
+    let mut publish = |body| {
+        rig.publish_grouped(&[body]);
+        rig.answer_scans(2, |body| body == "a3");
+        rig.answer_scans(1, |body| body != "a3");
+        ([1, 2].map(|stream| rig.accept_all(stream)).concat(), rig.dispatcher.blocking_keys(&rig.state, QUEUE).len())
+    };
+    assert_eq!(["a1", "a2", "a3"].map(&mut publish), [(vec!["a1".into()], 0), (vec![], 1), (vec!["a3".to_owned()], 1)]);
+}
+
+#[test]
 fn selectors_share_a_key_one_consumer_at_a_time() {
     let mut rig = Rig::competing();
     [1, 2].into_iter().for_each(|stream| rig.subscribe(stream, FILTERED, 100));

@@ -72,3 +72,28 @@ fn a_value_that_is_being_replaced_is_not_dispatched() {
     rig.apply(syncing);
     assert_eq!(rig.bodies(1), ["a2"]);
 }
+
+#[test]
+fn a_browser_misses_no_update_while_a_return_is_synced() {
+    let mut rig = Rig::with(by(NAME));
+    rig.subscribe(1, BROWSER, 100);
+    rig.subscribe(2, PLAIN, 1);
+    rig.publish_keyed(NAME, &["1"]);
+    rig.send(PUBLISHER, rig.keyed(NAME, batch_for(QUEUE, &["a1", "a2"])));
+    let syncing = rig.dispatcher.take_proposal();
+    rig.settle(2, 0, Settlement::RELEASED);
+    rig.apply(syncing);
+    rig.publish_keyed(NAME, &["a3"]);
+    assert_eq!(rig.bodies(1), ["1", "a1", "a2", "a3"]);
+}
+
+#[test]
+fn a_redriven_value_does_not_remove_the_present_one() {
+    let mut rig = Rig::with(by(NAME));
+    rig.set(TARGET, competing());
+    rig.store(PUBLISHER, batch_for(TARGET, &["a1"]));
+    rig.publish_keyed(NAME, &["a2"]);
+    let moved = Batch { purpose: Purpose::Move(TARGET, Vec::from_iter(Some(0..1))), ..batch_for(QUEUE, &["a1"]) };
+    rig.store(PUBLISHER, rig.keyed(NAME, moved));
+    assert_eq!(rig.contents(), ["a2", "a1"]);
+}

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::gate::Gate;
 use crate::dispatch::consumer::Consumers;
 use crate::keys::Key;
-use crate::limits::{REPORTED_KEY_SEARCH, REPORTED_KEYS};
+use crate::limits::{KEY_BYTES, REPORTED_KEY_CHARACTERS, REPORTED_KEY_SEARCH, REPORTED_KEYS};
 use crate::queue::Queue;
 use crate::stats::BlockingKey;
 
@@ -47,5 +47,15 @@ pub(super) fn report(gate: &Gate, parked: Vec<&Key>, queue: &Queue, consumers: &
 }
 
 fn as_text(key: &[u8]) -> String {
-    str::from_utf8(key).map_or_else(|_| key.iter().map(|byte| format!("{byte:02x}")).collect(), str::to_owned)
+    // A long key may have been cut within a character.
+    let is_text = str::from_utf8(key).err().is_none_or(|error| error.error_len().is_none() && key.len() == KEY_BYTES);
+    let mut text = if is_text {
+        String::from_utf8_lossy(key).into_owned()
+    } else {
+        key.iter().map(|byte| format!("{byte:02x}")).collect()
+    };
+    if let Some((cut, _)) = text.char_indices().nth(REPORTED_KEY_CHARACTERS) {
+        text.replace_range(cut.., "…");
+    }
+    text
 }

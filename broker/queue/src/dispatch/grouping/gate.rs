@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::holds::Holds;
-use crate::command::Seq;
+
 use crate::dispatch::consumer::{Consumer, ConsumerKey, Consumers};
 use crate::keys::{TieChange, Ties};
 use crate::limits::{TIE_CANDIDATES, TIES_IN_ANY_QUEUE, TIES_PER_GROUP, TIES_PER_QUEUE};
@@ -93,17 +93,17 @@ impl Gate {
     #[inline]
     pub fn route(
         &mut self,
-        (key, seq): (&[u8], Seq),
+        (key, rank): (&[u8], u64),
         asker: ConsumerKey,
         consumers: &Consumers,
         can_take: impl Fn(ConsumerKey) -> bool,
     ) -> Option<usize> {
         if self.ties.consumers().is_empty() {
-            return self.holds.allows(key, seq, asker).then_some(0);
+            return self.holds.allows(key, rank, asker).then_some(0);
         }
         let place = (self.owner(key, &can_take).or_else(|| self.busy_holder(key, consumers)))
             .unwrap_or_else(|| self.tie(key, asker, consumers, &can_take));
-        self.holds.allows(key, seq, self.ties.consumers()[place]).then_some(place)
+        self.holds.allows(key, rank, self.ties.consumers()[place]).then_some(place)
     }
 
     pub fn member_at(&self, place: usize) -> Option<ConsumerKey> {

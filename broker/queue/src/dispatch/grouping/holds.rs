@@ -8,9 +8,9 @@ use hashbrown::HashMap;
 
 use crate::command::Seq;
 use crate::dispatch::consumer::ConsumerKey;
-use crate::dispatch::order::{Search, Unfinished};
+use crate::dispatch::order::{Search, Unfinished, rank_of};
 use crate::keys::Key;
-use crate::ranges::{at_most, length};
+use crate::ranges::{ALL, at_most, length};
 use crate::seq_set::SeqSet;
 
 /// What one message takes in a tree.
@@ -25,7 +25,10 @@ pub(super) struct Holds {
     unsettled: BTreeMap<Seq, Key>,
     /// Some of those, each after the number of the entry that settles them.
     settling: VecDeque<(u64, Range<Seq>)>,
-    delayed: BTreeMap<Seq, Key>,
+    /// Each with its rank.
+    delayed: BTreeMap<Seq, (Key, u64)>,
+    /// Those ranks are by priority.
+    has_priorities: bool,
     /// Delayed messages that have yet to be added there. A new leader may find millions.
     unindexed: SeqSet,
 }
@@ -35,7 +38,8 @@ pub(super) struct Hold {
     pub unsettled: u64,
     /// It is `None` although some are unsettled if a pod came back late, and two consumers have some.
     holder: Option<ConsumerKey>,
-    pub delayed: BTreeSet<Seq>,
+    /// Their ranks. A message waits for those that go before it.
+    pub delayed: BTreeSet<u64>,
     /// A search has found the key blocked, and has to hear when that changes.
     is_awaited: bool,
 }
@@ -79,15 +83,15 @@ impl Holds {
 
     /// The key of each delayed message, oldest first.
     pub fn delayed(&self) -> impl Iterator<Item = &Key> {
-        self.delayed.values()
+        self.delayed.values().map(|(key, _)| key)
     }
 
     /// Whether the consumer may be sent this message now. If not, the key is reported once that may have changed.
     #[inline]
-    pub fn allows(&mut self, key: &[u8], seq: Seq, consumer: ConsumerKey) -> bool {
+    pub fn allows(&mut self, key: &[u8], rank: u64, consumer: ConsumerKey) -> bool {
         let Some(hold) = self.by_key.get_mut(key) else { return true };
         let is_held = hold.unsettled > 0 && hold.holder != Some(consumer);
-        let is_blocked = is_held || hold.delayed.first().is_some_and(|&first| first < seq);
+        let is_blocked = is_held || hold.delayed.first().is_some_and(|&first| first < rank);
         hold.is_awaited |= is_blocked;
         !is_blocked
     }
@@ -129,20 +133,28 @@ impl Holds {
     pub fn note_not_delayed(&mut self, span: &Range<Seq>) -> Vec<Key> {
         let mut freed = Vec::new();
         self.unindexed.remove(span.clone());
-        for (seq, key) in self.delayed.extract_if(span.clone(), |_, _| true) {
-            change(&mut self.by_key, key, &mut freed, |hold| hold.delayed.remove(&seq));
+        for (_, (key, rank)) in self.delayed.extract_if(span.clone(), |_, _| true) {
+            change(&mut self.by_key, key, &mut freed, |hold| hold.delayed.remove(&rank));
         }
         freed
     }
 
     /// This has to finish before [`Self::allows`] can answer.
     pub fn index_delays(&mut self, search: &mut Search) -> Result<(), Unfinished> {
+        if mem::replace(&mut self.has_priorities, search.queue.settings.priorities) != self.has_priorities
+            && !self.delayed.is_empty()
+        {
+            // A change of settings has every key routed again, so no one has to hear of these.
+            self.note_not_delayed(&ALL);
+            self.unindexed = search.queue.delayed().clone();
+        }
         while let Some(first) = self.unindexed.first() {
             let part = at_most(&first, search.steps.max(1));
             self.unindexed.remove(part.clone());
             for (seq, keyed) in search.queue.keys().groups.within(part.clone()) {
-                self.delayed.insert(seq, keyed.key.clone());
-                self.by_key.entry(keyed.key.clone()).or_default().delayed.insert(seq);
+                let rank = rank_of(search.queue, seq);
+                self.delayed.insert(seq, (keyed.key.clone(), rank));
+                self.by_key.entry(keyed.key.clone()).or_default().delayed.insert(rank);
             }
             search.spend(length(&part))?;
         }

@@ -5,7 +5,7 @@
 //! | member | A consumer among whom keys are spread: it has had credit, and has settled whatever timed out |
 //! | owner | The member that a key is tied to |
 //! | holder | The consumer that has messages of a key whose settlement is not yet committed |
-//! | blocked | Of a message: its key has a holder other than its owner, or an earlier message that is delayed |
+//! | blocked | Of a message: its key has a holder other than its owner, or a message that goes before it is delayed |
 //!
 //! The [`Gate`] says who may have a message. Finding one for a consumer, without looking at the same ones over and
 //! over, is the job of [`Parking`], or of [`Passes`] while any consumer has a filter. These invariants hold:
@@ -34,6 +34,7 @@ use super::consumer::{Consumer, ConsumerKey, Consumers};
 use super::order::{Search, Unfinished, messages_of};
 use crate::command::Seq;
 use crate::keys::{Key, TieChange};
+use crate::limits::REPORTED_KEY_SEARCH;
 use crate::queue::Queue;
 use crate::seq_set::SeqSet;
 use crate::stats::BlockingKey;
@@ -153,6 +154,11 @@ impl Grouping {
         matches!(&self.finder, Finder::Passes(passes) if passes.has_passed_over(consumer))
     }
 
+    /// Whether messages may be kept for an owner only because it has yet to scan them.
+    pub fn awaits_scans(&self) -> bool {
+        !self.finder.has_passed_over_nothing()
+    }
+
     pub fn note_waiting(&mut self, messages: &Range<Seq>) {
         match &mut self.finder {
             Finder::Parking(parking) => parking.note_waiting(messages.clone()),
@@ -213,10 +219,14 @@ impl Grouping {
     }
 
     /// The keys that hold up the most messages.
-    pub fn blocking_keys(&self, queue: &Queue, consumers: &Consumers) -> Vec<BlockingKey> {
+    pub fn blocking_keys(&self, queue: &Queue, waiting: &SeqSet, consumers: &Consumers) -> Vec<BlockingKey> {
         let parked = match &self.finder {
             Finder::Parking(parking) => parking.first_keys().collect(),
-            Finder::Passes(_) => Vec::new(),
+            Finder::Passes(_) => {
+                let keyed =
+                    waiting.iter().flatten().take(REPORTED_KEY_SEARCH).filter_map(|seq| queue.keys().groups.of(seq));
+                keyed.map(|it| it.key).filter(|key| self.gate.owner(key, |_| true).is_some()).collect()
+            }
         };
         blocking_keys::report(&self.gate, parked, queue, consumers)
     }

@@ -88,7 +88,7 @@ struct Asking<'a> {
 
 impl Asking<'_> {
     fn route(&mut self, key: &[u8], rank: u64) -> Option<usize> {
-        self.gate.route((key, message_of(rank)), self.asker, self.consumers, |_| true)
+        self.gate.route((key, rank), self.asker, self.consumers, |_| true)
     }
 }
 

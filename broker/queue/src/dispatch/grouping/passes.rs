@@ -148,12 +148,12 @@ impl Passes {
                     let own_place = gate.place_of(asker);
                     let is_anothers = gate.owner(keyed.key, can_take).is_some_and(|place| place != own_place);
                     // A blocked key is not routed, or it could change its owner again and again.
-                    if is_anothers || !gate.holds.allows(keyed.key, seq, asker) {
+                    if is_anothers || !gate.holds.allows(keyed.key, rank, asker) {
                         return true;
                     }
                     let is_behind = pass.skipped_keys.contains(keyed.number.into());
                     pass.is_behind |= is_behind;
-                    is_behind || gate.route((keyed.key, seq), asker, consumers, can_take) != Some(own_place)
+                    is_behind || gate.route((keyed.key, rank), asker, consumers, can_take) != Some(own_place)
                 });
                 match skipped.map(|keyed| u64::from(keyed.number)) {
                     Some(_) if !taken.is_empty() => break,
