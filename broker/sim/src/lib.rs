@@ -23,6 +23,7 @@ mod groups;
 mod hooks;
 mod network;
 mod pod;
+mod reach;
 mod replicas;
 mod scenario;
 mod tests;

@@ -1,41 +1,22 @@
 //! Stores one batch: a publisher's, a transaction's, a move's or one of dead letters.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::slice;
 use std::sync::Arc;
 
-use moorline_model::{Bodies, QueueId};
+use moorline_model::QueueId;
 
 use super::GroupState;
 use super::admission::{KeyedRoom, Leading, check_ids};
+use super::incoming::Incoming;
 use crate::amount::Amount;
-use crate::backlog::{Arrival, Attributes};
-use crate::command::Ceiling;
-use crate::effect::ApplyContext;
-use crate::keys::{BatchKeys, Row};
-use crate::queue::{Queue, Room};
-use crate::{
-    Commit, DeliveryOptions, LetterNumbers, MoveId, MoveStep, Refusal, Refused, Route, Seq, Settlement, UnfinishedMove,
-};
+use crate::backlog::Arrival;
 
-pub(super) struct Incoming<'a> {
-    arrival: Arrival,
-    sizes: Vec<u32>,
-    /// Empty if all have the default.
-    priorities: Vec<u8>,
-    /// The options of the messages that expire or are delayed.
-    times: Vec<(Range<u32>, DeliveryOptions)>,
-    /// Those of the positions that were stored last. The next subscriber usually gets the same.
-    last_attributes: RefCell<Option<(Range<usize>, Attributes)>>,
-    routes: &'a [Route],
-    letters: Option<&'a LetterNumbers>,
-    commit: Option<&'a Commit>,
-    /// How many messages the leader has left out for lack of room.
-    pub left_out: u32,
-    pub keys: BatchKeys<'a>,
-}
+use crate::effect::ApplyContext;
+use crate::keys::Row;
+use crate::queue::{Queue, Room};
+use crate::{Commit, MoveId, MoveStep, Refusal, Refused, Route, Seq, Settlement, UnfinishedMove};
 
 impl GroupState {
     pub(super) fn enqueue(&mut self, batch: &Incoming, context: &mut ApplyContext) -> Vec<Refused> {
@@ -330,105 +311,6 @@ impl GroupState {
             }
         }
         queue.trim(&room.room.limits, context);
-    }
-}
-
-impl<'a> Incoming<'a> {
-    pub fn new(
-        arrival: Arrival,
-        bodies: &Bodies,
-        routes: &'a [Route],
-        delivery_options: &[(Range<u32>, DeliveryOptions)],
-        letters: Option<&'a LetterNumbers>,
-        commit: Option<&'a Commit>,
-    ) -> Self {
-        let mut priorities = Vec::new();
-        for (positions, options) in
-            delivery_options.iter().filter(|(_, it)| it.priority != DeliveryOptions::DEFAULT_PRIORITY)
-        {
-            priorities.resize(bodies.len() as usize, DeliveryOptions::DEFAULT_PRIORITY);
-            priorities[positions.start as usize..positions.end as usize].fill(options.effective_priority());
-        }
-        let times = delivery_options.iter().filter(|(_, options)| options.has_times()).cloned().collect();
-        let (sizes, last_attributes) = (bodies.sizes().collect(), RefCell::default());
-        Self {
-            arrival,
-            sizes,
-            priorities,
-            times,
-            last_attributes,
-            routes,
-            letters,
-            commit,
-            left_out: 0,
-            keys: BatchKeys::default(),
-        }
-    }
-
-    fn exceeds(&self, ceiling: Ceiling, accepted: Amount) -> bool {
-        let copies = || self.routes.iter().map(|route| u64::from(route.end - route.start)).sum::<u64>();
-        let bytes = || self.sizes.iter().map(|&size| u64::from(size)).sum::<u64>();
-        (ceiling.copies && copies() > accepted.messages) || (ceiling.bytes && bytes() > accepted.bytes)
-    }
-
-    fn admit(
-        &self,
-        id: QueueId,
-        queue: &Queue,
-        positions: Range<u32>,
-        room: &mut KeyedRoom<'a>,
-    ) -> (usize, Option<Refusal>) {
-        let keys = self.keys.last_values(id, &positions, queue.settings.keys());
-        room.admit(queue, &self.sizes, positions, if self.replaces() { keys } else { &[] })
-    }
-
-    /// A redriven message replaces no last value, since the one that the queue has is likely to be newer.
-    fn replaces(&self) -> bool {
-        !self.commit.is_some_and(Commit::is_move)
-    }
-
-    /// Gives their keys to the messages at `positions`, which the queue has just stored from `first` on.
-    fn add_keys(&self, queue: &mut Queue, positions: Range<u32>, first: Seq, context: &mut ApplyContext) {
-        let seq_of = |position| first + Seq::from(position - positions.start);
-        queue.add_group_keys(self.keys.groups(context.queue, &positions), seq_of, context);
-        for row in self.keys.last_values(context.queue, &positions, queue.settings.keys()) {
-            if let Some(older) = queue.add_last_value_key(seq_of(row.position), row.key).filter(|_| self.replaces()) {
-                queue.replace(older, context);
-            }
-        }
-    }
-
-    fn attributes(&self, positions: Range<usize>) -> Attributes {
-        let mut last = self.last_attributes.borrow_mut();
-        last.take_if(|(known, _)| *known != positions);
-        let priorities = self.priorities.get(positions.clone()).unwrap_or_default();
-        last.get_or_insert_with(|| (positions.clone(), Attributes::new(&self.sizes[positions], priorities))).1.clone()
-    }
-
-    fn store(&self, Route { start, end, unfiltered, .. }: Route, queue: &mut Queue, context: &mut ApplyContext) {
-        let delivery_options = self.times[self.times.partition_point(|(positions, _)| positions.end <= start)..]
-            .iter()
-            .take_while(|(positions, _)| positions.start < end)
-            .map(|(positions, delivery_options)| {
-                (
-                    Seq::from(positions.start.max(start) - start)..Seq::from(positions.end.min(end) - start),
-                    *delivery_options,
-                )
-            });
-        let arrival = Arrival { ordinal: self.arrival.ordinal + start, ..self.arrival };
-        let messages = queue.store(arrival, self.attributes(start as usize..end as usize), delivery_options, context);
-        if unfiltered {
-            queue.mark_unfiltered(messages.clone());
-        }
-        if self.commit.is_some_and(Commit::is_move) {
-            queue.mark_seen(messages.clone());
-        } else if let Some(letters) = self.letters {
-            queue.mark_seen(messages.clone());
-            queue.received_letters.note(letters.source, letters.numbers[end as usize - 1], context.unix_ms);
-        }
-        if !self.keys.is_empty() {
-            self.add_keys(queue, start..end, messages.start, context);
-        }
     }
 }
 

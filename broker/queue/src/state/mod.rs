@@ -3,6 +3,7 @@
 mod admission;
 mod enqueue;
 mod export;
+mod incoming;
 mod memory_shares;
 mod stored;
 mod streams;
@@ -14,7 +15,7 @@ use std::sync::Arc;
 use moorline_model::{Bodies, BodyRange, ClusterVersion, EntryIndex, QueueId};
 use rangemap::RangeSet;
 
-use self::enqueue::Incoming;
+use self::incoming::Incoming;
 use self::memory_shares::MemoryShares;
 use crate::backlog::{Arrival, Meter, Usage, live_bodies};
 use crate::effect::ApplyContext;

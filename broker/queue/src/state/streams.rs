@@ -1,7 +1,7 @@
 //! Stores each stream's batches once and in order, however often they are sent.
 
 use super::GroupState;
-use super::enqueue::Incoming;
+use super::incoming::Incoming;
 use crate::effect::ApplyContext;
 use crate::{Effect, StreamId};
 

@@ -4,7 +4,6 @@ pub(crate) mod checkers;
 mod consumers;
 pub(crate) mod history;
 mod publishers;
-pub(crate) mod reach;
 pub(crate) mod resources;
 
 use tokio::task::JoinSet;

@@ -9,10 +9,10 @@ use std::time::Duration;
 use moorline_model::GroupId;
 use moorline_queue::limits::GRACE_MS;
 
-use super::history::{Absence, Feature};
-use super::resources::address;
 use crate::Node;
 use crate::brokers::history::Period;
+use crate::brokers::keys::history::{Absence, Feature};
+use crate::brokers::keys::resources::address;
 use crate::brokers::resources::group_of;
 use crate::network::SimulatedNetwork;
 use crate::pod::Pod;
