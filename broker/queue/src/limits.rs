@@ -60,6 +60,9 @@ pub(crate) const TIES_IN_ANY_QUEUE: u64 = 1 << 10;
 /// A new key goes to the consumer with the fewest keys among this many, so that tying it takes no longer with thousands.
 pub(crate) const TIE_CANDIDATES: usize = 32;
 
+/// How many group keys may be parked for each consumer, and for four at least. A parked key takes a few hundred bytes.
+pub(crate) const PARKED_KEYS_PER_CONSUMER: u64 = 8192;
+
 /// What a search has passed over is forgotten once it is this much more than twice what waits.
 pub(crate) const STALE_RANKS: u64 = 4096;
 

@@ -91,6 +91,7 @@ impl QueueDispatcher {
     pub fn review_grouping(&mut self, id: QueueId, queue: &Queue, pending: &mut PendingProposal) -> bool {
         let Some(grouping) = &mut self.grouping else { return false };
         let is_settling = grouping.note_applied(|entry| pending.is_applied(entry));
+        self.has_new_members |= grouping.stops_being_crowded(queue);
         if mem::take(&mut self.has_new_members) {
             grouping.follow_consumers(queue, &mut self.consumers);
             pending.mark_ties(id, grouping.take_tie_changes());

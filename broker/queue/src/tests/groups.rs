@@ -1,7 +1,7 @@
 use moorline_amqp::Encoded;
 
 use super::*;
-use crate::limits::{KEY_TURN_MESSAGES, TIES_PER_QUEUE};
+use crate::limits::{KEY_TURN_MESSAGES, PARKED_KEYS_PER_CONSUMER, TIES_PER_QUEUE};
 
 const NOTHING: [&str; 0] = [];
 
@@ -192,6 +192,30 @@ fn past_the_limit_of_ties_keys_still_stay_and_all_is_freed_when_the_consumers_go
     [1, 2].into_iter().for_each(|stream| rig.request(stream, Request::Close));
     rig.commit();
     assert_eq!((rig.state.ties, rig.state.usage().count()), (0, 0));
+}
+
+#[test]
+fn very_many_keys_that_wait_take_little_memory_and_hold_up_no_others() {
+    let mut rig = two_consumers(competing(), 1);
+    let keys = Vec::from_iter((0..5 * PARKED_KEYS_PER_CONSUMER).map(nth_key));
+    let scheduled =
+        vec![(0..keys.len() as u32, DeliveryOptions { due_unix_ms: Some(1000), ..DeliveryOptions::default() })];
+    rig.store(PUBLISHER, rig.keyed("JMSXGroupID", Batch { delivery_options: scheduled, ..batch_for(QUEUE, &keys) }));
+    rig.publish_grouped(&["1"]);
+    rig.pass(100);
+    let for_delays = rig.dispatcher.grouping_bytes(QUEUE);
+    rig.publish_grouped(&keys);
+    rig.publish_grouped(&["free1"]);
+    rig.pass(100);
+    assert_eq!([1, 2].map(|stream| rig.accept_all(stream)).concat(), ["free1", "1"]);
+    assert!(rig.dispatcher.grouping_bytes(QUEUE) < for_delays + 100_000);
+    [1, 2].into_iter().for_each(|stream| rig.credit(stream, u64::MAX, None));
+    rig.pass(1000);
+    for got in [1, 2].map(|stream| rig.dispatched(stream)) {
+        let (first, second) = got.split_at(got.len() / 2);
+        assert!(first.len() > keys.len() / 3 && first.iter().map(|it| &it.body).eq(second.iter().map(|it| &it.body)));
+    }
+    assert_eq!(rig.depth().ready(), 0);
 }
 
 #[test]

@@ -8,7 +8,8 @@
 //! | blocked | Of a message: its key has a holder other than its owner, or a message that goes before it is delayed |
 //!
 //! The [`Gate`] says who may have a message. Finding one for a consumer, without looking at the same ones over and
-//! over, is the job of [`Parking`], or of [`Passes`] while any consumer has a filter. These invariants hold:
+//! over, is the job of [`Parking`], or of [`Passes`] while any consumer has a filter or too many keys would be
+//! parked. These invariants hold:
 //!
 //! 1. Only the holder of a key is sent more of it. A key has its holder until the settlement is *committed*, since a
 //!    lost acceptance or a failed transaction brings the message back.
@@ -34,7 +35,7 @@ use super::consumer::{Consumer, ConsumerKey, Consumers};
 use super::order::{Search, Unfinished, messages_of};
 use crate::command::Seq;
 use crate::keys::{Key, TieChange};
-use crate::limits::REPORTED_KEY_SEARCH;
+use crate::limits::{PARKED_KEYS_PER_CONSUMER, REPORTED_KEY_SEARCH};
 use crate::queue::Queue;
 use crate::seq_set::SeqSet;
 use crate::stats::BlockingKey;
@@ -45,6 +46,8 @@ pub(super) struct Grouping {
     finder: Finder,
     /// A message may have become free for a consumer that has already found none.
     has_news: bool,
+    /// Parking has met its limit, and the queue still has about that many keys.
+    is_crowded: bool,
 }
 
 #[derive(Debug)]
@@ -63,7 +66,7 @@ impl Grouping {
     /// No consumer may hold a message with a key, unless [`Self::note_held`] follows for it.
     pub fn new(queue: &Queue) -> Self {
         let gate = Gate::new(queue.keys().ties.clone(), Holds::new(queue.delayed().clone()));
-        Self { finder: Finder::Parking(Parking::new(gate.places())), gate, has_news: false }
+        Self { finder: Finder::Parking(Parking::new(gate.places())), gate, has_news: false, is_crowded: false }
     }
 
     /// Whether it has nothing left to remember.
@@ -82,14 +85,22 @@ impl Grouping {
     /// Spreads the keys again if the members are no longer the same.
     pub fn follow_consumers(&mut self, queue: &Queue, consumers: &mut Consumers) {
         let is_spread = self.gate.follow_consumers(consumers, queue.settings.is_exclusive());
-        let has_filters = consumers.values().any(|it| it.consumption.filtered && !it.consumption.browse);
+        let needs_passes =
+            self.is_crowded || consumers.values().any(|it| it.consumption.filtered && !it.consumption.browse);
         match &mut self.finder {
-            Finder::Parking(_) if has_filters => self.finder = Finder::Passes(Passes::default()),
+            Finder::Parking(_) if needs_passes => self.finder = Finder::Passes(Passes::default()),
             Finder::Parking(parking) if is_spread => parking.note_spread(self.gate.places()),
             Finder::Parking(_) => {}
-            Finder::Passes(passes) if has_filters => passes.restart_all(consumers),
+            Finder::Passes(passes) if needs_passes => passes.restart_all(consumers),
             Finder::Passes(_) => self.finder = Finder::Parking(Parking::new(self.gate.places())),
         }
+    }
+
+    /// Returns true if the queue has just come to have few enough keys to park them again.
+    pub fn stops_being_crowded(&mut self, queue: &Queue) -> bool {
+        let stops = self.is_crowded && queue.keys().groups.count() < self.most_parked_keys() / 2;
+        self.is_crowded &= !stops;
+        stops
     }
 
     /// Forgets what was parked, since the queue's order or its keys may have changed.
@@ -109,6 +120,9 @@ impl Grouping {
         search: &mut Search,
     ) -> Result<Option<Range<u64>>, Unfinished> {
         self.index_delays(search)?;
+        if matches!(&self.finder, Finder::Parking(parking) if parking.key_count() > self.most_parked_keys()) {
+            (self.finder, self.is_crowded) = (Finder::Passes(Passes::default()), true);
+        }
         match &mut self.finder {
             Finder::Parking(parking) => parking.choose(&mut self.gate, asker, consumers, waiting, most, search),
             Finder::Passes(passes) => passes.choose(&mut self.gate, asker, consumers, waiting, most, search),
@@ -203,6 +217,10 @@ impl Grouping {
         if let Finder::Passes(passes) = &mut self.finder {
             passes.note_unwanted(queue, &consumer.unwanted(wanted));
         }
+    }
+
+    fn most_parked_keys(&self) -> u64 {
+        self.gate.places().max(4) as u64 * PARKED_KEYS_PER_CONSUMER
     }
 
     fn note_not_delayed(&mut self, span: &Range<Seq>) {

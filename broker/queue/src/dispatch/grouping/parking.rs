@@ -105,6 +105,10 @@ impl Parking {
         keys as u64 + self.ranks * size_of::<u64>() as u64 * 3 / 2
     }
 
+    pub fn key_count(&self) -> u64 {
+        self.keys.len() as u64
+    }
+
     /// Some of the keys that are first in line.
     pub fn first_keys(&self) -> impl Iterator<Item = &Key> {
         self.lines.iter().flat_map(|line| line.turns.values().take(REPORTED_KEY_SEARCH / self.lines.len()))

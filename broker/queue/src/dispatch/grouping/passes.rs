@@ -1,4 +1,5 @@
 //! Finds messages for consumers while any has a filter, so that what one passes over cannot simply be kept for another.
+//! It also serves where too many keys would be parked, since it takes only a bit for each message and consumer.
 //!
 //! Each consumer goes through the messages that it wants by itself, in a *pass*. Once it has passed over a message, it
 //! passes over the rest of that key too. When something may have become free it begins again, but only at the end of
