@@ -69,11 +69,11 @@ impl Node {
         self.cluster.node()
     }
 
-    /// Gives a batch the keys that its queues want, unless some pod could not store them yet. It reads the table.
-    pub fn read_keys(&self, batch: &mut Batch) {
+    /// Gives a batch the keys that its queues want, unless some pod could not store them yet. See [`Batch::read_keys`].
+    pub fn read_keys(&self, batch: &mut Batch, may_have_keys: bool) {
         if self.cluster.version() >= ClusterVersion::SECOND {
             let table = self.table.read();
-            batch.read_keys(|queue| table.entry(queue)?.key_settings.clone());
+            batch.read_keys(may_have_keys, |queue| table.entry(queue)?.key_settings.clone());
         }
     }
 

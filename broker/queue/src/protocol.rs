@@ -89,8 +89,9 @@ impl Batch {
     }
 
     /// Reads the keys that the batch's queues want of its messages. Call it once the batch has its purpose, and only at
-    /// cluster version 2 or later. `settings_of` gives `None` for a queue with the defaults.
-    pub fn read_keys(&mut self, settings_of: impl Fn(QueueId) -> Option<Arc<KeySettings>>) {
+    /// cluster version 2 or later. `settings_of` gives `None` for a queue with the defaults. A caller that has found no
+    /// `Envelope::has_key` in any of the messages spares them a second look, with `may_have_keys`.
+    pub fn read_keys(&mut self, may_have_keys: bool, settings_of: impl Fn(QueueId) -> Option<Arc<KeySettings>>) {
         let mut routes = Vec::from_iter(self.routes.iter().map(|route| (route.queue, route.start..route.end)));
         if let Purpose::Restore(parts) = &self.purpose {
             let mut start = 0;
@@ -101,7 +102,7 @@ impl Batch {
         }
         routes.retain(|(_, positions)| !positions.is_empty());
         let published = matches!(self.purpose, Purpose::Publish | Purpose::Transaction(_));
-        self.keys = KeyColumn::read_all(&self.bodies, &routes, settings_of, published);
+        self.keys = KeyColumn::read_all(&self.bodies, &routes, settings_of, published, may_have_keys);
     }
 }
 

@@ -132,7 +132,7 @@ async fn store_batches(
     }
     let mut batch = Batch::new(0, bodies, Vec::new());
     batch.purpose = Purpose::Restore(restore_batches);
-    broker.node.read_keys(&mut batch);
+    broker.node.read_keys(&mut batch, true);
     batch.needs_room = records
         .first()
         .map(|it| RoomNeed { namespace: it.key.namespace.as_str().into(), used_for: RoomUse::OwnQueues });

@@ -298,7 +298,7 @@ impl<'a> Run<'a> {
         });
         // A move within a group has this purpose. One between groups is given another, which reads the same keys.
         copies.purpose = Purpose::Move(source.id, Vec::clone(&positions));
-        broker.node.read_keys(&mut copies);
+        broker.node.read_keys(&mut copies, true);
         if target.group == source.group {
             let group = broker.node.group(source.group);
             let stored = group.store(broker.node.cluster.new_stream(), copies);

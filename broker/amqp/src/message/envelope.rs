@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::{Header, Section, merge_annotations};
+use super::{Header, KeyFields, Section, merge_annotations};
 use crate::value::Kind;
 use crate::{Encoded, Value};
 
@@ -25,6 +25,8 @@ pub struct Envelope<'a> {
     pub to: Option<Value<'a>>,
     /// The absolute expiry time.
     pub expiry_unix_ms: Option<u64>,
+    /// It has a `group-id`, or a property that is a key in a queue with the default settings.
+    pub has_key: bool,
 }
 
 impl<'a> Envelope<'a> {
@@ -37,6 +39,7 @@ impl<'a> Envelope<'a> {
             match kind {
                 Kind::MessageAnnotations => envelope.read_annotations(contents),
                 Kind::Properties => envelope.read_properties(contents),
+                Kind::ApplicationProperties => envelope.has_key |= contents.as_map().unwrap_or_default().any(is_key),
                 _ => {}
             }
         }
@@ -71,6 +74,7 @@ impl<'a> Envelope<'a> {
         self.user_id = fields.nth(1).filter(|id| !id.is_null() && id.as_binary().is_none_or(|id| !id.is_empty()));
         self.to = fields.next();
         self.expiry_unix_ms = fields.nth(5).and_then(instant);
+        self.has_key |= fields.nth(1).is_some_and(|group_id| !group_id.is_null());
     }
 }
 
@@ -82,6 +86,11 @@ pub fn with_delivery_time(annotations: &[u8], unix_ms: impl FnOnce() -> u64) -> 
     let due = envelope.due(unix_ms).filter(|_| envelope.due_unix_ms.is_none())?;
     let time = Encoded::map(&[(Encoded::symbol("x-opt-delivery-time"), Encoded::long(due.cast_signed()))]);
     Some(merge_annotations(Some(annotations), time.as_bytes()))
+}
+
+fn is_key((name, _): (Value, Value)) -> bool {
+    name.text_bytes()
+        .is_some_and(|name| name == KeyFields::GROUP_ID.as_bytes() || name == KeyFields::DUPLICATE_ID.as_bytes())
 }
 
 /// Zero means none, and a time before the epoch is simply long past.

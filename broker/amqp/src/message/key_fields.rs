@@ -6,7 +6,7 @@ use crate::{Entries, Value};
 
 const GROUP_ID_POSITION: usize = 10;
 
-/// Read in one pass, since every message pays for it. Whatever is null or malformed reads as absent.
+/// Read in one pass. Whatever is null or malformed reads as absent.
 #[derive(Clone, Debug, Default)]
 pub struct KeyFields<'a> {
     pub message_id: Option<Value<'a>>,
@@ -16,6 +16,11 @@ pub struct KeyFields<'a> {
 }
 
 impl<'a> KeyFields<'a> {
+    /// Application properties that count with no setting.
+    pub const GROUP_ID: &'static str = "JMSXGroupID";
+    pub const GROUP_SEQUENCE: &'static str = "JMSXGroupSeq";
+    pub const DUPLICATE_ID: &'static str = "_AMQ_DUPL_ID";
+
     #[inline]
     pub fn read(message: &'a [u8]) -> Self {
         let mut fields = Self::default();

@@ -47,7 +47,7 @@ impl DeadLetterRouter for LetterRouter {
     }
 
     fn read_keys(&self, batch: &mut Batch) {
-        self.broker.node.read_keys(batch);
+        self.broker.node.read_keys(batch, true);
     }
 
     fn namespace_of(&self, source: QueueId) -> Option<Arc<str>> {

@@ -74,6 +74,8 @@ pub(super) struct PendingBatches {
     /// Without those that are stalled.
     unconfirmed_bytes: usize,
     review_timer: Timer,
+    /// The connection has published a message with a key. Until then, no batch is searched for the default ones.
+    pub has_seen_keys: bool,
 }
 
 impl PendingBatches {
@@ -86,6 +88,7 @@ impl PendingBatches {
             packed_bytes: 0,
             unconfirmed_bytes: 0,
             review_timer: Timer::default(),
+            has_seen_keys: false,
         }
     }
 
@@ -183,7 +186,14 @@ impl PendingBatches {
         for (&id, group) in self.groups.iter_mut().filter(|(_, group)| !group.draft.is_empty()) {
             let contents = Contents::Messages { spans: mem::take(&mut group.spans), together: together.clone() };
             let draft = mem::take(&mut group.draft);
-            bytes += group.send(&self.broker, (id, &self.namespace), draft, Purpose::Publish, contents, streams);
+            bytes += group.send(
+                (&self.broker, self.has_seen_keys),
+                (id, &self.namespace),
+                draft,
+                Purpose::Publish,
+                contents,
+                streams,
+            );
         }
         self.count(bytes);
     }
@@ -201,7 +211,7 @@ impl PendingBatches {
 
         let purpose = deciding.map_or(Purpose::Publish, Purpose::Transaction);
         let bytes = self.groups.entry(group).or_default().send(
-            &self.broker,
+            (&self.broker, self.has_seen_keys),
             (group, &self.namespace),
             draft,
             purpose,
@@ -454,7 +464,7 @@ impl GroupOutbox {
     /// Returns the bytes that the batch is counted as.
     fn send(
         &mut self,
-        broker: &Broker,
+        (broker, may_have_keys): (&Broker, bool),
         (group, namespace): (GroupId, &Arc<str>),
         draft: Draft,
         purpose: Purpose,
@@ -465,7 +475,7 @@ impl GroupOutbox {
             (draft.bytes(), matches!(purpose, Purpose::Publish) && draft.is_nonblocking());
         let mut batch = draft.finish();
         batch.purpose = purpose;
-        broker.node.read_keys(&mut batch);
+        broker.node.read_keys(&mut batch, may_have_keys);
         let used_for = if is_nonblocking { RoomUse::NonblockingQueues } else { RoomUse::OwnQueues };
         batch.needs_room = Some(RoomNeed { namespace: namespace.clone(), used_for });
         let bytes = draft_bytes + batch.bodies.len() as usize * MESSAGE_OVERHEAD_BYTES as usize;

@@ -161,8 +161,15 @@ impl Producer {
 
     /// A message for `/exchanges/…` is replaced by one that says so.
     #[inline]
-    pub fn route(&mut self, router: &Router, message: &mut Bytes, has_caught_up: bool) -> Result<Routed<'_>, Error> {
+    pub fn route(
+        &mut self,
+        router: &Router,
+        message: &mut Bytes,
+        has_caught_up: bool,
+        has_seen_keys: &mut bool,
+    ) -> Result<Routed<'_>, Error> {
         let envelope = Envelope::read(message);
+        *has_seen_keys |= envelope.has_key;
         router.admit(message.len(), envelope.user_id)?;
         if envelope.has_unreadable_time {
             return Err(Error::invalid(

@@ -132,7 +132,7 @@ impl Producers {
                 return Some(Interruption::Flush);
             }
             if let Some(producer) = links.producer(message.link) {
-                match producer.route(&router, &mut message.payload, has_caught_up) {
+                match producer.route(&router, &mut message.payload, has_caught_up, &mut packer.outbox.has_seen_keys) {
                     Ok(Routed::To(routing)) => {
                         if packer.pack_within_quota(&table, message, routing).is_err() {
                             return Some(Interruption::Decide(routing.into()));

@@ -8,16 +8,13 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 use moorline_amqp::message::KeyFields;
-use moorline_amqp::{Data, Value};
+use moorline_amqp::{Data, Envelope, Value};
 use moorline_model::{Bodies, QueueId};
 use rangemap::RangeSet;
 
 use super::column::{KeyColumn, Mark, Row, RowWriter, Source};
-use super::settings::{DUPLICATE_ID, KeySettings};
+use super::settings::KeySettings;
 use crate::limits::{KEY_BYTES, KEY_OVERHEAD_BYTES, UNINDEXED_PROPERTIES};
-
-const GROUP_ID: &str = "JMSXGroupID";
-const GROUP_SEQUENCE: &str = "JMSXGroupSeq";
 
 /// About the most that a message's keys take in the memory of one queue, which may or may not have the default settings.
 pub fn key_bytes_of(message: &[u8], has_key_settings: bool) -> usize {
@@ -25,12 +22,8 @@ pub fn key_bytes_of(message: &[u8], has_key_settings: bool) -> usize {
     if has_keys { message.len().min(KEY_BYTES) + KEY_OVERHEAD_BYTES as usize } else { 0 }
 }
 
-/// Every published message is asked this, so it looks at each property's name once and at nothing else.
-#[inline]
 fn has_default_key(message: &[u8]) -> bool {
-    let fields = KeyFields::read(message);
-    let is_key = |name: &[u8]| name == GROUP_ID.as_bytes() || name == DUPLICATE_ID.as_bytes();
-    fields.group_id.is_some() || fields.application_properties.filter_map(|(name, _)| name.text_bytes()).any(is_key)
+    Envelope::read(message).has_key
 }
 
 impl KeyColumn {
@@ -41,8 +34,9 @@ impl KeyColumn {
         routes: &[(QueueId, Range<u32>)],
         settings_of: impl Fn(QueueId) -> Option<Arc<KeySettings>>,
         published: bool,
+        may_have_keys: bool,
     ) -> Vec<Self> {
-        let has_default_keys = bodies.iter().any(has_default_key);
+        let has_default_keys = may_have_keys && bodies.iter().any(has_default_key);
         let mut wanted = BTreeMap::<Source, (Vec<QueueId>, RangeSet<u32>)>::new();
         for (queue, positions) in routes {
             let Some(settings) = settings_of(*queue).or_else(|| has_default_keys.then(Arc::default)) else { continue };
@@ -99,18 +93,18 @@ impl<'a> Reader<'a> {
     fn read(&mut self, source: &Source, position: u32, key: &mut Vec<u8>) -> Mark {
         let fields = KeyFields::read(self.bodies.get(position));
         let mut named = |name: &str| {
-            let field = fields.group_id.filter(|&id| name == GROUP_ID && is_given(id));
+            let field = fields.group_id.filter(|&id| name == KeyFields::GROUP_ID && is_given(id));
             field.or_else(|| self.property(&fields, position, name)).filter(|&value| is_given(value))
         };
         let is_too_long = match source {
             Source::Group { property } => {
-                let Some(value) = named(property.as_deref().unwrap_or(GROUP_ID)) else { return Mark::None };
+                let Some(value) = named(property.as_deref().unwrap_or(KeyFields::GROUP_ID)) else { return Mark::None };
                 write_as_text(value, key);
                 // Two long keys that begin alike become one group, which costs only parallelism.
                 key.truncate(KEY_BYTES);
                 // Proton sends a sequence of 0 with every `group-id`, so that must not hide the property.
                 let mut sequences =
-                    fields.group_sequence.into_iter().chain(named(GROUP_SEQUENCE)).filter_map(Value::as_i64);
+                    fields.group_sequence.into_iter().chain(named(KeyFields::GROUP_SEQUENCE)).filter_map(Value::as_i64);
                 return if sequences.any(|it| it == -1 || it == i64::from(u32::MAX)) {
                     Mark::EndsGroup
                 } else {
@@ -119,7 +113,7 @@ impl<'a> Reader<'a> {
             }
             Source::Id { property, or_message_id } => {
                 let id = (property.as_deref().and_then(&mut named).map(|id| (0, id)))
-                    .or_else(|| named(DUPLICATE_ID).map(|id| (1, id)))
+                    .or_else(|| named(KeyFields::DUPLICATE_ID).map(|id| (1, id)))
                     .or_else(|| fields.message_id.filter(|&id| *or_message_id && is_given(id)).map(|id| (2, id)));
                 id.is_some_and(|(field, id)| write_id(field, id, key) > KEY_BYTES)
             }

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+use moorline_amqp::message::KeyFields;
 use moorline_model::{Deduplication, Policy};
 use serde::{Deserialize, Serialize};
-
-pub(super) const DUPLICATE_ID: &str = "_AMQ_DUPL_ID";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -36,7 +35,7 @@ impl KeySettings {
             deduplication_window_ms: deduplication.map(|it| it.window_ms.unwrap_or(Deduplication::DEFAULT_WINDOW_MS)),
             id_property: deduplication
                 .and_then(|it| it.property.as_deref())
-                .filter(|&name| name != DUPLICATE_ID)
+                .filter(|&name| name != KeyFields::DUPLICATE_ID)
                 .map(Arc::from),
             last_value_property: policy.last_value.as_ref().map(|it| it.property.as_str().into()),
         };

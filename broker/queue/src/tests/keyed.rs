@@ -24,7 +24,7 @@ impl Rig {
     /// Gives a batch the keys of `messages`, one for each of its bodies.
     pub fn keyed_as(&self, mut batch: Batch, messages: impl IntoIterator<Item = Vec<u8>>) -> Batch {
         let bodies = std::mem::replace(&mut batch.bodies, messages.into_iter().collect());
-        batch.read_keys(|queue| self.state.queues.get(&queue)?.settings.keys.clone());
+        batch.read_keys(true, |queue| self.state.queues.get(&queue)?.settings.keys.clone());
         Batch { bodies, ..batch }
     }
 
