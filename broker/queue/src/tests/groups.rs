@@ -1,3 +1,5 @@
+use std::collections::{BTreeMap, BTreeSet};
+
 use moorline_amqp::Encoded;
 
 use super::*;
@@ -183,7 +185,7 @@ fn past_the_limit_of_ties_keys_still_stay_and_all_is_freed_when_the_consumers_go
     let mut shares = |keys: &[String]| {
         rig.publish_grouped(keys);
         rig.pass(100);
-        [1, 2].map(|stream| std::collections::BTreeSet::from_iter(rig.accept_all(stream)))
+        [1, 2].map(|stream| BTreeSet::from_iter(rig.accept_all(stream)))
     };
     let first = shares(&keys);
     let again = shares(&Vec::from_iter(keys.iter().rev().take(2000).cloned()));
@@ -211,11 +213,13 @@ fn very_many_keys_that_wait_take_little_memory_and_hold_up_no_others() {
     assert!(rig.dispatcher.grouping_bytes(QUEUE) < for_delays + 100_000);
     [1, 2].into_iter().for_each(|stream| rig.credit(stream, u64::MAX, None));
     rig.pass(1000);
-    for got in [1, 2].map(|stream| rig.dispatched(stream)) {
-        let (first, second) = got.split_at(got.len() / 2);
-        assert!(first.len() > keys.len() / 3 && first.iter().map(|it| &it.body).eq(second.iter().map(|it| &it.body)));
+    let mut by_key = BTreeMap::<_, Vec<_>>::new();
+    for stream in [1, 2] {
+        rig.dispatched(stream).into_iter().for_each(|got| by_key.entry(got.body).or_default().push((stream, got.seq)));
     }
-    assert_eq!(rig.depth().ready(), 0);
+    let is_in_order =
+        |got: &Vec<_>| matches!(got[..], [(one, first), (other, second)] if one == other && first < second);
+    assert_eq!(by_key.values().filter(|got| is_in_order(got)).count(), keys.len());
 }
 
 #[test]
