@@ -307,6 +307,20 @@ fn a_consumer_timeout_moves_the_key() {
 }
 
 #[test]
+fn a_queue_that_keeps_nothing_moves_a_free_key_rather_than_drop_its_message() {
+    let mut rig = two_consumers(QueueSettings { message_ttl_ms: Some(0), ..competing() }, 1);
+    rig.publish_grouped(&["a1"]);
+    assert_eq!(rig.accept_all(1), ["a1"]);
+    rig.publish_grouped(&["a2"]);
+    assert_eq!(rig.bodies(2), ["a2"]);
+    rig.credit(1, 10, None);
+    rig.publish_grouped(&["a3"]);
+    rig.credit(2, 10, None);
+    rig.publish_grouped(&["a4"]);
+    assert_eq!([1, 2].map(|stream| rig.bodies(stream)), [vec![], vec!["a4"]]);
+}
+
+#[test]
 fn turning_groups_off_frees_the_keys_that_wait() {
     let mut rig = two_consumers(competing(), 1);
     rig.publish_grouped(&["a1", "a2"]);

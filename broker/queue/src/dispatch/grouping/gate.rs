@@ -16,6 +16,8 @@ pub(super) struct Gate {
     ties: Ties,
     pub changes: Vec<TieChange>,
     pub ties_in_group: u64,
+    /// The queue has a TTL of 0, so a message cannot wait for its owner.
+    pub keeps_nothing: bool,
     /// The places, by falling priority, and how many have the highest.
     by_priority: Vec<usize>,
     highest: usize,
@@ -30,6 +32,7 @@ impl Gate {
             ties,
             changes: Vec::new(),
             ties_in_group: 0,
+            keeps_nothing: false,
             by_priority: Vec::new(),
             highest: 0,
             next_candidate: 0,
@@ -101,8 +104,14 @@ impl Gate {
         if self.ties.consumers().is_empty() {
             return self.holds.allows(key, rank, asker).then_some(0);
         }
-        let place = (self.owner(key, &can_take).or_else(|| self.busy_holder(key, consumers)))
-            .unwrap_or_else(|| self.tie(key, asker, consumers, &can_take));
+        // Rather than lose the message, the tie goes to the holder, or else to whoever has credit.
+        let holder = self.keeps_nothing.then(|| self.holds.holder_of(key));
+        let has_credit = |member| consumers.get(&member).is_some_and(|it| it.credit() > 0);
+        let is_ready =
+            |member| holder.is_none_or(|holder| holder.map_or_else(|| has_credit(member), |it| it == member));
+        let can_take = |member| can_take(member) && is_ready(member);
+        let place = (self.owner(key, can_take).or_else(|| self.busy_holder(key, consumers)))
+            .unwrap_or_else(|| self.tie(key, asker, consumers, can_take));
         self.holds.allows(key, rank, self.ties.consumers()[place]).then_some(place)
     }
 

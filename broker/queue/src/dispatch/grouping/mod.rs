@@ -84,6 +84,7 @@ impl Grouping {
 
     /// Spreads the keys again if the members are no longer the same.
     pub fn follow_consumers(&mut self, queue: &Queue, consumers: &mut Consumers) {
+        self.gate.keeps_nothing = queue.settings.is_immediate();
         let is_spread = self.gate.follow_consumers(consumers, queue.settings.is_exclusive());
         let needs_passes =
             self.is_crowded || consumers.values().any(|it| it.consumption.filtered && !it.consumption.browse);
