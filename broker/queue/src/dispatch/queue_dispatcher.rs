@@ -105,7 +105,11 @@ impl QueueDispatcher {
         Seniority { active_since_unix_ms: 0, place: (self.last_place + 1).max(unix_ms << 10) }
     }
 
-    pub fn subscribe(&mut self, key: ConsumerKey, consumer: Consumer) {
+    pub fn subscribe(&mut self, key: ConsumerKey, mut consumer: Consumer) {
+        if consumer.consumption.browse {
+            // These were replaced before it came, so to it they are no updates, but stale values.
+            self.replaced.iter().for_each(|stale| consumer.wanted.remove(stale.messages.clone()));
+        }
         if !consumer.consumption.browse && !consumer.cancelled {
             let ahead = |other: &ConsumerKey| {
                 self.consumers[other].consumer_seniority.order() <= consumer.consumer_seniority.order()

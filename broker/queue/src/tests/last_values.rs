@@ -88,6 +88,22 @@ fn a_browser_misses_no_update_while_a_return_is_synced() {
 }
 
 #[test]
+fn a_new_browser_is_not_shown_what_was_replaced_before_it_came() {
+    let mut rig = Rig::with(by(NAME));
+    rig.subscribe(1, BROWSER, 100);
+    rig.subscribe(2, PLAIN, 1);
+    rig.publish_keyed(NAME, &["1"]);
+    rig.send(PUBLISHER, rig.keyed(NAME, batch_for(QUEUE, &["a1", "a2"])));
+    let syncing = rig.dispatcher.take_proposal();
+    rig.settle(2, 0, Settlement::RELEASED);
+    rig.apply(syncing);
+    rig.subscribe(3, BROWSER, 100);
+    rig.publish_keyed(NAME, &["a3"]);
+    assert_eq!(rig.bodies(1), ["1", "a1", "a2", "a3"]);
+    assert_eq!(rig.bodies(3), ["1", "a2", "a3"]);
+}
+
+#[test]
 fn a_redriven_value_does_not_remove_the_present_one() {
     let mut rig = Rig::with(by(NAME));
     rig.set(TARGET, competing());
