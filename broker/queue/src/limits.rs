@@ -63,6 +63,9 @@ pub(crate) const TIE_CANDIDATES: usize = 32;
 /// How many group keys may be parked for each consumer, and for four at least. A parked key takes a few hundred bytes.
 pub(crate) const PARKED_KEYS_PER_CONSUMER: u64 = 8192;
 
+/// How many consecutive messages' holders may wait to be indexed by key. All of them are indexed in one step.
+pub(crate) const RECENT_HOLDS: usize = 1 << 14;
+
 /// What a search has passed over is forgotten once it is this much more than twice what waits.
 pub(crate) const STALE_RANKS: u64 = 4096;
 

@@ -295,6 +295,14 @@ impl Delivery {
     pub fn acquisitions(&self) -> u32 {
         self.round.saturating_sub(self.unsent_rounds).max(self.delivery_count)
     }
+
+    /// It must have at least `count` messages.
+    #[inline]
+    pub(crate) fn split_off_first(&mut self, count: u64) -> Self {
+        let first = Self { messages: self.messages.start..self.messages.start + count, ..self.clone() };
+        (self.messages.start, self.ordinal) = (first.messages.end, self.ordinal + count as u32);
+        first
+    }
 }
 
 /// The form in which a [`Delivery`] crosses pods. It has no field names, because competing consumers get one for each

@@ -100,10 +100,10 @@ impl Group {
         self.if_leading(|dispatcher, state| dispatcher.blocking_keys(state, queue))
     }
 
-    fn if_leading<T>(&self, look: impl FnOnce(&Dispatcher, &GroupState) -> T) -> Option<T> {
+    fn if_leading<T>(&self, look: impl FnOnce(&mut Dispatcher, &GroupState) -> T) -> Option<T> {
         let mut seen = None;
         self.0.core.lock().direct(|leading, state| {
-            seen = (!matches!(leading.basis, Basis::StandIn)).then(|| look(&leading.dispatcher, state));
+            seen = (!matches!(leading.basis, Basis::StandIn)).then(|| look(&mut leading.dispatcher, state));
         });
         seen
     }

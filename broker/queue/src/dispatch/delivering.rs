@@ -6,12 +6,13 @@ use std::collections::BTreeMap;
 use moorline_model::QueueId;
 
 use super::consumer::{Consumer, ConsumerKey};
-use super::order::{Search, Waiting, messages_of};
+use super::order::{Search, Unfinished, Waiting, messages_of};
 use super::pending::PendingProposal;
 use super::queue_dispatcher::QueueDispatcher;
 use super::rotation::PriorityBarriers;
 use crate::limits::{SEARCH_STEPS, TURN_MESSAGES, TURNS_PER_BACKLOG};
 use crate::queue::Queue;
+use crate::ranges::{at_most, length};
 use crate::{Delivery, Event, Seq, StreamId};
 
 /// What one dispatch of a queue reads, and where its results go.
@@ -65,6 +66,7 @@ impl QueueDispatcher {
             _ => u64::MAX,
         };
         let mut by_consumer = BTreeMap::<ConsumerKey, Vec<Delivery>>::new();
+        self.is_searching = self.dispatch_to_owners(&mut search, &mut by_consumer, context).is_err();
         let (mut passed, mut barriers) = (Vec::new(), PriorityBarriers::default());
         while !self.waiting.messages().is_empty()
             && !self.is_searching
@@ -162,6 +164,44 @@ impl QueueDispatcher {
         }
         by_consumer.into_iter().for_each(|(key, deliveries)| self.deliver(key, deliveries, context));
         self.answer_drains(context.events);
+    }
+
+    /// Dispatches the head of the queue for as long as each message's owner can take it. While consumers keep up that
+    /// is every message, and the queue's sets change by whole ranges although the keys take turns.
+    fn dispatch_to_owners(
+        &mut self,
+        search: &mut Search,
+        by_consumer: &mut BTreeMap<ConsumerKey, Vec<Delivery>>,
+        context: &mut DispatchContext,
+    ) -> Result<(), Unfinished> {
+        let (queue, unix_ms) = (context.queue, context.unix_ms);
+        let may_dispatch = !queue.settings.paused.egress && self.withholding.is_empty();
+        let Some(grouping) = self.grouping.as_mut().filter(|_| may_dispatch) else { return Ok(()) };
+        let mut described = Vec::new();
+        while let Some(ranks) = grouping.head(self.waiting.messages(), search)?
+            && queue.expired(&messages_of(&ranks), unix_ms).is_empty()
+        {
+            let owners = grouping.give_to_owners(queue, ranks.clone(), &mut self.consumers);
+            if owners.is_empty() {
+                break;
+            }
+            let messages = at_most(&messages_of(&ranks), owners.len() as u64);
+            self.waiting.remove(messages.clone());
+            context.pending.mark_delivered(context.id, messages.clone());
+            queue.describe(messages, self.fresh_from, unix_ms, &mut described);
+            let mut owners = &owners[..];
+            for mut rest in described.drain(..) {
+                let own = owners.split_off(..length(&rest.messages) as usize).expect("each message has an owner");
+                for run in own.chunk_by(PartialEq::eq) {
+                    let consumer = self.consumers.get_mut(&run[0]).expect("owners are consumers");
+                    let delivery = rest.split_off_first(run.len() as u64);
+                    consumer.held.insert(delivery.messages.clone(), unix_ms);
+                    self.timeouts.note_held(unix_ms, consumer.consumption.timeout_ms);
+                    by_consumer.entry(run[0]).or_default().push(delivery);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Sends the withheld redeliveries whose entries have been applied.

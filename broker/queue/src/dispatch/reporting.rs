@@ -19,13 +19,14 @@ impl Dispatcher {
     }
 
     /// The few keys with the most waiting messages, most first.
-    pub fn blocking_keys(&self, state: &GroupState, queue: QueueId) -> Vec<BlockingKey> {
-        let Some((queue_dispatcher, queue)) = self.queue_dispatchers.get(&queue).zip(state.queues.get(&queue)) else {
+    pub fn blocking_keys(&mut self, state: &GroupState, queue: QueueId) -> Vec<BlockingKey> {
+        let Some((queue_dispatcher, queue)) = self.queue_dispatchers.get_mut(&queue).zip(state.queues.get(&queue))
+        else {
             return Vec::new();
         };
         queue_dispatcher
             .grouping
-            .iter()
+            .iter_mut()
             .flat_map(|it| it.blocking_keys(queue, queue_dispatcher.waiting.messages(), &queue_dispatcher.consumers))
             .collect()
     }

@@ -74,16 +74,14 @@ impl MessageKeys {
     /// The key of a message that is present.
     #[inline]
     pub fn of(&self, seq: Seq) -> Option<Keyed<'_>> {
-        let cell = self.blocks.get(&(seq - seq % BLOCK))?.cells.get(seq % BLOCK);
-        let number = number_in(cell)?;
-        Some(Keyed { key: &self.dictionary.get(number)?.key, number, ends_group: cell & 1 == 1 })
+        self.keyed(self.blocks.get(&(seq - seq % BLOCK))?.cells.get(seq % BLOCK))
     }
 
     /// Those of `messages`, which are all present, that have a key.
     pub fn within(&self, messages: Range<Seq>) -> impl Iterator<Item = (Seq, Keyed<'_>)> {
         let blocks = self.blocks.range(messages.start - messages.start % BLOCK..messages.end);
-        let candidates = blocks.flat_map(move |(&start, _)| overlap(&(start..start + BLOCK), &messages));
-        candidates.filter_map(|seq| Some((seq, self.of(seq)?)))
+        let cells = blocks.flat_map(move |(&start, block)| block.cells.within(start, &messages));
+        cells.filter_map(|(seq, cell)| Some((seq, self.keyed(cell)?)))
     }
 
     pub fn find(&self, key: &[u8]) -> Option<&Entry> {
@@ -130,10 +128,15 @@ impl MessageKeys {
         }
     }
 
+    #[inline]
+    fn keyed(&self, cell: u64) -> Option<Keyed<'_>> {
+        let number = number_in(cell)?;
+        Some(Keyed { key: &self.dictionary.get(number)?.key, number, ends_group: cell & 1 == 1 })
+    }
+
     fn release(&mut self, messages: Range<Seq>) {
         let is_emptied = |&start: &Seq, block: &mut Block| {
-            for seq in overlap(&(start..start + BLOCK), &messages) {
-                let Some(number) = number_in(block.cells.get(seq - start)) else { continue };
+            for number in block.cells.within(start, &messages).filter_map(|(_, cell)| number_in(cell)) {
                 self.dictionary.release(number);
                 block.keys -= 1;
             }
@@ -153,13 +156,19 @@ fn number_in(cell: u64) -> Option<KeyNumber> {
 impl Cells {
     #[inline]
     fn get(&self, row: u64) -> u64 {
-        match self {
-            Self::Open(cells) => cells.get(row as usize).map_or(0, |&[cell]| cell),
-            Self::Packed(bytes) => {
-                let table = Table::<1>::read(&mut &bytes[..]).filter(|table| row < table.rows().len() as u64);
-                table.map_or(0, |table| table.cell(row as usize, 0))
-            }
-        }
+        self.within(0, &(row..row + 1)).next().map_or(0, |(_, cell)| cell)
+    }
+
+    /// The cells of those of `messages` that are in this block, which begins at `start`.
+    #[inline]
+    fn within<'a>(&'a self, start: Seq, messages: &Range<Seq>) -> impl Iterator<Item = (Seq, u64)> + use<'a> {
+        let (open, table) = match self {
+            Self::Open(cells) => (&cells[..], None),
+            Self::Packed(bytes) => (&[][..], Table::<1>::read(&mut &bytes[..])),
+        };
+        let rows = table.map_or(open.len(), |table| table.rows().len());
+        let cell = move |row: usize| table.map_or_else(|| open[row][0], |table| table.cell(row, 0));
+        overlap(&(start..start + rows as u64), messages).map(move |seq| (seq, cell((seq - start) as usize)))
     }
 
     fn push(&mut self, row: u64, cell: u64) {

@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 pub use self::column::KeyColumn;
 pub(crate) use self::column::{BatchKeys, Mark, Row};
 pub(crate) use self::id_window::IdWindow;
-pub(crate) use self::message_keys::MessageKeys;
+pub(crate) use self::message_keys::{Keyed, MessageKeys};
 pub use self::reading::key_bytes_of;
 pub use self::settings::KeySettings;
 pub use self::ties::TieChange;

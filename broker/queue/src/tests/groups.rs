@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use moorline_amqp::Encoded;
 
 use super::*;
-use crate::limits::{KEY_TURN_MESSAGES, PARKED_KEYS_PER_CONSUMER, TIES_PER_QUEUE};
+use crate::limits::{KEY_TURN_MESSAGES, PARKED_KEYS_PER_CONSUMER, RECENT_HOLDS, TIES_PER_QUEUE};
 
 const NOTHING: [&str; 0] = [];
 
@@ -66,6 +66,23 @@ fn a_key_moves_to_a_new_consumer_only_once_its_settlements_are_committed() {
     assert_eq!(rig.bodies(2), NOTHING);
     rig.commit();
     assert_eq!(rig.bodies(2), ["b2"]);
+}
+
+#[test]
+fn a_message_that_went_straight_to_its_owner_keeps_its_key_there_however_many_follow() {
+    for following in [0, RECENT_HOLDS + 1] {
+        let mut rig = two_consumers(competing(), u64::MAX);
+        rig.publish_grouped(&["a1", "b1", "c1"]);
+        assert_eq!([1, 2].map(|stream| rig.accept_all(stream)), [vec!["a1", "c1"], vec!["b1"]]);
+        rig.publish_grouped(&["a2", "c2"]);
+        rig.publish_grouped(&vec!["b2"; following]);
+        assert_eq!((rig.bodies(1), rig.accept_all(2).len()), (vec!["a2".into(), "c2".into()], following));
+        rig.subscribe(3, PLAIN, 100);
+        rig.publish_grouped(&["a3", "c3"]);
+        assert_eq!([1, 2, 3].map(|stream| rig.bodies(stream)), [vec!["a3"], vec![], vec![]]);
+        let [blocking] = &rig.dispatcher.blocking_keys(&rig.state, QUEUE)[..] else { panic!("one key blocks") };
+        assert_eq!((&*blocking.key, blocking.waiting, blocking.unacknowledged), ("c", 1, 1));
+    }
 }
 
 #[test]
@@ -209,7 +226,7 @@ fn very_many_keys_that_wait_take_little_memory_and_hold_up_no_others() {
     rig.publish_grouped(&keys);
     rig.publish_grouped(&["free1"]);
     rig.pass(100);
-    assert_eq!([1, 2].map(|stream| rig.accept_all(stream)).concat(), ["free1", "1"]);
+    assert_eq!([1, 2].map(|stream| rig.accept_all(stream)).concat(), ["1", "free1"]);
     assert!(rig.dispatcher.grouping_bytes(QUEUE) < for_delays + 100_000);
     [1, 2].into_iter().for_each(|stream| rig.credit(stream, u64::MAX, None));
     rig.pass(1000);

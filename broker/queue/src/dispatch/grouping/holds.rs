@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use hashbrown::HashMap;
 
+use super::recent::Recent;
 use crate::command::Seq;
 use crate::dispatch::consumer::ConsumerKey;
 use crate::dispatch::order::{Search, Unfinished, rank_of};
@@ -23,7 +24,10 @@ pub(super) struct Holds {
     by_key: HashMap<Key, Hold>,
     /// The messages that consumers hold, or whose settlement is not yet applied.
     unsettled: BTreeMap<Seq, Key>,
-    /// Some of those, each after the number of the entry that settles them.
+    /// Further such messages, which are in neither map yet. Each is with its key's owner, so only sending to owners may
+    /// go on without [`Self::index_recent`].
+    recent: Recent,
+    /// Some of all those, each after the number of the entry that settles them.
     settling: VecDeque<(u64, Range<Seq>)>,
     /// Each with its rank.
     delayed: BTreeMap<Seq, (Key, u64)>,
@@ -50,7 +54,7 @@ impl Holds {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.by_key.is_empty()
+        self.by_key.is_empty() && self.recent.is_empty()
     }
 
     pub fn is_settling(&self) -> bool {
@@ -60,7 +64,7 @@ impl Holds {
     pub fn footprint_bytes(&self) -> u64 {
         let keys =
             self.by_key.len() * 2 * size_of::<(Key, Hold)>() + self.by_key.len().min(self.delayed.len()) * SET_BYTES;
-        keys as u64 + (self.unsettled.len() + self.delayed.len()) as u64 * MESSAGE_BYTES
+        keys as u64 + (self.unsettled.len() + self.delayed.len()) as u64 * MESSAGE_BYTES + self.recent.footprint_bytes()
     }
 
     pub fn of(&self, key: &[u8]) -> Option<&Hold> {
@@ -96,16 +100,36 @@ impl Holds {
         !is_blocked
     }
 
-    pub fn note_held(&mut self, key: &Key, seq: Seq, consumer: ConsumerKey) {
+    pub fn note_held(&mut self, key: Key, seq: Seq, consumer: ConsumerKey) {
         if self.unsettled.insert(seq, key.clone()).is_none() {
-            let hold = self.by_key.entry(key.clone()).or_default();
+            let hold = self.by_key.entry(key).or_default();
             hold.holder = Some(consumer).filter(|_| hold.unsettled == 0 || hold.holder == Some(consumer));
             hold.unsettled += 1;
         }
     }
 
+    #[inline]
+    pub fn note_held_by_owner(&mut self, key: Key, seq: Seq, owner: ConsumerKey) {
+        while !self.recent.has_room_for(seq) {
+            self.index_first_recent();
+        }
+        self.recent.push(seq, (key, owner));
+    }
+
+    /// Call it before a tie changes, and before asking about a key for anyone but its owner.
+    pub fn index_recent(&mut self) {
+        while !self.recent.is_empty() {
+            self.index_first_recent();
+        }
+    }
+
+    fn index_first_recent(&mut self) {
+        let (seq, (key, owner)) = self.recent.pop_first().expect("the first is unsettled");
+        self.note_held(key, seq, owner);
+    }
+
     pub fn note_settling(&mut self, messages: Range<Seq>, entry: u64) {
-        if !self.unsettled.is_empty() {
+        if !self.unsettled.is_empty() || !self.recent.is_empty() {
             self.settling.push_back((entry, messages));
         }
     }
@@ -114,6 +138,7 @@ impl Holds {
     pub fn note_applied(&mut self, is_applied: impl Fn(u64) -> bool) -> Vec<Key> {
         let mut freed = Vec::new();
         while let Some((_, messages)) = self.settling.pop_front_if(|(entry, _)| is_applied(*entry)) {
+            self.recent.remove(&messages);
             for (_, key) in self.unsettled.extract_if(messages, |_, _| true) {
                 let loses_holder = |hold: &mut Hold| {
                     hold.unsettled -= 1;

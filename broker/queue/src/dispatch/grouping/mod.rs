@@ -9,7 +9,7 @@
 //!
 //! The [`Gate`] says who may have a message. Finding one for a consumer, without looking at the same ones over and
 //! over, is the job of [`Parking`], or of [`Passes`] while any consumer has a filter or too many keys would be
-//! parked. These invariants hold:
+//! parked. While nothing is parked, messages go straight to their owners instead. These invariants hold:
 //!
 //! 1. Only the holder of a key is sent more of it. A key has its holder until the settlement is *committed*, since a
 //!    lost acceptance or a failed transaction brings the message back.
@@ -24,6 +24,7 @@ mod gate;
 mod holds;
 mod parking;
 mod passes;
+mod recent;
 
 use std::ops::Range;
 
@@ -32,9 +33,9 @@ use self::holds::Holds;
 use self::parking::Parking;
 use self::passes::Passes;
 use super::consumer::{Consumer, ConsumerKey, Consumers};
-use super::order::{Search, Unfinished, messages_of};
+use super::order::{Search, Unfinished, message_of, messages_of};
 use crate::command::Seq;
-use crate::keys::{Key, TieChange};
+use crate::keys::{Key, Keyed, TieChange};
 use crate::limits::{PARKED_KEYS_PER_CONSUMER, REPORTED_KEY_SEARCH};
 use crate::queue::Queue;
 use crate::seq_set::SeqSet;
@@ -84,6 +85,7 @@ impl Grouping {
 
     /// Spreads the keys again if the members are no longer the same.
     pub fn follow_consumers(&mut self, queue: &Queue, consumers: &mut Consumers) {
+        self.gate.holds.index_recent();
         self.gate.keeps_nothing = queue.settings.is_immediate();
         let is_spread = self.gate.follow_consumers(consumers, queue.settings.is_exclusive());
         let needs_passes =
@@ -120,6 +122,7 @@ impl Grouping {
         most: u64,
         search: &mut Search,
     ) -> Result<Option<Range<u64>>, Unfinished> {
+        self.gate.holds.index_recent();
         self.index_delays(search)?;
         if matches!(&self.finder, Finder::Parking(parking) if parking.key_count() > self.most_parked_keys()) {
             (self.finder, self.is_crowded) = (Finder::Passes(Passes::default()), true);
@@ -128,6 +131,46 @@ impl Grouping {
             Finder::Parking(parking) => parking.choose(&mut self.gate, asker, consumers, waiting, most, search),
             Finder::Passes(passes) => passes.choose(&mut self.gate, asker, consumers, waiting, most, search),
         }
+    }
+
+    /// The ranks at the head of the queue, if those may go straight to their owners.
+    pub fn head(&mut self, waiting: &SeqSet, search: &mut Search) -> Result<Option<Range<u64>>, Unfinished> {
+        self.index_delays(search)?;
+        match &mut self.finder {
+            Finder::Parking(parking) if self.gate.places() > 1 => parking.head(waiting, search),
+            _ => Ok(None),
+        }
+    }
+
+    /// Gives the leading ranks of those from [`Self::head`] to their owners, as far as those can take them now. Returns
+    /// the owner of each.
+    pub fn give_to_owners<'a>(
+        &mut self,
+        queue: &'a Queue,
+        ranks: Range<u64>,
+        consumers: &mut Consumers,
+    ) -> Vec<ConsumerKey> {
+        let keys = queue.keys().groups.within(messages_of(&ranks)).zip(messages_of(&ranks));
+        let with_owner = |((seq, keyed), next): ((Seq, Keyed<'a>), Seq)| {
+            let key = (seq == next && !keyed.ends_group).then_some(keyed.key)?;
+            Some((key, self.gate.member_at(self.gate.owner(key, |_| true)?)?))
+        };
+        // In a loop of their own, the lookups wait for memory at the same time.
+        let owned = Vec::from_iter(keys.map_while(with_owner));
+        let mut owners = Vec::with_capacity(owned.len());
+        for (rank, (key, owner)) in ranks.clone().zip(owned) {
+            let Some(consumer) = consumers.get_mut(&owner).filter(|it| it.credit() > 0) else { break };
+            if !self.gate.holds.allows(key, rank, owner) {
+                break;
+            }
+            consumer.note_dispatched(rank..rank + 1);
+            self.gate.holds.note_held_by_owner(key.clone(), message_of(rank), owner);
+            owners.push(owner);
+        }
+        if let Finder::Parking(parking) = &mut self.finder {
+            parking.note_given(ranks.start..ranks.start + owners.len() as u64);
+        }
+        owners
     }
 
     /// Reads the keys of the messages that have become delayed. [`Self::choose`] does so too.
@@ -139,7 +182,7 @@ impl Grouping {
     pub fn note_dispatched(&mut self, queue: &Queue, asker: ConsumerKey, ranks: &Range<u64>) {
         let mut ends_tie = false;
         for (seq, keyed) in queue.keys().groups.within(messages_of(ranks)) {
-            self.gate.holds.note_held(keyed.key, seq, asker);
+            self.gate.holds.note_held(keyed.key.clone(), seq, asker);
             ends_tie |= keyed.ends_group && self.gate.untie(keyed.key);
         }
         self.has_news |= ends_tie;
@@ -195,9 +238,10 @@ impl Grouping {
 
     /// A consumer has claimed these, after an election or a lost connection.
     pub fn note_held(&mut self, queue: &Queue, messages: Range<Seq>, consumer: ConsumerKey) {
+        self.gate.holds.index_recent();
         let present = queue.backlog.present().within(messages);
         for (seq, keyed) in present.flat_map(|part| queue.keys().groups.within(part)) {
-            self.gate.holds.note_held(keyed.key, seq, consumer);
+            self.gate.holds.note_held(keyed.key.clone(), seq, consumer);
         }
     }
 
@@ -238,7 +282,8 @@ impl Grouping {
     }
 
     /// The keys that hold up the most messages.
-    pub fn blocking_keys(&self, queue: &Queue, waiting: &SeqSet, consumers: &Consumers) -> Vec<BlockingKey> {
+    pub fn blocking_keys(&mut self, queue: &Queue, waiting: &SeqSet, consumers: &Consumers) -> Vec<BlockingKey> {
+        self.gate.holds.index_recent();
         let parked = match &self.finder {
             Finder::Parking(parking) => parking.first_keys().collect(),
             Finder::Passes(_) => {

@@ -25,7 +25,7 @@ use crate::dispatch::consumer::{ConsumerKey, Consumers};
 use crate::dispatch::order::{Search, Unfinished, View, lane_end, message_of};
 use crate::keys::Key;
 use crate::limits::{KEY_TURN_MESSAGES, REPORTED_KEY_SEARCH, SEARCH_STEP_MESSAGES, STALE_RANKS};
-
+use crate::queue::Queue;
 use crate::seq_set::SeqSet;
 
 /// A key's entry in a line, and the least that its ranks take.
@@ -125,6 +125,20 @@ impl Parking {
         self.lines.resize_with(places, Line::default);
     }
 
+    /// The first unseen ranks, unless any key is parked.
+    pub fn head(&mut self, waiting: &SeqSet, search: &mut Search) -> Result<Option<Range<u64>>, Unfinished> {
+        if !self.keys.is_empty() {
+            return Ok(None);
+        }
+        self.arrange_unseen(search.queue);
+        self.unseen.first(waiting, SEARCH_STEP_MESSAGES, search)
+    }
+
+    /// Records that these of the ranks from [`Self::head`] were dispatched.
+    pub fn note_given(&mut self, ranks: Range<u64>) {
+        self.unseen.remove(ranks);
+    }
+
     pub fn choose(
         &mut self,
         gate: &mut Gate,
@@ -137,11 +151,8 @@ impl Parking {
         if self.ranks > 2 * waiting.count() + STALE_RANKS {
             *self = Self::new(self.lines.len());
         }
-        if !mem::replace(&mut self.has_begun, true) {
-            self.unseen.add(search.queue.backlog.span());
-        }
         self.empty_old_lines(search)?;
-        self.unseen.arrange(search.queue, false);
+        self.arrange_unseen(search.queue);
         let asking = &mut Asking { place: gate.place_of(asker), gate, asker, consumers, waiting };
         loop {
             let own = self.first_in_line(asking, search)?;
@@ -187,6 +198,13 @@ impl Parking {
                 line.turns.insert(Turn { lane_end: lane_end(rank), round, rank, ..turn }, key);
             }
         }
+    }
+
+    fn arrange_unseen(&mut self, queue: &Queue) {
+        if !mem::replace(&mut self.has_begun, true) {
+            self.unseen.add(queue.backlog.span());
+        }
+        self.unseen.arrange(queue, false);
     }
 
     /// Returns the leading ranks if the asker may have them, and otherwise parks those before the first that it may.
