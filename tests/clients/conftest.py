@@ -8,7 +8,8 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support.broker import Broker  # noqa: E402 - imported after the line above, so that its failures explain themselves
+from support import amqp091  # noqa: E402 - imported after the line above, so that its failures explain themselves
+from support.broker import Broker  # noqa: E402
 from support.cluster import Cluster  # noqa: E402
 
 LOG_TAIL_CHARS = 4000
@@ -100,6 +101,13 @@ def cluster(module_cluster):
 def client(broker):
     """An anonymous connection to the shared broker."""
     return broker.connect()
+
+
+@pytest.fixture
+def connect091():
+    """`connect091(broker, user=None, **options)` gives a pika connection, which is closed when the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(amqp091.connect(*args, **options))
 
 
 @pytest.fixture(scope="module")

@@ -12,6 +12,7 @@ everything a broker with some of all that is stored, and the check that it is al
 cli        the client commands, as a user runs them
 kube_api   a stand-in for the Kubernetes API server, with port-forwards to a real broker
 client     connections, over Proton's protocol engine
+amqp091    AMQP 0-9-1 connections, with pika
 links      senders, receivers and deliveries
 termini    sources, targets and filters
 console    the web console, in Chromium
