@@ -14,6 +14,7 @@ mod audit;
 mod broker;
 
 mod counters;
+mod counts;
 mod dead_letter_targets;
 mod dead_letters;
 mod declare;
@@ -36,6 +37,7 @@ mod session;
 pub use audit::{AuditEntry, purge};
 pub use broker::{Broker, BrokerSettings};
 pub use counters::Counters;
+pub use counts::Counts;
 pub use dead_letter_targets::DeadLetterTargets;
 pub use dead_letters::{forward_dead_letters, with_annotations};
 pub use declare::declare;

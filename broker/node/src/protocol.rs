@@ -82,6 +82,11 @@ pub(crate) enum PeerCall {
         group: GroupId,
         queue: QueueId,
     },
+    /// Since version 2.
+    ReadyMessages {
+        group: GroupId,
+        queue: QueueId,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,6 +106,7 @@ pub(crate) enum PeerAnswer {
     Batches(Vec<(EntryIndex, u32, Bodies)>),
     History(Vec<Point>),
     BlockingKeys(Vec<BlockingKey>),
+    ReadyMessages(u64),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -68,6 +68,15 @@ impl Schedule {
         self.leaves.as_ref()?.by_time.first().map(|&(unix_ms, _)| unix_ms)
     }
 
+    /// The messages whose time has come, in no order.
+    pub fn due(&self, unix_ms: u64) -> impl Iterator<Item = Range<Seq>> {
+        let leaves = self.leaves.iter().flat_map(move |leaves| {
+            let earliest = leaves.by_time.range(..=(unix_ms, Seq::MAX));
+            earliest.filter_map(|&(_, seq)| leaves.by_start.range(..=seq).next_back())
+        });
+        leaves.flat_map(|(&start, leaf)| leaf.rows(start)).filter(move |&(_, at)| at <= unix_ms).map(|(part, _)| part)
+    }
+
     /// The parts of `messages` that have a time.
     pub fn within(&self, messages: Range<Seq>) -> impl Iterator<Item = Row> {
         let end = messages.end;

@@ -9,11 +9,12 @@ use moorline_queue::{
     BlockingKey, ConsumerId, Depth, Dispatcher, GroupState, Listing, QueueSection, QueueStats, RestoreBatch, Seq,
     StreamId, UnfinishedMove,
 };
-use moorline_replication::limits::CALL_TIMEOUT;
+use moorline_replication::limits::{CALL_TIMEOUT, RETRY};
+use tokio::time::{Instant, sleep};
 
 use super::Group;
 use super::role::{Basis, Role};
-use crate::limits::STATS_PER_LOCK;
+use crate::limits::{GROUP_WAIT, STATS_PER_LOCK};
 use crate::protocol::{PeerAnswer, PeerCall};
 
 type Consumers = Vec<(StreamId, ConsumerId, ConsumerStats)>;
@@ -62,6 +63,21 @@ impl Group {
         }
     }
 
+    /// How many messages a consumer could be given now. It waits out an election, and needs cluster version 2.
+    pub async fn ready_messages(&self, queue: QueueId) -> Option<u64> {
+        let deadline = self.leaderless_since().unwrap_or_else(Instant::now) + GROUP_WAIT;
+        loop {
+            if let Some(ready) = self.ready_messages_if_leading(queue) {
+                return Some(ready);
+            }
+            match self.ask_leader(PeerCall::ReadyMessages { group: self.id(), queue }).await {
+                Some(PeerAnswer::ReadyMessages(ready)) => return Some(ready),
+                _ if Instant::now() >= deadline => return None,
+                _ => sleep(RETRY).await,
+            }
+        }
+    }
+
     /// How many messages of each lot a restore would pass over. It needs cluster version 2, unless this pod leads.
     pub async fn repeats(&self, restore_batches: Vec<RestoreBatch>) -> Option<Vec<u64>> {
         if let Some(repeats) = self.repeats_if_leading(&restore_batches) {
@@ -98,6 +114,10 @@ impl Group {
 
     pub(crate) fn blocking_keys_if_leading(&self, queue: QueueId) -> Option<Vec<BlockingKey>> {
         self.if_leading(|dispatcher, state| dispatcher.blocking_keys(state, queue))
+    }
+
+    pub(crate) fn ready_messages_if_leading(&self, queue: QueueId) -> Option<u64> {
+        self.if_leading(|dispatcher, state| dispatcher.ready_messages(state, queue))
     }
 
     fn if_leading<T>(&self, look: impl FnOnce(&mut Dispatcher, &GroupState) -> T) -> Option<T> {

@@ -113,6 +113,9 @@ async fn answer(host: &Host, caller: &Pod, call: PeerCall) -> Option<PeerAnswer>
         PeerCall::BlockingKeys { group, queue } => {
             PeerAnswer::BlockingKeys(host.group(group)?.blocking_keys_if_leading(queue)?)
         }
+        PeerCall::ReadyMessages { group, queue } => {
+            PeerAnswer::ReadyMessages(host.group(group)?.ready_messages_if_leading(queue)?)
+        }
         PeerCall::History(subject) => PeerAnswer::History(host.pod.history.lock().points(&subject, unix_ms())),
         PeerCall::Repeats { group, restore_batches } => {
             PeerAnswer::Repeats(host.group(group)?.repeats_if_leading(&restore_batches)?)

@@ -18,6 +18,15 @@ impl Dispatcher {
         consumers.flat_map(|consumer| consumer.held.iter().map(|(_, since)| since)).min()
     }
 
+    /// How many messages a consumer could be given now. Unlike [`Depth::ready`], it does not wait for the log to record
+    /// a dispatch or an expiry.
+    pub fn ready_messages(&self, state: &GroupState, queue: QueueId) -> u64 {
+        self.queue_dispatchers.get(&queue).zip(state.queues.get(&queue)).map_or(0, |(queue_dispatcher, queue)| {
+            let waiting = queue_dispatcher.waiting.messages();
+            waiting.count() - queue.count_expired(waiting, self.unix_ms)
+        })
+    }
+
     /// The few keys with the most waiting messages, most first.
     pub fn blocking_keys(&mut self, state: &GroupState, queue: QueueId) -> Vec<BlockingKey> {
         let Some((queue_dispatcher, queue)) = self.queue_dispatchers.get_mut(&queue).zip(state.queues.get(&queue))

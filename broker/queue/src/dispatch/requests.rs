@@ -209,9 +209,16 @@ impl Dispatcher {
     }
 
     pub(super) fn execute(&mut self, command: Command) {
-        if !command.needs_bodies() {
-            self.pending.push_command(command);
+        if command.needs_bodies() {
+            return;
         }
+        // A message that was dispatched while its purge is being synced would be removed under its consumer.
+        if let Command::Purge { queue } | Command::PurgeMessages { queue } = &command
+            && let Some(queue_dispatcher) = self.queue_dispatchers.get_mut(queue)
+        {
+            queue_dispatcher.returns_in_entry = self.pending.next_entry();
+        }
+        self.pending.push_command(command);
     }
 
     /// Returns a batch that only takes the malformed one's sequence number, and rolls back its transaction.

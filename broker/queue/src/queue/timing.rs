@@ -8,6 +8,7 @@ use crate::amount::Amount;
 use crate::effect::ApplyContext;
 use crate::limits::{ADVANCE_STEPS, OUTBOX, REMOVED_RANGE_COST};
 use crate::ranges::{ALL, at_most, length};
+use crate::seq_set::SeqSet;
 use crate::{DeadLettering, Reason, Seq};
 
 impl Queue {
@@ -47,6 +48,15 @@ impl Queue {
             expired.extend(runs.filter(|(_, arrival)| is_over(arrival.unix_ms)).map(|(part, _)| part));
         }
         expired
+    }
+
+    /// How many of `waiting` have expired, and have yet to be removed. It looks no further than one [`Queue::advance`].
+    pub fn count_expired(&self, waiting: &SeqSet, unix_ms: u64) -> u64 {
+        let is_over = |arrived| self.ttl_ends(arrived).is_some_and(|ends| ends <= unix_ms);
+        let runs = waiting.iter().flat_map(|part| self.backlog.locate(part));
+        let by_ttl = runs.take_while(|(_, arrival)| is_over(arrival.unix_ms)).map(|(part, _)| part);
+        let own = self.expiries.due(unix_ms).take(ADVANCE_STEPS).flat_map(|part| waiting.within(part));
+        SeqSet::from_iter(by_ttl.take(ADVANCE_STEPS).chain(own)).count()
     }
 
     /// Expires messages and ends delays that are due by `until`, up to [`ADVANCE_STEPS`] ranges of each.
