@@ -11,7 +11,7 @@ use moorline_metadata::{Identity, Source, missing_queue};
 use moorline_model::extensions::{CREATED_QUEUE, KEEP_SUBSCRIPTION};
 use moorline_model::{ClusterVersion, Error, ErrorKind, FilterSpec, LinkId, Role};
 use moorline_registry::{
-    Addressed, Anchor, AttachRequest, Attached, Claim, EncodedAttach, Found, Grant, IfMissing, Purpose,
+    Addressed, Anchor, AttachRequest, Attached, Claim, EncodedAttach, Found, Grant, IfMissing, Purpose, Sharing,
     SubscriptionKind, SubscriptionRequest, Target, Version1Attach, decode, encode,
 };
 use moorline_routing::{
@@ -190,6 +190,7 @@ impl AttachLink {
             } else {
                 SubscriptionRequest::default()
             },
+            sharing: Sharing::Consumer,
             address,
         }))
     }

@@ -8,7 +8,7 @@ use moorline_model::{Error, FilterSpec, GroupId, LinkId, Policy, QueueId, Role};
 use moorline_routing::{Address, AddressKind};
 use serde::{Deserialize, Serialize};
 
-use crate::holdings::{Anchor, Claim};
+use crate::holdings::{Anchor, Claim, Sharing};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AttachRequest {
@@ -50,6 +50,9 @@ pub struct Addressed {
     pub browses: bool,
     /// For a consumer of a topic.
     pub subscription: SubscriptionRequest,
+    /// For a consumer of a queue. Since version 2.
+    #[serde(default)]
+    pub sharing: Sharing,
 }
 
 /// What to do if the address is that of a queue that does not exist.

@@ -34,8 +34,9 @@ pub struct Claim {
     pub name: Option<Arc<LinkName>>,
     pub node: Option<QueueId>,
     pub publishes: bool,
-    /// Browsers do not count.
+    /// Browsers and getters do not count.
     pub consumes: bool,
+    pub sharing: Sharing,
     /// It made the node, or took it over.
     pub creator: bool,
     pub on_close: OnClose,
@@ -43,6 +44,17 @@ pub struct Claim {
     pub anchor: Option<Anchor>,
     pub since_unix_ms: u64,
     pub label: Option<Arc<Label>>,
+}
+
+/// How a link that takes messages stands to the queue's other consumers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Sharing {
+    #[default]
+    Consumer,
+    /// It is refused if the queue has consumers, and keeps all later ones out.
+    ExclusiveConsumer,
+    /// It asks for one message at a time, and is not counted as a consumer. The queue does not expire while it is attached.
+    Getter,
 }
 
 /// What the admin API shows of a link.

@@ -11,7 +11,7 @@ use moorline_model::{NodeId, QueueId};
 use moorline_queue::StreamId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::holdings::{Anchor, Claim, Holding, Holdings, LinkKey, LinkName};
+use super::holdings::{Anchor, Claim, Holding, Holdings, LinkKey, LinkName, Sharing};
 
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -39,6 +39,9 @@ pub(crate) struct Ledger {
 pub(crate) struct Usage {
     pub links: FxHashSet<LinkKey>,
     pub consumers: u64,
+    /// Its one consumer keeps others out.
+    pub has_exclusive_consumer: bool,
+    pub getters: u64,
     /// It has had a consumer.
     pub consumed: bool,
     /// The link that made it, or took it over.
@@ -131,6 +134,8 @@ impl Ledger {
             usage.links.insert(key);
             usage.consumers += u64::from(claim.consumes);
             usage.consumed |= claim.consumes;
+            usage.has_exclusive_consumer |= claim.sharing == Sharing::ExclusiveConsumer;
+            usage.getters += u64::from(claim.sharing == Sharing::Getter);
             if claim.creator {
                 (usage.creator, usage.creator_seen, usage.anchor) = (Some(key), true, None);
             }
@@ -161,6 +166,8 @@ impl Ledger {
         if let Some(usage) = claim.node.and_then(|id| self.usage.get_mut(&id)) {
             usage.links.remove(&key);
             usage.consumers -= u64::from(claim.consumes);
+            usage.has_exclusive_consumer &= claim.sharing != Sharing::ExclusiveConsumer;
+            usage.getters -= u64::from(claim.sharing == Sharing::Getter);
             usage.creator.take_if(|creator| *creator == key);
         }
         Some(claim)

@@ -40,9 +40,10 @@ pub use call::{
 };
 pub use declare::{commands_for, refuse_excess};
 pub use effect::{Depths, Done, Effect, Input, Now, TaskId, Work};
-pub use holdings::{Anchor, Claim};
+pub use holdings::{Anchor, Claim, Sharing};
 pub use pod_client::PodClient;
 pub use protocol::{
     Absence, ChannelId, ClientCommand, Kind, Registration, TableUpdate, ToCoordinator, ToPod, decode, encode,
 };
+pub use quota::IN_EXCLUSIVE_USE;
 pub use registry::{Registry, Start};

@@ -7,6 +7,7 @@ use moorline_model::admin::Alarm;
 use moorline_model::{Error, ProfileLimits, fits_share};
 
 use crate::effect::Effect;
+use crate::holdings::Sharing;
 use crate::limits::MAX_CLIENT_TOPICS;
 use crate::locks::Creating;
 use crate::state::State;
@@ -17,6 +18,17 @@ pub(crate) fn check_room_for_connection(state: &mut State, client: &Identity) ->
 
 pub(crate) fn check_room_for_link(state: &State, client: &Identity) -> Result<(), Error> {
     check_links(state, client, 1)
+}
+
+/// How the refusal ends when an exclusive consumer meets another. The words are RabbitMQ's, which clients match.
+pub const IN_EXCLUSIVE_USE: &str = "in exclusive use";
+
+pub(crate) fn check_exclusive_use(state: &State, record: &QueueRecord, sharing: Sharing) -> Result<(), Error> {
+    let Some(usage) = state.ledger.usage.get(&record.id).filter(|usage| usage.consumers > 0) else { return Ok(()) };
+    if usage.has_exclusive_consumer || sharing == Sharing::ExclusiveConsumer {
+        return Err(Error::locked(format!("the queue {:?} is {IN_EXCLUSIVE_USE}", record.key.name.to_string())));
+    }
+    Ok(())
 }
 
 pub(crate) fn check_room_for_consumer(state: &State, record: &QueueRecord) -> Result<(), Error> {

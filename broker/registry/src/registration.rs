@@ -15,7 +15,7 @@ use rustc_hash::FxHashSet;
 use crate::holdings::{Claim, Holding, LinkKey};
 use crate::limits::{POD_TIMEOUT, RESCUE_DELAY};
 use crate::protocol::{ChannelId, ClientCommand, Registration, TableUpdate};
-use crate::quota::check_room_for_consumer;
+use crate::quota::{check_exclusive_use, check_room_for_consumer};
 use crate::rescue::{follow_successor, rescue_from};
 use crate::state::{State, client_id_taken, queue_removed, stolen};
 
@@ -161,7 +161,9 @@ fn restore_link(state: &mut State, (client, link): LinkKey, claim: Claim, was_gi
         return Err(stolen());
     }
     rivals.into_iter().for_each(|rival| _ = state.evict(rival, stolen()));
-    if let Some(record) = record.filter(|_| claim.consumes)
+    let consumed = record.filter(|_| claim.consumes);
+    consumed.iter().try_for_each(|record| check_exclusive_use(state, record, claim.sharing))?;
+    if let Some(record) = consumed
         && let Some(usage) = state.ledger.usage.get(&record.id).filter(|usage| usage.consumers > 0)
         // A limit that was lowered evicts no one. Only a consumer that was let in for lack of knowledge can.
         && (usage.admitted_in_doubt || was_given_up)

@@ -16,7 +16,7 @@ use crate::attach_request::{
 };
 use crate::call::{Call, Join, Leave, Release};
 use crate::effect::{Done, Effect, Input, Now, TaskId, Work};
-use crate::holdings::Holding;
+use crate::holdings::{Holding, Sharing};
 use crate::limits::{COORDINATOR_TIMEOUT, LEASE, MAJORITY_RETRY, POD_TIMEOUT};
 use crate::pod_client::PodClient;
 use crate::protocol::{ChannelId, ClientCommand, Kind, Registration, TableUpdate, ToCoordinator, ToPod, decode};
@@ -186,6 +186,30 @@ impl Rig {
     }
 
     fn consume_or(&mut self, if_missing: IfMissing, client: &Arc<Identity>, address: &str, lifetime: Lifetime) -> u64 {
+        self.attach(if_missing, client, address, lifetime, Sharing::Consumer)
+    }
+
+    /// Attaches to the queue `jobs`, and waits for the answer.
+    fn share(&mut self, client: &Arc<Identity>, lifetime: Lifetime, sharing: Sharing) -> u64 {
+        let call = self.attach(IfMissing::Create, client, "jobs", lifetime, sharing);
+        self.settle();
+        call
+    }
+
+    fn release(&mut self, client: &Identity, call: u64) {
+        let link = LinkId { serial: call, slot: 0 };
+        self.call(client.node.0 as usize, Release { client: client.stream, link, closes: true });
+        self.settle();
+    }
+
+    fn attach(
+        &mut self,
+        if_missing: IfMissing,
+        client: &Arc<Identity>,
+        address: &str,
+        lifetime: Lifetime,
+        sharing: Sharing,
+    ) -> u64 {
         let addressed = Addressed {
             address: Address::parse(address, Side::Source, None).unwrap().into_owned(),
             if_missing,
@@ -193,6 +217,7 @@ impl Rig {
             options: Ok(QueueOptions { lifetime, ..QueueOptions::default() }),
             browses: false,
             subscription: SubscriptionRequest::default(),
+            sharing,
         };
         let request = AttachRequest {
             client: client.clone(),
@@ -396,4 +421,47 @@ fn a_pod_is_told_to_forget_the_queues_of_a_pod_that_the_coordinator_never_knew()
     rig.register(OTHER, Registration { homes: [departed].into(), ..Registration::default() });
     let is_cleared = |sent: &ToPod| matches!(sent, ToPod::Update(TableUpdate::Home { node, nodes, .. }) if *node == departed && nodes.is_empty());
     assert!(rig.sent[OTHER].iter().any(is_cleared));
+}
+
+#[test]
+fn an_exclusive_consumer_meets_no_other_but_lets_getters_in() {
+    let mut rig = Rig::new();
+    let (client, _) = rig.join(OWN, "shop", "app");
+    let first = rig.share(&client, Lifetime::default(), Sharing::Consumer);
+    let refused = rig.share(&client, Lifetime::default(), Sharing::ExclusiveConsumer);
+    assert_eq!(rig.answer(refused), Some(Err(ErrorKind::Locked)));
+    rig.release(&client, first);
+    let calls = [Sharing::Getter, Sharing::ExclusiveConsumer, Sharing::Consumer, Sharing::Getter]
+        .map(|sharing| rig.share(&client, Lifetime::default(), sharing));
+    assert_eq!(calls.map(|call| rig.is_granted(call)), [true, true, false, true]);
+    rig.release(&client, calls[1]);
+    let later = rig.share(&client, Lifetime::default(), Sharing::Consumer);
+    assert!(rig.is_granted(later));
+}
+
+#[test]
+fn an_exclusive_consumer_that_registers_again_keeps_others_out() {
+    let mut rig = Rig::new();
+    let [(holder, _), (other, _)] = [(OTHER, "holder"), (OWN, "other")].map(|(pod, id)| rig.join(pod, "shop", id));
+    let call = rig.share(&holder, Lifetime::default(), Sharing::ExclusiveConsumer);
+    let Attached { claim, .. } = decode(&rig.answer(call).unwrap().unwrap()).unwrap();
+    let mut holding = Holding::new(holder);
+    holding.links.insert(LinkId { serial: call, slot: 0 }, claim);
+    rig.register(OTHER, Registration { holdings: vec![holding], had_lease: true, ..Registration::default() });
+    let refused = rig.share(&other, Lifetime::default(), Sharing::Consumer);
+    assert_eq!(rig.answer(refused), Some(Err(ErrorKind::Locked)));
+}
+
+#[test]
+fn a_getter_puts_expiry_off_and_does_not_set_auto_delete_off() {
+    let mut rig = Rig::new();
+    let (client, _) = rig.join(OWN, "shop", "app");
+    let lifetime = Lifetime { ends_with_consumers: true, expires_ms: Some(100), ..Lifetime::default() };
+    let getter = rig.share(&client, lifetime, Sharing::Getter);
+    rig.pass(Duration::from_millis(200));
+    rig.release(&client, getter);
+    assert_eq!(rig.topology.queues.len(), 1);
+    rig.pass(Duration::from_millis(100));
+    rig.settle();
+    assert!(rig.topology.queues.is_empty());
 }

@@ -14,7 +14,7 @@ use moorline_metadata::{Profile, Proof, missing_queue};
 use moorline_model::admin::Sent;
 use moorline_model::{ClusterVersion, Error, ErrorKind, FilterSpec, LinkId, Role};
 use moorline_queue::Requeue;
-use moorline_registry::{Addressed, AttachRequest, IfMissing, Target};
+use moorline_registry::{Addressed, AttachRequest, IfMissing, Sharing, Target};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -68,7 +68,15 @@ impl Request {
             false => IfMissing::Refuse(missing_queue(&address.name)),
         };
         let (options, subscription) = (Ok(Default::default()), Default::default());
-        let target = Addressed { address, if_missing, creates_topic: false, options, browses: false, subscription };
+        let target = Addressed {
+            address,
+            if_missing,
+            creates_topic: false,
+            options,
+            browses: false,
+            subscription,
+            sharing: Sharing::Consumer,
+        };
         Ok(Self { peer, profile, address: question.address, target, payload })
     }
 }

@@ -12,9 +12,9 @@ use moorline_routing::{Address, AddressKind};
 use super::create::{claim_temporary, create_missing_queue, create_temporary, create_topic_on_demand};
 use super::subscriptions::{look_up_subscription, subscribe};
 use crate::attach_request::{Addressed, AttachRequest, Attached, Created, Found, IfMissing, Purpose, Target};
-use crate::holdings::{Anchor, Label, LinkKey, LinkName};
+use crate::holdings::{Anchor, Label, LinkKey, LinkName, Sharing};
 use crate::limits::LEASE;
-use crate::quota::{check_room_for_consumer, check_room_for_link};
+use crate::quota::{check_exclusive_use, check_room_for_consumer, check_room_for_link};
 use crate::state::stolen;
 use crate::step::{Decision, Step};
 
@@ -143,11 +143,18 @@ fn attach_consumer(step: &mut Step, link: &Attaching, from: &Addressed) -> Decis
         {
             return Err(nothing_to_filter(&address.name).into());
         }
-        check_room_for_consumer(step.state, &record)?;
+        if from.sharing != Sharing::Getter {
+            check_exclusive_use(step.state, &record, from.sharing)?;
+            check_room_for_consumer(step.state, &record)?;
+        }
     }
     let purpose = Purpose::Consume { queue: record.id, group: record.group, browse: from.browses, filters: true };
     let found = Found { kind: Some(kind), created: created_queue(step, &record), ..Found::default() };
-    Ok(Attached::new(purpose, Some(need), Some(record.id), found))
+    let mut attached = Attached::new(purpose, Some(need), Some(record.id), found);
+    if !from.browses {
+        (attached.claim.sharing, attached.claim.consumes) = (from.sharing, from.sharing != Sharing::Getter);
+    }
+    Ok(attached)
 }
 
 fn created_queue(step: &Step, record: &QueueRecord) -> Option<Created> {

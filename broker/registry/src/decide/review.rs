@@ -83,7 +83,7 @@ fn judge(step: &mut Step, record: &QueueRecord) -> Verdict {
     let (policy, has_links) = (lifetime.policy.filter(|_| is_unheld), !usage.links.is_empty());
     // Whether its time is running, and whether that can change with no call to say so.
     let (is_running, is_polled) = match policy.map(|policy| policy.ending) {
-        None if lifetime.expires_ms.is_some() => (usage.consumers == 0, false),
+        None if lifetime.expires_ms.is_some() => (usage.consumers + usage.getters == 0, false),
         None => (is_unheld && is_abandoned, is_unheld && is_private),
         Some(Ending::OnClose) => (true, false),
         Some(Ending::NoLinks) => (!has_links, false),

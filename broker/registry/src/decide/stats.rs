@@ -8,7 +8,7 @@ use moorline_model::{QueueId, Role};
 use rustc_hash::FxHashMap;
 
 use crate::call::{Call, ListClients, ListLinks};
-use crate::holdings::{Claim, Holding};
+use crate::holdings::{Claim, Holding, Sharing};
 use crate::state::State;
 
 pub(super) fn count_consumers(state: &State, queue: Option<QueueId>) -> FxHashMap<QueueId, u64> {
@@ -52,7 +52,7 @@ fn link_view(state: &State, client: &Identity, claim: &Claim) -> Option<LinkView
         address: label.address.clone(),
         queue: claim.node,
         queue_name: claim.node.and_then(|id| state.table.record(id)).map(|record| record.key.name.to_string()),
-        consumes: claim.consumes,
+        consumes: claim.consumes || claim.sharing == Sharing::Getter,
         filter: label.filter.as_deref().cloned().unwrap_or_default(),
         since_unix_ms: claim.since_unix_ms,
     })
