@@ -35,6 +35,9 @@ pub struct Policy {
     message_ttl: Option<Duration>,
     /// True delivers by the messages' priority, from 9 down to 0. The default is false.
     priorities: Option<bool>,
+    /// Turns priorities on as RabbitMQ's x-max-priority does: from this down to 0, and a message without one has 0.
+    #[schemars(range(min = 1, max = 255))]
+    max_priority: Option<u8>,
     /// A message is dead-lettered once it has itself failed more than this many times. -1 is no limit. The default is 20
     /// for a queue, and no limit for a subscription.
     #[schemars(range(min = -1, max = MAX_DELIVERY_LIMIT))]
@@ -223,6 +226,7 @@ impl Policy {
             auto_delete: None,
             message_ttl_ms: Invalid::read(path, "messageTTL", &self.message_ttl, Duration::milliseconds)?,
             priorities: self.priorities,
+            max_priority: self.max_priority,
             delivery_limit: self.delivery_limit,
             consumer_timeout_ms: Invalid::read(
                 path,
@@ -255,6 +259,7 @@ impl From<model::Policy> for Policy {
             auto_delete: _,
             message_ttl_ms,
             priorities,
+            max_priority,
             delivery_limit,
             consumer_timeout_ms,
             delayed_retry,
@@ -271,6 +276,7 @@ impl From<model::Policy> for Policy {
             limits: Some(limits.into()),
             message_ttl: message_ttl_ms.map(Duration::of),
             priorities,
+            max_priority,
             delivery_limit,
             consumer_timeout: consumer_timeout_ms.map(Duration::of),
             delayed_retry: delayed_retry.map(Into::into),

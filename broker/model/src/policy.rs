@@ -142,6 +142,9 @@ pub struct Policy {
     pub message_ttl_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub priorities: Option<bool>,
+    /// Priorities as a classic queue has them: from this down to 0, and none means 0. Since version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_priority: Option<u8>,
     /// -1 for none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery_limit: Option<i64>,
@@ -182,6 +185,7 @@ impl Policy {
             auto_delete: self.auto_delete.or(fallback.auto_delete),
             message_ttl_ms: self.message_ttl_ms.or(fallback.message_ttl_ms),
             priorities: self.priorities.or(fallback.priorities),
+            max_priority: self.max_priority.or(fallback.max_priority),
             delivery_limit: self.delivery_limit.or(fallback.delivery_limit),
             consumer_timeout_ms: self.consumer_timeout_ms.or(fallback.consumer_timeout_ms),
             delayed_retry: self.delayed_retry.or(fallback.delayed_retry),
@@ -203,6 +207,7 @@ impl Policy {
             (self.limits.overflow == Some(Overflow::RejectAndDeadLetter), "limits.overflow: RejectAndDeadLetter"),
             (self.limits.max_messages == Some(0), "limits.maxMessages: 0"),
             (self.message_ttl_ms == Some(0), "messageTTL: 0s"),
+            (self.max_priority.is_some(), "maxPriority"),
             (self.groups.is_some(), "groups"),
             (self.deduplication.is_some(), "deduplication"),
             (self.last_value.is_some(), "lastValue"),

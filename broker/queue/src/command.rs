@@ -33,9 +33,9 @@ impl StreamId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "StoredDeliveryOptions", into = "StoredDeliveryOptions")]
 pub struct DeliveryOptions {
-    /// Anything above 9 counts as 9.
+    /// Anything above the queue's highest priority counts as that.
     pub priority: u8,
-    /// Counted from the message's arrival.
+    /// Counted from the message's arrival. With 0 it expires unless a consumer has credit as it arrives.
     pub ttl_ms: Option<u32>,
     pub expires_unix_ms: Option<u64>,
     pub due_unix_ms: Option<u64>,
@@ -238,6 +238,11 @@ pub enum Command {
     Tie {
         queue: QueueId,
         changes: Vec<TieChange>,
+    },
+    /// Drops or dead-letters the ready messages that the leader found beyond a ring's limits. Since version 2.
+    PushOut {
+        queue: QueueId,
+        messages: Vec<Range<Seq>>,
     },
 }
 

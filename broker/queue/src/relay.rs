@@ -160,6 +160,7 @@ impl Relay {
     fn cancel(&mut self, consumer: ConsumerId, sent: &[Range<Seq>], settlement: &Settlement, keep: &[Range<Seq>]) {
         let Some(relayed) = self.consumers.get_mut(&consumer) else { return };
         let mut kept = RelayedConsumer { queue: relayed.queue, cancelled: true, ..RelayedConsumer::default() };
+        kept.consumption.timeout_ms = relayed.consumption.timeout_ms;
         for messages in keep {
             relayed.held.take(messages, |part, hold| kept.held.insert(part, hold));
         }

@@ -34,7 +34,7 @@ pub(crate) struct RelayedConsumer {
     pub drain: Option<u64>,
     /// The consumer has yet to answer a scan.
     pub scanning: bool,
-    /// The consumer is cancelled, and only keeps messages for a transaction.
+    /// The consumer is cancelled, and only keeps messages that its client may still settle.
     #[serde(rename = "retired")]
     pub cancelled: bool,
     pub held: SeqMap<Hold>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use moorline_model::{AccessType, ClusterVersion, DelayedRetry, Limits, Overflow, Paused, RetryType};
 use serde::{Deserialize, Serialize};
 
-use crate::{KeySettings, Reason, is_default};
+use crate::{DeliveryOptions, KeySettings, Reason, is_default};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,6 +17,13 @@ pub struct QueueSettings {
     pub message_ttl_ms: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub priorities: bool,
+    /// The messages that arrive get a priority from this down to 0, and 0 if they state none. Since version 2.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_priority: Option<u8>,
+    /// The limits on messages and bytes, and a purge that leaves the dead letters, concern only the messages that are
+    /// neither held nor delayed. Since version 2.
+    #[serde(skip_serializing_if = "is_default")]
+    pub counts_only_ready: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub delivery_limit: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
@@ -52,11 +59,15 @@ pub enum DeadLettering {
 impl QueueSettings {
     /// These settings, reduced to what a group of that version can store.
     pub fn for_version(self, version: ClusterVersion) -> Self {
-        match self.dead_lettering {
-            _ if version >= ClusterVersion::SECOND => self,
-            DeadLettering::Keep => Self { dead_lettering: DeadLettering::None, keys: None, ..self },
-            _ => Self { keys: None, ..self },
+        if version >= ClusterVersion::SECOND {
+            return self;
         }
+        let dead_lettering = Some(self.dead_lettering).filter(|&it| it != DeadLettering::Keep).unwrap_or_default();
+        Self { dead_lettering, keys: None, max_priority: None, counts_only_ready: false, ..self }
+    }
+
+    pub(crate) fn highest_priority(&self) -> u8 {
+        self.max_priority.unwrap_or(DeliveryOptions::HIGHEST_PRIORITY)
     }
 
     pub(crate) fn keys(&self) -> &KeySettings {
@@ -65,7 +76,7 @@ impl QueueSettings {
 
     /// Whether a message that arrives can remove an older one that must then not go to a consumer too.
     pub(crate) fn arrivals_remove(&self) -> bool {
-        self.overflows_into_letters() || self.keys().last_value_property.is_some()
+        (self.overflows_into_letters() && !self.is_trimmed_by_leader()) || self.keys().last_value_property.is_some()
     }
 
     /// Whether the queue forwards any dead letters to another.
@@ -97,8 +108,17 @@ impl QueueSettings {
         if self.is_empty_ring() { Some(0) } else { self.message_ttl_ms }
     }
 
-    /// The limits that a ring is trimmed to.
+    /// Only the leader knows which messages are ready, and which of those that arrive go straight to a consumer. So it
+    /// chooses what such a ring drops, and apply does not.
+    pub(crate) fn is_trimmed_by_leader(&self) -> bool {
+        self.counts_only_ready && self.is_ring()
+    }
+
+    /// The limits that apply trims a ring to.
     pub(crate) fn ring_limits(&self) -> Limits {
+        if self.is_trimmed_by_leader() {
+            return Limits { max_messages: None, max_bytes: None, ..self.limits };
+        }
         Limits { max_messages: self.limits.max_messages.filter(|_| !self.is_empty_ring()), ..self.limits }
     }
 

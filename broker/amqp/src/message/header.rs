@@ -42,6 +42,28 @@ impl Header {
         })
     }
 
+    /// The priority that a message's header has, without the default for one that has none.
+    pub fn stated_priority(message: &[u8]) -> Option<u8> {
+        let section = Section::first(message).filter(|section| section.kind == Kind::Header)?;
+        section.contents.as_list()?.nth(1)?.as_u64()?.try_into().ok()
+    }
+
+    /// The same for `durable`.
+    pub(super) fn stated_durable(message: &[u8]) -> Option<bool> {
+        Section::first(message).filter(|section| section.kind == Kind::Header)?.contents.as_list()?.next()?.as_bool()
+    }
+
+    /// Writes the header of a dead letter, which keeps only these two fields.
+    pub(super) fn write_for_letter(durable: Option<bool>, priority: Option<u8>, out: &mut Vec<u8>) {
+        out.composite(Kind::Header, 5, |out| {
+            out.optional(durable, Write::bool);
+            out.optional(priority, Write::ubyte);
+            out.optional(None, Write::uint);
+            out.bool(false);
+            out.uint(0);
+        });
+    }
+
     pub(crate) fn read(contents: Value<'_>) -> Option<Self> {
         let mut fields = contents.as_list()?;
         let mut header = Self::default();

@@ -29,7 +29,9 @@ impl QueueRecord {
             access_type: policy.access_type.unwrap_or(default_access),
             limits,
             message_ttl_ms: policy.message_ttl_ms,
-            priorities: policy.priorities.unwrap_or(false),
+            priorities: policy.priorities.unwrap_or(policy.max_priority.is_some()),
+            max_priority: policy.max_priority,
+            counts_only_ready: false,
             delivery_limit: match policy.delivery_limit {
                 Some(limit) => u32::try_from(limit).ok(),
                 None => (self.is_queue() && !is_last_resort).then_some(DEFAULT_DELIVERY_LIMIT),

@@ -140,6 +140,7 @@ impl DataReplay {
             }
             Command::Deliver { queue, messages }
             | Command::Settle { queue, messages }
+            | Command::PushOut { queue, messages }
             | Command::Reject { queue, messages, .. }
             | Command::Return { queue, messages, .. } => self.clip(*queue, messages),
             Command::Forwarded { queue, before } => {

@@ -6,6 +6,7 @@
 
 mod bodies;
 mod page;
+mod priorities;
 mod run;
 mod stored;
 mod usage;
@@ -18,7 +19,8 @@ use std::sync::Arc;
 pub(crate) use self::bodies::live_bodies;
 use self::page::{CHUNK_RUNS, PAGE_BYTES, starts_page};
 pub(crate) use self::page::{Page, SharedPages};
-pub(crate) use self::run::{Arrival, Attributes, Priorities};
+use self::priorities::Priorities;
+pub(crate) use self::run::{Arrival, Attributes};
 use self::run::{Run, RunView};
 pub(crate) use self::stored::{PageTable, StoredBacklog};
 pub(crate) use self::usage::Meter;
@@ -151,7 +153,7 @@ impl Backlog {
         let paged = self.pages.range(self.pages_in(span)).map(|place| place.page.priorities);
         paged
             .chain(self.tail.range(self.tail_in(span)).map(|run| run.view().priorities()))
-            .fold(0, |all, some| all | some)
+            .fold(Priorities::default(), |all, some| all | some)
     }
 
     /// The first consecutive messages in `span` that have this priority. Some may be gone.
@@ -178,7 +180,11 @@ impl Backlog {
 
     /// The fewest leading `messages`, which are all present, that must be removed to bring the backlog within `most`.
     pub fn excess(&self, messages: Range<Seq>, most: Amount) -> Range<Seq> {
-        let mut left = self.amount();
+        self.excess_from(self.amount(), messages, most)
+    }
+
+    /// As [`Self::excess`], for a part of the backlog whose amount is `left`.
+    pub fn excess_from(&self, mut left: Amount, messages: Range<Seq>, most: Amount) -> Range<Seq> {
         let excess = self.sizes(messages.clone()).take_while(|&size| {
             let over = left.exceeds(most);
             left = left.minus(Amount::of_one(size));

@@ -17,7 +17,8 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::run::{Arrival, Attributes, Priorities, Run, RunView};
+use super::priorities::Priorities;
+use super::run::{Arrival, Attributes, Run, RunView};
 use crate::command::Seq;
 
 /// Finding a message reads its chunk from the start, so chunks are short.
@@ -131,7 +132,7 @@ impl Page {
         self.earliest_body = if self.messages == 0 { body } else { body.min(self.earliest_body) };
         self.span = run.messages().end - first;
         self.messages += u64::from(run.attributes.count);
-        self.priorities |= run.priorities();
+        self.priorities = self.priorities | run.priorities();
     }
 }
 

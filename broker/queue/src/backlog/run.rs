@@ -6,6 +6,7 @@ use bytes::Bytes;
 use moorline_model::EntryIndex;
 use moorline_model::packed::{Table, write_table};
 
+use super::priorities::Priorities;
 use crate::command::{DeliveryOptions, Seq};
 use crate::ranges::length;
 
@@ -22,8 +23,12 @@ pub(crate) struct Arrival {
     pub unix_ms: u64,
 }
 
-/// A set of priorities, with one bit for each.
-pub(crate) type Priorities = u16;
+/// A run's summary of its priorities has 16 bits, so this priority and all above it share the last.
+const SHARES_A_BIT: u8 = 15;
+
+fn bit_of(priority: u8) -> u16 {
+    1 << priority.min(SHARES_A_BIT)
+}
 
 /// The sizes and priorities of some messages. Queues that get the same messages share one.
 #[derive(Clone, Copy, Debug)]
@@ -31,7 +36,7 @@ pub(crate) struct Attributes<Data = Bytes> {
     pub(super) count: u32,
     /// That of each message or, with a table, of all together.
     pub(super) size: u32,
-    /// That of each message or, with a table, their [`Priorities`].
+    /// That of each message or, with a table, the [`bit_of`] of each.
     pub(super) priority: u16,
     /// The size and the priority of each message. It is empty if they are all alike.
     pub(super) table: Data,
@@ -48,7 +53,7 @@ impl Attributes {
         let row = |(at, &size): (usize, &u32)| [size.into(), priorities.get(at).copied().unwrap_or(priority).into()];
         let mut table = Vec::new();
         write_table::<2>(&sizes.iter().enumerate().map(row).collect::<Vec<_>>(), &mut table);
-        let priority = priorities.iter().fold(1 << priority, |all, one| all | 1 << one);
+        let priority = priorities.iter().fold(bit_of(priority), |all, &one| all | bit_of(one));
         Self { count, size: sizes.iter().sum(), priority, table: table.into_boxed_slice().into() }
     }
 }
@@ -101,14 +106,21 @@ impl<'a> RunView<'a> {
     }
 
     pub fn priorities(self) -> Priorities {
-        if self.attributes.table.is_empty() { 1 << self.attributes.priority } else { self.attributes.priority }
+        match self.attributes {
+            Attributes { priority, table: [], .. } => Priorities::of(priority as u8),
+            Attributes { priority: bits, .. } if bits < bit_of(SHARES_A_BIT) => Priorities::from_bits(bits),
+            _ => {
+                self.priority_of_each(self.messages()).fold(Priorities::default(), |all, one| all | Priorities::of(one))
+            }
+        }
     }
 
     /// The first messages of `part` that have this priority.
     pub fn first_with(self, priority: u8, part: Range<Seq>) -> Option<Range<Seq>> {
-        match self.priorities() {
-            all if all == 1 << priority => Some(part),
-            all if all & 1 << priority == 0 => None,
+        match self.attributes {
+            Attributes { priority: own, table: [], .. } => (own == u16::from(priority)).then_some(part),
+            Attributes { priority: bits, .. } if bits & bit_of(priority) == 0 => None,
+            Attributes { priority: bits, .. } if bits == bit_of(priority) && priority < SHARES_A_BIT => Some(part),
             _ => {
                 let mut each = self.priority_of_each(part.clone());
                 let start = part.start + each.position(|other| other == priority)? as u64;

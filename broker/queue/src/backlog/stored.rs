@@ -13,6 +13,7 @@ use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::page::{Page, SharedPages};
+use super::priorities::Priorities;
 use super::run::{Arrival, Attributes, Run};
 use super::{Backlog, PagePlace};
 use crate::amount::Amount;
@@ -54,7 +55,8 @@ impl StoredBacklog {
 
     /// Every priority but the default, as packed ranges.
     pub fn priorities(backlog: &Backlog, version: ClusterVersion) -> Bytes {
-        let is_listed = version.is_first() && backlog.priorities_in(&ALL) != 1 << DeliveryOptions::DEFAULT_PRIORITY;
+        let is_listed =
+            version.is_first() && backlog.priorities_in(&ALL) != Priorities::of(DeliveryOptions::DEFAULT_PRIORITY);
         let present = backlog.present.iter().take_while(|_| is_listed);
         let mut parts = present.flat_map(|all| split(all, |part| backlog.narrow_by_priority(part))).peekable();
         write_rows(iter::from_fn(|| {

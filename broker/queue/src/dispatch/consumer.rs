@@ -34,7 +34,7 @@ pub(super) struct Consumer {
     pub withheld: Option<(u64, Vec<Delivery>)>,
     /// Whether the consumer is in its queue's rotation of consumers with credit.
     pub in_rotation: bool,
-    /// The consumer is cancelled, and only keeps messages for a transaction.
+    /// The consumer is cancelled, and only keeps messages that its client may still settle.
     pub cancelled: bool,
     pub scanning: bool,
     /// The first rank of the latest scan, in which the consumer's pod applies its filter to candidates.

@@ -122,7 +122,7 @@ impl QueueDispatcher {
                 continue;
             }
             let messages = messages_of(&ranks);
-            let expired = queue.expired(&messages, unix_ms);
+            let expired = queue.expired(&messages, self.arrivals_from, unix_ms);
             if !expired.is_empty() {
                 expired.iter().for_each(|part| self.waiting.take(part, |part| self.expired.insert(part)));
                 search.steps = search.steps.saturating_sub(expired.len() as u64);
@@ -179,7 +179,7 @@ impl QueueDispatcher {
         let Some(grouping) = self.grouping.as_mut().filter(|_| may_dispatch) else { return Ok(()) };
         let mut described = Vec::new();
         while let Some(ranks) = grouping.head(self.waiting.messages(), search)?
-            && queue.expired(&messages_of(&ranks), unix_ms).is_empty()
+            && queue.expired(&messages_of(&ranks), self.arrivals_from, unix_ms).is_empty()
         {
             let owners = grouping.give_to_owners(queue, ranks.clone(), &mut self.consumers);
             if owners.is_empty() {

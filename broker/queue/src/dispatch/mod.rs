@@ -254,6 +254,12 @@ impl Dispatcher {
             queue_dispatcher.dispatch(&mut context);
         }
         queue_dispatcher.arrivals_from = queue.backlog.next();
+        if queue.settings.is_trimmed_by_leader() && !waits {
+            for excess in queue.excess_of(queue_dispatcher.waiting.messages()) {
+                queue_dispatcher.waiting.remove(excess.clone());
+                self.pending.mark_pushed_out(id, excess);
+            }
+        }
 
         if waits || is_settling || !queue_dispatcher.withholding.is_empty() {
             self.deferred.insert(id);

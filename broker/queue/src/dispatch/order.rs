@@ -9,13 +9,13 @@
 
 use std::ops::Range;
 
-use crate::command::{DeliveryOptions, Seq};
+use crate::command::Seq;
 use crate::limits::SEARCH_STEP_MESSAGES;
 use crate::queue::Queue;
 use crate::ranges::{ALL, at_most, length, overlap, split};
 use crate::seq_set::SeqSet;
 
-const LANE: u64 = 1 << 56;
+const LANE: u64 = 1 << 55;
 
 pub(super) fn messages_of(ranks: &Range<u64>) -> Range<Seq> {
     let first = ranks.start % LANE;
@@ -42,12 +42,12 @@ fn ranks_in(lane: u64, messages: &Range<Seq>) -> Range<u64> {
 }
 
 fn lane_of(priority: u8) -> u64 {
-    (1 + DeliveryOptions::HIGHEST_PRIORITY - priority).into()
+    1 + u64::from(u8::MAX - priority)
 }
 
 /// `None` in lane 0.
 fn priority_of(rank: u64) -> Option<u8> {
-    (rank >= LANE).then(|| 1 + DeliveryOptions::HIGHEST_PRIORITY - (rank / LANE) as u8)
+    (rank >= LANE).then(|| u8::MAX - (rank / LANE - 1) as u8)
 }
 
 /// What a search goes through.
@@ -123,8 +123,7 @@ impl View {
             let messages = messages_of(&ranks);
             match priority_of(ranks.start) {
                 None => {
-                    let priorities = queue.backlog.priorities_in(&messages);
-                    let lanes = (0..=DeliveryOptions::HIGHEST_PRIORITY).filter(|one| priorities & 1 << one != 0);
+                    let lanes = queue.backlog.priorities_in(&messages).iter();
                     self.0.extend(lanes.map(|priority| ranks_in(lane_of(priority), &messages)));
                 }
                 Some(priority) if is_exact => {

@@ -52,6 +52,7 @@ struct Marks {
     /// Rejections are written as separate commands, because one had annotations and they must keep their order.
     orders_rejections: bool,
     advance_until: Option<u64>,
+    pushed_out: SeqSet,
     ties: Vec<TieChange>,
 }
 
@@ -98,6 +99,10 @@ impl PendingProposal {
             return self.commands.push(Command::Reject { queue, messages: vec![messages], annotations: None });
         }
         if rejected { &mut marks.rejected } else { &mut marks.accepted }.insert(messages);
+    }
+
+    pub fn mark_pushed_out(&mut self, queue: QueueId, messages: Range<Seq>) {
+        self.marks.entry(queue).or_default().pushed_out.insert(messages);
     }
 
     pub fn push_rejection(&mut self, queue: QueueId, messages: Vec<Range<Seq>>, annotations: Bytes) {
@@ -190,6 +195,7 @@ impl PendingProposal {
             proposal
                 .commands
                 .extend(marks.advance_until.map(|until_unix_ms| Command::Advance { queue, until_unix_ms }));
+            proposal.commands.extend(listed(marks.pushed_out).map(|messages| Command::PushOut { queue, messages }));
             proposal.commands.extend((!marks.ties.is_empty()).then_some(Command::Tie { queue, changes: marks.ties }));
         }
         proposal.commands.append(&mut self.commands);

@@ -383,6 +383,8 @@ impl Dispatcher {
         keep: &[Range<Seq>],
     ) {
         let mut kept = Consumer::default();
+        let consumer = self.mark_dirty_for(key).and_then(|queue_dispatcher| queue_dispatcher.consumers.get(&key));
+        kept.consumption.timeout_ms = consumer.and_then(|consumer| consumer.consumption.timeout_ms);
         let queue = self.release(state, key, keep, |held, part| {
             held.take(part, |part, since| kept.held.insert(part, since));
         });

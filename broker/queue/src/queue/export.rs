@@ -99,7 +99,8 @@ impl Queue {
             expires_unix_ms: message_range.expires_unix_ms,
             due_unix_ms: message_range.due_unix_ms,
         };
-        let attributes = Attributes::new(sizes, &vec![delivery_options.effective_priority(); sizes.len()]);
+        let priority = delivery_options.priority.min(self.settings.highest_priority());
+        let attributes = Attributes::new(sizes, &vec![priority; sizes.len()]);
         let messages = self.store(arrival, attributes, iter::once((0..sizes.len() as Seq, delivery_options)), context);
         message_range
             .annotations

@@ -228,16 +228,15 @@ impl Queue {
     }
 
     pub fn purge(&mut self, context: &mut ApplyContext) {
-        self.purge_messages(context);
+        self.discard_all_but(&self.delivered.clone(), context);
         if let Some(outbox) = &mut self.outbox {
             context.totals.discarded += outbox.remove_before(u64::MAX);
         }
     }
 
     pub fn purge_messages(&mut self, context: &mut ApplyContext) {
-        for unheld in Vec::from_iter(self.delivered.gaps(0..self.backlog.next())) {
-            self.discard_span(unheld, context);
-        }
+        let spared = if self.settings.counts_only_ready { self.not_ready() } else { self.delivered.clone() };
+        self.discard_all_but(&spared, context);
     }
 
     /// Removes every message, held or not, and leaves the dead letters.
@@ -268,7 +267,9 @@ impl Queue {
                 first_acquirer: failures.is_none() && !inherited,
                 unfiltered,
                 annotations: annotations.cloned(),
-                expires_unix_ms: expiry.into_iter().chain(ttl_ends(arrival.unix_ms)).min(),
+                // A message with a TTL of 0 that is dispatched has made it in time.
+                expires_unix_ms:
+                    expiry.filter(|&at| at != arrival.unix_ms).into_iter().chain(ttl_ends(arrival.unix_ms)).min(),
                 round: round.unwrap_or(0),
                 dispatched_unix_ms: unix_ms,
                 unsent_rounds: unsent.unwrap_or(0),
@@ -299,6 +300,17 @@ impl Queue {
     /// The parts of `messages` that the queue still has.
     fn present(&self, messages: &Range<Seq>) -> Vec<Range<Seq>> {
         self.backlog.present().within(messages.clone()).collect()
+    }
+
+    /// The messages that are held or delayed.
+    fn not_ready(&self) -> SeqSet {
+        let mut not_ready = self.delivered.clone();
+        not_ready.add(self.delays.messages());
+        not_ready
+    }
+
+    fn discard_all_but(&mut self, spared: &SeqSet, context: &mut ApplyContext) {
+        spared.gaps(0..self.backlog.next()).for_each(|span| self.discard_span(span, context));
     }
 
     fn discard_span(&mut self, span: Range<Seq>, context: &mut ApplyContext) {

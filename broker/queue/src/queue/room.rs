@@ -1,13 +1,16 @@
 //! A queue's limits: what it admits, and what a *ring*, a queue with `overflow: DropOldest`, drops to make room.
 
+use std::ops::Range;
+
 use moorline_model::{ClusterVersion, Limits};
 
 use super::Queue;
 use crate::amount::Amount;
 use crate::effect::ApplyContext;
-use crate::limits::{MESSAGE_OVERHEAD_BYTES, OUTBOX, REMOVED_RANGE_COST};
+use crate::limits::{MESSAGE_OVERHEAD_BYTES, OUTBOX, REMOVAL_STEP_MESSAGES, REMOVED_RANGE_COST};
 use crate::ranges::{at_most, length};
-use crate::{DeadLettering, Reason, Refusal};
+use crate::seq_set::SeqSet;
+use crate::{DeadLettering, QueueSettings, Reason, Refusal, Seq};
 
 /// What a namespace may still take of an in-memory group that is running short, and each queue's equal share of that.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,8 +54,13 @@ impl Room {
         self.admit(&[size]).1.inspect(|_| self.taken = before)
     }
 
-    pub fn forbid_pushing_out(&mut self) {
+    pub fn forbid_pushing_out(&mut self, settings: &QueueSettings) {
         self.makes_room = false;
+        if settings.is_trimmed_by_leader() {
+            let lower = |one: Option<u64>, other| one.into_iter().chain(other).min();
+            self.limits.max_messages = lower(self.limits.max_messages, settings.limits.max_messages);
+            self.limits.max_bytes = lower(self.limits.max_bytes, settings.limits.max_bytes);
+        }
     }
 
     pub fn release(&mut self, freed: Amount) {
@@ -73,12 +81,19 @@ impl Queue {
                 && memory_share.is_none()
                 && !letters.exceeds(most_of(&self.settings.limits)));
         let limits = if can_push_out { self.settings.ring_limits() } else { self.settings.limits };
+        let makes_room = self.settings.is_ring() && can_push_out;
+        // A share of memory is for all that the queue has.
+        let counted = if self.settings.counts_only_ready && !makes_room && memory_share.is_none() {
+            self.backlog.amount().minus(self.measure(&self.not_ready()))
+        } else {
+            self.backlog.amount()
+        };
         Room {
             limits: memory_share
                 .map_or(limits, |memory_share| self.limits_within_share(limits, memory_share, next_size)),
             paused: self.settings.paused.ingress,
-            makes_room: self.settings.is_ring() && can_push_out,
-            taken: self.backlog.amount().plus(letters),
+            makes_room,
+            taken: counted.plus(letters),
         }
     }
 
@@ -124,6 +139,45 @@ impl Queue {
             step = step.saturating_sub(length(&excess) + REMOVED_RANGE_COST);
             self.remove_dead(excess, Reason::MaxLen, context);
         }
+    }
+
+    /// The oldest of `ready`, as many as are beyond the limits, up to the most that one command removes.
+    pub fn excess_of(&self, ready: &SeqSet) -> Vec<Range<Seq>> {
+        let (most, mut excess) = (most_of(&self.settings.limits), Vec::new());
+        if !self.backlog.amount().exceeds(most) {
+            return excess;
+        }
+        let (mut left, mut step) = (self.measure(ready), REMOVAL_STEP_MESSAGES);
+        for part in ready.iter() {
+            let part = self.backlog.excess_from(left, at_most(&part, step), most);
+            if part.is_empty() {
+                break;
+            }
+            left = left.minus(self.backlog.amount_in(part.clone()));
+            step = step.saturating_sub(length(&part) + REMOVED_RANGE_COST);
+            excess.push(part);
+        }
+        excess
+    }
+
+    /// Removes what the leader chose with [`Self::excess_of`], unless a move has reserved it since.
+    pub fn push_out(&mut self, messages: &[Range<Seq>], context: &mut ApplyContext) {
+        let present = messages.iter().flat_map(|part| self.present(part));
+        for unheld in Vec::from_iter(present.flat_map(|part| self.delivered.gaps(part))) {
+            self.remove_dead(unheld, Reason::MaxLen, context);
+        }
+    }
+
+    /// The amount of some messages that are all present. Their bytes are added up only if those have a limit, and from
+    /// the other messages if these are fewer.
+    fn measure(&self, some: &SeqSet) -> Amount {
+        let bytes_in = |span| self.backlog.amount_in(span).bytes;
+        let bytes = match self.settings.limits.max_bytes {
+            None => 0,
+            Some(_) if some.count() <= self.backlog.messages() / 2 => some.iter().map(bytes_in).sum(),
+            Some(_) => self.backlog.amount().bytes - some.gaps(self.backlog.span()).map(bytes_in).sum::<u64>(),
+        };
+        Amount { messages: some.count(), bytes }
     }
 
     fn limits_within_share(&self, limits: Limits, memory_share: MemoryShare, next_size: u32) -> Limits {

@@ -35,12 +35,17 @@ impl Queue {
     }
 
     /// The parts of `messages`, which are all present, that have expired. They may overlap. For a queue with a TTL of
-    /// 0, only the leader's dispatcher knows which messages found no consumer.
-    pub fn expired(&self, messages: &Range<Seq>, unix_ms: u64) -> Vec<Range<Seq>> {
+    /// 0, only the leader's dispatcher knows which messages found no consumer. Those from `arrivals_from` on have
+    /// only just arrived, and so have not yet expired by a TTL of 0 of their own.
+    pub fn expired(&self, messages: &Range<Seq>, arrivals_from: Seq, unix_ms: u64) -> Vec<Range<Seq>> {
         let mut expired = Vec::new();
         if self.expiries.first_time().is_some_and(|first| first <= unix_ms) {
-            expired
-                .extend(self.expiries.within(messages.clone()).filter(|&(_, at)| at <= unix_ms).map(|(part, _)| part));
+            for (due, at) in self.expiries.within(messages.clone()).filter(|&(_, at)| at <= unix_ms) {
+                let arrived = due.start.max(arrivals_from).min(due.end)..due.end;
+                expired.extend(Some(due.start..arrived.start).filter(|earlier| !earlier.is_empty()));
+                let late = self.backlog.locate(arrived).filter(|(part, it)| !part.is_empty() && it.unix_ms != at);
+                expired.extend(late.map(|(part, _)| part));
+            }
         }
         if self.settings.message_ttl_ms.is_some() && !self.settings.is_immediate() {
             let is_over = |arrived| self.ttl_ends(arrived).is_some_and(|ends| ends <= unix_ms);

@@ -226,9 +226,10 @@ impl GroupState {
 
             let room = rooms.entry(id).or_insert_with(|| {
                 let mut room = queue.room(self.memory_shares.of(id), batch.sizes[start as usize], context);
-                room.release(freed.get(&id).copied().unwrap_or_default());
+                // What a consumer holds takes no room where only ready messages count.
+                room.release(freed.get(&id).copied().filter(|_| !queue.settings.counts_only_ready).unwrap_or_default());
                 if commit.is_move() {
-                    room.forbid_pushing_out();
+                    room.forbid_pushing_out(&queue.settings);
                 }
                 KeyedRoom::new(room)
             });

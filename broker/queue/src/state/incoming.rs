@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 
+use moorline_amqp::message::Header;
 use moorline_model::{Bodies, QueueId};
 
 use super::admission::KeyedRoom;
@@ -14,15 +15,19 @@ use crate::keys::BatchKeys;
 use crate::queue::Queue;
 use crate::{Commit, DeliveryOptions, LetterNumbers, Refusal, Route, Seq};
 
+/// The positions that were stored last, their queue's `max_priority`, and the attributes that it gave them.
+type LastAttributes = (Range<usize>, Option<u8>, Attributes);
+
 pub(super) struct Incoming<'a> {
     pub arrival: Arrival,
     pub sizes: Vec<u32>,
-    /// Empty if all have the default.
+    bodies: &'a Bodies,
+    /// For a queue without a `max_priority`. Empty if all have the default.
     priorities: Vec<u8>,
     /// The options of the messages that expire or are delayed.
     times: Vec<(Range<u32>, DeliveryOptions)>,
-    /// Those of the positions that were stored last. The next subscriber usually gets the same.
-    last_attributes: RefCell<Option<(Range<usize>, Attributes)>>,
+    /// The next subscriber usually gets the same.
+    last_attributes: RefCell<Option<LastAttributes>>,
     pub routes: &'a [Route],
     pub letters: Option<&'a LetterNumbers>,
     pub commit: Option<&'a Commit>,
@@ -34,7 +39,7 @@ pub(super) struct Incoming<'a> {
 impl<'a> Incoming<'a> {
     pub fn new(
         arrival: Arrival,
-        bodies: &Bodies,
+        bodies: &'a Bodies,
         routes: &'a [Route],
         delivery_options: &[(Range<u32>, DeliveryOptions)],
         letters: Option<&'a LetterNumbers>,
@@ -52,6 +57,7 @@ impl<'a> Incoming<'a> {
         Self {
             arrival,
             sizes,
+            bodies,
             priorities,
             times,
             last_attributes,
@@ -96,11 +102,19 @@ impl<'a> Incoming<'a> {
         }
     }
 
-    fn attributes(&self, positions: Range<usize>) -> Attributes {
+    fn attributes(&self, positions: Range<usize>, max_priority: Option<u8>) -> Attributes {
         let mut last = self.last_attributes.borrow_mut();
-        last.take_if(|(known, _)| *known != positions);
-        let priorities = self.priorities.get(positions.clone()).unwrap_or_default();
-        last.get_or_insert_with(|| (positions.clone(), Attributes::new(&self.sizes[positions], priorities))).1.clone()
+        last.take_if(|(known, highest, _)| (&*known, *highest) != (&positions, max_priority));
+        let sizes = &self.sizes[positions.clone()];
+        let attributes = || match max_priority {
+            None => Attributes::new(sizes, self.priorities.get(positions.clone()).unwrap_or_default()),
+            // The options do not tell a priority of 4 from none. The header does, and every member has the same bodies.
+            Some(highest) => {
+                let stated = positions.clone().map(|at| Header::stated_priority(self.bodies.get(at as u32)));
+                Attributes::new(sizes, &Vec::from_iter(stated.map(|priority| priority.unwrap_or(0).min(highest))))
+            }
+        };
+        last.get_or_insert_with(|| (positions.clone(), max_priority, attributes())).2.clone()
     }
 
     pub fn store(&self, Route { start, end, unfiltered, .. }: Route, queue: &mut Queue, context: &mut ApplyContext) {
@@ -114,7 +128,8 @@ impl<'a> Incoming<'a> {
                 )
             });
         let arrival = Arrival { ordinal: self.arrival.ordinal + start, ..self.arrival };
-        let messages = queue.store(arrival, self.attributes(start as usize..end as usize), delivery_options, context);
+        let attributes = self.attributes(start as usize..end as usize, queue.settings.max_priority);
+        let messages = queue.store(arrival, attributes, delivery_options, context);
         if unfiltered {
             queue.mark_unfiltered(messages.clone());
         }

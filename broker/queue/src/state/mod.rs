@@ -111,6 +111,9 @@ impl GroupState {
                 }
                 Command::Purge { queue } => self.change(*queue, context, Queue::purge),
                 Command::PurgeMessages { queue } => self.change(*queue, context, Queue::purge_messages),
+                Command::PushOut { queue, messages } => {
+                    self.change(*queue, context, |queue, context| queue.push_out(messages, context));
+                }
                 Command::CloseStream { stream } => {
                     self.streams.remove(stream);
                     self.refusals.remove(stream);

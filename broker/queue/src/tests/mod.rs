@@ -1,5 +1,7 @@
 mod blame;
+mod cancelled;
 mod chaos;
+mod classic;
 mod client;
 mod deduplication;
 mod dispatching;
