@@ -1,6 +1,6 @@
 //! The parts of a message in which its group, its id or its last-value key may be.
 
-use super::Section;
+use super::{Section, hidden};
 use crate::value::Kind;
 use crate::{Entries, Value};
 
@@ -23,14 +23,16 @@ impl<'a> KeyFields<'a> {
 
     #[inline]
     pub fn read(message: &'a [u8]) -> Self {
-        let mut fields = Self::default();
+        let (mut fields, mut has_no_group) = (Self::default(), false);
         for Section { kind, contents, .. } in Section::all(message) {
             match kind {
+                Kind::DeliveryAnnotations => has_no_group = hidden::get(contents, hidden::NO_GROUP).is_some(),
                 Kind::Properties => fields.read_properties(contents),
                 Kind::ApplicationProperties => fields.application_properties = contents.as_map().unwrap_or_default(),
                 _ => {}
             }
         }
+        fields.group_id = fields.group_id.filter(|_| !has_no_group);
         fields
     }
 

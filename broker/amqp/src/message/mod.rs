@@ -3,7 +3,9 @@
 mod death;
 mod envelope;
 mod header;
+pub mod hidden;
 mod key_fields;
+mod parts;
 mod redrive;
 mod rejection;
 mod sections;
@@ -18,6 +20,7 @@ pub use death::{Death, EXCHANGE, ExchangeRoute, ROUTING_KEY, has_died_of, times_
 pub use envelope::{Envelope, with_delivery_time};
 pub use header::Header;
 pub use key_fields::KeyFields;
+pub use parts::{Parts, Payload};
 pub use redrive::{LastDeath, redriven_message};
 pub use rejection::{rejection_annotations, split_rejection};
 pub use sections::{Body, Properties, Sections};

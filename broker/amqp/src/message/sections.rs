@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 
-use super::{Header, Section};
+use super::{Header, Section, hidden};
 use crate::value::Kind;
 use crate::{Data, Entries, Items, Value};
 
@@ -18,6 +18,7 @@ pub struct Sections<'a> {
 
 #[derive(Clone, Debug, Default)]
 struct Index<'a> {
+    delivery_annotations: Option<Value<'a>>,
     annotations: Option<Value<'a>>,
     properties: Option<Value<'a>>,
     application_properties: Option<Value<'a>>,
@@ -57,9 +58,16 @@ impl<'a> Sections<'a> {
         self.application_properties().get(name)
     }
 
-    /// What RabbitMQ's exchanges call a header: an application property, or else an annotation that starts with `x-`.
+    /// What RabbitMQ's exchanges call a header: an application property, or else an annotation that starts with `x-`,
+    /// or else a header of another protocol that can be neither.
     pub fn routing_header(&self, name: &str) -> Option<Value<'a>> {
-        self.application_property(name).or_else(|| name.starts_with("x-").then(|| self.annotation(name))?)
+        let annotation = || name.starts_with("x-").then(|| self.annotation(name))?;
+        self.application_property(name).or_else(annotation).or_else(|| self.hidden_headers().get(name))
+    }
+
+    pub(super) fn hidden_headers(&self) -> Entries<'a> {
+        let headers = self.index().delivery_annotations.and_then(|map| hidden::get(map, hidden::HEADERS));
+        headers.and_then(Value::as_map).unwrap_or_default()
     }
 
     pub fn application_properties(&self) -> Entries<'a> {
@@ -88,6 +96,7 @@ impl<'a> Sections<'a> {
             let mut index = Index::default();
             for section in Section::all(self.message) {
                 let slot = match section.kind {
+                    Kind::DeliveryAnnotations => &mut index.delivery_annotations,
                     Kind::MessageAnnotations => &mut index.annotations,
                     Kind::Properties => &mut index.properties,
                     Kind::ApplicationProperties => &mut index.application_properties,

@@ -82,7 +82,8 @@ impl View {
         let fields = PROPERTIES.into_iter().zip(find(Kind::Properties).and_then(Value::as_list).unwrap_or_default());
         let fields = fields.filter(|(_, value)| !value.is_null());
         let properties: Map<_, _> = fields.map(|(name, value)| (name.to_owned(), metadata.show(value))).collect();
-        let application_properties = metadata.section(entries(Kind::ApplicationProperties));
+        let application_properties =
+            metadata.section(sections.hidden_headers().chain(entries(Kind::ApplicationProperties)));
         let annotations = entries(Kind::MessageAnnotations).filter(|(key, _)| key.as_text() != Some(DEATHS));
         let (annotations, footer) = (metadata.section(annotations), metadata.section(entries(Kind::Footer)));
         let mut content = Budget::new(body_bytes);

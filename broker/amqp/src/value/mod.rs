@@ -3,7 +3,7 @@
 //! A [`Value`] is only delimited. Nothing inside it is looked at until it is asked for, one level at a time, so no
 //! input can make reading recurse or allocate.
 
-pub(crate) mod code;
+pub mod code;
 mod descriptor;
 mod encoded;
 mod items;
@@ -227,7 +227,7 @@ impl<'a> Value<'a> {
 
     /// The format code, with all described values alike.
     #[inline]
-    fn plain_code(self) -> u8 {
+    pub fn plain_code(self) -> u8 {
         if self.is_described() { code::DESCRIBED } else { self.code }
     }
 }
