@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! rounds ─▶ scenarios ─▶ brokers: start, declare, read /proc
-//!   │           └──────▶ load: produce, consume, check ─▶ amqp: frames on a socket
+//!   │           └──────▶ load: produce, consume, check ─▶ amqp, amqp091: frames on a socket
 //!   └─────▶ report: tables, chart, the manual's page
 //! ```
 //!
@@ -10,6 +10,7 @@
 //! `brokers/single_entries.rs` uses the log, to prepare a data folder.
 
 mod amqp;
+mod amqp091;
 mod brokers;
 mod limits;
 mod load;

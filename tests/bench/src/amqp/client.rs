@@ -71,7 +71,7 @@ impl Client {
 
     pub fn ask(&mut self, link: &Attached) -> Result<()> {
         self.connection.grant_link_credit([self.received, self.sent], link.handle, link.delivery_count, 1);
-        self.connection.flush()
+        self.connection.stream.flush()
     }
 
     /// For a message that has been asked for.
@@ -82,7 +82,7 @@ impl Client {
         let id = id.context("a transfer lacks its delivery id")?;
         let settlement = [Bool(true), Uint(id), Null, Bool(true), composite(outcome, [])];
         self.connection.send(composite(code::DISPOSITION, settlement));
-        self.connection.flush()?;
+        self.connection.stream.flush()?;
         Ok(message)
     }
 
@@ -90,7 +90,7 @@ impl Client {
     fn transfer(&mut self, link: &Attached, message: &[u8], state: Value, expected: u64) -> Result<Vec<u8>> {
         let tag = self.sent.to_be_bytes();
         let fields = [Uint(link.handle), Uint(self.sent), Binary(&tag), Uint(0), Bool(false), Null, Null, state];
-        self.connection.output.extend(frame(Layer::Amqp, &composite(code::TRANSFER, fields), message));
+        self.connection.stream.output.extend(frame(Layer::Amqp, &composite(code::TRANSFER, fields), message));
         self.sent += 1;
         let state = self.connection.await_frame(code::DISPOSITION, |it| it.field(4).unwrap_or_default().to_vec())?;
         let is_expected = described(&state).is_some_and(|(kind, _)| kind == expected);

@@ -1,19 +1,14 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustls::ClientConfig;
 
 use super::decode::Performative;
 use super::encode::Value::{Binary, Null, Symbol, Text, Uint};
 use super::encode::{Layer, Value, composite, frame};
-use super::socket::Socket;
-use super::{Link, code};
-use crate::limits::{
-    FIRST_INPUT_BYTES, INPUT_BYTES, MAX_FRAME_BYTES, PIPELINED_ATTACHES, SESSION_WINDOW_FRAMES, SILENCE,
-};
+use super::{Link, Stream, code};
+use crate::limits::{MAX_FRAME_BYTES, PIPELINED_ATTACHES, SESSION_WINDOW_FRAMES};
 
 const SASL_HEADER: &[u8; 8] = b"AMQP\x03\x01\x00\x00";
 const AMQP_HEADER: &[u8; 8] = b"AMQP\x00\x01\x00\x00";
@@ -28,10 +23,7 @@ pub struct Endpoint {
 
 /// A socket that never blocks, with one session begun.
 pub struct Connection {
-    socket: Socket,
-    input: Vec<u8>,
-    unread: std::ops::Range<usize>,
-    pub output: Vec<u8>,
+    pub stream: Stream,
     /// From the broker's begin.
     first_incoming_id: u32,
     pub outgoing_window: u32,
@@ -41,13 +33,11 @@ pub struct Connection {
 
 impl Connection {
     pub fn open(endpoint: &Endpoint, container: &str) -> Result<Self> {
-        let socket = Socket::connect(endpoint)?;
-        let (input, output) = (vec![0; FIRST_INPUT_BYTES], SASL_HEADER.to_vec());
-        let mut connection =
-            Self { socket, input, unread: 0..0, output, first_incoming_id: 0, outgoing_window: 0, max_frame_bytes: 0 };
+        let stream = Stream::connect(endpoint, SASL_HEADER)?;
+        let mut connection = Self { stream, first_incoming_id: 0, outgoing_window: 0, max_frame_bytes: 0 };
         connection.log_in(endpoint)?;
 
-        connection.output.extend(AMQP_HEADER);
+        connection.stream.output.extend(AMQP_HEADER);
         connection.send(composite(code::OPEN, [Text(container), Null, Uint(MAX_FRAME_BYTES)]));
         connection.max_frame_bytes = connection.await_frame(code::OPEN, |open| open.number(2))?.unwrap_or(u32::MAX);
         let window = Uint(SESSION_WINDOW_FRAMES);
@@ -64,7 +54,7 @@ impl Connection {
             None => ("ANONYMOUS", String::new()),
         };
         let init = composite(code::SASL_INIT, [Symbol(mechanism), Binary(response.as_bytes())]);
-        self.output.extend(frame(Layer::Sasl, &init, &[]));
+        self.stream.output.extend(frame(Layer::Sasl, &init, &[]));
         ensure!(self.await_frame(code::SASL_OUTCOME, |outcome| outcome.number(0))? == Some(0), "the login failed");
         Ok(())
     }
@@ -92,7 +82,7 @@ impl Connection {
     pub fn listen(&mut self, link: &Link) -> Result<()> {
         let delivery_count = self.attach(std::slice::from_ref(link))?;
         self.grant_credit(0, delivery_count, 1);
-        self.flush()
+        self.stream.flush()
     }
 
     /// Sets the credit of the first link, on which this many transfer frames have come so far.
@@ -126,58 +116,35 @@ impl Connection {
 
     /// Sends a heartbeat. Fails if the broker has ended the connection or any of its links.
     pub fn keep_alive(&mut self) -> Result<()> {
-        self.fill()?;
+        self.stream.fill()?;
         while let Some(frame) = self.next_frame()? {
             ensure!(frame.code == code::FLOW, "{}", frame.unexpected());
         }
-        self.output.extend(HEARTBEAT);
-        self.flush()
+        self.stream.output.extend(HEARTBEAT);
+        self.stream.flush()
     }
 
     pub fn send(&mut self, performative: Value) {
-        self.output.extend(frame(Layer::Amqp, &performative, &[]));
-    }
-
-    pub fn flush(&mut self) -> Result<()> {
-        if self.has_output() {
-            let written = self.socket.write(&self.output).context("write to the broker")?;
-            self.output.drain(..written);
-        }
-        Ok(())
-    }
-
-    fn has_output(&self) -> bool {
-        !self.output.is_empty() || self.socket.is_behind()
-    }
-
-    /// Reads once from the socket. Every whole frame must have been taken first.
-    pub fn fill(&mut self) -> Result<()> {
-        if self.unread.end == self.input.len() {
-            self.input.resize(INPUT_BYTES, 0);
-        }
-        self.input.copy_within(self.unread.clone(), 0);
-        self.unread = 0..self.unread.len();
-        self.unread.end += self.socket.read(&mut self.input[self.unread.end..]).context("read from the broker")?;
-        Ok(())
+        self.stream.output.extend(frame(Layer::Amqp, &performative, &[]));
     }
 
     /// The next frame that has been read, passing over protocol headers and heartbeats.
     #[inline]
     pub fn next_frame(&mut self) -> Result<Option<Performative<'_>>> {
-        while let Some(header @ [a, b, c, d, words, ..]) = self.input[self.unread.clone()].first_chunk::<8>() {
+        while let Some(header @ [a, b, c, d, words, ..]) = self.stream.unread().first_chunk::<8>() {
             let (size, offset) = match header {
                 SASL_HEADER | AMQP_HEADER => (8, 8),
                 _ => (u32::from_be_bytes([*a, *b, *c, *d]) as usize, usize::from(*words) * 4),
             };
             ensure!((8..=size).contains(&offset) && size <= MAX_FRAME_BYTES as usize, "bad frame header {header:?}");
-            if size > self.unread.len() {
+            if size > self.stream.unread().len() {
                 break;
             }
-            let body = self.unread.start + offset..self.unread.start + size;
-            self.unread.start = body.end;
-            if !body.is_empty() {
-                return Performative::parse(&self.input[body]).map(Some).context("a frame is malformed");
+            if size > offset {
+                let body = &self.stream.take(size)[offset..];
+                return Performative::parse(body).map(Some).context("a frame is malformed");
             }
+            self.stream.take(size);
         }
         Ok(None)
     }
@@ -190,9 +157,7 @@ impl Connection {
                 }
                 ensure!(frame.code == code::FLOW, "{}", frame.unexpected());
             }
-            self.flush()?;
-            wait_for_any(&[&*self], None)?;
-            self.fill()?;
+            self.stream.exchange()?;
         }
     }
 }
@@ -205,20 +170,4 @@ impl Performative<'_> {
             other => format!("the broker sent performative {other:#x} out of turn"),
         }
     }
-}
-
-/// Sleeps until a connection can make progress, or for `at_most`. Says which ones have something to read.
-pub fn wait_for_any(connections: &[&Connection], at_most: Option<Duration>) -> Result<Vec<bool>> {
-    let interest = |connection: &Connection| match connection.has_output() {
-        true => PollFlags::IN | PollFlags::OUT,
-        false => PollFlags::IN,
-    };
-    let mut sockets: Vec<_> = connections.iter().map(|each| PollFd::new(&each.socket, interest(each))).collect();
-    let has_more = connections.iter().any(|connection| connection.socket.has_more);
-    let at_most = if has_more { Some(Duration::ZERO) } else { at_most };
-    let timeout = Timespec::try_from(at_most.unwrap_or(SILENCE))?;
-    let ready = rustix::io::retry_on_intr(|| poll(&mut sockets, Some(&timeout)))?;
-    ensure!(ready > 0 || at_most.is_some(), "the broker was silent for {SILENCE:?}");
-    let readable = sockets.iter().map(|socket| !(socket.revents() - PollFlags::OUT).is_empty());
-    Ok(readable.zip(connections).map(|(readable, connection)| readable || connection.socket.has_more).collect())
 }

@@ -7,12 +7,14 @@ pub mod encode;
 mod link;
 mod request;
 mod socket;
+mod stream;
 mod template;
 
 pub use client::Client;
-pub use connection::{Connection, Endpoint, wait_for_any};
+pub use connection::{Connection, Endpoint};
 pub use link::{Binding, Link};
 pub use request::put;
+pub use stream::{Stream, wait_for_any};
 pub use template::Template;
 
 /// The descriptor codes of the specification.

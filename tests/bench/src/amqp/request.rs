@@ -23,7 +23,7 @@ pub fn put(endpoint: &Endpoint, path: &str, body: Value) -> Result<Vec<u8>> {
     let properties = composite(code::PROPERTIES, [Text("request"), Null, Text(path), Text("PUT"), Text("$me")]);
     let request = [properties.encode(), Described(code::VALUE, Box::new(body)).encode()].concat();
     let transfer = composite(code::TRANSFER, [Uint(SENDER_HANDLE), Uint(0), Binary(&[]), Uint(0), Bool(true)]);
-    connection.output.extend(frame(Layer::Amqp, &transfer, &request));
+    connection.stream.output.extend(frame(Layer::Amqp, &transfer, &request));
     let answer = connection.await_frame(code::TRANSFER, |transfer| transfer.payload.to_vec())?;
     connection.close()?;
     value_section(&answer).map(Vec::from).with_context(|| format!("{path} was answered with: {}", readable(&answer)))

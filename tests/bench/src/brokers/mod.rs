@@ -20,6 +20,7 @@ pub use self::process::{Process, Signal};
 pub use self::rabbitmq::RabbitMq;
 pub use self::single_entries::append_single_entries;
 use crate::amqp::Endpoint;
+use crate::amqp091::{self, QueueType};
 use crate::limits::PORTS;
 
 /// The durable queues that scenarios use.
@@ -44,6 +45,10 @@ pub trait Broker {
     }
     /// Declares a queue that syncs every message before its confirm, and gives its address.
     fn durable_queue(&self, name: &str) -> Result<String>;
+    /// Declares a durable queue for AMQP 0-9-1 clients, and gives its name.
+    fn amqp091_queue(&self, name: &str, queue_type: QueueType) -> Result<String> {
+        amqp091::declare(self.endpoint(), name, queue_type).map(|()| name.into())
+    }
     /// An address to publish to, and one for each of the subscribers that it feeds.
     fn fan_out(&self) -> (String, Vec<String>);
 }

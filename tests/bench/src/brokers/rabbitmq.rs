@@ -12,9 +12,11 @@ use super::{Broker, Process, SUBSCRIBERS, free_addresses};
 use crate::amqp::decode::{map_entry, readable};
 use crate::amqp::encode::Value::{Bool, Map, Text};
 use crate::amqp::{Endpoint, put};
+use crate::amqp091::{self, QueueType};
 
 const USER: &str = "guest";
 const PASSWORD: &str = "guest";
+const QUEUE_PREFIX: &str = "/queues/";
 /// With its defaults, RabbitMQ would not let a producer use the benchmark's window.
 const OPEN_FLOW_CONTROL: &str =
     "[{rabbit, [{max_link_credit, 5000}, {max_queue_credit, 5000}, {max_incoming_window, 5000}]}].\n";
@@ -61,6 +63,11 @@ impl RabbitMq {
             _port_mapper: port_mapper,
             _folder: folder,
         })
+    }
+
+    /// Each queue is a new one, so that measurements which share a server share no queue.
+    fn unused_name(&self, name: &str) -> String {
+        format!("{name}-{}", self.queues_declared.replace(self.queues_declared.get() + 1))
     }
 
     /// From the banner that the server printed.
@@ -149,10 +156,8 @@ impl Broker for RabbitMq {
         self.others.iter().chain([&self.process]).map(Process::id).collect()
     }
 
-    /// Each call makes a new one, so that measurements which share a server share no queue.
     fn durable_queue(&self, name: &str) -> Result<String> {
-        let number = self.queues_declared.replace(self.queues_declared.get() + 1);
-        let address = format!("/queues/{name}-{number}");
+        let address = format!("{QUEUE_PREFIX}{}", self.unused_name(name));
         let arguments = Map(vec![Text("x-queue-type"), Text("quorum")]);
         let queue =
             put(&self.endpoint, &address, Map(vec![Text("durable"), Bool(true), Text("arguments"), arguments]))?;
@@ -164,6 +169,17 @@ impl Broker for RabbitMq {
         let is_fair = has("type", "quorum") && has("leader", &node_name(last)) && is_everywhere;
         ensure!(is_fair, "RabbitMQ's queue is not as it should be: {}", readable(&queue));
         Ok(address)
+    }
+
+    fn amqp091_queue(&self, name: &str, queue_type: QueueType) -> Result<String> {
+        match queue_type {
+            // Only the answer to a declare over AMQP 1.0 says where the members and the leader are.
+            QueueType::Quorum => Ok(self.durable_queue(name)?.split_off(QUEUE_PREFIX.len())),
+            QueueType::Classic => {
+                let name = self.unused_name(name);
+                amqp091::declare(&self.endpoint, &name, queue_type).map(|()| name)
+            }
+        }
     }
 
     fn fan_out(&self) -> (String, Vec<String>) {

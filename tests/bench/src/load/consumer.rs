@@ -76,12 +76,12 @@ impl Consumer {
             if self.manner.batches {
                 arrived.get_or_insert([id, id])[1] = id;
             } else {
-                self.acceptance.write([id, id], &mut self.connection.output);
-                self.connection.flush()?;
+                self.acceptance.write([id, id], &mut self.connection.stream.output);
+                self.connection.stream.flush()?;
             }
         }
         if let Some(range) = arrived {
-            self.acceptance.write(range, &mut self.connection.output);
+            self.acceptance.write(range, &mut self.connection.stream.output);
         }
         Ok(())
     }
@@ -95,7 +95,7 @@ impl Consumer {
             let delivery_count = self.initial_delivery_count.wrapping_add(self.received as u32);
             self.connection.grant_credit(self.transfers, delivery_count, end.saturating_sub(self.received) as u32);
         }
-        self.connection.flush()
+        self.connection.stream.flush()
     }
 }
 

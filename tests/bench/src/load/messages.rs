@@ -152,11 +152,25 @@ impl Messages {
         if self.is(due, bare) {
             return Ok(());
         }
-        match self.claimed_sequence(bare).filter(|&found| self.is(found, bare)) {
-            Some(found) if found < due => bail!("message {found} arrived again"),
-            Some(found) => bail!("message {due} is lost or late: {found} arrived in its place"),
-            None => bail!("message {due} arrived altered"),
-        }
+        misplaced(due, self.claimed_sequence(bare).filter(|&found| self.is(found, bare)))
+    }
+
+    pub fn body_bytes(&self) -> usize {
+        self.body_bytes
+    }
+
+    /// Only the body, for AMQP 0-9-1.
+    #[inline]
+    pub fn write_body(&self, sequence: u64, out: &mut Vec<u8>) {
+        out.extend_from_slice(&sequence.to_be_bytes());
+        out.extend_from_slice(self.parts(sequence).1);
+    }
+
+    /// Fails unless `body` is that of the message with this number.
+    #[inline]
+    pub fn check_body(&self, due: u64, body: &[u8]) -> Result<()> {
+        let is = |sequence: u64| body.strip_prefix(&sequence.to_be_bytes()) == Some(self.parts(sequence).1);
+        if is(due) { Ok(()) } else { misplaced(due, self.claimed_sequence(body).filter(|&found| is(found))) }
     }
 
     /// The number that a message bears, whether or not the rest of it is right.
@@ -184,6 +198,15 @@ impl Messages {
     fn parts(&self, sequence: u64) -> (&[u8], &[u8]) {
         let filling = &self.noise[sequence as usize % FILLINGS..][..self.body_bytes - SEQUENCE_BYTES];
         (&self.openings[sequence as usize % self.openings.len()], filling)
+    }
+}
+
+/// `found` is the number of the message that came in place of the one that was due, if it is intact.
+fn misplaced(due: u64, found: Option<u64>) -> Result<()> {
+    match found {
+        Some(found) if found < due => bail!("message {found} arrived again"),
+        Some(found) => bail!("message {due} is lost or late: {found} arrived in its place"),
+        None => bail!("message {due} arrived altered"),
     }
 }
 
@@ -230,6 +253,18 @@ mod tests {
         let verdict = |found| messages.check(5, &message(&messages, found)).unwrap_err().to_string();
         assert_eq!(verdict(4), "message 4 arrived again");
         assert_eq!(verdict(6), "message 5 is lost or late: 6 arrived in its place");
+    }
+
+    #[test]
+    fn a_body_alone_is_checked_as_strictly() {
+        let (messages, mut body) = (Messages::new(true, Key::None), Vec::new());
+        messages.write_body(5, &mut body);
+        messages.check_body(5, &body).unwrap();
+        let verdict = |due, body: &[u8]| messages.check_body(due, body).unwrap_err().to_string();
+        assert_eq!(verdict(6, &body), "message 5 arrived again");
+        assert_eq!(verdict(4, &body), "message 4 is lost or late: 5 arrived in its place");
+        body[BODY_BYTES - 1] ^= 1;
+        assert_eq!(verdict(5, &body), "message 5 arrived altered");
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! One thread drives producers and their consumers, each on a connection of its own.
 //! Every consumer must get every message of its lane, once, in order and unaltered, unless the consumers compete.
 
+pub mod amqp091;
 mod consumer;
 mod label;
 mod lane;
@@ -228,9 +229,9 @@ impl<'a> Load<'a> {
             let alarm = self.producers().filter_map(|producer| producer.alarm(amount, now)).min();
             let at_most = alarm.map(|alarm| alarm.saturating_sub(started.elapsed()));
             let connections: Vec<_> = self.lanes.iter_mut().flat_map(Lane::connections).collect();
-            let readable = wait_for_any(&connections.iter().map(|each| &**each).collect::<Vec<_>>(), at_most)?;
+            let readable = wait_for_any(&connections.iter().map(|each| &each.stream).collect::<Vec<_>>(), at_most)?;
             for (connection, _) in connections.into_iter().zip(readable).filter(|(_, readable)| *readable) {
-                connection.fill()?;
+                connection.stream.fill()?;
             }
         }
     }

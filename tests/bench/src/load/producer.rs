@@ -80,7 +80,7 @@ impl Producer {
         let end = most.min(due).min(allowed).min(self.confirmed + u64::from(self.manner.window));
         let batch_bytes = if self.manner.batches { OUTPUT_BYTES } else { 1 };
         loop {
-            let output = &mut self.connection.output;
+            let output = &mut self.connection.stream.output;
             while self.sent < end && output.len() < batch_bytes {
                 let (numbers, sequence) = ([self.sent as u32; 2], self.first_sequence + self.sent);
                 if self.frames == 1 {
@@ -94,8 +94,8 @@ impl Producer {
                 }
                 self.sent += 1;
             }
-            self.connection.flush()?;
-            if self.sent >= end || !self.connection.output.is_empty() {
+            self.connection.stream.flush()?;
+            if self.sent >= end || !self.connection.stream.output.is_empty() {
                 return Ok(());
             }
         }

@@ -25,6 +25,9 @@ pub enum Part {
     Speed,
     /// Clients that do not batch, beside RabbitMQ
     Clients,
+    /// Both brokers on AMQP 0-9-1
+    #[value(name = "0-9-1")]
+    Amqp091,
     /// Deep queues, many queues and fairness
     Growth,
     /// What routing, failover, delays, connections and TLS cost

@@ -1,3 +1,4 @@
+mod amqp091;
 mod bystanders;
 mod clients;
 mod cluster;
@@ -61,6 +62,15 @@ pub enum Scenario {
     Rhea,
     /// The same with the generator, which also gives each message a write of its own
     Unbatched,
+    /// One producer and one consumer on a quorum queue, over AMQP 0-9-1
+    #[value(name = "0-9-1-quorum")]
+    Amqp091Quorum,
+    /// The same with three members
+    #[value(name = "0-9-1-replicated")]
+    Amqp091Replicated,
+    /// The same on a durable classic queue
+    #[value(name = "0-9-1-classic")]
+    Amqp091Classic,
     /// Memory, rate and the restart after kill -9, with ten million messages queued
     DeepQueue,
     /// One busy queue beside 100,000 idle ones, against its rate alone
@@ -157,6 +167,9 @@ impl Scenario {
             Self::Proton => Way::Client(Programs::proton),
             Self::Rhea => Way::Client(Programs::rhea),
             Self::Unbatched => Way::Either(clients::unbatched),
+            Self::Amqp091Quorum => Way::Either(amqp091::quorum),
+            Self::Amqp091Replicated => Way::Clusters(amqp091::replicated, amqp091::through_the_leader),
+            Self::Amqp091Classic => Way::Either(amqp091::classic),
             Self::DeepQueue => Way::MoorlineOnly(growth::deep_queue),
             Self::ManyQueues => Way::MoorlineOnly(growth::many_queues),
             Self::Trickle => Way::MoorlineOnly(growth::trickled_backlog),
@@ -194,7 +207,8 @@ impl Scenario {
     pub fn part(self) -> Part {
         match self {
             _ if self < Self::Proton => Part::Speed,
-            _ if self < Self::DeepQueue => Part::Clients,
+            _ if self < Self::Amqp091Quorum => Part::Clients,
+            _ if self < Self::DeepQueue => Part::Amqp091,
             _ if self < Self::WriteOnce => Part::Growth,
             _ if self <= Self::Tls => Part::Features,
             _ if self < Self::Gaps => Part::Keys,
