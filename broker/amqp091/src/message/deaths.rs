@@ -5,6 +5,7 @@ use moorline_amqp::{Data, Entries, Items, Value};
 
 use super::fields::FieldWriter;
 use super::ids::Text;
+use crate::limits::MAX_DEATH_KEYS;
 
 /// A dead letter's deaths, latest first. A client on 1.0 may have forged them.
 pub(super) struct Deaths<'a> {
@@ -80,7 +81,7 @@ impl<'a> Death<'a> {
 }
 
 fn keys(list: Option<Value<'_>>) -> Vec<&[u8]> {
-    items(list).take(crate::limits::MAX_DEATH_KEYS).filter_map(Value::text_bytes).collect()
+    items(list).take(MAX_DEATH_KEYS).filter_map(Value::text_bytes).collect()
 }
 
 fn items(list: Option<Value<'_>>) -> Items<'_> {

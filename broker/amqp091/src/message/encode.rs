@@ -7,6 +7,14 @@ use moorline_amqp::{Encoded, code};
 
 use crate::table::{Field, Table};
 
+/// The descriptors of a message's sections.
+pub(super) const HEADER: u8 = 0x70;
+pub(super) const DELIVERY_ANNOTATIONS: u8 = 0x71;
+pub(super) const MESSAGE_ANNOTATIONS: u8 = 0x72;
+pub(super) const PROPERTIES: u8 = 0x73;
+pub(super) const APPLICATION_PROPERTIES: u8 = 0x74;
+pub(super) const DATA: u8 = 0x75;
+
 pub(super) const LIST: [u8; 2] = [code::LIST8, code::LIST32];
 pub(super) const MAP: [u8; 2] = [code::MAP8, code::MAP32];
 /// The code, size and count of a list or a map, in its narrow and its wide form.

@@ -31,7 +31,7 @@ impl<'o> FieldWriter<'o> {
     #[inline]
     pub fn header_with(&mut self, name: &[u8], field: impl FnOnce(&mut Self) -> Option<()>) {
         let start = self.out.len();
-        if self.name(name).and_then(|writer| field(writer)).is_none() {
+        if self.name(name).and_then(field).is_none() {
             self.out.truncate(start);
         }
     }

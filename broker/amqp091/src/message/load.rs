@@ -10,6 +10,7 @@ use super::deaths::Deaths;
 use super::fields::seconds;
 use super::headers::{Addition, Additions};
 use super::ids::Text;
+use super::plain::Plain;
 use super::properties::Properties;
 use super::{expiration, reply_to};
 use crate::limits::{MAX_FRAME_BYTES, MAX_SHORT_STRING_BYTES};
@@ -39,7 +40,18 @@ pub struct Loaded<'a> {
 /// Appends a content header's flags and property list to `properties`.
 ///
 /// It is safe on any bytes. Whatever is malformed, or has no place in 0-9-1, is left out.
+#[inline]
 pub fn load<'a>(message: &'a [u8], redelivery: Redelivery, properties: &mut Vec<u8>) -> Loaded<'a> {
+    if let Redelivery { annotations: None, delivery_count: None } = redelivery
+        && let Some(plain) = Plain::read(message)
+    {
+        properties.extend_from_slice(plain.properties);
+        return Loaded { exchange: plain.exchange, routing_key: Some(plain.routing_key), body: plain.body.into() };
+    }
+    load_any(message, redelivery, properties)
+}
+
+pub(super) fn load_any<'a>(message: &'a [u8], redelivery: Redelivery, properties: &mut Vec<u8>) -> Loaded<'a> {
     let parts = Parts::read(message);
     let known = Known::read(parts.annotations.clone());
     let (body, is_encoded) = match parts.payload.clone() {

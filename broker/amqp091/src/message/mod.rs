@@ -15,6 +15,7 @@ mod fields;
 mod headers;
 mod ids;
 mod load;
+mod plain;
 mod properties;
 mod reply_to;
 mod store;

@@ -7,20 +7,15 @@ use moorline_amqp::code;
 use moorline_amqp::message::hidden;
 
 use super::annotations::{self, BCC, CC, is_extension, is_reserved};
-use super::encode::{Encode, LIST, MAP, is_utf8};
+use super::encode::{
+    APPLICATION_PROPERTIES, DATA, DELIVERY_ANNOTATIONS, Encode, HEADER, LIST, MAP, MESSAGE_ANNOTATIONS, PROPERTIES,
+    is_utf8,
+};
 use super::properties::{Properties, copy_entries};
 use super::{expiration, ids, reply_to};
 use crate::fault::Fault;
 use crate::limits::{MAX_CONVERTED_HEADERS_BYTES, MAX_SHORT_STRING_BYTES};
 use crate::table::{Entries, Field, Items};
-
-/// The descriptors of a message's sections.
-const HEADER: u8 = 0x70;
-const DELIVERY_ANNOTATIONS: u8 = 0x71;
-const MESSAGE_ANNOTATIONS: u8 = 0x72;
-const PROPERTIES: u8 = 0x73;
-const APPLICATION_PROPERTIES: u8 = 0x74;
-const DATA: u8 = 0x75;
 
 /// Where a message was published to.
 #[derive(Clone, Copy, Debug)]

@@ -9,6 +9,8 @@ use proptest::sample::{Index, select};
 use super::*;
 use crate::fault::Code;
 use crate::limits::{MAX_FRAME_BYTES, MAX_NESTING_LEVELS};
+use crate::message::load::load_any;
+use crate::message::plain::Plain;
 
 const TRICKY: [&str; 8] = [
     "",
@@ -156,6 +158,20 @@ fn the_usual_message_is_stored_once_and_small() {
     };
     for properties in [persistent, with_headers(b""), full] {
         assert_eq!(Parts::read(&stored(&properties)).delivery_annotations.count(), 0, "{properties:?}");
+    }
+}
+
+#[test]
+fn the_plainest_message_takes_the_shortcut_and_no_changed_byte_makes_it_disagree() {
+    for delivery_mode in [None, Some(1), Some(2)] {
+        let sample = stored(&Properties { delivery_mode, ..Properties::default() });
+        assert!(Plain::read(&sample).is_some());
+        for (position, byte) in (0..sample.len()).flat_map(|position| (0..=u8::MAX).map(move |byte| (position, byte))) {
+            let (mut changed, mut fast, mut general) = (sample.clone(), Vec::new(), Vec::new());
+            changed[position] = byte;
+            let first = Redelivery::default();
+            assert_eq!((load(&changed, first, &mut fast), fast), (load_any(&changed, first, &mut general), general));
+        }
     }
 }
 
