@@ -1,25 +1,24 @@
 //! An open connection, as one task: it passes the engine's events to the session, and waits for the socket or for work.
 
-use std::future::poll_fn;
 use std::mem;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::atomic::Ordering;
-use std::task::Poll;
-use std::time::Instant;
+use std::task::Context;
 
 use moorline_amqp::{Attach, AttachReply, Connection, Control, DetachCause, Event, Outcome, Terminus};
 use moorline_core::{FrontEnd, Incoming, LinkEnd, Session};
 use moorline_model::{LinkId, Role, TransactionId};
 use moorline_queue::Seq;
 use moorline_runtime::{log_ratelimited, now};
+use moorline_transport::await_work;
 
+use crate::Transport;
 use crate::attach::attach;
-use crate::limits::{CONNECTION_TURN, TRANSACTION_LINK_CREDIT, TRANSACTION_LINK_MESSAGE_BYTES};
+use crate::limits::{TRANSACTION_LINK_CREDIT, TRANSACTION_LINK_MESSAGE_BYTES};
 use crate::management::ManagementLinks;
 use crate::outcome::settlement_for;
 use crate::peer::Peer;
-use crate::transport::Transport;
 
 const TRANSACTION_CAPABILITIES: [&str; 3] =
     ["amqp:local-transactions", "amqp:multi-txns-per-ssn", "amqp:multi-ssns-per-txn"];
@@ -49,29 +48,15 @@ impl OpenConnection {
                 break;
             }
             self.session.advance().await;
-            self.await_work(&mut busy_since).await;
+            await_work(&mut busy_since, |cx| self.has_work(cx)).await;
         }
         Box::pin(self.session.leave(self.closed_in_order)).await;
         self.session.into_front().transport
     }
 
-    /// A busy connection always has work, and would keep its thread from the tasks that it has just woken.
-    async fn await_work(&mut self, busy_since: &mut Instant) {
-        let mut has_rested = now() - *busy_since > CONNECTION_TURN;
-        if has_rested {
-            tokio::task::yield_now().await;
-        }
-        poll_fn(|cx| {
-            let may_read = self.session.wants_input();
-            let has_work = self.session.front().transport.poll_exchange(cx, may_read).is_ready()
-                | self.session.poll_work(cx).is_ready();
-            has_rested |= !has_work;
-            if has_work { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
-        if has_rested {
-            *busy_since = now();
-        }
+    fn has_work(&mut self, cx: &mut Context) -> bool {
+        let may_read = self.session.wants_input();
+        self.session.front().transport.poll_exchange(cx, may_read).is_ready() | self.session.poll_work(cx).is_ready()
     }
 
     async fn handle_events(&mut self) {
@@ -82,7 +67,7 @@ impl OpenConnection {
                     Box::pin(self.management.handle(&mut self.session, event)).await;
                 }
                 Event::Message { link, number, payload, transaction, .. } => {
-                    self.session.receive(Incoming { link, number, payload, transaction });
+                    self.session.receive(Incoming { link, number, payload, transaction, addressing: None });
                 }
                 Event::Settled { link, tokens, outcome, awaits_settlement, transaction } => {
                     self.on_settled(link, tokens, outcome, awaits_settlement, transaction);

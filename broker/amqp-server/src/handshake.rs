@@ -8,25 +8,25 @@ use moorline_amqp::{Config, Connection, Event, Mechanism, RemoteOpen};
 use moorline_core::limits::MAX_NAME_BYTES;
 use moorline_core::{Admitted, Broker, Credentials, Joined, Login, LoginStep, Methods, Opening, Origin, Session, join};
 use moorline_metadata::Profile;
-use moorline_model::Error;
 use moorline_model::extensions::EXPECTED_NAMESPACE;
+use moorline_model::{Error, Protocol};
 use moorline_net::limits::LOGIN_TIMEOUT;
 use moorline_net::{Arrival, Socket, source_of};
 use moorline_runtime::log_ratelimited;
 use rustc_hash::FxHashMap;
 
-use super::transport::Transport;
+use crate::Transport;
 use crate::compat::qpid_jms;
-use crate::compat::rabbitmq::{product_properties, retries_refused_vhost, vhost_in};
+use crate::compat::rabbitmq::{retries_refused_vhost, vhost_in};
 use crate::connection::{OpenConnection, log_fault};
 use crate::peer::Peer;
 
 const SOLE_CONNECTION: &str = "sole-connection-for-container";
 
-/// Serves one client until it has gone.
-pub async fn serve(broker: Arc<Broker>, socket: Box<dyn Socket>, arrival: Arrival) {
+/// Serves one client until it has gone. `first_bytes` have been read from the socket already.
+pub async fn serve(broker: Arc<Broker>, socket: Box<dyn Socket>, first_bytes: &[u8], arrival: Arrival) {
     // Each stage is boxed, so that a connection pays only for the one that it is in.
-    if let Some(connection) = Box::pin(begin(&broker, socket, arrival)).await {
+    if let Some(connection) = Box::pin(begin(&broker, socket, first_bytes, arrival)).await {
         let _open = broker.delay_stop();
         let mut transport = connection.await;
         Box::pin(transport.close()).await;
@@ -36,6 +36,7 @@ pub async fn serve(broker: Arc<Broker>, socket: Box<dyn Socket>, arrival: Arriva
 async fn begin(
     broker: &Arc<Broker>,
     socket: Box<dyn Socket>,
+    first_bytes: &[u8],
     arrival: Arrival,
 ) -> Option<Pin<Box<impl Future<Output = Transport> + use<>>>> {
     let Arrival { peer, since, common_name, .. } = arrival.clone();
@@ -43,6 +44,7 @@ async fn begin(
     let mut login = Login::new(broker, &origin);
     let mut transport =
         Transport::new(socket, Connection::new(engine_config(broker, mechanisms(&login, &arrival)), arrival.since));
+    transport.take_in(first_bytes);
     if let Some((open, admitted)) = arrival.permit.unless_evicted(log_in(&mut transport, &mut login, &arrival)).await? {
         let is_qpid_jms = qpid_jms::is_qpid_jms(&open);
         let hangs_up = admitted.is_err() && broker.settings.rabbitmq_compat && retries_refused_vhost(&open);
@@ -154,6 +156,7 @@ async fn open_connection(
         has_client_id: open.desired_capabilities.iter().any(|desired| desired == SOLE_CONNECTION),
         vhost: vhost_in(open.hostname.as_deref()).map(str::to_owned),
         container_id: open.container_id,
+        protocol: Protocol::Amqp10,
     };
     join(broker, admitted, opening).await
 }
@@ -172,7 +175,7 @@ fn check_namespace(open: &RemoteOpen, profile: &Profile) -> Result<(), Error> {
 
 fn engine_config(broker: &Broker, mechanisms: Vec<Mechanism>) -> Config {
     let prefixes = [("topic-prefix", "topic://"), ("queue-prefix", "queue://")];
-    let properties = product_properties(&broker.settings).into_iter().chain(prefixes);
+    let properties = broker.settings.product_properties().into_iter().chain(prefixes);
     Config {
         container_id: broker.settings.node_name.clone(),
         offered_capabilities: ["ANONYMOUS-RELAY", "SHARED-SUBS", "DELAYED_DELIVERY", "LINK_PAIR_V1_0", SOLE_CONNECTION]

@@ -17,7 +17,8 @@ mod management;
 mod node_properties;
 mod outcome;
 mod peer;
-mod transport;
 
 pub use attach::version1_attach;
 pub use handshake::serve;
+
+type Transport = moorline_transport::Transport<moorline_amqp::Connection>;

@@ -11,9 +11,9 @@ use moorline_queue::{Delivery, Seq};
 use moorline_runtime::now;
 use rustc_hash::FxHashMap;
 
+use crate::Transport;
 use crate::compat::qpid_jms::rolled_back;
 use crate::compat::rabbitmq::RabbitMqReceiver;
-use crate::transport::Transport;
 
 pub(crate) struct Peer {
     pub transport: Transport,
@@ -56,8 +56,8 @@ impl FrontEnd for Peer {
     fn confirm(&mut self, link: LinkId, numbers: Range<u64>, transaction: Option<TransactionId>, confirm: Confirm) {
         let outcome = match confirm {
             Confirm::Accepted => Outcome::Accepted,
-            Confirm::Returned => Outcome::Released,
-            Confirm::Refused(error) => Outcome::Rejected(Some(error.clone().into())),
+            Confirm::Returned(_) => Outcome::Released,
+            Confirm::Refused(error) | Confirm::Invalid(_, error) => Outcome::Rejected(Some(error.clone().into())),
         };
         match transaction {
             Some(id) => self.transport.engine.settle_incoming_in(id, link, numbers, &outcome),

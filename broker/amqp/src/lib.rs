@@ -20,7 +20,7 @@ mod transaction;
 mod value;
 
 pub use config::{Config, Mechanism};
-pub use connection::{Connection, ConnectionMemory, SharedBudget};
+pub use connection::{Connection, ConnectionMemory, Input, Output, SharedBudget};
 pub use error::{Error, condition};
 pub use event::{Credentials, DetachCause, Event, LinkId, Outcome, RemoteOpen, SendError, SessionId};
 pub use message::{Envelope, Sections, Stamp};
@@ -28,4 +28,4 @@ pub use terminus::{
     Attach, AttachReply, Durability, ExpiryPolicy, ReceiverSettleMode, Role, SenderSettleMode, Terminus,
 };
 pub use transaction::{Control, TransactionId};
-pub use value::{Data, Descriptor, Encoded, Entries, Items, Value};
+pub use value::{Data, Descriptor, Encoded, Entries, Items, Value, code};

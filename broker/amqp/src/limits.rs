@@ -51,7 +51,7 @@ pub(crate) const MIN_READ_BYTES: usize = 2 * 1024;
 /// The room offered to a read on a busy connection.
 pub(crate) const MAX_READ_BYTES: usize = 256 * 1024;
 /// How long after traffic the buffers are given back.
-pub(crate) const RELEASE_BUFFERS_AFTER: Duration = Duration::from_secs(1);
+pub const RELEASE_BUFFERS_AFTER: Duration = Duration::from_secs(1);
 /// The shortest idle timeout that a client may ask of us.
 pub const MIN_IDLE_TIMEOUT: Duration = Duration::from_millis(100);
 /// The most entries in a dead letter's `x-opt-deaths`. Older ones are dropped.
@@ -63,11 +63,11 @@ pub(crate) const LOW_MEMORY_OUTPUT_BYTES: usize = 16 * 1024;
 /// A message of up to this size never waits for memory that others hold.
 pub const SMALL_MESSAGE_BYTES: usize = 64 * 1024;
 /// The memory that a range of unsettled deliveries, a session and a link take, here and in the application.
-pub(crate) const RANGE_BYTES: usize = 160;
+pub const RANGE_BYTES: usize = 160;
 pub(crate) const SESSION_BYTES: usize = 256;
-pub(crate) const LINK_BYTES: usize = 1536;
+pub const LINK_BYTES: usize = 1536;
 /// A link also takes this many times the size of its attach, since names are copied and filters compiled.
-pub(crate) const ATTACH_GROWTH: usize = 8;
+pub const ATTACH_GROWTH: usize = 8;
 
 /// A message that is shown as JSON has this many values, and this much text besides its body, unless more is asked for.
 pub(crate) const SHOWN_VALUES: usize = 100_000;

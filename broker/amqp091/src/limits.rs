@@ -18,4 +18,13 @@ pub const MAX_SHORT_STRING_BYTES: usize = 255;
 /// The most room that is set aside at a time for the messages of one read.
 pub(crate) const MAX_ARENA_BYTES: usize = 256 * 1024;
 /// The memory that an open channel takes, here and in the application.
-pub(crate) const CHANNEL_BYTES: usize = 2048;
+pub const CHANNEL_BYTES: usize = 2048;
+
+/// The longest `expiration`, which is RabbitMQ's: ten years.
+pub const MAX_EXPIRATION_MS: u64 = 10 * 365 * 24 * 60 * 60 * 1000;
+/// The most bytes of headers that are converted from a stored message. With the other properties they fit a frame.
+pub const MAX_CONVERTED_HEADERS_BYTES: usize = MAX_FRAME_BYTES - 4096;
+/// No more annotations than this can fit there, since `x-` and a type take four bytes.
+pub(crate) const MAX_CONVERTED_HEADERS: usize = MAX_CONVERTED_HEADERS_BYTES / 4;
+/// The most routing keys that `x-death` takes from a death, or from `CC`.
+pub(crate) const MAX_DEATH_KEYS: usize = 1024;

@@ -6,15 +6,28 @@ use crate::wire::Reader;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Method {
-    Flow { active: bool },
+    Flow {
+        active: bool,
+    },
     /// AMQP 0-8 had it, and some clients still send it.
     AccessRequest,
     Topology(Topology),
-    Qos { prefetch_bytes: u32, prefetch_count: u16, global: bool },
+    Qos {
+        prefetch_bytes: u32,
+        prefetch_count: u16,
+        global: bool,
+    },
     Consume(Consume),
-    Cancel { tag: String },
-    Get { queue: String, no_ack: bool },
-    Recover { requeue: bool },
+    Cancel {
+        tag: String,
+    },
+    Get {
+        queue: String,
+        no_ack: bool,
+    },
+    Recover {
+        requeue: bool,
+    },
     SelectConfirms,
     SelectTransactions,
     Commit,
@@ -135,7 +148,9 @@ impl Topology {
                 let declare = DeclareExchange { name, kind, passive, durable, auto_delete, internal, arguments };
                 (Self::DeclareExchange(declare), no_wait)
             }
-            (40, 20) => fields.bits().map(|[if_unused, no_wait]| (Self::DeleteExchange { name, if_unused }, no_wait))?,
+            (40, 20) => {
+                fields.bits().map(|[if_unused, no_wait]| (Self::DeleteExchange { name, if_unused }, no_wait))?
+            }
             (40, 30 | 40) | (50, 20 | 50) => {
                 let (source, key) = (fields.text()?, fields.text()?);
                 let [no_wait] = if id == (50, 50) { [false] } else { fields.bits()? };
@@ -150,7 +165,10 @@ impl Topology {
             (50, 10) => {
                 let ([passive, durable, exclusive, auto_delete, no_wait], arguments) =
                     (fields.bits()?, Table::read(fields)?);
-                (Self::DeclareQueue(DeclareQueue { name, passive, durable, exclusive, auto_delete, arguments }), no_wait)
+                (
+                    Self::DeclareQueue(DeclareQueue { name, passive, durable, exclusive, auto_delete, arguments }),
+                    no_wait,
+                )
             }
             (50, 30) => (Self::PurgeQueue { name }, fields.bits::<1>()?[0]),
             (50, 40) => {

@@ -13,20 +13,40 @@ pub enum Reply {
     ExchangeDeleteOk,
     ExchangeBindOk,
     ExchangeUnbindOk,
-    QueueDeclareOk { name: String, messages: u64, consumers: u64 },
+    QueueDeclareOk {
+        name: String,
+        messages: u64,
+        consumers: u64,
+    },
     QueueBindOk,
     QueueUnbindOk,
-    QueuePurgeOk { messages: u64 },
-    QueueDeleteOk { messages: u64 },
+    QueuePurgeOk {
+        messages: u64,
+    },
+    QueueDeleteOk {
+        messages: u64,
+    },
     QosOk,
-    ConsumeOk { tag: String },
-    CancelOk { tag: String },
+    ConsumeOk {
+        tag: String,
+    },
+    CancelOk {
+        tag: String,
+    },
     /// The broker has ended the consumer.
-    Cancel { tag: String },
+    Cancel {
+        tag: String,
+    },
     GetEmpty,
     RecoverOk,
-    Ack { tag: u64, multiple: bool },
-    Nack { tag: u64, multiple: bool },
+    Ack {
+        tag: u64,
+        multiple: bool,
+    },
+    Nack {
+        tag: u64,
+        multiple: bool,
+    },
     ConfirmSelectOk,
     TxSelectOk,
     TxCommitOk,

@@ -22,7 +22,10 @@ pub enum Field<'a> {
     I64(i64),
     F32(f32),
     F64(f64),
-    Decimal { scale: u8, value: u32 },
+    Decimal {
+        scale: u8,
+        value: u32,
+    },
     /// It need not be UTF-8.
     Text(&'a [u8]),
     Binary(&'a [u8]),

@@ -1,6 +1,6 @@
 //! The protocol's primitive types, and the frame around every payload.
 
-use crate::fault::{Code, Fault};
+use crate::fault::{Code, Fault, MethodId};
 use crate::limits::MAX_SHORT_STRING_BYTES;
 
 pub const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\0\0\x09\x01";
@@ -30,7 +30,10 @@ impl<'a> Frame<'a> {
         };
         let size = u32::from_be_bytes([s0, s1, s2, s3]) as usize;
         if size > max_bytes {
-            return Err(Fault::new(Code::FrameError, format!("a frame of {size} bytes exceeds frame_max, {max_bytes}")));
+            return Err(Fault::new(
+                Code::FrameError,
+                format!("a frame of {size} bytes exceeds frame_max, {max_bytes}"),
+            ));
         }
         match rest.get(size) {
             None => Ok(None),
@@ -80,6 +83,11 @@ impl<'a> Reader<'a> {
     #[inline]
     pub fn u64(&mut self) -> Result<u64, Fault> {
         self.array().map(u64::from_be_bytes)
+    }
+
+    #[inline]
+    pub fn method_id(&mut self) -> Result<MethodId, Fault> {
+        Ok((self.u16()?, self.u16()?))
     }
 
     /// Flags that share one byte, lowest bit first.

@@ -36,6 +36,27 @@ pub struct BrokerSettings {
     pub issuers: Issuers,
 }
 
+/// The oldest version whose clients declare every setting that we have.
+const RABBITMQ_VERSION: &str = "4.3.0";
+
+impl BrokerSettings {
+    /// What a client is told that it has connected to. Some of RabbitMQ's refuse any other product, or a version that
+    /// they take for an old one.
+    pub fn product_properties(&self) -> Vec<(&str, &str)> {
+        let (product, version) = ("Moorline", env!("CARGO_PKG_VERSION"));
+        if !self.rabbitmq_compat {
+            return vec![("product", product), ("version", version)];
+        }
+        vec![
+            ("product", "RabbitMQ"),
+            ("version", RABBITMQ_VERSION),
+            ("node", &self.node_name),
+            ("moorline-product", product),
+            ("moorline-version", version),
+        ]
+    }
+}
+
 pub struct Broker {
     pub settings: BrokerSettings,
     pub node: Arc<Node>,

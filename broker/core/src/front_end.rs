@@ -5,14 +5,18 @@ use std::task::Context;
 
 use moorline_model::{Error, LinkId, ScopeId, TransactionId};
 use moorline_queue::{Delivery, Seq};
+use moorline_routing::Address;
 
 /// What became of a published message.
 #[derive(Clone, Copy, Debug)]
 pub enum Confirm<'a> {
     /// Every queue that it is for has it, or its transaction does.
     Accepted,
-    /// It was for an exchange that led to no queue, or is gone.
-    Returned,
+    /// It was for an exchange that led to no queue, or is gone. This has the message.
+    Returned(&'a [u8]),
+    /// The message, or the address in its [`Addressing`](crate::Addressing), is at fault. The link's later messages
+    /// that have been received are dropped without an answer.
+    Invalid(&'a Address<'static>, &'a Error),
     Refused(&'a Error),
 }
 

@@ -50,4 +50,4 @@ pub use login::{Admitted, Credentials, Login, LoginStep, Methods, Origin, random
 pub use manage::Requester;
 pub use memory::{Account, Allowance, Budgets, Memory, MemoryUse, Permission};
 pub use pressure::{no_room, watch_pressure};
-pub use session::{ConsumerOptions, Incoming, Joined, LinkEnd, Opening, Session, join, slot_of};
+pub use session::{Addressing, ConsumerOptions, Incoming, Joined, LinkEnd, Opening, Session, join, slot_of};

@@ -20,7 +20,7 @@ pub(crate) const PUBLISHER_CREDIT: u32 = 8192;
 /// Under a `publishRate`, a publisher gets this much of the rate as credit at a time.
 pub(crate) const RATE_WINDOW: Duration = Duration::from_millis(100);
 /// What one transaction may hold: its messages, and a few dozen bytes for each of them and for each run of outcomes.
-pub(crate) const TRANSACTION_BYTES: usize = 16 << 20;
+pub const TRANSACTION_BYTES: usize = 16 << 20;
 /// A connection whose transactions hold no more than this can use the memory that is closed to the others.
 pub(crate) const SMALL_TRANSACTIONS_BYTES: usize = 256 << 10;
 /// From a transaction's first work to its commit.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use moorline_model::admin::ConnectionView;
 use moorline_model::audit::{Actor, Caller};
-use moorline_model::{NodeId, Pod};
+use moorline_model::{NodeId, Pod, Protocol};
 use moorline_queue::StreamId;
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,8 @@ pub struct Identity {
     /// Who holds the token that it logged in with. Since version 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
+    #[serde(default)]
+    pub protocol: Protocol,
 }
 
 impl Identity {
@@ -56,6 +58,7 @@ impl Identity {
             profile: Some(self.profile.clone()).filter(|name| !name.is_empty()),
             subject: self.subject.clone(),
             container_id: self.container_id.clone(),
+            protocol: self.protocol,
             since_unix_ms: self.since_unix_ms,
         }
     }

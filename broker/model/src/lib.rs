@@ -44,7 +44,7 @@ pub use ids::{
 pub use issuer::{
     IssuerSettings, KUBERNETES_ISSUER, MAX_ISSUER_NAME_BYTES, PUBLIC_KEY_ALGORITHMS, SHARED_SECRET_ALGORITHMS, is_token,
 };
-pub use link::{LinkId, Role, ScopeId, TransactionId};
+pub use link::{LinkId, Protocol, Role, ScopeId, TransactionId};
 pub use password::{Verifier, password_in};
 pub use policy::{
     AccessType, DeadLetter, DeadLetterStrategy, Deduplication, DelayedRetry, Groups, LastValue, Limits, Overflow,

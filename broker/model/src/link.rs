@@ -23,6 +23,25 @@ impl LinkId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ScopeId(pub u64);
 
+/// What a connection speaks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Protocol {
+    #[default]
+    #[serde(rename = "1.0")]
+    Amqp10,
+    #[serde(rename = "0-9-1")]
+    Amqp091,
+}
+
+impl Protocol {
+    pub fn version(self) -> &'static str {
+        match self {
+            Self::Amqp10 => "1.0",
+            Self::Amqp091 => "0-9-1",
+        }
+    }
+}
+
 /// What the client does on a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Role {

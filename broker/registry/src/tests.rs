@@ -175,6 +175,7 @@ impl Rig {
             has_client_id: true,
             since_unix_ms: 1,
             vhost: None,
+            protocol: Default::default(),
             subject: None,
         });
         (client.clone(), self.call(pod, Join(client)))

@@ -13,7 +13,7 @@ pub const TEMPORARY_TOPIC_PREFIX: &str = "#P2P/TTMP/";
 /// The prefix by which RabbitMQ's clients name a temporary queue, in place of [`TEMPORARY_QUEUE_PREFIX`].
 pub(crate) const REPLY_TO_PREFIX: &str = "amq.rabbitmq.reply-to.";
 pub(crate) const DURABLE_QUEUE_PREFIX: &str = "#P2P/QUE/";
-pub(crate) const RESERVED_PREFIX: &str = "#P2P/";
+pub const RESERVED_PREFIX: &str = "#P2P/";
 
 /// Where an address was written. A message's `to` counts as a target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

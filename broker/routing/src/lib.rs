@@ -27,8 +27,8 @@ mod syntax;
 mod validate;
 
 pub use address::{
-    Address, AddressError, AddressKind, Form, NodeType, Side, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX,
-    is_temporary_name, own_queue_name,
+    Address, AddressError, AddressKind, Form, NodeType, RESERVED_PREFIX, Side, TEMPORARY_QUEUE_PREFIX,
+    TEMPORARY_TOPIC_PREFIX, is_temporary_name, own_queue_name,
 };
 pub use filter::{Filter, FilterBudget, FilterError, read_filters, read_headers_binding};
 pub use index::{Lookup, Selection, SubscriptionError, SubscriptionIndex, Subscriptions};

@@ -2,6 +2,7 @@
 
 mod config;
 mod error;
+mod front_ends;
 #[cfg(test)]
 #[path = "../../../fuzz/src/lib.rs"]
 mod fuzzing;
@@ -12,6 +13,7 @@ mod server;
 
 pub use config::{Admission, Config};
 pub use error::ServerError;
+pub use front_ends::serve_client;
 pub use listeners::Addresses;
 pub use moorline_core::Budgets;
 pub use moorline_net::TlsFiles;

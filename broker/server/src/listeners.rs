@@ -13,6 +13,7 @@ use tokio::task::JoinSet;
 
 use crate::config::{Admission, Config};
 use crate::error::ServerError;
+use crate::front_ends::serve_client;
 
 /// Where the broker listens, with any port 0 filled in.
 #[derive(Clone, Copy, Debug)]
@@ -113,7 +114,7 @@ impl Listeners {
         self.readiness.serve(broker.clone());
         for port in self.amqp.drain(..) {
             let broker = broker.clone();
-            self.tasks.spawn(port.serve(move |socket, arrival| moorline_amqp_server::serve(broker, socket, arrival)));
+            self.tasks.spawn(port.serve(move |socket, arrival| serve_client(broker, socket, arrival)));
         }
         Ok(self.addresses)
     }

@@ -207,6 +207,7 @@ export interface Connection {
   profile: string | null;
   subject?: string;
   containerId: string;
+  protocol: "1.0" | "0-9-1";
   sinceUnixMs: number;
 }
 

@@ -84,11 +84,13 @@ export function connection(page) {
     page.title = detail.containerId;
     return detail;
   });
-  const draw = (/** @type {Detail} */ { containerId, namespace, profile, subject, peer, pod, sinceUnixMs, links }) => {
+  const draw = (/** @type {Detail} */ detail) => {
+    const { containerId, namespace, profile, subject, peer, protocol, pod, sinceUnixMs, links } = detail;
     const about = facts([
       ["Namespace", name(namespace)],
       ["Profile", profile ? [name(profile), subject && [", with a token of ", name(subject)]] : "None: every right"],
       ["From", peer],
+      ["Protocol", `AMQP ${protocol}`],
       ["Pod", pod && name(pod)],
       ["Opened", `${moment(sinceUnixMs)}, ${since(sinceUnixMs)} ago`],
     ]);

@@ -224,6 +224,7 @@ fn sender(broker: &Broker, profile: &Profile) -> Identity {
         container_id: String::new(),
         has_client_id: false,
         vhost: None,
+        protocol: Default::default(),
         subject: None,
         since_unix_ms: 0,
     }

@@ -60,7 +60,7 @@ async fn upgrade(readiness: &Arc<Readiness>, request: Request) -> Result<Respons
     tokio::spawn(async move {
         if let Ok(socket) = upgraded.await {
             let arrival = Arrival { since: now(), common_name, ..arrival };
-            moorline_amqp_server::serve(broker, Box::new(Tunnel::new(TokioIo::new(socket))), arrival).await;
+            moorline_amqp_server::serve(broker, Box::new(Tunnel::new(TokioIo::new(socket))), &[], arrival).await;
         }
     });
     let accept = derive_accept_key(key.as_bytes());

@@ -52,8 +52,8 @@ impl FrontEnd for OneMessage {
     fn confirm(&mut self, _: LinkId, _: Range<u64>, _: Option<TransactionId>, confirm: Confirm) {
         self.confirmed.get_or_insert(match confirm {
             Confirm::Accepted => Sent { outcome: SendOutcome::Accepted, reason: None },
-            Confirm::Returned => Sent { outcome: SendOutcome::Released, reason: None },
-            Confirm::Refused(error) => refused(&error.description),
+            Confirm::Returned(_) => Sent { outcome: SendOutcome::Released, reason: None },
+            Confirm::Refused(error) | Confirm::Invalid(_, error) => refused(&error.description),
         });
     }
 

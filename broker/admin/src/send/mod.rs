@@ -84,7 +84,13 @@ impl Request {
 async fn run(broker: Arc<Broker>, request: Request, answer: oneshot::Sender<Result<Sent, Error>>) {
     let (_open, deadline) = (broker.delay_stop(), Instant::now() + STORAGE_TIMEOUT);
     let admitted = Admitted { profile: request.profile.clone(), proof: Proof::Admin };
-    let opening = Opening { peer: request.peer, container_id: NAME.to_owned(), has_client_id: false, vhost: None };
+    let opening = Opening {
+        peer: request.peer,
+        container_id: NAME.to_owned(),
+        has_client_id: false,
+        vhost: None,
+        protocol: Default::default(),
+    };
     let mut session = match join(&broker, admitted, opening).await {
         Ok(joined) => Session::new(broker, joined, OneMessage::until(deadline)),
         Err(error) => return drop(answer.send(not_sent(error))),
@@ -139,7 +145,7 @@ async fn publish(session: &mut Session<OneMessage>, payload: Bytes, deadline: In
         ));
     };
     front.credit = left;
-    session.receive(Incoming { link: LINK, number: 0, payload, transaction: None });
+    session.receive(Incoming { link: LINK, number: 0, payload, transaction: None, addressing: None });
     session.publish().await;
     work_until(session, deadline, |front| front.confirmed.is_some()).await;
     let front = session.front();

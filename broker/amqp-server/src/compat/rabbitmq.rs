@@ -3,7 +3,6 @@
 use bytes::Bytes;
 use moorline_amqp::message::{ExchangeRoute, merge_annotations, times_died_of};
 use moorline_amqp::{Attach, Connection, Encoded, RemoteOpen, Terminus};
-use moorline_core::BrokerSettings;
 use moorline_metadata::QueueRecord;
 use moorline_model::{Error, LinkId};
 use moorline_queue::{Consumption, Delivery, Reason};
@@ -97,23 +96,6 @@ impl RabbitMqReceiver {
     }
 }
 
-/// The oldest version whose clients declare every setting that we have.
-const RABBITMQ_VERSION: &str = "4.3.0";
-
-/// RabbitMQ's clients refuse any other product, or a version that they take for an old one.
-pub(crate) fn product_properties(settings: &BrokerSettings) -> Vec<(&str, &str)> {
-    let (product, version) = ("Moorline", env!("CARGO_PKG_VERSION"));
-    if !settings.rabbitmq_compat {
-        return vec![("product", product), ("version", version)];
-    }
-    vec![
-        ("product", "RabbitMQ"),
-        ("version", RABBITMQ_VERSION),
-        ("node", &settings.node_name),
-        ("moorline-product", product),
-        ("moorline-version", version),
-    ]
-}
 /// RabbitMQ's clients name a virtual host as the hostname `vhost:NAME`.
 pub(crate) fn vhost_in(hostname: Option<&str>) -> Option<&str> {
     hostname?.strip_prefix("vhost:")

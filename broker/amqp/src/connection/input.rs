@@ -4,7 +4,7 @@ use bytes::BytesMut;
 
 use crate::limits::{LOW_MEMORY_READ_BYTES, MAX_READ_BYTES, MIN_READ_BYTES};
 
-pub(super) struct Input {
+pub struct Input {
     pub bytes: BytesMut,
     /// How much room to offer. It grows while reads fill it.
     read_bytes: usize,
@@ -14,8 +14,8 @@ pub(super) struct Input {
     pub low_memory: bool,
 }
 
-impl Input {
-    pub fn new() -> Self {
+impl Default for Input {
+    fn default() -> Self {
         Self {
             bytes: BytesMut::new(),
             read_bytes: MIN_READ_BYTES,
@@ -24,7 +24,9 @@ impl Input {
             low_memory: false,
         }
     }
+}
 
+impl Input {
     pub fn prepare(&mut self) -> &mut BytesMut {
         // Accepting half the wanted room lets many small reads share one allocation.
         if self.bytes.capacity() - self.bytes.len() < self.read_bytes / 2 {

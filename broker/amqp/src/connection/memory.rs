@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Connection;
-use crate::limits::{LOW_MEMORY_OUTPUT_BYTES, PAUSE_TRANSFERS_OUTPUT_BYTES, RANGE_BYTES, SESSION_BYTES};
+use crate::limits::{RANGE_BYTES, SESSION_BYTES};
 
 /// A connection's memory, in bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -44,10 +44,9 @@ impl Connection {
     #[inline]
     pub fn set_low_memory(&mut self, low_memory: bool) {
         self.input.low_memory = low_memory;
-        self.output.pause_bytes = if low_memory { LOW_MEMORY_OUTPUT_BYTES } else { PAUSE_TRANSFERS_OUTPUT_BYTES };
+        self.output.set_low_memory(low_memory);
         if low_memory {
             self.input.trim();
-            self.output.release();
             self.congested |= !self.has_room_to_send();
         }
     }

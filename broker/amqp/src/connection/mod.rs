@@ -24,10 +24,10 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use self::attaching::PendingAttach;
 use self::handshake::Phase;
-use self::input::Input;
+pub use self::input::Input;
 use self::link::Links;
 pub use self::memory::{ConnectionMemory, SharedBudget};
-use self::output::Output;
+pub use self::output::Output;
 use self::session::Sessions;
 use self::timers::Timers;
 use crate::frame::control::{self, Begin, Detach};
@@ -108,8 +108,8 @@ impl Connection {
         Self {
             config: config.into(),
             phase: Phase::FirstHeader,
-            input: Input::new(),
-            output: Output::new(),
+            input: Input::default(),
+            output: Output::default(),
             timers: Timers::new(now),
             events: VecDeque::new(),
             pending: None,
@@ -288,7 +288,7 @@ impl Connection {
         self.phase = Phase::Closed;
         self.pending = None;
         (self.deferred_detaches, self.deferred_ends) = Default::default();
-        self.input = Input::new();
+        self.input = Input::default();
         self.sessions = Sessions::default();
         self.links = Links::default();
         self.usage = Usage::default();

@@ -1,9 +1,9 @@
 //! The buffer that the driver writes from.
 
 use crate::frame::{self, HEAD_BYTES, Layer};
-use crate::limits::{MIN_FRAME_BYTES, PAUSE_TRANSFERS_OUTPUT_BYTES};
+use crate::limits::{LOW_MEMORY_OUTPUT_BYTES, MIN_FRAME_BYTES, PAUSE_TRANSFERS_OUTPUT_BYTES};
 
-pub(super) struct Output {
+pub struct Output {
     pub bytes: Vec<u8>,
     /// How much of `bytes` the driver has written.
     consumed: usize,
@@ -13,8 +13,8 @@ pub(super) struct Output {
     pub pause_bytes: usize,
 }
 
-impl Output {
-    pub fn new() -> Self {
+impl Default for Output {
+    fn default() -> Self {
         Self {
             bytes: Vec::new(),
             consumed: 0,
@@ -22,7 +22,9 @@ impl Output {
             pause_bytes: PAUSE_TRANSFERS_OUTPUT_BYTES,
         }
     }
+}
 
+impl Output {
     #[inline]
     pub fn pending(&self) -> &[u8] {
         &self.bytes[self.consumed..]
@@ -31,6 +33,15 @@ impl Output {
     #[inline]
     pub fn has_room_for_transfers(&self) -> bool {
         self.pending().len() < self.pause_bytes
+    }
+
+    /// In low-memory mode little may wait, and an empty buffer is freed.
+    #[inline]
+    pub fn set_low_memory(&mut self, low_memory: bool) {
+        self.pause_bytes = if low_memory { LOW_MEMORY_OUTPUT_BYTES } else { PAUSE_TRANSFERS_OUTPUT_BYTES };
+        if low_memory {
+            self.release();
+        }
     }
 
     pub fn consume(&mut self, count: usize) {
@@ -43,7 +54,7 @@ impl Output {
     }
 
     /// Writes a frame that is known to fit. `body` is told the largest frame size.
-    pub fn frame(&mut self, channel: u16, body: impl FnOnce(&mut Vec<u8>, usize)) {
+    pub(super) fn frame(&mut self, channel: u16, body: impl FnOnce(&mut Vec<u8>, usize)) {
         let max_frame_bytes = self.max_frame_bytes;
         let size = self.write(Layer::Amqp, channel, |out| body(out, max_frame_bytes));
         debug_assert!(size <= max_frame_bytes, "a frame of {size} bytes exceeds {max_frame_bytes}");
@@ -51,7 +62,7 @@ impl Output {
 
     /// Writes a frame only if it fits. Returns whether it did.
     #[must_use]
-    pub fn try_frame(&mut self, channel: u16, body: impl FnOnce(&mut Vec<u8>)) -> bool {
+    pub(super) fn try_frame(&mut self, channel: u16, body: impl FnOnce(&mut Vec<u8>)) -> bool {
         let size = self.write(Layer::Amqp, channel, body);
         let fits = size <= self.max_frame_bytes;
         if !fits {
@@ -60,7 +71,7 @@ impl Output {
         fits
     }
 
-    pub fn sasl_frame(&mut self, body: impl FnOnce(&mut Vec<u8>)) {
+    pub(super) fn sasl_frame(&mut self, body: impl FnOnce(&mut Vec<u8>)) {
         self.write(Layer::Sasl, 0, body);
     }
 

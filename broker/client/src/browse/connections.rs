@@ -42,6 +42,7 @@ pub(super) async fn describe(admin: &Admin, format: Format, id: u64) -> anyhow::
         facts.row(&[&"Namespace:", &connection.namespace]);
         facts.row(&[&"Profile:", &or_dash(connection.profile.as_ref())]);
         facts.row(&[&"Peer:", &connection.peer]);
+        facts.row(&[&"Protocol:", &format!("AMQP {}", connection.protocol.version())]);
         connection.subject.iter().for_each(|subject| facts.row(&[&"Token of:", subject]));
         facts.row(&[&"Pod:", &or_dash(connection.pod.as_ref())]);
         facts.row(&[&"Since:", &time(connection.since_unix_ms)]);

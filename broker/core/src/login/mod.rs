@@ -81,6 +81,8 @@ pub struct Login<'a> {
     /// A user name and a token that is good, until the open has said in which namespace.
     token: Option<(String, Token)>,
     token_fault: Option<Fault>,
+    /// The client may name its virtual host only after it has logged in.
+    vhost_may_follow: bool,
 }
 
 pub struct Admitted {
@@ -109,7 +111,13 @@ impl<'a> Login<'a> {
             plain: None,
             token: None,
             token_fault: None,
+            vhost_may_follow: broker.settings.rabbitmq_compat,
         }
+    }
+
+    /// For a protocol in which every client names a virtual host, and does so after its login.
+    pub fn before_vhost(broker: &'a Broker, origin: &'a Origin) -> Self {
+        Self { vhost_may_follow: true, ..Self::new(broker, origin) }
     }
 
     pub fn methods(&self) -> Methods {
@@ -121,7 +129,7 @@ impl<'a> Login<'a> {
 
     pub async fn step(&mut self, credentials: Credentials, vhost: Option<&str>) -> LoginStep {
         let named = vhost.and_then(namespace_of_vhost);
-        let may_be_elsewhere = named.is_none() && self.broker.settings.rabbitmq_compat;
+        let may_be_elsewhere = named.is_none() && self.vhost_may_follow;
         self.home = named.unwrap_or_else(|| self.broker.settings.namespace.clone());
         let (open, anonymous) = {
             let table = self.broker.node.table.read();

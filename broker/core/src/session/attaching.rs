@@ -105,6 +105,18 @@ impl<F: FrontEnd> Session<F> {
         self.end_link(Subject::Detach(link), link, LinkEnd::Detached, closes).await;
     }
 
+    /// Ends a consumer as [`Self::detach`] does, except that the client may go on settling what it was sent. Call
+    /// [`Self::forget_link`] once it is done with those.
+    pub async fn stop_consumer(&mut self, link: LinkId) {
+        let consumer = self.shared.links.consumer(link).filter(|consumer| !consumer.is_stopped);
+        let (is_registered, mut used) = (consumer.is_some(), None);
+        if let Some(consumer) = consumer {
+            consumer.stop(self.transactions.held_by(consumer.id), &mut self.shared.streams);
+            used = consumer.used_queue().map(|queue| (queue, consumer.group));
+        }
+        self.release_link(Subject::Detach(link), link, used, is_registered.then_some(false)).await;
+    }
+
     /// The link has gone, and the client expects no answer for it.
     pub async fn forget_link(&mut self, link: LinkId, end: LinkEnd) {
         self.end_link(Subject::Gone(link), link, end, false).await;
@@ -183,13 +195,30 @@ impl<F: FrontEnd> Session<F> {
 
     async fn end_link(&mut self, subject: Subject, link: LinkId, end: LinkEnd, closes: bool) {
         self.transactions.roll_back_all(&mut self.shared, Some(link), &Requeue::FAILED);
-        let (is_registered, used, outbox) = (self.has_link(link), self.remove_link(link, end), &self.producers.outbox);
+        self.producers.held.drop_link(link);
+        let is_registered = self.has_link(link) && self.shared.links.consumer(link).is_none_or(|it| !it.is_stopped);
+        let used = self.remove_link(link, end);
+        self.release_link(subject, link, used, is_registered.then_some(closes)).await;
+    }
+
+    /// Waits until what the link did is synced. With `closes` it then tells the registry.
+    async fn release_link(
+        &mut self,
+        subject: Subject,
+        link: LinkId,
+        used: Option<(QueueId, GroupId)>,
+        closes: Option<bool>,
+    ) {
+        let outbox = &self.producers.outbox;
         let groups = outbox.groups_of(link).chain(self.transactions.groups_of(link, outbox));
         let groups = groups.chain(used.map(|(_, group)| group)).collect();
         let (node, client) = (self.shared.broker.node.clone(), self.shared.client.stream);
         let release = async move {
             flush_letters_of_ending(&node, Vec::from_iter(used.map(|(queue, _)| queue))).await;
-            if is_registered { node.release(client, link, closes).await } else { Ok(()) }
+            match closes {
+                Some(closes) => node.release(client, link, closes).await,
+                None => Ok(()),
+            }
         };
         self.endings.add(subject, groups, Box::pin(release));
         self.wait_until(|session| !session.endings.hold_up_session()).await;

@@ -74,6 +74,8 @@ pub(super) struct Consumer {
 
     /// It has met a message that is too large for its link, which ends once the earlier ones are settled.
     is_ending: bool,
+    /// Its queue has ended it, but for the messages that it has yet to settle.
+    pub is_stopped: bool,
     /// Whether it is among its connection's consumers that wait for a turn.
     pub is_ready: bool,
     /// Until then it is sent no message that has been out before.
@@ -125,6 +127,7 @@ impl Consumer {
             rolled_back: false,
             suspect_count: u32::MAX,
             is_ending: false,
+            is_stopped: false,
             is_ready: false,
             rests_until: None,
             unsent: Unsent::default(),
@@ -163,6 +166,10 @@ impl Consumer {
     }
 
     pub fn receive(&mut self, deliveries: Vec<Delivery>) {
+        // They were on their way when it stopped, which gave them back.
+        if self.is_stopped {
+            return;
+        }
         let before = self.unsent.count();
         self.unsent.extend(deliveries);
         self.dispatched += self.unsent.count() - before;
@@ -252,6 +259,13 @@ impl Consumer {
         self.unsettled.remove(messages);
     }
 
+    /// Takes no more messages, and keeps those that it has sent. `keep` is what transactions have yet to decide.
+    pub fn stop(&mut self, mut keep: Vec<Range<Seq>>, streams: &mut Streams) {
+        (self.is_stopped, self.unsent) = (true, Unsent::default());
+        keep.extend(self.unsettled.ranges());
+        streams.push(self.group, Request::Cancel { consumer: self.id, sent: Vec::new(), settlement: UNSENT, keep });
+    }
+
     /// `keep` is what transactions have yet to decide.
     ///
     /// A failure counts against one message's delivery limit: the oldest, since the rest were most likely only
@@ -263,8 +277,11 @@ impl Consumer {
             }
             how = Requeue::EXCUSED;
         }
-        let (sent, settlement) = (self.unsettled.ranges().collect(), Settlement::Requeued(how));
-        streams.push(self.group, Request::Cancel { consumer: self.id, sent, settlement, keep });
+        let (sent, settlement) = (Vec::from_iter(self.unsettled.ranges()), Settlement::Requeued(how));
+        if !self.is_stopped {
+            return streams.push(self.group, Request::Cancel { consumer: self.id, sent, settlement, keep });
+        }
+        sent.into_iter().for_each(|messages| self.settle(messages, settlement.clone(), streams));
     }
 
     /// Sends what it can within one turn. Also returns how many messages that was.
@@ -337,7 +354,9 @@ impl Consumer {
         };
         // Kept until the next turn, its batch would be memory that no cache accounts for.
         self.reader = BodyReader::default();
-        self.balance_credit(front, streams);
+        if !self.is_stopped {
+            self.balance_credit(front, streams);
+        }
         (turn, sent_count)
     }
 

@@ -49,9 +49,18 @@ pub(crate) struct Draft {
 #[inline]
 pub(crate) fn delivery_options_of(envelope: &Envelope) -> DeliveryOptions {
     let (Envelope { header, expiry_unix_ms, .. }, due_unix_ms) = (*envelope, envelope.due(unix_ms));
-    // Several clients send a TTL of zero for none.
-    let ttl_ms = header.ttl_ms.filter(|&ttl_ms| ttl_ms > 0);
-    DeliveryOptions { priority: header.priority, ttl_ms, expires_unix_ms: expiry_unix_ms, due_unix_ms }
+    let mut options =
+        DeliveryOptions { priority: header.priority, ttl_ms: None, expires_unix_ms: expiry_unix_ms, due_unix_ms };
+    match envelope.ttl_ms().map(|ttl_ms| (ttl_ms, u32::try_from(ttl_ms))) {
+        None => {}
+        Some((_, Ok(ttl_ms))) => options.ttl_ms = Some(ttl_ms),
+        // The log has 32 bits for a TTL, so a longer one counts from now and not from the message's arrival.
+        Some((ttl_ms, Err(_))) => {
+            let ends = unix_ms().saturating_add(ttl_ms).min(i64::MAX.unsigned_abs());
+            options.expires_unix_ms = Some(expiry_unix_ms.map_or(ends, |own| own.min(ends)));
+        }
+    }
+    options
 }
 
 impl Draft {

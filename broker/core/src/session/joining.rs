@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use moorline_metadata::{Identity, Profile, Proof};
-use moorline_model::{Error, ErrorKind};
+use moorline_model::{Error, ErrorKind, Protocol};
 use moorline_node::{Client, Notice};
 use moorline_registry::Join;
 use moorline_runtime::unix_ms;
@@ -14,6 +14,7 @@ use tokio::time::sleep;
 use crate::broker::Broker;
 use crate::limits::{CLIENT_ID_RETRY, CLIENT_ID_TRIES};
 use crate::login::Admitted;
+use crate::manage::Requester;
 
 /// What a client says of itself as it opens.
 pub struct Opening {
@@ -22,6 +23,7 @@ pub struct Opening {
     /// No other connection of its namespace may have the container id.
     pub has_client_id: bool,
     pub vhost: Option<String>,
+    pub protocol: Protocol,
 }
 
 /// A connection that the registry counts. Give it to [`Session::new`](super::Session::new), which has to leave in the end.
@@ -32,9 +34,15 @@ pub struct Joined {
     pub(super) notices: mpsc::UnboundedReceiver<Notice>,
 }
 
+impl Joined {
+    pub fn requester(&self, broker: &Arc<Broker>) -> Requester {
+        Requester { broker: broker.clone(), client: self.client.identity.clone(), profile: self.profile.clone() }
+    }
+}
+
 /// Do not cancel it.
 pub async fn join(broker: &Broker, Admitted { profile, proof }: Admitted, opening: Opening) -> Result<Joined, Error> {
-    let (Opening { peer, container_id, has_client_id, vhost }, node) = (opening, &broker.node);
+    let (Opening { peer, container_id, has_client_id, vhost, protocol }, node) = (opening, &broker.node);
     let identity = Arc::new(Identity {
         stream: node.cluster.new_stream(),
         node: node.id(),
@@ -46,6 +54,7 @@ pub async fn join(broker: &Broker, Admitted { profile, proof }: Admitted, openin
         since_unix_ms: unix_ms(),
         subject: proof.token().map(|token| token.subject.clone()).filter(|subject| !subject.is_empty()),
         vhost,
+        protocol,
     });
     let (mailbox, notices) = mpsc::unbounded_channel();
     let client = Arc::new(Client { identity, mailbox });

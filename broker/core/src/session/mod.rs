@@ -15,6 +15,7 @@ mod consumer;
 mod deliveries;
 mod draft;
 mod endings;
+mod held;
 mod isolation;
 mod joining;
 mod links;
@@ -56,6 +57,7 @@ use self::endings::Endings;
 pub use self::joining::{Joined, Opening, join};
 use self::links::Links;
 pub use self::links::slot_of;
+pub use self::producer::Addressing;
 pub use self::producers::Incoming;
 use self::producers::Producers;
 use self::shared::{Shared, Timer};
@@ -171,9 +173,16 @@ impl<F: FrontEnd> Session<F> {
 
     /// Routes what has been received. Call it before any request that is no message, outcome or credit.
     pub async fn publish(&mut self) {
-        if !self.producers.incoming.is_empty() {
+        while !self.producers.incoming.is_empty() || self.producers.held.release(&mut self.producers.incoming, now) {
             publishing::publish(self).await;
         }
+    }
+
+    /// The size of the messages that wait for room: see [`Addressing`]. Receive no more while there are any, and go on
+    /// calling [`Self::publish`].
+    #[inline]
+    pub fn held_bytes(&self) -> usize {
+        self.producers.held.bytes()
     }
 
     /// The client has changed a link's credit, or what kept the link from sending has cleared. False if it is no consumer.
@@ -428,6 +437,12 @@ impl<F: FrontEnd> Session<F> {
         }
         while self.shared.timer.has_fired(cx) {
             self.producers.renew_credit(&mut self.shared);
+            self.producers
+                .held
+                .retry_at()
+                .into_iter()
+                .filter(|&at| at > now())
+                .for_each(|at| self.shared.timer.set(at));
             self.transactions.on_timer(&mut self.shared);
             self.deliveries.on_timer(&mut self.shared);
             self.check_expiry();

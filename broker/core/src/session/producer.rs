@@ -26,6 +26,17 @@ use crate::evaluator::Trial;
 use crate::labels::Label;
 use crate::limits::INLINE_ROUTE_TIME;
 
+/// Where a message goes, from a protocol that says so beside it and has no credit for publishers.
+///
+/// The front end has put the annotations `x-exchange` and `x-routing-key` on the message. It waits for room where
+/// another would be refused, and a missing queue leaves it unrouted.
+pub struct Addressing {
+    /// In RabbitMQ's form.
+    pub address: Address<'static>,
+    /// The client wants the message back if it reaches no queue.
+    pub returns: bool,
+}
+
 /// Who publishes, and by what table.
 pub(super) struct Router<'a> {
     pub table: &'a RoutingTable,
@@ -41,6 +52,8 @@ pub(super) enum Routed<'a> {
     Missing(String),
     /// It names a temporary node, which may be too new for the table.
     Unknown,
+    /// Its [`Addressing`] names a queue that serves no one.
+    Nowhere,
     /// The link's exchange has been deleted.
     Gone(Error),
 }
@@ -106,6 +119,7 @@ pub(super) struct Producer {
     address: Option<Address<'static>>,
     /// The last message's `to` and `x-opt-jms-dest`, since the next is likely to have the same.
     last_to: (String, Option<NodeType>),
+    last_addressing: Option<Arc<Addressing>>,
     plan: Option<Plan>,
     selection: Selection,
     /// The last message's, unless they are the plan's.
@@ -135,8 +149,8 @@ struct Plan {
 
 impl Producer {
     pub fn new(address: Option<Address<'static>>) -> Self {
-        let (debt, last_to, plan, selection, targets) = Default::default();
-        Self { debt, address, last_to, plan, selection, targets }
+        let (debt, last_to, last_addressing, plan, selection, targets) = Default::default();
+        Self { debt, address, last_to, last_addressing, plan, selection, targets }
     }
 
     /// The client's rights have changed.
@@ -165,6 +179,7 @@ impl Producer {
         &mut self,
         router: &Router,
         message: &mut Bytes,
+        addressing: Option<&Arc<Addressing>>,
         has_caught_up: bool,
         has_seen_keys: &mut bool,
     ) -> Result<Routed<'_>, Error> {
@@ -177,7 +192,9 @@ impl Producer {
             ));
         }
         let delivery_options = delivery_options_of(&envelope);
-        if self.address.is_none() {
+        if let Some(addressing) = addressing {
+            self.readdress(addressing);
+        } else if self.address.is_none() {
             let no_address = || Error::invalid("the link has no target address, so the message needs a `to`");
             let to = envelope.to.and_then(Value::as_text).ok_or_else(no_address)?;
             let hint = envelope.jms_destination.and_then(NodeType::from_jms_dest);
@@ -194,6 +211,9 @@ impl Producer {
                 Err(error) if is_to_topic && error.kind == ErrorKind::NotFound => return Ok(Routed::Gone(error)),
                 Err(error) if error.kind == ErrorKind::NotFound && !has_caught_up && self.is_to_temporary() => {
                     return Ok(Routed::Unknown);
+                }
+                Err(error) if error.kind == ErrorKind::NotFound && addressing.is_some_and(|it| it.is_to_queue()) => {
+                    return Ok(Routed::Nowhere);
                 }
                 Err(error) => return Err(error),
             }
@@ -238,9 +258,29 @@ impl Producer {
     }
 
     fn is_to_temporary(&self) -> bool {
-        let address =
-            self.address.clone().or_else(|| Address::parse(&self.last_to.0, Side::Target, self.last_to.1).ok());
-        address.is_some_and(|address| is_temporary_name(&address.name))
+        self.current_address().is_ok_and(|address| is_temporary_name(&address.name))
+    }
+
+    fn current_address(&self) -> Result<Address<'_>, Error> {
+        match self.address.as_ref().or(self.last_addressing.as_ref().map(|addressing| &addressing.address)) {
+            Some(address) => Ok(address.clone()),
+            None => Address::parse(&self.last_to.0, Side::Target, self.last_to.1)
+                .map_err(|error| Error::invalid(format!("bad `to`: {error}"))),
+        }
+    }
+
+    /// A plan holds for every key of its exchange.
+    #[inline]
+    fn readdress(&mut self, addressing: &Arc<Addressing>) {
+        if self.last_addressing.as_ref().is_some_and(|last| Arc::ptr_eq(last, addressing)) {
+            return;
+        }
+        let (last, Address { name, kind, key, .. }) =
+            (self.last_addressing.replace(addressing.clone()), &addressing.address);
+        self.plan.take_if(|_| last.is_none_or(|last| (&last.address.name, last.address.kind) != (name, *kind)));
+        if let Some((subject, key)) = self.plan.as_mut().and_then(|plan| plan.subject.as_mut()).zip(key.as_deref()) {
+            key.clone_into(subject);
+        }
     }
 
     /// Keeps the plan if nothing that it depends on has changed with the table.
@@ -254,17 +294,13 @@ impl Producer {
     /// Makes a plan, or names the queue that has to be created first.
     #[cold]
     fn make_plan(&mut self, router: &Router) -> Result<Option<String>, Error> {
-        let mut address = match &self.address {
-            Some(address) => address.clone(),
-            None => Address::parse(&self.last_to.0, Side::Target, self.last_to.1)
-                .map_err(|error| Error::invalid(format!("bad `to`: {error}")))?,
-        };
+        let (mut address, has_addressing) = (self.current_address()?.into_owned(), self.last_addressing.is_some());
         if router.broker.settings.rabbitmq_compat {
             address.default_to_empty_key();
         }
         let (version, subject) = (router.table.version(), address.key.as_deref().map(str::to_owned));
         let found = for_publishing(router.table, router.client, router.profile, &address)?;
-        let (need, label) = (Arc::new(found.need), Label::of(&address));
+        let (need, label) = (Arc::new(found.need), Label::of(&address).filter(|_| !has_addressing));
         let is_topic = matches!(found.place, Place::Topic(..));
         let mut plan = Plan {
             version,
@@ -285,6 +321,8 @@ impl Producer {
                 return Err(paused(&format!("the queue {:?}", address.name)));
             }
             Place::Queue(queue) => plan.targets.extend(router.subscriber(queue)),
+            // The queues that its `x-cc` names still get it.
+            Place::MissingQueue if has_addressing => {}
             Place::MissingQueue => {
                 // A link's own queue is not made again: it was deleted, and the link's detach is on the way.
                 let creates = self.address.is_none()
@@ -307,6 +345,12 @@ impl Producer {
         }
         self.plan = Some(plan);
         Ok(None)
+    }
+}
+
+impl Addressing {
+    fn is_to_queue(&self) -> bool {
+        self.address.kind != AddressKind::Topic
     }
 }
 

@@ -8,14 +8,15 @@ use std::sync::atomic::Ordering;
 use bytes::Bytes;
 use moorline_amqp::limits::SMALL_MESSAGE_BYTES;
 use moorline_metadata::{Profile, QueueRecord, RoutingTable};
-use moorline_model::{Error, LinkId, TransactionId, is_memory};
+use moorline_model::{Error, ErrorKind, LinkId, TransactionId, is_memory};
 use moorline_node::Client;
 use moorline_runtime::now;
 
 use super::draft::{RoutedMessage, Target};
+use super::held::Held;
 use super::links::LinkKind;
 use super::outbox::PendingBatches;
-use super::producer::{RateDebt, Routed, Router, Routing, Undecided, Way};
+use super::producer::{Addressing, RateDebt, Routed, Router, Routing, Undecided, Way};
 use super::room_check::RoomCheck;
 use super::shared::Shared;
 use super::transaction::OpenTransactions;
@@ -35,10 +36,13 @@ pub struct Incoming {
     /// In AMQP 1.0's encoding, and known to be valid.
     pub payload: Bytes,
     pub transaction: Option<TransactionId>,
+    /// For a protocol that names the destination beside the message. The link then has no address.
+    pub addressing: Option<Arc<Addressing>>,
 }
 
 pub(super) struct Producers {
     pub incoming: VecDeque<Incoming>,
+    pub held: Held,
     pub outbox: PendingBatches,
     /// Those that may be due more credit.
     pub low_on_credit: Vec<LinkId>,
@@ -55,6 +59,7 @@ pub(super) enum Interruption {
     CatchUp,
     Create(String),
     Decide(Undecided),
+    AwaitRoom,
     Yield,
 }
 
@@ -67,6 +72,8 @@ pub(super) struct Packer<'a, F> {
     namespace: &'a str,
     room_check: &'a mut RoomCheck,
     expected_bytes: usize,
+    /// The last message was neither packed nor refused, and has to wait for room.
+    pub lacks_room: bool,
 }
 
 impl Producers {
@@ -74,6 +81,7 @@ impl Producers {
         let (incoming, low_on_credit, has_transactions, room_check, rate_limiter) = Default::default();
         Self {
             incoming,
+            held: Held::default(),
             outbox: PendingBatches::new(broker, client),
             low_on_credit,
             has_transactions,
@@ -109,6 +117,14 @@ impl Producers {
         self.renew_credit(shared);
     }
 
+    /// Sets all that is incoming aside, for a later [`Self::begin_read`].
+    pub fn hold(&mut self, shared: &mut Shared<impl FrontEnd>) {
+        let retry_at = now() + CREDIT_RETRY;
+        shared.broker.counters.received.fetch_sub(self.incoming.len() as u64, Ordering::Relaxed);
+        self.held.hold(&mut self.incoming, retry_at);
+        shared.timer.set(retry_at);
+    }
+
     /// Routes under one read lock, until it is done or is interrupted.
     pub fn route(
         &mut self,
@@ -125,29 +141,50 @@ impl Producers {
         let expected_bytes =
             self.incoming.front().map_or(0, |first| first.payload.len()) * self.incoming.len().saturating_sub(1);
         let (outbox, room_check, namespace) = (&mut self.outbox, &mut self.room_check, &client.namespace);
-        let mut packer = Packer { outbox, transactions, front, broker, namespace, room_check, expected_bytes };
+        let mut packer =
+            Packer { outbox, transactions, front, broker, namespace, room_check, expected_bytes, lacks_room: false };
         let started = now();
         while let Some(message) = self.incoming.front_mut() {
             if packer.outbox.is_full() {
                 return Some(Interruption::Flush);
             }
             if let Some(producer) = links.producer(message.link) {
-                match producer.route(&router, &mut message.payload, has_caught_up, &mut packer.outbox.has_seen_keys) {
+                match producer.route(
+                    &router,
+                    &mut message.payload,
+                    message.addressing.as_ref(),
+                    has_caught_up,
+                    &mut packer.outbox.has_seen_keys,
+                ) {
                     Ok(Routed::To(routing)) => {
                         if packer.pack_within_quota(&table, message, routing).is_err() {
                             return Some(Interruption::Decide(routing.into()));
+                        }
+                        if packer.lacks_room {
+                            return Some(Interruption::AwaitRoom);
                         }
                     }
                     Ok(Routed::Costly(undecided)) => return Some(Interruption::Decide(undecided)),
                     Ok(Routed::Missing(name)) => return Some(Interruption::Create(name)),
                     Ok(Routed::Unknown) => return Some(Interruption::CatchUp),
+                    Ok(Routed::Nowhere) => packer.answer_unrouted(message, false),
                     Ok(Routed::Gone(error)) => {
                         if evictions.last().is_none_or(|(link, _)| *link != message.link) {
                             evictions.push((message.link, error.clone()));
                         }
-                        packer.refuse_as(message, &error, Confirm::Returned);
+                        packer.refuse_as(message, &error, Confirm::Returned(&message.payload));
                     }
-                    Err(error) => packer.refuse(message, &error),
+                    // A conflict is the queue's pause, which is no fault of the message.
+                    Err(error) => match message.addressing.as_ref().filter(|_| error.kind != ErrorKind::Conflict) {
+                        Some(addressing) => {
+                            packer.refuse_as(message, &error, Confirm::Invalid(&addressing.address, &error));
+                            let link = message.link;
+                            self.incoming.retain(|later| later.link != link);
+                            self.held.drop_link(link);
+                            continue;
+                        }
+                        None => packer.refuse(message, &error),
+                    },
                 }
             }
             self.incoming.pop_front();
@@ -165,7 +202,16 @@ impl Producers {
     ) -> Packer<'a, F> {
         let Shared { front, broker, client, .. } = shared;
         let (outbox, room_check) = (&mut self.outbox, &mut self.room_check);
-        Packer { outbox, transactions, front, broker, namespace: &client.namespace, room_check, expected_bytes: 0 }
+        Packer {
+            outbox,
+            transactions,
+            front,
+            broker,
+            namespace: &client.namespace,
+            room_check,
+            expected_bytes: 0,
+            lacks_room: false,
+        }
     }
 
     /// Gives credit to the producers that have used half of theirs, unless something holds them back.
@@ -291,6 +337,7 @@ impl<F: FrontEnd> Packer<'_, F> {
         }
         match self.admit(table, message, routing.targets, bytes) {
             Ok(targets) => self.store(table, message, Routing { targets: &targets, ..routing }),
+            Err(_) if message.addressing.is_some() => self.lacks_room = true,
             Err(error) => self.refuse(message, &error),
         }
     }
@@ -358,13 +405,16 @@ impl<F: FrontEnd> Packer<'_, F> {
         } else if !targets.is_empty() {
             return self.outbox.pack(message.link, message.number, &routed, self.expected_bytes);
         }
-        if targets.is_empty() {
-            self.broker.counters.unroutable.fetch_add(1, Ordering::Relaxed);
+        match targets {
+            [] => self.answer_unrouted(message, way == Way::Exchange),
+            _ => self.answer(message, Confirm::Accepted),
         }
-        self.answer(
-            message,
-            if targets.is_empty() && way == Way::Exchange { Confirm::Returned } else { Confirm::Accepted },
-        );
+    }
+
+    fn answer_unrouted(&mut self, message: &Incoming, is_for_exchange: bool) {
+        self.broker.counters.unroutable.fetch_add(1, Ordering::Relaxed);
+        let returns = message.addressing.as_ref().map_or(is_for_exchange, |addressing| addressing.returns);
+        self.answer(message, if returns { Confirm::Returned(&message.payload) } else { Confirm::Accepted });
     }
 
     fn refuse_as(&mut self, message: &Incoming, error: &Error, confirm: Confirm) {

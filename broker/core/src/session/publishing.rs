@@ -49,6 +49,7 @@ pub(super) async fn publish(session: &mut Session<impl FrontEnd>) {
                 }
             }
             Interruption::Decide(undecided) => Box::pin(decide(session, undecided)).await,
+            Interruption::AwaitRoom => producers.hold(shared),
             Interruption::Yield => session.during(tokio::task::yield_now()).await,
         }
         if session.gave_up {
@@ -86,11 +87,12 @@ async fn decide(session: &mut Session<impl FrontEnd>, undecided: Undecided) {
     let routing = Routing { targets: &targets, delivery_options, way, need: &need };
     loop {
         let Session { shared, producers, transactions, .. } = session;
-        let packed = producers.packer(shared, &mut transactions.open).pack_within_quota(
-            &broker.node.table.read(),
-            &message,
-            routing,
-        );
+        let mut packer = producers.packer(shared, &mut transactions.open);
+        let packed = packer.pack_within_quota(&broker.node.table.read(), &message, routing);
+        if packer.lacks_room {
+            producers.incoming.push_front(message);
+            return producers.hold(shared);
+        }
         let Err(unmeasured) = packed else { return };
         // A measurement sees only what is committed.
         producers.outbox.flush(&mut shared.streams);

@@ -22,7 +22,10 @@ pub struct ConnectionView {
     /// Who holds the token that it logged in with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
+    /// On AMQP 0-9-1, the name that the client gave its connection, or else that of its library.
     pub container_id: String,
+    #[serde(default)]
+    pub protocol: crate::Protocol,
     #[serde(default)]
     pub since_unix_ms: u64,
 }

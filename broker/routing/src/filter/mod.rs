@@ -27,7 +27,7 @@ use crate::syntax::SyntaxError;
 type Bindings = [Box<str>];
 
 /// Everything in a [`FilterSpec`] but no-local, which needs to know the sender.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Filter {
     /// Sorted.
     subjects: Box<Bindings>,

@@ -57,7 +57,7 @@ impl Ports {
             let permit =
                 Arc::new(HandshakeLimiter::new(broker.settings.budgets.handshake_bytes, 1).enter(peer.ip()).await);
             let arrival = Arrival { peer, since: now(), permit, security: Security::Plain, common_name };
-            moorline_amqp_server::serve(broker, Box::new(far), arrival).await;
+            moorline_amqp_server::serve(broker, Box::new(far), &[], arrival).await;
         }));
         Client::open(near, login).await
     }

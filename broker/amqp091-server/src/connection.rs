@@ -1,0 +1,326 @@
+//! An open connection, as one task: it passes the engine's events to the session, and waits for the socket or for work.
+//!
+//! Events are taken in order. One that has to wait holds up all behind it, since the protocol has no other way to slow a
+//! publisher than not to read. That is a message without credit or room, or a method whose channel still owes a reply.
+
+use std::mem;
+use std::pin::Pin;
+use std::task::Context;
+use std::time::Instant;
+
+use moorline_amqp::ConnectionMemory;
+use moorline_amqp::limits::RANGE_BYTES;
+use moorline_amqp091::limits::CHANNEL_BYTES;
+use moorline_amqp091::{Code, Confirms, Event, Fault, Method, PUBLISH, Reply, Run, Topology};
+use moorline_core::{FrontEnd, LinkEnd, Session};
+use moorline_model::ErrorKind;
+use moorline_net::source_of;
+use moorline_runtime::now;
+use moorline_transport::await_work;
+use tokio::time::{Sleep, sleep};
+
+use crate::Transport;
+use crate::channel::{Channel, Holder, Mode, State};
+use crate::consuming::{NO_MEMORY, cancel, consume, get, stop, sweep_getters};
+use crate::faults::channel_fault;
+use crate::limits::{BLOCKED_NOTICE_DELAY, GETTER_PERIOD};
+use crate::peer::{FollowUp, Peer};
+use crate::publishing::can_publish;
+use crate::settling::{acknowledge, recover, set_prefetch};
+use crate::topology::perform;
+use crate::transaction::{commit, roll_back};
+
+pub(crate) struct OpenConnection {
+    session: Session<Peer>,
+    waiting: Option<Event>,
+    /// Since when the waiting event has lacked credit.
+    lacks_credit_since: Option<Instant>,
+    is_reported_blocked: bool,
+    /// Room for the deliveries of one acknowledgement.
+    runs: Vec<Run<Holder>>,
+    getter_sweep: Option<Pin<Box<Sleep>>>,
+    /// The client has closed the connection, and whether it gave no error.
+    closed_in_order: Option<bool>,
+}
+
+impl OpenConnection {
+    pub fn new(session: Session<Peer>) -> Self {
+        let (waiting, lacks_credit_since, is_reported_blocked, runs, getter_sweep, closed_in_order) = <_>::default();
+        Self { session, waiting, lacks_credit_since, is_reported_blocked, runs, getter_sweep, closed_in_order }
+    }
+
+    /// Returns the transport with our close-ok still unwritten: by the time the client reads it, all that it sent is
+    /// synced and its exclusive queues are gone.
+    pub async fn run(mut self) -> Transport {
+        let mut busy_since = now();
+        loop {
+            self.session.close_if_dismissed().await;
+            self.handle_events().await;
+            if self.session.front().has_ended() || self.closed_in_order.is_some() {
+                break;
+            }
+            self.follow_up().await;
+            self.session.advance().await;
+            self.report();
+            await_work(&mut busy_since, |cx| self.has_work(cx)).await;
+        }
+        Box::pin(self.session.leave(self.closed_in_order == Some(true))).await;
+        self.session.front().engine().answer_close();
+        self.session.into_front().transport
+    }
+
+    fn has_work(&mut self, cx: &mut Context) -> bool {
+        let may_read = self.session.wants_input();
+        let has_work = self.session.front().transport.poll_exchange(cx, may_read).is_ready()
+            | self.session.poll_work(cx).is_ready();
+        let peer = self.session.front();
+        while self.getter_sweep.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready()) {
+            self.getter_sweep = sweep_getters(peer).then(|| Box::pin(sleep(GETTER_PERIOD)));
+        }
+        let is_answered = |channel| peer.channels.get(channel).is_none_or(|channel| channel.awaited.is_none());
+        let may_go_on = matches!(&self.waiting, Some(Event::Method { channel, .. }) if is_answered(channel))
+            && self.lacks_credit_since.is_none();
+        let has_follow_ups = !peer.follow_ups.is_empty();
+        has_work || has_follow_ups || (may_go_on && self.session.held_bytes() == 0)
+    }
+
+    async fn handle_events(&mut self) {
+        self.session.publish().await;
+        while let Some(event) = self.waiting.take().or_else(|| self.session.front().engine().poll_event()) {
+            let is_held = self.session.held_bytes() > 0;
+            let peer = self.session.front();
+            match event {
+                Event::Message { channel: number, publish, message } => {
+                    let Some(channel) = peer.channels.get_mut(&number).filter(|it| it.is_open()) else { continue };
+                    match (channel.publisher.addressing(&publish), &mut channel.mode) {
+                        (Err(fault), _) => peer.fail(number, fault.during(PUBLISH)),
+                        (Ok(to), Mode::Transacted(transaction)) => match transaction.add(to, &message, peer.load) {
+                            Ok(()) => channel.recount(&mut peer.load),
+                            Err(fault) => peer.fail(number, fault.during(PUBLISH)),
+                        },
+                        (Ok(to), _) if channel.publisher.credit > 0 && !is_held => {
+                            let incoming = channel.publisher.number(to, message, None);
+                            (peer.has_unsynced, self.lacks_credit_since) = (true, None);
+                            self.session.receive(incoming);
+                        }
+                        (Ok(_), _) => {
+                            self.waiting = Some(Event::Message { channel: number, publish, message });
+                            if !Box::pin(self.renew_credit(number)).await {
+                                break;
+                            }
+                        }
+                    }
+                }
+                // These pass messages that wait for room, since they are what makes room.
+                Event::Acknowledged { channel, id, acknowledgement } => {
+                    if let Err(fault) = acknowledge(&mut self.session, channel, acknowledgement, &mut self.runs) {
+                        self.session.front().fail(channel, fault.during(id));
+                    }
+                }
+                // The rest is rare. Boxing keeps its room out of every connection's task.
+                event => {
+                    self.session.publish().await;
+                    self.waiting = Box::pin(self.on_control(event)).await;
+                    if self.waiting.is_some() {
+                        break;
+                    }
+                }
+            }
+        }
+        self.session.publish().await;
+    }
+
+    /// Returns whether the waiting message can be taken up again at once.
+    async fn renew_credit(&mut self, number: u16) -> bool {
+        match can_publish(&mut self.session, number).await {
+            Ok(true) => return true,
+            Ok(false) => _ = self.lacks_credit_since.get_or_insert_with(now),
+            Err(fault) => self.session.front().fail(number, fault.during(PUBLISH)),
+        }
+        self.session.front().open_channel(number).is_none()
+    }
+
+    /// Gives the event back if it has to wait.
+    async fn on_control(&mut self, event: Event) -> Option<Event> {
+        if self.session.held_bytes() > 0 {
+            return Some(event);
+        }
+        self.follow_up().await;
+        let (peer, lacked_credit_since) = (self.session.front(), self.lacks_credit_since.take());
+        match event {
+            Event::ChannelOpened(number) => {
+                peer.channels.insert(number, Channel::new(peer.links.add(number)));
+                if !peer.engine().take_for_link(CHANNEL_BYTES) {
+                    peer.fail(number, Fault::precondition(NO_MEMORY));
+                }
+            }
+            Event::Method { channel, .. } if peer.open_channel(channel)?.awaited.is_some() => return Some(event),
+            Event::Method { channel, id, method: Method::Commit, .. } => match commit(&mut self.session, channel).await
+            {
+                Ok(true) => {}
+                Ok(false) => {
+                    self.lacks_credit_since = lacked_credit_since.or(Some(now()));
+                    return self.session.front().open_channel(channel).map(|_| event);
+                }
+                Err(fault) => self.session.front().fail(channel, fault.during(id)),
+            },
+            Event::Method { channel, id, method, wants_reply } => {
+                match self.on_method(channel, method, wants_reply).await {
+                    Ok(Some(reply)) if wants_reply && self.session.front().open_channel(channel).is_some() => {
+                        self.session.front().engine().reply(channel, &reply);
+                    }
+                    Ok(_) => {}
+                    Err(fault) => self.session.front().fail(channel, fault.during(id)),
+                }
+            }
+            Event::ChannelEnded(number) => self.end_channel(number).await,
+            Event::UpdateSecret(secret) => self.update_secret(&secret).await,
+            Event::Closed { is_orderly } => self.closed_in_order = Some(is_orderly),
+            Event::Login(_) | Event::Open { .. } | Event::Message { .. } | Event::Acknowledged { .. } => {}
+        }
+        None
+    }
+
+    /// Without a reply here, it comes later.
+    async fn on_method(&mut self, number: u16, method: Method, wants_reply: bool) -> Result<Option<Reply>, Fault> {
+        let not_implemented = |what| Err(Fault::new(Code::NotImplemented, what));
+        let session = &mut self.session;
+        let Some(channel) = session.front().open_channel(number) else { return Ok(None) };
+        Ok(Some(match (method, &channel.mode) {
+            (Method::Flow { active: true }, _) => Reply::FlowOk,
+            (Method::Flow { active: false }, _) => return not_implemented("active=false".to_owned()),
+            (Method::AccessRequest, _) => Reply::AccessRequestOk,
+            (Method::Topology(method), _) => self.on_topology(number, method).await?,
+            (Method::Qos { prefetch_bytes: 0, prefetch_count, global }, _) => {
+                set_prefetch(session.front(), number, prefetch_count, global);
+                Reply::QosOk
+            }
+            (Method::Qos { prefetch_bytes, .. }, _) => {
+                return not_implemented(format!("prefetch_size!=0 ({prefetch_bytes})"));
+            }
+            (Method::Consume(asked), _) => return consume(session, number, asked).await,
+            (Method::Cancel { tag }, _) => return Ok(cancel(session, number, tag, wants_reply).await),
+            (Method::Get { queue, no_ack }, _) => {
+                self.getter_sweep.get_or_insert_with(|| Box::pin(sleep(GETTER_PERIOD)));
+                return get(session, number, &queue, no_ack).await;
+            }
+            (Method::Recover { requeue: true }, _) => recover(session, number).map(|()| Reply::RecoverOk)?,
+            (Method::Recover { requeue: false }, _) => return not_implemented("requeue=false".to_owned()),
+            (Method::SelectConfirms, Mode::Transacted(_)) => {
+                return Err(Fault::precondition("cannot switch from tx to confirm mode"));
+            }
+            (Method::SelectTransactions, Mode::Confirming(_)) => {
+                return Err(Fault::precondition("cannot switch from confirm to tx mode"));
+            }
+            (Method::SelectConfirms, Mode::Confirming(_)) => Reply::ConfirmSelectOk,
+            (Method::SelectConfirms, Mode::Plain) => {
+                channel.mode = Mode::Confirming(Confirms::starting_at(channel.publisher.next_number));
+                Reply::ConfirmSelectOk
+            }
+            (Method::SelectTransactions, Mode::Transacted(_)) => Reply::TxSelectOk,
+            (Method::SelectTransactions, Mode::Plain) => {
+                channel.mode = Mode::Transacted(<_>::default());
+                Reply::TxSelectOk
+            }
+            (Method::RollBack, _) => roll_back(session.front(), number).map(|()| Reply::TxRollbackOk)?,
+            (Method::Commit, _) => unreachable!("a commit may have to wait, and is taken before"),
+        }))
+    }
+
+    async fn on_topology(&mut self, number: u16, method: Topology) -> Result<Reply, Fault> {
+        // These count messages, and have to count what the client has just published.
+        if matches!(method, Topology::DeclareQueue(_) | Topology::PurgeQueue { .. } | Topology::DeleteQueue { .. }) {
+            self.session.sync().await;
+        }
+        let requester = self.session.requester();
+        let mut last_queue = self.session.front().open_channel(number).and_then(|channel| channel.last_queue.take());
+        let reply = self.session.wait_for(perform(&requester, method, &mut last_queue)).await;
+        self.session.front().channels.entry(number).and_modify(|channel| channel.last_queue = last_queue);
+        reply.map_err(channel_fault)?
+    }
+
+    /// A password has nothing to renew, and RabbitMQ too answers that all is well.
+    async fn update_secret(&mut self, secret: &str) {
+        let source = source_of(self.session.requester().client.peer.ip());
+        let refreshed = self.session.refresh_token(source, secret).await;
+        let engine = self.session.front().engine();
+        match refreshed.err().filter(|error| error.kind != ErrorKind::Invalid) {
+            None => engine.accept_secret(),
+            Some(error) => engine.close(Fault::new(Code::NotAllowed, format!("New secret was refused: {error}"))),
+        }
+    }
+
+    async fn follow_up(&mut self) {
+        while let Some(follow_up) = self.session.front().follow_ups.pop_front() {
+            match follow_up {
+                FollowUp::Demand(link) => _ = self.session.note_demand(link),
+                FollowUp::DemandOfChannel(number) => {
+                    let Some(channel) = self.session.front().open_channel(number) else { continue };
+                    channel.prefetch.has_changed = false;
+                    for link in Vec::from_iter(channel.subscribed.values().copied()) {
+                        self.session.note_demand(link);
+                    }
+                }
+                rare => Box::pin(self.follow_up_rarely(rare)).await,
+            }
+        }
+    }
+
+    async fn follow_up_rarely(&mut self, follow_up: FollowUp) {
+        let session = &mut self.session;
+        match follow_up {
+            FollowUp::EndChannel(number) => self.end_channel(number).await,
+            FollowUp::StopGetter(link) if !session.front().is_draining(link) => stop(session, link).await,
+            FollowUp::Forget(link) if !session.front().is_cancelling(link) => {
+                if session.front().remove_consumer(link).is_some() {
+                    session.forget_link(link, LinkEnd::Detached).await;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// The channel's earlier messages are confirmed, and its deliveries are back in their queues, before it closes.
+    async fn end_channel(&mut self, number: u16) {
+        let peer = self.session.front();
+        let is_due = !peer.engine().is_channel_open(number);
+        let Some(channel) = peer.channels.get_mut(&number).filter(|it| is_due && it.state != State::Ending) else {
+            return;
+        };
+        let (scope, is_transacted) = (channel.scope(number), matches!(channel.mode, Mode::Transacted(_)));
+        let mut links = Vec::from_iter(mem::take(&mut channel.links));
+        links.extend((channel.publisher.is_attached || is_transacted).then_some(channel.publisher.link));
+        channel.state = State::Ending;
+        if links.is_empty() {
+            return peer.answer_end(scope);
+        }
+        for &link in &links {
+            self.session.front().remove_consumer(link);
+            self.session.forget_link(link, LinkEnd::Closed).await;
+        }
+        self.session.end_scope(scope, links).await;
+    }
+
+    /// Tells the client whether it is blocked, and the engine what the channels hold.
+    fn report(&mut self) {
+        let held_bytes = self.session.held_bytes();
+        let reason = match self.lacks_credit_since.filter(|_| self.waiting.is_some()) {
+            _ if held_bytes > 0 => Some("low on disk or memory"),
+            Some(since) if self.is_reported_blocked || now() - since >= BLOCKED_NOTICE_DELAY => {
+                Some("low on disk or memory, without a leader, or over the profile's publishRate")
+            }
+            _ => None,
+        };
+        let waiting_bytes = if let Some(Event::Message { message, .. }) = &self.waiting { message.len() } else { 0 };
+        let peer = self.session.front();
+        if mem::replace(&mut self.is_reported_blocked, reason.is_some()) != reason.is_some()
+            && peer.habits.hears_blocked
+        {
+            peer.engine().report_blocked(reason);
+        }
+        let inbound_bytes = held_bytes + waiting_bytes + peer.load.transaction_bytes;
+        let (traffic_bytes, link_bytes) = (inbound_bytes + peer.load.ranges * RANGE_BYTES, peer.links.consumer_bytes);
+        peer.engine().set_application_memory(ConnectionMemory { traffic_bytes, inbound_bytes, link_bytes });
+        self.runs.shrink_to(1);
+    }
+}

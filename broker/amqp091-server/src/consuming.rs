@@ -1,0 +1,191 @@
+//! Begins and ends consumers, and fetches single messages.
+
+use std::mem;
+
+use moorline_amqp::limits::MAX_LINKS;
+use moorline_amqp091::{Code, Consume, DIRECT_REPLY_TO, Fault, Reply, Table};
+use moorline_core::Session;
+use moorline_metadata::{Ending, Lifetime, LifetimePolicy, Storage, no_such_queue};
+use moorline_model::{AccessType, LinkId};
+use moorline_queue::Consumption;
+use moorline_registry::{Addressed, IfMissing, Purpose, QueueOptions, Sharing, Target};
+use moorline_runtime::{random, random_name};
+
+use crate::channel::Awaited;
+use crate::faults::channel_fault;
+use crate::links::{Consumer, ConsumerKind, QueueFacts};
+use crate::peer::{FollowUp, Peer};
+use crate::publishing::{add_link, attach, queue_address};
+use crate::topology::{queue_fault, queue_named};
+
+/// A consumer that has yet to be attached.
+struct Wanted {
+    queue: String,
+    kind: ConsumerKind,
+    no_ack: bool,
+    sharing: Sharing,
+    consumption: Consumption,
+    /// The queue is made for it, and ends with it.
+    is_temporary: bool,
+}
+
+pub(crate) async fn consume(session: &mut Session<Peer>, number: u16, asked: Consume) -> Result<Option<Reply>, Fault> {
+    let Consume { queue, tag, no_ack, exclusive, arguments } = asked;
+    let Some(channel) = session.front().open_channel(number) else { return Ok(None) };
+    let is_temporary = queue == DIRECT_REPLY_TO;
+    let tag = if tag.is_empty() { format!("amq.ctag-{}", random_name()) } else { tag };
+    if channel.subscribed.contains_key(&tag) {
+        return Err(Fault::new(Code::NotAllowed, format!("attempt to reuse consumer tag '{tag}'")));
+    }
+    let queue = match is_temporary {
+        true if channel.replies.is_some() => return Err(Fault::precondition("reply consumer already set")),
+        true if !no_ack => return Err(Fault::precondition("reply consumer cannot acknowledge")),
+        true => format!("{DIRECT_REPLY_TO}.{:016x}{:016x}", random(), random()),
+        false => queue_named(&queue, &channel.last_queue)?,
+    };
+    let wanted = Wanted {
+        queue: queue.clone(),
+        kind: ConsumerKind::Subscribed { tag: tag.clone(), prefetch: channel.prefetch.of_new_consumers },
+        no_ack,
+        sharing: if exclusive { Sharing::ExclusiveConsumer } else { Sharing::Consumer },
+        consumption: read_consumption(&arguments)?,
+        is_temporary,
+    };
+    let link = add_consumer(session, number, wanted).await?;
+    let peer = session.front();
+    let Some(channel) = peer.open_channel(number) else { return Ok(None) };
+    channel.subscribed.insert(tag.clone(), link);
+    if is_temporary {
+        channel.replies = Some(link);
+        peer.engine().set_reply_address(number, Some(queue));
+    }
+    // Only after the reply, since a client drops deliveries for a tag that it does not know yet.
+    peer.follow_ups.push_back(FollowUp::Demand(link));
+    Ok(Some(Reply::ConsumeOk { tag }))
+}
+
+fn read_consumption(arguments: &Table) -> Result<Consumption, Fault> {
+    let integer = |name, least, most| {
+        let wrong = || Fault::precondition(format!("invalid arg '{name}': expected an integer from {least} to {most}"));
+        let read = |field: moorline_amqp091::Field| field.as_i64().filter(|it| (least..=most).contains(it));
+        arguments.get(name).map(|field| read(field).ok_or_else(wrong)).transpose()
+    };
+    if arguments.get("x-stream-offset").is_some() {
+        return Err(Fault::precondition("invalid arg 'x-stream-offset': it is for streams, and this is a queue"));
+    }
+    Ok(Consumption {
+        priority: integer("x-priority", i32::MIN.into(), i32::MAX.into())?.map_or(0, |priority| priority as i32),
+        timeout_ms: integer("x-consumer-timeout", 1, i64::MAX)?.map(i64::unsigned_abs),
+        ..Consumption::default()
+    })
+}
+
+/// What the consumer has been sent stays with the channel, to be acknowledged there.
+pub(crate) async fn cancel(session: &mut Session<Peer>, number: u16, tag: String, wants_reply: bool) -> Option<Reply> {
+    let channel = session.front().open_channel(number)?;
+    let Some(&link) = channel.subscribed.get(&tag) else { return Some(Reply::CancelOk { tag }) };
+    channel.awaited = Some(Awaited::Cancel { link, tag: wants_reply.then_some(tag) });
+    stop(session, link).await;
+    None
+}
+
+pub(crate) async fn stop(session: &mut Session<Peer>, link: LinkId) {
+    if session.front().links.consumer(link).is_some_and(|consumer| !consumer.is_stopped) {
+        session.front().stop_consumer(link);
+        session.stop_consumer(link).await;
+    }
+}
+
+/// A message, if the count has promised one, comes as a delivery to a getter with one credit.
+pub(crate) async fn get(
+    session: &mut Session<Peer>,
+    number: u16,
+    queue: &str,
+    no_ack: bool,
+) -> Result<Option<Reply>, Fault> {
+    let requester = session.requester();
+    let peer = session.front();
+    let Some(channel) = peer.open_channel(number) else { return Ok(None) };
+    let queue = queue_named(queue, &channel.last_queue)?;
+    // The notice that its queue was deleted may still be on the way.
+    let is_current = |getter: &mut Consumer| requester.broker.node.table.read().entry(getter.queue.id).is_some();
+    let kept = channel.getters.get(&queue).copied().filter(|&link| peer.links.consumer(link).is_some_and(is_current));
+    let link = match kept {
+        Some(link) => link,
+        None => {
+            let (kind, sharing, consumption) =
+                (ConsumerKind::Getter { is_in_use: true }, Sharing::Getter, <_>::default());
+            let wanted = Wanted { queue: queue.clone(), kind, no_ack, sharing, consumption, is_temporary: false };
+            add_consumer(session, number, wanted).await?
+        }
+    };
+    if mem::take(&mut session.front().has_unsynced) {
+        session.sync().await;
+    }
+    let Some(getter) = session.front().links.consumer(link) else { return Ok(Some(Reply::GetEmpty)) };
+    (getter.kind, getter.no_ack) = (ConsumerKind::Getter { is_in_use: true }, no_ack);
+    let count = requester.ready_messages(getter.queue.id);
+    let ready = session.wait_for(count).await.flatten().map_err(channel_fault)?;
+    let peer = session.front();
+    let Some(channel) = peer.open_channel(number) else { return Ok(None) };
+    channel.getters.insert(queue, link);
+    let Some(messages_left) = ready.checked_sub(1) else {
+        peer.finish_get(number, link);
+        return Ok(Some(Reply::GetEmpty));
+    };
+    channel.awaited = Some(Awaited::Get { link, messages_left });
+    session.note_demand(link);
+    Ok(None)
+}
+
+/// Has the getters stop that were not used since the last call. Returns whether any are left.
+pub(crate) fn sweep_getters(peer: &mut Peer) -> bool {
+    let mut has_getters = false;
+    for (link, consumer) in peer.links.iter_mut().filter(|(_, consumer)| !consumer.is_stopped) {
+        if let ConsumerKind::Getter { is_in_use } = &mut consumer.kind {
+            has_getters = true;
+            peer.follow_ups.extend((!mem::take(is_in_use)).then_some(FollowUp::StopGetter(link)));
+        }
+    }
+    has_getters
+}
+
+async fn add_consumer(session: &mut Session<Peer>, number: u16, wanted: Wanted) -> Result<LinkId, Fault> {
+    let Wanted { queue: name, kind, no_ack, sharing, consumption, is_temporary } = wanted;
+    let link_name = if let ConsumerKind::Subscribed { tag, .. } = &kind { tag } else { "basic.get" }.to_owned();
+    let (requester, peer) = (session.requester(), session.front());
+    if peer.links.consumers() >= MAX_LINKS {
+        return Err(Fault::precondition(format!("the connection has the limit of {MAX_LINKS} consumers")));
+    }
+    if !peer.engine().take_for_link(Consumer::weight_bytes(&name, &link_name)) {
+        return Err(Fault::precondition(NO_MEMORY));
+    }
+    let policy = Some(LifetimePolicy { ending: Ending::OnClose, timeout_seconds: 0 });
+    let lifetime = Lifetime { storage: Storage::Memory, policy, ..Lifetime::default() };
+    let target = Target::Address(Box::new(Addressed {
+        address: queue_address(&name)?,
+        if_missing: if is_temporary { IfMissing::CreateTemporary } else { IfMissing::Refuse(no_such_queue(&name)) },
+        creates_topic: false,
+        options: Ok(QueueOptions { lifetime, ..QueueOptions::default() }),
+        browses: false,
+        subscription: Default::default(),
+        sharing,
+    }));
+    let link = peer.links.add(number);
+    let attached = attach(session, link, link_name, Some(name.clone()), target).await.map_err(|error| {
+        session.front().links.remove(link);
+        queue_fault(&requester, &name, error)
+    })?;
+    let id = if let Purpose::Consume { queue, .. } = attached.purpose { queue } else { <_>::default() };
+    let record = requester.broker.node.table.read().record(id);
+    let is_quorum = record.as_ref().is_some_and(|record| record.is_quorum());
+    let has_single_consumer = record.is_some_and(|record| record.settings().access_type == AccessType::Exclusive);
+    add_link(session, link, attached, consumption).await;
+    let (peer, queue) = (session.front(), QueueFacts { name, id, is_quorum, has_single_consumer });
+    peer.links.make_consumer(link, Consumer { kind, queue, no_ack, unacknowledged: 0, is_stopped: false });
+    peer.channels.entry(number).and_modify(|channel| _ = channel.links.insert(link));
+    Ok(link)
+}
+
+pub(crate) const NO_MEMORY: &str =
+    "this namespace has as many connections and links as the broker's memory limit allows";

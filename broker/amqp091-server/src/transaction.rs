@@ -1,0 +1,82 @@
+//! The class `tx`. A channel keeps its work until the commit, which makes one of the session's transactions of it.
+
+use std::mem;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use moorline_amqp091::Fault;
+use moorline_core::limits::TRANSACTION_BYTES;
+use moorline_core::{Addressing, Session};
+
+use crate::channel::{Awaited, Channel, Load, Mode, Transaction};
+use crate::faults::channel_fault;
+use crate::limits::{ALL_TRANSACTIONS_BYTES, PENDING_MESSAGE_BYTES};
+use crate::peer::Peer;
+use crate::publishing::can_publish;
+use crate::settling::settle;
+
+impl Transaction {
+    /// The copy keeps a small message from holding on to all that was read with it.
+    pub fn add(&mut self, to: Arc<Addressing>, message: &[u8], load: Load) -> Result<(), Fault> {
+        let bytes = message.len() + PENDING_MESSAGE_BYTES;
+        if self.bytes + bytes > TRANSACTION_BYTES || load.transaction_bytes + bytes > ALL_TRANSACTIONS_BYTES {
+            return Err(Fault::precondition(format!(
+                "a transaction may hold {TRANSACTION_BYTES} bytes, and those of a connection \
+                 {ALL_TRANSACTIONS_BYTES}: commit more often"
+            )));
+        }
+        self.bytes += bytes;
+        self.messages.push_back((to, Bytes::copy_from_slice(message)));
+        Ok(())
+    }
+}
+
+fn transaction_of(channel: &mut Channel) -> Result<&mut Transaction, Fault> {
+    match &mut channel.mode {
+        Mode::Transacted(transaction) => Ok(transaction),
+        _ => Err(Fault::precondition("channel is not transactional")),
+    }
+}
+
+/// Returns false if it has to be called again, once the channel has more credit.
+pub(crate) async fn commit(session: &mut Session<Peer>, number: u16) -> Result<bool, Fault> {
+    let Some(channel) = session.front().open_channel(number) else { return Ok(true) };
+    let link = channel.publisher.link;
+    let id = match transaction_of(channel)?.committing {
+        Some(id) => id,
+        None => session.begin_transaction(link).map_err(channel_fault)?,
+    };
+    let acknowledged = loop {
+        let Some(channel) = session.front().open_channel(number) else { return Ok(true) };
+        let (credit, transaction) = (channel.publisher.credit as usize, transaction_of(channel)?);
+        transaction.committing = Some(id);
+        if transaction.messages.is_empty() {
+            let acknowledged = mem::take(transaction).acknowledged;
+            channel.awaited = Some(Awaited::Commit);
+            break acknowledged;
+        }
+        let messages = Vec::from_iter(transaction.messages.drain(..credit.min(transaction.messages.len())));
+        let numbered = messages.into_iter().map(|(to, message)| channel.publisher.number(to, message, Some(id)));
+        let numbered = Vec::from_iter(numbered);
+        if numbered.is_empty() && !can_publish(session, number).await? {
+            return Ok(false);
+        }
+        numbered.into_iter().for_each(|message| session.receive(message));
+        session.publish().await;
+    };
+    let peer = session.front();
+    peer.has_unsynced = true;
+    peer.channels.entry(number).and_modify(|channel| channel.recount(&mut peer.load));
+    acknowledged.into_iter().for_each(|(run, verdict)| settle(session, number, run, verdict, Some(id)));
+    session.commit(id, (link, 0)).map(|()| true).map_err(channel_fault)
+}
+
+/// The deliveries that were acknowledged stay with the client, and can be acknowledged again.
+pub(crate) fn roll_back(peer: &mut Peer, number: u16) -> Result<(), Fault> {
+    if let Some(channel) = peer.channels.get_mut(&number) {
+        let undone = mem::take(transaction_of(channel)?).acknowledged;
+        undone.into_iter().for_each(|(run, _)| channel.unacknowledged.put_back(run));
+        channel.recount(&mut peer.load);
+    }
+    Ok(())
+}
