@@ -44,6 +44,7 @@ struct Record {
     confirmed: BTreeSet<String>,
     refused: BTreeSet<String>,
     seen: BTreeSet<String>,
+    first_acquired: BTreeSet<String>,
     /// Accepted or rejected.
     done: BTreeSet<String>,
     accepted: BTreeSet<String>,
@@ -112,7 +113,11 @@ impl World {
     fn receive(&mut self, client: usize, got: Got) {
         let record = &mut self.record;
         let is_new = record.seen.insert(got.body.clone());
-        assert!(is_new || !got.first_acquirer, "{got:?} was delivered before");
+        if got.first_acquirer {
+            // A first delivery can time out on a slow link, and be overtaken by the second.
+            let is_only = record.first_acquired.insert(got.body.clone());
+            assert!(is_only && (is_new || self.timed), "{got:?} was delivered before");
+        }
         // Only a lost consumer excuses a failure, and once time passes a broken link can lose one unseen.
         let excused = record.disruptions + record.broken_links;
         assert!(self.settings.delivery_limit.is_none_or(|limit| got.delivery_count <= limit + excused), "{got:?}");

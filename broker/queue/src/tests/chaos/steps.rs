@@ -45,10 +45,11 @@ fn delivery_options(timed: bool) -> impl Strategy<Value = DeliveryOptions> + Clo
 
 fn settings(timed: bool) -> impl Strategy<Value = QueueSettings> {
     let (length, ttl_ms) = (prop::sample::select(vec![0, 6, 6]), prop::sample::select(vec![0, 700, 700]));
-    (any::<[bool; 6]>(), length, ttl_ms).prop_map(
-        move |([exclusive, priorities, ring, ttl, timeout, retry], length, ttl_ms)| QueueSettings {
+    (any::<[bool; 7]>(), length, ttl_ms).prop_map(
+        move |([exclusive, priorities, ring, ttl, timeout, retry, counts_only_ready], length, ttl_ms)| QueueSettings {
             access_type: if exclusive { AccessType::Exclusive } else { AccessType::NonExclusive },
             priorities,
+            counts_only_ready,
             limits: if timed && ring { at_most(length, Overflow::DropOldest) } else { at_most(12, Overflow::Reject) },
             message_ttl_ms: (timed && ttl).then_some(ttl_ms),
             consumer_timeout_ms: (timed && timeout).then_some(300),
