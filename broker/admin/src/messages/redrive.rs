@@ -162,8 +162,7 @@ impl<'a> Run<'a> {
             // Its own expiry may be what it died of.
             Some(_) => (redriven_message(&stored.bytes).into(), delivery_options),
             None => {
-                let by_ttl = envelope.header.ttl_ms.filter(|&ttl_ms| ttl_ms > 0);
-                let by_ttl = by_ttl.map(|ttl_ms| stored.arrived_unix_ms + u64::from(ttl_ms));
+                let by_ttl = envelope.ttl_ms().map(|ttl_ms| stored.arrived_unix_ms.saturating_add(ttl_ms));
                 let own = by_ttl.into_iter().chain(envelope.expiry_unix_ms).min();
                 let expires_unix_ms = own.filter(|_| stored.expires_unix_ms.is_some());
                 (

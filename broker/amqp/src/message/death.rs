@@ -1,11 +1,14 @@
 //! The annotations that record a message's *deaths*, each time it is dead-lettered, in RabbitMQ's format.
 
+use super::envelope::TTL;
 use super::{Header, Section, Sections, annotated};
 use crate::limits::MAX_DEATHS;
 use crate::value::Kind;
+use crate::value::write::Write;
 use crate::{Data, Encoded, Entries, Error, Value};
 
 pub(super) const DEATHS: &str = "x-opt-deaths";
+pub(super) const REDRIVES: &str = "x-opt-redrive-count";
 pub(super) const SUBSCRIBER: &str = "subscriber";
 const REJECTED: &str = "rejected";
 pub const EXCHANGE: &str = "x-exchange";
@@ -52,7 +55,9 @@ impl Death<'_> {
         let sections = Sections::new(message);
         let header = sections.header();
         let (same, others): (Vec<_>, Vec<_>) = deaths(&sections).partition(|earlier| self.repeats(earlier));
-        let latest = self.entry(same.first(), header.ttl_ms, subscriber);
+        let annotated_ttl_ms = sections.annotation(TTL).and_then(Value::as_u64);
+        let ttl = annotated_ttl_ms.map(Encoded::ulong).or(header.ttl_ms.map(Encoded::uint));
+        let latest = self.entry(same.first(), ttl, subscriber);
         let all = latest.value().as_map().into_iter().chain(others).take(MAX_DEATHS);
 
         let mut annotations = vec![(DEATHS, Encoded::map_array(all))];
@@ -61,7 +66,9 @@ impl Death<'_> {
             let values = [self.queue, self.reason].into_iter().chain(exchange);
             annotations.extend(keys.into_iter().zip(values.map(Encoded::string)));
         };
-        if sections.annotation("x-first-death-queue").is_none() {
+        // A client may send a dead letter again with its summary and without its record. That is a new message.
+        let has_died = sections.annotation(DEATHS).or(sections.annotation(REDRIVES)).is_some();
+        if !has_died || sections.annotation("x-first-death-queue").is_none() {
             summarise(["x-first-death-queue", "x-first-death-reason", "x-first-death-exchange"]);
         }
         summarise(["x-last-death-queue", "x-last-death-reason", "x-last-death-exchange"]);
@@ -69,18 +76,18 @@ impl Death<'_> {
 
         let (mut out, mut rest) = (Vec::new(), message);
         if let Some(section) = Section::first(message).filter(|section| section.kind == Kind::Header) {
-            Header { ttl_ms: None, first_acquirer: false, delivery_count: 0, ..header }.write(&mut out);
+            Header::write_for_letter(Header::stated_durable(message), Header::stated_priority(message), &mut out);
             rest = section.rest;
         }
         out.extend(annotated(rest, symbol_map(annotations).as_bytes()));
-        out
+        if annotated_ttl_ms.is_some() { without_ttl(&out) } else { out }
     }
 
     fn repeats(&self, earlier: &Entries) -> bool {
         text(earlier, "queue") == Some(self.queue) && text(earlier, "reason") == Some(self.reason)
     }
 
-    fn entry(&self, earlier: Option<&Entries>, ttl_ms: Option<u32>, subscriber: Option<&str>) -> Encoded {
+    fn entry(&self, earlier: Option<&Entries>, ttl: Option<Encoded>, subscriber: Option<&str>) -> Encoded {
         let before = |key| earlier.and_then(|earlier| earlier.clone().get(key));
         let now = i64::try_from(self.unix_ms).unwrap_or(i64::MAX);
         let mut fields = vec![
@@ -95,12 +102,30 @@ impl Death<'_> {
             fields.extend([("condition", Encoded::string(condition)), ("description", Encoded::string(description))]);
         }
         if let Some((came, _)) = self.exchange_routes {
-            fields.push(("exchange", Encoded::string(came.exchange)));
-            fields.push(("routing-keys", Encoded::string_array(&[came.key])));
-            fields.extend(ttl_ms.map(|ttl_ms| ("ttl", Encoded::uint(ttl_ms))));
+            // A repeat keeps the first route, as in RabbitMQ, so a retry loop still tells where the message came from.
+            let route =
+                [("exchange", Encoded::string(came.exchange)), ("routing-keys", Encoded::string_array(&[came.key]))];
+            fields.extend(route.map(|(key, now)| (key, before(key).map_or(now, Value::to_encoded))));
         }
+        fields.extend(ttl.or_else(|| before("ttl").map(Value::to_encoded)).map(|ttl| ("ttl", ttl)));
         symbol_map(fields)
     }
+}
+
+/// The message without its annotation `x-opt-ttl`.
+fn without_ttl(message: &[u8]) -> Vec<u8> {
+    let (mut out, mut rest) = (Vec::with_capacity(message.len()), message);
+    while let Some(section) = Section::first(rest) {
+        if section.kind == Kind::MessageAnnotations {
+            out.descriptor(Kind::MessageAnnotations);
+            out.map(section.contents.as_map().unwrap_or_default().filter(|(key, _)| key.as_text() != Some(TTL)));
+        } else {
+            out.extend_from_slice(&rest[..rest.len() - section.rest.len()]);
+        }
+        rest = section.rest;
+    }
+    out.extend_from_slice(rest);
+    out
 }
 
 /// Whether sending a dead letter to `queue` would close a loop that runs with no consumer involved: the message was
@@ -155,7 +180,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::message::validate;
+    use crate::message::{Envelope, validate};
 
     const BARE: &[u8] = b"\x00\x53\x73\xc0\x04\x01\xa1\x01i\x00\x53\x75\xa0\x02hi";
 
@@ -182,6 +207,30 @@ mod tests {
         assert_eq!(Sections::new(&dead).header(), Header { durable: true, priority: 7, ..Header::default() });
         let annotations = Section::all(&dead).nth(1).unwrap();
         assert_eq!((annotations.contents.check(), annotations.rest), (Ok(()), BARE));
+    }
+
+    #[test]
+    fn an_annotated_ttl_moves_into_the_record_and_outlasts_a_repeat() {
+        for ttl_ms in [0, 1 << 40] {
+            let message = annotated(BARE, symbol_map([(TTL, Encoded::ulong(ttl_ms))]).as_bytes());
+            assert_eq!(Envelope::read(&message).ttl_ms(), Some(ttl_ms));
+            let once = die(&message, "a", "rejected", 1);
+            for dead in [die(&once, "a", "rejected", 2), once] {
+                assert_eq!((Envelope::read(&dead).ttl_ms(), validate(&dead)), (None, Ok(())));
+                let recorded = deaths(&Sections::new(&dead)).next().unwrap().get("ttl").and_then(Value::as_u64);
+                assert_eq!((recorded, dead.ends_with(BARE)), (Some(ttl_ms), true));
+            }
+        }
+    }
+
+    #[test]
+    fn a_death_gives_no_priority_to_a_message_that_had_none() {
+        for priority in [None, Some(0), Some(4)] {
+            let mut message = Vec::new();
+            Header::write_for_letter(Some(true), priority, &mut message);
+            message.extend(BARE);
+            assert_eq!(Header::stated_priority(&die(&message, "a", "expired", 1)), priority);
+        }
     }
 
     #[test]

@@ -2,9 +2,12 @@
 
 use bytes::Bytes;
 
-use super::{Header, KeyFields, Section, merge_annotations};
+use super::{Header, KeyFields, Section, hidden, merge_annotations};
 use crate::value::Kind;
 use crate::{Encoded, Value};
+
+/// The annotation for a TTL that the header cannot hold: 0, which there means none, or more than 32 bits of milliseconds.
+pub(super) const TTL: &str = "x-opt-ttl";
 
 /// Read in one pass, since every message pays for it. Whatever is malformed reads as absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,9 +17,11 @@ pub struct Envelope<'a> {
     pub due_unix_ms: Option<u64>,
     /// From `x-opt-delivery-delay`.
     pub delay_ms: Option<u64>,
+    /// From `x-opt-ttl`.
+    pub annotated_ttl_ms: Option<u64>,
     /// A delivery time or delay is present, but is not an integer or a timestamp.
     pub has_unreadable_time: bool,
-    /// `x-cc`, of whatever type.
+    /// `x-cc`, or [`hidden::EXTRA_KEYS`] in its place, of whatever type.
     pub extra_keys: Option<Value<'a>>,
     /// From `x-opt-jms-dest`.
     pub jms_destination: Option<i64>,
@@ -34,16 +39,27 @@ impl<'a> Envelope<'a> {
     pub fn read(message: &'a [u8]) -> Self {
         let (header, mut unread) = Header::split(message).unwrap_or((Header::default(), message));
         let mut envelope = Self { header, ..Self::default() };
+        let mut delivery_annotations = None;
         while let Some(Section { kind, contents, rest }) = Section::first(unread) {
             unread = rest;
             match kind {
+                Kind::DeliveryAnnotations => delivery_annotations = Some(contents),
                 Kind::MessageAnnotations => envelope.read_annotations(contents),
                 Kind::Properties => envelope.read_properties(contents),
                 Kind::ApplicationProperties => envelope.has_key |= contents.as_map().unwrap_or_default().any(is_key),
                 _ => {}
             }
         }
+        if let Some(keys) = delivery_annotations.and_then(|map| hidden::get(map, hidden::EXTRA_KEYS)) {
+            envelope.extra_keys = Some(keys);
+        }
         envelope
+    }
+
+    /// The message's own TTL. Several clients send a header's TTL of 0 for none, so only the annotation can say 0.
+    #[inline]
+    pub fn ttl_ms(&self) -> Option<u64> {
+        self.annotated_ttl_ms.or(self.header.ttl_ms.filter(|&ttl_ms| ttl_ms > 0).map(u64::from))
     }
 
     /// When the message should be delivered, if that is not at once. A delivery time takes precedence over a delay.
@@ -62,6 +78,7 @@ impl<'a> Envelope<'a> {
                 Some(b"x-opt-delivery-delay") => {
                     self.delay_ms = value.as_i64().filter(|&delay_ms| delay_ms > 0).map(i64::unsigned_abs)
                 }
+                Some(key) if key == TTL.as_bytes() => self.annotated_ttl_ms = value.as_u64(),
                 Some(b"x-cc") => self.extra_keys = Some(value).filter(|value| !value.is_null()),
                 Some(b"x-opt-jms-dest") => self.jms_destination = value.as_i64(),
                 _ => {}

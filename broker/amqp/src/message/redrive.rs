@@ -1,12 +1,10 @@
 //! Redrive: turns a dead letter back into a message.
 
-use super::death::{DEATHS, SUBSCRIBER, deaths, text};
+use super::death::{DEATHS, REDRIVES, SUBSCRIBER, deaths, text};
 use super::{ExchangeRoute, Section, Sections, annotated};
 use crate::value::Kind;
 use crate::value::write::Write;
 use crate::{Data, Encoded, Value};
-
-const REDRIVES: &str = "x-opt-redrive-count";
 
 /// A dead letter's record of its latest death. A client may have forged it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
