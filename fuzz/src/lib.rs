@@ -3,6 +3,7 @@
 mod application;
 pub mod engine;
 pub mod frames;
+pub mod frames091;
 pub mod recovery;
 pub mod selectors;
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 
-use super::{engine, frames, recovery, selectors};
+use super::{engine, frames, frames091, recovery, selectors};
 
 fn try_variations(seeds: Vec<Vec<u8>>, count: u64, check: fn(&[u8])) {
     seeds.iter().for_each(|seed| check(seed));
@@ -25,6 +25,11 @@ fn try_variations(seeds: Vec<Vec<u8>>, count: u64, check: fn(&[u8])) {
 #[test]
 fn damaged_frames_get_a_well_formed_answer_however_they_are_cut() {
     try_variations(frames::seeds(), 10_000, frames::check);
+}
+
+#[test]
+fn damaged_amqp_0_9_1_frames_get_a_well_formed_answer_however_they_are_cut() {
+    try_variations(frames091::seeds(), 20_000, frames091::check);
 }
 
 #[test]
