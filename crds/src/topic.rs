@@ -67,6 +67,9 @@ struct Exchange {
     /// With ConsistentHash, the field of the message's properties to hash in place of the routing key.
     #[schemars(with = "Option<String>", extend("enum" = ["MessageId", "CorrelationId", "CreationTime"]))]
     hash_property: Option<model::HashProperty>,
+    /// True holds each message that is sent to the address back for the milliseconds in its header x-delay, as
+    /// RabbitMQ's x-delayed-message exchange does. The default is false.
+    delayed: Option<bool>,
 }
 
 impl TopicSpec {
@@ -100,22 +103,24 @@ impl TopicSpec {
 
 impl Exchange {
     fn into_model(self) -> Result<model::ExchangeSpec, Invalid> {
-        let Self { type_, internal, alternate, hash_header, hash_property } = self;
+        let Self { type_, internal, alternate, hash_header, hash_property, delayed } = self;
         if hash_header.is_some() && hash_property.is_some() {
             return Err(Invalid::new("spec.exchange.hashProperty", TWO_HASH_INPUTS));
         }
         let hash = hash_header.map(model::HashInput::Header).or(hash_property.map(model::HashInput::Property));
-        Ok(model::ExchangeSpec { r#type: type_, internal: internal.unwrap_or_default(), alternate, hash })
+        let [internal, delayed] = [internal, delayed].map(Option::unwrap_or_default);
+        Ok(model::ExchangeSpec { r#type: type_, internal, alternate, hash, delayed })
     }
 }
 
 impl From<model::ExchangeSpec> for Exchange {
-    fn from(model::ExchangeSpec { r#type, internal, alternate, hash }: model::ExchangeSpec) -> Self {
+    fn from(model::ExchangeSpec { r#type, internal, alternate, hash, delayed }: model::ExchangeSpec) -> Self {
         let (hash_header, hash_property) = match hash {
             Some(model::HashInput::Header(name)) => (Some(name), None),
             Some(model::HashInput::Property(property)) => (None, Some(property)),
             None => (None, None),
         };
-        Self { type_: r#type, internal: unless_default(internal), alternate, hash_header, hash_property }
+        let [internal, delayed] = [internal, delayed].map(unless_default);
+        Self { type_: r#type, internal, alternate, hash_header, hash_property, delayed }
     }
 }

@@ -12,5 +12,3 @@ pub const MAX_MANAGEMENT_LINKS: usize = 16;
 /// The requests that one of them may have unanswered, and the size of each.
 pub const MANAGEMENT_CREDIT: u32 = 8;
 pub const MAX_MANAGEMENT_REQUEST_BYTES: u64 = 32 << 10;
-/// The encoded arguments of a queue or a binding.
-pub const MAX_ARGUMENT_BYTES: usize = 4096;

@@ -62,7 +62,8 @@ pub async fn declare(
 
 fn fault_of(resource: &Resource, settings: &BrokerSettings, version: ClusterVersion) -> Option<String> {
     let own_namespace = &settings.namespace;
-    if let Some(setting) = resource.spec.setting_beyond(version) {
+    let has_long_name = version.is_first() && moorline_routing::has_long_name(&resource.spec);
+    if let Some(setting) = resource.spec.setting_beyond(version).or(has_long_name.then_some("a name of this length")) {
         return Some(format!("{setting} needs a newer cluster version than {version}: finish the upgrade first"));
     }
     match (moorline_routing::validate(resource), &resource.spec) {

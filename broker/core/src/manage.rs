@@ -6,9 +6,9 @@ use moorline_metadata::{
     Exchange, ExchangeBinding, Identity, Need, Profile, QueueRecord, check_not_exclusive, check_version,
     existing_queue, find_exchange, find_queue, no_such_queue, temporary,
 };
+use moorline_model::Error;
 use moorline_model::admin::QueueLive;
 use moorline_model::audit::{Action, Outcome};
-use moorline_model::{Error, ExchangeSpec};
 use moorline_registry::{Manage, Management, QueueDefinition};
 use moorline_routing::{BindingDestination, TEMPORARY_QUEUE_PREFIX, own_queue_name};
 use moorline_runtime::random_name;
@@ -32,11 +32,15 @@ impl Requester {
         let (action, object) = match &change {
             Management::PutQueue { name, .. } => (Action::Create, format!("queue {name}")),
             Management::PutExchange { name, .. } => (Action::Create, format!("topic {name}")),
-            Management::DeleteQueue { name } => (Action::Delete, format!("queue {name}")),
-            Management::DeleteExchange { name } => (Action::Delete, format!("topic {name}")),
-            Management::Bind { queue, .. } | Management::Unbind { queue, .. } => {
-                (Action::Update, format!("queue {queue}"))
+            Management::DeleteQueue { name } | Management::DeleteUnusedQueue { name } => {
+                (Action::Delete, format!("queue {name}"))
             }
+            Management::DeleteExchange { name } | Management::DeleteUnusedExchange { name } => {
+                (Action::Delete, format!("topic {name}"))
+            }
+            Management::Bind { queue, .. }
+            | Management::Unbind { queue, .. }
+            | Management::RenewQueue { name: queue } => (Action::Update, format!("queue {queue}")),
             Management::BindExchange { exchange, .. } | Management::UnbindExchange { exchange, .. } => {
                 (Action::Update, format!("topic {exchange}"))
             }
@@ -54,15 +58,32 @@ impl Requester {
         check_version(self.broker.node.cluster.version(), what)
     }
 
-    /// Returns the queue's name, which the broker chooses if `name` is empty, and whether the queue is new.
-    pub async fn put_queue(&self, mut name: String, mut definition: QueueDefinition) -> Result<(String, bool), Error> {
+    /// Returns the queue's name, which the broker chooses if `name` is empty, and whether the queue is new. The
+    /// arguments that are `ignored` are logged for a new one.
+    pub async fn put_queue(
+        &self,
+        mut name: String,
+        mut definition: QueueDefinition,
+        ignored: &[&str],
+    ) -> Result<(String, bool), Error> {
         self.check_version(definition.asked.setting_of_second_version())?;
         if name.is_empty() {
             (name, definition.server_named) = (format!("amq.gen-{}", random_name()), true);
         }
         let created =
             self.change(Management::PutQueue { name: name.clone(), definition: Box::new(definition) }).await?;
+        if created && !ignored.is_empty() {
+            tracing::warn!(namespace = self.client.namespace, queue = ?name, ?ignored, "some arguments have no effect");
+        }
         Ok((name, created))
+    }
+
+    /// Puts off the end of a queue that expires when it is not used.
+    pub async fn renew_queue(&self, record: &QueueRecord) -> Result<(), Error> {
+        match record.lifetime().expires_ms {
+            Some(_) => self.change(Management::RenewQueue { name: record.key.name.to_string() }).await.map(drop),
+            None => Ok(()),
+        }
     }
 
     pub async fn describe_queue(&self, name: &str) -> Result<(Arc<QueueRecord>, QueueLive), Error> {
@@ -74,16 +95,16 @@ impl Requester {
         Ok((record, live))
     }
 
-    /// Whoever may consume the messages may throw them away. The dead letters are their target's. Returns what the
-    /// queue held before.
-    pub async fn purge_queue(&self, name: &str) -> Result<QueueLive, Error> {
+    /// Whoever may consume the messages may throw them away. The dead letters are their target's. Returns how many
+    /// were ready.
+    pub async fn purge_queue(&self, name: &str) -> Result<u64, Error> {
         let (node, entry) = (&self.broker.node, self.audit(Action::Purge, format!("queue {name}")));
         let purged = async {
             self.profile.check(&Need::ConsumeQueue(name.to_owned()))?;
             let record = existing_queue(&node.table.read(), &self.profile, name)?;
             check_not_exclusive(&record, &self.client)?;
             flush_letters(node, vec![record.clone()]).await;
-            let before = self.live(&record).await?;
+            let before = self.ready_messages(record.id).await?;
             purge(node, &record, false, &entry).await.map(|()| before)
         };
         let purged = purged.await;
@@ -91,25 +112,30 @@ impl Requester {
         purged
     }
 
-    /// Returns what the queue held, if it existed.
-    pub async fn delete_queue(&self, name: String) -> Result<Option<QueueLive>, Error> {
+    /// Returns how many messages were ready. With `if_unused`, a queue that has consumers is a conflict.
+    pub async fn delete_queue(&self, name: String, if_unused: bool) -> Result<u64, Error> {
         let record = find_queue(&self.broker.node.table.read(), &self.profile, &name)?;
         flush_letters(&self.broker.node, record.iter().cloned().collect()).await;
         let before = match record {
-            Some(record) => self.live(&record).await.ok(),
-            None => None,
+            Some(record) => self.ready_messages(record.id).await.unwrap_or(0),
+            None => 0,
         };
-        self.change(Management::DeleteQueue { name }).await.map(|_| before)
+        let delete = if if_unused { Management::DeleteUnusedQueue { name } } else { Management::DeleteQueue { name } };
+        self.change(delete).await.map(|_| before)
     }
 
-    /// Returns whether anything changed.
-    pub async fn put_exchange(&self, name: String, spec: ExchangeSpec, auto_delete: bool) -> Result<bool, Error> {
+    /// The arguments that are `ignored` are logged, if anything changes.
+    pub async fn put_exchange(&self, name: String, mut exchange: Exchange, ignored: &[&str]) -> Result<(), Error> {
         // An exchange that exists is compared with what a coordinator of any version can read.
-        if spec.r#type.has_weights() || self.broker.node.table.read().topic(&self.client.namespace, &name).is_none() {
-            self.check_version(spec.setting_of_second_version())?;
+        let is_unreadable = exchange.kind.has_weights() || exchange.delayed;
+        if is_unreadable || self.broker.node.table.read().topic(&self.client.namespace, &name).is_none() {
+            self.check_version(exchange.spec().setting_of_second_version())?;
         }
-        let exchange = Exchange { auto_delete, profile: self.profile.name.clone(), ..spec.into() };
-        self.change(Management::PutExchange { name, exchange }).await
+        exchange.profile.clone_from(&self.profile.name);
+        if self.change(Management::PutExchange { name: name.clone(), exchange }).await? && !ignored.is_empty() {
+            tracing::warn!(namespace = self.client.namespace, exchange = ?name, ?ignored, "some arguments have no effect");
+        }
+        Ok(())
     }
 
     /// Those from the exchange to the destination that have this key.
@@ -141,7 +167,7 @@ impl Requester {
     }
 
     /// A responder asks for its requester's queue, to learn whether a reply is still wanted.
-    async fn reply_queue(&self, name: &str) -> Result<Arc<QueueRecord>, Error> {
+    pub async fn reply_queue(&self, name: &str) -> Result<Arc<QueueRecord>, Error> {
         if self.broker.node.table.read().queue(&self.client.namespace, name).is_none() {
             self.broker.node.catch_up().await?;
         }

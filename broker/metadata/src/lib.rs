@@ -23,8 +23,8 @@ pub use destination::{
 };
 pub use identity::Identity;
 pub use lookup::{
-    check_not_exclusive, check_version, exchange_kind, existing_queue, find_exchange, find_queue, no_such_queue,
-    validate_queue, validate_request,
+    check_name_length, check_not_exclusive, check_version, exchange_kind, existing_queue, find_exchange, find_queue,
+    no_such_queue, validate_queue, validate_request,
 };
 pub use route::{Hop, Progress, Route, extra_keys};
 pub use routing_table::{Compiled, Consequences, Namespace, QueueEntry, Revision, RoutingTable, definition_bytes};

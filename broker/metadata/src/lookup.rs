@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use moorline_model::{ClusterVersion, Error, ExchangeKind, Policy, QueueSpec, Spec, TopicSpec};
+use moorline_routing::limits::MAX_FIRST_VERSION_NAME_BYTES;
 use moorline_routing::rabbitmq::built_in_kind;
 use moorline_routing::validate_spec;
 
@@ -77,6 +78,10 @@ pub fn validate_request(spec: &Spec) -> Result<(), Error> {
         "address" | "topic" => Error::invalid(format!("bad name: {}", fault.message)),
         setting => Error::conflict(format!("the argument for the setting {setting}: {}", fault.message)),
     })
+}
+
+pub fn check_name_length(version: ClusterVersion, name: &str) -> Result<(), Error> {
+    check_version(version, (name.len() > MAX_FIRST_VERSION_NAME_BYTES).then_some("a name of this length"))
 }
 
 /// Refuses `what`, if there is any, until every pod can store it.

@@ -184,13 +184,17 @@ pub struct ExchangeSpec {
     /// What a `ConsistentHash` exchange hashes in place of the key. Since version 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hash: Option<HashInput>,
+    /// A message sent to it is delivered only after the milliseconds in its header `x-delay`. Since version 2.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub delayed: bool,
 }
 
 impl ExchangeSpec {
     /// The name of a setting here that needs cluster version 2, if there is one.
     pub fn setting_of_second_version(&self) -> Option<&'static str> {
         let alternate = self.alternate.as_ref().map(|_| "exchange.alternate");
-        alternate.or(self.r#type.has_weights().then_some("this exchange.type"))
+        let delayed = self.delayed.then_some("exchange.delayed");
+        alternate.or(delayed).or(self.r#type.has_weights().then_some("this exchange.type"))
     }
 }
 

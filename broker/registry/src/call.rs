@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use moorline_metadata::{Exchange, ExchangeBinding, Identity, Lifetime, Managed, Storage, TopologyCommand};
+use moorline_metadata::{Exchange, ExchangeBinding, Identity, TopologyCommand};
 use moorline_model::admin::{Changes, LinkView, Refusal};
 use moorline_model::audit::Caller;
-use moorline_model::{Error, LinkId, Manager, Policy, QueueId, ResourceKey, ScopeId};
+use moorline_model::{Error, LinkId, Manager, QueueId, ResourceKey, ScopeId};
 use moorline_queue::StreamId;
 use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::attach_request::{AttachRequest, Attached};
+use crate::definition::QueueDefinition;
 use crate::holdings::{Claim, LinkKey};
 use crate::protocol::{Kind, decode, encode};
 
@@ -123,21 +124,11 @@ pub enum Management {
     // Since version 2.
     BindExchange { exchange: String, binding: ExchangeBinding },
     UnbindExchange { exchange: String, binding: ExchangeBinding },
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct QueueDefinition {
-    pub asked: Policy,
-    pub managed: Managed,
-    pub durable: bool,
-    /// The broker chose its name.
-    pub server_named: bool,
-}
-
-impl QueueDefinition {
-    pub fn lifetime(&self) -> Lifetime {
-        self.managed.lifetime(if self.durable { Storage::Durable } else { Storage::Transient })
-    }
+    // Counts as a use of the queue, for `x-expires`.
+    RenewQueue { name: String },
+    // These are refused as a conflict if the queue has consumers, or the exchange has bindings from it.
+    DeleteUnusedQueue { name: String },
+    DeleteUnusedExchange { name: String },
 }
 
 /// Puts resources in force, and takes others out of it.

@@ -13,7 +13,9 @@ mod attach_request;
 mod call;
 mod decide;
 mod declare;
+mod definition;
 mod effect;
+mod equivalence;
 mod holdings;
 mod ledger;
 pub mod limits;
@@ -36,10 +38,12 @@ pub use attach_request::{
 };
 pub use call::{
     Call, CatchUp, Change, CountConsumers, CountLink, CreateOnPublish, Declare, Delete, EncodedAttach, EndScope, Join,
-    Leave, ListClients, ListLinks, MakeDeadMessageQueue, Manage, Management, QueueDefinition, Release, Resize,
+    Leave, ListClients, ListLinks, MakeDeadMessageQueue, Manage, Management, Release, Resize,
 };
 pub use declare::{commands_for, refuse_excess};
+pub use definition::{QueueDefinition, QueueProperties};
 pub use effect::{Depths, Done, Effect, Input, Now, TaskId, Work};
+pub use equivalence::{Detail, Difference, EXCLUSIVE, exchange_difference, queue_difference};
 pub use holdings::{Anchor, Claim, Sharing};
 pub use pod_client::PodClient;
 pub use protocol::{

@@ -37,6 +37,6 @@ pub use message::{Exceeded, Message};
 pub use moorline_xpath::panic_is_contained;
 pub use pattern::{Pattern, validate_topic};
 pub use rights::{Rights, RightsError};
-pub use validate::{Invalid, rules, validate, validate_policy, validate_spec};
+pub use validate::{Invalid, has_long_name, is_queue_name, rules, validate, validate_policy, validate_spec};
 
 pub use selector::keys_of;

@@ -4,7 +4,11 @@
 pub use moorline_xpath::limits::*;
 
 /// A queue's name, a topic or a topic pattern.
-pub const MAX_NAME_BYTES: usize = 250;
+pub const MAX_NAME_BYTES: usize = 255;
+/// The same, as pods of cluster version 1 have it.
+pub const MAX_FIRST_VERSION_NAME_BYTES: usize = 250;
+/// The encoded arguments of a queue or a binding.
+pub const MAX_ARGUMENT_BYTES: usize = 4096;
 pub const MAX_TOPIC_LEVELS: usize = 128;
 /// The `KEY` of `/exchanges/X/KEY`, as in RabbitMQ.
 pub const MAX_KEY_BYTES: usize = 255;

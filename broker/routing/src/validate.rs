@@ -12,10 +12,10 @@ use moorline_model::{
 
 pub use self::policy::validate_policy;
 use self::policy::{at_least_one, message_size};
-use crate::address::{RESERVED_PREFIX, TEMPORARY_TOPIC_PREFIX, validate_name};
+use crate::address::{RESERVED_PREFIX, TEMPORARY_TOPIC_PREFIX, split_prefix, validate_name};
 use crate::limits::{
-    MAX_ALLOWED_NAMESPACES, MAX_CLAIM_BYTES, MAX_CLAIMS, MAX_COMMON_NAME_BYTES, MAX_KEY_BYTES, MAX_NAMESPACE_BYTES,
-    MAX_RESOURCE_NAME_BYTES, MAX_SUBSCRIPTIONS_PER_QUEUE, MAX_WEIGHT,
+    MAX_ALLOWED_NAMESPACES, MAX_CLAIM_BYTES, MAX_CLAIMS, MAX_COMMON_NAME_BYTES, MAX_FIRST_VERSION_NAME_BYTES,
+    MAX_KEY_BYTES, MAX_NAMESPACE_BYTES, MAX_RESOURCE_NAME_BYTES, MAX_SUBSCRIPTIONS_PER_QUEUE, MAX_WEIGHT,
 };
 use crate::rabbitmq::built_in_kind;
 use crate::{Address, AddressKind, Filter, Pattern, Rights, RightsError, Side};
@@ -61,6 +61,22 @@ pub fn validate_spec(spec: &Spec) -> Result<(), Invalid> {
         Spec::TopicEndpoint(spec) => topic_endpoint(spec),
         Spec::ClientProfile(spec) => profile(spec),
     }
+}
+
+pub fn is_queue_name(name: &str) -> bool {
+    address("", name).is_ok() && !BUILT_IN_TOPICS.contains(&name)
+}
+
+/// Whether it has a name or a pattern that is too long for pods of cluster version 1.
+pub fn has_long_name(spec: &Spec) -> bool {
+    let (names, subscriptions): (Vec<_>, &[_]) = match spec {
+        Spec::Queue(spec) => (vec![&spec.address], &spec.subscriptions),
+        Spec::Topic(spec) => (vec![&spec.address, &spec.topic], &spec.subscriptions),
+        Spec::TopicEndpoint(spec) => (spec.topic.iter().chain([&spec.link_name]).collect(), &[]),
+        Spec::ClientProfile(spec) => (spec.publish.iter().chain(&spec.consume).collect(), &[]),
+    };
+    let mut names = names.into_iter().chain(subscriptions.iter().map(|rule| &rule.topic));
+    names.any(|name| split_prefix(name).1.len() > MAX_FIRST_VERSION_NAME_BYTES)
 }
 
 fn identifier(field: &str, text: &str, max_bytes: usize) -> Checked {
@@ -146,6 +162,8 @@ fn exchange(own_address: &str, spec: &ExchangeSpec) -> Checked {
     if let Some(kind) = built_in_kind(own_address).filter(|&kind| kind != spec.r#type) {
         return Err(invalid("spec.exchange.type", format_args!("must be {kind:?}, as this is a built-in Topic")));
     }
+    let is_built_in = built_in_kind(own_address).is_some();
+    require(!(spec.delayed && is_built_in), "spec.exchange.delayed", "a built-in Topic delays nothing: omit it")?;
     // The empty name is the default exchange.
     spec.alternate
         .iter()

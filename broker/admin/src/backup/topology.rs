@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use moorline_core::{Broker, declare};
 use moorline_metadata::{
-    Admission, Exchange, ExchangeBinding, Holder, QueueKey, QueueRecord, TopicRecord, TopologyCommand, queue_key,
+    Admission, Exchange, ExchangeBinding, Holder, QueueKey, QueueRecord, TopicRecord, TopologyCommand,
+    check_name_length, queue_key,
 };
 use moorline_model::admin::{Changes, Listed, Quotas};
 use moorline_model::backup::Restored;
@@ -153,7 +154,8 @@ fn restoring(
     record: TopicRecord,
     version: ClusterVersion,
 ) -> Result<Vec<TopologyCommand>, String> {
-    let is_newer = record.exchange.as_ref().is_some_and(|it| it.spec().setting_of_second_version().is_some());
+    let is_newer = |it: &Exchange| it.is_from_amqp091() || it.spec().setting_of_second_version().is_some();
+    let is_newer = record.exchange.as_ref().is_some_and(is_newer) || check_name_length(version, &record.topic).is_err();
     if version < ClusterVersion::SECOND && (is_newer || !record.bindings.is_empty()) {
         return Err(format!("the exchange {namespace}/{address}: it needs a newer cluster version than {version}"));
     }
@@ -176,7 +178,9 @@ fn fit_for(mut record: QueueRecord, version: ClusterVersion) -> Result<QueueReco
         }
         Holder::Client(made) => vec![&made.topic_policy, &made.template, &made.asked],
     };
-    let is_newer = policies.iter().any(|policy| policy.setting_of_second_version().is_some());
+    let is_newer = policies.iter().any(|policy| policy.setting_of_second_version().is_some())
+        || record.managed().is_some_and(|managed| managed.amqp091)
+        || record.subscriptions.iter().any(|rule| check_name_length(version, &rule.topic).is_err());
     let has_weight = record.subscriptions.iter().any(|rule| rule.weight.is_some());
     if version < ClusterVersion::SECOND && (is_newer || has_weight || record.has_ended()) {
         return Err(format!("{}: it needs a newer cluster version than {version}", name_of(&record.key)));

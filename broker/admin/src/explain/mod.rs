@@ -17,6 +17,7 @@ use moorline_metadata::{
 use moorline_model::admin::{Alarm, Explain, Explanation, Lack, Miss, PassedOn, Verdict};
 use moorline_model::{DEAD_MESSAGE_QUEUE, Error, QueueId};
 use moorline_queue::StreamId;
+use moorline_routing::rabbitmq::delay_ms;
 use moorline_routing::{Address, Message, Side};
 
 use self::reasons::{Publication, held_back, obstacle};
@@ -160,9 +161,11 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
     let (withheld, deadline) = (&withheld(broker, namespace), Instant::now() + DIAGNOSIS_TIME);
     let on = |hop: &Hop| Publication { namespace, topic: hop.topic.clone(), message: &message, withheld, deadline };
     let publications: Vec<_> = hops.iter().map(on).collect();
+    let delay = hops[0].delays().then(|| delay_ms(bytes)).flatten();
+    let delay = delay.map(|ms| format!("; its x-delay holds it back for {ms} ms")).unwrap_or_default();
     for record in records {
         if let Some(&hop) = routed.get(&record.id) {
-            reached.push((record.clone(), publications[hop].why_reached(&record)));
+            reached.push((record.clone(), publications[hop].why_reached(&record) + &delay));
         } else {
             let misses = publications.iter().take(EXPLAINED_HOPS).filter_map(|it| it.why_missed(&record));
             let nearest = misses.min_by_key(|(miss, _)| *miss);

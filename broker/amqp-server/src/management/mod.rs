@@ -1,27 +1,23 @@
 //! RabbitMQ's management link: queues, exchanges and bindings, as requests in the manner of HTTP.
 
-mod arguments;
 mod links;
 mod reply;
 
-use bytes::Bytes;
 use moorline_amqp::message::Body;
 use moorline_amqp::{Encoded, Sections, Value};
 use moorline_core::{Requester, Session};
-use moorline_metadata::ExchangeBinding;
+use moorline_metadata::{Exchange, ExchangeBinding};
 use moorline_model::Error;
 use moorline_model::admin::QueueLive;
 use moorline_net::source_of;
-use moorline_registry::Management;
+use moorline_registry::{Management, QueueDefinition, QueueProperties};
 use moorline_routing::limits::MAX_KEY_BYTES;
-use moorline_routing::rabbitmq::{EXCHANGE_TYPES, Fields, QUEUE_TYPE, exchange_spec};
+use moorline_routing::rabbitmq::{Fields, QUEUE_TYPE, exchange_spec};
 use moorline_routing::{BindingDestination, BindingPath, ManagementPath};
 use ring::digest::{SHA256, digest};
 
-use self::arguments::read_queue;
 pub(crate) use self::links::ManagementLinks;
 use self::reply::Reply;
-use crate::limits::MAX_ARGUMENT_BYTES;
 use crate::peer::Peer;
 
 const TOKENS_PATH: &str = "/auth/tokens";
@@ -65,9 +61,9 @@ async fn perform(requester: &Requester, request: &[u8]) -> Result<Reply, Error> 
     let change = match (method, ManagementPath::parse(path).map_err(Error::invalid)?) {
         ("GET", ManagementPath::Queue(name)) => return describe_queue(requester, &name).await.map(Reply::ok),
         ("PUT", ManagementPath::Queue(name)) => return put_queue(requester, name, &body()?).await,
-        ("DELETE", ManagementPath::Queue(name)) => return requester.delete_queue(name).await.map(message_count),
+        ("DELETE", ManagementPath::Queue(name)) => return requester.delete_queue(name, false).await.map(message_count),
         ("DELETE", ManagementPath::Messages(name)) => {
-            return requester.purge_queue(&name).await.map(Some).map(message_count);
+            return requester.purge_queue(&name).await.map(message_count);
         }
         ("PUT", ManagementPath::Exchange(name)) => return put_exchange(requester, name, &body()?).await,
         ("DELETE", ManagementPath::Exchange(name)) => Management::DeleteExchange { name },
@@ -89,11 +85,17 @@ async fn perform(requester: &Requester, request: &[u8]) -> Result<Reply, Error> 
 }
 
 async fn put_queue(requester: &Requester, name: String, body: &Fields<'_>) -> Result<Reply, Error> {
-    let (definition, ignored) = read_queue(&name, body, requester.client.stream)?;
-    let (name, created) = requester.put_queue(name, definition).await?;
-    if created && !ignored.is_empty() {
-        tracing::warn!(namespace = requester.client.namespace, queue = ?name, ?ignored, "some arguments have no effect");
+    let properties = QueueProperties {
+        durable: body.flag("durable")?.unwrap_or(true),
+        auto_delete: body.flag("auto_delete")? == Some(true),
+        owner: (body.flag("exclusive")? == Some(true)).then_some(requester.client.stream),
+        amqp091: false,
+    };
+    let (definition, ignored) = QueueDefinition::read(&name, properties, body.arguments()?)?;
+    if definition.managed.quorum && (properties.auto_delete || !definition.durable) {
+        return Err(Error::invalid("a quorum queue is durable, and neither exclusive nor auto-delete"));
     }
+    let (name, created) = requester.put_queue(name, definition, &ignored).await?;
     describe_queue(requester, &name).await.map(if created { Reply::created } else { Reply::ok })
 }
 
@@ -124,19 +126,16 @@ fn ready(live: &QueueLive) -> u64 {
     live.messages.saturating_sub(live.unacknowledged)
 }
 
-fn message_count(before: Option<QueueLive>) -> Reply {
-    Reply::ok(map([("message_count", Encoded::ulong(before.as_ref().map_or(0, ready)))]))
+fn message_count(ready: u64) -> Reply {
+    Reply::ok(map([("message_count", Encoded::ulong(ready))]))
 }
 
 /// Every exchange is durable, as in RabbitMQ since it keeps its topology in a Raft log.
 async fn put_exchange(requester: &Requester, name: String, body: &Fields<'_>) -> Result<Reply, Error> {
-    let (kind, arguments) = (body.choice("type", &EXCHANGE_TYPES)?.unwrap_or_default(), body.arguments()?);
+    let (kind, arguments) = (body.text("type")?.unwrap_or("direct"), body.arguments()?);
     let (spec, ignored) = exchange_spec(kind, body.flag("internal")? == Some(true), &arguments)?;
-    if requester.put_exchange(name.clone(), spec, body.flag("auto_delete")? == Some(true)).await? && !ignored.is_empty()
-    {
-        tracing::warn!(namespace = requester.client.namespace, exchange = ?name, ?ignored, "some arguments have no effect");
-    }
-    Ok(Reply::DONE)
+    let exchange = Exchange { auto_delete: body.flag("auto_delete")? == Some(true), ..spec.into() };
+    requester.put_exchange(name, exchange, &ignored).await.map(|()| Reply::DONE)
 }
 
 fn read_binding(requester: &Requester, body: &Fields) -> Result<Management, Error> {
@@ -147,7 +146,7 @@ fn read_binding(requester: &Requester, body: &Fields) -> Result<Management, Erro
     let binding = ExchangeBinding {
         exchange: body.required_text("source")?.to_owned(),
         key: key.to_owned(),
-        arguments: stored(&body.arguments()?)?,
+        arguments: body.arguments()?.to_stored()?.into(),
         profile: requester.profile.name.clone(),
     };
     if let Some(exchange) = body.text("destination_exchange")? {
@@ -188,16 +187,6 @@ fn digest_of(binding: &ExchangeBinding) -> String {
 /// A map with string keys, as replies have them.
 fn map<'a>(entries: impl IntoIterator<Item = (&'a str, Encoded)>) -> Encoded {
     Encoded::map(&entries.into_iter().map(|(key, value)| (Encoded::string(key), value)).collect::<Vec<_>>())
-}
-
-/// The map in order of key, so that equal maps are stored alike. An empty one takes no bytes.
-fn stored(arguments: &Fields) -> Result<Bytes, Error> {
-    let encoded = map(arguments.entries().map(|(key, value)| (key, value.to_encoded())));
-    match encoded.as_bytes() {
-        _ if arguments.keys().next().is_none() => Ok(Bytes::new()),
-        bytes if bytes.len() <= MAX_ARGUMENT_BYTES => Ok(Bytes::copy_from_slice(bytes)),
-        _ => Err(Error::over_limit(format!("the arguments take more than the limit of {MAX_ARGUMENT_BYTES} bytes"))),
-    }
 }
 
 /// Arguments as they were stored, where no bytes mean none.

@@ -182,6 +182,7 @@ fn routing_table(topics: &[Topic]) -> Table {
             Some(HashInput::Property(property)) => format!("{type:?} of {property:?}"),
             None => format!("{type:?}"),
         }));
+        let kind = if exchange.as_ref().is_some_and(|it| it.delayed) { format!("{kind}, delayed") } else { kind };
         let internal = if exchange.as_ref().is_some_and(|it| it.internal) { "yes" } else { "no" };
         let alternate = or_dash(exchange.as_ref().and_then(|it| it.alternate.as_ref()));
         table.row(&[&kind, &internal, &alternate, &joined(subscriptions)]);

@@ -14,10 +14,11 @@ use moorline_metadata::{
 use moorline_model::{Error, ErrorKind, GroupId, QueueId};
 use moorline_node::Client;
 use moorline_queue::DeliveryOptions;
+use moorline_routing::rabbitmq::delay_ms;
 use moorline_routing::{
     Address, AddressKind, Filter, Form, Lookup, Message, NodeType, Selection, Side, is_temporary_name, own_queue_name,
 };
-use moorline_runtime::now;
+use moorline_runtime::{now, unix_ms};
 
 use super::draft::{Target, delivery_options_of};
 use super::outbox::paused;
@@ -139,6 +140,8 @@ struct Plan {
     label: Option<Label>,
     /// Whether a message's `x-cc` counts.
     has_extra_keys: bool,
+    /// Whether its `x-delay` does.
+    delays: bool,
     /// For a topic, where a route starts, and whether every message needs one.
     first_hop: Option<Hop>,
     needs_route: bool,
@@ -191,7 +194,7 @@ impl Producer {
                 "x-opt-delivery-time and x-opt-delivery-delay must be integers, in milliseconds",
             ));
         }
-        let delivery_options = delivery_options_of(&envelope);
+        let mut delivery_options = delivery_options_of(&envelope);
         if let Some(addressing) = addressing {
             self.readdress(addressing);
         } else if self.address.is_none() {
@@ -225,6 +228,11 @@ impl Producer {
             && extra_keys.iter().flatten().any(|key| router.lacks_temporary(key))
         {
             return Ok(Routed::Unknown);
+        }
+        if plan.delays
+            && let Some(delay_ms) = delay_ms(message)
+        {
+            delivery_options.due_unix_ms = delivery_options.due_unix_ms.max(Some(unix_ms() + delay_ms));
         }
         if let Some(label) = &plan.label {
             *message = label.put_on(message);
@@ -311,6 +319,7 @@ impl Producer {
             subject,
             label,
             has_extra_keys: address.is_rabbitmqs(),
+            delays: false,
             first_hop: None,
             needs_route: false,
             lookup: None,
@@ -337,7 +346,7 @@ impl Producer {
                     let lookup = plan.lookup.insert(namespace.index.lookup(&first.topic));
                     plan.needs_route = !first.is_last(namespace, lookup);
                 }
-                plan.first_hop = Some(first);
+                (plan.delays, plan.first_hop) = (first.delays(), Some(first));
                 if let Some(lookup) = plan.lookup.take_if(|lookup| !lookup.depends_on_message()) {
                     router.select(&lookup, &Message::new(&[], None), &mut self.selection, &mut plan.targets);
                 }

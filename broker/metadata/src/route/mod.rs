@@ -80,6 +80,11 @@ impl Hop {
         Self { topic, through, from: None, is_alternate: false }
     }
 
+    /// Whether a message that starts here waits for its `x-delay`.
+    pub fn delays(&self) -> bool {
+        self.through.as_ref().and_then(|(_, record)| record.exchange.as_ref()).is_some_and(|exchange| exchange.delayed)
+    }
+
     /// Whether its queues' subscriptions alone say where a message with one key goes, so that it needs no [`Route`].
     /// `queues` is its topic's lookup among those.
     pub fn is_last(&self, namespace: &Namespace, queues: &Lookup) -> bool {

@@ -1,4 +1,4 @@
-//! What RabbitMQ's management link makes: exchanges, which are Topics, and bindings, which are subscriptions.
+//! What RabbitMQ's clients make: exchanges, which are Topics, and bindings, which are subscriptions.
 //! These types are stored by name: add defaulted fields only.
 
 use std::sync::Arc;
@@ -28,22 +28,32 @@ pub struct Exchange {
     /// Since version 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hash: Option<HashInput>,
+    /// Since version 2.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub delayed: bool,
+    /// What AMQP 0-9-1 declared, to compare with its next declaration. Every exchange is stored. Since version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub durable: Option<bool>,
 }
 
 impl Exchange {
+    pub fn is_from_amqp091(&self) -> bool {
+        self.durable.is_some()
+    }
+
     pub fn spec(&self) -> ExchangeSpec {
-        let Self { kind, internal, alternate, hash, .. } = self.clone();
-        ExchangeSpec { r#type: kind, internal, alternate, hash }
+        let Self { kind, internal, alternate, hash, delayed, .. } = self.clone();
+        ExchangeSpec { r#type: kind, internal, alternate, hash, delayed }
     }
 }
 
 impl From<ExchangeSpec> for Exchange {
-    fn from(ExchangeSpec { r#type: kind, internal, alternate, hash }: ExchangeSpec) -> Self {
-        Self { kind, internal, alternate, hash, ..Self::default() }
+    fn from(ExchangeSpec { r#type: kind, internal, alternate, hash, delayed }: ExchangeSpec) -> Self {
+        Self { kind, internal, alternate, hash, delayed, ..Self::default() }
     }
 }
 
-/// What a queue made over the management link has besides its policy.
+/// What a queue that a client declared has besides its policy.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Managed {
@@ -56,6 +66,9 @@ pub struct Managed {
     pub expires_ms: Option<u64>,
     /// The encoded map that its client sent, to be shown again.
     pub arguments: Bytes,
+    /// It was declared in AMQP 0-9-1, whose clients expect other defaults. Since version 2.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub amqp091: bool,
 }
 
 /// Where the subscription at the same position of a client's queue or exchange came from.
@@ -79,7 +92,11 @@ impl ExchangeBinding {
 impl Creation {
     /// The settings that hold where neither the client nor its template has a say.
     pub(super) fn defaults(&self) -> Policy {
-        self.managed.as_ref().map_or_else(Policy::default, |managed| rabbitmq::default_policy(managed.quorum))
+        match &self.managed {
+            None => Policy::default(),
+            Some(managed) if managed.amqp091 => rabbitmq::amqp091_policy(managed.quorum),
+            Some(managed) => rabbitmq::default_policy(managed.quorum),
+        }
     }
 }
 

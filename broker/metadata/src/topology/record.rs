@@ -203,7 +203,8 @@ impl QueueRecord {
             }
             Holder::Client(made) => {
                 let made = *made;
-                let managed = made.managed.map(|it| Box::new(Managed { quorum: it.quorum, ..Managed::default() }));
+                let kept = |it: Box<Managed>| Managed { quorum: it.quorum, amqp091: it.amqp091, ..Managed::default() };
+                let managed = made.managed.map(kept).map(Box::new);
                 Creation { managed, lifetime: None, transient: false, source: None, bindings: Vec::new(), ..made }
             }
         };

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use moorline_metadata::{
-    Identity, Named, Need, Place, Profile, QueueEntry, QueueRecord, check_not_exclusive, check_reach, for_publishing,
-    missing_queue, serving_queue, what_is_named,
+    Identity, Named, Need, Place, Profile, QueueEntry, QueueRecord, check_name_length, check_not_exclusive,
+    check_reach, for_publishing, missing_queue, serving_queue, what_is_named,
 };
 use moorline_model::{Error, ErrorKind, Role};
 use moorline_routing::{Address, AddressKind};
@@ -44,6 +44,7 @@ pub(super) fn attach(step: &mut Step, request: &AttachRequest) -> Decision<Attac
             look_up_subscription(step.state, &link, name, *reaches_named)?
         }
         (Target::Address(to), role) => {
+            check_name_length(step.state.now.version, &to.address.name)?;
             let is_temporary = matches!(to.if_missing, IfMissing::CreateTemporary);
             temporary = is_temporary.then(|| create_temporary(step, &link, to)).transpose()?;
             let mut attached = if role == Role::Sender {

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use moorline_amqp::Encoded;
 use moorline_metadata::{
     Exchange, ExchangeBinding, Identity, Need, Profile, QueueRecord, RoutingTable, TopicRecord, TopologyCommand,
-    exchange_kind, existing_queue, find_exchange, find_queue,
+    check_not_exclusive, exchange_kind, existing_queue, find_exchange, find_queue,
 };
 use moorline_model::{Error, ExchangeKind, Subscription};
 use moorline_routing::Pattern;
 use moorline_routing::limits::MAX_SUBSCRIPTIONS_PER_QUEUE;
-use moorline_routing::rabbitmq::{binding_subscription, built_in_kind};
+use moorline_routing::rabbitmq::{binding_subscription, built_in_kind, exclusion_of, is_covered};
 
 use super::exchanges::find_destination;
 use super::queues::changeable;
+use crate::equivalence::{Manifest, subscription_in_yaml};
 use crate::quota::check_room_for_definitions;
 use crate::step::{Decision, Step};
 
@@ -28,15 +29,15 @@ pub(super) fn bind(
         let table = &step.state.table;
         (existing_queue(table, profile, queue)?, existing(table, profile, &binding.exchange)?)
     };
+    check_not_exclusive(&record, client)?;
     if record.bindings().any(|(other, _)| other.is_same(&binding)) {
         return Ok(false);
     }
-    profile.check(&Need::subscribe(&exchange.topic)?)?;
     let subscription = subscription_for(&exchange, &binding);
-    // An application goes on binding at each start, after its queue has become a resource.
-    if record.declaration().is_some() && subscription.as_ref().is_ok_and(|it| record.subscriptions.contains(it)) {
-        return Ok(false);
+    if let Some(manifest) = Manifest::of_queue(&record) {
+        return Ok(check_declared(&manifest, &record.subscriptions, &binding, &subscription?).map(|()| false)?);
     }
+    profile.check(&Need::subscribe(&exchange.topic)?)?;
     check_may_rebind(&record, client, profile)?;
     check_room_for_binding(step, &profile.namespace, &record.subscriptions)?;
     let bind = TopologyCommand::Bind { key: record.key.clone(), binding, subscription: subscription? };
@@ -51,6 +52,12 @@ pub(super) fn unbind(
     binding: ExchangeBinding,
 ) -> Decision<bool> {
     let Some(record) = find_queue(&step.state.table, profile, queue)? else { return Ok(false) };
+    if let Some(manifest) = Manifest::of_queue(&record) {
+        check_undeclared(&step.state.table, profile, &manifest, &record.subscriptions, &binding)?;
+    }
+    if !record.bindings().any(|(other, _)| other.is_same(&binding)) {
+        return Ok(false);
+    }
     check_may_rebind(&record, client, profile)?;
     let unbind = TopologyCommand::Unbind { key: record.key.clone(), binding };
     step.change(vec![unbind]).map(|()| true)
@@ -67,17 +74,14 @@ pub(super) fn bind_exchange(
         find_destination(table, profile, &address)?;
         (existing(table, profile, &address)?, existing(table, profile, &binding.exchange)?)
     };
+    if let Some(manifest) = Manifest::of_topic(&profile.namespace, &destination) {
+        let subscription = subscription_for(&source, &binding)?;
+        return Ok(check_declared(&manifest, &destination.subscriptions, &binding, &subscription).map(|()| false)?);
+    }
     check_may_pass_on(profile, &source.topic, &destination)?;
     let subscription = subscription_for(&source, &binding)?;
-    let is_declared = destination.resource.is_some() && destination.subscriptions.contains(&subscription);
-    if is_declared || destination.bindings.iter().any(|other| other.is_same(&binding)) {
+    if destination.bindings.iter().any(|other| other.is_same(&binding)) {
         return Ok(false);
-    }
-    if destination.resource.is_some() {
-        return Err(Error::unauthorized(format!(
-            "a Topic resource declares {address:?}; add to its subscriptions instead"
-        ))
-        .into());
     }
     if Pattern::parse(&destination.topic).is_ok_and(|topic| topic.has_wildcards()) {
         return Err(Error::invalid(format!(
@@ -105,12 +109,48 @@ pub(super) fn unbind_exchange(
 ) -> Decision<bool> {
     let destination = find_exchange(&step.state.table, profile, &address)?;
     let Some(destination) = destination else { return Ok(false) };
+    if let Some(manifest) = Manifest::of_topic(&profile.namespace, &destination) {
+        check_undeclared(&step.state.table, profile, &manifest, &destination.subscriptions, &binding)?;
+    }
     let Some((_, rule)) = destination.bindings().find(|(other, _)| other.is_same(&binding)) else {
         return Ok(false);
     };
     check_may_pass_on(profile, &rule.topic, &destination)?;
     let unbind = TopologyCommand::UnbindExchange { namespace: profile.namespace.clone(), address, binding };
     step.change(vec![unbind]).map(|()| true)
+}
+
+/// An application goes on binding at each start, after its queue or exchange has become a resource.
+fn check_declared(
+    manifest: &Manifest,
+    declared: &[Subscription],
+    binding: &ExchangeBinding,
+    wanted: &Subscription,
+) -> Result<(), Error> {
+    let remedy = match exclusion_of(&wanted.topic, declared) {
+        None if is_covered(wanted, declared) => return Ok(()),
+        None => format!("add {} to", subscription_in_yaml(&binding.exchange, wanted)),
+        Some(exclusion) => format!("remove !{} from", exclusion.topic),
+    };
+    Err(Error::unauthorized(format!("the resource {manifest} lacks this binding: {remedy} its spec.subscriptions")))
+}
+
+/// To say that a binding is gone would be wrong while a resource keeps it.
+fn check_undeclared(
+    table: &RoutingTable,
+    profile: &Profile,
+    manifest: &Manifest,
+    declared: &[Subscription],
+    binding: &ExchangeBinding,
+) -> Result<(), Error> {
+    let source = find_exchange(table, profile, &binding.exchange)?;
+    match source.and_then(|source| subscription_for(&source, binding).ok()) {
+        Some(rule) if is_covered(&rule, declared) => Err(Error::unauthorized(format!(
+            "the resource {manifest} declares this binding: remove {} from its spec.subscriptions",
+            subscription_in_yaml(&binding.exchange, &rule)
+        ))),
+        _ => Ok(()),
+    }
 }
 
 fn check_room_for_binding(step: &mut Step, namespace: &str, present: &[Subscription]) -> Result<(), Error> {

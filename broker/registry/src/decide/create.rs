@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use moorline_metadata::{
     Creation, Holder, Identity, Lifetime, Need, Profile, QueueEntry, QueueKey, QueueName, QueueRecord, Storage,
-    TopicRecord, TopologyCommand, missing_queue, temporary,
+    TopicRecord, TopologyCommand, check_name_length, missing_queue, temporary,
 };
 use moorline_model::{AccessType, ClusterVersion, DEAD_MESSAGE_QUEUE, Error, Policy, Role, Subscription, memory_group};
 
@@ -83,6 +83,7 @@ pub(super) fn create_on_publish(
     if address == DEAD_MESSAGE_QUEUE {
         dead_message_queue(step, &client.namespace)?;
     } else if step.state.named(&queue.key).is_none() {
+        check_name_length(step.state.now.version, address)?;
         create(step, Some(client), queue)?;
     }
     Ok(())

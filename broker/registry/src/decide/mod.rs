@@ -25,7 +25,7 @@ use self::bindings::{bind, bind_exchange, forbidden_bindings, unbind, unbind_exc
 use self::create::{create_on_publish, dead_message_queue};
 use self::end::delete;
 use self::exchanges::{delete_exchange, put_exchange};
-use self::queues::{delete_queue, put_queue};
+use self::queues::{delete_queue, put_queue, renew_queue};
 use self::release::release;
 pub(crate) use self::review::review;
 use self::stats::{count_consumers, list_clients, list_links};
@@ -105,9 +105,12 @@ fn manage(step: &mut Step, Manage { client, change }: &Manage) -> Decision<bool>
     }
     match change.clone() {
         Management::PutQueue { name, definition } => put_queue(step, client, profile, &name, *definition),
-        Management::DeleteQueue { name } => delete_queue(step, client, profile, &name),
+        Management::DeleteQueue { name } => delete_queue(step, client, profile, &name, false),
+        Management::DeleteUnusedQueue { name } => delete_queue(step, client, profile, &name, true),
+        Management::RenewQueue { name } => renew_queue(step, profile, &name).map(|()| false),
         Management::PutExchange { name, exchange } => put_exchange(step, profile, name, exchange),
-        Management::DeleteExchange { name } => delete_exchange(step, profile, name),
+        Management::DeleteExchange { name } => delete_exchange(step, profile, name, false),
+        Management::DeleteUnusedExchange { name } => delete_exchange(step, profile, name, true),
         Management::Bind { queue, binding } => bind(step, client, profile, &queue, binding),
         Management::Unbind { queue, binding } => unbind(step, client, profile, &queue, binding),
         Management::BindExchange { exchange, binding } => bind_exchange(step, profile, exchange, binding),

@@ -1,14 +1,15 @@
 //! Puts and deletes the queues that clients manage by name.
 
 use moorline_metadata::{
-    Creation, Identity, Managed, Profile, QueueName, QueueRecord, Storage, check_dead_letter_target,
-    check_not_exclusive, check_version, find_queue, validate_queue,
+    Creation, Identity, Profile, QueueName, QueueRecord, check_dead_letter_target, check_name_length,
+    check_not_exclusive, check_version, existing_queue, find_queue, validate_queue,
 };
-use moorline_model::{AccessType, DEAD_MESSAGE_QUEUE, Error, Limits, Overflow, Policy};
+use moorline_model::{AccessType, DEAD_MESSAGE_QUEUE, Error, Policy};
 
 use super::create::{CreateQueue, create};
 use super::end::end;
-use crate::call::QueueDefinition;
+use crate::definition::QueueDefinition;
+use crate::equivalence::{Manifest, queue_difference};
 use crate::step::{Decision, Step};
 
 /// The start of names that only the broker may choose.
@@ -25,11 +26,11 @@ pub(super) fn put_queue(
     if let Some(record) = find_queue(table, profile, name)? {
         step.await_queue(&record)?;
         check_not_exclusive(&record, client)?;
-        check_alike(&record, &definition)?;
+        if let Some(difference) = queue_difference(&record, &definition) {
+            return Err(difference.into_error("queue", name).into());
+        }
         if record.managed().is_some() {
-            // It counts as used just now.
-            step.state.ledger.usage.entry(record.id).or_default().ends_at = None;
-            step.memo.to_review.push(record.id);
+            note_use(step, &record);
         }
         return Ok(step.memo.has_created(&record));
     }
@@ -37,11 +38,12 @@ pub(super) fn put_queue(
     if name == DEAD_MESSAGE_QUEUE || (name.starts_with(RESERVED_PREFIX) && !definition.server_named) {
         return Err(Error::unauthorized(format!("the name {name:?} is reserved for the broker")).into());
     }
+    check_name_length(step.state.now.version, name)?;
     if let Some(topic) = table.topic(&profile.namespace, name) {
         if topic.exchange.is_none() {
-            return Err(
-                Error::conflict(format!("{name:?} is the address of a Topic: give that an exchange.type")).into()
-            );
+            let owner = Manifest::of_topic(&profile.namespace, &topic).map(|manifest| format!(" in {manifest}"));
+            let remedy = format!("set spec.exchange.type{}", owner.unwrap_or_default());
+            return Err(Error::conflict(format!("{name:?} is the address of a Topic: {remedy}")).into());
         }
         check_version(step.state.now.version, Some("a queue with an exchange's name"))?;
     }
@@ -57,53 +59,44 @@ pub(super) fn put_queue(
     create(step, Some(client), queue).map(|_| true)
 }
 
-pub(super) fn delete_queue(step: &mut Step, client: &Identity, profile: &Profile, name: &str) -> Decision<bool> {
+pub(super) fn renew_queue(step: &mut Step, profile: &Profile, name: &str) -> Decision<()> {
+    let record = existing_queue(&step.state.table, profile, name)?;
+    step.await_queue(&record).map(|()| note_use(step, &record))
+}
+
+/// Starts the time of `x-expires` again.
+fn note_use(step: &mut Step, record: &QueueRecord) {
+    step.state.ledger.usage.entry(record.id).or_default().ends_at = None;
+    step.memo.to_review.push(record.id);
+}
+
+pub(super) fn delete_queue(
+    step: &mut Step,
+    client: &Identity,
+    profile: &Profile,
+    name: &str,
+    if_unused: bool,
+) -> Decision<bool> {
     let Some(record) = find_queue(&step.state.table, profile, name)? else { return Ok(false) };
     if changeable(&record, client)?.profile != profile.name {
         return Err(Error::unauthorized(format!("the queue {name:?} was not created by this ClientProfile")).into());
     }
     profile.check_create(profile.create.queues, "queues")?;
+    if if_unused && step.state.ledger.consumers(record.id) > 0 {
+        return Err(Error::conflict(format!("the queue {name:?} has consumers")).into());
+    }
     end(step, vec![record]).map(|()| true)
 }
 
 /// How a queue was made, unless it is declared or is another connection's.
 pub(super) fn changeable<'r>(record: &'r QueueRecord, client: &Identity) -> Result<&'r Creation, Error> {
     check_not_exclusive(record, client)?;
-    let name = record.key.name.to_string();
-    record
-        .creation()
-        .ok_or_else(|| Error::unauthorized(format!("a Queue resource declares {name:?}; change that instead")))
+    match Manifest::of_queue(record) {
+        Some(manifest) => Err(declared_by(&manifest, &record.key.name.to_string())),
+        None => Ok(record.creation().expect("a client made what no resource declares")),
+    }
 }
 
-/// A queue that was made in another way is alike if it has every setting that is asked for.
-fn check_alike(record: &QueueRecord, wanted: &QueueDefinition) -> Result<(), Error> {
-    let plain = Managed { quorum: wanted.managed.quorum, ..Managed::default() };
-    let managed = record.managed().unwrap_or(&plain);
-    let same_settings = match record.creation().filter(|creation| creation.managed.is_some()) {
-        Some(creation) => creation.asked == wanted.asked,
-        None => {
-            let defaults = Policy {
-                access_type: Some(record.settings().access_type),
-                limits: Limits { overflow: Some(Overflow::default()), ..Limits::default() },
-                priorities: Some(false),
-                ..Policy::default()
-            };
-            let actual = record.policy().or(&defaults);
-            Policy { initial_member_count: None, ..wanted.asked.clone() }.or(&actual) == actual
-        }
-    };
-    let differences = [
-        ("`x-queue-type`", managed.quorum == wanted.managed.quorum),
-        ("`exclusive`", managed.owner == wanted.managed.owner),
-        ("`durable`", (record.lifetime().storage != Storage::Transient) == wanted.durable),
-        ("`auto_delete`", managed.auto_delete == wanted.managed.auto_delete),
-        ("`x-expires`", managed.expires_ms == wanted.managed.expires_ms),
-        ("`arguments`", same_settings),
-    ];
-    match differences.into_iter().find(|(_, same)| !same) {
-        Some((what, _)) => {
-            Err(Error::conflict(format!("the queue {:?} exists, and differs in {what}", record.key.name.to_string())))
-        }
-        None => Ok(()),
-    }
+pub(super) fn declared_by(manifest: &Manifest, name: &str) -> Error {
+    Error::unauthorized(format!("the resource {manifest} declares {name:?}; change that instead"))
 }

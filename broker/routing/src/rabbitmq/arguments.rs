@@ -5,6 +5,7 @@ use moorline_model::{AccessType, DeadLetter, DeadLetterStrategy, DelayedRetry, L
 
 use super::{Fields, conflict};
 use crate::limits::{MAX_DELIVERY_LIMIT, MAX_KEY_BYTES, MAX_MEMBER_COUNT, MAX_NAME_BYTES};
+use crate::validate::is_queue_name;
 
 const CONSUMER_TIMEOUT_MS: u64 = 30 * 60 * 1000;
 
@@ -36,6 +37,32 @@ const KNOWN: [&str; 19] = [
 const FOR_STREAMS: [&str; 4] =
     ["x-initial-cluster-size", "x-max-age", "x-stream-filter-size-bytes", "x-stream-max-segment-size-bytes"];
 
+/// What RabbitMQ compares when a queue is declared again: for either type, and for only one.
+const FOR_BOTH: [&str; 9] = [
+    "x-expires",
+    "x-message-ttl",
+    "x-dead-letter-exchange",
+    "x-dead-letter-routing-key",
+    "x-max-length",
+    "x-max-length-bytes",
+    "x-overflow",
+    "x-single-active-consumer",
+    "x-queue-leader-locator",
+];
+const FOR_CLASSIC: [&str; 4] = ["x-max-priority", "x-queue-mode", "x-queue-version", "x-queue-master-locator"];
+const FOR_QUORUM: [&str; 5] =
+    [STRATEGY, "x-delivery-limit", "x-quorum-initial-group-size", "x-max-in-memory-length", "x-max-in-memory-bytes"];
+
+/// The arguments that have to be the same when AMQP 0-9-1 declares a queue of this type again.
+pub fn compared_arguments(quorum: bool) -> impl Iterator<Item = &'static str> {
+    FOR_BOTH.iter().chain(foreign_arguments(!quorum)).copied()
+}
+
+/// The arguments that RabbitMQ refuses for a queue of this type, as they belong to the other.
+pub fn foreign_arguments(quorum: bool) -> &'static [&'static str] {
+    if quorum { &FOR_CLASSIC } else { &FOR_QUORUM }
+}
+
 /// Whether the argument `key` has a say in a queue whose arguments gave `asked`.
 pub fn has_effect(key: &str, asked: &Policy) -> bool {
     KNOWN.contains(&key)
@@ -51,6 +78,19 @@ pub fn default_policy(quorum: bool) -> Policy {
         priorities: Some(quorum),
         ..Policy::default()
     }
+}
+
+/// The same for a queue that AMQP 0-9-1 declared. Its clients hold messages for hours, and reject what they want gone.
+pub fn amqp091_policy(quorum: bool) -> Policy {
+    let discard = DeadLetter { strategy: DeadLetterStrategy::Discard, ..DeadLetter::default() };
+    let policy = Policy { dead_letter: Some(Box::new(discard)), ..default_policy(quorum) };
+    if quorum { policy } else { Policy { delivery_limit: Some(-1), consumer_timeout_ms: None, ..policy } }
+}
+
+/// A classic queue's highest priority, if it has priorities.
+pub fn max_priority(arguments: &Fields) -> Result<Option<u8>, Error> {
+    let highest = arguments.count("x-max-priority")?.map(u8::try_from).transpose();
+    Ok(highest.map_err(|_| conflict("`x-max-priority` must be at most 255"))?.filter(|&highest| highest > 0))
 }
 
 pub fn queue_policy(name: &str, arguments: &Fields) -> Result<Policy, Error> {
@@ -115,8 +155,8 @@ fn dead_letter(name: &str, arguments: &Fields) -> Result<Option<DeadLetter>, Err
     match (text("x-dead-letter-exchange", MAX_NAME_BYTES)?, text("x-dead-letter-routing-key", MAX_KEY_BYTES)?) {
         (None, None) => Ok(None),
         (None, Some(_)) => Err(conflict("`x-dead-letter-routing-key` needs `x-dead-letter-exchange`")),
-        (Some(exchange), queue @ Some(_)) if exchange.is_empty() && queue.as_deref() != Some(name) => {
-            Ok(Some(DeadLetter { queue, ..plain }))
+        (Some(exchange), Some(key)) if exchange.is_empty() && key != name && is_queue_name(&key) => {
+            Ok(Some(DeadLetter { queue: Some(key), ..plain }))
         }
         (exchange, routing_key) => Ok(Some(DeadLetter { exchange, routing_key, ..plain })),
     }

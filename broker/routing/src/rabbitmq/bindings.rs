@@ -8,7 +8,7 @@ use crate::limits::MAX_WEIGHT;
 use crate::{Filter, read_headers_binding};
 
 /// To RabbitMQ, a message without a key has the empty one.
-const EMPTY_KEY: &str = "JMSType IS NULL OR JMSType = ''";
+pub(super) const EMPTY_KEY: &str = "JMSType IS NULL OR JMSType = ''";
 
 /// `topic` is the exchange's, and `arguments` is a map.
 pub fn binding_subscription(

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use moorline_amqp::{Encoded, Error, Value};
 
 use super::invalid;
+use crate::limits::MAX_ARGUMENT_BYTES;
 
 #[derive(Clone)]
 pub struct Fields<'a> {
@@ -22,6 +23,29 @@ impl<'a> Fields<'a> {
         let entries = entries.and_then(|entries| entries.map(named).collect());
         let entries = entries.ok_or_else(|| invalid(format!("{what} must be a map with strings for keys")))?;
         Ok(Self { entries, fault: invalid })
+    }
+
+    /// Reads what [`Self::to_stored`] wrote.
+    pub fn from_stored(bytes: &'a [u8]) -> Self {
+        let fields = Value::split(bytes).and_then(|(map, _)| Self::of(map, "").ok());
+        fields.unwrap_or(Self { entries: BTreeMap::new(), fault: invalid })
+    }
+
+    /// The map in order of key, so that equal maps are stored alike. An empty one takes no bytes.
+    pub fn to_stored(&self) -> Result<Vec<u8>, moorline_model::Error> {
+        let entries: Vec<_> = self.entries().map(|(key, value)| (Encoded::string(key), value.to_encoded())).collect();
+        match Encoded::map(&entries).as_bytes() {
+            _ if entries.is_empty() => Ok(Vec::new()),
+            bytes if bytes.len() <= MAX_ARGUMENT_BYTES => Ok(bytes.to_vec()),
+            _ => Err(moorline_model::Error::over_limit(format!(
+                "the arguments take more than the limit of {MAX_ARGUMENT_BYTES} bytes"
+            ))),
+        }
+    }
+
+    /// Null reads as absent.
+    pub fn get(&self, key: &str) -> Option<Value<'a>> {
+        self.entries.get(key).copied().filter(|value| !value.is_null())
     }
 
     pub fn arguments(&self) -> Result<Self, Error> {
@@ -72,7 +96,8 @@ impl<'a> Fields<'a> {
     }
 
     fn read<T>(&self, key: &str, what: &str, read: impl Fn(Value<'a>) -> Option<T>) -> Result<Option<T>, Error> {
-        let value = self.entries.get(key).filter(|value| !value.is_null());
-        value.map(|value| read(*value).ok_or_else(|| (self.fault)(format!("`{key}` must be {what}")))).transpose()
+        self.get(key)
+            .map(|value| read(value).ok_or_else(|| (self.fault)(format!("`{key}` must be {what}"))))
+            .transpose()
     }
 }

@@ -1,7 +1,8 @@
-//! What RabbitMQ's arguments and bindings mean here, for the management link and for `moorline import`.
+//! What RabbitMQ's arguments and bindings mean here, for the management link, AMQP 0-9-1 and `moorline import`.
 
 mod arguments;
 mod bindings;
+mod coverage;
 mod exchanges;
 mod fields;
 
@@ -9,9 +10,16 @@ use std::fmt::Display;
 
 use moorline_amqp::{Error, condition};
 
-pub use self::arguments::{QUEUE_TYPE, default_policy, has_effect, queue_policy};
+pub use self::arguments::{
+    QUEUE_TYPE, amqp091_policy, compared_arguments, default_policy, foreign_arguments, has_effect, max_priority,
+    queue_policy,
+};
 pub use self::bindings::binding_subscription;
-pub use self::exchanges::{ALTERNATE_EXCHANGE, EXCHANGE_TYPES, built_in_kind, exchange_spec};
+pub use self::coverage::{exclusion_of, is_covered};
+pub use self::exchanges::{
+    ALTERNATE_EXCHANGE, DELAYED_EXCHANGE, DELAYED_TYPE, HASH_HEADER, HASH_PROPERTY, built_in_kind, delay_ms,
+    exchange_spec, exchange_topic, hash_arguments, is_exchange_type, type_name,
+};
 pub use self::fields::Fields;
 
 fn invalid(description: impl Display) -> Error {

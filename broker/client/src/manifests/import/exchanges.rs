@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use moorline_model::{BUILT_IN_TOPICS, ExchangeKind, ExchangeSpec, Spec, Subscription, TopicSpec};
-use moorline_routing::Pattern;
-use moorline_routing::rabbitmq::{EXCHANGE_TYPES, Fields, built_in_kind, exchange_spec};
+use moorline_model::{BUILT_IN_TOPICS, ExchangeSpec, Spec, Subscription, TopicSpec};
+use moorline_routing::rabbitmq::{Fields, built_in_kind, exchange_spec, exchange_topic, is_exchange_type, type_name};
 
 use super::bindings::Subscriptions;
 use super::definitions::{Definitions, Exchange, Table};
 use super::policies::Policies;
 use super::{Vhost, check};
 
-/// By name, which is both address and topic.
+/// By name, which is the address.
 pub type Exchanges = BTreeMap<String, ExchangeSpec>;
 
 impl Vhost<'_> {
@@ -21,13 +20,13 @@ impl Vhost<'_> {
         let is_own = |it: &&Exchange| it.vhost == vhost && !it.name.is_empty() && built_in_kind(&it.name).is_none();
         for Exchange { name, r#type, auto_delete, internal, arguments, .. } in all.exchanges.iter().filter(is_own) {
             let subject = format!("exchange {name:?}");
-            let read = match EXCHANGE_TYPES.iter().find(|(known, _)| known == r#type) {
+            let read = match is_exchange_type(r#type) {
                 _ if exchanges.contains_key(name) => {
                     self.remark(subject, "is defined again, and only the first counts");
                     continue;
                 }
-                None => Err(format!("the type {type:?} has no equivalent")),
-                Some(&(_, kind)) => self.read_exchange(name, kind, *internal, policies.for_exchange(name, arguments)),
+                false => Err(format!("the type {type:?} has no equivalent")),
+                true => self.read_exchange(name, r#type, *internal, policies.for_exchange(name, arguments)),
             };
             match read {
                 Ok(spec) => _ = exchanges.insert(name.clone(), spec),
@@ -38,7 +37,7 @@ impl Vhost<'_> {
             }
         }
         for (name, kind) in BUILT_IN_TOPICS.into_iter().filter_map(|name| Some((name, built_in_kind(name)?))) {
-            let read = self.read_exchange(name, kind, false, policies.for_exchange(name, &Table::default()));
+            let read = self.read_exchange(name, type_name(kind), false, policies.for_exchange(name, &Table::default()));
             let plain = ExchangeSpec { r#type: kind, ..ExchangeSpec::default() };
             let lose = |cause: &String| self.remark(format!("exchange {name:?}"), format!("loses its policy: {cause}"));
             exchanges.insert(name.to_owned(), read.inspect_err(lose).unwrap_or(plain));
@@ -61,15 +60,12 @@ impl Vhost<'_> {
     fn read_exchange(
         &mut self,
         name: &str,
-        kind: ExchangeKind,
+        r#type: &str,
         internal: bool,
         arguments: Table,
     ) -> Result<ExchangeSpec, String> {
-        if Pattern::parse(name).is_ok_and(|topic| topic.has_wildcards()) {
-            return Err("as a topic, its name has wildcards".into());
-        }
         let encoded = arguments.to_amqp();
-        let read = Fields::of(encoded.value(), "the arguments").and_then(|it| exchange_spec(kind, internal, &it));
+        let read = Fields::of(encoded.value(), "the arguments").and_then(|it| exchange_spec(r#type, internal, &it));
         let (spec, ignored) = read.map_err(|error| error.description)?;
         check(&topic(name, spec.clone(), Vec::new()))?;
         for key in ignored {
@@ -80,6 +76,6 @@ impl Vhost<'_> {
 }
 
 fn topic(name: &str, exchange: ExchangeSpec, subscriptions: Vec<Subscription>) -> Spec {
-    let (address, topic) = (name.to_owned(), name.to_owned());
+    let (address, topic) = (name.to_owned(), exchange_topic(name));
     Spec::Topic(Box::new(TopicSpec { address, topic, exchange: Some(exchange), subscriptions, ..TopicSpec::default() }))
 }

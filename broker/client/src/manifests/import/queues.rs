@@ -1,9 +1,11 @@
-//! Queues get the settings that the management link would give them.
+//! Queues get the settings that declaring them would give them: in AMQP 0-9-1, for a classic queue.
 
 use std::collections::{BTreeMap, HashSet};
 
 use moorline_model::{AccessType, Policy, QueueSpec, Spec};
-use moorline_routing::rabbitmq::{Fields, QUEUE_TYPE, default_policy, has_effect, queue_policy};
+use moorline_routing::rabbitmq::{
+    Fields, QUEUE_TYPE, amqp091_policy, default_policy, has_effect, max_priority, queue_policy,
+};
 
 use super::bindings::Subscriptions;
 use super::definitions::{Definitions, Queue, Table};
@@ -72,7 +74,7 @@ impl Vhost<'_> {
         let mut asked = Policy::default();
         for family in families.into_values() {
             let keys: Vec<_> = family.0.keys().map(String::as_str).collect();
-            match read_policy(name, &family) {
+            match read_policy(name, &family, quorum) {
                 Ok(policy) => {
                     // A declared queue has no lifetime.
                     for key in keys.iter().filter(|key| !has_effect(key, &policy) || **key == "x-expires") {
@@ -84,22 +86,25 @@ impl Vhost<'_> {
                 Err(cause) => self.remark(subject, format!("loses {}: {cause}", keys.join(" and "))),
             }
         }
-        let mut defaults = default_policy(quorum);
+        let mut defaults = if quorum { default_policy(quorum) } else { amqp091_policy(quorum) };
         if asked.limits.max_messages.is_none() && asked.limits.max_bytes.is_none() {
             defaults.limits.overflow = None;
         }
         let policy = asked.or(&defaults);
         Policy {
             access_type: policy.access_type.filter(|&access| access == AccessType::Exclusive),
-            priorities: policy.priorities.filter(|&on| on),
+            priorities: policy.priorities.filter(|&on| on && policy.max_priority.is_none()),
             ..policy
         }
     }
 }
 
-fn read_policy(queue: &str, arguments: &Table) -> Result<Policy, String> {
+fn read_policy(queue: &str, arguments: &Table, quorum: bool) -> Result<Policy, String> {
     let encoded = arguments.to_amqp();
-    let policy = Fields::of(encoded.value(), "the arguments").and_then(|fields| queue_policy(queue, &fields));
+    let policy = Fields::of(encoded.value(), "the arguments").and_then(|fields| {
+        let max_priority = if quorum { None } else { max_priority(&fields)? };
+        Ok(Policy { max_priority, ..queue_policy(queue, &fields)? })
+    });
     let policy = policy.map_err(|error| error.description)?;
     let spec = |policy: Policy| {
         Spec::Queue(QueueSpec { address: queue.to_owned(), policy: policy.into(), ..QueueSpec::default() })
