@@ -17,6 +17,7 @@
 #![allow(unexpected_cfgs, reason = "tests/simulate sets tokio_unstable")]
 
 mod amqp;
+mod amqp091;
 mod brokers;
 mod faults;
 mod groups;

@@ -25,6 +25,7 @@ const SOURCE: u64 = 0x28;
 const TARGET: u64 = 0x29;
 const PROPERTIES: u64 = 0x73;
 const APPLICATION_PROPERTIES: u64 = 0x74;
+const DATA: u64 = 0x75;
 const AMQP_VALUE: u64 = 0x77;
 
 /// The application property that has a message's `key`.
@@ -202,9 +203,10 @@ impl<'a> From<&'a str> for Message<'a> {
 pub fn body_of(mut sections: &[u8]) -> Option<String> {
     loop {
         let (section, rest) = Value::split(sections)?;
-        if let (Descriptor::Code(AMQP_VALUE), body) = section.as_described()? {
-            return body.as_text().map(str::to_owned);
+        match section.as_described()? {
+            (Descriptor::Code(AMQP_VALUE), body) => return body.as_text().map(str::to_owned),
+            (Descriptor::Code(DATA), body) => return String::from_utf8(body.as_binary()?.to_vec()).ok(),
+            _ => sections = rest,
         }
-        sections = rest;
     }
 }

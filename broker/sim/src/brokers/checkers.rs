@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::history::{Claim, History, Outcome, Period, Service, overlaps};
-use super::keys;
 use super::resources::{TENANT_BYTES, TENANT_CONNECTIONS, TENANT_QUEUES};
+use super::{keys, mixed};
 use crate::verdict::{Verdict, all_of, demand};
 
 /// Between two rounds of a client whose pod is sound. It pauses for up to a third of that.
@@ -27,6 +27,7 @@ pub fn check(history: &History) -> Verdict {
         nothing_is_left_behind,
         nothing_confirmed_is_lost,
         |history: &History| keys::checkers::check(&history.keys),
+        |history: &History| mixed::checkers::check(&history.mixed, &history.keys.absences),
     ];
     all_of(checkers.map(|checker| checker(history)))
 }

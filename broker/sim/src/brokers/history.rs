@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use super::keys::history::KeyHistory;
+use super::mixed::history::MixedHistory;
 use crate::Node;
 
 /// How long a fault may be felt after it has ended: a pod registers again, and then closes the clients that lost.
@@ -39,6 +40,7 @@ pub struct History {
     /// What the brokers still had, when last asked after all clients had gone.
     pub leftovers: Vec<String>,
     pub keys: KeyHistory,
+    pub mixed: MixedHistory,
 }
 
 /// One pod was away, and nothing else was wrong.

@@ -4,6 +4,7 @@ pub(crate) mod checkers;
 pub(crate) mod clients;
 pub(crate) mod history;
 pub(crate) mod keys;
+pub(crate) mod mixed;
 pub(crate) mod ports;
 pub(crate) mod process;
 pub(crate) mod resources;

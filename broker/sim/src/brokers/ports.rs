@@ -12,8 +12,8 @@ use moorline_runtime::now;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use crate::Node;
 use crate::amqp::{Client, Failure, Login};
+use crate::{Node, amqp091};
 
 const SOCKET_BYTES: usize = 64 << 10;
 
@@ -53,12 +53,25 @@ impl Ports {
         let (near, far) = tokio::io::duplex(SOCKET_BYTES);
         let common_name = login.password.is_none().then(|| login.user.clone());
         drop(self.run(node, |broker| async move {
-            let peer = SocketAddr::from((Ipv4Addr::LOCALHOST, 1));
-            let permit =
-                Arc::new(HandshakeLimiter::new(broker.settings.budgets.handshake_bytes, 1).enter(peer.ip()).await);
-            let arrival = Arrival { peer, since: now(), permit, security: Security::Plain, common_name };
+            let arrival = arrive(&broker, common_name).await;
             moorline_amqp_server::serve(broker, Box::new(far), &[], arrival).await;
         }));
         Client::open(near, login).await
     }
+
+    /// The client comes with a certificate that has this common name.
+    pub async fn connect_0_9_1(&self, node: Node, user: &str) -> Result<amqp091::Client, Failure> {
+        let ((near, far), common_name) = (tokio::io::duplex(SOCKET_BYTES), Some(user.to_owned()));
+        drop(self.run(node, |broker| async move {
+            let arrival = arrive(&broker, common_name).await;
+            moorline_amqp091_server::serve(broker, Box::new(far), arrival).await;
+        }));
+        amqp091::Client::open(near).await
+    }
+}
+
+async fn arrive(broker: &Broker, common_name: Option<String>) -> Arrival {
+    let peer = SocketAddr::from((Ipv4Addr::LOCALHOST, 1));
+    let permit = Arc::new(HandshakeLimiter::new(broker.settings.budgets.handshake_bytes, 1).enter(peer.ip()).await);
+    Arrival { peer, since: now(), permit, security: Security::Plain, common_name }
 }

@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use crate::brokers::clients::{Context, await_no_leftovers, run_clients};
 use crate::brokers::history::{History, Outage, Outcome};
 use crate::brokers::keys::resources::plain_queues;
+use crate::brokers::mixed;
 use crate::brokers::resources::{declare_only, set_quotas};
 use crate::verdict::{Verdict, all_of};
 use crate::world::{MOST_PODS, World};
@@ -24,22 +25,29 @@ pub fn summary(history: &History) -> String {
     let confirmed = history.publications.iter().filter(|sent| matches!(sent.outcome, Outcome::Confirmed(_))).count();
     let (subscriptions, holds, failures) = (history.subscriptions.len(), history.holds.len(), history.failures.len());
     let keyed = (0..history.keys.sent.len()).filter(|&number| history.keys.is_promised(number)).count();
+    let (sent, delivered) = (history.mixed.sent.len(), history.mixed.receipts.len());
     format!(
-        "{confirmed} messages confirmed, {keyed} sent to keyed queues, {subscriptions} subscriptions, {holds} claims, \
-         {failures} failed attempts"
+        "{confirmed} messages confirmed, {keyed} sent to keyed queues, {sent} to the mixed queue with {delivered} \
+         deliveries, {subscriptions} subscriptions, {holds} claims, {failures} failed attempts"
     )
 }
 
-/// The clients begin once the resources and the quotas are in force. The `keyed` queues begin without their
+/// The clients begin once the resources and the quotas are in force. The `later` queues begin without their
 /// settings, and get them under traffic once the cluster's version allows it.
-pub fn start(world: &World, resources: Vec<Resource>, keyed: Vec<Resource>, quotas: Value) -> JoinHandle<()> {
+pub fn start(world: &World, resources: Vec<Resource>, later: Vec<Resource>, quotas: Value) -> JoinHandle<()> {
     let context = world.environment.clients.clone();
     world.outside.spawn(async move {
-        while !set_up(&context, [resources.clone(), plain_queues()].concat(), quotas.clone()).await {
+        while !set_up(
+            &context,
+            [resources.clone(), plain_queues(), vec![mixed::plain_queue()]].concat(),
+            quotas.clone(),
+        )
+        .await
+        {
             sleep(RETRY).await;
         }
         let turn_on_keys = async {
-            while !declare_at_second_version(&context, [&resources[..], &keyed].concat()).await {
+            while !declare_at_second_version(&context, [&resources[..], &later].concat()).await {
                 sleep(RETRY).await;
             }
             let history = &mut *context.history.lock();

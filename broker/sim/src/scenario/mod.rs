@@ -15,10 +15,10 @@ use serde_json::json;
 #[cfg(test)]
 pub use self::groups::finish as finish_groups;
 pub use self::roll::finish_roll;
-use crate::brokers::checkers;
 use crate::brokers::keys::history::Feature;
 use crate::brokers::keys::resources::keyed_queues;
 use crate::brokers::resources::{workload_quotas, workload_resources};
+use crate::brokers::{checkers, mixed};
 use crate::faults::{Fault, FaultInjector};
 use crate::groups::checkers::{check_at_end, check_so_far, replicas_agree};
 use crate::pod::{Pod, Workload};
@@ -58,6 +58,7 @@ pub enum Sabotage {
     NothingIsExclusive,
     NoQuotas,
     FeatureIsOff(Feature),
+    MixedQueueDrops,
 }
 
 pub struct Outcome {
@@ -137,7 +138,9 @@ impl Scenario {
             let access = if self.sabotage == Some(Sabotage::NothingIsExclusive) { "NonExclusive" } else { "Exclusive" };
             let quotas = if self.sabotage == Some(Sabotage::NoQuotas) { json!({}) } else { workload_quotas() };
             let off = Feature::ALL.into_iter().find(|&feature| self.sabotage == Some(Sabotage::FeatureIsOff(feature)));
-            brokers::start(world, workload_resources(MOST_PODS, access), keyed_queues(off), quotas)
+            let mut later = keyed_queues(off);
+            later.push(mixed::full_queue(self.sabotage == Some(Sabotage::MixedQueueDrops)));
+            brokers::start(world, workload_resources(MOST_PODS, access), later, quotas)
         });
         if self.starts_calm {
             let has_begun =
@@ -152,7 +155,13 @@ impl Scenario {
                 replicas::make_diverge(&world.pods[0]);
             }
             Some(Sabotage::DeadLettersAreDropped) => hooks::DROP_DEAD_LETTERS.set(true),
-            Some(Sabotage::NothingIsExclusive | Sabotage::NoQuotas | Sabotage::FeatureIsOff(_)) | None => {}
+            Some(
+                Sabotage::NothingIsExclusive
+                | Sabotage::NoQuotas
+                | Sabotage::FeatureIsOff(_)
+                | Sabotage::MixedQueueDrops,
+            )
+            | None => {}
         }
         FaultInjector::default().inject_all(world, &self.faults)?;
         world.note("the faults are over".into());

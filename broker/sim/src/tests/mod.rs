@@ -1,6 +1,7 @@
 mod cases;
 mod groups;
 mod key_checkers;
+mod mixed_checkers;
 mod sabotage;
 mod seeds;
 mod zones;

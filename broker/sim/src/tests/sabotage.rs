@@ -120,6 +120,11 @@ fn a_queue_without_last_values_keeps_two_of_a_key() {
 }
 
 #[test]
+fn a_mixed_queue_that_drops_messages_loses_one() {
+    assert_trips(Workload::Brokers, Sabotage::MixedQueueDrops, &[], "lost from the mixed queue");
+}
+
+#[test]
 fn each_other_checker_of_brokers_refuses_a_history_that_breaks_its_promise() {
     let at = Duration::from_secs;
     let confirmed = |sent_at| vec![Publication { node: 0, sent_at, outcome: Outcome::Confirmed(sent_at) }];

@@ -14,7 +14,7 @@ pub use self::context::{Context, LOCKED, OVER_LIMIT, leave};
 pub use self::leftovers::await_no_leftovers;
 use super::checkers::TENANT_CLIENTS;
 use super::history::Claim;
-use super::keys;
+use super::{keys, mixed};
 
 /// Returns once they have all gone, and the queues are drained.
 pub async fn run_clients(context: Context, pods: u32) {
@@ -36,6 +36,7 @@ pub async fn run_clients(context: Context, pods: u32) {
         clients.spawn(bystander::stand_by(context.clone(), node));
     }
     clients.spawn(keys::run_clients(context.clone()));
+    clients.spawn(mixed::run_clients(context.clone()));
     clients.join_all().await;
     contenders::drain_exclusive_queue(context).await;
 }

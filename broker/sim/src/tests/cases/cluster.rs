@@ -14,12 +14,12 @@ use moorline_registry::{Delete, Resize};
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::Node;
 use crate::amqp::{Client, Failure, Link, Login, Terminus};
 use crate::brokers::ports::Ports;
 use crate::brokers::resources::{APP, declare_only, profile, set_quotas};
 use crate::pod::Workload;
 use crate::world::World;
+use crate::{Node, amqp091};
 
 pub const DENIED: &str = "amqp:unauthorized-access";
 pub const NOT_FOUND: &str = "amqp:not-found";
@@ -79,6 +79,10 @@ impl TestCluster {
 
     pub async fn connect_to(&self, node: Node, login: Login) -> Result<Client, Failure> {
         self.ports.connect(node, &login).await
+    }
+
+    pub async fn connect_0_9_1(&self, node: Node) -> Result<amqp091::Client, Failure> {
+        self.ports.connect_0_9_1(node, APP).await
     }
 
     pub async fn declare(&self, mut resources: Vec<Resource>) {

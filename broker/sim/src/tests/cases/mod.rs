@@ -1,5 +1,6 @@
 //! One behaviour each, through AMQP and on the simulated clock. Leases and timeouts cost no real time here.
 
+mod classic_queues;
 mod cluster;
 mod failover;
 mod full_disks;
