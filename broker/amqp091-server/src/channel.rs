@@ -45,6 +45,10 @@ pub(crate) struct Publisher {
     pub is_attached: bool,
     pub credit: u32,
     pub next_number: u64,
+    /// That of the [`Settler`](crate::settling::Settler), at its last message.
+    pub round: Option<u64>,
+    /// One of its messages has closed the channel.
+    pub has_failed: bool,
     pub last: Option<(Arc<Publish>, Arc<Addressing>)>,
 }
 
@@ -99,7 +103,15 @@ pub(crate) struct Load {
 impl Channel {
     pub fn new(link: LinkId) -> Self {
         Self {
-            publisher: Publisher { link, is_attached: false, credit: 0, next_number: 0, last: None },
+            publisher: Publisher {
+                link,
+                is_attached: false,
+                credit: 0,
+                next_number: 0,
+                round: None,
+                has_failed: false,
+                last: None,
+            },
             mode: Mode::Plain,
             links: BTreeSet::new(),
             subscribed: BTreeMap::new(),

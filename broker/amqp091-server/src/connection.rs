@@ -5,13 +5,15 @@
 
 use std::mem;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::Context;
 use std::time::Instant;
 
+use bytes::Bytes;
 use moorline_amqp::ConnectionMemory;
 use moorline_amqp::limits::RANGE_BYTES;
 use moorline_amqp091::limits::CHANNEL_BYTES;
-use moorline_amqp091::{Code, Confirms, Event, Fault, Method, PUBLISH, Reply, Run, Topology};
+use moorline_amqp091::{Code, Confirms, Event, Fault, Method, PUBLISH, Publish, Reply, Topology};
 use moorline_core::{FrontEnd, LinkEnd, Session};
 use moorline_model::ErrorKind;
 use moorline_net::source_of;
@@ -20,13 +22,13 @@ use moorline_transport::await_work;
 use tokio::time::{Sleep, sleep};
 
 use crate::Transport;
-use crate::channel::{Channel, Holder, Mode, State};
+use crate::channel::{Channel, Mode, State};
 use crate::consuming::{NO_MEMORY, cancel, consume, get, stop, sweep_getters};
 use crate::faults::channel_fault;
 use crate::limits::{BLOCKED_NOTICE_DELAY, GETTER_PERIOD};
 use crate::peer::{FollowUp, Peer};
 use crate::publishing::can_publish;
-use crate::settling::{acknowledge, recover, set_prefetch};
+use crate::settling::{Settler, recover, set_prefetch};
 use crate::topology::perform;
 use crate::transaction::{commit, roll_back};
 
@@ -36,8 +38,7 @@ pub(crate) struct OpenConnection {
     /// Since when the waiting event has lacked credit.
     lacks_credit_since: Option<Instant>,
     is_reported_blocked: bool,
-    /// Room for the deliveries of one acknowledgement.
-    runs: Vec<Run<Holder>>,
+    settler: Settler,
     getter_sweep: Option<Pin<Box<Sleep>>>,
     /// The client has closed the connection, and whether it gave no error.
     closed_in_order: Option<bool>,
@@ -45,8 +46,8 @@ pub(crate) struct OpenConnection {
 
 impl OpenConnection {
     pub fn new(session: Session<Peer>) -> Self {
-        let (waiting, lacks_credit_since, is_reported_blocked, runs, getter_sweep, closed_in_order) = <_>::default();
-        Self { session, waiting, lacks_credit_since, is_reported_blocked, runs, getter_sweep, closed_in_order }
+        let (waiting, lacks_credit_since, is_reported_blocked, settler, getter_sweep, closed_in_order) = <_>::default();
+        Self { session, waiting, lacks_credit_since, is_reported_blocked, settler, getter_sweep, closed_in_order }
     }
 
     /// Returns the transport with our close-ok still unwritten: by the time the client reads it, all that it sent is
@@ -77,57 +78,78 @@ impl OpenConnection {
         while self.getter_sweep.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready()) {
             self.getter_sweep = sweep_getters(peer).then(|| Box::pin(sleep(GETTER_PERIOD)));
         }
-        let is_answered = |channel| peer.channels.get(channel).is_none_or(|channel| channel.awaited.is_none());
-        let may_go_on = matches!(&self.waiting, Some(Event::Method { channel, .. }) if is_answered(channel))
-            && self.lacks_credit_since.is_none();
-        let has_follow_ups = !peer.follow_ups.is_empty();
-        has_work || has_follow_ups || (may_go_on && self.session.held_bytes() == 0)
+        has_work || !peer.follow_ups.is_empty() || self.can_resume()
+    }
+
+    /// Whether the waiting event can go on. What it waited for may have come while the session was at other work.
+    fn can_resume(&mut self) -> bool {
+        let (Some(event), 0) = (&self.waiting, self.session.held_bytes()) else { return false };
+        let (Event::Message { channel, .. } | Event::Method { channel, .. }) = event else { return true };
+        let lacks_credit = self.lacks_credit_since.is_some();
+        self.session.front().open_channel(*channel).is_none_or(|channel| match lacks_credit {
+            true => channel.publisher.credit > 0,
+            false => channel.awaited.is_none(),
+        })
     }
 
     async fn handle_events(&mut self) {
-        self.session.publish().await;
+        self.settler.catch_up(&mut self.session).await;
         while let Some(event) = self.waiting.take().or_else(|| self.session.front().engine().poll_event()) {
-            let is_held = self.session.held_bytes() > 0;
-            let peer = self.session.front();
-            match event {
-                Event::Message { channel: number, publish, message } => {
-                    let Some(channel) = peer.channels.get_mut(&number).filter(|it| it.is_open()) else { continue };
-                    match (channel.publisher.addressing(&publish), &mut channel.mode) {
-                        (Err(fault), _) => peer.fail(number, fault.during(PUBLISH)),
-                        (Ok(to), Mode::Transacted(transaction)) => match transaction.add(to, &message, peer.load) {
-                            Ok(()) => channel.recount(&mut peer.load),
-                            Err(fault) => peer.fail(number, fault.during(PUBLISH)),
-                        },
-                        (Ok(to), _) if channel.publisher.credit > 0 && !is_held => {
-                            let incoming = channel.publisher.number(to, message, None);
-                            (peer.has_unsynced, self.lacks_credit_since) = (true, None);
-                            self.session.receive(incoming);
-                        }
-                        (Ok(_), _) => {
-                            self.waiting = Some(Event::Message { channel: number, publish, message });
-                            if !Box::pin(self.renew_credit(number)).await {
-                                break;
-                            }
-                        }
-                    }
+            let may_go_on = match event {
+                Event::Message { channel, publish, message } => {
+                    self.waiting = self.on_message(channel, publish, message);
+                    self.lacks_credit_since.take_if(|_| self.waiting.is_none());
+                    self.waiting.is_none() || Box::pin(self.renew_credit(channel)).await
                 }
-                // These pass messages that wait for room, since they are what makes room.
-                Event::Acknowledged { channel, id, acknowledgement } => {
-                    if let Err(fault) = acknowledge(&mut self.session, channel, acknowledgement, &mut self.runs) {
+                // These pass other channels' messages that wait for room, since they are what makes room.
+                Event::Acknowledged { channel, id, acknowledgement } if !self.holds_messages_of(channel) => {
+                    if let Err(fault) = self.settler.acknowledge(&mut self.session, channel, acknowledgement) {
                         self.session.front().fail(channel, fault.during(id));
                     }
+                    true
                 }
                 // The rest is rare. Boxing keeps its room out of every connection's task.
                 event => {
-                    self.session.publish().await;
                     self.waiting = Box::pin(self.on_control(event)).await;
-                    if self.waiting.is_some() {
-                        break;
-                    }
+                    self.waiting.is_none()
                 }
+            };
+            if !may_go_on {
+                break;
             }
         }
-        self.session.publish().await;
+        self.settler.catch_up(&mut self.session).await;
+    }
+
+    #[inline]
+    fn holds_messages_of(&mut self, number: u16) -> bool {
+        self.session.held_bytes() > 0
+            && self.session.front().channels.get(&number).is_some_and(|channel| self.settler.has_unrouted(channel))
+    }
+
+    /// Gives the event back if the channel cannot publish now.
+    #[inline]
+    fn on_message(&mut self, number: u16, publish: Arc<Publish>, message: Bytes) -> Option<Event> {
+        let (is_held, peer) = (self.session.held_bytes() > 0, self.session.front());
+        let channel = peer.channels.get_mut(&number).filter(|channel| channel.is_open())?;
+        let taken = match (channel.publisher.addressing(&publish), &mut channel.mode) {
+            (Err(fault), _) => Err(fault),
+            (Ok(to), Mode::Transacted(transaction)) => {
+                transaction.add(to, &message, peer.load).map(|()| channel.recount(&mut peer.load))
+            }
+            (Ok(to), _) if channel.publisher.credit > 0 && !is_held => {
+                self.settler.note_message(&mut channel.publisher);
+                let incoming = channel.publisher.number(to, message, None);
+                peer.has_unsynced = true;
+                self.session.receive(incoming);
+                Ok(())
+            }
+            (Ok(_), _) => return Some(Event::Message { channel: number, publish, message }),
+        };
+        if let Err(fault) = taken {
+            self.session.front().fail(number, fault.during(PUBLISH));
+        }
+        None
     }
 
     /// Returns whether the waiting message can be taken up again at once.
@@ -142,6 +164,7 @@ impl OpenConnection {
 
     /// Gives the event back if it has to wait.
     async fn on_control(&mut self, event: Event) -> Option<Event> {
+        self.settler.catch_up(&mut self.session).await;
         if self.session.held_bytes() > 0 {
             return Some(event);
         }
@@ -176,7 +199,9 @@ impl OpenConnection {
             Event::ChannelEnded(number) => self.end_channel(number).await,
             Event::UpdateSecret(secret) => self.update_secret(&secret).await,
             Event::Closed { is_orderly } => self.closed_in_order = Some(is_orderly),
-            Event::Login(_) | Event::Open { .. } | Event::Message { .. } | Event::Acknowledged { .. } => {}
+            // Its channel's messages have just found room, so it can be taken up again.
+            Event::Acknowledged { .. } => return Some(event),
+            Event::Login(_) | Event::Open { .. } | Event::Message { .. } => {}
         }
         None
     }
@@ -321,6 +346,5 @@ impl OpenConnection {
         let inbound_bytes = held_bytes + waiting_bytes + peer.load.transaction_bytes;
         let (traffic_bytes, link_bytes) = (inbound_bytes + peer.load.ranges * RANGE_BYTES, peer.links.consumer_bytes);
         peer.engine().set_application_memory(ConnectionMemory { traffic_bytes, inbound_bytes, link_bytes });
-        self.runs.shrink_to(1);
     }
 }

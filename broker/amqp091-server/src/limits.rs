@@ -10,3 +10,5 @@ pub(crate) const BLOCKED_NOTICE_DELAY: Duration = Duration::from_millis(1500);
 pub(crate) const ALL_TRANSACTIONS_BYTES: usize = 64 << 20;
 /// What a transaction's message takes besides its own bytes.
 pub(crate) const PENDING_MESSAGE_BYTES: usize = 256;
+/// The room for one acknowledgement's deliveries that a connection keeps between reads.
+pub(crate) const KEPT_RUNS: usize = 4;

@@ -187,6 +187,7 @@ impl FrontEnd for Peer {
             }
             Confirm::Refused(error) => Some(error),
             Confirm::Invalid(address, error) => {
+                channel.publisher.has_failed = true;
                 let exchange = if address.kind == AddressKind::Topic { &address.name } else { "" };
                 let fault = (self.publish_fault)(exchange, error.clone());
                 return self.fail(number, fault.during(PUBLISH));

@@ -1,36 +1,78 @@
 //! Acknowledgements, and the prefetch that they make room in.
 
+use std::mem;
+
 use moorline_amqp::limits::MAX_UNSETTLED_RANGES;
 use moorline_amqp091::{Acknowledgement, Code, Fault, Run, Verdict};
 use moorline_core::Session;
 use moorline_model::TransactionId;
 use moorline_queue::{Requeue, Settlement};
 
-use crate::channel::{Holder, Mode};
+use crate::channel::{Channel, Holder, Mode, Publisher};
+use crate::limits::KEPT_RUNS;
 use crate::links::ConsumerKind;
 use crate::peer::{FollowUp, Peer};
 
-/// `runs` is room to work in.
-#[inline]
-pub(crate) fn acknowledge(
-    session: &mut Session<Peer>,
-    number: u16,
-    Acknowledgement { tag, multiple, verdict }: Acknowledgement,
-    runs: &mut Vec<Run<Holder>>,
-) -> Result<(), Fault> {
-    let peer = session.front();
-    let Some(channel) = peer.channels.get_mut(&number).filter(|channel| channel.is_open()) else { return Ok(()) };
-    channel.unacknowledged.take(tag, multiple, runs)?;
-    if let Mode::Transacted(transaction) = &mut channel.mode {
-        transaction.acknowledged.extend(runs.drain(..).map(|run| (run, verdict)));
+/// Passes acknowledgements on, each after its channel's earlier messages. A worker that publishes a result and then
+/// acknowledges its task must not lose the task while the result waits for room.
+#[derive(Default)]
+pub(crate) struct Settler {
+    /// Counts the times that all messages were routed.
+    round: u64,
+    deferred: Vec<(u16, Run<Holder>, Verdict)>,
+    /// Room to work in.
+    runs: Vec<Run<Holder>>,
+}
+
+impl Settler {
+    #[inline]
+    pub fn note_message(&self, publisher: &mut Publisher) {
+        publisher.round = Some(self.round);
     }
-    channel.recount(&mut peer.load);
-    runs.drain(..).for_each(|run| settle(session, number, run, verdict, None));
-    if session.front().load.ranges > MAX_UNSETTLED_RANGES {
-        let text = format!("the unacknowledged deliveries are split into more than {MAX_UNSETTLED_RANGES} ranges");
-        return Err(Fault::new(Code::ResourceError, text));
+
+    #[inline]
+    pub fn has_unrouted(&self, channel: &Channel) -> bool {
+        channel.publisher.round == Some(self.round)
     }
-    Ok(())
+
+    #[inline]
+    pub fn acknowledge(
+        &mut self,
+        session: &mut Session<Peer>,
+        number: u16,
+        Acknowledgement { tag, multiple, verdict }: Acknowledgement,
+    ) -> Result<(), Fault> {
+        let peer = session.front();
+        let Some(channel) = peer.channels.get_mut(&number).filter(|channel| channel.is_open()) else { return Ok(()) };
+        channel.unacknowledged.take(tag, multiple, &mut self.runs)?;
+        if let Mode::Transacted(transaction) = &mut channel.mode {
+            transaction.acknowledged.extend(self.runs.drain(..).map(|run| (run, verdict)));
+        } else if self.has_unrouted(channel) {
+            self.deferred.extend(self.runs.drain(..).map(|run| (number, run, verdict)));
+        }
+        channel.recount(&mut peer.load);
+        self.runs.drain(..).for_each(|run| settle(session, number, run, verdict, None));
+        if session.front().load.ranges > MAX_UNSETTLED_RANGES {
+            let text = format!("the unacknowledged deliveries are split into more than {MAX_UNSETTLED_RANGES} ranges");
+            return Err(Fault::new(Code::ResourceError, text));
+        }
+        Ok(())
+    }
+
+    /// Routes what the session has received, and unless some of that is held, passes on what was deferred.
+    pub async fn catch_up(&mut self, session: &mut Session<Peer>) {
+        session.publish().await;
+        if session.held_bytes() > 0 {
+            return;
+        }
+        self.round += 1;
+        self.runs.shrink_to(KEPT_RUNS);
+        for (number, run, verdict) in mem::take(&mut self.deferred) {
+            if session.front().channels.get(&number).is_some_and(|channel| !channel.publisher.has_failed) {
+                settle(session, number, run, verdict, None);
+            }
+        }
+    }
 }
 
 /// Gives back all that the channel has not acknowledged.

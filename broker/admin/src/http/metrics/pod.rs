@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use moorline_core::Broker;
+use moorline_model::Protocol;
 use moorline_model::membership::{ClusterView, GroupView};
 use moorline_model::metrics::{Labels, Latencies, MetricType, Page};
 use moorline_queue::Totals;
@@ -121,6 +122,7 @@ fn issuers(broker: &Broker, page: &mut Page) {
 
 fn levels(broker: &Broker, totals: &QueueTotals, page: &mut Page) {
     let connections = broker.node.connections.lock().iter().len() as u64;
+    let on_amqp091 = broker.node.connections.lock().iter().filter(|it| it.protocol == Protocol::Amqp091).count() as u64;
     let ClusterView { version, groups, .. } = broker.node.cluster.view();
     let count =
         |holds: &dyn Fn(&GroupView) -> bool| groups.iter().filter(|group| !group.lost && holds(group)).count() as u64;
@@ -128,6 +130,7 @@ fn levels(broker: &Broker, totals: &QueueTotals, page: &mut Page) {
     let rooms = broker.node.cluster.rooms();
     for (name, help, level) in [
         ("connections", "Open AMQP connections", connections),
+        ("amqp091_connections", "Those of the open connections that speak AMQP 0-9-1", on_amqp091),
         ("queues", "Queues, subscriptions and temporary nodes", queues),
         ("dead_letters_waiting", "Dead letters that wait in the queues that this pod leads", totals.waiting_letters),
         ("log_disk_bytes", "What the log takes on disk", broker.node.cluster.log().status().disk_bytes),
