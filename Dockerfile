@@ -12,7 +12,7 @@ COPY --from=build /out/ /
 
 FROM scratch
 LABEL org.opencontainers.image.title="Moorline" \
-      org.opencontainers.image.description="An AMQP 1.0 broker and its Kubernetes operator" \
+      org.opencontainers.image.description="An AMQP broker and its Kubernetes operator" \
       org.opencontainers.image.licenses="Apache-2.0 AND LGPL-2.1-or-later AND LicenseRef-THIRD-PARTY-NOTICES"
 COPY --from=binaries /moorline /moorline-operator /usr/local/bin/
 COPY --from=binaries /THIRD-PARTY-NOTICES /

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: moorline
-description: An AMQP 1.0 broker whose queues, topics and logins are Kubernetes resources
+description: An AMQP broker whose queues, topics and logins are Kubernetes resources
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -32,7 +32,7 @@ pub(crate) const SELECTOR_WITH_ALL: &str =
 /// The broker's pods, volumes and Service.
 #[derive(Clone, Debug, Default, CustomResource, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "moorline.dev", version = "v1", kind = "Broker", namespaced, status = "BrokerStatus")]
-#[kube(shortname = "mb", doc = "An AMQP 1.0 broker. The operator runs it as a StatefulSet of the same name.")]
+#[kube(shortname = "mb", doc = "An AMQP broker. The operator runs it as a StatefulSet of the same name.")]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
     "rule": "!(has(self.service) && has(self.service.plaintext) && self.service.plaintext && \

@@ -9,7 +9,7 @@ use moorline_model::metrics::{DEFAULT_LABELLED_QUEUES, MAX_LABELLED_QUEUES};
 use moorline_server::Config;
 use moorline_server::limits::MIN_MEMORY_BYTES;
 
-/// An AMQP 1.0 broker whose topology is Kubernetes resources.
+/// An AMQP broker whose topology is Kubernetes resources.
 #[derive(Parser)]
 #[command(name = "moorline", version, after_help = moorline_client::EXIT_CODES)]
 pub struct Arguments {

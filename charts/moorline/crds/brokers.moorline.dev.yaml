@@ -52,7 +52,7 @@ spec:
     name: v1
     schema:
       openAPIV3Schema:
-        description: An AMQP 1.0 broker. The operator runs it as a StatefulSet of the same name.
+        description: An AMQP broker. The operator runs it as a StatefulSet of the same name.
         properties:
           spec:
             default: {}
