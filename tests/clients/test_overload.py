@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 
 import pytest
 
+from support import traffic091
 from support.manifests import ANYTHING, profile, queue
 from support.overload import (
     LIMIT_BYTES,
@@ -80,6 +81,20 @@ def test_subscribers_that_stop_reading_hold_no_one_up(confined):
         drain(broker, "work", count, size)
     durable = broker.queue("link-0", consumers=0, messages=count)
     assert durable["bytes"] > LIMIT_BYTES
+
+
+def test_0_9_1_consumers_without_a_prefetch_that_stop_reading_hold_no_one_up(confined):
+    broker, count = confined.start(), 4000
+    with bystander(broker):
+        with ExitStack() as stalled, traffic091.publishing(broker, "work", 100_000) as publisher:
+            for _ in range(20):
+                stalled.enter_context(traffic091.consuming(broker, "work", prefetch=0))
+            # All at once, since nothing but the broker's reading holds a 0-9-1 publisher back.
+            publisher.send(count)
+            publisher.await_confirms()
+        assert broker.queue("work", consumers=0, messages=count)["bytes"] > LIMIT_BYTES
+        with traffic091.consuming(broker, "work") as consumer:
+            assert sorted(consumer.take(count)) == list(range(count))
 
 
 def test_a_client_that_ignores_credit_and_reads_nothing_is_paced(confined, keep):

@@ -62,8 +62,8 @@ def test_a_failed_login_ignores_what_was_pipelined_behind_it(raw, mechanism, res
     assert raw.read_to_end() == b""
 
 
-@pytest.mark.parametrize("header", [AMQP_HEADER, b"AMQP\x00\x00\x09\x01", b"GET / HTTP/1.1\r\n\r\n", b"\x16\x03\x01"])
-def test_any_header_but_sasls_is_answered_with_it(raw, header):
+@pytest.mark.parametrize("header", [AMQP_HEADER, b"AMQP\x01\x01\x08\x00", b"GET / HTTP/1.1\r\n\r\n", b"\x16\x03\x01"])
+def test_a_header_that_is_not_served_is_answered_with_sasls(raw, header):
     raw.write(header)
     assert raw.read_to_end() == SASL_HEADER
 
