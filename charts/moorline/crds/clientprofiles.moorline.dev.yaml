@@ -274,13 +274,13 @@ spec:
                             description: >-
                               In place of queue, the address of a Topic to publish to, as in RabbitMQ. The
                               empty name leads to the queue that the routing key names.
-                            maxLength: 250
+                            maxLength: 255
                             type: string
                           queue:
                             description: >-
                               The address of another queue in this namespace. Required, unless there is an
                               exchange or the strategy is Discard.
-                            maxLength: 250
+                            maxLength: 255
                             minLength: 1
                             type: string
                           routingKey:
@@ -467,6 +467,12 @@ spec:
                             - RejectAndDeadLetter
                             type: string
                         type: object
+                      maxPriority:
+                        description: "Turns priorities on as RabbitMQ's x-max-priority does: from this down to 0, and a message without one has 0."
+                        format: int64
+                        maximum: 255.0
+                        minimum: 1.0
+                        type: integer
                       messageTTL:
                         description: >-
                           How long a message may wait before it expires, such as 24h. Its own expiry may
@@ -539,13 +545,13 @@ spec:
                             description: >-
                               In place of queue, the address of a Topic to publish to, as in RabbitMQ. The
                               empty name leads to the queue that the routing key names.
-                            maxLength: 250
+                            maxLength: 255
                             type: string
                           queue:
                             description: >-
                               The address of another queue in this namespace. Required, unless there is an
                               exchange or the strategy is Discard.
-                            maxLength: 250
+                            maxLength: 255
                             minLength: 1
                             type: string
                           routingKey:
@@ -732,6 +738,12 @@ spec:
                             - RejectAndDeadLetter
                             type: string
                         type: object
+                      maxPriority:
+                        description: "Turns priorities on as RabbitMQ's x-max-priority does: from this down to 0, and a message without one has 0."
+                        format: int64
+                        maximum: 255.0
+                        minimum: 1.0
+                        type: integer
                       messageTTL:
                         description: >-
                           How long a message may wait before it expires, such as 24h. Its own expiry may

@@ -116,6 +116,12 @@ spec:
                     self != '' &&
                     self.matches('^([0-9]{1,6}([.][0-9]{1,3})?h)?([0-9]{1,7}([.][0-9]{1,3})?m)?([0-9]{1,9}([.][0-9]{1,3})?s)?([0-9]{1,12}ms)?$') && duration(self) >=
                     duration('1ms') && duration(self) <= duration('87600h')
+              countsOnlyReady:
+                description: >-
+                  True makes limits.maxMessages, limits.maxBytes and a client's purge leave out
+                  the messages that consumers hold or that are delayed, as in RabbitMQ. The default
+                  is false.
+                type: boolean
               deadLetter:
                 description: "Where rejected, expired and overflowed messages go, and those beyond the delivery limit. Without it, failed ones go to the namespace's #DEAD_MSG_QUEUE, and the others are dropped."
                 properties:
@@ -123,13 +129,13 @@ spec:
                     description: >-
                       In place of queue, the address of a Topic to publish to, as in RabbitMQ. The
                       empty name leads to the queue that the routing key names.
-                    maxLength: 250
+                    maxLength: 255
                     type: string
                   queue:
                     description: >-
                       The address of another queue in this namespace. Required, unless there is an
                       exchange or the strategy is Discard.
-                    maxLength: 250
+                    maxLength: 255
                     minLength: 1
                     type: string
                   routingKey:
@@ -325,6 +331,12 @@ spec:
                     - RejectAndDeadLetter
                     type: string
                 type: object
+              maxPriority:
+                description: "Turns priorities on as RabbitMQ's x-max-priority does: from this down to 0, and a message without one has 0."
+                format: int64
+                maximum: 255.0
+                minimum: 1.0
+                type: integer
               messageTTL:
                 description: >-
                   How long a message may wait before it expires, such as 24h. Its own expiry may
