@@ -34,19 +34,30 @@ pub struct QueueSpec {
     /// How long the retained queue goes on collecting from its topics after this resource is deleted, so that putting
     /// it back misses nothing. The default is 15m.
     collect_after_removal: Option<Duration>,
+    /// True makes limits.maxMessages, limits.maxBytes and a client's purge leave out the messages that consumers hold or
+    /// that are delayed, as in RabbitMQ. The default is false.
+    counts_only_ready: Option<bool>,
     #[serde(flatten)]
     policy: Policy,
 }
 
 impl QueueSpec {
     pub fn from_model(spec: model::QueueSpec, name: &str) -> Result<Self, Unwritable> {
-        let model::QueueSpec { address, subscriptions, deletion_policy, collect_after_removal_ms, policy } = spec;
+        let model::QueueSpec {
+            address,
+            subscriptions,
+            deletion_policy,
+            collect_after_removal_ms,
+            counts_only_ready,
+            policy,
+        } = spec;
         Ok(Self {
             broker_ref: None,
             address: (address != name).then_some(address),
             subscriptions: Some(Subscription::all_from_model(subscriptions)?),
             deletion_policy: unless_default(deletion_policy),
             collect_after_removal: collect_after_removal_ms.map(Duration::of),
+            counts_only_ready: unless_default(counts_only_ready),
             policy: model::Policy::clone(&policy).into(),
         })
     }
@@ -62,6 +73,7 @@ impl QueueSpec {
                 &self.collect_after_removal,
                 Duration::milliseconds,
             )?,
+            counts_only_ready: self.counts_only_ready.unwrap_or_default(),
             policy: self.policy.to_model("spec")?.into(),
         })
     }

@@ -91,7 +91,7 @@ def test_without_a_target_address_each_message_goes_to_its_own_to(client, name, 
 
 @pytest.mark.parametrize(
     "bad",
-    [None, "", "topic://", "topic://" + "x" * 251, "/queues/missing", "#P2P/QTMP/missing"],
+    [None, "", "topic://", "topic://" + "x" * 256, "/queues/missing", "#P2P/QTMP/missing"],
     ids=["absent", "empty", "prefix-only", "too-long", "missing-queue", "missing-temporary"],
 )
 def test_a_bad_to_rejects_that_message_alone(client, name, arrivals, bad):

@@ -121,25 +121,27 @@ def test_the_strongest_policy_and_the_operators_combine_with_the_arguments():
         "dead-letter-exchange": "amq.topic",
     }
     arguments = {"x-message-ttl": 1000, "x-max-length": 9, "x-overflow": "drop-head", "x-dead-letter-exchange": ""}
-    found, _ = run(
+    found, remarks = run(
         queues=[{"name": f"{kind}-queue", "type": kind, "arguments": arguments} for kind in ("classic", "quorum")],
         policies=[policy(0, {"max-length-bytes": 1}), policy(1, strongest), policy(2, {"max-length": 1}, "exchanges")],
         parameters=[
             {"component": "operator_policy", "name": "o", "value": policy(0, {"max-length": 3}, "quorum_queues")}
         ],
     )
-    alike = {"messageTTL": "1s", "consumerTimeout": "30m", "deadLetter": {"exchange": "", "strategy": "AtMostOnce"}}
+    alike = {"messageTTL": "1s", "deadLetter": {"exchange": "", "strategy": "AtMostOnce"}}
+    classic, quorum = {"deliveryLimit": -1, "countsOnlyReady": True}, {"consumerTimeout": "30m", "priorities": True}
     assert found == {
-        "classic-queue": alike | {"limits": {"maxMessages": 5, "overflow": "DropOldest"}},
-        "quorum-queue": alike | {"limits": {"maxMessages": 3, "overflow": "Reject"}, "priorities": True},
+        "classic-queue": alike | classic | {"limits": {"maxMessages": 5, "overflow": "DropOldest"}},
+        "quorum-queue": alike | quorum | {"limits": {"maxMessages": 3, "overflow": "Reject"}},
     }
+    assert remarks[0].startswith('queue "classic-queue" has a policy\'s x-max-length in place of its own')
 
 
 def test_whatever_has_no_equivalent_is_listed_and_costs_nothing_else():
     arguments = {"x-expires": 1, "x-max-length": 7, "x-message-ttl": 0, "x-queue-mode": "lazy"}
     found, remarks = run(
         exchanges=[
-            {"name": "delayed", "type": "x-delayed-message"},
+            {"name": "sharded", "type": "x-modulus-hash"},
             {"name": "q", "type": "direct", "arguments": {"alternate-exchange": "other", "odd": 1}},
         ],
         queues=[
@@ -148,7 +150,7 @@ def test_whatever_has_no_equivalent_is_listed_and_costs_nothing_else():
             {"name": "queue://odd"},
         ],
         bindings=[
-            bind("delayed", "q"),
+            bind("sharded", "q"),
             bind("amq.headers", "q", **{"x-match": "most"}),
             bind("q", "q", "k"),
             bind("q", "missing"),
@@ -162,9 +164,9 @@ def test_whatever_has_no_equivalent_is_listed_and_costs_nothing_else():
     assert_remarks(
         remarks,
         'policy "odd" is left out',
-        'exchange "delayed" is left out',
+        'exchange "sharded" is left out',
         'exchange "q" loses odd',
-        'binding of "delayed" to "q" by "" is left out',
+        'binding of "sharded" to "q" by "" is left out',
         'binding of "amq.headers" to "q" by "" is left out: x-match must be',
         'exchange "q" has the alternate "other", which is not imported',
         'queue "q" loses x-expires',

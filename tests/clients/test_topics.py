@@ -50,13 +50,13 @@ def test_a_pattern_matches(broker, client, pattern, matches, misses):
     subscriber.close()
 
 
-@pytest.mark.parametrize("longest", ["x" * 250, "/".join("x" * 125), "é" * 125], ids=["bytes", "levels", "utf-8"])
-def test_a_topic_has_up_to_250_bytes(client, longest):
+@pytest.mark.parametrize("longest", ["x" * 255, "/".join("x" * 128), "é" * 127], ids=["bytes", "levels", "utf-8"])
+def test_a_topic_has_up_to_255_bytes(client, longest):
     subscriber = client.receiver(f"topic://{longest}")
     client.send(f"topic://{longest}", "fits")
     assert subscriber.take_all() == ["fits"]
     for attach in (client.sender, client.receiver):
-        with refused("amqp:invalid-field", "250"):
+        with refused("amqp:invalid-field", "255"):
             attach(f"topic://{longest}xx")
 
 

@@ -104,7 +104,7 @@ impl Requester {
             let record = existing_queue(&node.table.read(), &self.profile, name)?;
             check_not_exclusive(&record, &self.client)?;
             flush_letters(node, vec![record.clone()]).await;
-            let before = self.ready_messages(record.id).await?;
+            let before = self.ready(&record).await?;
             purge(node, &record, false, &entry).await.map(|()| before)
         };
         let purged = purged.await;
@@ -117,7 +117,7 @@ impl Requester {
         let record = find_queue(&self.broker.node.table.read(), &self.profile, &name)?;
         flush_letters(&self.broker.node, record.iter().cloned().collect()).await;
         let before = match record {
-            Some(record) => self.ready_messages(record.id).await.unwrap_or(0),
+            Some(record) => self.ready(&record).await.unwrap_or(0),
             None => 0,
         };
         let delete = if if_unused { Management::DeleteUnusedQueue { name } } else { Management::DeleteQueue { name } };
@@ -177,6 +177,14 @@ impl Requester {
             self.profile.check(&Need::PublishToQueue(name.to_owned()))?;
         }
         entry.map(|entry| entry.record.clone())
+    }
+
+    /// A leader of cluster version 1 cannot be asked for the exact count.
+    async fn ready(&self, record: &QueueRecord) -> Result<u64, Error> {
+        if self.broker.node.cluster.version().is_first() {
+            return self.live(record).await.map(|live| live.messages.saturating_sub(live.unacknowledged));
+        }
+        self.ready_messages(record.id).await
     }
 
     async fn live(&self, record: &QueueRecord) -> Result<QueueLive, Error> {

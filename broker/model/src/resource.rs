@@ -106,6 +106,7 @@ impl Spec {
         let of_policy = self.policies().find_map(Policy::setting_of_second_version);
         let collect = self.collect_after_removal_ms().map(|_| "collectAfterRemoval");
         let of_kind = match self {
+            Self::Queue(spec) if spec.counts_only_ready => Some("countsOnlyReady"),
             Self::Queue(spec) => {
                 spec.subscriptions.iter().find_map(|rule| rule.weight).map(|_| "a subscription's weight")
             }
@@ -148,6 +149,9 @@ pub struct QueueSpec {
     /// How long the queue goes on collecting messages once it is retained. Since version 2.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub collect_after_removal_ms: Option<u64>,
+    /// Its limits and a client's purge leave out the messages that are held or delayed. Since version 2.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub counts_only_ready: bool,
     /// An unset access type means `NonExclusive`.
     #[serde(default)]
     pub policy: SharedPolicy,

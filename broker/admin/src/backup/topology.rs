@@ -179,7 +179,7 @@ fn fit_for(mut record: QueueRecord, version: ClusterVersion) -> Result<QueueReco
         Holder::Client(made) => vec![&made.topic_policy, &made.template, &made.asked],
     };
     let is_newer = policies.iter().any(|policy| policy.setting_of_second_version().is_some())
-        || record.managed().is_some_and(|managed| managed.amqp091)
+        || record.counts_only_ready()
         || record.subscriptions.iter().any(|rule| check_name_length(version, &rule.topic).is_err());
     let has_weight = record.subscriptions.iter().any(|rule| rule.weight.is_some());
     if version < ClusterVersion::SECOND && (is_newer || has_weight || record.has_ended()) {

@@ -60,6 +60,9 @@ pub(crate) fn queue_fault(requester: &Requester, queue: &str, error: Error) -> F
 pub(crate) fn publish_fault(requester: &Requester, exchange: &str, error: Error) -> Fault {
     let named = Named::exchange(requester, if exchange.is_empty() { "amq.default" } else { exchange });
     match error.kind {
+        ErrorKind::Unauthorized if error.description.starts_with("the user-id") => {
+            Fault::precondition(format!("user_id property set to another than the authenticated user: {error}"))
+        }
         ErrorKind::Unauthorized if exchanges::is_internal(requester, exchange) => {
             Fault::new(Code::AccessRefused, format!("cannot publish to internal {named}"))
         }

@@ -37,7 +37,10 @@ pub(super) async fn declare(requester: &Requester, declare: DeclareQueue) -> Res
     if created {
         return Ok((name, Counts::default()));
     }
-    let record = usable(requester, &name).map_err(|error| named.fault(error))?.ok_or_else(|| named.not_found())?;
+    let Some(record) = usable(requester, &name).map_err(|error| named.fault(error))? else {
+        // One that was declared has ended since.
+        return if declare.passive { Err(named.not_found()) } else { Ok((name, Counts::default())) };
+    };
     if declare.passive {
         requester.renew_queue(&record).await.map_err(|error| named.fault(error))?;
     }

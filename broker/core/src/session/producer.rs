@@ -410,7 +410,8 @@ impl Router<'_> {
         // The link's own limit is what the profile had when it attached.
         if let Some(most) = self.profile.limits.max_message_bytes.filter(|&most| size_bytes as u64 > most) {
             return Err(Error::over_limit(format!(
-                "the message is too large: the profile's limits.maxMessageBytes is {most}"
+                "message size {size_bytes} is larger than configured max size {most}: the message is too large, as \
+                 the profile's limits.maxMessageBytes is {most}"
             )));
         }
         if user_id.is_some_and(|claimed| !self.is_sender(claimed)) {

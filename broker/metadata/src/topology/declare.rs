@@ -184,8 +184,12 @@ impl Topology {
                     let Resolved { topic, namespace, allowed } = resolve(&rule.topic, rule.namespace.as_ref());
                     (allowed || rule.exclude).then(|| Subscription { topic, namespace, ..rule.clone() })
                 });
-                let declaration =
-                    Declaration { resource: resource.name.clone(), policy: spec.policy.clone(), ..Default::default() };
+                let declaration = Declaration {
+                    resource: resource.name.clone(),
+                    policy: spec.policy.clone(),
+                    counts_only_ready: spec.counts_only_ready,
+                    ..Default::default()
+                };
                 (resolved.collect(), declaration)
             }
             Spec::TopicEndpoint(spec) => {

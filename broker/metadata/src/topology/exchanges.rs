@@ -105,6 +105,12 @@ impl QueueRecord {
         self.creation()?.managed.as_deref()
     }
 
+    /// Whether its limits and a client's purge leave out the messages that are held or delayed, as in RabbitMQ.
+    pub fn counts_only_ready(&self) -> bool {
+        self.managed().is_some_and(|managed| managed.amqp091)
+            || self.declaration().is_some_and(|declaration| declaration.counts_only_ready)
+    }
+
     /// Whether RabbitMQ's clients see a quorum queue. One that they did not declare is, if it outlives a restart.
     pub fn is_quorum(&self) -> bool {
         let lasts = || self.is_queue() && self.lifetime().is_durable();

@@ -98,6 +98,7 @@ impl Topology {
         Spec::Queue(QueueSpec {
             address,
             subscriptions: bound.collect(),
+            counts_only_ready: record.counts_only_ready(),
             policy: policy.into(),
             ..QueueSpec::default()
         })
@@ -154,7 +155,7 @@ fn declared_policy(record: &QueueRecord, declared_access: AccessType) -> Policy 
     let policy = record.policy();
     Policy {
         access_type: Some(record.settings().access_type).filter(|&access| access != declared_access),
-        priorities: policy.priorities.filter(|&on| on),
+        priorities: policy.priorities.filter(|&on| on && policy.max_priority.is_none()),
         auto_delete: None,
         ..policy
     }

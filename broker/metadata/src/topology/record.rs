@@ -72,6 +72,9 @@ pub struct Declaration {
     /// Until then a retained queue still gets what is published to its topics. Since version 2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub collects_until_unix_ms: Option<u64>,
+    /// As the Queue says. Since version 2.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub counts_only_ready: bool,
     /// What a TopicEndpoint fixes.
     pub topic: Option<String>,
     pub selector: Option<String>,

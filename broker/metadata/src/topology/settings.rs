@@ -31,7 +31,7 @@ impl QueueRecord {
             message_ttl_ms: policy.message_ttl_ms,
             priorities: policy.priorities.unwrap_or(policy.max_priority.is_some()),
             max_priority: policy.max_priority,
-            counts_only_ready: self.managed().is_some_and(|managed| managed.amqp091),
+            counts_only_ready: self.counts_only_ready(),
             delivery_limit: match policy.delivery_limit {
                 Some(limit) => u32::try_from(limit).ok(),
                 None => (self.is_queue() && !is_last_resort).then_some(DEFAULT_DELIVERY_LIMIT),

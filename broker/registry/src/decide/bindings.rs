@@ -132,7 +132,7 @@ fn check_declared(
         None => format!("add {} to", subscription_in_yaml(&binding.exchange, wanted)),
         Some(exclusion) => format!("remove !{} from", exclusion.topic),
     };
-    Err(Error::unauthorized(format!("the resource {manifest} lacks this binding: {remedy} its spec.subscriptions")))
+    Err(Error::unauthorized(format!("a resource declares the bindings: in {manifest}, {remedy} spec.subscriptions")))
 }
 
 /// To say that a binding is gone would be wrong while a resource keeps it.
@@ -146,7 +146,7 @@ fn check_undeclared(
     let source = find_exchange(table, profile, &binding.exchange)?;
     match source.and_then(|source| subscription_for(&source, binding).ok()) {
         Some(rule) if is_covered(&rule, declared) => Err(Error::unauthorized(format!(
-            "the resource {manifest} declares this binding: remove {} from its spec.subscriptions",
+            "a resource declares the bindings: in {manifest}, remove {} from spec.subscriptions",
             subscription_in_yaml(&binding.exchange, &rule)
         ))),
         _ => Ok(()),

@@ -98,5 +98,5 @@ pub(super) fn changeable<'r>(record: &'r QueueRecord, client: &Identity) -> Resu
 }
 
 pub(super) fn declared_by(manifest: &Manifest, name: &str) -> Error {
-    Error::unauthorized(format!("the resource {manifest} declares {name:?}; change that instead"))
+    Error::unauthorized(format!("a resource declares {name:?}: change {manifest} instead"))
 }

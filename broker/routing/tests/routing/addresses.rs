@@ -74,14 +74,14 @@ fn rabbitmqs_older_forms_escape_only_slashes_and_keep_the_subject_as_their_key()
 
 #[test]
 fn bad_addresses_say_what_is_wrong() {
-    assert!(Address::parse(&format!("queue://{}", "a".repeat(250)), Side::Target, None).is_ok());
-    assert!(Address::parse(&format!("/queues/{}", "%61".repeat(250)), Side::Target, None).is_ok());
+    assert!(Address::parse(&format!("queue://{}", "a".repeat(255)), Side::Target, None).is_ok());
+    assert!(Address::parse(&format!("/queues/{}", "%61".repeat(255)), Side::Target, None).is_ok());
     for (raw, error) in [
         ("", AddressError::Empty),
         ("topic://", AddressError::Empty),
         ("amqp://host", AddressError::Empty),
         ("#P2P/QUE/", AddressError::Empty),
-        (&"a".repeat(251), AddressError::TooLong),
+        (&"a".repeat(256), AddressError::TooLong),
         (&format!("/exchanges/x/{}", "k".repeat(256)), AddressError::KeyTooLong),
         ("ab\n", AddressError::ControlCharacter(2)),
         ("/queues/a%00", AddressError::ControlCharacter(1)),
@@ -101,7 +101,7 @@ proptest! {
         raw in "(amqp://|topic://|dsub://|/queues/|/exchanges/|/queue/|/topic/|#P2P/QUE/|%0A|%C3|é|/|(?s:.)){0,8}",
     ) {
         if let Ok(Address { name, .. }) = Address::parse(&raw, Side::Source, None) {
-            prop_assert!((1..=250).contains(&name.len()) && !name.contains(char::is_control));
+            prop_assert!((1..=255).contains(&name.len()) && !name.contains(char::is_control));
         }
     }
 }

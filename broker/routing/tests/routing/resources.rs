@@ -80,7 +80,7 @@ fn a_fault_is_reported_at_its_path_in_the_manifest() {
         (queue("/queues/a"), "spec.address", "bare name"),
         (queue("/management"), "spec.address", "bare name"),
         (queue("amq.match"), "spec.address", "built-in"),
-        (subscribed(&"a".repeat(251), false, ""), "spec.subscriptions[1].topic", "250 bytes"),
+        (subscribed(&"a".repeat(256), false, ""), "spec.subscriptions[1].topic", "255 bytes"),
         (subscribed("topic://a", false, ""), "spec.subscriptions[1].topic", "bare topic"),
         (subscribed("a", false, "a = = 1"), "spec.subscriptions[1].selector", "character 5"),
         (subscribed("a", true, "a = 1"), "spec.subscriptions[1].selector", "exclusion"),

@@ -64,7 +64,7 @@ fn wildcards_are_special_only_in_their_places() {
 fn topics_are_bounded_in_bytes_and_levels() {
     assert_eq!(validate_topic(&"/".repeat(127)), Ok(()));
     assert_eq!(validate_topic(&"/".repeat(128)), Err(AddressError::TooManyLevels));
-    assert_eq!(Pattern::parse(&"é".repeat(126)), Err(AddressError::TooLong));
+    assert_eq!(Pattern::parse(&"é".repeat(128)), Err(AddressError::TooLong));
 }
 
 #[test]

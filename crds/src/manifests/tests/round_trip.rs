@@ -38,7 +38,7 @@ fn every_field(dead_letter: Value, hashing: &Value) -> [Value; 4] {
         "consumerTimeout": "1s500ms", "delayedRetry": {"type": "Failed", "min": "1ms", "max": "87600h"},
         "deadLetter": dead_letter, "initialMemberCount": 5, "shard": 0, "paused": {"ingress": true, "egress": true},
         "groups": {"enabled": true, "property": "customer"}, "deduplication": {"window": "1h", "property": "order"},
-        "lastValue": {"property": "symbol"},
+        "lastValue": {"property": "symbol"}, "maxPriority": 10,
     });
     let template = with(json!({"autoDelete": false}), &policy);
     let properties = json!([
@@ -51,11 +51,14 @@ fn every_field(dead_letter: Value, hashing: &Value) -> [Value; 4] {
     }, {"topic": "c", "weight": 2}]);
     let mut of_topic = subscriptions.clone();
     of_topic[1].as_object_mut().unwrap().remove("namespace");
-    let queue = json!({"address": "Orders", "deletionPolicy": "Delete", "collectAfterRemoval": "1h", "subscriptions": subscriptions});
+    let queue = json!({
+        "address": "Orders", "deletionPolicy": "Delete", "collectAfterRemoval": "1h", "countsOnlyReady": true,
+        "subscriptions": subscriptions,
+    });
     let endpoint = json!({"linkName": "A", "topic": "a", "namespace": "b", "selector": "c", "deletionPolicy": "Delete", "collectAfterRemoval": "5m"});
     let topic = json!({
         "address": "A", "topic": "b", "allowedNamespaces": ["*"], "subscriptionPolicy": template,
-        "exchange": with(json!({"type": "ConsistentHash", "internal": true, "alternate": ""}), hashing),
+        "exchange": with(json!({"type": "ConsistentHash", "internal": true, "alternate": "", "delayed": true}), hashing),
         "subscriptions": of_topic,
     });
     let profile = json!({

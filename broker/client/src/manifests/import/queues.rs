@@ -43,15 +43,27 @@ impl Vhost<'_> {
             } else if *auto_delete || *durable == Some(false) {
                 self.remark(subject, "is left out: it ends by itself, so its client has to declare and bind it");
             } else {
-                let arguments = policies.for_queue(name, r#type, arguments);
-                let policy = self.policy(&subject, name, arguments, r#type == "quorum");
+                let merged = policies.for_queue(name, r#type, arguments);
+                for (key, _) in arguments.0.iter().filter(|&(key, value)| merged.0.get(key) != Some(value)) {
+                    let remedy = "or its clients' declarations will be refused";
+                    self.remark(
+                        &subject,
+                        format!("has a policy's {key} in place of its own: make them agree, {remedy}"),
+                    );
+                }
+                let policy = self.policy(&subject, name, merged, r#type == "quorum");
                 let exchange = policy.dead_letter.as_ref().and_then(|target| target.exchange.as_ref());
                 if let Some(missing) = exchange.filter(|name| !name.is_empty() && !exchanges.contains_key(*name)) {
                     self.remark(&subject, format!("dead-letters to {missing:?}, which is not imported"));
                 }
                 let subscriptions = subscriptions.unwrap_or_default();
-                let spec =
-                    QueueSpec { address: name.clone(), subscriptions, policy: policy.into(), ..QueueSpec::default() };
+                let spec = QueueSpec {
+                    address: name.clone(),
+                    subscriptions,
+                    counts_only_ready: r#type == "classic",
+                    policy: policy.into(),
+                    ..QueueSpec::default()
+                };
                 self.add(&subject, name, &Spec::Queue(spec));
             }
         }

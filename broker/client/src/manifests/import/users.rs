@@ -13,6 +13,8 @@ use super::expression::{Expression, Stem};
 
 /// To write to this is to be able to send to every queue.
 const DEFAULT_EXCHANGE: &str = "amq.default";
+/// To read this is to be able to use direct reply-to, which is a temporary queue here.
+const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
 const MAX_CONNECTIONS: &str = "max-connections";
 
 /// What one of a permission's three expressions allows.
@@ -112,7 +114,8 @@ impl Vhost<'_> {
             let text = &permission.configure;
             self.remark(subject, format!("may create nothing: create cannot be kept to the names in {text:?}"));
         }
-        let create = CreateRights { queues: all, topics: all, temporary: all, ..CreateRights::default() };
+        let temporary = all || read.allows(DIRECT_REPLY_TO);
+        let create = CreateRights { queues: all, topics: all, temporary, ..CreateRights::default() };
         ProfileSpec { publish, consume, create, ..ProfileSpec::default() }
     }
 }
