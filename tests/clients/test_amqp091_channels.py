@@ -68,6 +68,19 @@ def test_a_cancelled_consumers_deliveries_stay_until_they_are_settled_or_the_cha
     assert drain(channel, name) == [(1, True)]
 
 
+@pytest.mark.parametrize(("ready", "sent"), [(0, 0), (4, 4), (5000, 200)])
+def test_a_cancel_that_follows_its_consume_at_once_comes_after_what_was_ready(
+    raw, connection, channel, name, ready, sent
+):
+    with connection.channel() as publishing:
+        fill(publishing, name, ready)
+    raw.send(1, spec.Basic.Consume(queue=name, consumer_tag="c", nowait=True))
+    raw.send(1, spec.Basic.Cancel("c"))
+    delivered = len(list(iter(lambda: raw.receive()[1].NAME, "Basic.CancelOk")))
+    assert sent <= delivered <= ready
+    assert ready_count(channel, name) == ready - delivered
+
+
 def test_a_channels_prefetch_is_shared_and_what_it_cannot_take_is_left_for_others(connection, channel, name):
     fill(channel, name, 10)
     consuming = connection.channel()

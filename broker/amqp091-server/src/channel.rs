@@ -141,6 +141,11 @@ impl Channel {
         self.state == State::Open
     }
 
+    #[inline]
+    pub fn is_draining(&self, link: LinkId, consumer: &Consumer) -> bool {
+        !consumer.is_stopped && (self.is_getting(link) || consumer.last_deliveries.is_some())
+    }
+
     pub fn is_getting(&self, getter: LinkId) -> bool {
         matches!(self.awaited, Some(Awaited::Get { link, .. }) if link == getter)
     }
@@ -157,7 +162,8 @@ impl Channel {
             ConsumerKind::Getter { .. } => self.is_getting(link).into(),
             ConsumerKind::Subscribed { .. } if consumer.no_ack => u32::MAX,
             ConsumerKind::Subscribed { prefetch, .. } => {
-                left(prefetch, consumer.unacknowledged).min(left(self.prefetch.of_channel, self.prefetch.used))
+                let own = left(prefetch, consumer.unacknowledged).min(consumer.last_deliveries.unwrap_or(u32::MAX));
+                own.min(left(self.prefetch.of_channel, self.prefetch.used))
             }
         }
     }

@@ -30,7 +30,7 @@ use crate::peer::{FollowUp, Peer};
 use crate::publishing::can_publish;
 use crate::settling::{Settler, recover, set_prefetch};
 use crate::topology::perform;
-use crate::transaction::{commit, roll_back};
+use crate::transaction::{check_exchange, commit, roll_back};
 
 pub(crate) struct OpenConnection {
     session: Session<Peer>,
@@ -135,7 +135,9 @@ impl OpenConnection {
         let taken = match (channel.publisher.addressing(&publish), &mut channel.mode) {
             (Err(fault), _) => Err(fault),
             (Ok(to), Mode::Transacted(transaction)) => {
-                transaction.add(to, &message, peer.load).map(|()| channel.recount(&mut peer.load))
+                let added = transaction.add(to.clone(), &message, peer.load);
+                channel.recount(&mut peer.load);
+                added.and_then(|()| check_exchange(&self.session.requester(), &to.address))
             }
             (Ok(to), _) if channel.publisher.credit > 0 && !is_held => {
                 self.settler.note_message(&mut channel.publisher);
@@ -224,7 +226,7 @@ impl OpenConnection {
                 return not_implemented(format!("prefetch_size!=0 ({prefetch_bytes})"));
             }
             (Method::Consume(asked), _) => return consume(session, number, asked).await,
-            (Method::Cancel { tag }, _) => return Ok(cancel(session, number, tag, wants_reply).await),
+            (Method::Cancel { tag }, _) => return Ok(cancel(session, number, tag, wants_reply)),
             (Method::Get { queue, no_ack }, _) => {
                 self.getter_sweep.get_or_insert_with(|| Box::pin(sleep(GETTER_PERIOD)));
                 return get(session, number, &queue, no_ack).await;
@@ -295,6 +297,7 @@ impl OpenConnection {
         let session = &mut self.session;
         match follow_up {
             FollowUp::EndChannel(number) => self.end_channel(number).await,
+            FollowUp::Stop(link) => stop(session, link).await,
             FollowUp::StopGetter(link) if !session.front().is_draining(link) => stop(session, link).await,
             FollowUp::Forget(link) if !session.front().is_cancelling(link) => {
                 if session.front().remove_consumer(link).is_some() {

@@ -13,6 +13,7 @@ use moorline_runtime::{random, random_name};
 
 use crate::channel::Awaited;
 use crate::faults::channel_fault;
+use crate::limits::LAST_DELIVERIES;
 use crate::links::{Consumer, ConsumerKind, QueueFacts};
 use crate::peer::{FollowUp, Peer};
 use crate::publishing::{add_link, attach, queue_address};
@@ -81,17 +82,25 @@ fn read_consumption(arguments: &Table) -> Result<Consumption, Fault> {
 }
 
 /// What the consumer has been sent stays with the channel, to be acknowledged there.
-pub(crate) async fn cancel(session: &mut Session<Peer>, number: u16, tag: String, wants_reply: bool) -> Option<Reply> {
+///
+/// RabbitMQ has sent what was ready before it reads a cancel, and kombu counts on that. So the consumer is drained
+/// first, unless it does not acknowledge: its client might drop those messages, and they would be lost.
+pub(crate) fn cancel(session: &mut Session<Peer>, number: u16, tag: String, wants_reply: bool) -> Option<Reply> {
     let channel = session.front().open_channel(number)?;
     let Some(&link) = channel.subscribed.get(&tag) else { return Some(Reply::CancelOk { tag }) };
     channel.awaited = Some(Awaited::Cancel { link, tag: wants_reply.then_some(tag) });
-    stop(session, link).await;
+    match session.front().links.consumer(link).filter(|consumer| !consumer.no_ack) {
+        Some(consumer) => {
+            consumer.last_deliveries = Some(LAST_DELIVERIES);
+            session.note_demand(link);
+        }
+        None => session.front().end_drain(link),
+    }
     None
 }
 
 pub(crate) async fn stop(session: &mut Session<Peer>, link: LinkId) {
-    if session.front().links.consumer(link).is_some_and(|consumer| !consumer.is_stopped) {
-        session.front().stop_consumer(link);
+    if session.front().stop_consumer(link).is_some() {
         session.stop_consumer(link).await;
     }
 }
@@ -182,7 +191,10 @@ async fn add_consumer(session: &mut Session<Peer>, number: u16, wanted: Wanted) 
     let has_single_consumer = record.is_some_and(|record| record.settings().access_type == AccessType::Exclusive);
     add_link(session, link, attached, consumption).await;
     let (peer, queue) = (session.front(), QueueFacts { name, id, is_quorum, has_single_consumer });
-    peer.links.make_consumer(link, Consumer { kind, queue, no_ack, unacknowledged: 0, is_stopped: false });
+    peer.links.make_consumer(
+        link,
+        Consumer { kind, queue, no_ack, unacknowledged: 0, last_deliveries: None, is_stopped: false },
+    );
     peer.channels.entry(number).and_modify(|channel| _ = channel.links.insert(link));
     Ok(link)
 }

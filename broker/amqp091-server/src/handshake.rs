@@ -90,14 +90,17 @@ async fn log_in(transport: &mut Transport, login: &mut Login<'_>, arrival: &Arri
             (Some(user.clone()), Credentials::Password { user, password })
         }
     };
-    let refused = |why: &str| Err(Fault::new(Code::AccessRefused, format!("Login was refused: {why}")));
+    let refused = |why: &str| {
+        let text = format!("Login was refused using authentication mechanism {}. {why}.", hello.mechanism.name());
+        Err(Fault::new(Code::AccessRefused, text))
+    };
     let admitted = match arrival.lacks_tls() {
-        true => refused("this broker requires TLS: connect to its AMQPS port"),
+        true => refused("This broker requires TLS: connect to its AMQPS port"),
         false => match login.step(credentials, None).await {
             LoginStep::Accept(admitted, _) => Ok(Some(admitted)),
             LoginStep::AcceptToken => Ok(None),
             LoginStep::TryLater(why) => Err(Fault::new(Code::ConnectionForced, why)),
-            LoginStep::Refuse | LoginStep::Challenge(_) => refused("for details see the broker's log"),
+            LoginStep::Refuse | LoginStep::Challenge(_) => refused("For details see the broker logfile"),
         },
     };
     let admitted = admitted.map_err(|fault| transport.engine.close(fault)).ok()?;

@@ -12,3 +12,5 @@ pub(crate) const ALL_TRANSACTIONS_BYTES: usize = 64 << 20;
 pub(crate) const PENDING_MESSAGE_BYTES: usize = 256;
 /// The room for one acknowledgement's deliveries that a connection keeps between reads.
 pub(crate) const KEPT_RUNS: usize = 4;
+/// The most messages that a consumer is still sent between its cancel and the answer.
+pub(crate) const LAST_DELIVERIES: u32 = 200;

@@ -24,6 +24,8 @@ pub(crate) struct Consumer {
     pub queue: QueueFacts,
     pub no_ack: bool,
     pub unacknowledged: u64,
+    /// It is cancelled, and may be sent this many more of the messages that are ready.
+    pub last_deliveries: Option<u32>,
     /// It takes no more messages, and stays only until its last is acknowledged.
     pub is_stopped: bool,
 }

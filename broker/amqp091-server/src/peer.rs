@@ -31,9 +31,11 @@ pub(crate) struct Peer {
     pub follow_ups: VecDeque<FollowUp>,
     /// Something has been published or given back that a count or a `basic.get` would not see yet.
     pub has_unsynced: bool,
-    /// Words the fault for a message to this exchange.
-    publish_fault: Box<dyn Fn(&str, Error) -> Fault + Send>,
+    publish_fault: PublishFault,
 }
+
+/// Words the fault for a message to this exchange.
+type PublishFault = Box<dyn Fn(&str, Error) -> Fault + Send>;
 
 /// What the client said of itself as it logged in.
 pub(crate) struct Habits {
@@ -50,6 +52,9 @@ pub(crate) enum FollowUp {
     Demand(LinkId),
     /// What the channel's prefetch allows has changed, for all its consumers.
     DemandOfChannel(u16),
+    /// A cancelled consumer has had its last messages.
+    Stop(LinkId),
+    /// Unless it has a request again by then.
     StopGetter(LinkId),
     /// A stopped consumer holds nothing any more.
     Forget(LinkId),
@@ -136,6 +141,12 @@ impl Peer {
         }
     }
 
+    /// The cancelled consumer takes nothing more from now on.
+    pub fn end_drain(&mut self, link: LinkId) {
+        self.stop_consumer(link);
+        self.follow_ups.push_back(FollowUp::Stop(link));
+    }
+
     /// Whether the client waits to hear that the consumer is cancelled.
     pub fn is_cancelling(&self, consumer: LinkId) -> bool {
         let awaited = self.channel_of(consumer).and_then(|(_, channel)| channel.awaited.as_ref());
@@ -218,7 +229,8 @@ impl FrontEnd for Peer {
     }
 
     fn is_draining(&self, link: LinkId) -> bool {
-        self.channel_of(link).is_some_and(|(_, channel)| channel.is_getting(link))
+        let Some(Link { channel, consumer: Some(consumer) }) = self.links.get(link) else { return false };
+        self.channels.get(channel).is_some_and(|channel| channel.is_draining(link, consumer))
     }
 
     fn finish_drain(&mut self, link: LinkId) {
@@ -227,6 +239,8 @@ impl FrontEnd for Peer {
                 self.engine().reply(number, &Reply::GetEmpty);
             }
             self.finish_get(number, link);
+        } else if self.is_draining(link) {
+            self.end_drain(link);
         }
     }
 
@@ -276,6 +290,7 @@ impl FrontEnd for Peer {
             channel.unacknowledged.push(channel.last_tag, Holder { link, is_prefetched }, seq);
             channel.prefetch.used += u64::from(is_prefetched);
             consumer.unacknowledged += 1;
+            consumer.last_deliveries.iter_mut().for_each(|left| *left -= 1);
             channel.recount(&mut self.load);
         }
         if !is_prefetched {

@@ -87,7 +87,7 @@ pub(crate) async fn attach(
 /// As on RabbitMQ's quorum queues, a channel that closes over a delivery has failed it.
 pub(crate) async fn add_link(session: &mut Session<Peer>, link: LinkId, attached: Attached, consumption: Consumption) {
     let options = ConsumerOptions {
-        consumption,
+        consumption: Consumption { ignores_earlier_queues: true, ..consumption },
         on_detach: Requeue::RELEASED,
         on_close: Requeue::FAILED,
         on_eviction: Requeue::RELEASED,

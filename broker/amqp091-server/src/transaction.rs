@@ -6,7 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moorline_amqp091::Fault;
 use moorline_core::limits::TRANSACTION_BYTES;
-use moorline_core::{Addressing, Session};
+use moorline_core::{Addressing, Requester, Session};
+use moorline_metadata::for_publishing;
+use moorline_routing::{Address, AddressKind};
 
 use crate::channel::{Awaited, Channel, Load, Mode, Transaction};
 use crate::faults::channel_fault;
@@ -14,6 +16,7 @@ use crate::limits::{ALL_TRANSACTIONS_BYTES, PENDING_MESSAGE_BYTES};
 use crate::peer::Peer;
 use crate::publishing::can_publish;
 use crate::settling::settle;
+use crate::topology::publish_fault;
 
 impl Transaction {
     /// The copy keeps a small message from holding on to all that was read with it.
@@ -29,6 +32,14 @@ impl Transaction {
         self.messages.push_back((to, Bytes::copy_from_slice(message)));
         Ok(())
     }
+}
+
+/// A message is routed only at the commit, but a client hears at once that it may not use an exchange.
+pub(crate) fn check_exchange(requester: &Requester, address: &Address) -> Result<(), Fault> {
+    let Requester { broker, client, profile } = requester;
+    let is_exchange = address.kind == AddressKind::Topic;
+    let refusal = is_exchange.then(|| for_publishing(&broker.node.table.read(), client, profile, address).err());
+    refusal.flatten().map_or(Ok(()), |error| Err(publish_fault(requester, &address.name, error)))
 }
 
 fn transaction_of(channel: &mut Channel) -> Result<&mut Transaction, Fault> {

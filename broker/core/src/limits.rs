@@ -36,6 +36,8 @@ pub(crate) const BATCH_BYTES: usize = 256 << 10;
 pub const UNCONFIRMED_BYTES: usize = 4 << 20;
 /// While all connections together have this much, or less under a low memory limit, each may have only one read's worth.
 pub const ALL_UNCONFIRMED_BYTES: usize = 64 << 20;
+/// A message that can wait for room does so unless this much more would fit, lest its group's leader refuse it.
+pub(crate) const HOLDING_MARGIN_BYTES: u64 = 1 << 20;
 /// The most messages that are set aside for a consumer and not yet sent, whatever its credit.
 pub(crate) const UNSENT_MESSAGES: u32 = 16_384;
 /// How much one consumer sends before the next one on its connection has a turn.

@@ -39,6 +39,9 @@ pub struct Consumption {
     /// A hash that is among the keys of every message that the filter takes. The leader need not offer it any other.
     #[serde(default, skip_serializing_if = "is_default")]
     pub key: Option<u64>,
+    /// [`Delivery::first_acquirer`] concerns this queue alone, so a dead letter or a moved message starts with it set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ignores_earlier_queues: bool,
 }
 
 /// Messages that are stored together.

@@ -47,9 +47,18 @@ pub enum Event {
     },
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    AmqPlain,
+    External,
+    Anonymous,
+}
+
 /// What a client says as it logs in.
 #[derive(Debug, PartialEq)]
 pub struct Hello {
+    pub mechanism: Mechanism,
     pub credentials: Credentials,
     pub properties: Table,
 }
@@ -84,6 +93,17 @@ pub struct Delivery<'a> {
 pub enum Reason<'a> {
     Consume { consumer_tag: &'a str },
     Get { messages_left: u64 },
+}
+
+impl Mechanism {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::AmqPlain => "AMQPLAIN",
+            Self::External => "EXTERNAL",
+            Self::Anonymous => "ANONYMOUS",
+        }
+    }
 }
 
 impl Hello {

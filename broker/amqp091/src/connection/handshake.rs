@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::BufMut;
 
-use super::event::{Credentials, Hello};
+use super::event::{Credentials, Hello, Mechanism};
 use crate::fault::{Code, Fault};
 use crate::limits::{HEARTBEAT, MAX_CHANNELS, MAX_FRAME_BYTES, MIN_FRAME_BYTES};
 use crate::reply::write_method;
@@ -30,30 +30,11 @@ pub struct Config {
     pub open_timeout: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mechanism {
-    Plain,
-    AmqPlain,
-    External,
-    Anonymous,
-}
-
 /// What the client has chosen of what we offered.
 pub(super) struct Tuning {
     pub max_channel: u16,
     pub max_frame_bytes: usize,
     pub heartbeat: Option<Duration>,
-}
-
-impl Mechanism {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "PLAIN",
-            Self::AmqPlain => "AMQPLAIN",
-            Self::External => "EXTERNAL",
-            Self::Anonymous => "ANONYMOUS",
-        }
-    }
 }
 
 pub(super) fn write_start(config: &Config, out: &mut Vec<u8>) {
@@ -86,7 +67,8 @@ pub(super) fn read_start_ok(config: &Config, fields: &mut Reader) -> Result<Hell
         Some((user, password)) => Ok(Credentials::Password { user: user.to_owned(), password: password.to_owned() }),
         None => Err(Fault::new(Code::AccessRefused, format!("the response for {name} is malformed"))),
     };
-    let credentials = match config.mechanisms.iter().find(|it| it.name() == name).ok_or_else(not_offered)? {
+    let mechanism = *config.mechanisms.iter().find(|it| it.name() == name).ok_or_else(not_offered)?;
+    let credentials = match mechanism {
         Mechanism::Anonymous => Credentials::Anonymous,
         // Clients send all sorts of things as the response.
         Mechanism::External => Credentials::External,
@@ -98,7 +80,7 @@ pub(super) fn read_start_ok(config: &Config, fields: &mut Reader) -> Result<Hell
             password(text("LOGIN").zip(text("PASSWORD")))?
         }
     };
-    Ok(Hello { credentials, properties })
+    Ok(Hello { mechanism, credentials, properties })
 }
 
 pub(super) fn write_tune(out: &mut Vec<u8>) {

@@ -335,9 +335,15 @@ impl<F: FrontEnd> Packer<'_, F> {
             self.room_check.spend(bytes);
             return self.store(table, message, routing);
         }
+        let can_wait = message.addressing.is_some() && message.transaction.is_none();
+        let mut own = routing.targets.iter().filter(|to| !to.nonblocking);
+        if can_wait && own.any(|to| self.room_check.should_hold(self.broker, self.namespace, to, bytes)) {
+            self.lacks_room = true;
+            return;
+        }
         match self.admit(table, message, routing.targets, bytes) {
             Ok(targets) => self.store(table, message, Routing { targets: &targets, ..routing }),
-            Err(_) if message.addressing.is_some() => self.lacks_room = true,
+            Err(_) if can_wait => self.lacks_room = true,
             Err(error) => self.refuse(message, &error),
         }
     }

@@ -9,6 +9,7 @@ use moorline_runtime::now;
 
 use super::draft::Target;
 use crate::broker::Broker;
+use crate::limits::HOLDING_MARGIN_BYTES;
 use crate::pressure::note_burst;
 
 #[derive(Default)]
@@ -57,6 +58,13 @@ impl RoomCheck {
         }
         let namespace = &table.entry(to.queue)?.record.key.namespace;
         self.room(broker, publisher, to.group, namespace).refusal(self.spent_bytes + bytes)
+    }
+
+    /// Whether a message that can wait should. That begins where a publisher with credit would get no more.
+    pub fn should_hold(&mut self, broker: &Broker, namespace: &str, to: &Target, bytes: u64) -> bool {
+        let needed = self.spent_bytes + bytes + HOLDING_MARGIN_BYTES;
+        let is_short = |room: Room| room.shortage.or(room.refusal(needed)).is_some();
+        !is_memory(to.group) && !self.is_ample(bytes) && is_short(self.room(broker, namespace, to.group, namespace))
     }
 
     pub fn room(&mut self, broker: &Broker, publisher: &str, group: GroupId, namespace: &str) -> Room {

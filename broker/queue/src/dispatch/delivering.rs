@@ -265,8 +265,14 @@ impl QueueDispatcher {
 
     /// Sends deliveries to a consumer. Under a delivery limit a redelivery is withheld until the log has recorded it,
     /// so that a crash cannot lose it from the count.
-    fn deliver(&mut self, key: ConsumerKey, deliveries: Vec<Delivery>, context: &mut DispatchContext) {
+    fn deliver(&mut self, key: ConsumerKey, mut deliveries: Vec<Delivery>, context: &mut DispatchContext) {
         let consumer = self.consumers.get_mut(&key).expect("only consumers get deliveries");
+        if consumer.consumption.ignores_earlier_queues {
+            // A restored message has no origin, and may have been delivered after its backup.
+            let is_new =
+                |it: &Delivery| it.messages.start >= self.fresh_from && it.acquisitions() == 0 && it.origin != 0;
+            deliveries.iter_mut().for_each(|delivery| delivery.first_acquirer |= is_new(delivery));
+        }
         let counts = context.queue.settings.delivery_limit.is_some() && !consumer.consumption.browse;
         if counts && deliveries.iter().any(|delivery| delivery.round > 0 && !delivery.first_acquirer) {
             consumer.withheld = Some((context.pending.mark_urgent(), deliveries));

@@ -36,6 +36,30 @@ fn in_target(rig: &mut Rig) -> Vec<Got> {
 }
 
 #[test]
+fn a_letter_is_new_to_a_consumer_that_ignores_earlier_queues_until_it_may_have_been_out() {
+    let first_acquirers = |disturb: fn(&mut Rig)| {
+        let mut rig = rejecting(dead_lettering(), &["a"]);
+        let offer = offered(&mut rig, FORWARDER).unwrap();
+        forward(&mut rig, FORWARDER, &offer);
+        disturb(&mut rig);
+        let consumption = Consumption { ignores_earlier_queues: true, ..PLAIN };
+        rig.request(9, Request::Subscribe { consumer: CONSUMER, queue: TARGET, consumption });
+        rig.credit(9, u64::MAX, None);
+        let mut seen = rig.history(9);
+        rig.settle(9, 0, Settlement::Requeued(Requeue::RELEASED));
+        rig.commit();
+        seen.extend(rig.history(9));
+        Vec::from_iter(seen.into_iter().map(|(.., first_acquirer)| first_acquirer))
+    };
+    assert_eq!(first_acquirers(|_| {}), [true, false]);
+    let change_leader = |rig: &mut Rig| {
+        rig.elect();
+        rig.pass(2 * crate::limits::GRACE_MS);
+    };
+    assert_eq!(first_acquirers(change_leader), [false, false]);
+}
+
+#[test]
 fn letters_are_offered_a_batch_at_a_time_and_keep_their_bodies_until_forwarded() {
     let mut rig = rejecting(dead_lettering(), &vec!["m"; OFFER.messages as usize + 2]);
     for (expected, before) in [(OFFER.messages, 0), (OFFER.messages, OFFER.messages), (2, OFFER.messages + 2)] {

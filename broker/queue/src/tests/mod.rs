@@ -46,8 +46,15 @@ const QUEUE: QueueId = QueueId(7);
 const TARGET: QueueId = QueueId(8);
 const PUBLISHER: u64 = 1000;
 const CONSUMER: ConsumerId = ConsumerId(0);
-const PLAIN: Consumption =
-    Consumption { browse: false, filtered: false, priority: 0, timeout_ms: None, wants_activity: false, key: None };
+const PLAIN: Consumption = Consumption {
+    browse: false,
+    filtered: false,
+    priority: 0,
+    timeout_ms: None,
+    wants_activity: false,
+    key: None,
+    ignores_earlier_queues: false,
+};
 const FILTERED: Consumption = Consumption { filtered: true, ..PLAIN };
 
 fn competing() -> QueueSettings {
