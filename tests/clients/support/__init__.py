@@ -13,6 +13,13 @@ cli        the client commands, as a user runs them
 kube_api   a stand-in for the Kubernetes API server, with port-forwards to a real broker
 client     connections, over Proton's protocol engine
 amqp091    AMQP 0-9-1 connections, with pika
+amqplib    scenarios for amqplib, in Node.js
+celery_app a Celery application and its worker
+raw091     an AMQP 0-9-1 client that sends exactly the methods it is told to
+content091 AMQP 0-9-1 properties and headers, with their types
+traffic091 numbered messages over AMQP 0-9-1, many at a time
+rabbitmq   a real RabbitMQ, on loopback
+compared   seeded sequences of operations, run against Moorline and RabbitMQ
 links      senders, receivers and deliveries
 termini    sources, targets and filters
 console    the web console, in Chromium
