@@ -1,5 +1,6 @@
 """A real Celery worker, with classic queues and with quorum queues."""
 
+import shutil
 import time
 
 import pytest
@@ -32,6 +33,7 @@ def module_broker(queue_type, tmp_path_factory):
     broker = Broker(tmp_path_factory.mktemp(queue_type)).start()
     yield broker
     broker.dispose()
+    shutil.rmtree(broker.data_dir)
 
 
 @pytest.fixture(scope="module")

@@ -74,7 +74,7 @@ def test_a_password_logs_in_and_a_wrong_one_is_refused(broker, mechanism):
     with dial(PASSWORD) as connection:
         connection.channel().basic_publish(amqp.Message("hello"), routing_key="orders")
     assert take_order(broker) == "staging"
-    with pytest.raises(amqp.AccessRefused, match="ACCESS_REFUSED - Login was refused"):
+    with pytest.raises(amqp.AccessRefused, match=f"Login was refused using authentication mechanism {mechanism}"):
         dial("wrong").connect()
 
 

@@ -6,6 +6,7 @@ from threading import Barrier
 
 import pytest
 
+from support import traffic091
 from support.manifests import ANYTHING, profile, queue, topic
 from support.overload import small_volume
 from support.transactions import Coordinator, Failed
@@ -172,3 +173,37 @@ def test_a_subscriber_on_a_full_disk_misses_what_another_tenant_publishes_and_is
     eventually(lambda: other.connect("app@modest").sender("orders").post(b"served").outcome == "accepted", "room")
     missed = other.metric("moorline_messages_missed_total")
     holder.queue("inbox", messages=120 - missed)
+
+
+def fill_until_blocked(publisher):
+    while not publisher.is_blocked:
+        publisher.send()
+        publisher.wait(lambda: publisher.is_blocked or not publisher.unconfirmed)
+
+
+def test_a_0_9_1_publisher_is_blocked_until_the_disk_is_drained_and_loses_nothing(cramped_broker):
+    broker = cramped_broker.start()
+    with traffic091.publishing(broker, "orders", MEGABYTE // 4) as publisher:
+        fill_until_blocked(publisher)
+        assert publisher.sent > 100
+        with traffic091.consuming(broker, "orders") as consumer:
+            assert consumer.take(publisher.sent) == list(range(publisher.sent))
+            publisher.wait(lambda: not publisher.is_blocked)
+            publisher.send()
+            publisher.await_confirms()
+            assert consumer.take(1) == [publisher.sent - 1]
+    broker.queue("orders", messages=0)
+
+
+def test_a_0_9_1_tenant_is_blocked_through_a_pod_without_a_copy_and_another_is_not(cramped_holder):
+    holder, other = cramped_holder
+    with traffic091.publishing(other, "backlog", MEGABYTE // 4, "app@greedy") as greedy:
+        fill_until_blocked(greedy)
+        with traffic091.publishing(other, "orders", 1000, "app@modest") as modest:
+            modest.send(10)
+            modest.await_confirms()
+        holder.queue("orders", messages=10)
+        with traffic091.consuming(other, "backlog", "app@greedy") as consumer:
+            assert consumer.take(greedy.sent) == list(range(greedy.sent))
+        greedy.wait(lambda: not greedy.is_blocked)
+        greedy.await_confirms()

@@ -1,10 +1,12 @@
 """What a profile demands of each message: its user-id, its size and its rate."""
 
 import time
+from contextlib import ExitStack
 
 import pytest
 from proton import Message
 
+from support import amqp091, traffic091
 from support.links import Detached
 from support.manifests import ANYTHING, profile, queue
 
@@ -60,6 +62,24 @@ def test_a_profiles_connections_share_its_rate(broker):
     assert all(sent.outcome == "accepted" for sent in posted)
     # Each link may be a tenth of a second ahead, and so may the profile.
     assert time.monotonic() - started >= 240 / 200 - 0.5
+
+
+def test_0_9_1_connections_share_the_rate_too(broker):
+    with ExitStack() as stack:
+        publishers = [stack.enter_context(traffic091.publishing(broker, "inbox", 100, "paced")) for _ in range(3)]
+        started = time.monotonic()
+        for publisher in publishers:
+            publisher.send(120)
+        for publisher in publishers:
+            publisher.await_confirms()
+        assert time.monotonic() - started >= 360 / 200 - 0.5
+
+
+def test_the_size_limit_closes_a_0_9_1_channel(broker, connect091):
+    channel = amqp091.confirming(connect091(broker, "terse"))
+    channel.basic_publish("", "inbox", bytes(900))
+    code, text = amqp091.refusal(lambda: channel.basic_publish("", "inbox", bytes(1025)))
+    assert (code, text.startswith("PRECONDITION_FAILED - message size")) == (406, True)
 
 
 def test_changed_limits_reach_links_that_are_attached(start_broker):
