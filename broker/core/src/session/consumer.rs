@@ -90,6 +90,9 @@ pub(super) struct Consumer {
     /// All that the group has dispatched, and the limit that it was last given.
     dispatched: u64,
     limit: u64,
+    /// It has given messages back, and later ones may be on their way. Until this sync those go back too, and it asks
+    /// for none, or they would overtake the first.
+    awaited_sync: Option<u64>,
     drain: Drain,
     drains_asked: u64,
 }
@@ -137,6 +140,7 @@ impl Consumer {
             overdue: RangeSet::new(),
             dispatched: 0,
             limit: 0,
+            awaited_sync: None,
             drain: Drain::NotAsked,
             drains_asked: 0,
         }
@@ -165,14 +169,28 @@ impl Consumer {
         !self.unsettled.is_empty()
     }
 
-    pub fn receive(&mut self, deliveries: Vec<Delivery>) {
+    pub fn receive(&mut self, deliveries: Vec<Delivery>, streams: &mut Streams) {
         // They were on their way when it stopped, which gave them back.
         if self.is_stopped {
+            return;
+        }
+        if self.awaits_sync(streams) {
+            for Delivery { messages, .. } in deliveries {
+                (self.dispatched, self.drain) = (self.dispatched + (messages.end - messages.start), Drain::NotAsked);
+                self.settle(messages, UNSENT, streams);
+            }
             return;
         }
         let before = self.unsent.count();
         self.unsent.extend(deliveries);
         self.dispatched += self.unsent.count() - before;
+    }
+
+    /// It needs a turn once that is over.
+    #[inline]
+    pub fn awaits_sync(&mut self, streams: &Streams) -> bool {
+        self.awaited_sync.take_if(|token| streams.is_synced(self.group, *token));
+        self.awaited_sync.is_some()
     }
 
     /// Gives back what was dispatched to it and it has not sent. A browser holds nothing, and would not get it again.
@@ -364,10 +382,18 @@ impl Consumer {
     fn balance_credit(&mut self, front: &mut impl FrontEnd, streams: &mut Streams) {
         let credit = if self.is_ending { 0 } else { u64::from(front.consumer_credit(self.link).min(UNSENT_MESSAGES)) };
         // The client took credit back, and other consumers should have what it no longer wants.
+        let mut has_given_back = false;
         while !self.options.consumption.browse
             && let Some(excess) = self.unsent.take_beyond(credit)
         {
             self.settle(excess, UNSENT, streams);
+            has_given_back = true;
+        }
+        if has_given_back && !self.awaits_sync(streams) {
+            (self.limit, self.drains_asked, self.drain) = (self.dispatched, self.drains_asked + 1, Drain::NotAsked);
+            streams.push(self.group, Request::Credit { consumer: self.id, limit: self.limit, drain: None });
+            self.awaited_sync = Some(streams.next_sync(self.group));
+            streams.ask_for_syncs();
         }
         if front.is_draining(self.link) && (credit == 0 || self.drain == Drain::Answered) {
             if credit > 0 && self.unsent.count() > 0 {
@@ -375,6 +401,9 @@ impl Consumer {
             }
             front.finish_drain(self.link);
             self.drain = Drain::NotAsked;
+        }
+        if self.awaits_sync(streams) {
+            return;
         }
         let limit = self.dispatched - self.unsent.count() + credit.min(front.consumer_credit(self.link).into());
         let draining = front.is_draining(self.link) && front.consumer_credit(self.link) > 0;

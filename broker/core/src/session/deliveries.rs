@@ -27,6 +27,7 @@ pub(super) struct Deliveries {
     ready: VecDeque<LinkId>,
     /// Those that are ready again when the timer fires, or a fetch ends.
     resting: BTreeSet<LinkId>,
+    awaiting_sync: BTreeSet<LinkId>,
     isolation: Isolation,
     fetches: Vec<Fetch>,
     awaited: Vec<Awaited>,
@@ -88,6 +89,9 @@ impl Deliveries {
             consumer.is_ready = false;
             let (turn, sent) = consumer.take_turn(&mut shared.front, &mut shared.streams, &mut self.isolation);
             delivered += sent;
+            if consumer.awaits_sync(&shared.streams) {
+                self.awaiting_sync.insert(link);
+            }
             let (id, group) = (consumer.id, consumer.group);
             match turn {
                 Turn::Finished => {}
@@ -214,9 +218,12 @@ impl Deliveries {
         self.wake_resting(links);
     }
 
-    pub fn on_synced(&mut self, front: &mut impl FrontEnd, group: GroupId, token: u64) {
+    pub fn on_synced(&mut self, shared: &mut Shared<impl FrontEnd>, group: GroupId, token: u64) {
+        for link in mem::take(&mut self.awaiting_sync) {
+            shared.links.consumer(link).into_iter().for_each(|consumer| self.mark_ready(consumer));
+        }
         for done in self.awaited.extract_if(.., |awaited| awaited.group == group && awaited.sync <= token) {
-            front.settle(done.link, done.messages, None);
+            shared.front.settle(done.link, done.messages, None);
         }
     }
 

@@ -477,7 +477,7 @@ impl<F: FrontEnd> Session<F> {
                 }
             }
             Event::Dispatched { consumer, deliveries } => {
-                self.with_consumer(consumer, |found, _, _| found.receive(deliveries))
+                self.with_consumer(consumer, |found, _, streams| found.receive(deliveries, streams))
             }
             Event::Drained { consumer, drain } => self.with_consumer(consumer, |found, _, _| found.note_drained(drain)),
             Event::Scan { consumer, candidates } => {
@@ -497,7 +497,7 @@ impl<F: FrontEnd> Session<F> {
             Event::Letters(_) | Event::Committed { .. } | Event::Resumed { .. } | Event::SeniorityChanged { .. } => {}
             Event::Synced { token } => {
                 self.shared.streams.note_synced(group, token);
-                self.deliveries.on_synced(&mut self.shared.front, group, token);
+                self.deliveries.on_synced(&mut self.shared, group, token);
             }
             Event::OutOfSequence { sequence, expected } => {
                 let fault = format!("a group expected batch {expected} and got {sequence}; send the unconfirmed again");
