@@ -7,7 +7,7 @@ import pytest
 from pika import spec
 
 from support.amqp091 import confirming, get, ready_count, refusal, subscribe, wait
-from support.manifests import queue
+from support.manifests import ANYTHING, profile, queue
 from support.raw091 import Message, Raw091
 from support.waiting import eventually
 
@@ -89,6 +89,30 @@ def test_a_channels_prefetch_is_shared_and_what_it_cannot_take_is_left_for_other
     wait(connection, lambda: len(first + second) == 3 and ready_count(channel, name) == 7, "three deliveries")
     consuming.basic_ack(2, multiple=True)
     wait(connection, lambda: len(first + second) == 5 and ready_count(channel, name) == 5, "two more")
+
+
+def test_queues_that_share_a_channels_prefetch_take_turns_and_keep_their_order(connection, channel, name):
+    names = [f"{name}.{number}" for number in range(3)]
+    with connection.channel() as publishing:
+        for each in names:
+            publishing.queue_declare(each, durable=True)
+            fill(publishing, each, 200)
+    channel.basic_qos(prefetch_count=5, global_qos=True)
+    got = {each: [] for each in names}
+
+    counts_at_half = []
+
+    def take(_, method, __, body):
+        if method.delivery_tag == 300:
+            counts_at_half.extend(map(len, got.values()))
+        got[method.routing_key].append(int(body))
+        channel.basic_ack(method.delivery_tag)
+
+    for each in names:
+        channel.basic_consume(each, take)
+    wait(connection, lambda: sum(map(len, got.values())) == 600, "all three queues")
+    assert list(got.values()) == [list(range(200))] * 3
+    assert min(counts_at_half) > 50
 
 
 def test_a_prefetch_reaches_only_later_consumers(connection, channel, name):
@@ -181,6 +205,18 @@ def test_a_refusal_is_a_nack_and_without_confirms_closes_the_channel(connection,
     assert "paused.ingress" in text
 
 
+def test_a_retained_queue_refuses_messages_until_its_resource_is_back(start_broker, connect091):
+    broker = start_broker(queue("pruned"), queue("kept"))
+    channel = confirming(connect091(broker))
+    fill(channel, "pruned", 1)
+    broker.apply(queue("kept"))
+    with pytest.raises(pika.exceptions.NackError):
+        fill(channel, "pruned", 1)
+    broker.apply(queue("pruned"), queue("kept"))
+    fill(channel, "pruned", 1)
+    assert ready_count(channel, "pruned") == 2
+
+
 def test_a_consumer_timeout_closes_the_channel_and_gives_the_message_back(connection, channel):
     fill(channel, "impatient", 1)
     slow = connection.channel()
@@ -206,6 +242,20 @@ def test_a_rollback_leaves_deliveries_with_the_client_and_a_commit_takes_more_th
     transacted.tx_commit()
     transacted.close()
     assert ready_count(channel, name) == 20_000
+
+
+def test_a_commit_holds_although_a_queue_that_it_acknowledges_has_ended(connection, channel, name):
+    channel.queue_declare(f"{name}.tasks", auto_delete=True)
+    fill(channel, f"{name}.tasks", 1)
+    transacted = connection.channel()
+    transacted.tx_select()
+    got = subscribe(transacted, f"{name}.tasks", consumer_tag="c")
+    wait(connection, lambda: got, "the task")
+    transacted.basic_cancel("c")
+    transacted.basic_ack(got[0].tag)
+    fill(transacted, name, 1)
+    transacted.tx_commit()
+    assert drain(channel, name) == [(0, False)]
 
 
 def test_a_transaction_that_is_too_large_closes_its_channel_and_stores_nothing(connection, channel, name):
@@ -254,6 +304,35 @@ def test_a_large_backlog_reaches_a_consumer_without_prefetch_in_order(connection
     publishing.basic_ack(0, multiple=True)
     publishing.close()
     assert ready_count(channel, name) == 0
+
+
+def test_a_consumer_without_prefetch_that_does_not_read_leaves_the_backlog_to_others(raw, connection, channel, name):
+    with connection.channel() as publishing:
+        for _ in range(600):
+            publishing.basic_publish("", name, bytes(100_000))
+    raw.send(1, spec.Basic.Consume(queue=name, consumer_tag="c"))
+    raw.expect("Basic.ConsumeOk")
+    raw.expect("Basic.Deliver")
+    got = subscribe(channel, name, auto_ack=True)
+    wait(connection, lambda: len(got) > 300, "most of the backlog")
+
+
+def test_links_that_are_kept_for_gets_do_not_use_up_a_profiles_links(start_broker, connect091):
+    names = [f"polled{number}" for number in range(4)]
+    broker = start_broker(*map(queue, names), *profile("app", consume=ANYTHING, limits={"maxLinks": 1}))
+    channel = connect091(broker, "app").channel()
+    assert [drain(channel, name) for name in names] == [[]] * 4
+
+
+def test_what_a_script_published_is_stored_although_it_left_while_its_rate_held_it_back(start_broker):
+    broker = start_broker(queue("slow"), *profile("app", publish=ANYTHING, limits={"publishRate": 50}))
+    script = Raw091(broker.address, "app")
+    script.send(1, spec.Channel.Open())
+    script.expect("Channel.OpenOk")
+    for _ in range(100):
+        script.send(1, spec.Basic.Publish(routing_key="slow"), Message({}, b""))
+    script.close()
+    broker.queue("slow", messages=100)
 
 
 def test_a_connection_is_listed_with_its_name_and_protocol(broker, connect091):

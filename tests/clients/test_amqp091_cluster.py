@@ -92,3 +92,30 @@ def test_a_direct_reply_crosses_pods(cluster, connect091, name):
     caller.basic_publish("", name, b"ping", BasicProperties(reply_to="amq.rabbitmq.reply-to"))
     server.basic_publish("", amqp091.get(server, name).properties.reply_to, b"pong")
     assert [reply.body for reply in amqp091.wait(caller.connection, lambda: replies, "the reply")] == [b"pong"]
+
+
+def test_a_queue_without_a_leader_closes_only_the_channels_that_need_it(make_cluster, connect091):
+    cluster = make_cluster(queue("safe"), queue("alone", initialMemberCount=1)).start()
+    home = cluster.leader_of("alone")
+    connection = connect091(cluster.others(home)[0])
+    channel = amqp091.confirming(connection)
+    channel.basic_publish("", "alone", b"held")
+    held = amqp091.subscribe(channel, "alone", consumer_tag="c")
+    amqp091.wait(connection, lambda: held, "the delivery")
+    home.kill()
+    channel.basic_cancel("c")
+    assert amqp091.refusal(lambda: connection.channel().basic_get("alone"))[0] == 404
+    assert amqp091.refusal(lambda: connection.channel().queue_declare("alone", passive=True))[0] == 404
+    channel.queue_declare("alone", durable=True)
+    channel.basic_publish("", "safe", b"served")
+    assert amqp091.get(channel, "safe").body == b"served"
+    home.start()
+
+
+def test_a_client_whose_pod_was_killed_gets_its_exclusive_queue_at_the_first_try(cluster, connect091, name):
+    connect091(cluster[2]).channel().queue_declare(name, exclusive=True)
+    channel = connect091(cluster[0]).channel()
+    cluster[2].kill()
+    # This waits until the coordinator has given up on the pod's lease.
+    channel.queue_declare(f"{name}.other", durable=True)
+    assert channel.queue_declare(name, exclusive=True).method.queue == name

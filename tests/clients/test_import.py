@@ -103,6 +103,7 @@ def test_the_example_lists_all_that_differs_and_validates():
         'default: user "Auditor" needs the Secret auditor-password',
         'default: user "Auditor" logs in as auditor',
         'billing-eu: vhost "Billing/EU" becomes this namespace',
+        'billing-eu: vhost "Billing/EU" loses its default queue type',
         'billing-eu: user "shop" logs in as shop@billing-eu',
         'default: user "Auditor" loses the tags ["monitoring"]',
     )

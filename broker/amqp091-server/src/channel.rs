@@ -9,6 +9,7 @@ use moorline_core::Addressing;
 use moorline_model::{LinkId, ScopeId, TransactionId};
 
 use crate::links::{Consumer, ConsumerKind};
+use crate::prefetch::SharedPrefetch;
 
 pub(crate) struct Channel {
     pub publisher: Publisher,
@@ -19,7 +20,9 @@ pub(crate) struct Channel {
     pub getters: BTreeMap<String, LinkId>,
     /// The consumer of direct replies.
     pub replies: Option<LinkId>,
-    pub prefetch: Prefetch,
+    /// That of the consumers that begin from now on. 0 is none.
+    pub consumer_prefetch: u16,
+    pub prefetch: SharedPrefetch,
     pub last_tag: u64,
     pub unacknowledged: Unacknowledged<Holder>,
     pub last_queue: Option<String>,
@@ -76,16 +79,6 @@ pub(crate) struct Holder {
     pub is_prefetched: bool,
 }
 
-/// A limit of 0 is none.
-#[derive(Default)]
-pub(crate) struct Prefetch {
-    pub of_new_consumers: u16,
-    pub of_channel: u16,
-    pub used: u64,
-    /// The consumers have yet to be told that the channel has room.
-    pub has_changed: bool,
-}
-
 pub(crate) enum Awaited {
     Get { link: LinkId, messages_left: u64 },
     Cancel { link: LinkId, tag: Option<String> },
@@ -117,7 +110,8 @@ impl Channel {
             subscribed: BTreeMap::new(),
             getters: BTreeMap::new(),
             replies: None,
-            prefetch: Prefetch::default(),
+            consumer_prefetch: 0,
+            prefetch: SharedPrefetch::default(),
             last_tag: 0,
             unacknowledged: Unacknowledged::default(),
             last_queue: None,
@@ -153,19 +147,28 @@ impl Channel {
     /// How many more messages the consumer may be sent.
     #[inline]
     pub fn credit_of(&self, link: LinkId, consumer: &Consumer) -> u32 {
-        let left = |limit: u16, used: u64| match limit {
-            0 => u32::MAX,
-            _ => u64::from(limit).saturating_sub(used) as u32,
-        };
-        match consumer.kind {
-            _ if consumer.is_stopped || !self.is_open() => 0,
-            ConsumerKind::Getter { .. } => self.is_getting(link).into(),
-            ConsumerKind::Subscribed { .. } if consumer.no_ack => u32::MAX,
+        self.credit_within(self.prefetch.room(), link, consumer)
+    }
+
+    /// How many its queue may set aside for it. That is more than its credit while it takes turns with others.
+    #[inline]
+    pub fn allowance_of(&self, link: LinkId, consumer: &Consumer) -> u32 {
+        let takes_turns = self.subscribed.len() > 1 && consumer.last_deliveries.is_none();
+        self.credit_within(if takes_turns { self.prefetch.allowance() } else { self.prefetch.room() }, link, consumer)
+    }
+
+    #[inline]
+    fn credit_within(&self, shared: u32, link: LinkId, consumer: &Consumer) -> u32 {
+        let own = match consumer.kind {
+            _ if consumer.is_stopped || !self.is_open() => return 0,
+            ConsumerKind::Getter => return self.is_getting(link).into(),
+            ConsumerKind::Subscribed { .. } if consumer.no_ack => return consumer.window.credit(),
+            ConsumerKind::Subscribed { prefetch: 0, .. } => consumer.window.credit(),
             ConsumerKind::Subscribed { prefetch, .. } => {
-                let own = left(prefetch, consumer.unacknowledged).min(consumer.last_deliveries.unwrap_or(u32::MAX));
-                own.min(left(self.prefetch.of_channel, self.prefetch.used))
+                u64::from(prefetch).saturating_sub(consumer.unacknowledged) as u32
             }
-        }
+        };
+        own.min(shared).min(consumer.last_deliveries.unwrap_or(u32::MAX))
     }
 
     /// The client can no longer name the consumer.

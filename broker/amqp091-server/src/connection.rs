@@ -22,10 +22,11 @@ use moorline_transport::await_work;
 use tokio::time::{Sleep, sleep};
 
 use crate::Transport;
+use crate::attaching::stop;
 use crate::channel::{Channel, Mode, State};
-use crate::consuming::{NO_MEMORY, cancel, consume, get, stop, sweep_getters};
+use crate::consuming::{NO_MEMORY, cancel, consume, get, sweep};
 use crate::faults::channel_fault;
-use crate::limits::{BLOCKED_NOTICE_DELAY, GETTER_PERIOD};
+use crate::limits::{BLOCKED_NOTICE_DELAY, LINGER_TIME, SWEEP_PERIOD};
 use crate::peer::{FollowUp, Peer};
 use crate::publishing::can_publish;
 use crate::settling::{Settler, recover, set_prefetch};
@@ -39,25 +40,25 @@ pub(crate) struct OpenConnection {
     lacks_credit_since: Option<Instant>,
     is_reported_blocked: bool,
     settler: Settler,
-    getter_sweep: Option<Pin<Box<Sleep>>>,
+    next_sweep: Option<Pin<Box<Sleep>>>,
     /// The client has closed the connection, and whether it gave no error.
     closed_in_order: Option<bool>,
 }
 
 impl OpenConnection {
     pub fn new(session: Session<Peer>) -> Self {
-        let (waiting, lacks_credit_since, is_reported_blocked, settler, getter_sweep, closed_in_order) = <_>::default();
-        Self { session, waiting, lacks_credit_since, is_reported_blocked, settler, getter_sweep, closed_in_order }
+        let (waiting, lacks_credit_since, is_reported_blocked, settler, next_sweep, closed_in_order) = <_>::default();
+        Self { session, waiting, lacks_credit_since, is_reported_blocked, settler, next_sweep, closed_in_order }
     }
 
     /// Returns the transport with our close-ok still unwritten: by the time the client reads it, all that it sent is
     /// synced and its exclusive queues are gone.
     pub async fn run(mut self) -> Transport {
-        let mut busy_since = now();
+        let (mut busy_since, mut gone_since) = (now(), None);
         loop {
             self.session.close_if_dismissed().await;
             self.handle_events().await;
-            if self.session.front().has_ended() || self.closed_in_order.is_some() {
+            if self.closed_in_order.is_some() || (self.session.front().has_ended() && !self.lingers(&mut gone_since)) {
                 break;
             }
             self.follow_up().await;
@@ -70,13 +71,24 @@ impl OpenConnection {
         self.session.into_front().transport
     }
 
+    /// A script may publish and exit with no close. What has come from it is still stored, if that is possible soon.
+    /// Consumers end at once, or they would be sent messages that no one gets.
+    fn lingers(&mut self, gone_since: &mut Option<Instant>) -> bool {
+        let is_held = self.session.held_bytes() > 0 || matches!(self.waiting, Some(Event::Message { .. }));
+        let peer = self.session.front();
+        is_held
+            && !peer.engine().is_closed()
+            && peer.links.consumers() == 0
+            && now() < *gone_since.get_or_insert_with(now) + LINGER_TIME
+    }
+
     fn has_work(&mut self, cx: &mut Context) -> bool {
         let may_read = self.session.wants_input();
         let has_work = self.session.front().transport.poll_exchange(cx, may_read).is_ready()
             | self.session.poll_work(cx).is_ready();
         let peer = self.session.front();
-        while self.getter_sweep.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready()) {
-            self.getter_sweep = sweep_getters(peer).then(|| Box::pin(sleep(GETTER_PERIOD)));
+        while self.next_sweep.as_mut().is_some_and(|timer| timer.as_mut().poll(cx).is_ready()) {
+            self.next_sweep = sweep(peer).then(|| Box::pin(sleep(SWEEP_PERIOD)));
         }
         has_work || !peer.follow_ups.is_empty() || self.can_resume()
     }
@@ -211,6 +223,9 @@ impl OpenConnection {
     /// Without a reply here, it comes later.
     async fn on_method(&mut self, number: u16, method: Method, wants_reply: bool) -> Result<Option<Reply>, Fault> {
         let not_implemented = |what| Err(Fault::new(Code::NotImplemented, what));
+        if matches!(method, Method::Get { .. } | Method::Cancel { .. }) {
+            self.next_sweep.get_or_insert_with(|| Box::pin(sleep(SWEEP_PERIOD)));
+        }
         let session = &mut self.session;
         let Some(channel) = session.front().open_channel(number) else { return Ok(None) };
         Ok(Some(match (method, &channel.mode) {
@@ -228,7 +243,6 @@ impl OpenConnection {
             (Method::Consume(asked), _) => return consume(session, number, asked).await,
             (Method::Cancel { tag }, _) => return Ok(cancel(session, number, tag, wants_reply)),
             (Method::Get { queue, no_ack }, _) => {
-                self.getter_sweep.get_or_insert_with(|| Box::pin(sleep(GETTER_PERIOD)));
                 return get(session, number, &queue, no_ack).await;
             }
             (Method::Recover { requeue: true }, _) => recover(session, number).map(|()| Reply::RecoverOk)?,
@@ -283,8 +297,10 @@ impl OpenConnection {
                 FollowUp::Demand(link) => _ = self.session.note_demand(link),
                 FollowUp::DemandOfChannel(number) => {
                     let Some(channel) = self.session.front().open_channel(number) else { continue };
-                    channel.prefetch.has_changed = false;
-                    for link in Vec::from_iter(channel.subscribed.values().copied()) {
+                    if channel.prefetch.needs_sweep() {
+                        self.next_sweep.get_or_insert_with(|| Box::pin(sleep(SWEEP_PERIOD)));
+                    }
+                    for link in channel.prefetch.turns(channel.subscribed.values().copied().collect()) {
                         self.session.note_demand(link);
                     }
                 }

@@ -11,13 +11,14 @@ use moorline_queue::Consumption;
 use moorline_registry::{Addressed, IfMissing, Purpose, QueueOptions, Sharing, Target};
 use moorline_runtime::{random, random_name};
 
+use crate::attaching::{add_link, attach};
 use crate::channel::Awaited;
 use crate::faults::channel_fault;
 use crate::limits::LAST_DELIVERIES;
 use crate::links::{Consumer, ConsumerKind, QueueFacts};
 use crate::peer::{FollowUp, Peer};
-use crate::publishing::{add_link, attach, queue_address};
-use crate::topology::{queue_fault, queue_named};
+use crate::publishing::queue_address;
+use crate::topology::{count_fault, queue_fault, queue_named};
 
 /// A consumer that has yet to be attached.
 struct Wanted {
@@ -46,7 +47,7 @@ pub(crate) async fn consume(session: &mut Session<Peer>, number: u16, asked: Con
     };
     let wanted = Wanted {
         queue: queue.clone(),
-        kind: ConsumerKind::Subscribed { tag: tag.clone(), prefetch: channel.prefetch.of_new_consumers },
+        kind: ConsumerKind::Subscribed { tag: tag.clone(), prefetch: channel.consumer_prefetch },
         no_ack,
         sharing: if exclusive { Sharing::ExclusiveConsumer } else { Sharing::Consumer },
         consumption: read_consumption(&arguments)?,
@@ -91,18 +92,12 @@ pub(crate) fn cancel(session: &mut Session<Peer>, number: u16, tag: String, want
     channel.awaited = Some(Awaited::Cancel { link, tag: wants_reply.then_some(tag) });
     match session.front().links.consumer(link).filter(|consumer| !consumer.no_ack) {
         Some(consumer) => {
-            consumer.last_deliveries = Some(LAST_DELIVERIES);
+            (consumer.last_deliveries, consumer.is_recent) = (Some(LAST_DELIVERIES), true);
             session.note_demand(link);
         }
         None => session.front().end_drain(link),
     }
     None
-}
-
-pub(crate) async fn stop(session: &mut Session<Peer>, link: LinkId) {
-    if session.front().stop_consumer(link).is_some() {
-        session.stop_consumer(link).await;
-    }
 }
 
 /// A message, if the count has promised one, comes as a delivery to a getter with one credit.
@@ -122,8 +117,7 @@ pub(crate) async fn get(
     let link = match kept {
         Some(link) => link,
         None => {
-            let (kind, sharing, consumption) =
-                (ConsumerKind::Getter { is_in_use: true }, Sharing::Getter, <_>::default());
+            let (kind, sharing, consumption) = (ConsumerKind::Getter, Sharing::Getter, <_>::default());
             let wanted = Wanted { queue: queue.clone(), kind, no_ack, sharing, consumption, is_temporary: false };
             add_consumer(session, number, wanted).await?
         }
@@ -132,9 +126,10 @@ pub(crate) async fn get(
         session.sync().await;
     }
     let Some(getter) = session.front().links.consumer(link) else { return Ok(Some(Reply::GetEmpty)) };
-    (getter.kind, getter.no_ack) = (ConsumerKind::Getter { is_in_use: true }, no_ack);
+    (getter.is_recent, getter.no_ack) = (true, no_ack);
     let count = requester.ready_messages(getter.queue.id);
-    let ready = session.wait_for(count).await.flatten().map_err(channel_fault)?;
+    let ready = session.wait_for(count).await.map_err(channel_fault)?;
+    let ready = ready.map_err(|error| count_fault(&requester, &queue, error))?;
     let peer = session.front();
     let Some(channel) = peer.open_channel(number) else { return Ok(None) };
     channel.getters.insert(queue, link);
@@ -147,16 +142,26 @@ pub(crate) async fn get(
     Ok(None)
 }
 
-/// Has the getters stop that were not used since the last call. Returns whether any are left.
-pub(crate) fn sweep_getters(peer: &mut Peer) -> bool {
-    let mut has_getters = false;
+/// Stops the getters that were not used since the last call, and the cancelled consumers that were already draining
+/// then, as one whose queue has no leader would for ever. It also sweeps the channels' prefetches. Returns
+/// whether it has to be called again.
+pub(crate) fn sweep(peer: &mut Peer) -> bool {
+    let (mut has_work, mut drained) = (false, Vec::new());
     for (link, consumer) in peer.links.iter_mut().filter(|(_, consumer)| !consumer.is_stopped) {
-        if let ConsumerKind::Getter { is_in_use } = &mut consumer.kind {
-            has_getters = true;
-            peer.follow_ups.extend((!mem::take(is_in_use)).then_some(FollowUp::StopGetter(link)));
+        let is_getter = matches!(consumer.kind, ConsumerKind::Getter);
+        has_work |= is_getter || consumer.last_deliveries.is_some();
+        match mem::take(&mut consumer.is_recent) {
+            false if is_getter => peer.follow_ups.push_back(FollowUp::StopGetter(link)),
+            false if consumer.last_deliveries.is_some() => drained.push(link),
+            _ => {}
         }
     }
-    has_getters
+    drained.into_iter().for_each(|link| peer.end_drain(link));
+    for (&number, channel) in &mut peer.channels {
+        peer.follow_ups.extend(channel.prefetch.sweep().then_some(FollowUp::DemandOfChannel(number)));
+        has_work |= channel.prefetch.needs_sweep();
+    }
+    has_work
 }
 
 async fn add_consumer(session: &mut Session<Peer>, number: u16, wanted: Wanted) -> Result<LinkId, Fault> {
@@ -193,7 +198,16 @@ async fn add_consumer(session: &mut Session<Peer>, number: u16, wanted: Wanted) 
     let (peer, queue) = (session.front(), QueueFacts { name, id, is_quorum, has_single_consumer });
     peer.links.make_consumer(
         link,
-        Consumer { kind, queue, no_ack, unacknowledged: 0, last_deliveries: None, is_stopped: false },
+        Consumer {
+            kind,
+            queue,
+            no_ack,
+            unacknowledged: 0,
+            window: Default::default(),
+            last_deliveries: None,
+            is_recent: true,
+            is_stopped: false,
+        },
     );
     peer.channels.entry(number).and_modify(|channel| _ = channel.links.insert(link));
     Ok(link)

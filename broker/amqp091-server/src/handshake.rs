@@ -8,6 +8,7 @@ use moorline_amqp091::{Code, Config, Connection, Event, Fault, Field, Hello, Mec
 use moorline_core::limits::MAX_NAME_BYTES;
 use moorline_core::{Admitted, Broker, Credentials, Joined, Login, LoginStep, Methods, Opening, Origin, Session, join};
 use moorline_metadata::check_version;
+use moorline_model::names::{is_label, stem};
 use moorline_model::{Error, ErrorKind, Protocol};
 use moorline_net::limits::LOGIN_TIMEOUT;
 use moorline_net::{Arrival, Socket, source_of};
@@ -87,7 +88,7 @@ async fn log_in(transport: &mut Transport, login: &mut Login<'_>, arrival: &Arri
         moorline_amqp091::Credentials::Anonymous => (None, Credentials::Anonymous),
         moorline_amqp091::Credentials::External => (None, Credentials::Certificate { act_as: String::new() }),
         moorline_amqp091::Credentials::Password { user, password } => {
-            (Some(user.clone()), Credentials::Password { user, password })
+            (Some(user.clone()), Credentials::Password { user: imported_name(&user), password })
         }
     };
     let refused = |why: &str| {
@@ -140,6 +141,16 @@ async fn open_connection(
     join(broker, admitted, opening).await
 }
 
+/// RabbitMQ's users may have names that no resource can. They reach the profile that `moorline import` made of them.
+fn imported_name(user: &str) -> String {
+    let valid =
+        |name: &str| if name.is_empty() || name.split('.').all(is_label) { name.to_owned() } else { stem(name) };
+    match user.rsplit_once('@') {
+        Some((name, namespace)) if is_label(namespace) => format!("{}@{namespace}", valid(name)),
+        _ => valid(user),
+    }
+}
+
 fn name_of(hello: &Hello) -> String {
     let text = |name| hello.properties.get(name).and_then(Field::as_text);
     let name = text("connection_name").or(text("product")).unwrap_or_default();
@@ -168,5 +179,17 @@ fn engine_config(broker: &Broker, login: &Login, origin: &Origin) -> Config {
         properties: properties.map(|(key, value)| (key.into(), value.into())).collect(),
         mechanisms: offers.into_iter().filter_map(|(mechanism, offered)| offered.then_some(mechanism)).collect(),
         open_timeout: origin.deadline.saturating_duration_since(now()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_no_profile_can_have_is_read_as_import_writes_it() {
+        let names = ["shop", "a.b@staging", "", "Order_Service", "Order_Service@staging", "svc@corp.com"];
+        let imported = ["shop", "a.b@staging", "", "order-service", "order-service@staging", "svc-corp-com"];
+        assert_eq!(names.map(imported_name), imported);
     }
 }

@@ -8,6 +8,7 @@
 //!
 //! A channel is a scope. It has one producer link, whose messages each name their address, and a link for each consumer.
 
+mod attaching;
 mod channel;
 mod connection;
 mod consuming;
@@ -16,10 +17,12 @@ mod handshake;
 mod limits;
 mod links;
 mod peer;
+mod prefetch;
 mod publishing;
 mod settling;
 mod topology;
 mod transaction;
+mod window;
 
 pub use handshake::serve;
 

@@ -3,6 +3,8 @@
 use moorline_amqp::limits::{ATTACH_GROWTH, LINK_BYTES};
 use moorline_model::{LinkId, QueueId};
 
+use crate::window::Window;
+
 #[derive(Default)]
 pub(crate) struct Links {
     slots: Vec<Option<(LinkId, Link)>>,
@@ -24,8 +26,11 @@ pub(crate) struct Consumer {
     pub queue: QueueFacts,
     pub no_ack: bool,
     pub unacknowledged: u64,
+    pub window: Window,
     /// It is cancelled, and may be sent this many more of the messages that are ready.
     pub last_deliveries: Option<u32>,
+    /// It has served a `basic.get`, or been cancelled, since the last sweep.
+    pub is_recent: bool,
     /// It takes no more messages, and stays only until its last is acknowledged.
     pub is_stopped: bool,
 }
@@ -34,7 +39,7 @@ pub(crate) enum ConsumerKind {
     /// A prefetch of 0 is none.
     Subscribed { tag: String, prefetch: u16 },
     /// It serves `basic.get`, and is kept for the next one.
-    Getter { is_in_use: bool },
+    Getter,
 }
 
 pub(crate) struct QueueFacts {

@@ -1,7 +1,6 @@
 //! The client as a session sees it: says in AMQP 0-9-1 what the session asks for.
 
 use std::collections::VecDeque;
-use std::mem;
 use std::ops::Range;
 use std::task::Context;
 
@@ -117,18 +116,17 @@ impl Peer {
     #[inline]
     pub fn release(&mut self, number: u16, Holder { link, is_prefetched }: Holder, count: u64) {
         let Some(channel) = self.channels.get_mut(&number) else { return };
-        if is_prefetched {
-            channel.prefetch.used -= count;
-            if channel.prefetch.of_channel > 0 && !mem::replace(&mut channel.prefetch.has_changed, true) {
-                self.follow_ups.push_back(FollowUp::DemandOfChannel(number));
-            }
+        if is_prefetched && channel.prefetch.note_acknowledged(count) {
+            self.follow_ups.push_back(FollowUp::DemandOfChannel(number));
         }
         let Some(consumer) = self.links.consumer(link) else { return };
         consumer.unacknowledged -= count;
         match (consumer.is_stopped, self.follow_ups.back()) {
             (true, _) if consumer.unacknowledged == 0 => self.follow_ups.push_back(FollowUp::Forget(link)),
             (false, Some(FollowUp::Demand(last))) if *last == link => {}
-            (false, _) if is_prefetched => self.follow_ups.push_back(FollowUp::Demand(link)),
+            (false, _) if is_prefetched && channel.prefetch.limit == 0 => {
+                self.follow_ups.push_back(FollowUp::Demand(link))
+            }
             _ => {}
         }
     }
@@ -139,6 +137,12 @@ impl Peer {
         if self.links.consumer(link).is_some_and(|getter| getter.queue.has_single_consumer) {
             self.follow_ups.push_back(FollowUp::StopGetter(link));
         }
+    }
+
+    /// The getters that have no request now.
+    pub fn idle_getters(&self) -> Vec<LinkId> {
+        let all = self.channels.values().flat_map(|channel| channel.getters.values().map(move |&link| (channel, link)));
+        all.filter(|(channel, link)| !channel.is_getting(*link)).map(|(_, link)| link).collect()
     }
 
     /// The cancelled consumer takes nothing more from now on.
@@ -225,7 +229,7 @@ impl FrontEnd for Peer {
     #[inline]
     fn consumer_credit(&self, link: LinkId) -> u32 {
         let Some(Link { channel, consumer: Some(consumer) }) = self.links.get(link) else { return 0 };
-        self.channels.get(channel).map_or(0, |channel| channel.credit_of(link, consumer))
+        self.channels.get(channel).map_or(0, |channel| channel.allowance_of(link, consumer))
     }
 
     fn is_draining(&self, link: LinkId) -> bool {
@@ -245,7 +249,8 @@ impl FrontEnd for Peer {
     }
 
     fn can_send(&self, link: LinkId) -> bool {
-        self.consumer_credit(link) > 0
+        let Some(Link { channel, consumer: Some(consumer) }) = self.links.get(link) else { return false };
+        self.channels.get(channel).is_some_and(|channel| channel.credit_of(link, consumer) > 0)
     }
 
     fn sends_settled(&self, link: LinkId) -> bool {
@@ -286,18 +291,18 @@ impl FrontEnd for Peer {
         }
         let is_prefetched = matches!(reason, Reason::Consume { .. });
         channel.last_tag += 1;
+        consumer.window.note_sent(message.len());
         if !consumer.no_ack {
             channel.unacknowledged.push(channel.last_tag, Holder { link, is_prefetched }, seq);
-            channel.prefetch.used += u64::from(is_prefetched);
+            if is_prefetched && channel.prefetch.note_sent(link) {
+                self.follow_ups.push_back(FollowUp::DemandOfChannel(number));
+            }
             consumer.unacknowledged += 1;
             consumer.last_deliveries.iter_mut().for_each(|left| *left -= 1);
             channel.recount(&mut self.load);
         }
         if !is_prefetched {
             self.finish_get(number, link);
-        } else if channel.prefetch.of_channel > 0 && channel.prefetch.used == u64::from(channel.prefetch.of_channel) {
-            // The channel's other consumers have lost their credit too, and have to give back what was set aside.
-            self.follow_ups.push_back(FollowUp::DemandOfChannel(number));
         }
         Ok(())
     }

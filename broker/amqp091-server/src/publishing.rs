@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use moorline_amqp091::{Code, Fault, Publish};
-use moorline_core::{Addressing, ConsumerOptions, Incoming, Session};
-use moorline_model::{Error, FilterSpec, LinkId, Role, TransactionId};
-use moorline_queue::{Consumption, Requeue};
-use moorline_registry::{AttachRequest, Attached, Target};
+use moorline_core::{Addressing, Incoming, Session};
+use moorline_model::TransactionId;
+use moorline_queue::Consumption;
+use moorline_registry::Target;
 use moorline_routing::{Address, AddressKind, Form, RESERVED_PREFIX, TEMPORARY_QUEUE_PREFIX, own_queue_name};
 
+use crate::attaching::{add_link, attach};
 use crate::channel::Publisher;
 use crate::faults::channel_fault;
 use crate::peer::Peer;
@@ -69,29 +70,4 @@ pub(crate) async fn can_publish(session: &mut Session<Peer>, number: u16) -> Res
     }
     let has_credit = session.front().open_channel(number).is_some_and(|channel| channel.publisher.credit > 0);
     Ok(has_credit && session.held_bytes() == 0)
-}
-
-/// A link with an address is a consumer.
-pub(crate) async fn attach(
-    session: &mut Session<Peer>,
-    link: LinkId,
-    name: String,
-    address: Option<String>,
-    target: Target,
-) -> Result<Attached, Error> {
-    let (client, role) = (session.requester().client, if address.is_some() { Role::Receiver } else { Role::Sender });
-    let filter = FilterSpec::default();
-    session.call(AttachRequest { client, link, name, role, address, steals: false, filter, target }).await
-}
-
-/// As on RabbitMQ's quorum queues, a channel that closes over a delivery has failed it.
-pub(crate) async fn add_link(session: &mut Session<Peer>, link: LinkId, attached: Attached, consumption: Consumption) {
-    let options = ConsumerOptions {
-        consumption: Consumption { ignores_earlier_queues: true, ..consumption },
-        on_detach: Requeue::RELEASED,
-        on_close: Requeue::FAILED,
-        on_eviction: Requeue::RELEASED,
-        pause_after_failure: None,
-    };
-    session.add_link(link, attached, (&FilterSpec::default(), Default::default()), options).await;
 }

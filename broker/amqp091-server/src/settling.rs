@@ -108,9 +108,9 @@ pub(crate) fn settle(
 /// As in RabbitMQ, a prefetch for consumers lifts the channel's.
 pub(crate) fn set_prefetch(peer: &mut Peer, number: u16, count: u16, global: bool) {
     let Some(channel) = peer.channels.get_mut(&number) else { return };
-    channel.prefetch.of_channel = if global { count } else { 0 };
+    channel.prefetch.limit = if global { count } else { 0 };
     if !global {
-        channel.prefetch.of_new_consumers = count;
+        channel.consumer_prefetch = count;
     }
     for &link in channel.subscribed.values() {
         let running = peer.links.consumer(link).filter(|_| !global && peer.habits.changes_running_prefetch);

@@ -78,7 +78,14 @@ pub(crate) async fn commit(session: &mut Session<Peer>, number: u16) -> Result<b
     let peer = session.front();
     peer.has_unsynced = true;
     peer.channels.entry(number).and_modify(|channel| channel.recount(&mut peer.load));
-    acknowledged.into_iter().for_each(|(run, verdict)| settle(session, number, run, verdict, Some(id)));
+    let broker = session.requester().broker;
+    for (run, verdict) in acknowledged {
+        // A message that has gone with its queue leaves nothing to decide, and must not fail the rest.
+        let queue = session.front().links.consumer(run.consumer.link).map(|consumer| consumer.queue.id);
+        let has_queue =
+            queue.is_some_and(|queue| broker.node.table.read().entry(queue).is_some_and(|it| !it.record.has_ended()));
+        settle(session, number, run, verdict, has_queue.then_some(id));
+    }
     session.commit(id, (link, 0)).map(|()| true).map_err(channel_fault)
 }
 

@@ -26,4 +26,4 @@ pub use method::{Acknowledgement, Binding, Consume, DeclareExchange, DeclareQueu
 pub use reply::Reply;
 pub use table::{Entries, Field, Items, Table};
 pub use unacknowledged::{Run, Unacknowledged};
-pub use wire::PROTOCOL_HEADER;
+pub use wire::PROTOCOL_HEADERS;

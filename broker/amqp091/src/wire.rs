@@ -3,7 +3,8 @@
 use crate::fault::{Code, Fault, MethodId};
 use crate::limits::MAX_SHORT_STRING_BYTES;
 
-pub const PROTOCOL_HEADER: [u8; 8] = *b"AMQP\0\0\x09\x01";
+/// The second is that of AMQP 0-9, which older clients send and RabbitMQ takes.
+pub const PROTOCOL_HEADERS: [[u8; 8]; 2] = [*b"AMQP\0\0\x09\x01", *b"AMQP\x01\x01\0\x09"];
 
 pub(crate) const METHOD_FRAME: u8 = 1;
 pub(crate) const HEADER_FRAME: u8 = 2;

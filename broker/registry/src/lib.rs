@@ -49,5 +49,5 @@ pub use pod_client::PodClient;
 pub use protocol::{
     Absence, ChannelId, ClientCommand, Kind, Registration, TableUpdate, ToCoordinator, ToPod, decode, encode,
 };
-pub use quota::IN_EXCLUSIVE_USE;
+pub use quota::{IN_EXCLUSIVE_USE, OWNER_IS_MISSING};
 pub use registry::{Registry, Start};

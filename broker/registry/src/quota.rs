@@ -22,6 +22,8 @@ pub(crate) fn check_room_for_link(state: &State, client: &Identity) -> Result<()
 
 /// How the refusal ends when an exclusive consumer meets another. The words are RabbitMQ's, which clients match.
 pub const IN_EXCLUSIVE_USE: &str = "in exclusive use";
+/// Ends the refusal of an exclusive queue that will soon be free, unless its pod comes back.
+pub const OWNER_IS_MISSING: &str = "The pod of that connection is missing, so try again in a few seconds";
 
 pub(crate) fn check_exclusive_use(state: &State, record: &QueueRecord, sharing: Sharing) -> Result<(), Error> {
     let Some(usage) = state.ledger.usage.get(&record.id).filter(|usage| usage.consumers > 0) else { return Ok(()) };

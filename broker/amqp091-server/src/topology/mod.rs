@@ -56,6 +56,10 @@ pub(crate) fn queue_fault(requester: &Requester, queue: &str, error: Error) -> F
     Named::queue(requester, queue).fault(error)
 }
 
+pub(crate) fn count_fault(requester: &Requester, queue: &str, error: Error) -> Fault {
+    Named::queue(requester, queue).uncounted(error)
+}
+
 /// The session calls this while it holds the table's read lock.
 pub(crate) fn publish_fault(requester: &Requester, exchange: &str, error: Error) -> Fault {
     let named = Named::exchange(requester, if exchange.is_empty() { "amq.default" } else { exchange });

@@ -50,6 +50,15 @@ impl<'a> Named<'a> {
         }
     }
 
+    /// For a request that needs the queue's leader. The connection's other queues may well have theirs, so only the
+    /// channel closes, with the code that RabbitMQ gives for a queue whose node is down.
+    pub fn uncounted(self, error: Error) -> Fault {
+        match error.kind {
+            ErrorKind::Unavailable => explained(Code::NotFound, format!("{self} is down or inaccessible"), error),
+            _ => self.fault(error),
+        }
+    }
+
     pub fn not_found(self) -> Fault {
         let is_retained = || {
             let table = self.requester.broker.node.table.read();

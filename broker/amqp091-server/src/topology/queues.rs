@@ -6,14 +6,17 @@ use moorline_amqp091::{DIRECT_REPLY_TO, DeclareQueue, Fault, Reply, message};
 use moorline_core::{Counts, Requester};
 use moorline_metadata::{QueueRecord, check_not_exclusive, find_queue};
 use moorline_model::{Error, ErrorKind};
-use moorline_registry::{QueueDefinition, QueueProperties, queue_difference};
+use moorline_registry::{OWNER_IS_MISSING, QueueDefinition, QueueProperties, queue_difference};
 use moorline_routing::rabbitmq::Fields;
 use moorline_routing::{TEMPORARY_QUEUE_PREFIX, own_queue_name};
+use moorline_runtime::now;
+use tokio::time::sleep;
 
 use super::RESERVED_PREFIX;
 use super::arguments::check_new_queue;
 use super::named::Named;
 use crate::faults::channel_fault;
+use crate::limits::{MISSING_OWNER_RETRY, MISSING_OWNER_TIMEOUT};
 
 /// Returns the queue's name, which the broker may have chosen.
 pub(super) async fn declare(requester: &Requester, declare: DeclareQueue) -> Result<(String, Counts), Fault> {
@@ -44,11 +47,15 @@ pub(super) async fn declare(requester: &Requester, declare: DeclareQueue) -> Res
     if declare.passive {
         requester.renew_queue(&record).await.map_err(|error| named.fault(error))?;
     }
-    Ok((name, requester.counts(&record).await.map_err(channel_fault)?))
+    match requester.counts(&record).await {
+        // A framework that declares everything as it connects has to get as far as its other queues.
+        Err(error) if error.kind == ErrorKind::Unavailable && !declare.passive => Ok((name, Counts::default())),
+        counts => counts.map(|counts| (name, counts)).map_err(|error| named.uncounted(error)),
+    }
 }
 
 pub(super) async fn purge(requester: &Requester, name: &str) -> Result<Reply, Fault> {
-    let messages = requester.purge_queue(name).await.map_err(|error| Named::queue(requester, name).fault(error))?;
+    let messages = requester.purge_queue(name).await.map_err(|error| Named::queue(requester, name).uncounted(error))?;
     Ok(Reply::QueuePurgeOk { messages })
 }
 
@@ -56,7 +63,7 @@ pub(super) async fn delete(requester: &Requester, name: &str, if_unused: bool, i
     let named = Named::queue(requester, name);
     if if_empty
         && let Ok(Some(record)) = usable(requester, name)
-        && requester.ready_messages(record.id).await.map_err(channel_fault)? > 0
+        && requester.ready_messages(record.id).await.map_err(|error| named.uncounted(error))? > 0
     {
         return Err(Fault::precondition(format!("{named} not empty")));
     }
@@ -83,7 +90,16 @@ async fn put(requester: &Requester, declare: &DeclareQueue) -> Result<(String, b
     if requester.broker.node.table.read().queue(&requester.client.namespace, name).is_none() {
         check_new_queue(named, declare, definition.managed.quorum)?;
     }
-    requester.put_queue(name.clone(), definition.clone(), &ignored).await.map_err(|error| match error.kind {
+    // A client that has lost its pod declares its exclusive queues again, and the Java client tries only once.
+    let deadline = now() + MISSING_OWNER_TIMEOUT;
+    let outcome = loop {
+        match requester.put_queue(name.clone(), definition.clone(), &ignored).await {
+            Err(error) if error.description.ends_with(OWNER_IS_MISSING) && now() < deadline => {}
+            outcome => break outcome,
+        }
+        sleep(MISSING_OWNER_RETRY).await;
+    };
+    outcome.map_err(|error| match error.kind {
         ErrorKind::Conflict => match usable(requester, name) {
             Ok(Some(record)) => queue_difference(&record, &definition).map(|found| named.inequivalent(found)),
             _ => None,

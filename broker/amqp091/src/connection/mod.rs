@@ -33,7 +33,7 @@ use crate::wire::{Frame, HEARTBEAT_FRAME, METHOD_FRAME, Reader, Write};
 const CLOSE: MethodId = (10, 50);
 const REPLY_SUCCESS: u16 = 200;
 
-/// It begins after the client's [`PROTOCOL_HEADER`](crate::PROTOCOL_HEADER). The methods for the driver are those of
+/// It begins after the client's [protocol header](crate::PROTOCOL_HEADERS). The methods for the driver are those of
 /// [`moorline_amqp::Connection`].
 pub struct Connection {
     control: Control,

@@ -53,7 +53,7 @@ pub(super) enum Routed<'a> {
     Missing(String),
     /// It names a temporary node, which may be too new for the table.
     Unknown,
-    /// Its [`Addressing`] names a queue that serves no one.
+    /// Its [`Addressing`] names no queue.
     Nowhere,
     /// The link's exchange has been deleted.
     Gone(Error),
@@ -216,7 +216,7 @@ impl Producer {
                     return Ok(Routed::Unknown);
                 }
                 Err(error) if error.kind == ErrorKind::NotFound && addressing.is_some_and(|it| it.is_to_queue()) => {
-                    return Ok(Routed::Nowhere);
+                    return self.without_queue(router, error);
                 }
                 Err(error) => return Err(error),
             }
@@ -263,6 +263,16 @@ impl Producer {
             way: plan.way,
             need,
         }))
+    }
+
+    /// A retained queue is likely to be back soon, so its publisher has to hear that the message was not stored.
+    #[cold]
+    fn without_queue(&self, router: &Router, error: Error) -> Result<Routed<'static>, Error> {
+        let queue = router.table.queue(&router.client.namespace, &self.current_address()?.name);
+        match queue.is_some_and(|entry| entry.record.is_retained()) {
+            true => Err(Error::conflict(error)),
+            false => Ok(Routed::Nowhere),
+        }
     }
 
     fn is_to_temporary(&self) -> bool {

@@ -174,7 +174,7 @@ impl Producers {
                         }
                         packer.refuse_as(message, &error, Confirm::Returned(&message.payload));
                     }
-                    // A conflict is the queue's pause, which is no fault of the message.
+                    // A conflict is a queue that is paused or retained, which is no fault of the message.
                     Err(error) => match message.addressing.as_ref().filter(|_| error.kind != ErrorKind::Conflict) {
                         Some(addressing) => {
                             packer.refuse_as(message, &error, Confirm::Invalid(&addressing.address, &error));

@@ -10,6 +10,7 @@ use super::create::{CreateQueue, create};
 use super::end::end;
 use crate::definition::QueueDefinition;
 use crate::equivalence::{Manifest, queue_difference};
+use crate::quota::OWNER_IS_MISSING;
 use crate::step::{Decision, Step};
 
 /// The start of names that only the broker may choose.
@@ -25,7 +26,7 @@ pub(super) fn put_queue(
     let table = &step.state.table;
     if let Some(record) = find_queue(table, profile, name)? {
         step.await_queue(&record)?;
-        check_not_exclusive(&record, client)?;
+        check_not_exclusive(&record, client).map_err(|error| with_doubt(step, &record, error))?;
         if let Some(difference) = queue_difference(&record, &definition) {
             return Err(difference.into_error("queue", name).into());
         }
@@ -57,6 +58,15 @@ pub(super) fn put_queue(
     let (asked, managed) = (definition.asked, Some(Box::new(definition.managed)));
     queue.creation = Creation { asked, default_access: AccessType::NonExclusive, managed, ..queue.creation };
     create(step, Some(client), queue).map(|_| true)
+}
+
+/// Says so if the connection that has the queue to itself may have gone with its pod.
+fn with_doubt(step: &Step, record: &QueueRecord, locked: Error) -> Error {
+    let owner = record.lifetime().owner.and_then(|owner| step.state.ledger.holdings.get(&owner));
+    match owner.is_none_or(|owner| step.state.pods.is_missing(owner.client.node)) {
+        true => Error::locked(format!("{locked}. {OWNER_IS_MISSING}")),
+        false => locked,
+    }
 }
 
 pub(super) fn renew_queue(step: &mut Step, profile: &Profile, name: &str) -> Decision<()> {

@@ -30,6 +30,10 @@ impl Vhost<'_> {
             let named = listed.metadata.text("default_queue_type").or(listed.default_queue_type.as_deref());
             named.filter(|name| *name != "undefined")
         });
+        if default_type.is_some_and(|name| name != "classic") {
+            let message = "loses its default queue type: a queue that a client creates without x-queue-type is classic";
+            self.remark(format!("vhost {vhost:?}"), message);
+        }
         let mut seen = HashSet::new();
         for Queue { name, r#type, durable, auto_delete, arguments, .. } in
             all.queues.iter().filter(|it| it.vhost == vhost)
