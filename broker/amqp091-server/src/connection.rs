@@ -13,25 +13,23 @@ use bytes::Bytes;
 use moorline_amqp::ConnectionMemory;
 use moorline_amqp::limits::RANGE_BYTES;
 use moorline_amqp091::limits::CHANNEL_BYTES;
-use moorline_amqp091::{Code, Confirms, Event, Fault, Method, PUBLISH, Publish, Reply, Topology};
+use moorline_amqp091::{Event, Fault, Method, PUBLISH, Publish};
 use moorline_core::{FrontEnd, LinkEnd, Session};
-use moorline_model::ErrorKind;
-use moorline_net::source_of;
 use moorline_runtime::now;
 use moorline_transport::await_work;
+use tokio::task::coop::consume_budget;
 use tokio::time::{Sleep, sleep};
 
 use crate::Transport;
 use crate::attaching::stop;
 use crate::channel::{Channel, Mode, State};
-use crate::consuming::{NO_MEMORY, cancel, consume, get, sweep};
-use crate::faults::channel_fault;
+use crate::consuming::{NO_MEMORY, sweep};
 use crate::limits::{BLOCKED_NOTICE_DELAY, LINGER_TIME, SWEEP_PERIOD};
+use crate::methods::{on_method, update_secret};
 use crate::peer::{FollowUp, Peer};
 use crate::publishing::can_publish;
-use crate::settling::{Settler, recover, set_prefetch};
-use crate::topology::perform;
-use crate::transaction::{check_exchange, commit, roll_back};
+use crate::settling::Settler;
+use crate::transaction::{check_exchange, commit};
 
 pub(crate) struct OpenConnection {
     session: Session<Peer>,
@@ -178,6 +176,8 @@ impl OpenConnection {
 
     /// Gives the event back if it has to wait.
     async fn on_control(&mut self, event: Event) -> Option<Event> {
+        // One read can bring thousands of methods that each visit every consumer.
+        consume_budget().await;
         self.settler.catch_up(&mut self.session).await;
         if self.session.held_bytes() > 0 {
             return Some(event);
@@ -202,7 +202,10 @@ impl OpenConnection {
                 Err(fault) => self.session.front().fail(channel, fault.during(id)),
             },
             Event::Method { channel, id, method, wants_reply } => {
-                match self.on_method(channel, method, wants_reply).await {
+                if matches!(method, Method::Get { .. } | Method::Cancel { .. }) {
+                    self.next_sweep.get_or_insert_with(|| Box::pin(sleep(SWEEP_PERIOD)));
+                }
+                match on_method(&mut self.session, channel, method, wants_reply).await {
                     Ok(Some(reply)) if wants_reply && self.session.front().open_channel(channel).is_some() => {
                         self.session.front().engine().reply(channel, &reply);
                     }
@@ -211,84 +214,13 @@ impl OpenConnection {
                 }
             }
             Event::ChannelEnded(number) => self.end_channel(number).await,
-            Event::UpdateSecret(secret) => self.update_secret(&secret).await,
+            Event::UpdateSecret(secret) => update_secret(&mut self.session, &secret).await,
             Event::Closed { is_orderly } => self.closed_in_order = Some(is_orderly),
             // Its channel's messages have just found room, so it can be taken up again.
             Event::Acknowledged { .. } => return Some(event),
             Event::Login(_) | Event::Open { .. } | Event::Message { .. } => {}
         }
         None
-    }
-
-    /// Without a reply here, it comes later.
-    async fn on_method(&mut self, number: u16, method: Method, wants_reply: bool) -> Result<Option<Reply>, Fault> {
-        let not_implemented = |what| Err(Fault::new(Code::NotImplemented, what));
-        if matches!(method, Method::Get { .. } | Method::Cancel { .. }) {
-            self.next_sweep.get_or_insert_with(|| Box::pin(sleep(SWEEP_PERIOD)));
-        }
-        let session = &mut self.session;
-        let Some(channel) = session.front().open_channel(number) else { return Ok(None) };
-        Ok(Some(match (method, &channel.mode) {
-            (Method::Flow { active: true }, _) => Reply::FlowOk,
-            (Method::Flow { active: false }, _) => return not_implemented("active=false".to_owned()),
-            (Method::AccessRequest, _) => Reply::AccessRequestOk,
-            (Method::Topology(method), _) => self.on_topology(number, method).await?,
-            (Method::Qos { prefetch_bytes: 0, prefetch_count, global }, _) => {
-                set_prefetch(session.front(), number, prefetch_count, global);
-                Reply::QosOk
-            }
-            (Method::Qos { prefetch_bytes, .. }, _) => {
-                return not_implemented(format!("prefetch_size!=0 ({prefetch_bytes})"));
-            }
-            (Method::Consume(asked), _) => return consume(session, number, asked).await,
-            (Method::Cancel { tag }, _) => return Ok(cancel(session, number, tag, wants_reply)),
-            (Method::Get { queue, no_ack }, _) => {
-                return get(session, number, &queue, no_ack).await;
-            }
-            (Method::Recover { requeue: true }, _) => recover(session, number).map(|()| Reply::RecoverOk)?,
-            (Method::Recover { requeue: false }, _) => return not_implemented("requeue=false".to_owned()),
-            (Method::SelectConfirms, Mode::Transacted(_)) => {
-                return Err(Fault::precondition("cannot switch from tx to confirm mode"));
-            }
-            (Method::SelectTransactions, Mode::Confirming(_)) => {
-                return Err(Fault::precondition("cannot switch from confirm to tx mode"));
-            }
-            (Method::SelectConfirms, Mode::Confirming(_)) => Reply::ConfirmSelectOk,
-            (Method::SelectConfirms, Mode::Plain) => {
-                channel.mode = Mode::Confirming(Confirms::starting_at(channel.publisher.next_number));
-                Reply::ConfirmSelectOk
-            }
-            (Method::SelectTransactions, Mode::Transacted(_)) => Reply::TxSelectOk,
-            (Method::SelectTransactions, Mode::Plain) => {
-                channel.mode = Mode::Transacted(<_>::default());
-                Reply::TxSelectOk
-            }
-            (Method::RollBack, _) => roll_back(session.front(), number).map(|()| Reply::TxRollbackOk)?,
-            (Method::Commit, _) => unreachable!("a commit may have to wait, and is taken before"),
-        }))
-    }
-
-    async fn on_topology(&mut self, number: u16, method: Topology) -> Result<Reply, Fault> {
-        // These count messages, and have to count what the client has just published.
-        if matches!(method, Topology::DeclareQueue(_) | Topology::PurgeQueue { .. } | Topology::DeleteQueue { .. }) {
-            self.session.sync().await;
-        }
-        let requester = self.session.requester();
-        let mut last_queue = self.session.front().open_channel(number).and_then(|channel| channel.last_queue.take());
-        let reply = self.session.wait_for(perform(&requester, method, &mut last_queue)).await;
-        self.session.front().channels.entry(number).and_modify(|channel| channel.last_queue = last_queue);
-        reply.map_err(channel_fault)?
-    }
-
-    /// A password has nothing to renew, and RabbitMQ too answers that all is well.
-    async fn update_secret(&mut self, secret: &str) {
-        let source = source_of(self.session.requester().client.peer.ip());
-        let refreshed = self.session.refresh_token(source, secret).await;
-        let engine = self.session.front().engine();
-        match refreshed.err().filter(|error| error.kind != ErrorKind::Invalid) {
-            None => engine.accept_secret(),
-            Some(error) => engine.close(Fault::new(Code::NotAllowed, format!("New secret was refused: {error}"))),
-        }
     }
 
     async fn follow_up(&mut self) {
@@ -316,9 +248,8 @@ impl OpenConnection {
             FollowUp::Stop(link) => stop(session, link).await,
             FollowUp::StopGetter(link) if !session.front().is_draining(link) => stop(session, link).await,
             FollowUp::Forget(link) if !session.front().is_cancelling(link) => {
-                if session.front().remove_consumer(link).is_some() {
-                    session.forget_link(link, LinkEnd::Detached).await;
-                }
+                let Some(_) = session.front().remove_consumer(link) else { return };
+                session.forget_link(link, LinkEnd::Detached).await;
             }
             _ => {}
         }

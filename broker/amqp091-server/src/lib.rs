@@ -16,6 +16,7 @@ mod faults;
 mod handshake;
 mod limits;
 mod links;
+mod methods;
 mod peer;
 mod prefetch;
 mod publishing;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use moorline_model::DEAD_MESSAGE_QUEUE;
+use moorline_model::{DEAD_MESSAGE_QUEUE, ExchangeKind};
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
@@ -229,6 +229,17 @@ impl<'a> Address<'a> {
 /// Translates the name that RabbitMQ's clients use for a queue into this broker's.
 pub fn own_queue_name(name: Cow<'_, str>) -> Cow<'_, str> {
     name.strip_prefix(REPLY_TO_PREFIX).map(|id| format!("{TEMPORARY_QUEUE_PREFIX}{id}").into()).unwrap_or(name)
+}
+
+/// The type of the built-in exchange with this name.
+pub fn built_in_kind(name: &str) -> Option<ExchangeKind> {
+    match name {
+        "amq.direct" => Some(ExchangeKind::Direct),
+        "amq.fanout" => Some(ExchangeKind::Fanout),
+        "amq.topic" => Some(ExchangeKind::Topic),
+        "amq.headers" | "amq.match" => Some(ExchangeKind::Headers),
+        _ => None,
+    }
 }
 
 /// Whether it is the name of a temporary queue or topic.

@@ -12,12 +12,11 @@ use moorline_model::{
 
 pub use self::policy::validate_policy;
 use self::policy::{at_least_one, message_size};
-use crate::address::{RESERVED_PREFIX, TEMPORARY_TOPIC_PREFIX, split_prefix, validate_name};
+use crate::address::{RESERVED_PREFIX, TEMPORARY_TOPIC_PREFIX, built_in_kind, split_prefix, validate_name};
 use crate::limits::{
     MAX_ALLOWED_NAMESPACES, MAX_CLAIM_BYTES, MAX_CLAIMS, MAX_COMMON_NAME_BYTES, MAX_FIRST_VERSION_NAME_BYTES,
     MAX_KEY_BYTES, MAX_NAMESPACE_BYTES, MAX_RESOURCE_NAME_BYTES, MAX_SUBSCRIPTIONS_PER_QUEUE, MAX_WEIGHT,
 };
-use crate::rabbitmq::built_in_kind;
 use crate::{Address, AddressKind, Filter, Pattern, Rights, RightsError, Side};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -30,17 +30,6 @@ const EXCHANGE_TYPES: [(&str, ExchangeKind); 7] = [
     ("x-local-random", ExchangeKind::Random),
 ];
 
-/// The type of the built-in exchange with this name.
-pub fn built_in_kind(name: &str) -> Option<ExchangeKind> {
-    match name {
-        "amq.direct" => Some(ExchangeKind::Direct),
-        "amq.fanout" => Some(ExchangeKind::Fanout),
-        "amq.topic" => Some(ExchangeKind::Topic),
-        "amq.headers" | "amq.match" => Some(ExchangeKind::Headers),
-        _ => None,
-    }
-}
-
 pub fn is_exchange_type(name: &str) -> bool {
     name == DELAYED_EXCHANGE || kind_named(name).is_some()
 }

@@ -17,10 +17,11 @@ pub use self::arguments::{
 pub use self::bindings::binding_subscription;
 pub use self::coverage::{exclusion_of, is_covered};
 pub use self::exchanges::{
-    ALTERNATE_EXCHANGE, DELAYED_EXCHANGE, DELAYED_TYPE, HASH_HEADER, HASH_PROPERTY, built_in_kind, delay_ms,
-    exchange_spec, exchange_topic, hash_arguments, is_exchange_type, type_name,
+    ALTERNATE_EXCHANGE, DELAYED_EXCHANGE, DELAYED_TYPE, HASH_HEADER, HASH_PROPERTY, delay_ms, exchange_spec,
+    exchange_topic, hash_arguments, is_exchange_type, type_name,
 };
 pub use self::fields::Fields;
+pub use crate::address::built_in_kind;
 
 fn invalid(description: impl Display) -> Error {
     Error::new(condition::INVALID_FIELD, description.to_string())
