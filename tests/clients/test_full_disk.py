@@ -198,12 +198,15 @@ def test_a_0_9_1_publisher_is_blocked_until_the_disk_is_drained_and_loses_nothin
 def test_a_0_9_1_tenant_is_blocked_through_a_pod_without_a_copy_and_another_is_not(cramped_holder):
     holder, other = cramped_holder
     with traffic091.publishing(other, "backlog", MEGABYTE // 4, "app@greedy") as greedy:
+        # The holder refuses what is on its way before the other pod hears that the disk is full.
+        greedy.allows_nacks = True
         fill_until_blocked(greedy)
         with traffic091.publishing(other, "orders", 1000, "app@modest") as modest:
             modest.send(10)
             modest.await_confirms()
         holder.queue("orders", messages=10)
         with traffic091.consuming(other, "backlog", "app@greedy") as consumer:
-            assert consumer.take(greedy.sent) == list(range(greedy.sent))
-        greedy.wait(lambda: not greedy.is_blocked)
-        greedy.await_confirms()
+            numbers = consumer.take(len(greedy.confirmed))
+            greedy.wait(lambda: not greedy.is_blocked and not greedy.unconfirmed)
+            assert numbers + consumer.take(len(greedy.confirmed) - len(numbers)) == greedy.confirmed
+            holder.queue("backlog", messages=0)

@@ -17,12 +17,14 @@ def _body(number: int, size: int) -> bytes:
 
 
 class Publisher:
-    """Its messages are numbered from 0. A nack fails the test."""
+    """Its messages are numbered from 0. A nack fails the test, unless it `allows_nacks`."""
 
     def __init__(self, raw: Raw091, queue: str, size: int):
         self.sent = 0
         self.unconfirmed: set[int] = set()
+        self.confirmed: list[int] = []
         self.is_blocked = False
+        self.allows_nacks = False
         self._raw, self._queue, self._size = raw, queue, size
         raw.send(CHANNEL, spec.Confirm.Select())
         raw.expect("Confirm.SelectOk")
@@ -40,11 +42,13 @@ class Publisher:
             if method.NAME in ("Connection.Blocked", "Connection.Unblocked"):
                 self.is_blocked = method.NAME == "Connection.Blocked"
                 continue
-            assert method.NAME == "Basic.Ack", method
+            assert method.NAME == "Basic.Ack" or (method.NAME == "Basic.Nack" and self.allows_nacks), method
             last = method.delivery_tag - 1
-            self.unconfirmed.remove(last)
-            if method.multiple:
-                self.unconfirmed = {number for number in self.unconfirmed if number > last}
+            assert last in self.unconfirmed, method
+            answered = {number for number in self.unconfirmed if number <= last} if method.multiple else {last}
+            self.unconfirmed -= answered
+            if method.NAME == "Basic.Ack":
+                self.confirmed += sorted(answered)
 
     def await_confirms(self) -> None:
         self.wait(lambda: not self.unconfirmed)

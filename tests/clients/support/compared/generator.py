@@ -201,9 +201,12 @@ class Generator:
         return Step(channel, "Basic.Consume", {"queue": queue, "consumer_tag": tag, **flags, "arguments": arguments})
 
     def _set_prefetch(self, channel: int) -> Step | None:
-        if self.state.channels[channel].consumer:
+        state = self.state.channels[channel]
+        if state.consumer:
             return None
-        fields = {"prefetch_count": self._random.choice([0, 1, 1, 2, 3]), "global_qos": self._chance(0.15)}
+        # RabbitMQ starts a channel's count at all that it holds, even from `basic.get`, which no prefetch limits.
+        is_global = self._chance(0.15) and not state.held and not state.transaction
+        fields = {"prefetch_count": self._random.choice([0, 1, 1, 2, 3]), "global_qos": is_global}
         return Step(channel, "Basic.Qos", fields)
 
     def _settle(self, channel: int) -> Step | None:
@@ -214,7 +217,8 @@ class Generator:
         if method != "Basic.Reject" and self._chance(0.3):
             fields = {"delivery_tag": 0 if self._chance(0.2) else fields["delivery_tag"], "multiple": True}
         if method != "Basic.Ack":
-            fields["requeue"] = self._chance(0.4)
+            # At a commit, Moorline may send a consumer its next message before the one that is requeued.
+            fields["requeue"] = self._chance(0.4) and not (state.consumer and state.transaction is not None)
         if method == "Basic.Nack" and not self._is_ordered(list(state.covered_by(fields).values()), fields["requeue"]):
             return None
         return Step(channel, method, fields)
