@@ -208,11 +208,13 @@ def _method(name: str, **fields: Any) -> Any:
 
 
 def _shown(message: Message | None) -> str | None:
-    """All that is compared of a message, which leaves out only the times at which it was dead-lettered."""
+    """All that is compared of a message, which leaves out the times at which it was dead-lettered."""
     if message is None:
         return None
     for _, death in message.properties.get("headers", {}).get("x-death", ("A", []))[1]:
         death["time"] = death["time"][0], "any"
+        # RabbitMQ's order of these changes when a BCC key repeats another.
+        death["routing-keys"][1].sort()
     body = message.body
     rest = f" of {len(body)} bytes with CRC {zlib.crc32(body):x}" if len(body) > _SHOWN_BODY_BYTES else ""
     return f"{body[:_SHOWN_BODY_BYTES]!r}{rest} {message.properties}"
