@@ -244,6 +244,17 @@ def test_a_rollback_leaves_deliveries_with_the_client_and_a_commit_takes_more_th
     assert ready_count(channel, name) == 20_000
 
 
+def test_a_message_that_a_commit_requeues_keeps_its_place(connection, channel, name):
+    fill(channel, name, 5)
+    transacted = connection.channel()
+    transacted.tx_select()
+    transacted.basic_qos(prefetch_count=1)
+    got = subscribe(transacted, name)
+    transacted.basic_reject(wait(connection, lambda: got, "the first")[0].tag)
+    transacted.tx_commit()
+    assert wait(connection, lambda: got[1:], "the second")[0].body == b"0"
+
+
 def test_a_commit_holds_although_a_queue_that_it_acknowledges_has_ended(connection, channel, name):
     channel.queue_declare(f"{name}.tasks", auto_delete=True)
     fill(channel, f"{name}.tasks", 1)

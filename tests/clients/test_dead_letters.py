@@ -76,7 +76,7 @@ def test_a_dead_letter_says_why_and_starts_afresh_with_the_same_bare_message(cli
     assert (message.ttl, message.delivery_count, message.first_acquirer, message.priority) == (0, 0, False, 7)
     (death,) = message.annotations.pop("x-opt-deaths")
     assert started_ms - 1 <= death.pop("first-time") == death.pop("last-time") <= time.time() * 1000
-    assert death == {"queue": "work", "reason": "rejected", "count": 1}
+    assert death == {"queue": "work", "reason": "rejected", "count": 1, "ttl": 3_600_000}
     assert {type(key) for key in death} == {type(death["reason"])} == {symbol}
     assert message.annotations == {
         "x-own": "kept",

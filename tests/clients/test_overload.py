@@ -5,9 +5,10 @@ import shutil
 import socket
 import struct
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 
 import pytest
+from pika import spec
 
 from support import traffic091
 from support.manifests import ANYTHING, profile, queue
@@ -27,6 +28,7 @@ from support.overload import (
     subscribe,
 )
 from support.raw import AMQP_HEADER, RawClient, attach_frame, begin_frame, frame, open_frame
+from support.raw091 import Raw091
 from support.waiting import eventually
 
 OVER_LIMIT = "amqp:resource-limit-exceeded"
@@ -271,3 +273,30 @@ def test_large_messages_pass_those_that_another_tenant_does_not_read(two_tenants
     # Stalled clients are closed one at a time, so most of their messages still wait.
     assert len(two_tenants.get("/api/v1/connections")) > count // 2
     eventually(lambda: ("QuotaReached", "default") in alarms_of(two_tenants), "the alarm of the stalled tenant")
+
+
+def test_0_9_1_connections_beyond_the_memory_limit_are_refused_and_each_takes_under_27_kib(start_broker, keep):
+    broker = start_broker(queue("work"), args=["--memory-limit", "128Mi"])
+
+    def connect():
+        raw = keep(closing(Raw091(broker.address)))
+        raw.send(1, spec.Channel.Open())
+        raw.send(1, spec.Basic.Consume(queue="work"))
+        raw.expect("Channel.OpenOk")
+        raw.expect("Basic.ConsumeOk")
+
+    for _ in range(100):
+        connect()
+    before, count = memory_of(broker, "RssAnon"), 0
+
+    def connect_until_refused():
+        nonlocal count
+        while True:
+            connect()
+            count += 1
+
+    with pytest.raises(AssertionError, match="memory limit"):
+        connect_until_refused()
+    each = (memory_of(broker, "RssAnon") - before) / count
+    print(f"{count} more connections took {each:.0f} bytes each")
+    assert (count > 1000, each < 27 << 10) == (True, True)

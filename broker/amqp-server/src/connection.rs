@@ -33,13 +33,19 @@ pub(crate) struct OpenConnection {
 }
 
 impl OpenConnection {
-    pub fn new(session: Session<Peer>) -> Self {
-        Self { session, management: ManagementLinks::default(), ended_links: Vec::new(), closed_in_order: false }
+    /// It is boxed, since a future has room for its argument twice.
+    pub fn new(session: Session<Peer>) -> Box<Self> {
+        Box::new(Self {
+            session,
+            management: ManagementLinks::default(),
+            ended_links: Vec::new(),
+            closed_in_order: false,
+        })
     }
 
     /// Returns the transport with our close still unwritten: by the time the client reads it, all that it sent is synced
     /// and its names are free.
-    pub async fn run(mut self) -> Transport {
+    pub async fn run(mut self: Box<Self>) -> Transport {
         let mut busy_since = now();
         loop {
             self.session.close_if_dismissed().await;

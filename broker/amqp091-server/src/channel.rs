@@ -80,9 +80,18 @@ pub(crate) struct Holder {
 }
 
 pub(crate) enum Awaited {
-    Get { link: LinkId, messages_left: u64 },
-    Cancel { link: LinkId, tag: Option<String> },
-    Commit,
+    Get {
+        link: LinkId,
+        messages_left: u64,
+    },
+    Cancel {
+        link: LinkId,
+        tag: Option<String>,
+    },
+    /// Its deliveries leave the prefetch only then, or a later message could overtake one that it requeues.
+    Commit {
+        settled: Vec<(Holder, u64)>,
+    },
 }
 
 /// What grows with a client's traffic.

@@ -44,14 +44,23 @@ pub(crate) struct OpenConnection {
 }
 
 impl OpenConnection {
-    pub fn new(session: Session<Peer>) -> Self {
+    /// It is boxed, since a future has room for its argument twice.
+    pub fn new(session: Session<Peer>) -> Box<Self> {
         let (waiting, lacks_credit_since, is_reported_blocked, settler, next_sweep, closed_in_order) = <_>::default();
-        Self { session, waiting, lacks_credit_since, is_reported_blocked, settler, next_sweep, closed_in_order }
+        Box::new(Self {
+            session,
+            waiting,
+            lacks_credit_since,
+            is_reported_blocked,
+            settler,
+            next_sweep,
+            closed_in_order,
+        })
     }
 
     /// Returns the transport with our close-ok still unwritten: by the time the client reads it, all that it sent is
     /// synced and its exclusive queues are gone.
-    pub async fn run(mut self) -> Transport {
+    pub async fn run(mut self: Box<Self>) -> Transport {
         let (mut busy_since, mut gone_since) = (now(), None);
         loop {
             self.session.close_if_dismissed().await;

@@ -329,8 +329,9 @@ impl FrontEnd for Peer {
             let fault = Fault::precondition(format!("the transaction is rolled back: {error}"));
             return self.fail(number, fault.during(COMMIT));
         }
-        if let Some(channel) = self.open_channel(number) {
-            channel.awaited = None;
+        if let Some(Awaited::Commit { settled }) = self.open_channel(number).and_then(|channel| channel.awaited.take())
+        {
+            settled.into_iter().for_each(|(holder, count)| self.release(number, holder, count));
             self.engine().reply(number, &Reply::TxCommitOk);
         }
     }

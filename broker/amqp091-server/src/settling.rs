@@ -5,7 +5,6 @@ use std::mem;
 use moorline_amqp::limits::MAX_UNSETTLED_RANGES;
 use moorline_amqp091::{Acknowledgement, Code, Fault, Run, Verdict};
 use moorline_core::Session;
-use moorline_model::TransactionId;
 use moorline_queue::{Requeue, Settlement};
 
 use crate::channel::{Channel, Holder, Mode, Publisher};
@@ -51,7 +50,7 @@ impl Settler {
             self.deferred.extend(self.runs.drain(..).map(|run| (number, run, verdict)));
         }
         channel.recount(&mut peer.load);
-        self.runs.drain(..).for_each(|run| settle(session, number, run, verdict, None));
+        self.runs.drain(..).for_each(|run| settle(session, number, run, verdict));
         if session.front().load.ranges > MAX_UNSETTLED_RANGES {
             let text = format!("the unacknowledged deliveries are split into more than {MAX_UNSETTLED_RANGES} ranges");
             return Err(Fault::new(Code::ResourceError, text));
@@ -69,7 +68,7 @@ impl Settler {
         self.runs.shrink_to(KEPT_RUNS);
         for (number, run, verdict) in mem::take(&mut self.deferred) {
             if session.front().channels.get(&number).is_some_and(|channel| !channel.publisher.has_failed) {
-                settle(session, number, run, verdict, None);
+                settle(session, number, run, verdict);
             }
         }
     }
@@ -82,27 +81,25 @@ pub(crate) fn recover(session: &mut Session<Peer>, number: u16) -> Result<(), Fa
         channel.unacknowledged.take(0, true, &mut runs)?;
         channel.recount(&mut peer.load);
     }
-    runs.into_iter().for_each(|run| settle(session, number, run, Verdict::Requeue, None));
+    runs.into_iter().for_each(|run| settle(session, number, run, Verdict::Requeue));
     Ok(())
+}
+
+#[inline]
+fn settle(session: &mut Session<Peer>, number: u16, run: Run<Holder>, verdict: Verdict) {
+    session.front().has_unsynced |= verdict != Verdict::Accept;
+    session.front().release(number, run.consumer, run.count());
+    session.settle(run.consumer.link, run.messages, settlement_for(verdict), false, None);
 }
 
 /// A requeue counts against a delivery limit, as on RabbitMQ's quorum queues.
 #[inline]
-pub(crate) fn settle(
-    session: &mut Session<Peer>,
-    number: u16,
-    run: Run<Holder>,
-    verdict: Verdict,
-    transaction: Option<TransactionId>,
-) {
-    let settlement = match verdict {
+pub(crate) fn settlement_for(verdict: Verdict) -> Settlement {
+    match verdict {
         Verdict::Accept => Settlement::Accepted,
         Verdict::Requeue => Settlement::Requeued(Requeue::FAILED),
         Verdict::Reject => Settlement::Rejected,
-    };
-    session.front().has_unsynced |= verdict != Verdict::Accept;
-    session.front().release(number, run.consumer, run.count());
-    session.settle(run.consumer.link, run.messages, settlement, false, transaction);
+    }
 }
 
 /// As in RabbitMQ, a prefetch for consumers lifts the channel's.

@@ -15,7 +15,7 @@ use crate::faults::channel_fault;
 use crate::limits::{ALL_TRANSACTIONS_BYTES, PENDING_MESSAGE_BYTES};
 use crate::peer::Peer;
 use crate::publishing::can_publish;
-use crate::settling::settle;
+use crate::settling::settlement_for;
 use crate::topology::publish_fault;
 
 impl Transaction {
@@ -63,7 +63,8 @@ pub(crate) async fn commit(session: &mut Session<Peer>, number: u16) -> Result<b
         transaction.committing = Some(id);
         if transaction.messages.is_empty() {
             let acknowledged = mem::take(transaction).acknowledged;
-            channel.awaited = Some(Awaited::Commit);
+            let settled = acknowledged.iter().map(|(run, _)| (run.consumer, run.count())).collect();
+            channel.awaited = Some(Awaited::Commit { settled });
             break acknowledged;
         }
         let messages = Vec::from_iter(transaction.messages.drain(..credit.min(transaction.messages.len())));
@@ -84,7 +85,7 @@ pub(crate) async fn commit(session: &mut Session<Peer>, number: u16) -> Result<b
         let queue = session.front().links.consumer(run.consumer.link).map(|consumer| consumer.queue.id);
         let has_queue =
             queue.is_some_and(|queue| broker.node.table.read().entry(queue).is_some_and(|it| !it.record.has_ended()));
-        settle(session, number, run, verdict, has_queue.then_some(id));
+        session.settle(run.consumer.link, run.messages, settlement_for(verdict), false, has_queue.then_some(id));
     }
     session.commit(id, (link, 0)).map(|()| true).map_err(channel_fault)
 }

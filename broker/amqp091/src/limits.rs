@@ -18,7 +18,7 @@ pub const MAX_SHORT_STRING_BYTES: usize = 255;
 /// The most room that is set aside at a time for the messages of one read.
 pub(crate) const MAX_ARENA_BYTES: usize = 256 * 1024;
 /// The memory that an open channel takes, here and in the application.
-pub const CHANNEL_BYTES: usize = 2048;
+pub const CHANNEL_BYTES: usize = 3072;
 
 /// The longest `expiration`, which is RabbitMQ's: ten years.
 pub const MAX_EXPIRATION_MS: u64 = 10 * 365 * 24 * 60 * 60 * 1000;

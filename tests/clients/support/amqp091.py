@@ -2,6 +2,7 @@
 
 import contextlib
 import ssl
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -73,11 +74,11 @@ def confirming(connection: BlockingConnection) -> BlockingChannel:
 def wait(connection: BlockingConnection, probe: Callable[[], T | None], what: str) -> T:
     """Runs the connection's callbacks until `probe` returns something true, and returns that."""
 
-    def read_and_probe() -> T | None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := probe()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
         connection.process_data_events(POLL_SECONDS)
-        return probe()
-
-    return probe() or eventually(read_and_probe, what)
+    return result
 
 
 def subscribe(channel: BlockingChannel, queue: str, **options: Any) -> list[Delivery]:

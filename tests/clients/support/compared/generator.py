@@ -265,8 +265,6 @@ class Generator:
     def _commits_alike(self, state: Channel) -> bool:
         """Moorline's commit is all or none. RabbitMQ's does what it can."""
         steps, queues = state.transaction or [], self.state.queues
-        if any(it.queue not in queues for _, settled in steps for it in settled.values()):
-            return False
         may_refuse = any("x-overflow" in made.fields["arguments"] for made in queues.values())
         # Also, Moorline routes at the commit, and RabbitMQ at the publish.
         return not any(step.message for step, _ in steps) or not (may_refuse or state.routes_changed)
