@@ -11,6 +11,7 @@
 - `-paged`, from version 2: a snapshot with pages that two subscribers share, and packed ranges.
 - `-routed-log` and `-routed-snapshot`, from version 2: exchanges' routes, limits of 0, and a client's purge.
 - `-keys-log` and `-keys-snapshot`, from version 2: group keys, ties, a deduplication window and last values.
+- `-classic-log` and `-classic-snapshot`, from version 2: what AMQP 0-9-1 declares and publishes.
 
 `v1.last-everything` is from the release of version 1 itself. `v1-everything` is from an earlier build, which also wrote
 the fields that had their defaults.
@@ -25,9 +26,10 @@ from datetime import date
 from pathlib import Path
 
 import pytest
+from pika import BasicProperties
 from proton import Condition, Message, symbol, ulong
 
-from support import everything, exchanges
+from support import amqp091, everything, exchanges
 from support.links import refused
 from support.management import Management
 from support.manifests import ANYTHING, CREATE_ALL, endpoint, profile, queue, topic
@@ -60,6 +62,8 @@ KEYS = [
     queue("latest", lastValue={"property": "symbol"}),
     queue("scratch"),
 ]
+CLASSIC = {"x-max-priority": 20, "x-max-length": 3}
+HEADERS = {"nested": {"list": [1, "two", None]}}
 IDS = ["order-1", "order-2", "no number", str(uuid.UUID(int=1 << 100)), uuid.UUID(int=7), ulong(7), b"\xff"]
 PAGED = [str(number * number) for number in range(2500)]
 AUDIT = {"address": "dsub://news/>", "name": "audit"}
@@ -117,6 +121,31 @@ def compact(broker, scratch="purged"):
     client.send(scratch, bytes(2 << 20))
     broker.http("DELETE", f"/api/v1/queues/{broker.queue(scratch)['id']}/messages")
     eventually(lambda: not (broker.data_dir / "0000000001.segment").exists(), "the first segment to go")
+
+
+def fill_classic(broker):
+    with amqp091.connect(broker, "shop") as connection:
+        channel = amqp091.confirming(connection)
+        channel.exchange_declare("later", "x-delayed-message", arguments={"x-delayed-type": "direct"})
+        channel.queue_declare("tasks", durable=True, arguments=CLASSIC)
+        channel.queue_bind("tasks", "later", "task")
+        for body, priority in [(b"pushed out", 0), (b"low", None), (b"high", 20), (b"middle", 12)]:
+            channel.basic_publish("later", "task", body, BasicProperties(priority=priority, headers=HEADERS))
+        assert amqp091.ready_count(channel, "tasks") == 3
+    broker.queue("tasks", messages=3)
+
+
+def check_classic(broker):
+    with amqp091.connect(broker, "shop") as connection:
+        channel = amqp091.confirming(connection)
+        assert channel.queue_declare("tasks", durable=True, arguments=CLASSIC).method.message_count == 3
+        got = [amqp091.get(channel, "tasks", auto_ack=False) for _ in range(3)]
+        assert [it.body for it in got] == [b"high", b"middle", b"low"]
+        assert [(it.method.exchange, it.properties.headers) for it in got] == [("later", HEADERS)] * 3
+        channel.basic_nack(0, multiple=True, requeue=False)
+        channel.basic_publish("later", "task", b"", BasicProperties(headers={"x-delay": 3_600_000}))
+    broker.queue("tasks", messages=1, delayed=1)
+    assert broker.queues("#DEAD_MSG_QUEUE") == []
 
 
 def check_everything(broker):
@@ -245,6 +274,8 @@ CHECKS = {
     "kept-snapshot": check_kept,
     "log": check,
     "snapshot": check,
+    "classic-log": check_classic,
+    "classic-snapshot": check_classic,
     "everything": check_everything,
     "restored": check_restored,
     "repaired": check_repaired,
@@ -268,6 +299,7 @@ def test_the_kept_folders_have_what_they_are_kept_for():
     names = {"v1-restored": [b"RestoreQueue", b"\xa7Restore", b"Moved"], "v1-repaired": [b"restored", b"repairs\x01"]}
     # Ties name consumers that are gone after a restart, so no client can tell that they were read.
     names |= {"v2-keys-log": [b"\xa6Spread", b"\xa3Tie"], "v2-keys-snapshot": [b"\xa6places\x82"]}
+    names |= {"v2-classic-log": [b"PushOut"]}
     for folder, wanted in names.items():
         assert [name for name in wanted if not any(name in it.data for it in records(DATA / folder))] == []
     # A snapshot would have the broker pass over the entries before it.
@@ -325,6 +357,18 @@ def test_todays_data_folder_keeps_keys_and_ids(start_broker, form):
     record(broker, form)
     broker.manifest_paths = []
     check_keys(broker.start())
+
+
+@pytest.mark.parametrize("form", ["classic-log", "classic-snapshot"])
+def test_todays_data_folder_keeps_classic_queues(start_broker, form):
+    broker = start_broker(*profile("shop", publish=ANYTHING, consume=ANYTHING, create=CREATE_ALL), queue("scratch"))
+    fill_classic(broker)
+    if form == "classic-snapshot":
+        compact(broker, "scratch")
+    broker.kill()
+    record(broker, form)
+    broker.manifest_paths = []
+    check_classic(broker.start())
 
 
 def test_todays_data_folder_keeps_pages(start_broker):
