@@ -288,6 +288,21 @@ def test_a_classic_queue_has_no_delivery_limit_and_discards_what_is_rejected(bro
     assert not broker.queues("#DEAD_MSG_QUEUE")
 
 
+def test_a_quorum_queue_discards_what_is_rejected_and_keeps_what_exceeds_its_limit(start_broker, connect091):
+    broker = start_broker()
+    channel = connect091(broker).channel()
+    channel.queue_declare("work", durable=True, arguments=QUORUM)
+    for body in (b"rejected", b"poison"):
+        channel.basic_publish("", "work", body)
+    channel.basic_reject(get(channel, "work", auto_ack=False).tag, requeue=False)
+    for _ in range(21):
+        channel.basic_nack(get(channel, "work", auto_ack=False).tag)
+    broker.queue("work", messages=0, deadLetters=0)
+    broker.queue("#DEAD_MSG_QUEUE", messages=1)
+    kept = get(channel, "#DEAD_MSG_QUEUE")
+    assert (kept.body, kept.properties.headers["x-death"][0]["reason"]) == (b"poison", "delivery_limit")
+
+
 def test_either_protocol_declares_what_the_other_made_and_changes_no_default(start_broker, connect091):
     broker = start_broker()
     channel, management = connect091(broker).channel(), Management(broker.connect())

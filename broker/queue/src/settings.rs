@@ -54,6 +54,8 @@ pub enum DeadLettering {
     AtLeastOnce,
     /// For `#DEAD_MSG_QUEUE` itself: a rejected message stays in the queue. Since version 2.
     Keep,
+    /// As `Fallback`, but a rejected message is dropped. Since version 2.
+    FallbackOverLimit,
 }
 
 impl QueueSettings {
@@ -62,7 +64,11 @@ impl QueueSettings {
         if version >= ClusterVersion::SECOND {
             return self;
         }
-        let dead_lettering = Some(self.dead_lettering).filter(|&it| it != DeadLettering::Keep).unwrap_or_default();
+        let dead_lettering = match self.dead_lettering {
+            DeadLettering::Keep => DeadLettering::None,
+            DeadLettering::FallbackOverLimit => DeadLettering::Fallback,
+            other => other,
+        };
         Self { dead_lettering, keys: None, max_priority: None, counts_only_ready: false, ..self }
     }
 
@@ -81,7 +87,7 @@ impl QueueSettings {
 
     /// Whether the queue forwards any dead letters to another.
     pub fn forwards_letters(&self) -> bool {
-        self.dead_letters(Reason::Rejected)
+        self.dead_letters(Reason::DeliveryLimit)
     }
 
     /// Whether a message that arrives can make a dead letter of an older one.
@@ -134,6 +140,7 @@ impl QueueSettings {
         match self.dead_lettering {
             DeadLettering::None | DeadLettering::Keep => false,
             DeadLettering::Fallback => matches!(reason, Reason::Rejected | Reason::DeliveryLimit),
+            DeadLettering::FallbackOverLimit => reason == Reason::DeliveryLimit,
             DeadLettering::AtMostOnce | DeadLettering::AtLeastOnce => true,
         }
     }

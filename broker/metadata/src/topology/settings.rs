@@ -45,6 +45,8 @@ impl QueueRecord {
                 None if is_last_resort => DeadLettering::Keep,
                 // Its messages were never promised to outlive their consumer.
                 None if is_memory(self.group) => DeadLettering::None,
+                // These clients reject what they want gone, but never asked for a delivery limit to drop anything.
+                None if self.managed().is_some_and(|managed| managed.amqp091) => DeadLettering::FallbackOverLimit,
                 None => DeadLettering::Fallback,
             },
             paused: Paused { ingress: paused.ingress || ended, ..paused },

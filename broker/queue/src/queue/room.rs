@@ -77,7 +77,7 @@ impl Queue {
         // discards what it drops goes on until the waiting letters alone exceed its limits.
         let can_push_out = letters.messages == 0
             || !is_backed_up
-            || (self.settings.dead_lettering == DeadLettering::Fallback
+            || (matches!(self.settings.dead_lettering, DeadLettering::Fallback | DeadLettering::FallbackOverLimit)
                 && memory_share.is_none()
                 && !letters.exceeds(most_of(&self.settings.limits)));
         let limits = if can_push_out { self.settings.ring_limits() } else { self.settings.limits };

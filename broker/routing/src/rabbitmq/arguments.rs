@@ -83,8 +83,8 @@ pub fn default_policy(quorum: bool) -> Policy {
 /// The same for a queue that AMQP 0-9-1 declared. Its clients hold messages for hours, and reject what they want gone.
 pub fn amqp091_policy(quorum: bool) -> Policy {
     let discard = DeadLetter { strategy: DeadLetterStrategy::Discard, ..DeadLetter::default() };
-    let policy = Policy { dead_letter: Some(Box::new(discard)), ..default_policy(quorum) };
-    if quorum { policy } else { Policy { delivery_limit: Some(-1), consumer_timeout_ms: None, ..policy } }
+    let (policy, dead_letter) = (default_policy(quorum), Some(Box::new(discard)));
+    if quorum { policy } else { Policy { delivery_limit: Some(-1), consumer_timeout_ms: None, dead_letter, ..policy } }
 }
 
 /// A classic queue's highest priority, if it has priorities.
