@@ -96,8 +96,11 @@ impl TryFrom<model::Subscription> for Subscription {
 
     fn try_from(subscription: model::Subscription) -> Result<Self, Unwritable> {
         let model::Subscription { topic, namespace, exclude, filter, weight } = subscription;
+        if filter.needs_second_version() {
+            return Err("it subscribes with a filter expression or a stream filter, which a manifest cannot have");
+        }
         // Only a link's subscription can be no-local.
-        let FilterSpec { subjects, subject_patterns, headers, no_local: _, selectors, xpaths } = filter;
+        let FilterSpec { subjects, subject_patterns, headers, selectors, xpaths, .. } = filter;
         if !exclude && topic.starts_with('!') {
             return Err("it subscribes to a topic that starts with !, which in a manifest is an exclusion");
         }

@@ -25,6 +25,21 @@ pub struct FilterSpec {
     /// XPath expressions over the body, of which one must match.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub xpaths: BTreeSet<String>,
+    /// Values of which a message's `x-stream-filter-value` must be one. Since version 2, as are the fields below.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub stream_values: BTreeSet<String>,
+    /// A message without an `x-stream-filter-value` also passes `stream_values`. Without those it has no effect.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub match_unfiltered: bool,
+    /// Fields of the properties section, such as `reply-to`, which must all match. A text keeps its `&p:` or `&s:`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub properties: BTreeMap<String, Scalar>,
+    /// Application properties, which must all match in the same way.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub application_properties: BTreeMap<String, Scalar>,
+    /// AMQP SQL filter expressions, which must all match.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub sql: BTreeSet<String>,
 }
 
 impl FilterSpec {
@@ -36,6 +51,16 @@ impl FilterSpec {
 
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Whether it has a filter expression or a stream filter. Pods of version 1 cannot read those, and no manifest has
+    /// a field for them.
+    pub fn needs_second_version(&self) -> bool {
+        !self.stream_values.is_empty()
+            || self.match_unfiltered
+            || !self.properties.is_empty()
+            || !self.application_properties.is_empty()
+            || !self.sql.is_empty()
     }
 }
 

@@ -96,11 +96,17 @@ impl Publication<'_, '_> {
         }
         let (FilterSpec { subjects, subject_patterns, headers, selectors, xpaths, .. }, none) =
             (rule.filter.clone(), FilterSpec::default);
+        let FilterSpec { stream_values, match_unfiltered, properties, application_properties, sql, .. } =
+            rule.filter.clone();
         let kinds = [
             FilterSpec { subjects, ..none() },
             FilterSpec { subject_patterns, ..none() },
             FilterSpec { headers, ..none() },
             FilterSpec { selectors, ..none() },
+            FilterSpec { stream_values, match_unfiltered, ..none() },
+            FilterSpec { properties, ..none() },
+            FilterSpec { application_properties, ..none() },
+            FilterSpec { sql, ..none() },
             FilterSpec { xpaths, ..none() },
         ];
         let failing = kinds.iter().find(|kind| self.passes(kind) == Some(false)).unwrap_or(&rule.filter);

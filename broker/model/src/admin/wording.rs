@@ -1,6 +1,6 @@
 //! Filters and subscriptions, in words for people.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use crate::{FilterSpec, HeadersBinding, Scalar, Subscription};
@@ -10,12 +10,18 @@ impl fmt::Display for FilterSpec {
         let listed = |kind: &str, texts: &BTreeSet<String>, joint| {
             (!texts.is_empty()).then(|| format!("{kind} {}", Vec::from_iter(texts.iter().cloned()).join(joint)))
         };
+        let mapped = |kind: &str, map: &BTreeMap<_, _>| (!map.is_empty()).then(|| format!("{kind} {}", entries(map)));
+        let or_none = if self.match_unfiltered { " or none" } else { "" };
         let parts = [
             listed("subject", &self.subjects, " or "),
             listed("subject pattern", &self.subject_patterns, " or "),
             listed("headers", &self.headers.iter().map(headers).collect(), " or "),
             listed("selector", &self.selectors, " and "),
             listed("XPath", &self.xpaths, " or "),
+            listed("stream filter value", &self.stream_values, " or ").map(|values| values + or_none),
+            mapped("properties filter", &self.properties),
+            mapped("application properties filter", &self.application_properties),
+            listed("SQL filter", &self.sql, " and "),
             self.no_local.then(|| "no-local".to_owned()),
         ];
         f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join("; "))
@@ -32,6 +38,10 @@ impl fmt::Display for Subscription {
 }
 
 fn headers(binding: &HeadersBinding) -> String {
+    format!("{}({})", if binding.any { "any" } else { "all" }, entries(&binding.properties))
+}
+
+fn entries(properties: &BTreeMap<String, Scalar>) -> String {
     let property = |(name, value): (&String, &Scalar)| match value {
         Scalar::Present => name.clone(),
         Scalar::Bool(value) => format!("{name}={value}"),
@@ -41,6 +51,5 @@ fn headers(binding: &HeadersBinding) -> String {
         Scalar::Text(value) => format!("{name}={value:?}"),
         Scalar::Binary(bytes) | Scalar::Encoded(bytes) => format!("{name}={bytes:02x?}"),
     };
-    let properties = Vec::from_iter(binding.properties.iter().map(property)).join(", ");
-    format!("{}({properties})", if binding.any { "any" } else { "all" })
+    Vec::from_iter(properties.iter().map(property)).join(", ")
 }

@@ -27,7 +27,7 @@ fn is_about(rule: &Subscription, topic: &str) -> bool {
 }
 
 fn filter_covers(declared: &FilterSpec, wanted: &FilterSpec) -> bool {
-    let FilterSpec { subjects, subject_patterns, headers, no_local: _, selectors, xpaths } = declared;
+    let FilterSpec { subjects, subject_patterns, headers, no_local: _, selectors, xpaths, .. } = declared;
     // A binding has at most one filter.
     let pattern = wanted.subject_patterns.first().map(String::as_str);
     let key = (wanted.subjects.first().map(String::as_str))
@@ -42,6 +42,7 @@ fn filter_covers(declared: &FilterSpec, wanted: &FilterSpec) -> bool {
         && (headers.is_empty() || wanted.headers.first().is_some_and(|binding| headers.contains(binding)))
         && selectors.is_subset(&wanted.selectors)
         && xpaths.is_empty()
+        && !declared.needs_second_version()
 }
 
 fn is_wildcard(word: &str) -> bool {
