@@ -1,4 +1,4 @@
-//! Addresses, topic matching, selectors and filters. Nothing here does I/O or depends on the time.
+//! Addresses, topic matching, selectors and filters. Nothing here does I/O or reads a clock of its own.
 //!
 //! ```text
 //! address ─▶ Address ─▶ Rights
@@ -6,7 +6,7 @@
 //!               ▼
 //!       SubscriptionIndex ─▶ Lookup ─┬─▶ Selection: the queues that match, and those that need a costly Filter
 //!               ▲                 Message
-//! filter set ─▶ FilterSpec ─▶ Filter: subject, headers, selector, XPath
+//! filter set ─▶ FilterSpec ─▶ Filter: subject, headers, selector, filter expression, XPath
 //! ```
 //!
 //! [`validate`] applies the same parsers to a declared resource.
@@ -30,10 +30,10 @@ pub use address::{
     Address, AddressError, AddressKind, Form, NodeType, RESERVED_PREFIX, Side, TEMPORARY_QUEUE_PREFIX,
     TEMPORARY_TOPIC_PREFIX, is_temporary_name, own_queue_name,
 };
-pub use filter::{Filter, FilterBudget, FilterError, read_filters, read_headers_binding};
+pub use filter::{FILTER_CAPABILITIES, Filter, FilterBudget, FilterError, read_filters, read_headers_binding};
 pub use index::{Lookup, Selection, SubscriptionError, SubscriptionIndex, Subscriptions};
 pub use management::{BindingDestination, BindingPath, ManagementPath, PathError, reply_to_address};
-pub use message::{Exceeded, Message};
+pub use message::{Clock, Exceeded, Message};
 pub use moorline_xpath::panic_is_contained;
 pub use pattern::{Pattern, validate_topic};
 pub use rights::{Rights, RightsError};

@@ -42,6 +42,12 @@ pub const MAX_HEADERS_PROPERTIES: usize = 64;
 pub const MAX_SELECTOR_BYTES: usize = 16 << 10;
 /// Parentheses, `NOT`s and signs inside one another.
 pub const MAX_SELECTOR_DEPTH: usize = 32;
+/// These three are RabbitMQ's limits on filter expressions.
+pub const MAX_SQL_CHARACTERS: usize = 4096;
+pub const MAX_SQL_TOKENS: usize = 200;
+pub const MAX_PROPERTY_FILTER_ENTRIES: usize = 16;
+/// The values of a stream filter, which together count as one filter.
+pub const MAX_STREAM_VALUES: usize = 256;
 
 /// A step is a few nanoseconds of work. One filter may take this many on an I/O thread.
 pub const QUICK_FILTER_STEPS: u64 = 1 << 14;

@@ -49,6 +49,9 @@ impl From<Limit> for Exceeded {
     }
 }
 
+/// Tells the time, in milliseconds since the Unix epoch.
+pub type Clock = fn() -> u64;
+
 /// Making one costs nothing. Use the same one for every filter, so that its XML is parsed once.
 pub struct Message<'a> {
     bytes: &'a [u8],
@@ -57,6 +60,8 @@ pub struct Message<'a> {
     metadata_bytes: OnceCell<usize>,
     document: OnceCell<Result<Option<Box<Document>>, Exceeded>>,
     exceeded: Cell<Option<Exceeded>>,
+    clock: Option<Clock>,
+    unix_ms: OnceCell<u64>,
 }
 
 impl<'a> Message<'a> {
@@ -70,7 +75,21 @@ impl<'a> Message<'a> {
             metadata_bytes: OnceCell::new(),
             document: OnceCell::new(),
             exceeded: Cell::new(None),
+            clock: None,
+            unix_ms: OnceCell::new(),
         }
+    }
+
+    /// Gives `UTC()` in a SQL filter its value, which is otherwise unknown. The clock is read only if a filter asks, and
+    /// then once.
+    #[inline]
+    pub fn with_clock(mut self, clock: Clock) -> Self {
+        self.clock = Some(clock);
+        self
+    }
+
+    pub(crate) fn unix_ms(&self) -> Option<u64> {
+        self.clock.map(|clock| *self.unix_ms.get_or_init(clock))
     }
 
     /// The latest limit that [`Filter::matches`](crate::Filter::matches) met on this message, to log and count.

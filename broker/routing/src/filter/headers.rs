@@ -1,5 +1,7 @@
 //! Bindings on application properties.
 
+use std::collections::BTreeMap;
+
 use moorline_amqp::{Data, Value};
 use moorline_model::{HeadersBinding, Scalar};
 
@@ -40,13 +42,13 @@ pub(super) fn check(binding: &HeadersBinding) -> Result<(), FilterError> {
     within(binding.properties.len(), MAX_HEADERS_PROPERTIES, "a headers binding", "properties")
 }
 
-pub(super) fn bytes(binding: &HeadersBinding) -> usize {
+pub(super) fn bytes(properties: &BTreeMap<String, Scalar>) -> usize {
     let value_bytes = |value: &Scalar| match value {
         Scalar::Text(text) => text.len(),
         Scalar::Binary(bytes) | Scalar::Encoded(bytes) => bytes.len(),
         _ => size_of::<u64>(),
     };
-    binding.properties.iter().map(|(name, value)| name.len() + value_bytes(value)).sum()
+    properties.iter().map(|(name, value)| name.len() + value_bytes(value)).sum()
 }
 
 pub(super) fn matches(binding: &HeadersBinding, message: &Message, budget: &mut Budget) -> Result<bool, OutOfSteps> {
@@ -70,7 +72,7 @@ fn satisfies(found: Value, wanted: &Scalar) -> bool {
     }
 }
 
-fn scalar(value: Value) -> Scalar {
+pub(super) fn scalar(value: Value) -> Scalar {
     match value.data() {
         Data::Null => Scalar::Present,
         Data::String(text) | Data::Symbol(text) => Scalar::Text(text.to_owned()),

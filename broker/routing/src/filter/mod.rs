@@ -2,6 +2,7 @@
 
 mod error;
 mod headers;
+mod properties;
 mod read;
 
 use std::collections::BTreeSet;
@@ -12,12 +13,12 @@ use moorline_xpath::XPath;
 pub use self::error::FilterError;
 use self::error::within;
 pub use self::headers::read as read_headers_binding;
-pub use self::read::read_filters;
+pub use self::read::{FILTER_CAPABILITIES, read_filters};
 use crate::budget::{Budget, OutOfSteps};
 use crate::limits::{
     FILTER_BUDGET_STEPS, FILTER_BUDGET_XPATH_STEPS, MAX_BINDING_BYTES, MAX_FILTER_SET_BYTES, MAX_FILTER_STEPS,
-    MAX_FILTERS, MAX_SELECTOR_BYTES, MAX_XPATH_BYTES, MAX_XPATH_STEPS, MAX_XPATHS, QUICK_FILTER_STEPS,
-    XPATH_SETUP_STEPS,
+    MAX_FILTERS, MAX_SELECTOR_BYTES, MAX_SQL_CHARACTERS, MAX_STREAM_VALUES, MAX_XPATH_BYTES, MAX_XPATH_STEPS,
+    MAX_XPATHS, QUICK_FILTER_STEPS, XPATH_SETUP_STEPS,
 };
 use crate::message::{Exceeded, Message};
 use crate::selector::Selector;
@@ -33,6 +34,7 @@ pub struct Filter {
     subjects: Box<Bindings>,
     subject_patterns: Box<Bindings>,
     headers: Box<[HeadersBinding]>,
+    /// Also the stream filter and the filter expressions.
     selectors: Box<[Selector]>,
     xpaths: Box<[XPath]>,
 }
@@ -58,7 +60,7 @@ impl Filter {
             subjects: bindings(&spec.subjects),
             subject_patterns: bindings(&spec.subject_patterns),
             headers: spec.headers.iter().cloned().collect(),
-            selectors: parse_all(&spec.selectors, "selector", Selector::parse)?,
+            selectors: compile_selectors(spec)?,
             xpaths: parse_all(&spec.xpaths, "XPath expression", |text| Ok(XPath::parse(text)?))?,
         })
     }
@@ -192,6 +194,15 @@ fn one_matches<T>(
     Ok(alternatives.is_empty())
 }
 
+fn compile_selectors(spec: &FilterSpec) -> Result<Box<[Selector]>, FilterError> {
+    let by_stream_value = (!spec.stream_values.is_empty())
+        .then(|| Selector::of_stream_values(&spec.stream_values, spec.match_unfiltered));
+    let by_properties: Vec<_> = properties::compile(spec).collect::<Result<_, _>>()?;
+    let selectors = parse_all(&spec.selectors, "selector", Selector::parse)?;
+    let sql = parse_all(&spec.sql, "SQL filter", Selector::parse_sql)?;
+    Ok(by_stream_value.into_iter().chain(by_properties).chain(selectors).chain(sql).collect())
+}
+
 fn parse_all<T>(
     texts: &BTreeSet<String>,
     kind: &str,
@@ -201,7 +212,10 @@ fn parse_all<T>(
 }
 
 fn check_sizes(spec: &FilterSpec) -> Result<(), FilterError> {
-    let (mut count, mut bytes) = (spec.headers.len(), spec.headers.iter().map(headers::bytes).sum());
+    let property_filters = [&spec.properties, &spec.application_properties].into_iter().filter(|map| !map.is_empty());
+    let maps = spec.headers.iter().map(|binding| &binding.properties).chain(property_filters.clone());
+    let mut count = maps.clone().count() + spec.sql.len() + usize::from(!spec.stream_values.is_empty());
+    let mut bytes = maps.map(headers::bytes).chain(spec.sql.iter().chain(&spec.stream_values).map(String::len)).sum();
     for (texts, what, limit) in [
         (&spec.subjects, "a direct binding", MAX_BINDING_BYTES),
         (&spec.subject_patterns, "a topic binding", MAX_BINDING_BYTES),
@@ -215,6 +229,11 @@ fn check_sizes(spec: &FilterSpec) -> Result<(), FilterError> {
         }
     }
     spec.headers.iter().try_for_each(headers::check)?;
+    property_filters.into_iter().try_for_each(properties::check)?;
+    for text in &spec.sql {
+        within(text.chars().count(), MAX_SQL_CHARACTERS, "the SQL filter", "characters")?;
+    }
+    within(spec.stream_values.len(), MAX_STREAM_VALUES, "the stream filter", "values")?;
     within(spec.xpaths.len(), MAX_XPATHS, "the filter set", "XPath expressions")?;
     within(count, MAX_FILTERS, "the filter set", "filters")?;
     within(bytes, MAX_FILTER_SET_BYTES, "the filter set", "bytes")

@@ -7,7 +7,9 @@ use super::{Number, Operand};
 use crate::Message;
 use crate::budget::{Budget, OutOfSteps};
 
-#[derive(Debug, PartialEq)]
+const STREAM_FILTER_VALUE: &str = "x-stream-filter-value";
+
+#[derive(Clone, Debug, PartialEq)]
 pub(super) enum Field {
     Property(Box<str>),
     DeliveryMode,
@@ -37,6 +39,12 @@ pub(super) enum Field {
     GroupId,
     GroupSequence,
     ReplyToGroupId,
+    /// These three are as they were sent, and not as JMS shows them.
+    PlainMessageId,
+    PlainUserId,
+    PlainCorrelationId,
+    /// The annotation, if it is text.
+    StreamFilterValue,
 }
 
 impl Field {
@@ -70,6 +78,26 @@ impl Field {
         }
     }
 
+    /// A field of the properties section, by its name in the AMQP specification.
+    pub(super) fn of_properties(name: &str) -> Option<Self> {
+        Some(match name {
+            "message-id" => Self::PlainMessageId,
+            "user-id" => Self::PlainUserId,
+            "to" => Self::To,
+            "subject" => Self::Subject,
+            "reply-to" => Self::ReplyTo,
+            "correlation-id" => Self::PlainCorrelationId,
+            "content-type" => Self::ContentType,
+            "content-encoding" => Self::ContentEncoding,
+            "absolute-expiry-time" => Self::ExpiryTime,
+            "creation-time" => Self::CreationTime,
+            "group-id" => Self::GroupId,
+            "group-sequence" => Self::GroupSequence,
+            "reply-to-group-id" => Self::ReplyToGroupId,
+            _ => return None,
+        })
+    }
+
     pub(super) fn read<'a>(&self, message: &Message<'a>, budget: &mut Budget) -> Result<Operand<'a>, OutOfSteps> {
         let sections = message.read(budget)?;
         let (header, properties) = (|| sections.header(), || sections.properties());
@@ -100,11 +128,15 @@ impl Field {
             Self::GroupId => text(properties().group_id()),
             Self::GroupSequence => integer(properties().group_sequence().map(i64::from)),
             Self::ReplyToGroupId => text(properties().reply_to_group_id()),
+            Self::PlainMessageId => properties().message_id().map_or(Operand::Null, operand),
+            Self::PlainUserId => properties().user_id().map_or(Operand::Null, Operand::Binary),
+            Self::PlainCorrelationId => properties().correlation_id().map_or(Operand::Null, operand),
+            Self::StreamFilterValue => text(sections.annotation(STREAM_FILTER_VALUE).and_then(Value::as_text)),
         })
     }
 }
 
-fn exact<'a>(value: impl Into<i128>) -> Operand<'a> {
+pub(super) fn exact<'a>(value: impl Into<i128>) -> Operand<'a> {
     Operand::Number(Number::Exact(value.into()))
 }
 
@@ -117,6 +149,8 @@ pub(super) fn operand(value: Value<'_>) -> Operand<'_> {
         Data::Float(value) => Operand::Number(Number::Approximate(value.into())),
         Data::Double(value) => Operand::Number(Number::Approximate(value)),
         Data::String(text) | Data::Symbol(text) => Operand::Text(text),
+        Data::Binary(bytes) => Operand::Binary(bytes),
+        Data::Uuid(bytes) => Operand::Uuid(bytes),
         _ => Operand::Other,
     }
 }

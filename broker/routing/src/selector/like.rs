@@ -36,6 +36,14 @@ impl Like {
         Some(Self(pieces))
     }
 
+    pub(super) fn prefix(text: &str) -> Self {
+        Self(vec![Piece::Text(text.to_owned()), Piece::Any])
+    }
+
+    pub(super) fn suffix(text: &str) -> Self {
+        Self(vec![Piece::Any, Piece::Text(text.to_owned())])
+    }
+
     /// Backtracks only to the latest `%`, since it can absorb whatever an earlier one could.
     pub(super) fn matches(&self, mut text: &str, budget: &mut Budget) -> Result<bool, OutOfSteps> {
         let mut pieces = &self.0[..];

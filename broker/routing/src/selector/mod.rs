@@ -1,11 +1,13 @@
-//! JMS selectors, and their evaluation in three-valued logic.
+//! JMS selectors and AMQP filter expressions, and their evaluation in three-valued logic.
 
+mod conditions;
 mod field;
 mod id;
 mod key;
 mod like;
 mod number;
 mod parse;
+mod sql;
 mod token;
 
 use self::field::Field;
@@ -27,7 +29,10 @@ enum Expression {
     Bool(bool),
     Number(Number),
     Text(String),
+    Binary(Vec<u8>),
     Field(Field),
+    /// `UTC()`
+    Now,
     /// Applied from left to right.
     Arithmetic(Box<Self>, Vec<(Operator, Self)>),
     Compare(Comparison, Box<[Self; 2]>),
@@ -39,6 +44,12 @@ enum Expression {
     /// The choices are sorted.
     In(Box<Self>, Vec<String>),
     Like(Box<Self>, Like),
+    /// These three follow the rules of filter expressions for types, where those above follow JMS.
+    SqlCompare(Comparison, Box<[Self; 2]>),
+    SqlIn(Box<Self>, Vec<Self>),
+    SqlLike(Box<Self>, Like),
+    /// The application property is there, even as a null. If an encoding is given, its value has that one.
+    HasProperty(Box<str>, Option<Box<[u8]>>),
     IsNull(Box<Self>),
     Not(Box<Self>),
     And(Vec<Self>),
@@ -53,6 +64,9 @@ enum Operand<'a> {
     Number(Number),
     Text(&'a str),
     Id(Id<'a>),
+    /// To a JMS selector, these two are as `Other`.
+    Binary(&'a [u8]),
+    Uuid([u8; 16]),
     /// A value of a type that selectors lack. It is not null, and equals nothing.
     Other,
 }
@@ -63,6 +77,10 @@ type Truth = Option<bool>;
 impl Selector {
     pub(crate) fn parse(text: &str) -> Result<Self, SyntaxError> {
         parse::parse(text).map(Self)
+    }
+
+    pub(crate) fn parse_sql(text: &str) -> Result<Self, SyntaxError> {
+        sql::parse(text).map(Self)
     }
 
     pub(crate) fn matches(&self, message: &Message, budget: &mut Budget) -> Result<bool, OutOfSteps> {
@@ -79,7 +97,9 @@ impl Expression {
             Self::Bool(value) => Some(*value),
             Self::Number(number) => return Ok(Operand::Number(*number)),
             Self::Text(text) => return Ok(Operand::Text(text)),
+            Self::Binary(bytes) => return Ok(Operand::Binary(bytes)),
             Self::Field(field) => return field.read(message, budget),
+            Self::Now => return Ok(message.unix_ms().map_or(Operand::Null, field::exact)),
             Self::Arithmetic(first, rest) => {
                 let mut result = value(first)?.number();
                 for (operator, operand) in rest {
@@ -103,6 +123,27 @@ impl Expression {
             })?,
             Self::Like(operand, like) => {
                 value(operand)?.test_text(budget, |text, budget| like.matches(text, budget))?
+            }
+            Self::SqlCompare(comparison, sides) => {
+                value(&sides[0])?.sql_compare(*comparison, value(&sides[1])?, budget)?
+            }
+            Self::SqlIn(operand, choices) => match value(operand)? {
+                Operand::Null => None,
+                found => {
+                    // An unknown choice is only unequal, as in RabbitMQ.
+                    let equals = |choice: &'a Self| {
+                        let equal = found.sql_compare(Comparison::Equal, choice.evaluate(message, budget)?, budget)?;
+                        Ok(Some(equal == Some(true)))
+                    };
+                    join(true, choices.iter().map(equals))?
+                }
+            },
+            Self::SqlLike(operand, like) => value(operand)?.sql_like(like, budget)?,
+            Self::HasProperty(name, encoding) => {
+                let found = message.read(budget)?.application_property(name);
+                Some(
+                    found.is_some_and(|found| encoding.as_deref().is_none_or(|it| found.to_encoded().as_bytes() == it)),
+                )
             }
             Self::IsNull(operand) => Some(matches!(value(operand)?, Operand::Null)),
             Self::Not(operand) => value(operand)?.truth().map(|truth| !truth),

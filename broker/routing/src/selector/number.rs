@@ -14,7 +14,11 @@ pub(super) enum Operator {
     Add,
     Subtract,
     Multiply,
+    /// As in Java: integers give an integer.
     Divide,
+    /// As in filter expressions: 7 / 2 is 3.5.
+    RealDivide,
+    Remainder,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -28,7 +32,8 @@ pub(super) enum Comparison {
 }
 
 impl Number {
-    /// `None` if integers overflow or are divided by zero.
+    /// `None` if integers overflow, for the remainder of anything but integers, and for a zero divisor unless Java's
+    /// floating point has an answer.
     pub(super) fn apply(self, operator: Operator, other: Self) -> Option<Self> {
         if let (Self::Exact(left), Self::Exact(right)) = (self, other) {
             let result = match operator {
@@ -36,6 +41,8 @@ impl Number {
                 Operator::Subtract => left.checked_sub(right),
                 Operator::Multiply => left.checked_mul(right),
                 Operator::Divide => left.checked_div(right),
+                Operator::RealDivide => return Self::Approximate(left as f64).apply(operator, other),
+                Operator::Remainder => left.checked_rem(right),
             };
             return result.map(Self::Exact);
         }
@@ -44,7 +51,9 @@ impl Number {
             Operator::Add => left + right,
             Operator::Subtract => left - right,
             Operator::Multiply => left * right,
-            Operator::Divide => left / right,
+            Operator::RealDivide if right == 0.0 => return None,
+            Operator::Divide | Operator::RealDivide => left / right,
+            Operator::Remainder => return None,
         }))
     }
 
@@ -53,14 +62,7 @@ impl Number {
             (Self::Exact(left), Self::Exact(right)) => Some(left.cmp(&right)),
             _ => self.approximate().partial_cmp(&other.approximate()),
         };
-        match comparison {
-            Comparison::Equal => order.is_some_and(Ordering::is_eq),
-            Comparison::NotEqual => order.is_none_or(Ordering::is_ne),
-            Comparison::Less => order.is_some_and(Ordering::is_lt),
-            Comparison::AtMost => order.is_some_and(Ordering::is_le),
-            Comparison::Greater => order.is_some_and(Ordering::is_gt),
-            Comparison::AtLeast => order.is_some_and(Ordering::is_ge),
-        }
+        comparison.holds_for(order)
     }
 
     pub(super) fn approximate(self) -> f64 {
@@ -72,6 +74,18 @@ impl Number {
 }
 
 impl Comparison {
+    /// Values in no order are only unequal.
+    pub(super) fn holds_for(self, order: Option<Ordering>) -> bool {
+        match self {
+            Self::Equal => order.is_some_and(Ordering::is_eq),
+            Self::NotEqual => order.is_none_or(Ordering::is_ne),
+            Self::Less => order.is_some_and(Ordering::is_lt),
+            Self::AtMost => order.is_some_and(Ordering::is_le),
+            Self::Greater => order.is_some_and(Ordering::is_gt),
+            Self::AtLeast => order.is_some_and(Ordering::is_ge),
+        }
+    }
+
     pub(super) fn orders(self) -> bool {
         !matches!(self, Self::Equal | Self::NotEqual)
     }

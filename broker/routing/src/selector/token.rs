@@ -160,7 +160,7 @@ fn token(text: &str, at: usize) -> Result<Spanned, SyntaxError> {
 }
 
 /// The content, in which a doubled quote stands for one, and the length with the quotes.
-fn quoted(text: &str, quote: char) -> Option<(String, usize)> {
+pub(super) fn quoted(text: &str, quote: char) -> Option<(String, usize)> {
     let mut content = String::new();
     let mut rest = text.strip_prefix(quote)?;
     loop {

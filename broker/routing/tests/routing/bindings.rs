@@ -78,7 +78,6 @@ fn filters_are_known_by_code_or_symbol_and_others_are_left_out_of_the_answer() {
         selectors: ["a = 1".into()].into(),
         xpaths: ["/a".into()].into(),
         ..FilterSpec::default()
-        ..FilterSpec::default()
     };
     assert_eq!(read_filters(&filters).unwrap(), (expected, filters[..6].to_vec()));
 }
