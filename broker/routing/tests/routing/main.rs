@@ -3,9 +3,12 @@
 mod addresses;
 mod bindings;
 mod index;
+mod property_filters;
 mod resources;
 mod selector_model;
 mod selectors;
+mod sql;
+mod sql_model;
 mod support;
 mod topics;
 mod xpath;

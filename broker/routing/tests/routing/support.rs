@@ -10,6 +10,7 @@ pub const CORRELATION_ID: usize = 5;
 #[derive(Clone, Debug, Default)]
 pub struct Draft {
     pub header: Vec<Encoded>,
+    pub annotations: Vec<(Encoded, Encoded)>,
     pub fields: Vec<Encoded>,
     pub properties: Vec<(Encoded, Encoded)>,
     pub body: Vec<Encoded>,
@@ -31,6 +32,11 @@ impl Draft {
         self
     }
 
+    pub fn annotation(mut self, key: &str, value: Encoded) -> Self {
+        self.annotations.push((Encoded::symbol(key), value));
+        self
+    }
+
     pub fn data(mut self, bytes: &[u8]) -> Self {
         self.body.push(section(0x75, &Encoded::binary(bytes)));
         self
@@ -44,6 +50,7 @@ impl Draft {
     pub fn encode(&self) -> Vec<u8> {
         let metadata = [
             section(0x70, &Encoded::list(&self.header)),
+            section(0x72, &Encoded::map(&self.annotations)),
             section(0x73, &Encoded::list(&self.fields)),
             section(0x74, &Encoded::map(&self.properties)),
         ];
@@ -87,6 +94,10 @@ pub fn refusal(spec: &FilterSpec) -> String {
 
 pub fn selector(text: &str) -> FilterSpec {
     FilterSpec::from_selector(Some(text))
+}
+
+pub fn sql(text: &str) -> FilterSpec {
+    FilterSpec { sql: [text.to_owned()].into(), ..FilterSpec::default() }
 }
 
 pub fn subject_pattern(pattern: &str) -> FilterSpec {
