@@ -121,6 +121,11 @@ export interface Filter {
   noLocal?: boolean;
   selectors?: string[];
   xpaths?: string[];
+  streamValues?: string[];
+  matchUnfiltered?: boolean;
+  properties?: Record<string, unknown>;
+  applicationProperties?: Record<string, unknown>;
+  sql?: string[];
 }
 
 export interface Settings {

@@ -29,6 +29,11 @@ export function filterOf({
   noLocal,
   selectors = [],
   xpaths = [],
+  streamValues = [],
+  matchUnfiltered,
+  properties,
+  applicationProperties,
+  sql = [],
 } = {}) {
   const parts = [
     [...subjects, ...subjectPatterns].map((subject) => `subject ${subject}`).join(" or "),
@@ -36,6 +41,10 @@ export function filterOf({
     noLocal && "not its own",
     ...selectors,
     xpaths.join(" or "),
+    streamValues.length > 0 && `stream filter value ${streamValues.join(" or ")}${matchUnfiltered ? " or none" : ""}`,
+    properties && `properties ${plain(properties)}`,
+    applicationProperties && `application properties ${plain(applicationProperties)}`,
+    ...sql.map((text) => `SQL ${text}`),
   ].filter(Boolean);
   return parts.length > 0 && h("small", {}, "where ", h("code", {}, name(parts.join("; "))));
 }
