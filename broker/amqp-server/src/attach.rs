@@ -15,8 +15,8 @@ use moorline_registry::{
     SubscriptionKind, SubscriptionRequest, Target, Version1Attach, decode, encode,
 };
 use moorline_routing::{
-    Address, AddressKind, Form, NodeType, Side, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX, read_filters,
-    reply_to_address,
+    Address, AddressKind, FILTER_CAPABILITIES, Form, NodeType, Side, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX,
+    read_filters, reply_to_address,
 };
 use moorline_runtime::random;
 use serde::{Deserialize, Serialize};
@@ -84,7 +84,7 @@ pub(crate) async fn attach(session: &mut Session<Peer>, link: LinkId, attach: At
     let asked = AttachLink { client, link, attach, filter, applied_filters, node_number };
 
     let (terminus, attached) = if broker.node.cluster.version() < ClusterVersion::SECOND {
-        let answer = session.call(EncodedAttach { link: (asked.client.stream, link), call: encode(&asked) }).await?;
+        let answer = session.call(EncodedAttach { link: (asked.client.pipeline, link), call: encode(&asked) }).await?;
         let AttachedWithTerminus { terminus, purpose, binding, claim } = decode(&answer)?;
         (terminus, Attached { purpose, grant: binding, claim, found: Found::default() })
     } else {
@@ -109,7 +109,8 @@ pub(crate) async fn attach(session: &mut Session<Peer>, link: LinkId, attach: At
 
     let properties = Vec::from_iter(tells_created.then(|| (CREATED_QUEUE.to_owned(), Encoded::bool(true))));
     let max_message_bytes = session.requester().profile.limits.max_message_bytes;
-    let reply = AttachReply { terminus, properties, max_message_bytes, ..AttachReply::default() };
+    let offered_capabilities = source.iter().flat_map(|_| FILTER_CAPABILITIES).map(str::to_owned).collect();
+    let reply = AttachReply { terminus, properties, offered_capabilities, max_message_bytes, ..AttachReply::default() };
     session.front().transport.engine.accept_attach(link, reply);
     session.grant_credit();
     Ok(())

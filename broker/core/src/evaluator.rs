@@ -7,7 +7,7 @@ use bytes::Bytes;
 use moorline_metadata::{Route, RoutingTable};
 use moorline_model::{Bodies, Error, FilterSpec};
 use moorline_routing::{Filter, FilterBudget, Message};
-use moorline_runtime::{blocking, now};
+use moorline_runtime::{blocking, now, unix_ms};
 use parking_lot::RwLock;
 use tokio::sync::Semaphore;
 
@@ -60,12 +60,12 @@ impl Evaluator {
 
     /// Whether a message of a batch passes the filter, however long that takes.
     pub async fn passes(&self, filter: &Arc<Filter>, bodies: &Bodies, position: u32) -> bool {
-        if let Some(verdict) = filter.try_matches(&Message::new(bodies.get(position), None)) {
+        if let Some(verdict) = filter.try_matches(&Message::new(bodies.get(position), None).with_clock(unix_ms)) {
             return verdict;
         }
         let (filter, bodies, threads) = (filter.clone(), bodies.clone(), self.threads.clone());
         self.run(&self.threads.turns, move || {
-            let message = Message::new(bodies.get(position), None);
+            let message = Message::new(bodies.get(position), None).with_clock(unix_ms);
             let verdict = filter.matches(&message);
             note_limit(&threads, &message);
             verdict
@@ -83,7 +83,7 @@ impl Evaluator {
         while verdicts.len() < question.2.len() {
             let (question, threads) = (question.clone(), self.threads.clone());
             let turn = move || {
-                let (message, started) = (Message::new(&question.0, question.1.as_deref()), now());
+                let (message, started) = (Message::new(&question.0, question.1.as_deref()).with_clock(unix_ms), now());
                 for Trial { filter, deferrable } in &question.2[verdicts.len()..] {
                     verdicts.push(match deferrable {
                         true => filter.matches_within(&message, &mut filter_budget),

@@ -173,7 +173,7 @@ impl Requester {
         }
         let table = self.broker.node.table.read();
         let entry = temporary(&table, &self.client.namespace, name);
-        if !entry.as_ref().is_ok_and(|entry| entry.owner == Some(self.client.stream)) {
+        if !entry.as_ref().is_ok_and(|entry| entry.owner == Some(self.client.pipeline)) {
             self.profile.check(&Need::PublishToQueue(name.to_owned()))?;
         }
         entry.map(|entry| entry.record.clone())

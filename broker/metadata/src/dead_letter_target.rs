@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use moorline_amqp::message::ExchangeRoute;
 use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter, Error};
+use moorline_routing::Clock;
 use parking_lot::RwLock;
 
 use crate::access::{Need, Profile};
@@ -67,6 +68,7 @@ pub fn dead_letter_queues(
     extra_keys: &[String],
     message: &[u8],
     draw: u64,
+    clock: Clock,
 ) -> Vec<Arc<QueueRecord>> {
     let (table, namespace) = (lock.read(), &source.key.namespace);
     // What a resource or a template names is the administrator's choice. So is anything, while the broker is open.
@@ -83,7 +85,7 @@ pub fn dead_letter_queues(
     let Some(topic) = table.topic(namespace, exchange) else { return Vec::new() };
     let first = Hop::first(&table, namespace, exchange, topic.topic.clone());
     drop(table);
-    let mut route = Route::new(namespace, first, Some(key.to_owned()), extra_keys.to_vec(), draw);
+    let mut route = Route::new(namespace, first, Some(key.to_owned()), extra_keys.to_vec(), draw, clock);
     route.run(lock, message, || true);
     let table = lock.read();
     route.reached().filter_map(|(id, _)| Some(table.entry(id)?.record.clone())).collect()

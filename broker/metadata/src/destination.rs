@@ -130,7 +130,7 @@ pub fn for_publishing(
 ) -> Result<Destination, Error> {
     let (namespace, spelt) = (&client.namespace, address.name.as_ref());
     let own = |need| match table.queue(namespace, spelt) {
-        Some(entry) if entry.owner == Some(client.stream) => Need::OwnTemporary,
+        Some(entry) if entry.owner == Some(client.pipeline) => Need::OwnTemporary,
         _ => need,
     };
     check_reach(table, profile, address, Need::PublishToQueue, |topic| Ok(Need::PublishToTopic(topic.to_owned())))?;

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use moorline_model::admin::ConnectionView;
 use moorline_model::audit::{Actor, Caller};
 use moorline_model::{NodeId, Pod, Protocol};
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 use serde::{Deserialize, Serialize};
 
 /// A connection's id is its number on its pod, with the node above that.
@@ -15,7 +15,8 @@ const CONNECTION_NUMBER_BITS: u32 = 40;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Identity {
     /// Unique over all pods and their runs.
-    pub stream: StreamId,
+    #[serde(rename = "stream")]
+    pub pipeline: PipelineId,
     pub node: NodeId,
     pub peer: SocketAddr,
     pub namespace: String,
@@ -38,7 +39,7 @@ pub struct Identity {
 impl Identity {
     /// What the admin API knows it by.
     pub fn id(&self) -> u64 {
-        u64::from(self.node.0) << CONNECTION_NUMBER_BITS | self.stream.number
+        u64::from(self.node.0) << CONNECTION_NUMBER_BITS | self.pipeline.number
     }
 
     pub fn caller(&self) -> Caller {

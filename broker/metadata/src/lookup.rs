@@ -31,7 +31,7 @@ pub fn no_such_queue(name: &str) -> Error {
 pub fn check_not_exclusive(record: &QueueRecord, client: &Identity) -> Result<(), Error> {
     match record.lifetime().owner {
         // The Java client retries its recovery only if it finds both of these phrases.
-        Some(owner) if owner != client.stream => Err(Error::locked(format!(
+        Some(owner) if owner != client.pipeline => Err(Error::locked(format!(
             "cannot obtain exclusive access to locked queue {:?}: it is exclusive to another connection, so the \
              exclusive property value does not match that of the original declaration",
             record.key.name.to_string()

@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use moorline_model::admin::Quotas;
 use moorline_model::{BUILT_IN_TOPICS, QueueId, is_memory};
-use moorline_queue::{KeySettings, StreamId};
+use moorline_queue::{KeySettings, PipelineId};
 use moorline_routing::{Filter, SubscriptionIndex, Subscriptions, TEMPORARY_TOPIC_PREFIX, own_queue_name};
 use rustc_hash::FxHashMap;
 
@@ -25,7 +25,7 @@ pub type Compiled = Vec<(Option<String>, Subscriptions)>;
 pub struct QueueEntry {
     pub record: Arc<QueueRecord>,
     /// The connection that a temporary node or a non-durable subscription belongs to.
-    pub owner: Option<StreamId>,
+    pub owner: Option<PipelineId>,
     /// When this pod took the record in.
     pub changed_at: Instant,
     /// The table's version when it last changed.
@@ -39,7 +39,7 @@ impl QueueEntry {
     /// Whether this is the client whose messages a no-local filter on the subscription leaves out.
     pub fn is_local_to(&self, client: &Identity) -> bool {
         match is_memory(self.record.group) {
-            true => self.owner == Some(client.stream),
+            true => self.owner == Some(client.pipeline),
             false => self.record.client_id() == client.container_id,
         }
     }
@@ -413,7 +413,7 @@ impl RoutingTable {
         }
     }
 
-    pub fn set_owner(&mut self, id: QueueId, connection: StreamId) {
+    pub fn set_owner(&mut self, id: QueueId, connection: PipelineId) {
         self.version += 1;
         let Some(entry) = self.entries.get_mut(&id) else { return };
         (entry.owner, entry.revision) = (Some(connection), self.version);

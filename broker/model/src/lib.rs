@@ -30,6 +30,7 @@ mod profile;
 mod quota;
 mod resource;
 mod shared_policy;
+mod stream;
 pub mod text;
 mod version;
 pub mod words;
@@ -56,6 +57,7 @@ pub use resource::{
     ResourceKey, Spec, TopicEndpointSpec, TopicSpec,
 };
 pub use shared_policy::SharedPolicy;
+pub use stream::{Offset, ReaderName, Retention, Start};
 pub use version::ClusterVersion;
 
 /// The namespace of a manifest that names none, and of a broker outside Kubernetes.

@@ -1,10 +1,10 @@
-//! Numbers the batches of one stream, and matches the group's answers to them.
+//! Numbers the batches of one pipeline, and matches the group's answers to them.
 
 use std::collections::VecDeque;
 
 use moorline_queue::{Batch, Request};
 
-/// A group answers a stream's batches in the order of their numbers. `T` is what the sender needs back with an answer.
+/// A group answers a pipeline's batches in the order of their numbers. `T` is what the sender needs back with an answer.
 pub struct BatchSender<T> {
     next_sequence: u64,
     /// Oldest first, each with the bytes that it is counted as.
@@ -19,7 +19,7 @@ impl<T> Default for BatchSender<T> {
 }
 
 impl<T> BatchSender<T> {
-    /// Returns the request that has to go on the stream next.
+    /// Returns the request that has to go on the pipeline next.
     pub fn send(&mut self, mut batch: Batch, bytes: usize, context: T) -> Request {
         batch.sequence = self.next_sequence;
         self.next_sequence += 1;

@@ -14,7 +14,7 @@ use moorline_metadata::{
 use moorline_model::admin::{Alarm, Refusal};
 use moorline_model::membership::ClusterView;
 use moorline_model::{ClusterVersion, GroupId, NodeId, Pod, QueueId, is_memory, memory_group};
-use moorline_queue::{Command, QueueSettings, StreamId};
+use moorline_queue::{Command, PipelineId, QueueSettings};
 use moorline_registry::Depths;
 use moorline_replication::{Channel, ClusterError, Member};
 use moorline_runtime::{blocking, now, unix_ms};
@@ -38,7 +38,7 @@ use crate::settings::Settings;
 pub struct Cluster {
     pub audit: Audit,
     host: Arc<Host>,
-    last_stream: AtomicU64,
+    last_pipeline: AtomicU64,
     accepted: tokio::sync::Mutex<mpsc::Receiver<Accepted>>,
 }
 
@@ -48,7 +48,8 @@ impl Cluster {
     pub async fn start(log: Log, settings: Settings) -> Result<Self, ClusterError> {
         let (acceptor, accepted) = mpsc::channel(UNACCEPTED_CHANNELS);
         let host = Host::new(PodState::new(log, settings), acceptor);
-        let cluster = Self { audit: Audit::default(), host, last_stream: AtomicU64::new(0), accepted: accepted.into() };
+        let cluster =
+            Self { audit: Audit::default(), host, last_pipeline: AtomicU64::new(0), accepted: accepted.into() };
         // When the log fails, all that Raft says is that it has stopped.
         cluster
             .unless_failed(join(&cluster.host))
@@ -170,7 +171,7 @@ impl Cluster {
             }
             queues.push((id, settings));
         }
-        group.execute(self.new_stream(), Some(Command::Configure { version: 0, queues })).await;
+        group.execute(self.new_pipeline(), Some(Command::Configure { version: 0, queues })).await;
     }
 
     /// Removes the messages that no consumer holds, and the dead letters that wait.
@@ -195,8 +196,8 @@ impl Cluster {
         self.host.groups.read().values().cloned().collect()
     }
 
-    pub fn new_stream(&self) -> StreamId {
-        StreamId { incarnation: self.incarnation(), number: self.last_stream.fetch_add(1, Ordering::Relaxed) + 1 }
+    pub fn new_pipeline(&self) -> PipelineId {
+        PipelineId { incarnation: self.incarnation(), number: self.last_pipeline.fetch_add(1, Ordering::Relaxed) + 1 }
     }
 
     pub fn id(&self) -> u64 {
@@ -392,7 +393,7 @@ impl Cluster {
 
     /// False if it gave up waiting. A lone pod has no one to wait for but its own disk.
     async fn execute(&self, group: &Group, command: Option<Command>) -> Result<bool, ClusterError> {
-        let done = self.unless_failed(group.execute(self.new_stream(), command));
+        let done = self.unless_failed(group.execute(self.new_pipeline(), command));
         if self.host.pod.published().placement.pods.len() == 1 {
             return done.await.map(|()| true);
         }

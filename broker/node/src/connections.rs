@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use moorline_metadata::Identity;
 use moorline_model::{Error, GroupId, LinkId, QueueId};
-use moorline_queue::{ConsumerId, Event, Seq, StreamId};
+use moorline_queue::{ConsumerId, Event, PipelineId, Seq};
 use tokio::sync::mpsc;
 
 /// What a connection is told from outside.
@@ -54,24 +54,24 @@ impl Client {
 
 #[derive(Default)]
 pub struct Connections {
-    open: BTreeMap<StreamId, Arc<Client>>,
+    open: BTreeMap<PipelineId, Arc<Client>>,
     shutting_down: bool,
 }
 
 impl Connections {
     pub fn add(&mut self, client: &Arc<Client>) {
-        self.open.insert(client.stream, client.clone());
+        self.open.insert(client.pipeline, client.clone());
         if self.shutting_down {
             client.tell(Notice::ShuttingDown);
         }
     }
 
     pub fn remove(&mut self, client: &Client) {
-        self.open.remove(&client.stream);
+        self.open.remove(&client.pipeline);
     }
 
-    pub fn get(&self, stream: StreamId) -> Option<&Arc<Client>> {
-        self.open.get(&stream)
+    pub fn get(&self, pipeline: PipelineId) -> Option<&Arc<Client>> {
+        self.open.get(&pipeline)
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Arc<Client>> {

@@ -4,7 +4,7 @@
 //! Cluster::change ─▶ topology group ─▶ Update ─▶ routing table
 //!                         │ Configure
 //!                         ▼
-//! GroupStream::send ───▶ data groups ─▶ Event
+//! GroupPipeline::send ───▶ data groups ─▶ Event
 //!                         │
 //!                        log
 //! ```
@@ -50,7 +50,7 @@ pub use cluster::Cluster;
 pub use connections::{Client, Connections, Notice};
 pub use coordination::RegistrySettings;
 pub use dead_letters::{DeadLetterRoute, DeadLetterRouter, DeadMessage};
-pub use group::{BodyReader, Found, Group, GroupStream, ReadSnapshot};
+pub use group::{BodyReader, Found, Group, GroupPipeline, ReadSnapshot};
 pub use host::{CoordinatorTerm, open_log};
 pub use moorline_replication::ClusterError;
 pub use node::Node;

@@ -9,12 +9,12 @@ pub(crate) const SNAPSHOT_AFTER_BYTES: u64 = 32 << 20;
 /// How many queues' dead letters, of about 1 MiB each, a pod reads and rewrites at once.
 pub(crate) const LETTER_READERS: usize = 2;
 /// No more dead letters are sent to a group while it has this much of them unanswered.
-pub(crate) const LETTER_STREAM_BYTES: usize = 4 << 20;
+pub(crate) const LETTER_PIPELINE_BYTES: usize = 4 << 20;
 /// Dead letters whose target did not take them are tried again after the first of these, doubling up to the second.
 pub(crate) const FIRST_LETTER_RETRY: Duration = Duration::from_millis(50);
 pub(crate) const LAST_LETTER_RETRY: Duration = Duration::from_secs(1);
 /// How long dead letters wait for a congested group, before their targets are looked up again.
-pub(crate) const LETTER_STREAM_TIMEOUT: Duration = Duration::from_secs(5);
+pub(crate) const LETTER_PIPELINE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A move between groups that is still unfinished after this long is taken over by its source's leader.
 pub(crate) const MOVE_TIMEOUT: Duration = Duration::from_secs(10);
 /// How often a leader looks for such moves, and how long a move waits for its turn before it asks again.
@@ -79,7 +79,7 @@ pub(crate) const LINK_PING: Duration = Duration::from_millis(500);
 pub(crate) const LINK_SILENCE: Duration = Duration::from_millis(1500);
 /// How long a link waits at a pod that is about to lead.
 pub(crate) const WELCOME_WAIT: Duration = Duration::from_secs(1);
-/// The streams' turns, or the events, in one frame of a link.
+/// The pipelines' turns, or the events, in one frame of a link.
 pub(crate) const FRAME_ITEMS: usize = 32;
 /// A consumer waits this long for its pod's copy to have an entry, if that is this close. Then it asks the leader.
 pub(crate) const COPY_LAG: Duration = Duration::from_millis(20);

@@ -34,15 +34,15 @@ impl Cluster {
         loop {
             let reserve =
                 step(MoveStep::Reserve { id, target_group: target.group }, messages.clone(), Batch::default());
-            match from.store(self.new_stream(), reserve).await.pop() {
+            match from.store(self.new_pipeline(), reserve).await.pop() {
                 None => break,
                 Some(Refused { reason: Refusal::MoveOutOfTurn(last), .. }) if last >= id.number => id.number = last + 1,
                 Some(Refused { reason: Refusal::MoveOutOfTurn(_), .. }) => sleep(MOVE_TURN_RETRY).await,
                 refused => return refused,
             }
         }
-        let refused = to.store(self.new_stream(), step(MoveStep::Copy(id), Vec::new(), copies)).await.pop();
-        from.execute(self.new_stream(), Some(Command::FinishMove { id, copied: refused.is_none() })).await;
+        let refused = to.store(self.new_pipeline(), step(MoveStep::Copy(id), Vec::new(), copies)).await.pop();
+        from.execute(self.new_pipeline(), Some(Command::FinishMove { id, copied: refused.is_none() })).await;
         refused
     }
 
@@ -73,8 +73,8 @@ impl Cluster {
     async fn finish_move(&self, source: Group, UnfinishedMove { id, target_group }: UnfinishedMove) {
         let Some(target) = self.group(target_group) else { return };
         let abort = step(MoveStep::Abort(id), Vec::new(), Batch::default());
-        let copied = target.store(self.new_stream(), abort).await.is_empty();
-        source.execute(self.new_stream(), Some(Command::FinishMove { id, copied })).await;
+        let copied = target.store(self.new_pipeline(), abort).await.is_empty();
+        source.execute(self.new_pipeline(), Some(Command::FinishMove { id, copied })).await;
         tracing::info!(queue = %id.source, copied, "finished a step of a redrive that was interrupted");
     }
 }

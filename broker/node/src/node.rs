@@ -7,7 +7,7 @@ use moorline_log::Log;
 use moorline_metadata::RoutingTable;
 use moorline_model::admin::Listing;
 use moorline_model::{ClusterVersion, Error, GroupId, LinkId, NodeId, QueueId, Resource, ScopeId};
-use moorline_queue::{Batch, StreamId};
+use moorline_queue::{Batch, PipelineId};
 use moorline_registry::{Call, CatchUp, CountConsumers, EndScope, Release};
 use moorline_replication::ClusterError;
 use parking_lot::{Mutex, RwLock};
@@ -140,14 +140,14 @@ impl Node {
     }
 
     /// Tells the registry that a link has gone. It fails only if closing should have deleted a subscription, and could not.
-    pub async fn release(&self, client: StreamId, link: LinkId, is_closed: bool) -> Result<(), Error> {
+    pub async fn release(&self, client: PipelineId, link: LinkId, is_closed: bool) -> Result<(), Error> {
         let closes = is_closed && self.coordination.client.with_calls(|calls| calls.ends_on_close(client, link));
         let released = self.call(Release { client, link, closes }).await;
         if closes { released } else { Ok(()) }
     }
 
     /// Ends the subscriptions that the scope has kept.
-    pub async fn end_scope(&self, client: StreamId, scope: ScopeId) {
+    pub async fn end_scope(&self, client: PipelineId, scope: ScopeId) {
         if self.coordination.client.with_calls(|calls| calls.is_anchor(client, scope)) {
             // If it fails, the next coordinator will not be told of the anchors.
             let _ = self.call(EndScope(client, scope)).await;

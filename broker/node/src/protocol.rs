@@ -7,7 +7,7 @@ use std::sync::Arc;
 use moorline_model::admin::{Alarm, ConsumerStats};
 use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId, QueueId};
 use moorline_queue::{
-    BlockingKey, ConsumerId, Cursor, Depth, Listing, MessageRange, QueueSection, RestoreBatch, Seq, StreamId,
+    BlockingKey, ConsumerId, Cursor, Depth, Listing, MessageRange, PipelineId, QueueSection, RestoreBatch, Seq,
 };
 use moorline_replication::{Hello, MemberCall, MemberReport, RaftAnswer};
 use serde::{Deserialize, Serialize};
@@ -25,8 +25,9 @@ pub(crate) enum Service {
         #[serde(default)]
         is_incremental: bool,
     },
-    /// A pod's streams to a group's leader.
-    Streams { group: GroupId },
+    /// A pod's pipelines to a group's leader.
+    #[serde(rename = "Streams")]
+    Pipelines { group: GroupId },
     /// Handed to [`Cluster::accept`](crate::Cluster::accept).
     Server,
 }
@@ -40,7 +41,7 @@ pub(crate) enum PeerCall {
     #[serde(rename = "Cut")]
     ReadSnapshot {
         group: GroupId,
-        id: StreamId,
+        id: PipelineId,
         call: SnapshotCall,
     },
     Raft(MemberCall),
@@ -101,7 +102,7 @@ pub(crate) enum PeerAnswer {
     Bodies(Option<(u32, Bodies)>),
     Depths(Vec<Option<Depth>>),
     Listing(Listing),
-    Consumers(Vec<(StreamId, ConsumerId, ConsumerStats)>),
+    Consumers(Vec<(PipelineId, ConsumerId, ConsumerStats)>),
     Repeats(Vec<u64>),
     Batches(Vec<(EntryIndex, u32, Bodies)>),
     History(Vec<Point>),

@@ -11,7 +11,7 @@ use moorline_replication::ClusterError;
 use tokio::sync::mpsc;
 
 use crate::cluster::Cluster;
-use crate::group::GroupStream;
+use crate::group::GroupPipeline;
 use crate::limits::MEMORY_GROUP_BYTES;
 use crate::settings::Settings;
 
@@ -22,10 +22,10 @@ fn open_log(disk: &SimulatedDisk) -> Result<Log, ClusterError> {
     Ok(Log::open(disk.clone(), Config { segment_bytes: 4096, ..Config::default() })?)
 }
 
-/// One stream to one queue. Its calls return `None` once the storage has failed.
+/// One pipeline to one queue. Its calls return `None` once the storage has failed.
 struct Client<'a> {
     cluster: &'a Cluster,
-    stream: GroupStream,
+    pipeline: GroupPipeline,
     events: mpsc::UnboundedReceiver<Event>,
     queue: QueueId,
     sequence: u64,
@@ -34,8 +34,9 @@ struct Client<'a> {
 impl<'a> Client<'a> {
     fn new(cluster: &'a Cluster, group: GroupId, queue: QueueId) -> Self {
         let (sender, events) = mpsc::unbounded_channel();
-        let stream = cluster.group(group).unwrap().connect(cluster.new_stream(), move |event| drop(sender.send(event)));
-        Self { cluster, stream, events, queue, sequence: 0 }
+        let pipeline =
+            cluster.group(group).unwrap().connect(cluster.new_pipeline(), move |event| drop(sender.send(event)));
+        Self { cluster, pipeline, events, queue, sequence: 0 }
     }
 
     async fn next(&mut self) -> Option<Event> {
@@ -48,7 +49,7 @@ impl<'a> Client<'a> {
 
     async fn publish(&mut self, body: &[u8]) -> Option<Option<Refusal>> {
         let (bodies, routes) = ([body].into_iter().collect(), vec![Route::new(self.queue, 0..1)]);
-        self.stream.send([Request::Enqueue(Batch::new(self.sequence, bodies, routes))]);
+        self.pipeline.send([Request::Enqueue(Batch::new(self.sequence, bodies, routes))]);
         self.sequence += 1;
         let Event::Enqueued { refused, .. } = self.next().await? else { panic!("expected a confirm") };
         Some(refused.first().map(|refused| refused.reason))
@@ -58,12 +59,12 @@ impl<'a> Client<'a> {
     async fn take_all(&mut self) -> Option<Vec<(u64, Vec<u8>)>> {
         let subscribe =
             Request::Subscribe { consumer: CONSUMER, queue: self.queue, consumption: Consumption::default() };
-        self.stream.send([subscribe, Request::Credit { consumer: CONSUMER, limit: u64::MAX, drain: Some(0) }]);
+        self.pipeline.send([subscribe, Request::Credit { consumer: CONSUMER, limit: u64::MAX, drain: Some(0) }]);
         let mut taken = Vec::new();
         while let Event::Dispatched { deliveries, .. } = self.next().await? {
             for delivery in deliveries {
                 for (seq, ordinal) in delivery.messages.zip(delivery.ordinal..) {
-                    let (first, bodies) = self.stream.group().bodies(delivery.entry, ordinal).await.ok()?.unwrap();
+                    let (first, bodies) = self.pipeline.group().bodies(delivery.entry, ordinal).await.ok()?.unwrap();
                     taken.push((seq, bodies.get(ordinal - first).to_vec()));
                 }
             }
@@ -73,7 +74,7 @@ impl<'a> Client<'a> {
 
     async fn acknowledge(&mut self, seq: u64) -> Option<()> {
         let settle = Request::Settle { consumer: CONSUMER, messages: seq..seq + 1, settlement: Settlement::Accepted };
-        self.stream.send([settle, Request::Sync { token: 0 }]);
+        self.pipeline.send([settle, Request::Sync { token: 0 }]);
         self.next().await.map(drop)
     }
 }

@@ -12,16 +12,16 @@ use crate::{KeyColumn, LetterNumbers, MoveId, MoveStep, QueueSettings, RestoreBa
 /// A message's sequence number in its queue, counted from 0 and never reused.
 pub type Seq = u64;
 
-/// Names a stream: the ordered requests and events between one connection and one group.
+/// Names a pipeline: the ordered requests and events between one connection and one group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct StreamId {
+pub struct PipelineId {
     /// The pod's incarnation: a random number that changes each time its process starts.
     #[serde(rename = "boot")]
     pub incarnation: u64,
     pub number: u64,
 }
 
-impl StreamId {
+impl PipelineId {
     /// A short form of the id that is kept with every message, so that a no-local filter can recognize what its own
     /// connection sent.
     pub fn origin(self) -> u32 {
@@ -141,12 +141,13 @@ pub enum Command {
         version: u64,
         queues: Vec<(QueueId, Option<QueueSettings>)>,
     },
-    /// Stores the entry's next batch. A stream's sequence numbers start at 0 and leave no gaps.
+    /// Stores the entry's next batch. A pipeline's sequence numbers start at 0 and leave no gaps.
     Enqueue {
-        stream: StreamId,
+        #[serde(rename = "stream")]
+        pipeline: PipelineId,
         sequence: u64,
         routes: Vec<Route>,
-        /// The stream has received the outcome of every batch below this sequence number.
+        /// The pipeline has received the outcome of every batch below this sequence number.
         #[serde(default)]
         #[serde(rename = "heard")]
         answered_below: u64,
@@ -203,17 +204,20 @@ pub enum Command {
     Purge {
         queue: QueueId,
     },
-    CloseStream {
-        stream: StreamId,
+    #[serde(rename = "CloseStream")]
+    ClosePipeline {
+        #[serde(rename = "stream")]
+        pipeline: PipelineId,
     },
-    /// Forgets the streams of pods that have stopped.
+    /// Forgets the pipelines of pods that have stopped.
     #[serde(rename = "ForgetBoots")]
     ForgetIncarnations {
         except: Vec<u64>,
     },
     /// Stores the entry's next batch, which comes from a backup. A repeat stores nothing, whatever its sequence number.
     Restore {
-        stream: StreamId,
+        #[serde(rename = "stream")]
+        pipeline: PipelineId,
         sequence: u64,
         #[serde(rename = "lots")]
         restore_batches: Vec<RestoreBatch>,

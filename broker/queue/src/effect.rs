@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::backlog::SharedPages;
 use crate::limits::REMOVAL_STEP_MESSAGES;
 use crate::merger::Merger;
-use crate::{Delivery, Seq, StreamId, Totals};
+use crate::{Delivery, PipelineId, Seq, Totals};
 
 /// What applying an entry did, for the leader's dispatcher. Followers ignore these.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,13 +52,13 @@ pub enum Effect {
     },
     /// One for each `Enqueue` command that left no gap. A repeat stores nothing, and has the outcome of the first.
     Enqueued {
-        stream: StreamId,
+        pipeline: PipelineId,
         sequence: u64,
         refused: Vec<Refused>,
     },
-    /// An `Enqueue` left a gap in its stream's sequence numbers, and stored nothing.
+    /// An `Enqueue` left a gap in its pipeline's sequence numbers, and stored nothing.
     OutOfSequence {
-        stream: StreamId,
+        pipeline: PipelineId,
         sequence: u64,
         expected: u64,
     },

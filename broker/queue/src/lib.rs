@@ -7,11 +7,11 @@
 //!
 //! [`GroupState`] is what the log replicates: which messages each queue has, and what has happened to them. It names
 //! bodies by log entry and ordinal, and never reads them. The [`Dispatcher`] knows the consumers, their credit and what
-//! they hold, and is built afresh by each leader. A stream's [`Relay`] remembers what the next leader has to be told.
+//! they hold, and is built afresh by each leader. A pipeline's [`Relay`] remembers what the next leader has to be told.
 //!
 //! | Term | Meaning |
 //! |---|---|
-//! | stream | The ordered requests and events between one connection and one group |
+//! | pipeline | The ordered requests and events between one connection and one group |
 //! | dispatch | The leader's assigning of a waiting message to a consumer |
 //! | held | Dispatched to a consumer, and not yet settled |
 //! | round | How often a message has been requeued |
@@ -53,7 +53,7 @@ mod tests;
 mod validity;
 
 pub use backlog::Usage;
-pub use command::{Ceiling, Command, Commit, DeliveryOptions, Head, Requeue, Route, Seq, Settlement, StreamId};
+pub use command::{Ceiling, Command, Commit, DeliveryOptions, Head, PipelineId, Requeue, Route, Seq, Settlement};
 pub use dispatch::{Admission, Candidate, Dispatcher, Proposal, Urgency};
 pub use effect::{Effect, Refusal, Refused};
 pub use export::{Cursor, ExportedRange, MessageRange, QueueSection, RestoreBatch, RestoreSource};

@@ -16,7 +16,7 @@ use crate::{
     Route, Seniority, Seq, Settlement, is_default,
 };
 
-/// Names a consumer within its stream.
+/// Names a consumer within its pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ConsumerId(pub u64);
 
@@ -118,7 +118,7 @@ pub enum Purpose {
     Letters(LetterNumbers),
     /// Stores all or nothing, drops no old message to make room, and in the same step removes these from their queue.
     Move(QueueId, Vec<Range<Seq>>),
-    /// Messages from a backup, in place of routes and options. The batch has one body for each of them, and a stream to
+    /// Messages from a backup, in place of routes and options. The batch has one body for each of them, and a pipeline to
     /// itself.
     Restore(Vec<RestoreBatch>),
     /// One step of a move to a queue of another group. Only the reservation names the messages. Since version 2.
@@ -181,11 +181,11 @@ pub enum Request {
     },
     /// Proposes a command on behalf of the topology or an administrator.
     Execute(Command),
-    /// Answered by [`Event::Synced`] once all that the stream asked for before is committed.
+    /// Answered by [`Event::Synced`] once all that the pipeline asked for before is committed.
     Sync {
         token: u64,
     },
-    /// Asks for [`Event::Letters`]. Of several streams that ask, the latest gets them.
+    /// Asks for [`Event::Letters`]. Of several pipelines that ask, the latest gets them.
     WatchLetters,
     /// Removes a queue's dead letters that are numbered below `before`, and asks for its next ones.
     Forwarded {
@@ -194,7 +194,7 @@ pub enum Request {
     },
     /// Only a relay sends this.
     Resume(Box<Resume>),
-    /// Ends the stream. The messages that its consumers still hold are requeued as failed, and only each consumer's
+    /// Ends the pipeline. The messages that its consumers still hold are requeued as failed, and only each consumer's
     /// oldest counts against the delivery limit.
     Close,
 }
@@ -252,7 +252,7 @@ pub enum Event {
     },
     /// Dead letters to forward. No more of that queue's are offered until [`Request::Forwarded`].
     Letters(Letters),
-    /// For the relay: the stream's counted requests up to this number are committed.
+    /// For the relay: the pipeline's counted requests up to this number are committed.
     Committed {
         through: u64,
     },
@@ -276,7 +276,7 @@ pub struct Delivery {
     pub messages: Range<Seq>,
     pub entry: EntryIndex,
     pub ordinal: u32,
-    /// The publisher's [`StreamId::origin`](crate::StreamId::origin).
+    /// The publisher's [`PipelineId::origin`](crate::PipelineId::origin).
     pub origin: u32,
     pub delivery_count: u32,
     pub first_acquirer: bool,

@@ -1,4 +1,4 @@
-//! Sits between one stream and its group, on the client's pod, and replays the stream's state to each new leader.
+//! Sits between one pipeline and its group, on the client's pod, and replays the pipeline's state to each new leader.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -111,7 +111,7 @@ impl Relay {
     }
 
     /// The requests that a new leader, or the same one after a lost connection, must get before any other of this
-    /// stream. They do not pass through [`Relay::note_request`].
+    /// pipeline. They do not pass through [`Relay::note_request`].
     pub fn resume(&mut self) -> Vec<Request> {
         (self.epoch, self.resuming) = (self.epoch + 1, true);
         let answered_below = self.first_unanswered();
@@ -131,7 +131,7 @@ impl Relay {
         requests
     }
 
-    /// Whether the stream is closed, and has nothing left to send to a new leader.
+    /// Whether the pipeline is closed, and has nothing left to send to a new leader.
     pub fn is_finished(&self) -> bool {
         self.closed && self.claims.is_empty() && self.commands.is_empty()
     }
@@ -173,7 +173,7 @@ impl Relay {
         }
     }
 
-    /// Unanswered batches are dropped: no client waits for them, and a leader that has forgotten the stream would store
+    /// Unanswered batches are dropped: no client waits for them, and a leader that has forgotten the pipeline would store
     /// a repeat.
     fn close(&mut self) {
         for claim in mem::take(&mut self.batches).into_iter().flat_map(|batch| batch.claims) {

@@ -1,4 +1,4 @@
-//! The state of a stream, which its relay sends to a leader that may have lost some or all of it.
+//! The state of a pipeline, which its relay sends to a leader that may have lost some or all of it.
 
 use std::cmp::Reverse;
 use std::ops::Range;

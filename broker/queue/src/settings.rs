@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use moorline_model::{AccessType, ClusterVersion, DelayedRetry, Limits, Overflow, Paused, RetryType};
+use moorline_model::{AccessType, ClusterVersion, DelayedRetry, Limits, Overflow, Paused, Retention, RetryType};
 use serde::{Deserialize, Serialize};
 
 use crate::{DeliveryOptions, KeySettings, Reason, is_default};
@@ -40,6 +40,10 @@ pub struct QueueSettings {
     /// `None` stands for the defaults. Since version 2.
     #[serde(skip_serializing_if = "is_default")]
     pub keys: Option<Arc<KeySettings>>,
+    /// It is a stream, and of the other settings only `limits.max_message_bytes` and `paused.ingress` apply. This is set
+    /// or unset for good when it is created. Since version 2.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stream: Option<Box<Retention>>,
 }
 
 /// Which messages a queue dead-letters, and with what guarantee. The forwarder decides where they go.

@@ -6,7 +6,7 @@ use moorline_model::QueueId;
 use moorline_model::metrics::QueueTotals;
 use serde::{Deserialize, Serialize};
 
-use crate::{ConsumerId, StreamId, is_default};
+use crate::{ConsumerId, PipelineId, is_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -55,7 +55,7 @@ pub struct BlockingKey {
     /// A client's text, cut short if it is long. Bytes that are not UTF-8 are shown in hexadecimal.
     pub key: String,
     /// The consumer that holds its unacknowledged messages, or else the one that it is tied to.
-    pub consumer: Option<(StreamId, ConsumerId)>,
+    pub consumer: Option<(PipelineId, ConsumerId)>,
     pub waiting: u64,
     pub unacknowledged: u64,
     pub delayed: u64,

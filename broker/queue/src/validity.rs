@@ -1,4 +1,4 @@
-//! Checks what a stream asks for before it is proposed.
+//! Checks what a pipeline asks for before it is proposed.
 //!
 //! Apply takes an entry on trust. One that made it panic would stop every replica, and again at each restart.
 

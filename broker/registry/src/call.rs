@@ -8,7 +8,7 @@ use moorline_metadata::{Exchange, ExchangeBinding, Identity, TopologyCommand};
 use moorline_model::admin::{Changes, LinkView, Refusal};
 use moorline_model::audit::Caller;
 use moorline_model::{Error, LinkId, Manager, QueueId, ResourceKey, ScopeId};
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -43,7 +43,7 @@ pub trait Call: Serialize {
 pub enum Note {
     Nothing,
     Join(Arc<Identity>),
-    Leave(StreamId),
+    Leave(PipelineId),
     /// The claim is in the answer.
     Attach(LinkKey),
     Count(LinkKey, Claim),
@@ -51,7 +51,7 @@ pub enum Note {
         link: LinkKey,
         closes: bool,
     },
-    EndScope(StreamId, ScopeId),
+    EndScope(PipelineId, ScopeId),
 }
 
 /// Lets a connection open.
@@ -60,18 +60,18 @@ pub struct Join(pub Arc<Identity>);
 
 /// Releases all that the connection still holds.
 #[derive(Serialize, Deserialize)]
-pub struct Leave(pub StreamId);
+pub struct Leave(pub PipelineId);
 
 /// An attach as cluster version 1 has it: see [`Version1Attach`](crate::Version1Attach).
 #[derive(Serialize)]
 pub struct EncodedAttach {
-    pub link: (StreamId, LinkId),
+    pub link: (PipelineId, LinkId),
     pub call: Bytes,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Release {
-    pub client: StreamId,
+    pub client: PipelineId,
     pub link: LinkId,
     /// The detach closes the link, and that may end its queue.
     pub closes: bool,
@@ -79,7 +79,7 @@ pub struct Release {
 
 /// Ends the subscriptions that the scope has kept.
 #[derive(Serialize, Deserialize)]
-pub struct EndScope(pub StreamId, pub ScopeId);
+pub struct EndScope(pub PipelineId, pub ScopeId);
 
 /// Creates the queue that a message without a link address is for, unless it has come to exist.
 #[derive(Serialize, Deserialize)]
@@ -201,10 +201,10 @@ macro_rules! calls {
 calls! {
     Join -> (), |call| Note::Join(call.0.clone());
     Leave -> (), |call| Note::Leave(call.0);
-    AttachRequest -> Attached, |call| Note::Attach((call.client.stream, call.link));
+    AttachRequest -> Attached, |call| Note::Attach((call.client.pipeline, call.link));
     Release -> (), |call| Note::Release { link: (call.client, call.link), closes: call.closes };
     EndScope -> (), |call| Note::EndScope(call.0, call.1);
-    CountLink -> (), |call| Note::Count((call.client.stream, call.link), call.claim.clone());
+    CountLink -> (), |call| Note::Count((call.client.pipeline, call.link), call.claim.clone());
     CatchUp -> ();
     CreateOnPublish -> ();
     MakeDeadMessageQueue -> ();

@@ -3,7 +3,7 @@
 use moorline_amqp::Encoded;
 use moorline_metadata::{Lifetime, Managed, Storage};
 use moorline_model::{Error, Policy};
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 use moorline_routing::rabbitmq::{self, Fields, QUEUE_TYPE, has_effect, max_priority, queue_policy};
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +22,7 @@ pub struct QueueProperties {
     pub durable: bool,
     pub auto_delete: bool,
     /// The connection, if the queue is exclusive.
-    pub owner: Option<StreamId>,
+    pub owner: Option<PipelineId>,
     pub amqp091: bool,
 }
 

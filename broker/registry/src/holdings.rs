@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use moorline_metadata::Identity;
 use moorline_model::{FilterSpec, LinkId, QueueId, Role, ScopeId};
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-pub(crate) type Holdings = FxHashMap<StreamId, Holding>;
+pub(crate) type Holdings = FxHashMap<PipelineId, Holding>;
 
 /// A connection, and a link of it.
-pub type LinkKey = (StreamId, LinkId);
+pub type LinkKey = (PipelineId, LinkId);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Holding {

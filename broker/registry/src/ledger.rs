@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use moorline_metadata::Identity;
 use moorline_model::{NodeId, QueueId};
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::holdings::{Anchor, Claim, Holding, Holdings, LinkKey, LinkName, Sharing};
@@ -21,7 +21,7 @@ pub(crate) struct Ledger {
     pub named_links: HashMap<Arc<LinkName>, Vec<LinkKey>>,
     pub tenants: BTreeMap<String, Tenant>,
     /// The queues that end with a connection.
-    pub exclusive: BTreeSet<(StreamId, QueueId)>,
+    pub exclusive: BTreeSet<(PipelineId, QueueId)>,
     /// The queues that are to end, unless a pod turns out to have run on since they were made.
     pub transient: Vec<QueueId>,
     /// Rescued subscriptions, by the ids that the links on a missing pod know them by.
@@ -51,7 +51,7 @@ pub(crate) struct Usage {
     /// It took a consumer while a pod was missing.
     pub admitted_in_doubt: bool,
     /// Stands in for a subscription's link after it was detached, until the client's expiry policy is met.
-    pub anchor: Option<(StreamId, Anchor)>,
+    pub anchor: Option<(PipelineId, Anchor)>,
     pub ends_at: Option<Instant>,
     pub review_at: Option<Instant>,
 }
@@ -89,18 +89,18 @@ impl Ledger {
             *tenant.client_ids.entry(client.container_id.clone()).or_default() += 1;
         }
         tenant.profiles.entry(client.profile.clone()).or_default().connections += 1;
-        self.holdings.insert(client.stream, Holding::new(client.clone()));
+        self.holdings.insert(client.pipeline, Holding::new(client.clone()));
     }
 
     /// Returns the nodes that it held.
-    pub fn remove_client(&mut self, stream: StreamId) -> Vec<QueueId> {
+    pub fn remove_client(&mut self, pipeline: PipelineId) -> Vec<QueueId> {
         let links: Vec<_> =
-            self.holdings.get(&stream).into_iter().flat_map(|held| held.links.keys().copied()).collect();
-        let mut nodes: Vec<_> = links.into_iter().filter_map(|link| self.remove_link((stream, link))?.node).collect();
-        nodes.extend(self.remove_anchors(stream, |_| true));
-        let exclusive = self.exclusive.extract_if((stream, QueueId(0))..=(stream, QueueId(u64::MAX)), |_| true);
+            self.holdings.get(&pipeline).into_iter().flat_map(|held| held.links.keys().copied()).collect();
+        let mut nodes: Vec<_> = links.into_iter().filter_map(|link| self.remove_link((pipeline, link))?.node).collect();
+        nodes.extend(self.remove_anchors(pipeline, |_| true));
+        let exclusive = self.exclusive.extract_if((pipeline, QueueId(0))..=(pipeline, QueueId(u64::MAX)), |_| true);
         nodes.extend(exclusive.map(|(_, id)| id));
-        let Some(Holding { client, .. }) = self.holdings.remove(&stream) else { return nodes };
+        let Some(Holding { client, .. }) = self.holdings.remove(&pipeline) else { return nodes };
         let tenant = self.tenants.get_mut(&client.namespace).expect("every client is counted");
         tenant.connections -= 1;
         count_down(&mut tenant.containers, &client.container_id);
@@ -173,18 +173,18 @@ impl Ledger {
         Some(claim)
     }
 
-    pub fn add_anchor(&mut self, stream: StreamId, id: QueueId, anchor: Anchor) {
-        if let Some(holding) = self.holdings.get_mut(&stream) {
+    pub fn add_anchor(&mut self, pipeline: PipelineId, id: QueueId, anchor: Anchor) {
+        if let Some(holding) = self.holdings.get_mut(&pipeline) {
             holding.anchors.insert(id, anchor);
-            self.usage.entry(id).or_default().anchor = Some((stream, anchor));
+            self.usage.entry(id).or_default().anchor = Some((pipeline, anchor));
         }
     }
 
     /// Returns the subscriptions that those anchors kept.
-    pub fn remove_anchors(&mut self, stream: StreamId, is_over: impl Fn(Anchor) -> bool) -> Vec<QueueId> {
-        let Some(holding) = self.holdings.get_mut(&stream) else { return Vec::new() };
+    pub fn remove_anchors(&mut self, pipeline: PipelineId, is_over: impl Fn(Anchor) -> bool) -> Vec<QueueId> {
+        let Some(holding) = self.holdings.get_mut(&pipeline) else { return Vec::new() };
         let remove = |(id, anchor)| {
-            self.usage.get_mut(&id).map(|usage| usage.anchor.take_if(|current| *current == (stream, anchor)));
+            self.usage.get_mut(&id).map(|usage| usage.anchor.take_if(|current| *current == (pipeline, anchor)));
             id
         };
         holding.anchors.extract_if(|_, anchor| is_over(*anchor)).map(remove).collect()
@@ -196,12 +196,12 @@ impl Ledger {
     }
 
     /// Whether the connection is open on any pod.
-    pub fn is_open(&self, connection: StreamId) -> bool {
+    pub fn is_open(&self, connection: PipelineId) -> bool {
         self.holdings.contains_key(&connection)
     }
 
     /// Other connections' links of this name.
-    pub fn rivals(&self, name: &LinkName, client: StreamId) -> Vec<LinkKey> {
+    pub fn rivals(&self, name: &LinkName, client: PipelineId) -> Vec<LinkKey> {
         let links = self.named_links.get(name).into_iter().flatten().copied();
         links.filter(|(connection, _)| *connection != client).collect()
     }

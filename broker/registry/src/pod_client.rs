@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use moorline_model::{LinkId, ScopeId};
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 
 use crate::attach_request::Attached;
 use crate::call::{Call, Note};
@@ -93,7 +93,7 @@ impl<T> PodClient<T> {
         Some(caller)
     }
 
-    pub fn obey(&mut self, client: StreamId, command: &ClientCommand) {
+    pub fn obey(&mut self, client: PipelineId, command: &ClientCommand) {
         let Some(holding) = self.holdings.get_mut(&client) else { return };
         match *command {
             ClientCommand::Evict(link, _) => _ = holding.links.remove(&link),
@@ -105,13 +105,13 @@ impl<T> PodClient<T> {
     }
 
     /// Whether closing the link may end its queue.
-    pub fn ends_on_close(&self, client: StreamId, link: LinkId) -> bool {
+    pub fn ends_on_close(&self, client: PipelineId, link: LinkId) -> bool {
         let claim = self.holdings.get(&client).and_then(|holding| holding.links.get(&link));
         claim.is_some_and(|claim| claim.on_close != OnClose::Keep)
     }
 
     /// Whether the scope keeps any subscription.
-    pub fn is_anchor(&self, client: StreamId, scope: ScopeId) -> bool {
+    pub fn is_anchor(&self, client: PipelineId, scope: ScopeId) -> bool {
         self.holdings.get(&client).is_some_and(|holding| holding.anchors.values().any(|&it| it == Anchor::Scope(scope)))
     }
 }
@@ -135,9 +135,9 @@ impl<T> PendingCall<T> {
 }
 
 impl Note {
-    fn adds_to(&self, client: StreamId) -> bool {
+    fn adds_to(&self, client: PipelineId) -> bool {
         match self {
-            Self::Join(identity) => identity.stream == client,
+            Self::Join(identity) => identity.pipeline == client,
             Self::Attach((own, _)) | Self::Count((own, _), _) => *own == client,
             Self::Nothing | Self::Leave(_) | Self::Release { .. } | Self::EndScope(..) => false,
         }
@@ -147,7 +147,7 @@ impl Note {
     fn apply(&self, answer: Option<&Bytes>, holdings: &mut Holdings) -> Option<()> {
         match self {
             Self::Nothing => {}
-            Self::Join(client) => holdings.extend(answer.map(|_| (client.stream, Holding::new(client.clone())))),
+            Self::Join(client) => holdings.extend(answer.map(|_| (client.pipeline, Holding::new(client.clone())))),
             Self::Leave(client) => _ = holdings.remove(client),
             Self::Attach((client, link)) => {
                 let Attached { claim, .. } = decode(answer?).ok()?;

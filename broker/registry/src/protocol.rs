@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moorline_metadata::{QueueRecord, RoutingTable, Update};
 use moorline_model::{Error, GroupId, LinkId, NodeId, QueueId, memory_group};
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 use rustc_hash::FxHashSet;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -74,7 +74,7 @@ pub enum ToPod {
     #[serde(rename = "News")]
     Update(TableUpdate),
     #[serde(rename = "Order")]
-    Command(StreamId, ClientCommand),
+    Command(PipelineId, ClientCommand),
     Answer(u64, Result<Bytes, WireError>),
     /// Asks the pod to say when it has taken in all that came before.
     Confirm(u64),
@@ -92,7 +92,7 @@ pub struct Registration {
     pub holdings: Vec<Holding>,
     /// Those in its memory.
     pub nodes: Vec<Arc<QueueRecord>>,
-    pub owners: Vec<(QueueId, StreamId)>,
+    pub owners: Vec<(QueueId, PipelineId)>,
     /// The pods in whose memory its table has any queue.
     pub homes: BTreeSet<NodeId>,
 }
@@ -109,7 +109,7 @@ pub enum TableUpdate {
         nodes: Vec<Arc<QueueRecord>>,
         absence: Option<Absence>,
     },
-    Owners(Vec<(QueueId, StreamId)>),
+    Owners(Vec<(QueueId, PipelineId)>),
     /// All the profiles that have sender links on several pods: each one's namespace and name, and on how many.
     Publishers(Vec<(String, String, u32)>),
 }

@@ -99,11 +99,11 @@ pub(crate) fn check_room_for_topic(state: &State, namespace: &str) -> Result<(),
 /// Ends the newest connections and links, as far as the limits no longer allow them. Nothing is deleted.
 pub(crate) fn enforce_limits(state: &mut State) {
     let mut clients: Vec<_> = state.ledger.holdings.values().map(|holding| holding.client.clone()).collect();
-    clients.sort_unstable_by_key(|client| Reverse((client.since_unix_ms, client.stream)));
+    clients.sort_unstable_by_key(|client| Reverse((client.since_unix_ms, client.pipeline)));
     // A profile's excess goes first, as that may be enough for its namespace.
     for check in [check_profile_connections, check_connections] {
         for client in &clients {
-            if let (true, Err(error)) = (state.ledger.is_open(client.stream), check(state, client, 0)) {
+            if let (true, Err(error)) = (state.ledger.is_open(client.pipeline), check(state, client, 0)) {
                 state.dismiss(client, error);
             }
         }
@@ -112,7 +112,7 @@ pub(crate) fn enforce_limits(state: &mut State) {
     for held in state.ledger.holdings.values().filter(|held| check_links(state, &held.client, 0).is_err()) {
         let client = &held.client;
         links.extend(
-            held.links.iter().map(|(&link, claim)| (claim.since_unix_ms, (client.stream, link), client.clone())),
+            held.links.iter().map(|(&link, claim)| (claim.since_unix_ms, (client.pipeline, link), client.clone())),
         );
     }
     links.sort_unstable_by_key(|&(since, key, _)| Reverse((since, key)));

@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use moorline_metadata::QueueRecord;
 use moorline_model::{AccessType, Error, ErrorKind, NodeId, QueueId, memory_home};
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 use rustc_hash::FxHashSet;
 
 use crate::holdings::{Claim, Holding, LinkKey};
@@ -53,7 +53,7 @@ pub(crate) fn register(
 
 pub(crate) fn forget_clients_of(state: &mut State, node: NodeId) {
     let clients = state.ledger.holdings.values().filter(|holding| holding.client.node == node);
-    for client in clients.map(|holding| holding.client.stream).collect::<Vec<_>>() {
+    for client in clients.map(|holding| holding.client.pipeline).collect::<Vec<_>>() {
         for id in state.ledger.remove_client(client) {
             if let Some(usage) = state.ledger.usage.get_mut(&id).filter(|usage| usage.creator.is_none()) {
                 usage.creator_seen = false;
@@ -116,8 +116,8 @@ fn catch_up(state: &State, pod: NodeId, known_to_it: BTreeSet<NodeId>) -> Vec<Ta
     homes.into_iter().map(update).chain([TableUpdate::Owners(owners), publishers(state)]).collect()
 }
 
-fn restore_owners(state: &mut State, mut owners: Vec<(QueueId, StreamId)>, holdings: &[Holding]) {
-    let arriving: FxHashSet<_> = holdings.iter().map(|holding| holding.client.stream).collect();
+fn restore_owners(state: &mut State, mut owners: Vec<(QueueId, PipelineId)>, holdings: &[Holding]) {
+    let arriving: FxHashSet<_> = holdings.iter().map(|holding| holding.client.pipeline).collect();
     owners.retain(|&(id, owner)| match state.table.entry(id).map(|entry| entry.owner) {
         Some(Some(current)) => current != owner && arriving.contains(&owner) && !state.ledger.is_open(current),
         Some(None) => true,
@@ -133,8 +133,8 @@ fn restore_client(state: &mut State, Holding { client, links, anchors }: Holding
     }
     state.ledger.add_client(&client);
     for (link, mut claim) in links {
-        follow_successor(state, (client.stream, link), &mut claim);
-        match restore_link(state, (client.stream, link), claim, was_given_up) {
+        follow_successor(state, (client.pipeline, link), &mut claim);
+        match restore_link(state, (client.pipeline, link), claim, was_given_up) {
             Ok(()) => {}
             // Clients make their links again after a lost connection, and not after a lost link.
             Err(lost) if was_given_up => {
@@ -146,7 +146,7 @@ fn restore_client(state: &mut State, Holding { client, links, anchors }: Holding
     }
     for (id, anchor) in anchors {
         if state.table.entry(id).is_some() && state.ledger.consumers(id) == 0 {
-            state.ledger.add_anchor(client.stream, id, anchor);
+            state.ledger.add_anchor(client.pipeline, id, anchor);
         }
     }
 }
@@ -174,7 +174,7 @@ fn restore_link(state: &mut State, (client, link): LinkKey, claim: Claim, was_gi
     Ok(())
 }
 
-fn check_still_consumes(state: &State, record: &QueueRecord, client: StreamId) -> Result<(), Error> {
+fn check_still_consumes(state: &State, record: &QueueRecord, client: PipelineId) -> Result<(), Error> {
     let is_taken = match record.is_queue() {
         true => state.table.entry(record.id).and_then(|entry| entry.owner).is_some_and(|owner| owner != client),
         false => record.settings().access_type == AccessType::Exclusive,

@@ -6,7 +6,7 @@ use moorline_metadata::{
     Consequences, Identity, Profile, QueueKey, QueueName, QueueRecord, RoutingTable, Update, profile_removed,
 };
 use moorline_model::{ClusterVersion, Error, ErrorKind, NodeId, QueueId, is_memory, memory_home};
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 use moorline_routing::is_temporary_name;
 
 use crate::effect::Now;
@@ -104,7 +104,7 @@ impl State {
         }
     }
 
-    pub fn set_owner(&mut self, id: QueueId, connection: StreamId) {
+    pub fn set_owner(&mut self, id: QueueId, connection: PipelineId) {
         if self.table.entry(id).is_some_and(|entry| entry.owner != Some(connection)) {
             self.announce(TableUpdate::Owners(vec![(id, connection)]));
         }
@@ -133,7 +133,7 @@ impl State {
     }
 
     pub fn command(&mut self, client: &Identity, command: ClientCommand) {
-        self.pods.send(client.node, ToPod::Command(client.stream, command));
+        self.pods.send(client.node, ToPod::Command(client.pipeline, command));
     }
 
     /// Takes a link away from its client, and returns its queue.
@@ -147,7 +147,7 @@ impl State {
     /// Has a connection close.
     pub fn dismiss(&mut self, client: &Identity, error: Error) {
         self.command(client, ClientCommand::Dismiss(error.into()));
-        self.ledger.remove_client(client.stream).into_iter().for_each(|id| self.review_soon(id));
+        self.ledger.remove_client(client.pipeline).into_iter().for_each(|id| self.review_soon(id));
     }
 
     /// Drops what was noted of a queue that has gone, and evicts its links.

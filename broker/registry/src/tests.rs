@@ -8,7 +8,7 @@ use bytes::Bytes;
 use moorline_metadata::{Ending, Identity, Lifetime, LifetimePolicy, RoutingTable, Storage, Topology, TopologyCommand};
 use moorline_model::admin::{Alarm, AlarmReason, Quota, Quotas};
 use moorline_model::{ClusterVersion, Error, ErrorKind, FilterSpec, LinkId, NodeId, Pod, QueueId, Role};
-use moorline_queue::{Depth, StreamId};
+use moorline_queue::{Depth, PipelineId};
 use moorline_routing::{Address, Side};
 
 use crate::attach_request::{
@@ -166,7 +166,7 @@ impl Rig {
 
     fn join(&mut self, pod: usize, namespace: &str, client_id: &str) -> (Arc<Identity>, u64) {
         let client = Arc::new(Identity {
-            stream: StreamId { incarnation: pod as u64, number: self.last_number },
+            pipeline: PipelineId { incarnation: pod as u64, number: self.last_number },
             node: NodeId(pod as u32),
             peer: ([127, 0, 0, 1], 1).into(),
             namespace: namespace.to_owned(),
@@ -199,7 +199,7 @@ impl Rig {
 
     fn release(&mut self, client: &Identity, call: u64) {
         let link = LinkId { serial: call, slot: 0 };
-        self.call(client.node.0 as usize, Release { client: client.stream, link, closes: true });
+        self.call(client.node.0 as usize, Release { client: client.pipeline, link, closes: true });
         self.settle();
     }
 
@@ -358,7 +358,7 @@ fn a_consumer_that_comes_while_its_queue_is_being_ended_gets_a_new_one() {
     let (client, _) = rig.join(OWN, "shop", "app");
     let first = rig.consume(&client, "jobs", until_unused());
     rig.settle();
-    rig.call(OWN, Release { client: client.stream, link: LinkId { serial: first, slot: 0 }, closes: false });
+    rig.call(OWN, Release { client: client.pipeline, link: LinkId { serial: first, slot: 0 }, closes: false });
     let second = rig.consume(&client, "jobs", until_unused());
     assert_eq!(rig.answer(second), None);
     rig.settle();
@@ -371,7 +371,7 @@ fn a_queue_whose_client_left_while_it_was_being_created_is_ended() {
     let mut rig = Rig::new();
     let (client, _) = rig.join(OWN, "shop", "app");
     rig.consume(&client, "jobs", until_unused());
-    rig.call(OWN, Leave(client.stream));
+    rig.call(OWN, Leave(client.pipeline));
     rig.finish(0);
     assert_eq!(rig.topology.queues.len(), 1);
     rig.settle();
@@ -408,7 +408,7 @@ fn a_pod_repeats_its_unanswered_calls_after_its_registration_but_for_those_of_a_
         pod.call(now, &Join(client.clone()), ());
     }
     pod.disconnect(now);
-    pod.call(now, &Leave(leaves.stream), ());
+    pod.call(now, &Leave(leaves.pipeline), ());
     let again = pod.connect(now, Registration::default());
     assert!(matches!(again[..], [ToCoordinator::Register(_), ToCoordinator::Call { number: 1, retried: true, .. }]));
 

@@ -4,7 +4,7 @@ use moorline_core::{Broker, slot_of};
 use moorline_metadata::QueueRecord;
 use moorline_model::admin::{BlockingKeyView, KeyConsumer};
 use moorline_model::{ClusterVersion, Error};
-use moorline_queue::{BlockingKey, ConsumerId, StreamId};
+use moorline_queue::{BlockingKey, ConsumerId, PipelineId};
 use moorline_registry::ListLinks;
 
 /// Empty while no leader is within reach.
@@ -24,8 +24,8 @@ pub(super) async fn blocking_keys(
     }
     let attached = node.call(ListLinks { queue: Some(record.id), ..Default::default() }).await?;
     let pods = node.cluster.pods();
-    let consumer_of = |(stream, consumer): (StreamId, ConsumerId)| {
-        let (client, links) = attached.iter().find(|(client, _)| client.stream == stream)?;
+    let consumer_of = |(pipeline, consumer): (PipelineId, ConsumerId)| {
+        let (client, links) = attached.iter().find(|(client, _)| client.pipeline == pipeline)?;
         let (_, link) = links.iter().find(|(link, _)| link.slot() == slot_of(consumer))?;
         let connection = client.view(&pods);
         Some(KeyConsumer {

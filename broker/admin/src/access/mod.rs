@@ -121,11 +121,11 @@ impl Access {
         let attached = node.call(ListLinks { queue: Some(record.id), ..Default::default() }).await?;
         let dispatched = node.group(record.group).consumers(record.id).await.unwrap_or_default();
         let dispatched: HashMap<_, _> =
-            dispatched.into_iter().map(|(stream, id, stats)| ((stream, slot_of(id)), stats)).collect();
+            dispatched.into_iter().map(|(pipeline, id, stats)| ((pipeline, slot_of(id)), stats)).collect();
         let (pods, mut views) = (node.cluster.pods(), Vec::new());
         for (client, links) in attached {
             for (link, view) in links.into_iter().filter(|(_, view)| view.role == LinkRole::Receiver) {
-                let stats = dispatched.get(&(client.stream, link.slot())).copied();
+                let stats = dispatched.get(&(client.pipeline, link.slot())).copied();
                 views.push(ConsumerView::new(client.view(&pods), view, stats));
             }
         }
@@ -158,7 +158,7 @@ impl Access {
     pub async fn connections(&self) -> Result<Vec<ConnectionView>, Error> {
         let (mut clients, pods) = (self.broker.node.call(ListClients).await?, self.broker.node.cluster.pods());
         clients.retain(|client| self.scope.has(&client.namespace));
-        clients.sort_unstable_by_key(|client| (client.node, client.stream));
+        clients.sort_unstable_by_key(|client| (client.node, client.pipeline));
         Ok(clients.iter().map(|client| client.view(&pods)).collect())
     }
 

@@ -137,7 +137,7 @@ async fn store_batches(
         .first()
         .map(|it| RoomNeed { namespace: it.key.namespace.as_str().into(), used_for: RoomUse::OwnQueues });
     let refused =
-        timeout(RESTORE_TIMEOUT, broker.node.group(group).store(broker.node.cluster.new_stream(), batch)).await;
+        timeout(RESTORE_TIMEOUT, broker.node.group(group).store(broker.node.cluster.new_pipeline(), batch)).await;
     let refused = refused.map_err(|_| no_leader(group))?;
     if refused.iter().any(|it| it.reason == Refusal::NoRoom) {
         return Err(RestoreError::NoRoom);

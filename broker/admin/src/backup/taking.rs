@@ -40,7 +40,7 @@ impl Taking {
     pub async fn begin(broker: &Broker, scope: &Scope, passwords: bool, entry: AuditEntry) -> Result<Self, String> {
         let groups: BTreeMap<_, _> = lasting_queues(broker, scope).into_iter().map(|it| (it.group, it)).collect();
         let snapshot = async |record: Arc<QueueRecord>| {
-            let snapshot = broker.node.group(record.group).read_snapshot(|| broker.node.cluster.new_stream()).await;
+            let snapshot = broker.node.group(record.group).read_snapshot(|| broker.node.cluster.new_pipeline()).await;
             snapshot
                 .map(|snapshot| (record.group, snapshot))
                 .map_err(|why| format!("the group that holds {} cannot be read: {why}", name_of(&record.key)))

@@ -180,6 +180,7 @@ fn fit_for(mut record: QueueRecord, version: ClusterVersion) -> Result<QueueReco
     };
     let is_newer = policies.iter().any(|policy| policy.setting_of_second_version().is_some())
         || record.counts_only_ready()
+        || record.subscriptions.iter().any(|rule| rule.filter.needs_second_version())
         || record.subscriptions.iter().any(|rule| check_name_length(version, &rule.topic).is_err());
     let has_weight = record.subscriptions.iter().any(|rule| rule.weight.is_some());
     if version < ClusterVersion::SECOND && (is_newer || has_weight || record.has_ended()) {

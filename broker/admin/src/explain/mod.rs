@@ -16,9 +16,10 @@ use moorline_metadata::{
 };
 use moorline_model::admin::{Alarm, Explain, Explanation, Lack, Miss, PassedOn, Verdict};
 use moorline_model::{DEAD_MESSAGE_QUEUE, Error, QueueId};
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 use moorline_routing::rabbitmq::delay_ms;
 use moorline_routing::{Address, Message, Side};
+use moorline_runtime::unix_ms;
 
 use self::reasons::{Publication, held_back, obstacle};
 use crate::limits::{DIAGNOSIS_TIME, EXPLAINED_HOPS};
@@ -94,7 +95,7 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
     let address = address_of(broker, question)?;
     let copied_by = Envelope::read(bytes).extra_keys.filter(|_| address.is_rabbitmqs());
     let extra_keys = copied_by.map(extra_keys).transpose()?.unwrap_or_default();
-    let message = Message::new(bytes, address.key.as_deref());
+    let message = Message::new(bytes, address.key.as_deref()).with_clock(unix_ms);
     let (mut explanation, mut reached) =
         (Explanation { namespace: namespace.clone(), ..Default::default() }, Vec::new());
 
@@ -128,7 +129,7 @@ fn route(broker: &Broker, question: &Question, bytes: &[u8]) -> Result<(Explanat
         },
         Ok(Place::Topic(topic, _)) => {
             let (first, key) = (Hop::first(&table, namespace, &address.name, topic.clone()), address.key.as_deref());
-            route = Some(Route::new(namespace, first, key.map(str::to_owned), extra_keys, fastrand::u64(..)));
+            route = Some(Route::new(namespace, first, key.map(str::to_owned), extra_keys, fastrand::u64(..), unix_ms));
             explanation.topic = Some(topic);
         }
     }
@@ -219,7 +220,7 @@ fn withheld(broker: &Broker, namespace: &str) -> reasons::Withheld {
 /// A client that owns nothing.
 fn sender(broker: &Broker, profile: &Profile) -> Identity {
     Identity {
-        stream: StreamId { incarnation: 0, number: 0 },
+        pipeline: PipelineId { incarnation: 0, number: 0 },
         node: broker.node.id(),
         peer: SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)),
         namespace: profile.namespace.clone(),

@@ -300,7 +300,7 @@ impl<'a> Run<'a> {
         broker.node.read_keys(&mut copies, true);
         if target.group == source.group {
             let group = broker.node.group(source.group);
-            let stored = group.store(broker.node.cluster.new_stream(), copies);
+            let stored = group.store(broker.node.cluster.new_pipeline(), copies);
             return Ok(timeout(STORAGE_TIMEOUT, stored).await.map_err(|_| unfinished())?.pop());
         }
         let version = broker.node.cluster.version();

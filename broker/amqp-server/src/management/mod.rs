@@ -88,7 +88,7 @@ async fn put_queue(requester: &Requester, name: String, body: &Fields<'_>) -> Re
     let properties = QueueProperties {
         durable: body.flag("durable")?.unwrap_or(true),
         auto_delete: body.flag("auto_delete")? == Some(true),
-        owner: (body.flag("exclusive")? == Some(true)).then_some(requester.client.stream),
+        owner: (body.flag("exclusive")? == Some(true)).then_some(requester.client.pipeline),
         amqp091: false,
     };
     let (definition, ignored) = QueueDefinition::read(&name, properties, body.arguments()?)?;

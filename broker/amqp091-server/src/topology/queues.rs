@@ -82,7 +82,7 @@ async fn put(requester: &Requester, declare: &DeclareQueue) -> Result<(String, b
     if name.starts_with(RESERVED_PREFIX) {
         return Err(named.reserved());
     }
-    let owner = exclusive.then_some(requester.client.stream);
+    let owner = exclusive.then_some(requester.client.pipeline);
     let properties = QueueProperties { durable: *durable, auto_delete: *auto_delete, owner, amqp091: true };
     let fields = Fields::of(arguments.value(), "the arguments").map_err(Error::from);
     let (definition, ignored) = (fields.and_then(|fields| QueueDefinition::read(name, properties, fields)))

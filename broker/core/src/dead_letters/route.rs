@@ -8,7 +8,7 @@ use moorline_metadata::{DeadLetterWay, QueueRecord, dead_letter_queues, extra_ke
 use moorline_model::{DEAD_MESSAGE_QUEUE, DeadLetter, QueueId};
 use moorline_node::{DeadLetterRoute, DeadMessage, Shortage};
 use moorline_queue::Reason;
-use moorline_runtime::{log_ratelimited, now};
+use moorline_runtime::{log_ratelimited, now, unix_ms};
 
 use super::LetterRouter;
 use crate::labels::shortened;
@@ -82,7 +82,7 @@ impl LetterRouter {
     ) -> Result<DeadLetterRoute, Unmeasured> {
         let (namespace, mut queues) = (
             &source.key.namespace,
-            dead_letter_queues(&self.broker.node.table, source, way, extra_keys, &body, fastrand::u64(..)),
+            dead_letter_queues(&self.broker.node.table, source, way, extra_keys, &body, fastrand::u64(..), unix_ms),
         );
         if queues.is_empty() {
             if way == DeadLetterWay::Default || way == DeadLetterWay::Queue(DEAD_MESSAGE_QUEUE) {

@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
+use moorline_metadata::check_version;
 use moorline_model::{AccessType, Error, FilterSpec, GroupId, LinkId, QueueId, ScopeId};
 use moorline_queue::{Consumption, Requeue};
 use moorline_registry::{Attached, Claim, CountLink, Grant, Leave, Purpose};
@@ -24,6 +25,8 @@ use crate::front_end::FrontEnd;
 impl<F: FrontEnd> Session<F> {
     /// Compiles a consumer's filter, off the I/O threads if that is costly.
     pub async fn compile(&mut self, spec: &FilterSpec) -> Result<Filter, Error> {
+        // Even on a queue, the coordinator is sent the filter.
+        check_version(self.shared.broker.node.cluster.version(), spec.kind_of_second_version())?;
         let evaluator = self.shared.evaluator.clone();
         self.during(evaluator.compile(spec)).await
     }
@@ -36,7 +39,7 @@ impl<F: FrontEnd> Session<F> {
         (spec, filter): (&FilterSpec, Filter),
         mut options: ConsumerOptions,
     ) {
-        let Shared { broker, client, profile, links, streams, evaluator, evictions, .. } = &mut self.shared;
+        let Shared { broker, client, profile, links, pipelines, evaluator, evictions, .. } = &mut self.shared;
         let mut exclusive_in = None;
         let kind = match attached.purpose {
             Purpose::Publish(address) => {
@@ -70,7 +73,7 @@ impl<F: FrontEnd> Session<F> {
                         evaluator,
                     }));
                 }
-                consumer.subscribe(streams);
+                consumer.subscribe(pipelines);
                 LinkKind::Consumer(consumer)
             }
             Purpose::Lookup => LinkKind::Lookup,
@@ -78,10 +81,10 @@ impl<F: FrontEnd> Session<F> {
         // The profile may have changed during the wait, when the link was not yet there to be checked.
         evictions.extend(attached.grant.check(profile, &broker.node.table.read()).err().map(|error| (link, error)));
         links.insert(Link { id: link, kind, grant: attached.grant });
-        streams.flush();
+        pipelines.flush();
         // On an exclusive queue, the leader has to know of a consumer before the client hears that it is attached.
-        if let Some(group) = exclusive_in.filter(|&group| !*streams.group(group).leading().borrow()) {
-            streams.include_in_sync(group);
+        if let Some(group) = exclusive_in.filter(|&group| !*pipelines.group(group).leading().borrow()) {
+            pipelines.include_in_sync(group);
             self.sync().await;
         }
     }
@@ -111,7 +114,7 @@ impl<F: FrontEnd> Session<F> {
         let consumer = self.shared.links.consumer(link).filter(|consumer| !consumer.is_stopped);
         let (is_registered, mut used) = (consumer.is_some(), None);
         if let Some(consumer) = consumer {
-            consumer.stop(self.transactions.held_by(consumer.id), &mut self.shared.streams);
+            consumer.stop(self.transactions.held_by(consumer.id), &mut self.shared.pipelines);
             used = consumer.used_queue().map(|queue| (queue, consumer.group));
         }
         self.release_link(Subject::Detach(link), link, used, is_registered.then_some(false)).await;
@@ -132,7 +135,7 @@ impl<F: FrontEnd> Session<F> {
 
     /// Call [`Self::forget_link`] for each of its `links` first. The answer comes as for [`Self::detach`].
     pub async fn end_scope(&mut self, scope: ScopeId, links: Vec<LinkId>) {
-        let (node, client) = (self.shared.broker.node.clone(), self.shared.client.stream);
+        let (node, client) = (self.shared.broker.node.clone(), self.shared.client.pipeline);
         let release = async move {
             node.end_scope(client, scope).await;
             Ok(())
@@ -157,13 +160,13 @@ impl<F: FrontEnd> Session<F> {
         let (node, client) = (self.shared.broker.node.clone(), self.shared.client.clone());
         let (mut barrier, mut state) = (SyncBarrier::needing(groups), SyncState::Waiting);
         self.wait_until(|session| {
-            state = barrier.check(&mut session.shared.streams, &session.producers.outbox);
+            state = barrier.check(&mut session.shared.pipelines, &session.producers.outbox);
             state != SyncState::Waiting && !session.endings.hold_up_session()
         })
         .await;
         // A client that has lost its connection comes back at once, and must not wait for a leader to get its client ID.
         let leaves_early = !is_orderly && (state == SyncState::Stalled || !self.endings.is_empty());
-        let early_leave = leaves_early.then(|| node.call(Leave(client.stream)));
+        let early_leave = leaves_early.then(|| node.call(Leave(client.pipeline)));
         self.pass(barrier).await;
         self.wait_until(|session| session.endings.is_empty()).await;
         // If it gives up, the letters go on waiting in their queues.
@@ -171,7 +174,7 @@ impl<F: FrontEnd> Session<F> {
         node.connections.lock().remove(&client);
         if !Bug::CloseNotReported.is_injected() {
             // If it fails, the next coordinator will not be told of the client.
-            let _ = early_leave.unwrap_or_else(|| node.call(Leave(client.stream))).await;
+            let _ = early_leave.unwrap_or_else(|| node.call(Leave(client.pipeline))).await;
         }
     }
 
@@ -184,9 +187,9 @@ impl<F: FrontEnd> Session<F> {
         grant.follow(queue);
         let mut successor = Consumer::new(id, link, group, queue, consumer.options.clone());
         successor.suspect_count = consumer.suspect_count;
-        successor.subscribe(&mut self.shared.streams);
+        successor.subscribe(&mut self.shared.pipelines);
         self.deliveries.mark_ready(&mut successor);
-        mem::replace(consumer, successor).cancel(Requeue::EXCUSED, Vec::new(), &mut self.shared.streams);
+        mem::replace(consumer, successor).cancel(Requeue::EXCUSED, Vec::new(), &mut self.shared.pipelines);
         // The new queue numbers its messages afresh, so no outcome for an old one may reach it.
         let lost = Error::not_found("its subscription has lost the pod that held it");
         self.transactions.abandon_outcomes_of(&mut self.shared, link, &lost);
@@ -212,7 +215,7 @@ impl<F: FrontEnd> Session<F> {
         let outbox = &self.producers.outbox;
         let groups = outbox.groups_of(link).chain(self.transactions.groups_of(link, outbox));
         let groups = groups.chain(used.map(|(_, group)| group)).collect();
-        let (node, client) = (self.shared.broker.node.clone(), self.shared.client.stream);
+        let (node, client) = (self.shared.broker.node.clone(), self.shared.client.pipeline);
         let release = async move {
             flush_letters_of_ending(&node, Vec::from_iter(used.map(|(queue, _)| queue))).await;
             match closes {
@@ -229,7 +232,7 @@ impl<F: FrontEnd> Session<F> {
         let LinkKind::Consumer(consumer) = self.shared.links.remove(id)?.kind else { return None };
         let used = consumer.used_queue().map(|queue| (queue, consumer.group));
         let (how, keep) = (consumer.options.requeue(end), self.transactions.held_by(consumer.id));
-        consumer.cancel(how, keep, &mut self.shared.streams);
+        consumer.cancel(how, keep, &mut self.shared.pipelines);
         used
     }
 }

@@ -6,7 +6,7 @@ use moorline_model::GroupId;
 use moorline_runtime::Bug;
 
 use super::outbox::PendingBatches;
-use super::streams::Streams;
+use super::pipelines::Pipelines;
 
 pub(super) struct SyncBarrier {
     needed: Vec<GroupId>,
@@ -35,24 +35,24 @@ impl SyncBarrier {
     }
 
     /// Nothing says that a group has lost its leader, so call it now and then.
-    pub fn check(&mut self, streams: &mut Streams, outbox: &PendingBatches) -> SyncState {
+    pub fn check(&mut self, pipelines: &mut Pipelines, outbox: &PendingBatches) -> SyncState {
         if self.syncs.is_none() {
-            match self.judge(outbox.committing_groups(), streams) {
-                SyncState::Passed => streams.ask_for_syncs(),
+            match self.judge(outbox.committing_groups(), pipelines) {
+                SyncState::Passed => pipelines.ask_for_syncs(),
                 unfinished => return unfinished,
             }
         }
-        let mut syncs = self.syncs.take().unwrap_or_else(|| streams.unanswered_syncs());
-        syncs.retain(|&(group, token)| !streams.is_synced(group, token));
-        let state = self.judge(syncs.iter().map(|&(group, _)| group), streams);
+        let mut syncs = self.syncs.take().unwrap_or_else(|| pipelines.unanswered_syncs());
+        syncs.retain(|&(group, token)| !pipelines.is_synced(group, token));
+        let state = self.judge(syncs.iter().map(|&(group, _)| group), pipelines);
         self.syncs = Some(syncs);
         state
     }
 
-    fn judge(&mut self, unfinished: impl Iterator<Item = GroupId>, streams: &Streams) -> SyncState {
+    fn judge(&mut self, unfinished: impl Iterator<Item = GroupId>, pipelines: &Pipelines) -> SyncState {
         let mut state = SyncState::Passed;
         for group in unfinished {
-            if !(self.is_stalled || streams.lacks_leader(group)) || Bug::WaitForEveryGroup.is_injected() {
+            if !(self.is_stalled || pipelines.lacks_leader(group)) || Bug::WaitForEveryGroup.is_injected() {
                 return SyncState::Waiting;
             }
             if self.needed.contains(&group) {

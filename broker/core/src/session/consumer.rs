@@ -10,8 +10,8 @@ use moorline_runtime::{now, unix_ms};
 use rangemap::RangeSet;
 
 use super::isolation::{Admission, Isolation};
+use super::pipelines::Pipelines;
 use super::scanner::Scanner;
-use super::streams::Streams;
 use super::unsent::Unsent;
 use super::unsettled::Unsettled;
 use crate::front_end::{FrontEnd, SendError};
@@ -146,8 +146,8 @@ impl Consumer {
         }
     }
 
-    pub fn subscribe(&self, streams: &mut Streams) {
-        streams.push(
+    pub fn subscribe(&self, pipelines: &mut Pipelines) {
+        pipelines.push(
             self.group,
             Request::Subscribe { consumer: self.id, queue: self.queue, consumption: self.options.consumption },
         );
@@ -169,15 +169,15 @@ impl Consumer {
         !self.unsettled.is_empty()
     }
 
-    pub fn receive(&mut self, deliveries: Vec<Delivery>, streams: &mut Streams) {
+    pub fn receive(&mut self, deliveries: Vec<Delivery>, pipelines: &mut Pipelines) {
         // They were on their way when it stopped, which gave them back.
         if self.is_stopped {
             return;
         }
-        if self.awaits_sync(streams) {
+        if self.awaits_sync(pipelines) {
             for Delivery { messages, .. } in deliveries {
                 (self.dispatched, self.drain) = (self.dispatched + (messages.end - messages.start), Drain::NotAsked);
-                self.settle(messages, UNSENT, streams);
+                self.settle(messages, UNSENT, pipelines);
             }
             return;
         }
@@ -188,26 +188,26 @@ impl Consumer {
 
     /// It needs a turn once that is over.
     #[inline]
-    pub fn awaits_sync(&mut self, streams: &Streams) -> bool {
-        self.awaited_sync.take_if(|token| streams.is_synced(self.group, *token));
+    pub fn awaits_sync(&mut self, pipelines: &Pipelines) -> bool {
+        self.awaited_sync.take_if(|token| pipelines.is_synced(self.group, *token));
         self.awaited_sync.is_some()
     }
 
     /// Gives back what was dispatched to it and it has not sent. A browser holds nothing, and would not get it again.
-    pub fn recall(&mut self, streams: &mut Streams) {
+    pub fn recall(&mut self, pipelines: &mut Pipelines) {
         while !self.options.consumption.browse && self.unsent.count() > 0 {
-            self.skip(u64::MAX, UNSENT, streams);
+            self.skip(u64::MAX, UNSENT, pipelines);
         }
         self.drain = Drain::NotAsked;
     }
 
     /// The queue has taken these back, and waits to hear that the consumer is done with each.
-    pub fn time_out(&mut self, mut messages: Vec<Range<Seq>>, front: &mut impl FrontEnd, streams: &mut Streams) {
+    pub fn time_out(&mut self, mut messages: Vec<Range<Seq>>, front: &mut impl FrontEnd, pipelines: &mut Pipelines) {
         messages.sort_unstable_by_key(|messages| messages.start);
         front.recall(self.link, &messages);
         self.overdue.extend(messages.iter().flat_map(|messages| self.unsettled.within(messages)).map(|(part, _)| part));
         for unsent in self.unsent.take_among(&messages) {
-            self.settle(unsent, UNSENT, streams);
+            self.settle(unsent, UNSENT, pipelines);
             self.drain = Drain::NotAsked;
         }
     }
@@ -243,10 +243,10 @@ impl Consumer {
         (self.drain, self.rests_until) = (Drain::NotAsked, None);
     }
 
-    pub fn settle(&mut self, messages: Range<Seq>, settlement: Settlement, streams: &mut Streams) {
+    pub fn settle(&mut self, messages: Range<Seq>, settlement: Settlement, pipelines: &mut Pipelines) {
         if !self.options.consumption.browse {
             self.unsettled.remove(messages.clone());
-            streams.push(self.group, Request::Settle { consumer: self.id, messages, settlement });
+            pipelines.push(self.group, Request::Settle { consumer: self.id, messages, settlement });
         }
     }
 
@@ -256,19 +256,19 @@ impl Consumer {
     }
 
     /// Takes the batch that [`Turn::Load`] asked for. Without one, the message was dropped after it was dispatched.
-    pub fn load(&mut self, entry: EntryIndex, ordinal: u32, found: Found, streams: &mut Streams) {
+    pub fn load(&mut self, entry: EntryIndex, ordinal: u32, found: Found, pipelines: &mut Pipelines) {
         // The queue may have taken it back during the wait.
         if self.unsent.next().is_some_and(|next| (next.entry, next.ordinal) == (entry, ordinal)) {
-            if found.is_empty() { self.skip(1, UNSENT, streams) } else { self.reader.hold(found) }
+            if found.is_empty() { self.skip(1, UNSENT, pipelines) } else { self.reader.hold(found) }
         }
     }
 
     /// Takes the verdict that [`Turn::Filter`] asked for.
-    pub fn note_verdict(&mut self, seq: Seq, passes: bool, streams: &mut Streams) {
+    pub fn note_verdict(&mut self, seq: Seq, passes: bool, pipelines: &mut Pipelines) {
         if passes {
             self.passed = Some(seq);
         } else if self.unsent.next().is_some_and(|next| next.messages.start == seq) {
-            self.skip(1, Settlement::Accepted, streams);
+            self.skip(1, Settlement::Accepted, pipelines);
         }
     }
 
@@ -278,35 +278,35 @@ impl Consumer {
     }
 
     /// Takes no more messages, and keeps those that it has sent. `keep` is what transactions have yet to decide.
-    pub fn stop(&mut self, mut keep: Vec<Range<Seq>>, streams: &mut Streams) {
+    pub fn stop(&mut self, mut keep: Vec<Range<Seq>>, pipelines: &mut Pipelines) {
         (self.is_stopped, self.unsent) = (true, Unsent::default());
         keep.extend(self.unsettled.ranges());
-        streams.push(self.group, Request::Cancel { consumer: self.id, sent: Vec::new(), settlement: UNSENT, keep });
+        pipelines.push(self.group, Request::Cancel { consumer: self.id, sent: Vec::new(), settlement: UNSENT, keep });
     }
 
     /// `keep` is what transactions have yet to decide.
     ///
     /// A failure counts against one message's delivery limit: the oldest, since the rest were most likely only
     /// prefetched. Where a transaction had messages, its rollback has named the suspects.
-    pub fn cancel(mut self, mut how: Requeue, keep: Vec<Range<Seq>>, streams: &mut Streams) {
+    pub fn cancel(mut self, mut how: Requeue, keep: Vec<Range<Seq>>, pipelines: &mut Pipelines) {
         if how == Requeue::FAILED {
             if let Some(oldest) = self.unsettled.oldest().filter(|_| keep.is_empty() && !self.rolled_back) {
-                self.settle(oldest..oldest + 1, Settlement::Requeued(how), streams);
+                self.settle(oldest..oldest + 1, Settlement::Requeued(how), pipelines);
             }
             how = Requeue::EXCUSED;
         }
         let (sent, settlement) = (Vec::from_iter(self.unsettled.ranges()), Settlement::Requeued(how));
         if !self.is_stopped {
-            return streams.push(self.group, Request::Cancel { consumer: self.id, sent, settlement, keep });
+            return pipelines.push(self.group, Request::Cancel { consumer: self.id, sent, settlement, keep });
         }
-        sent.into_iter().for_each(|messages| self.settle(messages, settlement.clone(), streams));
+        sent.into_iter().for_each(|messages| self.settle(messages, settlement.clone(), pipelines));
     }
 
     /// Sends what it can within one turn. Also returns how many messages that was.
     pub fn take_turn(
         &mut self,
         front: &mut impl FrontEnd,
-        streams: &mut Streams,
+        pipelines: &mut Pipelines,
         isolation: &mut Isolation,
     ) -> (Turn, u64) {
         let (mut sent_count, mut sent_bytes, mut now_unix_ms) = (0, 0, None);
@@ -324,11 +324,11 @@ impl Consumer {
                 next.expires_unix_ms.map(|at| at.saturating_sub(*now_unix_ms.get_or_insert_with(unix_ms)));
             if remaining_ms == Some(0) {
                 // Their queue expires them.
-                self.skip(u64::MAX, UNSENT, streams);
+                self.skip(u64::MAX, UNSENT, pipelines);
                 continue;
             }
             let remaining_ms = remaining_ms.and_then(|left_ms| left_ms.try_into().ok());
-            let Some((bodies, position)) = self.reader.cached(streams.group(self.group), next.entry, next.ordinal)
+            let Some((bodies, position)) = self.reader.cached(pipelines.group(self.group), next.entry, next.ordinal)
             else {
                 // What a load brings is used at once, so others have their turns before it.
                 break if sent_count > 0 { Turn::Unfinished } else { Turn::Load(next.entry, next.ordinal) };
@@ -356,7 +356,7 @@ impl Consumer {
             if let Some(sent) = self.unsent.take_first(count).filter(|sent| !sent.is_empty()) {
                 (sent_count, self.rolled_back) = (sent_count + count, false);
                 if front.sends_settled(self.link) {
-                    self.settle(sent, Settlement::Accepted, streams);
+                    self.settle(sent, Settlement::Accepted, pipelines);
                 } else if !self.options.consumption.browse {
                     self.unsettled.insert(sent, expires_unix_ms);
                 }
@@ -373,27 +373,27 @@ impl Consumer {
         // Kept until the next turn, its batch would be memory that no cache accounts for.
         self.reader = BodyReader::default();
         if !self.is_stopped {
-            self.balance_credit(front, streams);
+            self.balance_credit(front, pipelines);
         }
         (turn, sent_count)
     }
 
     /// Keeps what the group may dispatch equal to what the client will take.
-    fn balance_credit(&mut self, front: &mut impl FrontEnd, streams: &mut Streams) {
+    fn balance_credit(&mut self, front: &mut impl FrontEnd, pipelines: &mut Pipelines) {
         let credit = if self.is_ending { 0 } else { u64::from(front.consumer_credit(self.link).min(UNSENT_MESSAGES)) };
         // The client took credit back, and other consumers should have what it no longer wants.
         let mut has_given_back = false;
         while !self.options.consumption.browse
             && let Some(excess) = self.unsent.take_beyond(credit)
         {
-            self.settle(excess, UNSENT, streams);
+            self.settle(excess, UNSENT, pipelines);
             has_given_back = true;
         }
-        if has_given_back && !self.awaits_sync(streams) {
+        if has_given_back && !self.awaits_sync(pipelines) {
             (self.limit, self.drains_asked, self.drain) = (self.dispatched, self.drains_asked + 1, Drain::NotAsked);
-            streams.push(self.group, Request::Credit { consumer: self.id, limit: self.limit, drain: None });
-            self.awaited_sync = Some(streams.next_sync(self.group));
-            streams.ask_for_syncs();
+            pipelines.push(self.group, Request::Credit { consumer: self.id, limit: self.limit, drain: None });
+            self.awaited_sync = Some(pipelines.next_sync(self.group));
+            pipelines.ask_for_syncs();
         }
         if front.is_draining(self.link) && (credit == 0 || self.drain == Drain::Answered) {
             if credit > 0 && self.unsent.count() > 0 {
@@ -402,7 +402,7 @@ impl Consumer {
             front.finish_drain(self.link);
             self.drain = Drain::NotAsked;
         }
-        if self.awaits_sync(streams) {
+        if self.awaits_sync(pipelines) {
             return;
         }
         let limit = self.dispatched - self.unsent.count() + credit.min(front.consumer_credit(self.link).into());
@@ -410,7 +410,7 @@ impl Consumer {
         if limit != self.limit || (draining && self.drain == Drain::NotAsked) {
             (self.limit, self.drains_asked) = (limit, self.drains_asked + 1);
             self.drain = if draining { Drain::Asked } else { Drain::NotAsked };
-            streams.push(
+            pipelines.push(
                 self.group,
                 Request::Credit { consumer: self.id, limit, drain: draining.then_some(self.drains_asked) },
             );
@@ -418,9 +418,9 @@ impl Consumer {
     }
 
     /// Passes over up to `most` messages of the next delivery. Their credit is free again, so a drain has to be asked anew.
-    fn skip(&mut self, most: u64, settlement: Settlement, streams: &mut Streams) {
+    fn skip(&mut self, most: u64, settlement: Settlement, pipelines: &mut Pipelines) {
         if let Some(skipped) = self.unsent.take_first(most) {
-            self.settle(skipped, settlement, streams);
+            self.settle(skipped, settlement, pipelines);
             self.drain = Drain::NotAsked;
         }
     }

@@ -87,9 +87,9 @@ impl Deliveries {
         {
             let Some(consumer) = shared.links.consumer(link) else { continue };
             consumer.is_ready = false;
-            let (turn, sent) = consumer.take_turn(&mut shared.front, &mut shared.streams, &mut self.isolation);
+            let (turn, sent) = consumer.take_turn(&mut shared.front, &mut shared.pipelines, &mut self.isolation);
             delivered += sent;
-            if consumer.awaits_sync(&shared.streams) {
+            if consumer.awaits_sync(&shared.pipelines) {
                 self.awaiting_sync.insert(link);
             }
             let (id, group) = (consumer.id, consumer.group);
@@ -104,7 +104,7 @@ impl Deliveries {
                     _ = self.resting.insert(link)
                 }
                 Turn::Load(entry, ordinal) => {
-                    let (source, memory) = (shared.streams.group(group).clone(), shared.broker.memory.clone());
+                    let (source, memory) = (shared.pipelines.group(group).clone(), shared.broker.memory.clone());
                     let later = consumer.later_bodies();
                     let work = async move {
                         Fetched::Bodies(
@@ -142,7 +142,7 @@ impl Deliveries {
             shared.broker.counters.delivered.fetch_add(delivered, Ordering::Relaxed);
         }
         if mem::take(&mut self.wants_sync) {
-            shared.streams.ask_for_syncs();
+            shared.pipelines.ask_for_syncs();
         }
     }
 
@@ -158,14 +158,14 @@ impl Deliveries {
                     self.mark_ready(consumer)
                 }
                 Poll::Ready(Fetched::Bodies(entry, ordinal, Ok(found))) => {
-                    consumer.load(entry, ordinal, found, &mut shared.streams);
+                    consumer.load(entry, ordinal, found, &mut shared.pipelines);
                     // It may be ready already. A second turn does no harm.
                     consumer.is_ready = true;
                     self.ready.push_front(consumer.link);
                 }
                 Poll::Ready(Fetched::Bodies(.., Err(error))) => shared.front.close(error.into()),
                 Poll::Ready(Fetched::Verdict(seq, passes)) => {
-                    consumer.note_verdict(seq, passes, &mut shared.streams);
+                    consumer.note_verdict(seq, passes, &mut shared.pipelines);
                     self.mark_ready(consumer);
                 }
             }
@@ -180,7 +180,7 @@ impl Deliveries {
     pub fn on_timer(&mut self, shared: &mut Shared<impl FrontEnd>) {
         self.wake_resting(&mut shared.links);
         for fetch in self.fetches.iter_mut().filter(|fetch| !fetch.is_stalled) {
-            fetch.is_stalled = fetch.group.is_some_and(|group| shared.streams.lacks_leader(group));
+            fetch.is_stalled = fetch.group.is_some_and(|group| shared.pipelines.lacks_leader(group));
             shared.timer.set(now() + LEADER_CHECK_PERIOD);
         }
     }
@@ -201,9 +201,9 @@ impl Deliveries {
         }
         // Our settlement tells the client that the message will not come back. A requeued one is meant to.
         let removes = !consumer.options.consumption.browse && !matches!(settlement, Settlement::Requeued(_));
-        consumer.settle(messages.clone(), settlement, &mut shared.streams);
+        consumer.settle(messages.clone(), settlement, &mut shared.pipelines);
         if awaits_settlement && removes {
-            let (group, sync) = (consumer.group, shared.streams.next_sync(consumer.group));
+            let (group, sync) = (consumer.group, shared.pipelines.next_sync(consumer.group));
             self.awaited.push(Awaited { group, sync, link, messages });
             self.wants_sync = true;
         } else if awaits_settlement {

@@ -71,7 +71,7 @@ impl Endings {
         let (mut has_told, mut unfinished) = (false, BTreeSet::new());
         self.0.retain_mut(|ending| {
             if let Some(barrier) = &mut ending.barrier {
-                let state = barrier.check(&mut shared.streams, outbox);
+                let state = barrier.check(&mut shared.pipelines, outbox);
                 ending.is_stalled |= state == SyncState::Stalled;
                 ending.barrier.take_if(|_| state == SyncState::Passed);
                 if let (None, Subject::Eviction(link, error)) = (&ending.barrier, &ending.subject) {

@@ -44,7 +44,7 @@ impl Joined {
 pub async fn join(broker: &Broker, Admitted { profile, proof }: Admitted, opening: Opening) -> Result<Joined, Error> {
     let (Opening { peer, container_id, has_client_id, vhost, protocol }, node) = (opening, &broker.node);
     let identity = Arc::new(Identity {
-        stream: node.cluster.new_stream(),
+        pipeline: node.cluster.new_pipeline(),
         node: node.id(),
         peer,
         namespace: profile.namespace.clone(),

@@ -20,13 +20,13 @@ mod isolation;
 mod joining;
 mod links;
 mod outbox;
+mod pipelines;
 mod producer;
 mod producers;
 mod publishing;
 mod room_check;
 mod scanner;
 mod shared;
-mod streams;
 mod transaction;
 mod unsent;
 mod unsettled;
@@ -57,11 +57,11 @@ use self::endings::Endings;
 pub use self::joining::{Joined, Opening, join};
 use self::links::Links;
 pub use self::links::slot_of;
+use self::pipelines::Pipelines;
 pub use self::producer::Addressing;
 pub use self::producers::Incoming;
 use self::producers::Producers;
 use self::shared::{Shared, Timer};
-use self::streams::Streams;
 use self::transaction::{Enlisted, Transactions, unknown_transaction};
 use crate::broker::Broker;
 use crate::evaluator::Evaluator;
@@ -112,7 +112,7 @@ impl<F: FrontEnd> Session<F> {
             shared: Shared {
                 front,
                 links: Links::default(),
-                streams: Streams::new(broker.node.clone(), client.clone()),
+                pipelines: Pipelines::new(broker.node.clone(), client.clone()),
                 evaluator: Evaluator::new(broker.filter_threads.clone()),
                 timer: Timer::default(),
                 evictions: Vec::new(),
@@ -162,7 +162,7 @@ impl<F: FrontEnd> Session<F> {
     /// False while too much of what the client has published is unconfirmed.
     #[inline]
     pub fn wants_input(&self) -> bool {
-        !self.producers.outbox.is_backed_up(&self.shared.streams)
+        !self.producers.outbox.is_backed_up(&self.shared.pipelines)
     }
 
     /// Queues a message for [`Self::publish`].
@@ -307,7 +307,7 @@ impl<F: FrontEnd> Session<F> {
         while let Some((link, error)) = self.shared.evictions.pop() {
             Box::pin(self.evict(link, error)).await;
         }
-        self.shared.streams.flush();
+        self.shared.pipelines.flush();
     }
 
     /// Gives a producer that has just been attached its credit.
@@ -341,7 +341,7 @@ impl<F: FrontEnd> Session<F> {
 
     async fn pass(&mut self, mut barrier: SyncBarrier) {
         let has_passed =
-            |this: &mut Self| barrier.check(&mut this.shared.streams, &this.producers.outbox) == SyncState::Passed;
+            |this: &mut Self| barrier.check(&mut this.shared.pipelines, &this.producers.outbox) == SyncState::Passed;
         self.wait_until(has_passed).await;
     }
 
@@ -358,7 +358,7 @@ impl<F: FrontEnd> Session<F> {
             is_long |= tick.has_fired(cx);
             self.poll_groups(cx);
             let done = poll(self, cx);
-            self.shared.streams.flush();
+            self.shared.pipelines.flush();
             if let Poll::Ready(done) = done {
                 return Poll::Ready(Ok(done));
             }
@@ -367,7 +367,7 @@ impl<F: FrontEnd> Session<F> {
             if delivers {
                 self.deliveries.deliver(&mut self.shared, &self.transactions);
                 self.poll_background(cx);
-                self.shared.streams.flush();
+                self.shared.pipelines.flush();
             }
             // Reading is the only way to see that the client has gone.
             self.shared.front.poll_socket(cx, true);
@@ -418,14 +418,14 @@ impl<F: FrontEnd> Session<F> {
             self.has_work = true;
         }
         while self.producers.outbox.is_review_due(cx) {
-            for id in self.producers.outbox.review(&mut self.shared.streams, &mut self.shared.front) {
+            for id in self.producers.outbox.review(&mut self.shared.pipelines, &mut self.shared.front) {
                 self.transactions.on_enqueued(&mut self.shared, &mut self.producers.outbox, id, None);
             }
             self.has_work = true;
         }
         if !self.endings.is_empty() {
             self.has_work |= self.endings.poll(cx, &mut self.shared, &self.producers.outbox);
-            self.shared.streams.flush();
+            self.shared.pipelines.flush();
         }
     }
 
@@ -455,7 +455,7 @@ impl<F: FrontEnd> Session<F> {
             Notice::Group(group, event) => self.on_group_event(group, event),
             Notice::Scanned(consumer, wanted) => {
                 if let Some(&mut Consumer { group, .. }) = self.shared.links.consumer_known_as(consumer) {
-                    self.shared.streams.push(group, Request::Scanned { consumer, wanted });
+                    self.shared.pipelines.push(group, Request::Scanned { consumer, wanted });
                 }
             }
             Notice::Evicted(link, error) => self.shared.evictions.push((link, *error)),
@@ -477,7 +477,7 @@ impl<F: FrontEnd> Session<F> {
                 }
             }
             Event::Dispatched { consumer, deliveries } => {
-                self.with_consumer(consumer, |found, _, streams| found.receive(deliveries, streams))
+                self.with_consumer(consumer, |found, _, pipelines| found.receive(deliveries, pipelines))
             }
             Event::Drained { consumer, drain } => self.with_consumer(consumer, |found, _, _| found.note_drained(drain)),
             Event::Scan { consumer, candidates } => {
@@ -487,16 +487,16 @@ impl<F: FrontEnd> Session<F> {
                     scanner.start(consumer, candidates);
                 }
             }
-            Event::Recalled { consumer } => self.with_consumer(consumer, |found, _, streams| found.recall(streams)),
+            Event::Recalled { consumer } => self.with_consumer(consumer, |found, _, pipelines| found.recall(pipelines)),
             Event::Activity { consumer, active } => {
                 self.with_consumer(consumer, |found, front, _| front.note_activity(found.link, active))
             }
             Event::TimedOut { consumer, messages } => {
-                self.with_consumer(consumer, |found, front, streams| found.time_out(messages, front, streams));
+                self.with_consumer(consumer, |found, front, pipelines| found.time_out(messages, front, pipelines));
             }
             Event::Letters(_) | Event::Committed { .. } | Event::Resumed { .. } | Event::SeniorityChanged { .. } => {}
             Event::Synced { token } => {
-                self.shared.streams.note_synced(group, token);
+                self.shared.pipelines.note_synced(group, token);
                 self.deliveries.on_synced(&mut self.shared, group, token);
             }
             Event::OutOfSequence { sequence, expected } => {
@@ -506,9 +506,9 @@ impl<F: FrontEnd> Session<F> {
         }
     }
 
-    fn with_consumer(&mut self, id: ConsumerId, change: impl FnOnce(&mut Consumer, &mut F, &mut Streams)) {
+    fn with_consumer(&mut self, id: ConsumerId, change: impl FnOnce(&mut Consumer, &mut F, &mut Pipelines)) {
         if let Some(consumer) = self.shared.links.consumer_known_as(id) {
-            change(consumer, &mut self.shared.front, &mut self.shared.streams);
+            change(consumer, &mut self.shared.front, &mut self.shared.pipelines);
             self.deliveries.mark_ready(consumer);
         }
     }

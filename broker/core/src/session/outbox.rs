@@ -25,8 +25,8 @@ use moorline_queue::{Purpose, Refusal, Refused, RoomNeed, RoomUse, Route, Transa
 use moorline_runtime::now;
 
 use super::draft::{Draft, RoutedMessage};
+use super::pipelines::Pipelines;
 use super::shared::Timer;
-use super::streams::Streams;
 use crate::broker::Broker;
 use crate::front_end::{Confirm, FrontEnd};
 use crate::limits::{BATCH_BYTES, LEADER_CHECK_PERIOD, STALLED_BYTES, STALLED_CREDIT_BYTES, UNCONFIRMED_BYTES};
@@ -123,7 +123,7 @@ impl PendingBatches {
 
     /// Whether the connection should stop reading until more is confirmed. What waits for a group without a leader has
     /// a limit of its own, so that the links to other groups go on.
-    pub fn is_backed_up(&self, streams: &Streams) -> bool {
+    pub fn is_backed_up(&self, pipelines: &Pipelines) -> bool {
         let memory = &self.broker.memory;
         let is_stalled = self.groups.values().any(|group| group.stalled_bytes > 0);
         if self.unconfirmed_bytes < UNCONFIRMED_BYTES && !is_stalled {
@@ -131,7 +131,7 @@ impl PendingBatches {
         }
         let (mut waiting_bytes, mut leaderless_bytes) = (0, 0);
         for (&id, group) in &self.groups {
-            *(if self.is_stalled(id, group, streams) { &mut leaderless_bytes } else { &mut waiting_bytes }) +=
+            *(if self.is_stalled(id, group, pipelines) { &mut leaderless_bytes } else { &mut waiting_bytes }) +=
                 group.sent.unanswered_bytes();
         }
         waiting_bytes >= UNCONFIRMED_BYTES
@@ -141,10 +141,10 @@ impl PendingBatches {
     }
 
     /// The links that have published so much to groups without a leader that they should have no credit.
-    pub fn stalled_links(&self, streams: &Streams) -> BTreeSet<LinkId> {
+    pub fn stalled_links(&self, pipelines: &Pipelines) -> BTreeSet<LinkId> {
         self.groups
             .iter()
-            .filter(|&(&id, group)| self.is_stalled(id, group, streams))
+            .filter(|&(&id, group)| self.is_stalled(id, group, pipelines))
             .flat_map(|(_, group)| group.awaited())
             .flat_map(Contents::spans)
             .map(|span| span.link)
@@ -177,7 +177,7 @@ impl PendingBatches {
     }
 
     /// Sends what has been packed.
-    pub fn flush(&mut self, streams: &mut Streams) {
+    pub fn flush(&mut self, pipelines: &mut Pipelines) {
         if mem::take(&mut self.packed_bytes) == 0 {
             return;
         }
@@ -192,7 +192,7 @@ impl PendingBatches {
                 draft,
                 Purpose::Publish,
                 contents,
-                streams,
+                pipelines,
             );
         }
         self.count(bytes);
@@ -205,7 +205,7 @@ impl PendingBatches {
         group: GroupId,
         draft: Draft,
         deciding: Option<Transaction>,
-        streams: &mut Streams,
+        pipelines: &mut Pipelines,
     ) {
         let contents = Contents::Commit { id, optional: deciding.as_ref().map(|it| it.optional.clone()) };
 
@@ -216,7 +216,7 @@ impl PendingBatches {
             draft,
             purpose,
             contents,
-            streams,
+            pipelines,
         );
         self.count(bytes);
     }
@@ -280,12 +280,12 @@ impl PendingBatches {
 
     /// Looks for groups that have become unavailable. It stops waiting for those of their batches that must not hold the
     /// publisher up, which are still stored if the group comes back in time. Returns the transactions that had such.
-    pub fn review(&mut self, streams: &mut Streams, front: &mut impl FrontEnd) -> Vec<TransactionId> {
+    pub fn review(&mut self, pipelines: &mut Pipelines, front: &mut impl FrontEnd) -> Vec<TransactionId> {
         let (mut transactions, Broker { node, memory, .. }) = (Vec::new(), &*self.broker);
         for (&id, group) in
             self.groups.iter_mut().filter(|(_, group)| group.sent.unanswered_bytes() > group.stalled_bytes)
         {
-            if !node.cluster.is_unavailable(streams.group(id)) {
+            if !node.cluster.is_unavailable(pipelines.group(id)) {
                 self.review_timer.set(now() + LEADER_CHECK_PERIOD);
                 continue;
             }
@@ -312,9 +312,9 @@ impl PendingBatches {
     }
 
     /// Whether so much waits for a group without a leader that no more should be sent to it.
-    fn is_stalled(&self, id: GroupId, group: &GroupOutbox, streams: &Streams) -> bool {
+    fn is_stalled(&self, id: GroupId, group: &GroupOutbox, pipelines: &Pipelines) -> bool {
         let is_pool_short = || !self.broker.memory.stalled.has_room(&self.client.namespace, STALLED_CREDIT_BYTES);
-        (group.sent.unanswered_bytes() >= STALLED_CREDIT_BYTES && streams.lacks_leader(id))
+        (group.sent.unanswered_bytes() >= STALLED_CREDIT_BYTES && pipelines.lacks_leader(id))
             || (group.stalled_bytes > 0 && is_pool_short())
     }
 
@@ -469,7 +469,7 @@ impl GroupOutbox {
         draft: Draft,
         purpose: Purpose,
         contents: Contents,
-        streams: &mut Streams,
+        pipelines: &mut Pipelines,
     ) -> usize {
         let (draft_bytes, is_nonblocking) =
             (draft.bytes(), matches!(purpose, Purpose::Publish) && draft.is_nonblocking());
@@ -480,7 +480,7 @@ impl GroupOutbox {
         batch.needs_room = Some(RoomNeed { namespace: namespace.clone(), used_for });
         let bytes = draft_bytes + batch.bodies.len() as usize * MESSAGE_OVERHEAD_BYTES as usize;
         let sent = Sent { contents, nonblocking_routes: is_nonblocking.then(|| batch.routes.clone()) };
-        streams.push(group, self.sent.send(batch, bytes, sent));
+        pipelines.push(group, self.sent.send(batch, bytes, sent));
         bytes
     }
 }

@@ -242,7 +242,8 @@ impl Producer {
         }
         let Some(lookup) = &plan.lookup else { return Ok(plan.routing(delivery_options)) };
 
-        router.select(lookup, &Message::new(message, plan.subject.as_deref()), &mut self.selection, &mut plan.targets);
+        let filtered = Message::new(message, plan.subject.as_deref()).with_clock(unix_ms);
+        router.select(lookup, &filtered, &mut self.selection, &mut plan.targets);
         if self.selection.candidates().is_empty() {
             return Ok(plan.routing(delivery_options));
         }
@@ -396,7 +397,7 @@ impl Plan {
             return Ok(Routed::To(Routing { targets, delivery_options, way, need }));
         };
         let mut route =
-            Route::new(&router.client.namespace, first, self.subject.clone(), extra_keys, fastrand::u64(..));
+            Route::new(&router.client.namespace, first, self.subject.clone(), extra_keys, fastrand::u64(..), unix_ms);
         let started = now();
         loop {
             match route.advance(router.table, message) {

@@ -112,7 +112,7 @@ impl Producers {
     }
 
     pub fn finish_read(&mut self, shared: &mut Shared<impl FrontEnd>, bytes: usize) {
-        self.outbox.flush(&mut shared.streams);
+        self.outbox.flush(&mut shared.pipelines);
         shared.broker.memory.unconfirmed_bytes.fetch_sub(bytes, Ordering::SeqCst);
         self.renew_credit(shared);
     }
@@ -219,10 +219,10 @@ impl Producers {
         if self.low_on_credit.is_empty() {
             return;
         }
-        let Shared { front, broker, client, profile, links, streams, timer, .. } = shared;
+        let Shared { front, broker, client, profile, links, pipelines, timer, .. } = shared;
         let (has_lease, mut room_check) = (broker.node.has_lease(), RoomCheck::new(broker, 0, 0));
         let may_be_short = !self.has_transactions && !room_check.is_ample(1);
-        let stalled = self.outbox.stalled_links(streams);
+        let stalled = self.outbox.stalled_links(pipelines);
         let (table, now) = (broker.node.table.read(), now());
         let (rate, window) = rate_and_window(&table, profile);
         self.low_on_credit.sort_unstable();

@@ -22,14 +22,14 @@ pub(super) async fn publish(session: &mut Session<impl FrontEnd>) {
         let Session { shared, producers, .. } = session;
         match interruption {
             Interruption::AwaitLease => {
-                producers.outbox.flush(&mut shared.streams);
+                producers.outbox.flush(&mut shared.pipelines);
                 let node = shared.broker.node.clone();
                 // Giving up is noticed below.
                 let _ = Box::pin(session.wait_for(node.await_lease())).await;
             }
             Interruption::Flush => {
-                producers.outbox.flush(&mut shared.streams);
-                shared.streams.flush();
+                producers.outbox.flush(&mut shared.pipelines);
+                shared.pipelines.flush();
                 // One read can fan out to far more than its own size.
                 if !session.wants_input() {
                     Box::pin(session.wait_until(|session| session.wants_input())).await;
@@ -95,7 +95,7 @@ async fn decide(session: &mut Session<impl FrontEnd>, undecided: Undecided) {
         }
         let Err(unmeasured) = packed else { return };
         // A measurement sees only what is committed.
-        producers.outbox.flush(&mut shared.streams);
+        producers.outbox.flush(&mut shared.pipelines);
         session
             .pass(SyncBarrier::needing(
                 targets.iter().filter(|target| !target.nonblocking).map(|target| target.group).collect(),

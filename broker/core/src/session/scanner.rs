@@ -52,7 +52,7 @@ impl Drop for Scanner {
 impl ScanJob {
     async fn scan(&self, mut candidates: Vec<Delivery>) -> Result<Vec<Range<Seq>>, ClusterError> {
         let (mut wanted, mut reader) = (Vec::<Range<Seq>>::new(), BodyReader::default());
-        candidates.retain(|found| !(self.no_local && found.origin == self.client.stream.origin()));
+        candidates.retain(|found| !(self.no_local && found.origin == self.client.pipeline.origin()));
         for (place, candidate) in candidates.iter().enumerate() {
             for (seq, ordinal) in candidate.messages.clone().zip(candidate.ordinal..) {
                 if reader.held(candidate.entry, ordinal).is_none() {

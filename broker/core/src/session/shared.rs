@@ -11,7 +11,7 @@ use moorline_model::{Error, LinkId};
 use moorline_node::Client;
 
 use super::links::Links;
-use super::streams::Streams;
+use super::pipelines::Pipelines;
 use crate::broker::Broker;
 use crate::evaluator::Evaluator;
 
@@ -21,7 +21,7 @@ pub(super) struct Shared<F> {
     pub client: Arc<Client>,
     pub profile: Arc<Profile>,
     pub links: Links,
-    pub streams: Streams,
+    pub pipelines: Pipelines,
     pub evaluator: Evaluator,
     pub timer: Timer,
     /// The links that the broker is about to end, and why.

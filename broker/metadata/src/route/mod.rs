@@ -19,7 +19,7 @@ use std::sync::Arc;
 use moorline_amqp::{Data, Value};
 use moorline_model::{Error, QueueId, is_memory};
 use moorline_routing::limits::{MAX_EXTRA_KEYS, MAX_KEY_BYTES};
-use moorline_routing::{Filter, Lookup, Message, Pattern, Selection};
+use moorline_routing::{Clock, Filter, Lookup, Message, Pattern, Selection};
 use parking_lot::RwLock;
 
 use crate::access::Need;
@@ -56,6 +56,8 @@ pub struct Route {
     keys: Vec<Option<String>>,
     /// A random number, for exchanges that choose by chance.
     draw: u64,
+    /// For filters that ask the time.
+    clock: Clock,
     /// What a forecast has left. It has no message, and whatever might take one counts as reached.
     forecast_steps: Option<usize>,
     hops: Vec<Hop>,
@@ -95,11 +97,19 @@ impl Hop {
 }
 
 impl Route {
-    pub fn new(namespace: &str, first: Hop, key: Option<String>, extra_keys: Vec<String>, draw: u64) -> Self {
+    pub fn new(
+        namespace: &str,
+        first: Hop,
+        key: Option<String>,
+        extra_keys: Vec<String>,
+        draw: u64,
+        clock: Clock,
+    ) -> Self {
         Self {
             namespace: namespace.to_owned(),
             keys: [key].into_iter().chain(extra_keys.into_iter().map(Some)).collect(),
             draw,
+            clock,
             forecast_steps: None,
             visited: first.through.iter().map(|(address, _)| address.clone()).collect(),
             hops: vec![first],
@@ -122,7 +132,7 @@ impl Route {
         key: Option<String>,
         steps: &mut usize,
     ) -> Self {
-        let mut route = Self { forecast_steps: Some(*steps), ..Self::new(namespace, first, key, Vec::new(), 0) };
+        let mut route = Self { forecast_steps: Some(*steps), ..Self::new(namespace, first, key, Vec::new(), 0, || 0) };
         while route.advance(&table.read(), &[]) != Progress::Finished {}
         *steps = route.forecast_steps.unwrap_or(0);
         route
@@ -172,7 +182,8 @@ impl Route {
 
     /// Decides on the costly filters, for as long as `has_time` says so after each.
     pub fn try_filters(&mut self, message: &[u8], mut has_time: impl FnMut() -> bool) {
-        let message = Message::new(message, self.keys[self.keys_done.saturating_sub(1)].as_deref());
+        let message =
+            Message::new(message, self.keys[self.keys_done.saturating_sub(1)].as_deref()).with_clock(self.clock);
         while let Some((subscriber, filter)) = self.undecided.pop() {
             self.matched.extend(filter.matches(&message).then_some(subscriber));
             if !has_time() {
@@ -199,7 +210,8 @@ impl Route {
 
     fn select(&mut self, table: &RoutingTable, namespace: &Namespace, bytes: &[u8]) {
         let (hop, key) = (&self.hops[self.current], self.keys[self.keys_done].as_deref());
-        let (message, mut queues, mut topics) = (Message::new(bytes, key), Selection::default(), Selection::default());
+        let message = Message::new(bytes, key).with_clock(self.clock);
+        let (mut queues, mut topics) = (Selection::default(), Selection::default());
         namespace.index.select(&namespace.index.lookup(&hop.topic), &message, &mut queues);
         namespace.topic_index.select(&namespace.topic_index.lookup(&hop.topic), &message, &mut topics);
 

@@ -57,7 +57,7 @@ impl Rig {
     fn send(&self, exchange: &str, keys: &[&str], message: &[u8]) -> String {
         let first = Hop::first(&self.table.read(), NAMESPACE, exchange, exchange.into());
         let extra = keys[1..].iter().map(|&key| key.into()).collect();
-        let mut route = Route::new(NAMESPACE, first, Some(keys[0].into()), extra, fastrand::u64(..));
+        let mut route = Route::new(NAMESPACE, first, Some(keys[0].into()), extra, fastrand::u64(..), || 0);
         while !route.run(&self.table, message, || false) {}
         route.reached().map(|(queue, _)| self.names[queue.0 as usize].as_str()).collect()
     }

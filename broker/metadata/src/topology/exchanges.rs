@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use moorline_model::{ClusterVersion, ExchangeSpec, HashInput, Policy, Subscription};
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 use moorline_routing::rabbitmq;
 use serde::{Deserialize, Serialize};
 
@@ -61,7 +61,7 @@ pub struct Managed {
     /// It ends with its last consumer.
     pub auto_delete: bool,
     /// The connection that has it to itself, and with which it ends.
-    pub owner: Option<StreamId>,
+    pub owner: Option<PipelineId>,
     /// It ends after this long without a consumer.
     pub expires_ms: Option<u64>,
     /// The encoded map that its client sent, to be shown again.

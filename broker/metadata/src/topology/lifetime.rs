@@ -1,7 +1,7 @@
 //! How long a queue lasts. Every way of creating one says it with a [`Lifetime`], and every question about it asks that.
 
 use moorline_model::is_memory;
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 use moorline_routing::TEMPORARY_QUEUE_PREFIX;
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +13,7 @@ use super::record::{Creation, QueueName, QueueRecord};
 pub struct Lifetime {
     pub storage: Storage,
     /// It ends with this connection, which has it to itself.
-    pub owner: Option<StreamId>,
+    pub owner: Option<PipelineId>,
     /// It ends with its last consumer, once it has had one.
     pub ends_with_consumers: bool,
     /// It ends after this long without a consumer.

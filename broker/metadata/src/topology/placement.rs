@@ -45,7 +45,7 @@ pub struct Placement {
     /// A node may have one before its pod is admitted. Since version 2.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub zones: Zones,
-    /// The last run of each pod that was dismissed. Its streams are forgotten, so that run cannot come back.
+    /// The last run of each pod that was dismissed. Its pipelines are forgotten, so that run cannot come back.
     departed: BTreeMap<NodeId, u64>,
     /// Group 0 holds the topology, so the first of these is group 1.
     groups: Vec<DataGroup>,

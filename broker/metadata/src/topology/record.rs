@@ -4,8 +4,8 @@ use std::fmt;
 
 use bytes::Bytes;
 use moorline_model::{
-    AccessType, DEAD_MESSAGE_QUEUE, FilterSpec, GroupId, Policy, QueueId, Resource, SharedPolicy, Spec, Subscription,
-    Templates, TopicEndpointSpec,
+    AccessType, DEAD_MESSAGE_QUEUE, FilterSpec, GroupId, Policy, QueueId, Resource, Retention, SharedPolicy, Spec,
+    Subscription, Templates, TopicEndpointSpec,
 };
 use serde::{Deserialize, Serialize};
 
@@ -75,6 +75,9 @@ pub struct Declaration {
     /// As the Queue says. Since version 2.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub counts_only_ready: bool,
+    /// Set if a Stream declares it. Since version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<Box<Retention>>,
     /// What a TopicEndpoint fixes.
     pub topic: Option<String>,
     pub selector: Option<String>,
@@ -138,6 +141,9 @@ pub struct Creation {
     pub managed: Option<Box<Managed>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub bindings: Vec<ExchangeBinding>,
+    /// Set if it is a stream. Since version 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stream: Option<Box<Retention>>,
 }
 
 /// A source as its client wrote it.
@@ -229,6 +235,18 @@ impl QueueRecord {
 
     pub fn is_queue(&self) -> bool {
         matches!(self.key.name.original(), QueueName::Queue(_))
+    }
+
+    /// `None` unless it is a stream. A stream shares the addresses of queues, so `is_queue` holds for it too.
+    pub fn retention(&self) -> Option<Retention> {
+        match &self.holder {
+            Holder::Declared(declaration) => declaration.stream.as_deref().copied(),
+            Holder::Client(creation) => creation.stream.as_deref().copied(),
+        }
+    }
+
+    pub fn is_stream(&self) -> bool {
+        self.retention().is_some()
     }
 
     pub fn policy(&self) -> Policy {

@@ -52,6 +52,7 @@ impl QueueRecord {
             paused: Paused { ingress: paused.ingress || ended, ..paused },
             ended,
             keys,
+            stream: self.retention().map(Box::new),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use moorline_model::NodeId;
-use moorline_queue::StreamId;
+use moorline_queue::PipelineId;
 use moorline_registry::limits::LEASE;
 use moorline_registry::{ClientCommand, TableUpdate, ToCoordinator, ToPod};
 use moorline_replication::{BatchReceiver, send_batches};
@@ -102,7 +102,7 @@ pub(super) async fn follow(
     }
 }
 
-fn obey(coordination: &Coordination, connection: StreamId, command: ClientCommand) {
+fn obey(coordination: &Coordination, connection: PipelineId, command: ClientCommand) {
     coordination.client.with_calls(|calls| calls.obey(connection, &command));
     if let Some(client) = coordination.connections.lock().get(connection) {
         client.tell(match command {

@@ -8,7 +8,7 @@
 //! sent again. Each source queue goes at its own speed, so one whose target is stuck holds up no other.
 
 mod round;
-mod target_stream;
+mod target_pipeline;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -23,7 +23,7 @@ use moorline_queue::{Batch, Event, Reason, Request};
 use tokio::sync::{Semaphore, mpsc};
 
 use self::round::{Backoff, Round};
-use self::target_stream::TargetStreams;
+use self::target_pipeline::TargetPipelines;
 use crate::cluster::Cluster;
 use crate::group::Group;
 use crate::limits::LETTER_READERS;
@@ -73,7 +73,7 @@ pub trait DeadLetterRouter: Sync {
 struct Forwarder<'a, C> {
     cluster: &'a Cluster,
     router: &'a C,
-    streams: TargetStreams<'a>,
+    pipelines: TargetPipelines<'a>,
     /// Bounds the bodies that are in memory and not sent yet.
     readers: Semaphore,
 }
@@ -81,8 +81,8 @@ struct Forwarder<'a, C> {
 impl Cluster {
     /// Runs until it is dropped.
     pub async fn forward_dead_letters(&self, router: &impl DeadLetterRouter) -> Infallible {
-        let (streams, readers) = (TargetStreams::new(self), Semaphore::new(LETTER_READERS));
-        let forwarder = Forwarder { cluster: self, router, streams, readers };
+        let (pipelines, readers) = (TargetPipelines::new(self), Semaphore::new(LETTER_READERS));
+        let forwarder = Forwarder { cluster: self, router, pipelines, readers };
         let (mut versions, mut known, mut served) =
             (self.topology_versions(), BTreeSet::new(), FuturesUnordered::new());
         loop {
@@ -114,8 +114,8 @@ impl<C: DeadLetterRouter> Forwarder<'_, C> {
 
     async fn watch(&self, group: &Group) {
         let (mailbox, mut events) = mpsc::unbounded_channel();
-        let stream = group.connect(self.cluster.new_stream(), move |event| drop(mailbox.send(event)));
-        stream.send([Request::WatchLetters]);
+        let pipeline = group.connect(self.cluster.new_pipeline(), move |event| drop(mailbox.send(event)));
+        pipeline.send([Request::WatchLetters]);
         let (mut rounds, mut busy, mut slowed) = (FuturesUnordered::new(), BTreeSet::new(), BTreeMap::new());
         loop {
             tokio::select! {
@@ -123,9 +123,9 @@ impl<C: DeadLetterRouter> Forwarder<'_, C> {
                 Some((queue, before, backoff)) = rounds.next() => {
                     busy.remove(&queue);
                     slowed.extend(Some((queue, backoff)).filter(|_| backoff != Backoff::NONE));
-                    stream.send([Request::Forwarded { queue, before }]);
+                    pipeline.send([Request::Forwarded { queue, before }]);
                 }
-                // A resumed stream may be offered again what it is working on.
+                // A resumed pipeline may be offered again what it is working on.
                 Some(event) = events.recv() => if let Event::Letters(offer) = event && busy.insert(offer.source.queue) {
                     let backoff = slowed.remove(&offer.source.queue).unwrap_or(Backoff::NONE);
                     rounds.push(Round { forwarder: self, group, offer }.run(backoff));

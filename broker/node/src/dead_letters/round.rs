@@ -14,7 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{DeadLetterRoute, DeadLetterRouter, DeadMessage, Forwarder};
 use crate::group::{BodyReader, Group};
-use crate::limits::{FIRST_LETTER_RETRY, LAST_LETTER_RETRY, LETTER_STREAM_TIMEOUT};
+use crate::limits::{FIRST_LETTER_RETRY, LAST_LETTER_RETRY, LETTER_PIPELINE_TIMEOUT};
 
 /// A refused batch is written to the target's log all the same, so a stuck source tries one letter, and seldom.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +68,7 @@ impl<C: DeadLetterRouter> Round<'_, C> {
 
     /// Tries the letters below `end`, and returns the first that has to be tried again.
     async fn forward(&self, mut end: u64) -> Result<u64, ClusterError> {
-        let Forwarder { cluster, router, streams, readers } = self.forwarder;
+        let Forwarder { cluster, router, pipelines, readers } = self.forwarder;
         let Letters { source, waits_for_target, .. } = self.offer;
         let permit = readers.acquire().await;
         let (numbers, messages) = self.read(end).await?;
@@ -94,10 +94,10 @@ impl<C: DeadLetterRouter> Round<'_, C> {
         let first = numbers.first().copied().unwrap_or(end);
 
         // Letters wait for a group that is only busy, without their bodies.
-        let congested: Vec<_> = batches.keys().filter_map(|&group| streams.congestion(group)).collect();
+        let congested: Vec<_> = batches.keys().filter_map(|&group| pipelines.congestion(group)).collect();
         if !congested.is_empty() {
             drop((batches, permit));
-            let _ = timeout(LETTER_STREAM_TIMEOUT, join_all(congested)).await;
+            let _ = timeout(LETTER_PIPELINE_TIMEOUT, join_all(congested)).await;
             return Ok(first);
         }
         let (bytes, rooms) =
@@ -113,7 +113,7 @@ impl<C: DeadLetterRouter> Round<'_, C> {
             let (numbers, mut batch) = (letters.numbers.clone(), letters.into_batch(&self.offer));
             batch.needs_room = needs_room.clone();
             router.read_keys(&mut batch);
-            let (routes, answer) = (batch.routes.clone(), streams.send(group, batch));
+            let (routes, answer) = (batch.routes.clone(), pipelines.send(group, batch));
             async move { (group, numbers, routes, answer.await) }
         };
         let answers = join_all(batches.into_iter().map(send).collect::<Vec<_>>());

@@ -6,8 +6,8 @@ use moorline_model::QueueId;
 use moorline_model::admin::ConsumerStats;
 use moorline_model::metrics::Latencies;
 use moorline_queue::{
-    BlockingKey, ConsumerId, Depth, Dispatcher, GroupState, Listing, QueueSection, QueueStats, RestoreBatch, Seq,
-    StreamId, UnfinishedMove,
+    BlockingKey, ConsumerId, Depth, Dispatcher, GroupState, Listing, PipelineId, QueueSection, QueueStats,
+    RestoreBatch, Seq, UnfinishedMove,
 };
 use moorline_replication::limits::{CALL_TIMEOUT, RETRY};
 use tokio::time::{Instant, sleep};
@@ -17,7 +17,7 @@ use super::role::{Basis, Role};
 use crate::limits::{GROUP_WAIT, STATS_PER_LOCK};
 use crate::protocol::{PeerAnswer, PeerCall};
 
-type Consumers = Vec<(StreamId, ConsumerId, ConsumerStats)>;
+type Consumers = Vec<(PipelineId, ConsumerId, ConsumerStats)>;
 
 impl Group {
     pub async fn listing(

@@ -1,10 +1,10 @@
-//! Carries this pod's streams to the pod that leads the group.
+//! Carries this pod's pipelines to the pod that leads the group.
 
 use std::io;
 use std::sync::Arc;
 
 use moorline_model::{NodeId, memory_home};
-use moorline_queue::{Event, Request, StreamId};
+use moorline_queue::{Event, PipelineId, Request};
 use moorline_replication::limits::RETRY;
 use moorline_replication::{Member, Sender, Term};
 use serde::{Deserialize, Serialize};
@@ -19,8 +19,8 @@ use crate::protocol::Service;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Item {
-    Requests(StreamId, Vec<Request>),
-    /// Every stream that the pod has was resumed before this.
+    Requests(PipelineId, Vec<Request>),
+    /// Every pipeline that the pod has was resumed before this.
     Resumed,
 }
 
@@ -31,7 +31,7 @@ pub(super) struct Upward {
     pub items: Vec<Item>,
 }
 
-pub(super) type Downward = Vec<(StreamId, Event)>;
+pub(super) type Downward = Vec<(PipelineId, Event)>;
 
 /// Keeps a link to the leader of a data group, for as long as that is another pod.
 pub(crate) async fn follow_leader(group: &Group, pod: &PodState) {
@@ -41,7 +41,7 @@ pub(crate) async fn follow_leader(group: &Group, pod: &PodState) {
         let known = member.as_ref().and_then(|member| member.leader());
         let attempt = async {
             if let Some(node) = likely_leader(group, pod, known, failures) {
-                drop(stream_to(group, pod, node).await);
+                drop(pipeline_to(group, pod, node).await);
                 stop_following(group);
             }
             let settled = known.is_some() && failures == 0 && *group.0.leading.borrow();
@@ -60,7 +60,7 @@ pub(crate) async fn follow_leader(group: &Group, pod: &PodState) {
 pub(crate) async fn follow_home(group: &Group, pod: &PodState) {
     let home = memory_home(group.id()).expect("only a memory group has a home");
     loop {
-        drop(stream_to(group, pod, home).await);
+        drop(pipeline_to(group, pod, home).await);
         group.stand_in();
         drop(pod.published.subscribe().wait_for(|published| published.placement.pod(home).is_some()).await);
         let mut published = pod.published.subscribe();
@@ -84,8 +84,8 @@ fn likely_leader(group: &Group, pod: &PodState, known: Option<Term>, failures: u
 }
 
 /// Returns once the link breaks, or this pod has taken another role.
-async fn stream_to(group: &Group, pod: &PodState, leader: NodeId) -> io::Result<()> {
-    let (mut sender, mut receiver) = pod.peers.dial(leader, Service::Streams { group: group.id() }).await?.split();
+async fn pipeline_to(group: &Group, pod: &PodState, leader: NodeId) -> io::Result<()> {
+    let (mut sender, mut receiver) = pod.peers.dial(leader, Service::Pipelines { group: group.id() }).await?.split();
     if !receiver.recv_unless_silent::<bool>(LINK_SILENCE).await? {
         return Ok(());
     }

@@ -1,7 +1,7 @@
 //! A group of queues, as connections use it from any pod.
 //!
 //! ```text
-//! GroupStream ─▶ Relay ─▶ this pod's dispatcher, while it leads
+//! GroupPipeline ─▶ Relay ─▶ this pod's dispatcher, while it leads
 //!                └─▶ to_leader ─▶ the leader's pod ─▶ its dispatcher
 //! ```
 //!
@@ -12,7 +12,7 @@ mod leader_client;
 mod memory;
 mod read_snapshot;
 mod reading;
-mod remote_streams;
+mod remote_pipelines;
 mod replica;
 mod role;
 
@@ -21,7 +21,7 @@ use std::sync::Arc;
 use moorline_log::Log;
 use moorline_model::metrics::Latencies;
 use moorline_model::{ClusterVersion, GroupId, QueueId};
-use moorline_queue::{Batch, Command, Drops, Event, Refused, Request, StreamId, Totals, Usage};
+use moorline_queue::{Batch, Command, Drops, Event, PipelineId, Refused, Request, Totals, Usage};
 use moorline_replication::{Member, Peers};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, mpsc, watch};
@@ -30,7 +30,7 @@ use tokio::time::{Instant, timeout_at};
 pub(crate) use self::leader_client::{follow_home, follow_leader};
 pub use self::read_snapshot::ReadSnapshot;
 pub use self::reading::{BodyReader, Found};
-pub(crate) use self::remote_streams::serve_remote_streams;
+pub(crate) use self::remote_pipelines::serve_remote_pipelines;
 pub(crate) use self::replica::{QueueChanges, run_replica};
 use self::role::GroupCore;
 
@@ -70,10 +70,10 @@ impl Group {
         self.0.id
     }
 
-    /// Opens a stream. `mailbox` gets its events; it must not block, nor call back into the group.
-    pub fn connect(&self, id: StreamId, mailbox: impl Fn(Event) + Send + 'static) -> GroupStream {
-        self.0.core.lock().open_stream(id, Box::new(mailbox));
-        GroupStream { group: self.clone(), id }
+    /// Opens a pipeline. `mailbox` gets its events; it must not block, nor call back into the group.
+    pub fn connect(&self, id: PipelineId, mailbox: impl Fn(Event) + Send + 'static) -> GroupPipeline {
+        self.0.core.lock().open_pipeline(id, Box::new(mailbox));
+        GroupPipeline { group: self.clone(), id }
     }
 
     /// Whether this pod leads the group and serves it.
@@ -116,21 +116,21 @@ impl Group {
     }
 
     /// Returns once the command, and all that was pending before it, is committed.
-    pub(crate) async fn execute(&self, stream: StreamId, command: Option<Command>) {
+    pub(crate) async fn execute(&self, pipeline: PipelineId, command: Option<Command>) {
         let (sender, mut receiver) = mpsc::unbounded_channel();
-        let stream = self.connect(stream, move |event| drop(sender.send(event)));
-        stream.send(command.map(Request::Execute).into_iter().chain([Request::Sync { token: 0 }]));
+        let pipeline = self.connect(pipeline, move |event| drop(sender.send(event)));
+        pipeline.send(command.map(Request::Execute).into_iter().chain([Request::Sync { token: 0 }]));
         receiver.recv().await;
     }
 
-    /// Stores one batch on a stream of its own, and returns what was refused. It waits for as long as there is no leader.
-    pub async fn store(&self, stream: StreamId, batch: Batch) -> Vec<Refused> {
+    /// Stores one batch on a pipeline of its own, and returns what was refused. It waits for as long as there is no leader.
+    pub async fn store(&self, pipeline: PipelineId, batch: Batch) -> Vec<Refused> {
         let (sender, mut receiver) = mpsc::unbounded_channel();
-        let stream = self.connect(stream, move |event| drop(sender.send(event)));
-        stream.send([Request::Enqueue(batch)]);
+        let pipeline = self.connect(pipeline, move |event| drop(sender.send(event)));
+        pipeline.send([Request::Enqueue(batch)]);
         match receiver.recv().await {
             Some(Event::Enqueued { refused, .. }) => refused,
-            other => unreachable!("a stream's first batch is in sequence, and got {other:?}"),
+            other => unreachable!("a pipeline's first batch is in sequence, and got {other:?}"),
         }
     }
 
@@ -158,13 +158,13 @@ impl Group {
     }
 }
 
-/// One connection's stream to a group. It outlives any leader. Dropping it gives back whatever its consumers still hold.
-pub struct GroupStream {
+/// One connection's pipeline to a group. It outlives any leader. Dropping it gives back whatever its consumers still hold.
+pub struct GroupPipeline {
     group: Group,
-    id: StreamId,
+    id: PipelineId,
 }
 
-impl GroupStream {
+impl GroupPipeline {
     pub fn group(&self) -> &Group {
         &self.group
     }
@@ -174,8 +174,8 @@ impl GroupStream {
     }
 }
 
-impl Drop for GroupStream {
+impl Drop for GroupPipeline {
     fn drop(&mut self) {
-        self.group.0.core.lock().close_stream(self.id);
+        self.group.0.core.lock().close_pipeline(self.id);
     }
 }

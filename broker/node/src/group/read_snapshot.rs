@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use moorline_model::{BodiesBuilder, NodeId, QueueId};
-use moorline_queue::{Cursor, Depth, ExportedRange, GroupState, StreamId};
+use moorline_queue::{Cursor, Depth, ExportedRange, GroupState, PipelineId};
 use moorline_replication::limits::RETRY;
 use moorline_runtime::blocking;
 use parking_lot::Mutex;
@@ -28,22 +28,22 @@ pub(super) struct Frozen {
 pub struct ReadSnapshot {
     group: Group,
     node: NodeId,
-    id: StreamId,
+    id: PipelineId,
     /// Of the queues that have anything.
     pub depths: Vec<(QueueId, Depth)>,
 }
 
 impl Group {
     /// The snapshot has all that was confirmed or settled before the call. `None` if there is no leader within reach.
-    pub async fn read_snapshot(&self, new_stream: impl Fn() -> StreamId) -> Result<Option<ReadSnapshot>, String> {
+    pub async fn read_snapshot(&self, new_pipeline: impl Fn() -> PipelineId) -> Result<Option<ReadSnapshot>, String> {
         let take = async {
             loop {
-                self.execute(new_stream(), None).await;
+                self.execute(new_pipeline(), None).await;
                 let node = match self.0.core.lock().role {
                     Role::Following { leader, .. } => leader,
                     _ => self.0.peers.own.node,
                 };
-                let mut snapshot = ReadSnapshot { group: self.clone(), node, id: new_stream(), depths: Vec::new() };
+                let mut snapshot = ReadSnapshot { group: self.clone(), node, id: new_pipeline(), depths: Vec::new() };
                 if let SnapshotAnswer::Taken(depths) = snapshot.call(SnapshotCall::Take).await? {
                     snapshot.depths = depths;
                     return Ok(snapshot);
@@ -54,7 +54,7 @@ impl Group {
         timeout(READ_SNAPSHOT_WAIT, take).await.ok().transpose()
     }
 
-    pub(crate) async fn serve_snapshot(&self, id: StreamId, call: SnapshotCall) -> Result<SnapshotAnswer, String> {
+    pub(crate) async fn serve_snapshot(&self, id: PipelineId, call: SnapshotCall) -> Result<SnapshotAnswer, String> {
         let find = || {
             let kept = self.0.core.lock().snapshots.get(&id).cloned().ok_or(GONE)?;
             *kept.used_at.lock() = Instant::now();
@@ -77,7 +77,7 @@ impl Group {
         }
     }
 
-    fn take_snapshot(&self, id: StreamId) -> Result<SnapshotAnswer, String> {
+    fn take_snapshot(&self, id: PipelineId) -> Result<SnapshotAnswer, String> {
         let mut core = self.0.core.lock();
         if core.term().is_none() {
             return Ok(SnapshotAnswer::NotLeading);
@@ -102,7 +102,7 @@ impl Group {
         Ok(SnapshotAnswer::Taken(depths.filter(|(_, depth)| depth.messages + depth.dead_letters > 0).collect()))
     }
 
-    fn release_snapshot(&self, id: StreamId) {
+    fn release_snapshot(&self, id: PipelineId) {
         let released = self.0.core.lock().snapshots.remove(&id);
         if let (Some(_), Some(member)) = (released, self.member()) {
             member.note_freed_bodies();
@@ -128,7 +128,7 @@ impl Group {
         Ok(Page { message_ranges, bodies: bodies.finish(), next })
     }
 
-    async fn call_snapshot(&self, node: NodeId, id: StreamId, call: SnapshotCall) -> Result<SnapshotAnswer, String> {
+    async fn call_snapshot(&self, node: NodeId, id: PipelineId, call: SnapshotCall) -> Result<SnapshotAnswer, String> {
         if node == self.0.peers.own.node {
             return self.serve_snapshot(id, call).await;
         }

@@ -9,7 +9,7 @@ use moorline_log::LiveSet;
 use moorline_metadata::{Placement, Replica};
 use moorline_model::admin::Refusal;
 use moorline_model::{ClusterVersion, EntryIndex, GroupId, QueueId};
-use moorline_queue::{Command, GroupState, Head, Proposal, QueueSettings, Request, StreamId, Urgency};
+use moorline_queue::{Command, GroupState, Head, PipelineId, Proposal, QueueSettings, Request, Urgency};
 use moorline_replication::{ClusterError, Encoder, LogStore, Machine, Member, Payload, Term, decode, encode};
 use moorline_runtime::{now, unix_ms};
 use tokio::time::{Instant, sleep};
@@ -21,7 +21,7 @@ use crate::membership::group_members;
 use crate::pod_state::PodState;
 
 /// Stands for the leader, in requests that it makes itself.
-const LEADER_STREAM: StreamId = StreamId { incarnation: 0, number: 0 };
+const LEADER_PIPELINE: PipelineId = PipelineId { incarnation: 0, number: 0 };
 
 /// Settings for queues, or `None` to delete one.
 pub(crate) type QueueChanges = Vec<(QueueId, Option<QueueSettings>)>;
@@ -202,13 +202,13 @@ impl Leading {
     /// The version is stored even if no queue changed: no later leader may then go by an older list of boots.
     pub fn configure(&mut self, state: &GroupState, version: u64, queues: QueueChanges, incarnations: Option<&[u64]>) {
         let configure = Request::Execute(Command::Configure { version, queues });
-        self.dispatcher.handle_request(state, LEADER_STREAM, configure);
+        self.dispatcher.handle_request(state, LEADER_PIPELINE, configure);
         incarnations.into_iter().for_each(|incarnations| self.set_incarnations(state, incarnations));
     }
 
     pub fn raise_version(&mut self, state: &GroupState, to: ClusterVersion) {
         if to > state.version() {
-            self.dispatcher.handle_request(state, LEADER_STREAM, Request::Execute(Command::RaiseVersion { to }));
+            self.dispatcher.handle_request(state, LEADER_PIPELINE, Request::Execute(Command::RaiseVersion { to }));
         }
     }
 

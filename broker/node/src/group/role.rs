@@ -1,4 +1,4 @@
-//! A group's state on this pod, its role, and the streams that use it. It does no I/O.
+//! A group's state on this pod, its role, and the pipelines that use it. It does no I/O.
 
 use std::collections::BTreeMap;
 use std::mem;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use moorline_model::QueueId;
 use moorline_model::{Bodies, EntryIndex, NodeId};
 use moorline_queue::{
-    Dispatcher, Drops, Effect, Event, GroupState, Head, Proposal, Relay, Request, StreamId, Totals, Urgency,
+    Dispatcher, Drops, Effect, Event, GroupState, Head, PipelineId, Proposal, Relay, Request, Totals, Urgency,
 };
 use moorline_replication::{Member, Term};
 use moorline_routing::keys_of;
@@ -30,9 +30,9 @@ pub(super) struct GroupCore {
     pub generation: u64,
     pub role: Role,
     /// Earlier states of the copy, which backups are reading.
-    pub snapshots: BTreeMap<StreamId, Arc<Frozen>>,
+    pub snapshots: BTreeMap<PipelineId, Arc<Frozen>>,
     incarnation: u64,
-    streams: FxHashMap<StreamId, LocalStream>,
+    pipelines: FxHashMap<PipelineId, LocalPipeline>,
     effects: Vec<Effect>,
     past_totals: Totals,
     /// What it had counted, and not handed over, when it last stopped leading.
@@ -41,9 +41,9 @@ pub(super) struct GroupCore {
     announce: watch::Sender<bool>,
 }
 
-struct LocalStream {
+struct LocalPipeline {
     relay: Relay,
-    /// Gone once the stream is closed, while the relay may still have something to tell a leader.
+    /// Gone once the pipeline is closed, while the relay may still have something to tell a leader.
     mailbox: Option<Mailbox>,
 }
 
@@ -58,7 +58,7 @@ pub(super) struct Leading {
     pub dispatcher: Dispatcher,
     pub basis: Basis,
     /// The other pods, by incarnation.
-    pub remotes: BTreeMap<u64, mpsc::UnboundedSender<(StreamId, Event)>>,
+    pub remotes: BTreeMap<u64, mpsc::UnboundedSender<(PipelineId, Event)>>,
 }
 
 pub(super) enum Basis {
@@ -74,7 +74,7 @@ pub(super) enum Basis {
 
 impl GroupCore {
     pub fn new(incarnation: u64, work: Arc<Notify>, announce: watch::Sender<bool>) -> Self {
-        let (role, (state, streams, effects, past_totals, past_drops)) =
+        let (role, (state, pipelines, effects, past_totals, past_drops)) =
             (Role::Waiting { since: Instant::now() }, Default::default());
         Self {
             state,
@@ -82,7 +82,7 @@ impl GroupCore {
             role,
             snapshots: BTreeMap::new(),
             incarnation,
-            streams,
+            pipelines,
             effects,
             past_totals,
             past_drops,
@@ -91,24 +91,24 @@ impl GroupCore {
         }
     }
 
-    pub fn open_stream(&mut self, id: StreamId, mailbox: Mailbox) {
-        self.streams.insert(id, LocalStream { relay: Relay::default(), mailbox: Some(mailbox) });
+    pub fn open_pipeline(&mut self, id: PipelineId, mailbox: Mailbox) {
+        self.pipelines.insert(id, LocalPipeline { relay: Relay::default(), mailbox: Some(mailbox) });
     }
 
-    pub fn close_stream(&mut self, id: StreamId) {
-        self.streams.get_mut(&id).into_iter().for_each(|stream| stream.mailbox = None);
+    pub fn close_pipeline(&mut self, id: PipelineId) {
+        self.pipelines.get_mut(&id).into_iter().for_each(|pipeline| pipeline.mailbox = None);
         self.send(id, [Request::Close]);
-        if self.streams.get(&id).is_some_and(|stream| stream.relay.is_finished()) {
-            self.streams.remove(&id);
+        if self.pipelines.get(&id).is_some_and(|pipeline| pipeline.relay.is_finished()) {
+            self.pipelines.remove(&id);
         }
     }
 
-    /// Takes requests from a stream of this pod.
-    pub fn send(&mut self, id: StreamId, requests: impl IntoIterator<Item = Request>) {
+    /// Takes requests from a pipeline of this pod.
+    pub fn send(&mut self, id: PipelineId, requests: impl IntoIterator<Item = Request>) {
         let before = self.begin();
-        let Some(stream) = self.streams.get_mut(&id) else { return };
+        let Some(pipeline) = self.pipelines.get_mut(&id) else { return };
         let noted = requests.into_iter().map(|mut request| {
-            stream.relay.note_request(&mut request);
+            pipeline.relay.note_request(&mut request);
             request
         });
         match &mut self.role {
@@ -130,14 +130,14 @@ impl GroupCore {
         self.finish(before);
     }
 
-    /// `prepare` is heard before any stream.
+    /// `prepare` is heard before any pipeline.
     pub fn lead(&mut self, basis: Basis, incarnations: &[u64], prepare: impl FnOnce(&mut Leading, &GroupState)) {
         self.resign();
         let for_real = !matches!(basis, Basis::StandIn);
         let dispatcher = Dispatcher::take_over(&self.state, incarnations, unix_ms());
         let mut leading = Box::new(Leading { dispatcher, basis, remotes: BTreeMap::new() });
         prepare(&mut leading, &self.state);
-        for (id, requests) in self.resume_streams() {
+        for (id, requests) in self.resume_pipelines() {
             requests.into_iter().for_each(|request| leading.dispatcher.handle_request(&self.state, id, request));
         }
         leading.dispatcher.note_resumed(&self.state, self.incarnation);
@@ -148,7 +148,7 @@ impl GroupCore {
 
     pub fn follow(&mut self, leader: NodeId, to_leader: mpsc::UnboundedSender<Item>) {
         self.resign();
-        let resumed = self.resume_streams().into_iter().map(|(id, requests)| Item::Requests(id, requests));
+        let resumed = self.resume_pipelines().into_iter().map(|(id, requests)| Item::Requests(id, requests));
         resumed.chain([Item::Resumed]).for_each(|item| _ = to_leader.send(item));
         self.role = Role::Following { leader, to_leader };
     }
@@ -166,7 +166,7 @@ impl GroupCore {
             self.announce.send_replace(false);
             self.work.notify_one();
         }
-        for LocalStream { relay, mailbox } in self.streams.values_mut() {
+        for LocalPipeline { relay, mailbox } in self.pipelines.values_mut() {
             let events = relay.interrupt();
             mailbox.iter().for_each(|mailbox| events.iter().cloned().for_each(mailbox));
         }
@@ -188,15 +188,15 @@ impl GroupCore {
         self.post_events();
     }
 
-    /// Hands an event to a stream of this pod.
-    pub fn deliver(&mut self, id: StreamId, event: Event) {
-        deliver(&mut self.streams, id, event);
+    /// Hands an event to a pipeline of this pod.
+    pub fn deliver(&mut self, id: PipelineId, event: Event) {
+        deliver(&mut self.pipelines, id, event);
     }
 
-    pub fn post_syncs(&mut self, syncs: Vec<(StreamId, u64)>) {
+    pub fn post_syncs(&mut self, syncs: Vec<(PipelineId, u64)>) {
         if let Role::Leading(leading) = &mut self.role {
             for (id, token) in syncs {
-                post(&mut self.streams, &leading.remotes, id, Event::Synced { token });
+                post(&mut self.pipelines, &leading.remotes, id, Event::Synced { token });
             }
         }
     }
@@ -231,8 +231,8 @@ impl GroupCore {
         }
     }
 
-    fn resume_streams(&mut self) -> Vec<(StreamId, Vec<Request>)> {
-        self.streams.iter_mut().map(|(&id, stream)| (id, stream.relay.resume())).collect()
+    fn resume_pipelines(&mut self) -> Vec<(PipelineId, Vec<Request>)> {
+        self.pipelines.iter_mut().map(|(&id, pipeline)| (id, pipeline.relay.resume())).collect()
     }
 
     /// Tells the dispatcher the time, and returns what the proposer last knew of its needs.
@@ -269,7 +269,7 @@ impl GroupCore {
     fn post_events(&mut self) {
         if let Role::Leading(leading) = &mut self.role {
             for (id, event) in leading.dispatcher.poll_events(&self.state) {
-                post(&mut self.streams, &leading.remotes, id, event);
+                post(&mut self.pipelines, &leading.remotes, id, event);
             }
         }
     }
@@ -283,22 +283,22 @@ impl Leading {
 }
 
 fn post(
-    streams: &mut FxHashMap<StreamId, LocalStream>,
-    remotes: &BTreeMap<u64, mpsc::UnboundedSender<(StreamId, Event)>>,
-    id: StreamId,
+    pipelines: &mut FxHashMap<PipelineId, LocalPipeline>,
+    remotes: &BTreeMap<u64, mpsc::UnboundedSender<(PipelineId, Event)>>,
+    id: PipelineId,
     event: Event,
 ) {
     match remotes.get(&id.incarnation) {
         Some(remote) => _ = remote.send((id, event)),
-        None => deliver(streams, id, event),
+        None => deliver(pipelines, id, event),
     }
 }
 
-fn deliver(streams: &mut FxHashMap<StreamId, LocalStream>, id: StreamId, event: Event) {
-    let Some(stream) = streams.get_mut(&id) else { return };
-    match (stream.relay.note_event(event), &stream.mailbox) {
+fn deliver(pipelines: &mut FxHashMap<PipelineId, LocalPipeline>, id: PipelineId, event: Event) {
+    let Some(pipeline) = pipelines.get_mut(&id) else { return };
+    match (pipeline.relay.note_event(event), &pipeline.mailbox) {
         (Some(event), Some(mailbox)) => mailbox(event),
-        (_, None) if stream.relay.is_finished() => _ = streams.remove(&id),
+        (_, None) if pipeline.relay.is_finished() => _ = pipelines.remove(&id),
         _ => {}
     }
 }

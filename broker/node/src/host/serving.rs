@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::Host;
 use super::view::judge_rebuild;
-use crate::group::{Group, serve_remote_streams};
+use crate::group::{Group, serve_remote_pipelines};
 use crate::limits::{ALARMS_PER_REPORT, WELCOME_WAIT};
 use crate::protocol::{PeerAnswer, PeerCall, Report, Service};
 
@@ -62,9 +62,9 @@ async fn serve(host: &Host, pipe: Box<dyn Pipe>) -> io::Result<()> {
         Service::Snapshot { group, member, is_incremental } => {
             receive_snapshot(&*host.member(group, member).ok_or_else(missing)?, channel, is_incremental).await
         }
-        Service::Streams { group } => {
+        Service::Pipelines { group } => {
             let group = await_group(host, group).await.ok_or_else(missing)?;
-            serve_remote_streams(&group, &host.pod, caller.incarnation, channel).await
+            serve_remote_pipelines(&group, &host.pod, caller.incarnation, channel).await
         }
         Service::Server => host.accepted.send((caller.node, caller.incarnation, channel)).await.map_err(|_| missing()),
     }

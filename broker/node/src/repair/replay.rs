@@ -156,7 +156,7 @@ impl DataReplay {
             // A move names its messages in its reservation, and none that follows a gap is made.
             Command::FinishMove { .. } => {}
             Command::Tie { .. }
-            | Command::CloseStream { .. }
+            | Command::ClosePipeline { .. }
             | Command::ForgetIncarnations { .. }
             | Command::RaiseVersion { .. } => {}
         }

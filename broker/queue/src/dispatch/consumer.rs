@@ -10,9 +10,9 @@ use crate::limits::SCAN_MESSAGES;
 use crate::queue::Queue;
 use crate::ranges::length;
 use crate::seq_set::SeqSet;
-use crate::{ConsumerId, Consumption, Delivery, Seniority, Seq, SeqMap, StreamId};
+use crate::{ConsumerId, Consumption, Delivery, PipelineId, Seniority, Seq, SeqMap};
 
-pub(super) type ConsumerKey = (StreamId, ConsumerId);
+pub(super) type ConsumerKey = (PipelineId, ConsumerId);
 
 pub(super) type Consumers = FxHashMap<ConsumerKey, Consumer>;
 

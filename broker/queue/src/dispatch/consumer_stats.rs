@@ -5,10 +5,10 @@ use moorline_model::admin::ConsumerStats;
 
 use super::Dispatcher;
 use crate::ranges::{count, length};
-use crate::{ConsumerId, GroupState, StreamId};
+use crate::{ConsumerId, GroupState, PipelineId};
 
 impl Dispatcher {
-    pub fn consumers(&self, state: &GroupState, queue: QueueId) -> Vec<(StreamId, ConsumerId, ConsumerStats)> {
+    pub fn consumers(&self, state: &GroupState, queue: QueueId) -> Vec<(PipelineId, ConsumerId, ConsumerStats)> {
         let Some(queue_dispatcher) = self.queue_dispatchers.get(&queue) else { return Vec::new() };
         let exclusive = state.queues.get(&queue).is_some_and(|queue| queue.settings.is_exclusive());
         let mut found = Vec::new();

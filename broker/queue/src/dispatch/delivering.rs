@@ -13,7 +13,7 @@ use super::rotation::PriorityBarriers;
 use crate::limits::{SEARCH_STEPS, TURN_MESSAGES, TURNS_PER_BACKLOG};
 use crate::queue::Queue;
 use crate::ranges::{at_most, length};
-use crate::{Delivery, Event, Seq, StreamId};
+use crate::{Delivery, Event, PipelineId, Seq};
 
 /// What one dispatch of a queue reads, and where its results go.
 pub(super) struct DispatchContext<'a> {
@@ -21,7 +21,7 @@ pub(super) struct DispatchContext<'a> {
     pub queue: &'a Queue,
     pub unix_ms: u64,
     pub pending: &'a mut PendingProposal,
-    pub events: &'a mut Vec<(StreamId, Event)>,
+    pub events: &'a mut Vec<(PipelineId, Event)>,
 }
 
 /// Asks a filtered consumer about the next messages that it has not seen, unless it is being asked.
@@ -216,7 +216,7 @@ impl QueueDispatcher {
         });
     }
 
-    pub fn answer_drains(&mut self, events: &mut Vec<(StreamId, Event)>) {
+    pub fn answer_drains(&mut self, events: &mut Vec<(PipelineId, Event)>) {
         self.draining.retain(|key| {
             let consumer = self.consumers.get_mut(key).expect("only consumers drain");
             if self.is_searching || consumer.scanning || consumer.withheld.is_some() {
@@ -305,7 +305,7 @@ impl QueueDispatcher {
         Some(key)
     }
 
-    fn report_activity(&mut self, exclusive: bool, events: &mut Vec<(StreamId, Event)>) {
+    fn report_activity(&mut self, exclusive: bool, events: &mut Vec<(PipelineId, Event)>) {
         if self.reported.replace((exclusive, self.active)) == Some((exclusive, self.active)) {
             return;
         }

@@ -1,6 +1,6 @@
 //! Rebuilds the consumers' state after an election, a lost connection to a pod, or a pod's death.
 //!
-//! The log records which messages are out, but not who holds them. Each stream's relay knows that, and sends it in a
+//! The log records which messages are out, but not who holds them. Each pipeline's relay knows that, and sends it in a
 //! [`Resume`]. The leader waits a grace period for these, and then requeues the messages that no one has claimed.
 
 use std::collections::BTreeSet;
@@ -17,7 +17,7 @@ use super::throttle::Throttle;
 use crate::limits::GRACE_MS;
 use crate::ranges::at_most;
 use crate::resume::{Claim, Hold, RelayedConsumer};
-use crate::{Event, GroupState, Resume, Seq, Settlement, StreamId};
+use crate::{Event, GroupState, PipelineId, Resume, Seq, Settlement};
 
 /// The grace period in which a new leader waits for the pods to say what their consumers hold.
 #[derive(Debug)]
@@ -49,12 +49,12 @@ impl Dispatcher {
         dispatcher
     }
 
-    /// Notes that a pod has resumed all the streams that it still has. Its other streams are closed.
+    /// Notes that a pod has resumed all the pipelines that it still has. Its other pipelines are closed.
     pub fn note_resumed(&mut self, state: &GroupState, incarnation: u64) {
         self.absent.remove(&incarnation);
-        for stream in self.known_streams(state, |of| of == incarnation) {
-            if self.streams.get(&stream).is_none_or(|stream_state| stream_state.unreachable) {
-                self.close(state, stream);
+        for pipeline in self.known_pipelines(state, |of| of == incarnation) {
+            if self.pipelines.get(&pipeline).is_none_or(|pipeline_state| pipeline_state.unreachable) {
+                self.close(state, pipeline);
             }
         }
         self.stop_awaiting(state, |of| of == incarnation);
@@ -64,27 +64,30 @@ impl Dispatcher {
     /// that they hold are requeued as failed.
     pub fn note_absent(&mut self, incarnation: u64) {
         self.absent.entry(incarnation).or_insert(self.unix_ms + GRACE_MS);
-        for stream in self.streams.range_mut(streams_of(incarnation)).map(mark_unreachable).collect::<Vec<_>>() {
-            self.letter_offers.unwatch(stream);
-            self.consumers_of(stream).into_iter().for_each(|key| self.set_credit(key, 0, None));
+        for pipeline in self.pipelines.range_mut(pipelines_of(incarnation)).map(mark_unreachable).collect::<Vec<_>>() {
+            self.letter_offers.unwatch(pipeline);
+            self.consumers_of(pipeline).into_iter().for_each(|key| self.set_credit(key, 0, None));
         }
     }
 
-    /// Sets the current incarnation of each pod. The streams of every other incarnation are closed, and their sequence
+    /// Sets the current incarnation of each pod. The pipelines of every other incarnation are closed, and their sequence
     /// numbers forgotten.
     pub fn set_incarnations(&mut self, state: &GroupState, incarnations: &[u64]) {
         self.absent.retain(|incarnation, _| incarnations.contains(incarnation));
-        self.known_streams(state, |of| !incarnations.contains(&of))
+        self.known_pipelines(state, |of| !incarnations.contains(&of))
             .into_iter()
-            .for_each(|stream| self.close(state, stream));
+            .for_each(|pipeline| self.close(state, pipeline));
         self.stop_awaiting(state, |of| !incarnations.contains(&of));
     }
 
     pub(super) fn end_grace_periods(&mut self, state: &GroupState) {
         let unix_ms = self.unix_ms;
         while let Some((incarnation, _)) = self.absent.extract_if(.., |_, until| *until <= unix_ms).next() {
-            let lost = self.streams.range(streams_of(incarnation)).filter(|(_, stream_state)| stream_state.unreachable);
-            for key in lost.flat_map(|(&stream, _)| self.consumers_of(stream)).collect::<Vec<_>>() {
+            let lost = self
+                .pipelines
+                .range(pipelines_of(incarnation))
+                .filter(|(_, pipeline_state)| pipeline_state.unreachable);
+            for key in lost.flat_map(|(&pipeline, _)| self.consumers_of(pipeline)).collect::<Vec<_>>() {
                 self.remove_lost_consumer(state, key);
             }
         }
@@ -101,25 +104,25 @@ impl Dispatcher {
         }
     }
 
-    /// Replaces all that the leader knows of a stream's consumers with what their own pod knows.
-    pub(super) fn resume(&mut self, state: &GroupState, stream: StreamId, resume: Resume) {
+    /// Replaces all that the leader knows of a pipeline's consumers with what their own pod knows.
+    pub(super) fn resume(&mut self, state: &GroupState, pipeline: PipelineId, resume: Resume) {
         let Resume { epoch, counted, consumers, claims, commands } = resume;
-        self.events.push((stream, Event::Resumed { epoch }));
-        self.streams.entry(stream).or_default().counted = counted;
-        self.pending.promise_receipt(stream, counted);
+        self.events.push((pipeline, Event::Resumed { epoch }));
+        self.pipelines.entry(pipeline).or_default().counted = counted;
+        self.pending.promise_receipt(pipeline, counted);
         commands.into_iter().for_each(|command| self.execute(command));
-        claims.into_iter().for_each(|claim| self.apply_claim(state, stream, claim));
-        let mut gone: BTreeSet<_> = self.consumers_of(stream).into_iter().collect();
+        claims.into_iter().for_each(|claim| self.apply_claim(state, pipeline, claim));
+        let mut gone: BTreeSet<_> = self.consumers_of(pipeline).into_iter().collect();
         for (consumer, relayed) in consumers {
-            gone.remove(&(stream, consumer));
-            self.restore(state, (stream, consumer), relayed);
+            gone.remove(&(pipeline, consumer));
+            self.restore(state, (pipeline, consumer), relayed);
         }
         gone.into_iter().for_each(|key| _ = self.remove_consumer(state, key, never_arrived(state)));
     }
 
-    fn apply_claim(&mut self, state: &GroupState, stream: StreamId, claim: Claim) {
+    fn apply_claim(&mut self, state: &GroupState, pipeline: PipelineId, claim: Claim) {
         let Claim { consumer, queue, messages, round, settlement } = claim;
-        let mut taken = self.take_claimed(state, ((stream, consumer), queue), &messages, round);
+        let mut taken = self.take_claimed(state, ((pipeline, consumer), queue), &messages, round);
         // A late acceptance still removes a message that is waiting, so that no other consumer repeats the work.
         if let Some(queue_dispatcher) =
             self.queue_dispatchers.get_mut(&queue).filter(|_| settlement == Settlement::Accepted)
@@ -172,23 +175,28 @@ impl Dispatcher {
         self.end_grace_periods(state);
     }
 
-    /// The streams known to the leader or to the replicated state whose incarnation passes `wants`.
-    fn known_streams(&self, state: &GroupState, wants: impl Fn(u64) -> bool) -> BTreeSet<StreamId> {
-        self.streams.keys().chain(state.streams.keys()).copied().filter(|stream| wants(stream.incarnation)).collect()
+    /// The pipelines known to the leader or to the replicated state whose incarnation passes `wants`.
+    fn known_pipelines(&self, state: &GroupState, wants: impl Fn(u64) -> bool) -> BTreeSet<PipelineId> {
+        self.pipelines
+            .keys()
+            .chain(state.pipelines.keys())
+            .copied()
+            .filter(|pipeline| wants(pipeline.incarnation))
+            .collect()
     }
 }
 
-/// The settlement for messages that were dispatched to a stream which has no record of them. With an in-memory group,
-/// the stream may have received them and settled them with a substitute leader, so they count as seen.
+/// The settlement for messages that were dispatched to a pipeline which has no record of them. With an in-memory group,
+/// the pipeline may have received them and settled them with a substitute leader, so they count as seen.
 fn never_arrived(state: &GroupState) -> Settlement {
     if state.allows_gaps { Settlement::RELEASED } else { Settlement::UNSENT }
 }
 
-fn streams_of(incarnation: u64) -> Range<StreamId> {
-    StreamId { incarnation, number: 0 }..StreamId { incarnation, number: u64::MAX }
+fn pipelines_of(incarnation: u64) -> Range<PipelineId> {
+    PipelineId { incarnation, number: 0 }..PipelineId { incarnation, number: u64::MAX }
 }
 
-fn mark_unreachable((&stream, stream_state): (&StreamId, &mut super::StreamState)) -> StreamId {
-    stream_state.unreachable = true;
-    stream
+fn mark_unreachable((&pipeline, pipeline_state): (&PipelineId, &mut super::PipelineState)) -> PipelineId {
+    pipeline_state.unreachable = true;
+    pipeline
 }

@@ -1,17 +1,17 @@
-//! Offers the queues' dead letters to the stream that forwards them.
+//! Offers the queues' dead letters to the pipeline that forwards them.
 
 use std::collections::BTreeSet;
 use std::mem;
 
 use moorline_model::QueueId;
 
-use crate::{Event, GroupState, StreamId};
+use crate::{Event, GroupState, PipelineId};
 
 #[derive(Debug, Default)]
 pub(super) struct LetterOffers {
-    /// The streams that asked for dead letters. The last one gets them. There are several only while one pod takes over
+    /// The pipelines that asked for dead letters. The last one gets them. There are several only while one pod takes over
     /// from another.
-    watchers: Vec<StreamId>,
+    watchers: Vec<PipelineId>,
     /// The watcher is new, and has to be offered everything.
     starts_over: bool,
     /// Queues that may have letters to offer.
@@ -21,15 +21,15 @@ pub(super) struct LetterOffers {
 }
 
 impl LetterOffers {
-    pub fn watch(&mut self, stream: StreamId) {
-        self.unwatch(stream);
-        self.watchers.push(stream);
+    pub fn watch(&mut self, pipeline: PipelineId) {
+        self.unwatch(pipeline);
+        self.watchers.push(pipeline);
         self.starts_over = true;
     }
 
-    pub fn unwatch(&mut self, stream: StreamId) {
-        self.starts_over |= self.watchers.last() == Some(&stream);
-        self.watchers.retain(|&other| other != stream);
+    pub fn unwatch(&mut self, pipeline: PipelineId) {
+        self.starts_over |= self.watchers.last() == Some(&pipeline);
+        self.watchers.retain(|&other| other != pipeline);
     }
 
     pub fn note_letters(&mut self, queue: QueueId) {
@@ -43,7 +43,7 @@ impl LetterOffers {
         self.note_letters(queue);
     }
 
-    pub fn offer(&mut self, state: &GroupState, events: &mut Vec<(StreamId, Event)>) {
+    pub fn offer(&mut self, state: &GroupState, events: &mut Vec<(PipelineId, Event)>) {
         let Some(&watcher) = self.watchers.last() else { return };
         if mem::take(&mut self.starts_over) {
             self.offered.clear();

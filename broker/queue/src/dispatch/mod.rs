@@ -34,7 +34,7 @@ use self::queue_dispatcher::QueueDispatcher;
 use self::throttle::Throttle;
 use crate::effect::Refused;
 use crate::queue::Queue;
-use crate::{Command, Drops, Effect, Event, GroupState, Settlement, StreamId, Totals};
+use crate::{Command, Drops, Effect, Event, GroupState, PipelineId, Settlement, Totals};
 
 /// Dispatches all the queues of a group, on its leader. After each request or change of time, and after all the effects
 /// of an entry, call [`Dispatcher::poll_events`].
@@ -44,7 +44,7 @@ pub struct Dispatcher {
     /// Only for queues that have messages or consumers.
     queue_dispatchers: FxHashMap<QueueId, QueueDispatcher>,
     queue_of: BTreeMap<ConsumerKey, QueueId>,
-    streams: BTreeMap<StreamId, StreamState>,
+    pipelines: BTreeMap<PipelineId, PipelineState>,
     /// Queues to visit: in the next poll, once the next entry is applied, and at a set time.
     dirty: BTreeSet<QueueId>,
     deferred: BTreeSet<QueueId>,
@@ -55,9 +55,9 @@ pub struct Dispatcher {
     letter_offers: LetterOffers,
     throttle: Throttle,
     pending: PendingProposal,
-    /// The answers for malformed batches, by stream and sequence number. Empty ones take their place in the log.
-    malformed: BTreeMap<(StreamId, u64), Refused>,
-    events: Vec<(StreamId, Event)>,
+    /// The answers for malformed batches, by pipeline and sequence number. Empty ones take their place in the log.
+    malformed: BTreeMap<(PipelineId, u64), Refused>,
+    events: Vec<(PipelineId, Event)>,
     totals: Totals,
     /// Only for queues that have counted something under this leader.
     queue_totals: FxHashMap<QueueId, Totals>,
@@ -65,14 +65,14 @@ pub struct Dispatcher {
     drops: FxHashMap<QueueId, Drops>,
 }
 
-/// What the leader knows of one stream.
+/// What the leader knows of one pipeline.
 #[derive(Debug, Default)]
-struct StreamState {
-    /// How many counted requests the stream has made: those that [`Event::Committed`] acknowledges.
+struct PipelineState {
+    /// How many counted requests the pipeline has made: those that [`Event::Committed`] acknowledges.
     counted: u64,
-    /// The stream has sent a batch, so the replicated state has its sequence number, which a close must remove.
+    /// The pipeline has sent a batch, so the replicated state has its sequence number, which a close must remove.
     publishes: bool,
-    /// The stream has sent nothing since the connection to its pod was lost.
+    /// The pipeline has sent nothing since the connection to its pod was lost.
     unreachable: bool,
 }
 
@@ -108,13 +108,13 @@ impl Dispatcher {
                 self.letter_offers.note_answer(queue);
                 self.throttle.note_change(queue);
             }
-            Effect::Enqueued { stream, sequence, mut refused } => {
-                refused.splice(..0, self.malformed.remove(&(stream, sequence)));
-                self.events.push((stream, Event::Enqueued { sequence, refused }));
+            Effect::Enqueued { pipeline, sequence, mut refused } => {
+                refused.splice(..0, self.malformed.remove(&(pipeline, sequence)));
+                self.events.push((pipeline, Event::Enqueued { sequence, refused }));
             }
-            Effect::OutOfSequence { stream, sequence, expected } => {
-                self.malformed.remove(&(stream, sequence));
-                self.events.push((stream, Event::OutOfSequence { sequence, expected }));
+            Effect::OutOfSequence { pipeline, sequence, expected } => {
+                self.malformed.remove(&(pipeline, sequence));
+                self.events.push((pipeline, Event::OutOfSequence { sequence, expected }));
             }
             Effect::Applied(totals) => {
                 self.totals = self.totals + totals;
@@ -151,8 +151,8 @@ impl Dispatcher {
         graces.chain(self.timers.first().map(|&(due, _)| due)).chain(self.throttle.next_deadline()).min()
     }
 
-    /// Dispatches what the requests, effects and time so far allow, and yields the events for the streams.
-    pub fn poll_events(&mut self, state: &GroupState) -> impl Iterator<Item = (StreamId, Event)> {
+    /// Dispatches what the requests, effects and time so far allow, and yields the events for the pipelines.
+    pub fn poll_events(&mut self, state: &GroupState) -> impl Iterator<Item = (PipelineId, Event)> {
         for id in self.throttle.review(state, self.unix_ms) {
             let settings = state.queues.get(&id).map(|queue| &queue.settings);
             let overflows = settings.is_some_and(|it| it.overflows_into_letters() || it.refuses_into_letters());
@@ -226,8 +226,8 @@ impl Dispatcher {
         if self.grace.is_some() && (queue_dispatcher.fresh_from > 0 || queue.settings.is_exclusive()) {
             return;
         }
-        for ((stream, consumer), messages) in queue_dispatcher.time_out(queue, self.unix_ms) {
-            self.events.push((stream, Event::TimedOut { consumer, messages: messages.clone() }));
+        for ((pipeline, consumer), messages) in queue_dispatcher.time_out(queue, self.unix_ms) {
+            self.events.push((pipeline, Event::TimedOut { consumer, messages: messages.clone() }));
             self.record_settlement(state, id, messages, Settlement::RELEASED);
         }
         self.dispatch(id, queue, state.ties);

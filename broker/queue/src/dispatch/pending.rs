@@ -1,7 +1,7 @@
 //! The commands and batches that wait to be proposed in the next log entry.
 //!
 //! Deliveries, acceptances and rejections are collected as *marks*: sets of ranges for each queue, which become one
-//! command each. Batches wait in a queue for each stream, and the streams take turns.
+//! command each. Batches wait in a queue for each pipeline, and the pipelines take turns.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::mem;
@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use super::proposal::Proposal;
 use crate::limits::{ENTRY_BYTES, ENTRY_BYTES_PER_MESSAGE};
 use crate::seq_set::SeqSet;
-use crate::{Command, Event, RoomNeed, Seq, StreamId, TieChange};
+use crate::{Command, Event, PipelineId, RoomNeed, Seq, TieChange};
 
 /// How soon the next entry should be proposed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,9 +26,9 @@ pub enum Urgency {
     Now,
 }
 
-/// A request that must reach the log in the order in which its stream made it.
+/// A request that must reach the log in the order in which its pipeline made it.
 #[derive(Debug)]
-pub(super) enum StreamItem {
+pub(super) enum PipelineItem {
     /// `nonblocking_queues` is set only for a publisher's batch. Such a batch waits while any queue of its routes blocks
     /// publishers, unless that queue is in this list.
     Enqueue {
@@ -60,17 +60,17 @@ struct Marks {
 pub(super) struct PendingProposal {
     marks: BTreeMap<QueueId, Marks>,
     commands: Vec<Command>,
-    items: FxHashMap<StreamId, VecDeque<StreamItem>>,
-    /// The streams in `items`, next first.
-    turns: VecDeque<StreamId>,
-    /// Queues that block their publishers, and the streams in `items` that are left out of `turns` for that reason.
+    items: FxHashMap<PipelineId, VecDeque<PipelineItem>>,
+    /// The pipelines in `items`, next first.
+    turns: VecDeque<PipelineId>,
+    /// Queues that block their publishers, and the pipelines in `items` that are left out of `turns` for that reason.
     blocking_queues: BTreeSet<QueueId>,
-    blocked_streams: Vec<StreamId>,
+    blocked_pipelines: Vec<PipelineId>,
     /// A consumer waits for the marks to be committed.
     urgent: bool,
-    /// For each stream, the last counted request that is in no entry yet, and the last that is in the one being synced.
-    receipts: BTreeMap<StreamId, u64>,
-    receipts_in_flight: BTreeMap<StreamId, u64>,
+    /// For each pipeline, the last counted request that is in no entry yet, and the last that is in the one being synced.
+    receipts: BTreeMap<PipelineId, u64>,
+    receipts_in_flight: BTreeMap<PipelineId, u64>,
     /// The numbers of the last entry that was proposed and the last that was applied. Each leader numbers its entries
     /// from 1.
     taken: u64,
@@ -149,27 +149,27 @@ impl PendingProposal {
         self.applied < self.taken
     }
 
-    /// Sends the stream [`Event::Committed`] once the marks and commands so far are committed.
-    pub fn promise_receipt(&mut self, stream: StreamId, through: u64) {
-        self.receipts.insert(stream, through);
+    /// Sends the pipeline [`Event::Committed`] once the marks and commands so far are committed.
+    pub fn promise_receipt(&mut self, pipeline: PipelineId, through: u64) {
+        self.receipts.insert(pipeline, through);
     }
 
-    pub fn note_applied(&mut self, events: &mut Vec<(StreamId, Event)>) {
+    pub fn note_applied(&mut self, events: &mut Vec<(PipelineId, Event)>) {
         self.applied = self.taken;
         send_receipts(&mut self.receipts_in_flight, events);
     }
 
     /// Sends the receipts at once if their requests left nothing to commit.
-    pub fn send_idle_receipts(&mut self, events: &mut Vec<(StreamId, Event)>) {
+    pub fn send_idle_receipts(&mut self, events: &mut Vec<(PipelineId, Event)>) {
         if !self.is_syncing() && self.marks.is_empty() && self.commands.is_empty() {
             send_receipts(&mut self.receipts, events);
         }
     }
 
-    pub fn push_item(&mut self, stream: StreamId, item: StreamItem) {
-        let items = self.items.entry(stream).or_default();
+    pub fn push_item(&mut self, pipeline: PipelineId, item: PipelineItem) {
+        let items = self.items.entry(pipeline).or_default();
         if items.is_empty() {
-            self.turns.push_back(stream);
+            self.turns.push_back(pipeline);
         }
         items.push_back(item);
     }
@@ -178,7 +178,7 @@ impl PendingProposal {
         if blocks {
             self.blocking_queues.insert(queue);
         } else if self.blocking_queues.remove(&queue) {
-            self.turns.extend(self.blocked_streams.drain(..));
+            self.turns.extend(self.blocked_pipelines.drain(..));
         }
     }
 
@@ -202,17 +202,17 @@ impl PendingProposal {
 
         let mut bytes = 0;
         while bytes < ENTRY_BYTES
-            && let Some((stream, item)) = self.next_item()
+            && let Some((pipeline, item)) = self.next_item()
         {
             match item {
-                StreamItem::Enqueue { command, bodies, bytes: more, needs_room, .. } => {
+                PipelineItem::Enqueue { command, bodies, bytes: more, needs_room, .. } => {
                     bytes += more + bodies.len() as usize * ENTRY_BYTES_PER_MESSAGE;
                     proposal.commands.push(*command);
                     proposal.batches.push(bodies);
                     proposal.room_needs.push(needs_room);
                 }
-                StreamItem::Sync { token } => proposal.syncs.push((stream, token)),
-                StreamItem::Close => proposal.commands.push(Command::CloseStream { stream }),
+                PipelineItem::Sync { token } => proposal.syncs.push((pipeline, token)),
+                PipelineItem::Close => proposal.commands.push(Command::ClosePipeline { pipeline }),
             }
         }
         if !proposal.commands.is_empty() {
@@ -222,27 +222,27 @@ impl PendingProposal {
         (self.taken, proposal)
     }
 
-    /// Streams take turns, so that a busy publisher cannot keep a quiet one waiting.
-    fn next_item(&mut self) -> Option<(StreamId, StreamItem)> {
-        let mut stream = self.turns.pop_front()?;
+    /// Pipelines take turns, so that a busy publisher cannot keep a quiet one waiting.
+    fn next_item(&mut self) -> Option<(PipelineId, PipelineItem)> {
+        let mut pipeline = self.turns.pop_front()?;
         while !self.blocking_queues.is_empty()
-            && self.items.get(&stream)?.front().is_some_and(|item| self.has_to_wait(item))
+            && self.items.get(&pipeline)?.front().is_some_and(|item| self.has_to_wait(item))
         {
-            self.blocked_streams.push(stream);
-            stream = self.turns.pop_front()?;
+            self.blocked_pipelines.push(pipeline);
+            pipeline = self.turns.pop_front()?;
         }
-        let items = self.items.get_mut(&stream)?;
+        let items = self.items.get_mut(&pipeline)?;
         let item = items.pop_front()?;
         if items.is_empty() {
-            self.items.remove(&stream);
+            self.items.remove(&pipeline);
         } else {
-            self.turns.push_back(stream);
+            self.turns.push_back(pipeline);
         }
-        Some((stream, item))
+        Some((pipeline, item))
     }
 
-    fn has_to_wait(&self, item: &StreamItem) -> bool {
-        let StreamItem::Enqueue { command, nonblocking_queues: Some(nonblocking_queues), .. } = item else {
+    fn has_to_wait(&self, item: &PipelineItem) -> bool {
+        let PipelineItem::Enqueue { command, nonblocking_queues: Some(nonblocking_queues), .. } = item else {
             return false;
         };
         let Command::Enqueue { routes, .. } = &**command else { return false };
@@ -252,6 +252,6 @@ impl PendingProposal {
     }
 }
 
-fn send_receipts(receipts: &mut BTreeMap<StreamId, u64>, events: &mut Vec<(StreamId, Event)>) {
-    events.extend(mem::take(receipts).into_iter().map(|(stream, through)| (stream, Event::Committed { through })));
+fn send_receipts(receipts: &mut BTreeMap<PipelineId, u64>, events: &mut Vec<(PipelineId, Event)>) {
+    events.extend(mem::take(receipts).into_iter().map(|(pipeline, through)| (pipeline, Event::Committed { through })));
 }

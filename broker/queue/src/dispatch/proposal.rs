@@ -6,15 +6,15 @@ use std::mem;
 
 use moorline_model::Bodies;
 
-use crate::{Command, Commit, RoomNeed, StreamId};
+use crate::{Command, Commit, PipelineId, RoomNeed};
 
 #[derive(Debug, Default)]
 pub struct Proposal {
     /// If this is empty, there is nothing to write.
     pub commands: Vec<Command>,
     pub batches: Vec<Bodies>,
-    /// The streams, with their tokens, that are told `Synced` once this is committed.
-    pub syncs: Vec<(StreamId, u64)>,
+    /// The pipelines, with their tokens, that are told `Synced` once this is committed.
+    pub syncs: Vec<(PipelineId, u64)>,
     /// One for each batch.
     pub(super) room_needs: Vec<Option<RoomNeed>>,
 }
@@ -67,17 +67,17 @@ fn replacing_commit(command: &mut Command) -> Option<&mut Commit> {
 }
 
 fn leave_out(command: &mut Command, bodies: &mut Bodies) {
-    let (stream, sequence, answered_below, commit) = match command {
-        Command::Enqueue { stream, sequence, answered_below, commit, .. } => {
-            (*stream, *sequence, *answered_below, commit.take())
+    let (pipeline, sequence, answered_below, commit) = match command {
+        Command::Enqueue { pipeline, sequence, answered_below, commit, .. } => {
+            (*pipeline, *sequence, *answered_below, commit.take())
         }
-        Command::Restore { stream, sequence, .. } => (*stream, *sequence, 0, None),
+        Command::Restore { pipeline, sequence, .. } => (*pipeline, *sequence, 0, None),
         _ => return,
     };
     let (routes, delivery_options, letters, keys) = Default::default();
     let left_out = mem::take(bodies).len();
     *command = Command::Enqueue {
-        stream,
+        pipeline,
         sequence,
         routes,
         answered_below,

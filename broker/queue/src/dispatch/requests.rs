@@ -8,44 +8,44 @@ use rangemap::RangeSet;
 
 use super::Dispatcher;
 use super::consumer::{Consumer, ConsumerKey};
-use super::pending::StreamItem;
+use super::pending::PipelineItem;
 use super::queue_dispatcher::QueueDispatcher;
 use crate::command::Ceiling;
 use crate::effect::{Refusal, Refused};
 use crate::ranges::{count, longest_held, take};
 use crate::resume::Claim;
 use crate::{
-    Batch, Command, Commit, ConsumerId, Event, GroupState, MoveStep, Purpose, Request, Requeue, Seniority, Seq, SeqMap,
-    Settlement, StreamId, Transaction,
+    Batch, Command, Commit, ConsumerId, Event, GroupState, MoveStep, PipelineId, Purpose, Request, Requeue, Seniority,
+    Seq, SeqMap, Settlement, Transaction,
 };
 
 impl Dispatcher {
-    /// Takes a request that has passed through its stream's [`Relay`](crate::Relay).
-    pub fn handle_request(&mut self, state: &GroupState, stream: StreamId, request: Request) {
-        let stream_state = self.streams.entry(stream).or_default();
-        stream_state.unreachable = false;
-        stream_state.publishes |= matches!(request, Request::Enqueue(_));
+    /// Takes a request that has passed through its pipeline's [`Relay`](crate::Relay).
+    pub fn handle_request(&mut self, state: &GroupState, pipeline: PipelineId, request: Request) {
+        let pipeline_state = self.pipelines.entry(pipeline).or_default();
+        pipeline_state.unreachable = false;
+        pipeline_state.publishes |= matches!(request, Request::Enqueue(_));
         if request.is_counted() {
-            stream_state.counted += 1;
-            self.pending.promise_receipt(stream, stream_state.counted);
+            pipeline_state.counted += 1;
+            self.pending.promise_receipt(pipeline, pipeline_state.counted);
         }
         match request {
-            Request::Enqueue(batch) => self.enqueue(state, stream, batch),
+            Request::Enqueue(batch) => self.enqueue(state, pipeline, batch),
             Request::Subscribe { consumer, queue, consumption } => {
                 let subscriber = Consumer::new(consumption, next_message(state, queue), &RangeSet::new());
-                self.subscribe((stream, consumer), queue, subscriber, None);
+                self.subscribe((pipeline, consumer), queue, subscriber, None);
             }
-            Request::Credit { consumer, limit, drain } => self.set_credit((stream, consumer), limit, drain),
-            Request::Scanned { consumer, wanted } => self.finish_scan(state, (stream, consumer), wanted),
+            Request::Credit { consumer, limit, drain } => self.set_credit((pipeline, consumer), limit, drain),
+            Request::Scanned { consumer, wanted } => self.finish_scan(state, (pipeline, consumer), wanted),
             Request::Settle { consumer, messages, settlement } => {
-                self.settle(state, (stream, consumer), &[messages], settlement);
+                self.settle(state, (pipeline, consumer), &[messages], settlement);
             }
             Request::Cancel { consumer, sent, settlement, keep } => {
-                self.cancel(state, (stream, consumer), &sent, settlement, &keep);
+                self.cancel(state, (pipeline, consumer), &sent, settlement, &keep);
             }
             Request::Execute(command) => self.execute(command),
-            Request::Sync { token } => self.pending.push_item(stream, StreamItem::Sync { token }),
-            Request::WatchLetters => self.letter_offers.watch(stream),
+            Request::Sync { token } => self.pending.push_item(pipeline, PipelineItem::Sync { token }),
+            Request::WatchLetters => self.letter_offers.watch(pipeline),
             Request::Forwarded { queue, before } => {
                 let waiting = state.queues.get(&queue).and_then(|queue| queue.outbox.as_ref()?.numbers());
                 if waiting.is_some_and(|numbers| numbers.start < before) {
@@ -54,8 +54,8 @@ impl Dispatcher {
                     self.letter_offers.note_answer(queue);
                 }
             }
-            Request::Resume(resume) => self.resume(state, stream, *resume),
-            Request::Close => self.close(state, stream),
+            Request::Resume(resume) => self.resume(state, pipeline, *resume),
+            Request::Close => self.close(state, pipeline),
         }
     }
 
@@ -92,8 +92,8 @@ impl Dispatcher {
         consumer.finish_scan(wanted);
     }
 
-    pub(super) fn consumers_of(&self, stream: StreamId) -> Vec<ConsumerKey> {
-        self.queue_of.range((stream, ConsumerId(0))..=(stream, ConsumerId(u64::MAX))).map(|(&key, _)| key).collect()
+    pub(super) fn consumers_of(&self, pipeline: PipelineId) -> Vec<ConsumerKey> {
+        self.queue_of.range((pipeline, ConsumerId(0))..=(pipeline, ConsumerId(u64::MAX))).map(|(&key, _)| key).collect()
     }
 
     /// Removes a consumer, and applies `settlement` to all that it holds.
@@ -134,13 +134,13 @@ impl Dispatcher {
         self.remove_consumer(state, key, Settlement::EXCUSED);
     }
 
-    pub(super) fn close(&mut self, state: &GroupState, stream: StreamId) {
-        self.consumers_of(stream).into_iter().for_each(|key| self.remove_lost_consumer(state, key));
-        self.letter_offers.unwatch(stream);
-        if self.streams.remove(&stream).is_some_and(|stream_state| stream_state.publishes)
-            || state.streams.contains_key(&stream)
+    pub(super) fn close(&mut self, state: &GroupState, pipeline: PipelineId) {
+        self.consumers_of(pipeline).into_iter().for_each(|key| self.remove_lost_consumer(state, key));
+        self.letter_offers.unwatch(pipeline);
+        if self.pipelines.remove(&pipeline).is_some_and(|pipeline_state| pipeline_state.publishes)
+            || state.pipelines.contains_key(&pipeline)
         {
-            self.pending.push_item(stream, StreamItem::Close);
+            self.pending.push_item(pipeline, PipelineItem::Close);
         }
     }
 
@@ -222,10 +222,10 @@ impl Dispatcher {
     }
 
     /// Returns a batch that only takes the malformed one's sequence number, and rolls back its transaction.
-    fn refuse_malformed(&mut self, state: &GroupState, stream: StreamId, batch: Batch) -> Batch {
+    fn refuse_malformed(&mut self, state: &GroupState, pipeline: PipelineId, batch: Batch) -> Batch {
         let reason = if state.version().is_first() { Refusal::NoSuchQueue } else { Refusal::Malformed };
         let refused = Refused { queue: QueueId(0), positions: 0..batch.bodies.len(), reason };
-        self.malformed.insert((stream, batch.sequence), refused);
+        self.malformed.insert((pipeline, batch.sequence), refused);
         let fail = |claim| Claim { settlement: Settlement::FAILED, ..claim };
         Batch {
             sequence: batch.sequence,
@@ -236,8 +236,8 @@ impl Dispatcher {
         }
     }
 
-    fn enqueue(&mut self, state: &GroupState, stream: StreamId, batch: Batch) {
-        let batch = if batch.is_valid() { batch } else { self.refuse_malformed(state, stream, batch) };
+    fn enqueue(&mut self, state: &GroupState, pipeline: PipelineId, batch: Batch) {
+        let batch = if batch.is_valid() { batch } else { self.refuse_malformed(state, pipeline, batch) };
         let Batch {
             sequence,
             bodies,
@@ -286,18 +286,18 @@ impl Dispatcher {
                         .flat_map(|restore_batch| &mut restore_batch.message_ranges)
                         .for_each(|message_range| message_range.excused_count = 0);
                 }
-                let command = Command::Restore { stream, sequence, restore_batches, keys };
+                let command = Command::Restore { pipeline, sequence, restore_batches, keys };
                 return self.pending.push_item(
-                    stream,
-                    StreamItem::Enqueue { command: command.into(), bodies, bytes, nonblocking_queues, needs_room },
+                    pipeline,
+                    PipelineItem::Enqueue { command: command.into(), bodies, bytes, nonblocking_queues, needs_room },
                 );
             }
             Purpose::Transaction(transaction) => {
-                (None, Some(Box::new(self.prepare(state, stream, transaction, claims))))
+                (None, Some(Box::new(self.prepare(state, pipeline, transaction, claims))))
             }
         };
         let command = Command::Enqueue {
-            stream,
+            pipeline,
             sequence,
             routes,
             answered_below,
@@ -308,8 +308,8 @@ impl Dispatcher {
             keys,
         };
         self.pending.push_item(
-            stream,
-            StreamItem::Enqueue { command: command.into(), bodies, bytes, nonblocking_queues, needs_room },
+            pipeline,
+            PipelineItem::Enqueue { command: command.into(), bodies, bytes, nonblocking_queues, needs_room },
         );
     }
 
@@ -317,18 +317,18 @@ impl Dispatcher {
     fn prepare(
         &mut self,
         state: &GroupState,
-        stream: StreamId,
+        pipeline: PipelineId,
         transaction: Transaction,
         claims: Vec<Claim>,
     ) -> Commit {
         let mut settlements = Vec::new();
         for Claim { consumer, queue, messages, round, settlement } in claims {
-            let taken = self.take_claimed(state, ((stream, consumer), queue), &messages, round);
+            let taken = self.take_claimed(state, ((pipeline, consumer), queue), &messages, round);
             settlements.extend(taken.into_iter().map(|messages| (queue, messages, settlement.clone())));
         }
         for asked in &transaction.settlements {
             // The consumer can still have these only as timed-out messages, which this clears.
-            self.release(state, (stream, asked.consumer), slice::from_ref(&asked.messages), |_, _| {});
+            self.release(state, (pipeline, asked.consumer), slice::from_ref(&asked.messages), |_, _| {});
         }
         let asked = count(transaction.settlements.iter().map(|asked| &asked.messages));
         let must_fail = count(settlements.iter().map(|(_, messages, _)| messages)) != asked;

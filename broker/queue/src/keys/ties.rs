@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize, Serializer};
 use xxhash_rust::xxh64::xxh64;
 
-use crate::command::StreamId;
+use crate::command::PipelineId;
 use crate::protocol::ConsumerId;
 
 const TIE_BYTES: u64 = 32;
@@ -19,7 +19,7 @@ const TIE_BYTES: u64 = 32;
 #[serde(default)]
 pub(crate) struct Ties {
     /// Those among whom the keys are spread, sorted. There are none unless there are several.
-    consumers: Vec<(StreamId, ConsumerId)>,
+    consumers: Vec<(PipelineId, ConsumerId)>,
     /// How many keys each of them has.
     counts: Vec<u64>,
     /// By a key's hash, its consumer's place in that list.
@@ -33,7 +33,7 @@ pub(crate) struct Ties {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum TieChange {
     /// Ends every tie.
-    Spread(Vec<(StreamId, ConsumerId)>),
+    Spread(Vec<(PipelineId, ConsumerId)>),
     Tie(u64, u32),
     Untie(u64),
     Full,
@@ -51,7 +51,7 @@ impl Ties {
         xxh64(key, 0)
     }
 
-    pub fn consumers(&self) -> &[(StreamId, ConsumerId)] {
+    pub fn consumers(&self) -> &[(PipelineId, ConsumerId)] {
         &self.consumers
     }
 

@@ -5,8 +5,8 @@ mod enqueue;
 mod export;
 mod incoming;
 mod memory_shares;
+mod pipelines;
 mod stored;
-mod streams;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -25,8 +25,8 @@ use crate::moves::Moves;
 use crate::queue::Queue;
 use crate::seq_set::SeqSet;
 use crate::{
-    Command, Depth, Effect, Head, Listing, QueueSection, QueueSettings, Refused, RestoreSource, Seq, Settlement,
-    StreamId, TieChange, UnfinishedMove,
+    Command, Depth, Effect, Head, Listing, PipelineId, QueueSection, QueueSettings, Refused, RestoreSource, Seq,
+    Settlement, TieChange, UnfinishedMove,
 };
 
 /// Every member reaches the same state from the same entries. Serialized, it is the group's snapshot.
@@ -34,11 +34,11 @@ use crate::{
 pub struct GroupState {
     /// A clone shares each queue until that changes, so a snapshot or a backup takes its copy in a moment.
     pub(crate) queues: BTreeMap<QueueId, Arc<Queue>>,
-    /// The sequence number that each open stream sends next.
-    pub(crate) streams: BTreeMap<StreamId, u64>,
+    /// The sequence number that each open pipeline sends next.
+    pub(crate) pipelines: BTreeMap<PipelineId, u64>,
     /// The refusals of each batch, by sequence number, so that a repeat gets the same answer. They are kept until the
-    /// stream confirms that it has received them.
-    refusals: BTreeMap<StreamId, BTreeMap<u64, Vec<Refused>>>,
+    /// pipeline confirms that it has received them.
+    refusals: BTreeMap<PipelineId, BTreeMap<u64, Vec<Refused>>>,
     topology_version: u64,
     /// Apply branches on this and never on what the pod runs, so that an old entry replays as it ran.
     version: ClusterVersion,
@@ -52,7 +52,7 @@ pub struct GroupState {
 }
 
 impl GroupState {
-    /// The state of a group that lives in one pod's memory. A substitute may have answered its streams while that pod
+    /// The state of a group that lives in one pod's memory. A substitute may have answered its pipelines while that pod
     /// was out of reach, so their sequence numbers may have gaps. It has no replica to agree with, and runs the newest
     /// version.
     pub fn in_memory_group() -> Self {
@@ -68,7 +68,7 @@ impl GroupState {
             match command {
                 Command::Configure { version, queues } => self.configure(*version, queues, context),
                 Command::Enqueue {
-                    stream,
+                    pipeline,
                     sequence,
                     routes,
                     answered_below,
@@ -79,13 +79,13 @@ impl GroupState {
                     keys,
                 } => {
                     let bodies = batches.next().expect("an entry has a batch for each enqueue");
-                    let arrival = Arrival { entry, ordinal, origin: stream.origin(), unix_ms: head.unix_ms };
+                    let arrival = Arrival { entry, ordinal, origin: pipeline.origin(), unix_ms: head.unix_ms };
                     ordinal += bodies.len();
                     let (letters, commit) = (letters.as_deref(), commit.as_deref());
                     let mut batch = Incoming::new(arrival, bodies, routes, delivery_options, letters, commit);
                     (batch.left_out, batch.keys) = (*left_out, BatchKeys::new(keys));
-                    self.forget_refusals(*stream, *answered_below);
-                    self.take_in_sequence(*stream, *sequence, &batch, context);
+                    self.forget_refusals(*pipeline, *answered_below);
+                    self.take_in_sequence(*pipeline, *sequence, &batch, context);
                 }
                 Command::Deliver { queue, messages } => {
                     if let Some(queue) = self.queue_mut(*queue) {
@@ -114,16 +114,16 @@ impl GroupState {
                 Command::PushOut { queue, messages } => {
                     self.change(*queue, context, |queue, context| queue.push_out(messages, context));
                 }
-                Command::CloseStream { stream } => {
-                    self.streams.remove(stream);
-                    self.refusals.remove(stream);
+                Command::ClosePipeline { pipeline } => {
+                    self.pipelines.remove(pipeline);
+                    self.refusals.remove(pipeline);
                 }
-                Command::Restore { stream, sequence, restore_batches, keys } => {
+                Command::Restore { pipeline, sequence, restore_batches, keys } => {
                     let bodies = batches.next().expect("an entry has a batch for each restore");
-                    let arrival = Arrival { entry, ordinal, origin: stream.origin(), unix_ms: head.unix_ms };
+                    let arrival = Arrival { entry, ordinal, origin: pipeline.origin(), unix_ms: head.unix_ms };
                     ordinal += bodies.len();
                     let refused = self.restore(restore_batches, arrival, bodies, &BatchKeys::new(keys), context);
-                    context.effects.push(Effect::Enqueued { stream: *stream, sequence: *sequence, refused });
+                    context.effects.push(Effect::Enqueued { pipeline: *pipeline, sequence: *sequence, refused });
                 }
                 Command::RaiseVersion { to } => {
                     self.version = self.version.max(*to);
@@ -138,8 +138,8 @@ impl GroupState {
                 }
                 Command::Tie { queue, changes } => self.tie(*queue, changes, context),
                 Command::ForgetIncarnations { except } => {
-                    self.streams.retain(|stream, _| except.contains(&stream.incarnation));
-                    self.refusals.retain(|stream, _| except.contains(&stream.incarnation));
+                    self.pipelines.retain(|pipeline, _| except.contains(&pipeline.incarnation));
+                    self.refusals.retain(|pipeline, _| except.contains(&pipeline.incarnation));
                 }
             }
         }

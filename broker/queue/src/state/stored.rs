@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::GroupState;
 use crate::backlog::{Page, PageTable};
-use crate::command::StreamId;
+use crate::command::PipelineId;
 use crate::effect::Refused;
 use crate::export::{QueueSection, RestoreSource};
 use crate::is_default;
@@ -22,8 +22,9 @@ use crate::seq_set::{SeqSet, StoredSet};
 #[serde(default, bound(deserialize = "Queues: Default + Deserialize<'de>"))]
 struct StoredState<Queues> {
     queues: Queues,
-    streams: BTreeMap<StreamId, u64>,
-    refusals: BTreeMap<StreamId, BTreeMap<u64, Vec<Refused>>>,
+    #[serde(rename = "streams")]
+    pipelines: BTreeMap<PipelineId, u64>,
+    refusals: BTreeMap<PipelineId, BTreeMap<u64, Vec<Refused>>>,
     topology_version: u64,
     #[serde(skip_serializing_if = "ClusterVersion::is_first")]
     version: ClusterVersion,
@@ -61,7 +62,7 @@ impl Serialize for GroupState {
         };
         let state = StoredState {
             queues: QueuesOf(self),
-            streams: self.streams.clone(),
+            pipelines: self.pipelines.clone(),
             refusals: self.refusals.clone(),
             topology_version: self.topology_version,
             version: self.version,
@@ -78,7 +79,7 @@ impl<'de> Deserialize<'de> for GroupState {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let StoredState {
             mut queues,
-            streams,
+            pipelines,
             refusals,
             topology_version,
             version,
@@ -96,6 +97,6 @@ impl<'de> Deserialize<'de> for GroupState {
             |sources: BTreeMap<_, StoredSet>| sources.into_iter().map(|(source, it)| (source, it.set)).collect();
         let restored = restored.into_iter().map(|(id, sources)| (id, loaded(sources))).collect();
         let ties = queues.values().map(|queue| queue.keys().ties.count()).sum();
-        Ok(Self { queues, ties, streams, refusals, topology_version, version, restored, moves, ..Self::default() })
+        Ok(Self { queues, ties, pipelines, refusals, topology_version, version, restored, moves, ..Self::default() })
     }
 }

@@ -14,7 +14,7 @@ fn dead(rig: &Rig) -> Vec<String> {
 #[test]
 fn however_a_consumer_is_lost_only_its_oldest_message_dies_and_the_rest_are_flagged() {
     let losses: [fn(&mut Rig, u64); 4] = [
-        |rig, stream| rig.request(stream, Request::Close),
+        |rig, pipeline| rig.request(pipeline, Request::Close),
         |rig, _| rig.restart(),
         |rig, _| {
             rig.break_link();
@@ -22,19 +22,19 @@ fn however_a_consumer_is_lost_only_its_oldest_message_dies_and_the_rest_are_flag
             rig.relays.clear();
             rig.reconnect(FAR_POD);
         },
-        |rig, stream| {
+        |rig, pipeline| {
             rig.elect();
-            rig.request(stream, Request::Close);
+            rig.request(pipeline, Request::Close);
             rig.reconnect(FAR_POD);
         },
     ];
     for lose in losses {
         let mut rig = limited(ClusterVersion::NEWEST, 2);
-        for stream in 100..103 {
-            rig.subscribe(stream, PLAIN, 9);
+        for pipeline in 100..103 {
+            rig.subscribe(pipeline, PLAIN, 9);
             rig.commit();
-            assert_eq!(rig.bodies(stream), ["poison", "b", "c"]);
-            lose(&mut rig, stream);
+            assert_eq!(rig.bodies(pipeline), ["poison", "b", "c"]);
+            lose(&mut rig, pipeline);
             rig.commit();
         }
         rig.subscribe(1, PLAIN, 9);

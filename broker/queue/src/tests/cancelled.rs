@@ -61,7 +61,7 @@ fn kept_messages_time_out_by_the_queues_timeout_or_the_consumers_own() {
 }
 
 #[test]
-fn kept_messages_come_back_when_the_stream_closes() {
+fn kept_messages_come_back_when_the_pipeline_closes() {
     let mut rig = cancelled(competing(), PLAIN);
     rig.request(FAR, Request::Close);
     rig.commit();

@@ -120,7 +120,7 @@ fn settlements_wait_for_a_sync_to_share_unless_someone_asks() {
     assert_eq!(rig.dispatcher.urgency(), Urgency::Now);
     let proposal = rig.dispatcher.take_proposal();
     assert!(matches!(proposal.commands[..], [Command::Settle { .. }]));
-    assert_eq!(proposal.syncs, [(StreamId { incarnation: 1, number: 1 }, 4)]);
+    assert_eq!(proposal.syncs, [(PipelineId { incarnation: 1, number: 1 }, 4)]);
 }
 
 #[test]
@@ -133,7 +133,7 @@ fn small_messages_fill_an_entry_by_their_number() {
 }
 
 #[test]
-fn a_busy_stream_does_not_fill_an_entry_before_a_quiet_one() {
+fn a_busy_pipeline_does_not_fill_an_entry_before_a_quiet_one() {
     let mut rig = Rig::competing();
     for _ in 0..8 {
         rig.offer(&[vec![b'x'; crate::limits::ENTRY_BYTES / 2]]);

@@ -26,7 +26,7 @@ fn unheard(rig: &mut Rig, fault: fn(&mut Rig), work: impl FnOnce(&mut Rig)) {
 }
 
 #[test]
-fn a_repeated_batch_has_its_first_outcome_until_the_stream_has_heard_it() {
+fn a_repeated_batch_has_its_first_outcome_until_the_pipeline_has_heard_it() {
     for fault in FAULTS {
         let mut rig = Rig::with(QueueSettings { limits: at_most(1, Overflow::Reject), ..competing() });
         unheard(&mut rig, fault, |rig| {
@@ -141,7 +141,7 @@ fn a_late_acceptance_still_removes_a_message_that_no_one_else_has() {
 fn seniority_outlasts_the_order_of_resuming_and_a_slow_clock() {
     let mut rig = Rig::with(QueueSettings::default());
     rig.pass(5000);
-    [FAR, 102, 1].into_iter().for_each(|stream| rig.subscribe(stream, PLAIN, 9));
+    [FAR, 102, 1].into_iter().for_each(|pipeline| rig.subscribe(pipeline, PLAIN, 9));
     rig.elect();
     rig.publish(&["a"]);
     rig.reconnect(FAR_POD);
@@ -203,26 +203,26 @@ fn a_close_without_a_leader_reaches_the_next_one() {
     assert!(!rig.relays[&FAR].is_finished());
     rig.reconnect(FAR_POD);
     rig.commit();
-    assert!(rig.relays[&FAR].is_finished() && !rig.state.streams.contains_key(&rig.id(FAR)));
+    assert!(rig.relays[&FAR].is_finished() && !rig.state.pipelines.contains_key(&rig.id(FAR)));
     rig.subscribe(1, PLAIN, 1);
     assert_eq!(rig.history(1), [(1, 1, false)]);
 }
 
 #[test]
-fn only_the_end_of_a_pod_or_of_its_stream_forgets_sequence_numbers() {
+fn only_the_end_of_a_pod_or_of_its_pipeline_forgets_sequence_numbers() {
     let mut rig = Rig::competing();
-    [FAR, 102].into_iter().for_each(|stream| drop(rig.store(stream, batch_for(QUEUE, &["m"]))));
+    [FAR, 102].into_iter().for_each(|pipeline| drop(rig.store(pipeline, batch_for(QUEUE, &["m"]))));
     rig.elect();
     rig.break_link();
     rig.pass(10 * GRACE_MS);
-    assert_eq!(rig.state.streams.len(), 2);
+    assert_eq!(rig.state.pipelines.len(), 2);
     rig.request(102, Request::Close);
     rig.reconnect(FAR_POD);
     rig.commit();
-    assert_eq!(rig.state.streams.keys().collect::<Vec<_>>(), [&rig.id(FAR)]);
+    assert_eq!(rig.state.pipelines.keys().collect::<Vec<_>>(), [&rig.id(FAR)]);
     rig.dispatcher.set_incarnations(&rig.state, &[1]);
     rig.commit();
-    assert!(rig.state.streams.is_empty());
+    assert!(rig.state.pipelines.is_empty());
 }
 
 #[test]

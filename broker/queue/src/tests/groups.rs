@@ -9,7 +9,7 @@ const NOTHING: [&str; 0] = [];
 
 fn two_consumers(settings: QueueSettings, limit: u64) -> Rig {
     let mut rig = Rig::with(settings);
-    [1, 2].into_iter().for_each(|stream| rig.subscribe(stream, PLAIN, limit));
+    [1, 2].into_iter().for_each(|pipeline| rig.subscribe(pipeline, PLAIN, limit));
     rig
 }
 
@@ -29,10 +29,10 @@ fn nth_key(n: u64) -> String {
 fn keys_are_spread_evenly_and_stay_even_when_the_queue_empties() {
     let mut rig = two_consumers(competing(), 100);
     rig.publish_grouped(&["a1", "b1", "a2", "c1", "d1", "b2"]);
-    assert_eq!([1, 2].map(|stream| rig.accept_all(stream)), [["a1", "a2", "d1"], ["b1", "c1", "b2"]]);
+    assert_eq!([1, 2].map(|pipeline| rig.accept_all(pipeline)), [["a1", "a2", "d1"], ["b1", "c1", "b2"]]);
     assert_eq!(rig.depth().group_keys, 0);
     rig.publish_grouped(&["d2", "b3", "c2", "a3"]);
-    assert_eq!([1, 2].map(|stream| rig.accept_all(stream)), [["d2", "a3"], ["b3", "c2"]]);
+    assert_eq!([1, 2].map(|pipeline| rig.accept_all(pipeline)), [["d2", "a3"], ["b3", "c2"]]);
 }
 
 #[test]
@@ -73,13 +73,13 @@ fn a_message_that_went_straight_to_its_owner_keeps_its_key_there_however_many_fo
     for following in [0, RECENT_HOLDS + 1] {
         let mut rig = two_consumers(competing(), u64::MAX);
         rig.publish_grouped(&["a1", "b1", "c1"]);
-        assert_eq!([1, 2].map(|stream| rig.accept_all(stream)), [vec!["a1", "c1"], vec!["b1"]]);
+        assert_eq!([1, 2].map(|pipeline| rig.accept_all(pipeline)), [vec!["a1", "c1"], vec!["b1"]]);
         rig.publish_grouped(&["a2", "c2"]);
         rig.publish_grouped(&vec!["b2"; following]);
         assert_eq!((rig.bodies(1), rig.accept_all(2).len()), (vec!["a2".into(), "c2".into()], following));
         rig.subscribe(3, PLAIN, 100);
         rig.publish_grouped(&["a3", "c3"]);
-        assert_eq!([1, 2, 3].map(|stream| rig.bodies(stream)), [vec!["a3"], vec![], vec![]]);
+        assert_eq!([1, 2, 3].map(|pipeline| rig.bodies(pipeline)), [vec!["a3"], vec![], vec![]]);
         let [blocking] = &rig.dispatcher.blocking_keys(&rig.state, QUEUE)[..] else { panic!("one key blocks") };
         assert_eq!((&*blocking.key, blocking.waiting, blocking.unacknowledged), ("c", 1, 1));
     }
@@ -94,7 +94,7 @@ fn a_consumer_counts_from_its_first_credit() {
     assert_eq!(rig.accept_all(1), ["a1", "b1"]);
     rig.credit(2, 100, None);
     rig.publish_grouped(&["a2", "b2"]);
-    assert_eq!([1, 2].map(|stream| rig.bodies(stream).len()), [1, 1]);
+    assert_eq!([1, 2].map(|pipeline| rig.bodies(pipeline).len()), [1, 1]);
 }
 
 #[test]
@@ -121,7 +121,7 @@ fn a_busy_consumer_keeps_its_share_of_the_keys_when_another_joins() {
     rig.publish_grouped(&["a1", "b1", "c1", "d1", "a2", "b2", "c2", "d2"]);
     rig.subscribe(2, PLAIN, 100);
     rig.credit(1, 100, None);
-    assert_eq!([1, 2].map(|stream| rig.accept_all(stream).len()), [6, 2]);
+    assert_eq!([1, 2].map(|pipeline| rig.accept_all(pipeline).len()), [6, 2]);
 }
 
 #[test]
@@ -165,7 +165,7 @@ fn a_slow_key_at_the_head_starves_nothing() {
             rig.answer_scans(2, |_| true);
             rig.pass(1);
         }
-        assert_eq!([1, 2].map(|stream| rig.bodies(stream)), [vec!["hot1"], vec!["b1", "1"]]);
+        assert_eq!([1, 2].map(|pipeline| rig.bodies(pipeline)), [vec!["hot1"], vec!["b1", "1"]]);
         let [blocking] = &rig.dispatcher.blocking_keys(&rig.state, QUEUE)[..] else { panic!("one key blocks") };
         assert_eq!((&*blocking.key, blocking.waiting, blocking.unacknowledged), ("hot", 49_999, 1));
         assert_eq!(blocking.consumer, Some((rig.id(1), CONSUMER)));
@@ -186,13 +186,13 @@ fn a_long_key_takes_turns_with_the_others_of_its_consumer() {
 #[test]
 fn ties_and_holders_outlast_an_election() {
     let mut rig = Rig::competing();
-    [1, 100].into_iter().for_each(|stream| rig.subscribe(stream, PLAIN, 100));
+    [1, 100].into_iter().for_each(|pipeline| rig.subscribe(pipeline, PLAIN, 100));
     rig.publish_grouped(&["a1", "b1", "c1", "d1"]);
-    assert_eq!([1, 100].map(|stream| rig.accept_all(stream)), [["a1", "c1"], ["b1", "d1"]]);
+    assert_eq!([1, 100].map(|pipeline| rig.accept_all(pipeline)), [["a1", "c1"], ["b1", "d1"]]);
     rig.elect();
     rig.publish_grouped(&["d2", "b2", "c2", "a2"]);
     rig.reconnect(FAR_POD);
-    assert_eq!([1, 100].map(|stream| rig.bodies(stream)), [["c2", "a2"], ["d2", "b2"]]);
+    assert_eq!([1, 100].map(|pipeline| rig.bodies(pipeline)), [["c2", "a2"], ["d2", "b2"]]);
 }
 
 #[test]
@@ -202,13 +202,13 @@ fn past_the_limit_of_ties_keys_still_stay_and_all_is_freed_when_the_consumers_go
     let mut shares = |keys: &[String]| {
         rig.publish_grouped(keys);
         rig.pass(100);
-        [1, 2].map(|stream| BTreeSet::from_iter(rig.accept_all(stream)))
+        [1, 2].map(|pipeline| BTreeSet::from_iter(rig.accept_all(pipeline)))
     };
     let first = shares(&keys);
     let again = shares(&Vec::from_iter(keys.iter().rev().take(2000).cloned()));
     assert!(first.iter().zip(&again).all(|(first, again)| again.len() > 900 && again.is_subset(first)));
     assert_eq!(rig.state.ties, TIES_PER_QUEUE);
-    [1, 2].into_iter().for_each(|stream| rig.request(stream, Request::Close));
+    [1, 2].into_iter().for_each(|pipeline| rig.request(pipeline, Request::Close));
     rig.commit();
     assert_eq!((rig.state.ties, rig.state.usage().count()), (0, 0));
 }
@@ -226,13 +226,15 @@ fn very_many_keys_that_wait_take_little_memory_and_hold_up_no_others() {
     rig.publish_grouped(&keys);
     rig.publish_grouped(&["free1"]);
     rig.pass(100);
-    assert_eq!([1, 2].map(|stream| rig.accept_all(stream)).concat(), ["1", "free1"]);
+    assert_eq!([1, 2].map(|pipeline| rig.accept_all(pipeline)).concat(), ["1", "free1"]);
     assert!(rig.dispatcher.grouping_bytes(QUEUE) < for_delays + 100_000);
-    [1, 2].into_iter().for_each(|stream| rig.credit(stream, u64::MAX, None));
+    [1, 2].into_iter().for_each(|pipeline| rig.credit(pipeline, u64::MAX, None));
     rig.pass(1000);
     let mut by_key = BTreeMap::<_, Vec<_>>::new();
-    for stream in [1, 2] {
-        rig.dispatched(stream).into_iter().for_each(|got| by_key.entry(got.body).or_default().push((stream, got.seq)));
+    for pipeline in [1, 2] {
+        rig.dispatched(pipeline)
+            .into_iter()
+            .for_each(|got| by_key.entry(got.body).or_default().push((pipeline, got.seq)));
     }
     let is_in_order =
         |got: &Vec<_>| matches!(got[..], [(one, first), (other, second)] if one == other && first < second);
@@ -250,7 +252,7 @@ fn priorities_order_a_key_and_leave_it_with_one_consumer() {
     rig.subscribe(1, PLAIN, 1);
     rig.subscribe(2, PLAIN, 10);
     rig.credit(1, 10, None);
-    assert_eq!([1, 2].map(|stream| rig.bodies(stream)), [vec!["a3", "a1", "a2"], vec!["b1"]]);
+    assert_eq!([1, 2].map(|pipeline| rig.bodies(pipeline)), [vec!["a3", "a1", "a2"], vec!["b1"]]);
 }
 
 #[test]
@@ -276,7 +278,10 @@ fn a_key_waits_for_an_owner_without_credit_only_if_that_wants_it() {
         rig.publish_grouped(&[body]);
         rig.answer_scans(2, |body| body == "a3");
         rig.answer_scans(1, |body| body != "a3");
-        ([1, 2].map(|stream| rig.accept_all(stream)).concat(), rig.dispatcher.blocking_keys(&rig.state, QUEUE).len())
+        (
+            [1, 2].map(|pipeline| rig.accept_all(pipeline)).concat(),
+            rig.dispatcher.blocking_keys(&rig.state, QUEUE).len(),
+        )
     };
     assert_eq!(["a1", "a2", "a3"].map(&mut publish), [(vec!["a1".into()], 0), (vec![], 1), (vec!["a3".to_owned()], 1)]);
 }
@@ -284,7 +289,7 @@ fn a_key_waits_for_an_owner_without_credit_only_if_that_wants_it() {
 #[test]
 fn selectors_share_a_key_one_consumer_at_a_time() {
     let mut rig = Rig::competing();
-    [1, 2].into_iter().for_each(|stream| rig.subscribe(stream, FILTERED, 100));
+    [1, 2].into_iter().for_each(|pipeline| rig.subscribe(pipeline, FILTERED, 100));
     rig.publish_grouped(&["a0", "a1", "a2", "a3"]);
     rig.answer_scans(1, |body| ["a1", "a3"].contains(&body));
     rig.answer_scans(2, |body| body == "a2");
@@ -334,7 +339,7 @@ fn a_queue_that_keeps_nothing_moves_a_free_key_rather_than_drop_its_message() {
     rig.publish_grouped(&["a3"]);
     rig.credit(2, 10, None);
     rig.publish_grouped(&["a4"]);
-    assert_eq!([1, 2].map(|stream| rig.bodies(stream)), [vec![], vec!["a4"]]);
+    assert_eq!([1, 2].map(|pipeline| rig.bodies(pipeline)), [vec![], vec!["a4"]]);
 }
 
 #[test]

@@ -49,10 +49,10 @@ impl Rig {
         assert_eq!(self.publish_keyed("JMSXGroupID", bodies), []);
     }
 
-    /// Accepts all that the stream has been dispatched, and returns the bodies.
-    pub fn accept_all(&mut self, stream: u64) -> Vec<String> {
-        let got = self.dispatched(stream);
-        got.iter().for_each(|it| self.settle(stream, it.seq, Settlement::Accepted));
+    /// Accepts all that the pipeline has been dispatched, and returns the bodies.
+    pub fn accept_all(&mut self, pipeline: u64) -> Vec<String> {
+        let got = self.dispatched(pipeline);
+        got.iter().for_each(|it| self.settle(pipeline, it.seq, Settlement::Accepted));
         self.commit();
         got.into_iter().map(|it| it.body).collect()
     }

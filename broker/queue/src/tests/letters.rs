@@ -19,14 +19,14 @@ fn rejecting_at(version: ClusterVersion, settings: QueueSettings, bodies: &[&str
     rig
 }
 
-fn offered(rig: &mut Rig, stream: u64) -> Option<Letters> {
-    let mut offers = rig.offers(stream);
+fn offered(rig: &mut Rig, pipeline: u64) -> Option<Letters> {
+    let mut offers = rig.offers(pipeline);
     assert!(offers.len() <= 1, "{offers:?}");
     offers.pop()
 }
 
-fn forward(rig: &mut Rig, stream: u64, offer: &Letters) -> Vec<Refused> {
-    rig.store(stream, forwarding(&rig.log, offer))
+fn forward(rig: &mut Rig, pipeline: u64, offer: &Letters) -> Vec<Refused> {
+    rig.store(pipeline, forwarding(&rig.log, offer))
 }
 
 fn in_target(rig: &mut Rig) -> Vec<Got> {

@@ -111,20 +111,20 @@ fn a_message_that_kills_its_consumer_dies_after_one_delivery_more_than_the_limit
     let mut rig = Rig::with(QueueSettings { delivery_limit: Some(5), ..dead_lettering() });
     rig.publish(&["poison"]);
     let mut counts = Vec::new();
-    for stream in 101..111 {
-        rig.subscribe(stream, PLAIN, 1);
+    for pipeline in 101..111 {
+        rig.subscribe(pipeline, PLAIN, 1);
         // No more is committed than it takes to get the message.
-        while rig.events.iter().all(|(to, _)| *to != stream) && rig.dispatcher.urgency() != Urgency::Idle {
+        while rig.events.iter().all(|(to, _)| *to != pipeline) && rig.dispatcher.urgency() != Urgency::Idle {
             let proposal = rig.dispatcher.take_proposal();
             rig.apply(proposal);
         }
-        counts.extend(rig.dispatched(stream).iter().map(|got| got.delivery_count));
-        if stream % 3 == 1 {
+        counts.extend(rig.dispatched(pipeline).iter().map(|got| got.delivery_count));
+        if pipeline % 3 == 1 {
             rig.restart();
             continue;
         }
-        rig.request(stream, Request::Close);
-        if stream % 3 == 2 {
+        rig.request(pipeline, Request::Close);
+        if pipeline % 3 == 2 {
             rig.elect();
             rig.reconnect(FAR_POD);
         }

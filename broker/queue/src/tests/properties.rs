@@ -25,8 +25,8 @@ fn step(purges: bool) -> impl Strategy<Value = Step> {
     let settlements = [Settlement::Accepted, Settlement::Rejected, Settlement::Requeued(Requeue::FAILED)];
     prop_oneof![
         4 => (1..6usize).prop_map(Step::Publish),
-        2 => (1..4u64, any::<bool>()).prop_map(|(stream, filtered)| Step::Subscribe(stream, filtered)),
-        4 => (1..4u64, 0..5u64).prop_map(|(stream, more)| Step::Credit(stream, more)),
+        2 => (1..4u64, any::<bool>()).prop_map(|(pipeline, filtered)| Step::Subscribe(pipeline, filtered)),
+        4 => (1..4u64, 0..5u64).prop_map(|(pipeline, more)| Step::Credit(pipeline, more)),
         6 => (1..4u64, 0..9usize, prop::sample::select(settlements.to_vec())).prop_map(|(s, i, how)| Step::Settle(s, i, how)),
         1 => (1..4u64).prop_map(Step::Close),
         1 => Just(if purges { Step::Purge } else { Step::Apply }),
@@ -55,29 +55,31 @@ fn play(rig: &mut Rig, steps: &[Step]) -> Vec<String> {
                 rig.offer(&bodies);
                 published.extend(bodies);
             }
-            Step::Subscribe(stream, filtered) => {
-                consumers.entry(stream).or_insert_with(|| {
-                    rig.subscribe(stream, Consumption { filtered, ..PLAIN }, 0);
+            Step::Subscribe(pipeline, filtered) => {
+                consumers.entry(pipeline).or_insert_with(|| {
+                    rig.subscribe(pipeline, Consumption { filtered, ..PLAIN }, 0);
                     Default::default()
                 });
             }
-            Step::Credit(stream, more) => {
-                let Some((limit, _)) = consumers.get_mut(&stream) else { continue };
+            Step::Credit(pipeline, more) => {
+                let Some((limit, _)) = consumers.get_mut(&pipeline) else { continue };
                 *limit += more;
-                rig.credit(stream, *limit, None);
+                rig.credit(pipeline, *limit, None);
             }
-            Step::Settle(stream, which, settlement) => {
-                let Some((_, held)) = consumers.get_mut(&stream).filter(|(_, held)| !held.is_empty()) else { continue };
+            Step::Settle(pipeline, which, settlement) => {
+                let Some((_, held)) = consumers.get_mut(&pipeline).filter(|(_, held)| !held.is_empty()) else {
+                    continue;
+                };
                 let got = held.remove(which % held.len());
                 if !matches!(settlement, Settlement::Requeued(_)) {
                     settled.insert(got.body);
                 }
-                rig.settle(stream, got.seq, settlement);
+                rig.settle(pipeline, got.seq, settlement);
             }
-            Step::Close(stream) => {
-                consumers.remove(&stream);
-                rig.request(stream, Request::Close);
-                rig.relays.remove(&stream);
+            Step::Close(pipeline) => {
+                consumers.remove(&pipeline);
+                rig.request(pipeline, Request::Close);
+                rig.relays.remove(&pipeline);
             }
             Step::Purge => rig.request(0, Request::Execute(Command::Purge { queue: QUEUE })),
             Step::Move(from, count) => {
@@ -91,14 +93,15 @@ fn play(rig: &mut Rig, steps: &[Step]) -> Vec<String> {
             Step::Apply => syncing.take().into_iter().for_each(|proposal| rig.apply(proposal)),
         }
         hear(rig, &mut moves, &mut moved);
-        for stream in 1..4 {
-            rig.answer_scans(stream, |body| !body.ends_with(['0', '1', '5']));
+        for pipeline in 1..4 {
+            rig.answer_scans(pipeline, |body| !body.ends_with(['0', '1', '5']));
         }
-        for (stream, got) in (1..4).flat_map(|stream| rig.dispatched(stream).into_iter().map(move |got| (stream, got)))
+        for (pipeline, got) in
+            (1..4).flat_map(|pipeline| rig.dispatched(pipeline).into_iter().map(move |got| (pipeline, got)))
         {
             assert!(!settled.contains(&got.body) && !moved.contains(&got.body), "{got:?} came back");
             assert!(consumers.values().flat_map(|(_, held)| held).all(|other| other.seq != got.seq), "{got:?} twice");
-            consumers.get_mut(&stream).unwrap().1.push(got);
+            consumers.get_mut(&pipeline).unwrap().1.push(got);
         }
     }
     syncing.into_iter().for_each(|proposal| rig.apply(proposal));

@@ -6,7 +6,7 @@ use super::*;
 
 pub const START: u64 = 5;
 
-/// Streams are known by their numbers. Those from 100 to 199 are on another pod than the rest.
+/// Pipelines are known by their numbers. Those from 100 to 199 are on another pod than the rest.
 pub struct Rig {
     pub state: GroupState,
     pub dispatcher: Dispatcher,
@@ -25,8 +25,8 @@ pub struct Rig {
 
 #[derive(Default)]
 pub struct Link {
-    /// `None` says that all streams are resumed.
-    requests: VecDeque<Option<(StreamId, Request)>>,
+    /// `None` says that all pipelines are resumed.
+    requests: VecDeque<Option<(PipelineId, Request)>>,
     events: VecDeque<(u64, Event)>,
 }
 
@@ -75,16 +75,16 @@ impl Rig {
         self.commit();
     }
 
-    pub fn id(&self, number: u64) -> StreamId {
-        StreamId { incarnation: if (100..200).contains(&number) { FAR_POD } else { self.incarnation }, number }
+    pub fn id(&self, number: u64) -> PipelineId {
+        PipelineId { incarnation: if (100..200).contains(&number) { FAR_POD } else { self.incarnation }, number }
     }
 
-    pub fn request(&mut self, stream: u64, mut request: Request) {
-        self.relays.entry(stream).or_default().note_request(&mut request);
-        self.pass_on(self.id(stream), request);
+    pub fn request(&mut self, pipeline: u64, mut request: Request) {
+        self.relays.entry(pipeline).or_default().note_request(&mut request);
+        self.pass_on(self.id(pipeline), request);
     }
 
-    fn pass_on(&mut self, id: StreamId, request: Request) {
+    fn pass_on(&mut self, id: PipelineId, request: Request) {
         if id.incarnation != FAR_POD {
             self.dispatcher.handle_request(&self.state, id, request);
         } else if let Some(link) = &mut self.link {
@@ -122,7 +122,7 @@ impl Rig {
         }
     }
 
-    fn tell(&mut self, to: StreamId, event: Event) {
+    fn tell(&mut self, to: PipelineId, event: Event) {
         if to.incarnation != FAR_POD {
             self.receive(to.number, event);
         } else if let Some(link) = &mut self.link {
@@ -216,9 +216,9 @@ impl Rig {
             self.link = Some(Link::default());
         }
         self.relays.retain(|_, relay| !relay.is_finished());
-        let streams: Vec<_> =
+        let pipelines: Vec<_> =
             self.relays.keys().map(|&number| self.id(number)).filter(|id| id.incarnation == incarnation).collect();
-        for id in streams {
+        for id in pipelines {
             for request in self.relays.get_mut(&id.number).unwrap().resume() {
                 self.pass_on(id, request);
             }

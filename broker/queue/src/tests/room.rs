@@ -13,11 +13,11 @@ fn proposal_within(rig: &mut Rig, room_bytes: u64) -> Proposal {
     proposal
 }
 
-fn store_without_room(rig: &mut Rig, stream: u64, batch: Batch) -> Vec<Refusal> {
-    rig.send(stream, needing_room(batch));
+fn store_without_room(rig: &mut Rig, pipeline: u64, batch: Batch) -> Vec<Refusal> {
+    rig.send(pipeline, needing_room(batch));
     let proposal = proposal_within(rig, 0);
     rig.apply(proposal);
-    reasons(&rig.confirms(stream).pop().unwrap())
+    reasons(&rig.confirms(pipeline).pop().unwrap())
 }
 
 #[test]

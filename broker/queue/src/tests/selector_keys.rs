@@ -2,10 +2,10 @@
 
 use super::*;
 
-/// Each of 50 consumers has its stream's number as its key.
+/// Each of 50 consumers has its pipeline's number as its key.
 fn with_consumers() -> Rig {
     let mut rig = Rig::competing();
-    (1..=50).for_each(|stream| rig.subscribe(stream, Consumption { key: Some(stream), ..FILTERED }, 10));
+    (1..=50).for_each(|pipeline| rig.subscribe(pipeline, Consumption { key: Some(pipeline), ..FILTERED }, 10));
     rig
 }
 
@@ -19,7 +19,7 @@ fn publish(rig: &mut Rig, bodies: &[&str]) {
 }
 
 fn asked(rig: &mut Rig) -> Vec<u64> {
-    (1..=50).filter(|&stream| rig.answer_scans(stream, |body| body == stream.to_string()) > 0).collect()
+    (1..=50).filter(|&pipeline| rig.answer_scans(pipeline, |body| body == pipeline.to_string()) > 0).collect()
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn only_the_consumer_with_a_messages_key_is_asked_and_its_filter_decides() {
     for _ in 0..2 {
         publish(&mut rig, &["7", "99", "08", "9"]);
         assert_eq!(asked(&mut rig), [7, 8, 9]);
-        assert_eq!([7, 8, 9].map(|stream| rig.bodies(stream).len()), [1, 0, 1]);
+        assert_eq!([7, 8, 9].map(|pipeline| rig.bodies(pipeline).len()), [1, 0, 1]);
         rig.commit();
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::*;
 
 #[test]
-fn a_malformed_batch_is_refused_without_reaching_the_log_and_its_stream_goes_on() {
+fn a_malformed_batch_is_refused_without_reaching_the_log_and_its_pipeline_goes_on() {
     let routed =
         |positions: Range<u32>| Batch { routes: vec![Route::new(QUEUE, positions)], ..batch_for(QUEUE, &["a", "b"]) };
     let urgent = |positions| (positions, DeliveryOptions { priority: 9, ..DeliveryOptions::default() });
@@ -33,7 +33,7 @@ fn a_malformed_batch_is_refused_without_reaching_the_log_and_its_stream_goes_on(
     rig.request(
         0,
         Request::Execute(Command::Restore {
-            stream: rig.id(0),
+            pipeline: rig.id(0),
             sequence: 0,
             restore_batches: Vec::new(),
             keys: Vec::new(),

@@ -26,13 +26,13 @@ pub(super) struct Attaching<'a> {
 }
 
 pub(super) fn attach(step: &mut Step, request: &AttachRequest) -> Decision<Attached> {
-    let (client, key) = (&*request.client, (request.client.stream, request.link));
-    if !step.state.ledger.is_open(client.stream) {
+    let (client, key) = (&*request.client, (request.client.pipeline, request.link));
+    if !step.state.ledger.is_open(client.pipeline) {
         return Err(Error::new(ErrorKind::LinkClosed, "the broker is closing this connection").into());
     }
     let link = Attaching { request, client, profile: &*step.state.profile_of(client)? };
     let name = request.steals.then(|| Arc::new(link.name()));
-    for rival in name.iter().flat_map(|name| step.state.ledger.rivals(name, client.stream)).collect::<Vec<_>>() {
+    for rival in name.iter().flat_map(|name| step.state.ledger.rivals(name, client.pipeline)).collect::<Vec<_>>() {
         step.memo.to_review.extend(step.state.evict(rival, stolen()));
     }
     check_room_for_link(step.state, client)?;
@@ -65,7 +65,7 @@ pub(super) fn attach(step: &mut Step, request: &AttachRequest) -> Decision<Attac
         claim.creator = take_queue(step, key, &record, claim.consumes, is_new);
     }
     // A link that subscribes to the temporary topic that it made holds only the subscription.
-    temporary.into_iter().for_each(|topic| step.state.ledger.add_anchor(client.stream, topic.id, Anchor::Connection));
+    temporary.into_iter().for_each(|topic| step.state.ledger.add_anchor(client.pipeline, topic.id, Anchor::Connection));
     let address = found.source.as_ref().map(|source| source.address.clone()).or_else(|| request.address.clone());
     let filter = (!request.filter.is_empty()).then(|| Box::new(request.filter.clone()));
     claim.label = Some(Arc::new(Label { name: request.name.clone(), role: request.role, address, filter }));

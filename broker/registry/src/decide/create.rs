@@ -147,7 +147,7 @@ pub(super) fn create_temporary(step: &mut Step, link: &Attaching, to: &Addressed
     };
     step.await_queue(&record)?;
     step.memo.awaits_pods |= step.state.needs_every_pod(&record);
-    step.state.set_owner(record.id, link.client.stream);
+    step.state.set_owner(record.id, link.client.pipeline);
 
     // If the link is refused after all, the queue has to end.
     step.memo.to_review.push(record.id);
@@ -160,12 +160,12 @@ pub(super) fn claim_temporary(step: &mut Step, link: &Attaching, name: &str) -> 
     let client = link.client;
     let QueueEntry { record, owner, .. } = temporary(&step.state.table, &client.namespace, name)?.clone();
     step.await_queue(&record)?;
-    if owner != Some(client.stream) {
+    if owner != Some(client.pipeline) {
         let same_client = |made: &Creation| made.profile == client.profile && made.container_id == client.container_id;
         if owner.is_some_and(|owner| step.state.ledger.is_open(owner)) || !record.creation().is_some_and(same_client) {
             return Err(Error::unauthorized(format!("only the connection that created {name:?} may consume it")).into());
         }
-        step.state.set_owner(record.id, client.stream);
+        step.state.set_owner(record.id, client.pipeline);
     }
     Ok(record)
 }

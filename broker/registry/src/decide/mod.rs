@@ -57,7 +57,7 @@ pub(crate) fn decide(step: &mut Step, request: &Received, version1: &dyn Version
         }
         Received::CountLink(call) => {
             check_room_for_link(step.state, &call.client)?;
-            step.state.ledger.add_link((call.client.stream, call.link), call.claim.clone());
+            step.state.ledger.add_link((call.client.pipeline, call.link), call.claim.clone());
             encode(&())
         }
         Received::CatchUp(_call) => {

@@ -73,7 +73,7 @@ pub(super) fn subscribe(step: &mut Step, link: &Attaching, from: &Addressed) -> 
 
     let record = establish(step, link, asked, queue)?;
     if is_memory(record.group) {
-        step.state.set_owner(record.id, client.stream);
+        step.state.set_owner(record.id, client.pipeline);
     }
     // Using another profile's subscription gives no right to end it.
     if record.creation().is_some_and(|made| made.profile != client.profile) {

@@ -50,7 +50,7 @@ pub async fn audit(context: PodContext) {
 /// A member has to have each body in its own log, or it could not stand in for the others.
 async fn browse(context: &PodContext, name: &str) -> Vec<MessageId> {
     let (mut client, queue, cluster) = (Client::connect(context, name), &context.queues[name], &context.cluster);
-    client.stream.send([
+    client.pipeline.send([
         Request::Subscribe {
             consumer: CONSUMER,
             queue: queue.id,
@@ -64,7 +64,7 @@ async fn browse(context: &PodContext, name: &str) -> Vec<MessageId> {
             let Received { entry, ordinal, .. } = dispatched;
             batch.take_if(|(of, first, bodies)| *of != entry || !(*first..*first + bodies.len()).contains(&ordinal));
             if batch.is_none() {
-                let read = client.stream.group().bodies(entry, ordinal).await.ok().flatten();
+                let read = client.pipeline.group().bodies(entry, ordinal).await.ok().flatten();
                 batch = read.map(|(first, bodies)| (entry, first, bodies));
             }
             let body = batch.as_ref().map(|(_, first, bodies)| bodies.get(ordinal - first));

@@ -58,8 +58,8 @@ pub async fn consume(context: PodContext, shard: usize) {
 impl Consumer {
     /// Returns when its connection is to be lost.
     async fn run(mut self) {
-        let (queue, group) = (self.client.context.queues[&work(self.shard)].id, self.client.stream.group().clone());
-        self.client.stream.send([Request::Subscribe {
+        let (queue, group) = (self.client.context.queues[&work(self.shard)].id, self.client.pipeline.group().clone());
+        self.client.pipeline.send([Request::Subscribe {
             consumer: CONSUMER,
             queue,
             consumption: Consumption::default(),
@@ -87,7 +87,7 @@ impl Consumer {
                     let wanted = self.dispatched + CREDIT.saturating_sub((self.unsent.len() + self.held.len()) as u64);
                     if wanted > limit {
                         limit = wanted;
-                        self.client.stream.send([Request::Credit { consumer: CONSUMER, limit, drain: None }]);
+                        self.client.pipeline.send([Request::Credit { consumer: CONSUMER, limit, drain: None }]);
                     }
                 }
                 body = body, if next.is_some() => match body {
@@ -108,7 +108,7 @@ impl Consumer {
             }
             Event::Recalled { .. } => {
                 let unsent = self.unsent.drain(..);
-                self.client.stream.send(unsent.map(|dispatched| settle(dispatched.seq, UNSENT)));
+                self.client.pipeline.send(unsent.map(|dispatched| settle(dispatched.seq, UNSENT)));
             }
             other => self.client.note(&other),
         }
@@ -116,7 +116,7 @@ impl Consumer {
 
     fn deliver(&mut self, body: Option<Vec<u8>>) {
         let Some(Received { seq, first_acquirer, .. }) = self.unsent.pop_front() else { return };
-        let Some(body) = body else { return self.client.stream.send([settle(seq, UNSENT)]) };
+        let Some(body) = body else { return self.client.pipeline.send([settle(seq, UNSENT)]) };
         let mut history = self.client.context.history.lock();
         let Some(message) = MessageId::of(&body) else {
             return history.violations.push(format!("invented: a body that no one sent, {body:?}"));
@@ -128,7 +128,7 @@ impl Consumer {
 
     fn settle_some(&mut self) {
         let poison = self.held.extract_if(.., |(_, message)| self.shard == DEFAULT_SHARD && message.is_poison());
-        self.client.stream.send(poison.map(|(seq, _)| settle(seq, Settlement::Requeued(Requeue::FAILED))));
+        self.client.pipeline.send(poison.map(|(seq, _)| settle(seq, Settlement::Requeued(Requeue::FAILED))));
         let chosen: Vec<_> = self.held.extract_if(.., |_| !one_in(8)).collect();
         if !chosen.is_empty() && one_in(3) {
             let settlement = Settlement::Accepted;
@@ -161,7 +161,7 @@ impl Consumer {
         };
         let requests: Vec<_> = chosen.into_iter().map(choose).collect();
         drop(history);
-        self.client.stream.send(requests);
+        self.client.pipeline.send(requests);
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use moorline_metadata::{Creation, QueueKey, QueueName, QueueRecord, TopologyCommand, Update};
 use moorline_model::{AccessType, Bodies, DEAD_MESSAGE_QUEUE, DeadLetter, DeadLetterStrategy, Policy, QueueId};
-use moorline_node::{Cluster, DeadLetterRoute, DeadLetterRouter, DeadMessage, GroupStream};
+use moorline_node::{Cluster, DeadLetterRoute, DeadLetterRouter, DeadMessage, GroupPipeline};
 use moorline_queue::{Batch, Event, Purpose, Request, Route};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
@@ -117,11 +117,11 @@ pub fn is_coordinator(cluster: &Cluster) -> bool {
     cluster.coordinator().borrow().is_some_and(|term| term.node == cluster.node())
 }
 
-/// One connection's stream to a group, with the record of what it sent.
+/// One connection's pipeline to a group, with the record of what it sent.
 pub struct Client {
     pub id: ClientId,
     pub context: PodContext,
-    pub stream: GroupStream,
+    pub pipeline: GroupPipeline,
     pub events: mpsc::UnboundedReceiver<Event>,
     /// Where in the history each batch is, by sequence number.
     sendings: Vec<usize>,
@@ -133,9 +133,9 @@ impl Client {
     pub fn connect(context: &PodContext, queue: &str) -> Self {
         let (sender, events) = mpsc::unbounded_channel();
         let group = context.cluster.group(context.queues[queue].group).expect("an update has named the group");
-        let stream = group.connect(context.cluster.new_stream(), move |event| drop(sender.send(event)));
+        let pipeline = group.connect(context.cluster.new_pipeline(), move |event| drop(sender.send(event)));
         let id = context.history.lock().new_client();
-        Self { id, context: context.clone(), stream, events, sendings: Vec::new(), answered: 0, next_number: 0 }
+        Self { id, context: context.clone(), pipeline, events, sendings: Vec::new(), answered: 0, next_number: 0 }
     }
 
     pub fn unanswered(&self) -> usize {
@@ -158,7 +158,7 @@ impl Client {
         self.sendings.push(history.sendings.len());
         history.sendings.push(sending);
         drop(history);
-        self.stream.send([Request::Enqueue(batch)]);
+        self.pipeline.send([Request::Enqueue(batch)]);
     }
 
     /// Takes the answer to the oldest batch. Any other event is a violation.

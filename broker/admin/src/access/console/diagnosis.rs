@@ -65,14 +65,14 @@ async fn receivers_of(broker: &Broker, entries: Vec<&Entry>) -> Result<Receivers
     let led: Vec<_> = led.map(|entry| (entry.record.group, entry.record.id)).collect();
     let ask = |(group, id): (GroupId, QueueId)| async move { broker.node.group(group).consumers(id).await };
     let answers: Vec<_> = stream::iter(led).map(ask).buffer_unordered(CONSOLE_EXAMINED_AT_ONCE).collect().await;
-    let stats = answers.into_iter().flatten().flatten().map(|(stream, id, stats)| ((stream, slot_of(id)), stats));
+    let stats = answers.into_iter().flatten().flatten().map(|(pipeline, id, stats)| ((pipeline, slot_of(id)), stats));
     let (stats, pods): (HashMap<_, _>, _) = (stats.collect(), broker.node.cluster.pods());
 
     let mut receivers: Receivers = entries.iter().map(|entry| (entry.record.id, Vec::new())).collect();
     for (client, links) in attached {
         for (id, link) in links.into_iter().filter(|(_, link)| link.role == LinkRole::Receiver) {
             let Some(found) = link.queue.and_then(|queue| receivers.get_mut(&queue)) else { continue };
-            let view = ConsumerView::new(client.view(&pods), link, stats.get(&(client.stream, id.slot())).copied());
+            let view = ConsumerView::new(client.view(&pods), link, stats.get(&(client.pipeline, id.slot())).copied());
             found.push(Receiver { view, connected_unix_ms: client.since_unix_ms });
         }
     }

@@ -46,7 +46,7 @@ impl Commit {
     /// Sends what does not decide the transaction.
     fn send_following(&mut self, shared: &mut Shared<impl FrontEnd>, outbox: &mut PendingBatches) {
         while let Some((group, draft)) = self.open.sends.pop_first() {
-            outbox.commit(self.id, group, draft, None, &mut shared.streams);
+            outbox.commit(self.id, group, draft, None, &mut shared.pipelines);
             self.unanswered_batches += 1;
         }
     }
@@ -114,7 +114,7 @@ impl Transactions {
             let draft = open.sends.remove(&group).unwrap_or_default();
             let settlements = settlements_in(shared, group, &open);
             let transaction = Transaction { settlements, optional: optional_queues(shared, &draft, &open), ceiling };
-            outbox.commit(id, group, draft, Some(transaction), &mut shared.streams);
+            outbox.commit(id, group, draft, Some(transaction), &mut shared.pipelines);
         }
         let mut commit = Commit { id, ticket, open, deciding, unanswered_batches: deciding.is_some().into() };
         if deciding.is_none() {
@@ -143,7 +143,7 @@ impl Transactions {
             for Enlisted { group, acknowledgement, .. } in following {
                 let Acknowledgement { consumer, messages, settlement } = acknowledgement.clone();
                 let settlement = if refusal.is_some() { Settlement::Requeued(Requeue::FAILED) } else { settlement };
-                shared.streams.push(*group, Request::Settle { consumer, messages, settlement });
+                shared.pipelines.push(*group, Request::Settle { consumer, messages, settlement });
             }
             if let Some(cause) = refusal {
                 return self.finish(shared, commit, Err(cause));
@@ -216,7 +216,7 @@ fn settlements_in(shared: &mut Shared<impl FrontEnd>, group: GroupId, open: &Ope
             && (is_memory(group) || shared.links.consumer_known_as(outcome.acknowledgement.consumer).is_none());
         if is_moot {
             let Acknowledgement { consumer, messages, settlement } = outcome.acknowledgement.clone();
-            shared.streams.push(group, Request::Settle { consumer, messages, settlement });
+            shared.pipelines.push(group, Request::Settle { consumer, messages, settlement });
         } else {
             settlements.push(outcome.acknowledgement.clone());
         }
@@ -271,7 +271,7 @@ fn give_back(shared: &mut Shared<impl FrontEnd>, outcomes: impl IntoIterator<Ite
     for Enlisted { link, group, acknowledgement: Acknowledgement { consumer, messages, .. }, .. } in outcomes {
         shared.front.settle(link, messages.clone(), Some(Overruling::RolledBack));
         shared
-            .streams
+            .pipelines
             .push(group, Request::Settle { consumer, messages, settlement: Settlement::Requeued(how.clone()) });
         if let Some(consumer) = shared.links.consumer(link) {
             consumer.rolled_back = true;

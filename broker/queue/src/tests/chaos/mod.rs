@@ -19,7 +19,7 @@ const FORWARDER: u64 = 199;
 
 #[derive(Default)]
 struct Client {
-    stream: u64,
+    pipeline: u64,
     /// With its limit, if it is subscribed.
     consumer: Option<u64>,
     held: Vec<Got>,
@@ -77,18 +77,18 @@ impl World {
         rig.set(REDRIVEN, QueueSettings { limits: at_most(4, Overflow::DropOldest), ..competing() });
         rig.request(FORWARDER, Request::WatchLetters);
         rig.slow = true;
-        let clients = [1, 100, 101, 102].map(|stream| Client { stream, ..Client::default() });
+        let clients = [1, 100, 101, 102].map(|pipeline| Client { pipeline, ..Client::default() });
         Self { rig, timed, settings, clients, syncing: None, forwarding: None, record: Record::default() }
     }
 
     /// Makes every client act on the events that have reached it.
     fn listen(&mut self) {
         while !self.rig.events.is_empty() {
-            let (stream, event) = self.rig.events.remove(0);
-            match self.clients.iter().position(|client| client.stream == stream) {
+            let (pipeline, event) = self.rig.events.remove(0);
+            match self.clients.iter().position(|client| client.pipeline == pipeline) {
                 Some(client) => self.handle_event(client, event),
-                None if stream == FORWARDER => self.forward(event),
-                None => panic!("{event:?} for {stream}, which is closed"),
+                None if pipeline == FORWARDER => self.forward(event),
+                None => panic!("{event:?} for {pipeline}, which is closed"),
             }
         }
     }
@@ -103,7 +103,7 @@ impl World {
             Event::Scan { consumer, candidates } => {
                 let wanted = expand(&self.rig.log, &candidates).into_iter().filter(|got| got.seq % 3 > 0);
                 let wanted = wanted.map(|got| got.seq..got.seq + 1).collect();
-                self.rig.request(self.clients[client].stream, Request::Scanned { consumer, wanted });
+                self.rig.request(self.clients[client].pipeline, Request::Scanned { consumer, wanted });
             }
             Event::TimedOut { .. } => assert!(self.timed),
             other => panic!("unexpected {other:?}"),

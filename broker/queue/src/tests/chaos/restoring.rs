@@ -4,16 +4,16 @@ use prop::sample::Index;
 
 use super::*;
 
-/// Sends one piece on a stream of its own, as a broker does. `election` says whether the piece's entry survives one.
+/// Sends one piece on a pipeline of its own, as a broker does. `election` says whether the piece's entry survives one.
 fn restore(rig: &mut Rig, messages: &[Exported], election: Option<bool>) -> Vec<Refused> {
-    let stream = 5000 + rig.sequences.len() as u64;
-    rig.send(stream, restoring(messages));
+    let pipeline = 5000 + rig.sequences.len() as u64;
+    rig.send(pipeline, restoring(messages));
     if let Some(survives) = election {
         let proposal = rig.dispatcher.take_proposal();
         rig.elect_after(survives.then_some(proposal));
     }
     rig.commit();
-    let mut confirms = rig.confirms(stream);
+    let mut confirms = rig.confirms(pipeline);
     assert_eq!(confirms.len(), 1);
     confirms.remove(0)
 }

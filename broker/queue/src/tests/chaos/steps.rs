@@ -120,9 +120,9 @@ impl World {
 
     pub fn act(&mut self, index: usize, act: Act) {
         let (client, rig, record) = (&mut self.clients[index], &mut self.rig, &mut self.record);
-        let stream = client.stream;
+        let pipeline = client.pipeline;
         let mut bodies =
-            |count| (0..count).map(|_| format!("{stream}:{:05}", record.next_number())).collect::<Vec<_>>();
+            |count| (0..count).map(|_| format!("{pipeline}:{:05}", record.next_number())).collect::<Vec<_>>();
         match act {
             Act::Publish(delivery_options) => {
                 let bodies = bodies(delivery_options.len());
@@ -155,26 +155,26 @@ impl World {
             }
             Act::Credit(more, filtered) => {
                 if client.consumer.is_none() {
-                    rig.subscribe(stream, Consumption { filtered, priority: (stream % 3 / 2) as i32, ..PLAIN }, 0);
+                    rig.subscribe(pipeline, Consumption { filtered, priority: (pipeline % 3 / 2) as i32, ..PLAIN }, 0);
                 }
                 let limit = client.consumer.get_or_insert(0);
                 *limit += more;
-                rig.credit(stream, *limit, None);
+                rig.credit(pipeline, *limit, None);
             }
             Act::Settle(_, _) if client.held.is_empty() => {}
             Act::Settle(which, how) => {
                 let got = client.held.remove(which % client.held.len());
                 record.note(&got.body, &how);
-                rig.settle(stream, got.seq, how);
+                rig.settle(pipeline, got.seq, how);
             }
             Act::Close => {
-                let closed = mem::replace(client, Client { stream: stream + 3, ..Client::default() });
+                let closed = mem::replace(client, Client { pipeline: pipeline + 3, ..Client::default() });
                 closed.held.iter().for_each(|got| record.note(&got.body, &Settlement::FAILED));
                 record
                     .transactions
                     .extend(closed.pending_batches.into_iter().filter(|it| it.inputs.is_some()).map(|it| (it, None)));
                 record.disruptions += 1;
-                rig.request(stream, Request::Close);
+                rig.request(pipeline, Request::Close);
             }
         }
     }
@@ -184,7 +184,7 @@ impl Client {
     fn send(&mut self, rig: &mut Rig, batch: Batch, pending_batch: PendingBatch) {
         self.pending_batches.push_back(pending_batch);
         self.sent_batches += 1;
-        rig.send(self.stream, batch);
+        rig.send(self.pipeline, batch);
     }
 }
 

@@ -32,11 +32,11 @@ impl World {
 
     /// The queue's messages, checked to be exactly those that it dispatches.
     fn contents(&mut self, queue: QueueId) -> Vec<String> {
-        let stream = 2000 + queue.0;
-        self.rig.request(stream, Request::Subscribe { consumer: CONSUMER, queue, consumption: PLAIN });
-        self.rig.credit(stream, u64::MAX, None);
+        let pipeline = 2000 + queue.0;
+        self.rig.request(pipeline, Request::Subscribe { consumer: CONSUMER, queue, consumption: PLAIN });
+        self.rig.credit(pipeline, u64::MAX, None);
         self.rig.commit();
-        let (bodies, depth) = (self.rig.bodies(stream), self.rig.state.depth(queue).unwrap());
+        let (bodies, depth) = (self.rig.bodies(pipeline), self.rig.state.depth(queue).unwrap());
         assert_eq!((bodies.len() as u64, 0, 0), (depth.messages, depth.delayed, depth.dead_letters));
         bodies
     }
@@ -72,9 +72,9 @@ impl World {
                 "{inputs:?}"
             );
         }
-        let open = self.rig.relays.iter().filter(|&(&stream, relay)| stream > 0 && !relay.is_finished());
-        assert_eq!(open.map(|(&stream, _)| stream).collect::<Vec<_>>(), [FORWARDER, 2007, 2008, 2009, 2010]);
-        assert!(self.rig.state.streams.keys().all(|stream| stream.number == FORWARDER));
+        let open = self.rig.relays.iter().filter(|&(&pipeline, relay)| pipeline > 0 && !relay.is_finished());
+        assert_eq!(open.map(|(&pipeline, _)| pipeline).collect::<Vec<_>>(), [FORWARDER, 2007, 2008, 2009, 2010]);
+        assert!(self.rig.state.pipelines.keys().all(|pipeline| pipeline.number == FORWARDER));
         self.replay(cut.index(self.rig.log.len()), stored.len() as u64);
     }
 

@@ -1,21 +1,21 @@
-//! A connection's streams to the groups that it uses.
+//! A connection's pipelines to the groups that it uses.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use moorline_model::GroupId;
-use moorline_node::{Client, Group, GroupStream, Node, Notice};
+use moorline_node::{Client, Group, GroupPipeline, Node, Notice};
 use moorline_queue::Request;
 
 /// Requests gather here, so that each group's lock is taken once for all that one read brought.
-pub(super) struct Streams {
+pub(super) struct Pipelines {
     node: Arc<Node>,
     client: Arc<Client>,
-    streams: BTreeMap<GroupId, StreamState>,
+    pipelines: BTreeMap<GroupId, PipelineState>,
 }
 
-struct StreamState {
-    stream: GroupStream,
+struct PipelineState {
+    pipeline: GroupPipeline,
     requests: Vec<Request>,
     /// Whether anything has been asked for the log since the last sync was.
     unsynced: bool,
@@ -23,13 +23,13 @@ struct StreamState {
     syncs_done: u64,
 }
 
-impl Streams {
+impl Pipelines {
     pub fn new(node: Arc<Node>, client: Arc<Client>) -> Self {
-        Self { node, client, streams: BTreeMap::new() }
+        Self { node, client, pipelines: BTreeMap::new() }
     }
 
     pub fn group(&mut self, id: GroupId) -> &Group {
-        self.state(id).stream.group()
+        self.state(id).pipeline.group()
     }
 
     #[inline]
@@ -60,7 +60,7 @@ impl Streams {
 
     /// Asks every group to say when all that was asked of it so far is committed.
     pub fn ask_for_syncs(&mut self) {
-        for state in self.streams.values_mut().filter(|state| state.unsynced) {
+        for state in self.pipelines.values_mut().filter(|state| state.unsynced) {
             (state.unsynced, state.syncs_asked) = (false, state.syncs_asked + 1);
             state.requests.push(Request::Sync { token: state.syncs_asked });
         }
@@ -72,30 +72,31 @@ impl Streams {
 
     /// The groups that have yet to answer a sync, each with the token of its last.
     pub fn unanswered_syncs(&self) -> Vec<(GroupId, u64)> {
-        let unanswered = self.streams.iter().filter(|(_, state)| state.syncs_done < state.syncs_asked);
+        let unanswered = self.pipelines.iter().filter(|(_, state)| state.syncs_done < state.syncs_asked);
         unanswered.map(|(&group, state)| (group, state.syncs_asked)).collect()
     }
 
     pub fn is_synced(&self, group: GroupId, token: u64) -> bool {
-        self.streams.get(&group).is_none_or(|state| state.syncs_done >= token)
+        self.pipelines.get(&group).is_none_or(|state| state.syncs_done >= token)
     }
 
     pub fn lacks_leader(&self, group: GroupId) -> bool {
-        self.streams.get(&group).is_some_and(|state| state.stream.group().leaderless_since().is_some())
+        self.pipelines.get(&group).is_some_and(|state| state.pipeline.group().leaderless_since().is_some())
     }
 
     pub fn flush(&mut self) {
-        for state in self.streams.values_mut().filter(|state| !state.requests.is_empty()) {
-            state.stream.send(state.requests.drain(..));
+        for state in self.pipelines.values_mut().filter(|state| !state.requests.is_empty()) {
+            state.pipeline.send(state.requests.drain(..));
         }
     }
 
     #[inline]
-    fn state(&mut self, id: GroupId) -> &mut StreamState {
-        self.streams.entry(id).or_insert_with(|| {
+    fn state(&mut self, id: GroupId) -> &mut PipelineState {
+        self.pipelines.entry(id).or_insert_with(|| {
             let client = self.client.clone();
-            let stream = self.node.group(id).connect(client.stream, move |event| client.tell(Notice::Group(id, event)));
-            StreamState { stream, requests: Vec::new(), unsynced: false, syncs_asked: 0, syncs_done: 0 }
+            let pipeline =
+                self.node.group(id).connect(client.pipeline, move |event| client.tell(Notice::Group(id, event)));
+            PipelineState { pipeline, requests: Vec::new(), unsynced: false, syncs_asked: 0, syncs_done: 0 }
         })
     }
 }

@@ -1,4 +1,4 @@
-//! The streams on which dead letters go to their targets' groups.
+//! The pipelines on which dead letters go to their targets' groups.
 
 use std::collections::BTreeMap;
 
@@ -9,16 +9,16 @@ use tokio::sync::{oneshot, watch};
 
 use crate::batch_sender::BatchSender;
 use crate::cluster::Cluster;
-use crate::group::GroupStream;
-use crate::limits::LETTER_STREAM_BYTES;
+use crate::group::GroupPipeline;
+use crate::limits::LETTER_PIPELINE_BYTES;
 
-pub(super) struct TargetStreams<'a> {
+pub(super) struct TargetPipelines<'a> {
     cluster: &'a Cluster,
-    open: Mutex<BTreeMap<GroupId, TargetStream>>,
+    open: Mutex<BTreeMap<GroupId, TargetPipeline>>,
 }
 
-struct TargetStream {
-    stream: GroupStream,
+struct TargetPipeline {
+    pipeline: GroupPipeline,
 
     in_flight: watch::Sender<InFlight>,
 }
@@ -27,18 +27,18 @@ struct TargetStream {
 #[derive(Default)]
 struct InFlight {
     batches: BatchSender<oneshot::Sender<Vec<Refused>>>,
-    /// The group no longer knows the stream's sequence, so it takes a new stream.
+    /// The group no longer knows the pipeline's sequence, so it takes a new pipeline.
     broken: bool,
 }
 
-impl<'a> TargetStreams<'a> {
+impl<'a> TargetPipelines<'a> {
     pub fn new(cluster: &'a Cluster) -> Self {
         Self { cluster, open: Mutex::default() }
     }
 
     /// If the group is behind with what it has been sent, something that ends when it has caught up.
     pub fn congestion(&self, group: GroupId) -> Option<impl Future<Output = ()> + use<>> {
-        let has_room = |in_flight: &InFlight| in_flight.batches.unanswered_bytes() < LETTER_STREAM_BYTES;
+        let has_room = |in_flight: &InFlight| in_flight.batches.unanswered_bytes() < LETTER_PIPELINE_BYTES;
         let mut in_flight = self.open.lock().get(&group)?.in_flight.subscribe();
         let congested = !has_room(&in_flight.borrow());
         congested.then_some(async move { drop(in_flight.wait_for(has_room).await) })
@@ -53,18 +53,18 @@ impl<'a> TargetStreams<'a> {
             let bytes = batch.bodies.data().len() + size_of_val(&*batch.routes) + size_of::<Batch>();
             let mut request = None;
             target.in_flight.send_modify(|in_flight| request = Some(in_flight.batches.send(batch, bytes, answer)));
-            target.stream.send(request);
+            target.pipeline.send(request);
             open.insert(group, target);
         }
         answered
     }
 
-    fn connect(&self, group: GroupId) -> Option<TargetStream> {
+    fn connect(&self, group: GroupId) -> Option<TargetPipeline> {
         let in_flight = watch::Sender::<InFlight>::default();
         let shared = in_flight.clone();
         let mailbox = move |event| shared.send_modify(|in_flight| in_flight.handle(event));
-        let stream = self.cluster.group(group)?.connect(self.cluster.new_stream(), mailbox);
-        Some(TargetStream { stream, in_flight })
+        let pipeline = self.cluster.group(group)?.connect(self.cluster.new_pipeline(), mailbox);
+        Some(TargetPipeline { pipeline, in_flight })
     }
 }
 

@@ -12,8 +12,8 @@ use super::leader_client::{Downward, Item, Upward, pump};
 use crate::limits::{LINK_SILENCE, WELCOME_WAIT};
 use crate::pod_state::PodState;
 
-/// Serves the streams of one run of a pod, until the link breaks or this pod leads no longer.
-pub(crate) async fn serve_remote_streams(
+/// Serves the pipelines of one run of a pod, until the link breaks or this pod leads no longer.
+pub(crate) async fn serve_remote_pipelines(
     group: &Group,
     pod: &PodState,
     incarnation: u64,
