@@ -116,11 +116,12 @@ fn filter_bytes(filter: &FilterSpec) -> usize {
     let texts = [&filter.subjects, &filter.selectors, &filter.stream_values, &filter.sql].into_iter().flatten();
     let patterns = filter.subject_patterns.iter().map(|text| text.len() + text.split('.').count() * TOPIC_LEVEL_BYTES);
     let maps = filter.headers.iter().map(|binding| &binding.properties);
-    let properties = maps.chain([&filter.properties, &filter.application_properties]).flatten().map(|(name, value)| match value {
-        Scalar::Text(text) => name.len() + text.len(),
-        Scalar::Binary(bytes) | Scalar::Encoded(bytes) => name.len() + bytes.len(),
-        _ => name.len(),
-    });
+    let properties =
+        maps.chain([&filter.properties, &filter.application_properties]).flatten().map(|(name, value)| match value {
+            Scalar::Text(text) => name.len() + text.len(),
+            Scalar::Binary(bytes) | Scalar::Encoded(bytes) => name.len() + bytes.len(),
+            _ => name.len(),
+        });
     let xpaths = filter.xpaths.iter().map(|text| XPATH_BYTES + XPATH_FACTOR * text.len());
     texts.map(String::len).chain(patterns).chain(properties).chain(xpaths).map(|bytes| FILTER_TERM_BYTES + bytes).sum()
 }

@@ -56,11 +56,15 @@ impl FilterSpec {
     /// Whether it has a filter expression or a stream filter. Pods of version 1 cannot read those, and no manifest has
     /// a field for them.
     pub fn needs_second_version(&self) -> bool {
-        !self.stream_values.is_empty()
-            || self.match_unfiltered
-            || !self.properties.is_empty()
-            || !self.application_properties.is_empty()
-            || !self.sql.is_empty()
+        self.kind_of_second_version().is_some()
+    }
+
+    /// Names such a filter, for a refusal.
+    pub fn kind_of_second_version(&self) -> Option<&'static str> {
+        let has_expression =
+            !self.properties.is_empty() || !self.application_properties.is_empty() || !self.sql.is_empty();
+        let has_stream_filter = !self.stream_values.is_empty() || self.match_unfiltered;
+        has_expression.then_some("a filter expression").or(has_stream_filter.then_some("a stream filter"))
     }
 }
 

@@ -107,9 +107,9 @@ impl Spec {
         let collect = self.collect_after_removal_ms().map(|_| "collectAfterRemoval");
         let of_kind = match self {
             Self::Queue(spec) if spec.counts_only_ready => Some("countsOnlyReady"),
-            Self::Queue(spec) => {
-                spec.subscriptions.iter().find_map(|rule| rule.weight).map(|_| "a subscription's weight")
-            }
+            Self::Queue(spec) => spec.subscriptions.iter().find_map(|rule| {
+                rule.weight.map(|_| "a subscription's weight").or(rule.filter.kind_of_second_version())
+            }),
             Self::Topic(spec) if !spec.subscriptions.is_empty() => Some("a Topic's subscriptions"),
             Self::Topic(spec) => spec.exchange.as_ref().and_then(ExchangeSpec::setting_of_second_version),
             Self::ClientProfile(spec) => spec.setting_of_second_version(),
