@@ -110,7 +110,7 @@ pub(crate) async fn attach(session: &mut Session<Peer>, link: LinkId, attach: At
     let properties = Vec::from_iter(tells_created.then(|| (CREATED_QUEUE.to_owned(), Encoded::bool(true))));
     let max_message_bytes = session.requester().profile.limits.max_message_bytes;
     let offered_capabilities = source.iter().flat_map(|_| FILTER_CAPABILITIES).map(str::to_owned).collect();
-    let reply = AttachReply { terminus, properties, offered_capabilities, max_message_bytes, ..AttachReply::default() };
+    let reply = AttachReply { terminus, properties, offered_capabilities, max_message_bytes };
     session.front().transport.engine.accept_attach(link, reply);
     session.grant_credit();
     Ok(())
