@@ -17,6 +17,8 @@
 //! | place | Where a record is: its segment, offset and length |
 //! | roll | Sealing the active segment, and beginning the next |
 //! | carried | Of a body: copied forward, so that its old segment can be released |
+//! | cold segment | One that holds only carried records, and that the maintenance thread writes |
+//! | adopt | To make a cold segment, or what was added to it, a part of the log |
 //! | spare | The file of a released segment, kept to be written over |
 //! | sync marker | An empty batch, whose header records that the batch before it was synced |
 //! | scrub | The slow background check of every checksum |

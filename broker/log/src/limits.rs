@@ -68,6 +68,20 @@ pub const SHRINK_STEP_BYTES: usize = 2 << 20;
 /// One step of copying forward ends at either of these.
 pub const COPY_STEP_BYTES: usize = 1 << 20;
 pub const COPY_STEP_RECORDS: usize = 8192;
+/// Live records that lie at most this far apart are fetched by one read.
+pub const COPY_GAP_BYTES: u64 = 16 << 10;
+/// Live bodies go to a cold segment if they take one part in this many of a full segment, and at least
+/// `LEAST_COLD_BYTES`. Fewer cost less to copy with the writer's next batch than a sync and a summary of their own.
+pub const COLD_PARTS: u64 = 256;
+pub const LEAST_COLD_BYTES: u64 = 128;
+/// A step also ends at one part in this many of a segment, which bounds how far a cold one exceeds its size.
+pub const COLD_STEP_PARTS: u64 = 4;
+/// A busy log writes this many segments between finding one sparse and copying it to a cold segment. By then a queue
+/// has consumed most of what it had there.
+pub const AGING_SEGMENTS: u64 = 4;
+/// A segment is short at under one part in this many of a full one. Beyond `MAX_SHORT_SEGMENTS` they are merged.
+pub const SHORT_PARTS: u64 = 8;
+pub const MAX_SHORT_SEGMENTS: usize = 16;
 /// A record of carried bodies takes no further entry once it is this long.
 pub const CARRIED_RECORD_BYTES: usize = 256 << 10;
 /// Towards that, each run counts as this much more, which is about what it takes once it is read.

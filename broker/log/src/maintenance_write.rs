@@ -14,6 +14,8 @@ pub enum MaintenanceWrite {
         snapshot: Place,
         records: Vec<Record>,
     },
+    /// The record that adopts what was added to a cold segment, which is synced.
+    Adopt(Record),
     /// An empty batch, whose header records that the one before it was synced.
     SyncMarker,
 }
@@ -23,6 +25,7 @@ impl MaintenanceWrite {
         let current = |group| index.groups.get(&group).and_then(|group| group.metadata.snapshot);
         match self {
             Self::Release(segments) => segments.into_iter().map(|segment| Record::Release { segment }).collect(),
+            Self::Adopt(record) => vec![record],
             // A copy of an old snapshot must not follow a newer one.
             Self::CopyForward { group, snapshot, records } if current(group) == Some(snapshot) => records,
             Self::CopyForward { .. } | Self::Roll(_) | Self::SyncMarker => Vec::new(),

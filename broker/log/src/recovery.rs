@@ -11,7 +11,7 @@ use crate::folder::{File, Folder, MANIFEST, segment_name};
 use crate::format::batch::{END_MARK, SEGMENT_HEADER_BYTES, begins_blank};
 use crate::format::manifest::Manifest;
 use crate::format::{Place, Record, SegmentId, summary};
-use crate::index::{Index, Segment};
+use crate::index::{GroupIndex, Index, Segment};
 use crate::reader::Reader;
 
 const FIRST_SEGMENT: SegmentId = 1;
@@ -46,17 +46,24 @@ pub fn recover(folder: &Folder) -> Result<Index> {
     }
     // The latest snapshots come first, so that nothing is indexed only to be dropped again.
     load_snapshots(folder, &mut index)?;
+    let mut overlong = Vec::new();
     for segment in index.segments_from(0).filter(|segment| segment.id != index.active.id).collect::<Vec<_>>() {
         load_summary(folder, &mut index, segment)?;
+        overlong.extend((folder.segment(segment.id)?.size()? > segment.length.into()).then_some(segment));
     }
     replay_active(folder, &mut index)?;
-    if index.usage().keys().any(|&id| index.segment(id).is_none()) {
+    index.groups.values_mut().for_each(GroupIndex::forget_carried_beyond_purge);
+    if index.usage().any(|(id, _)| index.segment(id).is_none()) {
         return Err(folder.damaged(MANIFEST, 0, "it does not list a segment that is needed"));
     }
 
     make_durable(folder, index.active, synced)?;
     for id in present.into_iter().filter(|&id| index.segment(id).is_none()) {
         folder.remove_segment(id)?;
+    }
+    // What was added to a cold segment, and never adopted.
+    for segment in overlong {
+        folder.segment(segment.id)?.truncate(segment.length)?;
     }
     folder.remove_all_spares()?;
     Ok(index)
@@ -78,7 +85,7 @@ fn found(folder: &Folder) -> Result<Index> {
     Ok(Index::new(manifest))
 }
 
-/// Finds where the active segment ends, which segments it released and where the latest snapshots are.
+/// Finds where the active segment ends, which segments it adopted and released, and where the latest snapshots are.
 /// Returns the offset up to which the segment is known to have been synced.
 fn scan_active(folder: &Folder, index: &mut Index) -> Result<u32> {
     let file = folder.segment(index.active.id)?;
@@ -95,7 +102,10 @@ fn scan_active(folder: &Folder, index: &mut Index) -> Result<u32> {
         for (place, payload) in batch.payloads {
             match reader.decode(place, &payload)? {
                 Record::Snapshot { group, .. } => index.group_mut(group).metadata.snapshot = Some(place),
-                release @ Record::Release { .. } => index.apply(&release, place),
+                Record::Adopt { summary, .. } if summary.segment >= index.active.id => {
+                    return Err(reader.damaged(place.offset, "it adopts a segment that cannot be a cold one"));
+                }
+                record @ (Record::Adopt { .. } | Record::Release { .. }) => index.apply(&record, place),
                 _ => {}
             }
         }
@@ -149,7 +159,7 @@ fn replay_active(folder: &Folder, index: &mut Index) -> Result<()> {
         let batch = reader.batch(offset)?;
         for (place @ Place { offset, .. }, payload) in batch.payloads {
             match reader.decode(place, &payload)? {
-                Record::Snapshot { .. } => {}
+                Record::Snapshot { .. } | Record::Adopt { .. } | Record::Release { .. } => {}
                 Record::Entry { group, entry } if !index.group_mut(group).can_append(entry.index.0) => {
                     return Err(reader.damaged(offset, OUT_OF_ORDER));
                 }

@@ -48,6 +48,10 @@ pub struct State {
     pub released: Vec<Segment>,
     /// Released segments whose files wait to be written over.
     pub spares: Vec<Segment>,
+    /// Whether each roll skips an id, for a cold segment to take. Set once the first one is wanted.
+    pub skips_ids: bool,
+    /// An id below the active segment's that no segment has ever had.
+    pub unused_id: Option<SegmentId>,
     /// No later batch records yet that the last one was synced, so damage to it would look like a torn write.
     pub needs_sync_marker: bool,
 
@@ -94,6 +98,8 @@ impl Shared {
             review_due: true,
             released: Vec::new(),
             spares: Vec::new(),
+            skips_ids: false,
+            unused_id: None,
             phase: Phase::Open,
             failure: None,
             on_failure: Vec::new(),

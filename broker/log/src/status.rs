@@ -84,6 +84,13 @@ impl Status {
             bytes.min((self.reserve_bytes / 4 * 3).saturating_sub(self.copying.written_bytes));
     }
 
+    pub(crate) fn count_cold_write(&mut self, bytes: u64) {
+        self.written_bytes += bytes;
+        self.disk_bytes += bytes;
+        self.expect_copy(bytes);
+        self.spend(bytes);
+    }
+
     pub(crate) fn end_copying(&mut self) {
         self.copying = Copying::default();
     }

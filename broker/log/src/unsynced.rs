@@ -45,7 +45,7 @@ impl Unsynced {
                 self.snapshot = Some((ticket, Snapshot { lineage: *lineage, live: live.clone(), data: data.clone() }));
             }
             Record::Carried { carried, .. } => self.imported.push_back((ticket, carried.clone())),
-            Record::Release { .. } | Record::Summary { .. } => {}
+            Record::Release { .. } | Record::Summary { .. } | Record::Adopt { .. } => {}
         }
     }
 

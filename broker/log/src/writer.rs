@@ -197,7 +197,9 @@ impl Writer {
     fn roll(&mut self, removal: Option<(GroupId, Ticket)>) -> Result<()> {
         let summary = self.shared.state.lock().index.summarize_active();
         let summary = self.write_batch(&[summary], Ending::Nothing)?[0];
-        let id = self.active.id.checked_add(1).ok_or_else(|| LogError::Refused("no segment number is left".into()))?;
+        let skips_id = self.shared.state.lock().skips_ids;
+        let id = self.active.id.checked_add(1 + u32::from(skips_id));
+        let id = id.ok_or_else(|| LogError::Refused("no segment number is left".into()))?;
         let next = Segment::empty(id, (self.shared.folder.random)());
         self.appender = Appender::new(Arc::new(self.file_for(next)?), next.length)?;
         self.active = next;
@@ -210,6 +212,7 @@ impl Writer {
 
         let mut state = self.shared.state.lock();
         (state.index.sealed, state.index.active) = (manifest.sealed, next);
+        state.unused_id = skips_id.then_some(id - 1);
         if let Some((group, ticket)) = removal {
             state.index.groups.remove(&group);
             state.cache.purge(group, EntryIndex(u64::MAX));

@@ -7,7 +7,8 @@ use moorline_model::{Bodies, BodyRange, EntryIndex, GroupId};
 
 use super::codec::{Decoder, Encode};
 use super::live_set::{read_triples, write_triples};
-use super::{LiveSet, LiveSetBuilder, SegmentId};
+use super::summary::Section;
+use super::{LiveSet, LiveSetBuilder, Place, SegmentId};
 use crate::Entry;
 
 // The kind is also the record's version: a changed layout takes a new number.
@@ -21,6 +22,7 @@ const RELEASE: u8 = 7;
 const SUMMARY: u8 = 8;
 /// Since version 2.
 const PACKED_SNAPSHOT: u8 = 9;
+const ADOPT: u8 = 10;
 
 /// An upper bound on the size of a record's header and fixed fields.
 const FIELDS_BYTES: usize = 64;
@@ -62,6 +64,13 @@ pub enum Record {
     },
     Summary {
         encoded: Bytes,
+    },
+    /// Makes a cold segment a part of the log, up to the end of this summary.
+    Adopt {
+        summary: Place,
+        salt: u64,
+        /// The records that are new since the segment's last summary. They are not stored here.
+        added: Vec<Section>,
     },
 }
 
@@ -143,7 +152,7 @@ impl Record {
             Self::Vote { vote: bytes, .. } | Self::Purge { log_id: bytes, .. } => bytes.len(),
             Self::Summary { encoded } => encoded.len(),
             Self::Snapshot { live, data, .. } => live.packed().len() + data.len(),
-            Self::Truncate { .. } | Self::Carried { .. } | Self::Release { .. } => 0,
+            Self::Truncate { .. } | Self::Carried { .. } | Self::Release { .. } | Self::Adopt { .. } => 0,
         };
         let batch = |bodies: &Bodies| bodies.data().len() + (bodies.len() as usize + 1) * MAX_SMALL_NUMBER_BYTES;
         FIELDS_BYTES + opaque + self.batches().map(batch).sum::<usize>()
@@ -198,6 +207,11 @@ impl Record {
             }
             Self::Release { segment } => begin(RELEASE, *segment),
             Self::Summary { .. } => out.push(SUMMARY),
+            Self::Adopt { summary, salt, .. } => {
+                out.push(ADOPT);
+                out.place(*summary);
+                out.fixed(*salt);
+            }
         }
         self.batches().flat_map(Bodies::sizes).for_each(|size| out.number(size));
     }
@@ -227,6 +241,10 @@ impl Record {
             CARRIED => Self::Carried { group: input.group()?, carried: decode_carried(payload, &mut input)? },
             RELEASE => Self::Release { segment: input.small()? },
             SUMMARY => Self::Summary { encoded: rest(&mut input) },
+            ADOPT => {
+                let summary = input.place().filter(|summary| summary.end() <= u32::MAX.into())?;
+                Self::Adopt { summary, salt: input.fixed()?, added: Vec::new() }
+            }
             _ => return None,
         };
         input.finish(record)

@@ -6,6 +6,7 @@ use super::codec::{Decoder, Encode};
 use super::{Holder, Place, SegmentId};
 
 /// One group's part of a summary.
+#[derive(Debug, PartialEq, Eq)]
 pub struct Section {
     pub group: GroupId,
     pub entries: Vec<Holder>,

@@ -42,6 +42,8 @@ pub struct GroupIndex {
     slots: Vec<Slot>,
     /// Carried records, each with its number of bodies.
     carried: RangeMap<u64, (Place, u32)>,
+    /// For a segment, a range that includes the entries of all its carried records.
+    carried_spans: BTreeMap<SegmentId, Range<u64>>,
     usage: BTreeMap<SegmentId, Usage>,
 }
 
@@ -77,13 +79,17 @@ impl GroupIndex {
         self.carried.get(&index).map(|&(place, _)| place)
     }
 
-    pub fn entries_in(&self, segment: SegmentId) -> impl ExactSizeIterator<Item = Holder> {
-        let slots = &self.slots[self.slots.partition_point(|slot| slot.place.segment < segment)..];
+    /// The records in a segment of the entries from `first` on.
+    pub fn entries_in(&self, segment: SegmentId, first: u64) -> impl ExactSizeIterator<Item = Holder> {
+        let slots = &self.slots[self.position(first)..];
+        let slots = &slots[slots.partition_point(|slot| slot.place.segment < segment)..];
         slots[..slots.partition_point(|slot| slot.place.segment == segment)].iter().map(Slot::holder)
     }
 
-    pub fn carried_in(&self, segment: SegmentId) -> impl Iterator<Item = Holder> {
-        self.carried.iter().map(carried_holder).filter(move |holder| holder.place.segment == segment)
+    pub fn carried_in(&self, segment: SegmentId, first: u64) -> impl Iterator<Item = Holder> {
+        let entries = self.carried_spans.get(&segment).map(|span| span.start.max(first)..span.end);
+        let carried = entries.filter(|it| !it.is_empty()).into_iter().flat_map(|it| self.carried.overlapping(it));
+        carried.map(carried_holder).filter(move |holder| holder.place.segment == segment)
     }
 
     pub fn usage(&self) -> impl Iterator<Item = (SegmentId, Usage)> {
@@ -141,18 +147,33 @@ impl GroupIndex {
         if self.lineage.replace(lineage) != Some(lineage) {
             self.carried.clear();
         }
-        self.carried.extend(imported.into_iter().map(|holder| (holder.entries, (holder.place, holder.bodies))));
+        imported.into_iter().for_each(|holder| self.insert_carried(holder));
         self.metadata.snapshot = Some(place);
         self.live = live;
         self.usage.clear();
         self.admit(EVERY_ENTRY);
+        self.carried_spans.retain(|segment, _| self.usage.contains_key(segment));
     }
 
     pub fn carry(&mut self, lineage: u64, holder: Holder) {
         if self.lineage == Some(lineage) {
-            let Holder { entries, place, bodies } = holder;
-            self.revise(entries.clone(), |group| group.carried.insert(entries, (place, bodies)));
+            self.revise(holder.entries.clone(), |group| group.insert_carried(holder));
         }
+    }
+
+    /// Only an import that was cut short leaves carried records of unpurged entries. A copy of one would lack the bodies
+    /// that no snapshot lists yet, and would still replace their entries.
+    pub fn forget_carried_beyond_purge(&mut self) {
+        let unpurged = self.first_unpurged()..u64::MAX;
+        if !unpurged.is_empty() && self.carried.overlaps(&unpurged) {
+            self.revise(unpurged.clone(), |group| group.carried.remove(unpurged));
+        }
+    }
+
+    fn insert_carried(&mut self, Holder { entries, place, bodies }: Holder) {
+        let span = self.carried_spans.entry(place.segment).or_insert(entries.clone());
+        *span = span.start.min(entries.start)..span.end.max(entries.end);
+        self.carried.insert(entries, (place, bodies));
     }
 
     fn position(&self, index: u64) -> usize {

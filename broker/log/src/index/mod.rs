@@ -2,6 +2,7 @@
 
 mod group;
 mod staged;
+mod survey;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use moorline_model::{Bodies, ClusterVersion, GroupId};
 
 pub use self::group::GroupIndex;
 pub use self::staged::Staged;
+pub use self::survey::Survey;
 pub use self::usage::Usage;
 use crate::format::batch::SEGMENT_HEADER_BYTES;
 use crate::format::manifest::{Manifest, Sealed};
@@ -93,22 +95,26 @@ impl Index {
             Record::Release { segment } => {
                 self.sealed.remove(segment);
             }
+            Record::Adopt { summary, salt, added } => {
+                let sealed = Sealed { salt: *salt, summary: *summary, truncated: BTreeMap::new() };
+                self.sealed.insert(summary.segment, sealed);
+                for section in added {
+                    if let Some(group) = self.groups.get_mut(&section.group) {
+                        section.carried.iter().for_each(|holder| group.carry(section.lineage, holder.clone()));
+                    }
+                }
+            }
             // The manifest says which summary counts. Any other is left from a roll that did not finish.
             Record::Summary { .. } => {}
         }
     }
 
-    /// What all groups need of each segment. One that nothing needs is absent.
-    pub fn usage(&self) -> BTreeMap<SegmentId, Usage> {
-        let mut total = BTreeMap::<_, Usage>::new();
-        for (segment, usage) in self.groups.values().flat_map(GroupIndex::usage) {
-            *total.entry(segment).or_default() += usage;
-        }
+    /// What each group and each import needs of each segment.
+    pub fn usage(&self) -> impl Iterator<Item = (SegmentId, Usage)> {
         // Like unpurged entries, an import's records can be neither copied nor dropped.
-        for holder in self.imports.values().flat_map(|staged| &staged.holders) {
-            *total.entry(holder.place.segment).or_default() += Usage::of_unpurged(holder);
-        }
-        total
+        let staged = self.imports.values().flat_map(|staged| &staged.holders);
+        let staged = staged.map(|holder| (holder.place.segment, Usage::of_unpurged(holder)));
+        self.groups.values().flat_map(GroupIndex::usage).chain(staged)
     }
 
     pub fn snapshot_bytes(&self) -> u64 {
@@ -118,7 +124,7 @@ impl Index {
     pub fn summarize_active(&self) -> Record {
         let mut out = Vec::new();
         for (&id, group) in &self.groups {
-            let (entries, carried) = (group.entries_in(self.active.id), group.carried_in(self.active.id));
+            let (entries, carried) = (group.entries_in(self.active.id, 0), group.carried_in(self.active.id, 0));
             let carried: Vec<_> = carried.collect();
             if entries.len() + carried.len() > 0 {
                 summary::encode_section(&mut out, id, entries, group.lineage().unwrap_or_default(), &carried);

@@ -10,27 +10,40 @@ use crate::error::Result;
 use crate::folder::Folder;
 use crate::format::{Carried, Holder, LiveSet, Place, Record, Run, SegmentId};
 use crate::index::{Index, Segment};
-use crate::limits::{CARRIED_RECORD_BYTES, CARRIED_RUN_BYTES, COPY_STEP_BYTES};
+use crate::limits::{CARRIED_RECORD_BYTES, CARRIED_RUN_BYTES, COPY_GAP_BYTES, COPY_STEP_BYTES};
 use crate::maintenance_write::MaintenanceWrite;
 use crate::reader::Reader;
 
 /// The records of a segment that one group's snapshot needs.
 pub struct LiveRecords {
-    group: GroupId,
+    pub group: GroupId,
     snapshot: Place,
-    lineage: u64,
+    pub lineage: u64,
     live: Arc<LiveSet>,
     /// In the order of their entries.
-    holders: Vec<Holder>,
+    pub holders: Vec<Holder>,
 }
 
-/// The segment must hold no unpurged entry.
-pub fn live_records(index: &Index, segment: SegmentId, most_records: usize) -> impl Iterator<Item = LiveRecords> {
-    index.groups.iter().filter_map(move |(&id, group)| {
+/// How far a segment has been copied. Groups go in order, and each group's entries.
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    pub group: GroupId,
+    pub entry: u64,
+}
+
+impl Cursor {
+    pub const START: Self = Self { group: GroupId(0), entry: 0 };
+}
+
+/// Each group's first records from the cursor on. The segment must hold no unpurged entry.
+pub fn live_records(index: &Index, segment: SegmentId, from: Cursor, most: usize) -> impl Iterator<Item = LiveRecords> {
+    index.groups.range(from.group..).filter_map(move |(&id, group)| {
         let (snapshot, lineage) = (group.metadata.snapshot?, group.lineage()?);
+        let first = if id == from.group { from.entry } else { 0 };
         let mut holders: Vec<_> =
-            group.entries_in(segment).chain(group.carried_in(segment)).take(most_records).collect();
+            group.entries_in(segment, first).take(most).chain(group.carried_in(segment, first).take(most)).collect();
         holders.sort_by_key(|holder| holder.entries.start);
+        holders.truncate(most);
         let holds = !holders.is_empty() || snapshot.segment == segment;
         holds.then(|| LiveRecords { group: id, snapshot, lineage, live: group.live().clone(), holders })
     })
@@ -66,17 +79,32 @@ pub fn measure(folder: &Folder, segment: Segment, live_records: &[LiveRecords]) 
 
 /// The next records to write so that the group no longer needs the segment: its bodies, and last its snapshot.
 pub fn step(folder: &Folder, segment: Segment, needed: LiveRecords) -> Result<MaintenanceWrite> {
-    let LiveRecords { group, snapshot, lineage, live, holders } = needed;
+    let LiveRecords { group, snapshot, .. } = needed;
     let mut reader = Reader::new(folder, segment)?;
-    if holders.is_empty() {
-        return Ok(MaintenanceWrite::CopyForward { group, snapshot, records: vec![reader.record(snapshot, 0)?] });
-    }
-    let mut records: Vec<Carried> = Vec::new();
-    let (mut step_bytes, mut record_bytes) = (0, 0);
-    for holder in holders {
-        let source = reader.record(holder.place, segment.length.into())?;
+    let records = if needed.holders.is_empty() {
+        vec![reader.record(snapshot, 0)?]
+    } else {
+        let mut left_bytes = COPY_STEP_BYTES;
+        let copies = read_copies(&mut reader, &needed, &mut left_bytes)?;
+        copies.into_iter().map(|carried| Record::Carried { group, carried }).collect()
+    };
+    Ok(MaintenanceWrite::CopyForward { group, snapshot, records })
+}
+
+/// Copies the live bodies of one holder after another, until they have used up `left_bytes`.
+pub fn read_copies(reader: &mut Reader, needed: &LiveRecords, left_bytes: &mut usize) -> Result<Vec<Carried>> {
+    let &LiveRecords { lineage, ref live, ref holders, .. } = needed;
+    let (mut records, mut record_bytes) = (Vec::<Carried>::new(), 0);
+    // Reading further ahead would fetch the dead records between the live ones, which are most of the segment.
+    let is_near = |one: &Holder, next: &Holder| {
+        u64::from(next.place.offset).checked_sub(one.place.end()).is_some_and(|gap| gap <= COPY_GAP_BYTES)
+    };
+    let with_ends =
+        holders.chunk_by(is_near).flat_map(|near| near.iter().map(|it| (it, near[near.len() - 1].place.end())));
+    for (holder, ahead_to) in with_ends {
+        let source = reader.record(holder.place, ahead_to)?;
         let copy = |(entry, first, batch, positions): Part| Run { entry, first, bodies: batch.copy_of(positions) };
-        let runs: Vec<_> = live_parts(&source, &live, &holder).into_iter().map(copy).collect();
+        let runs: Vec<_> = live_parts(&source, live, holder).into_iter().map(copy).collect();
         let bytes: usize =
             runs.iter().map(|run| run.bodies.data().len() + run.bodies.len() as usize + CARRIED_RUN_BYTES).sum();
         // A carried record replaces its whole range of entries, so it must not span live bodies that are stored
@@ -89,17 +117,16 @@ pub fn step(folder: &Folder, segment: Segment, needed: LiveRecords) -> Result<Ma
                 record_bytes += bytes;
             }
             None => {
-                records.push(Carried { lineage, entries: holder.entries, runs, import: None });
+                records.push(Carried { lineage, entries: holder.entries.clone(), runs, import: None });
                 record_bytes = bytes;
             }
         }
-        step_bytes += bytes;
-        if step_bytes >= COPY_STEP_BYTES {
+        *left_bytes = left_bytes.saturating_sub(bytes);
+        if *left_bytes == 0 {
             break;
         }
     }
-    let records = records.into_iter().map(|carried| Record::Carried { group, carried }).collect();
-    Ok(MaintenanceWrite::CopyForward { group, snapshot, records })
+    Ok(records)
 }
 
 /// Live bodies in one batch: their entry, their first ordinal, the batch, and their positions in it.

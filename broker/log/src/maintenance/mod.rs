@@ -1,6 +1,7 @@
-//! The maintenance thread: it decides what to reclaim, reads what must move, deletes files and scrubs. It appends
-//! nothing itself, but asks the writer for one bounded write at a time.
+//! The maintenance thread: it decides what to reclaim, reads what must move, deletes files and scrubs. It writes
+//! only cold segments itself. For the active one it asks the writer for one bounded write at a time.
 
+mod cold;
 mod copy;
 mod plan;
 mod scrub;
@@ -8,10 +9,13 @@ mod scrub;
 use std::sync::Arc;
 use std::time::Instant;
 
+use self::cold::ColdSegments;
+use self::copy::Cursor;
 use self::plan::{Planner, Task};
 use self::scrub::Scrub;
 use crate::Status;
 use crate::error::Result;
+use crate::index::Survey;
 use crate::limits::{BUSY_PARTS, COPY_STEP_RECORDS, Config, MAX_SPARES, SPARES_NEED_FREE_SEGMENTS, TICK};
 use crate::maintenance_write::MaintenanceWrite;
 use crate::state::{Phase, Shared, State};
@@ -19,6 +23,7 @@ use crate::state::{Phase, Shared, State};
 pub struct Maintenance {
     shared: Arc<Shared>,
     planner: Planner,
+    cold: ColdSegments,
     scrub: Scrub,
     syncs_at_last_tick: u64,
     /// How much had been written at the tick before the last, and at the last.
@@ -32,7 +37,8 @@ fn has_work(state: &State) -> bool {
 impl Maintenance {
     pub fn new(shared: Arc<Shared>, config: &Config) -> Self {
         let planner = Planner::new(shared.segment_bytes, config.indexed_entries);
-        Self { planner, shared, scrub: Scrub::default(), syncs_at_last_tick: 0, written_at_ticks: [0; 2] }
+        let (cold, scrub) = (ColdSegments::default(), Scrub::default());
+        Self { planner, shared, cold, scrub, syncs_at_last_tick: 0, written_at_ticks: [0; 2] }
     }
 
     pub fn run(mut self) {
@@ -123,39 +129,49 @@ impl Maintenance {
             shared.status.lock().end_copying();
             return shared.measure_space();
         }
-        let Some(task) = self.planner.next_task(&state.index, &status, is_busy) else {
-            state.review_due = false;
-            drop(state);
+        // Whatever changes after the survey asks for the next review.
+        state.review_due = false;
+        let survey = Survey::of(&state.index);
+        drop(state);
+        let Some(task) = self.planner.next_task(&survey, &status, is_busy, &self.cold) else {
             shared.status.lock().end_copying();
             return Ok(());
         };
-        // Only this thread releases segments, so those that it reads cannot vanish.
-        let maintenance_write = match task {
+        shared.state.lock().review_due = true;
+        if let Some(maintenance_write) = self.perform(task)? {
+            self.request_write(maintenance_write);
+        }
+        Ok(())
+    }
+
+    /// Only this thread releases segments, so those that it reads cannot vanish.
+    fn perform(&mut self, task: Task) -> Result<Option<MaintenanceWrite>> {
+        let shared = &*self.shared;
+        match task {
             Task::Release(segments) => {
-                drop(state);
-                MaintenanceWrite::Release(segments)
+                segments.iter().for_each(|&id| self.cold.close(id));
+                Ok(Some(MaintenanceWrite::Release(segments)))
             }
-            Task::Roll(segment) => {
-                drop(state);
-                MaintenanceWrite::Roll(segment)
-            }
+            Task::Roll(segment) => Ok(Some(MaintenanceWrite::Roll(segment))),
             Task::Measure(segment) => {
-                let live_records: Vec<_> = copy::live_records(&state.index, segment.id, usize::MAX).collect();
-                drop(state);
+                let live_records: Vec<_> =
+                    copy::live_records(&shared.state.lock().index, segment.id, Cursor::START, usize::MAX).collect();
                 self.planner.note_measured(segment.id, copy::measure(&shared.folder, segment, &live_records)?);
-                return Ok(());
+                Ok(None)
             }
             Task::CopyForward(segment) => {
-                let needed = copy::live_records(&state.index, segment.id, COPY_STEP_RECORDS).next();
-                drop(state);
-                copy::step(&shared.folder, segment, needed.expect("a segment that is needed holds something"))?
+                self.cold.close(segment.id);
+                let needed =
+                    copy::live_records(&shared.state.lock().index, segment.id, Cursor::START, COPY_STEP_RECORDS).next();
+                let write = needed.map(|needed| copy::step(&shared.folder, segment, needed)).transpose()?;
+                if let Some(MaintenanceWrite::CopyForward { records, .. }) = &write {
+                    shared.status.lock().expect_copy(records.iter().map(|record| record.weight_bytes() as u64).sum());
+                }
+                Ok(write)
             }
-        };
-        if let MaintenanceWrite::CopyForward { records, .. } = &maintenance_write {
-            shared.status.lock().expect_copy(records.iter().map(|record| record.weight_bytes() as u64).sum());
+            Task::BeginColdCopy(source, generation) => self.cold.begin(shared, source, generation),
+            Task::ContinueColdCopy => self.cold.step(shared),
         }
-        self.request_write(maintenance_write);
-        Ok(())
     }
 
     fn request_write(&self, maintenance_write: MaintenanceWrite) {

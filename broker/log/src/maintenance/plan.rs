@@ -1,18 +1,23 @@
-//! Decides what to reclaim next, from the index alone.
+//! Decides what to reclaim next, from a survey of the index.
 
 use std::collections::BTreeMap;
 
+use super::cold::{ColdSegments, Generation};
 use crate::format::SegmentId;
-use crate::index::{Index, Segment, Usage};
+use crate::index::{Segment, Survey, Usage};
 use crate::limits::{
-    COPY_STEP_BYTES, EARLY_ROLL_BYTES, NEARLY_DEAD_PARTS, SCARCE_GAIN_PARTS, SMALL_ENTRY_BYTES, SPARSE_PARTS,
+    AGING_SEGMENTS, COLD_PARTS, COPY_STEP_BYTES, EARLY_ROLL_BYTES, LEAST_COLD_BYTES, MAX_SHORT_SEGMENTS,
+    NEARLY_DEAD_PARTS, SCARCE_GAIN_PARTS, SHORT_PARTS, SMALL_ENTRY_BYTES, SPARSE_PARTS,
 };
 use crate::{Space, Status};
 
 pub enum Task {
     Release(Vec<SegmentId>),
     Roll(SegmentId),
+    /// One step of copying into the active segment.
     CopyForward(Segment),
+    BeginColdCopy(Segment, Generation),
+    ContinueColdCopy,
     /// Read the sizes of the live bodies, since their number does not tell whether the segment is sparse.
     Measure(Segment),
 }
@@ -27,9 +32,12 @@ pub struct LiveSize {
 }
 
 pub struct Planner {
+    segment_bytes: u64,
     early_roll_bytes: u64,
     least_gain_bytes: u64,
     live_sizes: BTreeMap<SegmentId, LiveSize>,
+    /// For each sparse segment, how much the log had written when it was first found so.
+    sparse_since: BTreeMap<SegmentId, u64>,
     indexed_entries: u64,
     /// The segment whose entries are being copied into shared records.
     condensing: Option<SegmentId>,
@@ -41,6 +49,9 @@ struct Candidate {
     least_bytes: u64,
     most_bytes: u64,
     snapshot_bytes: u64,
+    purged_entries: u64,
+    /// Where its bodies would go, if not to the active segment.
+    generation: Option<Generation>,
 }
 
 fn under_one_in(parts: u64, bytes: u64, segment: Segment) -> bool {
@@ -61,6 +72,10 @@ impl Candidate {
         self.snapshot_bytes <= COPY_STEP_BYTES as u64
     }
 
+    fn copy(&self) -> Task {
+        self.generation.map_or(Task::CopyForward(self.segment), |it| Task::BeginColdCopy(self.segment, it))
+    }
+
     fn in_doubt(&self) -> bool {
         self.least_bytes < self.most_bytes && under_one_in(SPARSE_PARTS, self.least_bytes, self.segment)
     }
@@ -70,46 +85,77 @@ impl Planner {
     pub fn new(segment_bytes: u64, indexed_entries: u64) -> Self {
         let early_roll_bytes = EARLY_ROLL_BYTES.min(segment_bytes / 2);
         let least_gain_bytes = segment_bytes / SCARCE_GAIN_PARTS;
-        Self { early_roll_bytes, least_gain_bytes, live_sizes: BTreeMap::new(), indexed_entries, condensing: None }
+        Self {
+            segment_bytes,
+            early_roll_bytes,
+            least_gain_bytes,
+            live_sizes: BTreeMap::new(),
+            sparse_since: BTreeMap::new(),
+            indexed_entries,
+            condensing: None,
+        }
     }
 
     pub fn note_measured(&mut self, segment: SegmentId, live_size: LiveSize) {
         self.live_sizes.insert(segment, live_size);
     }
 
-    pub fn next_task(&mut self, index: &Index, status: &Status, is_busy: bool) -> Option<Task> {
-        let (usage, space) = (index.usage(), status.space);
-        self.live_sizes.retain(|segment, _| usage.contains_key(segment));
-        let unneeded: Vec<_> = index.sealed.keys().copied().filter(|id| !usage.contains_key(id)).collect();
+    pub fn next_task(&mut self, survey: &Survey, status: &Status, is_busy: bool, cold: &ColdSegments) -> Option<Task> {
+        let Survey { version, active: (active, usage), sealed } = survey;
+        self.live_sizes.retain(|id, _| sealed.binary_search_by_key(id, |(segment, _)| segment.id).is_ok());
+        let unneeded = sealed.iter().filter(|(_, usage)| *usage == Usage::default()).map(|(segment, _)| segment.id);
+        let unneeded: Vec<_> = unneeded.filter(|&id| Some(id) != cold.being_written()).collect();
         if !unneeded.is_empty() {
             return Some(Task::Release(unneeded));
         }
-
-        let active = usage.get(&index.active.id).copied().unwrap_or_default();
-        let needed = active.unpurged_bytes + active.snapshot_bytes + active.whole_bytes + active.mixed_estimate_bytes;
-        let dead = u64::from(index.active.length - Segment::empty(0, 0).length).saturating_sub(needed);
-        if !is_busy && dead > self.early_roll_bytes && under_one_in(NEARLY_DEAD_PARTS, needed, index.active) {
-            return Some(Task::Roll(index.active.id));
+        if cold.being_written().is_some() {
+            return Some(Task::ContinueColdCopy);
         }
 
-        let sealed = index.segments_from(0).filter(|segment| segment.id != index.active.id);
-        let candidates: Vec<_> = sealed.filter_map(|segment| self.candidate(segment, usage[&segment.id])).collect();
+        let needed = usage.unpurged_bytes + usage.snapshot_bytes + usage.whole_bytes + usage.mixed_estimate_bytes;
+        let dead = u64::from(active.length - Segment::empty(0, 0).length).saturating_sub(needed);
+        if !is_busy && dead > self.early_roll_bytes && under_one_in(NEARLY_DEAD_PARTS, needed, *active) {
+            return Some(Task::Roll(active.id));
+        }
+
+        // A cold copy frees nothing until all of it is written, so it is made only while space is plentiful.
+        let uses_cold = !version.is_first() && status.space == Space::Plenty;
+        // An open cold segment is given time to fill, as the active one is.
+        let is_filling = |it: &Candidate| {
+            uses_cold
+                && cold.is_open(it.segment.id)
+                && u64::from(it.segment.length) <= it.least_bytes + self.early_roll_bytes
+        };
+        let candidates = sealed.iter().filter_map(|&(segment, usage)| self.candidate(segment, usage, uses_cold));
+        let candidates: Vec<_> = candidates.filter(|it| !is_filling(it)).collect();
+        self.empty_sparse(&candidates, status, is_busy)
+            .or_else(|| candidates.iter().find(|it| it.in_doubt()).map(|it| Task::Measure(it.segment)))
+            .or_else(|| self.condense(&candidates, status.space))
+            .or_else(|| self.compact(&candidates, status))
+            .or_else(|| self.merge_short(&candidates, cold).filter(|_| uses_cold))
+    }
+
+    fn empty_sparse(&mut self, candidates: &[Candidate], status: &Status, is_busy: bool) -> Option<Task> {
         let sparse = || candidates.iter().filter(|candidate| candidate.worth_copying());
+        let since = |id| self.sparse_since.get(&id).copied().unwrap_or(status.written_bytes);
+        self.sparse_since = sparse().map(|it| (it.segment.id, since(it.segment.id))).collect();
+        let has_aged = |it: &&Candidate| {
+            let age_bytes = status.written_bytes - self.sparse_since[&it.segment.id];
+            !is_busy || it.generation.is_none() || age_bytes >= AGING_SEGMENTS * self.segment_bytes
+        };
         // The oldest segment of a backlog that is draining is sparse too, and will soon be free without copying. So one
         // sparse segment is tolerated.
-        let pressing = sparse().count() > 1 || space != Space::Plenty;
-        let chosen = sparse().filter(|candidate| pressing || candidate.nearly_dead());
-        match chosen.min_by_key(|candidate| candidate.most_bytes) {
-            Some(candidate) => Some(Task::CopyForward(candidate.segment)),
-            None => {
-                let in_doubt = candidates.iter().find(|candidate| candidate.in_doubt());
-                let condensed = || self.condense(&candidates, &usage, space).map(Task::CopyForward);
-                in_doubt
-                    .map(|found| Task::Measure(found.segment))
-                    .or_else(condensed)
-                    .or_else(|| self.compact(&candidates, status))
-            }
-        }
+        let pressing = self.sparse_since.len() > 1 || status.space != Space::Plenty;
+        let due = sparse().filter(|candidate| pressing || candidate.nearly_dead()).filter(has_aged);
+        due.min_by_key(|candidate| candidate.most_bytes).map(Candidate::copy)
+    }
+
+    /// Each restart leaves the open cold segments short, and each early roll the active one.
+    fn merge_short(&self, candidates: &[Candidate], cold: &ColdSegments) -> Option<Task> {
+        let is_short = |it: &&Candidate| u64::from(it.segment.length) * SHORT_PARTS < self.segment_bytes;
+        let short = candidates.iter().filter(is_short).filter(|it| it.is_light() && !cold.is_open(it.segment.id));
+        let are_many = short.clone().count() > MAX_SHORT_SEGMENTS;
+        short.min_by_key(|it| it.most_bytes).filter(|_| are_many).map(Candidate::copy)
     }
 
     /// While space is low, small holes are worth closing too. Together they could take all the room that is left.
@@ -128,32 +174,31 @@ impl Planner {
 
     /// The index has a slot for each entry with a record of its own, and only one for a carried record of a thousand
     /// entries. So a long backlog that came a message at a time is copied once, to keep the index small.
-    fn condense(
-        &mut self,
-        candidates: &[Candidate],
-        usage: &BTreeMap<SegmentId, Usage>,
-        space: Space,
-    ) -> Option<Segment> {
-        let entries_in = |segment: &Segment| usage[&segment.id].purged_entries;
-        let segments = candidates.iter().map(|candidate| candidate.segment).filter(|segment| entries_in(segment) > 0);
-        let is_due =
-            space == Space::Plenty && segments.clone().map(|it| entries_in(&it)).sum::<u64>() > self.indexed_entries;
-        let has_small_entries = |segment: &Segment| entries_in(segment) * SMALL_ENTRY_BYTES > segment.length.into();
-        let begun = segments.clone().find(|segment| Some(segment.id) == self.condensing);
-        let chosen = begun.or_else(|| segments.filter(|it| is_due && has_small_entries(it)).max_by_key(entries_in));
-        self.condensing = chosen.map(|segment| segment.id);
-        chosen
+    fn condense(&mut self, candidates: &[Candidate], space: Space) -> Option<Task> {
+        let with_entries = candidates.iter().filter(|it| it.purged_entries > 0);
+        let entries: u64 = with_entries.clone().map(|it| it.purged_entries).sum();
+        let is_due = space == Space::Plenty && entries > self.indexed_entries;
+        let has_small_entries = |it: &Candidate| it.purged_entries * SMALL_ENTRY_BYTES > it.segment.length.into();
+        let begun = with_entries.clone().find(|it| Some(it.segment.id) == self.condensing);
+        let most = || with_entries.filter(|it| is_due && has_small_entries(it)).max_by_key(|it| it.purged_entries);
+        let chosen = begun.or_else(most);
+        self.condensing = chosen.map(|it| it.segment.id);
+        chosen.map(Candidate::copy)
     }
 
-    fn candidate(&self, segment: Segment, usage: Usage) -> Option<Candidate> {
+    fn candidate(&self, segment: Segment, usage: Usage, uses_cold: bool) -> Option<Candidate> {
         let (mut least, mut most) = (usage.whole_bytes, usage.whole_bytes + usage.mixed_bytes);
         if let Some(live_size) = self.live_sizes.get(&segment.id) {
             let died = live_size.bodies.saturating_sub(usage.bodies);
             least = least.max(live_size.bytes.saturating_sub(died.saturating_mul(live_size.largest_bytes)));
             most = most.min(live_size.bytes);
         }
-        let snapshot_bytes = usage.snapshot_bytes;
+        let Usage { snapshot_bytes, purged_entries, .. } = usage;
+        let body_bytes = (usage.whole_bytes + usage.mixed_estimate_bytes).max(least).min(most);
+        let goes_cold = uses_cold && body_bytes >= (self.segment_bytes / COLD_PARTS).max(LEAST_COLD_BYTES);
+        let generation = goes_cold.then_some(if purged_entries > 0 { Generation::Young } else { Generation::Old });
         let (least_bytes, most_bytes) = (least + snapshot_bytes, most + snapshot_bytes);
-        (usage.unpurged_bytes == 0).then_some(Candidate { segment, least_bytes, most_bytes, snapshot_bytes })
+        let candidate = Candidate { segment, least_bytes, most_bytes, snapshot_bytes, purged_entries, generation };
+        (usage.unpurged_bytes == 0).then_some(candidate)
     }
 }

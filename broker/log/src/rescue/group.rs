@@ -13,7 +13,7 @@ use crate::format::{Carried, Place, SegmentId};
 pub struct ScannedGroup {
     /// The entries' records by index, each with its number of bodies.
     pub(super) entries: BTreeMap<u64, (Place, u32)>,
-    /// Every copy that was carried forward, oldest first, by entry.
+    /// Every copy that was carried forward, by entry.
     carried: BTreeMap<u64, Vec<(Range<u32>, Place)>>,
     pub(super) snapshot: Option<Place>,
     /// The segment and offset of the group's last entry or snapshot.

@@ -1,6 +1,6 @@
 //! Goes through the segments byte by byte, and sorts them into intact records and damage.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
@@ -24,8 +24,9 @@ use crate::recovery::SHORTER_THAN_AT_STOP;
 
 const SECTOR_BYTES: usize = 4096;
 const FIRST_BATCH: usize = SEGMENT_HEADER_BYTES as usize;
+const END_IS_MISSING: &str = "the file's end is missing";
 /// The kinds of record that there are.
-const KINDS: Range<u8> = 1..10;
+const KINDS: Range<u8> = 1..11;
 
 pub(super) struct Scan<'a> {
     remains: &'a mut ScannedLog,
@@ -33,6 +34,10 @@ pub(super) struct Scan<'a> {
     stop: Option<Stop>,
     present: &'a [SegmentId],
     released: BTreeSet<SegmentId>,
+    /// Where the cold segments end that were adopted since the manifest was written.
+    adopted: BTreeMap<SegmentId, usize>,
+    /// Where each segment's data was found to end.
+    ends: BTreeMap<SegmentId, usize>,
     /// The groups that have records in the active segment, and so need not be in the manifest.
     recent: BTreeSet<GroupId>,
     /// The last record was a summary.
@@ -42,7 +47,17 @@ pub(super) struct Scan<'a> {
 impl<'a> Scan<'a> {
     pub fn new(remains: &'a mut ScannedLog, manifest: Option<&'a Manifest>, present: &'a [SegmentId]) -> Self {
         let stop = fs::read(remains.path.join(STOP)).ok().and_then(|bytes| Stop::decode(&bytes));
-        Self { remains, manifest, stop, present, released: BTreeSet::new(), recent: BTreeSet::new(), sealed: false }
+        Self {
+            remains,
+            manifest,
+            stop,
+            present,
+            released: BTreeSet::new(),
+            adopted: BTreeMap::new(),
+            ends: BTreeMap::new(),
+            recent: BTreeSet::new(),
+            sealed: false,
+        }
     }
 
     pub fn segment(&mut self, id: SegmentId) -> Result<()> {
@@ -69,13 +84,14 @@ impl<'a> Scan<'a> {
         }
         let is_last = sealed.is_none() && self.present.last() == Some(&id);
         let (end, batch_end) = self.walk(id, salt, &bytes, is_last);
+        self.ends.insert(id, end);
         let expected_end = sealed.map_or(batch_end, |sealed| sealed.summary.end() as usize);
         let end_at_stop = self.stop.map_or(0, |stop| stop.length_of(id, salt) as usize);
         if sealed.is_none() && end < end_at_stop {
             self.remains.torn = None;
             self.note(id, end..end_at_stop, SHORTER_THAN_AT_STOP, Held::Unknown);
         } else if end < expected_end {
-            self.note(id, end..expected_end, "the file's end is missing", Held::Unknown);
+            self.note(id, end..expected_end, END_IS_MISSING, Held::Unknown);
             if is_last {
                 self.remains.torn = self.remains.damage.pop();
             }
@@ -134,6 +150,10 @@ impl<'a> Scan<'a> {
         self.remains.segments.last_mut().into_iter().for_each(|segment| segment.records += 1);
         let id = match &record {
             Record::Release { segment } => return self.released.extend([*segment]),
+            Record::Adopt { summary, .. } => {
+                let is_recent = self.manifest.is_some_and(|manifest| place.segment >= manifest.active);
+                return self.adopted.extend(is_recent.then_some((summary.segment, summary.end() as usize)));
+            }
             Record::Summary { encoded } => return self.take_summary(encoded, place),
             Record::Entry { group, .. }
             | Record::Vote { group, .. }
@@ -178,11 +198,28 @@ impl<'a> Scan<'a> {
         });
     }
 
+    /// A crash may tear what was added to a cold segment. That is damage only as far as it had been adopted.
+    fn check_adopted(&mut self, manifest: &Manifest) {
+        for (id, adopted_end) in self.adopted.clone() {
+            let end = self.ends.get(&id).copied().unwrap_or(FIRST_BATCH);
+            if self.present.contains(&id) && end < adopted_end {
+                self.note(id, end..adopted_end, END_IS_MISSING, Held::Unknown);
+            }
+        }
+        let listed_end = |id| manifest.sealed.get(&id).map_or(0, |sealed| sealed.summary.end() as usize);
+        let end_of = |id| self.adopted.get(&id).copied().unwrap_or_else(|| listed_end(id));
+        self.remains.damage.retain(|damage| {
+            let is_sealed = damage.file != MANIFEST && damage.segment < manifest.active;
+            !is_sealed || (damage.offset as usize) < end_of(damage.segment)
+        });
+    }
+
     /// Adds what only the manifest, or all the segments together, can tell.
-    pub fn finish(self) {
-        let Self { remains, manifest, present, released, recent, sealed, .. } = self;
+    pub fn finish(mut self) {
+        self.manifest.into_iter().for_each(|manifest| self.check_adopted(manifest));
+        let Self { remains, manifest, present, released, adopted, recent, sealed, .. } = self;
         let listed: Vec<_> = match manifest {
-            Some(manifest) => manifest.sealed.keys().copied().chain([manifest.active]).collect(),
+            Some(manifest) => manifest.sealed.keys().chain(adopted.keys()).copied().chain([manifest.active]).collect(),
             None => present.last().filter(|_| sealed).map(|last| last.saturating_add(1)).into_iter().collect(),
         };
         for id in listed.into_iter().filter(|id| !present.contains(id) && !released.contains(id)) {
@@ -278,7 +315,9 @@ fn guess(bytes: Bytes) -> Held {
         }
         Some(Record::Snapshot { group, .. }) if is_whole => Held::Snapshot(group),
         Some(Record::Summary { .. }) if is_whole => Held::Framing,
-        Some(Record::Vote { .. } | Record::Purge { .. } | Record::Release { .. }) => Held::Framing,
+        Some(Record::Vote { .. } | Record::Purge { .. } | Record::Release { .. } | Record::Adopt { .. }) => {
+            Held::Framing
+        }
         _ => Held::Unknown,
     }
 }

@@ -12,13 +12,14 @@ use crate::{Disk, LogError, SimulatedDisk};
 
 const FIRST: &str = "0000000001.segment";
 
-/// A few segments with all sorts of records, at rest.
+/// A few segments with all sorts of records, at rest. One of them is cold.
 fn used_disk() -> (SimulatedDisk, Model) {
-    let mut rig = Rig::open(&SimulatedDisk::default(), &CONFIG).unwrap();
+    let mut rig = Rig::open(&SimulatedDisk::default(), &CONFIG).unwrap().at_newest_version();
     let mut workload = Workload::new(1, Model::default());
-    workload.run(&mut rig, 150);
-    rig.idle();
-    assert!(rig.segments().len() > 1);
+    while rig.cold_segments().is_empty() || rig.segments().len() < 3 {
+        workload.run(&mut rig, 150);
+        rig.idle();
+    }
     // A disk without the deleted files is cheaper to copy.
     let copy = SimulatedDisk::default();
     rig.disk.list().unwrap().iter().for_each(|name| write_file(&copy, name, &read_file(&rig.disk, name)));

@@ -135,6 +135,22 @@ fn an_incremental_import_that_is_cut_short_leaves_the_group_as_it_was() {
 }
 
 #[test]
+fn a_copy_of_an_import_that_was_cut_short_does_not_replace_entries_that_came_later() {
+    let mut rig = with_backlog();
+    let mut import = rig.log.begin_incremental_import(GROUP);
+    let part = |index| (EntryIndex(index), 0, [body(index, 0, 10)].into_iter().collect());
+    import.add((10..14).map(part).collect(), must_sync());
+    rig.fill(GROUP, 10..12, &[10, 5000]);
+    rig.log.save_snapshot(GROUP, "".into(), ranges((10..12).map(|index| (index, 0..1))), must_sync());
+    rig.log.purge(GROUP, EntryIndex(11), "".into(), must_sync());
+    rig.writer.step();
+    let mut rig = rig.rebooted();
+    rig.idle();
+    rig.fill(GROUP, 12..14, &[10]);
+    (10..14).for_each(|index| assert_eq!(rig.body(GROUP, index, 0), Some(body(index, 0, 10))));
+}
+
+#[test]
 fn a_snapshot_that_lists_a_body_which_is_gone_loses_none_of_those_after_it() {
     let mut rig = Rig::new(4000);
     rig.fill(GROUP, 0..1, &[10, 10, 10, 5000]);

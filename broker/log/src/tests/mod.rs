@@ -1,10 +1,12 @@
 mod behaviour;
+mod cold_segments;
 mod damage;
 mod importing;
 mod model;
 mod power_cuts;
 mod real_disk;
 mod reclaiming;
+mod rescuing;
 mod rig;
 mod salvaging;
 mod spares;

@@ -1,29 +1,35 @@
 //! Cuts the power at every operation on the disk. `MOORLINE_LOG_SEEDS` sets how many workloads are tried.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
 
 use moorline_model::{ClusterVersion, EntryIndex};
 
 use super::model::Model;
-use super::rig::{GROUP, Rig, entry, read_file};
+use super::rig::{GROUP, Rig, entry, read_file, records};
 use super::workload::{CONFIG, History, Workload};
 use crate::format::Record;
-use crate::format::batch::{BATCH_HEADER_BYTES, BatchHeader, SEGMENT_HEADER_BYTES, begins_blank, checked_record};
 use crate::{Disk, SimulatedDisk};
 
 const STEPS: usize = 260;
+const STEPS_WITH_COLD_SEGMENTS: usize = 600;
 const STEPS_AFTER_RECOVERY: usize = 25;
 
 fn seeds() -> Range<u64> {
-    0..std::env::var("MOORLINE_LOG_SEEDS").map_or(2, |seeds| seeds.parse().expect("a number of seeds"))
+    0..std::env::var("MOORLINE_LOG_SEEDS").map_or(4, |seeds| seeds.parse().expect("a number of seeds"))
+}
+
+/// Two seeds in four stay at the first version. The others use cold segments, which take longer to come about.
+fn start(disk: &SimulatedDisk, seed: u64) -> Option<(Rig, usize)> {
+    let rig = Rig::open(disk, &CONFIG).ok()?;
+    Some(if seed % 4 < 2 { (rig, STEPS) } else { (rig.at_newest_version(), STEPS_WITH_COLD_SEGMENTS) })
 }
 
 /// Opens an empty disk and works on it until it fails.
 fn run(disk: &SimulatedDisk, seed: u64) -> History {
     let mut workload = Workload::new(seed, Model::default());
-    if let Ok(mut rig) = Rig::open(disk, &CONFIG) {
-        workload.run(&mut rig, STEPS);
+    if let Some((mut rig, steps)) = start(disk, seed) {
+        workload.run(&mut rig, steps);
     }
     workload.history
 }
@@ -116,13 +122,13 @@ fn the_checker_trips_when_syncs_store_nothing() {
 #[test]
 fn reads_agree_with_the_model_while_changes_are_unsynced_and_bodies_move() {
     for seed in seeds() {
-        let mut rig = Rig::open(&SimulatedDisk::default(), &CONFIG).unwrap();
+        let (mut rig, _) = start(&SimulatedDisk::default(), seed).unwrap();
         let mut workload = Workload::new(seed, Model::default());
         for round in 0..300 {
             workload.run(&mut rig, 4);
             workload.history.latest.check(&rig.log).unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
             if round % 50 == 49 {
-                rig.idle();
+                rig.idle_without_spares();
                 let counted_bytes = rig.log.status().disk_bytes;
                 rig = rig.rebooted();
                 assert_eq!(counted_bytes, rig.folder_bytes());
@@ -162,25 +168,32 @@ fn the_default_workloads_write_over_spares() {
 }
 
 #[test]
+fn the_default_workloads_begin_and_extend_cold_segments_in_several_steps() {
+    let mut was_extended = false;
+    for seed in [2, 3] {
+        let (mut rig, steps) = start(&SimulatedDisk::default(), seed).unwrap();
+        let mut workload = Workload::new(seed, Model::default());
+        let (mut summaries, mut was_unfinished) = (BTreeMap::new(), false);
+        for _ in 0..steps {
+            workload.run(&mut rig, 1);
+            for name in rig.cold_segments() {
+                let records = records(&read_file(&rig.disk, &name));
+                let is_summary = |record: &&Record| matches!(record, Record::Summary { .. });
+                was_unfinished |= records.last().filter(is_summary).is_none();
+                summaries.insert(name, records.iter().filter(is_summary).count());
+            }
+        }
+        was_extended |= summaries.values().any(|&count| count > 1);
+        assert!(summaries.len() > 1 && was_unfinished, "seed {seed}: {summaries:?}");
+    }
+    assert!(was_extended);
+}
+
+#[test]
 fn the_default_workloads_make_every_kind_of_call() {
     let histories = [0, 1].map(|seed| run(&SimulatedDisk::default(), seed));
     let kinds: HashSet<_> = histories.iter().flat_map(History::operations).map(std::mem::discriminant).collect();
     assert_eq!(kinds.len(), 8);
-}
-
-fn records(segment: &[u8]) -> Vec<Record> {
-    let salt = u64::from_le_bytes(segment[16..24].try_into().unwrap());
-    let (mut records, mut offset) = (Vec::new(), SEGMENT_HEADER_BYTES);
-    while let Some(rest) = Some(&segment[offset as usize..]).filter(|rest| !begins_blank(rest)) {
-        if BatchHeader::decode(rest, salt, offset).is_some() {
-            offset += BATCH_HEADER_BYTES;
-        } else {
-            let record = checked_record(rest, salt, offset).unwrap();
-            records.push(Record::decode(&record[8..].to_vec().into()).unwrap());
-            offset += record.len() as u32;
-        }
-    }
-    records
 }
 
 #[test]

@@ -127,7 +127,7 @@ fn a_group_learns_how_much_its_unpurged_entries_pin() {
 #[test]
 fn a_backlog_of_small_entries_comes_to_share_records_once_the_index_has_many() {
     let indexed =
-        |rig: &Rig| rig.writer.shared.state.lock().index.usage().values().map(|it| it.purged_entries).sum::<u64>();
+        |rig: &Rig| rig.writer.shared.state.lock().index.usage().map(|(_, it)| it.purged_entries).sum::<u64>();
     for (indexed_entries, most) in [(5000, 2000), (300, 300 + 200)] {
         let config = crate::Config { segment_bytes: 20_000, indexed_entries, ..Default::default() };
         let mut rig = Rig::open(&Default::default(), &config).unwrap();

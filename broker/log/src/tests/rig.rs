@@ -4,10 +4,12 @@ use std::io::IoSlice;
 use std::ops::Range;
 
 use bytes::Bytes;
-use moorline_model::{BodyRange, EntryIndex, GroupId};
+use moorline_model::{BodyRange, ClusterVersion, EntryIndex, GroupId};
 
 use crate::error::Result;
 use crate::folder::unpredictable;
+use crate::format::Record;
+use crate::format::batch::{BATCH_HEADER_BYTES, BatchHeader, SEGMENT_HEADER_BYTES, begins_blank, checked_record};
 use crate::maintenance::Maintenance;
 use crate::writer::Writer;
 use crate::{Config, Disk, Entry, LiveSet, Log, OnSynced, SimulatedDisk};
@@ -34,6 +36,12 @@ impl Rig {
         Ok(Self { disk: disk.clone(), config: config.clone(), log, writer, maintenance })
     }
 
+    /// From the next batch on, the log uses cold segments.
+    pub fn at_newest_version(self) -> Self {
+        self.log.require_version(ClusterVersion::NEWEST);
+        self
+    }
+
     pub fn rebooted(&self) -> Self {
         Self::open(&self.disk.reboot(0), &self.config).unwrap()
     }
@@ -57,6 +65,14 @@ impl Rig {
         self.maintenance.tick();
         self.maintenance.tick();
         self.settle();
+    }
+
+    /// The copies that wait for quiet make the log busy again, and a busy log has spares.
+    pub fn idle_without_spares(&mut self) {
+        self.idle();
+        while self.spares() > 0 {
+            self.idle();
+        }
     }
 
     /// Appends each entry in a batch of its own.
@@ -86,6 +102,18 @@ impl Rig {
     pub fn has_stale_end(&self) -> bool {
         let length = self.writer.shared.state.lock().index.active.length as usize;
         read_file(&self.disk, &self.segments().pop().unwrap())[length..].iter().any(|&byte| byte != 0)
+    }
+
+    /// The segments below the active one that hold only carried records and summaries.
+    pub fn cold_segments(&self) -> Vec<String> {
+        let is_cold = |name: &String| {
+            let records = records(&read_file(&self.disk, name));
+            let is_cold = |record: &Record| matches!(record, Record::Carried { .. } | Record::Summary { .. });
+            matches!(records.first(), Some(Record::Carried { .. })) && records.iter().all(is_cold)
+        };
+        let mut sealed = self.segments();
+        sealed.pop();
+        sealed.into_iter().filter(is_cold).collect()
     }
 
     pub fn spares(&self) -> usize {
@@ -138,4 +166,19 @@ pub fn write_at(disk: &SimulatedDisk, name: &str, offset: usize, bytes: &[u8]) {
 pub fn write_file(disk: &SimulatedDisk, name: &str, content: &[u8]) {
     disk.create(name).unwrap();
     write_at(disk, name, 0, content);
+}
+
+pub fn records(segment: &[u8]) -> Vec<Record> {
+    let salt = u64::from_le_bytes(segment[16..24].try_into().unwrap());
+    let (mut records, mut offset) = (Vec::new(), SEGMENT_HEADER_BYTES);
+    while let Some(rest) = Some(&segment[offset as usize..]).filter(|rest| !begins_blank(rest)) {
+        if BatchHeader::decode(rest, salt, offset).is_some() {
+            offset += BATCH_HEADER_BYTES;
+        } else {
+            let record = checked_record(rest, salt, offset).unwrap();
+            records.push(Record::decode(&record[8..].to_vec().into()).unwrap());
+            offset += record.len() as u32;
+        }
+    }
+    records
 }

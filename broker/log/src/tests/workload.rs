@@ -94,6 +94,11 @@ impl Workload {
                 0..16 => self.call(&rig.log),
                 16..24 => _ = rig.writer.step(),
                 24..27 => rig.overtake_maintenance(),
+                // Two ticks in a row end a busy spell, during which copies to cold segments wait.
+                27..31 if !rig.log.version().is_first() => {
+                    (0..2).for_each(|_| rig.maintenance.tick());
+                    (0..2).for_each(|_| _ = rig.maintenance.step());
+                }
                 27..39 => _ = rig.maintenance.step(),
                 _ => rig.maintenance.tick(),
             }
@@ -111,7 +116,9 @@ impl Workload {
             (0..2, None) => self.transfer = Some(Transfer { group, import: None, calls: import(&mut self.rng, model) }),
             (_, transfer) => {
                 self.transfer = transfer;
-                for operation in choose(&mut self.rng, model) {
+                // Cold segments come about only where bodies are kept for long.
+                let drop_one_in = if log.version().is_first() { 8 } else { 24 };
+                for operation in choose(&mut self.rng, model, drop_one_in) {
                     self.history.call(log, group, &mut None, operation);
                 }
             }
@@ -148,7 +155,8 @@ fn import(rng: &mut Rng, model: &GroupModel) -> VecDeque<Operation> {
     calls
 }
 
-fn choose(rng: &mut Rng, model: &GroupModel) -> Vec<Operation> {
+/// A snapshot drops one in `drop_one_in` of the bodies that the last one kept.
+fn choose(rng: &mut Rng, model: &GroupModel, drop_one_in: u8) -> Vec<Operation> {
     let (first, next) = (model.first_unpurged(), model.next_index());
     match rng.u8(..21) {
         20 if rng.bool() => vec![Operation::Remove],
@@ -161,7 +169,7 @@ fn choose(rng: &mut Rng, model: &GroupModel) -> Vec<Operation> {
         }
         _ => {
             let through = rng.u64(next.saturating_sub(2).max(first)..next + 2);
-            let old = model.live.iter().copied().filter(|&(index, _)| index < first && rng.u8(..8) > 0);
+            let old = model.live.iter().copied().filter(|&(index, _)| index < first && rng.u8(..drop_one_in) > 0);
             let mut live: BTreeSet<_> = old.collect();
             let keep_one_in = [1, 3, 8][rng.usize(..3)];
             live.extend(model.unpurged_bodies().filter(|_| rng.u8(..keep_one_in) == 0));
