@@ -145,3 +145,12 @@ pub const FORECAST_STEPS: usize = 50_000;
 /// How often the groups are asked what their queues have dropped, and the least time between two records for one queue.
 pub(crate) const DROP_POLL_PERIOD: Duration = Duration::from_secs(1);
 pub(crate) const DROP_RECORD_PERIOD: Duration = Duration::from_secs(60);
+/// A Stream's status has the lags of this many named readers, with this much of each name.
+pub(crate) const STATUS_LAGS: usize = 10;
+pub(crate) const STATUS_NAME_CHARS: usize = 128;
+
+/// One lookup for a stream's reader finds at most this many series of messages, and tries a filter on about this much.
+pub(crate) const LOOKUP_DELIVERIES: usize = 256;
+pub(crate) const LOOKUP_SCAN_BYTES: usize = 1 << 20;
+/// The pause before a lookup that follows a missing body.
+pub(crate) const LOOKUP_RETRY: Duration = Duration::from_millis(5);

@@ -5,8 +5,8 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 
 use moorline_metadata::Identity;
-use moorline_model::{Error, GroupId, LinkId, QueueId};
-use moorline_queue::{ConsumerId, Event, PipelineId, Seq};
+use moorline_model::{Error, GroupId, LinkId, Offset, QueueId};
+use moorline_queue::{ConsumerId, Delivery, Event, PipelineId, Seq};
 use tokio::sync::mpsc;
 
 /// What a connection is told from outside.
@@ -14,6 +14,7 @@ pub enum Notice {
     Group(GroupId, Event),
     /// A filter has looked at the messages that it was asked about.
     Scanned(ConsumerId, Vec<Range<Seq>>),
+    Stream(ConsumerId, Box<StreamNotice>),
     /// The link has lost its queue, or has been stolen.
     Evicted(LinkId, Box<Error>),
     /// The link's shared subscription has lost its pod, and starts again there.
@@ -27,6 +28,30 @@ pub enum Notice {
     /// Its profile has changed, or the topic or the pause of a queue in its namespace.
     RightsChanged,
     ShuttingDown,
+}
+
+/// What a stream's reader is told by the tasks that work for it.
+pub enum StreamNotice {
+    /// The reader starts here, or a named one has been moved here.
+    Positioned {
+        position: Offset,
+        /// For a named reader.
+        epoch: Option<u64>,
+        /// It has asked for no message in particular, and may start with whichever is the oldest by then.
+        from_oldest: bool,
+    },
+    /// The answer to the lookup with this number: the messages before `through` that the reader wants.
+    Found {
+        lookup: u64,
+        deliveries: Vec<Delivery>,
+        through: Offset,
+        /// The leader has confirmed that there is nothing after `through`.
+        is_complete: bool,
+    },
+    /// The lookup with this number has found that nothing before `first` is kept.
+    Overtaken { lookup: u64, first: Offset },
+    /// The link has to end.
+    Failed(Error),
 }
 
 /// A connection on this pod.

@@ -40,6 +40,7 @@ pub mod repair;
 mod room;
 mod sampling;
 mod settings;
+mod streams;
 #[cfg(test)]
 mod tests;
 
@@ -47,7 +48,7 @@ pub use audit::Audit;
 pub use batch_sender::BatchSender;
 pub use bursts::Bursts;
 pub use cluster::Cluster;
-pub use connections::{Client, Connections, Notice};
+pub use connections::{Client, Connections, Notice, StreamNotice};
 pub use coordination::RegistrySettings;
 pub use dead_letters::{DeadLetterRoute, DeadLetterRouter, DeadMessage};
 pub use group::{BodyReader, Found, Group, GroupPipeline, ReadSnapshot};
@@ -58,3 +59,4 @@ pub use protocol::Page;
 pub use room::{Pressure, Room, Rooms, Shortage};
 pub use sampling::{read_history, record_history};
 pub use settings::Settings;
+pub use streams::{StreamChunk, StreamSource};

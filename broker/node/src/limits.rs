@@ -112,3 +112,8 @@ pub(crate) const HISTORY_PODS: u32 = 3;
 pub(crate) const HISTORY_TIMEOUT: Duration = Duration::from_secs(1);
 /// Clients choose much of an audit record's text, so each field is cut here.
 pub(crate) const AUDIT_TEXT_BYTES: usize = 1024;
+
+/// How often a leader looks for streams that have messages to drop or to compact.
+pub(crate) const STREAM_UPKEEP_PERIOD: Duration = Duration::from_millis(500);
+/// How long a leader keeps another pod waiting for a stream to advance, and how often a pod with a copy asks.
+pub(crate) const STREAM_POLL_PERIOD: Duration = Duration::from_secs(1);

@@ -10,6 +10,7 @@ use moorline_queue::{
     BlockingKey, ConsumerId, Cursor, Depth, Listing, MessageRange, PipelineId, QueueSection, RestoreBatch, Seq,
 };
 use moorline_replication::{Hello, MemberCall, MemberReport, RaftAnswer};
+use moorline_stream::{Mark, Query, Summary};
 use serde::{Deserialize, Serialize};
 
 use crate::history::{Point, Subject};
@@ -88,6 +89,22 @@ pub(crate) enum PeerCall {
         group: GroupId,
         queue: QueueId,
     },
+    /// Since version 2, like the two that follow.
+    StreamPage {
+        group: GroupId,
+        queue: QueueId,
+        query: Query,
+    },
+    StreamSummary {
+        group: GroupId,
+        queue: QueueId,
+    },
+    /// Answered once the stream is beyond `known`, or after a while.
+    AwaitStream {
+        group: GroupId,
+        queue: QueueId,
+        known: Mark,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -108,6 +125,9 @@ pub(crate) enum PeerAnswer {
     History(Vec<Point>),
     BlockingKeys(Vec<BlockingKey>),
     ReadyMessages(u64),
+    StreamPage(moorline_stream::Page),
+    StreamSummary(Summary),
+    StreamMark(Mark),
 }
 
 #[derive(Serialize, Deserialize)]

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use moorline_model::{ClusterVersion, QueueId};
+use moorline_stream::{Compaction, ReaderCommand};
 use serde::{Deserialize, Serialize};
 
 use crate::{KeyColumn, LetterNumbers, MoveId, MoveStep, QueueSettings, RestoreBatch, TieChange, is_default};
@@ -248,6 +249,33 @@ pub enum Command {
         queue: QueueId,
         messages: Vec<Range<Seq>>,
     },
+    /// Drops the messages of a stream that are too old. Since version 2, like the two that follow.
+    Trim {
+        queue: QueueId,
+    },
+    /// Changes one of a stream's named readers.
+    Reader {
+        queue: QueueId,
+        command: ReaderCommand,
+    },
+    /// Replaces small runs of a stream by the entry's next batch. A repeat changes nothing, whatever its sequence number.
+    Compact {
+        pipeline: PipelineId,
+        sequence: u64,
+        queue: QueueId,
+        compaction: Compaction,
+    },
+}
+
+impl Command {
+    /// Whether `earlier` need not be sent once this is: both store the position of one reader.
+    pub fn supersedes(&self, earlier: &Self) -> bool {
+        let reader = |command: &Self| match *command {
+            Self::Reader { queue, command: ReaderCommand::Store { epoch, .. } } => Some((queue, epoch)),
+            _ => None,
+        };
+        reader(self).is_some_and(|own| reader(earlier) == Some(own))
+    }
 }
 
 /// Makes a batch a transaction. Either the whole batch is stored and `settlements` take effect, or nothing is stored

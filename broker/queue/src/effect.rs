@@ -2,6 +2,7 @@ use std::mem;
 use std::ops::Range;
 
 use moorline_model::{ClusterVersion, QueueId};
+use moorline_stream::Mark;
 use serde::{Deserialize, Serialize};
 
 use crate::backlog::SharedPages;
@@ -9,7 +10,7 @@ use crate::limits::REMOVAL_STEP_MESSAGES;
 use crate::merger::Merger;
 use crate::{Delivery, PipelineId, Seq, Totals};
 
-/// What applying an entry did, for the leader's dispatcher. Followers ignore these.
+/// What applying an entry did, for the leader's dispatcher. Followers ignore all but `StreamAdvanced`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     Configured {
@@ -45,6 +46,11 @@ pub enum Effect {
     },
     DeadLettered {
         queue: QueueId,
+    },
+    /// A stream has new messages, or a named reader has changed.
+    StreamAdvanced {
+        queue: QueueId,
+        mark: Mark,
     },
     /// One for each `Forwarded` command.
     Forwarded {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use moorline_model::{Bodies, EntryIndex, GroupId, QueueId};
+use moorline_stream::Compaction;
 use serde::{Deserialize, Serialize};
 
 use crate::command::Ceiling;
@@ -123,6 +124,8 @@ pub enum Purpose {
     Restore(Vec<RestoreBatch>),
     /// One step of a move to a queue of another group. Only the reservation names the messages. Since version 2.
     MoveStep(MoveStep, Vec<Range<Seq>>),
+    /// Messages that a stream has already, in place of routes. The batch has a pipeline to itself. Since version 2.
+    Compact(QueueId, Compaction),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -291,6 +294,8 @@ pub struct Delivery {
     pub dispatched_unix_ms: u64,
     /// How many of those rounds reached no client.
     pub unsent_rounds: u32,
+    /// The numbers are a stream's offsets. Such a delivery is made on the reader's own pod, and crosses to no other.
+    pub from_stream: bool,
 }
 
 impl Delivery {
@@ -364,6 +369,7 @@ impl From<SentDelivery> for Delivery {
             round: it.10,
             dispatched_unix_ms: it.11,
             unsent_rounds: it.12,
+            from_stream: false,
         }
     }
 }

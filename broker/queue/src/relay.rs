@@ -50,7 +50,11 @@ impl Relay {
             }
             Request::Settle { consumer, messages, settlement } => self.settle(*consumer, messages, settlement),
             Request::Cancel { consumer, sent, settlement, keep } => self.cancel(*consumer, sent, settlement, keep),
-            Request::Execute(command) => self.commands.push_back((self.counted, command.clone())),
+            Request::Execute(command) => {
+                // A follower's readers go on acknowledging while there is no leader.
+                self.commands.retain(|(_, earlier)| !command.supersedes(earlier));
+                self.commands.push_back((self.counted, command.clone()));
+            }
             Request::Sync { token } => self.syncs.push_back((*token, self.next_sequence)),
             Request::WatchLetters => self.watches_letters = true,
             // Dead letters are offered again after a resume, and their targets recognize repeats.

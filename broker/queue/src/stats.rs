@@ -4,6 +4,7 @@ use std::ops::{Add, AddAssign};
 
 use moorline_model::QueueId;
 use moorline_model::metrics::QueueTotals;
+use moorline_stream::Extent;
 use serde::{Deserialize, Serialize};
 
 use crate::{ConsumerId, PipelineId, is_default};
@@ -32,6 +33,9 @@ pub struct Depth {
     pub held_since_unix_ms: Option<u64>,
     #[serde(skip_serializing_if = "is_default")]
     pub totals: Totals,
+    /// Set for a stream.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stream: Option<Extent>,
 }
 
 impl Depth {

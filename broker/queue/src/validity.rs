@@ -21,6 +21,7 @@ impl Batch {
                     && numbers.last() != Some(&u64::MAX)
             }
             Purpose::Move(_, messages) | Purpose::MoveStep(_, messages) => messages.iter().all(|part| !part.is_empty()),
+            Purpose::Compact(_, compaction) => compaction.fits(&self.bodies),
             Purpose::Restore(parts) => {
                 let mut ranges = parts.iter().flat_map(|part| &part.message_ranges).map(|range| &range.numbers);
                 let add = |sum: u64, numbers: &Range<Seq>| {
@@ -42,6 +43,6 @@ impl Batch {
 impl Command {
     /// Such a command may come only with its batch.
     pub(crate) fn needs_bodies(&self) -> bool {
-        matches!(self, Self::Enqueue { .. } | Self::Restore { .. })
+        matches!(self, Self::Enqueue { .. } | Self::Restore { .. } | Self::Compact { .. })
     }
 }

@@ -76,6 +76,7 @@ impl Request {
             browses: false,
             subscription,
             sharing: Sharing::Consumer,
+            streams: Default::default(),
         };
         Ok(Self { peer, profile, address: question.address, target, payload })
     }
@@ -127,6 +128,7 @@ async fn attach(session: &mut Session<OneMessage>, address: String, target: Addr
         on_close: Requeue::EXCUSED,
         on_eviction: Requeue::EXCUSED,
         pause_after_failure: None,
+        reading: Default::default(),
     };
     session.add_link(LINK, attached, (&spec, filter), unused).await;
     session.grant_credit();

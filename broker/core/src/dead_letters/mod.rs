@@ -18,11 +18,12 @@ pub(crate) use self::flush::{flush_letters, flush_letters_of_ending};
 pub use self::route::with_annotations;
 use crate::broker::Broker;
 
-/// Also finishes the redrives that were interrupted. Runs until it is dropped.
+/// Also does a leader's other work: it finishes the redrives that were interrupted, and maintains streams. Runs until it is dropped.
 pub async fn forward_dead_letters(broker: Arc<Broker>) {
     let router = LetterRouter { maker: QueueMaker::new(broker.clone()), broker };
     let cluster = &router.broker.node.cluster;
-    let (never, _) = tokio::join!(biased; cluster.forward_dead_letters(&router), cluster.finish_abandoned_moves());
+    let forwarding = cluster.forward_dead_letters(&router);
+    let (never, ..) = tokio::join!(biased; forwarding, cluster.finish_abandoned_moves(), cluster.maintain_streams());
     match never {}
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use moorline_metadata::check_version;
 use moorline_model::{AccessType, Error, FilterSpec, GroupId, LinkId, QueueId, ScopeId};
+use moorline_node::StreamSource;
 use moorline_queue::{Consumption, Requeue};
 use moorline_registry::{Attached, Claim, CountLink, Grant, Leave, Purpose};
 use moorline_routing::Filter;
@@ -17,6 +18,7 @@ use super::endings::Subject;
 use super::isolation::suspect_count;
 use super::links::{Link, LinkKind};
 use super::producer::Producer;
+use super::reader::{Opening, ReadJob, Reader};
 use super::scanner::{ScanJob, Scanner};
 use super::shared::Shared;
 use crate::dead_letters::flush_letters_of_ending;
@@ -45,6 +47,28 @@ impl<F: FrontEnd> Session<F> {
             Purpose::Publish(address) => {
                 self.producers.low_on_credit.push(link);
                 LinkKind::Producer(Producer::new(address))
+            }
+            Purpose::Consume { queue, group, .. }
+                if broker.node.table.read().record(queue).is_some_and(|it| it.is_stream()) =>
+            {
+                let no_local =
+                    || Error::invalid("a stream does not keep who sent a message: leave the no-local filter out");
+                evictions.extend(spec.no_local.then(|| (link, no_local())));
+                let job = ReadJob {
+                    source: StreamSource::new(broker.node.group(group), queue),
+                    filter: (!spec.is_empty()).then(|| Arc::new(filter)),
+                    consumer: links.consumer_id(link),
+                    client: client.clone(),
+                    memory: broker.memory.clone(),
+                    evaluator: evaluator.clone(),
+                };
+                let (reading, pipeline) = (mem::take(&mut options.reading), broker.node.cluster.new_pipeline());
+                options.consumption = Consumption { browse: true, ..Consumption::default() };
+                let mut consumer = Consumer::new(job.consumer, link, group, queue, options);
+                // A link that is refused must not take a name over.
+                let opening = (!spec.no_local).then_some(Opening { reading, pipeline, attached_unix_ms: unix_ms() });
+                consumer.stream = Some(Box::new(Reader::open(job, opening)));
+                LinkKind::Consumer(consumer)
             }
             Purpose::Consume { queue, group, browse, filters } => {
                 let filtered = filters && !spec.is_empty();
@@ -86,6 +110,25 @@ impl<F: FrontEnd> Session<F> {
         if let Some(group) = exclusive_in.filter(|&group| !*pipelines.group(group).leading().borrow()) {
             pipelines.include_in_sync(group);
             self.sync().await;
+        }
+        self.await_start(link).await;
+    }
+
+    /// A reader has to know where it starts before its client is answered, since that may publish next. Without a
+    /// leader it is answered all the same, so that the connection's other links go on.
+    async fn await_start(&mut self, link: LinkId) {
+        let is_ready = |session: &mut Self| {
+            let Shared { links, pipelines, evictions, .. } = &mut session.shared;
+            let Some(Consumer { stream: Some(reader), group, .. }) = links.consumer(link) else { return true };
+            let is_stalled = pipelines.group(*group).leaderless_since().is_some();
+            let is_ready = !reader.is_opening() || is_stalled || evictions.iter().any(|(ending, _)| *ending == link);
+            if is_ready {
+                reader.note_answer();
+            }
+            is_ready
+        };
+        if !is_ready(self) {
+            self.wait_until(is_ready).await;
         }
     }
 

@@ -4,13 +4,14 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use moorline_model::{Bodies, EntryIndex, Error, GroupId, LinkId, QueueId};
-use moorline_node::{BodyReader, Found};
-use moorline_queue::{ConsumerId, Consumption, Delivery, Request, Requeue, Seq, Settlement};
+use moorline_node::{BodyReader, Found, StreamNotice};
+use moorline_queue::{Command, ConsumerId, Consumption, Delivery, Request, Requeue, Seq, Settlement};
 use moorline_runtime::{now, unix_ms};
 use rangemap::RangeSet;
 
 use super::isolation::{Admission, Isolation};
 use super::pipelines::Pipelines;
+use super::reader::{Reader, Reading};
 use super::scanner::Scanner;
 use super::unsent::Unsent;
 use super::unsettled::Unsettled;
@@ -45,6 +46,8 @@ pub struct ConsumerOptions {
     pub on_eviction: Requeue,
     /// For how long after it has failed a message it is sent no redelivery, unless it asks for more.
     pub pause_after_failure: Option<Duration>,
+    /// For a link to a stream.
+    pub reading: Reading,
 }
 
 impl ConsumerOptions {
@@ -66,6 +69,8 @@ pub(super) struct Consumer {
     pub queue: QueueId,
     pub options: ConsumerOptions,
     pub scanner: Option<Scanner>,
+    /// Set if it reads a stream. It then browses, and its group has no consumer for it.
+    pub stream: Option<Box<Reader>>,
 
     /// A rollback has failed some of its messages, and it has been sent none since.
     pub rolled_back: bool,
@@ -81,7 +86,7 @@ pub(super) struct Consumer {
     /// Until then it is sent no message that has been out before.
     pub rests_until: Option<Instant>,
     unsent: Unsent,
-    reader: BodyReader,
+    bodies: BodyReader,
     /// The next message was stored unfiltered, and has passed the filter since.
     passed: Option<Seq>,
     unsettled: Unsettled,
@@ -127,6 +132,7 @@ impl Consumer {
             queue,
             options,
             scanner: None,
+            stream: None,
             rolled_back: false,
             suspect_count: u32::MAX,
             is_ending: false,
@@ -134,7 +140,7 @@ impl Consumer {
             is_ready: false,
             rests_until: None,
             unsent: Unsent::default(),
-            reader: BodyReader::default(),
+            bodies: BodyReader::default(),
             passed: None,
             unsettled: Unsettled::default(),
             overdue: RangeSet::new(),
@@ -162,7 +168,30 @@ impl Consumer {
 
     /// Its queue, if it can have settled anything there.
     pub fn used_queue(&self) -> Option<QueueId> {
-        (!self.options.consumption.browse && self.dispatched > 0).then_some(self.queue)
+        (self.outcomes_count() && (self.dispatched > 0 || self.stream.is_some())).then_some(self.queue)
+    }
+
+    /// False for a browser, and for a stream's reader without a name.
+    #[inline]
+    pub fn outcomes_count(&self) -> bool {
+        !self.options.consumption.browse || self.stream.as_ref().is_some_and(|reader| reader.is_named())
+    }
+
+    /// An error ends the link.
+    pub fn hear(
+        &mut self,
+        notice: StreamNotice,
+        front: &mut impl FrontEnd,
+        pipelines: &mut Pipelines,
+    ) -> Result<(), Error> {
+        let Some(reader) = &mut self.stream else { return Ok(()) };
+        // A reader that is moved back is sent offsets that it may not have settled.
+        if reader.is_named() && matches!(notice, StreamNotice::Positioned { .. }) {
+            front.settle_all(self.link);
+        }
+        let heard = reader.hear(notice, &mut self.unsent);
+        self.store_position(pipelines);
+        heard
     }
 
     pub fn has_unsettled(&self) -> bool {
@@ -241,10 +270,14 @@ impl Consumer {
     /// The client has sent a flow, which an earlier drain's answer says nothing about.
     pub fn note_flow(&mut self) {
         (self.drain, self.rests_until) = (Drain::NotAsked, None);
+        self.stream.iter_mut().for_each(|reader| reader.note_flow());
     }
 
     pub fn settle(&mut self, messages: Range<Seq>, settlement: Settlement, pipelines: &mut Pipelines) {
-        if !self.options.consumption.browse {
+        if let Some(reader) = &mut self.stream {
+            reader.settle(messages, &settlement, &mut self.unsent);
+            self.store_position(pipelines);
+        } else if !self.options.consumption.browse {
             self.unsettled.remove(messages.clone());
             pipelines.push(self.group, Request::Settle { consumer: self.id, messages, settlement });
         }
@@ -259,7 +292,11 @@ impl Consumer {
     pub fn load(&mut self, entry: EntryIndex, ordinal: u32, found: Found, pipelines: &mut Pipelines) {
         // The queue may have taken it back during the wait.
         if self.unsent.next().is_some_and(|next| (next.entry, next.ordinal) == (entry, ordinal)) {
-            if found.is_empty() { self.skip(1, UNSENT, pipelines) } else { self.reader.hold(found) }
+            match &mut self.stream {
+                _ if !found.is_empty() => self.bodies.hold(found),
+                Some(reader) => reader.note_missing_body(&mut self.unsent),
+                None => self.skip(1, UNSENT, pipelines),
+            }
         }
     }
 
@@ -280,6 +317,9 @@ impl Consumer {
     /// Takes no more messages, and keeps those that it has sent. `keep` is what transactions have yet to decide.
     pub fn stop(&mut self, mut keep: Vec<Range<Seq>>, pipelines: &mut Pipelines) {
         (self.is_stopped, self.unsent) = (true, Unsent::default());
+        if let Some(reader) = &mut self.stream {
+            return reader.stop();
+        }
         keep.extend(self.unsettled.ranges());
         pipelines.push(self.group, Request::Cancel { consumer: self.id, sent: Vec::new(), settlement: UNSENT, keep });
     }
@@ -289,6 +329,9 @@ impl Consumer {
     /// A failure counts against one message's delivery limit: the oldest, since the rest were most likely only
     /// prefetched. Where a transaction had messages, its rollback has named the suspects.
     pub fn cancel(mut self, mut how: Requeue, keep: Vec<Range<Seq>>, pipelines: &mut Pipelines) {
+        if self.stream.is_some() {
+            return;
+        }
         if how == Requeue::FAILED {
             if let Some(oldest) = self.unsettled.oldest().filter(|_| keep.is_empty() && !self.rolled_back) {
                 self.settle(oldest..oldest + 1, Settlement::Requeued(how), pipelines);
@@ -328,7 +371,7 @@ impl Consumer {
                 continue;
             }
             let remaining_ms = remaining_ms.and_then(|left_ms| left_ms.try_into().ok());
-            let Some((bodies, position)) = self.reader.cached(pipelines.group(self.group), next.entry, next.ordinal)
+            let Some((bodies, position)) = self.bodies.cached(pipelines.group(self.group), next.entry, next.ordinal)
             else {
                 // What a load brings is used at once, so others have their turns before it.
                 break if sent_count > 0 { Turn::Unfinished } else { Turn::Load(next.entry, next.ordinal) };
@@ -355,7 +398,9 @@ impl Consumer {
             }
             if let Some(sent) = self.unsent.take_first(count).filter(|sent| !sent.is_empty()) {
                 (sent_count, self.rolled_back) = (sent_count + count, false);
-                if front.sends_settled(self.link) {
+                if let Some(reader) = &mut self.stream {
+                    reader.note_sent(sent, !front.sends_settled(self.link));
+                } else if front.sends_settled(self.link) {
                     self.settle(sent, Settlement::Accepted, pipelines);
                 } else if !self.options.consumption.browse {
                     self.unsettled.insert(sent, expires_unix_ms);
@@ -371,11 +416,32 @@ impl Consumer {
             }
         };
         // Kept until the next turn, its batch would be memory that no cache accounts for.
-        self.reader = BodyReader::default();
-        if !self.is_stopped {
+        self.bodies = BodyReader::default();
+        if self.stream.is_some() {
+            self.read_on(front, pipelines);
+        } else if !self.is_stopped {
             self.balance_credit(front, pipelines);
         }
         (turn, sent_count)
+    }
+
+    /// Has a stream's reader look for more once it has sent all that it found.
+    fn read_on(&mut self, front: &mut impl FrontEnd, pipelines: &mut Pipelines) {
+        let Some(reader) = self.stream.as_mut().filter(|_| !self.is_stopped) else { return };
+        let credit = if self.is_ending { 0 } else { front.consumer_credit(self.link) };
+        let is_draining = front.is_draining(self.link);
+        let has_no_more = self.unsent.count() == 0 && reader.look_further(credit, is_draining);
+        if is_draining && (has_no_more || credit == 0) {
+            front.finish_drain(self.link);
+        }
+        self.store_position(pipelines);
+    }
+
+    #[inline]
+    fn store_position(&mut self, pipelines: &mut Pipelines) {
+        if let Some(command) = self.stream.as_mut().and_then(|reader| reader.take_position()) {
+            pipelines.push(self.group, Request::Execute(Command::Reader { queue: self.queue, command }));
+        }
     }
 
     /// Keeps what the group may dispatch equal to what the client will take.

@@ -81,6 +81,9 @@ impl Deliveries {
     /// Sends until the output is full or no consumer has more to do. Those that get no turn keep their places.
     pub fn deliver(&mut self, shared: &mut Shared<impl FrontEnd>, transactions: &Transactions) {
         let mut delivered = 0;
+        for link in mem::take(&mut shared.rolled_back_readers) {
+            shared.links.consumer(link).into_iter().for_each(|consumer| self.mark_ready(consumer));
+        }
         self.review_isolation(&mut shared.links);
         while self.can_deliver(&shared.front)
             && let Some(link) = self.ready.pop_front()
@@ -200,9 +203,14 @@ impl Deliveries {
             shared.front.settle(link, late, Some(Overruling::TooLate));
         }
         // Our settlement tells the client that the message will not come back. A requeued one is meant to.
-        let removes = !consumer.options.consumption.browse && !matches!(settlement, Settlement::Requeued(_));
+        let is_requeued = matches!(settlement, Settlement::Requeued(_));
         consumer.settle(messages.clone(), settlement, &mut shared.pipelines);
-        if awaits_settlement && removes {
+        if is_requeued && consumer.stream.is_some() {
+            self.mark_ready(consumer);
+        }
+        if awaits_settlement && !is_requeued && consumer.outcomes_count() {
+            // A reader's position does not advance with every outcome.
+            shared.pipelines.include_in_sync(consumer.group);
             let (group, sync) = (consumer.group, shared.pipelines.next_sync(consumer.group));
             self.awaited.push(Awaited { group, sync, link, messages });
             self.wants_sync = true;

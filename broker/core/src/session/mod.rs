@@ -24,6 +24,7 @@ mod pipelines;
 mod producer;
 mod producers;
 mod publishing;
+mod reader;
 mod room_check;
 mod scanner;
 mod shared;
@@ -61,6 +62,7 @@ use self::pipelines::Pipelines;
 pub use self::producer::Addressing;
 pub use self::producers::Incoming;
 use self::producers::Producers;
+pub use self::reader::Reading;
 use self::shared::{Shared, Timer};
 use self::transaction::{Enlisted, Transactions, unknown_transaction};
 use crate::broker::Broker;
@@ -116,6 +118,7 @@ impl<F: FrontEnd> Session<F> {
                 evaluator: Evaluator::new(broker.filter_threads.clone()),
                 timer: Timer::default(),
                 evictions: Vec::new(),
+                rolled_back_readers: Vec::new(),
                 broker,
                 client,
                 profile,
@@ -223,7 +226,7 @@ impl<F: FrontEnd> Session<F> {
             self.deliveries.note_failure(&mut self.shared.links, link);
         }
         let enlisting = transaction.and_then(|id| Some((id, self.shared.links.consumer(link)?)));
-        let Some((id, consumer)) = enlisting.filter(|(_, consumer)| !consumer.options.consumption.browse) else {
+        let Some((id, consumer)) = enlisting.filter(|(_, consumer)| consumer.outcomes_count()) else {
             return self.deliveries.settle(&mut self.shared, link, messages, settlement, awaits_settlement);
         };
         // The commit finds out if the queue has taken them back.
@@ -234,7 +237,8 @@ impl<F: FrontEnd> Session<F> {
         consumer.note_enlisted(messages.clone());
         let (group, queue, acknowledgement) =
             (consumer.group, consumer.queue, Acknowledgement { consumer: consumer.id, messages, settlement });
-        let outcome = Enlisted { link, group, queue, acknowledgement, annotation_bytes, awaits_settlement };
+        let is_read = consumer.stream.is_some();
+        let outcome = Enlisted { link, group, queue, acknowledgement, annotation_bytes, awaits_settlement, is_read };
         self.transactions.enlist(&mut self.shared, id, outcome);
     }
 
@@ -456,6 +460,14 @@ impl<F: FrontEnd> Session<F> {
             Notice::Scanned(consumer, wanted) => {
                 if let Some(&mut Consumer { group, .. }) = self.shared.links.consumer_known_as(consumer) {
                     self.shared.pipelines.push(group, Request::Scanned { consumer, wanted });
+                }
+            }
+            Notice::Stream(consumer, notice) => {
+                let Shared { links, front, pipelines, evictions, .. } = &mut self.shared;
+                if let Some(consumer) = links.consumer_known_as(consumer) {
+                    evictions
+                        .extend(consumer.hear(*notice, front, pipelines).err().map(|error| (consumer.link, error)));
+                    self.deliveries.mark_ready(consumer);
                 }
             }
             Notice::Evicted(link, error) => self.shared.evictions.push((link, *error)),

@@ -35,7 +35,10 @@ impl Pipelines {
     #[inline]
     pub fn push(&mut self, group: GroupId, request: Request) {
         let state = self.state(group);
-        state.unsynced |= matches!(request, Request::Enqueue(_) | Request::Settle { .. } | Request::Cancel { .. });
+        state.unsynced |= matches!(
+            request,
+            Request::Enqueue(_) | Request::Settle { .. } | Request::Cancel { .. } | Request::Execute(_)
+        );
         // Most clients settle each message by itself.
         if let Request::Settle { consumer, messages, settlement } = &request
             && let Some(Request::Settle { consumer: same, messages: before, settlement: alike }) =
@@ -43,6 +46,11 @@ impl Pipelines {
             && (*same, before.end, &*alike) == (*consumer, messages.start, settlement)
         {
             before.end = messages.end;
+        } else if let Request::Execute(command) = &request
+            && let Some(last) = state.requests.last_mut()
+            && matches!(last, Request::Execute(earlier) if command.supersedes(earlier))
+        {
+            *last = request;
         } else {
             state.requests.push(request);
         }

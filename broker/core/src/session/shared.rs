@@ -22,6 +22,8 @@ pub(super) struct Shared<F> {
     pub profile: Arc<Profile>,
     pub links: Links,
     pub pipelines: Pipelines,
+    /// Readers that a transaction has given messages to send again.
+    pub rolled_back_readers: Vec<LinkId>,
     pub evaluator: Evaluator,
     pub timer: Timer,
     /// The links that the broker is about to end, and why.

@@ -120,7 +120,7 @@ impl Group {
         self.if_leading(|dispatcher, state| dispatcher.ready_messages(state, queue))
     }
 
-    fn if_leading<T>(&self, look: impl FnOnce(&mut Dispatcher, &GroupState) -> T) -> Option<T> {
+    pub(super) fn if_leading<T>(&self, look: impl FnOnce(&mut Dispatcher, &GroupState) -> T) -> Option<T> {
         let mut seen = None;
         self.0.core.lock().direct(|leading, state| {
             seen = (!matches!(leading.basis, Basis::StandIn)).then(|| look(&mut leading.dispatcher, state));
@@ -128,7 +128,7 @@ impl Group {
         seen
     }
 
-    async fn ask_leader(&self, call: PeerCall) -> Option<PeerAnswer> {
+    pub(super) async fn ask_leader(&self, call: PeerCall) -> Option<PeerAnswer> {
         let Role::Following { leader, .. } = self.0.core.lock().role else { return None };
         self.0.peers.call(leader, call, CALL_TIMEOUT).await.ok()
     }

@@ -15,6 +15,8 @@ mod reading;
 mod remote_pipelines;
 mod replica;
 mod role;
+mod streams;
+mod tails;
 
 use std::sync::Arc;
 
@@ -33,6 +35,7 @@ pub use self::reading::{BodyReader, Found};
 pub(crate) use self::remote_pipelines::serve_remote_pipelines;
 pub(crate) use self::replica::{QueueChanges, run_replica};
 use self::role::GroupCore;
+pub(crate) use self::tails::Tail;
 
 #[derive(Clone)]
 pub struct Group(Arc<Shared>);

@@ -241,12 +241,13 @@ impl Machine for ReplicaMachine {
     }
 
     fn restore(&self, state: &[u8]) -> io::Result<()> {
-        let state = decode(state)?;
+        let state: GroupState = decode(state)?;
         let mut core = self.group.0.core.lock();
         if core.generation == self.generation {
             if core.term().is_some() {
                 core.resign();
             }
+            state.streams().for_each(|(queue, stream)| core.tails.raise(queue, stream.mark()));
             core.state = state;
             core.snapshots.clear();
         }

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use super::leader_client::Item;
 use super::memory::MemoryStore;
 use super::read_snapshot::Frozen;
+use super::tails::Tails;
 
 /// Must not block, nor call back into the group.
 pub(super) type Mailbox = Box<dyn Fn(Event) + Send>;
@@ -31,6 +32,7 @@ pub(super) struct GroupCore {
     pub role: Role,
     /// Earlier states of the copy, which backups are reading.
     pub snapshots: BTreeMap<PipelineId, Arc<Frozen>>,
+    pub tails: Tails,
     incarnation: u64,
     pipelines: FxHashMap<PipelineId, LocalPipeline>,
     effects: Vec<Effect>,
@@ -81,6 +83,7 @@ impl GroupCore {
             generation: 0,
             role,
             snapshots: BTreeMap::new(),
+            tails: Tails::default(),
             incarnation,
             pipelines,
             effects,
@@ -178,6 +181,11 @@ impl GroupCore {
             self.resign();
         }
         self.state.apply(index, head, batches, &mut self.effects);
+        for effect in &self.effects {
+            if let Effect::StreamAdvanced { queue, mark } = *effect {
+                self.tails.raise(queue, mark);
+            }
+        }
         self.begin();
         if let Role::Leading(leading) = &mut self.role {
             self.effects.drain(..).for_each(|effect| leading.dispatcher.handle_effect(effect));

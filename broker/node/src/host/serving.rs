@@ -116,6 +116,15 @@ async fn answer(host: &Host, caller: &Pod, call: PeerCall) -> Option<PeerAnswer>
         PeerCall::ReadyMessages { group, queue } => {
             PeerAnswer::ReadyMessages(host.group(group)?.ready_messages_if_leading(queue)?)
         }
+        PeerCall::StreamPage { group, queue, query } => {
+            PeerAnswer::StreamPage(host.group(group)?.stream_page_if_leading(queue, &query)?)
+        }
+        PeerCall::StreamSummary { group, queue } => {
+            PeerAnswer::StreamSummary(host.group(group)?.stream_summary_if_leading(queue)?)
+        }
+        PeerCall::AwaitStream { group, queue, known } => {
+            PeerAnswer::StreamMark(host.group(group)?.await_stream(queue, known).await?)
+        }
         PeerCall::History(subject) => PeerAnswer::History(host.pod.history.lock().points(&subject, unix_ms())),
         PeerCall::Repeats { group, restore_batches } => {
             PeerAnswer::Repeats(host.group(group)?.repeats_if_leading(&restore_batches)?)

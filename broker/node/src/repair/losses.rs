@@ -83,7 +83,7 @@ impl Audit<'_> {
             let Ok(Head { commands, .. }) = decode(&payload.commands) else { continue };
             let routes = commands.into_iter().filter_map(|command| match command {
                 Command::Enqueue { routes, .. } => Some(routes),
-                Command::Restore { .. } => Some(Vec::new()),
+                Command::Restore { .. } | Command::Compact { .. } => Some(Vec::new()),
                 _ => None,
             });
             for (routes, bodies) in routes.zip(&payload.batches) {

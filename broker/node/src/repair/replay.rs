@@ -152,7 +152,10 @@ impl DataReplay {
                 return;
             }
             // The next leader expires and wakes what is due.
-            Command::Advance { .. } => return,
+            Command::Advance { .. } | Command::Trim { .. } => return,
+            // These name offsets, which the gap may have shifted. The compaction's batch stays, and is not used.
+            Command::Reader { .. } => return,
+            Command::Compact { compaction, .. } => *compaction = Default::default(),
             // A move names its messages in its reservation, and none that follows a gap is made.
             Command::FinishMove { .. } => {}
             Command::Tie { .. }

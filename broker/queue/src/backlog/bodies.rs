@@ -11,8 +11,11 @@ use rustc_hash::FxHashSet;
 use super::Backlog;
 use crate::ranges::length;
 
-/// In order, and merged.
-pub(crate) fn live_bodies<'a>(backlogs: impl Iterator<Item = &'a Backlog>) -> impl Iterator<Item = BodyRange> {
+/// Those of the backlogs and the `others`, in order and merged.
+pub(crate) fn live_bodies<'a>(
+    backlogs: impl Iterator<Item = &'a Backlog>,
+    mut others: Vec<BodyRange>,
+) -> impl Iterator<Item = BodyRange> {
     let (mut unread, mut whole_pages) = (Vec::new(), FxHashSet::default());
     for backlog in backlogs {
         for place in &backlog.pages {
@@ -36,7 +39,14 @@ pub(crate) fn live_bodies<'a>(backlogs: impl Iterator<Item = &'a Backlog>) -> im
         read.pop().map(|Reverse(((entry, start), end))| BodyRange { entry, ordinals: start..end })
     });
 
-    let mut sorted = sorted.peekable();
+    let start = |range: &BodyRange| (range.entry, range.ordinals.start);
+    others.sort_by_key(start);
+    let (mut sorted, mut others) = (sorted.peekable(), others.into_iter().peekable());
+    let both = iter::from_fn(move || {
+        others.next_if(|other| sorted.peek().is_none_or(|own| start(other) < start(own))).or_else(|| sorted.next())
+    });
+
+    let mut sorted = both.peekable();
     iter::from_fn(move || {
         let mut range = sorted.next()?;
         while let Some(next) =

@@ -98,6 +98,7 @@ impl Dispatcher {
             }
             Effect::Replaced { queue, delivery } => self.queue_dispatcher(queue).note_replaced(*delivery),
             Effect::Rescheduled { queue } => _ = self.queue_dispatcher(queue),
+            Effect::StreamAdvanced { .. } => {}
             Effect::DeadLettered { queue } => {
                 self.letter_offers.note_letters(queue);
                 self.throttle.note_change(queue);

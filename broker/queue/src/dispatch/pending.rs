@@ -8,8 +8,8 @@ use std::mem;
 use std::ops::Range;
 
 use bytes::Bytes;
-use moorline_model::{Bodies, QueueId};
-
+use moorline_model::{Bodies, Offset, QueueId};
+use moorline_stream::ReaderCommand;
 use rustc_hash::FxHashMap;
 
 use super::proposal::Proposal;
@@ -54,6 +54,8 @@ struct Marks {
     advance_until: Option<u64>,
     pushed_out: SeqSet,
     ties: Vec<TieChange>,
+    /// For a stream: its named readers' positions, by epoch.
+    positions: BTreeMap<u64, Offset>,
 }
 
 #[derive(Debug, Default)]
@@ -103,6 +105,11 @@ impl PendingProposal {
 
     pub fn mark_pushed_out(&mut self, queue: QueueId, messages: Range<Seq>) {
         self.marks.entry(queue).or_default().pushed_out.insert(messages);
+    }
+
+    pub fn mark_position(&mut self, queue: QueueId, epoch: u64, position: Offset) {
+        let marked = self.marks.entry(queue).or_default().positions.entry(epoch).or_default();
+        *marked = position.max(*marked);
     }
 
     pub fn push_rejection(&mut self, queue: QueueId, messages: Vec<Range<Seq>>, annotations: Bytes) {
@@ -197,6 +204,9 @@ impl PendingProposal {
                 .extend(marks.advance_until.map(|until_unix_ms| Command::Advance { queue, until_unix_ms }));
             proposal.commands.extend(listed(marks.pushed_out).map(|messages| Command::PushOut { queue, messages }));
             proposal.commands.extend((!marks.ties.is_empty()).then_some(Command::Tie { queue, changes: marks.ties }));
+            let store =
+                |(epoch, position)| Command::Reader { queue, command: ReaderCommand::Store { epoch, position } };
+            proposal.commands.extend(marks.positions.into_iter().map(store));
         }
         proposal.commands.append(&mut self.commands);
 

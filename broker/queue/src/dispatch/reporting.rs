@@ -1,7 +1,7 @@
 //! What the leader tells monitoring of each queue.
 
-use std::mem;
 use std::ops::Bound;
+use std::{iter, mem};
 
 use moorline_model::QueueId;
 
@@ -48,9 +48,12 @@ impl Dispatcher {
     /// In order of id.
     pub fn queue_stats(&self, state: &GroupState, after: Option<QueueId>) -> impl Iterator<Item = QueueStats> {
         let start = after.map_or(Bound::Unbounded, Bound::Excluded);
-        state.queues.range((start, Bound::Unbounded)).map(|(&id, queue)| QueueStats {
+        let mut queues = state.queues.range((start, Bound::Unbounded)).map(|(&id, _)| id).peekable();
+        let mut streams = state.streams().map(|(id, _)| id).skip_while(move |&id| Some(id) <= after).peekable();
+        let next = move || streams.next_if(|id| queues.peek().is_none_or(|queue| id < queue)).or_else(|| queues.next());
+        iter::from_fn(next).map(|id| QueueStats {
             queue: id,
-            depth: Depth { totals: self.totals_of(id), ..queue.depth() },
+            depth: Depth { totals: self.totals_of(id), ..state.depth(id).unwrap_or_default() },
             consumers: self
                 .queue_dispatchers
                 .get(&id)

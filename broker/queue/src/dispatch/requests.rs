@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::slice;
 
 use moorline_model::{ClusterVersion, QueueId};
+use moorline_stream::ReaderCommand;
 use rangemap::RangeSet;
 
 use super::Dispatcher;
@@ -212,6 +213,9 @@ impl Dispatcher {
         if command.needs_bodies() {
             return;
         }
+        if let Command::Reader { queue, command: ReaderCommand::Store { epoch, position } } = command {
+            return self.pending.mark_position(queue, epoch, position);
+        }
         // A message that was dispatched while its purge is being synced would be removed under its consumer.
         if let Command::Purge { queue } | Command::PurgeMessages { queue } = &command
             && let Some(queue_dispatcher) = self.queue_dispatchers.get_mut(queue)
@@ -291,6 +295,11 @@ impl Dispatcher {
                     pipeline,
                     PipelineItem::Enqueue { command: command.into(), bodies, bytes, nonblocking_queues, needs_room },
                 );
+            }
+            Purpose::Compact(queue, compaction) => {
+                let command = Command::Compact { pipeline, sequence, queue, compaction }.into();
+                let item = PipelineItem::Enqueue { command, bodies, bytes, nonblocking_queues, needs_room: None };
+                return self.pending.push_item(pipeline, item);
             }
             Purpose::Transaction(transaction) => {
                 (None, Some(Box::new(self.prepare(state, pipeline, transaction, claims))))

@@ -17,7 +17,8 @@ use serde::Deserialize;
 
 use self::annotations::Annotations;
 pub use self::listing::{Listed, Listing};
-use self::outbox::{Outbox, ReceivedLetters};
+use self::outbox::Outbox;
+pub(crate) use self::outbox::ReceivedLetters;
 pub(crate) use self::room::{MemoryShare, Room};
 pub(crate) use self::stored::StoredQueue;
 use crate::amount::Amount;
@@ -259,6 +260,7 @@ impl Queue {
         let ttl_ends = |arrived| self.ttl_ends(arrived).filter(|_| !self.settings.is_immediate());
         for (part, (inherited, unfiltered, expiry, failures, round, unsent, annotations)) in split(messages, history) {
             out.extend(self.backlog.locate(part).map(|(messages, arrival)| Delivery {
+                from_stream: false,
                 messages,
                 entry: arrival.entry,
                 ordinal: arrival.ordinal,

@@ -81,7 +81,9 @@ impl GroupState {
         if let Some(copied) = self.moves.decision(id) {
             return copied.then_some(()).ok_or(whole(Refusal::MoveAborted));
         }
-        self.queues.get(&id.target).ok_or(whole(Refusal::NoSuchQueue))?;
+        if !self.queues.contains_key(&id.target) && self.streams.get(id.target).is_none() {
+            return Err(whole(Refusal::NoSuchQueue));
+        }
         let copied = copy(self);
         self.moves.decide(id, copied.is_ok());
         copied
@@ -113,7 +115,7 @@ impl GroupState {
         }
 
         for route in routes {
-            if commit.can_spare(route.queue) {
+            if commit.can_spare(route.queue) || self.streams.get(route.queue).is_some() {
                 self.offer(batch, route, spared, context);
             } else {
                 let memory_share = self.memory_shares.of(route.queue);
@@ -217,8 +219,12 @@ impl GroupState {
             return Err(whole(Refusal::Grows));
         }
         let mut rooms = BTreeMap::new();
-        for &Route { queue: id, start, end, .. } in routes {
+        for &route @ Route { queue: id, start, end, .. } in routes {
             if commit.can_spare(id) {
+                continue;
+            }
+            if let Some(hosted) = self.streams.get(id) {
+                hosted.first_refusal(batch, route).map_or(Ok(()), Err)?;
                 continue;
             }
             let refused = |from, reason| Refused { queue: id, positions: from..end, reason };
@@ -242,6 +248,9 @@ impl GroupState {
 
     /// Stores what the route's queue has room for, and has not had before.
     fn offer(&mut self, batch: &Incoming, mut route: Route, refused: &mut Vec<Refused>, context: &mut ApplyContext) {
+        if self.streams.get(route.queue).is_some() {
+            return self.streams.offer(batch, route, refused, context);
+        }
         if batch.keys.is_empty() || self.ids(batch, route.queue, route.positions()).is_empty() {
             return self.offer_new(batch, route, refused, context);
         }

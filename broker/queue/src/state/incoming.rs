@@ -18,7 +18,7 @@ use crate::{Commit, DeliveryOptions, LetterNumbers, Refusal, Route, Seq};
 /// The positions that were stored last, their queue's `max_priority`, and the attributes that it gave them.
 type LastAttributes = (Range<usize>, Option<u8>, Attributes);
 
-pub(super) struct Incoming<'a> {
+pub(crate) struct Incoming<'a> {
     pub arrival: Arrival,
     pub sizes: Vec<u32>,
     bodies: &'a Bodies,
@@ -75,7 +75,7 @@ impl<'a> Incoming<'a> {
         (ceiling.copies && copies() > accepted.messages) || (ceiling.bytes && bytes() > accepted.bytes)
     }
 
-    pub fn admit(
+    pub(super) fn admit(
         &self,
         id: QueueId,
         queue: &Queue,

@@ -7,16 +7,19 @@ mod incoming;
 mod memory_shares;
 mod pipelines;
 mod stored;
+mod streams;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use moorline_model::{Bodies, BodyRange, ClusterVersion, EntryIndex, QueueId};
+use moorline_stream::Stream;
 use rangemap::RangeSet;
 
 use self::incoming::Incoming;
 use self::memory_shares::MemoryShares;
+use self::streams::{HostedStream, Streams};
 use crate::backlog::{Arrival, Meter, Usage, live_bodies};
 use crate::effect::ApplyContext;
 use crate::keys::BatchKeys;
@@ -34,6 +37,7 @@ use crate::{
 pub struct GroupState {
     /// A clone shares each queue until that changes, so a snapshot or a backup takes its copy in a moment.
     pub(crate) queues: BTreeMap<QueueId, Arc<Queue>>,
+    streams: Streams,
     /// The sequence number that each open pipeline sends next.
     pub(crate) pipelines: BTreeMap<PipelineId, u64>,
     /// The refusals of each batch, by sequence number, so that a repeat gets the same answer. They are kept until the
@@ -59,7 +63,7 @@ impl GroupState {
         Self { allows_gaps: true, version: ClusterVersion::NEWEST, ..Self::default() }
     }
 
-    /// Applies one entry. `batches` has one batch for each `Enqueue` and `Restore`, in order.
+    /// Applies one entry. `batches` has one batch for each `Enqueue`, `Restore` and `Compact`, in order.
     pub fn apply(&mut self, entry: EntryIndex, head: &Head, batches: &[Bodies], effects: &mut Vec<Effect>) {
         let context = &mut ApplyContext::new(head.unix_ms, self.version, effects);
         let (mut batches, mut ordinal) = (batches.iter(), 0);
@@ -137,6 +141,17 @@ impl GroupState {
                     });
                 }
                 Command::Tie { queue, changes } => self.tie(*queue, changes, context),
+                Command::Trim { queue } => self.streams.change(*queue, context, Stream::trim),
+                Command::Reader { queue, command } => {
+                    self.streams.change(*queue, context, |stream, unix_ms| stream.change_reader(command, unix_ms));
+                }
+                Command::Compact { pipeline, sequence, queue, compaction } => {
+                    let bodies = batches.next().expect("an entry has a batch for each compaction");
+                    self.streams.change(*queue, context, |stream, _| stream.compact(compaction, entry, ordinal));
+                    ordinal += bodies.len();
+                    let (pipeline, sequence) = (*pipeline, *sequence);
+                    context.effects.push(Effect::Enqueued { pipeline, sequence, refused: Vec::new() });
+                }
                 Command::ForgetIncarnations { except } => {
                     self.pipelines.retain(|pipeline, _| except.contains(&pipeline.incarnation));
                     self.refusals.retain(|pipeline, _| except.contains(&pipeline.incarnation));
@@ -156,11 +171,21 @@ impl GroupState {
     }
 
     pub fn settings(&self) -> impl Iterator<Item = (QueueId, QueueSettings)> {
-        self.queues.iter().map(|(&id, queue)| (id, queue.settings.clone()))
+        let streams = self.streams.iter().map(|(id, hosted)| (id, hosted.settings.clone()));
+        self.queues.iter().map(|(&id, queue)| (id, queue.settings.clone())).chain(streams)
     }
 
     pub fn depth(&self, queue: QueueId) -> Option<Depth> {
-        self.queues.get(&queue).map(|queue| queue.depth())
+        self.queues.get(&queue).map(|queue| queue.depth()).or_else(|| self.streams.get(queue).map(HostedStream::depth))
+    }
+
+    pub fn stream(&self, id: QueueId) -> Option<&Stream> {
+        self.streams.get(id).map(|hosted| &hosted.stream)
+    }
+
+    /// In order of id.
+    pub fn streams(&self) -> impl Iterator<Item = (QueueId, &Stream)> {
+        self.streams.iter().map(|(id, hosted)| (id, &hosted.stream))
     }
 
     /// The first messages or dead letters of `among`, at most `most` of them.
@@ -182,10 +207,13 @@ impl GroupState {
         let (queues, mut meter) = (self.queues.iter(), Meter::default());
         let occupied = queues.filter(|(_, queue)| is_occupied(queue));
         let restored_bytes = |id| self.restored.get(&id).map_or(0, restored_bytes);
-        let is_empty = |id: &&QueueId| self.queues.get(id).is_none_or(|queue| !is_occupied(queue));
+        let is_empty = |id: &&QueueId| {
+            self.streams.get(**id).is_none() && self.queues.get(id).is_none_or(|queue| !is_occupied(queue))
+        };
         let emptied = self.restored.keys().filter(is_empty).map(|&id| (id, Usage::default()));
         occupied
             .map(move |(&id, queue)| (id, queue.usage(&mut meter)))
+            .chain(self.streams.iter().map(|(id, hosted)| (id, hosted.usage())))
             .chain(emptied)
             .map(move |(id, usage)| (id, Usage { index_bytes: usage.index_bytes + restored_bytes(id), ..usage }))
     }
@@ -195,14 +223,17 @@ impl GroupState {
         (self.queues.len() * size_of::<Queue>()) as u64 + self.usage().map(|(_, usage)| usage.index_bytes).sum::<u64>()
     }
 
-    /// The bodies that some queue still needs, in order and merged.
+    /// The bodies that some queue or stream still needs, in order and merged.
     pub fn live_bodies(&self) -> impl Iterator<Item = BodyRange> {
         Self::live_bodies_of([self])
     }
 
     /// As [`Self::live_bodies`], for several states of one group.
     pub fn live_bodies_of<'a>(states: impl IntoIterator<Item = &'a Self>) -> impl Iterator<Item = BodyRange> {
-        live_bodies(states.into_iter().flat_map(|state| state.queues.values()).flat_map(|queue| queue.backlogs()))
+        let states = Vec::from_iter(states);
+        let of_streams = states.iter().flat_map(|state| state.streams.live_bodies()).collect();
+        let queues = states.into_iter().flat_map(|state| state.queues.values());
+        live_bodies(queues.flat_map(|queue| queue.backlogs()), of_streams)
     }
 
     /// Tells an in-memory group whose queue this is, for [`Self::share_memory`].
@@ -224,7 +255,9 @@ impl GroupState {
         }
         self.topology_version = version;
         for &(id, ref settings) in queues {
-            if let Some(settings) = settings {
+            if let Some(settings @ QueueSettings { stream: Some(retention), .. }) = settings {
+                self.streams.configure(id, settings, **retention, context);
+            } else if let Some(settings) = settings {
                 Arc::make_mut(self.queues.entry(id).or_default()).configure(settings.clone());
                 context.effects.push(Effect::Configured { queue: id });
                 self.change(id, context, |queue, context| match settings.ended {
@@ -240,6 +273,10 @@ impl GroupState {
                 context.select_queue(id);
                 context.totals.discarded += depth.messages + depth.dead_letters;
                 context.deleted(id);
+            } else {
+                self.restored.remove(&id);
+                self.streams.remove(id, context);
+                self.moves.forget_queue(id);
             }
         }
     }

@@ -9,6 +9,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::GroupState;
+use super::streams::Streams;
 use crate::backlog::{Page, PageTable};
 use crate::command::PipelineId;
 use crate::effect::Refused;
@@ -37,6 +38,8 @@ struct StoredState<Queues> {
     pages: Vec<Arc<Page>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     page_places: Vec<(QueueId, QueueSection, Bytes)>,
+    #[serde(rename = "retained_streams", skip_serializing_if = "is_default")]
+    streams: Streams,
 }
 
 /// Converts one queue at a time, so that there is never a second copy of all.
@@ -70,6 +73,7 @@ impl Serialize for GroupState {
             moves: self.moves.clone(),
             pages: table.pages,
             page_places,
+            streams: self.streams.clone(),
         };
         state.serialize(serializer)
     }
@@ -87,6 +91,7 @@ impl<'de> Deserialize<'de> for GroupState {
             moves,
             pages,
             page_places,
+            streams,
         } = StoredState::<BTreeMap<QueueId, Arc<Queue>>>::deserialize(deserializer)?;
         for (id, section, places) in page_places {
             let backlog = queues.get_mut(&id).and_then(|queue| Arc::make_mut(queue).section_mut(section));
@@ -97,6 +102,17 @@ impl<'de> Deserialize<'de> for GroupState {
             |sources: BTreeMap<_, StoredSet>| sources.into_iter().map(|(source, it)| (source, it.set)).collect();
         let restored = restored.into_iter().map(|(id, sources)| (id, loaded(sources))).collect();
         let ties = queues.values().map(|queue| queue.keys().ties.count()).sum();
-        Ok(Self { queues, ties, pipelines, refusals, topology_version, version, restored, moves, ..Self::default() })
+        Ok(Self {
+            queues,
+            streams,
+            ties,
+            pipelines,
+            refusals,
+            topology_version,
+            version,
+            restored,
+            moves,
+            ..Self::default()
+        })
     }
 }

@@ -99,7 +99,7 @@ proptest! {
         }
         let mut bodies = Vec::from_iter(plain.values().map(|(arrival, ..)| (arrival.entry, arrival.ordinal)));
         bodies.sort_unstable();
-        let listed = live_bodies([&backlog, &backlog.clone()].into_iter()).flat_map(|it| it.ordinals.map(move |at| (it.entry, at))).collect::<Vec<_>>();
+        let listed = live_bodies([&backlog, &backlog.clone()].into_iter(), Vec::new()).flat_map(|it| it.ordinals.map(move |at| (it.entry, at))).collect::<Vec<_>>();
         prop_assert_eq!(listed, bodies);
 
         let [first, second] = VERSIONS.map(|it| copied(&StoredBacklog::new(&backlog, it)).load(&StoredBacklog::priorities(&backlog, it)).unwrap());

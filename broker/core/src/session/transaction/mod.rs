@@ -139,7 +139,7 @@ impl Transactions {
         let mut commit = self.commits.remove(at);
         commit.unanswered_batches -= 1;
         if let Some(decider) = commit.deciding.take() {
-            let following = commit.open.outcomes.iter().filter(|outcome| outcome.group != decider);
+            let following = commit.open.outcomes.iter().filter(|outcome| outcome.group != decider && !outcome.is_read);
             for Enlisted { group, acknowledgement, .. } in following {
                 let Acknowledgement { consumer, messages, settlement } = acknowledgement.clone();
                 let settlement = if refusal.is_some() { Settlement::Requeued(Requeue::FAILED) } else { settlement };
@@ -185,6 +185,14 @@ impl Transactions {
         Commit { ticket, open, .. }: Commit,
         outcome: Result<(), Error>,
     ) {
+        for enlisted in open.outcomes.iter().filter(|enlisted| enlisted.is_read) {
+            let failed = Settlement::Requeued(Requeue::FAILED);
+            settle_read(
+                shared,
+                enlisted,
+                if outcome.is_ok() { enlisted.acknowledgement.settlement.clone() } else { failed },
+            );
+        }
         let Shared { front, broker, .. } = shared;
         self.open.free(&open);
         for (&(queue, omission), &count) in open.omitted.iter().filter(|_| outcome.is_ok()) {
@@ -211,7 +219,7 @@ impl Transactions {
 /// in memory, has nothing left to decide, and is settled by itself.
 fn settlements_in(shared: &mut Shared<impl FrontEnd>, group: GroupId, open: &Open) -> Vec<Acknowledgement> {
     let (table, mut settlements) = (shared.broker.node.table.read(), Vec::new());
-    for outcome in open.outcomes.iter().filter(|outcome| outcome.group == group) {
+    for outcome in open.outcomes.iter().filter(|outcome| outcome.group == group && !outcome.is_read) {
         let is_moot = table.entry(outcome.queue).is_none()
             && (is_memory(group) || shared.links.consumer_known_as(outcome.acknowledgement.consumer).is_none());
         if is_moot {
@@ -247,8 +255,10 @@ fn check_room(shared: &Shared<impl FrontEnd>, open: &Open) -> Result<Ceiling, Er
     }
     let room = RoomCheck::new(broker, 0, 0).room(broker, namespace, group, namespace);
     let Some(shortage) = room.refusal(bytes) else { return Ok(Ceiling::default()) };
-    let accepts =
-        open.outcomes.iter().any(|it| it.group == group && it.acknowledgement.settlement == Settlement::Accepted);
+    let accepts = open
+        .outcomes
+        .iter()
+        .any(|it| it.group == group && !it.is_read && it.acknowledgement.settlement == Settlement::Accepted);
     if !accepts || bytes > room.replacement_bytes || broker.node.cluster.version().is_first() {
         return Err(no_room(shortage));
     }
@@ -267,12 +277,26 @@ fn optional_queues(shared: &Shared<impl FrontEnd>, draft: &Draft, open: &Open) -
     subscribers.into_iter().filter(|&queue| !concerns_publisher(&table, &shared.client.namespace, queue)).collect()
 }
 
+fn settle_read(
+    shared: &mut Shared<impl FrontEnd>,
+    Enlisted { acknowledgement, .. }: &Enlisted,
+    settlement: Settlement,
+) {
+    let Some(consumer) = shared.links.consumer_known_as(acknowledgement.consumer) else { return };
+    shared.rolled_back_readers.extend(matches!(settlement, Settlement::Requeued(_)).then_some(consumer.link));
+    consumer.settle(acknowledgement.messages.clone(), settlement, &mut shared.pipelines);
+}
+
 fn give_back(shared: &mut Shared<impl FrontEnd>, outcomes: impl IntoIterator<Item = Enlisted>, how: &Requeue) {
-    for Enlisted { link, group, acknowledgement: Acknowledgement { consumer, messages, .. }, .. } in outcomes {
+    for outcome in outcomes {
+        let (Enlisted { link, group, .. }, settlement) = (&outcome, Settlement::Requeued(how.clone()));
+        let (link, Acknowledgement { consumer, messages, .. }) = (*link, outcome.acknowledgement.clone());
         shared.front.settle(link, messages.clone(), Some(Overruling::RolledBack));
-        shared
-            .pipelines
-            .push(group, Request::Settle { consumer, messages, settlement: Settlement::Requeued(how.clone()) });
+        if outcome.is_read {
+            settle_read(shared, &outcome, settlement);
+        } else {
+            shared.pipelines.push(*group, Request::Settle { consumer, messages, settlement });
+        }
         if let Some(consumer) = shared.links.consumer(link) {
             consumer.rolled_back = true;
             consumer.note_failure();

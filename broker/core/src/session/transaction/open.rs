@@ -58,6 +58,8 @@ pub(crate) struct Enlisted<L = LinkId> {
     pub annotation_bytes: usize,
     /// The client keeps the deliveries until we settle them.
     pub awaits_settlement: bool,
+    /// It is a named reader's. That has no part in the commit, and stores its position afterwards.
+    pub is_read: bool,
 }
 
 impl<L> Open<L> {
@@ -219,7 +221,9 @@ impl<L: Copy + PartialEq> OpenTransactions<L> {
     pub fn enlist(&mut self, id: TransactionId, outcome: Enlisted<L>, now: Instant) -> Option<Enlisted<L>> {
         let Some(open) = self.open.get_mut(&id) else { return Some(outcome) };
         open.deadline.get_or_insert(now + TRANSACTION_AGE);
-        if let Err(error) = open.use_group(outcome.group) {
+        if !outcome.is_read
+            && let Err(error) = open.use_group(outcome.group)
+        {
             open.fail(&error, &mut self.budget);
         }
         if open.extend_last(&outcome) {

@@ -54,6 +54,7 @@ impl Client {
         let acknowledgement =
             Acknowledgement { consumer: CONSUMER, messages: message..message + 1, settlement: Settlement::Accepted };
         let outcome = Enlisted {
+            is_read: false,
             link: (),
             group,
             queue: QueueId(1),

@@ -1,0 +1,238 @@
+//! The part of a consumer that reads a stream.
+//!
+//! No leader dispatches to it. It looks its next messages up by offset, and its consumer sends them as it would a
+//! queue's. A lookup yields only references, so one can be abandoned and made again at no cost but time.
+
+mod lookup;
+mod opening;
+
+use std::mem;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use moorline_model::{Error, ErrorKind, Offset, ReaderName, Start};
+use moorline_node::{Client, Notice, StreamNotice, StreamSource};
+use moorline_queue::{ConsumerId, Settlement};
+use moorline_routing::Filter;
+use moorline_stream::{Progress, ReaderCommand};
+use tokio::task::AbortHandle;
+
+use self::lookup::Lookup;
+pub(super) use self::opening::Opening;
+use super::unsent::Unsent;
+use crate::evaluator::Evaluator;
+use crate::memory::Memory;
+
+/// What a client asks of a link to a stream.
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    /// A named reader's stored position wins over this.
+    pub start: Start,
+    pub name: Option<ReaderName>,
+}
+
+/// What a reader's tasks need.
+pub(super) struct ReadJob {
+    pub source: StreamSource,
+    pub filter: Option<Arc<Filter>>,
+    pub consumer: ConsumerId,
+    pub client: Arc<Client>,
+    pub memory: Arc<Memory>,
+    pub evaluator: Evaluator,
+}
+
+impl ReadJob {
+    fn tell(&self, notice: StreamNotice) {
+        self.client.tell(Notice::Stream(self.consumer, Box::new(notice)));
+    }
+}
+
+/// Ends its task when it is dropped.
+struct Task(AbortHandle);
+
+impl Task {
+    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work).abort_handle())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+pub(super) struct Reader {
+    job: Arc<ReadJob>,
+    opening: Option<Task>,
+    /// The client was answered before the leader had said where the reader starts.
+    was_answered_early: Arc<AtomicBool>,
+    /// From when it knows where it starts.
+    progress: Option<Progress>,
+    /// For a named reader: its epoch, and the position that was last sent to be stored.
+    stored: Option<(u64, Offset)>,
+    /// It has yet to send anything, and starts with whichever message is the oldest by then.
+    from_oldest: bool,
+    lookup: Option<Task>,
+    lookups_made: u64,
+    /// How far the lookup went that found what is unsent.
+    through: Offset,
+    /// This pod's copy has named a body that is gone.
+    asks_leader: bool,
+    drain: Drain,
+}
+
+/// A drain is answered only on the leader's word, since this pod's copy may lack a message that is confirmed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Drain {
+    NotAsked,
+    Asked,
+    Answered,
+}
+
+impl Reader {
+    /// Without an opening it is stopped from the start.
+    pub fn open(job: ReadJob, opening: Option<Opening>) -> Self {
+        let (job, was_answered_early) = (Arc::new(job), Arc::<AtomicBool>::default());
+        Self {
+            opening: opening.map(|opening| Task::spawn(opening.run(job.clone(), was_answered_early.clone()))),
+            job,
+            was_answered_early,
+            progress: None,
+            stored: None,
+            from_oldest: false,
+            lookup: None,
+            lookups_made: 0,
+            through: 0,
+            asks_leader: false,
+            drain: Drain::NotAsked,
+        }
+    }
+
+    /// Whether it has yet to learn where it starts.
+    pub fn is_opening(&self) -> bool {
+        self.progress.is_none() && self.opening.is_some()
+    }
+
+    /// Call it before the client hears that the link is attached.
+    pub fn note_answer(&self) {
+        self.was_answered_early.store(self.is_opening(), Ordering::SeqCst);
+    }
+
+    pub fn is_named(&self) -> bool {
+        self.stored.is_some()
+    }
+
+    /// An error ends the link.
+    pub fn hear(&mut self, notice: StreamNotice, unsent: &mut Unsent) -> Result<(), Error> {
+        match notice {
+            _ if self.opening.is_none() => {}
+            StreamNotice::Positioned { position, epoch, from_oldest } => {
+                (self.progress, self.from_oldest) = (Some(Progress::new(position)), from_oldest);
+                self.stored = epoch.map(|epoch| (epoch, position));
+                self.restart(unsent);
+            }
+            StreamNotice::Found { lookup, .. } | StreamNotice::Overtaken { lookup, .. }
+                if lookup != self.lookups_made || self.lookup.is_none() => {}
+            StreamNotice::Found { deliveries, through, is_complete, .. } => {
+                unsent.extend(deliveries);
+                (self.lookup, self.through) = (None, through);
+                self.drain = if is_complete && self.drain == Drain::Asked { Drain::Answered } else { Drain::NotAsked };
+            }
+            StreamNotice::Overtaken { first, .. } => {
+                let due = self.progress.replace(Progress::new(first)).map_or(first..first, |it| it.due().0);
+                self.restart(unsent);
+                if !self.from_oldest {
+                    self.stop();
+                    return Err(overtaken(due.start..first.min(due.end), first));
+                }
+            }
+            StreamNotice::Failed(error) => {
+                self.stop();
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks nothing more up. Outcomes still count.
+    pub fn stop(&mut self) {
+        (self.opening, self.lookup) = (None, None);
+    }
+
+    /// The client has sent a flow, which an earlier drain's answer says nothing about.
+    pub fn note_flow(&mut self) {
+        self.drain = Drain::NotAsked;
+    }
+
+    #[inline]
+    pub fn note_sent(&mut self, offsets: Range<Offset>, awaits_outcome: bool) {
+        let Some(progress) = &mut self.progress else { return };
+        progress.pass(offsets.end);
+        self.from_oldest = false;
+        if awaits_outcome && self.stored.is_some() {
+            progress.await_outcome(offsets);
+        }
+    }
+
+    /// Retention has dropped the next message, or a compaction has moved it.
+    pub fn note_missing_body(&mut self, unsent: &mut Unsent) {
+        self.restart(unsent);
+        self.asks_leader = true;
+    }
+
+    /// Only a named reader's outcomes have an effect.
+    #[inline]
+    pub fn settle(&mut self, offsets: Range<Offset>, settlement: &Settlement, unsent: &mut Unsent) {
+        let Some(progress) = self.progress.as_mut().filter(|_| self.stored.is_some()) else { return };
+        if !matches!(settlement, Settlement::Requeued(_)) {
+            progress.acknowledge(offsets);
+        } else if progress.give_back(offsets) {
+            self.restart(unsent);
+        }
+    }
+
+    /// Call it once nothing is unsent. Returns whether a drain can be answered.
+    pub fn look_further(&mut self, credit: u32, is_draining: bool) -> bool {
+        let Some(progress) = self.progress.as_mut().filter(|_| self.opening.is_some()) else { return false };
+        progress.pass(mem::take(&mut self.through));
+        if is_draining && self.drain == Drain::Answered {
+            self.drain = Drain::NotAsked;
+            return true;
+        }
+        if credit > 0 && (self.lookup.is_none() || (is_draining && self.drain == Drain::NotAsked)) {
+            self.drain = if is_draining { Drain::Asked } else { Drain::NotAsked };
+            self.lookups_made += 1;
+            let ((offsets, is_repeat), is_retry) = (progress.due(), mem::take(&mut self.asks_leader));
+            let lookup = Lookup { number: self.lookups_made, offsets, is_repeat, is_retry, is_draining, credit };
+            self.lookup = Some(Task::spawn(lookup.run(self.job.clone())));
+        }
+        false
+    }
+
+    /// The command that stores a named reader's position, if that has advanced since the last.
+    #[inline]
+    pub fn take_position(&mut self) -> Option<ReaderCommand> {
+        let (epoch, stored) = self.stored.as_mut()?;
+        let position = self.progress.as_ref()?.position();
+        (position > *stored).then(|| {
+            *stored = position;
+            ReaderCommand::Store { epoch: *epoch, position }
+        })
+    }
+
+    /// Forgets what was looked up and not sent.
+    fn restart(&mut self, unsent: &mut Unsent) {
+        (*unsent, self.lookup, self.through, self.drain) = (Unsent::default(), None, 0, Drain::NotAsked);
+    }
+}
+
+fn overtaken(missed: Range<Offset>, first: Offset) -> Error {
+    let (from, to) = (missed.start, missed.end.saturating_sub(1));
+    let description = format!(
+        "the stream's retention dropped offsets {from} to {to} before this reader got them: attach again to go on from \
+         offset {first}, and read faster or keep more"
+    );
+    Error::new(ErrorKind::Deleted, description)
+}
