@@ -24,10 +24,11 @@ rules:
     resources: [brokers]
     verbs: [list, watch]
   - apiGroups: [moorline.dev]
-    resources: [queues, topics, topicendpoints, clientprofiles]
+    resources: [queues, streams, topics, topicendpoints, clientprofiles]
     verbs: [get, list, watch]
   - apiGroups: [moorline.dev]
-    resources: [brokers/status, queues/status, topics/status, topicendpoints/status, clientprofiles/status]
+    resources:
+      [brokers/status, queues/status, streams/status, topics/status, topicendpoints/status, clientprofiles/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]
@@ -83,7 +84,12 @@ rules:
   # To tell a deleted resource from a deleted definition.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [queues.moorline.dev, topics.moorline.dev, topicendpoints.moorline.dev, clientprofiles.moorline.dev]
+    resourceNames:
+      - queues.moorline.dev
+      - streams.moorline.dev
+      - topics.moorline.dev
+      - topicendpoints.moorline.dev
+      - clientprofiles.moorline.dev
     verbs: [get]
   # To match their labels against a Broker's selector.
   - apiGroups: [""]
@@ -110,10 +116,10 @@ metadata:
     app.kubernetes.io/version: "0.1.0"
 rules:
   - apiGroups: [moorline.dev]
-    resources: [queues, topics, topicendpoints, clientprofiles]
+    resources: [queues, streams, topics, topicendpoints, clientprofiles]
     verbs: [get]
   - apiGroups: [moorline.dev]
-    resources: [queues/status, topics/status, topicendpoints/status, clientprofiles/status]
+    resources: [queues/status, streams/status, topics/status, topicendpoints/status, clientprofiles/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]
@@ -131,7 +137,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [moorline.dev]
-    resources: [queues, topics, topicendpoints, clientprofiles]
+    resources: [queues, streams, topics, topicendpoints, clientprofiles]
     verbs: [get, list, watch]
 ---
 # And these to edit, and so to admin. Brokers are left to the platform's team, since they set the quotas.
@@ -146,7 +152,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [moorline.dev]
-    resources: [queues, topics, topicendpoints, clientprofiles]
+    resources: [queues, streams, topics, topicendpoints, clientprofiles]
     verbs: [create, update, patch, delete, deletecollection]
   # The operator lets this account forward ports to the pods of the namespace's Brokers.
   - apiGroups: [""]

@@ -42,7 +42,7 @@ broker:
   # overrides:
   #   pod: {spec: {containers: [{name: broker, env: [{name: RUST_LOG, value: debug}]}]}}
 
-# Adds Queues, Topics, TopicEndpoints and ClientProfiles to Kubernetes' view, edit and admin roles.
+# Adds Queues, Streams, Topics, TopicEndpoints and ClientProfiles to Kubernetes' view, edit and admin roles.
 aggregateRoles: true
 
 # Closes the ports of the default Broker's pods and of the operator to all but these. Each is a list of peers, as in a

@@ -10,6 +10,11 @@ pub const UNACKNOWLEDGED: Column = ("Unacked", "integer", ".status.live.unacknow
 pub const DEAD_LETTERS: Column = ("Dead-Letters", "integer", ".status.live.deadLetters");
 pub const IN_DEAD_LETTER_QUEUE: Column = ("In-DLQ", "integer", ".status.live.deadLetterQueue.messages");
 pub const CONSUMERS: Column = ("Consumers", "integer", ".status.live.consumers");
+pub const BYTES: Column = ("Bytes", "integer", ".status.live.bytes");
+pub const FIRST_OFFSET: Column = ("First", "integer", ".status.live.firstOffset");
+pub const LAST_OFFSET: Column = ("Last", "integer", ".status.live.lastOffset");
+pub const READERS: Column = ("Readers", "integer", ".status.live.readers");
+pub const MAX_LAG: Column = ("Max-Lag", "integer", ".status.live.lags[0].lag");
 pub const SUBSCRIBERS: Column = ("Subscribers", "integer", ".status.live.subscribers");
 pub const CONNECTIONS: Column = ("Connections", "integer", ".status.live.connections");
 pub const TOPIC: Column = ("Topic", "string", ".spec.topic");
@@ -33,9 +38,18 @@ pub fn printer_columns(own: &[Column]) -> Vec<CustomResourceColumnDefinition> {
         name: name.into(),
         type_: type_.into(),
         json_path: json_path.into(),
-        priority: [DETAIL, DEAD_LETTERS, IN_DEAD_LETTER_QUEUE, RETAINED, LAST_BACKUP, BROKER]
-            .contains(&column)
-            .then_some(1),
+        priority: [
+            DETAIL,
+            DEAD_LETTERS,
+            IN_DEAD_LETTER_QUEUE,
+            FIRST_OFFSET,
+            LAST_OFFSET,
+            RETAINED,
+            LAST_BACKUP,
+            BROKER,
+        ]
+        .contains(&column)
+        .then_some(1),
         ..CustomResourceColumnDefinition::default()
     };
     [&[READY], own, &[REASON, AGE, DETAIL]].concat().into_iter().map(define).collect()

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::client_profile::ClientProfileSpec;
 use crate::queue::QueueSpec;
+use crate::stream::StreamSpec;
 use crate::topic::TopicSpec;
 use crate::topic_endpoint::TopicEndpointSpec;
 use crate::{BrokerRef, SecretKeyRef};
@@ -35,7 +36,7 @@ impl Invalid {
     }
 }
 
-/// What the spec of a Queue, Topic, TopicEndpoint or ClientProfile asks for.
+/// What the spec of a Queue, Stream, Topic, TopicEndpoint or ClientProfile asks for.
 #[derive(Clone, Debug)]
 pub struct Declaration {
     pub broker_ref: Option<BrokerRef>,
@@ -65,6 +66,9 @@ fn translate(kind: Kind, namespace: &str, name: &str, spec: &Value) -> Result<Sp
     let unreadable = |error: serde_json::Error| Invalid::new("spec", error.to_string());
     Ok(match kind {
         Kind::Queue => Spec::Queue(QueueSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?),
+        Kind::Stream => {
+            Spec::Stream(Box::new(StreamSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?))
+        }
         Kind::Topic => {
             Spec::Topic(Box::new(TopicSpec::deserialize(spec).map_err(unreadable)?.to_model(namespace, name)?))
         }

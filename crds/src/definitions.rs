@@ -5,23 +5,26 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::core::ApiResource;
 use kube::{CustomResourceExt, ResourceExt};
-use moorline_model::Kind;
-use moorline_routing::rules::{DEAD_LETTER_TO_ITSELF, IMMUTABLE, NAMESPACE_WITHOUT_TOPIC};
+use moorline_model::{DEAD_MESSAGE_QUEUE, Kind};
+use moorline_routing::rules::{DEAD_LETTER_TO_ITSELF, DEAD_MESSAGE_STREAM, IMMUTABLE, NAMESPACE_WITHOUT_TOPIC};
 use serde_json::json;
 
 use crate::Broker;
 use crate::bounds::{MAX_BROKER_NAME_BYTES, MAX_PROFILE_NAME_BYTES};
 use crate::client_profile::ClientProfile;
 use crate::columns::{
-    BROKER, CONNECTIONS, CONSUMERS, Column, DEAD_LETTERS, IN_DEAD_LETTER_QUEUE, LAST_BACKUP, MESSAGES, PENDING,
-    READY_PODS, REPLICAS, RETAINED, SECRET, STORAGE, SUBSCRIBERS, TOPIC, UNACKNOWLEDGED, printer_columns,
+    BROKER, BYTES, CONNECTIONS, CONSUMERS, Column, DEAD_LETTERS, FIRST_OFFSET, IN_DEAD_LETTER_QUEUE, LAST_BACKUP,
+    LAST_OFFSET, MAX_LAG, MESSAGES, PENDING, READERS, READY_PODS, REPLICAS, RETAINED, SECRET, STORAGE, SUBSCRIBERS,
+    TOPIC, UNACKNOWLEDGED, printer_columns,
 };
 use crate::editor_schema::editor_schema;
 use crate::queue::Queue;
+use crate::stream::Stream;
 use crate::topic::Topic;
 use crate::topic_endpoint::TopicEndpoint;
 
-pub const TOPOLOGY_KINDS: [Kind; 4] = [Kind::Queue, Kind::Topic, Kind::TopicEndpoint, Kind::ClientProfile];
+pub const TOPOLOGY_KINDS: [Kind; 5] =
+    [Kind::Queue, Kind::Stream, Kind::Topic, Kind::TopicEndpoint, Kind::ClientProfile];
 
 pub(crate) const REGENERATE: &str = "cargo run -p moorline-crds --example generate";
 
@@ -29,6 +32,7 @@ pub(crate) const REGENERATE: &str = "cargo run -p moorline-crds --example genera
 pub fn api_resource(kind: Kind) -> ApiResource {
     match kind {
         Kind::Queue => Queue::api_resource(),
+        Kind::Stream => Stream::api_resource(),
         Kind::Topic => Topic::api_resource(),
         Kind::TopicEndpoint => TopicEndpoint::api_resource(),
         Kind::ClientProfile => ClientProfile::api_resource(),
@@ -96,6 +100,11 @@ fn topology_definition(kind: Kind) -> CustomResourceDefinition {
             let elsewhere = rule_on("deadLetter.queue", elsewhere, DEAD_LETTER_TO_ITSELF.into());
             (Queue::crd(), vec![immutable_name("address"), immutable_shard(), elsewhere])
         }
+        Kind::Stream => {
+            let is_other = format!("!has(self.spec.address) || self.spec.address != '{DEAD_MESSAGE_QUEUE}'");
+            let is_other = rule_on("address", is_other, DEAD_MESSAGE_STREAM.into());
+            (Stream::crd(), vec![immutable_name("address"), immutable_shard(), is_other])
+        }
         Kind::Topic => (Topic::crd(), Vec::new()),
         Kind::TopicEndpoint => {
             let has_topic = "!has(self.spec.__namespace__) || has(self.spec.topic)";
@@ -114,6 +123,7 @@ fn topology_definition(kind: Kind) -> CustomResourceDefinition {
     );
     let columns: &[Column] = match kind {
         Kind::Queue => &[MESSAGES, UNACKNOWLEDGED, CONSUMERS, DEAD_LETTERS, IN_DEAD_LETTER_QUEUE],
+        Kind::Stream => &[MESSAGES, BYTES, FIRST_OFFSET, LAST_OFFSET, READERS, MAX_LAG],
         Kind::Topic => &[TOPIC, SUBSCRIBERS],
         Kind::TopicEndpoint => &[TOPIC, MESSAGES, UNACKNOWLEDGED, CONSUMERS, DEAD_LETTERS, IN_DEAD_LETTER_QUEUE],
         Kind::ClientProfile => &[SECRET, CONNECTIONS],

@@ -15,7 +15,7 @@ const UNITS: [(&str, u64, usize, usize); 4] =
     [("h", 3_600_000, 6, 3), ("m", 60_000, 7, 3), ("s", 1000, 9, 3), ("ms", 1, 12, 0)];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Duration(String);
+pub struct Duration(pub(crate) String);
 
 impl Duration {
     /// Its range is checked with the rest of the policy.
@@ -49,9 +49,17 @@ impl Duration {
     pub fn is_readable(value: &str) -> String {
         format!("{value} != '' && {value}.matches('{}')", Self::form())
     }
+
+    /// CEL for whether `self` is a duration within the range.
+    pub fn rule() -> String {
+        format!(
+            "{} && duration(self) >= duration('1ms') && duration(self) <= duration('{MAX_DURATION_HOURS}h')",
+            Self::is_readable("self")
+        )
+    }
 }
 
-fn parse(mut text: &str) -> Option<u64> {
+pub(crate) fn parse(mut text: &str) -> Option<u64> {
     let (mut total, mut units) = (0, UNITS.into_iter());
     while !text.is_empty() {
         let (number, rest) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.')?);
@@ -76,14 +84,10 @@ impl JsonSchema for Duration {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let rule = format!(
-            "{} && duration(self) >= duration('1ms') && duration(self) <= duration('{MAX_DURATION_HOURS}h')",
-            Self::is_readable("self")
-        );
         json_schema!({
             "type": "string",
             "maxLength": MAX_DURATION_TEXT_BYTES,
-            "x-kubernetes-validations": [{"rule": rule, "message": DURATION}],
+            "x-kubernetes-validations": [{"rule": Self::rule(), "message": DURATION}],
         })
     }
 }

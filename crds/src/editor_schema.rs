@@ -1,10 +1,11 @@
 //! Plain JSON schemas, for editors and for validators such as kubeconform. They refuse unknown fields, and know no CEL.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{JSONSchemaProps, JSONSchemaPropsOrArray};
-use moorline_routing::rules::DURATION;
+use moorline_routing::rules::{AGE, DURATION};
 use serde_json::{Value, json};
 
 use crate::API_VERSION;
+use crate::age::Age;
 use crate::duration::Duration;
 use crate::rules::has_rule;
 use crate::size::{self, Size};
@@ -39,6 +40,8 @@ fn convert(source: &JSONSchemaProps) -> Value {
         (schema["pattern"], schema["minimum"]) = (json!(Size::form()), json!(1));
     } else if has_rule(source, DURATION) {
         (schema["pattern"], schema["minLength"]) = (json!(Duration::form()), json!(1));
+    } else if has_rule(source, AGE) {
+        (schema["pattern"], schema["minLength"]) = (json!(Age::form()), json!(1));
     }
     schema
 }

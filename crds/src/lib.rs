@@ -9,6 +9,7 @@
 //! Manifest files are checked against the very schemas that the API server gets. What CEL adds to those is
 //! repeated in `moorline_routing::validate`, which the admin API runs too.
 
+mod age;
 mod backup;
 mod bounds;
 mod broker;
@@ -33,6 +34,7 @@ mod rules;
 mod service;
 mod size;
 mod status;
+mod stream;
 mod subscription;
 mod topic;
 mod topic_endpoint;

@@ -1,14 +1,14 @@
 //! The tables of fields in the manual, from the same schemas as the definitions.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{JSONSchemaProps, JSONSchemaPropsOrArray};
-use moorline_routing::rules::DURATION;
+use moorline_routing::rules::{AGE, DURATION};
 
 use crate::definitions::{REGENERATE, spec_schema_named};
 use crate::rules::has_rule;
 
 pub const REFERENCE_PATH: &str = "docs/resources.md";
 
-const TABLES: [&str; 6] = ["Queue", "Topic", "TopicEndpoint", "ClientProfile", "Policy", "Broker"];
+const TABLES: [&str; 7] = ["Queue", "Stream", "Topic", "TopicEndpoint", "ClientProfile", "Policy", "Broker"];
 const END: &str = "<!-- End of the generated table. -->";
 const POLICY: &str = "[policy](#policy)";
 
@@ -68,7 +68,7 @@ fn add_rows(rows: &mut String, prefix: &str, schema: &JSONSchemaProps) {
         *rows += &format!("| `{prefix}{name}` | {} | {meaning} |\n", type_name(field));
         match &field.items {
             // A Queue's table has them already.
-            Some(_) if name == "subscriptions" && has_field(schema, "exchange") => {}
+            Some(_) if name == "subscriptions" && !has_field(schema, "countsOnlyReady") => {}
             Some(JSONSchemaPropsOrArray::Schema(item)) => add_rows(rows, &format!("{prefix}{name}[]."), item),
             _ if is_policy(field) => {}
             _ => add_rows(rows, &format!("{prefix}{name}."), field),
@@ -81,6 +81,7 @@ fn type_name(schema: &JSONSchemaProps) -> String {
     match (schema.type_.as_deref(), &schema.items, schema.minimum, schema.maximum) {
         _ if !choices.is_empty() => format!("`{}`", choices.join("`, `")),
         _ if has_rule(schema, DURATION) => "duration".into(),
+        _ if has_rule(schema, AGE) => "days or duration".into(),
         _ if is_policy(schema) => POLICY.into(),
         (None, ..) => "size".into(),
         (_, Some(JSONSchemaPropsOrArray::Schema(item)), ..) => match schema.max_items {

@@ -37,7 +37,7 @@ pub struct LiveStatus<Counts> {
 pub struct Placement {
     /// Names the broker's data as a whole.
     pub cluster_id: String,
-    /// The Raft group that holds the messages of a Queue or a TopicEndpoint.
+    /// The Raft group that holds the messages of a Queue, a Stream or a TopicEndpoint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<u32>,
 }
@@ -96,6 +96,40 @@ struct DeadLetterQueueCounts {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StreamCounts {
+    /// Messages kept.
+    messages: Option<u64>,
+    /// The size of the messages kept.
+    bytes: Option<u64>,
+    /// The offset of the oldest message. Unset while the stream is empty.
+    first_offset: Option<u64>,
+    /// The offset of the newest message. Unset while the stream is empty.
+    last_offset: Option<u64>,
+    /// Readers attached, with a name or without.
+    readers: Option<u64>,
+    /// Readers whose position the stream stores, attached or not.
+    named_readers: Option<u64>,
+    /// Up to 10 of the named readers, those furthest behind first.
+    lags: Option<Vec<ReaderLag>>,
+    /// The pod that takes in the stream's messages.
+    leader: Option<String>,
+    /// The pods that store it and keep up with the leader.
+    members: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct ReaderLag {
+    /// The reader's name, cut short if it is long.
+    name: Option<String>,
+    /// The client ID that the name belongs to, if any.
+    client_id: Option<String>,
+    /// How many of the kept messages it has yet to acknowledge.
+    lag: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TopicCounts {
     /// Subscriptions to the topic.
     subscribers: Option<u64>,
@@ -109,7 +143,7 @@ struct ProfileCounts {
 
 #[cfg(test)]
 mod tests {
-    use moorline_model::admin::{Live as Reported, QueueLive};
+    use moorline_model::admin::{Live as Reported, QueueLive, ReaderLag, StreamLive};
     use serde::de::DeserializeOwned;
     use serde_json::{from_value, json};
 
@@ -124,6 +158,12 @@ mod tests {
         check::<QueueCounts>(Reported::Queue(QueueLive {
             dead_letter_queue: Some(Default::default()),
             ..QueueLive::default()
+        }));
+        check::<StreamCounts>(Reported::Stream(StreamLive {
+            first_offset: Some(0),
+            last_offset: Some(0),
+            lags: vec![ReaderLag { client_id: Some("a".into()), ..ReaderLag::default() }],
+            ..StreamLive::default()
         }));
         check::<TopicCounts>(Reported::Topic { subscribers: 1 });
         check::<ProfileCounts>(Reported::Profile { connections: 1 });

@@ -30,7 +30,8 @@ pub struct TopicSpec {
     topic: Option<String>,
     /// Settings for the subscriptions that clients make through this address.
     subscription_policy: Option<CreationPolicy>,
-    /// Other namespaces whose Queues and TopicEndpoints may subscribe to this topic, or to part of it. * allows all.
+    /// Other namespaces whose Queues, Streams and TopicEndpoints may subscribe to this topic, or to part of it. *
+    /// allows all.
     #[schemars(length(max = MAX_ALLOWED_NAMESPACES))]
     #[schemars(inner(length(max = MAX_NAMESPACE_BYTES), pattern(crate::NAMESPACE_OR_ALL_FORM)))]
     allowed_namespaces: Option<Vec<String>>,

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::names::Name;
 
-const KINDS: [&str; 5] = ["Broker", "Queue", "Topic", "TopicEndpoint", "ClientProfile"];
+const KINDS: [&str; 6] = ["Broker", "Queue", "Stream", "Topic", "TopicEndpoint", "ClientProfile"];
 /// These two are in the order of their enums.
 const RESULTS: [&str; 3] = ["finished", "unfinished", "timed_out"];
 const SOURCES: [&str; 4] = ["api_server", "watch", "lease", "broker"];

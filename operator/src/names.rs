@@ -60,6 +60,7 @@ impl FromStr for Name {
 pub fn kind_name(kind: Kind) -> &'static str {
     match kind {
         Kind::Queue => "Queue",
+        Kind::Stream => "Stream",
         Kind::Topic => "Topic",
         Kind::TopicEndpoint => "TopicEndpoint",
         Kind::ClientProfile => "ClientProfile",

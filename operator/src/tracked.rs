@@ -1,4 +1,4 @@
-//! What the operator remembers of a Queue, Topic, TopicEndpoint or ClientProfile.
+//! What the operator remembers of a Queue, Stream, Topic, TopicEndpoint or ClientProfile.
 
 use std::sync::Arc;
 

@@ -11,9 +11,10 @@ use k8s_openapi::api::core::v1::{Namespace, Secret, ServiceAccount};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::rbac::v1::{Role, RoleBinding};
 use kube::core::{ApiResource, DynamicObject, PartialObjectMeta};
-use kube::runtime::watcher::{Config, Event, watcher};
+use kube::runtime::watcher::{self, Config, Event, watcher};
 use kube::{Api, Client, Resource};
 use moorline_crds::{Broker, TOPOLOGY_KINDS, api_resource};
+use moorline_model::Kind;
 use serde::de::DeserializeOwned;
 use tokio::task::JoinSet;
 
@@ -143,6 +144,7 @@ where
 {
     let path = api.resource_url().to_owned();
     let mut events = pin!(watcher(api, config));
+    let is_optional = path.ends_with(&format!("/{}", api_resource(Kind::Stream).plural));
     let (mut listed_once, mut failing) = (false, false);
     while let Some(event) = events.next().await {
         match event {
@@ -159,8 +161,17 @@ where
                 if !std::mem::replace(&mut failing, true) {
                     tracing::warn!(path, %error, "the watch failed; retrying");
                 }
+                // An upgrade may bring the Stream definition or its rights after this image, and nothing else should
+                // wait for them. No Stream is removed on this evidence, since each absence is confirmed by a read.
+                if is_optional && is_not_installed(&error) && !std::mem::replace(&mut listed_once, true) {
+                    cache.end_listing();
+                }
                 tokio::time::sleep(WATCH_RETRY_DELAY).await;
             }
         }
     }
+}
+
+fn is_not_installed(error: &watcher::Error) -> bool {
+    matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if [403, 404].contains(&status.code))
 }

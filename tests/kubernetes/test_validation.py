@@ -49,6 +49,8 @@ def system(release):
         (resource("Queue", "a", deliveryLimit=-2), "spec.deliveryLimit"),
         (resource("Queue", "a", delayedRetry={"min": "1s"}), "is required with min"),
         (resource("Queue", "a", address="b", deadLetter={"queue": "b"}), "cannot dead-letter to itself"),
+        (resource("Stream", "a", retention={"maxAge": "0d"}), "whole days from 1d"),
+        (resource("Stream", "a", address="#DEAD_MSG_QUEUE"), "cannot be a stream"),
         (resource("TopicEndpoint", "a", autoDelete=True), 'unknown field "spec.autoDelete"'),
         (resource("ClientProfile", "a", authentication={"passwordSecretRef": {"name": "b/c"}}), "SecretRef.name"),
         (resource("ClientProfile", "a" * 245), "at most 244 characters"),

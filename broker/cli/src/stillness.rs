@@ -8,7 +8,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use moorline_model::{ProfileSpec, QueueSpec, Spec, Subscription, TopicSpec};
+use moorline_model::{ProfileSpec, QueueSpec, Spec, StreamSpec, Subscription, TopicSpec};
 
 pub const STILL_PERIOD: Duration = Duration::from_secs(5);
 
@@ -59,6 +59,10 @@ pub fn only_adds(old: &Spec, new: &Spec) -> bool {
         (Spec::Queue(old), Spec::Queue(new)) => {
             receives_more(&old.subscriptions, &new.subscriptions)
                 && *old == QueueSpec { subscriptions: old.subscriptions.clone(), ..new.clone() }
+        }
+        (Spec::Stream(old), Spec::Stream(new)) => {
+            receives_more(&old.subscriptions, &new.subscriptions)
+                && **old == StreamSpec { subscriptions: old.subscriptions.clone(), ..StreamSpec::clone(new) }
         }
         (Spec::Topic(old), Spec::Topic(new)) => {
             receives_more(&old.subscriptions, &new.subscriptions)

@@ -33,6 +33,7 @@ mod pressure;
 mod quota;
 mod rate_limit;
 mod session;
+mod stream_live;
 
 pub use audit::{AuditEntry, purge};
 pub use broker::{Broker, BrokerSettings};

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::vec;
 
 use moorline_metadata::{QueueName, QueueRecord, Resources, queue_key};
-use moorline_model::admin::{DeadLetterQueueLive, KeyFigures, Live, LiveReport, QueueKind, QueueLive, QueueView};
+use moorline_model::admin::{
+    DeadLetterQueueLive, KeyFigures, Live, LiveReport, QueueKind, QueueLive, QueueView, StreamLive,
+};
 use moorline_model::membership::ClusterView;
 use moorline_model::{Error, GroupId, Kind, QueueId, Resource, Spec, is_memory, memory_home};
 use moorline_registry::{CountConsumers, Depths, ListClients};
@@ -16,6 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::broker::Broker;
 use crate::dead_letter_targets::{DeadLetterTargets, named_target};
 use crate::limits::QUEUES_PER_PAGE;
+use crate::stream_live::stream_live;
 
 /// What the coordinator and the leaders say of some queues.
 struct Observed {
@@ -41,6 +44,22 @@ impl Observed {
         let targets = targets.into_iter().filter_map(|id| Some(broker.node.table.read().entry(id)?.record.clone()));
         let records: Vec<_> = records.iter().cloned().chain(targets).collect();
         self.depths = broker.node.cluster.depths_unless_silent(&records, &mut self.silent).await;
+    }
+
+    /// Of those that are streams, and whose leader has just been measured.
+    async fn streams(&mut self, broker: &Broker, records: &[Arc<QueueRecord>]) -> FxHashMap<QueueId, StreamLive> {
+        let mut found = FxHashMap::default();
+        for record in records.iter().filter(|record| record.is_stream()) {
+            let extent = self.depths.get(&record.id).and_then(|depth| depth.stream).unwrap_or_default();
+            let counts = view(broker, record, self).live;
+            if !counts.leader.is_empty() && !self.silent.contains(&record.group) {
+                match stream_live(broker, record, counts, extent).await {
+                    Some(live) => drop(found.insert(record.id, live)),
+                    None => drop(self.silent.insert(record.group)),
+                }
+            }
+        }
+        found
     }
 
     /// A group's leader, and its members that are in sync.
@@ -137,6 +156,7 @@ pub async fn live_reports(broker: &Broker) -> Result<Vec<LiveReport>, Error> {
     for page in declared.chunks(QUEUES_PER_PAGE) {
         let records: Vec<_> = page.iter().filter_map(|resource| record_of(resource)).collect();
         observed.measure(broker, &records).await;
+        let mut streams = observed.streams(broker, &records).await;
         reports.extend(page.iter().filter_map(|resource| {
             let count = |counts: &HashMap<_, u64>, name: &String| {
                 counts.get(&(resource.namespace.clone(), name.clone())).copied().unwrap_or(0)
@@ -144,6 +164,7 @@ pub async fn live_reports(broker: &Broker) -> Result<Vec<LiveReport>, Error> {
             let live = match &resource.spec {
                 Spec::ClientProfile(_) => Live::Profile { connections: count(&connections, &resource.name) },
                 Spec::Topic(spec) => Live::Topic { subscribers: count(&subscribers, &spec.topic) },
+                Spec::Stream(_) => Live::Stream(streams.remove(&record_of(resource)?.id)?),
                 Spec::Queue(_) | Spec::TopicEndpoint(_) => {
                     let record = record_of(resource)?;
                     Live::Queue(Some(view(broker, &record, &mut observed).live).filter(|live| !live.leader.is_empty())?)

@@ -9,6 +9,7 @@ mod findings;
 mod keys;
 mod messages;
 mod nodes;
+mod stream_live;
 mod wording;
 
 use std::collections::BTreeMap;
@@ -29,6 +30,7 @@ pub use self::messages::{
     Skipped, TargetCount,
 };
 pub use self::nodes::{DeadLetterTarget, QUEUES_PATH, QueueKind, QueueView, TOPICS_PATH, TopicView};
+pub use self::stream_live::{ReaderLag, StreamLive};
 pub use crate::quota::{QUOTAS_PATH, Quota, Quotas};
 use crate::{ClusterVersion, GroupId, QueueId, Resource, ResourceKey, Spec};
 
@@ -63,10 +65,10 @@ pub struct Listed {
     pub resource: Resource,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub password_fingerprint: Option<String>,
-    /// The id of the queue of a Queue or a TopicEndpoint.
+    /// The id of the queue of a Queue, a Stream or a TopicEndpoint.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queue_id: Option<QueueId>,
-    /// The group that holds the messages of a Queue or a TopicEndpoint.
+    /// The group that holds the messages of a Queue, a Stream or a TopicEndpoint.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<GroupId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -175,6 +177,8 @@ pub struct LiveReport {
 pub enum Live {
     /// For a Queue or a TopicEndpoint.
     Queue(QueueLive),
+    /// Since version 2.
+    Stream(StreamLive),
     Topic {
         subscribers: u64,
     },

@@ -52,6 +52,7 @@ impl Cost {
         let rules = |texts: &[String]| texts.iter().map(|text| RULE_BYTES + text.len()).sum::<usize>();
         let (address, rule_bytes) = match spec {
             Spec::Queue(spec) => (Some(&spec.address), subscription_bytes(&spec.subscriptions)),
+            Spec::Stream(spec) => (Some(&spec.address), subscription_bytes(&spec.subscriptions)),
             Spec::Topic(spec) => {
                 let lists = subscription_bytes(&spec.subscriptions) + rules(&spec.allowed_namespaces);
                 (Some(&spec.address), LARGE_KIND_BYTES + spec.topic.len() + lists)

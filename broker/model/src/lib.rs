@@ -54,7 +54,7 @@ pub use policy::{
 pub use profile::{AdminAccess, CreateRights, OidcRule, PreviousPassword, ProfileLimits, ProfileSpec, Templates};
 pub use resource::{
     DeletionPolicy, ExchangeKind, ExchangeSpec, HashInput, HashProperty, Kind, Manager, QueueSpec, Resource,
-    ResourceKey, Spec, TopicEndpointSpec, TopicSpec,
+    ResourceKey, Spec, StreamSpec, TopicEndpointSpec, TopicSpec,
 };
 pub use shared_policy::SharedPolicy;
 pub use stream::{Offset, ReaderName, Retention, Start};

@@ -199,6 +199,20 @@ impl Policy {
         }
     }
 
+    /// Only the settings that say where a queue or a stream is stored.
+    pub fn placement(&self) -> Self {
+        Self { initial_member_count: self.initial_member_count, shard: self.shard, ..Self::default() }
+    }
+
+    /// Only the settings that apply to a stream.
+    pub fn for_stream(&self) -> Self {
+        Self {
+            limits: Limits { max_message_bytes: self.limits.max_message_bytes, ..Limits::default() },
+            paused: self.paused.map(|paused| Paused { egress: false, ..paused }),
+            ..self.placement()
+        }
+    }
+
     /// The name of a setting in this policy that needs cluster version 2, if there is one.
     pub fn setting_of_second_version(&self) -> Option<&'static str> {
         let strategy = self.dead_letter.as_ref().map(|target| target.strategy);

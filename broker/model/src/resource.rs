@@ -2,7 +2,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ClusterVersion, Policy, ProfileSpec, SharedPolicy, Subscription};
+use crate::{ClusterVersion, Policy, ProfileSpec, Retention, SharedPolicy, Subscription};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Kind {
@@ -10,6 +10,8 @@ pub enum Kind {
     Topic,
     TopicEndpoint,
     ClientProfile,
+    /// Since version 2.
+    Stream,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -66,6 +68,8 @@ pub enum Spec {
     Topic(Box<TopicSpec>),
     TopicEndpoint(Box<TopicEndpointSpec>),
     ClientProfile(Box<ProfileSpec>),
+    /// Since version 2.
+    Stream(Box<StreamSpec>),
 }
 
 impl Spec {
@@ -75,13 +79,44 @@ impl Spec {
             Self::Topic(_) => Kind::Topic,
             Self::TopicEndpoint(_) => Kind::TopicEndpoint,
             Self::ClientProfile(_) => Kind::ClientProfile,
+            Self::Stream(_) => Kind::Stream,
         }
     }
 
-    /// `None` unless this is a Queue or a TopicEndpoint that sets `collectAfterRemoval`.
+    /// The address of a Queue or a Stream. The two kinds share one set of addresses.
+    pub fn queue_address(&self) -> Option<&String> {
+        match self {
+            Self::Queue(spec) => Some(&spec.address),
+            Self::Stream(spec) => Some(&spec.address),
+            Self::Topic(_) | Self::TopicEndpoint(_) | Self::ClientProfile(_) => None,
+        }
+    }
+
+    /// The field `subscriptions`, of the kinds that have it.
+    pub fn subscriptions(&self) -> &[Subscription] {
+        match self {
+            Self::Queue(spec) => &spec.subscriptions,
+            Self::Stream(spec) => &spec.subscriptions,
+            Self::Topic(spec) => &spec.subscriptions,
+            Self::TopicEndpoint(_) | Self::ClientProfile(_) => &[],
+        }
+    }
+
+    /// `None` for the kinds that hold no messages.
+    pub fn deletion_policy(&self) -> Option<DeletionPolicy> {
+        match self {
+            Self::Queue(spec) => Some(spec.deletion_policy),
+            Self::Stream(spec) => Some(spec.deletion_policy),
+            Self::TopicEndpoint(spec) => Some(spec.deletion_policy),
+            Self::Topic(_) | Self::ClientProfile(_) => None,
+        }
+    }
+
+    /// `None` unless this holds messages and sets `collectAfterRemoval`.
     pub fn collect_after_removal_ms(&self) -> Option<u64> {
         match self {
             Self::Queue(spec) => spec.collect_after_removal_ms,
+            Self::Stream(spec) => spec.collect_after_removal_ms,
             Self::TopicEndpoint(spec) => spec.collect_after_removal_ms,
             Self::Topic(_) | Self::ClientProfile(_) => None,
         }
@@ -106,6 +141,7 @@ impl Spec {
         let of_policy = self.policies().find_map(Policy::setting_of_second_version);
         let collect = self.collect_after_removal_ms().map(|_| "collectAfterRemoval");
         let of_kind = match self {
+            Self::Stream(_) => return (version < ClusterVersion::SECOND).then_some("a Stream"),
             Self::Queue(spec) if spec.counts_only_ready => Some("countsOnlyReady"),
             Self::Queue(spec) => spec.subscriptions.iter().find_map(|rule| {
                 rule.weight.map(|_| "a subscription's weight").or(rule.filter.kind_of_second_version())
@@ -122,6 +158,7 @@ impl Spec {
     pub fn policies(&self) -> impl Iterator<Item = &Policy> {
         let (first, second) = match self {
             Self::Queue(spec) => (&*spec.policy, None),
+            Self::Stream(spec) => (&*spec.policy, None),
             Self::Topic(spec) => (&spec.subscription_policy, None),
             Self::TopicEndpoint(spec) => (&spec.policy, None),
             Self::ClientProfile(spec) => (&spec.templates.queue, Some(&spec.templates.topic_endpoint)),
@@ -153,6 +190,25 @@ pub struct QueueSpec {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub counts_only_ready: bool,
     /// An unset access type means `NonExclusive`.
+    #[serde(default)]
+    pub policy: SharedPolicy,
+}
+
+/// Since version 2.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct StreamSpec {
+    pub address: String,
+    #[serde(default)]
+    pub subscriptions: Vec<Subscription>,
+    #[serde(default)]
+    pub retention: Retention,
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+    /// How long the stream goes on collecting messages once it is retained.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub collect_after_removal_ms: Option<u64>,
+    /// Only its [`Policy::placement`] may be set.
     #[serde(default)]
     pub policy: SharedPolicy,
 }

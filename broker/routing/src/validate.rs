@@ -2,11 +2,12 @@
 
 mod policy;
 pub mod rules;
+mod stream;
 
 use std::fmt::Display;
 
 use moorline_model::{
-    BUILT_IN_TOPICS, ExchangeKind, ExchangeSpec, FilterSpec, HashInput, MAX_ISSUER_NAME_BYTES, OidcRule, Policy,
+    BUILT_IN_TOPICS, ExchangeKind, ExchangeSpec, FilterSpec, HashInput, Kind, MAX_ISSUER_NAME_BYTES, OidcRule, Policy,
     ProfileSpec, QueueSpec, Resource, Spec, Subscription, TopicEndpointSpec, TopicSpec,
 };
 
@@ -56,6 +57,7 @@ pub fn validate(resource: &Resource) -> Result<(), Invalid> {
 pub fn validate_spec(spec: &Spec) -> Result<(), Invalid> {
     match spec {
         Spec::Queue(spec) => queue(spec),
+        Spec::Stream(spec) => stream::stream(spec),
         Spec::Topic(spec) => topic(spec),
         Spec::TopicEndpoint(spec) => topic_endpoint(spec),
         Spec::ClientProfile(spec) => profile(spec),
@@ -70,6 +72,7 @@ pub fn is_queue_name(name: &str) -> bool {
 pub fn has_long_name(spec: &Spec) -> bool {
     let (names, subscriptions): (Vec<_>, &[_]) = match spec {
         Spec::Queue(spec) => (vec![&spec.address], &spec.subscriptions),
+        Spec::Stream(spec) => (vec![&spec.address], &spec.subscriptions),
         Spec::Topic(spec) => (vec![&spec.address, &spec.topic], &spec.subscriptions),
         Spec::TopicEndpoint(spec) => (spec.topic.iter().chain([&spec.link_name]).collect(), &[]),
         Spec::ClientProfile(spec) => (spec.publish.iter().chain(&spec.consume).collect(), &[]),
@@ -83,13 +86,17 @@ fn identifier(field: &str, text: &str, max_bytes: usize) -> Checked {
     require(!text.contains(char::is_control), field, "cannot contain a control character")
 }
 
-fn queue(spec: &QueueSpec) -> Checked {
-    address("spec.address", &spec.address)?;
+fn queue_address(kind: Kind, name: &str) -> Checked {
+    address("spec.address", name)?;
     require(
-        !BUILT_IN_TOPICS.contains(&spec.address.as_str()),
+        !BUILT_IN_TOPICS.contains(&name),
         "spec.address",
-        format_args!("{} is a built-in Topic, and a Queue cannot share its address", spec.address),
-    )?;
+        format_args!("{name} is a built-in Topic, and a {kind:?} cannot share its address"),
+    )
+}
+
+fn queue(spec: &QueueSpec) -> Checked {
+    queue_address(Kind::Queue, &spec.address)?;
     subscriptions(&spec.subscriptions)?;
     let target = spec.policy.dead_letter.as_ref().and_then(|dead_letter| dead_letter.queue.as_ref());
     require(target != Some(&spec.address), "spec.deadLetter.queue", rules::DEAD_LETTER_TO_ITSELF)?;

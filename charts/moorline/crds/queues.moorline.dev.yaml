@@ -608,7 +608,7 @@ spec:
                     description: Names the broker's data as a whole.
                     type: string
                   group:
-                    description: The Raft group that holds the messages of a Queue or a TopicEndpoint.
+                    description: The Raft group that holds the messages of a Queue, a Stream or a TopicEndpoint.
                     format: int64
                     minimum: 0.0
                     type: integer

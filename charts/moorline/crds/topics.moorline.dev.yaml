@@ -56,8 +56,8 @@ spec:
                 type: string
               allowedNamespaces:
                 description: >-
-                  Other namespaces whose Queues and TopicEndpoints may subscribe to this topic,
-                  or to part of it. * allows all.
+                  Other namespaces whose Queues, Streams and TopicEndpoints may subscribe to this
+                  topic, or to part of it. * allows all.
                 items:
                   maxLength: 63
                   pattern: ^(\*|[a-z0-9]([-a-z0-9]*[a-z0-9])?)$
@@ -609,7 +609,7 @@ spec:
                     description: Names the broker's data as a whole.
                     type: string
                   group:
-                    description: The Raft group that holds the messages of a Queue or a TopicEndpoint.
+                    description: The Raft group that holds the messages of a Queue, a Stream or a TopicEndpoint.
                     format: int64
                     minimum: 0.0
                     type: integer

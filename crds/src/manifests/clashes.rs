@@ -51,10 +51,9 @@ impl<'a> Claims<'a> {
             claim(Claim::CommonName(name), COMMON_NAME_FIELD, &format!("the common name {name:?}"))?;
         }
         match &manifest.resource.spec {
-            Spec::Queue(queue) => {
-                let what = format!("the address {:?}", queue.address);
-                claim(Claim::QueueAddress(namespace, &queue.address), "spec.address", &what)
-            }
+            Spec::Queue(_) | Spec::Stream(_) => resource.spec.queue_address().map_or(Ok(()), |address| {
+                claim(Claim::QueueAddress(namespace, address), "spec.address", &format!("the address {address:?}"))
+            }),
             Spec::Topic(topic) => {
                 let what = format!("the address {:?}", topic.address);
                 // Only an exchange may share its address with a queue.

@@ -121,7 +121,7 @@ fn classify(root: &Node) -> Result<Class, Invalid> {
         (Some(API_VERSION), Some("Broker"), _) => Ok(Class::Broker),
         (Some(API_VERSION), Some(kind), _) if kind.ends_with("List") => Ok(Class::List),
         (Some(API_VERSION), ..) => {
-            Err(Invalid::new("kind", "must be Queue, Topic, TopicEndpoint, ClientProfile or Broker"))
+            Err(Invalid::new("kind", "must be Queue, Stream, Topic, TopicEndpoint, ClientProfile or Broker"))
         }
         (_, Some("List" | "SecretList"), _) => Ok(Class::List),
         _ if root.get("items").is_some_and(holds_our_resources) => Err(Invalid::new("kind", "must be List")),
@@ -249,7 +249,7 @@ fn identity<'a>(kind: Kind, root: &'a Node, default_namespace: &'a str) -> Resul
     let name = field("name")?.ok_or_else(|| Invalid::new("metadata.name", "is required"))?;
     if name.len() > MAX_NAME_BYTES || !name.split('.').all(is_label) {
         let hint = match kind {
-            Kind::Queue | Kind::Topic => "; spec.address takes other names",
+            Kind::Queue | Kind::Stream | Kind::Topic => "; spec.address takes other names",
             Kind::TopicEndpoint => "; spec.linkName takes other names",
             Kind::ClientProfile => "",
         };

@@ -7,7 +7,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool,
 };
 use moorline_model::Kind;
-use moorline_routing::rules::DURATION;
+use moorline_routing::rules::{AGE, DURATION};
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -20,7 +20,7 @@ use crate::rules::has_rule;
 use crate::size::{self, Size};
 use crate::{NAMESPACE_FORM, NAMESPACE_OR_ALL_FORM, TOPOLOGY_KINDS};
 
-static SCHEMAS: LazyLock<[(Kind, JSONSchemaProps); 4]> =
+static SCHEMAS: LazyLock<[(Kind, JSONSchemaProps); TOPOLOGY_KINDS.len()]> =
     LazyLock::new(|| TOPOLOGY_KINDS.map(|kind| (kind, spec_schema(kind))));
 
 pub(super) fn check_spec(kind: Kind, spec: &Node, faults: &mut Vec<Fault>) {
@@ -90,6 +90,7 @@ fn check(schema: &JSONSchemaProps, node: &Node, path: &str, faults: &mut Vec<Fau
         (Some("array"), _) => Some("must be a list".into()),
         (Some("string"), Content::Scalar(Value::String(text))) => string_problem(schema, text),
         (Some("string"), _) if has_rule(schema, DURATION) => Some(DURATION.into()),
+        (Some("string"), _) if has_rule(schema, AGE) => Some(AGE.into()),
         (Some("string"), Content::Scalar(_)) => Some("must be a string: put it in quotes".into()),
         (Some("string"), _) => Some("must be a string".into()),
         (Some("boolean"), Content::Scalar(Value::Bool(_))) => None,

@@ -14,6 +14,7 @@ use crate::bounds::MAX_NAMESPACE_BYTES;
 use crate::client_profile::ClientProfileSpec;
 use crate::from_model::Unwritable;
 use crate::queue::QueueSpec;
+use crate::stream::StreamSpec;
 use crate::topic::TopicSpec;
 use crate::topic_endpoint::TopicEndpointSpec;
 
@@ -24,6 +25,7 @@ pub fn to_manifest(namespace: &str, name: &str, spec: &Spec) -> Result<Value, Un
     }
     let fields = match spec.clone() {
         Spec::Queue(spec) => json!(QueueSpec::from_model(spec, name)?),
+        Spec::Stream(spec) => json!(StreamSpec::from_model(*spec, name)?),
         Spec::Topic(spec) => json!(TopicSpec::from_model(*spec, name)?),
         Spec::TopicEndpoint(spec) => json!(TopicEndpointSpec::from_model(*spec, name)),
         Spec::ClientProfile(spec) => json!(ClientProfileSpec::from(*spec)),

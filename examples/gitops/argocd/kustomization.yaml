@@ -10,5 +10,6 @@ configMapGenerator:
       - resource.customizations.health.moorline.dev_Broker=health.lua
       - resource.customizations.health.moorline.dev_ClientProfile=health.lua
       - resource.customizations.health.moorline.dev_Queue=health.lua
+      - resource.customizations.health.moorline.dev_Stream=health.lua
       - resource.customizations.health.moorline.dev_Topic=health.lua
       - resource.customizations.health.moorline.dev_TopicEndpoint=health.lua

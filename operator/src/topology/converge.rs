@@ -66,13 +66,18 @@ impl Pass<'_> {
     ) -> Result<Outcome, NotReady> {
         let mut outcome = Outcome::default();
         let known_uids = outcome.update(self.admin.list().await?);
-        let Plan { mut apply, withdraw, missing, held_back } =
+        let Plan { mut apply, withdraw, missing, held_back, too_new } =
             plan::plan(desired, &outcome.listed, outcome.cluster_version);
         *retained_uids = missing.iter().filter_map(|gone| retained_uids.take(gone.uid.as_ref()?)).collect();
         retained_uids
             .extend(missing.iter().filter(|gone| plan::has_claimant(gone, desired)).filter_map(|it| it.uid.clone()));
         let paused = format!("the broker does not have this generation, and {PAUSE_ANNOTATION} keeps it so");
         outcome.refused.extend(held_back.into_iter().map(|key| (key, Reason::ReconcilePaused.because(&paused))));
+        for (key, setting) in too_new {
+            let version = outcome.cluster_version;
+            let message = format!("{setting} needs a newer cluster version than {version}: finish the upgrade first");
+            outcome.refused.insert(key, Reason::Invalid.because(message));
+        }
 
         outcome.refused.extend(large_refusals.hold_back(&mut apply, Instant::now()));
 

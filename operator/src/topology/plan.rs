@@ -18,6 +18,8 @@ pub struct Plan {
     pub missing: Vec<Resource>,
     /// Paused, and not as the broker has them.
     pub held_back: Vec<ResourceKey>,
+    /// Each with what it has that the cluster's version lacks. An older broker would refuse a whole request for one.
+    pub too_new: Vec<(ResourceKey, &'static str)>,
 }
 
 pub fn plan(desired: &[DesiredState], listing: &BTreeMap<ResourceKey, Listed>, version: ClusterVersion) -> Plan {
@@ -43,6 +45,10 @@ pub fn plan(desired: &[DesiredState], listing: &BTreeMap<ResourceKey, Listed>, v
             (Action::LastGood { .. } | Action::Paused(_) | Action::Withdrawn, _) => None,
         };
         wanted.iter_mut().for_each(|wanted| wanted.spec.fit_for(version));
+        if let Some(setting) = wanted.as_ref().and_then(|wanted| wanted.spec.setting_beyond(version)) {
+            plan.too_new.push((key.clone(), setting));
+            wanted = None;
+        }
         if let Action::Paused(resource) = action
             && wanted.as_ref().or(listed.map(|listed| &listed.resource)).is_none_or(|kept| kept.spec != resource.spec)
         {
@@ -60,8 +66,8 @@ pub fn has_claimant(gone: &Resource, desired: &[DesiredState]) -> bool {
     let mut others =
         desired.iter().filter(|state| state.key.namespace == gone.namespace && state.key.name != gone.name);
     others.any(|state| match (&state.action, &gone.spec) {
-        (Action::InForce(other) | Action::Paused(other), Spec::Queue(own)) => {
-            matches!(&other.spec, Spec::Queue(other) if other.address == own.address)
+        (Action::InForce(other) | Action::Paused(other), own @ (Spec::Queue(_) | Spec::Stream(_))) => {
+            other.spec.kind() == own.kind() && other.spec.queue_address() == own.queue_address()
         }
         (Action::InForce(other) | Action::Paused(other), Spec::TopicEndpoint(own)) => {
             matches!(&other.spec, Spec::TopicEndpoint(other) if other.link_name == own.link_name)
@@ -79,6 +85,7 @@ fn made_to_retain(resource: &Resource) -> Option<Resource> {
     let mut resource = resource.clone();
     match &mut resource.spec {
         Spec::Queue(spec) => spec.deletion_policy = DeletionPolicy::Retain,
+        Spec::Stream(spec) => spec.deletion_policy = DeletionPolicy::Retain,
         Spec::TopicEndpoint(spec) => spec.deletion_policy = DeletionPolicy::Retain,
         Spec::Topic(_) | Spec::ClientProfile(_) => return None,
     }
@@ -122,7 +129,7 @@ impl Batches {
 
 #[cfg(test)]
 mod tests {
-    use moorline_model::{QueueSpec, Verifier};
+    use moorline_model::{QueueSpec, StreamSpec, Verifier};
 
     use super::*;
 
@@ -204,6 +211,26 @@ mod tests {
         for action in [Action::Paused(queue("1", "b").into()), Action::LastGood { password: None }] {
             assert_eq!(plan_for(&deletable, action, deletable.clone()).apply, [queue("1", "a")]);
         }
+    }
+
+    fn stream(name: &str) -> DesiredState {
+        let spec = Spec::Stream(Box::new(StreamSpec { address: "a".into(), ..StreamSpec::default() }));
+        let stream = Resource { name: name.into(), spec, ..queue("2", "") };
+        let (key, action) = (stream.key(), Action::InForce(stream.into()));
+        DesiredState { key, uid: "2".into(), action, retains: false, verdict: Ok(()), binding: None }
+    }
+
+    #[test]
+    fn a_broker_of_the_first_version_is_sent_no_stream() {
+        let planned = |version| plan(&[stream("one")], &BTreeMap::new(), version);
+        let held = Plan { too_new: vec![(stream("one").key, "a Stream")], ..Plan::default() };
+        assert_eq!((planned(ClusterVersion::FIRST), planned(ClusterVersion::SECOND).apply.len()), (held, 1));
+    }
+
+    #[test]
+    fn only_a_stream_is_a_claimant_to_a_streams_messages() {
+        let Action::InForce(gone) = stream("one").action else { unreachable!() };
+        assert!(has_claimant(&gone, &[stream("two")]) && !has_claimant(&queue("1", "a"), &[stream("two")]));
     }
 
     #[test]

@@ -23,6 +23,10 @@ def queue(name: str, namespace: str | None = None, **spec: Any) -> Manifest:
     return _resource("Queue", name, namespace, spec)
 
 
+def stream(name: str, namespace: str | None = None, **spec: Any) -> Manifest:
+    return _resource("Stream", name, namespace, spec)
+
+
 def topic(name: str, namespace: str | None = None, **spec: Any) -> Manifest:
     return _resource("Topic", name, namespace, spec)
 

@@ -62,7 +62,9 @@ pub(crate) async fn restore_topology(
                     Err(why) => restored.refused.push(why),
                 }
             }
-            Saved::Queue(record) => match fit_for(Arc::unwrap_or_clone(record), broker.node.cluster.version()) {
+            Saved::Queue(record) => match check_kind(broker, &record)
+                .and_then(|()| fit_for(Arc::unwrap_or_clone(record), broker.node.cluster.version()))
+            {
                 Ok(record) => {
                     missing.extend((!has_queue(broker, &record.key)).then(|| record.key.clone()));
                     commands.push(TopologyCommand::RestoreQueue(Box::new(record)));
@@ -121,7 +123,7 @@ pub(crate) async fn restore_topology(
 /// A backup may be older than a login's revocation, or than a namespace's removal from `allowedNamespaces`.
 fn why_left_out(broker: &Broker, saved: &Resource, options: &RestoreOptions) -> Option<&'static str> {
     match saved.spec.kind() {
-        Kind::Queue | Kind::TopicEndpoint if broker.settings.under_operator => {
+        Kind::Queue | Kind::Stream | Kind::TopicEndpoint if broker.settings.under_operator => {
             Some("its messages are retained until Kubernetes declares it")
         }
         _ if broker.settings.under_operator => Some("only Kubernetes declares resources on this broker"),
@@ -145,6 +147,20 @@ fn stands_in_the_way(broker: &Broker, saved: &Resource) -> Option<Option<String>
 
 fn has_queue(broker: &Broker, key: &QueueKey) -> bool {
     broker.node.table.read().named(&key.namespace, &key.name).is_some()
+}
+
+/// A queue never becomes a stream, nor a stream a queue.
+fn check_kind(broker: &Broker, saved: &QueueRecord) -> Result<(), String> {
+    let table = broker.node.table.read();
+    match table.named(&saved.key.namespace, &saved.key.name).filter(|own| own.record.kind() != saved.kind()) {
+        Some(own) => Err(format!(
+            "{}: it is a {} in the backup, and a {} on the broker",
+            name_of(&saved.key),
+            saved.noun(),
+            own.record.noun()
+        )),
+        None => Ok(()),
+    }
 }
 
 /// Makes a Topic, or gives the one of that address the bindings that it lacks.
@@ -180,6 +196,7 @@ fn fit_for(mut record: QueueRecord, version: ClusterVersion) -> Result<QueueReco
     };
     let is_newer = policies.iter().any(|policy| policy.setting_of_second_version().is_some())
         || record.counts_only_ready()
+        || record.is_stream()
         || record.subscriptions.iter().any(|rule| rule.filter.needs_second_version())
         || record.subscriptions.iter().any(|rule| check_name_length(version, &rule.topic).is_err());
     let has_weight = record.subscriptions.iter().any(|rule| rule.weight.is_some());

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use moorline_metadata::QueueRecord;
 use moorline_model::admin::{Alarm, AlarmReason, Miss};
-use moorline_model::{FilterSpec, Kind, Limits, Overflow, ResourceKey, Subscription, is_memory};
+use moorline_model::{FilterSpec, Limits, Overflow, ResourceKey, Subscription, is_memory};
 use moorline_queue::{DeadLettering, Depth};
 use moorline_routing::{Filter, Message, Pattern};
 
@@ -76,9 +76,8 @@ impl Publication<'_, '_> {
     }
 
     fn withheld_from(&self, record: &QueueRecord) -> Option<&Vec<String>> {
-        let kind = if record.is_queue() { Kind::Queue } else { Kind::TopicEndpoint };
         let (namespace, name) = (record.key.namespace.clone(), record.declaration()?.resource.clone());
-        self.withheld.get(&ResourceKey { kind, namespace, name })
+        self.withheld.get(&ResourceKey { kind: record.kind(), namespace, name })
     }
 
     fn has_topic_of(&self, rule: &Subscription) -> bool {

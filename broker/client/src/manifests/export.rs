@@ -78,6 +78,7 @@ fn write(live: export::Export, originals: &Originals) -> (Vec<Value>, Vec<Remark
 fn address(spec: &Spec) -> Option<&str> {
     match spec {
         Spec::Queue(spec) => Some(&spec.address),
+        Spec::Stream(spec) => Some(&spec.address),
         Spec::Topic(spec) => Some(&spec.address),
         Spec::TopicEndpoint(spec) => Some(&spec.link_name),
         Spec::ClientProfile(_) => None,

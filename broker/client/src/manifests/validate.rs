@@ -69,9 +69,8 @@ fn resource_as_json(Declared { resource, file, line, .. }: &Declared) -> Value {
 
 /// A missing queue is only a warning, since another file or a client may make the queue.
 fn note_missing_targets(declared: &[Declared]) {
-    let address = |Declared { resource, .. }: &Declared| match &resource.spec {
-        Spec::Queue(queue) => Some((resource.namespace.clone(), queue.address.clone())),
-        _ => None,
+    let address = |Declared { resource, .. }: &Declared| {
+        Some((resource.namespace.clone(), resource.spec.queue_address()?.clone()))
     };
     let queues: HashSet<_> = declared.iter().filter_map(address).collect();
     for Declared { resource, file, line, .. } in declared {

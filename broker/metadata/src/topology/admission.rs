@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use moorline_model::admin::{Refusal, RefusalReason, Removal};
-use moorline_model::{Cost, Kind, Resource, ResourceKey, Shortage};
+use moorline_model::{Cost, Resource, ResourceKey, Shortage};
 
 use super::declare::destroys_messages;
 use super::{Declaration, QueueKey, QueueName, QueueRecord, Topology, queue_key};
@@ -98,10 +98,8 @@ impl<'a> Admission<'a> {
         let held = match queue_key(resource).map(|key| queues.get(&key)) {
             None => resources.version_of(resource),
             Some(Some(record)) if record.is_retained() => return record.retained_cost(),
-            Some(record) => record.and_then(|record| {
-                let kind = if record.is_queue() { Kind::Queue } else { Kind::TopicEndpoint };
-                resources.find(kind, &resource.namespace, &record.declaration()?.resource)
-            }),
+            Some(record) => record
+                .and_then(|record| resources.find(record.kind(), &resource.namespace, &record.declaration()?.resource)),
         };
         held.filter(|held| !self.released.contains(&held.key())).map(Cost::of).unwrap_or_default()
     }

@@ -52,7 +52,12 @@ pub fn describe(topology: &Topology, command: &TopologyCommand, caller: &Caller)
     let mut destroys = None;
     match command.subject() {
         Subject::Queue(key) => {
-            (record.namespace, record.object) = (Some(key.namespace.clone()), key.name.in_words());
+            let is_stream = match command {
+                C::CreateQueue { creation, .. } => creation.stream.is_some(),
+                _ => topology.queues.get(key).is_some_and(|queue| queue.is_stream()),
+            };
+            let object = if is_stream { format!("stream {}", key.name) } else { key.name.in_words() };
+            (record.namespace, record.object) = (Some(key.namespace.clone()), object);
             destroys = topology.queues.get(key).and_then(|queue| destruction(command, queue));
             record.resources.extend(destroys.as_ref().map(|it| resource_for(topology, &it.queue)));
         }
@@ -108,7 +113,7 @@ pub fn about_resource(action: Action, ResourceKey { kind, namespace, name }: &Re
 /// The resource on which a team looks for what happened to a queue: its own, or else the profile that made it. With
 /// neither, it is a Queue that does not exist, whose Events still show in the namespace.
 pub fn resource_for(topology: &Topology, queue: &QueueRecord) -> (ResourceKey, Option<String>) {
-    let own_kind = if queue.is_queue() { Kind::Queue } else { Kind::TopicEndpoint };
+    let own_kind = queue.kind();
     let (kind, name) = match &queue.holder {
         Holder::Declared(declared) if !declared.resource.is_empty() => (own_kind, declared.resource.clone()),
         Holder::Client(made) if !made.profile.is_empty() => (Kind::ClientProfile, made.profile.clone()),

@@ -66,7 +66,7 @@ impl Topology {
         match &resource.spec {
             Spec::Topic(spec) => self.set_topic((resource.namespace.clone(), spec.address.clone()), None),
             Spec::ClientProfile(_) => drop(self.changed.profiles.insert(resource.key())),
-            Spec::Queue(_) | Spec::TopicEndpoint(_) => {
+            Spec::Queue(_) | Spec::Stream(_) | Spec::TopicEndpoint(_) => {
                 let Some(record) = queue_key(resource).and_then(|key| self.queues.get(&key)) else { return };
                 let Some(declaration) = record.declaration() else { return };
                 let holder = Holder::Declared(Declaration { retained: true, ..declaration.clone() });
@@ -79,9 +79,11 @@ impl Topology {
     fn conflict(&self, resource: &Resource) -> Option<String> {
         let before = self.resources.version_of(resource).filter(|before| before.uid == resource.uid);
         if before.is_some_and(|before| shard(before) != shard(resource)) {
-            return Some(
-                "spec.shard: shard is immutable: declare another queue, and remove this one once it is drained".into(),
-            );
+            let remedy = match resource.spec {
+                Spec::Stream(_) => "declare another stream, and remove this one once its readers have moved",
+                _ => "declare another queue, and remove this one once it is drained",
+            };
+            return Some(format!("spec.shard: shard is immutable: {remedy}"));
         }
         let namespace = &resource.namespace;
         let other = |name: &String| *name != resource.name;
@@ -89,24 +91,29 @@ impl Topology {
             let declaration = self.queues.get(&key)?.declaration().filter(|declaration| !declaration.retained)?;
             Some(&declaration.resource).filter(|name| other(name))
         };
-        let taken = |address: &str, kind: &str, name: Option<&String>| match name {
-            Some(name) => format!("the address {address:?} belongs to {kind} {namespace}/{name}"),
-            None => format!("the address {address:?} belongs to a {kind} that a client created"),
+        let taken = |address: &str, kind: Kind, name: Option<&String>| match name {
+            Some(name) => format!("the address {address:?} belongs to {kind:?} {namespace}/{name}"),
+            None => format!("the address {address:?} belongs to a {kind:?} that a client created"),
         };
         match &resource.spec {
-            Spec::Queue(spec) => {
-                let topic = self.topic_in_the_way(namespace, &spec.address);
-                let by_topic = topic.map(|topic| taken(&spec.address, "Topic", topic.resource.as_ref()));
-                by_topic.or_else(|| Some(taken(&spec.address, "Queue", Some(declarer(queue_key(resource)?)?))))
+            Spec::Queue(_) | Spec::Stream(_) => {
+                let (address, kind) = (resource.spec.queue_address()?, resource.spec.kind());
+                if let Some(topic) = self.topic_in_the_way(namespace, address) {
+                    return Some(taken(address, Kind::Topic, topic.resource.as_ref()));
+                }
+                let record = self.queues.get(&queue_key(resource)?)?;
+                if record.kind() != kind {
+                    return Some(held_by_other_kind(record));
+                }
+                Some(taken(address, kind, Some(declarer(record.key.clone())?)))
             }
             Spec::Topic(spec) => {
                 let shares = self.topic_record(resource, spec).shares_address(self.cluster_version);
-                let queue =
-                    self.serving_queue(namespace, &spec.address).filter(|_| !shares).map(|record| record.declaration());
-                let by_queue =
-                    queue.map(|declared| taken(&spec.address, "Queue", declared.map(|queue| &queue.resource)));
+                let queue = self.serving_queue(namespace, &spec.address).filter(|_| !shares);
+                let by_queue = queue
+                    .map(|record| taken(&spec.address, record.kind(), record.declaration().map(|it| &it.resource)));
                 let topic = self.topic(namespace, &spec.address).and_then(|topic| topic.resource.as_ref());
-                by_queue.or_else(|| Some(taken(&spec.address, "Topic", Some(topic.filter(|name| other(name))?))))
+                by_queue.or_else(|| Some(taken(&spec.address, Kind::Topic, Some(topic.filter(|name| other(name))?))))
             }
             Spec::TopicEndpoint(spec) => {
                 let owner = declarer(queue_key(resource)?)?;
@@ -143,7 +150,7 @@ impl Topology {
         // Its address may have changed. If not, what follows puts it back.
         before.iter().for_each(|before| self.retire(before));
         match &resource.spec {
-            Spec::Queue(_) | Spec::TopicEndpoint(_) => return self.put_declared_queue(resource),
+            Spec::Queue(_) | Spec::Stream(_) | Spec::TopicEndpoint(_) => return self.put_declared_queue(resource),
             Spec::ClientProfile(_) => drop(self.changed.profiles.insert(resource.key())),
             Spec::Topic(spec) => self.put_declared_topic(resource, spec),
         }
@@ -178,12 +185,21 @@ impl Topology {
     fn put_declared_queue(&mut self, resource: &Resource) {
         let Some(key) = queue_key(resource) else { return };
         let resolve = |name, namespace| self.resolve(&resource.namespace, name, namespace);
+        let resolved = resource.spec.subscriptions().iter().filter_map(|rule| {
+            let Resolved { topic, namespace, allowed } = resolve(&rule.topic, rule.namespace.as_ref());
+            (allowed || rule.exclude).then(|| Subscription { topic, namespace, ..rule.clone() })
+        });
         let (subscriptions, declaration) = match &resource.spec {
+            Spec::Stream(spec) => {
+                let declaration = Declaration {
+                    resource: resource.name.clone(),
+                    policy: spec.policy.clone(),
+                    stream: Some(Box::new(spec.retention)),
+                    ..Default::default()
+                };
+                (resolved.collect(), declaration)
+            }
             Spec::Queue(spec) => {
-                let resolved = spec.subscriptions.iter().filter_map(|rule| {
-                    let Resolved { topic, namespace, allowed } = resolve(&rule.topic, rule.namespace.as_ref());
-                    (allowed || rule.exclude).then(|| Subscription { topic, namespace, ..rule.clone() })
-                });
                 let declaration = Declaration {
                     resource: resource.name.clone(),
                     policy: spec.policy.clone(),
@@ -226,18 +242,29 @@ impl Topology {
     }
 }
 
-pub(super) fn destroys_messages(removal: &Removal, resource: &Resource) -> bool {
-    let policy = match &resource.spec {
-        Spec::Queue(spec) => spec.deletion_policy,
-        Spec::TopicEndpoint(spec) => spec.deletion_policy,
-        Spec::Topic(_) | Spec::ClientProfile(_) => DeletionPolicy::Retain,
+/// Why a Queue cannot have this stream's address, or a Stream this queue's.
+fn held_by_other_kind(record: &QueueRecord) -> String {
+    let (own, wanted) = (record.noun(), if record.is_stream() { "queue" } else { "stream" });
+    let holder = match record.declaration() {
+        Some(declaration) if declaration.retained => format!("a retained {own}"),
+        Some(declaration) => format!("{:?} {}/{}", record.kind(), record.key.namespace, declaration.resource),
+        None => format!("a {own} that a client created"),
     };
-    removal.honour_deletion_policy && policy == DeletionPolicy::Delete
+    format!(
+        "the address {:?} belongs to {holder}, and a {own} cannot become a {wanted}: take another address, or delete \
+         the {own} with its messages first",
+        record.key.name.to_string()
+    )
+}
+
+pub(super) fn destroys_messages(removal: &Removal, resource: &Resource) -> bool {
+    removal.honour_deletion_policy && resource.spec.deletion_policy() == Some(DeletionPolicy::Delete)
 }
 
 pub fn queue_key(resource: &Resource) -> Option<QueueKey> {
     let name = match &resource.spec {
         Spec::Queue(spec) => QueueName::Queue(spec.address.clone()),
+        Spec::Stream(spec) => QueueName::Queue(spec.address.clone()),
         Spec::TopicEndpoint(spec) => QueueName::Durable { client_id: None, name: spec.link_name.clone() },
         Spec::Topic(_) | Spec::ClientProfile(_) => return None,
     };

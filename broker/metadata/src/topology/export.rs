@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use moorline_model::export::{Created, Export, Remark};
 use moorline_model::{
-    AccessType, DEAD_MESSAGE_QUEUE, DeadLetter, FilterSpec, Kind, Policy, QueueSpec, ResourceKey, Spec, Subscription,
-    TopicEndpointSpec, TopicSpec,
+    AccessType, DEAD_MESSAGE_QUEUE, DeadLetter, FilterSpec, Kind, Policy, QueueSpec, ResourceKey, Spec, StreamSpec,
+    Subscription, TopicEndpointSpec, TopicSpec,
 };
 use moorline_routing::{Address, Rights, Side};
 
@@ -17,6 +17,7 @@ const PER_CLIENT: &str = "is left out: it belongs to one client ID, and a TopicE
 const WOULD_CAPTURE: &str = "is left out: a TopicEndpoint would also take the place of a client ID's own of that name";
 const OTHER_FILTERS: &str = "has filters that a TopicEndpoint cannot declare, so its client goes on choosing its topic";
 const WIDER_POLICY: &str = "has a policy for its maker's subscriptions, which once declared holds for every profile's";
+const NOT_FOR_STREAMS: &str = "loses its template's maxMessageBytes and pause, which a Stream cannot declare";
 const UNREACHABLE: &str = "is left out: its name is one of RabbitMQ's addresses. Redrive its messages, and delete it";
 const WIDER_REACH: &str =
     "is left out: once declared, it would pass messages on to where its maker's ClientProfile may not publish";
@@ -39,7 +40,7 @@ impl Topology {
             .collect();
         for record in self.queues.values().filter(|record| record.creation().is_some() || record.is_retained()) {
             let (namespace, name) = (&record.key.namespace, record.key.name.to_string());
-            let subject = format!("{} {name:?}", if record.is_queue() { "queue" } else { "subscription" });
+            let subject = format!("{} {name:?}", record.noun());
             let outcome = match (&record.holder, &record.key.name) {
                 (Holder::Declared(declaration), _) => (None, declaration.retained.then_some(RETAINED)),
                 (_, QueueName::Queue(_)) if name == DEAD_MESSAGE_QUEUE => (None, None),
@@ -48,7 +49,7 @@ impl Topology {
                 }
                 (Holder::Client(_), _) if record.lifetime().ends_by_itself() => (None, Some(TRANSIENT)),
                 (Holder::Client(made), _) if !self.may_dead_letter(namespace, made) => (None, Some(WIDER_REACH)),
-                (Holder::Client(made), QueueName::Queue(_)) => (Some(self.queue_spec(name, record, made)), None),
+                (Holder::Client(made), QueueName::Queue(_)) => self.queue_spec(name, record, made),
                 (_, QueueName::Durable { client_id: Some(_), .. }) => (None, Some(PER_CLIENT)),
                 _ if per_client.contains(&(namespace, name.clone())) => (None, Some(WOULD_CAPTURE)),
                 (Holder::Client(made), QueueName::Durable { .. }) => self.endpoint_spec(name, record, made),
@@ -89,19 +90,33 @@ impl Topology {
         )
     }
 
-    fn queue_spec(&self, address: String, record: &QueueRecord, made: &Creation) -> Spec {
+    fn queue_spec(&self, address: String, record: &QueueRecord, made: &Creation) -> Outcome {
         let bound = record.subscriptions.iter().enumerate().map(|(position, rule)| {
             let exchange = made.bindings.get(position).map(|binding| &binding.exchange);
             Subscription { topic: self.spelling(&record.key.namespace, exchange, &rule.topic), ..rule.clone() }
         });
+        if let Some(retention) = record.retention() {
+            let (policy, subscriptions) = (record.policy(), bound.collect());
+            let spec = StreamSpec {
+                address,
+                subscriptions,
+                retention,
+                policy: policy.placement().into(),
+                ..StreamSpec::default()
+            };
+            let is_paused = policy.paused.is_some_and(|paused| paused.ingress);
+            let loses_settings = is_paused || policy.limits.max_message_bytes.is_some();
+            return (Some(Spec::Stream(Box::new(spec))), loses_settings.then_some(NOT_FOR_STREAMS));
+        }
         let policy = declared_policy(record, AccessType::NonExclusive);
-        Spec::Queue(QueueSpec {
+        let spec = QueueSpec {
             address,
             subscriptions: bound.collect(),
             counts_only_ready: record.counts_only_ready(),
             policy: policy.into(),
             ..QueueSpec::default()
-        })
+        };
+        (Some(Spec::Queue(spec)), None)
     }
 
     fn endpoint_spec(&self, link_name: String, record: &QueueRecord, made: &Creation) -> Outcome {

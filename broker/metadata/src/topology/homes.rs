@@ -34,8 +34,10 @@ impl Topology {
             true if homes.any(|home| home.shard == wanted.shard) => return None,
             true => ("shard", first.shard),
         };
+        let (noun, first) =
+            if record.is_stream() { ("stream", "give up its messages") } else { ("queue", "drain the queue") };
         Some(format!(
-            "the queue was created with {field} {actual}, and keeps that: set it to {actual}, or drain the queue, \
+            "the {noun} was created with {field} {actual}, and keeps that: set it to {actual}, or {first}, \
              delete it with deletionPolicy: Delete and create it again. The rest of the spec is in force"
         ))
     }

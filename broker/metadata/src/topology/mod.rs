@@ -26,6 +26,8 @@ mod restore;
 mod saved;
 mod settings;
 mod stored_map;
+#[cfg(test)]
+mod streams_tests;
 mod tenants;
 #[cfg(test)]
 mod tenants_tests;

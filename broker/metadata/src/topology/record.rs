@@ -4,8 +4,8 @@ use std::fmt;
 
 use bytes::Bytes;
 use moorline_model::{
-    AccessType, DEAD_MESSAGE_QUEUE, FilterSpec, GroupId, Policy, QueueId, Resource, Retention, SharedPolicy, Spec,
-    Subscription, Templates, TopicEndpointSpec,
+    AccessType, DEAD_MESSAGE_QUEUE, FilterSpec, GroupId, Kind, Policy, QueueId, Resource, Retention, SharedPolicy,
+    Spec, Subscription, Templates, TopicEndpointSpec,
 };
 use serde::{Deserialize, Serialize};
 
@@ -64,7 +64,7 @@ pub enum Holder {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Declaration {
-    /// The name of the Queue or TopicEndpoint.
+    /// The name of the Queue, Stream or TopicEndpoint.
     pub resource: String,
     pub policy: SharedPolicy,
     /// The resource is gone. The queue keeps its messages and serves no one.
@@ -241,7 +241,11 @@ impl QueueRecord {
     pub fn retention(&self) -> Option<Retention> {
         match &self.holder {
             Holder::Declared(declaration) => declaration.stream.as_deref().copied(),
-            Holder::Client(creation) => creation.stream.as_deref().copied(),
+            // A stream refuses nothing for being full, so the template's limit caps what it keeps.
+            Holder::Client(creation) => creation.stream.as_deref().map(|asked| Retention {
+                max_bytes: asked.max_bytes.into_iter().chain(creation.template.limits.max_bytes).min(),
+                ..*asked
+            }),
         }
     }
 
@@ -249,12 +253,31 @@ impl QueueRecord {
         self.retention().is_some()
     }
 
+    /// The kind of resource that declares it, or could.
+    pub fn kind(&self) -> Kind {
+        match (self.is_stream(), self.is_queue()) {
+            (true, _) => Kind::Stream,
+            (false, true) => Kind::Queue,
+            (false, false) => Kind::TopicEndpoint,
+        }
+    }
+
+    /// What to call it in a sentence.
+    pub fn noun(&self) -> &'static str {
+        match self.kind() {
+            Kind::Stream => "stream",
+            Kind::Queue => "queue",
+            _ => "subscription",
+        }
+    }
+
     pub fn policy(&self) -> Policy {
         match &self.holder {
             Holder::Declared(declaration) => Policy::clone(&declaration.policy),
             Holder::Client(made) => {
                 let asked = made.asked.clone().capped_by(made.template.limits);
-                made.topic_policy.clone().or(&asked).or(&made.template).or(&made.defaults())
+                let policy = made.topic_policy.clone().or(&asked).or(&made.template).or(&made.defaults());
+                if self.is_stream() { policy.for_stream() } else { policy }
             }
         }
     }

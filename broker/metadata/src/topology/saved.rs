@@ -6,6 +6,9 @@ impl Topology {
     /// The record's id and group are those of another broker, and are not used.
     pub(super) fn restore_queue(&mut self, saved: QueueRecord) {
         let Some(present) = self.queues.get(&saved.key).cloned() else { return self.create_saved(saved) };
+        if present.is_stream() != saved.is_stream() {
+            return;
+        }
         for (binding, subscription) in saved.bindings() {
             self.bind(&saved.key, binding, subscription);
         }

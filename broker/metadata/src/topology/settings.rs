@@ -1,6 +1,6 @@
 //! Fills in what a queue's policy leaves unset.
 
-use moorline_model::{AccessType, DeadLetterStrategy, Paused, is_memory};
+use moorline_model::{AccessType, DeadLetterStrategy, Kind, Paused, is_memory};
 use moorline_queue::{DeadLettering, KeySettings, QueueSettings};
 
 use super::{Holder, QueueRecord};
@@ -13,6 +13,7 @@ impl QueueRecord {
     pub fn settings(&self) -> QueueSettings {
         let policy = self.policy();
         let default_access = match &self.holder {
+            _ if self.is_stream() => AccessType::NonExclusive,
             Holder::Client(creation) => creation.default_access,
             Holder::Declared(_) if self.is_queue() => AccessType::NonExclusive,
             Holder::Declared(_) => AccessType::Exclusive,
@@ -34,7 +35,7 @@ impl QueueRecord {
             counts_only_ready: self.counts_only_ready(),
             delivery_limit: match policy.delivery_limit {
                 Some(limit) => u32::try_from(limit).ok(),
-                None => (self.is_queue() && !is_last_resort).then_some(DEFAULT_DELIVERY_LIMIT),
+                None => (self.kind() == Kind::Queue && !is_last_resort).then_some(DEFAULT_DELIVERY_LIMIT),
             },
             consumer_timeout_ms: policy.consumer_timeout_ms.filter(|&timeout_ms| timeout_ms > 0),
             delayed_retry: policy.delayed_retry.unwrap_or_default(),
@@ -42,6 +43,7 @@ impl QueueRecord {
                 Some(DeadLetterStrategy::AtLeastOnce) => DeadLettering::AtLeastOnce,
                 Some(DeadLetterStrategy::AtMostOnce) => DeadLettering::AtMostOnce,
                 Some(DeadLetterStrategy::Discard) => DeadLettering::None,
+                None if self.is_stream() => DeadLettering::None,
                 None if is_last_resort => DeadLettering::Keep,
                 // Its messages were never promised to outlive their consumer.
                 None if is_memory(self.group) => DeadLettering::None,

@@ -95,13 +95,14 @@ pub(super) fn subscribes_in(resource: &Resource, namespaces: &BTreeSet<String>) 
 
 /// Each with its namespace, if that is given, and whether it excludes.
 fn declared_topics(resource: &Resource) -> impl Iterator<Item = (&String, Option<&String>, bool)> {
-    let (rules, endpoint) = match &resource.spec {
-        Spec::Queue(spec) => (&spec.subscriptions[..], None),
-        Spec::Topic(spec) => (&spec.subscriptions[..], None),
-        Spec::TopicEndpoint(spec) => {
-            (&[][..], spec.topic.as_ref().map(|topic| (topic, spec.namespace.as_ref(), false)))
-        }
-        Spec::ClientProfile(_) => (&[][..], None),
+    let endpoint = match &resource.spec {
+        Spec::TopicEndpoint(spec) => spec.topic.as_ref().map(|topic| (topic, spec.namespace.as_ref(), false)),
+        _ => None,
     };
-    rules.iter().map(|rule| (&rule.topic, rule.namespace.as_ref(), rule.exclude)).chain(endpoint)
+    resource
+        .spec
+        .subscriptions()
+        .iter()
+        .map(|rule| (&rule.topic, rule.namespace.as_ref(), rule.exclude))
+        .chain(endpoint)
 }

@@ -1,6 +1,9 @@
 //! What a user is told about settings that cannot work. The CRDs' CEL rules say the same.
 
 pub const DURATION: &str = "must be a duration from 1ms to 87600h, such as 500ms, 30s or 1h30m; a day is 24h";
+pub const AGE: &str = "must be whole days from 1d to 3650d, or a duration from 1ms to 87600h, such as 7d, 36h or 1h30m";
+pub const DEAD_MESSAGE_STREAM: &str =
+    "#DEAD_MSG_QUEUE cannot be a stream: take another address, and name that in a Queue's deadLetter.queue";
 pub const MESSAGE_TOO_LARGE: &str = "must be at most 16Mi, the largest message that the broker takes";
 pub const RETRY_WITHOUT_MIN: &str = "is required with this type or with max: set the first delay, such as 1s";
 pub const RETRY_MAX_BELOW_MIN: &str = "must not be below min: raise it, or omit it for a constant delay";
@@ -22,6 +25,7 @@ mod tests {
     #[test]
     fn the_texts_name_the_bounds_in_force() {
         assert!(DURATION.contains(&format!(" {}h,", crate::limits::MAX_DURATION_HOURS)));
+        assert!(AGE.contains(&format!(" {}d,", crate::limits::MAX_DURATION_HOURS / 24)));
         assert!(MESSAGE_TOO_LARGE.contains(&format!(" {}Mi,", moorline_model::MAX_MESSAGE_BYTES >> 20)));
     }
 }

@@ -31,7 +31,7 @@ fn with(mut fields: Value, more: &Value) -> Value {
     fields
 }
 
-fn every_field(dead_letter: Value, hashing: &Value) -> [Value; 4] {
+fn every_field(dead_letter: Value, hashing: &Value) -> [Value; 5] {
     let policy = json!({
         "accessType": "Exclusive", "messageTTL": "1h30m", "priorities": false, "deliveryLimit": -1,
         "limits": {"maxMessages": 5, "maxBytes": "1Gi", "maxMessageBytes": 4097, "maxConsumers": 2, "overflow": "Reject"},
@@ -55,6 +55,10 @@ fn every_field(dead_letter: Value, hashing: &Value) -> [Value; 4] {
         "address": "Orders", "deletionPolicy": "Delete", "collectAfterRemoval": "1h", "countsOnlyReady": true,
         "subscriptions": subscriptions,
     });
+    let stream = json!({
+        "address": "History", "deletionPolicy": "Delete", "collectAfterRemoval": "1h", "subscriptions": subscriptions,
+        "retention": {"maxAge": "7d", "maxBytes": "10Gi"}, "initialMemberCount": 5, "shard": 1,
+    });
     let endpoint = json!({"linkName": "A", "topic": "a", "namespace": "b", "selector": "c", "deletionPolicy": "Delete", "collectAfterRemoval": "5m"});
     let topic = json!({
         "address": "A", "topic": "b", "allowedNamespaces": ["*"], "subscriptionPolicy": template,
@@ -69,6 +73,7 @@ fn every_field(dead_letter: Value, hashing: &Value) -> [Value; 4] {
     });
     [
         manifest("Queue", with(queue, &policy)),
+        manifest("Stream", stream),
         manifest("Topic", topic),
         manifest("TopicEndpoint", with(endpoint, &policy)),
         manifest("ClientProfile", profile),
@@ -98,14 +103,14 @@ fn every_field_that_the_broker_holds_comes_back() {
         every_field(json!({"exchange": "", "routingKey": "key"}), &json!({"hashProperty": "MessageId"}));
     // An anonymous profile cannot have `admin`.
     let logins = json!({"passwordOverlap": "0s", "serviceAccount": {"name": "a"}, "oidc": {"issuer": "b", "claims": {"c.d": "e"}}});
-    let spec = &mut to_exchange[3]["spec"];
+    let spec = &mut to_exchange[4]["spec"];
     (spec["admin"], spec["authentication"]) = (json!("Operate"), logins);
     let mut unused = BTreeSet::new();
     for ((kind, first), second) in TOPOLOGY_KINDS.into_iter().zip(&to_queue).zip(&to_exchange) {
         [first, second].into_iter().for_each(assert_round_trip);
         find_unused(&spec_schema(kind), &[&first["spec"], &second["spec"]], "spec", &mut unused);
     }
-    // Only a Queue's subscription can name a namespace.
+    // A Topic's subscription cannot name a namespace.
     let expected = ["spec.authentication.passwordSecretRef", "spec.brokerRef", "spec.subscriptions.namespace"];
     assert_eq!(Vec::from_iter(unused), expected);
 }

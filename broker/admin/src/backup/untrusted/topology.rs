@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use moorline_metadata::{Exchange, Holder, QueueName, QueueRecord, TopicRecord};
-use moorline_model::{Policy, QueueSpec, Spec, Subscription, TopicSpec};
+use moorline_model::{Policy, QueueSpec, Spec, StreamSpec, Subscription, TopicSpec};
 use moorline_routing::limits::MAX_NAME_BYTES;
 use moorline_routing::{validate_policy, validate_spec};
 
@@ -35,6 +35,7 @@ fn check_queue(record: &mut QueueRecord) -> Result<(), String> {
     {
         return Err(TRANSIENT.to_owned());
     }
+    check_stream(record)?;
     let policies = match &mut record.holder {
         Holder::Declared(declared) => {
             // It comes back as retained, and its resource says again what it subscribes to, given the consent.
@@ -56,6 +57,20 @@ fn check_queue(record: &mut QueueRecord) -> Result<(), String> {
     };
     policies.iter().try_for_each(|policy| validate_policy("its settings", policy)).map_err(|it| it.to_string())?;
     check_rules(&record.subscriptions)
+}
+
+fn check_stream(record: &QueueRecord) -> Result<(), String> {
+    let (retention, policy) = match &record.holder {
+        Holder::Declared(declared) => (declared.stream.as_deref(), declared.policy.clone()),
+        // It gets only those of its policies' settings that apply to a stream.
+        Holder::Client(made) => (made.stream.as_deref(), Policy::default().into()),
+    };
+    let Some(&retention) = retention else { return Ok(()) };
+    let QueueName::Queue(address) = &record.key.name else {
+        return Err("it is a stream, and has no address".to_owned());
+    };
+    let spec = StreamSpec { address: address.clone(), retention, policy, ..StreamSpec::default() };
+    validate_spec(&Spec::Stream(Box::new(spec))).map_err(|invalid| invalid.to_string())
 }
 
 const TRANSIENT: &str = "it ends with a client, and no backup has such a queue";
