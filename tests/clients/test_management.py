@@ -78,7 +78,7 @@ def test_putting_a_queue_that_differs_is_a_conflict(management, name, properties
 @pytest.mark.parametrize(
     ("arguments", "status", "saying"),
     [
-        ({"queue_type": "stream"}, 409, "no streams"),
+        ({"queue_type": "delayed"}, 409, "classic, quorum, stream"),
         ({"queue_type": "other"}, 409, "x-queue-type"),
         ({"max_length": "5"}, 409, "x-max-length"),
         ({"message_ttl": -1}, 409, "x-message-ttl"),

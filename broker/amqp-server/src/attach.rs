@@ -6,19 +6,20 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moorline_amqp::{Attach, AttachReply, Durability, Encoded, ExpiryPolicy, Terminus};
 use moorline_core::limits::MAX_NAME_BYTES;
-use moorline_core::{Requester, Session};
-use moorline_metadata::{Identity, Source, missing_queue};
+use moorline_core::{Reading, Requester, Session};
+use moorline_metadata::{Identity, Source, check_version, missing_queue};
 use moorline_model::extensions::{CREATED_QUEUE, KEEP_SUBSCRIPTION};
-use moorline_model::{ClusterVersion, Error, ErrorKind, FilterSpec, LinkId, Role};
+use moorline_model::{ClusterVersion, Error, ErrorKind, FilterSpec, LinkId, ReaderName, Role, Start};
 use moorline_registry::{
     Addressed, Anchor, AttachRequest, Attached, Claim, EncodedAttach, Found, Grant, IfMissing, Purpose, Sharing,
-    SubscriptionKind, SubscriptionRequest, Target, Version1Attach, decode, encode,
+    StreamHints, SubscriptionKind, SubscriptionRequest, Target, Version1Attach, decode, encode,
 };
+use moorline_routing::rabbitmq::{offset_spec, read_start};
 use moorline_routing::{
     Address, AddressKind, FILTER_CAPABILITIES, Form, NodeType, Side, TEMPORARY_QUEUE_PREFIX, TEMPORARY_TOPIC_PREFIX,
     read_filters, reply_to_address,
 };
-use moorline_runtime::random;
+use moorline_runtime::{random, unix_ms};
 use serde::{Deserialize, Serialize};
 
 use crate::compat::qpid_jms;
@@ -26,8 +27,10 @@ use crate::compat::rabbitmq::{RabbitMqReceiver, VOLATILE_QUEUE, asked_consumptio
 use crate::node_properties::NodeProperties;
 use crate::outcome::consumer_options;
 use crate::peer::Peer;
+use crate::unsubscribing::look_up_reader;
 
 const CREATE_ON_DEMAND: &str = "create-on-demand";
+const COPY: &str = "copy";
 const SHARED: &str = "shared";
 const GLOBAL: &str = "global";
 
@@ -75,20 +78,30 @@ impl Version1Attach for Translator {
 pub(crate) async fn attach(session: &mut Session<Peer>, link: LinkId, attach: Attach) -> Result<(), Error> {
     let Requester { broker, client, .. } = session.requester();
     let source = attach.source.as_ref().filter(|_| attach.role == Role::Receiver);
-    let (filter, applied_filters) =
-        read_filters(source.map_or(&[], |source| &source.filters)).map_err(Error::invalid)?;
+    let filters = source.map_or(&[][..], |source| &source.filters);
+    let (filter, mut applied_filters) = read_filters(filters).map_err(Error::invalid)?;
+    let start = read_start(filters, unix_ms())?;
+    check_version(broker.node.cluster.version(), start.map(|_| "reading a stream"))?;
+    applied_filters.extend(filters.iter().filter(|filter| offset_spec(filter).is_some()).cloned());
     let mut consumption = source.map(|_| asked_consumption(&attach)).transpose()?.unwrap_or_default();
     let compiled = session.compile(&filter).await?;
     let is_dynamic = [&attach.source, &attach.target].into_iter().flatten().any(|terminus| terminus.dynamic);
     let node_number = is_dynamic.then(|| (u128::from(random()) << 64 | u128::from(random())).to_le_bytes());
     let asked = AttachLink { client, link, attach, filter, applied_filters, node_number };
 
+    let mut reader = None;
     let (terminus, attached) = if broker.node.cluster.version() < ClusterVersion::SECOND {
         let answer = session.call(EncodedAttach { link: (asked.client.pipeline, link), call: encode(&asked) }).await?;
         let AttachedWithTerminus { terminus, purpose, binding, claim } = decode(&answer)?;
         (terminus, Attached { purpose, grant: binding, claim, found: Found::default() })
     } else {
-        let mut attached = session.call(asked.request(broker.settings.rabbitmq_compat)?).await?;
+        let mut attached = match session.call(asked.request(broker.settings.rabbitmq_compat)?).await {
+            Err(error) if error.kind == ErrorKind::NotFound && asked.terminus().is_none() => {
+                return if look_up_reader(session, link, asked.reader_names()).await? { Ok(()) } else { Err(error) };
+            }
+            attached => attached?,
+        };
+        reader = attached.found.reader.take();
         (asked.reply(&attached.purpose, mem::take(&mut attached.found)), attached)
     };
 
@@ -102,8 +115,12 @@ pub(crate) async fn attach(session: &mut Session<Peer>, link: LinkId, attach: At
         consumption.wants_activity = receiver.is_quorum;
         peer.rabbitmq_receivers.insert(link, receiver);
     }
-    let options =
+    let mut options =
         consumer_options(consumption, source.and_then(|source| source.default_outcome.as_ref()), peer.is_qpid_jms);
+    // A browser asks for what is there. A JMS durable subscriber has the same mode, and expects only what is new.
+    let browses = reader.is_none() && source.is_some_and(|source| source.distribution_mode.as_deref() == Some(COPY));
+    options.reading =
+        Reading { start: start.unwrap_or(if browses { Start::First } else { Start::Next }), name: reader };
     let tells_created = attached.created_queue() && attach.desired_capabilities.iter().any(|it| it == CREATED_QUEUE);
     session.add_link(link, attached, (&filter, compiled), options).await;
 
@@ -145,8 +162,7 @@ impl AttachLink {
                     return Err(Error::invalid("the source has no address; give it one, or make it dynamic"));
                 }
                 (None, Role::Receiver) => {
-                    let reaches_named = !self.client.has_client_id || self.desires(GLOBAL);
-                    Target::Subscription { name: self.subscription_name(), reaches_named }
+                    Target::Subscription { name: self.subscription_name(), reaches_named: self.reaches_named() }
                 }
             };
         let (client, filter) = (self.client.clone(), self.filter.clone());
@@ -185,13 +201,14 @@ impl AttachLink {
             if_missing,
             creates_topic: on_demand,
             options: NodeProperties::read(terminus).map(|properties| properties.options(terminus)),
-            browses: terminus.distribution_mode.as_deref() == Some("copy"),
+            browses: terminus.distribution_mode.as_deref() == Some(COPY),
             subscription: if side == Side::Source {
                 self.subscription(&address, terminus)
             } else {
                 SubscriptionRequest::default()
             },
             sharing: Sharing::Consumer,
+            streams: stream_hints(terminus),
             address,
         }))
     }
@@ -245,8 +262,10 @@ impl AttachLink {
             (*capability == SHARED && found.is_shared) || (*capability == GLOBAL && found.has_name)
         };
         reply.capabilities.extend(asked.capabilities.iter().filter(holds).cloned());
-        if let (Purpose::Consume { browse, filters: true, .. }, Some(mode)) = (purpose, &mut reply.distribution_mode) {
-            *mode = if *browse { "copy" } else { "move" }.to_owned();
+        if let Purpose::Consume { browse, filters: true, .. } = purpose
+            && (found.is_stream || asked.distribution_mode.is_some())
+        {
+            reply.distribution_mode = Some(if *browse { COPY } else { "move" }.to_owned());
         }
         reply
     }
@@ -273,6 +292,18 @@ impl AttachLink {
         if self.client.has_client_id { qpid_jms::subscription_name(name) } else { name }.to_owned()
     }
 
+    /// Whether a link without a source may mean what is known by its name alone.
+    fn reaches_named(&self) -> bool {
+        !self.client.has_client_id || self.desires(GLOBAL)
+    }
+
+    /// The named readers that a link without a source may mean, in the order that subscriptions are looked up in.
+    fn reader_names(&self) -> Vec<ReaderName> {
+        let client_ids =
+            [Some(self.client.container_id.clone())].into_iter().chain(self.reaches_named().then_some(None));
+        client_ids.map(|client_id| ReaderName { name: self.subscription_name(), client_id }).collect()
+    }
+
     fn stored_source(&self, source: &Terminus) -> Source {
         let known = |capability: &&String| ["topic", SHARED, GLOBAL].contains(&capability.as_str());
         Source {
@@ -288,6 +319,15 @@ impl AttachLink {
 
     fn desires(&self, capability: &str) -> bool {
         self.attach.desired_capabilities.iter().any(|desired| desired == capability)
+    }
+}
+
+fn stream_hints(source: &Terminus) -> StreamHints {
+    let as_written = source.address.as_deref().and_then(|raw| Address::parse(raw, Side::Source, None).ok());
+    StreamHints {
+        needs_stream: source.filters.iter().any(|filter| offset_spec(filter).is_some()),
+        has_queue_prefix: as_written.is_some_and(|address| address.kind == AddressKind::Queue),
+        has_topic_capability: type_of(source) == Some(NodeType::Topic),
     }
 }
 

@@ -19,6 +19,7 @@ use crate::limits::{TRANSACTION_LINK_CREDIT, TRANSACTION_LINK_MESSAGE_BYTES};
 use crate::management::ManagementLinks;
 use crate::outcome::settlement_for;
 use crate::peer::Peer;
+use crate::unsubscribing::end_lookup;
 
 const TRANSACTION_CAPABILITIES: [&str; 3] =
     ["amqp:local-transactions", "amqp:multi-txns-per-ssn", "amqp:multi-ssns-per-txn"];
@@ -157,6 +158,7 @@ impl OpenConnection {
 
     async fn on_detach(&mut self, link: LinkId, cause: DetachCause) {
         self.session.front().rabbitmq_receivers.remove(&link);
+        end_lookup(&mut self.session, link, cause == DetachCause::Closed).await;
         match cause {
             DetachCause::Closed | DetachCause::Suspended => {
                 self.session.detach(link, cause == DetachCause::Closed).await;

@@ -51,8 +51,8 @@ async fn begin(
         match open_connection(broker, &mut transport, &arrival, open, admitted).await {
             Ok(joined) => {
                 transport.engine.accept_open();
-                let peer =
-                    Peer { transport, is_qpid_jms, rabbitmq_receivers: FxHashMap::default(), answers_close: false };
+                let (rabbitmq_receivers, reader_lookups) = (FxHashMap::default(), FxHashMap::default());
+                let peer = Peer { transport, is_qpid_jms, rabbitmq_receivers, reader_lookups, answers_close: false };
                 let connection = OpenConnection::new(Session::new(broker.clone(), joined, peer));
                 return Some(Box::pin(connection.run()));
             }

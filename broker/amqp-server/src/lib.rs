@@ -17,6 +17,7 @@ mod management;
 mod node_properties;
 mod outcome;
 mod peer;
+mod unsubscribing;
 
 pub use attach::version1_attach;
 pub use handshake::serve;

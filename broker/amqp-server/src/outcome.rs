@@ -39,7 +39,14 @@ pub(crate) fn consumer_options(
     let default = default_requeue(default_outcome);
     let on_detach = default.clone().unwrap_or(Requeue::RELEASED);
     let (on_close, on_eviction) = (default.unwrap_or(Requeue::FAILED), on_detach.clone());
-    let mut options = ConsumerOptions { consumption, on_detach, on_close, on_eviction, pause_after_failure: None };
+    let mut options = ConsumerOptions {
+        consumption,
+        on_detach,
+        on_close,
+        on_eviction,
+        pause_after_failure: None,
+        reading: Default::default(),
+    };
     if is_qpid_jms {
         adapt_consumer(&mut options);
     }

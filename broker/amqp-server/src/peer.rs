@@ -5,7 +5,7 @@ use std::task::Context;
 
 use moorline_amqp::limits::PAUSE_TRANSFERS_OUTPUT_BYTES;
 use moorline_amqp::{Outcome, Stamp};
-use moorline_core::{CommitRequest, Confirm, FrontEnd, Overruling, SendError};
+use moorline_core::{CommitRequest, Confirm, FoundReader, FrontEnd, Overruling, SendError};
 use moorline_model::{Error, ErrorKind, LinkId, ScopeId, TransactionId};
 use moorline_queue::{Delivery, Seq};
 use moorline_runtime::now;
@@ -19,6 +19,8 @@ pub(crate) struct Peer {
     pub transport: Transport,
     pub is_qpid_jms: bool,
     pub rabbitmq_receivers: FxHashMap<LinkId, RabbitMqReceiver>,
+    /// The links that delete a stream's named reader when they close.
+    pub reader_lookups: FxHashMap<LinkId, FoundReader>,
     /// The output ends with our answer to the client's close.
     pub answers_close: bool,
 }
@@ -101,7 +103,8 @@ impl FrontEnd for Peer {
         let (&Delivery { delivery_count, first_acquirer, .. }, receiver) =
             (delivery, self.rabbitmq_receivers.get(&link));
         let (annotations, defaults) = (delivery.annotations.as_deref(), receiver.map(|receiver| &*receiver.labels));
-        let mut stamp = Stamp { delivery_count, first_acquirer, remaining_ms, annotations, defaults };
+        let offset = delivery.from_stream.then_some(seq);
+        let mut stamp = Stamp { delivery_count, first_acquirer, remaining_ms, annotations, defaults, offset };
         let history = receiver.filter(|_| !first_acquirer).map(|receiver| receiver.history(delivery, message));
         if let Some(history) = &history {
             (stamp.delivery_count, stamp.annotations) = (history.delivery_count, history.annotations.as_deref());
@@ -154,6 +157,7 @@ impl FrontEnd for Peer {
 
     fn evict(&mut self, link: LinkId, error: Error) {
         self.rabbitmq_receivers.remove(&link);
+        self.reader_lookups.remove(&link);
         self.transport.engine.detach(link, error.into());
     }
 }

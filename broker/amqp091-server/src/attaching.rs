@@ -1,11 +1,21 @@
 //! Brings a link into the session, and stops a consumer there.
 
-use moorline_core::{ConsumerOptions, FrontEnd, Session};
-use moorline_model::{Error, FilterSpec, LinkId, Role};
+use moorline_core::{ConsumerOptions, FrontEnd, Reading, Session};
+use moorline_model::{Error, FilterSpec, LinkId, Role, Start};
 use moorline_queue::{Consumption, Requeue};
 use moorline_registry::{AttachRequest, Attached, Target};
+use moorline_routing::Filter;
 
 use crate::peer::Peer;
+
+/// What a consumer takes, and from where in a stream. A producer has the default.
+#[derive(Default)]
+pub(crate) struct Selection {
+    pub consumption: Consumption,
+    pub start: Start,
+    pub spec: FilterSpec,
+    pub filter: Filter,
+}
 
 /// A link with an address is a consumer.
 pub(crate) async fn attach(
@@ -14,6 +24,7 @@ pub(crate) async fn attach(
     name: String,
     address: Option<String>,
     target: Target,
+    filter: FilterSpec,
 ) -> Result<Attached, Error> {
     // A client knows nothing of the getters that are kept for it, so they must not use up its links.
     if session.requester().profile.limits.max_links.is_some() {
@@ -22,20 +33,21 @@ pub(crate) async fn attach(
         }
     }
     let (client, role) = (session.requester().client, if address.is_some() { Role::Receiver } else { Role::Sender });
-    let filter = FilterSpec::default();
     session.call(AttachRequest { client, link, name, role, address, steals: false, filter, target }).await
 }
 
 /// As on RabbitMQ's quorum queues, a channel that closes over a delivery has failed it.
-pub(crate) async fn add_link(session: &mut Session<Peer>, link: LinkId, attached: Attached, consumption: Consumption) {
+pub(crate) async fn add_link(session: &mut Session<Peer>, link: LinkId, mut attached: Attached, selection: Selection) {
+    let Selection { consumption, start, spec, filter } = selection;
     let options = ConsumerOptions {
         consumption: Consumption { ignores_earlier_queues: true, ..consumption },
         on_detach: Requeue::RELEASED,
         on_close: Requeue::FAILED,
         on_eviction: Requeue::RELEASED,
         pause_after_failure: None,
+        reading: Reading { start, name: attached.found.reader.take() },
     };
-    session.add_link(link, attached, (&FilterSpec::default(), Default::default()), options).await;
+    session.add_link(link, attached, (&spec, filter), options).await;
 }
 
 pub(crate) async fn stop(session: &mut Session<Peer>, link: LinkId) {

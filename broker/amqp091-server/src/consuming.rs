@@ -6,19 +6,20 @@ use moorline_amqp::limits::MAX_LINKS;
 use moorline_amqp091::{Code, Consume, DIRECT_REPLY_TO, Fault, Reply, Table};
 use moorline_core::Session;
 use moorline_metadata::{Ending, Lifetime, LifetimePolicy, Storage, no_such_queue};
-use moorline_model::{AccessType, LinkId};
+use moorline_model::{AccessType, ErrorKind, LinkId};
 use moorline_queue::Consumption;
-use moorline_registry::{Addressed, IfMissing, Purpose, QueueOptions, Sharing, Target};
+use moorline_registry::{Addressed, IfMissing, Purpose, QueueOptions, Sharing, StreamHints, Target};
 use moorline_runtime::{random, random_name};
 
-use crate::attaching::{add_link, attach};
+use crate::attaching::{Selection, add_link, attach};
 use crate::channel::Awaited;
 use crate::faults::channel_fault;
 use crate::limits::LAST_DELIVERIES;
 use crate::links::{Consumer, ConsumerKind, QueueFacts};
 use crate::peer::{FollowUp, Peer};
 use crate::publishing::queue_address;
-use crate::topology::{count_fault, queue_fault, queue_named};
+use crate::streams::{StreamArguments, filter_fault, only_for_streams};
+use crate::topology::{count_fault, not_for_streams, queue_fault, queue_named};
 
 /// A consumer that has yet to be attached.
 struct Wanted {
@@ -27,6 +28,7 @@ struct Wanted {
     no_ack: bool,
     sharing: Sharing,
     consumption: Consumption,
+    of_stream: StreamArguments,
     /// The queue is made for it, and ends with it.
     is_temporary: bool,
 }
@@ -51,6 +53,7 @@ pub(crate) async fn consume(session: &mut Session<Peer>, number: u16, asked: Con
         no_ack,
         sharing: if exclusive { Sharing::ExclusiveConsumer } else { Sharing::Consumer },
         consumption: read_consumption(&arguments)?,
+        of_stream: StreamArguments::read(&arguments)?,
         is_temporary,
     };
     let link = add_consumer(session, number, wanted).await?;
@@ -72,9 +75,6 @@ fn read_consumption(arguments: &Table) -> Result<Consumption, Fault> {
         let read = |field: moorline_amqp091::Field| field.as_i64().filter(|it| (least..=most).contains(it));
         arguments.get(name).map(|field| read(field).ok_or_else(wrong)).transpose()
     };
-    if arguments.get("x-stream-offset").is_some() {
-        return Err(Fault::precondition("invalid arg 'x-stream-offset': it is for streams, and this is a queue"));
-    }
     Ok(Consumption {
         priority: integer("x-priority", i32::MIN.into(), i32::MAX.into())?.map_or(0, |priority| priority as i32),
         timeout_ms: integer("x-consumer-timeout", 1, i64::MAX)?.map(i64::unsigned_abs),
@@ -85,12 +85,13 @@ fn read_consumption(arguments: &Table) -> Result<Consumption, Fault> {
 /// What the consumer has been sent stays with the channel, to be acknowledged there.
 ///
 /// RabbitMQ has sent what was ready before it reads a cancel, and kombu counts on that. So the consumer is drained
-/// first, unless it does not acknowledge: its client might drop those messages, and they would be lost.
+/// first, unless it does not acknowledge: its client might drop those messages, and they would be lost. Nor
+/// is a stream's, whose messages are all ready.
 pub(crate) fn cancel(session: &mut Session<Peer>, number: u16, tag: String, wants_reply: bool) -> Option<Reply> {
     let channel = session.front().open_channel(number)?;
     let Some(&link) = channel.subscribed.get(&tag) else { return Some(Reply::CancelOk { tag }) };
     channel.awaited = Some(Awaited::Cancel { link, tag: wants_reply.then_some(tag) });
-    match session.front().links.consumer(link).filter(|consumer| !consumer.no_ack) {
+    match session.front().links.consumer(link).filter(|consumer| !consumer.no_ack && !consumer.queue.is_stream) {
         Some(consumer) => {
             (consumer.last_deliveries, consumer.is_recent) = (Some(LAST_DELIVERIES), true);
             session.note_demand(link);
@@ -117,8 +118,9 @@ pub(crate) async fn get(
     let link = match kept {
         Some(link) => link,
         None => {
-            let (kind, sharing, consumption) = (ConsumerKind::Getter, Sharing::Getter, <_>::default());
-            let wanted = Wanted { queue: queue.clone(), kind, no_ack, sharing, consumption, is_temporary: false };
+            let (kind, sharing, (consumption, of_stream)) = (ConsumerKind::Getter, Sharing::Getter, <_>::default());
+            let wanted =
+                Wanted { queue: queue.clone(), kind, no_ack, sharing, consumption, of_stream, is_temporary: false };
             add_consumer(session, number, wanted).await?
         }
     };
@@ -165,7 +167,14 @@ pub(crate) fn sweep(peer: &mut Peer) -> bool {
 }
 
 async fn add_consumer(session: &mut Session<Peer>, number: u16, wanted: Wanted) -> Result<LinkId, Fault> {
-    let Wanted { queue: name, kind, no_ack, sharing, consumption, is_temporary } = wanted;
+    // A coordinator of the first version would pass over what is asked of a stream.
+    if let Some(argument) =
+        wanted.of_stream.given.filter(|_| session.requester().broker.node.cluster.version().is_first())
+    {
+        return Err(only_for_streams(argument));
+    }
+    let Wanted { queue: name, kind, no_ack, sharing, consumption, of_stream, is_temporary } = wanted;
+    let filter = session.compile(&of_stream.filter).await.map_err(filter_fault)?;
     let link_name = if let ConsumerKind::Subscribed { tag, .. } = &kind { tag } else { "basic.get" }.to_owned();
     let (requester, peer) = (session.requester(), session.front());
     if peer.links.consumers() >= MAX_LINKS {
@@ -182,20 +191,33 @@ async fn add_consumer(session: &mut Session<Peer>, number: u16, wanted: Wanted) 
         creates_topic: false,
         options: Ok(QueueOptions { lifetime, ..QueueOptions::default() }),
         browses: false,
-        subscription: Default::default(),
+        subscription: of_stream.subscription(),
         sharing,
+        streams: StreamHints { needs_stream: of_stream.given.is_some(), ..StreamHints::default() },
     }));
     let link = peer.links.add(number);
-    let attached = attach(session, link, link_name, Some(name.clone()), target).await.map_err(|error| {
+    let attached = attach(session, link, link_name, Some(name.clone()), target, of_stream.filter.clone()).await;
+    let attached = attached.map_err(|error| {
         session.front().links.remove(link);
-        queue_fault(&requester, &name, error)
+        match (error.kind, of_stream.given) {
+            (ErrorKind::Conflict, Some(argument)) => only_for_streams(argument),
+            (ErrorKind::NotImplemented, _) => not_for_streams(&requester, "basic.get", &name),
+            _ => queue_fault(&requester, &name, error),
+        }
     })?;
     let id = if let Purpose::Consume { queue, .. } = attached.purpose { queue } else { <_>::default() };
     let record = requester.broker.node.table.read().record(id);
-    let is_quorum = record.as_ref().is_some_and(|record| record.is_quorum());
+    let is_stream = attached.found.is_stream;
+    let is_quorum = !is_stream && record.as_ref().is_some_and(|record| record.is_quorum());
     let has_single_consumer = record.is_some_and(|record| record.settings().access_type == AccessType::Exclusive);
-    add_link(session, link, attached, consumption).await;
-    let (peer, queue) = (session.front(), QueueFacts { name, id, is_quorum, has_single_consumer });
+    add_link(
+        session,
+        link,
+        attached,
+        Selection { consumption, start: of_stream.start, spec: of_stream.filter, filter },
+    )
+    .await;
+    let (peer, queue) = (session.front(), QueueFacts { name, id, is_quorum, is_stream, has_single_consumer });
     peer.links.make_consumer(
         link,
         Consumer {

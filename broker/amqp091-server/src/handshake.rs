@@ -18,7 +18,6 @@ use crate::Transport;
 use crate::connection::OpenConnection;
 use crate::faults::connection_fault;
 use crate::peer::{Habits, Peer};
-use crate::topology::publish_fault;
 
 /// What a client has said by the time of its open.
 struct Introduction {
@@ -65,8 +64,7 @@ async fn begin(
         match open_connection(broker, &mut transport, &arrival, admitted, opening).await {
             Ok(joined) => {
                 transport.engine.accept_open(user_names);
-                let requester = joined.requester(broker);
-                let peer = Peer::new(transport, habits, move |name, error| publish_fault(&requester, name, error));
+                let peer = Peer::new(transport, habits, joined.requester(broker));
                 return Some(Box::pin(OpenConnection::new(Session::new(broker.clone(), joined, peer)).run()));
             }
             Err(error) if error.kind == ErrorKind::ConnectionClosed => transport.engine.close(connection_fault(error)),

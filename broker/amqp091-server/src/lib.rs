@@ -21,6 +21,7 @@ mod peer;
 mod prefetch;
 mod publishing;
 mod settling;
+mod streams;
 mod topology;
 mod transaction;
 mod window;

@@ -46,6 +46,7 @@ pub(crate) struct QueueFacts {
     pub name: String,
     pub id: QueueId,
     pub is_quorum: bool,
+    pub is_stream: bool,
     /// Only one consumer at a time gets messages, so a getter must not linger.
     pub has_single_consumer: bool,
 }

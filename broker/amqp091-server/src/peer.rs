@@ -7,7 +7,7 @@ use std::task::Context;
 use moorline_amqp::limits::PAUSE_UNSETTLED_RANGES;
 use moorline_amqp091::message::Redelivery;
 use moorline_amqp091::{Connection, Fault, PUBLISH, Reason, Reply};
-use moorline_core::{CommitRequest, Confirm, FrontEnd, Overruling, SendError};
+use moorline_core::{CommitRequest, Confirm, FrontEnd, Overruling, Requester, SendError};
 use moorline_model::{Error, ErrorKind, LinkId, ScopeId, TransactionId};
 use moorline_queue::{Delivery, Seq};
 use moorline_routing::AddressKind;
@@ -17,6 +17,7 @@ use crate::Transport;
 use crate::channel::{Awaited, Channel, Holder, Load, Mode, State};
 use crate::faults::{channel_fault, connection_fault};
 use crate::links::{Consumer, ConsumerKind, Link, Links};
+use crate::topology::publish_fault;
 
 const COMMIT: (u16, u16) = (90, 20);
 
@@ -30,11 +31,9 @@ pub(crate) struct Peer {
     pub follow_ups: VecDeque<FollowUp>,
     /// Something has been published or given back that a count or a `basic.get` would not see yet.
     pub has_unsynced: bool,
-    publish_fault: PublishFault,
+    /// For the wording of faults only, since its profile is the one that the connection began with.
+    requester: Requester,
 }
-
-/// Words the fault for a message to this exchange.
-type PublishFault = Box<dyn Fn(&str, Error) -> Fault + Send>;
 
 /// What the client said of itself as it logged in.
 pub(crate) struct Habits {
@@ -60,14 +59,9 @@ pub(crate) enum FollowUp {
 }
 
 impl Peer {
-    pub fn new(
-        transport: Transport,
-        habits: Habits,
-        publish_fault: impl Fn(&str, Error) -> Fault + Send + 'static,
-    ) -> Self {
+    pub fn new(transport: Transport, habits: Habits, requester: Requester) -> Self {
         let (channels, links, load, follow_ups) = Default::default();
-        let (has_unsynced, publish_fault) = (false, Box::new(publish_fault));
-        Self { transport, habits, channels, links, load, follow_ups, has_unsynced, publish_fault }
+        Self { transport, habits, channels, links, load, follow_ups, has_unsynced: false, requester }
     }
 
     #[inline]
@@ -157,6 +151,10 @@ impl Peer {
         matches!(awaited, Some(Awaited::Cancel { link, .. }) if *link == consumer)
     }
 
+    fn has_stream_still(&self, Consumer { queue, .. }: &Consumer) -> bool {
+        queue.is_stream && self.requester.broker.node.table.read().record(queue.id).is_some_and(|it| !it.is_retained())
+    }
+
     #[inline]
     fn channel_of(&self, link: LinkId) -> Option<(u16, &Channel)> {
         let number = self.links.get(link)?.channel;
@@ -204,7 +202,7 @@ impl FrontEnd for Peer {
             Confirm::Invalid(address, error) => {
                 channel.publisher.has_failed = true;
                 let exchange = if address.kind == AddressKind::Topic { &address.name } else { "" };
-                let fault = (self.publish_fault)(exchange, error.clone());
+                let fault = publish_fault(&self.requester, exchange, error.clone());
                 return self.fail(number, fault.during(PUBLISH));
             }
         };
@@ -277,12 +275,13 @@ impl FrontEnd for Peer {
             _ => return Err(SendError::Blocked),
         };
         let delivery_count = Some(delivery.acquisitions()).filter(|&count| consumer.queue.is_quorum && count > 0);
+        let offset = delivery.from_stream.then_some(seq);
         let outgoing = moorline_amqp091::Delivery {
             message,
             reason,
             tag: channel.last_tag + 1,
             redelivered: !delivery.first_acquirer,
-            redelivery: Redelivery { annotations: delivery.annotations.as_deref(), delivery_count },
+            redelivery: Redelivery { annotations: delivery.annotations.as_deref(), delivery_count, offset },
             queue: &consumer.queue.name,
         };
         if !self.transport.engine.deliver(number, &outgoing) {
@@ -364,6 +363,10 @@ impl FrontEnd for Peer {
         self.finish_drain(link);
         self.answer_detach(link, None);
         let tag = match self.remove_consumer(link) {
+            // `basic.cancel` has no room for a reason, and a reader has to learn that it missed messages.
+            Some((_, consumer)) if error.kind == ErrorKind::Deleted && self.has_stream_still(&consumer) => {
+                return self.fail(number, Fault::precondition(error));
+            }
             Some((_, consumer)) if error.kind == ErrorKind::Deleted => consumer.tag().map(str::to_owned),
             Some((_, consumer)) if consumer.tag().is_none() && consumer.unacknowledged == 0 => None,
             // What it holds has gone back to the queue, or it may no longer publish.

@@ -7,11 +7,10 @@ use bytes::Bytes;
 use moorline_amqp091::{Code, Fault, Publish};
 use moorline_core::{Addressing, Incoming, Session};
 use moorline_model::TransactionId;
-use moorline_queue::Consumption;
 use moorline_registry::Target;
 use moorline_routing::{Address, AddressKind, Form, RESERVED_PREFIX, TEMPORARY_QUEUE_PREFIX, own_queue_name};
 
-use crate::attaching::{add_link, attach};
+use crate::attaching::{Selection, add_link, attach};
 use crate::channel::Publisher;
 use crate::faults::channel_fault;
 use crate::peer::Peer;
@@ -60,9 +59,10 @@ pub(crate) async fn can_publish(session: &mut Session<Peer>, number: u16) -> Res
     let Some(channel) = session.front().open_channel(number) else { return Ok(false) };
     if !channel.publisher.is_attached {
         let (link, name) = (channel.publisher.link, format!("channel {number}"));
-        let attached = attach(session, link, name, None, Target::PerMessage).await.map_err(channel_fault)?;
+        let attached =
+            attach(session, link, name, None, Target::PerMessage, <_>::default()).await.map_err(channel_fault)?;
         session.front().channels.entry(number).and_modify(|channel| channel.publisher.is_attached = true);
-        add_link(session, link, attached, Consumption::default()).await;
+        add_link(session, link, attached, Selection::default()).await;
         session.grant_credit();
     } else if channel.publisher.credit == 0 {
         // Credit is renewed as messages are routed.

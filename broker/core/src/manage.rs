@@ -66,7 +66,7 @@ impl Requester {
         mut definition: QueueDefinition,
         ignored: &[&str],
     ) -> Result<(String, bool), Error> {
-        self.check_version(definition.asked.setting_of_second_version())?;
+        self.check_version(definition.setting_of_second_version())?;
         if name.is_empty() {
             (name, definition.server_named) = (format!("amq.gen-{}", random_name()), true);
         }
@@ -103,6 +103,9 @@ impl Requester {
             self.profile.check(&Need::ConsumeQueue(name.to_owned()))?;
             let record = existing_queue(&node.table.read(), &self.profile, name)?;
             check_not_exclusive(&record, &self.client)?;
+            if record.is_stream() {
+                return Err(Error::invalid(format!("{name:?} is a stream, and only its retention removes messages")));
+            }
             flush_letters(node, vec![record.clone()]).await;
             let before = self.ready(&record).await?;
             purge(node, &record, false, &entry).await.map(|()| before)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use moorline_metadata::{Identity, Lifetime, Need, Profile, RoutingTable, Source};
-use moorline_model::{Error, FilterSpec, GroupId, LinkId, Policy, QueueId, Role};
+use moorline_model::{Error, FilterSpec, GroupId, LinkId, Policy, QueueId, ReaderName, Role};
 use moorline_routing::{Address, AddressKind};
 use serde::{Deserialize, Serialize};
 
@@ -48,11 +48,25 @@ pub struct Addressed {
     pub options: Result<QueueOptions, Error>,
     /// A consumer of a queue leaves the messages there.
     pub browses: bool,
-    /// For a consumer of a topic.
+    /// For a consumer of a topic. On a stream, a durable one names the reader.
     pub subscription: SubscriptionRequest,
     /// For a consumer of a queue. Since version 2.
     #[serde(default)]
     pub sharing: Sharing,
+    /// Since version 2.
+    #[serde(default)]
+    pub streams: StreamHints,
+}
+
+/// What a consumer has said that bears on whether it reads a stream.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct StreamHints {
+    /// It says where it starts, so anything but a stream refuses it.
+    pub needs_stream: bool,
+    /// Its address is written as a queue's, whatever type its capability gave it.
+    pub has_queue_prefix: bool,
+    /// It has the capability `topic`, as every durable consumer of JMS does.
+    pub has_topic_capability: bool,
 }
 
 /// What to do if the address is that of a queue that does not exist.
@@ -119,6 +133,11 @@ pub struct Found {
     pub has_name: bool,
     /// Of a subscription that was looked up.
     pub source: Option<Source>,
+    /// The link reads a stream. Since version 2, as is the name under which its position is stored.
+    #[serde(default)]
+    pub is_stream: bool,
+    #[serde(default)]
+    pub reader: Option<ReaderName>,
 }
 
 /// With the settings that it came out with.

@@ -34,7 +34,7 @@ pub struct Claim {
     pub name: Option<Arc<LinkName>>,
     pub node: Option<QueueId>,
     pub publishes: bool,
-    /// Browsers and getters do not count.
+    /// Browsers and getters do not count, and a stream's readers do.
     pub consumes: bool,
     pub sharing: Sharing,
     /// It made the node, or took it over.
@@ -64,6 +64,9 @@ pub struct Label {
     pub role: Role,
     pub address: Option<String>,
     pub filter: Option<Box<FilterSpec>>,
+    /// Since version 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reader: Option<Box<moorline_model::ReaderName>>,
 }
 
 /// What keeps a non-durable subscription after its link has detached. The subscription ends when this does.

@@ -33,8 +33,8 @@ mod step;
 mod tests;
 
 pub use attach_request::{
-    Addressed, AttachRequest, Attached, Created, Found, Grant, IfMissing, Purpose, QueueOptions, SubscriptionKind,
-    SubscriptionRequest, Target, Version1Attach,
+    Addressed, AttachRequest, Attached, Created, Found, Grant, IfMissing, Purpose, QueueOptions, StreamHints,
+    SubscriptionKind, SubscriptionRequest, Target, Version1Attach,
 };
 pub use call::{
     Call, CatchUp, Change, CountConsumers, CountLink, CreateOnPublish, Declare, Delete, EncodedAttach, EndScope, Join,

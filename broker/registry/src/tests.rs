@@ -219,6 +219,7 @@ impl Rig {
             browses: false,
             subscription: SubscriptionRequest::default(),
             sharing,
+            streams: Default::default(),
         };
         let request = AttachRequest {
             client: client.clone(),

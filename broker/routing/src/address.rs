@@ -126,8 +126,14 @@ pub(crate) enum Prefix {
 
 impl<'a> Address<'a> {
     /// Allocates only for RabbitMQ's forms.
-    pub fn parse(raw: &'a str, side: Side, hint: Option<NodeType>) -> Result<Self, AddressError> {
-        let (prefix, name) = split_prefix(strip_host(raw));
+    pub fn parse(raw: &'a str, side: Side, mut hint: Option<NodeType>) -> Result<Self, AddressError> {
+        let (mut prefix, mut name) = split_prefix(strip_host(raw));
+        // Qpid JMS puts `topic://` before a topic's name, even one that says it is a queue's or a stream's.
+        if prefix == Some(Prefix::Topic)
+            && let Some(queue) = strip_any_case(name, "queue://")
+        {
+            (prefix, name, hint) = (Some(Prefix::Queue), queue, None);
+        }
         let subscribes = prefix == Some(Prefix::DurableSubscription);
         if subscribes && side == Side::Target {
             return Err(AddressError::SubscriptionAsTarget);

@@ -62,7 +62,8 @@ impl RabbitMqReceiver {
             _ => return None,
         };
         let labels = Bytes::copy_from_slice(ExchangeRoute { exchange: "", key }.annotations().as_bytes());
-        Some(Self { labels, is_quorum: queue.is_quorum(), active: None, told_active: None, has_had_flow: false })
+        let is_quorum = queue.is_quorum() && !queue.is_stream();
+        Some(Self { labels, is_quorum, active: None, told_active: None, has_had_flow: false })
     }
 
     pub fn note_flow(&mut self) {

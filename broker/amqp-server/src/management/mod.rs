@@ -92,8 +92,9 @@ async fn put_queue(requester: &Requester, name: String, body: &Fields<'_>) -> Re
         amqp091: false,
     };
     let (definition, ignored) = QueueDefinition::read(&name, properties, body.arguments()?)?;
-    if definition.managed.quorum && (properties.auto_delete || !definition.durable) {
-        return Err(Error::invalid("a quorum queue is durable, and neither exclusive nor auto-delete"));
+    let lasting = definition.stream.map(|_| "a stream").or(definition.managed.quorum.then_some("a quorum queue"));
+    if let Some(what) = lasting.filter(|_| properties.auto_delete || !definition.durable) {
+        return Err(Error::invalid(format!("{what} is durable, and neither exclusive nor auto-delete")));
     }
     let (name, created) = requester.put_queue(name, definition, &ignored).await?;
     describe_queue(requester, &name).await.map(if created { Reply::created } else { Reply::ok })
@@ -103,7 +104,8 @@ async fn put_queue(requester: &Requester, name: String, body: &Fields<'_>) -> Re
 /// bytes.
 async fn describe_queue(requester: &Requester, name: &str) -> Result<Encoded, Error> {
     let (record, live) = requester.describe_queue(name).await?;
-    let (lifetime, kind) = (record.lifetime(), Encoded::string(if record.is_quorum() { "quorum" } else { "classic" }));
+    let of_queue = if record.is_quorum() { "quorum" } else { "classic" };
+    let (lifetime, kind) = (record.lifetime(), Encoded::string(if record.is_stream() { "stream" } else { of_queue }));
     let arguments =
         record.managed().map_or_else(|| map([(QUEUE_TYPE, kind.clone())]), |made| stored_map(&made.arguments));
     Ok(map([

@@ -24,7 +24,7 @@ pub use parts::{Parts, Payload};
 pub use redrive::{LastDeath, redriven_message};
 pub use rejection::{rejection_annotations, split_rejection};
 pub use sections::{Body, Properties, Sections};
-pub use stamp::{Stamp, annotated, merge_annotations};
+pub use stamp::{STREAM_OFFSET, Stamp, annotated, merge_annotations};
 pub use view::{BodyEncoding, View};
 
 use crate::value::Kind;

@@ -6,11 +6,14 @@ use bytes::Bytes;
 
 use super::{Header, Section};
 use crate::value::Kind;
-use crate::value::write::Write;
-use crate::{Encoded, Entries, Value};
+use crate::value::write::{Write, compound};
+use crate::{Encoded, Entries, Value, code};
 
 /// A descriptor, and what widening a map adds.
 const SECTION_OVERHEAD_BYTES: usize = 9;
+
+/// The annotation with a message's place in the stream that it was read from.
+pub const STREAM_OFFSET: &str = "x-stream-offset";
 
 /// The header fields and annotations that the broker sets for one delivery of a message.
 #[derive(Clone, Copy, Debug, Default)]
@@ -23,6 +26,8 @@ pub struct Stamp<'a> {
     pub annotations: Option<&'a [u8]>,
     /// An encoded map of a few annotations, each for a message that lacks it.
     pub defaults: Option<&'a [u8]>,
+    /// For the annotation [`STREAM_OFFSET`], which replaces the message's own.
+    pub offset: Option<u64>,
 }
 
 impl Stamp<'_> {
@@ -44,8 +49,41 @@ impl Stamp<'_> {
             head.extend_from_slice(&rest[..rest.len() - after_header.len()]);
             rest = dropped.rest;
         }
-        if self.annotations.is_none() && self.defaults.is_none() { rest } else { annotate(rest, self, head) }
+        match *self {
+            Self { annotations: None, defaults: None, offset: None, .. } => rest,
+            Self { annotations: None, offset: Some(offset), .. } => annotate_offset(rest, offset, self.defaults, head),
+            _ => annotate(rest, self, head),
+        }
     }
+}
+
+/// Does what [`annotate`] would, without allocating or hashing, since every delivery from a stream comes this way.
+#[inline]
+fn annotate_offset<'m>(message: &'m [u8], offset: u64, defaults: Option<&[u8]>, head: &mut Vec<u8>) -> &'m [u8] {
+    let (before, old, after) = split_at_annotations(message);
+    head.extend_from_slice(before);
+    head.descriptor(Kind::MessageAnnotations);
+    compound(head, [code::MAP8, code::MAP32], |out| {
+        let mut count = 2;
+        for (key, value) in old.clone().filter(|(key, _)| key.text_bytes() != Some(STREAM_OFFSET.as_bytes())) {
+            count += 2;
+            out.value(key);
+            out.value(value);
+        }
+        out.extend_from_slice(&[code::SYMBOL8, STREAM_OFFSET.len() as u8]);
+        out.extend_from_slice(STREAM_OFFSET.as_bytes());
+        out.push(code::LONG);
+        out.extend_from_slice(&offset.to_be_bytes());
+        for (key, value) in defaults.map(entries).unwrap_or_default() {
+            if old.clone().all(|(other, _)| other.text_bytes() != key.text_bytes()) {
+                count += 2;
+                out.value(key);
+                out.value(value);
+            }
+        }
+        count
+    });
+    after
 }
 
 /// The message, with an encoded map merged into its annotations.
@@ -57,18 +95,34 @@ pub fn annotated(message: &[u8], annotations: &[u8]) -> Vec<u8> {
 }
 
 fn annotate<'m>(message: &'m [u8], stamp: &Stamp<'_>, head: &mut Vec<u8>) -> &'m [u8] {
-    let existing = Section::all(message).find(|section| section.kind == Kind::MessageAnnotations);
-    let comes_before = |section: &Section<'_>| match existing {
-        Some(_) => section.kind != Kind::MessageAnnotations,
-        None => matches!(section.kind, Kind::Header | Kind::DeliveryAnnotations),
-    };
-    let place = Section::all(message).take_while(comes_before).last().map_or(message, |section| section.rest);
-    head.extend_from_slice(&message[..message.len() - place.len()]);
+    let (before, old, after) = split_at_annotations(message);
+    head.extend_from_slice(before);
     head.descriptor(Kind::MessageAnnotations);
-    let old = existing.and_then(|section| section.contents.as_map()).unwrap_or_default();
-    let [new, defaults] = [stamp.annotations, stamp.defaults].map(|map| map.map(entries).unwrap_or_default());
+    let with_offset = stamp.offset.map(|offset| {
+        let entry = (Encoded::symbol(STREAM_OFFSET), Encoded::long(offset.cast_signed()));
+        merge_annotations(stamp.annotations, Encoded::map(&[entry]).as_bytes())
+    });
+    let new = with_offset.as_deref().or(stamp.annotations);
+    let [new, defaults] = [new, stamp.defaults].map(|map| map.map(entries).unwrap_or_default());
     write_merged(old, new, defaults, head);
-    existing.map_or(place, |section| section.rest)
+    after
+}
+
+/// What comes before the message annotations, their entries, and what follows. Without any, it is where they belong.
+#[inline]
+fn split_at_annotations(message: &[u8]) -> (&[u8], Entries<'_>, &[u8]) {
+    let before = |rest: &[u8]| &message[..message.len() - rest.len()];
+    let (mut unread, mut place) = (message, None);
+    while let Some(Section { kind, contents, rest }) = Section::first(unread) {
+        match kind {
+            Kind::MessageAnnotations => return (before(unread), contents.as_map().unwrap_or_default(), rest),
+            Kind::Header | Kind::DeliveryAnnotations => {}
+            _ => _ = place.get_or_insert(unread),
+        }
+        unread = rest;
+    }
+    let place = place.unwrap_or(unread);
+    (before(place), Entries::default(), place)
 }
 
 /// Merges two encoded maps into one. Where both have a key, `new` wins.

@@ -210,6 +210,21 @@ fn a_default_annotation_goes_only_to_a_message_that_lacks_it() {
 }
 
 #[test]
+fn an_offset_replaces_the_publishers_and_its_shortcut_agrees_with_merging() {
+    let (nothing, defaults, long_key) = (map(&[]), map(&[("x-a", 7), ("x-d", 9)]), "x".repeat(250));
+    let with = |entries| [header(), section(Kind::MessageAnnotations, &map(entries)), bare_message()].concat();
+    let (own, wide) = ([(STREAM_OFFSET, 1), ("x-a", 1)], [(&*long_key, 1)]);
+    for message in [Vec::new(), bare_message(), full_message(), with(&own), with(&wide)] {
+        for defaults in [None, Some(defaults.as_bytes())] {
+            let stamp = Stamp { offset: Some(1 << 40), defaults, ..Stamp::default() };
+            let sent = stamped(&message, stamp);
+            assert_eq!(Sections::new(&sent).annotation(STREAM_OFFSET), Some(Encoded::long(1 << 40).value()));
+            assert_eq!(sent, stamped(&message, Stamp { annotations: Some(nothing.as_bytes()), ..stamp }));
+        }
+    }
+}
+
+#[test]
 fn annotations_are_merged_in_place() {
     let new = map(&[("x-a", 8), ("x-c", 9)]);
     let stamp = Stamp { first_acquirer: true, annotations: Some(new.as_bytes()), ..Stamp::default() };

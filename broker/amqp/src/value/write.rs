@@ -148,7 +148,7 @@ fn variable(out: &mut Vec<u8>, [narrow, wide]: [u8; 2], bytes: &[u8]) {
 
 /// Starts in the narrow form, which nearly always fits, and widens afterwards if it does not.
 #[inline]
-pub(super) fn compound(out: &mut Vec<u8>, [narrow, wide]: [u8; 2], contents: impl FnOnce(&mut Vec<u8>) -> usize) {
+pub(crate) fn compound(out: &mut Vec<u8>, [narrow, wide]: [u8; 2], contents: impl FnOnce(&mut Vec<u8>) -> usize) {
     let start = out.len();
     out.extend_from_slice(&[narrow, 0, 0]);
     let first_item = out.len();

@@ -1,15 +1,18 @@
 //! What RabbitMQ refuses of a new queue, beyond what the management link does.
 
 use moorline_amqp091::{DeclareQueue, Fault, Field};
+use moorline_registry::QueueDefinition;
 use moorline_routing::limits::MAX_DURATION_HOURS;
 use moorline_routing::rabbitmq::{compared_arguments, foreign_arguments};
 
 use super::named::Named;
 
-pub(super) fn check_new_queue(named: Named, declare: &DeclareQueue, quorum: bool) -> Result<(), Fault> {
+pub(super) fn check_new_queue(named: Named, declare: &DeclareQueue, definition: &QueueDefinition) -> Result<(), Fault> {
     let DeclareQueue { name, durable, exclusive, auto_delete, arguments, .. } = declare;
+    let quorum = definition.managed.quorum;
+    let kind = definition.stream.map_or(if quorum { "quorum" } else { "classic" }, |_| "stream");
+    let is_replicated = kind != "classic";
     if let Some(argument) = foreign_arguments(quorum).iter().find(|name| arguments.get(name).is_some()) {
-        let kind = if quorum { "quorum" } else { "classic" };
         return Err(Fault::precondition(format!(
             "invalid arg '{argument}' for {named} of queue type rabbit_{kind}_queue"
         )));
@@ -19,11 +22,11 @@ pub(super) fn check_new_queue(named: Named, declare: &DeclareQueue, quorum: bool
             return Err(named.invalid_argument(argument, why));
         }
     }
-    if quorum && name.is_empty() {
-        return Err(Fault::precondition("Cannot declare a server-named queue for type rabbit_quorum_queue"));
+    if is_replicated && name.is_empty() {
+        return Err(Fault::precondition(format!("Cannot declare a server-named queue for type rabbit_{kind}_queue")));
     }
     let properties = [(*auto_delete, "auto-delete"), (*exclusive, "exclusive-owner"), (!durable, "non-durable")];
-    match properties.into_iter().find(|&(has_it, _)| quorum && has_it) {
+    match properties.into_iter().find(|&(has_it, _)| is_replicated && has_it) {
         Some((_, property)) => Err(Fault::precondition(format!("invalid property '{property}' for {named}"))),
         None => Ok(()),
     }

@@ -56,6 +56,10 @@ pub(crate) fn queue_fault(requester: &Requester, queue: &str, error: Error) -> F
     Named::queue(requester, queue).fault(error)
 }
 
+pub(crate) fn not_for_streams(requester: &Requester, method: &str, stream: &str) -> Fault {
+    Named::queue(requester, stream).not_for_streams(method)
+}
+
 pub(crate) fn count_fault(requester: &Requester, queue: &str, error: Error) -> Fault {
     Named::queue(requester, queue).uncounted(error)
 }

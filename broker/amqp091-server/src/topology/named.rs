@@ -75,6 +75,11 @@ impl<'a> Named<'a> {
         Fault::new(Code::AccessRefused, format!("{what} name '{name}' contains reserved prefix '{RESERVED_PREFIX}*'"))
     }
 
+    /// As in RabbitMQ, it closes the connection.
+    pub fn not_for_streams(self, method: &str) -> Fault {
+        Fault::new(Code::NotImplemented, format!("{method} not supported by stream queues {self}"))
+    }
+
     pub fn in_use(self) -> Fault {
         Fault::precondition(format!("{self} in use"))
     }

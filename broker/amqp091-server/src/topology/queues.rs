@@ -55,7 +55,13 @@ pub(super) async fn declare(requester: &Requester, declare: DeclareQueue) -> Res
 }
 
 pub(super) async fn purge(requester: &Requester, name: &str) -> Result<Reply, Fault> {
-    let messages = requester.purge_queue(name).await.map_err(|error| Named::queue(requester, name).uncounted(error))?;
+    let named = Named::queue(requester, name);
+    let messages = requester.purge_queue(name).await.map_err(|error| match usable(requester, name) {
+        Ok(Some(record)) if record.is_stream() && error.kind == ErrorKind::Invalid => {
+            named.not_for_streams("queue.purge")
+        }
+        _ => named.uncounted(error),
+    })?;
     Ok(Reply::QueuePurgeOk { messages })
 }
 
@@ -88,7 +94,7 @@ async fn put(requester: &Requester, declare: &DeclareQueue) -> Result<(String, b
     let (definition, ignored) = (fields.and_then(|fields| QueueDefinition::read(name, properties, fields)))
         .map_err(|error| named.unreadable(error))?;
     if requester.broker.node.table.read().queue(&requester.client.namespace, name).is_none() {
-        check_new_queue(named, declare, definition.managed.quorum)?;
+        check_new_queue(named, declare, &definition)?;
     }
     // A client that has lost its pod declares its exclusive queues again, and the Java client tries only once.
     let deadline = now() + MISSING_OWNER_TIMEOUT;

@@ -21,7 +21,7 @@ pub(super) struct Additions<'a>(BTreeMap<&'a [u8], Addition<'a>>);
 pub(super) enum Addition<'a> {
     Value(Value<'a>),
     Text(&'a [u8]),
-    Count(u32),
+    Long(i64),
     Deaths(Deaths<'a>),
 }
 
@@ -85,7 +85,7 @@ impl<'a> Additions<'a> {
             match addition {
                 Addition::Value(value) => writer.header(name, *value),
                 Addition::Text(text) => writer.header_with(name, |writer| writer.text(text)),
-                Addition::Count(count) => writer.header_with(name, |writer| writer.long((*count).into())),
+                Addition::Long(number) => writer.header_with(name, |writer| writer.long(*number)),
                 Addition::Deaths(deaths) => writer.header_with(name, |writer| deaths.write(writer)),
             }
         }

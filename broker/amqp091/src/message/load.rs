@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use moorline_amqp::message::{Parts, Payload};
+use moorline_amqp::message::{Parts, Payload, STREAM_OFFSET};
 use moorline_amqp::{Data, Entries, Items, Value};
 
 use super::annotations::{self, header_name};
@@ -20,13 +20,15 @@ use crate::table;
 const ENCODED_BODY: &[u8] = b"amqp-1.0";
 const DEATH_EXCHANGES: [&str; 2] = ["x-first-death-exchange", "x-last-death-exchange"];
 
-/// What a queue has learnt about a message since it was stored.
+/// What a queue or a stream knows of a message beside its stored bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Redelivery<'a> {
     /// An encoded map to merge into the message annotations.
     pub annotations: Option<&'a [u8]>,
     /// For the header `x-delivery-count`.
     pub delivery_count: Option<u32>,
+    /// For the header `x-stream-offset`.
+    pub offset: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,10 +44,10 @@ pub struct Loaded<'a> {
 /// It is safe on any bytes. Whatever is malformed, or has no place in 0-9-1, is left out.
 #[inline]
 pub fn load<'a>(message: &'a [u8], redelivery: Redelivery, properties: &mut Vec<u8>) -> Loaded<'a> {
-    if let Redelivery { annotations: None, delivery_count: None } = redelivery
+    if let Redelivery { annotations: None, delivery_count: None, offset } = redelivery
         && let Some(plain) = Plain::read(message)
     {
-        properties.extend_from_slice(plain.properties);
+        plain.write_properties(offset, properties);
         return Loaded { exchange: plain.exchange, routing_key: Some(plain.routing_key), body: plain.body.into() };
     }
     load_any(message, redelivery, properties)
@@ -114,14 +116,17 @@ fn write_properties(parts: &Parts, known: &Known, is_encoded: bool, redelivery: 
     });
 }
 
-/// Sets the headers that tell of deaths and earlier deliveries.
+/// Sets the headers that tell of deaths, earlier deliveries and the place in a stream.
 #[inline]
 fn add_history<'a>(parts: &Parts<'a>, known: &Known<'a>, redelivery: Redelivery<'a>, additions: &mut Additions<'a>) {
     if let Some(annotations) = redelivery.annotations.and_then(|map| Value::split(map)?.0.as_map()) {
         additions.annotate(annotations);
     }
     if let Some(count) = redelivery.delivery_count {
-        additions.set(b"x-delivery-count", Addition::Count(count));
+        additions.set(b"x-delivery-count", Addition::Long(count.into()));
+    }
+    if let Some(offset) = redelivery.offset {
+        additions.set(STREAM_OFFSET.as_bytes(), Addition::Long(offset.cast_signed()));
     }
     if let Some(deaths) = known.deaths.and_then(|it| Deaths::read(it, known.exchange, known.routing_key, known.cc)) {
         for (name, exchange) in DEATH_EXCHANGES.into_iter().zip(deaths.exchanges()) {

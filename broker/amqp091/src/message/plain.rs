@@ -1,13 +1,17 @@
 //! A fast path for loading the plainest message that `store` writes: a route, a body, and at most a delivery mode.
 
 use moorline_amqp::code;
+use moorline_amqp::message::STREAM_OFFSET;
 
 use super::annotations::{EXCHANGE, ROUTING_KEY};
 use super::encode::{DATA, HEADER, MESSAGE_ANNOTATIONS};
 
+/// In the first byte of the property flags.
+const HAS_HEADERS: u8 = 0x20;
+
 pub(super) struct Plain<'a> {
     /// The flags and the property list.
-    pub properties: &'static [u8],
+    properties: &'static [u8],
     pub exchange: &'a str,
     pub routing_key: &'a str,
     pub body: &'a [u8],
@@ -34,6 +38,20 @@ impl<'a> Plain<'a> {
         let (exchange, map) = entry(EXCHANGE, map.strip_prefix(&[4])?)?;
         let (routing_key, _) = entry(ROUTING_KEY, map)?;
         (body.len() == body_bytes as usize).then_some(Self { properties, exchange, routing_key, body })
+    }
+
+    /// Appends the flags and the property list. An offset becomes the only header.
+    #[inline]
+    pub fn write_properties(&self, offset: Option<u64>, out: &mut Vec<u8>) {
+        let (Some(offset), &[high, low, ref delivery_mode @ ..]) = (offset, self.properties) else {
+            return out.extend_from_slice(self.properties);
+        };
+        let (name_bytes, value_bytes) = (STREAM_OFFSET.len() as u8, size_of::<u64>() as u8);
+        out.extend_from_slice(&[high | HAS_HEADERS, low, 0, 0, 0, 1 + name_bytes + 1 + value_bytes, name_bytes]);
+        out.extend_from_slice(STREAM_OFFSET.as_bytes());
+        out.push(b'l');
+        out.extend_from_slice(&offset.to_be_bytes());
+        out.extend_from_slice(delivery_mode);
     }
 }
 

@@ -117,7 +117,10 @@ impl Group {
     }
 
     pub(crate) fn ready_messages_if_leading(&self, queue: QueueId) -> Option<u64> {
-        self.if_leading(|dispatcher, state| dispatcher.ready_messages(state, queue))
+        self.if_leading(|dispatcher, state| match state.stream(queue) {
+            Some(stream) => stream.messages(),
+            None => dispatcher.ready_messages(state, queue),
+        })
     }
 
     pub(super) fn if_leading<T>(&self, look: impl FnOnce(&mut Dispatcher, &GroupState) -> T) -> Option<T> {

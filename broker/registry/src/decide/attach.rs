@@ -10,6 +10,7 @@ use moorline_model::{Error, ErrorKind, Role};
 use moorline_routing::{Address, AddressKind};
 
 use super::create::{claim_temporary, create_missing_queue, create_temporary, create_topic_on_demand};
+use super::streams::attach_reader;
 use super::subscriptions::{look_up_subscription, subscribe};
 use crate::attach_request::{Addressed, AttachRequest, Attached, Created, Found, IfMissing, Purpose, Target};
 use crate::holdings::{Anchor, Label, LinkKey, LinkName, Sharing};
@@ -68,7 +69,8 @@ pub(super) fn attach(step: &mut Step, request: &AttachRequest) -> Decision<Attac
     temporary.into_iter().for_each(|topic| step.state.ledger.add_anchor(client.pipeline, topic.id, Anchor::Connection));
     let address = found.source.as_ref().map(|source| source.address.clone()).or_else(|| request.address.clone());
     let filter = (!request.filter.is_empty()).then(|| Box::new(request.filter.clone()));
-    claim.label = Some(Arc::new(Label { name: request.name.clone(), role: request.role, address, filter }));
+    let reader = found.reader.clone().map(Box::new);
+    claim.label = Some(Arc::new(Label { name: request.name.clone(), role: request.role, address, filter, reader }));
     (claim.name, claim.since_unix_ms) = (name, step.state.now.unix_ms);
     step.state.ledger.add_link(key, claim.clone());
     Ok(attached)
@@ -125,7 +127,11 @@ fn attach_producer(step: &mut Step, link: &Attaching, to: &Addressed) -> Decisio
 fn attach_consumer(step: &mut Step, link: &Attaching, from: &Addressed) -> Decision<Attached> {
     let (address, namespace) = (&from.address, &link.client.namespace);
     check_reach(&step.state.table, link.profile, address, Need::ConsumeQueue, Need::subscribe)?;
-    let (record, need, kind) = match what_is_named(&step.state.table, namespace, address)? {
+    let named = what_is_named(&step.state.table, namespace, address)?;
+    if let Some(reader) = attach_reader(step.state, link, from, &named)? {
+        return Ok(reader);
+    }
+    let (record, need, kind) = match named {
         Named::Queue => {
             let need = Need::ConsumeQueue(address.name.to_string());
             link.profile.check(&need)?;

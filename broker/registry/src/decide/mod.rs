@@ -9,6 +9,7 @@ mod queues;
 mod release;
 mod review;
 mod stats;
+mod streams;
 mod subscriptions;
 mod upkeep;
 

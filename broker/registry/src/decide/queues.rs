@@ -56,7 +56,8 @@ pub(super) fn put_queue(
     let mut queue = CreateQueue::new(client, profile, QueueName::Queue(name.to_owned()));
     queue.lifetime = definition.lifetime();
     let (asked, managed) = (definition.asked, Some(Box::new(definition.managed)));
-    queue.creation = Creation { asked, default_access: AccessType::NonExclusive, managed, ..queue.creation };
+    let (default_access, stream) = (AccessType::NonExclusive, definition.stream.map(Box::new));
+    queue.creation = Creation { asked, default_access, managed, stream, ..queue.creation };
     create(step, Some(client), queue).map(|_| true)
 }
 

@@ -81,7 +81,7 @@ pub(super) fn subscribe(step: &mut Step, link: &Attaching, from: &Addressed) -> 
     }
     let is_shared = record.settings().access_type == AccessType::NonExclusive;
     let has_name = !matches!(record.key.name, QueueName::Link { .. });
-    let found = Found { kind: Some(kind), created, is_shared, has_name, source: None };
+    let found = Found { kind: Some(kind), created, is_shared, has_name, ..Found::default() };
     let purpose = Purpose::Consume { queue: record.id, group: record.group, browse: false, filters: false };
     let mut attached = Attached::new(purpose, Some(need), Some(record.id), found);
     (attached.claim.on_close, attached.claim.anchor) = (on_close, anchor);
@@ -117,7 +117,7 @@ pub(super) fn look_up_subscription(
     Ok(attached)
 }
 
-fn name_subscription(state: &State, link: &Attaching, from: &Addressed) -> QueueName {
+pub(super) fn name_subscription(state: &State, link: &Attaching, from: &Addressed) -> QueueName {
     let (client, name) = (link.client, from.subscription.name.clone());
     let client_id = (!from.subscription.is_named).then(|| client.container_id.clone());
     let find = |name: &QueueName| state.table.named(&client.namespace, name).map(|entry| &entry.record);

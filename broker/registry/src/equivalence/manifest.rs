@@ -11,7 +11,7 @@ pub(crate) struct Manifest(ResourceKey);
 impl Manifest {
     pub fn of_queue(record: &QueueRecord) -> Option<Self> {
         let (namespace, name) = (record.key.namespace.clone(), record.declaration()?.resource.clone());
-        Some(Self(ResourceKey { kind: Kind::Queue, namespace, name }))
+        Some(Self(ResourceKey { kind: if record.is_stream() { Kind::Stream } else { Kind::Queue }, namespace, name }))
     }
 
     pub fn of_topic(namespace: &str, record: &TopicRecord) -> Option<Self> {

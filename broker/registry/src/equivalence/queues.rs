@@ -3,9 +3,9 @@
 use moorline_amqp::Value;
 use moorline_metadata::{Managed, QueueRecord, Storage};
 use moorline_model::Policy;
-use moorline_routing::rabbitmq::{Fields, QUEUE_TYPE, compared_arguments};
+use moorline_routing::rabbitmq::{Fields, QUEUE_TYPE, STREAM_ARGUMENTS, compared_arguments};
 
-use super::settings::lacking;
+use super::settings::{lacking, lacking_retention};
 use super::{Detail, Difference, Manifest};
 use crate::definition::QueueDefinition;
 
@@ -30,6 +30,7 @@ pub fn queue_difference(record: &QueueRecord, wanted: &QueueDefinition) -> Optio
             Some(Difference { name, detail: Detail::Remedy(remedy) })
         }
         (Some(difference), None) => Some(difference),
+        (None, manifest) if record.is_stream() != wanted.stream.is_some() => Some(of_type(record, wanted, manifest)),
         (None, manifest) => match record.creation().zip(record.managed()) {
             Some((made, managed)) => of_declarations(wanted, managed, &made.asked),
             None => of_settings(record, wanted, manifest),
@@ -37,13 +38,28 @@ pub fn queue_difference(record: &QueueRecord, wanted: &QueueDefinition) -> Optio
     }
 }
 
+/// A queue never becomes a stream, nor a stream a queue.
+fn of_type(record: &QueueRecord, wanted: &QueueDefinition, manifest: Option<Manifest>) -> Difference {
+    let advice = if record.is_stream() { "declare it with the type stream" } else { "give the stream another name" };
+    let remedy = match manifest {
+        Some(manifest) => format!("{manifest} has that name: {advice}"),
+        None if record.managed().is_some() => return of_argument(QUEUE_TYPE, &wanted.managed, record.managed()),
+        None => format!("a link created it as a queue: {advice}"),
+    };
+    Difference { name: QUEUE_TYPE, detail: Detail::Remedy(remedy) }
+}
+
 fn of_declarations(wanted: &QueueDefinition, current: &Managed, asked: &Policy) -> Option<Difference> {
     if wanted.managed.quorum != current.quorum {
         return Some(of_argument(QUEUE_TYPE, &wanted.managed, Some(current)));
     }
-    if wanted.managed.amqp091 {
+    if wanted.managed.amqp091 || wanted.stream.is_some() {
         let [received, present] = [&wanted.managed, current].map(|managed| Fields::from_stored(&managed.arguments));
-        let name = compared_arguments(current.quorum).find(|name| !is_same(received.get(name), present.get(name)))?;
+        let differs = |name: &&str| !is_same(received.get(name), present.get(name));
+        let name = match wanted.stream {
+            Some(_) => STREAM_ARGUMENTS.into_iter().find(differs),
+            None => compared_arguments(current.quorum).find(differs),
+        }?;
         return Some(of_argument(name, &wanted.managed, Some(current)));
     }
     // Only AMQP 0-9-1 reads a highest priority from the arguments.
@@ -52,7 +68,11 @@ fn of_declarations(wanted: &QueueDefinition, current: &Managed, asked: &Policy) 
 }
 
 fn of_settings(record: &QueueRecord, wanted: &QueueDefinition, manifest: Option<Manifest>) -> Option<Difference> {
-    let (arguments, fields): (Vec<_>, Vec<_>) = lacking(record, wanted).into_iter().unzip();
+    let lacking = match wanted.stream.zip(record.retention()) {
+        Some((asked, actual)) => lacking_retention(asked, actual),
+        None => lacking(record, wanted),
+    };
+    let (arguments, fields): (Vec<_>, Vec<_>) = lacking.into_iter().unzip();
     let name = *arguments.first()?;
     let remedy = match manifest {
         Some(manifest) => manifest.set(fields),

@@ -1,7 +1,8 @@
 //! The settings that a declaration asks for, and that a queue which was made in another way lacks.
 
 use moorline_metadata::QueueRecord;
-use moorline_model::{DeadLetter, DeadLetterStrategy, DelayedRetry, Overflow};
+use moorline_model::{DeadLetter, DeadLetterStrategy, DelayedRetry, Overflow, Retention};
+use moorline_routing::rabbitmq::{MAX_AGE, MAX_LENGTH_BYTES};
 
 use super::manifest::duration_in_yaml;
 use crate::definition::QueueDefinition;
@@ -62,6 +63,14 @@ pub(super) fn lacking(record: &QueueRecord, wanted: &QueueDefinition) -> Vec<(&'
         ("x-delayed-retry-type", unless(asked.delayed_retry, Some(actual.delayed_retry)).map(retry_in_yaml)),
     ];
     fields.into_iter().filter_map(|(argument, field)| Some((argument, field?))).collect()
+}
+
+/// The same for a stream.
+pub(super) fn lacking_retention(asked: Retention, actual: Retention) -> Vec<(&'static str, String)> {
+    let age = unless(asked.max_age_ms, actual.max_age_ms).map(duration_in_yaml);
+    let age = age.map(|age| (MAX_AGE, format!("retention.maxAge: {age}")));
+    let bytes = unless(asked.max_bytes, actual.max_bytes);
+    age.into_iter().chain(bytes.map(|most| (MAX_LENGTH_BYTES, format!("retention.maxBytes: {most}")))).collect()
 }
 
 fn unless<T: PartialEq>(asked: Option<T>, actual: Option<T>) -> Option<T> {

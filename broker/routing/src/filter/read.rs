@@ -6,6 +6,7 @@ use moorline_model::FilterSpec;
 use super::error::{FilterError, quote};
 use super::{check_sizes, headers, properties};
 use crate::limits::MAX_STREAM_VALUES;
+use crate::rabbitmq::OFFSET_SPEC;
 
 /// What an attach offers to say that it applies filter expressions.
 pub const FILTER_CAPABILITIES: [&str; 2] = ["AMQP_FILTEX_PROP_V1_0", "AMQP_FILTEX_SQL_V1_0"];
@@ -43,9 +44,6 @@ const EXPRESSION_KINDS: [(u64, (Kind, &str)); 3] = [
     (0x120, (Kind::Sql, "amqp:sql-filter")),
 ];
 
-/// Where a reader of a stream starts. It chooses no messages, so it is no part of a spec.
-const STREAM_OFFSET: &str = "rabbitmq:stream-offset-spec";
-
 /// Returns the filters that are known by their descriptors, as a spec and as they were sent, for the attach's answer.
 ///
 /// This is quick. The syntax of selectors, filter expressions and XPath is checked by [`Filter::compile`](super::Filter::compile).
@@ -55,7 +53,8 @@ pub fn read_filters(filters: &[(String, Encoded)]) -> Result<(FilterSpec, Vec<(S
     for (key, filter) in filters {
         let (descriptor, value) = match filter.value().as_described() {
             Some(described) => described,
-            None if filter.value().is_null() || key == STREAM_OFFSET => continue,
+            // Where a reader of a stream starts chooses no messages, so it is no part of a spec.
+            None if filter.value().is_null() || key == OFFSET_SPEC => continue,
             // RabbitMQ's older form has the descriptor as the key.
             None if stream_kind(key).is_some() => (Descriptor::Symbol(key), filter.value()),
             // Ignoring the filter would deliver messages that the client meant to exclude.

@@ -3,6 +3,7 @@
 use moorline_amqp::Error;
 use moorline_model::{AccessType, DeadLetter, DeadLetterStrategy, DelayedRetry, Limits, Overflow, Policy, RetryType};
 
+use super::streams::ONLY_FOR_STREAMS;
 use super::{Fields, conflict};
 use crate::limits::{MAX_DELIVERY_LIMIT, MAX_KEY_BYTES, MAX_MEMBER_COUNT, MAX_NAME_BYTES};
 use crate::validate::is_queue_name;
@@ -34,9 +35,6 @@ const KNOWN: [&str; 19] = [
     "x-single-active-consumer",
 ];
 
-const FOR_STREAMS: [&str; 4] =
-    ["x-initial-cluster-size", "x-max-age", "x-stream-filter-size-bytes", "x-stream-max-segment-size-bytes"];
-
 /// What RabbitMQ compares when a queue is declared again: for either type, and for only one.
 const FOR_BOTH: [&str; 9] = [
     "x-expires",
@@ -61,6 +59,11 @@ pub fn compared_arguments(quorum: bool) -> impl Iterator<Item = &'static str> {
 /// The arguments that RabbitMQ refuses for a queue of this type, as they belong to the other.
 pub fn foreign_arguments(quorum: bool) -> &'static [&'static str] {
     if quorum { &FOR_CLASSIC } else { &FOR_QUORUM }
+}
+
+/// Whether either type of queue takes the argument.
+pub(super) fn is_queue_argument(key: &str) -> bool {
+    [&KNOWN[..], &FOR_CLASSIC, &FOR_QUORUM].iter().any(|keys| keys.contains(&key))
 }
 
 /// Whether the argument `key` has a say in a queue whose arguments gave `asked`.
@@ -94,7 +97,7 @@ pub fn max_priority(arguments: &Fields) -> Result<Option<u8>, Error> {
 }
 
 pub fn queue_policy(name: &str, arguments: &Fields) -> Result<Policy, Error> {
-    if let Some(key) = arguments.keys().find(|key| FOR_STREAMS.contains(key)) {
+    if let Some(key) = arguments.keys().find(|key| ONLY_FOR_STREAMS.contains(key)) {
         return Err(conflict(format!("`{key}` is for streams, and this is a queue: leave it out")));
     }
     let overflows = [

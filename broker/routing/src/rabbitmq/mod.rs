@@ -5,6 +5,7 @@ mod bindings;
 mod coverage;
 mod exchanges;
 mod fields;
+mod streams;
 
 use std::fmt::Display;
 
@@ -21,6 +22,10 @@ pub use self::exchanges::{
     exchange_topic, hash_arguments, is_exchange_type, type_name,
 };
 pub use self::fields::Fields;
+pub use self::streams::{
+    MAX_AGE, MAX_LENGTH_BYTES, OFFSET_SPEC, START_FORMS, STREAM_ARGUMENTS, STREAM_SETTINGS, offset_spec, read_start,
+    start_of, stream_settings,
+};
 pub use crate::address::built_in_kind;
 
 fn invalid(description: impl Display) -> Error {

@@ -71,7 +71,10 @@ fn what_a_queue_adds_replaces_the_header_of_its_name() {
         let sent = entries(&[("x-delivery-count", long(9)), ("x-note", text("old")), ("x-z", long(1))]);
         let expected = entries(&[("x-z", long(1)), ("x-delivery-count", long(2)), ("x-note", text("new"))]);
         let message = stored(&Properties { cluster_id, ..with_headers(&sent) });
-        let got = redelivered(&message, Redelivery { annotations: Some(added.as_bytes()), delivery_count: Some(2) });
+        let got = redelivered(
+            &message,
+            Redelivery { annotations: Some(added.as_bytes()), delivery_count: Some(2), offset: None },
+        );
         assert_eq!(got, written(&Properties { cluster_id, ..with_headers(&expected) }));
         assert_header(&delivered(&annotated(&message, added.as_bytes())), "x-note", text("new"));
     }

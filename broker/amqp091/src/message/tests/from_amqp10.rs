@@ -163,7 +163,7 @@ proptest! {
     #[test]
     fn any_sections_give_sound_properties(sections in vec((0x70..=0x78_u64, value()), 0..8), added in value()) {
         let message: Vec<_> = sections.iter().flat_map(|(number, contents)| section(*number, contents)).collect();
-        let redelivery = Redelivery { annotations: Some(added.as_bytes()), delivery_count: Some(1) };
+        let redelivery = Redelivery { annotations: Some(added.as_bytes()), delivery_count: Some(1), offset: Some(7) };
         prop_assert!(redelivered(&message, redelivery).len() <= MAX_FRAME_BYTES);
     }
 

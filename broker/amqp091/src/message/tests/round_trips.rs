@@ -167,10 +167,15 @@ fn the_plainest_message_takes_the_shortcut_and_no_changed_byte_makes_it_disagree
         let sample = stored(&Properties { delivery_mode, ..Properties::default() });
         assert!(Plain::read(&sample).is_some());
         for (position, byte) in (0..sample.len()).flat_map(|position| (0..=u8::MAX).map(move |byte| (position, byte))) {
-            let (mut changed, mut fast, mut general) = (sample.clone(), Vec::new(), Vec::new());
+            let mut changed = sample.clone();
             changed[position] = byte;
-            let first = Redelivery::default();
-            assert_eq!((load(&changed, first, &mut fast), fast), (load_any(&changed, first, &mut general), general));
+            for offset in [None, Some(1 << 40)] {
+                let (first, mut fast, mut general) = (Redelivery { offset, ..Redelivery::default() }, vec![], vec![]);
+                assert_eq!(
+                    (load(&changed, first, &mut fast), fast),
+                    (load_any(&changed, first, &mut general), general)
+                );
+            }
         }
     }
 }
