@@ -30,8 +30,9 @@ pub struct Appender {
     file_length: usize,
     /// Up to this offset, the bytes after the batches may be left from an older segment.
     stale_length: usize,
-    /// The length when the file last ended with a batch.
-    trimmed_at: usize,
+    /// The bytes of small batches since the file last ended with a batch, less those of large ones. Zeros that a large
+    /// batch overwrites save little, and double what is written.
+    small_bytes: usize,
     /// What the last block holds, unless it is full.
     tail: Vec<u8>,
 }
@@ -42,11 +43,15 @@ impl Appender {
         let (block_bytes, end) = (file.block_bytes(), length as usize);
         let tail = file.read(length - (end % block_bytes) as u32, end % block_bytes)?.to_vec();
         let file_length = file.size()? as usize;
-        Ok(Self { file, block_bytes, length: end, file_length, stale_length: file_length, trimmed_at: end, tail })
+        Ok(Self { file, block_bytes, length: end, file_length, stale_length: file_length, small_bytes: 0, tail })
     }
 
     pub fn write(&mut self, batch: &[IoSlice<'_>], ending: Ending) -> Result<()> {
         let end = self.length + batch.iter().map(|slice| slice.len()).sum::<usize>();
+        self.small_bytes = match self.is_small(end) {
+            true => (self.small_bytes + end - self.length).min(2 * PREALLOCATED_BLOCKS * self.block_bytes),
+            false => self.small_bytes.saturating_sub(end - self.length),
+        };
         let padded_end = if ending == Ending::Zeros { self.padded(end) } else { end };
         let zeros = (end..padded_end).step_by(ZEROS.len()).map(|at| &ZEROS[..ZEROS.len().min(padded_end - at)]);
         let kept = iter::once(&self.tail[..]).chain(batch.iter().map(|slice| &slice[..]));
@@ -58,7 +63,7 @@ impl Appender {
             if self.file_length > end {
                 self.file.truncate(end as u32)?;
             }
-            (self.file_length, self.stale_length, self.trimmed_at) = (end, end, end);
+            (self.file_length, self.stale_length, self.small_bytes) = (end, end, 0);
         }
         Ok(())
     }
@@ -71,11 +76,13 @@ impl Appender {
         self.file.sync()
     }
 
+    fn is_small(&self, batch_end: usize) -> bool {
+        batch_end - self.length < SMALL_BATCH_BLOCKS * self.block_bytes
+    }
+
     /// Where a write stops whose batch ends at `end`. The zeros grow with the traffic, so a quiet log gets few.
     fn padded(&self, end: usize) -> usize {
-        let preallocates = end > self.file_length && end - self.length < SMALL_BATCH_BLOCKS * self.block_bytes;
-        let preallocated =
-            if preallocates { ((end - self.trimmed_at) / 2).min(PREALLOCATED_BLOCKS * self.block_bytes) } else { 0 };
+        let preallocated = if end > self.file_length && self.is_small(end) { self.small_bytes / 2 } else { 0 };
         let mark = if end < self.stale_length { END_MARK.len() } else { 0 };
         (end + preallocated.max(mark)).next_multiple_of(self.block_bytes)
     }
@@ -120,5 +127,17 @@ mod tests {
 
         appender.write(&[IoSlice::new(b"last")], Ending::Nothing).unwrap();
         assert_eq!(content(), [&expected[..], b"last"].concat());
+    }
+
+    #[test]
+    fn small_batches_between_large_ones_preallocate_next_to_nothing() {
+        let folder = Folder::new(SimulatedDisk::default(), unpredictable());
+        let segment = Segment::empty(1, 7);
+        let file = Arc::new(folder.create_segment(segment).unwrap());
+        let mut appender = Appender::new(file.clone(), segment.length).unwrap();
+        for size in [1000, 40].repeat(20) {
+            appender.write(&[IoSlice::new(&vec![1; size])], Ending::Zeros).unwrap();
+            assert!(file.size().unwrap() as usize - appender.length < 2 * file.block_bytes());
+        }
     }
 }
