@@ -7,6 +7,7 @@ pub enum Value<'a> {
     Ubyte(u8),
     /// Always four bytes, so that it can be overwritten in place.
     Uint(u32),
+    Ulong(u64),
     /// Milliseconds since the Unix epoch.
     Timestamp(u64),
     Binary(&'a [u8]),
@@ -16,6 +17,8 @@ pub enum Value<'a> {
     /// Keys and values in turn.
     Map(Vec<Value<'a>>),
     Described(u64, Box<Value<'a>>),
+    /// Described by a symbol.
+    Named(&'a str, Box<Value<'a>>),
 }
 
 pub fn composite<'a>(code: u64, fields: impl Into<Vec<Value<'a>>>) -> Value<'a> {
@@ -29,6 +32,7 @@ impl Value<'_> {
             Self::Bool(value) => vec![if *value { 0x41 } else { 0x42 }],
             Self::Ubyte(value) => vec![0x50, *value],
             Self::Uint(value) => [&[0x70][..], &value.to_be_bytes()].concat(),
+            Self::Ulong(value) => [&[0x80][..], &value.to_be_bytes()].concat(),
             Self::Timestamp(value) => [&[0x83][..], &value.to_be_bytes()].concat(),
             Self::Binary(bytes) => variable(0xa0, bytes),
             Self::Text(text) => variable(0xa1, text.as_bytes()),
@@ -39,6 +43,7 @@ impl Value<'_> {
                 Ok(code) => [&[0x00, 0x53, code][..], &value.encode()].concat(),
                 Err(_) => [&[0x00, 0x80][..], &code.to_be_bytes(), &value.encode()].concat(),
             },
+            Self::Named(name, value) => [&[0x00][..], &Self::Symbol(name).encode(), &value.encode()].concat(),
         }
     }
 }

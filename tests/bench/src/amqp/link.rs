@@ -4,6 +4,7 @@ use super::encode::{Value, composite};
 const DIRECT_BINDING: u64 = 0x0000_468C_0000_0000;
 const TOPIC_BINDING: u64 = 0x0000_468C_0000_0001;
 const SELECTOR: u64 = 0x0000_468C_0000_0004;
+const STREAM_OFFSET: &str = "rabbitmq:stream-offset-spec";
 const DURABLE_UNSETTLED_STATE: u32 = 2;
 
 /// A filter on the subject, or a JMS selector.
@@ -12,6 +13,15 @@ pub enum Binding {
     Direct(String),
     Topic(String),
     Selector(String),
+}
+
+/// Where a reader begins in a stream.
+#[derive(Clone, Copy, Debug)]
+pub enum Start {
+    First,
+    Offset(u64),
+    /// Milliseconds since the Unix epoch.
+    Time(u64),
 }
 
 /// What to attach. Deliveries are sent unsettled, in both directions, unless the link is one of a pair.
@@ -23,6 +33,8 @@ pub struct Link {
     pub address: Option<String>,
     pub durable: bool,
     pub binding: Option<Binding>,
+    /// For a link without a binding.
+    pub start: Option<Start>,
     /// One of two links of the same name, for requests and their answers.
     pub paired: bool,
     /// It asks for a temporary queue.
@@ -40,8 +52,12 @@ impl Link {
         Self { name: name.into(), address: Some(address.into()), ..Self::default() }
     }
 
+    pub fn reader(name: impl Into<String>, stream: &str, start: Start) -> Self {
+        Self { start: Some(start), ..Self::receiver(name, stream) }
+    }
+
     pub(super) fn attach(&self, handle: u32) -> Value<'_> {
-        use Value::{Bool, Described, Map, Null, Symbol, Text, Ubyte, Uint};
+        use Value::{Bool, Described, Map, Named, Null, Symbol, Text, Timestamp, Ubyte, Uint, Ulong};
 
         let mut node = vec![self.address.as_deref().map_or(Null, Text), Null, Null];
         if self.durable {
@@ -58,6 +74,14 @@ impl Link {
             };
             node.resize(7, Null);
             node.push(Map(vec![Symbol("binding"), Described(descriptor, Box::new(Text(key)))]));
+        } else if let Some(start) = self.start {
+            let start = match start {
+                Start::First => Text("first"),
+                Start::Offset(offset) => Ulong(offset),
+                Start::Time(unix_ms) => Timestamp(unix_ms),
+            };
+            node.resize(7, Null);
+            node.push(Map(vec![Symbol(STREAM_OFFSET), Named(STREAM_OFFSET, Box::new(start))]));
         }
         let own = if self.paired { node.clone() } else { Vec::new() };
         let (source, target, delivery_count) = if self.sends { (own, node, Uint(0)) } else { (node, own, Null) };

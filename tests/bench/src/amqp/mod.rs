@@ -12,7 +12,7 @@ mod template;
 
 pub use client::Client;
 pub use connection::{Connection, Endpoint};
-pub use link::{Binding, Link};
+pub use link::{Binding, Link, Start};
 pub use request::put;
 pub use stream::{Stream, wait_for_any};
 pub use template::Template;

@@ -3,18 +3,21 @@
 mod cgroup;
 mod meter;
 mod moorline;
+mod page_cache;
 mod pods;
 mod process;
 mod rabbitmq;
 mod single_entries;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use anyhow::{Result, ensure};
 
 pub use self::meter::{Meter, await_rest};
 pub use self::moorline::{Launcher, Moorline};
+pub use self::page_cache::evict_from_page_cache;
 pub use self::pods::Pods;
 pub use self::process::{Process, Signal};
 pub use self::rabbitmq::RabbitMq;
@@ -49,6 +52,10 @@ pub trait Broker {
     fn amqp091_queue(&self, name: &str, queue_type: QueueType) -> Result<String> {
         amqp091::declare(self.endpoint(), name, queue_type).map(|()| name.into())
     }
+    /// Declares a stream that keeps everything, and gives its address.
+    fn stream(&self, name: &str) -> Result<String>;
+    /// Where the process that clients reach stores its messages.
+    fn data_folder(&self) -> PathBuf;
     /// An address to publish to, and one for each of the subscribers that it feeds.
     fn fan_out(&self) -> (String, Vec<String>);
 }

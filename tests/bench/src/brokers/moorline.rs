@@ -193,12 +193,16 @@ impl Moorline {
 
     /// Declares queues, each as the admin API has its spec.
     pub fn declare_specs(&self, specs: &[Value]) -> Result<()> {
+        self.apply("queue", specs)
+    }
+
+    fn apply(&self, kind: &str, specs: &[Value]) -> Result<()> {
         let resource =
-            |spec: &Value| json!({ "namespace": "default", "name": spec["address"], "spec": { "queue": spec } });
+            |spec: &Value| json!({ "namespace": "default", "name": spec["address"], "spec": { kind: spec } });
         for specs in specs.chunks(QUEUES_PER_REQUEST) {
             let changes = json!({ "apply": specs.iter().map(resource).collect::<Vec<_>>() });
             let answer = self.request("POST", "resources", &changes.to_string())?;
-            ensure!(answer["refused"] == json!([]), "a queue was refused: {}", answer["refused"][0]);
+            ensure!(answer["refused"] == json!([]), "a {kind} was refused: {}", answer["refused"][0]);
         }
         Ok(())
     }
@@ -220,7 +224,7 @@ impl Moorline {
 
     /// The space that the data folder takes.
     pub fn disk_bytes(&self) -> Result<u64> {
-        disk_bytes(&self.folder.path().join("data"))
+        disk_bytes(&self.data_folder())
     }
 
     fn request(&self, method: &str, path: &str, body: &str) -> Result<Value> {
@@ -284,6 +288,15 @@ impl Broker for Moorline {
     fn durable_queue(&self, name: &str) -> Result<String> {
         self.declare(&[(name.into(), &[])])?;
         Ok(name.into())
+    }
+
+    fn stream(&self, name: &str) -> Result<String> {
+        self.apply("stream", &[json!({ "address": name })])?;
+        Ok(name.into())
+    }
+
+    fn data_folder(&self) -> PathBuf {
+        self.folder.path().join("data")
     }
 
     fn fan_out(&self) -> (String, Vec<String>) {

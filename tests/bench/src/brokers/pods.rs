@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -99,6 +100,14 @@ impl Broker for Through<'_> {
 
     fn durable_queue(&self, name: &str) -> Result<String> {
         self.pod.durable_queue(name)
+    }
+
+    fn stream(&self, name: &str) -> Result<String> {
+        self.pod.stream(name)
+    }
+
+    fn data_folder(&self) -> PathBuf {
+        self.pod.data_folder()
     }
 
     fn fan_out(&self) -> (String, Vec<String>) {

@@ -29,7 +29,7 @@ pub struct RabbitMq {
     queues_declared: Cell<u32>,
     _port_mapper: Process,
     /// Last, so that it is removed after the processes have ended.
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 /// What the nodes of one cluster share.
@@ -55,19 +55,28 @@ impl RabbitMq {
         let others = (0..last).map(|node| Ok(site.start_node(node, false)?.0)).collect::<Result<_>>()?;
         let (process, address) = site.start_node(last, true)?;
         let endpoint = Endpoint { address, login: Some((USER, PASSWORD)), tls: None };
-        Ok(Self {
-            endpoint,
-            process,
-            others,
-            queues_declared: Cell::new(0),
-            _port_mapper: port_mapper,
-            _folder: folder,
-        })
+        Ok(Self { endpoint, process, others, queues_declared: Cell::new(0), _port_mapper: port_mapper, folder })
     }
 
     /// Each queue is a new one, so that measurements which share a server share no queue.
     fn unused_name(&self, name: &str) -> String {
         format!("{name}-{}", self.queues_declared.replace(self.queues_declared.get() + 1))
+    }
+
+    /// Declares a queue of a replicated type, and gives its address.
+    fn declare(&self, name: &str, queue_type: &str) -> Result<String> {
+        let address = format!("{QUEUE_PREFIX}{}", self.unused_name(name));
+        let arguments = Map(vec![Text("x-queue-type"), Text(queue_type)]);
+        let queue =
+            put(&self.endpoint, &address, Map(vec![Text("durable"), Bool(true), Text("arguments"), arguments]))?;
+
+        // The comparison is fair only if every node holds the queue, and clients reach it through its leader.
+        let has = |key, text: &str| map_entry(&queue, key).is_some_and(|value| readable(value).contains(text));
+        let last = self.others.len();
+        let is_everywhere = (0..=last).all(|node| has("replicas", &node_name(node)));
+        let is_fair = has("type", queue_type) && has("leader", &node_name(last)) && is_everywhere;
+        ensure!(is_fair, "RabbitMQ's queue is not as it should be: {}", readable(&queue));
+        Ok(address)
     }
 
     /// From the banner that the server printed.
@@ -157,18 +166,15 @@ impl Broker for RabbitMq {
     }
 
     fn durable_queue(&self, name: &str) -> Result<String> {
-        let address = format!("{QUEUE_PREFIX}{}", self.unused_name(name));
-        let arguments = Map(vec![Text("x-queue-type"), Text("quorum")]);
-        let queue =
-            put(&self.endpoint, &address, Map(vec![Text("durable"), Bool(true), Text("arguments"), arguments]))?;
+        self.declare(name, "quorum")
+    }
 
-        // The comparison is fair only if every node holds the queue, and clients reach it through its leader.
-        let has = |key, text: &str| map_entry(&queue, key).is_some_and(|value| readable(value).contains(text));
-        let last = self.others.len();
-        let is_everywhere = (0..=last).all(|node| has("replicas", &node_name(node)));
-        let is_fair = has("type", "quorum") && has("leader", &node_name(last)) && is_everywhere;
-        ensure!(is_fair, "RabbitMQ's queue is not as it should be: {}", readable(&queue));
-        Ok(address)
+    fn stream(&self, name: &str) -> Result<String> {
+        self.declare(name, "stream")
+    }
+
+    fn data_folder(&self) -> PathBuf {
+        self.folder.path().join("data")
     }
 
     fn amqp091_queue(&self, name: &str, queue_type: QueueType) -> Result<String> {

@@ -80,6 +80,8 @@ pub struct Load<'a> {
 #[derive(Default)]
 pub struct Outcome {
     pub messages: u64,
+    /// The part of those that went through the first lane.
+    pub first_lane_messages: u64,
     pub elapsed: Duration,
     pub broker_cpu: Duration,
     pub client_cpu: Duration,
@@ -202,6 +204,7 @@ impl<'a> Load<'a> {
             client_cpu: own_cpu()? - cpu_before,
             broker_cpu: meter.stop()?,
             messages: self.lanes.iter().map(|lane| lane.messages(amount)).sum(),
+            first_lane_messages: self.lanes[0].messages(amount),
             idle_consumers: self
                 .lanes
                 .iter()

@@ -28,6 +28,8 @@ pub enum Part {
     /// Both brokers on AMQP 0-9-1
     #[value(name = "0-9-1")]
     Amqp091,
+    /// Streams beside RabbitMQ's, a deep one, and what it costs a queue
+    Streams,
     /// Deep queues, many queues and fairness
     Growth,
     /// What routing, failover, delays, connections and TLS cost

@@ -3,6 +3,7 @@ mod bystanders;
 mod clients;
 mod cluster;
 mod costs;
+mod deep_stream;
 mod fairness;
 mod growth;
 mod keys;
@@ -14,6 +15,7 @@ mod queues;
 mod routing;
 mod security;
 mod soak;
+mod streams;
 mod topics;
 mod trial;
 mod work;
@@ -71,6 +73,12 @@ pub enum Scenario {
     /// The same on a durable classic queue
     #[value(name = "0-9-1-classic")]
     Amqp091Classic,
+    /// Publishing to a stream, and reading it from the disk with one reader and with ten
+    Stream,
+    /// Memory, seeks and the restart with 50 million messages in a stream, and a busy queue beside it
+    DeepStream,
+    /// Memory for a stream that was published one message at a time
+    TrickledStream,
     /// Memory, rate and the restart after kill -9, with ten million messages queued
     DeepQueue,
     /// One busy queue beside 100,000 idle ones, against its rate alone
@@ -170,6 +178,9 @@ impl Scenario {
             Self::Amqp091Quorum => Way::Either(amqp091::quorum),
             Self::Amqp091Replicated => Way::Clusters(amqp091::replicated, amqp091::through_the_leader),
             Self::Amqp091Classic => Way::Either(amqp091::classic),
+            Self::Stream => Way::Either(streams::publish_and_read),
+            Self::DeepStream => Way::MoorlineOnly(deep_stream::deep_stream),
+            Self::TrickledStream => Way::MoorlineOnly(streams::trickled),
             Self::DeepQueue => Way::MoorlineOnly(growth::deep_queue),
             Self::ManyQueues => Way::MoorlineOnly(growth::many_queues),
             Self::Trickle => Way::MoorlineOnly(growth::trickled_backlog),
@@ -208,7 +219,8 @@ impl Scenario {
         match self {
             _ if self < Self::Proton => Part::Speed,
             _ if self < Self::Amqp091Quorum => Part::Clients,
-            _ if self < Self::DeepQueue => Part::Amqp091,
+            _ if self < Self::Stream => Part::Amqp091,
+            _ if self < Self::DeepQueue => Part::Streams,
             _ if self < Self::WriteOnce => Part::Growth,
             _ if self <= Self::Tls => Part::Features,
             _ if self < Self::Gaps => Part::Keys,
@@ -240,6 +252,7 @@ impl Scenario {
     /// These measure what the machine's pace has little say in.
     pub fn runs_once(self) -> bool {
         matches!(self, Self::Trickle | Self::WriteOnce | Self::IdleQueues | Self::Straggler | Self::Connections)
+            || self == Self::TrickledStream
             || self >= Self::ManyKeys
     }
 
