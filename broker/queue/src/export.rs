@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use moorline_model::{EntryIndex, QueueId};
+use moorline_model::{EntryIndex, Offset, QueueId, ReaderName};
 use serde::{Deserialize, Serialize};
 
 use crate::{Reason, Seq, is_default};
@@ -94,4 +94,16 @@ pub struct RestoreBatch {
     pub series: RestoreSource,
     #[serde(rename = "stretches")]
     pub message_ranges: Vec<MessageRange>,
+    /// With a stream's last messages. Since version 2.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_stream: Option<SavedStream>,
+}
+
+/// What a backup has of a stream, beside its messages.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SavedStream {
+    /// The offset of the next message to arrive.
+    pub end: Offset,
+    /// With their positions.
+    pub readers: Vec<(ReaderName, Offset)>,
 }

@@ -29,5 +29,5 @@ pub use compaction::{Compaction, CompactionPlan};
 pub use progress::Progress;
 pub use query::{Extent, Mark, Page, Query, Seek, Summary};
 pub use readers::{NamedReader, ReaderCommand};
-pub use run::Run;
+pub use run::{Run, is_time_table};
 pub use stream::Stream;

@@ -11,7 +11,7 @@ pub(crate) const SMALL_RUN_BYTES: u32 = 64 << 10;
 pub const NAMED_READERS: usize = 1000;
 
 /// A compaction is due once this many runs follow the oldest small one.
-pub(crate) const COMPACTION_DUE_RUNS: usize = 1024;
+pub const COMPACTION_DUE_RUNS: usize = 1024;
 /// One compaction looks at no more runs than this, and ends once it has [`RUN_BYTES`] to write.
 pub(crate) const COMPACTION_RUNS: usize = 8192;
 /// A run is kept until its newest message is too old. So a compacted one spans at most one part in this many of

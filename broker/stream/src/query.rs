@@ -62,8 +62,11 @@ pub struct Extent {
     /// The offset of the next message to arrive.
     pub end: Offset,
     pub named_readers: u64,
-    /// Of the named reader that is furthest behind.
+    /// These three are of the named reader that is furthest behind.
     pub most_lag: u64,
+    pub most_missed: u64,
+    /// When the run began that it has to read next.
+    pub oldest_unread_unix_ms: Option<u64>,
 }
 
 impl Extent {

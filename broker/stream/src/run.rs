@@ -85,3 +85,9 @@ pub(crate) fn time_table_of(runs: &[Run]) -> Vec<u8> {
     write_table(&Vec::from_iter(alike.map(row)), &mut table);
     table
 }
+
+/// Tells a time table from a message, for a repair that has lost the index. A table begins with its number of rows, and
+/// a message with the zero of a described value.
+pub fn is_time_table(body: &[u8]) -> bool {
+    body.first().is_some_and(|&first| first != 0)
+}

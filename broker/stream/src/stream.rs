@@ -1,14 +1,13 @@
 //! A stream's replicated state.
 
 use std::iter;
+use std::ops::Range;
 
 use moorline_model::{EntryIndex, Offset, Retention};
 use serde::{Deserialize, Serialize};
 
 use crate::compaction::{Bounds, Compaction, CompactionPlan};
-use crate::limits::{
-    COMPACTION_DUE_RUNS, LEAST_SPAN_MS, PAGE_RUNS, RUN_BYTES, RUN_MESSAGES, RUNS_PER_MAX_BYTES, SPANS_PER_MAX_AGE,
-};
+use crate::limits::{LEAST_SPAN_MS, PAGE_RUNS, RUN_BYTES, RUN_MESSAGES, RUNS_PER_MAX_BYTES, SPANS_PER_MAX_AGE};
 use crate::query::{Extent, Mark, Page, Query, Seek, Summary};
 use crate::readers::{ReaderCommand, Readers};
 use crate::run::Run;
@@ -84,14 +83,16 @@ impl Stream {
         })
     }
 
-    pub fn plan_compaction(&self) -> Option<CompactionPlan> {
+    /// `None` unless one is due.
+    pub fn plan_compaction(&self, due_runs: usize) -> Option<CompactionPlan> {
         let span_ms = self.retention.max_age_ms.map_or(u64::MAX, |age| (age / SPANS_PER_MAX_AGE).max(LEAST_SPAN_MS));
         let plan = || CompactionPlan::new(self.recent.iter(), &Bounds { bytes: self.run_bytes(), span_ms });
-        self.is_compaction_due().then(plan)
+        self.is_compaction_due(due_runs).then(plan)
     }
 
-    pub fn is_compaction_due(&self) -> bool {
-        self.recent.len() >= COMPACTION_DUE_RUNS
+    /// `due_runs` is [`crate::limits::COMPACTION_DUE_RUNS`] outside the simulation.
+    pub fn is_compaction_due(&self, due_runs: usize) -> bool {
+        self.recent.len() >= due_runs
     }
 
     /// Applies a compaction whose batch begins at `ordinal` in `entry`. A merge is left out if retention or another
@@ -106,6 +107,23 @@ impl Stream {
         }
         self.seal_before(compaction.until);
         self.seal_large_runs();
+    }
+
+    /// For a restore: the first message gets this offset. It has no effect on a stream that has had one.
+    pub fn begin_at(&mut self, offset: Offset) {
+        if self.end == 0 {
+            self.end = offset;
+        }
+    }
+
+    /// For a repair: drops every run that has any of these offsets. The others keep theirs.
+    pub fn discard(&mut self, offsets: &Range<Offset>) {
+        let is_kept = |run: &Run| run.end() <= offsets.start || offsets.end <= run.first;
+        for runs in [&mut self.sealed, &mut self.recent] {
+            *runs = runs.iter().copied().filter(is_kept).collect();
+        }
+        self.messages = self.runs().map(|run| u64::from(run.count)).sum();
+        self.bytes = self.runs().map(|run| u64::from(run.bytes)).sum();
     }
 
     pub fn change_reader(&mut self, command: &ReaderCommand, unix_ms: u64) {
@@ -131,15 +149,21 @@ impl Stream {
         self.sealed.after(is_before).chain(self.recent.after(is_before))
     }
 
+    /// The oldest offset that is kept, or the end if there is none.
+    pub fn first(&self) -> Offset {
+        self.runs().next().map_or(self.end, |oldest| oldest.first)
+    }
+
     pub fn mark(&self) -> Mark {
         Mark { end: self.end, revision: self.readers.revision }
     }
 
     pub fn extent(&self) -> Extent {
         let named_readers = self.readers.by_name.len() as u64;
-        let extent = Extent { first: self.first(), end: self.end, named_readers, most_lag: 0 };
-        let lags = self.readers.by_name.values().map(|reader| extent.lag(reader.position));
-        Extent { most_lag: lags.max().unwrap_or(0), ..extent }
+        let extent = Extent { first: self.first(), end: self.end, named_readers, ..Extent::default() };
+        let Some(slowest) = self.readers.by_name.values().map(|reader| reader.position).min() else { return extent };
+        let oldest_unread_unix_ms = self.runs_from(Seek::Offset(slowest)).next().map(|run| run.first_unix_ms);
+        Extent { most_lag: extent.lag(slowest), most_missed: extent.missed(slowest), oldest_unread_unix_ms, ..extent }
     }
 
     pub fn summary(&self) -> Summary {
@@ -158,10 +182,6 @@ impl Stream {
     /// About how much memory it takes.
     pub fn footprint_bytes(&self) -> u64 {
         ((self.sealed.len() + self.recent.len()) * size_of::<Run>()) as u64 + self.readers.footprint_bytes()
-    }
-
-    fn first(&self) -> Offset {
-        self.runs().next().map_or(self.end, |oldest| oldest.first)
     }
 
     fn run_bytes(&self) -> u32 {

@@ -46,7 +46,7 @@ impl Rig {
     }
 
     fn propose_compaction(&self) -> Option<(Compaction, Bodies)> {
-        let plan = self.stream.plan_compaction()?;
+        let plan = self.stream.plan_compaction(COMPACTION_DUE_RUNS)?;
         let messages = plan.sources().flat_map(|run| run.bodies().ordinals.map(|at| self.log[&run.entry].get(at)));
         let messages = Bodies::from_iter(messages);
         Some(plan.finish(&messages))

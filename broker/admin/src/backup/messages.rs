@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use moorline_amqp::message::validate;
 use moorline_core::Broker;
+use moorline_core::limits::MAX_NAME_BYTES;
 use moorline_model::backup::Restored;
 use moorline_model::{Bodies, BodiesBuilder, ClusterVersion, Error, GroupId, QueueId, is_memory};
 use moorline_queue::limits::MESSAGE_ANNOTATION_BYTES;
 use moorline_queue::{Batch, Purpose, Refusal, RestoreBatch, RestoreSource, RoomNeed, RoomUse};
+use moorline_stream::limits::NAMED_READERS;
 use tokio::time::timeout;
 
 use super::{RestoreError, RestoreOptions, SavedBatch, name_of};
-use crate::limits::{RESTORE_MESSAGES, RESTORE_TIMEOUT};
+use crate::limits::{RESTORE_MESSAGES, RESTORE_TIMEOUT, RESTORED_OFFSET};
 
 pub(super) fn check(restore_batches: &[SavedBatch], bodies: &Bodies) -> Result<(), String> {
     let mut messages = 0u64;
@@ -27,7 +29,21 @@ pub(super) fn check(restore_batches: &[SavedBatch], bodies: &Bodies) -> Result<(
     if messages != u64::from(bodies.len()) || messages.max(restore_batches.len() as u64) > RESTORE_MESSAGES {
         return Err(format!("it lists {messages} messages and has {}, of at most {RESTORE_MESSAGES}", bodies.len()));
     }
+    restore_batches.iter().filter(|batch| batch.is_stream).try_for_each(check_stream)?;
     bodies.iter().try_for_each(validate).map_err(|error| error.description)
+}
+
+fn check_stream(SavedBatch { message_ranges, saved_stream, .. }: &SavedBatch) -> Result<(), String> {
+    let ends = message_ranges.iter().map(|range| range.numbers.end).chain(saved_stream.as_ref().map(|saved| saved.end));
+    let readers = saved_stream.as_ref().map_or(&[][..], |saved| &saved.readers);
+    let mut names = readers.iter().flat_map(|(name, _)| name.client_id.iter().chain([&name.name]));
+    if ends.max() > Some(RESTORED_OFFSET) || readers.len() > NAMED_READERS || names.any(|it| it.len() > MAX_NAME_BYTES)
+    {
+        return Err(
+            "a stream's offsets are too high, it has too many readers, or a reader's name is too long".to_owned()
+        );
+    }
+    Ok(())
 }
 
 /// Takes lots that have been checked. Returns once they are synced.
@@ -40,7 +56,7 @@ pub(crate) async fn restore_messages(
 ) -> Result<Restored, RestoreError> {
     let (mut restored, mut names, mut refusals) = (Restored::default(), BTreeMap::new(), BTreeSet::new());
     let (mut by_group, mut position) = (BTreeMap::<GroupId, (Vec<RestoreBatch>, BodiesBuilder)>::new(), 0);
-    for SavedBatch { key, id, section, message_ranges } in restore_batches {
+    for SavedBatch { key, id, section, message_ranges, is_stream, saved_stream } in restore_batches {
         let count: u32 = message_ranges
             .iter()
             .map(|message_range| (message_range.numbers.end - message_range.numbers.start) as u32)
@@ -51,6 +67,15 @@ pub(crate) async fn restore_messages(
         }
         let found = broker.node.table.read().named(&key.namespace, &key.name).map(|entry| entry.record.clone());
         match found.filter(|record| !is_memory(record.group)) {
+            Some(record) if record.is_stream() != is_stream => {
+                restored.refused_messages += u64::from(count);
+                refusals.insert(format!(
+                    "{}: it is a {} on the broker, and not in the backup",
+                    name_of(&key),
+                    record.noun()
+                ));
+                continue;
+            }
             Some(record) => {
                 let (restore_batches, group_bodies) = by_group.entry(record.group).or_default();
                 (position - count..position).for_each(|position| _ = group_bodies.push(bodies.get(position)));
@@ -58,6 +83,7 @@ pub(crate) async fn restore_messages(
                     queue: record.id,
                     series: RestoreSource { source, queue: id, section },
                     message_ranges,
+                    saved_stream: saved_stream.filter(|_| is_stream),
                 });
                 names.insert(record.id, name_of(&key));
             }
@@ -98,6 +124,9 @@ pub(crate) async fn restore_messages(
                     continue;
                 }
                 Refusal::NoSuchQueue => "the queue has been deleted",
+                _ if broker.node.table.read().record(queue).is_some_and(|record| record.is_stream()) => {
+                    "the stream is at its maxBytes, and would drop what it has"
+                }
                 _ => "the queue is full, and DropOldest would push out what it has",
             };
             restored.refused_messages += count;

@@ -22,7 +22,7 @@ use moorline_model::admin::Quotas;
 use moorline_model::audit::Caller;
 use moorline_model::backup::Restored;
 use moorline_model::{Bodies, Error, QueueId, Resource};
-use moorline_queue::{MessageRange, QueueSection};
+use moorline_queue::{MessageRange, QueueSection, SavedStream};
 use moorline_runtime::blocking;
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +66,11 @@ pub(crate) struct SavedBatch {
     section: QueueSection,
     #[serde(rename = "stretches")]
     message_ranges: Vec<MessageRange>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_stream: bool,
+    /// With a stream's last messages.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    saved_stream: Option<SavedStream>,
 }
 
 /// The part of a broker that is backed up or restored. The default is all of it.

@@ -172,7 +172,7 @@ impl Taking {
     }
 
     /// Leaves out the queues that are not in the backup.
-    fn piece_of(&self, Page { message_ranges, bodies, .. }: Page) -> Piece {
+    fn piece_of(&self, Page { message_ranges, bodies, saved_stream, .. }: Page) -> Piece {
         let (mut restore_batches, mut kept, mut messages) =
             (Vec::<SavedBatch>::new(), BodiesBuilder::default(), bodies.iter());
         kept.reserve(bodies.data().len());
@@ -189,14 +189,28 @@ impl Taking {
             {
                 Some(restore_batch) => restore_batch.message_ranges.push(message_range),
                 None => restore_batches.push(SavedBatch {
-                    key: record.key.clone(),
-                    id,
                     section,
                     message_ranges: vec![message_range],
+                    ..empty_batch(record)
                 }),
             }
         }
+        if let Some((record, saved)) = saved_stream.and_then(|(id, saved)| Some((self.queues.get(&id)?, saved))) {
+            restore_batches.push(SavedBatch { saved_stream: Some(saved), ..empty_batch(record) });
+        }
         Piece::Messages { restore_batches, bodies: kept.finish() }
+    }
+}
+
+fn empty_batch(record: &QueueRecord) -> SavedBatch {
+    let (section, message_ranges, saved_stream) = Default::default();
+    SavedBatch {
+        key: record.key.clone(),
+        id: record.id,
+        section,
+        message_ranges,
+        is_stream: record.is_stream(),
+        saved_stream,
     }
 }
 

@@ -23,15 +23,22 @@ impl Topology {
 
     /// Names messages whose own queue is not known. It is retained, so no client gets them until an administrator
     /// says whose they are.
-    pub fn shelter(&mut self, id: QueueId, group: GroupId, namespace: &str) {
+    pub fn shelter(&mut self, id: QueueId, group: GroupId, namespace: &str, is_stream: bool) {
         let mut address = format!("recovered-{id}");
         let key =
             |address: &str| QueueKey { namespace: namespace.to_owned(), name: QueueName::Queue(address.to_owned()) };
         while self.queues.contains_key(&key(&address)) {
             address.push('0');
         }
-        let (key, declaration) =
-            (key(&address), Declaration { resource: address, retained: true, ..Declaration::default() });
+        let (key, declaration) = (
+            key(&address),
+            Declaration {
+                resource: address,
+                retained: true,
+                stream: is_stream.then(Box::default),
+                ..Declaration::default()
+            },
+        );
         let record = QueueRecord { key, id, group, subscriptions: Vec::new(), holder: Holder::Declared(declaration) };
         self.queues.insert(Arc::new(record));
         self.skip_ids_through(id);

@@ -4,10 +4,11 @@
 
 use std::sync::Arc;
 
-use moorline_model::{BodiesBuilder, NodeId, QueueId};
-use moorline_queue::{Cursor, Depth, ExportedRange, GroupState, PipelineId};
+use moorline_model::{BodiesBuilder, EntryIndex, NodeId, QueueId};
+use moorline_queue::{Cursor, Depth, ExportedRange, GroupState, MessageRange, PipelineId};
 use moorline_replication::limits::RETRY;
 use moorline_runtime::blocking;
+use moorline_stream::Seek;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -29,7 +30,7 @@ pub struct ReadSnapshot {
     group: Group,
     node: NodeId,
     id: PipelineId,
-    /// Of the queues that have anything.
+    /// Of the streams, and of the queues that have anything. In order of id.
     pub depths: Vec<(QueueId, Depth)>,
 }
 
@@ -99,7 +100,14 @@ impl Group {
             }
         });
         let depths = kept.state.settings().filter_map(|(queue, _)| Some((queue, kept.state.depth(queue)?)));
-        Ok(SnapshotAnswer::Taken(depths.filter(|(_, depth)| depth.messages + depth.dead_letters > 0).collect()))
+        let mut depths = Vec::from_iter(depths);
+        depths.sort_unstable_by_key(|&(queue, _)| queue);
+        Ok(SnapshotAnswer::Taken(
+            depths
+                .into_iter()
+                .filter(|(_, depth)| depth.messages + depth.dead_letters > 0 || depth.stream.is_some())
+                .collect(),
+        ))
     }
 
     fn release_snapshot(&self, id: PipelineId) {
@@ -116,16 +124,36 @@ impl Group {
         let mut reader = BodyReader::default();
         for ExportedRange { queue, section, message_range, entry, ordinal } in ranges {
             for (ordinal, _) in (ordinal..).zip(message_range.numbers.clone()) {
-                if reader.held(entry, ordinal).is_none() {
-                    let found = self.0.log.bodies(self.id(), entry, ordinal).map_err(|error| error.finding())?;
-                    reader.hold(found.map(|(first, batch)| (entry, first, batch)));
-                }
-                let (batch, position) = reader.held(entry, ordinal).ok_or(GONE)?;
-                bodies.push(batch.get(position));
+                bodies.push(self.read_body(&mut reader, entry, ordinal)?);
             }
-            message_ranges.push((queue, section, message_range));
+            let mut first = message_range.numbers.start;
+            let run = state.stream(queue).and_then(|stream| stream.runs_from(Seek::Offset(first)).next());
+            let Some((run, table)) = run.and_then(|run| Some((run, run.time_table()?))) else {
+                message_ranges.push((queue, section, message_range));
+                continue;
+            };
+            let times = Vec::from_iter(run.times(Some(self.read_body(&mut reader, entry, table)?)));
+            for alike in times.chunk_by(|one, next| one == next) {
+                let numbers = first..first + alike.len() as u64;
+                first = numbers.end;
+                message_ranges.push((
+                    queue,
+                    section,
+                    MessageRange { numbers, unix_ms: alike[0], ..message_range.clone() },
+                ));
+            }
         }
-        Ok(Page { message_ranges, bodies: bodies.finish(), next })
+        Ok(Page { message_ranges, bodies: bodies.finish(), next, saved_stream: state.saved_stream(from, next) })
+    }
+
+    /// Blocks on the disk.
+    fn read_body<'a>(&self, reader: &'a mut BodyReader, entry: EntryIndex, ordinal: u32) -> Result<&'a [u8], String> {
+        if reader.held(entry, ordinal).is_none() {
+            let found = self.0.log.bodies(self.id(), entry, ordinal).map_err(|error| error.finding())?;
+            reader.hold(found.map(|(first, batch)| (entry, first, batch)));
+        }
+        let (batch, position) = reader.held(entry, ordinal).ok_or(GONE)?;
+        Ok(batch.get(position))
     }
 
     async fn call_snapshot(&self, node: NodeId, id: PipelineId, call: SnapshotCall) -> Result<SnapshotAnswer, String> {

@@ -7,6 +7,7 @@ use moorline_metadata::Topology;
 use moorline_model::{DEFAULT_NAMESPACE, GroupId, QueueId, TOPOLOGY_GROUP};
 use moorline_queue::{Command, GroupState, Head};
 use moorline_runtime::unix_ms;
+use moorline_stream::is_time_table;
 
 use super::RepairError;
 use super::losses::Audit;
@@ -115,15 +116,25 @@ impl Plan {
                     && let Some((first, batch)) = audit.remains.bodies(audit.group, range.entry, start)?
                 {
                     range.ordinals.start = range.ordinals.end.min(first + batch.len());
-                    let bodies = batch.copy_of(start - first..range.ordinals.start - first);
-                    machine.state.adopt(orphanage, range.entry, start, &bodies, unix_ms());
+                    // A compacted run of a stream ends with a body that is no message.
+                    let positions = Vec::from_iter(start - first..range.ordinals.start - first);
+                    for messages in positions.split(|&position| is_time_table(batch.get(position))) {
+                        let (Some(&from), Some(&to)) = (messages.first(), messages.last()) else { continue };
+                        machine.state.adopt(
+                            orphanage,
+                            range.entry,
+                            first + from,
+                            &batch.copy_of(from..to + 1),
+                            unix_ms(),
+                        );
+                    }
                 }
             }
         }
         let mut queue_stats = audit.queues(&mut machine, hidden.is_some())?;
         let namespace = self.namespace_of(id);
         for (&queue, found) in queue_stats.iter_mut().filter(|(queue, _)| !own.contains(*queue)) {
-            self.topology.shelter(queue, id, &namespace);
+            self.topology.shelter(queue, id, &namespace, machine.state.stream(queue).is_some());
             found.recovered = true;
             if queue == orphanage {
                 found.may_be_delivered_again = found.messages;

@@ -14,6 +14,7 @@ use moorline_model::{EntryIndex, GroupId, Limits, Paused, QueueId};
 use moorline_queue::{Command, GroupState, Head, QueueSection, QueueSettings, Seq};
 use moorline_replication::offline::{Content, read_entry, read_snapshot};
 use moorline_replication::{Payload, decode};
+use moorline_stream::{Compaction, ReaderCommand};
 
 use super::RepairError;
 use super::report::Gap;
@@ -153,9 +154,16 @@ impl DataReplay {
             }
             // The next leader expires and wakes what is due.
             Command::Advance { .. } | Command::Trim { .. } => return,
-            // These name offsets, which the gap may have shifted. The compaction's batch stays, and is not used.
-            Command::Reader { .. } => return,
-            Command::Compact { compaction, .. } => *compaction = Default::default(),
+            // The gap may have shifted later offsets, and later epochs. No reader may skip a message for that.
+            Command::Reader { queue, command } => match command {
+                ReaderCommand::Open { position, .. } | ReaderCommand::Move { position, .. } => {
+                    *position = self.trusted_end(*queue, QueueSection::Messages).min(*position);
+                }
+                ReaderCommand::Store { .. } => return,
+                ReaderCommand::Delete { .. } => {}
+            },
+            // The entry's batch stays, and the runs that it was to replace do too.
+            Command::Compact { compaction, .. } => *compaction = Compaction::default(),
             // A move names its messages in its reservation, and none that follows a gap is made.
             Command::FinishMove { .. } => {}
             Command::Tie { .. }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use moorline_model::{Bodies, EntryIndex, QueueId};
 
 use super::GroupState;
+use super::streams::HostedStream;
 use crate::amount::Amount;
 use crate::backlog::{Arrival, Attributes, SharedPages};
 use crate::effect::ApplyContext;
@@ -14,13 +15,25 @@ use crate::limits::EXPORT_PAGE;
 use crate::queue::Queue;
 use crate::ranges::{ALL, length, split};
 use crate::seq_set::SeqSet;
-use crate::{Cursor, ExportedRange, MessageRange, QueueSection, Refusal, Refused, RestoreBatch, Seq};
+use crate::{
+    Cursor, ExportedRange, MessageRange, QueueSection, Refusal, Refused, RestoreBatch, RestoreSource, SavedStream, Seq,
+};
 
 impl GroupState {
-    /// One page of the messages of all queues, in order, and where the next begins.
+    /// One page of the messages of all queues and streams, in order, and where the next begins. A stream has its pages
+    /// to itself.
     pub fn export_page(&self, from: Cursor) -> (Vec<ExportedRange>, Option<Cursor>) {
+        let start_of = |queue| Cursor { queue, ..Cursor::default() };
+        let next_stream = self.streams.first_from(from.queue);
+        if let Some((id, hosted)) = next_stream.filter(|&(id, _)| id == from.queue) {
+            let (page, next) = hosted.export_page(id, from.number);
+            return (page, Some(next.map_or(start_of(QueueId(id.0 + 1)), |number| Cursor { number, ..from })));
+        }
+        let next_stream = next_stream.map(|(id, _)| id);
         let (mut page, mut room) = (Vec::new(), EXPORT_PAGE);
-        for (&id, queue) in self.queues.range(from.queue..) {
+        for (&id, queue) in
+            self.queues.range(from.queue..).take_while(|(id, _)| next_stream.is_none_or(|next| **id < next))
+        {
             for section in [QueueSection::Messages, QueueSection::DeadLetters] {
                 let start = from.max(Cursor { queue: id, section, number: 0 });
                 let Some(backlog) = queue.section(section).filter(|_| start.section == section) else { continue };
@@ -39,7 +52,13 @@ impl GroupState {
                 }
             }
         }
-        (page, None)
+        (page, next_stream.map(start_of))
+    }
+
+    /// What follows the page from `from` to `next`, if that is the last of a stream.
+    pub fn saved_stream(&self, from: Cursor, next: Option<Cursor>) -> Option<(QueueId, SavedStream)> {
+        let hosted = self.streams.get(from.queue).filter(|_| next.is_none_or(|next| next.queue != from.queue))?;
+        Some((from.queue, hosted.saved()))
     }
 
     /// Stores each restored message once, however often it is sent. `bodies` has one for each, in order.
@@ -52,14 +71,22 @@ impl GroupState {
         context: &mut ApplyContext,
     ) -> Vec<Refused> {
         let (sizes, mut position, mut refused) = (bodies.sizes().collect::<Vec<_>>(), 0, Vec::new());
-        for RestoreBatch { queue: id, series, message_ranges } in restore_batches {
+        for RestoreBatch { queue: id, series, message_ranges, saved_stream } in restore_batches {
             context.select_queue(*id);
             for message_range in message_ranges {
                 let mut rest = message_range.numbers.clone();
                 while !rest.is_empty() {
                     let mut part = rest.clone();
                     let refusal = match self.queues.get_mut(id).map(Arc::make_mut) {
-                        None => Some(Refusal::NoSuchQueue),
+                        None => {
+                            // A team can write a backup by hand, and must not date a message so that it never ages.
+                            let (ordinal, unix_ms) =
+                                (arrival.ordinal + position, message_range.unix_ms.min(arrival.unix_ms));
+                            let (arrival, sizes) =
+                                (Arrival { ordinal, unix_ms, ..arrival }, &sizes[position as usize..]);
+                            self.restore_to_stream((*id, *series), message_range, &mut part, (arrival, sizes), context)
+                                .err()
+                        }
                         Some(queue) => {
                             let restored = self.restored.entry(*id).or_default().entry(*series).or_default();
                             let is_repeat = is_repeat(queue, Some(restored), series.section, message_range, &mut part);
@@ -86,18 +113,46 @@ impl GroupState {
                     refused.extend(refusal.map(|reason| Refused { queue: *id, positions, reason }));
                 }
             }
+            if let Some(saved) = saved_stream {
+                self.streams.change_hosted(*id, context, |hosted| {
+                    hosted.finish_restore(saved, arrival.entry.0, arrival.unix_ms)
+                });
+            }
         }
         refused
     }
 
+    /// Shortens `part` to what is restored, or refused for one reason. `sizes` begins with its first message's.
+    fn restore_to_stream(
+        &mut self,
+        (id, series): (QueueId, RestoreSource),
+        message_range: &MessageRange,
+        part: &mut Range<Seq>,
+        (arrival, sizes): (Arrival, &[u32]),
+        context: &mut ApplyContext,
+    ) -> Result<(), Refusal> {
+        let hosted = self.streams.get(id).ok_or(Refusal::NoSuchQueue)?;
+        let restored = self.restored.entry(id).or_default().entry(series).or_default();
+        if hosted.is_repeat(Some(restored), message_range, part) {
+            return Err(Refusal::Repeat);
+        }
+        let restore = |hosted: &mut HostedStream| hosted.restore(part.start, arrival, &sizes[..length(part) as usize]);
+        let count = self.streams.change_hosted(id, context, restore).ok_or(Refusal::NoSuchQueue)??;
+        part.end = part.start + count as Seq;
+        restored.insert(part.clone());
+        context.totals.stored += count as u64;
+        Ok(())
+    }
+
     /// For each queue's part of a restore, how many messages would be skipped as repeats.
     pub fn count_repeats(&self, restore_batches: &[RestoreBatch]) -> Vec<u64> {
-        let of_restore_batch = |RestoreBatch { queue: id, series, message_ranges }: &RestoreBatch| {
-            let Some(queue) = self.queues.get(id) else { return 0 };
+        let of_restore_batch = |RestoreBatch { queue: id, series, message_ranges, .. }: &RestoreBatch| {
+            let (queue, stream) = (self.queues.get(id), self.streams.get(*id));
             let restored = self.restored.get(id).and_then(|restored| restored.get(series));
             let parts = message_ranges.iter().flat_map(|message_range| {
                 split(message_range.numbers.clone(), move |part| {
-                    is_repeat(queue, restored, series.section, message_range, part)
+                    queue.is_some_and(|queue| is_repeat(queue, restored, series.section, message_range, part))
+                        || stream.is_some_and(|hosted| hosted.is_repeat(restored, message_range, part))
                 })
             });
             parts.filter(|(_, repeats)| *repeats).map(|(part, _)| length(&part)).sum()
@@ -107,7 +162,8 @@ impl GroupState {
 
     /// The sequence number of the next message in that section of the queue.
     pub fn next_number(&self, queue: QueueId, section: QueueSection) -> Seq {
-        self.queues.get(&queue).and_then(|queue| queue.section(section)).map_or(0, |backlog| backlog.next())
+        let backlog = self.queues.get(&queue).and_then(|queue| queue.section(section));
+        backlog.map(|backlog| backlog.next()).or_else(|| Some(self.stream(queue)?.mark().end)).unwrap_or(0)
     }
 
     /// For a repair: accepts batches whose predecessors are lost.
@@ -118,6 +174,20 @@ impl GroupState {
     /// For a repair: removes messages, which are all present, whose bodies are lost.
     pub fn discard(&mut self, queue: QueueId, section: QueueSection, numbers: Range<Seq>) {
         self.queue_mut(queue).into_iter().for_each(|queue| queue.discard(section, numbers.clone()));
+        self.streams.get_mut(queue).into_iter().for_each(|hosted| hosted.stream.discard(&numbers));
+    }
+
+    /// A repair that has lost the entry which made a stream keeps the stream's messages in a queue of its id. This hands
+    /// them over once the stream is made again.
+    pub(super) fn adopt_into_stream(&mut self, id: QueueId, context: &mut ApplyContext) {
+        let Some(queue) = self.queues.remove(&id) else { return };
+        self.ties -= queue.keys().ties.count();
+        context.deleted(id);
+        let backlog = &queue.backlog;
+        for (part, arrival) in backlog.present().iter().flat_map(|part| backlog.locate(part)) {
+            let (sizes, Arrival { entry, ordinal, unix_ms, .. }) = (Vec::from_iter(backlog.sizes(part)), arrival);
+            self.streams.change(id, context, |stream, _| stream.append(entry, ordinal, &sizes, unix_ms));
+        }
     }
 
     /// For a repair: adds bodies whose own queue is unknown to `queue`, which is created if need be.

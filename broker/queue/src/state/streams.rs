@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use moorline_model::{BodyRange, QueueId, Retention};
+use moorline_model::{BodyRange, Offset, QueueId, Retention};
 use moorline_stream::{Run, Stream};
 use serde::{Deserialize, Serialize};
 
@@ -25,11 +25,25 @@ pub(crate) struct HostedStream {
     pub settings: QueueSettings,
     #[serde(default, skip_serializing_if = "is_default")]
     received_letters: ReceivedLetters,
+    /// Made from the time of its creation. It tells a backup of this stream from one of another.
+    pub(super) origin: u32,
+    /// While a restore is adding messages: up to here they have kept their offsets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(super) offsets_kept_until: Option<Offset>,
 }
 
 impl Streams {
     pub fn get(&self, id: QueueId) -> Option<&HostedStream> {
         self.0.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn get_mut(&mut self, id: QueueId) -> Option<&mut HostedStream> {
+        self.0.get_mut(&id).map(Arc::make_mut)
+    }
+
+    /// The first whose id is not below this one.
+    pub fn first_from(&self, id: QueueId) -> Option<(QueueId, &HostedStream)> {
+        self.0.range(id..).next().map(|(&id, hosted)| (id, &**hosted))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (QueueId, &HostedStream)> {
@@ -43,7 +57,8 @@ impl Streams {
         retention: Retention,
         context: &mut ApplyContext,
     ) {
-        Arc::make_mut(self.0.entry(id).or_default()).settings = settings.clone();
+        let new = || Arc::new(HostedStream { origin: context.unix_ms as u32, ..HostedStream::default() });
+        Arc::make_mut(self.0.entry(id).or_insert_with(new)).settings = settings.clone();
         self.change(id, context, |stream, unix_ms| stream.set_retention(retention, unix_ms));
     }
 
@@ -57,13 +72,24 @@ impl Streams {
 
     /// Does nothing if there is no such stream. `change` is given the entry's time.
     pub fn change(&mut self, id: QueueId, context: &mut ApplyContext, change: impl FnOnce(&mut Stream, u64)) {
-        let Some(hosted) = self.0.get_mut(&id).map(Arc::make_mut) else { return };
+        let unix_ms = context.unix_ms;
+        self.change_hosted(id, context, |hosted| change(&mut hosted.stream, unix_ms));
+    }
+
+    /// `None` if there is no such stream.
+    pub fn change_hosted<T>(
+        &mut self,
+        id: QueueId,
+        context: &mut ApplyContext,
+        change: impl FnOnce(&mut HostedStream) -> T,
+    ) -> Option<T> {
+        let hosted = self.get_mut(id)?;
         let before = hosted.stream.mark();
-        change(&mut hosted.stream, context.unix_ms);
-        let mark = hosted.stream.mark();
+        let (outcome, mark) = (change(hosted), hosted.stream.mark());
         if mark != before {
             context.effects.push(Effect::StreamAdvanced { queue: id, mark });
         }
+        Some(outcome)
     }
 
     /// Stores those of the route's messages that its stream takes, and has not had before.

@@ -102,6 +102,7 @@ pub fn restoring(messages: &[Exported]) -> Batch {
     };
     let restore_batches =
         messages.chunk_by(|a, b| (a.queue, a.section) == (b.queue, b.section)).map(|restore_batch| RestoreBatch {
+            saved_stream: None,
             queue: restore_batch[0].queue,
             series: RestoreSource { source: 1, queue: restore_batch[0].queue, section: restore_batch[0].section },
             message_ranges: restore_batch.chunk_by(follows).map(join).collect(),

@@ -21,7 +21,7 @@ fn a_malformed_batch_is_refused_without_reaching_the_log_and_its_pipeline_goes_o
         Batch { purpose: letters(vec![1]), ..routed(0..2) },
         Batch { purpose: letters(vec![1, u64::MAX]), ..routed(0..2) },
         Batch {
-            purpose: Purpose::Restore(vec![RestoreBatch { queue: QUEUE, series, message_ranges }]),
+            purpose: Purpose::Restore(vec![RestoreBatch { queue: QUEUE, series, message_ranges, saved_stream: None }]),
             ..routed(0..2)
         },
         Batch { purpose: Purpose::Transaction(Transaction::default()), ..routed(1..9) },
