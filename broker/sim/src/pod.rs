@@ -61,8 +61,8 @@ pub struct Pod {
     /// Its next run holds the cluster at the old version.
     pub held: bool,
     pub sync_delay: SyncDelay,
-    /// A file in which a bit was flipped, and the Raft id of its folder.
-    damaged: Option<(String, u64)>,
+    /// A file in which a bit was flipped, the offset there, and the Raft id of its folder.
+    damaged: Option<(String, u64, u64)>,
     disk_lies: bool,
     skew: Duration,
 }
@@ -206,19 +206,20 @@ impl Pod {
         // A roll may have been cut short, and then the last but one is still the active one.
         names.truncate(names.len().saturating_sub(2).min(SOON_SCRUBBED_SEGMENTS));
         names.push("manifest".into());
-        let name = fastrand::choice(names).filter(|name| self.disk.flip_bit(name, fastrand::u64(..)))?;
-        self.damaged = Some((name.clone(), raft_id));
+        let name = fastrand::choice(names)?;
+        self.damaged = Some((name.clone(), self.disk.flip_bit(&name, fastrand::u64(..))?, raft_id));
         Some(name)
     }
 
-    /// Damage lasts until the pod has begun again under another id, or the file was deleted before anything read it.
+    /// Damage lasts until the pod has begun again under another id, or the bit was deleted before anything read it:
+    /// with its file, or with the part of a cold segment that was never adopted.
     pub fn is_damaged(&mut self) -> bool {
-        let (Some(raft_id), Ok(names)) = (self.with_cluster(|cluster| cluster.log().node_id()), self.disk.list())
-        else {
+        let (Some(raft_id), Ok(_)) = (self.with_cluster(|cluster| cluster.log().node_id()), self.disk.list()) else {
             return self.damaged.is_some();
         };
         let unnoticed = self.disk.is_marked_damaged().is_ok_and(|marked| !marked);
-        self.damaged.take_if(|(name, damaged_id)| *damaged_id != raft_id || unnoticed && !names.contains(name));
+        let size = |name: &str| self.disk.open(name).and_then(|file| file.size()).unwrap_or(0);
+        self.damaged.take_if(|(name, offset, damaged_id)| *damaged_id != raft_id || unnoticed && size(name) <= *offset);
         self.damaged.is_some()
     }
 }

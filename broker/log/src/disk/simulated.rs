@@ -107,15 +107,15 @@ impl SimulatedDisk {
         machine.files.iter_mut().for_each(|file| file.unsynced.clear());
     }
 
-    /// Flips one bit of what a file has stored, as a failing disk does. `seed` chooses it. False if there is none.
-    pub fn flip_bit(&self, name: &str, seed: u64) -> bool {
+    /// Flips one bit of what a file has stored, as a failing disk does. `seed` chooses it. Returns its offset.
+    pub fn flip_bit(&self, name: &str, seed: u64) -> Option<u64> {
         let mut machine = self.0.lock();
-        let Ok(file) = machine.find(name) else { return false };
+        let file = machine.find(name).ok()?;
         let Contents { visible, durable, .. } = &mut machine.files[file];
-        let Some(bit) = Rng::with_seed(seed).choice(0..visible.len().min(durable.len()) * 8) else { return false };
+        let bit = Rng::with_seed(seed).choice(0..visible.len().min(durable.len()) * 8)?;
         visible[bit / 8] ^= 1 << (bit % 8);
         durable[bit / 8] ^= 1 << (bit % 8);
-        true
+        Some(bit as u64 / 8)
     }
 
     /// Writes that would take the files past this size fail.

@@ -161,8 +161,8 @@ impl GroupIndex {
         }
     }
 
-    /// Only an import that was cut short leaves carried records of unpurged entries. A copy of one would lack the bodies
-    /// that no snapshot lists yet, and would still replace their entries.
+    /// Only an import that was cut short leaves carried records of unpurged entries. A copy of one would lack the
+    /// bodies that no snapshot lists yet, and would still replace their entries.
     pub fn forget_carried_beyond_purge(&mut self) {
         let unpurged = self.first_unpurged()..u64::MAX;
         if !unpurged.is_empty() && self.carried.overlaps(&unpurged) {
