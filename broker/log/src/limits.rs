@@ -55,6 +55,9 @@ pub const SPARSE_PARTS: u64 = 2;
 pub const SCARCE_GAIN_PARTS: u64 = 32;
 /// A segment is nearly dead when less than one part in this many is needed.
 pub const NEARLY_DEAD_PARTS: u64 = 8;
+/// A segment is copied without being measured first when, by the count of its bodies, less than one part in this many
+/// is needed.
+pub const PRESUMED_SPARSE_PARTS: u64 = 64;
 /// A nearly dead active segment is sealed once it is this long, or half a segment.
 pub const EARLY_ROLL_BYTES: u64 = 1 << 20;
 /// The log is busy while it has written one part in this many of a segment, since the tick before the last.

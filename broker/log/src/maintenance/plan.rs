@@ -7,7 +7,7 @@ use crate::format::SegmentId;
 use crate::index::{Segment, Survey, Usage};
 use crate::limits::{
     AGING_SEGMENTS, COLD_PARTS, COPY_STEP_BYTES, EARLY_ROLL_BYTES, LEAST_COLD_BYTES, MAX_SHORT_SEGMENTS,
-    NEARLY_DEAD_PARTS, SCARCE_GAIN_PARTS, SHORT_PARTS, SMALL_ENTRY_BYTES, SPARSE_PARTS,
+    NEARLY_DEAD_PARTS, PRESUMED_SPARSE_PARTS, SCARCE_GAIN_PARTS, SHORT_PARTS, SMALL_ENTRY_BYTES, SPARSE_PARTS,
 };
 use crate::{Space, Status};
 
@@ -36,7 +36,7 @@ pub struct Planner {
     early_roll_bytes: u64,
     least_gain_bytes: u64,
     live_sizes: BTreeMap<SegmentId, LiveSize>,
-    /// For each sparse segment, how much the log had written when it was first found so.
+    /// For each segment that may be sparse, how much the log had written when it was first found so.
     sparse_since: BTreeMap<SegmentId, u64>,
     indexed_entries: u64,
     /// The segment whose entries are being copied into shared records.
@@ -52,6 +52,8 @@ struct Candidate {
     purged_entries: u64,
     /// Where its bodies would go, if not to the active segment.
     generation: Option<Generation>,
+    /// So few of its bodies are live that reading it once more, to learn their sizes, would hardly ever save a copy.
+    is_presumed_sparse: bool,
 }
 
 fn under_one_in(parts: u64, bytes: u64, segment: Segment) -> bool {
@@ -128,26 +130,29 @@ impl Planner {
         };
         let candidates = sealed.iter().filter_map(|&(segment, usage)| self.candidate(segment, usage, uses_cold));
         let candidates: Vec<_> = candidates.filter(|it| !is_filling(it)).collect();
-        self.empty_sparse(&candidates, status, is_busy)
-            .or_else(|| candidates.iter().find(|it| it.in_doubt()).map(|it| Task::Measure(it.segment)))
+        self.empty_sparse(&candidates, status, uses_cold && is_busy)
             .or_else(|| self.condense(&candidates, status.space))
             .or_else(|| self.compact(&candidates, status))
             .or_else(|| self.merge_short(&candidates, cold).filter(|_| uses_cold))
     }
 
-    fn empty_sparse(&mut self, candidates: &[Candidate], status: &Status, is_busy: bool) -> Option<Task> {
-        let sparse = || candidates.iter().filter(|candidate| candidate.worth_copying());
+    /// If the log `waits`, whatever takes much reading or writing is left until the segment has aged.
+    fn empty_sparse(&mut self, candidates: &[Candidate], status: &Status, waits: bool) -> Option<Task> {
         let since = |id| self.sparse_since.get(&id).copied().unwrap_or(status.written_bytes);
-        self.sparse_since = sparse().map(|it| (it.segment.id, since(it.segment.id))).collect();
-        let has_aged = |it: &&Candidate| {
-            let age_bytes = status.written_bytes - self.sparse_since[&it.segment.id];
-            !is_busy || it.generation.is_none() || age_bytes >= AGING_SEGMENTS * self.segment_bytes
+        let may_be_sparse = candidates.iter().filter(|it| it.worth_copying() || it.in_doubt());
+        self.sparse_since = may_be_sparse.map(|it| (it.segment.id, since(it.segment.id))).collect();
+        let has_aged = |it: &Candidate| {
+            !waits || status.written_bytes - self.sparse_since[&it.segment.id] >= AGING_SEGMENTS * self.segment_bytes
         };
         // The oldest segment of a backlog that is draining is sparse too, and will soon be free without copying. So one
         // sparse segment is tolerated.
-        let pressing = self.sparse_since.len() > 1 || status.space != Space::Plenty;
-        let due = sparse().filter(|candidate| pressing || candidate.nearly_dead()).filter(has_aged);
-        due.min_by_key(|candidate| candidate.most_bytes).map(Candidate::copy)
+        let sparse = || candidates.iter().filter(|it| it.worth_copying());
+        let pressing = sparse().count() > 1 || status.space != Space::Plenty;
+        let due = sparse().filter(|it| (pressing || it.nearly_dead()) && (it.generation.is_none() || has_aged(it)));
+        due.min_by_key(|it| it.most_bytes).map(Candidate::copy).or_else(|| {
+            let doubtful = candidates.iter().find(|it| it.in_doubt() && has_aged(it))?;
+            Some(if doubtful.is_presumed_sparse { doubtful.copy() } else { Task::Measure(doubtful.segment) })
+        })
     }
 
     /// Each restart leaves the open cold segments short, and each early roll the active one.
@@ -198,7 +203,16 @@ impl Planner {
         let goes_cold = uses_cold && body_bytes >= (self.segment_bytes / COLD_PARTS).max(LEAST_COLD_BYTES);
         let generation = goes_cold.then_some(if purged_entries > 0 { Generation::Young } else { Generation::Old });
         let (least_bytes, most_bytes) = (least + snapshot_bytes, most + snapshot_bytes);
-        let candidate = Candidate { segment, least_bytes, most_bytes, snapshot_bytes, purged_entries, generation };
+        let is_presumed_sparse = uses_cold && under_one_in(PRESUMED_SPARSE_PARTS, body_bytes + snapshot_bytes, segment);
+        let candidate = Candidate {
+            segment,
+            least_bytes,
+            most_bytes,
+            snapshot_bytes,
+            purged_entries,
+            generation,
+            is_presumed_sparse,
+        };
         (usage.unpurged_bytes == 0).then_some(candidate)
     }
 }

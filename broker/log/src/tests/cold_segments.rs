@@ -82,6 +82,27 @@ fn bodies_that_outlive_the_others_in_a_cold_segment_move_only_once_more() {
 }
 
 #[test]
+fn kept_bodies_that_share_entries_with_a_busy_queue_are_copied_once_after_a_wait() {
+    // With 100 bodies to an entry the count decides, and with 10 their sizes are read.
+    for bodies in [10, 100] {
+        let (mut rig, sizes) = (new_rig(), vec![KEPT_BYTES; bodies]);
+        let entry_bytes = (bodies * KEPT_BYTES) as u64;
+        let entries = 20 * SEGMENT_BYTES / entry_bytes;
+        for last in 0..entries {
+            rig.fill(STREAM, last..last + 1, &sizes);
+            rig.log.save_snapshot(STREAM, "".into(), ranges((0..=last).map(|index| (index, 0..1))), must_sync());
+            rig.log.purge(STREAM, EntryIndex(last), "".into(), must_sync());
+            rig.settle();
+            assert!(last * entry_bytes > 3 * SEGMENT_BYTES || rig.cold_segments().is_empty());
+        }
+        assert!(rig.segments().len() < 10, "{:?}", rig.segments());
+        let copied_bytes = rig.log.status().written_bytes - entries * entry_bytes;
+        assert!(copied_bytes < entries * KEPT_BYTES as u64 * 3 / 2, "{copied_bytes}");
+        check_stream(&rig.rebooted(), 0..entries);
+    }
+}
+
+#[test]
 fn kept_bodies_lie_dense_in_few_files_and_their_space_comes_back() {
     let mut rig = new_rig();
     trickle(&mut rig, 0..400, 0);
