@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
-use moorline_model::{EntryIndex, MAX_MESSAGE_BYTES};
+use moorline_model::{ClusterVersion, EntryIndex, MAX_MESSAGE_BYTES};
 
 use super::behaviour::watched;
 use super::model::Model;
@@ -118,15 +118,20 @@ fn a_callback_may_use_and_close_the_log() {
 
 #[test]
 fn a_straggler_stays_readable_while_it_moves_and_the_space_comes_back() {
+    [ClusterVersion::FIRST, ClusterVersion::NEWEST].into_iter().for_each(move_a_straggler);
+}
+
+fn move_a_straggler(version: ClusterVersion) {
     let folder = tempfile::tempdir().unwrap();
     let log = open(folder.path(), Config { segment_bytes: 20_000, cache_bytes: 0, ..Config::default() });
-    log.append(GROUP, vec![entry(0, &[100, 100])], must_sync());
+    log.require_version(version);
+    log.append(GROUP, vec![entry(0, &[100, 500])], must_sync());
     let finished = AtomicBool::new(false);
     std::thread::scope(|threads| {
         threads.spawn(|| {
             while !finished.load(Ordering::Relaxed) {
                 let (first, bodies) = log.bodies(GROUP, EntryIndex(0), 1).unwrap().unwrap();
-                assert_eq!(bodies.get(1 - first), body(0, 1, 100));
+                assert_eq!(bodies.get(1 - first), body(0, 1, 500));
             }
         });
         let confirmed = (1..40).all(|index| {
