@@ -93,10 +93,9 @@ def test_users_have_the_rights_that_they_had_in_each_vhost(imported, broker):
 
 def test_the_example_lists_all_that_differs_and_validates():
     done = moorline("import", DEFINITIONS)
-    assert moorline("validate", "-", stdin=done.stdout).stdout == "13 resources, no errors\n"
+    assert moorline("validate", "-", stdin=done.stdout).stdout == "14 resources, no errors\n"
     assert_remarks(
         done.stderr.splitlines(),
-        'default: queue "history" is left out: the type "stream" has no equivalent',
         'default: policy "bounded" is folded into',
         'default: policy "orders" is folded into',
         'default: user "Auditor" may read only the names that "(dead|audit)$" matches now',
@@ -184,6 +183,38 @@ def test_whatever_has_no_equivalent_is_listed_and_costs_nothing_else():
     assert "hidden" not in str(remarks)
     assert found["q"]["limits"] == {"maxMessages": 7, "overflow": "RejectAndDeadLetter"}
     assert (found["q"]["messageTTL"], found["q"]["subscriptions"]) == ("0s", [{"topic": "q", "subjects": ["k"]}])
+
+
+def test_a_stream_keeps_its_retention_members_and_bindings_and_a_policy_beats_its_arguments():
+    own = {"x-max-age": "1M", "x-max-length-bytes": 1000, "x-initial-cluster-size": 5}
+    odd = {"x-max-age": "soon", "x-max-length-bytes": 1024, "x-stream-max-segment-size-bytes": 9}
+    retention = {"max-age": "36h", "max-length-bytes": 5_000_000}
+    found, remarks = run(
+        queues=[
+            {"name": "own", "arguments": {"x-queue-type": "stream"} | own},
+            {"name": "ruled", "type": "stream", "arguments": {"x-max-length-bytes": 1}},
+            {"name": "odd", "type": "stream", "arguments": odd},
+        ],
+        bindings=[bind("amq.topic", "own", "a.#")],
+        policies=[
+            {"name": "kept", "pattern": "ruled", "apply-to": "streams", "definition": retention},
+            {"name": "counted", "pattern": "", "priority": 9, "definition": {"max-length": 1, "max-length-bytes": 1}},
+        ],
+    )
+    bound = [{"topic": "amq.topic", "subjectPatterns": ["a.#"]}]
+    assert found == {
+        "own": {"retention": {"maxAge": "30d", "maxBytes": "1k"}, "initialMemberCount": 5, "subscriptions": bound},
+        "ruled": {"retention": {"maxAge": "36h", "maxBytes": "5M"}},
+        "odd": {"retention": {"maxBytes": "1Ki"}},
+    }
+    assert_remarks(
+        remarks,
+        'queue "ruled" has a policy\'s x-max-length-bytes in place of its own',
+        'queue "odd" loses x-max-age: `x-max-age` must be',
+        'queue "odd" loses x-stream-max-segment-size-bytes',
+        'policy "kept" is folded',
+        'policy "counted" is left out: as in RabbitMQ, it passes over queues whose type does not support max-length',
+    )
 
 
 def test_bindings_between_exchanges_alternates_and_weights_are_kept():

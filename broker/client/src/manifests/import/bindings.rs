@@ -1,4 +1,4 @@
-//! Bindings become subscriptions, of a Queue or of a Topic.
+//! Bindings become subscriptions, of a Queue, a Stream or a Topic.
 
 use std::collections::BTreeMap;
 

@@ -11,6 +11,7 @@ mod exchanges;
 mod expression;
 mod policies;
 mod queues;
+mod streams;
 mod users;
 
 use std::collections::{BTreeSet, HashMap};

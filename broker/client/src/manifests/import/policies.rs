@@ -39,6 +39,16 @@ const NOT_FOR_QUORUM: [&str; 8] = [
     "queue-master-locator",
     "queue-mode",
 ];
+/// Beside those that are not for a classic queue, or not for a quorum queue.
+const NOT_FOR_STREAMS: [&str; 7] = [
+    "dead-letter-exchange",
+    "dead-letter-routing-key",
+    "expires",
+    "max-length",
+    "message-ttl",
+    "overflow",
+    "single-active-consumer",
+];
 
 pub struct Policies(Vec<Rule>);
 
@@ -107,12 +117,8 @@ impl Policies {
         let of_other_type = if is_quorum { &NOT_FOR_QUORUM[..] } else { &NOT_FOR_CLASSIC };
         let unsupported = &[&FOR_NEITHER_TYPE, of_other_type];
         let target = Target { name, classes: &["queues", &class], unsupported, reads: |key| key != ALTERNATE_EXCHANGE };
-        let mut definition = self.strongest(false, &target);
-        for (key, value) in self.strongest(true, &target).0 {
-            merge(&mut definition, key.clone(), &key, value, true);
-        }
         let mut merged = arguments.clone();
-        for (key, value) in definition.0 {
+        for (key, value) in self.combined(&target).0 {
             // A classic queue matches a policy with these, and does not read them.
             let is_unread = !is_quorum && (key.starts_with("delayed-retry-") || key == "max-priority");
             if !is_unread {
@@ -123,11 +129,30 @@ impl Policies {
         merged
     }
 
+    /// As [`Self::for_queue`], but on a stream a policy's value always replaces the argument's.
+    pub fn for_stream(&mut self, name: &str, arguments: &Table) -> Table {
+        let unsupported = &[&NOT_FOR_STREAMS[..], &NOT_FOR_CLASSIC, &NOT_FOR_QUORUM];
+        let target =
+            Target { name, classes: &["queues", "streams"], unsupported, reads: |key| key != ALTERNATE_EXCHANGE };
+        let mut merged = arguments.clone();
+        merged.0.extend(self.combined(&target).0.into_iter().map(|(key, value)| (format!("x-{key}"), value)));
+        merged
+    }
+
     pub fn for_exchange(&mut self, name: &str, arguments: &Table) -> Table {
         let reads = |key: &str| key == ALTERNATE_EXCHANGE || key.starts_with("federation-");
         let mut merged = self.strongest(false, &Target { name, classes: &["exchanges"], unsupported: &[], reads });
         merged.0.extend(arguments.0.clone());
         merged
+    }
+
+    /// The strongest policy, within the strongest operator policy.
+    fn combined(&mut self, target: &Target) -> Table {
+        let mut definition = self.strongest(false, target);
+        for (key, value) in self.strongest(true, target).0 {
+            merge(&mut definition, key.clone(), &key, value, true);
+        }
+        definition
     }
 
     /// Only the policy of the highest priority counts. Among equals RabbitMQ takes the first in its hash table. It

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use moorline_model::{AccessType, Policy, QueueSpec, Spec};
+use moorline_model::{AccessType, Policy, QueueSpec, Spec, StreamSpec};
 use moorline_routing::rabbitmq::{
     Fields, QUEUE_TYPE, amqp091_policy, default_policy, has_effect, max_priority, queue_policy,
 };
@@ -42,12 +42,15 @@ impl Vhost<'_> {
             let r#type = arguments.text(QUEUE_TYPE).or(r#type.as_deref()).or(default_type).unwrap_or("classic");
             if !seen.insert(name) {
                 self.remark(subject, "is defined again, and only the first counts");
-            } else if !["classic", "quorum"].contains(&r#type) {
+            } else if !["classic", "quorum", "stream"].contains(&r#type) {
                 self.remark(subject, format!("is left out: the type {type:?} has no equivalent"));
             } else if *auto_delete || *durable == Some(false) {
                 self.remark(subject, "is left out: it ends by itself, so its client has to declare and bind it");
             } else {
-                let merged = policies.for_queue(name, r#type, arguments);
+                let merged = match r#type {
+                    "stream" => policies.for_stream(name, arguments),
+                    _ => policies.for_queue(name, r#type, arguments),
+                };
                 for (key, _) in arguments.0.iter().filter(|&(key, value)| merged.0.get(key) != Some(value)) {
                     let remedy = "or its clients' declarations will be refused";
                     self.remark(
@@ -55,12 +58,18 @@ impl Vhost<'_> {
                         format!("has a policy's {key} in place of its own: make them agree, {remedy}"),
                     );
                 }
+                let subscriptions = subscriptions.unwrap_or_default();
+                if r#type == "stream" {
+                    let spec =
+                        StreamSpec { address: name.clone(), subscriptions, ..self.stream_spec(&subject, merged) };
+                    self.add(&subject, name, &Spec::Stream(Box::new(spec)));
+                    continue;
+                }
                 let policy = self.policy(&subject, name, merged, r#type == "quorum");
                 let exchange = policy.dead_letter.as_ref().and_then(|target| target.exchange.as_ref());
                 if let Some(missing) = exchange.filter(|name| !name.is_empty() && !exchanges.contains_key(*name)) {
                     self.remark(&subject, format!("dead-letters to {missing:?}, which is not imported"));
                 }
-                let subscriptions = subscriptions.unwrap_or_default();
                 let spec = QueueSpec {
                     address: name.clone(),
                     subscriptions,
