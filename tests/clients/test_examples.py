@@ -123,6 +123,14 @@ def test_keys_keep_order_drop_a_repeat_and_keep_the_last_value(serve):
     assert {q["name"]: q["messages"] for q in broker.queues()} == {"orders": 0, "payments": 0, "prices": 2}
 
 
+def test_a_stream_is_read_three_times_and_a_named_reader_resumes(serve):
+    broker = serve("streams")
+    events = ["0 placed", "1 paid", "2 shipped"]
+    readings = {"from the start": events, "from offset 1": events[1:], "billing": events}
+    assert run(broker, "streams/history.py") == [f"{who}: {it}" for who, read in readings.items() for it in read]
+    broker.queue("history", declared=True, messages=3)
+
+
 def test_the_jms_tour_works_and_leaves_nothing_behind(serve):
     broker = serve("jms")
     assert run(broker, "jms/tour.py") == [

@@ -14,7 +14,9 @@ from cluster import PATIENCE_SECONDS, Json, ready_condition, run
 
 WRITERS = 8
 # All that the operator and the brokers write, less the operator's Lease.
-WRITTEN = "brokers|queues|streams|topics|topicendpoints|clientprofiles|secrets|services|statefulsets|rolebindings|events"
+WRITTEN = (
+    "brokers|queues|streams|topics|topicendpoints|clientprofiles|secrets|services|statefulsets|rolebindings|events"
+)
 
 
 class ApiServer:

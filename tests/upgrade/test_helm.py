@@ -26,7 +26,7 @@ def release():
     finally:
         release.namespace.disconnect()
         release.uninstall()
-        run("kubectl", "delete", f"--filename={CHART / 'crds'}")
+        run("kubectl", "delete", "--ignore-not-found", f"--filename={CHART / 'crds'}")
         run("kubectl", "delete", f"namespace/{release.namespace.name}")
 
 

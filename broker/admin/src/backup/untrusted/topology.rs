@@ -104,3 +104,27 @@ fn check_rules<'a>(rules: impl IntoIterator<Item = &'a Subscription>) -> Result<
     let spec = QueueSpec { address: "queue".to_owned(), subscriptions, ..QueueSpec::default() };
     validate_spec(&Spec::Queue(spec)).map_err(|invalid| invalid.to_string())
 }
+
+#[cfg(test)]
+mod tests {
+    use moorline_metadata::{Creation, QueueKey};
+    use moorline_model::{DEAD_MESSAGE_QUEUE, Retention};
+
+    use super::*;
+
+    fn check_saved(name: QueueName, max_bytes: u64) -> Result<(), String> {
+        let stream = Some(Box::new(Retention { max_bytes: Some(max_bytes), max_age_ms: None }));
+        let holder = Holder::Client(Box::new(Creation { stream, ..Creation::default() }));
+        let (key, (id, group)) = (QueueKey { namespace: "shop".into(), name }, Default::default());
+        check_queue(&mut QueueRecord { key, id, group, subscriptions: Vec::new(), holder })
+    }
+
+    #[test]
+    fn a_saved_stream_is_held_to_the_rules_for_a_declared_one() {
+        let at = |address: &str| QueueName::Queue(address.into());
+        assert_eq!(check_saved(at("history"), 1), Ok(()));
+        assert!(check_saved(at("history"), 0).unwrap_err().contains("maxBytes"));
+        assert!(check_saved(at(DEAD_MESSAGE_QUEUE), 1).unwrap_err().contains("cannot be a stream"));
+        assert!(check_saved(QueueName::Durable { client_id: None, name: "a".into() }, 1).is_err());
+    }
+}
