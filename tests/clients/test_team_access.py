@@ -43,6 +43,8 @@ BODIES = {
     "explain": {"address": "topic://news/today"},
     "messages": {"address": "topic://news/today", "body": "hello"},
     "redrive": {},
+    "rewind": {"name": "billing", "to": "first"},
+    "replay": {"action": "begin", "to": "orders", "since": "first"},
     "resources": {"remove": [{"key": {"kind": "Queue", "namespace": SECRET, "name": "zebra-dead"}}]},
     "quotas": {},
     "cluster": {"size": 3},
@@ -99,7 +101,7 @@ def test_no_route_shows_or_touches_another_namespace(make_cluster):
     for route in routes:
         method, path = route["method"], route["path"].removeprefix("/api/v1/")
         body = BODIES.get(path.rpartition("/")[2]) if method in ("POST", "PUT") else None
-        query = ""
+        query = "name=billing&" if path.endswith("/readers") else ""
         if path == "restore":
             query, body = "version=1&source=1&", msgpack.packb({"Topology": []})
         assert body is not None or method in ("GET", "DELETE"), f"add a body for {route}"

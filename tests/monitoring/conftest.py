@@ -11,6 +11,7 @@ from operator_rig import entries, running_operator
 from support.broker import Broker
 from support.manifests import queue, topic
 from support.metrics import Metrics
+from support.reading import declare
 from support.tooling import EVERYTHING, ROOT, template
 from support.waiting import PATIENCE_SECONDS, eventually
 
@@ -74,6 +75,10 @@ def broker(tmp_path_factory):
         client.send(name, "hello")
     for name in ODD_LINKS:
         client.receiver("dsub://news", name=name)
+    client.send(declare(client, "events", max_age="1h"), "hello")
+    rewind = f"/api/v1/queues/{broker.queue('events')['id']}/rewind"
+    for name in ODD_NAMES + ODD_LINKS:
+        assert broker.http("POST", rewind, {"name": name, "to": "first", "create": True}).status == 200
     client.send("thumbnails", *range(10))
     receiver = client.receiver("thumbnails")
     receiver.flow(3)

@@ -11,12 +11,14 @@ BROKER = {"namespace": "system", "broker": "system/moorline"}
 POD, OTHER_POD = (BROKER | {"job": "moorline", "pod": f"moorline-{node}"} for node in (0, 1))
 QUEUE = {"broker": "system/moorline", "namespace": "shop", "queue": "orders", "kind": "queue"}
 LED, LED_BEFORE = POD | QUEUE, OTHER_POD | QUEUE
+STREAM = {"broker": "system/moorline", "namespace": "shop", "stream": "events"}
 TENANT = {"broker": "system/moorline", "namespace": "shop"}
 OPERATOR = {"namespace": "system", "job": "moorline-operator"}
 BACKED_UP = {"broker": "system/moorline"}
 # A sample each minute, for 20 minutes.
 ZERO, ONE, RISING, OLD = "0+0x20", "1+0x20", "0+60x20", "1000+60x20"
 AGE, READY = "moorline_queue_oldest_message_age_seconds", "moorline_queue_messages_ready"
+SHARE, MISSED = "moorline_stream_lag_retention_ratio", "moorline_stream_missed_messages"
 DELAYED = "moorline_queue_messages_delayed"
 
 
@@ -98,6 +100,15 @@ CASES = {
     "MoorlineDeadLettersStuck": level("moorline_queue_dead_letters_waiting", LED, QUEUE),
     "MoorlineMessagesDiscarded": counter("moorline_queue_messages_discarded_total", LED, QUEUE),
     "MoorlineQueuesFull": counter("moorline_messages_overflowed_total", POD, BROKER),
+    "MoorlineReaderFallingBehind": (
+        STREAM,
+        [(SHARE, POD | STREAM, "0.9+0x20"), (MISSED, POD | STREAM, ZERO)],
+        [
+            (SHARE, POD | STREAM, "0.7+0x20"),
+            *[(metric, POD | STREAM | {"stream": "overtaken"}, ONE) for metric in (SHARE, MISSED)],
+        ],
+    ),
+    "MoorlineReaderOvertaken": level(MISSED, POD | STREAM, STREAM),
     "MoorlineFilterLimits": counter("moorline_filter_limits_exceeded_total", POD, BROKER),
     "MoorlineBacklogUnlabelled": (
         BROKER,

@@ -27,7 +27,7 @@ def test_the_packaged_chart_is_whole_and_names_the_released_image(version, tmp_p
     assert "0 chart(s) failed" in run("helm", "lint", "--strict", package)
     rendered = template("--include-crds", *EVERYTHING, chart=package)
     assert rendered == template("--include-crds", *EVERYTHING, f"--set=image.repository={IMAGE},image.tag={version}")
-    assert len(re.findall("^kind: CustomResourceDefinition$", rendered, re.MULTILINE)) == 5
+    assert len(re.findall("^kind: CustomResourceDefinition$", rendered, re.MULTILINE)) == 6
 
 
 @pytest.mark.parametrize("image", ["ghcr.io/Team/moorline", "moorline:1", "a|b"])

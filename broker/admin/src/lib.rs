@@ -7,6 +7,7 @@ mod http;
 pub mod limits;
 mod messages;
 mod names;
+mod readers;
 mod send;
 
 pub use http::{Readiness, Tokens, serve_admin, serve_websocket};

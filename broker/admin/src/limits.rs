@@ -29,15 +29,25 @@ pub(crate) const BACKUP_FRAME_ITEMS: usize = 256;
 pub(crate) const BACKUP_NESTING: usize = 32;
 /// The most messages that a restore takes in one frame, and how long it waits for a group to store them.
 pub(crate) const RESTORE_MESSAGES: u64 = 1 << 14;
+/// The highest offset that a backup can give a stream. Clients get offsets as signed numbers.
+pub(crate) const RESTORED_OFFSET: u64 = 1 << 62;
 pub(crate) const RESTORE_TIMEOUT: Duration = Duration::from_secs(30);
 /// How much of the queues' metrics is made at a time, and so what a scraper that does not read can hold.
 pub(crate) const SAMPLES_PER_PIECE: usize = 16;
+/// How many of one stream's named readers get a series, and where their names are cut. With its own 8 series, a stream
+/// then has no more than a queue.
+pub(crate) const LABELLED_READERS: usize = 10;
+pub(crate) const READER_LABEL_CHARS: usize = 100;
+/// Lags below this rank the same for labels, since a reader that keeps up has them too.
+pub(crate) const ORDINARY_LAG: u64 = 1024;
 /// How many resources are put into JSON at a time, and so looked up under one hold of the topology's lock.
 pub(crate) const LISTED_PER_PAGE: usize = 256;
 /// How long an admin request waits for a queue's leader.
 pub(crate) const LEADER_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long it waits for a page of messages to be read, or a batch to be stored.
 pub(crate) const STORAGE_TIMEOUT: Duration = Duration::from_secs(30);
+/// One request of a replay answers after about this long, so that it shows progress and gives up its turn.
+pub(crate) const REPLAY_STEP: Duration = Duration::from_secs(1);
 /// What a peek shows unless it asks for more, and the most messages that it can ask for.
 pub(crate) const PEEK_MESSAGES: usize = 20;
 pub(crate) const PEEK_BODY_BYTES: usize = 4096;

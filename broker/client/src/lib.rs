@@ -33,15 +33,19 @@ pub enum Command {
     Send(messaging::Send),
     /// Consume messages, and write them to standard output
     Receive(messaging::Receive),
-    /// List queues, topics, subscriptions, connections or members
+    /// List queues, streams, topics, subscriptions, connections or members
     #[command(visible_alias = "get")]
     List(browse::List),
     /// Show one of those in full, and why messages wait in it
     Describe(browse::Describe),
-    /// Show a queue's or a subscription's messages, and leave them as they are
+    /// Show the messages of a queue, a stream or a subscription, and leave them as they are
     Peek(backlog::Peek),
     /// Move dead letters back to the queue or subscription where they died
     Redrive(backlog::Redrive),
+    /// Copy a stream's messages into a queue or a durable subscription, each exactly once
+    Replay(backlog::Replay),
+    /// Move a stream's named reader back or forwards
+    Rewind(backlog::Rewind),
     /// Destroy the messages of a queue or a subscription, but for those that consumers hold
     Purge(backlog::Purge),
     /// Delete something that is retained, or that a client made
@@ -69,6 +73,8 @@ impl Command {
             Self::Describe(command) => command.run().await,
             Self::Peek(command) => command.run().await,
             Self::Redrive(command) => command.run().await,
+            Self::Replay(command) => command.run().await,
+            Self::Rewind(command) => command.run().await,
             Self::Purge(command) => command.run().await,
             Self::Delete(command) => command.run().await,
             Self::Explain(command) => command.run().await,

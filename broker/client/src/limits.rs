@@ -42,6 +42,11 @@ pub const PREFETCH_MESSAGES: u64 = 64;
 pub const PEEK_PAGE_MESSAGES: usize = 500;
 pub const REDRIVE_STEP_MESSAGES: u64 = 1000;
 
+/// What one request of `replay` looks at, at most. One that gets no answer is made again this often, and for this long.
+pub const REPLAY_STEP_MESSAGES: u64 = 100_000;
+pub const REPLAY_RETRY: Duration = Duration::from_millis(500);
+pub const REPLAY_RETRY_FOR: Duration = Duration::from_secs(20);
+
 /// How much of a body or a field a table shows.
 pub const PREVIEW_CHARACTERS: usize = 60;
 

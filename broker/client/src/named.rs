@@ -8,7 +8,7 @@ use crate::{Admin, Exit};
 
 #[derive(Args)]
 pub(crate) struct Named {
-    /// A queue's address, or a subscription's name
+    /// The address of a queue or a stream, or a subscription's name
     #[arg(required_unless_present = "id")]
     name: Option<String>,
 
@@ -17,15 +17,31 @@ pub(crate) struct Named {
     id: Option<u64>,
 }
 
+/// Those that have a queue's address.
+pub(crate) const ADDRESSED: &[QueueKind] = &[QueueKind::Queue, QueueKind::Stream];
+
 impl Named {
+    pub fn called(name: &str) -> Self {
+        Self { name: Some(name.to_owned()), id: None }
+    }
+
     pub async fn find(&self, admin: &Admin, kind: Option<QueueKind>) -> anyhow::Result<QueueView> {
-        let (name, mut kind) = (self.name.as_deref().unwrap_or_default(), kind);
-        let name = name.strip_prefix("queue://").inspect(|_| kind = kind.or(Some(QueueKind::Queue))).unwrap_or(name);
+        self.find_among(admin, kind.as_slice()).await
+    }
+
+    /// Without `kinds`, any will do.
+    pub async fn find_among(&self, admin: &Admin, mut kinds: &[QueueKind]) -> anyhow::Result<QueueView> {
+        let name = self.name.as_deref().unwrap_or_default();
+        if kinds.is_empty() && name.starts_with("queue://") {
+            kinds = ADDRESSED;
+        }
+        let name = name.strip_prefix("queue://").unwrap_or(name);
         let (all, called): (Vec<QueueView>, _) = match self.id {
             Some(id) => (vec![admin.get(&format!("{QUEUES_PATH}/{id}")).await?], format!("with the id {id}")),
             None => (admin.get(&with_query(QUEUES_PATH, &[("name", Some(name))])).await?, format!("{name:?}")),
         };
-        let is_meant = |node: &QueueView| admin.covers(&node.namespace) && kind.is_none_or(|kind| kind == node.kind);
+        let is_meant =
+            |node: &QueueView| admin.covers(&node.namespace) && (kinds.is_empty() || kinds.contains(&node.kind));
         let (mut meant, others): (Vec<_>, Vec<_>) = all.into_iter().partition(is_meant);
         // What is left of a queue that has ended goes by its name only until another has that.
         if meant.iter().any(|node| !node.ended) {
@@ -39,7 +55,7 @@ impl Named {
             0 => Err(Exit::NotFound.because(format!(
                 "{} has no {} {called}{}{}{}",
                 admin.place(),
-                kind.map_or("queue or subscription", QueueKind::as_str),
+                kinds.first().map_or("queue or subscription", |kind| kind.as_str()),
                 admin.namespace().map(|namespace| format!(" in the namespace {namespace}")).unwrap_or_default(),
                 if others.is_empty() { "" } else { ". It does have:" },
                 listed(&others),

@@ -29,11 +29,13 @@ mod login_limits;
 mod manage;
 mod memory;
 mod missed;
+mod own_readers;
 mod pressure;
 mod quota;
 mod rate_limit;
 mod session;
 mod stream_live;
+mod stream_view;
 
 pub use audit::{AuditEntry, purge};
 pub use broker::{Broker, BrokerSettings};
@@ -50,5 +52,10 @@ pub use live::{QueuePages, client_id_of, is_temporary_topic, kind_of, live_repor
 pub use login::{Admitted, Credentials, Login, LoginStep, Methods, Origin, random_text};
 pub use manage::Requester;
 pub use memory::{Account, Allowance, Budgets, Memory, MemoryUse, Permission};
+pub use own_readers::FoundReader;
 pub use pressure::{no_room, watch_pressure};
-pub use session::{Addressing, ConsumerOptions, Incoming, Joined, LinkEnd, Opening, Session, join, slot_of};
+pub use session::{
+    Addressing, ConsumerOptions, Incoming, Joined, LinkEnd, Opening, Reading, Session, delivery_options_of, join,
+    slot_of,
+};
+pub use stream_view::{reader_views, stream_view};

@@ -19,6 +19,7 @@ use crate::broker::Broker;
 use crate::dead_letter_targets::{DeadLetterTargets, named_target};
 use crate::limits::QUEUES_PER_PAGE;
 use crate::stream_live::stream_live;
+use crate::stream_view::{reader_views, stream_view};
 
 /// What the coordinator and the leaders say of some queues.
 struct Observed {
@@ -102,8 +103,14 @@ impl QueuePages {
     }
 }
 
+/// With a stream's named readers.
 pub async fn queue_view(broker: &Broker, id: QueueId) -> Result<Option<QueueView>, Error> {
-    one_view(broker, id, Some(DeadLetterTargets::default())).await
+    let mut view = one_view(broker, id, Some(DeadLetterTargets::default())).await?;
+    let record = broker.node.table.read().record(id);
+    if let Some((stream, record)) = view.as_mut().and_then(|view| view.stream.as_mut()).zip(record) {
+        stream.readers = reader_views(broker, &record).await?;
+    }
+    Ok(view)
 }
 
 /// Without `targets`, it does not say where a dead-letter exchange leads.
@@ -223,7 +230,7 @@ fn view(broker: &Broker, record: &QueueRecord, observed: &mut Observed) -> Queue
         retained: record.is_retained(),
         collects_until_unix_ms: record.collects_until_unix_ms(),
         ended: record.has_ended(),
-        access_type: settings.access_type,
+        access_type: (!record.is_stream()).then_some(settings.access_type),
         limits: settings.limits,
         paused: policy.paused.unwrap_or_default(),
         delivery_limit: settings.delivery_limit,
@@ -253,11 +260,16 @@ fn view(broker: &Broker, record: &QueueRecord, observed: &mut Observed) -> Queue
             leader: leader.filter(|_| led_depth.is_some()).unwrap_or_default(),
             members,
         },
+        stream: record.retention().map(|retention| Box::new(stream_view(retention, &depth))),
     }
 }
 
 pub fn kind_of(record: &QueueRecord) -> QueueKind {
-    if record.is_queue() { QueueKind::Queue } else { QueueKind::Subscription }
+    match (record.is_stream(), record.is_queue()) {
+        (true, _) => QueueKind::Stream,
+        (_, true) => QueueKind::Queue,
+        _ => QueueKind::Subscription,
+    }
 }
 
 /// With its name, this tells a subscription from the others in its namespace.

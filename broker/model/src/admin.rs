@@ -9,7 +9,10 @@ mod findings;
 mod keys;
 mod messages;
 mod nodes;
+mod replay;
+mod starting_point;
 mod stream_live;
+mod streams;
 mod wording;
 
 use std::collections::BTreeMap;
@@ -30,7 +33,10 @@ pub use self::messages::{
     Skipped, TargetCount,
 };
 pub use self::nodes::{DeadLetterTarget, QUEUES_PATH, QueueKind, QueueView, TOPICS_PATH, TopicView};
+pub use self::starting_point::StartingPoint;
+pub use self::replay::{Replay, ReplayProgress, ReplayRequest, Replayed};
 pub use self::stream_live::{ReaderLag, StreamLive};
+pub use self::streams::{DeleteReader, ReaderView, Rewind, Rewound, StreamView};
 pub use crate::quota::{QUOTAS_PATH, Quota, Quotas};
 use crate::{ClusterVersion, GroupId, QueueId, Resource, ResourceKey, Spec};
 
@@ -192,10 +198,12 @@ pub enum Live {
 pub struct QueueLive {
     /// Includes the unacknowledged.
     pub messages: u64,
+    #[serde(default)]
     pub unacknowledged: u64,
     pub bytes: u64,
     pub consumers: u64,
     /// Those that wait for their target. They are no part of `messages`.
+    #[serde(default)]
     pub dead_letters: u64,
     /// Set while the queue that its dead letters go to exists.
     #[serde(default, skip_serializing_if = "Option::is_none")]

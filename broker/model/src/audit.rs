@@ -34,6 +34,9 @@ pub enum Action {
     Peek,
     Purge,
     Redrive,
+    Replay,
+    /// A stream's named reader is moved.
+    Rewind,
     Send,
     Backup,
     Restore,
@@ -101,6 +104,8 @@ impl Action {
             Self::Peek => "peek",
             Self::Purge => "purge",
             Self::Redrive => "redrive",
+            Self::Replay => "replay",
+            Self::Rewind => "rewind",
             Self::Send => "send",
             Self::Backup => "backup",
             Self::Restore => "restore",

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use moorline_model::admin::{Alarm, ConsumerStats};
 use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId, QueueId};
 use moorline_queue::{
-    BlockingKey, ConsumerId, Cursor, Depth, Listing, MessageRange, PipelineId, QueueSection, RestoreBatch, Seq,
+    BlockingKey, ConsumerId, Cursor, Depth, Listing, MessageRange, PipelineId, QueueSection, RestoreBatch, SavedStream, Seq,
 };
 use moorline_replication::{Hello, MemberCall, MemberReport, RaftAnswer};
 use moorline_stream::{Mark, Query, Summary};
@@ -95,6 +95,11 @@ pub(crate) enum PeerCall {
         queue: QueueId,
         query: Query,
     },
+    Replay {
+        group: GroupId,
+        stream: QueueId,
+        target: QueueId,
+    },
     StreamSummary {
         group: GroupId,
         queue: QueueId,
@@ -128,6 +133,7 @@ pub(crate) enum PeerAnswer {
     StreamPage(moorline_stream::Page),
     StreamSummary(Summary),
     StreamMark(Mark),
+    Replay(Option<moorline_model::admin::Replay>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -177,6 +183,9 @@ pub struct Page {
     pub message_ranges: Vec<(QueueId, QueueSection, MessageRange)>,
     pub bodies: Bodies,
     pub next: Option<Cursor>,
+    /// Set if these are the last messages of a stream, or it has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_stream: Option<(QueueId, SavedStream)>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

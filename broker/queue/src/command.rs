@@ -8,7 +8,9 @@ use moorline_model::{ClusterVersion, QueueId};
 use moorline_stream::{Compaction, ReaderCommand};
 use serde::{Deserialize, Serialize};
 
-use crate::{KeyColumn, LetterNumbers, MoveId, MoveStep, QueueSettings, RestoreBatch, TieChange, is_default};
+use crate::{
+    KeyColumn, LetterNumbers, MoveId, MoveStep, QueueSettings, ReplayStep, RestoreBatch, TieChange, is_default,
+};
 
 /// A message's sequence number in its queue, counted from 0 and never reused.
 pub type Seq = u64;
@@ -296,6 +298,9 @@ pub struct Commit {
     /// Since version 2.
     #[serde(default, skip_serializing_if = "is_default")]
     pub ceiling: Ceiling,
+    /// For a replay. Since version 2.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replay: Option<Box<ReplayStep>>,
 }
 
 /// In what a transaction may store no more than it accepts, because its namespace is short of room.
@@ -309,8 +314,11 @@ pub struct Ceiling {
 }
 
 impl Commit {
+    /// A replay's copies are stored like a move's: they push nothing out, replace nothing, and may have been seen.
     pub(crate) fn is_move(&self) -> bool {
-        self.step.is_some() || matches!(self.settlements.first(), Some((_, _, Settlement::Moved)))
+        self.step.is_some()
+            || self.replay.is_some()
+            || matches!(self.settlements.first(), Some((_, _, Settlement::Moved)))
     }
 
     pub(crate) fn accepts_any(&self) -> bool {

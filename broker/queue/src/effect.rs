@@ -95,7 +95,8 @@ pub enum Refusal {
     Paused,
     /// A transaction settles a message that its consumer no longer holds. This names no queue and no positions.
     NotHeld,
-    /// A message from a backup is still in its queue, or was restored to it before.
+    /// A message from a backup is still in its queue, or was restored to it before. Or a replay is not where a step
+    /// expects it to be.
     Repeat,
     /// A move has to have a number above this one, and to wait for any other between the same queues. Since version 2.
     MoveOutOfTurn(u64),

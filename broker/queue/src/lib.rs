@@ -23,6 +23,7 @@
 //! | key | A message's group key, last-value key or id. A *selector key* is another thing: see [`Consumption::key`] |
 //! | tie | A group key's staying with one consumer |
 //! | move | Taking messages from one queue to another, as a redrive does |
+//! | replay | Copying a stream's messages into a queue |
 
 mod amount;
 mod backlog;
@@ -41,6 +42,7 @@ mod protocol;
 mod queue;
 mod ranges;
 mod relay;
+mod replays;
 mod resume;
 mod schedule;
 mod seq_map;
@@ -56,7 +58,7 @@ pub use backlog::Usage;
 pub use command::{Ceiling, Command, Commit, DeliveryOptions, Head, PipelineId, Requeue, Route, Seq, Settlement};
 pub use dispatch::{Admission, Candidate, Dispatcher, Proposal, Urgency};
 pub use effect::{Effect, Refusal, Refused};
-pub use export::{Cursor, ExportedRange, MessageRange, QueueSection, RestoreBatch, RestoreSource};
+pub use export::{Cursor, ExportedRange, MessageRange, QueueSection, RestoreBatch, RestoreSource, SavedStream};
 pub use keys::{KeyColumn, KeySettings, TieChange, key_bytes_of};
 pub use letters::{Letter, LetterNumbers, LetterSource, Letters, Reason};
 pub use moves::{MoveId, MoveStep, UnfinishedMove};
@@ -65,6 +67,7 @@ pub use protocol::{
 };
 pub use queue::{Listed, Listing};
 pub use relay::Relay;
+pub use replays::{ReplayChange, ReplayStep};
 pub use resume::{Resume, Seniority};
 pub use seq_map::SeqMap;
 pub use settings::{DeadLettering, QueueSettings};

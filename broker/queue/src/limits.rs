@@ -116,6 +116,8 @@ pub(crate) const STALLED_OUTBOX_MS: u64 = 2000;
 /// For how many source queues a target can recognize repeated dead letters. Beyond this, the least recently used is
 /// forgotten.
 pub(crate) const LETTER_SOURCES: usize = 4096;
+/// For how many streams a queue keeps the latest replay. Beyond this the oldest is forgotten, a finished one if there is any.
+pub(crate) const REPLAYED_STREAMS: usize = 16;
 
 /// For how many source queues a target remembers the last move. Beyond this, the oldest move is forgotten.
 pub(crate) const MOVE_SOURCES: usize = 4096;

@@ -13,8 +13,8 @@ use crate::command::Ceiling;
 use crate::ranges::count;
 use crate::resume::Claim;
 use crate::{
-    Command, DeliveryOptions, KeyColumn, KeySettings, LetterNumbers, Letters, MoveStep, Refused, RestoreBatch, Resume,
-    Route, Seniority, Seq, Settlement, is_default,
+    Command, DeliveryOptions, KeyColumn, KeySettings, LetterNumbers, Letters, MoveStep, Refused, ReplayStep,
+    RestoreBatch, Resume, Route, Seniority, Seq, Settlement, is_default,
 };
 
 /// Names a consumer within its pipeline.
@@ -126,6 +126,8 @@ pub enum Purpose {
     MoveStep(MoveStep, Vec<Range<Seq>>),
     /// Messages that a stream has already, in place of routes. The batch has a pipeline to itself. Since version 2.
     Compact(QueueId, Compaction),
+    /// One step of a replay. Like a move, it stores all or nothing, and drops no old message. Since version 2.
+    Replay(Box<ReplayStep>),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

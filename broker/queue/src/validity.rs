@@ -22,6 +22,7 @@ impl Batch {
             }
             Purpose::Move(_, messages) | Purpose::MoveStep(_, messages) => messages.iter().all(|part| !part.is_empty()),
             Purpose::Compact(_, compaction) => compaction.fits(&self.bodies),
+            Purpose::Replay(step) => self.routes.iter().all(|route| route.queue == step.target),
             Purpose::Restore(parts) => {
                 let mut ranges = parts.iter().flat_map(|part| &part.message_ranges).map(|range| &range.numbers);
                 let add = |sum: u64, numbers: &Range<Seq>| {

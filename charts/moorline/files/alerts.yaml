@@ -121,6 +121,21 @@ groups:
         annotations:
           summary: Queues of {{ $labels.broker }} refuse messages
           description: A queue or a subscription has reached its limits.
+      - alert: MoorlineReaderFallingBehind
+        expr: |-
+          max by (broker, namespace, stream) (moorline_stream_lag_retention_ratio) >= 0.8
+          unless max by (broker, namespace, stream) (moorline_stream_missed_messages) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Retention is about to overtake a reader of {{ $labels.namespace }}/{{ $labels.stream }}
+          description: Its lag takes up {{ $value | humanizePercentage }} of what the stream may keep. `moorline describe stream` names it.
+      - alert: MoorlineReaderOvertaken
+        expr: max by (broker, namespace, stream) (moorline_stream_missed_messages) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A reader of {{ $labels.namespace }}/{{ $labels.stream }} has missed {{ $value }} messages
+          description: Retention dropped them first. `moorline describe stream` names the reader. Start it, rewind it or delete it.
       - alert: MoorlineIssuerKeys
         expr: max by (namespace, broker, issuer) (moorline_issuer_keys_failing) == 1
         for: 15m

@@ -21,9 +21,10 @@ const PARAMETERS = {
   offset: NUMBER,
   opened: NUMBER,
   queue: NUMBER,
+  readerOffset: NUMBER,
   reason: /^(rejected|delivery_limit|expired|maxlen)$/,
   reverse: /^true$/,
-  show: /^(queues|subscriptions|deadLetters|troubled)$/,
+  show: /^(queues|streams|subscriptions|deadLetters|troubled)$/,
   sort: /^(name|consumers|messages|unacknowledged|bytes|oldest)$/,
 };
 

@@ -27,17 +27,38 @@ export interface Figures {
   deadLettered: number;
 }
 
+export interface Reader {
+  name: string;
+  clientId?: string;
+  position: number;
+  lag: number;
+  missed: number;
+  storedUnixMs: number;
+  connection: number | null;
+}
+
+export interface Stream {
+  retention: { maxAgeMs?: Long; maxBytes?: Long };
+  firstOffset: number | null;
+  lastOffset: number | null;
+  nextOffset: number;
+  namedReaders: number;
+  mostLag: number;
+  readers?: Reader[];
+}
+
 export interface Row {
   id: number;
   namespace: string;
   name: string;
-  kind: "queue" | "subscription";
+  kind: "queue" | "subscription" | "stream";
   clientId: string | null;
   declared: boolean;
   durable: boolean;
   takesDeadLetters: boolean;
   consumers: number;
   figures: Figures | null;
+  stream: Stream | null;
   findings: Finding[];
 }
 
@@ -60,6 +81,8 @@ export interface Overview {
   namespaces: string[];
   queues: number;
   subscriptions: number;
+  streams: number;
+  kept: Figures;
   consumers: number;
   leaderless: number;
   all: Figures;
@@ -236,6 +259,8 @@ export interface Consumer {
   containerId: string;
   linkName: string;
   browsing: boolean;
+  sinceUnixMs: number;
+  reader?: { name: string };
   filter?: Filter;
   credit?: number;
   unacknowledged?: number;
@@ -246,7 +271,7 @@ export interface Consumer {
 
 export interface Message {
   position: number;
-  state: "ready" | "unacknowledged" | "delayed" | "deadLetter";
+  state: "ready" | "unacknowledged" | "delayed" | "deadLetter" | "kept";
   arrivedUnixMs: number;
   dueUnixMs?: Long;
   expiresUnixMs?: Long;
@@ -276,6 +301,25 @@ export interface Redriven {
   skipped: { reason: string; target: string | null; count: number }[];
   next: number | null;
   end: number;
+}
+
+export interface Replay {
+  id: number;
+  begunUnixMs: number;
+  selector?: string;
+  start: number;
+  end: number;
+  progress: { next: number; copied: number; bytes: number; expired: number; missed: number };
+}
+
+export interface Replayed extends Replay {
+  target: number;
+  targetName: string;
+  obstacle?: string;
+  startsLate?: boolean;
+  roomMessages?: number;
+  roomBytes?: number;
+  unfinished?: Replay;
 }
 
 export interface Verdict {

@@ -28,6 +28,8 @@ const RATE = [
 export class Charts {
   /** @type {number | undefined} From 0 at the left to 1 at the right. */
   #pointer;
+  /** A stream has only messages and arrivals to show. */
+  isOfStream = false;
 
   /** @param {() => void} redraw */
   constructor(redraw) {
@@ -48,11 +50,12 @@ export class Charts {
     const end = depths.at(-1)?.at ?? Date.now();
     const span = SPANS_MS.find((span) => span >= end - (depths[0]?.at ?? end)) ?? HOUR_MS;
     const within = (/** @type {Sample[]} */ samples) => samples.filter(({ at }) => at >= end - span);
+    const lines = this.isOfStream ? 1 : Infinity;
     return h(
       "div.pair",
       {},
-      this.#chart("Depth", within(depths), { end, span }, DEPTH, count),
-      this.#chart(rateTitle, within(rates), { end, span }, RATE, rate),
+      this.#chart(this.isOfStream ? "Kept" : "Depth", within(depths), { end, span }, DEPTH.slice(0, lines), count),
+      this.#chart(rateTitle, within(rates), { end, span }, RATE.slice(0, lines), rate),
     );
   }
 

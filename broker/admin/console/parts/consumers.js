@@ -33,7 +33,7 @@ export function connectionLink(id, openedUnixMs, containerId) {
 }
 
 /** @param {Consumer} consumer */
-function client(consumer) {
+export function client(consumer) {
   const { profile, peer, pod } = consumer;
   return h(
     "div.subject",

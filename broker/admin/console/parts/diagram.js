@@ -129,14 +129,15 @@ function connect({ topics, queues, namespaces }) {
 
   for (const queue of queues) {
     const trouble = troublesOf(queue)[0];
-    const calm = queue.takesDeadLetters && !queue.figures?.messages ? "Empty" : counted(queue.consumers, "consumer");
-    const inflow = rateOf(queue, "stored");
+    const attached = counted(queue.consumers, queue.stream ? "reader" : "consumer");
+    const calm = queue.takesDeadLetters && !queue.figures?.messages ? "Empty" : attached;
+    const [kind, inflow] = [queue.stream !== null && "Stream", rateOf(queue, "stored")];
     add({
       key: `queue ${queue.id}`,
       // An arrow from a topic to the last column would run behind the middle one.
       column: queue.takesDeadLetters && !fed.has(queue.id) ? DEAD_LETTER_QUEUES : QUEUES,
       title: queue.name,
-      note: noteOf(queue.namespace, trouble ? trouble.label : calm, !isNought(inflow) && `${inflow} in`),
+      note: noteOf(queue.namespace, kind, trouble ? trouble.label : calm, !isNought(inflow) && `${inflow} in`),
       figure: queue.figures ? short(queue.figures.messages) : "–",
       href: `#/queues/${queue.id}`,
       look: trouble?.tone,

@@ -28,6 +28,8 @@ const LABELS = {
   noCredit: "No credit",
   noLeader: "No leader",
   quotaReached: "Quota reached",
+  readerAtRisk: "Reader falling behind",
+  readerOvertaken: "Reader overtaken",
   redelivering: "Failing repeatedly",
   retained: "Retained",
   timedOut: "Consumer timed out",

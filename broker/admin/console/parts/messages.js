@@ -5,6 +5,7 @@ import { h } from "../core/dom.js";
 import { bytes, clock, count, counted, duration, moment, plain, sentence, since } from "../core/format.js";
 import { badge, empty, facts, name, notice } from "./basics.js";
 import { readDeath, reasonOptions } from "./deaths.js";
+import { START_FORMS } from "./readers.js";
 
 /** @import {Page} from "../core/page.js" */
 /** @import {Details, Message} from "../core/types.js" */
@@ -28,7 +29,7 @@ export class Messages {
   /** @type {Set<number>} The positions of those that are unfolded. */
   #open = new Set();
 
-  /** @type {Narrowing} What the form holds, whether or not it has been peeked with. */
+  /** @type {Narrowing & {start?: string}} What the form holds, whether or not it has been peeked with. */
   typed;
 
   /**
@@ -37,7 +38,7 @@ export class Messages {
    */
   constructor(page, isShown) {
     this.page = page;
-    this.typed = page.pick("selector", "reason", "from");
+    this.typed = page.pick("selector", "reason", "from", "start");
     // Reading bodies costs the broker, and they would move under the reader, so only a peek that failed is repeated.
     this.feed = page.feed(
       (signal) => this.#peek(signal),
@@ -47,12 +48,13 @@ export class Messages {
 
   /** @param {AbortSignal} signal */
   async #peek(signal) {
-    const { after, ...wanted } = this.page.pick("selector", "reason", "from", "deadLetters", "after");
+    const { after, start, ...wanted } = this.page.pick("selector", "reason", "from", "deadLetters", "after", "start");
     /** @type {Peeked} */
     const found = { messages: [], next: null };
     for (let look = 0; look < LOOKS && found.messages.length < PAGE_MESSAGES; look++) {
       const limit = PAGE_MESSAGES - found.messages.length;
-      const query = { ...wanted, after: found.next ?? after, limit, bodyBytes: BODY_BYTES };
+      const behind = found.next ?? after ?? "";
+      const query = { ...wanted, after: behind, start: behind === "" && start, limit, bodyBytes: BODY_BYTES };
       /** @type {Peeked} */
       const { messages, next } = await get(`queues/${this.page.id}/messages`, query, signal);
       found.messages.push(...messages);
@@ -79,14 +81,23 @@ export class Messages {
     const { data, failure, loading, answeredAt } = this.feed;
     const onsubmit = (/** @type {Event} */ event) => {
       event.preventDefault();
-      const { selector = "", reason = "", from = "" } = this.typed;
-      this.peek({ selector: selector.trim(), reason, from });
+      const { selector = "", reason = "", from = "", start = "" } = this.typed;
+      this.peek({ selector: selector.trim(), reason, from, start: start.trim() });
     };
     const oninput = (/** @type {{target: HTMLInputElement}} */ { target }) =>
       (this.typed = { ...this.typed, [target.name]: target.value });
-    const { selector, reason, from } = this.typed;
+    const { selector, reason, from, start } = this.typed;
     const placeholder = "Selector, such as region = 'EU' AND total > 100";
     const fields = [
+      queue.stream &&
+        h("input.source", {
+          name: "start",
+          "aria-label": "Start",
+          placeholder: "From offset or age",
+          title: `Write ${START_FORMS}.`,
+          spellcheck: "false",
+          value: start,
+        }),
       h("input.selector", {
         name: "selector",
         "aria-label": "Selector",
@@ -124,7 +135,7 @@ export class Messages {
       ),
       failure
         ? notice("bad", "That could not be peeked at.", sentence(failure.message))
-        : data && this.#list(data, showsLetters, waiting),
+        : data && this.#list(data, showsLetters, waiting, queue.kind),
     );
   }
 
@@ -132,15 +143,17 @@ export class Messages {
    * @param {Peeked} peeked
    * @param {boolean} showsLetters
    * @param {number} waiting How many dead letters wait to leave.
+   * @param {Details["kind"]} kind
    */
-  #list({ messages, next }, showsLetters, waiting) {
+  #list({ messages, next }, showsLetters, waiting, kind) {
     const { selector, reason, from, after } = this.page.parameters;
     const none =
       selector || reason || from ? "No message matches" : showsLetters ? "No dead letters wait" : "No messages";
     const aside = !showsLetters && waiting > 0 && `Apart from ${counted(waiting, "dead letter")} waiting to leave.`;
-    const labels = ["Position", "Subject or id", "Body", "State"].map((label) => h("span", {}, label));
+    const [place, standing] = kind === "stream" ? ["Offset", "Arrived"] : ["Position", "State"];
+    const labels = [place, "Subject or id", "Body", standing].map((label) => h("span", {}, label));
     const turns = [
-      h("span", {}, next === null ? "That is the end of the queue." : ""),
+      h("span", {}, next === null ? `That is the end of the ${kind === "stream" ? kind : "queue"}.` : ""),
       h("button", { disabled: !after, onclick: () => this.peek() }, "First"),
       h("button", { disabled: next === null, onclick: () => this.peek({ after: String(next) }) }, "Next"),
     ];
@@ -183,7 +196,8 @@ function bodyOf({ body, bodyEncoding }) {
 }
 
 /** @param {Message} message */
-function state({ state, deaths, deliveryCount, unfiltered }) {
+function state({ state, deaths, deliveryCount, unfiltered, arrivedUnixMs }) {
+  if (state === "kept") return h("small", {}, moment(arrivedUnixMs));
   const death = readDeath(deaths[0]);
   if (state === "unacknowledged") return badge("info", "With a consumer");
   if (state === "delayed") return badge("idle", "Delayed");
@@ -211,7 +225,7 @@ function contents(message) {
     due: message.dueUnixMs && moment(message.dueUnixMs),
     expires: message.expiresUnixMs && moment(message.expiresUnixMs),
     ttl: message.ttlMs && duration(message.ttlMs / 1000),
-    deliveryCount: message.deliveryCount,
+    deliveryCount: message.state === "kept" ? null : message.deliveryCount,
     durable: message.durable,
     priority: message.priority,
     size: bytes(message.size),

@@ -1,7 +1,7 @@
 // How a queue is named and counted, wherever it appears.
 
 import { h } from "../core/dom.js";
-import { count, duration, rate } from "../core/format.js";
+import { count, duration, rate, UNKNOWN } from "../core/format.js";
 import { GAP_MS, samplesOf } from "../core/history.js";
 import { shortName } from "./basics.js";
 import { troubleBadges } from "./findings.js";
@@ -51,5 +51,5 @@ export const COLUMNS = {
   oldest: { label: "Oldest", sort: "oldest", numeric: true, cell: (row) => duration(row.figures?.oldestAgeSeconds) },
   consumers: { label: "Consumers", sort: "consumers", numeric: true, cell: (row) => count(row.consumers) },
   in: { label: "In", numeric: true, cell: (row) => rateOf(row, "stored") },
-  out: { label: "Out", numeric: true, cell: (row) => rateOf(row, "acknowledged") },
+  out: { label: "Out", numeric: true, cell: (row) => (row.stream ? UNKNOWN : rateOf(row, "acknowledged")) },
 };

@@ -16,9 +16,11 @@ const WHEN_FULL = {
   RejectAndDeadLetter: "Refuses new messages, and makes dead letters of them",
 };
 
+const RESOURCE_KINDS = { queue: "Queue", stream: "Stream", subscription: "TopicEndpoint" };
+
 /** @param {Details} queue */
 export function resourceOf({ kind, namespace, resource }) {
-  return `${kind === "queue" ? "Queue" : "TopicEndpoint"} ${namespace}/${resource}`;
+  return `${RESOURCE_KINDS[kind]} ${namespace}/${resource}`;
 }
 
 /** @param {Filter} [filter] */
@@ -74,10 +76,16 @@ export function settingsCards(queue) {
     ],
     ["Last values", lastValue && keySource(lastValue.property)],
   ]);
+  const { maxAgeMs, maxBytes } = queue.stream?.retention ?? {};
+  const retention = facts([
+    ["Kept for", period(maxAgeMs) || "No limit"],
+    ["Kept up to", maxBytes === undefined ? "No limit" : bytes(maxBytes)],
+    ["Largest message", limits.maxMessageBytes !== undefined && bytes(limits.maxMessageBytes)],
+  ]);
   const routes = facts([
     ["Topics", list(queue.subscriptions.map(rule), queue.subscriptionCount) || "None"],
     ["Dead letters from", list(queue.sources.map(queueLink), queue.sourceCount)],
-    ["Dead letters to", targetOf(queue)],
+    ["Dead letters to", !queue.stream && targetOf(queue)],
     ["Kept in", queue.group ? `Group ${queue.group.id}` : ["The memory of ", name(queue.home ?? "a pod that is away")]],
     ["Leader", queue.group && name(queue.group.leader ?? "None")],
     ["Members", queue.group && members(queue.group)],
@@ -91,7 +99,7 @@ export function settingsCards(queue) {
         name(resourceOf(queue)),
         ". To remove it, delete that resource. Its messages are then retained, unless its deletionPolicy is Delete.",
       ),
-    h("div.pair", {}, card("Settings", null, policy), card("Routes and storage", null, routes)),
+    h("div.pair", {}, card("Settings", null, queue.stream ? retention : policy), card("Routes and storage", null, routes)),
   ];
 }
 

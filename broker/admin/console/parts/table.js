@@ -86,11 +86,12 @@ export function pager({ matching, offset, pageRows }, turn) {
  * @param {Page} page
  * @param {T[]} all
  * @param {(rows: T[]) => Child} draw
+ * @param {string} parameter The one that holds the page's place, where a view has several such lists.
  */
-export function paged(page, all, draw) {
-  const [pageRows, asked] = [50, Math.floor(Number(page.parameters.offset))];
+export function paged(page, all, draw, parameter = "offset") {
+  const [pageRows, asked] = [50, Math.floor(Number(page.parameters[parameter]))];
   const offset = asked > 0 && asked < all.length ? asked : 0;
-  const turn = (/** @type {number} */ to) => page.set({ offset: String(to || "") });
+  const turn = (/** @type {number} */ to) => page.set({ [parameter]: String(to || "") });
   return [draw(all.slice(offset, offset + pageRows)), pager({ matching: all.length, offset, pageRows }, turn)];
 }
 

@@ -80,16 +80,21 @@ export function overview(page) {
  * @param {Overview} overview
  * @param {Query} scope
  */
-function figures({ all, queues, subscriptions, consumers, deadLetters, leaderless }, scope) {
+function figures({ all, queues, subscriptions, streams, kept, consumers, deadLetters, leaderless }, scope) {
   const unseen = leaderless > 0 && `Without ${counted(leaderless, "queue")} out of reach`;
   const href = withQuery("#/queues", { ...scope, show: "deadLetters", sort: "messages" });
   const deadLetterQueues = h("a", { href }, "In dead-letter queues");
+  const allStreams = withQuery("#/queues", { ...scope, show: "streams" });
+  const keeping = h("a", { href: allStreams }, `Keeping ${bytes(kept.bytes)}`);
+  /** @type {Parameters<typeof tiles>[0]} */
+  const ofStreams = streams > 0 ? [["Streams", count(streams), keeping]] : [];
   return tiles([
     ["Messages", count(all.messages), unseen || bytes(all.bytes)],
     ["Oldest", duration(all.oldestAgeSeconds), "Of all queues"],
     ["Dead letters", count(deadLetters), deadLetterQueues],
     ["Consumers", count(consumers), `${count(all.unacknowledged)} unacknowledged`],
     ["Queues", count(queues), `And ${counted(subscriptions, "subscription")}`],
+    ...ofStreams,
   ]);
 }
 

@@ -1,4 +1,4 @@
-// One queue or subscription: what is wrong, its graphs, and its consumers, messages or settings.
+// One queue, stream or subscription: what is wrong, its graphs, and its consumers, messages or settings.
 
 import { get, mayOperate, withQuery } from "../core/api.js";
 import { h } from "../core/dom.js";
@@ -13,7 +13,9 @@ import { blockingKeysCard, keyTiles } from "../parts/keys.js";
 import { Messages } from "../parts/messages.js";
 import { kindOf } from "../parts/queue.js";
 import { redrive } from "../parts/redrive.js";
+import { replay } from "../parts/replay.js";
 import { resourceOf, settingsCards } from "../parts/settings.js";
+import { readerCards, streamTiles } from "../parts/stream.js";
 import { choice } from "../parts/table.js";
 
 /** @import {Details} from "../core/types.js" */
@@ -24,6 +26,8 @@ const TABS = [
   ["messages", "Messages"],
   ["settings", "Settings"],
 ];
+/** @type {[string, string][]} */
+const STREAM_TABS = [["consumers", "Readers"], ...TABS.slice(1)];
 
 /** @type {import("../core/page.js").View} */
 export function queue(page) {
@@ -41,10 +45,11 @@ export function queue(page) {
   const charts = new Charts(page.redraw);
 
   /** @param {Details} queue */
-  function begin({ consumers, figures }) {
+  function begin({ consumers, figures, stream }) {
+    charts.isOfStream = stream !== null;
     const holdsOnlyLetters = figures?.messages === 0 && figures.deadLetters > 0;
     if (holdsOnlyLetters && !page.parameters.deadLetters) page.set({ deadLetters: "true" });
-    const isUnattended = holdsOnlyLetters || (consumers === 0 && figures?.messages);
+    const isUnattended = holdsOnlyLetters || (consumers === 0 && figures?.messages && !stream?.namedReaders);
     const usual = isUnattended && mayOperate() ? "messages" : "consumers";
     show(TABS.find(([known]) => known === page.parameters.tab)?.[0] ?? usual);
   }
@@ -74,13 +79,16 @@ export function queue(page) {
     const routes = h("a.button", { href: `#/topology?queue=${queue.id}` }, "Show routes");
     if (!mayOperate()) return h("div.actions", {}, routes);
     // None is disabled for an empty queue: the figures here may be old, and each dialog counts for itself.
+    const queueActions = [
+      h("button", { class: queue.takesDeadLetters && "primary", key: "redrive", onclick: startRedrive }, "Redrive…"),
+      h("button.danger", { onclick: () => purge(queue, changed) }, "Purge…"),
+    ];
     return h(
       "div.actions",
       {},
       routes,
       address && h("a.button", { href: withQuery("#/send", { namespace: queue.namespace, address }) }, "Send…"),
-      h("button", { class: queue.takesDeadLetters && "primary", key: "redrive", onclick: startRedrive }, "Redrive…"),
-      h("button.danger", { onclick: () => purge(queue, changed) }, "Purge…"),
+      queue.stream ? h("button", { key: "replay", onclick: () => replay(queue) }, "Replay…") : queueActions,
       !queue.declared && h("button.danger", { onclick: () => remove(queue, leave) }, "Delete…"),
     );
   }
@@ -93,10 +101,13 @@ export function queue(page) {
       origin(queue),
     ),
     findingNotices(queue),
-    figures(queue),
+    queue.stream ? streamTiles(queue, queue.stream) : figures(queue),
     charts.draw(history.data, samplesOf(queue.id)),
-    h("div.toolbar", {}, choice("Details", TABS, tab, choose)),
-    tab === "consumers" && h("div.card", { key: "consumers" }, consumerTable(page, queue.receivers)),
+    h("div.toolbar", {}, choice("Details", queue.stream ? STREAM_TABS : TABS, tab, choose)),
+    tab === "consumers" &&
+      (queue.stream
+        ? readerCards(page, queue, changed)
+        : h("div.card", { key: "consumers" }, consumerTable(page, queue.receivers))),
     tab === "consumers" && blockingKeysCard(queue),
     tab === "messages" && (mayOperate() ? messages.draw(queue) : empty("Reading messages takes admin: Operate")),
     tab === "settings" && h("div.stack", {}, settingsCards(queue)),
@@ -109,7 +120,7 @@ export function queue(page) {
  * @param {Details} queue
  */
 function addressOf({ kind, name, subscriptions }) {
-  if (kind === "queue") return name.startsWith("#") ? name : `queue://${name}`;
+  if (kind !== "subscription") return name.startsWith("#") ? name : `queue://${name}`;
   const own = subscriptions.find(({ namespace, exclude }) => !namespace && !exclude);
   return own && `topic://${own.topic}`;
 }

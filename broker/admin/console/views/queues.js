@@ -1,8 +1,8 @@
-// Queues and subscriptions, a page at a time. The broker searches and sorts them.
+// Queues, streams and subscriptions, a page at a time. The broker searches and sorts them.
 
 import { get } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { bytes, count } from "../core/format.js";
+import { bytes, count, UNKNOWN } from "../core/format.js";
 import { recordRows } from "../core/history.js";
 import { answered, empty, heading } from "../parts/basics.js";
 import { COLUMNS } from "../parts/queue.js";
@@ -14,6 +14,7 @@ import { choice, Filters, table } from "../parts/table.js";
 const SHOWN = [
   ["", "All"],
   ["queues", "Queues"],
+  ["streams", "Streams"],
   ["subscriptions", "Subscriptions"],
   ["deadLetters", "Dead letters"],
   ["troubled", "Needs attention"],
@@ -24,7 +25,12 @@ const ALL_COLUMNS = [
   COLUMNS.name,
   COLUMNS.state,
   COLUMNS.messages,
-  { label: "Unacked", sort: "unacknowledged", numeric: true, cell: (row) => count(row.figures?.unacknowledged) },
+  {
+    label: "Unacked",
+    sort: "unacknowledged",
+    numeric: true,
+    cell: (row) => (row.stream ? UNKNOWN : count(row.figures?.unacknowledged)),
+  },
   { label: "Size", sort: "bytes", numeric: true, cell: (row) => bytes(row.figures?.bytes) },
   COLUMNS.oldest,
   COLUMNS.consumers,

@@ -9,7 +9,8 @@ use moorline_core::{AuditEntry, Broker, declare, purge};
 use moorline_metadata::{PlacementCommand, QueueRecord, TopologyCommand, check_version};
 use moorline_model::Error;
 use moorline_model::admin::{
-    Applied, Changes, MessagePage, Peek, QueueView, Quotas, Redrive, Redriven, SendOutcome, Sent,
+    Applied, Changes, DeleteReader, MessagePage, Peek, QueueView, Quotas, Redrive, Redriven, ReplayRequest, Replayed,
+    Rewind, Rewound, SendOutcome, Sent,
 };
 use moorline_model::audit::{Action, Actor, Caller, Outcome};
 use moorline_model::backup::{BackupQuery, RestoreQuery, Restored};
@@ -21,8 +22,8 @@ use super::Access;
 use crate::backup::{RestoreError, RestoreOptions, Scope, Taking, restore};
 use crate::explain::Question;
 use crate::limits::MAX_ZONE_BYTES;
-use crate::messages;
 use crate::send::send;
+use crate::{messages, readers};
 
 #[derive(Clone)]
 pub(crate) struct Operation {
@@ -50,7 +51,21 @@ impl Operation {
     }
 
     pub async fn redrive(&self, id: &str, asked: Redrive) -> Result<Redriven, Error> {
-        messages::redrive(self.access.broker.clone(), self.record(id).await?, asked, self.entry.clone()).await
+        let record = self.record(id).await?;
+        refuse_stream(&record, "`moorline replay` copies its messages into a queue")?;
+        messages::redrive(self.access.broker.clone(), record, asked, self.entry.clone()).await
+    }
+
+    pub async fn rewind(&self, id: &str, asked: Rewind) -> Result<Rewound, Error> {
+        readers::rewind(&self.access.broker, &*self.record(id).await?, asked, &self.entry).await
+    }
+
+    pub async fn delete_reader(&self, id: &str, asked: DeleteReader) -> Result<(), Error> {
+        readers::delete_reader(&self.access.broker, &*self.record(id).await?, asked, &self.entry).await
+    }
+
+    pub async fn replay(&self, id: &str, asked: ReplayRequest) -> Result<Replayed, Error> {
+        messages::replay(self.access.broker.clone(), self.record(id).await?, asked, self.entry.clone()).await
     }
 
     /// A team sends as its own profile, with that profile's rights and limits.
@@ -75,7 +90,9 @@ impl Operation {
     }
 
     pub async fn purge(&self, id: &str) -> Result<QueueView, Error> {
-        purge(&self.access.broker.node, &self.record(id).await?, true, &self.entry).await?;
+        let record = self.record(id).await?;
+        refuse_stream(&record, "lower that, or have a named reader skip them with `moorline rewind --to next`")?;
+        purge(&self.access.broker.node, &record, true, &self.entry).await?;
         self.access.queue(id).await
     }
 
@@ -180,6 +197,16 @@ impl Operation {
             Some(_) => Err(Error::unauthorized("this takes the admin token")),
             None => Ok(&self.access.broker),
         }
+    }
+}
+
+fn refuse_stream(record: &QueueRecord, alternative: &str) -> Result<(), Error> {
+    let name = record.key.name.to_string();
+    match record.is_stream() {
+        true => Err(Error::conflict(format!(
+            "{name:?} is a stream, and messages leave it only by its retention: {alternative}"
+        ))),
+        false => Ok(()),
     }
 }
 

@@ -11,6 +11,9 @@ use moorline_model::{Limits, Policy, QueueId};
 use moorline_queue::{QueueStats, Totals};
 use rustc_hash::FxHashSet;
 
+use super::stream_labels::LabelledStream;
+use crate::limits::ORDINARY_LAG;
+
 pub(crate) struct Labelling {
     most: usize,
     /// Those of the last scrape.
@@ -20,6 +23,8 @@ pub(crate) struct Labelling {
 #[derive(Default)]
 pub(super) struct QueueTotals {
     pub labelled: Vec<Labelled>,
+    /// They count against the same limit.
+    pub streams: Vec<LabelledStream>,
     pub temporary: Unlabelled,
     pub beyond_limit: Unlabelled,
     pub waiting_letters: u64,
@@ -93,6 +98,8 @@ impl Labelling {
         }
         totals.labelled.sort_unstable_by(|a, b| a.record.key.cmp(&b.record.key));
         self.already_labelled = totals.labelled.iter().map(|queue| queue.queue_stats.queue).collect();
+        let streams = totals.labelled.extract_if(.., |queue| queue.record.is_stream());
+        totals.streams = streams.map(|it| LabelledStream::new(broker, &it.record, it.queue_stats.depth)).collect();
         totals
     }
 
@@ -122,7 +129,8 @@ impl Labelling {
 
     fn rank(&self, record: &QueueRecord, QueueStats { queue, depth, consumers }: &QueueStats) -> Rank {
         let is_incumbent = self.already_labelled.contains(queue);
-        let magnitude = (depth.messages + depth.dead_letters).checked_ilog2();
+        let lag = depth.stream.map(|it| it.most_missed + if it.most_lag < ORDINARY_LAG { 0 } else { it.most_lag });
+        let magnitude = lag.unwrap_or(depth.messages + depth.dead_letters).checked_ilog2();
         Rank {
             backlog: magnitude.map_or(0, |magnitude| magnitude + 1 + u32::from(is_incumbent)),
             is_used: *consumers > 0 || depth.totals != Totals::default(),
@@ -155,6 +163,7 @@ impl Labelled {
 impl Unlabelled {
     fn add(&mut self, queue_stats: &QueueStats) {
         self.queues += 1;
-        self.messages += queue_stats.depth.messages;
+        // An alert takes these for a backlog, which a stream's messages are not.
+        self.messages += if queue_stats.depth.stream.is_some() { 0 } else { queue_stats.depth.messages };
     }
 }

@@ -8,6 +8,7 @@ mod pages;
 mod problem;
 mod readiness;
 mod router;
+mod stream_labels;
 mod team_limits;
 mod token;
 mod tunnel;

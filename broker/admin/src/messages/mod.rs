@@ -3,7 +3,9 @@
 mod death_filter;
 mod origin;
 mod peek;
+mod peek_stream;
 mod redrive;
+mod replay;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -22,6 +24,7 @@ use tokio::time::{sleep, timeout};
 
 pub(crate) use self::peek::peek;
 pub(crate) use self::redrive::redrive;
+pub(crate) use self::replay::replay;
 use crate::limits::{LEADER_TIMEOUT, STORAGE_TIMEOUT};
 
 pub(crate) struct Page {
@@ -149,6 +152,6 @@ impl Selector {
     }
 }
 
-fn no_leader() -> Error {
+pub(crate) fn no_leader() -> Error {
     Error::internal("the queue has no leader within reach; look at the cluster's members")
 }

@@ -4,7 +4,7 @@ use clap::Args;
 use moorline_admin_client::with_query;
 use moorline_amqp::message::{BodyEncoding, View};
 use moorline_model::MAX_MESSAGE_BYTES;
-use moorline_model::admin::{MessagePage, MessageState, Peeked, QueueView};
+use moorline_model::admin::{MessagePage, MessageState, Peeked, QueueKind, QueueView, StartingPoint};
 use serde_json::{Map, Value};
 
 use crate::limits::{PEEK_PAGE_MESSAGES, PREVIEW_CHARACTERS};
@@ -25,6 +25,10 @@ pub struct Peek {
     /// Start behind this position
     #[arg(long, value_name = "POSITION")]
     after: Option<u64>,
+
+    /// In a stream, start at first, last, an offset, a time such as 2027-01-04T09:30:00Z, or an age such as 2h
+    #[arg(long, value_name = "START", conflicts_with_all = ["after", "dead_letters"])]
+    from: Option<StartingPoint>,
 
     /// Only the messages that this JMS selector matches
     #[arg(short, long)]
@@ -62,9 +66,13 @@ impl Peek {
             match &found.messages[..] {
                 [] => output::note(format!("There are no such messages in {}.", named::title(&queue))),
                 messages if self.full => messages.iter().try_for_each(print_in_full)?,
+                messages if queue.kind == QueueKind::Stream => stream_table(messages).print()?,
                 messages => table(messages).print()?,
             }
-            found.next.iter().for_each(|next| output::note(format!("There may be more: add --after {next}.")));
+            found.next.iter().for_each(|next| match self.from {
+                Some(_) => output::note(format!("There may be more: go on with --from {}.", next + 1)),
+                None => output::note(format!("There may be more: add --after {next}.")),
+            });
             if more_letters {
                 output::note(format!("Dead letters that wait: {}. Add --dead-letters.", queue.live.dead_letters));
             }
@@ -85,7 +93,9 @@ impl Peek {
         loop {
             let most = (limit - found.messages.len()).min(PEEK_PAGE_MESSAGES).to_string();
             let after = found.next.map(|position| position.to_string());
+            let start = self.from.filter(|_| after.is_none()).map(|point| point.to_string());
             let query = [
+                ("start", start.as_deref()),
                 ("limit", Some(most.as_str())),
                 ("after", after.as_deref()),
                 ("selector", self.selector.as_deref()),
@@ -106,10 +116,6 @@ impl Peek {
 fn table(messages: &[Peeked<View>]) -> Table {
     let mut table = Table::new(&["POSITION", "STATE", "AGE", "FAILURES", "SUBJECT", "DIED", "PROPERTIES", "BODY"]);
     for Peeked { position, state, arrived_unix_ms, message, .. } in messages {
-        let body = match message.body_encoding {
-            BodyEncoding::Base64 | BodyEncoding::Amqp => "(binary)".to_owned(),
-            _ => plain(&message.body),
-        };
         table.row(&[
             position,
             &state_of(*state),
@@ -118,20 +124,48 @@ fn table(messages: &[Peeked<View>]) -> Table {
             &preview(&plain(&message.subject)),
             &preview(&or_dash(message.deaths.first().map(death))),
             &preview(&pairs(&message.application_properties)),
-            &preview(&body),
+            &body_preview(message),
         ]);
     }
     table
 }
 
+fn stream_table(messages: &[Peeked<View>]) -> Table {
+    let mut table = Table::new(&["OFFSET", "ARRIVED", "SUBJECT", "PROPERTIES", "BODY"]);
+    for Peeked { position, arrived_unix_ms, message, .. } in messages {
+        let (subject, properties) = (plain(&message.subject), pairs(&message.application_properties));
+        table.row(&[
+            position,
+            &time(*arrived_unix_ms),
+            &preview(&subject),
+            &preview(&properties),
+            &body_preview(message),
+        ]);
+    }
+    table
+}
+
+fn body_preview(message: &View) -> String {
+    match message.body_encoding {
+        BodyEncoding::Base64 | BodyEncoding::Amqp => "(binary)".to_owned(),
+        _ => preview(&plain(&message.body)),
+    }
+}
+
 fn print_in_full(peeked: &Peeked<View>) -> anyhow::Result<()> {
     let (message, mut facts) = (&peeked.message, Table::default());
-    facts.row(&[&"Position:", &format!("{}, {}", peeked.position, state_of(peeked.state))]);
+    let is_kept = peeked.state == MessageState::Kept;
+    match is_kept {
+        true => facts.row(&[&"Offset:", &peeked.position]),
+        false => facts.row(&[&"Position:", &format!("{}, {}", peeked.position, state_of(peeked.state))]),
+    }
     let times = [("Arrived:", Some(peeked.arrived_unix_ms)), ("Due:", peeked.due_unix_ms)];
     for (name, unix_ms) in times.into_iter().chain([("Expires:", peeked.expires_unix_ms)]) {
         unix_ms.into_iter().for_each(|unix_ms| facts.row(&[&name, &time(unix_ms)]));
     }
-    facts.row(&[&"Failures:", &message.delivery_count]);
+    if !is_kept {
+        facts.row(&[&"Failures:", &message.delivery_count]);
+    }
     facts.row(&[&"Priority:", &message.priority]);
     facts.row(&[&"Size:", &format!("{} bytes{}", message.size, if message.truncated { ", cut short" } else { "" })]);
     let sections = [
@@ -160,6 +194,7 @@ fn state_of(state: MessageState) -> &'static str {
         MessageState::Unacknowledged => "unacked",
         MessageState::Delayed => "delayed",
         MessageState::DeadLetter => "dead",
+        MessageState::Kept => "kept",
     }
 }
 

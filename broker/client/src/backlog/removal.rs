@@ -5,6 +5,7 @@ use moorline_admin_client::{encode, with_query};
 use moorline_model::admin::{QueueKind, QueueView, TOPICS_PATH, TopicView};
 use serde_json::json;
 
+use super::readers::DeleteReader;
 use crate::named::{self, Named};
 use crate::words::{counted, joined, messages};
 use crate::{Admin, Exit, Format, Target, output};
@@ -39,6 +40,10 @@ pub struct Delete {
 enum Subject {
     /// A queue, with its messages
     Queue(Named),
+    /// A stream, with its messages and its named readers
+    Stream(Named),
+    /// A stream's named reader. A link that has it is ended
+    Reader(DeleteReader),
     /// A subscription, with its messages
     Subscription(Named),
     /// A Topic, or an exchange
@@ -50,7 +55,9 @@ impl Purge {
         let admin = self.target.admin().await?;
         let before = self.named.find(&admin, None).await?;
         let (title, doomed) = (named::title(&before), with_letters(before.ready() + before.delayed, &before));
-        output::confirm(format!("Destroy {doomed} in {title}, on {}?", admin.place()), self.yes)?;
+        // The broker refuses a stream, and says what to do instead.
+        let needs_no_answer = self.yes || before.kind == QueueKind::Stream;
+        output::confirm(format!("Destroy {doomed} in {title}, on {}?", admin.place()), needs_no_answer)?;
         let after: QueueView = admin.delete(&named::path(&before, "/messages")).await?;
         self.format.show(&after, || match after.live.messages {
             0 => output::line(format!("Purged {title}, which had {doomed}.")),
@@ -64,6 +71,8 @@ impl Delete {
         let admin = self.target.admin().await?;
         let (named, kind) = match &self.subject {
             Subject::Queue(named) => (named, QueueKind::Queue),
+            Subject::Stream(named) => (named, QueueKind::Stream),
+            Subject::Reader(reader) => return reader.run(&admin, self.format, self.yes).await,
             Subject::Subscription(named) => (named, QueueKind::Subscription),
             Subject::Topic { address } => return self.delete_topic(&admin, address).await,
         };

@@ -4,6 +4,7 @@ mod connections;
 mod keys;
 mod members;
 mod queues;
+mod streams;
 mod topics;
 
 use clap::{Args, Subcommand, ValueEnum};
@@ -11,7 +12,7 @@ use moorline_admin_client::with_query;
 use moorline_model::admin::QueueKind;
 
 pub(crate) use self::members::print_alarms;
-use crate::named::Named;
+use crate::named::{ADDRESSED, Named};
 use crate::{Admin, Format, Table, Target, output};
 
 #[derive(Args)]
@@ -27,6 +28,8 @@ pub struct List {
 enum Kind {
     #[value(alias = "queue")]
     Queues,
+    #[value(alias = "stream")]
+    Streams,
     #[value(alias = "topic")]
     Topics,
     #[value(alias = "subscription")]
@@ -51,7 +54,9 @@ pub struct Describe {
 enum Subject {
     /// A queue: its settings, its clients, and why messages wait in it
     Queue(Named),
-    /// The same for a subscription, and its client's connections
+    /// A stream: its offsets, its retention, and its readers with their lag
+    Stream(Named),
+    /// A subscription as a queue is shown, and its client's connections
     Subscription(Named),
     /// Who subscribes and publishes to a topic
     Topic {
@@ -78,6 +83,7 @@ impl List {
         let (admin, format) = (&self.target.admin().await?, self.format);
         match self.kind {
             Kind::Queues => queues::list(admin, format).await,
+            Kind::Streams => streams::list(admin, format).await,
             Kind::Topics => topics::list(admin, format).await,
             Kind::Subscriptions => queues::list_subscriptions(admin, format).await,
             Kind::Connections => connections::list(admin, format).await,
@@ -93,8 +99,9 @@ impl Describe {
         }
         let (admin, format) = (&self.target.admin().await?, self.format);
         match self.subject {
-            Subject::Queue(named) => queues::describe(admin, format, &named, QueueKind::Queue).await,
-            Subject::Subscription(named) => queues::describe(admin, format, &named, QueueKind::Subscription).await,
+            Subject::Queue(named) => queues::describe(admin, format, &named, ADDRESSED).await,
+            Subject::Stream(named) => queues::describe(admin, format, &named, &[QueueKind::Stream]).await,
+            Subject::Subscription(named) => queues::describe(admin, format, &named, &[QueueKind::Subscription]).await,
             Subject::Topic { name } => topics::describe(admin, format, &name).await,
             Subject::Connection { id } => connections::describe(admin, format, id).await,
             Subject::Member { name } => members::describe(admin, format, &name).await,

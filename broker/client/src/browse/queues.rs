@@ -11,8 +11,8 @@ use moorline_model::admin::{
 use moorline_model::{Limits, QueueId};
 use serde::Serialize;
 
-use super::{connections, keys, print_list, print_part, within};
-use crate::named::{self, Named};
+use super::{connections, keys, print_list, print_part, streams, within};
+use crate::named::{self, ADDRESSED, Named};
 use crate::words::{age, joined, messages, or_dash, span, unix_ms};
 use crate::{Admin, Format, Table, output};
 
@@ -39,12 +39,13 @@ struct QueueDescription {
 }
 
 pub(super) async fn list(admin: &Admin, format: Format) -> anyhow::Result<()> {
-    let queues = fetch(admin, QueueKind::Queue).await?;
+    let queues = fetch(admin, ADDRESSED).await?;
     format.show(&queues, || print_list(admin, "queues", &queues, table))
 }
 
 pub(super) async fn list_subscriptions(admin: &Admin, format: Format) -> anyhow::Result<()> {
-    let (views, mut attached) = (fetch(admin, QueueKind::Subscription).await?, HashMap::<QueueId, BTreeSet<_>>::new());
+    let (views, mut attached) =
+        (fetch(admin, &[QueueKind::Subscription]).await?, HashMap::<QueueId, BTreeSet<_>>::new());
     for link in admin.get::<Vec<LinkView>>(&within(LINKS_PATH, admin.namespace())).await? {
         link.queue.into_iter().for_each(|queue| _ = attached.entry(queue).or_default().insert(link.connection));
     }
@@ -74,7 +75,7 @@ pub(super) async fn list_subscriptions(admin: &Admin, format: Format) -> anyhow:
                 &view.ready(),
                 &view.live.unacknowledged,
                 &or_dash(view.oldest_age_seconds.map(span)),
-                &notes(view),
+                &joined(notes(view)),
             ]);
         }
         table
@@ -82,8 +83,12 @@ pub(super) async fn list_subscriptions(admin: &Admin, format: Format) -> anyhow:
     format.show(&subscriptions, || print_list(admin, "subscriptions", &subscriptions, table))
 }
 
-pub(super) async fn describe(admin: &Admin, format: Format, named: &Named, kind: QueueKind) -> anyhow::Result<()> {
-    let view = named.find(admin, Some(kind)).await?;
+pub(super) async fn describe(admin: &Admin, format: Format, named: &Named, kinds: &[QueueKind]) -> anyhow::Result<()> {
+    let mut view = named.find_among(admin, kinds).await?;
+    // A list has no readers.
+    if view.kind == QueueKind::Stream {
+        view = admin.get(&named::path(&view, "")).await?;
+    }
     let receivers: Vec<ConsumerView> = admin.get(&named::path(&view, "/consumers")).await?;
     // A broker of the last release has neither keys nor this route.
     let blocking_keys = if view.key_figures.group_keys > 0 {
@@ -124,7 +129,10 @@ pub(super) async fn describe(admin: &Admin, format: Format, named: &Named, kind:
             output::write(b"\nFindings:\n")?;
         }
         description.findings.iter().try_for_each(|finding| output::line(format!("- {}.", finding.detail)))?;
-        print_part("Consumers", &description.receivers, consumers_table)?;
+        match &description.view.stream {
+            Some(stream) => streams::print_readers(stream, &description.receivers)?,
+            None => print_part("Consumers", &description.receivers, consumers_table)?,
+        }
         print_part("Keys that hold it up", &description.blocking_keys, keys::table)?;
         print_part("Senders", &description.senders, connections::table)?;
         print_part("Connections of its client", &description.client_connections, connections::table)
@@ -146,31 +154,33 @@ pub(super) fn table(queues: &[QueueView]) -> Table {
         "NOTES",
     ]);
     for queue in queues {
+        let is_stream = queue.kind == QueueKind::Stream;
+        let unless_stream = |count: u64| or_dash((!is_stream).then_some(count));
         table.row(&[
             &queue.namespace,
             &queue.name,
             &queue.id,
             &queue.live.messages,
-            &queue.ready(),
-            &queue.live.unacknowledged,
-            &queue.delayed,
+            &unless_stream(queue.ready()),
+            &unless_stream(queue.live.unacknowledged),
+            &unless_stream(queue.delayed),
             &queue.live.consumers,
             &HumanBytes(queue.live.bytes),
             &or_dash(queue.oldest_age_seconds.map(span)),
-            &notes(queue),
+            &joined(is_stream.then(|| "stream".to_owned()).into_iter().chain(notes(queue))),
         ]);
     }
     table
 }
 
-async fn fetch(admin: &Admin, kind: QueueKind) -> anyhow::Result<Vec<QueueView>> {
+pub(super) async fn fetch(admin: &Admin, kinds: &[QueueKind]) -> anyhow::Result<Vec<QueueView>> {
     let mut views: Vec<QueueView> = admin.get(&within(QUEUES_PATH, admin.namespace())).await?;
-    views.retain(|view| view.kind == kind);
+    views.retain(|view| kinds.contains(&view.kind));
     views.sort_by(|a, b| (&a.namespace, &a.name).cmp(&(&b.namespace, &b.name)));
     Ok(views)
 }
 
-fn notes(view: &QueueView) -> String {
+pub(super) fn notes(view: &QueueView) -> impl Iterator<Item = String> {
     let (letters, note) = (view.live.dead_letters, |holds: bool, note: &str| holds.then(|| note.to_owned()));
     let alarm = |reason, text| note(view.alarms.iter().any(|alarm| alarm.reason == reason), text);
     let notes = [
@@ -186,8 +196,9 @@ fn notes(view: &QueueView) -> String {
         note(view.paused.egress, "egress paused"),
         note(letters > 0, &format!("dead letters wait: {letters}")),
         note(!view.durable, "not durable"),
+        note(view.stream.as_ref().is_some_and(|stream| stream.most_missed > 0), "a reader is overtaken"),
     ];
-    joined(notes.into_iter().flatten())
+    notes.into_iter().flatten()
 }
 
 fn facts(QueueDescription { view, dead_letter_sources, .. }: &QueueDescription) -> Table {
@@ -204,15 +215,23 @@ fn facts(QueueDescription { view, dead_letter_sources, .. }: &QueueDescription) 
     fact("Name:", Some(view.name.clone()));
     fact("Namespace:", Some(view.namespace.clone()));
     fact("Id:", Some(view.id.to_string()));
-    fact("Kind:", Some(format!("{}, {origin}, {durability}, {:?}", view.kind.as_str(), view.access_type)));
+    let access = view.access_type.map(|access| format!(", {access:?}")).unwrap_or_default();
+    fact("Kind:", Some(format!("{}, {origin}, {durability}{access}", view.kind.as_str())));
     fact("Client ID:", view.client_id.clone());
     let (ready, held, delayed) = (view.ready(), live.unacknowledged, view.delayed);
-    fact("Messages:", Some(format!("{}: {ready} ready, {held} unacknowledged, {delayed} delayed", live.messages)));
+    match &view.stream {
+        Some(stream) => streams::facts(view, stream).into_iter().for_each(|(name, value)| fact(name, Some(value))),
+        None => {
+            let parts = format!("{ready} ready, {held} unacknowledged, {delayed} delayed");
+            fact("Messages:", Some(format!("{}: {parts}", live.messages)));
+        }
+    }
     fact("Waiting dead letters:", (live.dead_letters > 0).then(|| live.dead_letters.to_string()));
     fact("Size:", Some(HumanBytes(live.bytes).to_string()));
     fact("Oldest:", view.oldest_age_seconds.map(span));
     let (stored, done, back, dead) = (totals.stored, totals.acknowledged, totals.redelivered, totals.dead_lettered);
-    fact("Under this leader:", Some(format!("{stored} stored, {done} acknowledged, {back} returned, {dead} dead")));
+    let counted = format!("{stored} stored, {done} acknowledged, {back} returned, {dead} dead");
+    fact("Under this leader:", view.stream.is_none().then_some(counted));
     fact("Leader:", Some(joined([&live.leader])));
     fact("In sync:", Some(joined(&live.members)));
     fact("Limits:", limits(view.limits));

@@ -6,13 +6,15 @@ use std::time::Duration;
 use clap::Args;
 use fe2o3_amqp::Receiver;
 use fe2o3_amqp::link::CreditMode;
-use fe2o3_amqp::types::messaging::{Batch, Data, Source, TerminusDurability, TerminusExpiryPolicy};
-use fe2o3_amqp::types::primitives::{Symbol, Value};
+use fe2o3_amqp::types::messaging::{Batch, Data, DistributionMode, Source, TerminusDurability, TerminusExpiryPolicy};
+use fe2o3_amqp::types::primitives::{Symbol, Timestamp, Value};
 use moorline_amqp::Sections;
 use moorline_amqp::condition::PRECONDITION_FAILED;
 use moorline_amqp::message::{Body, View};
-use moorline_model::FilterSpec;
+use moorline_model::admin::StartingPoint;
 use moorline_model::extensions::{CREATED_QUEUE, KEEP_SUBSCRIPTION};
+use moorline_model::{FilterSpec, Start};
+use moorline_routing::rabbitmq::OFFSET_SPEC;
 use moorline_routing::{Address, AddressKind, Filter, Side};
 use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
@@ -27,7 +29,7 @@ use crate::{Exit, Format, Target, output, stdout};
 
 #[derive(Args)]
 pub struct Receive {
-    /// A queue, or a topic as topic://orders/>
+    /// A queue, a stream, or a topic as topic://orders/>
     address: String,
 
     /// Stop after this many messages
@@ -42,6 +44,15 @@ pub struct Receive {
     #[arg(short, long)]
     selector: Option<String>,
 
+    /// In a stream, start at first, last, next, an offset, a time such as 2027-01-04T09:30:00Z, or an age such as 2h
+    /// [default: next]
+    #[arg(long, value_name = "START", conflicts_with = "durable")]
+    from: Option<StartingPoint>,
+
+    /// Read a stream under this name, from where that left off. Only a new name starts at --from
+    #[arg(long, value_name = "NAME", conflicts_with = "durable")]
+    reader: Option<String>,
+
     /// Use the durable subscription of this name, and make it if it is missing. It has to have this topic and selector
     #[arg(short, long, value_name = "NAME")]
     durable: Option<String>,
@@ -54,7 +65,7 @@ pub struct Receive {
     #[arg(long, requires = "durable")]
     shared: bool,
 
-    /// Connect under this client ID, as a JMS client does, so that a durable subscription is that client's own
+    /// Connect under this client ID, as a JMS client does, so that a durable subscription or a reader is its own
     #[arg(long, value_name = "ID")]
     client_id: Option<String>,
 
@@ -79,7 +90,7 @@ impl Receive {
             let why = "standard output is closed, so the messages would be lost. To discard them, write >/dev/null";
             return Err(Exit::Failed.because(why));
         }
-        let (source, name) = (self.source()?, self.durable.as_deref().unwrap_or("receive"));
+        let (source, name) = (self.source()?, self.durable_name().unwrap_or("receive"));
         let mut client = AmqpClient::open(&self.target, &self.login, self.client_id.as_deref()).await?;
         let link = Receiver::builder().name(name).source(source).credit_mode(CreditMode::Manual).auto_accept(false);
         let capabilities = [CREATED_QUEUE].into_iter().chain((!self.replace).then_some(KEEP_SUBSCRIPTION));
@@ -92,6 +103,10 @@ impl Receive {
             _ => error,
         })?;
         receiver.properties(|link| note_if_created(link, &self.address));
+        let is_copy = |source: &Source| matches!(source.distribution_mode, Some(DistributionMode::Copy));
+        if self.start().is_none() && self.durable.is_none() && receiver.source().as_ref().is_some_and(is_copy) {
+            output::note("note: this is a stream, so only new messages come. Add --from first for those that it keeps");
+        }
         let (errors, interrupted) = (&client.errors, interruption()?);
         let outcome = tokio::select! {
             outcome = self.transfer(&mut receiver, errors) => outcome,
@@ -99,7 +114,7 @@ impl Receive {
         };
         // The broker answers once the acknowledgements are stored, and puts back uncounted what has none. Closing
         // could end a durable subscription.
-        let parted = match self.durable {
+        let parted = match self.durable_name() {
             Some(_) => errors.hear(async { receiver.detach().await.map(drop).map_err(|(_, error)| error) }).await,
             None => errors.hear(receiver.close()).await,
         };
@@ -107,6 +122,15 @@ impl Receive {
             client.close().await;
         }
         outcome.and(parted)
+    }
+
+    fn durable_name(&self) -> Option<&str> {
+        self.durable.as_deref().or(self.reader.as_deref())
+    }
+
+    /// A named reader always has one, so that the broker refuses anything but a stream.
+    fn start(&self) -> Option<StartingPoint> {
+        self.from.or(self.reader.as_ref().map(|_| StartingPoint::At(Start::Next)))
     }
 
     fn source(&self) -> anyhow::Result<Source> {
@@ -117,11 +141,21 @@ impl Receive {
             let descriptor = Descriptor::Name("apache.org:selector-filter:string".into());
             source = source.add_to_filter("jms-selector", Described { descriptor, value: Value::String(selector) });
         }
+        if let Some(start) = self.start() {
+            let descriptor = Descriptor::Name(OFFSET_SPEC.into());
+            source = source.add_to_filter(OFFSET_SPEC, Described { descriptor, value: offset_spec(start) });
+        }
+        if self.reader.is_some() {
+            source = source.capabilities(Vec::from_iter(self.client_id.is_none().then(|| Symbol::from("global"))));
+            source = source.durable(TerminusDurability::UnsettledState).expiry_policy(TerminusExpiryPolicy::Never);
+        }
         if self.durable.is_some() {
             let address =
                 Address::parse(&self.address, Side::Source, None).map_err(|error| Exit::Usage.because(error))?;
             if matches!(address.kind, AddressKind::Queue | AddressKind::TemporaryQueue) {
-                return Err(Exit::Usage.because("--durable is for a topic; a queue keeps its messages anyway"));
+                return Err(Exit::Usage.because(
+                    "--durable is for a topic; a queue keeps its messages anyway, and a stream takes --reader",
+                ));
             }
             let wanted = [(true, "topic"), (self.client_id.is_none(), "global"), (self.shared, "shared")];
             let capabilities = wanted.into_iter().filter(|(wanted, _)| *wanted).map(|(_, name)| Symbol::from(name));
@@ -176,5 +210,17 @@ impl Receive {
         }
         body.extend((!self.raw).then_some(b'\n'));
         Ok(body)
+    }
+}
+
+fn offset_spec(start: StartingPoint) -> Value {
+    match start {
+        StartingPoint::At(Start::Offset(offset)) => Value::Ulong(offset),
+        StartingPoint::At(Start::Time(unix_ms)) => {
+            Value::Timestamp(Timestamp::from_milliseconds(unix_ms.try_into().unwrap_or(i64::MAX)))
+        }
+        StartingPoint::At(Start::First | Start::Last | Start::Next) => Value::String(start.to_string()),
+        // The filter has no smaller unit.
+        StartingPoint::Ago { ms } => Value::String(format!("{}s", ms.div_ceil(1000))),
     }
 }

@@ -47,7 +47,7 @@ pub(crate) struct Draft {
 
 /// What a message asks of its queues.
 #[inline]
-pub(crate) fn delivery_options_of(envelope: &Envelope) -> DeliveryOptions {
+pub fn delivery_options_of(envelope: &Envelope) -> DeliveryOptions {
     let (Envelope { header, expiry_unix_ms, .. }, due_unix_ms) = (*envelope, envelope.due(unix_ms));
     let mut options =
         DeliveryOptions { priority: header.priority, ttl_ms: None, expires_unix_ms: expiry_unix_ms, due_unix_ms };

@@ -53,6 +53,7 @@ use tokio::sync::mpsc;
 use self::barrier::{SyncBarrier, SyncState};
 use self::consumer::Consumer;
 pub use self::consumer::{ConsumerOptions, LinkEnd};
+pub use self::draft::delivery_options_of;
 use self::deliveries::Deliveries;
 use self::endings::Endings;
 pub use self::joining::{Joined, Opening, join};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{FilterSpec, QueueId};
+use crate::{FilterSpec, QueueId, ReaderName};
 
 /// `GET` answers a list of [`ConnectionView`], and with an id a [`ConnectionDetail`].
 pub const CONNECTIONS_PATH: &str = "/api/v1/connections";
@@ -61,6 +61,9 @@ pub struct LinkView {
     #[serde(default, skip_serializing_if = "FilterSpec::is_empty")]
     pub filter: FilterSpec,
     pub since_unix_ms: u64,
+    /// The name under which a stream stores its position.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reader: Option<ReaderName>,
 }
 
 /// A receiving link of one queue. `GET /api/v1/queues/ID/consumers` answers a list of them.
@@ -78,7 +81,9 @@ pub struct ConsumerView {
     #[serde(default, skip_serializing_if = "FilterSpec::is_empty")]
     pub filter: FilterSpec,
     pub since_unix_ms: u64,
-    /// Missing while the queue has no leader, or that has yet to hear of the link.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reader: Option<ReaderName>,
+    /// Missing for a stream, and while the queue has no leader, or that has yet to hear of the link.
     #[serde(flatten)]
     pub stats: Option<ConsumerStats>,
 }
@@ -86,9 +91,21 @@ pub struct ConsumerView {
 impl ConsumerView {
     pub fn new(connection: ConnectionView, link: LinkView, stats: Option<ConsumerStats>) -> Self {
         let ConnectionView { id, pod, peer, profile, container_id, .. } = connection;
-        let LinkView { name: link_name, consumes, filter, since_unix_ms, .. } = link;
+        let LinkView { name: link_name, consumes, filter, since_unix_ms, reader, .. } = link;
         let browsing = !consumes;
-        Self { connection: id, pod, peer, profile, container_id, link_name, browsing, filter, since_unix_ms, stats }
+        Self {
+            connection: id,
+            pod,
+            peer,
+            profile,
+            container_id,
+            link_name,
+            browsing,
+            filter,
+            since_unix_ms,
+            reader,
+            stats,
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::Serialize;
 
-use super::{AlarmReason, ConsumerStats, ConsumerView, DeadLetterTarget, QueueKind, QueueView};
+use super::{AlarmReason, ConsumerStats, ConsumerView, DeadLetterTarget, QueueKind, QueueView, ReaderView, StreamView};
 use crate::words::{messages, span};
 use crate::{DEAD_MESSAGE_QUEUE, Overflow, Subscription};
 
@@ -12,6 +12,8 @@ use crate::{DEAD_MESSAGE_QUEUE, Overflow, Subscription};
 pub const STALLED_SECONDS: u64 = 5;
 /// A consumer that holds a message for this long needs attention.
 const HELD_SECONDS: u64 = 60;
+/// A named reader is about to be overtaken once its lag takes up this much of retention, as in the chart's alert.
+const RETENTION_SHARE_AT_RISK: f64 = 0.8;
 /// How many consumers, or filters, one finding names.
 const NAMED_CONSUMERS: usize = 5;
 
@@ -47,6 +49,8 @@ pub enum Cause {
     DeadLetterQueue,
     IngressPaused,
     Full,
+    ReaderOvertaken,
+    ReaderAtRisk,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -91,6 +95,8 @@ pub fn findings(queue: &QueueView, mut evidence: Evidence) -> Vec<Finding> {
     } else if queue.retained {
         let detail = "Its resource was removed. Apply that again, or delete this with its messages";
         found.note(Cause::Retained, Severity::Warning, detail);
+    } else if let Some(stream) = &queue.stream {
+        found.note_readers(stream);
     } else if queue.paused.egress {
         found.note(Cause::EgressPaused, Severity::Warning, "paused.egress is set, so no consumer gets anything");
     } else {
@@ -108,7 +114,7 @@ pub fn findings(queue: &QueueView, mut evidence: Evidence) -> Vec<Finding> {
     if let Some(target) = &queue.dead_letter {
         found.note_target(queue, target, evidence.targets);
     }
-    if evidence.is_dead_letter_queue && live.messages > 0 {
+    if evidence.is_dead_letter_queue && queue.backlog() > 0 {
         let detail = "Dead letters come here. `peek` shows why they died, and `redrive` sends them back";
         found.note(Cause::DeadLetterQueue, Severity::Warning, detail);
     }
@@ -180,6 +186,28 @@ impl Findings {
         let severity = if fault.is_some() { Severity::Critical } else { warning_if(!queue.alarms.is_empty()) };
         let (waiting, fault) = (messages(queue.live.dead_letters), fault.unwrap_or_default());
         self.note(Cause::DeadLettersWaiting, severity, format!("{waiting} died, and wait to go to {name:?}{fault}"));
+    }
+
+    /// Messages that no one reads are no fault in a stream, unless they are dropped before a named reader has them.
+    fn note_readers(&mut self, stream: &StreamView) {
+        let readers = stream.readers.as_deref().unwrap_or_default();
+        if stream.most_missed > 0 {
+            let overtaken = Vec::from_iter(readers.iter().filter(|reader| reader.missed > 0));
+            let named = |reader: &&ReaderView| format!("{} by {}", reader.name, messages(reader.missed));
+            let who = match overtaken.len() {
+                0 => format!("a named reader by {}", messages(stream.most_missed)),
+                _ => first_few(overtaken.iter().map(named)),
+            };
+            let detail = format!("Retention has overtaken {who}. Start such a reader, rewind it or delete it");
+            self.note(Cause::ReaderOvertaken, Severity::Warning, detail);
+        } else if let Some(share) = stream.lag_share_of_retention.filter(|&share| share >= RETENTION_SHARE_AT_RISK) {
+            let who = readers.first().map_or("a named reader".to_owned(), |reader| reader.name.to_string());
+            let (lag, percent) = (messages(stream.most_lag), (share * 100.0).floor());
+            let detail = format!(
+                "Retention is about to overtake {who}: its lag of {lag} takes up {percent}% of what may be kept"
+            );
+            self.note(Cause::ReaderAtRisk, Severity::Warning, detail);
+        }
     }
 
     fn note_consumers(&mut self, queue: &QueueView, evidence: Evidence) {
@@ -316,6 +344,18 @@ mod tests {
             judged(&backlog(0, 0), Evidence { is_dead_letter_queue: true, ..Evidence::default() }),
             [(Cause::NoConsumers, Severity::Info), (Cause::DeadLetterQueue, Severity::Warning)]
         );
+    }
+
+    #[test]
+    fn a_stream_needs_attention_only_when_retention_nears_a_named_reader() {
+        let with = |most_missed, share| {
+            let stream = StreamView { most_missed, lag_share_of_retention: share, ..StreamView::default() };
+            let view = QueueView { kind: QueueKind::Stream, stream: Some(Box::new(stream)), ..backlog(9999, 0) };
+            judged(&view, Evidence { is_dead_letter_queue: true, ..Evidence::default() })
+        };
+        assert_eq!([with(0, None), with(0, Some(0.79))], [[], []]);
+        assert_eq!(with(0, Some(0.8)), [(Cause::ReaderAtRisk, Severity::Warning)]);
+        assert_eq!(with(3, Some(1.0)), [(Cause::ReaderOvertaken, Severity::Warning)]);
     }
 
     #[test]

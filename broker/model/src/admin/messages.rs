@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::StartingPoint;
 use crate::QueueId;
 
 /// `POST` takes an [`Explain`](super::Explain), publishes its message, and answers [`Sent`].
@@ -34,6 +35,8 @@ pub struct Peek {
     pub limit: Option<usize>,
     /// A position, such as the last page's `next`.
     pub after: Option<u64>,
+    /// For a stream, in place of `after`.
+    pub start: Option<StartingPoint>,
     pub selector: Option<String>,
     /// As in a [`Redrive`].
     pub from: Option<String>,
@@ -55,7 +58,7 @@ pub struct MessagePage<M> {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Peeked<M> {
-    /// Rises with the order of arrival, and is never reused in its queue.
+    /// Rises with the order of arrival, and is never reused in its queue. In a stream it is the offset.
     pub position: u64,
     pub state: MessageState,
     pub arrived_unix_ms: u64,
@@ -80,6 +83,8 @@ pub enum MessageState {
     Delayed,
     /// It has died, and waits for its target.
     DeadLetter,
+    /// It is in a stream, whoever has read it.
+    Kept,
 }
 
 /// The body of `POST /api/v1/queues/ID/redrive`, which answers [`Redriven`].

@@ -1,8 +1,9 @@
 //! Queues, subscriptions and Topics.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Alarm, KeyFigures, KeySettingsView, QueueLive};
+use super::streams::SentStream;
+use super::{Alarm, KeyFigures, KeySettingsView, QueueLive, StreamView};
 use crate::metrics::QueueTotals;
 use crate::{AccessType, DeadLetterStrategy, GroupId, Limits, Paused, Policy, QueueId, Subscription};
 
@@ -17,6 +18,7 @@ pub const TOPICS_PATH: &str = "/api/v1/topics";
 pub enum QueueKind {
     Queue,
     Subscription,
+    Stream,
 }
 
 impl QueueKind {
@@ -24,13 +26,14 @@ impl QueueKind {
         match self {
             Self::Queue => "queue",
             Self::Subscription => "subscription",
+            Self::Stream => "stream",
         }
     }
 }
 
-/// A queue or a subscription.
+/// A queue, a subscription or a stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(remote = "Self", rename_all = "camelCase")]
 pub struct QueueView {
     pub id: QueueId,
     /// Unset for one in memory.
@@ -49,7 +52,8 @@ pub struct QueueView {
     /// It has ended, and is kept only until its dead letters have left.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ended: bool,
-    pub access_type: AccessType,
+    /// Unset for a stream.
+    pub access_type: Option<AccessType>,
     pub limits: Limits,
     #[serde(default)]
     pub paused: Paused,
@@ -67,6 +71,7 @@ pub struct QueueView {
     /// The same more exactly, by which the broker sorts. It is not sent.
     #[serde(skip)]
     pub oldest_unix_ms: Option<u64>,
+    #[serde(default)]
     pub delayed: u64,
     #[serde(default)]
     pub totals: QueueTotals,
@@ -76,12 +81,34 @@ pub struct QueueView {
     pub alarms: Vec<Alarm>,
     #[serde(flatten)]
     pub live: QueueLive,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stream: Option<Box<StreamView>>,
+}
+
+impl Serialize for QueueView {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match SentStream::of(self) {
+            Some(stream) => stream.serialize(serializer),
+            None => Self::serialize(self, serializer),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for QueueView {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::deserialize(deserializer)
+    }
 }
 
 impl QueueView {
+    /// The messages that wait to be consumed, which a stream's do not.
+    pub fn backlog(&self) -> u64 {
+        if self.kind == QueueKind::Stream { 0 } else { self.live.messages }
+    }
+
     /// The messages that only wait for a consumer.
     pub fn ready(&self) -> u64 {
-        self.live.messages.saturating_sub(self.live.unacknowledged + self.delayed)
+        self.backlog().saturating_sub(self.live.unacknowledged + self.delayed)
     }
 }
 

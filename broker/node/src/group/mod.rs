@@ -13,6 +13,7 @@ mod memory;
 mod read_snapshot;
 mod reading;
 mod remote_pipelines;
+mod replays;
 mod replica;
 mod role;
 mod streams;

@@ -25,7 +25,7 @@ impl Group {
         }
     }
 
-    pub(crate) fn stream_summary_if_leading(&self, queue: QueueId) -> Option<Summary> {
+    pub fn stream_summary_if_leading(&self, queue: QueueId) -> Option<Summary> {
         self.if_leading(|_, state| state.stream(queue).map(|stream| stream.summary()).unwrap_or_default())
     }
 

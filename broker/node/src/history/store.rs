@@ -107,7 +107,8 @@ fn sum<'a>(queues: impl IntoIterator<Item = &'a Sampled>) -> Reading {
     let (mut sum, mut missing) = (Depth::default(), 0);
     for queue in queues {
         let depth = queue.depth.unwrap_or_default();
-        sum.messages += depth.messages;
+        // A sum is of messages that wait, which a stream's do not.
+        sum.messages += if depth.stream.is_some() { 0 } else { depth.messages };
         sum.unacknowledged += depth.unacknowledged;
         if queue.is_durable {
             sum.totals = sum.totals + depth.totals;

@@ -122,6 +122,9 @@ async fn answer(host: &Host, caller: &Pod, call: PeerCall) -> Option<PeerAnswer>
         PeerCall::StreamSummary { group, queue } => {
             PeerAnswer::StreamSummary(host.group(group)?.stream_summary_if_leading(queue)?)
         }
+        PeerCall::Replay { group, stream, target } => {
+            PeerAnswer::Replay(host.group(group)?.replay_if_leading(stream, target)?)
+        }
         PeerCall::AwaitStream { group, queue, known } => {
             PeerAnswer::StreamMark(host.group(group)?.await_stream(queue, known).await?)
         }

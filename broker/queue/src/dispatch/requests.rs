@@ -283,6 +283,12 @@ impl Dispatcher {
                 }
                 (None, moved(id.source, messages, Some(step)))
             }
+            Purpose::Replay(step) => {
+                if state.version() < ClusterVersion::SECOND {
+                    self.pending.push_command(Command::RaiseVersion { to: ClusterVersion::SECOND });
+                }
+                (None, Some(Box::new(Commit { replay: Some(step), ..Commit::default() })))
+            }
             Purpose::Restore(mut restore_batches) => {
                 if state.version() < ClusterVersion::SECOND {
                     restore_batches
@@ -347,7 +353,7 @@ impl Dispatcher {
         if transaction.ceiling != Ceiling::default() && state.version().is_first() {
             self.pending.push_command(Command::RaiseVersion { to: ClusterVersion::SECOND });
         }
-        Commit { settlements, optional, must_fail, step: None, ceiling: transaction.ceiling }
+        Commit { settlements, optional, must_fail, step: None, ceiling: transaction.ceiling, replay: None }
     }
 
     fn settle(&mut self, state: &GroupState, key: ConsumerKey, messages: &[Range<Seq>], settlement: Settlement) {

@@ -1,4 +1,4 @@
-//! Stores one batch: a publisher's, a transaction's, a move's or one of dead letters.
+//! Stores one batch: a publisher's, a transaction's, a move's, a replay's or one of dead letters.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,7 +16,7 @@ use crate::backlog::Arrival;
 use crate::effect::ApplyContext;
 use crate::keys::Row;
 use crate::queue::{Queue, Room};
-use crate::{Commit, MoveId, MoveStep, Refusal, Refused, Route, Seq, Settlement, UnfinishedMove};
+use crate::{Commit, MoveId, MoveStep, Refusal, Refused, ReplayStep, Route, Seq, Settlement, UnfinishedMove};
 
 impl GroupState {
     pub(super) fn enqueue(&mut self, batch: &Incoming, context: &mut ApplyContext) -> Vec<Refused> {
@@ -29,7 +29,10 @@ impl GroupState {
             return refused;
         };
         let done = match commit.step {
-            None => self.commit(batch, commit, &mut refused, context),
+            None => match &commit.replay {
+                Some(step) => self.step_replay(step, |state| state.commit(batch, commit, &mut refused, context)),
+                None => self.commit(batch, commit, &mut refused, context),
+            },
             Some(MoveStep::Reserve { id, target_group }) => {
                 self.reserve(UnfinishedMove { id, target_group }, batch, commit, context)
             }
@@ -87,6 +90,19 @@ impl GroupState {
         let copied = copy(self);
         self.moves.decide(id, copied.is_ok());
         copied
+    }
+
+    /// Runs `copy` if the step is the replay's next, and records the step if that succeeds.
+    fn step_replay(
+        &mut self,
+        step: &ReplayStep,
+        copy: impl FnOnce(&mut Self) -> Result<(), Refused>,
+    ) -> Result<(), Refused> {
+        self.queues.get(&step.target).filter(|queue| !queue.settings.ended).ok_or(whole(Refusal::NoSuchQueue))?;
+        if !self.replays.allows(step) {
+            return Err(whole(Refusal::Repeat));
+        }
+        copy(self).map(|()| self.replays.apply(step))
     }
 
     /// Adds to `spared` what the optional queues did not take.

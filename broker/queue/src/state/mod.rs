@@ -7,12 +7,14 @@ mod incoming;
 mod memory_shares;
 mod pipelines;
 mod stored;
+mod stream_export;
 mod streams;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use moorline_model::admin::Replay;
 use moorline_model::{Bodies, BodyRange, ClusterVersion, EntryIndex, QueueId};
 use moorline_stream::Stream;
 use rangemap::RangeSet;
@@ -26,6 +28,7 @@ use crate::keys::BatchKeys;
 use crate::merger::Merger;
 use crate::moves::Moves;
 use crate::queue::Queue;
+use crate::replays::Replays;
 use crate::seq_set::SeqSet;
 use crate::{
     Command, Depth, Effect, Head, Listing, PipelineId, QueueSection, QueueSettings, Refused, RestoreSource, Seq,
@@ -49,6 +52,7 @@ pub struct GroupState {
     /// The messages that have been restored to each queue, by the numbers that they had in their backup.
     restored: BTreeMap<QueueId, BTreeMap<RestoreSource, SeqSet>>,
     pub(crate) moves: Moves,
+    replays: Replays,
     memory_shares: MemoryShares,
     pub(crate) allows_gaps: bool,
     /// How many group keys all its queues have tied to consumers.
@@ -198,6 +202,11 @@ impl GroupState {
         listing
     }
 
+    /// The stream's latest replay to one of this group's queues.
+    pub fn replay(&self, stream: QueueId, target: QueueId) -> Option<&Replay> {
+        self.replays.get(stream, target)
+    }
+
     pub fn unfinished_moves(&self) -> impl Iterator<Item = UnfinishedMove> {
         self.moves.unfinished()
     }
@@ -206,16 +215,21 @@ impl GroupState {
     pub fn usage(&self) -> impl Iterator<Item = (QueueId, Usage)> {
         let (queues, mut meter) = (self.queues.iter(), Meter::default());
         let occupied = queues.filter(|(_, queue)| is_occupied(queue));
-        let restored_bytes = |id| self.restored.get(&id).map_or(0, restored_bytes);
+        // What is remembered of restores and replays outlasts their messages.
+        let mut remembered = BTreeMap::from_iter(self.replays.footprints());
+        for (&id, sources) in &self.restored {
+            *remembered.entry(id).or_default() += restored_bytes(sources);
+        }
         let is_empty = |id: &&QueueId| {
             self.streams.get(**id).is_none() && self.queues.get(id).is_none_or(|queue| !is_occupied(queue))
         };
-        let emptied = self.restored.keys().filter(is_empty).map(|&id| (id, Usage::default()));
+        let emptied = Vec::from_iter(remembered.keys().filter(is_empty).map(|&id| (id, Usage::default())));
+        let remembered_bytes = move |id| remembered.get(&id).copied().unwrap_or(0);
         occupied
             .map(move |(&id, queue)| (id, queue.usage(&mut meter)))
             .chain(self.streams.iter().map(|(id, hosted)| (id, hosted.usage())))
             .chain(emptied)
-            .map(move |(id, usage)| (id, Usage { index_bytes: usage.index_bytes + restored_bytes(id), ..usage }))
+            .map(move |(id, usage)| (id, Usage { index_bytes: usage.index_bytes + remembered_bytes(id), ..usage }))
     }
 
     /// About how much memory the state takes, and so what a snapshot of it costs. Bodies are no part of it.
@@ -257,6 +271,7 @@ impl GroupState {
         for &(id, ref settings) in queues {
             if let Some(settings @ QueueSettings { stream: Some(retention), .. }) = settings {
                 self.streams.configure(id, settings, **retention, context);
+                self.adopt_into_stream(id, context);
             } else if let Some(settings) = settings {
                 Arc::make_mut(self.queues.entry(id).or_default()).configure(settings.clone());
                 context.effects.push(Effect::Configured { queue: id });
@@ -269,6 +284,7 @@ impl GroupState {
                 self.ties -= queue.keys().ties.count();
                 self.restored.remove(&id);
                 self.moves.forget_queue(id);
+                self.replays.forget_target(id);
                 self.memory_shares.remove_queue(id);
                 context.select_queue(id);
                 context.totals.discarded += depth.messages + depth.dead_letters;

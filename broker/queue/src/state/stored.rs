@@ -17,6 +17,7 @@ use crate::export::{QueueSection, RestoreSource};
 use crate::is_default;
 use crate::moves::Moves;
 use crate::queue::{Queue, StoredQueue};
+use crate::replays::Replays;
 use crate::seq_set::{SeqSet, StoredSet};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,6 +41,8 @@ struct StoredState<Queues> {
     page_places: Vec<(QueueId, QueueSection, Bytes)>,
     #[serde(rename = "retained_streams", skip_serializing_if = "is_default")]
     streams: Streams,
+    #[serde(skip_serializing_if = "is_default")]
+    replays: Replays,
 }
 
 /// Converts one queue at a time, so that there is never a second copy of all.
@@ -74,6 +77,7 @@ impl Serialize for GroupState {
             pages: table.pages,
             page_places,
             streams: self.streams.clone(),
+            replays: self.replays.clone(),
         };
         state.serialize(serializer)
     }
@@ -92,6 +96,7 @@ impl<'de> Deserialize<'de> for GroupState {
             pages,
             page_places,
             streams,
+            replays,
         } = StoredState::<BTreeMap<QueueId, Arc<Queue>>>::deserialize(deserializer)?;
         for (id, section, places) in page_places {
             let backlog = queues.get_mut(&id).and_then(|queue| Arc::make_mut(queue).section_mut(section));
@@ -112,6 +117,7 @@ impl<'de> Deserialize<'de> for GroupState {
             version,
             restored,
             moves,
+            replays,
             ..Self::default()
         })
     }

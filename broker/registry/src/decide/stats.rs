@@ -55,5 +55,6 @@ fn link_view(state: &State, client: &Identity, claim: &Claim) -> Option<LinkView
         consumes: claim.consumes || claim.sharing == Sharing::Getter,
         filter: label.filter.as_deref().cloned().unwrap_or_default(),
         since_unix_ms: claim.since_unix_ms,
+        reader: label.reader.as_deref().cloned(),
     })
 }

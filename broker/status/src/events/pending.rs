@@ -34,6 +34,7 @@ impl Pending {
             _ if record.messages == Some(0) || record.outcome == Outcome::Denied => return,
             Action::Purge => "Purged",
             Action::Redrive => "Redriven",
+            Action::Replay => "Replayed",
             Action::Restore => "Restored",
             Action::Drop => "MessagesDropped",
             _ => "MessagesDeleted",
@@ -88,7 +89,7 @@ impl Pending {
 
 impl Draft {
     pub fn destroys(&self) -> bool {
-        !matches!(self.record.action, Action::Redrive | Action::Restore)
+        !matches!(self.record.action, Action::Redrive | Action::Replay | Action::Restore)
     }
 
     /// `kubectl` prints it as it is, so clients' text is escaped.

@@ -82,7 +82,9 @@ pub(super) async fn take(access: &Access, namespace: &str) -> Result<Catalogue, 
     let mut entries: Vec<_> = records.into_iter().map(entry).collect();
     let resting = dead_letter_queues(&Vec::from_iter(entries.iter().filter_map(as_source)));
     for entry in &mut entries {
-        entry.takes_dead_letters = entry.record.is_last_resort() || resting.contains(&entry.record.id);
+        // A stream only keeps a record of them, which no one has to clear.
+        let is_resting = resting.contains(&entry.record.id) && !entry.record.is_stream();
+        entry.takes_dead_letters = entry.record.is_last_resort() || is_resting;
     }
     Ok(Catalogue { entries, namespaces })
 }

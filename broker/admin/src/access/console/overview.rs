@@ -23,6 +23,9 @@ pub(crate) struct Overview {
     namespaces: Vec<String>,
     queues: usize,
     subscriptions: usize,
+    streams: usize,
+    /// What they keep, which is no part of the other sums.
+    kept: QueueStats,
     consumers: u64,
     leaderless: usize,
     all: QueueStats,
@@ -39,22 +42,25 @@ pub(crate) async fn show(access: Access, query: NamespaceQuery) -> Result<Overvi
     let Catalogue { mut entries, namespaces } = catalogue::take(&access, &query.namespace).await?;
     catalogue::measure(&access.broker, &mut entries).await;
     diagnose(&access.broker, &mut entries).await?;
-    let queues = entries.iter().filter(|entry| entry.record.is_queue()).count();
+    let subscriptions = entries.iter().filter(|entry| !entry.record.is_queue()).count();
+    let streams = Vec::from_iter(entries.iter().filter(|entry| entry.record.is_stream()));
     let (troubled, attention) = needing_attention(&entries);
     Ok(Overview {
         pod: access.broker.settings.node_name.clone(),
         leaders: access.cluster().groups.into_iter().map(|group| group.leader).collect(),
         namespaces,
-        queues,
-        subscriptions: entries.len() - queues,
+        queues: entries.len() - subscriptions - streams.len(),
+        subscriptions,
+        streams: streams.len(),
+        kept: QueueStats::sum(streams),
         consumers: entries.iter().map(|entry| entry.consumers).sum(),
         leaderless: entries.iter().filter(|entry| entry.led().is_none()).count(),
-        all: QueueStats::sum(&entries),
-        durable: QueueStats::sum(entries.iter().filter(|entry| entry.is_durable())),
+        all: QueueStats::backlog(&entries),
+        durable: QueueStats::backlog(entries.iter().filter(|entry| entry.is_durable())),
         dead_letters: QueueStats::sum(entries.iter().filter(|entry| entry.takes_dead_letters)).messages,
         troubled,
         attention,
-        deepest: top(&entries, |entry| (entry.messages() > 0).then(|| Reverse(entry.messages()))),
+        deepest: top(&entries, |entry| (entry.backlog() > 0).then(|| Reverse(entry.backlog()))),
         oldest: top(&entries, Entry::oldest_unix_ms),
     })
 }
@@ -62,7 +68,7 @@ pub(crate) async fn show(access: Access, query: NamespaceQuery) -> Result<Overvi
 /// How many need it, and the first few. Causes take turns, so that many queues with one fault hide none with another.
 fn needing_attention(entries: &[Entry]) -> (usize, Vec<Row>) {
     let mut troubled: Vec<_> = entries.iter().filter_map(|entry| Some((entry.trouble()?, entry))).collect();
-    troubled.sort_unstable_by_key(|&(trouble, entry)| (Reverse((trouble.severity, entry.messages())), entry.order()));
+    troubled.sort_unstable_by_key(|&(trouble, entry)| (Reverse((trouble.severity, entry.backlog())), entry.order()));
     let (mut turns, mut ranked) = (HashMap::<_, usize>::new(), Vec::new());
     for (place, (trouble, _)) in troubled.iter().enumerate() {
         let turn = turns.entry(trouble.cause).or_default();

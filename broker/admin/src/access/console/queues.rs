@@ -1,5 +1,6 @@
 //! A page of queues, and all about one.
 
+use moorline_core::reader_views;
 use moorline_model::Error;
 use moorline_model::admin::{BlockingKeyView, DeadLetterTarget, KeyFigures, KeySettingsView};
 use moorline_model::membership::GroupView;
@@ -33,6 +34,7 @@ enum Show {
     All,
     Queues,
     Subscriptions,
+    Streams,
     DeadLetters,
     Troubled,
 }
@@ -62,7 +64,7 @@ pub(crate) struct Listing {
 pub(crate) struct Details {
     #[serde(flatten)]
     row: Row,
-    /// The Queue or TopicEndpoint that declares it, or did.
+    /// The Queue, Stream or TopicEndpoint that declares it, or did.
     resource: Option<String>,
     /// The container id of the client that made it.
     creator: Option<String>,
@@ -108,7 +110,8 @@ pub(crate) async fn list(access: Access, query: QueuesQuery) -> Result<Listing, 
     }
     entries.retain(|entry| match show {
         Show::All => true,
-        Show::Queues => entry.record.is_queue(),
+        Show::Queues => entry.record.is_queue() && !entry.record.is_stream(),
+        Show::Streams => entry.record.is_stream(),
         Show::Subscriptions => !entry.record.is_queue(),
         Show::DeadLetters => entry.takes_dead_letters,
         Show::Troubled => entry.trouble().is_some(),
@@ -145,6 +148,10 @@ pub(crate) async fn show(access: Access, id: &str, query: NamespaceQuery) -> Res
     let mut entries = catalogue::take(&access, &query.namespace).await?.entries;
     let at = entries.iter().position(|entry| entry.record.id == id).ok_or_else(no_such_queue)?;
     catalogue::measure(&access.broker, &mut entries[at..=at]).await;
+    let Entry { view, record, .. } = &mut entries[at];
+    if let Some(stream) = view.as_mut().and_then(|view| view.stream.as_mut()) {
+        stream.readers = reader_views(&access.broker, record).await?;
+    }
     let receivers = diagnose_one(&access.broker, &mut entries[at]).await?;
     let (entry, cluster) = (&entries[at], access.cluster());
     let record = &entry.record;

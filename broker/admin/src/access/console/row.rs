@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use moorline_core::{client_id_of, kind_of};
-use moorline_model::admin::{Finding, QueueKind, QueueView, Severity};
+use moorline_model::admin::{Finding, QueueKind, QueueView, Severity, StreamView};
 use moorline_model::{QueueId, is_memory};
 use serde::Serialize;
 
@@ -23,6 +23,8 @@ pub(super) struct Row {
     consumers: u64,
     /// Unset while no leader is within reach.
     figures: Option<QueueStats>,
+    /// Set for a stream. Its offsets and lags are as old as this pod's copy while `figures` is unset.
+    stream: Option<Box<StreamView>>,
     findings: Vec<Finding>,
 }
 
@@ -43,6 +45,13 @@ pub(super) struct QueueStats {
 }
 
 impl QueueStats {
+    /// Of what waits to be consumed, and so without what streams keep. What they take is traffic like any other.
+    pub fn backlog<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
+        let (streams, queues): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| entry.record.is_stream());
+        let (streams, queues) = (Self::sum(streams), Self::sum(queues));
+        Self { stored: queues.stored + streams.stored, ..queues }
+    }
+
     pub fn sum<'a>(entries: impl IntoIterator<Item = &'a Entry>) -> Self {
         let mut sum = Self::default();
         for view in entries.into_iter().filter_map(Entry::led) {
@@ -71,12 +80,17 @@ impl Entry {
         self.led().map_or(0, |view| view.live.messages)
     }
 
+    /// This and the next two are of messages that wait, which a stream's do not.
+    pub fn backlog(&self) -> u64 {
+        self.led().map_or(0, QueueView::backlog)
+    }
+
     pub fn oldest_age_seconds(&self) -> Option<u64> {
-        self.led()?.oldest_age_seconds
+        self.led().filter(|view| view.stream.is_none())?.oldest_age_seconds
     }
 
     pub fn oldest_unix_ms(&self) -> Option<u64> {
-        self.led()?.oldest_unix_ms
+        self.led().filter(|view| view.stream.is_none())?.oldest_unix_ms
     }
 
     /// The first of its gravest findings, if that needs attention.
@@ -101,6 +115,7 @@ impl Entry {
             takes_dead_letters: self.takes_dead_letters,
             consumers: self.consumers,
             figures: self.led().map(|_| QueueStats::sum([self])),
+            stream: self.view.as_ref().and_then(|view| view.stream.clone()),
             findings: self.findings.clone(),
         }
     }

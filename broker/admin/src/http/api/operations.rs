@@ -4,7 +4,9 @@ use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::{Extension, Json};
 use moorline_amqp::message::View;
-use moorline_model::admin::{Applied, MessagePage, Peek, QueueView, Quotas, Redriven, Sent};
+use moorline_model::admin::{
+    Applied, DeleteReader, MessagePage, Peek, QueueView, Quotas, Redriven, Replayed, Rewound, Sent,
+};
 use moorline_model::membership::{ClusterView, Resize};
 
 use moorline_net::Arrival;
@@ -22,6 +24,22 @@ pub(super) async fn peek(
 
 pub(super) async fn redrive(operation: Operating, Path(id): Path<String>, body: RequestBody) -> Answer<Redriven> {
     Ok(Json(operation.redrive(&id, parse(body, "a redrive")?).await?))
+}
+
+pub(super) async fn rewind(operation: Operating, Path(id): Path<String>, body: RequestBody) -> Answer<Rewound> {
+    Ok(Json(operation.rewind(&id, parse(body, "a rewind")?).await?))
+}
+
+pub(super) async fn delete_reader(
+    operation: Operating,
+    Path(id): Path<String>,
+    asked: Asked<DeleteReader>,
+) -> Result<StatusCode, Problem> {
+    Ok(operation.delete_reader(&id, asked?.0).await.map(|()| StatusCode::NO_CONTENT)?)
+}
+
+pub(super) async fn replay(operation: Operating, Path(id): Path<String>, body: RequestBody) -> Answer<Replayed> {
+    Ok(Json(operation.replay(&id, parse(body, "a replay")?).await?))
 }
 
 pub(super) async fn send(operation: Operating, arrival: Extension<Arrival>, body: RequestBody) -> Answer<Sent> {

@@ -5,6 +5,7 @@ mod alarms;
 mod namespaces;
 mod pod;
 mod queues;
+mod streams;
 
 use std::convert::Infallible;
 use std::iter;
@@ -20,6 +21,7 @@ use moorline_net::Arrival;
 
 use super::guard::Guard;
 use super::problem::Problem;
+use super::stream_labels::LabelledStream;
 
 /// Anyone may ask. So scrapes take turns, and the queues' text, which can run to megabytes, is made as it is sent.
 pub(super) async fn scrape(
@@ -35,11 +37,14 @@ pub(super) async fn scrape(
         let totals = labelling.collect_totals(&broker);
         let mut page = pod::page(&broker, &totals, certificate_expiry, shows_names);
         namespaces::write(&broker, &totals, shows_names && labelling.shows_namespaces(), &mut page);
-        (page.into_text(), if shows_names { totals.labelled } else { Vec::new() })
+        (page.into_text(), if shows_names { (totals.labelled, totals.streams) } else { Default::default() })
     };
     let gathered = tokio::task::spawn_blocking(gather).await;
-    let (pod, labelled) = gathered.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
-    arrival.permit.set_bytes(|bytes| bytes + pod.len() + size_of_val(&labelled[..]));
-    let pieces = iter::once(pod).chain(queues::pieces(labelled)).map(Ok::<_, Infallible>);
+    let (pod, (labelled, streams)) =
+        gathered.map_err(|error| Problem(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+    let stream_bytes: usize = streams.iter().map(LabelledStream::footprint_bytes).sum();
+    arrival.permit.set_bytes(|bytes| bytes + pod.len() + size_of_val(&labelled[..]) + stream_bytes);
+    let pieces =
+        iter::once(pod).chain(queues::pieces(labelled)).chain(streams::pieces(streams)).map(Ok::<_, Infallible>);
     Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], Body::from_stream(stream::iter(pieces))))
 }

@@ -10,6 +10,8 @@ use moorline_runtime::unix_ms;
 use crate::http::labelling::Labelled;
 use crate::limits::SAMPLES_PER_PIECE;
 
+/// A metric's name, type and help.
+type Description = (&'static str, MetricType, &'static str);
 type Metric = (&'static str, MetricType, &'static str, fn(&QueueStats) -> u64);
 
 const METRICS: [Metric; 12] = [
@@ -82,8 +84,19 @@ pub(super) fn pieces(queues: Vec<Labelled>) -> impl Iterator<Item = String> {
 
 fn samples(
     queues: Arc<Vec<Labelled>>,
-    (name, type_, help): (&'static str, MetricType, &'static str),
+    description: Description,
     read: impl Fn(&Labelled) -> Option<u64>,
+) -> impl Iterator<Item = String> {
+    pieces_of(queues, description, move |name, queue, page| {
+        read(queue).into_iter().for_each(|value| page.sample(name, queue.labels(), value));
+    })
+}
+
+/// One metric's text, for a few queues or streams at a time.
+pub(super) fn pieces_of<T>(
+    queues: Arc<Vec<T>>,
+    (name, type_, help): Description,
+    write: impl Fn(&str, &T, &mut Page),
 ) -> impl Iterator<Item = String> {
     // A metric is described even when no queue has it.
     (0..queues.len().max(1)).step_by(SAMPLES_PER_PIECE).map(move |first| {
@@ -91,9 +104,7 @@ fn samples(
         if first == 0 {
             page.describe(name, type_, help);
         }
-        for queue in queues[first..].iter().take(SAMPLES_PER_PIECE) {
-            read(queue).into_iter().for_each(|value| page.sample(name, queue.labels(), value));
-        }
+        queues[first..].iter().take(SAMPLES_PER_PIECE).for_each(|queue| write(name, queue, &mut page));
         page.into_text()
     })
 }
