@@ -25,8 +25,8 @@ pub struct ClientProfileSpec {
     /// How clients prove who they are. In Kubernetes, the operator generates a password by default.
     authentication: Option<Authentication>,
     /// What this login may do with its namespace in the admin API, the command line and the console. View shows lists,
-    /// depths, findings and routes. Operate adds peek, send, redrive, purge, delete, backup and restore. The default is
-    /// no access.
+    /// depths, findings and routes. Operate adds peek, send, redrive, replay, purge, delete, backup and restore. The
+    /// default is no access.
     admin: Option<Admin>,
     /// Where clients may send: patterns such as queue://orders or topic://orders/>. #P2P/> allows replying to
     /// others' temporary nodes.

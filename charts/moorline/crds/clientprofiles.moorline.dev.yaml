@@ -52,7 +52,8 @@ spec:
                 description: >-
                   What this login may do with its namespace in the admin API, the command line
                   and the console. View shows lists, depths, findings and routes. Operate adds peek,
-                  send, redrive, purge, delete, backup and restore. The default is no access.
+                  send, redrive, replay, purge, delete, backup and restore. The default is no
+                  access.
                 enum:
                 - View
                 - Operate

@@ -22,6 +22,7 @@ mod outcomes;
 mod priority;
 mod properties;
 mod reading;
+mod replays;
 mod rig;
 mod room;
 mod selector_keys;
