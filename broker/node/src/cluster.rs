@@ -59,6 +59,10 @@ impl Cluster {
         Ok(cluster)
     }
 
+    pub(crate) fn compaction_due_runs(&self) -> usize {
+        self.host.pod.settings.compaction_due_runs
+    }
+
     /// Says that this pod lets clients in. The cluster version rises only while every pod does.
     pub fn note_ready(&self) {
         self.host.ready.store(true, Ordering::Relaxed);

@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use moorline_model::{ClusterVersion, NodeId};
 use moorline_replication::{LogSizes, Network};
+use moorline_stream::limits::COMPACTION_DUE_RUNS;
 
 use crate::limits::{MEMORY_GROUP_BYTES, RETAINED_LOG_BYTES, SNAPSHOT_AFTER_BYTES};
 
@@ -19,6 +20,8 @@ pub struct Settings {
     /// The cluster does not rise beyond this while this pod is one of it.
     pub max_version: ClusterVersion,
     pub log_sizes: LogSizes,
+    /// How many small runs a stream that this pod leads may have before they are compacted.
+    pub compaction_due_runs: usize,
 }
 
 impl Default for Settings {
@@ -31,6 +34,7 @@ impl Default for Settings {
             memory_group_bytes: MEMORY_GROUP_BYTES,
             max_version: ClusterVersion::NEWEST,
             log_sizes: LogSizes { snapshot_after_bytes: SNAPSHOT_AFTER_BYTES, retained_log_bytes: RETAINED_LOG_BYTES },
+            compaction_due_runs: COMPACTION_DUE_RUNS,
         }
     }
 }

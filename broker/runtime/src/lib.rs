@@ -81,6 +81,10 @@ pub enum Bug {
     CloseNotReported,
     /// A connection waits for all its groups, even for those that have no leader.
     WaitForEveryGroup,
+    /// A drain of a stream is answered from the pod's own copy.
+    DrainTrustsOwnCopy,
+    /// A named reader stores how far it was sent messages, and not how far it has acknowledged them.
+    ReaderAwaitsNoOutcome,
 }
 
 impl Bug {

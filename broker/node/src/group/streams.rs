@@ -66,18 +66,18 @@ impl Group {
     }
 
     /// The streams that have old messages to drop, and those that are due a compaction. None unless this pod leads.
-    pub(crate) fn streams_due(&self) -> (Vec<QueueId>, Vec<QueueId>) {
+    pub(crate) fn streams_due(&self, due_runs: usize) -> (Vec<QueueId>, Vec<QueueId>) {
         let due = self.if_leading(|_, state| {
             let unix_ms = unix_ms();
             let trims = state.streams().filter(|(_, stream)| stream.is_trim_due(unix_ms));
-            let compactions = state.streams().filter(|(_, stream)| stream.is_compaction_due());
+            let compactions = state.streams().filter(|(_, stream)| stream.is_compaction_due(due_runs));
             (trims.map(|(id, _)| id).collect(), compactions.map(|(id, _)| id).collect())
         });
         due.unwrap_or_default()
     }
 
-    pub(crate) fn plan_compaction(&self, queue: QueueId) -> Option<CompactionPlan> {
-        self.if_leading(|_, state| state.stream(queue)?.plan_compaction())?
+    pub(crate) fn plan_compaction(&self, queue: QueueId, due_runs: usize) -> Option<CompactionPlan> {
+        self.if_leading(|_, state| state.stream(queue)?.plan_compaction(due_runs))?
     }
 
     /// A pod without a copy learns of new messages only in this way. One with a copy asks now and then, in case that

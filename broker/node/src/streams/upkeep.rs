@@ -27,7 +27,7 @@ impl Cluster {
 
     /// Returns whether it compacted anything, and so may have more to do.
     async fn maintain(&self, group: &Group) -> bool {
-        let (trims, compactions) = group.streams_due();
+        let (trims, compactions) = group.streams_due(self.compaction_due_runs());
         join_all(trims.into_iter().map(|queue| group.execute(self.new_pipeline(), Some(Command::Trim { queue }))))
             .await;
         let mut has_compacted = false;
@@ -39,7 +39,7 @@ impl Cluster {
     }
 
     async fn compact(&self, group: &Group, queue: QueueId) -> Result<bool, ClusterError> {
-        let Some(plan) = group.plan_compaction(queue) else { return Ok(false) };
+        let Some(plan) = group.plan_compaction(queue, self.compaction_due_runs()) else { return Ok(false) };
         // The copies take room until the originals are freed.
         if plan.sources().map(|run| u64::from(run.bytes)).sum::<u64>() > self.rooms().replacement_bytes(group.id()) {
             return Ok(false);

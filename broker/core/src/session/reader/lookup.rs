@@ -7,6 +7,7 @@ use moorline_model::Offset;
 use moorline_node::{BodyReader, ClusterError, StreamNotice};
 use moorline_queue::Delivery;
 use moorline_routing::Filter;
+use moorline_runtime::Bug;
 use moorline_stream::{Page, Run, Seek};
 use tokio::time::sleep;
 
@@ -62,7 +63,7 @@ impl Lookup {
         if !self.is_draining {
             job.source.await_message(from).await;
         }
-        if self.is_draining || self.is_retry {
+        if (self.is_draining && !Bug::DrainTrustsOwnCopy.is_injected()) || self.is_retry {
             return job.source.leader_page(Seek::Offset(from), None).await;
         }
         job.source.page(from).await

@@ -15,6 +15,7 @@ use moorline_model::{Error, ErrorKind, Offset, ReaderName, Start};
 use moorline_node::{Client, Notice, StreamNotice, StreamSource};
 use moorline_queue::{ConsumerId, Settlement};
 use moorline_routing::Filter;
+use moorline_runtime::Bug;
 use moorline_stream::{Progress, ReaderCommand};
 use tokio::task::AbortHandle;
 
@@ -171,7 +172,7 @@ impl Reader {
         let Some(progress) = &mut self.progress else { return };
         progress.pass(offsets.end);
         self.from_oldest = false;
-        if awaits_outcome && self.stored.is_some() {
+        if awaits_outcome && self.stored.is_some() && !Bug::ReaderAwaitsNoOutcome.is_injected() {
             progress.await_outcome(offsets);
         }
     }
