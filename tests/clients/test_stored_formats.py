@@ -12,6 +12,7 @@
 - `-routed-log` and `-routed-snapshot`, from version 2: exchanges' routes, limits of 0, and a client's purge.
 - `-keys-log` and `-keys-snapshot`, from version 2: group keys, ties, a deduplication window and last values.
 - `-classic-log` and `-classic-snapshot`, from version 2: what AMQP 0-9-1 declares and publishes.
+- `-streams-log` and `-streams-snapshot`, from version 2: a compacted and trimmed stream, a named reader, a SQL filter.
 
 `v1.last-everything` is from the release of version 1 itself. `v1-everything` is from an earlier build, which also wrote
 the fields that had their defaults.
@@ -21,18 +22,19 @@ To add a version's, run this file with MOORLINE_RECORD=v3.
 
 import os
 import shutil
+import time
 import uuid
 from datetime import date
 from pathlib import Path
 
 import pytest
 from pika import BasicProperties
-from proton import Condition, Message, symbol, ulong
+from proton import Condition, Described, Message, symbol, timestamp, ulong
 
-from support import amqp091, everything, exchanges
+from support import amqp091, everything, exchanges, reading
 from support.links import refused
 from support.management import Management
-from support.manifests import ANYTHING, CREATE_ALL, endpoint, profile, queue, topic
+from support.manifests import ANYTHING, CREATE_ALL, endpoint, profile, queue, stream, topic
 from support.segments import at, holding, records, run, run_json, snapshots
 from support.termini import DURABLE, selector
 from support.waiting import eventually
@@ -68,6 +70,17 @@ IDS = ["order-1", "order-2", "no number", str(uuid.UUID(int=1 << 100)), uuid.UUI
 PAGED = [str(number * number) for number in range(2500)]
 AUDIT = {"address": "dsub://news/>", "name": "audit"}
 READER = {"address": "headlines", "name": "reader", "filters": {"s": selector("region = 'US'")}, **DURABLE}
+STREAMS = [
+    *profile("shop", publish=ANYTHING, consume=ANYTHING, create=CREATE_ALL),
+    stream("events", retention={"maxBytes": "32Ki"}),
+    queue("times"),
+    queue("scratch"),
+]
+# Enough single messages for a compaction. With the first, they are more than the stream keeps.
+EVENTS = ["x" * 20_000, *(str(number) for number in range(1, 1101))]
+TIMED = 500
+BILLING = {"name": "billing", **DURABLE}
+LARGE = {"address": "topic://sales", "name": "large", "filters": {"sql": Described(ulong(0x120), "total > 10")}}
 
 
 def fill(broker):
@@ -264,7 +277,48 @@ def check_keys(broker):
     assert client.take_all("latest") == ["a2", "b2", "c2"]
 
 
+def read_events(client, start, **options):
+    """Each message from the start on, by its offset."""
+    deliveries = reading.reader(client, "events", start, **options).drain(2 * len(EVENTS))
+    return {it.message.annotations[reading.OFFSET]: it.body for it in deliveries}
+
+
+def fill_streams(broker):
+    client = broker.connect("shop", container="app")
+    client.receiver(**LARGE, **DURABLE).detach()
+    client.send("topic://sales", *(Message(f"of {total}", properties={"total": total}) for total in (5, 50)))
+    sender = client.sender("events")
+    sender.send(EVENTS[0])
+    reader = client.receiver("events", **BILLING)
+    for event in EVENTS[1:TIMED]:
+        sender.send(event)
+    between = time.time_ns() // 1_000_000 + 1
+    eventually(lambda: time.time_ns() // 1_000_000 > between, "the clock to advance")
+    for event in EVENTS[TIMED:]:
+        sender.send(event)
+    client.send("times", between)
+    eventually(lambda: any(b"Compact" in it.data for it in records(broker.data_dir)), "a compaction")
+    first, second, _held, fourth = reader.drain(4)
+    for delivery in (first, second, fourth):
+        delivery.accept()
+    reader.detach()
+
+
+def check_streams(broker):
+    client = broker.connect("shop", container="app")
+    client.send("events", "new")
+    kept = dict(enumerate([*EVENTS, "new"][1:], 1))
+    assert read_events(client, "first") == kept
+    # Only the time table of a compacted run has this.
+    assert min(read_events(client, timestamp(client.receiver("times").receive().body))) == TIMED
+    assert min(read_events(client, "next", **BILLING)) == 3
+    client.send("topic://sales", *(Message(f"of {total}", properties={"total": total}) for total in (6, 60)))
+    assert client.take_all(**LARGE, **DURABLE) == ["of 50", "of 60"]
+
+
 CHECKS = {
+    "streams-log": check_streams,
+    "streams-snapshot": check_streams,
     "keys-log": check_keys,
     "keys-snapshot": check_keys,
     "paged": check_paged,
@@ -300,6 +354,7 @@ def test_the_kept_folders_have_what_they_are_kept_for():
     # Ties name consumers that are gone after a restart, so no client can tell that they were read.
     names |= {"v2-keys-log": [b"\xa6Spread", b"\xa3Tie"], "v2-keys-snapshot": [b"\xa6places\x82"]}
     names |= {"v2-classic-log": [b"PushOut"]}
+    names |= {"v2-streams-log": [b"Compact", b"Store"], "v2-streams-snapshot": [b"retained_streams"]}
     for folder, wanted in names.items():
         assert [name for name in wanted if not any(name in it.data for it in records(DATA / folder))] == []
     # A snapshot would have the broker pass over the entries before it.
@@ -369,6 +424,18 @@ def test_todays_data_folder_keeps_classic_queues(start_broker, form):
     record(broker, form)
     broker.manifest_paths = []
     check_classic(broker.start())
+
+
+@pytest.mark.parametrize("form", ["streams-log", "streams-snapshot"])
+def test_todays_data_folder_keeps_a_stream_and_a_filter_expression(start_broker, form):
+    broker = start_broker(*STREAMS)
+    fill_streams(broker)
+    if form == "streams-snapshot":
+        compact(broker, "scratch")
+    broker.kill()
+    record(broker, form)
+    broker.manifest_paths = []
+    check_streams(broker.start())
 
 
 def test_todays_data_folder_keeps_pages(start_broker):
