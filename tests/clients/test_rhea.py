@@ -9,13 +9,13 @@ from urllib.parse import quote
 
 import pytest
 
-from support.manifests import ANYTHING, CREATE_ALL, PASSWORD, profile, queue
+from support.manifests import ANYTHING, CREATE_ALL, PASSWORD, profile, queue, stream
 from support.waiting import PATIENCE_SECONDS
 
 SCRIPT = Path(__file__).parent / "rhea" / "scenarios.mjs"
 RIGHTS = {"publish": ANYTHING, "consume": ANYTHING, "create": CREATE_ALL}
 KEYED = queue("keyed", deduplication={}, lastValue={"property": "symbol"})
-MANIFESTS = [queue("orders"), KEYED, *profile("shop", **RIGHTS)]
+MANIFESTS = [queue("orders"), KEYED, stream("history-amqp"), stream("history-ws"), *profile("shop", **RIGHTS)]
 
 
 def node(scenario, url):
@@ -37,6 +37,10 @@ def url(request, broker):
 def test_a_stream_arrives_in_order_and_is_acknowledged(broker, url):
     assert seen_by("stream", url) == list(range(3000))
     broker.queue("orders", messages=0)
+
+
+def test_a_named_reader_of_a_stream_resumes(url):
+    assert seen_by("namedReader", url) == [[1, "b"], [2, "c"]]
 
 
 def test_a_large_message_arrives_whole(url):

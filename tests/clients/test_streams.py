@@ -23,6 +23,8 @@ MANIFESTS = [
     topic("news"),
 ]
 MEGABYTE = 1 << 20
+# The start of an amqp-value section with an int.
+INTEGER_BODY = b"\x00\x53\x77\x71"
 
 
 @pytest.fixture
@@ -304,16 +306,22 @@ def test_retention_by_age_empties_a_stream_and_its_offsets_go_on(broker, client,
 def test_messages_that_came_one_at_a_time_are_found_by_offset_and_by_time(start_broker):
     broker = start_broker(stream("events"))
     sender, count, times = broker.connect().sender("events"), 3100, {}
-    for number in range(count):
+    payloads = [INTEGER_BODY + number.to_bytes(4) for number in range(count)]
+    for number, payload in enumerate(payloads):
         if number % 777 == 1:
             times[number] = later_than_all_so_far()
-        sender.send(number)
+        sent = sender.post_encoded(payload)
+        assert sent.outcome == "accepted"
+        sent.delivery.settle()
+    compacted = b"".join(payloads[:3])
+    eventually(lambda: any(compacted in file.read_bytes() for file in broker.data_dir.rglob("*.segment")), "compaction")
     for _ in ("before a crash", "after"):
         client = broker.connect()
         for number, unix_ms in times.items():
             assert [reader(client, "events", start).take(1) for start in (number, unix_ms)] == [[number]] * 2
         arrived = reader(client, "events").drain(2 * count)
-        assert offsets_of(arrived) == bodies_of(arrived) == list(range(count))
+        # Decoding is slow, and an offset directly precedes the publisher's bytes.
+        assert [it.encoded[-16:] for it in arrived] == [n.to_bytes(8) + payload for n, payload in enumerate(payloads)]
         broker.restart()
 
 

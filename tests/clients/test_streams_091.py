@@ -78,8 +78,8 @@ def test_a_declaration_is_refused(channel, name, options, saying):
     assert (code, saying in text) == (406, True), text
 
 
-def test_a_stream_is_declared_again_counted_and_deleted(connection, channel, events):
-    cancels = []
+def test_a_stream_is_declared_again_counted_and_deleted(broker, connect091, channel, events):
+    cancels, connection = [], connect091(broker)
     channel.add_on_cancel_callback(cancels.append)
     offsets(channel, subscribe(channel, events, arguments=FIRST), 5)
     counts = channel.queue_declare(events, durable=True, arguments=STREAM).method
@@ -89,7 +89,7 @@ def test_a_stream_is_declared_again_counted_and_deleted(connection, channel, eve
         assert f"inequivalent arg '{differing}'" in text
     assert "in use" in refusal(lambda: connection.channel().queue_delete(events, if_unused=True))[1]
     assert connection.channel().queue_delete(events).method.message_count == 5
-    wait(connection, lambda: cancels, "the cancel notice")
+    wait(channel.connection, lambda: cancels, "the cancel notice")
 
 
 @pytest.mark.parametrize("method", ["basic_get", "queue_purge"])
@@ -102,7 +102,17 @@ def test_nothing_takes_messages_from_a_stream(broker, connect091, channel, event
 def test_every_start(channel, events):
     hour = datetime.timedelta(hours=1)
     now = datetime.datetime.now(datetime.UTC)
-    starts = [("first", 0), ("last", 4), ("next", 5), (3, 3), (1 << 40, 5), ("1h", 0), (now - hour, 0), (now + hour, 5)]
+    starts = [
+        ("first", 0),
+        ("last", 4),
+        ("next", 5),
+        (3, 3),
+        (-1, 0),
+        (1 << 40, 5),
+        ("1h", 0),
+        (now - hour, 0),
+        (now + hour, 5),
+    ]
     readers = [(subscribe(channel, events, arguments={OFFSET: start}), offset) for start, offset in starts]
     readers.append((subscribe(channel, events, auto_ack=True), 5))
     publish(channel, events, 5, **{OFFSET: 77})
@@ -113,7 +123,7 @@ def test_every_start(channel, events):
 @pytest.mark.parametrize(
     "arguments",
     [
-        {OFFSET: -1},
+        {OFFSET: True},
         {OFFSET: "soon"},
         {"x-stream-filter": [1]},
         {"x-stream-match-unfiltered": 1},
@@ -130,6 +140,10 @@ def test_a_queue_refuses_the_arguments_for_streams(connection):
     for arguments in (FIRST, {"x-stream-filter": "red"}, {"x-stream-reader": "billing"}):
         _, text = refusal(lambda it=arguments: subscribe(connection.channel(), "plain", arguments=it))
         assert "it is for streams" in text
+
+
+def test_a_stream_refuses_a_consumers_priority(channel, events):
+    assert "it is for queues" in refusal(lambda: subscribe(channel, events, arguments={"x-priority": 1}))[1]
 
 
 def test_a_filter_is_exact(channel, events):
@@ -172,6 +186,25 @@ def test_a_named_reader_is_sent_again_what_it_requeues_and_keeps_its_place(broke
     channel.close()
     assert position(connection, events) == 2
     assert read(broker.connect(), events, name="billing", capabilities=["global"], **DURABLE) == [b"2", b"3", b"4"]
+
+
+def test_a_named_reader_that_does_not_acknowledge_moves_as_it_is_sent(connection, channel, events):
+    with connection.channel() as other:
+        offsets(other, subscribe(other, events, arguments=NAMED, auto_ack=True), 5)
+    publish(channel, events, 5)
+    assert position(connection, events) == 5
+
+
+def test_a_commit_frees_the_prefetch_of_a_reader_without_a_name(connection, events):
+    channel = connection.channel()
+    channel.tx_select()
+    channel.basic_qos(prefetch_count=5)
+    deliveries = subscribe(channel, events, arguments=FIRST)
+    offsets(channel, deliveries, 5)
+    publish(channel, events, 5)
+    channel.basic_ack(deliveries[0].tag)
+    channel.tx_commit()
+    assert offsets(channel, deliveries, 6) == list(range(6))
 
 
 def test_a_named_reader_moves_at_the_commit(connection, events):

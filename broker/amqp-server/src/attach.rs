@@ -23,7 +23,7 @@ use moorline_runtime::{random, unix_ms};
 use serde::{Deserialize, Serialize};
 
 use crate::compat::qpid_jms;
-use crate::compat::rabbitmq::{RabbitMqReceiver, VOLATILE_QUEUE, asked_consumption};
+use crate::compat::rabbitmq::{RabbitMqReceiver, VOLATILE_QUEUE, asked_consumption, filter_refusal};
 use crate::node_properties::NodeProperties;
 use crate::outcome::consumer_options;
 use crate::peer::Peer;
@@ -84,7 +84,9 @@ pub(crate) async fn attach(session: &mut Session<Peer>, link: LinkId, attach: At
     check_version(broker.node.cluster.version(), start.map(|_| "reading a stream"))?;
     applied_filters.extend(filters.iter().filter(|filter| offset_spec(filter).is_some()).cloned());
     let mut consumption = source.map(|_| asked_consumption(&attach)).transpose()?.unwrap_or_default();
-    let compiled = session.compile(&filter).await?;
+    let compiled = session.compile(&filter).await;
+    let compiled =
+        compiled.map_err(|error| if broker.settings.rabbitmq_compat { filter_refusal(error) } else { error })?;
     let is_dynamic = [&attach.source, &attach.target].into_iter().flatten().any(|terminus| terminus.dynamic);
     let node_number = is_dynamic.then(|| (u128::from(random()) << 64 | u128::from(random())).to_le_bytes());
     let asked = AttachLink { client, link, attach, filter, applied_filters, node_number };

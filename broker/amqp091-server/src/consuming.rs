@@ -5,7 +5,7 @@ use std::mem;
 use moorline_amqp::limits::MAX_LINKS;
 use moorline_amqp091::{Code, Consume, DIRECT_REPLY_TO, Fault, Reply, Table};
 use moorline_core::Session;
-use moorline_metadata::{Ending, Lifetime, LifetimePolicy, Storage, no_such_queue};
+use moorline_metadata::{Ending, Lifetime, LifetimePolicy, Storage, find_queue, no_such_queue};
 use moorline_model::{AccessType, ErrorKind, LinkId};
 use moorline_queue::Consumption;
 use moorline_registry::{Addressed, IfMissing, Purpose, QueueOptions, Sharing, StreamHints, Target};
@@ -177,6 +177,13 @@ async fn add_consumer(session: &mut Session<Peer>, number: u16, wanted: Wanted) 
     let filter = session.compile(&of_stream.filter).await.map_err(filter_fault)?;
     let link_name = if let ConsumerKind::Subscribed { tag, .. } = &kind { tag } else { "basic.get" }.to_owned();
     let (requester, peer) = (session.requester(), session.front());
+    let is_stream = || {
+        let found = find_queue(&requester.broker.node.table.read(), &requester.profile, &name);
+        found.is_ok_and(|record| record.is_some_and(|record| record.is_stream()))
+    };
+    if consumption.priority != 0 && is_stream() {
+        return Err(Fault::precondition("invalid arg 'x-priority': it is for queues, and this is a stream"));
+    }
     if peer.links.consumers() >= MAX_LINKS {
         return Err(Fault::precondition(format!("the connection has the limit of {MAX_LINKS} consumers")));
     }

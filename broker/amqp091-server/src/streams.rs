@@ -31,7 +31,11 @@ impl StreamArguments {
         }
         // In AMQP 1.0's types, a start has the forms of that protocol's filter.
         let converted = message::arguments(arguments);
-        let start = |_| start_of(converted.value().as_map()?.get(OFFSET)?, unix_ms());
+        let start = |field: Field| match field.as_i64() {
+            // RabbitMQ takes a negative offset in this protocol only.
+            Some(..0) => Some(Start::Offset(0)),
+            _ => start_of(converted.value().as_map()?.get(OFFSET)?, unix_ms()),
+        };
         let start = read(arguments, OFFSET, START_FORMS, start)?.unwrap_or_default();
 
         let values = read(arguments, FILTER, "a string, or an array of one or more", |field| match field {

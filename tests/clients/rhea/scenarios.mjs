@@ -97,6 +97,21 @@ const scenarios = {
     return (await subscribe()).bodies(1);
   },
 
+  async namedReader(connection) {
+    const address = `history-${url.protocol.slice(0, -1)}`;
+    await send(connection, address, [{ body: "a" }, { body: "b" }, { body: "c" }]);
+    const filter = { "rabbitmq:stream-offset-spec": "first" };
+    const source = { address, filter, durable: 2, expiry_policy: "never" };
+    const resume = () => consume(connection, source, { name: "billing", autoaccept: false });
+    const { receiver, take } = await resume();
+    (await take(3))[0].delivery.accept();
+    await new Promise(setImmediate);
+    receiver.close();
+    await once(receiver, "receiver_close");
+    const again = await (await resume()).take(2);
+    return again.map(({ message }) => [message.message_annotations["x-stream-offset"], message.body]);
+  },
+
   async redelivery(connection) {
     await send(connection, "orders", [{ body: "troubled" }]);
     const consumer = await consume(connection, { address: "orders" }, { autoaccept: false });

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use moorline_amqp::message::{ExchangeRoute, merge_annotations, times_died_of};
 use moorline_amqp::{Attach, Connection, Encoded, RemoteOpen, Terminus};
 use moorline_metadata::QueueRecord;
-use moorline_model::{Error, LinkId};
+use moorline_model::{Error, ErrorKind, LinkId};
 use moorline_queue::{Consumption, Delivery, Reason};
 use moorline_routing::{Address, Form, Side};
 
@@ -34,6 +34,15 @@ pub(crate) fn asked_consumption(attach: &Attach) -> Result<Consumption, Error> {
         }
     }
     Ok(consumption)
+}
+
+/// RabbitMQ attaches without a filter that it cannot compile. Its Java client then fails with these words, and
+/// applications have nothing else to tell that failure by.
+pub(crate) fn filter_refusal(error: Error) -> Error {
+    match error.kind {
+        ErrorKind::Invalid => Error::invalid(format!("the filters do not match what the broker can apply: {error}")),
+        _ => error,
+    }
 }
 
 /// A receiver with one of RabbitMQ's addresses, on a broker that passes for RabbitMQ.

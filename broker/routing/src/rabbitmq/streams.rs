@@ -18,8 +18,8 @@ pub(super) const ONLY_FOR_STREAMS: [&str; 4] = [CLUSTER_SIZE, MAX_AGE, FILTER_SI
 /// The arguments that have a say in a stream.
 pub const STREAM_SETTINGS: [&str; 4] = [QUEUE_TYPE, MAX_AGE, MAX_LENGTH_BYTES, CLUSTER_SIZE];
 /// The arguments that RabbitMQ takes for a stream, and compares when it is declared again.
-pub const STREAM_ARGUMENTS: [&str; 7] =
-    [QUEUE_TYPE, MAX_AGE, MAX_LENGTH_BYTES, CLUSTER_SIZE, SEGMENT_SIZE, FILTER_SIZE, "x-queue-leader-locator"];
+pub const STREAM_ARGUMENTS: [&str; 6] =
+    [QUEUE_TYPE, MAX_AGE, MAX_LENGTH_BYTES, CLUSTER_SIZE, SEGMENT_SIZE, "x-queue-leader-locator"];
 
 /// The descriptor of the filter that says where a reader starts.
 pub const OFFSET_SPEC: &str = "rabbitmq:stream-offset-spec";
@@ -32,7 +32,9 @@ const AGE_UNITS: [(char, u64); 6] =
 
 /// The policy has only the number of members.
 pub fn stream_settings(arguments: &Fields) -> Result<(Retention, Policy), Error> {
-    let is_foreign = |key: &&str| is_queue_argument(key) && !STREAM_ARGUMENTS.contains(key);
+    // RabbitMQ lets every type have a consumer timeout.
+    let is_foreign =
+        |key: &&str| is_queue_argument(key) && !STREAM_ARGUMENTS.contains(key) && *key != "x-consumer-timeout";
     if let Some(key) = arguments.keys().filter(is_foreign).find(|key| arguments.get(key).is_some()) {
         return Err(conflict(format!("`{key}` is for queues, and this is a stream: leave it out")));
     }
@@ -43,11 +45,12 @@ pub fn stream_settings(arguments: &Fields) -> Result<(Retention, Policy), Error>
         }
     }
     let read_age = |text| {
-        age_ms(text).filter(|ms| (1..=MAX_DURATION_HOURS * 3_600_000).contains(ms)).ok_or_else(|| {
-            conflict(format!("`{MAX_AGE}` must be a number and one of Y, M, D, h, m and s, from 1s to 10Y"))
-        })
+        let wrong = || conflict(format!("`{MAX_AGE}` must be a positive integer and one of Y, M, D, h, m and s"));
+        age_ms(text).filter(|&ms| ms > 0).ok_or_else(wrong)
     };
-    let max_age_ms = arguments.text(MAX_AGE)?.map(read_age).transpose()?;
+    // An age that no manifest could have, such as `100Y`, stands for no limit.
+    let max_age_ms =
+        arguments.text(MAX_AGE)?.map(read_age).transpose()?.filter(|&ms| ms <= MAX_DURATION_HOURS * 3_600_000);
     let retention = Retention { max_age_ms, max_bytes: arguments.positive(MAX_LENGTH_BYTES)? };
     let members = arguments.positive(CLUSTER_SIZE)?.map(|count| count.min(MAX_MEMBER_COUNT.into()) as u8);
     Ok((retention, Policy { initial_member_count: members, ..Policy::default() }))

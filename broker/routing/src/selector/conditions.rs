@@ -34,7 +34,9 @@ impl Selector {
 
     pub(crate) fn of_stream_values(values: &BTreeSet<String>, match_unfiltered: bool) -> Self {
         let value = || Box::new(Expression::Field(Field::StreamFilterValue));
-        let is_listed = Expression::In(value(), values.iter().cloned().collect());
+        // As in RabbitMQ, an empty value is no value. It comes first, since the list has to be sorted.
+        let listed = match_unfiltered.then(String::new).into_iter().chain(values.iter().cloned());
+        let is_listed = Expression::In(value(), listed.collect());
         Self(if match_unfiltered { Expression::Or(vec![is_listed, Expression::IsNull(value())]) } else { is_listed })
     }
 }

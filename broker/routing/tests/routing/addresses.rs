@@ -15,6 +15,7 @@ fn the_host_and_then_one_prefix_are_stripped_in_any_case() {
     assert_source("AMQPS://host/QUEUE://Orders", None, "Orders", Queue);
     assert_source("Topic://a/b", None, "a/b", Topic);
     assert_source("queue://topic://a", None, "topic://a", Queue);
+    assert_source("topic://queue://a", Some(NodeType::Topic), "a", Queue);
 }
 
 #[test]

@@ -121,6 +121,9 @@ fn a_stream_filter_takes_exactly_its_values_and_on_request_messages_with_none() 
     let array = described(STREAM_FILTER, Encoded::string_array(&["b"]));
     assert_eq!(passing(&[unfiltered(true), array]), [false, true, false, true]);
     assert_eq!(passing(&[unfiltered(true)]), [true; 4]);
+    let empty = Draft::default().annotation("x-stream-filter-value", Encoded::string(""));
+    let filter = |wanted| compile(&[described(STREAM_FILTER, Encoded::string("a")), unfiltered(wanted)]).unwrap();
+    assert_eq!([false, true].map(|wanted| empty.passes(&filter(wanted))), [false, true]);
 }
 
 #[test]
