@@ -27,6 +27,7 @@ mod rig;
 mod room;
 mod selector_keys;
 mod snapshots;
+mod streams;
 mod throttle;
 mod timing;
 mod transactions;
