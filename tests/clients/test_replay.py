@@ -66,6 +66,20 @@ def test_a_range_is_copied_in_order_behind_what_the_queue_holds_and_again_if_ask
     cli("replay", "other", "--to=work", "--resume", exits=NOT_FOUND)
 
 
+def test_it_stops_at_the_namespaces_quota_and_goes_on_once_there_is_room(start_broker):
+    broker = start_broker(stream("events"), queue("work"))
+    cli, client, bodies = Cli(broker), broker.connect(), [f"{n:1000}" for n in range(10)]
+    client.send("events", *bodies)
+    broker.http("PUT", "/api/v1/quotas", {"default": {"maxBytes": 17_000}})
+    for flags, status in ((["--dry-run"], 0), ([], INCOMPLETE)):
+        stopped = cli.json("replay", "events", "--to=work", "--since=first", *flags, exits=status)
+        assert "quota maxBytes is 17000" in stopped["obstacle"]
+    assert broker.queue("events")["bytes"] + broker.queue("work")["bytes"] <= 17_000
+    assert client.take_all("work") == bodies[:6]
+    cli("replay", "events", "--to=work", "--resume")
+    assert client.take_all("work") == bodies[6:]
+
+
 def test_a_copy_has_its_offset_its_priority_its_group_and_a_fresh_ttl(start_broker):
     broker = start_broker(stream("events"), queue("work", priorities=True))
     client = broker.connect()
@@ -152,7 +166,7 @@ def test_it_takes_operate_in_the_streams_namespace_and_is_audited(start_broker):
     begin = {"action": "begin", "to": "loot", "since": "first"}
     assert Caller(broker, basic("rival@other"))("POST", f"queues/{events}/replay", begin).status == 404
     operator("replay", "events", "--to=work", "--since=first", "-s", "n < 2 OR n = 4111999")
-    record = the_record(broker, action="replay", messages=2, who="operator@shop", object="queue events", outcome="done")
+    record = the_record(broker, action="replay", messages=2, who="operator@shop", object="stream events", outcome="done")
     assert record["detail"].startswith("to work: replay ")
     the_record(broker, action="replay", outcome="denied", who="viewer@shop")
     assert "4111999" not in str(audit(broker))

@@ -141,13 +141,13 @@ def test_an_attached_reader_goes_on_from_where_it_is_rewound_to(broker, cli, eve
     assert "from offset 4 to 1. It has 4 messages" in cli(*rewind, "--client-id", "app").text
     receiver.flow(1)
     assert offsets_of([receiver.receive()]) == [1]
-    record = the_record(broker, action="rewind", object=f"queue {events}")
+    record = the_record(broker, action="rewind", object=f"stream {events}")
     assert (record["outcome"], record["detail"].partition(": ")[2]) == ("done", "from offset 4 to offset 1")
 
     cli("delete", "reader", "billing", "--stream", events, "--client-id", "app", "--yes")
     assert receiver.await_detach().condition == "amqp:resource-deleted"
     assert readers_of(broker, events) == {}
-    the_record(broker, action="delete", object=f'reader "billing" of the client "app" of queue {events}')
+    the_record(broker, action="delete", object=f'reader "billing" of the client "app" of stream {events}')
 
 
 def test_only_create_makes_a_reader_and_bad_requests_say_why(broker, cli, events):

@@ -295,6 +295,18 @@ def test_retention_by_bytes_frees_the_disk_and_tells_the_readers_that_it_overtak
     assert offsets_of(client.receiver("events", name="billing", **DURABLE).drain()) == [count - 2, count - 1, count]
 
 
+def test_a_named_reader_that_was_told_goes_on_although_retention_has_dropped_more_since(client, name):
+    address = declare(client, name, max_length_bytes=10_000)
+    client.receiver(address, name="billing", **DURABLE).detach()
+    client.send(address, *["x" * 1000] * 20)
+    receiver = client.receiver(address, name="billing", **DURABLE)
+    with pytest.raises(Detached):
+        receiver.receive()
+    receiver.await_detach()
+    client.send(address, *["x" * 1000] * 20)
+    assert offsets_of(client.receiver(address, name="billing", **DURABLE).drain()) == list(range(31, 40))
+
+
 def test_retention_by_age_empties_a_stream_and_its_offsets_go_on(broker, client, name):
     client.send(declare(client, name, max_age="1s"), 0, 1)
     broker.queue(name, messages=0)

@@ -27,11 +27,13 @@ pub(crate) async fn rewind(
     let (node, previous_position) = (&broker.node, before.as_ref().map(|reader| reader.position));
     let source = StreamSource::new(node.group(record.group), record.id);
     let seek = async |start| timeout(STORAGE_TIMEOUT, source.seek(start)).await.map_err(|_| no_leader());
-    let ((position, _), (end, _)) = (seek(to.resolve(unix_ms())).await??, seek(Start::Next).await??);
+    let start = to.resolve(unix_ms());
+    let ((position, first), (end, _)) = (seek(start).await??, seek(Start::Next).await??);
     let from = previous_position.map_or("created at".to_owned(), |position| format!("from offset {position} to"));
     entry.edit(|record| record.detail = format!("reader {name}: {from} offset {position}"));
 
-    let moved = timeout(STORAGE_TIMEOUT, source.move_reader(node.cluster.new_pipeline(), &name, position)).await;
+    let to = (position, moorline_stream::means_oldest(start, position, first));
+    let moved = timeout(STORAGE_TIMEOUT, source.move_reader(node.cluster.new_pipeline(), &name, to)).await;
     // The admin API would answer that a limit is temporary.
     let refusal = |error: Error| if error.kind == ErrorKind::OverLimit { Error::conflict(error) } else { error };
     let stored_unix_ms = moved.map_err(|_| not_confirmed())?.map_err(refusal)?.stored_unix_ms;

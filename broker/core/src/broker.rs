@@ -107,6 +107,11 @@ impl Broker {
         self.quotas.without_room(&self.node, queues, message_bytes).await
     }
 
+    /// How many more bytes the namespace's quota allows, and what to say when it is full. `None` if it has none.
+    pub async fn quota_room(&self, namespace: &str) -> Option<(u64, String)> {
+        self.quotas.room(&self.node, namespace).await
+    }
+
     /// Records what queues destroy by their own settings. Runs until it is dropped.
     pub async fn audit_drops(self: Arc<Self>) {
         loop {

@@ -152,5 +152,7 @@ pub(crate) const STATUS_NAME_CHARS: usize = 128;
 /// One lookup for a stream's reader finds at most this many series of messages, and tries a filter on about this much.
 pub(crate) const LOOKUP_DELIVERIES: usize = 256;
 pub(crate) const LOOKUP_SCAN_BYTES: usize = 1 << 20;
+/// How far a pod's clock may be ahead of that of a stream's leader, which stamps the messages.
+pub(crate) const CLOCK_SKEW_MS: u64 = 5000;
 /// The pause before a lookup that follows a missing body.
 pub(crate) const LOOKUP_RETRY: Duration = Duration::from_millis(5);

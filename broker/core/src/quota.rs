@@ -186,12 +186,19 @@ impl ByteQuotas {
         full
     }
 
+    /// How many more bytes the namespace may hold, and what to say when it is full. `None` if it has no quota.
+    pub async fn room(&self, node: &Node, namespace: &str) -> Option<(u64, String)> {
+        let room = self.room_of(&node.table.read(), namespace)?;
+        Some((Self::room_bytes(node, namespace, &room).await, room.why_full(namespace)))
+    }
+
     #[cold]
     fn raise_alarm(&self, namespace: &str, room: &NamespaceRoom, now: Instant) {
         let mut alarmed_at = room.alarmed_at.lock();
         if alarmed_at.is_none_or(|at| now >= at + QUOTA_ALARM_RENEWAL) {
             *alarmed_at = Some(now);
-            let message = room.why_full(namespace) + "; consume or purge its queues, or have the quota raised";
+            let message = room.why_full(namespace)
+                + "; consume or purge its queues, lower its streams' retention, or have the quota raised";
             self.cluster.raise_alarm(Alarm::quota_reached(namespace, Some("maxBytes"), &message), QUOTA_ALARM_TIME);
         }
     }

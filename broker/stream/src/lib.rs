@@ -28,6 +28,6 @@ mod tests;
 pub use compaction::{Compaction, CompactionPlan};
 pub use progress::Progress;
 pub use query::{Extent, Mark, Page, Query, Seek, Summary};
-pub use readers::{NamedReader, ReaderCommand};
+pub use readers::{NamedReader, ReaderCommand, means_oldest};
 pub use run::{Run, is_time_table};
 pub use stream::Stream;

@@ -77,9 +77,14 @@ impl Stream {
 
     pub fn is_trim_due(&self, unix_ms: u64) -> bool {
         let Retention { max_age_ms, max_bytes } = self.retention;
+        // A run from before the limit was lowered may be large, and must not take with it much that fits.
+        let drops_too_much = |run: &Run, most: u64| {
+            run.count > 1 && self.bytes - u64::from(run.bytes) < most - most / RUNS_PER_MAX_BYTES
+        };
         self.runs().next().is_some_and(|oldest| {
             max_age_ms.is_some_and(|age_ms| oldest.last_unix_ms.saturating_add(age_ms) <= unix_ms)
-                || (max_bytes.is_some_and(|most| self.bytes > most) && oldest.end() < self.end)
+                || (max_bytes.is_some_and(|most| self.bytes > most && !drops_too_much(oldest, most))
+                    && oldest.end() < self.end)
         })
     }
 
@@ -127,7 +132,7 @@ impl Stream {
     }
 
     pub fn change_reader(&mut self, command: &ReaderCommand, unix_ms: u64) {
-        self.readers.apply(command, self.end, unix_ms);
+        self.readers.apply(command, self.first()..self.end, unix_ms);
     }
 
     pub fn page(&self, query: &Query) -> Page {

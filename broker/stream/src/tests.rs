@@ -83,7 +83,7 @@ impl Rig {
     }
 
     fn open(&mut self, name: &str, token: u64, position: Offset) -> Option<NamedReader> {
-        self.stream.change_reader(&ReaderCommand::Open { name: named(name), token, position }, 0);
+        self.stream.change_reader(&ReaderCommand::Open { name: named(name), token, position, from_oldest: false }, 0);
         self.reader(name)
     }
 
@@ -144,6 +144,17 @@ fn max_bytes_is_kept_to_within_a_sixteenth_even_for_one_large_batch() {
 }
 
 #[test]
+fn a_new_max_bytes_drops_no_large_run_until_later_messages_fill_the_limit() {
+    let mut rig = Rig::default();
+    (0..3).for_each(|_| rig.append(1000, 10));
+    rig.append(100, 10);
+    rig.stream.set_retention(Retention { max_age_ms: None, max_bytes: Some(8000) }, 0);
+    assert_eq!(rig.stream.bytes(), 11_000);
+    rig.append(650, 10);
+    assert_eq!(rig.stream.bytes(), 7500);
+}
+
+#[test]
 fn a_stream_that_has_aged_out_keeps_its_next_offset() {
     let mut rig = Rig::keeping(Some(100), None);
     rig.append(5, 10);
@@ -180,7 +191,7 @@ fn a_move_outlasts_stores_that_were_on_their_way_and_is_not_made_twice() {
     let mut rig = Rig::default();
     rig.append(100, 10);
     let opened = rig.open("r", 1, 50).unwrap();
-    let rewind = ReaderCommand::Move { name: named("r"), token: 7, position: 5 };
+    let rewind = ReaderCommand::Move { name: named("r"), token: 7, position: 5, from_oldest: false };
     rig.stream.change_reader(&rewind, 0);
     rig.store(opened.epoch, 60);
     let moved = rig.reader("r").unwrap();
@@ -188,6 +199,21 @@ fn a_move_outlasts_stores_that_were_on_their_way_and_is_not_made_twice() {
     rig.store(moved.epoch, 20);
     rig.stream.change_reader(&rewind, 0);
     assert_eq!(rig.reader("r").unwrap().position, 20);
+}
+
+#[test]
+fn a_reader_that_was_told_of_a_loss_follows_the_oldest_message_until_it_has_read_on() {
+    let mut rig = Rig::keeping(None, Some(1000));
+    let epoch = rig.open("r", 1, 0).unwrap().epoch;
+    rig.append_singly(150);
+    rig.stream.change_reader(&ReaderCommand::Overtaken { epoch }, 0);
+    rig.append_singly(50);
+    let again = rig.open("r", 2, 0).unwrap();
+    assert_eq!((again.position, again.from_oldest), (50, true));
+    rig.store(again.epoch, 99);
+    assert!(rig.reader("r").unwrap().from_oldest);
+    rig.store(again.epoch, 101);
+    assert!(!rig.reader("r").unwrap().from_oldest);
 }
 
 #[test]

@@ -33,7 +33,11 @@ impl AuditEntry {
     }
 
     pub fn about_queue(&self, queue: &QueueRecord) {
-        self.about(Some(&queue.key.namespace), queue.key.name.in_words());
+        let name = &queue.key.name;
+        self.about(
+            Some(&queue.key.namespace),
+            if queue.is_stream() { format!("stream {name}") } else { name.in_words() },
+        );
     }
 
     /// Says that the queue's messages are destroyed or moved, so that its resource gets an Event.

@@ -151,7 +151,9 @@ pub(crate) fn note_burst(node: &Node, namespace: &str, group: GroupId) {
 /// Why a message is refused that there is no room for.
 pub fn no_room(shortage: Shortage) -> Error {
     Error::over_limit(match shortage {
-        Shortage::Disk => "the broker's disk is nearly full; consume or purge its queues",
+        Shortage::Disk => {
+            "the broker's disk is nearly full; consume or purge its queues, or lower its streams' retention"
+        }
         Shortage::Memory => {
             "this namespace's backlog fills the broker's memory; consume or purge its queues, or shorten their deduplication windows"
         }

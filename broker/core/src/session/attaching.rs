@@ -65,8 +65,9 @@ impl<F: FrontEnd> Session<F> {
                 let (reading, pipeline) = (mem::take(&mut options.reading), broker.node.cluster.new_pipeline());
                 options.consumption = Consumption { browse: true, ..Consumption::default() };
                 let mut consumer = Consumer::new(job.consumer, link, group, queue, options);
+                let (attached_unix_ms, known_end) = (unix_ms(), job.source.known_end());
                 // A link that is refused must not take a name over.
-                let opening = (!spec.no_local).then_some(Opening { reading, pipeline, attached_unix_ms: unix_ms() });
+                let opening = (!spec.no_local).then_some(Opening { reading, pipeline, attached_unix_ms, known_end });
                 consumer.stream = Some(Box::new(Reader::open(job, opening)));
                 LinkKind::Consumer(consumer)
             }

@@ -159,7 +159,10 @@ impl DataReplay {
                 ReaderCommand::Open { position, .. } | ReaderCommand::Move { position, .. } => {
                     *position = self.trusted_end(*queue, QueueSection::Messages).min(*position);
                 }
-                ReaderCommand::Store { .. } => return,
+                ReaderCommand::Store { .. } | ReaderCommand::Overtaken { .. } => {
+                    self.unsettled.insert(*queue);
+                    return;
+                }
                 ReaderCommand::Delete { .. } => {}
             },
             // The entry's batch stays, and the runs that it was to replace do too.

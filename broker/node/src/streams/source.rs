@@ -43,6 +43,11 @@ impl StreamSource {
         &self.group
     }
 
+    /// The stream has come at least this far.
+    pub fn known_end(&self) -> Offset {
+        self.tail.mark().end
+    }
+
     /// The runs from `from` on, or none if this pod knows of no message there yet.
     pub async fn page(&self, from: Offset) -> Page {
         match self.own_page(from) {
@@ -125,21 +130,30 @@ impl StreamSource {
     }
 
     /// Hands a name to a new link, which starts at `position` unless the stream knows the name. Returns the link's
-    /// token, and the reader, which a later link may have taken over already.
+    /// token, and the reader, which a later link may have taken over already. See [`NamedReader::from_oldest`].
     pub async fn open_reader(
         &self,
         pipeline: PipelineId,
         name: &ReaderName,
-        position: Offset,
+        (position, from_oldest): (Offset, bool),
     ) -> Result<(u64, NamedReader), Error> {
         let token = random();
-        let reader = self.change_reader(pipeline, name, ReaderCommand::Open { name: name.clone(), token, position });
+        let reader = self.change_reader(
+            pipeline,
+            name,
+            ReaderCommand::Open { name: name.clone(), token, position, from_oldest },
+        );
         Ok((token, reader.await?))
     }
 
     /// Sets a reader's position, and creates the reader if need be. A link that has it goes on from there.
-    pub async fn move_reader(&self, pipeline: PipelineId, name: &ReaderName, to: Offset) -> Result<NamedReader, Error> {
-        let command = ReaderCommand::Move { name: name.clone(), token: random(), position: to };
+    pub async fn move_reader(
+        &self,
+        pipeline: PipelineId,
+        name: &ReaderName,
+        (position, from_oldest): (Offset, bool),
+    ) -> Result<NamedReader, Error> {
+        let command = ReaderCommand::Move { name: name.clone(), token: random(), position, from_oldest };
         self.change_reader(pipeline, name, command).await
     }
 

@@ -90,7 +90,8 @@ impl HostedStream {
         for (name, position) in &saved.readers {
             let position = kept_until.map_or(*position, |until| until.min(*position));
             if self.position_of(name).is_none_or(|own| kept_until.is_some() && position < own) {
-                self.stream.change_reader(&ReaderCommand::Move { name: name.clone(), token, position }, unix_ms);
+                let command = ReaderCommand::Move { name: name.clone(), token, position, from_oldest: false };
+                self.stream.change_reader(&command, unix_ms);
             }
         }
     }

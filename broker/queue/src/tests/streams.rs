@@ -154,7 +154,7 @@ fn a_snapshot_keeps_a_trimmed_and_compacted_stream_with_its_reader() {
     }
     rig.store(COMPACTOR, compaction(&rig));
     let name = ReaderName { name: "billing".into(), client_id: Some("app".into()) };
-    let command = ReaderCommand::Move { name, token: 1, position: 2 };
+    let command = ReaderCommand::Move { name, token: 1, position: 2, from_oldest: false };
     rig.request(0, Request::Execute(Command::Reader { queue: STREAM, command }));
     rig.store(PUBLISHER, batch_for(STREAM, &["c"]));
     assert_eq!(copied(&rig.state), rig.state);

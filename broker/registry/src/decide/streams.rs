@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use moorline_metadata::{Named, Need, QueueRecord, missing_queue, serving_queue};
+use moorline_metadata::{Named, Need, QueueRecord, serving_queue};
 use moorline_model::{Error, ErrorKind, ReaderName};
 use moorline_routing::AddressKind;
 
@@ -80,9 +80,11 @@ fn no_stream(state: &State, link: &Attaching, from: &Addressed, named: &Named) -
         match (found.and_then(|()| serving_queue(&state.table, &link.client.namespace, name)), &from.if_missing) {
             (Err(error), _) => return error,
             (Ok(None), IfMissing::Refuse(error)) => return error.clone(),
-            (Ok(None), _) => return missing_queue(name),
+            (Ok(None), _) => {
+                return Error::not_found(format!("there is no stream {name:?}; declare a Stream with that address"));
+            }
             (Ok(Some(_)), _) => {}
         }
     }
-    Error::conflict(format!("{name:?} is not a stream, so a consumer cannot say where it starts"))
+    Error::conflict(format!("{name:?} is not a stream, so a consumer has no start to choose and no position to store"))
 }

@@ -24,7 +24,8 @@ pub const STREAM_ARGUMENTS: [&str; 6] =
 /// The descriptor of the filter that says where a reader starts.
 pub const OFFSET_SPEC: &str = "rabbitmq:stream-offset-spec";
 /// For errors.
-pub const START_FORMS: &str = "first, last, next, an offset of at least 0, a timestamp, or an age such as 10m";
+pub const START_FORMS: &str =
+    "first, last, next, an offset of at least 0, a timestamp, or an age such as 10m, in s, m, h, D, M or Y";
 
 const DAY_MS: u64 = 86_400_000;
 const AGE_UNITS: [(char, u64); 6] =

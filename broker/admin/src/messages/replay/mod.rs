@@ -116,7 +116,7 @@ impl Run<'_> {
         while progress.next < end {
             let mut chosen = self.choose(progress, end, &selector).await?;
             progress = chosen.progress;
-            report.obstacle = report.obstacle.or(self.cut_at_foreseen_obstacle(&mut chosen)?);
+            report.obstacle = report.obstacle.or(self.cut_at_foreseen_obstacle(&mut chosen).await?);
             if Instant::now() >= self.deadline {
                 break;
             }
@@ -149,7 +149,7 @@ impl Run<'_> {
         let mut is_last = progress.next >= end;
         while !is_last {
             let mut chosen = self.choose(progress, end, &selector).await?;
-            obstacle = self.cut_at_foreseen_obstacle(&mut chosen)?;
+            obstacle = self.cut_at_foreseen_obstacle(&mut chosen).await?;
             progress = chosen.progress;
             is_last = obstacle.is_some() || progress.next >= end || Instant::now() >= self.deadline;
             if is_last || !chosen.copies.is_empty() {
@@ -218,13 +218,22 @@ impl Run<'_> {
     }
 
     /// Leaves out the first copy that is sure to be refused and all after it, and says why.
-    fn cut_at_foreseen_obstacle(&self, chosen: &mut Chosen) -> Result<Option<String>, Error> {
+    async fn cut_at_foreseen_obstacle(&self, chosen: &mut Chosen) -> Result<Option<String>, Error> {
         let refusal = self.target.foreseen_refusal();
         let mut copies = chosen.copies.iter().enumerate();
         let mut obstacle = None;
         if let Some((position, reason)) = copies.find_map(|(at, copy)| Some((at, refusal(copy.bytes.len())?))) {
             chosen.truncate(position);
             obstacle = Some(self.target.obstacle(reason, chosen.progress.next)?);
+        }
+        if !chosen.copies.is_empty()
+            && let Some((mut room_bytes, why_full)) = self.target.quota_room().await
+        {
+            let mut fits = |bytes| room_bytes.checked_sub(bytes).map(|left| room_bytes = left).is_some();
+            if let Some(position) = chosen.copies.iter().position(|copy| !fits(copy.bytes.len() as u64)) {
+                chosen.truncate(position);
+                obstacle = Some(why_full);
+            }
         }
         let bytes = chosen.copies.iter().map(|copy| copy.bytes.len() as u64).sum();
         if let Some(shortage) = (bytes > 0).then(|| self.target.shortage(bytes)).flatten() {

@@ -79,7 +79,15 @@ impl<'a> Target<'a> {
         let Some(depth) = depths.and_then(|mut depths| depths.pop()?) else { return (None, None) };
         let limits = self.record.settings().limits;
         let left = |most: Option<u64>, taken| most.map(|most| most.saturating_sub(taken));
-        (left(limits.max_messages, depth.messages), left(limits.max_bytes, depth.bytes))
+        let of_quota = self.quota_room().await.map(|(room_bytes, _)| room_bytes);
+        (
+            left(limits.max_messages, depth.messages),
+            left(limits.max_bytes, depth.bytes).into_iter().chain(of_quota).min(),
+        )
+    }
+
+    pub async fn quota_room(&self) -> Option<(u64, String)> {
+        self.broker.quota_room(&self.record.key.namespace).await
     }
 
     /// What the settings alone say against a copy of this size. Asking first keeps a refused batch out of the log.

@@ -75,6 +75,8 @@ pub(super) struct Reader {
     stored: Option<(u64, Offset)>,
     /// It has yet to send anything, and starts with whichever message is the oldest by then.
     from_oldest: bool,
+    /// Its stream has yet to hear of that.
+    was_overtaken: bool,
     lookup: Option<Task>,
     lookups_made: u64,
     /// How far the lookup went that found what is unsent.
@@ -103,6 +105,7 @@ impl Reader {
             progress: None,
             stored: None,
             from_oldest: false,
+            was_overtaken: false,
             lookup: None,
             lookups_made: 0,
             through: 0,
@@ -142,12 +145,14 @@ impl Reader {
                 self.drain = if is_complete && self.drain == Drain::Asked { Drain::Answered } else { Drain::NotAsked };
             }
             StreamNotice::Overtaken { first, .. } => {
-                let due = self.progress.replace(Progress::new(first)).map_or(first..first, |it| it.due().0);
                 self.restart(unsent);
                 if !self.from_oldest {
                     self.stop();
+                    self.was_overtaken = true;
+                    let due = self.progress.as_ref().map_or(first..first, |progress| progress.due().0);
                     return Err(overtaken(due.start..first.min(due.end), first));
                 }
+                self.progress = Some(Progress::new(first));
             }
             StreamNotice::Failed(error) => {
                 self.stop();
@@ -212,10 +217,13 @@ impl Reader {
         false
     }
 
-    /// The command that stores a named reader's position, if that has advanced since the last.
+    /// The command that stores a named reader's position, if that has changed since the last.
     #[inline]
     pub fn take_position(&mut self) -> Option<ReaderCommand> {
         let (epoch, stored) = self.stored.as_mut()?;
+        if mem::take(&mut self.was_overtaken) {
+            return Some(ReaderCommand::Overtaken { epoch: *epoch });
+        }
         let position = self.progress.as_ref()?.position();
         (position > *stored).then(|| {
             *stored = position;
@@ -232,8 +240,8 @@ impl Reader {
 fn overtaken(missed: Range<Offset>, first: Offset) -> Error {
     let (from, to) = (missed.start, missed.end.saturating_sub(1));
     let description = format!(
-        "the stream's retention dropped offsets {from} to {to} before this reader got them: attach again to go on from \
-         offset {first}, and read faster or keep more"
+        "the stream's retention dropped offsets {from} to {to} before this reader got them: attach again to go on with the \
+         oldest message, now offset {first}, and read faster or keep more"
     );
     Error::new(ErrorKind::Deleted, description)
 }
