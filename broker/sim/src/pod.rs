@@ -36,7 +36,7 @@ const SOON_SCRUBBED_SEGMENTS: usize = 6;
 const RECLAIM_STEPS: usize = 4;
 const ROOMY_DISK_BYTES: u64 = 1 << 40;
 
-/// What all pods of a run share. The sizes are so small that a short run rolls, purges and streams snapshots.
+/// What all pods of a run share. The sizes are so small that a short run rolls, purges, compacts and sends snapshots.
 #[derive(Clone)]
 pub struct Environment {
     pub workload: Workload,
@@ -46,6 +46,7 @@ pub struct Environment {
     pub producing: watch::Sender<bool>,
     pub log: Config,
     pub log_sizes: LogSizes,
+    pub compaction_due_runs: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,7 +65,8 @@ pub struct Pod {
     /// A file in which a bit was flipped, the offset there, and the Raft id of its folder.
     damaged: Option<(String, u64, u64)>,
     disk_lies: bool,
-    skew: Duration,
+    /// How far its wall clock is ahead.
+    pub skew: Duration,
 }
 
 /// What each sync takes beyond the usual. It belongs to the disk, and outlasts a process.
@@ -111,6 +113,7 @@ impl Pod {
             network: Some(environment.network.listen(self.node)),
             max_version: if self.held { OLD_VERSION } else { ClusterVersion::NEWEST },
             log_sizes: environment.log_sizes,
+            compaction_due_runs: environment.compaction_due_runs,
             ..Settings::default()
         };
         let (runtime, state) = (

@@ -83,6 +83,7 @@ impl World {
                 snapshot_after_bytes: kibibytes([2, 16, 1024]),
                 retained_log_bytes: kibibytes([0, 16, 1024]),
             },
+            compaction_due_runs: [3, 8, 20][fastrand::usize(..3)],
         };
         Self {
             now: Duration::ZERO,

@@ -5,6 +5,7 @@ use std::mem;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use moorline_amqp::message::{STREAM_OFFSET, Sections};
 use moorline_amqp::{Encoded, Value};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::time::timeout;
@@ -70,6 +71,8 @@ pub struct Link(u32);
 pub struct Delivery {
     id: u32,
     pub body: String,
+    /// Set if it is from a stream.
+    pub offset: Option<u64>,
 }
 
 #[derive(Default)]
@@ -185,6 +188,10 @@ impl Client {
         self.settle(delivery, frames::ACCEPTED, &[]);
     }
 
+    pub fn reject(&mut self, delivery: &Delivery) {
+        self.settle(delivery, frames::REJECTED, &[]);
+    }
+
     pub fn release(&mut self, delivery: &Delivery) {
         self.settle(delivery, frames::RELEASED, &[]);
     }
@@ -203,10 +210,22 @@ impl Client {
     pub async fn drain(&mut self, link: Link) -> Result<Vec<String>, Failure> {
         self.flow(link, WINDOW, true);
         self.until_on(link, |client| (client.credit(link) == 0).then_some(())).await?;
-        let deliveries = mem::take(&mut self.links[link.0 as usize].deliveries);
+        let deliveries = self.take_deliveries(link);
         deliveries.iter().for_each(|delivery| self.accept(delivery));
         self.flush().await?;
         Ok(deliveries.into_iter().map(|delivery| delivery.body).collect())
+    }
+
+    /// Asks for all that there is, and settles nothing. Unlike [`Self::drain`], it fails if the link ends.
+    pub async fn await_drain(&mut self, link: Link) -> Result<(), Failure> {
+        self.flow(link, WINDOW, true);
+        let is_drained = |state: &LinkState| state.delivery_count == state.delivery_limit;
+        self.until_on(link, |client| is_drained(&client.links[link.0 as usize]).then_some(())).await
+    }
+
+    /// Those that have been read from the socket.
+    pub fn take_deliveries(&mut self, link: Link) -> VecDeque<Delivery> {
+        mem::take(&mut self.links[link.0 as usize].deliveries)
     }
 
     /// Does not wait for the answer.
@@ -335,7 +354,8 @@ impl Client {
                     link.partial = Some((id, sections));
                 } else {
                     link.delivery_count += 1;
-                    link.deliveries.push_back(Delivery { id, body: body_of(&sections)? });
+                    let offset = Sections::new(&sections).annotation(STREAM_OFFSET).and_then(|it| it.as_u64());
+                    link.deliveries.push_back(Delivery { id, body: body_of(&sections)?, offset });
                 }
             }
             frames::DISPOSITION if at(0).as_bool()? => {

@@ -17,6 +17,7 @@ pub const DETACH: u64 = 0x16;
 pub const END: u64 = 0x17;
 pub const CLOSE: u64 = 0x18;
 pub const ACCEPTED: u64 = 0x24;
+pub const REJECTED: u64 = 0x25;
 pub const RELEASED: u64 = 0x26;
 pub const MODIFIED: u64 = 0x27;
 pub const SASL_INIT: u64 = 0x41;
@@ -79,6 +80,7 @@ pub struct Terminus {
     timeout_seconds: u32,
     capability: Option<&'static str>,
     node_properties: Vec<(Encoded, Encoded)>,
+    filters: Vec<(Encoded, Encoded)>,
 }
 
 impl Terminus {
@@ -128,6 +130,25 @@ impl Terminus {
         self
     }
 
+    /// A stream's named reader, which belongs to no client ID.
+    pub fn named_reader(self, name: &str) -> Self {
+        self.named(name).durable().capability("global")
+    }
+
+    /// Says where in a stream to start.
+    pub fn starting(self, start: Encoded) -> Self {
+        self.filter("rabbitmq:stream-offset-spec", &start)
+    }
+
+    pub fn selector(self, text: &str) -> Self {
+        self.filter("apache.org:selector-filter:string", &Encoded::string(text))
+    }
+
+    fn filter(mut self, descriptor: &str, value: &Encoded) -> Self {
+        self.filters.push((Encoded::symbol(descriptor), Encoded::described(Descriptor::Symbol(descriptor), value)));
+        self
+    }
+
     /// `policy` is what follows `delete-on-`.
     pub fn deleted_on(self, policy: &str) -> Self {
         let symbol = format!("amqp:delete-on-{policy}:list");
@@ -147,7 +168,8 @@ impl Terminus {
             Encoded::bool(self.is_dynamic),
             if self.node_properties.is_empty() { Encoded::null() } else { Encoded::map(&self.node_properties) },
         ];
-        fields.extend(self.browses.then(|| Encoded::symbol("copy")));
+        fields.push(symbol(self.browses.then_some("copy")));
+        fields.extend((!self.filters.is_empty()).then(|| Encoded::map(&self.filters)));
         fields.resize(if is_source { 10 } else { 6 }, Encoded::null());
         fields.push(symbol(self.capability));
         composite(if is_source { SOURCE } else { TARGET }, &fields)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::history::{Claim, History, Outcome, Period, Service, overlaps};
 use super::resources::{TENANT_BYTES, TENANT_CONNECTIONS, TENANT_QUEUES};
-use super::{keys, mixed};
+use super::{keys, mixed, streams};
 use crate::verdict::{Verdict, all_of, demand};
 
 /// Between two rounds of a client whose pod is sound. It pauses for up to a third of that.
@@ -28,6 +28,7 @@ pub fn check(history: &History) -> Verdict {
         nothing_confirmed_is_lost,
         |history: &History| keys::checkers::check(&history.keys),
         |history: &History| mixed::checkers::check(&history.mixed, &history.keys.absences),
+        |history: &History| streams::checkers::check(&history.streams, &history.disturbances),
     ];
     all_of(checkers.map(|checker| checker(history)))
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::keys::history::KeyHistory;
 use super::mixed::history::MixedHistory;
+use super::streams::history::StreamHistory;
 use crate::Node;
 
 /// How long a fault may be felt after it has ended: a pod registers again, and then closes the clients that lost.
@@ -41,6 +42,7 @@ pub struct History {
     pub leftovers: Vec<String>,
     pub keys: KeyHistory,
     pub mixed: MixedHistory,
+    pub streams: StreamHistory,
 }
 
 /// One pod was away, and nothing else was wrong.

@@ -8,3 +8,4 @@ pub(crate) mod mixed;
 pub(crate) mod ports;
 pub(crate) mod process;
 pub(crate) mod resources;
+pub(crate) mod streams;

@@ -54,6 +54,10 @@ pub fn queue(name: &str, spec: Value) -> Resource {
     resource("queue", name, spec, json!({"address": name.split('@').next()}))
 }
 
+pub fn stream(name: &str, spec: Value) -> Resource {
+    resource("stream", name, spec, json!({"address": name}))
+}
+
 pub fn topic(name: &str, spec: Value) -> Resource {
     resource("topic", name, spec, json!({"address": name, "topic": name}))
 }

@@ -26,9 +26,12 @@ pub fn summary(history: &History) -> String {
     let (subscriptions, holds, failures) = (history.subscriptions.len(), history.holds.len(), history.failures.len());
     let keyed = (0..history.keys.sent.len()).filter(|&number| history.keys.is_promised(number)).count();
     let (sent, delivered) = (history.mixed.sent.len(), history.mixed.receipts.len());
+    let streamed = history.streams.sent.len();
+    let read: usize = history.streams.reads.iter().map(|read| read.deliveries().count()).sum();
     format!(
         "{confirmed} messages confirmed, {keyed} sent to keyed queues, {sent} to the mixed queue with {delivered} \
-         deliveries, {subscriptions} subscriptions, {holds} claims, {failures} failed attempts"
+         deliveries, {streamed} to streams with {read}, {subscriptions} subscriptions, {holds} claims, {failures} failed \
+         attempts"
     )
 }
 

@@ -18,6 +18,7 @@ pub use self::roll::finish_roll;
 use crate::brokers::keys::history::Feature;
 use crate::brokers::keys::resources::keyed_queues;
 use crate::brokers::resources::{workload_quotas, workload_resources};
+use crate::brokers::streams::resources::{WrongRetention, streams_and_queue};
 use crate::brokers::{checkers, mixed};
 use crate::faults::{Fault, FaultInjector};
 use crate::groups::checkers::{check_at_end, check_so_far, replicas_agree};
@@ -59,6 +60,7 @@ pub enum Sabotage {
     NoQuotas,
     FeatureIsOff(Feature),
     MixedQueueDrops,
+    Retention(WrongRetention),
 }
 
 pub struct Outcome {
@@ -140,6 +142,10 @@ impl Scenario {
             let off = Feature::ALL.into_iter().find(|&feature| self.sabotage == Some(Sabotage::FeatureIsOff(feature)));
             let mut later = keyed_queues(off);
             later.push(mixed::full_queue(self.sabotage == Some(Sabotage::MixedQueueDrops)));
+            later.extend(streams_and_queue(match self.sabotage {
+                Some(Sabotage::Retention(wrong)) => Some(wrong),
+                _ => None,
+            }));
             brokers::start(world, workload_resources(MOST_PODS, access), later, quotas)
         });
         if self.starts_calm {
@@ -159,7 +165,8 @@ impl Scenario {
                 Sabotage::NothingIsExclusive
                 | Sabotage::NoQuotas
                 | Sabotage::FeatureIsOff(_)
-                | Sabotage::MixedQueueDrops,
+                | Sabotage::MixedQueueDrops
+                | Sabotage::Retention(_),
             )
             | None => {}
         }

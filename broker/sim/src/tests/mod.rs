@@ -4,4 +4,5 @@ mod key_checkers;
 mod mixed_checkers;
 mod sabotage;
 mod seeds;
+mod stream_checkers;
 mod zones;

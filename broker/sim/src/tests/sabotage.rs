@@ -9,6 +9,7 @@ use crate::brokers::checkers::{FULL_DISK_NOTICE, check};
 use crate::brokers::history::{Claim, History, Outcome, Publication, Service};
 use crate::brokers::keys::history::{Absence, Feature, KeyHistory};
 use crate::brokers::resources::TENANT_BYTES;
+use crate::brokers::streams::resources::WrongRetention;
 use crate::faults::Fault;
 use crate::pod::Workload;
 use crate::scenario::{Sabotage, Scenario};
@@ -122,6 +123,27 @@ fn a_queue_without_last_values_keeps_two_of_a_key() {
 #[test]
 fn a_mixed_queue_that_drops_messages_loses_one() {
     assert_trips(Workload::Brokers, Sabotage::MixedQueueDrops, &[], "lost from the mixed queue");
+}
+
+#[test]
+fn a_drain_that_trusts_its_own_copy_is_answered_early() {
+    let faults = [Fault::SlowDisk, Fault::Deafen, Fault::SlowDisk];
+    assert_trips(Workload::Brokers, Sabotage::Bug(Bug::DrainTrustsOwnCopy), &faults, "a drain was answered early");
+}
+
+#[test]
+fn a_named_reader_that_awaits_no_outcome_resumes_too_late() {
+    assert_trips(Workload::Brokers, Sabotage::Bug(Bug::ReaderAwaitsNoOutcome), &[], "resumed beyond");
+}
+
+#[test]
+fn a_stream_that_keeps_too_little_is_noticed() {
+    assert_trips(Workload::Brokers, Sabotage::Retention(WrongRetention::KeepsTooLittle), &[], "what it should keep");
+}
+
+#[test]
+fn a_stream_that_keeps_too_long_is_noticed() {
+    assert_trips(Workload::Brokers, Sabotage::Retention(WrongRetention::KeepsTooLong), &[], "for too long");
 }
 
 #[test]

@@ -14,7 +14,7 @@ pub use self::context::{Context, LOCKED, OVER_LIMIT, leave};
 pub use self::leftovers::await_no_leftovers;
 use super::checkers::TENANT_CLIENTS;
 use super::history::Claim;
-use super::{keys, mixed};
+use super::{keys, mixed, streams};
 
 /// Returns once they have all gone, and the queues are drained.
 pub async fn run_clients(context: Context, pods: u32) {
@@ -37,6 +37,7 @@ pub async fn run_clients(context: Context, pods: u32) {
     }
     clients.spawn(keys::run_clients(context.clone()));
     clients.spawn(mixed::run_clients(context.clone()));
+    clients.spawn(streams::run_clients(context.clone()));
     clients.join_all().await;
     contenders::drain_exclusive_queue(context).await;
 }

@@ -175,6 +175,11 @@ impl TestCluster {
         self.world.borrow_mut().pod(node).set_paused(paused);
     }
 
+    /// Sets how far the pod's wall clock is ahead.
+    pub fn set_skew(&self, node: Node, skew: Duration) {
+        self.world.borrow_mut().pod(node).skew = skew;
+    }
+
     /// What the pod sends to the others takes up to this much longer.
     pub fn delay_network(&self, node: Node, most: Duration) {
         self.world.borrow().environment.network.delay(node, most);

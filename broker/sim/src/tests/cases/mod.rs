@@ -10,5 +10,6 @@ mod limits;
 mod node_creation;
 mod passwords;
 mod rights;
+mod streams;
 mod subscriptions;
 mod temporary_nodes;
