@@ -33,8 +33,8 @@ pub use self::messages::{
     Skipped, TargetCount,
 };
 pub use self::nodes::{DeadLetterTarget, QUEUES_PATH, QueueKind, QueueView, TOPICS_PATH, TopicView};
-pub use self::starting_point::StartingPoint;
 pub use self::replay::{Replay, ReplayProgress, ReplayRequest, Replayed};
+pub use self::starting_point::StartingPoint;
 pub use self::stream_live::{ReaderLag, StreamLive};
 pub use self::streams::{DeleteReader, ReaderView, Rewind, Rewound, StreamView};
 pub use crate::quota::{QUOTAS_PATH, Quota, Quotas};

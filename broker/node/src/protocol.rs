@@ -7,7 +7,8 @@ use std::sync::Arc;
 use moorline_model::admin::{Alarm, ConsumerStats};
 use moorline_model::{Bodies, ClusterVersion, EntryIndex, GroupId, QueueId};
 use moorline_queue::{
-    BlockingKey, ConsumerId, Cursor, Depth, Listing, MessageRange, PipelineId, QueueSection, RestoreBatch, SavedStream, Seq,
+    BlockingKey, ConsumerId, Cursor, Depth, Listing, MessageRange, PipelineId, QueueSection, RestoreBatch, SavedStream,
+    Seq,
 };
 use moorline_replication::{Hello, MemberCall, MemberReport, RaftAnswer};
 use moorline_stream::{Mark, Query, Summary};

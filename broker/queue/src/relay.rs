@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::ops::Range;
 
+use moorline_stream::ReaderCommand;
+
 use crate::limits::BROWSED_RANGES;
 use crate::ranges::{ALL, length, longest_held};
 use crate::resume::{Claim, Hold, RelayedConsumer};
@@ -189,8 +191,15 @@ impl Relay {
             }
             self.cancel(consumer, &[ALL], &Settlement::EXCUSED, &[]);
         }
-        // A purge that no one waits for could take messages that were sent after its caller was answered.
-        self.commands.retain(|(_, command)| !matches!(command, Command::Purge { .. } | Command::PurgeMessages { .. }));
+        // A purge that no one waits for could take messages that were sent after its caller was answered. Likewise
+        // a late change to a named reader could undo a later link's.
+        self.commands.retain(|(_, command)| match command {
+            Command::Purge { .. } | Command::PurgeMessages { .. } => false,
+            Command::Reader { command, .. } => {
+                matches!(command, ReaderCommand::Store { .. } | ReaderCommand::Overtaken { .. })
+            }
+            _ => true,
+        });
         self.syncs.clear();
         (self.watches_letters, self.closed) = (false, true);
     }

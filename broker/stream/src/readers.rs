@@ -48,6 +48,11 @@ pub enum ReaderCommand {
         #[serde(default, skip_serializing_if = "Not::not")]
         from_oldest: bool,
     },
+    /// Adds the reader if it is new, and takes it from no link.
+    Create {
+        name: ReaderName,
+        position: Offset,
+    },
     /// Advances the reader that has this epoch. After another link has opened it, or it was moved, there is none.
     Store {
         epoch: u64,
@@ -90,6 +95,9 @@ impl Readers {
                 let reader = known.unwrap_or_else(|| placed(position, from_oldest, NamedReader::default()));
                 NamedReader { holder: token, ..reader }
             }),
+            ReaderCommand::Create { ref name, position } => {
+                self.revise(name, |known| known.unwrap_or_else(|| placed(position, false, NamedReader::default())));
+            }
             ReaderCommand::Store { epoch, position } => {
                 if let Some(reader) = self.of_epoch(epoch).filter(|reader| reader.position < position.min(kept.end)) {
                     *reader = placed(position, reader.from_oldest && position < kept.start, *reader);

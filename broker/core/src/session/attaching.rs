@@ -3,6 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
+use futures_util::future::{OptionFuture, join_all};
 use moorline_metadata::check_version;
 use moorline_model::{AccessType, Error, FilterSpec, GroupId, LinkId, QueueId, ScopeId};
 use moorline_node::StreamSource;
@@ -18,7 +19,7 @@ use super::endings::Subject;
 use super::isolation::suspect_count;
 use super::links::{Link, LinkKind};
 use super::producer::Producer;
-use super::reader::{Opening, ReadJob, Reader};
+use super::reader::{Creation, Opening, ReadJob, Reader};
 use super::scanner::{ScanJob, Scanner};
 use super::shared::Shared;
 use crate::dead_letters::flush_letters_of_ending;
@@ -51,9 +52,6 @@ impl<F: FrontEnd> Session<F> {
             Purpose::Consume { queue, group, .. }
                 if broker.node.table.read().record(queue).is_some_and(|it| it.is_stream()) =>
             {
-                let no_local =
-                    || Error::invalid("a stream does not keep who sent a message: leave the no-local filter out");
-                evictions.extend(spec.no_local.then(|| (link, no_local())));
                 let job = ReadJob {
                     source: StreamSource::new(broker.node.group(group), queue),
                     filter: (!spec.is_empty()).then(|| Arc::new(filter)),
@@ -62,13 +60,15 @@ impl<F: FrontEnd> Session<F> {
                     memory: broker.memory.clone(),
                     evaluator: evaluator.clone(),
                 };
-                let (reading, pipeline) = (mem::take(&mut options.reading), broker.node.cluster.new_pipeline());
+                let opening = Opening {
+                    reading: mem::take(&mut options.reading),
+                    attached_unix_ms: unix_ms(),
+                    known_end: job.source.known_end(),
+                    was_answered_early: false.into(),
+                };
                 options.consumption = Consumption { browse: true, ..Consumption::default() };
                 let mut consumer = Consumer::new(job.consumer, link, group, queue, options);
-                let (attached_unix_ms, known_end) = (unix_ms(), job.source.known_end());
-                // A link that is refused must not take a name over.
-                let opening = (!spec.no_local).then_some(Opening { reading, pipeline, attached_unix_ms, known_end });
-                consumer.stream = Some(Box::new(Reader::open(job, opening)));
+                consumer.stream = Some(Box::new(Reader::open(job, opening, broker.node.cluster.new_pipeline())));
                 LinkKind::Consumer(consumer)
             }
             Purpose::Consume { queue, group, browse, filters } => {
@@ -161,7 +161,8 @@ impl<F: FrontEnd> Session<F> {
             consumer.stop(self.transactions.held_by(consumer.id), &mut self.shared.pipelines);
             used = consumer.used_queue().map(|queue| (queue, consumer.group));
         }
-        self.release_link(Subject::Detach(link), link, used, is_registered.then_some(false)).await;
+        let creation = self.take_creation(link);
+        self.release_link(Subject::Detach(link), link, (used, creation), is_registered.then_some(false)).await;
     }
 
     /// The link has gone, and the client expects no answer for it.
@@ -198,8 +199,11 @@ impl<F: FrontEnd> Session<F> {
         };
         self.transactions.roll_back_all(&mut self.shared, None, &how);
         let links: Vec<_> = self.shared.links.iter_mut().map(|link| link.id).collect();
-        let (used, mut groups): (Vec<_>, Vec<_>) =
-            links.into_iter().filter_map(|link| self.remove_link(link, end)).unzip();
+        let (mut groups, creations): (Vec<_>, Vec<_>) =
+            links.iter().filter_map(|&link| self.take_creation(link)).unzip();
+        let used = Vec::from_iter(links.into_iter().filter_map(|link| self.remove_link(link, end)));
+        groups.extend(used.iter().map(|&(_, group)| group));
+        let used = Vec::from_iter(used.into_iter().map(|(queue, _)| queue));
         groups.extend(self.producers.outbox.busy_groups());
         let (node, client) = (self.shared.broker.node.clone(), self.shared.client.clone());
         let (mut barrier, mut state) = (SyncBarrier::needing(groups), SyncState::Waiting);
@@ -212,6 +216,10 @@ impl<F: FrontEnd> Session<F> {
         let leaves_early = !is_orderly && (state == SyncState::Stalled || !self.endings.is_empty());
         let early_leave = leaves_early.then(|| node.call(Leave(client.pipeline)));
         self.pass(barrier).await;
+        if !creations.is_empty() {
+            // The client has no link left to be told on.
+            let _ = self.wait_for(join_all(creations)).await;
+        }
         self.wait_until(|session| session.endings.is_empty()).await;
         // If it gives up, the letters go on waiting in their queues.
         let _ = self.wait_for(flush_letters_of_ending(&node, used)).await;
@@ -244,8 +252,9 @@ impl<F: FrontEnd> Session<F> {
         self.transactions.roll_back_all(&mut self.shared, Some(link), &Requeue::FAILED);
         self.producers.held.drop_link(link);
         let is_registered = self.has_link(link) && self.shared.links.consumer(link).is_none_or(|it| !it.is_stopped);
+        let creation = self.take_creation(link);
         let used = self.remove_link(link, end);
-        self.release_link(subject, link, used, is_registered.then_some(closes)).await;
+        self.release_link(subject, link, (used, creation), is_registered.then_some(closes)).await;
     }
 
     /// Waits until what the link did is synced. With `closes` it then tells the registry.
@@ -253,22 +262,34 @@ impl<F: FrontEnd> Session<F> {
         &mut self,
         subject: Subject,
         link: LinkId,
-        used: Option<(QueueId, GroupId)>,
+        (used, creation): (Option<(QueueId, GroupId)>, Option<(GroupId, Creation)>),
         closes: Option<bool>,
     ) {
         let outbox = &self.producers.outbox;
         let groups = outbox.groups_of(link).chain(self.transactions.groups_of(link, outbox));
-        let groups = groups.chain(used.map(|(_, group)| group)).collect();
+        let (creation_group, creation) = creation.unzip();
+        let groups = groups.chain(used.map(|(_, group)| group)).chain(creation_group).collect();
         let (node, client) = (self.shared.broker.node.clone(), self.shared.client.pipeline);
         let release = async move {
             flush_letters_of_ending(&node, Vec::from_iter(used.map(|(queue, _)| queue))).await;
+            let created = OptionFuture::from(creation).await.unwrap_or(Ok(()));
             match closes {
-                Some(closes) => node.release(client, link, closes).await,
-                None => Ok(()),
+                Some(closes) => node.release(client, link, closes).await.and(created),
+                None => created,
             }
         };
         self.endings.add(subject, groups, Box::pin(release));
         self.wait_until(|session| !session.endings.hold_up_session()).await;
+    }
+
+    /// What a named reader that is not open yet leaves to do, and its group. The next sync covers that group, so that the
+    /// link's end stalls while there is no leader, and not the whole session.
+    fn take_creation(&mut self, link: LinkId) -> Option<(GroupId, Creation)> {
+        let Shared { links, pipelines, broker, .. } = &mut self.shared;
+        let consumer = links.consumer(link)?;
+        let creation = consumer.stream.as_mut()?.take_creation(|| broker.node.cluster.new_pipeline())?;
+        pipelines.include_in_sync(consumer.group);
+        Some((consumer.group, creation))
     }
 
     /// Takes the link out, and gives back what it held. Returns its queue, if it can have settled anything there.

@@ -156,7 +156,9 @@ impl DataReplay {
             Command::Advance { .. } | Command::Trim { .. } => return,
             // The gap may have shifted later offsets, and later epochs. No reader may skip a message for that.
             Command::Reader { queue, command } => match command {
-                ReaderCommand::Open { position, .. } | ReaderCommand::Move { position, .. } => {
+                ReaderCommand::Open { position, .. }
+                | ReaderCommand::Create { position, .. }
+                | ReaderCommand::Move { position, .. } => {
                     *position = self.trusted_end(*queue, QueueSection::Messages).min(*position);
                 }
                 ReaderCommand::Store { .. } | ReaderCommand::Overtaken { .. } => {

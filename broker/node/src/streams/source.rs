@@ -4,6 +4,7 @@
 //! to the leader only for what that lacks.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use moorline_model::{Bodies, BodiesBuilder, EntryIndex, Error, Offset, QueueId, ReaderName, Start};
 use moorline_queue::{Command, PipelineId};
@@ -15,6 +16,7 @@ use moorline_stream::{Mark, NamedReader, Page, Query, ReaderCommand, Run, Seek};
 use tokio::time::sleep;
 
 use crate::group::{BodyReader, Group, Tail};
+use crate::limits::GROUP_WAIT;
 
 /// Every method that waits goes on for as long as there is no leader, and is safe to drop.
 #[derive(Clone)]
@@ -146,6 +148,11 @@ impl StreamSource {
         Ok((token, reader.await?))
     }
 
+    /// Adds a reader at `position`, unless the stream knows the name.
+    pub async fn create_reader(&self, pipeline: PipelineId, name: &ReaderName, position: Offset) -> Result<(), Error> {
+        self.change_reader(pipeline, name, ReaderCommand::Create { name: name.clone(), position }).await.map(drop)
+    }
+
     /// Sets a reader's position, and creates the reader if need be. A link that has it goes on from there.
     pub async fn move_reader(
         &self,
@@ -169,7 +176,14 @@ impl StreamSource {
         command: ReaderCommand,
     ) -> Result<NamedReader, Error> {
         // The group may hear of a new stream a moment after its clients do, and would ignore the command until then.
-        while self.group.depths(vec![self.queue]).await.is_none_or(|depths| depths == [None]) {
+        let mut unknown_for = Duration::ZERO;
+        loop {
+            match self.group.depths(vec![self.queue]).await.as_deref() {
+                Some([Some(_)]) => break,
+                Some(_) if unknown_for >= GROUP_WAIT => return Err(Error::not_found("the stream has been deleted")),
+                Some(_) => unknown_for += RETRY,
+                None => {}
+            }
             sleep(RETRY).await;
         }
         self.execute(pipeline, command).await;

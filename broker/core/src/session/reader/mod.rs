@@ -9,11 +9,12 @@ mod opening;
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
+use futures_util::future::BoxFuture;
 use moorline_model::{Error, ErrorKind, Offset, ReaderName, Start};
 use moorline_node::{Client, Notice, StreamNotice, StreamSource};
-use moorline_queue::{ConsumerId, Settlement};
+use moorline_queue::{ConsumerId, PipelineId, Settlement};
 use moorline_routing::Filter;
 use moorline_runtime::Bug;
 use moorline_stream::{Progress, ReaderCommand};
@@ -32,6 +33,9 @@ pub struct Reading {
     pub start: Start,
     pub name: Option<ReaderName>,
 }
+
+/// Creates a named reader. It waits for as long as the stream has no leader.
+pub(super) type Creation = BoxFuture<'static, Result<(), Error>>;
 
 /// What a reader's tasks need.
 pub(super) struct ReadJob {
@@ -66,9 +70,10 @@ impl Drop for Task {
 
 pub(super) struct Reader {
     job: Arc<ReadJob>,
-    opening: Option<Task>,
-    /// The client was answered before the leader had said where the reader starts.
-    was_answered_early: Arc<AtomicBool>,
+    /// Until it is stopped.
+    opener: Option<Task>,
+    /// Until it knows where it starts, or has failed.
+    opening: Option<Arc<Opening>>,
     /// From when it knows where it starts.
     progress: Option<Progress>,
     /// For a named reader: its epoch, and the position that was last sent to be stored.
@@ -95,13 +100,13 @@ enum Drain {
 }
 
 impl Reader {
-    /// Without an opening it is stopped from the start.
-    pub fn open(job: ReadJob, opening: Option<Opening>) -> Self {
-        let (job, was_answered_early) = (Arc::new(job), Arc::<AtomicBool>::default());
+    /// `pipeline` is a new one.
+    pub fn open(job: ReadJob, opening: Opening, pipeline: PipelineId) -> Self {
+        let (job, opening) = (Arc::new(job), Arc::new(opening));
         Self {
-            opening: opening.map(|opening| Task::spawn(opening.run(job.clone(), was_answered_early.clone()))),
+            opener: Some(Task::spawn(opening.clone().run(job.clone(), pipeline))),
+            opening: Some(opening),
             job,
-            was_answered_early,
             progress: None,
             stored: None,
             from_oldest: false,
@@ -116,12 +121,19 @@ impl Reader {
 
     /// Whether it has yet to learn where it starts.
     pub fn is_opening(&self) -> bool {
-        self.progress.is_none() && self.opening.is_some()
+        self.opening.is_some()
     }
 
     /// Call it before the client hears that the link is attached.
     pub fn note_answer(&self) {
-        self.was_answered_early.store(self.is_opening(), Ordering::SeqCst);
+        self.opening.iter().for_each(|opening| opening.was_answered_early.store(true, Ordering::SeqCst));
+    }
+
+    /// Call it as the link ends. A named reader that is not open yet still has to be created, or its next link would
+    /// start later than this one. `pipeline` gives a new one.
+    pub fn take_creation(&mut self, pipeline: impl FnOnce() -> PipelineId) -> Option<Creation> {
+        let opening = self.opening.take().filter(|opening| opening.reading.name.is_some())?;
+        Some(Box::pin(opening.create_reader(self.job.clone(), pipeline())))
     }
 
     pub fn is_named(&self) -> bool {
@@ -131,9 +143,10 @@ impl Reader {
     /// An error ends the link.
     pub fn hear(&mut self, notice: StreamNotice, unsent: &mut Unsent) -> Result<(), Error> {
         match notice {
-            _ if self.opening.is_none() => {}
+            _ if self.opener.is_none() => {}
             StreamNotice::Positioned { position, epoch, from_oldest } => {
                 (self.progress, self.from_oldest) = (Some(Progress::new(position)), from_oldest);
+                self.opening = None;
                 self.stored = epoch.map(|epoch| (epoch, position));
                 self.restart(unsent);
             }
@@ -155,6 +168,7 @@ impl Reader {
                 self.progress = Some(Progress::new(first));
             }
             StreamNotice::Failed(error) => {
+                self.opening = None;
                 self.stop();
                 return Err(error);
             }
@@ -164,7 +178,7 @@ impl Reader {
 
     /// Looks nothing more up. Outcomes still count.
     pub fn stop(&mut self) {
-        (self.opening, self.lookup) = (None, None);
+        (self.opener, self.lookup) = (None, None);
     }
 
     /// The client has sent a flow, which an earlier drain's answer says nothing about.
@@ -201,7 +215,7 @@ impl Reader {
 
     /// Call it once nothing is unsent. Returns whether a drain can be answered.
     pub fn look_further(&mut self, credit: u32, is_draining: bool) -> bool {
-        let Some(progress) = self.progress.as_mut().filter(|_| self.opening.is_some()) else { return false };
+        let Some(progress) = self.progress.as_mut().filter(|_| self.opener.is_some()) else { return false };
         progress.pass(mem::take(&mut self.through));
         if is_draining && self.drain == Drain::Answered {
             self.drain = Drain::NotAsked;

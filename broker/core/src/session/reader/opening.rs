@@ -14,39 +14,50 @@ use crate::limits::CLOCK_SKEW_MS;
 
 pub(in crate::session) struct Opening {
     pub reading: Reading,
-    /// One of its own, to open a named reader on.
-    pub pipeline: PipelineId,
     pub attached_unix_ms: u64,
     /// How far this pod knew the stream to have come at the attach. It is 0 if the pod knew nothing.
     pub known_end: Offset,
+    /// The client was answered before the leader had said where the reader starts.
+    pub was_answered_early: AtomicBool,
 }
 
 impl Opening {
-    pub(super) async fn run(self, job: Arc<ReadJob>, was_answered_early: Arc<AtomicBool>) {
-        if let Err(error) = self.open(&job, &was_answered_early).await {
+    /// `pipeline` is a new one, as for [`Self::create_reader`].
+    pub(super) async fn run(self: Arc<Self>, job: Arc<ReadJob>, pipeline: PipelineId) {
+        if let Err(error) = self.open(&job, pipeline).await {
             job.tell(StreamNotice::Failed(error));
         }
     }
 
-    async fn open(self, job: &ReadJob, was_answered_early: &AtomicBool) -> Result<(), Error> {
-        let Reading { start, name } = self.reading;
-        let (mut position, mut first) = job.source.seek(start).await?;
-        // The client may have published since it was answered, and must not miss that.
-        if start == Start::Next && was_answered_early.load(Ordering::SeqCst) {
-            let since = self.attached_unix_ms.saturating_sub(CLOCK_SKEW_MS);
-            (position, first) = job.source.seek(Start::Time(since)).await?;
-            // If retention has dropped some of what followed the known end, the reader has to be told.
-            if self.known_end > position || (self.known_end > 0 && position == first) {
-                position = self.known_end;
-            }
-        }
-        let from_oldest = means_oldest(start, position, first);
-        let Some(name) = name else {
+    /// For a named reader whose link has ended before it was open. Its client was told that it exists.
+    pub(super) async fn create_reader(self: Arc<Self>, job: Arc<ReadJob>, pipeline: PipelineId) -> Result<(), Error> {
+        let Some(name) = &self.reading.name else { return Ok(()) };
+        job.source.create_reader(pipeline, name, self.seek(&job).await?.0).await
+    }
+
+    async fn open(&self, job: &ReadJob, pipeline: PipelineId) -> Result<(), Error> {
+        let (position, first) = self.seek(job).await?;
+        let from_oldest = means_oldest(self.reading.start, position, first);
+        let Some(name) = &self.reading.name else {
             job.tell(StreamNotice::Positioned { position, epoch: None, from_oldest });
             return Ok(());
         };
-        let (token, reader) = job.source.open_reader(self.pipeline, &name, (position, from_oldest)).await?;
-        match watch(job, &name, token, reader).await? {}
+        let (token, reader) = job.source.open_reader(pipeline, name, (position, from_oldest)).await?;
+        match watch(job, name, token, reader).await? {}
+    }
+
+    /// Where the reader starts, and the oldest offset that is kept.
+    async fn seek(&self, job: &ReadJob) -> Result<(Offset, Offset), Error> {
+        let found = job.source.seek(self.reading.start).await?;
+        if self.reading.start != Start::Next || !self.was_answered_early.load(Ordering::SeqCst) {
+            return Ok(found);
+        }
+        // The client may have published since it was answered, and must not miss that.
+        let since = self.attached_unix_ms.saturating_sub(CLOCK_SKEW_MS);
+        let (position, first) = job.source.seek(Start::Time(since)).await?;
+        // If retention has dropped some of what followed the known end, the reader has to be told.
+        let is_known = self.known_end > position || (self.known_end > 0 && position == first);
+        Ok((if is_known { self.known_end } else { position }, first))
     }
 }
 

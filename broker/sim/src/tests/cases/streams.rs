@@ -51,6 +51,27 @@ fn next_misses_nothing_if_it_is_answered_without_a_leader_on_a_pod_whose_clock_i
 }
 
 #[test]
+fn a_named_reader_that_comes_and_goes_without_a_leader_exists_afterwards() {
+    on_cluster(3, vec![stream(EVENTS, json!({"policy": {"initialMemberCount": 1}}))], async |cluster| {
+        let [leader, other, _] = leader_and_others(cluster).await;
+        let mut client = cluster.connect_to(other, Login::new(APP)).await?;
+        cluster.set_paused(leader, true);
+        client.idle(Duration::from_secs(10)).await?;
+
+        let named = || from("next").named_reader("brief");
+        let link = client.receiver(named()).await?;
+        let resume = async {
+            sleep(Duration::from_secs(1)).await;
+            cluster.set_paused(leader, false);
+        };
+        tokio::join!(biased; client.detach(link, false), resume).0?;
+        send(&mut client, EVENTS, &["after the detach"]).await?;
+        assert_eq!(take_all(&mut client, named()).await?, ["after the detach"]);
+        Ok(())
+    });
+}
+
+#[test]
 fn a_reader_that_waits_across_compactions_and_a_lost_volume_misses_nothing() {
     on_cluster(3, vec![stream(EVENTS, json!({}))], async |cluster| {
         let [leader, waiting, victim] = leader_and_others(cluster).await;
