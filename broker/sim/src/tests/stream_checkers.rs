@@ -72,6 +72,8 @@ fn each_checker_refuses_a_history_that_breaks_its_promise() {
         (changed(|it| it.reads[0] = read(0, &[got(0), Got(1, 2), Got(2, 1)])), "out of order"),
         (changed(|it| it.reads[0] = read(0, &[got(0), got(1), Got(3, 2)])), "skipped"),
         (changed(|it| it.queued.clear()), "lost from the queue"),
+        (changed(|it| (it.replayed, it.replayed_until) = (vec![0, 0, 1], 3)), "the wrong message"),
+        (changed(|it| (it.replayed, it.replayed_until) = (vec![0, 1], 3)), "made 2 copies"),
         (changed(|it| it.samples.clear()), "never compacted"),
         (with(&[read(20, &[got(0), got(2)])]), "skipped"),
         (with(&[read(20, &[got(0), got(0)])]), "repeated"),

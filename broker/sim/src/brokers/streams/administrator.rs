@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use moorline_core::Broker;
 use moorline_model::{QueueId, ReaderName};
-use moorline_node::StreamSource;
+use moorline_node::{Group, StreamSource};
 use moorline_stream::Seek;
 use tokio::time::{sleep, timeout};
 
@@ -78,9 +78,13 @@ async fn sample_on(broker: Arc<Broker>, stream: Stream) -> Option<Sample> {
     Some(Sample { stream, first, end, bytes: depth.bytes, has_compacted_run, ..Sample::default() })
 }
 
-fn source_of(broker: &Broker, address: &str) -> Option<(QueueId, StreamSource)> {
+pub(super) fn source_of(broker: &Broker, address: &str) -> Option<(QueueId, StreamSource)> {
+    find(broker, address).map(|(id, group)| (id, StreamSource::new(group, id)))
+}
+
+pub(super) fn find(broker: &Broker, address: &str) -> Option<(QueueId, Group)> {
     let (id, group) = broker.node.cluster.with_topology(|topology| {
         topology.queues.values().find(|it| it.key.name.to_string() == address).map(|it| (it.id, it.group))
     })?;
-    Some((id, StreamSource::new(broker.node.cluster.group(group)?, id)))
+    Some((id, broker.node.cluster.group(group)?))
 }

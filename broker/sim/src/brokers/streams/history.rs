@@ -36,6 +36,10 @@ pub struct StreamHistory {
     pub samples: Vec<Sample>,
     /// What the queue on the streams' topic had in the end.
     pub queued: BTreeSet<usize>,
+    /// The replay was seen to have come this far, at the stream's end.
+    pub replayed_until: Offset,
+    /// What the replay's target had in the end, in order.
+    pub replayed: Vec<usize>,
 }
 
 #[derive(Clone, Debug, Default, Hash)]

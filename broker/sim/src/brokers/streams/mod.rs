@@ -6,6 +6,7 @@ pub(crate) mod history;
 mod publishers;
 mod readers;
 mod reading;
+mod replaying;
 pub(crate) mod resources;
 
 use std::time::Duration;
@@ -19,6 +20,7 @@ use super::clients::Context;
 const PAUSE: Duration = Duration::from_millis(800);
 const PUBLISHERS: usize = 3;
 const PASSING_READERS: usize = 2;
+const REPLAYERS: usize = 2;
 
 /// They begin once the cluster's version allows streams. Returns once they have gone, and retention has emptied the
 /// trimmed stream.
@@ -41,9 +43,11 @@ pub async fn run_clients(context: Context) {
     }
     others.spawn(administrator::move_readers(context.clone()));
     others.spawn(administrator::sample(context.clone()));
+    let replayers = JoinSet::from_iter((0..REPLAYERS).map(|_| replaying::replay(context.clone())));
     publishers.join_all().await;
     let now = context.now();
     context.history.lock().streams.published_until = Some(now);
+    replayers.join_all().await;
     readers::read_what_is_left(&context).await;
     others.join_all().await;
 }

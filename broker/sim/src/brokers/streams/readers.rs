@@ -8,8 +8,8 @@ use super::PAUSE;
 use super::history::{NAMES, Read, Start, Stream};
 use super::publishers::number_in;
 use super::reading::{Reading, ending_of};
-use super::resources::QUEUE;
-use crate::amqp::{Failure, Login};
+use super::resources::{QUEUE, REPLAY_TARGET};
+use crate::amqp::{Failure, Login, Terminus};
 use crate::brokers::clients::Context;
 use crate::brokers::resources::APP;
 use crate::{one_in, up_to};
@@ -110,7 +110,7 @@ async fn resume(context: &Context, name: usize) -> Result<Option<Reading<'_>>, F
     reading.leave().await.map(|()| None)
 }
 
-/// Reads all of the whole stream on every pod, and empties the queue.
+/// Reads all of the whole stream on every pod, empties the queue, and looks at what was replayed.
 pub async fn read_what_is_left(context: &Context) {
     for node in context.ports.listening() {
         let read_all = async {
@@ -128,6 +128,17 @@ pub async fn read_what_is_left(context: &Context) {
         client.close().await
     };
     while context.attempt("the queue's consumer", Duration::ZERO, empty_queue()).await.is_none() {
+        tokio::time::sleep(PAUSE).await;
+    }
+    // A browser leaves the messages there, so a second try sees them all again.
+    let browse_target = async || {
+        let mut client = context.connect(Login::new(APP)).await?;
+        let link = client.receiver(Terminus::at(REPLAY_TARGET).browsing()).await?;
+        let bodies = client.drain(link).await?;
+        context.history.lock().streams.replayed = bodies.iter().map(|body| number_in(body)).collect();
+        client.close().await
+    };
+    while context.attempt("the replay's browser", Duration::ZERO, browse_target()).await.is_none() {
         tokio::time::sleep(PAUSE).await;
     }
 }

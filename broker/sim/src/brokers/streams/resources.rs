@@ -1,4 +1,4 @@
-//! The two streams, and a queue that shares a topic with them.
+//! The two streams, a queue that shares a topic with them, and one that a stream is replayed into.
 
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use crate::brokers::resources::{queue, stream};
 pub const TOPIC: &str = "topic://events";
 /// It is emptied only at the end, so it needs bodies that the streams have dropped or compacted.
 pub const QUEUE: &str = "beside-streams";
+pub const REPLAY_TARGET: &str = "replayed";
 /// The traffic is such that each of the two limits is reached at times.
 pub const MAX_AGE: Duration = Duration::from_secs(4);
 pub const MAX_BYTES: u64 = 4096;
@@ -42,5 +43,6 @@ pub fn streams_and_queue(wrong: Option<WrongRetention>) -> Vec<Resource> {
         stream(address(Stream::Whole), json!({"subscriptions": subscriptions})),
         stream(address(Stream::Trimmed), json!({"subscriptions": subscriptions, "retention": trimmed})),
         queue(QUEUE, json!({"subscriptions": subscriptions, "policy": {"deliveryLimit": -1}})),
+        queue(REPLAY_TARGET, json!({"policy": {"deliveryLimit": -1, "shard": 1}})),
     ]
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Facts;
-use crate::brokers::streams::history::Stream;
+use crate::brokers::streams::history::{Stream, StreamHistory};
 use crate::verdict::{Verdict, demand};
 
 pub fn nothing_confirmed_is_lost(facts: &Facts) -> Verdict {
@@ -38,6 +38,17 @@ pub fn the_queue_has_what_the_topic_got(facts: &Facts) -> Verdict {
         let is_kept = sent.confirmed_at.is_none() || facts.history.queued.contains(&number);
         demand!(is_kept, "confirmed, and lost from the queue beside the streams: message {number}");
     }
+    Ok(())
+}
+
+pub fn a_replay_copies_each_message_once(facts: &Facts) -> Verdict {
+    let StreamHistory { replayed, replayed_until, .. } = facts.history;
+    for (offset, number) in (0..).zip(replayed) {
+        let is_due = facts.messages.get(&(Stream::Whole, offset)) == Some(number);
+        demand!(is_due, "the replay's copy of offset {offset} is the wrong message, {number}");
+    }
+    let copies = replayed.len() as u64;
+    demand!(copies == *replayed_until, "the replay reached offset {replayed_until}, and made {copies} copies");
     Ok(())
 }
 

@@ -29,6 +29,7 @@ pub fn check(history: &StreamHistory, disturbances: &[Period]) -> Verdict {
         contents::nothing_confirmed_is_lost,
         contents::publishers_keep_their_order,
         contents::the_queue_has_what_the_topic_got,
+        contents::a_replay_copies_each_message_once,
         contents::runs_are_compacted,
         links::readers_start_where_they_ask,
         links::readers_skip_nothing,
