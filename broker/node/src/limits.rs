@@ -117,3 +117,13 @@ pub(crate) const AUDIT_TEXT_BYTES: usize = 1024;
 pub(crate) const STREAM_UPKEEP_PERIOD: Duration = Duration::from_millis(500);
 /// How long a leader keeps another pod waiting for a stream to advance, and how often a pod with a copy asks.
 pub(crate) const STREAM_POLL_PERIOD: Duration = Duration::from_secs(1);
+/// A stream's runs are *mixed* if their entry has this size or more, and they are under one part in this many of it.
+pub(crate) const MIXED_ENTRY_BYTES: usize = 128 << 10;
+pub(crate) const MIXED_ENTRY_PARTS: usize = 16;
+/// A stream with this many mixed runs in this much of its group's log is compacted. That has to come well within the four
+/// segments for which a busy log puts off copying, so the leader looks more often meanwhile.
+pub(crate) const MIXED_RUNS: usize = 8;
+pub(crate) const MIXED_WINDOW_BYTES: usize = 64 << 20;
+pub(crate) const MIXED_UPKEEP_PERIOD: Duration = Duration::from_millis(50);
+/// The most that a group's leader keeps in copies of mixed runs.
+pub(crate) const MIXED_COPY_BYTES: usize = 2 << 20;

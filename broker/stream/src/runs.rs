@@ -51,7 +51,7 @@ impl Runs {
         run
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Run> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Run> {
         self.blocks.iter().flat_map(|block| block.iter())
     }
 

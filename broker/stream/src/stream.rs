@@ -145,6 +145,11 @@ impl Stream {
         self.sealed.iter().chain(self.recent.iter())
     }
 
+    /// The runs that the latest entry has added, newest first, unless they are sealed already.
+    pub fn recent_runs_in(&self, entry: EntryIndex) -> impl Iterator<Item = &Run> {
+        self.recent.iter().rev().take_while(move |run| run.entry == entry)
+    }
+
     pub fn runs_from(&self, seek: Seek) -> impl Iterator<Item = &Run> {
         let is_before = move |run: &Run| match seek {
             Seek::Offset(offset) => run.end() <= offset,

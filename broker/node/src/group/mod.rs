@@ -10,6 +10,7 @@
 mod inspection;
 mod leader_client;
 mod memory;
+mod mixed_runs;
 mod read_snapshot;
 mod reading;
 mod remote_pipelines;
@@ -31,6 +32,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::leader_client::{follow_home, follow_leader};
+pub(crate) use self::mixed_runs::RunCopies;
 pub use self::read_snapshot::ReadSnapshot;
 pub use self::reading::{BodyReader, Found};
 pub(crate) use self::remote_pipelines::serve_remote_pipelines;

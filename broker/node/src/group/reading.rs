@@ -178,3 +178,14 @@ impl BodyReader {
         Ok(self.held(entry, ordinal).map(|(bodies, position)| bodies.get(position)))
     }
 }
+
+/// One body of an entry that has these batches.
+pub(super) fn body_in(batches: &[Bodies], mut ordinal: u32) -> Option<&[u8]> {
+    for batch in batches {
+        match ordinal.checked_sub(batch.len()) {
+            Some(later) => ordinal = later,
+            None => return Some(batch.get(ordinal)),
+        }
+    }
+    None
+}

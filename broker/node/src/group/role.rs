@@ -18,7 +18,9 @@ use tokio::time::Instant;
 
 use super::leader_client::Item;
 use super::memory::MemoryStore;
+use super::mixed_runs::MixedRuns;
 use super::read_snapshot::Frozen;
+use super::reading::body_in;
 use super::tails::Tails;
 
 /// Must not block, nor call back into the group.
@@ -59,6 +61,7 @@ pub(super) enum Role {
 pub(super) struct Leading {
     pub dispatcher: Dispatcher,
     pub basis: Basis,
+    pub mixed_runs: MixedRuns,
     /// The other pods, by incarnation.
     pub remotes: BTreeMap<u64, mpsc::UnboundedSender<(PipelineId, Event)>>,
 }
@@ -138,7 +141,8 @@ impl GroupCore {
         self.resign();
         let for_real = !matches!(basis, Basis::StandIn);
         let dispatcher = Dispatcher::take_over(&self.state, incarnations, unix_ms());
-        let mut leading = Box::new(Leading { dispatcher, basis, remotes: BTreeMap::new() });
+        let mut leading =
+            Box::new(Leading { dispatcher, basis, mixed_runs: MixedRuns::default(), remotes: BTreeMap::new() });
         prepare(&mut leading, &self.state);
         for (id, requests) in self.resume_pipelines() {
             requests.into_iter().for_each(|request| leading.dispatcher.handle_request(&self.state, id, request));
@@ -181,13 +185,16 @@ impl GroupCore {
             self.resign();
         }
         self.state.apply(index, head, batches, &mut self.effects);
+        let mut streams = Vec::new();
         for effect in &self.effects {
             if let Effect::StreamAdvanced { queue, mark } = *effect {
                 self.tails.raise(queue, mark);
+                streams.push(queue);
             }
         }
         self.begin();
         if let Role::Leading(leading) = &mut self.role {
+            leading.mixed_runs.note_entry(&self.state, streams, index, batches);
             self.effects.drain(..).for_each(|effect| leading.dispatcher.handle_effect(effect));
             let keys = |entry, ordinal| keys_of(body_in(batches, ordinal).filter(|_| entry == index)?);
             leading.dispatcher.match_keys(&self.state, keys);
@@ -309,14 +316,4 @@ fn deliver(pipelines: &mut FxHashMap<PipelineId, LocalPipeline>, id: PipelineId,
         (_, None) if pipeline.relay.is_finished() => _ = pipelines.remove(&id),
         _ => {}
     }
-}
-
-fn body_in(batches: &[Bodies], mut ordinal: u32) -> Option<&[u8]> {
-    for batch in batches {
-        match ordinal.checked_sub(batch.len()) {
-            Some(later) => ordinal = later,
-            None => return Some(batch.get(ordinal)),
-        }
-    }
-    None
 }

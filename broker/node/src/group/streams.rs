@@ -1,5 +1,6 @@
 //! What a group says of its streams: from this pod's copy, or from the leader's.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use moorline_model::QueueId;
@@ -8,8 +9,8 @@ use moorline_runtime::unix_ms;
 use moorline_stream::{CompactionPlan, Mark, Page, Query, Summary};
 use tokio::time::{sleep, timeout};
 
-use super::Group;
 use super::tails::Tail;
+use super::{Group, RunCopies};
 use crate::limits::STREAM_POLL_PERIOD;
 use crate::protocol::{PeerAnswer, PeerCall};
 
@@ -74,6 +75,14 @@ impl Group {
             (trims.map(|(id, _)| id).collect(), compactions.map(|(id, _)| id).collect())
         });
         due.unwrap_or_default()
+    }
+
+    /// The streams that are due an early compaction, and whether more may be soon. See [`MixedRuns`](super::mixed_runs).
+    pub(crate) fn take_mixed_runs(&self) -> (BTreeMap<QueueId, RunCopies>, bool) {
+        let mut core = self.0.core.lock();
+        let Some(mixed) = core.leading().map(|leading| &mut leading.mixed_runs) else { return Default::default() };
+        let was_open = mixed.is_open();
+        (mixed.take_due(), was_open)
     }
 
     pub(crate) fn plan_compaction(&self, queue: QueueId, due_runs: usize) -> Option<CompactionPlan> {
