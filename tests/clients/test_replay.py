@@ -166,7 +166,9 @@ def test_it_takes_operate_in_the_streams_namespace_and_is_audited(start_broker):
     begin = {"action": "begin", "to": "loot", "since": "first"}
     assert Caller(broker, basic("rival@other"))("POST", f"queues/{events}/replay", begin).status == 404
     operator("replay", "events", "--to=work", "--since=first", "-s", "n < 2 OR n = 4111999")
-    record = the_record(broker, action="replay", messages=2, who="operator@shop", object="stream events", outcome="done")
+    record = the_record(
+        broker, action="replay", messages=2, who="operator@shop", object="stream events", outcome="done"
+    )
     assert record["detail"].startswith("to work: replay ")
     the_record(broker, action="replay", outcome="denied", who="viewer@shop")
     assert "4111999" not in str(audit(broker))

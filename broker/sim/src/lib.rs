@@ -38,6 +38,9 @@ use moorline_model::ClusterVersion;
 
 type Node = u32;
 
+/// The most by which a pod's wall clock is ahead.
+const CLOCK_SKEW: Duration = Duration::from_secs(3);
+
 /// A pod that is held at this version stands in for one of the last release.
 const OLD_VERSION: ClusterVersion = ClusterVersion(ClusterVersion::NEWEST.0 - 1);
 

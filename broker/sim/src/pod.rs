@@ -20,7 +20,6 @@ use tokio::time::{advance, interval, sleep};
 use super::hooks::EPOCH_UNIX_MS;
 use super::network::{SimulatedNetwork, address};
 use super::{Node, up_to};
-use crate::OLD_VERSION;
 use crate::brokers::clients::Context;
 use crate::brokers::process::run_broker;
 use crate::groups::consumer::consume;
@@ -28,9 +27,9 @@ use crate::groups::history::History;
 use crate::groups::producer::produce;
 use crate::groups::queues::{PodContext, SHARDS, await_queues, forward_dead_letters};
 use crate::groups::redriver::redrive;
+use crate::{CLOCK_SKEW, OLD_VERSION};
 
 const USUAL_SYNC: Duration = Duration::from_millis(6);
-pub const CLOCK_SKEW: Duration = Duration::from_secs(3);
 /// The scrub that begins with each start reads one segment a second.
 const SOON_SCRUBBED_SEGMENTS: usize = 6;
 const RECLAIM_STEPS: usize = 4;

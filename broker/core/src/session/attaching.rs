@@ -162,7 +162,7 @@ impl<F: FrontEnd> Session<F> {
             used = consumer.used_queue().map(|queue| (queue, consumer.group));
         }
         let creation = self.take_creation(link);
-        self.release_link(Subject::Detach(link), link, (used, creation), is_registered.then_some(false)).await;
+        self.release_link(Subject::Detach(link), link, used, creation, is_registered.then_some(false)).await;
     }
 
     /// The link has gone, and the client expects no answer for it.
@@ -254,7 +254,7 @@ impl<F: FrontEnd> Session<F> {
         let is_registered = self.has_link(link) && self.shared.links.consumer(link).is_none_or(|it| !it.is_stopped);
         let creation = self.take_creation(link);
         let used = self.remove_link(link, end);
-        self.release_link(subject, link, (used, creation), is_registered.then_some(closes)).await;
+        self.release_link(subject, link, used, creation, is_registered.then_some(closes)).await;
     }
 
     /// Waits until what the link did is synced. With `closes` it then tells the registry.
@@ -262,7 +262,8 @@ impl<F: FrontEnd> Session<F> {
         &mut self,
         subject: Subject,
         link: LinkId,
-        (used, creation): (Option<(QueueId, GroupId)>, Option<(GroupId, Creation)>),
+        used: Option<(QueueId, GroupId)>,
+        creation: Option<(GroupId, Creation)>,
         closes: Option<bool>,
     ) {
         let outbox = &self.producers.outbox;

@@ -9,10 +9,10 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::cluster::{TestCluster, on_seeded_cluster};
+use crate::CLOCK_SKEW;
 use crate::Node;
 use crate::amqp::Login;
 use crate::brokers::resources::{profile, queue};
-use crate::pod::CLOCK_SKEW;
 use crate::verdict::{Verdict, demand};
 
 const OVERLAP: Duration = Duration::from_secs(20);

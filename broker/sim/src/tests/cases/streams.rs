@@ -7,11 +7,11 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use super::cluster::{DELETED, TestCluster, assert_refused, on_cluster, send, take_all};
+use crate::CLOCK_SKEW;
 use crate::Node;
 use crate::amqp::{Client, Failure, Login, Terminus};
 use crate::brokers::resources::{APP, stream};
 use crate::network::address;
-use crate::pod::CLOCK_SKEW;
 
 const EVENTS: &str = "events";
 

@@ -6,9 +6,9 @@ use std::time::Duration;
 use moorline_model::Offset;
 
 use super::Facts;
+use crate::CLOCK_SKEW;
 use crate::brokers::history::overlaps;
 use crate::brokers::streams::history::{Event, Move, Read, Sent, Start};
-use crate::pod::CLOCK_SKEW;
 use crate::verdict::{Verdict, demand};
 
 pub fn readers_start_where_they_ask(facts: &Facts) -> Verdict {

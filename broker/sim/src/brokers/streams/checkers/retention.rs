@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::Facts;
+use crate::CLOCK_SKEW;
 use crate::brokers::history::overlaps;
 use crate::brokers::streams::history::Stream;
 use crate::brokers::streams::resources::{MAX_AGE, MAX_BYTES};
-use crate::pod::CLOCK_SKEW;
 use crate::verdict::{Verdict, demand};
 
 /// Retention drops whole runs, and one is at most this large.
