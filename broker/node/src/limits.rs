@@ -115,6 +115,8 @@ pub(crate) const AUDIT_TEXT_BYTES: usize = 1024;
 
 /// How often a leader looks for streams that have messages to drop or to compact.
 pub(crate) const STREAM_UPKEEP_PERIOD: Duration = Duration::from_millis(500);
+/// How many calls a pod makes to one group's leader at a time, for all its streams' readers.
+pub(crate) const STREAM_CALLS: usize = 4;
 /// How long a leader keeps another pod waiting for a stream to advance, and how often a pod with a copy asks.
 pub(crate) const STREAM_POLL_PERIOD: Duration = Duration::from_secs(1);
 /// A stream's runs are *mixed* if their entry has this size or more, and they are under one part in this many of it.

@@ -105,11 +105,11 @@ pub(crate) enum PeerCall {
         group: GroupId,
         queue: QueueId,
     },
-    /// Answered once the stream is beyond `known`, or after a while.
-    AwaitStream {
+    /// Which of these streams have advanced? With `waits`, the answer waits a while for one to.
+    StreamsBeyond {
         group: GroupId,
-        queue: QueueId,
-        known: Mark,
+        known: Vec<(QueueId, Mark)>,
+        waits: bool,
     },
 }
 
@@ -133,7 +133,7 @@ pub(crate) enum PeerAnswer {
     ReadyMessages(u64),
     StreamPage(moorline_stream::Page),
     StreamSummary(Summary),
-    StreamMark(Mark),
+    StreamMarks(Vec<(QueueId, Mark)>),
     Replay(Option<moorline_model::admin::Replay>),
 }
 

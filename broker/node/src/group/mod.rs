@@ -28,7 +28,7 @@ use moorline_model::{ClusterVersion, GroupId, QueueId};
 use moorline_queue::{Batch, Command, Drops, Event, PipelineId, Refused, Request, Totals, Usage};
 use moorline_replication::{Member, Peers};
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::sync::{Notify, Semaphore, mpsc, watch};
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::leader_client::{follow_home, follow_leader};
@@ -39,6 +39,7 @@ pub(crate) use self::remote_pipelines::serve_remote_pipelines;
 pub(crate) use self::replica::{QueueChanges, run_replica};
 use self::role::GroupCore;
 pub(crate) use self::tails::Tail;
+use crate::limits::STREAM_CALLS;
 
 #[derive(Clone)]
 pub struct Group(Arc<Shared>);
@@ -52,6 +53,7 @@ struct Shared {
     /// While this pod has a replica.
     member: RwLock<Option<Arc<Member>>>,
     commits: Mutex<Latencies>,
+    stream_calls: Semaphore,
     log: Log,
     peers: Arc<Peers>,
 }
@@ -67,6 +69,7 @@ impl Group {
             leading,
             member: RwLock::default(),
             commits: Mutex::default(),
+            stream_calls: Semaphore::new(STREAM_CALLS),
             log,
             peers,
         }))

@@ -1,7 +1,7 @@
 //! What a group says of its streams: from this pod's copy, or from the leader's.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use moorline_model::QueueId;
 use moorline_replication::limits::{CALL_TIMEOUT, RETRY};
@@ -20,7 +20,7 @@ impl Group {
         if let Some(summary) = self.stream_summary_if_leading(queue) {
             return Some(summary);
         }
-        match self.ask_leader(PeerCall::StreamSummary { group: self.id(), queue }).await? {
+        match self.ask_leader_in_turn(PeerCall::StreamSummary { group: self.id(), queue }).await? {
             PeerAnswer::StreamSummary(summary) => Some(summary),
             _ => None,
         }
@@ -40,7 +40,7 @@ impl Group {
         if let Some(page) = self.stream_page_if_leading(queue, query) {
             return Some(page);
         }
-        match self.ask_leader(PeerCall::StreamPage { group: self.id(), queue, query: query.clone() }).await? {
+        match self.ask_leader_in_turn(PeerCall::StreamPage { group: self.id(), queue, query: query.clone() }).await? {
             PeerAnswer::StreamPage(page) => Some(page),
             _ => None,
         }
@@ -55,15 +55,28 @@ impl Group {
     pub(crate) fn stream_tail(&self, queue: QueueId) -> Arc<Tail> {
         let mut core = self.0.core.lock();
         let mark = core.state.stream(queue).map(|stream| stream.mark()).unwrap_or_default();
-        core.tails.get_or_start(queue, mark, |tail| self.clone().poll_leader(queue, tail))
+        core.tails.get_or_start(queue, mark, || self.clone().poll_leader())
     }
 
-    /// For another pod: waits a while for the stream to pass `known`. `None` unless this pod leads.
-    pub(crate) async fn await_stream(&self, queue: QueueId, known: Mark) -> Option<Mark> {
-        self.if_leading(|_, _| ())?;
-        let tail = self.stream_tail(queue);
-        drop(timeout(STREAM_POLL_PERIOD, tail.passes(known)).await);
-        Some(tail.mark())
+    /// For another pod: the streams that are beyond what it knows. With `waits`, if there are none yet, it waits a while
+    /// for any stream to advance: that pod may have begun to read another since it asked. `None` unless this pod leads.
+    pub(crate) async fn streams_beyond(&self, known: &[(QueueId, Mark)], waits: bool) -> Option<Vec<(QueueId, Mark)>> {
+        let look = || {
+            self.if_leading(|_, state| {
+                let newer = |&(queue, known): &(QueueId, Mark)| {
+                    let mark = state.stream(queue)?.mark();
+                    mark.is_beyond(known).then_some((queue, mark))
+                };
+                Vec::from_iter(known.iter().filter_map(newer))
+            })
+        };
+        let mut changes = self.0.core.lock().tails.changes();
+        let beyond = look()?;
+        if !waits || !beyond.is_empty() {
+            return Some(beyond);
+        }
+        drop(timeout(STREAM_POLL_PERIOD, changes.changed()).await);
+        look()
     }
 
     /// The streams that have old messages to drop, and those that are due a compaction. None unless this pod leads.
@@ -91,20 +104,33 @@ impl Group {
 
     /// A pod without a copy learns of new messages only in this way. One with a copy asks now and then, in case that
     /// has fallen behind.
-    async fn poll_leader(self, queue: QueueId, tail: Weak<Tail>) {
+    ///
+    /// It is one call for all streams, because calls that wait would otherwise use up those that Raft needs too.
+    async fn poll_leader(self) {
         loop {
-            // The group's lock is held while a tail is made, so once this task has had it the tail is there.
-            let has_copy = self.0.core.lock().state.stream(queue).is_some();
-            if has_copy {
-                sleep(STREAM_POLL_PERIOD).await;
+            let (known, waits) = {
+                let core = self.0.core.lock();
+                let known = core.tails.marks();
+                let lacks_copy = known.iter().any(|&(queue, _)| core.state.stream(queue).is_none());
+                (known, lacks_copy)
+            };
+            let answer = self.ask_leader(PeerCall::StreamsBeyond { group: self.id(), known, waits }).await;
+            if let Some(PeerAnswer::StreamMarks(marks)) = &answer {
+                let core = self.0.core.lock();
+                marks.iter().for_each(|&(queue, mark)| core.tails.raise(queue, mark));
             }
-            let Some(known) = tail.upgrade().map(|tail| tail.mark()) else { return };
-            let call = self.ask_leader(PeerCall::AwaitStream { group: self.id(), queue, known });
-            match (call.await, tail.upgrade()) {
-                (Some(PeerAnswer::StreamMark(mark)), Some(tail)) => tail.raise(mark),
-                _ => sleep(RETRY).await,
+            if !waits {
+                sleep(STREAM_POLL_PERIOD).await;
+            } else if !matches!(answer, Some(PeerAnswer::StreamMarks(_))) {
+                sleep(RETRY).await;
             }
         }
+    }
+
+    /// A connection can have thousands of readers, and their calls must not crowd out Raft's.
+    async fn ask_leader_in_turn(&self, call: PeerCall) -> Option<PeerAnswer> {
+        let _turn = self.0.stream_calls.acquire().await.ok()?;
+        self.ask_leader(call).await
     }
 }
 

@@ -11,7 +11,7 @@ use tokio::task::AbortHandle;
 /// The furthest that this pod knows a stream to have come, from its own copy or from the leader.
 pub(crate) struct Tail {
     mark: watch::Sender<Mark>,
-    poller: AbortHandle,
+    _poller: Arc<Poller>,
 }
 
 impl Tail {
@@ -32,36 +32,52 @@ impl Tail {
     }
 }
 
-impl Drop for Tail {
+/// The task that asks the leader about all of a group's tails. It runs for as long as any of them is kept.
+struct Poller(AbortHandle);
+
+impl Drop for Poller {
     fn drop(&mut self) {
-        self.poller.abort();
+        self.0.abort();
     }
 }
 
 #[derive(Default)]
-pub(super) struct Tails(FxHashMap<QueueId, Weak<Tail>>);
+pub(super) struct Tails {
+    by_stream: FxHashMap<QueueId, Weak<Tail>>,
+    poller: Weak<Poller>,
+    changes: watch::Sender<()>,
+}
 
 impl Tails {
-    /// A new tail starts at `mark`, and `poller` runs for as long as it is kept.
-    pub fn get_or_start<F>(&mut self, queue: QueueId, mark: Mark, poller: impl FnOnce(Weak<Tail>) -> F) -> Arc<Tail>
+    /// A new tail starts at `mark`. The first also starts `poller`.
+    pub fn get_or_start<F>(&mut self, queue: QueueId, mark: Mark, poller: impl FnOnce() -> F) -> Arc<Tail>
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        if let Some(tail) = self.0.get(&queue).and_then(Weak::upgrade) {
+        if let Some(tail) = self.by_stream.get(&queue).and_then(Weak::upgrade) {
             return tail;
         }
-        if self.0.len() == self.0.capacity() {
-            self.0.retain(|_, tail| tail.strong_count() > 0);
+        if self.by_stream.len() == self.by_stream.capacity() {
+            self.by_stream.retain(|_, tail| tail.strong_count() > 0);
         }
-        let tail = Arc::new_cyclic(|tail| Tail {
-            mark: watch::Sender::new(mark),
-            poller: tokio::spawn(poller(tail.clone())).abort_handle(),
-        });
-        self.0.insert(queue, Arc::downgrade(&tail));
+        let poller = self.poller.upgrade().unwrap_or_else(|| Arc::new(Poller(tokio::spawn(poller()).abort_handle())));
+        self.poller = Arc::downgrade(&poller);
+        let tail = Arc::new(Tail { mark: watch::Sender::new(mark), _poller: poller });
+        self.by_stream.insert(queue, Arc::downgrade(&tail));
         tail
     }
 
     pub fn raise(&self, queue: QueueId, to: Mark) {
-        self.0.get(&queue).and_then(Weak::upgrade).inspect(|tail| tail.raise(to));
+        self.by_stream.get(&queue).and_then(Weak::upgrade).inspect(|tail| tail.raise(to));
+        self.changes.send_replace(());
+    }
+
+    pub fn marks(&self) -> Vec<(QueueId, Mark)> {
+        self.by_stream.iter().filter_map(|(&queue, tail)| Some((queue, tail.upgrade()?.mark()))).collect()
+    }
+
+    /// Says when any of the group's streams next advances, whether or not it has a tail.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changes.subscribe()
     }
 }

@@ -125,8 +125,8 @@ async fn answer(host: &Host, caller: &Pod, call: PeerCall) -> Option<PeerAnswer>
         PeerCall::Replay { group, stream, target } => {
             PeerAnswer::Replay(host.group(group)?.replay_if_leading(stream, target)?)
         }
-        PeerCall::AwaitStream { group, queue, known } => {
-            PeerAnswer::StreamMark(host.group(group)?.await_stream(queue, known).await?)
+        PeerCall::StreamsBeyond { group, known, waits } => {
+            PeerAnswer::StreamMarks(host.group(group)?.streams_beyond(&known, waits).await?)
         }
         PeerCall::History(subject) => PeerAnswer::History(host.pod.history.lock().points(&subject, unix_ms())),
         PeerCall::Repeats { group, restore_batches } => {

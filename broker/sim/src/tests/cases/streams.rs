@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use moorline_amqp::Encoded;
 use serde_json::json;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::cluster::{DELETED, TestCluster, assert_refused, on_cluster, send, take_all};
 use crate::CLOCK_SKEW;
@@ -67,6 +67,28 @@ fn a_named_reader_that_comes_and_goes_without_a_leader_exists_afterwards() {
         tokio::join!(biased; client.detach(link, false), resume).0?;
         send(&mut client, EVENTS, &["after the detach"]).await?;
         assert_eq!(take_all(&mut client, named()).await?, ["after the detach"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn hundreds_of_idle_streams_read_through_a_pod_without_a_copy_delay_none_of_them() {
+    let names = Vec::from_iter((1..400).map(|number| format!("idle-{number}")).chain([EVENTS.to_owned()]));
+    let streams = names.iter().map(|name| stream(name, json!({"policy": {"initialMemberCount": 1}}))).collect();
+    on_cluster(3, streams, async move |cluster| {
+        let [_, other, _] = leader_and_others(cluster).await;
+        let (mut client, mut readers) = (cluster.connect_to(other, Login::new(APP)).await?, Vec::new());
+        for name in &names {
+            readers.push(client.receiver(name.as_str()).await?);
+        }
+        readers.iter().for_each(|&reader| client.grant(reader, 1));
+        for (name, &reader) in names.iter().zip(&readers).step_by(57) {
+            client.idle(Duration::from_millis(370)).await?;
+            send(&mut client, name, &["news"]).await?;
+            let confirmed_at = Instant::now();
+            assert_eq!(client.receive(reader).await?.body, "news");
+            assert!(confirmed_at.elapsed() < Duration::from_millis(200), "{name}: {:?}", confirmed_at.elapsed());
+        }
         Ok(())
     });
 }
